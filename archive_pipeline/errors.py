@@ -1,0 +1,31 @@
+"""The errors that users are meant to read: what happened, why, and what to do."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ArchivePipelineError(Exception):
+    """An expected error. Its text is the whole message and never holds a password."""
+
+    exit_status = 1
+
+
+class Failure(ArchivePipelineError):
+    """Work began and could not be finished."""
+
+
+class Refusal(ArchivePipelineError):
+    """The request was turned down before anything was written."""
+
+    exit_status = 2
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid names closest to a mistyped one."""
+    names = sorted(valid)
+    if not names:
+        return "There are none."
+    by_folded = {known.casefold(): known for known in names}
+    if close := get_close_matches(name.casefold(), by_folded):
+        return f"Did you mean {' or '.join(by_folded[folded] for folded in close)}?"
+    return f"Valid: {', '.join(names[:10])}{', …' if len(names) > 10 else '.'}"
