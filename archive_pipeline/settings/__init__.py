@@ -1,0 +1,1 @@
+"""What operators configure: backend.properties, node lists, operation parameters and operations.yaml."""

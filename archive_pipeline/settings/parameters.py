@@ -1,0 +1,204 @@
+"""The operation parameters: one model behind Dagster's run config, the flags and operations.yaml."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from archive_pipeline.errors import Refusal, nearest
+from archive_pipeline.kinds import Kind
+from archive_pipeline.settings.scalars import Label, Number, Switch, Whole
+from archive_pipeline.settings.selections import parse_names, parse_shards
+from archive_pipeline.settings.window import Window
+
+__all__ = ["Parameters", "parse_names", "parse_parameters", "parse_shards"]
+
+MAX_INT4 = 2**31 - 1
+MAX_DAYS = 100_000
+SELECTIONS = ("shards", "registries", "classifiers")
+
+
+class Parameters(BaseModel):
+    """What one operation selects, keeps and yields to. Users' input comes in through `parse_parameters`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    operation_id: Label | None = Field(
+        default=None,
+        max_length=255,
+        title="ID операции",
+        description="Stamped on the journal and on each archived row. May be reused. Generated if left out.",
+    )
+    etalon_block_size: Whole = Field(
+        default=2000,
+        ge=1,
+        le=MAX_INT4,
+        title="Размер блока эталонных данных",
+        description="Etalons loaded and analysed at a time.",
+    )
+    revision_block_size: Whole = Field(
+        default=10_000,
+        ge=1,
+        le=MAX_INT4,
+        title="Размер блока ревизий данных",
+        description="Most revisions in one write.",
+    )
+    skip_single_period: Switch = Field(
+        default=False,
+        title="Пропустить данные с одним периодом",
+        description="Leave etalons with one validity period as they are.",
+    )
+    keep_single_period: Whole = Field(
+        default=10,
+        ge=0,
+        le=MAX_INT4,
+        title="Число оставляемых ревизий для данных с одним периодом",
+        description="Revisions that an etalon with one period keeps live. More stay if a read needs them.",
+    )
+    skip_multi_period: Switch = Field(
+        default=False,
+        title="Пропустить данные с несколькими периодами",
+        description="Leave etalons with several validity periods as they are.",
+    )
+    keep_multi_period: Whole = Field(
+        default=10,
+        ge=0,
+        le=MAX_INT4,
+        title="Число оставляемых ревизий для многопериодных данных",
+        description="Revisions that an etalon with several periods keeps live. More stay if a read needs them.",
+    )
+    shards: tuple[int, ...] | None = Field(
+        default=None,
+        title="Шарды данных",
+        description="The shards to work on, such as 0,4-7. All if left out.",
+    )
+    registries: tuple[str, ...] | None = Field(
+        default=None,
+        title="Реестры/справочники",
+        description="Selects records, and the relations that leave them, such as person,org. All if left out.",
+    )
+    archive_records: Switch = Field(
+        default=True, title="Архивировать ревизии записей", description="Archive the revisions of records."
+    )
+    archive_relations: Switch = Field(
+        default=True, title="Архивировать ревизии связей", description="Archive the revisions of relations."
+    )
+    classifiers: tuple[str, ...] | None = Field(
+        default=None,
+        title="Классификаторы",
+        description="Selects classifications by classifier, whatever the registries. All if left out.",
+    )
+    archive_classifications: Switch = Field(
+        default=True,
+        title="Архивировать ревизии классификаций",
+        description="Archive the revisions of classifications.",
+    )
+    dry_run: Switch = Field(
+        default=False,
+        description="Report what would leave. Writes nothing, so a read-only user or a replica serves.",
+    )
+    keep_days: Whole | None = Field(
+        default=None,
+        ge=0,
+        le=MAX_DAYS,
+        description="Keep what it takes to read the data as it stood at any moment of this many last days.",
+    )
+    vacuum: Switch = Field(default=True, description="Vacuum and analyse the partitions that lost rows.")
+    max_minutes: Number | None = Field(
+        default=None,
+        gt=0,
+        le=MAX_DAYS * 24 * 60,
+        description="Stop cleanly this many minutes after the start. The next operation goes on from there.",
+    )
+    window: str | None = Field(
+        default=None,
+        description="Such as 01:00-05:00 Europe/Moscow: stop cleanly when it ends, and do nothing outside it.",
+    )
+    max_replica_lag_seconds: Number = Field(
+        default=30.0, ge=0, le=MAX_INT4, description="Wait while a streaming replica is further behind."
+    )
+    max_revisions_per_second: Number | None = Field(
+        default=None, ge=0.001, le=MAX_INT4, description="Most revisions moved a second, over all threads."
+    )
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        """The kinds that are switched on."""
+        switches = {
+            Kind.RECORD: self.archive_records,
+            Kind.RELATION: self.archive_relations,
+            Kind.CLASSIFIER: self.archive_classifications,
+        }
+        return tuple(kind for kind, on in switches.items() if on)
+
+    @field_validator(*SELECTIONS, mode="before")
+    @classmethod
+    def _read_selection(cls, value: object, info: ValidationInfo) -> object:
+        # None passes here so that a dumped model loads again; `parse_parameters` refuses it from users.
+        if value is None:
+            return None
+        try:
+            return _parse_selection(str(info.field_name), value)
+        except Refusal as refusal:
+            raise ValueError(refusal) from None
+
+    @field_validator("window")
+    @classmethod
+    def _check_window(cls, text: str | None) -> str | None:
+        if text is None:
+            return None
+        try:
+            Window.parse(text)
+        except Refusal as refusal:
+            raise ValueError(Refusal(f"window: {refusal}")) from None
+        return text.strip()
+
+    @model_validator(mode="after")
+    def _check_something_is_selected(self) -> Self:
+        if not self.kinds:
+            problem = "archive_records, archive_relations and archive_classifications are all off"
+        elif self.skip_single_period and self.skip_multi_period:
+            problem = "skip_single_period and skip_multi_period are both on"
+        elif self.classifiers and not self.archive_classifications:
+            problem = "classifiers are named, but archive_classifications is off"
+        elif self.registries and not (self.archive_records or self.archive_relations):
+            problem = "registries are named, but archive_records and archive_relations are both off"
+        else:
+            return self
+        raise ValueError(Refusal(f"{problem}, which selects nothing. Change one of them."))
+
+
+def parse_parameters(values: Mapping[str, object]) -> Parameters:
+    """Checks the parameters that were given. One refusal lists every mistake, a line each."""
+    # A null selection is as likely a slip as an empty one, so it gets the same refusal.
+    given = {name: "" if name in SELECTIONS and value is None else value for name, value in values.items()}
+    try:
+        return Parameters.model_validate(given)
+    except ValidationError as error:
+        raise Refusal("\n".join(map(_explain, error.errors()))) from None
+
+
+def _parse_selection(name: str, value: object) -> tuple[int, ...] | tuple[str, ...]:
+    return parse_shards(value) if name == "shards" else parse_names(value, name)
+
+
+def _explain(error: ErrorDetails) -> str:
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, ValueError) and isinstance(cause.args[0], Refusal):
+        return str(cause)
+    name = str(error["loc"][0]) if error["loc"] else "parameters"
+    if name not in Parameters.model_fields:
+        return f"{name!r} is not a parameter. {nearest(name, Parameters.model_fields)}"
+    expectation = str(cause or error["msg"]).partition(", unable")[0].partition(", got")[0]
+    found = "empty" if error["input"] in (None, "") else reprlib.repr(error["input"])
+    return f"{name}: {expectation.replace('Input should', 'it must')}, not {found}."

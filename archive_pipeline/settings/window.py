@@ -1,0 +1,73 @@
+"""The hours of each day in which an operation may work."""
+
+import re
+from bisect import bisect_left
+from dataclasses import dataclass
+from datetime import UTC, datetime, time, timedelta
+from typing import Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from archive_pipeline.errors import Refusal, nearest
+
+_DAY = timedelta(days=1)
+_TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?"
+_WINDOW = re.compile(rf"(?P<start>{_TIME})\s*[-‐‑–—−]\s*(?P<end>{_TIME})(?:\s+(?P<zone>\S+))?")
+
+
+def parse_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        advice = nearest(name, available_timezones())
+        hint = f" {advice}" if advice.endswith("?") and "/" in name else ""
+        raise Refusal(f"{name!r} is not a time zone's name, such as Europe/Moscow or UTC.{hint}") from None
+
+
+@dataclass(frozen=True)
+class Window:
+    """`start` and `end` are clock readings since the midnight before it opens. No zone is local time."""
+
+    start: timedelta
+    end: timedelta
+    zone: ZoneInfo | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = _WINDOW.fullmatch(text.strip())
+        if not match:
+            raise Refusal(f"{text!r} is not a window. Write it like 01:00-05:00 Europe/Moscow.")
+        start, end = _since_midnight(match["start"]) % _DAY, _since_midnight(match["end"])
+        if start == end:
+            raise Refusal(f"{text!r} ends when it starts. To work at any hour, give no window.")
+        zone = parse_zone(match["zone"]) if match["zone"] else None
+        return cls(start, end if start < end else end + _DAY, zone)
+
+    def closes_at(self, now: datetime) -> datetime | None:
+        """When the window that holds `now` ends, in UTC, or None if `now` is outside.
+
+        It opens and closes once a day, also on the night when the clocks repeat an hour.
+        """
+        today = datetime.combine(now.astimezone(self.zone).date(), time())
+        for midnight in (today - _DAY, today):
+            closes = self._first_reaches(midnight + self.end)
+            if self._first_reaches(midnight + self.start) <= now < closes:
+                return closes
+        return None
+
+    def _first_reaches(self, reading: datetime) -> datetime:
+        """The first moment at which the clock shows the reading, or jumps over it."""
+        first, second = (int(reading.replace(tzinfo=self.zone, fold=fold).timestamp()) for fold in (0, 1))
+        if second < first:  # Only a skipped reading has them in this order, and the jump lies between.
+            first = second + bisect_left(range(second, first), reading, key=self._reading_at)
+        return datetime.fromtimestamp(first, UTC)
+
+    def _reading_at(self, timestamp: int) -> datetime:
+        return datetime.fromtimestamp(timestamp, self.zone).replace(tzinfo=None)
+
+
+def _since_midnight(text: str) -> timedelta:
+    hours, minutes, seconds = [*map(int, text.split(":")), 0][:3]
+    reading = timedelta(hours=hours, minutes=minutes, seconds=seconds)
+    if minutes > 59 or seconds > 59 or reading > _DAY:
+        raise Refusal(f"{text} is not a time of day from 00:00 to 24:00.")
+    return reading
