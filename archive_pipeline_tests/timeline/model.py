@@ -1,0 +1,214 @@
+"""A slow, literal model of the platform's reads and of docs/rule.md. It shares nothing with the analyzer.
+
+Every function takes the revisions of any number of etalons, and returns what can be compared with `==`.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from math import inf
+from typing import Any
+
+MILLISECOND = 1000
+EARLIEST_FINITE_DATE = -(10**21)
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A vistory row.
+
+    A date is given as an aware datetime, or as microseconds since 1970 in any numeric type, infinities
+    included: `extract(epoch FROM valid_to) * 1000000` serves. A null bound is None.
+    """
+
+    etalon: Any
+    origin: Any
+    revision: int
+    valid_from: Any
+    valid_to: Any
+    create_date: Any
+    status: str = "ACTIVE"
+    approval: str = "APPROVED"
+    created_by: str = "author"
+
+    def __post_init__(self):
+        for name, null in (("valid_from", -inf), ("valid_to", inf), ("create_date", None)):
+            value = getattr(self, name)
+            object.__setattr__(self, name, null if value is None else microseconds(value))
+
+    @property
+    def key(self):
+        return self.origin, self.revision
+
+    @property
+    def period(self):
+        return self.valid_from, self.valid_to
+
+    def holds(self, date):
+        return self.valid_from <= date <= self.valid_to
+
+
+def microseconds(date):
+    if isinstance(date, datetime):
+        return (date - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
+    return float(date) if abs(date) == inf else int(date)
+
+
+def grouped(revisions, attribute):
+    groups = defaultdict(list)
+    for row in revisions:
+        groups[getattr(row, attribute)].append(row)
+    return groups
+
+
+def higher(row, rows):
+    return [other for other in rows if other.origin == row.origin and other.revision > row.revision]
+
+
+# The platform's reads
+
+
+def reads(revisions):
+    """The answers to all four reads, on every date, for an approver, each draft's author and anyone else."""
+    answers = {}
+    for origin, rows in grouped(revisions, "origin").items():
+        for reader, visible in views(rows).items():
+            answers["as of", origin, reader] = on_every_date(as_of, visible)
+            answers["timeline", origin, reader] = on_every_date(latest_created, timeline_rows(visible))
+        answers["next revision", origin] = max(row.revision for row in rows) + 1
+    for etalon, rows in grouped(revisions, "etalon").items():
+        approved = [row.create_date for row in rows if row.approval == "APPROVED"]
+        answers["last update", etalon] = max(approved, default=None)
+    return answers
+
+
+def views(rows):
+    counted = [row for row in rows if row.approval != "DECLINED"]
+    public = [row for row in counted if row.approval != "PENDING"]
+    drafts = grouped([row for row in counted if row.approval == "PENDING"], "created_by")
+    return {"approver": counted, "anyone": public} | {("author", by): public + drafts[by] for by in drafts}
+
+
+def as_of(rows, date):
+    return max((row.revision for row in rows if row.holds(date)), default=None)
+
+
+def timeline_rows(rows):
+    rows = [row for row in rows if row.status != "MERGED"]
+    return [
+        row
+        for row in rows
+        if not any(
+            top.valid_from <= row.valid_from and row.valid_to <= top.valid_to for top in higher(row, rows)
+        )
+    ]
+
+
+def latest_created(rows, date):
+    return max(((row.create_date, row.revision) for row in rows if row.holds(date)), default=None)
+
+
+def on_every_date(read, rows):
+    """A read as a step function of whole milliseconds: each date on which its answer changes, and to what."""
+    dates = {-inf, EARLIEST_FINITE_DATE, inf}
+    for bound in {bound for row in rows for bound in row.period} - {-inf, inf}:
+        dates |= {next_millisecond(bound) - MILLISECOND, next_millisecond(bound)}
+    steps = []
+    for date in sorted(dates):
+        answer = read(rows, date)
+        if not steps or steps[-1][1] != answer:
+            steps.append((date, answer))
+    return steps
+
+
+# The rule
+
+
+def leaving(
+    revisions,
+    keep_single_period=1,
+    keep_multi_period=1,
+    skip_single_period=False,
+    skip_multi_period=False,
+    recent_since=None,
+):
+    """The set of revisions that leave. `recent_since` is a date, given like those of a `Revision`."""
+    result = set()
+    for rows in grouped(revisions, "etalon").values():
+        several = multi_period(rows)
+        if skip_multi_period if several else skip_single_period:
+            continue
+        keep = keep_multi_period if several else keep_single_period
+        queue = sorted(obsolete(rows, recent_since), key=lambda r: (r.create_date, r.revision, r.origin))
+        result.update(queue[: max(0, len(rows) - keep)])
+    return result
+
+
+def obsolete(revisions, recent_since=None):
+    result = set()
+    for rows in grouped(revisions, "origin").values():
+        old = [row for row in rows if recent_since is None or row.create_date < microseconds(recent_since)]
+        hidden = covered if in_order(rows) else has_twin
+        for row in old:
+            if higher(row, rows) and (row.approval == "DECLINED" or (settled(row) and hidden(row, old))):
+                result.add(row)
+    return result
+
+
+def needed(live, archived):
+    """The set of archived revisions that the live ones can't do without."""
+    result = set()
+    for row in archived:
+        if any(other.key == row.key for other in live):
+            continue
+        readable = row.approval != "DECLINED" and row.valid_from <= row.valid_to
+        if not higher(row, live) or (readable and not covered(row, live)):
+            result.add(row)
+    return result
+
+
+def multi_period(rows):
+    """Whether the etalon with these rows is multi-period."""
+    return len({row.period for row in rows if settled(row) and not covered(row, rows)}) > 1
+
+
+def settled(row):
+    return (
+        row.approval == "APPROVED" and row.status in ("ACTIVE", "INACTIVE") and row.valid_from <= row.valid_to
+    )
+
+
+def in_order(rows):
+    counted = sorted((row for row in rows if row.approval != "DECLINED"), key=lambda row: row.revision)
+    dates = [row.create_date for row in counted]
+    return dates == sorted(dates)
+
+
+def has_twin(row, rows):
+    return any(
+        settled(top) and top.period == row.period and top.create_date >= row.create_date
+        for top in higher(row, rows)
+    )
+
+
+def covered(row, rows):
+    """Walk from the row's start over the higher settled periods, to a gap or past the row's end."""
+    tops = [top for top in higher(row, rows) if settled(top)]
+    reached = row.valid_from
+    while ends := [top.valid_to for top in tops if top.holds(reached) or in_last_millisecond(top, reached)]:
+        if max(ends) == inf:
+            return True
+        reached = next_millisecond(max(ends))
+        if reached > row.valid_to:
+            return True
+    return False
+
+
+def in_last_millisecond(row, date):
+    return row.valid_to < date < next_millisecond(row.valid_to)
+
+
+def next_millisecond(date):
+    if abs(date) == inf:
+        return max(date, EARLIEST_FINITE_DATE)
+    return (date // MILLISECOND + 1) * MILLISECOND

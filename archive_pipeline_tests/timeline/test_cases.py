@@ -1,0 +1,192 @@
+"""Worked cases: which revisions leave, and why the others stay."""
+
+from datetime import UTC, datetime, timedelta, timezone
+from math import inf
+
+import pytest
+
+from archive_pipeline.timeline import Policy, Verdict, to_microseconds
+from archive_pipeline_tests.timeline import model
+from archive_pipeline_tests.timeline.analyzer import INT64, KEEP_ONE, needed_of, verdicts
+
+LEAVES, KEPT, SKIPPED = Verdict.LEAVES, Verdict.WITHIN_KEEP, Verdict.SKIPPED
+HIGHEST, SHOWN, OUT_OF_ORDER = Verdict.HIGHEST, Verdict.SHOWN, Verdict.OUT_OF_ORDER
+
+MS = timedelta(milliseconds=1)
+JANUARY, APRIL, JULY = (datetime(2024, month, 1, tzinfo=UTC) for month in (1, 4, 7))
+ALWAYS = (None, None)
+Q1, Q2, HALF_YEAR = (JANUARY, APRIL - MS), (APRIL, JULY - MS), (JANUARY, JULY - MS)
+INVERTED = (JULY, JANUARY)
+CALENDAR = (datetime(1900, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, 999_000, tzinfo=UTC))
+
+
+def origin(*periods, label=1, created=None, status=None, approval=None):
+    """Revisions 1, 2 and so on, created in that order. `status` and `approval` map a revision to its own."""
+    return [
+        model.Revision(
+            etalon=0,
+            origin=label,
+            revision=number,
+            valid_from=valid_from,
+            valid_to=valid_to,
+            create_date=created[number - 1] if created else number,
+            status=(status or {}).get(number, "ACTIVE"),
+            approval=(approval or {}).get(number, "APPROVED"),
+        )
+        for number, (valid_from, valid_to) in enumerate(periods, start=1)
+    ]
+
+
+def check(rows, expected, policy=KEEP_ONE, recent_since=None):
+    """Hold both the analyzer and the model to the expected verdicts."""
+    assert verdicts(rows, policy, recent_since) == expected
+    gone = {row for row, verdict in zip(rows, expected, strict=True) if verdict is LEAVES}
+    assert model.leaving(rows, **vars(policy), recent_since=recent_since) == gone
+    assert model.reads(set(rows) - gone) == model.reads(rows)
+
+
+def test_no_revisions():
+    check([], [], recent_since=0)
+    assert needed_of([], []) == set()
+
+
+def test_the_oldest_leave_until_keep_remain():
+    check(origin(*[ALWAYS] * 5), [LEAVES, LEAVES, KEPT, KEPT, HIGHEST], Policy(3, 1))
+
+
+@pytest.mark.parametrize(("keep", "verdict"), [(0, LEAVES), (1, LEAVES), (2, KEPT), (10**30, KEPT)])
+def test_keep_from_zero_to_more_than_int64(keep, verdict):
+    check(origin(ALWAYS, ALWAYS), [verdict, HIGHEST], Policy(keep, keep))
+
+
+def test_keep_counts_over_all_origins():
+    rows = origin(*[ALWAYS] * 3, created=(1, 3, 5)) + origin(ALWAYS, ALWAYS, label=2, created=(2, 4))
+    check(rows, [LEAVES, KEPT, HIGHEST, LEAVES, HIGHEST], Policy(3, 1))
+
+
+def test_equal_dates_leave_by_revision_then_origin():
+    rows = origin(*[ALWAYS] * 3, label=2, created=(0, 0, 0)) + origin(*[ALWAYS] * 3, created=(0, 0, 0))
+    check(rows, [LEAVES, KEPT, HIGHEST, LEAVES, LEAVES, HIGHEST], Policy(3, 3))
+
+
+def test_one_origin_does_not_cover_another():
+    check(origin(Q1) + origin(ALWAYS, label=2, created=(2,)), [HIGHEST, HIGHEST])
+    check(origin(Q1, Q2) + origin(*[ALWAYS] * 2, label=2), [SHOWN, HIGHEST, LEAVES, HIGHEST])
+
+
+def test_periods_a_millisecond_apart_cover_together():
+    check(origin(HALF_YEAR, Q1, Q2), [LEAVES, SHOWN, HIGHEST])
+
+
+def test_periods_two_milliseconds_apart_leave_a_date_open():
+    check(origin(HALF_YEAR, (JANUARY, APRIL - 2 * MS), Q2), [SHOWN, SHOWN, HIGHEST])
+
+
+@pytest.mark.parametrize("base", [0, -5000, INT64.min + 5808, INT64.max - 5807])
+@pytest.mark.parametrize(
+    ("end", "start", "verdict"), [(999, 1000, LEAVES), (1, 1000, LEAVES), (-1, 1, SHOWN), (999, 1001, SHOWN)]
+)
+def test_a_period_reaches_to_the_next_whole_millisecond(base, end, start, verdict):
+    check(origin(ALWAYS, (None, base + end), (base + start, None)), [verdict, SHOWN, HIGHEST])
+
+
+def test_a_shown_revision_stays_however_old():
+    check(origin(ALWAYS, Q1, Q1, Q1), [SHOWN, LEAVES, LEAVES, HIGHEST], Policy(1, 2))
+
+
+@pytest.mark.parametrize("period", [CALENDAR, (None, INT64.max - 1), (INT64.min + 1, None)])
+def test_no_finite_bound_is_unbounded(period):
+    check(origin(ALWAYS, period), [SHOWN, HIGHEST])
+
+
+@pytest.mark.parametrize("period", [(inf, inf), (-inf, -inf), (INT64.max - 1, INT64.max - 1)])
+def test_a_period_at_the_end_of_time_is_not_empty(period):
+    check(origin(period, CALENDAR), [SHOWN, HIGHEST])
+    check(origin(period, ALWAYS), [LEAVES, HIGHEST])
+
+
+def test_a_tombstone_covers_and_is_shown():
+    check(origin(Q1, Q1, Q2, status={2: "INACTIVE"}), [LEAVES, SHOWN, HIGHEST])
+
+
+def test_a_draft_covers_nothing():
+    check(origin(*[ALWAYS] * 3, approval={3: "PENDING"}), [LEAVES, SHOWN, HIGHEST])
+
+
+def test_a_declined_revision_leaves_unless_it_is_the_highest():
+    check(origin(*[ALWAYS] * 4, approval={2: "DECLINED", 4: "DECLINED"}), [LEAVES, LEAVES, SHOWN, HIGHEST])
+
+
+def test_a_declined_revision_leaves_whatever_its_status_period_and_date():
+    rows = origin(Q1, INVERTED, ALWAYS, created=(5, 1, 6), status={2: "MERGED"}, approval={2: "DECLINED"})
+    check(rows, [LEAVES, LEAVES, HIGHEST])
+
+
+def test_a_merged_revision_covers_nothing():
+    check(origin(ALWAYS, ALWAYS, Q1, status={2: "MERGED"}), [SHOWN, Verdict.MERGED, HIGHEST])
+
+
+def test_unsettled_revisions_stay_even_under_a_higher_one():
+    rows = origin(
+        Q1, Q1, Q1, Q1, INVERTED, ALWAYS, status={2: "MERGED", 3: ""}, approval={1: "PENDING", 4: ""}
+    )
+    unknown = Verdict.UNKNOWN_STATE
+    check(rows, [Verdict.PENDING, Verdict.MERGED, unknown, unknown, Verdict.INVERTED, HIGHEST])
+
+
+def test_in_a_backdated_origin_only_a_twin_hides():
+    check(origin(HALF_YEAR, Q1, Q1, Q2, created=(8, 2, 3, 9)), [OUT_OF_ORDER, LEAVES, SHOWN, HIGHEST])
+
+
+def test_a_backdated_repeat_is_no_twin():
+    check(origin(*[ALWAYS] * 3, created=(9, 2, 3)), [OUT_OF_ORDER, LEAVES, HIGHEST])
+
+
+def test_a_twin_need_not_be_the_next_revision():
+    check(origin(Q1, Q1, Q2, Q1, created=(5, 2, 3, 5)), [LEAVES, LEAVES, SHOWN, HIGHEST])
+
+
+def test_only_shown_periods_make_an_etalon_multi_period():
+    check(origin(Q1, Q2, ALWAYS), [LEAVES, LEAVES, HIGHEST], Policy(1, 1, skip_multi_period=True))
+
+
+def test_multi_period_etalons_can_be_skipped():
+    check(origin(Q1, Q1, Q2), [SKIPPED, SHOWN, HIGHEST], Policy(1, 1, skip_multi_period=True))
+
+
+def test_single_period_etalons_can_be_skipped():
+    check(origin(Q1, Q1), [SKIPPED, HIGHEST], Policy(1, 1, skip_single_period=True))
+
+
+def test_a_recent_revision_stays_and_hides_nothing():
+    check(origin(*[ALWAYS] * 4), [LEAVES, Verdict.HIDDEN_BY_RECENT, Verdict.RECENT, HIGHEST], recent_since=3)
+
+
+def test_a_recent_revision_still_puts_its_origin_out_of_order():
+    check(
+        origin(Q1, ALWAYS, Q2, Q2, created=(1, 2, 9, 8)),
+        [OUT_OF_ORDER, SHOWN, OUT_OF_ORDER, HIGHEST],
+        recent_since=5,
+    )
+
+
+def test_an_archived_revision_is_needed_unless_live_ones_cover_it():
+    half_year, first, second, third = origin(HALF_YEAR, Q1, Q2, CALENDAR, approval={4: "PENDING"})
+    assert needed_of([first, second, third], [half_year]) == set()
+    assert needed_of([second, third], [half_year, first]) == {half_year, first}
+    assert needed_of([first, second, third], [first, third]) == set()
+
+
+def test_an_archived_revision_above_all_live_ones_is_needed_even_if_declined():
+    first, second, third = origin(Q1, Q1, Q1, approval={1: "DECLINED", 3: "DECLINED"})
+    assert needed_of([second], [first, third]) == {third}
+
+
+def test_every_verdict_has_a_reason_of_its_own():
+    assert len({verdict.reason for verdict in Verdict}) == len(Verdict)
+
+
+def test_microseconds_count_from_2000_in_any_time_zone():
+    assert to_microseconds(datetime(2000, 1, 1, 3, 0, 0, 1, tzinfo=timezone(timedelta(hours=3)))) == 1
+    assert to_microseconds(datetime(1999, 12, 31, 23, 59, 59, 999_999, tzinfo=UTC)) == -1
+    assert to_microseconds(CALENDAR[1]) == 252_455_615_999_999_000

@@ -1,0 +1,124 @@
+"""The analyzer against the literal model, on seeded random blocks."""
+
+from collections import Counter
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+import pytest
+
+from archive_pipeline.timeline import Verdict, analyse
+from archive_pipeline.timeline.covering import covered, covered_by
+from archive_pipeline_tests.timeline import model
+from archive_pipeline_tests.timeline.analyzer import as_arrays, leaving, needed_of, verdicts
+from archive_pipeline_tests.timeline.histories import random_block, random_policy, random_recent_since
+
+
+def blocks(count):
+    for seed in range(count):
+        random = Random(seed)
+        yield random, random_block(random)
+
+
+def without(rows, gone):
+    return [row for row in rows if row not in gone]
+
+
+def some_of(random, rows):
+    share = random.random()
+    return {row for row in sorted(rows, key=lambda row: row.key) if random.random() < share}
+
+
+def test_no_read_changes_whichever_of_the_leaving_revisions_go():
+    for random, rows in blocks(250):
+        before, gone = model.reads(rows), leaving(rows)
+        assert model.reads(without(rows, gone)) == before
+        assert model.reads(without(rows, some_of(random, gone))) == before
+
+
+def test_exactly_what_the_rule_says_leaves():
+    seen = Counter()
+    for random, rows in blocks(400):
+        policy, recent_since = random_policy(random), random_recent_since(random)
+        expected = model.leaving(rows, **vars(policy), recent_since=recent_since)
+        assert leaving(rows, policy, recent_since) == expected
+        seen.update(verdicts(rows, policy, recent_since))
+    assert {verdict for verdict in Verdict if seen[verdict] < 100} == {Verdict.HELD}
+
+
+def test_etalons_are_multi_period_as_the_rule_says():
+    for _, rows in blocks(100):
+        expected = {etalon: model.multi_period(own) for etalon, own in model.grouped(rows, "etalon").items()}
+        assert analyse(as_arrays(rows)).multi_period.tolist() == [expected[row.etalon] for row in rows]
+
+
+def test_the_fast_path_agrees_with_the_general_one():
+    for _, rows in blocks(100):
+        block = as_arrays(sorted(filter(model.settled, rows), key=lambda row: row.key))
+        assert np.array_equal(covered(block, block.settled), covered_by(block, block.settled))
+
+
+def test_neither_row_order_nor_other_etalons_matter():
+    for random, rows in blocks(60):
+        rule = random_policy(random), random_recent_since(random)
+        one_by_one = {}
+        for own in model.grouped(sorted(rows, key=lambda row: row.key), "etalon").values():
+            one_by_one.update(zip(own, verdicts(own, *rule), strict=True))
+        assert verdicts(rows, *rule) == [one_by_one[row] for row in rows]
+
+
+def test_an_analysis_serves_several_policies():
+    for random, rows in blocks(20):
+        analysis = analyse(as_arrays(rows))
+        for policy in (random_policy(random) for _ in range(4)):
+            assert analysis.verdicts(policy).tolist() == verdicts(rows, policy)
+
+
+def test_every_moment_of_the_kept_days_reads_as_it_did():
+    def reads_at(moment, rows):
+        # The next revision number is for writers, and nobody writes in the past.
+        answers = model.reads([row for row in rows if row.create_date <= moment])
+        return {
+            read: answer
+            for read, answer in answers.items()
+            if read[0] != "next revision" and answer not in (None, model.on_every_date(model.as_of, []))
+        }
+
+    for random, rows in blocks(40):
+        recent_since = random.randint(-4, 8)
+        gone = leaving(rows, recent_since=recent_since)
+        for own in model.grouped(rows, "etalon").values():
+            for moment in {recent_since - 1} | {row.create_date for row in own}:
+                if moment >= recent_since - 1:
+                    assert reads_at(moment, without(own, gone)) == reads_at(moment, own)
+
+
+def test_needed_agrees_with_the_model():
+    for random, rows in blocks(150):
+        gone = some_of(random, rows)
+        live = without(rows, gone)
+        copies = some_of(random, live)
+        # An archived row may still carry the etalon that its origin had before a merge.
+        archived = [replace(row, etalon=random.randint(0, 3)) for row in rows if row in gone or row in copies]
+        assert needed_of(live, archived) == model.needed(live, archived)
+
+
+def test_nothing_that_left_is_needed_even_after_several_operations():
+    for random, rows in blocks(100):
+        gone = some_of(random, leaving(rows))
+        gone |= leaving(without(rows, gone))
+        assert needed_of(without(rows, gone), gone) == set()
+        assert model.reads(without(rows, gone)) == model.reads(rows)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_long_origins_with_periods_of_every_length(seed):
+    random = Random(seed)
+    starts = [random.randrange(2000) for _ in range(400)]
+    rows = [
+        model.Revision(
+            0, 0, number, start * 1000, (start + random.randrange(2 ** random.randrange(9))) * 1000, 0
+        )
+        for number, start in enumerate(starts)
+    ]
+    assert leaving(rows) == model.leaving(rows)
