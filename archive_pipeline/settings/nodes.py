@@ -19,7 +19,7 @@ DEFAULT_PORT = 5432
 MAX_LIST_LENGTH = 100_000
 
 _HEAD = re.compile(r"\s*(?P<number>[\d\0]+)\s*:(?P<name>[^:@,]*):(?P<user>[^:@,]*)@")
-_ANOTHER_HEAD = re.compile(r"[:@].*\d:[^:@,]+:[^:@,]+@")
+_ANOTHER_HEAD = re.compile(r"[:@].*(?:\d:[^:@,]+:[^:@,]+@|,\s*\d+:)")
 _HOST_LAST = re.compile(r":(?:[^:@]*@)?\s*(?:[\w./\0-]+|\[[^\[\]]+\])\s*(?::\s*[\d\0]+\s*)?\Z")
 _LOCATION = re.compile(
     r"(?:(?P<database>[^:@,]*)@)?\s*"
@@ -59,7 +59,7 @@ def parse_nodes(text: str, references: References) -> tuple[Node, ...]:
     nodes.sort(key=lambda node: node.number)
     if (numbers := [node.number for node in nodes]) != list(range(len(nodes))):
         raise Refusal(
-            f"The nodes are numbered {', '.join(map(str, numbers))}. Number them from 0, with no gap or repeat."
+            f"The nodes are numbered {', '.join(map(str, numbers))}. Count from 0, with no gap or repeat."
         )
     for first, second in combinations(nodes, 2):
         if first.address == second.address:

@@ -35,7 +35,6 @@ class Parameters(BaseModel):
 
     operation_id: Label | None = Field(
         default=None,
-        max_length=255,
         title="ID операции",
         description="Stamped on the journal and on each archived row. May be reused. Generated if left out.",
     )
@@ -63,7 +62,7 @@ class Parameters(BaseModel):
         ge=0,
         le=MAX_INT4,
         title="Число оставляемых ревизий для данных с одним периодом",
-        description="Revisions that an etalon with one period keeps live. More stay if a read needs them.",
+        description="Revisions that a single-period etalon keeps live. More stay if a read needs them.",
     )
     skip_multi_period: Switch = Field(
         default=False,
@@ -75,7 +74,7 @@ class Parameters(BaseModel):
         ge=0,
         le=MAX_INT4,
         title="Число оставляемых ревизий для многопериодных данных",
-        description="Revisions that an etalon with several periods keeps live. More stay if a read needs them.",
+        description="Revisions that a multi-period etalon keeps live. More stay if a read needs them.",
     )
     shards: tuple[int, ...] | None = Field(
         default=None,
@@ -85,7 +84,7 @@ class Parameters(BaseModel):
     registries: tuple[str, ...] | None = Field(
         default=None,
         title="Реестры/справочники",
-        description="Selects records, and the relations that leave them, such as person,org. All if left out.",
+        description="Selects records, and the relations that leave them, like person,org. All if left out.",
     )
     archive_records: Switch = Field(
         default=True, title="Архивировать ревизии записей", description="Archive the revisions of records."
@@ -122,7 +121,7 @@ class Parameters(BaseModel):
     )
     window: str | None = Field(
         default=None,
-        description="Such as 01:00-05:00 Europe/Moscow: stop cleanly when it ends, and do nothing outside it.",
+        description="Such as 01:00-05:00 Europe/Moscow: stop cleanly when it ends, do nothing outside it.",
     )
     max_replica_lag_seconds: Number = Field(
         default=30.0, ge=0, le=MAX_INT4, description="Wait while a streaming replica is further behind."
@@ -147,8 +146,9 @@ class Parameters(BaseModel):
         # None passes here so that a dumped model loads again; `parse_parameters` refuses it from users.
         if value is None:
             return None
+        name = str(info.field_name)
         try:
-            return _parse_selection(str(info.field_name), value)
+            return parse_shards(value) if name == "shards" else parse_names(value, name)
         except Refusal as refusal:
             raise ValueError(refusal) from None
 
@@ -186,10 +186,6 @@ def parse_parameters(values: Mapping[str, object]) -> Parameters:
         return Parameters.model_validate(given)
     except ValidationError as error:
         raise Refusal("\n".join(map(_explain, error.errors()))) from None
-
-
-def _parse_selection(name: str, value: object) -> tuple[int, ...] | tuple[str, ...]:
-    return parse_shards(value) if name == "shards" else parse_names(value, name)
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -1,7 +1,8 @@
 """A Java properties file, held so that it can be written back byte for byte."""
 
+import re
 from codecs import BOM_UTF8
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,15 @@ from javaproperties import KeyValue, PropertiesElement
 from archive_pipeline.errors import Refusal
 
 MAX_FILE_BYTES = 4 * 2**20
+
+_NEWLINE = r"(?:\r\n|\r|\n)"
+_GAP = rf"(?:[ \t\f]|\\{_NEWLINE})*"
+# javaproperties keeps an entry's source but doesn't say where in it the value lies.
+_ENTRY = re.compile(
+    rf"(?P<key>{_GAP}(?:\\{_NEWLINE}[ \t\f]*|\\.|[^ \t\f\r\n=:\\])*)(?P<separator>{_GAP}[=:]?{_GAP})"
+    rf"(?:\\.|.)*?(?P<end>{_GAP}{_NEWLINE}?)",
+    re.DOTALL,
+)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -53,6 +63,29 @@ class PropertiesFile:
         """Every key and value, trimmed, in the file's order and with its repeats."""
         return [(one.key.strip(), one.value.strip()) for one in self.elements if isinstance(one, KeyValue)]
 
+    def with_value(self, key: str, value: str) -> Self:
+        """A copy in which the entry that counts, the key's last, has a value that needs no escapes."""
+        for index, element in reversed(list(enumerate(self.elements))):
+            if isinstance(element, KeyValue) and element.key.strip() == key:
+                parts = _ENTRY.fullmatch(element.source)
+                assert parts, "the pattern matches any text"
+                source = f"{parts['key']}{parts['separator'] or '='}{value}{parts['end']}"
+                changed = KeyValue(element.key, value, source)
+                return replace(self, elements=(*self.elements[:index], changed, *self.elements[index + 1 :]))
+        return self._with_new_entry(key, value)
+
     def to_bytes(self) -> bytes:
-        text = "".join(element.source for element in self.elements)
-        return self.bom + text.encode("utf-8", "surrogateescape")
+        return self.bom + self._text.encode("utf-8", "surrogateescape")
+
+    @property
+    def _text(self) -> str:
+        return "".join(element.source for element in self.elements)
+
+    def _with_new_entry(self, key: str, value: str) -> Self:
+        text = self._text
+        newline = next(reversed(re.findall(_NEWLINE, text)), "\n")
+        line = f"{key}={value}{newline}"
+        # The last line may be unfinished, and continued by a backslash too: end it until ours stands alone.
+        while (elements := tuple(javaproperties.parse(text + line)))[-1].source != line:
+            text += newline
+        return replace(self, elements=elements)

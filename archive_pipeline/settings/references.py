@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from archive_pipeline.errors import Refusal
 
@@ -12,7 +12,11 @@ REFERENCE = re.compile(
     r"#\[(?P<secret>[^\[\]:@,]+)\]"
     r"|\$\{(?P<variable>[^{}:@,]+)(?::(?P<default>(?:[^{}]|\{[^{}]*\})*))?\}"
 )
-MAX_DEPTH = 8
+
+
+class Source(NamedTuple):
+    name: str
+    is_variable: bool
 
 
 class Referent(NamedTuple):
@@ -26,7 +30,7 @@ class Referent(NamedTuple):
 @dataclass(frozen=True, repr=False)
 class References:
     properties: Mapping[str, str]
-    trail: tuple[str, ...] = ()
+    trail: tuple[Source, ...] = ()
 
     def resolve(self, text: str) -> str:
         """The text with its references replaced, and theirs too."""
@@ -53,28 +57,26 @@ class References:
 
     def follow(self, reference: re.Match[str]) -> Referent:
         """Takes one step: what the reference stands for, as it is written there."""
+        name = _storable((reference["secret"] or reference["variable"]).strip())
         if reference["secret"]:
-            name = _storable(reference["secret"].strip())
-            label = f"#[{name}]"
-            variables = [name, re.sub(r"[.-]", "_", name).upper()]
-            candidates = [(self.properties.get(name), False), *((os.getenv(v), True) for v in variables)]
+            label, variable = f"#[{name}]", re.sub(r"[.-]", "_", name).upper()
+            sources = [Source(name, False), Source(name, True), Source(variable, True)]
         else:
-            name = _storable(reference["variable"].strip())
-            label = f"${{{name}}}"
-            variables = [name]
-            candidates = [(os.getenv(name), True), (self.properties.get(name), False)]
-            candidates.append((reference["default"], False))
-        for text, from_environment in candidates:
-            if text is not None:
-                return Referent(text, from_environment, self._inside(label))
+            label, variable = f"${{{name}}}", name
+            sources = [Source(name, True), Source(name, False)]
+        for source in sources:
+            text = os.getenv(source.name) if source.is_variable else self.properties.get(source.name)
+            # A value never stands for itself, so `db.password=#[db.password]` reaches the environment.
+            if text is not None and source not in self.trail:
+                return Referent(text, source.is_variable, replace(self, trail=(*self.trail, source)))
+        if reference["default"] is not None:
+            return Referent(reference["default"], False, self)
+        if any(source in self.trail for source in sources):
+            circle = " -> ".join([*(source.name for source in self.trail), name])
+            raise Refusal(f"Its references go in a circle: {circle}. Give one of them a value.")
         raise Refusal(
-            f"{label} is not set. Define the property {name} or the environment variable {variables[-1]}."
+            f"{label} is not set. Define the property {name} or the environment variable {variable}."
         )
-
-    def _inside(self, label: str) -> Self:
-        if label in self.trail or len(self.trail) == MAX_DEPTH:
-            raise Refusal(f"The references never reach a value: {' -> '.join((*self.trail, label))}.")
-        return replace(self, trail=(*self.trail, label))
 
 
 def _storable(text: str) -> str:

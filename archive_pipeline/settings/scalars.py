@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
+MAX_LABEL_LENGTH = 255
+
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -28,9 +30,10 @@ def _decimal(value: object) -> object:
 
 
 def _label(text: str) -> str:
-    if not (text.strip() and text.isprintable()):
-        raise ValueError("Input should be one line of visible text")
-    return text.strip()
+    text = text.strip()
+    if not (0 < len(text) <= MAX_LABEL_LENGTH and text.isprintable()):
+        raise ValueError(f"Input should be one line of 1 to {MAX_LABEL_LENGTH} visible characters")
+    return text
 
 
 Switch = Annotated[bool, BeforeValidator(_switch)]

@@ -1,0 +1,129 @@
+import pytest
+
+from archive_pipeline.errors import Refusal
+from archive_pipeline.settings.operations_file import NamedOperation, find_operation, load_operations
+from archive_pipeline.settings.parameters import Parameters
+
+NIGHTLY = """\
+# Каждую ночь
+operations:
+  nightly:
+    cron: "0 1 * * *"
+    timezone: Europe/Moscow
+    growth_revisions: 100000   # the threshold
+
+    parameters:
+      keep_single_period: 3
+      shards: 0,4-5
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def write_and_load(content):
+        (tmp_path / "operations.yaml").write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_operations(tmp_path / "backend.properties")
+
+    return write_and_load
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        NIGHTLY,
+        NIGHTLY.replace("\n", "\r\n").encode("utf-8-sig"),
+        NIGHTLY.encode("cp1251"),
+        NIGHTLY.replace(": ", ":\t").replace("\n", "\t\n"),
+        NIGHTLY.replace("    parameters:\n", "").replace("      ", "    "),
+        "---\n" + NIGHTLY.replace('"', "").rstrip(),
+    ],
+    ids=["clean", "windows", "cp1251 comment", "tabs", "flat", "bare"],
+)
+def test_the_file_reads_the_same_however_it_was_saved(load, content):
+    parameters = Parameters(keep_single_period=3, shards=(0, 4, 5))
+    assert load(content) == {
+        "nightly": NamedOperation("nightly", parameters, "0 1 * * *", "Europe/Moscow", 100_000)
+    }
+
+
+@pytest.mark.parametrize("content", ["", "# none yet\n", "---\n", "operations:\n", "operations: {}"])
+def test_an_empty_file_has_no_operations(load, content):
+    assert load(content) == {}
+
+
+def test_a_missing_file_has_none_unless_it_is_misnamed(tmp_path):
+    assert load_operations(tmp_path / "backend.properties") == {}
+    (tmp_path / "operations.yml").write_text(NIGHTLY)
+    with pytest.raises(Refusal, match="Rename it"):
+        load_operations(tmp_path / "backend.properties")
+
+
+def test_names_and_numbers_are_what_was_typed(load):
+    operations = load(
+        "operations:\n  on:\n  null:\n  010:\n    registries: [no, 010, 1:30, 2025-01-01]\n"
+        "    keep_days: 010\n    operation_id: 1.10\n    vacuum: no\n    max_minutes: null"
+    )
+    assert list(operations) == ["on", "null", "010"]
+    assert operations["010"].parameters == Parameters(
+        registries=("010", "1:30", "2025-01-01", "no"), keep_days=10, operation_id="1.10", vacuum=False
+    )
+
+
+def test_an_operation_can_build_on_another(load):
+    operations = load("operations:\n  a: &a {shards: 1, keep_days: 2}\n  b: {<<: *a, keep_days: 3}")
+    assert operations["b"].parameters == Parameters(shards=(1,), keep_days=3)
+
+
+def test_a_window_without_a_zone_takes_the_operations(load):
+    operations = load(
+        "operations:\n  a: {timezone: Asia/Omsk, window: 1:00-5:00}\n"
+        "  b: {timezone: Asia/Omsk, window: 1:00-5:00 UTC}"
+    )
+    assert [one.parameters.window for one in operations.values()] == ["1:00-5:00 Asia/Omsk", "1:00-5:00 UTC"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("period: 3", "period: 1:30", "'nightly': keep_single_period: .* whole number"),
+        ("period: 3", "periods: 3", "'nightly': 'keep_single_periods' .* Did you mean keep_single_period"),
+        ("0,4-5", "", "'nightly': shards: it is empty"),
+        ("0,4-5", "null", "'nightly': shards: it is empty"),
+        ("shards: 0,4-5", "keep_days:", "'nightly': keep_days: .* not empty"),
+        ("shards: 0,4-5", "keep_single_period: 4", "line 10: keep_single_period is given twice"),
+        ("  shards: 0,4-5", "keep_single_period: 4", "both under parameters and beside it"),
+        ("shards: 0,4-5", "cron: 0 2 * * *", "Indent it less"),
+        ("      shards", "\tshards", "line 10: .* not tabs"),
+        ("shards: 0,4-5", "[a]: 1", "line 10: a key must be"),
+        ("0,4-5", "[0,4-5", "line 11"),
+        ("0,4-5", "0\n---\noperations:", "line 11: expected a single document"),
+        ("0,4-5", "\0", "UTF-8"),
+        ("    parameters", "  parameters", "'parameters': .* Indent it under one"),
+        ("cron:", "crom:", "'nightly': 'crom' .* Did you mean cron"),
+        ('"0 1 * * *"', "*/5 * * * *", "line 4: .* in quotes"),
+        ('"0 1 * * *"', "", "'nightly': cron: give it one value"),
+        ("0 1 *", "0 25 *", "'nightly': cron: '25' is not a valid hour"),
+        ("Moscow", "Moskow", "'nightly': timezone: .* Did you mean Europe/Moscow"),
+        ("100000", "100,000", "'nightly': growth_revisions: "),
+        ("100000", "0", "'nightly': growth_revisions: "),
+        ("nightly", "ночь", "Latin letters"),
+        ("  nightly:", "  a-b:\n  a_b:", "'a_b': Dagster can't tell it from a-b"),
+        ("  nightly:", "  - nightly:", "operations must hold"),
+        ("operations:", "operation:", "'operation' at the top"),
+    ],
+)
+def test_a_mistake_names_its_place(load, old, new, cause):
+    with pytest.raises(Refusal, match=cause):
+        load(NIGHTLY.replace(old, new))
+
+
+def test_a_value_in_another_encoding_is_refused(load):
+    with pytest.raises(Refusal, match=r"line 11: .* UTF-8"):
+        load((NIGHTLY + "      operation_id: ночь").encode("cp1251"))
+
+
+def test_an_operation_is_found_by_name(load, tmp_path):
+    properties = tmp_path / "backend.properties"
+    assert load(NIGHTLY)["nightly"] == find_operation(properties, "nightly")
+    with pytest.raises(Refusal, match="Did you mean nightly"):
+        find_operation(properties, "nigthly")
