@@ -46,7 +46,8 @@ class _Loader(yaml.SafeLoader):
 
 def read_yaml(path: Path) -> object:
     """The document as dicts with text keys, lists, text, and None for `null`."""
-    text = read_bytes(path).decode("utf-8-sig", "replace")
+    # No-break spaces come with text that was pasted from a wiki or a mail.
+    text = read_bytes(path).decode("utf-8-sig", "replace").replace("\N{NO-BREAK SPACE}", " ")
     # PyYAML takes no tab between tokens, though only one in the indentation is ambiguous.
     lines = [_SPACING.sub(_untab, line) for line in text.splitlines()] + [""]
     try:

@@ -33,11 +33,12 @@ def load(tmp_path):
         NIGHTLY,
         NIGHTLY.replace("\n", "\r\n").encode("utf-8-sig"),
         NIGHTLY.encode("cp1251"),
+        NIGHTLY.replace(" ", "\xa0"),
         NIGHTLY.replace(": ", ":\t").replace("\n", "\t\n"),
         NIGHTLY.replace("    parameters:\n", "").replace("      ", "    "),
         "---\n" + NIGHTLY.replace('"', "").rstrip(),
     ],
-    ids=["clean", "windows", "cp1251 comment", "tabs", "flat", "bare"],
+    ids=["clean", "windows", "cp1251 comment", "pasted", "tabs", "flat", "bare"],
 )
 def test_the_file_reads_the_same_however_it_was_saved(load, content):
     parameters = Parameters(keep_single_period=3, shards=(0, 4, 5))
