@@ -1,0 +1,1 @@
+"""An embedded PostgreSQL and a generated store, for the demo, the tests and the benchmarks."""

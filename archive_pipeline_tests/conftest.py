@@ -1,0 +1,100 @@
+"""Fixtures for tests on real PostgreSQL. The helpers that they return are in support/.
+
+def test_archiving_changes_no_read(store):
+    original, reads = store.snapshot(), store.reads()
+    store.configure(archive="other")
+    store.cli("run", "--keep-single-period", "1", expect=0)
+    assert store.archived_rows()
+    store.assert_conserved(original)
+    assert store.reads() == reads
+"""
+
+from contextlib import ExitStack
+
+import pytest
+
+pytest.register_assert_rewrite("archive_pipeline_tests.support")
+
+from archive_pipeline.demo.server import EmbeddedPostgres  # noqa: E402
+from archive_pipeline_tests.support.commands import popen_cli  # noqa: E402
+from archive_pipeline_tests.support.factory import StoreFactory, Templates  # noqa: E402
+from archive_pipeline_tests.support.pgbouncer import PgBouncer  # noqa: E402
+from archive_pipeline_tests.support.proxy import Proxy  # noqa: E402
+from archive_pipeline_tests.support.replica import Replica  # noqa: E402
+
+# Without fsync a server still survives its own crash, as the kernel keeps what was written.
+# Autovacuum is off so that no test meets its locks or statistics by chance.
+SERVER_SETTINGS = {"fsync": "off", "autovacuum": "off", "jit": "off", "max_connections": 200}
+
+
+@pytest.fixture(scope="session")
+def server():
+    """This worker's shared `EmbeddedPostgres`. To stop or reconfigure a server, use `make_server`."""
+    with EmbeddedPostgres(SERVER_SETTINGS | {"full_page_writes": "off"}) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def templates(server):
+    return Templates(server)
+
+
+@pytest.fixture
+def cleanup():
+    """An `ExitStack` that closes when the test ends."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_store(templates, tmp_path_factory, cleanup):
+    """`make_store(layout=2021, nodes=2, fdw=True, etalons=0, …)`: see `StoreFactory.__call__`."""
+    return StoreFactory(templates, tmp_path_factory, cleanup)
+
+
+@pytest.fixture
+def store(make_store):
+    """A `Store` of 4 shards on one node, in the 2020 layout, with 24 etalons of each kind."""
+    return make_store()
+
+
+@pytest.fixture
+def empty_store(make_store):
+    """The same with no rows, for `add_etalon`."""
+    return make_store(etalons=0)
+
+
+@pytest.fixture
+def make_database(make_store):
+    """`make_database(server=None)`: an empty `Database`, on the shared server unless one is given."""
+    return make_store.database
+
+
+@pytest.fixture
+def make_server(cleanup):
+    """`make_server(synchronous_commit="off", …)`: a server that the test may `stop()` and `start()`."""
+    return lambda **settings: cleanup.enter_context(EmbeddedPostgres(SERVER_SETTINGS | settings))
+
+
+@pytest.fixture
+def make_replica(cleanup):
+    """`make_replica(primary, **settings)`: a streaming `Replica` of a server from `make_server`."""
+    return lambda primary, **settings: cleanup.enter_context(Replica(primary, settings))
+
+
+@pytest.fixture
+def make_pgbouncer(cleanup):
+    """`make_pgbouncer(database, default_pool_size=2, …)`: a `PgBouncer` before that database's server."""
+    return lambda database, **settings: cleanup.enter_context(PgBouncer(database, settings))
+
+
+@pytest.fixture
+def make_proxy(cleanup):
+    """`make_proxy(database)`: a `Proxy` before its server. `proxy.database` is the way through it."""
+    return lambda database: cleanup.enter_context(Proxy(database))
+
+
+@pytest.fixture
+def start_cli(cleanup):
+    """`start_cli("run", …, env={}, cwd=None)`: `archive-pipeline` as a `Popen`, killed at the end."""
+    return lambda *arguments, **options: cleanup.enter_context(popen_cli(*arguments, **options))

@@ -1,0 +1,56 @@
+"""A real streaming replica."""
+
+from dataclasses import replace
+
+from archive_pipeline.demo.server import SUPERUSER, EmbeddedPostgres
+from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.waiting import wait_until
+
+
+class Replica(EmbeddedPostgres):
+    """It is streaming on entry. The primary knows it by the name "replica", unless `cluster_name` is set."""
+
+    def __init__(self, primary, settings):
+        super().__init__(primary.settings | {"cluster_name": "replica"} | settings)
+        self.primary = primary
+        self.password = primary.password
+
+    def __enter__(self):
+        super().__enter__()
+        streaming = "SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'"
+        wait_until(lambda: query(self.database(), streaming), "the replica to stream")
+        self.catch_up()
+        return self
+
+    def _create_cluster(self):
+        self.sandbox.run(
+            self.programs / "pg_basebackup",
+            f"--pgdata={self.data_directory}",
+            f"--host={self.primary.database().host}",
+            f"--port={self.primary.port}",
+            f"--username={SUPERUSER}",
+            "--write-recovery-conf",
+            "--checkpoint=fast",
+            "--no-sync",
+            "--no-manifest",
+            PGPASSWORD=self.password,
+        )
+
+    def route(self, database):
+        """The replica's copy of one of the primary's databases."""
+        return replace(database, port=self.port)
+
+    def pause(self):
+        """Stop replaying. WAL still arrives."""
+        query(self.database(), "SELECT pg_wal_replay_pause()")
+        paused = "SELECT WHERE pg_get_wal_replay_pause_state() = 'paused'"
+        wait_until(lambda: query(self.database(), paused), "replay to pause")
+
+    def resume(self):
+        query(self.database(), "SELECT pg_wal_replay_resume()")
+
+    def catch_up(self):
+        """Wait until all that the primary has flushed is replayed."""
+        ((position,),) = query(self.primary.database(), "SELECT pg_current_wal_flush_lsn()")
+        replayed = "SELECT WHERE pg_last_wal_replay_lsn() >= %s"
+        wait_until(lambda: query(self.database(), replayed, [position]), "the replica to catch up")
