@@ -40,7 +40,7 @@ class Fingerprint:
 
 
 def fingerprint(store: PlatformStore) -> Fingerprint:
-    etalons = {}
+    etalons: dict[tuple[Kind, UUID], Answers] = {}
     for node in store.nodes:
         with node.connect() as connection:
             connection.execute("SET jit = off; SET timezone = 'UTC'; SET datestyle = 'ISO'")
