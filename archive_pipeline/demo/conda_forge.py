@@ -58,7 +58,7 @@ def _own_cache() -> Path:
 async def _fetch(requirement: str, prefix: Path, downloads: Path) -> None:
     # Imported late: it is large, and most machines never need it.
     import rattler
-    from rattler import exceptions
+    from rattler.exceptions import SolverError
 
     try:
         records = await rattler.solve(
@@ -68,7 +68,7 @@ async def _fetch(requirement: str, prefix: Path, downloads: Path) -> None:
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
-    except exceptions.SolverError as error:
+    except SolverError as error:
         raise Unavailable(f"it offers no {requirement} that fits this machine") from error
-    except (exceptions.GatewayError, exceptions.InstallerError, exceptions.IoError) as error:
+    except Exception as error:  # Its errors have no base class of their own.
         raise Unavailable(f"the download failed ({' '.join(str(error).split())})") from error
