@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+NOTHING_CHANGED = "Nothing was changed."
+
 
 class ArchivePipelineError(Exception):
     """An expected error. Its text is the whole message and never holds a password."""
@@ -29,3 +31,8 @@ def nearest(name: str, valid: Iterable[str]) -> str:
     if close := get_close_matches(name.casefold(), by_folded):
         return f"Did you mean {' or '.join(by_folded[folded] for folded in close)}?"
     return f"Valid: {', '.join(names[:10])}{', …' if len(names) > 10 else '.'}"
+
+
+def refuse_any(problems: Iterable[str]) -> None:
+    if listed := "\n".join(dict.fromkeys(problems)):
+        raise Refusal(f"{listed}\n{NOTHING_CHANGED}")

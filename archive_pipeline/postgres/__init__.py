@@ -1,0 +1,1 @@
+"""Connections, transactions, retries and locks: what every database access shares."""

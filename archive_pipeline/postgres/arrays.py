@@ -1,0 +1,54 @@
+"""NumPy arrays to and from PostgreSQL's formats, with no Python object per element."""
+
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+UUID = np.dtype("V16")
+TID = np.dtype([("page", ">u4"), ("item", ">u2")])
+
+_HEADER = struct.Struct(">5i")
+
+
+def unpack(sent: bytes | None, element: Any) -> NDArray[Any]:
+    """The elements of `array_send(array_agg(...))`, which must have a fixed width and no null."""
+    layout = np.dtype([("length", ">i4"), ("value", element)])
+    if sent is None:
+        return np.empty(0, element)
+    return np.frombuffer(sent, layout, offset=_HEADER.size)["value"]
+
+
+def uuid_array(ids: NDArray[np.void]) -> str:
+    """The text of a uuid[]."""
+    return "{" + ids.tobytes().hex(",", UUID.itemsize) + "}"
+
+
+def int_array(numbers: NDArray[np.integer[Any]]) -> str:
+    """The text of an int[] of numbers that are not negative."""
+    return _array(_digits(numbers))
+
+
+def tid_array(tids: NDArray[np.void]) -> str:
+    """The text of a tid[]."""
+    return _array(b'"(', _digits(tids["page"]), b",", _digits(tids["item"]), b')"')
+
+
+def _digits(numbers: NDArray[np.integer[Any]]) -> NDArray[np.uint8]:
+    powers = 10 ** np.arange(len(str(numbers.max(initial=0))), dtype=np.uint32)[::-1]
+    digits: NDArray[np.uint8] = (numbers.astype(np.uint32)[:, None] // powers % 10 + ord("0")).astype(
+        np.uint8
+    )
+    return digits
+
+
+def _array(*parts: bytes | NDArray[np.uint8]) -> str:
+    count = next(len(part) for part in parts if not isinstance(part, bytes))
+    columns = [
+        np.broadcast_to(np.frombuffer(part, np.uint8), (count, len(part)))
+        if isinstance(part, bytes)
+        else part
+        for part in (*parts, b",")
+    ]
+    return "{" + np.hstack(columns).tobytes()[:-1].decode() + "}"

@@ -1,0 +1,70 @@
+"""psycopg's errors, turned into ours: with the node's name, and sorted by what to do about them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+
+from archive_pipeline.errors import Failure, Refusal
+from archive_pipeline.settings.nodes import Node
+
+
+class DatabaseFailure(Failure):
+    """A server turned a statement down."""
+
+
+class Transient(DatabaseFailure):
+    """The same work may succeed in a moment."""
+
+
+class Locked(Transient):
+    """Someone else holds a lock, and we do not wait for it."""
+
+
+class DuplicateKey(DatabaseFailure):
+    """A unique index already holds the key."""
+
+
+_CONNECTION_EXCEPTION = "08"
+_OPERATOR_INTERVENTION = "57"
+_TRANSACTION_ROLLBACK = "40"
+_TOO_MANY_CONNECTIONS = "53300"
+_IDLE_IN_TRANSACTION_TIMEOUT = "25P03"
+_TRANSIENT_STATES = (
+    _CONNECTION_EXCEPTION,
+    _OPERATOR_INTERVENTION,
+    _TRANSACTION_ROLLBACK,
+    _TOO_MANY_CONNECTIONS,
+    _IDLE_IN_TRANSACTION_TIMEOUT,
+)
+
+
+def _class_of(error: psycopg.Error) -> type[DatabaseFailure]:
+    if isinstance(error, psycopg.errors.LockNotAvailable):
+        return Locked
+    if isinstance(error, psycopg.errors.UniqueViolation):
+        return DuplicateKey
+    if error.sqlstate is None:
+        return Transient if isinstance(error, psycopg.OperationalError) else DatabaseFailure
+    return Transient if error.sqlstate.startswith(_TRANSIENT_STATES) else DatabaseFailure
+
+
+@contextmanager
+def speaking_to(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        # The detail and the context are left out, because they may quote a row's content.
+        cause = error.diag.message_primary or " ".join(str(error).partition("\n")[0].split())
+        raise _class_of(error)(f"{node}: {cause}") from None
+
+
+@contextmanager
+def before_any_write() -> Iterator[None]:
+    """While nothing has been written, a database's error is a refusal."""
+    try:
+        yield
+    except DatabaseFailure as error:
+        raise Refusal(
+            f"{error}\nNothing was changed. `archive-pipeline check` lists every problem."
+        ) from None

@@ -1,0 +1,32 @@
+"""What a server says about itself: whether it takes writes, and how its replicas are doing."""
+
+from dataclasses import dataclass
+
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.statements import statements_beside
+
+_SQL = statements_beside(__file__)
+
+
+@dataclass(frozen=True)
+class Replica:
+    name: str
+    # Without pg_monitor we see that a replica exists, and nothing else.
+    visible: bool
+    synchronous: bool
+    lag_seconds: float
+
+
+def replicas(database: Database) -> list[Replica]:
+    with database.reading() as transaction:
+        return [Replica(*row) for row in transaction.rows(_SQL["replicas"])]
+
+
+def read_only_problems(database: Database) -> list[str]:
+    with database.reading() as transaction:
+        [(standby, read_only)] = transaction.rows(_SQL["read_only"])
+    if standby:
+        return [f"{database.node} is a read-only standby. Name its primary, or make this a dry run."]
+    if read_only:
+        return [f"{database.node} is read-only (default_transaction_read_only). Only a dry run works there."]
+    return []

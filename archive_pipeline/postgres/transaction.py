@@ -1,0 +1,106 @@
+"""One transaction: it rolls back unless committed, and its COMMIT is never cancelled."""
+
+import os
+import socket
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg.pq import TransactionStatus
+
+from archive_pipeline.postgres.errors import Transient, speaking_to
+from archive_pipeline.postgres.statements import Query
+from archive_pipeline.settings.nodes import Node
+
+Row = tuple[Any, ...]
+ServerSettings = Mapping[str, str | int]
+
+
+def set_local(settings: ServerSettings) -> sql.Composed:
+    return sql.SQL("; ").join(
+        sql.SQL("SET LOCAL {} = {}").format(sql.Identifier(name), value) for name, value in settings.items()
+    )
+
+
+class Transaction:
+    """Statements take PostgreSQL's own placeholders, $1 and so on, so `%` in a name is just text."""
+
+    def __init__(self, node: Node, connection: psycopg.Connection[Row]) -> None:
+        self.node = node
+        self.connection = connection
+        self._state = threading.Lock()
+        self._sealed = False
+        self._cancelled = False
+        self._ended = False
+
+    def execute(self, query: Query, *parameters: object) -> int:
+        with speaking_to(self.node):
+            return self.connection.execute(query, parameters or None).rowcount
+
+    def rows(self, query: Query, *parameters: object, binary: bool = False) -> list[Row]:
+        with speaking_to(self.node):
+            return self.connection.execute(query, parameters or None, binary=binary).fetchall()
+
+    def value(self, query: Query, *parameters: object) -> Any:
+        """The first column of the first row, or None with no row."""
+        rows = self.rows(query, *parameters)
+        return rows[0][0] if rows else None
+
+    def set(self, settings: ServerSettings) -> None:
+        self.execute(set_local(settings))
+
+    def seal(self) -> None:
+        """From here on no cancel is sent: a COMMIT cancelled while it waits for a standby reports success."""
+        with self._state:
+            if self._cancelled:
+                raise Transient(f"{self.node}: the transaction was cancelled")
+            self._sealed = True
+
+    def commit(self) -> None:
+        self.seal()
+        warnings: list[str | None] = []
+
+        def on_notice(notice: psycopg.errors.Diagnostic) -> None:
+            warnings.append(notice.message_primary)
+
+        self.connection.add_notice_handler(on_notice)
+        try:
+            with speaking_to(self.node):
+                outcome = self.connection.execute("COMMIT").statusmessage
+        finally:
+            self.connection.remove_notice_handler(on_notice)
+        # A warning is the only sign that someone else cancelled the wait for a synchronous standby.
+        if warnings or outcome != "COMMIT":
+            raise Transient(f"{self.node}: the commit is in doubt ({warnings[0] if warnings else outcome})")
+
+    def cancel(self) -> None:
+        with self._state:
+            if self._sealed or self._ended:
+                return
+            self._cancelled = True
+            with suppress(psycopg.Error):
+                self.connection.cancel_safe(timeout=1)
+
+    def sever(self) -> None:
+        """Wakes a thread that waits on a silent server."""
+        with self._state, suppress(psycopg.Error, OSError):
+            if not self._ended:
+                with socket.socket(fileno=os.dup(self.connection.fileno())) as line:
+                    line.shutdown(socket.SHUT_RDWR)
+
+    def end(self) -> None:
+        """Leaves the connection idle, or else closed."""
+        status = self.connection.info.transaction_status
+        if status == TransactionStatus.ACTIVE:
+            self.cancel()
+        elif status != TransactionStatus.IDLE:
+            with suppress(psycopg.Error):
+                self.connection.execute("ROLLBACK")
+        with self._state:
+            self._ended = True
+            # A cancel can arrive late, so its connection never serves another transaction.
+            if self._cancelled or self.connection.info.transaction_status != TransactionStatus.IDLE:
+                self.connection.close()
