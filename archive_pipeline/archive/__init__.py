@@ -1,0 +1,1 @@
+"""The archive database: its schemas, its tables and the journal."""

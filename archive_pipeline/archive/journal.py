@@ -1,0 +1,105 @@
+"""The journal, batch_job_execution: one row for each execution of whatever writes."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from archive_pipeline.archive.execution import Execution, Launch, Status
+from archive_pipeline.archive.marker import lock_definitions, migrate
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.tables import Columns, Table, table_exists
+from archive_pipeline.postgres.transaction import Row
+
+ABANDONED_AFTER_SECONDS = 30
+_SQL = statements_beside(__file__)
+_EXECUTION = sql.SQL(", ").join(sql.Identifier(field.name) for field in fields(Execution))
+
+
+class Journal:
+    """Its transactions outlive a stop, which has to be journalled too."""
+
+    def __init__(self, database: Database, schema: str) -> None:
+        self.database = database
+        self.schema = schema
+
+    @property
+    def tables(self) -> list[Table]:
+        names = ("batch_job_execution", "batch_pass_execution", "live_column")
+        return [Table(self.schema, name) for name in names]
+
+    def exists(self) -> bool:
+        with self.database.reading(stoppable=False) as transaction:
+            return table_exists(transaction, self.tables[0])
+
+    def create(self) -> None:
+        with self.database.writing() as transaction:
+            lock_definitions(transaction)
+            if not table_exists(transaction, self.tables[0]):
+                migrate(transaction, self.schema, "001_journal.sql")
+                transaction.commit()
+
+    def begin(
+        self,
+        operation_id: str,
+        mode: str,
+        launch: Launch,
+        parameters: Mapping[str, object],
+        *,
+        passes: int = 0,
+        resume_key: str | None = None,
+    ) -> int:
+        who = (launch.dagster_run_id, launch.launched_by, launch.reason)
+        [(execution_id,)] = self.write(
+            _SQL["begin"], operation_id, mode, *who, Jsonb(parameters), passes, resume_key
+        )
+        return int(execution_id)
+
+    def beat(self, execution_id: int) -> tuple[Status, str]:
+        """Returns the status and the message, by which another process may have ended the execution."""
+        [(status, message)] = self.write(_SQL["beat"], execution_id)
+        return Status(status), message
+
+    def finish(self, execution_id: int, status: Status, message: str = "") -> None:
+        self.write(_SQL["finish"], execution_id, status.value, message)
+
+    def set_moved(self, execution_id: int, moved: int) -> None:
+        """The count of an execution that has no passes, such as a restore."""
+        self.write(_SQL["set_moved"], execution_id, moved)
+
+    def fail_abandoned(self) -> list[Execution]:
+        """Marks as FAILED the executions whose heartbeat has stopped, and returns them."""
+        return [Execution(*row) for row in self.write(_SQL["fail_abandoned"], ABANDONED_AFTER_SECONDS)]
+
+    def executions(self, limit: int, dagster_run_id: str | None = None) -> list[Execution]:
+        """The running ones first, then the latest."""
+        return [Execution(*row) for row in self.read(_SQL["executions"], limit, dagster_run_id)]
+
+    def reserve_pace(self, execution_id: int, seconds: float) -> float:
+        """Spends so many seconds of the execution's rate, and returns how long to wait for them."""
+        [(wait,)] = self.write(_SQL["reserve_pace"], execution_id, seconds)
+        return float(wait)
+
+    def live_columns(self, kind: Kind) -> dict[str, str]:
+        return dict(self.read(_SQL["live_columns"], kind.value))
+
+    def accept_live_columns(self, kind: Kind, columns: Columns) -> None:
+        names, types = [column.name for column in columns], [column.archive_type for column in columns]
+        self.write(_SQL["accept_live_columns"], kind.value, names, types)
+
+    def read(self, statement: sql.SQL, *parameters: object) -> list[Row]:
+        with self.database.reading(stoppable=False) as transaction:
+            return transaction.rows(self._compose(statement), *parameters)
+
+    def write(self, statement: sql.SQL, *parameters: object) -> list[Row]:
+        """One statement, which must return rows, in a transaction of its own."""
+        with self.database.writing(stoppable=False) as transaction:
+            rows = transaction.rows(self._compose(statement), *parameters)
+            transaction.commit()
+            return rows
+
+    def _compose(self, statement: sql.SQL) -> sql.Composed:
+        return statement.format(schema=sql.Identifier(self.schema), execution=_EXECUTION)

@@ -1,0 +1,29 @@
+-- name: tables
+SELECT c.relname::text
+FROM pg_class c
+JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE n.nspname = $1 AND c.relkind IN ('r', 'p', 'f', 'v', 'm')
+
+-- name: version
+SELECT format_version FROM {schema}.archive_marker
+
+-- name: read
+SELECT shards, store_addresses, node_id, placed_nodes, placed_addresses, placement
+FROM {schema}.archive_marker
+
+-- name: create
+INSERT INTO {schema}.archive_marker (format_version, shards, store_addresses) VALUES ($1, $2, $3)
+
+-- name: place
+UPDATE {schema}.archive_marker
+SET placed_nodes = $1, placed_addresses = $2, placement = $3
+WHERE placement IS NULL
+
+-- name: missing_grant
+SELECT CASE WHEN n.oid IS NULL
+            THEN format('CREATE SCHEMA %I AUTHORIZATION %I;', wanted, current_user)
+            ELSE format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', wanted, current_user) END
+FROM (SELECT $1::text) AS schema(wanted)
+LEFT JOIN pg_namespace n ON n.nspname = wanted
+WHERE NOT coalesce(has_schema_privilege(n.oid, 'CREATE') AND has_schema_privilege(n.oid, 'USAGE'),
+                   has_database_privilege(current_database(), 'CREATE'))

@@ -1,0 +1,71 @@
+"""One kind's archive partition on one shard, and the statements that write to it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from uuid import UUID
+
+from psycopg import sql
+
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.tables import Columns, Table, column_list, digests
+from archive_pipeline.postgres.transaction import Transaction
+
+_SQL = statements_beside(__file__)
+
+
+def partition_of(schema: str, kind: Kind, shard: int) -> Table:
+    return Table(schema, f"{kind.vistory}_p{shard}")
+
+
+@dataclass(frozen=True)
+class ArchivedContent:
+    """A digest of each column asked for, and the columns that the archive gained after the row."""
+
+    digests: list[bytes | None]
+    unknown: list[str]
+
+    def matches(self, columns: Columns, live_digests: list[bytes | None]) -> bool:
+        return all(
+            archived == live or column.name in self.unknown
+            for column, archived, live in zip(columns, self.digests, live_digests, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class ArchiveShard:
+    kind: Kind
+    number: int
+    schema: str
+    database: Database
+
+    @property
+    def vistory(self) -> Table:
+        return partition_of(self.schema, self.kind, self.number)
+
+    def compose(self, statement: sql.SQL, **more: object) -> sql.Composed:
+        """Fills in {schema}, {vistory}, {kind} and {shard}, and whatever else is given."""
+        return statement.format(
+            schema=sql.Identifier(self.schema),
+            vistory=self.vistory.identifier,
+            kind=self.kind.value,
+            shard=self.number,
+            **more,
+        )
+
+    def copy_in(self, columns: Columns) -> sql.Composed:
+        return self.compose(_SQL["copy_in"], columns=column_list(columns))
+
+    def count(self, transaction: Transaction, operation_id: str, revisions: int) -> None:
+        """Adds to the operation's count; negative when rows go back or are erased."""
+        transaction.execute(self.compose(_SQL["count"]), operation_id, revisions)
+
+    def contents(
+        self, transaction: Transaction, keys: Iterable[tuple[UUID, int, UUID]], columns: Columns
+    ) -> dict[tuple[UUID, int, UUID], ArchivedContent]:
+        """What the partition holds under those of the keys (origin_id, revision, id) that it has."""
+        origin_ids, revisions, ids = map(list, zip(*keys, strict=True))
+        query = self.compose(_SQL["contents"], digests=digests("v", columns))
+        rows = transaction.rows(query, origin_ids, revisions, ids)
+        return {(origin_id, revision, id): ArchivedContent(*rest) for origin_id, revision, id, *rest in rows}

@@ -1,0 +1,15 @@
+-- name: copy_in
+COPY {vistory} ({columns}, archive_operation_id, etalon_id, etalon_name) FROM STDIN (FORMAT binary)
+
+-- name: count
+INSERT INTO {schema}.archived_count AS counted (kind, shard, operation_id, revisions)
+VALUES ({kind}, {shard}, $1, $2)
+ON CONFLICT (kind, shard, operation_id) DO UPDATE SET revisions = counted.revisions + excluded.revisions
+
+-- name: contents
+SELECT v.origin_id, v.revision, v.id, {digests},
+       ARRAY(SELECT name FROM {schema}.added_column WHERE kind = {kind} AND added_at > v.archived_at)
+FROM unnest($1::uuid[], $2::int[], $3::uuid[]) AS wanted(origin_id, revision, id),
+     LATERAL (SELECT * FROM {vistory}
+              WHERE origin_id = wanted.origin_id AND revision = wanted.revision AND id = wanted.id
+              OFFSET 0) AS v

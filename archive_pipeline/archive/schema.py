@@ -1,0 +1,139 @@
+"""One archive schema over all its nodes, and which node holds which shard."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from archive_pipeline.archive.marker import (
+    Marker,
+    Placement,
+    create_marker,
+    creation_problems,
+    read_marker,
+    record_placement,
+)
+from archive_pipeline.errors import Refusal
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.settings.system import Key, Settings
+
+
+class ArchiveSchema:
+    def __init__(self, name: str, databases: Sequence[Database], settings: Settings) -> None:
+        self.name = name
+        self.databases = databases
+        self._settings = settings
+        self._store_addresses = sorted(node.address for node in settings.live_nodes)
+
+    @cached_property
+    def markers(self) -> list[Marker | None]:
+        markers = self._read_markers()
+        # Another operation may have created the archive between our looks at two nodes.
+        return self._read_markers() if None in markers and any(markers) else markers
+
+    @cached_property
+    def placed_on(self) -> list[Database]:
+        """The nodes at the time of placing, in that order; before it, those listed now."""
+        placement = self._placement
+        if placement is None:
+            return list(self.databases)
+        known = {m.node_id: database for m, database in zip(self.markers, self.databases, strict=True) if m}
+        for position, (node_id, address) in enumerate(zip(placement.nodes, placement.addresses, strict=True)):
+            if node_id not in known:
+                shards = ", ".join(str(n) for n, at in enumerate(placement.node_of_shard) if at == position)
+                raise Refusal(
+                    f"The archive {self.name} has {f'shard {shards}' if shards else 'a part'} "
+                    f"on a node that was at {address} and is not in {Key.ARCHIVE_NODES}.\n"
+                    "Nothing was changed. Put that node back in the list."
+                )
+        return [known[node_id] for node_id in placement.nodes]
+
+    @property
+    def home(self) -> Database:
+        """The node of the journal."""
+        return self.placed_on[0] if self._settings.archive_nodes else self.databases[0]
+
+    def database(self, shard: int) -> Database:
+        placement = self._placement
+        position = placement.node_of_shard[shard] if placement else (shard + 1) % len(self.databases)
+        return self.placed_on[position]
+
+    @property
+    def shards_by_node(self) -> dict[Database, list[int]]:
+        found: dict[Database, list[int]] = {}
+        for shard in range(self._settings.shards):
+            found.setdefault(self.database(shard), []).append(shard)
+        return found
+
+    def ownership_problems(self) -> list[str]:
+        """Whether the schema serves this store. A copy of a store must not reach the original's history."""
+        problems = []
+        for marker in filter(None, self.markers):
+            if marker.shards != self._settings.shards:
+                problems.append(
+                    f"The archive {self.name} has {marker.shards} shards, but {Key.SHARDS} is "
+                    f"{self._settings.shards}. Use this store's own archive, or a new one."
+                )
+            elif marker.store_addresses != self._store_addresses:
+                problems.append(
+                    f"The archive {self.name} belongs to the store at {', '.join(marker.store_addresses)}, "
+                    f"but {Key.NODES} names {', '.join(self._store_addresses)}. If this is a copy, give it "
+                    "an archive of its own. If the store has moved, run `archive-pipeline adopt`."
+                )
+        return problems
+
+    def creation_problems(self) -> list[str]:
+        problems = []
+        for database in self._unmarked():
+            with database.reading() as transaction:
+                problems += creation_problems(transaction, self.name)
+        return problems
+
+    def create(self) -> None:
+        """Marks the nodes, then places the shards. After a crash between the two, the next call goes on."""
+        for database in self._unmarked():
+            with database.writing(receives_rows=True) as transaction:
+                create_marker(transaction, self.name, self._settings.shards, self._store_addresses)
+                transaction.commit()
+            self._forget()
+        if self._settings.archive_nodes:
+            self._place()
+
+    def _place(self) -> None:
+        markers = {database: m for database, m in zip(self.databases, self.markers, strict=True) if m}
+        placement = self._placement or Placement(
+            [marker.node_id for marker in markers.values()],
+            [database.node.address for database in markers],
+            [(shard + 1) % len(markers) for shard in range(self._settings.shards)],
+        )
+        for database in self.placed_on:
+            if markers[database].placement is None:
+                with database.writing(receives_rows=True) as transaction:
+                    record_placement(transaction, self.name, placement)
+                    transaction.commit()
+                self._forget()
+
+    @cached_property
+    def _placement(self) -> Placement | None:
+        placements = [marker.placement for marker in self.markers if marker and marker.placement]
+        if any(placement != placements[0] for placement in placements):
+            raise Refusal(
+                f"The nodes in {Key.ARCHIVE_NODES} belong to different archives ({self.name}).\n"
+                "Nothing was changed. List the nodes of one."
+            )
+        return placements[0] if placements else None
+
+    def _unmarked(self) -> list[Database]:
+        """A node added after the placing holds nothing, and is left as it is."""
+        if self._placement:
+            return []
+        return [database for database, m in zip(self.databases, self.markers, strict=True) if m is None]
+
+    def _read_markers(self) -> list[Marker | None]:
+        markers = []
+        for database in self.databases:
+            with database.reading() as transaction:
+                markers.append(read_marker(transaction, self.name))
+        return markers
+
+    def _forget(self) -> None:
+        for cached in ("markers", "placed_on", "_placement"):
+            self.__dict__.pop(cached, None)

@@ -1,0 +1,1 @@
+"""The live database: its catalog, its scopes, loading a block, taking rows out, and holds."""

@@ -1,0 +1,100 @@
+"""Loading the narrow columns of some etalons' revisions, in one snapshot."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg import sql
+
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.tables import Columns
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.shard import LiveShard
+from archive_pipeline.store.walk import Etalons
+from archive_pipeline.timeline import Revisions, State
+
+Rows = NDArray[np.intp]
+
+_SQL = statements_beside(__file__)
+_TUPLE_OVERHEAD_BYTES = 28
+
+
+@dataclass(frozen=True)
+class Block:
+    """`revisions.etalon` indexes `etalons`, and `revisions.origin` indexes `origin_ids`."""
+
+    etalons: Etalons
+    origin_ids: NDArray[np.void]
+    revisions: Revisions
+    ctid: NDArray[np.void]
+    xmin: NDArray[np.uint32]
+    # A row's room on the disk, and its size once decompressed.
+    stored_bytes: NDArray[np.int64]
+    sent_bytes: NDArray[np.int64]
+
+    def name_of(self, rows: Rows) -> NDArray[np.int64]:
+        return self.etalons.name[self.revisions.etalon[rows]]
+
+    def origin_id_of(self, rows: Rows) -> NDArray[np.void]:
+        return self.origin_ids[self.revisions.origin[rows]]
+
+    def in_heap_order(self, rows: Rows) -> Rows:
+        ctid = self.ctid[rows]
+        return rows[np.argsort(ctid["page"].astype(np.int64) << 16 | ctid["item"])]
+
+
+def state_of(columns: Columns) -> sql.Composed:
+    """The `State` of the row `v`, in the live table or in the archive."""
+    has_approval = any(column.name == "approval" for column in columns)
+    return _SQL["state"].format(
+        approval=sql.Identifier("v", "approval") if has_approval else sql.Literal("APPROVED"),
+        **{state.name.lower(): int(state) for state in State},
+    )
+
+
+def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Block:
+    query = shard.compose(
+        _SQL["load"],
+        state=state_of(shard.columns),
+        stored_bytes=_size(shard.columns, stored=True),
+        sent_bytes=_size(shard.columns, stored=False),
+    )
+    [row] = transaction.rows(query, arrays.uuid_array(etalons.id), binary=True)
+    origin_ids, etalon_of_origin, origin, revision, start, end, created, state, ctid, xmin, stored, sent = row
+
+    def numbers(sent: bytes | None, element: str) -> NDArray[np.int64]:
+        return arrays.unpack(sent, element).astype(np.int64)
+
+    origin_index = numbers(origin, ">i4")
+    return Block(
+        etalons=etalons,
+        origin_ids=arrays.unpack(origin_ids, arrays.UUID),
+        revisions=Revisions(
+            etalon=numbers(etalon_of_origin, ">i4")[origin_index],
+            origin=origin_index,
+            revision=numbers(revision, ">i4"),
+            valid_from=numbers(start, ">i8"),
+            valid_to=numbers(end, ">i8"),
+            create_date=numbers(created, ">i8"),
+            state=arrays.unpack(state, ">i4").astype(np.uint8),
+        ),
+        ctid=arrays.unpack(ctid, arrays.TID).copy(),
+        xmin=arrays.unpack(xmin, ">u4").astype(np.uint32),
+        stored_bytes=numbers(stored, ">i4"),
+        sent_bytes=numbers(sent, ">i4"),
+    )
+
+
+def _size(columns: Columns, *, stored: bool) -> sql.Composed:
+    """Both functions read a value's header only, so no payload is fetched."""
+    fixed = _TUPLE_OVERHEAD_BYTES + sum(column.width for column in columns if column.width > 0)
+    varying = [
+        sql.SQL("coalesce({}({}), 0)").format(
+            sql.SQL("octet_length" if column.type in ("bytea", "text") and not stored else "pg_column_size"),
+            sql.Identifier("v", column.name),
+        )
+        for column in columns
+        if column.width < 0
+    ]
+    return sql.SQL(" + ").join([sql.Literal(fixed), *varying])

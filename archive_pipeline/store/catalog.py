@@ -1,0 +1,120 @@
+"""Finding each kind's schema, columns and shards in the nodes' catalogs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.tables import Columns, Table, read_columns, table_exists
+from archive_pipeline.settings.system import Key, Settings
+from archive_pipeline.store.shard import LiveShard
+
+DATA_SCHEMA = "org_unidata_mdm_data"
+_CLUSTER_INFO = Table(DATA_SCHEMA, "cluster_info")
+_SQL = statements_beside(__file__)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """For each kind that the platform has, its shards in order."""
+
+    shards: dict[Kind, tuple[LiveShard, ...]]
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return tuple(self.shards)
+
+    def columns(self, kind: Kind) -> Columns:
+        return self.shards[kind][0].columns
+
+
+def read_catalog(databases: Sequence[Database], settings: Settings) -> Catalog:
+    _check_shard_count(databases, settings)
+    schemas = {Kind.RECORD: DATA_SCHEMA, Kind.RELATION: DATA_SCHEMA}
+    if classifier_schema := _classifier_schema(databases, settings.classifiers_live_schema):
+        schemas[Kind.CLASSIFIER] = classifier_schema
+    return Catalog({kind: _shards(databases, kind, name, settings.shards) for kind, name in schemas.items()})
+
+
+def _check_shard_count(databases: Sequence[Database], settings: Settings) -> None:
+    counts: set[int] = set()
+    for database in databases:
+        with database.reading() as transaction:
+            if table_exists(transaction, _CLUSTER_INFO):
+                query = _SQL["shard_count"].format(_CLUSTER_INFO.identifier)
+                counts.update(count for (count,) in transaction.rows(query))
+    if not counts:
+        raise Refusal(
+            f"{databases[0].node} is not a Universe MDM store: {_CLUSTER_INFO} is missing or empty.\n"
+            f"Nothing was changed. Check the database name in {Key.NODES}."
+        )
+    for count in counts - {settings.shards}:
+        raise Refusal(
+            f"The store has {count} shards ({_CLUSTER_INFO}), but {Key.SHARDS} is {settings.shards}.\n"
+            f"Nothing was changed. Set it to {count} in {settings.path.name}."
+        )
+
+
+def _classifier_schema(databases: Sequence[Database], chosen: str | None) -> str | None:
+    kind = Kind.CLASSIFIER
+    found: set[str] = set()
+    for database in databases:
+        with database.reading() as transaction:
+            rows = transaction.rows(_SQL["schemas_with"], [kind.etalons, kind.origins, kind.vistory])
+        found.update(name for (name,) in rows)
+    listed = ", ".join(sorted(found)) or "none"
+    if chosen is not None and chosen not in found:
+        raise Refusal(
+            f"{Key.CLASSIFIERS_LIVE_SCHEMA} is {chosen}, which has no classifier tables.\n"
+            f"Nothing was changed. Schemas that have them: {listed}."
+        )
+    if chosen is None and len(found) > 1:
+        raise Refusal(
+            f"Several schemas have classifier tables: {listed}.\n"
+            f"Nothing was changed. Choose one with {Key.CLASSIFIERS_LIVE_SCHEMA}."
+        )
+    return chosen or next(iter(found), None)
+
+
+def _shards(databases: Sequence[Database], kind: Kind, schema: str, count: int) -> tuple[LiveShard, ...]:
+    places: dict[int, list[LiveShard]] = {number: [] for number in range(count)}
+    parents = [kind.etalons, kind.origins, kind.vistory]
+    for node, database in enumerate(databases):
+        with database.reading() as transaction:
+            columns = read_columns(transaction, Table(schema, kind.vistory))
+            rows = transaction.rows(_SQL["local_partitions"], schema, parents)
+        partitions = {(parent, number): Table(*table) for parent, number, *table in rows}
+        for number, shards in places.items():
+            if all((parent, number) in partitions for parent in parents):
+                etalons, origins, vistory = (partitions[parent, number] for parent in parents)
+                shards.append(LiveShard(kind, number, node, etalons, origins, vistory, columns))
+    refuse_any(_placement_problems(databases, kind, places))
+    found = tuple(shard for (shard,) in places.values())
+    for shard in found:
+        if differing := set(shard.columns) ^ set(found[0].columns):
+            raise Refusal(
+                f"{kind.vistory} differs between {databases[found[0].node].node} and "
+                f"{databases[shard.node].node}, in {', '.join(sorted({c.name for c in differing}))}.\n"
+                "Nothing was changed. Run again when the platform's upgrade has reached every node."
+            )
+    return found
+
+
+def _placement_problems(
+    databases: Sequence[Database], kind: Kind, places: dict[int, list[LiveShard]]
+) -> list[str]:
+    problems = []
+    if missing := [str(number) for number, shards in places.items() if not shards]:
+        problems.append(
+            f"No node holds {kind} shard {', '.join(missing)}: its partitions are absent or foreign "
+            f"everywhere. Add the node that has them to {Key.NODES}."
+        )
+    if doubled := {number: shards for number, shards in places.items() if len(shards) > 1}:
+        nodes = sorted({str(databases[shard.node].node) for shards in doubled.values() for shard in shards})
+        problems.append(
+            f"More than one node holds {kind} shard {', '.join(map(str, doubled))}: {' and '.join(nodes)}. "
+            f"List each node once in {Key.NODES}, and no replica or copy."
+        )
+    return problems

@@ -1,0 +1,76 @@
+"""Whether a vistory table is one that we can safely take rows from."""
+
+from collections.abc import Sequence
+
+from archive_pipeline.errors import Failure
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.tables import read_columns
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.shard import LiveShard
+
+_SQL = statements_beside(__file__)
+_TIMESTAMP = "timestamp with time zone"
+_READ_BY_THE_RULE = {
+    "id": "uuid",
+    "origin_id": "uuid",
+    "shard": "integer",
+    "revision": "integer",
+    "valid_from": _TIMESTAMP,
+    "valid_to": _TIMESTAMP,
+    "create_date": _TIMESTAMP,
+    "status": None,
+}
+
+
+def column_problems(shard: LiveShard) -> list[str]:
+    types = {
+        column.name: column.archive_type.replace("(3)", "").replace("(6)", "") for column in shard.columns
+    }
+    return [
+        f"{shard.kind.vistory} needs the column {name}{f' of type {wanted}' if wanted else ''}, but "
+        f"{f'its type is {types[name]}' if name in types else 'has none'}. We do not know this layout."
+        for name, wanted in _READ_BY_THE_RULE.items()
+        if name not in types or wanted not in (None, types[name])
+    ]
+
+
+def delete_hazards(transaction: Transaction, shards: Sequence[LiveShard]) -> list[str]:
+    """Whatever would make our DELETE touch, or depend on, another table."""
+    rows = transaction.rows(_SQL["delete_hazards"], [shard.vistory.regclass for shard in shards])
+    return [
+        f"{shards[0].kind.vistory} on {transaction.node} has {hazard}. Deleting a revision there could "
+        "change other rows, so we leave the table alone while that exists."
+        for (hazard,) in rows
+    ]
+
+
+def publications(transaction: Transaction, shards: Sequence[LiveShard]) -> list[str]:
+    """The publications that would pass our deletes on."""
+    rows = transaction.rows(_SQL["publications"], [shard.vistory.regclass for shard in shards])
+    return [name for (name,) in rows]
+
+
+def missing_indexes(transaction: Transaction, shards: Sequence[LiveShard]) -> list[str]:
+    wanted = [
+        (table.regclass, column)
+        for shard in shards
+        for table, column in (
+            (shard.etalons, "lsn"),
+            (shard.origins, "etalon_id"),
+            (shard.vistory, "origin_id"),
+        )
+    ]
+    rows = transaction.rows(_SQL["missing_indexes"], *map(list, zip(*wanted, strict=True)))
+    return [f"{table} ({column})" for table, column in rows]
+
+
+def confirm_layout(transaction: Transaction, shard: LiveShard) -> None:
+    """Holds until the commit when called after a write to the partition, whose lock keeps DDL out."""
+    if changed := set(read_columns(transaction, shard.vistory)) ^ set(shard.columns):
+        raise Failure(
+            f"The columns of {shard.vistory} changed during the operation: "
+            f"{', '.join(sorted({column.name for column in changed}))}.\n"
+            "The batch was rolled back. Run again: the next operation reads the new layout."
+        )
+    if hazards := delete_hazards(transaction, [shard]):
+        raise Failure(f"{hazards[0]}\nIt appeared during the operation. The batch was rolled back.")

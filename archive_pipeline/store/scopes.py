@@ -1,0 +1,71 @@
+"""The registries and classifiers that the store has, and the registry that each relation type leaves."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from uuid import UUID
+
+from psycopg import sql
+
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.store.shard import BY_INDEX, LiveShard
+from archive_pipeline.store.store import Store
+
+_SQL = statements_beside(__file__)
+_FIRST_SAMPLE = 8
+_LARGEST_SAMPLE = 4096
+
+
+def names_of(store: Store, kind: Kind) -> set[str]:
+    """Registries, relation types or classifiers. This scans the etalons: `name` has no index."""
+    return set(_first_etalons(store, store.catalog.shards.get(kind, ())))
+
+
+def relation_scopes(store: Store) -> dict[str, str | None]:
+    """For each relation type, the registry it leaves; None when all those records are wiped."""
+    first_etalons = _first_etalons(store, store.catalog.shards[Kind.RELATION])
+    scopes: dict[str, str | None] = dict.fromkeys(first_etalons)
+    # The first relation of each type on each shard nearly always settles it, for all types at once.
+    registries = _registries(
+        store, [source for firsts in first_etalons.values() for *_, source in firsts[:4]]
+    )
+    for name, firsts in first_etalons.items():
+        scopes[name] = next((registries[source] for *_, source in firsts if source in registries), None)
+        for shard, lsn, _ in firsts:
+            scopes[name] = scopes[name] or _search_registry(store, shard, name, lsn)
+    return scopes
+
+
+def _first_etalons(store: Store, shards: Iterable[LiveShard]) -> dict[str, list[tuple[LiveShard, int, UUID]]]:
+    """For each name and each shard that has it, its lowest lsn and the record that relation leaves."""
+    firsts = defaultdict(list)
+    for shard in shards:
+        source = sql.Identifier("etalon_id_from" if shard.kind is Kind.RELATION else "id")
+        with store.database(shard).reading() as transaction:
+            for name, lsn, id in transaction.rows(shard.compose(_SQL["first_etalons"], source=source)):
+                firsts[name].append((shard, lsn, id))
+    return firsts
+
+
+def _search_registry(store: Store, shard: LiveShard, relation_type: str, lsn: int) -> str | None:
+    size = _FIRST_SAMPLE
+    lsn -= 1
+    while True:
+        with store.database(shard).reading(BY_INDEX) as transaction:
+            sample = transaction.rows(shard.compose(_SQL["sources"]), relation_type, lsn, size)
+        if not sample:
+            return None
+        for registry in _registries(store, [source for _, source in sample]).values():
+            return registry
+        lsn, size = sample[-1][0], min(size * 2, _LARGEST_SAMPLE)
+
+
+def _registries(store: Store, record_ids: Sequence[UUID]) -> dict[UUID, str]:
+    found: dict[UUID, str] = {}
+    for node, database in enumerate(store.databases):
+        shards = [shard for shard in store.catalog.shards[Kind.RECORD] if shard.node == node]
+        if shards and record_ids:
+            query = sql.SQL(" UNION ALL ").join(shard.compose(_SQL["registries"]) for shard in shards)
+            with database.reading(BY_INDEX) as transaction:
+                found.update(transaction.rows(query, list(record_ids)))
+    return found
