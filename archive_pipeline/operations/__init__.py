@@ -1,0 +1,1 @@
+"""What users ask for: archive, restore, verify, purge, forecast and compact. No Dagster here."""

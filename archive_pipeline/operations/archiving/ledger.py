@@ -1,0 +1,67 @@
+"""A pass's running counts, which its threads add to."""
+
+import threading
+from collections import defaultdict
+
+import numpy as np
+
+from archive_pipeline.archive.execution import Status
+from archive_pipeline.operations.archiving.plan import Pass
+from archive_pipeline.operations.report import PassReport, Tally, total
+from archive_pipeline.operations.selection import scope_of
+from archive_pipeline.store.block import Block, Rows
+from archive_pipeline.store.walk import LARGEST_ETALON, Census
+
+_CONFLICTS_NAMED = 20
+
+
+class Ledger:
+    def __init__(self, work: Pass) -> None:
+        self.notes: list[str] = []
+        self._work = work
+        self._tallies: dict[str, Tally] = defaultdict(Tally)
+        self._conflicts: list[str] = []
+        self._lock = threading.Lock()
+
+    @property
+    def totals(self) -> Tally:
+        with self._lock:
+            return total(self._tallies.values())
+
+    def examined(self, census: Census) -> None:
+        for name, (etalons, revisions) in census.counts.items():
+            self._add(name, Tally(etalons=etalons, revisions=revisions))
+        self.notes += [
+            f"The {self._work.shard.kind} {etalon_id} was skipped: it has {revisions:,} revisions, "
+            f"and we take at most {LARGEST_ETALON:,}."
+            for etalon_id, revisions in census.oversized
+        ]
+
+    def moved(self, block: Block, rows: Rows) -> None:
+        names = block.name_of(rows)
+        counts, sizes = np.bincount(names), np.bincount(names, block.stored_bytes[rows])
+        for name in np.flatnonzero(counts):
+            self._add(block.etalons.names[name], Tally(moved=int(counts[name]), bytes=int(sizes[name])))
+
+    def stayed(self, block: Block, rows: Rows, reason: str) -> None:
+        """`reason` is a field of `Tally`."""
+        counts = np.bincount(block.name_of(rows))
+        for name in np.flatnonzero(counts):
+            self._add(block.etalons.names[name], Tally(**{reason: int(counts[name])}))
+
+    def name_conflict(self, key: str) -> None:
+        if len(self._conflicts) < _CONFLICTS_NAMED:
+            self._conflicts.append(key)
+
+    def report(self, status: Status, message: str = "") -> PassReport:
+        shard = self._work.shard
+        with self._lock:
+            tallies = dict(sorted(self._tallies.items()))
+        return PassReport(
+            shard.kind, shard.number, status, message, tallies, tuple(self.notes), tuple(self._conflicts)
+        )
+
+    def _add(self, name: str, tally: Tally) -> None:
+        scope = scope_of(self._work.shard.kind, name, self._work.operation.relation_scopes)
+        with self._lock:
+            self._tallies[scope] += tally

@@ -1,0 +1,159 @@
+"""Moving one batch from the live table to the archive, so that no crash can lose a row.
+
+The archive commits first and the live side second: a crash between the two leaves rows in both
+places, never in neither, and the next attempt compares them and deletes the live ones.
+With no archive, as when truncating, the live side does the same alone.
+"""
+
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from archive_pipeline.archive.partition import ArchiveShard
+from archive_pipeline.operations.batch_size import MOST_BYTES
+from archive_pipeline.postgres.errors import DatabaseFailure, DuplicateKey, Locked, Transient
+from archive_pipeline.postgres.locks import Side, lock_shard
+from archive_pipeline.postgres.relay import relay
+from archive_pipeline.postgres.transaction import ServerSettings, Transaction
+from archive_pipeline.store.block import Block, Rows
+from archive_pipeline.store.holds import held
+from archive_pipeline.store.layout import confirm_layout
+from archive_pipeline.store.removal import Removal, RevisionKey, by_ctid
+from archive_pipeline.store.shard import BY_INDEX, LiveShard
+from archive_pipeline.store.store import Store
+
+_ROW_LOCKS_FREED_AFTER_MS = 4000
+
+
+def yielding_to_the_platform(size: int) -> ServerSettings:
+    """For a transaction that locks live rows, `size` bytes of them: it never waits, and is not waited on."""
+    # Only a single huge row makes a batch larger than MOST_BYTES, and it needs time in proportion.
+    timeout = int(_ROW_LOCKS_FREED_AFTER_MS * max(1, size / MOST_BYTES / 4))
+    return {
+        **BY_INDEX,
+        "lock_timeout": "2ms",
+        "statement_timeout": timeout,
+        "idle_in_transaction_session_timeout": timeout,
+        "tcp_user_timeout": timeout,
+    }
+
+
+def _no_rows() -> Rows:
+    return np.empty(0, np.intp)
+
+
+@dataclass
+class Outcome:
+    """Each of a batch's rows is in one of these."""
+
+    moved: Rows = field(default_factory=_no_rows)
+    held: Rows = field(default_factory=_no_rows)
+    locked: Rows = field(default_factory=_no_rows)
+    changed: Rows = field(default_factory=_no_rows)
+    conflicts: dict[RevisionKey, int] = field(default_factory=dict)
+
+
+class _RowsChanged(Transient):
+    """Some rows are no longer as we loaded them."""
+
+
+class Move:
+    """Takes batches of one block's rows."""
+
+    def __init__(
+        self, store: Store, shard: LiveShard, archive: ArchiveShard | None, operation_id: str, block: Block
+    ) -> None:
+        self._store = store
+        self._shard = shard
+        self._archive = archive
+        self._operation_id = operation_id
+        self._block = block
+        # Rows whose live COMMIT was sent. If its answer is lost and they are gone, it was we who moved them.
+        self._committed = np.zeros(len(block.revisions), np.bool_)
+
+    def take(self, rows: Rows) -> Outcome:
+        try:
+            # Nearly every batch meets no lock, no change and no duplicate, so it need not look for them.
+            with suppress(Locked, DuplicateKey, _RowsChanged):
+                return self._attempt(rows, carefully=False)
+            return self._attempt(rows, carefully=True)
+        except DuplicateKey as error:
+            # Another operation archived these rows after we looked. The next attempt sees them.
+            raise Transient(str(error)) from None
+        except DatabaseFailure as error:
+            if not isinstance(error, Transient):
+                with self._store.database(self._shard).reading() as live:
+                    confirm_layout(live, self._shard)
+            raise
+
+    def _attempt(self, rows: Rows, *, carefully: bool) -> Outcome:
+        shard, outcome = self._shard, Outcome()
+        with ExitStack() as transactions:
+            # The archive's connection comes first, since it may have to be waited for.
+            archive = None
+            if self._archive:
+                writing = self._archive.database.writing(BY_INDEX, receives_rows=True)
+                archive = transactions.enter_context(writing)
+                lock_shard(archive, Side.ARCHIVE, shard.kind, shard.number)
+            settings = yielding_to_the_platform(int(self._block.sent_bytes[rows].sum()))
+            live = transactions.enter_context(self._store.database(shard).writing(settings))
+            lock_shard(live, Side.LIVE, shard.kind, shard.number)
+
+            # Read under the lock, for which `hold add` waits.
+            is_held = held(self._store, live, shard, self._block, rows)
+            outcome.held, outcome.moved = rows[is_held], rows[~is_held]
+            with by_ctid(live):
+                archived_before = self._sort_out(live, archive, outcome) if carefully else _no_rows()
+                fresh = (
+                    np.setdiff1d(outcome.moved, archived_before) if len(archived_before) else outcome.moved
+                )
+                self._remove(live, None, archived_before)
+                self._remove(live, archive, fresh)
+            confirm_layout(live, shard)
+
+            live.seal()
+            if self._archive and archive:
+                # Also with nothing new: this commit makes sure of what an earlier one may have left in doubt.
+                self._archive.count(archive, self._operation_id, len(fresh))
+                archive.commit()
+            self._committed[outcome.moved] = True
+            live.commit()
+        outcome.moved = np.concatenate([outcome.moved, outcome.changed[self._committed[outcome.changed]]])
+        outcome.changed = outcome.changed[~self._committed[outcome.changed]]
+        return outcome
+
+    def _remove(self, live: Transaction, archive: Transaction | None, rows: Rows) -> None:
+        if not len(rows):
+            return
+        removal = Removal(self._shard, self._block, rows)
+        if self._archive and archive:
+            copy_in = self._archive.copy_in(self._shard.columns)
+            removed = relay(live, removal.copy_out(self._operation_id), archive, copy_in)
+        else:
+            removed = live.execute(removal.delete())
+        if removed != len(rows):
+            raise _RowsChanged(f"{live.node}: rows of {self._shard.vistory} keep changing")
+
+    def _sort_out(self, live: Transaction, archive: Transaction | None, outcome: Outcome) -> Rows:
+        """Narrows `outcome.moved` to the rows that can go, and returns those that the archive has already."""
+        wanted = outcome.moved
+        removal = Removal(self._shard, self._block, wanted)
+        ours = removal.lock(live)
+        present = removal.present(live)
+        outcome.changed = np.setdiff1d(wanted, present)
+        outcome.locked = np.setdiff1d(present, np.fromiter(ours.values(), np.intp))
+
+        same: list[int] = []
+        # A merge changes a revision's shard, and nothing else of it.
+        columns = tuple(column for column in self._shard.columns if column.name != "shard")
+        if ours and self._archive and archive and (found := self._archive.contents(archive, ours, columns)):
+            doubled = np.array([ours[key] for key in found], np.intp)
+            contents = Removal(self._shard, self._block, doubled).contents(live, columns)
+            for key, archived in found.items():
+                if archived.matches(columns, contents[ours[key]]):
+                    same.append(ours[key])
+                else:
+                    outcome.conflicts[key] = ours.pop(key)
+        outcome.moved = np.fromiter(ours.values(), np.intp)
+        return np.array(same, np.intp)

@@ -1,0 +1,90 @@
+"""What an archive operation will do. It holds no password, so Dagster may store it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.store.shard import LiveShard
+from archive_pipeline.store.walk import Span
+from archive_pipeline.timeline import Policy, to_microseconds
+
+
+class Mode(StrEnum):
+    ARCHIVE = "archive"
+    TRUNCATE = "truncate"
+    DRY_RUN = "dry_run"
+
+
+@dataclass(frozen=True)
+class Rule:
+    policy: Policy
+    recent_since: int | None
+
+    @classmethod
+    def of(cls, parameters: Parameters, start: datetime) -> "Rule":
+        policy = Policy(
+            parameters.keep_single_period,
+            parameters.keep_multi_period,
+            parameters.skip_single_period,
+            parameters.skip_multi_period,
+        )
+        days = parameters.keep_days
+        return cls(policy, None if days is None else to_microseconds(start - timedelta(days=days)))
+
+    @property
+    def always_kept(self) -> int:
+        """An etalon with no more revisions than this loses none."""
+        policy = self.policy
+        keeps = [
+            *([] if policy.skip_single_period else [policy.keep_single_period]),
+            *([] if policy.skip_multi_period else [policy.keep_multi_period]),
+        ]
+        return max(1, min(keeps))
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: datetime
+    reason: str
+
+
+@dataclass(frozen=True)
+class Operation:
+    """What all the passes of an operation share."""
+
+    operation_id: str
+    # None in a dry run, which is not journalled.
+    execution_id: int | None
+    mode: Mode
+    parameters: Parameters
+    rule: Rule
+    deadline: Deadline | None
+    resume_key: str
+    # Where the live store and the archive were at the start.
+    addresses: tuple[str, ...]
+    relation_scopes: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Pass:
+    operation: Operation
+    shard: LiveShard
+    # None for all.
+    names: tuple[str, ...] | None
+    span: Span
+    # Whether the execution that this one goes on from left the partition in need of a vacuum.
+    lost_rows: bool
+    inserted_revisions: int
+    # The part of the operation's progress, from 0 to 1, that this pass stands for.
+    share: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Plan:
+    operation: Operation
+    passes: tuple[Pass, ...]
+    notes: tuple[str, ...]
+    # Set when the operation began outside its window, and so has no passes.
+    stopped: str | None = None

@@ -1,0 +1,111 @@
+"""Everything that an operation would refuse, and what a DBA should know first, found without writing."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations import preparation
+from archive_pipeline.operations.archiving.plan import Mode
+from archive_pipeline.operations.archiving.start import LIVE_PRIVILEGES, mode_of
+from archive_pipeline.operations.replica_lag import unseen_replicas_notes
+from archive_pipeline.operations.selection import NO_CLASSIFIERS
+from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.vacuum import vacuum_privilege_note
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.server import replicas
+from archive_pipeline.settings.operations_file import load_operations
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.store.layout import missing_indexes, publications
+
+
+@dataclass
+class Findings:
+    facts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """A refusal ends this one look, and the others go on."""
+        try:
+            yield
+        except (Refusal, DatabaseFailure) as error:
+            self.problems.append(" ".join(part.strip() for part in str(error).split(NOTHING_CHANGED)).strip())
+
+
+def check_site(site: Site) -> Findings:
+    findings = Findings(notes=list(site.settings.warnings))
+    mode = None
+    with findings.collecting():
+        mode = mode_of(site.settings, Parameters())
+        findings.facts.append(
+            f"Mode: {'archive' if mode is Mode.ARCHIVE else 'truncate, which deletes for good'}"
+        )
+    with findings.collecting():
+        if operations := load_operations(site.settings.path):
+            findings.facts.append(f"Operations: {', '.join(operations)}")
+
+    archive_databases = site.archive.data.databases if site.settings.archive_nodes else []
+    live_reached = _reach(findings, "Live", site.store.databases)
+    archive_reached = _reach(findings, "Archive", archive_databases)
+    store_known = False
+    if live_reached:
+        with findings.collecting():
+            _check_store(findings, site)
+            store_known = True
+    if mode and archive_reached and (archive_databases or live_reached):
+        with findings.collecting():
+            findings.problems += preparation.journal_problems(site)
+        if store_known:
+            with findings.collecting():
+                _check_archive(findings, site, in_archive=mode is Mode.ARCHIVE)
+    return Findings(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
+
+
+def _reach(findings: Findings, side: str, databases: Sequence[Database]) -> bool:
+    reached = 0
+    for database in databases:
+        with findings.collecting():
+            with database.reading() as transaction:
+                version = transaction.value("SELECT split_part(current_setting('server_version'), ' ', 1)")
+            findings.facts.append(f"{side}: {database.node}, PostgreSQL {version}")
+            reached += 1
+            findings.notes += unseen_replicas_notes([database])
+            if lagging := [each.name for each in replicas(database) if each.visible and not each.synchronous]:
+                receives = "archived" if side == "Archive" else "restored"
+                findings.notes.append(
+                    f"{database.node} has asynchronous replicas ({', '.join(lagging)}). A failover to one "
+                    f"can lose the revisions {receives} last: fail over only to a synchronous standby."
+                )
+    return reached == len(databases)
+
+
+def _check_store(findings: Findings, site: Site) -> None:
+    catalog = site.store.catalog
+    findings.facts.append(f"Store: {site.settings.shards} shards; kinds: {', '.join(catalog.kinds)}")
+    if Kind.CLASSIFIER not in catalog.kinds:
+        findings.notes.append(NO_CLASSIFIERS)
+    shards = [shard for of_kind in catalog.shards.values() for shard in of_kind]
+    findings.problems += preparation.live_problems(site, shards, LIVE_PRIVILEGES)
+    for database, group in preparation.by_node(site, shards):
+        with database.reading() as transaction:
+            findings.notes += [
+                f"The publication {name} on {database.node} passes our deletes on to its subscribers."
+                for name in publications(transaction, group)
+            ]
+            if missing := missing_indexes(transaction, group):
+                findings.notes.append(
+                    f"{database.node} lacks {len(missing)} of the indexes that we count on, such as on "
+                    f"{missing[0]}. Without them an operation is very slow."
+                )
+        findings.notes += filter(None, [vacuum_privilege_note(database, group[0])])
+
+
+def _check_archive(findings: Findings, site: Site, *, in_archive: bool) -> None:
+    kinds = site.store.catalog.kinds
+    if in_archive:
+        findings.problems += preparation.archive_problems(site, kinds, ["INSERT"])
+    findings.problems += preparation.column_change_problems(site, kinds, in_archive=in_archive)

@@ -1,0 +1,86 @@
+"""When work may go ahead: with a slot, within the rate, and while the replicas keep up."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from archive_pipeline.operations.batch_size import BatchSize
+from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.replica_lag import LagWatch
+from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.slots import Slot, Slots
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import Transient
+from archive_pipeline.settings.parameters import Parameters
+
+_LAG_POLL_SECONDS = 0.5
+_REMIND_EVERY_SECONDS = 60
+
+
+class Pace:
+    """One operation's limits, shared by its threads and its passes."""
+
+    def __init__(self, site: Site, parameters: Parameters, execution_id: int | None) -> None:
+        self.site = site
+        self.slots = Slots(site)
+        self.batch_size = BatchSize(parameters.revision_block_size, parameters.max_revisions_per_second)
+        self.lag = LagWatch(parameters.max_replica_lag_seconds)
+        self._rate = parameters.max_revisions_per_second
+        self._execution_id = execution_id
+
+    @contextmanager
+    def slot(self, observer: Observer) -> Iterator["Turn"]:
+        turn = Turn(self, observer)
+        try:
+            turn.hold_slot()
+            yield turn
+        finally:
+            turn.release_slot()
+
+    def seconds_until_due(self, revisions: int) -> float:
+        """The journal keeps the account, so the rate holds over several hosts too."""
+        if self._rate is None or self._execution_id is None:
+            return 0
+        return self.site.archive.journal.reserve_pace(self._execution_id, revisions / self._rate)
+
+
+class Turn:
+    """A block's hold on a slot, which it gives up whenever it has to wait."""
+
+    def __init__(self, pace: Pace, observer: Observer) -> None:
+        self._pace = pace
+        self._site = pace.site
+        self._observer = observer
+        self._slot: Slot | None = None
+
+    def wait_for_batch(self, revisions: int, writes_to: Sequence[Database]) -> None:
+        if (seconds := self._site.retrying(lambda: self._pace.seconds_until_due(revisions))) > 0:
+            self.release_slot()
+            self._site.stop.sleep(seconds)
+        self.wait_for_replicas(writes_to)
+
+    def wait_for_replicas(self, databases: Sequence[Database]) -> None:
+        remind_at = 0.0
+        while reason := self._site.retrying(lambda: self._pace.lag.reason_to_wait(databases)):
+            self.release_slot()
+            if time.monotonic() >= remind_at:
+                self._observer.notice(f"Waiting: {reason}.")
+                remind_at = time.monotonic() + _REMIND_EVERY_SECONDS
+            self._site.stop.sleep(_LAG_POLL_SECONDS)
+        if remind_at:
+            self._observer.notice("The replicas have caught up. Going on.")
+
+    def hold_slot(self) -> None:
+        """No work is done without a slot: one that was given up or lost is taken again first."""
+        if self._slot is not None:
+            try:
+                self._slot.ping()
+                return
+            except Transient:
+                self.release_slot()
+        self._slot = self._pace.slots.take()
+
+    def release_slot(self) -> None:
+        slot, self._slot = self._slot, None
+        if slot is not None:
+            slot.release()

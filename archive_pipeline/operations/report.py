@@ -1,0 +1,107 @@
+"""What an operation did, by kind, scope and shard."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from operator import add
+from typing import Any, NamedTuple
+
+from archive_pipeline.archive.execution import Status
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.units import size
+
+
+@dataclass(frozen=True)
+class Tally:
+    # Examined.
+    etalons: int = 0
+    revisions: int = 0
+    # Left, or would leave in a dry run. `bytes` is their room in the live tables, without indexes.
+    moved: int = 0
+    bytes: int = 0
+    # Would have left, but for a lock, a hold, a change since the load, or other content in the archive.
+    locked: int = 0
+    held: int = 0
+    changed: int = 0
+    conflicts: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*map(add, vars(self).values(), vars(other).values()))
+
+
+class Partition(NamedTuple):
+    kind: Kind
+    scope: str
+    shard: int
+
+
+@dataclass(frozen=True)
+class PassReport:
+    kind: Kind
+    shard: int
+    status: Status
+    message: str
+    # By scope.
+    tallies: dict[str, Tally]
+    notes: tuple[str, ...]
+    # A few of the keys that the archive holds with other content.
+    conflicts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    operation_id: str
+    mode: str
+    status: Status
+    message: str
+    partitions: dict[Partition, Tally]
+    notes: tuple[str, ...]
+
+    @property
+    def totals(self) -> Tally:
+        return total(self.partitions.values())
+
+    @property
+    def scopes(self) -> dict[tuple[Kind, str], Tally]:
+        scopes: dict[tuple[Kind, str], Tally] = {}
+        for (kind, scope, _), tally in self.partitions.items():
+            scopes[kind, scope] = scopes.get((kind, scope), Tally()) + tally
+        return dict(sorted(scopes.items(), key=lambda item: (list(Kind).index(item[0][0]), item[0][1])))
+
+    @property
+    def headline(self) -> str:
+        return f"Operation {self.operation_id} ({self.mode}): {self.status}. {self.message}".rstrip()
+
+    def summary(self) -> list[list[str]]:
+        """A header, a row for each scope, and the totals."""
+
+        def row(kind: str, scope: str, tally: Tally) -> list[str]:
+            return [
+                kind,
+                scope,
+                f"{tally.etalons:,}",
+                f"{tally.revisions:,}",
+                f"{tally.moved:,}",
+                size(tally.bytes),
+            ]
+
+        moved = {"dry_run": "would move", "truncate": "deleted"}.get(self.mode, "moved")
+        return [
+            ["kind", "scope", "etalons", "revisions", moved, "size"],
+            *(row(kind, scope, tally) for (kind, scope), tally in self.scopes.items()),
+            row("total", "", self.totals),
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "operation_id": self.operation_id,
+            "mode": self.mode,
+            "status": self.status,
+            "message": self.message,
+            "totals": asdict(self.totals),
+            "partitions": [{**key._asdict(), **asdict(tally)} for key, tally in self.partitions.items()],
+            "notes": list(self.notes),
+        }
+
+
+def total(tallies: Iterable[Tally]) -> Tally:
+    return sum(tallies, Tally())

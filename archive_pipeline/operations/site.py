@@ -1,0 +1,52 @@
+"""An installation as one operation sees it: its settings, its databases, and its stop."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Self, TypeVar
+
+from archive_pipeline.archive.archive import Archive
+from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.heartbeat import Heartbeat
+from archive_pipeline.postgres.retry import retrying
+from archive_pipeline.postgres.stop import Stop
+from archive_pipeline.settings.system import Settings, load_settings
+from archive_pipeline.store.store import Store
+
+Result = TypeVar("Result")
+
+
+class Site:
+    """Connects to nothing until it is asked to. `stop.request(reason)` ends its work from any thread."""
+
+    def __init__(self, properties: Path) -> None:
+        self.settings = load_settings(properties)
+        self.stop = Stop()
+        self.store = Store(self.settings, self.stop)
+        self.archive = Archive(self.settings, self.stop)
+        self._cleanup = ExitStack()
+        for close in (self.store.close, self.archive.close, self.stop.close):
+            self._cleanup.callback(close)
+
+    @cached_property
+    def heartbeat(self) -> Heartbeat:
+        heartbeat = Heartbeat(self.archive.journal, self.stop)
+        self._cleanup.callback(heartbeat.close)
+        return heartbeat
+
+    def reread_settings(self) -> Settings | None:
+        """The file as it is now; None while it can't be used, as in the middle of an edit."""
+        try:
+            return load_settings(self.settings.path)
+        except Refusal:
+            return None
+
+    def retrying(self, attempt: Callable[[], Result]) -> Result:
+        return retrying(attempt, self.stop.sleep)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()

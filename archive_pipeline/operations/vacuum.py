@@ -1,0 +1,37 @@
+"""Vacuuming a live partition gently."""
+
+from psycopg import sql
+
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.maintenance import maintain
+from archive_pipeline.postgres.transaction import ServerSettings
+from archive_pipeline.store.shard import LiveShard
+
+# Autovacuum's own defaults, which a manual VACUUM does not have.
+_THROTTLED: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200, "lock_timeout": 0}
+# Giving empty pages back at the table's end would take an exclusive lock.
+_VACUUM = sql.SQL("VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {vistory}")
+_MAY_VACUUM = """
+    SELECT pg_has_role(c.relowner, 'USAGE') OR pg_has_role(d.datdba, 'USAGE')
+           OR CASE WHEN current_setting('server_version_num')::int >= 170000
+                   THEN has_table_privilege(c.oid, 'MAINTAIN') END
+    FROM pg_class c, pg_database d WHERE c.oid = $1::text::regclass AND d.datname = current_database()
+"""
+
+
+def vacuum_privilege_note(database: Database, shard: LiveShard) -> str | None:
+    with database.reading() as transaction:
+        if transaction.value(_MAY_VACUUM, shard.vistory.regclass):
+            return None
+    return (
+        f"{database.node} may not vacuum {shard.kind.vistory}: that takes its owner, or MAINTAIN from "
+        "PostgreSQL 17 on. The freed space becomes reusable when autovacuum comes by."
+    )
+
+
+def vacuum(database: Database, shard: LiveShard) -> str | None:
+    """Returns a note for the report when the partition was not vacuumed."""
+    if note := vacuum_privilege_note(database, shard):
+        return note
+    warnings = maintain(database, shard.compose(_VACUUM), _THROTTLED)
+    return f"Vacuum of {shard.vistory.name}: {warnings[0]}." if warnings else None
