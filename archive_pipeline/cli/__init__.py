@@ -1,0 +1,1 @@
+"""The commands and their tables. They only wire operations to a terminal."""
