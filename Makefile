@@ -1,0 +1,61 @@
+# Every target sets up what it needs in .venv. Choose the interpreter with `make PYTHON=python3.12 demo`.
+PYTHON ?= python3 python3.13 python3.12 python3.11
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate \
+	--custom-compile-command 'make lock'
+
+.PHONY: help install demo demo-ui test test-system test-all lint bench soak lock
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+
+install: $(INSTALLED) ## Set up .venv and do nothing else
+
+demo: $(INSTALLED) ## Archive a generated store, and show before and after
+	@$(BIN)/archive-pipeline demo
+
+demo-ui: $(INSTALLED) ## Open Dagster's UI on a generated store
+	@$(BIN)/archive-pipeline demo --ui
+
+test: $(INSTALLED) ## Run the tests that need only Python and PostgreSQL
+	@echo 'make test-all also runs the system_programs tests, which need chromium, redis-server, pgbouncer and pg_repack.'
+	$(PYTEST) -m 'not system_programs' $(ARGS)
+
+test-system: $(INSTALLED) ## Run the tests that need chromium, redis-server, pgbouncer or pg_repack
+	$(PYTEST) -m system_programs $(ARGS)
+
+test-all: $(INSTALLED) ## Run every test
+	$(PYTEST) $(ARGS)
+
+lint: $(INSTALLED) ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED) ## Run the benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lock: $(INSTALLED) ## Pin requirements/ from pyproject.toml. ARGS=--upgrade moves to the newest versions
+	$(COMPILE) --all-extras --output-file requirements/dev.txt $(ARGS)
+	$(COMPILE) --extra celery --constraint requirements/dev.txt --output-file requirements/image.txt
+
+$(INSTALLED): requirements/dev.txt pyproject.toml | $(BIN)/pip
+	@echo 'Installing the pinned dependencies into .venv. The first time, this takes a minute or two.'
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements/dev.txt --editable .
+	@touch $@
+
+$(BIN)/pip:
+	@for python in $(PYTHON); do \
+		if "$$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then \
+			"$$python" -m venv .venv && exit 0; \
+			echo "$$python can't create .venv. On Debian and Ubuntu it needs the package python3-venv." >&2; \
+			exit 1; \
+		fi; \
+	done; \
+	found=$$($(firstword $(PYTHON)) --version 2>/dev/null || echo missing); \
+	echo "archive-pipeline needs Python 3.11 or later, and $(firstword $(PYTHON)) is $$found." >&2; \
+	echo 'Install a newer one, or name it: make PYTHON=/path/to/python3.12 $(MAKECMDGOALS)' >&2; \
+	exit 1
