@@ -1,0 +1,35 @@
+from typing import Annotated, Any
+
+import typer
+
+from archive_pipeline.cli.options import Json, Properties, Reason, given, parameter_flags
+from archive_pipeline.cli.report import show_report
+from archive_pipeline.cli.session import command
+from archive_pipeline.settings.operations_file import find_operation
+from archive_pipeline.settings.parameters import parse_parameters
+
+
+@parameter_flags()
+def run(
+    operation: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take one from operations.yaml. Flags override it.")
+    ] = None,
+    reason: Reason = None,
+    properties: Properties = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Archive obsolete revisions, through the same Dagster job as the UI."""
+    with command(properties, as_json) as (site, output):
+        named = {}
+        if operation is not None:
+            named = find_operation(site.settings.path, operation).parameters.model_dump(exclude_none=True)
+        parameters = parse_parameters(named | given(flags))
+
+        from archive_pipeline.defs.in_process import archive_in_process, dagster_home
+
+        with output.progress("Archiving") as observer:
+            report = archive_in_process(
+                site, parameters, observer, home=dagster_home(), operation=operation, reason=reason
+            )
+        show_report(output, report)

@@ -1,0 +1,1 @@
+"""Dagster: jobs, assets, schedules and sensors. They only wire operations to a run."""

@@ -1,0 +1,91 @@
+"""The steps of archiving: plan, then one for each pass, then finish."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dagster import (
+    AssetMaterialization,
+    DynamicOut,
+    DynamicOutput,
+    Nothing,
+    OpExecutionContext,
+    Out,
+    Output,
+    op,
+)
+
+from archive_pipeline.archive.execution import Status
+from archive_pipeline.defs.backfill import Backfill
+from archive_pipeline.defs.config import parameter_fields
+from archive_pipeline.defs.names import POOL
+from archive_pipeline.defs.resources import SITES
+from archive_pipeline.defs.shift import Shift
+from archive_pipeline.defs.step import working
+from archive_pipeline.errors import Failure
+from archive_pipeline.operations.archiving.plan import Pass, Plan
+from archive_pipeline.operations.archiving.start import start
+from archive_pipeline.operations.report import PassReport, Tally, total
+from archive_pipeline.settings.parameters import parse_parameters
+
+
+# One op in the pool is enough for the queue to count the run. Where pools limit ops and not runs,
+# more would only slow each pass: the slots keep the limits there.
+@op(
+    config_schema=parameter_fields(),
+    out={"plan": Out(Plan), "passes": DynamicOut(Pass)},
+    required_resource_keys={SITES},
+    pool=POOL,
+)
+def plan(context: OpExecutionContext) -> Iterator[Output[Plan] | DynamicOutput[Pass]]:
+    """Checks everything, opens the operation in the journal, and lists its passes."""
+    with working(context) as step:
+        backfill = Backfill.of(step)
+        if backfill:
+            planned = backfill.start(context.op_config)
+        else:
+            planned = start(step.site, parse_parameters(context.op_config), step.launch)
+        Shift.of(step).begin(step, planned)
+    operation = planned.operation
+    context.log.info(f"Operation {operation.operation_id} ({operation.mode}): {len(planned.passes)} passes.")
+    yield Output(planned, "plan")
+    for work in planned.passes:
+        yield DynamicOutput(work, f"{work.shard.kind}_{work.shard.number}", "passes")
+
+
+@op(out=Out(PassReport), required_resource_keys={SITES})
+def archive_pass(context: OpExecutionContext, work: Pass) -> Iterator[AssetMaterialization | Output[Any]]:
+    """Walks one shard of one kind. A stop or a failure is left for `finish` to report."""
+    with working(context) as step:
+        shift, backfill = Shift.of(step), Backfill.of(step)
+        report = shift.run(work)
+    if report.status is Status.COMPLETED:
+        selected = dict.fromkeys(backfill.scopes_on(report.shard) if backfill else (), Tally())
+        yield from shift.materializations.of(
+            work.operation, report.kind, report.shard, selected | report.tallies, every=bool(backfill)
+        )
+    totals = total(report.tallies.values())
+    yield Output(report, metadata={"status": report.status.value, "revisions_moved": totals.moved})
+
+
+# The output is never given: Dagster would turn every partition of the run green for it.
+@op(out=Out(Nothing, is_required=False), required_resource_keys={SITES})
+def finish(context: OpExecutionContext, plan: Plan, passes: list[PassReport]) -> Iterator[Any]:
+    """Closes the operation in the journal, and shows its summary."""
+    with working(context) as step:
+        shift, backfill = Shift.of(step), Backfill.of(step)
+        report = shift.finish(step, plan, passes)
+    if backfill and not plan.stopped:
+        for shard in sorted(backfill.shards - {done.shard for done in passes}):
+            nothing_there = dict.fromkeys(backfill.scopes_on(shard), Tally())
+            yield from shift.materializations.of(
+                plan.operation, backfill.grid.kind, shard, nothing_there, every=True
+            )
+    with working(context):
+        if report.status is Status.FAILED:
+            raise Failure(report.message)
+
+
+def archiving() -> Any:
+    """The graph, for the job and for each asset."""
+    planned, passes = plan()
+    return finish(planned, passes.map(archive_pass).collect())

@@ -1,0 +1,58 @@
+"""The part of an archive operation that falls to one process: every step, or on a worker just one."""
+
+from dataclasses import replace
+
+from archive_pipeline.archive.execution import Status
+from archive_pipeline.defs.materializations import Materializations
+from archive_pipeline.defs.step import Step
+from archive_pipeline.defs.summary import show_report
+from archive_pipeline.operations.archiving.finish import finish
+from archive_pipeline.operations.archiving.passes import Crew
+from archive_pipeline.operations.archiving.plan import Pass, Plan
+from archive_pipeline.operations.journalled import INTERRUPTED, outcome_of
+from archive_pipeline.operations.report import PassReport, Report
+
+
+class Shift:
+    def __init__(self, step: Step) -> None:
+        self.materializations = Materializations(step.context.instance, step.site.settings.shards)
+        self._crew = Crew(step.site)
+        # One for all the passes, so that its ETA is the operation's.
+        self._observer = step.observer
+        self._passes: list[PassReport] = []
+        self._finished = False
+
+    @classmethod
+    def of(cls, step: Step) -> "Shift":
+        shift = step.sites.shared.get(step.graph)
+        if not isinstance(shift, Shift):
+            shift = step.sites.shared[step.graph] = cls(step)
+        return shift
+
+    def begin(self, step: Step, plan: Plan) -> None:
+        if step.sites.runs_every_step:
+            step.sites.cleanup.callback(self._finish_if_cut_short, step, plan)
+
+    def run(self, work: Pass) -> PassReport:
+        try:
+            report = self._crew.run(work, self._observer)
+        except Exception as bug:
+            self._passes.append(PassReport(work.shard.kind, work.shard.number, *outcome_of(bug), {}, (), ()))
+            raise
+        self._passes.append(report)
+        return report
+
+    def finish(self, step: Step, plan: Plan, passes: list[PassReport]) -> Report:
+        self._finished = True
+        report = finish(step.site, plan, passes)
+        if step.sites.caller:
+            step.sites.caller.outcome = report
+        show_report(step, report)
+        return report
+
+    def _finish_if_cut_short(self, step: Step, plan: Plan) -> None:
+        """A terminated run never gets to its last step, yet the journal and the report are owed."""
+        if not self._finished:
+            done = [each for each in self._passes if each.status is Status.COMPLETED]
+            stopped = None if len(done) == len(plan.passes) else INTERRUPTED
+            self.finish(step, replace(plan, stopped=plan.stopped or stopped), self._passes)

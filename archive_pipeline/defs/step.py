@@ -1,0 +1,105 @@
+"""What surrounds the work of every op: the site, the log, Terminate, and errors as plain messages."""
+
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dagster import DagsterExecutionInterruptedError, DagsterRunStatus, Failure, OpExecutionContext
+from dagster._core.events import EngineEventData
+
+from archive_pipeline.archive.execution import Launch
+from archive_pipeline.defs.launch import launch_of
+from archive_pipeline.defs.resources import SITES, Sites
+from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.operations.journalled import INTERRUPTED
+from archive_pipeline.operations.observer import LoggingObserver, Observer
+from archive_pipeline.operations.site import Site
+
+
+@dataclass(frozen=True)
+class Step:
+    context: OpExecutionContext
+    sites: Sites
+    # The graph that the op is in: an asset's name, or empty in a job.
+    graph: str
+    site: Site
+
+    @property
+    def launch(self) -> Launch:
+        launch, caller = launch_of(self.context.run), self.sites.caller
+        if caller is None:
+            return launch
+        run_id = launch.dagster_run_id if self.context.instance.is_persistent else None
+        return replace(launch, launched_by=caller.launched_by, dagster_run_id=run_id)
+
+    @property
+    def observer(self) -> Observer:
+        """A new one each time. It writes to the run's log, and to the caller's terminal."""
+        logs = [LoggingObserver(self.context.log.info)] if self.context.instance.is_persistent else []
+        return _Several([*logs, *([self.sites.caller.observer] if self.sites.caller else [])])
+
+    def show(self, headline: str, metadata: Mapping[str, Any]) -> None:
+        """Puts tables or charts on the run's page at once, so they are there even if the step then fails."""
+        context = self.context
+        context.instance.report_engine_event(headline, context.run, EngineEventData(metadata))
+
+
+@contextmanager
+def working(context: OpExecutionContext) -> Iterator[Step]:
+    """For an op or an asset check that requires the resource `SITES`. Don't yield from inside it.
+
+    Terminate requests the site's stop, which ends its queries. The run is canceled when the block ends.
+    """
+    sites: Sites = getattr(context.resources, SITES)
+    graph = str(context.op_handle.parent or "")
+    message = None
+    try:
+        with _signals_terminate(sites):
+            step = Step(context, sites, graph, sites.site(graph))
+            yield step
+            if step.site.stop.reason == INTERRUPTED:
+                sites.terminate()
+    except ArchivePipelineError as error:
+        message = str(error)
+        if sites.caller:
+            sites.caller.outcome = sites.caller.outcome or error
+    # A Celery worker must outlive the step. There the run's own process cancels the run.
+    if sites.terminated and sites.runs_every_step:
+        _cancel(context)
+    if message is not None:
+        # Out here it has no cause, whose stack would bury the message.
+        raise Failure(message, allow_retries=False)
+
+
+def _cancel(context: OpExecutionContext) -> None:
+    """A signal that Dagster did not send, as when its host shuts down, leaves the run to fail."""
+    run = context.instance.get_run_by_id(context.run.run_id)
+    if getattr(context.resources, SITES).caller and run and run.status is DagsterRunStatus.STARTED:
+        context.instance.report_run_canceling(run, INTERRUPTED)
+    raise DagsterExecutionInterruptedError(INTERRUPTED)
+
+
+@contextmanager
+def _signals_terminate(sites: Sites) -> Iterator[None]:
+    """Dagster's own handler raises at any line, even between two commits, and leaves the query running."""
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, lambda *_: sites.terminate()))
+        yield
+
+
+@dataclass(frozen=True)
+class _Several(Observer):
+    observers: list[Observer]
+
+    def progress(self, fraction: float, activity: str) -> None:
+        for observer in self.observers:
+            observer.progress(fraction, activity)
+
+    def notice(self, text: str) -> None:
+        for observer in self.observers:
+            observer.notice(text)

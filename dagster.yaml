@@ -1,0 +1,1 @@
+archive_pipeline/defs/dagster.yaml
