@@ -1,0 +1,69 @@
+"""A made-up installation on the embedded server: a store, an empty archive, and their configuration."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import javaproperties
+
+from archive_pipeline.demo.database import Database
+from archive_pipeline.demo.generator import generate
+from archive_pipeline.demo.platform_store import PlatformStore
+from archive_pipeline.demo.programs import BIN_VARIABLE
+from archive_pipeline.demo.recipe import Recipe
+from archive_pipeline.demo.server import EmbeddedPostgres
+from archive_pipeline.settings import operations_file
+from archive_pipeline.settings.keys import Key
+
+RECIPE = Recipe(etalons=1000, revisions=80)
+SHARDS = 4
+# The data is thrown away, and autovacuum would disturb the timed reads.
+SERVER_SETTINGS = {"fsync": "off", "autovacuum": "off", "jit": "off"}
+
+_OPERATIONS = """\
+operations:
+  preview:
+    parameters:
+      dry_run: true
+  persons:
+    parameters:
+      registries: person
+      archive_classifications: false
+  nightly:
+    cron: "0 1 * * *"
+    timezone: Europe/Moscow
+    parameters:
+      keep_single_period: 3
+      keep_multi_period: 5
+"""
+
+
+@dataclass(frozen=True)
+class Installation:
+    store: PlatformStore
+    archive: Database
+    properties: Path
+
+
+def forget_real_deployment() -> None:
+    """Drop the variables that would lead this process, or a child, to the user's databases or Dagster."""
+    for name in list(os.environ):
+        if name.startswith(("PG", "DAGSTER_", "ARCHIVE_PIPELINE_")) and name != BIN_VARIABLE:
+            del os.environ[name]
+
+
+def install(server: EmbeddedPostgres, recipe: Recipe = RECIPE) -> Installation:
+    """The files lie in the server's sandbox, and so go when it does."""
+    live, archive = server.create_database("unidata"), server.create_database("archive")
+    store = PlatformStore((live,), SHARDS)
+    generate(store, recipe)
+    properties: dict[str, str] = {
+        Key.NODES: live.node(),
+        Key.SHARDS: str(SHARDS),
+        Key.ARCHIVE_NODES: archive.node(),
+        Key.THREADS: "2",
+        Key.CLUSTER_THREADS: "2",
+    }
+    server.sandbox.write(operations_file.FILE_NAME, _OPERATIONS)
+    path = server.sandbox.write("backend.properties", javaproperties.dumps(properties, timestamp=False))
+    return Installation(store, archive, path)
