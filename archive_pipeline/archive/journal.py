@@ -1,7 +1,9 @@
 """The journal, batch_job_execution: one row for each execution of whatever writes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
+from uuid import UUID
 
 from psycopg import sql
 from psycopg.types.json import Jsonb
@@ -12,9 +14,11 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns, Table, table_exists
-from archive_pipeline.postgres.transaction import Row
+from archive_pipeline.postgres.transaction import Row, Transaction
 
 ABANDONED_AFTER_SECONDS = 30
+# A write whose connection was lost must not keep the heartbeat from its row for long.
+_BRIEF = {"idle_in_transaction_session_timeout": "5s"}
 _SQL = statements_beside(__file__)
 _EXECUTION = sql.SQL(", ").join(sql.Identifier(field.name) for field in fields(Execution))
 
@@ -51,17 +55,20 @@ class Journal:
         *,
         passes: int = 0,
         resume_key: str | None = None,
+        token: UUID | None = None,
     ) -> int:
+        """Repeated with the same `token`, as after a commit in doubt, it finds the row that it made."""
         who = (launch.dagster_run_id, launch.launched_by, launch.reason)
         [(execution_id,)] = self.write(
-            _SQL["begin"], operation_id, mode, *who, Jsonb(parameters), passes, resume_key
+            _SQL["begin"], operation_id, mode, *who, Jsonb(parameters), passes, resume_key, token
         )
         return int(execution_id)
 
     def beat(self, execution_id: int) -> tuple[Status, str]:
         """Returns the status and the message, by which another process may have ended the execution."""
-        [(status, message)] = self.write(_SQL["beat"], execution_id)
-        return Status(status), message
+        for status, message in self.write(_SQL["beat"], execution_id):
+            return Status(status), message
+        return Status.FAILED, f"Execution {execution_id} is no longer in the journal on {self.database.node}."
 
     def finish(self, execution_id: int, status: Status, message: str = "") -> None:
         self.write(_SQL["finish"], execution_id, status.value, message)
@@ -80,8 +87,8 @@ class Journal:
 
     def reserve_pace(self, execution_id: int, seconds: float) -> float:
         """Spends so many seconds of the execution's rate, and returns how long to wait for them."""
-        [(wait,)] = self.write(_SQL["reserve_pace"], execution_id, seconds)
-        return float(wait)
+        rows = self.write(_SQL["reserve_pace"], execution_id, seconds)
+        return float(rows[0][0]) if rows else seconds
 
     def live_columns(self, kind: Kind) -> dict[str, str]:
         return dict(self.read(_SQL["live_columns"], kind.value))
@@ -92,14 +99,19 @@ class Journal:
 
     def read(self, statement: sql.SQL, *parameters: object) -> list[Row]:
         with self.database.reading(stoppable=False) as transaction:
-            return transaction.rows(self._compose(statement), *parameters)
+            return transaction.rows(self.compose(statement), *parameters)
 
     def write(self, statement: sql.SQL, *parameters: object) -> list[Row]:
         """One statement, which must return rows, in a transaction of its own."""
-        with self.database.writing(stoppable=False) as transaction:
-            rows = transaction.rows(self._compose(statement), *parameters)
-            transaction.commit()
-            return rows
+        with self.writing() as transaction:
+            return transaction.rows(self.compose(statement), *parameters)
 
-    def _compose(self, statement: sql.SQL) -> sql.Composed:
+    @contextmanager
+    def writing(self) -> Iterator[Transaction]:
+        """A transaction that commits at the end of the block."""
+        with self.database.writing(_BRIEF, stoppable=False) as transaction:
+            yield transaction
+            transaction.commit()
+
+    def compose(self, statement: sql.SQL) -> sql.Composed:
         return statement.format(schema=sql.Identifier(self.schema), execution=_EXECUTION)

@@ -1,7 +1,8 @@
 -- name: begin
 INSERT INTO {schema}.batch_job_execution
-    (operation_id, mode, dagster_run_id, launched_by, reason, parameters, passes, resume_key)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+    (operation_id, mode, dagster_run_id, launched_by, reason, parameters, passes, resume_key, token)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+ON CONFLICT (token) DO UPDATE SET last_updated = now()
 RETURNING job_execution_id
 
 -- name: beat

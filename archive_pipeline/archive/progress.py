@@ -44,8 +44,13 @@ class LastPass:
 
 
 def record_progress(journal: Journal, execution_id: int, passes: Sequence[PassProgress]) -> None:
-    """Safe to repeat: the counts are totals, and the execution gains only the difference."""
-    journal.write(_SQL["record"], execution_id, Jsonb([asdict(progress) for progress in passes]))
+    """Safe to repeat: the counts are totals."""
+    reported = Jsonb([asdict(progress) for progress in passes])
+    with journal.writing() as transaction:
+        # Taken first, so that the sum sees what every other host has recorded.
+        transaction.execute(journal.compose(_SQL["lock_execution"]), execution_id)
+        transaction.execute(journal.compose(_SQL["record"]), execution_id, reported)
+        transaction.execute(journal.compose(_SQL["add_up"]), execution_id)
 
 
 def resume_points(journal: Journal, resume_key: str) -> dict[tuple[Kind, int], ResumePoint]:

@@ -130,7 +130,8 @@ class ArchiveSchema:
     def _read_markers(self) -> list[Marker | None]:
         markers = []
         for database in self.databases:
-            with database.reading() as transaction:
+            # They say where the journal is, and a stop has to be journalled too.
+            with database.reading(stoppable=False) as transaction:
                 markers.append(read_marker(transaction, self.name))
         return markers
 

@@ -3,19 +3,19 @@
 import threading
 from contextlib import suppress
 
+from archive_pipeline.archive.archive import Archive
 from archive_pipeline.archive.execution import Status
-from archive_pipeline.archive.journal import Journal
-from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.postgres.stop import Stop
 
 _INTERVAL_SECONDS = 1.0
 
 
 class Heartbeat:
-    def __init__(self, journal: Journal, stop: Stop) -> None:
+    def __init__(self, archive: Archive, stop: Stop) -> None:
         # The status that another process gave the execution, if one did.
         self.ended_as: Status | None = None
-        self._journal = journal
+        self._archive = archive
         self._stop = stop
         self._execution_id: int | None = None
         self._closed = threading.Event()
@@ -40,8 +40,8 @@ class Heartbeat:
         if (execution_id := self._execution_id) is None:
             return
         # An outage is for the work to ride out or to report. The next beat tries again.
-        with suppress(DatabaseFailure):
-            status, message = self._journal.beat(execution_id)
+        with suppress(ArchivePipelineError):
+            status, message = self._archive.journal.beat(execution_id)
             if status is not Status.STARTED and self._execution_id == execution_id and not self._stop.reason:
                 self.ended_as = status
                 self._stop.request(message)

@@ -1,26 +1,31 @@
 """Opening and closing an execution in the journal, for every operation that writes."""
 
 import getpass
+import os
 import secrets
 import socket
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
+from uuid import uuid4
 
 from archive_pipeline.archive.execution import Launch, Status
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.errors import DatabaseFailure
-from archive_pipeline.postgres.retry import PATIENCE_SECONDS, retrying
 from archive_pipeline.postgres.stop import Stopped
 
 INTERRUPTED = "Stopped on request."
-_PATIENCE_AFTER_STOP_SECONDS = 1
 
 
 def this_user() -> str:
-    return f"{getpass.getuser()}@{socket.gethostname()}"
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        # A container often runs under a number that has no name.
+        user = f"uid {os.getuid()}"
+    return f"{user}@{socket.gethostname()}"
 
 
 def new_operation_id() -> str:
@@ -41,7 +46,16 @@ def begin_execution(
     journal = site.archive.journal
     site.retrying(journal.fail_abandoned)
     execution_id = site.retrying(
-        lambda: journal.begin(operation_id, mode, launch, parameters, passes=passes, resume_key=resume_key)
+        partial(
+            journal.begin,
+            operation_id,
+            mode,
+            launch,
+            parameters,
+            passes=passes,
+            resume_key=resume_key,
+            token=uuid4(),
+        )
     )
     site.heartbeat.start(execution_id)
     return execution_id
@@ -49,16 +63,9 @@ def begin_execution(
 
 def end_execution(site: Site, execution_id: int, status: Status, message: str = "") -> None:
     site.heartbeat.pause()
-
-    def finish() -> None:
-        site.archive.journal.finish(execution_id, status, message)
-
-    if status is Status.COMPLETED:
-        retrying(finish, time.sleep, PATIENCE_SECONDS)
-        return
-    # The cause matters more than the journal's absence, and the silent heartbeat will close the row.
-    with suppress(DatabaseFailure):
-        retrying(finish, time.sleep, _PATIENCE_AFTER_STOP_SECONDS)
+    # The cause of a bad end matters more than the journal's absence: the silent heartbeat closes the row.
+    with suppress(*([] if status is Status.COMPLETED else [DatabaseFailure])):
+        site.insisting(lambda: site.archive.journal.finish(execution_id, status, message))
 
 
 def outcome_of(error: BaseException) -> tuple[Status, str]:

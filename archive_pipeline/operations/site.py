@@ -1,5 +1,6 @@
 """An installation as one operation sees it: its settings, its databases, and its stop."""
 
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
@@ -10,11 +11,12 @@ from archive_pipeline.archive.archive import Archive
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.heartbeat import Heartbeat
 from archive_pipeline.postgres.retry import retrying
-from archive_pipeline.postgres.stop import Stop
+from archive_pipeline.postgres.stop import Stop, Stopped
 from archive_pipeline.settings.system import Settings, load_settings
 from archive_pipeline.store.store import Store
 
 Result = TypeVar("Result")
+_PATIENCE_AFTER_STOP_SECONDS = 1.0
 
 
 class Site:
@@ -25,13 +27,14 @@ class Site:
         self.stop = Stop()
         self.store = Store(self.settings, self.stop)
         self.archive = Archive(self.settings, self.stop)
+        self._patience_ends: float | None = None
         self._cleanup = ExitStack()
         for close in (self.store.close, self.archive.close, self.stop.close):
             self._cleanup.callback(close)
 
     @cached_property
     def heartbeat(self) -> Heartbeat:
-        heartbeat = Heartbeat(self.archive.journal, self.stop)
+        heartbeat = Heartbeat(self.archive, self.stop)
         self._cleanup.callback(heartbeat.close)
         return heartbeat
 
@@ -44,6 +47,14 @@ class Site:
 
     def retrying(self, attempt: Callable[[], Result]) -> Result:
         return retrying(attempt, self.stop.sleep)
+
+    def insisting(self, attempt: Callable[[], Result]) -> Result:
+        """`retrying`, for what must be journalled after a stop too. All such calls share one more second."""
+        try:
+            return self.retrying(attempt)
+        except Stopped:
+            self._patience_ends = self._patience_ends or time.monotonic() + _PATIENCE_AFTER_STOP_SECONDS
+            return retrying(attempt, time.sleep, max(0, round(self._patience_ends - time.monotonic(), 1)))
 
     def __enter__(self) -> Self:
         return self

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from archive_pipeline.operations.site import Site
+from archive_pipeline.postgres.database import KEEPALIVES
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -16,12 +17,7 @@ CLUSTER_LOCK_CLASS = lock_class("slot")
 
 _SQL = statements_beside(__file__)
 # A slot is our one long transaction. The keepalives free it when its host dies.
-_LONG_TRANSACTION = {
-    "idle_in_transaction_session_timeout": 0,
-    "tcp_keepalives_idle": 10,
-    "tcp_keepalives_interval": 5,
-    "tcp_keepalives_count": 3,
-}
+_LONG_TRANSACTION = {"idle_in_transaction_session_timeout": 0, **KEEPALIVES}
 # Waiters hold no transaction, so they can't queue in the server. They poll, and a holder steps
 # aside for longer than one poll: after every block once it knows of rivals, and else now and then.
 _POLL_SECONDS = 0.015

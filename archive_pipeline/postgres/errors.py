@@ -45,7 +45,9 @@ def _class_of(error: psycopg.Error) -> type[DatabaseFailure]:
     if isinstance(error, psycopg.errors.UniqueViolation):
         return DuplicateKey
     if error.sqlstate is None:
-        return Transient if isinstance(error, psycopg.OperationalError) else DatabaseFailure
+        # libpq reports some lost connections as a result, for which psycopg has only its base class.
+        lost = isinstance(error, psycopg.OperationalError) or type(error) is psycopg.DatabaseError
+        return Transient if lost else DatabaseFailure
     return Transient if error.sqlstate.startswith(_TRANSIENT_STATES) else DatabaseFailure
 
 

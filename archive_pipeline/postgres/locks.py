@@ -33,3 +33,10 @@ def lock_shard(transaction: Transaction, side: Side, kind: Kind, shard: int, *, 
     query = sql.SQL("SELECT {}({}, {})").format(sql.Identifier(function), shard_lock_class(side, kind), shard)
     if not transaction.value(query):
         raise Locked(f"{transaction.node}: another operation is working on {kind} shard {shard}")
+
+
+def lock_attempt(transaction: Transaction, token: int) -> None:
+    """A transaction can outlive its lost connection for a moment. The next attempt waits for its end."""
+    query = sql.SQL("SELECT pg_try_advisory_xact_lock({}, {})").format(lock_class("attempt"), token)
+    if not transaction.value(query):
+        raise Locked(f"{transaction.node}: our previous attempt has not ended")

@@ -6,11 +6,14 @@ import psycopg
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 
+_LOOK_EVERY_MS = 100
+
 
 def await_input(connection: PGconn) -> None:
     poll = select.poll()
     poll.register(connection.socket, select.POLLIN)
-    poll.poll()
+    # TLS may hold bytes that the socket no longer shows.
+    poll.poll(_LOOK_EVERY_MS)
     connection.consume_input()
 
 

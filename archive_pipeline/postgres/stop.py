@@ -1,7 +1,8 @@
 """Ending an operation's work from any thread, queries included."""
 
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -10,7 +11,9 @@ from archive_pipeline.postgres.transaction import Transaction
 
 # A batch in flight gets a moment to end by itself; a server that ignores the cancel is then left.
 _CANCEL_AFTER_SECONDS = 0.5
-_SEVER_AFTER_SECONDS = 2.5
+_SEVER_AFTER_SECONDS = 1.5
+# For a transaction that outlives the stop, such as the journal's.
+_GRACE_SECONDS = 2.0
 
 
 class Stopped(ArchivePipelineError):
@@ -18,25 +21,31 @@ class Stopped(ArchivePipelineError):
 
 
 class Stop:
-    """Once requested, no watched transaction begins, and those in flight are ended."""
+    """Once requested, no stoppable transaction begins, and those in flight are ended.
+
+    It takes no lock, since a signal handler may request it.
+    """
 
     def __init__(self) -> None:
         self.reason: str | None = None
         self._requested = threading.Event()
-        self._watched: set[Transaction] = set()
+        self._requested_at = float("inf")
+        # Each open transaction, and whether it is stoppable.
+        self._watched: dict[Transaction, bool] = {}
         self._timers: list[threading.Timer] = []
 
     def request(self, reason: str) -> None:
         if self.reason is None:
             self.reason = reason
+            self._requested_at = time.monotonic()
             self._requested.set()
-            self._later(threading.Timer(_CANCEL_AFTER_SECONDS, self._cancel))
-            self._later(threading.Timer(_SEVER_AFTER_SECONDS, self._sever))
+            for transaction, stoppable in self._watched.copy().items():
+                self._end_soon(transaction, stoppable)
 
     def request_at(self, moment: datetime, reason: str) -> None:
         seconds = (moment - datetime.now(UTC)).total_seconds()
         if seconds > 0:
-            self._later(threading.Timer(seconds, self.request, [reason]))
+            self._later(seconds, lambda: self.request(reason))
         else:
             self.request(reason)
 
@@ -48,28 +57,35 @@ class Stop:
         self._requested.wait(seconds)
         self.check()
 
+    def is_overdue(self, began: float) -> bool:
+        """Whether something that began at this monotonic time has outlived the stop by the whole grace."""
+        return time.monotonic() >= max(began, self._requested_at) + _GRACE_SECONDS
+
     @contextmanager
-    def watching(self, transaction: Transaction) -> Iterator[None]:
-        self._watched.add(transaction)
+    def watching(self, transaction: Transaction, *, stoppable: bool) -> Iterator[None]:
+        self._watched[transaction] = stoppable
         try:
-            self.check()
+            if self.reason is not None:
+                self._end_soon(transaction, stoppable)
             yield
         finally:
-            self._watched.discard(transaction)
+            del self._watched[transaction]
 
     def close(self) -> None:
+        """Also wakes any thread that still waits on a server."""
         for timer in self._timers:
             timer.cancel()
+        for transaction in self._watched.copy():
+            transaction.sever()
 
-    def _later(self, timer: threading.Timer) -> None:
+    def _end_soon(self, transaction: Transaction, stoppable: bool) -> None:
+        # A timer for each, because a cancel to a silent server takes its time.
+        if stoppable:
+            self._later(_CANCEL_AFTER_SECONDS, transaction.cancel)
+        self._later(_SEVER_AFTER_SECONDS if stoppable else _GRACE_SECONDS, transaction.sever)
+
+    def _later(self, seconds: float, action: Callable[[], None]) -> None:
+        timer = threading.Timer(seconds, action)
         timer.daemon = True
         self._timers.append(timer)
         timer.start()
-
-    def _cancel(self) -> None:
-        for transaction in self._watched.copy():
-            transaction.cancel()
-
-    def _sever(self) -> None:
-        for transaction in self._watched.copy():
-            transaction.sever()

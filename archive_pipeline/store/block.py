@@ -10,6 +10,7 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.layout import confirm_columns
 from archive_pipeline.store.shard import LiveShard
 from archive_pipeline.store.walk import Etalons
 from archive_pipeline.timeline import Revisions, State
@@ -32,6 +33,8 @@ class Block:
     # A row's room on the disk, and its size once decompressed.
     stored_bytes: NDArray[np.int64]
     sent_bytes: NDArray[np.int64]
+    # `server_life` at the time of the load.
+    server_life: str
 
     def name_of(self, rows: Rows) -> NDArray[np.int64]:
         return self.etalons.name[self.revisions.etalon[rows]]
@@ -53,7 +56,14 @@ def state_of(columns: Columns) -> sql.Composed:
     )
 
 
+def server_life(transaction: Transaction) -> str:
+    """Changes when the server restarts, recovers from a crash, or is replaced by a standby."""
+    return str(transaction.value(_SQL["server_life"]))
+
+
 def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Block:
+    confirm_columns(transaction, shard)
+    life = server_life(transaction)
     query = shard.compose(
         _SQL["load"],
         state=state_of(shard.columns),
@@ -83,6 +93,7 @@ def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Block:
         xmin=arrays.unpack(xmin, ">u4").astype(np.uint32),
         stored_bytes=numbers(stored, ">i4"),
         sent_bytes=numbers(sent, ">i4"),
+        server_life=life,
     )
 
 

@@ -14,6 +14,10 @@ CASE {approval}::text
     ELSE {unknown}
 END
 
+-- name: server_life
+-- Recovery from a backend's crash keeps the postmaster, but resets the statistics.
+SELECT concat(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())
+
 -- name: load
 -- Origins are numbered in the order of their ids, which breaks the ties of `keep`.
 -- OFFSET 0 keeps each lateral subquery a nested loop over an index.

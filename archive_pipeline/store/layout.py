@@ -64,13 +64,24 @@ def missing_indexes(transaction: Transaction, shards: Sequence[LiveShard]) -> li
     return [f"{table} ({column})" for table, column in rows]
 
 
+def confirm_columns(transaction: Transaction, shard: LiveShard) -> None:
+    """For a transaction that reads the partition. The answer holds until it ends."""
+    transaction.execute(shard.compose(_SQL["lock_to_read"]))
+    _compare_columns(transaction, shard)
+
+
 def confirm_layout(transaction: Transaction, shard: LiveShard) -> None:
-    """Holds until the commit when called after a write to the partition, whose lock keeps DDL out."""
+    """For a transaction that writes to the partition. It takes the lock of any write, which keeps DDL out."""
+    transaction.execute(shard.compose(_SQL["lock_to_write"]))
+    _compare_columns(transaction, shard)
+    if hazards := delete_hazards(transaction, [shard]):
+        raise Failure(f"{hazards[0]}\nIt appeared during the operation. No row was touched under it.")
+
+
+def _compare_columns(transaction: Transaction, shard: LiveShard) -> None:
     if changed := set(read_columns(transaction, shard.vistory)) ^ set(shard.columns):
         raise Failure(
             f"The columns of {shard.vistory} changed during the operation: "
             f"{', '.join(sorted({column.name for column in changed}))}.\n"
-            "The batch was rolled back. Run again: the next operation reads the new layout."
+            "No row was touched under the new layout. Run again: the next operation reads it."
         )
-    if hazards := delete_hazards(transaction, [shard]):
-        raise Failure(f"{hazards[0]}\nIt appeared during the operation. The batch was rolled back.")

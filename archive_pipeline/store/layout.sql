@@ -1,3 +1,9 @@
+-- name: lock_to_read
+LOCK TABLE {vistory} IN ACCESS SHARE MODE
+
+-- name: lock_to_write
+LOCK TABLE {vistory} IN ROW EXCLUSIVE MODE
+
 -- name: delete_hazards
 -- A foreign key to a table shows as an internal delete trigger on it.
 WITH guarded AS (

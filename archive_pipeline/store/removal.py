@@ -1,7 +1,5 @@
 """The statements that find, lock and delete loaded revisions, by `ctid` and under a guard."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -22,12 +20,9 @@ _SQL = statements_beside(__file__)
 _GUARD = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("xmin", ">u4")])
 
 
-@contextmanager
-def by_ctid(transaction: Transaction) -> Iterator[None]:
-    """Leaves the planner no way to the rows but their ctids. The statements below run inside it."""
+def by_ctid(transaction: Transaction) -> None:
+    """Leaves the planner no way to the rows but their ctids. The statements below run after it."""
     transaction.set({**BY_INDEX, "enable_indexscan": "off", "enable_tidscan": "on"})
-    yield
-    transaction.set({"enable_indexscan": "on"})
 
 
 @dataclass(frozen=True)

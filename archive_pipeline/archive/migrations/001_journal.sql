@@ -26,7 +26,9 @@ CREATE TABLE {schema}.batch_job_execution (
     -- Set while a later operation with the same selection and rule should go on from this one.
     resume_key text,
     -- The moment up to which max_revisions_per_second is spent, by all threads on all hosts.
-    paced_until timestamptz
+    paced_until timestamptz,
+    -- Chosen by the process that opens the row, so that it can try again without opening two.
+    token uuid UNIQUE
 );
 CREATE INDEX ON {schema}.batch_job_execution (resume_key) WHERE resume_key IS NOT NULL;
 

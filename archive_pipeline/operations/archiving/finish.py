@@ -1,6 +1,5 @@
 """Closing an archive operation: its status, its report, and its row in the journal."""
 
-import time
 from collections.abc import Sequence
 
 from archive_pipeline.archive.execution import Status
@@ -9,7 +8,6 @@ from archive_pipeline.operations.archiving.plan import Mode, Plan
 from archive_pipeline.operations.journalled import end_execution
 from archive_pipeline.operations.report import Partition, PassReport, Report, Tally, total
 from archive_pipeline.operations.site import Site
-from archive_pipeline.postgres.retry import retrying
 
 _CONFLICTS_NAMED = 20
 
@@ -26,7 +24,7 @@ def finish(site: Site, plan: Plan, passes: Sequence[PassReport]) -> Report:
     if status is Status.STOPPED and operation.execution_id is not None:
         status = site.heartbeat.ended_as or status
     if operation.execution_id is not None and status is Status.COMPLETED:
-        retrying(lambda: forget_progress(site.archive.journal, operation.resume_key), time.sleep)
+        site.insisting(lambda: forget_progress(site.archive.journal, operation.resume_key))
     if totals.conflicts:
         status, message = Status.FAILED, f"{_conflicts(totals, passes)}\n{message}".strip()
     if operation.execution_id is not None:

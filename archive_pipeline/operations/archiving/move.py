@@ -5,6 +5,7 @@ places, never in neither, and the next attempt compares them and deletes the liv
 With no archive, as when truncating, the live side does the same alone.
 """
 
+import secrets
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
@@ -12,11 +13,12 @@ import numpy as np
 
 from archive_pipeline.archive.partition import ArchiveShard
 from archive_pipeline.operations.batch_size import MOST_BYTES
-from archive_pipeline.postgres.errors import DatabaseFailure, DuplicateKey, Locked, Transient
-from archive_pipeline.postgres.locks import Side, lock_shard
+from archive_pipeline.postgres.database import KEEPALIVES
+from archive_pipeline.postgres.errors import DuplicateKey, Locked, Transient
+from archive_pipeline.postgres.locks import Side, lock_attempt, lock_shard
 from archive_pipeline.postgres.relay import relay
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
-from archive_pipeline.store.block import Block, Rows
+from archive_pipeline.store.block import Block, Rows, server_life
 from archive_pipeline.store.holds import held
 from archive_pipeline.store.layout import confirm_layout
 from archive_pipeline.store.removal import Removal, RevisionKey, by_ctid
@@ -24,6 +26,13 @@ from archive_pipeline.store.shard import BY_INDEX, LiveShard
 from archive_pipeline.store.store import Store
 
 _ROW_LOCKS_FREED_AFTER_MS = 4000
+# The live rows are locked while the archive side waits, so it must not wait long either.
+_ARCHIVE_SIDE: ServerSettings = {
+    **BY_INDEX,
+    **KEEPALIVES,
+    "lock_timeout": "500ms",
+    "idle_in_transaction_session_timeout": "30s",
+}
 
 
 def yielding_to_the_platform(size: int) -> ServerSettings:
@@ -71,6 +80,9 @@ class Move:
         self._block = block
         # Rows whose live COMMIT was sent. If its answer is lost and they are gone, it was we who moved them.
         self._committed = np.zeros(len(block.revisions), np.bool_)
+        self._token = secrets.randbits(31)
+        self._server_life = block.server_life
+        self._unfounded = np.zeros(len(block.revisions), np.bool_)
 
     def take(self, rows: Rows) -> Outcome:
         try:
@@ -81,11 +93,6 @@ class Move:
         except DuplicateKey as error:
             # Another operation archived these rows after we looked. The next attempt sees them.
             raise Transient(str(error)) from None
-        except DatabaseFailure as error:
-            if not isinstance(error, Transient):
-                with self._store.database(self._shard).reading() as live:
-                    confirm_layout(live, self._shard)
-            raise
 
     def _attempt(self, rows: Rows, *, carefully: bool) -> Outcome:
         shard, outcome = self._shard, Outcome()
@@ -93,24 +100,25 @@ class Move:
             # The archive's connection comes first, since it may have to be waited for.
             archive = None
             if self._archive:
-                writing = self._archive.database.writing(BY_INDEX, receives_rows=True)
+                writing = self._archive.database.writing(_ARCHIVE_SIDE, receives_rows=True)
                 archive = transactions.enter_context(writing)
                 lock_shard(archive, Side.ARCHIVE, shard.kind, shard.number)
             settings = yielding_to_the_platform(int(self._block.sent_bytes[rows].sum()))
             live = transactions.enter_context(self._store.database(shard).writing(settings))
             lock_shard(live, Side.LIVE, shard.kind, shard.number)
-
-            # Read under the lock, for which `hold add` waits.
-            is_held = held(self._store, live, shard, self._block, rows)
-            outcome.held, outcome.moved = rows[is_held], rows[~is_held]
-            with by_ctid(live):
-                archived_before = self._sort_out(live, archive, outcome) if carefully else _no_rows()
-                fresh = (
-                    np.setdiff1d(outcome.moved, archived_before) if len(archived_before) else outcome.moved
-                )
-                self._remove(live, None, archived_before)
-                self._remove(live, archive, fresh)
+            lock_attempt(live, self._token)
             confirm_layout(live, shard)
+            self._confirm_verdicts(live)
+
+            # Read under the shard's lock, for which `hold add` waits.
+            is_held = held(self._store, live, shard, self._block, rows)
+            unfounded = rows[~is_held & self._unfounded[rows]]
+            outcome.held, outcome.moved = rows[is_held], rows[~is_held & ~self._unfounded[rows]]
+            by_ctid(live)
+            archived_before = self._sort_out(live, archive, outcome) if carefully else _no_rows()
+            fresh = np.setdiff1d(outcome.moved, archived_before) if len(archived_before) else outcome.moved
+            self._remove(live, None, archived_before)
+            self._remove(live, archive, fresh)
 
             live.seal()
             if self._archive and archive:
@@ -119,9 +127,22 @@ class Move:
                 archive.commit()
             self._committed[outcome.moved] = True
             live.commit()
-        outcome.moved = np.concatenate([outcome.moved, outcome.changed[self._committed[outcome.changed]]])
-        outcome.changed = outcome.changed[~self._committed[outcome.changed]]
+        was_ours = self._committed[outcome.changed]
+        outcome.moved = np.concatenate([outcome.moved, outcome.changed[was_ours]])
+        outcome.changed = np.concatenate([outcome.changed[~was_ours], unfounded])
         return outcome
+
+    def _confirm_verdicts(self, live: Transaction) -> None:
+        """A crash can undo commits that we had read, and so the very revisions that made others obsolete."""
+        if (life := server_life(live)) == self._server_life:
+            return
+        expected = np.flatnonzero(~self._committed)
+        with self._store.database(self._shard).reading() as reading:
+            by_ctid(reading)
+            gone = np.setdiff1d(expected, Removal(self._shard, self._block, expected).present(reading))
+        etalon = self._block.revisions.etalon
+        self._unfounded |= np.isin(etalon, etalon[gone])
+        self._server_life = life
 
     def _remove(self, live: Transaction, archive: Transaction | None, rows: Rows) -> None:
         if not len(rows):

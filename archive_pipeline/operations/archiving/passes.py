@@ -46,8 +46,10 @@ class Crew:
             return ledger.report(Status.STOPPED, site.stop.reason)
         execution_id = work.operation.execution_id
         try:
-            self._pace = self._pace or self._join(work.operation)
+            # First, as under other addresses the journal may be another one too.
+            self._confirm_addresses(work.operation)
             with ending_on_error(site, execution_id):
+                self._pace = self._pace or self._join(work.operation)
                 _Walk(site, work, self._pace, ledger, observer).run()
         except ArchivePipelineError as error:
             status, message = outcome_of(error)
@@ -55,17 +57,20 @@ class Crew:
             return ledger.report(status, message)
         return ledger.report(Status.COMPLETED)
 
-    def _join(self, operation: Operation) -> Pace:
-        site = self._site
-        if addresses_of(site.settings) != operation.addresses:
+    def _confirm_addresses(self, operation: Operation) -> None:
+        settings = self._site.settings
+        if addresses_of(settings) != operation.addresses:
             raise Failure(
-                f"{site.settings.path} names other nodes or schemas than when the operation began. "
+                f"{settings.path} names other nodes or schemas than when the operation began. "
                 "Give every host the same file, and run again."
             )
-        if operation.execution_id is not None:
-            site.retrying(lambda: site.heartbeat).start(operation.execution_id)
+
+    def _join(self, operation: Operation) -> Pace:
+        site = self._site
         if operation.deadline:
             site.stop.request_at(operation.deadline.at, operation.deadline.reason)
+        if operation.execution_id is not None:
+            site.heartbeat.start(operation.execution_id)
         return Pace(site, operation.parameters, operation.execution_id)
 
 
@@ -88,9 +93,9 @@ class _Walk:
                 wait([future for _, future in self._in_flight])
                 self._advance()
                 with suppress(DatabaseFailure):
-                    self._journal(finished=False)
+                    self._site.insisting(partial(self._journal, finished=False))
                 raise
-        self._site.retrying(partial(self._journal, finished=True))
+        self._site.insisting(partial(self._journal, finished=True))
         self._vacuum()
 
     def _walk(self, threads: ThreadPoolExecutor) -> None:

@@ -2,12 +2,19 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate
 
 from archive_pipeline.archive.execution import Launch
-from archive_pipeline.archive.progress import PassProgress, ResumePoint, record_progress, resume_points
+from archive_pipeline.archive.progress import (
+    PassProgress,
+    ResumePoint,
+    forget_progress,
+    record_progress,
+    resume_points,
+)
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import preparation
@@ -88,7 +95,7 @@ def start(
     if mode is not Mode.DRY_RUN:
         preparation.create_journal(site)
         preparation.follow_live_columns(site, kinds, in_archive=mode is Mode.ARCHIVE)
-        points = site.retrying(lambda: resume_points(site.archive.journal, resume_key))
+        points = site.retrying(lambda: _resume_points(site, resume_key, surveys))
         surveys = {s: survey for s, survey in surveys.items() if not _point(points, s).finished}
         if points:
             notes.append(f"Going on from an earlier execution: {len(surveys)} passes were left.")
@@ -172,6 +179,17 @@ def _deadline(parameters: Parameters, now: datetime, clock_started: datetime) ->
             else Deadline(now, f"It is outside the window {window}, so nothing was done.")
         )
     return min(deadlines, key=lambda deadline: deadline.at, default=None)
+
+
+def _resume_points(
+    site: Site, resume_key: str, shards: Iterable[LiveShard]
+) -> dict[tuple[Kind, int], ResumePoint]:
+    points = resume_points(site.archive.journal, resume_key)
+    if points and all(_point(points, shard).finished for shard in shards):
+        # It ended after its last pass, as in the vacuum. Going on from there would waste this window.
+        forget_progress(site.archive.journal, resume_key)
+        return {}
+    return points
 
 
 def _point(points: dict[tuple[Kind, int], ResumePoint], shard: LiveShard) -> ResumePoint:
