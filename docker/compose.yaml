@@ -1,0 +1,133 @@
+# docs/deployment.md has the steps. The settings are in .env and in config/, both beside this file.
+
+x-storage: &storage
+  DAGSTER_PG_HOST: postgres
+  DAGSTER_PG_PORT: "5432"
+  DAGSTER_PG_DB: dagster
+  DAGSTER_PG_USERNAME: dagster
+  DAGSTER_PG_PASSWORD: &password ${DAGSTER_PG_PASSWORD:?set it in .env}
+
+x-checks: &checks
+  interval: 15s
+  timeout: 30s
+  retries: 4
+  start_period: 60s
+
+x-dagster: &dagster
+  image: archive-pipeline:local
+  # The image is built by the service `code`, and must never come from a registry.
+  pull_policy: never
+  init: true
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  environment: *storage
+  volumes:
+    - ./config:/config:ro
+    - dagster:/var/lib/dagster
+
+# The services that reach the store.
+x-archiver: &archiver
+  <<: *dagster
+  # data.threads counts by hostname. With a name of its own, each container would get the whole limit.
+  hostname: ${ARCHIVE_PIPELINE_HOST:-archive-pipeline}
+  stop_grace_period: 30s
+  env_file: .env
+  environment:
+    <<: *storage
+    ARCHIVE_PIPELINE_CELERY_URL: ${ARCHIVE_PIPELINE_CELERY_URL:-}
+  volumes:
+    # The directory and not its files: the UI edits backend.properties by renaming a new file over it.
+    - ./config:/config
+    - dagster:/var/lib/dagster
+
+services:
+  postgres:
+    image: postgres:16
+    restart: unless-stopped
+    environment:
+      POSTGRES_DB: dagster
+      POSTGRES_USER: dagster
+      POSTGRES_PASSWORD: *password
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      <<: *checks
+      # Over TCP, as the server that sets up a new volume listens on its socket only.
+      test: pg_isready --host 127.0.0.1 --username dagster
+
+  code:
+    <<: *archiver
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+    command: dagster code-server start --host 0.0.0.0 --port 4000 --module-name archive_pipeline.defs.definitions
+    depends_on:
+      postgres: {condition: service_healthy}
+    healthcheck:
+      <<: *checks
+      # Without dagster.yaml, Dagster would quietly fall back on SQLite.
+      test: ls /config/dagster.yaml && dagster api grpc-health-check --port 4000
+
+  webserver:
+    <<: *dagster
+    command: dagster-webserver --host 0.0.0.0 --port 3000 --workspace /etc/archive-pipeline/workspace.yaml
+    ports:
+      # The UI has no login.
+      - 127.0.0.1:${ARCHIVE_PIPELINE_PORT:-3000}:3000
+    depends_on:
+      code: {condition: service_healthy}
+    healthcheck:
+      <<: *checks
+      test: >-
+        no_proxy=127.0.0.1
+        python -c "import urllib.request; urllib.request.urlopen('http://127.0.0.1:3000/server_info')"
+
+  daemon:
+    <<: *dagster
+    command: dagster-daemon run --workspace /etc/archive-pipeline/workspace.yaml
+    depends_on:
+      # The first to start creates Dagster's tables, and two at once would collide.
+      webserver: {condition: service_healthy}
+    healthcheck:
+      <<: *checks
+      interval: 60s
+      test: dagster-daemon liveness-check
+
+  redis:
+    profiles: [celery]
+    image: redis:7
+    restart: unless-stopped
+    user: redis
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:-}
+    # The password goes in on standard input, as anyone on the machine can read a command line.
+    command:
+      - sh
+      - -c
+      - |
+        exec redis-server - <<END
+        requirepass "$${REDISCLI_AUTH:?set REDIS_PASSWORD in .env}"
+        save ""
+        END
+    healthcheck:
+      <<: *checks
+      test: redis-cli ping | grep -q PONG
+
+  worker:
+    <<: *archiver
+    profiles: [celery]
+    command: celery --app archive_pipeline.defs.celery_worker worker --queues archive_pipeline
+    depends_on:
+      redis: {condition: service_healthy}
+      webserver: {condition: service_healthy}
+    healthcheck:
+      <<: *checks
+      interval: 60s
+      test: >-
+        celery --app archive_pipeline.defs.celery_worker
+        inspect ping --timeout 10 --destination "celery@$$(hostname)" || exit 1
+
+volumes:
+  dagster:
+  postgres:
