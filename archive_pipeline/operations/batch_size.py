@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 MOST_BYTES = 8 * 2**20
 _FIRST_ROWS = 1000
 _TOO_LONG_SECONDS = 1.0
-_ROOM_TO_GROW_SECONDS = 0.25
+_ROOM_TO_GROW_SECONDS = 0.75
+_QUICK_SECONDS = 0.25
 _STEPS_PER_SECOND = 10
 
 
@@ -25,6 +26,8 @@ class BatchSize:
 
     def took(self, rows: int, seconds: float) -> None:
         if seconds > _TOO_LONG_SECONDS:
-            self.rows = max(1, int(rows * _TOO_LONG_SECONDS / seconds / 2))
+            self.rows = min(self.rows, max(1, int(rows * _TOO_LONG_SECONDS / seconds / 2)))
         elif seconds < _ROOM_TO_GROW_SECONDS:
-            self.rows = min(self._most_rows, max(self.rows, rows * 2))
+            # Over a slow link even one row is not quick, and the size must still recover.
+            grown = rows * 2 if seconds < _QUICK_SECONDS else rows + rows // 4 + 1
+            self.rows = min(self._most_rows, max(self.rows, grown))

@@ -1,6 +1,5 @@
 """When work may go ahead: with a slot, within the rate, and while the replicas keep up."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,9 +11,6 @@ from archive_pipeline.operations.slots import Slot, Slots
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.settings.parameters import Parameters
-
-_LAG_POLL_SECONDS = 0.5
-_REMIND_EVERY_SECONDS = 60
 
 
 class Pace:
@@ -60,15 +56,7 @@ class Turn:
         self.wait_for_replicas(writes_to)
 
     def wait_for_replicas(self, databases: Sequence[Database]) -> None:
-        remind_at = 0.0
-        while reason := self._site.retrying(lambda: self._pace.lag.reason_to_wait(databases)):
-            self.release_slot()
-            if time.monotonic() >= remind_at:
-                self._observer.notice(f"Waiting: {reason}.")
-                remind_at = time.monotonic() + _REMIND_EVERY_SECONDS
-            self._site.stop.sleep(_LAG_POLL_SECONDS)
-        if remind_at:
-            self._observer.notice("The replicas have caught up. Going on.")
+        self._pace.lag.wait(self._site, databases, self._observer, self.release_slot)
 
     def hold_slot(self) -> None:
         """No work is done without a slot: one that was given up or lost is taken again first."""

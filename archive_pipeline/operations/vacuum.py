@@ -19,10 +19,14 @@ _MAY_VACUUM = """
 """
 
 
-def vacuum_privilege_note(database: Database, shard: LiveShard) -> str | None:
+def may_vacuum(database: Database, shard: LiveShard) -> bool:
     with database.reading() as transaction:
-        if transaction.value(_MAY_VACUUM, shard.vistory.regclass):
-            return None
+        return bool(transaction.value(_MAY_VACUUM, shard.vistory.regclass))
+
+
+def vacuum_privilege_note(database: Database, shard: LiveShard) -> str | None:
+    if may_vacuum(database, shard):
+        return None
     return (
         f"{database.node} may not vacuum {shard.kind.vistory}: that takes its owner, or MAINTAIN from "
         "PostgreSQL 17 on. The freed space becomes reusable when autovacuum comes by."

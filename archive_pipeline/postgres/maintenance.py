@@ -1,8 +1,8 @@
 """Running a statement that refuses a transaction, such as VACUUM, under settings of our own."""
 
 from psycopg import sql
-from psycopg.errors import Diagnostic
-from psycopg.pq import ExecStatus
+from psycopg.errors import Diagnostic, OperationalError
+from psycopg.pq import ConnStatus, ExecStatus
 
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import speaking_to
@@ -19,7 +19,9 @@ def maintain(database: Database, statement: sql.Composed, settings: ServerSettin
     settings = {"statement_timeout": 0, "client_min_messages": "warning", **settings}
     sets = [sql.SQL("SET {} = {}").format(sql.Identifier(name), value) for name, value in settings.items()]
     resets = [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in settings]
-    groups: list[list[sql.Composable]] = [[sql.SQL("BEGIN"), *sets, sql.SQL("COMMIT"), statement], [*resets]]
+    work: list[sql.Composable] = [sql.SQL("BEGIN"), *sets, sql.SQL("COMMIT"), statement]
+    # An error ends only its own group. The resets go twice, since a late cancel may hit the first.
+    groups = [work, resets, resets]
     warnings: list[str] = []
 
     def on_notice(notice: Diagnostic) -> None:
@@ -38,6 +40,9 @@ def maintain(database: Database, statement: sql.Composed, settings: ServerSettin
             while (result := next_result(connection)) is None or result.status != ExecStatus.PIPELINE_SYNC:
                 if result is not None:
                     results.append(result)
+                elif connection.status == ConnStatus.BAD:
+                    raise_first_error(results)
+                    raise OperationalError("the connection was lost")
         connection.exit_pipeline_mode()
         session.connection.remove_notice_handler(on_notice)
         raise_first_error(results)

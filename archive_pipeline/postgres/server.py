@@ -11,10 +11,15 @@ _SQL = statements_beside(__file__)
 @dataclass(frozen=True)
 class Replica:
     name: str
+    pid: int
     # Without pg_monitor we see that a replica exists, and nothing else.
     visible: bool
     synchronous: bool
-    lag_seconds: float
+    # WAL positions: the primary's, and the replica's. A receiver that only stores WAL has none.
+    written: int
+    replayed: int | None
+    # As of its last report. It stays at its last value for a while after the replica has caught up.
+    reported_lag_seconds: float
 
 
 def replicas(database: Database) -> list[Replica]:

@@ -1,10 +1,11 @@
 -- name: replicas
--- A replica that has replayed everything has no lag, whatever replay_lag last measured.
 SELECT r.application_name,
+       r.pid,
        r.state IS NOT NULL,
        coalesce(r.sync_state IN ('sync', 'quorum'), false),
-       CASE WHEN r.replay_lsn < pg_current_wal_flush_lsn()
-            THEN coalesce(extract(epoch FROM r.replay_lag), 0) ELSE 0 END::float8
+       (pg_current_wal_flush_lsn() - '0/0')::bigint,
+       (r.replay_lsn - '0/0')::bigint,
+       coalesce(extract(epoch FROM r.replay_lag), 0)::float8
 FROM pg_stat_replication r
 WHERE NOT pg_is_in_recovery()
   AND r.state IS DISTINCT FROM 'backup'

@@ -1,0 +1,1 @@
+"""The forecast: what each `keep` would free, from one read-only pass."""

@@ -1,0 +1,67 @@
+"""The archive disk and the WAL that moving some revisions takes.
+
+The constants are fitted to real runs: benchmarks/forecast_accuracy.py repeats the comparison.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from operator import add
+
+from archive_pipeline.operations.preparation import by_node
+from archive_pipeline.operations.site import Site
+from archive_pipeline.store.shard import LiveShard
+
+_PAGE_BYTES = 8192
+_TOAST_CHUNK_BYTES = 1996
+_INDEX_ENTRIES_PER_PAGE = 150
+# An archived row has four more columns, enums as text, and an index entry. Pages are never quite full.
+_DISK_PER_REVISION, _DISK_PER_BYTE = 150, 1.08
+_ARCHIVE_WAL_PER_REVISION, _ARCHIVE_WAL_PER_BYTE = 200, 1.05
+# A delete and its vacuum, for a row and for each chunk of a large payload.
+_LIVE_WAL_PER_TUPLE = 70
+_IMAGED_BYTES = """
+    SELECT sum(pg_table_size(part))::bigint, sum(pg_indexes_size(part))::bigint
+    FROM unnest($1::text[]::regclass[]) AS part
+    WHERE current_setting('full_page_writes')::bool
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    archive_bytes: int = 0
+    archive_wal_bytes: int = 0
+    live_wal_bytes: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*map(add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
+class Pages:
+    """The bytes of one kind's live pages that are written to the WAL whole when they first change."""
+
+    tables: int
+    indexes: int
+
+    def cost(self, revisions: int, size: int) -> Cost:
+        if not revisions:
+            return Cost()
+        tuples = revisions + (size / _TOAST_CHUNK_BYTES if size > revisions * _TOAST_CHUNK_BYTES else 0)
+        # The rows that leave lie scattered, so a small share of them already touches most pages.
+        stays = 1 - min(1, size / max(1, self.tables))
+        images = self.tables * (1 - stays ** max(1, _PAGE_BYTES * revisions / size))
+        images += self.indexes * (1 - stays**_INDEX_ENTRIES_PER_PAGE)
+        return Cost(
+            archive_bytes=round(revisions * _DISK_PER_REVISION + size * _DISK_PER_BYTE),
+            archive_wal_bytes=round(revisions * _ARCHIVE_WAL_PER_REVISION + size * _ARCHIVE_WAL_PER_BYTE),
+            live_wal_bytes=round(tuples * _LIVE_WAL_PER_TUPLE + images),
+        )
+
+
+def pages_of(site: Site, shards: Iterable[LiveShard]) -> Pages:
+    tables = indexes = 0
+    for database, group in by_node(site, shards):
+        with database.reading() as live:
+            [(of_tables, of_indexes)] = live.rows(_IMAGED_BYTES, [shard.vistory.regclass for shard in group])
+        tables, indexes = tables + (of_tables or 0), indexes + (of_indexes or 0)
+    return Pages(tables, indexes)

@@ -1,0 +1,87 @@
+"""A forecast as tables of text, for the terminal and for Dagster."""
+
+from typing import NamedTuple
+
+from archive_pipeline.operations.forecasting.figures import KEEPS, Figures
+from archive_pipeline.operations.forecasting.forecast import Forecast
+from archive_pipeline.operations.units import size
+
+
+class TextTable(NamedTuple):
+    title: str
+    # One that starts with `>` heads a column of numbers.
+    headers: list[str]
+    rows: list[list[str]]
+
+
+def share(part: float, whole: float) -> str:
+    fraction = part / whole if whole else 0
+    return "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
+
+
+def keeps_table(forecast: Forecast) -> TextTable:
+    totals = forecast.totals
+    return TextTable(
+        "What each keep would move, and about what that takes",
+        [">keep", ">revisions", ">share", ">frees", ">archive disk", ">archive WAL", ">live WAL"],
+        [
+            [
+                *(str(keep), f"{moved:,}", share(moved, totals.revisions), size(totals.freed_by_keep[keep])),
+                *map(size, vars(forecast.costs[keep]).values()),
+            ]
+            for keep, moved in totals.moved_by_keep.items()
+        ],
+    )
+
+
+def scopes_table(forecast: Forecast) -> TextTable:
+    """Two lines a scope, since seven columns of both counts and sizes fit no terminal."""
+
+    def lines(kind: str, scope: str, figures: Figures) -> list[list[str]]:
+        return [
+            [scope, *(f"{count:,}" for count in (figures.revisions, *figures.moved_by_keep.values()))],
+            [f"  {kind}", *map(size, (figures.bytes, *figures.freed_by_keep.values()))],
+        ]
+
+    return TextTable(
+        "Revisions and bytes that would leave, by scope",
+        ["scope, kind", ">live now", *(f">keep {keep}" for keep in KEEPS)],
+        [line for key, figures in forecast.scopes.items() for line in lines(*key, figures)],
+    )
+
+
+def spread_table(forecast: Forecast) -> TextTable:
+    totals = forecast.totals
+    return TextTable(
+        "Revisions per etalon",
+        [">revisions", ">etalons", ">share"],
+        [[band, f"{n:,}", share(n, totals.etalons)] for band, n in totals.etalons_by_band.items() if n],
+    )
+
+
+def staying_table(forecast: Forecast) -> TextTable:
+    totals = forecast.totals
+    return TextTable(
+        "Why the rest must stay, even at keep 1",
+        ["reason", ">revisions", ">share"],
+        [[reason, f"{n:,}", share(n, totals.revisions)] for reason, n in totals.staying.items()],
+    )
+
+
+def heaviest_table(forecast: Forecast) -> TextTable:
+    return TextTable(
+        f"The heaviest etalons{' in the sample' if forecast.estimated else ''}",
+        ["etalon", "kind", "scope", ">shard", ">revisions", ">size", ">leave at keep 1"],
+        [
+            [
+                *(str(etalon.id), etalon.kind, etalon.scope, str(etalon.shard), f"{etalon.revisions:,}"),
+                *("not read" if etalon.bytes is None else size(etalon.bytes), f"{etalon.obsolete:,}"),
+            ]
+            for etalon in forecast.heaviest
+        ],
+    )
+
+
+def tables(forecast: Forecast) -> list[TextTable]:
+    makers = (scopes_table, spread_table, heaviest_table, staying_table, keeps_table)
+    return [table for make in makers if (table := make(forecast)).rows]
