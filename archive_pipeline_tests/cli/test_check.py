@@ -1,0 +1,50 @@
+from archive_pipeline.operations.check import check_site
+from archive_pipeline.operations.site import Site
+
+
+def findings(store):
+    with Site(store.properties) as site:
+        return check_site(site)
+
+
+def test_a_sound_site_passes_and_nothing_is_created(store):
+    store.configure("live")
+    result = store.cli("check", expect=0)
+    assert "Ready" in result.stdout
+    assert store.nodes[0].password not in result.output
+    assert store.value("SELECT count(*) FROM pg_namespace WHERE nspname LIKE 'com_universe%'") == 0
+
+
+def test_every_problem_is_listed_at_once(store):
+    store.query("CREATE TABLE note (origin_id uuid, revision int)")
+    store.query(
+        "ALTER TABLE note ADD FOREIGN KEY (origin_id, revision)"
+        " REFERENCES org_unidata_mdm_data.record_vistory_p2 (origin_id, revision)"
+    )
+    store.query("ALTER TABLE org_unidata_mdm_data.relation_vistory DROP COLUMN create_date")
+    store.configure(None)
+    (store.directory / "operations.yaml").write_text("operations:\n  night:\n    keep: 1\n")
+    problems = store.cli("check", "--json", expect=2).json["problems"]
+    for cause in ("data.truncate", "night", "foreign key", "create_date"):
+        assert sum(cause in problem for problem in problems) == 1, (cause, problems)
+
+
+def test_publications_and_missing_indexes_are_noted(store):
+    store.configure("live")
+    assert findings(store).notes == []
+    store.query("CREATE PUBLICATION feed FOR TABLE org_unidata_mdm_data.record_vistory")
+    store.query("CREATE PUBLICATION inserts FOR ALL TABLES WITH (publish = 'insert')")
+    index = (
+        "SELECT indexname FROM pg_indexes WHERE tablename = 'record_origins_p1' AND indexdef LIKE '%hash%'"
+    )
+    store.query(f"DROP INDEX org_unidata_mdm_data.{store.value(index)}")
+    publication, indexes = findings(store).notes
+    assert "publication feed" in publication
+    assert "record_origins_p1 (etalon_id)" in indexes
+
+
+def test_an_asynchronous_replica_of_the_archive_is_noted(store, make_server, make_database, make_replica):
+    primary = make_server()
+    store.configure(make_database(primary))
+    make_replica(primary)
+    assert any("synchronous standby" in note for note in findings(store).notes)
