@@ -1,0 +1,1 @@
+"""Measurements, run with `make bench`. docs/performance.md has the method and the figures."""

@@ -1,0 +1,38 @@
+"""python -m benchmarks [speed] [memory] [reads] [latency]"""
+
+import argparse
+import os
+import platform
+from pathlib import Path
+
+from archive_pipeline.demo.server import EmbeddedPostgres
+from benchmarks import latency, memory, reads, speed
+from benchmarks.lab import SERVER_SETTINGS, Lab
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks", description="Needs Linux and 25 GB of disk."
+    )
+    parser.add_argument("parts", nargs="*", help="speed, memory, reads or latency; all by default")
+    parser.add_argument("--revisions", type=int, default=5_000_000, help="for speed and latency")
+    parser.add_argument("--chart", type=Path, help="where to write the speed chart, as SVG")
+    arguments = parser.parse_args()
+    parts = {
+        "speed": lambda lab: speed.measure(lab, arguments.revisions, arguments.chart),
+        "memory": memory.measure,
+        "reads": reads.measure,
+        "latency": lambda lab: latency.measure(lab, arguments.revisions),
+    }
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    with EmbeddedPostgres(SERVER_SETTINGS) as server:
+        with server.connect() as connection:
+            version = connection.info.parameter_status("server_version")
+        print(f"{os.cpu_count()} cores ({platform.machine()}), Python {platform.python_version()}")
+        print(f"PostgreSQL {version}")
+        for name in arguments.parts or parts:
+            parts[name](Lab(server))
+
+
+main()

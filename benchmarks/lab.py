@@ -1,0 +1,141 @@
+"""A server, fresh copies of its stores, and a stopwatch that counts the server's CPU too."""
+
+import json
+import os
+import subprocess
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from psycopg import sql
+
+from archive_pipeline.demo.database import Database
+from archive_pipeline.demo.generator import generate
+from archive_pipeline.demo.platform_store import PlatformStore
+from archive_pipeline.demo.recipe import Recipe
+from archive_pipeline.demo.server import EmbeddedPostgres
+from archive_pipeline.kinds import Kind
+from archive_pipeline.settings.system import Key
+
+# Commits are durable. No checkpoint or autovacuum falls into one contender's time and not another's.
+SERVER_SETTINGS = {
+    "shared_buffers": "1GB",
+    "max_wal_size": "16GB",
+    "checkpoint_timeout": "1h",
+    "autovacuum": "off",
+    "jit": "off",
+}
+# Plain SQL knows nothing of backdating and merges, so the store has none and all move the same rows.
+RECIPE = Recipe(revisions=20, payload_bytes=512, kinds=(Kind.RECORD,), backdated=0, merged=0)
+KEEP_1 = ("--keep-single-period", "1", "--keep-multi-period", "1")
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    # Of the whole machine, so the server's work counts too.
+    cpu_seconds: float
+    wal_bytes: int
+
+
+@dataclass(frozen=True)
+class Run:
+    cost: Cost
+    peak_megabytes: float
+    totals: dict[str, int]
+
+
+class Lab:
+    def __init__(self, server: EmbeddedPostgres) -> None:
+        self.server = server
+        self._numbers = count()
+
+    def fill(self, shards: int = 32, **recipe: Any) -> PlatformStore:
+        store = PlatformStore((self.server.create_database(self._name()),), shards)
+        generate(store, replace(RECIPE, **recipe))
+        return store
+
+    @contextmanager
+    def filled(self, shards: int = 32, **recipe: Any) -> Iterator[PlatformStore]:
+        store = self.fill(shards, **recipe)
+        yield store
+        self.server.drop_database(store.nodes[0].name)
+
+    @contextmanager
+    def database(self, template: str = "template0") -> Iterator[Database]:
+        name = self._name()
+        create = sql.SQL("CREATE DATABASE {} TEMPLATE {} STRATEGY file_copy")
+        with self.server.connect() as connection:
+            connection.execute(create.format(sql.Identifier(name), sql.Identifier(template)))
+        yield self.server.database(name)
+        self.server.drop_database(name)
+
+    @contextmanager
+    def copy(self, store: PlatformStore) -> Iterator[PlatformStore]:
+        with self.database(store.nodes[0].name) as database:
+            yield replace(store, nodes=(database,))
+
+    def timed(self, work: Callable[[], object]) -> Cost:
+        with self.server.connect() as connection:
+            connection.execute("CHECKPOINT")
+            os.sync()
+            [(lsn,)] = connection.execute("SELECT pg_current_wal_lsn()")
+            cpu, began = _busy_seconds(), time.monotonic()
+            work()
+            seconds, cpu = time.monotonic() - began, _busy_seconds() - cpu
+            [(wal,)] = connection.execute("SELECT pg_current_wal_lsn() - %s::pg_lsn", [lsn])
+        return Cost(seconds, cpu, int(wal))
+
+    def run(
+        self, store: PlatformStore, *flags: str, archive: Database | None = None, threads: int = 1
+    ) -> Run:
+        """The whole `archive-pipeline run --no-vacuum` process."""
+        ended: list[tuple[float, dict[str, int]]] = []
+
+        def work() -> None:
+            with running(store, "--no-vacuum", *flags, archive=archive, threads=threads) as process:
+                assert process.stdout is not None
+                report = json.load(process.stdout)
+                *_, usage = os.wait4(process.pid, 0)
+            if report["status"] != "COMPLETED":
+                raise SystemExit(f"The operation ended as {report['status']}: {report['message']}")
+            ended.append((usage.ru_maxrss / 1024, report["totals"]))
+
+        return Run(self.timed(work), *ended[0])
+
+    def _name(self) -> str:
+        return f"bench_{next(self._numbers)}"
+
+
+@contextmanager
+def running(
+    store: PlatformStore, *flags: str, archive: Database | None = None, threads: int = 1
+) -> Iterator["subprocess.Popen[bytes]"]:
+    settings = {
+        Key.NODES: store.nodes[0].node(),
+        Key.SHARDS: store.shards,
+        Key.ARCHIVE_NODES: (archive or store.nodes[0]).node(),
+        Key.THREADS: threads,
+        Key.CLUSTER_THREADS: threads,
+    }
+    script = Path(sysconfig.get_path("scripts")) / "archive-pipeline"
+    environment = {name: value for name, value in os.environ.items() if name != "DAGSTER_HOME"}
+    with tempfile.TemporaryDirectory() as directory:
+        properties = Path(directory) / "backend.properties"
+        properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        command = [str(script), "run", *flags, "--json", "--properties", str(properties)]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
+        ) as process:
+            yield process
+
+
+def _busy_seconds() -> float:
+    user, nice, system, _idle, _iowait, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")

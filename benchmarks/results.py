@@ -1,0 +1,38 @@
+"""Printing measurements as Markdown tables, ready for the manual."""
+
+from collections.abc import Iterable, Sequence
+
+from benchmarks.lab import Cost
+
+
+def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [headers, ["---"] * len(headers), *rows]
+    print(f"\n{title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)
+
+
+def costs(title: str, measured: dict[str, Cost]) -> None:
+    table(
+        title,
+        ["contender", "seconds", "CPU seconds", "WAL, MB"],
+        (
+            [name, f"{cost.seconds:.1f}", f"{cost.cpu_seconds:.1f}", f"{cost.wal_bytes / 1e6:,.0f}"]
+            for name, cost in measured.items()
+        ),
+    )
+
+
+def at_least(measure: str, value: float, target: float) -> list[str]:
+    return [measure, f"{value:.2f}", f"at least {target:g}", "met" if value >= target else "missed"]
+
+
+def at_most(measure: str, value: float, target: float) -> list[str]:
+    return [measure, f"{value:.2f}", f"at most {target:g}", "met" if value <= target else "missed"]
+
+
+def targets(rows: Iterable[Sequence[str]]) -> None:
+    table("Targets", ["measure", "result", "target", ""], rows)
+
+
+def require_same(what: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise SystemExit(f"{what} did not take the same rows as the SQL.")
