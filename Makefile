@@ -38,6 +38,9 @@ lint: $(INSTALLED) ## Check style, types and the direction of imports
 bench: $(INSTALLED) ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
+soak: $(INSTALLED) ## Archive for minutes under writes and faults. ARGS='--minutes 4 --seed 1'
+	$(BIN)/python -m archive_pipeline_tests.soak $(ARGS)
+
 lock: $(INSTALLED) ## Pin requirements/ from pyproject.toml. ARGS=--upgrade moves to the newest versions
 	$(COMPILE) --all-extras --output-file requirements/dev.txt $(ARGS)
 	$(COMPILE) --extra celery --constraint requirements/dev.txt --output-file requirements/image.txt

@@ -23,13 +23,16 @@ _ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
 _CAVEATS = """\
 Sizes include indexes, and are after a rewrite of the live tables, which is what
 `compact` does. Until then, freed space is reused but the files don't shrink.
-Read times are medians with warm caches, for our SQL of the platform's reads.
+Read times are medians with warm caches, for our SQL of the platform's reads,
+taken in turns on the store and on an untouched copy. An as-of read stops at the
+newest revision that fits, so it gains little or nothing.
 """
 
 
 def show_outcome(output: Output, outcome: Outcome) -> None:
     """Exits with status 1 when a read changed, a revision is missing or the operation didn't complete."""
-    before, after = asdict(outcome.before), asdict(outcome.after)
+    before = asdict(outcome.before) | asdict(outcome.times_before)
+    after = asdict(outcome.after) | asdict(outcome.times_after)
     headers, *scopes = outcome.report.summary()
     output.table(None, [*headers[:2], *(f">{header}" for header in headers[2:])], scopes)
     output.table(

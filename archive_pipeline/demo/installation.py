@@ -40,6 +40,7 @@ operations:
 
 @dataclass(frozen=True)
 class Installation:
+    server: EmbeddedPostgres
     store: PlatformStore
     archive: Database
     properties: Path
@@ -66,4 +67,4 @@ def install(server: EmbeddedPostgres, recipe: Recipe = RECIPE) -> Installation:
     }
     server.sandbox.write(operations_file.FILE_NAME, _OPERATIONS)
     path = server.sandbox.write("backend.properties", javaproperties.dumps(properties, timestamp=False))
-    return Installation(store, archive, path)
+    return Installation(server, store, archive, path)

@@ -8,8 +8,9 @@ from archive_pipeline.archive.execution import Status
 from archive_pipeline.defs.in_process import archive_in_process
 from archive_pipeline.demo.fingerprint import fingerprint
 from archive_pipeline.demo.installation import Installation
-from archive_pipeline.demo.measurement import Measurement, measure
 from archive_pipeline.demo.platform_store import PlatformStore
+from archive_pipeline.demo.read_times import ReadTimes, compare_read_times
+from archive_pipeline.demo.volume import Volume, measure_volume
 from archive_pipeline.operations.observer import Observer
 from archive_pipeline.operations.report import Report
 from archive_pipeline.operations.site import Site
@@ -19,8 +20,10 @@ from archive_pipeline.settings.parameters import Parameters
 @dataclass(frozen=True)
 class Outcome:
     report: Report
-    before: Measurement
-    after: Measurement
+    before: Volume
+    after: Volume
+    times_before: ReadTimes
+    times_after: ReadTimes
     reads_compared: int
     etalons_compared: int
     # Those of which some read gave another answer.
@@ -45,7 +48,9 @@ class Outcome:
 def archive_and_compare(installation: Installation, observer: Observer) -> Outcome:
     observer.notice("Reading every etalon, on every date where an answer changes")
     reads = fingerprint(installation.store)
-    before = measure(installation)
+    before = measure_volume(installation)
+    (node,) = installation.store.nodes
+    untouched = installation.server.create_database("untouched", template=node.name)
 
     parameters = Parameters(operation_id="demo")
     observer.notice(
@@ -57,8 +62,9 @@ def archive_and_compare(installation: Installation, observer: Observer) -> Outco
     observer.notice("Rewriting the live tables, and reading everything again")
     _rewrite(installation.store)
     changed = [f"{kind} {etalon}" for kind, etalon in reads.changed(fingerprint(installation.store))]
-    after = measure(installation)
-    return Outcome(report, before, after, reads.reads, len(reads.etalons), changed)
+    after = measure_volume(installation)
+    times = compare_read_times(installation.store, untouched)
+    return Outcome(report, before, after, *times, reads.reads, len(reads.etalons), changed)
 
 
 def _rewrite(store: PlatformStore) -> None:
