@@ -1,6 +1,6 @@
 """A run of an asset's partitions: exactly those are archived, and its config may not say otherwise."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -66,8 +66,8 @@ class Backfill:
         kind, asset = self.grid.kind, self.grid.asset
         problems = [] if kind in given.kinds else [f"{_SWITCHES[kind]} is off, but {asset} is selected."]
         scopes = "classifiers" if kind is Kind.CLASSIFIER else "registries"
-        selected = {"registries": set(), "classifiers": set(), "shards": self.shards}
-        selected[scopes] = {scope for scope, _ in self.partitions}  # type: ignore[misc]
+        selected: dict[str, Set[object]] = {"registries": set(), "classifiers": set(), "shards": self.shards}
+        selected[scopes] = {scope for scope, _ in self.partitions}
         return problems + [
             f"{name}: the partitions of {asset} make the selection, and this contradicts them. Leave it out."
             for name, keys in selected.items()

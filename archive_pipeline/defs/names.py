@@ -3,6 +3,8 @@
 from dagster import DagsterRun
 
 POOL = "archive_pipeline"
+GROUP = "archive_pipeline"
+CELERY_VARIABLE = "ARCHIVE_PIPELINE_CELERY_URL"
 
 OURS_TAG = "archive_pipeline/run"
 OPERATION_TAG = "archive_pipeline/operation"

@@ -11,11 +11,20 @@ from collections.abc import Callable, Mapping
 from inspect import getdoc
 from typing import Any
 
-from dagster import Field, GraphDefinition, JobDefinition, OpExecutionContext, in_process_executor, op
+from dagster import (
+    Field,
+    GraphDefinition,
+    JobDefinition,
+    Nothing,
+    OpExecutionContext,
+    Out,
+    in_process_executor,
+    op,
+)
 
 from archive_pipeline.defs.config import flat_config
 from archive_pipeline.defs.names import POOL, RUN_TAGS
-from archive_pipeline.defs.resources import SITES
+from archive_pipeline.defs.resources import SITES, sites_resource
 from archive_pipeline.defs.step import Step, working
 
 Work = Callable[[Step, dict[str, Any]], None]
@@ -36,7 +45,7 @@ def site_job(fields: Mapping[str, Field], *, queued: bool = False) -> Callable[[
             config_schema=dict(fields),
             required_resource_keys={SITES},
             pool=POOL if queued else None,
-            out={},
+            out=Out(Nothing),
         )
         def only_op(context: OpExecutionContext) -> None:
             with working(context) as step:
@@ -45,6 +54,7 @@ def site_job(fields: Mapping[str, Field], *, queued: bool = False) -> Callable[[
         return GraphDefinition(name, node_defs=[only_op]).to_job(
             description=description,
             config=flat_config(only_op.name, fields),
+            resource_defs={SITES: sites_resource()},
             executor_def=in_process_executor,
             run_tags=RUN_TAGS,
         )

@@ -25,7 +25,10 @@ class Step:
     sites: Sites
     # The graph that the op is in: an asset's name, or empty in a job.
     graph: str
-    site: Site
+
+    @property
+    def site(self) -> Site:
+        return self.sites.site(self.graph)
 
     @property
     def launch(self) -> Launch:
@@ -58,14 +61,13 @@ def working(context: OpExecutionContext) -> Iterator[Step]:
     message = None
     try:
         with _signals_terminate(sites):
-            step = Step(context, sites, graph, sites.site(graph))
-            yield step
-            if step.site.stop.reason == INTERRUPTED:
-                sites.terminate()
+            yield Step(context, sites, graph)
     except ArchivePipelineError as error:
         message = str(error)
         if sites.caller:
             sites.caller.outcome = sites.caller.outcome or error
+    if sites.caller and sites.caller.site.stop.reason == INTERRUPTED:
+        sites.terminate()
     # A Celery worker must outlive the step. There the run's own process cancels the run.
     if sites.terminated and sites.runs_every_step:
         _cancel(context)

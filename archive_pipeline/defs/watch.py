@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from dagster import DagsterInstance, DagsterRunStatus
 
-ENDED = (DagsterRunStatus.CANCELING, DagsterRunStatus.CANCELED, DagsterRunStatus.FAILURE)
+_ENDED = (DagsterRunStatus.CANCELING, DagsterRunStatus.CANCELED, DagsterRunStatus.FAILURE)
 _LOOK_EVERY_SECONDS = 0.5
 _SIGN_EVERY_SECONDS = 5
 
@@ -17,19 +17,23 @@ def watching(instance: DagsterInstance, run_id: str, on_end: Callable[[], None])
     """Terminate signals only a process that Dagster launched: not a Celery step, nor the command line."""
     left = threading.Event()
 
+    def look() -> None:
+        run = instance.get_run_by_id(run_id)
+        if run is None or run.status in _ENDED:
+            on_end()
+
     def watch() -> None:
         signed_at = time.monotonic()
         while not left.wait(_LOOK_EVERY_SECONDS):
             # Whatever the storage raises in an outage, the next look tries again.
             with suppress(Exception):
-                run = instance.get_run_by_id(run_id)
-                if run is None or run.status in ENDED:
-                    on_end()
+                look()
                 if time.monotonic() > signed_at + _SIGN_EVERY_SECONDS:
                     instance.daemon_cursor_storage.set_cursor_values({_key(run_id): str(time.time())})
                     signed_at = time.monotonic()
 
     if instance.is_persistent:
+        look()
         threading.Thread(target=watch, name="run watch", daemon=True).start()
     try:
         yield

@@ -1,0 +1,1 @@
+"""The sensors that stand alone. The others live beside the job that they belong to."""

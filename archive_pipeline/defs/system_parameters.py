@@ -1,0 +1,88 @@
+"""The system parameters in the UI: an asset shows them, a job changes them, and the queue follows them."""
+
+from dataclasses import replace
+from typing import Any
+
+from dagster import (
+    AssetMaterialization,
+    AssetSpec,
+    DagsterInstance,
+    DefaultSensorStatus,
+    Field,
+    Noneable,
+    SensorEvaluationContext,
+    SensorResult,
+    sensor,
+)
+
+from archive_pipeline.defs.names import GROUP, POOL
+from archive_pipeline.defs.site_job import site_job
+from archive_pipeline.defs.step import Step
+from archive_pipeline.defs.summary import table
+from archive_pipeline.defs.ticks import once_configured
+from archive_pipeline.operations import system_parameters as editing
+from archive_pipeline.settings.system import Key, Settings, load_settings, properties_path, shown_parameters
+
+system_parameters = AssetSpec(
+    "archive_system_parameters",
+    group_name=GROUP,
+    description="What backend.properties says now. The job `change_system_parameters` changes it.",
+)
+
+
+def _optional(kind: type, description: str) -> Field:
+    return Field(Noneable(kind), default_value=None, description=description)
+
+
+@site_job(
+    {
+        "threads": _optional(int, Key.THREADS.meaning),
+        "threads.cluster": _optional(int, Key.CLUSTER_THREADS.meaning),
+        "truncate": _optional(bool, Key.TRUNCATE.meaning),
+        "confirm_truncate": _optional(str, f"To turn truncate on, type: {editing.CONFIRMATION}"),
+        "reason": _optional(str, "Why, for the journal."),
+    }
+)
+def change_system_parameters(step: Step, config: dict[str, Any]) -> None:
+    """Writes what is filled in to backend.properties, and leaves what is null. Then shows the values."""
+    path = properties_path(None)
+    changes = editing.change_system_parameters(
+        path,
+        replace(step.launch, reason=config["reason"] or step.launch.reason),
+        threads=config["threads"],
+        cluster_threads=config["threads.cluster"],
+        truncate=config["truncate"],
+        confirmation=config["confirm_truncate"],
+    )
+    settings = load_settings(path)
+    _follow(step.context.instance, settings)
+    rows = [[shown.key.short_name, shown.value, shown.key.meaning] for shown in shown_parameters(settings)]
+    step.show(
+        f"Changed {', '.join(map(str, changes))}." if changes else "Nothing was changed.",
+        {"system parameters": table([["parameter", "value", "meaning"], *rows])},
+    )
+
+
+@sensor(minimum_interval_seconds=15, default_status=DefaultSensorStatus.RUNNING)
+@once_configured
+def archive_limits(context: SensorEvaluationContext) -> SensorResult:
+    """Keeps the limit of the pool archive_pipeline at data.threads.cluster, and shows the parameters."""
+    settings = load_settings(properties_path(None))
+    _follow(context.instance, settings)
+    return SensorResult(skip_reason=f"The pool's limit is {settings.cluster_threads}.")
+
+
+def _follow(instance: DagsterInstance, settings: Settings) -> None:
+    events = instance.event_log_storage
+    if events.supports_global_concurrency_limits:
+        limits = {pool.name: pool.limit for pool in events.get_pool_limits() if not pool.from_default}
+        if limits.get(POOL) != settings.cluster_threads:
+            events.set_concurrency_slots(POOL, settings.cluster_threads)
+
+    values = {shown.key.short_name: shown.value for shown in shown_parameters(settings)}
+    now = AssetMaterialization(system_parameters.key, metadata=values)
+    latest = instance.get_latest_materialization_event(system_parameters.key)
+    if not (
+        latest and latest.asset_materialization and latest.asset_materialization.metadata == now.metadata
+    ):
+        instance.report_runless_asset_event(now)

@@ -1,0 +1,80 @@
+"""Changing the editable system parameters, with the old and new values in the journal."""
+
+from functools import partial
+from pathlib import Path
+
+from archive_pipeline.archive.execution import Launch, Status
+from archive_pipeline.errors import Failure, Refusal, refuse_any
+from archive_pipeline.operations.journalled import (
+    begin_execution,
+    end_execution,
+    ending_on_error,
+    new_operation_id,
+)
+from archive_pipeline.operations.preparation import create_journal, journal_problems
+from archive_pipeline.operations.site import Site
+from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.settings.editing import Change, change_settings, preview_changes
+from archive_pipeline.settings.keys import Key
+
+MODE = "system_parameters"
+CONFIRMATION = "delete revisions for good"
+
+
+def change_system_parameters(
+    properties: Path,
+    launch: Launch,
+    *,
+    threads: int | None = None,
+    cluster_threads: int | None = None,
+    truncate: bool | None = None,
+    confirmation: str | None = None,
+) -> list[Change]:
+    """None leaves a parameter as it is. What the journal can't record is not changed."""
+    changes = preview_changes(properties, threads=threads, cluster_threads=cluster_threads, truncate=truncate)
+    if not changes:
+        return []
+    turns_truncate_on = truncate and any(change.key is Key.TRUNCATE for change in changes)
+    if turns_truncate_on and (confirmation or "").casefold().split() != CONFIRMATION.split():
+        refuse_any(
+            [
+                "With truncate on, operations delete revisions and archive nothing. They can't be restored. "
+                f"If you mean that, type this into confirm_truncate: {CONFIRMATION}"
+            ]
+        )
+    # Only what was previewed is written, so a value that was left out of the journal is left alone.
+    new = {change.key for change in changes}
+    write = partial(
+        change_settings,
+        properties,
+        threads=threads if Key.THREADS in new else None,
+        cluster_threads=cluster_threads if Key.CLUSTER_THREADS in new else None,
+        truncate=truncate if Key.TRUNCATE in new else None,
+    )
+    if all(change.old is not None for change in changes):
+        _journal(properties, launch, changes, write)
+        return changes
+    # A file with an invalid value doesn't lead to the journal until it is repaired.
+    write()
+    try:
+        _journal(properties, launch, changes, write)
+    except Refusal as refusal:
+        cause = str(refusal).partition("\nNothing was changed.")[0]
+        raise Failure(f"The file was changed ({_listed(changes)}), but not the journal: {cause}") from None
+    return changes
+
+
+def _journal(properties: Path, launch: Launch, changes: list[Change], write: partial[list[Change]]) -> None:
+    values = {change.key.short_name: {"old": change.old, "new": change.new} for change in changes}
+    with Site(properties) as site:
+        with before_any_write():
+            refuse_any(journal_problems(site))
+        create_journal(site)
+        execution_id = begin_execution(site, new_operation_id(), MODE, launch, values)
+        with ending_on_error(site, execution_id):
+            write()
+        end_execution(site, execution_id, Status.COMPLETED, _listed(changes))
+
+
+def _listed(changes: list[Change]) -> str:
+    return ", ".join(map(str, changes))
