@@ -1,0 +1,111 @@
+"""Reading an archive partition a page at a time, in the order of its index, and taking rows out of it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+from uuid import UUID
+
+from psycopg import sql
+
+from archive_pipeline.archive.partition import ArchiveShard
+from archive_pipeline.archive.tables import OUR_COLUMNS
+from archive_pipeline.postgres.revision_keys import Key, uuids, wanted
+from archive_pipeline.postgres.row_size import row_size
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.tables import Columns
+from archive_pipeline.postgres.transaction import Transaction
+
+_SQL = statements_beside(__file__)
+
+
+class ArchivedRow(NamedTuple):
+    key: Key
+    etalon_id: UUID
+    etalon_name: str
+    stored_bytes: int
+    sent_bytes: int
+    # The columns that the archive gained after the row.
+    unknown: tuple[str, ...]
+    approval: str | None
+
+    @property
+    def origin_id(self) -> UUID:
+        return self.key[0]
+
+
+@dataclass(frozen=True)
+class RowFilter:
+    """None stands for any."""
+
+    origin_ids: Collection[UUID] | None = None
+    names: Collection[str] | None = None
+    operation_id: str | None = None
+
+    def conditions(self, after: Key | None) -> sql.Composed:
+        """On the row `v`."""
+        given = {
+            "v.origin_id = ANY({}::uuid[])": None if self.origin_ids is None else [uuids(self.origin_ids)],
+            "v.etalon_name = ANY({}::text[])": None if self.names is None else [list(self.names)],
+            "v.archive_operation_id = {}": None if self.operation_id is None else [self.operation_id],
+            "(v.origin_id, v.revision, v.id) > ({}, {}, {})": after,
+        }
+        parts = [sql.SQL(text).format(*values) for text, values in given.items() if values]
+        return sql.SQL(" AND ").join([sql.Literal(True), *parts])
+
+
+@dataclass(frozen=True)
+class ArchivedRows:
+    """A partition that exists, with the columns that it has."""
+
+    shard: ArchiveShard
+    columns: Columns
+
+    def has(self, column_name: str) -> bool:
+        return any(column.name == column_name for column in self.columns)
+
+    def shared_with(self, live: Columns) -> Columns:
+        """The live columns that say what a revision is. A merge changes `shard`, and nothing else."""
+        return tuple(c for c in live if self.has(c.name) and not c.generated and c.name != "shard")
+
+    def page(
+        self, transaction: Transaction, chosen: RowFilter, after: Key | None, limit: int
+    ) -> list[ArchivedRow]:
+        query = self.shard.compose(
+            _SQL["page"],
+            stored_bytes=self._size(stored=True),
+            sent_bytes=self._size(stored=False),
+            approval=sql.Identifier("v", "approval") if self.has("approval") else sql.NULL,
+            conditions=chosen.conditions(after),
+            limit=limit,
+        )
+        return [
+            ArchivedRow(row[:3], row[3], row[4], row[5], row[6], tuple(row[7]), row[8])
+            for row in transaction.rows(query, binary=True)
+        ]
+
+    def present(self, transaction: Transaction, keys: Sequence[Key]) -> set[Key]:
+        return {keys[index] for (index,) in transaction.rows(self._compose("present", keys))}
+
+    def copy_out(self, keys: Sequence[Key], columns: Columns, to_shard: int) -> sql.Composed:
+        values = (
+            sql.Literal(to_shard) if column.name == "shard" else sql.Identifier("v", column.name)
+            for column in columns
+        )
+        return self._compose("copy_out", keys, values=sql.SQL(", ").join(values))
+
+    def delete(self, transaction: Transaction, keys: Sequence[Key]) -> None:
+        """Also takes them off their operations' counts."""
+        for operation_id, revisions in transaction.rows(self._compose("delete", keys)):
+            self.shard.count(transaction, operation_id, -revisions)
+
+    def _compose(self, name: str, keys: Sequence[Key], **more: object) -> sql.Composed:
+        by_key = self.shard.compose(_SQL["by_key"], wanted=wanted(keys))
+        return self.shard.compose(_SQL[name], by_key=by_key, **more)
+
+    def _size(self, *, stored: bool) -> sql.Composed:
+        return row_size([column for column in self.columns if column.name not in OUR_COLUMNS], stored=stored)
+
+
+def counts_of(transaction: Transaction, shard: ArchiveShard) -> dict[str, int]:
+    """By operation, how many revisions the partition should hold."""
+    return dict(transaction.rows(shard.compose(_SQL["counts"])))

@@ -1,0 +1,45 @@
+from typing import Annotated, Any
+
+import typer
+
+from archive_pipeline.archive.execution import Launch
+from archive_pipeline.cli.options import Json, Properties, Reason, given, parameter_flags
+from archive_pipeline.cli.report import show_report
+from archive_pipeline.cli.session import command
+from archive_pipeline.operations.journalled import this_user
+from archive_pipeline.operations.restoring import restore as restoring
+from archive_pipeline.operations.restoring.request import PACING, parse_request
+
+
+def _listed(text: str, metavar: str = "LIST") -> Any:
+    return typer.Option(help=text, metavar=metavar)
+
+
+@parameter_flags(PACING)
+def restore(
+    etalon: Annotated[list[str] | None, _listed("The origins that this etalon has now.", "ID")] = None,
+    operation_id: Annotated[str | None, _listed("What this operation archived.", "ID")] = None,
+    registries: Annotated[list[str] | None, _listed("Records, and the relations that leave them.")] = None,
+    classifiers: Annotated[list[str] | None, _listed("Classifications, by classifier.")] = None,
+    shards: Annotated[list[str] | None, _listed("What was archived from these shards, like 0,4-7.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="The whole archive.")] = False,
+    hold: Annotated[bool, typer.Option("--hold", help="Hold the etalons, so that it stays live.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report what would move.")] = False,
+    reason: Reason = None,
+    properties: Properties = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Move archived revisions back to the live store. Several selectors narrow one another."""
+    with command(properties, as_json) as (site, output):
+        selectors = {
+            "operation_id": operation_id,
+            "registries": registries,
+            "classifiers": classifiers,
+            "shards": shards,
+        }
+        values = given(flags | selectors | {"dry_run": dry_run})
+        request = parse_request(values, etalons=etalon or (), everything=everything, hold=hold)
+        with output.progress("Restoring") as observer:
+            report = restoring.restore(site, request, Launch(this_user(), reason=reason), observer)
+        show_report(output, report)

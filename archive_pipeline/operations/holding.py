@@ -1,0 +1,162 @@
+"""Holds: a held etalon loses no revision, to any operation or purge.
+
+They are kept on live node 0, and work with no archive or with one that is down.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from uuid import UUID
+
+from archive_pipeline.archive.execution import Launch
+from archive_pipeline.archive.lineage import lineage
+from archive_pipeline.archive.marker import creation_problems
+from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations import preparation
+from archive_pipeline.operations.etalon_ids import unknown_etalons
+from archive_pipeline.operations.inventory import NoArchive, take_inventory
+from archive_pipeline.operations.journalled import journalled, new_operation_id
+from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.patience import wait_out
+from archive_pipeline.operations.site import Site
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.postgres.locks import Side, shard_lock_class
+from archive_pipeline.postgres.privileges import privilege_problems
+from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.postgres.tables import table_exists
+from archive_pipeline.postgres.waiting import InFlight
+from archive_pipeline.store import hold_table
+from archive_pipeline.store.hold_table import Hold, NewHold
+from archive_pipeline.store.holds import HOLDS
+from archive_pipeline.store.whereabouts import find_etalons
+
+
+@dataclass(frozen=True)
+class HoldReport:
+    holds: list[Hold]
+    notes: list[str]
+
+
+def list_holds(site: Site, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
+    with before_any_write():
+        refuse_any(privilege_problems(site.store.home, [HOLDS], ["SELECT"]))
+        with site.store.home.reading() as home:
+            return hold_table.listed(home, etalon_ids)
+
+
+def add_holds(site: Site, etalon_ids: Sequence[UUID], launch: Launch, observer: Observer) -> HoldReport:
+    """Returns once the batches that were in flight have ended."""
+    with before_any_write():
+        refuse_any(hold_problems(site))
+        holds = _new_holds(site, etalon_ids)
+    notes: list[str] = []
+    with _journalled_if_possible(site, "hold_add", launch, etalon_ids, notes):
+        record_holds(site, holds, launch, notes)
+        site.retrying(lambda: _wait_for_batches(site, site.store.databases, Side.LIVE, observer))
+        try:
+            if site.settings.archive_nodes:
+                _wait_for_batches(site, site.archive.data.databases, Side.ARCHIVE, observer)
+        except DatabaseFailure as error:
+            notes.append(f"If a purge is running, its batch in flight may not have seen the hold: {error}")
+    return HoldReport(list_holds(site, etalon_ids), notes)
+
+
+def remove_holds(site: Site, etalon_ids: Sequence[UUID], launch: Launch) -> HoldReport:
+    report = HoldReport(list_holds(site, etalon_ids), [])
+    held = {hold.etalon_id for hold in report.holds}
+    refuse_any(
+        f"There is no hold on {id}. See `archive-pipeline hold list`." for id in etalon_ids if id not in held
+    )
+    with before_any_write():
+        home = site.store.home
+        refuse_any(read_only_problems(home) + privilege_problems(home, [HOLDS], ["DELETE"]))
+
+    def remove() -> None:
+        with home.writing() as transaction:
+            hold_table.remove(transaction, etalon_ids)
+            transaction.commit()
+
+    with _journalled_if_possible(site, "hold_remove", launch, etalon_ids, report.notes):
+        site.retrying(remove)
+    return report
+
+
+def hold_problems(site: Site) -> list[str]:
+    home = site.store.home
+    problems = read_only_problems(home) + privilege_problems(home, [HOLDS], ["SELECT", "INSERT", "UPDATE"])
+    with home.reading() as transaction:
+        if not table_exists(transaction, HOLDS):
+            problems += creation_problems(transaction, HOLDS.schema)
+        elif not problems:
+            hold_table.listed(transaction, [])
+    return problems
+
+
+def record_holds(site: Site, holds: Sequence[NewHold], launch: Launch, notes: list[str]) -> int:
+    """Returns how many are new."""
+
+    def record() -> int:
+        with site.store.home.writing(receives_rows=True) as home:
+            readers = hold_table.create_table(home)
+            added = hold_table.add(home, holds, launch.launched_by, launch.reason)
+            home.commit()
+        if readers is not None:
+            notes.append(
+                f"The table {HOLDS} was created, readable by {', '.join([home.node.user, *readers])}. "
+                "Every operation must read it, so for any other user of ours, run:\n"
+                f"  GRANT USAGE ON SCHEMA {HOLDS.schema} TO the_user; GRANT SELECT ON {HOLDS} TO the_user;"
+            )
+        return added
+
+    return site.retrying(record) if holds else 0
+
+
+def live_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
+    """For those of the etalons that have origins."""
+    etalons = find_etalons(site.store, etalon_ids).values()
+    return [NewHold(e.id, e.shard.kind, e.name, e.origin_ids) for e in etalons if e.origin_ids]
+
+
+def _new_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
+    holds = {hold.etalon_id: hold for hold in live_holds(site, etalon_ids)}
+    for old in list_holds(site, etalon_ids):
+        holds.setdefault(old.etalon_id, NewHold(old.etalon_id, Kind(old.kind), old.name, old.origin_ids))
+    absent = [id for id in etalon_ids if id not in holds]
+    try:
+        partitions = take_inventory(site).partitions if absent else []
+    except NoArchive:
+        partitions = []
+    for id in absent:
+        if found := sorted(lineage(partitions, [id])):
+            holds[id] = NewHold(id, found[0].kind, found[0].name, list({each.origin_id for each in found}))
+    merged = find_etalons(site.store, [id for id in absent if id not in holds])
+    refuse_any(
+        [f"The etalon {id} has no origins: it was merged into another. Hold that one." for id in merged]
+        + unknown_etalons(id for id in absent if id not in holds and id not in merged)
+    )
+    return list(holds.values())
+
+
+def _wait_for_batches(site: Site, databases: Sequence[Database], side: Side, observer: Observer) -> None:
+    classes = [shard_lock_class(side, kind) for kind in Kind]
+    batches = [InFlight(database, lock_classes=classes) for database in databases]
+    wait_out(batches, site.stop.sleep, observer, "it is a batch that began before the hold")
+
+
+@contextmanager
+def _journalled_if_possible(
+    site: Site, mode: str, launch: Launch, etalon_ids: Sequence[UUID], notes: list[str]
+) -> Iterator[None]:
+    try:
+        problems = preparation.journal_problems(site)
+    except (Refusal, DatabaseFailure) as error:
+        problems = [str(error).partition("\n")[0]]
+    if problems:
+        notes.append(f"This is not in the journal, which can't be written: {problems[0]}")
+        yield
+        return
+    preparation.create_journal(site)
+    with journalled(site, new_operation_id(), mode, launch, {"etalons": list(map(str, etalon_ids))}):
+        yield

@@ -1,0 +1,1 @@
+"""Moving revisions back from the archive, to wherever their origins are now."""

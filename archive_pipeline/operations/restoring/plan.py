@@ -1,0 +1,126 @@
+"""Planning a restore: every refusal, and then the archive partitions to visit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from uuid import UUID
+
+from psycopg import sql
+
+from archive_pipeline.archive.lineage import under_etalons
+from archive_pipeline.archive.rows import ArchivedRows, RowFilter, counts_of
+from archive_pipeline.errors import nearest, refuse_any
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations import preparation
+from archive_pipeline.operations.etalon_ids import unknown_etalons
+from archive_pipeline.operations.holding import hold_problems
+from archive_pipeline.operations.inventory import Inventory, take_inventory
+from archive_pipeline.operations.restoring.request import Request
+from archive_pipeline.operations.selection import select, unknown_shards
+from archive_pipeline.operations.site import Site
+from archive_pipeline.store.whereabouts import LiveEtalon, find_etalons
+
+# UPDATE is for locking rows, and DELETE for taking back those whose origin has left.
+_LIVE_PRIVILEGES = ("INSERT", "UPDATE", "DELETE")
+_JOURNALLED_OPERATIONS = sql.SQL(
+    "SELECT DISTINCT operation_id FROM {schema}.batch_job_execution WHERE mode = 'archive'"
+)
+
+
+@dataclass(frozen=True)
+class Visit:
+    source: ArchivedRows
+    chosen: RowFilter
+    # About how many revisions it will read, for the progress.
+    weight: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    visits: list[Visit]
+    relation_scopes: Mapping[str, str | None]
+    notes: list[str]
+
+
+def plan_restore(site: Site, request: Request) -> Plan:
+    parameters, store = request.parameters, site.store
+    refuse_any(unknown_shards(site, parameters.shards or ()))
+    inventory = take_inventory(site)
+    kinds = [kind for kind in request.kinds if kind in store.catalog.kinds]
+    _check_access(site, request, kinds, inventory)
+
+    etalons = find_etalons(store, request.etalon_ids)
+    notes = [*site.settings.warnings, *inventory.notes, *_without_origins(request, etalons, inventory)]
+    names: dict[Kind, tuple[str, ...] | None] = dict.fromkeys(kinds)
+    if request.etalon_ids and not (parameters.registries or parameters.classifiers):
+        scopes: Mapping[str, str | None] = _scopes_of(site, list(etalons.values()))
+    else:
+        selection = select(site, request.kinds, None, parameters.registries, parameters.classifiers)
+        names = {shard.kind: of_shard for shard, of_shard in selection.names.items()}
+        scopes = selection.relation_scopes
+        notes += selection.notes
+
+    counts = {partition: _counts(partition) for partition in inventory.partitions}
+    _check_operation_id(site, parameters.operation_id, {id for each in counts.values() for id in each})
+    visits = []
+    for partition, counted in counts.items():
+        kind, origin_ids = partition.shard.kind, None
+        if request.etalon_ids:
+            origin_ids = [id for e in etalons.values() if e.shard.kind is kind for id in e.origin_ids]
+        if parameters.operation_id and parameters.operation_id not in counted:
+            continue
+        if kind in names and origin_ids != [] and partition.shard.number in _numbers(site, request):
+            chosen = RowFilter(origin_ids, names[kind], parameters.operation_id)
+            visits.append(Visit(partition, chosen, max(1, sum(counted.values()))))
+    return Plan(visits, scopes, notes)
+
+
+def _numbers(site: Site, request: Request) -> Sequence[int]:
+    return request.parameters.shards or range(site.settings.shards)
+
+
+def _check_access(site: Site, request: Request, kinds: Sequence[Kind], inventory: Inventory) -> None:
+    writing = not request.parameters.dry_run
+    archived = [kind for kind in kinds if kind in inventory.kinds]
+    # A merge may have taken an origin to any shard.
+    shards = [shard for kind in archived for shard in site.store.catalog.shards[kind]]
+    refuse_any(
+        preparation.live_problems(site, shards, _LIVE_PRIVILEGES if writing else ())
+        + preparation.archive_problems(site, archived, ["DELETE"] if writing else [])
+        + (preparation.journal_problems(site) if writing else [])
+        + (hold_problems(site) if writing and request.hold else [])
+    )
+    refuse_any(preparation.column_change_problems(site, archived, in_archive=True))
+
+
+def _without_origins(request: Request, etalons: Mapping[UUID, LiveEtalon], inventory: Inventory) -> list[str]:
+    absent = [id for id in request.etalon_ids if id not in etalons]
+    archived = {sighting.etalon_id for sighting in under_etalons(inventory.partitions, absent)}
+    refuse_any(unknown_etalons(id for id in absent if id not in archived))
+    return [
+        f"The etalon {id} has no origins now, as it was wiped or merged into another, so nothing of it is "
+        f"restored. `archive-pipeline history {id}` tells which."
+        for id in request.etalon_ids
+        if id in absent or not etalons[id].origin_ids
+    ]
+
+
+def _scopes_of(site: Site, etalons: Sequence[LiveEtalon]) -> dict[str, str]:
+    """The registries that these relations leave, with no scan."""
+    records = find_etalons(site.store, {e.leaves for e in etalons if e.leaves}, [Kind.RECORD])
+    return {e.name: records[e.leaves].name for e in etalons if e.leaves in records}
+
+
+def _counts(partition: ArchivedRows) -> dict[str, int]:
+    with partition.shard.database.reading() as transaction:
+        return counts_of(transaction, partition.shard)
+
+
+def _check_operation_id(site: Site, operation_id: str | None, known: set[str]) -> None:
+    if operation_id is None or operation_id in known:
+        return
+    if site.archive.journal.exists():
+        known |= {id for (id,) in site.archive.journal.read(_JOURNALLED_OPERATIONS)}
+    if operation_id not in known:
+        refuse_any(
+            [f"operation_id: no operation {operation_id!r} has archived. {nearest(operation_id, known)}"]
+        )

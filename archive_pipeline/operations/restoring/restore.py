@@ -1,0 +1,126 @@
+"""A restore from end to end."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from uuid import UUID
+
+from archive_pipeline.archive.execution import Launch, Status
+from archive_pipeline.archive.progress import forget_progress
+from archive_pipeline.archive.rows import ArchivedRow
+from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.operations.holding import live_holds, record_holds
+from archive_pipeline.operations.journalled import (
+    begin_execution,
+    end_execution,
+    ending_on_error,
+    new_operation_id,
+    outcome_of,
+)
+from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.pace import Pace
+from archive_pipeline.operations.preparation import create_journal
+from archive_pipeline.operations.report import Report
+from archive_pipeline.operations.restoring.ledger import Ledger
+from archive_pipeline.operations.restoring.pages import PageWorker
+from archive_pipeline.operations.restoring.plan import Plan, Visit, plan_restore
+from archive_pipeline.operations.restoring.request import Request
+from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.stages import Stages
+from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.postgres.revision_keys import Key
+from archive_pipeline.store.shard import BY_INDEX
+
+PAGE_ROWS = 10_000
+
+
+def restore(site: Site, request: Request, launch: Launch, observer: Observer) -> Report:
+    """A refusal is raised. A stop or a failure is reported, with what was moved until then."""
+    with before_any_write():
+        plan = plan_restore(site, request)
+    operation_id, execution_id, mode = new_operation_id(), None, "dry_run"
+    if not request.parameters.dry_run:
+        mode = "restore"
+        create_journal(site)
+        execution_id = begin_execution(site, operation_id, mode, launch, request.as_json())
+
+    run = _Run(site, request, launch, observer, plan, execution_id)
+    try:
+        with ending_on_error(site, execution_id):
+            run.visit_all()
+    except ArchivePipelineError as error:
+        return run.ledger.report(operation_id, mode, *outcome_of(error), plan.notes)
+    report = run.ledger.report(operation_id, mode, Status.COMPLETED, "", plan.notes + run.notes)
+    if execution_id is not None:
+        site.insisting(run.record_progress)
+        end_execution(site, execution_id, report.status, report.message)
+    return report
+
+
+class _Run:
+    def __init__(
+        self,
+        site: Site,
+        request: Request,
+        launch: Launch,
+        observer: Observer,
+        plan: Plan,
+        execution_id: int | None,
+    ) -> None:
+        self._site, self._request, self._launch, self._observer = site, request, launch, observer
+        self._plan, self._execution_id = plan, execution_id
+        self._pace = Pace(site, request.parameters, execution_id)
+        self.ledger = Ledger(plan.relation_scopes)
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.ledger.totals.revisions:
+            return ["The archive holds no revision of this selection."]
+        if self.ledger.totals.moved and not self._request.hold:
+            return ["The next operation archives restored revisions again, unless --hold keeps them live."]
+        return []
+
+    def visit_all(self) -> None:
+        self._site.retrying(self.record_progress)
+        self._hold(self._request.etalon_ids)
+        stages = Stages(self._observer, [visit.weight for visit in self._plan.visits])
+        for number, visit in enumerate(self._plan.visits):
+            after = None
+            while rows := self._site.retrying(partial(self._page, visit, after)):
+                self._restore(visit, rows)
+                after = rows[-1].key
+                stages.reached(number, visit.source.shard, after[0])
+
+    def record_progress(self) -> None:
+        if self._execution_id is not None:
+            # A stopped archive operation must not skip the etalons that get revisions back.
+            forget_progress(self._site.archive.journal)
+            self._site.archive.journal.set_moved(self._execution_id, self.ledger.totals.moved)
+
+    def _page(self, visit: Visit, after: Key | None) -> list[ArchivedRow]:
+        with visit.source.shard.database.reading(BY_INDEX) as archive:
+            return visit.source.page(archive, visit.chosen, after, PAGE_ROWS)
+
+    def _restore(self, visit: Visit, rows: list[ArchivedRow]) -> None:
+        try:
+            with self._pace.slot(self._observer) as turn:
+                dry_run = self._request.parameters.dry_run
+                PageWorker(
+                    self._site,
+                    visit.source,
+                    self._pace,
+                    turn,
+                    self.ledger,
+                    self._observer,
+                    dry_run,
+                    self._hold,
+                ).restore(rows)
+        finally:
+            with suppress(DatabaseFailure):
+                self.record_progress()
+
+    def _hold(self, etalon_ids: Collection[UUID]) -> None:
+        """It need not wait for the batches in flight: the shard's lock does, before any revision moves."""
+        if self._request.hold and self._execution_id is not None:
+            holds = self._site.retrying(partial(live_holds, self._site, list(etalon_ids)))
+            self.ledger.held_etalons += record_holds(self._site, holds, self._launch, self._plan.notes)

@@ -1,0 +1,84 @@
+"""Creating and editing the table of holds, on live node 0."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.locks import lock_class
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.tables import table_exists
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.catalog import DATA_SCHEMA
+from archive_pipeline.store.holds import HOLDS
+
+FORMAT_VERSION = 1
+_SQL = statements_beside(__file__)
+_NAMES = {"holds": HOLDS.identifier, "schema": sql.Identifier(HOLDS.schema)}
+
+
+class NewHold(NamedTuple):
+    etalon_id: UUID
+    kind: Kind
+    name: str
+    origin_ids: Sequence[UUID]
+
+
+@dataclass(frozen=True)
+class Hold:
+    etalon_id: UUID
+    kind: str
+    name: str
+    origin_ids: list[UUID]
+    held_by: str
+    held_at: datetime
+    reason: str | None
+
+
+def create_table(home: Transaction) -> list[str] | None:
+    """Lets those who may delete revisions read it, and returns them. None if the table was there."""
+    home.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("holds"))
+    if table_exists(home, HOLDS):
+        return None
+    # IF NOT EXISTS would ask for the privilege on the database even where a DBA made the schema.
+    if not home.value("SELECT true FROM pg_namespace WHERE nspname = $1", HOLDS.schema):
+        home.execute(sql.SQL("CREATE SCHEMA {schema}").format(**_NAMES))
+    home.execute(_SQL["create"].format(**_NAMES))
+    users = [user for (user,) in home.rows(_SQL["archiving_users"], DATA_SCHEMA)]
+    for user in users:
+        home.execute(_SQL["share"].format(user=sql.Identifier(user), **_NAMES))
+    # Only the schema's owner can open it to others. Anyone else's GRANT just warns.
+    opened = "SELECT has_schema_privilege($1::name, $2::text, 'USAGE')"
+    return [user for user in users if home.value(opened, user, HOLDS.schema)]
+
+
+def add(home: Transaction, holds: Sequence[NewHold], held_by: str, reason: str | None) -> int:
+    """A hold that exists gains the origins. Returns how many are new."""
+    records = [
+        hold._asdict() | {"etalon_id": str(hold.etalon_id), "origin_ids": list(map(str, hold.origin_ids))}
+        for hold in holds
+    ]
+    rows = home.rows(_SQL["add"].format(**_NAMES), Jsonb(records), held_by, reason, FORMAT_VERSION)
+    return sum(is_new for (is_new,) in rows)
+
+
+def remove(home: Transaction, etalon_ids: Sequence[UUID]) -> None:
+    home.execute(_SQL["remove"].format(**_NAMES), list(etalon_ids))
+
+
+def listed(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
+    if not table_exists(home, HOLDS):
+        return []
+    if (version := home.value(_SQL["version"].format(**_NAMES)) or 0) > FORMAT_VERSION:
+        raise Refusal(
+            f"The holds on {home.node} have format version {version}, and this release reads version "
+            f"{FORMAT_VERSION}.\n{NOTHING_CHANGED} Upgrade archive-pipeline."
+        )
+    chosen = None if etalon_ids is None else list(etalon_ids)
+    return [Hold(*row) for row in home.rows(_SQL["list"].format(**_NAMES), chosen)]

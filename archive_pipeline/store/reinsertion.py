@@ -1,0 +1,36 @@
+"""The statements that put revisions back into a live partition, and take them out again."""
+
+from collections.abc import Sequence
+
+from psycopg import sql
+
+from archive_pipeline.postgres.revision_keys import Key, wanted
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.tables import Columns, column_list, digests
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.shard import LiveShard
+
+_SQL = statements_beside(__file__)
+
+
+def copy_in(shard: LiveShard, columns: Columns) -> sql.Composed:
+    """As text, which is how the archive holds enums and other types of the platform's."""
+    return shard.compose(_SQL["copy_in"], columns=column_list(columns))
+
+
+def occupants(
+    transaction: Transaction, shard: LiveShard, keys: Sequence[Key], columns: Columns
+) -> dict[Key, list[bytes | None]]:
+    """For each key whose origin and revision are taken, the digests of the live row's columns."""
+    query = shard.compose(_SQL["occupants"], wanted=wanted(keys), digests=digests("v", columns))
+    return {keys[index]: content for index, content in transaction.rows(query)}
+
+
+def pin(transaction: Transaction, shard: LiveShard, keys: Sequence[Key]) -> set[Key]:
+    """Locks those that nobody is deleting, in the weakest mode, and returns them."""
+    return {keys[index] for (index,) in transaction.rows(shard.compose(_SQL["pin"], wanted=wanted(keys)))}
+
+
+def take_back(transaction: Transaction, shard: LiveShard, keys: Sequence[Key]) -> int:
+    """Deletes only those whose origin is not on the shard, and which therefore no read can see."""
+    return transaction.execute(shard.compose(_SQL["take_back"], wanted=wanted(keys)))

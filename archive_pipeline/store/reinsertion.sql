@@ -1,0 +1,25 @@
+-- name: copy_in
+COPY {vistory} ({columns}) FROM STDIN
+
+-- name: occupants
+SELECT wanted.n - 1, {digests}
+FROM {wanted},
+     LATERAL (SELECT * FROM {vistory}
+              WHERE origin_id = wanted.origin_id AND revision = wanted.revision OFFSET 0) AS v
+
+-- name: pin
+SELECT wanted.n - 1
+FROM {wanted},
+     LATERAL (SELECT FROM {vistory}
+              WHERE origin_id = wanted.origin_id AND revision = wanted.revision
+              FOR KEY SHARE SKIP LOCKED) AS v
+
+-- name: take_back
+DELETE FROM {vistory}
+WHERE ctid = ANY(ARRAY(
+    SELECT v.ctid
+    FROM {wanted},
+         LATERAL (SELECT ctid, id FROM {vistory}
+                  WHERE origin_id = wanted.origin_id AND revision = wanted.revision OFFSET 0) AS v
+    WHERE v.id = wanted.id
+      AND (SELECT true FROM {origins} WHERE shard = {shard} AND id = wanted.origin_id LIMIT 1) IS NULL))

@@ -1,0 +1,77 @@
+"""Runs restore, hold, verify and purge in the test's process."""
+
+import threading
+from concurrent.futures import Future
+
+from archive_pipeline.operations.holding import add_holds
+from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.restoring import restore as restoring
+from archive_pipeline.operations.restoring.request import parse_request
+from archive_pipeline.operations.site import Site
+from archive_pipeline_tests.support.engine import LAUNCH
+from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
+from archive_pipeline_tests.support.store import query
+
+
+class Notices(Observer):
+    def __init__(self):
+        self.said = []
+
+    def notice(self, text):
+        self.said.append(text)
+
+
+def restore(store, *etalons, hold=False, observer=None, on_site=None, **values):
+    """The `Report`. With no etalon and no selector it restores everything. `on_site` gets the `Site`."""
+    everything = not (etalons or values.keys() & {"operation_id", "registries", "classifiers", "shards"})
+    request = parse_request(values, etalons=[str(e.id) for e in etalons], everything=everything, hold=hold)
+    with Site(store.properties) as site:
+        if on_site:
+            on_site(site)
+        return restoring.restore(site, request, LAUNCH, observer or Observer())
+
+
+def hold(store, *etalons, observer=None):
+    with Site(store.properties) as site:
+        return add_holds(site, [etalon.id for etalon in etalons], LAUNCH, observer or Observer())
+
+
+def in_archive(store, statement, parameters=None):
+    """Runs SQL on the first archive node, with {schema} as the schema of records."""
+    return query(store.archive_nodes[0], statement.format(schema=ARCHIVE_DATA_SCHEMA), parameters)
+
+
+def counted(store):
+    """The revisions of records that the first archive node should hold."""
+    [(count,)] = in_archive(store, "SELECT sum(revisions) FROM {schema}.archived_count WHERE kind = 'record'")
+    return count
+
+
+def copy_back(store, etalon, revision):
+    """Makes a record's archived revision live too, as a crash between two commits does."""
+    [(row,)] = in_archive(
+        store,
+        "SELECT to_jsonb(v)::text FROM {schema}.record_vistory v WHERE origin_id = %s AND revision = %s",
+        [etalon.origins[0], revision],
+    )
+    statement = "INSERT INTO {vistory} SELECT * FROM jsonb_populate_record(NULL::{vistory}, %s::jsonb)"
+    store.query_shards(statement, [row], shard=etalon.shard)
+
+
+def orphans(store):
+    """Live revisions of records whose origin is not on their shard."""
+    return store.query_shards("SELECT id FROM {vistory} WHERE origin_id NOT IN (SELECT id FROM {origins})")
+
+
+def in_background(function, *arguments, **options):
+    """A `Future`. Its thread never keeps a failed test from ending."""
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*arguments, **options))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
