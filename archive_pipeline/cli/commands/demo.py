@@ -19,8 +19,9 @@ Nothing is archived yet. Things to try:
   1. Jobs > archive_revisions > Launchpad: launch with dry_run: true, then
      with registries: person. The run's page shows progress and a summary.
   2. Catalog > record_archive > Materialize: backfill a few partitions.
-  3. Automation: switch on the nightly schedule.
-  4. In another terminal, use `status`, `forecast` or `verify` after
+  3. Automation: switch on operation_nightly_schedule.
+  4. Jobs > change_system_parameters > Launchpad: change threads.
+  5. In another terminal, use `status`, `forecast` or `verify` after
      export ARCHIVE_PIPELINE_PROPERTIES={properties}
 
 Ctrl-C stops everything and deletes the data."""

@@ -10,6 +10,8 @@ from archive_pipeline.settings.keys import Key
 
 PROPERTIES = "backend.properties"
 _PRIVATE, _ORDINARY = 0o600, 0o666
+# Those to fill in, and those that the UI edits: it would add a second line, far from a commented one.
+_SPELLED_OUT = (Key.NODES, Key.ARCHIVE_NODES, Key.TRUNCATE, Key.THREADS, Key.CLUSTER_THREADS)
 
 
 def write_missing(directory: Path) -> dict[str, bool]:
@@ -32,7 +34,7 @@ def _template(name: str) -> str:
 
 
 def _entry(key: Key) -> str:
-    switch = "" if key in (Key.NODES, Key.ARCHIVE_NODES) else "#"
+    switch = "" if key in _SPELLED_OUT else "#"
     return f"\n# {key.meaning}\n{switch}{key}={key.default or ''}\n"
 
 
