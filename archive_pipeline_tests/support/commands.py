@@ -60,12 +60,12 @@ class Result(subprocess.CompletedProcess):
 
 
 @contextmanager
-def popen_cli(*arguments, env=None, cwd=None):
+def popen_cli(*arguments, env=None, cwd=None, program=SCRIPT):
     """A `Command` in a session of its own, by default in an empty directory. Killed when the block ends."""
     with ExitStack() as stack:
         outputs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         command = Command(
-            [SCRIPT, *map(str, arguments)],
+            [program, *map(str, arguments)],
             outputs,
             env=clean_environment(env),
             cwd=cwd or stack.enter_context(tempfile.TemporaryDirectory()),

@@ -1,5 +1,12 @@
 """Runs an archive operation in the test's process, without Dagster, which saves a second a test."""
 
+import json
+import sys
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+from types import SimpleNamespace
+
 from archive_pipeline.archive.execution import Launch
 from archive_pipeline.operations.archiving.finish import finish
 from archive_pipeline.operations.archiving.passes import Crew
@@ -9,9 +16,11 @@ from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.waiting import wait_until
 
 EAGER = {"keep_single_period": 1, "keep_multi_period": 1, "vacuum": False}
 LAUNCH = Launch("tester")
+IMPORTABLE = {"PYTHONPATH": Path(__file__).parents[2]}
 
 
 def archive(store, *, observer=None, after_start=None, **parameters):
@@ -24,6 +33,46 @@ def archive(store, *, observer=None, after_start=None, **parameters):
         return finish(site, plan, [crew.run(work, observer or Observer()) for work in plan.passes])
 
 
+def start_archiving(store, **parameters):
+    """The same in a process of its own, as a `Command` that the test may kill."""
+    return store.start_cli("-m", __name__, json.dumps(parameters), program=sys.executable, env=IMPORTABLE)
+
+
+class Background:
+    """`Background(archive, store, …)` runs it on a thread. The end of its `with` block stops it."""
+
+    def __init__(self, operation, store, **parameters):
+        self.site = None
+        self._outcome = Future()
+
+        def work():
+            try:
+                report = operation(store, after_start=lambda site: setattr(self, "site", site), **parameters)
+                self._outcome.set_result(report)
+            except BaseException as error:
+                self._outcome.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._outcome.exception(60)
+
+    def done(self):
+        return self._outcome.done()
+
+    def stop(self):
+        wait_until(lambda: self.site or self.done(), "the operation to start")
+        if self.site:
+            self.site.stop.request("Stopped by the test.")
+
+    def report(self, timeout=120):
+        return self._outcome.result(timeout)
+
+
 def journal(store, database=None):
     """The journal's rows as dicts, oldest first."""
     database = database or (store.archive_nodes or store.nodes)[0]
@@ -31,3 +80,8 @@ def journal(store, database=None):
         f"SELECT to_jsonb(e) FROM {ARCHIVE_DATA_SCHEMA}.batch_job_execution e ORDER BY job_execution_id"
     )
     return [row for (row,) in query(database, statement)]
+
+
+if __name__ == "__main__":
+    outcome = archive(SimpleNamespace(properties=Path("backend.properties")), **json.loads(sys.argv[1]))
+    print(json.dumps(outcome.as_json()))

@@ -28,6 +28,9 @@ class Trigger:
     fired: int = 0
     primed: set = field(default_factory=set)
 
+    def disarm(self):
+        self.times = 0
+
     def wait(self, timeout=60):
         wait_until(lambda: self.fired, f"the proxy to see {self.pattern}", timeout=timeout)
 
@@ -102,6 +105,13 @@ class Proxy:
             self._refusing = refuse
             for link in self._links:
                 link.cut()
+
+    def cut_clients(self):
+        """Close the client's end of each stalled connection. The server's end stays open until `cut`."""
+        with self._lock:
+            for link in self._links:
+                if not link.flowing.is_set():
+                    link.sockets["client"].shutdown(socket.SHUT_RDWR)
 
     def stall(self):
         """Pass nothing on, for old or new connections, until `resume`. They stay open."""

@@ -73,6 +73,7 @@ def test_the_proxy_makes_an_outage(database, make_proxy):
     assert query(proxy.database, "SELECT 1") == [(1,)]
 
 
+@pytest.mark.system_programs
 def test_pgbouncer_shares_a_server_connection_between_transactions(database, make_pgbouncer):
     pooled = make_pgbouncer(database, default_pool_size=1).database
     with pooled.connect() as first, pooled.connect() as second:

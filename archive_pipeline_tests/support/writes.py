@@ -41,8 +41,9 @@ class Revision:
 class Transaction:
     """One transaction on each node that it touches. As a context manager it commits at the end."""
 
-    def __init__(self, platform):
+    def __init__(self, platform, **settings):
         self._platform = platform
+        self._options = " ".join(f"-c {name}={value}" for name, value in settings.items())
         self._connections = {}
 
     def __enter__(self):
@@ -72,7 +73,8 @@ class Transaction:
         """Run a query, in which {etalons}, {origins} and {vistory} are that shard's partitions."""
         number = self._platform.node_number(shard)
         if number not in self._connections:
-            self._connections[number] = self._platform.nodes[number].connect(autocommit=False)
+            node = self._platform.nodes[number]
+            self._connections[number] = node.connect(autocommit=False, options=self._options)
         composed = sql.SQL(query).format(**self._platform.tables(Kind(kind), shard), **parts)
         return self._connections[number].execute(composed, parameters)
 

@@ -1,0 +1,142 @@
+"""The thread limits hold over all operations, and a slot costs the platform nothing."""
+
+import socket
+import time
+
+import pytest
+
+from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.slots import CLUSTER_LOCK_CLASS, Slots
+from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
+from archive_pipeline_tests.support.waiting import wait_until
+
+TRY = b"generate_series(0, "
+MANY = 10**6
+
+
+def limits(host, cluster):
+    return {"data.threads": host, "data.threads.cluster": cluster}
+
+
+def holders(scene):
+    statement = """SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid = %s
+                   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+    return [pid for (pid,) in scene.store.query(statement, [CLUSTER_LOCK_CLASS])]
+
+
+def wait_for_tries(scene, times=10):
+    tries = scene.live.on(TRY, lambda: None, times=times)
+    wait_until(lambda: tries.fired == times, "someone to keep asking for a slot")
+
+
+def test_blocks_of_several_processes_reach_the_limit_and_never_pass_it(scene):
+    scene.configure(limits(4, 3))
+    blocks = scene.live.on(CENSUS, "stall", times=MANY)
+    processes = [scene.run_in_a_process(etalon_block_size=1) for _ in range(3)]
+    wait_until(lambda: blocks.fired >= 3)
+    wait_until(lambda: len(scene.journal()) == 3)
+    wait_for_tries(scene)
+    assert blocks.fired == len(holders(scene)) == 3
+
+    blocks.disarm()
+    scene.live.resume()
+    seen = []
+    while any(process.poll() is None for process in processes):
+        seen.append(len(holders(scene)))
+
+    assert max(seen) <= 3
+    assert [process.finish(expect=0).json["status"] for process in processes] == ["COMPLETED"] * 3
+    scene.assert_a_rerun_finishes()
+
+
+def test_each_host_has_its_limit_within_the_clusters(scene, cleanup, monkeypatch):
+    scene.configure(limits(2, 3))
+
+    def take_all_that_is_free(host):
+        monkeypatch.setattr(socket, "gethostname", lambda: host)
+        site = cleanup.enter_context(Site(scene.store.properties))
+        slots, taken = Slots(site), []
+        # A try that is rolled back has failed. The bare reason ends the waiting, and leaves the slots held.
+        scene.live.on(b"ROLLBACK", lambda: setattr(site.stop, "reason", "None is free."), following=TRY)
+        with pytest.raises(Stopped):
+            while True:
+                taken.append(slots.take())
+                cleanup.callback(taken[-1].release)
+        return len(taken)
+
+    assert [take_all_that_is_free(host) for host in ("a", "a", "b", "c")] == [2, 0, 1, 0]
+
+
+def test_a_changed_limit_takes_effect_within_a_block(scene):
+    scene.configure(limits(1, 1))
+    blocks = scene.live.on(CENSUS, "stall", times=MANY)
+    running = scene.run_in_background(etalon_block_size=2)
+    blocks.wait()
+
+    scene.configure(limits(3, 3))
+    wait_until(lambda: blocks.fired == 3)
+    assert len(holders(scene)) == 3
+
+    scene.configure(limits(3, 1))
+    blocks.disarm()
+    in_flight = []
+    # Two more may have been begun before the file was read again.
+    scene.live.on(CENSUS, lambda: in_flight.append(len(holders(scene))), skip=3, times=MANY)
+    scene.live.resume()
+    scene.assert_completed(running.report())
+    assert in_flight and set(in_flight) == {1}
+
+
+def test_a_killed_holder_frees_its_slot(scene):
+    holding = scene.live.on(CENSUS, "stall")
+    process = scene.run_in_a_process()
+    holding.wait()
+    waiter = scene.run_in_background()
+    wait_for_tries(scene)
+    assert scene.archived() == []
+
+    process.kill()
+
+    assert waiter.report().totals.moved == scene.due
+
+
+def test_no_batch_begins_after_the_slot_is_lost_until_it_is_taken_again(scene, cleanup):
+    rival = Slots(cleanup.enter_context(Site(scene.store.properties)))
+    stolen = []
+
+    def steal():
+        scene.store.query("SELECT pg_terminate_backend(%s, 10000)", holders(scene))
+        stolen.append(rival.take())
+
+    trigger = scene.at("live commit's answer", steal, skip=0)
+    running = scene.run_in_background()
+    trigger.wait()
+    wait_for_tries(scene)
+    assert len(scene.archived()) == 50
+
+    stolen[0].release()
+    scene.assert_completed(running.report())
+
+
+def test_a_short_operation_is_not_starved_by_a_long_one(make_scene):
+    scene = make_scene(shards=2, etalons=200)
+    first_batch = scene.at(Step("live", "client", SHARD_LOCK), lambda: None, skip=0)
+    scene.live.on(CENSUS, lambda: time.sleep(0.1), times=MANY)
+    long = scene.run_in_background(shards="0", etalon_block_size=1)
+    first_batch.wait()
+
+    assert scene.run(shards="1", etalon_block_size=40).status == "COMPLETED"
+
+    assert not long.done()
+
+
+def test_a_slot_pins_no_xmin(scene):
+    between_batches = scene.at("archive lock", "stall")
+    scene.run_in_background()
+    between_batches.wait()
+
+    [holder] = holders(scene)
+    pinned = "SELECT backend_xmin, backend_xid, state FROM pg_stat_activity WHERE pid = %s"
+    assert scene.store.query(pinned, [holder]) == [(None, None, "idle in transaction")]
+    scene.archive.resume()
