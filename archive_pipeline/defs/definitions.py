@@ -4,6 +4,7 @@ from dagster import Definitions
 
 from archive_pipeline.defs.assets import archive_assets
 from archive_pipeline.defs.execution import execution
+from archive_pipeline.defs.forecast import forecast_archive
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.named_operations import operation_job, operation_schedule
 from archive_pipeline.defs.operations_file import (
@@ -27,7 +28,13 @@ def definitions() -> Definitions:
     named = [(operation, operation_job(operation)) for operation in operations]
     ours = Definitions(
         assets=[*archive_assets, system_parameters],
-        jobs=[archive_revisions, change_system_parameters, check_operations_file, *(job for _, job in named)],
+        jobs=[
+            archive_revisions,
+            forecast_archive,
+            change_system_parameters,
+            check_operations_file,
+            *(job for _, job in named),
+        ],
         schedules=[operation_schedule(operation, job) for operation, job in named if operation.cron],
         sensors=[
             archive_limits,
