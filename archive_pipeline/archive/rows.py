@@ -67,6 +67,11 @@ class ArchivedRows:
         """The live columns that say what a revision is. A merge changes `shard`, and nothing else."""
         return tuple(c for c in live if self.has(c.name) and not c.generated and c.name != "shard")
 
+    def counts(self) -> dict[str, int]:
+        """By operation, how many revisions it should hold."""
+        with self.shard.database.reading() as transaction:
+            return dict(transaction.rows(self.shard.compose(_SQL["counts"])))
+
     def page(
         self, transaction: Transaction, chosen: RowFilter, after: Key | None, limit: int
     ) -> list[ArchivedRow]:
@@ -104,8 +109,3 @@ class ArchivedRows:
 
     def _size(self, *, stored: bool) -> sql.Composed:
         return row_size([column for column in self.columns if column.name not in OUR_COLUMNS], stored=stored)
-
-
-def counts_of(transaction: Transaction, shard: ArchiveShard) -> dict[str, int]:
-    """By operation, how many revisions the partition should hold."""
-    return dict(transaction.rows(shard.compose(_SQL["counts"])))

@@ -6,18 +6,19 @@ from uuid import UUID
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 
 
+def parse_etalon_id(text: str) -> UUID:
+    try:
+        return UUID(text.strip())
+    except ValueError:
+        raise Refusal(
+            f"{text[:80]!r} is not an etalon id, which looks like 123e4567-e89b-12d3-a456-426614174000.\n"
+            + NOTHING_CHANGED
+        ) from None
+
+
 def parse_etalon_ids(texts: Iterable[str]) -> tuple[UUID, ...]:
     """Each text is an id, or several with commas between."""
-    ids = []
-    for part in (part.strip() for text in texts for part in text.split(",")):
-        try:
-            ids.append(UUID(part))
-        except ValueError:
-            raise Refusal(
-                f"{part[:80]!r} is not an etalon id, which looks like "
-                f"123e4567-e89b-12d3-a456-426614174000.\n{NOTHING_CHANGED}"
-            ) from None
-    return tuple(dict.fromkeys(ids))
+    return tuple(dict.fromkeys(parse_etalon_id(part) for text in texts for part in text.split(",")))
 
 
 def unknown_etalons(ids: Iterable[UUID]) -> list[str]:

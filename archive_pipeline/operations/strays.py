@@ -18,10 +18,10 @@ from archive_pipeline.store.store import Store
 
 
 @contextmanager
-def archive_alone(source: ArchivedRows) -> Iterator[Transaction]:
+def archive_alone(source: ArchivedRows, *, receives_rows: bool = False) -> Iterator[Transaction]:
     """A transaction during which no other operation touches the archive's partition."""
     shard = source.shard
-    with shard.database.writing({**BY_INDEX, **KEEPALIVES}) as archive:
+    with shard.database.writing({**BY_INDEX, **KEEPALIVES}, receives_rows=receives_rows) as archive:
         queue_for_shard(archive, Side.ARCHIVE, shard.kind, shard.number)
         yield archive
 

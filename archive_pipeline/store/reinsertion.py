@@ -34,3 +34,8 @@ def pin(transaction: Transaction, shard: LiveShard, keys: Sequence[Key]) -> set[
 def take_back(transaction: Transaction, shard: LiveShard, keys: Sequence[Key]) -> int:
     """Deletes only those whose origin is not on the shard, and which therefore no read can see."""
     return transaction.execute(shard.compose(_SQL["take_back"], wanted=wanted(keys)))
+
+
+def may_alter_rows(transaction: Transaction, shard: LiveShard) -> bool:
+    """Whether a trigger gets to change a row on its way in."""
+    return bool(transaction.value(_SQL["has_trigger"], shard.vistory.regclass))

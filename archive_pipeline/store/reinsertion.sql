@@ -23,3 +23,7 @@ WHERE ctid = ANY(ARRAY(
                   WHERE origin_id = wanted.origin_id AND revision = wanted.revision OFFSET 0) AS v
     WHERE v.id = wanted.id
       AND (SELECT true FROM {origins} WHERE shard = {shard} AND id = wanted.origin_id LIMIT 1) IS NULL))
+
+-- name: has_trigger
+-- The bits say: for each row, before, on insert.
+SELECT true FROM pg_trigger WHERE tgrelid = $1::text::regclass AND tgtype & 7 = 7 LIMIT 1

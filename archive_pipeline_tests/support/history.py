@@ -5,9 +5,11 @@ from concurrent.futures import Future
 
 from archive_pipeline.operations.holding import add_holds
 from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.purging import purge as purging
 from archive_pipeline.operations.restoring import restore as restoring
 from archive_pipeline.operations.restoring.request import parse_request
 from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.verifying import verify as verifying
 from archive_pipeline_tests.support.engine import LAUNCH
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
@@ -34,6 +36,18 @@ def restore(store, *etalons, hold=False, observer=None, on_site=None, **values):
 def hold(store, *etalons, observer=None):
     with Site(store.properties) as site:
         return add_holds(site, [etalon.id for etalon in etalons], LAUNCH, observer or Observer())
+
+
+def verify(store, **options):
+    with Site(store.properties) as site:
+        return verifying.verify(site, Observer(), **options)
+
+
+def purge(store, *etalons, erase=True, observer=None):
+    with Site(store.properties) as site:
+        return purging.purge(
+            site, [etalon.id for etalon in etalons], LAUNCH, observer or Observer(), erase=erase
+        )
 
 
 def in_archive(store, statement, parameters=None):

@@ -8,7 +8,7 @@ from archive_pipeline.cli.report import show_report
 from archive_pipeline.cli.session import command
 from archive_pipeline.operations.journalled import this_user
 from archive_pipeline.operations.restoring import restore as restoring
-from archive_pipeline.operations.restoring.request import PACING, parse_request
+from archive_pipeline.operations.restoring.request import PACING, SELECTORS, parse_request
 
 
 def _listed(text: str, metavar: str = "LIST") -> Any:
@@ -18,10 +18,10 @@ def _listed(text: str, metavar: str = "LIST") -> Any:
 @parameter_flags(PACING)
 def restore(
     etalon: Annotated[list[str] | None, _listed("The origins that this etalon has now.", "ID")] = None,
-    operation_id: Annotated[str | None, _listed("What this operation archived.", "ID")] = None,
-    registries: Annotated[list[str] | None, _listed("Records, and the relations that leave them.")] = None,
-    classifiers: Annotated[list[str] | None, _listed("Classifications, by classifier.")] = None,
-    shards: Annotated[list[str] | None, _listed("What was archived from these shards, like 0,4-7.")] = None,
+    operation_id: Annotated[str | None, _listed(SELECTORS["operation_id"], "ID")] = None,
+    registries: Annotated[list[str] | None, _listed(SELECTORS["registries"])] = None,
+    classifiers: Annotated[list[str] | None, _listed(SELECTORS["classifiers"])] = None,
+    shards: Annotated[list[str] | None, _listed(SELECTORS["shards"])] = None,
     everything: Annotated[bool, typer.Option("--all", help="The whole archive.")] = False,
     hold: Annotated[bool, typer.Option("--hold", help="Hold the etalons, so that it stays live.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report what would move.")] = False,

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from archive_pipeline.archive.rows import ArchivedRow, ArchivedRows
+from archive_pipeline.errors import Failure
 from archive_pipeline.operations.observer import Observer
 from archive_pipeline.operations.patience import wait_out
 from archive_pipeline.operations.site import Site
@@ -22,7 +23,7 @@ from archive_pipeline.postgres.relay import relay
 from archive_pipeline.postgres.revision_keys import Key
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.reinsertion import copy_in, pin
+from archive_pipeline.store.reinsertion import copy_in, may_alter_rows, pin
 from archive_pipeline.store.shard import BY_INDEX, LiveShard
 from archive_pipeline.store.whereabouts import origins_on, writers
 
@@ -133,13 +134,19 @@ class MoveBack:
             if source.has(column.name) and not column.generated and column.name not in rows[0].unknown
         )
         self._inserting = {row.origin_id for row in rows}
-        copy_out = source.copy_out([row.key for row in rows], columns, shard.number)
+        keys = [row.key for row in rows]
+        copy_out = source.copy_out(keys, columns, shard.number)
         try:
             copied = relay(archive, copy_out, live, copy_in(shard, columns))
         except Locked as error:
             raise RowLocked(str(error)) from None
         if copied != len(rows):
             raise Transient(f"{archive.node}: rows of {source.shard.vistory} keep changing")
+        if may_alter_rows(live, shard) and sum(compare(live, shard, archive, source, keys).values()) < copied:
+            raise Failure(
+                f"A trigger on {shard.vistory} changes the revisions that we put back, so the batch was "
+                "rolled back. Disable it for the restore."
+            )
 
     def _look_again(self, archive: Transaction, outcome: Outcome) -> None:
         store, shard = self._site.store, self._shard

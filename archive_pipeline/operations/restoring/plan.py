@@ -7,7 +7,7 @@ from uuid import UUID
 from psycopg import sql
 
 from archive_pipeline.archive.lineage import under_etalons
-from archive_pipeline.archive.rows import ArchivedRows, RowFilter, counts_of
+from archive_pipeline.archive.rows import ArchivedRows, RowFilter
 from archive_pipeline.errors import nearest, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import preparation
@@ -59,7 +59,7 @@ def plan_restore(site: Site, request: Request) -> Plan:
         scopes = selection.relation_scopes
         notes += selection.notes
 
-    counts = {partition: _counts(partition) for partition in inventory.partitions}
+    counts = {partition: partition.counts() for partition in inventory.partitions}
     _check_operation_id(site, parameters.operation_id, {id for each in counts.values() for id in each})
     visits = []
     for partition, counted in counts.items():
@@ -108,11 +108,6 @@ def _scopes_of(site: Site, etalons: Sequence[LiveEtalon]) -> dict[str, str]:
     """The registries that these relations leave, with no scan."""
     records = find_etalons(site.store, {e.leaves for e in etalons if e.leaves}, [Kind.RECORD])
     return {e.name: records[e.leaves].name for e in etalons if e.leaves in records}
-
-
-def _counts(partition: ArchivedRows) -> dict[str, int]:
-    with partition.shard.database.reading() as transaction:
-        return counts_of(transaction, partition.shard)
 
 
 def _check_operation_id(site: Site, operation_id: str | None, known: set[str]) -> None:

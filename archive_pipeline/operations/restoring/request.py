@@ -9,7 +9,12 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.etalon_ids import parse_etalon_ids
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 
-_SELECTORS = ("operation_id", "registries", "classifiers", "shards")
+SELECTORS = {
+    "operation_id": "What this operation archived.",
+    "registries": "Records, and the relations that leave them, like person,org.",
+    "classifiers": "Classifications, by classifier.",
+    "shards": "What was archived from these shards, like 0,4-7.",
+}
 # The operation parameters that a restore takes too.
 PACING = ("revision_block_size", "max_replica_lag_seconds", "max_revisions_per_second")
 
@@ -31,7 +36,7 @@ class Request:
         return [kind for kind in Kind if (classifiers if kind is Kind.CLASSIFIER else registries)]
 
     def as_json(self) -> dict[str, object]:
-        given = self.parameters.model_dump(mode="json", include={*_SELECTORS, *PACING}, exclude_none=True)
+        given = self.parameters.model_dump(mode="json", include={*SELECTORS, *PACING}, exclude_none=True)
         return given | {"etalons": list(map(str, self.etalon_ids)), "hold": self.hold}
 
 
@@ -39,8 +44,10 @@ def parse_request(
     values: Mapping[str, object], *, etalons: Sequence[str] = (), everything: bool = False, hold: bool = False
 ) -> Request:
     """`values` are operation parameters: the selectors, `PACING` and dry_run."""
+    if values.get("operation_id", "") is None:
+        raise Refusal(f"operation_id: it is empty. Name an operation, or leave it out.\n{NOTHING_CHANGED}")
     request = Request(parse_parameters(values), parse_etalon_ids(etalons), hold)
-    narrowed = bool(request.etalon_ids) or any(getattr(request.parameters, name) for name in _SELECTORS)
+    narrowed = bool(request.etalon_ids) or any(getattr(request.parameters, name) for name in SELECTORS)
     if not (narrowed or everything):
         raise Refusal(
             "Say what to restore: --etalon, --operation-id, --registries, --classifiers, --shards or --all.\n"

@@ -163,3 +163,23 @@ def test_with_hold_the_revisions_stay_live(empty_store):
     restore(store, unheld)
     archive(store)
     assert [store.live_revisions(etalon) for etalon in (one, other, unheld)] == [[1, 2, 3], [1, 2, 3], [3]]
+
+
+def test_a_trigger_that_alters_revisions_fails_the_restore_with_nothing_lost(empty_store):
+    store = empty_store
+    etalon = store.add_etalon(3)
+    original = store.snapshot()
+    store.configure("other")
+    archive(store)
+    stamp = "CREATE OR REPLACE FUNCTION public.stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {} END'"
+    store.query(stamp.format("NEW.create_date = now(); RETURN NEW;"))
+    store.query_nodes(
+        "CREATE TRIGGER t BEFORE INSERT ON {vistory} FOR EACH ROW EXECUTE FUNCTION public.stamp()"
+    )
+    report = restore(store)
+    assert (report.status, "A trigger on" in report.message) == ("FAILED", True)
+    assert store.archived_revisions(etalon) == [1, 2]
+
+    store.query(stamp.format("RETURN NEW;"))
+    restore(store)
+    assert store.snapshot() == original

@@ -1,0 +1,66 @@
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from archive_pipeline.cli.options import Json, Properties, given, parameter_flags
+from archive_pipeline.cli.output import Output
+from archive_pipeline.cli.session import command
+from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.etalon_ids import parse_etalon_id
+from archive_pipeline.operations.history.entries import Entry, History
+from archive_pipeline.operations.history.export import export as export_payloads
+from archive_pipeline.operations.history.reading import RULE, read_history
+from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.timeline import Verdict
+
+_HEADERS = (">revision", "valid from", "valid to", "created", "by", "status", "where", "why")
+
+
+@parameter_flags(RULE)
+def history(
+    etalon_id: Annotated[str, typer.Argument(metavar="ETALON_ID", show_default=False)],
+    export: Annotated[str | None, typer.Option(metavar="DIR", help="Write the payloads there.")] = None,
+    properties: Properties = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show all of an etalon's revisions, live and archived, and why each live one stays."""
+    with command(properties, as_json) as (site, output):
+        if export == "":
+            raise Refusal("--export is empty. Name a directory.")
+        found = read_history(site, parse_etalon_id(etalon_id), parse_parameters(given(flags)))
+        files = []
+        if export:
+            with output.progress("Exporting") as observer:
+                files = export_payloads(site, found, Path(export), observer)
+        if not as_json:
+            _show(output, found)
+        output.notes(found.notes)
+        if export:
+            output.say(f"Wrote {len(files):,} files to {export}.")
+        output.document(found.as_json() | {"files": files})
+
+
+def _show(output: Output, found: History) -> None:
+    live = sum(entry.place.live for entry in found.entries)
+    output.say(
+        f"Etalon {found.etalon_id} ({found.kind}, {found.name}): "
+        f"{live:,} live and {len(found.entries) - live:,} archived revisions. Dates are in UTC."
+    )
+    for origin_id, entries in groupby(found.entries, lambda entry: entry.details.origin_id):
+        output.table(f"Origin {origin_id}", _HEADERS, map(_row, entries))
+
+
+def _row(entry: Entry) -> tuple[object, ...]:
+    row = entry.details
+    if entry.verdict is None:
+        why = f"operation {row.archive_operation_id}"
+    else:
+        why = entry.verdict.reason + (": it leaves next" if entry.verdict is Verdict.LEAVES else "")
+    dates = ((date or "").removesuffix("+00") for date in (row.valid_from, row.valid_to, row.create_date))
+    status = " ".join(filter(None, [row.status, None if row.approval == "APPROVED" else row.approval]))
+    # A name must not be able to send commands to the terminal.
+    author = "".join(letter if letter.isprintable() else " " for letter in row.created_by or "")
+    return (str(row.revision), *dates, author, status, entry.place, why)

@@ -1,0 +1,63 @@
+"""The verification as a job, and as a check on each asset."""
+
+from typing import Any
+
+from dagster import AssetCheckExecutionContext, AssetCheckResult, AssetChecksDefinition, asset_check
+
+from archive_pipeline.defs.config import parameter_fields
+from archive_pipeline.defs.partitions import GRIDS, Grid
+from archive_pipeline.defs.resources import SITES
+from archive_pipeline.defs.site_job import site_job
+from archive_pipeline.defs.step import Step, working
+from archive_pipeline.defs.summary import table
+from archive_pipeline.errors import Failure
+from archive_pipeline.operations.inventory import NoArchive
+from archive_pipeline.operations.verifying.verify import verify
+from archive_pipeline.settings.parameters import parse_parameters
+
+
+@site_job(parameter_fields(["shards"]))
+def verify_archive(step: Step, config: dict[str, Any]) -> None:
+    """Proves that no archived revision would answer a read, none is missing, and none is in both places."""
+    findings = verify(step.site, step.observer, shards=parse_parameters(config).shards)
+    notes = "".join(f"\nNote: {note}" for note in findings.notes)
+    step.show(findings.headline + notes, {"summary": table(findings.summary())})
+    if findings.faults:
+        raise Failure(findings.headline)
+
+
+def _check(grid: Grid) -> AssetChecksDefinition:
+    @asset_check(
+        asset=grid.asset_key,
+        name="verify",
+        description="No archived revision is needed, missing or live too. A backfill checks its own shards.",
+        required_resource_keys={SITES},
+    )
+    def check(context: AssetCheckExecutionContext) -> AssetCheckResult:
+        shards = _shards_of_run(context)
+        with working(context.op_execution_context) as step:
+            try:
+                findings = verify(step.site, step.observer, [grid.kind], shards)
+            except NoArchive as absence:
+                return AssetCheckResult(passed=True, metadata={"result": f"Nothing to verify. {absence}"})
+        return AssetCheckResult(
+            passed=not findings.faults,
+            # A description would be read as Markdown, and the result holds users' text.
+            metadata={
+                "result": findings.headline,
+                "shards": ", ".join(map(str, shards)) if shards else "all",
+                **{str(name): count for name, count in findings.as_json()["totals"].items()},
+            },
+        )
+
+    return check
+
+
+def _shards_of_run(context: AssetCheckExecutionContext) -> list[int] | None:
+    if not context.op_execution_context.has_partitions:
+        return None
+    # A key lists its dimensions by name, and "shard" comes last.
+    return sorted({int(key.rpartition("|")[2]) for key in context.partition_keys})
+
+
+archive_checks = [_check(grid) for grid in GRIDS.values()]

@@ -1,0 +1,1 @@
+"""One etalon's revisions, live and archived, and their payloads."""

@@ -1,0 +1,1 @@
+"""Erasing what was archived of wiped etalons."""

@@ -1,0 +1,91 @@
+"""What a verification found."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from archive_pipeline.kinds import Kind
+
+EXAMPLES = 10
+
+
+class Fault(StrEnum):
+    NEEDED = "needed"
+    IN_BOTH_PLACES = "in_both_places"
+    MISSING = "missing"
+    SURPLUS = "surplus"
+    DROPPED = "dropped_partitions"
+
+
+_RECOUNT = "If that was done on purpose, correct `revisions` in the archive's table archived_count."
+_EXPLAINED = {
+    Fault.NEEDED: (
+        "archived revisions are needed: if they were live, a read would give another answer",
+        "Bring them back with `archive-pipeline restore --etalon ID`, and find who changed the live rows.",
+    ),
+    Fault.IN_BOTH_PLACES: (
+        "archived revisions are live too, as after an interrupted operation",
+        "Nothing is lost. Run that operation or restore again: it keeps one copy, or names any that differ.",
+    ),
+    Fault.MISSING: (
+        "revisions are missing from the archive",
+        f"Someone else deleted them: get them from a backup of the archive. {_RECOUNT}",
+    ),
+    Fault.SURPLUS: (
+        "revisions are in the archive that no operation counted",
+        f"Someone else inserted them. {_RECOUNT}",
+    ),
+    Fault.DROPPED: (
+        "partitions of the archive are dropped or detached",
+        "Attach them again, or get them from a backup of the archive.",
+    ),
+}
+
+
+@dataclass
+class Findings:
+    # The archived revisions that were examined, and those of them whose origins are wiped.
+    revisions: Counter[Kind] = field(default_factory=Counter)
+    wiped: Counter[Kind] = field(default_factory=Counter)
+    faults: Counter[Fault] = field(default_factory=Counter)
+    examples: dict[Fault, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, fault: Fault, count: int, examples: Iterable[str]) -> None:
+        if count:
+            self.faults[fault] += count
+            self.examples[fault] = [*self.examples.get(fault, ()), *examples][:EXAMPLES]
+
+    @property
+    def headline(self) -> str:
+        """With each fault, its examples and its remedy."""
+        if not self.faults:
+            return (
+                f"Verified {self.revisions.total():,} archived revisions: "
+                "none is needed by a read, missing, or in both places."
+            )
+        return "\n".join(
+            "\n  ".join([f"{count:,} {_EXPLAINED[fault][0]}:", *self.examples[fault]])
+            + f"\n{_EXPLAINED[fault][1]}"
+            for fault, count in self.faults.items()
+        )
+
+    def summary(self) -> list[list[object]]:
+        """A header, and a row for each kind."""
+        rows: list[list[object]] = [[kind, count, self.wiped[kind]] for kind, count in self.revisions.items()]
+        return [["kind", "archived revisions", "of wiped origins"], *rows]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "status": "FAILED" if self.faults else "OK",
+            "message": self.headline,
+            "totals": {
+                "revisions": self.revisions.total(),
+                "wiped": self.wiped.total(),
+                **{fault: self.faults[fault] for fault in Fault},
+            },
+            "examples": self.examples,
+            "notes": self.notes,
+        }

@@ -1,0 +1,109 @@
+"""A held etalon loses no revision."""
+
+import threading
+from dataclasses import replace
+from uuid import uuid4
+
+import pytest
+
+from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.holding import list_holds, remove_holds
+from archive_pipeline.operations.site import Site
+from archive_pipeline_tests.support.engine import LAUNCH, archive, journal
+from archive_pipeline_tests.support.history import Notices, hold, in_background
+from archive_pipeline_tests.support.proxy import COMMIT
+from archive_pipeline_tests.support.waiting import wait_until
+
+
+def test_a_hold_outlasts_the_settings_and_follows_a_merge(make_store):
+    store = make_store(etalons=0, nodes=2)
+    held, survivor, free = store.add_etalon(3), store.add_etalon(3, shard=1), store.add_etalon(3)
+    store.configure(None)
+    hold(store, held)
+    store.merge(held, into=survivor)
+    assert hold(store, held).holds[0].origin_ids == list(held.origins)
+
+    store.configure("truncate")
+    assert archive(store).totals.held == 4
+    assert [store.live_revisions(each) for each in (held, survivor, free)] == [[1, 2, 3], [1, 2, 3], [3]]
+
+    with Site(store.properties) as site:
+        remove_holds(site, [held.id], LAUNCH)
+    assert archive(store).totals.moved == 4
+    modes = [row["mode"] for row in journal(store)]
+    assert modes == ["hold_add", "hold_add", "truncate", "hold_remove", "truncate"]
+
+
+def test_adding_again_records_new_origins(empty_store):
+    store = empty_store
+    held, merged = store.add_etalon(1), store.add_etalon(1)
+    store.configure(None)
+    hold(store, held)
+    held = store.merge(merged, into=held)
+    [again] = hold(store, held).holds
+    assert set(again.origin_ids) == set(held.origins)
+
+
+def test_it_returns_once_the_batch_in_flight_has_ended_and_no_later_one_takes_a_row(empty_store, make_proxy):
+    store = empty_store
+    etalon = store.add_etalon(6)
+    proxy = make_proxy(store.nodes[0])
+    store.configure("other", live=[proxy.database])
+    in_flight, go_on, observer = threading.Event(), threading.Event(), Notices()
+    proxy.on(COMMIT, lambda: (in_flight.set(), go_on.wait(60)), following=b"DELETE FROM")
+    archiving = in_background(archive, store, revision_block_size=1)
+    assert in_flight.wait(60)
+
+    holding = in_background(hold, store, etalon, observer=observer)
+    wait_until(lambda: observer.said or holding.done())
+    assert observer.said or store.live_revisions(etalon) == [1, 2, 3, 4, 5, 6]
+    go_on.set()
+    holding.result(60)
+    when_it_returned = store.live_revisions(etalon)
+
+    assert archiving.result(60).totals.held >= 4
+    assert store.live_revisions(etalon) == when_it_returned
+
+
+def test_with_the_archive_down_it_holds_and_says_what_it_could_not_do(empty_store, make_proxy):
+    store = empty_store
+    etalon = store.add_etalon(3)
+    proxy = make_proxy(*store.archive_databases("other"))
+    store.configure("other", archive_via=[proxy.database])
+    proxy.cut(refuse=True)
+    notes = "\n".join(hold(store, etalon).notes)
+    assert "not in the journal" in notes and "If a purge is running" in notes
+    proxy.resume()
+    assert archive(store).totals.moved == 0
+
+
+def test_refusals_change_nothing(empty_store):
+    store = empty_store
+    etalon, merged = store.add_etalon(1), store.add_etalon(1)
+    store.merge(merged, into=etalon)
+    store.configure("other")
+    with pytest.raises(Refusal, match="Neither the store nor the archive"):
+        hold(store, etalon, replace(etalon, id=uuid4()))
+    with pytest.raises(Refusal, match="merged into another"):
+        hold(store, merged)
+    with Site(store.properties) as site:
+        assert list_holds(site) == []
+        hold(store, etalon)
+        with pytest.raises(Refusal, match=f"no hold on {merged.id}"):
+            remove_holds(site, [etalon.id, merged.id], LAUNCH)
+        assert len(list_holds(site)) == 1
+    store.query("UPDATE archive_pipeline.hold SET format_version = 2")
+    with pytest.raises(Refusal, match="format version 2"):
+        hold(store, etalon)
+
+
+def test_the_first_hold_leaves_the_archiving_user_able_to_read_it(empty_store):
+    store = empty_store
+    etalon = store.add_etalon(3)
+    user = store.create_user("GRANT DELETE ON ALL TABLES IN SCHEMA org_unidata_mdm_data TO {user}")
+    store.configure(None)
+    [note] = hold(store, etalon).notes
+    assert user["user"] in note and "GRANT SELECT ON archive_pipeline.hold" in note
+    store.configure(None, user=user)
+    with Site(store.properties) as site:
+        assert [each.etalon_id for each in list_holds(site)] == [etalon.id]
