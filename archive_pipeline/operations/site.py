@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 from archive_pipeline.archive.archive import Archive
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.heartbeat import Heartbeat
+from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, before_any_write
 from archive_pipeline.postgres.retry import retrying
 from archive_pipeline.postgres.stop import Stop, Stopped
 from archive_pipeline.settings.system import Settings, load_settings
@@ -47,6 +48,18 @@ class Site:
 
     def retrying(self, attempt: Callable[[], Result]) -> Result:
         return retrying(attempt, self.stop.sleep)
+
+    def planning(self, attempt: Callable[[], Result]) -> Result:
+        """`retrying`, before any write: an error is a refusal, and at once if a node has never answered."""
+
+        def attempt_where_reached() -> Result:
+            try:
+                return attempt()
+            except NeverReached as error:
+                raise DatabaseFailure(str(error)) from None
+
+        with before_any_write():
+            return self.retrying(attempt_where_reached)
 
     def insisting(self, attempt: Callable[[], Result]) -> Result:
         """`retrying`, for what must be journalled after a stop too. All such calls share one more second."""

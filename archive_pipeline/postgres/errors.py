@@ -17,6 +17,10 @@ class Transient(DatabaseFailure):
     """The same work may succeed in a moment."""
 
 
+class NeverReached(Transient):
+    """No connection to the node has succeeded yet, so the settings are as likely a cause as an outage."""
+
+
 class Locked(Transient):
     """Someone else holds a lock, and we do not wait for it."""
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import psycopg
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from archive_pipeline.postgres.errors import Transient, speaking_to
+from archive_pipeline.postgres.errors import NeverReached, Transient, speaking_to
 from archive_pipeline.postgres.transaction import Row
 from archive_pipeline.settings.nodes import Node
 from archive_pipeline.settings.system import PoolSize
@@ -26,17 +26,19 @@ class Pool:
 
     def __init__(self, node: Node, size: PoolSize) -> None:
         self._node = node
-        self._failures = failures = _Failures()
+        self._attempts = attempts = _Attempts()
 
         # psycopg's pool connects in a thread of its own, and would hide the cause behind a timeout.
         class Connection(psycopg.Connection[Row]):
             @classmethod
             def connect(cls, conninfo: str = "", **arguments: Any) -> Self:
                 try:
-                    return super().connect(conninfo, **arguments, **_connection_arguments(node))
+                    connection = super().connect(conninfo, **arguments, **_connection_arguments(node))
                 except Exception as error:
-                    failures.add(error)
+                    attempts.failed(error)
                     raise
+                attempts.any_succeeded = True
+                return connection
 
         self._pool: ConnectionPool[psycopg.Connection[Row]] = ConnectionPool(
             connection_class=Connection,
@@ -49,14 +51,16 @@ class Pool:
 
     def take(self, while_waiting: Callable[[], None]) -> psycopg.Connection[Row]:
         """Waits until a connection is free, an attempt to connect fails, or `while_waiting` raises."""
-        failed_before = self._failures.count
+        attempts = self._attempts
+        failures_before = attempts.failures
         with speaking_to(self._node):
             self._pool.open()
             while True:
                 with suppress(PoolTimeout):
                     return self._pool.getconn(_LOOK_UP_EVERY_SECONDS)
-                if self._failures.count > failed_before:
-                    raise Transient(f"{self._node}: {self._failures.latest}")
+                if attempts.failures > failures_before:
+                    error = Transient if attempts.any_succeeded else NeverReached
+                    raise error(f"{self._node}: {attempts.last_cause}")
                 while_waiting()
 
     def give_back(self, connection: psycopg.Connection[Row]) -> None:
@@ -70,13 +74,14 @@ class Pool:
         self._pool.close(timeout=0)
 
 
-class _Failures:
-    count = 0
-    latest = ""
+class _Attempts:
+    any_succeeded = False
+    failures = 0
+    last_cause = ""
 
-    def add(self, error: Exception) -> None:
-        self.latest = " ".join(str(error).partition("\n")[0].split())
-        self.count += 1
+    def failed(self, error: Exception) -> None:
+        self.last_cause = " ".join(str(error).partition("\n")[0].split())
+        self.failures += 1
 
 
 def _connection_arguments(node: Node) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from psycopg import sql
 
 from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.row_size import row_size
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns
 from archive_pipeline.postgres.transaction import Transaction
@@ -18,7 +19,6 @@ from archive_pipeline.timeline import Revisions, State
 Rows = NDArray[np.intp]
 
 _SQL = statements_beside(__file__)
-_TUPLE_OVERHEAD_BYTES = 28
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Block:
     query = shard.compose(
         _SQL["load"],
         state=state_of(shard.columns),
-        stored_bytes=_size(shard.columns, stored=True),
-        sent_bytes=_size(shard.columns, stored=False),
+        stored_bytes=row_size(shard.columns, stored=True),
+        sent_bytes=row_size(shard.columns, stored=False),
     )
     [row] = transaction.rows(query, arrays.uuid_array(etalons.id), binary=True)
     origin_ids, etalon_of_origin, origin, revision, start, end, created, state, ctid, xmin, stored, sent = row
@@ -95,17 +95,3 @@ def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Block:
         sent_bytes=numbers(sent, ">i4"),
         server_life=life,
     )
-
-
-def _size(columns: Columns, *, stored: bool) -> sql.Composed:
-    """Both functions read a value's header only, so no payload is fetched."""
-    fixed = _TUPLE_OVERHEAD_BYTES + sum(column.width for column in columns if column.width > 0)
-    varying = [
-        sql.SQL("coalesce({}({}), 0)").format(
-            sql.SQL("octet_length" if column.type in ("bytea", "text") and not stored else "pg_column_size"),
-            sql.Identifier("v", column.name),
-        )
-        for column in columns
-        if column.width < 0
-    ]
-    return sql.SQL(" + ").join([sql.Literal(fixed), *varying])

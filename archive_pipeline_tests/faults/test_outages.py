@@ -17,6 +17,8 @@ from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
 OTHER_STEPS = {
+    "reading the catalog": Step("live", "client", b"relpartbound"),
+    "looking for the archive": Step("archive", "client", b"default_transaction_read_only"),
     "creating the archive": Step("archive", "server", COMMIT, b"CREATE SCHEMA"),
     "placing the shards": Step("archive", "server", COMMIT, b"SET placed_nodes"),
     "opening the execution": Step("archive", "server", COMMIT, b"RETURNING job_execution_id"),

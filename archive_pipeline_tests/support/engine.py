@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from archive_pipeline.archive.execution import Launch
+from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.operations.archiving.finish import finish
 from archive_pipeline.operations.archiving.passes import Crew
 from archive_pipeline.operations.archiving.start import start
@@ -39,16 +40,19 @@ def start_archiving(store, **parameters):
 
 
 class Background:
-    """`Background(archive, store, …)` runs it on a thread. The end of its `with` block stops it."""
+    """`Background(archive, store, …)` runs it on a thread. The end of its `with` block stops it.
 
-    def __init__(self, operation, store, **parameters):
+    `site_by` is the operation's parameter for a function that gets the `Site`.
+    """
+
+    def __init__(self, operation, store, site_by="after_start", **parameters):
         self.site = None
         self._outcome = Future()
 
         def work():
             try:
-                report = operation(store, after_start=lambda site: setattr(self, "site", site), **parameters)
-                self._outcome.set_result(report)
+                parameters[site_by] = lambda site: setattr(self, "site", site)
+                self._outcome.set_result(operation(store, **parameters))
             except BaseException as error:
                 self._outcome.set_exception(error)
 
@@ -83,5 +87,10 @@ def journal(store, database=None):
 
 
 if __name__ == "__main__":
-    outcome = archive(SimpleNamespace(properties=Path("backend.properties")), **json.loads(sys.argv[1]))
+    try:
+        outcome = archive(SimpleNamespace(properties=Path("backend.properties")), **json.loads(sys.argv[1]))
+    except ArchivePipelineError as expected:
+        print(expected, file=sys.stderr)
+        sys.exit(expected.exit_status)
     print(json.dumps(outcome.as_json()))
+    sys.exit(outcome.status == "FAILED")

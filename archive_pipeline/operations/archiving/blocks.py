@@ -84,8 +84,9 @@ class BlockWorker:
         writes_to = [self._live, *([archive.database] if archive else [])]
         sizes = block.sent_bytes[rows]
         while len(rows):
-            turn.wait_for_batch(self.pace.batch_size.next(sizes), writes_to)
-            taken = self.site.retrying(partial(self._batch, turn, move, block, rows))
+            paid_for = self.pace.batch_size.next(sizes)
+            turn.wait_for_batch(paid_for, writes_to)
+            taken = self.site.retrying(partial(self._batch, turn, move, block, rows[:paid_for]))
             rows, sizes = rows[taken:], sizes[taken:]
 
     def _batch(self, turn: Turn, move: Move, block: Block, rows: Rows) -> int:
@@ -93,7 +94,7 @@ class BlockWorker:
         turn.hold_slot()
         self._confirm_mode()
         size = self.pace.batch_size
-        batch = rows[: size.next(block.sent_bytes[rows[: size.rows]])]
+        batch = rows[: size.next(block.sent_bytes[rows])]
         began = time.monotonic()
         try:
             outcome = move.take(batch)

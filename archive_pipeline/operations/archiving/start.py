@@ -23,7 +23,6 @@ from archive_pipeline.operations.journalled import begin_execution, ending_on_er
 from archive_pipeline.operations.replica_lag import unseen_replicas_notes
 from archive_pipeline.operations.selection import Partitions, Selection, select
 from archive_pipeline.operations.site import Site
-from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Key, Settings
 from archive_pipeline.settings.window import Window
@@ -85,9 +84,8 @@ def start(
     began to count, for a run that is one of a backfill's several.
     """
     mode = mode_of(site.settings, parameters)
-    with before_any_write():
-        selection, kinds, notes = _checked_selection(site, parameters, mode, partitions)
-        surveys = _survey(site, selection)
+    selection, kinds, notes = site.planning(lambda: _checked_selection(site, parameters, mode, partitions))
+    surveys = site.planning(lambda: _survey(site, selection))
 
     operation_id = parameters.operation_id or new_operation_id()
     resume_key = _resume_key(parameters, mode, partitions)

@@ -27,7 +27,7 @@ from archive_pipeline.operations.restoring.plan import Plan, Visit, plan_restore
 from archive_pipeline.operations.restoring.request import Request
 from archive_pipeline.operations.site import Site
 from archive_pipeline.operations.stages import Stages
-from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.revision_keys import Key
 from archive_pipeline.store.shard import BY_INDEX
 
@@ -36,8 +36,7 @@ PAGE_ROWS = 10_000
 
 def restore(site: Site, request: Request, launch: Launch, observer: Observer) -> Report:
     """A refusal is raised. A stop or a failure is reported, with what was moved until then."""
-    with before_any_write():
-        plan = plan_restore(site, request)
+    plan = site.planning(lambda: plan_restore(site, request))
     operation_id, execution_id, mode = new_operation_id(), None, "dry_run"
     if not request.parameters.dry_run:
         mode = "restore"
