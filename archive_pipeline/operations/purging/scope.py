@@ -74,7 +74,11 @@ class Named:
     def _problems(self, id: UUID) -> list[str]:
         own = [sighting for sighting in self._sightings if sighting.etalon_id == id]
         if not own and id not in self._live:
-            return unknown_etalons([id])
+            return [
+                *unknown_etalons([id]),
+                "If only etalons that were merged into it had revisions archived, name those. "
+                "`archive-pipeline purge` lists them.",
+            ]
         origin_ids = {sighting.origin_id for sighting in own}
         if own and origin_ids - find_origins(self._site.store, own[0].kind, origin_ids).homes.keys():
             return []
