@@ -7,6 +7,7 @@ from functools import partial
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.operations import preparation
 from archive_pipeline.operations.compacting import repack
+from archive_pipeline.operations.compacting.repack_process import client_version
 from archive_pipeline.operations.compacting.room import Room, estimate_room
 from archive_pipeline.operations.observer import Observer
 from archive_pipeline.operations.selection import unknown_shards
@@ -49,7 +50,7 @@ def plan(
             for database, group in preparation.by_node(site, shards)
             for problem in privilege_problems(database, [shard.vistory for shard in group], ["SELECT"])
         )
-        client, candidates = repack.client_version(), []
+        client, candidates = client_version(), []
         for done, shard in enumerate(shards):
             observer.progress(done / len(shards), str(shard))
             candidates.append(site.retrying(partial(_consider, site, shard, client, allow_locks)))

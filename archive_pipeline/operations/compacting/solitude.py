@@ -8,18 +8,17 @@ from contextlib import contextmanager
 
 from psycopg import sql
 
-from archive_pipeline.operations.compacting.repack import PROGRAM
+from archive_pipeline.operations.compacting.repack_process import PROGRAM
 from archive_pipeline.operations.observer import Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.operations.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.postgres.database import KEEPALIVES
 from archive_pipeline.postgres.locks import lock_class
 
 _POLL_SECONDS = 0.01
 _SETTINGS: dict[str, str | int] = {
     "idle_in_transaction_session_timeout": 0,
-    "tcp_keepalives_idle": 10,
-    "tcp_keepalives_interval": 5,
-    "tcp_keepalives_count": 3,
+    **KEEPALIVES,
     # pg_repack waits for every older transaction to end, but for those that bear its name.
     "application_name": PROGRAM,
 }
@@ -36,7 +35,7 @@ _GATHER = sql.SQL("""
 def every_slot(site: Site, observer: Observer) -> Iterator[None]:
     limit = (site.reread_settings() or site.settings).cluster_threads
     gather = _GATHER.format(compaction=lock_class("compaction"), cluster=CLUSTER_LOCK_CLASS, limit=limit)
-    # A stop must not free the slots before pg_repack's trigger is gone.
+    # After a stop the slots are held a little longer, while pg_repack's trigger is removed.
     with site.store.home.reading(_SETTINGS, stoppable=False) as home:
         if not home.value(gather):
             observer.notice("Waiting: another operation has a block in flight.")

@@ -14,8 +14,10 @@ from archive_pipeline.store.shard import LiveShard
 _PAGE_BYTES = 8192
 _TOAST_CHUNK_BYTES = 1996
 _INDEX_ENTRIES_PER_PAGE = 150
-# An archived row has four more columns, enums as text, and an index entry. Pages are never quite full.
-_DISK_PER_REVISION, _DISK_PER_BYTE = 150, 1.08
+# An archived row has four more columns, enums as text, and an index entry.
+_DISK_PER_REVISION, _DISK_PER_BYTE = 150, 1.04
+# The wider a row, the more of its page stays empty, up to about half a TOAST chunk.
+_SLACK_PER_BYTE_SQUARED, _MOST_SLACK = 1e-4, 1000
 _ARCHIVE_WAL_PER_REVISION, _ARCHIVE_WAL_PER_BYTE = 200, 1.05
 # A delete and its vacuum, for a row and for each chunk of a large payload.
 _LIVE_WAL_PER_TUPLE = 70
@@ -51,8 +53,9 @@ class Pages:
         stays = 1 - min(1, size / max(1, self.tables))
         images = self.tables * (1 - stays ** max(1, _PAGE_BYTES * revisions / size))
         images += self.indexes * (1 - stays**_INDEX_ENTRIES_PER_PAGE)
+        slack = min(_MOST_SLACK, (size / revisions) ** 2 * _SLACK_PER_BYTE_SQUARED)
         return Cost(
-            archive_bytes=round(revisions * _DISK_PER_REVISION + size * _DISK_PER_BYTE),
+            archive_bytes=round(revisions * (_DISK_PER_REVISION + slack) + size * _DISK_PER_BYTE),
             archive_wal_bytes=round(revisions * _ARCHIVE_WAL_PER_REVISION + size * _ARCHIVE_WAL_PER_BYTE),
             live_wal_bytes=round(tuples * _LIVE_WAL_PER_TUPLE + images),
         )

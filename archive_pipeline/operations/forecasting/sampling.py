@@ -22,8 +22,8 @@ _SMALLEST_SAMPLE = 0.0001
 _ENOUGH_ETALONS = 50
 _DENSER = 4
 # A small store is cut into smaller blocks, so that the sample is still spread over it.
-_ENOUGH_BLOCKS = 100
-_SMALLEST_BLOCK = 10
+_ENOUGH_BLOCKS = 50
+_SMALLEST_BLOCK = 20
 _ETALONS_BY_NAME = sql.SQL(
     "SELECT coalesce(name::text, ''), count(*) FROM {etalons} WHERE lsn IS NOT NULL GROUP BY 1"
 )

@@ -1,0 +1,20 @@
+from archive_pipeline_tests.support.engine import archive, journal
+
+
+def test_a_dry_run_shows_the_plan_and_a_run_reports_what_it_measured(make_store):
+    store = make_store(shards=2, etalons=60, payload_bytes=1000, kinds=("record",))
+    store.configure("other")
+    archive(store)
+
+    planned = store.cli("compact", "--allow-locks", "--dry-run", expect=0).stdout
+    assert "VACUUM FULL" in planned and "of free disk" in planned and "Nothing was rewritten" in planned
+    assert len(journal(store)) == 1
+
+    done = store.cli("compact", "--allow-locks", "--shards", "1", "--reason", "disk full", "--json", expect=0)
+    [rewritten] = [each for each in done.json["partitions"] if each["outcome"] == "rewritten"]
+    assert (rewritten["kind"], rewritten["shard"]) == ("record", 1)
+    assert rewritten["bytes_after"] == store.value("SELECT pg_total_relation_size(%s)", [rewritten["table"]])
+    assert done.json["returned_bytes"] == rewritten["bytes_before"] - rewritten["bytes_after"] > 0
+    assert done.json["disk_needed"][0]["bytes"] > rewritten["bytes_after"]
+    assert done.stderr.index("of free disk") < done.stderr.index("Measured")
+    assert journal(store)[-1]["reason"] == "disk full"

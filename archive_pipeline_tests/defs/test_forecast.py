@@ -1,0 +1,23 @@
+import re
+from base64 import b64decode
+from xml.etree import ElementTree
+
+from dagster import DagsterInstance
+
+from archive_pipeline.defs.definitions import defs
+
+
+def test_the_job_shows_the_chart_and_keeps_names_out_of_markdown(empty_store, monkeypatch):
+    empty_store.add_etalon(15, name="<script>")
+    monkeypatch.setenv("ARCHIVE_PIPELINE_PROPERTIES", str(empty_store.configure(None)))
+    with DagsterInstance.ephemeral() as instance:
+        job = defs.resolve_job_def("forecast_archive")
+        result = job.execute_in_process({"shards": "0", "sample": 0.5}, instance=instance)
+        events = [entry.dagster_event for entry in instance.all_logs(result.run_id) if entry.dagster_event]
+
+    [shown] = [event for event in events if event.is_engine_event and "estimate" in event.message]
+    metadata = shown.engine_event_data.metadata
+    image = re.fullmatch(r"!\[[\w ]+\]\(data:image/svg\+xml;base64,([\w+/=]+)\)", metadata["chart"].value)
+    assert "keep 100" in ElementTree.fromstring(b64decode(image[1])).itertext()
+    row = metadata["Revisions and bytes that would leave, by scope"].records[0].data
+    assert (row["scope, kind"], row["keep 10"]) == ("<script>", "5")

@@ -1,0 +1,36 @@
+"""Forecasts and compactions in the test's process, and an observer that remembers."""
+
+from archive_pipeline.operations.compacting.plan import plan
+from archive_pipeline.operations.compacting.rewrite import rewrite
+from archive_pipeline.operations.forecasting.survey import survey
+from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.replica_lag import LagWatch
+from archive_pipeline.operations.site import Site
+from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline_tests.support.engine import LAUNCH
+
+
+class Listener(Observer):
+    def __init__(self):
+        self.notices = []
+
+    def notice(self, text):
+        self.notices.append(text)
+
+    def heard(self, words):
+        return [text for text in self.notices if words in text]
+
+
+def forecast(store, sample=1, **parameters):
+    with Site(store.properties) as site:
+        return survey(site, parse_parameters(parameters), Observer(), sample)
+
+
+def compact(store, *, allow_locks=False, shards=None, observer=None, after_start=None):
+    """The `Compaction`. `after_start` gets the `Site` once the plan is made."""
+    observer = observer or Observer()
+    with Site(store.properties) as site:
+        candidates = plan(site, shards, observer, allow_locks=allow_locks)
+        if after_start:
+            after_start(site)
+        return rewrite(site, candidates, LAUNCH, {}, LagWatch(30), observer)
