@@ -1,5 +1,7 @@
 """Running a statement that refuses a transaction, such as VACUUM, under settings of our own."""
 
+from collections.abc import Sequence
+
 from psycopg import sql
 from psycopg.errors import Diagnostic, OperationalError
 from psycopg.pq import ConnStatus, ExecStatus
@@ -21,7 +23,7 @@ def maintain(database: Database, statement: sql.Composed, settings: ServerSettin
     resets = [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in settings]
     work: list[sql.Composable] = [sql.SQL("BEGIN"), *sets, sql.SQL("COMMIT"), statement]
     # An error ends only its own group. The resets go twice, since a late cancel may hit the first.
-    groups = [work, resets, resets]
+    groups: list[Sequence[sql.Composable]] = [work, resets, resets]
     warnings: list[str] = []
 
     def on_notice(notice: Diagnostic) -> None:

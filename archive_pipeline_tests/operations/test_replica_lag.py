@@ -65,12 +65,15 @@ def test_we_wait_holding_nothing_and_go_on_when_replay_resumes(replica, make_sto
     store.assert_conserved(original)
 
 
-def test_a_window_ends_the_wait(replica, make_store):
-    store = make_store(servers=[replica.primary], **SMALL)
+def test_a_stop_ends_the_wait(replica, make_store):
+    store, listener = make_store(servers=[replica.primary], **SMALL), Listener()
     store.configure("live")
     replica.pause()
-    report = archive(store, max_replica_lag_seconds=0, max_revisions_per_second=10, max_minutes=0.02)
-    assert report.status == "STOPPED" and "max_minutes" in report.message
+    limits = {"max_replica_lag_seconds": 0, "max_revisions_per_second": 100}
+    with Background(archive, store, observer=listener, **limits) as operation:
+        wait_until(lambda: listener.heard("Waiting"))
+        operation.stop()
+        assert operation.report().status == "STOPPED"
 
 
 def test_neither_an_idle_primary_nor_its_first_write_is_lag(replica, make_store):
@@ -87,8 +90,8 @@ def test_neither_an_idle_primary_nor_its_first_write_is_lag(replica, make_store)
         look()
         time.sleep(limit + 0.1)
         look()
-        replica.pause()
         time.sleep(0.5)
+        replica.pause()
         store.add_etalon(1)
         look()
     assert not listener.notices

@@ -1,5 +1,6 @@
 """Rewriting a partition with pg_repack, while the platform goes on reading and writing it."""
 
+import re
 import time
 from functools import partial
 
@@ -23,12 +24,15 @@ def obstacle(database: Database, shard: LiveShard, client: str | None) -> str | 
         # A pooler makes up the process id that it tells its clients.
         pooled = pid != live.connection.info.backend_pid
     node = database.node
+    # It pastes these into a connection string with no quoting.
+    unquotable = re.search(r"[\s'\\]", node.host + node.database + node.user)
     obstacles = {
         f"{node} lacks the extension, which a DBA can add with CREATE EXTENSION pg_repack": not extension,
         "its program is not on this host's PATH": not client,
         f"its program is version {client}, but the extension on {node} is {extension}": client != extension,
         f"it needs a superuser, and {node} is none": not superuser,
         f"it needs a direct connection, and {node} goes through a pooler": pooled,
+        f"it can't take the space, quote or backslash in {node}": unquotable,
         "the table has no primary key, and no unique index on NOT NULL columns": not keyed,
         "the table has an invalid index": invalid,
     }

@@ -1,7 +1,7 @@
 """The counts of a forecast. They have a fixed size, so memory does not grow with the store."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from uuid import UUID
 
 import numpy as np
@@ -26,19 +26,23 @@ REASONS = (
 OVERSIZED = len(Verdict)
 
 
+def _zeros(*shape: int) -> Callable[[], Counts]:
+    return lambda: np.zeros(shape, np.int64)
+
+
 @dataclass(frozen=True, eq=False)
 class Figures:
     """Of one scope, or of several added up."""
 
     # Etalons, by band.
-    spread: Counts = field(default_factory=partial(np.zeros, len(BANDS), np.int64))
+    spread: Counts = field(default_factory=_zeros(len(BANDS)))
     # Revisions, by their reason at the lowest keep.
-    reasons: Counts = field(default_factory=partial(np.zeros, len(REASONS), np.int64))
+    reasons: Counts = field(default_factory=_zeros(len(REASONS)))
     # Bytes of all the revisions, by period.
-    stored: Counts = field(default_factory=partial(np.zeros, len(PERIODS), np.int64))
+    stored: Counts = field(default_factory=_zeros(len(PERIODS)))
     # The revisions that would leave and their bytes, by keep and period.
-    moved: Counts = field(default_factory=partial(np.zeros, (len(KEEPS), len(PERIODS)), np.int64))
-    freed: Counts = field(default_factory=partial(np.zeros, (len(KEEPS), len(PERIODS)), np.int64))
+    moved: Counts = field(default_factory=_zeros(len(KEEPS), len(PERIODS)))
+    freed: Counts = field(default_factory=_zeros(len(KEEPS), len(PERIODS)))
 
     def __add__(self, other: "Figures") -> "Figures":
         return Figures(*map(np.add, vars(self).values(), vars(other).values()))

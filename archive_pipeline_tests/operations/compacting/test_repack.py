@@ -105,6 +105,10 @@ def test_each_obstacle_is_named(make_thinned, make_pgbouncer, monkeypatch):
     assert "needs a superuser" in note()
     store.configure("truncate", live=[make_pgbouncer(store.nodes[0]).database])
     assert "needs a direct connection" in note()
+    spaced = {"user": f"{store.nodes[0].name} dba", "password": "secret"}
+    store.query(f"""CREATE ROLE "{spaced["user"]}" SUPERUSER LOGIN PASSWORD 'secret'""")
+    store.configure("truncate", user=spaced)
+    assert "can't take the space" in note()
     store.configure("truncate")
     store.query_nodes("ALTER TABLE {vistory} ALTER revision DROP NOT NULL")
     assert "no primary key" in note()
