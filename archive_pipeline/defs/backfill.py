@@ -1,5 +1,6 @@
 """A run of an asset's partitions: exactly those are archived, and its config may not say otherwise."""
 
+import re
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -35,7 +36,13 @@ class Backfill:
     @cached_property
     def partitions(self) -> set[tuple[str, int]]:
         # A key lists its dimensions by name, and "shard" comes after both "registry" and "classifier".
-        pairs = (key.split("|") for key in self.step.context.partition_keys)
+        pairs = [key.split("|") for key in self.step.context.partition_keys]
+        # The UI lets anyone add a key.
+        refuse_any(
+            f"The partition key {shard!r} is not a shard's number. Leave it out of the selection."
+            for _, shard in pairs
+            if not re.fullmatch("0|[1-9][0-9]{0,9}", shard)
+        )
         return {(scope, int(shard)) for scope, shard in pairs}
 
     @property

@@ -12,6 +12,8 @@ from archive_pipeline.defs.operations_file import (
     check_operations_file,
     usable_operations,
 )
+from archive_pipeline.defs.purge import purge_archive
+from archive_pipeline.defs.restore import restore_revisions
 from archive_pipeline.defs.sensors.abandoned_runs import archive_abandoned_runs
 from archive_pipeline.defs.sensors.failure_webhook import archive_failure_webhook
 from archive_pipeline.defs.sensors.growth import growth_sensor
@@ -21,6 +23,7 @@ from archive_pipeline.defs.system_parameters import (
     change_system_parameters,
     system_parameters,
 )
+from archive_pipeline.defs.verify import archive_checks, verify_archive
 
 
 def definitions() -> Definitions:
@@ -28,9 +31,13 @@ def definitions() -> Definitions:
     named = [(operation, operation_job(operation)) for operation in operations]
     ours = Definitions(
         assets=[*archive_assets, system_parameters],
+        asset_checks=archive_checks,
         jobs=[
             archive_revisions,
             forecast_archive,
+            restore_revisions,
+            verify_archive,
+            purge_archive,
             change_system_parameters,
             check_operations_file,
             *(job for _, job in named),

@@ -72,8 +72,7 @@ def working(context: OpExecutionContext) -> Iterator[Step]:
     if sites.terminated and sites.runs_every_step:
         _cancel(context)
     if message is not None:
-        # Out here it has no cause, whose stack would bury the message.
-        raise Failure(message, allow_retries=False)
+        raise Failure(message, allow_retries=False) from None
 
 
 def _cancel(context: OpExecutionContext) -> None:

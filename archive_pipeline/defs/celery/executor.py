@@ -26,8 +26,17 @@ class _KeptExecutor(CeleryExecutor):
         stop = partial(end_executions, run_id, Status.STOPPED, INTERRUPTED)
         fail = partial(end_executions, run_id, Status.FAILED)
 
+        tasks: list[Task] = []
+
+        def give_up() -> None:
+            """The steps still in the queue may have no worker left to take them."""
+            fail(WORKER_DIED)
+            for task in tasks:
+                task.revoke()
+
         def submit(*arguments: Any) -> Task:
-            return Task(_submit_task(*arguments), on_loss=partial(fail, WORKER_DIED))
+            tasks.append(Task(_submit_task(*arguments), on_loss=give_up))
+            return tasks[-1]
 
         try:
             with keeping_alive(run_id), watching(plan_context.instance, run_id, on_end=stop):

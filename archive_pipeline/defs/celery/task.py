@@ -1,5 +1,6 @@
 """A submitted step, as the run's own process waits for it."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,12 @@ class Task:
 
     def ready(self) -> bool:
         started, alive = redis().mget(started_key(self._result.id), alive_key(self._result.id))
-        return bool(self._result.ready() or (not alive and (started or self._revoked)))
+        if self._result.ready() or (not alive and (started or self._revoked)):
+            return True
+        if self._revoked:
+            # Once it is stopping, dagster-celery asks again with no pause.
+            time.sleep(0.05)
+        return False
 
     def get(self) -> Any:
         if self._result.successful():
@@ -34,5 +40,6 @@ class Task:
         raise Failure(WORKER_DIED)
 
     def revoke(self) -> None:
-        self._revoked = True
-        self._result.revoke()
+        if not self._revoked and not self._result.ready():
+            self._revoked = True
+            self._result.revoke()

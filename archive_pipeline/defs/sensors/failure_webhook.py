@@ -53,7 +53,8 @@ def archive_failure_webhook(context: SensorEvaluationContext) -> SensorResult:
 
 
 def _payload(run: DagsterRun, event: DagsterEvent) -> dict[str, str | None]:
-    step = event.job_failure_data.first_step_failure_event
+    # A run that was failed from outside, as a killed one is, has only a message.
+    step = event.job_failure_data.first_step_failure_event if event.event_specific_data else None
     ours = step and step.step_failure_data.user_failure_data
     message = (ours and ours.description) or event.message
     return {

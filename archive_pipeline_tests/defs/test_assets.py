@@ -1,0 +1,92 @@
+import pytest
+from dagster import AssetKey
+
+from archive_pipeline.defs.definitions import definitions
+from archive_pipeline_tests.defs.runs import archived_partitions, failure_of, materialized, tick
+from archive_pipeline_tests.support.engine import EAGER, journal
+
+
+@pytest.fixture
+def materialize(located, instance):
+    """Runs a range of partitions, as a backfill does."""
+    tick("archive_partitions", instance)
+
+    def run(first, last, config=EAGER, assets=("record_archive",), backfill="some"):
+        job = definitions().resolve_implicit_global_asset_job_def()
+        tags = {
+            "dagster/asset_partition_range_start": first,
+            "dagster/asset_partition_range_end": last,
+            "dagster/backfill": backfill,
+        }
+        subset = job.get_subset(
+            asset_selection={AssetKey(each) for each in assets}, asset_check_selection=set()
+        )
+        run_config = {"ops": {asset: {"config": config} for asset in assets}}
+        return subset.execute_in_process(
+            run_config, instance=instance, tags=tags, raise_on_error=False
+        ).run_id
+
+    return run
+
+
+def test_exactly_the_selected_partitions_are_archived_and_turn_green(located, instance, materialize):
+    instance.add_dynamic_partitions("archive_pipeline_registries", ["since-wiped"])
+    run_id = materialize("product|1", "since-wiped|2")
+
+    selected = {(name, shard) for name in ("product", "since-wiped") for shard in (1, 2)}
+    there = {(etalon.name, etalon.shard) for etalon in located.etalons()}
+    assert archived_partitions(located) == selected & there != set()
+    assert located.archived_rows() == located.archived_rows("record")
+    shown = materialized(instance, run_id)
+    assert set(shown) == {("record_archive", f"{name}|{shard}") for name, shard in selected}
+    assert shown["record_archive", "since-wiped|1"]["revisions_examined"] == 0
+    assert journal(located)[0]["launched_by"] == "backfill some"
+
+
+def test_two_assets_in_one_run_are_two_operations(located, instance, materialize):
+    run_id = materialize("person|0", "person|3", assets=("record_archive", "relation_archive"))
+    assert len(materialized(instance, run_id)) == 8
+    assert {name for name, _ in archived_partitions(located, "record")} == {"person"}
+    assert {name for name, _ in archived_partitions(located, "relation")} == {"works_for"}
+    assert [each["status"] for each in journal(located)] == ["COMPLETED", "COMPLETED"]
+
+
+def test_one_partition_of_classifications(located, instance, materialize):
+    etalon = located.etalons("classifier")[0]
+    key = f"{etalon.name}|{etalon.shard}"
+    materialize(key, key, assets=["classification_archive"])
+    assert archived_partitions(located, "classifier") == {(etalon.name, etalon.shard)}
+
+
+def test_config_that_contradicts_the_partitions_is_refused(located, instance, materialize):
+    for name, value in {
+        "registries": "org",
+        "shards": "0",
+        "classifiers": "okved",
+        "archive_records": False,
+    }.items():
+        run_id = materialize("person|0", "person|1", EAGER | {name: value})
+        assert failure_of(instance, run_id).startswith(name)
+    assert not located.archived_rows()
+
+
+def test_a_shard_key_that_someone_added_by_hand_is_refused(instance, materialize):
+    instance.add_dynamic_partitions("archive_pipeline_shards", ["4-7"])
+    assert "'4-7' is not a shard" in failure_of(instance, materialize("person|3", "person|4-7"))
+
+
+def test_a_dry_run_turns_nothing_green(located, instance, materialize):
+    run_id = materialize("person|0", "person|3", EAGER | {"dry_run": True})
+    assert instance.get_run_by_id(run_id).is_success
+    assert not materialized(instance, run_id)
+
+
+def test_max_minutes_counts_from_the_backfills_first_run(located, instance, materialize):
+    config = EAGER | {"max_minutes": 0.02, "max_revisions_per_second": 1}
+    first = materialize("person|0", "person|3", config)
+    second = materialize("org|0", "org|3", config)
+
+    assert [(each["status"], each["revisions"]) for each in journal(located)][1] == ("STOPPED", 0)
+    assert not materialized(instance, second)
+    assert not any(each["revisions_moved"] for each in materialized(instance, first).values())
+    assert len(materialized(instance, first)) < 4

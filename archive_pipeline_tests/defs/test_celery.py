@@ -1,0 +1,125 @@
+"""The same job on two Celery workers, with a real Redis, webserver and daemon."""
+
+import os
+import signal
+import sys
+
+import pytest
+from dagster import DagsterEventType, DagsterRunStatus
+from redis import Redis, RedisError
+
+from archive_pipeline.defs.celery.broker import QUEUE
+from archive_pipeline.defs.celery.task import WORKER_DIED
+from archive_pipeline.defs.names import CELERY_VARIABLE
+from archive_pipeline.demo.deployment import our_instance_settings
+from archive_pipeline.demo.process_groups import ProcessGroups
+from archive_pipeline.demo.sandbox import LOOPBACK, free_port
+from archive_pipeline_tests.defs.runs import materialized
+from archive_pipeline_tests.defs.traffic import ONE_AT_A_TIME, naps, running, slow_down
+from archive_pipeline_tests.defs.web import PATIENCE, QUICK_QUEUE, serving
+from archive_pipeline_tests.support.commands import clean_environment
+from archive_pipeline_tests.support.engine import EAGER, archive, journal
+from archive_pipeline_tests.support.waiting import wait_until
+
+pytestmark = [pytest.mark.system_programs, pytest.mark.xdist_group("celery")]
+
+PASSWORD = "the-brokers-passw0rd"
+WORKERS = ("first", "second")
+TWO_THREADS = {"data.threads": 2, "data.threads.cluster": 2}
+
+
+@pytest.fixture(scope="module")
+def broker():
+    port = free_port()
+    url = f"redis://:{PASSWORD}@{LOOPBACK}:{port}/0"
+    options = ["--bind", LOOPBACK, "--port", str(port), "--requirepass", PASSWORD, "--save", ""]
+
+    def answers():
+        processes.check()
+        try:
+            return Redis.from_url(url).ping()
+        except RedisError:
+            return False
+
+    with ProcessGroups() as processes:
+        processes.spawn("redis", ["redis-server", *options], clean_environment())
+        wait_until(answers)
+        yield url
+
+
+@pytest.fixture(scope="module")
+def web(server, broker, tmp_path_factory):
+    settings, environment = our_instance_settings() | QUICK_QUEUE, {CELERY_VARIABLE: broker}
+    with serving(
+        tmp_path_factory.mktemp("celery"), server, settings=settings, environment=environment
+    ) as web:
+        processes = web.dagster.processes
+        for name in WORKERS:
+            worker = [
+                "-A",
+                "archive_pipeline.defs.celery_worker",
+                "worker",
+                "-Q",
+                QUEUE,
+                "-c",
+                "1",
+                "-n",
+                name,
+            ]
+            variables = clean_environment(web.dagster.environment | environment)
+            processes.spawn(name, [sys.executable, "-m", "celery", *worker, "--loglevel", "INFO"], variables)
+        wait_until(
+            lambda: processes.check() or all("ready." in processes.log(n) for n in WORKERS), **PATIENCE
+        )
+        yield web
+
+
+def test_two_workers_share_an_operation_and_give_the_result_of_one_process(web, make_store):
+    alone, shared = make_store(), make_store()
+    alone.configure()
+    report = archive(alone)
+    with web.use(shared, extra=TWO_THREADS):
+        run_id = web.launch("archive_revisions", EAGER)
+        web.wait_for(run_id)
+
+    assert shared.live_rows() == alone.live_rows()
+    assert shared.archived_rows() == alone.archived_rows()
+    (execution,) = journal(shared)
+    assert (execution["status"], execution["moved"]) == ("COMPLETED", report.totals.moved)
+    assert len(materialized(web.instance, run_id)) == len(report.partitions)
+    passes = [
+        entry.dagster_event.engine_event_data.metadata.get("Celery worker")
+        for entry in web.instance.all_logs(run_id, DagsterEventType.ENGINE_EVENT)
+        if (entry.step_key or "").startswith("archive_pass")
+    ]
+    assert {worker.value for worker in passes if worker} == {f"celery@{name}" for name in WORKERS}
+    assert PASSWORD.encode() not in web.everything_stored()
+
+
+def test_terminate_reaches_the_steps(web, store):
+    with web.use(store, extra=TWO_THREADS):
+        slow_down(store, 600)
+        run_id = web.launch("archive_revisions", ONE_AT_A_TIME)
+        wait_until(lambda: naps(store), **PATIENCE)
+        web.terminate(run_id)
+        web.wait_for(run_id, DagsterRunStatus.CANCELED)
+        assert journal(store)[-1]["status"] == "STOPPED"
+        wait_until(lambda: not naps(store))
+
+
+def test_the_heartbeat_goes_on_with_no_worker_and_their_death_fails_the_run(web, store, broker):
+    """The last test, as it kills the workers."""
+    with web.use(store, extra=TWO_THREADS):
+        slow_down(store, 600)
+        run_id = web.launch("archive_revisions", ONE_AT_A_TIME)
+        wait_until(lambda: naps(store), **PATIENCE)
+        for name in WORKERS:
+            os.killpg(web.dagster.processes.programs[name].pid, signal.SIGKILL)
+        beats = set()
+        wait_until(lambda: beats.add(running(store)[0]["last_updated"]) or len(beats) > 2, **PATIENCE)
+
+        # Their signs of life would run out by themselves in half a minute.
+        redis = Redis.from_url(broker)
+        redis.delete(*redis.keys("archive_pipeline/alive/*"))
+        web.wait_for(run_id, DagsterRunStatus.FAILURE)
+        assert (journal(store)[-1]["status"], journal(store)[-1]["exit_message"]) == ("FAILED", WORKER_DIED)

@@ -1,0 +1,114 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from dagster import DefaultScheduleStatus, DefaultSensorStatus, Definitions, build_schedule_context
+
+from archive_pipeline.defs.definitions import definitions
+from archive_pipeline.defs.names import CELERY_VARIABLE, OPERATION_TAG
+from archive_pipeline.demo.deployment import our_instance_settings
+from archive_pipeline.errors import Refusal
+from archive_pipeline.settings.parameters import SELECTIONS, Parameters
+from archive_pipeline_tests.defs.runs import archived_partitions, execute, failure_of, tick, write_operations
+
+ROOT = Path(__file__).parents[2]
+NIGHTLY = """
+operations:
+  people-nightly:
+    cron: "0 1 * * *"
+    timezone: Europe/Moscow
+    parameters: {registries: person, keep_single_period: 1, keep_multi_period: 1, shards: 0-1}
+"""
+
+
+def test_with_no_configuration_the_definitions_load_and_every_sensor_is_quiet(instance):
+    defs = definitions()
+    Definitions.validate_loadable(defs)
+    off = [each.name for each in defs.sensors if each.default_status is DefaultSensorStatus.STOPPED]
+    assert off == ["archive_growth"]
+    for sensor in defs.sensors:
+        result = tick(sensor.name, instance)
+        assert result.skip_message
+        assert not result.run_requests
+
+
+def test_the_run_config_is_the_operation_parameters():
+    fields = definitions().resolve_job_def("archive_revisions").run_config_schema.config_type.fields
+    assert set(fields) == set(Parameters.model_fields)
+    for name, parameter in Parameters.model_fields.items():
+        assert parameter.description in fields[name].description
+        assert (parameter.title or "") in fields[name].description
+        assert name in SELECTIONS or fields[name].default_value == parameter.default
+
+
+def test_the_root_has_the_packages_instance_settings():
+    assert yaml.safe_load((ROOT / "dagster.yaml").read_bytes()) == our_instance_settings()
+
+
+def test_neither_the_command_line_nor_the_definitions_import_what_they_can_do_without():
+    script = """
+import sys
+import archive_pipeline.cli.main, archive_pipeline.defs.in_process
+assert not {"pandas", "archive_pipeline.defs.assets", "archive_pipeline.defs.sensors"} & set(sys.modules)
+sys.modules.update(dict.fromkeys(["celery", "dagster_celery", "redis"]))
+import archive_pipeline.defs.definitions
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_broker_that_is_no_redis_is_refused_without_quoting_it(monkeypatch):
+    monkeypatch.setenv(CELERY_VARIABLE, "amqp://user:hunter2@127.0.0.1")
+    with pytest.raises(Refusal, match=CELERY_VARIABLE) as refusal:
+        definitions()
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_named_operation_is_a_job_whose_defaults_are_its_parameters(located, instance):
+    write_operations(located, NIGHTLY)
+    result = execute("operation_people_nightly", instance, {"shards": "1-3"})
+    people = {(each.name, each.shard) for each in located.etalons() if each.name == "person" and each.shard}
+    assert archived_partitions(located) == people
+    assert result.dagster_run.tags[OPERATION_TAG] == "people-nightly"
+
+
+def test_a_schedule_starts_off_follows_the_file_and_skips_while_its_operation_runs(located, instance):
+    write_operations(located, NIGHTLY)
+    repository = definitions().get_repository_def()
+    (schedule,) = repository.schedule_defs
+    assert schedule.default_status is DefaultScheduleStatus.STOPPED
+    assert (schedule.cron_schedule, schedule.execution_timezone) == ("0 1 * * *", "Europe/Moscow")
+    context = build_schedule_context(instance, repository_def=repository)
+
+    write_operations(located, NIGHTLY.replace("0-1", "3"))
+    (request,) = schedule.evaluate_tick(context).run_requests
+    assert request.run_config["shards"] == [3]
+
+    job = repository.get_job(schedule.job_name)
+    run = instance.create_run_for_job(job, run_config=request.run_config, tags=job.run_tags)
+    skipped = schedule.evaluate_tick(context)
+    assert not skipped.run_requests
+    assert skipped.skip_message == f"people-nightly is still running, as run {run.run_id}."
+
+
+@pytest.mark.parametrize(
+    "cron", ["@midnight", "@annually", "0 1 L * *", "0 1 ? * sat#1", "0 1 * jan mon-sun"]
+)
+def test_dagster_takes_every_form_of_cron_that_the_file_does(tmp_path, cron):
+    (tmp_path / "operations.yaml").write_text(f"operations:\n  nightly:\n    cron: '{cron}'")
+    assert len(definitions().schedules) == 1
+
+
+def test_a_mistake_in_the_file_is_one_failed_run_that_names_the_operation_and_the_key(located, instance):
+    write_operations(located, NIGHTLY.replace("keep_single_period", "keep_singel_period"))
+    first = tick("archive_operations_file", instance)
+    assert len(first.run_requests) == 1
+    assert not tick("archive_operations_file", instance, first.cursor).run_requests
+
+    message = failure_of(instance, execute("check_operations_file", instance).run_id)
+    assert "'people-nightly'" in message
+    assert "keep_singel_period" in message
+
+    write_operations(located, NIGHTLY)
+    assert execute("check_operations_file", instance).success
