@@ -27,17 +27,18 @@ def verify_archive(step: Step, config: dict[str, Any]) -> None:
 
 
 def _check(grid: Grid) -> AssetChecksDefinition:
+    """It is executed by itself. A backfill skips it, since the asset's last op gives no output."""
+
     @asset_check(
         asset=grid.asset_key,
         name="verify",
-        description="No archived revision is needed, missing or live too. A backfill checks its own shards.",
+        description="No archived revision is needed, missing or in both places.",
         required_resource_keys={SITES},
     )
     def check(context: AssetCheckExecutionContext) -> AssetCheckResult:
-        shards = _shards_of_run(context)
         with working(context.op_execution_context) as step:
             try:
-                findings = verify(step.site, step.observer, [grid.kind], shards)
+                findings = verify(step.site, step.observer, [grid.kind])
             except NoArchive as absence:
                 return AssetCheckResult(passed=True, metadata={"result": f"Nothing to verify. {absence}"})
         return AssetCheckResult(
@@ -45,19 +46,11 @@ def _check(grid: Grid) -> AssetChecksDefinition:
             # A description would be read as Markdown, and the result holds users' text.
             metadata={
                 "result": findings.headline,
-                "shards": ", ".join(map(str, shards)) if shards else "all",
                 **{str(name): count for name, count in findings.as_json()["totals"].items()},
             },
         )
 
     return check
-
-
-def _shards_of_run(context: AssetCheckExecutionContext) -> list[int] | None:
-    if not context.op_execution_context.has_partitions:
-        return None
-    # A key lists its dimensions by name, and "shard" comes last.
-    return sorted({int(key.rpartition("|")[2]) for key in context.partition_keys})
 
 
 archive_checks = [_check(grid) for grid in GRIDS.values()]

@@ -7,8 +7,10 @@ from uuid import uuid4
 import pytest
 
 from archive_pipeline.errors import Refusal
+from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.holding import list_holds, remove_holds
 from archive_pipeline.operations.site import Site
+from archive_pipeline.postgres.locks import Side, shard_lock_class
 from archive_pipeline_tests.support.engine import LAUNCH, archive, journal
 from archive_pipeline_tests.support.history import Notices, hold, in_background
 from archive_pipeline_tests.support.proxy import COMMIT
@@ -56,7 +58,9 @@ def test_it_returns_once_the_batch_in_flight_has_ended_and_no_later_one_takes_a_
 
     holding = in_background(hold, store, etalon, observer=observer)
     wait_until(lambda: observer.said or holding.done())
-    assert observer.said or store.live_revisions(etalon) == [1, 2, 3, 4, 5, 6]
+    # On a slow machine the server may have ended the stalled batch by now.
+    batch = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid::bigint = %s"
+    assert observer.said or not store.query(batch, [shard_lock_class(Side.LIVE, Kind.RECORD)])
     go_on.set()
     holding.result(60)
     when_it_returned = store.live_revisions(etalon)

@@ -1,0 +1,64 @@
+"""The restore, the verification and the purge in Dagster."""
+
+from dagster import AssetCheckKey
+
+from archive_pipeline.defs.definitions import definitions
+from archive_pipeline.defs.partitions import GRIDS
+from archive_pipeline_tests.defs.runs import execute, failure_of
+from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.history import in_archive
+
+
+def test_restore(located, instance):
+    original = located.snapshot()
+    archive(located)
+    for config, message in [
+        ({}, "Say what to restore"),
+        ({"etalons": [], "shards": 1}, "etalons: it is empty"),
+        ({"operation_id": None, "shards": 1}, "operation_id: it is empty"),
+    ]:
+        assert message in failure_of(instance, execute("restore_revisions", instance, config).run_id)
+    result = execute("restore_revisions", instance, {"all": True, "reason": "rollback"})
+    assert result.success
+    assert located.snapshot() == original
+    assert (journal(located)[-1]["reason"], journal(located)[-1]["dagster_run_id"]) == (
+        "rollback",
+        result.run_id,
+    )
+
+
+def test_purge_erases_only_with_the_typed_confirmation(located, instance):
+    archive(located)
+    etalon = located.etalons()[0]
+    located.wipe(etalon)
+    assert execute("purge_archive", instance).success
+    refused = execute("purge_archive", instance, {"confirm": "yes"})
+    assert "erase for good" in failure_of(instance, refused.run_id)
+    assert located.archived_revisions(etalon)
+    assert execute(
+        "purge_archive", instance, {"confirm": "erase for good", "etalons": str(etalon.id)}
+    ).success
+    assert not located.archived_revisions(etalon)
+
+
+def test_verify_as_a_job_and_as_checks(located, instance):
+    keys = {AssetCheckKey(grid.asset_key, "verify") for grid in GRIDS.values()}
+    job = definitions().resolve_implicit_global_asset_job_def()
+    checks = job.get_subset(asset_selection=set(), asset_check_selection=keys)
+
+    def checked():
+        found = checks.execute_in_process(instance=instance).get_asset_check_evaluations()
+        return {each.asset_key.to_user_string(): each for each in found}
+
+    assert "no archive yet" in checked()["record_archive"].metadata["result"].value
+    archive(located)
+    assert execute("verify_archive", instance).success
+
+    in_archive(located, "DELETE FROM {schema}.record_vistory_p3")
+    assert "are missing" in failure_of(instance, execute("verify_archive", instance).run_id)
+    assert execute("verify_archive", instance, {"shards": "0-2"}).success
+    assert {asset: check.passed for asset, check in checked().items()} == {
+        "record_archive": False,
+        "relation_archive": True,
+        "classification_archive": True,
+    }
