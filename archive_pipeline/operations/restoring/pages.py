@@ -62,6 +62,9 @@ class PageWorker:
         self.ledger.stayed(self.source.shard, [row for row in rows if row in still_locked], "locked")
         self.ledger.stayed(self.source.shard, [row for row in rows if row not in still_locked], "changed")
 
+    def remove_strays(self, rows: Rows) -> None:
+        self.site.retrying(partial(self._find, rows))
+
     def _approved(self, rows: Rows) -> Rows:
         """With no approval column, the platform takes every row for approved."""
         if any(

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.archive.lineage import under_etalons
+from archive_pipeline.archive.lineage import lineage
 from archive_pipeline.archive.rows import ArchivedRows, RowFilter
 from archive_pipeline.errors import nearest, refuse_any
 from archive_pipeline.kinds import Kind
@@ -32,6 +32,7 @@ class Visit:
     chosen: RowFilter
     # About how many revisions it will read, for the progress.
     weight: int
+    strays_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def plan_restore(site: Site, request: Request) -> Plan:
     _check_access(site, request, kinds, inventory)
 
     etalons = find_etalons(store, request.etalon_ids)
-    notes = [*site.settings.warnings, *inventory.notes, *_without_origins(request, etalons, inventory)]
+    visits, notes = _without_origins(request, etalons, inventory)
+    notes += [*site.settings.warnings, *inventory.notes]
     names: dict[Kind, tuple[str, ...] | None] = dict.fromkeys(kinds)
     if request.etalon_ids and not (parameters.registries or parameters.classifiers):
         scopes: Mapping[str, str | None] = _scopes_of(site, list(etalons.values()))
@@ -61,7 +63,6 @@ def plan_restore(site: Site, request: Request) -> Plan:
 
     counts = {partition: partition.counts() for partition in inventory.partitions}
     _check_operation_id(site, parameters.operation_id, {id for each in counts.values() for id in each})
-    visits = []
     for partition, counted in counts.items():
         kind, origin_ids = partition.shard.kind, None
         if request.etalon_ids:
@@ -92,15 +93,23 @@ def _check_access(site: Site, request: Request, kinds: Sequence[Kind], inventory
     refuse_any(preparation.column_change_problems(site, archived, in_archive=True))
 
 
-def _without_origins(request: Request, etalons: Mapping[UUID, LiveEtalon], inventory: Inventory) -> list[str]:
-    absent = [id for id in request.etalon_ids if id not in etalons]
-    archived = {sighting.etalon_id for sighting in under_etalons(inventory.partitions, absent)}
-    refuse_any(unknown_etalons(id for id in absent if id not in archived))
-    return [
+def _without_origins(
+    request: Request, etalons: Mapping[UUID, LiveEtalon], inventory: Inventory
+) -> tuple[list[Visit], list[str]]:
+    """This may be the rerun of a restore during which the etalon went, and which left copies behind."""
+    gone = [id for id in request.etalon_ids if id not in etalons or not etalons[id].origin_ids]
+    former = lineage(inventory.partitions, gone)
+    known = {*etalons, *(sighting.etalon_id for sighting in former)}
+    refuse_any(unknown_etalons(id for id in gone if id not in known))
+    visits = [
+        Visit(partition, RowFilter(origin_ids), 1, strays_only=True)
+        for partition in inventory.partitions
+        if (origin_ids := {each.origin_id for each in former if each.kind is partition.shard.kind})
+    ]
+    return visits, [
         f"The etalon {id} has no origins now, as it was wiped or merged into another, so nothing of it is "
         f"restored. `archive-pipeline history {id}` tells which."
-        for id in request.etalon_ids
-        if id in absent or not etalons[id].origin_ids
+        for id in gone
     ]
 
 

@@ -104,7 +104,7 @@ class _Run:
         try:
             with self._pace.slot(self._observer) as turn:
                 dry_run = self._request.parameters.dry_run
-                PageWorker(
+                worker = PageWorker(
                     self._site,
                     visit.source,
                     self._pace,
@@ -113,7 +113,11 @@ class _Run:
                     self._observer,
                     dry_run,
                     self._hold,
-                ).restore(rows)
+                )
+                if visit.strays_only:
+                    worker.remove_strays(rows)
+                else:
+                    worker.restore(rows)
         finally:
             with suppress(DatabaseFailure):
                 self.record_progress()

@@ -110,6 +110,16 @@ def test_a_rerun_removes_what_an_interrupted_restore_left_behind(store, to_shard
     assert store.archived_revisions(leaving) == ([] if to_shard else [1, 2])
 
 
+@pytest.mark.parametrize("to_shard", [None, 1], ids=["wipe", "merge"])
+def test_so_does_a_rerun_that_names_the_etalon_that_has_gone(store, to_shard):
+    leaving, survivor = store.add_etalon(3), store.add_etalon(1, shard=1)
+    archive(store)
+    store.merge(leaving, into=survivor) if to_shard else store.wipe(leaving)
+    copy_back(store, leaving, 1)
+    assert restore(store, leaving).totals.moved == 0
+    assert (orphans(store), store.archived_revisions(leaving)) == ([], [1, 2])
+
+
 def test_locked_rows_are_skipped_and_counted(store):
     by_key, doubled, free = (store.add_etalon(3) for _ in range(3))
     archive(store)
