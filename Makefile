@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command 'make lock'
 
-.PHONY: help install demo demo-ui test test-system test-all lint bench soak lock
+.PHONY: help install demo demo-ui test test-system test-all lint bench soak reference lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -40,6 +40,9 @@ bench: $(INSTALLED) ## Run the benchmarks
 
 soak: $(INSTALLED) ## Archive for minutes under writes and faults. ARGS='--minutes 4 --seed 1'
 	$(BIN)/python -m archive_pipeline_tests.soak $(ARGS)
+
+reference: $(INSTALLED) ## Write docs/reference.md from the code
+	$(BIN)/python -m archive_pipeline_tests.docs.reference
 
 lock: $(INSTALLED) ## Pin requirements/ from pyproject.toml. ARGS=--upgrade moves to the newest versions
 	$(COMPILE) --all-extras --output-file requirements/dev.txt $(ARGS)

@@ -1,11 +1,22 @@
 """The `archive-pipeline` command."""
 
-from importlib import import_module
-from pkgutil import iter_modules
-
 import typer
 
-from archive_pipeline.cli import commands
+from archive_pipeline.cli.commands import (
+    adopt,
+    check,
+    compact,
+    demo,
+    forecast,
+    history,
+    hold,
+    init,
+    purge,
+    restore,
+    run,
+    status,
+    verify,
+)
 
 app = typer.Typer(
     help="Moves obsolete Universe MDM revisions to an archive while the platform keeps running.",
@@ -14,12 +25,19 @@ app = typer.Typer(
     # Typer's own tracebacks can show local variables, and so passwords.
     pretty_exceptions_enable=False,
 )
-for module in iter_modules(commands.__path__):
-    command = getattr(import_module(f"{commands.__name__}.{module.name}"), module.name)
-    if isinstance(command, typer.Typer):
-        app.add_typer(command, name=module.name)
-    else:
-        app.command()(command)
+app.command()(demo.demo)
+app.command()(init.init)
+app.command()(check.check)
+app.command()(forecast.forecast)
+app.command()(run.run)
+app.command()(status.status)
+app.command()(verify.verify)
+app.command()(compact.compact)
+app.command()(history.history)
+app.command()(restore.restore)
+app.command()(purge.purge)
+app.command()(adopt.adopt)
+app.add_typer(hold.hold, name="hold")
 
 
 def main() -> None:

@@ -1,0 +1,105 @@
+"""Writes docs/reference.md from the code: `make reference`."""
+
+from pathlib import Path
+
+from typer.main import get_command
+
+from archive_pipeline.cli.main import app
+from archive_pipeline.settings.keys import PREFIX, Key
+from archive_pipeline.settings.parameters import Parameters
+
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs" / "reference.md"
+
+_TEXT = """\
+# Reference
+
+`make reference` writes this page from the code. [Configuration files](configuration.md) has their syntax.
+
+## System parameters
+
+They are keys of `backend.properties`. Those that start with `data.` or `classifiers.` take the prefix
+`{prefix}`.
+
+{system}
+
+An operation needs `data.nodes` or `data.truncate=true`. A dry run needs neither.
+
+## Operation parameters
+
+The same names serve in Dagster's run config, in `operations.yaml` and, with dashes, as flags:
+`--keep-single-period 3`, `--no-archive-relations`, `--shards 0,4-7`.
+
+{operation}
+
+## Commands
+
+No command prompts. With `--json` it prints one JSON document on stdout, and all else on stderr. All but `demo`
+and `init` take `--properties FILE`, else `ARCHIVE_PIPELINE_PROPERTIES`, else `./backend.properties`.
+
+| exit status | meaning |
+|---|---|
+| 0 | done, or stopped by its window. The report notes what was skipped |
+| 1 | failed, or found a fault |
+| 2 | refused, with nothing changed |
+| 130, 143 | stopped cleanly by Ctrl-C or SIGTERM |
+
+`run` and `restore` report `operation_id`, `mode`, `status`, `message`, `notes`, `totals`, and `partitions` by
+`kind`, `scope` and `shard`. The counts are `etalons` and `revisions` examined; `moved`, and its `bytes`; and
+those that stayed as `locked`, `held`, `changed` since we read them, or `conflicts`.
+{commands}"""
+
+
+def commands(group=None, prefix=""):
+    """{"hold add": its command object, …}"""
+    found = {}
+    for name, command in (group or get_command(app)).commands.items():
+        found |= commands(command, f"{name} ") if hasattr(command, "commands") else {prefix + name: command}
+    return found
+
+
+def render():
+    system = [[f"`{key.short_name}`", _value(key.default), key.meaning] for key in Key]
+    operation = [
+        [f"`{name}`", _value(field.default), field.title or "", field.description]
+        for name, field in Parameters.model_fields.items()
+    ]
+    return _TEXT.format(
+        prefix=PREFIX,
+        system=_table(["key", "default", "meaning"], system),
+        operation=_table(["name", "default", "the platform's label", "meaning"], operation),
+        commands="".join(_section(name, command) for name, command in commands().items()),
+    )
+
+
+def _section(name, command):
+    own, shared = [], []
+    for option in command.params:
+        spelled = option.opts[0] if option.opts[0].startswith("-") else option.metavar or option.name.upper()
+        field = Parameters.model_fields.get(option.name)
+        if field and option.help == field.description:
+            shared.append(f"`{spelled}`")
+        elif spelled not in ("--json", "--properties"):
+            own.append([f"`{spelled}`", option.help or ""])
+    parts = [f"### {name}", " ".join(command.help.split())]
+    if own:
+        parts.append(_table(["option", "meaning"], own))
+    if shared:
+        every = len(shared) == len(Parameters.model_fields)
+        parts.append(f"Operation parameters: {'all' if every else ', '.join(shared)}.")
+    return "\n" + "\n\n".join(parts) + "\n"
+
+
+def _table(headers, rows):
+    lines = [f"| {' | '.join(row)} |" for row in [headers, *rows]]
+    return "\n".join([lines[0], "|" + "---|" * len(headers), *lines[1:]])
+
+
+def _value(default):
+    if default is None:
+        return ""
+    return f"`{default:g}`" if isinstance(default, float) else f"`{str(default).lower()}`"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

@@ -1,0 +1,49 @@
+"""docs/first-run.md, followed to the letter by a user with no more privileges than it grants."""
+
+import shlex
+import subprocess
+
+from archive_pipeline_tests.docs.pages import blocks
+from archive_pipeline_tests.support.commands import clean_environment
+from archive_pipeline_tests.support.engine import journal
+
+PASSWORD = "p@ss:w,ord #1"
+
+
+def psql(server, database, script):
+    address = [f"--host={database.host}", f"--port={database.port}", f"--username={database.user}"]
+    subprocess.run(
+        [server.programs / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", *address, database.name],
+        input=script.encode(),
+        env=clean_environment({"PGPASSWORD": database.password}),
+        check=True,
+    )
+
+
+def test_first_run(make_server, make_store, make_database):
+    server = make_server()
+    store, archive = make_store(servers=[server], shards=2), make_database(server)
+    original, reads, [live] = store.snapshot(), store.reads(), store.nodes
+    store.archive_nodes.append(archive)
+    (_, grants), (_, schemas), (_, properties), *steps = blocks("docs/first-run.md")
+
+    psql(server, live, f"{grants}\nALTER ROLE archiver PASSWORD '{PASSWORD}';")
+    psql(server, archive, schemas)
+    for example, database in (("unidata@db-a:5432", live), ("archive@db-b:5432", archive)):
+        properties = properties.replace(example, f"{database.name}@{database.host}:{database.port}")
+    store.properties.write_text(properties.replace("shards=32", "shards=2"))
+    for language, text in steps:
+        if language == "yaml":
+            (store.directory / "operations.yaml").write_text(text)
+            continue
+        for line in text.splitlines():
+            result = store.cli(*shlex.split(line)[1:], env={"DB_PASSWORD": PASSWORD}, expect=0)
+            assert PASSWORD not in result.output
+
+    trial, undone, everything, _ = executions = journal(store)
+    assert [(row["mode"], row["status"]) for row in executions] == [
+        (mode, "COMPLETED") for mode in ("archive", "restore", "archive", "archive")
+    ]
+    assert 0 < trial["moved"] == undone["moved"] < everything["moved"]
+    store.assert_conserved(original)
+    assert store.reads() == reads

@@ -1,0 +1,68 @@
+"""The manual agrees with the code."""
+
+import re
+import shlex
+
+import pytest
+
+from archive_pipeline.settings.operations_file import load_operations
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline_tests.docs import reference
+from archive_pipeline_tests.docs.pages import PAGES, blocks, text_of
+from archive_pipeline_tests.support.engine import archive
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def test_the_reference_is_current():
+    assert text_of(reference.PAGE) == reference.render(), "Run `make reference`."
+
+
+def test_every_command_in_the_manual_parses():
+    commands = reference.commands()
+    lines = [
+        line for page in PAGES for line in re.findall(r"^ *archive-pipeline ([a-z].*)$", text_of(page), re.M)
+    ]
+    assert len(lines) > 20
+    for line in lines:
+        words = shlex.split(line.replace("[", "").replace("]", ""), comments=True)
+        length = 1 if words[0] in commands else 2
+        commands[" ".join(words[:length])].make_context(line, words[length:])
+
+
+def test_every_make_target_in_the_manual_exists():
+    targets = set(re.findall(r"^([a-z-]+):", text_of("Makefile"), re.M))
+    named = {
+        target for page in PAGES for target in re.findall(r"(?:^ *|`)make ([a-z-]+)", text_of(page), re.M)
+    }
+    assert {"demo", "test"} <= named <= targets
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)$", text_of(path), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings}
+
+
+def test_the_examples_of_operations_yaml_load(tmp_path):
+    examples = [text for page in PAGES for _, text in blocks(page) if text.startswith("operations:")]
+    assert examples
+    for text in examples:
+        (tmp_path / "operations.yaml").write_text(text, encoding="utf-8")
+        assert load_operations(tmp_path / "backend.properties")
+
+
+def test_the_russian_readme_maps_every_label_of_the_platforms():
+    text = text_of("README.ru.md")
+    for name, field in Parameters.model_fields.items():
+        assert field.title is None or f"| {field.title} | `{name}` |" in text
+
+
+def test_the_queries_on_the_archive_find_rows(store):
+    store.configure("live")
+    archive(store)
+    assert [bool(store.query(text)) for _, text in blocks("docs/archive.md")] == [True] * 3
