@@ -15,6 +15,7 @@ from archive_pipeline.errors import refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.archiving.plan import Plan
 from archive_pipeline.operations.archiving.start import start
+from archive_pipeline.operations.report import Tally
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 
 _SWITCHES = {
@@ -49,8 +50,9 @@ class Backfill:
     def shards(self) -> set[int]:
         return {shard for _, shard in self.partitions}
 
-    def scopes_on(self, shard: int) -> list[str]:
-        return sorted(scope for scope, number in self.partitions if number == shard)
+    def nothing_on(self, shard: int) -> dict[str, Tally]:
+        """A selected partition that holds no etalon is done too, with counts of 0."""
+        return {scope: Tally() for scope, number in sorted(self.partitions) if number == shard}
 
     def start(self, config: Mapping[str, object]) -> Plan:
         given = parse_parameters(config)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from dagster import (
-    AssetMaterialization,
     DynamicOut,
     DynamicOutput,
     Nothing,
@@ -24,7 +23,7 @@ from archive_pipeline.defs.step import working
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.archiving.plan import Pass, Plan
 from archive_pipeline.operations.archiving.start import start
-from archive_pipeline.operations.report import PassReport, Tally, total
+from archive_pipeline.operations.report import PassReport, total
 from archive_pipeline.settings.parameters import parse_parameters
 
 
@@ -52,37 +51,36 @@ def plan(context: OpExecutionContext) -> Iterator[Output[Plan] | DynamicOutput[P
         yield DynamicOutput(work, f"{work.shard.kind}_{work.shard.number}", "passes")
 
 
-@op(out=Out(PassReport), required_resource_keys={SITES})
-def archive_pass(context: OpExecutionContext, work: Pass) -> Iterator[AssetMaterialization | Output[Any]]:
+@op(required_resource_keys={SITES})
+def archive_pass(context: OpExecutionContext, work: Pass) -> PassReport:
     """Walks one shard of one kind. A stop or a failure is left for `finish` to report."""
     with working(context) as step:
         shift, backfill = Shift.of(step), Backfill.of(step)
-        report = shift.run(work)
-    if report.status is Status.COMPLETED:
-        selected = dict.fromkeys(backfill.scopes_on(report.shard) if backfill else (), Tally())
-        yield from shift.materializations.of(
-            work.operation, report.kind, report.shard, selected | report.tallies, every=bool(backfill)
-        )
-    totals = total(report.tallies.values())
-    yield Output(report, metadata={"status": report.status.value, "revisions_moved": totals.moved})
+        done = shift.run(work)
+        if done.status is Status.COMPLETED:
+            tallies = (backfill.nothing_on(done.shard) if backfill else {}) | done.tallies
+            shift.materializations.report(
+                step, work.operation, done.kind, done.shard, tallies, every=bool(backfill)
+            )
+    context.add_output_metadata({"status": done.status.value, "moved": total(done.tallies.values()).moved})
+    return done
 
 
 # The output is never given: Dagster would turn every partition of the run green for it.
 @op(out=Out(Nothing, is_required=False), required_resource_keys={SITES})
-def finish(context: OpExecutionContext, plan: Plan, passes: list[PassReport]) -> Iterator[Any]:
+def finish(context: OpExecutionContext, plan: Plan, passes: list[PassReport]) -> Iterator[Output[None]]:
     """Closes the operation in the journal, and shows its summary."""
     with working(context) as step:
         shift, backfill = Shift.of(step), Backfill.of(step)
         report = shift.finish(step, plan, passes)
-    if backfill and not plan.stopped:
-        for shard in sorted(backfill.shards - {done.shard for done in passes}):
-            nothing_there = dict.fromkeys(backfill.scopes_on(shard), Tally())
-            yield from shift.materializations.of(
-                plan.operation, backfill.grid.kind, shard, nothing_there, every=True
-            )
-    with working(context):
+        if backfill and not plan.stopped:
+            for shard in sorted(backfill.shards - {done.shard for done in passes}):
+                shift.materializations.report(
+                    step, plan.operation, backfill.grid.kind, shard, backfill.nothing_on(shard), every=True
+                )
         if report.status is Status.FAILED:
             raise Failure(report.message)
+    yield from ()
 
 
 def archiving() -> Any:

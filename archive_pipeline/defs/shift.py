@@ -15,7 +15,7 @@ from archive_pipeline.operations.report import PassReport, Report
 
 class Shift:
     def __init__(self, step: Step) -> None:
-        self.materializations = Materializations(step.context.instance, step.site.settings.shards)
+        self.materializations = Materializations()
         self._crew = Crew(step.site)
         # One for all the passes, so that its ETA is the operation's.
         self._observer = step.observer

@@ -1,0 +1,77 @@
+"""What Dagster's bookkeeping costs for 200 registries on 32 shards: python -m benchmarks.bookkeeping"""
+
+import os
+import subprocess
+import sysconfig
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from psycopg import sql
+
+from archive_pipeline.demo.deployment import dagster_home
+from archive_pipeline.demo.platform_store import PlatformStore
+from archive_pipeline.demo.server import EmbeddedPostgres
+from archive_pipeline.kinds import Kind
+from archive_pipeline.settings.system import Key
+from benchmarks.lab import KEEP_1, SERVER_SETTINGS, Lab
+from benchmarks.results import at_most, table, targets
+
+_QUIET = "1 etalon in 100 edited"
+# Each night, with the share of the etalons that gained a revision before it.
+_NIGHTS = {"the first": 0, "nothing edited": 0, _QUIET: 0.01, "every etalon edited": 1}
+_EDIT = sql.SQL("""
+    INSERT INTO {vistory}
+    SELECT edit.*
+    FROM {vistory} v, jsonb_populate_record(v, jsonb_build_object(
+        'id', gen_random_uuid(), 'revision', v.revision + 1, 'create_date', now())) AS edit
+    WHERE NOT EXISTS (SELECT FROM {vistory} WHERE origin_id = v.origin_id AND revision > v.revision)
+      AND abs(hashtext(v.origin_id::text)::bigint) %% 100 < 100 * %s""")
+
+
+def measure(lab: Lab) -> None:
+    """Times the whole process, with its run kept in PostgreSQL and, on a copy of the store, kept nowhere."""
+    recipe = {"etalons": 64_000, "registries": 200, "revisions": 3, "payload_bytes": 16, "origins": 1}
+    rows, seconds = [], {}
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        lab.filled(kinds=tuple(Kind), **recipe) as store,
+        lab.copy(store) as twin,
+        dagster_home(Path(directory), lab.server, port=0) as dagster,
+        dagster.instance() as instance,
+    ):
+        for night, share in _NIGHTS.items():
+            unrecorded = _night(twin, share, Path(directory), {})
+            seconds[night] = _night(store, share, Path(directory), dagster.environment)
+            run_id = instance.get_runs(limit=1)[0].run_id
+            counts = [len(instance.all_logs(run_id)), instance.get_run_stats(run_id).materializations]
+            rows.append([night, *(f"{n:,}" for n in counts), f"{seconds[night]:.1f}", f"{unrecorded:.1f}"])
+    headers = ["night", "events", "materializations", "seconds", "seconds with no instance"]
+    table("200 registries on 32 shards, one run a night", headers, rows)
+    targets([at_most(f"seconds of the whole run, {_QUIET}", seconds[_QUIET], 30)])
+
+
+def _night(store: PlatformStore, share: float, directory: Path, environment: Mapping[str, str]) -> float:
+    with store.nodes[0].connect() as connection:
+        for kind in Kind:
+            for shard in range(store.shards):
+                connection.execute(_EDIT.format(**store.tables(kind, shard)), [share])
+    properties = directory / "backend.properties"
+    properties.write_text(
+        "".join(f"{key}={store.nodes[0].node()}\n" for key in (Key.NODES, Key.ARCHIVE_NODES))
+    )
+    script = Path(sysconfig.get_path("scripts")) / "archive-pipeline"
+    began = time.monotonic()
+    subprocess.run(
+        [script, "run", *KEEP_1, "--no-vacuum", "--properties", properties],
+        env={**os.environ, "DAGSTER_HOME": "", **environment},
+        capture_output=True,
+        check=True,
+    )
+    return time.monotonic() - began
+
+
+if __name__ == "__main__":
+    with EmbeddedPostgres(SERVER_SETTINGS) as server:
+        measure(Lab(server))
