@@ -22,8 +22,9 @@ def maintain(database: Database, statement: sql.Composed, settings: ServerSettin
     sets = [sql.SQL("SET {} = {}").format(sql.Identifier(name), value) for name, value in settings.items()]
     resets = [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in settings]
     work: list[sql.Composable] = [sql.SQL("BEGIN"), *sets, sql.SQL("COMMIT"), statement]
-    # An error ends only its own group. The resets go twice, since a late cancel may hit the first.
-    groups: list[Sequence[sql.Composable]] = [work, resets, resets]
+    # PgBouncer may hand the connection on after the first group, so that one has the resets too. An error
+    # ends only its own group, and then they follow twice, since a late cancel may hit the first.
+    groups: list[Sequence[sql.Composable]] = [[*work, *resets], resets, resets]
     warnings: list[str] = []
 
     def on_notice(notice: Diagnostic) -> None:
