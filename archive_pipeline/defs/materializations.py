@@ -91,7 +91,7 @@ def _entry(context: OpExecutionContext, materialization: AssetMaterialization) -
         event_specific_data=StepMaterializationData(materialization),
         message=f"Archived {materialization.partition} of {materialization.asset_key.to_user_string()}.",
     )
-    return EventLogEntry(
+    return EventLogEntry(  # type: ignore[no-untyped-call]
         error_info=None,
         level=logging.DEBUG,
         user_message="",

@@ -72,8 +72,8 @@ def test_unattended_a_killed_run_gives_way_and_schedule_sensors_and_backfill_do_
         wait_until(store.archived_rows, **PATIENCE)
         killed.send_signal(signal.SIGKILL)
         dead = journal(store)[0]["dagster_run_id"]
-        web.switch_on("Schedule", "operation_classifications_schedule")
         wait_for_pool_limit(web, 1)
+        web.switch_on("Schedule", "operation_classifications_schedule")
         wait_for_partitions(web)
 
         store.add_etalon(5, shard=3)
@@ -92,6 +92,10 @@ def test_unattended_a_killed_run_gives_way_and_schedule_sensors_and_backfill_do_
             f"backfill {backfill}": {"dagster/backfill": backfill},
         }
         failed_at = web.instance.get_run_record_by_id(dead).end_time
+        wait_until(
+            lambda: web.runs(launchers["sensor archive_growth"]) or web.hurry("archive_growth"), **PATIENCE
+        )
+        wait_until(lambda: len(web.runs({"dagster/backfill": backfill})) == 2, **PATIENCE)
         for tags in launchers.values():
             for run in wait_until(lambda tags=tags: web.runs(tags), **PATIENCE):
                 web.wait_for(run.run_id)

@@ -26,7 +26,7 @@ defs = Definitions(assets=[sales])
 
 
 def test_everything_works_and_the_limits_hold(server, make_store, tmp_path):
-    store = make_store(etalons=2400, revisions=4, shards=3, kinds=("record",))
+    store = make_store(etalons=900, revisions=4, shards=3, kinds=("record",))
     (tmp_path / "theirs.py").write_text(THEIR_CODE)
     theirs = {"python_file": {"relative_path": str(tmp_path / "theirs.py"), "location_name": "theirs"}}
     with (

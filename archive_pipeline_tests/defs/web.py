@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
 from dagster import DagsterRunStatus, RunsFilter
-from dagster._core.scheduler.instigation import InstigatorStatus
+from dagster._core.scheduler.instigation import InstigatorStatus, TickStatus
 from psycopg import sql
 
 from archive_pipeline.demo.deployment import LOCATION, deployment
@@ -94,9 +94,12 @@ class Web:
         assert "Error" not in answer["__typename"]
 
     def switch_off(self, *names):
+        """Returns once no tick of theirs is under way."""
         for state in self.instance.all_instigator_state():
             if state.instigator_name in names:
                 self.instance.update_instigator_state(state.with_status(InstigatorStatus.STOPPED))
+                ids = (state.instigator_origin_id, state.selector_id)
+                wait_until(lambda ids=ids: not self.instance.get_ticks(*ids, statuses=[TickStatus.STARTED]))
 
     def hurry(self, sensor):
         """Makes the sensor's next tick due now."""

@@ -55,7 +55,10 @@ def archive_abandoned_runs(context: SensorEvaluationContext) -> SensorResult:
 
 def _is_silent(instance: DagsterInstance, record: RunRecord) -> bool:
     run = record.dagster_run
-    heard = max(record.update_timestamp.timestamp(), last_sign_of_life(instance, run.run_id))
+    # The run's own timestamps are stored with no time zone, and an event's as a number.
+    latest = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
+    logged = latest[0].timestamp if latest else record.create_timestamp.timestamp()
+    heard = max(logged, last_sign_of_life(instance, run.run_id))
     return time.time() - heard > _PATIENCE_SECONDS[run.status]
 
 
