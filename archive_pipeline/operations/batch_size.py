@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-MOST_BYTES = 8 * 2**20
+MOST_BYTES = 16 * 2**20
 _FIRST_ROWS = 1000
 _TOO_LONG_SECONDS = 1.0
 _ROOM_TO_GROW_SECONDS = 0.75

@@ -1,7 +1,9 @@
 """When work may go ahead: with a slot, within the rate, and while the replicas keep up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 from archive_pipeline.operations.batch_size import BatchSize
 from archive_pipeline.operations.observer import Observer
@@ -11,6 +13,8 @@ from archive_pipeline.operations.slots import Slot, Slots
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.settings.parameters import Parameters
+
+Result = TypeVar("Result")
 
 
 class Pace:
@@ -48,6 +52,12 @@ class Turn:
         self._site = pace.site
         self._observer = observer
         self._slot: Slot | None = None
+        self._helper: ThreadPoolExecutor | None = None
+
+    def alongside(self, work: Callable[[], Result]) -> Future[Result]:
+        """Does it on another thread. The slot is not given up before it has ended."""
+        self._helper = self._helper or ThreadPoolExecutor(1, "alongside")
+        return self._helper.submit(work)
 
     def wait_for_batch(self, revisions: int, writes_to: Sequence[Database]) -> None:
         if (seconds := self._site.retrying(lambda: self._pace.seconds_until_due(revisions))) > 0:
@@ -69,6 +79,9 @@ class Turn:
         self._slot = self._pace.slots.take()
 
     def release_slot(self) -> None:
+        helper, self._helper = self._helper, None
+        if helper is not None:
+            helper.shutdown()
         slot, self._slot = self._slot, None
         if slot is not None:
             slot.release()

@@ -25,9 +25,9 @@ def uuid_array(ids: NDArray[np.void]) -> str:
     return "{" + ids.tobytes().hex(",", UUID.itemsize) + "}"
 
 
-def int_array(numbers: NDArray[np.integer[Any]]) -> str:
-    """The text of an int[] of numbers that are not negative."""
-    return _array(_digits(numbers))
+def xid_array(xids: NDArray[np.uint32]) -> str:
+    """The text of a xid[], in which a leading zero would mean octal."""
+    return "{" + ",".join(map(str, xids.tolist())) + "}"
 
 
 def tid_array(tids: NDArray[np.void]) -> str:

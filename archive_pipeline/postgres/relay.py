@@ -11,7 +11,7 @@ from archive_pipeline.postgres.results import await_input, next_result, raise_fi
 from archive_pipeline.postgres.statements import Query
 from archive_pipeline.postgres.transaction import Transaction
 
-_CHUNK_ROWS = 100
+_CHUNK_ROWS = 400
 
 
 class _BufferingWriter(LibpqWriter):
@@ -22,21 +22,30 @@ class _BufferingWriter(LibpqWriter):
             raise MemoryError
 
 
-def relay(source: Transaction, copy_out: Query, target: Transaction, copy_in: Query) -> int:
+def relay(
+    source: Transaction,
+    copy_out: Query,
+    target: Transaction,
+    copy_in: Query,
+    join: Callable[[list[Buffer]], Buffer] = b"".join,
+    drained: Callable[[], None] = lambda: None,
+) -> int:
     """Feeds `copy_in` from `copy_out` and returns the number of rows, which both servers agree on.
 
     The source is drained whatever the target does, since a stalled COPY holds its row locks past
-    every timeout. So the caller bounds the size.
+    every timeout. So the caller bounds the size. `join` makes the target's data of some of the source's
+    messages, and `drained` is called when only the target has work left.
     """
     receiver = target.connection.cursor()
     with speaking_to(target.node), receiver.copy(copy_in, writer=_BufferingWriter(receiver)) as copy:
 
-        def forward(chunk: bytes) -> None:
+        def forward(messages: list[Buffer]) -> None:
             with speaking_to(target.node):
-                copy.write(chunk)
+                copy.write(join(messages))
 
         with speaking_to(source.node):
             sent = _drain(source, copy_out, forward)
+        drained()
     if receiver.rowcount != sent:
         raise Failure(
             f"{target.node} took {receiver.rowcount} of {sent} rows, so the batch was rolled back. "
@@ -45,7 +54,7 @@ def relay(source: Transaction, copy_out: Query, target: Transaction, copy_in: Qu
     return sent
 
 
-def _drain(source: Transaction, copy_out: Query, forward: Callable[[bytes], None]) -> int:
+def _drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]], None]) -> int:
     # psycopg's own reader costs several times more per row than the server needs to send it.
     connection = source.connection.pgconn
     read = connection.get_copy_data
@@ -57,7 +66,7 @@ def _drain(source: Transaction, copy_out: Query, forward: Callable[[bytes], None
                 rows.append(row)
                 continue
             if size < 0 or len(rows) >= _CHUNK_ROWS:
-                forward(b"".join(rows))
+                forward(rows)
                 rows.clear()
             if size < 0:
                 break

@@ -39,14 +39,14 @@ class Parameters(BaseModel):
         description="Stamped on the journal and on each archived row. May be reused. Generated if left out.",
     )
     etalon_block_size: Whole = Field(
-        default=2000,
+        default=10_000,
         ge=1,
         le=MAX_INT4,
         title="Размер блока эталонных данных",
-        description="Etalons loaded and analysed at a time.",
+        description="Most etalons that a thread loads and analyses in one turn.",
     )
     revision_block_size: Whole = Field(
-        default=10_000,
+        default=20_000,
         ge=1,
         le=MAX_INT4,
         title="Размер блока ревизий данных",

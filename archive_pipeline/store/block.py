@@ -10,15 +10,17 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.row_size import row_size
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns
-from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 from archive_pipeline.store.layout import confirm_columns
-from archive_pipeline.store.shard import LiveShard
+from archive_pipeline.store.shard import BY_INDEX, LiveShard
 from archive_pipeline.store.walk import Etalons
 from archive_pipeline.timeline import Revisions, State
 
 Rows = NDArray[np.intp]
 
 _SQL = statements_beside(__file__)
+# A bitmap scan visits each page once, and in order. The memory keeps its bitmap exact.
+_IN_HEAP_ORDER: ServerSettings = {"enable_bitmapscan": "on", "enable_indexscan": "off", "work_mem": "32MB"}
 
 
 @dataclass(frozen=True)
@@ -70,28 +72,33 @@ def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Block:
         stored_bytes=row_size(shard.columns, stored=True),
         sent_bytes=row_size(shard.columns, stored=False),
     )
+    transaction.set(_IN_HEAP_ORDER)
     [row] = transaction.rows(query, arrays.uuid_array(etalons.id), binary=True)
-    origin_ids, etalon_of_origin, origin, revision, start, end, created, state, ctid, xmin, stored, sent = row
+    transaction.set(BY_INDEX)
+    origins, etalon_of_origin, origin_of_row, revision_and_state, start, end, created, ctid, xmin, sizes = row
 
-    def numbers(sent: bytes | None, element: str) -> NDArray[np.int64]:
+    def numbers(sent: bytes | None, element: str = ">i8") -> NDArray[np.int64]:
         return arrays.unpack(sent, element).astype(np.int64)
 
-    origin_index = numbers(origin, ">i4")
+    # Origins are numbered in the order of their ids, which breaks the ties of `keep`.
+    origin_ids, first = np.unique(arrays.unpack(origins, "S16"), return_index=True)
+    origin = np.searchsorted(origin_ids, arrays.unpack(origin_of_row, "S16"))
+    packed, both_sizes = numbers(revision_and_state), numbers(sizes)
     return Block(
         etalons=etalons,
-        origin_ids=arrays.unpack(origin_ids, arrays.UUID),
+        origin_ids=origin_ids.view(arrays.UUID),
         revisions=Revisions(
-            etalon=numbers(etalon_of_origin, ">i4")[origin_index],
-            origin=origin_index,
-            revision=numbers(revision, ">i4"),
-            valid_from=numbers(start, ">i8"),
-            valid_to=numbers(end, ">i8"),
-            create_date=numbers(created, ">i8"),
-            state=arrays.unpack(state, ">i4").astype(np.uint8),
+            etalon=numbers(etalon_of_origin, ">i4")[first][origin],
+            origin=origin,
+            revision=packed >> 8,
+            valid_from=numbers(start),
+            valid_to=numbers(end),
+            create_date=numbers(created),
+            state=packed.astype(np.uint8),
         ),
         ctid=arrays.unpack(ctid, arrays.TID).copy(),
         xmin=arrays.unpack(xmin, ">u4").astype(np.uint32),
-        stored_bytes=numbers(stored, ">i4"),
-        sent_bytes=numbers(sent, ">i4"),
+        stored_bytes=both_sizes >> 32,
+        sent_bytes=both_sizes & 0xFFFF_FFFF,
         server_life=life,
     )

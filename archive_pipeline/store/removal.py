@@ -34,16 +34,16 @@ class Removal:
     def delete(self) -> sql.Composed:
         return self._compose("delete")
 
-    def copy_out(self, operation_id: str) -> sql.Composed:
-        """Deletes the rows, and sends them followed by the operation's id and their etalon's id and name."""
-        etalon = self.block.revisions.etalon[self.rows]
-        return self._compose(
-            "copy_out",
-            columns=sql.SQL(", ").join(map(_as_archived, self.shard.columns)),
-            operation_id=operation_id,
-            etalon_ids=self.block.etalons.id[etalon].tobytes(),
-            name_numbers=arrays.int_array(self.block.etalons.name[etalon] + 1),
-            names=list(self.block.etalons.names),
+    def copy_out(self, columns: Columns) -> sql.Composed:
+        """Deletes what is at the rows' ctids and as old as they are, and sends it in heap order.
+
+        A rewrite of the table puts other rows there, so the caller must check each key before it commits.
+        """
+        return self.shard.compose(
+            _SQL["copy_out"],
+            ctids=arrays.tid_array(self.block.ctid[self.rows]),
+            writers=arrays.xid_array(np.unique(self.block.xmin[self.rows])),
+            columns=sql.SQL(", ").join(map(_as_archived, columns)),
         )
 
     def present(self, transaction: Transaction) -> Rows:
@@ -60,7 +60,7 @@ class Removal:
         return {int(self.rows[index]): content for index, content in found}
 
     def _compose(self, name: str, **more: object) -> sql.Composed:
-        # COPY takes no parameters, and one bytea is the literal that costs the server least to parse.
+        # One bytea costs the server far less to parse than an array of each.
         guards = np.empty(len(self.rows), _GUARD)
         guards["origin_id"] = self.block.origin_id_of(self.rows)
         guards["revision"] = self.block.revisions.revision[self.rows]

@@ -9,15 +9,11 @@ USING unnest({ctids}::tid[]) WITH ORDINALITY AS wanted(tid, n)
 WHERE {is_wanted}
 
 -- name: copy_out
--- In binary, 16 bytes of a bytea are a uuid, and an enum is its text.
+-- In binary, an enum is its text.
 COPY (
     DELETE FROM {vistory} v
-    USING unnest({ctids}::tid[], {name_numbers}::int[]) WITH ORDINALITY AS wanted(tid, name_number, n)
-    WHERE {is_wanted}
-    RETURNING {columns},
-              {operation_id}::text,
-              substr({etalon_ids}, wanted.n::int * 16 - 15, 16),
-              ({names}::text[])[wanted.name_number]
+    WHERE v.ctid = ANY({ctids}::tid[]) AND v.xmin = ANY({writers}::xid[])
+    RETURNING {columns}
 ) TO STDOUT (FORMAT binary)
 
 -- name: present

@@ -11,6 +11,7 @@ from archive_pipeline.postgres.transaction import ServerSettings
 # Whatever the statistics say, no statement about a few etalons may scan a partition.
 BY_INDEX: ServerSettings = {
     "enable_seqscan": "off",
+    "enable_indexscan": "on",
     "enable_bitmapscan": "off",
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",

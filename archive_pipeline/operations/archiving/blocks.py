@@ -1,6 +1,7 @@
 """One block of a pass: count, load, judge, and move what leaves."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,22 +9,19 @@ import numpy as np
 
 from archive_pipeline.operations.archiving.ledger import Ledger
 from archive_pipeline.operations.archiving.move import Move
-from archive_pipeline.operations.archiving.plan import Mode, Pass, Rule
+from archive_pipeline.operations.archiving.parts import Parts, PartSize
+from archive_pipeline.operations.archiving.plan import Mode, Pass
 from archive_pipeline.operations.observer import Observer
 from archive_pipeline.operations.pace import Pace, Turn
+from archive_pipeline.operations.read_ahead import ReadAhead
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.settings.system import Key
-from archive_pipeline.store.block import Block, Rows, load
+from archive_pipeline.store.block import Block, Rows
 from archive_pipeline.store.holds import held
 from archive_pipeline.store.shard import BY_INDEX
-from archive_pipeline.store.walk import Census, Etalons, Span, census
+from archive_pipeline.store.walk import Span
 from archive_pipeline.timeline import Verdict, analyse
-
-
-def leaving(block: Block, rule: Rule) -> Rows:
-    verdicts = analyse(block.revisions, rule.recent_since).verdicts(rule.policy)
-    return block.in_heap_order(np.flatnonzero(verdicts == Verdict.LEAVES))
 
 
 @dataclass(frozen=True)
@@ -33,19 +31,26 @@ class BlockWorker:
     pace: Pace
     ledger: Ledger
     observer: Observer
+    part_size: PartSize
 
     def archive(self, span: Span) -> None:
+        parts = Parts(self._live, self.work, span, self.part_size, self.ledger)
         with self.pace.slot(self.observer) as turn:
             self._confirm_mode()
-            counted = self.site.retrying(partial(self._census, turn, span))
-            self.ledger.examined(counted)
-            for etalons in counted.loads():
-                block = self.site.retrying(partial(self._load, turn, etalons))
-                rows = leaving(block, self.work.operation.rule)
+            ahead = ReadAhead(self.site, turn, partial(self._judge_next, parts))
+            for block, rows in ahead:
                 if self.work.operation.mode is Mode.DRY_RUN:
                     self.site.retrying(partial(self._pretend, block, rows))
                 else:
-                    self._move(turn, block, rows)
+                    self._move(turn, block, rows, meanwhile=ahead.begin)
+
+    def _judge_next(self, parts: Parts) -> tuple[Block, Rows] | None:
+        """The next part, and the rows of it that leave."""
+        if (block := parts.next()) is None:
+            return None
+        rule = self.work.operation.rule
+        verdicts = analyse(block.revisions, rule.recent_since).verdicts(rule.policy)
+        return block, block.in_heap_order(np.flatnonzero(verdicts == Verdict.LEAVES))
 
     @property
     def _live(self) -> Database:
@@ -59,28 +64,18 @@ class BlockWorker:
                 self.site.stop.request(f"{Key.TRUNCATE} is no longer true, so the deleting has stopped.")
         self.site.stop.check()
 
-    def _census(self, turn: Turn, span: Span) -> Census:
-        turn.hold_slot()
-        with self._live.reading(BY_INDEX) as live:
-            return census(live, self.work.shard, span, self.work.names, self.work.operation.rule.always_kept)
-
-    def _load(self, turn: Turn, etalons: Etalons) -> Block:
-        turn.hold_slot()
-        with self._live.reading(BY_INDEX) as live:
-            return load(live, self.work.shard, etalons)
-
     def _pretend(self, block: Block, rows: Rows) -> None:
         with self._live.reading(BY_INDEX) as live:
             is_held = held(self.site.store, live, self.work.shard, block, rows)
         self.ledger.moved(block, rows[~is_held])
         self.ledger.stayed(block, rows[is_held], "held")
 
-    def _move(self, turn: Turn, block: Block, rows: Rows) -> None:
+    def _move(self, turn: Turn, block: Block, rows: Rows, meanwhile: Callable[[], None]) -> None:
         shard, operation = self.work.shard, self.work.operation
         archive = None
         if operation.mode is Mode.ARCHIVE:
             archive = self.site.retrying(partial(self.site.archive.shard, shard.kind, shard.number))
-        move = Move(self.site.store, shard, archive, operation.operation_id, block)
+        move = Move(self.site.store, shard, archive, operation.operation_id, block, meanwhile)
         writes_to = [self._live, *([archive.database] if archive else [])]
         sizes = block.sent_bytes[rows]
         while len(rows):

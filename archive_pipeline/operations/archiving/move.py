@@ -6,12 +6,14 @@ With no archive, as when truncating, the live side does the same alone.
 """
 
 import secrets
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from archive_pipeline.archive.partition import ArchiveShard
+from archive_pipeline.operations.archiving.stamp import Stamp, key_first
 from archive_pipeline.operations.batch_size import MOST_BYTES
 from archive_pipeline.postgres.database import KEEPALIVES
 from archive_pipeline.postgres.errors import DuplicateKey, Locked, Transient
@@ -38,7 +40,7 @@ _ARCHIVE_SIDE: ServerSettings = {
 def yielding_to_the_platform(size: int) -> ServerSettings:
     """For a transaction that locks live rows, `size` bytes of them: it never waits, and is not waited on."""
     # Only a single huge row makes a batch larger than MOST_BYTES, and it needs time in proportion.
-    timeout = int(_ROW_LOCKS_FREED_AFTER_MS * max(1, size / MOST_BYTES / 4))
+    timeout = int(_ROW_LOCKS_FREED_AFTER_MS * max(1, size / MOST_BYTES / 2))
     return {
         **BY_INDEX,
         "lock_timeout": "2ms",
@@ -68,16 +70,23 @@ class _RowsChanged(Transient):
 
 
 class Move:
-    """Takes batches of one block's rows."""
+    """Takes batches of one block's rows. It calls `meanwhile` when it has time to spare."""
 
     def __init__(
-        self, store: Store, shard: LiveShard, archive: ArchiveShard | None, operation_id: str, block: Block
+        self,
+        store: Store,
+        shard: LiveShard,
+        archive: ArchiveShard | None,
+        operation_id: str,
+        block: Block,
+        meanwhile: Callable[[], None],
     ) -> None:
         self._store = store
         self._shard = shard
         self._archive = archive
         self._operation_id = operation_id
         self._block = block
+        self._meanwhile = meanwhile
         # Rows whose live COMMIT was sent. If its answer is lost and they are gone, it was we who moved them.
         self._committed = np.zeros(len(block.revisions), np.bool_)
         self._token = secrets.randbits(31)
@@ -147,13 +156,16 @@ class Move:
     def _remove(self, live: Transaction, archive: Transaction | None, rows: Rows) -> None:
         if not len(rows):
             return
-        removal = Removal(self._shard, self._block, rows)
         if self._archive and archive:
-            copy_in = self._archive.copy_in(self._shard.columns)
-            removed = relay(live, removal.copy_out(self._operation_id), archive, copy_in)
+            rows, columns = self._block.in_heap_order(rows), key_first(self._shard.columns)
+            copy_out = Removal(self._shard, self._block, rows).copy_out(columns)
+            stamp = Stamp(self._block, rows, columns, self._operation_id)
+            relay(live, copy_out, archive, self._archive.copy_in(columns), stamp, self._meanwhile)
+            as_expected = stamp.as_expected
         else:
-            removed = live.execute(removal.delete())
-        if removed != len(rows):
+            self._meanwhile()
+            as_expected = live.execute(Removal(self._shard, self._block, rows).delete()) == len(rows)
+        if not as_expected:
             raise _RowsChanged(f"{live.node}: rows of {self._shard.vistory} keep changing")
 
     def _sort_out(self, live: Transaction, archive: Transaction | None, outcome: Outcome) -> Rows:

@@ -5,12 +5,14 @@ from collections import deque
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
+from math import ceil
 
 from archive_pipeline.archive.execution import Status
 from archive_pipeline.archive.progress import PassProgress, record_progress
 from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.operations.archiving.blocks import BlockWorker
 from archive_pipeline.operations.archiving.ledger import Ledger
+from archive_pipeline.operations.archiving.parts import PartSize
 from archive_pipeline.operations.archiving.plan import Mode, Operation, Pass
 from archive_pipeline.operations.archiving.start import addresses_of
 from archive_pipeline.operations.journalled import ending_on_error, outcome_of
@@ -35,6 +37,7 @@ class Crew:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._pace: Pace | None = None
+        self._part_size = PartSize()
 
     def run(self, work: Pass, observer: Observer) -> PassReport:
         """A stop or a failure is reported, not raised, and ends the operation's other passes too.
@@ -50,7 +53,7 @@ class Crew:
             self._confirm_addresses(work.operation)
             with ending_on_error(site, execution_id):
                 self._pace = self._pace or self._join(work.operation)
-                _Walk(site, work, self._pace, ledger, observer).run()
+                _Walk(BlockWorker(site, work, self._pace, ledger, observer, self._part_size)).run()
         except ArchivePipelineError as error:
             status, message = outcome_of(error)
             site.stop.request(message)
@@ -75,13 +78,14 @@ class Crew:
 
 
 class _Walk:
-    def __init__(self, site: Site, work: Pass, pace: Pace, ledger: Ledger, observer: Observer) -> None:
-        self._site, self._work, self._ledger, self._observer = site, work, ledger, observer
-        self._pace = pace
-        self._live = site.store.database(work.shard)
+    def __init__(self, worker: BlockWorker) -> None:
+        self._worker = worker
+        self._site, self._work, self._pace = worker.site, worker.work, worker.pace
+        self._ledger, self._observer = worker.ledger, worker.observer
+        self._live = worker.site.store.database(worker.work.shard)
         self._in_flight: deque[tuple[Span, Future[None]]] = deque()
         # Blocks end in any order. Every etalon up to here is done.
-        self._done_lsn = work.span.after
+        self._done_lsn = worker.work.span.after
         self._journalled_at = time.monotonic()
 
     def run(self) -> None:
@@ -99,7 +103,6 @@ class _Walk:
         self._vacuum()
 
     def _walk(self, threads: ThreadPoolExecutor) -> None:
-        worker = BlockWorker(self._site, self._work, self._pace, self._ledger, self._observer)
         rest = self._work.span
         while rest.after < rest.last or self._in_flight:
             self._pace.slots.reread_limits()
@@ -109,7 +112,7 @@ class _Walk:
                     future.result()
             while rest.after < rest.last and len(running) < self._pace.slots.limit:
                 span = self._site.retrying(partial(self._first_span, rest))
-                running.append(threads.submit(worker.archive, span))
+                running.append(threads.submit(self._worker.archive, span))
                 self._in_flight.append((span, running[-1]))
                 rest = Span(span.last, rest.last)
             self._advance()
@@ -117,6 +120,9 @@ class _Walk:
             wait(running, _LOOK_UP_EVERY_SECONDS, FIRST_COMPLETED)
 
     def _first_span(self, rest: Span) -> Span:
+        # A shard of less than a block for each thread is still shared between them.
+        share = ceil((self._work.span.last - self._work.span.after) / self._pace.slots.limit)
+        rest = Span(rest.after, min(rest.last, rest.after + share))
         with self._live.reading(BY_INDEX) as live:
             return first_span(live, self._work.shard, rest, self._work.operation.parameters.etalon_block_size)
 

@@ -1,0 +1,89 @@
+"""Turning the rows that a DELETE returns into the archive's, in COPY's binary format.
+
+The server could add our three columns and check each key itself, but joining every row to its values
+there made the DELETE half as slow again.
+"""
+
+import struct
+from typing import Any
+
+import numpy as np
+from psycopg.abc import Buffer
+
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.tables import Columns
+from archive_pipeline.store.block import Block, Rows
+
+_FILE_HEADER_BYTES = 19
+_FILE_TRAILER_BYTES = 2
+_OUR_COLUMNS = 3
+_KEY_COLUMNS = ("origin_id", "revision")
+# How a row begins: its number of fields, and then each field after its length.
+_ROW_START = np.dtype(
+    [
+        ("fields", ">i2"),
+        ("origin_id_length", ">i4"),
+        ("origin_id", arrays.UUID),
+        ("revision_length", ">i4"),
+        ("revision", ">i4"),
+    ]
+)
+
+
+def key_first(columns: Columns) -> Columns:
+    """The order in which `Stamp` needs the columns."""
+    by_name = {column.name: column for column in columns}
+    return (*(by_name.pop(name) for name in _KEY_COLUMNS), *by_name.values())
+
+
+def _field(content: bytes) -> bytes:
+    return struct.pack(">i", len(content)) + content
+
+
+class Stamp:
+    """Appends the operation's id and the etalon's id and name to each of `rows`, which come in that order.
+
+    Nothing may be committed unless `as_expected` holds at the end.
+    """
+
+    def __init__(self, block: Block, rows: Rows, columns: Columns, operation_id: str) -> None:
+        before_id = _field(operation_id.encode()) + struct.pack(">i", arrays.UUID.itemsize)
+        names = np.array([_field(name.encode()) for name in block.etalons.names], object)
+        by_etalon = (
+            np.array([before_id], object) + block.etalons.id.astype(object) + names[block.etalons.name]
+        )
+        self._stamps: list[Any] = by_etalon[block.revisions.etalon[rows]].tolist()
+        self._origin_ids = block.origin_id_of(rows)
+        self._revisions = block.revisions.revision[rows]
+        self._fields = len(columns) + _OUR_COLUMNS
+        self._seen = 0
+        self._keys_match = True
+
+    @property
+    def as_expected(self) -> bool:
+        """Whether every row came, and each had the key that its ctid had at the load."""
+        return self._keys_match and self._seen == len(self._stamps)
+
+    def __call__(self, messages: list[Buffer]) -> Buffer:
+        """The server sends a message for each row, the first with the file's header, and then the trailer."""
+        header = 0 if self._seen else _FILE_HEADER_BYTES
+        ends = bool(messages) and len(messages[-1]) in (_FILE_TRAILER_BYTES, header + _FILE_TRAILER_BYTES)
+        count = len(messages) - ends
+        expected = slice(self._seen, self._seen + count)
+        self._seen += count
+
+        parts: list[Buffer] = [b""] * (len(messages) + count)
+        parts[::2], parts[1::2] = messages, self._stamps[expected]
+        stamped = bytearray().join(parts)
+
+        lengths = np.fromiter(map(len, parts), np.intp, 2 * count)
+        starts = (np.cumsum(lengths) - lengths)[::2]
+        starts[:1] += header
+        places = starts[:, None] + np.arange(_ROW_START.itemsize)
+        content = np.frombuffer(stamped, np.uint8)
+        row_starts = content[places].view(_ROW_START)
+        row_starts["fields"] = self._fields
+        content[places] = row_starts.view(np.uint8)
+        self._keys_match &= np.array_equal(row_starts["origin_id"][:, 0], self._origin_ids[expected])
+        self._keys_match &= np.array_equal(row_starts["revision"][:, 0], self._revisions[expected])
+        return stamped
