@@ -5,8 +5,10 @@ from uuid import UUID
 
 from archive_pipeline.demo.platform_store import PlatformStore
 from archive_pipeline.demo.reads import read_parts
-from archive_pipeline.demo.statements import statement
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.statements import statements_beside
+
+_SQL = statements_beside(__file__)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,6 @@ def fingerprint(store: PlatformStore) -> Fingerprint:
             connection.execute("SET jit = off; SET timezone = 'UTC'; SET datestyle = 'ISO'")
             for kind in store.kinds:
                 for shard in store.shards_on(node):
-                    rows = connection.execute(statement("fingerprint", **read_parts(store, kind, shard)))
+                    rows = connection.execute(_SQL["fingerprint"].format(**read_parts(store, kind, shard)))
                     etalons |= {(kind, etalon): Answers(count, digest) for etalon, count, digest in rows}
     return Fingerprint(etalons)

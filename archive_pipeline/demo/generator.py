@@ -10,10 +10,11 @@ from psycopg import sql
 from archive_pipeline.demo.database import Connection
 from archive_pipeline.demo.platform_store import PlatformStore
 from archive_pipeline.demo.recipe import Recipe
-from archive_pipeline.demo.statements import statement
 from archive_pipeline.demo.tables import create_indexes, create_tables
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.statements import statements_beside
 
+_SQL = statements_beside(__file__)
 # A payload is a slice of this much noise. That is far cheaper than making each, and no more compressible.
 _NOISE_BYTES = 1 << 18
 _MOST_THREADS = 8
@@ -39,7 +40,7 @@ def generate(store: PlatformStore, recipe: Recipe) -> None:
 
 def _generate_shard(store: PlatformStore, recipe: Recipe, shard: int, noise: bytes) -> None:
     with store.node_of(shard).connect() as connection:
-        connection.execute(statement("dice", seed=recipe.seed))
+        connection.execute(_SQL["dice"].format(seed=recipe.seed))
         for kind in store.kinds:
             if kind in recipe.kinds:
                 _fill(connection, store, recipe, kind, shard, noise)
@@ -65,10 +66,10 @@ def _fill(
     columns_2020 = sql.SQL(", data_a, approval" if store.layout == 2020 else "")
     approval_state = sql.SQL("org_unidata_mdm_data.approval_state" if store.has_drafts else "text")
     with connection.transaction():
-        connection.execute(statement("plan_etalons"), values)
-        connection.execute(statement("fill_etalons", ends=ends, **tables), values)
-        connection.execute(statement("fill_origins", **tables), values)
+        connection.execute(_SQL["plan_etalons"], values)
+        connection.execute(_SQL["fill_etalons"].format(ends=ends, **tables), values)
+        connection.execute(_SQL["fill_origins"].format(**tables), values)
         connection.execute(
-            statement("fill_vistory", columns_2020=columns_2020, approval_state=approval_state, **tables),
+            _SQL["fill_vistory"].format(columns_2020=columns_2020, approval_state=approval_state, **tables),
             values,
         )

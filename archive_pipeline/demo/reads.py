@@ -9,21 +9,23 @@ from psycopg.rows import TupleRow
 
 from archive_pipeline.demo.database import Connection
 from archive_pipeline.demo.platform_store import PlatformStore
-from archive_pipeline.demo.statements import statement
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.statements import statements_beside
+
+_SQL = statements_beside(__file__)
 
 
 def read_parts(store: PlatformStore, kind: Kind, shard: int) -> dict[str, sql.Composable]:
     """What the reads are made of, so that one etalon's and the fingerprint's are the same SQL."""
     tables = store.tables(kind, shard)
     approval = sql.SQL("approval" if store.has_drafts else "'APPROVED'::text")
-    revisions = statement("revisions", approval=approval, **tables)
-    visible = statement("visible", revisions=revisions)
+    revisions = _SQL["revisions"].format(approval=approval, **tables)
+    visible = _SQL["visible"].format(revisions=revisions)
     return {
         **tables,
         "revisions": revisions,
-        "origin_as_of": statement("origin_as_of", visible=visible),
-        "origin_timeline": statement("origin_timeline", visible=visible),
+        "origin_as_of": _SQL["origin_as_of"].format(visible=visible),
+        "origin_timeline": _SQL["origin_timeline"].format(visible=visible),
     }
 
 
@@ -44,7 +46,7 @@ class ShardReader:
         self._viewer = {"user": user, "approver": approver}
         parts = read_parts(store, kind, shard)
         self._statements = {
-            name: statement(f"read_{name}", **parts).as_bytes(connection)
+            name: _SQL[f"read_{name}"].format(**parts).as_bytes(connection)
             for name in ("as_of", "timeline", "next_revisions", "last_update")
         }
 

@@ -6,9 +6,10 @@ from psycopg import sql
 
 from archive_pipeline.demo.database import Connection
 from archive_pipeline.demo.platform_store import PlatformStore
-from archive_pipeline.demo.statements import statement
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.statements import statements_beside
 
+_SQL = statements_beside(__file__)
 _PARTITION = sql.SQL("CREATE TABLE {} PARTITION OF {} FOR VALUES IN ({})")
 _FOREIGN_PARTITION = sql.SQL("CREATE FOREIGN TABLE {} PARTITION OF {} FOR VALUES IN ({}) SERVER {}")
 
@@ -17,9 +18,9 @@ def create_tables(store: PlatformStore) -> None:
     """Empty tables with no indexes yet. Each node gets the partitions of its own shards only."""
     for node in store.nodes:
         with node.connect(autocommit=False) as connection:
-            connection.execute(statement("data_schema", shards=store.shards))
+            connection.execute(_SQL["data_schema"].format(shards=store.shards))
             if store.has_drafts:
-                connection.execute(statement("approval_state"))
+                connection.execute(_SQL["approval_state"])
             for kind in store.kinds:
                 _create_parents(connection, store, kind)
                 for shard in store.shards_on(node):
@@ -28,9 +29,9 @@ def create_tables(store: PlatformStore) -> None:
 
 
 def create_indexes(connection: Connection, store: PlatformStore, kind: Kind, shard: int) -> None:
-    connection.execute(statement("indexes", **store.tables(kind, shard)))
+    connection.execute(_SQL["indexes"].format(**store.tables(kind, shard)))
     if store.layout == 2020:
-        connection.execute(statement("indexes_2020", **store.tables(kind, shard)))
+        connection.execute(_SQL["indexes_2020"].format(**store.tables(kind, shard)))
 
 
 def link_nodes(store: PlatformStore) -> None:
@@ -40,7 +41,7 @@ def link_nodes(store: PlatformStore) -> None:
         login = {"user": other.user, "password": other.password}
         address = {"host": other.host, "port": str(other.port), "database": other.name}
         with node.connect(autocommit=False) as connection:
-            connection.execute(statement("foreign_server", server=server, **address, **login))
+            connection.execute(_SQL["foreign_server"].format(server=server, **address, **login))
             for kind in store.kinds:
                 for shard in store.shards_on(other):
                     for role, partition in store.tables(kind, shard).items():
@@ -52,8 +53,7 @@ def _create_parents(connection: Connection, store: PlatformStore, kind: Kind) ->
     ends = ", etalon_id_from uuid NOT NULL, etalon_id_to uuid NOT NULL"
     approval = "approval org_unidata_mdm_data.approval_state NOT NULL DEFAULT 'APPROVED',"
     connection.execute(
-        statement(
-            "tables",
+        _SQL["tables"].format(
             schema=sql.Identifier(store.schema(kind)),
             ends=sql.SQL(ends if kind == Kind.RELATION else ""),
             data_a=sql.SQL("data_a text," if store.layout == 2020 else ""),

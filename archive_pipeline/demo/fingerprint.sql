@@ -1,3 +1,4 @@
+-- name: fingerprint
 -- Each etalon's answers to the four reads, for an ordinary user, each author of a draft, and an approver.
 WITH dated AS (
     SELECT origin.etalon_id, (origin.id, viewer.name, viewer.approver, reads.answer)::text AS answer

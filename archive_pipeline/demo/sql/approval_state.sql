@@ -1,1 +1,0 @@
-CREATE TYPE org_unidata_mdm_data.approval_state AS ENUM ('PENDING', 'APPROVED', 'DECLINED', '');
