@@ -34,9 +34,9 @@ def show_outcome(output: Output, outcome: Outcome) -> None:
     before = asdict(outcome.before) | asdict(outcome.times_before)
     after = asdict(outcome.after) | asdict(outcome.times_after)
     headers, *scopes = outcome.report.summary()
-    output.table(None, [*headers[:2], *(f">{header}" for header in headers[2:])], scopes)
+    output.table("", [*headers[:2], *(f">{header}" for header in headers[2:])], scopes)
     output.table(
-        None,
+        "",
         ("", ">before", ">after", ">change"),
         (
             (label, shown(before[name]), shown(after[name]), _change(before[name], after[name]))

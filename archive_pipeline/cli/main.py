@@ -1,5 +1,9 @@
 """The `archive-pipeline` command."""
 
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
 from archive_pipeline.cli.commands import (
@@ -17,27 +21,54 @@ from archive_pipeline.cli.commands import (
     status,
     verify,
 )
+from archive_pipeline.cli.parsing import StrictCommand
 
-app = typer.Typer(
-    help="Moves obsolete Universe MDM revisions to an archive while the platform keeps running.",
-    no_args_is_help=True,
-    add_completion=False,
-    # Typer's own tracebacks can show local variables, and so passwords.
-    pretty_exceptions_enable=False,
+
+def _group(description: str, *commands: Callable[..., None]) -> typer.Typer:
+    group = typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+        # Rich's panels cut long flags short at 80 columns.
+        rich_markup_mode=None,
+        # Typer's own tracebacks can show local variables, and so passwords.
+        pretty_exceptions_enable=False,
+    )
+    for command in commands:
+        group.command(command.__name__.rstrip("_"), cls=StrictCommand)(command)
+    return group
+
+
+app = _group(
+    "Moves obsolete Universe MDM revisions to an archive while the platform keeps running.",
+    demo.demo,
+    init.init,
+    check.check,
+    forecast.forecast,
+    run.run,
+    status.status,
+    verify.verify,
+    compact.compact,
+    history.history,
+    restore.restore,
+    purge.purge,
+    adopt.adopt,
 )
-app.command()(demo.demo)
-app.command()(init.init)
-app.command()(check.check)
-app.command()(forecast.forecast)
-app.command()(run.run)
-app.command()(status.status)
-app.command()(verify.verify)
-app.command()(compact.compact)
-app.command()(history.history)
-app.command()(restore.restore)
-app.command()(purge.purge)
-app.command()(adopt.adopt)
-app.add_typer(hold.hold, name="hold")
+app.add_typer(_group(hold.DESCRIPTION, hold.add, hold.remove, hold.list_), name="hold")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"archive-pipeline {version('archive-pipeline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

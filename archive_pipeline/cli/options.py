@@ -17,8 +17,20 @@ Properties = Annotated[
         help="The platform's settings. Else ARCHIVE_PIPELINE_PROPERTIES, else ./backend.properties.",
     ),
 ]
+# Scripts put --properties on every command.
+UnreadProperties = Annotated[Path | None, typer.Option("--properties", hidden=True)]
 Json = Annotated[bool, typer.Option("--json", help="One JSON document on stdout, all else on stderr.")]
-Reason = Annotated[str | None, typer.Option("--reason", help="Why, for the journal.")]
+
+
+def _check_reason(text: str | None) -> str | None:
+    if text is not None and not (text.strip() and "".join(text.split()).isprintable()):
+        raise typer.BadParameter("give some readable text, or leave it out.")
+    return text
+
+
+Reason = Annotated[
+    str | None, typer.Option("--reason", metavar="TEXT", callback=_check_reason, help="Why, for the journal.")
+]
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -43,11 +55,10 @@ def _flag(name: str) -> inspect.Parameter:
     """Values stay text: the parameter model checks them, as it does run config and operations.yaml."""
     field = Parameters.model_fields[name]
     is_switch = isinstance(field.default, bool)
+    default = "" if field.default is None else f"  [default: {str(field.default).lower()}]"
     option = typer.Option(
-        help=field.description,
-        show_default=False if field.default is None else str(field.default).lower(),
+        help=f"{field.description}{default}",
         metavar=None if is_switch else "LIST" if name in SELECTIONS else "VALUE",
-        rich_help_panel="Operation parameters",
     )
     value = bool | None if is_switch else list[str] | None if name in SELECTIONS else str | None
     return inspect.Parameter(

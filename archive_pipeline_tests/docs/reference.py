@@ -34,8 +34,9 @@ The same names serve in Dagster's run config, in `operations.yaml` and, with das
 
 ## Commands
 
-No command prompts. With `--json` it prints one JSON document on stdout, and all else on stderr. All but `demo`
-and `init` take `--properties FILE`, else `ARCHIVE_PIPELINE_PROPERTIES`, else `./backend.properties`.
+No command prompts. With `--json` it prints one JSON document on stdout, and all else on stderr. That of an
+error has `status` and `message`. The settings are in `--properties FILE`, else `ARCHIVE_PIPELINE_PROPERTIES`,
+else `./backend.properties`; `demo` and `init` read none.
 
 | exit status | meaning |
 |---|---|
@@ -77,7 +78,7 @@ def _section(name, command):
     for option in command.params:
         spelled = option.opts[0] if option.opts[0].startswith("-") else option.metavar or option.name.upper()
         field = Parameters.model_fields.get(option.name)
-        if field and option.help == field.description:
+        if field and option.help.startswith(field.description):
             shared.append(f"`{spelled}`")
         elif spelled not in ("--json", "--properties"):
             own.append([f"`{spelled}`", option.help or ""])

@@ -16,7 +16,10 @@ def adopt(
     properties: Properties = None,
     as_json: Json = False,
 ) -> None:
-    """Show how the live store's addresses or columns differ from those that the archive recorded."""
+    """Accept a store whose addresses or columns have changed.
+
+    Shows how they differ from those that the archive recorded. Only --yes accepts.
+    """
     with command(properties, as_json) as (site, output):
         differences, operation_id = find_differences(site), None
         for line in differences.lines:

@@ -9,7 +9,10 @@ from archive_pipeline.operations.check import check_site
 
 
 def check(properties: Properties = None, as_json: Json = False) -> None:
-    """Try the configuration, connections, privileges, shard counts and layouts, and list every problem."""
+    """List every problem that would stop an operation.
+
+    Tries the configuration, connections, privileges, shard counts and table layouts. Writes nothing.
+    """
     with command(properties, as_json) as (site, output):
         findings = check_site(site)
         for fact in findings.facts:

@@ -27,14 +27,17 @@ def compact(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Give freed space back to the file system: rewrite each partition that returns a fifth or more."""
+    """Give freed space back to the file system.
+
+    Rewrites, one at a time, each partition that gives back a fifth or more.
+    """
     with command(properties, as_json) as (site, output):
         parameters = parse_parameters(given(flags))
         with output.progress("Measuring") as observer:
             candidates = plan(site, parameters.shards, observer, allow_locks=allow_locks)
         compaction = Compaction(candidates)
         headers = ("partition", ">now", ">gives back", ">share", "plan")
-        output.table(None, headers, [_planned(compaction, each) for each in candidates])
+        output.table("", headers, [_planned(compaction, each) for each in candidates])
         for node, needed in disk_needed(candidates).items():
             output.say(
                 f"{site.store.databases[node].node} needs about {size(needed)} of free disk: "
@@ -58,15 +61,11 @@ def _planned(compaction: Compaction, candidate: Candidate) -> list[str]:
 
 
 def _show(output: Output, compaction: Compaction) -> None:
-    if rows := [
+    rows = [
         [shard.vistory.name, size(done.before), size(done.after), size(done.before - done.after)]
         for shard, done in compaction.rewrites.items()
         if done
-    ]:
-        output.table("Measured", ("partition", ">before", ">after", ">returned"), rows)
-    output.notes(compaction.all_notes)
+    ]
+    output.table("Measured", ("partition", ">before", ">after", ">returned"), rows)
     failed = compaction.status is Status.FAILED
-    (output.complain if failed else output.say)(compaction.headline)
-    output.document(compaction.as_json())
-    if failed:
-        raise typer.Exit(1)
+    output.conclude(compaction.headline, compaction.all_notes, compaction.as_json(), failed=failed)

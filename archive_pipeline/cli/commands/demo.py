@@ -1,13 +1,12 @@
 import shlex
 import signal
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from archive_pipeline.cli.options import Json
+from archive_pipeline.cli.options import Json, UnreadProperties
 from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.session import reporting
 from archive_pipeline.demo.installation import RECIPE, SERVER_SETTINGS, forget_real_deployment, install
@@ -29,10 +28,17 @@ Ctrl-C stops everything and deletes the data."""
 
 def demo(
     ui: Annotated[bool, typer.Option("--ui", help="Stay up with Dagster's UI, and archive nothing.")] = False,
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="The UI's port on loopback.")] = None,
+    port: Annotated[
+        int | None, typer.Option(metavar="NUMBER", min=1, max=65535, help="The UI's port on loopback.")
+    ] = None,
+    _: UnreadProperties = None,
     as_json: Json = False,
 ) -> None:
-    """Start an embedded PostgreSQL, fill it, archive, and show before and after."""
+    """Try it on a made-up store, with no set-up.
+
+    Starts an embedded PostgreSQL, fills it, archives, and shows before and after.
+    It reads none of your settings.
+    """
     with reporting(as_json) as output:
         if port is not None and not ui:
             raise Refusal("--port is the port of the UI, so it needs --ui.")
@@ -63,5 +69,3 @@ def _invite(output: Output, properties: Path, url: str) -> None:
     output.say(f"\nDagster's UI is at {url}", style="bold green")
     output.say(_THINGS_TO_TRY.format(properties=shlex.quote(str(properties))))
     output.document({"status": "STARTED", "url": url, "properties": properties})
-    # Whoever reads the document from a pipe must not wait for our end.
-    sys.stdout.flush()

@@ -22,7 +22,10 @@ def forecast(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Show what each keep would free, per scope, in one read-only pass."""
+    """Show what each keep would free, per scope.
+
+    It takes one read-only pass.
+    """
     with command(properties, as_json) as (site, output):
         parameters, fraction = parse_parameters(given(flags)), parse_sample(sample)
         if html is not None:

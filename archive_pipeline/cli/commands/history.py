@@ -20,13 +20,18 @@ _HEADERS = (">revision", "valid from", "valid to", "created", "by", "status", "w
 
 @parameter_flags(RULE)
 def history(
-    etalon_id: Annotated[str, typer.Argument(metavar="ETALON_ID", show_default=False)],
+    etalon_id: Annotated[
+        str, typer.Argument(metavar="ETALON_ID", help="The id of a record, relation or classification.")
+    ],
     export: Annotated[str | None, typer.Option(metavar="DIR", help="Write the payloads there.")] = None,
     properties: Properties = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Show all of an etalon's revisions, live and archived, and why each live one stays."""
+    """Show an etalon's revisions, live and archived.
+
+    Says why each live one stays, under the operation parameters given here.
+    """
     with command(properties, as_json) as (site, output):
         if export == "":
             raise Refusal("--export is empty. Name a directory.")
@@ -61,6 +66,4 @@ def _row(entry: Entry) -> tuple[object, ...]:
         why = entry.verdict.reason + (": it leaves next" if entry.verdict is Verdict.LEAVES else "")
     dates = ((date or "").removesuffix("+00") for date in (row.valid_from, row.valid_to, row.create_date))
     status = " ".join(filter(None, [row.status, None if row.approval == "APPROVED" else row.approval]))
-    # A name must not be able to send commands to the terminal.
-    author = "".join(letter if letter.isprintable() else " " for letter in row.created_by or "")
-    return (str(row.revision), *dates, author, status, entry.place, why)
+    return (str(row.revision), *dates, row.created_by or "", status, entry.place, why)

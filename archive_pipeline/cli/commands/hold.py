@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Annotated
 
@@ -12,26 +11,26 @@ from archive_pipeline.operations.etalon_ids import parse_etalon_ids
 from archive_pipeline.operations.holding import HoldReport, add_holds, list_holds, remove_holds
 from archive_pipeline.operations.journalled import this_user
 
-hold = typer.Typer(help="A held etalon loses no revision, to any operation or purge.", no_args_is_help=True)
+DESCRIPTION = "Keep etalons' revisions from any operation or purge."
+_IDS = typer.Argument(metavar="ETALON_ID", help="The ids of records, relations or classifications.")
 
-_IDS = typer.Argument(metavar="ETALON_ID...", show_default=False)
 
-
-@hold.command()
 def add(
     ids: Annotated[list[str], _IDS],
     reason: Reason = None,
     properties: Properties = None,
     as_json: Json = False,
 ) -> None:
-    """Hold etalons. Returns once the batches in flight have ended."""
+    """Hold etalons.
+
+    Returns once the batches in flight have ended.
+    """
     with command(properties, as_json) as (site, output):
         with output.progress("Holding") as observer:
             report = add_holds(site, parse_etalon_ids(ids), Launch(this_user(), reason=reason), observer)
         _show(output, "On hold", report)
 
 
-@hold.command()
 def remove(
     ids: Annotated[list[str], _IDS],
     reason: Reason = None,
@@ -44,8 +43,7 @@ def remove(
         _show(output, "No longer on hold", report)
 
 
-@hold.command("list")
-def show(
+def list_(
     ids: Annotated[list[str] | None, _IDS] = None, properties: Properties = None, as_json: Json = False
 ) -> None:
     """Show all holds, or those on some etalons."""
@@ -54,16 +52,15 @@ def show(
 
 
 def _show(output: Output, title: str, report: HoldReport) -> None:
-    rows: Sequence[Sequence[object]] = [
+    rows = [
         (
             *(each.etalon_id, each.kind, each.name, len(each.origin_ids), each.held_by),
             *(f"{each.held_at.astimezone():%Y-%m-%d %H:%M}", each.reason or ""),
         )
         for each in report.holds
     ]
-    if rows:
-        output.table(title, ("etalon", "kind", "name", ">origins", "held by", "since", "reason"), rows)
-    else:
+    output.table(title, ("etalon", "kind", "name", ">origins", "held by", "since", "reason"), rows)
+    if not rows:
         output.say("No holds.")
     output.notes(report.notes)
     output.document(asdict(report))

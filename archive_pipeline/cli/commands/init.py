@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from archive_pipeline.cli.options import Json
+from archive_pipeline.cli.options import Json, UnreadProperties
 from archive_pipeline.cli.session import reporting
 from archive_pipeline.cli.starter.files import PROPERTIES, write_missing
 from archive_pipeline.errors import Refusal
@@ -28,9 +28,13 @@ Next:
 
 def init(
     directory: Annotated[str, typer.Argument(metavar="DIR", help="Created if it is missing.")],
+    _: UnreadProperties = None,
     as_json: Json = False,
 ) -> None:
-    """Write the configuration files of a new deployment. A file that is there already is kept."""
+    """Write the configuration files of a new deployment.
+
+    A file that is there already is kept.
+    """
     with reporting(as_json) as output:
         if not directory.strip():
             raise Refusal("DIR is empty. Name a directory, or . for this one.")

@@ -19,7 +19,10 @@ def purge(
     properties: Properties = None,
     as_json: Json = False,
 ) -> None:
-    """List the archived revisions of wiped etalons and, with --yes, erase them."""
+    """Erase the archived revisions of wiped etalons.
+
+    Lists them, and those that a hold protects. Only --yes erases, and prints a receipt.
+    """
     with command(properties, as_json) as (site, output):
         etalon_ids, launch = parse_etalon_ids(etalon or ()), Launch(this_user(), reason=reason)
         with output.progress("Purging" if yes else "Looking for wiped etalons") as observer:
@@ -29,12 +32,7 @@ def purge(
             ("Kept by a hold", receipt.held),
         ):
             (*names, count), *rows = listing.summary()
-            if rows:
-                output.table(title, [*map(str, names), f">{count}"], rows)
-        output.notes(receipt.notes)
-        failed = receipt.status is Status.FAILED
+            output.table(title, [*map(str, names), f">{count}"], rows)
         advice = " Erase them with --yes." if receipt.wiped.revisions and not yes else ""
-        (output.complain if failed else output.say)(receipt.headline + advice)
-        output.document(receipt.as_json())
-        if failed:
-            raise typer.Exit(1)
+        failed = receipt.status is Status.FAILED
+        output.conclude(receipt.headline + advice, receipt.notes, receipt.as_json(), failed=failed)

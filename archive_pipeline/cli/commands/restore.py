@@ -11,26 +11,31 @@ from archive_pipeline.operations.restoring import restore as restoring
 from archive_pipeline.operations.restoring.request import PACING, SELECTORS, parse_request
 
 
-def _listed(text: str, metavar: str = "LIST") -> Any:
+def _selector(text: str, metavar: str = "LIST") -> Any:
     return typer.Option(help=text, metavar=metavar)
 
 
 @parameter_flags(PACING)
 def restore(
-    etalon: Annotated[list[str] | None, _listed("The origins that this etalon has now.", "ID")] = None,
-    operation_id: Annotated[str | None, _listed(SELECTORS["operation_id"], "ID")] = None,
-    registries: Annotated[list[str] | None, _listed(SELECTORS["registries"])] = None,
-    classifiers: Annotated[list[str] | None, _listed(SELECTORS["classifiers"])] = None,
-    shards: Annotated[list[str] | None, _listed(SELECTORS["shards"])] = None,
+    etalon: Annotated[list[str] | None, _selector("The origins that this etalon has now.", "ID")] = None,
+    operation_id: Annotated[str | None, _selector(SELECTORS["operation_id"], "ID")] = None,
+    registries: Annotated[list[str] | None, _selector(SELECTORS["registries"])] = None,
+    classifiers: Annotated[list[str] | None, _selector(SELECTORS["classifiers"])] = None,
+    shards: Annotated[list[str] | None, _selector(SELECTORS["shards"])] = None,
     everything: Annotated[bool, typer.Option("--all", help="The whole archive.")] = False,
-    hold: Annotated[bool, typer.Option("--hold", help="Hold the etalons, so that it stays live.")] = False,
+    hold: Annotated[
+        bool, typer.Option("--hold", help="Hold the etalons, so that the revisions stay live.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report what would move.")] = False,
     reason: Reason = None,
     properties: Properties = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Move archived revisions back to the live store. Several selectors narrow one another."""
+    """Move archived revisions back to the live store.
+
+    Say which, with --all or with selectors. Several selectors narrow one another.
+    """
     with command(properties, as_json) as (site, output):
         selectors = {
             "operation_id": operation_id,

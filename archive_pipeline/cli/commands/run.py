@@ -21,7 +21,10 @@ def run(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Archive obsolete revisions, through the same Dagster job as the UI."""
+    """Archive obsolete revisions.
+
+    It executes the same Dagster job as the UI. Ctrl-C is safe, and the next run goes on from there.
+    """
     with command(properties, as_json) as (site, output):
         named = {}
         if operation is not None:

@@ -15,20 +15,22 @@ _HEADERS = ("operation", "mode", "status", "started", ">took", ">passes", ">move
 
 def status(
     max_age_hours: Annotated[
-        float | None, typer.Option(help="Exit with 1 if some shard has had no complete pass for this long.")
+        float | None,
+        typer.Option(metavar="N", help="Exit with 1 if some shard has had no complete pass for this long."),
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many executions to show.")] = 20,
+    limit: Annotated[
+        int, typer.Option(metavar="N", min=1, max=100_000, help="How many executions to show.")
+    ] = 20,
     properties: Properties = None,
     as_json: Json = False,
 ) -> None:
-    """Show the journal: operations, their state, progress and counts."""
+    """Show the journal: operations, their state and counts."""
     with command(properties, as_json) as (site, output):
         if max_age_hours is not None and not max_age_hours >= 0:
             raise Refusal(f"--max-age-hours must be 0 or more, not {max_age_hours:g}.")
         found = read_status(site, limit)
-        if found.executions:
-            output.table(None, _HEADERS, map(_row, found.executions))
-        else:
+        output.table("", _HEADERS, map(_row, found.executions))
+        if not found.executions:
             output.say("The journal is empty: no operation has run yet.")
         for execution in found.executions:
             if execution.exit_message:

@@ -5,7 +5,7 @@ import typer
 from archive_pipeline.cli.options import Json, Properties
 from archive_pipeline.cli.session import command
 from archive_pipeline.operations.verifying import verify as verifying
-from archive_pipeline.settings.parameters import parse_shards
+from archive_pipeline.settings.selections import parse_shards
 
 
 def verify(
@@ -15,14 +15,13 @@ def verify(
     properties: Properties = None,
     as_json: Json = False,
 ) -> None:
-    """Prove that no archived revision would answer a read, none is missing, and none is in both places."""
+    """Prove that the archive is sound.
+
+    No archived revision would answer a read, none is missing, and none is in both places.
+    """
     with command(properties, as_json) as (site, output):
         with output.progress("Verifying") as observer:
             findings = verifying.verify(site, observer, shards=parse_shards(shards) if shards else None)
         (kind, *counts), *rows = findings.summary()
-        output.table(None, [str(kind), *(f">{header}" for header in counts)], rows)
-        output.notes(findings.notes)
-        (output.complain if findings.faults else output.say)(findings.headline)
-        output.document(findings.as_json())
-        if findings.faults:
-            raise typer.Exit(1)
+        output.table("", [str(kind), *(f">{header}" for header in counts)], rows)
+        output.conclude(findings.headline, findings.notes, findings.as_json(), failed=bool(findings.faults))

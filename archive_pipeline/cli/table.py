@@ -1,0 +1,63 @@
+"""A table that fits the terminal, with every number and id on one line."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import JustifyMethod
+from rich.table import Table
+
+_GAP = 2
+# A UUID. A longer word is folded.
+_LONGEST_WORD = 36
+
+
+class _Column(NamedTuple):
+    header: str
+    numeric: bool
+    cells: Sequence[str]
+
+    @property
+    def full_width(self) -> int:
+        return max(map(cell_len, [self.header, *self.cells]))
+
+    @property
+    def least_width(self) -> int:
+        words = self.cells if self.numeric else " ".join(self.cells).split()
+        return min(_LONGEST_WORD, max(map(cell_len, [*self.header.split(), *words]), default=0))
+
+
+def fitted(headers: Sequence[str], rows: Iterable[Sequence[str]], width: int) -> Iterator[Table]:
+    """Text wraps between words. Columns that still don't fit go into another table, led by the first."""
+    first, *others = (
+        _Column(header.lstrip(">"), header.startswith(">"), cells)
+        for header, *cells in zip(headers, *rows, strict=True)
+    )
+    columns = [first]
+    for column in others:
+        if len(columns) > 1 and _total(each.least_width for each in [*columns, column]) > width:
+            yield _table(columns, width)
+            columns = [first]
+        columns.append(column)
+    yield _table(columns, width)
+
+
+def _table(columns: list[_Column], width: int) -> Table:
+    widths = [column.full_width for column in columns]
+    while _total(widths) > width:
+        spare = [now - column.least_width for now, column in zip(widths, columns, strict=True)]
+        if not any(spare):
+            break
+        widths[spare.index(max(spare))] -= 1
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for column, its_width in zip(columns, widths, strict=True):
+        justify: JustifyMethod = "right" if column.numeric else "left"
+        table.add_column(column.header, justify=justify, width=its_width, overflow="fold")
+    for row in zip(*(column.cells for column in columns), strict=True):
+        table.add_row(*row)
+    return table
+
+
+def _total(widths: Iterable[int]) -> int:
+    return sum(width + _GAP for width in widths) - _GAP
