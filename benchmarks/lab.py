@@ -21,7 +21,7 @@ from archive_pipeline.demo.platform_store import PlatformStore
 from archive_pipeline.demo.recipe import Recipe
 from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.kinds import Kind
-from archive_pipeline.settings.system import Key
+from archive_pipeline.settings.keys import Key
 
 # Commits are durable. No checkpoint or autovacuum falls into one contender's time and not another's.
 SERVER_SETTINGS = {

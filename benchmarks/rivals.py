@@ -8,7 +8,7 @@ from archive_pipeline.demo.database import Database
 from archive_pipeline.demo.platform_store import PlatformStore
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.settings.system import Key
+from archive_pipeline.settings.keys import Key
 
 _SQL = statements_beside(__file__)
 _SCHEMA = "by_hand"

@@ -10,7 +10,7 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.settings.system import Key
+from archive_pipeline.settings.keys import Key
 
 FORMAT_VERSION = 1
 _SQL = statements_beside(__file__)

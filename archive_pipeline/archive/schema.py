@@ -13,7 +13,8 @@ from archive_pipeline.archive.marker import (
 )
 from archive_pipeline.errors import Refusal
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.settings.system import Key, Settings
+from archive_pipeline.settings.keys import Key
+from archive_pipeline.settings.system import Settings
 
 
 class ArchiveSchema:

@@ -16,13 +16,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.archiving.plan import Plan
 from archive_pipeline.operations.archiving.start import start
 from archive_pipeline.operations.report import Tally
-from archive_pipeline.settings.parameters import Parameters, parse_parameters
-
-_SWITCHES = {
-    Kind.RECORD: "archive_records",
-    Kind.RELATION: "archive_relations",
-    Kind.CLASSIFIER: "archive_classifications",
-}
+from archive_pipeline.settings.parameters import KIND_SWITCHES, Parameters, parse_parameters
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ class Backfill:
         given = parse_parameters(config)
         refuse_any(self._contradictions(given))
         narrowed = {
-            **{switch: kind is self.grid.kind for kind, switch in _SWITCHES.items()},
+            **{switch: kind is self.grid.kind for kind, switch in KIND_SWITCHES.items()},
             "shards": tuple(sorted(self.shards)),
             "registries": None,
             "classifiers": None,
@@ -73,7 +67,7 @@ class Backfill:
 
     def _contradictions(self, given: Parameters) -> list[str]:
         kind, asset = self.grid.kind, self.grid.asset
-        problems = [] if kind in given.kinds else [f"{_SWITCHES[kind]} is off, but {asset} is selected."]
+        problems = [] if kind in given.kinds else [f"{KIND_SWITCHES[kind]} is off, but {asset} is selected."]
         scopes = "classifiers" if kind is Kind.CLASSIFIER else "registries"
         selected: dict[str, Set[object]] = {"registries": set(), "classifiers": set(), "shards": self.shards}
         selected[scopes] = {scope for scope, _ in self.partitions}

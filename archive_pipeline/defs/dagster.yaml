@@ -1,5 +1,5 @@
 # Dagster's instance settings: put this file in the directory that DAGSTER_HOME names.
-# Runs and events are kept in SQLite there. docs/dagster.md shows how to keep them in PostgreSQL.
+# Runs are kept in SQLite there. `archive-pipeline init` writes one that keeps them in PostgreSQL.
 
 telemetry:
   enabled: false

@@ -3,7 +3,7 @@
 from dagster import Definitions
 
 from archive_pipeline.defs.assets import archive_assets
-from archive_pipeline.defs.execution import execution
+from archive_pipeline.defs.executor import executor_and_resources
 from archive_pipeline.defs.forecast import forecast_archive
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.named_operations import operation_job, operation_schedule
@@ -52,7 +52,7 @@ def definitions() -> Definitions:
             growth_sensor([job for operation, job in named if operation.growth_revisions]),
         ],
     )
-    return Definitions.merge(ours, execution())
+    return Definitions.merge(ours, executor_and_resources())
 
 
 defs = definitions()

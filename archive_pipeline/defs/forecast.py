@@ -27,7 +27,7 @@ def forecast_archive(step: Step, config: dict[str, Any]) -> None:
     # The chart is the only Markdown, and it holds no name from the store.
     chart = b64encode(keeps_chart(found).encode()).decode()
     step.show(
-        found.headline + "".join(f"\nNote: {note}" for note in found.notes),
+        found.headline,
         {
             "chart": MetadataValue.md(f"![What each keep would free](data:image/svg+xml;base64,{chart})"),
             **{
@@ -36,4 +36,5 @@ def forecast_archive(step: Step, config: dict[str, Any]) -> None:
             },
             "figures": MetadataValue.json(found.as_json()),
         },
+        found.notes,
     )

@@ -5,12 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dagster import DagsterInstance, mem_io_manager
-from dagster._core.instance import InstanceRef
 
 from archive_pipeline.defs.config import run_config
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.names import OPERATION_TAG, REASON_TAG
-from archive_pipeline.defs.resources import SITES, Caller, sites_resource
+from archive_pipeline.defs.run_state import RUN_STATE, Caller, run_state_resource
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Failure, Refusal
 from archive_pipeline.operations.journalled import INTERRUPTED, this_user
 from archive_pipeline.operations.observer import Observer
@@ -49,7 +48,7 @@ def archive_in_process(
             result = archive_revisions.execute_in_process(
                 run_config(parameters),
                 instance=instance,
-                resources={SITES: sites_resource(caller=caller), "io_manager": mem_io_manager},
+                resources={RUN_STATE: run_state_resource(caller=caller), "io_manager": mem_io_manager},
                 tags=tags,
                 raise_on_error=False,
             )
@@ -82,9 +81,8 @@ def _instance(home: Path | None) -> DagsterInstance:
     if not home.is_dir():
         raise Refusal(f"DAGSTER_HOME is {home}, which is not a directory.\n{advice}")
     try:
-        instance = DagsterInstance.from_ref(
-            InstanceRef.from_dir(str(home), overrides=_NO_CAPTURE | _NO_TELEMETRY)
-        )
+        # Despite its name, this opens the directory as DAGSTER_HOME would, and alone takes overrides.
+        instance = DagsterInstance.local_temp(str(home), overrides=_NO_CAPTURE | _NO_TELEMETRY)
         instance.get_runs(limit=1)
     except Exception as error:
         # Its text may quote dagster.yaml, or the storage's URL with the password.

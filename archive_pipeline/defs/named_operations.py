@@ -37,7 +37,7 @@ def operation_schedule(operation: NamedOperation, job: JobDefinition) -> Schedul
             return SkipReason(reason)
         # The file is the truth, also when nobody has reloaded the definitions since it changed.
         with plain_errors():
-            parameters = find_operation(properties_path(None), operation.name).parameters
+            parameters = find_operation(properties_path(), operation.name).parameters
         return RunRequest(run_config=run_config(parameters))
 
     return ScheduleDefinition(

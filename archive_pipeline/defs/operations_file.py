@@ -20,7 +20,7 @@ from archive_pipeline.settings.system import properties_path
 def usable_operations() -> tuple[list[NamedOperation], str | None]:
     """The operations, or none and what is wrong with the file."""
     try:
-        return list(load_operations(properties_path(None)).values()), None
+        return list(load_operations(properties_path()).values()), None
     except Refusal as refusal:
         return [], str(refusal)
 
@@ -30,7 +30,7 @@ def check_operations_file(step: Step, _: dict[str, Any]) -> None:
     """Lists the operations in operations.yaml, or fails and names each mistake in it."""
     rows = [
         [each.name, each.cron or "", each.timezone or "UTC", each.growth_revisions or ""]
-        for each in load_operations(properties_path(None)).values()
+        for each in load_operations(properties_path()).values()
     ]
     header = ["operation", "cron", "timezone", "growth_revisions"]
     step.show(f"{FILE_NAME} has no mistake.", {"operations": table([header, *rows])})

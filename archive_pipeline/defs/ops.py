@@ -14,11 +14,11 @@ from dagster import (
 )
 
 from archive_pipeline.archive.execution import Status
+from archive_pipeline.defs.archiver import Archiver
 from archive_pipeline.defs.backfill import Backfill
 from archive_pipeline.defs.config import parameter_fields
 from archive_pipeline.defs.names import POOL
-from archive_pipeline.defs.resources import SITES
-from archive_pipeline.defs.shift import Shift
+from archive_pipeline.defs.run_state import RUN_STATE
 from archive_pipeline.defs.step import working
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.archiving.plan import Pass, Plan
@@ -32,7 +32,7 @@ from archive_pipeline.settings.parameters import parse_parameters
 @op(
     config_schema=parameter_fields(),
     out={"plan": Out(Plan), "passes": DynamicOut(Pass)},
-    required_resource_keys={SITES},
+    required_resource_keys={RUN_STATE},
     pool=POOL,
 )
 def plan(context: OpExecutionContext) -> Iterator[Output[Plan] | DynamicOutput[Pass]]:
@@ -43,7 +43,7 @@ def plan(context: OpExecutionContext) -> Iterator[Output[Plan] | DynamicOutput[P
             planned = backfill.start(context.op_config)
         else:
             planned = start(step.site, parse_parameters(context.op_config), step.launch)
-        Shift.of(step).begin(step, planned)
+        Archiver.of(step).begin(step, planned)
     operation = planned.operation
     context.log.info(f"Operation {operation.operation_id} ({operation.mode}): {len(planned.passes)} passes.")
     yield Output(planned, "plan")
@@ -51,15 +51,15 @@ def plan(context: OpExecutionContext) -> Iterator[Output[Plan] | DynamicOutput[P
         yield DynamicOutput(work, f"{work.shard.kind}_{work.shard.number}", "passes")
 
 
-@op(required_resource_keys={SITES})
+@op(required_resource_keys={RUN_STATE})
 def archive_pass(context: OpExecutionContext, work: Pass) -> PassReport:
     """Walks one shard of one kind. A stop or a failure is left for `finish` to report."""
     with working(context) as step:
-        shift, backfill = Shift.of(step), Backfill.of(step)
-        done = shift.run(work)
+        archiver, backfill = Archiver.of(step), Backfill.of(step)
+        done = archiver.run(work)
         if done.status is Status.COMPLETED:
             tallies = (backfill.nothing_on(done.shard) if backfill else {}) | done.tallies
-            shift.materializations.report(
+            archiver.materializations.report(
                 step, work.operation, done.kind, done.shard, tallies, every=bool(backfill)
             )
     context.add_output_metadata({"status": done.status.value, "moved": total(done.tallies.values()).moved})
@@ -67,15 +67,15 @@ def archive_pass(context: OpExecutionContext, work: Pass) -> PassReport:
 
 
 # The output is never given: Dagster would turn every partition of the run green for it.
-@op(out=Out(Nothing, is_required=False), required_resource_keys={SITES})
+@op(out=Out(Nothing, is_required=False), required_resource_keys={RUN_STATE})
 def finish(context: OpExecutionContext, plan: Plan, passes: list[PassReport]) -> Iterator[Output[None]]:
     """Closes the operation in the journal, and shows its summary."""
     with working(context) as step:
-        shift, backfill = Shift.of(step), Backfill.of(step)
-        report = shift.finish(step, plan, passes)
+        archiver, backfill = Archiver.of(step), Backfill.of(step)
+        report = archiver.finish(step, plan, passes)
         if backfill and not plan.stopped:
             for shard in sorted(backfill.shards - {done.shard for done in passes}):
-                shift.materializations.report(
+                archiver.materializations.report(
                     step, plan.operation, backfill.grid.kind, shard, backfill.nothing_on(shard), every=True
                 )
         if report.status is Status.FAILED:

@@ -5,7 +5,7 @@ from typing import Any
 from dagster import Field, MetadataValue
 
 from archive_pipeline.archive.execution import Status
-from archive_pipeline.defs.history_config import ETALONS, REASON, etalons_in, launch_with_reason
+from archive_pipeline.defs.shared_fields import ETALONS, REASON, etalons_in, launch_with_reason
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
 from archive_pipeline.defs.summary import table
@@ -31,12 +31,13 @@ def purge_archive(step: Step, config: dict[str, Any]) -> None:
     etalon_ids, launch = parse_etalon_ids(etalons_in(config)), launch_with_reason(step, config)
     receipt = purge(step.site, etalon_ids, launch, step.observer, erase=bool(typed))
     step.show(
-        receipt.headline + "".join(f"\nNote: {note}" for note in receipt.notes),
+        receipt.headline,
         {
             "erased" if typed else "wiped": table(receipt.wiped.summary()),
             "kept by a hold": table(receipt.held.summary()),
             "totals": MetadataValue.json(receipt.as_json()["totals"]),
         },
+        receipt.notes,
     )
     if receipt.status is not Status.COMPLETED:
         raise Failure(receipt.message)

@@ -6,7 +6,7 @@ from dagster import Field
 
 from archive_pipeline.archive.execution import Status
 from archive_pipeline.defs.config import parameter_fields
-from archive_pipeline.defs.history_config import ETALONS, REASON, etalons_in, launch_with_reason
+from archive_pipeline.defs.shared_fields import ETALONS, REASON, etalons_in, launch_with_reason
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
 from archive_pipeline.defs.summary import show_report
@@ -22,7 +22,9 @@ _PARAMETERS = {
 _OWN = {
     "etalons": Field(ETALONS, is_required=False, description="The origins that these etalons have now."),
     "all": Field(bool, default_value=False, description="The whole archive."),
-    "hold": Field(bool, default_value=False, description="Hold the etalons, so that it stays live."),
+    "hold": Field(
+        bool, default_value=False, description="Hold the etalons, so that the revisions stay live."
+    ),
     "reason": REASON,
 }
 

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ from dagster._core.events import EngineEventData
 
 from archive_pipeline.archive.execution import Launch
 from archive_pipeline.defs.launch import launch_of
-from archive_pipeline.defs.resources import SITES, Sites
+from archive_pipeline.defs.run_state import RUN_STATE, RunState
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.operations.journalled import INTERRUPTED
 from archive_pipeline.operations.observer import LoggingObserver, Observer
@@ -22,17 +22,17 @@ from archive_pipeline.operations.site import Site
 @dataclass(frozen=True)
 class Step:
     context: OpExecutionContext
-    sites: Sites
+    state: RunState
     # The graph that the op is in: an asset's name, or empty in a job.
     graph: str
 
     @property
     def site(self) -> Site:
-        return self.sites.site(self.graph)
+        return self.state.site(self.graph)
 
     @property
     def launch(self) -> Launch:
-        launch, caller = launch_of(self.context.run), self.sites.caller
+        launch, caller = launch_of(self.context.run), self.state.caller
         if caller is None:
             return launch
         run_id = launch.dagster_run_id if self.context.instance.is_persistent else None
@@ -42,54 +42,54 @@ class Step:
     def observer(self) -> Observer:
         """A new one each time. It writes to the run's log, and to the caller's terminal."""
         logs = [LoggingObserver(self.context.log.info)] if self.context.instance.is_persistent else []
-        return _Several([*logs, *([self.sites.caller.observer] if self.sites.caller else [])])
+        return _Several([*logs, *([self.state.caller.observer] if self.state.caller else [])])
 
-    def show(self, headline: str, metadata: Mapping[str, Any]) -> None:
+    def show(self, headline: str, metadata: Mapping[str, Any], notes: Iterable[str] = ()) -> None:
         """Puts tables or charts on the run's page at once, so they are there even if the step then fails."""
-        context = self.context
-        context.instance.report_engine_event(headline, context.run, EngineEventData(metadata))
+        message = "\nNote: ".join([headline, *notes])
+        self.context.instance.report_engine_event(message, self.context.run, EngineEventData(metadata))
 
 
 @contextmanager
 def working(context: OpExecutionContext) -> Iterator[Step]:
-    """For an op or an asset check that requires the resource `SITES`. Don't yield from inside it.
+    """For an op or an asset check that requires the resource `RUN_STATE`. Don't yield from inside it.
 
     Terminate requests the site's stop, which ends its queries. The run is canceled when the block ends.
     """
-    sites: Sites = getattr(context.resources, SITES)
+    state: RunState = getattr(context.resources, RUN_STATE)
     graph = str(context.op_handle.parent or "")
     message = None
     try:
-        with _signals_terminate(sites):
-            yield Step(context, sites, graph)
+        with _signals_terminate(state):
+            yield Step(context, state, graph)
     except ArchivePipelineError as error:
         message = str(error)
-        if sites.caller:
-            sites.caller.outcome = sites.caller.outcome or error
-    if sites.caller and sites.caller.site.stop.reason == INTERRUPTED:
-        sites.terminate()
+        if state.caller:
+            state.caller.outcome = state.caller.outcome or error
+    if state.caller and state.caller.site.stop.reason == INTERRUPTED:
+        state.terminate()
     # A Celery worker must outlive the step. There the run's own process cancels the run.
-    if sites.terminated and sites.runs_every_step:
-        _cancel(context)
+    if state.terminated and state.runs_every_step:
+        _cancel(context, state)
     if message is not None:
         raise Failure(message, allow_retries=False) from None
 
 
-def _cancel(context: OpExecutionContext) -> None:
+def _cancel(context: OpExecutionContext, state: RunState) -> None:
     """A signal that Dagster did not send, as when its host shuts down, leaves the run to fail."""
     run = context.instance.get_run_by_id(context.run.run_id)
-    if getattr(context.resources, SITES).caller and run and run.status is DagsterRunStatus.STARTED:
+    if state.caller and run and run.status is DagsterRunStatus.STARTED:
         context.instance.report_run_canceling(run, INTERRUPTED)
     raise DagsterExecutionInterruptedError(INTERRUPTED)
 
 
 @contextmanager
-def _signals_terminate(sites: Sites) -> Iterator[None]:
+def _signals_terminate(state: RunState) -> Iterator[None]:
     """Dagster's own handler raises at any line, even between two commits, and leaves the query running."""
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                restore.callback(signal.signal, number, signal.signal(number, lambda *_: sites.terminate()))
+                restore.callback(signal.signal, number, signal.signal(number, lambda *_: state.terminate()))
         yield
 
 

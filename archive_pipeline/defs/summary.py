@@ -18,5 +18,4 @@ def table(lines: Sequence[Sequence[object]]) -> TableMetadataValue:
 
 
 def show_report(step: Step, report: Report) -> None:
-    notes = "".join(f"\nNote: {note}" for note in report.notes)
-    step.show(report.headline + notes, {"summary": table(report.summary())})
+    step.show(report.headline, {"summary": table(report.summary())}, report.notes)

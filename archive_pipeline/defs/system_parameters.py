@@ -1,6 +1,5 @@
 """The system parameters in the UI: an asset shows them, a job changes them, and the queue follows them."""
 
-from dataclasses import replace
 from typing import Any
 
 from dagster import (
@@ -16,12 +15,15 @@ from dagster import (
 )
 
 from archive_pipeline.defs.names import GROUP, POOL
+from archive_pipeline.defs.shared_fields import REASON, launch_with_reason
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
 from archive_pipeline.defs.summary import table
 from archive_pipeline.defs.ticks import once_configured
+from archive_pipeline.errors import NOTHING_CHANGED
 from archive_pipeline.operations import system_parameters as editing
-from archive_pipeline.settings.system import Key, Settings, load_settings, properties_path, shown_parameters
+from archive_pipeline.settings.keys import Key
+from archive_pipeline.settings.system import Settings, load_settings, properties_path, shown_parameters
 
 system_parameters = AssetSpec(
     "archive_system_parameters",
@@ -40,15 +42,15 @@ def _optional(kind: type, description: str) -> Field:
         "threads.cluster": _optional(int, Key.CLUSTER_THREADS.meaning),
         "truncate": _optional(bool, Key.TRUNCATE.meaning),
         "confirm_truncate": _optional(str, f"To turn truncate on, type: {editing.CONFIRMATION}"),
-        "reason": _optional(str, "Why, for the journal."),
+        "reason": REASON,
     }
 )
 def change_system_parameters(step: Step, config: dict[str, Any]) -> None:
     """Writes what is filled in to backend.properties, and leaves what is null. Then shows the values."""
-    path = properties_path(None)
+    path = properties_path()
     changes = editing.change_system_parameters(
         path,
-        replace(step.launch, reason=config["reason"] or step.launch.reason),
+        launch_with_reason(step, config),
         threads=config["threads"],
         cluster_threads=config["threads.cluster"],
         truncate=config["truncate"],
@@ -56,9 +58,9 @@ def change_system_parameters(step: Step, config: dict[str, Any]) -> None:
     )
     settings = load_settings(path)
     _follow(step.context.instance, settings)
-    rows = [[shown.key.short_name, shown.value, shown.key.meaning] for shown in shown_parameters(settings)]
+    rows = [[key.short_name, value, key.meaning] for key, value in shown_parameters(settings).items()]
     step.show(
-        f"Changed {', '.join(map(str, changes))}." if changes else "Nothing was changed.",
+        f"Changed {', '.join(map(str, changes))}." if changes else NOTHING_CHANGED,
         {"system parameters": table([["parameter", "value", "meaning"], *rows])},
     )
 
@@ -67,7 +69,7 @@ def change_system_parameters(step: Step, config: dict[str, Any]) -> None:
 @once_configured
 def archive_limits(context: SensorEvaluationContext) -> SensorResult:
     """Keeps the limit of the pool archive_pipeline at data.threads.cluster, and shows the parameters."""
-    settings = load_settings(properties_path(None))
+    settings = load_settings(properties_path())
     _follow(context.instance, settings)
     return SensorResult(skip_reason=f"The pool's limit is {settings.cluster_threads}.")
 
@@ -79,7 +81,7 @@ def _follow(instance: DagsterInstance, settings: Settings) -> None:
         if limits.get(POOL) != settings.cluster_threads:
             events.set_concurrency_slots(POOL, settings.cluster_threads)
 
-    values = {shown.key.short_name: shown.value for shown in shown_parameters(settings)}
+    values = {key.short_name: value for key, value in shown_parameters(settings).items()}
     now = AssetMaterialization(system_parameters.key, metadata=values)
     latest = instance.get_latest_materialization_event(system_parameters.key)
     if not (

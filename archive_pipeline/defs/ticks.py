@@ -13,13 +13,14 @@ from dagster import (
     SensorEvaluationContext,
     SensorResult,
 )
-from dagster._core.storage.dagster_run import NOT_FINISHED_STATUSES
 
 from archive_pipeline.defs.names import OPERATION_TAG
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.settings.system import PATH_VARIABLE, properties_path
 
 Tick = Callable[[SensorEvaluationContext], SensorResult]
+_FINISHED = (DagsterRunStatus.SUCCESS, DagsterRunStatus.FAILURE, DagsterRunStatus.CANCELED)
+_UNFINISHED = [status for status in DagsterRunStatus if status not in _FINISHED]
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def once_configured(tick: Tick) -> Tick:
     @wraps(tick)
     def guarded(context: SensorEvaluationContext) -> SensorResult:
         with plain_errors():
-            if not os.path.lexists(path := properties_path(None)):
+            if not os.path.lexists(path := properties_path()):
                 return SensorResult(skip_reason=f"There is no {path}. Name the file with {PATH_VARIABLE}.")
             return tick(context)
 
@@ -46,7 +47,7 @@ def once_configured(tick: Tick) -> Tick:
 
 def still_going(instance: DagsterInstance, operation: str) -> str | None:
     """Why the named operation must not be launched now, if a run of it has not ended."""
-    unfinished = RunsFilter(tags={OPERATION_TAG: operation}, statuses=NOT_FINISHED_STATUSES)
+    unfinished = RunsFilter(tags={OPERATION_TAG: operation}, statuses=_UNFINISHED)
     for run in instance.get_runs(unfinished, limit=1):
         state = "queued" if run.status is DagsterRunStatus.QUEUED else "running"
         return f"{operation} is still {state}, as run {run.run_id}."

@@ -6,7 +6,7 @@ from dagster import AssetCheckExecutionContext, AssetCheckResult, AssetChecksDef
 
 from archive_pipeline.defs.config import parameter_fields
 from archive_pipeline.defs.partitions import GRIDS, Grid
-from archive_pipeline.defs.resources import SITES
+from archive_pipeline.defs.run_state import RUN_STATE
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step, working
 from archive_pipeline.defs.summary import table
@@ -20,8 +20,7 @@ from archive_pipeline.settings.parameters import parse_parameters
 def verify_archive(step: Step, config: dict[str, Any]) -> None:
     """Proves that no archived revision would answer a read, none is missing, and none is in both places."""
     findings = verify(step.site, step.observer, shards=parse_parameters(config).shards)
-    notes = "".join(f"\nNote: {note}" for note in findings.notes)
-    step.show(findings.headline + notes, {"summary": table(findings.summary())})
+    step.show(findings.headline, {"summary": table(findings.summary())}, findings.notes)
     if findings.faults:
         raise Failure(findings.headline)
 
@@ -33,7 +32,7 @@ def _check(grid: Grid) -> AssetChecksDefinition:
         asset=grid.asset_key,
         name="verify",
         description="No archived revision is needed, missing or in both places.",
-        required_resource_keys={SITES},
+        required_resource_keys={RUN_STATE},
     )
     def check(context: AssetCheckExecutionContext) -> AssetCheckResult:
         with working(context.op_execution_context) as step:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from archive_pipeline.demo.database import Database
+from archive_pipeline.demo.installation import REAL_DEPLOYMENT
 from archive_pipeline.demo.process_groups import ProcessGroups
 from archive_pipeline.demo.sandbox import LOOPBACK
 from archive_pipeline.demo.server import EmbeddedPostgres
@@ -29,8 +30,6 @@ _DEFINITIONS = "archive_pipeline.defs.definitions"
 _STORAGE_VARIABLE = "DAGSTER_STORAGE_URL"
 # With plain postgresql://, SQLAlchemy 2.1 picks a driver on which Dagster's first event fails.
 _SCHEME = "postgresql+psycopg2"
-# The user's own settings are meant for their real databases and deployments.
-_NOT_INHERITED = ("PG", "DAGSTER_", "ARCHIVE_PIPELINE_")
 
 
 @dataclass(frozen=True)
@@ -57,12 +56,9 @@ class Deployment:
 
     def instance(self) -> "DagsterInstance":
         from dagster import DagsterInstance
-        from dagster._core.instance import InstanceRef
 
         storage = {"storage": {"postgres": {"postgres_url": self.storage.url(_SCHEME)}}}
-        return DagsterInstance.from_ref(
-            InstanceRef.from_dir(str(self.processes.directory), overrides=storage)
-        )
+        return DagsterInstance.local_temp(str(self.processes.directory), overrides=storage)
 
 
 def our_instance_settings() -> dict[str, Any]:
@@ -102,7 +98,9 @@ def deployment(
     """Yields once the programs are started: wait until it `answers`."""
     with dagster_home(properties, server, port, settings) as dagster:
         processes = dagster.processes
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(REAL_DEPLOYMENT)
+        }
         variables = {**inherited, **dagster.environment, **(environment or {})}
 
         def spawn(name: str, *arguments: str) -> None:

@@ -19,6 +19,8 @@ RECIPE = Recipe(etalons=1000, revisions=80)
 SHARDS = 4
 # The data is thrown away, and autovacuum would disturb the timed reads.
 SERVER_SETTINGS = {"fsync": "off", "autovacuum": "off", "jit": "off"}
+# Variables that start so are meant for the user's own databases and Dagster.
+REAL_DEPLOYMENT = ("PG", "DAGSTER_", "ARCHIVE_PIPELINE_")
 
 _OPERATIONS = """\
 operations:
@@ -47,9 +49,9 @@ class Installation:
 
 
 def forget_real_deployment() -> None:
-    """Drop the variables that would lead this process, or a child, to the user's databases or Dagster."""
+    """Drop the variables of `REAL_DEPLOYMENT`, for this process and its children."""
     for name in list(os.environ):
-        if name.startswith(("PG", "DAGSTER_", "ARCHIVE_PIPELINE_")) and name != BIN_VARIABLE:
+        if name.startswith(REAL_DEPLOYMENT) and name != BIN_VARIABLE:
             del os.environ[name]
 
 

@@ -19,7 +19,7 @@ from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.privileges import privilege_problems
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.tables import Table
-from archive_pipeline.settings.system import Key
+from archive_pipeline.settings.keys import Key
 from archive_pipeline.store.layout import column_problems
 
 

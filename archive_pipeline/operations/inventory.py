@@ -9,7 +9,7 @@ from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.tables import Table, read_columns, table_exists
-from archive_pipeline.settings.system import Key
+from archive_pipeline.settings.keys import Key
 
 
 class NoArchive(Refusal):

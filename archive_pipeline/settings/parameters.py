@@ -21,11 +21,14 @@ from archive_pipeline.settings.scalars import Label, Number, Switch, Whole
 from archive_pipeline.settings.selections import parse_names, parse_shards
 from archive_pipeline.settings.window import Window
 
-__all__ = ["Parameters", "parse_names", "parse_parameters", "parse_shards"]
-
 MAX_INT4 = 2**31 - 1
 MAX_DAYS = 100_000
 SELECTIONS = ("shards", "registries", "classifiers")
+KIND_SWITCHES = {
+    Kind.RECORD: "archive_records",
+    Kind.RELATION: "archive_relations",
+    Kind.CLASSIFIER: "archive_classifications",
+}
 
 
 class Parameters(BaseModel):
@@ -133,12 +136,7 @@ class Parameters(BaseModel):
     @property
     def kinds(self) -> tuple[Kind, ...]:
         """The kinds that are switched on."""
-        switches = {
-            Kind.RECORD: self.archive_records,
-            Kind.RELATION: self.archive_relations,
-            Kind.CLASSIFIER: self.archive_classifications,
-        }
-        return tuple(kind for kind, on in switches.items() if on)
+        return tuple(kind for kind, switch in KIND_SWITCHES.items() if getattr(self, switch))
 
     @field_validator(*SELECTIONS, mode="before")
     @classmethod

@@ -10,8 +10,6 @@ from archive_pipeline.settings.nodes import FORMAT, Node
 from archive_pipeline.settings.properties_file import PropertiesFile
 from archive_pipeline.settings.reader import Reader
 
-__all__ = ["Key", "PoolSize", "Settings", "load_settings", "properties_path", "shown_parameters"]
-
 PATH_VARIABLE = "ARCHIVE_PIPELINE_PROPERTIES"
 MAX_THREADS = 256
 MAX_SHARDS = 65_536
@@ -48,14 +46,7 @@ class Settings:
     warnings: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class ShownParameter:
-    key: Key
-    value: str
-    editable: bool
-
-
-def properties_path(explicit: Path | None) -> Path:
+def properties_path(explicit: Path | None = None) -> Path:
     """Where backend.properties is. Links stay unresolved, as a mounted volume swaps their targets."""
     path = explicit or Path(os.getenv(PATH_VARIABLE) or "backend.properties")
     try:
@@ -101,14 +92,14 @@ def read_properties(path: Path) -> PropertiesFile:
         ) from None
 
 
-def shown_parameters(settings: Settings) -> list[ShownParameter]:
+def shown_parameters(settings: Settings) -> dict[Key, str]:
     """The system parameters that the UI shows, without passwords."""
-    return [
-        ShownParameter(Key.ARCHIVE_NODES, ", ".join(map(str, settings.archive_nodes)) or "unset", False),
-        ShownParameter(Key.TRUNCATE, str(settings.truncate).lower(), True),
-        ShownParameter(Key.THREADS, str(settings.threads), True),
-        ShownParameter(Key.CLUSTER_THREADS, str(settings.cluster_threads), True),
-    ]
+    return {
+        Key.ARCHIVE_NODES: ", ".join(map(str, settings.archive_nodes)) or "unset",
+        Key.TRUNCATE: str(settings.truncate).lower(),
+        Key.THREADS: str(settings.threads),
+        Key.CLUSTER_THREADS: str(settings.cluster_threads),
+    }
 
 
 def _live_nodes(reader: Reader) -> tuple[Node, ...]:

@@ -8,7 +8,8 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns, Table, read_columns, table_exists
-from archive_pipeline.settings.system import Key, Settings
+from archive_pipeline.settings.keys import Key
+from archive_pipeline.settings.system import Settings
 from archive_pipeline.store.shard import LiveShard
 
 DATA_SCHEMA = "org_unidata_mdm_data"

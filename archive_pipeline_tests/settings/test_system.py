@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.keys import PREFIX
-from archive_pipeline.settings.system import Key, PoolSize, load_settings, properties_path, shown_parameters
+from archive_pipeline.settings.keys import PREFIX, Key
+from archive_pipeline.settings.system import PoolSize, load_settings, properties_path, shown_parameters
 
 
 def test_defaults(properties):
@@ -122,9 +122,9 @@ def test_the_path_is_the_flag_then_the_variable_then_the_working_directory(tmp_p
 
 def test_the_ui_sees_no_password(properties):
     shown = shown_parameters(load_settings(properties(f"{Key.ARCHIVE_NODES}=0:old:u@s3cret:a")))
-    assert [(one.key.short_name, one.value, one.editable) for one in shown] == [
-        ("data.nodes", "old (u@a:5432/unidata)", False),
-        ("data.truncate", "false", True),
-        ("data.threads", "1", True),
-        ("data.threads.cluster", "1", True),
-    ]
+    assert {key.short_name: value for key, value in shown.items()} == {
+        "data.nodes": "old (u@a:5432/unidata)",
+        "data.truncate": "false",
+        "data.threads": "1",
+        "data.threads.cluster": "1",
+    }

@@ -21,7 +21,7 @@ def keeping_alive(run_id: str) -> Iterator[None]:
     def beat() -> None:
         while not left.wait(_BEAT_EVERY_SECONDS):
             # The steps report a bad file and an outage. The next beat tries again.
-            with suppress(ArchivePipelineError), Site(properties_path(None)) as site:
+            with suppress(ArchivePipelineError), Site(properties_path()) as site:
                 for execution_id in _open_executions(site.archive.journal, run_id):
                     site.archive.journal.beat(execution_id)
 
@@ -34,7 +34,7 @@ def keeping_alive(run_id: str) -> Iterator[None]:
 
 def end_executions(run_id: str, status: Status, message: str) -> None:
     """Every step hears of it within a second, and stops."""
-    with suppress(ArchivePipelineError), Site(properties_path(None)) as site:
+    with suppress(ArchivePipelineError), Site(properties_path()) as site:
         for execution_id in _open_executions(site.archive.journal, run_id):
             site.archive.journal.finish(execution_id, status, message)
 

@@ -64,7 +64,7 @@ def _is_silent(instance: DagsterInstance, record: RunRecord) -> bool:
 
 def _beating_in_the_journal() -> set[str | None]:
     """Those runs have only lost Dagster's storage for a while. The silent ones are marked FAILED."""
-    with suppress(ArchivePipelineError), Site(properties_path(None)) as site:
+    with suppress(ArchivePipelineError), Site(properties_path()) as site:
         journal = site.archive.journal
         if journal.exists() and not site.archive.data.ownership_problems():
             journal.fail_abandoned()

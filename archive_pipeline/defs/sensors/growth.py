@@ -45,7 +45,7 @@ def growth_sensor(jobs: Sequence[JobDefinition]) -> SensorDefinition:
         """Launches each operation with growth_revisions on the shards that have gained more than that."""
         memory = json.loads(context.cursor or "{}")
         requests, reasons = [], []
-        with Site(properties_path(None)) as site:
+        with Site(properties_path()) as site:
             for name, operation in load_operations(site.settings.path).items():
                 if operation.growth_revisions is None:
                     continue

@@ -18,7 +18,7 @@ _READ_FOR_SECONDS = 10
 @once_configured
 def archive_partitions(context: SensorEvaluationContext) -> SensorResult:
     """Adds new registries, classifiers and shards as partitions. It reads only the etalons that are new."""
-    with Site(properties_path(None)) as site:
+    with Site(properties_path()) as site:
         found = discover(site, json.loads(context.cursor or "{}"), _READ_FOR_SECONDS)
     added = add_keys(context.instance, SHARDS, range(site.settings.shards))
     for kind, names in found.names.items():

@@ -16,7 +16,7 @@ from archive_pipeline.operations.pace import Pace, Turn
 from archive_pipeline.operations.read_ahead import ReadAhead
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.settings.system import Key
+from archive_pipeline.settings.keys import Key
 from archive_pipeline.store.block import Block, Rows
 from archive_pipeline.store.holds import held
 from archive_pipeline.store.shard import BY_INDEX

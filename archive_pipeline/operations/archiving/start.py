@@ -23,8 +23,9 @@ from archive_pipeline.operations.journalled import begin_execution, ending_on_er
 from archive_pipeline.operations.replica_lag import unseen_replicas_notes
 from archive_pipeline.operations.selection import Partitions, Selection, select
 from archive_pipeline.operations.site import Site
+from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
-from archive_pipeline.settings.system import Key, Settings
+from archive_pipeline.settings.system import Settings
 from archive_pipeline.settings.window import Window
 from archive_pipeline.store.growth import inserted_revisions
 from archive_pipeline.store.shard import BY_INDEX, LiveShard

@@ -23,8 +23,8 @@ from archive_pipeline.operations.site import Site
 from archive_pipeline.operations.stages import Stages
 from archive_pipeline.operations.strays import archive_alone, sweep
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient, before_any_write
+from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
-from archive_pipeline.settings.system import Key
 from archive_pipeline.store.whereabouts import find_origins, writers
 
 

@@ -14,7 +14,7 @@ from archive_pipeline.operations.report import Report
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.system import properties_path
 
-SITES = "sites"
+RUN_STATE = "run_state"
 
 
 @dataclass
@@ -28,40 +28,40 @@ class Caller:
 
 
 @dataclass
-class Sites:
+class RunState:
     # False on a Celery worker, which gets one step at a time.
     runs_every_step: bool
     caller: Caller | None
     cleanup: ExitStack
     terminated: bool = False
-    # What one step leaves for the next of its graph, beside its output.
-    shared: dict[str, object] = field(default_factory=dict)
-    _open: dict[str, Site] = field(default_factory=dict)
+    # By graph. The type is `Archiver`, whose module imports this one.
+    archivers: dict[str, object] = field(default_factory=dict)
+    _sites: dict[str, Site] = field(default_factory=dict)
 
     def site(self, graph: str) -> Site:
         """Each asset of a run is an operation of its own, and so has a site of its own."""
-        if graph not in self._open:
-            self._open[graph] = (
-                self.caller.site if self.caller else self.cleanup.enter_context(Site(properties_path(None)))
+        if graph not in self._sites:
+            self._sites[graph] = (
+                self.caller.site if self.caller else self.cleanup.enter_context(Site(properties_path()))
             )
         if self.terminated:
             self.terminate()
-        return self._open[graph]
+        return self._sites[graph]
 
     def terminate(self) -> None:
         self.terminated = True
-        for site in list(self._open.values()):
+        for site in list(self._sites.values()):
             site.stop.request(INTERRUPTED)
 
 
-def sites_resource(*, runs_every_step: bool = True, caller: Caller | None = None) -> ResourceDefinition:
-    def open_sites(context: InitResourceContext) -> Iterator[Sites]:
+def run_state_resource(*, runs_every_step: bool = True, caller: Caller | None = None) -> ResourceDefinition:
+    def open_state(context: InitResourceContext) -> Iterator[RunState]:
         with ExitStack() as cleanup:
-            sites = Sites(runs_every_step, caller, cleanup)
+            state = RunState(runs_every_step, caller, cleanup)
             if context.instance and context.run:
-                cleanup.enter_context(watching(context.instance, context.run.run_id, sites.terminate))
-            yield sites
+                cleanup.enter_context(watching(context.instance, context.run.run_id, state.terminate))
+            yield state
 
     return ResourceDefinition(
-        open_sites, description="The databases in the file that ARCHIVE_PIPELINE_PROPERTIES names."
+        open_state, description="The databases in the file that ARCHIVE_PIPELINE_PROPERTIES names."
     )

@@ -5,13 +5,13 @@ import os
 from dagster import Definitions, in_process_executor, mem_io_manager
 
 from archive_pipeline.defs.names import CELERY_VARIABLE
-from archive_pipeline.defs.resources import SITES, sites_resource
+from archive_pipeline.defs.run_state import RUN_STATE, run_state_resource
 from archive_pipeline.errors import Refusal
 
 
-def execution() -> Definitions:
+def executor_and_resources() -> Definitions:
     if not os.getenv(CELERY_VARIABLE, "").strip():
-        resources = {SITES: sites_resource(), "io_manager": mem_io_manager}
+        resources = {RUN_STATE: run_state_resource(), "io_manager": mem_io_manager}
         return Definitions(executor=in_process_executor, resources=resources)
     try:
         from archive_pipeline.defs.celery.broker import broker_url
@@ -24,5 +24,5 @@ def execution() -> Definitions:
     broker_url()
     return Definitions(
         executor=celery_executor,
-        resources={SITES: sites_resource(runs_every_step=False), "io_manager": RedisOutputs()},
+        resources={RUN_STATE: run_state_resource(runs_every_step=False), "io_manager": RedisOutputs()},
     )

@@ -1,4 +1,4 @@
-"""The run config that the restore and the purge share."""
+"""Fields of run config that are no operation parameters, and that several jobs have."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -13,7 +13,7 @@ from archive_pipeline.operations.journalled import INTERRUPTED, outcome_of
 from archive_pipeline.operations.report import PassReport, Report
 
 
-class Shift:
+class Archiver:
     def __init__(self, step: Step) -> None:
         self.materializations = Materializations()
         self._crew = Crew(step.site)
@@ -23,15 +23,15 @@ class Shift:
         self._finished = False
 
     @classmethod
-    def of(cls, step: Step) -> "Shift":
-        shift = step.sites.shared.get(step.graph)
-        if not isinstance(shift, Shift):
-            shift = step.sites.shared[step.graph] = cls(step)
-        return shift
+    def of(cls, step: Step) -> "Archiver":
+        archiver = step.state.archivers.get(step.graph)
+        if not isinstance(archiver, Archiver):
+            archiver = step.state.archivers[step.graph] = cls(step)
+        return archiver
 
     def begin(self, step: Step, plan: Plan) -> None:
-        if step.sites.runs_every_step:
-            step.sites.cleanup.callback(self._finish_if_cut_short, step, plan)
+        if step.state.runs_every_step:
+            step.state.cleanup.callback(self._finish_if_cut_short, step, plan)
 
     def run(self, work: Pass) -> PassReport:
         try:
@@ -45,8 +45,8 @@ class Shift:
     def finish(self, step: Step, plan: Plan, passes: list[PassReport]) -> Report:
         self._finished = True
         report = finish(step.site, plan, passes)
-        if step.sites.caller:
-            step.sites.caller.outcome = report
+        if step.state.caller:
+            step.state.caller.outcome = report
         show_report(step, report)
         return report
 
