@@ -3,8 +3,8 @@
 from functools import cached_property
 
 from archive_pipeline.archive.journal import Journal
-from archive_pipeline.archive.partition import ArchiveShard
 from archive_pipeline.archive.schema import ArchiveSchema
+from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.stop import Stop

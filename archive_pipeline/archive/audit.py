@@ -5,12 +5,12 @@ from uuid import UUID
 from psycopg import sql
 
 from archive_pipeline.archive.journal import Journal
-from archive_pipeline.archive.partition import ArchiveShard
 from archive_pipeline.archive.rows import RowFilter
+from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres.revision_keys import Key
+from archive_pipeline.postgres.revision_keys import RevisionKey
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.timeline_columns import Records, packed, unpacked
+from archive_pipeline.postgres.timeline_columns import TimelineRows, packed, unpacked
 from archive_pipeline.postgres.transaction import Transaction
 
 _SQL = statements_beside(__file__)
@@ -21,9 +21,9 @@ def timeline_page(
     shard: ArchiveShard,
     state: sql.Composable,
     chosen: RowFilter,
-    after: Key | None,
+    after: RevisionKey | None,
     limit: int,
-) -> Records:
+) -> TimelineRows:
     """In the order of their keys."""
     query = shard.compose(
         _SQL["timeline"], packed=packed(state), conditions=chosen.conditions(after), limit=limit

@@ -9,9 +9,10 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from archive_pipeline.archive.execution import Execution, Launch, Status
-from archive_pipeline.archive.marker import lock_definitions, migrate
+from archive_pipeline.archive.marker import migrate
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns, Table, table_exists
 from archive_pipeline.postgres.transaction import Row, Transaction

@@ -6,8 +6,9 @@ from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.errors import Refusal
-from archive_pipeline.postgres.locks import lock_class
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.schemas import create_schema
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.settings.keys import Key
@@ -31,11 +32,6 @@ class Marker:
     placement: Placement | None
 
 
-def lock_definitions(transaction: Transaction) -> None:
-    """Operations that start together take turns to create and alter the archive's tables."""
-    transaction.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("definitions"))
-
-
 def migrate(transaction: Transaction, schema: str, migration: str) -> None:
     text = (Path(__file__).parent / "migrations" / migration).read_text(encoding="utf-8")
     transaction.execute(sql.SQL(text).format(schema=sql.Identifier(schema)))
@@ -52,12 +48,12 @@ def read_marker(transaction: Transaction, schema: str) -> Marker | None:
         raise Refusal(
             f"The schema {schema} on {transaction.node} has tables that are not ours, such as {min(tables)}. "
             "The platform's own job uses the same name.\n"
-            f"Nothing was changed. Choose other schemas with {Key.DATA_SCHEMA} and {Key.CLASSIFIERS_SCHEMA}."
+            f"{NOTHING_CHANGED} Choose other schemas with {Key.DATA_SCHEMA} and {Key.CLASSIFIERS_SCHEMA}."
         )
     if version != FORMAT_VERSION:
         raise Refusal(
             f"The archive {schema} on {transaction.node} has format version {version}, and this release "
-            f"reads version {FORMAT_VERSION}.\nNothing was changed. Upgrade archive-pipeline."
+            f"reads version {FORMAT_VERSION}.\n{NOTHING_CHANGED} Upgrade archive-pipeline."
         )
     [(shards, addresses, node_id, *placed)] = transaction.rows(_SQL["read"].format(schema=name))
     return Marker(shards, addresses, node_id, Placement(*placed) if placed[0] else None)
@@ -66,21 +62,12 @@ def read_marker(transaction: Transaction, schema: str) -> Marker | None:
 def create_marker(transaction: Transaction, schema: str, shards: int, store_addresses: list[str]) -> None:
     lock_definitions(transaction)
     if read_marker(transaction, schema) is None:
-        name = sql.Identifier(schema)
-        # IF NOT EXISTS would ask for the privilege on the database even where a DBA made the schema.
-        if not transaction.value("SELECT true FROM pg_namespace WHERE nspname = $1", schema):
-            transaction.execute(sql.SQL("CREATE SCHEMA {}").format(name))
+        create_schema(transaction, schema)
         migrate(transaction, schema, "001_schema.sql")
-        transaction.execute(_SQL["create"].format(schema=name), FORMAT_VERSION, shards, store_addresses)
+        query = _SQL["create"].format(schema=sql.Identifier(schema))
+        transaction.execute(query, FORMAT_VERSION, shards, store_addresses)
 
 
 def record_placement(transaction: Transaction, schema: str, placement: Placement) -> None:
     query = _SQL["place"].format(schema=sql.Identifier(schema))
     transaction.execute(query, placement.nodes, placement.addresses, placement.node_of_shard)
-
-
-def creation_problems(transaction: Transaction, schema: str) -> list[str]:
-    return [
-        f"{transaction.node} may not create the archive's tables. As the database's owner, run:\n  {grant}"
-        for (grant,) in transaction.rows(_SQL["missing_grant"], schema)
-    ]

@@ -7,19 +7,19 @@ from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.archive.partition import ArchiveShard
+from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.archive.tables import OUR_COLUMNS
-from archive_pipeline.postgres.revision_keys import Key, uuids, wanted
+from archive_pipeline.postgres.revision_keys import RevisionKey, uuids
 from archive_pipeline.postgres.row_size import row_size
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import Columns
+from archive_pipeline.postgres.tables import Columns, has_column
 from archive_pipeline.postgres.transaction import Transaction
 
 _SQL = statements_beside(__file__)
 
 
 class ArchivedRow(NamedTuple):
-    key: Key
+    key: RevisionKey
     etalon_id: UUID
     etalon_name: str
     stored_bytes: int
@@ -30,7 +30,7 @@ class ArchivedRow(NamedTuple):
 
     @property
     def origin_id(self) -> UUID:
-        return self.key[0]
+        return self.key.origin_id
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class RowFilter:
     names: Collection[str] | None = None
     operation_id: str | None = None
 
-    def conditions(self, after: Key | None) -> sql.Composed:
+    def conditions(self, after: RevisionKey | None) -> sql.Composed:
         """On the row `v`."""
         given = {
             "v.origin_id = ANY({}::uuid[])": None if self.origin_ids is None else [uuids(self.origin_ids)],
@@ -61,7 +61,7 @@ class ArchivedRows:
     columns: Columns
 
     def has(self, column_name: str) -> bool:
-        return any(column.name == column_name for column in self.columns)
+        return has_column(self.columns, column_name)
 
     def shared_with(self, live: Columns) -> Columns:
         """The live columns that say what a revision is. A merge changes `shard`, and nothing else."""
@@ -73,7 +73,7 @@ class ArchivedRows:
             return dict(transaction.rows(self.shard.compose(_SQL["counts"])))
 
     def page(
-        self, transaction: Transaction, chosen: RowFilter, after: Key | None, limit: int
+        self, transaction: Transaction, chosen: RowFilter, after: RevisionKey | None, limit: int
     ) -> list[ArchivedRow]:
         query = self.shard.compose(
             _SQL["page"],
@@ -84,28 +84,27 @@ class ArchivedRows:
             limit=limit,
         )
         return [
-            ArchivedRow(row[:3], row[3], row[4], row[5], row[6], tuple(row[7]), row[8])
+            ArchivedRow(RevisionKey(*row[:3]), row[3], row[4], row[5], row[6], tuple(row[7]), row[8])
             for row in transaction.rows(query, binary=True)
         ]
 
-    def present(self, transaction: Transaction, keys: Sequence[Key]) -> set[Key]:
+    def present(self, transaction: Transaction, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
         return {keys[index] for (index,) in transaction.rows(self._compose("present", keys))}
 
-    def copy_out(self, keys: Sequence[Key], columns: Columns, to_shard: int) -> sql.Composed:
+    def copy_out(self, keys: Sequence[RevisionKey], columns: Columns, to_shard: int) -> sql.Composed:
         values = (
             sql.Literal(to_shard) if column.name == "shard" else sql.Identifier("v", column.name)
             for column in columns
         )
         return self._compose("copy_out", keys, values=sql.SQL(", ").join(values))
 
-    def delete(self, transaction: Transaction, keys: Sequence[Key]) -> None:
+    def delete(self, transaction: Transaction, keys: Sequence[RevisionKey]) -> None:
         """Also takes them off their operations' counts."""
         for operation_id, revisions in transaction.rows(self._compose("delete", keys)):
             self.shard.count(transaction, operation_id, -revisions)
 
-    def _compose(self, name: str, keys: Sequence[Key], **more: object) -> sql.Composed:
-        by_key = self.shard.compose(_SQL["by_key"], wanted=wanted(keys))
-        return self.shard.compose(_SQL[name], by_key=by_key, **more)
+    def _compose(self, name: str, keys: Sequence[RevisionKey], **more: object) -> sql.Composed:
+        return self.shard.compose(_SQL[name], by_key=self.shard.by_key(keys), **more)
 
     def _size(self, *, stored: bool) -> sql.Composed:
         return row_size([column for column in self.columns if column.name not in OUR_COLUMNS], stored=stored)

@@ -7,12 +7,6 @@ WHERE {conditions}
 ORDER BY v.origin_id, v.revision, v.id
 LIMIT {limit}
 
--- name: by_key
-{wanted},
-LATERAL (SELECT ctid, * FROM {vistory}
-         WHERE origin_id = wanted.origin_id AND revision = wanted.revision AND id = wanted.id
-         OFFSET 0) AS v
-
 -- name: present
 SELECT wanted.n - 1 FROM {by_key}
 

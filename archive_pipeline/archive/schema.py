@@ -3,16 +3,10 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from archive_pipeline.archive.marker import (
-    Marker,
-    Placement,
-    create_marker,
-    creation_problems,
-    read_marker,
-    record_placement,
-)
-from archive_pipeline.errors import Refusal
+from archive_pipeline.archive.marker import Marker, Placement, create_marker, read_marker, record_placement
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.schemas import creation_problems
 from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.system import Settings
 
@@ -43,7 +37,7 @@ class ArchiveSchema:
                 raise Refusal(
                     f"The archive {self.name} has {f'shard {shards}' if shards else 'a part'} "
                     f"on a node that was at {address} and is not in {Key.ARCHIVE_NODES}.\n"
-                    "Nothing was changed. Put that node back in the list."
+                    f"{NOTHING_CHANGED} Put that node back in the list."
                 )
         return [known[node_id] for node_id in placement.nodes]
 
@@ -118,7 +112,7 @@ class ArchiveSchema:
         if any(placement != placements[0] for placement in placements):
             raise Refusal(
                 f"The nodes in {Key.ARCHIVE_NODES} belong to different archives ({self.name}).\n"
-                "Nothing was changed. List the nodes of one."
+                f"{NOTHING_CHANGED} List the nodes of one."
             )
         return placements[0] if placements else None
 

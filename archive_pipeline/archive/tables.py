@@ -5,15 +5,23 @@ from collections.abc import Sequence
 from psycopg import sql
 
 from archive_pipeline.archive.column_changes import ColumnChange, column_changes
-from archive_pipeline.archive.marker import lock_definitions
-from archive_pipeline.archive.partition import partition_of
+from archive_pipeline.archive.shard import partition_of
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns, Table, read_columns
 from archive_pipeline.postgres.transaction import Transaction
 
 OUR_COLUMNS = ("archived_at", "archive_operation_id", "etalon_id", "etalon_name")
 _SQL = statements_beside(__file__)
+
+
+def name_problems(kind: Kind, live: Columns) -> list[str]:
+    return [
+        f"{kind.vistory} has a column {column.name}, a name that the archive needs for its own."
+        for column in live
+        if column.name in OUR_COLUMNS
+    ]
 
 
 def pending_changes(

@@ -8,7 +8,7 @@ import typer
 from archive_pipeline.archive.execution import Status
 from archive_pipeline.cli.output import Output
 from archive_pipeline.demo.story import Outcome
-from archive_pipeline.operations.units import size
+from archive_pipeline.operations.reporting.units import size
 
 _COUNT = "{:,}".format
 _MILLISECONDS = "{:.2f} ms".format

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from archive_pipeline.cli.progress import progress_on
 from archive_pipeline.cli.table import fitted
-from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.reporting.observer import Observer
 
 _WIDTH_IN_A_PIPE = 200
 _CONTROL_CHARACTER = re.compile(r"(?!\n)[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from archive_pipeline.operations.observer import LoggingObserver, Observer
+from archive_pipeline.operations.reporting.observer import LoggingObserver, Observer
 
 
 class _Bar(Observer):

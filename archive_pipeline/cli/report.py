@@ -2,7 +2,7 @@
 
 from archive_pipeline.archive.execution import Status
 from archive_pipeline.cli.output import Output
-from archive_pipeline.operations.report import Report
+from archive_pipeline.operations.reporting.report import Report
 
 
 def show_report(output: Output, report: Report) -> None:

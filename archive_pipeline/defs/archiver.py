@@ -10,7 +10,7 @@ from archive_pipeline.operations.archiving.finish import finish
 from archive_pipeline.operations.archiving.passes import Crew
 from archive_pipeline.operations.archiving.plan import Pass, Plan
 from archive_pipeline.operations.journalled import INTERRUPTED, outcome_of
-from archive_pipeline.operations.report import PassReport, Report
+from archive_pipeline.operations.reporting.report import PassReport, Report
 
 
 class Archiver:

@@ -15,7 +15,7 @@ from archive_pipeline.errors import refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.archiving.plan import Plan
 from archive_pipeline.operations.archiving.start import start
-from archive_pipeline.operations.report import Tally
+from archive_pipeline.operations.reporting.report import Tally
 from archive_pipeline.settings.parameters import KIND_SWITCHES, Parameters, parse_parameters
 
 

@@ -12,8 +12,8 @@ from archive_pipeline.defs.names import OPERATION_TAG, REASON_TAG
 from archive_pipeline.defs.run_state import RUN_STATE, Caller, run_state_resource
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Failure, Refusal
 from archive_pipeline.operations.journalled import INTERRUPTED, this_user
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.report import Report
+from archive_pipeline.operations.reporting.observer import Observer
+from archive_pipeline.operations.reporting.report import Report
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.parameters import Parameters
 

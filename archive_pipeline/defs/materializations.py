@@ -12,7 +12,7 @@ from archive_pipeline.defs.partitions import GRIDS, SHARDS, Grid, add_keys, has_
 from archive_pipeline.defs.step import Step
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.archiving.plan import Mode, Operation
-from archive_pipeline.operations.report import Tally
+from archive_pipeline.operations.reporting.report import Tally
 
 
 class Materializations:

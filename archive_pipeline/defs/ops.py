@@ -23,7 +23,7 @@ from archive_pipeline.defs.step import working
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.archiving.plan import Pass, Plan
 from archive_pipeline.operations.archiving.start import start
-from archive_pipeline.operations.report import PassReport, total
+from archive_pipeline.operations.reporting.report import PassReport, total
 from archive_pipeline.settings.parameters import parse_parameters
 
 

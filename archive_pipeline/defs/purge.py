@@ -10,7 +10,7 @@ from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
 from archive_pipeline.defs.summary import table
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
-from archive_pipeline.operations.etalon_ids import parse_etalon_ids
+from archive_pipeline.operations.planning.etalon_ids import parse_etalon_ids
 from archive_pipeline.operations.purging.purge import purge
 
 CONFIRMATION = "erase for good"

@@ -9,8 +9,8 @@ from dagster import InitResourceContext, ResourceDefinition
 from archive_pipeline.defs.watch import watching
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.operations.journalled import INTERRUPTED
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.report import Report
+from archive_pipeline.operations.reporting.observer import Observer
+from archive_pipeline.operations.reporting.report import Report
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.system import properties_path
 

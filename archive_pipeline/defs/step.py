@@ -15,7 +15,7 @@ from archive_pipeline.defs.launch import launch_of
 from archive_pipeline.defs.run_state import RUN_STATE, RunState
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.operations.journalled import INTERRUPTED
-from archive_pipeline.operations.observer import LoggingObserver, Observer
+from archive_pipeline.operations.reporting.observer import LoggingObserver, Observer
 from archive_pipeline.operations.site import Site
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dagster import MetadataValue, TableColumn, TableMetadataValue, TableRecord, TableSchema
 
 from archive_pipeline.defs.step import Step
-from archive_pipeline.operations.report import Report
+from archive_pipeline.operations.reporting.report import Report
 
 
 def table(lines: Sequence[Sequence[object]]) -> TableMetadataValue:

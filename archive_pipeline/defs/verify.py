@@ -11,7 +11,7 @@ from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step, working
 from archive_pipeline.defs.summary import table
 from archive_pipeline.errors import Failure
-from archive_pipeline.operations.inventory import NoArchive
+from archive_pipeline.operations.planning.inventory import NoArchive
 from archive_pipeline.operations.verifying.verify import verify
 from archive_pipeline.settings.parameters import parse_parameters
 

@@ -11,8 +11,8 @@ from archive_pipeline.demo.installation import Installation
 from archive_pipeline.demo.platform_store import PlatformStore
 from archive_pipeline.demo.read_times import ReadTimes, compare_read_times
 from archive_pipeline.demo.volume import Volume, measure_volume
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.report import Report
+from archive_pipeline.operations.reporting.observer import Observer
+from archive_pipeline.operations.reporting.report import Report
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.parameters import Parameters
 

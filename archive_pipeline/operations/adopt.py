@@ -6,16 +6,17 @@ from functools import partial
 from archive_pipeline.archive.adoption import confirm_lossless, keep_writers_out, record_addresses
 from archive_pipeline.archive.column_changes import ColumnChange
 from archive_pipeline.archive.execution import Launch
-from archive_pipeline.archive.marker import Marker, lock_definitions
+from archive_pipeline.archive.marker import Marker
 from archive_pipeline.archive.schema import ArchiveSchema
-from archive_pipeline.archive.tables import OUR_COLUMNS, match_live_table, pending_changes
+from archive_pipeline.archive.tables import match_live_table, name_problems, pending_changes
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations import preparation
 from archive_pipeline.operations.journalled import journalled, new_operation_id
+from archive_pipeline.operations.planning import preparation
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.privileges import privilege_problems
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.tables import Table
@@ -60,12 +61,8 @@ def find_differences(site: Site) -> Differences:
         columns = preparation.changed_columns(
             site, catalog.kinds, in_archive=bool(site.settings.archive_nodes)
         )
-        refuse_any(
-            f"{kind.vistory} has a column {column.name}, a name that the archive needs for its own."
-            for kind in catalog.kinds
-            for column in catalog.columns(kind)
-            if column.name in OUR_COLUMNS and site.settings.archive_nodes
-        )
+        for kind in catalog.kinds if site.settings.archive_nodes else ():
+            refuse_any(name_problems(kind, catalog.columns(kind)))
     return Differences([list(each) for each in recorded], addresses, columns)
 
 

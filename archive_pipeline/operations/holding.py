@@ -10,27 +10,25 @@ from uuid import UUID
 
 from archive_pipeline.archive.execution import Launch
 from archive_pipeline.archive.lineage import lineage
-from archive_pipeline.archive.marker import creation_problems
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations import preparation
-from archive_pipeline.operations.etalon_ids import unknown_etalons
-from archive_pipeline.operations.inventory import NoArchive, take_inventory
 from archive_pipeline.operations.journalled import journalled, new_operation_id
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.patience import wait_out
+from archive_pipeline.operations.pacing.patience import wait_out
+from archive_pipeline.operations.planning import preparation
+from archive_pipeline.operations.planning.etalon_ids import unknown_etalons
+from archive_pipeline.operations.planning.inventory import NoArchive, take_inventory
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.locks import Side, shard_lock_class
-from archive_pipeline.postgres.privileges import privilege_problems
-from archive_pipeline.postgres.server import read_only_problems
-from archive_pipeline.postgres.tables import table_exists
 from archive_pipeline.postgres.waiting import InFlight
 from archive_pipeline.store import hold_table
 from archive_pipeline.store.hold_table import Hold, NewHold
 from archive_pipeline.store.holds import HOLDS
 from archive_pipeline.store.whereabouts import find_etalons
+
+ADDING_PRIVILEGES = ("INSERT", "UPDATE")
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class HoldReport:
 
 def list_holds(site: Site, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
     with before_any_write():
-        refuse_any(privilege_problems(site.store.home, [HOLDS], ["SELECT"]))
+        refuse_any(preparation.hold_problems(site))
         with site.store.home.reading() as home:
             return hold_table.listed(home, etalon_ids)
 
@@ -49,7 +47,7 @@ def list_holds(site: Site, etalon_ids: Sequence[UUID] | None = None) -> list[Hol
 def add_holds(site: Site, etalon_ids: Sequence[UUID], launch: Launch, observer: Observer) -> HoldReport:
     """Returns once the batches that were in flight have ended."""
     with before_any_write():
-        refuse_any(hold_problems(site))
+        refuse_any(preparation.hold_problems(site, ADDING_PRIVILEGES))
         holds = _new_holds(site, etalon_ids)
     notes: list[str] = []
     with _journalled_if_possible(site, "hold_add", launch, etalon_ids, notes):
@@ -70,28 +68,16 @@ def remove_holds(site: Site, etalon_ids: Sequence[UUID], launch: Launch) -> Hold
         f"There is no hold on {id}. See `archive-pipeline hold list`." for id in etalon_ids if id not in held
     )
     with before_any_write():
-        home = site.store.home
-        refuse_any(read_only_problems(home) + privilege_problems(home, [HOLDS], ["DELETE"]))
+        refuse_any(preparation.hold_problems(site, ["DELETE"]))
 
     def remove() -> None:
-        with home.writing() as transaction:
+        with site.store.home.writing() as transaction:
             hold_table.remove(transaction, etalon_ids)
             transaction.commit()
 
     with _journalled_if_possible(site, "hold_remove", launch, etalon_ids, report.notes):
         site.retrying(remove)
     return report
-
-
-def hold_problems(site: Site) -> list[str]:
-    home = site.store.home
-    problems = read_only_problems(home) + privilege_problems(home, [HOLDS], ["SELECT", "INSERT", "UPDATE"])
-    with home.reading() as transaction:
-        if not table_exists(transaction, HOLDS):
-            problems += creation_problems(transaction, HOLDS.schema)
-        elif not problems:
-            hold_table.listed(transaction, [])
-    return problems
 
 
 def record_holds(site: Site, holds: Sequence[NewHold], launch: Launch, notes: list[str]) -> int:

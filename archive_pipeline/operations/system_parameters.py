@@ -4,14 +4,14 @@ from functools import partial
 from pathlib import Path
 
 from archive_pipeline.archive.execution import Launch, Status
-from archive_pipeline.errors import Failure, Refusal, refuse_any
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, refuse_any
 from archive_pipeline.operations.journalled import (
     begin_execution,
     end_execution,
     ending_on_error,
     new_operation_id,
 )
-from archive_pipeline.operations.preparation import create_journal, journal_problems
+from archive_pipeline.operations.planning.preparation import create_journal, journal_problems
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.settings.editing import Change, change_settings, preview_changes
@@ -59,7 +59,7 @@ def change_system_parameters(
     try:
         _journal(properties, launch, changes, write)
     except Refusal as refusal:
-        cause = str(refusal).partition("\nNothing was changed.")[0]
+        cause = str(refusal).partition(f"\n{NOTHING_CHANGED}")[0]
         raise Failure(f"The file was changed ({_listed(changes)}), but not the journal: {cause}") from None
     return changes
 

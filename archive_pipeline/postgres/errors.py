@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import psycopg
 
-from archive_pipeline.errors import Failure, Refusal
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.settings.nodes import Node
 
 
@@ -71,6 +71,4 @@ def before_any_write() -> Iterator[None]:
     try:
         yield
     except DatabaseFailure as error:
-        raise Refusal(
-            f"{error}\nNothing was changed. `archive-pipeline check` lists every problem."
-        ) from None
+        raise Refusal(f"{error}\n{NOTHING_CHANGED} `archive-pipeline check` lists every problem.") from None

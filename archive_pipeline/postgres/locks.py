@@ -40,3 +40,8 @@ def lock_attempt(transaction: Transaction, token: int) -> None:
     query = sql.SQL("SELECT pg_try_advisory_xact_lock({}, {})").format(lock_class("attempt"), token)
     if not transaction.value(query):
         raise Locked(f"{transaction.node}: our previous attempt has not ended")
+
+
+def lock_definitions(transaction: Transaction) -> None:
+    """Operations that start together take turns to create and alter our tables."""
+    transaction.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("definitions"))

@@ -7,10 +7,10 @@ from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.postgres.revision_keys import Key, uuids, wanted
+from archive_pipeline.postgres.revision_keys import RevisionKey, uuids, wanted
 from archive_pipeline.postgres.row_size import row_size
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import Columns, Table
+from archive_pipeline.postgres.tables import Columns, Table, has_column
 from archive_pipeline.postgres.transaction import Transaction
 
 PAYLOAD_COLUMNS = ("data_b", "data_a")
@@ -35,8 +35,8 @@ class Details(NamedTuple):
     bytes: int
 
     @property
-    def key(self) -> Key:
-        return self.origin_id, self.revision, self.id
+    def key(self) -> RevisionKey:
+        return RevisionKey(self.origin_id, self.revision, self.id)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ class RevisionTable:
         )
         return [Details(*row) for row in transaction.rows(query, uuids(origin_ids), limit)]
 
-    def payloads(self, transaction: Transaction, keys: Sequence[Key]) -> dict[Key, dict[str, bytes]]:
+    def payloads(
+        self, transaction: Transaction, keys: Sequence[RevisionKey]
+    ) -> dict[RevisionKey, dict[str, bytes]]:
         """For those of the keys that are there, the payload columns that are not null. Text is in UTF-8."""
         as_text = sql.SQL("convert_to({}::text, 'UTF8')")
         binary = {column.name for column in self.columns if column.archive_type == "bytea"}
@@ -72,4 +74,4 @@ class RevisionTable:
         }
 
     def _column(self, name: str) -> sql.Composable:
-        return sql.Identifier("v", name) if any(column.name == name for column in self.columns) else sql.NULL
+        return sql.Identifier("v", name) if has_column(self.columns, name) else sql.NULL

@@ -57,6 +57,10 @@ def table_exists(transaction: Transaction, table: Table) -> bool:
     return bool(transaction.value(_SQL["exists"], table.schema, table.name))
 
 
+def has_column(columns: Columns, name: str) -> bool:
+    return any(column.name == name for column in columns)
+
+
 def column_list(columns: Iterable[Column]) -> sql.Composed:
     return sql.SQL(", ").join(column.identifier for column in columns)
 

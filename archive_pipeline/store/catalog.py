@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
@@ -49,12 +49,12 @@ def _check_shard_count(databases: Sequence[Database], settings: Settings) -> Non
     if not counts:
         raise Refusal(
             f"{databases[0].node} is not a Universe MDM store: {_CLUSTER_INFO} is missing or empty.\n"
-            f"Nothing was changed. Check the database name in {Key.NODES}."
+            f"{NOTHING_CHANGED} Check the database name in {Key.NODES}."
         )
     for count in counts - {settings.shards}:
         raise Refusal(
             f"The store has {count} shards ({_CLUSTER_INFO}), but {Key.SHARDS} is {settings.shards}.\n"
-            f"Nothing was changed. Set it to {count} in {settings.path.name}."
+            f"{NOTHING_CHANGED} Set it to {count} in {settings.path.name}."
         )
 
 
@@ -69,12 +69,12 @@ def _classifier_schema(databases: Sequence[Database], chosen: str | None) -> str
     if chosen is not None and chosen not in found:
         raise Refusal(
             f"{Key.CLASSIFIERS_LIVE_SCHEMA} is {chosen}, which has no classifier tables.\n"
-            f"Nothing was changed. Schemas that have them: {listed}."
+            f"{NOTHING_CHANGED} Schemas that have them: {listed}."
         )
     if chosen is None and len(found) > 1:
         raise Refusal(
             f"Several schemas have classifier tables: {listed}.\n"
-            f"Nothing was changed. Choose one with {Key.CLASSIFIERS_LIVE_SCHEMA}."
+            f"{NOTHING_CHANGED} Choose one with {Key.CLASSIFIERS_LIVE_SCHEMA}."
         )
     return chosen or next(iter(found), None)
 
@@ -98,7 +98,7 @@ def _shards(databases: Sequence[Database], kind: Kind, schema: str, count: int) 
             raise Refusal(
                 f"{kind.vistory} differs between {databases[found[0].node].node} and "
                 f"{databases[shard.node].node}, in {', '.join(sorted({c.name for c in differing}))}.\n"
-                "Nothing was changed. Run again when the platform's upgrade has reached every node."
+                f"{NOTHING_CHANGED} Run again when the platform's upgrade has reached every node."
             )
     return found
 

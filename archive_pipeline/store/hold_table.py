@@ -9,16 +9,15 @@ from uuid import UUID
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
-from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.locks import lock_class
+from archive_pipeline.postgres.schemas import create_schema
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import table_exists
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.catalog import DATA_SCHEMA
-from archive_pipeline.store.holds import HOLDS
+from archive_pipeline.store.holds import FORMAT_VERSION, HOLDS
 
-FORMAT_VERSION = 1
 _SQL = statements_beside(__file__)
 _NAMES = {"holds": HOLDS.identifier, "schema": sql.Identifier(HOLDS.schema)}
 
@@ -46,9 +45,7 @@ def create_table(home: Transaction) -> list[str] | None:
     home.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("holds"))
     if table_exists(home, HOLDS):
         return None
-    # IF NOT EXISTS would ask for the privilege on the database even where a DBA made the schema.
-    if not home.value("SELECT true FROM pg_namespace WHERE nspname = $1", HOLDS.schema):
-        home.execute(sql.SQL("CREATE SCHEMA {schema}").format(**_NAMES))
+    create_schema(home, HOLDS.schema)
     home.execute(_SQL["create"].format(**_NAMES))
     users = [user for (user,) in home.rows(_SQL["archiving_users"], DATA_SCHEMA)]
     for user in users:
@@ -75,10 +72,5 @@ def remove(home: Transaction, etalon_ids: Sequence[UUID]) -> None:
 def listed(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
     if not table_exists(home, HOLDS):
         return []
-    if (version := home.value(_SQL["version"].format(**_NAMES)) or 0) > FORMAT_VERSION:
-        raise Refusal(
-            f"The holds on {home.node} have format version {version}, and this release reads version "
-            f"{FORMAT_VERSION}.\n{NOTHING_CHANGED} Upgrade archive-pipeline."
-        )
     chosen = None if etalon_ids is None else list(etalon_ids)
     return [Hold(*row) for row in home.rows(_SQL["list"].format(**_NAMES), chosen)]

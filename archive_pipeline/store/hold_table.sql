@@ -38,9 +38,6 @@ RETURNING xmax = 0
 -- name: remove
 DELETE FROM {holds} WHERE etalon_id = ANY($1::uuid[])
 
--- name: version
-SELECT max(format_version) FROM {holds}
-
 -- name: list
 SELECT etalon_id, kind, name, origin_ids, held_by, held_at, reason
 FROM {holds}

@@ -1,3 +1,6 @@
+-- name: version
+SELECT max(format_version) FROM {holds}
+
 -- name: held_ids
 SELECT ARRAY(SELECT etalon_id FROM {holds}), ARRAY(SELECT unnest(origin_ids) FROM {holds})
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from psycopg import sql
 
-from archive_pipeline.postgres.revision_keys import Key, wanted
+from archive_pipeline.postgres.revision_keys import RevisionKey, wanted
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns, column_list, digests
 from archive_pipeline.postgres.transaction import Transaction
@@ -19,19 +19,19 @@ def copy_in(shard: LiveShard, columns: Columns) -> sql.Composed:
 
 
 def occupants(
-    transaction: Transaction, shard: LiveShard, keys: Sequence[Key], columns: Columns
-) -> dict[Key, list[bytes | None]]:
+    transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey], columns: Columns
+) -> dict[RevisionKey, list[bytes | None]]:
     """For each key whose origin and revision are taken, the digests of the live row's columns."""
     query = shard.compose(_SQL["occupants"], wanted=wanted(keys), digests=digests("v", columns))
     return {keys[index]: content for index, content in transaction.rows(query)}
 
 
-def pin(transaction: Transaction, shard: LiveShard, keys: Sequence[Key]) -> set[Key]:
+def pin(transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
     """Locks those that nobody is deleting, in the weakest mode, and returns them."""
     return {keys[index] for (index,) in transaction.rows(shard.compose(_SQL["pin"], wanted=wanted(keys)))}
 
 
-def take_back(transaction: Transaction, shard: LiveShard, keys: Sequence[Key]) -> int:
+def take_back(transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey]) -> int:
     """Deletes only those whose origin is not on the shard, and which therefore no read can see."""
     return transaction.execute(shard.compose(_SQL["take_back"], wanted=wanted(keys)))
 

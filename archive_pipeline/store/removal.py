@@ -1,19 +1,17 @@
 """The statements that find, lock and delete loaded revisions, by `ctid` and under a guard."""
 
 from dataclasses import dataclass
-from uuid import UUID
 
 import numpy as np
 from psycopg import sql
 
 from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.revision_keys import RevisionKey
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Column, Columns, digests
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.block import Block, Rows
+from archive_pipeline.store.part import Part, Rows
 from archive_pipeline.store.shard import BY_INDEX, LiveShard
-
-RevisionKey = tuple[UUID, int, UUID]
 
 _SQL = statements_beside(__file__)
 # A ctid can be reused, so it stands for a row only together with the row's key and its writer.
@@ -22,13 +20,13 @@ _GUARD = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("xmin", ">u
 
 def by_ctid(transaction: Transaction) -> None:
     """Leaves the planner no way to the rows but their ctids. The statements below run after it."""
-    transaction.set({**BY_INDEX, "enable_indexscan": "off", "enable_tidscan": "on"})
+    transaction.set({**BY_INDEX, "enable_indexscan": "off"})
 
 
 @dataclass(frozen=True)
 class Removal:
     shard: LiveShard
-    block: Block
+    part: Part
     rows: Rows
 
     def delete(self) -> sql.Composed:
@@ -41,8 +39,8 @@ class Removal:
         """
         return self.shard.compose(
             _SQL["copy_out"],
-            ctids=arrays.tid_array(self.block.ctid[self.rows]),
-            writers=arrays.xid_array(np.unique(self.block.xmin[self.rows])),
+            ctids=arrays.tid_array(self.part.ctid[self.rows]),
+            writers=arrays.xid_array(np.unique(self.part.xmin[self.rows])),
             columns=sql.SQL(", ").join(map(_as_archived, columns)),
         )
 
@@ -53,7 +51,7 @@ class Removal:
     def lock(self, transaction: Transaction) -> dict[RevisionKey, int]:
         """Locks those that nobody else has locked, and returns their rows by key."""
         found = transaction.rows(self._compose("lock"))
-        return {(origin_id, revision, id): int(self.rows[index]) for index, origin_id, revision, id in found}
+        return {RevisionKey(*key): int(self.rows[index]) for index, *key in found}
 
     def contents(self, transaction: Transaction, columns: Columns) -> dict[int, list[bytes | None]]:
         found = transaction.rows(self._compose("contents", digests=digests("v", columns)))
@@ -62,12 +60,12 @@ class Removal:
     def _compose(self, name: str, **more: object) -> sql.Composed:
         # One bytea costs the server far less to parse than an array of each.
         guards = np.empty(len(self.rows), _GUARD)
-        guards["origin_id"] = self.block.origin_id_of(self.rows)
-        guards["revision"] = self.block.revisions.revision[self.rows]
-        guards["xmin"] = self.block.xmin[self.rows]
+        guards["origin_id"] = self.part.origin_id_of(self.rows)
+        guards["revision"] = self.part.revisions.revision[self.rows]
+        guards["xmin"] = self.part.xmin[self.rows]
         return self.shard.compose(
             _SQL[name],
-            ctids=arrays.tid_array(self.block.ctid[self.rows]),
+            ctids=arrays.tid_array(self.part.ctid[self.rows]),
             is_wanted=_SQL["is_wanted"].format(guards=guards.tobytes()),
             **more,
         )

@@ -62,10 +62,8 @@ def _search_registry(store: Store, shard: LiveShard, relation_type: str, lsn: in
 
 def _registries(store: Store, record_ids: Sequence[UUID]) -> dict[UUID, str]:
     found: dict[UUID, str] = {}
-    for node, database in enumerate(store.databases):
-        shards = [shard for shard in store.catalog.shards[Kind.RECORD] if shard.node == node]
-        if shards and record_ids:
-            query = sql.SQL(" UNION ALL ").join(shard.compose(_SQL["registries"]) for shard in shards)
-            with database.reading(BY_INDEX) as transaction:
-                found.update(transaction.rows(query, list(record_ids)))
+    for database, shards in store.by_node(store.catalog.shards[Kind.RECORD] if record_ids else ()):
+        query = sql.SQL(" UNION ALL ").join(shard.compose(_SQL["registries"]) for shard in shards)
+        with database.reading(BY_INDEX) as transaction:
+            found.update(transaction.rows(query, list(record_ids)))
     return found

@@ -12,6 +12,7 @@ from archive_pipeline.postgres.transaction import ServerSettings
 BY_INDEX: ServerSettings = {
     "enable_seqscan": "off",
     "enable_indexscan": "on",
+    "enable_tidscan": "on",
     "enable_bitmapscan": "off",
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",

@@ -1,6 +1,8 @@
 """The live store: its nodes, and where its shards are."""
 
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import groupby
 
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.stop import Stop
@@ -32,6 +34,12 @@ class Store:
 
     def database(self, shard: LiveShard) -> Database:
         return self.databases[shard.node]
+
+    def by_node(self, shards: Iterable[LiveShard]) -> list[tuple[Database, list[LiveShard]]]:
+        """The shards in groups of one node and one kind."""
+        ordered = sorted(shards, key=lambda shard: (shard.node, shard.kind, shard.number))
+        groups = groupby(ordered, key=lambda shard: (shard.node, shard.kind))
+        return [(self.databases[node], list(group)) for (node, _), group in groups]
 
     def close(self) -> None:
         for database in self.databases:

@@ -1,6 +1,5 @@
 """Where origins and etalons are now, after whatever merges and wipes. Every look is by index."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from uuid import UUID
@@ -79,8 +78,8 @@ def find_etalons(
 def writers(store: Store, shards: Sequence[LiveShard]) -> list[InFlight]:
     """Whoever may be wiping or merging on these shards."""
     return [
-        InFlight(store.databases[node], [t for s in group for t in (s.etalons, s.origins, s.vistory)])
-        for node, group in _by_node(shards).items()
+        InFlight(database, [t for s in group for t in (s.etalons, s.origins, s.vistory)])
+        for database, group in store.by_node(shards)
     ]
 
 
@@ -90,15 +89,8 @@ def _look(
     """One snapshot for each node, so a merge within a node is seen whole or not at all."""
     by_number = {shard.number: shard for shard in shards}
     leaves = sql.Identifier("e", "etalon_id_from") if shards[0].kind is Kind.RELATION else sql.NULL
-    for node, group in _by_node(shards if ids else ()).items():
+    for database, group in store.by_node(shards if ids else ()):
         query = sql.SQL(" UNION ALL ").join(shard.compose(_SQL[statement], leaves=leaves) for shard in group)
-        with store.databases[node].reading(BY_INDEX) as transaction:
+        with database.reading(BY_INDEX) as transaction:
             rows = transaction.rows(query, uuids(ids), binary=True)
         yield from ((by_number[row[0]], row[1:]) for row in rows)
-
-
-def _by_node(shards: Sequence[LiveShard]) -> dict[int, list[LiveShard]]:
-    groups = defaultdict(list)
-    for shard in shards:
-        groups[shard.node].append(shard)
-    return groups

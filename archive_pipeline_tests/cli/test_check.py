@@ -1,4 +1,4 @@
-from archive_pipeline.operations.check import check_site
+from archive_pipeline.operations.monitoring.check import check_site
 from archive_pipeline.operations.site import Site
 
 

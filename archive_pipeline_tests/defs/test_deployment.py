@@ -10,7 +10,7 @@ from archive_pipeline.defs.names import POOL
 from archive_pipeline.defs.partitions import REGISTRIES
 from archive_pipeline.defs.sensors.failure_webhook import URL_VARIABLE
 from archive_pipeline.demo.deployment import our_instance_settings
-from archive_pipeline.operations.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.operations.pacing.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.settings.system import load_settings
 from archive_pipeline_tests.defs import browser
 from archive_pipeline_tests.defs.runs import archived_partitions

@@ -10,7 +10,7 @@ from archive_pipeline.defs.partitions import CLASSIFIERS, REGISTRIES, SHARDS
 from archive_pipeline.defs.sensors import abandoned_runs
 from archive_pipeline.defs.sensors.failure_webhook import URL_VARIABLE
 from archive_pipeline.operations.journalled import journalled
-from archive_pipeline.operations.preparation import create_journal
+from archive_pipeline.operations.planning.preparation import create_journal
 from archive_pipeline.operations.site import Site
 from archive_pipeline_tests.defs.runs import execute, tick, write_operations
 from archive_pipeline_tests.support.engine import archive

@@ -6,7 +6,7 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history.export import export
 from archive_pipeline.operations.history.reading import read_history
-from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import archive

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from archive_pipeline.demo.server import EmbeddedPostgres
-from archive_pipeline.operations.replica_lag import LagWatch
+from archive_pipeline.operations.pacing.replica_lag import LagWatch
 from archive_pipeline.operations.site import Site
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.support.engine import Background, archive

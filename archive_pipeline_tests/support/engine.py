@@ -12,7 +12,7 @@ from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.operations.archiving.finish import finish
 from archive_pipeline.operations.archiving.passes import Crew
 from archive_pipeline.operations.archiving.start import start
-from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA

@@ -4,8 +4,8 @@ import threading
 from concurrent.futures import Future
 
 from archive_pipeline.operations.holding import add_holds
-from archive_pipeline.operations.observer import Observer
 from archive_pipeline.operations.purging import purge as purging
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.restoring import restore as restoring
 from archive_pipeline.operations.restoring.request import parse_request
 from archive_pipeline.operations.site import Site

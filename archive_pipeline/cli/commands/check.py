@@ -5,7 +5,7 @@ import typer
 from archive_pipeline.cli.options import Json, Properties
 from archive_pipeline.cli.session import command
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.check import check_site
+from archive_pipeline.operations.monitoring.check import check_site
 
 
 def check(properties: Properties = None, as_json: Json = False) -> None:

@@ -10,8 +10,8 @@ from archive_pipeline.operations.compacting.plan import Candidate, disk_needed, 
 from archive_pipeline.operations.compacting.report import Compaction
 from archive_pipeline.operations.compacting.rewrite import rewrite
 from archive_pipeline.operations.journalled import this_user
-from archive_pipeline.operations.replica_lag import LagWatch
-from archive_pipeline.operations.units import size
+from archive_pipeline.operations.pacing.replica_lag import LagWatch
+from archive_pipeline.operations.reporting.units import size
 from archive_pipeline.settings.parameters import parse_parameters
 
 _PARAMETERS = ("shards", "max_replica_lag_seconds")

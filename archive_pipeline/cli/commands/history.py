@@ -8,17 +8,18 @@ from archive_pipeline.cli.options import Json, Properties, given, parameter_flag
 from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.session import command
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.etalon_ids import parse_etalon_id
 from archive_pipeline.operations.history.entries import Entry, History
 from archive_pipeline.operations.history.export import export as export_payloads
-from archive_pipeline.operations.history.reading import RULE, read_history
+from archive_pipeline.operations.history.reading import read_history
+from archive_pipeline.operations.planning.etalon_ids import parse_etalon_id
+from archive_pipeline.operations.planning.rule import RULE_PARAMETERS
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline.timeline import Verdict
 
 _HEADERS = (">revision", "valid from", "valid to", "created", "by", "status", "where", "why")
 
 
-@parameter_flags(RULE)
+@parameter_flags(RULE_PARAMETERS)
 def history(
     etalon_id: Annotated[
         str, typer.Argument(metavar="ETALON_ID", help="The id of a record, relation or classification.")

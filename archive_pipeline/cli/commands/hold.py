@@ -7,9 +7,9 @@ from archive_pipeline.archive.execution import Launch
 from archive_pipeline.cli.options import Json, Properties, Reason
 from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.session import command
-from archive_pipeline.operations.etalon_ids import parse_etalon_ids
 from archive_pipeline.operations.holding import HoldReport, add_holds, list_holds, remove_holds
 from archive_pipeline.operations.journalled import this_user
+from archive_pipeline.operations.planning.etalon_ids import parse_etalon_ids
 
 DESCRIPTION = "Keep etalons' revisions from any operation or purge."
 _IDS = typer.Argument(metavar="ETALON_ID", help="The ids of records, relations or classifications.")

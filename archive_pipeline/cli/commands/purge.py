@@ -5,8 +5,8 @@ import typer
 from archive_pipeline.archive.execution import Launch, Status
 from archive_pipeline.cli.options import Json, Properties, Reason
 from archive_pipeline.cli.session import command
-from archive_pipeline.operations.etalon_ids import parse_etalon_ids
 from archive_pipeline.operations.journalled import this_user
+from archive_pipeline.operations.planning.etalon_ids import parse_etalon_ids
 from archive_pipeline.operations.purging import purge as purging
 
 

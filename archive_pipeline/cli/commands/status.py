@@ -8,7 +8,7 @@ from archive_pipeline.archive.execution import Execution
 from archive_pipeline.cli.options import Json, Properties
 from archive_pipeline.cli.session import command
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.status import read_status
+from archive_pipeline.operations.monitoring.status import read_status
 
 _HEADERS = ("operation", "mode", "status", "started", ">took", ">passes", ">moved")
 

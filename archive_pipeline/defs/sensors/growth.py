@@ -23,7 +23,7 @@ from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.named_operations import job_name
 from archive_pipeline.defs.names import OPERATION_TAG
 from archive_pipeline.defs.ticks import once_configured, still_going
-from archive_pipeline.operations.growth import Counters, grown_shards
+from archive_pipeline.operations.monitoring.growth import Counters, grown_shards
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, load_operations
 from archive_pipeline.settings.system import properties_path

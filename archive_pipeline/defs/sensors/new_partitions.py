@@ -6,7 +6,7 @@ from dagster import DefaultSensorStatus, SensorEvaluationContext, SensorResult, 
 
 from archive_pipeline.defs.partitions import GRIDS, SHARDS, add_keys
 from archive_pipeline.defs.ticks import once_configured
-from archive_pipeline.operations.discovery import discover
+from archive_pipeline.operations.monitoring.discovery import discover
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.system import properties_path
 

@@ -11,14 +11,14 @@ from archive_pipeline.operations.archiving.ledger import Ledger
 from archive_pipeline.operations.archiving.move import Move
 from archive_pipeline.operations.archiving.parts import Parts, PartSize
 from archive_pipeline.operations.archiving.plan import Mode, Pass
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.pace import Pace, Turn
-from archive_pipeline.operations.read_ahead import ReadAhead
+from archive_pipeline.operations.pacing.pace import Pace, Turn
+from archive_pipeline.operations.pacing.read_ahead import ReadAhead
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.settings.keys import Key
-from archive_pipeline.store.block import Block, Rows
 from archive_pipeline.store.holds import held
+from archive_pipeline.store.part import Part, Rows
 from archive_pipeline.store.shard import BY_INDEX
 from archive_pipeline.store.walk import Span
 from archive_pipeline.timeline import Verdict, analyse
@@ -38,19 +38,19 @@ class BlockWorker:
         with self.pace.slot(self.observer) as turn:
             self._confirm_mode()
             ahead = ReadAhead(self.site, turn, partial(self._judge_next, parts))
-            for block, rows in ahead:
+            for part, rows in ahead:
                 if self.work.operation.mode is Mode.DRY_RUN:
-                    self.site.retrying(partial(self._pretend, block, rows))
+                    self.site.retrying(partial(self._pretend, part, rows))
                 else:
-                    self._move(turn, block, rows, meanwhile=ahead.begin)
+                    self._move(turn, part, rows, meanwhile=ahead.begin)
 
-    def _judge_next(self, parts: Parts) -> tuple[Block, Rows] | None:
+    def _judge_next(self, parts: Parts) -> tuple[Part, Rows] | None:
         """The next part, and the rows of it that leave."""
-        if (block := parts.next()) is None:
+        if (part := parts.next()) is None:
             return None
         rule = self.work.operation.rule
-        verdicts = analyse(block.revisions, rule.recent_since).verdicts(rule.policy)
-        return block, block.in_heap_order(np.flatnonzero(verdicts == Verdict.LEAVES))
+        verdicts = analyse(part.revisions, rule.recent_since).verdicts(rule.policy)
+        return part, part.in_heap_order(np.flatnonzero(verdicts == Verdict.LEAVES))
 
     @property
     def _live(self) -> Database:
@@ -64,42 +64,40 @@ class BlockWorker:
                 self.site.stop.request(f"{Key.TRUNCATE} is no longer true, so the deleting has stopped.")
         self.site.stop.check()
 
-    def _pretend(self, block: Block, rows: Rows) -> None:
+    def _pretend(self, part: Part, rows: Rows) -> None:
         with self._live.reading(BY_INDEX) as live:
-            is_held = held(self.site.store, live, self.work.shard, block, rows)
-        self.ledger.moved(block, rows[~is_held])
-        self.ledger.stayed(block, rows[is_held], "held")
+            is_held = held(self.site.store, live, self.work.shard, part, rows)
+        self.ledger.moved(part, rows[~is_held])
+        self.ledger.stayed(part, rows[is_held], "held")
 
-    def _move(self, turn: Turn, block: Block, rows: Rows, meanwhile: Callable[[], None]) -> None:
+    def _move(self, turn: Turn, part: Part, rows: Rows, meanwhile: Callable[[], None]) -> None:
         shard, operation = self.work.shard, self.work.operation
         archive = None
         if operation.mode is Mode.ARCHIVE:
             archive = self.site.retrying(partial(self.site.archive.shard, shard.kind, shard.number))
-        move = Move(self.site.store, shard, archive, operation.operation_id, block, meanwhile)
+        move = Move(self.site.store, shard, archive, operation.operation_id, part, self.observer, meanwhile)
         writes_to = [self._live, *([archive.database] if archive else [])]
-        sizes = block.sent_bytes[rows]
+        sizes = part.sent_bytes[rows]
         while len(rows):
             paid_for = self.pace.batch_size.next(sizes)
             turn.wait_for_batch(paid_for, writes_to)
-            taken = self.site.retrying(partial(self._batch, turn, move, block, rows[:paid_for]))
+            taken = self.site.retrying(partial(self._batch, turn, move, part, rows[:paid_for]))
             rows, sizes = rows[taken:], sizes[taken:]
 
-    def _batch(self, turn: Turn, move: Move, block: Block, rows: Rows) -> int:
+    def _batch(self, turn: Turn, move: Move, part: Part, rows: Rows) -> int:
         """Sizes the batch anew on each attempt, so that one that timed out is tried again smaller."""
         turn.hold_slot()
         self._confirm_mode()
         size = self.pace.batch_size
-        batch = rows[: size.next(block.sent_bytes[rows])]
+        batch = rows[: size.next(part.sent_bytes[rows])]
         began = time.monotonic()
         try:
             outcome = move.take(batch)
         finally:
             size.took(len(batch), time.monotonic() - began)
-        self.ledger.moved(block, outcome.moved)
-        self.ledger.stayed(block, outcome.held, "held")
-        self.ledger.stayed(block, outcome.locked, "locked")
-        self.ledger.stayed(block, outcome.changed, "changed")
-        self.ledger.stayed(block, np.fromiter(outcome.conflicts.values(), np.intp), "conflicts")
-        for origin_id, revision, id in outcome.conflicts:
-            self.ledger.name_conflict(f"{self.work.shard}: origin {origin_id}, revision {revision}, id {id}")
+        self.ledger.moved(part, outcome.moved)
+        self.ledger.stayed(part, outcome.held, "held")
+        self.ledger.stayed(part, outcome.locked, "locked")
+        self.ledger.stayed(part, outcome.changed, "changed")
+        self.ledger.in_conflict(part, outcome.conflicts)
         return len(batch)

@@ -6,10 +6,9 @@ from archive_pipeline.archive.execution import Status
 from archive_pipeline.archive.progress import forget_progress
 from archive_pipeline.operations.archiving.plan import Mode, Plan
 from archive_pipeline.operations.journalled import end_execution
-from archive_pipeline.operations.report import Partition, PassReport, Report, Tally, total
+from archive_pipeline.operations.reporting.conflicts import conflict_message
+from archive_pipeline.operations.reporting.report import Partition, PassReport, Report, Tally, total
 from archive_pipeline.operations.site import Site
-
-_CONFLICTS_NAMED = 20
 
 
 def finish(site: Site, plan: Plan, passes: Sequence[PassReport]) -> Report:
@@ -20,13 +19,15 @@ def finish(site: Site, plan: Plan, passes: Sequence[PassReport]) -> Report:
         for scope, tally in done.tallies.items()
     }
     totals = total(partitions.values())
-    status, message = _outcome(plan, passes)
+    status, message = _status(plan, passes)
     if status is Status.STOPPED and operation.execution_id is not None:
         status = site.heartbeat.ended_as or status
     if operation.execution_id is not None and status is Status.COMPLETED:
         site.insisting(lambda: forget_progress(site.archive.journal, operation.resume_key))
     if totals.conflicts:
-        status, message = Status.FAILED, f"{_conflicts(totals, passes)}\n{message}".strip()
+        finding = f"The archive holds the keys of {totals.conflicts:,} revisions with other content."
+        keys = [key for done in passes for key in done.conflicts]
+        status, message = Status.FAILED, conflict_message(finding, keys, message)
     if operation.execution_id is not None:
         end_execution(site, operation.execution_id, status, message)
     notes = [*plan.notes, *(note for done in passes for note in done.notes), *_notes(totals, operation.mode)]
@@ -35,23 +36,12 @@ def finish(site: Site, plan: Plan, passes: Sequence[PassReport]) -> Report:
     )
 
 
-def _outcome(plan: Plan, passes: Sequence[PassReport]) -> tuple[Status, str]:
+def _status(plan: Plan, passes: Sequence[PassReport]) -> tuple[Status, str]:
     for status in (Status.FAILED, Status.STOPPED):
         for done in passes:
             if done.status is status:
                 return status, done.message
     return (Status.STOPPED, plan.stopped) if plan.stopped else (Status.COMPLETED, "")
-
-
-def _conflicts(totals: Tally, passes: Sequence[PassReport]) -> str:
-    keys = [key for done in passes for key in done.conflicts][:_CONFLICTS_NAMED]
-    return "\n  ".join(
-        [
-            f"The archive holds the keys of {totals.conflicts:,} revisions with other content. "
-            "Both rows were kept. Compare them, and delete the wrong one by hand:",
-            *keys,
-        ]
-    )
 
 
 def _notes(totals: Tally, mode: Mode) -> list[str]:

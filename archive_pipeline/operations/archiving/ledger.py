@@ -2,17 +2,18 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
 from archive_pipeline.archive.execution import Status
 from archive_pipeline.operations.archiving.plan import Pass
-from archive_pipeline.operations.report import PassReport, Tally, total
-from archive_pipeline.operations.selection import scope_of
-from archive_pipeline.store.block import Block, Rows
+from archive_pipeline.operations.planning.selection import scope_of
+from archive_pipeline.operations.reporting.conflicts import MOST_NAMED
+from archive_pipeline.operations.reporting.report import PassReport, Tally, total
+from archive_pipeline.postgres.revision_keys import RevisionKey
+from archive_pipeline.store.part import Part, Rows
 from archive_pipeline.store.walk import LARGEST_ETALON, Census
-
-_CONFLICTS_NAMED = 20
 
 
 class Ledger:
@@ -37,21 +38,23 @@ class Ledger:
             for etalon_id, revisions in census.oversized
         ]
 
-    def moved(self, block: Block, rows: Rows) -> None:
-        names = block.name_of(rows)
-        counts, sizes = np.bincount(names), np.bincount(names, block.stored_bytes[rows])
+    def moved(self, part: Part, rows: Rows) -> None:
+        names = part.name_of(rows)
+        counts, sizes = np.bincount(names), np.bincount(names, part.stored_bytes[rows])
         for name in np.flatnonzero(counts):
-            self._add(block.etalons.names[name], Tally(moved=int(counts[name]), bytes=int(sizes[name])))
+            self._add(part.etalons.names[name], Tally(moved=int(counts[name]), bytes=int(sizes[name])))
 
-    def stayed(self, block: Block, rows: Rows, reason: str) -> None:
+    def stayed(self, part: Part, rows: Rows, reason: str) -> None:
         """`reason` is a field of `Tally`."""
-        counts = np.bincount(block.name_of(rows))
+        counts = np.bincount(part.name_of(rows))
         for name in np.flatnonzero(counts):
-            self._add(block.etalons.names[name], Tally(**{reason: int(counts[name])}))
+            self._add(part.etalons.names[name], Tally(**{reason: int(counts[name])}))
 
-    def name_conflict(self, key: str) -> None:
-        if len(self._conflicts) < _CONFLICTS_NAMED:
-            self._conflicts.append(key)
+    def in_conflict(self, part: Part, rows: Mapping[RevisionKey, int]) -> None:
+        self.stayed(part, np.fromiter(rows.values(), np.intp), "conflicts")
+        with self._lock:
+            self._conflicts += [f"{self._work.shard}: {key}" for key in rows]
+            del self._conflicts[MOST_NAMED:]
 
     def report(self, status: Status, message: str = "") -> PassReport:
         shard = self._work.shard

@@ -12,22 +12,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from archive_pipeline.archive.partition import ArchiveShard
+from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.operations.archiving.stamp import Stamp, key_first
-from archive_pipeline.operations.batch_size import MOST_BYTES
+from archive_pipeline.operations.locking import yielding_to_the_platform
+from archive_pipeline.operations.pacing.patience import commit_patiently
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.postgres.database import KEEPALIVES
 from archive_pipeline.postgres.errors import DuplicateKey, Locked, Transient
 from archive_pipeline.postgres.locks import Side, lock_attempt, lock_shard
 from archive_pipeline.postgres.relay import relay
+from archive_pipeline.postgres.revision_keys import RevisionKey
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
-from archive_pipeline.store.block import Block, Rows, server_life
 from archive_pipeline.store.holds import held
 from archive_pipeline.store.layout import confirm_layout
-from archive_pipeline.store.removal import Removal, RevisionKey, by_ctid
+from archive_pipeline.store.part import Part, Rows, server_life
+from archive_pipeline.store.removal import Removal, by_ctid
 from archive_pipeline.store.shard import BY_INDEX, LiveShard
 from archive_pipeline.store.store import Store
 
-_ROW_LOCKS_FREED_AFTER_MS = 4000
 # The live rows are locked while the archive side waits, so it must not wait long either.
 _ARCHIVE_SIDE: ServerSettings = {
     **BY_INDEX,
@@ -35,19 +37,6 @@ _ARCHIVE_SIDE: ServerSettings = {
     "lock_timeout": "500ms",
     "idle_in_transaction_session_timeout": "30s",
 }
-
-
-def yielding_to_the_platform(size: int) -> ServerSettings:
-    """For a transaction that locks live rows, `size` bytes of them: it never waits, and is not waited on."""
-    # Only a single huge row makes a batch larger than MOST_BYTES, and it needs time in proportion.
-    timeout = int(_ROW_LOCKS_FREED_AFTER_MS * max(1, size / MOST_BYTES / 2))
-    return {
-        **BY_INDEX,
-        "lock_timeout": "2ms",
-        "statement_timeout": timeout,
-        "idle_in_transaction_session_timeout": timeout,
-        "tcp_user_timeout": timeout,
-    }
 
 
 def _no_rows() -> Rows:
@@ -70,7 +59,7 @@ class _RowsChanged(Transient):
 
 
 class Move:
-    """Takes batches of one block's rows. It calls `meanwhile` when it has time to spare."""
+    """Takes batches of one part's rows. It calls `meanwhile` when it has time to spare."""
 
     def __init__(
         self,
@@ -78,20 +67,22 @@ class Move:
         shard: LiveShard,
         archive: ArchiveShard | None,
         operation_id: str,
-        block: Block,
+        part: Part,
+        observer: Observer,
         meanwhile: Callable[[], None],
     ) -> None:
         self._store = store
         self._shard = shard
         self._archive = archive
         self._operation_id = operation_id
-        self._block = block
+        self._part = part
+        self._observer = observer
         self._meanwhile = meanwhile
         # Rows whose live COMMIT was sent. If its answer is lost and they are gone, it was we who moved them.
-        self._committed = np.zeros(len(block.revisions), np.bool_)
+        self._committed = np.zeros(len(part.revisions), np.bool_)
         self._token = secrets.randbits(31)
-        self._server_life = block.server_life
-        self._unfounded = np.zeros(len(block.revisions), np.bool_)
+        self._server_life = part.server_life
+        self._unfounded = np.zeros(len(part.revisions), np.bool_)
 
     def take(self, rows: Rows) -> Outcome:
         try:
@@ -112,7 +103,7 @@ class Move:
                 writing = self._archive.database.writing(_ARCHIVE_SIDE, receives_rows=True)
                 archive = transactions.enter_context(writing)
                 lock_shard(archive, Side.ARCHIVE, shard.kind, shard.number)
-            settings = yielding_to_the_platform(int(self._block.sent_bytes[rows].sum()))
+            settings = yielding_to_the_platform(int(self._part.sent_bytes[rows].sum()))
             live = transactions.enter_context(self._store.database(shard).writing(settings))
             lock_shard(live, Side.LIVE, shard.kind, shard.number)
             lock_attempt(live, self._token)
@@ -120,7 +111,7 @@ class Move:
             self._confirm_verdicts(live)
 
             # Read under the shard's lock, for which `hold add` waits.
-            is_held = held(self._store, live, shard, self._block, rows)
+            is_held = held(self._store, live, shard, self._part, rows)
             unfounded = rows[~is_held & self._unfounded[rows]]
             outcome.held, outcome.moved = rows[is_held], rows[~is_held & ~self._unfounded[rows]]
             by_ctid(live)
@@ -133,7 +124,7 @@ class Move:
             if self._archive and archive:
                 # Also with nothing new: this commit makes sure of what an earlier one may have left in doubt.
                 self._archive.count(archive, self._operation_id, len(fresh))
-                archive.commit()
+                commit_patiently(archive, self._observer)
             self._committed[outcome.moved] = True
             live.commit()
         was_ours = self._committed[outcome.changed]
@@ -148,8 +139,8 @@ class Move:
         expected = np.flatnonzero(~self._committed)
         with self._store.database(self._shard).reading() as reading:
             by_ctid(reading)
-            gone = np.setdiff1d(expected, Removal(self._shard, self._block, expected).present(reading))
-        etalon = self._block.revisions.etalon
+            gone = np.setdiff1d(expected, Removal(self._shard, self._part, expected).present(reading))
+        etalon = self._part.revisions.etalon
         self._unfounded |= np.isin(etalon, etalon[gone])
         self._server_life = life
 
@@ -157,21 +148,21 @@ class Move:
         if not len(rows):
             return
         if self._archive and archive:
-            rows, columns = self._block.in_heap_order(rows), key_first(self._shard.columns)
-            copy_out = Removal(self._shard, self._block, rows).copy_out(columns)
-            stamp = Stamp(self._block, rows, columns, self._operation_id)
+            rows, columns = self._part.in_heap_order(rows), key_first(self._shard.columns)
+            copy_out = Removal(self._shard, self._part, rows).copy_out(columns)
+            stamp = Stamp(self._part, rows, columns, self._operation_id)
             relay(live, copy_out, archive, self._archive.copy_in(columns), stamp, self._meanwhile)
             as_expected = stamp.as_expected
         else:
             self._meanwhile()
-            as_expected = live.execute(Removal(self._shard, self._block, rows).delete()) == len(rows)
+            as_expected = live.execute(Removal(self._shard, self._part, rows).delete()) == len(rows)
         if not as_expected:
             raise _RowsChanged(f"{live.node}: rows of {self._shard.vistory} keep changing")
 
     def _sort_out(self, live: Transaction, archive: Transaction | None, outcome: Outcome) -> Rows:
         """Narrows `outcome.moved` to the rows that can go, and returns those that the archive has already."""
         wanted = outcome.moved
-        removal = Removal(self._shard, self._block, wanted)
+        removal = Removal(self._shard, self._part, wanted)
         ours = removal.lock(live)
         present = removal.present(live)
         outcome.changed = np.setdiff1d(wanted, present)
@@ -180,9 +171,14 @@ class Move:
         same: list[int] = []
         # A merge changes a revision's shard, and nothing else of it.
         columns = tuple(column for column in self._shard.columns if column.name != "shard")
-        if ours and self._archive and archive and (found := self._archive.contents(archive, ours, columns)):
+        if (
+            ours
+            and self._archive
+            and archive
+            and (found := self._archive.contents(archive, [*ours], columns))
+        ):
             doubled = np.array([ours[key] for key in found], np.intp)
-            contents = Removal(self._shard, self._block, doubled).contents(live, columns)
+            contents = Removal(self._shard, self._part, doubled).contents(live, columns)
             for key, archived in found.items():
                 if archived.matches(columns, contents[ours[key]]):
                     same.append(ours[key])

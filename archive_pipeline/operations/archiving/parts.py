@@ -5,7 +5,7 @@ from collections import deque
 from archive_pipeline.operations.archiving.ledger import Ledger
 from archive_pipeline.operations.archiving.plan import Pass
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.store.block import Block, load
+from archive_pipeline.store.part import Part, load
 from archive_pipeline.store.shard import BY_INDEX
 from archive_pipeline.store.walk import Etalons, Span, census, first_span
 
@@ -31,16 +31,16 @@ class Parts:
         self._rest = span
         self._counted: deque[Etalons] = deque()
 
-    def next(self) -> Block | None:
+    def next(self) -> Part | None:
         """None after the last. After an error it may be called again."""
         while not self._counted and self._rest.after < self._rest.last:
             self._count_more()
         if not self._counted:
             return None
         with self._live.reading(BY_INDEX) as live:
-            block = load(live, self._work.shard, self._counted[0])
+            part = load(live, self._work.shard, self._counted[0])
         self._counted.popleft()
-        return block
+        return part
 
     def _count_more(self) -> None:
         work, etalons = self._work, self._size.etalons

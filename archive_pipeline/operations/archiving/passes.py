@@ -16,15 +16,15 @@ from archive_pipeline.operations.archiving.parts import PartSize
 from archive_pipeline.operations.archiving.plan import Mode, Operation, Pass
 from archive_pipeline.operations.archiving.start import addresses_of
 from archive_pipeline.operations.journalled import ending_on_error, outcome_of
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.pace import Pace
-from archive_pipeline.operations.report import PassReport
+from archive_pipeline.operations.pacing.pace import Pace
+from archive_pipeline.operations.reporting.observer import Observer
+from archive_pipeline.operations.reporting.report import PassReport
 from archive_pipeline.operations.site import Site
-from archive_pipeline.operations.vacuum import vacuum
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.settings.system import MAX_THREADS
 from archive_pipeline.store.shard import BY_INDEX
+from archive_pipeline.store.vacuum import vacuum
 from archive_pipeline.store.walk import Span, first_span
 
 _LOOK_UP_EVERY_SECONDS = 0.25
@@ -144,15 +144,17 @@ class _Walk:
         self._journalled_at = time.monotonic()
         if work.operation.execution_id is not None:
             progress = PassProgress(
-                *(work.shard.kind, work.shard.number, self._done_lsn, finished, work.inserted_revisions),
-                *(
-                    totals.etalons,
-                    totals.revisions,
-                    totals.moved,
-                    totals.bytes,
-                    totals.locked,
-                    totals.conflicts,
-                ),
+                kind=work.shard.kind,
+                shard=work.shard.number,
+                done_lsn=self._done_lsn,
+                finished=finished,
+                inserted_revisions=work.inserted_revisions,
+                etalons=totals.etalons,
+                revisions=totals.revisions,
+                moved=totals.moved,
+                bytes=totals.bytes,
+                locked=totals.locked,
+                conflicts=totals.conflicts,
             )
             record_progress(self._site.archive.journal, work.operation.execution_id, [progress])
 

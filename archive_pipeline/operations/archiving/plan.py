@@ -2,52 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from enum import StrEnum
 
+from archive_pipeline.operations.archiving.deadline import Deadline
+from archive_pipeline.operations.planning.rule import Rule
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.shard import LiveShard
 from archive_pipeline.store.walk import Span
-from archive_pipeline.timeline import Policy, to_microseconds
 
 
 class Mode(StrEnum):
     ARCHIVE = "archive"
     TRUNCATE = "truncate"
     DRY_RUN = "dry_run"
-
-
-@dataclass(frozen=True)
-class Rule:
-    policy: Policy
-    recent_since: int | None
-
-    @classmethod
-    def of(cls, parameters: Parameters, start: datetime) -> "Rule":
-        policy = Policy(
-            parameters.keep_single_period,
-            parameters.keep_multi_period,
-            parameters.skip_single_period,
-            parameters.skip_multi_period,
-        )
-        days = parameters.keep_days
-        return cls(policy, None if days is None else to_microseconds(start - timedelta(days=days)))
-
-    @property
-    def always_kept(self) -> int:
-        """An etalon with no more revisions than this loses none."""
-        policy = self.policy
-        keeps = [
-            *([] if policy.skip_single_period else [policy.keep_single_period]),
-            *([] if policy.skip_multi_period else [policy.keep_multi_period]),
-        ]
-        return max(1, min(keeps))
-
-
-@dataclass(frozen=True)
-class Deadline:
-    at: datetime
-    reason: str
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from psycopg.abc import Buffer
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.tables import Columns
-from archive_pipeline.store.block import Block, Rows
+from archive_pipeline.store.part import Part, Rows
 
 _FILE_HEADER_BYTES = 19
 _FILE_TRAILER_BYTES = 2
@@ -46,15 +46,13 @@ class Stamp:
     Nothing may be committed unless `as_expected` holds at the end.
     """
 
-    def __init__(self, block: Block, rows: Rows, columns: Columns, operation_id: str) -> None:
+    def __init__(self, part: Part, rows: Rows, columns: Columns, operation_id: str) -> None:
         before_id = _field(operation_id.encode()) + struct.pack(">i", arrays.UUID.itemsize)
-        names = np.array([_field(name.encode()) for name in block.etalons.names], object)
-        by_etalon = (
-            np.array([before_id], object) + block.etalons.id.astype(object) + names[block.etalons.name]
-        )
-        self._stamps: list[Any] = by_etalon[block.revisions.etalon[rows]].tolist()
-        self._origin_ids = block.origin_id_of(rows)
-        self._revisions = block.revisions.revision[rows]
+        names = np.array([_field(name.encode()) for name in part.etalons.names], object)
+        by_etalon = np.array([before_id], object) + part.etalons.id.astype(object) + names[part.etalons.name]
+        self._stamps: list[Any] = by_etalon[part.revisions.etalon[rows]].tolist()
+        self._origin_ids = part.origin_id_of(rows)
+        self._revisions = part.revisions.revision[rows]
         self._fields = len(columns) + _OUR_COLUMNS
         self._seen = 0
         self._keys_match = True
@@ -72,11 +70,11 @@ class Stamp:
         expected = slice(self._seen, self._seen + count)
         self._seen += count
 
-        parts: list[Buffer] = [b""] * (len(messages) + count)
-        parts[::2], parts[1::2] = messages, self._stamps[expected]
-        stamped = bytearray().join(parts)
+        pieces: list[Buffer] = [b""] * (len(messages) + count)
+        pieces[::2], pieces[1::2] = messages, self._stamps[expected]
+        stamped = bytearray().join(pieces)
 
-        lengths = np.fromiter(map(len, parts), np.intp, 2 * count)
+        lengths = np.fromiter(map(len, pieces), np.intp, 2 * count)
         starts = (np.cumsum(lengths) - lengths)[::2]
         starts[:1] += header
         places = starts[:, None] + np.arange(_ROW_START.itemsize)

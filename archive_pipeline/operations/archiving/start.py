@@ -1,53 +1,38 @@
 """Planning an archive operation: every refusal, then the first write."""
 
-import hashlib
-import json
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import accumulate
 
 from archive_pipeline.archive.execution import Launch
 from archive_pipeline.archive.progress import (
     PassProgress,
     ResumePoint,
-    forget_progress,
     record_progress,
-    resume_points,
 )
-from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations import preparation
-from archive_pipeline.operations.archiving.plan import Deadline, Mode, Operation, Pass, Plan, Rule
+from archive_pipeline.operations.archiving.deadline import deadline_of
+from archive_pipeline.operations.archiving.plan import Mode, Operation, Pass, Plan
+from archive_pipeline.operations.archiving.resuming import BEGINNING, points_reached, resume_key_of
 from archive_pipeline.operations.journalled import begin_execution, ending_on_error, new_operation_id
-from archive_pipeline.operations.replica_lag import unseen_replicas_notes
-from archive_pipeline.operations.selection import Partitions, Selection, select
+from archive_pipeline.operations.pacing.replica_lag import unseen_replicas_notes
+from archive_pipeline.operations.planning import preparation
+from archive_pipeline.operations.planning.rule import Rule
+from archive_pipeline.operations.planning.selection import Partitions, Selection, select
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Settings
-from archive_pipeline.settings.window import Window
 from archive_pipeline.store.growth import inserted_revisions
 from archive_pipeline.store.shard import BY_INDEX, LiveShard
 from archive_pipeline.store.walk import Span, extent
 
 LIVE_PRIVILEGES = ("UPDATE", "DELETE")
-# What an operation must share with a stopped one to go on from it.
-_SELECTION_AND_RULE = {
-    *(
-        "shards",
-        "registries",
-        "classifiers",
-        "archive_records",
-        "archive_relations",
-        "archive_classifications",
-    ),
-    *("keep_single_period", "keep_multi_period", "skip_single_period", "skip_multi_period", "keep_days"),
-}
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _Measure:
     span: Span | None
     size: int
     inserted_revisions: int
@@ -62,7 +47,7 @@ def mode_of(settings: Settings, parameters: Parameters) -> Mode:
         return Mode.ARCHIVE
     raise Refusal(
         f"There is nowhere to put the revisions. Set {Key.ARCHIVE_NODES} to archive them, or "
-        f"{Key.TRUNCATE}=true to delete them for good.\nNothing was changed. A dry run needs neither."
+        f"{Key.TRUNCATE}=true to delete them for good.\n{NOTHING_CHANGED} A dry run needs neither."
     )
 
 
@@ -86,21 +71,21 @@ def start(
     """
     mode = mode_of(site.settings, parameters)
     selection, kinds, notes = site.planning(lambda: _checked_selection(site, parameters, mode, partitions))
-    surveys = site.planning(lambda: _survey(site, selection))
+    measures = site.planning(lambda: _measure(site, selection))
 
     operation_id = parameters.operation_id or new_operation_id()
-    resume_key = _resume_key(parameters, mode, partitions)
+    resume_key = resume_key_of(parameters, mode, partitions)
     execution_id, points = None, {}
     if mode is not Mode.DRY_RUN:
         preparation.create_journal(site)
         preparation.follow_live_columns(site, kinds, in_archive=mode is Mode.ARCHIVE)
-        points = site.retrying(lambda: _resume_points(site, resume_key, surveys))
-        surveys = {s: survey for s, survey in surveys.items() if not _point(points, s).finished}
+        points = site.retrying(lambda: points_reached(site.archive.journal, resume_key, measures))
+        measures = {s: measure for s, measure in measures.items() if not points.get(s, BEGINNING).finished}
         if points:
-            notes.append(f"Going on from an earlier execution: {len(surveys)} passes were left.")
+            notes.append(f"Going on from an earlier execution: {len(measures)} passes were left.")
         recorded = parameters.model_dump(mode="json")
         execution_id = begin_execution(
-            site, operation_id, mode, launch, recorded, passes=len(surveys), resume_key=resume_key
+            site, operation_id, mode, launch, recorded, passes=len(measures), resume_key=resume_key
         )
 
     with ending_on_error(site, execution_id):
@@ -111,15 +96,15 @@ def start(
             mode=mode,
             parameters=parameters,
             rule=Rule.of(parameters, now),
-            deadline=_deadline(parameters, now, clock_started or now),
+            deadline=deadline_of(parameters, now, clock_started or now),
             resume_key=resume_key,
             addresses=addresses_of(site.settings),
             relation_scopes=selection.relation_scopes,
         )
         if operation.deadline and operation.deadline.at <= now:
             return Plan(operation, (), tuple(notes), stopped=operation.deadline.reason)
-        _complete_empty_passes(site, execution_id, surveys)
-        return Plan(operation, _passes(operation, selection, surveys, points), tuple(notes))
+        _complete_empty_passes(site, execution_id, measures)
+        return Plan(operation, _passes(operation, selection, measures, points), tuple(notes))
 
 
 def _checked_selection(
@@ -149,58 +134,22 @@ def _checked_selection(
     return selection, kinds, notes
 
 
-def _survey(site: Site, selection: Selection) -> dict[LiveShard, _Survey]:
-    surveys = {}
-    for database, shards in preparation.by_node(site, selection.names):
+def _measure(site: Site, selection: Selection) -> dict[LiveShard, _Measure]:
+    measures = {}
+    for database, shards in site.store.by_node(selection.names):
         with database.reading(BY_INDEX) as transaction:
             for shard, inserted in zip(shards, inserted_revisions(transaction, shards), strict=True):
                 span, size = extent(transaction, shard) or (None, 0)
-                surveys[shard] = _Survey(span, size, inserted)
-    return {shard: surveys[shard] for shard in selection.names}
+                measures[shard] = _Measure(span, size, inserted)
+    return {shard: measures[shard] for shard in selection.names}
 
 
-def _resume_key(parameters: Parameters, mode: Mode, partitions: Partitions | None) -> str:
-    shared = parameters.model_dump(mode="json", include=_SELECTION_AND_RULE)
-    described = json.dumps([mode, shared, partitions and sorted(partitions)], sort_keys=True)
-    return hashlib.sha256(described.encode()).hexdigest()[:32]
-
-
-def _deadline(parameters: Parameters, now: datetime, clock_started: datetime) -> Deadline | None:
-    deadlines = []
-    if (minutes := parameters.max_minutes) is not None:
-        reason = f"max_minutes ({minutes:g}) ran out. The next operation goes on from here."
-        deadlines.append(Deadline(clock_started + timedelta(minutes=minutes), reason))
-    if window := parameters.window:
-        closes = Window.parse(window).closes_at(now)
-        deadlines.append(
-            Deadline(closes, f"The window {window} ended. The next operation goes on from here.")
-            if closes
-            else Deadline(now, f"It is outside the window {window}, so nothing was done.")
-        )
-    return min(deadlines, key=lambda deadline: deadline.at, default=None)
-
-
-def _resume_points(
-    site: Site, resume_key: str, shards: Iterable[LiveShard]
-) -> dict[tuple[Kind, int], ResumePoint]:
-    points = resume_points(site.archive.journal, resume_key)
-    if points and all(_point(points, shard).finished for shard in shards):
-        # It ended after its last pass, as in the vacuum. Going on from there would waste this window.
-        forget_progress(site.archive.journal, resume_key)
-        return {}
-    return points
-
-
-def _point(points: dict[tuple[Kind, int], ResumePoint], shard: LiveShard) -> ResumePoint:
-    return points.get((shard.kind, shard.number), ResumePoint(-(2**63), finished=False, lost_rows=False))
-
-
-def _complete_empty_passes(site: Site, execution_id: int | None, surveys: dict[LiveShard, _Survey]) -> None:
+def _complete_empty_passes(site: Site, execution_id: int | None, measures: dict[LiveShard, _Measure]) -> None:
     """A shard with no etalons needs no step of its own, but monitoring must see that it was visited."""
     empty = [
-        PassProgress(shard.kind, shard.number, 0, True, survey.inserted_revisions)
-        for shard, survey in surveys.items()
-        if survey.span is None
+        PassProgress(shard.kind, shard.number, 0, True, measure.inserted_revisions)
+        for shard, measure in measures.items()
+        if measure.span is None
     ]
     if empty and execution_id is not None:
         site.retrying(lambda: record_progress(site.archive.journal, execution_id, empty))
@@ -209,21 +158,21 @@ def _complete_empty_passes(site: Site, execution_id: int | None, surveys: dict[L
 def _passes(
     operation: Operation,
     selection: Selection,
-    surveys: dict[LiveShard, _Survey],
-    points: dict[tuple[Kind, int], ResumePoint],
+    measures: dict[LiveShard, _Measure],
+    points: dict[LiveShard, ResumePoint],
 ) -> tuple[Pass, ...]:
-    total = sum(survey.size for survey in surveys.values())
-    ends = accumulate(survey.size for survey in surveys.values())
+    total = sum(measure.size for measure in measures.values())
+    ends = accumulate(measure.size for measure in measures.values())
     return tuple(
         Pass(
             operation=operation,
             shard=shard,
             names=selection.names[shard],
-            span=replace(survey.span, after=max(survey.span.after, _point(points, shard).done_lsn)),
-            lost_rows=_point(points, shard).lost_rows,
-            inserted_revisions=survey.inserted_revisions,
-            share=((end - survey.size) / total, end / total),
+            span=replace(measure.span, after=max(measure.span.after, points.get(shard, BEGINNING).done_lsn)),
+            lost_rows=points.get(shard, BEGINNING).lost_rows,
+            inserted_revisions=measure.inserted_revisions,
+            share=((end - measure.size) / total, end / total),
         )
-        for (shard, survey), end in zip(surveys.items(), ends, strict=True)
-        if survey.span is not None
+        for (shard, measure), end in zip(measures.items(), ends, strict=True)
+        if measure.span is not None
     )

@@ -5,17 +5,16 @@ from enum import StrEnum
 from functools import partial
 
 from archive_pipeline.errors import refuse_any
-from archive_pipeline.operations import preparation
 from archive_pipeline.operations.compacting import repack
 from archive_pipeline.operations.compacting.repack_process import client_version
 from archive_pipeline.operations.compacting.room import Room, estimate_room
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.selection import unknown_shards
+from archive_pipeline.operations.planning.selection import unknown_shards
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
-from archive_pipeline.operations.vacuum import may_vacuum
 from archive_pipeline.postgres.errors import Locked, before_any_write
 from archive_pipeline.postgres.privileges import privilege_problems
 from archive_pipeline.store.shard import LiveShard
+from archive_pipeline.store.vacuum import may_vacuum
 
 
 class Method(StrEnum):
@@ -47,7 +46,7 @@ def plan(
         ]
         refuse_any(
             problem
-            for database, group in preparation.by_node(site, shards)
+            for database, group in site.store.by_node(shards)
             for problem in privilege_problems(database, [shard.vistory for shard in group], ["SELECT"])
         )
         client, candidates = client_version(), []

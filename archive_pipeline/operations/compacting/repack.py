@@ -6,7 +6,7 @@ from functools import partial
 
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.compacting.repack_process import POLL_SECONDS, running
-from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, Locked
 from archive_pipeline.postgres.retry import retrying

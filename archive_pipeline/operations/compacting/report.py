@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from archive_pipeline.archive.execution import Status
 from archive_pipeline.operations.compacting.plan import Candidate, disk_needed
-from archive_pipeline.operations.units import size
+from archive_pipeline.operations.reporting.units import size
 from archive_pipeline.store.shard import LiveShard
 
 

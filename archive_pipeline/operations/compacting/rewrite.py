@@ -8,15 +8,15 @@ from psycopg import sql
 
 from archive_pipeline.archive.execution import Launch
 from archive_pipeline.errors import ArchivePipelineError, Failure, refuse_any
-from archive_pipeline.operations import preparation
 from archive_pipeline.operations.compacting.plan import Candidate, Method, in_order_of_work
 from archive_pipeline.operations.compacting.repack import repack
 from archive_pipeline.operations.compacting.report import Compaction, Rewrite
 from archive_pipeline.operations.compacting.room import filenode_of, files_of
 from archive_pipeline.operations.compacting.solitude import every_slot
 from archive_pipeline.operations.journalled import journalled, new_operation_id, outcome_of
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.replica_lag import LagWatch, unseen_replicas_notes
+from archive_pipeline.operations.pacing.replica_lag import LagWatch, unseen_replicas_notes
+from archive_pipeline.operations.planning import preparation
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.errors import Locked, Transient, before_any_write
 from archive_pipeline.postgres.maintenance import maintain

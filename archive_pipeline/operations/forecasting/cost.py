@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import add
 
-from archive_pipeline.operations.preparation import by_node
 from archive_pipeline.operations.site import Site
+from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.store.shard import LiveShard
 
 _PAGE_BYTES = 8192
@@ -21,11 +21,7 @@ _SLACK_PER_BYTE_SQUARED, _MOST_SLACK = 1e-4, 1000
 _ARCHIVE_WAL_PER_REVISION, _ARCHIVE_WAL_PER_BYTE = 200, 1.05
 # A delete and its vacuum, for a row and for each chunk of a large payload.
 _LIVE_WAL_PER_TUPLE = 70
-_IMAGED_BYTES = """
-    SELECT sum(pg_table_size(part))::bigint, sum(pg_indexes_size(part))::bigint
-    FROM unnest($1::text[]::regclass[]) AS part
-    WHERE current_setting('full_page_writes')::bool
-"""
+_SQL = statements_beside(__file__)
 
 
 @dataclass(frozen=True)
@@ -63,8 +59,10 @@ class Pages:
 
 def pages_of(site: Site, shards: Iterable[LiveShard]) -> Pages:
     tables = indexes = 0
-    for database, group in by_node(site, shards):
+    for database, group in site.store.by_node(shards):
         with database.reading() as live:
-            [(of_tables, of_indexes)] = live.rows(_IMAGED_BYTES, [shard.vistory.regclass for shard in group])
+            [(of_tables, of_indexes)] = live.rows(
+                _SQL["imaged_bytes"], [shard.vistory.regclass for shard in group]
+            )
         tables, indexes = tables + (of_tables or 0), indexes + (of_indexes or 0)
     return Pages(tables, indexes)

@@ -1,11 +1,10 @@
-"""From a block's verdicts to figures for each etalon name, with no loop over etalons."""
+"""From a part's verdicts to figures for each etalon name, with no loop over etalons."""
 
 from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
-from archive_pipeline.operations.archiving.plan import Rule
 from archive_pipeline.operations.forecasting.figures import (
     BAND_ENDS,
     BANDS,
@@ -16,7 +15,8 @@ from archive_pipeline.operations.forecasting.figures import (
     Counts,
     Figures,
 )
-from archive_pipeline.store.block import Block
+from archive_pipeline.operations.planning.rule import Rule
+from archive_pipeline.store.part import Part
 from archive_pipeline.store.walk import LARGEST_ETALON, Census
 from archive_pipeline.timeline import Policy, Verdict, analyse
 
@@ -30,29 +30,28 @@ def count_etalons(census: Census) -> dict[str, Figures]:
     reasons = np.zeros((len(etalons.names), len(REASONS)), np.int64)
     np.add.at(reasons[:, OVERSIZED], oversized.name, oversized.revisions)
     # An etalon with no revision, such as the loser of a merge, is no candidate.
-    spread[:, 0] += np.array([census.counts[name][0] for name in etalons.names], np.int64) - spread.sum(
-        axis=1
-    )
+    counted = np.array([census.counts[name][0] for name in etalons.names], np.int64)
+    spread[:, 0] += counted - spread.sum(axis=1)
     return {name: Figures(spread=spread[n], reasons=reasons[n]) for n, name in enumerate(etalons.names)}
 
 
 def count_revisions(
-    block: Block, rule: Rule, is_held: NDArray[np.bool_]
+    part: Part, rule: Rule, is_held: NDArray[np.bool_]
 ) -> tuple[dict[str, Figures], NDArray[np.bool_]]:
     """The figures of the rule with each keep in place of its own, and the rows that the lowest would move."""
-    analysis = analyse(block.revisions, rule.recent_since)
+    analysis = analyse(part.revisions, rule.recent_since)
     skips = rule.policy.skip_single_period, rule.policy.skip_multi_period
     verdicts = np.stack([analysis.verdicts(Policy(keep, keep, *skips)) for keep in KEEPS])
     verdicts[(verdicts == Verdict.LEAVES) & is_held] = Verdict.HELD
     leaves = verdicts == Verdict.LEAVES
 
-    names = block.etalons.names
-    name, period = block.etalons.name[block.revisions.etalon], analysis.multi_period.astype(np.int64)
+    names = part.etalons.names
+    name, period = part.etalons.name[part.revisions.etalon], analysis.multi_period.astype(np.int64)
     shape = len(names), len(PERIODS)
     reasons = _cross((len(names), len(REASONS)), name, verdicts[0].astype(np.int64))
-    stored = _cross(shape, name, period, block.stored_bytes)
+    stored = _cross(shape, name, period, part.stored_bytes)
     moved = np.stack([_cross(shape, name[rows], period[rows]) for rows in leaves], axis=1)
-    freed = np.stack([_cross(shape, name, period, block.stored_bytes * rows) for rows in leaves], axis=1)
+    freed = np.stack([_cross(shape, name, period, part.stored_bytes * rows) for rows in leaves], axis=1)
     figures = {
         each: Figures(reasons=reasons[n], stored=stored[n], moved=moved[n], freed=freed[n])
         for n, each in enumerate(names)

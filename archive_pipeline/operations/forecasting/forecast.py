@@ -8,7 +8,7 @@ from typing import Any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecasting.cost import Cost
 from archive_pipeline.operations.forecasting.figures import KEEPS, PERIODS, Figures, HeavyEtalon
-from archive_pipeline.operations.units import size
+from archive_pipeline.operations.reporting.units import size
 
 
 @dataclass(frozen=True)

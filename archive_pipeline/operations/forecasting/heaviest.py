@@ -6,7 +6,7 @@ from uuid import UUID
 import numpy as np
 
 from archive_pipeline.operations.forecasting.figures import Counts, HeavyEtalon
-from archive_pipeline.operations.selection import scope_of
+from archive_pipeline.operations.planning.selection import scope_of
 from archive_pipeline.store.shard import LiveShard
 from archive_pipeline.store.walk import Etalons
 

@@ -5,7 +5,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from archive_pipeline.operations.forecasting import tables
 from archive_pipeline.operations.forecasting.figures import KEEPS
 from archive_pipeline.operations.forecasting.forecast import Forecast
-from archive_pipeline.operations.units import size
+from archive_pipeline.operations.reporting.units import size
 from archive_pipeline.settings.parameters import Parameters
 
 _TEMPLATES = Environment(

@@ -9,14 +9,14 @@ from math import log
 import numpy as np
 from numpy.typing import NDArray
 
-from archive_pipeline.operations.archiving.plan import Rule
 from archive_pipeline.operations.forecasting.counting import count_etalons, count_revisions
 from archive_pipeline.operations.forecasting.figures import Figures
 from archive_pipeline.operations.forecasting.heaviest import Heaviest
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.pace import Pace, Turn
-from archive_pipeline.store.block import Block, load
+from archive_pipeline.operations.pacing.pace import Pace, Turn
+from archive_pipeline.operations.planning.rule import Rule
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.store.holds import held
+from archive_pipeline.store.part import Part, load
 from archive_pipeline.store.shard import BY_INDEX, LiveShard
 from archive_pipeline.store.walk import LARGEST_ETALON, Census, Etalons, Span, census, extent, first_span
 
@@ -69,11 +69,11 @@ class Reader:
             )
             figures = [count_etalons(counted)]
             for etalons in counted.loads():
-                block, is_held = self._site.retrying(partial(self._load, turn, shard, etalons))
-                of_block, leaves = count_revisions(block, self._rule, is_held)
-                figures.append(of_block)
-                by_etalon = partial(np.bincount, block.revisions.etalon, minlength=len(etalons.id))
-                self._heaviest.offer(shard, etalons, by_etalon(block.stored_bytes), by_etalon(leaves))
+                part, is_held = self._site.retrying(partial(self._load, turn, shard, etalons))
+                of_part, leaves = count_revisions(part, self._rule, is_held)
+                figures.append(of_part)
+                by_etalon = partial(np.bincount, part.revisions.etalon, minlength=len(etalons.id))
+                self._heaviest.offer(shard, etalons, by_etalon(part.stored_bytes), by_etalon(leaves))
             return figures
 
     def _extent(self, shard: LiveShard) -> Span:
@@ -90,8 +90,8 @@ class Reader:
         with self._site.store.database(shard).reading(BY_INDEX) as live:
             return census(live, shard, span, names, more_than=0)
 
-    def _load(self, turn: Turn, shard: LiveShard, etalons: Etalons) -> tuple[Block, NDArray[np.bool_]]:
+    def _load(self, turn: Turn, shard: LiveShard, etalons: Etalons) -> tuple[Part, NDArray[np.bool_]]:
         turn.hold_slot()
         with self._site.store.database(shard).reading(BY_INDEX) as live:
-            block = load(live, shard, etalons)
-            return block, held(self._site.store, live, shard, block, np.arange(len(block.revisions)))
+            part = load(live, shard, etalons)
+            return part, held(self._site.store, live, shard, part, np.arange(len(part.revisions)))

@@ -24,6 +24,8 @@ _DENSER = 4
 # A small store is cut into smaller blocks, so that the sample is still spread over it.
 _ENOUGH_BLOCKS = 50
 _SMALLEST_BLOCK = 20
+# Neighbours were loaded together and are alike, so a large store is not sampled by an operation's blocks.
+_LARGEST_BLOCK = 500
 _ETALONS_BY_NAME = sql.SQL(
     "SELECT coalesce(name::text, ''), count(*) FROM {etalons} WHERE lsn IS NOT NULL GROUP BY 1"
 )
@@ -42,6 +44,10 @@ def parse_sample(text: str | None) -> float:
     )
 
 
+def sampled_block_size(etalons: int, fraction: float) -> int:
+    return min(_LARGEST_BLOCK, max(_SMALLEST_BLOCK, int(etalons * fraction / _ENOUGH_BLOCKS)))
+
+
 def estimate(
     site: Site, reader: Reader, names: Names, block_size: int, fraction: float
 ) -> tuple[dict[str, Figures], int]:
@@ -57,7 +63,7 @@ def estimate(
     while wanted:
         whole = fraction >= 1
         if due := tuple(name for name, n in wanted.items() if whole or n * fraction >= _ENOUGH_ETALONS):
-            size = min(block_size, max(_SMALLEST_BLOCK, int(all_etalons * fraction / _ENOUGH_BLOCKS)))
+            size = min(block_size, sampled_block_size(all_etalons, fraction))
             met = reader.read(dict.fromkeys(names, due), block_size if whole else size, fraction)
             for name, sampled in met.items():
                 if whole or sampled.etalons >= _ENOUGH_ETALONS:

@@ -5,28 +5,23 @@ from datetime import UTC, datetime
 from functools import partial
 
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.archiving.plan import Rule
 from archive_pipeline.operations.forecasting.cost import Cost, pages_of
 from archive_pipeline.operations.forecasting.figures import KEEPS, Figures
 from archive_pipeline.operations.forecasting.forecast import Forecast
 from archive_pipeline.operations.forecasting.heaviest import Heaviest
 from archive_pipeline.operations.forecasting.reader import Reader
 from archive_pipeline.operations.forecasting.sampling import estimate
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.pace import Pace
-from archive_pipeline.operations.selection import scope_of, select
+from archive_pipeline.operations.pacing.pace import Pace
+from archive_pipeline.operations.planning.rule import Rule
+from archive_pipeline.operations.planning.selection import SELECTION_PARAMETERS, scope_of, select
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.settings.parameters import Parameters
 
 # The operation parameters that bear on a forecast.
 FORECAST_PARAMETERS = (
-    "shards",
-    "registries",
-    "classifiers",
-    "archive_records",
-    "archive_relations",
-    "archive_classifications",
+    *SELECTION_PARAMETERS,
     "skip_single_period",
     "skip_multi_period",
     "keep_days",

@@ -1,17 +1,9 @@
 """A forecast as tables of text, for the terminal and for Dagster."""
 
-from typing import NamedTuple
-
 from archive_pipeline.operations.forecasting.figures import KEEPS, Figures
 from archive_pipeline.operations.forecasting.forecast import Forecast
-from archive_pipeline.operations.units import size
-
-
-class TextTable(NamedTuple):
-    title: str
-    # One that starts with `>` heads a column of numbers.
-    headers: list[str]
-    rows: list[list[str]]
+from archive_pipeline.operations.reporting.text_table import TextTable
+from archive_pipeline.operations.reporting.units import size
 
 
 def share(part: float, whole: float) -> str:
@@ -26,7 +18,10 @@ def keeps_table(forecast: Forecast) -> TextTable:
         [">keep", ">revisions", ">share", ">frees", ">archive disk", ">archive WAL", ">live WAL"],
         [
             [
-                *(str(keep), f"{moved:,}", share(moved, totals.revisions), size(totals.freed_by_keep[keep])),
+                str(keep),
+                f"{moved:,}",
+                share(moved, totals.revisions),
+                size(totals.freed_by_keep[keep]),
                 *map(size, vars(forecast.costs[keep]).values()),
             ]
             for keep, moved in totals.moved_by_keep.items()
@@ -74,8 +69,13 @@ def heaviest_table(forecast: Forecast) -> TextTable:
         ["etalon", "kind", "scope", ">shard", ">revisions", ">size", ">leave at keep 1"],
         [
             [
-                *(str(etalon.id), etalon.kind, etalon.scope, str(etalon.shard), f"{etalon.revisions:,}"),
-                *("not read" if etalon.bytes is None else size(etalon.bytes), f"{etalon.obsolete:,}"),
+                str(etalon.id),
+                etalon.kind,
+                etalon.scope,
+                str(etalon.shard),
+                f"{etalon.revisions:,}",
+                "not read" if etalon.bytes is None else size(etalon.bytes),
+                f"{etalon.obsolete:,}",
             ]
             for etalon in forecast.heaviest
         ],

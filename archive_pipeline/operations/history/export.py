@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
-from archive_pipeline.operations.batch_size import MOST_BYTES
 from archive_pipeline.operations.history.entries import Entry, History, Place
-from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.pacing.batch_size import MOST_BYTES
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.revision_details import PAYLOAD_COLUMNS
-from archive_pipeline.postgres.revision_keys import Key, spelled
+from archive_pipeline.postgres.revision_keys import RevisionKey
 from archive_pipeline.store.shard import BY_INDEX
 
 
@@ -34,8 +34,7 @@ def export(site: Site, history: History, directory: Path, observer: Observer) ->
 def _stems(entries: Sequence[Entry]) -> dict[Entry, str]:
     stems, taken = {}, set()
     for entry in entries:
-        origin_id, revision, _ = entry.details.key
-        stem = plain = f"{origin_id}_{revision:06}"
+        stem = plain = f"{entry.details.origin_id}_{entry.details.revision:06}"
         copy = 1
         # A revision can be in several places, and with other content in each.
         while stem in taken:
@@ -73,9 +72,9 @@ def _batches(history: History) -> Iterator[list[Entry]]:
             yield batch
 
 
-def _payloads(history: History, batch: Sequence[Entry]) -> dict[Key, dict[str, bytes]]:
+def _payloads(history: History, batch: Sequence[Entry]) -> dict[RevisionKey, dict[str, bytes]]:
     """An operation may have moved some since they were listed."""
-    found: dict[Key, dict[str, bytes]] = {}
+    found: dict[RevisionKey, dict[str, bytes]] = {}
     missing = [entry.details.key for entry in batch]
     places: list[Place] = [batch[0].place, *history.places]
     for place in places:
@@ -83,9 +82,7 @@ def _payloads(history: History, batch: Sequence[Entry]) -> dict[Key, dict[str, b
             found |= place.table.payloads(transaction, missing)
         if not (missing := [key for key in missing if key not in found]):
             return found
-    raise Failure(
-        f"A revision was merged away or erased during the export: {spelled(missing[0])}. Export again."
-    )
+    raise Failure(f"A revision was merged away or erased during the export: {missing[0]}. Export again.")
 
 
 def _write(path: Path, content: bytes) -> None:

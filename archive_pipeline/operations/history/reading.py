@@ -9,25 +9,22 @@ import numpy as np
 from archive_pipeline.archive.lineage import under_etalons
 from archive_pipeline.archive.rows import ArchivedRows
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.archiving.plan import Rule
-from archive_pipeline.operations.etalon_ids import unknown_etalons
 from archive_pipeline.operations.history.entries import Entry, History, Place
-from archive_pipeline.operations.inventory import Inventory, NoArchive, take_inventory
+from archive_pipeline.operations.planning.etalon_ids import unknown_etalons
+from archive_pipeline.operations.planning.inventory import Inventory, NoArchive, take_inventory
+from archive_pipeline.operations.planning.rule import Rule
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.revision_details import Details, RevisionTable
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.settings.parameters import Parameters
-from archive_pipeline.store.block import load
 from archive_pipeline.store.holds import held
+from archive_pipeline.store.part import load
 from archive_pipeline.store.shard import BY_INDEX
 from archive_pipeline.store.walk import LARGEST_ETALON, Etalons
 from archive_pipeline.store.whereabouts import LiveEtalon, find_etalons, find_origins
 from archive_pipeline.timeline import Verdict, analyse
-
-# The operation parameters that decide why a revision stays.
-RULE = ("keep_single_period", "keep_multi_period", "skip_single_period", "skip_multi_period", "keep_days")
 
 
 def read_history(site: Site, etalon_id: UUID, parameters: Parameters) -> History:
@@ -92,17 +89,17 @@ def _live(site: Site, etalon: LiveEtalon, place: Place, rule: Rule) -> list[Entr
     with place.database.reading(BY_INDEX, snapshot=True) as live:
         rows = _details(live, place, etalon.origin_ids)
         ids = np.frombuffer(etalon.id.bytes, arrays.UUID)
-        block = load(
+        part = load(
             live, etalon.shard, Etalons(ids, np.zeros(1, np.int64), np.array([len(rows)]), (etalon.name,))
         )
-        verdicts = analyse(block.revisions, rule.recent_since).verdicts(rule.policy)
+        verdicts = analyse(part.revisions, rule.recent_since).verdicts(rule.policy)
         leaving = np.flatnonzero(verdicts == Verdict.LEAVES)
-        verdicts[leaving[held(site.store, live, etalon.shard, block, leaving)]] = Verdict.HELD
-    origins = block.origin_id_of(np.arange(len(verdicts))).tolist()
+        verdicts[leaving[held(site.store, live, etalon.shard, part, leaving)]] = Verdict.HELD
+    origins = part.origin_id_of(np.arange(len(verdicts))).tolist()
     by_key = dict(
-        zip(zip(origins, block.revisions.revision.tolist(), strict=True), verdicts.tolist(), strict=True)
+        zip(zip(origins, part.revisions.revision.tolist(), strict=True), verdicts.tolist(), strict=True)
     )
-    # An origin that a merge has just taken away is not in the block.
+    # An origin that a merge has just taken away is not in the part.
     found = ((row, by_key.get((row.origin_id.bytes, row.revision))) for row in rows)
     return [Entry(row, place, Verdict(verdict)) for row, verdict in found if verdict is not None]
 

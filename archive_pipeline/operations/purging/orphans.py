@@ -8,7 +8,7 @@ from uuid import UUID
 from archive_pipeline.archive.audit import origin_page
 from archive_pipeline.archive.rows import ArchivedRow, ArchivedRows, RowFilter
 from archive_pipeline.operations.site import Site
-from archive_pipeline.postgres.revision_keys import Key
+from archive_pipeline.postgres.revision_keys import RevisionKey
 from archive_pipeline.store.shard import BY_INDEX
 from archive_pipeline.store.whereabouts import find_origins
 
@@ -38,7 +38,7 @@ def next_stretch(site: Site, source: ArchivedRows, after: UUID | None) -> Stretc
 
 
 def rows_of(site: Site, source: ArchivedRows, origin_ids: set[UUID]) -> Iterator[list[ArchivedRow]]:
-    def page(after: Key | None) -> list[ArchivedRow]:
+    def page(after: RevisionKey | None) -> list[ArchivedRow]:
         with source.shard.database.reading(BY_INDEX) as archive:
             return source.page(archive, RowFilter(origin_ids), after, PAGE_ROWS)
 

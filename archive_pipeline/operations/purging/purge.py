@@ -10,18 +10,20 @@ from archive_pipeline.archive.execution import Launch
 from archive_pipeline.archive.rows import ArchivedRow, ArchivedRows
 from archive_pipeline.errors import ArchivePipelineError, refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations import preparation
-from archive_pipeline.operations.inventory import take_inventory
 from archive_pipeline.operations.journalled import journalled, new_operation_id, outcome_of
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.pace import Pace
-from archive_pipeline.operations.patience import wait_out
+from archive_pipeline.operations.locking import archive_alone
+from archive_pipeline.operations.pacing.pace import Pace
+from archive_pipeline.operations.pacing.patience import commit_patiently, wait_out
+from archive_pipeline.operations.planning import preparation
+from archive_pipeline.operations.planning.inventory import take_inventory
+from archive_pipeline.operations.purging.named import Named
 from archive_pipeline.operations.purging.orphans import next_stretch, rows_of
+from archive_pipeline.operations.purging.protection import Protection
 from archive_pipeline.operations.purging.receipt import Receipt
-from archive_pipeline.operations.purging.scope import Named, Protection
+from archive_pipeline.operations.reporting.observer import Observer
+from archive_pipeline.operations.reporting.stages import Stages
+from archive_pipeline.operations.restoring.strays import sweep
 from archive_pipeline.operations.site import Site
-from archive_pipeline.operations.stages import Stages
-from archive_pipeline.operations.strays import archive_alone, sweep
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient, before_any_write
 from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
@@ -133,7 +135,7 @@ class _Purge:
             keys = [row.key for row in rows]
             sweep(store, archive, source, keys, found.strays)
             source.delete(archive, keys)
-            archive.commit()
+            commit_patiently(archive, self._observer)
         return rows
 
     def _suspicions(self, receipt: Receipt, kind: Kind) -> list[str]:

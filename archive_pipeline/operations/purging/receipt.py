@@ -10,6 +10,7 @@ from uuid import UUID
 from archive_pipeline.archive.execution import Launch, Status
 from archive_pipeline.archive.rows import ArchivedRow
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.reporting.text_table import TextTable
 
 MOST_LISTED = 10_000
 
@@ -38,6 +39,12 @@ class Listing:
         if unlisted := self.revisions - self.by_etalon.total():
             rows.append(["", "", "further etalons", unlisted])
         return [["kind", "name", "etalon", "revisions"], *rows]
+
+    def table(self, title: str) -> TextTable:
+        rows: list[list[object]] = [[*etalon, count] for etalon, count in sorted(self.by_etalon.items())]
+        if unlisted := self.revisions - self.by_etalon.total():
+            rows.append(["", "", "further etalons", unlisted])
+        return TextTable(title, ["kind", "name", "etalon", ">revisions"], rows)
 
     def as_json(self) -> list[dict[str, object]]:
         return [

@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 from uuid import UUID
 
 from archive_pipeline.archive.execution import Status
-from archive_pipeline.archive.partition import ArchiveShard
 from archive_pipeline.archive.rows import ArchivedRow
-from archive_pipeline.operations.report import Partition, Report, Tally, total
-from archive_pipeline.operations.selection import scope_of
-from archive_pipeline.postgres.revision_keys import spelled
-
-_CONFLICTS_NAMED = 20
+from archive_pipeline.archive.shard import ArchiveShard
+from archive_pipeline.operations.planning.selection import scope_of
+from archive_pipeline.operations.reporting.conflicts import MOST_NAMED, conflict_message
+from archive_pipeline.operations.reporting.report import Partition, Report, Tally, total
 
 
 class Ledger:
@@ -51,18 +49,15 @@ class Ledger:
 
     def in_conflict(self, shard: ArchiveShard, rows: Sequence[ArchivedRow]) -> None:
         self.stayed(shard, rows, "conflicts")
-        for row in rows[: _CONFLICTS_NAMED - len(self._conflicts)]:
-            self._conflicts.append(f"{shard.kind} shard {shard.number}: {spelled(row.key)}")
+        for row in rows[: MOST_NAMED - len(self._conflicts)]:
+            self._conflicts.append(f"{shard}: {row.key}")
 
     def report(
         self, operation_id: str, mode: str, status: Status, message: str, notes: Sequence[str]
     ) -> Report:
         if conflicts := self.totals.conflicts:
-            found = (
-                f"The store holds the keys of {conflicts:,} archived revisions with other content. "
-                "Both rows were kept. Compare them, and delete the wrong one by hand:"
-            )
-            status, message = Status.FAILED, "\n  ".join([found, *self._conflicts]) + f"\n{message}".rstrip()
+            finding = f"The store holds the keys of {conflicts:,} archived revisions with other content."
+            status, message = Status.FAILED, conflict_message(finding, self._conflicts, message)
         return Report(operation_id, mode, status, message, dict(self._tallies), (*self._notes(), *notes))
 
     def _notes(self) -> list[str]:

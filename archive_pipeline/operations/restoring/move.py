@@ -14,13 +14,14 @@ from uuid import UUID
 
 from archive_pipeline.archive.rows import ArchivedRow, ArchivedRows
 from archive_pipeline.errors import Failure
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.patience import wait_out
+from archive_pipeline.operations.locking import archive_alone, live_alone
+from archive_pipeline.operations.pacing.patience import commit_patiently, wait_out
+from archive_pipeline.operations.reporting.observer import Observer
+from archive_pipeline.operations.restoring.strays import compare, remove
 from archive_pipeline.operations.site import Site
-from archive_pipeline.operations.strays import archive_alone, compare, live_alone, remove
 from archive_pipeline.postgres.errors import DatabaseFailure, DuplicateKey, Locked, Transient
 from archive_pipeline.postgres.relay import relay
-from archive_pipeline.postgres.revision_keys import Key
+from archive_pipeline.postgres.revision_keys import RevisionKey
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.reinsertion import copy_in, may_alter_rows, pin
@@ -55,7 +56,7 @@ class MoveBack:
         self._observer = observer
         self._live = site.store.database(shard)
         # Rows whose archive COMMIT was sent. If its answer is lost and they are gone, we moved them.
-        self._committed: set[Key] = set()
+        self._committed: set[RevisionKey] = set()
         self._inserting: set[UUID] = set()
         self._give_up_at: float | None = None
         # How long the last attempt had live rows locked.
@@ -104,14 +105,14 @@ class MoveBack:
                     outcome.locked = [row for row in outcome.moved if row.key in locked]
                     outcome.moved = [row for row in outcome.moved if row.key not in locked]
                 archive.seal()
-                live.commit()
+                commit_patiently(live, self._observer)
             finally:
                 self.live_seconds = time.monotonic() - began
         return outcome
 
     def _sort_out(
         self, live: Transaction, archive: Transaction, rows: Sequence[ArchivedRow]
-    ) -> tuple[Outcome, set[Key]]:
+    ) -> tuple[Outcome, set[RevisionKey]]:
         """Also returns those of the rows to move that are live already."""
         here = origins_on(live, self._shard, {row.origin_id for row in rows})
         same = compare(live, self._shard, archive, self._source, [r.key for r in rows if r.origin_id in here])

@@ -10,12 +10,12 @@ from archive_pipeline.archive.lineage import lineage
 from archive_pipeline.archive.rows import ArchivedRows, RowFilter
 from archive_pipeline.errors import nearest, refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations import preparation
-from archive_pipeline.operations.etalon_ids import unknown_etalons
-from archive_pipeline.operations.holding import hold_problems
-from archive_pipeline.operations.inventory import Inventory, take_inventory
+from archive_pipeline.operations.holding import ADDING_PRIVILEGES
+from archive_pipeline.operations.planning import preparation
+from archive_pipeline.operations.planning.etalon_ids import unknown_etalons
+from archive_pipeline.operations.planning.inventory import Inventory, take_inventory
+from archive_pipeline.operations.planning.selection import select, unknown_shards
 from archive_pipeline.operations.restoring.request import Request
-from archive_pipeline.operations.selection import select, unknown_shards
 from archive_pipeline.operations.site import Site
 from archive_pipeline.store.whereabouts import LiveEtalon, find_etalons
 
@@ -88,7 +88,7 @@ def _check_access(site: Site, request: Request, kinds: Sequence[Kind], inventory
         preparation.live_problems(site, shards, _LIVE_PRIVILEGES if writing else ())
         + preparation.archive_problems(site, archived, ["DELETE"] if writing else [])
         + (preparation.journal_problems(site) if writing else [])
-        + (hold_problems(site) if writing and request.hold else [])
+        + (preparation.hold_problems(site, ADDING_PRIVILEGES) if writing and request.hold else [])
     )
     refuse_any(preparation.column_change_problems(site, archived, in_archive=True))
 

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.etalon_ids import parse_etalon_ids
+from archive_pipeline.operations.planning.etalon_ids import parse_etalon_ids
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 
 SELECTORS = {

@@ -17,18 +17,18 @@ from archive_pipeline.operations.journalled import (
     new_operation_id,
     outcome_of,
 )
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.pace import Pace
-from archive_pipeline.operations.preparation import create_journal
-from archive_pipeline.operations.report import Report
+from archive_pipeline.operations.pacing.pace import Pace
+from archive_pipeline.operations.planning.preparation import create_journal
+from archive_pipeline.operations.reporting.observer import Observer
+from archive_pipeline.operations.reporting.report import Report
+from archive_pipeline.operations.reporting.stages import Stages
 from archive_pipeline.operations.restoring.ledger import Ledger
 from archive_pipeline.operations.restoring.pages import PageWorker
 from archive_pipeline.operations.restoring.plan import Plan, Visit, plan_restore
 from archive_pipeline.operations.restoring.request import Request
 from archive_pipeline.operations.site import Site
-from archive_pipeline.operations.stages import Stages
 from archive_pipeline.postgres.errors import DatabaseFailure
-from archive_pipeline.postgres.revision_keys import Key
+from archive_pipeline.postgres.revision_keys import RevisionKey
 from archive_pipeline.store.shard import BY_INDEX
 
 PAGE_ROWS = 10_000
@@ -88,7 +88,7 @@ class _Run:
             while rows := self._site.retrying(partial(self._page, visit, after)):
                 self._restore(visit, rows)
                 after = rows[-1].key
-                stages.reached(number, visit.source.shard, after[0])
+                stages.reached(number, visit.source.shard, after.origin_id)
 
     def record_progress(self) -> None:
         if self._execution_id is not None:
@@ -96,7 +96,7 @@ class _Run:
             forget_progress(self._site.archive.journal)
             self._site.archive.journal.set_moved(self._execution_id, self.ledger.totals.moved)
 
-    def _page(self, visit: Visit, after: Key | None) -> list[ArchivedRow]:
+    def _page(self, visit: Visit, after: RevisionKey | None) -> list[ArchivedRow]:
         with visit.source.shard.database.reading(BY_INDEX) as archive:
             return visit.source.page(archive, visit.chosen, after, PAGE_ROWS)
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.reporting.text_table import TextTable
 
 EXAMPLES = 10
 
@@ -76,6 +77,10 @@ class Findings:
         """A header, and a row for each kind."""
         rows: list[list[object]] = [[kind, count, self.wiped[kind]] for kind, count in self.revisions.items()]
         return [["kind", "archived revisions", "of wiped origins"], *rows]
+
+    def table(self) -> TextTable:
+        rows = [[kind, count, self.wiped[kind]] for kind, count in self.revisions.items()]
+        return TextTable("", ["kind", ">archived revisions", ">of wiped origins"], rows)
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -6,9 +6,9 @@ from uuid import UUID
 
 import numpy as np
 
-from archive_pipeline.archive.partition import ArchiveShard
+from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.postgres.locks import Side
-from archive_pipeline.postgres.timeline_columns import Records, as_revisions, of_origins, origins_in
+from archive_pipeline.postgres.timeline_columns import TimelineRows, as_revisions, of_origins, origins_in
 from archive_pipeline.postgres.waiting import queue_for_shard
 from archive_pipeline.store.live_history import timelines
 from archive_pipeline.store.shard import BY_INDEX, LiveShard
@@ -22,13 +22,13 @@ _SEARCHES = 2
 
 @dataclass(frozen=True)
 class Judgement:
-    needed: Records
-    in_both_places: Records
+    needed: TimelineRows
+    in_both_places: TimelineRows
     # How many have an origin that is on no shard.
     wiped: int
 
 
-def judge(store: Store, source: ArchiveShard, archived: Records, *, alone: bool) -> Judgement:
+def judge(store: Store, source: ArchiveShard, archived: TimelineRows, *, alone: bool) -> Judgement:
     """With `alone`, each live shard is read under its lock, so after the batches in flight have ended."""
     unplaced = origins_in(archived)
     to_read = {store.catalog.shards[source.kind][source.number]: set(unplaced)}
@@ -60,8 +60,8 @@ def _traces(store: Store, source: ArchiveShard, origin_ids: set[UUID]) -> dict[L
     return by_shard
 
 
-def _numbered(records: Records) -> Records:
+def _numbered(rows: TimelineRows) -> TimelineRows:
     """Each one's origin and revision as a single value."""
-    pairs = np.empty(len(records), [("origin_id", "V16"), ("revision", ">i4")])
-    pairs["origin_id"], pairs["revision"] = records["origin_id"], records["revision"]
+    pairs = np.empty(len(rows), [("origin_id", "V16"), ("revision", ">i4")])
+    pairs["origin_id"], pairs["revision"] = rows["origin_id"], rows["revision"]
     return pairs.view("V20")

@@ -7,26 +7,26 @@ from functools import partial
 import numpy as np
 
 from archive_pipeline.archive import audit
-from archive_pipeline.archive.partition import ArchiveShard
 from archive_pipeline.archive.rows import ArchivedRows, RowFilter
+from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations import preparation
-from archive_pipeline.operations.inventory import Inventory, take_inventory
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.pace import Pace
-from archive_pipeline.operations.selection import unknown_shards
+from archive_pipeline.operations.pacing.pace import Pace
+from archive_pipeline.operations.planning import preparation
+from archive_pipeline.operations.planning.inventory import Inventory, take_inventory
+from archive_pipeline.operations.planning.selection import unknown_shards
+from archive_pipeline.operations.reporting.observer import Observer
+from archive_pipeline.operations.reporting.stages import Stages
 from archive_pipeline.operations.site import Site
-from archive_pipeline.operations.stages import Stages
 from archive_pipeline.operations.verifying.findings import EXAMPLES, Fault, Findings
 from archive_pipeline.operations.verifying.judgement import Judgement, judge
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.locks import Side
-from archive_pipeline.postgres.revision_keys import Key, spelled
-from archive_pipeline.postgres.timeline_columns import Records, key_of, origins_in
+from archive_pipeline.postgres.revision_keys import RevisionKey
+from archive_pipeline.postgres.timeline_columns import TimelineRows, key_of, origins_in
 from archive_pipeline.postgres.waiting import queue_for_shard
 from archive_pipeline.settings.parameters import Parameters
-from archive_pipeline.store.block import state_of
+from archive_pipeline.store.part import state_of
 from archive_pipeline.store.shard import BY_INDEX
 from archive_pipeline.store.whereabouts import find_origins
 
@@ -60,7 +60,7 @@ def verify(
             with pace.slot(observer):
                 if (after := site.retrying(partial(inspection.page, after))) is None:
                     break
-            stages.reached(number, partition.shard, after[0])
+            stages.reached(number, partition.shard, after.origin_id)
     if wiped := findings.wiped.total():
         findings.notes.append(
             f"{wiped:,} revisions belong to wiped origins, which no read can reach. "
@@ -104,7 +104,7 @@ class _Inspection:
                 Fault.MISSING if found < counted else Fault.SURPLUS, abs(found - counted), [example]
             )
 
-    def page(self, after: Key | None) -> Key | None:
+    def page(self, after: RevisionKey | None) -> RevisionKey | None:
         """Returns the page's last key, or None at the end."""
         shard, state = self.partition.shard, state_of(self.partition.columns)
         with shard.database.reading(BY_INDEX) as archive:
@@ -114,14 +114,14 @@ class _Inspection:
         first = judge(self.site.store, shard, rows, alone=False)
         confirmed = self._confirm(first, after)
         faults = {Fault.NEEDED: confirmed.needed, Fault.IN_BOTH_PLACES: confirmed.in_both_places}
-        examples = {fault: self._examples(records) for fault, records in faults.items()}
-        for fault, records in faults.items():
-            self.findings.add(fault, len(records), examples[fault])
+        examples = {fault: self._examples(found) for fault, found in faults.items()}
+        for fault, found in faults.items():
+            self.findings.add(fault, len(found), examples[fault])
         self.findings.revisions[shard.kind] += len(rows)
         self.findings.wiped[shard.kind] += first.wiped
         return key_of(rows[-1])
 
-    def _confirm(self, first: Judgement, after: Key | None) -> Judgement:
+    def _confirm(self, first: Judgement, after: RevisionKey | None) -> Judgement:
         """A batch between its two commits looks like a fault. So we look again while none can be."""
         suspects = np.concatenate([first.needed, first.in_both_places])
         if not len(suspects):
@@ -134,11 +134,11 @@ class _Inspection:
             )
             return judge(self.site.store, shard, rows[np.isin(rows["id"], suspects["id"])], alone=True)
 
-    def _examples(self, records: Records) -> list[str]:
-        shard, keys = self.partition.shard, [key_of(record) for record in records[:EXAMPLES]]
-        homes = find_origins(self.site.store, shard.kind, {key[0] for key in keys}).homes
+    def _examples(self, rows: TimelineRows) -> list[str]:
+        shard, keys = self.partition.shard, [key_of(row) for row in rows[:EXAMPLES]]
+        homes = find_origins(self.site.store, shard.kind, {key.origin_id for key in keys}).homes
         return [
-            f"{shard.kind} shard {shard.number}: "
-            f"{f'etalon {homes[key[0]][0].etalon_id}' if key[0] in homes else 'wiped'}, {spelled(key)}"
+            f"{shard}: "
+            f"{f'etalon {homes[key.origin_id][0].etalon_id}' if key.origin_id in homes else 'wiped'}, {key}"
             for key in keys
         ]

@@ -4,8 +4,7 @@ from collections import Counter
 
 from archive_pipeline.archive.progress import last_passes
 from archive_pipeline.errors import refuse_any
-from archive_pipeline.operations.preparation import by_node
-from archive_pipeline.operations.selection import unknown_shards
+from archive_pipeline.operations.planning.selection import unknown_shards
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.growth import inserted_revisions
@@ -30,7 +29,7 @@ def grown_shards(site: Site, parameters: Parameters, threshold: int, served: Cou
     ]
     counters: Counters = {}
     gained: Counter[str] = Counter()
-    for database, shards in by_node(site, selected):
+    for database, shards in site.store.by_node(selected):
         with database.reading() as transaction:
             for shard, now in zip(shards, inserted_revisions(transaction, shards), strict=True):
                 number, last = str(shard.number), passes.get((shard.kind, shard.number))

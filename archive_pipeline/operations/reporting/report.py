@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from archive_pipeline.archive.execution import Status
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.units import size
+from archive_pipeline.operations.reporting.text_table import TextTable
+from archive_pipeline.operations.reporting.units import size
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,18 @@ class Report:
             *(row(kind, scope, tally) for (kind, scope), tally in self.scopes.items()),
             row("total", "", self.totals),
         ]
+
+    def table(self) -> TextTable:
+        """A row for each scope, and the totals."""
+
+        def row(kind: str, scope: str, tally: Tally) -> list[str]:
+            counts = (f"{count:,}" for count in (tally.etalons, tally.revisions, tally.moved))
+            return [kind, scope, *counts, size(tally.bytes)]
+
+        moved = {"dry_run": "would move", "truncate": "deleted"}.get(self.mode, "moved")
+        rows = [row(kind, scope, tally) for (kind, scope), tally in self.scopes.items()]
+        headers = ["kind", "scope", ">etalons", ">revisions", f">{moved}", ">size"]
+        return TextTable("", headers, [*rows, row("total", "", self.totals)])
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
+# How often a long wait is explained again.
+REMIND_EVERY_SECONDS = 60
 _FIRST_LINE_AFTER_SECONDS = 1
 _LINE_EVERY_SECONDS = 10
 

@@ -1,13 +1,13 @@
 """One kind's archive partition on one shard, and the statements that write to it."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from uuid import UUID
 
 from psycopg import sql
 
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.revision_keys import RevisionKey, wanted
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns, Table, column_list, digests
 from archive_pipeline.postgres.transaction import Transaction
@@ -54,6 +54,9 @@ class ArchiveShard:
             **more,
         )
 
+    def __str__(self) -> str:
+        return f"{self.kind} shard {self.number}"
+
     def copy_in(self, columns: Columns) -> sql.Composed:
         return self.compose(_SQL["copy_in"], columns=column_list(columns))
 
@@ -62,10 +65,12 @@ class ArchiveShard:
         transaction.execute(self.compose(_SQL["count"]), operation_id, revisions)
 
     def contents(
-        self, transaction: Transaction, keys: Iterable[tuple[UUID, int, UUID]], columns: Columns
-    ) -> dict[tuple[UUID, int, UUID], ArchivedContent]:
-        """What the partition holds under those of the keys (origin_id, revision, id) that it has."""
-        origin_ids, revisions, ids = map(list, zip(*keys, strict=True))
-        query = self.compose(_SQL["contents"], digests=digests("v", columns))
-        rows = transaction.rows(query, origin_ids, revisions, ids)
-        return {(origin_id, revision, id): ArchivedContent(*rest) for origin_id, revision, id, *rest in rows}
+        self, transaction: Transaction, keys: Sequence[RevisionKey], columns: Columns
+    ) -> dict[RevisionKey, ArchivedContent]:
+        """What the partition holds under those of the keys that it has."""
+        query = self.compose(_SQL["contents"], by_key=self.by_key(keys), digests=digests("v", columns))
+        return {keys[index]: ArchivedContent(*content) for index, *content in transaction.rows(query)}
+
+    def by_key(self, keys: Sequence[RevisionKey]) -> sql.Composed:
+        """A FROM list: the table `wanted`, and the rows `v` that have its keys."""
+        return self.compose(_SQL["by_key"], wanted=wanted(keys))

@@ -1,4 +1,4 @@
-"""Loading the narrow columns of some etalons' revisions, in one snapshot."""
+"""Loading a part of a block: the narrow columns of some etalons' revisions, in one snapshot."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from psycopg import sql
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.row_size import row_size
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import Columns
+from archive_pipeline.postgres.tables import Columns, has_column
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 from archive_pipeline.store.layout import confirm_columns
 from archive_pipeline.store.shard import BY_INDEX, LiveShard
@@ -24,7 +24,7 @@ _IN_HEAP_ORDER: ServerSettings = {"enable_bitmapscan": "on", "enable_indexscan":
 
 
 @dataclass(frozen=True)
-class Block:
+class Part:
     """`revisions.etalon` indexes `etalons`, and `revisions.origin` indexes `origin_ids`."""
 
     etalons: Etalons
@@ -51,7 +51,7 @@ class Block:
 
 def state_of(columns: Columns) -> sql.Composed:
     """The `State` of the row `v`, in the live table or in the archive."""
-    has_approval = any(column.name == "approval" for column in columns)
+    has_approval = has_column(columns, "approval")
     return _SQL["state"].format(
         approval=sql.Identifier("v", "approval") if has_approval else sql.Literal("APPROVED"),
         **{state.name.lower(): int(state) for state in State},
@@ -63,7 +63,7 @@ def server_life(transaction: Transaction) -> str:
     return str(transaction.value(_SQL["server_life"]))
 
 
-def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Block:
+def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Part:
     confirm_columns(transaction, shard)
     life = server_life(transaction)
     query = shard.compose(
@@ -84,7 +84,7 @@ def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Block:
     origin_ids, first = np.unique(arrays.unpack(origins, "S16"), return_index=True)
     origin = np.searchsorted(origin_ids, arrays.unpack(origin_of_row, "S16"))
     packed, both_sizes = numbers(revision_and_state), numbers(sizes)
-    return Block(
+    return Part(
         etalons=etalons,
         origin_ids=origin_ids.view(arrays.UUID),
         revisions=Revisions(

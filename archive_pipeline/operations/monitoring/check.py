@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations import preparation
 from archive_pipeline.operations.archiving.plan import Mode
 from archive_pipeline.operations.archiving.start import LIVE_PRIVILEGES, mode_of
-from archive_pipeline.operations.replica_lag import unseen_replicas_notes
-from archive_pipeline.operations.selection import NO_CLASSIFIERS
+from archive_pipeline.operations.pacing.replica_lag import unseen_replicas_notes
+from archive_pipeline.operations.planning import preparation
+from archive_pipeline.operations.planning.selection import NO_CLASSIFIERS
 from archive_pipeline.operations.site import Site
-from archive_pipeline.operations.vacuum import vacuum_privilege_note
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.server import replicas
 from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.layout import missing_indexes, publications
+from archive_pipeline.store.vacuum import vacuum_privilege_note
 
 
 @dataclass
@@ -90,7 +90,7 @@ def _check_store(findings: Findings, site: Site) -> None:
         findings.notes.append(NO_CLASSIFIERS)
     shards = [shard for of_kind in catalog.shards.values() for shard in of_kind]
     findings.problems += preparation.live_problems(site, shards, LIVE_PRIVILEGES)
-    for database, group in preparation.by_node(site, shards):
+    for database, group in site.store.by_node(shards):
         with database.reading() as transaction:
             findings.notes += [
                 f"The publication {name} on {database.node} passes our deletes on to its subscribers."

@@ -6,10 +6,13 @@ INSERT INTO {schema}.archived_count AS counted (kind, shard, operation_id, revis
 VALUES ({kind}, {shard}, $1, $2)
 ON CONFLICT (kind, shard, operation_id) DO UPDATE SET revisions = counted.revisions + excluded.revisions
 
+-- name: by_key
+{wanted},
+LATERAL (SELECT ctid, * FROM {vistory}
+         WHERE origin_id = wanted.origin_id AND revision = wanted.revision AND id = wanted.id
+         OFFSET 0) AS v
+
 -- name: contents
-SELECT v.origin_id, v.revision, v.id, {digests},
+SELECT wanted.n - 1, {digests},
        ARRAY(SELECT name FROM {schema}.added_column WHERE kind = {kind} AND added_at > v.archived_at)
-FROM unnest($1::uuid[], $2::int[], $3::uuid[]) AS wanted(origin_id, revision, id),
-     LATERAL (SELECT * FROM {vistory}
-              WHERE origin_id = wanted.origin_id AND revision = wanted.revision AND id = wanted.id
-              OFFSET 0) AS v
+FROM {by_key}

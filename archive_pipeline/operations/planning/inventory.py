@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from archive_pipeline.archive.partition import ArchiveShard
 from archive_pipeline.archive.rows import ArchivedRows
+from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.site import Site

@@ -5,11 +5,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-from archive_pipeline.operations.batch_size import BatchSize
-from archive_pipeline.operations.observer import Observer
-from archive_pipeline.operations.replica_lag import LagWatch
+from archive_pipeline.operations.pacing.batch_size import BatchSize
+from archive_pipeline.operations.pacing.replica_lag import LagWatch
+from archive_pipeline.operations.pacing.slots import Slot, Slots
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
-from archive_pipeline.operations.slots import Slot, Slots
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.settings.parameters import Parameters

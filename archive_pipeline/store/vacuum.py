@@ -4,6 +4,7 @@ from psycopg import sql
 
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.maintenance import maintain
+from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import ServerSettings
 from archive_pipeline.store.shard import LiveShard
 
@@ -11,17 +12,12 @@ from archive_pipeline.store.shard import LiveShard
 _THROTTLED: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200, "lock_timeout": 0}
 # Giving empty pages back at the table's end would take an exclusive lock.
 _VACUUM = sql.SQL("VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {vistory}")
-_MAY_VACUUM = """
-    SELECT pg_has_role(c.relowner, 'USAGE') OR pg_has_role(d.datdba, 'USAGE')
-           OR CASE WHEN current_setting('server_version_num')::int >= 170000
-                   THEN has_table_privilege(c.oid, 'MAINTAIN') END
-    FROM pg_class c, pg_database d WHERE c.oid = $1::text::regclass AND d.datname = current_database()
-"""
+_SQL = statements_beside(__file__)
 
 
 def may_vacuum(database: Database, shard: LiveShard) -> bool:
     with database.reading() as transaction:
-        return bool(transaction.value(_MAY_VACUUM, shard.vistory.regclass))
+        return bool(transaction.value(_SQL["may_vacuum"], shard.vistory.regclass))
 
 
 def vacuum_privilege_note(database: Database, shard: LiveShard) -> str | None:

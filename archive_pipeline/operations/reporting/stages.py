@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from uuid import UUID
 
-from archive_pipeline.archive.partition import ArchiveShard
-from archive_pipeline.operations.observer import Observer
+from archive_pipeline.archive.shard import ArchiveShard
+from archive_pipeline.operations.reporting.observer import Observer
 
 
 class Stages:
@@ -17,4 +17,4 @@ class Stages:
     def reached(self, stage: int, shard: ArchiveShard, origin_id: UUID) -> None:
         """Ids are spread evenly, so an id says how much of its partition lies before it."""
         done = self._starts[stage] + self._weights[stage] * origin_id.int / 2**128
-        self._observer.progress(done / max(1, self._starts[-1]), f"{shard.kind} shard {shard.number}")
+        self._observer.progress(done / max(1, self._starts[-1]), f"{shard}")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
-from archive_pipeline.operations.pace import Turn
+from archive_pipeline.operations.pacing.pace import Turn
 from archive_pipeline.operations.site import Site
 
 Item = TypeVar("Item")

@@ -5,34 +5,37 @@ The `*_problems` functions only read, so every refusal comes before the first wr
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import groupby
 
 from archive_pipeline.archive.column_changes import ColumnChange, column_changes
-from archive_pipeline.archive.marker import creation_problems
-from archive_pipeline.archive.partition import partition_of
-from archive_pipeline.archive.tables import OUR_COLUMNS, match_live_table, pending_changes
+from archive_pipeline.archive.shard import partition_of
+from archive_pipeline.archive.tables import match_live_table, name_problems, pending_changes
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.site import Site
-from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.privileges import privilege_problems
+from archive_pipeline.postgres.schemas import creation_problems
 from archive_pipeline.postgres.server import read_only_problems
-from archive_pipeline.postgres.tables import Table
-from archive_pipeline.store.holds import HOLDS
+from archive_pipeline.postgres.tables import Table, table_exists
+from archive_pipeline.store.holds import HOLDS, format_problems
 from archive_pipeline.store.layout import column_problems, delete_hazards
 from archive_pipeline.store.shard import LiveShard
 
 
-def by_node(site: Site, shards: Iterable[LiveShard]) -> list[tuple[Database, list[LiveShard]]]:
-    """The shards in groups of one node and one kind."""
-    ordered = sorted(shards, key=lambda shard: (shard.node, shard.kind, shard.number))
-    groups = groupby(ordered, key=lambda shard: (shard.node, shard.kind))
-    return [(site.store.databases[node], list(group)) for (node, _), group in groups]
+def hold_problems(site: Site, writes: Sequence[str] = ()) -> list[str]:
+    """`writes` are the privileges needed on the holds, beyond reading."""
+    home = site.store.home
+    if problems := privilege_problems(home, [HOLDS], ["SELECT", *writes]):
+        return problems
+    with home.reading() as transaction:
+        problems = format_problems(transaction)
+        if "INSERT" in writes and not table_exists(transaction, HOLDS):
+            problems += creation_problems(transaction, HOLDS.schema)
+    return problems + (read_only_problems(home) if writes else [])
 
 
 def live_problems(site: Site, shards: Sequence[LiveShard], writes: Sequence[str] = ()) -> list[str]:
     """`writes` are the privileges needed on the vistory partitions, beyond reading."""
-    problems = privilege_problems(site.store.home, [HOLDS], ["SELECT"])
-    for database, group in by_node(site, shards):
+    problems = hold_problems(site)
+    for database, group in site.store.by_node(shards):
         problems += column_problems(group[0])
         read = [table for shard in group for table in (shard.etalons, shard.origins, shard.vistory)]
         problems += privilege_problems(database, read, ["SELECT"])
@@ -65,11 +68,7 @@ def archive_problems(site: Site, kinds: Iterable[Kind], writes: Sequence[str]) -
         if foreign := schema.ownership_problems():
             problems += foreign
             continue
-        problems += [
-            f"{kind.vistory} has a column {column.name}, a name that the archive needs for its own."
-            for column in columns
-            if column.name in OUR_COLUMNS
-        ]
+        problems += name_problems(kind, columns)
         for database, shards in schema.shards_by_node.items():
             partitions = [partition_of(schema.name, kind, shard) for shard in shards]
             counts = Table(schema.name, "archived_count")

@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.reporting.observer import REMIND_EVERY_SECONDS, Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.server import Replica, replicas
 
 _LOOK_EVERY_SECONDS = 0.5
-_REMIND_EVERY_SECONDS = 60
 
 
 def unseen_replicas_notes(databases: Iterable[Database]) -> list[str]:
@@ -49,7 +48,7 @@ class LagWatch:
             waited = True
             with self._lock:
                 if self._remind_at is None or time.monotonic() >= self._remind_at:
-                    self._remind_at = time.monotonic() + _REMIND_EVERY_SECONDS
+                    self._remind_at = time.monotonic() + REMIND_EVERY_SECONDS
                     observer.notice(f"Waiting: {reason}.")
             site.stop.sleep(_LOOK_EVERY_SECONDS)
         with self._lock:

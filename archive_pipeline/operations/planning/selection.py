@@ -3,14 +3,22 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from archive_pipeline.errors import Refusal, nearest, refuse_any
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.preparation import live_problems
+from archive_pipeline.operations.planning.preparation import live_problems
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.privileges import privilege_problems
 from archive_pipeline.store.scopes import names_of, relation_scopes
 from archive_pipeline.store.shard import LiveShard
 
+SELECTION_PARAMETERS = (
+    "shards",
+    "registries",
+    "classifiers",
+    "archive_records",
+    "archive_relations",
+    "archive_classifications",
+)
 NO_CLASSIFIERS = "The platform has no classifier module, so there are no classifications."
 
 # Exact (scope, shard) pairs, as a backfill selects them.
@@ -47,7 +55,7 @@ def select(
         if classifiers or not kinds:
             raise Refusal(
                 "classifiers: the platform has no classifier module, as no schema holds its tables.\n"
-                "Nothing was changed."
+                f"{NOTHING_CHANGED}"
             )
         notes.append(NO_CLASSIFIERS)
     numbers = range(site.settings.shards) if shards is None else shards
@@ -95,8 +103,8 @@ def _lookup_problems(site: Site, looked_up: Mapping[Kind, bool]) -> list[str]:
     shards = [shard for kind in looked_up if looked_up[kind] for shard in site.store.catalog.shards[kind]]
     return [
         problem
-        for node, database in enumerate(site.store.databases)
-        for problem in privilege_problems(database, [s.etalons for s in shards if s.node == node], ["SELECT"])
+        for database, group in site.store.by_node(shards)
+        for problem in privilege_problems(database, [shard.etalons for shard in group], ["SELECT"])
     ]
 
 

@@ -1,0 +1,1 @@
+"""The looks that operators and sensors take at an installation."""
