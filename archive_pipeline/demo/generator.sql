@@ -20,6 +20,7 @@ CREATE FUNCTION pg_temp.pick(what text, etalon bigint, turn bigint, choices int)
 LANGUAGE sql IMMUTABLE
 RETURN floor(pg_temp.chance(what, etalon, turn) * choices)::int;
 
+-- Give it an etalon's number and not its key: the hash folds a bigint to 32 bits, where keys collide.
 CREATE FUNCTION pg_temp.id(what text, etalon bigint, turn bigint) RETURNS uuid
 LANGUAGE sql IMMUTABLE
 RETURN encode(
@@ -80,7 +81,7 @@ SELECT %(shard)s, number + 1, id, name {ends} FROM planned ORDER BY number
 INSERT INTO {origins} (shard, id, etalon_id, source_system)
 SELECT
     %(shard)s,
-    pg_temp.id('origin', key, origin),
+    pg_temp.id(%(kind)s::text || ' origin', number, origin),
     id,
     coalesce((ARRAY['universe', 'crm', 'erp'])[origin + 1], 'source-' || origin)
 FROM planned, generate_series(0, origins - 1) AS origin
@@ -100,8 +101,8 @@ WITH edits AS (
     ORDER BY turn, number
 ), written AS (
     SELECT
-        pg_temp.id('revision', key, turn) AS id,
-        pg_temp.id('origin', key, mod(turn, origins)) AS origin_id,
+        pg_temp.id(%(kind)s::text || ' revision', number, turn) AS id,
+        pg_temp.id(%(kind)s::text || ' origin', number, mod(turn, origins)) AS origin_id,
         1 + turn / origins + (has_gap AND turn / origins >= 3)::int AS revision,
         CASE
             WHEN multi_period AND is_later THEN (timestamp '2016-01-01' + year * interval '1 year') AT TIME ZONE 'UTC'
