@@ -4,6 +4,8 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
+import gc
+
 import typer
 
 from archive_pipeline.cli.commands import (
@@ -72,4 +74,10 @@ def _options(
 
 
 def main() -> None:
-    app()
+    # Dagster's import makes a great many objects that never die. By default the collector walks them
+    # again and again, and once more at exit.
+    gc.set_threshold(200_000)
+    try:
+        app()
+    finally:
+        gc.freeze()
