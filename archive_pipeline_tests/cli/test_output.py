@@ -1,0 +1,29 @@
+from uuid import UUID
+
+import pytest
+from rich.console import Console
+
+from archive_pipeline.cli.output import Output
+from archive_pipeline.cli.table import fitted
+
+
+@pytest.mark.parametrize("width", [60, 80, 120, 200])
+def test_a_table_fits_with_every_number_and_id_whole(width):
+    numbers = [f"{1_000_000_000 + n:,}" for n in range(7)]
+    row = [str(UUID(int=1)), "a reason of several words that may wrap", "12.3 GB", *numbers]
+    console = Console(width=width)
+    with console.capture() as capture:
+        console.print(*fitted(["etalon", "why", ">size", *(f">keep {n}" for n in range(7))], [row], width))
+    shown = capture.get()
+    assert max(map(len, shown.splitlines())) <= width
+    assert [cell for cell in [row[0], *row[1].split(), *row[2:]] if cell not in shown] == []
+    assert shown.count(row[0]) == shown.count("etalon")
+
+
+def test_users_text_sends_the_terminal_no_command(capsys):
+    output, text = Output(as_json=False), "[red]x\x1b[2J\x9b"
+    output.say(text)
+    output.complain(text)
+    output.table(text, ["name"], [[text]])
+    shown = "".join(capsys.readouterr())
+    assert shown.count("[red]x [2J") == 4 and "\x1b" not in shown and "\x9b" not in shown
