@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from archive_pipeline_tests.faults.scene import CENSUS, Step
+from archive_pipeline_tests.support.history import Notices
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
@@ -34,21 +35,22 @@ def standby(crashable):
     require("")
 
 
-def run_without_standby(scene, standby):
+def run_without_standby(scene, standby, **parameters):
     """Returns once the first batch waits in the archive's COMMIT."""
     trigger = scene.at(Step("live", "client", CENSUS), lambda: standby("absent"), skip=0)
-    running = scene.run_in_background()
+    running = scene.run_in_background(**parameters)
     trigger.wait()
     wait_until(lambda: scene.sessions("archive", WAITS_FOR_STANDBY), "the commit to wait")
     return running
 
 
 def test_a_missing_standby_frees_the_rows_and_the_work_goes_on_when_it_returns(crashable_scene, standby):
-    scene = crashable_scene
-    running = run_without_standby(scene, standby)
+    scene, observer = crashable_scene, Notices()
+    running = run_without_standby(scene, standby, observer=observer)
 
     lock_every_row(scene)
 
+    assert "has not confirmed a commit" in wait_until(lambda: observer.said)[0]
     assert scene.store.live_rows() == scene.original["record"]
     standby("")
     scene.assert_completed(running.report())

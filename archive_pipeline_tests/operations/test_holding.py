@@ -111,3 +111,15 @@ def test_the_first_hold_leaves_the_archiving_user_able_to_read_it(empty_store):
     store.configure(None, user=user)
     with Site(store.properties) as site:
         assert [each.etalon_id for each in list_holds(site)] == [etalon.id]
+
+
+def test_a_hold_of_a_later_release_ends_a_running_operation(empty_store):
+    store = empty_store
+    held, _ = store.add_etalon(3), store.add_etalon(3)
+    store.configure("truncate")
+    hold(store, held)
+    report = archive(
+        store, after_start=lambda _: store.query("UPDATE archive_pipeline.hold SET format_version = 2")
+    )
+    assert (report.status, report.totals.moved) == ("FAILED", 0)
+    assert "format version 2" in report.message

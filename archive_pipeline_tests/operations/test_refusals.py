@@ -6,9 +6,10 @@ import pytest
 
 from archive_pipeline.demo.sandbox import free_port
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.check import check_site
+from archive_pipeline.operations.monitoring.check import check_site
 from archive_pipeline.operations.site import Site
 from archive_pipeline_tests.support.engine import archive
+from archive_pipeline_tests.support.history import hold
 from archive_pipeline_tests.support.properties import ARCHIVE_CLASSIFIER_SCHEMA, ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
 
@@ -177,3 +178,41 @@ def test_holds_that_we_cannot_read(store):
 def test_a_reader_may_make_a_dry_run(store):
     store.configure(None, user=store.create_user(USAGE, grant("SELECT")))
     assert archive(store, dry_run=True).totals.moved > 0
+
+
+def test_holds_of_a_later_release(store):
+    store.configure("other")
+    hold(store, store.etalons()[0])
+    store.query("UPDATE archive_pipeline.hold SET format_version = 2")
+    assert_refused(store, "format version 2", "Upgrade")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "org_unidata_mdm_data.record_vistory_p1",
+        "org_unidata_mdm_data.relation_origins_p2",
+        "archive_pipeline.hold",
+    ],
+)
+def test_row_security_that_applies_to_us(store, table):
+    store.configure(None)
+    hold(store, store.etalons()[0])
+    user = store.create_user("GRANT pg_read_all_data TO {user}")
+    store.query(f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY")
+    store.configure(None, user=user)
+    remedy = f"ALTER ROLE {user['user']} BYPASSRLS;"
+
+    assert_refused(store, f"Row security on {table}", remedy, dry_run=True)
+
+    store.query(remedy)
+    assert archive(store, dry_run=True).totals.moved > 0
+
+
+def test_a_table_that_pg_repack_is_rewriting(store):
+    store.configure("other")
+    store.query("CREATE FUNCTION public.log() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'")
+    store.query_shards(
+        "CREATE TRIGGER repack_trigger AFTER DELETE ON {vistory} EXECUTE FUNCTION public.log()", shard=2
+    )
+    assert_refused(store, "being rewritten by pg_repack", "archive-pipeline compact")

@@ -2,7 +2,7 @@ import pytest
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.forecasting.sampling import parse_sample
+from archive_pipeline.operations.forecasting.sampling import parse_sample, sampled_block_size
 from archive_pipeline_tests.support.fitting import forecast
 
 
@@ -20,6 +20,11 @@ def test_a_sample_reads_a_part_comes_near_and_repeats(make_store):
         assert sampled.scopes[key].freed_by_keep[2] == pytest.approx(figures.freed_by_keep[2], rel=0.2)
     assert sampled.estimated and "estimate" in sampled.headline
     assert not exact.estimated and "estimate" not in exact.headline
+
+
+@pytest.mark.parametrize(("etalons", "blocks"), [(20_000, 50), (250_000, 50), (10**7, 1000)])
+def test_a_sample_is_spread_over_many_small_blocks(etalons, blocks):
+    assert etalons * 0.05 / sampled_block_size(etalons, 0.05) == blocks
 
 
 def test_a_store_too_small_to_sample_is_read_whole(store):

@@ -1,0 +1,97 @@
+"""COPY's rows gain our columns, and each key is checked, wherever the stream is cut into chunks."""
+
+import struct
+from itertools import count, pairwise
+from uuid import UUID
+
+import numpy as np
+import pytest
+
+from archive_pipeline.operations.archiving.stamp import Stamp
+from archive_pipeline.postgres import arrays
+from archive_pipeline.store.part import Part
+from archive_pipeline.store.walk import Etalons
+from archive_pipeline.timeline import Revisions
+from archive_pipeline_tests.support import writes
+from archive_pipeline_tests.support.engine import archive
+from archive_pipeline_tests.support.history import in_archive
+
+HEADER, TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+# NumPy's strings would drop the zero bytes at the end.
+ORIGINS = [bytes(16), b"\x01" + bytes(15)]
+ETALONS = [b"\x07" + bytes(15), b"\xff" * 16]
+NAMES = ("", "физлицо")
+# Origin, revision and payload. Each origin is an etalon of its own.
+ROWS = [(0, 1, None), (1, 256, TRAILER), (0, 2**31 - 1, HEADER)]
+
+
+def message(*fields):
+    values = (struct.pack(">i", -1) if f is None else struct.pack(">i", len(f)) + f for f in fields)
+    return struct.pack(">h", len(fields)) + b"".join(values)
+
+
+def live_fields(origin, revision, payload):
+    return ORIGINS[origin], struct.pack(">i", revision), payload
+
+
+def sent(rows):
+    first, *rest = [*(message(*live_fields(*row)) for row in rows), TRAILER]
+    return [memoryview(each) for each in (HEADER + first, *rest)]
+
+
+def stamped(rows):
+    ours = [(b"night", ETALONS[origin], NAMES[origin].encode()) for origin, *_ in rows]
+    body = b"".join(message(*live_fields(*row), *more) for row, more in zip(rows, ours, strict=True))
+    return HEADER + body + TRAILER
+
+
+def stamp_for(rows):
+    origin, revision = (np.array([row[n] for row in rows], np.int64) for n in (0, 1))
+    zeros = np.zeros(len(rows), np.int64)
+    part = Part(
+        etalons=Etalons(np.frombuffer(b"".join(ETALONS), arrays.UUID), np.arange(2), np.ones(2), NAMES),
+        origin_ids=np.frombuffer(b"".join(ORIGINS), arrays.UUID),
+        revisions=Revisions(origin, origin, revision, zeros, zeros, zeros, zeros.astype(np.uint8)),
+        ctid=zeros,
+        xmin=zeros,
+        stored_bytes=zeros,
+        sent_bytes=zeros,
+        server_life="",
+    )
+    return Stamp(part, np.arange(len(rows)), ("origin_id", "revision", "data_b"), "night")
+
+
+@pytest.mark.parametrize("rows", [ROWS[:1], ROWS], ids=["one row", "three rows"])
+@pytest.mark.parametrize("cuts", [[], [0], [1], [-1], [1, 2, 3, 4]], ids=str)
+def test_the_chunks_do_not_matter(rows, cuts):
+    stamp, messages = stamp_for(rows), sent(rows)
+    chunks = [messages[start:end] for start, end in pairwise([None, *cuts, None])]
+    assert b"".join(map(stamp, chunks)) == stamped(rows)
+    assert stamp.as_expected
+
+
+@pytest.mark.parametrize(
+    "came",
+    [[], ROWS[:2], ROWS[1:], ROWS[::-1], [*ROWS[:2], (1, *ROWS[2][1:])], [(0, 2, None), *ROWS[1:]]],
+    ids=["no row", "the last is gone", "the first is gone", "reversed", "another origin", "another revision"],
+)
+@pytest.mark.parametrize("chunk", [1, 10])
+def test_other_rows_than_were_loaded_are_noticed(came, chunk):
+    stamp, messages = stamp_for(ROWS), sent(came)
+    content = b"".join(stamp(messages[n : n + chunk]) for n in range(0, len(messages), chunk))
+    assert not stamp.as_expected
+    assert content.startswith(HEADER) and content.endswith(TRAILER)
+
+
+def test_ids_that_end_in_zero_bytes_are_archived_whole(empty_store, monkeypatch):
+    store, numbers = empty_store, count()
+    monkeypatch.setattr(writes, "uuid4", lambda: UUID(int=next(numbers) << 120))
+    etalons = [store.add_etalon(3), store.add_etalon(2)]
+    original = store.snapshot()
+    store.configure("other")
+
+    assert archive(store).totals.moved == 3
+
+    store.assert_conserved(original)
+    found = in_archive(store, "SELECT DISTINCT origin_id, etalon_id FROM {schema}.record_vistory ORDER BY 1")
+    assert found == [(etalon.origins[0], etalon.id) for etalon in etalons]
