@@ -33,8 +33,7 @@ def show_outcome(output: Output, outcome: Outcome) -> None:
     """Exits with status 1 when a read changed, a revision is missing or the operation didn't complete."""
     before = asdict(outcome.before) | asdict(outcome.times_before)
     after = asdict(outcome.after) | asdict(outcome.times_after)
-    headers, *scopes = outcome.report.summary()
-    output.table("", [*headers[:2], *(f">{header}" for header in headers[2:])], scopes)
+    output.table(*outcome.report.table())
     output.table(
         "",
         ("", ">before", ">after", ">change"),

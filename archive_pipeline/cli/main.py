@@ -1,10 +1,11 @@
 """The `archive-pipeline` command."""
 
+import gc
+import io
+import sys
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
-
-import gc
 
 import typer
 
@@ -74,6 +75,9 @@ def _options(
 
 
 def main() -> None:
+    # A locale such as KOI8-R lacks some of our characters, and another some of the users'.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     # Dagster's import makes a great many objects that never die. By default the collector walks them
     # again and again, and once more at exit.
     gc.set_threshold(200_000)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -23,10 +24,10 @@ class Output:
         self._errors = _console(stderr=True)
 
     def say(self, text: str, style: str | None = None) -> None:
-        self._console.print(_shown(text), style=style, soft_wrap=True)
+        _print(self._console, text, style)
 
     def complain(self, text: str) -> None:
-        self._errors.print(_shown(text), style="red", soft_wrap=True)
+        _print(self._errors, text, "red")
 
     def notes(self, notes: Iterable[str]) -> None:
         for note in notes:
@@ -45,7 +46,9 @@ class Output:
     def document(self, content: object) -> None:
         """Printed with --json only."""
         if self._as_json:
-            print(json.dumps(content, default=str, ensure_ascii=False, indent=2), flush=True)
+            text = json.dumps(content, default=str, ensure_ascii=False, indent=2)
+            # UTF-8 whatever the locale.
+            typer.echo(text.encode(errors="backslashreplace"))
 
     def conclude(self, headline: str, notes: Iterable[str], document: object, *, failed: bool) -> None:
         """A command's last words. After a failure it exits with status 1."""
@@ -66,6 +69,14 @@ def _console(*, stderr: bool) -> Console:
     if not console.is_terminal:
         console.width = _WIDTH_IN_A_PIPE
     return console
+
+
+def _print(console: Console, text: str, style: str | None) -> None:
+    """On a terminal, lines break between words. An indented one stays whole: it may be a command to copy."""
+    for line in _shown(text).split("\n"):
+        if console.is_terminal and not line.startswith(" "):
+            line = textwrap.fill(line, console.width, break_long_words=False, break_on_hyphens=False)
+        console.print(line, style=style, soft_wrap=True)
 
 
 def _shown(value: object) -> str:

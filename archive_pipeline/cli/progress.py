@@ -8,6 +8,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from archive_pipeline.operations.reporting.observer import LoggingObserver, Observer
 
+# Leaves the longest activity its room in 80 columns, so the bar doesn't jump.
+_BAR_WIDTH = 20
+
 
 class _Bar(Observer):
     def __init__(self, bar: Progress, description: str) -> None:
@@ -28,7 +31,7 @@ def progress_on(console: Console, description: str) -> Iterator[Observer]:
         return
     columns = (
         TextColumn("{task.description}", markup=False),
-        BarColumn(),
+        BarColumn(_BAR_WIDTH),
         TaskProgressColumn(),
         TextColumn("ETA"),
         TimeRemainingColumn(),

@@ -6,7 +6,6 @@ from archive_pipeline.operations.reporting.report import Report
 
 
 def show_report(output: Output, report: Report) -> None:
-    headers, *rows = report.summary()
     if report.partitions:
-        output.table("", [*headers[:2], *(f">{header}" for header in headers[2:])], rows)
+        output.table(*report.table())
     output.conclude(report.headline, report.notes, report.as_json(), failed=report.status is Status.FAILED)

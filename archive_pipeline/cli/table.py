@@ -27,6 +27,11 @@ class _Column(NamedTuple):
         words = self.cells if self.numeric else " ".join(self.cells).split()
         return min(_LONGEST_WORD, max(map(cell_len, [*self.header.split(), *words]), default=0))
 
+    @property
+    def wrapping_cells(self) -> int:
+        least = self.least_width
+        return sum(cell_len(cell) > least for cell in self.cells)
+
 
 def fitted(headers: Sequence[str], rows: Iterable[Sequence[str]], width: int) -> Iterator[Table]:
     """Text wraps between words. Columns that still don't fit go into another table, led by the first."""
@@ -44,12 +49,7 @@ def fitted(headers: Sequence[str], rows: Iterable[Sequence[str]], width: int) ->
 
 
 def _table(columns: list[_Column], width: int) -> Table:
-    widths = [column.full_width for column in columns]
-    while _total(widths) > width:
-        spare = [now - column.least_width for now, column in zip(widths, columns, strict=True)]
-        if not any(spare):
-            break
-        widths[spare.index(max(spare))] -= 1
+    widths = _widths(columns, width)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for column, its_width in zip(columns, widths, strict=True):
         justify: JustifyMethod = "right" if column.numeric else "left"
@@ -57,6 +57,18 @@ def _table(columns: list[_Column], width: int) -> Table:
     for row in zip(*(column.cells for column in columns), strict=True):
         table.add_row(*row)
     return table
+
+
+def _widths(columns: list[_Column], width: int) -> list[int]:
+    """Spare room goes first to the columns in which most cells would wrap, and what is left to the widest."""
+    widths = [column.least_width for column in columns]
+    for n, column in sorted(enumerate(columns), key=lambda each: -each[1].wrapping_cells):
+        if _total(widths) - widths[n] + column.full_width <= width:
+            widths[n] = column.full_width
+    lacking = [column.full_width - now for column, now in zip(columns, widths, strict=True)]
+    if any(lacking):
+        widths[lacking.index(max(lacking))] += max(0, width - _total(widths))
+    return widths
 
 
 def _total(widths: Iterable[int]) -> int:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from archive_pipeline.archive.execution import Status
 from archive_pipeline.defs.materializations import Materializations
 from archive_pipeline.defs.step import Step
-from archive_pipeline.defs.summary import show_report
 from archive_pipeline.operations.archiving.finish import finish
 from archive_pipeline.operations.archiving.passes import Crew
 from archive_pipeline.operations.archiving.plan import Pass, Plan
@@ -47,7 +46,7 @@ class Archiver:
         report = finish(step.site, plan, passes)
         if step.state.caller:
             step.state.caller.outcome = report
-        show_report(step, report)
+        step.show(report.headline, report.table(), notes=report.notes)
         return report
 
     def _finish_if_cut_short(self, step: Step, plan: Plan) -> None:

@@ -8,7 +8,6 @@ from dagster import Field, MetadataValue, Noneable
 from archive_pipeline.defs.config import parameter_fields
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
-from archive_pipeline.defs.summary import table
 from archive_pipeline.operations.forecasting.page import keeps_chart
 from archive_pipeline.operations.forecasting.sampling import SAMPLE_HELP, parse_sample
 from archive_pipeline.operations.forecasting.survey import FORECAST_PARAMETERS, survey
@@ -28,13 +27,8 @@ def forecast_archive(step: Step, config: dict[str, Any]) -> None:
     chart = b64encode(keeps_chart(found).encode()).decode()
     step.show(
         found.headline,
-        {
-            "chart": MetadataValue.md(f"![What each keep would free](data:image/svg+xml;base64,{chart})"),
-            **{
-                title: table([[header.lstrip(">") for header in headers], *rows])
-                for title, headers, rows in tables(found)
-            },
-            "figures": MetadataValue.json(found.as_json()),
-        },
-        found.notes,
+        *tables(found),
+        notes=found.notes,
+        chart=MetadataValue.md(f"![What each keep would free](data:image/svg+xml;base64,{chart})"),
+        figures=MetadataValue.json(found.as_json()),
     )

@@ -11,8 +11,8 @@ from dagster import DefaultSensorStatus, RunRequest, SensorEvaluationContext, Se
 
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
-from archive_pipeline.defs.summary import table
 from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.reporting.text_table import TextTable
 from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, load_operations
 from archive_pipeline.settings.system import properties_path
 
@@ -32,8 +32,8 @@ def check_operations_file(step: Step, _: dict[str, Any]) -> None:
         [each.name, each.cron or "", each.timezone or "UTC", each.growth_revisions or ""]
         for each in load_operations(properties_path()).values()
     ]
-    header = ["operation", "cron", "timezone", "growth_revisions"]
-    step.show(f"{FILE_NAME} has no mistake.", {"operations": table([header, *rows])})
+    headers = ["operation", "cron", "timezone", "growth_revisions"]
+    step.show(f"{FILE_NAME} has no mistake.", TextTable("operations", headers, rows))
 
 
 @sensor(job=check_operations_file, minimum_interval_seconds=60, default_status=DefaultSensorStatus.RUNNING)

@@ -8,7 +8,6 @@ from archive_pipeline.archive.execution import Status
 from archive_pipeline.defs.shared_fields import ETALONS, REASON, etalons_in, launch_with_reason
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
-from archive_pipeline.defs.summary import table
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.operations.planning.etalon_ids import parse_etalon_ids
 from archive_pipeline.operations.purging.purge import purge
@@ -32,12 +31,10 @@ def purge_archive(step: Step, config: dict[str, Any]) -> None:
     receipt = purge(step.site, etalon_ids, launch, step.observer, erase=bool(typed))
     step.show(
         receipt.headline,
-        {
-            "erased" if typed else "wiped": table(receipt.wiped.summary()),
-            "kept by a hold": table(receipt.held.summary()),
-            "totals": MetadataValue.json(receipt.as_json()["totals"]),
-        },
-        receipt.notes,
+        receipt.wiped.table("erased" if typed else "wiped"),
+        receipt.held.table("kept by a hold"),
+        notes=receipt.notes,
+        totals=MetadataValue.json(receipt.as_json()["totals"]),
     )
     if receipt.status is not Status.COMPLETED:
         raise Failure(receipt.message)

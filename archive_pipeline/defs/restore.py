@@ -9,7 +9,6 @@ from archive_pipeline.defs.config import parameter_fields
 from archive_pipeline.defs.shared_fields import ETALONS, REASON, etalons_in, launch_with_reason
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
-from archive_pipeline.defs.summary import show_report
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.restoring.request import PACING, SELECTORS, parse_request
 from archive_pipeline.operations.restoring.restore import restore
@@ -35,6 +34,6 @@ def restore_revisions(step: Step, config: dict[str, Any]) -> None:
     values = {name: value for name, value in config.items() if name in _PARAMETERS}
     request = parse_request(values, etalons=etalons_in(config), everything=config["all"], hold=config["hold"])
     report = restore(step.site, request, launch_with_reason(step, config), step.observer)
-    show_report(step, report)
+    step.show(report.headline, report.table(), notes=report.notes)
     if report.status is not Status.COMPLETED:
         raise Failure(report.message)

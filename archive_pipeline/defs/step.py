@@ -2,12 +2,21 @@
 
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dagster import DagsterExecutionInterruptedError, DagsterRunStatus, Failure, OpExecutionContext
+from dagster import (
+    DagsterExecutionInterruptedError,
+    DagsterRunStatus,
+    Failure,
+    MetadataValue,
+    OpExecutionContext,
+    TableColumn,
+    TableRecord,
+    TableSchema,
+)
 from dagster._core.events import EngineEventData
 
 from archive_pipeline.archive.execution import Launch
@@ -16,6 +25,7 @@ from archive_pipeline.defs.run_state import RUN_STATE, RunState
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.operations.journalled import INTERRUPTED
 from archive_pipeline.operations.reporting.observer import LoggingObserver, Observer
+from archive_pipeline.operations.reporting.text_table import TextTable
 from archive_pipeline.operations.site import Site
 
 
@@ -44,10 +54,22 @@ class Step:
         logs = [LoggingObserver(self.context.log.info)] if self.context.instance.is_persistent else []
         return _Several([*logs, *([self.state.caller.observer] if self.state.caller else [])])
 
-    def show(self, headline: str, metadata: Mapping[str, Any], notes: Iterable[str] = ()) -> None:
-        """Puts tables or charts on the run's page at once, so they are there even if the step then fails."""
+    def show(
+        self, headline: str, *tables: TextTable, notes: Iterable[str] = (), **metadata: MetadataValue[Any]
+    ) -> None:
+        """Puts them on the run's page at once, so they are there even if the step then fails."""
         message = "\nNote: ".join([headline, *notes])
-        self.context.instance.report_engine_event(message, self.context.run, EngineEventData(metadata))
+        shown = metadata | {table.title or "summary": _as_metadata(table) for table in tables}
+        self.context.instance.report_engine_event(message, self.context.run, EngineEventData(shown))
+
+
+def _as_metadata(table: TextTable) -> MetadataValue[Any]:
+    """Unlike Markdown, a table shows users' text as it is."""
+    headers = [header.lstrip(">") for header in table.headers]
+    return MetadataValue.table(
+        [TableRecord(dict(zip(headers, map(str, row), strict=True))) for row in table.rows],
+        TableSchema([TableColumn(header) for header in headers]),
+    )
 
 
 @contextmanager

@@ -18,10 +18,10 @@ from archive_pipeline.defs.names import GROUP, POOL
 from archive_pipeline.defs.shared_fields import REASON, launch_with_reason
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
-from archive_pipeline.defs.summary import table
 from archive_pipeline.defs.ticks import once_configured
 from archive_pipeline.errors import NOTHING_CHANGED
 from archive_pipeline.operations import system_parameters as editing
+from archive_pipeline.operations.reporting.text_table import TextTable
 from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.system import Settings, load_settings, properties_path, shown_parameters
 
@@ -61,7 +61,7 @@ def change_system_parameters(step: Step, config: dict[str, Any]) -> None:
     rows = [[key.short_name, value, key.meaning] for key, value in shown_parameters(settings).items()]
     step.show(
         f"Changed {', '.join(map(str, changes))}." if changes else NOTHING_CHANGED,
-        {"system parameters": table([["parameter", "value", "meaning"], *rows])},
+        TextTable("system parameters", ["parameter", "value", "meaning"], rows),
     )
 
 

@@ -9,7 +9,6 @@ from archive_pipeline.defs.partitions import GRIDS, Grid
 from archive_pipeline.defs.run_state import RUN_STATE
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step, working
-from archive_pipeline.defs.summary import table
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.planning.inventory import NoArchive
 from archive_pipeline.operations.verifying.verify import verify
@@ -20,7 +19,7 @@ from archive_pipeline.settings.parameters import parse_parameters
 def verify_archive(step: Step, config: dict[str, Any]) -> None:
     """Proves that no archived revision would answer a read, none is missing, and none is in both places."""
     findings = verify(step.site, step.observer, shards=parse_parameters(config).shards)
-    step.show(findings.headline, {"summary": table(findings.summary())}, findings.notes)
+    step.show(findings.headline, findings.table(), notes=findings.notes)
     if findings.faults:
         raise Failure(findings.headline)
 

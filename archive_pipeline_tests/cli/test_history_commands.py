@@ -86,6 +86,7 @@ def test_bad_input_and_a_missing_archive_are_refused(empty_store, monkeypatch):
         (["restore", "--all", "--shards", "1"], "takes no other selector"),
         (["restore", "--all", "--registries", ""], "empty"),
         (["restore", "--all", "--operation-id", ""], "operation_id"),
+        (["restore", "--operation-id", "a", "--operation-id", "b"], "takes one operation"),
         (["restore", "--etalon", ""], "not an etalon id"),
         (["purge", "--etalon", "", "--yes"], "not an etalon id"),
         (["verify", "--shards", "9"], "no shard 9"),

@@ -5,6 +5,7 @@ from rich.console import Console
 
 from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.table import fitted
+from archive_pipeline_tests.support.commands import run_cli
 
 
 @pytest.mark.parametrize("width", [60, 80, 120, 200])
@@ -27,3 +28,10 @@ def test_users_text_sends_the_terminal_no_command(capsys):
     output.table(text, ["name"], [[text]])
     shown = "".join(capsys.readouterr())
     assert shown.count("[red]x [2J") == 4 and "\x1b" not in shown and "\x9b" not in shown
+
+
+def test_a_locale_that_lacks_a_character_still_gets_the_message_and_utf8_json(tmp_path):
+    shown = run_cli("init", "каталог–1", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"}, expect=0)
+    assert "??1/backend.properties" in shown.stdout
+    shown = run_cli("init", "каталог–1", "--json", cwd=tmp_path, env={"PYTHONIOENCODING": "koi8-r"})
+    assert shown.json["directory"] == str(tmp_path / "каталог–1")

@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +17,7 @@ from archive_pipeline.operations.planning.rule import RULE_PARAMETERS
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline.timeline import Verdict
 
-_HEADERS = (">revision", "valid from", "valid to", "created", "by", "status", "where", "why")
+_HEADERS = (">rev", "valid from", "valid to", "created", "by", "status", "where, and why")
 
 
 @parameter_flags(RULE_PARAMETERS)
@@ -57,14 +58,16 @@ def _show(output: Output, found: History) -> None:
     )
     for origin_id, entries in groupby(found.entries, lambda entry: entry.details.origin_id):
         output.table(f"Origin {origin_id}", _HEADERS, map(_row, entries))
+    archived = Counter(entry.details.archive_operation_id for entry in found.entries if not entry.place.live)
+    for operation_id, count in archived.items():
+        output.say(f"The operation {operation_id} archived {count:,} of them.")
 
 
 def _row(entry: Entry) -> tuple[object, ...]:
     row = entry.details
-    if entry.verdict is None:
-        why = f"operation {row.archive_operation_id}"
-    else:
-        why = entry.verdict.reason + (": it leaves next" if entry.verdict is Verdict.LEAVES else "")
+    where = str(entry.place)
+    if entry.verdict is not None:
+        where += f": {entry.verdict.reason}{', so it leaves next' if entry.verdict is Verdict.LEAVES else ''}"
     dates = ((date or "").removesuffix("+00") for date in (row.valid_from, row.valid_to, row.create_date))
     status = " ".join(filter(None, [row.status, None if row.approval == "APPROVED" else row.approval]))
-    return (str(row.revision), *dates, row.created_by or "", status, entry.place, why)
+    return (str(row.revision), *dates, row.created_by or "", status, where)

@@ -27,12 +27,8 @@ def purge(
         etalon_ids, launch = parse_etalon_ids(etalon or ()), Launch(this_user(), reason=reason)
         with output.progress("Purging" if yes else "Looking for wiped etalons") as observer:
             receipt = purging.purge(site, etalon_ids, launch, observer, erase=yes)
-        for title, listing in (
-            ("Erased" if yes else "Wiped", receipt.wiped),
-            ("Kept by a hold", receipt.held),
-        ):
-            (*names, count), *rows = listing.summary()
-            output.table(title, [*map(str, names), f">{count}"], rows)
+        output.table(*receipt.wiped.table("Erased" if yes else "Wiped"))
+        output.table(*receipt.held.table("Kept by a hold"))
         advice = " Erase them with --yes." if receipt.wiped.revisions and not yes else ""
         failed = receipt.status is Status.FAILED
         output.conclude(receipt.headline + advice, receipt.notes, receipt.as_json(), failed=failed)

@@ -6,6 +6,7 @@ from archive_pipeline.archive.execution import Launch
 from archive_pipeline.cli.options import Json, Properties, Reason, given, parameter_flags
 from archive_pipeline.cli.report import show_report
 from archive_pipeline.cli.session import command
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.operations.journalled import this_user
 from archive_pipeline.operations.restoring import restore as restoring
 from archive_pipeline.operations.restoring.request import PACING, SELECTORS, parse_request
@@ -18,7 +19,7 @@ def _selector(text: str, metavar: str = "LIST") -> Any:
 @parameter_flags(PACING)
 def restore(
     etalon: Annotated[list[str] | None, _selector("The origins that this etalon has now.", "ID")] = None,
-    operation_id: Annotated[str | None, _selector(SELECTORS["operation_id"], "ID")] = None,
+    operation_id: Annotated[list[str] | None, _selector(SELECTORS["operation_id"], "ID")] = None,
     registries: Annotated[list[str] | None, _selector(SELECTORS["registries"])] = None,
     classifiers: Annotated[list[str] | None, _selector(SELECTORS["classifiers"])] = None,
     shards: Annotated[list[str] | None, _selector(SELECTORS["shards"])] = None,
@@ -37,8 +38,10 @@ def restore(
     Say which, with --all or with selectors. Several selectors narrow one another.
     """
     with command(properties, as_json) as (site, output):
+        if operation_id and len(set(operation_id)) > 1:
+            raise Refusal(f"--operation-id takes one operation. Restore them in turn.\n{NOTHING_CHANGED}")
         selectors = {
-            "operation_id": operation_id,
+            "operation_id": operation_id[0] if operation_id else None,
             "registries": registries,
             "classifiers": classifiers,
             "shards": shards,

@@ -1,5 +1,3 @@
-import atexit
-import gc
 from typing import Annotated, Any
 
 import typer
@@ -33,8 +31,6 @@ def run(
 
         from archive_pipeline.defs.in_process import archive_in_process, dagster_home
 
-        # Or Python spends 0.4 s at exit on looking for garbage among Dagster's modules.
-        atexit.register(gc.freeze)
         with output.progress("Archiving") as observer:
             report = archive_in_process(
                 site, parameters, observer, home=dagster_home(), operation=operation, reason=reason

@@ -22,6 +22,5 @@ def verify(
     with command(properties, as_json) as (site, output):
         with output.progress("Verifying") as observer:
             findings = verifying.verify(site, observer, shards=parse_shards(shards) if shards else None)
-        (kind, *counts), *rows = findings.summary()
-        output.table("", [str(kind), *(f">{header}" for header in counts)], rows)
+        output.table(*findings.table())
         output.conclude(findings.headline, findings.notes, findings.as_json(), failed=bool(findings.faults))

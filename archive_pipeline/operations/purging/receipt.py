@@ -33,13 +33,6 @@ class Listing:
             if len(self.by_etalon) < MOST_LISTED or etalon in self.by_etalon:
                 self.by_etalon[etalon] += 1
 
-    def summary(self) -> list[list[object]]:
-        """A header, and a row for each etalon."""
-        rows: list[list[object]] = [[*etalon, count] for etalon, count in sorted(self.by_etalon.items())]
-        if unlisted := self.revisions - self.by_etalon.total():
-            rows.append(["", "", "further etalons", unlisted])
-        return [["kind", "name", "etalon", "revisions"], *rows]
-
     def table(self, title: str) -> TextTable:
         rows: list[list[object]] = [[*etalon, count] for etalon, count in sorted(self.by_etalon.items())]
         if unlisted := self.revisions - self.by_etalon.total():

@@ -72,26 +72,6 @@ class Report:
     def headline(self) -> str:
         return f"Operation {self.operation_id} ({self.mode}): {self.status}. {self.message}".rstrip()
 
-    def summary(self) -> list[list[str]]:
-        """A header, a row for each scope, and the totals."""
-
-        def row(kind: str, scope: str, tally: Tally) -> list[str]:
-            return [
-                kind,
-                scope,
-                f"{tally.etalons:,}",
-                f"{tally.revisions:,}",
-                f"{tally.moved:,}",
-                size(tally.bytes),
-            ]
-
-        moved = {"dry_run": "would move", "truncate": "deleted"}.get(self.mode, "moved")
-        return [
-            ["kind", "scope", "etalons", "revisions", moved, "size"],
-            *(row(kind, scope, tally) for (kind, scope), tally in self.scopes.items()),
-            row("total", "", self.totals),
-        ]
-
     def table(self) -> TextTable:
         """A row for each scope, and the totals."""
 

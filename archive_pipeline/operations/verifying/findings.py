@@ -73,11 +73,6 @@ class Findings:
             for fault, count in self.faults.items()
         )
 
-    def summary(self) -> list[list[object]]:
-        """A header, and a row for each kind."""
-        rows: list[list[object]] = [[kind, count, self.wiped[kind]] for kind, count in self.revisions.items()]
-        return [["kind", "archived revisions", "of wiped origins"], *rows]
-
     def table(self) -> TextTable:
         rows = [[kind, count, self.wiped[kind]] for kind, count in self.revisions.items()]
         return TextTable("", ["kind", ">archived revisions", ">of wiped origins"], rows)
