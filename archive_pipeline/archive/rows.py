@@ -73,12 +73,18 @@ class ArchivedRows:
             return dict(transaction.rows(self.shard.compose(_SQL["counts"])))
 
     def page(
-        self, transaction: Transaction, chosen: RowFilter, after: RevisionKey | None, limit: int
+        self,
+        transaction: Transaction,
+        live: Columns,
+        chosen: RowFilter,
+        after: RevisionKey | None,
+        limit: int,
     ) -> list[ArchivedRow]:
+        """`stored_bytes` is the room that a row takes under the `live` columns, where an enum is no text."""
         query = self.shard.compose(
             _SQL["page"],
-            stored_bytes=self._size(stored=True),
-            sent_bytes=self._size(stored=False),
+            stored_bytes=row_size([column for column in live if self.has(column.name)], stored=True),
+            sent_bytes=row_size([c for c in self.columns if c.name not in OUR_COLUMNS], stored=False),
             approval=sql.Identifier("v", "approval") if self.has("approval") else sql.NULL,
             conditions=chosen.conditions(after),
             limit=limit,
@@ -105,6 +111,3 @@ class ArchivedRows:
 
     def _compose(self, name: str, keys: Sequence[RevisionKey], **more: object) -> sql.Composed:
         return self.shard.compose(_SQL[name], by_key=self.shard.by_key(keys), **more)
-
-    def _size(self, *, stored: bool) -> sql.Composed:
-        return row_size([column for column in self.columns if column.name not in OUR_COLUMNS], stored=stored)

@@ -16,6 +16,6 @@ def create_schema(transaction: Transaction, schema: str) -> None:
 
 def creation_problems(transaction: Transaction, schema: str) -> list[str]:
     return [
-        f"{transaction.node} may not create the archive's tables. As the database's owner, run:\n  {grant}"
+        f"{transaction.node} may not create tables in {schema}. As the database's owner, run:\n  {grant}"
         for (grant,) in transaction.rows(_SQL["missing_grant"], schema)
     ]

@@ -1,5 +1,7 @@
 -- name: first_etalons
-SELECT name, lsn, (SELECT {source} FROM {etalons} e WHERE e.shard = {shard} AND e.lsn = first.lsn LIMIT 1)
+-- The order keeps the planner to the index on lsn, whatever others begin with the shard.
+SELECT name, lsn,
+       (SELECT {source} FROM {etalons} e WHERE e.shard = {shard} AND e.lsn >= first.lsn ORDER BY e.lsn LIMIT 1)
 FROM (SELECT name::text, min(lsn) AS lsn FROM {etalons} WHERE name IS NOT NULL GROUP BY name) AS first
 
 -- name: sources

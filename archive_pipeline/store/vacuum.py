@@ -24,7 +24,7 @@ def vacuum_privilege_note(database: Database, shard: LiveShard) -> str | None:
     if may_vacuum(database, shard):
         return None
     return (
-        f"{database.node} may not vacuum {shard.kind.vistory}: that takes its owner, or MAINTAIN from "
+        f"{database.node} may not vacuum the vistory tables: that takes their owner, or MAINTAIN from "
         "PostgreSQL 17 on. The freed space becomes reusable when autovacuum comes by."
     )
 

@@ -84,11 +84,11 @@ def test_rows_hidden_by_row_security_are_never_judged_without(make_store):
         "GRANT ALL ON SCHEMA org_unidata_mdm_data TO {user}",
         "GRANT ALL ON ALL TABLES IN SCHEMA org_unidata_mdm_data TO {user}",
     )
-    store.query_shards("ALTER TABLE {vistory} ENABLE ROW LEVEL SECURITY")
     store.query_shards("CREATE POLICY odd ON {vistory} USING (revision % 2 = 1)")
     store.configure("live", user=user)
 
-    report = archive(store)
+    enable = "ALTER TABLE {vistory} ENABLE ROW LEVEL SECURITY"
+    report = archive(store, after_start=lambda _: store.query_shards(enable))
 
     assert report.status == "FAILED" and "row-level security" in report.message
     assert store.snapshot() == original

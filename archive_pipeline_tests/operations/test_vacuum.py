@@ -56,5 +56,5 @@ def test_a_user_who_is_not_the_owner_gets_a_note(empty_store):
     store.configure("live", user=user)
     report = archive(store, vacuum=True)
     assert (report.status, report.totals.moved) == ("COMPLETED", 2)
-    assert any("may not vacuum record_vistory" in note for note in report.notes)
+    assert sum("may not vacuum the vistory tables" in note for note in report.notes) == 1
     assert not store.query(VACUUMED)

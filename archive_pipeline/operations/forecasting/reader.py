@@ -46,8 +46,8 @@ class Reader:
         dice = random.Random(f"{shard} {fraction}")
         whole = rest = self._site.retrying(partial(self._extent, shard))
         while rest.after < rest.last:
-            part = (rest.after - whole.after) / (whole.last - whole.after)
-            done = len(self._shards_read) + (0 if shard in self._shards_read else part)
+            share = (rest.after - whole.after) / (whole.last - whole.after)
+            done = len(self._shards_read) + (0 if shard in self._shards_read else share)
             self._observer.progress(done / self._shards, str(shard))
             # One draw stands for all the blocks passed over, so they cost one query.
             if fraction < 1 and (passed := int(log(1 - dice.random(), 1 - fraction))):

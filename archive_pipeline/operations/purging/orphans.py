@@ -38,9 +38,11 @@ def next_stretch(site: Site, source: ArchivedRows, after: UUID | None) -> Stretc
 
 
 def rows_of(site: Site, source: ArchivedRows, origin_ids: set[UUID]) -> Iterator[list[ArchivedRow]]:
+    live = site.store.catalog.columns(source.shard.kind)
+
     def page(after: RevisionKey | None) -> list[ArchivedRow]:
         with source.shard.database.reading(BY_INDEX) as archive:
-            return source.page(archive, RowFilter(origin_ids), after, PAGE_ROWS)
+            return source.page(archive, live, RowFilter(origin_ids), after, PAGE_ROWS)
 
     after = None
     while origin_ids and (rows := site.retrying(partial(page, after))):

@@ -97,8 +97,9 @@ class _Run:
             self._site.archive.journal.set_moved(self._execution_id, self.ledger.totals.moved)
 
     def _page(self, visit: Visit, after: RevisionKey | None) -> list[ArchivedRow]:
+        live = self._site.store.catalog.columns(visit.source.shard.kind)
         with visit.source.shard.database.reading(BY_INDEX) as archive:
-            return visit.source.page(archive, visit.chosen, after, PAGE_ROWS)
+            return visit.source.page(archive, live, visit.chosen, after, PAGE_ROWS)
 
     def _restore(self, visit: Visit, rows: list[ArchivedRow]) -> None:
         try:

@@ -183,3 +183,9 @@ def test_a_trigger_that_alters_revisions_fails_the_restore_with_nothing_lost(emp
     store.query(stamp.format("RETURN NEW;"))
     restore(store)
     assert store.snapshot() == original
+
+
+def test_it_reports_the_bytes_that_archiving_reported(store):
+    store.configure("other")
+    archived = archive(store).totals
+    assert restore(store).totals.bytes == archived.bytes > 0
