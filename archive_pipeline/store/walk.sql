@@ -24,6 +24,7 @@ FROM (
     FROM {etalons} e
     WHERE e.shard = {shard} AND e.lsn > $1::bigint AND e.lsn <= $2::bigint
       AND ($3::text[] IS NULL OR e.name::text = ANY($3::text[]))
+    ORDER BY e.lsn
     OFFSET 0
 ) AS counted
 GROUP BY name

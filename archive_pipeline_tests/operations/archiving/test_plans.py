@@ -9,6 +9,8 @@ from archive_pipeline_tests.support.waiting import wait_until
 ETALONS = 600
 SMALL_BLOCKS = {"etalon_block_size": 20, "archive_relations": False, "archive_classifications": False}
 
+# An installation may have more indexes than we count on, and each is a wrong way for the planner.
+MORE_INDEXES = "CREATE UNIQUE INDEX ON {etalons} (shard, id); CREATE INDEX ON {vistory} (shard);"
 EMPTIED = """
     SET session_replication_role = replica;
     CREATE TEMP TABLE e AS TABLE {etalons}; CREATE TEMP TABLE o AS TABLE {origins};
@@ -60,7 +62,7 @@ def rows_read(store, **parameters):
 @pytest.mark.parametrize("truncate", [False, True], ids=["archive", "truncate"])
 def test_no_block_scans_a_partition(store, statistics, truncate):
     store.configure("other", {"data.truncate": truncate})
-    store.query_shards(EMPTIED + STATISTICS[statistics] + FILLED)
+    store.query_shards(MORE_INDEXES + EMPTIED + STATISTICS[statistics] + FILLED)
     [(origins,)] = store.query_shards("SELECT count(*) FROM {origins}")
 
     totals, read = rows_read(store)
