@@ -8,10 +8,18 @@ from dagster import Field, MetadataValue, Noneable
 from archive_pipeline.defs.config import parameter_fields
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
+from archive_pipeline.operations.forecasting.forecast import Forecast
 from archive_pipeline.operations.forecasting.page import keeps_chart
 from archive_pipeline.operations.forecasting.sampling import SAMPLE_HELP, parse_sample
 from archive_pipeline.operations.forecasting.survey import FORECAST_PARAMETERS, survey
-from archive_pipeline.operations.forecasting.tables import tables
+from archive_pipeline.operations.forecasting.tables import (
+    heaviest_table,
+    keeps_table,
+    spread_table,
+    staying_table,
+)
+from archive_pipeline.operations.reporting.text_table import TextTable
+from archive_pipeline.operations.reporting.units import size
 from archive_pipeline.settings.parameters import parse_parameters
 
 _SAMPLE = Field(Noneable(Any), default_value=None, description=SAMPLE_HELP)
@@ -27,8 +35,22 @@ def forecast_archive(step: Step, config: dict[str, Any]) -> None:
     chart = b64encode(keeps_chart(found).encode()).decode()
     step.show(
         found.headline,
-        *tables(found),
+        keeps_table(found),
+        _scopes_by_keep(found),
+        spread_table(found),
+        heaviest_table(found),
+        staying_table(found),
         notes=found.notes,
         chart=MetadataValue.md(f"![What each keep would free](data:image/svg+xml;base64,{chart})"),
         figures=MetadataValue.json(found.as_json()),
     )
+
+
+def _scopes_by_keep(found: Forecast) -> TextTable:
+    """A row for each keep: with a column for each, the run's page breaks numbers in two."""
+    rows = [
+        [kind, scope, keep, f"{moved:,}", size(figures.freed_by_keep[keep])]
+        for (kind, scope), figures in found.scopes.items()
+        for keep, moved in figures.moved_by_keep.items()
+    ]
+    return TextTable("By scope", ["kind", "scope", ">keep", ">revisions that leave", ">frees"], rows)

@@ -9,7 +9,7 @@ from archive_pipeline.defs.config import parameter_fields
 from archive_pipeline.defs.shared_fields import ETALONS, REASON, etalons_in, launch_with_reason
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
-from archive_pipeline.errors import Failure
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.operations.restoring.request import PACING, SELECTORS, parse_request
 from archive_pipeline.operations.restoring.restore import restore
 
@@ -31,6 +31,8 @@ _OWN = {
 @site_job(_OWN | _PARAMETERS)
 def restore_revisions(step: Step, config: dict[str, Any]) -> None:
     """Moves archived revisions back to the live store. Several selectors narrow one another."""
+    if not (config["all"] or config.keys() & {"etalons", *SELECTORS}):
+        raise Refusal(f"Say what to restore: etalons, {', '.join(SELECTORS)} or all.\n{NOTHING_CHANGED}")
     values = {name: value for name, value in config.items() if name in _PARAMETERS}
     request = parse_request(values, etalons=etalons_in(config), everything=config["all"], hold=config["hold"])
     report = restore(step.site, request, launch_with_reason(step, config), step.observer)

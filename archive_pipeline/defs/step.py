@@ -59,7 +59,7 @@ class Step:
     ) -> None:
         """Puts them on the run's page at once, so they are there even if the step then fails."""
         message = "\nNote: ".join([headline, *notes])
-        shown = metadata | {table.title or "summary": _as_metadata(table) for table in tables}
+        shown = metadata | {table.title or "summary": _as_metadata(table) for table in tables if table.rows}
         self.context.instance.report_engine_event(message, self.context.run, EngineEventData(shown))
 
 

@@ -46,7 +46,7 @@ def _optional(kind: type, description: str) -> Field:
     }
 )
 def change_system_parameters(step: Step, config: dict[str, Any]) -> None:
-    """Writes what is filled in to backend.properties, and leaves what is null. Then shows the values."""
+    """Writes what is given, such as `threads: 2`, to backend.properties. Then shows the values."""
     path = properties_path()
     changes = editing.change_system_parameters(
         path,

@@ -92,10 +92,11 @@ def _operation(name: str, value: object) -> NamedOperation:
     body = _mapping(value, "it")
     timezone = _optional(body, "timezone", lambda text: parse_zone(text).key)
     parameters = parse_parameters(_parameter_values(body))
-    # Whoever gives the operation a zone means its window too, not the clock of whichever host runs it.
-    if timezone and parameters.window and not Window.parse(parameters.window).zone:
-        parameters = parameters.model_copy(update={"window": f"{parameters.window} {timezone}"})
     cron = _optional(body, "cron", parse_cron)
+    # The window follows the schedule's clock. By that of whichever host runs it, ticks could all miss it.
+    zone = timezone or (cron and "UTC")
+    if zone and parameters.window and not Window.parse(parameters.window).zone:
+        parameters = parameters.model_copy(update={"window": f"{parameters.window} {zone}"})
     return NamedOperation(name, parameters, cron, timezone, _optional(body, "growth_revisions", _threshold))
 
 

@@ -18,7 +18,10 @@ def parse_zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        advice = nearest(name, available_timezones())
+        names = {known.lower(): known for known in available_timezones()}
+        if name.lower() in names:
+            return ZoneInfo(names[name.lower()])
+        advice = nearest(name, names.values())
         hint = f" {advice}" if advice.endswith("?") and "/" in name else ""
         raise Refusal(f"{name!r} is not a time zone's name, such as Europe/Moscow or UTC.{hint}") from None
 

@@ -19,5 +19,5 @@ def test_the_job_shows_the_chart_and_keeps_names_out_of_markdown(empty_store, mo
     metadata = shown.engine_event_data.metadata
     image = re.fullmatch(r"!\[[\w ]+\]\(data:image/svg\+xml;base64,([\w+/=]+)\)", metadata["chart"].value)
     assert "keep 100" in ElementTree.fromstring(b64decode(image[1])).itertext()
-    row = metadata["Revisions and bytes that would leave, by scope"].records[0].data
-    assert (row["scope, kind"], row["keep 10"]) == ("<script>", "5")
+    [row] = [each.data for each in metadata["By scope"].records if each.data["keep"] == "10"]
+    assert (row["scope"], row["revisions that leave"]) == ("<script>", "5")

@@ -78,9 +78,13 @@ def test_an_operation_can_build_on_another(load):
 def test_a_window_without_a_zone_takes_the_operations(load):
     operations = load(
         "operations:\n  a: {timezone: Asia/Omsk, window: 1:00-5:00}\n"
-        "  b: {timezone: Asia/Omsk, window: 1:00-5:00 UTC}"
+        "  b: {timezone: Asia/Omsk, window: 1:00-5:00 UTC}\n"
+        "  c: {timezone: asia/omsk, window: 1:00-5:00}\n"
+        "  d: {cron: 0 1 * * *, window: 1:00-5:00}\n"
+        "  e: {window: 1:00-5:00}"
     )
-    assert [one.parameters.window for one in operations.values()] == ["1:00-5:00 Asia/Omsk", "1:00-5:00 UTC"]
+    zones = [one.parameters.window.removeprefix("1:00-5:00").strip() for one in operations.values()]
+    assert zones == ["Asia/Omsk", "UTC", "Asia/Omsk", "UTC", ""]
 
 
 @pytest.mark.parametrize(
