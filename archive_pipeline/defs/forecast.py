@@ -35,7 +35,8 @@ def forecast_archive(step: Step, config: dict[str, Any]) -> None:
     chart = b64encode(keeps_chart(found).encode()).decode()
     step.show(
         found.headline,
-        keeps_table(found),
+        # A long title takes its room from the table beside it.
+        keeps_table(found)._replace(title="By keep"),
         _scopes_by_keep(found),
         spread_table(found),
         heaviest_table(found),
