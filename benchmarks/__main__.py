@@ -1,4 +1,4 @@
-"""python -m benchmarks [speed] [memory] [reads] [latency]"""
+"""python -m benchmarks [speed] [memory] [reads] [latency] [bookkeeping] [forecast]"""
 
 import argparse
 import os
@@ -6,7 +6,7 @@ import platform
 from pathlib import Path
 
 from archive_pipeline.demo.server import EmbeddedPostgres
-from benchmarks import latency, memory, reads, speed
+from benchmarks import bookkeeping, forecast_accuracy, latency, memory, reads, speed
 from benchmarks.lab import SERVER_SETTINGS, Lab
 
 
@@ -14,7 +14,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks", description="Needs Linux and 25 GB of disk."
     )
-    parser.add_argument("parts", nargs="*", help="speed, memory, reads or latency; all by default")
+    parser.add_argument(
+        "parts", nargs="*", help="speed, memory, reads, latency, bookkeeping, forecast. All if none"
+    )
     parser.add_argument("--revisions", type=int, default=5_000_000, help="for speed and latency")
     parser.add_argument("--chart", type=Path, help="where to write the speed chart, as SVG")
     arguments = parser.parse_args()
@@ -23,6 +25,8 @@ def main() -> None:
         "memory": memory.measure,
         "reads": reads.measure,
         "latency": lambda lab: latency.measure(lab, arguments.revisions),
+        "bookkeeping": bookkeeping.measure,
+        "forecast": lambda _: forecast_accuracy.measure(),
     }
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")

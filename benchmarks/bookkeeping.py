@@ -1,4 +1,4 @@
-"""What Dagster's bookkeeping costs for 200 registries on 32 shards: python -m benchmarks.bookkeeping"""
+"""What Dagster's bookkeeping costs for 200 registries on 32 shards."""
 
 import os
 import subprocess
@@ -12,10 +12,9 @@ from psycopg import sql
 
 from archive_pipeline.demo.deployment import dagster_home
 from archive_pipeline.demo.platform_store import PlatformStore
-from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.kinds import Kind
-from archive_pipeline.settings.system import Key
-from benchmarks.lab import KEEP_1, SERVER_SETTINGS, Lab
+from archive_pipeline.settings.keys import Key
+from benchmarks.lab import KEEP_1, Lab
 from benchmarks.results import at_most, table, targets
 
 _QUIET = "1 etalon in 100 edited"
@@ -70,8 +69,3 @@ def _night(store: PlatformStore, share: float, directory: Path, environment: Map
         check=True,
     )
     return time.monotonic() - began
-
-
-if __name__ == "__main__":
-    with EmbeddedPostgres(SERVER_SETTINGS) as server:
-        measure(Lab(server))

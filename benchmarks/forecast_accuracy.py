@@ -1,4 +1,4 @@
-"""python -m benchmarks.forecast_accuracy: forecasts beside the runs that follow them."""
+"""Forecasts beside the runs that follow them."""
 
 import tempfile
 from itertools import product
@@ -12,10 +12,10 @@ from archive_pipeline.demo.recipe import Recipe
 from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecasting.survey import survey
-from archive_pipeline.operations.observer import Observer
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
+from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
-from archive_pipeline.settings.system import Key
 from benchmarks import results
 
 _SETTINGS = {"fsync": "off", "autovacuum": "off", "checkpoint_timeout": "1h", "max_wal_size": "8GB"}
@@ -28,7 +28,7 @@ _ARCHIVE_SIZE = (
 _WAL_POSITION = "SELECT pg_current_wal_lsn() - '0/0'"
 
 
-def main() -> None:
+def measure() -> None:
     with EmbeddedPostgres(_SETTINGS) as live, EmbeddedPostgres(_SETTINGS) as archive:
         rows = [
             _compare(live, archive, payload, keep, layout)
@@ -75,7 +75,3 @@ def _number(database: Database, query: str) -> int:
     with database.connect() as connection:
         [(number,)] = connection.execute(query)
     return int(number)
-
-
-if __name__ == "__main__":
-    main()
