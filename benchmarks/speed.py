@@ -9,6 +9,8 @@ from benchmarks.lab import KEEP_1, RECIPE, Cost, Lab, Run
 from benchmarks.results import at_least, at_most, require_same
 from benchmarks.rivals import Rivals, edit_one_etalon_in_100, our_digest
 
+_WARM_UP = "SQL, as a warm-up"
+
 
 def measure(lab: Lab, revisions: int, chart: Path | None = None) -> None:
     etalons = revisions // RECIPE.revisions
@@ -56,15 +58,17 @@ def measure(lab: Lab, revisions: int, chart: Path | None = None) -> None:
         ]
     )
     if chart:
-        draw_costs(chart, f"Moving {counts}", first)
+        draw_costs(chart, f"Moving {counts}", {name: first[name] for name in first if name != _WARM_UP})
 
 
 def _first_night(lab: Lab, store: PlatformStore) -> tuple[dict[str, Cost], Run]:
     costs = {}
-    with lab.copy(store) as copy:
-        rivals = Rivals(copy, keep=1)
-        costs["SQL"] = lab.timed(rivals.move)
-        expected = rivals.digest()
+    # The first timing shows whether the order matters on this machine, and how far times repeat.
+    for name in (_WARM_UP, "SQL"):
+        with lab.copy(store) as copy:
+            rivals = Rivals(copy, keep=1)
+            costs[name] = lab.timed(rivals.move)
+            expected = rivals.digest()
     with lab.copy(store) as copy:
         rivals = Rivals(copy, keep=1)
         rivals.find_ctids(store)

@@ -1,7 +1,7 @@
 """Turning the rows that a DELETE returns into the archive's, in COPY's binary format.
 
 The server could add our three columns and check each key itself, but joining every row to its values
-there made the DELETE half as slow again.
+there makes the DELETE take half as long again.
 """
 
 import struct
