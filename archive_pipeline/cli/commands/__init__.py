@@ -1,1 +1,1 @@
-"""One module for each command. Those that need Dagster or pandas import it when they run."""
+"""One module for each command. Those that need Dagster import it when they run."""
