@@ -122,6 +122,8 @@ def test_the_archive_disk_and_the_wal_are_near_those_of_a_run(
         since = "SELECT (pg_current_wal_insert_lsn() - %s::pg_lsn)::bigint"
         wal = [side.execute(since, start).fetchone()[0] for side, start in zip(sides, starts, strict=True)]
         table = "com_universe_mdm_hpe_job_archive_vistory_data.record_vistory_p0"
+        # From PostgreSQL 16 on, COPY extends a table by up to 64 pages ahead, much of so small a one.
+        archived.execute(f"VACUUM {table}")
         (disk,) = archived.execute("SELECT pg_total_relation_size(%s)", [table]).fetchone()
     assert cost.archive_bytes == pytest.approx(disk, rel=0.15)
     assert [cost.live_wal_bytes, cost.archive_wal_bytes] == pytest.approx(wal, rel=0.25)
