@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sysconfig
 import tempfile
 import time
 from collections.abc import Mapping
@@ -13,8 +12,7 @@ from psycopg import sql
 from archive_pipeline.demo.deployment import dagster_home
 from archive_pipeline.demo.platform_store import PlatformStore
 from archive_pipeline.kinds import Kind
-from archive_pipeline.settings.keys import Key
-from benchmarks.lab import KEEP_1, Lab
+from benchmarks.lab import KEEP_1, SCRIPT, Lab, configure
 from benchmarks.results import at_most, table, targets
 
 _QUIET = "1 etalon in 100 edited"
@@ -56,14 +54,10 @@ def _night(store: PlatformStore, share: float, directory: Path, environment: Map
         for kind in Kind:
             for shard in range(store.shards):
                 connection.execute(_EDIT.format(**store.tables(kind, shard)), [share])
-    properties = directory / "backend.properties"
-    properties.write_text(
-        "".join(f"{key}={store.nodes[0].node()}\n" for key in (Key.NODES, Key.ARCHIVE_NODES))
-    )
-    script = Path(sysconfig.get_path("scripts")) / "archive-pipeline"
+    properties = configure(directory, store)
     began = time.monotonic()
     subprocess.run(
-        [script, "run", *KEEP_1, "--no-vacuum", "--properties", properties],
+        [SCRIPT, "run", *KEEP_1, "--no-vacuum", "--properties", properties],
         env={**os.environ, "DAGSTER_HOME": "", **environment},
         capture_output=True,
         check=True,

@@ -14,9 +14,9 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecasting.survey import survey
 from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
-from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
 from benchmarks import results
+from benchmarks.lab import configure
 
 _SETTINGS = {"fsync": "off", "autovacuum": "off", "checkpoint_timeout": "1h", "max_wal_size": "8GB"}
 _STORE_BYTES = 40_000_000
@@ -45,7 +45,8 @@ def _compare(
     recipe = Recipe(
         etalons=_STORE_BYTES // (payload + 200) // 20, payload_bytes=payload, kinds=(Kind.RECORD,)
     )
-    generate(PlatformStore((source,), 2, 2020 if layout == 2020 else 2021), recipe)
+    store = PlatformStore((source,), 2, 2020 if layout == 2020 else 2021)
+    generate(store, recipe)
     parameters = Parameters(
         keep_single_period=keep,
         keep_multi_period=keep,
@@ -53,9 +54,7 @@ def _compare(
         archive_classifications=False,
     )
     with tempfile.TemporaryDirectory() as directory:
-        properties = Path(directory) / "backend.properties"
-        settings = {Key.NODES: source.node(), Key.SHARDS: 2, Key.ARCHIVE_NODES: target.node()}
-        properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        properties = configure(Path(directory), store, target)
         with Site(properties) as site:
             forecast = survey(site, parameters, Observer())
             with source.connect() as connection:

@@ -33,6 +33,7 @@ SERVER_SETTINGS = {
 }
 # Plain SQL knows nothing of backdating and merges, so the store has none and all move the same rows.
 RECIPE = Recipe(revisions=20, payload_bytes=512, kinds=(Kind.RECORD,), backdated=0, merged=0)
+SCRIPT = Path(sysconfig.get_path("scripts")) / "archive-pipeline"
 KEEP_1 = ("--keep-single-period", "1", "--keep-multi-period", "1")
 
 
@@ -56,14 +57,10 @@ class Lab:
         self.server = server
         self._numbers = count()
 
-    def fill(self, shards: int = 32, **recipe: Any) -> PlatformStore:
-        store = PlatformStore((self.server.create_database(self._name()),), shards)
-        generate(store, replace(RECIPE, **recipe))
-        return store
-
     @contextmanager
     def filled(self, shards: int = 32, **recipe: Any) -> Iterator[PlatformStore]:
-        store = self.fill(shards, **recipe)
+        store = PlatformStore((self.server.create_database(self._name()),), shards)
+        generate(store, replace(RECIPE, **recipe))
         yield store
         self.server.drop_database(store.nodes[0].name)
 
@@ -113,10 +110,10 @@ class Lab:
         return f"bench_{next(self._numbers)}"
 
 
-@contextmanager
-def running(
-    store: PlatformStore, *flags: str, archive: Database | None = None, threads: int = 1
-) -> Iterator["subprocess.Popen[bytes]"]:
+def configure(
+    directory: Path, store: PlatformStore, archive: Database | None = None, threads: int = 1
+) -> Path:
+    """Writes backend.properties. With no `archive`, that is in the live database."""
     settings = {
         Key.NODES: store.nodes[0].node(),
         Key.SHARDS: store.shards,
@@ -124,12 +121,19 @@ def running(
         Key.THREADS: threads,
         Key.CLUSTER_THREADS: threads,
     }
-    script = Path(sysconfig.get_path("scripts")) / "archive-pipeline"
+    properties = directory / "backend.properties"
+    properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    return properties
+
+
+@contextmanager
+def running(
+    store: PlatformStore, *flags: str, archive: Database | None = None, threads: int = 1
+) -> Iterator["subprocess.Popen[bytes]"]:
     environment = {name: value for name, value in os.environ.items() if name != "DAGSTER_HOME"}
     with tempfile.TemporaryDirectory() as directory:
-        properties = Path(directory) / "backend.properties"
-        properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        command = [str(script), "run", *flags, "--json", "--properties", str(properties)]
+        properties = configure(Path(directory), store, archive, threads)
+        command = [str(SCRIPT), "run", *flags, "--json", "--properties", str(properties)]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
         ) as process:
