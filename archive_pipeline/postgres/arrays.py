@@ -1,4 +1,4 @@
-"""NumPy arrays to and from PostgreSQL's formats, with no Python object per element."""
+"""NumPy arrays to and from PostgreSQL's formats, with no Python loop over the elements."""
 
 import struct
 from typing import Any
@@ -32,7 +32,11 @@ def xid_array(xids: NDArray[np.uint32]) -> str:
 
 def tid_array(tids: NDArray[np.void]) -> str:
     """The text of a tid[]."""
-    return _array(b'"(', _digits(tids["page"]), b",", _digits(tids["item"]), b')"')
+    opening, comma, closing = (
+        np.tile(np.frombuffer(mark, np.uint8), (len(tids), 1)) for mark in (b'"(', b",", b')",')
+    )
+    elements = np.hstack([opening, _digits(tids["page"]), comma, _digits(tids["item"]), closing])
+    return "{" + elements.tobytes()[:-1].decode() + "}"
 
 
 def _digits(numbers: NDArray[np.integer[Any]]) -> NDArray[np.uint8]:
@@ -41,14 +45,3 @@ def _digits(numbers: NDArray[np.integer[Any]]) -> NDArray[np.uint8]:
         np.uint8
     )
     return digits
-
-
-def _array(*parts: bytes | NDArray[np.uint8]) -> str:
-    count = next(len(part) for part in parts if not isinstance(part, bytes))
-    columns = [
-        np.broadcast_to(np.frombuffer(part, np.uint8), (count, len(part)))
-        if isinstance(part, bytes)
-        else part
-        for part in (*parts, b",")
-    ]
-    return "{" + np.hstack(columns).tobytes()[:-1].decode() + "}"
