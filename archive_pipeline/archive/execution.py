@@ -20,6 +20,8 @@ class Launch:
     launched_by: str
     dagster_run_id: str | None = None
     reason: str | None = None
+    # Its name in operations.yaml, if it is a named operation.
+    operation: str | None = None
 
 
 @dataclass(frozen=True)
