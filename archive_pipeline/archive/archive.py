@@ -21,6 +21,7 @@ class Archive:
 
         self.data = schema(settings.data_schema, settings.data_pool)
         self.classifiers = schema(settings.classifiers_schema, settings.classifiers_pool)
+        self.schemas = (self.data, self.classifiers)
 
     @cached_property
     def journal(self) -> Journal:

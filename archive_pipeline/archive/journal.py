@@ -9,7 +9,7 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from archive_pipeline.archive.execution import Execution, Launch, Status
-from archive_pipeline.archive.marker import migrate
+from archive_pipeline.archive.migration import JOURNAL_TABLE, apply_migrations
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import lock_definitions
@@ -33,7 +33,7 @@ class Journal:
 
     @property
     def tables(self) -> list[Table]:
-        names = ("batch_job_execution", "batch_pass_execution", "live_column")
+        names = (JOURNAL_TABLE, "batch_pass_execution", "live_column")
         return [Table(self.schema, name) for name in names]
 
     def exists(self) -> bool:
@@ -44,7 +44,7 @@ class Journal:
         with self.database.writing() as transaction:
             lock_definitions(transaction)
             if not table_exists(transaction, self.tables[0]):
-                migrate(transaction, self.schema, "001_journal.sql")
+                apply_migrations(transaction, self.schema, "journal")
                 transaction.commit()
 
     def begin(
@@ -74,9 +74,9 @@ class Journal:
     def finish(self, execution_id: int, status: Status, message: str = "") -> None:
         self.write(_SQL["finish"], execution_id, status.value, message)
 
-    def set_moved(self, execution_id: int, moved: int) -> None:
-        """The count of an execution that has no passes, such as a restore."""
-        self.write(_SQL["set_moved"], execution_id, moved)
+    def set_moved(self, execution_id: int, moved: int, size: int) -> None:
+        """The revisions and bytes of an execution that has no passes, such as a restore."""
+        self.write(_SQL["set_moved"], execution_id, moved, size)
 
     def fail_abandoned(self) -> list[Execution]:
         """Marks as FAILED the executions whose heartbeat has stopped, and returns them."""

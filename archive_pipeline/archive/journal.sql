@@ -18,7 +18,7 @@ WHERE job_execution_id = $1
 RETURNING true
 
 -- name: set_moved
-UPDATE {schema}.batch_job_execution SET moved = $2 WHERE job_execution_id = $1 RETURNING true
+UPDATE {schema}.batch_job_execution SET moved = $2, bytes = $3 WHERE job_execution_id = $1 RETURNING true
 
 -- name: fail_abandoned
 UPDATE {schema}.batch_job_execution

@@ -1,11 +1,11 @@
 """The one row that says an archive schema is ours, and whose store it serves."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from uuid import UUID
 
 from psycopg import sql
 
+from archive_pipeline.archive.migration import FORMAT_VERSION, apply_migrations, migrate, tables_in
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.schemas import create_schema
@@ -13,7 +13,6 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.settings.keys import Key
 
-FORMAT_VERSION = 1
 _SQL = statements_beside(__file__)
 
 
@@ -26,20 +25,16 @@ class Placement:
 
 @dataclass(frozen=True)
 class Marker:
+    version: int
     shards: int
     store_addresses: list[str]
     node_id: UUID
     placement: Placement | None
 
 
-def migrate(transaction: Transaction, schema: str, migration: str) -> None:
-    text = (Path(__file__).parent / "migrations" / migration).read_text(encoding="utf-8")
-    transaction.execute(sql.SQL(text).format(schema=sql.Identifier(schema)))
-
-
 def read_marker(transaction: Transaction, schema: str) -> Marker | None:
     """None while the schema is absent or empty."""
-    tables = {name for (name,) in transaction.rows(_SQL["tables"], schema)}
+    tables = tables_in(transaction, schema)
     if not tables:
         return None
     name = sql.Identifier(schema)
@@ -50,22 +45,28 @@ def read_marker(transaction: Transaction, schema: str) -> Marker | None:
             "The platform's own job uses the same name.\n"
             f"{NOTHING_CHANGED} Choose other schemas with {Key.DATA_SCHEMA} and {Key.CLASSIFIERS_SCHEMA}."
         )
-    if version != FORMAT_VERSION:
+    if version > FORMAT_VERSION:
         raise Refusal(
             f"The archive {schema} on {transaction.node} has format version {version}, and this release "
-            f"reads version {FORMAT_VERSION}.\n{NOTHING_CHANGED} Upgrade archive-pipeline."
+            f"reads up to version {FORMAT_VERSION}.\n{NOTHING_CHANGED} Upgrade archive-pipeline."
         )
     [(shards, addresses, node_id, *placed)] = transaction.rows(_SQL["read"].format(schema=name))
-    return Marker(shards, addresses, node_id, Placement(*placed) if placed[0] else None)
+    return Marker(version, shards, addresses, node_id, Placement(*placed) if placed[0] else None)
 
 
 def create_marker(transaction: Transaction, schema: str, shards: int, store_addresses: list[str]) -> None:
     lock_definitions(transaction)
     if read_marker(transaction, schema) is None:
         create_schema(transaction, schema)
-        migrate(transaction, schema, "001_schema.sql")
+        apply_migrations(transaction, schema, "schema")
         query = _SQL["create"].format(schema=sql.Identifier(schema))
         transaction.execute(query, FORMAT_VERSION, shards, store_addresses)
+
+
+def bring_up_to_date(transaction: Transaction, schema: str) -> None:
+    lock_definitions(transaction)
+    if (marker := read_marker(transaction, schema)) and marker.version < FORMAT_VERSION:
+        migrate(transaction, schema, marker.version)
 
 
 def record_placement(transaction: Transaction, schema: str, placement: Placement) -> None:

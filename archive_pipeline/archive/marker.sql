@@ -1,9 +1,3 @@
--- name: tables
-SELECT c.relname::text
-FROM pg_class c
-JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE n.nspname = $1 AND c.relkind IN ('r', 'p', 'f', 'v', 'm')
-
 -- name: version
 SELECT format_version FROM {schema}.archive_marker
 

@@ -3,10 +3,19 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from archive_pipeline.archive.marker import Marker, Placement, create_marker, read_marker, record_placement
+from archive_pipeline.archive.marker import (
+    Marker,
+    Placement,
+    bring_up_to_date,
+    create_marker,
+    read_marker,
+    record_placement,
+)
+from archive_pipeline.archive.migration import FORMAT_VERSION, migration_problems
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.schemas import creation_problems
+from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.system import Settings
 
@@ -24,13 +33,17 @@ class ArchiveSchema:
         # Another operation may have created the archive between our looks at two nodes.
         return self._read_markers() if None in markers and any(markers) else markers
 
+    @property
+    def marked(self) -> dict[Database, Marker]:
+        return {database: m for database, m in zip(self.databases, self.markers, strict=True) if m}
+
     @cached_property
     def placed_on(self) -> list[Database]:
         """The nodes at the time of placing, in that order; before it, those listed now."""
         placement = self._placement
         if placement is None:
             return list(self.databases)
-        known = {m.node_id: database for m, database in zip(self.markers, self.databases, strict=True) if m}
+        known = {marker.node_id: database for database, marker in self.marked.items()}
         for position, (node_id, address) in enumerate(zip(placement.nodes, placement.addresses, strict=True)):
             if node_id not in known:
                 shards = ", ".join(str(n) for n, at in enumerate(placement.node_of_shard) if at == position)
@@ -82,6 +95,23 @@ class ArchiveSchema:
                 problems += creation_problems(transaction, self.name)
         return problems
 
+    def migration_problems(self) -> list[str]:
+        problems = []
+        for database, version in self._outdated().items():
+            problems += read_only_problems(database)
+            with database.reading() as transaction:
+                problems += migration_problems(transaction, self.name, version)
+                problems += creation_problems(transaction, self.name)
+        return problems
+
+    def migrate(self) -> None:
+        """Node by node. After a crash between two, each is read at its own version until the next call."""
+        for database in self._outdated():
+            with database.writing() as transaction:
+                bring_up_to_date(transaction, self.name)
+                transaction.commit()
+            self._forget()
+
     def create(self) -> None:
         """Marks the nodes, then places the shards. After a crash between the two, the next call goes on."""
         for database in self._unmarked():
@@ -93,7 +123,7 @@ class ArchiveSchema:
             self._place()
 
     def _place(self) -> None:
-        markers = {database: m for database, m in zip(self.databases, self.markers, strict=True) if m}
+        markers = self.marked
         placement = self._placement or Placement(
             [marker.node_id for marker in markers.values()],
             [database.node.address for database in markers],
@@ -115,6 +145,9 @@ class ArchiveSchema:
                 f"{NOTHING_CHANGED} List the nodes of one."
             )
         return placements[0] if placements else None
+
+    def _outdated(self) -> dict[Database, int]:
+        return {database: m.version for database, m in self.marked.items() if m.version < FORMAT_VERSION}
 
     def _unmarked(self) -> list[Database]:
         """A node added after the placing holds nothing, and is left as it is."""

@@ -12,7 +12,7 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns, Table, read_columns
 from archive_pipeline.postgres.transaction import Transaction
 
-OUR_COLUMNS = ("archived_at", "archive_operation_id", "etalon_id", "etalon_name")
+OUR_COLUMNS = ("archived_at", "archive_operation_id", "etalon_id", "etalon_name", "archive_checksum")
 _SQL = statements_beside(__file__)
 
 

@@ -4,7 +4,8 @@ CREATE TABLE {table} (
     archived_at timestamptz NOT NULL DEFAULT now(),
     archive_operation_id text NOT NULL,
     etalon_id uuid NOT NULL,
-    etalon_name text NOT NULL
+    etalon_name text NOT NULL,
+    archive_checksum bigint
 ) PARTITION BY LIST (shard)
 
 -- name: create_partition

@@ -54,6 +54,8 @@ def journal_problems(site: Site) -> list[str]:
     journal = site.archive.journal
     problems = read_only_problems(journal.database) + data.creation_problems()
     problems += privilege_problems(journal.database, journal.tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
+    for schema in site.archive.schemas:
+        problems += schema.migration_problems()
     if not journal.exists():
         with journal.database.reading() as transaction:
             problems += creation_problems(transaction, data.name)
@@ -107,6 +109,9 @@ def column_change_problems(site: Site, kinds: Iterable[Kind], *, in_archive: boo
 
 
 def create_journal(site: Site) -> None:
+    """The first write of every command, which therefore also migrates what an earlier release stored."""
+    for schema in site.archive.schemas:
+        site.retrying(schema.migrate)
     site.retrying(site.archive.data.create)
     site.retrying(site.archive.journal.create)
 

@@ -31,14 +31,23 @@ from archive_pipeline.store.whereabouts import find_origins, writers
 
 
 def purge(
-    site: Site, etalon_ids: Sequence[UUID], launch: Launch, observer: Observer, *, erase: bool
+    site: Site,
+    etalon_ids: Sequence[UUID],
+    launch: Launch,
+    observer: Observer,
+    *,
+    erase: bool,
+    mass_wipe: bool = False,
+    only: str | None = None,
 ) -> Receipt:
     """A refusal is raised. A stop or a failure while erasing is reported, with what was erased by then."""
     with before_any_write():
         work = _Purge(site, etalon_ids, observer, erase=erase)
-        survey = work.survey(Receipt(launch))
+        survey = work.survey(Receipt(launch), mass_wipe)
     if not erase:
         return survey
+    if only not in (None, survey.fingerprint):
+        refuse_any(["What this purge would erase has changed since it was listed. List it again."])
     receipt = Receipt(launch, new_operation_id(), held=survey.held, notes=survey.notes)
     preparation.create_journal(site)
     parameters = {"etalons": list(map(str, etalon_ids))}
@@ -69,7 +78,7 @@ class _Purge:
         weights = [sum(partition.counts().values()) for partition in inventory.partitions]
         self._stages = Stages(observer, weights * (2 if erase else 1))
 
-    def survey(self, receipt: Receipt) -> Receipt:
+    def survey(self, receipt: Receipt, mass_wipe: bool) -> Receipt:
         for stage, source in enumerate(self._inventory.partitions):
             before = receipt.wiped.revisions
             for rows in self._orphans(source, stage):
@@ -78,7 +87,7 @@ class _Purge:
                 receipt.wiped.add(source.shard.kind, (row for row in rows if row.origin_id not in protected))
             if receipt.wiped.revisions > before:
                 self._to_erase.append(source)
-        if not self._etalon_ids:
+        if not (self._etalon_ids or mass_wipe):
             refuse_any(
                 problem for kind in receipt.wiped.by_kind for problem in self._suspicions(receipt, kind)
             )
@@ -102,8 +111,10 @@ class _Purge:
                     turn.hold_slot()
                     receipt.wiped.add(source.shard.kind, site.retrying(partial(self._erase, source, rows)))
                 with suppress(DatabaseFailure):
-                    site.archive.journal.set_moved(execution_id, receipt.wiped.revisions)
-        site.insisting(lambda: site.archive.journal.set_moved(execution_id, receipt.wiped.revisions))
+                    site.archive.journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
+        site.insisting(
+            lambda: site.archive.journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
+        )
 
     def _orphans(self, source: ArchivedRows, stage: int) -> Iterator[list[ArchivedRow]]:
         site, kind, after = self._site, source.shard.kind, None

@@ -1,5 +1,6 @@
 """What a purge erased, or would erase, and what holds kept from it."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ class Listing:
 
     by_kind: Counter[Kind] = field(default_factory=Counter)
     by_etalon: Counter[tuple[Kind, str, UUID]] = field(default_factory=Counter)
+    bytes: int = 0
 
     @property
     def revisions(self) -> int:
@@ -29,6 +31,7 @@ class Listing:
     def add(self, kind: Kind, rows: Iterable[ArchivedRow]) -> None:
         for row in rows:
             self.by_kind[kind] += 1
+            self.bytes += row.stored_bytes
             etalon = (kind, row.etalon_name, row.etalon_id)
             if len(self.by_etalon) < MOST_LISTED or etalon in self.by_etalon:
                 self.by_etalon[etalon] += 1
@@ -69,6 +72,17 @@ class Receipt:
             f"for good by {self.launch.launched_by} on {self.time:%Y-%m-%d at %H:%M:%S} UTC.{reason}\n"
             + self.message
         ).rstrip()
+
+    @property
+    def fingerprint(self) -> str:
+        listed = (self.wiped.revisions, sorted(self.wiped.by_etalon.items()))
+        return hashlib.sha256(repr(listed).encode()).hexdigest()
+
+    def tables(self) -> list[TextTable]:
+        return [
+            self.wiped.table("Erased" if self.operation_id else "Wiped"),
+            self.held.table("Kept by a hold"),
+        ]
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -26,6 +26,8 @@ class Request:
     parameters: Parameters
     etalon_ids: tuple[UUID, ...]
     hold: bool
+    # Whether the revisions that `verify` calls needed come back too.
+    repair: bool
 
     @property
     def kinds(self) -> list[Kind]:
@@ -37,16 +39,21 @@ class Request:
 
     def as_json(self) -> dict[str, object]:
         given = self.parameters.model_dump(mode="json", include={*SELECTORS, *PACING}, exclude_none=True)
-        return given | {"etalons": list(map(str, self.etalon_ids)), "hold": self.hold}
+        return given | {"etalons": list(map(str, self.etalon_ids)), "hold": self.hold, "repair": self.repair}
 
 
 def parse_request(
-    values: Mapping[str, object], *, etalons: Sequence[str] = (), everything: bool = False, hold: bool = False
+    values: Mapping[str, object],
+    *,
+    etalons: Sequence[str] = (),
+    everything: bool = False,
+    hold: bool = False,
+    repair: bool = False,
 ) -> Request:
     """`values` are operation parameters: the selectors, `PACING` and dry_run."""
     if values.get("operation_id", "") is None:
         raise Refusal(f"operation_id: it is empty. Name an operation, or leave it out.\n{NOTHING_CHANGED}")
-    request = Request(parse_parameters(values), parse_etalon_ids(etalons), hold)
+    request = Request(parse_parameters(values), parse_etalon_ids(etalons), hold, repair)
     narrowed = bool(request.etalon_ids) or any(getattr(request.parameters, name) for name in SELECTORS)
     if not (narrowed or everything):
         raise Refusal(

@@ -94,7 +94,8 @@ class _Run:
         if self._execution_id is not None:
             # A stopped archive operation must not skip the etalons that get revisions back.
             forget_progress(self._site.archive.journal)
-            self._site.archive.journal.set_moved(self._execution_id, self.ledger.totals.moved)
+            totals = self.ledger.totals
+            self._site.archive.journal.set_moved(self._execution_id, totals.moved, totals.bytes)
 
     def _page(self, visit: Visit, after: RevisionKey | None) -> list[ArchivedRow]:
         live = self._site.store.catalog.columns(visit.source.shard.kind)

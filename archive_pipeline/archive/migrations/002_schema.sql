@@ -1,0 +1,64 @@
+-- Format version 2: what every archive schema gains, on every node. No statement here rewrites a table.
+
+-- How far the node has got. The live store remembers one row, and so knows this archive from its copies.
+CREATE TABLE {schema}.archive_history (
+    counter bigint PRIMARY KEY,
+    token uuid NOT NULL DEFAULT gen_random_uuid(),
+    written_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- The revisions that the node held then.
+    revisions bigint NOT NULL,
+    wal_position pg_lsn NOT NULL DEFAULT pg_current_wal_insert_lsn()
+);
+
+-- What the store knew of each origin that has revisions here. After a wipe nothing else can tell.
+-- An origin has a row for each etalon that we have seen it in. A null means "not known".
+CREATE TABLE {schema}.archived_origin (
+    origin_id uuid NOT NULL,
+    etalon_id uuid NOT NULL,
+    shard integer NOT NULL,
+    kind text NOT NULL,
+    etalon_name text NOT NULL,
+    -- The record that a relation leaves, or that a classification is of.
+    record_id uuid,
+    initial_owner uuid,
+    source_system text,
+    external_id text,
+    PRIMARY KEY (origin_id, etalon_id, shard, kind)
+);
+-- The planner's statistics would keep external ids after their rows are erased.
+ALTER TABLE {schema}.archived_origin ALTER COLUMN external_id SET STATISTICS 0;
+
+-- Each list of columns that checksums were computed over, in their order.
+CREATE TABLE {schema}.checksum_layout (
+    id integer PRIMARY KEY,
+    kind text NOT NULL,
+    columns jsonb NOT NULL
+);
+
+ALTER TABLE IF EXISTS {schema}.record_vistory ADD COLUMN archive_checksum bigint;
+ALTER TABLE IF EXISTS {schema}.relation_vistory ADD COLUMN archive_checksum bigint;
+ALTER TABLE IF EXISTS {schema}.classifier_vistory ADD COLUMN archive_checksum bigint;
+
+-- The checksums of the rows that version 1 wrote. Updating those rows would double the archive's size.
+CREATE TABLE {schema}.backfilled_checksum (
+    origin_id uuid NOT NULL,
+    id uuid NOT NULL,
+    checksum bigint NOT NULL,
+    revision integer NOT NULL,
+    shard integer NOT NULL,
+    kind text NOT NULL,
+    PRIMARY KEY (kind, shard, origin_id, revision, id)
+);
+
+-- For each partition that version 1 wrote to, the last key that has its checksum and its archived_origin.
+CREATE TABLE {schema}.backfill_progress (
+    kind text NOT NULL,
+    shard integer NOT NULL,
+    origin_id uuid,
+    revision integer,
+    id uuid,
+    done boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (kind, shard)
+);
+INSERT INTO {schema}.backfill_progress (kind, shard)
+SELECT DISTINCT kind, shard FROM {schema}.archived_count WHERE revisions <> 0;

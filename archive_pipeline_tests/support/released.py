@@ -1,0 +1,30 @@
+"""Runs the command of an earlier release, taken from git's history, to get what that release stored."""
+
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+# For each format version, the commit that was released with it.
+COMMITS = {1: "a8d5d41"}
+_MAIN = "from archive_pipeline.cli.main import main; main()"
+
+
+@cache
+def _source(version):
+    directory = tempfile.TemporaryDirectory()
+    packed = subprocess.run(
+        ["git", "archive", COMMITS[version], "archive_pipeline"],
+        cwd=Path(__file__).parents[2],
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    subprocess.run(["tar", "-x", "-C", directory.name], input=packed.stdout, check=True)
+    return directory
+
+
+def released_cli(store, *arguments, version=1, expect=0):
+    """`store.cli`, with the code of that format version."""
+    environment = {"PYTHONPATH": _source(version).name}
+    return store.cli("-c", _MAIN, *arguments, program=sys.executable, env=environment, expect=expect)
