@@ -7,8 +7,9 @@ from archive_pipeline.defs.materializations import Materializations
 from archive_pipeline.defs.step import Step
 from archive_pipeline.operations.archiving.finish import finish
 from archive_pipeline.operations.archiving.passes import Crew
-from archive_pipeline.operations.archiving.plan import Pass, Plan
+from archive_pipeline.operations.archiving.plan import Mode, Pass, Plan
 from archive_pipeline.operations.journalled import INTERRUPTED, outcome_of
+from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.reporting.report import PassReport, Report
 
 
@@ -17,7 +18,7 @@ class Archiver:
         self.materializations = Materializations()
         self._crew = Crew(step.site)
         # One for all the passes, so that its ETA is the operation's.
-        self._observer = step.observer
+        self._observer: Observer | None = None
         self._passes: list[PassReport] = []
         self._finished = False
 
@@ -32,7 +33,8 @@ class Archiver:
         if step.state.runs_every_step:
             step.state.cleanup.callback(self._finish_if_cut_short, step, plan)
 
-    def run(self, work: Pass) -> PassReport:
+    def run(self, step: Step, work: Pass) -> PassReport:
+        self._observer = self._observer or _observer_for(step, work.operation.mode)
         try:
             report = self._crew.run(work, self._observer)
         except Exception as bug:
@@ -43,7 +45,9 @@ class Archiver:
 
     def finish(self, step: Step, plan: Plan, passes: list[PassReport]) -> Report:
         self._finished = True
-        report = finish(step.site, plan, passes)
+        report = replace(
+            finish(step.site, plan, passes), would_delete=would_delete(step, plan.operation.mode)
+        )
         if step.state.caller:
             step.state.caller.outcome = report
         step.show(report.headline, report.table(), notes=report.notes)
@@ -55,3 +59,14 @@ class Archiver:
             done = [each for each in self._passes if each.status is Status.COMPLETED]
             stopped = None if len(done) == len(plan.passes) else INTERRUPTED
             self.finish(step, replace(plan, stopped=plan.stopped or stopped), self._passes)
+
+
+def would_delete(step: Step, mode: Mode) -> bool:
+    """Whether this is a dry run of an operation that deletes for good."""
+    return mode is Mode.DRY_RUN and step.site.settings.truncate
+
+
+def _observer_for(step: Step, mode: Mode) -> Observer:
+    if mode is Mode.TRUNCATE:
+        return step.labelled_observer("deleting for good")
+    return step.labelled_observer("would delete for good") if would_delete(step, mode) else step.observer

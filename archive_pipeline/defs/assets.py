@@ -15,7 +15,7 @@ def _asset(grid: Grid) -> AssetsDefinition:
         name=grid.asset,
         description=(
             f"The obsolete revisions of `{grid.kind.vistory}`, by {grid.dimension} and shard. "
-            "Materializing a partition archives it."
+            "Materializing a partition archives them or, while `data.truncate` is on, deletes them for good."
         ),
         group_name=GROUP,
         kinds={"postgres"},

@@ -54,4 +54,5 @@ def _scopes_by_keep(found: Forecast) -> TextTable:
         for (kind, scope), figures in found.scopes.items()
         for keep, moved in figures.moved_by_keep.items()
     ]
-    return TextTable("By scope", ["kind", "scope", ">keep", ">revisions that leave", ">frees"], rows)
+    leaving = ">would delete for good" if found.deletes_for_good else ">revisions that leave"
+    return TextTable("By scope", ["kind", "scope", ">keep", leaving, ">frees"], rows)

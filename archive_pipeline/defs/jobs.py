@@ -14,7 +14,10 @@ def archiving_graph() -> None:
 
 archive_revisions = archiving_graph.to_job(
     name="archive_revisions",
-    description="Moves obsolete revisions to the archive. The run config is the operation parameters.",
+    description=(
+        "Moves obsolete revisions to the archive or, while `data.truncate` is on, deletes them for good. "
+        "The run config is the operation parameters."
+    ),
     config=flat_config(plan.name, parameter_fields()),
     run_tags=RUN_TAGS,
 )

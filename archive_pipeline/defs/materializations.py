@@ -57,7 +57,7 @@ class Materializations:
         ]
         # Yielded from the op, each would take several transactions of its own.
         instance.event_log_storage.store_event_batch(
-            [_entry(step.context, each) for each in materializations]
+            [_entry(step.context, operation, each) for each in materializations]
         )
 
     def _green_on(self, step: Step, grid: Grid) -> set[str]:
@@ -71,17 +71,21 @@ class Materializations:
 
 
 def _metadata(operation: Operation, tally: Tally) -> dict[str, int | str]:
+    left = "revisions_deleted_for_good" if operation.mode is Mode.TRUNCATE else "revisions_moved"
     return {
         "etalons_examined": tally.etalons,
         "revisions_examined": tally.revisions,
-        "revisions_moved": tally.moved,
+        left: tally.moved,
         "bytes_freed": tally.bytes,
         "operation_id": operation.operation_id,
         "mode": operation.mode.value,
     }
 
 
-def _entry(context: OpExecutionContext, materialization: AssetMaterialization) -> EventLogEntry:
+def _entry(
+    context: OpExecutionContext, operation: Operation, materialization: AssetMaterialization
+) -> EventLogEntry:
+    did = "Deleted for good the obsolete revisions in" if operation.mode is Mode.TRUNCATE else "Archived"
     step = context.get_step_execution_context().step
     event = DagsterEvent(
         DagsterEventType.ASSET_MATERIALIZATION.value,
@@ -89,7 +93,7 @@ def _entry(context: OpExecutionContext, materialization: AssetMaterialization) -
         step_handle=step.handle,
         node_handle=step.node_handle,
         event_specific_data=StepMaterializationData(materialization),
-        message=f"Archived {materialization.partition} of {materialization.asset_key.to_user_string()}.",
+        message=f"{did} {materialization.partition} of {materialization.asset_key.to_user_string()}.",
     )
     return EventLogEntry(  # type: ignore[no-untyped-call]
         error_info=None,

@@ -14,16 +14,16 @@ from dagster import (
 )
 
 from archive_pipeline.archive.execution import Status
-from archive_pipeline.defs.archiver import Archiver
+from archive_pipeline.defs.archiver import Archiver, would_delete
 from archive_pipeline.defs.backfill import Backfill
 from archive_pipeline.defs.config import parameter_fields
 from archive_pipeline.defs.names import POOL
 from archive_pipeline.defs.run_state import RUN_STATE
 from archive_pipeline.defs.step import working
 from archive_pipeline.errors import Failure
-from archive_pipeline.operations.archiving.plan import Pass, Plan
+from archive_pipeline.operations.archiving.plan import Mode, Pass, Plan
 from archive_pipeline.operations.archiving.start import start
-from archive_pipeline.operations.reporting.report import PassReport, total
+from archive_pipeline.operations.reporting.report import PassReport, total, truncate_warning
 from archive_pipeline.settings.parameters import parse_parameters
 
 
@@ -45,6 +45,8 @@ def plan(context: OpExecutionContext) -> Iterator[Output[Plan] | DynamicOutput[P
             planned = start(step.site, parse_parameters(context.op_config), step.launch)
         Archiver.of(step).begin(step, planned)
     operation = planned.operation
+    if step.site.settings.truncate:
+        context.log.warning(truncate_warning(dry_run=operation.mode is Mode.DRY_RUN))
     context.log.info(f"Operation {operation.operation_id} ({operation.mode}): {len(planned.passes)} passes.")
     yield Output(planned, "plan")
     for work in planned.passes:
@@ -56,13 +58,17 @@ def archive_pass(context: OpExecutionContext, work: Pass) -> PassReport:
     """Walks one shard of one kind. A stop or a failure is left for `finish` to report."""
     with working(context) as step:
         archiver, backfill = Archiver.of(step), Backfill.of(step)
-        done = archiver.run(work)
+        done = archiver.run(step, work)
         if done.status is Status.COMPLETED:
             tallies = (backfill.nothing_on(done.shard) if backfill else {}) | done.tallies
             archiver.materializations.report(
                 step, work.operation, done.kind, done.shard, tallies, every=bool(backfill)
             )
-    context.add_output_metadata({"status": done.status.value, "moved": total(done.tallies.values()).moved})
+    if would_delete(step, work.operation.mode):
+        label = "would_delete_for_good"
+    else:
+        label = "deleted_for_good" if work.operation.mode is Mode.TRUNCATE else "moved"
+    context.add_output_metadata({"status": done.status.value, label: total(done.tallies.values()).moved})
     return done
 
 

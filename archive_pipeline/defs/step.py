@@ -51,8 +51,20 @@ class Step:
     @property
     def observer(self) -> Observer:
         """A new one each time. It writes to the run's log, and to the caller's terminal."""
+        return _Several(self._observers())
+
+    def labelled_observer(self, label: str) -> Observer:
+        """The same, with `label` in each line of progress. A bar on a terminal has a label of its own."""
+        return _Several(
+            [
+                _Labelled(each, label) if isinstance(each, LoggingObserver) else each
+                for each in self._observers()
+            ]
+        )
+
+    def _observers(self) -> list[Observer]:
         logs = [LoggingObserver(self.context.log.info)] if self.context.instance.is_persistent else []
-        return _Several([*logs, *([self.state.caller.observer] if self.state.caller else [])])
+        return [*logs, *([self.state.caller.observer] if self.state.caller else [])]
 
     def show(
         self, headline: str, *tables: TextTable, notes: Iterable[str] = (), **metadata: MetadataValue[Any]
@@ -126,3 +138,15 @@ class _Several(Observer):
     def notice(self, text: str) -> None:
         for observer in self.observers:
             observer.notice(text)
+
+
+@dataclass(frozen=True)
+class _Labelled(Observer):
+    observer: Observer
+    label: str
+
+    def progress(self, fraction: float, activity: str) -> None:
+        self.observer.progress(fraction, f"{activity} ({self.label})")
+
+    def notice(self, text: str) -> None:
+        self.observer.notice(text)

@@ -5,6 +5,7 @@ import typer
 from archive_pipeline.cli.options import Json, Properties, Reason, given, parameter_flags
 from archive_pipeline.cli.report import show_report
 from archive_pipeline.cli.session import command
+from archive_pipeline.operations.reporting.report import activity_of, truncate_warning
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.parameters import parse_parameters
 
@@ -19,7 +20,7 @@ def run(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Archive obsolete revisions.
+    """Archive obsolete revisions, or with data.truncate delete them for good.
 
     It executes the same Dagster job as the UI. Ctrl-C is safe, and the next run goes on from there.
     """
@@ -28,10 +29,12 @@ def run(
         if operation is not None:
             named = find_operation(site.settings.path, operation).parameters.model_dump(exclude_none=True)
         parameters = parse_parameters(named | given(flags))
+        if site.settings.truncate:
+            output.say(truncate_warning(dry_run=parameters.dry_run), style="bold red")
 
         from archive_pipeline.defs.in_process import archive_in_process, dagster_home
 
-        with output.progress("Archiving") as observer:
+        with output.progress(activity_of(site.settings, parameters)) as observer:
             report = archive_in_process(
                 site, parameters, observer, home=dagster_home(), operation=operation, reason=reason
             )

@@ -23,6 +23,8 @@ class Forecast:
     costs: dict[int, Cost]
     heaviest: tuple[HeavyEtalon, ...]
     notes: tuple[str, ...]
+    # Whether truncate is on.
+    deletes_for_good: bool
 
     @cached_property
     def totals(self) -> Figures:
@@ -31,6 +33,11 @@ class Forecast:
     @property
     def estimated(self) -> bool:
         return self.sample < 1
+
+    @property
+    def fate(self) -> str:
+        """What revisions would do, to follow "would"."""
+        return "be deleted for good" if self.deletes_for_good else "leave"
 
     @property
     def headline(self) -> str:
@@ -47,6 +54,7 @@ class Forecast:
         return {
             "made_at": self.made_at.isoformat(timespec="seconds"),
             "parameters": self.parameters,
+            "deletes_for_good": self.deletes_for_good,
             "estimated": self.estimated,
             "sample": self.sample,
             "etalons_read": self.etalons_read,

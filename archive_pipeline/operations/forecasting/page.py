@@ -31,4 +31,4 @@ def page(forecast: Forecast) -> str:
 
 def keeps_chart(forecast: Forecast) -> str:
     """The page's main chart, as an SVG document."""
-    return _TEMPLATES.get_template("keeps.svg").render(totals=forecast.totals)
+    return _TEMPLATES.get_template("keeps.svg").render(forecast=forecast, totals=forecast.totals)

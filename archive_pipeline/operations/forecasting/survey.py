@@ -57,6 +57,8 @@ def survey(site: Site, parameters: Parameters, observer: Observer, sample: float
         of_kind, pages = sum(by_name.values(), Figures()), site.retrying(partial(pages_of, site, names))
         for keep in KEEPS:
             costs[keep] += pages.cost(of_kind.moved_by_keep[keep], of_kind.freed_by_keep[keep])
+    if site.settings.truncate:
+        costs = {keep: Cost(live_wal_bytes=cost.live_wal_bytes) for keep, cost in costs.items()}
 
     notes = {_SAMPLED: sample < 1, _TRUNCATING: site.settings.truncate}
     return Forecast(
@@ -68,4 +70,5 @@ def survey(site: Site, parameters: Parameters, observer: Observer, sample: float
         costs=costs,
         heaviest=tuple(heaviest.etalons),
         notes=(*site.settings.warnings, *selection.notes, *(note for note in notes if notes[note])),
+        deletes_for_good=site.settings.truncate,
     )

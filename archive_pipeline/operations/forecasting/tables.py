@@ -13,16 +13,24 @@ def share(part: float, whole: float) -> str:
 
 def keeps_table(forecast: Forecast) -> TextTable:
     totals = forecast.totals
+    costs = {
+        "archive_bytes": ">archive disk",
+        "archive_wal_bytes": ">archive WAL",
+        "live_wal_bytes": ">live WAL",
+    }
+    verb, revisions = "move", ">revisions"
+    if forecast.deletes_for_good:
+        verb, revisions, costs = "delete for good", ">would delete for good", {"live_wal_bytes": ">live WAL"}
     return TextTable(
-        "What each keep would move, and about what that takes",
-        [">keep", ">revisions", ">share", ">frees", ">archive disk", ">archive WAL", ">live WAL"],
+        f"What each keep would {verb}, and about what that takes",
+        [">keep", revisions, ">share", ">frees", *costs.values()],
         [
             [
                 str(keep),
                 f"{moved:,}",
                 share(moved, totals.revisions),
                 size(totals.freed_by_keep[keep]),
-                *map(size, vars(forecast.costs[keep]).values()),
+                *(size(getattr(forecast.costs[keep], cost)) for cost in costs),
             ]
             for keep, moved in totals.moved_by_keep.items()
         ],
@@ -39,7 +47,7 @@ def scopes_table(forecast: Forecast) -> TextTable:
         ]
 
     return TextTable(
-        "Revisions and bytes that would leave, by scope",
+        f"Revisions and bytes that would {forecast.fate}, by scope",
         ["scope, kind", ">live now", *(f">keep {keep}" for keep in KEEPS)],
         [line for key, figures in forecast.scopes.items() for line in lines(*key, figures)],
     )
@@ -64,9 +72,10 @@ def staying_table(forecast: Forecast) -> TextTable:
 
 
 def heaviest_table(forecast: Forecast) -> TextTable:
+    obsolete = ">keep 1 deletes for good" if forecast.deletes_for_good else ">leave at keep 1"
     return TextTable(
         f"The heaviest etalons{' in the sample' if forecast.estimated else ''}",
-        ["etalon", "kind", "scope", ">shard", ">revisions", ">size", ">leave at keep 1"],
+        ["etalon", "kind", "scope", ">shard", ">revisions", ">size", obsolete],
         [
             [
                 str(etalon.id),

@@ -11,6 +11,7 @@ from archive_pipeline.operations.archiving.start import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.operations.pacing.replica_lag import unseen_replicas_notes
 from archive_pipeline.operations.planning import preparation
 from archive_pipeline.operations.planning.selection import NO_CLASSIFIERS
+from archive_pipeline.operations.reporting.report import truncate_warning
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
@@ -41,9 +42,7 @@ def check_site(site: Site) -> Findings:
     mode = None
     with findings.collecting():
         mode = mode_of(site.settings, Parameters())
-        findings.facts.append(
-            f"Mode: {'archive' if mode is Mode.ARCHIVE else 'truncate, which deletes for good'}"
-        )
+        findings.facts.append("Mode: archive" if mode is Mode.ARCHIVE else truncate_warning(dry_run=False))
     with findings.collecting():
         if operations := load_operations(site.settings.path):
             findings.facts.append(f"Operations: {', '.join(operations)}")

@@ -9,6 +9,9 @@ from archive_pipeline.archive.execution import Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.reporting.text_table import TextTable
 from archive_pipeline.operations.reporting.units import size
+from archive_pipeline.settings.keys import Key
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.system import Settings
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,13 @@ class Report:
     message: str
     partitions: dict[Partition, Tally]
     notes: tuple[str, ...]
+    # Set for a dry run while truncate is on, which its mode alone doesn't tell.
+    would_delete: bool = False
+
+    @property
+    def deletes_for_good(self) -> bool:
+        """Whether the revisions counted as moved were deleted, or in a dry run would be."""
+        return self.mode == "truncate" or self.would_delete
 
     @property
     def totals(self) -> Tally:
@@ -70,7 +80,11 @@ class Report:
 
     @property
     def headline(self) -> str:
-        return f"Operation {self.operation_id} ({self.mode}): {self.status}. {self.message}".rstrip()
+        sentences = [f"Operation {self.operation_id} ({self.mode}): {self.status}."]
+        if self.deletes_for_good:
+            verb = "A real run would delete" if self.would_delete else "Deleted"
+            sentences.append(f"{verb} for good: {self.totals.moved:,} revisions.")
+        return " ".join([*sentences, self.message]).rstrip()
 
     def table(self) -> TextTable:
         """A row for each scope, and the totals."""
@@ -79,7 +93,10 @@ class Report:
             counts = (f"{count:,}" for count in (tally.etalons, tally.revisions, tally.moved))
             return [kind, scope, *counts, size(tally.bytes)]
 
-        moved = {"dry_run": "would move", "truncate": "deleted"}.get(self.mode, "moved")
+        if self.mode == "dry_run":
+            moved = "would delete for good" if self.deletes_for_good else "would move"
+        else:
+            moved = "deleted for good" if self.deletes_for_good else "moved"
         rows = [row(kind, scope, tally) for (kind, scope), tally in self.scopes.items()]
         headers = ["kind", "scope", ">etalons", ">revisions", f">{moved}", ">size"]
         return TextTable("", headers, [*rows, row("total", "", self.totals)])
@@ -88,6 +105,7 @@ class Report:
         return {
             "operation_id": self.operation_id,
             "mode": self.mode,
+            "deletes_for_good": self.deletes_for_good,
             "status": self.status,
             "message": self.message,
             "totals": asdict(self.totals),
@@ -98,3 +116,16 @@ class Report:
 
 def total(tallies: Iterable[Tally]) -> Tally:
     return sum(tallies, Tally())
+
+
+def activity_of(settings: Settings, parameters: Parameters) -> str:
+    """What an operation's progress is called."""
+    if parameters.dry_run:
+        return "Would delete for good" if settings.truncate else "Dry run"
+    return "Deleting for good" if settings.truncate else "Archiving"
+
+
+def truncate_warning(*, dry_run: bool) -> str:
+    """What is said before anything else while truncate is on."""
+    mode, who = ("dry run", "a real run would") if dry_run else ("truncate", "operations")
+    return f"Mode: {mode}. {Key.TRUNCATE.short_name} is on, so {who} delete for good, and archive nothing."
