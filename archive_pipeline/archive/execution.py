@@ -13,6 +13,10 @@ class Status(StrEnum):
     FAILED = "FAILED"
 
 
+# The exit code of a FAILED execution that was turned down before it began.
+REFUSED = "REFUSED"
+
+
 @dataclass(frozen=True)
 class Launch:
     """Who started an execution, and why."""
@@ -48,3 +52,5 @@ class Execution:
     bytes: int
     locked: int
     conflicts: int
+    exit_code: str
+    operation_name: str | None

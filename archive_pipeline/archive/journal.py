@@ -8,20 +8,22 @@ from uuid import UUID
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
-from archive_pipeline.archive.execution import Execution, Launch, Status
+from archive_pipeline.archive.execution import REFUSED, Execution, Launch, Status
 from archive_pipeline.archive.migration import JOURNAL_TABLE, apply_migrations
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import Columns, Table, table_exists
+from archive_pipeline.postgres.tables import Columns, Table, has_column, read_columns, table_exists
 from archive_pipeline.postgres.transaction import Row, Transaction
 
 ABANDONED_AFTER_SECONDS = 30
 # A write whose connection was lost must not keep the heartbeat from its row for long.
 _BRIEF = {"idle_in_transaction_session_timeout": "5s"}
 _SQL = statements_beside(__file__)
-_EXECUTION = sql.SQL(", ").join(sql.Identifier(field.name) for field in fields(Execution))
+_EXECUTION = sql.SQL(", ").join(
+    sql.Identifier("name" if field.name == "operation_name" else field.name) for field in fields(Execution)
+)
 
 
 class Journal:
@@ -59,11 +61,32 @@ class Journal:
         token: UUID | None = None,
     ) -> int:
         """Repeated with the same `token`, as after a commit in doubt, it finds the row that it made."""
-        who = (launch.dagster_run_id, launch.launched_by, launch.reason)
+        who = (launch.dagster_run_id, launch.launched_by, launch.reason, launch.operation)
         [(execution_id,)] = self.write(
             _SQL["begin"], operation_id, mode, *who, Jsonb(parameters), passes, resume_key, token
         )
         return int(execution_id)
+
+    def add_refusal(
+        self, operation_id: str, mode: str, launch: Launch, parameters: Mapping[str, object], message: str
+    ) -> None:
+        """A refusal must not migrate the journal, so in version 1 the name is kept among the parameters."""
+        with self.writing() as transaction:
+            has_name = has_column(read_columns(transaction, self.tables[0]), "operation_name")
+            if launch.operation and not has_name:
+                parameters = {**parameters, "operation_name": launch.operation}
+            who = (launch.dagster_run_id, launch.launched_by, launch.reason)
+            execution_id = transaction.value(
+                self.compose(_SQL["add_refusal"]),
+                operation_id,
+                mode,
+                *who,
+                Jsonb(parameters),
+                REFUSED,
+                message,
+            )
+            if has_name:
+                transaction.execute(self.compose(_SQL["set_operation_name"]), execution_id, launch.operation)
 
     def beat(self, execution_id: int) -> tuple[Status, str]:
         """Returns the status and the message, by which another process may have ended the execution."""
@@ -78,13 +101,17 @@ class Journal:
         """The revisions and bytes of an execution that has no passes, such as a restore."""
         self.write(_SQL["set_moved"], execution_id, moved, size)
 
-    def fail_abandoned(self) -> list[Execution]:
-        """Marks as FAILED the executions whose heartbeat has stopped, and returns them."""
-        return [Execution(*row) for row in self.write(_SQL["fail_abandoned"], ABANDONED_AFTER_SECONDS)]
+    def fail_abandoned(self) -> None:
+        """Marks as FAILED the executions whose heartbeat has stopped."""
+        self.write(_SQL["fail_abandoned"], ABANDONED_AFTER_SECONDS)
 
-    def executions(self, limit: int, dagster_run_id: str | None = None) -> list[Execution]:
+    def executions(
+        self, limit: int, dagster_run_id: str | None = None, *, operation_name: str | None = None
+    ) -> list[Execution]:
         """The running ones first, then the latest."""
-        return [Execution(*row) for row in self.read(_SQL["executions"], limit, dagster_run_id)]
+        return [
+            Execution(*row) for row in self.read(_SQL["executions"], limit, dagster_run_id, operation_name)
+        ]
 
     def reserve_pace(self, execution_id: int, seconds: float) -> float:
         """Spends so many seconds of the execution's rate, and returns how long to wait for them."""

@@ -1,9 +1,18 @@
 -- name: begin
 INSERT INTO {schema}.batch_job_execution
-    (operation_id, mode, dagster_run_id, launched_by, reason, parameters, passes, resume_key, token)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+    (operation_id, mode, dagster_run_id, launched_by, reason, operation_name, parameters, passes, resume_key, token)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
 ON CONFLICT (token) DO UPDATE SET last_updated = now()
 RETURNING job_execution_id
+
+-- name: add_refusal
+INSERT INTO {schema}.batch_job_execution
+    (operation_id, mode, dagster_run_id, launched_by, reason, parameters, exit_code, exit_message, status, end_time)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 'FAILED', now())
+RETURNING job_execution_id
+
+-- name: set_operation_name
+UPDATE {schema}.batch_job_execution SET operation_name = $2 WHERE job_execution_id = $1
 
 -- name: beat
 UPDATE {schema}.batch_job_execution
@@ -25,12 +34,14 @@ UPDATE {schema}.batch_job_execution
 SET status = 'FAILED', exit_code = 'FAILED', end_time = last_updated,
     exit_message = 'Its heartbeat stopped: the process died, or lost the journal''s database.'
 WHERE status = 'STARTED' AND last_updated <= now() - make_interval(secs => $1)
-RETURNING {execution}
+RETURNING true
 
 -- name: executions
+-- The row is read as JSON because version 1 has no column operation_name.
 SELECT {execution}
-FROM {schema}.batch_job_execution
-WHERE $2::text IS NULL OR dagster_run_id = $2
+FROM (SELECT *, coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name') AS name
+      FROM {schema}.batch_job_execution e) AS named
+WHERE ($2::text IS NULL OR dagster_run_id = $2) AND ($3::text IS NULL OR name = $3)
 ORDER BY status = 'STARTED' DESC, job_execution_id DESC
 LIMIT $1
 

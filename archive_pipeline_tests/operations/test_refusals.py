@@ -14,6 +14,7 @@ from archive_pipeline_tests.support.properties import ARCHIVE_CLASSIFIER_SCHEMA,
 from archive_pipeline_tests.support.store import query
 
 LIVE_SCHEMAS = "org_unidata_mdm_data, org_unidata_mdm_classifiers"
+REFUSED = '{"exit_code": "REFUSED"}'
 USAGE = f"GRANT USAGE ON SCHEMA {LIVE_SCHEMAS} TO {{user}}"
 
 
@@ -22,13 +23,13 @@ def grant(privileges):
 
 
 def written(store):
-    """Changes with any table that is created and any row of the journal or the store."""
+    """Changes with any table that is created and any row of the store or the journal, but a refusal's."""
     databases = dict.fromkeys([*store.nodes, *store.archive_nodes])
     tables = "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' AND oid >= 16384 ORDER BY 1"
     return [
         (
             table,
-            query(database, f"SELECT count(*) FROM {table}")
+            query(database, f"SELECT count(*) FROM {table} t WHERE NOT to_jsonb(t) @> '{REFUSED}'")
             if "vistory_p0" in table or "batch" in table
             else 0,
         )

@@ -20,6 +20,7 @@ from archive_pipeline.operations.pacing.replica_lag import unseen_replicas_notes
 from archive_pipeline.operations.planning import preparation
 from archive_pipeline.operations.planning.rule import Rule
 from archive_pipeline.operations.planning.selection import Partitions, Selection, select
+from archive_pipeline.operations.refusals import journal_refusal
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
@@ -69,9 +70,16 @@ def start(
     `partitions` narrows it to exact pairs of scope and shard. `clock_started` is when max_minutes
     began to count, for a run that is one of a backfill's several.
     """
-    mode = mode_of(site.settings, parameters)
-    selection, kinds, notes = site.planning(lambda: _checked_selection(site, parameters, mode, partitions))
-    measures = site.planning(lambda: _measure(site, selection))
+    recorded = parameters.model_dump(mode="json")
+    try:
+        mode = mode_of(site.settings, parameters)
+        selection, kinds, notes = site.planning(
+            lambda: _checked_selection(site, parameters, mode, partitions)
+        )
+        measures = site.planning(lambda: _measure(site, selection))
+    except Refusal as refusal:
+        journal_refusal(site, launch, recorded, refusal)
+        raise
 
     operation_id = parameters.operation_id or new_operation_id()
     resume_key = resume_key_of(parameters, mode, partitions)
@@ -83,7 +91,6 @@ def start(
         measures = {s: measure for s, measure in measures.items() if not points.get(s, BEGINNING).finished}
         if points:
             notes.append(f"Going on from an earlier execution: {len(measures)} passes were left.")
-        recorded = parameters.model_dump(mode="json")
         execution_id = begin_execution(
             site, operation_id, mode, launch, recorded, passes=len(measures), resume_key=resume_key
         )
