@@ -52,13 +52,14 @@ def rewrite(
     preparation.create_journal(site)
     whole, done = sum(room.now for _, room in work), 0
     try:
-        with journalled(site, operation_id, MODE, launch, recorded):
+        with journalled(site, operation_id, MODE, launch, recorded) as execution_id:
             for candidate, room in work:
                 observer.progress(done / whole, str(candidate.shard))
                 lag.wait(site, [site.store.database(candidate.shard)], observer)
                 with every_slot(site, observer):
                     site.stop.check()
                     compaction.rewrites[candidate.shard] = _rewrite_one(site, candidate, observer)
+                site.insisting(partial(site.archive.journal.set_moved, execution_id, 0, compaction.returned))
                 done += room.now
     except ArchivePipelineError as error:
         compaction.status, compaction.message = outcome_of(error)

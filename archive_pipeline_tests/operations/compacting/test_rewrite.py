@@ -30,7 +30,11 @@ def test_a_sixth_of_the_rows_takes_a_sixth_of_the_room(make_thinned, method, lay
     assert room(store) / store.full_size == pytest.approx(1 / 6, abs=0.03)
     assert done["would_return"]["bytes"] == pytest.approx(compaction.returned, rel=0.04)
     assert store.live_rows() == rows
-    assert [(row["mode"], row["status"]) for row in journal(store)][-1] == ("compact", "COMPLETED")
+    assert [(row["mode"], row["status"], row["bytes"]) for row in journal(store)][-1] == (
+        "compact",
+        "COMPLETED",
+        before - room(store),
+    )
     assert compact(store, allow_locks=True).operation_id is None
 
 
