@@ -1,9 +1,10 @@
 """The names that are global in a Dagster deployment, which we may share with other code locations."""
 
-from dagster import DagsterRun
+from dagster import AssetKey, DagsterRun
 
 POOL = "archive_pipeline"
 GROUP = "archive_pipeline"
+SYSTEM_PARAMETERS = AssetKey("archive_system_parameters")
 CELERY_VARIABLE = "ARCHIVE_PIPELINE_CELERY_URL"
 
 OURS_TAG = "archive_pipeline/run"

@@ -24,6 +24,11 @@ _OWN = {
     "hold": Field(
         bool, default_value=False, description="Hold the etalons, so that the revisions stay live."
     ),
+    "repair": Field(
+        bool,
+        default_value=False,
+        description="Also restore the revisions that verify calls needed, which changes reads.",
+    ),
     "reason": REASON,
 }
 
@@ -34,7 +39,13 @@ def restore_revisions(step: Step, config: dict[str, Any]) -> None:
     if not (config["all"] or config.keys() & {"etalons", *SELECTORS}):
         raise Refusal(f"Say what to restore: etalons, {', '.join(SELECTORS)} or all.\n{NOTHING_CHANGED}")
     values = {name: value for name, value in config.items() if name in _PARAMETERS}
-    request = parse_request(values, etalons=etalons_in(config), everything=config["all"], hold=config["hold"])
+    request = parse_request(
+        values,
+        etalons=etalons_in(config),
+        everything=config["all"],
+        hold=config["hold"],
+        repair=config["repair"],
+    )
     report = restore(step.site, request, launch_with_reason(step, config), step.observer)
     step.show(report.headline, report.table(), notes=report.notes)
     if report.status is not Status.COMPLETED:

@@ -1,5 +1,7 @@
 """The system parameters in the UI: an asset shows them, a job changes them, and the queue follows them."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from dagster import (
@@ -14,19 +16,21 @@ from dagster import (
     sensor,
 )
 
-from archive_pipeline.defs.names import GROUP, POOL
+from archive_pipeline.defs.confirmation import Confirmation
+from archive_pipeline.defs.names import GROUP, POOL, SYSTEM_PARAMETERS
 from archive_pipeline.defs.shared_fields import REASON, launch_with_reason
 from archive_pipeline.defs.site_job import site_job
 from archive_pipeline.defs.step import Step
 from archive_pipeline.defs.ticks import once_configured
-from archive_pipeline.errors import NOTHING_CHANGED
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.operations import system_parameters as editing
 from archive_pipeline.operations.reporting.text_table import TextTable
+from archive_pipeline.settings.editing import Change
 from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.system import Settings, load_settings, properties_path, shown_parameters
 
 system_parameters = AssetSpec(
-    "archive_system_parameters",
+    SYSTEM_PARAMETERS,
     group_name=GROUP,
     description="What backend.properties says now. The job `change_system_parameters` changes it.",
 )
@@ -41,7 +45,9 @@ def _optional(kind: type, description: str) -> Field:
         "threads": _optional(int, Key.THREADS.meaning),
         "threads.cluster": _optional(int, Key.CLUSTER_THREADS.meaning),
         "truncate": _optional(bool, Key.TRUNCATE.meaning),
-        "confirm_truncate": _optional(str, f"To turn truncate on, type: {editing.CONFIRMATION}"),
+        "confirm_truncate": _optional(
+            str, "To turn truncate on, launch without this first. That run shows the text to type here."
+        ),
         "reason": REASON,
     }
 )
@@ -54,7 +60,7 @@ def change_system_parameters(step: Step, config: dict[str, Any]) -> None:
         threads=config["threads"],
         cluster_threads=config["threads.cluster"],
         truncate=config["truncate"],
-        confirmation=config["confirm_truncate"],
+        confirm_truncate=partial(_confirm_truncate, step, path, config["confirm_truncate"]),
     )
     settings = load_settings(path)
     _follow(step.context.instance, settings)
@@ -63,6 +69,19 @@ def change_system_parameters(step: Step, config: dict[str, Any]) -> None:
         f"Changed {', '.join(map(str, changes))}." if changes else NOTHING_CHANGED,
         TextTable("system parameters", ["parameter", "value", "meaning"], rows),
     )
+
+
+def _confirm_truncate(step: Step, path: Path, typed: str | None, changes: list[Change]) -> None:
+    listed = ", ".join(map(str, changes))
+    # Any edit of the file voids it, and so does the very edit that it confirms.
+    subject = [listed, path, path.stat().st_ctime_ns]
+    confirmation = Confirmation(step, "confirm_truncate", "delete revisions for good", subject)
+    if not confirmation.is_given(typed):
+        rejection = f"{confirmation.rejection} " if typed else ""
+        raise Refusal(
+            f"{rejection}{NOTHING_CHANGED}\nThis would change {listed}. Every operation, scheduled ones too, "
+            f"would then delete for good, and archive nothing. {confirmation.instruction}"
+        )
 
 
 @sensor(minimum_interval_seconds=15, default_status=DefaultSensorStatus.RUNNING)

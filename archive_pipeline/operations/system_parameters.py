@@ -1,5 +1,6 @@
 """Changing the editable system parameters, with the old and new values in the journal."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -18,30 +19,26 @@ from archive_pipeline.settings.editing import Change, change_settings, preview_c
 from archive_pipeline.settings.keys import Key
 
 MODE = "system_parameters"
-CONFIRMATION = "delete revisions for good"
 
 
 def change_system_parameters(
     properties: Path,
     launch: Launch,
     *,
+    confirm_truncate: Callable[[list[Change]], None],
     threads: int | None = None,
     cluster_threads: int | None = None,
     truncate: bool | None = None,
-    confirmation: str | None = None,
 ) -> list[Change]:
-    """None leaves a parameter as it is. What the journal can't record is not changed."""
+    """None leaves a parameter as it is. What the journal can't record is not changed.
+
+    Before truncate is turned on, `confirm_truncate` gets all the changes, and may raise a refusal.
+    """
     changes = preview_changes(properties, threads=threads, cluster_threads=cluster_threads, truncate=truncate)
     if not changes:
         return []
-    turns_truncate_on = truncate and any(change.key is Key.TRUNCATE for change in changes)
-    if turns_truncate_on and (confirmation or "").casefold().split() != CONFIRMATION.split():
-        refuse_any(
-            [
-                "With truncate on, operations delete revisions and archive nothing. They can't be restored. "
-                f"If you mean that, type this into confirm_truncate: {CONFIRMATION}"
-            ]
-        )
+    if truncate and any(change.key is Key.TRUNCATE for change in changes):
+        confirm_truncate(changes)
     # Only what was previewed is written, so a value that was left out of the journal is left alone.
     new = {change.key for change in changes}
     write = partial(

@@ -1,6 +1,10 @@
 """Runs the definitions in the test's process, and reads what Dagster has recorded."""
 
-from dagster import DagsterEventType, build_sensor_context
+import re
+
+from dagster import AssetKey, DagsterEventType, build_sensor_context
+from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.execution.api import execute_run
 
 from archive_pipeline.defs.definitions import definitions
 
@@ -8,6 +12,40 @@ from archive_pipeline.defs.definitions import definitions
 def execute(job, instance, config=None, **options):
     job = definitions().resolve_job_def(job)
     return job.execute_in_process(config or {}, instance=instance, raise_on_error=False, **options)
+
+
+def enqueue(job, instance, config=None, **options):
+    """Creates a run as the UI does, and returns the function that executes it and gives its id."""
+    job = definitions().resolve_job_def(job)
+    run = instance.create_run_for_job(job, run_config=config or {}, tags=job.run_tags, **options)
+    instance.report_engine_event("Queued.", run)
+    return lambda: execute_run(InMemoryJob(job), run, instance).run_id
+
+
+def re_execute(instance, run_id):
+    """As "Re-execute all" does."""
+    run = instance.get_run_by_id(run_id)
+    lineage = {"parent_run_id": run_id, "root_run_id": run.root_run_id or run_id}
+    return enqueue(run.job_name, instance, run.run_config, **lineage)()
+
+
+def materialize_range(instance, first, last, assets, configs, tags):
+    """Runs a range of partitions, as a backfill does. `configs` is by asset."""
+    job = definitions().resolve_implicit_global_asset_job_def()
+    subset = job.get_subset(asset_selection=set(map(AssetKey, assets)), asset_check_selection=set())
+    tags = {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last, **tags}
+    run_config = {"ops": {asset: {"config": config} for asset, config in configs.items()}}
+    return subset.execute_in_process(run_config, instance=instance, tags=tags, raise_on_error=False).run_id
+
+
+def offered(instance, run_id):
+    """The line of run config that a run says to type, as a dict."""
+    entries = instance.all_logs(run_id, DagsterEventType.ENGINE_EVENT)
+    said = [entry.message for entry in entries]
+    if not instance.get_run_by_id(run_id).is_success:
+        said.append(failure_of(instance, run_id))
+    [(field, text)] = re.findall(r"^(confirm\w*): (.*)$", "\n".join(said), re.M)
+    return {field: text}
 
 
 def tick(sensor, instance, cursor=None):

@@ -1,4 +1,4 @@
-"""The restore, the verification and the purge in Dagster."""
+"""The restore and the verification in Dagster."""
 
 from dagster import AssetCheckKey
 
@@ -18,27 +18,14 @@ def test_restore(located, instance):
         ({"operation_id": None, "shards": 1}, "operation_id: it is empty"),
     ]:
         assert message in failure_of(instance, execute("restore_revisions", instance, config).run_id)
-    result = execute("restore_revisions", instance, {"all": True, "reason": "rollback"})
+    result = execute("restore_revisions", instance, {"all": True, "repair": True, "reason": "rollback"})
     assert result.success
     assert located.snapshot() == original
+    assert journal(located)[-1]["parameters"]["repair"] is True
     assert (journal(located)[-1]["reason"], journal(located)[-1]["dagster_run_id"]) == (
         "rollback",
         result.run_id,
     )
-
-
-def test_purge_erases_only_with_the_typed_confirmation(located, instance):
-    archive(located)
-    etalon = located.etalons()[0]
-    located.wipe(etalon)
-    assert execute("purge_archive", instance).success
-    refused = execute("purge_archive", instance, {"confirm": "yes"})
-    assert "erase for good" in failure_of(instance, refused.run_id)
-    assert located.archived_revisions(etalon)
-    assert execute(
-        "purge_archive", instance, {"confirm": "erase for good", "etalons": str(etalon.id)}
-    ).success
-    assert not located.archived_revisions(etalon)
 
 
 def test_verify_as_a_job_and_as_checks(located, instance):

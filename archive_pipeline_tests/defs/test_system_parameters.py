@@ -1,7 +1,6 @@
 from dagster import AssetKey
 
 from archive_pipeline.defs.names import POOL
-from archive_pipeline.operations.system_parameters import CONFIRMATION
 from archive_pipeline.settings.system import load_settings
 from archive_pipeline_tests.defs.runs import execute, failure_of, tick
 from archive_pipeline_tests.support.engine import journal
@@ -34,19 +33,6 @@ def test_only_what_was_filled_in_changes_and_the_journal_has_old_and_new(located
 
     assert execute(JOB, instance).success
     assert len(journal(located)) == 1
-
-
-def test_turning_truncate_on_needs_the_typed_confirmation_and_off_does_not(located, instance):
-    before = located.properties.read_bytes()
-    for typed in (None, "yes"):
-        result = execute(JOB, instance, {"truncate": True, "threads": 2, "confirm_truncate": typed})
-        assert CONFIRMATION in failure_of(instance, result.run_id)
-        assert located.properties.read_bytes() == before
-
-    assert execute(JOB, instance, {"truncate": True, "confirm_truncate": CONFIRMATION}).success
-    assert load_settings(located.properties).truncate
-    assert execute(JOB, instance, {"truncate": False}).success
-    assert not load_settings(located.properties).truncate
 
 
 def test_a_bad_value_and_a_read_only_file_are_refused(located, instance):

@@ -1,0 +1,61 @@
+"""A typed confirmation that is good once, for exactly what was shown.
+
+The Launchpad remembers its last config and Re-execute repeats it, so a fixed phrase would confirm for ever.
+Ours ends in a code made of what was shown and of the run that showed it. Only the job's next run takes it.
+Nothing is stored: Dagster's order of runs decides, also between two that were launched at once.
+"""
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass
+
+from dagster import RunsFilter
+
+from archive_pipeline.defs.names import OURS_TAG
+from archive_pipeline.defs.step import Step
+
+_GOOD_FOR_SECONDS = 3600
+_CODE_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    step: Step
+    # The field of the run config that it is typed into.
+    field: str
+    # What it does, in words that YAML reads as plain text.
+    action: str
+    # All that it covers besides, as JSON would take it. It is void once any of this differs.
+    subject: object
+
+    @property
+    def line(self) -> str:
+        """The line of run config that confirms what this run shows."""
+        return f"{self.field}: {self._text(self.step.context.run.run_id)}"
+
+    @property
+    def instruction(self) -> str:
+        return f"If you mean that, launch this job again within an hour, with this line:\n{self.line}"
+
+    @property
+    def rejection(self) -> str:
+        return (
+            f"The text in {self.field} is not valid. A confirmation is good for one launch, the next one, "
+            "and only while what it was shown for stays the same."
+        )
+
+    def is_given(self, typed: str | None) -> bool:
+        instance, run = self.step.context.instance, self.step.context.run
+        of_this_job = RunsFilter(job_name=run.job_name, tags={OURS_TAG: "true"})
+        this = instance.get_run_record_by_id(run.run_id)
+        started = (this and this.start_time) or time.time()
+        return any(
+            (typed or "").casefold().split() == self._text(previous.dagster_run.run_id).split()
+            and started < (previous.end_time or previous.start_time or 0) + _GOOD_FOR_SECONDS
+            for previous in instance.get_run_records(of_this_job, limit=1, cursor=run.run_id)
+        )
+
+    def _text(self, shown_by_run: str) -> str:
+        covered = json.dumps([shown_by_run, self.action, self.subject], default=str)
+        return f"{self.action} {hashlib.sha256(covered.encode()).hexdigest()[:_CODE_LENGTH]}"
