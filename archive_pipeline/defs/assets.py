@@ -4,7 +4,7 @@ from typing import Any
 
 from dagster import AssetsDefinition, BackfillPolicy, ConfigMapping, graph_asset
 
-from archive_pipeline.defs.config import parameter_fields
+from archive_pipeline.defs.config import parameter_fields, plan_config
 from archive_pipeline.defs.names import GROUP
 from archive_pipeline.defs.ops import archiving, plan
 from archive_pipeline.defs.partitions import GRIDS, Grid
@@ -22,7 +22,7 @@ def _asset(grid: Grid) -> AssetsDefinition:
         partitions_def=grid.definition(),
         # One pass serves every scope of a shard, so a run for each partition would repeat it.
         backfill_policy=BackfillPolicy.single_run(),
-        config=ConfigMapping(lambda values: {plan.name: {"config": values}}, parameter_fields()),
+        config=ConfigMapping(lambda values: {plan.name: {"config": plan_config(values)}}, parameter_fields()),
     )
     def archive() -> Any:
         return archiving()

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import Any
 
 from dagster import RunsFilter
 
@@ -13,8 +14,6 @@ from archive_pipeline.defs.partitions import GRIDS, Grid
 from archive_pipeline.defs.step import Step
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.archiving.plan import Plan
-from archive_pipeline.operations.archiving.start import start
 from archive_pipeline.operations.reporting.report import Tally
 from archive_pipeline.settings.parameters import KIND_SWITCHES, Parameters, parse_parameters
 
@@ -48,22 +47,47 @@ class Backfill:
         """A selected partition that holds no etalon is done too, with counts of 0."""
         return {scope: Tally() for scope, number in sorted(self.partitions) if number == shard}
 
-    def start(self, config: Mapping[str, object]) -> Plan:
+    def with_shared_dry_run(self, config: Mapping[str, object]) -> Mapping[str, object]:
+        """Whoever writes dry_run under one asset expects that nothing changes."""
+        asking = [asset for asset, values in self._configs.items() if values.get("dry_run")]
+        if config["dry_run"] or not asking:
+            return config
+        self.step.show(f"This is a dry run of {self.grid.asset} too, as dry_run is on under {asking[0]}.")
+        return {**config, "dry_run": True}
+
+    def parameters(self, config: Mapping[str, object]) -> Parameters:
         given = parse_parameters(config)
-        refuse_any(self._contradictions(given))
+        refuse_any(self._contradictions(given) + ([] if given.dry_run else self._forgotten_assets()))
         narrowed = {
             **{switch: kind is self.grid.kind for kind, switch in KIND_SWITCHES.items()},
             "shards": tuple(sorted(self.shards)),
             "registries": None,
             "classifiers": None,
         }
-        return start(
-            self.step.site,
-            given.model_copy(update=narrowed),
-            self.step.launch,
-            partitions=self.partitions,
-            clock_started=self._first_run_started(),
-        )
+        return given.model_copy(update=narrowed)
+
+    @cached_property
+    def _configs(self) -> dict[str, Mapping[str, Any]]:
+        """By asset, as typed. Each run of a backfill has them all, also those of assets in its other runs."""
+        ops: Any = self.step.context.run.run_config.get("ops") or {}
+        assets = (grid.asset for grid in GRIDS.values() if grid.asset in ops)
+        return {asset: (ops[asset] or {}).get("config") or {} for asset in assets}
+
+    def _forgotten_assets(self) -> list[str]:
+        """A keep or a window under one asset doesn't bind another, which would run with the defaults."""
+        defaults = Parameters().model_dump()
+        selected = {node.name for node in self.step.context.job_def.nodes}
+        configured = [
+            asset
+            for asset, values in self._configs.items()
+            if any(value != defaults.get(name) for name, value in values.items())
+        ]
+        return [
+            f"There are parameters under {configured[0]}, but none under {grid.asset}, which would run with "
+            "the defaults. Give it its own, or `config: {}` if you mean the defaults."
+            for grid in GRIDS.values()
+            if configured and grid.asset in selected and grid.asset not in self._configs
+        ]
 
     def _contradictions(self, given: Parameters) -> list[str]:
         kind, asset = self.grid.kind, self.grid.asset
@@ -77,7 +101,7 @@ class Backfill:
             if (named := getattr(given, name)) and not (keys and keys <= set(named))
         ]
 
-    def _first_run_started(self) -> datetime | None:
+    def first_run_started(self) -> datetime | None:
         context = self.step.context
         if (backfill_id := context.run.tags.get(BACKFILL_TAG)) is None:
             return None

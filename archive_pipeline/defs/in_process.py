@@ -6,12 +6,14 @@ from pathlib import Path
 
 from dagster import DagsterInstance, mem_io_manager
 
+from archive_pipeline.archive.execution import Launch
 from archive_pipeline.defs.config import run_config
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.names import OPERATION_TAG, REASON_TAG
 from archive_pipeline.defs.run_state import RUN_STATE, Caller, run_state_resource
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Failure, Refusal
 from archive_pipeline.operations.journalled import INTERRUPTED, this_user
+from archive_pipeline.operations.refusals import journal_refusal
 from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.reporting.report import Report
 from archive_pipeline.operations.site import Site
@@ -44,7 +46,13 @@ def archive_in_process(
     tags = {name: value for name, value in {OPERATION_TAG: operation, REASON_TAG: reason}.items() if value}
 
     def execute() -> None:
-        with _instance(home) as instance:
+        try:
+            instance = _instance(home)
+        except Refusal as refusal:
+            launch = Launch(caller.launched_by, reason=reason, operation=operation)
+            journal_refusal(site, launch, parameters.model_dump(mode="json"), refusal)
+            raise
+        with instance:
             result = archive_revisions.execute_in_process(
                 run_config(parameters),
                 instance=instance,

@@ -2,7 +2,7 @@
 
 from dagster import graph
 
-from archive_pipeline.defs.config import flat_config, parameter_fields
+from archive_pipeline.defs.config import flat_config, parameter_fields, plan_config
 from archive_pipeline.defs.names import RUN_TAGS
 from archive_pipeline.defs.ops import archiving, plan
 
@@ -18,6 +18,6 @@ archive_revisions = archiving_graph.to_job(
         "Moves obsolete revisions to the archive or, while `data.truncate` is on, deletes them for good. "
         "The run config is the operation parameters."
     ),
-    config=flat_config(plan.name, parameter_fields()),
+    config=flat_config(plan.name, parameter_fields(), plan_config),
     run_tags=RUN_TAGS,
 )

@@ -6,6 +6,8 @@ from archive_pipeline.archive.execution import Launch
 from archive_pipeline.defs.names import REASON_TAG
 
 BACKFILL_TAG = "dagster/backfill"
+# On the runs of a re-executed backfill.
+ROOT_BACKFILL_TAG = "dagster/root_backfill_id"
 _LAUNCHERS = {BACKFILL_TAG: "backfill", "dagster/schedule_name": "schedule", "dagster/sensor_name": "sensor"}
 
 

@@ -1,5 +1,7 @@
 """Each operation of operations.yaml as a job, with its schedule."""
 
+from functools import partial
+
 from dagster import (
     DefaultScheduleStatus,
     JobDefinition,
@@ -9,13 +11,12 @@ from dagster import (
     SkipReason,
 )
 
-from archive_pipeline.defs.config import flat_config, parameter_fields, run_config
+from archive_pipeline.defs.config import flat_config, override_fields, plan_config
 from archive_pipeline.defs.jobs import archiving_graph
 from archive_pipeline.defs.names import OPERATION_TAG, RUN_TAGS
 from archive_pipeline.defs.ops import plan
-from archive_pipeline.defs.ticks import plain_errors, still_going
-from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, find_operation
-from archive_pipeline.settings.system import properties_path
+from archive_pipeline.defs.ticks import still_going
+from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation
 
 
 def job_name(operation: NamedOperation) -> str:
@@ -25,8 +26,11 @@ def job_name(operation: NamedOperation) -> str:
 def operation_job(operation: NamedOperation) -> JobDefinition:
     return archiving_graph.to_job(
         name=job_name(operation),
-        description=f"`archive_revisions` with the parameters of `{operation.name}` in {FILE_NAME}.",
-        config=flat_config(plan.name, parameter_fields(defaults=operation.parameters)),
+        description=(
+            f"`archive_revisions` with the parameters that `{operation.name}` has in {FILE_NAME} when the "
+            "run starts. Run config overrides them."
+        ),
+        config=flat_config(plan.name, override_fields(), partial(plan_config, operation=operation.name)),
         run_tags={**RUN_TAGS, OPERATION_TAG: operation.name},
     )
 
@@ -35,10 +39,8 @@ def operation_schedule(operation: NamedOperation, job: JobDefinition) -> Schedul
     def tick(context: ScheduleEvaluationContext) -> RunRequest | SkipReason:
         if reason := still_going(context.instance, operation.name):
             return SkipReason(reason)
-        # The file is the truth, also when nobody has reloaded the definitions since it changed.
-        with plain_errors():
-            parameters = find_operation(properties_path(), operation.name).parameters
-        return RunRequest(run_config=run_config(parameters))
+        # The run reads the file, so a mistake in it is a failed run and a refused night in the journal.
+        return RunRequest()
 
     return ScheduleDefinition(
         name=f"{job.name}_schedule",

@@ -16,21 +16,21 @@ from dagster import (
 from archive_pipeline.archive.execution import Status
 from archive_pipeline.defs.archiver import Archiver, would_delete
 from archive_pipeline.defs.backfill import Backfill
-from archive_pipeline.defs.config import parameter_fields
+from archive_pipeline.defs.config import PLAN_FIELDS
 from archive_pipeline.defs.names import POOL
 from archive_pipeline.defs.run_state import RUN_STATE
+from archive_pipeline.defs.starting import start_run
 from archive_pipeline.defs.step import working
+from archive_pipeline.defs.truncate_guard import MODE_METADATA
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.archiving.plan import Mode, Pass, Plan
-from archive_pipeline.operations.archiving.start import start
 from archive_pipeline.operations.reporting.report import PassReport, total, truncate_warning
-from archive_pipeline.settings.parameters import parse_parameters
 
 
 # One op in the pool is enough for the queue to count the run. Where pools limit ops and not runs,
 # more would only slow each pass: the slots keep the limits there.
 @op(
-    config_schema=parameter_fields(),
+    config_schema=PLAN_FIELDS,
     out={"plan": Out(Plan), "passes": DynamicOut(Pass)},
     required_resource_keys={RUN_STATE},
     pool=POOL,
@@ -38,17 +38,13 @@ from archive_pipeline.settings.parameters import parse_parameters
 def plan(context: OpExecutionContext) -> Iterator[Output[Plan] | DynamicOutput[Pass]]:
     """Checks everything, opens the operation in the journal, and lists its passes."""
     with working(context) as step:
-        backfill = Backfill.of(step)
-        if backfill:
-            planned = backfill.start(context.op_config)
-        else:
-            planned = start(step.site, parse_parameters(context.op_config), step.launch)
+        planned = start_run(step, context.op_config["parameters"], context.op_config["operation"])
         Archiver.of(step).begin(step, planned)
     operation = planned.operation
     if step.site.settings.truncate:
         context.log.warning(truncate_warning(dry_run=operation.mode is Mode.DRY_RUN))
     context.log.info(f"Operation {operation.operation_id} ({operation.mode}): {len(planned.passes)} passes.")
-    yield Output(planned, "plan")
+    yield Output(planned, "plan", metadata={MODE_METADATA: operation.mode.value})
     for work in planned.passes:
         yield DynamicOutput(work, f"{work.shard.kind}_{work.shard.number}", "passes")
 

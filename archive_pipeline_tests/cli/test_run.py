@@ -6,7 +6,7 @@ from dagster import DagsterInstance, DagsterRunStatus
 
 from archive_pipeline.operations.journalled import this_user
 from archive_pipeline_tests.defs.runs import archived_partitions, materialized, write_operations
-from archive_pipeline_tests.support.engine import journal
+from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.waiting import wait_until
 
 EAGER = ("--keep-single-period", "1", "--keep-multi-period", "1")
@@ -54,7 +54,10 @@ def test_a_named_operation_with_flags_over_it_is_recorded_on_the_instance(store,
         assert run.tags["archive_pipeline/operation"] == "people"
         assert run.run_config["vacuum"] is False
         assert ("record_archive", f"person|{shard}") in materialized(instance, run.run_id)
-    assert journal(store)[0]["dagster_run_id"] == run.run_id
+    assert (journal(store)[0]["dagster_run_id"], journal(store)[0]["operation_name"]) == (
+        run.run_id,
+        "people",
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,12 +69,16 @@ def test_a_named_operation_with_flags_over_it_is_recorded_on_the_instance(store,
         ([], {"DAGSTER_HOME": "nowhere"}, "not a directory"),
     ],
 )
-def test_a_refusal_is_a_message_and_status_2(store, arguments, environment, message):
+def test_a_refusal_is_a_message_status_2_and_one_row_of_the_journal(store, arguments, environment, message):
     store.configure()
+    archive(store, keep_single_period=1000, keep_multi_period=1000)
     result = store.cli("run", *EAGER, *arguments, env=environment, expect=2)
     assert message in result.stderr
     assert len(result.output.splitlines()) <= 2
     assert not store.archived_rows()
+    _, refused = journal(store)
+    assert message in refused["exit_message"]
+    assert refused["operation_name"] == ("nightly" if "--operation" in arguments else None)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

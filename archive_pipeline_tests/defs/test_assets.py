@@ -1,9 +1,15 @@
 import pytest
-from dagster import AssetKey
 
-from archive_pipeline.defs.definitions import definitions
-from archive_pipeline_tests.defs.runs import archived_partitions, failure_of, materialized, tick
+from archive_pipeline_tests.defs.runs import (
+    archived_partitions,
+    failure_of,
+    materialize_range,
+    materialized,
+    tick,
+)
 from archive_pipeline_tests.support.engine import EAGER, journal
+
+BOTH = ("record_archive", "relation_archive")
 
 
 @pytest.fixture
@@ -11,20 +17,9 @@ def materialize(located, instance):
     """Runs a range of partitions, as a backfill does."""
     tick("archive_partitions", instance)
 
-    def run(first, last, config=EAGER, assets=("record_archive",), backfill="some"):
-        job = definitions().resolve_implicit_global_asset_job_def()
-        tags = {
-            "dagster/asset_partition_range_start": first,
-            "dagster/asset_partition_range_end": last,
-            "dagster/backfill": backfill,
-        }
-        subset = job.get_subset(
-            asset_selection={AssetKey(each) for each in assets}, asset_check_selection=set()
-        )
-        run_config = {"ops": {asset: {"config": config} for asset in assets}}
-        return subset.execute_in_process(
-            run_config, instance=instance, tags=tags, raise_on_error=False
-        ).run_id
+    def run(first, last, config=EAGER, assets=("record_archive",), configs=None):
+        configs = dict.fromkeys(assets, config) if configs is None else configs
+        return materialize_range(instance, first, last, assets, configs, {"dagster/backfill": "some"})
 
     return run
 
@@ -79,6 +74,29 @@ def test_a_dry_run_turns_nothing_green(located, instance, materialize):
     run_id = materialize("person|0", "person|3", EAGER | {"dry_run": True})
     assert instance.get_run_by_id(run_id).is_success
     assert not materialized(instance, run_id)
+
+
+@pytest.mark.parametrize("dry", ["record_archive", "relation_archive", "classification_archive"])
+def test_dry_run_under_one_asset_holds_for_all_even_from_another_run(located, instance, materialize, dry):
+    configs = dict.fromkeys(BOTH, EAGER | {"dry_run": False}) | {dry: EAGER | {"dry_run": True}}
+    run_id = materialize("person|0", "person|3", assets=BOTH, configs=configs)
+    assert instance.get_run_by_id(run_id).is_success
+    assert not located.archived_rows()
+    assert not materialized(instance, run_id)
+
+
+def test_an_asset_whose_parameters_were_forgotten_stops_the_whole_run(located, instance, materialize):
+    run_id = materialize("person|0", "person|3", assets=BOTH, configs={"record_archive": EAGER})
+    assert not instance.get_run_by_id(run_id).is_success
+    assert not located.archived_rows()
+
+    run_id = materialize("person|0", "person|3", configs={"relation_archive": {"keep_days": 90}})
+    assert "none under record_archive" in failure_of(instance, run_id)
+
+    configs = {"record_archive": EAGER, "relation_archive": {}}
+    assert instance.get_run_by_id(
+        materialize("person|0", "person|3", assets=BOTH, configs=configs)
+    ).is_success
 
 
 def test_max_minutes_counts_from_the_backfills_first_run(located, instance, materialize):

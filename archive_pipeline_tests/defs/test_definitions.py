@@ -65,7 +65,7 @@ def test_a_broker_that_is_no_redis_is_refused_without_quoting_it(monkeypatch):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_a_named_operation_is_a_job_whose_defaults_are_its_parameters(located, instance):
+def test_a_named_operation_is_a_job_whose_run_config_overrides_its_parameters(located, instance):
     write_operations(located, NIGHTLY)
     result = execute("operation_people_nightly", instance, {"shards": "1-3"})
     people = {(each.name, each.shard) for each in located.etalons() if each.name == "person" and each.shard}
@@ -73,7 +73,7 @@ def test_a_named_operation_is_a_job_whose_defaults_are_its_parameters(located, i
     assert result.dagster_run.tags[OPERATION_TAG] == "people-nightly"
 
 
-def test_a_schedule_starts_off_follows_the_file_and_skips_while_its_operation_runs(located, instance):
+def test_a_schedule_starts_off_and_skips_while_its_operation_runs(located, instance):
     write_operations(located, NIGHTLY)
     repository = definitions().get_repository_def()
     (schedule,) = repository.schedule_defs
@@ -81,9 +81,7 @@ def test_a_schedule_starts_off_follows_the_file_and_skips_while_its_operation_ru
     assert (schedule.cron_schedule, schedule.execution_timezone) == ("0 1 * * *", "Europe/Moscow")
     context = build_schedule_context(instance, repository_def=repository)
 
-    write_operations(located, NIGHTLY.replace("0-1", "3"))
     (request,) = schedule.evaluate_tick(context).run_requests
-    assert request.run_config["shards"] == [3]
 
     job = repository.get_job(schedule.job_name)
     run = instance.create_run_for_job(job, run_config=request.run_config, tags=job.run_tags)

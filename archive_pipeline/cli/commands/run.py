@@ -2,9 +2,13 @@ from typing import Annotated, Any
 
 import typer
 
+from archive_pipeline.archive.execution import Launch
 from archive_pipeline.cli.options import Json, Properties, Reason, given, parameter_flags
 from archive_pipeline.cli.report import show_report
 from archive_pipeline.cli.session import command
+from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.journalled import this_user
+from archive_pipeline.operations.refusals import journal_refusal
 from archive_pipeline.operations.reporting.report import activity_of, truncate_warning
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.parameters import parse_parameters
@@ -25,10 +29,15 @@ def run(
     It executes the same Dagster job as the UI. Ctrl-C is safe, and the next run goes on from there.
     """
     with command(properties, as_json) as (site, output):
-        named = {}
-        if operation is not None:
-            named = find_operation(site.settings.path, operation).parameters.model_dump(exclude_none=True)
-        parameters = parse_parameters(named | given(flags))
+        asked = given(flags)
+        try:
+            if operation is not None:
+                named = find_operation(site.settings.path, operation).parameters
+                asked = named.model_dump(exclude_none=True) | asked
+            parameters = parse_parameters(asked)
+        except Refusal as refusal:
+            journal_refusal(site, Launch(this_user(), reason=reason, operation=operation), asked, refusal)
+            raise
         if site.settings.truncate:
             output.say(truncate_warning(dry_run=parameters.dry_run), style="bold red")
 
