@@ -24,7 +24,8 @@ class Fingerprint:
     """Two are equal when no read differs, on any date, for any user.
 
     An as-of or timeline answer is taken at each date where it changes. Those dates don't depend on which
-    obsolete revisions are still there, so fingerprints can be taken apart and compared later.
+    obsolete revisions are still there, so fingerprints can be taken apart and compared later. Where the
+    platform's sweep would go wrong, the revisions that it is given count as one more answer.
     """
 
     etalons: dict[tuple[Kind, UUID], Answers]
@@ -48,6 +49,7 @@ def fingerprint(store: PlatformStore) -> Fingerprint:
             connection.execute("SET jit = off; SET timezone = 'UTC'; SET datestyle = 'ISO'")
             for kind in store.kinds:
                 for shard in store.shards_on(node):
-                    rows = connection.execute(_SQL["fingerprint"].format(**read_parts(store, kind, shard)))
+                    parts = read_parts(store, kind, shard) | {"is_tangled": _SQL["is_tangled"]}
+                    rows = connection.execute(_SQL["fingerprint"].format(**parts))
                     etalons |= {(kind, etalon): Answers(count, digest) for etalon, count, digest in rows}
     return Fingerprint(etalons)

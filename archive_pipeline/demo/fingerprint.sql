@@ -1,3 +1,9 @@
+-- name: is_tangled
+-- Whether, in a group of revisions, a start and an end share a millisecond, or a period is inverted.
+bool_or(valid_from > valid_to)
+OR array_agg(DISTINCT date_trunc('milliseconds', valid_from))
+    && array_agg(DISTINCT date_trunc('milliseconds', valid_to))
+
 -- name: fingerprint
 -- Each etalon's answers to the four reads, for an ordinary user, each author of a draft, and an approver.
 WITH dated AS (
@@ -28,6 +34,28 @@ WITH dated AS (
         UNION ALL
         SELECT ('timeline', date, id, revision, status)::text FROM ({origin_timeline}) AS timeline
     ) AS reads (answer)
+), tangled AS MATERIALIZED (
+    -- Only in these etalons can the picked revisions be tangled, so the others are spared the next step.
+    SELECT origin.etalon_id, array_agg(DISTINCT created_by::text) FILTER (WHERE approval = 'PENDING') AS authors
+    FROM {origins} AS origin, LATERAL ({revisions}) AS revisions
+    WHERE approval <> 'DECLINED'
+    GROUP BY origin.etalon_id
+    HAVING {is_tangled}
+), swept AS (
+    -- The platform's sweep goes wrong on tangled revisions, and its answer may then depend on any of them.
+    SELECT tangled.etalon_id, ('picked', viewer.name, viewer.approver, sweep.ids)::text AS answer
+    FROM tangled,
+    LATERAL (
+        SELECT NULL::text, false
+        UNION
+        SELECT other.* FROM unnest(authors) AS author, LATERAL (VALUES (author, false), (NULL, true)) AS other
+    ) AS viewer (name, approver),
+    LATERAL (
+        SELECT array_agg(picked.id ORDER BY picked.id) AS ids
+        FROM {origins} AS origin, LATERAL ({origin_picked}) AS picked
+        WHERE origin.etalon_id = tangled.etalon_id
+        HAVING {is_tangled}
+    ) AS sweep
 ), latest AS (
     SELECT origin.etalon_id, origin.id, highest.*
     FROM {origins} AS origin,
@@ -37,6 +65,8 @@ WITH dated AS (
     ) AS highest
 ), answers AS (
     SELECT etalon_id, answer FROM dated
+    UNION ALL
+    SELECT etalon_id, answer FROM swept
     UNION ALL
     SELECT etalon_id, ('next revision', id, coalesce(revision, 0) + 1)::text FROM latest
     UNION ALL

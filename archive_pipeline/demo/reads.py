@@ -21,11 +21,13 @@ def read_parts(store: PlatformStore, kind: Kind, shard: int) -> dict[str, sql.Co
     approval = sql.SQL("approval" if store.has_drafts else "'APPROVED'::text")
     revisions = _SQL["revisions"].format(approval=approval, **tables)
     visible = _SQL["visible"].format(revisions=revisions)
+    picked = _SQL["origin_picked"].format(visible=visible)
     return {
         **tables,
         "revisions": revisions,
         "origin_as_of": _SQL["origin_as_of"].format(visible=visible),
-        "origin_timeline": _SQL["origin_timeline"].format(visible=visible),
+        "origin_picked": picked,
+        "origin_timeline": _SQL["origin_timeline"].format(picked=picked),
     }
 
 

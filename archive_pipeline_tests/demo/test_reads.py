@@ -9,6 +9,8 @@ from archive_pipeline_tests.support.writes import Revision
 YEAR = ("2020-01-01", "2020-12-31 23:59:59.999")
 FIRST_HALF = ("2020-01-01", "2020-06-30 23:59:59.999")
 SECOND_HALF = ("2020-07-01", "2020-12-31 23:59:59.999")
+TO_MIDNIGHT = ("2020-01-01", "2020-07-01")
+HALVED_YEAR = [Revision(*YEAR), Revision(*FIRST_HALF), Revision(*SECOND_HALF)]
 DRAFT = {"approval": "PENDING", "created_by": "author"}
 
 
@@ -50,7 +52,26 @@ def test_a_backdated_revision_wins_as_of_but_not_on_the_timeline(make_store):
 # Revisions, the one that is deleted, and whether a read changes.
 DELETIONS = {
     "a repeated period": ([Revision(), Revision()], 1, False),
-    "covered by two halves": ([Revision(*YEAR), Revision(*FIRST_HALF), Revision(*SECOND_HALF)], 1, False),
+    "covered by two halves": (HALVED_YEAR, 1, False),
+    "covered by halves that meet": (
+        [Revision(*YEAR), Revision(*TO_MIDNIGHT), Revision(*SECOND_HALF)],
+        1,
+        True,
+    ),
+    "repeated, among halves that meet": ([*[Revision(*TO_MIDNIGHT)] * 2, Revision(*SECOND_HALF)], 1, False),
+    "tangled by another origin": (
+        [*HALVED_YEAR, Revision(None, "2020-07-01 00:00:00.0009", origin=1, revision=9)],
+        1,
+        True,
+    ),
+    "tangled by an inverted period": ([*HALVED_YEAR, Revision("2031-01-01", "2030-01-01")], 1, True),
+    "tangled by a draft": ([*HALVED_YEAR, Revision(*TO_MIDNIGHT, **DRAFT)], 1, True),
+    "not tangled by a declined one": ([*HALVED_YEAR, Revision(*TO_MIDNIGHT, approval="DECLINED")], 1, False),
+    "tangled only by one that is not picked": (
+        [Revision("2020-03-01", "2020-03-01"), *HALVED_YEAR],
+        2,
+        False,
+    ),
     "declined": ([Revision(approval="DECLINED"), Revision(*YEAR)], 1, False),
     "shown for one millisecond": (
         [Revision(*YEAR), Revision(*FIRST_HALF), Revision("2020-07-01 00:00:00.001", YEAR[1])],
