@@ -3,10 +3,9 @@
 import numpy as np
 
 from archive_pipeline.timeline.arrays import Integers, Mask, ranks, same_as_next
-from archive_pipeline.timeline.revisions import Revisions
+from archive_pipeline.timeline.revisions import MILLISECOND, Revisions
 from archive_pipeline.timeline.segments import greatest_per_segment, least_per_range
 
-_MILLISECOND = 1000
 _INFINITY = np.iinfo(np.int64).max
 
 
@@ -47,6 +46,6 @@ def _half_open(revisions: Revisions) -> Integers:
     """
     valid_from, valid_to = revisions.valid_from, revisions.valid_to
     start = np.where(valid_from == _INFINITY, _INFINITY - 1, np.minimum(valid_from, _INFINITY - 2))
-    step = _MILLISECOND - valid_to % _MILLISECOND
+    step = MILLISECOND - valid_to % MILLISECOND
     end = np.where(valid_to == _INFINITY, _INFINITY, np.minimum(valid_to, _INFINITY - 1 - step) + step)
     return np.column_stack((start, end))

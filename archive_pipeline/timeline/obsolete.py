@@ -1,6 +1,6 @@
 """Which revisions no read needs, and why each of the others stays.
 
-Rows are sorted by origin and revision, and origins are numbered from 0.
+Rows are sorted by origin and revision, and etalons and origins are numbered from 0.
 """
 
 import numpy as np
@@ -10,6 +10,7 @@ from archive_pipeline.timeline.arrays import Mask, in_groups_of, same_as_next
 from archive_pipeline.timeline.backdating import out_of_order, twinned
 from archive_pipeline.timeline.covering import covered
 from archive_pipeline.timeline.revisions import Revisions, State
+from archive_pipeline.timeline.tangles import enclosed, tangled
 from archive_pipeline.timeline.verdict import Verdict
 
 
@@ -19,10 +20,17 @@ def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[
     declined = revisions.in_state(State.DECLINED)
     backdated = out_of_order(revisions)
     twinless = settled & backdated & ~twinned(revisions, settled & backdated)
+    # A twin encloses its revision, so a backdated origin needs no more care in a tangled etalon.
+    in_tangle = tangled(revisions) & ~backdated
+    unenclosed = settled & in_tangle & ~enclosed(revisions, settled & in_tangle)
 
     # Only an origin with recent rows is judged again, as if it didn't have them.
     old = settled & ~recent & in_groups_of(revisions.origin, np.flatnonzero(recent))
-    hidden_by_old = covered(revisions, old & ~backdated) | twinned(revisions, old & backdated)
+    hidden_by_old = (
+        covered(revisions, old & ~backdated & ~in_tangle)
+        | twinned(revisions, old & backdated)
+        | enclosed(revisions, old & in_tangle)
+    )
 
     reasons = {
         Verdict.HIGHEST: ~same_as_next(revisions.origin),
@@ -32,6 +40,7 @@ def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[
         Verdict.INVERTED: revisions.inverted & ~declined,
         Verdict.SHOWN: shown,
         Verdict.OUT_OF_ORDER: twinless,
+        Verdict.TANGLED: unenclosed,
         Verdict.RECENT: recent,
         Verdict.HIDDEN_BY_RECENT: old & ~hidden_by_old,
     }

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from archive_pipeline.timeline.arrays import Integers, Mask
 
+MILLISECOND = 1000
+
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 

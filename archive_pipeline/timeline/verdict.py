@@ -12,13 +12,14 @@ class Verdict(IntEnum):
     HIGHEST = 3
     SHOWN = 4
     OUT_OF_ORDER = 5
-    RECENT = 6
-    HIDDEN_BY_RECENT = 7
-    PENDING = 8
-    MERGED = 9
-    INVERTED = 10
-    UNKNOWN_STATE = 11
-    HELD = 12
+    TANGLED = 6
+    RECENT = 7
+    HIDDEN_BY_RECENT = 8
+    PENDING = 9
+    MERGED = 10
+    INVERTED = 11
+    UNKNOWN_STATE = 12
+    HELD = 13
 
     @property
     def reason(self) -> str:
@@ -33,6 +34,7 @@ _REASONS = {
     Verdict.HIGHEST: "the highest revision of its origin",
     Verdict.SHOWN: "still shown on some date",
     Verdict.OUT_OF_ORDER: "covered, but its origin has backdated revisions",
+    Verdict.TANGLED: "covered by no single revision, and its etalon has tangled periods",
     Verdict.RECENT: "created within keep_days",
     Verdict.HIDDEN_BY_RECENT: "hidden only by revisions within keep_days",
     Verdict.PENDING: "waiting for approval",

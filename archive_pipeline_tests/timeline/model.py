@@ -6,6 +6,7 @@ Every function takes the revisions of any number of etalons, and returns what ca
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from math import inf
 from typing import Any
 
@@ -47,11 +48,18 @@ class Revision:
     def holds(self, date):
         return self.valid_from <= date <= self.valid_to
 
+    def within(self, other):
+        return other.valid_from <= self.valid_from and self.valid_to <= other.valid_to
+
 
 def microseconds(date):
     if isinstance(date, datetime):
         return (date - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
     return float(date) if abs(date) == inf else int(date)
+
+
+def millisecond_of(date):
+    return date if abs(date) == inf else date // MILLISECOND
 
 
 def grouped(revisions, attribute):
@@ -79,6 +87,8 @@ def reads(revisions):
     for etalon, rows in grouped(revisions, "etalon").items():
         approved = [row.create_date for row in rows if row.approval == "APPROVED"]
         answers["last update", etalon] = max(approved, default=None)
+        for reader, visible in views(rows).items():
+            answers["swept timeline", etalon, reader] = sweep(timeline_rows(visible))
     return answers
 
 
@@ -94,14 +104,32 @@ def as_of(rows, date):
 
 
 def timeline_rows(rows):
+    """The timeline's first step: the rows that the platform's SQL picks."""
     rows = [row for row in rows if row.status != "MERGED"]
-    return [
-        row
-        for row in rows
-        if not any(
-            top.valid_from <= row.valid_from and row.valid_to <= top.valid_to for top in higher(row, rows)
-        )
-    ]
+    return [row for row in rows if not any(row.within(top) for top in higher(row, rows))]
+
+
+def sweep(picked):
+    """The timeline's second step, over a whole etalon: each millisecond from which other revisions win.
+
+    We know when the platform's sweep goes wrong, but not what it then answers. So the answer here is then the
+    picked rows themselves, and losing any of them counts as a change.
+    """
+    starting, ending = defaultdict(set), defaultdict(set)
+    for row in picked:
+        starting[millisecond_of(row.valid_from)].add(row)
+        ending[millisecond_of(row.valid_to)].add(row)
+
+    open_rows, winners_from = set(), {-inf: None}
+    for key in sorted(starting.keys() | ending.keys()):
+        if (starting[key] and ending[key]) or not ending[key] <= open_rows:
+            return frozenset(picked)
+        open_rows = (open_rows | starting[key]) - ending[key]
+        winners_from[key + 1 if ending[key] else key] = {
+            origin: max((row.create_date, row.revision) for row in rows)
+            for origin, rows in grouped(open_rows, "origin").items()
+        } or None
+    return [next(steps) for _, steps in groupby(winners_from.items(), key=lambda step: step[1])]
 
 
 def latest_created(rows, date):
@@ -145,10 +173,12 @@ def leaving(
 
 
 def obsolete(revisions, recent_since=None):
+    """The obsolete ones among the revisions of one etalon."""
     result = set()
+    hidden_in_order = enclosed if tangled(revisions) else covered
     for rows in grouped(revisions, "origin").values():
         old = [row for row in rows if recent_since is None or row.create_date < microseconds(recent_since)]
-        hidden = covered if in_order(rows) else has_twin
+        hidden = hidden_in_order if in_order(rows) else has_twin
         for row in old:
             if higher(row, rows) and (row.approval == "DECLINED" or (settled(row) and hidden(row, old))):
                 result.add(row)
@@ -182,6 +212,17 @@ def in_order(rows):
     counted = sorted((row for row in rows if row.approval != "DECLINED"), key=lambda row: row.revision)
     dates = [row.create_date for row in counted]
     return dates == sorted(dates)
+
+
+def tangled(rows):
+    """Whether the etalon with these rows is tangled."""
+    counted = [row for row in rows if row.approval != "DECLINED"]
+    starts = {millisecond_of(row.valid_from) for row in counted}
+    return any(millisecond_of(row.valid_to) in starts or row.valid_from > row.valid_to for row in counted)
+
+
+def enclosed(row, rows):
+    return any(settled(top) and row.within(top) for top in higher(row, rows))
 
 
 def has_twin(row, rows):

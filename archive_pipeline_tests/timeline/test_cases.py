@@ -11,11 +11,13 @@ from archive_pipeline_tests.timeline.analyzer import INT64, KEEP_ONE, needed_of,
 
 LEAVES, KEPT, SKIPPED = Verdict.LEAVES, Verdict.WITHIN_KEEP, Verdict.SKIPPED
 HIGHEST, SHOWN, OUT_OF_ORDER = Verdict.HIGHEST, Verdict.SHOWN, Verdict.OUT_OF_ORDER
+TANGLED = Verdict.TANGLED
 
 MS = timedelta(milliseconds=1)
 JANUARY, APRIL, JULY = (datetime(2024, month, 1, tzinfo=UTC) for month in (1, 4, 7))
 ALWAYS = (None, None)
 Q1, Q2, HALF_YEAR = (JANUARY, APRIL - MS), (APRIL, JULY - MS), (JANUARY, JULY - MS)
+Q1_TO_MIDNIGHT = (JANUARY, APRIL)
 INVERTED = (JULY, JANUARY)
 CALENDAR = (datetime(1900, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, 999_000, tzinfo=UTC))
 
@@ -35,6 +37,11 @@ def origin(*periods, label=1, created=None, status=None, approval=None):
         )
         for number, (valid_from, valid_to) in enumerate(periods, start=1)
     ]
+
+
+def days(first, last):
+    """From one midnight of January to another."""
+    return JANUARY.replace(day=first), JANUARY.replace(day=last)
 
 
 def check(rows, expected, policy=KEEP_ONE, recent_since=None):
@@ -168,6 +175,108 @@ def test_a_recent_revision_still_puts_its_origin_out_of_order():
         [OUT_OF_ORDER, SHOWN, OUT_OF_ORDER, HIGHEST],
         recent_since=5,
     )
+
+
+def test_where_an_end_meets_a_start_several_revisions_do_not_hide_one():
+    check(origin(HALF_YEAR, Q1_TO_MIDNIGHT, Q2), [TANGLED, SHOWN, HIGHEST])
+    check(origin(days(10, 25), days(12, 20), days(15, 25), days(5, 12)), [TANGLED, SHOWN, SHOWN, HIGHEST])
+
+
+def test_where_an_end_meets_a_start_a_single_revision_still_hides_one():
+    check(origin(days(10, 12), days(12, 20), days(5, 15)), [LEAVES, SHOWN, HIGHEST])
+    check(origin(Q1_TO_MIDNIGHT, Q1_TO_MIDNIGHT, Q2), [LEAVES, SHOWN, HIGHEST])
+
+
+@pytest.mark.parametrize("base", [0, -5000, INT64.min + 5808, INT64.max - 5807])
+@pytest.mark.parametrize(
+    ("end", "start", "verdict"),
+    [
+        (0, 0, TANGLED),
+        (999, 0, TANGLED),
+        (0, 999, TANGLED),
+        (-1, -1000, TANGLED),
+        (-1, 0, LEAVES),
+        (1000, 999, LEAVES),
+    ],
+)
+def test_bounds_tangle_within_one_millisecond(base, end, start, verdict):
+    check(origin(ALWAYS, (None, base + end), (base + start, None)), [verdict, SHOWN, HIGHEST])
+
+
+@pytest.mark.parametrize(
+    ("period", "verdict"),
+    [
+        ((None, APRIL), TANGLED),
+        ((JULY, JULY), TANGLED),
+        ((JULY, JULY + MS * 0.999), TANGLED),
+        ((inf, None), TANGLED),
+        ((None, -inf), TANGLED),
+        ((JULY + 9 * MS, JULY), TANGLED),
+        ((JULY, JULY + MS), LEAVES),
+        (ALWAYS, LEAVES),
+        (CALENDAR, LEAVES),
+    ],
+)
+def test_another_origin_tangles_the_etalon(period, verdict):
+    check(origin(HALF_YEAR, Q1, Q2) + origin(period, label=2), [verdict, SHOWN, HIGHEST, HIGHEST])
+
+
+def test_another_etalon_tangles_nothing():
+    stranger = model.Revision(1, 2, 1, *Q1_TO_MIDNIGHT, create_date=1)
+    check([*origin(HALF_YEAR, Q1, Q2), stranger], [LEAVES, SHOWN, HIGHEST, HIGHEST])
+
+
+@pytest.mark.parametrize("period", [Q1_TO_MIDNIGHT, (JULY + 9 * MS, JULY)])
+@pytest.mark.parametrize(
+    ("state", "verdict"),
+    [
+        ({"approval": {4: "PENDING"}}, TANGLED),
+        ({"status": {4: "MERGED"}}, TANGLED),
+        ({"status": {4: ""}}, TANGLED),
+        ({"approval": {4: "DECLINED"}}, LEAVES),
+    ],
+)
+def test_any_revision_tangles_but_a_declined_one(period, state, verdict):
+    check(origin(HALF_YEAR, Q1, Q2, period, **state), [verdict, SHOWN, SHOWN, HIGHEST])
+
+
+def test_a_declined_repeat_does_not_stand_in_for_the_revision_that_tangles():
+    rows = origin(HALF_YEAR, Q2, Q1_TO_MIDNIGHT, Q1_TO_MIDNIGHT, approval={4: "DECLINED"})
+    check(rows, [TANGLED, SHOWN, SHOWN, HIGHEST])
+
+
+@pytest.mark.parametrize(("end", "verdict"), [(5500, LEAVES), (5499, TANGLED)])
+def test_in_a_tangled_etalon_a_period_is_enclosed_to_the_microsecond(end, verdict):
+    check(origin((0, 5500), (0, end), (9000, 9000)), [verdict, SHOWN, HIGHEST])
+
+
+@pytest.mark.parametrize(
+    "state", [{"approval": {4: "PENDING"}}, {"approval": {4: "DECLINED"}}, {"status": {4: ""}}]
+)
+def test_only_a_settled_revision_encloses(state):
+    check(origin(HALF_YEAR, Q1_TO_MIDNIGHT, Q2, ALWAYS, **state), [TANGLED, SHOWN, SHOWN, HIGHEST])
+
+
+def test_a_declined_revision_leaves_a_tangled_etalon():
+    check(origin(ALWAYS, Q1_TO_MIDNIGHT, Q2, approval={1: "DECLINED"}), [LEAVES, SHOWN, HIGHEST])
+
+
+def test_a_backdated_origin_of_a_tangled_etalon_still_needs_a_twin():
+    rows = origin(Q1_TO_MIDNIGHT, Q2, Q2, ALWAYS, created=(9, 2, 3, 4))
+    check(rows, [OUT_OF_ORDER, LEAVES, OUT_OF_ORDER, HIGHEST])
+
+
+def test_a_recent_revision_tangles_but_does_not_enclose():
+    check(origin(HALF_YEAR, Q1, Q2, (JULY, JULY)), [TANGLED, SHOWN, SHOWN, HIGHEST], recent_since=4)
+    rows = origin(HALF_YEAR, Q1_TO_MIDNIGHT, Q2, ALWAYS)
+    check(rows, [Verdict.HIDDEN_BY_RECENT] * 3 + [HIGHEST], recent_since=4)
+    check(rows, [LEAVES] * 3 + [HIGHEST], recent_since=5)
+
+
+def test_once_the_revision_that_tangles_has_left_the_next_operation_takes_more():
+    rows = origin(Q1_TO_MIDNIGHT, HALF_YEAR, Q1, Q2)
+    check(rows, [LEAVES, TANGLED, SHOWN, HIGHEST])
+    check(rows[1:], [LEAVES, SHOWN, HIGHEST])
 
 
 def test_an_archived_revision_is_needed_unless_live_ones_cover_it():

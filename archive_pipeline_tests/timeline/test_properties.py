@@ -9,9 +9,15 @@ import pytest
 
 from archive_pipeline.timeline import Verdict, analyse
 from archive_pipeline.timeline.covering import covered, covered_by
+from archive_pipeline.timeline.tangles import enclosed
 from archive_pipeline_tests.timeline import model
 from archive_pipeline_tests.timeline.analyzer import as_arrays, leaving, needed_of, verdicts
-from archive_pipeline_tests.timeline.histories import random_block, random_policy, random_recent_since
+from archive_pipeline_tests.timeline.histories import (
+    random_block,
+    random_policy,
+    random_recent_since,
+    tangled_by_its_first_revision,
+)
 
 
 def blocks(count):
@@ -36,6 +42,36 @@ def test_no_read_changes_whichever_of_the_leaving_revisions_go():
         assert model.reads(without(rows, some_of(random, gone))) == before
 
 
+def test_the_blocks_have_covered_revisions_that_the_sweep_needs_and_others_that_it_does_not():
+    """Without both, the other tests would pass a rule that ignores tangles, or sees them everywhere."""
+    outcomes = Counter()
+    for _, rows in blocks(100):
+        for own in model.grouped(rows, "etalon").values():
+            for row, verdict in zip(own, verdicts(own), strict=True):
+                if verdict in (Verdict.LEAVES, Verdict.TANGLED) and row in model.timeline_rows(own):
+                    outcomes[verdict, model.reads(without(own, {row})) == model.reads(own)] += model.settled(
+                        row
+                    )
+    assert outcomes[Verdict.TANGLED, False] > 20
+    assert outcomes[Verdict.LEAVES, True] > 20
+
+
+def test_operations_that_untangle_an_etalon_change_no_read():
+    untangled_and_thinned = 0
+    for seed in range(600):
+        random = Random(seed)
+        rows = live = tangled_by_its_first_revision(random)
+        before, spared = (
+            model.reads(rows),
+            {row for row, why in zip(rows, verdicts(rows), strict=True) if why is Verdict.TANGLED},
+        )
+        while gone := leaving(live):
+            live = without(live, some_of(random, gone) or gone)
+            assert model.reads(live) == before
+        untangled_and_thinned += bool(spared - set(live))
+    assert untangled_and_thinned > 20
+
+
 def test_exactly_what_the_rule_says_leaves():
     seen = Counter()
     for random, rows in blocks(400):
@@ -56,6 +92,14 @@ def test_the_fast_path_agrees_with_the_general_one():
     for _, rows in blocks(100):
         block = as_arrays(sorted(filter(model.settled, rows), key=lambda row: row.key))
         assert np.array_equal(covered(block, block.settled), covered_by(block, block.settled))
+
+
+def test_enclosed_revisions_are_those_within_one_higher_revision():
+    for _, rows in blocks(100):
+        rows.sort(key=lambda row: row.key)
+        block = as_arrays(rows)
+        expected = [model.settled(row) and model.enclosed(row, rows) for row in rows]
+        assert enclosed(block, block.settled).tolist() == expected
 
 
 def test_neither_row_order_nor_other_etalons_matter():
@@ -112,13 +156,20 @@ def test_nothing_that_left_is_needed_even_after_several_operations():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_long_origins_with_periods_of_every_length(seed):
+@pytest.mark.parametrize(("overhang", "tangled"), [(0, True), (1000, False)])
+def test_long_origins_with_periods_of_every_length(seed, overhang, tangled):
     random = Random(seed)
     starts = [random.randrange(2000) for _ in range(400)]
     rows = [
         model.Revision(
-            0, 0, number, start * 1000, (start + random.randrange(2 ** random.randrange(9))) * 1000, 0
+            0,
+            0,
+            number,
+            start * 2000,
+            (start + random.randrange(2 ** random.randrange(9))) * 2000 + overhang,
+            0,
         )
         for number, start in enumerate(starts)
     ]
+    assert model.tangled(rows) == tangled
     assert leaving(rows) == model.leaving(rows)

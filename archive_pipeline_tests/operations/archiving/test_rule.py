@@ -1,12 +1,19 @@
 """What leaves a real store is what the literal model of the rule says."""
 
+from collections import Counter
 from datetime import UTC, datetime, timedelta
+from random import Random
 
 import pytest
 
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.history.reading import read_history
+from archive_pipeline.operations.site import Site
+from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline.store import walk
+from archive_pipeline.timeline import Verdict
 from archive_pipeline_tests.support.engine import EAGER, archive
+from archive_pipeline_tests.support.fitting import forecast
 from archive_pipeline_tests.support.writes import Revision
 from archive_pipeline_tests.timeline import model
 
@@ -65,6 +72,66 @@ def test_extreme_dates_and_unknown_states(empty_store):
     assert {name: store.archived_revisions(etalon) for name, (etalon, _) in etalons.items()} == {
         name: leaves for name, (_, leaves) in etalons.items()
     }
+    store.assert_conserved(original)
+
+
+def test_what_tangles_an_etalon_in_a_real_store(empty_store):
+    store = empty_store
+    year, second_half = Revision("1999-01-01", "1999-12-31"), Revision("1999-07-01", "1999-12-31")
+    first_half = Revision("1999-01-01", "1999-06-30 23:59:59.999999")
+    to_midnight = Revision("1999-01-01", "1999-07-01")
+    halved = [year, first_half, second_half]
+    histories = {
+        "a microsecond apart, in two milliseconds": (halved, [1]),
+        "an end at midnight": ([year, to_midnight, second_half], []),
+        "within a single one": ([to_midnight, second_half, year], [1, 2]),
+        "late in that millisecond": ([*halved, Revision(None, "1999-07-01 00:00:00.000999", origin=1)], []),
+        "inverted": ([*halved, Revision("2031-01-01", "2030-01-01")], []),
+        "a start at infinity": ([*halved, Revision("infinity", None)], []),
+        "unbounded": ([*halved, Revision(origin=1)], [1]),
+        "a draft": ([*halved, Revision("1998-01-01", "1999-01-01", approval="PENDING")], []),
+        "declined": ([*halved, Revision("1998-01-01", "1999-01-01", approval="DECLINED")], [1]),
+    }
+    etalons = {name: store.add_etalon(revisions) for name, (revisions, _) in histories.items()}
+    reads = store.reads()
+    store.configure("other")
+    archive(store)
+    assert {name: store.archived_revisions(etalon) for name, etalon in etalons.items()} == {
+        name: leaves for name, (_, leaves) in histories.items()
+    }
+    assert reads.changed(store.reads()) == []
+
+
+def test_run_forecast_and_history_agree_on_periods_that_end_at_midnight(empty_store):
+    store, random = empty_store, Random(0)
+
+    def edit():
+        first, last = sorted(random.sample(range(1, 13), 2))
+        return Revision(f"2020-{first}-01", f"2020-{last}-01", origin=int(random.random() < 0.2))
+
+    etalons = [store.add_etalon([edit() for _ in range(12)]) for _ in range(20)]
+    original, reads = store.snapshot(), store.reads()
+    expected = model.leaving([model.Revision(*row) for row in store.query_shards(_AS_THE_MODEL_READS)])
+    store.configure("other")
+    totals = forecast(store).totals
+    with Site(store.properties) as site:
+        told = {
+            (entry.details.origin_id, entry.details.revision): entry.verdict
+            for etalon in etalons
+            for entry in read_history(site, etalon.id, parse_parameters(EAGER)).entries
+        }
+
+    archive(store)
+
+    moved = {(row.origin_id, row.revision) for row in store.archived_rows()}
+    assert moved == {row.key for row in expected}
+    assert moved == {key for key, verdict in told.items() if verdict is Verdict.LEAVES}
+    assert totals.moved_by_keep[1] == len(moved) > 0
+    assert totals.staying == Counter(verdict.reason for key, verdict in told.items() if key not in moved)
+    assert totals.staying[Verdict.TANGLED.reason] > 10
+
+    archive(store)
+    assert reads.changed(store.reads()) == []
     store.assert_conserved(original)
 
 

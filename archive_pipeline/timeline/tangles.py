@@ -1,0 +1,82 @@
+"""Etalons whose timeline the platform may draw wrongly, and what is hidden even there.
+
+The platform's SQL picks the revisions that lie within no single higher one, and a sweep keyed by millisecond
+cuts their periods. Where a start meets an end, the sweep's answer depends on every revision that was picked.
+So only one that is never picked may leave.
+
+Rows are sorted by origin and revision, and etalons and origins are numbered from 0.
+"""
+
+import numpy as np
+
+from archive_pipeline.timeline.arrays import (
+    Integers,
+    Mask,
+    in_groups_of,
+    ranks,
+    run_numbers,
+    same_as_next,
+    sort_order,
+)
+from archive_pipeline.timeline.revisions import MILLISECOND, Revisions, State
+
+
+def tangled(revisions: Revisions) -> Mask:
+    """The rows of etalons where a start and an end share a millisecond, or a period is inverted.
+
+    Declined rows don't count. The start and the end may be those of one row, or of different origins.
+    """
+    counted = ~revisions.in_state(State.DECLINED)
+    # The fast path: most revisions have the period of the next one, which then stands in for them.
+    repeated = same_as_next(revisions.etalon, revisions.valid_from, revisions.valid_to) & np.roll(counted, -1)
+    rows = np.flatnonzero(counted & ~repeated)
+    # The division rounds down, also before 2000. No finite timestamp is within a millisecond of either end of
+    # int64, so each infinity has a millisecond to itself.
+    start, end = revisions.valid_from[rows] // MILLISECOND, revisions.valid_to[rows] // MILLISECOND
+    etalon = revisions.etalon[rows]
+
+    # An etalon whose starts all come before all its ends, as with a single period, needs no sorting.
+    last_start = np.full(etalon.max(initial=0) + 1, np.iinfo(np.int64).min)
+    np.maximum.at(last_start, etalon, start)
+    suspect = in_groups_of(revisions.etalon, rows[end <= last_start[etalon]])[rows]
+    rows, etalon, start, end = rows[suspect], etalon[suspect], start[suspect], end[suspect]
+
+    bounds = ranks(np.repeat(etalon, 2), np.column_stack((start, end)).ravel())
+    starts_on_an_end = np.isin(bounds[0::2], bounds[1::2], kind="table")
+    # A period that is inverted within one millisecond starts on its own end, so milliseconds suffice.
+    return in_groups_of(revisions.etalon, rows[starts_on_an_end | (start > end)])
+
+
+def enclosed(revisions: Revisions, among: Mask) -> Mask:
+    """The rows of `among` whose period lies, to the microsecond, within that of one of its higher rows."""
+    rows = np.flatnonzero(among)
+    period = (revisions.origin, revisions.valid_from, revisions.valid_to)
+    # The fast path: the next revision has the same period, and so encloses all that this one does.
+    rows = rows[~same_as_next(*(column[rows] for column in period))]
+    result = among.copy()
+    result[rows] = _within_a_higher_row(*(column[rows] for column in period))
+    return result
+
+
+def _within_a_higher_row(origin: Integers, valid_from: Integers, valid_to: Integers) -> Mask:
+    """Halve each origin's rows again and again, and set each lower half against its upper half.
+
+    Any two rows of an origin part at exactly one halving. The rows are sorted by their starts once, and each
+    halving keeps that order, so it takes O(n) time and memory. There are O(log n) halvings.
+    """
+    count = len(origin)
+    height = np.arange(count) - np.searchsorted(origin, origin)
+    end = ranks(valid_to) + 1
+    result = np.zeros(count, dtype=np.bool_)
+
+    # A row comes after every higher one that starts no later.
+    rows = sort_order(origin, valid_from, -height)
+    for level in reversed(range(int(height.max(initial=0)).bit_length())):
+        heights, ends = height[rows], end[rows]
+        upper = (heights >> level & 1).astype(np.bool_)
+        # Each pair of halves is lifted above those before it, so that one running maximum serves them all.
+        lift = run_numbers(origin[rows], heights >> (level + 1)) * (count + 1)
+        furthest_upper_end = np.maximum.accumulate(lift + ends * upper) - lift
+        result[rows[~upper & (furthest_upper_end >= ends)]] = True
+        rows = np.concatenate((rows[~upper], rows[upper]))
+    return result
