@@ -1,8 +1,7 @@
-"""How far each pass has got: what the next operation goes on from, and what monitoring reads."""
+"""How far each pass has got: recording it, and what the next operation goes on from."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
@@ -10,6 +9,7 @@ from archive_pipeline.archive.journal import Journal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
 
+BEFORE_ANY_LSN = -(2**63)
 _SQL = statements_beside(__file__)
 
 
@@ -22,6 +22,8 @@ class PassProgress:
     done_lsn: int
     finished: bool
     inserted_revisions: int
+    after_lsn: int = BEFORE_ANY_LSN
+    skipped_scopes: tuple[str, ...] = ()
     etalons: int = 0
     revisions: int = 0
     moved: int = 0
@@ -35,12 +37,6 @@ class ResumePoint:
     done_lsn: int
     finished: bool
     lost_rows: bool
-
-
-@dataclass(frozen=True)
-class LastPass:
-    end_time: datetime
-    inserted_revisions: int
 
 
 def record_progress(journal: Journal, execution_id: int, passes: Sequence[PassProgress]) -> None:
@@ -61,8 +57,3 @@ def resume_points(journal: Journal, resume_key: str) -> dict[tuple[Kind, int], R
 def forget_progress(journal: Journal, resume_key: str | None = None) -> None:
     """The next operation of that selection and rule, or with None of any, starts from the beginning."""
     journal.write(_SQL["forget"], resume_key)
-
-
-def last_passes(journal: Journal) -> dict[tuple[Kind, int], LastPass]:
-    """The latest complete pass of each kind and shard that has had one."""
-    return {(Kind(kind), shard): LastPass(*last) for kind, shard, *last in journal.read(_SQL["last_passes"])}

@@ -4,10 +4,11 @@ SELECT FROM {schema}.batch_job_execution WHERE job_execution_id = $1 FOR NO KEY 
 -- name: record
 INSERT INTO {schema}.batch_pass_execution
 SELECT $1, kind, shard, done_lsn, CASE WHEN finished THEN now() END, inserted_revisions,
-       etalons, revisions, moved, bytes, locked, conflicts
+       etalons, revisions, moved, bytes, locked, conflicts, after_lsn, skipped_scopes
 FROM jsonb_to_recordset($2) AS reported(
     kind text, shard int, done_lsn bigint, finished bool, inserted_revisions bigint,
-    etalons bigint, revisions bigint, moved bigint, bytes bigint, locked bigint, conflicts bigint)
+    etalons bigint, revisions bigint, moved bigint, bytes bigint, locked bigint, conflicts bigint,
+    after_lsn bigint, skipped_scopes text[])
 ON CONFLICT (job_execution_id, kind, shard) DO UPDATE
 SET (done_lsn, end_time, etalons, revisions, moved, bytes, locked, conflicts) =
     (excluded.done_lsn, excluded.end_time, excluded.etalons, excluded.revisions,
@@ -34,9 +35,3 @@ UPDATE {schema}.batch_job_execution
 SET resume_key = NULL
 WHERE resume_key = coalesce($1::text, resume_key)
 RETURNING true
-
--- name: last_passes
-SELECT DISTINCT ON (kind, shard) kind, shard, end_time, inserted_revisions
-FROM {schema}.batch_pass_execution
-WHERE end_time IS NOT NULL
-ORDER BY kind, shard, end_time DESC

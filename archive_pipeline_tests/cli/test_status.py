@@ -1,3 +1,9 @@
+import pytest
+
+from archive_pipeline.archive.execution import Launch
+from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.reporting.units import size
+from archive_pipeline_tests.support import engine
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 
@@ -21,7 +27,7 @@ def test_it_shows_the_journal_with_users_text_as_text(store):
     report = archive(store, operation_id="[bold]night:smile:")
     [row] = [line.split() for line in store.cli("status", expect=0).stdout.splitlines() if "night" in line]
     assert row[:3] == ["[bold]night:smile:", "archive", "COMPLETED"]
-    assert row[-2:] == ["12/12", f"{report.totals.moved:,}"]
+    assert row[-4:] == ["12/12", f"{report.totals.moved:,}", *size(report.totals.bytes).split()]
 
 
 def test_max_age_names_the_shards_without_a_recent_complete_pass(store):
@@ -32,6 +38,44 @@ def test_max_age_names_the_shards_without_a_recent_complete_pass(store):
     archive(store, shards="0,2")
     archive(store, dry_run=True)
     assert "shard 1, 3." in store.cli("status", "--max-age-hours", "0.5", expect=1).stderr
+
+
+def test_max_age_names_what_a_narrow_run_left(store):
+    store.configure("live")
+    archive(store, registries="person,org", archive_classifications=False, shards="0-3")
+
+    result = store.cli("status", "--max-age-hours", "1", "--json", expect=1)
+
+    with_product = sorted({each.shard for each in store.etalons() if each.name == "product"})
+    assert f"  records of product: shard {', '.join(map(str, with_product))}\n" in result.stderr
+    assert "  classifications: shard 0, 1, 2, 3\n" in result.stderr
+    assert {"kind": "record", "scopes": ["product"], "periods": None, "shards": with_product} in result.json[
+        "overdue"
+    ]
+    assert result.json["last_passes"] == dict.fromkeys("0123")
+
+
+def test_a_named_operation_has_its_own_executions_and_is_judged_by_its_own_selection(store, monkeypatch):
+    store.configure("live")
+    (store.directory / "operations.yaml").write_text(
+        "operations:\n  people: {registries: person, shards: 0-1}\n  firms: {registries: org}\n"
+    )
+    archive(store, shards=3, operation_id="unnamed")
+    monkeypatch.setattr(engine, "LAUNCH", Launch("tester", operation="people"))
+    archive(store, registries="person", shards="0-1", operation_id="monday")
+    with pytest.raises(Refusal):
+        archive(store, registries="persn", operation_id="tuesday")
+
+    shown = store.cli("status", "--operation", "people", "--max-age-hours", "1", expect=0).stdout
+    assert [line.split()[:4] for line in shown.splitlines()[2:4]] == [
+        ["tuesday", "people", "archive", "REFUSED"],
+        ["monday", "people", "archive", "COMPLETED"],
+    ]
+    assert "unnamed" not in shown and "Did you mean person?" in shown
+
+    firms = store.cli("status", "--operation", "firms", "--max-age-hours", "1", expect=1)
+    assert "no execution of firms" in firms.stdout and "records of org: shard" in firms.stderr
+    assert "Did you mean people?" in store.cli("status", "--operation", "peple", expect=2).stderr
 
 
 def test_a_silent_execution_is_failed_after_30_seconds(store):

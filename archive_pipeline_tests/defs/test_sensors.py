@@ -75,6 +75,19 @@ def test_growth_launches_on_the_shards_that_gained_more_than_the_threshold(locat
     assert tick("archive_growth", instance, first.cursor).run_requests[0].run_config["shards"] == [0]
 
 
+def test_a_run_on_one_registry_does_not_make_growth_forget_the_others(located, instance):
+    write_operations(located, GROWING)
+    archive(located)
+    grow(located, 2, 21)
+    first = tick("archive_growth", instance)
+    assert launch(first.run_requests[0], instance).success
+    served = tick("archive_growth", instance, first.cursor)
+    assert not served.run_requests
+
+    write_operations(located, GROWING.replace(", registries: lookup", ""))
+    assert tick("archive_growth", instance, served.cursor).run_requests[0].run_config["shards"] == [2]
+
+
 def test_growth_that_the_operation_has_no_pass_for_launches_it_only_once(located, instance):
     write_operations(located, GROWING.replace("vacuum: false", "dry_run: true"))
     grow(located, 2, 21)

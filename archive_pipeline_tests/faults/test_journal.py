@@ -5,7 +5,11 @@ import os
 import threading
 
 from archive_pipeline.operations.journalled import this_user
+from archive_pipeline.operations.monitoring.status import read_freshness
+from archive_pipeline.operations.site import Site
+from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
+from archive_pipeline_tests.faults.test_windows import stop_at_block
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
@@ -66,6 +70,36 @@ def test_an_execution_that_has_left_the_journal_fails_with_a_message(scene):
     report = running.report()
 
     assert report.status == "FAILED" and "no longer in the journal" in report.message
+
+
+def is_overdue(scene):
+    with Site(scene.store.properties) as site:
+        return bool(read_freshness(site, parse_parameters({"archive_relations": False})).overdue(1))
+
+
+def age_executions_by_a_day(scene):
+    query(scene.databases["archive"], f"UPDATE {JOURNAL} SET end_time = end_time - interval '1 day'")
+
+
+def test_a_resumed_pass_is_as_old_as_its_oldest_part(scene):
+    stop_at_block(scene, 5)
+    assert is_overdue(scene)
+    age_executions_by_a_day(scene)
+    assert scene.run().status == "COMPLETED"
+    assert is_overdue(scene)
+
+    # The next night goes over the same beginning again, first in part and then in full.
+    stop_at_block(scene, 3)
+    assert is_overdue(scene)
+    stop_at_block(scene, 2)
+    assert not is_overdue(scene)
+
+
+def test_a_pass_that_stopped_before_its_first_etalon_does_not_age_the_next(scene):
+    stop_at_block(scene, 0)
+    age_executions_by_a_day(scene)
+    scene.run()
+    assert not is_overdue(scene)
 
 
 def test_deleting_stops_when_truncate_is_switched_off(scene):

@@ -78,7 +78,9 @@ def _due(
             memory["served"] = memory.get("served", {}) | memory.pop("launched", {})
         elif time.time() < (last.end_time or 0) + _PAUSE_AFTER_TROUBLE_SECONDS:
             return f"The last run of {name} failed or was stopped, so it rests for an hour."
-    memory["launched"] = grown_shards(site, parameters, threshold, memory.get("served", {}))
+    # The journal knows what a real run covered, which after a stop or an edit may be less than was launched.
+    served = memory.get("served", {}) if parameters.dry_run else {}
+    memory["launched"] = grown_shards(site, parameters, threshold, served)
     shards = sorted(map(int, memory["launched"]))
     return shards or f"No shard of {name} has gained more than {threshold:,} revisions."
 

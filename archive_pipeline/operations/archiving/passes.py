@@ -8,7 +8,7 @@ from functools import partial
 from math import ceil
 
 from archive_pipeline.archive.execution import Status
-from archive_pipeline.archive.progress import PassProgress, record_progress
+from archive_pipeline.archive.progress import BEFORE_ANY_LSN, PassProgress, record_progress
 from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.operations.archiving.blocks import BlockWorker
 from archive_pipeline.operations.archiving.ledger import Ledger
@@ -149,6 +149,8 @@ class _Walk:
                 done_lsn=self._done_lsn,
                 finished=finished,
                 inserted_revisions=work.inserted_revisions,
+                after_lsn=work.span.after if work.resumed else BEFORE_ANY_LSN,
+                skipped_scopes=work.skipped_scopes,
                 etalons=totals.etalons,
                 revisions=totals.revisions,
                 moved=totals.moved,

@@ -40,7 +40,11 @@ class Pass:
     shard: LiveShard
     # None for all.
     names: tuple[str, ...] | None
+    # The scopes that the shard has besides.
+    skipped_scopes: tuple[str, ...]
     span: Span
+    # Whether an earlier execution did the etalons before the span.
+    resumed: bool
     # Whether the execution that this one goes on from left the partition in need of a vacuum.
     lost_rows: bool
     inserted_revisions: int

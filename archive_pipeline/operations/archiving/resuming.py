@@ -5,19 +5,20 @@ import json
 from collections.abc import Iterable
 
 from archive_pipeline.archive.journal import Journal
-from archive_pipeline.archive.progress import ResumePoint, forget_progress, resume_points
+from archive_pipeline.archive.progress import BEFORE_ANY_LSN, ResumePoint, forget_progress, resume_points
 from archive_pipeline.operations.archiving.plan import Mode
 from archive_pipeline.operations.planning.rule import RULE_PARAMETERS
 from archive_pipeline.operations.planning.selection import SELECTION_PARAMETERS, Partitions
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.shard import LiveShard
 
-BEGINNING = ResumePoint(-(2**63), finished=False, lost_rows=False)
+BEGINNING = ResumePoint(BEFORE_ANY_LSN, finished=False, lost_rows=False)
+RESUME_PARAMETERS = (*SELECTION_PARAMETERS, *RULE_PARAMETERS)
 
 
 def resume_key_of(parameters: Parameters, mode: Mode, partitions: Partitions | None) -> str:
     """What an operation must share with a stopped one to go on from it."""
-    shared = parameters.model_dump(mode="json", include={*SELECTION_PARAMETERS, *RULE_PARAMETERS})
+    shared = parameters.model_dump(mode="json", include={*RESUME_PARAMETERS})
     described = json.dumps([mode, shared, partitions and sorted(partitions)], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 

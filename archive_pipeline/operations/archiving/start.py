@@ -19,7 +19,7 @@ from archive_pipeline.operations.journalled import begin_execution, ending_on_er
 from archive_pipeline.operations.pacing.replica_lag import unseen_replicas_notes
 from archive_pipeline.operations.planning import preparation
 from archive_pipeline.operations.planning.rule import Rule
-from archive_pipeline.operations.planning.selection import Partitions, Selection, select
+from archive_pipeline.operations.planning.selection import Partitions, Selection, scope_of, select
 from archive_pipeline.operations.refusals import journal_refusal
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.keys import Key
@@ -27,6 +27,7 @@ from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Settings
 from archive_pipeline.store.growth import inserted_revisions
 from archive_pipeline.store.shard import BY_INDEX, LiveShard
+from archive_pipeline.store.shard_names import names_on
 from archive_pipeline.store.walk import Span, extent
 
 LIVE_PRIVILEGES = ("UPDATE", "DELETE")
@@ -34,9 +35,11 @@ LIVE_PRIVILEGES = ("UPDATE", "DELETE")
 
 @dataclass(frozen=True)
 class _Measure:
+    # None when the shard has nothing to take.
     span: Span | None
     size: int
     inserted_revisions: int
+    skipped_scopes: tuple[str, ...] = ()
 
 
 def mode_of(settings: Settings, parameters: Parameters) -> Mode:
@@ -76,7 +79,7 @@ def start(
         selection, kinds, notes = site.planning(
             lambda: _checked_selection(site, parameters, mode, partitions)
         )
-        measures = site.planning(lambda: _measure(site, selection))
+        measures = site.planning(lambda: _measure(site, parameters, kinds, selection))
     except Refusal as refusal:
         journal_refusal(site, launch, recorded, refusal)
         raise
@@ -141,20 +144,44 @@ def _checked_selection(
     return selection, kinds, notes
 
 
-def _measure(site: Site, selection: Selection) -> dict[LiveShard, _Measure]:
+def _measure(
+    site: Site, parameters: Parameters, kinds: list[Kind], selection: Selection
+) -> dict[LiveShard, _Measure]:
+    """The selection leaves out the relations of registries that have none, but the journal must have them."""
+    numbers = parameters.shards or range(site.settings.shards)
+    chosen = [site.store.catalog.shards[kind][number] for kind in kinds for number in numbers]
     measures = {}
-    for database, shards in site.store.by_node(selection.names):
+    for database, shards in site.store.by_node(chosen):
         with database.reading(BY_INDEX) as transaction:
             for shard, inserted in zip(shards, inserted_revisions(transaction, shards), strict=True):
-                span, size = extent(transaction, shard) or (None, 0)
+                span, size = (shard in selection.names and extent(transaction, shard)) or (None, 0)
                 measures[shard] = _Measure(span, size, inserted)
-    return {shard: measures[shard] for shard in selection.names}
+    if parameters.dry_run:
+        return {shard: measures[shard] for shard in chosen}
+    return {
+        shard: replace(measures[shard], skipped_scopes=_skipped(site, selection, shard)) for shard in chosen
+    }
+
+
+def _skipped(site: Site, selection: Selection, shard: LiveShard) -> tuple[str, ...]:
+    """Journalled with the pass, so that monitoring knows what is left without a scan of its own."""
+    if (taken := selection.names.get(shard, ())) is None:
+        return ()
+    others = names_on(site.store.database(shard), shard).difference(taken)
+    return tuple(sorted({scope_of(shard.kind, name, selection.relation_scopes) for name in others}))
 
 
 def _complete_empty_passes(site: Site, execution_id: int | None, measures: dict[LiveShard, _Measure]) -> None:
-    """A shard with no etalons needs no step of its own, but monitoring must see that it was visited."""
+    """A shard with nothing to take needs no step of its own, but monitoring must see that it was visited."""
     empty = [
-        PassProgress(shard.kind, shard.number, 0, True, measure.inserted_revisions)
+        PassProgress(
+            shard.kind,
+            shard.number,
+            0,
+            True,
+            measure.inserted_revisions,
+            skipped_scopes=measure.skipped_scopes,
+        )
         for shard, measure in measures.items()
         if measure.span is None
     ]
@@ -175,7 +202,9 @@ def _passes(
             operation=operation,
             shard=shard,
             names=selection.names[shard],
+            skipped_scopes=measure.skipped_scopes,
             span=replace(measure.span, after=max(measure.span.after, points.get(shard, BEGINNING).done_lsn)),
+            resumed=points.get(shard, BEGINNING).done_lsn > measure.span.after,
             lost_rows=points.get(shard, BEGINNING).lost_rows,
             inserted_revisions=measure.inserted_revisions,
             share=((end - measure.size) / total, end / total),

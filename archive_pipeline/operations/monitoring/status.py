@@ -1,48 +1,138 @@
-"""What the journal says: the latest executions, and the shards that are overdue."""
+"""What the journal says: the latest executions, and what is overdue."""
 
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import cache, cached_property
 
 from archive_pipeline.archive.execution import Execution, Status
 from archive_pipeline.archive.journal import ABANDONED_AFTER_SECONDS
-from archive_pipeline.archive.progress import last_passes
-from archive_pipeline.errors import refuse_any
+from archive_pipeline.archive.past_passes import Periods
+from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.monitoring.coverage import Coverage, read_coverage, selected_scopes
+from archive_pipeline.operations.planning.selection import scope_of, unknown_shards
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.store.scopes import relation_scopes
+from archive_pipeline.store.shard_names import names_on
 
 
 @dataclass(frozen=True)
-class JournalStatus:
-    executions: list[Execution]
-    # For each shard, when a pass over it last reached its end; None if none has.
-    last_passes: dict[int, datetime | None]
+class Overdue:
+    kind: Kind
+    # None for all.
+    scopes: tuple[str, ...] | None
+    # None for both classes.
+    periods: Periods | None
+    shards: tuple[int, ...]
 
-    def overdue(self, max_age_hours: float) -> list[int]:
+
+@dataclass(frozen=True)
+class Freshness:
+    """How recently a selection was archived."""
+
+    selection: Parameters
+    coverage: list[Coverage]
+    # Why the store couldn't say what it has, in which case we assumed the most.
+    store_problem: str | None
+
+    @property
+    def last_passes(self) -> dict[int, datetime | None]:
+        """For each shard, since when all that is selected there has had a pass. None if some never has."""
+        by_shard = defaultdict(list)
+        for each in self.coverage:
+            by_shard[each.shard].append(each.as_of)
+        return {
+            shard: min(each.time for each in passes if each) if all(passes) else None
+            for shard, passes in by_shard.items()
+        }
+
+    def overdue(self, max_age_hours: float) -> list[Overdue]:
+        """Shards that lack the same are listed together."""
         now = datetime.now(UTC)
-        return [
-            shard
-            for shard, ended in self.last_passes.items()
-            if ended is None or (now - ended) / timedelta(hours=1) > max_age_hours
-        ]
+        late: dict[tuple[Kind, int, Periods], list[str | None]] = defaultdict(list)
+        for each in self.coverage:
+            if each.as_of is None or (now - each.as_of.time) / timedelta(hours=1) > max_age_hours:
+                late[each.kind, each.shard, each.periods].append(each.scope)
+        scopes = {
+            (kind, shard, periods): selected_scopes(self.selection, kind)
+            if None in names
+            else tuple(filter(None, names))
+            for (kind, shard, periods), names in late.items()
+        }
+        shards = defaultdict(set)
+        for (kind, shard, periods), names in scopes.items():
+            alike = all(scopes.get((kind, shard, other), ()) == names for other in Periods)
+            shards[kind, names, None if alike else periods].add(shard)
+        return [Overdue(*what, tuple(sorted(numbers))) for what, numbers in shards.items()]
 
 
-def read_status(site: Site, limit: int) -> JournalStatus:
-    ended: dict[int, datetime | None] = dict.fromkeys(range(site.settings.shards))
+def read_executions(site: Site, limit: int, operation_name: str | None = None) -> list[Execution]:
     with before_any_write():
         refuse_any(site.archive.data.ownership_problems())
         journal = site.archive.journal
         if not journal.exists():
-            return JournalStatus([], ended)
+            return []
         # A monitoring user may only read. It still sees the dead ones as FAILED, below.
         with suppress(DatabaseFailure):
             journal.fail_abandoned()
-        for (_, shard), last in last_passes(journal).items():
-            ended[shard] = max(last.end_time, ended[shard] or last.end_time)
-        return JournalStatus([_failed_if_silent(execution) for execution in journal.executions(limit)], ended)
+        return list(map(_failed_if_silent, journal.executions(limit, operation_name=operation_name)))
+
+
+def read_freshness(site: Site, selection: Parameters) -> Freshness:
+    """While the live store is down, it assumes that the store has whatever the journal doesn't rule out."""
+    shards = selection.shards or range(site.settings.shards)
+    with before_any_write():
+        refuse_any(site.archive.data.ownership_problems() + unknown_shards(site, shards))
+        contents = _StoreContents(site)
+        kinds = list(selection.kinds)
+        # An operation for classifications alone is refused where there are none, so it stays overdue.
+        if Kind.CLASSIFIER in kinds and len(kinds) > 1 and not contents.may_have_classifications():
+            kinds.remove(Kind.CLASSIFIER)
+        places = [(kind, shard) for kind in kinds for shard in shards]
+        coverage = read_coverage(site.archive.journal, selection, places, cache(contents.scopes_on))
+    return Freshness(selection, coverage, contents.problem)
+
+
+class _StoreContents:
+    """What the journal doesn't tell. After one failure the store is not asked again."""
+
+    def __init__(self, site: Site) -> None:
+        self.problem: str | None = None
+        self._store = site.store
+
+    def may_have_classifications(self) -> bool:
+        with self._noting_failure():
+            return Kind.CLASSIFIER in self._store.catalog.kinds
+        return True
+
+    def scopes_on(self, kind: Kind, number: int) -> set[str] | None:
+        if self.problem is None:
+            with self._noting_failure():
+                if kind not in self._store.catalog.kinds:
+                    return set()
+                shard = self._store.catalog.shards[kind][number]
+                types = self._relation_scopes if kind is Kind.RELATION else {}
+                return {scope_of(kind, name, types) for name in names_on(self._store.database(shard), shard)}
+        return None
+
+    @cached_property
+    def _relation_scopes(self) -> dict[str, str | None]:
+        return relation_scopes(self._store)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (DatabaseFailure, Refusal) as error:
+            self.problem = str(error).partition("\n")[0]
 
 
 def _failed_if_silent(execution: Execution) -> Execution:
     silence = (datetime.now(UTC) - execution.last_updated).total_seconds()
     dead = execution.status == Status.STARTED and silence > ABANDONED_AFTER_SECONDS
-    return replace(execution, status=Status.FAILED) if dead else execution
+    return replace(execution, status=Status.FAILED, exit_code=Status.FAILED) if dead else execution
