@@ -13,6 +13,8 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.settings.parameters import KIND_SWITCHES
 
 _SQL = statements_beside(__file__)
+# Just after a migration the new columns have no statistics, and the planner would join row by row.
+_WHOLE_TABLES = {"enable_nestloop": "off"}
 _SELECTION = ["registries", "classifiers", "skip_single_period", "skip_multi_period", *KIND_SWITCHES.values()]
 
 
@@ -53,19 +55,11 @@ def past_passes(journal: Journal, resume_parameters: Sequence[str]) -> Iterator[
 
     `resume_parameters` are those that an execution must share with another to go on from it.
     """
-    rows = journal.read(_SQL["past_passes"], _SELECTION, list(resume_parameters), BEFORE_ANY_LSN)
-    for (
-        kind,
-        shard,
-        time,
-        after,
-        stopped_at,
-        inserted,
-        skipped,
-        selection,
-        maybe_partitions,
-        was_empty,
-    ) in rows:
+    with journal.database.reading(_WHOLE_TABLES, stoppable=False) as transaction:
+        query = journal.compose(_SQL["past_passes"])
+        rows = transaction.rows(query, _SELECTION, list(resume_parameters), BEFORE_ANY_LSN)
+    for row in rows:
+        kind, shard, time, after, stopped_at, inserted, skipped, selection, maybe_partitions, was_empty = row
         found = PastPass(Kind(kind), shard, time, after, stopped_at, inserted, periods_of(selection), skipped)
         if skipped is None:
             yield from _of_version_1(found, selection, maybe_partitions=maybe_partitions, was_empty=was_empty)
@@ -78,17 +72,13 @@ def _of_version_1(
 ) -> Iterator[PastPass]:
     named = parameters["classifiers" if found.kind is Kind.CLASSIFIER else "registries"]
     # A run of partitions was journalled as one kind on a list of shards, with no word of its scopes.
-    if (
-        named is None
-        and maybe_partitions
-        and sum(parameters[switch] for switch in KIND_SWITCHES.values()) == 1
-    ):
+    one_kind = sum(parameters[switch] for switch in KIND_SWITCHES.values()) == 1
+    if named is None and one_kind and maybe_partitions:
         named = ()
-    yield (
-        replace(found, skipped_scopes=())
-        if named is None or was_empty
-        else replace(found, named_scopes=named)
-    )
+    if named is None or was_empty:
+        yield replace(found, skipped_scopes=())
+    else:
+        yield replace(found, named_scopes=named)
     # Relations had no pass when none left the named registries. This one names no scope, so it vouches only
     # for registries that have no relations.
     if named and found.kind is Kind.RECORD and parameters[KIND_SWITCHES[Kind.RELATION]]:

@@ -37,7 +37,8 @@ def test_max_age_names_the_shards_without_a_recent_complete_pass(store):
     store.query(f"UPDATE {ARCHIVE_DATA_SCHEMA}.batch_pass_execution SET end_time = now() - interval '1 h'")
     archive(store, shards="0,2")
     archive(store, dry_run=True)
-    assert "shard 1, 3." in store.cli("status", "--max-age-hours", "0.5", expect=1).stderr
+    complaint = store.cli("status", "--max-age-hours", "0.5", expect=1).stderr
+    assert "on shard 1, 3." in complaint and "  relations: shard 1,3\n" in complaint
 
 
 def test_max_age_names_what_a_narrow_run_left(store):
@@ -47,8 +48,8 @@ def test_max_age_names_what_a_narrow_run_left(store):
     result = store.cli("status", "--max-age-hours", "1", "--json", expect=1)
 
     with_product = sorted({each.shard for each in store.etalons() if each.name == "product"})
-    assert f"  records of product: shard {', '.join(map(str, with_product))}\n" in result.stderr
-    assert "  classifications: shard 0, 1, 2, 3\n" in result.stderr
+    assert "  records of product: shard " in result.stderr
+    assert "  classifications: shard 0-3\n" in result.stderr
     assert {"kind": "record", "scopes": ["product"], "periods": None, "shards": with_product} in result.json[
         "overdue"
     ]

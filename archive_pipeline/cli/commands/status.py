@@ -1,6 +1,7 @@
 from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import timedelta
+from itertools import groupby
 from typing import Annotated
 
 import typer
@@ -98,7 +99,15 @@ def _row(execution: Execution) -> tuple[object, ...]:
 
 def _described(overdue: Overdue) -> str:
     scopes = f" of {_listed(overdue.scopes)}" if overdue.scopes else ""
-    return f"{_KINDS[overdue.kind]}{scopes}{_PERIODS[overdue.periods]}: shard {_listed(overdue.shards)}"
+    return f"{_KINDS[overdue.kind]}{scopes}{_PERIODS[overdue.periods]}: shard {_as_ranges(overdue.shards)}"
+
+
+def _as_ranges(shards: Iterable[int]) -> str:
+    """As --shards takes them."""
+    runs = [
+        [shard for _, shard in run] for _, run in groupby(enumerate(shards), lambda each: each[1] - each[0])
+    ]
+    return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
 
 
 def _listed(items: Iterable[object]) -> str:
