@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from dagster import RunsFilter
 
-from archive_pipeline.defs.names import OURS_TAG
 from archive_pipeline.defs.step import Step
 
 _GOOD_FOR_SECONDS = 3600
@@ -47,7 +46,7 @@ class Confirmation:
 
     def is_given(self, typed: str | None) -> bool:
         instance, run = self.step.context.instance, self.step.context.run
-        of_this_job = RunsFilter(job_name=run.job_name, tags={OURS_TAG: "true"})
+        of_this_job = RunsFilter(job_name=run.job_name)
         this = instance.get_run_record_by_id(run.run_id)
         started = (this and this.start_time) or time.time()
         return any(

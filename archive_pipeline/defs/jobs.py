@@ -19,5 +19,5 @@ archive_revisions = archiving_graph.to_job(
         "The run config is the operation parameters."
     ),
     config=flat_config(plan.name, parameter_fields(), plan_config),
-    run_tags=RUN_TAGS,
+    tags=RUN_TAGS,
 )

@@ -31,7 +31,7 @@ def operation_job(operation: NamedOperation) -> JobDefinition:
             "run starts. Run config overrides them."
         ),
         config=flat_config(plan.name, override_fields(), partial(plan_config, operation=operation.name)),
-        run_tags={**RUN_TAGS, OPERATION_TAG: operation.name},
+        tags={**RUN_TAGS, OPERATION_TAG: operation.name},
     )
 
 

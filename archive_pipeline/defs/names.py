@@ -11,6 +11,7 @@ OURS_TAG = "archive_pipeline/run"
 OPERATION_TAG = "archive_pipeline/operation"
 REASON_TAG = "archive_pipeline/reason"
 
+# Give these to a job as its `tags`: a run that is launched from the UI doesn't get the job's `run_tags`.
 # A deployment's automatic retry must plan anew: the failed run's execution is closed in the journal.
 RUN_TAGS = {OURS_TAG: "true", "dagster/retry_strategy": "ALL_STEPS"}
 

@@ -45,7 +45,7 @@ def site_job(fields: Mapping[str, Field]) -> Callable[[Work], JobDefinition]:
             config=flat_config(only_op.name, fields),
             resource_defs={RUN_STATE: run_state_resource()},
             executor_def=in_process_executor,
-            run_tags=RUN_TAGS,
+            tags=RUN_TAGS,
         )
 
     return decorate

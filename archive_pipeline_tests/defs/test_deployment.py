@@ -6,14 +6,14 @@ import signal
 import pytest
 from dagster import AssetKey, DagsterRunStatus
 
-from archive_pipeline.defs.names import POOL
+from archive_pipeline.defs.names import OPERATION_TAG, POOL, is_ours
 from archive_pipeline.defs.partitions import REGISTRIES
 from archive_pipeline.defs.sensors.failure_webhook import URL_VARIABLE
 from archive_pipeline.demo.deployment import our_instance_settings
 from archive_pipeline.operations.pacing.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.settings.system import load_settings
 from archive_pipeline_tests.defs import browser
-from archive_pipeline_tests.defs.runs import archived_partitions
+from archive_pipeline_tests.defs.runs import archived_partitions, offered
 from archive_pipeline_tests.defs.traffic import (
     ONE_AT_A_TIME,
     assert_limit_holds,
@@ -161,6 +161,21 @@ def test_terminate_ends_the_query_and_a_wait_for_a_slot_also_of_the_command_line
         assert "STOPPED" in command.finish().stdout
         wait_until(lambda: not naps(store))
         store.assert_conserved(original)
+
+
+def test_a_run_that_is_launched_by_hand_has_our_tags_and_takes_a_confirmation(web, store):
+    with web.use(store):
+        named = web.launch("operation_classifications", {"dry_run": True})
+        shown = web.launch("change_system_parameters", {"truncate": True})
+        web.wait_for(shown, DagsterRunStatus.FAILURE)
+        web.wait_for(
+            web.launch("change_system_parameters", {"truncate": True} | offered(web.instance, shown))
+        )
+        web.wait_for(named)
+
+        assert load_settings(store.properties).truncate
+        assert is_ours(web.instance.get_run_by_id(shown))
+        assert web.instance.get_run_by_id(named).tags[OPERATION_TAG] == "classifications"
 
 
 @pytest.mark.system_programs
