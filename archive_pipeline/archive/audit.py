@@ -1,5 +1,6 @@
 """Going over a whole archive partition, without its payloads."""
 
+from collections.abc import Collection, Sequence
 from uuid import UUID
 
 from psycopg import sql
@@ -8,7 +9,7 @@ from archive_pipeline.archive.journal import Journal
 from archive_pipeline.archive.rows import RowFilter
 from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres.revision_keys import RevisionKey
+from archive_pipeline.postgres.revision_keys import RevisionKey, uuids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.timeline_columns import TimelineRows, packed, unpacked
 from archive_pipeline.postgres.transaction import Transaction
@@ -29,6 +30,20 @@ def timeline_page(
         _SQL["timeline"], packed=packed(state), conditions=chosen.conditions(after), limit=limit
     )
     return unpacked(transaction.rows(query, binary=True)[0])
+
+
+def timeline_of(
+    transaction: Transaction, shard: ArchiveShard, state: sql.Composable, keys: Sequence[RevisionKey]
+) -> TimelineRows:
+    query = shard.compose(_SQL["timeline_of"], packed=packed(state), by_key=shard.by_key(keys))
+    return unpacked(transaction.rows(query, binary=True)[0])
+
+
+def revisions_by_etalon(
+    transaction: Transaction, shard: ArchiveShard, origin_ids: Collection[UUID]
+) -> list[tuple[UUID, UUID, str, int]]:
+    """For each of the origins and each etalon that it was archived under, that one's name and the count."""
+    return transaction.rows(shard.compose(_SQL["by_etalon"]), uuids(origin_ids), binary=True)
 
 
 def origin_page(

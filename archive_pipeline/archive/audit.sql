@@ -2,6 +2,12 @@
 SELECT {packed}
 FROM (SELECT * FROM {vistory} v WHERE {conditions} ORDER BY origin_id, revision, id LIMIT {limit}) AS v
 
+-- name: timeline_of
+SELECT {packed} FROM {by_key}
+
+-- name: by_etalon
+SELECT origin_id, etalon_id, etalon_name, count(*) FROM {vistory} WHERE origin_id = ANY($1::text::uuid[]) GROUP BY 1, 2, 3
+
 -- name: origins
 SELECT origin_id, count(*) FROM {vistory} WHERE {condition} GROUP BY origin_id ORDER BY origin_id LIMIT {limit}
 

@@ -34,6 +34,16 @@ class ColumnChange:
         return f"{column} has changed from {self.old} to {self.new}"
 
 
+@dataclass(frozen=True)
+class Rename:
+    kind: Kind
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"The archive's {self.kind.vistory}.{self.old} is renamed to {self.new}"
+
+
 def column_changes(kind: Kind, recorded: Mapping[str, str], live: Columns) -> list[ColumnChange]:
     types = {column.name: column.archive_type for column in live}
     return [

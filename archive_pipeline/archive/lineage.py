@@ -1,53 +1,96 @@
-"""Which origins were archived under which etalons: all that is left to go by after a wipe."""
+"""Which origins were archived under which etalons and records: all that is left to go by after a wipe."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 from uuid import UUID
 
+from psycopg import sql
+
+from archive_pipeline.archive.backfill import unfinished
 from archive_pipeline.archive.rows import ArchivedRows
+from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.revision_keys import uuids
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import ServerSettings
+from archive_pipeline.postgres.transaction import Transaction
 
 _SQL = statements_beside(__file__)
 
 
 class Sighting(NamedTuple):
+    """An origin, as we once saw it. None means "not known"."""
+
     kind: Kind
     origin_id: UUID
     etalon_id: UUID
     name: str
+    record_id: UUID | None = None
+    initial_owner: UUID | None = None
+
+    @property
+    def etalon_ids(self) -> set[UUID]:
+        """The etalons that this shows the origin to have been in."""
+        return {self.etalon_id, self.initial_owner or self.etalon_id}
+
+
+def record_origins(
+    transaction: Transaction,
+    shard: ArchiveShard,
+    origin_ids: str,
+    etalon_ids: str,
+    names: list[str],
+    facts: Sequence[str],
+) -> None:
+    """The ids and `origin_facts` are the texts of parallel arrays."""
+    transaction.execute(shard.compose(_SQL["record"]), origin_ids, etalon_ids, names, *facts)
 
 
 def under_etalons(partitions: Sequence[ArchivedRows], etalon_ids: Collection[UUID]) -> set[Sighting]:
-    """This scans the archive, which has no index on `etalon_id`."""
-    return _sightings(partitions, "under_etalons", etalon_ids, {})
+    return _sightings(partitions, "under_etalons", etalon_ids)
 
 
 def of_origins(partitions: Sequence[ArchivedRows], origin_ids: Collection[UUID]) -> set[Sighting]:
-    return _sightings(partitions, "of_origins", origin_ids, {"enable_seqscan": "off"})
+    return _sightings(partitions, "of_origins", origin_ids)
 
 
-def lineage(partitions: Sequence[ArchivedRows], etalon_ids: Collection[UUID]) -> set[Sighting]:
-    """What was archived under these etalons, and under those that a merge made share an origin with them."""
-    found: set[Sighting] = set()
+def of_records(partitions: Sequence[ArchivedRows], record_ids: Collection[UUID]) -> set[Sighting]:
+    """The origins of these records' relations and classifications."""
+    return _sightings(partitions, "of_records", record_ids)
+
+
+def lineage(
+    partitions: Sequence[ArchivedRows], etalon_ids: Collection[UUID], origin_ids: Collection[UUID] = ()
+) -> set[Sighting]:
+    """What was archived of these etalons and origins, and of every etalon that shared one of them."""
+    found = of_origins(partitions, origin_ids)
     seen: set[UUID] = set()
-    new = set(etalon_ids)
-    while new:
+    while new := {*etalon_ids, *(id for sighting in found for id in sighting.etalon_ids)} - seen:
         seen |= new
         found |= of_origins(partitions, {sighting.origin_id for sighting in under_etalons(partitions, new)})
-        new = {sighting.etalon_id for sighting in found} - seen
     return found
 
 
-def _sightings(
-    partitions: Sequence[ArchivedRows], statement: str, ids: Collection[UUID], settings: ServerSettings
-) -> set[Sighting]:
-    found: set[Sighting] = set()
+def _sightings(partitions: Sequence[ArchivedRows], condition: str, ids: Collection[UUID]) -> set[Sighting]:
+    """One transaction for each node and schema, however many shards there are."""
+    groups: dict[tuple[Database, str], list[ArchiveShard]] = defaultdict(list)
     for partition in partitions if ids else ():
-        shard = partition.shard
-        with shard.database.reading(settings) as transaction:
-            rows = transaction.rows(shard.compose(_SQL[statement]), uuids(ids))
-        found.update(Sighting(shard.kind, *row) for row in rows)
+        groups[partition.shard.database, partition.shard.schema].append(partition.shard)
+    found: set[Sighting] = set()
+    for (database, schema), shards in groups.items():
+        with database.reading() as transaction:
+            # Until its backfill is done, a partition's own rows say more than archived_origin.
+            behind = unfinished(transaction, schema)
+            sources = [
+                shard.compose(_SQL["in_partition"])
+                for shard in shards
+                if behind is None or (shard.kind, shard.number) in behind
+            ]
+            sources += [] if behind is None else [shards[0].compose(_SQL["in_table"])]
+            query = _SQL["sightings"].format(
+                sources=sql.SQL(" UNION ALL ").join(sources), condition=_SQL[condition]
+            )
+            rows = transaction.rows(query, uuids(ids), list({shard.kind.value for shard in shards}))
+        found.update(Sighting(Kind(kind), *rest) for kind, *rest in rows)
     return found

@@ -9,10 +9,10 @@ from psycopg import sql
 
 from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.archive.tables import OUR_COLUMNS
-from archive_pipeline.postgres.revision_keys import RevisionKey, uuids
+from archive_pipeline.postgres.revision_keys import RevisionKey, uuids, wanted
 from archive_pipeline.postgres.row_size import row_size
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import Columns, has_column
+from archive_pipeline.postgres.tables import Column, Columns, has_column
 from archive_pipeline.postgres.transaction import Transaction
 
 _SQL = statements_beside(__file__)
@@ -26,7 +26,8 @@ class ArchivedRow(NamedTuple):
     sent_bytes: int
     # The columns that the archive gained after the row.
     unknown: tuple[str, ...]
-    approval: str | None
+    # The columns in which it has a value, and which the live table no longer has.
+    vanished: tuple[str, ...]
 
     @property
     def origin_id(self) -> UUID:
@@ -40,6 +41,7 @@ class RowFilter:
     origin_ids: Collection[UUID] | None = None
     names: Collection[str] | None = None
     operation_id: str | None = None
+    other_than_operation: str | None = None
 
     def conditions(self, after: RevisionKey | None) -> sql.Composed:
         """On the row `v`."""
@@ -47,6 +49,7 @@ class RowFilter:
             "v.origin_id = ANY({}::uuid[])": None if self.origin_ids is None else [uuids(self.origin_ids)],
             "v.etalon_name = ANY({}::text[])": None if self.names is None else [list(self.names)],
             "v.archive_operation_id = {}": None if self.operation_id is None else [self.operation_id],
+            "v.archive_operation_id <> {}": self.other_than_operation and [self.other_than_operation],
             "(v.origin_id, v.revision, v.id) > ({}, {}, {})": after,
         }
         parts = [sql.SQL(text).format(*values) for text, values in given.items() if values]
@@ -85,12 +88,16 @@ class ArchivedRows:
             _SQL["page"],
             stored_bytes=row_size([column for column in live if self.has(column.name)], stored=True),
             sent_bytes=row_size([c for c in self.columns if c.name not in OUR_COLUMNS], stored=False),
-            approval=sql.Identifier("v", "approval") if self.has("approval") else sql.NULL,
+            vanished=sql.SQL(", ").join(
+                _SQL["if_value"].format(name=column.name, value=_without_live_column(column))
+                for column in self.columns
+                if column.name not in OUR_COLUMNS and not has_column(live, column.name)
+            ),
             conditions=chosen.conditions(after),
             limit=limit,
         )
         return [
-            ArchivedRow(RevisionKey(*row[:3]), row[3], row[4], row[5], row[6], tuple(row[7]), row[8])
+            ArchivedRow(RevisionKey(*row[:3]), row[3], row[4], row[5], row[6], tuple(row[7]), tuple(row[8]))
             for row in transaction.rows(query, binary=True)
         ]
 
@@ -105,9 +112,20 @@ class ArchivedRows:
         return self._compose("copy_out", keys, values=sql.SQL(", ").join(values))
 
     def delete(self, transaction: Transaction, keys: Sequence[RevisionKey]) -> None:
-        """Also takes them off their operations' counts."""
+        """With them go their counts, their checksums, and what we kept of an origin that has no others."""
         for operation_id, revisions in transaction.rows(self._compose("delete", keys)):
             self.shard.count(transaction, operation_id, -revisions)
+        transaction.execute(self.shard.compose(_SQL["forget_checksums"], wanted=wanted(keys)))
+        transaction.execute(
+            self.shard.compose(_SQL["forget_origins"]), uuids({key.origin_id for key in keys})
+        )
 
     def _compose(self, name: str, keys: Sequence[RevisionKey], **more: object) -> sql.Composed:
         return self.shard.compose(_SQL[name], by_key=self.shard.by_key(keys), **more)
+
+
+def _without_live_column(column: Column) -> sql.Composable:
+    """What a row would lose if it were restored without the column."""
+    value = sql.Identifier("v", column.name)
+    # With no approval column, the platform takes every row for approved.
+    return sql.SQL("nullif({}, 'APPROVED')").format(value) if column.name == "approval" else value

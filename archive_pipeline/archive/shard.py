@@ -25,6 +25,7 @@ class ArchivedContent:
 
     digests: list[bytes | None]
     unknown: list[str]
+    xmin: int
 
     def matches(self, columns: Columns, live_digests: list[bytes | None]) -> bool:
         return all(

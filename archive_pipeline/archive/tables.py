@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from psycopg import sql
 
+from archive_pipeline.archive.checksums import follow_retyping, register_layout
 from archive_pipeline.archive.column_changes import ColumnChange, column_changes
 from archive_pipeline.archive.shard import partition_of
 from archive_pipeline.kinds import Kind
@@ -56,6 +57,9 @@ def match_live_table(
         }
         statement = _SQL["retype_column" if change.old else "add_column"]
         transaction.execute(statement.format(kind=kind.value, name=change.name, **names))
+        if change.old:
+            follow_retyping(transaction, schema, kind, change.name, change.old)
+    register_layout(transaction, schema, kind, live)
 
 
 def _create(transaction: Transaction, schema: str, kind: Kind, live: Columns, shards: Sequence[int]) -> None:

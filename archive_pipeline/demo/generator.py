@@ -62,13 +62,16 @@ def _fill(
         "noise": noise,
         "noise_bytes": _NOISE_BYTES,
     }
-    ends = sql.SQL(", etalon_id_from, etalon_id_to" if kind == Kind.RELATION else "")
+    ends = sql.SQL(
+        {Kind.RELATION: ", etalon_id_from, etalon_id_to", Kind.CLASSIFIER: ", etalon_id_record"}.get(kind, "")
+    )
+    external_id = sql.SQL(", external_id" if kind == Kind.RECORD else "")
     columns_2020 = sql.SQL(", data_a, approval" if store.layout == 2020 else "")
     approval_state = sql.SQL("org_unidata_mdm_data.approval_state" if store.has_drafts else "text")
     with connection.transaction():
         connection.execute(_SQL["plan_etalons"], values)
         connection.execute(_SQL["fill_etalons"].format(ends=ends, **tables), values)
-        connection.execute(_SQL["fill_origins"].format(**tables), values)
+        connection.execute(_SQL["fill_origins"].format(external_id=external_id, **tables), values)
         connection.execute(
             _SQL["fill_vistory"].format(columns_2020=columns_2020, approval_state=approval_state, **tables),
             values,

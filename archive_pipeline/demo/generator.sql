@@ -48,6 +48,7 @@ SELECT
         ELSE pg_temp.name_of(%(kind)s::text || ' name', number, %(names)s::text[])
     END AS name,
     pg_temp.id('record', leaves, 0) AS etalon_id_from,
+    pg_temp.id('record', leaves, 0) AS etalon_id_record,
     pg_temp.id('record', pg_temp.pick('to', key, 0, %(etalons)s), 0) AS etalon_id_to,
     revisions,
     least(revisions, CASE
@@ -78,13 +79,15 @@ INSERT INTO {etalons} (shard, lsn, id, name {ends})
 SELECT %(shard)s, number + 1, id, name {ends} FROM planned ORDER BY number
 
 -- name: fill_origins
-INSERT INTO {origins} (shard, id, etalon_id, source_system)
+INSERT INTO {origins} (shard, id, etalon_id, source_system, initial_owner {external_id})
 SELECT
     %(shard)s,
     pg_temp.id(%(kind)s::text || ' origin', number, origin),
     id,
-    coalesce((ARRAY['universe', 'crm', 'erp'])[origin + 1], 'source-' || origin)
-FROM planned, generate_series(0, origins - 1) AS origin
+    coalesce((ARRAY['universe', 'crm', 'erp'])[origin + 1], 'source-' || origin),
+    id
+    {external_id}
+FROM planned, generate_series(0, origins - 1) AS origin, concat('EXT-', number, '-', origin) AS external_id
 ORDER BY origin, number
 
 -- name: fill_vistory

@@ -50,12 +50,16 @@ def link_nodes(store: PlatformStore) -> None:
 
 
 def _create_parents(connection: Connection, store: PlatformStore, kind: Kind) -> None:
-    ends = ", etalon_id_from uuid NOT NULL, etalon_id_to uuid NOT NULL"
+    ends = {
+        Kind.RELATION: ", etalon_id_from uuid NOT NULL, etalon_id_to uuid NOT NULL",
+        Kind.CLASSIFIER: ", etalon_id_record uuid",
+    }
     approval = "approval org_unidata_mdm_data.approval_state NOT NULL DEFAULT 'APPROVED',"
     connection.execute(
         _SQL["tables"].format(
             schema=sql.Identifier(store.schema(kind)),
-            ends=sql.SQL(ends if kind == Kind.RELATION else ""),
+            ends=sql.SQL(ends.get(kind, "")),
+            external_id=sql.SQL(", external_id varchar(512)" if kind == Kind.RECORD else ""),
             data_a=sql.SQL("data_a text," if store.layout == 2020 else ""),
             approval=sql.SQL(approval if store.has_drafts else ""),
             **store.tables(kind),

@@ -27,7 +27,9 @@ CREATE TABLE {origins} (
     shard int NOT NULL,
     id uuid NOT NULL,
     etalon_id uuid NOT NULL,
-    source_system varchar(256) NOT NULL DEFAULT 'universe'
+    source_system varchar(256) NOT NULL DEFAULT 'universe',
+    initial_owner uuid
+    {external_id}
 ) PARTITION BY LIST (shard);
 
 CREATE TABLE {vistory} (

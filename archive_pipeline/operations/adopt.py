@@ -1,15 +1,21 @@
-"""How the store differs from what the archive recorded of it, and accepting that."""
+"""How the store and the archive differ from what each recorded of the other, and accepting that."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from archive_pipeline.archive.adoption import confirm_lossless, keep_writers_out, record_addresses
-from archive_pipeline.archive.column_changes import ColumnChange
+from archive_pipeline.archive.adoption import (
+    confirm_lossless,
+    keep_writers_out,
+    record_addresses,
+    rename_column,
+)
+from archive_pipeline.archive.column_changes import ColumnChange, Rename
 from archive_pipeline.archive.execution import Launch
 from archive_pipeline.archive.marker import Marker
 from archive_pipeline.archive.schema import ArchiveSchema
-from archive_pipeline.archive.tables import match_live_table, name_problems, pending_changes
-from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.archive.tables import OUR_COLUMNS, match_live_table, name_problems, pending_changes
+from archive_pipeline.errors import Refusal, nearest, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.journalled import journalled, new_operation_id
 from archive_pipeline.operations.planning import preparation
@@ -19,8 +25,9 @@ from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.privileges import privilege_problems
 from archive_pipeline.postgres.server import read_only_problems
-from archive_pipeline.postgres.tables import Table
+from archive_pipeline.postgres.tables import Table, has_column, read_columns
 from archive_pipeline.settings.keys import Key
+from archive_pipeline.settings.reader import MAX_IDENTIFIER_BYTES
 from archive_pipeline.store.layout import column_problems
 
 
@@ -30,23 +37,68 @@ class Differences:
     recorded_addresses: list[list[str]]
     live_addresses: list[str]
     columns: list[ColumnChange]
+    renames: list[Rename]
+    # What the archive lacks of what the store remembers having written to it.
+    missing: list[str]
 
     @property
     def lines(self) -> list[str]:
         now = ", ".join(self.live_addresses)
         moved = [f"The store was at {', '.join(old)}, and is now at {now}" for old in self.recorded_addresses]
-        return [*moved, *map(str, self.columns)]
+        renamed = {(each.kind, name) for each in self.renames for name in (each.old, each.new)}
+        others = [change for change in self.columns if (change.kind, change.name) not in renamed]
+        return [*moved, *self.missing, *map(str, self.renames), *map(str, others)]
 
     @property
     def kinds(self) -> list[Kind]:
-        return list(dict.fromkeys(change.kind for change in self.columns))
+        return list(
+            dict.fromkeys([*(each.kind for each in self.columns), *(each.kind for each in self.renames)])
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before accepting."""
+        renamed = {(each.kind, each.old) for each in self.renames}
+        vanished = [each for each in self.columns if not each.new and (each.kind, each.name) not in renamed]
+        warnings = [
+            (
+                self.recorded_addresses,
+                "Never adopt for a copy of the store: it could restore or purge the original's history.",
+            ),
+            (
+                self.missing,
+                "Whatever was archived only to the other archive, or only after this copy was made, is "
+                "then unknown to every command. Adopt only if it is lost, or is not this store's.",
+            ),
+            (
+                vanished,
+                "A revision that has a value in a vanished column can't be restored. If the column was "
+                "renamed, add --rename OLD=NEW, now or later.",
+            ),
+        ]
+        return [warning for cause, warning in warnings if cause]
 
 
-def find_differences(site: Site) -> Differences:
+def parse_renames(texts: Sequence[str]) -> dict[str, str]:
+    """Each text is OLD=NEW, or several with commas between."""
+    pairs = [[name.strip() for name in part.split("=")] for text in texts for part in text.split(",")]
+    refuse_any(
+        f"--rename takes two column names, like created_by=author, not {'='.join(pair)[:80]!r}."
+        for pair in pairs
+        if len(pair) != 2
+        or not all(name.isprintable() and 0 < len(name.encode()) <= MAX_IDENTIFIER_BYTES for name in pair)
+    )
+    names = [name for pair in dict.fromkeys(map(tuple, pairs)) for name in pair]
+    refuse_any(f"--rename names the column {name} twice." for name in names if names.count(name) > 1)
+    refuse_any(f"--rename: the column {name} is the archive's own." for name in names if name in OUR_COLUMNS)
+    return {pair[0]: pair[1] for pair in pairs}
+
+
+def find_differences(site: Site, renames: Mapping[str, str] | None = None) -> Differences:
     """Refuses those that can't be accepted."""
     with before_any_write():
-        markers = _markers(site)
-        if not markers:
+        markers, missing = _markers(site), site.identity.differences()
+        if not (markers or missing):
             raise Refusal(
                 f"There is nothing to adopt: {site.archive.data.home.node} has no schema "
                 f"{site.archive.data.name}. The first operation creates it."
@@ -63,24 +115,26 @@ def find_differences(site: Site) -> Differences:
         )
         for kind in catalog.kinds if site.settings.archive_nodes else ():
             refuse_any(name_problems(kind, catalog.columns(kind)))
-    return Differences([list(each) for each in recorded], addresses, columns)
+        renamed = [each for old, new in (renames or {}).items() for each in _renames(site, old, new, columns)]
+    return Differences([list(each) for each in recorded], addresses, columns, renamed, missing)
 
 
 def accept(site: Site, differences: Differences, launch: Launch) -> str:
     """Returns the operation's id. If it is interrupted, the next one shows and accepts the rest."""
     with before_any_write():
         refuse_any(_access_problems(site, differences))
-        for kind, database in _tables(site, differences):
+        for kind, database in _tables(site, differences.kinds):
             with database.reading() as transaction:
-                confirm_lossless(
-                    transaction, site.archive.schema(kind).name, kind, site.store.catalog.columns(kind)
-                )
+                name, live = site.archive.schema(kind).name, site.store.catalog.columns(kind)
+                confirm_lossless(transaction, name, kind, live, differences.renames)
 
     operation_id = new_operation_id()
     preparation.create_journal(site)
+    if differences.missing:
+        site.retrying(site.identity.forget)
     with journalled(site, operation_id, "adopt", launch, asdict(differences)):
-        for kind, database in _tables(site, differences):
-            site.retrying(partial(_alter, site, kind, database))
+        for kind, database in _tables(site, differences.kinds):
+            site.retrying(partial(_alter, site, kind, database, differences.renames))
         preparation.follow_live_columns(site, differences.kinds, in_archive=False)
         for schema, database, marker in _markers(site):
             if marker.store_addresses != differences.live_addresses:
@@ -88,42 +142,73 @@ def accept(site: Site, differences: Differences, launch: Launch) -> str:
     return operation_id
 
 
+def _renames(site: Site, old: str, new: str, changes: Sequence[ColumnChange]) -> list[Rename]:
+    """For each kind whose live table has made that change, or has given `old` a type that sets it aside."""
+    known = {
+        kind: {each.name for each in changes if each.kind is kind and each.old}
+        for kind in site.store.catalog.kinds
+    }
+    for kind, database in _tables(site, site.store.catalog.kinds):
+        with database.reading() as transaction:
+            table = Table(site.archive.schema(kind).name, kind.vistory)
+            known[kind] |= {column.name for column in read_columns(transaction, table)}
+    found = []
+    for kind, names in known.items():
+        live = site.store.catalog.columns(kind)
+        renamed = has_column(live, new) and not has_column(live, old)
+        retyped = any(
+            each.kind is kind and each.name == old and each.new and not each.safe for each in changes
+        )
+        if old in names and (renamed or (retyped and not has_column(live, new))):
+            found.append(Rename(kind, old, new))
+    if not found:
+        names = {name for each in known.values() for name in each} - set(OUR_COLUMNS)
+        refuse_any(
+            [
+                f"--rename {old}={new}: no live table has {new} in place of {old}."
+                if old in names
+                else f"--rename {old}={new}: the archive has no column {old}. {nearest(old, names)}"
+            ]
+        )
+    return found
+
+
 def _markers(site: Site) -> list[tuple[ArchiveSchema, Database, Marker]]:
-    return [
-        (schema, database, marker)
-        for schema in (site.archive.data, site.archive.classifiers)
-        for database, marker in zip(schema.databases, schema.markers, strict=True)
-        if marker
-    ]
+    return [(schema, *marked) for schema in site.archive.schemas for marked in schema.marked.items()]
 
 
-def _tables(site: Site, differences: Differences) -> list[tuple[Kind, Database]]:
-    kinds = differences.kinds if site.settings.archive_nodes else []
+def _tables(site: Site, kinds: Sequence[Kind]) -> list[tuple[Kind, Database]]:
+    kinds = kinds if site.settings.archive_nodes else []
     return [(kind, database) for kind in kinds for database in site.archive.schema(kind).shards_by_node]
 
 
 def _access_problems(site: Site, differences: Differences) -> list[str]:
-    journal = site.archive.journal
-    problems = privilege_problems(journal.database, journal.tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
+    problems = preparation.journal_access_problems(site)
     for schema, database, _ in _markers(site):
         problems += read_only_problems(database)
         if differences.recorded_addresses:
             problems += privilege_problems(database, [Table(schema.name, "archive_marker")], ["UPDATE"])
-    for kind, database in _tables(site, differences):
+    for kind, database in _tables(site, differences.kinds):
         problems += privilege_problems(
             database, [Table(site.archive.schema(kind).name, kind.vistory)], ["SELECT"]
         )
     return problems
 
 
-def _alter(site: Site, kind: Kind, database: Database) -> None:
+def _alter(site: Site, kind: Kind, database: Database, renames: Sequence[Rename]) -> None:
     schema, columns = site.archive.schema(kind), site.store.catalog.columns(kind)
+    renames = [each for each in renames if each.kind is kind]
     with database.writing(receives_rows=True) as transaction:
         lock_definitions(transaction)
-        if pending_changes(transaction, schema.name, kind, columns):
+        changes = pending_changes(transaction, schema.name, kind, columns)
+        if changes or (renames and changes is not None):
             # Checked again, since rows may have been archived since the first look.
             keep_writers_out(transaction, Table(schema.name, kind.vistory))
-            confirm_lossless(transaction, schema.name, kind, columns)
+            confirm_lossless(transaction, schema.name, kind, columns, renames)
+            for each in renames:
+                rename_column(transaction, schema.name, each)
+            if renames:
+                confirm_lossless(transaction, schema.name, kind, columns, [])
             match_live_table(transaction, schema.name, kind, columns, schema.shards_by_node[database])
             transaction.commit()
 

@@ -1,4 +1,4 @@
-"""Holds: a held etalon loses no revision, to any operation or purge.
+"""Holds: a held etalon loses no revision, to any operation or purge. Nor does what a held record owns.
 
 They are kept on live node 0, and work with no archive or with one that is down.
 """
@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from archive_pipeline.archive.execution import Launch
-from archive_pipeline.archive.lineage import lineage
+from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.backfill import backfill
 from archive_pipeline.operations.journalled import journalled, new_operation_id
-from archive_pipeline.operations.pacing.patience import wait_out
+from archive_pipeline.operations.pacing.pace import Pace
+from archive_pipeline.operations.pacing.patience import wait_while
 from archive_pipeline.operations.planning import preparation
 from archive_pipeline.operations.planning.etalon_ids import unknown_etalons
 from archive_pipeline.operations.planning.inventory import NoArchive, take_inventory
@@ -22,7 +24,8 @@ from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.locks import Side, shard_lock_class
-from archive_pipeline.postgres.waiting import InFlight
+from archive_pipeline.postgres.waiting import InFlight, Outlasting
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store import hold_table
 from archive_pipeline.store.hold_table import Hold, NewHold
 from archive_pipeline.store.holds import HOLDS
@@ -48,17 +51,34 @@ def add_holds(site: Site, etalon_ids: Sequence[UUID], launch: Launch, observer: 
     """Returns once the batches that were in flight have ended."""
     with before_any_write():
         refuse_any(preparation.hold_problems(site, ADDING_PRIVILEGES))
-        holds = _new_holds(site, etalon_ids)
+        holds = new_holds(site, etalon_ids)
     notes: list[str] = []
-    with _journalled_if_possible(site, "hold_add", launch, etalon_ids, notes):
-        record_holds(site, holds, launch, notes)
-        site.retrying(lambda: _wait_for_batches(site, site.store.databases, Side.LIVE, observer))
-        try:
-            if site.settings.archive_nodes:
-                _wait_for_batches(site, site.archive.data.databases, Side.ARCHIVE, observer)
-        except DatabaseFailure as error:
-            notes.append(f"If a purge is running, its batch in flight may not have seen the hold: {error}")
+    with _journalled_if_possible(site, "hold_add", launch, etalon_ids, notes) as journalling:
+        place_holds(site, holds, launch, observer, notes)
+        if journalling:
+            backfill(site, Pace(site, Parameters(), None), observer)
+    if any(hold.kind is Kind.RECORD for hold in holds):
+        notes += [
+            f"{kind.etalons} does not name the owning record here, so a hold on a record does not keep "
+            "its revisions of that kind from a run. Hold those etalons too."
+            for kind, (shard, *_) in site.store.catalog.shards.items()
+            if kind is not Kind.RECORD and shard.record_column is None
+        ]
     return HoldReport(list_holds(site, etalon_ids), notes)
+
+
+def place_holds(
+    site: Site, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
+) -> int:
+    """Records them, and waits for the batches that began before. Returns how many are new."""
+    added = record_holds(site, holds, launch, notes)
+    site.retrying(lambda: _wait_for_batches(site, site.store.databases, Side.LIVE, observer))
+    try:
+        if site.settings.archive_nodes:
+            _wait_for_batches(site, site.archive.data.databases, Side.ARCHIVE, observer)
+    except DatabaseFailure as error:
+        notes.append(f"If a purge is running, its batch in flight may not have seen the hold: {error}")
+    return added
 
 
 def remove_holds(site: Site, etalon_ids: Sequence[UUID], launch: Launch) -> HoldReport:
@@ -105,18 +125,22 @@ def live_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     return [NewHold(e.id, e.shard.kind, e.name, e.origin_ids) for e in etalons if e.origin_ids]
 
 
-def _new_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
+def new_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
+    """For live etalons, and for wiped ones that the archive knows. Any other is refused."""
     holds = {hold.etalon_id: hold for hold in live_holds(site, etalon_ids)}
     for old in list_holds(site, etalon_ids):
-        holds.setdefault(old.etalon_id, NewHold(old.etalon_id, Kind(old.kind), old.name, old.origin_ids))
+        holds.setdefault(old.etalon_id, old.as_new())
     absent = [id for id in etalon_ids if id not in holds]
     try:
         partitions = take_inventory(site).partitions if absent else []
     except NoArchive:
         partitions = []
     for id in absent:
-        if found := sorted(lineage(partitions, [id])):
-            holds[id] = NewHold(id, found[0].kind, found[0].name, list({each.origin_id for each in found}))
+        if found := lineage(partitions, [id]):
+            kind, name = min((each.kind, each.name) for each in found)
+            holds[id] = NewHold(id, kind, name, list({each.origin_id for each in found}))
+        elif of_records(partitions, [id]) and not find_etalons(site.store, [id]):
+            holds[id] = NewHold(id, Kind.RECORD, "", [])
     merged = find_etalons(site.store, [id for id in absent if id not in holds])
     refuse_any(
         [f"The etalon {id} has no origins: it was merged into another. Hold that one." for id in merged]
@@ -128,21 +152,23 @@ def _new_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
 def _wait_for_batches(site: Site, databases: Sequence[Database], side: Side, observer: Observer) -> None:
     classes = [shard_lock_class(side, kind) for kind in Kind]
     batches = [InFlight(database, lock_classes=classes) for database in databases]
-    wait_out(batches, site.stop.sleep, observer, "it is a batch that began before the hold")
+    wait_while(
+        Outlasting("it is a batch that began before the hold", batches).reason_to_wait, site.stop, observer
+    )
 
 
 @contextmanager
 def _journalled_if_possible(
     site: Site, mode: str, launch: Launch, etalon_ids: Sequence[UUID], notes: list[str]
-) -> Iterator[None]:
+) -> Iterator[bool]:
     try:
         problems = preparation.journal_problems(site)
     except (Refusal, DatabaseFailure) as error:
         problems = [str(error).partition("\n")[0]]
     if problems:
         notes.append(f"This is not in the journal, which can't be written: {problems[0]}")
-        yield
+        yield False
         return
     preparation.create_journal(site)
     with journalled(site, new_operation_id(), mode, launch, {"etalons": list(map(str, etalon_ids))}):
-        yield
+        yield True

@@ -11,9 +11,8 @@ from functools import partial
 from uuid import uuid4
 
 from archive_pipeline.archive.execution import Launch, Status
-from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.operations.site import Site
-from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.stop import Stopped
 
 INTERRUPTED = "Stopped on request."
@@ -44,6 +43,7 @@ def begin_execution(
 ) -> int:
     """The journal must exist: see `preparation.create_journal`."""
     journal = site.archive.journal
+    site.retrying(site.identity.advance)
     site.retrying(journal.fail_abandoned)
     execution_id = site.retrying(
         partial(
@@ -62,10 +62,18 @@ def begin_execution(
 
 
 def end_execution(site: Site, execution_id: int, status: Status, message: str = "") -> None:
+    if status is Status.COMPLETED:
+        # Nothing is complete if it turns out to have been written to another archive.
+        with ending_on_error(site, execution_id):
+            site.insisting(site.identity.advance)
+        site.heartbeat.pause()
+        site.insisting(lambda: site.archive.journal.finish(execution_id, status, message))
+        return
     site.heartbeat.pause()
     # The cause of a bad end matters more than the journal's absence: the silent heartbeat closes the row.
-    with suppress(*([] if status is Status.COMPLETED else [DatabaseFailure])):
+    with suppress(Failure):
         site.insisting(lambda: site.archive.journal.finish(execution_id, status, message))
+        site.identity.advance()
 
 
 def outcome_of(error: BaseException) -> tuple[Status, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from archive_pipeline.archive.rows import ArchivedRows
+from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.operations.pacing.batch_size import MOST_BYTES
 from archive_pipeline.postgres.database import KEEPALIVES
 from archive_pipeline.postgres.locks import Side
@@ -30,9 +30,8 @@ def yielding_to_the_platform(size: int) -> ServerSettings:
 
 
 @contextmanager
-def archive_alone(source: ArchivedRows, *, receives_rows: bool = False) -> Iterator[Transaction]:
+def archive_alone(shard: ArchiveShard, *, receives_rows: bool = False) -> Iterator[Transaction]:
     """A transaction during which no other operation touches the archive's partition."""
-    shard = source.shard
     with shard.database.writing({**BY_INDEX, **KEEPALIVES}, receives_rows=receives_rows) as archive:
         queue_for_shard(archive, Side.ARCHIVE, shard.kind, shard.number)
         yield archive

@@ -10,6 +10,8 @@ from typing import Self, TypeVar
 from archive_pipeline.archive.archive import Archive
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.heartbeat import Heartbeat
+from archive_pipeline.operations.identity import Identity
+from archive_pipeline.operations.standbys import Standbys
 from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, before_any_write
 from archive_pipeline.postgres.retry import retrying
 from archive_pipeline.postgres.stop import Stop, Stopped
@@ -28,6 +30,8 @@ class Site:
         self.stop = Stop()
         self.store = Store(self.settings, self.stop)
         self.archive = Archive(self.settings, self.stop)
+        self.standbys = Standbys(self.settings, self.reread_settings)
+        self.identity = Identity(self.settings, self.store, self.archive, self.standbys)
         self._patience_ends: float | None = None
         self._cleanup = ExitStack()
         for close in (self.store.close, self.archive.close, self.stop.close):

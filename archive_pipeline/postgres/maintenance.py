@@ -11,6 +11,9 @@ from archive_pipeline.postgres.errors import speaking_to
 from archive_pipeline.postgres.results import next_result, raise_first_error
 from archive_pipeline.postgres.transaction import ServerSettings
 
+# Autovacuum's own defaults, which a manual VACUUM does not have.
+THROTTLED: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200, "lock_timeout": 0}
+
 
 def maintain(database: Database, statement: sql.Composed, settings: ServerSettings) -> list[str]:
     """Returns the server's warnings, which are all that it says when it skips a table.

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 
+from psycopg import sql
+
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
 
 _SQL = statements_beside(__file__)
+SERVER_LIFE = _SQL["life"]
 
 
 @dataclass(frozen=True)
@@ -14,12 +18,16 @@ class Replica:
     pid: int
     # Without pg_monitor we see that a replica exists, and nothing else.
     visible: bool
-    synchronous: bool
     # WAL positions: the primary's, and the replica's. A receiver that only stores WAL has none.
     written: int
     replayed: int | None
     # As of its last report. It stays at its last value for a while after the replica has caught up.
     reported_lag_seconds: float
+
+
+def server_life(transaction: Transaction) -> str:
+    """Changes when the server restarts, recovers from a crash, or is replaced by a standby."""
+    return str(transaction.value(sql.SQL("SELECT {}").format(SERVER_LIFE)))
 
 
 def replicas(database: Database) -> list[Replica]:

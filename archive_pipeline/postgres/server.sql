@@ -2,7 +2,6 @@
 SELECT r.application_name,
        r.pid,
        r.state IS NOT NULL,
-       coalesce(r.sync_state IN ('sync', 'quorum'), false),
        (pg_current_wal_flush_lsn() - '0/0')::bigint,
        (r.replay_lsn - '0/0')::bigint,
        coalesce(extract(epoch FROM r.replay_lag), 0)::float8
@@ -13,3 +12,7 @@ WHERE NOT pg_is_in_recovery()
 
 -- name: read_only
 SELECT pg_is_in_recovery(), current_setting('default_transaction_read_only')::bool
+
+-- name: life
+-- Recovery from a backend's crash keeps the postmaster, but resets the statistics. No setting affects this text.
+concat(extract(epoch FROM pg_postmaster_start_time()), '/', extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))

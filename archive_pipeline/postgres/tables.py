@@ -52,6 +52,12 @@ def read_columns(transaction: Transaction, table: Table) -> Columns:
     return tuple(Column(*row) for row in transaction.rows(_SQL["columns"], table.schema, table.name))
 
 
+def lock_columns(transaction: Transaction, table: Table) -> Columns:
+    """They stay as they are until the transaction ends."""
+    transaction.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(table.identifier))
+    return read_columns(transaction, table)
+
+
 def table_exists(transaction: Transaction, table: Table) -> bool:
     """Needs no privilege, so a table that we may not read is still found."""
     return bool(transaction.value(_SQL["exists"], table.schema, table.name))

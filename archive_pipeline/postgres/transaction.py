@@ -49,6 +49,10 @@ class Transaction:
         rows = self.rows(query, *parameters)
         return rows[0][0] if rows else None
 
+    def xid(self) -> int:
+        """The `xmin` of the rows that it writes."""
+        return int(self.value("SELECT xid(pg_current_xact_id())::text"))
+
     def set(self, settings: ServerSettings) -> None:
         self.execute(set_local(settings))
 

@@ -1,6 +1,8 @@
 """Waiting for other transactions, without making the platform wait."""
 
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from psycopg import sql
@@ -8,9 +10,10 @@ from psycopg import sql
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import Side, shard_lock_class
+from archive_pipeline.postgres.pool import APPLICATION_NAME
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Table
-from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.postgres.transaction import Row, Transaction
 
 _SQL = statements_beside(__file__)
 
@@ -26,27 +29,67 @@ def queue_for_shard(transaction: Transaction, side: Side, kind: Kind, shard: int
 
 
 @dataclass(frozen=True)
-class InFlight:
-    """The transactions on a node that write to some tables, or hold one of some classes of our locks."""
+class Transactions(ABC):
+    """Some of the transactions in a node's database."""
 
     database: Database
-    tables: Sequence[Table] = ()
-    lock_classes: Sequence[int] = ()
 
     def now(self) -> dict[str, int | None]:
         """Each one's process id, which a prepared transaction lacks."""
-        with self.database.reading(stoppable=False) as transaction:
-            tables = [table.regclass for table in self.tables]
-            return dict(transaction.rows(_SQL["holders"], tables, list(self.lock_classes)))
+        with self.database.reading() as transaction:
+            return dict(self._list(transaction))
+
+    @abstractmethod
+    def _list(self, transaction: Transaction) -> list[Row]: ...
 
 
-def outlast(groups: Sequence[InFlight], sleep: Callable[[float], None]) -> Iterator[str]:
-    """Ends when the transactions now in flight have. Until then it keeps yielding the name of one."""
-    pause = 0.002
-    for group, remaining in [(group, group.now()) for group in groups]:
-        while remaining:
-            pid = next(iter(remaining.values()))
-            yield f"{f'process {pid}' if pid else 'a prepared transaction'} on {group.database.node}"
-            sleep(pause)
-            pause = min(pause * 2, 0.1)
-            remaining = {name: pid for name, pid in group.now().items() if name in remaining}
+@dataclass(frozen=True)
+class InFlight(Transactions):
+    """Those that write to some tables, or hold one of some classes of our locks."""
+
+    tables: Sequence[Table] = ()
+    lock_classes: Sequence[int] = ()
+
+    def _list(self, transaction: Transaction) -> list[Row]:
+        tables = [table.regclass for table in self.tables]
+        return transaction.rows(_SQL["holders"], tables, list(self.lock_classes))
+
+
+class OpenTransactions(Transactions):
+    """All but our own and autovacuum's."""
+
+    def _list(self, transaction: Transaction) -> list[Row]:
+        return transaction.rows(_SQL["open"], APPLICATION_NAME)
+
+
+class PreparedTransactions(Transactions):
+    def _list(self, transaction: Transaction) -> list[Row]:
+        return transaction.rows(_SQL["prepared"])
+
+
+class Outlasting:
+    """Waits for the transactions that are in the first stage now. Each later stage is listed in its turn."""
+
+    def __init__(self, because: str, *stages: Sequence[Transactions]) -> None:
+        self._because = because
+        self._stages = deque(stages)
+        self._awaited: list[tuple[Transactions, dict[str, int | None]]] = []
+        self._list_next_stage()
+
+    def reason_to_wait(self) -> str | None:
+        """None once all have ended. It never blocks, and after an error it may be called again."""
+        while self._awaited or self._stages:
+            if not self._awaited:
+                self._list_next_stage()
+                continue
+            group, listed = self._awaited[-1]
+            for name, pid in group.now().items() if listed else ():
+                if name in listed:
+                    who = f"process {pid}" if pid else "a prepared transaction"
+                    return f"Waiting for the transaction of {who} on {group.database.node}: {self._because}."
+            self._awaited.pop()
+        return None
+
+    def _list_next_stage(self) -> None:
+        self._awaited = [(group, group.now()) for group in self._stages[0]]
+        self._stages.popleft()

@@ -33,6 +33,11 @@ class Key(StrEnum):
     )
     THREADS = PREFIX + "data.threads", "1", "Most blocks in flight on one worker host, over all operations."
     CLUSTER_THREADS = PREFIX + "data.threads.cluster", "1", "Most blocks in flight on all hosts together."
+    IGNORED_STANDBYS = (
+        PREFIX + "data.standbys.ignore",
+        None,
+        "Standbys that will never be promoted, by application_name or slot. No batch waits for their flush.",
+    )
     DATA_MIN_POOL = (
         PREFIX + "data.nodes.minPoolSize",
         "1",

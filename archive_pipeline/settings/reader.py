@@ -41,6 +41,12 @@ class Reader:
             self._expected(key, "true or false")
         return text == "true"
 
+    def names(self, key: Key) -> frozenset[str]:
+        text = self._text(key)
+        if _COMMENT.search(text):
+            self.complain(key, _NO_COMMENTS)
+        return frozenset(filter(None, (name.strip().strip("\"'") for name in text.split(","))))
+
     def schema(self, key: Key) -> str:
         text = self._text(key)
         if _COMMENT.search(text):

@@ -17,7 +17,7 @@ MAX_POOL_SIZE = 10_000
 
 _RESERVED_SCHEMAS = {
     "org_unidata_mdm_data": "the platform's own schema",
-    "archive_pipeline": "the schema of holds",
+    "archive_pipeline": "our schema on live node 0",
     "public": "a schema that everyone shares",
     "information_schema": "a schema of PostgreSQL's",
 }
@@ -38,6 +38,7 @@ class Settings:
     truncate: bool
     threads: int
     cluster_threads: int
+    ignored_standbys: frozenset[str]
     data_pool: PoolSize
     classifiers_pool: PoolSize
     data_schema: str
@@ -67,6 +68,7 @@ def load_settings(path: Path) -> Settings:
         truncate=reader.boolean(Key.TRUNCATE),
         threads=reader.number(Key.THREADS, 1, MAX_THREADS),
         cluster_threads=reader.number(Key.CLUSTER_THREADS, 1, MAX_THREADS),
+        ignored_standbys=reader.names(Key.IGNORED_STANDBYS),
         data_pool=_pool_size(reader, Key.DATA_MIN_POOL, Key.DATA_MAX_POOL),
         classifiers_pool=_pool_size(reader, Key.CLASSIFIERS_MIN_POOL, Key.CLASSIFIERS_MAX_POOL),
         data_schema=_archive_schema(reader, Key.DATA_SCHEMA, live_schema),

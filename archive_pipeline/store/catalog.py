@@ -14,6 +14,7 @@ from archive_pipeline.store.shard import LiveShard
 
 DATA_SCHEMA = "org_unidata_mdm_data"
 _CLUSTER_INFO = Table(DATA_SCHEMA, "cluster_info")
+_RECORD_COLUMNS = {Kind.RELATION: "etalon_id_from", Kind.CLASSIFIER: "etalon_id_record"}
 _SQL = statements_beside(__file__)
 
 
@@ -85,12 +86,19 @@ def _shards(databases: Sequence[Database], kind: Kind, schema: str, count: int) 
     for node, database in enumerate(databases):
         with database.reading() as transaction:
             columns = read_columns(transaction, Table(schema, kind.vistory))
+            of_origins = frozenset(c.name for c in read_columns(transaction, Table(schema, kind.origins)))
+            of_etalons = read_columns(transaction, Table(schema, kind.etalons))
+            record_column = next((c.name for c in of_etalons if c.name == _RECORD_COLUMNS.get(kind)), None)
             rows = transaction.rows(_SQL["local_partitions"], schema, parents)
         partitions = {(parent, number): Table(*table) for parent, number, *table in rows}
         for number, shards in places.items():
             if all((parent, number) in partitions for parent in parents):
                 etalons, origins, vistory = (partitions[parent, number] for parent in parents)
-                shards.append(LiveShard(kind, number, node, etalons, origins, vistory, columns))
+                shards.append(
+                    LiveShard(
+                        kind, number, node, etalons, origins, vistory, columns, of_origins, record_column
+                    )
+                )
     refuse_any(_placement_problems(databases, kind, places))
     found = tuple(shard for (shard,) in places.values())
     for shard in found:

@@ -9,6 +9,7 @@ from uuid import UUID
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
+from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.schemas import create_schema
@@ -16,7 +17,7 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import table_exists
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.catalog import DATA_SCHEMA
-from archive_pipeline.store.holds import FORMAT_VERSION, HOLDS
+from archive_pipeline.store.holds import FORMAT_VERSION, HOLDS, format_problems
 
 _SQL = statements_beside(__file__)
 _NAMES = {"holds": HOLDS.identifier, "schema": sql.Identifier(HOLDS.schema)}
@@ -38,6 +39,9 @@ class Hold:
     held_by: str
     held_at: datetime
     reason: str | None
+
+    def as_new(self) -> NewHold:
+        return NewHold(self.etalon_id, Kind(self.kind), self.name, self.origin_ids)
 
 
 def create_table(home: Transaction) -> list[str] | None:
@@ -72,5 +76,7 @@ def remove(home: Transaction, etalon_ids: Sequence[UUID]) -> None:
 def listed(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
     if not table_exists(home, HOLDS):
         return []
+    for problem in format_problems(home):
+        raise Failure(problem)
     chosen = None if etalon_ids is None else list(etalon_ids)
     return [Hold(*row) for row in home.rows(_SQL["list"].format(**_NAMES), chosen)]

@@ -32,7 +32,8 @@ FROM jsonb_to_recordset($1) AS new(etalon_id uuid, kind text, name text, origin_
 ORDER BY etalon_id
 ON CONFLICT (etalon_id) DO UPDATE
 SET origin_ids = ARRAY(SELECT DISTINCT unnest(old.origin_ids || excluded.origin_ids) ORDER BY 1),
-    reason = coalesce(excluded.reason, old.reason)
+    reason = coalesce(excluded.reason, old.reason),
+    format_version = excluded.format_version
 RETURNING xmax = 0
 
 -- name: remove

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import read_columns
+from archive_pipeline.postgres.tables import Columns, lock_columns, read_columns
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.shard import LiveShard
 
@@ -71,20 +71,19 @@ def missing_indexes(transaction: Transaction, shards: Sequence[LiveShard]) -> li
 
 def confirm_columns(transaction: Transaction, shard: LiveShard) -> None:
     """For a transaction that reads the partition. The answer holds until it ends."""
-    transaction.execute(shard.compose(_SQL["lock_to_read"]))
-    _compare_columns(transaction, shard)
+    _compare_columns(lock_columns(transaction, shard.vistory), shard)
 
 
 def confirm_layout(transaction: Transaction, shard: LiveShard) -> None:
     """For a transaction that writes to the partition. It takes the lock of any write, which keeps DDL out."""
     transaction.execute(shard.compose(_SQL["lock_to_write"]))
-    _compare_columns(transaction, shard)
+    _compare_columns(read_columns(transaction, shard.vistory), shard)
     if hazards := delete_hazards(transaction, [shard]):
         raise Failure(f"{hazards[0]}\nIt appeared during the operation. No row was touched under it.")
 
 
-def _compare_columns(transaction: Transaction, shard: LiveShard) -> None:
-    if changed := set(read_columns(transaction, shard.vistory)) ^ set(shard.columns):
+def _compare_columns(columns: Columns, shard: LiveShard) -> None:
+    if changed := set(columns) ^ set(shard.columns):
         raise Failure(
             f"The columns of {shard.vistory} changed during the operation: "
             f"{', '.join(sorted({column.name for column in changed}))}.\n"

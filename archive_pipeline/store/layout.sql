@@ -1,6 +1,3 @@
--- name: lock_to_read
-LOCK TABLE {vistory} IN ACCESS SHARE MODE
-
 -- name: lock_to_write
 LOCK TABLE {vistory} IN ROW EXCLUSIVE MODE
 

@@ -8,6 +8,7 @@ from psycopg import sql
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.row_size import row_size
+from archive_pipeline.postgres.server import server_life
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns, has_column
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
@@ -56,11 +57,6 @@ def state_of(columns: Columns) -> sql.Composed:
         approval=sql.Identifier("v", "approval") if has_approval else sql.Literal("APPROVED"),
         **{state.name.lower(): int(state) for state in State},
     )
-
-
-def server_life(transaction: Transaction) -> str:
-    """Changes when the server restarts, recovers from a crash, or is replaced by a standby."""
-    return str(transaction.value(_SQL["server_life"]))
 
 
 def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Part:

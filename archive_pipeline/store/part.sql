@@ -14,10 +14,6 @@ CASE {approval}
     ELSE {unknown}
 END
 
--- name: server_life
--- Recovery from a backend's crash keeps the postmaster, but resets the statistics.
-SELECT concat(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())
-
 -- name: load
 -- Sending costs the server more by the value than by the byte, so small values travel in pairs.
 -- OFFSET 0 keeps the lateral subquery a nested loop over an index.

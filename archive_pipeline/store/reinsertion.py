@@ -11,6 +11,7 @@ from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.shard import LiveShard
 
 _SQL = statements_beside(__file__)
+_NO_LOCK = sql.SQL("")
 
 
 def copy_in(shard: LiveShard, columns: Columns) -> sql.Composed:
@@ -26,9 +27,17 @@ def occupants(
     return {keys[index]: content for index, content in transaction.rows(query)}
 
 
-def pin(transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
-    """Locks those that nobody is deleting, in the weakest mode, and returns them."""
-    return {keys[index] for (index,) in transaction.rows(shard.compose(_SQL["pin"], wanted=wanted(keys)))}
+def pin(transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey]) -> dict[RevisionKey, int]:
+    """Locks those that nobody is deleting, in the weakest mode, and returns their `versions`."""
+    return versions(transaction, shard, keys, sql.SQL("FOR KEY SHARE SKIP LOCKED"))
+
+
+def versions(
+    transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey], locking: sql.SQL = _NO_LOCK
+) -> dict[RevisionKey, int]:
+    """The `xmin` of those that are live."""
+    rows = transaction.rows(shard.compose(_SQL["versions"], wanted=wanted(keys), locking=locking))
+    return {keys[index]: xmin for index, xmin in rows}
 
 
 def take_back(transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey]) -> int:

@@ -7,12 +7,13 @@ FROM {wanted},
      LATERAL (SELECT * FROM {vistory}
               WHERE origin_id = wanted.origin_id AND revision = wanted.revision OFFSET 0) AS v
 
--- name: pin
-SELECT wanted.n - 1
+-- name: versions
+SELECT wanted.n - 1, v.xmin::text::bigint
 FROM {wanted},
-     LATERAL (SELECT FROM {vistory}
+     LATERAL (SELECT xmin, id FROM {vistory}
               WHERE origin_id = wanted.origin_id AND revision = wanted.revision
-              FOR KEY SHARE SKIP LOCKED) AS v
+              OFFSET 0 {locking}) AS v
+WHERE v.id = wanted.id
 
 -- name: take_back
 DELETE FROM {vistory}

@@ -31,6 +31,13 @@ class LiveShard:
     origins: Table
     vistory: Table
     columns: Columns
+    origin_columns: frozenset[str]
+    # The etalons' column that names the record which a relation leaves, or a classification is of.
+    record_column: str | None
+
+    def origin_column(self, name: str) -> sql.Composable:
+        """Of the origin `o`, or null in a layout that lacks it."""
+        return sql.Identifier("o", name) if name in self.origin_columns else sql.NULL
 
     def compose(self, statement: sql.SQL, **more: object) -> sql.Composed:
         """Fills in {etalons}, {origins}, {vistory} and {shard}, and whatever else is given."""

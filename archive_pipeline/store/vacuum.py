@@ -3,13 +3,10 @@
 from psycopg import sql
 
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.maintenance import maintain
+from archive_pipeline.postgres.maintenance import THROTTLED, maintain
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import ServerSettings
 from archive_pipeline.store.shard import LiveShard
 
-# Autovacuum's own defaults, which a manual VACUUM does not have.
-_THROTTLED: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200, "lock_timeout": 0}
 # Giving empty pages back at the table's end would take an exclusive lock.
 _VACUUM = sql.SQL("VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {vistory}")
 _SQL = statements_beside(__file__)
@@ -33,5 +30,5 @@ def vacuum(database: Database, shard: LiveShard) -> str | None:
     """Returns a note for the report when the partition was not vacuumed."""
     if note := vacuum_privilege_note(database, shard):
         return note
-    warnings = maintain(database, shard.compose(_VACUUM), _THROTTLED)
+    warnings = maintain(database, shard.compose(_VACUUM), THROTTLED)
     return f"Vacuum of {shard.vistory.name}: {warnings[0]}." if warnings else None

@@ -15,6 +15,7 @@ from archive_pipeline.store.shard import BY_INDEX, LiveShard
 from archive_pipeline.store.store import Store
 
 _SQL = statements_beside(__file__)
+_IDS_PER_LOOK = 10_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class Whereabouts:
     # Origins that have left a shard and still have revisions there, as after a restore that was killed.
     strays: dict[LiveShard, set[UUID]] = field(default_factory=dict)
 
+    @property
+    def settled(self) -> dict[UUID, Home]:
+        """The origins that show no sign of a merge under way: all of each is on one shard."""
+        scattered = {id for ids in self.strays.values() for id in ids}
+        return {id: homes[0] for id, homes in self.homes.items() if len(homes) == 1 and id not in scattered}
+
 
 @dataclass(frozen=True)
 class LiveEtalon:
@@ -40,6 +47,8 @@ class LiveEtalon:
     # The record that a relation leaves.
     leaves: UUID | None
     origin_ids: list[UUID]
+    # The etalons in which its origins began: itself, and those that were merged into it.
+    initial_owners: list[UUID]
 
 
 def find_origins(
@@ -87,10 +96,15 @@ def _look(
     store: Store, shards: Sequence[LiveShard], statement: str, ids: Collection[UUID]
 ) -> Iterator[tuple[LiveShard, Row]]:
     """One snapshot for each node, so a merge within a node is seen whole or not at all."""
+    listed = list(ids)
     by_number = {shard.number: shard for shard in shards}
     leaves = sql.Identifier("e", "etalon_id_from") if shards[0].kind is Kind.RELATION else sql.NULL
     for database, group in store.by_node(shards if ids else ()):
-        query = sql.SQL(" UNION ALL ").join(shard.compose(_SQL[statement], leaves=leaves) for shard in group)
-        with database.reading(BY_INDEX) as transaction:
-            rows = transaction.rows(query, uuids(ids), binary=True)
-        yield from ((by_number[row[0]], row[1:]) for row in rows)
+        query = sql.SQL(" UNION ALL ").join(
+            shard.compose(_SQL[statement], leaves=leaves, initial_owner=shard.origin_column("initial_owner"))
+            for shard in group
+        )
+        for start in range(0, len(listed), _IDS_PER_LOOK):
+            with database.reading(BY_INDEX) as transaction:
+                rows = transaction.rows(query, uuids(listed[start : start + _IDS_PER_LOOK]), binary=True)
+            yield from ((by_number[row[0]], row[1:]) for row in rows)

@@ -7,6 +7,7 @@ WHERE o.etalon_id IS NOT NULL
 
 -- name: etalons
 SELECT {shard}, e.id, coalesce(e.name::text, ''), e.status::text, {leaves}::uuid,
-       ARRAY(SELECT id FROM {origins} WHERE etalon_id = e.id)
+       ARRAY(SELECT id FROM {origins} WHERE etalon_id = e.id),
+       array_remove(ARRAY(SELECT {initial_owner}::uuid FROM {origins} o WHERE etalon_id = e.id), NULL)
 FROM unnest($1::text::uuid[]) AS wanted(id),
      LATERAL (SELECT * FROM {etalons} WHERE id = wanted.id OFFSET 0) AS e

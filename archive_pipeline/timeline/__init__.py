@@ -4,6 +4,17 @@ from archive_pipeline.timeline.analysis import Analysis, analyse
 from archive_pipeline.timeline.audit import needed
 from archive_pipeline.timeline.policy import Policy
 from archive_pipeline.timeline.revisions import Revisions, State, to_microseconds
+from archive_pipeline.timeline.tangles import tangled
 from archive_pipeline.timeline.verdict import Verdict
 
-__all__ = ["Analysis", "Policy", "Revisions", "State", "Verdict", "analyse", "needed", "to_microseconds"]
+__all__ = [
+    "Analysis",
+    "Policy",
+    "Revisions",
+    "State",
+    "Verdict",
+    "analyse",
+    "needed",
+    "tangled",
+    "to_microseconds",
+]

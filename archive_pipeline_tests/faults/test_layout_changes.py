@@ -64,7 +64,7 @@ def test_an_unsafe_change_between_operations_is_refused(make_scene, truncate):
         with pytest.raises(Refusal, match=words):
             scene.run()
 
-        assert (count_live(scene), len(scene.journal())) == (before, 1)
+        assert (count_live(scene), len(scene.journal())) == (before, 2)
 
 
 @pytest.mark.parametrize("change", SAFE)

@@ -3,21 +3,12 @@
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.adopt import accept, find_differences
 from archive_pipeline.operations.history.reading import read_history
 from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.parameters import Parameters
-from archive_pipeline_tests.support.engine import LAUNCH, archive, journal
-from archive_pipeline_tests.support.history import in_archive, purge, restore, verify
+from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.history import adopt, in_archive, purge, restore, verify
 from archive_pipeline_tests.support.writes import Revision
-
-
-def adopt(store, *, yes=True):
-    with Site(store.properties) as site:
-        differences = find_differences(site)
-        if yes:
-            accept(site, differences, LAUNCH)
-        return differences.lines
 
 
 def test_a_copy_of_the_store_cannot_reach_the_archive_until_it_is_adopted(make_store):
@@ -89,7 +80,7 @@ def test_a_column_is_retyped_only_if_every_archived_value_survives(empty_store):
     in_archive(store, "UPDATE {schema}.record_vistory SET created_by = '007'")
     with pytest.raises(Refusal, match="cut or rounded"):
         adopt(store)
-    in_archive(store, "UPDATE {schema}.record_vistory SET created_by = revision")
+    in_archive(store, "UPDATE {schema}.record_vistory SET created_by = revision, archive_checksum = 0")
     adopt(store)
     restore(store)
     assert [row.created_by for row in store.live_rows()] == [1, 2, 7]

@@ -96,8 +96,8 @@ def test_refusals_change_nothing(empty_store):
         with pytest.raises(Refusal, match=f"no hold on {merged.id}"):
             remove_holds(site, [etalon.id, merged.id], LAUNCH)
         assert len(list_holds(site)) == 1
-    store.query("UPDATE archive_pipeline.hold SET format_version = 2")
-    with pytest.raises(Refusal, match="format version 2"):
+    store.query("UPDATE archive_pipeline.hold SET format_version = 3")
+    with pytest.raises(Refusal, match="format version 3"):
         hold(store, etalon)
 
 
@@ -119,7 +119,7 @@ def test_a_hold_of_a_later_release_ends_a_running_operation(empty_store):
     store.configure("truncate")
     hold(store, held)
     report = archive(
-        store, after_start=lambda _: store.query("UPDATE archive_pipeline.hold SET format_version = 2")
+        store, after_start=lambda _: store.query("UPDATE archive_pipeline.hold SET format_version = 3")
     )
     assert (report.status, report.totals.moved) == ("FAILED", 0)
-    assert "format version 2" in report.message
+    assert "format version 3" in report.message

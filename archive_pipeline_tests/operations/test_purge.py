@@ -1,8 +1,5 @@
 """purge erases what was archived of wiped etalons, and nothing else."""
 
-from dataclasses import replace
-from uuid import uuid4
-
 import pytest
 
 from archive_pipeline.errors import Refusal
@@ -107,7 +104,6 @@ def test_mostly_orphans_suggest_the_wrong_database_unless_they_are_named(store):
     for etalons, message in [
         ((), "38 of the 59 archived revisions of kind record"),
         ((named, live), f"{live.id} is live"),
-        ((named, replace(named, id=uuid4())), "Neither the store nor the archive"),
     ]:
         with pytest.raises(Refusal, match=message):
             purge(store, *etalons)
@@ -132,8 +128,11 @@ def test_a_named_etalon_includes_those_merged_into_it(store):
 
     receipt = purge(store, named)
 
-    assert archived(store, named, linked, unlinked, other, linked_to_other) == [0, 0, 0, 2, 3]
-    assert "includes 1 etalons that were merged" in receipt.notes[0]
+    assert archived(store, named, linked, unlinked, other, linked_to_other) == [0, 0, 2, 2, 3]
+    assert receipt.perhaps_named.by_etalon == {("record", "person", unlinked.id): 2}
+    assert "2 revisions may belong to a named etalon" in receipt.headline
+    purge(store, unlinked)
+    assert archived(store, unlinked, other, linked_to_other) == [0, 2, 3]
 
 
 def test_an_unreachable_node_is_a_refusal(store, make_proxy):

@@ -184,8 +184,8 @@ def test_a_reader_may_make_a_dry_run(store):
 def test_holds_of_a_later_release(store):
     store.configure("other")
     hold(store, store.etalons()[0])
-    store.query("UPDATE archive_pipeline.hold SET format_version = 2")
-    assert_refused(store, "format version 2", "Upgrade")
+    store.query("UPDATE archive_pipeline.hold SET format_version = 3")
+    assert_refused(store, "format version 3", "Upgrade")
 
 
 @pytest.mark.parametrize(

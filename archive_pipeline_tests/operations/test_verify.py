@@ -4,10 +4,18 @@ import threading
 
 import pytest
 
+from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.verifying import verify as verifying
 from archive_pipeline_tests.support.engine import archive, journal
-from archive_pipeline_tests.support.history import copy_back, in_archive, in_background, restore, verify
+from archive_pipeline_tests.support.history import (
+    adopt,
+    copy_back,
+    in_archive,
+    in_background,
+    restore,
+    verify,
+)
 from archive_pipeline_tests.support.properties import ARCHIVE_CLASSIFIER_SCHEMA
 from archive_pipeline_tests.support.proxy import COMMIT
 from archive_pipeline_tests.support.waiting import wait_until
@@ -53,7 +61,7 @@ def test_each_kind_of_damage_to_rows(empty_store):
     findings = verify(store)
     assert findings.faults == {"needed": 1}
     assert f"etalon {survivor.id}, origin {uncovered.origins[0]}, revision 1" in findings.headline
-    restore(store, survivor)
+    restore(store, survivor, repair=True)
     assert not verify(store).faults
 
     store.query_shards(delete, [headless.origins[0], 3])
@@ -77,6 +85,9 @@ def test_a_dropped_or_detached_partition_table_or_schema(empty_store):
     in_archive(store, "DROP TABLE {schema}.record_vistory_p2, {schema}.relation_vistory")
     in_archive(store, "ALTER TABLE {schema}.record_vistory DETACH PARTITION {schema}.record_vistory_p0")
     in_archive(store, f"DROP SCHEMA {ARCHIVE_CLASSIFIER_SCHEMA} CASCADE")
+    with pytest.raises(Refusal, match=f"{ARCHIVE_CLASSIFIER_SCHEMA} was at .*, and held 2 revisions"):
+        verify(store)
+    adopt(store)
     findings = verify(store)
     assert findings.faults == {"dropped_partitions": 4}
     for name in ("record_vistory_p0", "record_vistory_p2", "relation_vistory_p2", "classifier_vistory_p2"):

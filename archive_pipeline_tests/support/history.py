@@ -1,8 +1,9 @@
-"""Runs restore, hold, verify and purge in the test's process."""
+"""Runs restore, hold, verify, purge and adopt in the test's process."""
 
 import threading
 from concurrent.futures import Future
 
+from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
 from archive_pipeline.operations.holding import add_holds
 from archive_pipeline.operations.purging import purge as purging
 from archive_pipeline.operations.reporting.observer import Observer
@@ -13,6 +14,7 @@ from archive_pipeline.operations.verifying import verify as verifying
 from archive_pipeline_tests.support.engine import LAUNCH
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.waiting import wait_until
 
 
 class Notices(Observer):
@@ -22,11 +24,16 @@ class Notices(Observer):
     def notice(self, text):
         self.said.append(text)
 
+    def wait_for(self, words):
+        return wait_until(lambda: next((text for text in self.said if words in text), None), repr(words))
 
-def restore(store, *etalons, hold=False, observer=None, on_site=None, **values):
+
+def restore(store, *etalons, hold=False, repair=False, observer=None, on_site=None, **values):
     """The `Report`. With no etalon and no selector it restores everything. `on_site` gets the `Site`."""
     everything = not (etalons or values.keys() & {"operation_id", "registries", "classifiers", "shards"})
-    request = parse_request(values, etalons=[str(e.id) for e in etalons], everything=everything, hold=hold)
+    request = parse_request(
+        values, etalons=[str(e.id) for e in etalons], everything=everything, hold=hold, repair=repair
+    )
     with Site(store.properties) as site:
         if on_site:
             on_site(site)
@@ -43,11 +50,20 @@ def verify(store, **options):
         return verifying.verify(site, Observer(), **options)
 
 
-def purge(store, *etalons, erase=True, observer=None):
+def purge(store, *etalons, erase=True, observer=None, **options):
     with Site(store.properties) as site:
         return purging.purge(
-            site, [etalon.id for etalon in etalons], LAUNCH, observer or Observer(), erase=erase
+            site, [etalon.id for etalon in etalons], LAUNCH, observer or Observer(), erase=erase, **options
         )
+
+
+def adopt(store, *renames, yes=True):
+    """The lines that it shows. A rename is "old=new"."""
+    with Site(store.properties) as site:
+        differences = find_differences(site, parse_renames(renames))
+        if yes:
+            accept(site, differences, LAUNCH)
+        return differences.lines
 
 
 def in_archive(store, statement, parameters=None):

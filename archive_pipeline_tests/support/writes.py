@@ -81,7 +81,7 @@ class Transaction:
     def add_etalon(self, revisions, *, kind=Kind.RECORD, shard=0, name=None, leaves=None):
         """A new etalon with these `Revision`s, or with that many plain ones.
 
-        A relation `leaves` a record, given as an `Etalon`; by default one that doesn't exist.
+        `leaves` is the record that owns a relation or a classification; by default one that doesn't exist.
         """
         kind = Kind(kind)
         revisions = [Revision()] * revisions if isinstance(revisions, int) else list(revisions)
@@ -91,9 +91,13 @@ class Transaction:
         values = {"id": etalon.id, "name": name}
         if kind == Kind.RELATION:
             values |= {"etalon_id_from": leaves.id if leaves else uuid4(), "etalon_id_to": uuid4()}
+        if kind == Kind.CLASSIFIER:
+            values["etalon_id_record"] = leaves.id if leaves else uuid4()
         self._insert(etalon, "etalons", values)
         for origin in origins:
-            self._insert(etalon, "origins", {"id": origin, "etalon_id": etalon.id})
+            values = {"id": origin, "etalon_id": etalon.id, "initial_owner": etalon.id}
+            external = {"external_id": f"CRM-{origin}"} if kind == Kind.RECORD else {}
+            self._insert(etalon, "origins", values | external)
         for revision in revisions:
             self.append(etalon, revision)
         return etalon

@@ -21,7 +21,7 @@ def add(
     properties: Properties = None,
     as_json: Json = False,
 ) -> None:
-    """Hold etalons.
+    """Hold etalons, and a record's relations and classifications with it.
 
     Returns once the batches in flight have ended.
     """

@@ -27,6 +27,12 @@ def restore(
     hold: Annotated[
         bool, typer.Option("--hold", help="Hold the etalons, so that the revisions stay live.")
     ] = False,
+    repair: Annotated[
+        bool,
+        typer.Option(
+            "--repair", help="Also restore the revisions that verify calls needed, which changes reads."
+        ),
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report what would move.")] = False,
     reason: Reason = None,
     properties: Properties = None,
@@ -47,7 +53,7 @@ def restore(
             "shards": shards,
         }
         values = given(flags | selectors | {"dry_run": dry_run})
-        request = parse_request(values, etalons=etalon or (), everything=everything, hold=hold)
+        request = parse_request(values, etalons=etalon or (), everything=everything, hold=hold, repair=repair)
         with output.progress("Restoring") as observer:
             report = restoring.restore(site, request, Launch(this_user(), reason=reason), observer)
         show_report(output, report)

@@ -17,7 +17,7 @@ def verify(
 ) -> None:
     """Prove that the archive is sound.
 
-    No archived revision would answer a read, none is missing, and none is in both places.
+    No archived revision would answer a read, none is damaged or missing, and none is in both places.
     """
     with command(properties, as_json) as (site, output):
         with output.progress("Verifying") as observer:

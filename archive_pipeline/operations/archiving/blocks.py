@@ -8,16 +8,17 @@ from functools import partial
 import numpy as np
 
 from archive_pipeline.operations.archiving.ledger import Ledger
-from archive_pipeline.operations.archiving.move import Move
+from archive_pipeline.operations.archiving.move import Move, StandbyLate
 from archive_pipeline.operations.archiving.parts import Parts, PartSize
 from archive_pipeline.operations.archiving.plan import Mode, Pass
 from archive_pipeline.operations.pacing.pace import Pace, Turn
+from archive_pipeline.operations.pacing.patience import wait_while
 from archive_pipeline.operations.pacing.read_ahead import ReadAhead
 from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.settings.keys import Key
-from archive_pipeline.store.holds import held
+from archive_pipeline.store.holds import held, refresh_held_records
 from archive_pipeline.store.part import Part, Rows
 from archive_pipeline.store.shard import BY_INDEX
 from archive_pipeline.store.walk import Span
@@ -65,6 +66,7 @@ class BlockWorker:
         self.site.stop.check()
 
     def _pretend(self, part: Part, rows: Rows) -> None:
+        refresh_held_records(self.site.store, self.work.shard)
         with self._live.reading(BY_INDEX) as live:
             is_held = held(self.site.store, live, self.work.shard, part, rows)
         self.ledger.moved(part, rows[~is_held])
@@ -75,14 +77,23 @@ class BlockWorker:
         archive = None
         if operation.mode is Mode.ARCHIVE:
             archive = self.site.retrying(partial(self.site.archive.shard, shard.kind, shard.number))
-        move = Move(self.site.store, shard, archive, operation.operation_id, part, self.observer, meanwhile)
+        move = Move(self.site, shard, archive, operation.operation_id, part, self.observer, meanwhile)
         writes_to = [self._live, *([archive.database] if archive else [])]
         sizes = part.sent_bytes[rows]
         while len(rows):
             paid_for = self.pace.batch_size.next(sizes)
             turn.wait_for_batch(paid_for, writes_to)
-            taken = self.site.retrying(partial(self._batch, turn, move, part, rows[:paid_for]))
+            taken = self._batch_on_standbys(turn, move, part, rows[:paid_for])
             rows, sizes = rows[taken:], sizes[taken:]
+
+    def _batch_on_standbys(self, turn: Turn, move: Move, part: Part, rows: Rows) -> int:
+        while True:
+            try:
+                return self.site.retrying(partial(self._batch, turn, move, part, rows))
+            except StandbyLate as late:
+                turn.release_slot()
+                reason = partial(self.site.retrying, partial(move.reason_to_wait, late))
+                wait_while(reason, self.site.stop, self.observer)
 
     def _batch(self, turn: Turn, move: Move, part: Part, rows: Rows) -> int:
         """Sizes the batch anew on each attempt, so that one that timed out is tried again smaller."""
@@ -94,7 +105,7 @@ class BlockWorker:
         try:
             outcome = move.take(batch)
         finally:
-            size.took(len(batch), time.monotonic() - began)
+            size.took(len(batch), time.monotonic() - began - move.standby_seconds)
         self.ledger.moved(part, outcome.moved)
         self.ledger.stayed(part, outcome.held, "held")
         self.ledger.stayed(part, outcome.locked, "locked")

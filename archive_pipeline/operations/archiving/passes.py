@@ -15,6 +15,7 @@ from archive_pipeline.operations.archiving.ledger import Ledger
 from archive_pipeline.operations.archiving.parts import PartSize
 from archive_pipeline.operations.archiving.plan import Mode, Operation, Pass
 from archive_pipeline.operations.archiving.start import addresses_of
+from archive_pipeline.operations.backfill import backfill
 from archive_pipeline.operations.journalled import ending_on_error, outcome_of
 from archive_pipeline.operations.pacing.pace import Pace
 from archive_pipeline.operations.reporting.observer import Observer
@@ -52,7 +53,7 @@ class Crew:
             # First, as under other addresses the journal may be another one too.
             self._confirm_addresses(work.operation)
             with ending_on_error(site, execution_id):
-                self._pace = self._pace or self._join(work.operation)
+                self._pace = self._pace or self._join(work.operation, observer)
                 _Walk(BlockWorker(site, work, self._pace, ledger, observer, self._part_size)).run()
         except ArchivePipelineError as error:
             status, message = outcome_of(error)
@@ -68,13 +69,15 @@ class Crew:
                 "Give every host the same file, and run again."
             )
 
-    def _join(self, operation: Operation) -> Pace:
+    def _join(self, operation: Operation, observer: Observer) -> Pace:
         site = self._site
         if operation.deadline:
             site.stop.request_at(operation.deadline.at, operation.deadline.reason)
+        pace = Pace(site, operation.parameters, operation.execution_id)
         if operation.execution_id is not None:
             site.heartbeat.start(operation.execution_id)
-        return Pace(site, operation.parameters, operation.execution_id)
+            backfill(site, pace, observer)
+        return pace
 
 
 class _Walk:

@@ -1,23 +1,24 @@
 """Turning the rows that a DELETE returns into the archive's, in COPY's binary format.
 
-The server could add our three columns and check each key itself, but joining every row to its values
+The server could add our columns and check each key itself, but joining every row to its values
 there makes the DELETE take half as long again.
 """
 
 import struct
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from psycopg.abc import Buffer
 
+from archive_pipeline.archive.checksums import COPY_HEADER_BYTES
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.tables import Columns
 from archive_pipeline.store.part import Part, Rows
 
-_FILE_HEADER_BYTES = 19
 _FILE_TRAILER_BYTES = 2
-_OUR_COLUMNS = 3
-_KEY_COLUMNS = ("origin_id", "revision")
+_OUR_COLUMNS = 4
+_CRC = np.dtype(">u4")
 # How a row begins: its number of fields, and then each field after its length.
 _ROW_START = np.dtype(
     [
@@ -30,25 +31,21 @@ _ROW_START = np.dtype(
 )
 
 
-def key_first(columns: Columns) -> Columns:
-    """The order in which `Stamp` needs the columns."""
-    by_name = {column.name: column for column in columns}
-    return (*(by_name.pop(name) for name in _KEY_COLUMNS), *by_name.values())
-
-
 def _field(content: bytes) -> bytes:
     return struct.pack(">i", len(content)) + content
 
 
 class Stamp:
-    """Appends the operation's id and the etalon's id and name to each of `rows`, which come in that order.
+    """Appends the operation's id, the etalon's id and name, and the checksum to each of `rows`.
 
+    The rows come in that order, and the columns in their layout's.
     Nothing may be committed unless `as_expected` holds at the end.
     """
 
-    def __init__(self, part: Part, rows: Rows, columns: Columns, operation_id: str) -> None:
+    def __init__(self, part: Part, rows: Rows, columns: Columns, operation_id: str, layout: int) -> None:
         before_id = _field(operation_id.encode()) + struct.pack(">i", arrays.UUID.itemsize)
-        names = np.array([_field(name.encode()) for name in part.etalons.names], object)
+        checksum = _field(struct.pack(">q", layout << 32))
+        names = np.array([_field(name.encode()) + checksum for name in part.etalons.names], object)
         by_etalon = np.array([before_id], object) + part.etalons.id.astype(object) + names[part.etalons.name]
         self._stamps: list[Any] = by_etalon[part.revisions.etalon[rows]].tolist()
         self._origin_ids = part.origin_id_of(rows)
@@ -64,7 +61,7 @@ class Stamp:
 
     def __call__(self, messages: list[Buffer]) -> Buffer:
         """The server sends a message for each row, the first with the file's header, and then the trailer."""
-        header = 0 if self._seen else _FILE_HEADER_BYTES
+        header = 0 if self._seen else COPY_HEADER_BYTES
         ends = bool(messages) and len(messages[-1]) in (_FILE_TRAILER_BYTES, header + _FILE_TRAILER_BYTES)
         count = len(messages) - ends
         expected = slice(self._seen, self._seen + count)
@@ -75,13 +72,18 @@ class Stamp:
         stamped = bytearray().join(pieces)
 
         lengths = np.fromiter(map(len, pieces), np.intp, 2 * count)
-        starts = (np.cumsum(lengths) - lengths)[::2]
+        piece_ends = np.cumsum(lengths)
+        starts = (piece_ends - lengths)[::2]
         starts[:1] += header
         places = starts[:, None] + np.arange(_ROW_START.itemsize)
         content = np.frombuffer(stamped, np.uint8)
         row_starts = content[places].view(_ROW_START)
         row_starts["fields"] = self._fields
         content[places] = row_starts.view(np.uint8)
+        crcs = np.fromiter(map(crc32, messages), _CRC, count)
+        if header and count:
+            crcs[0] = crc32(messages[0][header:])
+        content[piece_ends[1::2, None] - np.arange(_CRC.itemsize, 0, -1)] = crcs[:, None].view(np.uint8)
         self._keys_match &= np.array_equal(row_starts["origin_id"][:, 0], self._origin_ids[expected])
         self._keys_match &= np.array_equal(row_starts["revision"][:, 0], self._revisions[expected])
         return stamped

@@ -53,8 +53,10 @@ def read_history(site: Site, etalon_id: UUID, parameters: Parameters) -> History
 def _without_origins(
     site: Site, etalon_id: UUID, etalon: LiveEtalon | None, inventory: Inventory, notes: list[str]
 ) -> History:
-    """Only here is the archive scanned: with no origin to go by, there is no index."""
-    sightings = sorted(under_etalons(inventory.partitions, [etalon_id]))
+    """With no origin to go by, the list of archived origins is scanned."""
+    sightings = sorted(
+        under_etalons(inventory.partitions, [etalon_id]), key=lambda each: (each.kind, each.name)
+    )
     if etalon is None and not sightings:
         raise Refusal("\n".join(unknown_etalons([etalon_id]) + notes))
     kind, name = (etalon.shard.kind, etalon.name) if etalon else (sightings[0].kind, sightings[0].name)

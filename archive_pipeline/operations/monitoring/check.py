@@ -15,7 +15,6 @@ from archive_pipeline.operations.reporting.report import truncate_warning
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
-from archive_pipeline.postgres.server import replicas
 from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.layout import missing_indexes, publications
@@ -48,14 +47,14 @@ def check_site(site: Site) -> Findings:
             findings.facts.append(f"Operations: {', '.join(operations)}")
 
     archive_databases = site.archive.data.databases if site.settings.archive_nodes else []
-    live_reached = _reach(findings, "Live", site.store.databases)
-    archive_reached = _reach(findings, "Archive", archive_databases)
+    live_reached = _reach(findings, site, "Live", site.store.databases)
+    archive_reached = _reach(findings, site, "Archive", archive_databases)
     store_known = False
     if live_reached:
         with findings.collecting():
             _check_store(findings, site)
             store_known = True
-    if mode and archive_reached and (archive_databases or live_reached):
+    if mode and archive_reached and live_reached:
         with findings.collecting():
             findings.problems += preparation.journal_problems(site)
         if store_known:
@@ -64,7 +63,7 @@ def check_site(site: Site) -> Findings:
     return Findings(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
 
 
-def _reach(findings: Findings, side: str, databases: Sequence[Database]) -> bool:
+def _reach(findings: Findings, site: Site, side: str, databases: Sequence[Database]) -> bool:
     reached = 0
     for database in databases:
         with findings.collecting():
@@ -73,11 +72,13 @@ def _reach(findings: Findings, side: str, databases: Sequence[Database]) -> bool
             findings.facts.append(f"{side}: {database.node}, PostgreSQL {version}")
             reached += 1
             findings.notes += unseen_replicas_notes([database])
-            if lagging := [each.name for each in replicas(database) if each.visible and not each.synchronous]:
+            with database.reading() as transaction:
+                standbys = ", ".join(map(str, site.standbys.look(transaction).standbys))
+            if standbys:
                 receives = "archived" if side == "Archive" else "restored"
                 findings.notes.append(
-                    f"{database.node} has asynchronous replicas ({', '.join(lagging)}). A failover to one "
-                    f"can lose the revisions {receives} last: fail over only to a synchronous standby."
+                    f"Revisions that are {receives} to {database.node} from another server are deleted there "
+                    f"only after a flush by {standbys}."
                 )
     return reached == len(databases)
 

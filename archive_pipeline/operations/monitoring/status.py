@@ -74,6 +74,9 @@ class Freshness:
 def read_executions(site: Site, limit: int, operation_name: str | None = None) -> list[Execution]:
     with before_any_write():
         refuse_any(site.archive.data.ownership_problems())
+        # The journal is still worth reading while the live store is down.
+        with suppress(DatabaseFailure):
+            refuse_any(site.identity.problems())
         journal = site.archive.journal
         if not journal.exists():
             return []

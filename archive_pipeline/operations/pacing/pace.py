@@ -60,6 +60,7 @@ class Turn:
         return self._helper.submit(work)
 
     def wait_for_batch(self, revisions: int, writes_to: Sequence[Database]) -> None:
+        self._site.retrying(self._site.identity.advance_if_due)
         if (seconds := self._site.retrying(lambda: self._pace.seconds_until_due(revisions))) > 0:
             self.release_slot()
             self._site.stop.sleep(seconds)

@@ -2,25 +2,26 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from archive_pipeline.operations.reporting.observer import REMIND_EVERY_SECONDS, Observer
+from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.postgres.waiting import InFlight, outlast
 
-_SLOW_TRANSACTION_SECONDS = 1
+_SLOW_WAIT_SECONDS = 1
 _SLOW_COMMIT_SECONDS = 3
+_LOOK_EVERY_SECONDS = 0.2
 
 
-def wait_out(
-    groups: Sequence[InFlight], sleep: Callable[[float], None], observer: Observer, because: str
-) -> None:
-    """`sleep` may raise, to give up."""
-    remind_at = time.monotonic() + _SLOW_TRANSACTION_SECONDS
-    for name in outlast(groups, sleep):
+def wait_while(reason: Callable[[], str | None], stop: Stop, observer: Observer) -> None:
+    """Waits for as long as `reason` gives a sentence that says why. The caller holds nothing meanwhile."""
+    remind_at, pause = time.monotonic() + _SLOW_WAIT_SECONDS, 0.002
+    while why := reason():
         if time.monotonic() >= remind_at:
-            observer.notice(f"Waiting for the transaction of {name}: {because}.")
+            observer.notice(why)
             remind_at = time.monotonic() + REMIND_EVERY_SECONDS
+        stop.sleep(pause)
+        pause = min(pause * 2, _LOOK_EVERY_SECONDS)
 
 
 def commit_patiently(transaction: Transaction, observer: Observer) -> None:

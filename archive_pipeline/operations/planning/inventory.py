@@ -45,6 +45,7 @@ def take_inventory(site: Site, kinds: Sequence[Kind] | None = None) -> Inventory
             + (f" What {Key.TRUNCATE} deleted is gone for good." if site.settings.truncate else "")
         )
     refuse_any(archive.data.ownership_problems() + archive.classifiers.ownership_problems())
+    refuse_any(site.identity.problems())
     if not any(archive.data.markers + archive.classifiers.markers):
         raise NoArchive(
             f"There is no archive yet: {archive.data.home.node} has no schema {archive.data.name}. "

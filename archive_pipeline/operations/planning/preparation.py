@@ -19,6 +19,14 @@ from archive_pipeline.store.holds import HOLDS, format_problems
 from archive_pipeline.store.layout import column_problems, delete_hazards
 from archive_pipeline.store.shard import LiveShard
 
+_BOOKKEEPING = (
+    "archived_count",
+    "archived_origin",
+    "checksum_layout",
+    "backfilled_checksum",
+    "backfill_progress",
+)
+
 
 def hold_problems(site: Site, writes: Sequence[str] = ()) -> list[str]:
     """`writes` are the privileges needed on the holds, beyond reading."""
@@ -48,14 +56,21 @@ def live_problems(site: Site, shards: Sequence[LiveShard], writes: Sequence[str]
 
 
 def journal_problems(site: Site) -> list[str]:
-    data = site.archive.data
-    if problems := data.ownership_problems():
-        return problems
-    journal = site.archive.journal
+    return site.archive.data.ownership_problems() or site.identity.problems() or journal_access_problems(site)
+
+
+def journal_access_problems(site: Site) -> list[str]:
+    """Whether we may migrate, open an execution, and record the archive's identity."""
+    data, journal = site.archive.data, site.archive.journal
     problems = read_only_problems(journal.database) + data.creation_problems()
     problems += privilege_problems(journal.database, journal.tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
+    problems += site.identity.writing_problems()
     for schema in site.archive.schemas:
         problems += schema.migration_problems()
+        for database in schema.marked if site.settings.archive_nodes else ():
+            problems += privilege_problems(
+                database, [Table(schema.name, "archive_history")], ["SELECT", "INSERT"]
+            )
     if not journal.exists():
         with journal.database.reading() as transaction:
             problems += creation_problems(transaction, data.name)
@@ -73,14 +88,16 @@ def archive_problems(site: Site, kinds: Iterable[Kind], writes: Sequence[str]) -
         problems += name_problems(kind, columns)
         for database, shards in schema.shards_by_node.items():
             partitions = [partition_of(schema.name, kind, shard) for shard in shards]
-            counts = Table(schema.name, "archived_count")
-            problems += privilege_problems(database, [*partitions, counts], ["SELECT", *writes])
+            books = [Table(schema.name, name) for name in _BOOKKEEPING]
+            problems += privilege_problems(database, [*partitions, *books], ["SELECT", *writes])
             if writes:
                 problems += read_only_problems(database)
-                problems += privilege_problems(database, [counts], ["INSERT", "UPDATE"])
+                problems += privilege_problems(database, books, ["INSERT", "UPDATE"])
                 with database.reading() as transaction:
                     if pending_changes(transaction, schema.name, kind, columns) is None:
                         problems += creation_problems(transaction, schema.name)
+        if "INSERT" in writes:
+            problems += site.standbys.problems(schema.shards_by_node, site.store.databases)
     return problems
 
 

@@ -1,33 +1,40 @@
 """A purge from end to end: a survey that writes nothing, and then, if asked, the erasing."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from uuid import UUID
 
 from archive_pipeline.archive.execution import Launch
+from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.rows import ArchivedRow, ArchivedRows
 from archive_pipeline.errors import ArchivePipelineError, refuse_any
-from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.backfill import backfill
 from archive_pipeline.operations.journalled import journalled, new_operation_id, outcome_of
 from archive_pipeline.operations.locking import archive_alone
 from archive_pipeline.operations.pacing.pace import Pace
-from archive_pipeline.operations.pacing.patience import commit_patiently, wait_out
+from archive_pipeline.operations.pacing.patience import commit_patiently, wait_while
 from archive_pipeline.operations.planning import preparation
 from archive_pipeline.operations.planning.inventory import take_inventory
-from archive_pipeline.operations.purging.named import Named
-from archive_pipeline.operations.purging.orphans import next_stretch, rows_of
-from archive_pipeline.operations.purging.protection import Protection
-from archive_pipeline.operations.purging.receipt import Receipt
+from archive_pipeline.operations.purging.orphans import PAGE_ORIGINS, Orphan, OrphanSearch, rows_of
+from archive_pipeline.operations.purging.ownership import Fate, Ownership
+from archive_pipeline.operations.purging.receipt import MOST_LISTED, Listing, Receipt
+from archive_pipeline.operations.purging.vacuum import NOT_VACUUMED, vacuum_erased
 from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.reporting.stages import Stages
 from archive_pipeline.operations.restoring.strays import sweep
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient, before_any_write
+from archive_pipeline.postgres.waiting import Outlasting
 from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.store.dependents import live_dependents
+from archive_pipeline.store.shard import LiveShard
 from archive_pipeline.store.whereabouts import find_origins, writers
+
+_SHARDS_NAMED = 5
 
 
 def purge(
@@ -40,19 +47,27 @@ def purge(
     mass_wipe: bool = False,
     only: str | None = None,
 ) -> Receipt:
-    """A refusal is raised. A stop or a failure while erasing is reported, with what was erased by then."""
+    """A refusal is raised. A stop or a failure while erasing is reported, with what was erased by then.
+
+    `mass_wipe` confirms what the guard by shard would stop. `only` is the fingerprint of an earlier listing.
+    """
     with before_any_write():
         work = _Purge(site, etalon_ids, observer, erase=erase)
-        survey = work.survey(Receipt(launch), mass_wipe)
+        receipt = work.listing(launch)
+    guard = [] if etalon_ids or mass_wipe else work.suspicions()
     if not erase:
-        return survey
-    if only not in (None, survey.fingerprint):
+        receipt.notes += guard
+        receipt.guarded = bool(guard)
+        return receipt
+    refuse_any(guard)
+    if only not in (None, receipt.fingerprint):
         refuse_any(["What this purge would erase has changed since it was listed. List it again."])
-    receipt = Receipt(launch, new_operation_id(), held=survey.held, notes=survey.notes)
+
+    receipt.operation_id, receipt.wiped = new_operation_id(), Listing()
     preparation.create_journal(site)
-    parameters = {"etalons": list(map(str, etalon_ids))}
+    parameters = {"etalons": list(map(str, etalon_ids)), "confirm_mass_wipe": mass_wipe}
     try:
-        with journalled(site, str(receipt.operation_id), "purge", launch, parameters) as execution_id:
+        with journalled(site, receipt.operation_id, "purge", launch, parameters) as execution_id:
             work.erase(receipt, execution_id)
     except ArchivePipelineError as error:
         receipt.status, receipt.message = outcome_of(error)
@@ -61,101 +76,166 @@ def purge(
 
 class _Purge:
     def __init__(self, site: Site, etalon_ids: Sequence[UUID], observer: Observer, *, erase: bool) -> None:
-        self._site, self._etalon_ids, self._observer = site, etalon_ids, observer
+        self._site, self._observer = site, observer
         self._inventory = inventory = take_inventory(site)
-        shards = [shard for kind in inventory.kinds for shard in site.store.catalog.shards[kind]]
+        shards = [shard for of_kind in site.store.catalog.shards.values() for shard in of_kind]
         refuse_any(
-            preparation.live_problems(site, shards)
+            preparation.live_problems(site, [shard for shard in shards if shard.kind in inventory.kinds])
             + preparation.archive_problems(site, inventory.kinds, ["DELETE"] if erase else [])
             + (preparation.journal_problems(site) if erase else [])
         )
-        self._named = Named(site, inventory, etalon_ids)
-        self._protection = Protection(site, inventory)
-        self._pace = Pace(site, Parameters(), None)
-        self._archived: Counter[Kind] = Counter()
-        self._to_erase: list[ArchivedRows] = []
-        # The erasing goes over the partitions once more.
-        weights = [sum(partition.counts().values()) for partition in inventory.partitions]
-        self._stages = Stages(observer, weights * (2 if erase else 1))
-
-    def survey(self, receipt: Receipt, mass_wipe: bool) -> Receipt:
-        for stage, source in enumerate(self._inventory.partitions):
-            before = receipt.wiped.revisions
-            for rows in self._orphans(source, stage):
-                protected = self._protection.origin_ids
-                receipt.held.add(source.shard.kind, (row for row in rows if row.origin_id in protected))
-                receipt.wiped.add(source.shard.kind, (row for row in rows if row.origin_id not in protected))
-            if receipt.wiped.revisions > before:
-                self._to_erase.append(source)
-        if not (self._etalon_ids or mass_wipe):
-            refuse_any(
-                problem for kind in receipt.wiped.by_kind for problem in self._suspicions(receipt, kind)
+        self._pace, partitions = Pace(site, Parameters(), None), inventory.partitions
+        named = lineage(partitions, etalon_ids)
+        named |= of_records(partitions, {*etalon_ids, *(id for each in named for id in each.etalon_ids)})
+        stages = Stages(observer, [sum(partition.counts().values()) for partition in partitions])
+        search = OrphanSearch(site, self._pace, observer, {each.origin_id for each in named})
+        self._orphans = search.run(partitions, stages)
+        with self._pace.slot(observer):
+            self._ownership = site.retrying(
+                partial(Ownership, site.store, partitions, self._orphans.found, etalon_ids)
             )
+        refuse_any(
+            f"The etalon {id} is live, or merged into a live one. Only a wiped one can be purged."
+            for id in self._ownership.live_named
+        )
+        self._chosen = self._with_fate(Fate.ERASED)
+
+    def listing(self, launch: Launch) -> Receipt:
+        site, ownership = self._site, self._ownership
+        described = sorted(
+            f"{each.source.shard} {each.sighting.origin_id} {each.revisions}" for each in self._chosen
+        )
+        receipt = Receipt(
+            launch, hashlib.sha256("\n".join(described).encode()).hexdigest(), wiped=Listing.of(self._chosen)
+        )
+        self._list_what_stays(receipt)
+        if records := ownership.wiped_records(self._chosen):
+            with self._pace.slot(self._observer):
+                receipt.live = site.retrying(partial(live_dependents, site.store, records, MOST_LISTED))
         receipt.notes += self._inventory.notes
-        if presumed := len(self._named.presumed):
+        receipt.notes += [
+            f"Neither the store nor the archive has an etalon {id}. Either nothing of it is archived, or "
+            "the id is wrong."
+            for id in ownership.unknown_named
+        ]
+        if more := self._orphans.only_counted:
             receipt.notes.append(
-                f"This includes {presumed:,} etalons that were merged into one that is now wiped. "
-                "The store does not say into which, so it may be another than you named."
+                f"{more:,} further archived revisions have no origin, more than one purge examines. "
+                "Purge again for them."
             )
         return receipt
 
+    def suspicions(self) -> list[str]:
+        """Mostly orphans on a shard suggest the wrong database, or tables that are empty for a reload."""
+        archived, orphaned = self._orphans.archived, self._orphans.orphaned
+        lines = [
+            f"{orphaned[source]:,} of the {archived[source]:,} archived revisions of kind "
+            f"{source.shard.kind} on shard {source.shard.number} have no origin in the store."
+            for source in dict.fromkeys(orphan.source for orphan in self._chosen)
+            if orphaned[source] * 2 > archived[source]
+        ]
+        if not lines:
+            return []
+        if len(lines) > _SHARDS_NAMED:
+            lines[_SHARDS_NAMED:] = [f"The same is true of {len(lines) - _SHARDS_NAMED} more partitions."]
+        advice = (
+            f"A shard that is being reloaded, or a wrong database in {Key.NODES}, looks like that. It is "
+            "normal after a restore, which leaves only what was wiped. If these etalons really were wiped, "
+            "add --confirm-mass-wipe (in Dagster, confirm_mass_wipe), or name what to erase with --etalon."
+        )
+        return ["\n".join([*lines, advice])]
+
     def erase(self, receipt: Receipt, execution_id: int) -> None:
-        site, partitions = self._site, self._inventory.partitions
-        for source in self._to_erase:
-            in_flight = writers(site.store, site.store.catalog.shards[source.shard.kind])
-            because = "it may be a merge that makes an origin look wiped"
-            for rows in self._orphans(source, len(partitions) + partitions.index(source)):
-                site.retrying(partial(wait_out, in_flight, site.stop.sleep, self._observer, because))
-                with self._pace.slot(self._observer) as turn:
-                    turn.wait_for_replicas([source.shard.database])
-                    turn.hold_slot()
-                    receipt.wiped.add(source.shard.kind, site.retrying(partial(self._erase, source, rows)))
-                with suppress(DatabaseFailure):
-                    site.archive.journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
-        site.insisting(
-            lambda: site.archive.journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
+        site, journal = self._site, self._site.archive.journal
+        kinds = {orphan.sighting.kind for orphan in self._chosen}
+        in_flight = writers(
+            site.store, [shard for kind in kinds for shard in site.store.catalog.shards[kind]]
+        )
+        merges = site.retrying(
+            partial(Outlasting, "it may be a merge that makes an origin look wiped", in_flight)
+        )
+        wait_while(partial(site.retrying, merges.reason_to_wait), site.stop, self._observer)
+
+        erased_from: dict[ArchivedRows, None] = {}
+        try:
+            for source, origin_ids, strays in self._still_wiped():
+                for rows in rows_of(site, source, origin_ids):
+                    with self._pace.slot(self._observer) as turn:
+                        turn.wait_for_batch(len(rows), [source.shard.database])
+                        turn.hold_slot()
+                        erased_from[source] = None
+                        receipt.wiped.add_rows(
+                            source.shard.kind, site.retrying(partial(self._erase, source, rows, strays))
+                        )
+                    with suppress(DatabaseFailure):
+                        journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
+            site.insisting(
+                lambda: journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
+            )
+            receipt.notes += vacuum_erased(
+                site, self._pace, self._observer, [each.shard for each in erased_from]
+            )
+        except ArchivePipelineError:
+            receipt.notes += [NOT_VACUUMED] if erased_from else []
+            raise
+        finally:
+            self._list_what_stays(receipt)
+        backfill(site, self._pace, self._observer)
+
+    def _with_fate(self, fate: Fate) -> list[Orphan]:
+        fate_of = self._ownership.fate
+        return [
+            each
+            for each in self._orphans.found
+            if fate_of(each.sighting.kind, each.sighting.origin_id) is fate
+        ]
+
+    def _list_what_stays(self, receipt: Receipt) -> None:
+        gone = receipt.wiped.origin_ids
+        receipt.held, receipt.perhaps_held, receipt.perhaps_named = (
+            Listing.of(each for each in self._with_fate(fate) if each.sighting.origin_id not in gone)
+            for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
         )
 
-    def _orphans(self, source: ArchivedRows, stage: int) -> Iterator[list[ArchivedRow]]:
-        site, kind, after = self._site, source.shard.kind, None
-        while True:
-            with self._pace.slot(self._observer):
-                stretch = site.retrying(partial(next_stretch, site, source, after))
-            if stretch is None:
-                return
-            self._archived[kind] += stretch.revisions
-            if stretch.orphaned:
-                site.retrying(self._protection.refresh)
-                among = partial(self._named.among, kind, stretch.orphaned, self._protection.origin_ids)
-                yield from rows_of(site, source, site.retrying(among))
-            after = stretch.last_origin_id
-            self._stages.reached(stage, source.shard, after)
+    def _still_wiped(self) -> Iterator[tuple[ArchivedRows, set[UUID], Mapping[LiveShard, set[UUID]]]]:
+        """The chosen origins that a look after the wait does not find either, and their live strays.
 
-    def _erase(self, source: ArchivedRows, rows: list[ArchivedRow]) -> list[ArchivedRow]:
-        store, protection = self._site.store, self._protection
-        protection.refresh()
+        Records come after what they own, and an origin that proves a merge after the others. So when a purge
+        is interrupted, the next one can still tell whose the rest is.
+        """
+        site, links, done = self._site, self._ownership.links(), 0
+        for kind in reversed(self._inventory.kinds):
+            of_kind = [each for each in self._chosen if each.sighting.kind is kind]
+            of_kind.sort(key=lambda each: each.sighting.origin_id in links)
+            for start in range(0, len(of_kind), PAGE_ORIGINS):
+                some = of_kind[start : start + PAGE_ORIGINS]
+                found = site.retrying(
+                    partial(find_origins, site.store, kind, {each.sighting.origin_id for each in some})
+                )
+                groups: dict[tuple[bool, ArchivedRows], set[UUID]] = defaultdict(set)
+                for source, sighting, _ in some:
+                    if sighting.origin_id not in found.homes:
+                        groups[sighting.origin_id in links, source].add(sighting.origin_id)
+                for (_, source), origin_ids in groups.items():
+                    yield source, origin_ids, found.strays
+                    done += len(origin_ids)
+                    self._observer.progress(done / len(self._chosen), f"erasing from {source.shard}")
+
+    def _erase(
+        self, source: ArchivedRows, rows: list[ArchivedRow], strays: Mapping[LiveShard, set[UUID]]
+    ) -> list[ArchivedRow]:
+        ownership, kind = self._ownership, source.shard.kind
+        ownership.refresh()
         # A receipt must hold on the synchronous standbys too.
-        with archive_alone(source, receives_rows=True) as archive:
+        with archive_alone(source.shard, receives_rows=True) as archive:
             # Read under the lock, for which `hold add` waits.
-            if not protection.is_current():
+            if not ownership.is_current():
                 raise Transient("The holds keep changing.")
-            found = find_origins(store, source.shard.kind, {row.origin_id for row in rows})
-            rows = [
-                r for r in rows if r.origin_id not in found.homes and r.origin_id not in protection.origin_ids
-            ]
+            erased = {id for id in {row.origin_id for row in rows} if ownership.fate(kind, id) is Fate.ERASED}
+            rows = [row for row in rows if row.origin_id in erased]
             keys = [row.key for row in rows]
-            sweep(store, archive, source, keys, found.strays)
+            here = {shard: ids for shard, ids in strays.items() if not ids.isdisjoint(erased)}
+            sweep(self._site.store, archive, source, keys, here)
             source.delete(archive, keys)
             commit_patiently(archive, self._observer)
         return rows
-
-    def _suspicions(self, receipt: Receipt, kind: Kind) -> list[str]:
-        orphaned, archived = receipt.wiped.by_kind[kind] + receipt.held.by_kind[kind], self._archived[kind]
-        if orphaned * 2 <= archived:
-            return []
-        some = [str(id) for of_kind, _, id in receipt.wiped.by_etalon if of_kind is kind][:5]
-        return [
-            f"{orphaned:,} of the {archived:,} archived revisions of kind {kind} have no origin in the "
-            f"store, which suggests the wrong database. Check {Key.NODES}. If they really were wiped, "
-            f"name what to erase with --etalon. Among them: {', '.join(some)}."
-        ]

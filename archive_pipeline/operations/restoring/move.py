@@ -1,45 +1,66 @@
-"""Moving one batch from the archive back to a live partition, so that no crash can lose a row.
+"""Moving one batch from the archive back to a live partition, so that nothing can lose a row.
 
-The live side commits first and the archive second: a crash between the two leaves rows in both places,
-never in neither, and the next attempt compares them and deletes the archived ones.
+It takes two steps. `put` commits the rows on the live side. `finish` deletes them from the archive, and
+comes after a wait with no lock held (see `settling`). A crash between the two leaves rows in both places,
+never in neither, and the next attempt compares them and goes on.
 
-A wipe or a merge that began before the live commit does not see the restored rows. So between the commits
-we wait out the partition's writers, look at the origins again, and take back the rows of any that left.
+During the wait anything may happen to the live copies: a merge or a wipe may delete them, another run may
+archive them, a failover may lose them. So `finish` deletes a row only if its live copy is still the
+version that we waited for.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from uuid import UUID
 
+from psycopg import sql
+
+from archive_pipeline.archive import checksums
 from archive_pipeline.archive.rows import ArchivedRow, ArchivedRows
+from archive_pipeline.archive.tables import OUR_COLUMNS
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.locking import archive_alone, live_alone
-from archive_pipeline.operations.pacing.patience import commit_patiently, wait_out
+from archive_pipeline.operations.pacing.patience import commit_patiently
 from archive_pipeline.operations.reporting.observer import Observer
-from archive_pipeline.operations.restoring.strays import compare, remove
+from archive_pipeline.operations.restoring.strays import compare
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.errors import DatabaseFailure, DuplicateKey, Locked, Transient
+from archive_pipeline.postgres.locks import Side
 from archive_pipeline.postgres.relay import relay
 from archive_pipeline.postgres.revision_keys import RevisionKey
-from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.postgres.server import server_life
+from archive_pipeline.postgres.tables import lock_columns
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.reinsertion import copy_in, may_alter_rows, pin
+from archive_pipeline.postgres.waiting import queue_for_shard
+from archive_pipeline.store.reinsertion import copy_in, may_alter_rows, pin, versions
 from archive_pipeline.store.shard import BY_INDEX, LiveShard
-from archive_pipeline.store.whereabouts import origins_on, writers
-
-_WAIT_AFTER_STOP_SECONDS = 1
+from archive_pipeline.store.whereabouts import origins_on
 
 
 @dataclass
-class Outcome:
-    """A row that is in none of these was restored or erased by someone else."""
+class Placed:
+    """What `put` did with a batch. A row that is in no list was restored or erased by someone else."""
 
-    moved: list[ArchivedRow] = field(default_factory=list)
+    # These are now both live and archived.
+    live: list[ArchivedRow] = field(default_factory=list)
     # Their origin is no longer on the shard.
     left: list[ArchivedRow] = field(default_factory=list)
     locked: list[ArchivedRow] = field(default_factory=list)
     conflicts: list[ArchivedRow] = field(default_factory=list)
+    damaged: list[ArchivedRow] = field(default_factory=list)
+    # The `xmin` of each live copy, and the `server_life` in which it means that.
+    versions: dict[RevisionKey, int] = field(default_factory=dict)
+    server_life: str = ""
+    on_one_server: bool = False
+
+
+@dataclass
+class Finished:
+    moved: list[ArchivedRow]
+    # These stay archived, since their live copies are in doubt. They have to be put back again.
+    in_doubt: list[ArchivedRow]
+    server_restarted: bool
 
 
 class RowLocked(DatabaseFailure):
@@ -50,84 +71,118 @@ class MoveBack:
     """Takes batches from one archive partition to one live one. A batch's rows have the same `unknown`."""
 
     def __init__(self, site: Site, source: ArchivedRows, shard: LiveShard, observer: Observer) -> None:
-        self._site = site
-        self._source = source
-        self._shard = shard
+        self.source = source
+        self.shard = shard
+        self._store = site.store
         self._observer = observer
         self._live = site.store.database(shard)
         # Rows whose archive COMMIT was sent. If its answer is lost and they are gone, we moved them.
         self._committed: set[RevisionKey] = set()
         self._inserting: set[UUID] = set()
-        self._give_up_at: float | None = None
         # How long the last attempt had live rows locked.
         self.live_seconds = 0.0
 
-    def pretend(self, rows: Sequence[ArchivedRow]) -> Outcome:
-        with self._source.shard.database.reading(BY_INDEX) as archive, self._live.reading(BY_INDEX) as live:
-            return self._sort_out(live, archive, rows)[0]
+    def pretend(self, rows: Sequence[ArchivedRow]) -> Placed:
+        placed = Placed()
+        with self.source.shard.database.reading(BY_INDEX) as archive:
+            rows = self._intact(archive, rows, placed)
+            with self._live.reading(BY_INDEX) as live:
+                self._sort_out(live, archive, rows, placed)
+        return placed
 
-    def take(self, rows: Sequence[ArchivedRow]) -> Outcome:
+    def put(self, rows: Sequence[ArchivedRow]) -> Placed:
+        self._inserting = set()
         try:
-            return self._attempt(rows)
+            with archive_alone(self.source.shard) as archive:
+                return self._put(archive, rows)
         except (Transient, RowLocked, DuplicateKey):
             raise
         except DatabaseFailure as error:
             with self._live.reading(BY_INDEX) as live:
                 # A foreign key turns the batch down if an origin is wiped after we looked.
-                if self._inserting != origins_on(live, self._shard, self._inserting):
+                if self._inserting != origins_on(live, self.shard, self._inserting):
                     raise Transient(str(error)) from None
             raise
 
-    def _attempt(self, rows: Sequence[ArchivedRow]) -> Outcome:
-        self._inserting = set()
-        with archive_alone(self._source) as archive:
-            present = self._source.present(archive, [row.key for row in rows])
-            outcome = self._put_back(archive, [row for row in rows if row.key in present])
-            if outcome.moved:
-                self._look_again(archive, outcome)
-                keys = [row.key for row in outcome.moved]
-                self._source.delete(archive, keys)
-                self._committed.update(keys)
+    def finish(self, placed: Placed, at_home: Collection[UUID]) -> Finished:
+        """`at_home` are the origins that were on this shard, and nowhere else, after the wait."""
+        keys = [row.key for row in placed.live]
+        with archive_alone(self.source.shard) as archive:
+            present = self.source.present(archive, keys)
+            with self._live.reading(BY_INDEX) as live:
+                # A run's batch that is between its commits has this lock, and is about to delete live rows.
+                queue_for_shard(live, Side.LIVE, self.shard.kind, self.shard.number)
+                restarted = server_life(live) != placed.server_life
+                found = {} if restarted else versions(live, self.shard, keys)
+            safe = {
+                key for key in present if key.origin_id in at_home and found.get(key) == placed.versions[key]
+            }
+            if safe:
+                self.source.delete(archive, list(safe))
+                self._committed.update(safe)
                 archive.commit()
-        outcome.moved += [row for row in rows if row.key not in present and row.key in self._committed]
-        return outcome
+        return Finished(
+            [
+                row
+                for row in placed.live
+                if row.key in safe or (row.key not in present and row.key in self._committed)
+            ],
+            [row for row in placed.live if row.key in present and row.key not in safe],
+            restarted,
+        )
 
-    def _put_back(self, archive: Transaction, rows: Sequence[ArchivedRow]) -> Outcome:
-        shard = self._shard
-        with live_alone(self._site.store, shard, sum(row.sent_bytes for row in rows)) as live:
+    def _put(self, archive: Transaction, rows: Sequence[ArchivedRow]) -> Placed:
+        shard, placed = self.shard, Placed()
+        rows, archive_life = self._intact(archive, rows, placed), server_life(archive)
+        with live_alone(self._store, shard, sum(row.sent_bytes for row in rows)) as live:
             began = time.monotonic()
             try:
-                outcome, doubled = self._sort_out(live, archive, rows)
-                self._insert(live, archive, [row for row in outcome.moved if row.key not in doubled])
+                placed.server_life = server_life(live)
+                placed.on_one_server = placed.server_life == archive_life
+                doubled = self._sort_out(live, archive, rows, placed)
+                if fresh := [row for row in placed.live if row.key not in doubled]:
+                    self._insert(live, archive, fresh)
+                    placed.versions = dict.fromkeys((row.key for row in fresh), live.xid())
                 if doubled:
-                    # A lock is a write, so our commit makes sure of what an earlier one left in doubt.
-                    locked = doubled - pin(live, shard, list(doubled))
-                    outcome.locked = [row for row in outcome.moved if row.key in locked]
-                    outcome.moved = [row for row in outcome.moved if row.key not in locked]
-                archive.seal()
+                    # An earlier attempt may have written these rows without reaching the disk or a standby.
+                    # Locking them is a write, so our commit waits for that one too.
+                    placed.versions |= pin(live, shard, list(doubled))
+                    placed.locked = [row for row in placed.live if row.key not in placed.versions]
+                    placed.live = [row for row in placed.live if row.key in placed.versions]
                 commit_patiently(live, self._observer)
             finally:
                 self.live_seconds = time.monotonic() - began
-        return outcome
+        return placed
+
+    def _intact(self, archive: Transaction, rows: Sequence[ArchivedRow], placed: Placed) -> list[ArchivedRow]:
+        """Those that the archive still has, with the content that it received."""
+        shard, keys = self.source.shard, [row.key for row in rows]
+        changed = set(lock_columns(archive, shard.vistory)) ^ set(self.source.columns)
+        if names := sorted({column.name for column in changed} - set(OUR_COLUMNS)):
+            raise Failure(
+                f"The columns of {shard.vistory} changed during the restore: {', '.join(names)}. Restore "
+                "again."
+            )
+        present = self.source.present(archive, keys)
+        damaged = set(checksums.check(archive, shard, shard.by_key(keys) + sql.SQL(" WHERE true")).damaged)
+        placed.damaged = [row for row in rows if row.key in damaged]
+        return [row for row in rows if row.key in present and row.key not in damaged]
 
     def _sort_out(
-        self, live: Transaction, archive: Transaction, rows: Sequence[ArchivedRow]
-    ) -> tuple[Outcome, set[RevisionKey]]:
-        """Also returns those of the rows to move that are live already."""
-        here = origins_on(live, self._shard, {row.origin_id for row in rows})
-        same = compare(live, self._shard, archive, self._source, [r.key for r in rows if r.origin_id in here])
-        outcome = Outcome()
+        self, live: Transaction, archive: Transaction, rows: Sequence[ArchivedRow], placed: Placed
+    ) -> set[RevisionKey]:
+        """Returns those of the rows to move that are live already."""
+        here = origins_on(live, self.shard, {row.origin_id for row in rows})
+        same = compare(live, self.shard, archive, self.source, [r.key for r in rows if r.origin_id in here])
         for row in rows:
             if row.origin_id not in here:
-                outcome.left.append(row)
+                placed.left.append(row)
             else:
-                (outcome.moved if same.get(row.key, True) else outcome.conflicts).append(row)
-        return outcome, {key for key in same if same[key]}
+                (placed.live if same.get(row.key, True) else placed.conflicts).append(row)
+        return {key for key in same if same[key]}
 
     def _insert(self, live: Transaction, archive: Transaction, rows: Sequence[ArchivedRow]) -> None:
-        if not rows:
-            return
-        shard, source = self._shard, self._source
+        shard, source = self.shard, self.source
         # A column that is left out gets its default.
         columns = tuple(
             column
@@ -148,27 +203,3 @@ class MoveBack:
                 f"A trigger on {shard.vistory} changes the revisions that we put back, so the batch was "
                 "rolled back. Disable it for the restore."
             )
-
-    def _look_again(self, archive: Transaction, outcome: Outcome) -> None:
-        store, shard = self._site.store, self._shard
-        because = "it may be wiping or merging what we have just restored"
-        wait_out(
-            writers(store, [shard]), lambda seconds: self._pause(archive, seconds), self._observer, because
-        )
-        with self._live.reading(BY_INDEX, stoppable=False) as live:
-            here = origins_on(live, shard, {row.origin_id for row in outcome.moved})
-        if gone := [row for row in outcome.moved if row.origin_id not in here]:
-            remove(store, shard, [row.key for row in gone])
-            outcome.left += gone
-            outcome.moved = [row for row in outcome.moved if row.origin_id in here]
-
-    def _pause(self, archive: Transaction, seconds: float) -> None:
-        if reason := self._site.stop.reason:
-            self._give_up_at = self._give_up_at or time.monotonic() + _WAIT_AFTER_STOP_SECONDS
-            if time.monotonic() > self._give_up_at:
-                raise Stopped(
-                    f"{reason} The last batch is both live and archived: restore again to finish it."
-                )
-        time.sleep(seconds)
-        # Or the server would end the transaction as idle.
-        archive.execute("SELECT")

@@ -6,17 +6,18 @@ from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.archive.lineage import lineage
+from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.rows import ArchivedRows, RowFilter
 from archive_pipeline.errors import nearest, refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.holding import ADDING_PRIVILEGES
+from archive_pipeline.operations.holding import ADDING_PRIVILEGES, new_holds
 from archive_pipeline.operations.planning import preparation
 from archive_pipeline.operations.planning.etalon_ids import unknown_etalons
 from archive_pipeline.operations.planning.inventory import Inventory, take_inventory
 from archive_pipeline.operations.planning.selection import select, unknown_shards
 from archive_pipeline.operations.restoring.request import Request
 from archive_pipeline.operations.site import Site
+from archive_pipeline.store.hold_table import NewHold
 from archive_pipeline.store.whereabouts import LiveEtalon, find_etalons
 
 # UPDATE is for locking rows, and DELETE for taking back those whose origin has left.
@@ -40,6 +41,10 @@ class Plan:
     visits: list[Visit]
     relation_scopes: Mapping[str, str | None]
     notes: list[str]
+    # With `hold`, those on the named etalons, which may be wiped.
+    holds: list[NewHold]
+    # What a selection by operation or by shard leaves of the etalons that it touches.
+    rest: list[Visit]
 
 
 def plan_restore(site: Site, request: Request) -> Plan:
@@ -72,7 +77,12 @@ def plan_restore(site: Site, request: Request) -> Plan:
         if kind in names and origin_ids != [] and partition.shard.number in _numbers(site, request):
             chosen = RowFilter(origin_ids, names[kind], parameters.operation_id)
             visits.append(Visit(partition, chosen, max(1, sum(counted.values()))))
-    return Plan(visits, scopes, notes)
+    rest = [
+        Visit(partition, RowFilter(other_than_operation=parameters.operation_id if selected else None), 1)
+        for partition in inventory.partitions
+        if not (selected := partition.shard.number in _numbers(site, request)) or parameters.operation_id
+    ]
+    return Plan(visits, scopes, notes, new_holds(site, request.etalon_ids) if request.hold else [], rest)
 
 
 def _numbers(site: Site, request: Request) -> Sequence[int]:
@@ -88,6 +98,7 @@ def _check_access(site: Site, request: Request, kinds: Sequence[Kind], inventory
         preparation.live_problems(site, shards, _LIVE_PRIVILEGES if writing else ())
         + preparation.archive_problems(site, archived, ["DELETE"] if writing else [])
         + (preparation.journal_problems(site) if writing else [])
+        + (site.standbys.problems(site.store.databases, site.archive.data.placed_on) if writing else [])
         + (preparation.hold_problems(site, ADDING_PRIVILEGES) if writing and request.hold else [])
     )
     refuse_any(preparation.column_change_problems(site, archived, in_archive=True))
@@ -99,7 +110,8 @@ def _without_origins(
     """This may be the rerun of a restore during which the etalon went, and which left copies behind."""
     gone = [id for id in request.etalon_ids if id not in etalons or not etalons[id].origin_ids]
     former = lineage(inventory.partitions, gone)
-    known = {*etalons, *(sighting.etalon_id for sighting in former)}
+    known = {*etalons, *(id for each in former for id in each.etalon_ids)}
+    known |= {each.record_id for each in of_records(inventory.partitions, gone) if each.record_id}
     refuse_any(unknown_etalons(id for id in gone if id not in known))
     visits = [
         Visit(partition, RowFilter(origin_ids), 1, strays_only=True)

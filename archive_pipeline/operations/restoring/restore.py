@@ -1,7 +1,8 @@
 """A restore from end to end."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from uuid import UUID
 
@@ -9,7 +10,8 @@ from archive_pipeline.archive.execution import Launch, Status
 from archive_pipeline.archive.progress import forget_progress
 from archive_pipeline.archive.rows import ArchivedRow
 from archive_pipeline.errors import ArchivePipelineError
-from archive_pipeline.operations.holding import live_holds, record_holds
+from archive_pipeline.operations.backfill import backfill
+from archive_pipeline.operations.holding import live_holds, place_holds, record_holds
 from archive_pipeline.operations.journalled import (
     begin_execution,
     end_execution,
@@ -26,6 +28,7 @@ from archive_pipeline.operations.restoring.ledger import Ledger
 from archive_pipeline.operations.restoring.pages import PageWorker
 from archive_pipeline.operations.restoring.plan import Plan, Visit, plan_restore
 from archive_pipeline.operations.restoring.request import Request
+from archive_pipeline.operations.restoring.tangling import tangled_by
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.revision_keys import RevisionKey
@@ -48,7 +51,12 @@ def restore(site: Site, request: Request, launch: Launch, observer: Observer) ->
         with ending_on_error(site, execution_id):
             run.visit_all()
     except ArchivePipelineError as error:
-        return run.ledger.report(operation_id, mode, *outcome_of(error), plan.notes)
+        with suppress(DatabaseFailure):
+            run.record_progress()
+        status, message = outcome_of(error)
+        if doubled := run.worker.settling.revisions:
+            message += f" {doubled:,} revisions are both live and archived: restore again to finish them."
+        return run.ledger.report(operation_id, mode, status, message, plan.notes)
     report = run.ledger.report(operation_id, mode, Status.COMPLETED, "", plan.notes + run.notes)
     if execution_id is not None:
         site.insisting(run.record_progress)
@@ -70,6 +78,8 @@ class _Run:
         self._plan, self._execution_id = plan, execution_id
         self._pace = Pace(site, request.parameters, execution_id)
         self.ledger = Ledger(plan.relation_scopes)
+        self._restored_whole: set[UUID] = set()
+        self.worker = PageWorker(site, request, self._pace, self.ledger, observer, self._hold)
 
     @property
     def notes(self) -> list[str]:
@@ -81,14 +91,24 @@ class _Run:
 
     def visit_all(self) -> None:
         self._site.retrying(self.record_progress)
-        self._hold(self._request.etalon_ids)
+        if self._plan.holds and self._execution_id is not None:
+            self.ledger.held_etalons += place_holds(
+                self._site, self._plan.holds, self._launch, self._observer, self._plan.notes
+            )
         stages = Stages(self._observer, [visit.weight for visit in self._plan.visits])
         for number, visit in enumerate(self._plan.visits):
-            after = None
-            while rows := self._site.retrying(partial(self._page, visit, after)):
-                self._restore(visit, rows)
-                after = rows[-1].key
-                stages.reached(number, visit.source.shard, after.origin_id)
+            for rows in self._pages(visit):
+                if visit.strays_only:
+                    self.worker.remove_strays(visit.source, rows)
+                else:
+                    self._restore_the_rest_if_tangled(visit, rows)
+                    self.worker.restore(visit.source, rows)
+                with suppress(DatabaseFailure):
+                    self.record_progress()
+                stages.reached(number, visit.source.shard, rows[-1].origin_id)
+        self.worker.finish()
+        if self._execution_id is not None:
+            backfill(self._site, self._pace, self._observer)
 
     def record_progress(self) -> None:
         if self._execution_id is not None:
@@ -97,32 +117,30 @@ class _Run:
             totals = self.ledger.totals
             self._site.archive.journal.set_moved(self._execution_id, totals.moved, totals.bytes)
 
+    def _restore_the_rest_if_tangled(self, visit: Visit, rows: list[ArchivedRow]) -> None:
+        if not (
+            rest := [each for each in self._plan.rest if each.source.shard.kind is visit.source.shard.kind]
+        ):
+            return
+        with self._pace.slot(self._observer):
+            etalons = self._site.retrying(partial(tangled_by, self._site.store, visit.source, rows))
+        origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
+        self._restored_whole |= origin_ids
+        for each in rest if origin_ids else ():
+            for more in self._pages(replace(each, chosen=replace(each.chosen, origin_ids=origin_ids))):
+                self.ledger.beyond_selection += len(more)
+                self.worker.restore(each.source, more)
+
+    def _pages(self, visit: Visit) -> Iterator[list[ArchivedRow]]:
+        after = None
+        while rows := self._site.retrying(partial(self._page, visit, after)):
+            yield rows
+            after = rows[-1].key
+
     def _page(self, visit: Visit, after: RevisionKey | None) -> list[ArchivedRow]:
         live = self._site.store.catalog.columns(visit.source.shard.kind)
         with visit.source.shard.database.reading(BY_INDEX) as archive:
             return visit.source.page(archive, live, visit.chosen, after, PAGE_ROWS)
-
-    def _restore(self, visit: Visit, rows: list[ArchivedRow]) -> None:
-        try:
-            with self._pace.slot(self._observer) as turn:
-                dry_run = self._request.parameters.dry_run
-                worker = PageWorker(
-                    self._site,
-                    visit.source,
-                    self._pace,
-                    turn,
-                    self.ledger,
-                    self._observer,
-                    dry_run,
-                    self._hold,
-                )
-                if visit.strays_only:
-                    worker.remove_strays(rows)
-                else:
-                    worker.restore(rows)
-        finally:
-            with suppress(DatabaseFailure):
-                self.record_progress()
 
     def _hold(self, etalon_ids: Collection[UUID]) -> None:
         """It need not wait for the batches in flight: the shard's lock does, before any revision moves."""

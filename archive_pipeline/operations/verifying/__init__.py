@@ -1,1 +1,1 @@
-"""Proving that no archived revision is needed, missing or live too. It writes nothing."""
+"""Proving that no archived revision is needed, damaged, missing or live too. It writes nothing."""

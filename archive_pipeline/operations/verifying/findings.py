@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.reporting.remedies import DAMAGED_REMEDY, NEEDED_CAUSES
 from archive_pipeline.operations.reporting.text_table import TextTable
 
 EXAMPLES = 10
@@ -15,6 +16,7 @@ EXAMPLES = 10
 class Fault(StrEnum):
     NEEDED = "needed"
     IN_BOTH_PLACES = "in_both_places"
+    DAMAGED = "damaged"
     MISSING = "missing"
     SURPLUS = "surplus"
     DROPPED = "dropped_partitions"
@@ -24,12 +26,14 @@ _RECOUNT = "If that was done on purpose, correct `revisions` in the archive's ta
 _EXPLAINED = {
     Fault.NEEDED: (
         "archived revisions are needed: if they were live, a read would give another answer",
-        "Bring them back with `archive-pipeline restore --etalon ID`, and find who changed the live rows.",
+        NEEDED_CAUSES,
     ),
     Fault.IN_BOTH_PLACES: (
         "archived revisions are live too, as after an interrupted operation",
-        "Nothing is lost. Run that operation or restore again: it keeps one copy, or names any that differ.",
+        "Nothing is lost. Run that operation again, or restore them: each keeps one copy, or names any "
+        "that differ.",
     ),
+    Fault.DAMAGED: ("archived revisions do not match their checksums", DAMAGED_REMEDY),
     Fault.MISSING: (
         "revisions are missing from the archive",
         f"Someone else deleted them: get them from a backup of the archive. {_RECOUNT}",
@@ -50,6 +54,9 @@ class Findings:
     # The archived revisions that were examined, and those of them whose origins are wiped.
     revisions: Counter[Kind] = field(default_factory=Counter)
     wiped: Counter[Kind] = field(default_factory=Counter)
+    # Those that have no checksum, and those that a running operation has in both places.
+    unchecked: int = 0
+    in_transit: int = 0
     faults: Counter[Fault] = field(default_factory=Counter)
     examples: dict[Fault, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -65,7 +72,7 @@ class Findings:
         if not self.faults:
             return (
                 f"Verified {self.revisions.total():,} archived revisions: "
-                "none is needed by a read, missing, or in both places."
+                "none is needed by a read, damaged, missing, or in both places."
             )
         return "\n".join(
             "\n  ".join([f"{count:,} {_EXPLAINED[fault][0]}:", *self.examples[fault]])
@@ -84,6 +91,8 @@ class Findings:
             "totals": {
                 "revisions": self.revisions.total(),
                 "wiped": self.wiped.total(),
+                "without_checksum": self.unchecked,
+                "in_transit": self.in_transit,
                 **{fault: self.faults[fault] for fault in Fault},
             },
             "examples": self.examples,

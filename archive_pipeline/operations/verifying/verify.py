@@ -1,12 +1,15 @@
 """A verification from end to end."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from psycopg import sql
 
-from archive_pipeline.archive import audit
+from archive_pipeline.archive import audit, checksums
+from archive_pipeline.archive.execution import Status
 from archive_pipeline.archive.rows import ArchivedRows, RowFilter
 from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.errors import refuse_any
@@ -23,7 +26,7 @@ from archive_pipeline.operations.verifying.judgement import Judgement, judge
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.locks import Side
 from archive_pipeline.postgres.revision_keys import RevisionKey
-from archive_pipeline.postgres.timeline_columns import TimelineRows, key_of, origins_in
+from archive_pipeline.postgres.timeline_columns import key_of, origins_in
 from archive_pipeline.postgres.waiting import queue_for_shard
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.part import state_of
@@ -31,6 +34,8 @@ from archive_pipeline.store.shard import BY_INDEX
 from archive_pipeline.store.whereabouts import find_origins
 
 PAGE_ROWS = 50_000
+_ON_PAGE = sql.SQL("{} v WHERE {} AND (v.origin_id, v.revision, v.id) <= ({}, {}, {})")
+_HEARTBEAT_WITHIN_SECONDS = 3
 
 
 def verify(
@@ -66,6 +71,16 @@ def verify(
             f"{wiped:,} revisions belong to wiped origins, which no read can reach. "
             "`archive-pipeline purge` erases them."
         )
+    if findings.in_transit:
+        findings.notes.append(
+            f"{findings.in_transit:,} revisions are in both places while an operation is moving them. "
+            "Verify again when it has ended."
+        )
+    if findings.unchecked:
+        findings.notes.append(
+            f"{findings.unchecked:,} revisions have no checksum, so their content was not checked. Those of "
+            "format version 1 get one from the next run."
+        )
     return findings
 
 
@@ -80,6 +95,26 @@ def _find_dropped(
 
 def _named(shard: ArchiveShard) -> str:
     return f"{shard.vistory} on {shard.database.node}"
+
+
+def _is_moving_rows(site: Site) -> bool:
+    """Whether a run or a restore is alive. While one waits between its commits, rows are in both places."""
+
+    def heartbeats() -> dict[int, object]:
+        executions = site.archive.journal.executions(100)
+        moving = (
+            each
+            for each in executions
+            if each.status == Status.STARTED and each.mode in ("archive", "restore")
+        )
+        return {each.job_execution_id: each.last_updated for each in moving}
+
+    first, give_up_at = heartbeats(), time.monotonic() + _HEARTBEAT_WITHIN_SECONDS
+    while first and time.monotonic() < give_up_at:
+        site.stop.sleep(0.1)
+        if any(first.get(id) != beat for id, beat in heartbeats().items()):
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -109,14 +144,28 @@ class _Inspection:
         shard, state = self.partition.shard, state_of(self.partition.columns)
         with shard.database.reading(BY_INDEX) as archive:
             rows = audit.timeline_page(archive, shard, state, RowFilter(), after, PAGE_ROWS)
-        if not len(rows):
-            return None
+            if not len(rows):
+                return None
+            on_page = _ON_PAGE.format(
+                shard.vistory.identifier, RowFilter().conditions(after), *key_of(rows[-1])
+            )
+            checked = checksums.check(archive, shard, on_page)
         first = judge(self.site.store, shard, rows, alone=False)
         confirmed = self._confirm(first, after)
-        faults = {Fault.NEEDED: confirmed.needed, Fault.IN_BOTH_PLACES: confirmed.in_both_places}
-        examples = {fault: self._examples(found) for fault, found in faults.items()}
-        for fault, found in faults.items():
-            self.findings.add(fault, len(found), examples[fault])
+        in_transit = len(confirmed.in_both_places) > 0 and _is_moving_rows(self.site)
+        if len(confirmed.in_both_places) and not in_transit:
+            # The operation that had them in both places may have ended a moment ago.
+            confirmed = self._confirm(confirmed, after)
+        faults = {
+            Fault.NEEDED: list(map(key_of, confirmed.needed)),
+            Fault.IN_BOTH_PLACES: [] if in_transit else list(map(key_of, confirmed.in_both_places)),
+            Fault.DAMAGED: checked.damaged,
+        }
+        examples = {fault: self._examples(keys[:EXAMPLES]) for fault, keys in faults.items()}
+        for fault, keys in faults.items():
+            self.findings.add(fault, len(keys), examples[fault])
+        self.findings.in_transit += len(confirmed.in_both_places) if in_transit else 0
+        self.findings.unchecked += checked.unchecked
         self.findings.revisions[shard.kind] += len(rows)
         self.findings.wiped[shard.kind] += first.wiped
         return key_of(rows[-1])
@@ -134,8 +183,8 @@ class _Inspection:
             )
             return judge(self.site.store, shard, rows[np.isin(rows["id"], suspects["id"])], alone=True)
 
-    def _examples(self, rows: TimelineRows) -> list[str]:
-        shard, keys = self.partition.shard, [key_of(row) for row in rows[:EXAMPLES]]
+    def _examples(self, keys: list[RevisionKey]) -> list[str]:
+        shard = self.partition.shard
         homes = find_origins(self.site.store, shard.kind, {key.origin_id for key in keys}).homes
         return [
             f"{shard}: "

@@ -70,7 +70,8 @@ def test_no_block_scans_a_partition(store, statistics, truncate):
     assert totals.moved > ETALONS
     # Once to count, and once to load. A hash index may offer a stranger now and then.
     assert totals.revisions < read["vistory"] <= 2 * totals.revisions
-    assert origins < read["origins"] < 2.1 * origins
+    # And archiving reads an origin once more, for what the archive keeps of it.
+    assert origins < read["origins"] < (2.1 if truncate else 3.1) * origins
     assert ETALONS < read["etalons"] < 5 * ETALONS
 
 
@@ -86,4 +87,4 @@ def test_a_small_registry_costs_none_of_the_others_revisions(store):
     store.add_etalon(7, name="rare")
     totals, read = rows_read(store, registries="rare")
     assert (totals.revisions, totals.moved) == (7, 6)
-    assert (read["vistory"], read["origins"]) == (2 * 7, 2)
+    assert (read["vistory"], read["origins"]) == (2 * 7, 3)

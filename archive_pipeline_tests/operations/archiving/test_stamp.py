@@ -3,6 +3,7 @@
 import struct
 from itertools import count, pairwise
 from uuid import UUID
+from zlib import crc32
 
 import numpy as np
 import pytest
@@ -39,8 +40,14 @@ def sent(rows):
     return [memoryview(each) for each in (HEADER + first, *rest)]
 
 
+def checksum(*row):
+    return struct.pack(">q", 7 << 32 | crc32(message(*live_fields(*row))))
+
+
 def stamped(rows):
-    ours = [(b"night", ETALONS[origin], NAMES[origin].encode()) for origin, *_ in rows]
+    ours = [
+        (b"night", ETALONS[origin], NAMES[origin].encode(), checksum(origin, *rest)) for origin, *rest in rows
+    ]
     body = b"".join(message(*live_fields(*row), *more) for row, more in zip(rows, ours, strict=True))
     return HEADER + body + TRAILER
 
@@ -58,7 +65,7 @@ def stamp_for(rows):
         sent_bytes=zeros,
         server_life="",
     )
-    return Stamp(part, np.arange(len(rows)), ("origin_id", "revision", "data_b"), "night")
+    return Stamp(part, np.arange(len(rows)), ("origin_id", "revision", "data_b"), "night", 7)
 
 
 @pytest.mark.parametrize("rows", [ROWS[:1], ROWS], ids=["one row", "three rows"])

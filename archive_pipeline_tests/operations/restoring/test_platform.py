@@ -8,7 +8,14 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.pacing.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.postgres.locks import Side, shard_lock_class
 from archive_pipeline_tests.support.engine import archive, journal
-from archive_pipeline_tests.support.history import copy_back, counted, in_background, orphans, restore
+from archive_pipeline_tests.support.history import (
+    Notices,
+    copy_back,
+    counted,
+    in_background,
+    orphans,
+    restore,
+)
 from archive_pipeline_tests.support.waiting import wait_until
 
 
@@ -130,11 +137,14 @@ def test_locked_rows_are_skipped_and_counted(store):
     platform.execute(Kind.RECORD, 0, "SELECT FROM {origins} WHERE id = %s FOR UPDATE", by_key.origins)
     platform.lock(doubled, 1)
 
-    report = restore(store)
+    observer = Notices()
+    running = in_background(restore, store, observer=observer)
+    observer.wait_for("Waiting for the transaction")
+    platform.rollback()
+    report = running.result(60)
 
     assert (report.status, report.totals.moved, report.totals.locked) == ("COMPLETED", 3, 3)
     assert [store.archived_revisions(each) for each in (by_key, doubled, free)] == [[1, 2], [1], []]
-    platform.rollback()
     assert restore(store).totals.moved == 3
 
 

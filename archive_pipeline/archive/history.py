@@ -1,0 +1,58 @@
+"""How far each archive node has got: a counter that rises, with a random token at each step."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from psycopg import sql
+
+from archive_pipeline.archive.marker import read_marker
+from archive_pipeline.postgres.locks import lock_class
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+
+_SQL = statements_beside(__file__)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A row of archive_history."""
+
+    counter: int
+    token: str
+    time: str
+    revisions: int
+
+
+@dataclass(frozen=True)
+class NodeHistory:
+    """Of one schema, read in one transaction."""
+
+    transaction: Transaction
+    schema: str
+
+    def node_id(self) -> UUID | None:
+        marker = read_marker(self.transaction, self.schema)
+        return marker.node_id if marker else None
+
+    def has(self, step: Step) -> bool:
+        return self._exists() and bool(self.transaction.value(self._sql("has"), step.counter, step.token))
+
+    def last(self, written_before: int | None = None) -> Step | None:
+        """`written_before` is a WAL position."""
+        rows = self.transaction.rows(self._sql("last"), written_before) if self._exists() else []
+        return Step(*rows[0]) if rows else None
+
+    def revisions(self) -> int:
+        return int(self.transaction.value(self._sql("revisions")))
+
+    def advance(self, unless_within_seconds: float) -> Step | None:
+        self.transaction.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("history"))
+        added = self.transaction.execute(self._sql("advance"), self.revisions(), unless_within_seconds)
+        return self.last() if added else None
+
+    def _exists(self) -> bool:
+        marker = read_marker(self.transaction, self.schema)
+        return marker is not None and marker.version > 1
+
+    def _sql(self, name: str) -> sql.Composed:
+        return _SQL[name].format(schema=sql.Identifier(self.schema))

@@ -1,0 +1,154 @@
+"""Whose each wiped origin is: a held etalon's, a named one's, perhaps one of theirs, or neither.
+
+A record owns its relations and classifications. Nothing is erased on a guess: what may be a held etalon's
+stays, and what may be a named one's is only listed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from uuid import UUID
+
+from archive_pipeline.archive.lineage import lineage
+from archive_pipeline.archive.rows import ArchivedRows
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.purging.families import Families
+from archive_pipeline.operations.purging.orphans import Orphan
+from archive_pipeline.store import hold_table
+from archive_pipeline.store.holds import reach
+from archive_pipeline.store.store import Store
+
+
+class Fate(Enum):
+    ERASED = auto()
+    HELD = auto()
+    PERHAPS_HELD = auto()
+    PERHAPS_NAMED = auto()
+    UNRELATED = auto()
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """Some etalons that we must tell from the rest: the held ones, or the named ones."""
+
+    families: set[UUID]
+    # The families whose relations and classifications are included.
+    records: set[UUID]
+    # The kinds of those that are wiped. Only into them can a wiped origin have been merged unseen.
+    wiped_kinds: set[Kind]
+    has_records: bool
+
+
+class Ownership:
+    """Naming no etalon means all."""
+
+    def __init__(
+        self,
+        store: Store,
+        partitions: Sequence[ArchivedRows],
+        orphans: Sequence[Orphan],
+        named_ids: Sequence[UUID],
+    ) -> None:
+        self._store, self._partitions, self._named_ids = store, partitions, named_ids
+        # They are kept, so that a hold which is added during the purge is judged with the erased links too.
+        self._sightings = {orphan.sighting for orphan in orphans}
+        self._wiped = {each.origin_id for each in self._sightings}
+        self._judge(self._read_holds())
+
+    def is_current(self) -> bool:
+        return self._read_holds() == self._holds
+
+    def refresh(self) -> None:
+        if (holds := self._read_holds()) != self._holds:
+            self._judge(holds)
+
+    def fate(self, kind: Kind, origin_id: UUID) -> Fate:
+        family = self._families.of(origin_id)
+        named = not self._named_ids or self._belongs(family, self._named)
+        if not (named or self._may_belong(kind, family, self._named)):
+            return Fate.UNRELATED
+        if self._belongs(family, self._held):
+            return Fate.HELD if named else Fate.UNRELATED
+        if self._may_belong(kind, family, self._held):
+            return Fate.PERHAPS_HELD
+        return Fate.ERASED if named else Fate.PERHAPS_NAMED
+
+    @property
+    def live_named(self) -> list[UUID]:
+        """Those of the named etalons that are not wiped, in whole or in part."""
+        families = self._families
+        live = families.live - {families.of(id) for id in self._wiped}
+        return [id for id in self._named_ids if families.of(id) in live]
+
+    @property
+    def unknown_named(self) -> list[UUID]:
+        return [id for id in self._named_ids if self._kind_of(id) is None]
+
+    def wiped_records(self, erased: Sequence[Orphan]) -> set[UUID]:
+        """The wiped records that this purge is about, under every id that they have had."""
+        families = self._families
+        named = [id for id in self._named_ids if self._kind_of(id) in (Kind.RECORD, None)]
+        ids = {*named, *(each.sighting.etalon_id for each in erased if each.sighting.kind is Kind.RECORD)}
+        wiped = set(map(families.of, ids)) - families.live
+        ids |= {id for each in self._sightings if each.kind is Kind.RECORD for id in each.etalon_ids}
+        return {id for id in ids if families.of(id) in wiped}
+
+    def links(self) -> set[UUID]:
+        """The wiped origins that prove a merge."""
+        seen: dict[UUID, set[UUID]] = {}
+        for each in self._sightings:
+            seen.setdefault(each.origin_id, set()).update(each.etalon_ids)
+        return {origin_id for origin_id, etalon_ids in seen.items() if len(etalon_ids) > 1}
+
+    def _belongs(self, family: UUID, claim: _Claim) -> bool:
+        return family in claim.families or bool(self._families.records_of(family) & claim.records)
+
+    def _may_belong(self, kind: Kind, family: UUID, claim: _Claim) -> bool:
+        families = self._families
+        if kind in claim.wiped_kinds and families.survivor_unknown(family):
+            return True
+        if kind is Kind.RECORD:
+            return False
+        if records := families.records_of(family):
+            return Kind.RECORD in claim.wiped_kinds and any(map(families.survivor_unknown, records))
+        return claim.has_records
+
+    def _judge(self, holds: list[hold_table.NewHold]) -> None:
+        etalon_ids = {hold.etalon_id for hold in holds}
+        origin_ids = {id for hold in holds for id in hold.origin_ids}
+        live_origin_ids: set[UUID] = set()
+        for kind in {hold.kind for hold in holds} & set(self._store.catalog.kinds):
+            of_kind = [hold for hold in holds if hold.kind is kind]
+            reached = reach(
+                self._store,
+                kind,
+                {h.etalon_id for h in of_kind},
+                {id for h in of_kind for id in h.origin_ids},
+            )
+            etalon_ids |= reached.etalon_ids
+            live_origin_ids |= reached.origin_ids
+        origin_ids |= live_origin_ids
+
+        found = lineage(self._partitions, {*etalon_ids, *self._named_ids}, origin_ids | self._wiped)
+        found |= lineage(self._partitions, {each.record_id for each in found if each.record_id})
+        self._sightings |= found
+        self._families = families = Families(self._store, self._sightings, self._wiped, self._named_ids)
+        self._kinds = {each.record_id: Kind.RECORD for each in self._sightings if each.record_id}
+        self._kinds |= {id: each.kind for each in self._sightings for id in each.etalon_ids}
+        self._kinds |= {id: etalon.shard.kind for id, etalon in families.stored.items()}
+
+        held = set(map(families.of, etalon_ids | origin_ids))
+        wiped_kinds = {hold.kind for hold in holds if live_origin_ids.isdisjoint(hold.origin_ids)}
+        self._held = _Claim(held, held, wiped_kinds, any(hold.kind is Kind.RECORD for hold in holds))
+        named = set(map(families.of, self._named_ids))
+        wiped = [self._kind_of(id) for id in self._named_ids if families.of(id) not in families.live]
+        wiped_kinds = {kind for kind in Kind if kind in wiped or None in wiped}
+        self._named = _Claim(named, named - families.live, wiped_kinds, Kind.RECORD in wiped_kinds)
+        self._holds = holds
+
+    def _kind_of(self, etalon_id: UUID) -> Kind | None:
+        return self._kinds.get(etalon_id)
+
+    def _read_holds(self) -> list[hold_table.NewHold]:
+        with self._store.home.reading() as home:
+            return [hold.as_new() for hold in hold_table.listed(home)]
