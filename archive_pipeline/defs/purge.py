@@ -37,18 +37,19 @@ def purge_archive(step: Step, config: dict[str, Any]) -> None:
     """Lists the archived revisions of wiped etalons and, once that listing is confirmed, erases them."""
     etalon_ids, launch = parse_etalon_ids(etalons_in(config)), launch_with_reason(step, config)
     mass_wipe, typed = config["confirm_mass_wipe"], (config["confirm"] or "").strip()
-    run_purge = partial(purge, step.site, etalon_ids, launch, step.observer, mass_wipe=mass_wipe)
+    run_purge = partial(purge, step.site, etalon_ids, launch, step.observer)
 
+    # Without mass_wipe, so that a flag that the Launchpad remembers can't hide the guard's warning.
     listing = run_purge(erase=False)
-    revisions = listing.as_json()["totals"]["revisions"]
+    revisions = listing.wiped.revisions
     confirmation = Confirmation(
         step,
         "confirm",
-        f"erase {revisions} revisions {'of a mass wipe ' if mass_wipe else ''}for good",
-        [listing.fingerprint, sorted(etalon_ids), addresses_of(step.site.settings)],
+        f"erase {revisions} revisions {'of a mass wipe ' if listing.guarded else ''}for good",
+        [listing.fingerprint, sorted(etalon_ids), mass_wipe, addresses_of(step.site.settings)],
     )
     if confirmation.is_given(typed):
-        receipt = run_purge(erase=True, only=listing.fingerprint)
+        receipt = run_purge(erase=True, mass_wipe=mass_wipe and listing.guarded, only=listing.fingerprint)
         _show(step, receipt)
         if receipt.status is not Status.COMPLETED:
             raise Failure(receipt.message)
@@ -56,6 +57,8 @@ def purge_archive(step: Step, config: dict[str, Any]) -> None:
 
     _show(step, listing)
     offer = f"Erasing these {revisions:,} revisions can't be undone. {confirmation.instruction}"
+    if listing.guarded and not mass_wipe:
+        offer = "This looks like a mass wipe. If it really was one, list again with confirm_mass_wipe: true."
     # Whoever typed something may believe that it has erased, so the run must not be green.
     if typed:
         raise Refusal(f"{confirmation.rejection} {NOTHING_CHANGED}\n{offer}")

@@ -29,6 +29,10 @@ def confirmed(job, instance, config=None):
     return (config or {}) | offered(instance, execute(job, instance, config).run_id)
 
 
+def said(instance, run_id):
+    return "\n".join(entry.message for entry in instance.all_logs(run_id))
+
+
 def assert_rejected(instance, run_id):
     assert "is not valid" in failure_of(instance, run_id)
 
@@ -69,9 +73,13 @@ def test_a_mass_wipe_needs_both_confirmations(located, instance):
     archive(located)
     for etalon in located.etalons():
         located.wipe(etalon)
-    assert not execute(PURGE, instance).success
+    guarded = said(instance, execute(PURGE, instance).run_id)
+    assert "list again with confirm_mass_wipe" in guarded
+    assert "confirm: erase" not in guarded
 
-    config = confirmed(PURGE, instance, {"confirm_mass_wipe": True})
+    listed = execute(PURGE, instance, {"confirm_mass_wipe": True}).run_id
+    assert "being reloaded" in said(instance, listed)
+    config = {"confirm_mass_wipe": True} | offered(instance, listed)
     assert "mass wipe" in config["confirm"]
     assert located.archived_rows("record")
     assert execute(PURGE, instance, config).success
