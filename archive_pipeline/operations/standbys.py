@@ -65,6 +65,9 @@ class Standbys:
         connected = {(each.name, each.address): each for each in now.standbys if each.name is not None}
         with self._lock:
             seen = self._seen.setdefault((transaction.node.address, now.timeline), {})
+            for each in now.others:
+                # Until its first report, it may have passed for a standby.
+                seen.pop((each.name, each.address), None)
             away = [each for key, each in seen.items() if key not in connected and each.slot is None]
             seen.update((key, each) for key, each in connected.items() if each.flushed is not None)
         counted = [each for each in (*now.standbys, *away) if not {each.name, each.slot} & self._ignored]

@@ -31,9 +31,13 @@ class Replication:
     timeline: str
     flushed: int
     standbys: list[Standby]
+    # The connections that only store WAL, and can't be promoted.
+    others: list[Standby]
 
 
 def replication(transaction: Transaction) -> Replication:
     """One statement, which may also follow a COMMIT on the same connection."""
-    [(life, timeline, flushed, standbys)] = transaction.rows(_SQL["replication"].format(life=SERVER_LIFE))
-    return Replication(life, timeline, flushed, [Standby(*each) for each in standbys or ()])
+    [(life, timeline, flushed, found)] = transaction.rows(_SQL["replication"].format(life=SERVER_LIFE))
+    standbys = [Standby(*each) for *each, is_standby in found or () if is_standby]
+    others = [Standby(*each) for *each, is_standby in found or () if not is_standby]
+    return Replication(life, timeline, flushed, standbys, others)

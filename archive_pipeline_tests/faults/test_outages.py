@@ -98,12 +98,14 @@ def test_a_revision_stays_when_a_crash_undoes_the_one_that_covered_it(crashable,
     scene, store = crashable_scene, crashable_scene.store
     etalon = store.add_etalon(1)
     scene.remember()
-    store.query("SELECT pg_switch_wal(); CHECKPOINT")
-    # The WAL writer is held, so that the next commit is certain to be in memory only.
     writer = store.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
-    os.kill(writer, signal.SIGSTOP)
-    store.append(etalon)
-    assert store.live_revisions(etalon) == [1, 2]
+
+    def cover_it(_):
+        store.query("SELECT pg_switch_wal(); CHECKPOINT")
+        # The WAL writer is held, so that the next commit is certain to be in memory only.
+        os.kill(writer, signal.SIGSTOP)
+        store.append(etalon)
+        assert store.live_revisions(etalon) == [1, 2]
 
     def crash_a_backend():
         with store.nodes[0].connect() as witness, pytest.raises(psycopg.OperationalError):
@@ -111,7 +113,7 @@ def test_a_revision_stays_when_a_crash_undoes_the_one_that_covered_it(crashable,
             witness.execute("SELECT pg_sleep(60)")
 
     scene.at("live lock", crash_a_backend, skip=0)
-    report = scene.run()
+    report = scene.run(after_start=cover_it)
 
     assert store.live_revisions(etalon) == [1]
     assert (report.status, report.totals.moved, report.totals.changed) == ("COMPLETED", scene.due, 1)

@@ -24,7 +24,7 @@ def lock(side):
 STEPS = {
     "archive lock": lock("archive"),
     "live lock": lock("live"),
-    "rows leaving": Step("archive", "client", COPY_OUT),
+    "rows leaving": Step("archive", "client", COPY_OUT + b"\0"),
     "rows taken": Step("live", "server", b"COPY %d\0" % BATCH),
     "live commit": Step("live", "client", COMMIT, COPY_IN),
     "live commit's answer": Step("live", "server", COMMIT, COPY_IN),
@@ -67,8 +67,14 @@ def at_each_step_in_turn(scene, fault):
 
 def test_killed_at_each_step_of_a_batch(scene):
     scene.run()
-    for name, step in STEPS.items():
-        trigger = scene.at(step, "stall")
+    # A batch takes each lock twice: to put its rows back, and after the wait to delete their copies.
+    steps = [(name, step, 2 if "lock" in name else 1) for name, step in STEPS.items()]
+    for name, step, skip in [
+        *steps,
+        *((f"{side} lock again", lock(side), 1) for side in ("archive", "live")),
+    ]:
+        scene.run()
+        trigger = scene.at(step, "stall", skip)
         process = scene.store.start_cli("restore", "--all", "--revision-block-size", BATCH)
         trigger.wait()
         scene.kill(process)
@@ -76,6 +82,7 @@ def test_killed_at_each_step_of_a_batch(scene):
 
         scene.assert_nothing_lost()
         between_commits = name in ("live commit's answer", "second look", "delete", "archive commit")
+        between_commits |= name.endswith("again")
         assert len(set(scene.archived()) & set(scene.store.live_rows())) == BATCH * between_commits, name
 
     assert restore(scene.store).status == "COMPLETED"

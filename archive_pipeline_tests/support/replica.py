@@ -1,5 +1,8 @@
 """A real streaming replica."""
 
+import os
+import signal
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from archive_pipeline.demo.server import SUPERUSER, EmbeddedPostgres
@@ -48,6 +51,29 @@ class Replica(EmbeddedPostgres):
 
     def resume(self):
         query(self.database(), "SELECT pg_wal_replay_resume()")
+
+    @contextmanager
+    def frozen(self):
+        """Its connection stays, and it flushes nothing. Yields the id of the process that receives WAL."""
+        self.catch_up()
+        ((receiver,),) = query(self.database(), "SELECT pid FROM pg_stat_wal_receiver")
+        os.kill(receiver, signal.SIGSTOP)
+        try:
+            yield receiver
+        finally:
+            with suppress(ProcessLookupError):
+                os.kill(receiver, signal.SIGCONT)
+
+    def take_over(self, receiver):
+        """A failover while `frozen`: it gets the primary's port, and none of the WAL that was on its way."""
+        self.primary.stop("immediate")
+        os.kill(receiver, signal.SIGKILL)
+        self.stop("immediate")
+        self.port = self.primary.port
+        # Or it would connect to itself.
+        (self.data_directory / "postgresql.auto.conf").write_text("")
+        self.start()
+        query(self.database(), "SELECT pg_promote()")
 
     def catch_up(self):
         """Wait until all that the primary has flushed is replayed."""

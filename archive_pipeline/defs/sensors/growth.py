@@ -55,7 +55,10 @@ def growth_sensor(jobs: Sequence[JobDefinition]) -> SensorDefinition:
                     continue
                 # An operation that was added since the definitions were loaded has no job of its own yet.
                 job = next((job for job in jobs if job.name == job_name(operation)), archive_revisions)
-                config = run_config(operation.parameters) | {"shards": shards}
+                # An operation's own job reads the file itself, when its run starts.
+                config = (run_config(operation.parameters) if job is archive_revisions else {}) | {
+                    "shards": shards
+                }
                 requests.append(RunRequest(job_name=job.name, run_config=config, tags={OPERATION_TAG: name}))
         reason = " ".join(reasons) or f"No operation in {FILE_NAME} has growth_revisions."
         return SensorResult(requests, skip_reason=None if requests else reason, cursor=json.dumps(memory))

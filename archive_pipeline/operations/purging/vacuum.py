@@ -13,7 +13,10 @@ from archive_pipeline.postgres.maintenance import THROTTLED, maintain
 from archive_pipeline.postgres.tables import Table
 
 NOT_VACUUMED = "Erased rows that were not vacuumed stay whole in the data files until autovacuum comes by."
-_VACUUMED = "The tables were vacuumed, which removes the erased rows and their index entries, unless an older transaction can still see them."
+_VACUUMED = (
+    "The tables were vacuumed, which removes the erased rows and their index entries, unless an older "
+    "transaction can still see them."
+)
 _VACUUM = sql.SQL("VACUUM (ANALYZE, INDEX_CLEANUP ON, PARALLEL 0) {}")
 _BESIDE_THE_ROWS = ("archived_origin", "backfilled_checksum")
 

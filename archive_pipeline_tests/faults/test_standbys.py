@@ -1,0 +1,182 @@
+"""No failover loses a row: the side that gives rows up commits after the other side's standbys have them."""
+
+import pytest
+
+from archive_pipeline.demo.server import SUPERUSER, EmbeddedPostgres
+from archive_pipeline.errors import Refusal
+from archive_pipeline.operations import standbys
+from archive_pipeline.operations.monitoring.check import check_site
+from archive_pipeline.operations.site import Site
+from archive_pipeline_tests.conftest import SERVER_SETTINGS
+from archive_pipeline_tests.faults.scene import RECORDS_ONLY
+from archive_pipeline_tests.support.engine import Background, archive
+from archive_pipeline_tests.support.history import Notices, hold, purge, restore, verify
+from archive_pipeline_tests.support.replica import Replica
+from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.waiting import wait_until
+
+OUR_LOCKS = """SELECT FROM pg_locks JOIN pg_stat_activity USING (pid)
+               WHERE application_name = 'archive-pipeline' AND datname = current_database()
+                 AND locktype IN ('advisory', 'transactionid')"""
+LATE = "has not flushed"
+
+
+@pytest.fixture(scope="module")
+def replica():
+    with EmbeddedPostgres(SERVER_SETTINGS) as primary, Replica(primary, {}) as replica:
+        yield replica
+
+
+@pytest.fixture
+def store(make_store, make_database, replica):
+    """Its archive is on the server that has a standby."""
+    store = make_store(etalons=0, **RECORDS_ONLY)
+    store.configure(make_database(replica.primary))
+    return store
+
+
+@pytest.fixture
+def inactive_slot(replica):
+    query(replica.primary.database(), "SELECT pg_create_physical_replication_slot('away', true)")
+    yield
+    query(replica.primary.database(), "SELECT pg_drop_replication_slot('away')")
+
+
+def start(operation, store, observer):
+    site_by = "on_site" if operation is restore else "after_start"
+    return Background(operation, store, site_by, observer=observer)
+
+
+@pytest.mark.parametrize("operation", [archive, restore])
+def test_a_failover_to_a_standby_that_lags_loses_nothing(
+    make_server, make_replica, make_store, make_database, operation
+):
+    primary, observer = make_server(), Notices()
+    store = make_store(servers=[primary] if operation is restore else None, **RECORDS_ONLY)
+    store.configure(make_database(primary if operation is archive else None))
+    original = store.snapshot()
+    archive(store, **{"keep_single_period": 99, "keep_multi_period": 99} if operation is archive else {})
+    due = archive(store, dry_run=True).totals.moved if operation is archive else len(store.archived_rows())
+    standby = make_replica(primary)
+
+    with standby.frozen() as receiver, start(operation, store, observer) as running:
+        assert "'replica'" in observer.wait_for(LATE)
+        assert not any(query(node, OUR_LOCKS) for node in (*store.nodes, *store.archive_nodes))
+        assert len(set(store.live_rows()) & set(store.archived_rows())) == due
+        standby.take_over(receiver)
+        report = running.report()
+
+    assert (report.status, report.totals.moved) == ("COMPLETED", due), report.message
+    store.assert_conserved(original)
+    assert not verify(store).faults
+
+
+def test_a_standby_that_is_always_late_still_lets_a_batch_through(store, replica, inactive_slot):
+    """The slot is advanced only once, so the second attempt must not wait for its own commit."""
+    etalon, observer = store.add_etalon(3), Notices()
+    with start(archive, store, observer) as running:
+        observer.wait_for(LATE)
+        query(
+            replica.primary.database(),
+            "SELECT pg_replication_slot_advance('away', pg_current_wal_flush_lsn())",
+        )
+        assert running.report(30).totals.moved == 2
+    assert (store.live_revisions(etalon), store.archived_revisions(etalon)) == ([3], [1, 2])
+
+
+@pytest.mark.parametrize("meanwhile", ["restore", "run", "hold", "purge"])
+def test_other_commands_work_during_the_wait_and_nothing_is_lost(store, replica, meanwhile):
+    etalon, observer = store.add_etalon(3), Notices()
+    with replica.frozen(), start(archive, store, observer) as running:
+        observer.wait_for(LATE)
+        findings = verify(store)
+        assert (findings.faults, findings.in_transit) == ({}, 2)
+        if meanwhile == "restore":
+            assert restore(store).totals.moved == 2
+        elif meanwhile == "run":
+            other = Notices()
+            with start(archive, store, other):
+                other.wait_for(LATE)
+        elif meanwhile == "hold":
+            hold(store, etalon)
+        else:
+            store.wipe(etalon)
+            assert purge(store, etalon).wiped.revisions == 2
+        assert store.live_revisions(etalon) == ([] if meanwhile == "purge" else [1, 2, 3])
+        store.configure(store.archive_nodes, {"data.standbys.ignore": "other, replica"})
+        assert running.report().status == "COMPLETED"
+
+    expected = {"hold": ([1, 2, 3], [1, 2]), "purge": ([], [])}.get(meanwhile, ([3], [1, 2]))
+    assert (store.live_revisions(etalon), store.archived_revisions(etalon)) == expected
+
+
+def test_an_inactive_slot_is_waited_for_and_then_fails_with_the_remedy(store, inactive_slot, monkeypatch):
+    etalon = store.add_etalon(3)
+    monkeypatch.setattr(standbys, "PATIENCE_SECONDS", 1.5)
+    report = archive(store)
+    assert (report.status, store.live_revisions(etalon)) == ("FAILED", [1, 2, 3])
+    assert "inactive slot 'away'" in report.message and "data.standbys.ignore" in report.message
+
+    store.configure(store.archive_nodes, {"data.standbys.ignore": "away"})
+    assert archive(store).totals.moved == 2
+
+
+def test_a_standby_with_no_slot_is_not_forgotten_when_its_connection_breaks(store, replica):
+    etalon, observer = store.add_etalon(3), Notices()
+    connected = "SELECT FROM pg_stat_replication"
+
+    def lose_it(site):
+        replica.stop()
+        wait_until(lambda: not query(replica.primary.database(), connected))
+
+    def archive_after_losing_it(store, on_site):
+        return archive(store, observer=observer, after_start=lambda site: (on_site(site), lose_it(site)))
+
+    with Background(archive_after_losing_it, store, "on_site") as running:
+        observer.wait_for(LATE)
+        assert store.live_revisions(etalon) == [1, 2, 3]
+        replica.start()
+        assert running.report().totals.moved == 2
+
+
+def test_two_sides_on_one_server_need_no_wait(make_store, make_database, replica, inactive_slot):
+    store = make_store(servers=[replica.primary], etalons=0, **RECORDS_ONLY)
+    store.add_etalon(3)
+    store.configure(make_database(replica.primary))
+    assert (archive(store).totals.moved, restore(store).totals.moved) == (2, 2)
+
+
+def test_a_receiver_that_only_stores_wal_is_not_waited_for(make_server, make_store, make_database):
+    server = make_server()
+    directory = server.sandbox.directory
+    address = [f"--host={server.database().host}", f"--port={server.port}", f"--username={SUPERUSER}"]
+    query(server.database(), "SELECT pg_create_physical_replication_slot('barman', true)")
+    program = server.programs / "pg_receivewal"
+    server.sandbox.spawn(
+        program, f"--directory={directory}", "--slot=barman", *address, PGPASSWORD=server.password
+    )
+    wait_until(
+        lambda: query(server.database(), "SELECT FROM pg_stat_replication WHERE write_lsn IS NOT NULL")
+    )
+    store = make_store(etalons=0, **RECORDS_ONLY)
+    store.add_etalon(3)
+    store.configure(make_database(server))
+    assert archive(store).totals.moved == 2
+
+
+def test_a_standby_that_we_may_not_see_is_refused_with_the_grant(store, replica):
+    store.add_etalon(3)
+    login = store.create_user("GRANT postgres TO {user}")
+    [database] = store.archive_nodes
+    query(database, f"GRANT CREATE ON DATABASE {database.name} TO {login['user']}")
+    store.configure(database, user=login)
+    grant = f'GRANT pg_monitor TO "{login["user"]}";'
+
+    with pytest.raises(Refusal, match=grant):
+        archive(store)
+    with Site(store.properties) as site:
+        assert any(grant in problem for problem in check_site(site).problems)
+    assert archive(store, dry_run=True).totals.moved == 2
+
+    query(database, grant)
+    assert archive(store).totals.moved == 2
