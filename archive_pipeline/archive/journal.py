@@ -92,7 +92,13 @@ class Journal:
         """Returns the status and the message, by which another process may have ended the execution."""
         for status, message in self.write(_SQL["beat"], execution_id):
             return Status(status), message
-        return Status.FAILED, f"Execution {execution_id} is no longer in the journal on {self.database.node}."
+        return Status.FAILED, self.missing(execution_id)
+
+    def missing(self, execution_id: int) -> str:
+        return (
+            f"Execution {execution_id} is no longer in the journal on {self.database.node}, as after a "
+            "failover to a standby that had not received it. Run again."
+        )
 
     def finish(self, execution_id: int, status: Status, message: str = "") -> None:
         self.write(_SQL["finish"], execution_id, status.value, message)

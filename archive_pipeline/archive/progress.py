@@ -7,6 +7,7 @@ from psycopg.types.json import Jsonb
 
 from archive_pipeline.archive.journal import Journal
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.statements import statements_beside
 
 BEFORE_ANY_LSN = -(2**63)
@@ -44,7 +45,8 @@ def record_progress(journal: Journal, execution_id: int, passes: Sequence[PassPr
     reported = Jsonb([asdict(progress) for progress in passes])
     with journal.writing() as transaction:
         # Taken first, so that the sum sees what every other host has recorded.
-        transaction.execute(journal.compose(_SQL["lock_execution"]), execution_id)
+        if not transaction.execute(journal.compose(_SQL["lock_execution"]), execution_id):
+            raise DatabaseFailure(journal.missing(execution_id))
         transaction.execute(journal.compose(_SQL["record"]), execution_id, reported)
         transaction.execute(journal.compose(_SQL["add_up"]), execution_id)
 

@@ -15,6 +15,7 @@ from archive_pipeline.settings.system import PoolSize
 
 APPLICATION_NAME = "archive-pipeline"
 _LOOK_UP_EVERY_SECONDS = 0.05
+_LAST_CONNECT_SECONDS = 0.25
 
 # The pool logs each failed attempt, and we report the outcome ourselves.
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
@@ -71,7 +72,8 @@ class Pool:
             self._pool.drain()
 
     def close(self) -> None:
-        self._pool.close(timeout=0)
+        # A thread that is still connecting when the process exits can crash it, inside OpenSSL.
+        self._pool.close(timeout=_LAST_CONNECT_SECONDS)
 
 
 class _Attempts:

@@ -43,8 +43,8 @@ def test_publications_and_missing_indexes_are_noted(store):
     assert "record_origins_p1 (etalon_id)" in indexes
 
 
-def test_an_asynchronous_replica_of_the_archive_is_noted(store, make_server, make_database, make_replica):
+def test_a_standby_of_the_archive_is_named(store, make_server, make_database, make_replica):
     primary = make_server()
     store.configure(make_database(primary))
     make_replica(primary)
-    assert any("synchronous standby" in note for note in findings(store).notes)
+    assert any("waits for a flush by the standby 'replica'" in note for note in findings(store).notes)

@@ -114,13 +114,15 @@ def test_the_documented_grants_are_enough_and_a_missing_one_is_named(make_store)
     assert (restore(store, dry_run=True).totals.moved, purge(store, erase=False).wiped.revisions) == (3, 1)
     with pytest.raises(Refusal, match="GRANT INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA org_unidata"):
         restore(store)
-    with pytest.raises(Refusal, match="CREATE SCHEMA archive_pipeline AUTHORIZATION"):
+    with pytest.raises(Refusal, match="GRANT USAGE, CREATE ON SCHEMA archive_pipeline"):
         hold(store, etalon)
 
     name = user["user"]
     store.query(f"GRANT INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {ARCHIVE_DATA_SCHEMA} TO {name}")
+    with pytest.raises(Refusal, match="ALTER SCHEMA archive_pipeline OWNER TO"):
+        purge(store)
+    store.query(f"ALTER SCHEMA archive_pipeline OWNER TO {name}")
     assert purge(store).wiped.revisions == 1
     store.query_shards(f"GRANT INSERT, UPDATE (revision), DELETE ON {{vistory}} TO {name}")
     store.query_shards(f"GRANT INSERT, UPDATE (revision), DELETE ON {{vistory}} TO {name}", kind="relation")
-    store.query(f"CREATE SCHEMA archive_pipeline AUTHORIZATION {name}")
     assert restore(store, etalon, hold=True).totals.moved == 3

@@ -25,9 +25,10 @@ def test_first_run(make_server, make_store, make_database):
     store, archive = make_store(servers=[server], shards=2), make_database(server)
     original, reads, [live] = store.snapshot(), store.reads(), store.nodes
     store.archive_nodes.append(archive)
-    (_, grants), (_, schemas), (_, properties), *steps = blocks("docs/first-run.md")
+    (_, grants), (_, own_schema), (_, schemas), (_, properties), *steps = blocks("docs/first-run.md")
 
     psql(server, live, f"{grants}\nALTER ROLE archiver PASSWORD '{PASSWORD}';")
+    psql(server, live, own_schema)
     psql(server, archive, schemas)
     for example, database in (("unidata@db-a:5432", live), ("archive@db-b:5432", archive)):
         properties = properties.replace(example, f"{database.name}@{database.host}:{database.port}")

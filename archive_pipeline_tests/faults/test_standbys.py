@@ -66,7 +66,14 @@ def test_a_failover_to_a_standby_that_lags_loses_nothing(
         standby.take_over(receiver)
         report = running.report()
 
-    assert (report.status, report.totals.moved) == ("COMPLETED", due), report.message
+    moved = report.totals.moved
+    if operation is archive:
+        # The journal failed over too, and lost this execution.
+        assert report.status == "FAILED" and "no longer in the journal" in report.message
+        store.assert_conserved(original, allow_both=True)
+        report = archive(store)
+        moved += report.totals.moved
+    assert (report.status, moved) == ("COMPLETED", due), report.message
     store.assert_conserved(original)
     assert not verify(store).faults
 

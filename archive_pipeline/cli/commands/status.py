@@ -13,6 +13,7 @@ from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.session import command
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.archiving.plan import Mode
 from archive_pipeline.operations.monitoring.status import Overdue, read_executions, read_freshness
 from archive_pipeline.operations.reporting.units import size
 from archive_pipeline.settings.operations_file import find_operation
@@ -87,7 +88,7 @@ def _row(execution: Execution) -> tuple[object, ...]:
     return (
         execution.operation_id,
         execution.operation_name or "",
-        execution.mode,
+        f"{execution.mode} (delete for good)" if execution.mode == Mode.TRUNCATE else execution.mode,
         REFUSED if execution.exit_code == REFUSED else execution.status,
         f"{execution.start_time.astimezone():%Y-%m-%d %H:%M}",
         timedelta(seconds=round(took.total_seconds())),

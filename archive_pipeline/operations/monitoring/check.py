@@ -77,8 +77,8 @@ def _reach(findings: Findings, site: Site, side: str, databases: Sequence[Databa
             if standbys:
                 receives = "archived" if side == "Archive" else "restored"
                 findings.notes.append(
-                    f"Revisions that are {receives} to {database.node} from another server are deleted there "
-                    f"only after a flush by {standbys}."
+                    f"When revisions are {receives} to {database.node} from another server, each batch waits "
+                    f"for a flush by {standbys}."
                 )
     return reached == len(databases)
 
