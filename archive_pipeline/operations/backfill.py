@@ -4,6 +4,7 @@ It gets its checksum, and its origin gets what the store still knows of it. Each
 its own, so a stop or a kill costs one page, and the next command goes on from there.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -20,7 +21,7 @@ from archive_pipeline.archive.tables import OUR_COLUMNS
 from archive_pipeline.operations.locking import archive_alone
 from archive_pipeline.operations.pacing.batch_size import MOST_BYTES
 from archive_pipeline.operations.pacing.pace import Pace
-from archive_pipeline.operations.reporting.observer import Observer
+from archive_pipeline.operations.reporting.observer import REMIND_EVERY_SECONDS, Observer
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.revision_keys import RevisionKey, uuids
 from archive_pipeline.postgres.tables import lock_columns, table_exists
@@ -37,11 +38,14 @@ _NO_FACTS = ("{}",) * 4
 def backfill(site: Site, pace: Pace, observer: Observer) -> None:
     """The archive must be migrated. With nothing left to do, this is one look at each node."""
     shards = site.retrying(partial(_unfinished, site)) if site.settings.archive_nodes else []
-    for number, shard in enumerate(shards, 1):
-        observer.notice(
-            f"Adding checksums and origins to the revisions of format version 1: {shard} "
-            f"({number} of {len(shards)}). This is done once, and goes on after a stop."
-        )
+    remind_at = 0.0
+    for done, shard in enumerate(shards):
+        if time.monotonic() >= remind_at:
+            remind_at = time.monotonic() + REMIND_EVERY_SECONDS
+            observer.notice(
+                f"Adding checksums and origins to the revisions of format version 1: {len(shards) - done} "
+                "partitions are left. This is done once, and goes on after a stop."
+            )
         more = True
         while more:
             with pace.slot(observer) as turn:

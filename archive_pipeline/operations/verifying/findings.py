@@ -70,9 +70,12 @@ class Findings:
     def headline(self) -> str:
         """With each fault, its examples and its remedy."""
         if not self.faults:
+            exceptions = (
+                " The notes say what could not be checked." if self.unchecked or self.in_transit else ""
+            )
             return (
                 f"Verified {self.revisions.total():,} archived revisions: "
-                "none is needed by a read, damaged, missing, or in both places."
+                f"none is needed by a read, damaged, missing, or in both places.{exceptions}"
             )
         return "\n".join(
             "\n  ".join([f"{count:,} {_EXPLAINED[fault][0]}:", *self.examples[fault]])
