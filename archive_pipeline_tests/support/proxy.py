@@ -99,6 +99,10 @@ class Proxy:
         """The way through the proxy to another database of the same server."""
         return replace(database, port=self.port)
 
+    def point_at(self, database):
+        """Lead new connections to that database's server, as after a failover."""
+        self._target = (database.host, database.port)
+
     def cut(self, *, refuse=False):
         """Close every connection. With `refuse`, close new ones too, until `resume`."""
         with self._lock:
