@@ -3,14 +3,16 @@
 They are kept on live node 0, and work with no archive or with one that is down.
 """
 
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from uuid import UUID
 
 from archive_pipeline.archive.execution import Launch
 from archive_pipeline.archive.lineage import lineage, of_records
-from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.errors import Failure, Refusal, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.backfill import backfill
 from archive_pipeline.operations.journalled import journalled, new_operation_id
@@ -21,10 +23,12 @@ from archive_pipeline.operations.planning.etalon_ids import unknown_etalons
 from archive_pipeline.operations.planning.inventory import NoArchive, take_inventory
 from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.standbys import PATIENCE_SECONDS, ServerRestarted
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.locks import Side, shard_lock_class
 from archive_pipeline.postgres.waiting import InFlight, Outlasting
+from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store import hold_table
 from archive_pipeline.store.hold_table import Hold, NewHold
@@ -70,8 +74,8 @@ def add_holds(site: Site, etalon_ids: Sequence[UUID], launch: Launch, observer: 
 def place_holds(
     site: Site, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
 ) -> int:
-    """Records them, and waits for the batches that began before. Returns how many are new."""
-    added = record_holds(site, holds, launch, notes)
+    """Records them, and waits for the standbys and for earlier batches. Returns how many are new."""
+    added = _record_on_standbys_too(site, holds, launch, observer, notes)
     site.retrying(lambda: _wait_for_batches(site, site.store.databases, Side.LIVE, observer))
     try:
         if site.settings.archive_nodes:
@@ -147,6 +151,44 @@ def new_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
         + unknown_etalons(id for id in absent if id not in holds and id not in merged)
     )
     return list(holds.values())
+
+
+def _record_on_standbys_too(
+    site: Site, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
+) -> int:
+    """A failover that lost a hold would let the next purge erase what it keeps."""
+    home, added = site.store.home, 0
+    commits_so_far = partial(site.retrying, partial(site.standbys.commits_so_far, home))
+
+    def reason_to_wait() -> str | None:
+        with home.reading() as transaction:
+            now = site.standbys.look(transaction)
+        if now.server_life != life:
+            raise ServerRestarted
+        late = [each for each in now.standbys if each.flushed is not None and each.flushed < commit.position]
+        if not late:
+            notes.extend(
+                f"We may not see the position of {each} of {home.node}, so a failover right now could lose "
+                "the hold. Grant pg_monitor to the user."
+                for each in now.standbys
+                if each.flushed is None
+            )
+            return None
+        reason = f"{late[0]} of {home.node} has not flushed the hold"
+        if time.monotonic() < commit.made_at + PATIENCE_SECONDS:
+            return f"Waiting: {reason}."
+        raise Failure(
+            f"After {PATIENCE_SECONDS / 60:g} minutes, {reason}. The hold is recorded, but a failover would "
+            f"lose it.\nBring the standby back, or list it in {Key.IGNORED_STANDBYS}, and add the hold again."
+        )
+
+    while True:
+        life = commits_so_far().server_life
+        added = max(added, record_holds(site, holds, launch, notes))
+        commit = commits_so_far()
+        with suppress(ServerRestarted):
+            wait_while(partial(site.retrying, reason_to_wait), site.stop, observer)
+            return added
 
 
 def _wait_for_batches(site: Site, databases: Sequence[Database], side: Side, observer: Observer) -> None:

@@ -1,0 +1,27 @@
+"""A hold is kept on live node 0, which may fail over to an asynchronous standby."""
+
+from archive_pipeline.operations.holding import list_holds
+from archive_pipeline.operations.site import Site
+from archive_pipeline_tests.support.cluster import Cluster
+from archive_pipeline_tests.support.history import Notices, hold, in_background
+from archive_pipeline_tests.support.waiting import wait_until
+
+
+def test_a_hold_outlasts_a_failover_to_a_standby_that_lags(make_store, cleanup):
+    cluster = cleanup.enter_context(Cluster())
+    store = make_store(servers=[cluster], shards=1, kinds=("record",))
+    store.configure("other")
+    first, second, *_ = store.etalons()
+    hold(store, first)
+    cluster.make_durable()
+    notices, adding = Notices(), []
+
+    def add_a_hold():
+        adding.append(in_background(hold, store, second, observer=notices))
+        wait_until(lambda: adding[0].done() or notices.said, "`hold add` to return or to wait")
+
+    assert cluster.fail_over(add_a_hold) > 0
+    adding[0].result(60)
+    with Site(store.properties) as site:
+        assert {each.etalon_id for each in list_holds(site)} == {first.id, second.id}
+    assert "has not flushed the hold" in notices.said[0]
