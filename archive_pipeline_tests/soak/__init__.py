@@ -1,0 +1,1 @@
+"""Random faults against archive, restore, purge and holds, while the platform writes."""

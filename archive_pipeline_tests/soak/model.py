@@ -1,0 +1,82 @@
+"""What the platform and the operators have done, and so what a purge may erase and a hold must keep.
+
+It is told of each act, and never asks the code under test. Take `lock` around every use.
+"""
+
+import threading
+from collections import defaultdict
+from uuid import UUID
+
+
+class Model:
+    def __init__(self, etalons, owners):
+        """`owners` has the record's id for the id of each relation and classification."""
+        self.lock = threading.RLock()
+        # Every etalon that there has been, as it last was. One that lost a merge keeps its origins here.
+        self.etalons = {etalon.id: etalon for etalon in etalons}
+        self.live = list(self.etalons)
+        self.wiped: list[UUID] = []
+        # By wiped origin, the revisions that the wipe did not find live, and that the archive must have.
+        self.remains: dict[UUID, set[int]] = {}
+        # The origins that some purge has had the right to erase.
+        self.erasable: set[UUID] = set()
+        # The holds that `hold add` has confirmed, each with the origins that it covered at its start.
+        self.holds: dict[UUID, set[UUID]] = {}
+        # The new holds, of which the oracle has yet to see what earlier purges have left.
+        self.new_holds: set[UUID] = set()
+        # The origins of each merge and wipe so far. The last may be under way.
+        self.upheavals: list[set[UUID]] = []
+        self._members = {id: {id} for id in self.etalons}
+        self._dependents = defaultdict(list)
+        for id, owner in owners.items():
+            self._dependents[owner].append(id)
+        self._purging = None
+
+    def dependents(self, etalon_id):
+        """The relations and classifications of a record, and of all that were merged into it."""
+        return [id for member in sorted(self._members[etalon_id]) for id in self._dependents[member]]
+
+    def covered(self, etalon_id):
+        """The origins that a hold on the etalon, or a purge that names it, is about."""
+        return {
+            origin for id in (etalon_id, *self.dependents(etalon_id)) for origin in self.etalons[id].origins
+        }
+
+    def held_origins(self):
+        return {origin for id in self.holds for origin in self.covered(id)}
+
+    def perhaps_held_origins(self, held_ids):
+        """What a purge may keep for these holds. Once it is wiped, nothing need show where a loser went."""
+        survivors = {id for id, members in self._members.items() if not members.isdisjoint(held_ids)}
+        standing = {*self.live, *self.wiped}
+        losers = self.etalons.keys() - standing if not survivors.isdisjoint(self.wiped) else set()
+        return {origin for id in survivors | losers for origin in self.covered(id)}
+
+    def merged(self, loser, survivor):
+        self.live.remove(loser.id)
+        self.etalons[survivor.id] = survivor
+        self._members[survivor.id] |= self._members[loser.id]
+
+    def wiping(self, etalon, remains):
+        """Call it before the commit, since a purge may act right after that."""
+        self.live.remove(etalon.id)
+        self.wiped.append(etalon.id)
+        self.remains |= remains
+        self._allow_erasing()
+
+    def purge_begins(self, named_ids):
+        self._purging = named_ids
+        self._allow_erasing()
+
+    def purge_ended(self):
+        self._purging = None
+
+    def hold_lifting(self, etalon_id):
+        self.holds.pop(etalon_id, None)
+        self.new_holds.discard(etalon_id)
+        self._allow_erasing()
+
+    def _allow_erasing(self):
+        if self._purging is not None:
+            named = {origin for id in self._purging for origin in self.covered(id)} or self.remains.keys()
+            self.erasable |= (named & self.remains.keys()) - self.held_origins()

@@ -1,0 +1,163 @@
+"""Operators who never rest: each starts a command, sees how it ended, and starts the next."""
+
+import random
+import re
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from archive_pipeline.kinds import Kind
+from archive_pipeline_tests.soak.processes import Process, archiving, command_line
+from archive_pipeline_tests.support.waiting import wait_until
+
+_MOST_HOLDS = 5
+# A command may be refused when a node fails it before its first write. It must ride out any later fault.
+_NODE_IS_AWAY = re.compile(
+    "connection|server closed|database system is|consuming input failed|sending query|terminating", re.I
+)
+# These are right when the platform, or a fault, came between the operator's choice and the command.
+_OVERTAKEN = re.compile(
+    "it was merged into another|Neither the store nor the archive|There is no hold on|Only a wiped one"
+)
+
+
+class Operators:
+    """Each operator is a generator. It yields a command to start or None to rest, and is sent the result."""
+
+    def __init__(self, store, platform, seed):
+        self.totals = Counter()
+        self._store, self._platform, self._model = store, platform, platform.model
+        self._dice = random.Random(seed)
+        self._running = {}
+        self._ended = threading.Event()
+
+    def __enter__(self):
+        self._thread = ThreadPoolExecutor(1)
+        self._working = self._thread.submit(self._keep_working)
+        return self
+
+    def __exit__(self, *_):
+        self._ended.set()
+        self._thread.shutdown()
+        for _, process in self._running.values():
+            process.kill()
+            wait_until(process.result, "a killed command to end")
+        self._working.result()
+
+    def check(self):
+        if self._working.done():
+            self._working.result()
+
+    def kill_one(self, chance):
+        running = wait_until(lambda: self.check() or list(self._running.values()), "a command to run")
+        _, process = running[int(chance * len(running))]
+        process.kill()
+
+    def _keep_working(self):
+        operators = [
+            self._archive(),
+            self._restore_all(),
+            self._restore_target(),
+            self._purge(),
+            self._hold(),
+        ]
+        while not self._ended.wait(0.02):
+            for operator in operators:
+                result = None
+                if operator in self._running:
+                    name, process = self._running[operator]
+                    if (result := process.result()) is None:
+                        continue
+                    del self._running[operator]
+                    self.totals[f"{name}: {_outcome(result)}"] += 1
+                with self._model.lock:
+                    command = operator.send(result)
+                if command:
+                    name, *work = command
+                    self._running[operator] = name, Process(self._store, *work)
+
+    def _rest(self, most_seconds):
+        ends = time.monotonic() + self._dice.uniform(0, most_seconds)
+        while time.monotonic() < ends:
+            yield None
+
+    def _batch_size(self):
+        return self._dice.choice([10, 30, 100])
+
+    def _archive(self):
+        while True:
+            # A run that is often killed would seldom get past the first shards of records.
+            shards = self._dice.sample(range(self._store.shards), 2)
+            parameters = {
+                "revision_block_size": self._batch_size(),
+                "etalon_block_size": 10,
+                "shards": shards,
+            }
+            yield "run", archiving, parameters
+
+    def _restore_all(self):
+        while True:
+            shard = self._dice.randrange(self._store.shards)
+            selection = self._dice.choice([["--all"], ["--shards", shard]])
+            yield "restore", command_line, "restore", *selection, "--revision-block-size", self._batch_size()
+            yield from self._rest(2)
+
+    def _restore_target(self):
+        while True:
+            if target := self._platform.target:
+                yield "restore --etalon", command_line, "restore", "--etalon", target.id
+            else:
+                yield None
+
+    def _purge(self):
+        model, dice = self._model, self._dice
+        while True:
+            yield from self._rest(1.5)
+            if not model.wiped:
+                continue
+            named = [dice.choice(model.wiped)] if dice.random() < 0.65 else []
+            model.purge_begins(named)
+            if named:
+                yield "purge --etalon", command_line, "purge", "--yes", "--etalon", *named
+            else:
+                yield "purge", command_line, "purge", "--yes", "--confirm-mass-wipe"
+            model.purge_ended()
+
+    def _hold(self):
+        model, dice = self._model, self._dice
+        # No etalon is held twice, since a killed `hold remove` might still commit after the next `hold add`.
+        tried, to_lift = set(), []
+        while True:
+            yield from self._rest(1.5)
+            if len(to_lift) >= _MOST_HOLDS or (to_lift and dice.random() < 0.2):
+                id = to_lift.pop(dice.randrange(len(to_lift)))
+                model.hold_lifting(id)
+                yield "hold remove", command_line, "hold", "remove", id
+                continue
+            ids = model.wiped[-5:] if dice.random() < 0.3 else model.live
+            kind = Kind.RECORD if dice.random() < 0.8 else dice.choice(list(Kind))
+            if not (ids := [id for id in ids if id not in tried and model.etalons[id].kind is kind]):
+                continue
+            id = dice.choice(ids)
+            tried.add(id)
+            to_lift.append(id)
+            origins = model.covered(id)
+            result = yield "hold add", command_line, "hold", "add", id
+            if result.returncode == 0:
+                model.holds[id] = origins
+                if "may not have seen the hold" not in result.output:
+                    model.new_holds.add(id)
+
+
+def _outcome(result):
+    what = f"{result.args} ended with status {result.returncode}:\n{result.output}"
+    assert "Traceback" not in result.output, what
+    if result.returncode < 0:
+        return "killed"
+    if result.returncode == 0:
+        return "completed"
+    assert result.returncode == 2, what
+    message = result.json["message"]
+    assert "older copy" not in message and (_NODE_IS_AWAY.search(message) or _OVERTAKEN.search(message)), what
+    return "refused"

@@ -1,0 +1,150 @@
+"""Compares the store and the archive with the twin and the model."""
+
+from collections import Counter
+
+from psycopg import sql
+
+from archive_pipeline.operations.holding import list_holds, remove_holds
+from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.verifying.findings import Fault
+from archive_pipeline.store.holds import HOLDS
+from archive_pipeline_tests.support.engine import LAUNCH
+from archive_pipeline_tests.support.history import purge, restore, verify
+from archive_pipeline_tests.support.store import query
+
+_ARCHIVED = "SELECT origin_id, revision FROM {table} WHERE origin_id = ANY(%(origins)s)"
+_LIVE = """SELECT v.origin_id, v.revision FROM {vistory} v
+           JOIN {origins} o ON (o.shard, o.id) = (v.shard, v.origin_id) WHERE o.id = ANY(%(origins)s)"""
+
+
+class Oracle:
+    def __init__(self, store, twin, model):
+        self.totals = Counter()
+        self._store, self._twin, self._model = store, twin, model
+        # By hold, the revisions that were seen live and not archived since it was confirmed.
+        self._pinned = {}
+
+    def watch(self):
+        """For what a later restore or purge could hide. Call it often, while all servers are up."""
+        model = self._model
+        with model.lock:
+            holds, new_holds, model.new_holds = dict(model.holds), model.new_holds, set()
+            wiped, upheavals_before = set(model.remains), max(0, len(model.upheavals) - 1)
+        held = {origin for origins in holds.values() for origin in origins}
+        recorded = self._recorded_holds() if holds else set()
+        # In this order, a row that is live and not archived was at rest: no restore can still take it back.
+        live, archived = self._live(held), self._archived(held | wiped)
+        with model.lock:
+            unsteady = set().union(*model.upheavals[upheavals_before:], model.remains)
+            for id in holds.keys() & model.holds.keys():
+                assert id in recorded, f"The hold on {id} is gone, although `hold add` had returned."
+                pinned = self._pinned.setdefault(id, set())
+                lost = {key for key in pinned - live if key[0] not in unsteady}
+                assert not lost, f"The held etalon {id} lost {len(lost)} live revisions: {_some(lost)}"
+                pinned |= {key for key in live - archived if key[0] in holds[id] and key[0] not in unsteady}
+                # From now on, no purge may take more of what the hold covers.
+                for origin in holds[id] & model.erasable & wiped if id in new_holds else ():
+                    model.remains[origin] &= {revision for each, revision in archived if each == origin}
+                    model.erasable.remove(origin)
+            gone = {
+                (origin, n) for origin in wiped - model.erasable for n in model.remains[origin]
+            } - archived
+            of_held = sum(origin in model.held_origins() for origin, _ in gone)
+            assert not gone, (
+                f"{len(gone)} revisions of wiped etalons are gone from the archive, and no purge had the "
+                f"right to erase them ({of_held} are held): {_some(gone)}"
+            )
+
+    def judge(self):
+        """With the platform and all commands stopped. It leaves the archive empty."""
+        store, model = self._store, self._model
+        self.watch()
+        self._assert_nothing_lost()
+        findings = verify(store)
+        assert findings.faults.keys() <= {Fault.IN_BOTH_PLACES}, findings.headline
+
+        report = restore(store)
+        assert report.status == "COMPLETED", report.message
+        live, expected = Counter(store.live_rows()), Counter(self._twin.live_rows())
+        missing, surplus = expected - live, live - expected
+        assert not missing, f"After a full restore, revisions are missing: {_some(map(_key, missing))}"
+        assert not surplus, (
+            f"After a full restore, {sum(row.origin_id in model.remains for row in surplus)} revisions of "
+            f"wiped etalons are live, among {len(surplus)} that should not be: {_some(map(_key, surplus))}"
+        )
+        assert self._archived_origins() <= model.remains.keys(), (
+            "A full restore left revisions of live origins."
+        )
+
+        with Site(store.properties) as site:
+            held_ids = [hold.etalon_id for hold in list_holds(site)]
+            self._purge_all()
+            left = self._archived_origins() - model.perhaps_held_origins(held_ids)
+            assert not left, f"A purge left {len(left)} origins that no hold can be about: {_some(left)}"
+            self.totals["revisions that holds kept from a round's last purge"] += len(store.archived_rows())
+            self.totals["live revisions watched under a hold"] += len(set().union(*self._pinned.values()))
+            for id in held_ids:
+                model.hold_lifting(id)
+            if held_ids:
+                remove_holds(site, held_ids, LAUNCH)
+        self._purge_all()
+        assert not self._archived_origins(), "A purge with no holds left revisions of wiped etalons."
+        findings = verify(store)
+        assert not findings.faults, findings.headline
+
+    def _assert_nothing_lost(self):
+        """An interrupted command may leave a revision in two places, or live after its origin was wiped."""
+        store, wiped = self._store, self._model.remains
+        changed = store.reads().changed(self._twin.reads())
+        assert not changed, f"{len(changed)} etalons read differently: {_some(changed)}"
+        # An archived revision keeps the shard that it had before a merge.
+        found, expected = (
+            {row._replace(shard=None) for row in rows if row.origin_id not in wiped}
+            for rows in (store.live_rows() + store.archived_rows(), self._twin.live_rows())
+        )
+        lost, extra = expected - found, found - expected
+        assert not lost, (
+            f"{len(lost)} revisions of live etalons are lost or altered: {_some(map(_key, lost))}"
+        )
+        assert not extra, f"{len(extra)} revisions are new: {_some(map(_key, extra))}"
+
+    def _purge_all(self):
+        self._model.purge_begins([])
+        receipt = purge(self._store, mass_wipe=True)
+        assert receipt.status == "COMPLETED", receipt.message
+        self._model.purge_ended()
+        self.watch()
+
+    def _recorded_holds(self):
+        statement = sql.SQL("SELECT etalon_id FROM {}").format(HOLDS.identifier)
+        with self._store.nodes[0].connect() as home:
+            if home.execute("SELECT to_regclass(%s)", [HOLDS.regclass]).fetchone() == (None,):
+                return set()
+            return {id for (id,) in home.execute(statement)}
+
+    def _archived_origins(self):
+        return {row.origin_id for row in self._store.archived_rows()}
+
+    def _live(self, origins):
+        store = self._store
+        return _keys(
+            store.nodes, [sql.SQL(_LIVE).format(**store.platform.tables(k)) for k in store.kinds], origins
+        )
+
+    def _archived(self, origins):
+        store = self._store
+        selects = [sql.SQL(_ARCHIVED).format(table=store.archive_table(kind)) for kind in store.kinds]
+        return _keys(store.archive_nodes, selects, origins)
+
+
+def _keys(nodes, selects, origins):
+    statement = sql.SQL(" UNION ALL ").join(selects)
+    return {key for node in nodes if origins for key in query(node, statement, {"origins": list(origins)})}
+
+
+def _key(row):
+    return row.origin_id, row.revision
+
+
+def _some(items):
+    return sorted(items)[:5]

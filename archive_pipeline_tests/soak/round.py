@@ -1,0 +1,101 @@
+"""One round: new stores on the same servers, faults while everyone works, and then the verdict."""
+
+import random
+import time
+from contextlib import nullcontext
+
+from archive_pipeline_tests.soak.operators import Operators
+from archive_pipeline_tests.soak.oracle import Oracle
+from archive_pipeline_tests.soak.platform import Platform
+from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.waiting import wait_until
+
+_SHAPE = {"shards": 4, "etalons": 60}
+_FAULTS = {"cut": 11, "outage": 4, "kill": 7, "crash": 5, "failover": 3, "lag": 1}
+_MEAN_SECONDS_BETWEEN_FAULTS = 0.25
+# A batch gives a standby one second, so some lags are shorter than that and some longer.
+_LAG_SECONDS = (0.3, 1.6)
+
+
+class Round:
+    def __init__(self, live, archive_cluster, make_store, seed, totals):
+        self._live, self._archive = live, archive_cluster
+        self._dice, self._totals = random.Random(seed), totals
+        shape = _SHAPE | {"seed": self._dice.randrange(2**30)}
+        self._store = store = make_store(servers=live, **shape)
+        twin = make_store(servers=[None], **shape)
+        database = make_store.database(archive_cluster)
+        store.configure(
+            database,
+            {"data.threads": 4, "data.threads.cluster": 4},
+            live=[cluster.proxy.route(node) for cluster, node in zip(live, store.nodes, strict=True)],
+            archive_via=[archive_cluster.proxy.route(database)],
+        )
+        archive(store, keep_single_period=5, keep_multi_period=5)
+        for cluster in (*live, archive_cluster):
+            cluster.make_durable()
+        self._platform = Platform(store, twin, self._dice.random())
+        self._operators = Operators(store, self._platform, self._dice.random())
+        self._oracle = Oracle(store, twin, self._platform.model)
+
+    def play(self, faults):
+        try:
+            with self._platform, self._operators:
+                for _ in range(faults):
+                    self._inflict_a_fault()
+                    self._platform.check()
+                    self._operators.check()
+                    self._oracle.watch()
+            ours = "SELECT FROM pg_stat_activity WHERE application_name = 'archive-pipeline'"
+            nodes = self._store.nodes + self._store.archive_nodes
+            wait_until(lambda: not any(query(node, ours) for node in nodes), "our sessions to end")
+            for row in journal(self._store)[1:]:
+                if row["moved"]:
+                    self._totals[f"revisions journalled under faults: {row['mode']}"] += row["moved"]
+            self._oracle.judge()
+        finally:
+            self._totals.update({f"platform: {name}": n for name, n in self._platform.writes.items()})
+            self._totals.update(self._operators.totals + self._oracle.totals)
+
+    def _inflict_a_fault(self):
+        dice = self._dice
+        time.sleep(dice.expovariate(1 / _MEAN_SECONDS_BETWEEN_FAULTS))
+        [fault] = dice.choices(list(_FAULTS), list(_FAULTS.values()))
+        cluster = dice.choice(self._live) if dice.random() < 0.5 else self._archive
+        getattr(self, f"_{fault}")(cluster)
+        self._totals.update(["faults", f"faults: {fault}"])
+
+    def _kill(self, _):
+        self._operators.kill_one(self._dice.random())
+
+    def _cut(self, cluster):
+        cluster.proxy.cut()
+
+    def _outage(self, cluster):
+        cluster.proxy.cut(refuse=True)
+        time.sleep(self._dice.uniform(0, 0.3))
+        cluster.proxy.resume()
+
+    def _crash(self, cluster):
+        with self._sparing_the_platform(cluster):
+            cluster.crash()
+
+    def _lag(self, cluster):
+        with cluster.lagging():
+            self._let_it_lag()
+
+    def _failover(self, cluster):
+        with self._sparing_the_platform(cluster):
+            lost_bytes = cluster.fail_over(self._let_it_lag)
+        cluster.add_standby()
+        side = "the archive" if cluster is self._archive else "a live node"
+        self._totals[f"failovers of {side}"] += 1
+        self._totals[f"failovers of {side} that lost flushed WAL"] += lost_bytes > 0
+
+    def _let_it_lag(self):
+        time.sleep(self._dice.uniform(*_LAG_SECONDS))
+
+    def _sparing_the_platform(self, cluster):
+        """The twin has every write of the platform's, so the store must lose none. It may lose ours."""
+        return nullcontext() if cluster is self._archive else self._platform.paused()
