@@ -113,8 +113,9 @@ class Operators:
     def _purge(self):
         model, dice = self._model, self._dice
         while True:
-            yield from self._rest(1.5)
+            yield from self._rest(0.5)
             if not model.wiped:
+                yield None
                 continue
             named = [dice.choice(model.wiped)] if dice.random() < 0.65 else []
             model.purge_begins(named)
@@ -159,5 +160,8 @@ def _outcome(result):
         return "completed"
     assert result.returncode == 2, what
     message = result.json["message"]
-    assert "older copy" not in message and (_NODE_IS_AWAY.search(message) or _OVERTAKEN.search(message)), what
-    return "refused"
+    assert "older copy" not in message, what
+    if _OVERTAKEN.search(message):
+        return "refused, as it was overtaken"
+    assert _NODE_IS_AWAY.search(message), what
+    return "refused, as a node was away"

@@ -12,7 +12,7 @@ from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
 _SHAPE = {"shards": 4, "etalons": 60}
-_FAULTS = {"cut": 11, "outage": 4, "kill": 7, "crash": 5, "failover": 3, "lag": 1}
+_FAULTS = {"cut": 11, "outage": 4, "kill": 6, "crash": 5, "failover": 3, "lag": 1}
 _MEAN_SECONDS_BETWEEN_FAULTS = 0.25
 # A batch gives a standby one second, so some lags are shorter than that and some longer.
 _LAG_SECONDS = (0.3, 1.6)
@@ -28,7 +28,7 @@ class Round:
         database = make_store.database(archive_cluster)
         store.configure(
             database,
-            {"data.threads": 4, "data.threads.cluster": 4},
+            {"data.threads": 3, "data.threads.cluster": 3},
             live=[cluster.proxy.route(node) for cluster, node in zip(live, store.nodes, strict=True)],
             archive_via=[archive_cluster.proxy.route(database)],
         )
