@@ -20,6 +20,8 @@ _NODE_IS_AWAY = re.compile(
 _OVERTAKEN = re.compile(
     "it was merged into another|Neither the store nor the archive|There is no hold on|Only a wiped one"
 )
+# No command waits for a standby to have its row in the journal, and none goes on without that row.
+_JOURNAL_ROW_LOST = "as after a failover to a standby that had not received it"
 
 
 class Operators:
@@ -105,7 +107,7 @@ class Operators:
 
     def _restore_target(self):
         while True:
-            if target := self._platform.target:
+            if target := self._platform.offer_target():
                 yield "restore --etalon", command_line, "restore", "--etalon", target.id
             else:
                 yield None
@@ -117,7 +119,12 @@ class Operators:
             if not model.wiped:
                 yield None
                 continue
-            named = [dice.choice(model.wiped)] if dice.random() < 0.65 else []
+            held = [id for id in model.wiped if id in model.holds]
+            named = (
+                [dice.choice(held if held and dice.random() < 0.3 else model.wiped)]
+                if dice.random() < 0.65
+                else []
+            )
             model.purge_begins(named)
             if named:
                 yield "purge --etalon", command_line, "purge", "--yes", "--etalon", *named
@@ -158,6 +165,8 @@ def _outcome(result):
         return "killed"
     if result.returncode == 0:
         return "completed"
+    if result.returncode == 1 and _JOURNAL_ROW_LOST in result.output:
+        return "failed, as a failover lost its row in the journal"
     assert result.returncode == 2, what
     message = result.json["message"]
     assert "older copy" not in message, what

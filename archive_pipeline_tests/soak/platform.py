@@ -14,7 +14,8 @@ from archive_pipeline_tests.support.writes import Transaction
 
 _EDITS = {"append": 15, "approve": 3, "decline": 1}
 _SECONDS_BETWEEN_EDITS = 0.1
-_MOST_SECONDS_OPEN = 1.2
+_LONGEST_PAUSE_SECONDS = 0.6
+_SECONDS_FOR_A_RESTORE = 2
 _FEWEST_RECORDS = 8
 # A batch may hold a live row for a second while it waits for a standby, and for four if something hangs.
 _LOCK_TIMEOUT = "5s"
@@ -31,8 +32,8 @@ class Platform(Traffic):
             for id, owner in twin.query_shards(f"SELECT id, {column} FROM {{etalons}}", kind=kind)
         }
         self.model = Model([etalon for kind in Kind for etalon in twin.etalons(kind)], owners)
-        self.target = None
-        """The etalon that is being merged or wiped, for a restore to aim at."""
+        self._target = None
+        self._restore_due_at = 0
         self._busy = set()
         self._hurry = threading.Event()
 
@@ -43,6 +44,13 @@ class Platform(Traffic):
         with self.pause:
             self._hurry.clear()
             yield
+
+    def offer_target(self):
+        """The etalon that is being merged or wiped, if any. That then stays open for a restore of it."""
+        target, self._target = self._target, None
+        if target:
+            self._restore_due_at = time.monotonic() + _SECONDS_FOR_A_RESTORE
+        return target
 
     def _keep_writing(self):
         dice = self._random
@@ -73,17 +81,19 @@ class Platform(Traffic):
         self.writes["edits"] += 1
 
     def _linger(self):
-        ends = time.monotonic() + self._random.uniform(0, _MOST_SECONDS_OPEN)
-        while time.monotonic() < ends and not self._hurry.wait(_SECONDS_BETWEEN_EDITS):
+        ends = time.monotonic() + self._random.uniform(0, _LONGEST_PAUSE_SECONDS)
+        while time.monotonic() < max(ends, self._restore_due_at):
+            if self._hurry.wait(_SECONDS_BETWEEN_EDITS):
+                return
             self._edit()
 
     @contextmanager
-    def _upheaval(self, *etalons):
+    def _upheaval(self, *etalons, lingering=True):
         with self.model.lock:
             self.model.upheavals.append({origin for etalon in etalons for origin in etalon.origins})
-        self._busy, self.target = {etalon.id for etalon in etalons}, etalons[0]
+        self._busy, self._target = {etalon.id for etalon in etalons}, etalons[0] if lingering else None
         yield
-        self._busy, self.target = set(), None
+        self._busy, self._target, self._restore_due_at = set(), None, 0
         with self.model.lock:
             self.model.upheavals.append(set())
 
@@ -155,7 +165,7 @@ class Platform(Traffic):
 
     def _wipe(self, etalon, *, lingering=True):
         isolation = self._random.choice(["READ COMMITTED", "REPEATABLE READ"])
-        with self._upheaval(etalon):
+        with self._upheaval(etalon, lingering=lingering):
             while True:
                 try:
                     self._try_to_wipe(etalon, isolation, lingering)

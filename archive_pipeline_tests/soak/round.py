@@ -32,7 +32,7 @@ class Round:
             live=[cluster.proxy.route(node) for cluster, node in zip(live, store.nodes, strict=True)],
             archive_via=[archive_cluster.proxy.route(database)],
         )
-        archive(store, keep_single_period=5, keep_multi_period=5)
+        archive(store, keep_single_period=3, keep_multi_period=3)
         for cluster in (*live, archive_cluster):
             cluster.make_durable()
         self._platform = Platform(store, twin, self._dice.random())
