@@ -42,6 +42,11 @@ class Model:
             origin for id in (etalon_id, *self.dependents(etalon_id)) for origin in self.etalons[id].origins
         }
 
+    def inherited(self, etalon_id):
+        """The origins of the relations and classifications that came to a record through merges."""
+        ids = set(self.dependents(etalon_id)) - set(self._dependents[etalon_id])
+        return {origin for id in ids for origin in self.etalons[id].origins}
+
     def held_origins(self):
         return {origin for id in self.holds for origin in self.covered(id)}
 

@@ -41,7 +41,10 @@ class Oracle:
                 pinned = self._pinned.setdefault(id, set())
                 lost = {key for key in pinned - live if key[0] not in unsteady}
                 assert not lost, f"The held etalon {id} lost {len(lost)} live revisions: {_some(lost)}"
-                pinned |= {key for key in live - archived if key[0] in holds[id] and key[0] not in unsteady}
+                # A run knows what a record has inherited only from its live origins, which a wipe takes away
+                # for good and a merge across nodes for a moment. A purge must spare that all the same.
+                watched = holds[id] - unsteady - model.inherited(id)
+                pinned |= {key for key in live - archived if key[0] in watched}
                 # From now on, no purge may take more of what the hold covers.
                 for origin in holds[id] & model.erasable & wiped if id in new_holds else ():
                     model.remains[origin] &= {revision for each, revision in archived if each == origin}
