@@ -12,6 +12,8 @@ from archive_pipeline_tests.soak.processes import Process, archiving, command_li
 from archive_pipeline_tests.support.waiting import wait_until
 
 _MOST_HOLDS = 5
+# Each spends most of its time waiting for the platform, which always has a transaction open.
+_TARGETED_RESTORES = 3
 # A command may be refused when a node fails it before its first write. It must ride out any later fault.
 _NODE_IS_AWAY = re.compile(
     "connection|server closed|database system is|consuming input failed|sending query|terminating", re.I
@@ -60,7 +62,7 @@ class Operators:
         operators = [
             self._archive(),
             self._restore_all(),
-            self._restore_target(),
+            *(self._restore_target() for _ in range(_TARGETED_RESTORES)),
             self._purge(),
             self._hold(),
         ]
@@ -106,11 +108,13 @@ class Operators:
             yield from self._rest(2)
 
     def _restore_target(self):
+        platform = self._platform
         while True:
-            if target := self._platform.offer_target():
-                yield "restore --etalon", command_line, "restore", "--etalon", target.id
-            else:
+            platform.free_restorers += 1
+            while platform.to_restore.empty():
                 yield None
+            platform.free_restorers -= 1
+            yield "restore --etalon", command_line, "restore", "--etalon", platform.to_restore.get().id
 
     def _purge(self):
         model, dice = self._model, self._dice

@@ -1,5 +1,6 @@
 """The platform at its most awkward: merges in every order and wipes, which stay open while it edits on."""
 
+import queue
 import threading
 import time
 from contextlib import contextmanager
@@ -15,11 +16,13 @@ from archive_pipeline_tests.support.writes import Transaction
 _EDITS = {"append": 15, "approve": 3, "decline": 1}
 _SECONDS_BETWEEN_EDITS = 0.1
 _LONGEST_PAUSE_SECONDS = 0.6
-_SECONDS_FOR_A_RESTORE = 2
+_MOST_SECONDS_FOR_A_RESTORE = 5
+_SECONDS_AFTER_A_RESTORE = 0.8
 _FEWEST_RECORDS = 8
 # A batch may hold a live row for a second while it waits for a standby, and for four if something hangs.
 _LOCK_TIMEOUT = "5s"
 _OWNER_COLUMNS = {Kind.RELATION: "etalon_id_from", Kind.CLASSIFIER: "etalon_id_record"}
+_REVISIONS = "SELECT origin_id, revision FROM {vistory} WHERE origin_id = ANY(%s)"
 _ORIGIN_COLUMNS = {"origins": "id", "vistory": "origin_id"}
 
 
@@ -32,8 +35,8 @@ class Platform(Traffic):
             for id, owner in twin.query_shards(f"SELECT id, {column} FROM {{etalons}}", kind=kind)
         }
         self.model = Model([etalon for kind in Kind for etalon in twin.etalons(kind)], owners)
-        self._target = None
-        self._restore_due_at = 0
+        self.to_restore = queue.SimpleQueue()
+        self.free_restorers = 0
         self._busy = set()
         self._hurry = threading.Event()
 
@@ -44,13 +47,6 @@ class Platform(Traffic):
         with self.pause:
             self._hurry.clear()
             yield
-
-    def offer_target(self):
-        """The etalon that is being merged or wiped, if any. That then stays open for a restore of it."""
-        target, self._target = self._target, None
-        if target:
-            self._restore_due_at = time.monotonic() + _SECONDS_FOR_A_RESTORE
-        return target
 
     def _keep_writing(self):
         dice = self._random
@@ -80,20 +76,44 @@ class Platform(Traffic):
         getattr(self, f"_{action}")(self._random.choice(self._live()), None)
         self.writes["edits"] += 1
 
-    def _linger(self):
-        ends = time.monotonic() + self._random.uniform(0, _LONGEST_PAUSE_SECONDS)
-        while time.monotonic() < max(ends, self._restore_due_at):
-            if self._hurry.wait(_SECONDS_BETWEEN_EDITS):
-                return
+    def _linger(self, seconds=None, until=lambda: False):
+        ends = time.monotonic() + (seconds or self._random.uniform(0, _LONGEST_PAUSE_SECONDS))
+        while time.monotonic() < ends and not until() and not self._hurry.wait(_SECONDS_BETWEEN_EDITS):
             self._edit()
 
+    def _invite_a_restore(self, etalon, name):
+        """Keeps the transaction open until a restore has committed revisions that it has not seen."""
+        if not self.free_restorers:
+            self._linger()
+            return
+        tables = self._store.platform.tables(etalon.kind, etalon.shard)
+        statement = sql.SQL(_REVISIONS).format(**tables)
+        with self._store.platform.node_of(etalon.shard).connect() as connection:
+
+            def restored():
+                return set(connection.execute(statement, [list(etalon.origins)])) - before
+
+            before = set(connection.execute(statement, [list(etalon.origins)]))
+            if before != set(self._twins_revisions(etalon)):
+                self.to_restore.put(etalon)
+                self._linger(_MOST_SECONDS_FOR_A_RESTORE, until=restored)
+            if restored():
+                self.writes[f"{name} that a restore fell into"] += 1
+                # A restore that did not wait for us would delete the archive's copies now.
+                self._linger(_SECONDS_AFTER_A_RESTORE)
+
+    def _twins_revisions(self, etalon):
+        return self._twin.query_shards(
+            _REVISIONS, [list(etalon.origins)], kind=etalon.kind, shard=etalon.shard
+        )
+
     @contextmanager
-    def _upheaval(self, *etalons, lingering=True):
+    def _upheaval(self, *etalons):
         with self.model.lock:
             self.model.upheavals.append({origin for etalon in etalons for origin in etalon.origins})
-        self._busy, self._target = {etalon.id for etalon in etalons}, etalons[0] if lingering else None
+        self._busy = {etalon.id for etalon in etalons}
         yield
-        self._busy, self._target, self._restore_due_at = set(), None, 0
+        self._busy = set()
         with self.model.lock:
             self.model.upheavals.append(set())
 
@@ -120,10 +140,10 @@ class Platform(Traffic):
         rows = self._take(transaction, copy if arrives_first else delete, loser, survivor)
         if arrives_first:
             self._insert(transaction, rows, survivor)
-            self._linger()
+            self._invite_a_restore(loser, "merges")
             self._take(transaction, delete, loser, survivor)
         else:
-            self._linger()
+            self._invite_a_restore(loser, "merges")
             self._insert(transaction, rows, survivor)
         if old != new:
             transaction.commit(new if arrives_first else old)
@@ -165,7 +185,7 @@ class Platform(Traffic):
 
     def _wipe(self, etalon, *, lingering=True):
         isolation = self._random.choice(["READ COMMITTED", "REPEATABLE READ"])
-        with self._upheaval(etalon, lingering=lingering):
+        with self._upheaval(etalon):
             while True:
                 try:
                     self._try_to_wipe(etalon, isolation, lingering)
@@ -179,21 +199,20 @@ class Platform(Traffic):
 
     def _try_to_wipe(self, etalon, isolation, lingering):
         here, origins = (etalon.kind, etalon.shard), [list(etalon.origins)]
-        everything = "SELECT origin_id, revision FROM {vistory} WHERE origin_id = ANY(%s)"
         remains = {origin: set() for origin in etalon.origins}
-        for origin, revision in self._twin.query_shards(everything, origins, kind=here[0], shard=here[1]):
+        for origin, revision in self._twins_revisions(etalon):
             remains[origin].add(revision)
         with Transaction(self._store.platform, **self._settings) as transaction:
             transaction.execute(*here, f"SET TRANSACTION ISOLATION LEVEL {isolation}")
-            transaction.execute(*here, everything, origins)
-            if lingering:
-                self._linger()
+            transaction.execute(*here, _REVISIONS, origins)
+            if lingering and isolation == "REPEATABLE READ":
+                self._invite_a_restore(etalon, "wipes")
             delete = "DELETE FROM {vistory} WHERE origin_id = ANY(%s) RETURNING origin_id, revision"
             for origin, revision in transaction.execute(*here, delete, origins).fetchall():
                 remains[origin].remove(revision)
             transaction.execute(*here, "DELETE FROM {origins} WHERE id = ANY(%s)", origins)
             transaction.execute(*here, "DELETE FROM {etalons} WHERE id = %s", [etalon.id])
             if lingering and isolation == "READ COMMITTED":
-                self._linger()
+                self._invite_a_restore(etalon, "wipes")
             with self.model.lock:
                 self.model.wiping(etalon, remains)

@@ -28,7 +28,7 @@ class Round:
         database = make_store.database(archive_cluster)
         store.configure(
             database,
-            {"data.threads": 3, "data.threads.cluster": 3},
+            {"data.threads": 5, "data.threads.cluster": 5},
             live=[cluster.proxy.route(node) for cluster, node in zip(live, store.nodes, strict=True)],
             archive_via=[archive_cluster.proxy.route(database)],
         )
