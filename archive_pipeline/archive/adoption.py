@@ -2,11 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from psycopg import sql
 
-from archive_pipeline.archive.checksums import follow_renaming, follow_retyping
 from archive_pipeline.archive.column_changes import ColumnChange, Rename
+from archive_pipeline.archive.layouts import (
+    follow_renaming,
+    follow_retyping,
+    names_in,
+    read_layouts,
+    stored_checksum,
+)
 from archive_pipeline.archive.tables import pending_changes
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.kinds import Kind
@@ -34,11 +41,8 @@ def confirm_lossless(
     archived = read_columns(transaction, table)
     to_do = [each for each in renames if each.kind is kind and has_column(archived, each.old)]
     for each in to_do:
-        if has_column(archived, each.new) and transaction.value(_about(schema, each, "both_had_values")):
-            raise Refusal(
-                f"{table} on {transaction.node} has revisions that were archived with both {each.old} and "
-                f"{each.new}, so the one is not a new name of the other.\n{NOTHING_CHANGED}"
-            )
+        if has_column(archived, each.new):
+            _always_null(transaction, schema, each)
     # Each live column is set against the archived one that is going to have its name.
     old_names = {each.new: each.old for each in to_do}
     live = tuple(
@@ -59,13 +63,41 @@ def rename_column(transaction: Transaction, schema: str, rename: Rename) -> None
     types = {c.name: c.type for c in read_columns(transaction, Table(schema, rename.kind.vistory))}
     if rename.old not in types:
         return
+    always_null = _always_null(transaction, schema, rename) if rename.new in types else {}
     if rename.new in types and transaction.value(_about(schema, rename, "new_has_values")):
         # A type's name comes from format_type, which quotes it.
         transaction.execute(_about(schema, rename, "take_values_of_new", type=sql.SQL(types[rename.new])))
         if types[rename.old] != types[rename.new]:
             follow_retyping(transaction, schema, rename.kind, rename.old, types[rename.old])
     transaction.execute(_about(schema, rename, "rename"))
-    follow_renaming(transaction, schema, rename.kind, rename.old, rename.new)
+    follow_renaming(transaction, schema, rename.kind, rename.old, rename.new, always_null)
+    # The column has been there since the earlier of the two was added. One with no such time always was.
+    added: dict[str, datetime] = dict(transaction.rows(_about(schema, rename, "forget_added")))
+    if added.keys() >= {rename.old, rename.new} & types.keys():
+        transaction.execute(_about(schema, rename, "record_added"), min(added.values()))
+
+
+def _always_null(transaction: Transaction, schema: str, rename: Rename) -> dict[int, str]:
+    """For each layout that has both names, the one under which its rows have no value, if there is one.
+
+    Refuses if one column can't stand for the two: the rows' values, or their checksums, need both.
+    """
+    layouts = read_layouts(transaction, schema, rename.kind)
+    stored = sql.SQL("0::bigint") if layouts is None else stored_checksum(schema, rename.kind)
+    both = {id for id, layout in (layouts or {}).items() if {rename.old, rename.new} <= names_in(layout)}
+    found = {}
+    for id, has_old, has_new, differ, conflict in transaction.rows(
+        _about(schema, rename, "under_both_names", stored=stored)
+    ):
+        if conflict or (id in both and has_old and has_new and differ):
+            raise Refusal(
+                f"{schema}.{rename.kind.vistory} on {transaction.node} has revisions that were archived "
+                f"with both {rename.old} and {rename.new}, and different values in them. So the one is not "
+                f"a new name of the other.\n{NOTHING_CHANGED}"
+            )
+        if id in both and differ:
+            found[id] = rename.new if has_old else rename.old
+    return found
 
 
 def _about(schema: str, rename: Rename, statement: str, **more: object) -> sql.Composed:

@@ -1,39 +1,37 @@
-"""The checksum of an archived revision's content, and the lists of columns that checksums are over.
+"""The checksum of an archived revision's content.
 
-A checksum is its layout's id times 2**32, plus the CRC-32 of the row as binary COPY sends the layout's
-columns. It is computed from the bytes that left the live table. When a column is renamed or retyped, the
-layouts say how to get those bytes again, so no row is touched.
+It is its layout's id times 2**32, plus the CRC-32 of the row as binary COPY sends the layout's columns. It is
+computed from the bytes that left the live table.
 """
 
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 from zlib import crc32
 
 from psycopg import sql
-from psycopg.types.json import Jsonb
 
+from archive_pipeline.archive.layouts import (
+    KEY_COLUMNS,
+    in_layout_order,
+    read_layouts,
+    register_layout,
+    stored_checksum,
+)
 from archive_pipeline.archive.shard import ArchiveShard
-from archive_pipeline.errors import Failure
-from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import speaking_to
-from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.revision_keys import RevisionKey
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import Columns, Table, lock_columns, table_exists
+from archive_pipeline.postgres.tables import Columns, lock_columns
 from archive_pipeline.postgres.transaction import Transaction
 
 COPY_HEADER_BYTES = 19
-_KEY_COLUMNS = ("origin_id", "revision")
 # A row begins with its origin and revision. We append its id and its stored checksum.
 _ROW_START = struct.Struct(">6x16s4xi")
 _ROW_END = struct.Struct(">4x16s4xq")
 _SQL = statements_beside(__file__)
-
-# Each column's present name, and the casts that bring its value back to the type that it was summed in.
-Layout = list[dict[str, Any]]
 
 
 @dataclass
@@ -43,61 +41,20 @@ class Checked:
     unchecked: int = 0
 
 
-def in_layout_order(columns: Columns) -> Columns:
-    """The key comes first. The rest go by name, since their order may differ between live nodes."""
-    by_name = {column.name: column for column in sorted(columns, key=lambda column: column.name)}
-    return (*(by_name.pop(name) for name in _KEY_COLUMNS), *by_name.values())
-
-
-def layout_id(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
-    """The operation registered it at its start."""
-    if (id := transaction.value(_in(schema, "find"), kind.value, _layout_of(columns))) is None:
-        raise Failure(f"The columns of {schema}.{kind.vistory} changed during the operation. Run again.")
-    return int(id)
-
-
-def register_layout(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
-    if transaction.value(_in(schema, "find"), kind.value, _layout_of(columns)) is None:
-        lock_definitions(transaction)
-        transaction.execute(_in(schema, "register"), kind.value, _layout_of(columns))
-    return layout_id(transaction, schema, kind, columns)
-
-
-def follow_retyping(transaction: Transaction, schema: str, kind: Kind, name: str, old_type: str) -> None:
-    # The two have one binary form, and a cast to varchar(n) would cut off whatever was appended to a value.
-    back = "text" if old_type.startswith("character varying") and not old_type.endswith("]") else old_type
-
-    def retyped(layout: Layout) -> Layout:
-        return [each | {"casts": [back, *each["casts"]]} if each["name"] == name else each for each in layout]
-
-    _edit_layouts(transaction, schema, kind, retyped)
-
-
-def follow_renaming(transaction: Transaction, schema: str, kind: Kind, old: str, new: str) -> None:
-    """Where a layout has both names, the caller has seen that its rows have no value under the old one."""
-
-    def renamed(layout: Layout) -> Layout:
-        name = None if any(each["name"] == new for each in layout) else new
-        return [each | {"name": name} if each["name"] == old else each for each in layout]
-
-    _edit_layouts(transaction, schema, kind, renamed)
-
-
 def check(transaction: Transaction, shard: ArchiveShard, rows: sql.Composable) -> Checked:
     """`rows` is a FROM list with a WHERE clause, in which the archived rows are `v`."""
     # The lock keeps `adopt` from changing the columns between our looks at them and at the layouts.
     present = {column.name for column in lock_columns(transaction, shard.vistory)}
-    if not table_exists(transaction, Table(shard.schema, "checksum_layout")):
+    if (layouts := read_layouts(transaction, shard.schema, shard.kind)) is None:
         return Checked(unchecked=transaction.value(_SQL["count"].format(rows=rows)))
-    stored = shard.compose(_SQL["stored"])
-    layouts: dict[int, Layout] = dict(transaction.rows(_in(shard.schema, "layouts"), shard.kind.value))
+    stored = stored_checksum(shard.schema, shard.kind)
     checked = Checked()
     for id, count in transaction.rows(_SQL["by_layout"].format(stored=stored, rows=rows)):
         if not id:
             checked.unchecked += count
             continue
         # The rows of a layout that does not exist are summed over their key alone, and so do not match.
-        layout = layouts.get(id) or [{"name": name, "casts": []} for name in _KEY_COLUMNS]
+        layout = layouts.get(id) or [{"name": name, "casts": []} for name in KEY_COLUMNS]
         values = [_value(each) if each["name"] in present else sql.SQL("NULL::text") for each in layout]
         of_layout = sql.SQL("{} AND {} >> 32 = {}").format(rows, stored, id)
         summed = _summed(transaction, values, stored, of_layout)
@@ -142,21 +99,6 @@ def _key(*parts: Any) -> RevisionKey:
     return RevisionKey(UUID(bytes=origin_id), revision, UUID(bytes=id))
 
 
-def _layout_of(columns: Columns) -> Jsonb:
-    return Jsonb([{"name": column.name, "casts": []} for column in in_layout_order(columns)])
-
-
 def _value(column: dict[str, Any]) -> sql.Composable:
     # A type's name comes from format_type, which quotes it.
     return sql.SQL("::").join([sql.Identifier("v", column["name"]), *map(sql.SQL, column["casts"])])
-
-
-def _edit_layouts(
-    transaction: Transaction, schema: str, kind: Kind, edit: Callable[[Layout], Layout]
-) -> None:
-    for id, layout in transaction.rows(_in(schema, "layouts"), kind.value):
-        transaction.execute(_in(schema, "edit"), id, Jsonb(edit(layout)))
-
-
-def _in(schema: str, statement: str) -> sql.Composed:
-    return _SQL[statement].format(schema=sql.Identifier(schema))

@@ -1,4 +1,4 @@
-"""Reading an archive partition a page at a time, in the order of its index, and taking rows out of it."""
+"""Reading an archive partition a page at a time, in the order of its index."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from uuid import UUID
 
 from psycopg import sql
 
+from archive_pipeline.archive.layouts import unknown_columns
 from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.archive.tables import OUR_COLUMNS
-from archive_pipeline.postgres.revision_keys import RevisionKey, uuids, wanted
+from archive_pipeline.postgres.revision_keys import RevisionKey, uuids
 from archive_pipeline.postgres.row_size import row_size
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Column, Columns, has_column
@@ -24,7 +25,7 @@ class ArchivedRow(NamedTuple):
     etalon_name: str
     stored_bytes: int
     sent_bytes: int
-    # The columns that the archive gained after the row.
+    # The columns that the live table lacked when the row was archived.
     unknown: tuple[str, ...]
     # The columns in which it has a value, and which the live table no longer has.
     vanished: tuple[str, ...]
@@ -63,6 +64,10 @@ class ArchivedRows:
     shard: ArchiveShard
     columns: Columns
 
+    @property
+    def revision_columns(self) -> Columns:
+        return tuple(column for column in self.columns if column.name not in OUR_COLUMNS)
+
     def has(self, column_name: str) -> bool:
         return has_column(self.columns, column_name)
 
@@ -87,11 +92,12 @@ class ArchivedRows:
         query = self.shard.compose(
             _SQL["page"],
             stored_bytes=row_size([column for column in live if self.has(column.name)], stored=True),
-            sent_bytes=row_size([c for c in self.columns if c.name not in OUR_COLUMNS], stored=False),
+            sent_bytes=row_size(self.revision_columns, stored=False),
+            unknown=unknown_columns(transaction, self.shard.schema, self.shard.kind, self.revision_columns),
             vanished=sql.SQL(", ").join(
                 _SQL["if_value"].format(name=column.name, value=_without_live_column(column))
-                for column in self.columns
-                if column.name not in OUR_COLUMNS and not has_column(live, column.name)
+                for column in self.revision_columns
+                if not has_column(live, column.name)
             ),
             conditions=chosen.conditions(after),
             limit=limit,
@@ -110,15 +116,6 @@ class ArchivedRows:
             for column in columns
         )
         return self._compose("copy_out", keys, values=sql.SQL(", ").join(values))
-
-    def delete(self, transaction: Transaction, keys: Sequence[RevisionKey]) -> None:
-        """With them go their counts, their checksums, and what we kept of an origin that has no others."""
-        for operation_id, revisions in transaction.rows(self._compose("delete", keys)):
-            self.shard.count(transaction, operation_id, -revisions)
-        transaction.execute(self.shard.compose(_SQL["forget_checksums"], wanted=wanted(keys)))
-        transaction.execute(
-            self.shard.compose(_SQL["forget_origins"]), uuids({key.origin_id for key in keys})
-        )
 
     def _compose(self, name: str, keys: Sequence[RevisionKey], **more: object) -> sql.Composed:
         return self.shard.compose(_SQL[name], by_key=self.shard.by_key(keys), **more)

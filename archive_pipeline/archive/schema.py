@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from uuid import UUID
 
 from archive_pipeline.archive.marker import (
     Marker,
@@ -14,6 +15,7 @@ from archive_pipeline.archive.marker import (
 from archive_pipeline.archive.migration import FORMAT_VERSION, migration_problems
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import Locked
 from archive_pipeline.postgres.schemas import creation_problems
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.settings.keys import Key
@@ -73,8 +75,13 @@ class ArchiveSchema:
 
     def ownership_problems(self) -> list[str]:
         """Whether the schema serves this store. A copy of a store must not reach the original's history."""
-        problems = []
-        for marker in filter(None, self.markers):
+        problems, nodes = [], dict[UUID, Database]()
+        for database, marker in self.marked.items():
+            if (twin := nodes.setdefault(marker.node_id, database)) is not database:
+                problems.append(
+                    f"{twin.node} and {database.node} are copies of one node of the archive {self.name}. "
+                    f"List only one of them in {Key.ARCHIVE_NODES}."
+                )
             if marker.shards != self._settings.shards:
                 problems.append(
                     f"The archive {self.name} has {marker.shards} shards, but {Key.SHARDS} is "
@@ -108,14 +115,21 @@ class ArchiveSchema:
         """Node by node. After a crash between two, each is read at its own version until the next call."""
         for database in self._outdated():
             with database.writing() as transaction:
-                bring_up_to_date(transaction, self.name)
+                try:
+                    bring_up_to_date(transaction, self.name)
+                except Locked as error:
+                    raise Locked(
+                        f"{error}. Migrating {self.name} requires a brief exclusive lock on its tables, and "
+                        "another transaction, such as a pg_dump, is using them. Run again when it has "
+                        "ended."
+                    ) from None
                 transaction.commit()
             self._forget()
 
     def create(self) -> None:
         """Marks the nodes, then places the shards. After a crash between the two, the next call goes on."""
         for database in self._unmarked():
-            with database.writing(receives_rows=True) as transaction:
+            with database.writing() as transaction:
                 create_marker(transaction, self.name, self._settings.shards, self._store_addresses)
                 transaction.commit()
             self._forget()
@@ -131,7 +145,7 @@ class ArchiveSchema:
         )
         for database in self.placed_on:
             if markers[database].placement is None:
-                with database.writing(receives_rows=True) as transaction:
+                with database.writing() as transaction:
                     record_placement(transaction, self.name, placement)
                     transaction.commit()
                 self._forget()

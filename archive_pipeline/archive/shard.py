@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from psycopg import sql
 
+from archive_pipeline.archive.layouts import unknown_columns
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.revision_keys import RevisionKey, wanted
+from archive_pipeline.postgres.revision_keys import RevisionKey, uuids, wanted
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns, Table, column_list, digests
 from archive_pipeline.postgres.transaction import Transaction
@@ -21,7 +22,7 @@ def partition_of(schema: str, kind: Kind, shard: int) -> Table:
 
 @dataclass(frozen=True)
 class ArchivedContent:
-    """A digest of each column asked for, and the columns that the archive gained after the row."""
+    """A digest of each column asked for, and those that the live table lacked when it was archived."""
 
     digests: list[bytes | None]
     unknown: list[str]
@@ -31,6 +32,13 @@ class ArchivedContent:
         return all(
             archived == live or column.name in self.unknown
             for column, archived, live in zip(columns, self.digests, live_digests, strict=True)
+        )
+
+    def lacks_a_value(self, columns: Columns, live_digests: list[bytes | None]) -> bool:
+        """Whether the live row has since got a value in a new column."""
+        return any(
+            live is not None and column.name in self.unknown
+            for column, live in zip(columns, live_digests, strict=True)
         )
 
 
@@ -69,8 +77,20 @@ class ArchiveShard:
         self, transaction: Transaction, keys: Sequence[RevisionKey], columns: Columns
     ) -> dict[RevisionKey, ArchivedContent]:
         """What the partition holds under those of the keys that it has."""
-        query = self.compose(_SQL["contents"], by_key=self.by_key(keys), digests=digests("v", columns))
+        unknown = unknown_columns(transaction, self.schema, self.kind, columns)
+        query = self.compose(
+            _SQL["contents"], by_key=self.by_key(keys), digests=digests("v", columns), unknown=unknown
+        )
         return {keys[index]: ArchivedContent(*content) for index, *content in transaction.rows(query)}
+
+    def delete(self, transaction: Transaction, keys: Sequence[RevisionKey]) -> None:
+        """With them go their counts, their checksums, and what we kept of an origin that has no others."""
+        for operation_id, revisions in transaction.rows(
+            self.compose(_SQL["delete"], by_key=self.by_key(keys))
+        ):
+            self.count(transaction, operation_id, -revisions)
+        transaction.execute(self.compose(_SQL["forget_checksums"], wanted=wanted(keys)))
+        transaction.execute(self.compose(_SQL["forget_origins"]), uuids({key.origin_id for key in keys}))
 
     def by_key(self, keys: Sequence[RevisionKey]) -> sql.Composed:
         """A FROM list: the table `wanted`, and the rows `v` that have its keys."""

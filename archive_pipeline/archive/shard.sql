@@ -13,7 +13,26 @@ LATERAL (SELECT ctid, xmin, * FROM {vistory}
          OFFSET 0) AS v
 
 -- name: contents
-SELECT wanted.n - 1, {digests},
-       ARRAY(SELECT name FROM {schema}.added_column WHERE kind = {kind} AND added_at > v.archived_at),
-       v.xmin::text::bigint
+SELECT wanted.n - 1, {digests}, {unknown}, v.xmin::text::bigint
 FROM {by_key}
+
+-- name: delete
+WITH gone AS (
+    DELETE FROM {vistory} WHERE ctid = ANY(ARRAY(SELECT v.ctid FROM {by_key})) RETURNING archive_operation_id
+)
+SELECT archive_operation_id, count(*) FROM gone GROUP BY 1 ORDER BY 1
+
+-- name: forget_checksums
+DELETE FROM {schema}.backfilled_checksum
+WHERE ctid = ANY(ARRAY(
+    SELECT b.ctid
+    FROM {wanted},
+         LATERAL (SELECT ctid FROM {schema}.backfilled_checksum
+                  WHERE (kind, shard, origin_id, revision, id)
+                        = ({kind}, {shard}, wanted.origin_id, wanted.revision, wanted.id)
+                  OFFSET 0) AS b))
+
+-- name: forget_origins
+DELETE FROM {schema}.archived_origin o
+WHERE origin_id = ANY($1::text::uuid[]) AND kind = {kind} AND shard = {shard}
+  AND (SELECT true FROM {vistory} WHERE origin_id = o.origin_id LIMIT 1) IS NULL

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from psycopg import sql
 
-from archive_pipeline.archive.checksums import follow_retyping, register_layout
 from archive_pipeline.archive.column_changes import ColumnChange, column_changes
+from archive_pipeline.archive.layouts import follow_retyping, register_layout
 from archive_pipeline.archive.shard import partition_of
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.locks import lock_definitions

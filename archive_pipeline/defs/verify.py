@@ -17,7 +17,7 @@ from archive_pipeline.settings.parameters import parse_parameters
 
 @site_job(parameter_fields(["shards"]))
 def verify_archive(step: Step, config: dict[str, Any]) -> None:
-    """Proves that no archived revision would answer a read, none is damaged or missing, and none is in both places."""
+    """Proves that no archived revision would answer a read, or is damaged, missing or in both places."""
     findings = verify(step.site, step.observer, shards=parse_parameters(config).shards)
     step.show(findings.headline, findings.table(), notes=findings.notes)
     if findings.faults:

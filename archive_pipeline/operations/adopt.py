@@ -105,7 +105,9 @@ def find_differences(site: Site, renames: Mapping[str, str] | None = None) -> Di
                 + ("" if site.settings.archive_nodes else f" {Key.ARCHIVE_NODES} is not set.")
             )
         for schema, _, marker in markers:
-            if marker.shards != site.settings.shards:
+            if marker.shards != site.settings.shards or len(
+                {m.node_id for m in schema.marked.values()}
+            ) < len(schema.marked):
                 refuse_any(schema.ownership_problems())
         catalog, addresses = site.store.catalog, site.store.addresses
         refuse_any(problem for shards in catalog.shards.values() for problem in column_problems(shards[0]))

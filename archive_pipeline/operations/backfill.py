@@ -17,7 +17,6 @@ from archive_pipeline.archive.backfill import record_reached, unfinished
 from archive_pipeline.archive.lineage import record_origins
 from archive_pipeline.archive.rows import ArchivedRow, ArchivedRows, RowFilter
 from archive_pipeline.archive.shard import ArchiveShard
-from archive_pipeline.archive.tables import OUR_COLUMNS
 from archive_pipeline.operations.locking import archive_alone
 from archive_pipeline.operations.pacing.batch_size import MOST_BYTES
 from archive_pipeline.operations.pacing.pace import Pace
@@ -79,7 +78,7 @@ def _page(site: Site, shard: ArchiveShard) -> bool:
         for row in rows:
             by_unknown[row.unknown].append(row.key)
         for unknown, keys in by_unknown.items():
-            known = tuple(column for column in source.columns if column.name not in (*OUR_COLUMNS, *unknown))
+            known = tuple(column for column in source.revision_columns if column.name not in unknown)
             checksums.backfill(archive, shard, keys, known)
         _record_origins(site, archive, shard, rows)
         record_reached(archive, shard, rows[-1].key if rows else None)

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from archive_pipeline.archive.archive import Archive
 from archive_pipeline.archive.history import NodeHistory, Step
 from archive_pipeline.errors import Failure
-from archive_pipeline.operations.standbys import ServerRestarted, Standbys
+from archive_pipeline.operations.standbys import ServerRestarted, Standbys, lives_of
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.postgres.server import read_only_problems, server_life
@@ -46,7 +46,7 @@ class Identity:
 
     def __init__(self, settings: Settings, store: Store, archive: Archive, standbys: Standbys) -> None:
         self._has_archive = bool(settings.archive_nodes)
-        self._home, self._archive, self._standbys = store.home, archive, standbys
+        self._store, self._home, self._archive, self._standbys = store, store.home, archive, standbys
         self._advancing = threading.Lock()
         self._due_at = 0.0
 
@@ -56,6 +56,9 @@ class Identity:
 
     def problems(self) -> list[str]:
         differences = self.differences()
+        if differences:
+            # One missing node among several has a refusal of its own, since `adopt` is no remedy for it.
+            _ = [schema.placed_on for schema in self._archive.schemas]
         return [_explained(differences)] if differences else []
 
     def writing_problems(self) -> list[str]:
@@ -113,7 +116,8 @@ class Identity:
                 late = visible and self._standbys.wait_briefly(transaction, database, life)
             except ServerRestarted:
                 raise Transient(f"{database.node} has restarted") from None
-        if late:
+        # On a live node's server, batches do not wait for the standbys, so the step must not either.
+        if late and life not in lives_of(self._store.databases):
             # After a failover to a standby that lacks the step, a whole archive would look older.
             with database.reading(stoppable=False) as transaction:
                 positions = [each.flushed or 0 for each in self._standbys.look(transaction).standbys]

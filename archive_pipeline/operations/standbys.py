@@ -6,6 +6,7 @@ which the other side has deleted already.
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -47,8 +48,8 @@ class Standbys:
         self._ignored = settings.ignored_standbys
         self._reread = reread
         self._lock = threading.Lock()
-        # By node and timeline, and then by name and address.
-        self._seen: dict[tuple[str, str], dict[tuple[str | None, str | None], Standby]] = {}
+        # By node and timeline, and then by name and address, which several standbys may share.
+        self._seen: dict[tuple[str, str], dict[tuple[str | None, str | None], list[Standby]]] = {}
 
     def problems(self, receivers: Iterable[Database], givers: Sequence[Database]) -> list[str]:
         """The standbys that we would have to wait for, and may not see."""
@@ -56,20 +57,33 @@ class Standbys:
         for database in receivers:
             with database.reading() as transaction:
                 now = self.look(transaction)
-            if any(each.flushed is None for each in now.standbys) and _lives(givers) != {now.server_life}:
+            if any(each.flushed is None for each in now.standbys) and lives_of(givers) != {now.server_life}:
                 problems.append(_hidden(database, now))
         return problems
 
     def look(self, transaction: Transaction) -> Replication:
         now = replication(transaction)
-        connected = {(each.name, each.address): each for each in now.standbys if each.name is not None}
+        slotless = defaultdict(list)
+        for each in now.standbys:
+            if each.slot is None and each.flushed is not None:
+                slotless[each.name, each.address].append(each)
         with self._lock:
             seen = self._seen.setdefault((transaction.node.address, now.timeline), {})
             for each in now.others:
                 # Until its first report, it may have passed for a standby.
                 seen.pop((each.name, each.address), None)
-            away = [each for key, each in seen.items() if key not in connected and each.slot is None]
-            seen.update((key, each) for key, each in connected.items() if each.flushed is not None)
+            with_slots = {(each.name, each.address) for each in now.standbys if each.slot} - slotless.keys()
+            missing = [
+                key
+                for key, known in seen.items()
+                if len(known) > len(slotless[key]) and key not in with_slots
+            ]
+            away = [seen[key][0] for key in missing]
+            seen.update(
+                (key, [replace(e, flushed=0) for e in group])
+                for key, group in slotless.items()
+                if key not in missing
+            )
         counted = [each for each in (*now.standbys, *away) if not {each.name, each.slot} & self._ignored]
         return replace(now, standbys=counted)
 
@@ -125,10 +139,10 @@ def _hidden(database: Database, now: Replication) -> str:
     )
 
 
-def _lives(databases: Iterable[Database]) -> set[str]:
+def lives_of(databases: Iterable[Database]) -> set[str]:
     """Two sides on one server share their WAL, so no standby gets the second commit without the first."""
     lives = set()
     for database in databases:
-        with database.reading() as transaction:
+        with database.reading(stoppable=False) as transaction:
             lives.add(server_life(transaction))
     return lives

@@ -14,6 +14,7 @@ class Standby:
     # Its application_name and its address. A slot that nothing is connected to has neither.
     name: str | None
     address: str | None
+    # Only a permanent one, which outlasts the connection.
     slot: str | None
     # The WAL position that it has flushed. None when we may not see it.
     flushed: int | None

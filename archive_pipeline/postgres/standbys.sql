@@ -6,7 +6,7 @@ SELECT {life},
        CASE WHEN pg_is_in_recovery() THEN '' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END,
        CASE WHEN pg_is_in_recovery() THEN 0 ELSE (pg_current_wal_flush_lsn() - '0/0')::bigint END,
        (SELECT json_agg(json_build_array(
-                   r.application_name, host(r.client_addr), s.slot_name,
+                   r.application_name, host(r.client_addr), CASE WHEN NOT s.temporary THEN s.slot_name END,
                    CASE WHEN r.pid IS NULL OR r.state IS NOT NULL
                         THEN coalesce(coalesce(r.flush_lsn, s.restart_lsn) - '0/0', 0)::bigint END,
                    CASE WHEN r.pid IS NULL THEN NOT s.temporary AND s.restart_lsn IS NOT NULL

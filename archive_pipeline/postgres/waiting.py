@@ -10,7 +10,6 @@ from psycopg import sql
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import Side, shard_lock_class
-from archive_pipeline.postgres.pool import APPLICATION_NAME
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Table
 from archive_pipeline.postgres.transaction import Row, Transaction
@@ -55,11 +54,14 @@ class InFlight(Transactions):
         return transaction.rows(_SQL["holders"], tables, list(self.lock_classes))
 
 
+@dataclass(frozen=True)
 class OpenTransactions(Transactions):
-    """All but our own and autovacuum's."""
+    """All but vacuums, and those that only keep a lock of one class of ours."""
+
+    except_lock_class: int
 
     def _list(self, transaction: Transaction) -> list[Row]:
-        return transaction.rows(_SQL["open"], APPLICATION_NAME)
+        return transaction.rows(_SQL["open"], self.except_lock_class)
 
 
 class PreparedTransactions(Transactions):

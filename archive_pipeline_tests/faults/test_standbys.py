@@ -187,3 +187,34 @@ def test_a_standby_that_we_may_not_see_is_refused_with_the_grant(store, replica)
 
     query(database, grant)
     assert archive(store).totals.moved == 2
+
+
+@pytest.mark.parametrize("how", ["temporary slot", "namesake"])
+def test_a_lost_standby_is_not_hidden_by_a_temporary_slot_or_a_namesake(
+    make_server, make_replica, make_store, make_database, monkeypatch, how
+):
+    monkeypatch.setattr(standbys, "PATIENCE_SECONDS", 2)
+    primary = make_server()
+    store = make_store(etalons=0, **RECORDS_ONLY)
+    etalon = store.add_etalon(3)
+    store.configure(make_database(primary))
+    standby = make_replica(primary, wal_receiver_create_temp_slot="on" if how == "temporary slot" else "off")
+    if how == "namesake":
+        make_replica(primary)
+    count = len(query(primary.database(), "SELECT FROM pg_stat_replication"))
+
+    def lose_it(_):
+        standby.stop()
+        wait_until(lambda: len(query(primary.database(), "SELECT FROM pg_stat_replication")) < count)
+
+    archive(store, after_start=lose_it)
+    assert store.live_revisions(etalon) == [1, 2, 3]
+
+
+def test_an_archive_in_the_live_nodes_needs_no_pg_monitor_to_run(make_server, make_replica, make_store):
+    servers = [make_server(), make_server()]
+    store = make_store(servers=servers, etalons=0, classifier_schema=None)
+    store.add_etalon(3)
+    make_replica(servers[0])
+    store.configure("live", user=store.create_user("GRANT postgres TO {user}"))
+    assert archive(store).totals.moved == 2

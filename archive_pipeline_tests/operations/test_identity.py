@@ -9,6 +9,7 @@ from archive_pipeline.operations import identity
 from archive_pipeline.operations.monitoring.check import check_site
 from archive_pipeline.operations.monitoring.status import read_executions
 from archive_pipeline.operations.site import Site
+from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import adopt, in_archive, purge, restore, verify
 from archive_pipeline_tests.support.store import query
@@ -154,3 +155,32 @@ def test_a_user_who_may_not_comment_is_given_the_statement(store, exists):
         archive(store)
     store.query(next(line for line in str(refusal.value).splitlines() if line.startswith("  ")))
     assert archive(store).totals.moved == 2
+
+
+def test_the_identity_is_recorded_beside_an_inactive_slot(make_server, make_store, make_database):
+    server = make_server()
+    query(server.database(), "SELECT pg_create_physical_replication_slot('away', true)")
+    store = make_store(servers=[server], etalons=0, **RECORDS_ONLY)
+    etalon = store.add_etalon(3)
+    store.configure(make_database(server))
+    assert archive(store).totals.moved == 2
+    store.append(etalon)
+    store.configure(make_database(server))
+    with pytest.raises(Refusal, match="adopt --yes"):
+        archive(store)
+
+
+def test_a_node_beside_its_own_copy_is_refused(store, copy_of):
+    archive(store)
+    store.configure([store.archive_nodes[0], copy_of(store.archive_nodes[0])])
+    for command in (archive, adopt):
+        with pytest.raises(Refusal, match="are copies of one node"):
+            command(store)
+
+
+def test_one_lost_node_of_several_is_not_sent_to_adopt(empty_store, make_database):
+    empty_store.configure("sharded")
+    archive(empty_store)
+    empty_store.configure([empty_store.archive_nodes[0], make_database()])
+    with pytest.raises(Refusal, match="Put that node back"):
+        verify(empty_store)

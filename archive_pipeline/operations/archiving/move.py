@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from archive_pipeline.archive.checksums import in_layout_order, layout_id
+from archive_pipeline.archive.layouts import in_layout_order, layout_id
 from archive_pipeline.archive.lineage import record_origins
 from archive_pipeline.archive.shard import ArchiveShard
 from archive_pipeline.operations.archiving.stamp import Stamp
@@ -245,11 +245,17 @@ class Move:
         ):
             doubled = np.array([ours[key] for key in found], np.intp)
             contents = Removal(self._shard, self._part, doubled).contents(live, columns)
+            outdated = []
             for key, archived in found.items():
-                if archived.matches(columns, contents[ours[key]]):
-                    same[ours[key]] = archived.xmin
-                else:
+                if not archived.matches(columns, contents[ours[key]]):
                     outcome.conflicts[key] = ours.pop(key)
+                elif archived.lacks_a_value(columns, contents[ours[key]]):
+                    outdated.append(key)
+                else:
+                    same[ours[key]] = archived.xmin
+            if outdated:
+                # The live rows take their place in this same transaction.
+                self._archive.delete(archive, outdated)
         outcome.moved = np.fromiter(ours.values(), np.intp)
         live.set(BY_INDEX)
         return same

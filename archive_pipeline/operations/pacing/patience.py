@@ -2,11 +2,16 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 
+from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.reporting.observer import REMIND_EVERY_SECONDS, Observer
+from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.postgres.waiting import Outlasting
+from archive_pipeline.store.whereabouts import writers
 
 _SLOW_WAIT_SECONDS = 1
 _SLOW_COMMIT_SECONDS = 3
@@ -22,6 +27,15 @@ def wait_while(reason: Callable[[], str | None], stop: Stop, observer: Observer)
             remind_at = time.monotonic() + REMIND_EVERY_SECONDS
         stop.sleep(pause)
         pause = min(pause * 2, _LOOK_EVERY_SECONDS)
+
+
+def wait_for_merges(site: Site, kinds: Iterable[Kind], observer: Observer) -> None:
+    """A merge that has left one node and not yet committed on the other makes an origin look wiped."""
+    in_flight = writers(site.store, [shard for kind in kinds for shard in site.store.catalog.shards[kind]])
+    merges = site.retrying(
+        partial(Outlasting, "it may be a merge that makes an origin look wiped", in_flight)
+    )
+    wait_while(partial(site.retrying, merges.reason_to_wait), site.stop, observer)
 
 
 def commit_patiently(transaction: Transaction, observer: Observer) -> None:

@@ -96,8 +96,9 @@ def archive_problems(site: Site, kinds: Iterable[Kind], writes: Sequence[str]) -
                 with database.reading() as transaction:
                     if pending_changes(transaction, schema.name, kind, columns) is None:
                         problems += creation_problems(transaction, schema.name)
-        if "INSERT" in writes:
-            problems += site.standbys.problems(schema.shards_by_node, site.store.databases)
+            if "INSERT" in writes:
+                givers = {site.store.database(site.store.catalog.shards[kind][shard]) for shard in shards}
+                problems += site.standbys.problems([database], list(givers))
     return problems
 
 

@@ -15,7 +15,7 @@ from archive_pipeline.operations.backfill import backfill
 from archive_pipeline.operations.journalled import journalled, new_operation_id, outcome_of
 from archive_pipeline.operations.locking import archive_alone
 from archive_pipeline.operations.pacing.pace import Pace
-from archive_pipeline.operations.pacing.patience import commit_patiently, wait_while
+from archive_pipeline.operations.pacing.patience import commit_patiently, wait_for_merges
 from archive_pipeline.operations.planning import preparation
 from archive_pipeline.operations.planning.inventory import take_inventory
 from archive_pipeline.operations.purging.orphans import PAGE_ORIGINS, Orphan, OrphanSearch, rows_of
@@ -27,12 +27,11 @@ from archive_pipeline.operations.reporting.stages import Stages
 from archive_pipeline.operations.restoring.strays import sweep
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient, before_any_write
-from archive_pipeline.postgres.waiting import Outlasting
 from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.dependents import live_dependents
 from archive_pipeline.store.shard import LiveShard
-from archive_pipeline.store.whereabouts import find_origins, writers
+from archive_pipeline.store.whereabouts import find_origins
 
 _SHARDS_NAMED = 5
 
@@ -147,14 +146,7 @@ class _Purge:
 
     def erase(self, receipt: Receipt, execution_id: int) -> None:
         site, journal = self._site, self._site.archive.journal
-        kinds = {orphan.sighting.kind for orphan in self._chosen}
-        in_flight = writers(
-            site.store, [shard for kind in kinds for shard in site.store.catalog.shards[kind]]
-        )
-        merges = site.retrying(
-            partial(Outlasting, "it may be a merge that makes an origin look wiped", in_flight)
-        )
-        wait_while(partial(site.retrying, merges.reason_to_wait), site.stop, self._observer)
+        wait_for_merges(site, {orphan.sighting.kind for orphan in self._chosen}, self._observer)
 
         erased_from: dict[ArchivedRows, None] = {}
         try:
@@ -236,6 +228,6 @@ class _Purge:
             keys = [row.key for row in rows]
             here = {shard: ids for shard, ids in strays.items() if not ids.isdisjoint(erased)}
             sweep(self._site.store, archive, source, keys, here)
-            source.delete(archive, keys)
+            source.shard.delete(archive, keys)
             commit_patiently(archive, self._observer)
         return rows

@@ -118,7 +118,7 @@ class MoveBack:
                 key for key in present if key.origin_id in at_home and found.get(key) == placed.versions[key]
             }
             if safe:
-                self.source.delete(archive, list(safe))
+                self.source.shard.delete(archive, list(safe))
                 self._committed.update(safe)
                 archive.commit()
         return Finished(

@@ -14,7 +14,7 @@ from archive_pipeline.archive.audit import timeline_of
 from archive_pipeline.archive.rows import ArchivedRow, ArchivedRows
 from archive_pipeline.operations.locking import archive_alone
 from archive_pipeline.operations.pacing.pace import Pace, Turn
-from archive_pipeline.operations.pacing.patience import wait_while
+from archive_pipeline.operations.pacing.patience import wait_for_merges, wait_while
 from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.restoring.ledger import Ledger
 from archive_pipeline.operations.restoring.move import MoveBack, Placed, RowLocked
@@ -70,6 +70,8 @@ class PageWorker:
         self._dry_run, self._repair = request.parameters.dry_run, request.repair
         self._before_moving = before_moving
         self._tasks: deque[_Task] = deque()
+        # These share one wait, after which an origin that is still nowhere is wiped.
+        self._without_origin: deque[_Task] = deque()
         self.settling = Settling(site)
 
     def restore(self, source: ArchivedRows, rows: list[ArchivedRow]) -> None:
@@ -86,21 +88,34 @@ class PageWorker:
 
     def _work_until(self, unsettled: int) -> None:
         site = self._site
-        while self._tasks or self.settling.revisions > unsettled:
+        while (
+            self._tasks or self.settling.revisions > unsettled or self._revisions_without_origin > unsettled
+        ):
             if self._tasks:
                 task = self._tasks.popleft()
-                if task.setback:
+                if task.setback not in (None, _Setback.NO_ORIGIN):
                     site.retrying(partial(self._let_writers_finish, task.source))
                 with self._pace.slot(self._observer) as turn:
                     self._attempt(turn, task)
-            else:
+            elif self.settling.revisions > unsettled:
                 wait_while(partial(site.retrying, self.settling.reason_to_wait), site.stop, self._observer)
                 with self._pace.slot(self._observer) as turn:
                     self._finish_settled(turn)
+            else:
+                wait_for_merges(
+                    site, {task.source.shard.kind for task in self._without_origin}, self._observer
+                )
+                self._tasks.extend(self._without_origin)
+                self._without_origin.clear()
+
+    @property
+    def _revisions_without_origin(self) -> int:
+        return sum(len(task.rows) for task in self._without_origin)
 
     def _again(self, task: _Task, rows: list[ArchivedRow], setback: _Setback) -> None:
         if rows:
-            self._tasks.append(_Task(task.source, rows, task.attempt + 1, setback))
+            queue = self._without_origin if setback is _Setback.NO_ORIGIN else self._tasks
+            queue.append(_Task(task.source, rows, task.attempt + 1, setback))
 
     def _attempt(self, turn: Turn, task: _Task) -> None:
         source, ledger = task.source, self._ledger

@@ -10,10 +10,12 @@ Batches go on meanwhile. All that arrive during one wait share the next.
 from contextlib import suppress
 from dataclasses import dataclass
 
+from archive_pipeline.operations.pacing.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.operations.restoring.move import MoveBack, Placed
 from archive_pipeline.operations.site import Site
 from archive_pipeline.operations.standbys import Commit, ServerRestarted
-from archive_pipeline.postgres.waiting import InFlight, OpenTransactions, Outlasting, PreparedTransactions
+from archive_pipeline.postgres.waiting import OpenTransactions, Outlasting, PreparedTransactions
+from archive_pipeline.store.whereabouts import writers
 
 _BECAUSE = "it may be wiping or merging what we have restored, so the archive keeps its copies until it ends"
 
@@ -72,12 +74,10 @@ class Settling:
             for shard in store.catalog.shards[kind]
         ]
         # A merge may read on one node, and begin to write on another only after we have looked there.
-        arriving = [
-            InFlight(node, [shard.origins for shard in group]) for node, group in store.by_node(shards)
-        ]
+        arriving = writers(store, shards)
         transactions = Outlasting(
             _BECAUSE,
-            [OpenTransactions(database) for database in store.databases],
+            [OpenTransactions(database, CLUSTER_LOCK_CLASS) for database in store.databases],
             # PREPARE ends a transaction's lock on its id, so the prepared ones are listed afterwards.
             [PreparedTransactions(database) for database in store.databases],
             arriving if len(store.databases) > 1 else [],

@@ -205,3 +205,36 @@ def test_batches_go_on_during_a_wait_up_to_a_bound(store, start_restore, monkeyp
     reader.commit()
     wait_until(running.done)
     assert (running.report().totals.moved, store.archived_rows()) == (20, [])
+
+
+def test_an_origin_that_is_between_two_nodes_is_not_called_wiped(store, start_restore):
+    leaving, survivor = store.add_etalon(3), store.add_etalon(1, shard=1)
+    archive(store)
+    platform = store.begin()
+    platform.merge(leaving, into=survivor)
+    platform.commit(store.platform.node_number(0))
+    running = start_restore(store)
+    platform.commit()
+    assert (running.report().totals.moved, store.live_revisions(leaving)) == (2, [1, 2, 3])
+
+
+def test_a_transaction_that_bears_our_name_is_waited_for(store, start_restore):
+    """PgBouncer gives it to a client that sets none, with a connection that we have used."""
+    store.add_etalon(3)
+    archive(store)
+    reader = store.connect(autocommit=False)
+    reader.execute("SET application_name = 'archive-pipeline'")
+    assert f"process {reader.info.backend_pid} " in start_restore(store).why
+
+
+def test_a_merge_that_goes_on_to_another_node_during_the_wait_loses_nothing(store, start_restore):
+    leaving, survivor = store.add_etalon(3), store.add_etalon(1, shard=1)
+    archive(store)
+    platform = store.begin()
+    platform.execute(Kind.RECORD, 0, "SELECT FROM {vistory}")
+    running = start_restore(store)
+    platform.execute(Kind.RECORD, survivor.shard, "LOCK {vistory} IN ROW EXCLUSIVE MODE")
+    platform.commit(store.platform.node_number(0))
+    with pytest.raises(TimeoutError):
+        running.report(1.5)
+    assert store.archived_revisions(leaving) == [1, 2]

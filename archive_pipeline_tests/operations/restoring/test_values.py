@@ -4,7 +4,7 @@ import pytest
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline_tests.support.engine import archive
-from archive_pipeline_tests.support.history import adopt, in_archive, restore, verify
+from archive_pipeline_tests.support.history import adopt, copy_back, in_archive, restore, verify
 from archive_pipeline_tests.support.writes import Revision
 
 EDIT = (
@@ -69,6 +69,7 @@ def test_a_renamed_column_gets_its_values_back(store, first):
 )
 def test_a_wrong_rename_is_refused(store, rename, cause):
     store.add_etalon(3)
+    store.query_nodes("UPDATE {vistory} SET operation_id = 'import'")
     archive(store)
     store.query_nodes("ALTER TABLE {vistory} RENAME created_by TO author")
     with pytest.raises(Refusal, match=cause):
@@ -120,3 +121,82 @@ def test_an_etalon_that_one_operations_revisions_would_tangle_is_restored_whole(
     assert report.notes[0].startswith("1 revisions beyond the selection")
     assert (store.archived_revisions(tangling), store.archived_revisions(plain)) == ([], [2])
     assert store.reads() == reads
+
+
+def column(store, name):
+    return [value for (value,) in store.query_shards(f"SELECT {name} FROM {{vistory}} ORDER BY revision")]
+
+
+def test_a_rename_that_is_rolled_back_keeps_the_archived_values(store):
+    store.add_etalon([Revision(data_b=each) for each in (b"a", b"b", b"c")])
+    archive(store)
+    store.query_nodes("ALTER TABLE {vistory} RENAME data_b TO payload")
+    store.cli("adopt", "--yes", expect=0)
+    store.query_nodes("ALTER TABLE {vistory} RENAME payload TO data_b")
+    assert "--rename OLD=NEW" in store.cli("adopt", expect=0).output
+    store.cli("adopt", "--rename", "payload=data_b", "--yes", expect=0)
+    store.cli("verify", expect=0)
+    store.cli("restore", "--all", expect=0)
+    assert (column(store, "data_b"), store.archived_rows()) == ([b"a", b"b", b"c"], [])
+
+
+def test_a_rename_that_is_rolled_back_after_a_run_can_be_adopted(store):
+    etalon = store.add_etalon([Revision(data_b=each) for each in (b"a", b"b", b"c")])
+    archive(store)
+    store.append(etalon, Revision(data_b=b"d"))
+    store.query_nodes("ALTER TABLE {vistory} RENAME data_b TO payload")
+    adopt(store)
+    assert archive(store).totals.moved == 1
+    store.query_nodes("ALTER TABLE {vistory} RENAME payload TO data_b")
+    adopt(store, "payload=data_b")
+    assert restore(store).status == "COMPLETED"
+    assert column(store, "data_b") == [b"a", b"b", b"c", b"d"]
+
+
+def test_a_column_that_replaces_another_keeps_the_archived_values(store):
+    store.add_etalon([Revision(data_b=each) for each in (b"a", b"b", b"c")])
+    archive(store)
+    store.query_nodes("ALTER TABLE {vistory} ADD data_new bytea")
+    archive(store)
+    store.query_nodes("UPDATE {vistory} SET data_new = data_b")
+    store.query_nodes("ALTER TABLE {vistory} DROP data_b; ALTER TABLE {vistory} RENAME data_new TO data_b")
+    adopt(store, "data_new=data_b")
+    assert restore(store).status == "COMPLETED"
+    assert column(store, "data_b") == [b"a", b"b", b"c"]
+
+
+def test_a_run_keeps_the_value_that_a_row_in_both_places_got_in_a_new_column(store):
+    etalon = store.add_etalon(3)
+    archive(store)
+    copy_back(store, etalon, 1)
+    copy_back(store, etalon, 2)
+    store.query_nodes("ALTER TABLE {vistory} ADD note text; UPDATE {vistory} SET note = 'n' || revision")
+    assert (archive(store).totals.moved, verify(store).faults) == (2, {})
+    restore(store)
+    assert column(store, "note") == ["n1", "n2", "n3"]
+
+
+def test_a_value_is_restored_though_the_archives_clock_went_back(store):
+    store.add_etalon(1)
+    archive(store)
+    store.query_nodes("ALTER TABLE {vistory} ADD note text")
+    archive(store)
+    # As if the server that added the column had been an hour fast.
+    in_archive(store, "UPDATE {schema}.added_column SET added_at = added_at + interval '1 hour'")
+    store.add_etalon(2, shard=1)
+    store.query_nodes("UPDATE {vistory} SET note = 'kept'")
+    assert archive(store).totals.moved == 1
+    assert restore(store).status == "COMPLETED"
+    assert column(store, "note") == ["kept"] * 3
+
+
+def test_a_column_that_is_dropped_and_added_again_gets_its_default(store):
+    store.add_etalon(1, shard=1)
+    archive(store)
+    store.add_etalon(3)
+    store.query_nodes("ALTER TABLE {vistory} DROP major")
+    adopt(store)
+    assert archive(store).totals.moved == 2
+    store.query_nodes("ALTER TABLE {vistory} ADD major int NOT NULL DEFAULT 6")
+    report = restore(store)
+    assert (report.status, column(store, "major")) == ("COMPLETED", [6] * 4), report.message

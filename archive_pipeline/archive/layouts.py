@@ -1,0 +1,123 @@
+"""The lists of columns that rows were archived with. A row's checksum names its layout.
+
+When a column is renamed or retyped, the layouts say how to get the bytes that were summed, so no row is
+touched.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from archive_pipeline.errors import Failure
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.tables import Columns, Table, table_exists
+from archive_pipeline.postgres.transaction import Transaction
+
+KEY_COLUMNS = ("origin_id", "revision")
+_SQL = statements_beside(__file__)
+
+# Each column's present name, and the casts that bring its value back to the type that it was summed in.
+Layout = list[dict[str, Any]]
+
+
+def in_layout_order(columns: Columns) -> Columns:
+    """The key comes first. The rest go by name, since their order may differ between live nodes."""
+    by_name = {column.name: column for column in sorted(columns, key=lambda column: column.name)}
+    return (*(by_name.pop(name) for name in KEY_COLUMNS), *by_name.values())
+
+
+def read_layouts(transaction: Transaction, schema: str, kind: Kind) -> dict[int, Layout] | None:
+    """None in format version 1."""
+    if not table_exists(transaction, Table(schema, "checksum_layout")):
+        return None
+    return dict(transaction.rows(_in(schema, "layouts"), kind.value))
+
+
+def names_in(layout: Layout) -> set[str]:
+    return {each["name"] for each in layout}
+
+
+def layout_id(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
+    """The operation registered it at its start."""
+    if (id := transaction.value(_in(schema, "find"), kind.value, _layout_of(columns))) is None:
+        raise Failure(f"The columns of {schema}.{kind.vistory} changed during the operation. Run again.")
+    return int(id)
+
+
+def register_layout(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
+    if transaction.value(_in(schema, "find"), kind.value, _layout_of(columns)) is None:
+        lock_definitions(transaction)
+        transaction.execute(_in(schema, "register"), kind.value, _layout_of(columns))
+    return layout_id(transaction, schema, kind, columns)
+
+
+def stored_checksum(schema: str, kind: Kind) -> sql.Composed:
+    """Of the archived row `v`."""
+    return _SQL["stored"].format(schema=sql.Identifier(schema), kind=kind.value)
+
+
+def unknown_columns(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> sql.Composed:
+    """An array of those of the columns that the live table lacked when the row `v` was archived.
+
+    Its null there means "not known". The layout tells, or else the time at which the archive gained
+    the column. A column in which the row has a value is never among them.
+    """
+    layouts = read_layouts(transaction, schema, kind) or {}
+    added: dict[str, str] = dict(transaction.rows(_in(schema, "added"), kind.value))
+    cases = []
+    for column in columns:
+        lacking = [id for id, layout in layouts.items() if column.name not in names_in(layout)]
+        if lacking or column.name in added:
+            cases.append(
+                _SQL["if_unknown"].format(
+                    column=column.identifier,
+                    name=column.name,
+                    layout=sql.SQL("v.archive_checksum >> 32" if layouts else "0"),
+                    layouts=list(layouts),
+                    lacking=lacking,
+                    added_at=added.get(column.name, "-infinity"),
+                )
+            )
+    return sql.SQL("array_remove(ARRAY[{}]::text[], NULL)").format(sql.SQL(", ").join(cases))
+
+
+def follow_retyping(transaction: Transaction, schema: str, kind: Kind, name: str, old_type: str) -> None:
+    # The two have one binary form, and a cast to varchar(n) would cut off whatever was appended to a value.
+    back = "text" if old_type.startswith("character varying") and not old_type.endswith("]") else old_type
+
+    def retyped(_: int, column: dict[str, Any]) -> dict[str, Any]:
+        return column | {"casts": [back, *column["casts"]]} if column["name"] == name else column
+
+    _edit(transaction, schema, kind, retyped)
+
+
+def follow_renaming(
+    transaction: Transaction, schema: str, kind: Kind, old: str, new: str, always_null: Mapping[int, str]
+) -> None:
+    """`always_null` has, for some layouts with both names, the one under which their rows have no value."""
+
+    def renamed(id: int, column: dict[str, Any]) -> dict[str, Any]:
+        if column["name"] == always_null.get(id):
+            return column | {"name": None}
+        return column | {"name": new} if column["name"] == old else column
+
+    _edit(transaction, schema, kind, renamed)
+
+
+def _edit(
+    transaction: Transaction, schema: str, kind: Kind, edit: Callable[[int, dict[str, Any]], dict[str, Any]]
+) -> None:
+    for id, layout in (read_layouts(transaction, schema, kind) or {}).items():
+        transaction.execute(_in(schema, "edit"), id, Jsonb([edit(id, column) for column in layout]))
+
+
+def _layout_of(columns: Columns) -> Jsonb:
+    return Jsonb([{"name": column.name, "casts": []} for column in in_layout_order(columns)])
+
+
+def _in(schema: str, statement: str) -> sql.Composed:
+    return _SQL[statement].format(schema=sql.Identifier(schema))
