@@ -9,6 +9,7 @@ from archive_pipeline.archive.layouts import follow_retyping, register_layout
 from archive_pipeline.archive.shard import partition_of
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.revision_details import PAYLOAD_COLUMNS
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.tables import Columns, Table, read_columns
 from archive_pipeline.postgres.transaction import Transaction
@@ -71,4 +72,6 @@ def _create(transaction: Transaction, schema: str, kind: Kind, live: Columns, sh
     for shard in shards:
         partition = partition_of(schema, kind, shard).identifier
         statements.append(_SQL["create_partition"].format(table=table, partition=partition, shard=shard))
+    payloads = (column.identifier for column in live if column.name in PAYLOAD_COLUMNS)
+    statements += (_SQL["no_statistics"].format(table=table, column=column) for column in payloads)
     transaction.execute(sql.SQL("; ").join(statements))

@@ -18,3 +18,7 @@ ON CONFLICT (kind, name) DO UPDATE SET added_at = excluded.added_at
 
 -- name: retype_column
 ALTER TABLE {table} ALTER COLUMN {column} TYPE {type} USING {column}::{type}
+
+-- name: no_statistics
+-- The planner's statistics quote values, and would keep them after a purge.
+ALTER TABLE {table} ALTER COLUMN {column} SET STATISTICS 0

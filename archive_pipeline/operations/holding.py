@@ -4,6 +4,7 @@ They are kept on live node 0, and work with no archive or with one that is down.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from functools import partial
 from uuid import UUID
 
 from archive_pipeline.archive.execution import Launch
-from archive_pipeline.archive.lineage import lineage, of_records
+from archive_pipeline.archive.lineage import Sighting, lineage, of_records
 from archive_pipeline.errors import Failure, Refusal, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.backfill import backfill
@@ -65,8 +66,7 @@ def add_holds(site: Site, etalon_ids: Sequence[UUID], launch: Launch, observer: 
         notes += [
             f"{kind.etalons} does not name the owning record here, so a hold on a record does not keep "
             "its revisions of that kind from a run. Hold those etalons too."
-            for kind, (shard, *_) in site.store.catalog.shards.items()
-            if kind is not Kind.RECORD and shard.record_column is None
+            for kind in site.store.catalog.kinds_with_no_owner
         ]
     return HoldReport(list_holds(site, etalon_ids), notes)
 
@@ -126,7 +126,11 @@ def record_holds(site: Site, holds: Sequence[NewHold], launch: Launch, notes: li
 def live_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     """For those of the etalons that have origins."""
     etalons = find_etalons(site.store, etalon_ids).values()
-    return [NewHold(e.id, e.shard.kind, e.name, e.origin_ids) for e in etalons if e.origin_ids]
+    return [
+        NewHold(e.id, e.shard.kind, e.name, e.origin_ids, list({*e.initial_owners} - {e.id}))
+        for e in etalons
+        if e.origin_ids
+    ]
 
 
 def new_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
@@ -139,18 +143,55 @@ def new_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
         partitions = take_inventory(site).partitions if absent else []
     except NoArchive:
         partitions = []
+    archived = _archived_families(lineage(partitions, absent), absent)
+    owners = {each.record_id for each in of_records(partitions, absent)} - find_etalons(
+        site.store, absent
+    ).keys()
     for id in absent:
-        if found := lineage(partitions, [id]):
+        if found := archived.get(id):
             kind, name = min((each.kind, each.name) for each in found)
-            holds[id] = NewHold(id, kind, name, list({each.origin_id for each in found}))
-        elif of_records(partitions, [id]) and not find_etalons(site.store, [id]):
+            merged_ids = {other for each in found for other in each.etalon_ids} - {id}
+            holds[id] = NewHold(id, kind, name, list({each.origin_id for each in found}), list(merged_ids))
+        elif id in owners:
             holds[id] = NewHold(id, Kind.RECORD, "", [])
     merged = find_etalons(site.store, [id for id in absent if id not in holds])
     refuse_any(
         [f"The etalon {id} has no origins: it was merged into another. Hold that one." for id in merged]
         + unknown_etalons(id for id in absent if id not in holds and id not in merged)
     )
-    return list(holds.values())
+    return hold_table.as_they_reach(site.store, list(holds.values()))[0]
+
+
+def remember_merges(site: Site) -> None:
+    """Records in the holds what they have come to cover. After a wipe, the store could no longer tell."""
+    with site.store.home.reading() as home:
+        holds = [hold.as_new() for hold in hold_table.listed(home)]
+    grown = [
+        new
+        for old, new in zip(holds, hold_table.as_they_reach(site.store, holds)[0], strict=True)
+        if {*new.origin_ids, *new.merged_ids} != {*old.origin_ids, *old.merged_ids}
+    ]
+    if grown:
+        with site.store.home.writing() as home:
+            hold_table.widen(home, grown)
+            home.commit()
+
+
+def _archived_families(sightings: set[Sighting], etalon_ids: Sequence[UUID]) -> dict[UUID, set[Sighting]]:
+    """For each of the etalons, the sightings that shared origins link to it."""
+    by_id: dict[UUID, list[Sighting]] = defaultdict(list)
+    for each in sightings:
+        for id in (each.origin_id, *each.etalon_ids):
+            by_id[id].append(each)
+    families = {}
+    for etalon_id in etalon_ids:
+        found: set[Sighting] = set()
+        ids = {etalon_id}
+        while new := {each for id in ids for each in by_id[id]} - found:
+            found |= new
+            ids = {id for each in new for id in (each.origin_id, *each.etalon_ids)}
+        families[etalon_id] = found
+    return families
 
 
 def _record_on_standbys_too(

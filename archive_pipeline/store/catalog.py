@@ -28,6 +28,13 @@ class Catalog:
     def kinds(self) -> tuple[Kind, ...]:
         return tuple(self.shards)
 
+    @property
+    def kinds_with_no_owner(self) -> list[Kind]:
+        """Those that belong to records, in a layout that does not say to which."""
+        return [
+            kind for kind in _RECORD_COLUMNS if kind in self.shards and not self.shards[kind][0].record_column
+        ]
+
     def columns(self, kind: Kind) -> Columns:
         return self.shards[kind][0].columns
 

@@ -11,7 +11,8 @@ from archive_pipeline.postgres.revision_keys import uuids
 from archive_pipeline.store.store import Store
 
 _OF_RECORDS = sql.SQL(
-    "SELECT coalesce(name::text, ''), id, {record} FROM {etalons} WHERE {record} = ANY($1::uuid[]) LIMIT $2"
+    "SELECT coalesce(name::text, ''), id, {record} FROM {etalons} "
+    "WHERE {record} = ANY($1::uuid[]) AND status::text IS DISTINCT FROM 'MERGED' LIMIT $2"
 )
 
 

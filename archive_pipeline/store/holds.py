@@ -9,22 +9,24 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
+from psycopg import sql
 
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import Table, table_exists
+from archive_pipeline.postgres.tables import Table, has_column, read_columns, table_exists
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.origin_facts import owning_record
 from archive_pipeline.store.part import Part, Rows
 from archive_pipeline.store.shard import LiveShard
 from archive_pipeline.store.store import Store
-from archive_pipeline.store.whereabouts import find_etalons, find_origins
+from archive_pipeline.store.whereabouts import LiveEtalon, find_etalons, find_origins
 
-# From version 2 on, a hold on a record covers its relations and classifications. The table is the same.
+# From version 2 on, a hold on a record covers its relations and classifications.
 FORMAT_VERSION = 2
 HOLDS = Table("archive_pipeline", "hold")
+MERGED_IDS = sql.SQL("merged_ids")
 _SQL = statements_beside(__file__)
 
 
@@ -32,15 +34,6 @@ _SQL = statements_beside(__file__)
 class Holds:
     etalon_ids: list[UUID]
     origin_ids: list[UUID]
-
-
-@dataclass(frozen=True)
-class Reach:
-    """What some holds cover in the store now."""
-
-    # The held etalons, those that they were merged into, and all that were merged into either.
-    etalon_ids: set[UUID]
-    origin_ids: set[UUID]
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,7 @@ class _HeldRecords:
 
 # Following the holds on records looks at every shard. With many holds that is too slow for each batch.
 _held_records: WeakKeyDictionary[Store, _HeldRecords] = WeakKeyDictionary()
-_REUSED_FOR_TIMES_ITS_COST = 4
+_REUSED_FOR_TIMES_ITS_COST = 20
 
 
 def format_problems(home: Transaction) -> list[str]:
@@ -66,24 +59,33 @@ def format_problems(home: Transaction) -> list[str]:
     ]
 
 
+def merged_ids_column(home: Transaction) -> sql.SQL:
+    """A table of format version 1 lacks it."""
+    return MERGED_IDS if has_column(read_columns(home, HOLDS), "merged_ids") else sql.SQL("ARRAY[]::uuid[]")
+
+
 def read_holds(home: Transaction, kind: Kind) -> Holds:
     if not table_exists(home, HOLDS):
         return Holds([], [])
     for problem in format_problems(home):
         raise Failure(problem)
-    [row] = home.rows(_SQL["held_ids"].format(holds=HOLDS.identifier), kind.value, binary=True)
+    [row] = home.rows(
+        _SQL["held_ids"].format(holds=HOLDS.identifier, merged_ids=merged_ids_column(home)),
+        kind.value,
+        binary=True,
+    )
     return Holds(*row)
 
 
-def reach(store: Store, kind: Kind, etalon_ids: Collection[UUID], origin_ids: Collection[UUID]) -> Reach:
+def survivors(
+    store: Store, kind: Kind, etalon_ids: Collection[UUID], origin_ids: Collection[UUID]
+) -> list[LiveEtalon]:
+    """The live etalons that are among these, or that have one of these origins now."""
     etalons = find_etalons(store, etalon_ids, [kind])
     elsewhere = set(origin_ids) - {id for etalon in etalons.values() for id in etalon.origin_ids}
     homes = find_origins(store, kind, elsewhere).homes
     etalons |= find_etalons(store, {home.etalon_id for each in homes.values() for home in each}, [kind])
-    return Reach(
-        {*etalon_ids, *etalons, *(id for etalon in etalons.values() for id in etalon.initial_owners)},
-        {id for etalon in etalons.values() for id in etalon.origin_ids},
-    )
+    return [etalon for etalon in etalons.values() if etalon.origin_ids]
 
 
 def refresh_held_records(store: Store, shard: LiveShard) -> None:
@@ -118,7 +120,8 @@ def held(store: Store, live: Transaction, shard: LiveShard, part: Part, rows: Ro
 
 def _follow(store: Store, holds: Holds) -> _HeldRecords:
     began = time.monotonic()
-    ids = reach(store, Kind.RECORD, holds.etalon_ids, holds.origin_ids).etalon_ids
+    live = survivors(store, Kind.RECORD, holds.etalon_ids, holds.origin_ids)
+    ids = {*holds.etalon_ids, *(id for etalon in live for id in (etalon.id, *etalon.initial_owners))}
     fresh_until = began + (time.monotonic() - began) * _REUSED_FOR_TIMES_ITS_COST
     packed = np.frombuffer(b"".join(id.bytes for id in ids), arrays.UUID)
     _held_records[store] = _HeldRecords(holds, packed, fresh_until)

@@ -3,7 +3,7 @@ SELECT max(format_version) FROM {holds}
 
 -- name: held_ids
 WITH chosen AS (SELECT * FROM {holds} WHERE kind = $1 ORDER BY etalon_id)
-SELECT ARRAY(SELECT etalon_id FROM chosen), ARRAY(SELECT unnest(origin_ids) FROM chosen)
+SELECT ARRAY(SELECT unnest(etalon_id || {merged_ids}) FROM chosen), ARRAY(SELECT unnest(origin_ids) FROM chosen)
 
 -- name: owning_records
 -- The array may have no null, so an origin with no known record gets its own id, which no record has.

@@ -1,4 +1,4 @@
-"""Where origins and etalons are now, after whatever merges and wipes. Every look is by index."""
+"""Where origins and etalons are now, after whatever merges and wipes."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -74,6 +74,10 @@ def origins_on(transaction: Transaction, shard: LiveShard, origin_ids: Collectio
     return {id for _, id, etalon_id in rows if etalon_id}
 
 
+def has_origins(transaction: Transaction, shard: LiveShard) -> bool:
+    return bool(transaction.value(shard.compose(_SQL["any_origin"])))
+
+
 def find_etalons(
     store: Store, etalon_ids: Collection[UUID], kinds: Sequence[Kind] | None = None
 ) -> dict[UUID, LiveEtalon]:
@@ -82,6 +86,16 @@ def find_etalons(
         for kind in kinds or store.catalog.kinds
         for shard, row in _look(store, store.catalog.shards[kind], "etalons", etalon_ids)
     }
+
+
+def merged_into(store: Store, kind: Kind, loser_ids: Collection[UUID]) -> list[tuple[UUID, UUID]]:
+    """Each loser whose origins are live, with its survivor. `initial_owner` has no index, so this scans."""
+    found = []
+    for shard in store.catalog.shards[kind] if loser_ids else ():
+        query = shard.compose(_SQL["merged_into"], initial_owner=shard.origin_column("initial_owner"))
+        with store.database(shard).reading() as live:
+            found += live.rows(query, uuids(loser_ids))
+    return found
 
 
 def writers(store: Store, shards: Sequence[LiveShard]) -> list[InFlight]:

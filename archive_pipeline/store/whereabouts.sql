@@ -11,3 +11,9 @@ SELECT {shard}, e.id, coalesce(e.name::text, ''), e.status::text, {leaves}::uuid
        array_remove(ARRAY(SELECT {initial_owner}::uuid FROM {origins} o WHERE etalon_id = e.id), NULL)
 FROM unnest($1::text::uuid[]) AS wanted(id),
      LATERAL (SELECT * FROM {etalons} WHERE id = wanted.id OFFSET 0) AS e
+
+-- name: merged_into
+SELECT DISTINCT {initial_owner}::uuid, etalon_id FROM {origins} o WHERE {initial_owner}::uuid = ANY($1::uuid[])
+
+-- name: any_origin
+SELECT true FROM {origins} WHERE shard = {shard} LIMIT 1

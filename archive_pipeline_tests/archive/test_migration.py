@@ -14,6 +14,7 @@ KEEP_ONE = ("--keep-single-period", 1, "--keep-multi-period", 1, "--no-vacuum")
 OURS = "c.relnamespace::regnamespace::text LIKE 'com\\_universe%'"
 DEFINITIONS = f"""
     SELECT c.oid::regclass::text, a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull, a.attnum,
+           a.attstattarget,
            pg_get_expr(d.adbin, d.adrelid), pg_get_indexdef(c.oid)
     FROM pg_class c
     JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0
@@ -22,6 +23,7 @@ DEFINITIONS = f"""
 FILES = (
     f"SELECT relname, relfilenode, pg_relation_size(oid) FROM pg_class c WHERE {OURS} AND relname ~ 'vistory'"
 )
+QUOTED_PAYLOADS = "SELECT FROM pg_stats WHERE attname = 'data_b'"
 
 
 def versions(store):
@@ -43,6 +45,8 @@ def test_reading_leaves_it_as_it_is_and_the_first_write_migrates_it_whole(make_s
         each.configure("sharded")
     released_cli(store, "hold", "add", held.id, "--reason", "case 17")
     moved = released_cli(store, "run", *KEEP_ONE, "--json").json["totals"]["moved"]
+    query(store.archive_nodes[0], "ANALYZE")
+    assert query(store.archive_nodes[0], QUOTED_PAYLOADS)
     history, files = journal(store), sorted(query(store.archive_nodes[0], FILES))
 
     findings = verify(store)
@@ -57,6 +61,7 @@ def test_reading_leaves_it_as_it_is_and_the_first_write_migrates_it_whole(make_s
 
     assert versions(store) == [2] * 4
     assert sorted(query(store.archive_nodes[0], FILES)) == files
+    assert not query(store.archive_nodes[0], QUOTED_PAYLOADS)
     archive(fresh)
     for ours, new in zip(store.archive_nodes, fresh.archive_nodes, strict=True):
         assert query(ours, DEFINITIONS) == query(new, DEFINITIONS)
@@ -172,3 +177,20 @@ def test_only_the_owner_migrates_and_others_keep_their_access(empty_store):
     assert owners == [(owner["user"],)]
     store.configure("other", user=other)
     assert (verify(store).faults, restore(store).totals.moved) == ({}, 2)
+
+
+def test_an_old_hold_covers_the_records_relations_and_learns_its_merges(empty_store):
+    store = empty_store
+    held, survivor = store.add_etalon(3), store.add_etalon(1)
+    relation = store.add_etalon(3, kind="relation", leaves=held)
+    store.configure("other")
+    released_cli(store, "hold", "add", held.id, "--reason", "case 17")
+    kept = "SELECT etalon_id, kind, name, held_by, held_at, reason FROM archive_pipeline.hold"
+    before = store.query(kept)
+    assert archive(store).totals.held == 4
+
+    store.merge(held, into=survivor)
+    archive(store)
+
+    assert (store.query(kept), store.live_revisions(relation)) == (before, [1, 2, 3])
+    assert store.query("SELECT merged_ids, format_version FROM archive_pipeline.hold") == [([survivor.id], 2)]

@@ -23,7 +23,7 @@ def test_a_hold_outlasts_the_settings_and_follows_a_merge(make_store):
     store.configure(None)
     hold(store, held)
     store.merge(held, into=survivor)
-    assert hold(store, held).holds[0].origin_ids == list(held.origins)
+    assert hold(store, held).holds[0].origin_ids == sorted(held.origins + survivor.origins)
 
     store.configure("truncate")
     assert archive(store).totals.held == 4

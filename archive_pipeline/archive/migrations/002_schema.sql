@@ -39,6 +39,29 @@ ALTER TABLE IF EXISTS {schema}.record_vistory ADD COLUMN archive_checksum bigint
 ALTER TABLE IF EXISTS {schema}.relation_vistory ADD COLUMN archive_checksum bigint;
 ALTER TABLE IF EXISTS {schema}.classifier_vistory ADD COLUMN archive_checksum bigint;
 
+-- The planner's statistics quote payloads, and would keep them after a purge. Giving a column the type that it
+-- has clears them and rewrites nothing. A column that a view or an index depends on is left alone.
+DO $migration$
+DECLARE
+    payload record;
+BEGIN
+    FOR payload IN
+        SELECT c.oid::regclass AS parent, a.attname, format_type(a.atttypid, a.atttypmod) AS type
+        FROM pg_class c
+        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname IN ('data_a', 'data_b')
+        WHERE c.relkind = 'p'
+          AND c.relnamespace = (SELECT relnamespace FROM pg_class
+                                WHERE oid = (SELECT tableoid FROM {schema}.archive_marker))
+          AND NOT EXISTS (SELECT FROM pg_partition_tree(c.oid) part
+                          JOIN pg_attribute same ON (same.attrelid, same.attname) = (part.relid, a.attname)
+                          JOIN pg_depend d ON (d.refobjid, d.refobjsubid) = (part.relid, same.attnum))
+    LOOP
+        EXECUTE format('ALTER TABLE %s ALTER %2$I TYPE %3$s, ALTER %2$I SET STATISTICS 0',
+                       payload.parent, payload.attname, payload.type);
+    END LOOP;
+END
+$migration$;
+
 -- The checksums of the rows that version 1 wrote. Updating those rows would double the archive's size.
 CREATE TABLE {schema}.backfilled_checksum (
     origin_id uuid NOT NULL,

@@ -15,6 +15,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.archiving.deadline import deadline_of
 from archive_pipeline.operations.archiving.plan import Mode, Operation, Pass, Plan
 from archive_pipeline.operations.archiving.resuming import BEGINNING, points_reached, resume_key_of
+from archive_pipeline.operations.holding import remember_merges
 from archive_pipeline.operations.journalled import begin_execution, ending_on_error, new_operation_id
 from archive_pipeline.operations.pacing.replica_lag import unseen_replicas_notes
 from archive_pipeline.operations.planning import preparation
@@ -113,6 +114,8 @@ def start(
         )
         if operation.deadline and operation.deadline.at <= now:
             return Plan(operation, (), tuple(notes), stopped=operation.deadline.reason)
+        if execution_id is not None:
+            site.retrying(lambda: remember_merges(site))
         _complete_empty_passes(site, execution_id, measures)
         return Plan(operation, _passes(operation, selection, measures, points), tuple(notes))
 

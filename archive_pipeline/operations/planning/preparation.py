@@ -15,6 +15,7 @@ from archive_pipeline.postgres.privileges import privilege_problems
 from archive_pipeline.postgres.schemas import creation_problems
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.tables import Table, table_exists
+from archive_pipeline.store import hold_table
 from archive_pipeline.store.holds import HOLDS, format_problems
 from archive_pipeline.store.layout import column_problems, delete_hazards
 from archive_pipeline.store.shard import LiveShard
@@ -35,8 +36,11 @@ def hold_problems(site: Site, writes: Sequence[str] = ()) -> list[str]:
         return problems
     with home.reading() as transaction:
         problems = format_problems(transaction)
-        if "INSERT" in writes and not table_exists(transaction, HOLDS):
-            problems += creation_problems(transaction, HOLDS.schema)
+        if "INSERT" in writes:
+            problems += hold_table.migration_problems(transaction)
+            problems += (
+                [] if table_exists(transaction, HOLDS) else creation_problems(transaction, HOLDS.schema)
+            )
     return problems + (read_only_problems(home) if writes else [])
 
 

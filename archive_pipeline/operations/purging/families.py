@@ -6,13 +6,13 @@ its survivor is unknown, and may be any wiped etalon.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from uuid import UUID
 
 from archive_pipeline.archive.lineage import Sighting
 from archive_pipeline.kinds import Kind
 from archive_pipeline.store.store import Store
-from archive_pipeline.store.whereabouts import find_etalons, find_origins
+from archive_pipeline.store.whereabouts import find_etalons, find_origins, merged_into
 
 
 class Families:
@@ -23,7 +23,7 @@ class Families:
         store: Store,
         sightings: Collection[Sighting],
         wiped_origins: set[UUID],
-        more_etalons: Iterable[UUID],
+        named: Collection[UUID],
     ) -> None:
         self._parents: dict[UUID, UUID] = {}
         origins: dict[Kind, set[UUID]] = defaultdict(set)
@@ -37,10 +37,21 @@ class Families:
                 survivors.add(homes[0].etalon_id)
 
         records = {each.record_id for each in sightings if each.record_id}
-        etalon_ids = {*more_etalons, *records, *(each.etalon_id for each in sightings)}
+        etalon_ids = {*named, *records, *(each.etalon_id for each in sightings)}
         self.stored = find_etalons(store, etalon_ids)
         losers = {id for each in sightings for id in each.etalon_ids - {each.etalon_id}}
         losers |= {id for id, etalon in self.stored.items() if etalon.status == "MERGED"}
+        # A loser with no archived origin shows its survivor only in the live origins that it once had.
+        linked = {self.of(each.origin_id) for each in sightings}
+        for kind in Kind:
+            ids = {
+                id
+                for id in losers.intersection(named, self.stored)
+                if self.stored[id].shard.kind is kind and self.of(id) not in linked
+            }
+            for loser, survivor in merged_into(store, kind, ids):
+                self._join(survivor, loser)
+                survivors.add(survivor)
         self.live = {self.of(id) for id in survivors | (self.stored.keys() - losers)}
         self._survivor_known = self.live | {self.of(id) for id in etalon_ids - losers}
         self._records: dict[UUID, set[UUID]] = defaultdict(set)

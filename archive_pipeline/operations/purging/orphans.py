@@ -16,7 +16,7 @@ from archive_pipeline.operations.reporting.stages import Stages
 from archive_pipeline.operations.site import Site
 from archive_pipeline.postgres.revision_keys import RevisionKey
 from archive_pipeline.store.shard import BY_INDEX
-from archive_pipeline.store.whereabouts import find_origins, origins_on
+from archive_pipeline.store.whereabouts import find_origins, has_origins, origins_on
 
 PAGE_ORIGINS = 5000
 PAGE_ROWS = 10_000
@@ -38,6 +38,8 @@ class Orphans:
     # By partition, all its revisions, and those of them that have no origin.
     archived: Counter[ArchivedRows] = field(default_factory=Counter)
     orphaned: Counter[ArchivedRows] = field(default_factory=Counter)
+    # The partitions whose live shard has no origin at all.
+    emptied: set[ArchivedRows] = field(default_factory=set)
 
     @property
     def only_counted(self) -> int:
@@ -77,7 +79,10 @@ class OrphanSearch:
             origins = origin_page(archive, shard, after, PAGE_ORIGINS)
         live_shard = store.catalog.shards[shard.kind][shard.number]
         with store.database(live_shard).reading(BY_INDEX) as live:
-            return origins, origins_on(live, live_shard, origins)
+            here = origins_on(live, live_shard, origins)
+            if origins and not here and not has_origins(live, live_shard):
+                self._orphans.emptied.add(source)
+        return origins, here
 
     def _look_everywhere(self) -> None:
         site, orphans = self._site, self._orphans

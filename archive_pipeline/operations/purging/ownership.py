@@ -15,7 +15,6 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purging.families import Families
 from archive_pipeline.operations.purging.orphans import Orphan
 from archive_pipeline.store import hold_table
-from archive_pipeline.store.holds import reach
 from archive_pipeline.store.store import Store
 
 
@@ -25,6 +24,8 @@ class Fate(Enum):
     PERHAPS_HELD = auto()
     PERHAPS_NAMED = auto()
     UNRELATED = auto()
+    # Its origin is gone but its etalon is not, so this was no wipe.
+    LIVE = auto()
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,6 @@ class _Claim:
     """Some etalons that we must tell from the rest: the held ones, or the named ones."""
 
     families: set[UUID]
-    # The families whose relations and classifications are included.
-    records: set[UUID]
     # The kinds of those that are wiped. Only into them can a wiped origin have been merged unseen.
     wiped_kinds: set[Kind]
     has_records: bool
@@ -67,29 +66,32 @@ class Ownership:
         named = not self._named_ids or self._belongs(family, self._named)
         if not (named or self._may_belong(kind, family, self._named)):
             return Fate.UNRELATED
+        if family in self._families.live:
+            return Fate.LIVE
         if self._belongs(family, self._held):
-            return Fate.HELD if named else Fate.UNRELATED
+            return Fate.HELD
         if self._may_belong(kind, family, self._held):
             return Fate.PERHAPS_HELD
         return Fate.ERASED if named else Fate.PERHAPS_NAMED
 
     @property
     def live_named(self) -> list[UUID]:
-        """Those of the named etalons that are not wiped, in whole or in part."""
-        families = self._families
-        live = families.live - {families.of(id) for id in self._wiped}
-        return [id for id in self._named_ids if families.of(id) in live]
+        return [id for id in self._named_ids if self._families.of(id) in self._families.live]
+
+    @property
+    def named_with_unknown_survivor(self) -> list[UUID]:
+        return [id for id in self._named_ids if self._families.survivor_unknown(self._families.of(id))]
 
     @property
     def unknown_named(self) -> list[UUID]:
         return [id for id in self._named_ids if self._kind_of(id) is None]
 
     def wiped_records(self, erased: Sequence[Orphan]) -> set[UUID]:
-        """The wiped records that this purge is about, under every id that they have had."""
+        """The wiped and unheld records that this purge is about, under every id that they have had."""
         families = self._families
         named = [id for id in self._named_ids if self._kind_of(id) in (Kind.RECORD, None)]
         ids = {*named, *(each.sighting.etalon_id for each in erased if each.sighting.kind is Kind.RECORD)}
-        wiped = set(map(families.of, ids)) - families.live
+        wiped = set(map(families.of, ids)) - families.live - self._held.families
         ids |= {id for each in self._sightings if each.kind is Kind.RECORD for id in each.etalon_ids}
         return {id for id in ids if families.of(id) in wiped}
 
@@ -101,7 +103,7 @@ class Ownership:
         return {origin_id for origin_id, etalon_ids in seen.items() if len(etalon_ids) > 1}
 
     def _belongs(self, family: UUID, claim: _Claim) -> bool:
-        return family in claim.families or bool(self._families.records_of(family) & claim.records)
+        return family in claim.families or bool(self._families.records_of(family) & claim.families)
 
     def _may_belong(self, kind: Kind, family: UUID, claim: _Claim) -> bool:
         families = self._families
@@ -114,21 +116,9 @@ class Ownership:
         return claim.has_records
 
     def _judge(self, holds: list[hold_table.NewHold]) -> None:
-        etalon_ids = {hold.etalon_id for hold in holds}
-        origin_ids = {id for hold in holds for id in hold.origin_ids}
-        live_origin_ids: set[UUID] = set()
-        for kind in {hold.kind for hold in holds} & set(self._store.catalog.kinds):
-            of_kind = [hold for hold in holds if hold.kind is kind]
-            reached = reach(
-                self._store,
-                kind,
-                {h.etalon_id for h in of_kind},
-                {id for h in of_kind for id in h.origin_ids},
-            )
-            etalon_ids |= reached.etalon_ids
-            live_origin_ids |= reached.origin_ids
-        origin_ids |= live_origin_ids
-
+        reached, live_holds = hold_table.as_they_reach(self._store, holds)
+        etalon_ids = {id for hold in reached for id in (hold.etalon_id, *hold.merged_ids)}
+        origin_ids = {id for hold in reached for id in hold.origin_ids}
         found = lineage(self._partitions, {*etalon_ids, *self._named_ids}, origin_ids | self._wiped)
         found |= lineage(self._partitions, {each.record_id for each in found if each.record_id})
         self._sightings |= found
@@ -138,12 +128,12 @@ class Ownership:
         self._kinds |= {id: etalon.shard.kind for id, etalon in families.stored.items()}
 
         held = set(map(families.of, etalon_ids | origin_ids))
-        wiped_kinds = {hold.kind for hold in holds if live_origin_ids.isdisjoint(hold.origin_ids)}
-        self._held = _Claim(held, held, wiped_kinds, any(hold.kind is Kind.RECORD for hold in holds))
+        wiped_kinds = {hold.kind for hold in holds if hold.etalon_id not in live_holds}
+        self._held = _Claim(held, wiped_kinds, any(hold.kind is Kind.RECORD for hold in holds))
         named = set(map(families.of, self._named_ids))
-        wiped = [self._kind_of(id) for id in self._named_ids if families.of(id) not in families.live]
+        wiped = [self._kind_of(id) for id in self._named_ids]
         wiped_kinds = {kind for kind in Kind if kind in wiped or None in wiped}
-        self._named = _Claim(named, named - families.live, wiped_kinds, Kind.RECORD in wiped_kinds)
+        self._named = _Claim(named, wiped_kinds, Kind.RECORD in wiped_kinds)
         self._holds = holds
 
     def _kind_of(self, etalon_id: UUID) -> Kind | None:

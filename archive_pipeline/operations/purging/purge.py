@@ -4,13 +4,16 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from uuid import UUID
 
+from archive_pipeline.archive.audit import shards_ever_archived
 from archive_pipeline.archive.execution import Launch
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.rows import ArchivedRow, ArchivedRows
 from archive_pipeline.errors import ArchivePipelineError, refuse_any
+from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.backfill import backfill
 from archive_pipeline.operations.journalled import journalled, new_operation_id, outcome_of
 from archive_pipeline.operations.locking import archive_alone
@@ -70,12 +73,13 @@ def purge(
             work.erase(receipt, execution_id)
     except ArchivePipelineError as error:
         receipt.status, receipt.message = outcome_of(error)
+    receipt.time = datetime.now(UTC)
     return receipt
 
 
 class _Purge:
     def __init__(self, site: Site, etalon_ids: Sequence[UUID], observer: Observer, *, erase: bool) -> None:
-        self._site, self._observer = site, observer
+        self._site, self._observer, self._has_names = site, observer, bool(etalon_ids)
         self._inventory = inventory = take_inventory(site)
         shards = [shard for of_kind in site.store.catalog.shards.values() for shard in of_kind]
         refuse_any(
@@ -111,18 +115,42 @@ class _Purge:
         if records := ownership.wiped_records(self._chosen):
             with self._pace.slot(self._observer):
                 receipt.live = site.retrying(partial(live_dependents, site.store, records, MOST_LISTED))
-        receipt.notes += self._inventory.notes
-        receipt.notes += [
+            receipt.notes += [
+                f"{kind.etalons} does not name the owning record here, so we can't list the live etalons of "
+                "that kind which these records own."
+                for kind in site.store.catalog.kinds_with_no_owner
+            ]
+        receipt.notes += self._inventory.notes + self._doubts()
+        return receipt
+
+    def _doubts(self) -> list[str]:
+        """Whatever may make this erasure incomplete, beside what the receipt lists."""
+        site, ownership = self._site, self._ownership
+        notes = [
             f"Neither the store nor the archive has an etalon {id}. Either nothing of it is archived, or "
             "the id is wrong."
             for id in ownership.unknown_named
         ]
-        if more := self._orphans.only_counted:
-            receipt.notes.append(
-                f"{more:,} further archived revisions have no origin, more than one purge examines. "
-                "Purge again for them."
+        notes += [
+            f"The etalon {id} was merged into one that we can't identify. That one's own revisions stay "
+            "unless you name it too."
+            for id in ownership.named_with_unknown_survivor
+        ]
+        if revisions := sum(each.revisions for each in self._with_fate(Fate.LIVE)):
+            notes.append(
+                f"{revisions:,} revisions have no origin, but their etalons are still in the store. That is "
+                "no wipe, so they stay."
             )
-        return receipt
+        if Kind.CLASSIFIER not in site.store.catalog.kinds and shards_ever_archived(
+            site.archive.journal, Kind.CLASSIFIER
+        ):
+            notes.append("The store no longer has classifications, so the archived ones were not examined.")
+        if more := self._orphans.only_counted:
+            advice = "Some may belong to a named etalon." if self._has_names else "Purge again for them."
+            notes.append(
+                f"{more:,} further archived revisions have no origin, more than one purge examines. {advice}"
+            )
+        return notes
 
     def suspicions(self) -> list[str]:
         """Mostly orphans on a shard suggest the wrong database, or tables that are empty for a reload."""
@@ -131,7 +159,7 @@ class _Purge:
             f"{orphaned[source]:,} of the {archived[source]:,} archived revisions of kind "
             f"{source.shard.kind} on shard {source.shard.number} have no origin in the store."
             for source in dict.fromkeys(orphan.source for orphan in self._chosen)
-            if orphaned[source] * 2 > archived[source]
+            if orphaned[source] * 2 > archived[source] or source in self._orphans.emptied
         ]
         if not lines:
             return []

@@ -138,7 +138,7 @@ class Receipt:
             (
                 len(self.live),
                 "relations and classifications of wiped records are still live, and keep their archived "
-                "revisions. Wipe them in the platform, and purge again.",
+                "revisions. Wipe them in the platform, and then purge them by their own ids.",
             ),
         ]
         return [f"{count:,} {text}" for count, text in sentences if count]
