@@ -24,6 +24,7 @@ class Model:
         self.holds: dict[UUID, set[UUID]] = {}
         # The new holds, of which the oracle has yet to see what earlier purges have left.
         self.new_holds: set[UUID] = set()
+        self.held_after_wipe: set[UUID] = set()
         # The origins of each merge and wipe so far. The last may be under way.
         self.upheavals: list[set[UUID]] = []
         self._members = {id: {id} for id in self.etalons}

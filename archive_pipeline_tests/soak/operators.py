@@ -158,6 +158,8 @@ class Operators:
             result = yield "hold add", command_line, "hold", "add", id
             if result.returncode == 0:
                 model.holds[id] = origins
+                if id not in model.live:
+                    model.held_after_wipe.add(id)
                 if "may not have seen the hold" not in result.output:
                     model.new_holds.add(id)
 

@@ -41,9 +41,10 @@ class Oracle:
                 pinned = self._pinned.setdefault(id, set())
                 lost = {key for key in pinned - live if key[0] not in unsteady}
                 assert not lost, f"The held etalon {id} lost {len(lost)} live revisions: {_some(lost)}"
-                # A run knows what a record has inherited only from its live origins, which a wipe takes away
-                # for good and a merge across nodes for a moment. A purge must spare that all the same.
-                watched = holds[id] - unsteady - model.inherited(id)
+                # A hold that comes after the wipe may find no trace of what the record had inherited, so a
+                # run may archive that. A purge must spare it all the same.
+                untraceable = model.inherited(id) if id in model.held_after_wipe else set()
+                watched = holds[id] - unsteady - untraceable
                 pinned |= {key for key in live - archived if key[0] in watched}
                 # From now on, no purge may take more of what the hold covers.
                 for origin in holds[id] & model.erasable & wiped if id in new_holds else ():
