@@ -32,6 +32,8 @@ class Journal:
     def __init__(self, database: Database, schema: str) -> None:
         self.database = database
         self.schema = schema
+        # After a failover that lost one of our rows, another execution may be given its id.
+        self._tokens: dict[int, UUID | None] = {}
 
     @property
     def tables(self) -> list[Table]:
@@ -65,7 +67,12 @@ class Journal:
         [(execution_id,)] = self.write(
             _SQL["begin"], operation_id, mode, *who, Jsonb(parameters), passes, resume_key, token
         )
+        self._tokens[execution_id] = token
         return int(execution_id)
+
+    def row_of(self, execution_id: int) -> tuple[int, UUID | None]:
+        """The id and the token by which statements find an execution. A worker host knows only the id."""
+        return execution_id, self._tokens.get(execution_id)
 
     def add_refusal(
         self, operation_id: str, mode: str, launch: Launch, parameters: Mapping[str, object], message: str
@@ -90,7 +97,7 @@ class Journal:
 
     def beat(self, execution_id: int) -> tuple[Status, str]:
         """Returns the status and the message, by which another process may have ended the execution."""
-        for status, message in self.write(_SQL["beat"], execution_id):
+        for status, message in self.write(_SQL["beat"], *self.row_of(execution_id)):
             return Status(status), message
         return Status.FAILED, self.missing(execution_id)
 
@@ -101,11 +108,11 @@ class Journal:
         )
 
     def finish(self, execution_id: int, status: Status, message: str = "") -> None:
-        self.write(_SQL["finish"], execution_id, status.value, message)
+        self.write(_SQL["finish"], *self.row_of(execution_id), status.value, message)
 
     def set_moved(self, execution_id: int, moved: int, size: int) -> None:
         """The revisions and bytes of an execution that has no passes, such as a restore."""
-        self.write(_SQL["set_moved"], execution_id, moved, size)
+        self.write(_SQL["set_moved"], *self.row_of(execution_id), moved, size)
 
     def fail_abandoned(self) -> None:
         """Marks as FAILED the executions whose heartbeat has stopped."""

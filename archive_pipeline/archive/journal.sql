@@ -17,17 +17,19 @@ UPDATE {schema}.batch_job_execution SET operation_name = $2 WHERE job_execution_
 -- name: beat
 UPDATE {schema}.batch_job_execution
 SET last_updated = CASE status WHEN 'STARTED' THEN now() ELSE last_updated END
-WHERE job_execution_id = $1
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
 RETURNING status, exit_message
 
 -- name: finish
 UPDATE {schema}.batch_job_execution
-SET status = $2, exit_code = $2, exit_message = $3, end_time = now(), last_updated = now()
-WHERE job_execution_id = $1
+SET status = $3, exit_code = $3, exit_message = $4, end_time = now(), last_updated = now()
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
 RETURNING true
 
 -- name: set_moved
-UPDATE {schema}.batch_job_execution SET moved = $2, bytes = $3 WHERE job_execution_id = $1 RETURNING true
+UPDATE {schema}.batch_job_execution SET moved = $3, bytes = $4
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
+RETURNING true
 
 -- name: fail_abandoned
 UPDATE {schema}.batch_job_execution

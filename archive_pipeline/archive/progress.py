@@ -45,7 +45,7 @@ def record_progress(journal: Journal, execution_id: int, passes: Sequence[PassPr
     reported = Jsonb([asdict(progress) for progress in passes])
     with journal.writing() as transaction:
         # Taken first, so that the sum sees what every other host has recorded.
-        if not transaction.execute(journal.compose(_SQL["lock_execution"]), execution_id):
+        if not transaction.execute(journal.compose(_SQL["lock_execution"]), *journal.row_of(execution_id)):
             raise DatabaseFailure(journal.missing(execution_id))
         transaction.execute(journal.compose(_SQL["record"]), execution_id, reported)
         transaction.execute(journal.compose(_SQL["add_up"]), execution_id)

@@ -1,5 +1,7 @@
 -- name: lock_execution
-SELECT FROM {schema}.batch_job_execution WHERE job_execution_id = $1 FOR NO KEY UPDATE
+SELECT FROM {schema}.batch_job_execution
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
+FOR NO KEY UPDATE
 
 -- name: record
 INSERT INTO {schema}.batch_pass_execution

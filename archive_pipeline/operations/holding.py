@@ -13,7 +13,7 @@ from uuid import UUID
 
 from archive_pipeline.archive.execution import Launch
 from archive_pipeline.archive.lineage import Sighting, lineage, of_records
-from archive_pipeline.errors import Failure, Refusal, refuse_any
+from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.backfill import backfill
 from archive_pipeline.operations.journalled import journalled, new_operation_id
@@ -24,12 +24,11 @@ from archive_pipeline.operations.planning.etalon_ids import unknown_etalons
 from archive_pipeline.operations.planning.inventory import NoArchive, take_inventory
 from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.operations.site import Site
-from archive_pipeline.operations.standbys import PATIENCE_SECONDS, ServerRestarted
+from archive_pipeline.operations.standbys import ServerRestarted
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.locks import Side, shard_lock_class
 from archive_pipeline.postgres.waiting import InFlight, Outlasting
-from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store import hold_table
 from archive_pipeline.store.hold_table import Hold, NewHold
@@ -37,6 +36,7 @@ from archive_pipeline.store.holds import HOLDS
 from archive_pipeline.store.whereabouts import find_etalons
 
 ADDING_PRIVILEGES = ("INSERT", "UPDATE")
+STANDBY_WAIT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -207,21 +207,17 @@ def _record_on_standbys_too(
         if now.server_life != life:
             raise ServerRestarted
         late = [each for each in now.standbys if each.flushed is not None and each.flushed < commit.position]
-        if not late:
-            notes.extend(
-                f"We may not see the position of {each} of {home.node}, so a failover right now could lose "
-                "the hold. Grant pg_monitor to the user."
-                for each in now.standbys
-                if each.flushed is None
-            )
-            return None
-        reason = f"{late[0]} of {home.node} has not flushed the hold"
-        if time.monotonic() < commit.made_at + PATIENCE_SECONDS:
-            return f"Waiting: {reason}."
-        raise Failure(
-            f"After {PATIENCE_SECONDS / 60:g} minutes, {reason}. The hold is recorded, but a failover would "
-            f"lose it.\nBring the standby back, or list it in {Key.IGNORED_STANDBYS}, and add the hold again."
+        if late and time.monotonic() < commit.made_at + STANDBY_WAIT_SECONDS:
+            return f"Waiting: {late[0]} of {home.node} has not flushed the hold."
+        # The hold is in force already, and whoever adds one may be in a hurry. So a late standby is a note.
+        notes.extend(
+            f"We could not confirm that {each} of {home.node} has the "
+            f"hold{', as we lack pg_monitor' if each.flushed is None else ''}. After a failover to it, look "
+            "at `hold list`."
+            for each in now.standbys
+            if each.flushed is None or each in late
         )
+        return None
 
     while True:
         life = commits_so_far().server_life

@@ -1,5 +1,6 @@
 """A hold is kept on live node 0, which may fail over to an asynchronous standby."""
 
+from archive_pipeline.operations import holding
 from archive_pipeline.operations.holding import list_holds
 from archive_pipeline.operations.site import Site
 from archive_pipeline_tests.support.cluster import Cluster
@@ -25,3 +26,13 @@ def test_a_hold_outlasts_a_failover_to_a_standby_that_lags(make_store, cleanup):
     with Site(store.properties) as site:
         assert {each.etalon_id for each in list_holds(site)} == {first.id, second.id}
     assert "has not flushed the hold" in notices.said[0]
+
+
+def test_a_standby_that_stays_away_is_a_note(make_server, make_store, monkeypatch):
+    monkeypatch.setattr(holding, "STANDBY_WAIT_SECONDS", 0.2)
+    store = make_store(servers=[make_server()], shards=1, kinds=("record",))
+    store.query("SELECT pg_create_physical_replication_slot('away', true)")
+    store.configure("other")
+    report = hold(store, store.etalons()[0])
+    assert len(report.holds) == 1
+    assert "could not confirm that the standby of the inactive slot 'away'" in report.notes[-1]

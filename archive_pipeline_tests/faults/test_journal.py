@@ -10,6 +10,8 @@ from archive_pipeline.operations.site import Site
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
 from archive_pipeline_tests.faults.test_windows import stop_at_block
+from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.history import in_archive
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
@@ -146,3 +148,15 @@ def test_a_user_with_no_name_is_journalled_by_number(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(os, "getuid", lambda: 1_234_567)
     assert this_user().startswith("uid 1234567@")
+
+
+def test_a_run_leaves_alone_the_execution_that_got_its_id_after_a_failover(empty_store):
+    store = empty_store
+    store.add_etalon(3)
+    store.configure("other")
+    another = "UPDATE {schema}.batch_job_execution SET token = gen_random_uuid(), mode = 'hold_add'"
+
+    report = archive(store, after_start=lambda _: in_archive(store, another))
+
+    assert report.status == "FAILED" and "no longer in the journal" in report.message
+    assert [(row["status"], row["moved"]) for row in journal(store)] == [("STARTED", 0)]

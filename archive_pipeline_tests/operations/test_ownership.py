@@ -243,3 +243,14 @@ def test_its_transactions_grow_in_step_with_the_shards(make_store, monkeypatch):
 
     small, large = transactions(4), transactions(16)
     assert large < 4 * small
+
+
+def test_a_hold_covers_what_a_record_inherited_while_it_is_between_two_nodes(store):
+    (loser, relation, _), record = with_dependents(store), store.add_etalon(3)
+    record, survivor = store.merge(loser, into=record), store.add_etalon(1, shard=1)
+    hold(store, record)
+    platform = store.begin()
+    platform.merge(record, into=survivor)
+    platform.commit(store.platform.node_number(record.shard))
+    archive(store)
+    assert store.live_revisions(relation) == [1, 2, 3]

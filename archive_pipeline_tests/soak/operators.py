@@ -156,7 +156,7 @@ class Operators:
             to_lift.append(id)
             origins = model.covered(id)
             result = yield "hold add", command_line, "hold", "add", id
-            if result.returncode == 0:
+            if result.returncode == 0 and "could not confirm" not in result.output:
                 model.holds[id] = origins
                 if id not in model.live:
                     model.held_after_wipe.add(id)

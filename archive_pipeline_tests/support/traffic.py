@@ -46,7 +46,7 @@ class Traffic:
         if self._writing.done():
             self._writing.result()
 
-    def assert_nothing_lost(self, *, doubles=False):
+    def assert_nothing_lost(self):
         """No read differs from the twin's, and its rows are those that are live or archived."""
         assert self._store.reads().changed(self._twin.reads()) == []
         archived = [row for row in self._store.archived_rows() if row.origin_id not in self._wiped]
@@ -55,7 +55,7 @@ class Traffic:
             [row._replace(shard=None) for row in sorted(rows, key=key)]
             for rows in (self._store.live_rows() + archived, self._twin.live_rows())
         )
-        assert (list(dict.fromkeys(found)) if doubles else found) == expected
+        assert found == expected
 
     def _keep_writing(self):
         while not self._ended.wait(0.001):
