@@ -4,7 +4,7 @@ INSERT INTO {schema}.archived_origin AS old
 SELECT {kind}, {shard}, *
 FROM unnest($1::text::uuid[], $2::text::uuid[], $3::text[],
             $4::text::uuid[], $5::text::uuid[], $6::text::text[], $7::text::text[])
-ON CONFLICT (origin_id, etalon_id, shard, kind) DO UPDATE
+ON CONFLICT (shard, origin_id, etalon_id, kind) DO UPDATE
 SET (record_id, initial_owner, source_system, external_id) =
     (excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id)
 WHERE num_nonnulls(excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id) > 0

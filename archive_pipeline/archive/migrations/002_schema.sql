@@ -23,7 +23,8 @@ CREATE TABLE {schema}.archived_origin (
     initial_owner uuid,
     source_system text,
     external_id text,
-    PRIMARY KEY (origin_id, etalon_id, shard, kind)
+    -- The shard comes first, so that a pass writes to one part of the index.
+    PRIMARY KEY (shard, origin_id, etalon_id, kind)
 );
 -- The planner's statistics would keep external ids after their rows are erased.
 ALTER TABLE {schema}.archived_origin ALTER COLUMN external_id SET STATISTICS 0;
