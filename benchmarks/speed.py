@@ -103,6 +103,8 @@ def _next_night(lab: Lab, store: PlatformStore) -> dict[str, Cost]:
     with lab.database() as archive:
         lab.run(store, archive=archive)
         with store.nodes[0].connect() as connection:
+            # Each copy gets a new archive, which the store would refuse while it remembers this one.
+            connection.execute("DROP SCHEMA archive_pipeline CASCADE")
             connection.execute("VACUUM ANALYZE")
         edit_one_etalon_in_100(store)
     with lab.copy(store) as copy:
