@@ -9,8 +9,8 @@ from pathlib import Path
 
 from psycopg import sql
 
-from archive_pipeline.demo.deployment import dagster_home
-from archive_pipeline.demo.platform_store import PlatformStore
+from archive_pipeline.demo.store import PlatformStore
+from archive_pipeline.demo.ui import dagster_home
 from archive_pipeline.kinds import Kind
 from benchmarks.lab import KEEP_1, SCRIPT, Lab, configure
 from benchmarks.results import at_most, table, targets

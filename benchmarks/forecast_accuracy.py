@@ -5,15 +5,12 @@ from itertools import product
 from pathlib import Path
 
 from archive_pipeline.defs.in_process import archive_in_process
-from archive_pipeline.demo.database import Database
-from archive_pipeline.demo.generator import generate
-from archive_pipeline.demo.platform_store import PlatformStore
-from archive_pipeline.demo.recipe import Recipe
-from archive_pipeline.demo.server import EmbeddedPostgres
+from archive_pipeline.demo.server import Database, EmbeddedPostgres
+from archive_pipeline.demo.store import PlatformStore, Recipe, generate
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Site
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.forecasting.survey import survey
-from archive_pipeline.operations.reporting.observer import Observer
-from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.forecast.survey import survey
 from archive_pipeline.settings.parameters import Parameters
 from benchmarks import results
 from benchmarks.lab import configure

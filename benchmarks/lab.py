@@ -15,13 +15,10 @@ from typing import Any
 
 from psycopg import sql
 
-from archive_pipeline.demo.database import Database
-from archive_pipeline.demo.generator import generate
-from archive_pipeline.demo.platform_store import PlatformStore
-from archive_pipeline.demo.recipe import Recipe
-from archive_pipeline.demo.server import EmbeddedPostgres
+from archive_pipeline.demo.server import Database, EmbeddedPostgres
+from archive_pipeline.demo.store import PlatformStore, Recipe, generate
 from archive_pipeline.kinds import Kind
-from archive_pipeline.settings.keys import Key
+from archive_pipeline.settings.system import Key
 
 # Commits are durable. No checkpoint or autovacuum falls into one contender's time and not another's.
 SERVER_SETTINGS = {

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from archive_pipeline.demo.platform_store import PlatformStore
+from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
 from benchmarks import results
 from benchmarks.lab import RECIPE, Lab, running
 
-_SQL = statements_beside(__file__)
+_SQL = statements_beside(__file__, "latency.sql")
 _WEIGHTS = {"read": 4, "append": 1}
 _CLIENTS, _PER_SECOND, _SECONDS, _SHARDS = 4, 400, 10, 8
 _START_UP_SECONDS = 2

@@ -1,6 +1,6 @@
 """Peak memory with the stores that are hardest on it."""
 
-from archive_pipeline.store.walk import LARGEST_ETALON
+from archive_pipeline.store.blocks import LARGEST_ETALON
 from benchmarks import results
 from benchmarks.lab import KEEP_1, Lab
 

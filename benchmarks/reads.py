@@ -5,8 +5,8 @@ from statistics import median
 
 from psycopg import sql
 
-from archive_pipeline.demo.platform_store import PlatformStore
 from archive_pipeline.demo.reads import ShardReader
+from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.kinds import Kind
 from benchmarks import results
 from benchmarks.lab import Lab

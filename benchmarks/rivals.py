@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from psycopg import sql
 
-from archive_pipeline.demo.database import Database
-from archive_pipeline.demo.platform_store import PlatformStore
+from archive_pipeline.demo.server import Database
+from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.settings.keys import Key
+from archive_pipeline.settings.system import Key
 
-_SQL = statements_beside(__file__)
+_SQL = statements_beside(__file__, "rivals.sql")
 _SCHEMA = "by_hand"
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from archive_pipeline.demo.platform_store import PlatformStore
+from archive_pipeline.demo.store import PlatformStore
 from benchmarks import results
 from benchmarks.chart import draw_costs
 from benchmarks.lab import KEEP_1, RECIPE, Cost, Lab, Run

@@ -1,1 +1,1 @@
-"""The archive database: its schemas, its tables and the journal."""
+"""The archive database: its schemas, its columns and its partitions."""

@@ -20,12 +20,12 @@ from archive_pipeline.archive.layouts import (
     register_layout,
     stored_checksum,
 )
-from archive_pipeline.archive.shard import ArchiveShard
+from archive_pipeline.archive.partition import ArchiveShard
+from archive_pipeline.postgres.catalog import Columns, lock_columns
 from archive_pipeline.postgres.errors import speaking_to
-from archive_pipeline.postgres.revision_keys import RevisionKey
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import Columns, lock_columns
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.vistory import RevisionKey
 
 COPY_HEADER_BYTES = 19
 # A row begins with its origin and revision. We append its id and its stored checksum.
@@ -46,7 +46,7 @@ def check(transaction: Transaction, shard: ArchiveShard, rows: sql.Composable) -
     # The lock keeps `adopt` from changing the columns between our looks at them and at the layouts.
     present = {column.name for column in lock_columns(transaction, shard.vistory)}
     if (layouts := read_layouts(transaction, shard.schema, shard.kind)) is None:
-        return Checked(unchecked=transaction.value(_SQL["count"].format(rows=rows)))
+        return Checked(unchecked=transaction.value(_SQL["count_unchecked"].format(rows=rows)))
     stored = stored_checksum(shard.schema, shard.kind)
     checked = Checked()
     for id, count in transaction.rows(_SQL["by_layout"].format(stored=stored, rows=rows)):
@@ -84,7 +84,7 @@ def _summed(
     """Each row's key, its stored checksum, and the CRC of its values. One row is in memory at a time."""
     values = list(values)
     field_count, skip = crc32(struct.pack(">h", len(values))), COPY_HEADER_BYTES
-    query = _SQL["copy_out"].format(values=sql.SQL(", ").join(values), stored=stored, rows=rows)
+    query = _SQL["copy_out_summed"].format(values=sql.SQL(", ").join(values), stored=stored, rows=rows)
     with speaking_to(transaction.node), transaction.connection.cursor().copy(query) as copy:
         for message in copy:
             row, skip = message[skip:], 0

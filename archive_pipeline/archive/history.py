@@ -5,7 +5,7 @@ from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.archive.marker import read_marker
+from archive_pipeline.archive.archive import read_marker
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction

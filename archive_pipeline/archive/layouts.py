@@ -12,9 +12,9 @@ from psycopg.types.json import Jsonb
 
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import Columns, Table, table_exists
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import Columns, Table, table_exists
 from archive_pipeline.postgres.transaction import Transaction
 
 KEY_COLUMNS = ("origin_id", "revision")

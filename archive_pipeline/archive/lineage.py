@@ -7,14 +7,12 @@ from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.archive.backfill import unfinished
-from archive_pipeline.archive.rows import ArchivedRows
-from archive_pipeline.archive.shard import ArchiveShard
+from archive_pipeline.archive.partition import ArchivedRows, ArchiveShard, unfinished
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.revision_keys import uuids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.vistory import uuids
 
 _SQL = statements_beside(__file__)
 

@@ -1,30 +1,48 @@
-"""The `archive-pipeline` command."""
+"""Reading a command's flags more strictly than Typer does."""
 
 import gc
 import io
+import re
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated
+from itertools import pairwise
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
-from archive_pipeline.cli.commands import (
-    adopt,
-    check,
-    compact,
-    demo,
-    forecast,
-    history,
-    hold,
-    init,
-    purge,
-    restore,
-    run,
-    status,
-    verify,
-)
-from archive_pipeline.cli.parsing import StrictCommand
+from archive_pipeline.cli.commands import archiving, demo, deployment, inspecting, revisions
+from archive_pipeline.cli.commands import archiving as forecast
+from archive_pipeline.cli.commands import archiving as run
+from archive_pipeline.cli.commands import deployment as check
+from archive_pipeline.cli.commands import deployment as init
+from archive_pipeline.cli.commands import inspecting as status
+from archive_pipeline.cli.commands import inspecting as verify
+from archive_pipeline.cli.commands import revisions as purge
+from archive_pipeline.cli.commands import revisions as restore
+from archive_pipeline.cli.output import Output
+
+_FLAG = re.compile(r"--[a-z][a-z-]*(=.*)?")
+
+
+class StrictCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """With --json, a mistake in the flags gets its document as any other refusal does."""
+        output = Output(as_json="--json" in args)
+        try:
+            self._refuse_missing_values(ctx, args)
+            return super().parse_args(ctx, args)
+        except typer.TyperException as mistake:
+            output.document({"status": "REFUSED", "message": mistake.format_message()})
+            raise
+
+    def _refuse_missing_values(self, ctx: Any, args: list[str]) -> None:
+        """With an unset variable, `--reason $WHY --dry-run` would be a real run whose reason is --dry-run."""
+        options = [each for each in self.params if isinstance(each, TyperOption) and not each.is_flag]
+        for flag, value in pairwise(args):
+            if _FLAG.fullmatch(value) and any(flag in option.opts for option in options):
+                ctx.fail(f"{flag} needs a value, but the flag {value} comes next.")
 
 
 def _group(description: str, *commands: Callable[..., None]) -> typer.Typer:
@@ -52,13 +70,15 @@ app = _group(
     run.run,
     status.status,
     verify.verify,
-    compact.compact,
-    history.history,
+    archiving.compact,
+    inspecting.history,
     restore.restore,
     purge.purge,
-    adopt.adopt,
+    deployment.adopt,
 )
-app.add_typer(_group(hold.DESCRIPTION, hold.add, hold.remove, hold.list_), name="hold")
+app.add_typer(
+    _group(revisions.HOLD_DESCRIPTION, revisions.add, revisions.remove, revisions.list_), name="hold"
+)
 
 
 def _show_version(asked: bool) -> None:

@@ -8,13 +8,18 @@ from contextlib import contextmanager
 
 import typer
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from archive_pipeline.cli.progress import progress_on
 from archive_pipeline.cli.table import fitted
-from archive_pipeline.operations.reporting.observer import Observer
+from archive_pipeline.engine.observer import LoggingObserver, Observer
+from archive_pipeline.engine.report import Report
+from archive_pipeline.journal.executions import Status
 
 _WIDTH_IN_A_PIPE = 200
 _CONTROL_CHARACTER = re.compile(r"(?!\n)[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+# Leaves the longest activity its room in 80 columns, so the bar doesn't jump.
+_BAR_WIDTH = 20
 
 
 class Output:
@@ -82,3 +87,38 @@ def _print(console: Console, text: str, style: str | None) -> None:
 def _shown(value: object) -> str:
     """A name or a reason must not be able to send commands to the terminal."""
     return f"{value:,}" if type(value) is int else _CONTROL_CHARACTER.sub(" ", str(value))
+
+
+class _Bar(Observer):
+    def __init__(self, bar: Progress, description: str) -> None:
+        self._bar = bar
+        self._task = bar.add_task(description, total=1, activity="")
+
+    def progress(self, fraction: float, activity: str) -> None:
+        self._bar.update(self._task, completed=fraction, activity=activity)
+
+    def notice(self, text: str) -> None:
+        self._bar.console.print(text, soft_wrap=True)
+
+
+@contextmanager
+def progress_on(console: Console, description: str) -> Iterator[Observer]:
+    if not console.is_terminal:
+        yield LoggingObserver(lambda line: console.print(line, soft_wrap=True))
+        return
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(_BAR_WIDTH),
+        TaskProgressColumn(),
+        TextColumn("ETA"),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[activity]}", markup=False),
+    )
+    with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
+        yield _Bar(bar, description)
+
+
+def show_report(output: Output, report: Report) -> None:
+    if report.partitions:
+        output.table(*report.table())
+    output.conclude(report.headline, report.notes, report.as_json(), failed=report.status is Status.FAILED)

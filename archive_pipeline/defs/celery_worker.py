@@ -12,8 +12,7 @@ from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_task
 from redis import RedisError
 
-from archive_pipeline.archive.journal import ABANDONED_AFTER_SECONDS
-from archive_pipeline.defs.celery.broker import (
+from archive_pipeline.defs.celery_executor import (
     KEEP_SECONDS,
     SETTINGS,
     alive_key,
@@ -21,6 +20,7 @@ from archive_pipeline.defs.celery.broker import (
     redis,
     started_key,
 )
+from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS
 
 _SIGN_EVERY_SECONDS = 5
 

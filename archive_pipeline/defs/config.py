@@ -1,10 +1,14 @@
 """Run config: the operation parameters under their own names, with nothing around them."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from dagster import ConfigMapping, Field, Noneable
+from dagster import Array, ConfigMapping, Field, Noneable, ScalarUnion
 
+from archive_pipeline.defs.resources import Step
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.journal.executions import Launch
 from archive_pipeline.settings.parameters import SELECTIONS, Parameters
 
 _TYPES = {"boolean": bool, "integer": int, "number": float, "string": str}
@@ -13,6 +17,9 @@ _SCHEMAS = Parameters.model_json_schema()["properties"]
 _QUIET_CONSOLE = {"console": {"config": {"log_level": "CRITICAL"}}}
 # The config of the op `plan`. The job or asset around it has checked the parameters' names and types.
 PLAN_FIELDS = {"parameters": Field(dict), "operation": Field(Noneable(str), default_value=None)}
+
+ETALONS = ScalarUnion(str, Array(str))
+REASON = Field(Noneable(str), default_value=None, description="Why, for the journal.")
 
 
 def parameter_fields(names: Iterable[str] = tuple(Parameters.model_fields)) -> dict[str, Field]:
@@ -57,3 +64,16 @@ def _field(name: str, *, with_default: bool) -> Field:
     if with_default:
         return Field(kind, default_value=field.default, description=description)
     return Field(kind, is_required=False, description=description)
+
+
+def etalons_in(config: Mapping[str, Any]) -> list[str]:
+    """An emptied list must not widen the selection."""
+    if "etalons" not in config:
+        return []
+    if not (given := config["etalons"]):
+        raise Refusal(f"etalons: it is empty. List some ids, or leave it out.\n{NOTHING_CHANGED}")
+    return [given] if isinstance(given, str) else list(given)
+
+
+def launch_with_reason(step: Step, config: Mapping[str, Any]) -> Launch:
+    return replace(step.launch, reason=config["reason"] or step.launch.reason)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from dagster import RunsFilter
 
-from archive_pipeline.defs.step import Step
+from archive_pipeline.defs.resources import Step
 
 _GOOD_FOR_SECONDS = 3600
 _CODE_LENGTH = 8

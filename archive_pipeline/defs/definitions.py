@@ -1,29 +1,33 @@
 """The code location. It loads with no database and no configuration file."""
 
-from dagster import Definitions
+import os
 
-from archive_pipeline.defs.assets import archive_assets
-from archive_pipeline.defs.executor import executor_and_resources
-from archive_pipeline.defs.forecast import forecast_archive
-from archive_pipeline.defs.jobs import archive_revisions
-from archive_pipeline.defs.named_operations import operation_job, operation_schedule
-from archive_pipeline.defs.operations_file import (
-    archive_operations_file,
-    check_operations_file,
-    usable_operations,
-)
-from archive_pipeline.defs.purge import purge_archive
-from archive_pipeline.defs.restore import restore_revisions
-from archive_pipeline.defs.sensors.abandoned_runs import archive_abandoned_runs
-from archive_pipeline.defs.sensors.failure_webhook import archive_failure_webhook
-from archive_pipeline.defs.sensors.growth import growth_sensor
-from archive_pipeline.defs.sensors.new_partitions import archive_partitions
-from archive_pipeline.defs.system_parameters import (
-    archive_limits,
+from dagster import Definitions, in_process_executor, mem_io_manager
+
+from archive_pipeline.defs.assets import archive_assets, archive_checks, system_parameters
+from archive_pipeline.defs.jobs import (
+    archive_revisions,
     change_system_parameters,
-    system_parameters,
+    check_operations_file,
+    forecast_archive,
+    operation_job,
+    purge_archive,
+    restore_revisions,
+    usable_operations,
+    verify_archive,
 )
-from archive_pipeline.defs.verify import archive_checks, verify_archive
+from archive_pipeline.defs.names import CELERY_VARIABLE
+from archive_pipeline.defs.resources import RUN_STATE, run_state_resource
+from archive_pipeline.defs.schedules import operation_schedule
+from archive_pipeline.defs.sensors import (
+    archive_abandoned_runs,
+    archive_failure_webhook,
+    archive_limits,
+    archive_operations_file,
+    archive_partitions,
+    growth_sensor,
+)
+from archive_pipeline.errors import Refusal
 
 
 def definitions() -> Definitions:
@@ -53,6 +57,23 @@ def definitions() -> Definitions:
         ],
     )
     return Definitions.merge(ours, executor_and_resources())
+
+
+def executor_and_resources() -> Definitions:
+    if not os.getenv(CELERY_VARIABLE, "").strip():
+        resources = {RUN_STATE: run_state_resource(), "io_manager": mem_io_manager}
+        return Definitions(executor=in_process_executor, resources=resources)
+    try:
+        from archive_pipeline.defs.celery_executor import RedisOutputs, broker_url, celery_executor
+    except ModuleNotFoundError as error:
+        raise Refusal(
+            f"{CELERY_VARIABLE} is set, but {error.name} is not installed. Install archive-pipeline[celery]."
+        ) from None
+    broker_url()
+    return Definitions(
+        executor=celery_executor,
+        resources={RUN_STATE: run_state_resource(runs_every_step=False), "io_manager": RedisOutputs()},
+    )
 
 
 defs = definitions()

@@ -6,17 +6,16 @@ from pathlib import Path
 
 from dagster import DagsterInstance, mem_io_manager
 
-from archive_pipeline.archive.execution import Launch
 from archive_pipeline.defs.config import run_config
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.names import OPERATION_TAG, REASON_TAG
-from archive_pipeline.defs.run_state import RUN_STATE, Caller, run_state_resource
+from archive_pipeline.defs.resources import RUN_STATE, Caller, run_state_resource
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.report import Report
+from archive_pipeline.engine.session import INTERRUPTED, Site, this_user
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Failure, Refusal
-from archive_pipeline.operations.journalled import INTERRUPTED, this_user
-from archive_pipeline.operations.refusals import journal_refusal
-from archive_pipeline.operations.reporting.observer import Observer
-from archive_pipeline.operations.reporting.report import Report
-from archive_pipeline.operations.site import Site
+from archive_pipeline.journal.executions import Launch
+from archive_pipeline.operations.run.plan import journal_refusal
 from archive_pipeline.settings.parameters import Parameters
 
 _NO_TELEMETRY: dict[str, object] = {"telemetry": {"enabled": False}}

@@ -1,30 +1,29 @@
 """The steps of archiving: plan, then one for each pass, then finish."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from dagster import (
-    DynamicOut,
-    DynamicOutput,
-    Nothing,
-    OpExecutionContext,
-    Out,
-    Output,
-    op,
-)
+from dagster import DynamicOut, DynamicOutput, Nothing, OpExecutionContext, Out, Output, op
 
-from archive_pipeline.archive.execution import Status
-from archive_pipeline.defs.archiver import Archiver, would_delete
-from archive_pipeline.defs.backfill import Backfill
 from archive_pipeline.defs.config import PLAN_FIELDS
-from archive_pipeline.defs.names import POOL
-from archive_pipeline.defs.run_state import RUN_STATE
-from archive_pipeline.defs.starting import start_run
-from archive_pipeline.defs.step import working
-from archive_pipeline.defs.truncate_guard import MODE_METADATA
-from archive_pipeline.errors import Failure
-from archive_pipeline.operations.archiving.plan import Mode, Pass, Plan
-from archive_pipeline.operations.reporting.report import PassReport, total, truncate_warning
+from archive_pipeline.defs.names import OPERATION_TAG, POOL
+from archive_pipeline.defs.partitions import Backfill, Materializations
+from archive_pipeline.defs.resources import RUN_STATE, Step, working
+from archive_pipeline.defs.truncate_guard import MODE_METADATA, refuse_unless_meant_to_delete
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.report import PassReport, Report, TextTable, total, truncate_warning
+from archive_pipeline.engine.session import INTERRUPTED, outcome_of
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
+from archive_pipeline.journal.executions import Mode, Status
+from archive_pipeline.operations.run.passes import Crew, finish_operation
+from archive_pipeline.operations.run.plan import Pass, Plan, journal_refusal, start_operation
+from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, find_operation
+from archive_pipeline.settings.parameters import Parameters, parse_parameters
+
+# A run config that has all of these was not typed as overrides: it is a copy of the operation.
+_IN_EVERY_COPY = Parameters().model_dump(exclude_none=True).keys()
 
 
 # One op in the pool is enough for the queue to count the run. Where pools limit ops and not runs,
@@ -89,3 +88,130 @@ def archiving() -> Any:
     """The graph, for the job and for each asset."""
     planned, passes = plan()
     return finish(planned, passes.map(archive_pass).collect())
+
+
+class Archiver:
+    def __init__(self, step: Step) -> None:
+        self.materializations = Materializations()
+        self._crew = Crew(step.site)
+        # One for all the passes, so that its ETA is the operation's.
+        self._observer: Observer | None = None
+        self._passes: list[PassReport] = []
+        self._finished = False
+
+    @classmethod
+    def of(cls, step: Step) -> "Archiver":
+        archiver = step.state.archivers.get(step.graph)
+        if not isinstance(archiver, Archiver):
+            archiver = step.state.archivers[step.graph] = cls(step)
+        return archiver
+
+    def begin(self, step: Step, plan: Plan) -> None:
+        if step.state.runs_every_step:
+            step.state.cleanup.callback(self._finish_if_cut_short, step, plan)
+
+    def run(self, step: Step, work: Pass) -> PassReport:
+        self._observer = self._observer or _observer_for(step, work.operation.mode)
+        try:
+            report = self._crew.run(work, self._observer)
+        except Exception as bug:
+            self._passes.append(PassReport(work.shard.kind, work.shard.number, *outcome_of(bug), {}, (), ()))
+            raise
+        self._passes.append(report)
+        return report
+
+    def finish(self, step: Step, plan: Plan, passes: list[PassReport]) -> Report:
+        self._finished = True
+        report = replace(
+            finish_operation(step.site, plan, passes), would_delete=would_delete(step, plan.operation.mode)
+        )
+        if step.state.caller:
+            step.state.caller.outcome = report
+        step.show(report.headline, report.table(), notes=report.notes)
+        return report
+
+    def _finish_if_cut_short(self, step: Step, plan: Plan) -> None:
+        """A terminated run never gets to its last step, yet the journal and the report are owed."""
+        if not self._finished:
+            done = [each for each in self._passes if each.status is Status.COMPLETED]
+            stopped = None if len(done) == len(plan.passes) else INTERRUPTED
+            self.finish(step, replace(plan, stopped=plan.stopped or stopped), self._passes)
+
+
+def would_delete(step: Step, mode: Mode) -> bool:
+    """Whether this is a dry run of an operation that deletes for good."""
+    return mode is Mode.DRY_RUN and step.site.settings.truncate
+
+
+def _observer_for(step: Step, mode: Mode) -> Observer:
+    if mode is Mode.TRUNCATE:
+        return step.labelled_observer("deleting for good")
+    return step.labelled_observer("would delete for good") if would_delete(step, mode) else step.observer
+
+
+def start_run(step: Step, given: Mapping[str, object], operation: str | None) -> Plan:
+    """`given` is the run config. `operation` is the name of the job's operation, if it has one."""
+    site, backfill = step.site, Backfill.of(step)
+    if backfill:
+        given = backfill.with_shared_dry_run(given)
+    else:
+        # The command line, and the growth sensor for an operation with no job yet, name it in a tag.
+        operation = operation or step.context.run.tags.get(OPERATION_TAG)
+    launch = replace(step.launch, operation=operation)
+    asked = given
+    try:
+        # The command line has just read the file itself, and never waits in the queue.
+        if operation and not step.state.caller:
+            named = find_operation(site.settings.path, operation)
+            asked = {**named.parameters.model_dump(mode="json", exclude_none=True), **given}
+            parameters = parameters_of_operation(step, named, given)
+        else:
+            parameters = backfill.parameters(given) if backfill else parse_parameters(given)
+        if site.settings.truncate and not parameters.dry_run and not step.state.caller:
+            refuse_unless_meant_to_delete(step)
+    except Refusal as refusal:
+        journal_refusal(site, launch, asked, refusal)
+        raise
+    if backfill is None:
+        return start_operation(site, parameters, launch)
+    return start_operation(
+        site, parameters, launch, partitions=backfill.partitions, clock_started=backfill.first_run_started()
+    )
+
+
+def parameters_of_operation(step: Step, named: NamedOperation, overrides: Mapping[str, object]) -> Parameters:
+    """Also puts them on the run's page, as the run config doesn't have them."""
+    parameters = parse_parameters({**named.parameters.model_dump(exclude_none=True), **overrides})
+    in_file, in_force = (each.model_dump(mode="json") for each in (named.parameters, parameters))
+    differing = [name for name in in_file if in_force[name] != in_file[name]]
+    rows = [
+        [name, _spelled(value), _spelled(in_file[name]) if name in differing else "the same"]
+        for name, value in in_force.items()
+        if name in differing or value != Parameters.model_fields[name].default
+    ]
+    overridden = f" The run config overrides {', '.join(differing)}." if differing else ""
+    if overrides.keys() >= _IN_EVERY_COPY:
+        _refuse_stale_copy(named, parameters, differing)
+    step.show(
+        f"Read {named.name} from {FILE_NAME}.{overridden}",
+        TextTable("parameters", ["parameter", "this run", FILE_NAME], rows),
+    )
+    return parameters
+
+
+def _refuse_stale_copy(named: NamedOperation, copy: Parameters, differing: list[str]) -> None:
+    """The growth sensor makes such copies, and earlier versions left them in Launchpads and past runs."""
+    # The growth sensor narrows the shards.
+    narrowed = named.parameters.shards is None or {*(copy.shards or ())} <= {*named.parameters.shards}
+    if stale := [name for name in differing if not (name == "shards" and narrowed)]:
+        raise Refusal(
+            f"The run config is a full copy of the operation {named.name}, and {FILE_NAME} now differs from "
+            f"it in {', '.join(stale)}. Launch it with an empty run config, or with only the lines that you "
+            f"mean to override.\n{NOTHING_CHANGED}"
+        )
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return "not set" if value is None else value if isinstance(value, str) else json.dumps(value)

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from dagster import AssetRecordsFilter, DagsterEventType, DagsterInstance, DagsterRun, RunsFilter
 
-from archive_pipeline.defs.launch import BACKFILL_TAG, ROOT_BACKFILL_TAG
 from archive_pipeline.defs.names import SYSTEM_PARAMETERS
-from archive_pipeline.defs.step import Step
+from archive_pipeline.defs.resources import BACKFILL_TAG, ROOT_BACKFILL_TAG, Step
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
-from archive_pipeline.operations.archiving.plan import Mode
-from archive_pipeline.settings.keys import Key
+from archive_pipeline.journal.executions import Mode
+from archive_pipeline.settings.system import Key
 
 # The metadata of the step `plan`'s output that has the operation's mode.
 MODE_METADATA = "mode"

@@ -6,14 +6,11 @@ from pathlib import Path
 
 import javaproperties
 
-from archive_pipeline.demo.database import Database
-from archive_pipeline.demo.generator import generate
-from archive_pipeline.demo.platform_store import PlatformStore
 from archive_pipeline.demo.programs import BIN_VARIABLE
-from archive_pipeline.demo.recipe import Recipe
-from archive_pipeline.demo.server import EmbeddedPostgres
+from archive_pipeline.demo.server import Database, EmbeddedPostgres
+from archive_pipeline.demo.store import PlatformStore, Recipe, generate
 from archive_pipeline.settings import operations_file
-from archive_pipeline.settings.keys import Key
+from archive_pipeline.settings.system import Key
 
 RECIPE = Recipe(etalons=1000, revisions=80)
 SHARDS = 4

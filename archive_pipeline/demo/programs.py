@@ -1,18 +1,25 @@
-"""Finds PostgreSQL's server programs."""
+"""Finds PostgreSQL's server programs, or installs them from conda-forge."""
 
+import asyncio
+import fcntl
 import os
 import re
 import shutil
+import stat
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from archive_pipeline.demo import account, conda_forge
+from archive_pipeline.demo import sandbox
 from archive_pipeline.errors import Refusal
 
 BIN_VARIABLE = "ARCHIVE_PIPELINE_POSTGRES_BIN"
 OLDEST_VERSION = 15
 _PACKAGED = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin")
+
+# Root's home is closed to the user who runs the server, and in /tmp anyone could plant programs.
+_ROOT_CACHE = Path("/var/cache")
 
 
 def find_programs() -> Path:
@@ -29,8 +36,8 @@ def find_programs() -> Path:
         if not _fault(directory):
             return directory
     try:
-        directory = conda_forge.install("postgresql", f">={OLDEST_VERSION}") / "bin"
-    except conda_forge.Unavailable as error:
+        directory = install("postgresql", f">={OLDEST_VERSION}") / "bin"
+    except Unavailable as error:
         raise _no_server(str(error)) from error
     if fault := _fault(directory):
         raise _no_server(f"it is in {directory}, but {fault}")
@@ -55,10 +62,10 @@ def _fault(directory: Path) -> str | None:
     for name in ("postgres", "initdb"):
         if not os.access(directory / name, os.X_OK):
             return f"there is no program {name} there"
-    who = "the user nobody, who runs the server in place of root," if account.is_root() else "this user"
+    who = "the user nobody, who runs the server in place of root," if sandbox.is_root() else "this user"
     try:
         answer = subprocess.run(
-            [directory / "postgres", "--version"], capture_output=True, text=True, **account.as_server_user()
+            [directory / "postgres", "--version"], capture_output=True, text=True, **sandbox.as_server_user()
         )
     except OSError as error:
         return f"{who} can't run postgres there ({error.strerror})"
@@ -77,3 +84,63 @@ def _no_server(reason: str) -> Refusal:
         "Install one (apt install postgresql, dnf install postgresql-server, brew install postgresql), "
         f"or set {BIN_VARIABLE} to the directory that holds postgres and initdb."
     )
+
+
+class Unavailable(Exception):
+    """The package can't be installed. The text says why, as the end of a sentence."""
+
+
+def install(package: str, versions: str) -> Path:
+    """The prefix that holds the package and its dependencies."""
+    umask = os.umask(0o022)
+    try:
+        cache = _own_cache()
+        prefix = cache / package
+        complete = prefix / ".complete"
+        with (cache / f"{package}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                print(f"Fetching {package} from conda-forge into {prefix}", file=sys.stderr)
+                shutil.rmtree(prefix, ignore_errors=True)
+                asyncio.run(_fetch(f"{package} {versions}", prefix, cache / "downloads"))
+                complete.touch()
+        return prefix
+    except OSError as error:
+        raise Unavailable(f"the cache can't be written ({error})") from error
+    finally:
+        os.umask(umask)
+
+
+def _own_cache() -> Path:
+    home = _ROOT_CACHE if sandbox.is_root() else Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = home / "archive-pipeline"
+    cache.mkdir(parents=True, exist_ok=True)
+    cache = cache.resolve()
+    for directory in (cache, *cache.parents):
+        status = directory.stat()
+        foreign_group = status.st_mode & stat.S_IWGRP and status.st_gid != os.getegid()
+        shared = status.st_mode & stat.S_IWOTH or foreign_group
+        # In a sticky directory others can add entries, but can't replace ours.
+        protects_entries = directory != cache and status.st_mode & stat.S_ISVTX
+        if status.st_uid not in (0, os.geteuid()) or (shared and not protects_entries):
+            raise Unavailable(f"another user can write to {directory}, so programs kept there aren't safe")
+    return cache
+
+
+async def _fetch(requirement: str, prefix: Path, downloads: Path) -> None:
+    # Imported late: it is large, and most machines never need it.
+    import rattler
+    from rattler.exceptions import SolverError
+
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            [requirement],
+            gateway=rattler.Gateway(cache_dir=downloads / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+    except SolverError as error:
+        raise Unavailable(f"it offers no {requirement} that fits this machine") from error
+    except Exception as error:  # Its errors have no base class of their own.
+        raise Unavailable(f"the download failed ({' '.join(str(error).split())})") from error

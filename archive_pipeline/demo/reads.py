@@ -1,18 +1,27 @@
-"""The platform's four reads of one etalon, in SQL."""
+"""The platform's reads in SQL: their answers, a digest of all of them, and their time."""
 
-from datetime import datetime
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from statistics import median
 from typing import Any
 from uuid import UUID
 
 from psycopg import sql
 from psycopg.rows import TupleRow
 
-from archive_pipeline.demo.database import Connection
-from archive_pipeline.demo.platform_store import PlatformStore
+from archive_pipeline.demo.server import Connection, Database
+from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
 
 _SQL = statements_beside(__file__)
+
+_RECORDS_A_SHARD = 50
+_ROUNDS = 3
+_SAMPLE = sql.SQL("SELECT id FROM {etalons} ORDER BY lsn LIMIT %s")
 
 
 def read_parts(store: PlatformStore, kind: Kind, shard: int) -> dict[str, sql.Composable]:
@@ -73,3 +82,78 @@ class ShardReader:
     def _read(self, name: str, etalon_id: UUID, **values: Any) -> list[TupleRow]:
         values |= {"etalon_id": etalon_id, **self._viewer}
         return self._connection.execute(self._statements[name], values).fetchall()
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One etalon's: how many there are, and a digest of them all."""
+
+    count: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Two are equal when no read differs, on any date, for any user.
+
+    An as-of or timeline answer is taken at each date where it changes. Those dates don't depend on which
+    obsolete revisions are still there, so fingerprints can be taken apart and compared later. Where the
+    platform's sweep would go wrong, the revisions that it is given count as one more answer.
+    """
+
+    etalons: dict[tuple[Kind, UUID], Answers]
+
+    @property
+    def reads(self) -> int:
+        return sum(answers.count for answers in self.etalons.values())
+
+    def changed(self, other: "Fingerprint") -> list[tuple[Kind, UUID]]:
+        """The etalons that read differently in the other, or that only one has."""
+        return sorted({etalon for etalon, _ in self.etalons.items() ^ other.etalons.items()})
+
+    def __repr__(self) -> str:
+        return f"<{self.reads} reads of {len(self.etalons)} etalons>"
+
+
+def fingerprint(store: PlatformStore) -> Fingerprint:
+    etalons: dict[tuple[Kind, UUID], Answers] = {}
+    for node in store.nodes:
+        with node.connect() as connection:
+            connection.execute("SET jit = off; SET timezone = 'UTC'; SET datestyle = 'ISO'")
+            for kind in store.kinds:
+                for shard in store.shards_on(node):
+                    parts = read_parts(store, kind, shard) | {"is_tangled": _SQL["is_tangled"]}
+                    rows = connection.execute(_SQL["fingerprint"].format(**parts))
+                    etalons |= {(kind, etalon): Answers(count, digest) for etalon, count, digest in rows}
+    return Fingerprint(etalons)
+
+
+@dataclass(frozen=True)
+class ReadTimes:
+    """Medians over the records."""
+
+    as_of_read_ms: float
+    timeline_read_ms: float
+
+
+def compare_read_times(store: PlatformStore, copy: Database) -> tuple[ReadTimes, ReadTimes]:
+    """The copy's and the store's. They take turns on each record, so the machine's load falls on both."""
+    today = datetime.now(UTC).replace(microsecond=0)
+    (node,) = store.nodes
+    with copy.connect() as in_copy, node.connect() as in_store:
+        as_of: dict[Connection, list[float]] = {in_copy: [], in_store: []}
+        timeline: dict[Connection, list[float]] = {in_copy: [], in_store: []}
+        for shard in range(store.shards):
+            readers = {side: ShardReader(side, store, Kind.RECORD, shard) for side in as_of}
+            sample = _SAMPLE.format(**store.tables(Kind.RECORD, shard))
+            for (etalon_id,) in in_store.execute(sample, [_RECORDS_A_SHARD]).fetchall():
+                for side, reader in readers.items():
+                    as_of[side].append(_best_ms(partial(reader.as_of, etalon_id, today)))
+                    timeline[side].append(_best_ms(partial(reader.timeline, etalon_id)))
+    of_copy, of_store = (ReadTimes(median(as_of[side]), median(timeline[side])) for side in as_of)
+    return of_copy, of_store
+
+
+def _best_ms(read: Callable[[], object]) -> float:
+    """The best round has warm caches and the least of the machine's other work in it."""
+    return min(timeit.repeat(read, repeat=_ROUNDS, number=1)) * 1000

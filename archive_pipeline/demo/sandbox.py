@@ -1,19 +1,56 @@
-"""A temporary directory and the programs that work in it. Neither outlives this process."""
+"""Who runs the server: the current user, or nobody in place of root, whom PostgreSQL turns down."""
 
 import os
+import pwd
 import random
 import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from archive_pipeline.demo import account, janitor
-from archive_pipeline.errors import Failure
+from archive_pipeline.demo import janitor
+from archive_pipeline.errors import Failure, Refusal
 
 LOOPBACK = "127.0.0.1"
 # Below the ports that kernels give to outgoing connections: one of those could take a stopped server's port.
 _PORTS = range(15000, 32000)
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def _nobody() -> pwd.struct_passwd:
+    try:
+        return pwd.getpwnam("nobody")
+    except KeyError:
+        raise Refusal(
+            "PostgreSQL won't run as root, and this machine has no user 'nobody' to run it.\n"
+            "Run this as an ordinary user."
+        ) from None
+
+
+def as_server_user(**environment: str) -> dict[str, Any]:
+    """Arguments for `subprocess` that run a program as that user, with none of our environment's secrets."""
+    inherited = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+    options = {"env": {**inherited, "LC_ALL": "C", **environment}, "cwd": "/", "stdin": subprocess.DEVNULL}
+    if not is_root():
+        return options
+    user = _nobody()
+    return {**options, "user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+
+
+def hand_over(target: Path | int) -> None:
+    """Make that user the owner of a path or an open file."""
+    if is_root():
+        user = _nobody()
+        os.chown(target, user.pw_uid, user.pw_gid)
+
+
+def can_enter(directory: Path) -> bool:
+    return subprocess.run(["/bin/test", "-x", directory], **as_server_user()).returncode == 0
 
 
 def free_port() -> int:
@@ -32,7 +69,7 @@ class Sandbox:
 
     def __init__(self) -> None:
         parent = Path(tempfile.gettempdir())
-        if not account.can_enter(parent):  # Root's TMPDIR is often private.
+        if not can_enter(parent):  # Root's TMPDIR is often private.
             parent = Path("/tmp")
         self.directory = Path(tempfile.mkdtemp(prefix="archive-pipeline-", dir=parent))
         # Every program inherits this pipe, so it closes when the last of them and their children has ended.
@@ -47,7 +84,7 @@ class Sandbox:
         os.close(watched)
         self._programs: list[subprocess.Popen[bytes]] = []
         self._log = (self.directory / "log").open("a+b")
-        account.hand_over(self.directory)
+        hand_over(self.directory)
 
     def write(self, name: str, text: str) -> Path:
         """Create a file that the programs can read."""
@@ -56,7 +93,7 @@ class Sandbox:
         path.unlink(missing_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
-            account.hand_over(file.fileno())
+            hand_over(file.fileno())
         return path
 
     def spawn(self, *command: str | Path, **environment: str) -> subprocess.Popen[bytes]:
@@ -66,7 +103,7 @@ class Sandbox:
             stderr=self._log,
             pass_fds=[self._held_by_programs],
             process_group=self._janitor.pid,
-            **account.as_server_user(**environment),
+            **as_server_user(**environment),
         )
         self._programs.append(program)
         return program

@@ -4,17 +4,33 @@ from dataclasses import dataclass
 
 from psycopg import sql
 
-from archive_pipeline.archive.execution import Status
 from archive_pipeline.defs.in_process import archive_in_process
-from archive_pipeline.demo.fingerprint import fingerprint
 from archive_pipeline.demo.installation import Installation
-from archive_pipeline.demo.platform_store import PlatformStore
-from archive_pipeline.demo.read_times import ReadTimes, compare_read_times
-from archive_pipeline.demo.volume import Volume, measure_volume
-from archive_pipeline.operations.reporting.observer import Observer
-from archive_pipeline.operations.reporting.report import Report
-from archive_pipeline.operations.site import Site
+from archive_pipeline.demo.reads import ReadTimes, compare_read_times, fingerprint
+from archive_pipeline.demo.server import Database
+from archive_pipeline.demo.store import PlatformStore
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.report import Report
+from archive_pipeline.engine.session import Site
+from archive_pipeline.journal.executions import Status
 from archive_pipeline.settings.parameters import Parameters
+
+_COUNT = sql.SQL("SELECT count(*) FROM {}")
+_VISTORY_TABLES = """
+    SELECT nspname, relname, pg_total_relation_size(pg_class.oid)
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE relkind = 'r' AND relname ~ '_vistory_p[0-9]+$'
+"""
+
+
+@dataclass(frozen=True)
+class Volume:
+    """Bytes are those of the vistory tables, with their indexes."""
+
+    live_revisions: int
+    live_bytes: int
+    archived_revisions: int
+    archive_bytes: int
 
 
 @dataclass(frozen=True)
@@ -73,3 +89,18 @@ def _rewrite(store: PlatformStore) -> None:
     for node in store.nodes:
         with node.connect() as connection:
             connection.execute(sql.SQL("VACUUM (FULL, ANALYZE) {}").format(tables))
+
+
+def measure_volume(installation: Installation) -> Volume:
+    (node,) = installation.store.nodes
+    return Volume(*_revisions_and_bytes(node), *_revisions_and_bytes(installation.archive))
+
+
+def _revisions_and_bytes(database: Database) -> tuple[int, int]:
+    revisions = total_bytes = 0
+    with database.connect() as connection:
+        for schema, table, table_bytes in connection.execute(_VISTORY_TABLES).fetchall():
+            ((count,),) = connection.execute(_COUNT.format(sql.Identifier(schema, table)))
+            revisions += count
+            total_bytes += table_bytes
+    return revisions, total_bytes

@@ -1,19 +1,129 @@
-"""Dagster's webserver and daemon on loopback, with their storage on the embedded PostgreSQL."""
+"""A throwaway Dagster deployment: a code server, the daemon and the webserver."""
 
+import os
+import secrets
 import signal
 import socket
+import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
+from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from archive_pipeline.demo.deployment import deployment
+import yaml
+
+from archive_pipeline.demo.installation import REAL_DEPLOYMENT
+from archive_pipeline.demo.process_groups import ProcessGroups
 from archive_pipeline.demo.sandbox import LOOPBACK, free_port
-from archive_pipeline.demo.server import EmbeddedPostgres
+from archive_pipeline.demo.server import Database, EmbeddedPostgres
 from archive_pipeline.errors import Refusal
+from archive_pipeline.settings.system import PATH_VARIABLE
+
+LOCATION = "archive_pipeline"
+_DEFINITIONS = "archive_pipeline.defs.definitions"
+_STORAGE_VARIABLE = "DAGSTER_STORAGE_URL"
+# With plain postgresql://, SQLAlchemy 2.1 picks a driver on which Dagster's first event fails.
+_SCHEME = "postgresql+psycopg2"
 
 _LOOK_EVERY_SECONDS = 0.2
+
+if TYPE_CHECKING:
+    from dagster import DagsterInstance
+
+
+@dataclass(frozen=True)
+class Deployment:
+    processes: ProcessGroups
+    storage: Database
+    port: int
+    # With it, `archive-pipeline run` shows in this deployment's UI.
+    environment: dict[str, str] = field(repr=False)
+
+    @property
+    def url(self) -> str:
+        return f"http://{LOOPBACK}:{self.port}"
+
+    def answers(self) -> bool:
+        connection = HTTPConnection(LOOPBACK, self.port, timeout=1)
+        try:
+            connection.request("GET", "/server_info")
+            return connection.getresponse().status == HTTPStatus.OK
+        except (OSError, HTTPException):
+            return False
+        finally:
+            connection.close()
+
+    def instance(self) -> "DagsterInstance":
+        from dagster import DagsterInstance
+
+        storage = {"storage": {"postgres": {"postgres_url": self.storage.url(_SCHEME)}}}
+        return DagsterInstance.local_temp(str(self.processes.directory), overrides=storage)
+
+
+def our_instance_settings() -> dict[str, Any]:
+    return dict(yaml.safe_load(files("archive_pipeline.defs").joinpath("dagster.yaml").read_bytes()))
+
+
+@contextmanager
+def dagster_home(
+    properties: Path, server: EmbeddedPostgres, port: int, settings: Mapping[str, object] | None = None
+) -> Iterator[Deployment]:
+    """An instance with its storage, and no program running yet. `settings` replace our dagster.yaml."""
+    storage = server.create_database(f"dagster_{secrets.token_hex(4)}")
+    with ProcessGroups() as processes:
+        home = processes.directory
+        in_postgres = {"storage": {"postgres": {"postgres_url": {"env": _STORAGE_VARIABLE}}}}
+        (home / "dagster.yaml").write_text(
+            yaml.safe_dump({**(settings or our_instance_settings()), **in_postgres})
+        )
+        environment = {
+            "DAGSTER_HOME": str(home),
+            _STORAGE_VARIABLE: storage.url(_SCHEME),
+            PATH_VARIABLE: str(properties.absolute()),
+        }
+        yield Deployment(processes, storage, port, environment)
+
+
+@contextmanager
+def deployment(
+    properties: Path,
+    server: EmbeddedPostgres,
+    port: int,
+    *,
+    settings: Mapping[str, object] | None = None,
+    other_locations: tuple[Mapping[str, object], ...] = (),
+    environment: Mapping[str, str] | None = None,
+) -> Iterator[Deployment]:
+    """Yields once the programs are started: wait until it `answers`."""
+    with dagster_home(properties, server, port, settings) as dagster:
+        processes = dagster.processes
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(REAL_DEPLOYMENT)
+        }
+        variables = {**inherited, **dagster.environment, **(environment or {})}
+
+        def spawn(name: str, *arguments: str) -> None:
+            processes.spawn(name, [sys.executable, "-m", *arguments], variables)
+
+        code = processes.directory / "code"
+        ours = {"grpc_server": {"socket": str(code), "location_name": LOCATION}}
+        workspace = {"load_from": [*other_locations, ours]}
+        (processes.directory / "workspace.yaml").write_text(yaml.safe_dump(workspace))
+        spawn("code server", "dagster", "code-server", "start", "--socket", str(code), "-m", _DEFINITIONS)
+        # The first to open the storage creates its tables, and two at once would collide.
+        dagster.instance().dispose()
+        while not code.exists():
+            processes.check()
+            time.sleep(0.05)
+        spawn("daemon", "dagster._daemon", "run")
+        spawn("webserver", "dagster_webserver", "--host", LOOPBACK, "--port", str(port))
+        yield dagster
 
 
 def serve(

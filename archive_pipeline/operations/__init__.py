@@ -1,1 +1,1 @@
-"""What users ask for: archive, restore, verify, purge, forecast and compact. No Dagster here."""
+"""One module or package for each command. None imports another, or Dagster."""

@@ -4,30 +4,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from archive_pipeline.archive.adoption import (
+from archive_pipeline.archive.archive import ArchiveSchema, Marker
+from archive_pipeline.archive.columns import (
+    OUR_COLUMNS,
+    ColumnChange,
+    Rename,
     confirm_lossless,
     keep_writers_out,
+    match_live_table,
+    name_problems,
+    pending_changes,
     record_addresses,
     rename_column,
 )
-from archive_pipeline.archive.column_changes import ColumnChange, Rename
-from archive_pipeline.archive.execution import Launch
-from archive_pipeline.archive.marker import Marker
-from archive_pipeline.archive.schema import ArchiveSchema
-from archive_pipeline.archive.tables import OUR_COLUMNS, match_live_table, name_problems, pending_changes
+from archive_pipeline.engine import preflight
+from archive_pipeline.engine.session import Site, journalled, new_operation_id
 from archive_pipeline.errors import Refusal, nearest, refuse_any
+from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.journalled import journalled, new_operation_id
-from archive_pipeline.operations.planning import preparation
-from archive_pipeline.operations.site import Site
+from archive_pipeline.postgres.catalog import Table, has_column, privilege_problems, read_columns
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.locks import lock_definitions
-from archive_pipeline.postgres.privileges import privilege_problems
 from archive_pipeline.postgres.server import read_only_problems
-from archive_pipeline.postgres.tables import Table, has_column, read_columns
-from archive_pipeline.settings.keys import Key
-from archive_pipeline.settings.reader import MAX_IDENTIFIER_BYTES
+from archive_pipeline.settings.system import MAX_IDENTIFIER_BYTES, Key
 from archive_pipeline.store.layout import column_problems
 
 
@@ -112,9 +112,7 @@ def find_differences(site: Site, renames: Mapping[str, str] | None = None) -> Di
         catalog, addresses = site.store.catalog, site.store.addresses
         refuse_any(problem for shards in catalog.shards.values() for problem in column_problems(shards[0]))
         recorded = sorted({tuple(marker.store_addresses) for *_, marker in markers} - {tuple(addresses)})
-        columns = preparation.changed_columns(
-            site, catalog.kinds, in_archive=bool(site.settings.archive_nodes)
-        )
+        columns = preflight.changed_columns(site, catalog.kinds, in_archive=bool(site.settings.archive_nodes))
         for kind in catalog.kinds if site.settings.archive_nodes else ():
             refuse_any(name_problems(kind, catalog.columns(kind)))
         renamed = [each for old, new in (renames or {}).items() for each in _renames(site, old, new, columns)]
@@ -131,13 +129,13 @@ def accept(site: Site, differences: Differences, launch: Launch) -> str:
                 confirm_lossless(transaction, name, kind, live, differences.renames)
 
     operation_id = new_operation_id()
-    preparation.create_journal(site)
+    preflight.create_journal(site)
     if differences.missing:
         site.retrying(site.identity.forget)
     with journalled(site, operation_id, "adopt", launch, asdict(differences)):
         for kind, database in _tables(site, differences.kinds):
             site.retrying(partial(_alter, site, kind, database, differences.renames))
-        preparation.follow_live_columns(site, differences.kinds, in_archive=False)
+        preflight.follow_live_columns(site, differences.kinds, in_archive=False)
         for schema, database, marker in _markers(site):
             if marker.store_addresses != differences.live_addresses:
                 site.retrying(partial(_readdress, schema, database, differences.live_addresses))
@@ -185,7 +183,7 @@ def _tables(site: Site, kinds: Sequence[Kind]) -> list[tuple[Kind, Database]]:
 
 
 def _access_problems(site: Site, differences: Differences) -> list[str]:
-    problems = preparation.journal_access_problems(site)
+    problems = preflight.journal_access_problems(site)
     for schema, database, _ in _markers(site):
         problems += read_only_problems(database)
         if differences.recorded_addresses:

@@ -4,19 +4,19 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from archive_pipeline.archive.execution import Launch, Status
-from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, refuse_any
-from archive_pipeline.operations.journalled import (
+from archive_pipeline.engine.preflight import create_journal, journal_problems
+from archive_pipeline.engine.session import (
+    Site,
     begin_execution,
     end_execution,
     ending_on_error,
     new_operation_id,
 )
-from archive_pipeline.operations.planning.preparation import create_journal, journal_problems
-from archive_pipeline.operations.site import Site
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, refuse_any
+from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.settings.editing import Change, change_settings, preview_changes
-from archive_pipeline.settings.keys import Key
+from archive_pipeline.settings.system import Key
 
 MODE = "system_parameters"
 

@@ -1,12 +1,34 @@
-"""psycopg's errors, turned into ours: with the node's name, and sorted by what to do about them."""
+"""psycopg's errors turned into ours, and repeating the work that met a transient one."""
 
-from collections.abc import Iterator
+import random
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import psycopg
 
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.settings.nodes import Node
+
+_CONNECTION_EXCEPTION = "08"
+_OPERATOR_INTERVENTION = "57"
+_TRANSACTION_ROLLBACK = "40"
+_TOO_MANY_CONNECTIONS = "53300"
+_IDLE_IN_TRANSACTION_TIMEOUT = "25P03"
+_TRANSIENT_STATES = (
+    _CONNECTION_EXCEPTION,
+    _OPERATOR_INTERVENTION,
+    _TRANSACTION_ROLLBACK,
+    _TOO_MANY_CONNECTIONS,
+    _IDLE_IN_TRANSACTION_TIMEOUT,
+)
+
+PATIENCE_SECONDS = 60
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 2.0
+
+Result = TypeVar("Result")
 
 
 class DatabaseFailure(Failure):
@@ -27,20 +49,6 @@ class Locked(Transient):
 
 class DuplicateKey(DatabaseFailure):
     """A unique index already holds the key."""
-
-
-_CONNECTION_EXCEPTION = "08"
-_OPERATOR_INTERVENTION = "57"
-_TRANSACTION_ROLLBACK = "40"
-_TOO_MANY_CONNECTIONS = "53300"
-_IDLE_IN_TRANSACTION_TIMEOUT = "25P03"
-_TRANSIENT_STATES = (
-    _CONNECTION_EXCEPTION,
-    _OPERATOR_INTERVENTION,
-    _TRANSACTION_ROLLBACK,
-    _TOO_MANY_CONNECTIONS,
-    _IDLE_IN_TRANSACTION_TIMEOUT,
-)
 
 
 def _class_of(error: psycopg.Error) -> type[DatabaseFailure]:
@@ -72,3 +80,20 @@ def before_any_write() -> Iterator[None]:
         yield
     except DatabaseFailure as error:
         raise Refusal(f"{error}\n{NOTHING_CHANGED} `archive-pipeline check` lists every problem.") from None
+
+
+def retrying(
+    attempt: Callable[[], Result], sleep: Callable[[float], None], patience: float = PATIENCE_SECONDS
+) -> Result:
+    """Repeats `attempt`, with backoff, for `patience` seconds from its first transient error."""
+    pause = _FIRST_PAUSE_SECONDS
+    give_up_at = None
+    while True:
+        try:
+            return attempt()
+        except Transient as error:
+            give_up_at = give_up_at or time.monotonic() + patience
+            if time.monotonic() >= give_up_at:
+                raise DatabaseFailure(f"{error}\nWe tried again for {patience:g} seconds.") from None
+        sleep(pause * random.uniform(0.5, 1))
+        pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)

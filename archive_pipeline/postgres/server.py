@@ -1,4 +1,4 @@
-"""What a server says about itself: whether it takes writes, and how its replicas are doing."""
+"""What a server says about itself: whether it takes writes, and how far its standbys have got."""
 
 from dataclasses import dataclass
 
@@ -43,3 +43,38 @@ def read_only_problems(database: Database) -> list[str]:
     if read_only:
         return [f"{database.node} is read-only (default_transaction_read_only). Only a dry run works there."]
     return []
+
+
+@dataclass(frozen=True)
+class Standby:
+    # Its application_name and its address. A slot that nothing is connected to has neither.
+    name: str | None
+    address: str | None
+    # Only a permanent one, which outlasts the connection.
+    slot: str | None
+    # The WAL position that it has flushed. None when we may not see it.
+    flushed: int | None
+
+    def __str__(self) -> str:
+        if self.name is None:
+            return f"the standby of the inactive slot {self.slot!r}"
+        return f"the standby {self.name!r}" + (f" at {self.address}" if self.address else "")
+
+
+@dataclass(frozen=True)
+class Replication:
+    server_life: str
+    # A failover begins a new timeline. A restart does not.
+    timeline: str
+    flushed: int
+    standbys: list[Standby]
+    # The connections that only store WAL, and can't be promoted.
+    others: list[Standby]
+
+
+def replication(transaction: Transaction) -> Replication:
+    """One statement, which may also follow a COMMIT on the same connection."""
+    [(life, timeline, flushed, found)] = transaction.rows(_SQL["replication"].format(life=SERVER_LIFE))
+    standbys = [Standby(*each) for *each, is_standby in found or () if is_standby]
+    others = [Standby(*each) for *each, is_standby in found or () if not is_standby]
+    return Replication(life, timeline, flushed, standbys, others)

@@ -1,6 +1,7 @@
-"""Named SQL statements, kept in a .sql file beside the module that runs them."""
+"""Named SQL statements, kept in one queries.sql for each package."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 from psycopg import sql
@@ -8,8 +9,13 @@ from psycopg import sql
 Query = str | sql.SQL | sql.Composed
 
 
-def statements_beside(module_file: str) -> dict[str, sql.SQL]:
-    """The statements of `module.sql`, each of which follows a line `-- name: its_name`."""
-    text = Path(module_file).with_suffix(".sql").read_text(encoding="utf-8")
+def statements_beside(module_file: str, name: str = "queries.sql") -> dict[str, sql.SQL]:
+    """Each statement follows a line `-- name: its_name`. A line `-- ==== module.py` is only a heading."""
+    return _statements_in(Path(module_file).with_name(name))
+
+
+@cache
+def _statements_in(path: Path) -> dict[str, sql.SQL]:
+    text = re.sub(r"^-- ====.*", "", path.read_text(encoding="utf-8"), flags=re.MULTILINE)
     _, *parts = re.split(r"^-- name: (\w+)\n", text, flags=re.MULTILINE)
     return {name: sql.SQL(body.strip()) for name, body in zip(parts[::2], parts[1::2], strict=True)}

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.references import REFERENCE, References
+from archive_pipeline.settings.properties import REFERENCE, References
 
 FORMAT = "number:name:user@password:[database@]host[:port]"
 DEFAULT_DATABASE = "unidata"

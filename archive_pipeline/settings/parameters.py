@@ -1,11 +1,14 @@
-"""The operation parameters: one model behind Dagster's run config, the flags and operations.yaml."""
+"""Field types that take a value or its spelling as text, and none of pydantic's looser guesses."""
 
+import re
 import reprlib
 from collections.abc import Mapping
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -17,9 +20,12 @@ from pydantic_core import ErrorDetails
 
 from archive_pipeline.errors import Refusal, nearest
 from archive_pipeline.kinds import Kind
-from archive_pipeline.settings.scalars import Label, Number, Switch, Whole
-from archive_pipeline.settings.selections import parse_names, parse_shards
+from archive_pipeline.settings.system import MAX_SHARDS
 from archive_pipeline.settings.window import Window
+
+MAX_LABEL_LENGTH = 255
+
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 MAX_INT4 = 2**31 - 1
 MAX_DAYS = 100_000
@@ -29,6 +35,58 @@ KIND_SWITCHES = {
     Kind.RELATION: "archive_relations",
     Kind.CLASSIFIER: "archive_classifications",
 }
+
+SELECTION_PARAMETERS = (
+    "shards",
+    "registries",
+    "classifiers",
+    "archive_records",
+    "archive_relations",
+    "archive_classifications",
+)
+
+RULE_PARAMETERS = (
+    "keep_single_period",
+    "keep_multi_period",
+    "skip_single_period",
+    "skip_multi_period",
+    "keep_days",
+)
+RESUME_PARAMETERS = (*SELECTION_PARAMETERS, *RULE_PARAMETERS)
+
+_SHARD_RANGE = re.compile(r"([0-9]{1,20})(?:\s*[-–—]\s*([0-9]{1,20}))?")
+
+
+def _switch(value: object) -> bool:
+    if (word := str(value).strip().lower()) not in _SWITCHES:
+        raise ValueError("Input should be true or false")
+    return _SWITCHES[word]
+
+
+def _whole(value: object) -> object:
+    # As text, 10.000 is ten to some and ten thousand to others.
+    if isinstance(value, bool) or (isinstance(value, str) and not re.fullmatch(r"\s*[+-]?[0-9_]+\s*", value)):
+        raise ValueError("Input should be a whole number in plain digits")
+    return value
+
+
+def _decimal(value: object) -> object:
+    if isinstance(value, bool) or (isinstance(value, str) and "," in value):
+        raise ValueError("Input should be a number such as 90 or 1.5")
+    return value
+
+
+def _label(text: str) -> str:
+    text = text.strip()
+    if not (0 < len(text) <= MAX_LABEL_LENGTH and text.isprintable()):
+        raise ValueError(f"Input should be one line of 1 to {MAX_LABEL_LENGTH} visible characters")
+    return text
+
+
+Switch = Annotated[bool, BeforeValidator(_switch)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Number = Annotated[float, BeforeValidator(_decimal)]
+Label = Annotated[str, AfterValidator(_label)]
 
 
 class Parameters(BaseModel):
@@ -196,3 +254,46 @@ def _explain(error: ErrorDetails) -> str:
     expectation = str(cause or error["msg"]).partition(", unable")[0].partition(", got")[0]
     found = "empty" if error["input"] in (None, "") else reprlib.repr(error["input"])
     return f"{name}: {expectation.replace('Input should', 'it must')}, not {found}."
+
+
+def parse_shards(value: object) -> tuple[int, ...]:
+    """The sorted shards of `"0,4-7"`, `3` or `[0, "4-7"]`."""
+    items = [str(item) if type(item) is int else item for item in _listed(value)]
+    shards: set[int] = set()
+    for part in _parts(items, "shards", "0,4-7"):
+        match = _SHARD_RANGE.fullmatch(part)
+        if not match:
+            raise Refusal(f"shards: {part!r} is not a shard or a range. Write them like 0,4-7.")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if last < first:
+            raise Refusal(f"shards: the range {part} runs backwards. Did you mean {last}-{first}?")
+        if last >= MAX_SHARDS:
+            raise Refusal(f"shards: no store has a shard {last}. They are numbered from 0, usually to 31.")
+        shards.update(range(first, last + 1))
+    return tuple(sorted(shards))
+
+
+def parse_names(value: object, parameter: str) -> tuple[str, ...]:
+    """The sorted names of `"person, org"` or `["person", "org"]`. Messages name the `parameter`."""
+    names = _parts(_listed(value), parameter, "person,org")
+    for name in names:
+        if not name.isprintable():
+            raise Refusal(f"{parameter}: {name!r} holds an invisible character. Separate names with commas.")
+    return tuple(sorted(names))
+
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _parts(items: list[object], parameter: str, example: str) -> list[str]:
+    if items in ([], [None], [""]):
+        raise Refusal(f"{parameter}: it is empty. List some, like {example}, or leave it out to take all.")
+    parts: list[str] = []
+    for item in items:
+        if not isinstance(item, str):
+            raise Refusal(f"{parameter}: {item!r} doesn't belong here. Write them as text, like {example}.")
+        parts += (part.strip() for part in item.split(","))
+    if not all(parts):
+        raise Refusal(f"{parameter}: one of the entries is empty. Look for a stray comma.")
+    return list(dict.fromkeys(parts))

@@ -1,14 +1,18 @@
-"""The system parameters: what backend.properties says, checked."""
+"""The system parameters: the keys of backend.properties that we read, and their checked values."""
 
 import os
+import re
 from dataclasses import dataclass
+from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
+from typing import Self
 
-from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.keys import Key
-from archive_pipeline.settings.nodes import FORMAT, Node
-from archive_pipeline.settings.properties_file import PropertiesFile
-from archive_pipeline.settings.reader import Reader
+from archive_pipeline.errors import Refusal, nearest
+from archive_pipeline.settings.nodes import FORMAT, Node, parse_nodes
+from archive_pipeline.settings.properties import PropertiesFile, References
+
+PREFIX = "com.universe.mdm.hpe.job.archive.vistory."
 
 PATH_VARIABLE = "ARCHIVE_PIPELINE_PROPERTIES"
 MAX_THREADS = 256
@@ -21,6 +25,85 @@ _RESERVED_SCHEMAS = {
     "public": "a schema that everyone shares",
     "information_schema": "a schema of PostgreSQL's",
 }
+
+MAX_IDENTIFIER_BYTES = 63
+
+_COMMENT = re.compile(r"\s[#!](?!\[)")
+_NO_COMMENTS = "A comment needs a line of its own."
+
+
+class Key(StrEnum):
+    """A system parameter. Its value is the property's full name."""
+
+    default: str | None
+    meaning: str
+
+    def __new__(cls, name: str, default: str | None = None, meaning: str = "") -> Self:
+        key = str.__new__(cls, name)
+        key._value_ = name
+        key.default = default
+        key.meaning = meaning
+        return key
+
+    NODES = "org.unidata.mdm.data.nodes", None, "The live store's nodes. Required."
+    SHARDS = (
+        "org.unidata.mdm.data.shards",
+        "32",
+        "The number of shards. Must equal the store's and the archive's.",
+    )
+    ARCHIVE_NODES = PREFIX + "data.nodes", None, "The archive's nodes, in the format of the live store's."
+    TRUNCATE = (
+        PREFIX + "data.truncate",
+        "false",
+        "Delete for good in place of archiving. Wins over data.nodes.",
+    )
+    THREADS = PREFIX + "data.threads", "1", "Most blocks in flight on one worker host, over all operations."
+    CLUSTER_THREADS = PREFIX + "data.threads.cluster", "1", "Most blocks in flight on all hosts together."
+    IGNORED_STANDBYS = (
+        PREFIX + "data.standbys.ignore",
+        None,
+        "Standbys that will never be promoted, by application_name or slot. No batch waits for their flush.",
+    )
+    DATA_MIN_POOL = (
+        PREFIX + "data.nodes.minPoolSize",
+        "1",
+        "Fewest connections to an archive node for records and relations.",
+    )
+    DATA_MAX_POOL = (
+        PREFIX + "data.nodes.maxPoolSize",
+        "4",
+        "Most connections to an archive node for records and relations.",
+    )
+    CLASSIFIERS_MIN_POOL = (
+        PREFIX + "classifiers.nodes.minPoolSize",
+        "1",
+        "Fewest connections to an archive node for classifications.",
+    )
+    CLASSIFIERS_MAX_POOL = (
+        PREFIX + "classifiers.nodes.maxPoolSize",
+        "4",
+        "Most connections to an archive node for classifications.",
+    )
+    DATA_SCHEMA = (
+        PREFIX + "data.schema",
+        "com_universe_mdm_hpe_job_archive_vistory_data",
+        "The archive's schema for records, relations and the journal.",
+    )
+    CLASSIFIERS_SCHEMA = (
+        PREFIX + "classifiers.schema",
+        "com_universe_mdm_hpe_job_archive_vistory_classifiers",
+        "The archive's schema for classifications.",
+    )
+    CLASSIFIERS_LIVE_SCHEMA = (
+        PREFIX + "classifiers.live.schema",
+        None,
+        "The platform's schema of classifications. Found in the catalog when unset.",
+    )
+
+    @property
+    def short_name(self) -> str:
+        """The name without our prefix, such as `data.threads`."""
+        return self.removeprefix(PREFIX)
 
 
 @dataclass(frozen=True)
@@ -102,6 +185,95 @@ def shown_parameters(settings: Settings) -> dict[Key, str]:
         Key.THREADS: str(settings.threads),
         Key.CLUSTER_THREADS: str(settings.cluster_threads),
     }
+
+
+class Reader:
+    """A key with a problem yields a stand-in value, so look at `problems` before using any."""
+
+    def __init__(self, file: PropertiesFile) -> None:
+        self._entries = file.entries
+        self._values = dict(self._entries)
+        self._references = References(self._values)
+        self.problems: dict[Key, str] = {}
+
+    def complain(self, key: Key, problem: str) -> None:
+        """Records a key's first problem; later ones follow from it."""
+        self.problems.setdefault(key, problem)
+
+    def number(self, key: Key, lowest: int, highest: int) -> int:
+        text = self._text(key)
+        if re.fullmatch(r"\+?[0-9]{1,9}", text) and lowest <= int(text) <= highest:
+            return int(text)
+        self._expected(key, f"a whole number from {lowest} to {highest}")
+        return lowest
+
+    def boolean(self, key: Key) -> bool:
+        text = self._text(key).lower()
+        if text not in ("true", "false"):
+            self._expected(key, "true or false")
+        return text == "true"
+
+    def names(self, key: Key) -> frozenset[str]:
+        text = self._text(key)
+        if _COMMENT.search(text):
+            self.complain(key, _NO_COMMENTS)
+        return frozenset(filter(None, (name.strip().strip("\"'") for name in text.split(","))))
+
+    def schema(self, key: Key) -> str:
+        text = self._text(key)
+        if _COMMENT.search(text):
+            self.complain(key, _NO_COMMENTS)
+        elif re.fullmatch(r"([\"']).*\1", text) or not text.isprintable():
+            self.complain(key, "Write the schema's name without quotes or invisible characters.")
+        elif len(text.encode()) > MAX_IDENTIFIER_BYTES:
+            self.complain(key, f"It is longer than PostgreSQL's {MAX_IDENTIFIER_BYTES} bytes for a name.")
+        return text
+
+    def nodes(self, key: Key) -> tuple[Node, ...]:
+        # Without its backslash, the list's next line is a property named after the node's number.
+        for (name, _), (next_name, next_value) in pairwise(self._entries):
+            if name == key and re.fullmatch(r",?[0-9]+", next_name) and "@" in next_value:
+                self.complain(
+                    key, "The list breaks off. End each line but its last with \\ and no space after."
+                )
+        try:
+            return parse_nodes(self._written(key), self._references)
+        except Refusal as refusal:
+            self.complain(key, str(refusal))
+            return ()
+
+    def warnings(self) -> tuple[str, ...]:
+        known = set(Key)
+        short_names = [key.short_name for key in Key if key.startswith(PREFIX)]
+        warnings = []
+        for name, value in self._entries:
+            if name in known:
+                if value != self._values[name]:
+                    warnings.append(
+                        f"{name} is set more than once, to different values. The last one counts."
+                    )
+            elif name.lower().startswith(PREFIX):
+                shown = name if name.isprintable() else ascii(name)
+                advice = nearest(name[len(PREFIX) :], short_names)
+                warnings.append(f"{shown} is not a key that this release knows, so it is ignored. {advice}")
+        return tuple(dict.fromkeys(warnings))
+
+    def _written(self, key: Key) -> str:
+        return self._values.get(key, key.default or "")
+
+    def _text(self, key: Key) -> str:
+        try:
+            return self._references.resolve(self._written(key)).strip()
+        except Refusal as refusal:
+            self.complain(key, str(refusal))
+            return ""
+
+    def _expected(self, key: Key, expectation: str) -> None:
+        written = self._written(key)
+        # Only a plain word is quoted: a stray backslash can pull in the next line, and a password with it.
+        found = f", not {written!r}" if re.fullmatch(r"[\w\"'.,;+-]{0,20}", written) else ""
+        hint = f" {_NO_COMMENTS}" if _COMMENT.search(written) else ""
+        self.complain(key, f"It must be {expectation}{found}.{hint}")
 
 
 def _live_nodes(reader: Reader) -> tuple[Node, ...]:

@@ -5,8 +5,8 @@ It is not a table, because a publication of all tables would carry that to subsc
 
 from psycopg import sql
 
+from archive_pipeline.postgres.catalog import create_schema, creation_problems
 from archive_pipeline.postgres.locks import lock_class
-from archive_pipeline.postgres.schemas import create_schema, creation_problems
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.holds import HOLDS

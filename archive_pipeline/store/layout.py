@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from archive_pipeline.errors import Failure
+from archive_pipeline.postgres.catalog import Columns, lock_columns, read_columns
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.tables import Columns, lock_columns, read_columns
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.shard import LiveShard
+from archive_pipeline.store.store import LiveShard
 
 _SQL = statements_beside(__file__)
 _REPACK_HAZARD = "the delete trigger repack_trigger"

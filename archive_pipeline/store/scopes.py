@@ -7,9 +7,10 @@ from uuid import UUID
 from psycopg import sql
 
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import BY_INDEX, Database
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.store.shard import BY_INDEX, LiveShard
-from archive_pipeline.store.store import Store
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.store import LiveShard, Store
 
 _SQL = statements_beside(__file__)
 _FIRST_SAMPLE = 8
@@ -67,3 +68,21 @@ def _registries(store: Store, record_ids: Sequence[UUID]) -> dict[UUID, str]:
         with database.reading(BY_INDEX) as transaction:
             found.update(transaction.rows(query, list(record_ids)))
     return found
+
+
+def names_after(transaction: Transaction, shard: LiveShard, lsn: int) -> dict[str | None, int]:
+    """For each name among the next etalons, its highest lsn there. Empty at the shard's end."""
+    return dict(transaction.rows(shard.compose(_SQL["names_after"]), lsn))
+
+
+def names_on(database: Database, shard: LiveShard) -> set[str]:
+    """This reads every etalon, as `name` has no index, but in short transactions."""
+    found: set[str] = set()
+    lsn = -(2**63)
+    while True:
+        with database.reading(BY_INDEX) as transaction:
+            names = names_after(transaction, shard, lsn)
+        if not names:
+            return found
+        found.update(filter(None, names))
+        lsn = max(names.values())

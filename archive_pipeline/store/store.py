@@ -1,17 +1,81 @@
-"""The live store: its nodes, and where its shards are."""
+"""The live store: its nodes, and finding each kind's partitions on them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
+from psycopg import sql
+
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import Columns, Table, read_columns, table_exists
 from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.stop import Stop
-from archive_pipeline.settings.system import PoolSize, Settings
-from archive_pipeline.store.catalog import Catalog, read_catalog
-from archive_pipeline.store.shard import LiveShard
+from archive_pipeline.settings.system import Key, PoolSize, Settings
 
 # The thread limits bound these connections; a pool that ran dry could deadlock a slot with its block.
 _AS_NEEDED = PoolSize(1, 1024)
+
+DATA_SCHEMA = "org_unidata_mdm_data"
+_CLUSTER_INFO = Table(DATA_SCHEMA, "cluster_info")
+_RECORD_COLUMNS = {Kind.RELATION: "etalon_id_from", Kind.CLASSIFIER: "etalon_id_record"}
+_SQL = statements_beside(__file__)
+
+
+@dataclass(frozen=True)
+class LiveShard:
+    """Statements name these partitions directly, so none can reach a foreign table."""
+
+    kind: Kind
+    number: int
+    node: int
+    etalons: Table
+    origins: Table
+    vistory: Table
+    columns: Columns
+    origin_columns: frozenset[str]
+    # The etalons' column that names the record which a relation leaves, or a classification is of.
+    record_column: str | None
+
+    def origin_column(self, name: str) -> sql.Composable:
+        """Of the origin `o`, or null in a layout that lacks it."""
+        return sql.Identifier("o", name) if name in self.origin_columns else sql.NULL
+
+    def compose(self, statement: sql.SQL, **more: object) -> sql.Composed:
+        """Fills in {etalons}, {origins}, {vistory} and {shard}, and whatever else is given."""
+        return statement.format(
+            etalons=self.etalons.identifier,
+            origins=self.origins.identifier,
+            vistory=self.vistory.identifier,
+            shard=self.number,
+            **more,
+        )
+
+    def __str__(self) -> str:
+        return f"{self.kind} shard {self.number}"
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """For each kind that the platform has, its shards in order."""
+
+    shards: dict[Kind, tuple[LiveShard, ...]]
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return tuple(self.shards)
+
+    @property
+    def kinds_with_no_owner(self) -> list[Kind]:
+        """Those that belong to records, in a layout that does not say to which."""
+        return [
+            kind for kind in _RECORD_COLUMNS if kind in self.shards and not self.shards[kind][0].record_column
+        ]
+
+    def columns(self, kind: Kind) -> Columns:
+        return self.shards[kind][0].columns
 
 
 class Store:
@@ -44,3 +108,100 @@ class Store:
     def close(self) -> None:
         for database in self.databases:
             database.close()
+
+
+def read_catalog(databases: Sequence[Database], settings: Settings) -> Catalog:
+    _check_shard_count(databases, settings)
+    schemas = {Kind.RECORD: DATA_SCHEMA, Kind.RELATION: DATA_SCHEMA}
+    if classifier_schema := _classifier_schema(databases, settings.classifiers_live_schema):
+        schemas[Kind.CLASSIFIER] = classifier_schema
+    return Catalog({kind: _shards(databases, kind, name, settings.shards) for kind, name in schemas.items()})
+
+
+def _check_shard_count(databases: Sequence[Database], settings: Settings) -> None:
+    counts: set[int] = set()
+    for database in databases:
+        with database.reading() as transaction:
+            if table_exists(transaction, _CLUSTER_INFO):
+                query = _SQL["shard_count"].format(_CLUSTER_INFO.identifier)
+                counts.update(count for (count,) in transaction.rows(query))
+    if not counts:
+        raise Refusal(
+            f"{databases[0].node} is not a Universe MDM store: {_CLUSTER_INFO} is missing or empty.\n"
+            f"{NOTHING_CHANGED} Check the database name in {Key.NODES}."
+        )
+    for count in counts - {settings.shards}:
+        raise Refusal(
+            f"The store has {count} shards ({_CLUSTER_INFO}), but {Key.SHARDS} is {settings.shards}.\n"
+            f"{NOTHING_CHANGED} Set it to {count} in {settings.path.name}."
+        )
+
+
+def _classifier_schema(databases: Sequence[Database], chosen: str | None) -> str | None:
+    kind = Kind.CLASSIFIER
+    found: set[str] = set()
+    for database in databases:
+        with database.reading() as transaction:
+            rows = transaction.rows(_SQL["schemas_with"], [kind.etalons, kind.origins, kind.vistory])
+        found.update(name for (name,) in rows)
+    listed = ", ".join(sorted(found)) or "none"
+    if chosen is not None and chosen not in found:
+        raise Refusal(
+            f"{Key.CLASSIFIERS_LIVE_SCHEMA} is {chosen}, which has no classifier tables.\n"
+            f"{NOTHING_CHANGED} Schemas that have them: {listed}."
+        )
+    if chosen is None and len(found) > 1:
+        raise Refusal(
+            f"Several schemas have classifier tables: {listed}.\n"
+            f"{NOTHING_CHANGED} Choose one with {Key.CLASSIFIERS_LIVE_SCHEMA}."
+        )
+    return chosen or next(iter(found), None)
+
+
+def _shards(databases: Sequence[Database], kind: Kind, schema: str, count: int) -> tuple[LiveShard, ...]:
+    places: dict[int, list[LiveShard]] = {number: [] for number in range(count)}
+    parents = [kind.etalons, kind.origins, kind.vistory]
+    for node, database in enumerate(databases):
+        with database.reading() as transaction:
+            columns = read_columns(transaction, Table(schema, kind.vistory))
+            of_origins = frozenset(c.name for c in read_columns(transaction, Table(schema, kind.origins)))
+            of_etalons = read_columns(transaction, Table(schema, kind.etalons))
+            record_column = next((c.name for c in of_etalons if c.name == _RECORD_COLUMNS.get(kind)), None)
+            rows = transaction.rows(_SQL["local_partitions"], schema, parents)
+        partitions = {(parent, number): Table(*table) for parent, number, *table in rows}
+        for number, shards in places.items():
+            if all((parent, number) in partitions for parent in parents):
+                etalons, origins, vistory = (partitions[parent, number] for parent in parents)
+                shards.append(
+                    LiveShard(
+                        kind, number, node, etalons, origins, vistory, columns, of_origins, record_column
+                    )
+                )
+    refuse_any(_placement_problems(databases, kind, places))
+    found = tuple(shard for (shard,) in places.values())
+    for shard in found:
+        if differing := set(shard.columns) ^ set(found[0].columns):
+            raise Refusal(
+                f"{kind.vistory} differs between {databases[found[0].node].node} and "
+                f"{databases[shard.node].node}, in {', '.join(sorted({c.name for c in differing}))}.\n"
+                f"{NOTHING_CHANGED} Run again when the platform's upgrade has reached every node."
+            )
+    return found
+
+
+def _placement_problems(
+    databases: Sequence[Database], kind: Kind, places: dict[int, list[LiveShard]]
+) -> list[str]:
+    problems = []
+    if missing := [str(number) for number, shards in places.items() if not shards]:
+        problems.append(
+            f"No node holds {kind} shard {', '.join(missing)}: its partitions are absent or foreign "
+            f"everywhere. Add the node that has them to {Key.NODES}."
+        )
+    if doubled := {number: shards for number, shards in places.items() if len(shards) > 1}:
+        nodes = sorted({str(databases[shard.node].node) for shards in doubled.values() for shard in shards})
+        problems.append(
+            f"More than one node holds {kind} shard {', '.join(map(str, doubled))}: {' and '.join(nodes)}. "
+            f"List each node once in {Key.NODES}, and no replica or copy."
+        )
+    return problems

@@ -1,4 +1,7 @@
-"""The rule from end to end: judge a block once, then apply any number of policies to it."""
+"""The rule from end to end: which revisions no read needs, and which of those a policy lets go.
+
+Rows are sorted by origin and revision, and etalons and origins are numbered from 0.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -14,11 +17,34 @@ from archive_pipeline.timeline.arrays import (
     same_as_next,
     sort_order,
 )
-from archive_pipeline.timeline.covering import covered
-from archive_pipeline.timeline.obsolete import reasons_to_stay
-from archive_pipeline.timeline.policy import Policy
-from archive_pipeline.timeline.revisions import Revisions
-from archive_pipeline.timeline.verdict import Verdict
+from archive_pipeline.timeline.covering import covered, covered_by, out_of_order, twinned
+from archive_pipeline.timeline.revisions import Revisions, State, Verdict
+from archive_pipeline.timeline.tangles import enclosed, tangled
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A `keep` is the most revisions that an etalon keeps, unless its reads need more."""
+
+    keep_single_period: int
+    keep_multi_period: int
+    skip_single_period: bool = False
+    skip_multi_period: bool = False
+
+
+def _remaining(block: Revisions, obsolete: Mask) -> Integers:
+    """For each obsolete row, how many revisions its etalon still has when the row's turn to leave comes."""
+    rows = np.flatnonzero(obsolete)
+    # The sort is stable and the block is sorted by origin, which so breaks the last ties.
+    rows = rows[sort_order(block.etalon[rows], block.create_date[rows], block.revision[rows])]
+    etalon = block.etalon[rows]
+    queue_length = np.bincount(etalon)
+    queue_start = np.cumsum(queue_length) - queue_length
+    gone_before = np.arange(len(rows)) - queue_start[etalon]
+
+    remaining = np.zeros(len(block), dtype=np.int64)
+    remaining[rows] = np.bincount(block.etalon)[etalon] - gone_before
+    return remaining
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,16 +94,59 @@ def _multi_period(block: Revisions, shown: Mask) -> Mask:
     return in_groups_of(block.etalon, rows[differs])
 
 
-def _remaining(block: Revisions, obsolete: Mask) -> Integers:
-    """For each obsolete row, how many revisions its etalon still has when the row's turn to leave comes."""
-    rows = np.flatnonzero(obsolete)
-    # The sort is stable and the block is sorted by origin, which so breaks the last ties.
-    rows = rows[sort_order(block.etalon[rows], block.create_date[rows], block.revision[rows])]
-    etalon = block.etalon[rows]
-    queue_length = np.bincount(etalon)
-    queue_start = np.cumsum(queue_length) - queue_length
-    gone_before = np.arange(len(rows)) - queue_start[etalon]
+def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[np.uint8]:
+    """The first reason that applies to each row, or `LEAVES` for an obsolete one."""
+    settled = revisions.settled
+    declined = revisions.in_state(State.DECLINED)
+    backdated = out_of_order(revisions)
+    twinless = settled & backdated & ~twinned(revisions, settled & backdated)
+    # A twin encloses its revision, so a backdated origin needs no more care in a tangled etalon.
+    in_tangle = tangled(revisions) & ~backdated
+    unenclosed = settled & in_tangle & ~enclosed(revisions, settled & in_tangle)
 
-    remaining = np.zeros(len(block), dtype=np.int64)
-    remaining[rows] = np.bincount(block.etalon)[etalon] - gone_before
-    return remaining
+    # Only an origin with recent rows is judged again, as if it didn't have them.
+    old = settled & ~recent & in_groups_of(revisions.origin, np.flatnonzero(recent))
+    hidden_by_old = (
+        covered(revisions, old & ~backdated & ~in_tangle)
+        | twinned(revisions, old & backdated)
+        | enclosed(revisions, old & in_tangle)
+    )
+
+    reasons = {
+        Verdict.HIGHEST: ~same_as_next(revisions.origin),
+        Verdict.PENDING: revisions.in_state(State.PENDING),
+        Verdict.MERGED: revisions.in_state(State.MERGED),
+        Verdict.UNKNOWN_STATE: ~revisions.in_state(State.APPROVED) & ~declined,
+        Verdict.INVERTED: revisions.inverted & ~declined,
+        Verdict.SHOWN: shown,
+        Verdict.OUT_OF_ORDER: twinless,
+        Verdict.TANGLED: unenclosed,
+        Verdict.RECENT: recent,
+        Verdict.HIDDEN_BY_RECENT: old & ~hidden_by_old,
+    }
+    return np.select(list(reasons.values()), list(map(np.uint8, reasons)), np.uint8(Verdict.LEAVES))
+
+
+def needed(revisions: Revisions, archived: Mask) -> Mask:
+    """The archived rows that would answer an as-of read, or change the next revision number, if live.
+
+    Only live settled rows cover. An archived copy of a live revision is never needed. Every row of an origin
+    with no live row is, so leave wiped origins out. Rows belong together by origin, whatever their etalon.
+    """
+    order = sort_order(revisions.origin, revisions.revision)
+    block, live = revisions.take(order), ~archived[order]
+    origin = run_numbers(block.origin)
+
+    also_live = in_groups_of(run_numbers(origin, block.revision), np.flatnonzero(live))
+    live_so_far = np.cumsum(live)
+    above_all_live = live_so_far == live_so_far[~same_as_next(origin)][origin]
+
+    covering = live & block.settled
+    readable = ~live & ~block.in_state(State.DECLINED) & ~block.inverted
+    rows = np.flatnonzero(covering | readable)
+    answers = np.zeros_like(live)
+    answers[rows] = ~covered_by(block.take(rows), covering[rows])
+
+    result = np.empty_like(live)
+    result[order] = (answers | above_all_live) & ~also_live
+    return result

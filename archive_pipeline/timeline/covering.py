@@ -1,10 +1,22 @@
-"""Which revisions lie wholly under higher revisions of their origin."""
+"""Which revisions lie wholly under higher revisions of their origin, also where it is backdated.
+
+Rows are sorted by origin and revision, and origins are numbered from 0.
+"""
 
 import numpy as np
 
-from archive_pipeline.timeline.arrays import Integers, Mask, ranks, same_as_next
-from archive_pipeline.timeline.revisions import MILLISECOND, Revisions
-from archive_pipeline.timeline.segments import greatest_per_segment, least_per_range
+from archive_pipeline.timeline.arrays import (
+    Integers,
+    Mask,
+    greatest_per_segment,
+    in_groups_of,
+    least_per_range,
+    ranks,
+    run_numbers,
+    same_as_next,
+    sort_order,
+)
+from archive_pipeline.timeline.revisions import MILLISECOND, Revisions, State
 
 _INFINITY = np.iinfo(np.int64).max
 
@@ -49,3 +61,27 @@ def _half_open(revisions: Revisions) -> Integers:
     step = MILLISECOND - valid_to % MILLISECOND
     end = np.where(valid_to == _INFINITY, _INFINITY, np.minimum(valid_to, _INFINITY - 1 - step) + step)
     return np.column_stack((start, end))
+
+
+def out_of_order(revisions: Revisions) -> Mask:
+    """The rows of origins where `create_date` falls as `revision` rises, declined rows aside."""
+    rows = np.flatnonzero(~revisions.in_state(State.DECLINED))
+    created = revisions.create_date[rows]
+    falls = same_as_next(revisions.origin[rows]) & (np.roll(created, -1) < created)
+    return in_groups_of(revisions.origin, rows[falls])
+
+
+def twinned(revisions: Revisions, among: Mask) -> Mask:
+    """The rows of `among` for which it has a higher row with the same period and no earlier `create_date`."""
+    rows = np.flatnonzero(among)
+    period = (revisions.origin, revisions.valid_from, revisions.valid_to)
+    created = revisions.create_date[rows]
+    # The fast path: the next revision is a twin, and so a twin of all that this one is a twin of.
+    rows = rows[~(same_as_next(*(column[rows] for column in period)) & (np.roll(created, -1) >= created))]
+
+    # Within a period, latest first, a row has a twin when a higher row precedes it.
+    rows = rows[sort_order(*(column[rows] for column in (*period, revisions.create_date)))][::-1]
+    height = run_numbers(*(column[rows] for column in period)) * len(revisions) + rows
+    result = among.copy()
+    result[rows] = np.maximum.accumulate(height) > height
+    return result

@@ -1,5 +1,5 @@
-from archive_pipeline.operations.monitoring.check import check_site
-from archive_pipeline.operations.site import Site
+from archive_pipeline.engine.session import Site
+from archive_pipeline.operations.check import check_site
 
 
 def findings(store):

@@ -7,14 +7,14 @@ import pytest
 import typer
 from psycopg import sql
 
-from archive_pipeline.cli.before_and_after import show_outcome
+from archive_pipeline.cli.commands.demo import show_outcome
 from archive_pipeline.cli.output import Output
 from archive_pipeline.demo.installation import install
-from archive_pipeline.demo.recipe import Recipe
 from archive_pipeline.demo.sandbox import Sandbox
+from archive_pipeline.demo.store import Recipe
 from archive_pipeline.demo.story import archive_and_compare
+from archive_pipeline.engine.observer import Observer
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.reporting.observer import Observer
 from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline_tests.support.commands import run_cli
 from archive_pipeline_tests.support.waiting import wait_until

@@ -5,11 +5,10 @@ import pytest
 from dagster import DagsterInstance
 from dagster._core.workspace.load import location_origins_from_yaml_paths
 
-from archive_pipeline.cli.starter.files import write_missing
+from archive_pipeline.cli.commands.deployment import write_missing
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.keys import Key
 from archive_pipeline.settings.operations_file import load_operations
-from archive_pipeline.settings.system import load_settings
+from archive_pipeline.settings.system import Key, load_settings
 from archive_pipeline_tests.support.commands import run_cli
 from archive_pipeline_tests.support.properties import node_list
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import yaml
 from playwright.sync_api import sync_playwright
 
-from archive_pipeline.demo.deployment import LOCATION
+from archive_pipeline.demo.ui import LOCATION
 
 _FLAGS = [
     "--disable-gpu",

@@ -8,7 +8,7 @@ from dagster import DefaultScheduleStatus, DefaultSensorStatus, Definitions, bui
 
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.names import CELERY_VARIABLE, OPERATION_TAG
-from archive_pipeline.demo.deployment import our_instance_settings
+from archive_pipeline.demo.ui import our_instance_settings
 from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.parameters import SELECTIONS, Parameters
 from archive_pipeline_tests.defs.runs import archived_partitions, execute, failure_of, tick, write_operations

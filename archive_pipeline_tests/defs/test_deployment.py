@@ -8,9 +8,9 @@ from dagster import AssetKey, DagsterRunStatus
 
 from archive_pipeline.defs.names import OPERATION_TAG, POOL, is_ours
 from archive_pipeline.defs.partitions import REGISTRIES
-from archive_pipeline.defs.sensors.failure_webhook import URL_VARIABLE
-from archive_pipeline.demo.deployment import our_instance_settings
-from archive_pipeline.operations.pacing.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.defs.sensors import URL_VARIABLE
+from archive_pipeline.demo.ui import our_instance_settings
+from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.settings.system import load_settings
 from archive_pipeline_tests.defs import browser
 from archive_pipeline_tests.defs.runs import archived_partitions, offered

@@ -3,15 +3,14 @@ import time
 import pytest
 from dagster import DagsterRunStatus, Failure, job
 
-from archive_pipeline.archive.execution import Launch
+from archive_pipeline.defs import sensors
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.partitions import CLASSIFIERS, REGISTRIES, SHARDS
-from archive_pipeline.defs.sensors import abandoned_runs
-from archive_pipeline.defs.sensors.failure_webhook import URL_VARIABLE
-from archive_pipeline.operations.journalled import journalled
-from archive_pipeline.operations.planning.preparation import create_journal
-from archive_pipeline.operations.site import Site
+from archive_pipeline.defs.sensors import URL_VARIABLE
+from archive_pipeline.engine.preflight import create_journal
+from archive_pipeline.engine.session import Site, journalled
+from archive_pipeline.journal.executions import Launch
 from archive_pipeline_tests.defs.runs import execute, tick, write_operations
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.waiting import wait_until
@@ -122,7 +121,7 @@ def test_only_our_silent_runs_are_ended(located, instance, monkeypatch):
         {f"archive_pipeline/alive/{signing}": str(time.time() + 600)}
     )
     for status in (DagsterRunStatus.STARTED, DagsterRunStatus.CANCELING):
-        monkeypatch.setitem(abandoned_runs._PATIENCE_SECONDS, status, 0)
+        monkeypatch.setitem(sensors._PATIENCE_SECONDS, status, 0)
     with Site(located.properties) as site:
         create_journal(site)
         with journalled(site, "alive", "archive", Launch("tester", beating), {}):

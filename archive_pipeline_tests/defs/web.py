@@ -10,8 +10,8 @@ from dagster import DagsterRunStatus, RunsFilter
 from dagster._core.scheduler.instigation import InstigatorStatus, TickStatus
 from psycopg import sql
 
-from archive_pipeline.demo.deployment import LOCATION, deployment
 from archive_pipeline.demo.sandbox import free_port
+from archive_pipeline.demo.ui import LOCATION, deployment
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 

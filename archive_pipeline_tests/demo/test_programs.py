@@ -1,6 +1,7 @@
 import pytest
 
-from archive_pipeline.demo import conda_forge, programs
+from archive_pipeline.demo import programs
+from archive_pipeline.demo import programs as conda_forge
 from archive_pipeline.demo.programs import BIN_VARIABLE, find_programs
 from archive_pipeline.demo.sandbox import Sandbox
 from archive_pipeline.errors import Refusal

@@ -5,8 +5,8 @@ from pathlib import Path
 from typer.main import get_command
 
 from archive_pipeline.cli.main import app
-from archive_pipeline.settings.keys import PREFIX, Key
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.system import PREFIX, Key
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "reference.md"

@@ -1,8 +1,8 @@
 """A hold is kept on live node 0, which may fail over to an asynchronous standby."""
 
-from archive_pipeline.operations import holding
-from archive_pipeline.operations.holding import list_holds
-from archive_pipeline.operations.site import Site
+from archive_pipeline.engine.holds import list_holds
+from archive_pipeline.engine.session import Site
+from archive_pipeline.operations import hold as holding
 from archive_pipeline_tests.support.cluster import Cluster
 from archive_pipeline_tests.support.history import Notices, hold, in_background
 from archive_pipeline_tests.support.waiting import wait_until

@@ -4,9 +4,8 @@ import gc
 import os
 import threading
 
-from archive_pipeline.operations.journalled import this_user
-from archive_pipeline.operations.monitoring.status import read_freshness
-from archive_pipeline.operations.site import Site
+from archive_pipeline.engine.session import Site, this_user
+from archive_pipeline.operations.status import read_freshness
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
 from archive_pipeline_tests.faults.test_windows import stop_at_block

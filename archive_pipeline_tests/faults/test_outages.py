@@ -8,8 +8,7 @@ import time
 import psycopg
 import pytest
 
-from archive_pipeline.postgres.errors import DatabaseFailure, Transient
-from archive_pipeline.postgres.retry import retrying
+from archive_pipeline.postgres.errors import DatabaseFailure, Transient, retrying
 from archive_pipeline_tests.faults.scene import ARCHIVE_STEPS, CENSUS, LOAD, SHARD_LOCK, Step, crash
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.proxy import COMMIT

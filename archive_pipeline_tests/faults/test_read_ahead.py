@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from archive_pipeline.operations.archiving import parts
-from archive_pipeline.operations.pacing import batch_size
+from archive_pipeline.engine import throttle
+from archive_pipeline.operations.run import passes
 from archive_pipeline_tests.faults.scene import CENSUS, LOAD
 from archive_pipeline_tests.support.history import hold
 from archive_pipeline_tests.support.waiting import wait_until
@@ -15,8 +15,8 @@ MANY = 10**6
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(parts, "_FIRST_ETALONS", 4)
-    monkeypatch.setattr(parts, "_REVISIONS_WANTED", 60)
+    monkeypatch.setattr(passes, "_FIRST_ETALONS", 4)
+    monkeypatch.setattr(passes, "_REVISIONS_WANTED", 60)
 
 
 def test_the_next_part_is_loaded_while_the_archive_takes_a_batch(scene):
@@ -82,7 +82,7 @@ def test_a_stop_does_not_wait_for_a_reading_that_hangs(scene):
 
 def test_no_transaction_or_slot_is_held_while_waiting_for_the_rate(scene, monkeypatch):
     # Each batch is then due some seconds after the last, however slow the machine.
-    monkeypatch.setattr(batch_size, "_STEPS_PER_SECOND", 0.05)
+    monkeypatch.setattr(throttle, "_STEPS_PER_SECOND", 0.05)
     # The reading outlasts the batch that it began under.
     scene.live.on(LOAD, lambda: time.sleep(0.15), times=MANY)
     busy = []

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from archive_pipeline.operations.pacing.slots import CLUSTER_LOCK_CLASS, Slots
-from archive_pipeline.operations.site import Site
+from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS, Slots
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
 from archive_pipeline_tests.support.waiting import wait_until

@@ -3,10 +3,10 @@
 import pytest
 
 from archive_pipeline.demo.server import SUPERUSER, EmbeddedPostgres
+from archive_pipeline.engine import standbys
+from archive_pipeline.engine.session import Site
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations import standbys
-from archive_pipeline.operations.monitoring.check import check_site
-from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.check import check_site
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import Background, archive

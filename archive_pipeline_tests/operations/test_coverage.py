@@ -5,13 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from archive_pipeline.operations.archiving.finish import finish
-from archive_pipeline.operations.archiving.passes import Crew
-from archive_pipeline.operations.archiving.start import start
-from archive_pipeline.operations.monitoring.growth import grown_shards
-from archive_pipeline.operations.monitoring.status import read_freshness
-from archive_pipeline.operations.reporting.observer import Observer
-from archive_pipeline.operations.site import Site
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Site
+from archive_pipeline.operations.run.passes import Crew, finish_operation
+from archive_pipeline.operations.run.plan import start_operation
+from archive_pipeline.operations.status import grown_shards, read_freshness
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import LAUNCH, archive
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
@@ -113,8 +111,10 @@ def test_classifiers_and_relations_of_no_known_registry_are_named(store):
 def test_a_backfill_covers_its_exact_partitions(store):
     def backfill(*partitions):
         with Site(store.properties) as site:
-            plan = start(site, parse_parameters(RECORDS | {"shards": BOTH}), LAUNCH, partitions=partitions)
-            finish(site, plan, [Crew(site).run(work, Observer()) for work in plan.passes])
+            plan = start_operation(
+                site, parse_parameters(RECORDS | {"shards": BOTH}), LAUNCH, partitions=partitions
+            )
+            finish_operation(site, plan, [Crew(site).run(work, Observer()) for work in plan.passes])
 
     backfill(("person", 0), ("lookup", 0), ("org", 1))
     assert overdue(store, **RECORDS) == {

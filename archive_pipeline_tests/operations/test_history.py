@@ -2,12 +2,11 @@
 
 import pytest
 
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Site
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.history.export import export
-from archive_pipeline.operations.history.reading import read_history
-from archive_pipeline.operations.reporting.observer import Observer
-from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.history import export, read_history
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import copy_back, hold, restore

@@ -6,10 +6,11 @@ from uuid import uuid4
 
 import pytest
 
+from archive_pipeline.engine.holds import list_holds
+from archive_pipeline.engine.session import Site
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.holding import list_holds, remove_holds
-from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.postgres.locks import Side, shard_lock_class
 from archive_pipeline_tests.support.engine import LAUNCH, archive, journal
 from archive_pipeline_tests.support.history import Notices, hold, in_background

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from archive_pipeline.engine import identity
+from archive_pipeline.engine.session import Site
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations import identity
-from archive_pipeline.operations.monitoring.check import check_site
-from archive_pipeline.operations.monitoring.status import read_executions
-from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.check import check_site
+from archive_pipeline.operations.status import read_executions
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import adopt, in_archive, purge, restore, verify

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from archive_pipeline.archive.execution import Launch
 from archive_pipeline.demo.sandbox import free_port
+from archive_pipeline.engine.session import Site
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.archiving.start import start
-from archive_pipeline.operations.refusals import journal_refusal
-from archive_pipeline.operations.site import Site
+from archive_pipeline.journal.executions import Launch
+from archive_pipeline.operations.run.plan import journal_refusal, start_operation
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
@@ -27,7 +26,7 @@ def used(store):
 
 def refuse(store, cause, **parameters):
     with Site(store.properties) as site, pytest.raises(Refusal, match=cause) as refusal:
-        start(site, parse_parameters(parameters), NIGHTLY)
+        start_operation(site, parse_parameters(parameters), NIGHTLY)
     return str(refusal.value)
 
 

@@ -5,11 +5,11 @@ from uuid import uuid4
 
 import pytest
 
+from archive_pipeline.engine.holds import list_holds
+from archive_pipeline.engine.session import Site
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.holding import list_holds
-from archive_pipeline.operations.purging import orphans
-from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.purge import orphans
 from archive_pipeline.postgres.database import Database
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import hold, in_archive, purge, restore, verify

@@ -4,7 +4,8 @@ import time
 
 import numpy as np
 
-from archive_pipeline.operations.pacing.batch_size import MOST_BYTES, BatchSize
+from archive_pipeline.engine.locking import MOST_BYTES
+from archive_pipeline.engine.throttle import BatchSize
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query

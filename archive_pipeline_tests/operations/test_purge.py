@@ -3,7 +3,7 @@
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.purging import orphans as walking
+from archive_pipeline.operations.purge import orphans as walking
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import (
     Notices,

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from archive_pipeline.demo.sandbox import free_port
+from archive_pipeline.engine.session import Site
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.monitoring.check import check_site
-from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.check import check_site
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import hold
 from archive_pipeline_tests.support.properties import ARCHIVE_CLASSIFIER_SCHEMA, ARCHIVE_DATA_SCHEMA

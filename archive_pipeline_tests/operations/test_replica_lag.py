@@ -5,8 +5,8 @@ import time
 import pytest
 
 from archive_pipeline.demo.server import EmbeddedPostgres
-from archive_pipeline.operations.pacing.replica_lag import LagWatch
-from archive_pipeline.operations.site import Site
+from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.throttle import LagWatch
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.support.engine import Background, archive
 from archive_pipeline_tests.support.fitting import Listener

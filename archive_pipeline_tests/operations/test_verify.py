@@ -6,7 +6,7 @@ import pytest
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.verifying import verify as verifying
+from archive_pipeline.operations import verify as verifying
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import (
     adopt,

@@ -1,6 +1,6 @@
 import pytest
 
-from archive_pipeline.settings.keys import Key
+from archive_pipeline.settings.system import Key
 
 LIVE = f"{Key.NODES}=0:node0:postgres@s3cret:unidata@db-a:5432\n"
 

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.editing import Change, change_settings, preview_changes
-from archive_pipeline.settings.keys import Key
-from archive_pipeline.settings.properties_file import PropertiesFile
-from archive_pipeline.settings.system import load_settings
+from archive_pipeline.settings.properties import PropertiesFile
+from archive_pipeline.settings.system import Key, load_settings
 
 START = (
     b"\xef\xbb\xbf# \xef\xf0\r\n" + Key.NODES.encode() + b"=0:a:u@p:a,\\\r\n 1:b:u@p:b\r\nx=\xff\\u0041\r\n"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.nodes import Node, parse_nodes
-from archive_pipeline.settings.references import References
+from archive_pipeline.settings.properties import References
 
 
 def parse(text, **properties):

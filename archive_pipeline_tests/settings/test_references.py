@@ -1,7 +1,7 @@
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.references import References
+from archive_pipeline.settings.properties import References
 
 
 def test_each_form_has_its_own_order_of_sources(monkeypatch):

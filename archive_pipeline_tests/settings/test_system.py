@@ -3,8 +3,14 @@ from pathlib import Path
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.keys import PREFIX, Key
-from archive_pipeline.settings.system import PoolSize, load_settings, properties_path, shown_parameters
+from archive_pipeline.settings.system import (
+    PREFIX,
+    Key,
+    PoolSize,
+    load_settings,
+    properties_path,
+    shown_parameters,
+)
 
 
 def test_defaults(properties):

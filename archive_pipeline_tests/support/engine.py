@@ -7,13 +7,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from types import SimpleNamespace
 
-from archive_pipeline.archive.execution import Launch
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Site
 from archive_pipeline.errors import ArchivePipelineError
-from archive_pipeline.operations.archiving.finish import finish
-from archive_pipeline.operations.archiving.passes import Crew
-from archive_pipeline.operations.archiving.start import start
-from archive_pipeline.operations.reporting.observer import Observer
-from archive_pipeline.operations.site import Site
+from archive_pipeline.journal.executions import Launch
+from archive_pipeline.operations.run.passes import Crew, finish_operation
+from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
@@ -27,11 +26,11 @@ IMPORTABLE = {"PYTHONPATH": Path(__file__).parents[2]}
 def archive(store, *, observer=None, after_start=None, **parameters):
     """The `Report`. Unless told otherwise it keeps 1 and does not vacuum. `after_start` gets the `Site`."""
     with Site(store.properties) as site:
-        plan = start(site, parse_parameters(EAGER | parameters), LAUNCH)
+        plan = start_operation(site, parse_parameters(EAGER | parameters), LAUNCH)
         if after_start:
             after_start(site)
         crew = Crew(site)
-        return finish(site, plan, [crew.run(work, observer or Observer()) for work in plan.passes])
+        return finish_operation(site, plan, [crew.run(work, observer or Observer()) for work in plan.passes])
 
 
 def start_archiving(store, **parameters):

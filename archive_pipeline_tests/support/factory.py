@@ -3,10 +3,7 @@
 import secrets
 from dataclasses import replace
 
-from archive_pipeline.demo.generator import generate
-from archive_pipeline.demo.platform_store import CLASSIFIER_SCHEMA, PlatformStore
-from archive_pipeline.demo.recipe import Recipe
-from archive_pipeline.demo.tables import link_nodes
+from archive_pipeline.demo.store import CLASSIFIER_SCHEMA, PlatformStore, Recipe, generate, link_nodes
 from archive_pipeline_tests.support.store import Store
 
 SMALL = Recipe(

@@ -1,11 +1,10 @@
 """Forecasts and compactions in the test's process, and an observer that remembers."""
 
-from archive_pipeline.operations.compacting.plan import plan
-from archive_pipeline.operations.compacting.rewrite import rewrite
-from archive_pipeline.operations.forecasting.survey import survey
-from archive_pipeline.operations.pacing.replica_lag import LagWatch
-from archive_pipeline.operations.reporting.observer import Observer
-from archive_pipeline.operations.site import Site
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.throttle import LagWatch
+from archive_pipeline.operations.compact.compact import plan, rewrite
+from archive_pipeline.operations.forecast.survey import survey
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import LAUNCH
 

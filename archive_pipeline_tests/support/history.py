@@ -3,14 +3,14 @@
 import threading
 from concurrent.futures import Future
 
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Site
+from archive_pipeline.operations import verify as verifying
 from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
-from archive_pipeline.operations.holding import add_holds
-from archive_pipeline.operations.purging import purge as purging
-from archive_pipeline.operations.reporting.observer import Observer
-from archive_pipeline.operations.restoring import restore as restoring
-from archive_pipeline.operations.restoring.request import parse_request
-from archive_pipeline.operations.site import Site
-from archive_pipeline.operations.verifying import verify as verifying
+from archive_pipeline.operations.hold import add_holds
+from archive_pipeline.operations.purge import purge as purging
+from archive_pipeline.operations.restore import restore as restoring
+from archive_pipeline.operations.restore.plan import parse_request
 from archive_pipeline_tests.support.engine import LAUNCH
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query

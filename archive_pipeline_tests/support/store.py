@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from psycopg import sql
 
-from archive_pipeline.demo.database import Database
-from archive_pipeline.demo.fingerprint import fingerprint
+from archive_pipeline.demo.reads import fingerprint
+from archive_pipeline.demo.server import Database
 from archive_pipeline.kinds import Kind
 from archive_pipeline_tests.support import properties
 from archive_pipeline_tests.support.commands import popen_cli, run_cli

@@ -1,1 +1,1 @@
-"""One module for each command. Those that need Dagster import it when they run."""
+"""The commands, in groups. Those that need Dagster import it when they run."""

@@ -1,17 +1,26 @@
+"""The demo, and its outcome as tables."""
+
 import shlex
 import signal
+from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from archive_pipeline.cli.command import reporting
 from archive_pipeline.cli.options import Json, UnreadProperties
 from archive_pipeline.cli.output import Output
-from archive_pipeline.cli.session import reporting
 from archive_pipeline.demo.installation import RECIPE, SERVER_SETTINGS, forget_real_deployment, install
 from archive_pipeline.demo.server import EmbeddedPostgres
+from archive_pipeline.engine.report import size
 from archive_pipeline.errors import Refusal
+from archive_pipeline.journal.executions import Status
+
+if TYPE_CHECKING:
+    from archive_pipeline.demo.story import Outcome
 
 _THINGS_TO_TRY = """
 Nothing is archived yet. Things to try:
@@ -24,6 +33,24 @@ Nothing is archived yet. Things to try:
      export ARCHIVE_PIPELINE_PROPERTIES={properties}
 
 Ctrl-C stops everything and deletes the data."""
+
+_COUNT = "{:,}".format
+_MILLISECONDS = "{:.2f} ms".format
+_ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "live_revisions": ("live revisions", _COUNT),
+    "archived_revisions": ("archived revisions", _COUNT),
+    "live_bytes": ("live revision tables", size),
+    "archive_bytes": ("archive tables", size),
+    "timeline_read_ms": ("a record's timeline read", _MILLISECONDS),
+    "as_of_read_ms": ("a record's as-of read", _MILLISECONDS),
+}
+_CAVEATS = """\
+Sizes include indexes, and are after a rewrite of the live tables, which is what
+`compact` does. Until then, freed space is reused but the files don't shrink.
+Read times are medians with warm caches, for our SQL of the platform's reads,
+taken in turns on the store and on an untouched copy. An as-of read stops at the
+newest revision that fits, so it gains nothing, and can be a little slower.
+"""
 
 
 def demo(
@@ -57,7 +84,6 @@ def demo(
                     installation.properties, server, partial(_invite, output, installation.properties), port
                 )
             else:
-                from archive_pipeline.cli.before_and_after import show_outcome
                 from archive_pipeline.demo.story import archive_and_compare
 
                 with output.progress("Archiving") as observer:
@@ -69,3 +95,43 @@ def _invite(output: Output, properties: Path, url: str) -> None:
     output.say(f"\nDagster's UI is at {url}", style="bold green")
     output.say(_THINGS_TO_TRY.format(properties=shlex.quote(str(properties))))
     output.document({"status": "STARTED", "url": url, "properties": properties})
+
+
+def show_outcome(output: Output, outcome: "Outcome") -> None:
+    """Exits with status 1 when a read changed, a revision is missing or the operation didn't complete."""
+    before = asdict(outcome.before) | asdict(outcome.times_before)
+    after = asdict(outcome.after) | asdict(outcome.times_after)
+    output.table(*outcome.report.table())
+    output.table(
+        "",
+        ("", ">before", ">after", ">change"),
+        (
+            (label, shown(before[name]), shown(after[name]), _change(before[name], after[name]))
+            for name, (label, shown) in _ROWS.items()
+        ),
+    )
+    output.say(_CAVEATS, style="dim")
+    output.document(
+        outcome.report.as_json()
+        | {
+            "status": Status.FAILED if outcome.faults else Status.COMPLETED,
+            "before": before,
+            "after": after,
+            "reads_compared": outcome.reads_compared,
+            "etalons_compared": outcome.etalons_compared,
+            "etalons_changed": outcome.etalons_changed,
+            "faults": outcome.faults,
+        }
+    )
+    if outcome.faults:
+        output.complain("\n".join(outcome.faults))
+        raise typer.Exit(1)
+    output.say(
+        f"Compared {outcome.reads_compared:,} reads of {outcome.etalons_compared:,} etalons: all the same.\n"
+        f"Live and archived revisions add up to the original {outcome.before.live_revisions:,}.",
+        style="green",
+    )
+
+
+def _change(before: float, after: float) -> str:
+    return f"{after / before - 1:+.0%}" if before else ""

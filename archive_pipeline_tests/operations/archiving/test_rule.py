@@ -6,11 +6,11 @@ from random import Random
 
 import pytest
 
+from archive_pipeline.engine.session import Site
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.history.reading import read_history
-from archive_pipeline.operations.site import Site
+from archive_pipeline.operations.history import read_history
 from archive_pipeline.settings.parameters import parse_parameters
-from archive_pipeline.store import walk
+from archive_pipeline.store import blocks
 from archive_pipeline.timeline import Verdict
 from archive_pipeline_tests.support.engine import EAGER, archive
 from archive_pipeline_tests.support.fitting import forecast
@@ -146,7 +146,7 @@ def test_keep_days_keeps_what_those_days_need(empty_store):
 
 
 def test_an_etalon_above_the_limit_is_skipped_and_named(empty_store, monkeypatch):
-    monkeypatch.setattr(walk, "LARGEST_ETALON", 5)
+    monkeypatch.setattr(blocks, "LARGEST_ETALON", 5)
     largest, larger = empty_store.add_etalon(5), empty_store.add_etalon(6)
     empty_store.configure("other")
     report = archive(empty_store)

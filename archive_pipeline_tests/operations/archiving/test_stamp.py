@@ -8,10 +8,9 @@ from zlib import crc32
 import numpy as np
 import pytest
 
-from archive_pipeline.operations.archiving.stamp import Stamp
+from archive_pipeline.operations.run.copy_rows import Stamp
 from archive_pipeline.postgres import arrays
-from archive_pipeline.store.part import Part
-from archive_pipeline.store.walk import Etalons
+from archive_pipeline.store.blocks import Etalons, Part
 from archive_pipeline.timeline import Revisions
 from archive_pipeline_tests.support import writes
 from archive_pipeline_tests.support.engine import archive

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.compacting import plan
+from archive_pipeline.operations.compact import compact as plan
 from archive_pipeline_tests.support.engine import Background, archive, journal
 from archive_pipeline_tests.support.fitting import Listener, compact
 from archive_pipeline_tests.support.waiting import wait_until

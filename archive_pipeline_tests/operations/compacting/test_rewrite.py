@@ -52,7 +52,7 @@ def test_a_large_heap_is_sampled(make_thinned, monkeypatch):
     store.query_shards("VACUUM FULL {vistory}")
     store.query_shards("DELETE FROM {vistory} WHERE get_byte(uuid_send(id), 0) < 128")
     [whole] = records(compact(store))
-    monkeypatch.setattr("archive_pipeline.operations.compacting.room._MOST_BYTES_READ", room(store) // 2)
+    monkeypatch.setattr("archive_pipeline.store.space._MOST_BYTES_READ", room(store) // 2)
     [sampled] = records(compact(store))
     assert sampled["would_return"]["bytes"] == pytest.approx(whole["would_return"]["bytes"], rel=0.25)
 

@@ -2,7 +2,7 @@ import pytest
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.forecasting.sampling import parse_sample, sampled_block_size
+from archive_pipeline.operations.forecast.survey import parse_sample, sampled_block_size
 from archive_pipeline_tests.support.fitting import forecast
 
 

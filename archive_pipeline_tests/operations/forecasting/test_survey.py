@@ -6,7 +6,7 @@ import pytest
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.forecasting.figures import KEEPS
+from archive_pipeline.operations.forecast.figures import KEEPS
 from archive_pipeline.timeline import Verdict
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.fitting import forecast
@@ -60,7 +60,7 @@ def test_the_periods_add_up_to_any_pair_of_keeps(store):
 
 
 def test_held_and_oversized_etalons_free_nothing(empty_store, monkeypatch):
-    for module in ("store.walk", "operations.forecasting.counting", "operations.forecasting.reader"):
+    for module in ("store.blocks", "operations.forecast.figures", "operations.forecast.survey"):
         monkeypatch.setattr(f"archive_pipeline.{module}.LARGEST_ETALON", 20)
     store = empty_store
     on_hold, oversized, plain = store.add_etalon(12), store.add_etalon(21), store.add_etalon(6, shard=1)

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
+from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.pacing.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.postgres.locks import Side, shard_lock_class
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import (

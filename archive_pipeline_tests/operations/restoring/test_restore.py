@@ -7,7 +7,7 @@ import pytest
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.restoring import restore as restoring
+from archive_pipeline.operations.restore import restore as restoring
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import copy_back, counted, in_archive, restore
 

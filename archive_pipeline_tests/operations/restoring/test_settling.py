@@ -3,8 +3,8 @@
 import pytest
 
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.restoring import pages
-from archive_pipeline.operations.restoring import restore as restoring
+from archive_pipeline.operations.restore import pages
+from archive_pipeline.operations.restore import restore as restoring
 from archive_pipeline_tests.support.engine import Background, archive
 from archive_pipeline_tests.support.history import Notices, counted, hold, orphans, purge, restore, verify
 from archive_pipeline_tests.support.waiting import wait_until

@@ -1,0 +1,249 @@
+"""Keeping the archive's columns in step with the live ones, with no value lost."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from psycopg import sql
+
+from archive_pipeline.archive.layouts import (
+    follow_renaming,
+    follow_retyping,
+    names_in,
+    read_layouts,
+    register_layout,
+    stored_checksum,
+)
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import Columns, Table, has_column, read_columns
+from archive_pipeline.postgres.errors import DatabaseFailure, Transient
+from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.vistory import PAYLOAD_COLUMNS
+
+_INTEGERS = ["smallint", "integer", "bigint", "numeric"]
+_TEXT = re.compile(r"text|character varying(?:\((\d+)\))?")
+
+OUR_COLUMNS = ("archived_at", "archive_operation_id", "etalon_id", "etalon_name", "archive_checksum")
+_SQL = statements_beside(__file__)
+
+
+@dataclass(frozen=True)
+class ColumnChange:
+    """`old` is None for a new column, and `new` for one that has vanished."""
+
+    kind: Kind
+    name: str
+    old: str | None
+    new: str | None
+
+    @property
+    def safe(self) -> bool:
+        """Whether the archive can follow with nothing lost and the rule's meaning unchanged."""
+        return self.old is None or (self.new is not None and _holds_all_of(self.new, self.old))
+
+    def __str__(self) -> str:
+        column = f"{self.kind.vistory}.{self.name}"
+        if self.old is None:
+            return f"{column} is new ({self.new})"
+        if self.new is None:
+            return f"{column} has vanished"
+        return f"{column} has changed from {self.old} to {self.new}"
+
+
+@dataclass(frozen=True)
+class Rename:
+    kind: Kind
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"The archive's {self.kind.vistory}.{self.old} is renamed to {self.new}"
+
+
+def column_changes(kind: Kind, recorded: Mapping[str, str], live: Columns) -> list[ColumnChange]:
+    types = {column.name: column.archive_type for column in live}
+    return [
+        ColumnChange(kind, name, recorded.get(name), types.get(name))
+        for name in {**recorded, **types}
+        if recorded.get(name) != types.get(name)
+    ]
+
+
+def _holds_all_of(new: str, old: str) -> bool:
+    if new in _INTEGERS and old in _INTEGERS:
+        return _INTEGERS.index(new) > _INTEGERS.index(old)
+    if (new_text := _TEXT.fullmatch(new)) and (old_text := _TEXT.fullmatch(old)):
+        return float(new_text[1] or "inf") >= float(old_text[1] or "inf")
+    return False
+
+
+def partition_of(schema: str, kind: Kind, shard: int) -> Table:
+    return Table(schema, f"{kind.vistory}_p{shard}")
+
+
+def name_problems(kind: Kind, live: Columns) -> list[str]:
+    return [
+        f"{kind.vistory} has a column {column.name}, a name that the archive needs for its own."
+        for column in live
+        if column.name in OUR_COLUMNS
+    ]
+
+
+def pending_changes(
+    transaction: Transaction, schema: str, kind: Kind, live: Columns
+) -> list[ColumnChange] | None:
+    """What the archive's table needs to match the live one; None while there is no table.
+
+    A column that has left the live table stays in the archive, with its content.
+    """
+    archived = read_columns(transaction, Table(schema, kind.vistory))
+    if not archived:
+        return None
+    changes = column_changes(kind, {column.name: column.type for column in archived}, live)
+    return [change for change in changes if change.new is not None]
+
+
+def match_live_table(
+    transaction: Transaction, schema: str, kind: Kind, live: Columns, shards: Sequence[int]
+) -> None:
+    """Creates or alters the node's table. The caller has seen that the changes lose nothing."""
+    lock_definitions(transaction)
+    changes = pending_changes(transaction, schema, kind, live)
+    if changes is None:
+        _create(transaction, schema, kind, live, shards)
+    for change in changes or ():
+        # A type's name comes from format_type, which quotes it.
+        names = {
+            "schema": sql.Identifier(schema),
+            "table": sql.Identifier(schema, kind.vistory),
+            "column": sql.Identifier(change.name),
+            "type": sql.SQL(str(change.new)),
+        }
+        statement = _SQL["retype_column" if change.old else "add_column"]
+        transaction.execute(statement.format(kind=kind.value, name=change.name, **names))
+        if change.old:
+            follow_retyping(transaction, schema, kind, change.name, change.old)
+    register_layout(transaction, schema, kind, live)
+
+
+def _create(transaction: Transaction, schema: str, kind: Kind, live: Columns, shards: Sequence[int]) -> None:
+    table = sql.Identifier(schema, kind.vistory)
+    columns = sql.SQL(", ").join(
+        sql.SQL("{} {}").format(column.identifier, sql.SQL(column.archive_type)) for column in live
+    )
+    statements = [_SQL["create_table"].format(table=table, columns=columns)]
+    for shard in shards:
+        partition = partition_of(schema, kind, shard).identifier
+        statements.append(_SQL["create_partition"].format(table=table, partition=partition, shard=shard))
+    payloads = (column.identifier for column in live if column.name in PAYLOAD_COLUMNS)
+    statements += (_SQL["no_statistics"].format(table=table, column=column) for column in payloads)
+    transaction.execute(sql.SQL("; ").join(statements))
+
+
+def record_addresses(transaction: Transaction, schema: str, addresses: list[str]) -> None:
+    transaction.execute(_SQL["addresses"].format(schema=sql.Identifier(schema)), addresses)
+
+
+def keep_writers_out(transaction: Transaction, table: Table) -> None:
+    transaction.execute(_SQL["keep_writers_out"].format(table=table.identifier))
+
+
+def confirm_lossless(
+    transaction: Transaction, schema: str, kind: Kind, live: Columns, renames: Sequence[Rename]
+) -> None:
+    """Refuses a new name or type unless every archived value survives it unchanged."""
+    table = Table(schema, kind.vistory)
+    archived = read_columns(transaction, table)
+    to_do = [each for each in renames if each.kind is kind and has_column(archived, each.old)]
+    for each in to_do:
+        if has_column(archived, each.new):
+            _always_null(transaction, schema, each)
+    # Each live column is set against the archived one that is going to have its name.
+    old_names = {each.new: each.old for each in to_do}
+    live = tuple(
+        replace(c, name=old_names.get(c.name, c.name)) for c in live if c.name not in old_names.values()
+    )
+    for change in pending_changes(transaction, schema, kind, live) or ():
+        if not change.safe and (loss := _loss(transaction, table, change)):
+            raise Refusal(
+                f"{change}, and not every archived value on {transaction.node} survives that: {loss}.\n"
+                f"{NOTHING_CHANGED} Convert those values by hand, and set their rows' archive_checksum to 0. "
+                f"Or keep the archive's column as it is, with --rename {change.name}={change.name}_old. "
+                "Revisions that have a value in it then stay in the archive."
+            )
+
+
+def rename_column(transaction: Transaction, schema: str, rename: Rename) -> None:
+    """If the archive has gained the new column already, the two become one. That can rewrite the table."""
+    types = {c.name: c.type for c in read_columns(transaction, Table(schema, rename.kind.vistory))}
+    if rename.old not in types:
+        return
+    always_null = _always_null(transaction, schema, rename) if rename.new in types else {}
+    if rename.new in types and transaction.value(_about(schema, rename, "new_has_values")):
+        # A type's name comes from format_type, which quotes it.
+        transaction.execute(_about(schema, rename, "take_values_of_new", type=sql.SQL(types[rename.new])))
+        if types[rename.old] != types[rename.new]:
+            follow_retyping(transaction, schema, rename.kind, rename.old, types[rename.old])
+    transaction.execute(_about(schema, rename, "rename"))
+    follow_renaming(transaction, schema, rename.kind, rename.old, rename.new, always_null)
+    # The column has been there since the earlier of the two was added. One with no such time always was.
+    added: dict[str, datetime] = dict(transaction.rows(_about(schema, rename, "forget_added")))
+    if added.keys() >= {rename.old, rename.new} & types.keys():
+        transaction.execute(_about(schema, rename, "record_added"), min(added.values()))
+
+
+def _always_null(transaction: Transaction, schema: str, rename: Rename) -> dict[int, str]:
+    """For each layout that has both names, the one under which its rows have no value, if there is one.
+
+    Refuses if one column can't stand for the two: the rows' values, or their checksums, need both.
+    """
+    layouts = read_layouts(transaction, schema, rename.kind)
+    stored = sql.SQL("0::bigint") if layouts is None else stored_checksum(schema, rename.kind)
+    both = {id for id, layout in (layouts or {}).items() if {rename.old, rename.new} <= names_in(layout)}
+    found = {}
+    for id, has_old, has_new, differ, conflict in transaction.rows(
+        _about(schema, rename, "under_both_names", stored=stored)
+    ):
+        if conflict or (id in both and has_old and has_new and differ):
+            raise Refusal(
+                f"{schema}.{rename.kind.vistory} on {transaction.node} has revisions that were archived "
+                f"with both {rename.old} and {rename.new}, and different values in them. So the one is not "
+                f"a new name of the other.\n{NOTHING_CHANGED}"
+            )
+        if id in both and differ:
+            found[id] = rename.new if has_old else rename.old
+    return found
+
+
+def _about(schema: str, rename: Rename, statement: str, **more: object) -> sql.Composed:
+    return _SQL[statement].format(
+        schema=sql.Identifier(schema),
+        table=sql.Identifier(schema, rename.kind.vistory),
+        kind=rename.kind.value,
+        old=sql.Identifier(rename.old),
+        new=sql.Identifier(rename.new),
+        old_name=rename.old,
+        new_name=rename.new,
+        **more,
+    )
+
+
+def _loss(transaction: Transaction, table: Table, change: ColumnChange) -> str | None:
+    # A type's name comes from format_type, which quotes it.
+    query = _SQL["altered_value"].format(
+        table=table.identifier,
+        column=sql.Identifier(change.name),
+        old=sql.SQL(str(change.old)),
+        new=sql.SQL(str(change.new)),
+    )
+    try:
+        return "some would be cut or rounded" if transaction.value(query) else None
+    except Transient:
+        raise
+    except DatabaseFailure:
+        # The server's own message may quote the value.
+        return "some can't be converted"

@@ -1,0 +1,275 @@
+-- ==== archive.py
+
+-- name: version
+SELECT format_version FROM {schema}.archive_marker
+
+-- name: read
+SELECT shards, store_addresses, node_id, placed_nodes, placed_addresses, placement
+FROM {schema}.archive_marker
+
+-- name: create
+INSERT INTO {schema}.archive_marker (format_version, shards, store_addresses) VALUES ($1, $2, $3)
+
+-- name: place
+UPDATE {schema}.archive_marker
+SET placed_nodes = $1, placed_addresses = $2, placement = $3
+WHERE placement IS NULL
+
+-- ==== columns.py
+
+-- name: create_table
+CREATE TABLE {table} (
+    {columns},
+    archived_at timestamptz NOT NULL DEFAULT now(),
+    archive_operation_id text NOT NULL,
+    etalon_id uuid NOT NULL,
+    etalon_name text NOT NULL,
+    archive_checksum bigint
+) PARTITION BY LIST (shard)
+
+-- name: create_partition
+CREATE TABLE {partition} PARTITION OF {table} (UNIQUE (origin_id, revision, id)) FOR VALUES IN ({shard})
+
+-- name: add_column
+ALTER TABLE {table} ADD COLUMN {column} {type};
+INSERT INTO {schema}.added_column (kind, name) VALUES ({kind}, {name})
+ON CONFLICT (kind, name) DO UPDATE SET added_at = excluded.added_at
+
+-- name: retype_column
+ALTER TABLE {table} ALTER COLUMN {column} TYPE {type} USING {column}::{type}
+
+-- name: no_statistics
+-- The planner's statistics quote values, and would keep them after a purge.
+ALTER TABLE {table} ALTER COLUMN {column} SET STATISTICS 0
+
+-- name: addresses
+UPDATE {schema}.archive_marker SET store_addresses = $1
+
+-- name: keep_writers_out
+LOCK TABLE {table} IN SHARE MODE
+
+-- name: altered_value
+SELECT true FROM {table} WHERE {column}::{new}::{old}::text IS DISTINCT FROM {column}::text LIMIT 1
+
+-- name: under_both_names
+SELECT coalesce({stored} >> 32, 0), count({old}) > 0, count({new}) > 0,
+       bool_or({old}::text IS DISTINCT FROM {new}::text), coalesce(bool_or({old}::text <> {new}::text), false)
+FROM {table} v
+GROUP BY 1
+
+-- name: new_has_values
+SELECT true FROM {table} WHERE {new} IS NOT NULL LIMIT 1
+
+-- name: take_values_of_new
+ALTER TABLE {table} ALTER COLUMN {old} TYPE {type} USING coalesce({old}::{type}, {new})
+
+-- name: rename
+ALTER TABLE {table} DROP COLUMN IF EXISTS {new};
+ALTER TABLE {table} RENAME COLUMN {old} TO {new}
+
+-- name: forget_added
+DELETE FROM {schema}.added_column WHERE kind = {kind} AND name IN ({old_name}, {new_name}) RETURNING name, added_at
+
+-- name: record_added
+INSERT INTO {schema}.added_column (kind, name, added_at) VALUES ({kind}, {new_name}, $1)
+
+-- ==== partition.py
+
+-- name: copy_in
+COPY {vistory} ({columns}, archive_operation_id, etalon_id, etalon_name, archive_checksum) FROM STDIN (FORMAT binary)
+
+-- name: count
+INSERT INTO {schema}.archived_count AS counted (kind, shard, operation_id, revisions)
+VALUES ({kind}, {shard}, $1, $2)
+ON CONFLICT (kind, shard, operation_id) DO UPDATE SET revisions = counted.revisions + excluded.revisions
+
+-- name: by_key
+{wanted},
+LATERAL (SELECT ctid, xmin, * FROM {vistory}
+         WHERE origin_id = wanted.origin_id AND revision = wanted.revision AND id = wanted.id
+         OFFSET 0) AS v
+
+-- name: contents
+SELECT wanted.n - 1, {digests}, {unknown}, v.xmin::text::bigint
+FROM {by_key}
+
+-- name: delete
+WITH gone AS (
+    DELETE FROM {vistory} WHERE ctid = ANY(ARRAY(SELECT v.ctid FROM {by_key})) RETURNING archive_operation_id
+)
+SELECT archive_operation_id, count(*) FROM gone GROUP BY 1 ORDER BY 1
+
+-- name: forget_checksums
+DELETE FROM {schema}.backfilled_checksum
+WHERE ctid = ANY(ARRAY(
+    SELECT b.ctid
+    FROM {wanted},
+         LATERAL (SELECT ctid FROM {schema}.backfilled_checksum
+                  WHERE (kind, shard, origin_id, revision, id)
+                        = ({kind}, {shard}, wanted.origin_id, wanted.revision, wanted.id)
+                  OFFSET 0) AS b))
+
+-- name: forget_origins
+DELETE FROM {schema}.archived_origin o
+WHERE origin_id = ANY($1::text::uuid[]) AND kind = {kind} AND shard = {shard}
+  AND (SELECT true FROM {vistory} WHERE origin_id = o.origin_id LIMIT 1) IS NULL
+
+-- name: page
+SELECT v.origin_id, v.revision, v.id, v.etalon_id, v.etalon_name, {stored_bytes}, {sent_bytes},
+       {unknown},
+       array_remove(ARRAY[{vanished}]::text[], NULL)
+FROM {vistory} v
+WHERE {conditions}
+ORDER BY v.origin_id, v.revision, v.id
+LIMIT {limit}
+
+-- name: if_value
+CASE WHEN {value} IS NOT NULL THEN {name} END
+
+-- name: present
+SELECT wanted.n - 1 FROM {by_key}
+
+-- name: copy_out
+COPY (SELECT {values} FROM {by_key}) TO STDOUT
+
+-- name: counts
+SELECT operation_id, revisions FROM {schema}.archived_count WHERE kind = {kind} AND shard = {shard}
+
+-- name: timeline
+SELECT {packed}
+FROM (SELECT * FROM {vistory} v WHERE {conditions} ORDER BY origin_id, revision, id LIMIT {limit}) AS v
+
+-- name: timeline_of
+SELECT {packed} FROM {by_key}
+
+-- name: by_etalon
+SELECT origin_id, etalon_id, etalon_name, count(*) FROM {vistory} WHERE origin_id = ANY($1::text::uuid[]) GROUP BY 1, 2, 3
+
+-- name: origins
+SELECT origin_id, count(*) FROM {vistory} WHERE {condition} GROUP BY origin_id ORDER BY origin_id LIMIT {limit}
+
+-- name: miscounts
+-- One statement, so one snapshot: rows and their count are committed together.
+SELECT operation_id, coalesce(counted.revisions, 0), coalesce(found.revisions, 0)
+FROM (SELECT operation_id, revisions FROM {schema}.archived_count WHERE kind = {kind} AND shard = {shard}) counted
+FULL JOIN (SELECT archive_operation_id, count(*) FROM {vistory} GROUP BY 1) found(operation_id, revisions)
+     USING (operation_id)
+WHERE coalesce(counted.revisions, 0) <> coalesce(found.revisions, 0)
+ORDER BY operation_id
+
+-- name: attached
+SELECT relispartition FROM pg_class WHERE oid = $1::text::regclass
+
+-- name: moved
+SELECT DISTINCT p.shard
+FROM {schema}.batch_pass_execution p
+JOIN {schema}.batch_job_execution e USING (job_execution_id)
+WHERE e.mode = 'archive' AND p.kind = $1 AND p.moved > 0
+
+-- name: unfinished
+SELECT kind, shard, origin_id, revision, id FROM {schema}.backfill_progress WHERE NOT done
+
+-- name: reached
+UPDATE {schema}.backfill_progress SET (origin_id, revision, id, done) = ($1, $2, $3, $4)
+WHERE kind = {kind} AND shard = {shard}
+
+-- ==== checksums.py
+
+-- name: count_unchecked
+SELECT count(*) FROM {rows}
+
+-- name: by_layout
+SELECT {stored} >> 32, count(*) FROM {rows} GROUP BY 1
+
+-- name: copy_out_summed
+COPY (SELECT {values}, v.id, {stored} FROM {rows}) TO STDOUT (FORMAT binary)
+
+-- name: backfill
+INSERT INTO {schema}.backfilled_checksum (kind, shard, origin_id, revision, id, checksum)
+SELECT {kind}, {shard}, * FROM unnest($1::text::uuid[], $2::text::int[], $3::text::uuid[], $4::text::bigint[])
+ON CONFLICT DO NOTHING
+
+-- ==== layouts.py
+
+-- name: find
+SELECT min(id) FROM {schema}.checksum_layout WHERE kind = $1 AND columns = $2
+
+-- name: register
+INSERT INTO {schema}.checksum_layout (id, kind, columns)
+SELECT coalesce(max(id), 0) + 1, $1::text, $2::jsonb FROM {schema}.checksum_layout
+HAVING count(*) FILTER (WHERE kind = $1::text AND columns = $2::jsonb) = 0
+
+-- name: layouts
+SELECT id, columns FROM {schema}.checksum_layout WHERE kind = $1
+
+-- name: edit
+UPDATE {schema}.checksum_layout SET columns = $2 WHERE id = $1
+
+-- name: stored
+coalesce(v.archive_checksum,
+         (SELECT checksum FROM {schema}.backfilled_checksum b
+          WHERE (b.kind, b.shard, b.origin_id, b.revision, b.id) = ({kind}, v.shard, v.origin_id, v.revision, v.id)))
+
+-- name: added
+SELECT name, added_at::text FROM {schema}.added_column WHERE kind = $1
+
+-- name: if_unknown
+CASE WHEN v.{column} IS NULL
+      AND CASE WHEN {layout} = ANY({layouts}::int[]) THEN {layout} = ANY({lacking}::int[])
+               ELSE v.archived_at < {added_at}::timestamptz END
+     THEN {name} END
+
+-- ==== lineage.py
+
+-- name: record
+INSERT INTO {schema}.archived_origin AS old
+    (kind, shard, origin_id, etalon_id, etalon_name, record_id, initial_owner, source_system, external_id)
+SELECT {kind}, {shard}, *
+FROM unnest($1::text::uuid[], $2::text::uuid[], $3::text[],
+            $4::text::uuid[], $5::text::uuid[], $6::text::text[], $7::text::text[])
+ON CONFLICT (shard, origin_id, etalon_id, kind) DO UPDATE
+SET (record_id, initial_owner, source_system, external_id) =
+    (excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id)
+WHERE num_nonnulls(excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id) > 0
+  AND (old.record_id, old.initial_owner, old.source_system, old.external_id) IS DISTINCT FROM
+      (excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id)
+
+-- name: sightings
+SELECT DISTINCT * FROM ({sources}) AS seen(kind, origin_id, etalon_id, name, record_id, initial_owner)
+WHERE ({condition}) AND kind = ANY($2::text[])
+
+-- name: in_table
+SELECT kind, origin_id, etalon_id, etalon_name, record_id, initial_owner FROM {schema}.archived_origin
+
+-- name: in_partition
+SELECT {kind}::text, origin_id, etalon_id, etalon_name, NULL::uuid, NULL::uuid FROM {vistory}
+
+-- name: under_etalons
+etalon_id = ANY($1::uuid[]) OR initial_owner = ANY($1::uuid[])
+
+-- name: of_origins
+origin_id = ANY($1::uuid[])
+
+-- name: of_records
+record_id = ANY($1::uuid[])
+
+-- ==== history.py
+
+-- name: has
+SELECT true FROM {schema}.archive_history WHERE counter = $1 AND token::text = $2
+
+-- name: last
+SELECT counter, token::text, to_char(written_at, 'YYYY-MM-DD HH24:MI:SS "UTC"'), revisions
+FROM {schema}.archive_history
+WHERE $1::numeric IS NULL OR wal_position - '0/0' < $1
+ORDER BY counter DESC
+LIMIT 1
+
+-- name: revisions
+SELECT coalesce(sum(revisions), 0) FROM {schema}.archived_count
+
+-- name: advance
+WITH last AS (SELECT counter, written_at FROM {schema}.archive_history ORDER BY counter DESC LIMIT 1)
+INSERT INTO {schema}.archive_history (counter, revisions)
+SELECT coalesce((SELECT counter FROM last), 0) + 1, $1
+WHERE $2::float8 = 0 OR NOT EXISTS (SELECT FROM last WHERE written_at > now() - make_interval(secs => $2))

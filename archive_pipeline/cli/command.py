@@ -1,0 +1,50 @@
+"""What surrounds every command: the session, Ctrl-C, and errors as messages with an exit status."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+import typer
+
+from archive_pipeline.cli.output import Output
+from archive_pipeline.engine.session import INTERRUPTED, Site, outcome_of
+from archive_pipeline.errors import ArchivePipelineError, Refusal
+from archive_pipeline.settings.system import properties_path
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_KILLED_BY_SIGNAL = 128
+
+
+@contextmanager
+def reporting(as_json: bool) -> Iterator[Output]:
+    output = Output(as_json)
+    try:
+        yield output
+    except ArchivePipelineError as error:
+        output.complain(str(error))
+        status = "REFUSED" if isinstance(error, Refusal) else outcome_of(error)[0]
+        output.document({"status": status, "message": str(error)})
+        raise typer.Exit(error.exit_status) from None
+
+
+@contextmanager
+def command(properties: Path | None, as_json: bool) -> Iterator[tuple[Site, Output]]:
+    """Ctrl-C and SIGTERM request the site's stop, so the work ends cleanly and is still reported."""
+    received: list[int] = []
+    try:
+        with reporting(as_json) as output, Site(properties_path(properties)) as site:
+
+            def request_stop(number: int, _: FrameType | None) -> None:
+                received.append(number)
+                site.stop.request(INTERRUPTED)
+
+            for number in _SIGNALS:
+                signal.signal(number, request_stop)
+            yield site, output
+    except typer.Exit:
+        if not received:
+            raise
+    if received:
+        raise typer.Exit(_KILLED_BY_SIGNAL + received[0])

@@ -1,0 +1,165 @@
+"""Making the live store smaller: forecast, run and compact."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from archive_pipeline.cli.command import command
+from archive_pipeline.cli.options import Json, Properties, Reason, given, parameter_flags
+from archive_pipeline.cli.output import Output, show_report
+from archive_pipeline.engine.report import activity_of, size, truncate_warning
+from archive_pipeline.engine.session import this_user
+from archive_pipeline.engine.throttle import LagWatch
+from archive_pipeline.errors import Failure, Refusal
+from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.operations.compact.compact import Candidate, Compaction, disk_needed, plan, rewrite
+from archive_pipeline.operations.forecast.figures import Forecast
+from archive_pipeline.operations.forecast.report import page, tables
+from archive_pipeline.operations.forecast.survey import FORECAST_PARAMETERS, SAMPLE_HELP, parse_sample, survey
+from archive_pipeline.operations.run.plan import journal_refusal
+from archive_pipeline.settings.operations_file import find_operation
+from archive_pipeline.settings.parameters import parse_parameters
+
+_COMPACT_PARAMETERS = ("shards", "max_replica_lag_seconds")
+_ALLOW_LOCKS = "Where pg_repack can't be used, use VACUUM FULL, which locks the platform out meanwhile."
+
+
+@parameter_flags(FORECAST_PARAMETERS)
+def forecast(
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
+    sample: Annotated[str | None, typer.Option(metavar="FRACTION", help=SAMPLE_HELP)] = None,
+    properties: Properties = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Show what each keep would free, per scope.
+
+    It takes one read-only pass.
+    """
+    with command(properties, as_json) as (site, output):
+        parameters, fraction = parse_parameters(given(flags)), parse_sample(sample)
+        if html is not None:
+            _refuse_unfit(html, site.settings.path)
+        with output.progress("Reading") as observer:
+            found = survey(site, parameters, observer, fraction)
+        for table in tables(found):
+            output.table(*table)
+        output.notes(found.notes)
+        output.say(found.headline)
+        if html is not None:
+            _write_page(html, found)
+            output.say(f"The page is in {html}.")
+        output.document(found.as_json())
+
+
+def _refuse_unfit(path: Path, properties: Path) -> None:
+    """Before the pass, which may take hours."""
+    exists = os.path.lexists(path)
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
+        problem = "is a directory"
+    elif not os.access(path if exists else path.parent, os.W_OK):
+        problem = "can't be written: its directory is missing, or we lack the permission"
+    elif exists and path.samefile(properties):
+        problem = "is the platform's settings"
+    else:
+        return
+    raise Refusal(f"--html: {path} {problem}. Name a file such as forecast.html.")
+
+
+def _write_page(path: Path, found: Forecast) -> None:
+
+    try:
+        path.write_text(page(found), encoding="utf-8")
+    except OSError as error:
+        raise Failure(f"--html: {path} can't be written: {error.strerror}.") from None
+
+
+@parameter_flags()
+def run(
+    operation: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take one from operations.yaml. Flags override it.")
+    ] = None,
+    reason: Reason = None,
+    properties: Properties = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Archive obsolete revisions, or with data.truncate delete them for good.
+
+    It executes the same Dagster job as the UI. Ctrl-C is safe, and the next run goes on from there.
+    """
+    with command(properties, as_json) as (site, output):
+        asked = given(flags)
+        try:
+            if operation is not None:
+                named = find_operation(site.settings.path, operation).parameters
+                asked = named.model_dump(exclude_none=True) | asked
+            parameters = parse_parameters(asked)
+        except Refusal as refusal:
+            journal_refusal(site, Launch(this_user(), reason=reason, operation=operation), asked, refusal)
+            raise
+        if site.settings.truncate:
+            output.say(truncate_warning(dry_run=parameters.dry_run), style="bold red")
+
+        from archive_pipeline.defs.in_process import archive_in_process, dagster_home
+
+        with output.progress(activity_of(site.settings, parameters)) as observer:
+            report = archive_in_process(
+                site, parameters, observer, home=dagster_home(), operation=operation, reason=reason
+            )
+        show_report(output, report)
+
+
+@parameter_flags(_COMPACT_PARAMETERS)
+def compact(
+    allow_locks: Annotated[bool, typer.Option("--allow-locks", help=_ALLOW_LOCKS)] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would give back.")] = False,
+    reason: Reason = None,
+    properties: Properties = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Give freed space back to the file system.
+
+    Rewrites, one at a time, each partition that gives back a fifth or more.
+    """
+    with command(properties, as_json) as (site, output):
+        parameters = parse_parameters(given(flags))
+        with output.progress("Measuring") as observer:
+            candidates = plan(site, parameters.shards, observer, allow_locks=allow_locks)
+        compaction = Compaction(candidates)
+        headers = ("partition", ">now", ">gives back", ">share", "plan")
+        output.table("", headers, [_planned(compaction, each) for each in candidates])
+        for node, needed in disk_needed(candidates).items():
+            output.say(
+                f"{site.store.databases[node].node} needs about {size(needed)} of free disk: "
+                "half for the largest new copy, and half for its WAL."
+            )
+        if not dry_run:
+            launch, lag = Launch(this_user(), reason=reason), LagWatch(parameters.max_replica_lag_seconds)
+            recorded = parameters.model_dump(mode="json", include={*_COMPACT_PARAMETERS}) | {
+                "allow_locks": allow_locks
+            }
+            with output.progress("Rewriting") as observer:
+                compaction = rewrite(site, candidates, launch, recorded, lag, observer)
+        _show_compaction(output, compaction)
+
+
+def _planned(compaction: Compaction, candidate: Candidate) -> list[str]:
+    name, action = candidate.shard.vistory.name, candidate.method or compaction.outcome(candidate)
+    if (room := candidate.room) is None:
+        return [name, "", "", "", action]
+    return [name, size(room.now), size(room.gives_back), f"{room.gives_back / max(1, room.now):.0%}", action]
+
+
+def _show_compaction(output: Output, compaction: Compaction) -> None:
+    rows = [
+        [shard.vistory.name, size(done.before), size(done.after), size(done.before - done.after)]
+        for shard, done in compaction.rewrites.items()
+        if done
+    ]
+    output.table("Measured", ("partition", ">before", ">after", ">returned"), rows)
+    failed = compaction.status is Status.FAILED
+    output.conclude(compaction.headline, compaction.all_notes, compaction.as_json(), failed=failed)

@@ -1,0 +1,281 @@
+"""The sensors."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import wraps
+
+import requests
+from dagster import (
+    DagsterEvent,
+    DagsterEventType,
+    DagsterInstance,
+    DagsterRun,
+    DagsterRunStatus,
+    DefaultSensorStatus,
+    Failure,
+    JobDefinition,
+    RunRecord,
+    RunRequest,
+    RunsFilter,
+    RunStatusChangeRecordsFilter,
+    SensorDefinition,
+    SensorEvaluationContext,
+    SensorResult,
+    sensor,
+)
+
+from archive_pipeline.defs.config import run_config
+from archive_pipeline.defs.jobs import (
+    archive_revisions,
+    check_operations_file,
+    follow_settings,
+    job_name,
+    usable_operations,
+)
+from archive_pipeline.defs.names import OPERATION_TAG, is_ours
+from archive_pipeline.defs.partitions import GRIDS, SHARDS, add_keys
+from archive_pipeline.defs.resources import last_sign_of_life
+from archive_pipeline.defs.schedules import still_going
+from archive_pipeline.engine.session import Site
+from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Status
+from archive_pipeline.operations.discovery import discover
+from archive_pipeline.operations.status import Counters, grown_shards
+from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, load_operations
+from archive_pipeline.settings.system import PATH_VARIABLE, load_settings, properties_path
+from archive_pipeline.settings.window import Window
+
+Tick = Callable[[SensorEvaluationContext], SensorResult]
+
+# Well inside the minute that Dagster gives a tick. A large store takes several ticks, once.
+_READ_FOR_SECONDS = 10
+
+_NAME = "archive_growth"
+_PAUSE_AFTER_TROUBLE_SECONDS = 3600
+
+_PATIENCE_SECONDS = {
+    # Its process may wait for an image to be pulled.
+    DagsterRunStatus.STARTING: 1800,
+    DagsterRunStatus.STARTED: ABANDONED_AFTER_SECONDS,
+    DagsterRunStatus.CANCELING: ABANDONED_AFTER_SECONDS,
+}
+_EXECUTIONS_LOOKED_AT = 300
+
+URL_VARIABLE = "ARCHIVE_PIPELINE_WEBHOOK_URL"
+_GIVE_UP_AFTER_SECONDS = 24 * 3600
+_TIMEOUT_SECONDS = 10
+_POST_FOR_SECONDS = 20
+_FAILURES_A_TICK = 100
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """An error of ours fails the tick with its message."""
+    try:
+        yield
+    except ArchivePipelineError as error:
+        raise Failure(str(error)) from None
+
+
+def once_configured(tick: Tick) -> Tick:
+    """While there is no backend.properties, the tick is skipped."""
+
+    @wraps(tick)
+    def guarded(context: SensorEvaluationContext) -> SensorResult:
+        with plain_errors():
+            if not os.path.lexists(path := properties_path()):
+                return SensorResult(skip_reason=f"There is no {path}. Name the file with {PATH_VARIABLE}.")
+            return tick(context)
+
+    return guarded
+
+
+@sensor(minimum_interval_seconds=15, default_status=DefaultSensorStatus.RUNNING)
+@once_configured
+def archive_limits(context: SensorEvaluationContext) -> SensorResult:
+    """Keeps the limit of the pool archive_pipeline at data.threads.cluster, and shows the parameters."""
+    settings = load_settings(properties_path())
+    follow_settings(context.instance, settings)
+    return SensorResult(skip_reason=f"The pool's limit is {settings.cluster_threads}.")
+
+
+@sensor(job=check_operations_file, minimum_interval_seconds=60, default_status=DefaultSensorStatus.RUNNING)
+def archive_operations_file(context: SensorEvaluationContext) -> SensorResult:
+    """A mistake in operations.yaml stops all its operations. This says so once a day, as a failed run."""
+    _, mistake = usable_operations()
+    if mistake is None:
+        return SensorResult(skip_reason=f"{FILE_NAME} has no mistake.", cursor="none")
+    today = f"{datetime.now(UTC):%F} {hashlib.sha256(mistake.encode()).hexdigest()}"
+    if context.cursor == today:
+        return SensorResult(skip_reason=mistake)
+    return SensorResult([RunRequest()], cursor=today)
+
+
+@sensor(minimum_interval_seconds=120, default_status=DefaultSensorStatus.RUNNING)
+@once_configured
+def archive_partitions(context: SensorEvaluationContext) -> SensorResult:
+    """Adds new registries, classifiers and shards as partitions. It reads only the etalons that are new."""
+    with Site(properties_path()) as site:
+        found = discover(site, json.loads(context.cursor or "{}"), _READ_FOR_SECONDS)
+    added = add_keys(context.instance, SHARDS, range(site.settings.shards))
+    for kind, names in found.names.items():
+        added += add_keys(context.instance, GRIDS[kind].scopes, sorted(names))
+    return SensorResult(skip_reason=f"Added {len(added)} partition keys.", cursor=json.dumps(found.read_to))
+
+
+def growth_sensor(jobs: Sequence[JobDefinition]) -> SensorDefinition:
+    @sensor(
+        name=_NAME,
+        jobs=[archive_revisions, *jobs],
+        minimum_interval_seconds=300,
+        default_status=DefaultSensorStatus.STOPPED,
+    )
+    @once_configured
+    def tick(context: SensorEvaluationContext) -> SensorResult:
+        """Launches each operation with growth_revisions on the shards that have gained more than that."""
+        memory = json.loads(context.cursor or "{}")
+        requests, reasons = [], []
+        with Site(properties_path()) as site:
+            for name, operation in load_operations(site.settings.path).items():
+                if operation.growth_revisions is None:
+                    continue
+                shards = _due(context.instance, site, operation, memory.setdefault(name, {}))
+                if isinstance(shards, str):
+                    reasons.append(shards)
+                    continue
+                # An operation that was added since the definitions were loaded has no job of its own yet.
+                job = next((job for job in jobs if job.name == job_name(operation)), archive_revisions)
+                # An operation's own job reads the file itself, when its run starts.
+                config = (run_config(operation.parameters) if job is archive_revisions else {}) | {
+                    "shards": shards
+                }
+                requests.append(RunRequest(job_name=job.name, run_config=config, tags={OPERATION_TAG: name}))
+        reason = " ".join(reasons) or f"No operation in {FILE_NAME} has growth_revisions."
+        return SensorResult(requests, skip_reason=None if requests else reason, cursor=json.dumps(memory))
+
+    return tick
+
+
+def _due(
+    instance: DagsterInstance, site: Site, operation: NamedOperation, memory: dict[str, Counters]
+) -> list[int] | str:
+    """The shards to launch it on, or why there are none."""
+    name, parameters, threshold = operation.name, operation.parameters, operation.growth_revisions or 0
+    if reason := still_going(instance, name):
+        return reason
+    if parameters.window and not Window.parse(parameters.window).closes_at(datetime.now(UTC)):
+        return f"{name} is outside its window."
+    ours = RunsFilter(tags={OPERATION_TAG: name, "dagster/sensor_name": _NAME})
+    for last in instance.get_run_records(ours, limit=1):
+        if last.dagster_run.is_success and not _was_stopped(site, last.dagster_run.run_id):
+            memory["served"] = memory.get("served", {}) | memory.pop("launched", {})
+        elif time.time() < (last.end_time or 0) + _PAUSE_AFTER_TROUBLE_SECONDS:
+            return f"The last run of {name} failed or was stopped, so it rests for an hour."
+    # The journal knows what a real run covered, which after a stop or an edit may be less than was launched.
+    served = memory.get("served", {}) if parameters.dry_run else {}
+    memory["launched"] = grown_shards(site, parameters, threshold, served)
+    shards = sorted(map(int, memory["launched"]))
+    return shards or f"No shard of {name} has gained more than {threshold:,} revisions."
+
+
+def _was_stopped(site: Site, run_id: str) -> bool:
+    journal = site.archive.journal
+    return journal.exists() and any(each.status != Status.COMPLETED for each in journal.executions(1, run_id))
+
+
+@sensor(minimum_interval_seconds=15, default_status=DefaultSensorStatus.RUNNING)
+def archive_abandoned_runs(context: SensorEvaluationContext) -> SensorResult:
+    """Fails the runs of this project whose process has died, in Dagster and in the journal."""
+    instance = context.instance
+    unfinished = instance.get_run_records(RunsFilter(statuses=list(_PATIENCE_SECONDS)))
+    silent = [
+        each.dagster_run for each in unfinished if is_ours(each.dagster_run) and _is_silent(instance, each)
+    ]
+    beating = _beating_in_the_journal()
+    dead = [run for run in silent if run.run_id not in beating]
+    for run in dead:
+        if (now := instance.get_run_by_id(run.run_id)) and now.status is run.status:
+            canceling = run.status is DagsterRunStatus.CANCELING
+            end = instance.report_run_canceled if canceling else instance.report_run_failed
+            end(
+                run,
+                "The run's process has died. No revision is lost, and the next operation goes on from here.",
+            )
+            instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
+    return SensorResult(skip_reason=f"Ended {len(dead)} abandoned runs.")
+
+
+def _is_silent(instance: DagsterInstance, record: RunRecord) -> bool:
+    run = record.dagster_run
+    # The run's own timestamps are stored with no time zone, and an event's as a number.
+    latest = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
+    logged = latest[0].timestamp if latest else record.create_timestamp.timestamp()
+    heard = max(logged, last_sign_of_life(instance, run.run_id))
+    return time.time() - heard > _PATIENCE_SECONDS[run.status]
+
+
+def _beating_in_the_journal() -> set[str | None]:
+    """Those runs have only lost Dagster's storage for a while. The silent ones are marked FAILED."""
+    with suppress(ArchivePipelineError), Site(properties_path()) as site:
+        journal = site.archive.journal
+        if journal.exists() and not site.archive.data.ownership_problems():
+            journal.fail_abandoned()
+            executions = journal.executions(_EXECUTIONS_LOOKED_AT)
+            return {each.dagster_run_id for each in executions if each.status == Status.STARTED}
+    return set()
+
+
+# Dagster's own run_failure_sensor would drop a failure that it could not deliver at the first try.
+@sensor(minimum_interval_seconds=30, default_status=DefaultSensorStatus.RUNNING)
+def archive_failure_webhook(context: SensorEvaluationContext) -> SensorResult:
+    """Posts each failed run of this project, as JSON, to the URL in ARCHIVE_PIPELINE_WEBHOOK_URL."""
+    url, began = os.getenv(URL_VARIABLE, "").strip(), time.time()
+    unseen = RunStatusChangeRecordsFilter(
+        DagsterEventType.RUN_FAILURE,
+        after_storage_id=int(context.cursor) if context.cursor else None,
+        after_timestamp=began - _GIVE_UP_AFTER_SECONDS,
+    )
+    cursor, posted = context.cursor, 0
+    for record in context.instance.fetch_run_status_changes(unseen, _FAILURES_A_TICK, ascending=True).records:
+        run, event = context.instance.get_run_by_id(record.run_id), record.event_log_entry.dagster_event
+        if url and run and event and is_ours(run):
+            if problem := _post(url, _payload(run, event)):
+                # A failed tick keeps no cursor, and those already posted would be posted again.
+                if posted:
+                    break
+                raise Failure(f"The webhook in {URL_VARIABLE} {problem}. The next tick tries again.")
+            posted += 1
+        cursor = str(record.storage_id)
+        if time.time() > began + _POST_FOR_SECONDS:
+            break
+    outcome = f"Posted {posted} failed runs." if url else f"{URL_VARIABLE} is not set."
+    return SensorResult(skip_reason=outcome, cursor=cursor)
+
+
+def _payload(run: DagsterRun, event: DagsterEvent) -> dict[str, str | None]:
+    # A run that was failed from outside, as a killed one is, has only a message.
+    step = event.job_failure_data.first_step_failure_event if event.event_specific_data else None
+    ours = step and step.step_failure_data.user_failure_data
+    message = (ours and ours.description) or event.message
+    return {
+        "text": f"archive-pipeline: run {run.run_id} of {run.job_name} failed. {message}",
+        "run_id": run.run_id,
+        "job": run.job_name,
+        "operation": run.tags.get(OPERATION_TAG),
+        "message": message,
+    }
+
+
+def _post(url: str, payload: dict[str, str | None]) -> str | None:
+    """What went wrong, if anything did."""
+    try:
+        # A redirect would be followed with a GET, which drops the message and still answers 200.
+        answer = requests.post(url, json=payload, timeout=_TIMEOUT_SECONDS, allow_redirects=False)
+    except (OSError, ValueError) as error:
+        return f"can't be reached ({type(error).__name__})"
+    return None if 200 <= answer.status_code < 300 else f"answered {answer.status_code}"

@@ -1,1 +1,0 @@
-"""The sensors that stand alone. The others live beside the job that they belong to."""

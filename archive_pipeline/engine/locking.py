@@ -1,0 +1,37 @@
+"""The transactions that lock a shard or its rows. The platform never waits long for one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.locks import Side, queue_for_shard
+from archive_pipeline.postgres.transaction import ServerSettings, Transaction
+from archive_pipeline.store.layout import confirm_layout
+from archive_pipeline.store.store import LiveShard, Store
+
+_ROW_LOCKS_FREED_AFTER_MS = 4000
+
+MOST_BYTES = 16 * 2**20
+
+
+def yielding_to_the_platform(size: int) -> ServerSettings:
+    """For a transaction that locks live rows, `size` bytes of them: it never waits, and is not waited on."""
+    # Only a single huge row makes a batch larger than MOST_BYTES, and it needs time in proportion.
+    timeout = int(_ROW_LOCKS_FREED_AFTER_MS * max(1, size / MOST_BYTES / 2))
+    return {
+        **BY_INDEX,
+        "lock_timeout": "2ms",
+        "statement_timeout": timeout,
+        "idle_in_transaction_session_timeout": timeout,
+        "tcp_user_timeout": timeout,
+    }
+
+
+@contextmanager
+def live_alone(store: Store, shard: LiveShard, size: int, *, stoppable: bool = True) -> Iterator[Transaction]:
+    """The same on the live side, for `size` bytes. The archive's lock is always taken first."""
+    with store.database(shard).writing(receives_rows=True, stoppable=stoppable) as live:
+        queue_for_shard(live, Side.LIVE, shard.kind, shard.number)
+        live.set(yielding_to_the_platform(size))
+        confirm_layout(live, shard)
+        yield live

@@ -1,0 +1,56 @@
+"""How a long operation tells its caller what is happening."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from itertools import accumulate
+from uuid import UUID
+
+from archive_pipeline.archive.partition import ArchiveShard
+
+# How often a long wait is explained again.
+REMIND_EVERY_SECONDS = 60
+_FIRST_LINE_AFTER_SECONDS = 1
+_LINE_EVERY_SECONDS = 10
+
+
+class Observer:
+    """Ignores everything. Its methods may be called from any thread."""
+
+    def progress(self, fraction: float, activity: str) -> None:
+        """How much of the whole is done, from 0 to 1, and what is being worked on."""
+
+    def notice(self, text: str) -> None:
+        """Something to say at once, such as why we wait."""
+
+
+class LoggingObserver(Observer):
+    """Writes a line of progress, with an ETA, now and then."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+        self._first: tuple[float, float] | None = None
+        self._next_line_at = time.monotonic() + _FIRST_LINE_AFTER_SECONDS
+
+    def progress(self, fraction: float, activity: str) -> None:
+        now = time.monotonic()
+        began, done_before = self._first = self._first or (now, fraction)
+        if now >= self._next_line_at and fraction > done_before:
+            self._next_line_at = now + _LINE_EVERY_SECONDS
+            left = (now - began) / (fraction - done_before) * (1 - fraction)
+            self._write(f"{fraction:.0%} done, ETA {timedelta(seconds=round(left))}: {activity}")
+
+    def notice(self, text: str) -> None:
+        self._write(text)
+
+
+class Stages:
+    def __init__(self, observer: Observer, weights: Sequence[int]) -> None:
+        self._observer = observer
+        self._weights = weights
+        self._starts = [0, *accumulate(weights)]
+
+    def reached(self, stage: int, shard: ArchiveShard, origin_id: UUID) -> None:
+        """Ids are spread evenly, so an id says how much of its partition lies before it."""
+        done = self._starts[stage] + self._weights[stage] * origin_id.int / 2**128
+        self._observer.progress(done / max(1, self._starts[-1]), f"{shard}")

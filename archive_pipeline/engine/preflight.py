@@ -1,0 +1,247 @@
+"""What must hold before an operation writes, and creating what it writes to.
+
+The `*_problems` functions only read, so every refusal comes before the first write.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from archive_pipeline.archive.columns import (
+    ColumnChange,
+    column_changes,
+    match_live_table,
+    name_problems,
+    partition_of,
+    pending_changes,
+)
+from archive_pipeline.archive.partition import ArchivedRows, ArchiveShard
+from archive_pipeline.engine.session import Site
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
+from archive_pipeline.journal.executions import Mode
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import (
+    Table,
+    creation_problems,
+    privilege_problems,
+    read_columns,
+    table_exists,
+)
+from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.system import Key, Settings
+from archive_pipeline.store import holds
+from archive_pipeline.store.holds import HOLDS, format_problems
+from archive_pipeline.store.layout import column_problems, delete_hazards
+from archive_pipeline.store.store import LiveShard
+
+_BOOKKEEPING = (
+    "archived_count",
+    "archived_origin",
+    "checksum_layout",
+    "backfilled_checksum",
+    "backfill_progress",
+)
+
+LIVE_PRIVILEGES = ("UPDATE", "DELETE")
+
+
+def hold_problems(site: Site, writes: Sequence[str] = ()) -> list[str]:
+    """`writes` are the privileges needed on the holds, beyond reading."""
+    home = site.store.home
+    if problems := privilege_problems(home, [HOLDS], ["SELECT", *writes]):
+        return problems
+    with home.reading() as transaction:
+        problems = format_problems(transaction)
+        if "INSERT" in writes:
+            problems += holds.migration_problems(transaction)
+            problems += (
+                [] if table_exists(transaction, HOLDS) else creation_problems(transaction, HOLDS.schema)
+            )
+    return problems + (read_only_problems(home) if writes else [])
+
+
+def live_problems(site: Site, shards: Sequence[LiveShard], writes: Sequence[str] = ()) -> list[str]:
+    """`writes` are the privileges needed on the vistory partitions, beyond reading."""
+    problems = hold_problems(site)
+    for database, group in site.store.by_node(shards):
+        problems += column_problems(group[0])
+        read = [table for shard in group for table in (shard.etalons, shard.origins, shard.vistory)]
+        problems += privilege_problems(database, read, ["SELECT"])
+        if writes:
+            problems += read_only_problems(database)
+            problems += privilege_problems(database, [shard.vistory for shard in group], writes)
+            with database.reading() as transaction:
+                problems += delete_hazards(transaction, group)
+    return problems
+
+
+def journal_problems(site: Site) -> list[str]:
+    return site.archive.data.ownership_problems() or site.identity.problems() or journal_access_problems(site)
+
+
+def journal_access_problems(site: Site) -> list[str]:
+    """Whether we may migrate, open an execution, and record the archive's identity."""
+    data, journal = site.archive.data, site.archive.journal
+    problems = read_only_problems(journal.database) + data.creation_problems()
+    problems += privilege_problems(journal.database, journal.tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
+    problems += site.identity.writing_problems()
+    for schema in site.archive.schemas:
+        problems += schema.migration_problems()
+        for database in schema.marked if site.settings.archive_nodes else ():
+            problems += privilege_problems(
+                database, [Table(schema.name, "archive_history")], ["SELECT", "INSERT"]
+            )
+    if not journal.exists():
+        with journal.database.reading() as transaction:
+            problems += creation_problems(transaction, data.name)
+    return problems
+
+
+def archive_problems(site: Site, kinds: Iterable[Kind], writes: Sequence[str]) -> list[str]:
+    """`writes` are the privileges needed on the archive's partitions, beyond reading."""
+    problems = []
+    for kind in kinds:
+        schema, columns = site.archive.schema(kind), site.store.catalog.columns(kind)
+        if foreign := schema.ownership_problems():
+            problems += foreign
+            continue
+        problems += name_problems(kind, columns)
+        for database, shards in schema.shards_by_node.items():
+            partitions = [partition_of(schema.name, kind, shard) for shard in shards]
+            books = [Table(schema.name, name) for name in _BOOKKEEPING]
+            problems += privilege_problems(database, [*partitions, *books], ["SELECT", *writes])
+            if writes:
+                problems += read_only_problems(database)
+                problems += privilege_problems(database, books, ["INSERT", "UPDATE"])
+                with database.reading() as transaction:
+                    if pending_changes(transaction, schema.name, kind, columns) is None:
+                        problems += creation_problems(transaction, schema.name)
+            if "INSERT" in writes:
+                givers = {site.store.database(site.store.catalog.shards[kind][shard]) for shard in shards}
+                problems += site.standbys.problems([database], list(givers))
+    return problems
+
+
+def changed_columns(site: Site, kinds: Iterable[Kind], *, in_archive: bool) -> list[ColumnChange]:
+    """How the live columns differ from those last accepted and, if asked, from the archive's tables."""
+    journal = site.archive.journal
+    changes = []
+    for kind in kinds:
+        columns = site.store.catalog.columns(kind)
+        if recorded := journal.exists() and journal.live_columns(kind):
+            changes += column_changes(kind, recorded, columns)
+        schema = site.archive.schema(kind)
+        for database in schema.shards_by_node if in_archive else ():
+            with database.reading() as transaction:
+                changes += pending_changes(transaction, schema.name, kind, columns) or []
+    return list(dict.fromkeys(changes))
+
+
+def column_change_problems(site: Site, kinds: Iterable[Kind], *, in_archive: bool) -> list[str]:
+    return [
+        f"{change}, which {'could lose data' if change.new else 'may have changed what revisions mean'}. "
+        "See the change with `archive-pipeline adopt`, and accept it with --yes."
+        for change in changed_columns(site, kinds, in_archive=in_archive)
+        if not change.safe
+    ]
+
+
+def create_journal(site: Site) -> None:
+    """The first write of every command, which therefore also migrates what an earlier release stored."""
+    for schema in site.archive.schemas:
+        site.retrying(schema.migrate)
+    site.retrying(site.archive.data.create)
+    site.retrying(site.archive.journal.create)
+
+
+def follow_live_columns(site: Site, kinds: Iterable[Kind], *, in_archive: bool) -> None:
+    """Records the live columns and, if asked, creates or alters the archive's tables to match."""
+    for kind in kinds:
+        if in_archive:
+            site.retrying(partial(_match_tables, site, kind))
+        site.retrying(
+            partial(site.archive.journal.accept_live_columns, kind, site.store.catalog.columns(kind))
+        )
+
+
+def _match_tables(site: Site, kind: Kind) -> None:
+    schema = site.archive.schema(kind)
+    schema.create()
+    for database, shards in schema.shards_by_node.items():
+        with database.writing() as transaction:
+            match_live_table(transaction, schema.name, kind, site.store.catalog.columns(kind), shards)
+            transaction.commit()
+
+
+def mode_of(settings: Settings, parameters: Parameters) -> Mode:
+    if parameters.dry_run:
+        return Mode.DRY_RUN
+    if settings.truncate:
+        return Mode.TRUNCATE
+    if settings.archive_nodes:
+        return Mode.ARCHIVE
+    raise Refusal(
+        f"There is nowhere to put the revisions. Set {Key.ARCHIVE_NODES} to archive them, or "
+        f"{Key.TRUNCATE}=true to delete them for good.\n{NOTHING_CHANGED} A dry run needs neither."
+    )
+
+
+class NoArchive(Refusal):
+    """None is configured, or no operation has created it yet."""
+
+
+@dataclass(frozen=True)
+class Inventory:
+    partitions: list[ArchivedRows]
+    # Partitions that are gone from a table that exists.
+    dropped: list[ArchiveShard]
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return list(dict.fromkeys(partition.shard.kind for partition in self.partitions))
+
+    def of(self, kind: Kind) -> list[ArchivedRows]:
+        return [partition for partition in self.partitions if partition.shard.kind is kind]
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"The archive's partition {shard.vistory} is gone. See `archive-pipeline verify`."
+            for shard in self.dropped
+        ]
+
+
+def take_inventory(site: Site, kinds: Sequence[Kind] | None = None) -> Inventory:
+    archive = site.archive
+    if not site.settings.archive_nodes:
+        raise NoArchive(
+            f"There is no archive: {Key.ARCHIVE_NODES} is not set in {site.settings.path.name}."
+            + (f" What {Key.TRUNCATE} deleted is gone for good." if site.settings.truncate else "")
+        )
+    refuse_any(archive.data.ownership_problems() + archive.classifiers.ownership_problems())
+    refuse_any(site.identity.problems())
+    if not any(archive.data.markers + archive.classifiers.markers):
+        raise NoArchive(
+            f"There is no archive yet: {archive.data.home.node} has no schema {archive.data.name}. "
+            f"The first operation creates it. If one has run, check {Key.ARCHIVE_NODES}."
+        )
+    inventory = Inventory([], [])
+    for kind in site.store.catalog.kinds:
+        if kinds is None or kind in kinds:
+            _add_kind(site, kind, inventory)
+    inventory.partitions.sort(key=lambda each: (list(Kind).index(each.shard.kind), each.shard.number))
+    return inventory
+
+
+def _add_kind(site: Site, kind: Kind, inventory: Inventory) -> None:
+    schema = site.archive.schema(kind)
+    for database, numbers in schema.shards_by_node.items():
+        shards = [site.archive.shard(kind, number) for number in numbers]
+        with database.reading() as transaction:
+            if columns := read_columns(transaction, Table(schema.name, kind.vistory)):
+                for shard in shards:
+                    if table_exists(transaction, shard.vistory):
+                        inventory.partitions.append(ArchivedRows(shard, columns))
+                    else:
+                        inventory.dropped.append(shard)

@@ -1,0 +1,161 @@
+"""A table for people, which the terminal, Dagster and a forecast's page each draw in their own way."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from operator import add
+from typing import Any, NamedTuple
+
+from rich.filesize import decimal
+
+from archive_pipeline.journal.executions import Status
+from archive_pipeline.kinds import Kind
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.system import Key, Settings
+
+MOST_NAMED = 20
+
+NEEDED_CAUSES = (
+    "There are two possible causes. If someone deleted or changed the live revisions that covered them, "
+    "bring them back with `archive-pipeline restore --etalon ID --repair`. If the live store was recovered "
+    "to an earlier moment, they are edits that the recovery undid, and restoring them would make those "
+    "current again."
+)
+DAMAGED_REMEDY = (
+    "Someone changed them in the archive: get them from a backup of it. If that was done on purpose, set "
+    "their archive_checksum to 0."
+)
+
+
+class TextTable(NamedTuple):
+    # Empty for none.
+    title: str
+    # One that starts with `>` heads a column of numbers.
+    headers: list[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Tally:
+    # Examined.
+    etalons: int = 0
+    revisions: int = 0
+    # Left, or would leave in a dry run. `bytes` is their room in the live tables, without indexes.
+    moved: int = 0
+    bytes: int = 0
+    # Would have left, but for a lock, a hold, a change since the load, or other content in the archive.
+    locked: int = 0
+    held: int = 0
+    changed: int = 0
+    conflicts: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*map(add, vars(self).values(), vars(other).values()))
+
+
+class Partition(NamedTuple):
+    kind: Kind
+    scope: str
+    shard: int
+
+
+@dataclass(frozen=True)
+class PassReport:
+    kind: Kind
+    shard: int
+    status: Status
+    message: str
+    # By scope.
+    tallies: dict[str, Tally]
+    notes: tuple[str, ...]
+    # A few of the keys that the archive holds with other content.
+    conflicts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    operation_id: str
+    mode: str
+    status: Status
+    message: str
+    partitions: dict[Partition, Tally]
+    notes: tuple[str, ...]
+    # Set for a dry run while truncate is on, which its mode alone doesn't tell.
+    would_delete: bool = False
+
+    @property
+    def deletes_for_good(self) -> bool:
+        """Whether the revisions counted as moved were deleted, or in a dry run would be."""
+        return self.mode == "truncate" or self.would_delete
+
+    @property
+    def totals(self) -> Tally:
+        return total(self.partitions.values())
+
+    @property
+    def scopes(self) -> dict[tuple[Kind, str], Tally]:
+        scopes: dict[tuple[Kind, str], Tally] = {}
+        for (kind, scope, _), tally in self.partitions.items():
+            scopes[kind, scope] = scopes.get((kind, scope), Tally()) + tally
+        return dict(sorted(scopes.items(), key=lambda item: (list(Kind).index(item[0][0]), item[0][1])))
+
+    @property
+    def headline(self) -> str:
+        sentences = [f"Operation {self.operation_id} ({self.mode}): {self.status}."]
+        if self.deletes_for_good:
+            verb = "A real run would delete" if self.would_delete else "Deleted"
+            sentences.append(f"{verb} for good: {self.totals.moved:,} revisions.")
+        return " ".join([*sentences, self.message]).rstrip()
+
+    def table(self) -> TextTable:
+        """A row for each scope, and the totals."""
+
+        def row(kind: str, scope: str, tally: Tally) -> list[str]:
+            counts = (f"{count:,}" for count in (tally.etalons, tally.revisions, tally.moved))
+            return [kind, scope, *counts, size(tally.bytes)]
+
+        if self.mode == "dry_run":
+            moved = "would delete for good" if self.deletes_for_good else "would move"
+        else:
+            moved = "deleted for good" if self.deletes_for_good else "moved"
+        rows = [row(kind, scope, tally) for (kind, scope), tally in self.scopes.items()]
+        headers = ["kind", "scope", ">etalons", ">revisions", f">{moved}", ">size"]
+        return TextTable("", headers, [*rows, row("total", "", self.totals)])
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "operation_id": self.operation_id,
+            "mode": self.mode,
+            "deletes_for_good": self.deletes_for_good,
+            "status": self.status,
+            "message": self.message,
+            "totals": asdict(self.totals),
+            "partitions": [{**key._asdict(), **asdict(tally)} for key, tally in self.partitions.items()],
+            "notes": list(self.notes),
+        }
+
+
+def total(tallies: Iterable[Tally]) -> Tally:
+    return sum(tallies, Tally())
+
+
+def activity_of(settings: Settings, parameters: Parameters) -> str:
+    """What an operation's progress is called."""
+    if parameters.dry_run:
+        return "Would delete for good" if settings.truncate else "Dry run"
+    return "Deleting for good" if settings.truncate else "Archiving"
+
+
+def truncate_warning(*, dry_run: bool) -> str:
+    """What is said before anything else while truncate is on."""
+    mode, who = ("dry run", "a real run would") if dry_run else ("truncate", "operations")
+    return f"Mode: {mode}. {Key.TRUNCATE.short_name} is on, so {who} delete for good, and archive nothing."
+
+
+def conflict_message(finding: str, keys: Sequence[str], message: str) -> str:
+    """`message` is whatever else ended the operation."""
+    advice = f"{finding} Both rows were kept. Compare them, and delete the wrong one by hand:"
+    return "\n  ".join([advice, *keys[:MOST_NAMED]]) + f"\n{message}".rstrip()
+
+
+def size(number_of_bytes: float) -> str:
+    return decimal(round(number_of_bytes))

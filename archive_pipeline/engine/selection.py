@@ -1,0 +1,159 @@
+"""What an operator named: shards, registries, classifiers, etalons, and the rule's parameters."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from archive_pipeline.engine.preflight import live_problems
+from archive_pipeline.engine.session import Site
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import privilege_problems
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.store.scopes import names_of, relation_scopes
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.timeline import Policy, to_microseconds
+
+NO_CLASSIFIERS = "The platform has no classifier module, so there are no classifications."
+
+# Exact (scope, shard) pairs, as a backfill selects them.
+Partitions = Collection[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    # For each shard to visit, the etalon names to take there; None for all.
+    names: dict[LiveShard, tuple[str, ...] | None]
+    relation_scopes: Mapping[str, str | None]
+    notes: tuple[str, ...]
+
+
+def scope_of(kind: Kind, name: str, relation_scopes: Mapping[str, str | None]) -> str:
+    """The scope under which etalons of that name are reported."""
+    return (relation_scopes.get(name) or f"unresolved:{name}") if kind is Kind.RELATION else name
+
+
+def select(
+    site: Site,
+    kinds: Sequence[Kind],
+    shards: Sequence[int] | None = None,
+    registries: Sequence[str] | None = None,
+    classifiers: Sequence[str] | None = None,
+    *,
+    partitions: Partitions | None = None,
+    writes: Sequence[str] = (),
+) -> Selection:
+    """Refuses an unknown name or shard, and a store on which we lack a privilege (see `live_problems`)."""
+    store, notes = site.store, []
+    if Kind.CLASSIFIER in kinds and Kind.CLASSIFIER not in store.catalog.kinds:
+        kinds = [kind for kind in kinds if kind is not Kind.CLASSIFIER]
+        if classifiers or not kinds:
+            raise Refusal(
+                "classifiers: the platform has no classifier module, as no schema holds its tables.\n"
+                f"{NOTHING_CHANGED}"
+            )
+        notes.append(NO_CLASSIFIERS)
+    numbers = range(site.settings.shards) if shards is None else shards
+    refuse_any(unknown_shards(site, numbers))
+    chosen = [store.catalog.shards[kind][number] for kind in kinds for number in numbers]
+    # Names are looked up on every shard, whichever are selected.
+    looked_up = {
+        Kind.RECORD: bool(registries) or Kind.RELATION in kinds,
+        Kind.RELATION: Kind.RELATION in kinds,
+        Kind.CLASSIFIER: bool(classifiers),
+    }
+    refuse_any(live_problems(site, chosen, writes) or _lookup_problems(site, looked_up))
+    refuse_any(
+        _unknown_names(site, Kind.RECORD, "registries", registries)
+        + _unknown_names(site, Kind.CLASSIFIER, "classifiers", classifiers)
+    )
+
+    types = relation_scopes(store) if Kind.RELATION in kinds else {}
+    unresolved = ", ".join(sorted(name for name, registry in types.items() if registry is None))
+    if unresolved and (registries or partitions is not None):
+        notes.append(
+            f"Relations of type {unresolved} were left: every record they leave is wiped, so their registry "
+            "is unknown. An operation that names no registry takes them."
+        )
+
+    names: dict[LiveShard, tuple[str, ...] | None] = {}
+    for shard in chosen:
+        scopes = classifiers if shard.kind is Kind.CLASSIFIER else registries
+        if partitions is not None:
+            scopes = [scope for scope, number in partitions if number == shard.number]
+        if scopes is not None and shard.kind is Kind.RELATION:
+            scopes = [name for name, registry in types.items() if registry in scopes]
+        if scopes is None or scopes:
+            names[shard] = None if scopes is None else tuple(sorted(scopes))
+    return Selection(names, types, tuple(notes))
+
+
+def unknown_shards(site: Site, numbers: Sequence[int]) -> list[str]:
+    count = site.settings.shards
+    unknown = [number for number in numbers if number >= count]
+    return [f"shards: there is no shard {unknown[0]}. The store has 0 to {count - 1}."] if unknown else []
+
+
+def _lookup_problems(site: Site, looked_up: Mapping[Kind, bool]) -> list[str]:
+    shards = [shard for kind in looked_up if looked_up[kind] for shard in site.store.catalog.shards[kind]]
+    return [
+        problem
+        for database, group in site.store.by_node(shards)
+        for problem in privilege_problems(database, [shard.etalons for shard in group], ["SELECT"])
+    ]
+
+
+def _unknown_names(site: Site, kind: Kind, parameter: str, named: Sequence[str] | None) -> list[str]:
+    known = names_of(site.store, kind) if named else set()
+    return [
+        f"{parameter}: the store has no {name!r}. {nearest(name, known)}"
+        for name in named or ()
+        if name not in known
+    ]
+
+
+@dataclass(frozen=True)
+class Rule:
+    policy: Policy
+    recent_since: int | None
+
+    @classmethod
+    def of(cls, parameters: Parameters, start: datetime) -> "Rule":
+        policy = Policy(
+            parameters.keep_single_period,
+            parameters.keep_multi_period,
+            parameters.skip_single_period,
+            parameters.skip_multi_period,
+        )
+        days = parameters.keep_days
+        return cls(policy, None if days is None else to_microseconds(start - timedelta(days=days)))
+
+    @property
+    def always_kept(self) -> int:
+        """An etalon with no more revisions than this loses none."""
+        policy = self.policy
+        keeps = [
+            (policy.keep_single_period, policy.skip_single_period),
+            (policy.keep_multi_period, policy.skip_multi_period),
+        ]
+        return max(1, min(keep for keep, skipped in keeps if not skipped))
+
+
+def parse_etalon_id(text: str) -> UUID:
+    try:
+        return UUID(text.strip())
+    except ValueError:
+        raise Refusal(
+            f"{text[:80]!r} is not an etalon id, which looks like 123e4567-e89b-12d3-a456-426614174000.\n"
+            + NOTHING_CHANGED
+        ) from None
+
+
+def parse_etalon_ids(texts: Iterable[str]) -> tuple[UUID, ...]:
+    """Each text is an id, or several with commas between."""
+    return tuple(dict.fromkeys(parse_etalon_id(part) for text in texts for part in text.split(",")))
+
+
+def unknown_etalons(ids: Iterable[UUID]) -> list[str]:
+    return [f"Neither the store nor the archive has an etalon {id}. Check the id." for id in ids]

@@ -1,0 +1,58 @@
+"""Waiting for other transactions or for a commit, and saying so when it takes a while."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
+from archive_pipeline.engine.session import Site
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.locks import Outlasting
+from archive_pipeline.postgres.stop import Stop
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.lookup import writers
+
+_SLOW_WAIT_SECONDS = 1
+_SLOW_COMMIT_SECONDS = 3
+_LOOK_EVERY_SECONDS = 0.2
+
+
+def wait_while(reason: Callable[[], str | None], stop: Stop, observer: Observer) -> None:
+    """Waits for as long as `reason` gives a sentence that says why. The caller holds nothing meanwhile."""
+    remind_at, pause = time.monotonic() + _SLOW_WAIT_SECONDS, 0.002
+    while why := reason():
+        if time.monotonic() >= remind_at:
+            observer.notice(why)
+            remind_at = time.monotonic() + REMIND_EVERY_SECONDS
+        stop.sleep(pause)
+        pause = min(pause * 2, _LOOK_EVERY_SECONDS)
+
+
+def wait_for_merges(site: Site, kinds: Iterable[Kind], observer: Observer) -> None:
+    """A merge that has left one node and not yet committed on the other makes an origin look wiped."""
+    in_flight = writers(site.store, [shard for kind in kinds for shard in site.store.catalog.shards[kind]])
+    merges = site.retrying(
+        partial(Outlasting, "it may be a merge that makes an origin look wiped", in_flight)
+    )
+    wait_while(partial(site.retrying, merges.reason_to_wait), site.stop, observer)
+
+
+def commit_patiently(transaction: Transaction, observer: Observer) -> None:
+    """For a commit that waits for synchronous standbys: it has no timeout, and is never cancelled."""
+    ended = threading.Event()
+
+    def keep_telling() -> None:
+        pause = _SLOW_COMMIT_SECONDS
+        while not ended.wait(pause):
+            observer.notice(
+                f"Waiting: {transaction.node} has not confirmed a commit. "
+                "It may hang, or its synchronous standby may be away."
+            )
+            pause = REMIND_EVERY_SECONDS
+
+    threading.Thread(target=keep_telling, name="commit", daemon=True).start()
+    try:
+        transaction.commit()
+    finally:
+        ended.set()

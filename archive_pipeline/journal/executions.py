@@ -1,0 +1,218 @@
+"""The journal, batch_job_execution: one row for each execution of whatever writes."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+from uuid import UUID
+
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from archive_pipeline.kinds import Kind
+from archive_pipeline.migrations import JOURNAL_TABLE, apply_migrations
+from archive_pipeline.postgres.catalog import Columns, Table, has_column, read_columns, table_exists
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Row, Transaction
+
+ABANDONED_AFTER_SECONDS = 30
+# A write whose connection was lost must not keep the heartbeat from its row for long.
+_BRIEF = {"idle_in_transaction_session_timeout": "5s"}
+_SQL = statements_beside(__file__)
+
+
+# The exit code of a FAILED execution that was turned down before it began.
+REFUSED = "REFUSED"
+
+
+@dataclass(frozen=True)
+class Execution:
+    """A row of batch_job_execution."""
+
+    job_execution_id: int
+    operation_id: str
+    mode: str
+    status: str
+    start_time: datetime
+    end_time: datetime | None
+    last_updated: datetime
+    exit_message: str
+    dagster_run_id: str | None
+    launched_by: str
+    reason: str | None
+    parameters: dict[str, Any]
+    passes: int
+    passes_done: int
+    etalons: int
+    revisions: int
+    moved: int
+    bytes: int
+    locked: int
+    conflicts: int
+    exit_code: str
+    operation_name: str | None
+
+
+_EXECUTION = sql.SQL(", ").join(
+    sql.Identifier("name" if field.name == "operation_name" else field.name) for field in fields(Execution)
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Who started an execution, and why."""
+
+    launched_by: str
+    dagster_run_id: str | None = None
+    reason: str | None = None
+    # Its name in operations.yaml, if it is a named operation.
+    operation: str | None = None
+
+
+class Status(StrEnum):
+    STARTED = "STARTED"
+    COMPLETED = "COMPLETED"
+    STOPPED = "STOPPED"
+    FAILED = "FAILED"
+
+
+class Journal:
+    """Its transactions outlive a stop, which has to be journalled too."""
+
+    def __init__(self, database: Database, schema: str) -> None:
+        self.database = database
+        self.schema = schema
+        # After a failover that lost one of our rows, another execution may be given its id.
+        self._tokens: dict[int, UUID | None] = {}
+
+    @property
+    def tables(self) -> list[Table]:
+        names = (JOURNAL_TABLE, "batch_pass_execution", "live_column")
+        return [Table(self.schema, name) for name in names]
+
+    def exists(self) -> bool:
+        with self.database.reading(stoppable=False) as transaction:
+            return table_exists(transaction, self.tables[0])
+
+    def create(self) -> None:
+        with self.database.writing() as transaction:
+            lock_definitions(transaction)
+            if not table_exists(transaction, self.tables[0]):
+                apply_migrations(transaction, self.schema, "journal")
+                transaction.commit()
+
+    def begin(
+        self,
+        operation_id: str,
+        mode: str,
+        launch: Launch,
+        parameters: Mapping[str, object],
+        *,
+        passes: int = 0,
+        resume_key: str | None = None,
+        token: UUID | None = None,
+    ) -> int:
+        """Repeated with the same `token`, as after a commit in doubt, it finds the row that it made."""
+        who = (launch.dagster_run_id, launch.launched_by, launch.reason, launch.operation)
+        [(execution_id,)] = self.write(
+            _SQL["begin"], operation_id, mode, *who, Jsonb(parameters), passes, resume_key, token
+        )
+        self._tokens[execution_id] = token
+        return int(execution_id)
+
+    def row_of(self, execution_id: int) -> tuple[int, UUID | None]:
+        """The id and the token by which statements find an execution. A worker host knows only the id."""
+        return execution_id, self._tokens.get(execution_id)
+
+    def add_refusal(
+        self, operation_id: str, mode: str, launch: Launch, parameters: Mapping[str, object], message: str
+    ) -> None:
+        """A refusal must not migrate the journal, so in version 1 the name is kept among the parameters."""
+        with self.writing() as transaction:
+            has_name = has_column(read_columns(transaction, self.tables[0]), "operation_name")
+            if launch.operation and not has_name:
+                parameters = {**parameters, "operation_name": launch.operation}
+            who = (launch.dagster_run_id, launch.launched_by, launch.reason)
+            execution_id = transaction.value(
+                self.compose(_SQL["add_refusal"]),
+                operation_id,
+                mode,
+                *who,
+                Jsonb(parameters),
+                REFUSED,
+                message,
+            )
+            if has_name:
+                transaction.execute(self.compose(_SQL["set_operation_name"]), execution_id, launch.operation)
+
+    def beat(self, execution_id: int) -> tuple[Status, str]:
+        """Returns the status and the message, by which another process may have ended the execution."""
+        for status, message in self.write(_SQL["beat"], *self.row_of(execution_id)):
+            return Status(status), message
+        return Status.FAILED, self.missing(execution_id)
+
+    def missing(self, execution_id: int) -> str:
+        return (
+            f"Execution {execution_id} is no longer in the journal on {self.database.node}, as after a "
+            "failover to a standby that had not received it. Run again."
+        )
+
+    def finish(self, execution_id: int, status: Status, message: str = "") -> None:
+        self.write(_SQL["finish"], *self.row_of(execution_id), status.value, message)
+
+    def set_moved(self, execution_id: int, moved: int, size: int) -> None:
+        """The revisions and bytes of an execution that has no passes, such as a restore."""
+        self.write(_SQL["set_moved"], *self.row_of(execution_id), moved, size)
+
+    def fail_abandoned(self) -> None:
+        """Marks as FAILED the executions whose heartbeat has stopped."""
+        self.write(_SQL["fail_abandoned"], ABANDONED_AFTER_SECONDS)
+
+    def executions(
+        self, limit: int, dagster_run_id: str | None = None, *, operation_name: str | None = None
+    ) -> list[Execution]:
+        """The running ones first, then the latest."""
+        return [
+            Execution(*row) for row in self.read(_SQL["executions"], limit, dagster_run_id, operation_name)
+        ]
+
+    def reserve_pace(self, execution_id: int, seconds: float) -> float:
+        """Spends so many seconds of the execution's rate, and returns how long to wait for them."""
+        rows = self.write(_SQL["reserve_pace"], execution_id, seconds)
+        return float(rows[0][0]) if rows else seconds
+
+    def live_columns(self, kind: Kind) -> dict[str, str]:
+        return dict(self.read(_SQL["live_columns"], kind.value))
+
+    def accept_live_columns(self, kind: Kind, columns: Columns) -> None:
+        names, types = [column.name for column in columns], [column.archive_type for column in columns]
+        self.write(_SQL["accept_live_columns"], kind.value, names, types)
+
+    def read(self, statement: sql.SQL, *parameters: object) -> list[Row]:
+        with self.database.reading(stoppable=False) as transaction:
+            return transaction.rows(self.compose(statement), *parameters)
+
+    def write(self, statement: sql.SQL, *parameters: object) -> list[Row]:
+        """One statement, which must return rows, in a transaction of its own."""
+        with self.writing() as transaction:
+            return transaction.rows(self.compose(statement), *parameters)
+
+    @contextmanager
+    def writing(self) -> Iterator[Transaction]:
+        """A transaction that commits at the end of the block."""
+        with self.database.writing(_BRIEF, stoppable=False) as transaction:
+            yield transaction
+            transaction.commit()
+
+    def compose(self, statement: sql.SQL) -> sql.Composed:
+        return statement.format(schema=sql.Identifier(self.schema), execution=_EXECUTION)
+
+
+class Mode(StrEnum):
+    ARCHIVE = "archive"
+    TRUNCATE = "truncate"
+    DRY_RUN = "dry_run"

@@ -1,0 +1,167 @@
+-- ==== executions.py
+
+-- name: begin
+INSERT INTO {schema}.batch_job_execution
+    (operation_id, mode, dagster_run_id, launched_by, reason, operation_name, parameters, passes, resume_key, token)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+ON CONFLICT (token) DO UPDATE SET last_updated = now()
+RETURNING job_execution_id
+
+-- name: add_refusal
+INSERT INTO {schema}.batch_job_execution
+    (operation_id, mode, dagster_run_id, launched_by, reason, parameters, exit_code, exit_message, status, end_time)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 'FAILED', now())
+RETURNING job_execution_id
+
+-- name: set_operation_name
+UPDATE {schema}.batch_job_execution SET operation_name = $2 WHERE job_execution_id = $1
+
+-- name: beat
+UPDATE {schema}.batch_job_execution
+SET last_updated = CASE status WHEN 'STARTED' THEN now() ELSE last_updated END
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
+RETURNING status, exit_message
+
+-- name: finish
+UPDATE {schema}.batch_job_execution
+SET status = $3, exit_code = $3, exit_message = $4, end_time = now(), last_updated = now()
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
+RETURNING true
+
+-- name: set_moved
+UPDATE {schema}.batch_job_execution SET moved = $3, bytes = $4
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
+RETURNING true
+
+-- name: fail_abandoned
+UPDATE {schema}.batch_job_execution
+SET status = 'FAILED', exit_code = 'FAILED', end_time = last_updated,
+    exit_message = 'Its heartbeat stopped: the process died, or lost the journal''s database.'
+WHERE status = 'STARTED' AND last_updated <= now() - make_interval(secs => $1)
+RETURNING true
+
+-- name: executions
+-- The row is read as JSON because version 1 has no column operation_name.
+SELECT {execution}
+FROM (SELECT *, coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name') AS name
+      FROM {schema}.batch_job_execution e) AS named
+WHERE ($2::text IS NULL OR dagster_run_id = $2) AND ($3::text IS NULL OR name = $3)
+ORDER BY status = 'STARTED' DESC, job_execution_id DESC
+LIMIT $1
+
+-- name: reserve_pace
+-- The time since the last batch counts, up to one step, so that the work itself does not slow the rate.
+UPDATE {schema}.batch_job_execution
+SET paced_until = greatest(coalesce(paced_until, clock_timestamp()) + make_interval(secs => $2), clock_timestamp())
+WHERE job_execution_id = $1
+RETURNING extract(epoch FROM paced_until - clock_timestamp())
+
+-- name: live_columns
+SELECT name, type FROM {schema}.live_column WHERE kind = $1
+
+-- name: accept_live_columns
+WITH vanished AS (DELETE FROM {schema}.live_column WHERE kind = $1 AND name <> ALL($2::text[]))
+INSERT INTO {schema}.live_column (kind, name, type)
+SELECT $1, * FROM unnest($2::text[], $3::text[])
+ON CONFLICT (kind, name) DO UPDATE SET type = excluded.type
+RETURNING true
+
+-- ==== progress.py
+
+-- name: lock_execution
+SELECT FROM {schema}.batch_job_execution
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
+FOR NO KEY UPDATE
+
+-- name: record
+INSERT INTO {schema}.batch_pass_execution
+SELECT $1, kind, shard, done_lsn, CASE WHEN finished THEN now() END, inserted_revisions,
+       etalons, revisions, moved, bytes, locked, conflicts, after_lsn, skipped_scopes
+FROM jsonb_to_recordset($2) AS reported(
+    kind text, shard int, done_lsn bigint, finished bool, inserted_revisions bigint,
+    etalons bigint, revisions bigint, moved bigint, bytes bigint, locked bigint, conflicts bigint,
+    after_lsn bigint, skipped_scopes text[])
+ON CONFLICT (job_execution_id, kind, shard) DO UPDATE
+SET (done_lsn, end_time, etalons, revisions, moved, bytes, locked, conflicts) =
+    (excluded.done_lsn, excluded.end_time, excluded.etalons, excluded.revisions,
+     excluded.moved, excluded.bytes, excluded.locked, excluded.conflicts)
+
+-- name: add_up
+UPDATE {schema}.batch_job_execution
+SET (passes_done, etalons, revisions, moved, bytes, locked, conflicts) = (
+    SELECT count(end_time), sum(etalons), sum(revisions), sum(moved), sum(bytes), sum(locked), sum(conflicts)
+    FROM {schema}.batch_pass_execution
+    WHERE job_execution_id = $1
+)
+WHERE job_execution_id = $1
+
+-- name: resume_points
+SELECT p.kind, p.shard, max(p.done_lsn), bool_or(p.end_time IS NOT NULL), bool_or(p.moved > 0)
+FROM {schema}.batch_job_execution e
+JOIN {schema}.batch_pass_execution p USING (job_execution_id)
+WHERE e.resume_key = $1
+GROUP BY p.kind, p.shard
+
+-- name: forget
+UPDATE {schema}.batch_job_execution
+SET resume_key = NULL
+WHERE resume_key = coalesce($1::text, resume_key)
+RETURNING true
+
+-- ==== coverage.py
+
+-- name: past_passes
+WITH execution AS MATERIALIZED (
+    SELECT *, dense_rank() OVER (ORDER BY selection, maybe_partitions) AS selection_number
+    FROM (
+        SELECT job_execution_id, coalesce(end_time, last_updated) AS stopped_at,
+               (SELECT jsonb_object_agg(key, parameters -> key) FROM unnest($1::text[]) AS key) AS selection,
+               -- A backfill, a partition materialized by hand, or a repeat of either.
+               launched_by ~ '^(backfill|Dagster) ' AND jsonb_typeof(parameters -> 'shards') = 'array'
+                   AS maybe_partitions,
+               -- Executions with the same number went on from each other.
+               dense_rank() OVER (
+                   ORDER BY mode, ARRAY(SELECT parameters -> key FROM unnest($2::text[]) AS key)
+               ) AS resume_number
+        FROM {schema}.batch_job_execution
+    ) AS described
+), pass AS NOT MATERIALIZED (
+    -- Where the table is of version 1 and lacks these two columns, the names fall to the outer nulls.
+    SELECT stored.*
+    FROM (SELECT NULL::bigint AS after_lsn, NULL::text[] AS skipped_scopes) AS version_1,
+         LATERAL (SELECT job_execution_id, kind, shard, after_lsn, done_lsn, end_time, inserted_revisions,
+                         skipped_scopes, etalons
+                  FROM {schema}.batch_pass_execution) AS stored
+), with_beginning AS (
+    SELECT job_execution_id, kind, shard, after_lsn, done_lsn, end_time, inserted_revisions, skipped_scopes
+    FROM pass
+    WHERE after_lsn IS NOT NULL
+    UNION ALL
+    -- A pass of version 1 is taken to have gone on from the unfinished ones just before it.
+    SELECT job_execution_id, kind, shard,
+           coalesce(max(done_lsn) FILTER (WHERE etalons > 0) OVER (
+               PARTITION BY kind, shard, resume_number, finished_before ORDER BY job_execution_id
+               ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), $3::bigint),
+           done_lsn, end_time, inserted_revisions, skipped_scopes
+    FROM (
+        SELECT *, count(end_time) OVER (
+                   PARTITION BY kind, shard, resume_number ORDER BY job_execution_id
+                   ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS finished_before
+        FROM pass JOIN (SELECT job_execution_id, resume_number FROM execution) AS e USING (job_execution_id)
+        WHERE after_lsn IS NULL
+    ) AS of_version_1
+), latest AS (
+    -- Of the passes that went over the same etalons only the latest matters, so the answer stays small.
+    SELECT DISTINCT ON (shard, kind, selection_number, after_lsn, unfinished_at, was_empty, skipped_scopes) *
+    FROM (
+        SELECT p.*, selection_number, coalesce(end_time, stopped_at) AS time,
+               CASE WHEN end_time IS NULL THEN done_lsn END AS unfinished_at,
+               end_time IS NOT NULL AND done_lsn = 0 AS was_empty
+        FROM with_beginning p JOIN execution USING (job_execution_id)
+    ) AS timed
+    ORDER BY shard, kind, selection_number, after_lsn, unfinished_at, was_empty, skipped_scopes, time DESC
+)
+SELECT kind, shard, time, after_lsn, unfinished_at, inserted_revisions, skipped_scopes,
+       selection, maybe_partitions, was_empty
+FROM latest JOIN execution USING (job_execution_id)
+ORDER BY time DESC, job_execution_id DESC

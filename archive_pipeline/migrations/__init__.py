@@ -1,0 +1,51 @@
+"""Bringing one node's schema to the present format version.
+
+A node is migrated in one transaction, so a kill leaves it wholly at one version or the other. A migration
+only changes definitions. Whatever must visit the archived rows comes afterwards: see `backfill`.
+"""
+
+from pathlib import Path
+
+from psycopg import sql
+
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+
+FORMAT_VERSION = 2
+JOURNAL_TABLE = "batch_job_execution"
+_SQL = statements_beside(__file__)
+
+
+def tables_in(transaction: Transaction, schema: str) -> set[str]:
+    return {name for (name,) in transaction.rows(_SQL["tables"], schema)}
+
+
+def apply_migrations(transaction: Transaction, schema: str, part: str, after_version: int = 0) -> None:
+    """`part` is "schema" or "journal". A version that has no file for it leaves it as it was."""
+    for version in range(after_version + 1, FORMAT_VERSION + 1):
+        path = Path(__file__).parent / f"{version:03}_{part}.sql"
+        if path.exists():
+            statements = sql.SQL(path.read_text(encoding="utf-8"))
+            transaction.execute(statements.format(schema=sql.Identifier(schema)))
+
+
+def migrate(transaction: Transaction, schema: str, from_version: int) -> None:
+    """The caller holds the lock on definitions, and has read the version under it."""
+    name, before = sql.Identifier(schema), tables_in(transaction, schema)
+    apply_migrations(transaction, schema, "schema", from_version)
+    if JOURNAL_TABLE in before:
+        apply_migrations(transaction, schema, "journal", from_version)
+    # Whoever could read or write the archive still can, whichever user migrates it.
+    new = sorted(tables_in(transaction, schema) - before)
+    for (statement,) in transaction.rows(_SQL["same_access"], schema, new):
+        transaction.execute(statement)
+    transaction.execute(_SQL["set_version"].format(schema=name), FORMAT_VERSION)
+
+
+def migration_problems(transaction: Transaction, schema: str, from_version: int) -> list[str]:
+    return [
+        f"The archive {schema} on {transaction.node} has format version {from_version}, and writing to it "
+        f"requires version {FORMAT_VERSION}. Only the owner of its tables can migrate it: run any command "
+        f"that writes once as {owner}."
+        for (owner,) in transaction.rows(_SQL["other_owners"], schema)
+    ]

@@ -1,0 +1,111 @@
+"""Everything that an operation would refuse, and what a DBA should know first, found without writing."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from archive_pipeline.engine import preflight
+from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
+from archive_pipeline.engine.report import truncate_warning
+from archive_pipeline.engine.selection import NO_CLASSIFIERS
+from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.throttle import unseen_replicas_notes
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.journal.executions import Mode
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.settings.operations_file import load_operations
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.store.layout import missing_indexes, publications
+from archive_pipeline.store.space import vacuum_privilege_note
+
+
+@dataclass
+class Findings:
+    facts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """A refusal ends this one look, and the others go on."""
+        try:
+            yield
+        except (Refusal, DatabaseFailure) as error:
+            self.problems.append(" ".join(part.strip() for part in str(error).split(NOTHING_CHANGED)).strip())
+
+
+def check_site(site: Site) -> Findings:
+    findings = Findings(notes=list(site.settings.warnings))
+    mode = None
+    with findings.collecting():
+        mode = mode_of(site.settings, Parameters())
+        findings.facts.append("Mode: archive" if mode is Mode.ARCHIVE else truncate_warning(dry_run=False))
+    with findings.collecting():
+        if operations := load_operations(site.settings.path):
+            findings.facts.append(f"Operations: {', '.join(operations)}")
+
+    archive_databases = site.archive.data.databases if site.settings.archive_nodes else []
+    live_reached = _reach(findings, site, "Live", site.store.databases)
+    archive_reached = _reach(findings, site, "Archive", archive_databases)
+    store_known = False
+    if live_reached:
+        with findings.collecting():
+            _check_store(findings, site)
+            store_known = True
+    if mode and archive_reached and live_reached:
+        with findings.collecting():
+            findings.problems += preflight.journal_problems(site)
+        if store_known:
+            with findings.collecting():
+                _check_archive(findings, site, in_archive=mode is Mode.ARCHIVE)
+    return Findings(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
+
+
+def _reach(findings: Findings, site: Site, side: str, databases: Sequence[Database]) -> bool:
+    reached = 0
+    for database in databases:
+        with findings.collecting():
+            with database.reading() as transaction:
+                version = transaction.value("SELECT split_part(current_setting('server_version'), ' ', 1)")
+            findings.facts.append(f"{side}: {database.node}, PostgreSQL {version}")
+            reached += 1
+            findings.notes += unseen_replicas_notes([database])
+            with database.reading() as transaction:
+                standbys = ", ".join(map(str, site.standbys.look(transaction).standbys))
+            if standbys:
+                receives = "archived" if side == "Archive" else "restored"
+                findings.notes.append(
+                    f"When revisions are {receives} to {database.node} from another server, each batch waits "
+                    f"for a flush by {standbys}."
+                )
+    return reached == len(databases)
+
+
+def _check_store(findings: Findings, site: Site) -> None:
+    catalog = site.store.catalog
+    findings.facts.append(f"Store: {site.settings.shards} shards; kinds: {', '.join(catalog.kinds)}")
+    if Kind.CLASSIFIER not in catalog.kinds:
+        findings.notes.append(NO_CLASSIFIERS)
+    shards = [shard for of_kind in catalog.shards.values() for shard in of_kind]
+    findings.problems += preflight.live_problems(site, shards, LIVE_PRIVILEGES)
+    for database, group in site.store.by_node(shards):
+        with database.reading() as transaction:
+            findings.notes += [
+                f"The publication {name} on {database.node} passes our deletes on to its subscribers."
+                for name in publications(transaction, group)
+            ]
+            if missing := missing_indexes(transaction, group):
+                findings.notes.append(
+                    f"{database.node} lacks {len(missing)} of the indexes that we count on, such as on "
+                    f"{missing[0]}. Without them an operation is very slow."
+                )
+        findings.notes += filter(None, [vacuum_privilege_note(database, group[0])])
+
+
+def _check_archive(findings: Findings, site: Site, *, in_archive: bool) -> None:
+    kinds = site.store.catalog.kinds
+    if in_archive:
+        findings.problems += preflight.archive_problems(site, kinds, ["INSERT"])
+    findings.problems += preflight.column_change_problems(site, kinds, in_archive=in_archive)

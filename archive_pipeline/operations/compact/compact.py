@@ -1,0 +1,253 @@
+"""Choosing the partitions that are worth rewriting, and rewriting them one at a time."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import partial
+from typing import Any, NamedTuple
+
+from psycopg import sql
+
+from archive_pipeline.engine import preflight
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.report import size
+from archive_pipeline.engine.selection import unknown_shards
+from archive_pipeline.engine.session import Site, journalled, new_operation_id, outcome_of
+from archive_pipeline.engine.slots import every_slot
+from archive_pipeline.engine.throttle import LagWatch, unseen_replicas_notes
+from archive_pipeline.errors import ArchivePipelineError, Failure, refuse_any
+from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.operations.compact import repack
+from archive_pipeline.operations.compact.repack import client_version, run_repack
+from archive_pipeline.postgres.catalog import privilege_problems
+from archive_pipeline.postgres.errors import Locked, Transient, before_any_write, retrying
+from archive_pipeline.postgres.libpq import maintain
+from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.store.space import Room, estimate_room, filenode_of, files_of, may_vacuum
+from archive_pipeline.store.store import LiveShard
+
+MODE = "compact"
+
+_VACUUM_FULL = sql.SQL("VACUUM (FULL, ANALYZE) {vistory}")
+# The platform's queries queue behind a lock that we wait for.
+_SHORT_WAIT = {"lock_timeout": "200ms"}
+
+
+class Method(StrEnum):
+    REPACK = "pg_repack"
+    VACUUM_FULL = "VACUUM FULL"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    shard: LiveShard
+    # None while someone's lock keeps us from measuring it.
+    room: Room | None
+    method: Method | None = None
+    # Why pg_repack is not used, or why a partition that is worth it can't be rewritten at all.
+    note: str | None = None
+
+
+def plan(
+    site: Site, numbers: tuple[int, ...] | None, observer: Observer, *, allow_locks: bool
+) -> list[Candidate]:
+    """Only reads."""
+    refuse_any(unknown_shards(site, numbers or ()))
+    with before_any_write():
+        shards = [
+            shard
+            for of_kind in site.store.catalog.shards.values()
+            for shard in of_kind
+            if numbers is None or shard.number in numbers
+        ]
+        refuse_any(
+            problem
+            for database, group in site.store.by_node(shards)
+            for problem in privilege_problems(database, [shard.vistory for shard in group], ["SELECT"])
+        )
+        client, candidates = client_version(), []
+        for done, shard in enumerate(shards):
+            observer.progress(done / len(shards), str(shard))
+            candidates.append(site.retrying(partial(_consider, site, shard, client, allow_locks)))
+    return candidates
+
+
+def in_order_of_work(candidates: list[Candidate]) -> list[tuple[Candidate, Room]]:
+    """The smallest copy comes first, so that the space it frees serves the larger ones."""
+    chosen = [(each, each.room) for each in candidates if each.method and each.room]
+    return sorted(chosen, key=lambda pair: pair[1].rewritten)
+
+
+def disk_needed(candidates: list[Candidate]) -> dict[int, int]:
+    """By node: room for its largest new copy, and as much again for that copy's WAL."""
+    needed: dict[int, int] = {}
+    for each in candidates:
+        if each.room and each.room.worth_rewriting:
+            needed[each.shard.node] = max(needed.get(each.shard.node, 0), 2 * each.room.rewritten)
+    return dict(sorted(needed.items()))
+
+
+def _consider(site: Site, shard: LiveShard, client: str | None, allow_locks: bool) -> Candidate:
+    database = site.store.database(shard)
+    try:
+        room = estimate_room(database, shard)
+    except Locked:
+        return Candidate(shard, None)
+    if repack.has_trigger(database, shard):
+        note = (
+            f"{shard.vistory} on {database.node} has pg_repack's trigger. If no pg_repack is running, "
+            f"remove it with: {repack.clean_up_statement(shard)};"
+        )
+        return Candidate(shard, room, None, note)
+    if not room.worth_rewriting:
+        return Candidate(shard, room)
+    if not (obstacle := repack.obstacle(database, shard, client)):
+        return Candidate(shard, room, Method.REPACK)
+    note = f"pg_repack can't be used: {obstacle}."
+    if not may_vacuum(database, shard):
+        return Candidate(shard, room, None, f"{note} VACUUM FULL takes the table's owner: connect as that.")
+    if allow_locks:
+        return Candidate(shard, room, Method.VACUUM_FULL, note)
+    advice = "--allow-locks uses VACUUM FULL, which keeps the platform out of each partition while it works."
+    return Candidate(shard, room, None, f"{note} {advice}")
+
+
+class Rewrite(NamedTuple):
+    before: int
+    after: int
+
+
+@dataclass
+class Compaction:
+    candidates: list[Candidate]
+    # None when nothing was tried, and so nothing journalled.
+    operation_id: str | None = None
+    notes: list[str] = field(default_factory=list)
+    # Those that were tried. None for a busy one.
+    rewrites: dict[LiveShard, Rewrite | None] = field(default_factory=dict)
+    status: Status = Status.COMPLETED
+    message: str = ""
+
+    @property
+    def returned(self) -> int:
+        return sum(done.before - done.after for done in self.rewrites.values() if done)
+
+    @property
+    def all_notes(self) -> list[str]:
+        notes = [*(each.note for each in self.candidates if each.note), *self.notes]
+        if busy := [each.shard.vistory.name for each in self.candidates if self.outcome(each) == "busy"]:
+            notes.append(f"Skipped because someone holds a lock: {', '.join(busy)}. Run again later.")
+        return list(dict.fromkeys(notes))
+
+    @property
+    def headline(self) -> str:
+        if self.operation_id is not None:
+            count = sum(done is not None for done in self.rewrites.values())
+            return (
+                f"Operation {self.operation_id} (compact): {self.status}. Partitions rewritten: {count}. "
+                f"Returned to the disk: {size(self.returned)}. {self.message}"
+            ).rstrip()
+        rooms = [each.room for each in self.candidates if each.room and each.room.worth_rewriting]
+        if not rooms:
+            return "Nothing was rewritten: we found no partition that would give back a fifth of its room."
+        return (
+            f"Nothing was rewritten. About {size(sum(room.gives_back for room in rooms))} could be returned."
+        )
+
+    def outcome(self, candidate: Candidate) -> str:
+        if candidate.shard in self.rewrites:
+            return "rewritten" if self.rewrites[candidate.shard] else "busy"
+        if candidate.room is None:
+            return "busy"
+        if not candidate.room.worth_rewriting:
+            return "not worth it"
+        return "planned" if candidate.method else "no method"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "operation_id": self.operation_id,
+            "status": self.status,
+            "message": self.message,
+            "returned_bytes": self.returned,
+            "disk_needed": [{"node": node, "bytes": n} for node, n in disk_needed(self.candidates).items()],
+            "partitions": [self._described(each) for each in self.candidates],
+            "notes": self.all_notes,
+        }
+
+    def _described(self, candidate: Candidate) -> dict[str, Any]:
+        shard, room, done = candidate.shard, candidate.room, self.rewrites.get(candidate.shard)
+        return {
+            "kind": shard.kind,
+            "shard": shard.number,
+            "node": shard.node,
+            "table": str(shard.vistory),
+            "outcome": self.outcome(candidate),
+            "method": candidate.method,
+            "would_return": room
+            and {"bytes": room.gives_back, "heap": room.heap, "toast": room.toast, "indexes": room.indexes},
+            "bytes_before": done.before if done else room and room.now,
+            "bytes_after": done and done.after,
+        }
+
+
+def rewrite(
+    site: Site,
+    candidates: list[Candidate],
+    launch: Launch,
+    recorded: Mapping[str, object],
+    lag: LagWatch,
+    observer: Observer,
+) -> Compaction:
+    """A stop or a failure is reported, not raised, with what was rewritten before it."""
+    work = in_order_of_work(candidates)
+    if not work:
+        return Compaction(candidates)
+    with before_any_write():
+        databases = list(dict.fromkeys(site.store.database(each.shard) for each, _ in work))
+        problems = [problem for database in databases for problem in read_only_problems(database)]
+        refuse_any(problems or preflight.journal_problems(site))
+        notes = unseen_replicas_notes(databases)
+    operation_id = new_operation_id()
+    compaction = Compaction(candidates, operation_id, notes)
+    preflight.create_journal(site)
+    whole, done = sum(room.now for _, room in work), 0
+    try:
+        with journalled(site, operation_id, MODE, launch, recorded) as execution_id:
+            for candidate, room in work:
+                observer.progress(done / whole, str(candidate.shard))
+                lag.wait(site, [site.store.database(candidate.shard)], observer)
+                with every_slot(site, observer):
+                    site.stop.check()
+                    compaction.rewrites[candidate.shard] = _rewrite_one(site, candidate, observer)
+                site.insisting(partial(site.archive.journal.set_moved, execution_id, 0, compaction.returned))
+                done += room.now
+    except ArchivePipelineError as error:
+        compaction.status, compaction.message = outcome_of(error)
+    return compaction
+
+
+def _rewrite_one(site: Site, candidate: Candidate, observer: Observer) -> Rewrite | None:
+    """None when the partition is busy."""
+    shard, database = candidate.shard, site.store.database(candidate.shard)
+    try:
+        before = files_of(database, shard)
+    except Locked:
+        return None
+    try:
+        if candidate.method is Method.REPACK:
+            warnings = run_repack(database, shard, site.stop, observer)
+        else:
+            warnings = maintain(database, shard.compose(_VACUUM_FULL), _SHORT_WAIT)
+    except Locked:
+        # The lock may have been one that comes after the rewrite, as for ANALYZE.
+        if filenode_of(database, shard) == before.filenode:
+            return None
+        warnings = []
+    except Transient:
+        site.stop.check()
+        raise
+    after = retrying(partial(files_of, database, shard), time.sleep)
+    if after.filenode == before.filenode:
+        raise Failure(f"{candidate.method} left {shard.vistory} as it was. {' '.join(warnings)}".strip())
+    return Rewrite(before.size, after.size)

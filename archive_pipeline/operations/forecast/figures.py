@@ -1,0 +1,280 @@
+"""The counts of a forecast, and what moving those revisions costs.
+
+The constants are fitted to real runs: benchmarks/forecast_accuracy.py repeats the comparison.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from functools import cached_property
+from math import prod
+from operator import add
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archive_pipeline.engine.report import size
+from archive_pipeline.engine.selection import Rule
+from archive_pipeline.engine.session import Site
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.store.blocks import LARGEST_ETALON, Census, Part
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.timeline import Policy, Verdict, analyse
+
+Counts = NDArray[np.int64]
+
+KEEPS = (1, 2, 5, 10, 20, 50, 100)
+PERIODS = ("single_period", "multi_period")
+# The most revisions of an etalon in each band of the spread. The last band is open.
+BAND_ENDS = (*KEEPS, 1000, 10_000)
+BANDS = ("0–1", "2", "3–5", "6–10", "11–20", "21–50", "51–100", "101–1,000", "1,001–10,000", "over 10,000")
+# One for each `Verdict`, and a last one for the etalons that an operation skips unread.
+REASONS = (
+    *(verdict.reason for verdict in Verdict),
+    f"its etalon has over {LARGEST_ETALON:,} revisions",
+)
+OVERSIZED = len(Verdict)
+
+_PAGE_BYTES = 8192
+_TOAST_CHUNK_BYTES = 1996
+_INDEX_ENTRIES_PER_PAGE = 150
+# An archived row has four more columns, enums as text, and an index entry.
+_DISK_PER_REVISION, _DISK_PER_BYTE = 150, 1.04
+# The wider a row, the more of its page stays empty, up to about half a TOAST chunk.
+_SLACK_PER_BYTE_SQUARED, _MOST_SLACK = 1e-4, 1000
+_ARCHIVE_WAL_PER_REVISION, _ARCHIVE_WAL_PER_BYTE = 200, 1.05
+# A delete and its vacuum, for a row and for each chunk of a large payload.
+_LIVE_WAL_PER_TUPLE = 70
+_SQL = statements_beside(__file__)
+
+
+def _zeros(*shape: int) -> Callable[[], Counts]:
+    return lambda: np.zeros(shape, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Figures:
+    """Of one scope, or of several added up."""
+
+    # Etalons, by band.
+    spread: Counts = field(default_factory=_zeros(len(BANDS)))
+    # Revisions, by their reason at the lowest keep.
+    reasons: Counts = field(default_factory=_zeros(len(REASONS)))
+    # Bytes of all the revisions, by period.
+    stored: Counts = field(default_factory=_zeros(len(PERIODS)))
+    # The revisions that would leave and their bytes, by keep and period.
+    moved: Counts = field(default_factory=_zeros(len(KEEPS), len(PERIODS)))
+    freed: Counts = field(default_factory=_zeros(len(KEEPS), len(PERIODS)))
+
+    def __add__(self, other: "Figures") -> "Figures":
+        return Figures(*map(np.add, vars(self).values(), vars(other).values()))
+
+    def scaled_to(self, etalons: int) -> "Figures":
+        factor = etalons / self.etalons
+        scaled = Figures(*(np.rint(counts * factor).astype(np.int64) for counts in vars(self).values()))
+        scaled.spread[scaled.spread.argmax()] += etalons - scaled.etalons
+        return scaled
+
+    @property
+    def etalons(self) -> int:
+        return int(self.spread.sum())
+
+    @property
+    def revisions(self) -> int:
+        return int(self.reasons.sum())
+
+    @property
+    def bytes(self) -> int:
+        return int(self.stored.sum())
+
+    @property
+    def moved_by_keep(self) -> dict[int, int]:
+        return dict(zip(KEEPS, self.moved.sum(axis=1).tolist(), strict=True))
+
+    @property
+    def freed_by_keep(self) -> dict[int, int]:
+        return dict(zip(KEEPS, self.freed.sum(axis=1).tolist(), strict=True))
+
+    @property
+    def etalons_by_band(self) -> dict[str, int]:
+        return dict(zip(BANDS, self.spread.tolist(), strict=True))
+
+    @property
+    def staying(self) -> dict[str, int]:
+        """The revisions that no keep would move, by reason, the commonest first."""
+        order = np.argsort(-self.reasons, kind="stable")
+        return {REASONS[n]: int(self.reasons[n]) for n in order if n != Verdict.LEAVES and self.reasons[n]}
+
+
+@dataclass(frozen=True)
+class HeavyEtalon:
+    kind: Kind
+    scope: str
+    shard: int
+    id: UUID
+    revisions: int
+    # None for an oversized etalon, whose revisions are only counted.
+    bytes: int | None
+    # The revisions that would leave at the lowest keep.
+    obsolete: int
+
+
+def count_etalons(census: Census) -> dict[str, Figures]:
+    """The spread, and the revisions of the oversized etalons, which are never loaded."""
+    etalons = census.candidates
+    bands = np.searchsorted(BAND_ENDS, etalons.revisions)
+    spread = _cross((len(etalons.names), len(BANDS)), etalons.name, bands)
+    oversized = etalons.where(etalons.revisions > LARGEST_ETALON)
+    reasons = np.zeros((len(etalons.names), len(REASONS)), np.int64)
+    np.add.at(reasons[:, OVERSIZED], oversized.name, oversized.revisions)
+    # An etalon with no revision, such as the loser of a merge, is no candidate.
+    counted = np.array([census.counts[name][0] for name in etalons.names], np.int64)
+    spread[:, 0] += counted - spread.sum(axis=1)
+    return {name: Figures(spread=spread[n], reasons=reasons[n]) for n, name in enumerate(etalons.names)}
+
+
+def count_revisions(
+    part: Part, rule: Rule, is_held: NDArray[np.bool_]
+) -> tuple[dict[str, Figures], NDArray[np.bool_]]:
+    """The figures of the rule with each keep in place of its own, and the rows that the lowest would move."""
+    analysis = analyse(part.revisions, rule.recent_since)
+    skips = rule.policy.skip_single_period, rule.policy.skip_multi_period
+    verdicts = np.stack([analysis.verdicts(Policy(keep, keep, *skips)) for keep in KEEPS])
+    verdicts[(verdicts == Verdict.LEAVES) & is_held] = Verdict.HELD
+    leaves = verdicts == Verdict.LEAVES
+
+    names = part.etalons.names
+    name, period = part.etalons.name[part.revisions.etalon], analysis.multi_period.astype(np.int64)
+    shape = len(names), len(PERIODS)
+    reasons = _cross((len(names), len(REASONS)), name, verdicts[0].astype(np.int64))
+    stored = _cross(shape, name, period, part.stored_bytes)
+    moved = np.stack([_cross(shape, name[rows], period[rows]) for rows in leaves], axis=1)
+    freed = np.stack([_cross(shape, name, period, part.stored_bytes * rows) for rows in leaves], axis=1)
+    figures = {
+        each: Figures(reasons=reasons[n], stored=stored[n], moved=moved[n], freed=freed[n])
+        for n, each in enumerate(names)
+    }
+    return figures, leaves[0]
+
+
+def _cross(shape: tuple[int, int], row: Counts, column: Counts, weights: Counts | None = None) -> Counts:
+    return np.bincount(row * shape[1] + column, weights, prod(shape)).astype(np.int64).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Cost:
+    archive_bytes: int = 0
+    archive_wal_bytes: int = 0
+    live_wal_bytes: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*map(add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
+class Pages:
+    """The bytes of one kind's live pages that are written to the WAL whole when they first change."""
+
+    tables: int
+    indexes: int
+
+    def cost(self, revisions: int, size: int) -> Cost:
+        if not revisions:
+            return Cost()
+        tuples = revisions + (size / _TOAST_CHUNK_BYTES if size > revisions * _TOAST_CHUNK_BYTES else 0)
+        # The rows that leave lie scattered, so a small share of them already touches most pages.
+        stays = 1 - min(1, size / max(1, self.tables))
+        images = self.tables * (1 - stays ** max(1, _PAGE_BYTES * revisions / size))
+        images += self.indexes * (1 - stays**_INDEX_ENTRIES_PER_PAGE)
+        slack = min(_MOST_SLACK, (size / revisions) ** 2 * _SLACK_PER_BYTE_SQUARED)
+        return Cost(
+            archive_bytes=round(revisions * (_DISK_PER_REVISION + slack) + size * _DISK_PER_BYTE),
+            archive_wal_bytes=round(revisions * _ARCHIVE_WAL_PER_REVISION + size * _ARCHIVE_WAL_PER_BYTE),
+            live_wal_bytes=round(tuples * _LIVE_WAL_PER_TUPLE + images),
+        )
+
+
+def pages_of(site: Site, shards: Iterable[LiveShard]) -> Pages:
+    tables = indexes = 0
+    for database, group in site.store.by_node(shards):
+        with database.reading() as live:
+            [(of_tables, of_indexes)] = live.rows(
+                _SQL["imaged_bytes"], [shard.vistory.regclass for shard in group]
+            )
+        tables, indexes = tables + (of_tables or 0), indexes + (of_indexes or 0)
+    return Pages(tables, indexes)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    made_at: datetime
+    # Those that differ from their defaults.
+    parameters: dict[str, Any]
+    # The fraction of the blocks that was asked for, and the etalons that the figures rest on.
+    sample: float
+    etalons_read: int
+    scopes: dict[tuple[Kind, str], Figures]
+    costs: dict[int, Cost]
+    heaviest: tuple[HeavyEtalon, ...]
+    notes: tuple[str, ...]
+    # Whether truncate is on.
+    deletes_for_good: bool
+
+    @cached_property
+    def totals(self) -> Figures:
+        return sum(self.scopes.values(), Figures())
+
+    @property
+    def estimated(self) -> bool:
+        return self.sample < 1
+
+    @property
+    def fate(self) -> str:
+        """What revisions would do, to follow "would"."""
+        return "be deleted for good" if self.deletes_for_good else "leave"
+
+    @property
+    def headline(self) -> str:
+        totals = self.totals
+        counts = f"{totals.revisions:,} revisions ({size(totals.bytes)}) in {totals.etalons:,} etalons."
+        if not self.estimated:
+            return f"Counted {counts}"
+        return f"An estimate, from a sample of {self.etalons_read:,} etalons: about {counts}"
+
+    def as_json(self) -> dict[str, Any]:
+        totals = _described(self.totals)
+        for figure in totals["keeps"]:
+            figure |= asdict(self.costs[figure["keep"]])
+        return {
+            "made_at": self.made_at.isoformat(timespec="seconds"),
+            "parameters": self.parameters,
+            "deletes_for_good": self.deletes_for_good,
+            "estimated": self.estimated,
+            "sample": self.sample,
+            "etalons_read": self.etalons_read,
+            "totals": totals,
+            "scopes": [
+                {"kind": kind, "scope": scope, **_described(figures)}
+                for (kind, scope), figures in self.scopes.items()
+            ],
+            "heaviest": [asdict(etalon) | {"id": str(etalon.id)} for etalon in self.heaviest],
+            "notes": list(self.notes),
+        }
+
+
+def _described(figures: Figures) -> dict[str, Any]:
+    return {
+        "etalons": figures.etalons,
+        "revisions": figures.revisions,
+        "bytes": figures.bytes,
+        "keeps": [
+            {"keep": keep, "moved": sum(moved), "bytes": sum(freed)}
+            | {period: {"moved": moved[n], "bytes": freed[n]} for n, period in enumerate(PERIODS)}
+            for keep, moved, freed in zip(KEEPS, figures.moved.tolist(), figures.freed.tolist(), strict=True)
+        ],
+        "spread": figures.etalons_by_band,
+        "staying": figures.staying,
+    }

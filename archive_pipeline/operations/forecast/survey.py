@@ -1,0 +1,272 @@
+"""Making a forecast. It only reads, and only the live store.
+
+Each name's etalons are counted exactly, and its figures are scaled up from those that were read.
+"""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from math import log
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg import sql
+
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.selection import Rule, scope_of, select
+from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.throttle import Pace, Turn
+from archive_pipeline.errors import Refusal
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.forecast.figures import (
+    KEEPS,
+    Cost,
+    Counts,
+    Figures,
+    Forecast,
+    HeavyEtalon,
+    count_etalons,
+    count_revisions,
+    pages_of,
+)
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.settings.parameters import SELECTION_PARAMETERS, Parameters
+from archive_pipeline.store.blocks import (
+    LARGEST_ETALON,
+    Census,
+    Etalons,
+    Part,
+    Span,
+    census,
+    extent,
+    first_span,
+    load,
+)
+from archive_pipeline.store.holds import held
+from archive_pipeline.store.store import LiveShard
+
+# The operation parameters that bear on a forecast.
+FORECAST_PARAMETERS = (
+    *SELECTION_PARAMETERS,
+    "skip_single_period",
+    "skip_multi_period",
+    "keep_days",
+    "etalon_block_size",
+)
+_SAMPLED = "A sample can miss a few very heavy etalons, or overrate them. Without it the counts are exact."
+_TRUNCATING = "data.truncate is on: revisions would be deleted for good, with no archive disk or archive WAL."
+
+# For each shard, the etalon names to take there; None for all.
+Names = Mapping[LiveShard, tuple[str, ...] | None]
+
+SAMPLE_HELP = "Estimate from this fraction of the blocks, such as 0.05 or 5%. All of them if left out."
+
+_SMALLEST_SAMPLE = 0.0001
+# A name of which fewer etalons were met is sampled again, more densely, and at last read whole.
+_ENOUGH_ETALONS = 50
+_DENSER = 4
+# A small store is cut into smaller blocks, so that the sample is still spread over it.
+_ENOUGH_BLOCKS = 50
+_SMALLEST_BLOCK = 20
+# Neighbours were loaded together and are alike, so a large store is not sampled by an operation's blocks.
+_LARGEST_BLOCK = 500
+_ETALONS_BY_NAME = sql.SQL(
+    "SELECT coalesce(name::text, ''), count(*) FROM {etalons} WHERE lsn IS NOT NULL GROUP BY 1"
+)
+
+MOST_LISTED = 10
+
+
+def survey(site: Site, parameters: Parameters, observer: Observer, sample: float = 1) -> Forecast:
+    now = datetime.now(UTC)
+    with before_any_write():
+        selection = select(
+            site, parameters.kinds, parameters.shards, parameters.registries, parameters.classifiers
+        )
+    heaviest = Heaviest(selection.relation_scopes)
+    pace = Pace(site, parameters, execution_id=None)
+    reader = Reader(pace, Rule.of(parameters, now), heaviest, observer, len(selection.names))
+
+    scopes: dict[tuple[Kind, str], Figures] = defaultdict(Figures)
+    costs = dict.fromkeys(KEEPS, Cost())
+    etalons_read = 0
+    for kind in parameters.kinds:
+        names = {shard: wanted for shard, wanted in selection.names.items() if shard.kind is kind}
+        if sample < 1:
+            by_name, read = estimate(site, reader, names, parameters.etalon_block_size, sample)
+        else:
+            by_name = reader.read(names, parameters.etalon_block_size)
+            read = sum(figures.etalons for figures in by_name.values())
+        etalons_read += read
+        for name, figures in by_name.items():
+            scopes[kind, scope_of(kind, name, selection.relation_scopes)] += figures
+        of_kind, pages = sum(by_name.values(), Figures()), site.retrying(partial(pages_of, site, names))
+        for keep in KEEPS:
+            costs[keep] += pages.cost(of_kind.moved_by_keep[keep], of_kind.freed_by_keep[keep])
+    if site.settings.truncate:
+        costs = {keep: Cost(live_wal_bytes=cost.live_wal_bytes) for keep, cost in costs.items()}
+
+    notes = {_SAMPLED: sample < 1, _TRUNCATING: site.settings.truncate}
+    return Forecast(
+        made_at=now,
+        parameters=parameters.model_dump(mode="json", include={*FORECAST_PARAMETERS}, exclude_defaults=True),
+        sample=sample,
+        etalons_read=etalons_read,
+        scopes={key: scopes[key] for key in sorted(scopes, key=lambda key: (list(Kind).index(key[0]), key))},
+        costs=costs,
+        heaviest=tuple(heaviest.etalons),
+        notes=(*site.settings.warnings, *selection.notes, *(note for note in notes if notes[note])),
+        deletes_for_good=site.settings.truncate,
+    )
+
+
+class Heaviest:
+    def __init__(self, relation_scopes: Mapping[str, str | None]) -> None:
+        self.etalons: list[HeavyEtalon] = []
+        self._relation_scopes = relation_scopes
+
+    def offer(
+        self, shard: LiveShard, etalons: Etalons, sizes: Counts | None = None, obsolete: Counts | None = None
+    ) -> None:
+        offered = [
+            HeavyEtalon(
+                kind=shard.kind,
+                scope=scope_of(shard.kind, etalons.names[etalons.name[n]], self._relation_scopes),
+                shard=shard.number,
+                id=UUID(bytes=bytes(etalons.id[n])),
+                revisions=int(etalons.revisions[n]),
+                bytes=None if sizes is None else int(sizes[n]),
+                obsolete=0 if obsolete is None else int(obsolete[n]),
+            )
+            for n in np.argsort(-etalons.revisions, kind="stable")[:MOST_LISTED]
+        ]
+        # A sample may read an etalon twice.
+        distinct = {(etalon.kind, etalon.id): etalon for etalon in (*self.etalons, *offered)}
+        self.etalons = sorted(distinct.values(), key=lambda etalon: -etalon.revisions)[:MOST_LISTED]
+
+
+class Reader:
+    def __init__(self, pace: Pace, rule: Rule, heaviest: Heaviest, observer: Observer, shards: int) -> None:
+        self._site, self._pace = pace.site, pace
+        self._rule, self._heaviest, self._observer = rule, heaviest, observer
+        self._shards = shards
+        self._shards_read: set[LiveShard] = set()
+
+    def read(self, names: Names, block_size: int, fraction: float = 1) -> dict[str, Figures]:
+        """The figures of the blocks that were read, by etalon name. Each has the chance `fraction`."""
+        figures: dict[str, Figures] = defaultdict(Figures)
+        for shard, wanted in names.items():
+            for span in self._spans(shard, block_size, fraction):
+                for counted in self._read_block(shard, span, wanted):
+                    for name, more in counted.items():
+                        figures[name] += more
+            self._shards_read.add(shard)
+        return dict(figures)
+
+    def _spans(self, shard: LiveShard, block_size: int, fraction: float) -> Iterator[Span]:
+        dice = random.Random(f"{shard} {fraction}")
+        whole = rest = self._site.retrying(partial(self._extent, shard))
+        while rest.after < rest.last:
+            share = (rest.after - whole.after) / (whole.last - whole.after)
+            done = len(self._shards_read) + (0 if shard in self._shards_read else share)
+            self._observer.progress(done / self._shards, str(shard))
+            # One draw stands for all the blocks passed over, so they cost one query.
+            if fraction < 1 and (passed := int(log(1 - dice.random(), 1 - fraction))):
+                gap = self._site.retrying(partial(self._first_span, shard, rest, passed * block_size))
+                rest = Span(gap.last, rest.last)
+            if rest.after < rest.last:
+                span = self._site.retrying(partial(self._first_span, shard, rest, block_size))
+                yield span
+                rest = Span(span.last, rest.last)
+
+    def _read_block(
+        self, shard: LiveShard, span: Span, names: tuple[str, ...] | None
+    ) -> list[dict[str, Figures]]:
+        self._pace.slots.reread_limits()
+        with self._pace.slot(self._observer) as turn:
+            counted = self._site.retrying(partial(self._census, turn, shard, span, names))
+            self._heaviest.offer(
+                shard, counted.candidates.where(counted.candidates.revisions > LARGEST_ETALON)
+            )
+            figures = [count_etalons(counted)]
+            for etalons in counted.loads():
+                part, is_held = self._site.retrying(partial(self._load, turn, shard, etalons))
+                of_part, leaves = count_revisions(part, self._rule, is_held)
+                figures.append(of_part)
+                by_etalon = partial(np.bincount, part.revisions.etalon, minlength=len(etalons.id))
+                self._heaviest.offer(shard, etalons, by_etalon(part.stored_bytes), by_etalon(leaves))
+            return figures
+
+    def _extent(self, shard: LiveShard) -> Span:
+        with self._site.store.database(shard).reading(BY_INDEX) as live:
+            found = extent(live, shard)
+        return found[0] if found else Span(0, 0)
+
+    def _first_span(self, shard: LiveShard, within: Span, etalons: int) -> Span:
+        with self._site.store.database(shard).reading(BY_INDEX) as live:
+            return first_span(live, shard, within, etalons)
+
+    def _census(self, turn: Turn, shard: LiveShard, span: Span, names: tuple[str, ...] | None) -> Census:
+        turn.hold_slot()
+        with self._site.store.database(shard).reading(BY_INDEX) as live:
+            return census(live, shard, span, names, more_than=0)
+
+    def _load(self, turn: Turn, shard: LiveShard, etalons: Etalons) -> tuple[Part, NDArray[np.bool_]]:
+        turn.hold_slot()
+        with self._site.store.database(shard).reading(BY_INDEX) as live:
+            part = load(live, shard, etalons)
+            return part, held(self._site.store, live, shard, part, np.arange(len(part.revisions)))
+
+
+def parse_sample(text: str | None) -> float:
+    if text is None:
+        return 1
+    number = text.strip()
+    with suppress(ValueError):
+        fraction = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+        if _SMALLEST_SAMPLE <= fraction <= 1:
+            return fraction
+    raise Refusal(
+        f"sample: it must be a fraction from {_SMALLEST_SAMPLE} to 1, like 0.05 or 5%, not {text!r}."
+    )
+
+
+def sampled_block_size(etalons: int, fraction: float) -> int:
+    return min(_LARGEST_BLOCK, max(_SMALLEST_BLOCK, int(etalons * fraction / _ENOUGH_BLOCKS)))
+
+
+def estimate(
+    site: Site, reader: Reader, names: Names, block_size: int, fraction: float
+) -> tuple[dict[str, Figures], int]:
+    """The figures by etalon name, and the number of etalons that they rest on."""
+    wanted: Counter[str] = Counter()
+    all_etalons = 0
+    for shard, of_shard in names.items():
+        counts = site.retrying(partial(_etalons_by_name, site, shard))
+        all_etalons += sum(counts.values())
+        wanted.update({name: n for name, n in counts.items() if of_shard is None or name in of_shard})
+
+    figures, etalons_read = {}, 0
+    while wanted:
+        whole = fraction >= 1
+        if due := tuple(name for name, n in wanted.items() if whole or n * fraction >= _ENOUGH_ETALONS):
+            size = min(block_size, sampled_block_size(all_etalons, fraction))
+            met = reader.read(dict.fromkeys(names, due), block_size if whole else size, fraction)
+            for name, sampled in met.items():
+                if whole or sampled.etalons >= _ENOUGH_ETALONS:
+                    figures[name] = sampled if whole else sampled.scaled_to(wanted.pop(name))
+                    etalons_read += sampled.etalons
+        if whole:
+            break
+        fraction *= _DENSER
+    return figures, etalons_read
+
+
+def _etalons_by_name(site: Site, shard: LiveShard) -> dict[str, int]:
+    with site.store.database(shard).reading() as live:
+        return dict(live.rows(shard.compose(_ETALONS_BY_NAME)))

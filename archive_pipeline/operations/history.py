@@ -1,0 +1,250 @@
+"""One etalon's revisions, live and archived, and their payloads."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from archive_pipeline.archive.lineage import under_etalons
+from archive_pipeline.archive.partition import ArchivedRows
+from archive_pipeline.engine.locking import MOST_BYTES
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.preflight import Inventory, NoArchive, take_inventory
+from archive_pipeline.engine.selection import Rule, unknown_etalons
+from archive_pipeline.engine.session import Site
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.database import BY_INDEX, Database
+from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.store.blocks import LARGEST_ETALON, Etalons, load
+from archive_pipeline.store.holds import held
+from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins
+from archive_pipeline.timeline import Verdict, analyse
+from archive_pipeline.vistory import PAYLOAD_COLUMNS, Details, RevisionKey, RevisionTable
+
+
+@dataclass(frozen=True)
+class Place:
+    database: Database
+    table: RevisionTable
+    live: bool
+
+    def __str__(self) -> str:
+        return "live" if self.live else "archive"
+
+
+@dataclass(frozen=True)
+class Entry:
+    details: Details
+    place: Place
+    # Of a live revision only.
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class History:
+    etalon_id: UUID
+    kind: Kind
+    name: str
+    # By origin, then revision.
+    entries: list[Entry]
+    # Every partition that may hold one of them.
+    places: list[Place]
+    notes: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "etalon_id": self.etalon_id,
+            "kind": self.kind,
+            "name": self.name,
+            "revisions": [
+                {
+                    **entry.details._asdict(),
+                    "place": str(entry.place),
+                    "verdict": None if entry.verdict is None else entry.verdict.name,
+                    "reason": None if entry.verdict is None else entry.verdict.reason,
+                }
+                for entry in self.entries
+            ],
+            "notes": self.notes,
+        }
+
+
+def read_history(site: Site, etalon_id: UUID, parameters: Parameters) -> History:
+    with before_any_write():
+        etalon = find_etalons(site.store, [etalon_id]).get(etalon_id)
+        try:
+            inventory = take_inventory(site, [etalon.shard.kind] if etalon else None)
+            notes = inventory.notes
+        except NoArchive as absence:
+            inventory, notes = Inventory([], []), [str(absence)]
+        if etalon is None or not etalon.origin_ids:
+            return _without_origins(site, etalon_id, etalon, inventory, notes)
+
+        places = _places(inventory.partitions)
+        shard = etalon.shard
+        here = Place(site.store.database(shard), RevisionTable(shard.vistory, shard.columns), live=True)
+        # The archive is read twice, so that a revision that is moving either way is seen somewhere.
+        earlier = _archived(places, etalon.origin_ids)
+        live = _live(site, etalon, here, Rule.of(parameters, datetime.now(UTC)))
+        later = _archived(places, etalon.origin_ids)
+    seen = {entry.details.key for entry in (*live, *later)}
+    entries = [*live, *later, *(entry for entry in earlier if entry.details.key not in seen)]
+    return History(etalon_id, shard.kind, etalon.name, _in_order(entries), [here, *places], notes)
+
+
+def _without_origins(
+    site: Site, etalon_id: UUID, etalon: LiveEtalon | None, inventory: Inventory, notes: list[str]
+) -> History:
+    """With no origin to go by, the list of archived origins is scanned."""
+    sightings = sorted(
+        under_etalons(inventory.partitions, [etalon_id]), key=lambda each: (each.kind, each.name)
+    )
+    if etalon is None and not sightings:
+        raise Refusal("\n".join(unknown_etalons([etalon_id]) + notes))
+    kind, name = (etalon.shard.kind, etalon.name) if etalon else (sightings[0].kind, sightings[0].name)
+    origin_ids = {sighting.origin_id for sighting in sightings}
+    homes = find_origins(site.store, kind, origin_ids).homes
+    if survivors := sorted({str(each[0].etalon_id) for each in homes.values()}):
+        notes.append(f"It was merged into {', '.join(survivors)}, whose history now has its origins.")
+    if wiped := origin_ids - homes.keys():
+        notes.append("Its origins are wiped, so these revisions can't be restored. `purge` erases them.")
+    if not sightings:
+        notes.append("It has no origins, as after a merge into another etalon.")
+    places = _places(inventory.of(kind))
+    return History(etalon_id, kind, name, _in_order(_archived(places, wiped)), places, notes)
+
+
+def _places(partitions: Sequence[ArchivedRows]) -> list[Place]:
+    return [
+        Place(p.shard.database, RevisionTable(p.shard.vistory, p.columns), live=False) for p in partitions
+    ]
+
+
+def _archived(places: Sequence[Place], origin_ids: Collection[UUID]) -> list[Entry]:
+    entries: list[Entry] = []
+    for database in dict.fromkeys(place.database for place in places):
+        with database.reading(BY_INDEX) as archive:
+            for place in (place for place in places if place.database is database):
+                entries += (Entry(details, place) for details in _details(archive, place, origin_ids))
+    return entries
+
+
+def _live(site: Site, etalon: LiveEtalon, place: Place, rule: Rule) -> list[Entry]:
+    with place.database.reading(BY_INDEX, snapshot=True) as live:
+        rows = _details(live, place, etalon.origin_ids)
+        ids = np.frombuffer(etalon.id.bytes, arrays.UUID)
+        part = load(
+            live, etalon.shard, Etalons(ids, np.zeros(1, np.int64), np.array([len(rows)]), (etalon.name,))
+        )
+        verdicts = analyse(part.revisions, rule.recent_since).verdicts(rule.policy)
+        leaving = np.flatnonzero(verdicts == Verdict.LEAVES)
+        verdicts[leaving[held(site.store, live, etalon.shard, part, leaving)]] = Verdict.HELD
+    origins = part.origin_id_of(np.arange(len(verdicts))).tolist()
+    by_key = dict(
+        zip(zip(origins, part.revisions.revision.tolist(), strict=True), verdicts.tolist(), strict=True)
+    )
+    # An origin that a merge has just taken away is not in the part.
+    found = ((row, by_key.get((row.origin_id.bytes, row.revision))) for row in rows)
+    return [Entry(row, place, Verdict(verdict)) for row, verdict in found if verdict is not None]
+
+
+def _details(transaction: Transaction, place: Place, origin_ids: Collection[UUID]) -> list[Details]:
+    rows = place.table.details(transaction, origin_ids, LARGEST_ETALON + 1)
+    if len(rows) > LARGEST_ETALON:
+        raise Refusal(
+            f"The etalon has over {LARGEST_ETALON:,} revisions in {place.table.table}, more than we show. "
+            "Read them with SQL, by origin_id."
+        )
+    return rows
+
+
+def _in_order(entries: list[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: (entry.details.key, entry.place.live))
+
+
+def export(site: Site, history: History, directory: Path, observer: Observer) -> list[Path]:
+    """One file for each payload that is not null. Only ids and numbers go into the names."""
+    stems = _stems(history.entries)
+    _prepare(directory, {f"{stem}.{column}" for stem in stems.values() for column in PAYLOAD_COLUMNS})
+    written: list[Path] = []
+    done = 0
+    for batch in _batches(history):
+        payloads = site.retrying(partial(_payloads, history, batch))
+        for entry in batch:
+            for column, content in payloads[entry.details.key].items():
+                written.append(directory / f"{stems[entry]}.{column}")
+                _write(written[-1], content)
+        done += len(batch)
+        observer.progress(done / len(history.entries), str(batch[0].place))
+    return sorted(written)
+
+
+def _stems(entries: Sequence[Entry]) -> dict[Entry, str]:
+    stems, taken = {}, set()
+    for entry in entries:
+        stem = plain = f"{entry.details.origin_id}_{entry.details.revision:06}"
+        copy = 1
+        # A revision can be in several places, and with other content in each.
+        while stem in taken:
+            copy += 1
+            stem = f"{plain}_copy{copy}"
+        stems[entry] = stem
+        taken.add(stem)
+    return stems
+
+
+def _prepare(directory: Path, names: set[str]) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        clashes = sorted(names.intersection(path.name for path in directory.iterdir()))
+    except OSError as error:
+        raise Refusal(f"Can't use {directory} as a directory: {error.strerror}.\n{NOTHING_CHANGED}") from None
+    if clashes:
+        raise Refusal(
+            f"{directory} has {len(clashes):,} of the files already, such as {clashes[0]}.\n"
+            f"{NOTHING_CHANGED} Name another directory."
+        )
+
+
+def _batches(history: History) -> Iterator[list[Entry]]:
+    for place in history.places:
+        batch: list[Entry] = []
+        size = 0
+        for entry in (entry for entry in history.entries if entry.place is place):
+            if batch and size + entry.details.bytes > MOST_BYTES:
+                yield batch
+                batch, size = [], 0
+            batch.append(entry)
+            size += entry.details.bytes
+        if batch:
+            yield batch
+
+
+def _payloads(history: History, batch: Sequence[Entry]) -> dict[RevisionKey, dict[str, bytes]]:
+    """An operation may have moved some since they were listed."""
+    found: dict[RevisionKey, dict[str, bytes]] = {}
+    missing = [entry.details.key for entry in batch]
+    places: list[Place] = [batch[0].place, *history.places]
+    for place in places:
+        with place.database.reading(BY_INDEX) as transaction:
+            found |= place.table.payloads(transaction, missing)
+        if not (missing := [key for key in missing if key not in found]):
+            return found
+    raise Failure(f"A revision was merged away or erased during the export: {missing[0]}. Export again.")
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise Failure(f"Can't write {path}: {error.strerror}. The export is incomplete.") from None

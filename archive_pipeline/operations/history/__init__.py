@@ -1,1 +1,0 @@
-"""One etalon's revisions, live and archived, and their payloads."""

@@ -1,1 +1,0 @@
-"""The looks that operators and sensors take at an installation."""

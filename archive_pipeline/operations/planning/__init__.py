@@ -1,1 +1,0 @@
-"""What an operation is asked to do, and whether it can: all that comes before its first write."""

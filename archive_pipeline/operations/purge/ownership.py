@@ -1,0 +1,211 @@
+"""Whose each wiped origin is: a held etalon's, a named one's, perhaps one of theirs, or neither.
+
+A record owns its relations and classifications. Nothing is erased on a guess: what may be a held etalon's
+stays, and what may be a named one's is only listed.
+
+A merge moves all of the loser's origins to the survivor. So two etalons in which one origin was ever seen
+have ended as one golden record, and we call them a family. Where every etalon of a family has lost a merge,
+its survivor is unknown, and may be any wiped etalon.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from uuid import UUID
+
+from archive_pipeline.archive.lineage import Sighting, lineage
+from archive_pipeline.archive.partition import ArchivedRows
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.purge.orphans import Orphan
+from archive_pipeline.store import holds as hold_table
+from archive_pipeline.store.lookup import find_etalons, find_origins, merged_into
+from archive_pipeline.store.store import Store
+
+
+class Fate(Enum):
+    ERASED = auto()
+    HELD = auto()
+    PERHAPS_HELD = auto()
+    PERHAPS_NAMED = auto()
+    UNRELATED = auto()
+    # Its origin is gone but its etalon is not, so this was no wipe.
+    LIVE = auto()
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """Some etalons that we must tell from the rest: the held ones, or the named ones."""
+
+    families: set[UUID]
+    # The kinds of those that are wiped. Only into them can a wiped origin have been merged unseen.
+    wiped_kinds: set[Kind]
+    has_records: bool
+
+
+class Ownership:
+    """Naming no etalon means all."""
+
+    def __init__(
+        self,
+        store: Store,
+        partitions: Sequence[ArchivedRows],
+        orphans: Sequence[Orphan],
+        named_ids: Sequence[UUID],
+    ) -> None:
+        self._store, self._partitions, self._named_ids = store, partitions, named_ids
+        # They are kept, so that a hold which is added during the purge is judged with the erased links too.
+        self._sightings = {orphan.sighting for orphan in orphans}
+        self._wiped = {each.origin_id for each in self._sightings}
+        self._judge(self._read_holds())
+
+    def is_current(self) -> bool:
+        return self._read_holds() == self._holds
+
+    def refresh(self) -> None:
+        if (holds := self._read_holds()) != self._holds:
+            self._judge(holds)
+
+    def fate(self, kind: Kind, origin_id: UUID) -> Fate:
+        family = self._families.of(origin_id)
+        named = not self._named_ids or self._belongs(family, self._named)
+        if not (named or self._may_belong(kind, family, self._named)):
+            return Fate.UNRELATED
+        if family in self._families.live:
+            return Fate.LIVE
+        if self._belongs(family, self._held):
+            return Fate.HELD
+        if self._may_belong(kind, family, self._held):
+            return Fate.PERHAPS_HELD
+        return Fate.ERASED if named else Fate.PERHAPS_NAMED
+
+    @property
+    def live_named(self) -> list[UUID]:
+        return [id for id in self._named_ids if self._families.of(id) in self._families.live]
+
+    @property
+    def named_with_unknown_survivor(self) -> list[UUID]:
+        return [id for id in self._named_ids if self._families.survivor_unknown(self._families.of(id))]
+
+    @property
+    def unknown_named(self) -> list[UUID]:
+        return [id for id in self._named_ids if self._kind_of(id) is None]
+
+    def wiped_records(self, erased: Sequence[Orphan]) -> set[UUID]:
+        """The wiped and unheld records that this purge is about, under every id that they have had."""
+        families = self._families
+        named = [id for id in self._named_ids if self._kind_of(id) in (Kind.RECORD, None)]
+        ids = {*named, *(each.sighting.etalon_id for each in erased if each.sighting.kind is Kind.RECORD)}
+        wiped = set(map(families.of, ids)) - families.live - self._held.families
+        ids |= {id for each in self._sightings if each.kind is Kind.RECORD for id in each.etalon_ids}
+        return {id for id in ids if families.of(id) in wiped}
+
+    def links(self) -> set[UUID]:
+        """The wiped origins that prove a merge."""
+        seen: dict[UUID, set[UUID]] = {}
+        for each in self._sightings:
+            seen.setdefault(each.origin_id, set()).update(each.etalon_ids)
+        return {origin_id for origin_id, etalon_ids in seen.items() if len(etalon_ids) > 1}
+
+    def _belongs(self, family: UUID, claim: _Claim) -> bool:
+        return family in claim.families or bool(self._families.records_of(family) & claim.families)
+
+    def _may_belong(self, kind: Kind, family: UUID, claim: _Claim) -> bool:
+        families = self._families
+        if kind in claim.wiped_kinds and families.survivor_unknown(family):
+            return True
+        if kind is Kind.RECORD:
+            return False
+        if records := families.records_of(family):
+            return Kind.RECORD in claim.wiped_kinds and any(map(families.survivor_unknown, records))
+        return claim.has_records
+
+    def _judge(self, holds: list[hold_table.NewHold]) -> None:
+        reached, live_holds = hold_table.as_they_reach(self._store, holds)
+        etalon_ids = {id for hold in reached for id in (hold.etalon_id, *hold.merged_ids)}
+        origin_ids = {id for hold in reached for id in hold.origin_ids}
+        found = lineage(self._partitions, {*etalon_ids, *self._named_ids}, origin_ids | self._wiped)
+        found |= lineage(self._partitions, {each.record_id for each in found if each.record_id})
+        self._sightings |= found
+        self._families = families = Families(self._store, self._sightings, self._wiped, self._named_ids)
+        self._kinds = {each.record_id: Kind.RECORD for each in self._sightings if each.record_id}
+        self._kinds |= {id: each.kind for each in self._sightings for id in each.etalon_ids}
+        self._kinds |= {id: etalon.shard.kind for id, etalon in families.stored.items()}
+
+        held = set(map(families.of, etalon_ids | origin_ids))
+        wiped_kinds = {hold.kind for hold in holds if hold.etalon_id not in live_holds}
+        self._held = _Claim(held, wiped_kinds, any(hold.kind is Kind.RECORD for hold in holds))
+        named = set(map(families.of, self._named_ids))
+        wiped = [self._kind_of(id) for id in self._named_ids]
+        wiped_kinds = {kind for kind in Kind if kind in wiped or None in wiped}
+        self._named = _Claim(named, wiped_kinds, Kind.RECORD in wiped_kinds)
+        self._holds = holds
+
+    def _kind_of(self, etalon_id: UUID) -> Kind | None:
+        return self._kinds.get(etalon_id)
+
+    def _read_holds(self) -> list[hold_table.NewHold]:
+        with self._store.home.reading() as home:
+            return [hold.as_new() for hold in hold_table.listed(home)]
+
+
+class Families:
+    """A family is known by one of its ids, which `of` gives for any of its etalons and origins."""
+
+    def __init__(
+        self,
+        store: Store,
+        sightings: Collection[Sighting],
+        wiped_origins: set[UUID],
+        named: Collection[UUID],
+    ) -> None:
+        self._parents: dict[UUID, UUID] = {}
+        origins: dict[Kind, set[UUID]] = defaultdict(set)
+        for each in sightings:
+            self._join(each.origin_id, *each.etalon_ids)
+            origins[each.kind].add(each.origin_id)
+        survivors = set()
+        for kind, ids in origins.items():
+            for origin_id, homes in find_origins(store, kind, ids - wiped_origins).homes.items():
+                self._join(origin_id, *(home.etalon_id for home in homes))
+                survivors.add(homes[0].etalon_id)
+
+        records = {each.record_id for each in sightings if each.record_id}
+        etalon_ids = {*named, *records, *(each.etalon_id for each in sightings)}
+        self.stored = find_etalons(store, etalon_ids)
+        losers = {id for each in sightings for id in each.etalon_ids - {each.etalon_id}}
+        losers |= {id for id, etalon in self.stored.items() if etalon.status == "MERGED"}
+        # A loser with no archived origin shows its survivor only in the live origins that it once had.
+        linked = {self.of(each.origin_id) for each in sightings}
+        for kind in Kind:
+            ids = {
+                id
+                for id in losers.intersection(named, self.stored)
+                if self.stored[id].shard.kind is kind and self.of(id) not in linked
+            }
+            for loser, survivor in merged_into(store, kind, ids):
+                self._join(survivor, loser)
+                survivors.add(survivor)
+        self.live = {self.of(id) for id in survivors | (self.stored.keys() - losers)}
+        self._survivor_known = self.live | {self.of(id) for id in etalon_ids - losers}
+        self._records: dict[UUID, set[UUID]] = defaultdict(set)
+        for each in sightings:
+            if each.record_id:
+                self._records[self.of(each.origin_id)].add(self.of(each.record_id))
+
+    def of(self, id: UUID) -> UUID:
+        while (parent := self._parents.get(id, id)) != id:
+            self._parents[id] = self._parents.get(parent, parent)
+            id = parent
+        return id
+
+    def survivor_unknown(self, family: UUID) -> bool:
+        return family not in self._survivor_known
+
+    def records_of(self, family: UUID) -> set[UUID]:
+        """For a family of relations or classifications, the families of its records. Empty if unknown."""
+        return self._records.get(family, set())
+
+    def _join(self, first: UUID, *others: UUID) -> None:
+        for other in others:
+            self._parents[self.of(other)] = self.of(first)

@@ -1,0 +1,297 @@
+"""A purge from end to end: a survey that writes nothing, and then, if asked, the erasing."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from uuid import UUID
+
+from psycopg import sql
+
+from archive_pipeline.archive.lineage import lineage, of_records
+from archive_pipeline.archive.partition import (
+    ArchivedRow,
+    ArchivedRows,
+    ArchiveShard,
+    archive_alone,
+    shards_ever_archived,
+)
+from archive_pipeline.engine import preflight
+from archive_pipeline.engine.backfill import backfill
+from archive_pipeline.engine.observer import Observer, Stages
+from archive_pipeline.engine.preflight import take_inventory
+from archive_pipeline.engine.session import Site, journalled, new_operation_id, outcome_of
+from archive_pipeline.engine.strays import sweep
+from archive_pipeline.engine.throttle import Pace
+from archive_pipeline.engine.waits import commit_patiently, wait_for_merges
+from archive_pipeline.errors import ArchivePipelineError, refuse_any
+from archive_pipeline.journal.executions import Launch
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, OrphanSearch, rows_of
+from archive_pipeline.operations.purge.ownership import Fate, Ownership
+from archive_pipeline.operations.purge.receipt import MOST_LISTED, Listing, Receipt
+from archive_pipeline.postgres.catalog import Table
+from archive_pipeline.postgres.errors import DatabaseFailure, Transient, before_any_write
+from archive_pipeline.postgres.libpq import THROTTLED, maintain
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.system import Key
+from archive_pipeline.store.lookup import find_origins, live_dependents
+from archive_pipeline.store.store import LiveShard
+
+_SHARDS_NAMED = 5
+
+NOT_VACUUMED = "Erased rows that were not vacuumed stay whole in the data files until autovacuum comes by."
+_VACUUMED = (
+    "The tables were vacuumed, which removes the erased rows and their index entries, unless an older "
+    "transaction can still see them."
+)
+_VACUUM = sql.SQL("VACUUM (ANALYZE, INDEX_CLEANUP ON, PARALLEL 0) {}")
+_BESIDE_THE_ROWS = ("archived_origin", "backfilled_checksum")
+
+
+def purge(
+    site: Site,
+    etalon_ids: Sequence[UUID],
+    launch: Launch,
+    observer: Observer,
+    *,
+    erase: bool,
+    mass_wipe: bool = False,
+    only: str | None = None,
+) -> Receipt:
+    """A refusal is raised. A stop or a failure while erasing is reported, with what was erased by then.
+
+    `mass_wipe` confirms what the guard by shard would stop. `only` is the fingerprint of an earlier listing.
+    """
+    with before_any_write():
+        work = _Purge(site, etalon_ids, observer, erase=erase)
+        receipt = work.listing(launch)
+    guard = [] if etalon_ids or mass_wipe else work.suspicions()
+    if not erase:
+        receipt.notes += guard
+        receipt.guarded = bool(guard)
+        return receipt
+    refuse_any(guard)
+    if only not in (None, receipt.fingerprint):
+        refuse_any(["What this purge would erase has changed since it was listed. List it again."])
+
+    receipt.operation_id, receipt.wiped = new_operation_id(), Listing()
+    preflight.create_journal(site)
+    parameters = {"etalons": list(map(str, etalon_ids)), "confirm_mass_wipe": mass_wipe}
+    try:
+        with journalled(site, receipt.operation_id, "purge", launch, parameters) as execution_id:
+            work.erase(receipt, execution_id)
+    except ArchivePipelineError as error:
+        receipt.status, receipt.message = outcome_of(error)
+    receipt.time = datetime.now(UTC)
+    return receipt
+
+
+class _Purge:
+    def __init__(self, site: Site, etalon_ids: Sequence[UUID], observer: Observer, *, erase: bool) -> None:
+        self._site, self._observer, self._has_names = site, observer, bool(etalon_ids)
+        self._inventory = inventory = take_inventory(site)
+        shards = [shard for of_kind in site.store.catalog.shards.values() for shard in of_kind]
+        refuse_any(
+            preflight.live_problems(site, [shard for shard in shards if shard.kind in inventory.kinds])
+            + preflight.archive_problems(site, inventory.kinds, ["DELETE"] if erase else [])
+            + (preflight.journal_problems(site) if erase else [])
+        )
+        self._pace, partitions = Pace(site, Parameters(), None), inventory.partitions
+        named = lineage(partitions, etalon_ids)
+        named |= of_records(partitions, {*etalon_ids, *(id for each in named for id in each.etalon_ids)})
+        stages = Stages(observer, [sum(partition.counts().values()) for partition in partitions])
+        search = OrphanSearch(site, self._pace, observer, {each.origin_id for each in named})
+        self._orphans = search.run(partitions, stages)
+        with self._pace.slot(observer):
+            self._ownership = site.retrying(
+                partial(Ownership, site.store, partitions, self._orphans.found, etalon_ids)
+            )
+        refuse_any(
+            f"The etalon {id} is live, or merged into a live one. Only a wiped one can be purged."
+            for id in self._ownership.live_named
+        )
+        self._chosen = self._with_fate(Fate.ERASED)
+
+    def listing(self, launch: Launch) -> Receipt:
+        site, ownership = self._site, self._ownership
+        described = sorted(
+            f"{each.source.shard} {each.sighting.origin_id} {each.revisions}" for each in self._chosen
+        )
+        receipt = Receipt(
+            launch, hashlib.sha256("\n".join(described).encode()).hexdigest(), wiped=Listing.of(self._chosen)
+        )
+        self._list_what_stays(receipt)
+        if records := ownership.wiped_records(self._chosen):
+            with self._pace.slot(self._observer):
+                receipt.live = site.retrying(partial(live_dependents, site.store, records, MOST_LISTED))
+            receipt.notes += [
+                f"{kind.etalons} does not name the owning record here, so we can't list the live etalons of "
+                "that kind which these records own."
+                for kind in site.store.catalog.kinds_with_no_owner
+            ]
+        receipt.notes += self._inventory.notes + self._doubts()
+        return receipt
+
+    def _doubts(self) -> list[str]:
+        """Whatever may make this erasure incomplete, beside what the receipt lists."""
+        site, ownership = self._site, self._ownership
+        notes = [
+            f"Neither the store nor the archive has an etalon {id}. Either nothing of it is archived, or "
+            "the id is wrong."
+            for id in ownership.unknown_named
+        ]
+        notes += [
+            f"The etalon {id} was merged into one that we can't identify. That one's own revisions stay "
+            "unless you name it too."
+            for id in ownership.named_with_unknown_survivor
+        ]
+        if revisions := sum(each.revisions for each in self._with_fate(Fate.LIVE)):
+            notes.append(
+                f"{revisions:,} revisions have no origin, but their etalons are still in the store. That is "
+                "no wipe, so they stay."
+            )
+        if Kind.CLASSIFIER not in site.store.catalog.kinds and shards_ever_archived(
+            site.archive.journal, Kind.CLASSIFIER
+        ):
+            notes.append("The store no longer has classifications, so the archived ones were not examined.")
+        if more := self._orphans.only_counted:
+            advice = "Some may belong to a named etalon." if self._has_names else "Purge again for them."
+            notes.append(
+                f"{more:,} further archived revisions have no origin, more than one purge examines. {advice}"
+            )
+        return notes
+
+    def suspicions(self) -> list[str]:
+        """Mostly orphans on a shard suggest the wrong database, or tables that are empty for a reload."""
+        archived, orphaned = self._orphans.archived, self._orphans.orphaned
+        lines = [
+            f"{orphaned[source]:,} of the {archived[source]:,} archived revisions of kind "
+            f"{source.shard.kind} on shard {source.shard.number} have no origin in the store."
+            for source in dict.fromkeys(orphan.source for orphan in self._chosen)
+            if orphaned[source] * 2 > archived[source] or source in self._orphans.emptied
+        ]
+        if not lines:
+            return []
+        if len(lines) > _SHARDS_NAMED:
+            lines[_SHARDS_NAMED:] = [f"The same is true of {len(lines) - _SHARDS_NAMED} more partitions."]
+        advice = (
+            f"A shard that is being reloaded, or a wrong database in {Key.NODES}, looks like that. It is "
+            "normal after a restore, which leaves only what was wiped. If these etalons really were wiped, "
+            "add --confirm-mass-wipe (in Dagster, confirm_mass_wipe), or name what to erase with --etalon."
+        )
+        return ["\n".join([*lines, advice])]
+
+    def erase(self, receipt: Receipt, execution_id: int) -> None:
+        site, journal = self._site, self._site.archive.journal
+        wait_for_merges(site, {orphan.sighting.kind for orphan in self._chosen}, self._observer)
+
+        erased_from: dict[ArchivedRows, None] = {}
+        try:
+            for source, origin_ids, strays in self._still_wiped():
+                for rows in rows_of(site, source, origin_ids):
+                    with self._pace.slot(self._observer) as turn:
+                        turn.wait_for_batch(len(rows), [source.shard.database])
+                        turn.hold_slot()
+                        erased_from[source] = None
+                        receipt.wiped.add_rows(
+                            source.shard.kind, site.retrying(partial(self._erase, source, rows, strays))
+                        )
+                    with suppress(DatabaseFailure):
+                        journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
+            site.insisting(
+                lambda: journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
+            )
+            receipt.notes += vacuum_erased(
+                site, self._pace, self._observer, [each.shard for each in erased_from]
+            )
+        except ArchivePipelineError:
+            receipt.notes += [NOT_VACUUMED] if erased_from else []
+            raise
+        finally:
+            self._list_what_stays(receipt)
+        backfill(site, self._pace, self._observer)
+
+    def _with_fate(self, fate: Fate) -> list[Orphan]:
+        fate_of = self._ownership.fate
+        return [
+            each
+            for each in self._orphans.found
+            if fate_of(each.sighting.kind, each.sighting.origin_id) is fate
+        ]
+
+    def _list_what_stays(self, receipt: Receipt) -> None:
+        gone = receipt.wiped.origin_ids
+        receipt.held, receipt.perhaps_held, receipt.perhaps_named = (
+            Listing.of(each for each in self._with_fate(fate) if each.sighting.origin_id not in gone)
+            for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
+        )
+
+    def _still_wiped(self) -> Iterator[tuple[ArchivedRows, set[UUID], Mapping[LiveShard, set[UUID]]]]:
+        """The chosen origins that a look after the wait does not find either, and their live strays.
+
+        Records come after what they own, and an origin that proves a merge after the others. So when a purge
+        is interrupted, the next one can still tell whose the rest is.
+        """
+        site, links, done = self._site, self._ownership.links(), 0
+        for kind in reversed(self._inventory.kinds):
+            of_kind = [each for each in self._chosen if each.sighting.kind is kind]
+            of_kind.sort(key=lambda each: each.sighting.origin_id in links)
+            for start in range(0, len(of_kind), PAGE_ORIGINS):
+                some = of_kind[start : start + PAGE_ORIGINS]
+                found = site.retrying(
+                    partial(find_origins, site.store, kind, {each.sighting.origin_id for each in some})
+                )
+                groups: dict[tuple[bool, ArchivedRows], set[UUID]] = defaultdict(set)
+                for source, sighting, _ in some:
+                    if sighting.origin_id not in found.homes:
+                        groups[sighting.origin_id in links, source].add(sighting.origin_id)
+                for (_, source), origin_ids in groups.items():
+                    yield source, origin_ids, found.strays
+                    done += len(origin_ids)
+                    self._observer.progress(done / len(self._chosen), f"erasing from {source.shard}")
+
+    def _erase(
+        self, source: ArchivedRows, rows: list[ArchivedRow], strays: Mapping[LiveShard, set[UUID]]
+    ) -> list[ArchivedRow]:
+        ownership, kind = self._ownership, source.shard.kind
+        ownership.refresh()
+        # A receipt must hold on the synchronous standbys too.
+        with archive_alone(source.shard, receives_rows=True) as archive:
+            # Read under the lock, for which `hold add` waits.
+            if not ownership.is_current():
+                raise Transient("The holds keep changing.")
+            erased = {id for id in {row.origin_id for row in rows} if ownership.fate(kind, id) is Fate.ERASED}
+            rows = [row for row in rows if row.origin_id in erased]
+            keys = [row.key for row in rows]
+            here = {shard: ids for shard, ids in strays.items() if not ids.isdisjoint(erased)}
+            sweep(self._site.store, archive, source, keys, here)
+            source.shard.delete(archive, keys)
+            commit_patiently(archive, self._observer)
+        return rows
+
+
+def vacuum_erased(site: Site, pace: Pace, observer: Observer, shards: Sequence[ArchiveShard]) -> list[str]:
+    """Returns the notes for the receipt."""
+    if not shards:
+        return []
+    tables = [(shard.database, shard.vistory) for shard in shards]
+    tables += [(shard.database, Table(shard.schema, name)) for shard in shards for name in _BESIDE_THE_ROWS]
+    warnings = []
+    for database, table in dict.fromkeys(tables):
+        observer.progress(1, f"vacuum of {table.name}")
+        with pace.slot(observer):
+            warnings += site.retrying(
+                partial(maintain, database, _VACUUM.format(table.identifier), THROTTLED)
+            )
+    done = _VACUUMED
+    if warnings:
+        done = f"Not every table could be vacuumed ({warnings[0]}). {NOT_VACUUMED}"
+    holding_values = dict.fromkeys(str(table) for _, table in tables if table.name != "backfilled_checksum")
+    return [
+        f"{done} A vacuum does not overwrite the bytes: they can stay in the data files' free space until "
+        "it is reused, and they stay in WAL, WAL archives and backups until those expire. To rewrite the "
+        f"data files now, run VACUUM FULL on: {', '.join(holding_values)}."
+    ]

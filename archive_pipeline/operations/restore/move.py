@@ -1,0 +1,288 @@
+"""Moving one batch from the archive back to a live partition, so that nothing can lose a row.
+
+It takes two steps. `put` commits the rows on the live side. `finish` deletes them from the archive, and
+comes after a wait with no lock held (see `settling`). A crash between the two leaves rows in both places,
+never in neither, and the next attempt compares them and goes on.
+
+During the wait anything may happen to the live copies: a merge or a wipe may delete them, another run may
+archive them, a failover may lose them. So `finish` deletes a row only if its live copy is still the
+version that we waited for.
+
+A transaction that was open when our rows were committed may never see them. If it is a merge, it leaves them
+behind or deletes them without a copy. If it is a wipe, it leaves them live. So the archive keeps its copies
+until all such transactions have ended, and until the live node's standbys have the rows.
+
+Batches go on meanwhile. All that arrive during one wait share the next.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from psycopg import sql
+
+from archive_pipeline.archive import checksums
+from archive_pipeline.archive.columns import OUR_COLUMNS
+from archive_pipeline.archive.partition import ArchivedRow, ArchivedRows, archive_alone
+from archive_pipeline.engine.locking import live_alone
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.engine.standbys import Commit, ServerRestarted
+from archive_pipeline.engine.strays import compare
+from archive_pipeline.engine.waits import commit_patiently
+from archive_pipeline.errors import Failure
+from archive_pipeline.postgres.catalog import lock_columns
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.errors import DatabaseFailure, DuplicateKey, Locked, Transient
+from archive_pipeline.postgres.libpq import relay
+from archive_pipeline.postgres.locks import (
+    OpenTransactions,
+    Outlasting,
+    PreparedTransactions,
+    Side,
+    queue_for_shard,
+)
+from archive_pipeline.postgres.server import server_life
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.lookup import origins_on, writers
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.store.writes import copy_in, may_alter_rows, pin, versions
+from archive_pipeline.vistory import RevisionKey
+
+_BECAUSE = "it may be wiping or merging what we have restored, so the archive keeps its copies until it ends"
+
+
+@dataclass
+class Placed:
+    """What `put` did with a batch. A row that is in no list was restored or erased by someone else."""
+
+    # These are now both live and archived.
+    live: list[ArchivedRow] = field(default_factory=list)
+    # Their origin is no longer on the shard.
+    left: list[ArchivedRow] = field(default_factory=list)
+    locked: list[ArchivedRow] = field(default_factory=list)
+    conflicts: list[ArchivedRow] = field(default_factory=list)
+    damaged: list[ArchivedRow] = field(default_factory=list)
+    # The `xmin` of each live copy, and the `server_life` in which it means that.
+    versions: dict[RevisionKey, int] = field(default_factory=dict)
+    server_life: str = ""
+    on_one_server: bool = False
+
+
+@dataclass
+class Finished:
+    moved: list[ArchivedRow]
+    # These stay archived, since their live copies are in doubt. They have to be put back again.
+    in_doubt: list[ArchivedRow]
+    server_restarted: bool
+
+
+class RowLocked(DatabaseFailure):
+    """The platform has locked a row that a foreign key or the unique index makes us wait for."""
+
+
+class MoveBack:
+    """Takes batches from one archive partition to one live one. A batch's rows have the same `unknown`."""
+
+    def __init__(self, site: Site, source: ArchivedRows, shard: LiveShard, observer: Observer) -> None:
+        self.source = source
+        self.shard = shard
+        self._store = site.store
+        self._observer = observer
+        self._live = site.store.database(shard)
+        # Rows whose archive COMMIT was sent. If its answer is lost and they are gone, we moved them.
+        self._committed: set[RevisionKey] = set()
+        self._inserting: set[UUID] = set()
+        # How long the last attempt had live rows locked.
+        self.live_seconds = 0.0
+
+    def pretend(self, rows: Sequence[ArchivedRow]) -> Placed:
+        placed = Placed()
+        with self.source.shard.database.reading(BY_INDEX) as archive:
+            rows = self._intact(archive, rows, placed)
+            with self._live.reading(BY_INDEX) as live:
+                self._sort_out(live, archive, rows, placed)
+        return placed
+
+    def put(self, rows: Sequence[ArchivedRow]) -> Placed:
+        self._inserting = set()
+        try:
+            with archive_alone(self.source.shard) as archive:
+                return self._put(archive, rows)
+        except (Transient, RowLocked, DuplicateKey):
+            raise
+        except DatabaseFailure as error:
+            with self._live.reading(BY_INDEX) as live:
+                # A foreign key turns the batch down if an origin is wiped after we looked.
+                if self._inserting != origins_on(live, self.shard, self._inserting):
+                    raise Transient(str(error)) from None
+            raise
+
+    def finish(self, placed: Placed, at_home: Collection[UUID]) -> Finished:
+        """`at_home` are the origins that were on this shard, and nowhere else, after the wait."""
+        keys = [row.key for row in placed.live]
+        with archive_alone(self.source.shard) as archive:
+            present = self.source.present(archive, keys)
+            with self._live.reading(BY_INDEX) as live:
+                # A run's batch that is between its commits has this lock, and is about to delete live rows.
+                queue_for_shard(live, Side.LIVE, self.shard.kind, self.shard.number)
+                restarted = server_life(live) != placed.server_life
+                found = {} if restarted else versions(live, self.shard, keys)
+            safe = {
+                key for key in present if key.origin_id in at_home and found.get(key) == placed.versions[key]
+            }
+            if safe:
+                self.source.shard.delete(archive, list(safe))
+                self._committed.update(safe)
+                archive.commit()
+        return Finished(
+            [
+                row
+                for row in placed.live
+                if row.key in safe or (row.key not in present and row.key in self._committed)
+            ],
+            [row for row in placed.live if row.key in present and row.key not in safe],
+            restarted,
+        )
+
+    def _put(self, archive: Transaction, rows: Sequence[ArchivedRow]) -> Placed:
+        shard, placed = self.shard, Placed()
+        rows, archive_life = self._intact(archive, rows, placed), server_life(archive)
+        with live_alone(self._store, shard, sum(row.sent_bytes for row in rows)) as live:
+            began = time.monotonic()
+            try:
+                placed.server_life = server_life(live)
+                placed.on_one_server = placed.server_life == archive_life
+                doubled = self._sort_out(live, archive, rows, placed)
+                if fresh := [row for row in placed.live if row.key not in doubled]:
+                    self._insert(live, archive, fresh)
+                    placed.versions = dict.fromkeys((row.key for row in fresh), live.xid())
+                if doubled:
+                    # An earlier attempt may have written these rows without reaching the disk or a standby.
+                    # Locking them is a write, so our commit waits for that one too.
+                    placed.versions |= pin(live, shard, list(doubled))
+                    placed.locked = [row for row in placed.live if row.key not in placed.versions]
+                    placed.live = [row for row in placed.live if row.key in placed.versions]
+                commit_patiently(live, self._observer)
+            finally:
+                self.live_seconds = time.monotonic() - began
+        return placed
+
+    def _intact(self, archive: Transaction, rows: Sequence[ArchivedRow], placed: Placed) -> list[ArchivedRow]:
+        """Those that the archive still has, with the content that it received."""
+        shard, keys = self.source.shard, [row.key for row in rows]
+        changed = set(lock_columns(archive, shard.vistory)) ^ set(self.source.columns)
+        if names := sorted({column.name for column in changed} - set(OUR_COLUMNS)):
+            raise Failure(
+                f"The columns of {shard.vistory} changed during the restore: {', '.join(names)}. Restore "
+                "again."
+            )
+        present = self.source.present(archive, keys)
+        damaged = set(checksums.check(archive, shard, shard.by_key(keys) + sql.SQL(" WHERE true")).damaged)
+        placed.damaged = [row for row in rows if row.key in damaged]
+        return [row for row in rows if row.key in present and row.key not in damaged]
+
+    def _sort_out(
+        self, live: Transaction, archive: Transaction, rows: Sequence[ArchivedRow], placed: Placed
+    ) -> set[RevisionKey]:
+        """Returns those of the rows to move that are live already."""
+        here = origins_on(live, self.shard, {row.origin_id for row in rows})
+        same = compare(live, self.shard, archive, self.source, [r.key for r in rows if r.origin_id in here])
+        for row in rows:
+            if row.origin_id not in here:
+                placed.left.append(row)
+            else:
+                (placed.live if same.get(row.key, True) else placed.conflicts).append(row)
+        return {key for key in same if same[key]}
+
+    def _insert(self, live: Transaction, archive: Transaction, rows: Sequence[ArchivedRow]) -> None:
+        shard, source = self.shard, self.source
+        # A column that is left out gets its default.
+        columns = tuple(
+            column
+            for column in shard.columns
+            if source.has(column.name) and not column.generated and column.name not in rows[0].unknown
+        )
+        self._inserting = {row.origin_id for row in rows}
+        keys = [row.key for row in rows]
+        copy_out = source.copy_out(keys, columns, shard.number)
+        try:
+            copied = relay(archive, copy_out, live, copy_in(shard, columns))
+        except Locked as error:
+            raise RowLocked(str(error)) from None
+        if copied != len(rows):
+            raise Transient(f"{archive.node}: rows of {source.shard.vistory} keep changing")
+        if may_alter_rows(live, shard) and sum(compare(live, shard, archive, source, keys).values()) < copied:
+            raise Failure(
+                f"A trigger on {shard.vistory} changes the revisions that we put back, so the batch was "
+                "rolled back. Disable it for the restore."
+            )
+
+
+@dataclass(frozen=True)
+class Arrival:
+    move: MoveBack
+    placed: Placed
+    # How often its rows have gone round before.
+    attempt: int
+
+
+@dataclass(frozen=True)
+class _Wait:
+    arrivals: list[Arrival]
+    transactions: Outlasting
+    commits: list[Commit]
+
+
+class Settling:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._wait: _Wait | None = None
+        self._next: list[Arrival] = []
+        # The rows that we have made live, and not yet deleted from the archive.
+        self.revisions = 0
+
+    def add(self, arrival: Arrival) -> None:
+        self._next.append(arrival)
+        self.revisions += len(arrival.placed.live)
+
+    def reason_to_wait(self) -> str | None:
+        """None when `settled` may be called. After an error it may be called again."""
+        wait = self._wait = self._wait or self._begin()
+        if reason := wait.transactions.reason_to_wait():
+            return reason
+        while wait.commits:
+            # After a restart, `MoveBack.finish` trusts none of the batches.
+            with suppress(ServerRestarted):
+                if reason := self._site.standbys.reason_to_wait(wait.commits[-1]):
+                    return reason
+            wait.commits.pop()
+        return None
+
+    def settled(self) -> list[Arrival]:
+        wait, self._wait = self._wait, None
+        return wait.arrivals if wait else []
+
+    def _begin(self) -> _Wait:
+        store, arrivals = self._site.store, self._next
+        receivers = {store.database(each.move.shard) for each in arrivals if not each.placed.on_one_server}
+        commits = [self._site.standbys.commits_so_far(database) for database in receivers]
+        shards = [
+            shard
+            for kind in {each.move.shard.kind for each in arrivals}
+            for shard in store.catalog.shards[kind]
+        ]
+        # A merge may read on one node, and begin to write on another only after we have looked there.
+        arriving = writers(store, shards)
+        transactions = Outlasting(
+            _BECAUSE,
+            [OpenTransactions(database, CLUSTER_LOCK_CLASS) for database in store.databases],
+            # PREPARE ends a transaction's lock on its id, so the prepared ones are listed afterwards.
+            [PreparedTransactions(database) for database in store.databases],
+            arriving if len(store.databases) > 1 else [],
+        )
+        self._next = []
+        return _Wait(arrivals, transactions, commits)

@@ -1,0 +1,198 @@
+"""Planning a restore: what is asked for, every refusal, and the archive partitions to visit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from uuid import UUID
+
+from psycopg import sql
+
+from archive_pipeline.archive.lineage import lineage, of_records
+from archive_pipeline.archive.partition import ArchivedRows, RowFilter
+from archive_pipeline.engine import preflight
+from archive_pipeline.engine.holds import ADDING_PRIVILEGES, new_holds
+from archive_pipeline.engine.preflight import Inventory, take_inventory
+from archive_pipeline.engine.selection import parse_etalon_ids, select, unknown_etalons, unknown_shards
+from archive_pipeline.engine.session import Site
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
+from archive_pipeline.kinds import Kind
+from archive_pipeline.settings.parameters import Parameters, parse_parameters
+from archive_pipeline.store.holds import NewHold
+from archive_pipeline.store.lookup import LiveEtalon, find_etalons
+
+SELECTORS = {
+    "operation_id": "What this operation archived.",
+    "registries": "Records, and the relations that leave them, like person,org.",
+    "classifiers": "Classifications, by classifier.",
+    "shards": "What was archived from these shards, like 0,4-7.",
+}
+# The operation parameters that a restore takes too.
+PACING = ("revision_block_size", "max_replica_lag_seconds", "max_revisions_per_second")
+
+# UPDATE is for locking rows, and DELETE for taking back those whose origin has left.
+_LIVE_PRIVILEGES = ("INSERT", "UPDATE", "DELETE")
+_JOURNALLED_OPERATIONS = sql.SQL(
+    "SELECT DISTINCT operation_id FROM {schema}.batch_job_execution WHERE mode = 'archive'"
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """Here `parameters.operation_id` selects: it names the operation that archived the revisions."""
+
+    parameters: Parameters
+    etalon_ids: tuple[UUID, ...]
+    hold: bool
+    # Whether the revisions that `verify` calls needed come back too.
+    repair: bool
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """Registries alone select no classification, and classifiers alone nothing else."""
+        registries, classifiers = self.parameters.registries, self.parameters.classifiers
+        if not (registries or classifiers):
+            return list(Kind)
+        return [kind for kind in Kind if (classifiers if kind is Kind.CLASSIFIER else registries)]
+
+    def as_json(self) -> dict[str, object]:
+        given = self.parameters.model_dump(mode="json", include={*SELECTORS, *PACING}, exclude_none=True)
+        return given | {"etalons": list(map(str, self.etalon_ids)), "hold": self.hold, "repair": self.repair}
+
+
+def parse_request(
+    values: Mapping[str, object],
+    *,
+    etalons: Sequence[str] = (),
+    everything: bool = False,
+    hold: bool = False,
+    repair: bool = False,
+) -> Request:
+    """`values` are operation parameters: the selectors, `PACING` and dry_run."""
+    if values.get("operation_id", "") is None:
+        raise Refusal(f"operation_id: it is empty. Name an operation, or leave it out.\n{NOTHING_CHANGED}")
+    request = Request(parse_parameters(values), parse_etalon_ids(etalons), hold, repair)
+    narrowed = bool(request.etalon_ids) or any(getattr(request.parameters, name) for name in SELECTORS)
+    if not (narrowed or everything):
+        raise Refusal(
+            "Say what to restore: --etalon, --operation-id, --registries, --classifiers, --shards or --all.\n"
+            + NOTHING_CHANGED
+        )
+    if narrowed and everything:
+        raise Refusal(
+            f"--all restores everything, so it takes no other selector. Drop one.\n{NOTHING_CHANGED}"
+        )
+    return request
+
+
+@dataclass(frozen=True)
+class Visit:
+    source: ArchivedRows
+    chosen: RowFilter
+    # About how many revisions it will read, for the progress.
+    weight: int
+    strays_only: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    visits: list[Visit]
+    relation_scopes: Mapping[str, str | None]
+    notes: list[str]
+    # With `hold`, those on the named etalons, which may be wiped.
+    holds: list[NewHold]
+    # What a selection by operation or by shard leaves of the etalons that it touches.
+    rest: list[Visit]
+
+
+def plan_restore(site: Site, request: Request) -> Plan:
+    parameters, store = request.parameters, site.store
+    refuse_any(unknown_shards(site, parameters.shards or ()))
+    inventory = take_inventory(site)
+    kinds = [kind for kind in request.kinds if kind in store.catalog.kinds]
+    _check_access(site, request, kinds, inventory)
+
+    etalons = find_etalons(store, request.etalon_ids)
+    visits, notes = _without_origins(request, etalons, inventory)
+    notes += [*site.settings.warnings, *inventory.notes]
+    names: dict[Kind, tuple[str, ...] | None] = dict.fromkeys(kinds)
+    if request.etalon_ids and not (parameters.registries or parameters.classifiers):
+        scopes: Mapping[str, str | None] = _scopes_of(site, list(etalons.values()))
+    else:
+        selection = select(site, request.kinds, None, parameters.registries, parameters.classifiers)
+        names = {shard.kind: of_shard for shard, of_shard in selection.names.items()}
+        scopes = selection.relation_scopes
+        notes += selection.notes
+
+    counts = {partition: partition.counts() for partition in inventory.partitions}
+    _check_operation_id(site, parameters.operation_id, {id for each in counts.values() for id in each})
+    for partition, counted in counts.items():
+        kind, origin_ids = partition.shard.kind, None
+        if request.etalon_ids:
+            origin_ids = [id for e in etalons.values() if e.shard.kind is kind for id in e.origin_ids]
+        if parameters.operation_id and parameters.operation_id not in counted:
+            continue
+        if kind in names and origin_ids != [] and partition.shard.number in _numbers(site, request):
+            chosen = RowFilter(origin_ids, names[kind], parameters.operation_id)
+            visits.append(Visit(partition, chosen, max(1, sum(counted.values()))))
+    rest = [
+        Visit(partition, RowFilter(other_than_operation=parameters.operation_id if selected else None), 1)
+        for partition in inventory.partitions
+        if not (selected := partition.shard.number in _numbers(site, request)) or parameters.operation_id
+    ]
+    return Plan(visits, scopes, notes, new_holds(site, request.etalon_ids) if request.hold else [], rest)
+
+
+def _numbers(site: Site, request: Request) -> Sequence[int]:
+    return request.parameters.shards or range(site.settings.shards)
+
+
+def _check_access(site: Site, request: Request, kinds: Sequence[Kind], inventory: Inventory) -> None:
+    writing = not request.parameters.dry_run
+    archived = [kind for kind in kinds if kind in inventory.kinds]
+    # A merge may have taken an origin to any shard.
+    shards = [shard for kind in archived for shard in site.store.catalog.shards[kind]]
+    refuse_any(
+        preflight.live_problems(site, shards, _LIVE_PRIVILEGES if writing else ())
+        + preflight.archive_problems(site, archived, ["DELETE"] if writing else [])
+        + (preflight.journal_problems(site) if writing else [])
+        + (site.standbys.problems(site.store.databases, site.archive.data.placed_on) if writing else [])
+        + (preflight.hold_problems(site, ADDING_PRIVILEGES) if writing and request.hold else [])
+    )
+    refuse_any(preflight.column_change_problems(site, archived, in_archive=True))
+
+
+def _without_origins(
+    request: Request, etalons: Mapping[UUID, LiveEtalon], inventory: Inventory
+) -> tuple[list[Visit], list[str]]:
+    """This may be the rerun of a restore during which the etalon went, and which left copies behind."""
+    gone = [id for id in request.etalon_ids if id not in etalons or not etalons[id].origin_ids]
+    former = lineage(inventory.partitions, gone)
+    known = {*etalons, *(id for each in former for id in each.etalon_ids)}
+    known |= {each.record_id for each in of_records(inventory.partitions, gone) if each.record_id}
+    refuse_any(unknown_etalons(id for id in gone if id not in known))
+    visits = [
+        Visit(partition, RowFilter(origin_ids), 1, strays_only=True)
+        for partition in inventory.partitions
+        if (origin_ids := {each.origin_id for each in former if each.kind is partition.shard.kind})
+    ]
+    return visits, [
+        f"The etalon {id} has no origins now, as it was wiped or merged into another, so nothing of it is "
+        f"restored. `archive-pipeline history {id}` tells which."
+        for id in gone
+    ]
+
+
+def _scopes_of(site: Site, etalons: Sequence[LiveEtalon]) -> dict[str, str]:
+    """The registries that these relations leave, with no scan."""
+    records = find_etalons(site.store, {e.leaves for e in etalons if e.leaves}, [Kind.RECORD])
+    return {e.name: records[e.leaves].name for e in etalons if e.leaves in records}
+
+
+def _check_operation_id(site: Site, operation_id: str | None, known: set[str]) -> None:
+    if operation_id is None or operation_id in known:
+        return
+    if site.archive.journal.exists():
+        known |= {id for (id,) in site.archive.journal.read(_JOURNALLED_OPERATIONS)}
+    if operation_id not in known:
+        refuse_any(
+            [f"operation_id: no operation {operation_id!r} has archived. {nearest(operation_id, known)}"]
+        )

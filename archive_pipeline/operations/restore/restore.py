@@ -1,0 +1,182 @@
+"""A restore from end to end.
+
+A run can untangle an etalon, and a later run then takes revisions that the tangled timeline depended on.
+Restoring the first run alone would bring the tangle back without them. So such an etalon is restored whole.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from uuid import UUID
+
+import numpy as np
+
+from archive_pipeline.archive.partition import ArchivedRow, ArchivedRows, timeline_of
+from archive_pipeline.engine.backfill import backfill
+from archive_pipeline.engine.holds import live_holds, place_holds, record_holds
+from archive_pipeline.engine.observer import Observer, Stages
+from archive_pipeline.engine.preflight import create_journal
+from archive_pipeline.engine.report import Report
+from archive_pipeline.engine.session import (
+    Site,
+    begin_execution,
+    end_execution,
+    ending_on_error,
+    new_operation_id,
+    outcome_of,
+)
+from archive_pipeline.engine.throttle import Pace
+from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.journal.progress import forget_progress
+from archive_pipeline.operations.restore.pages import PageWorker
+from archive_pipeline.operations.restore.plan import Plan, Request, Visit, plan_restore
+from archive_pipeline.operations.restore.report import Ledger
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins, timelines
+from archive_pipeline.store.store import Store
+from archive_pipeline.timeline import tangled
+from archive_pipeline.vistory import RevisionKey, TimelineRows, as_revisions, state_of
+
+PAGE_ROWS = 10_000
+
+
+def restore(site: Site, request: Request, launch: Launch, observer: Observer) -> Report:
+    """A refusal is raised. A stop or a failure is reported, with what was moved until then."""
+    plan = site.planning(lambda: plan_restore(site, request))
+    operation_id, execution_id, mode = new_operation_id(), None, "dry_run"
+    if not request.parameters.dry_run:
+        mode = "restore"
+        create_journal(site)
+        execution_id = begin_execution(site, operation_id, mode, launch, request.as_json())
+
+    run = _Run(site, request, launch, observer, plan, execution_id)
+    try:
+        with ending_on_error(site, execution_id):
+            run.visit_all()
+    except ArchivePipelineError as error:
+        with suppress(DatabaseFailure):
+            run.record_progress()
+        status, message = outcome_of(error)
+        if doubled := run.worker.settling.revisions:
+            message += f" {doubled:,} revisions are both live and archived: restore again to finish them."
+        return run.ledger.report(operation_id, mode, status, message, plan.notes)
+    report = run.ledger.report(operation_id, mode, Status.COMPLETED, "", plan.notes + run.notes)
+    if execution_id is not None:
+        site.insisting(run.record_progress)
+        end_execution(site, execution_id, report.status, report.message)
+    return report
+
+
+class _Run:
+    def __init__(
+        self,
+        site: Site,
+        request: Request,
+        launch: Launch,
+        observer: Observer,
+        plan: Plan,
+        execution_id: int | None,
+    ) -> None:
+        self._site, self._request, self._launch, self._observer = site, request, launch, observer
+        self._plan, self._execution_id = plan, execution_id
+        self._pace = Pace(site, request.parameters, execution_id)
+        self.ledger = Ledger(plan.relation_scopes)
+        self._restored_whole: set[UUID] = set()
+        self.worker = PageWorker(site, request, self._pace, self.ledger, observer, self._hold)
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.ledger.totals.revisions:
+            return ["The archive holds no revision of this selection."]
+        if self.ledger.totals.moved and not self._request.hold:
+            return ["The next operation archives restored revisions again, unless --hold keeps them live."]
+        return []
+
+    def visit_all(self) -> None:
+        self._site.retrying(self.record_progress)
+        if self._plan.holds and self._execution_id is not None:
+            self.ledger.held_etalons += place_holds(
+                self._site, self._plan.holds, self._launch, self._observer, self._plan.notes
+            )
+        stages = Stages(self._observer, [visit.weight for visit in self._plan.visits])
+        for number, visit in enumerate(self._plan.visits):
+            for rows in self._pages(visit):
+                if visit.strays_only:
+                    self.worker.remove_strays(visit.source, rows)
+                else:
+                    self._restore_the_rest_if_tangled(visit, rows)
+                    self.worker.restore(visit.source, rows)
+                with suppress(DatabaseFailure):
+                    self.record_progress()
+                stages.reached(number, visit.source.shard, rows[-1].origin_id)
+        self.worker.finish()
+        if self._execution_id is not None:
+            backfill(self._site, self._pace, self._observer)
+
+    def record_progress(self) -> None:
+        if self._execution_id is not None:
+            # A stopped archive operation must not skip the etalons that get revisions back.
+            forget_progress(self._site.archive.journal)
+            totals = self.ledger.totals
+            self._site.archive.journal.set_moved(self._execution_id, totals.moved, totals.bytes)
+
+    def _restore_the_rest_if_tangled(self, visit: Visit, rows: list[ArchivedRow]) -> None:
+        if not (
+            rest := [each for each in self._plan.rest if each.source.shard.kind is visit.source.shard.kind]
+        ):
+            return
+        with self._pace.slot(self._observer):
+            etalons = self._site.retrying(partial(tangled_by, self._site.store, visit.source, rows))
+        origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
+        self._restored_whole |= origin_ids
+        for each in rest if origin_ids else ():
+            for more in self._pages(replace(each, chosen=replace(each.chosen, origin_ids=origin_ids))):
+                self.ledger.beyond_selection += len(more)
+                self.worker.restore(each.source, more)
+
+    def _pages(self, visit: Visit) -> Iterator[list[ArchivedRow]]:
+        after = None
+        while rows := self._site.retrying(partial(self._page, visit, after)):
+            yield rows
+            after = rows[-1].key
+
+    def _page(self, visit: Visit, after: RevisionKey | None) -> list[ArchivedRow]:
+        live = self._site.store.catalog.columns(visit.source.shard.kind)
+        with visit.source.shard.database.reading(BY_INDEX) as archive:
+            return visit.source.page(archive, live, visit.chosen, after, PAGE_ROWS)
+
+    def _hold(self, etalon_ids: Collection[UUID]) -> None:
+        """It need not wait for the batches in flight: the shard's lock does, before any revision moves."""
+        if self._request.hold and self._execution_id is not None:
+            holds = self._site.retrying(partial(live_holds, self._site, list(etalon_ids)))
+            self.ledger.held_etalons += record_holds(self._site, holds, self._launch, self._plan.notes)
+
+
+def tangled_by(store: Store, source: ArchivedRows, rows: Sequence[ArchivedRow]) -> list[LiveEtalon]:
+    """The etalons that are not tangled now, and would be with these rows."""
+    kind = source.shard.kind
+    homes = find_origins(store, kind, {row.origin_id for row in rows}, source.shard.number).homes
+    etalons = list(find_etalons(store, {each[0].etalon_id for each in homes.values()}, [kind]).values())
+    number_of = {id: number for number, etalon in enumerate(etalons) for id in etalon.origin_ids}
+    with source.shard.database.reading(BY_INDEX) as archive:
+        keys = [row.key for row in rows if row.origin_id in number_of]
+        archived = timeline_of(archive, source.shard, state_of(source.columns), keys)
+    present = [archived[:0]]
+    for shard in {etalon.shard for etalon in etalons}:
+        with store.database(shard).reading(BY_INDEX) as live:
+            origin_ids = [id for etalon in etalons if etalon.shard == shard for id in etalon.origin_ids]
+            present.append(timelines(live, shard, origin_ids)[1])
+    now, then = (_tangled(np.concatenate(parts), number_of) for parts in (present, [*present, archived]))
+    return [etalons[number] for number in sorted(then - now)]
+
+
+def _tangled(rows: TimelineRows, number_of: dict[UUID, int]) -> set[int]:
+    revisions = as_revisions(rows)
+    of_origin = np.array(
+        [number_of[UUID(bytes=id.tobytes())] for id in np.unique(rows["origin_id"])], np.int64
+    )
+    numbers, etalon = np.unique_inverse(of_origin[revisions.origin])
+    return set(numbers[etalon[tangled(replace(revisions, etalon=etalon))]].tolist())

@@ -1,0 +1,89 @@
+"""Turning the rows that a DELETE returns into the archive's, in COPY's binary format.
+
+The server could add our columns and check each key itself, but joining every row to its values
+there makes the DELETE take half as long again.
+"""
+
+import struct
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from psycopg.abc import Buffer
+
+from archive_pipeline.archive.checksums import COPY_HEADER_BYTES
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.catalog import Columns
+from archive_pipeline.store.blocks import Part, Rows
+
+_FILE_TRAILER_BYTES = 2
+_OUR_COLUMNS = 4
+_CRC = np.dtype(">u4")
+# How a row begins: its number of fields, and then each field after its length.
+_ROW_START = np.dtype(
+    [
+        ("fields", ">i2"),
+        ("origin_id_length", ">i4"),
+        ("origin_id", arrays.UUID),
+        ("revision_length", ">i4"),
+        ("revision", ">i4"),
+    ]
+)
+
+
+def _field(content: bytes) -> bytes:
+    return struct.pack(">i", len(content)) + content
+
+
+class Stamp:
+    """Appends the operation's id, the etalon's id and name, and the checksum to each of `rows`.
+
+    The rows come in that order, and the columns in their layout's.
+    Nothing may be committed unless `as_expected` holds at the end.
+    """
+
+    def __init__(self, part: Part, rows: Rows, columns: Columns, operation_id: str, layout: int) -> None:
+        before_id = _field(operation_id.encode()) + struct.pack(">i", arrays.UUID.itemsize)
+        checksum = _field(struct.pack(">q", layout << 32))
+        names = np.array([_field(name.encode()) + checksum for name in part.etalons.names], object)
+        by_etalon = np.array([before_id], object) + part.etalons.id.astype(object) + names[part.etalons.name]
+        self._stamps: list[Any] = by_etalon[part.revisions.etalon[rows]].tolist()
+        self._origin_ids = part.origin_id_of(rows)
+        self._revisions = part.revisions.revision[rows]
+        self._fields = len(columns) + _OUR_COLUMNS
+        self._seen = 0
+        self._keys_match = True
+
+    @property
+    def as_expected(self) -> bool:
+        """Whether every row came, and each had the key that its ctid had at the load."""
+        return self._keys_match and self._seen == len(self._stamps)
+
+    def __call__(self, messages: list[Buffer]) -> Buffer:
+        """The server sends a message for each row, the first with the file's header, and then the trailer."""
+        header = 0 if self._seen else COPY_HEADER_BYTES
+        ends = bool(messages) and len(messages[-1]) in (_FILE_TRAILER_BYTES, header + _FILE_TRAILER_BYTES)
+        count = len(messages) - ends
+        expected = slice(self._seen, self._seen + count)
+        self._seen += count
+
+        pieces: list[Buffer] = [b""] * (len(messages) + count)
+        pieces[::2], pieces[1::2] = messages, self._stamps[expected]
+        stamped = bytearray().join(pieces)
+
+        lengths = np.fromiter(map(len, pieces), np.intp, 2 * count)
+        piece_ends = np.cumsum(lengths)
+        starts = (piece_ends - lengths)[::2]
+        starts[:1] += header
+        places = starts[:, None] + np.arange(_ROW_START.itemsize)
+        content = np.frombuffer(stamped, np.uint8)
+        row_starts = content[places].view(_ROW_START)
+        row_starts["fields"] = self._fields
+        content[places] = row_starts.view(np.uint8)
+        crcs = np.fromiter(map(crc32, messages), _CRC, count)
+        if header and count:
+            crcs[0] = crc32(messages[0][header:])
+        content[piece_ends[1::2, None] - np.arange(_CRC.itemsize, 0, -1)] = crcs[:, None].view(np.uint8)
+        self._keys_match &= np.array_equal(row_starts["origin_id"][:, 0], self._origin_ids[expected])
+        self._keys_match &= np.array_equal(row_starts["revision"][:, 0], self._revisions[expected])
+        return stamped

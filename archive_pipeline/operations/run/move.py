@@ -1,0 +1,261 @@
+"""Moving one batch from the live table to the archive, so that no crash can lose a row.
+
+The archive commits first and the live side second: a crash between the two leaves rows in both
+places, never in neither, and the next attempt compares them and deletes the live ones.
+Between the two commits the archive's standbys must flush the batch, so that no failover can lose it either.
+With no archive, as when truncating, the live side does the same alone.
+"""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from archive_pipeline.archive.layouts import in_layout_order, layout_id
+from archive_pipeline.archive.lineage import record_origins
+from archive_pipeline.archive.partition import ArchiveShard
+from archive_pipeline.engine.locking import yielding_to_the_platform
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.standbys import Commit, ServerRestarted
+from archive_pipeline.engine.waits import commit_patiently
+from archive_pipeline.operations.run.copy_rows import Stamp
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
+from archive_pipeline.postgres.errors import DuplicateKey, Locked, Transient
+from archive_pipeline.postgres.libpq import relay
+from archive_pipeline.postgres.locks import Side, lock_attempt, lock_shard
+from archive_pipeline.postgres.server import server_life
+from archive_pipeline.postgres.transaction import ServerSettings, Transaction
+from archive_pipeline.store.blocks import Part, Rows
+from archive_pipeline.store.holds import held, refresh_held_records
+from archive_pipeline.store.layout import confirm_layout
+from archive_pipeline.store.lookup import origin_facts
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.store.writes import Removal, by_ctid
+from archive_pipeline.vistory import RevisionKey
+
+# The live rows are locked while the archive side waits, so it must not wait long either.
+_ARCHIVE_SIDE: ServerSettings = {
+    **BY_INDEX,
+    **KEEPALIVES,
+    "lock_timeout": "500ms",
+    "idle_in_transaction_session_timeout": "30s",
+}
+
+
+def _no_rows() -> Rows:
+    return np.empty(0, np.intp)
+
+
+@dataclass
+class Outcome:
+    """Each of a batch's rows is in one of these."""
+
+    moved: Rows = field(default_factory=_no_rows)
+    held: Rows = field(default_factory=_no_rows)
+    locked: Rows = field(default_factory=_no_rows)
+    changed: Rows = field(default_factory=_no_rows)
+    conflicts: dict[RevisionKey, int] = field(default_factory=dict)
+
+
+class _RowsChanged(Transient):
+    """Some rows are no longer as we loaded them."""
+
+
+@dataclass
+class StandbyLate(Exception):
+    """The live side was rolled back, and the batch is in both places until it is taken again."""
+
+    commit: Commit
+    # The `xmin` of the batch's archived rows.
+    writers: set[int]
+
+
+class Move:
+    """Takes batches of one part's rows. It calls `meanwhile` when it has time to spare."""
+
+    def __init__(
+        self,
+        site: Site,
+        shard: LiveShard,
+        archive: ArchiveShard | None,
+        operation_id: str,
+        part: Part,
+        observer: Observer,
+        meanwhile: Callable[[], None],
+    ) -> None:
+        self._store, self._standbys = site.store, site.standbys
+        self._shard = shard
+        self._archive = archive
+        self._operation_id = operation_id
+        self._part = part
+        self._observer = observer
+        self._meanwhile = meanwhile
+        # Rows whose live COMMIT was sent. If its answer is lost and they are gone, it was we who moved them.
+        self._committed = np.zeros(len(part.revisions), np.bool_)
+        self._token = secrets.randbits(31)
+        self._server_life = part.server_life
+        self._unfounded = np.zeros(len(part.revisions), np.bool_)
+        # The archive's `server_life`, with an `xmin` whose rows every standby has flushed.
+        self._on_standbys: set[tuple[str, int]] = set()
+        # How long the last batch waited for standbys, which a smaller one would have too.
+        self.standby_seconds = 0.0
+
+    def reason_to_wait(self, late: StandbyLate) -> str | None:
+        """Ask it, with nothing held, until there is none. Then take the batch again."""
+        try:
+            reason = self._standbys.reason_to_wait(late.commit)
+        except ServerRestarted:
+            return None
+        if reason is None:
+            self._on_standbys.update((late.commit.server_life, xmin) for xmin in late.writers)
+        return reason
+
+    def take(self, rows: Rows) -> Outcome:
+        self.standby_seconds = 0.0
+        refresh_held_records(self._store, self._shard)
+        try:
+            # Nearly every batch meets no lock, no change and no duplicate, so it need not look for them.
+            with suppress(Locked, DuplicateKey, _RowsChanged):
+                return self._attempt(rows, carefully=False)
+            return self._attempt(rows, carefully=True)
+        except DuplicateKey as error:
+            # Another operation archived these rows after we looked. The next attempt sees them.
+            raise Transient(str(error)) from None
+
+    def _attempt(self, rows: Rows, *, carefully: bool) -> Outcome:
+        shard, outcome = self._shard, Outcome()
+        with ExitStack() as transactions:
+            # The archive's connection comes first, since it may have to be waited for.
+            archive = None
+            if self._archive:
+                writing = self._archive.database.writing(_ARCHIVE_SIDE, receives_rows=True)
+                archive = transactions.enter_context(writing)
+                lock_shard(archive, Side.ARCHIVE, shard.kind, shard.number)
+            settings = yielding_to_the_platform(int(self._part.sent_bytes[rows].sum()))
+            live = transactions.enter_context(self._store.database(shard).writing(settings))
+            lock_shard(live, Side.LIVE, shard.kind, shard.number)
+            lock_attempt(live, self._token)
+            confirm_layout(live, shard)
+            self._confirm_verdicts(live)
+
+            # Read under the shard's lock, for which `hold add` waits.
+            is_held = held(self._store, live, shard, self._part, rows)
+            unfounded = rows[~is_held & self._unfounded[rows]]
+            outcome.held, outcome.moved = rows[is_held], rows[~is_held & ~self._unfounded[rows]]
+            doubled = self._sort_out(live, archive, outcome) if carefully else {}
+            archived_before = np.fromiter(doubled, np.intp)
+            fresh = np.setdiff1d(outcome.moved, archived_before) if doubled else outcome.moved
+            self._record_origins(live, archive, outcome.moved)
+            by_ctid(live)
+            self._remove(live, None, archived_before)
+            self._remove(live, archive, fresh)
+
+            live.seal()
+            if self._archive and archive:
+                # Also with nothing new: this commit makes sure of what an earlier one may have left in doubt.
+                self._archive.count(archive, self._operation_id, len(fresh))
+                writers = {*doubled.values(), *([archive.xid()] if len(fresh) else [])}
+                self._commit_on_standbys_too(archive, self._archive, writers)
+            self._committed[outcome.moved] = True
+            live.commit()
+        was_ours = self._committed[outcome.changed]
+        outcome.moved = np.concatenate([outcome.moved, outcome.changed[was_ours]])
+        outcome.changed = np.concatenate([outcome.changed[~was_ours], unfounded])
+        return outcome
+
+    def _commit_on_standbys_too(self, archive: Transaction, shard: ArchiveShard, writers: set[int]) -> None:
+        life = server_life(archive)
+        commit_patiently(archive, self._observer)
+        # Two sides on one server share their WAL, so no standby gets the second commit without the first.
+        if life == self._server_life or all((life, xmin) in self._on_standbys for xmin in writers):
+            return
+        began = time.monotonic()
+        try:
+            late = self._standbys.wait_briefly(archive, shard.database, life)
+        except ServerRestarted:
+            raise Transient(f"{archive.node} has restarted") from None
+        self.standby_seconds = time.monotonic() - began
+        if late:
+            raise StandbyLate(late, writers)
+
+    def _record_origins(self, live: Transaction, archive: Transaction | None, rows: Rows) -> None:
+        if self._archive and archive and len(rows):
+            part = self._part
+            rows = rows[np.unique(part.revisions.origin[rows], return_index=True)[1]]
+            origin_ids = arrays.uuid_array(part.origin_id_of(rows))
+            etalon_ids = arrays.uuid_array(part.etalons.id[part.revisions.etalon[rows]])
+            names = np.array(part.etalons.names, object)[part.name_of(rows)].tolist()
+            facts = origin_facts(live, self._shard, origin_ids)
+            record_origins(archive, self._archive, origin_ids, etalon_ids, names, facts)
+
+    def _confirm_verdicts(self, live: Transaction) -> None:
+        """A crash can undo commits that we had read, and so the very revisions that made others obsolete."""
+        if (life := server_life(live)) == self._server_life:
+            return
+        expected = np.flatnonzero(~self._committed)
+        with self._store.database(self._shard).reading() as reading:
+            by_ctid(reading)
+            gone = np.setdiff1d(expected, Removal(self._shard, self._part, expected).present(reading))
+        etalon = self._part.revisions.etalon
+        self._unfounded |= np.isin(etalon, etalon[gone])
+        self._server_life = life
+
+    def _remove(self, live: Transaction, archive: Transaction | None, rows: Rows) -> None:
+        if not len(rows):
+            return
+        if self._archive and archive:
+            rows, columns = self._part.in_heap_order(rows), in_layout_order(self._shard.columns)
+            copy_out = Removal(self._shard, self._part, rows).copy_out(columns)
+            layout = layout_id(archive, self._archive.schema, self._shard.kind, columns)
+            stamp = Stamp(self._part, rows, columns, self._operation_id, layout)
+            relay(live, copy_out, archive, self._archive.copy_in(columns), stamp, self._meanwhile)
+            as_expected = stamp.as_expected
+        else:
+            self._meanwhile()
+            as_expected = live.execute(Removal(self._shard, self._part, rows).delete()) == len(rows)
+        if not as_expected:
+            raise _RowsChanged(f"{live.node}: rows of {self._shard.vistory} keep changing")
+
+    def _sort_out(self, live: Transaction, archive: Transaction | None, outcome: Outcome) -> dict[int, int]:
+        """Narrows `outcome.moved` to the rows that can go.
+
+        Returns those that the archive has already, each with the `xmin` of that copy.
+        """
+        by_ctid(live)
+        wanted = outcome.moved
+        removal = Removal(self._shard, self._part, wanted)
+        ours = removal.lock(live)
+        present = removal.present(live)
+        outcome.changed = np.setdiff1d(wanted, present)
+        outcome.locked = np.setdiff1d(present, np.fromiter(ours.values(), np.intp))
+
+        same: dict[int, int] = {}
+        # A merge changes a revision's shard, and nothing else of it.
+        columns = tuple(column for column in self._shard.columns if column.name != "shard")
+        if (
+            ours
+            and self._archive
+            and archive
+            and (found := self._archive.contents(archive, [*ours], columns))
+        ):
+            doubled = np.array([ours[key] for key in found], np.intp)
+            contents = Removal(self._shard, self._part, doubled).contents(live, columns)
+            outdated = []
+            for key, archived in found.items():
+                if not archived.matches(columns, contents[ours[key]]):
+                    outcome.conflicts[key] = ours.pop(key)
+                elif archived.lacks_a_value(columns, contents[ours[key]]):
+                    outdated.append(key)
+                else:
+                    same[ours[key]] = archived.xmin
+            if outdated:
+                # The live rows take their place in this same transaction.
+                self._archive.delete(archive, outdated)
+        outcome.moved = np.fromiter(ours.values(), np.intp)
+        live.set(BY_INDEX)
+        return same

@@ -1,0 +1,178 @@
+"""What the journal says: the latest executions, what is overdue, and which shards have grown."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cache, cached_property
+
+from archive_pipeline.engine.selection import scope_of, unknown_shards
+from archive_pipeline.engine.session import Site
+from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.journal.coverage import Coverage, Periods, read_coverage, selected_scopes
+from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Execution, Status
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.store.scopes import names_on, relation_scopes
+from archive_pipeline.store.space import inserted_revisions
+
+# PostgreSQL's counts of inserts, by shard and kind. The keys are text, as a sensor keeps them in JSON.
+Counters = dict[str, dict[str, int]]
+
+
+@dataclass(frozen=True)
+class Overdue:
+    kind: Kind
+    # None for all.
+    scopes: tuple[str, ...] | None
+    # None for both classes.
+    periods: Periods | None
+    shards: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Freshness:
+    """How recently a selection was archived."""
+
+    selection: Parameters
+    coverage: list[Coverage]
+    # Why the store couldn't say what it has, in which case we assumed the most.
+    store_problem: str | None
+
+    @property
+    def last_passes(self) -> dict[int, datetime | None]:
+        """For each shard, since when all that is selected there has had a pass. None if some never has."""
+        by_shard = defaultdict(list)
+        for each in self.coverage:
+            by_shard[each.shard].append(each.as_of)
+        return {
+            shard: min(each.time for each in passes if each) if all(passes) else None
+            for shard, passes in by_shard.items()
+        }
+
+    def overdue(self, max_age_hours: float) -> list[Overdue]:
+        """Shards that lack the same are listed together."""
+        now = datetime.now(UTC)
+        late: dict[tuple[Kind, int, Periods], list[str | None]] = defaultdict(list)
+        for each in self.coverage:
+            if each.as_of is None or (now - each.as_of.time) / timedelta(hours=1) > max_age_hours:
+                late[each.kind, each.shard, each.periods].append(each.scope)
+        scopes = {
+            (kind, shard, periods): selected_scopes(self.selection, kind)
+            if None in names
+            else tuple(filter(None, names))
+            for (kind, shard, periods), names in late.items()
+        }
+        shards = defaultdict(set)
+        for (kind, shard, periods), names in scopes.items():
+            alike = all(scopes.get((kind, shard, other), ()) == names for other in Periods)
+            shards[kind, names, None if alike else periods].add(shard)
+        return [Overdue(*what, tuple(sorted(numbers))) for what, numbers in shards.items()]
+
+
+def read_executions(site: Site, limit: int, operation_name: str | None = None) -> list[Execution]:
+    with before_any_write():
+        refuse_any(site.archive.data.ownership_problems())
+        # The journal is still worth reading while the live store is down.
+        with suppress(DatabaseFailure):
+            refuse_any(site.identity.problems())
+        journal = site.archive.journal
+        if not journal.exists():
+            return []
+        # A monitoring user may only read. It still sees the dead ones as FAILED, below.
+        with suppress(DatabaseFailure):
+            journal.fail_abandoned()
+        return list(map(_failed_if_silent, journal.executions(limit, operation_name=operation_name)))
+
+
+def read_freshness(site: Site, selection: Parameters) -> Freshness:
+    """While the live store is down, it assumes that the store has whatever the journal doesn't rule out."""
+    shards = selection.shards or range(site.settings.shards)
+    with before_any_write():
+        refuse_any(site.archive.data.ownership_problems() + unknown_shards(site, shards))
+        contents = _StoreContents(site)
+        kinds = list(selection.kinds)
+        # An operation for classifications alone is refused where there are none, so it stays overdue.
+        if Kind.CLASSIFIER in kinds and len(kinds) > 1 and not contents.may_have_classifications():
+            kinds.remove(Kind.CLASSIFIER)
+        places = [(kind, shard) for kind in kinds for shard in shards]
+        coverage = read_coverage(site.archive.journal, selection, places, cache(contents.scopes_on))
+    return Freshness(selection, coverage, contents.problem)
+
+
+class _StoreContents:
+    """What the journal doesn't tell. After one failure the store is not asked again."""
+
+    def __init__(self, site: Site) -> None:
+        self.problem: str | None = None
+        self._store = site.store
+
+    def may_have_classifications(self) -> bool:
+        with self._noting_failure():
+            return Kind.CLASSIFIER in self._store.catalog.kinds
+        return True
+
+    def scopes_on(self, kind: Kind, number: int) -> set[str] | None:
+        if self.problem is None:
+            with self._noting_failure():
+                if kind not in self._store.catalog.kinds:
+                    return set()
+                shard = self._store.catalog.shards[kind][number]
+                types = self._relation_scopes if kind is Kind.RELATION else {}
+                return {scope_of(kind, name, types) for name in names_on(self._store.database(shard), shard)}
+        return None
+
+    @cached_property
+    def _relation_scopes(self) -> dict[str, str | None]:
+        return relation_scopes(self._store)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (DatabaseFailure, Refusal) as error:
+            self.problem = str(error).partition("\n")[0]
+
+
+def _failed_if_silent(execution: Execution) -> Execution:
+    silence = (datetime.now(UTC) - execution.last_updated).total_seconds()
+    dead = execution.status == Status.STARTED and silence > ABANDONED_AFTER_SECONDS
+    return replace(execution, status=Status.FAILED, exit_code=Status.FAILED) if dead else execution
+
+
+def grown_shards(site: Site, parameters: Parameters, threshold: int, served: Counters) -> Counters:
+    """The present counters of the shards that gained more than `threshold` since the selection was covered.
+
+    `served` has the counters at which an operation that the journal doesn't record was last done.
+    """
+    refuse_any(unknown_shards(site, parameters.shards or ()))
+    selected = [
+        shard
+        for kind in parameters.kinds
+        for shard in site.store.catalog.shards.get(kind, ())
+        if parameters.shards is None or shard.number in parameters.shards
+    ]
+    places = [(shard.kind, shard.number) for shard in selected]
+    covered_at = defaultdict(list)
+    # A tick has no time to scan the store for its scopes. Not knowing them costs one launch at most.
+    for each in read_coverage(site.archive.journal, parameters, places, scopes_on=lambda *_: None):
+        covered_at[each.kind, each.shard].append(each.as_of.inserted_revisions if each.as_of else 0)
+    counters: Counters = {}
+    gained: Counter[str] = Counter()
+    for database, shards in site.store.by_node(selected):
+        with database.reading() as transaction:
+            for shard, now in zip(shards, inserted_revisions(transaction, shards), strict=True):
+                number = str(shard.number)
+                counters.setdefault(number, {})[shard.kind] = now
+                gained[number] += min(
+                    max(_gain(count, now) for count in covered_at[shard.kind, shard.number]),
+                    _gain(served.get(number, {}).get(shard.kind, 0), now),
+                )
+    return {number: counters[number] for number in counters if gained[number] > threshold}
+
+
+def _gain(before: int, now: int) -> int:
+    # A count above the present one is from before a reset, and all that is counted now is new.
+    return now - before if before <= now else now

@@ -1,1 +1,0 @@
-"""Proving that no archived revision is needed, damaged, missing or live too. It writes nothing."""

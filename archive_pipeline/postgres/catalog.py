@@ -1,0 +1,132 @@
+"""What the catalog says of tables, their columns, and our privileges on them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from psycopg import sql
+
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Row, Transaction
+
+_SQL = statements_beside(__file__)
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: str
+    name: str
+
+    @property
+    def identifier(self) -> sql.Identifier:
+        return sql.Identifier(self.schema, self.name)
+
+    @property
+    def regclass(self) -> str:
+        return self.identifier.as_string()
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    # The built-in type that holds the same values in any database: text for an enum.
+    archive_type: str
+    # Whether its binary form is that of `archive_type` already.
+    sent_as_is: bool
+    # In bytes; negative when it varies.
+    width: int
+    generated: bool
+
+    @property
+    def identifier(self) -> sql.Identifier:
+        return sql.Identifier(self.name)
+
+
+Columns = tuple[Column, ...]
+
+
+def read_columns(transaction: Transaction, table: Table) -> Columns:
+    return tuple(Column(*row) for row in transaction.rows(_SQL["columns"], table.schema, table.name))
+
+
+def lock_columns(transaction: Transaction, table: Table) -> Columns:
+    """They stay as they are until the transaction ends."""
+    transaction.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(table.identifier))
+    return read_columns(transaction, table)
+
+
+def table_exists(transaction: Transaction, table: Table) -> bool:
+    """Needs no privilege, so a table that we may not read is still found."""
+    return bool(transaction.value(_SQL["exists"], table.schema, table.name))
+
+
+def has_column(columns: Columns, name: str) -> bool:
+    return any(column.name == name for column in columns)
+
+
+def column_list(columns: Iterable[Column]) -> sql.Composed:
+    return sql.SQL(", ").join(column.identifier for column in columns)
+
+
+def digests(alias: str, columns: Iterable[Column]) -> sql.Composed:
+    """An array with a digest of each column, equal on both sides when the content is."""
+    each = sql.SQL("sha256(convert_to({}::text, 'UTF8'))")
+    return sql.SQL("ARRAY[{}]").format(
+        sql.SQL(", ").join(each.format(sql.Identifier(alias, column.name)) for column in columns)
+    )
+
+
+def privilege_problems(database: Database, tables: Sequence[Table], privileges: Sequence[str]) -> list[str]:
+    """SELECT means of every row."""
+    schemas, names = [table.schema for table in tables], [table.name for table in tables]
+    with database.reading() as transaction:
+        missing = transaction.rows(_SQL["missing"], schemas, names, list(privileges))
+        hidden = (
+            transaction.rows(_SQL["under_row_security"], schemas, names) if "SELECT" in privileges else []
+        )
+    return _missing_grants(database, missing) + _row_security(database, hidden)
+
+
+def _missing_grants(database: Database, rows: Sequence[Row]) -> list[str]:
+    lacking: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for user, schema, table, missing in rows:
+        lacking[user, schema, missing].append(f"{schema}.{table}")
+    return [
+        f"{database.node} lacks the privilege {missing} on {_first_of(tables)}. "
+        f"A grant on a parent table does not cover its partitions. As their owner, run:\n"
+        f"  GRANT USAGE ON SCHEMA {schema} TO {user};\n"
+        f"  GRANT {missing} ON ALL TABLES IN SCHEMA {schema} TO {user};"
+        for (user, schema, missing), tables in lacking.items()
+    ]
+
+
+def _row_security(database: Database, rows: Sequence[Row]) -> list[str]:
+    if not rows:
+        return []
+    users, tables = zip(*rows, strict=True)
+    return [
+        f"Row security on {_first_of(tables)} could hide rows from {database.node}, and we must see "
+        f"them all. As a superuser, run:\n  ALTER ROLE {users[0]} BYPASSRLS;"
+    ]
+
+
+def _first_of(tables: Sequence[str]) -> str:
+    return tables[0] + (f" and {len(tables) - 1} more tables" if len(tables) > 1 else "")
+
+
+def create_schema(transaction: Transaction, schema: str) -> None:
+    # IF NOT EXISTS would ask for the privilege on the database even where a DBA made the schema.
+    if not transaction.value(_SQL["schema_exists"], schema):
+        transaction.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(schema)))
+
+
+def creation_problems(transaction: Transaction, schema: str) -> list[str]:
+    return [
+        f"{transaction.node} may not create tables in {schema}. As the database's owner, run:\n  {grant}"
+        for (grant,) in transaction.rows(_SQL["missing_grant"], schema)
+    ]

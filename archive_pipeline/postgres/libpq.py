@@ -1,0 +1,147 @@
+"""What psycopg has no call for: a COPY from one server into another, and VACUUM in a pipeline."""
+
+import select
+from collections.abc import Callable, Sequence
+
+import psycopg
+from psycopg import sql
+from psycopg.abc import Buffer
+from psycopg.copy import LibpqWriter
+from psycopg.errors import Diagnostic, OperationalError
+from psycopg.pq import ConnStatus, ExecStatus
+from psycopg.pq.abc import PGconn, PGresult
+
+from archive_pipeline.errors import Failure
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import speaking_to
+from archive_pipeline.postgres.statements import Query
+from archive_pipeline.postgres.transaction import ServerSettings, Transaction
+
+_CHUNK_ROWS = 400
+
+# Autovacuum's own defaults, which a manual VACUUM does not have.
+THROTTLED: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200, "lock_timeout": 0}
+
+_LOOK_EVERY_MS = 100
+
+
+class _BufferingWriter(LibpqWriter):
+    """Never waits for the server: libpq keeps in memory what the socket does not take."""
+
+    def write(self, data: Buffer) -> None:
+        if not self.connection.pgconn.put_copy_data(data):
+            raise MemoryError
+
+
+def relay(
+    source: Transaction,
+    copy_out: Query,
+    target: Transaction,
+    copy_in: Query,
+    join: Callable[[list[Buffer]], Buffer] = b"".join,
+    drained: Callable[[], None] = lambda: None,
+) -> int:
+    """Feeds `copy_in` from `copy_out` and returns the number of rows, which both servers agree on.
+
+    The source is drained whatever the target does, since a stalled COPY holds its row locks past
+    every timeout. So the caller bounds the size. `join` makes the target's data of some of the source's
+    messages, and `drained` is called when only the target has work left.
+    """
+    receiver = target.connection.cursor()
+    with speaking_to(target.node), receiver.copy(copy_in, writer=_BufferingWriter(receiver)) as copy:
+
+        def forward(messages: list[Buffer]) -> None:
+            with speaking_to(target.node):
+                copy.write(join(messages))
+
+        with speaking_to(source.node):
+            sent = _drain(source, copy_out, forward)
+        drained()
+    if receiver.rowcount != sent:
+        raise Failure(
+            f"{target.node} took {receiver.rowcount} of {sent} rows, so the batch was rolled back. "
+            "Look for a trigger on the table that receives them."
+        )
+    return sent
+
+
+def _drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]], None]) -> int:
+    # psycopg's own reader costs several times more per row than the server needs to send it.
+    connection = source.connection.pgconn
+    read = connection.get_copy_data
+    rows: list[Buffer] = []
+    with source.connection.cursor().copy(copy_out):
+        while True:
+            size, row = read(1)
+            if size > 0:
+                rows.append(row)
+                continue
+            if size < 0 or len(rows) >= _CHUNK_ROWS:
+                forward(rows)
+                rows.clear()
+            if size < 0:
+                break
+            await_input(connection)
+        results = list(iter(lambda: next_result(connection), None))
+    raise_first_error(results)
+    return results[0].command_tuples or 0
+
+
+def maintain(database: Database, statement: sql.Composed, settings: ServerSettings) -> list[str]:
+    """Returns the server's warnings, which are all that it says when it skips a table.
+
+    The settings have to be the session's. Sent in one pipeline with the statement and their reset,
+    they reach one server connection even through PgBouncer, and do not outlive the statement.
+    """
+    settings = {"statement_timeout": 0, "client_min_messages": "warning", **settings}
+    sets = [sql.SQL("SET {} = {}").format(sql.Identifier(name), value) for name, value in settings.items()]
+    resets = [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in settings]
+    work: list[sql.Composable] = [sql.SQL("BEGIN"), *sets, sql.SQL("COMMIT"), statement]
+    # PgBouncer may hand the connection on after the first group, so that one has the resets too. An error
+    # ends only its own group, and then they follow twice, since a late cancel may hit the first.
+    groups: list[Sequence[sql.Composable]] = [[*work, *resets], resets, resets]
+    warnings: list[str] = []
+
+    def on_notice(notice: Diagnostic) -> None:
+        warnings.append(notice.message_primary or "")
+
+    with database.session() as session, speaking_to(database.node):
+        session.connection.add_notice_handler(on_notice)
+        connection = session.connection.pgconn
+        connection.enter_pipeline_mode()
+        for group in groups:
+            for query in group:
+                connection.send_query_params(query.as_bytes(session.connection), None)
+            connection.pipeline_sync()
+        results = []
+        for _ in groups:
+            while (result := next_result(connection)) is None or result.status != ExecStatus.PIPELINE_SYNC:
+                if result is not None:
+                    results.append(result)
+                elif connection.status == ConnStatus.BAD:
+                    raise_first_error(results)
+                    raise OperationalError("the connection was lost")
+        connection.exit_pipeline_mode()
+        session.connection.remove_notice_handler(on_notice)
+        raise_first_error(results)
+    return warnings
+
+
+def await_input(connection: PGconn) -> None:
+    poll = select.poll()
+    poll.register(connection.socket, select.POLLIN)
+    # TLS may hold bytes that the socket no longer shows.
+    poll.poll(_LOOK_EVERY_MS)
+    connection.consume_input()
+
+
+def next_result(connection: PGconn) -> PGresult | None:
+    while connection.is_busy():
+        await_input(connection)
+    return connection.get_result()
+
+
+def raise_first_error(results: list[PGresult]) -> None:
+    for result in results:
+        if result.status == ExecStatus.FATAL_ERROR:
+            raise psycopg.errors.error_from_result(result)

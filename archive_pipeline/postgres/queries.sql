@@ -1,0 +1,123 @@
+-- ==== locks.py
+
+-- name: holders
+SELECT DISTINCT virtualtransaction, pid
+FROM pg_locks
+WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
+  AND ((locktype = 'relation' AND mode = 'RowExclusiveLock' AND relation = ANY($1::text[]::regclass[]))
+       OR (locktype = 'advisory' AND granted AND objsubid = 2 AND classid::bigint = ANY($2::bigint[])))
+
+-- name: open
+-- A transaction that has only read shows no xid or xmin, but it holds the lock on its own virtual id.
+-- Autovacuum has no user. Our name would not do to tell ours: PgBouncer passes it on to clients that set none.
+WITH locks AS MATERIALIZED (SELECT * FROM pg_locks)
+SELECT concat(l.virtualtransaction, '/', l.pid), l.pid
+FROM locks l
+JOIN pg_stat_activity a USING (pid)
+WHERE l.locktype = 'virtualxid' AND l.virtualxid = l.virtualtransaction AND l.pid <> pg_backend_pid()
+  AND a.datname = current_database() AND a.usesysid IS NOT NULL
+  AND NOT coalesce(a.state = 'active' AND a.query LIKE 'VACUUM %', false)
+  AND l.virtualtransaction NOT IN (
+      SELECT virtualtransaction FROM locks WHERE locktype = 'advisory' AND objsubid = 2 AND classid::bigint = $1)
+
+-- name: prepared
+SELECT transaction::text, NULL::int FROM pg_prepared_xacts WHERE database = current_database()
+
+-- ==== catalog.py
+
+-- name: columns
+SELECT a.attname::text,
+       format_type(a.atttypid, a.atttypmod),
+       CASE WHEN base.typnamespace = 'pg_catalog'::regnamespace
+            THEN format_type(base.oid, greatest(a.atttypmod, t.typtypmod))
+            ELSE 'text' END,
+       base.typnamespace = 'pg_catalog'::regnamespace OR base.typtype = 'e',
+       a.attlen::int,
+       a.attgenerated <> ''
+FROM pg_attribute a,
+     LATERAL (SELECT * FROM pg_type WHERE oid = a.atttypid OFFSET 0) t,
+     LATERAL (SELECT * FROM pg_type WHERE oid = coalesce(nullif(t.typbasetype, 0), t.oid) OFFSET 0) base
+WHERE a.attrelid = (SELECT oid FROM pg_class
+                    WHERE relname = $2 AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1))
+  AND a.attnum > 0 AND NOT a.attisdropped
+ORDER BY a.attnum
+
+-- name: exists
+SELECT EXISTS (SELECT FROM pg_class
+               WHERE relname = $2 AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1))
+
+-- name: missing
+-- We need UPDATE only to lock rows, and for that any one column will do.
+SELECT quote_ident(current_user), quote_ident(n.nspname), c.relname::text, string_agg(privilege, ', ')
+FROM unnest($1::text[], $2::text[]) AS wanted(schema_name, table_name)
+JOIN pg_namespace n ON n.nspname = wanted.schema_name
+JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = wanted.table_name
+CROSS JOIN unnest($3::text[]) AS privilege
+WHERE NOT has_schema_privilege(n.oid, 'USAGE')
+   OR NOT CASE privilege WHEN 'UPDATE' THEN has_any_column_privilege(c.oid, privilege)
+                         ELSE has_table_privilege(c.oid, privilege) END
+GROUP BY n.nspname, c.relname
+ORDER BY n.nspname, c.relname
+
+-- name: under_row_security
+SELECT quote_ident(current_user), n.nspname || '.' || c.relname
+FROM unnest($1::text[], $2::text[]) AS wanted(schema_name, table_name)
+JOIN pg_namespace n ON n.nspname = wanted.schema_name
+JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = wanted.table_name
+WHERE row_security_active(c.oid)
+ORDER BY n.nspname, c.relname
+
+-- name: schema_exists
+SELECT true FROM pg_namespace WHERE nspname = $1
+
+-- name: missing_grant
+SELECT CASE WHEN n.oid IS NULL
+            THEN format('CREATE SCHEMA %I AUTHORIZATION %I;', wanted, current_user)
+            ELSE format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', wanted, current_user) END
+FROM (SELECT $1::text) AS schema(wanted)
+LEFT JOIN pg_namespace n ON n.nspname = wanted
+WHERE NOT coalesce(has_schema_privilege(n.oid, 'CREATE') AND has_schema_privilege(n.oid, 'USAGE'),
+                   has_database_privilege(current_database(), 'CREATE'))
+
+-- ==== server.py
+
+-- name: replicas
+SELECT r.application_name,
+       r.pid,
+       r.state IS NOT NULL,
+       (pg_current_wal_flush_lsn() - '0/0')::bigint,
+       (r.replay_lsn - '0/0')::bigint,
+       coalesce(extract(epoch FROM r.replay_lag), 0)::float8
+FROM pg_stat_replication r
+WHERE NOT pg_is_in_recovery()
+  AND r.state IS DISTINCT FROM 'backup'
+  AND NOT EXISTS (SELECT FROM pg_replication_slots s WHERE s.active_pid = r.pid AND s.slot_type = 'logical')
+
+-- name: read_only
+SELECT pg_is_in_recovery(), current_setting('default_transaction_read_only')::bool
+
+-- name: life
+-- Recovery from a backend's crash keeps the postmaster, but resets the statistics. No setting affects this text.
+concat(extract(epoch FROM pg_postmaster_start_time()), '/', extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))
+
+-- name: replication
+-- A standby reports a replay position. pg_receivewal and base backups report none, and flush only at the end
+-- of a segment. Before a connection's first report, and without pg_monitor, only its name can tell the two
+-- apart, so it counts unless the name is theirs. A permanent slot stands for its standby while that is away.
+SELECT {life},
+       CASE WHEN pg_is_in_recovery() THEN '' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END,
+       CASE WHEN pg_is_in_recovery() THEN 0 ELSE (pg_current_wal_flush_lsn() - '0/0')::bigint END,
+       (SELECT json_agg(json_build_array(
+                   r.application_name, host(r.client_addr), CASE WHEN NOT s.temporary THEN s.slot_name END,
+                   CASE WHEN r.pid IS NULL OR r.state IS NOT NULL
+                        THEN coalesce(coalesce(r.flush_lsn, s.restart_lsn) - '0/0', 0)::bigint END,
+                   CASE WHEN r.pid IS NULL THEN NOT s.temporary AND s.restart_lsn IS NOT NULL
+                        WHEN r.write_lsn IS NOT NULL THEN r.replay_lsn IS NOT NULL
+                        ELSE r.application_name !~ '^(pg_basebackup|pg_receivewal|barman_)' END))
+        FROM pg_stat_replication r
+        FULL JOIN pg_replication_slots s ON s.active_pid = r.pid
+        WHERE NOT pg_is_in_recovery()
+          AND s.slot_type IS DISTINCT FROM 'logical'
+          -- Only a logical connection has a database. One that has not begun to stream may never do so.
+          AND (r.pid IS NULL OR (SELECT datid FROM pg_stat_get_activity(r.pid)) IS NULL)
+          AND (r.state IS NULL OR r.state NOT IN ('backup', 'startup') OR s.slot_name IS NOT NULL))

@@ -1,0 +1,176 @@
+"""Finding origins and etalons after whatever merges and wipes, and what the store knows of them."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from uuid import UUID
+
+from psycopg import sql
+
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.locks import InFlight
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Row, Transaction
+from archive_pipeline.store.store import LiveShard, Store
+from archive_pipeline.vistory import TimelineRows, packed, state_of, unpacked, uuids
+
+_SQL = statements_beside(__file__)
+_IDS_PER_LOOK = 10_000
+
+_OF_RECORDS = sql.SQL(
+    "SELECT coalesce(name::text, ''), id, {record} FROM {etalons} "
+    "WHERE {record} = ANY($1::uuid[]) AND status::text IS DISTINCT FROM 'MERGED' LIMIT $2"
+)
+
+
+@dataclass(frozen=True)
+class Home:
+    shard: LiveShard
+    etalon_id: UUID
+
+
+@dataclass
+class Whereabouts:
+    # A wiped origin has no home. One that a merge is taking to another node may have none, or two.
+    homes: dict[UUID, list[Home]] = field(default_factory=dict)
+    # Origins that have left a shard and still have revisions there, as after a restore that was killed.
+    strays: dict[LiveShard, set[UUID]] = field(default_factory=dict)
+
+    @property
+    def settled(self) -> dict[UUID, Home]:
+        """The origins that show no sign of a merge under way: all of each is on one shard."""
+        scattered = {id for ids in self.strays.values() for id in ids}
+        return {id: homes[0] for id, homes in self.homes.items() if len(homes) == 1 and id not in scattered}
+
+
+@dataclass(frozen=True)
+class LiveEtalon:
+    shard: LiveShard
+    id: UUID
+    name: str
+    status: str
+    # The record that a relation leaves.
+    leaves: UUID | None
+    origin_ids: list[UUID]
+    # The etalons in which its origins began: itself, and those that were merged into it.
+    initial_owners: list[UUID]
+
+
+def find_origins(
+    store: Store, kind: Kind, origin_ids: Collection[UUID], likely_shard: int | None = None
+) -> Whereabouts:
+    """Those that are at home on `likely_shard` are not looked for elsewhere."""
+    found, shards = Whereabouts(), store.catalog.shards[kind]
+    if likely_shard is not None:
+        for shard, (id, etalon_id) in _look(store, [shards[likely_shard]], "origins", origin_ids):
+            if etalon_id:
+                found.homes[id] = [Home(shard, etalon_id)]
+    rest = [id for id in origin_ids if id not in found.homes]
+    for shard, (id, etalon_id) in _look(store, shards, "origins", rest):
+        if etalon_id:
+            found.homes.setdefault(id, []).append(Home(shard, etalon_id))
+        else:
+            found.strays.setdefault(shard, set()).add(id)
+    return found
+
+
+def origins_on(transaction: Transaction, shard: LiveShard, origin_ids: Collection[UUID]) -> set[UUID]:
+    rows = transaction.rows(shard.compose(_SQL["origins"]), uuids(origin_ids), binary=True)
+    return {id for _, id, etalon_id in rows if etalon_id}
+
+
+def has_origins(transaction: Transaction, shard: LiveShard) -> bool:
+    return bool(transaction.value(shard.compose(_SQL["any_origin"])))
+
+
+def find_etalons(
+    store: Store, etalon_ids: Collection[UUID], kinds: Sequence[Kind] | None = None
+) -> dict[UUID, LiveEtalon]:
+    return {
+        row[0]: LiveEtalon(shard, *row)
+        for kind in kinds or store.catalog.kinds
+        for shard, row in _look(store, store.catalog.shards[kind], "etalons", etalon_ids)
+    }
+
+
+def merged_into(store: Store, kind: Kind, loser_ids: Collection[UUID]) -> list[tuple[UUID, UUID]]:
+    """Each loser whose origins are live, with its survivor. `initial_owner` has no index, so this scans."""
+    found = []
+    for shard in store.catalog.shards[kind] if loser_ids else ():
+        query = shard.compose(_SQL["merged_into"], initial_owner=shard.origin_column("initial_owner"))
+        with store.database(shard).reading() as live:
+            found += live.rows(query, uuids(loser_ids))
+    return found
+
+
+def writers(store: Store, shards: Sequence[LiveShard]) -> list[InFlight]:
+    """Whoever may be wiping or merging on these shards."""
+    return [
+        InFlight(database, [t for s in group for t in (s.etalons, s.origins, s.vistory)])
+        for database, group in store.by_node(shards)
+    ]
+
+
+def _look(
+    store: Store, shards: Sequence[LiveShard], statement: str, ids: Collection[UUID]
+) -> Iterator[tuple[LiveShard, Row]]:
+    """One snapshot for each node, so a merge within a node is seen whole or not at all."""
+    listed = list(ids)
+    by_number = {shard.number: shard for shard in shards}
+    leaves = sql.Identifier("e", "etalon_id_from") if shards[0].kind is Kind.RELATION else sql.NULL
+    for database, group in store.by_node(shards if ids else ()):
+        query = sql.SQL(" UNION ALL ").join(
+            shard.compose(_SQL[statement], leaves=leaves, initial_owner=shard.origin_column("initial_owner"))
+            for shard in group
+        )
+        for start in range(0, len(listed), _IDS_PER_LOOK):
+            with database.reading(BY_INDEX) as transaction:
+                rows = transaction.rows(query, uuids(listed[start : start + _IDS_PER_LOOK]), binary=True)
+            yield from ((by_number[row[0]], row[1:]) for row in rows)
+
+
+def timelines(
+    transaction: Transaction, shard: LiveShard, origin_ids: Collection[UUID]
+) -> tuple[set[UUID], TimelineRows]:
+    """Which of the origins are on the shard, and the revisions there of any of them, in one snapshot."""
+    query = shard.compose(_SQL["timelines"], packed=packed(state_of(shard.columns)))
+    [(here, *sent)] = transaction.rows(query, uuids(origin_ids), binary=True)
+    return set(here), unpacked(sent)
+
+
+def origin_facts(live: Transaction, shard: LiveShard, origin_ids: str) -> tuple[str, ...]:
+    """For the text of a uuid[], the texts of four arrays in its order.
+
+    They have the owning record, the initial owner, the source system and the external id. An element is
+    null where the shard lacks the origin, or the layout the column.
+    """
+    facts = {name: shard.origin_column(name) for name in ("initial_owner", "source_system", "external_id")}
+    query = shard.compose(_SQL["facts"], record_id=owning_record(shard), **facts)
+    return tuple(live.rows(query, origin_ids)[0])
+
+
+def owning_record(shard: LiveShard) -> sql.Composable:
+    """Of the origin `o`."""
+    if shard.record_column is None:
+        return sql.SQL("NULL::uuid")
+    return shard.compose(_SQL["owning_record"], column=sql.Identifier(shard.record_column))
+
+
+class Dependent(NamedTuple):
+    kind: Kind
+    name: str
+    etalon_id: UUID
+    record_id: UUID
+
+
+def live_dependents(store: Store, record_ids: Collection[UUID], limit: int) -> list[Dependent]:
+    """This may scan their etalons: we can't count on an index on the owning record."""
+    found: list[Dependent] = []
+    ids = uuids(record_ids)
+    for shard in (shard for of_kind in store.catalog.shards.values() for shard in of_kind):
+        if shard.record_column and len(found) < limit:
+            query = shard.compose(_OF_RECORDS, record=sql.Identifier(shard.record_column))
+            with store.database(shard).reading() as live:
+                found += (Dependent(shard.kind, *row) for row in live.rows(query, ids, limit - len(found)))
+    return sorted(found)

@@ -1,0 +1,410 @@
+-- ==== store.py
+
+-- name: shard_count
+SELECT shards_number FROM {}
+
+-- name: schemas_with
+SELECT n.nspname::text
+FROM pg_class c
+JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relname = ANY($1::name[]) AND c.relkind IN ('p', 'r')
+GROUP BY n.nspname
+HAVING count(*) = cardinality($1::name[])
+
+-- name: local_partitions
+-- Ordinary tables that hold exactly one shard. A bound has no column in it, so pg_get_expr is given
+-- no table, and waits for no lock.
+SELECT parent.relname::text,
+       substring(pg_get_expr(part.relpartbound, 0) FROM '^FOR VALUES IN \(''?(\d+)''?\)$')::int,
+       part_schema.nspname::text,
+       part.relname::text
+FROM pg_class parent
+JOIN pg_namespace parent_schema ON parent_schema.oid = parent.relnamespace
+JOIN pg_inherits i ON i.inhparent = parent.oid
+JOIN pg_class part ON part.oid = i.inhrelid AND part.relkind = 'r'
+JOIN pg_namespace part_schema ON part_schema.oid = part.relnamespace
+WHERE parent_schema.nspname = $1 AND parent.relname = ANY($2::name[])
+
+-- ==== scopes.py
+
+-- name: first_etalons
+-- The order keeps the planner to the index on lsn, whatever others begin with the shard.
+SELECT name, lsn,
+       (SELECT {source} FROM {etalons} e WHERE e.shard = {shard} AND e.lsn >= first.lsn ORDER BY e.lsn LIMIT 1)
+FROM (SELECT name::text, min(lsn) AS lsn FROM {etalons} WHERE name IS NOT NULL GROUP BY name) AS first
+
+-- name: sources
+SELECT lsn, etalon_id_from
+FROM {etalons}
+WHERE shard = {shard} AND name::text = $1 AND lsn > $2::bigint
+ORDER BY lsn
+LIMIT $3::bigint
+
+-- name: registries
+SELECT wanted.id, e.name::text
+FROM unnest($1::uuid[]) AS wanted(id), LATERAL (SELECT name FROM {etalons} WHERE id = wanted.id OFFSET 0) AS e
+
+-- name: names_after
+SELECT name::text, max(lsn)
+FROM (SELECT name, lsn FROM {etalons}
+      WHERE shard = {shard} AND lsn > $1::bigint ORDER BY lsn LIMIT 50000) AS next
+GROUP BY name
+
+-- ==== blocks.py
+
+-- name: extent
+SELECT (SELECT lsn FROM {etalons} WHERE shard = {shard} AND lsn IS NOT NULL ORDER BY lsn LIMIT 1),
+       (SELECT lsn FROM {etalons} WHERE shard = {shard} AND lsn IS NOT NULL ORDER BY lsn DESC LIMIT 1),
+       pg_relation_size($1::text::regclass)
+
+-- name: span_end
+SELECT max(lsn)
+FROM (SELECT lsn FROM {etalons}
+      WHERE shard = {shard} AND lsn > $1::bigint AND lsn <= $2::bigint
+      ORDER BY lsn LIMIT $3::bigint) AS block
+
+-- name: census
+-- Subqueries in the select list leave the planner no join order to get wrong.
+SELECT name,
+       count(*),
+       coalesce(sum(revisions), 0)::bigint,
+       array_send(array_agg(id) FILTER (WHERE revisions > $4::bigint)),
+       array_send(array_agg(revisions) FILTER (WHERE revisions > $4::bigint))
+FROM (
+    SELECT e.id,
+           coalesce(e.name::text, '') COLLATE "C" AS name,
+           (SELECT sum((SELECT count(*) FROM {vistory} v WHERE v.origin_id = o.id)::int)
+            FROM {origins} o WHERE o.etalon_id = e.id) AS revisions
+    FROM {etalons} e
+    WHERE e.shard = {shard} AND e.lsn > $1::bigint AND e.lsn <= $2::bigint
+      AND ($3::text[] IS NULL OR e.name::text = ANY($3::text[]))
+    ORDER BY e.lsn
+    OFFSET 0
+) AS counted
+GROUP BY name
+
+-- name: load
+-- Sending costs the server more by the value than by the byte, so small values travel in pairs.
+-- OFFSET 0 keeps the lateral subquery a nested loop over an index.
+WITH origin AS MATERIALIZED (
+    SELECT o.id, (e.number - 1)::int AS etalon
+    FROM unnest($1::text::uuid[]) WITH ORDINALITY AS e(id, number),
+         LATERAL (SELECT id FROM {origins} WHERE etalon_id = e.id OFFSET 0) AS o
+)
+SELECT (SELECT array_send(array_agg(id)) FROM origin),
+       (SELECT array_send(array_agg(etalon)) FROM origin),
+       array_send(array_agg(v.origin_id)),
+       array_send(array_agg(v.revision::bigint << 8 | {state})),
+       array_send(array_agg(coalesce(v.valid_from, '-infinity'))),
+       array_send(array_agg(coalesce(v.valid_to, 'infinity'))),
+       array_send(array_agg(coalesce(v.create_date, '-infinity'))),
+       array_send(array_agg(v.ctid)),
+       array_send(array_agg(v.xmin)),
+       array_send(array_agg(({stored_bytes})::bigint << 32 | ({sent_bytes})))
+FROM {vistory} v
+WHERE v.origin_id = ANY(ARRAY(SELECT id FROM origin))
+
+-- ==== writes.py
+
+-- name: is_wanted
+v.ctid = wanted.tid
+AND uuid_send(v.origin_id) || int4send(v.revision) || xidsend(v.xmin)
+    = substr({guards}, wanted.n::int * 24 - 23, 24)
+
+-- name: delete
+DELETE FROM {vistory} v
+USING unnest({ctids}::tid[]) WITH ORDINALITY AS wanted(tid, n)
+WHERE {is_wanted}
+
+-- name: copy_out
+-- In binary, an enum is its text.
+COPY (
+    DELETE FROM {vistory} v
+    WHERE v.ctid = ANY({ctids}::tid[]) AND v.xmin = ANY({writers}::xid[])
+    RETURNING {columns}
+) TO STDOUT (FORMAT binary)
+
+-- name: present
+SELECT wanted.n - 1
+FROM unnest({ctids}::tid[]) WITH ORDINALITY AS wanted(tid, n), {vistory} v
+WHERE {is_wanted}
+
+-- name: lock
+SELECT wanted.n - 1, v.origin_id, v.revision, v.id
+FROM unnest({ctids}::tid[]) WITH ORDINALITY AS wanted(tid, n), {vistory} v
+WHERE {is_wanted}
+FOR UPDATE OF v SKIP LOCKED
+
+-- name: contents
+SELECT wanted.n - 1, {digests}
+FROM unnest({ctids}::tid[]) WITH ORDINALITY AS wanted(tid, n), {vistory} v
+WHERE {is_wanted}
+
+-- name: copy_in
+COPY {vistory} ({columns}) FROM STDIN
+
+-- name: occupants
+SELECT wanted.n - 1, {digests}
+FROM {wanted},
+     LATERAL (SELECT * FROM {vistory}
+              WHERE origin_id = wanted.origin_id AND revision = wanted.revision OFFSET 0) AS v
+
+-- name: versions
+SELECT wanted.n - 1, v.xmin::text::bigint
+FROM {wanted},
+     LATERAL (SELECT xmin, id FROM {vistory}
+              WHERE origin_id = wanted.origin_id AND revision = wanted.revision
+              OFFSET 0 {locking}) AS v
+WHERE v.id = wanted.id
+
+-- name: take_back
+DELETE FROM {vistory}
+WHERE ctid = ANY(ARRAY(
+    SELECT v.ctid
+    FROM {wanted},
+         LATERAL (SELECT ctid, id FROM {vistory}
+                  WHERE origin_id = wanted.origin_id AND revision = wanted.revision OFFSET 0) AS v
+    WHERE v.id = wanted.id
+      AND (SELECT true FROM {origins} WHERE shard = {shard} AND id = wanted.origin_id LIMIT 1) IS NULL))
+
+-- name: has_trigger
+-- The bits say: for each row, before, on insert.
+SELECT true FROM pg_trigger WHERE tgrelid = $1::text::regclass AND tgtype & 7 = 7 LIMIT 1
+
+-- ==== lookup.py
+
+-- name: origins
+SELECT {shard}, wanted.id, o.etalon_id
+FROM unnest($1::text::uuid[]) AS wanted(id)
+LEFT JOIN LATERAL (SELECT etalon_id FROM {origins} WHERE shard = {shard} AND id = wanted.id LIMIT 1) AS o ON true
+WHERE o.etalon_id IS NOT NULL
+   OR (SELECT true FROM {vistory} WHERE origin_id = wanted.id LIMIT 1)
+
+-- name: etalons
+SELECT {shard}, e.id, coalesce(e.name::text, ''), e.status::text, {leaves}::uuid,
+       ARRAY(SELECT id FROM {origins} WHERE etalon_id = e.id),
+       array_remove(ARRAY(SELECT {initial_owner}::uuid FROM {origins} o WHERE etalon_id = e.id), NULL)
+FROM unnest($1::text::uuid[]) AS wanted(id),
+     LATERAL (SELECT * FROM {etalons} WHERE id = wanted.id OFFSET 0) AS e
+
+-- name: merged_into
+SELECT DISTINCT {initial_owner}::uuid, etalon_id FROM {origins} o WHERE {initial_owner}::uuid = ANY($1::uuid[])
+
+-- name: any_origin
+SELECT true FROM {origins} WHERE shard = {shard} LIMIT 1
+
+-- name: timelines
+WITH here AS MATERIALIZED (
+    SELECT id FROM unnest($1::text::uuid[]) AS wanted(id)
+    WHERE (SELECT true FROM {origins} WHERE shard = {shard} AND id = wanted.id LIMIT 1)
+)
+SELECT ARRAY(SELECT id FROM here), {packed}
+FROM unnest($1::text::uuid[]) AS wanted(id),
+     LATERAL (SELECT * FROM {vistory} WHERE origin_id = wanted.id OFFSET 0) AS v
+
+-- name: facts
+SELECT array_agg(record_id)::text, array_agg(initial_owner)::text,
+       array_agg(source_system)::text, array_agg(external_id)::text
+FROM (
+    SELECT o.*
+    FROM unnest($1::text::uuid[]) WITH ORDINALITY AS wanted(id, n)
+    LEFT JOIN LATERAL (
+        SELECT {record_id} AS record_id, {initial_owner}::uuid AS initial_owner,
+               {source_system}::text AS source_system, {external_id}::text AS external_id
+        FROM {origins} o WHERE o.shard = {shard} AND o.id = wanted.id LIMIT 1
+    ) AS o ON true
+    ORDER BY n
+) AS in_order
+
+-- name: owning_record
+(SELECT e.{column}::uuid FROM {etalons} e WHERE e.id = o.etalon_id LIMIT 1)
+
+-- ==== holds.py
+
+-- name: version
+SELECT max(format_version) FROM {holds}
+
+-- name: held_ids
+WITH chosen AS (SELECT * FROM {holds} WHERE kind = $1 ORDER BY etalon_id)
+SELECT ARRAY(SELECT unnest(etalon_id || {merged_ids}) FROM chosen), ARRAY(SELECT unnest(origin_ids) FROM chosen)
+
+-- name: owning_records
+-- The array may have no null, so an origin with no known record gets its own id, which no record has.
+SELECT array_send(array_agg(coalesce(
+    (SELECT {record_id} FROM {origins} o WHERE o.shard = {shard} AND o.id = wanted.id LIMIT 1), wanted.id) ORDER BY n))
+FROM unnest($1::text::uuid[]) WITH ORDINALITY AS wanted(id, n)
+
+-- name: held_origins
+SELECT array_send(array_agg(o.id))
+FROM (
+    SELECT unnest($1::uuid[])
+    UNION
+    SELECT (SELECT etalon_id FROM {origins} WHERE shard = {shard} AND id = origin_id)
+    FROM unnest($2::uuid[]) AS origin_id
+) AS etalon(id),
+LATERAL (SELECT id FROM {origins} WHERE etalon_id = etalon.id OFFSET 0) AS o
+
+-- name: create
+CREATE TABLE {holds} (
+    etalon_id uuid PRIMARY KEY,
+    kind text NOT NULL,
+    name text NOT NULL,
+    -- Every origin that the etalon had whenever it was added. The hold follows them through a merge.
+    origin_ids uuid[] NOT NULL,
+    held_by text NOT NULL,
+    held_at timestamptz NOT NULL DEFAULT now(),
+    reason text,
+    format_version integer NOT NULL
+)
+
+-- name: add_merged_ids
+-- Format version 2: the other etalons that have been seen to be one with it. A wipe erases that from the store.
+ALTER TABLE {holds} ADD COLUMN merged_ids uuid[] NOT NULL DEFAULT ARRAY[]::uuid[]
+
+-- name: may_widen
+-- Whether we own it, and so may migrate it, and whether we may update it.
+SELECT pg_has_role(relowner, 'USAGE'), has_table_privilege(oid, 'UPDATE'), relowner::regrole::text
+FROM pg_class WHERE oid = $1::text::regclass
+
+-- name: archiving_users
+SELECT DISTINCT r.rolname::text
+FROM pg_class c,
+     aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) AS granted
+JOIN pg_roles r ON r.oid = granted.grantee
+WHERE c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1)
+  AND c.relname LIKE '%\_vistory%' AND c.relkind IN ('r', 'p')
+  AND granted.privilege_type = 'DELETE' AND NOT r.rolsuper AND r.rolname <> current_user
+ORDER BY 1
+
+-- name: share
+GRANT USAGE ON SCHEMA {schema} TO {user};
+GRANT SELECT ON {holds} TO {user}
+
+-- name: add
+INSERT INTO {holds} AS old (etalon_id, kind, name, origin_ids, merged_ids, held_by, reason, format_version)
+SELECT etalon_id, kind, name, origin_ids, merged_ids, $2, $3, $4
+FROM jsonb_to_recordset($1) AS new(etalon_id uuid, kind text, name text, origin_ids uuid[], merged_ids uuid[])
+ORDER BY etalon_id
+ON CONFLICT (etalon_id) DO UPDATE
+SET origin_ids = ARRAY(SELECT DISTINCT unnest(old.origin_ids || excluded.origin_ids) ORDER BY 1),
+    merged_ids = ARRAY(SELECT DISTINCT unnest(old.merged_ids || excluded.merged_ids) ORDER BY 1),
+    reason = coalesce(excluded.reason, old.reason),
+    format_version = excluded.format_version
+RETURNING xmax = 0
+
+-- name: widen
+UPDATE {holds} AS old
+SET origin_ids = ARRAY(SELECT DISTINCT unnest(old.origin_ids || new.origin_ids) ORDER BY 1),
+    merged_ids = ARRAY(SELECT DISTINCT unnest(old.merged_ids || new.merged_ids) ORDER BY 1),
+    format_version = $2
+FROM jsonb_to_recordset($1) AS new(etalon_id uuid, origin_ids uuid[], merged_ids uuid[])
+WHERE old.etalon_id = new.etalon_id
+
+-- name: remove
+DELETE FROM {holds} WHERE etalon_id = ANY($1::uuid[])
+
+-- name: list
+SELECT etalon_id, kind, name, origin_ids, held_by, held_at, reason, {merged_ids}
+FROM {holds}
+WHERE $1::uuid[] IS NULL OR etalon_id = ANY($1::uuid[])
+ORDER BY held_at, etalon_id
+
+-- ==== space.py
+
+-- name: may_vacuum
+SELECT pg_has_role(c.relowner, 'USAGE') OR pg_has_role(d.datdba, 'USAGE')
+       OR CASE WHEN current_setting('server_version_num')::int >= 170000
+               THEN has_table_privilege(c.oid, 'MAINTAIN') END
+FROM pg_class c, pg_database d WHERE c.oid = $1::text::regclass AND d.datname = current_database()
+
+-- name: total
+SELECT pg_total_relation_size($1::text::regclass), pg_relation_filenode($1::text::regclass)
+
+-- name: files
+SELECT pg_total_relation_size(c.oid),
+       pg_relation_size(c.oid),
+       coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)), 0),
+       coalesce(pg_indexes_size(nullif(c.reltoastrelid, 0)), 0),
+       coalesce((SELECT option_value::int FROM pg_options_to_table(c.reloptions)
+                 WHERE option_name = 'fillfactor'), 100) / 100::float8
+FROM pg_class c
+WHERE c.oid = $1::text::regclass
+
+-- name: btrees
+-- Each one's size, and its key's width. A key of varying width is guessed at.
+SELECT pg_relation_size(c.oid),
+       (SELECT sum(CASE WHEN attlen > 0 THEN attlen ELSE 32 END) FROM pg_attribute WHERE attrelid = c.oid)
+FROM pg_index i
+JOIN pg_class c ON c.oid = i.indexrelid
+JOIN pg_am m ON m.oid = c.relam
+WHERE i.indrelid = $1::text::regclass AND m.amname = 'btree'
+
+-- name: live_rows
+-- The live rows, the pages they would fill in the heap and in TOAST, and their TOAST chunks.
+-- pg_column_size reads a value's header only, so no payload is fetched.
+-- A row of over 2032 bytes puts its widest value into chunks of 1996, and four of those fill a page.
+-- A value's last chunk is short, but unless it can share its quarter of a page it uses that up too.
+SELECT count(*),
+       coalesce(sum(1 / greatest(1, floor(8168 * $2::float8 / ((in_heap + 7) / 8 * 8 + 4)))), 0),
+       coalesce(sum(least((toasted / 1996 + 1) / 4::float8,
+                          greatest(toasted / 1996 / 3::float8, toasted / 7300::float8))), 0),
+       coalesce(sum((toasted + 1995) / 1996), 0)::bigint
+FROM (
+    SELECT in_heap, width - in_heap AS toasted
+    FROM (SELECT {width} AS width, {widest} AS widest
+          FROM {vistory} TABLESAMPLE SYSTEM ($1::float4) REPEATABLE (0)
+          OFFSET 0) AS measured,
+         LATERAL (SELECT CASE WHEN width <= 2032 THEN width ELSE least(width - widest + 18, 2032) END) AS kept(in_heap)
+) AS split
+
+-- ==== layout.py
+
+-- name: lock_to_write
+LOCK TABLE {vistory} IN ROW EXCLUSIVE MODE
+
+-- name: delete_hazards
+-- A foreign key to a table shows as an internal delete trigger on it.
+WITH guarded AS (
+    SELECT ARRAY(SELECT pg_partition_ancestors(part)::oid FROM unnest($1::text[]::regclass[]) AS part) AS oids
+)
+SELECT CASE WHEN t.tgisinternal AND t.tgconstrrelid <> 0
+            THEN 'a foreign key to it, from ' || t.tgconstrrelid::regclass::text
+            ELSE 'the delete trigger ' || t.tgname END
+FROM pg_trigger t
+WHERE t.tgrelid = ANY((SELECT oids FROM guarded)::oid[]) AND t.tgtype & 8 <> 0
+UNION
+SELECT 'the delete rule ' || r.rulename
+FROM pg_rewrite r
+WHERE r.ev_class = ANY((SELECT oids FROM guarded)::oid[]) AND r.ev_type = '4'
+
+-- name: publications
+SELECT DISTINCT p.pubname::text
+FROM pg_publication p
+JOIN pg_publication_tables t USING (pubname)
+JOIN pg_namespace n ON n.nspname = t.schemaname
+JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename
+WHERE p.pubdelete
+  AND c.oid IN (SELECT pg_partition_ancestors(part)::oid FROM unnest($1::text[]::regclass[]) AS part)
+
+-- name: missing_indexes
+SELECT wanted.part::text, wanted.column_name
+FROM unnest($1::text[]::regclass[], $2::text[]) AS wanted(part, column_name)
+WHERE NOT EXISTS (
+    SELECT FROM pg_index i
+    JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum IN (i.indkey[0], i.indkey[1])
+    WHERE i.indrelid = wanted.part AND i.indisvalid AND a.attname = wanted.column_name
+)
+
+-- ==== archive_record.py
+
+-- name: comment
+SELECT obj_description(oid, 'pg_namespace') FROM pg_namespace WHERE nspname = $1
+
+-- name: owner
+-- We never advise membership of a superuser's role.
+SELECT pg_has_role(n.nspowner, 'USAGE'),
+       CASE WHEN r.rolsuper THEN format('ALTER SCHEMA %I OWNER TO %I;', n.nspname, current_user)
+            ELSE format('GRANT %I TO %I;', r.rolname, current_user) END
+FROM pg_namespace n
+JOIN pg_roles r ON r.oid = n.nspowner
+WHERE n.nspname = $1

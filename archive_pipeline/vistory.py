@@ -1,0 +1,179 @@
+"""What a live and an archived revision share: its key, its size, and the columns that we read."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg import sql
+
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.catalog import Column, Columns, Table, has_column
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.timeline import Revisions, State
+
+_TUPLE_OVERHEAD_BYTES = 28
+
+TimelineRows = NDArray[np.void]
+
+_SQL = statements_beside(__file__, "vistory.sql")
+_FIELDS: list[tuple[str, Any]] = [
+    ("origin_id", arrays.UUID),
+    ("id", arrays.UUID),
+    ("revision", ">i4"),
+    ("valid_from", ">i8"),
+    ("valid_to", ">i8"),
+    ("create_date", ">i8"),
+    ("state", ">i4"),
+]
+
+PAYLOAD_COLUMNS = ("data_b", "data_a")
+
+
+class RevisionKey(NamedTuple):
+    origin_id: UUID
+    revision: int
+    id: UUID
+
+    def __str__(self) -> str:
+        return f"origin {self.origin_id}, revision {self.revision}, id {self.id}"
+
+
+def uuids(ids: Iterable[UUID]) -> str:
+    """The text of a uuid[]."""
+    return "{" + ",".join(id.hex for id in ids) + "}"
+
+
+def wanted(keys: Sequence[RevisionKey]) -> sql.Composed:
+    """The table `wanted(origin_id, revision, id, n)`, in which `n` counts from 1."""
+    return sql.SQL(
+        "unnest({}::uuid[], {}::int[], {}::uuid[]) WITH ORDINALITY AS wanted(origin_id, revision, id, n)"
+    ).format(
+        uuids(key.origin_id for key in keys),
+        "{" + ",".join(str(key.revision) for key in keys) + "}",
+        uuids(key.id for key in keys),
+    )
+
+
+def row_size(columns: Sequence[Column], *, stored: bool) -> sql.Composed:
+    """Of the row `v`: on the disk, or else decompressed. Both functions read a value's header only."""
+    fixed = _TUPLE_OVERHEAD_BYTES + sum(column.width for column in columns if column.width > 0)
+    varying = [
+        sql.SQL("coalesce({}({}), 0)").format(
+            sql.SQL("octet_length" if column.type in ("bytea", "text") and not stored else "pg_column_size"),
+            sql.Identifier("v", column.name),
+        )
+        for column in columns
+        if column.width < 0
+    ]
+    return sql.SQL(" + ").join([sql.Literal(fixed), *varying])
+
+
+def packed(state: sql.Composable) -> sql.Composed:
+    """Aggregates over the rows `v`, for `unpacked`."""
+    return _SQL["packed"].format(state=state)
+
+
+def unpacked(sent: Sequence[bytes | None]) -> TimelineRows:
+    columns = {
+        name: arrays.unpack(each, element) for (name, element), each in zip(_FIELDS, sent, strict=True)
+    }
+    rows = np.empty(len(columns["id"]), _FIELDS)
+    for name, column in columns.items():
+        rows[name] = column
+    return rows
+
+
+def as_revisions(rows: TimelineRows) -> Revisions:
+    """Each origin stands alone, as if it were an etalon."""
+    origin = np.unique(rows["origin_id"], return_inverse=True)[1].astype(np.int64)
+    numbers = {name: rows[name].astype(np.int64) for name, _ in _FIELDS[2:6]}
+    return Revisions(etalon=origin, origin=origin, state=rows["state"].astype(np.uint8), **numbers)
+
+
+def origins_in(rows: TimelineRows) -> set[UUID]:
+    return {UUID(bytes=id.tobytes()) for id in np.unique(rows["origin_id"])}
+
+
+def of_origins(rows: TimelineRows, origin_ids: set[UUID]) -> NDArray[np.bool_]:
+    return np.isin(rows["origin_id"], np.frombuffer(b"".join(id.bytes for id in origin_ids), arrays.UUID))
+
+
+def key_of(row: np.void) -> RevisionKey:
+    return RevisionKey(
+        UUID(bytes=row["origin_id"].tobytes()),
+        int(row["revision"]),
+        UUID(bytes=row["id"].tobytes()),
+    )
+
+
+def state_of(columns: Columns) -> sql.Composed:
+    """The `State` of the row `v`, in the live table or in the archive."""
+    has_approval = has_column(columns, "approval")
+    return _SQL["state"].format(
+        approval=sql.Identifier("v", "approval") if has_approval else sql.Literal("APPROVED"),
+        **{state.name.lower(): int(state) for state in State},
+    )
+
+
+class Details(NamedTuple):
+    """Dates are text, in UTC, since they may be infinite. A column that the table lacks is None."""
+
+    origin_id: UUID
+    revision: int
+    id: UUID
+    shard: int
+    valid_from: str | None
+    valid_to: str | None
+    create_date: str | None
+    created_by: str | None
+    status: str | None
+    approval: str | None
+    archived_at: str | None
+    archive_operation_id: str | None
+    bytes: int
+
+    @property
+    def key(self) -> RevisionKey:
+        return RevisionKey(self.origin_id, self.revision, self.id)
+
+
+@dataclass(frozen=True)
+class RevisionTable:
+    table: Table
+    columns: Columns
+
+    def details(self, transaction: Transaction, origin_ids: Collection[UUID], limit: int) -> list[Details]:
+        query = _SQL["details"].format(
+            table=self.table.identifier,
+            described=sql.SQL(", ").join(
+                self._column(name) + sql.SQL("::text") for name in Details._fields[4:-1]
+            ),
+            size=row_size(self.columns, stored=False),
+        )
+        return [Details(*row) for row in transaction.rows(query, uuids(origin_ids), limit)]
+
+    def payloads(
+        self, transaction: Transaction, keys: Sequence[RevisionKey]
+    ) -> dict[RevisionKey, dict[str, bytes]]:
+        """For those of the keys that are there, the payload columns that are not null. Text is in UTF-8."""
+        as_text = sql.SQL("convert_to({}::text, 'UTF8')")
+        binary = {column.name for column in self.columns if column.archive_type == "bytea"}
+        values = (
+            self._column(n) if n in binary else as_text.format(self._column(n)) for n in PAYLOAD_COLUMNS
+        )
+        query = _SQL["payloads"].format(
+            table=self.table.identifier, wanted=wanted(keys), payloads=sql.SQL(", ").join(values)
+        )
+        return {
+            keys[index]: {
+                name: value for name, value in zip(PAYLOAD_COLUMNS, row, strict=True) if value is not None
+            }
+            for index, *row in transaction.rows(query, binary=True)
+        }
+
+    def _column(self, name: str) -> sql.Composable:
+        return sql.Identifier("v", name) if has_column(self.columns, name) else sql.NULL
