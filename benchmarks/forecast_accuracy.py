@@ -5,10 +5,10 @@ from itertools import product
 from pathlib import Path
 
 from archive_pipeline.defs.in_process import archive_in_process
-from archive_pipeline.demo.server import Database, EmbeddedPostgres
+from archive_pipeline.demo.server import EmbeddedDatabase, EmbeddedPostgres
 from archive_pipeline.demo.store import PlatformStore, Recipe, generate
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast.survey import survey
 from archive_pipeline.settings.parameters import Parameters
@@ -52,12 +52,12 @@ def _compare(
     )
     with tempfile.TemporaryDirectory() as directory:
         properties = configure(Path(directory), store, target)
-        with Site(properties) as site:
-            forecast = survey(site, parameters, Observer())
+        with Session(properties) as session:
+            forecast = survey(session, parameters, Observer())
             with source.connect() as connection:
                 connection.execute("CHECKPOINT")
             starts = {side: _number(side, _WAL_POSITION) for side in (target, source)}
-            moved = archive_in_process(site, parameters, Observer()).totals.moved
+            moved = archive_in_process(session, parameters, Observer()).totals.moved
     measured = [moved, _number(target, _ARCHIVE_SIZE)]
     measured += [_number(side, _WAL_POSITION) - start for side, start in starts.items()]
     expected = [forecast.totals.moved_by_keep[keep], *vars(forecast.costs[keep]).values()]
@@ -67,7 +67,7 @@ def _compare(
     return [payload, keep, layout, f"{moved:,}", *errors]
 
 
-def _number(database: Database, query: str) -> int:
+def _number(database: EmbeddedDatabase, query: str) -> int:
     with database.connect() as connection:
         [(number,)] = connection.execute(query)
     return int(number)

@@ -15,7 +15,7 @@ from typing import Any
 
 from psycopg import sql
 
-from archive_pipeline.demo.server import Database, EmbeddedPostgres
+from archive_pipeline.demo.server import EmbeddedDatabase, EmbeddedPostgres
 from archive_pipeline.demo.store import PlatformStore, Recipe, generate
 from archive_pipeline.kinds import Kind
 from archive_pipeline.settings.system import Key
@@ -62,7 +62,7 @@ class Lab:
         self.server.drop_database(store.nodes[0].name)
 
     @contextmanager
-    def database(self, template: str = "template0") -> Iterator[Database]:
+    def database(self, template: str = "template0") -> Iterator[EmbeddedDatabase]:
         name = self._name()
         create = sql.SQL("CREATE DATABASE {} TEMPLATE {} STRATEGY file_copy")
         with self.server.connect() as connection:
@@ -87,7 +87,7 @@ class Lab:
         return Cost(seconds, cpu, int(wal))
 
     def run(
-        self, store: PlatformStore, *flags: str, archive: Database | None = None, threads: int = 1
+        self, store: PlatformStore, *flags: str, archive: EmbeddedDatabase | None = None, threads: int = 1
     ) -> Run:
         """The whole `archive-pipeline run --no-vacuum` process."""
         ended: list[tuple[float, dict[str, int]]] = []
@@ -108,7 +108,7 @@ class Lab:
 
 
 def configure(
-    directory: Path, store: PlatformStore, archive: Database | None = None, threads: int = 1
+    directory: Path, store: PlatformStore, archive: EmbeddedDatabase | None = None, threads: int = 1
 ) -> Path:
     """Writes backend.properties. With no `archive`, that is in the live database."""
     settings = {
@@ -125,7 +125,7 @@ def configure(
 
 @contextmanager
 def running(
-    store: PlatformStore, *flags: str, archive: Database | None = None, threads: int = 1
+    store: PlatformStore, *flags: str, archive: EmbeddedDatabase | None = None, threads: int = 1
 ) -> Iterator["subprocess.Popen[bytes]"]:
     environment = {name: value for name, value in os.environ.items() if name != "DAGSTER_HOME"}
     with tempfile.TemporaryDirectory() as directory:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from psycopg import sql
 
-from archive_pipeline.demo.server import Database
+from archive_pipeline.demo.server import EmbeddedDatabase
 from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
@@ -68,7 +68,7 @@ class Rivals:
                 connection.execute(statement)
 
 
-def our_digest(archive: Database, shards: int) -> list[object]:
+def our_digest(archive: EmbeddedDatabase, shards: int) -> list[object]:
     """Comparable with `Rivals.digest`."""
     return _digest(archive, str(Key.DATA_SCHEMA.default), range(shards))
 
@@ -83,7 +83,7 @@ def _partition(schema: str, shard: int) -> sql.Identifier:
     return sql.Identifier(schema, f"{Kind.RECORD.vistory}_p{shard}")
 
 
-def _digest(database: Database, schema: str, shards: range) -> list[object]:
+def _digest(database: EmbeddedDatabase, schema: str, shards: range) -> list[object]:
     with database.connect() as connection:
         return [
             connection.execute(_SQL["digest"].format(archive=_partition(schema, shard))).fetchone()

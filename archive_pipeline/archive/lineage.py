@@ -17,7 +17,7 @@ from archive_pipeline.vistory import uuids
 _SQL = statements_beside(__file__)
 
 
-class Sighting(NamedTuple):
+class ArchivedOrigin(NamedTuple):
     """An origin, as we once saw it. None means "not known"."""
 
     kind: Kind
@@ -45,37 +45,39 @@ def record_origins(
     transaction.execute(shard.compose(_SQL["record"]), origin_ids, etalon_ids, names, *facts)
 
 
-def under_etalons(partitions: Sequence[ArchivedRows], etalon_ids: Collection[UUID]) -> set[Sighting]:
-    return _sightings(partitions, "under_etalons", etalon_ids)
+def under_etalons(partitions: Sequence[ArchivedRows], etalon_ids: Collection[UUID]) -> set[ArchivedOrigin]:
+    return _archived_origins(partitions, "under_etalons", etalon_ids)
 
 
-def of_origins(partitions: Sequence[ArchivedRows], origin_ids: Collection[UUID]) -> set[Sighting]:
-    return _sightings(partitions, "of_origins", origin_ids)
+def of_origins(partitions: Sequence[ArchivedRows], origin_ids: Collection[UUID]) -> set[ArchivedOrigin]:
+    return _archived_origins(partitions, "of_origins", origin_ids)
 
 
-def of_records(partitions: Sequence[ArchivedRows], record_ids: Collection[UUID]) -> set[Sighting]:
+def of_records(partitions: Sequence[ArchivedRows], record_ids: Collection[UUID]) -> set[ArchivedOrigin]:
     """The origins of these records' relations and classifications."""
-    return _sightings(partitions, "of_records", record_ids)
+    return _archived_origins(partitions, "of_records", record_ids)
 
 
 def lineage(
     partitions: Sequence[ArchivedRows], etalon_ids: Collection[UUID], origin_ids: Collection[UUID] = ()
-) -> set[Sighting]:
+) -> set[ArchivedOrigin]:
     """What was archived of these etalons and origins, and of every etalon that shared one of them."""
     found = of_origins(partitions, origin_ids)
     seen: set[UUID] = set()
-    while new := {*etalon_ids, *(id for sighting in found for id in sighting.etalon_ids)} - seen:
+    while new := {*etalon_ids, *(id for origin in found for id in origin.etalon_ids)} - seen:
         seen |= new
-        found |= of_origins(partitions, {sighting.origin_id for sighting in under_etalons(partitions, new)})
+        found |= of_origins(partitions, {origin.origin_id for origin in under_etalons(partitions, new)})
     return found
 
 
-def _sightings(partitions: Sequence[ArchivedRows], condition: str, ids: Collection[UUID]) -> set[Sighting]:
+def _archived_origins(
+    partitions: Sequence[ArchivedRows], condition: str, ids: Collection[UUID]
+) -> set[ArchivedOrigin]:
     """One transaction for each node and schema, however many shards there are."""
     groups: dict[tuple[Database, str], list[ArchiveShard]] = defaultdict(list)
     for partition in partitions if ids else ():
         groups[partition.shard.database, partition.shard.schema].append(partition.shard)
-    found: set[Sighting] = set()
+    found: set[ArchivedOrigin] = set()
     for (database, schema), shards in groups.items():
         with database.reading() as transaction:
             # Until its backfill is done, a partition's own rows say more than archived_origin.
@@ -90,5 +92,5 @@ def _sightings(partitions: Sequence[ArchivedRows], condition: str, ids: Collecti
                 sources=sql.SQL(" UNION ALL ").join(sources), condition=_SQL[condition]
             )
             rows = transaction.rows(query, uuids(ids), list({shard.kind.value for shard in shards}))
-        found.update(Sighting(Kind(kind), *rest) for kind, *rest in rows)
+        found.update(ArchivedOrigin(Kind(kind), *rest) for kind, *rest in rows)
     return found

@@ -9,7 +9,7 @@ from types import FrameType
 import typer
 
 from archive_pipeline.cli.output import Output
-from archive_pipeline.engine.session import INTERRUPTED, Site, outcome_of
+from archive_pipeline.engine.session import INTERRUPTED, Session, outcome_of
 from archive_pipeline.errors import ArchivePipelineError, Refusal
 from archive_pipeline.settings.system import properties_path
 
@@ -30,19 +30,19 @@ def reporting(as_json: bool) -> Iterator[Output]:
 
 
 @contextmanager
-def command(properties: Path | None, as_json: bool) -> Iterator[tuple[Site, Output]]:
-    """Ctrl-C and SIGTERM request the site's stop, so the work ends cleanly and is still reported."""
+def command(properties: Path | None, as_json: bool) -> Iterator[tuple[Session, Output]]:
+    """Ctrl-C and SIGTERM request the session's stop, so the work ends cleanly and is still reported."""
     received: list[int] = []
     try:
-        with reporting(as_json) as output, Site(properties_path(properties)) as site:
+        with reporting(as_json) as output, Session(properties_path(properties)) as session:
 
             def request_stop(number: int, _: FrameType | None) -> None:
                 received.append(number)
-                site.stop.request(INTERRUPTED)
+                session.stop.request(INTERRUPTED)
 
             for number in _SIGNALS:
                 signal.signal(number, request_stop)
-            yield site, output
+            yield session, output
     except typer.Exit:
         if not received:
             raise

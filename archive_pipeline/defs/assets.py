@@ -64,7 +64,7 @@ def _check(grid: Grid) -> AssetChecksDefinition:
     def check(context: AssetCheckExecutionContext) -> AssetCheckResult:
         with working(context.op_execution_context) as step:
             try:
-                findings = verify(step.site, step.observer, [grid.kind])
+                findings = verify(step.session, step.observer, [grid.kind])
             except NoArchive as absence:
                 return AssetCheckResult(passed=True, metadata={"result": f"Nothing to verify. {absence}"})
         return AssetCheckResult(

@@ -29,7 +29,7 @@ from redis import Redis
 
 from archive_pipeline.defs.names import CELERY_VARIABLE
 from archive_pipeline.defs.resources import watching
-from archive_pipeline.engine.session import INTERRUPTED, Site
+from archive_pipeline.engine.session import INTERRUPTED, Session
 from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal
 from archive_pipeline.journal.executions import Journal, Status
 from archive_pipeline.kinds import Kind
@@ -144,9 +144,9 @@ def keeping_alive(run_id: str) -> Iterator[None]:
     def beat() -> None:
         while not left.wait(_BEAT_EVERY_SECONDS):
             # The steps report a bad file and an outage. The next beat tries again.
-            with suppress(ArchivePipelineError), Site(properties_path()) as site:
-                for execution_id in _open_executions(site.archive.journal, run_id):
-                    site.archive.journal.beat(execution_id)
+            with suppress(ArchivePipelineError), Session(properties_path()) as session:
+                for execution_id in _open_executions(session.archive.journal, run_id):
+                    session.archive.journal.beat(execution_id)
 
     threading.Thread(target=beat, name="keeper", daemon=True).start()
     try:
@@ -157,9 +157,9 @@ def keeping_alive(run_id: str) -> Iterator[None]:
 
 def end_executions(run_id: str, status: Status, message: str) -> None:
     """Every step hears of it within a second, and stops."""
-    with suppress(ArchivePipelineError), Site(properties_path()) as site:
-        for execution_id in _open_executions(site.archive.journal, run_id):
-            site.archive.journal.finish(execution_id, status, message)
+    with suppress(ArchivePipelineError), Session(properties_path()) as session:
+        for execution_id in _open_executions(session.archive.journal, run_id):
+            session.archive.journal.finish(execution_id, status, message)
 
 
 def _open_executions(journal: Journal, run_id: str) -> list[int]:

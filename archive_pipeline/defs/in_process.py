@@ -12,7 +12,7 @@ from archive_pipeline.defs.names import OPERATION_TAG, REASON_TAG
 from archive_pipeline.defs.resources import RUN_STATE, Caller, run_state_resource
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.report import Report
-from archive_pipeline.engine.session import INTERRUPTED, Site, this_user
+from archive_pipeline.engine.session import INTERRUPTED, Session, this_user
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Failure, Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.run.plan import journal_refusal
@@ -29,7 +29,7 @@ _NO_CAPTURE = {
 
 
 def archive_in_process(
-    site: Site,
+    session: Session,
     parameters: Parameters,
     observer: Observer,
     *,
@@ -39,9 +39,9 @@ def archive_in_process(
 ) -> Report:
     """Runs `archive_revisions` on the instance in `home`, or with None on one that leaves nothing behind.
 
-    A refusal is raised; a stop or a failure is in the report. `site.stop.request` stops it.
+    A refusal is raised; a stop or a failure is in the report. `session.stop.request` stops it.
     """
-    caller = Caller(site, observer, launched_by=this_user())
+    caller = Caller(session, observer, launched_by=this_user())
     tags = {name: value for name, value in {OPERATION_TAG: operation, REASON_TAG: reason}.items() if value}
 
     def execute() -> None:
@@ -49,7 +49,7 @@ def archive_in_process(
             instance = _instance(home)
         except Refusal as refusal:
             launch = Launch(caller.launched_by, reason=reason, operation=operation)
-            journal_refusal(site, launch, parameters.model_dump(mode="json"), refusal)
+            journal_refusal(session, launch, parameters.model_dump(mode="json"), refusal)
             raise
         with instance:
             result = archive_revisions.execute_in_process(
@@ -68,7 +68,7 @@ def archive_in_process(
         try:
             thread.submit(execute).result()
         except KeyboardInterrupt:
-            site.stop.request(INTERRUPTED)
+            session.stop.request(INTERRUPTED)
             raise
     if isinstance(caller.outcome, Report):
         return caller.outcome

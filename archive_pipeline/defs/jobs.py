@@ -136,7 +136,7 @@ def operation_job(operation: NamedOperation) -> JobDefinition:
     )
 
 
-def site_job(fields: Mapping[str, Field]) -> Callable[[Work], JobDefinition]:
+def session_job(fields: Mapping[str, Field]) -> Callable[[Work], JobDefinition]:
     """`fields` are the whole run config. The function's name and docstring become the job's."""
 
     def decorate(work: Work) -> JobDefinition:
@@ -164,12 +164,12 @@ def site_job(fields: Mapping[str, Field]) -> Callable[[Work], JobDefinition]:
     return decorate
 
 
-@site_job({**parameter_fields(FORECAST_PARAMETERS), "sample": _SAMPLE})
+@session_job({**parameter_fields(FORECAST_PARAMETERS), "sample": _SAMPLE})
 def forecast_archive(step: Step, config: dict[str, Any]) -> None:
     """Shows what each keep would free, per scope, in one read-only pass."""
     parameters = parse_parameters({name: value for name, value in config.items() if name != "sample"})
     sample = parse_sample(None if config["sample"] is None else str(config["sample"]))
-    found = survey(step.site, parameters, step.observer, sample)
+    found = survey(step.session, parameters, step.observer, sample)
     # The chart is the only Markdown, and it holds no name from the store.
     chart = b64encode(keeps_chart(found).encode()).decode()
     step.show(
@@ -197,7 +197,7 @@ def _scopes_by_keep(found: Forecast) -> TextTable:
     return TextTable("By scope", ["kind", "scope", ">keep", leaving, ">frees"], rows)
 
 
-@site_job(_OWN | _PARAMETERS)
+@session_job(_OWN | _PARAMETERS)
 def restore_revisions(step: Step, config: dict[str, Any]) -> None:
     """Moves archived revisions back to the live store. Several selectors narrow one another."""
     if not (config["all"] or config.keys() & {"etalons", *SELECTORS}):
@@ -210,27 +210,27 @@ def restore_revisions(step: Step, config: dict[str, Any]) -> None:
         hold=config["hold"],
         repair=config["repair"],
     )
-    report = restore(step.site, request, launch_with_reason(step, config), step.observer)
+    report = restore(step.session, request, launch_with_reason(step, config), step.observer)
     step.show(report.headline, report.table(), notes=report.notes)
     if report.status is not Status.COMPLETED:
         raise Failure(report.message)
 
 
-@site_job(parameter_fields(["shards"]))
+@session_job(parameter_fields(["shards"]))
 def verify_archive(step: Step, config: dict[str, Any]) -> None:
     """Proves that no archived revision would answer a read, or is damaged, missing or in both places."""
-    findings = verify(step.site, step.observer, shards=parse_parameters(config).shards)
+    findings = verify(step.session, step.observer, shards=parse_parameters(config).shards)
     step.show(findings.headline, findings.table(), notes=findings.notes)
     if findings.faults:
         raise Failure(findings.headline)
 
 
-@site_job(_FIELDS)
+@session_job(_FIELDS)
 def purge_archive(step: Step, config: dict[str, Any]) -> None:
     """Lists the archived revisions of wiped etalons and, once that listing is confirmed, erases them."""
     etalon_ids, launch = parse_etalon_ids(etalons_in(config)), launch_with_reason(step, config)
     mass_wipe, typed = config["confirm_mass_wipe"], (config["confirm"] or "").strip()
-    run_purge = partial(purge, step.site, etalon_ids, launch, step.observer)
+    run_purge = partial(purge, step.session, etalon_ids, launch, step.observer)
 
     # Without mass_wipe, so that a flag that the Launchpad remembers can't hide the guard's warning.
     listing = run_purge(erase=False)
@@ -239,7 +239,7 @@ def purge_archive(step: Step, config: dict[str, Any]) -> None:
         step,
         "confirm",
         f"erase {revisions} revisions {'of a mass wipe ' if listing.guarded else ''}for good",
-        [listing.fingerprint, sorted(etalon_ids), mass_wipe, addresses_of(step.site.settings)],
+        [listing.fingerprint, sorted(etalon_ids), mass_wipe, addresses_of(step.session.settings)],
     )
     if confirmation.is_given(typed):
         receipt = run_purge(erase=True, mass_wipe=mass_wipe and listing.guarded, only=listing.fingerprint)
@@ -267,7 +267,7 @@ def _optional(kind: type, description: str) -> Field:
     return Field(Noneable(kind), default_value=None, description=description)
 
 
-@site_job(
+@session_job(
     {
         "threads": _optional(int, Key.THREADS.meaning),
         "threads.cluster": _optional(int, Key.CLUSTER_THREADS.meaning),
@@ -319,7 +319,7 @@ def usable_operations() -> tuple[list[NamedOperation], str | None]:
         return [], str(refusal)
 
 
-@site_job({})
+@session_job({})
 def check_operations_file(step: Step, _: dict[str, Any]) -> None:
     """Lists the operations in operations.yaml, or fails and names each mistake in it."""
     rows = [

@@ -18,7 +18,7 @@ from archive_pipeline.engine.session import INTERRUPTED, outcome_of
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.operations.run.passes import Crew, finish_operation
-from archive_pipeline.operations.run.plan import Pass, Plan, journal_refusal, start_operation
+from archive_pipeline.operations.run.plan import ArchivePlan, Pass, journal_refusal, start_operation
 from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, find_operation
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 
@@ -30,17 +30,17 @@ _IN_EVERY_COPY = Parameters().model_dump(exclude_none=True).keys()
 # more would only slow each pass: the slots keep the limits there.
 @op(
     config_schema=PLAN_FIELDS,
-    out={"plan": Out(Plan), "passes": DynamicOut(Pass)},
+    out={"plan": Out(ArchivePlan), "passes": DynamicOut(Pass)},
     required_resource_keys={RUN_STATE},
     pool=POOL,
 )
-def plan(context: OpExecutionContext) -> Iterator[Output[Plan] | DynamicOutput[Pass]]:
+def plan(context: OpExecutionContext) -> Iterator[Output[ArchivePlan] | DynamicOutput[Pass]]:
     """Checks everything, opens the operation in the journal, and lists its passes."""
     with working(context) as step:
         planned = start_run(step, context.op_config["parameters"], context.op_config["operation"])
         Archiver.of(step).begin(step, planned)
     operation = planned.operation
-    if step.site.settings.truncate:
+    if step.session.settings.truncate:
         context.log.warning(truncate_warning(dry_run=operation.mode is Mode.DRY_RUN))
     context.log.info(f"Operation {operation.operation_id} ({operation.mode}): {len(planned.passes)} passes.")
     yield Output(planned, "plan", metadata={MODE_METADATA: operation.mode.value})
@@ -69,7 +69,9 @@ def archive_pass(context: OpExecutionContext, work: Pass) -> PassReport:
 
 # The output is never given: Dagster would turn every partition of the run green for it.
 @op(out=Out(Nothing, is_required=False), required_resource_keys={RUN_STATE})
-def finish(context: OpExecutionContext, plan: Plan, passes: list[PassReport]) -> Iterator[Output[None]]:
+def finish(
+    context: OpExecutionContext, plan: ArchivePlan, passes: list[PassReport]
+) -> Iterator[Output[None]]:
     """Closes the operation in the journal, and shows its summary."""
     with working(context) as step:
         archiver, backfill = Archiver.of(step), Backfill.of(step)
@@ -93,7 +95,7 @@ def archiving() -> Any:
 class Archiver:
     def __init__(self, step: Step) -> None:
         self.materializations = Materializations()
-        self._crew = Crew(step.site)
+        self._crew = Crew(step.session)
         # One for all the passes, so that its ETA is the operation's.
         self._observer: Observer | None = None
         self._passes: list[PassReport] = []
@@ -106,7 +108,7 @@ class Archiver:
             archiver = step.state.archivers[step.graph] = cls(step)
         return archiver
 
-    def begin(self, step: Step, plan: Plan) -> None:
+    def begin(self, step: Step, plan: ArchivePlan) -> None:
         if step.state.runs_every_step:
             step.state.cleanup.callback(self._finish_if_cut_short, step, plan)
 
@@ -120,17 +122,17 @@ class Archiver:
         self._passes.append(report)
         return report
 
-    def finish(self, step: Step, plan: Plan, passes: list[PassReport]) -> Report:
+    def finish(self, step: Step, plan: ArchivePlan, passes: list[PassReport]) -> Report:
         self._finished = True
         report = replace(
-            finish_operation(step.site, plan, passes), would_delete=would_delete(step, plan.operation.mode)
+            finish_operation(step.session, plan, passes), would_delete=would_delete(step, plan.operation.mode)
         )
         if step.state.caller:
             step.state.caller.outcome = report
         step.show(report.headline, report.table(), notes=report.notes)
         return report
 
-    def _finish_if_cut_short(self, step: Step, plan: Plan) -> None:
+    def _finish_if_cut_short(self, step: Step, plan: ArchivePlan) -> None:
         """A terminated run never gets to its last step, yet the journal and the report are owed."""
         if not self._finished:
             done = [each for each in self._passes if each.status is Status.COMPLETED]
@@ -140,7 +142,7 @@ class Archiver:
 
 def would_delete(step: Step, mode: Mode) -> bool:
     """Whether this is a dry run of an operation that deletes for good."""
-    return mode is Mode.DRY_RUN and step.site.settings.truncate
+    return mode is Mode.DRY_RUN and step.session.settings.truncate
 
 
 def _observer_for(step: Step, mode: Mode) -> Observer:
@@ -149,9 +151,9 @@ def _observer_for(step: Step, mode: Mode) -> Observer:
     return step.labelled_observer("would delete for good") if would_delete(step, mode) else step.observer
 
 
-def start_run(step: Step, given: Mapping[str, object], operation: str | None) -> Plan:
+def start_run(step: Step, given: Mapping[str, object], operation: str | None) -> ArchivePlan:
     """`given` is the run config. `operation` is the name of the job's operation, if it has one."""
-    site, backfill = step.site, Backfill.of(step)
+    session, backfill = step.session, Backfill.of(step)
     if backfill:
         given = backfill.with_shared_dry_run(given)
     else:
@@ -162,20 +164,24 @@ def start_run(step: Step, given: Mapping[str, object], operation: str | None) ->
     try:
         # The command line has just read the file itself, and never waits in the queue.
         if operation and not step.state.caller:
-            named = find_operation(site.settings.path, operation)
+            named = find_operation(session.settings.path, operation)
             asked = {**named.parameters.model_dump(mode="json", exclude_none=True), **given}
             parameters = parameters_of_operation(step, named, given)
         else:
             parameters = backfill.parameters(given) if backfill else parse_parameters(given)
-        if site.settings.truncate and not parameters.dry_run and not step.state.caller:
+        if session.settings.truncate and not parameters.dry_run and not step.state.caller:
             refuse_unless_meant_to_delete(step)
     except Refusal as refusal:
-        journal_refusal(site, launch, asked, refusal)
+        journal_refusal(session, launch, asked, refusal)
         raise
     if backfill is None:
-        return start_operation(site, parameters, launch)
+        return start_operation(session, parameters, launch)
     return start_operation(
-        site, parameters, launch, partitions=backfill.partitions, clock_started=backfill.first_run_started()
+        session,
+        parameters,
+        launch,
+        partitions=backfill.partitions,
+        clock_started=backfill.first_run_started(),
     )
 
 

@@ -206,7 +206,7 @@ class Materializations:
         }
         if not due:
             return
-        for partitions, keys in ((SHARDS, range(step.site.settings.shards)), (grid.scopes, due)):
+        for partitions, keys in ((SHARDS, range(step.session.settings.shards)), (grid.scopes, due)):
             if not self._keys[partitions].issuperset(keys):
                 add_keys(instance, partitions, keys)
                 self._keys[partitions].update(keys)

@@ -27,7 +27,7 @@ from dagster._core.events import EngineEventData
 from archive_pipeline.defs.names import REASON_TAG
 from archive_pipeline.engine.observer import LoggingObserver, Observer
 from archive_pipeline.engine.report import Report, TextTable
-from archive_pipeline.engine.session import INTERRUPTED, Site
+from archive_pipeline.engine.session import INTERRUPTED, Session
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.settings.system import properties_path
@@ -48,7 +48,7 @@ _SIGN_EVERY_SECONDS = 5
 class Caller:
     """A program that executes a job in its own process, and waits for what comes of it."""
 
-    site: Site
+    session: Session
     observer: Observer
     launched_by: str
     outcome: Report | ArchivePipelineError | None = None
@@ -63,22 +63,22 @@ class RunState:
     terminated: bool = False
     # By graph. The type is `Archiver`, whose module imports this one.
     archivers: dict[str, object] = field(default_factory=dict)
-    _sites: dict[str, Site] = field(default_factory=dict)
+    _sessions: dict[str, Session] = field(default_factory=dict)
 
-    def site(self, graph: str) -> Site:
-        """Each asset of a run is an operation of its own, and so has a site of its own."""
-        if graph not in self._sites:
-            self._sites[graph] = (
-                self.caller.site if self.caller else self.cleanup.enter_context(Site(properties_path()))
+    def session(self, graph: str) -> Session:
+        """Each asset of a run is an operation of its own, and so has a session of its own."""
+        if graph not in self._sessions:
+            self._sessions[graph] = (
+                self.caller.session if self.caller else self.cleanup.enter_context(Session(properties_path()))
             )
         if self.terminated:
             self.terminate()
-        return self._sites[graph]
+        return self._sessions[graph]
 
     def terminate(self) -> None:
         self.terminated = True
-        for site in list(self._sites.values()):
-            site.stop.request(INTERRUPTED)
+        for session in list(self._sessions.values()):
+            session.stop.request(INTERRUPTED)
 
 
 def run_state_resource(*, runs_every_step: bool = True, caller: Caller | None = None) -> ResourceDefinition:
@@ -102,8 +102,8 @@ class Step:
     graph: str
 
     @property
-    def site(self) -> Site:
-        return self.state.site(self.graph)
+    def session(self) -> Session:
+        return self.state.session(self.graph)
 
     @property
     def launch(self) -> Launch:
@@ -153,7 +153,7 @@ def _as_metadata(table: TextTable) -> MetadataValue[Any]:
 def working(context: OpExecutionContext) -> Iterator[Step]:
     """For an op or an asset check that requires the resource `RUN_STATE`. Don't yield from inside it.
 
-    Terminate requests the site's stop, which ends its queries. The run is canceled when the block ends.
+    Terminate requests the session's stop, which ends its queries. The run is canceled when the block ends.
     """
     state: RunState = getattr(context.resources, RUN_STATE)
     graph = str(context.op_handle.parent or "")
@@ -165,7 +165,7 @@ def working(context: OpExecutionContext) -> Iterator[Step]:
         message = str(error)
         if state.caller:
             state.caller.outcome = state.caller.outcome or error
-    if state.caller and state.caller.site.stop.reason == INTERRUPTED:
+    if state.caller and state.caller.session.stop.reason == INTERRUPTED:
         state.terminate()
     # A Celery worker must outlive the step. There the run's own process cancels the run.
     if state.terminated and state.runs_every_step:

@@ -41,7 +41,7 @@ from archive_pipeline.defs.names import OPERATION_TAG, is_ours
 from archive_pipeline.defs.partitions import GRIDS, SHARDS, add_keys
 from archive_pipeline.defs.resources import last_sign_of_life
 from archive_pipeline.defs.schedules import still_going
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Status
 from archive_pipeline.operations.discovery import discover
@@ -120,9 +120,9 @@ def archive_operations_file(context: SensorEvaluationContext) -> SensorResult:
 @once_configured
 def archive_partitions(context: SensorEvaluationContext) -> SensorResult:
     """Adds new registries, classifiers and shards as partitions. It reads only the etalons that are new."""
-    with Site(properties_path()) as site:
-        found = discover(site, json.loads(context.cursor or "{}"), _READ_FOR_SECONDS)
-    added = add_keys(context.instance, SHARDS, range(site.settings.shards))
+    with Session(properties_path()) as session:
+        found = discover(session, json.loads(context.cursor or "{}"), _READ_FOR_SECONDS)
+    added = add_keys(context.instance, SHARDS, range(session.settings.shards))
     for kind, names in found.names.items():
         added += add_keys(context.instance, GRIDS[kind].scopes, sorted(names))
     return SensorResult(skip_reason=f"Added {len(added)} partition keys.", cursor=json.dumps(found.read_to))
@@ -140,11 +140,11 @@ def growth_sensor(jobs: Sequence[JobDefinition]) -> SensorDefinition:
         """Launches each operation with growth_revisions on the shards that have gained more than that."""
         memory = json.loads(context.cursor or "{}")
         requests, reasons = [], []
-        with Site(properties_path()) as site:
-            for name, operation in load_operations(site.settings.path).items():
+        with Session(properties_path()) as session:
+            for name, operation in load_operations(session.settings.path).items():
                 if operation.growth_revisions is None:
                     continue
-                shards = _due(context.instance, site, operation, memory.setdefault(name, {}))
+                shards = _due(context.instance, session, operation, memory.setdefault(name, {}))
                 if isinstance(shards, str):
                     reasons.append(shards)
                     continue
@@ -162,7 +162,7 @@ def growth_sensor(jobs: Sequence[JobDefinition]) -> SensorDefinition:
 
 
 def _due(
-    instance: DagsterInstance, site: Site, operation: NamedOperation, memory: dict[str, Counters]
+    instance: DagsterInstance, session: Session, operation: NamedOperation, memory: dict[str, Counters]
 ) -> list[int] | str:
     """The shards to launch it on, or why there are none."""
     name, parameters, threshold = operation.name, operation.parameters, operation.growth_revisions or 0
@@ -172,19 +172,19 @@ def _due(
         return f"{name} is outside its window."
     ours = RunsFilter(tags={OPERATION_TAG: name, "dagster/sensor_name": _NAME})
     for last in instance.get_run_records(ours, limit=1):
-        if last.dagster_run.is_success and not _was_stopped(site, last.dagster_run.run_id):
+        if last.dagster_run.is_success and not _was_stopped(session, last.dagster_run.run_id):
             memory["served"] = memory.get("served", {}) | memory.pop("launched", {})
         elif time.time() < (last.end_time or 0) + _PAUSE_AFTER_TROUBLE_SECONDS:
             return f"The last run of {name} failed or was stopped, so it rests for an hour."
     # The journal knows what a real run covered, which after a stop or an edit may be less than was launched.
     served = memory.get("served", {}) if parameters.dry_run else {}
-    memory["launched"] = grown_shards(site, parameters, threshold, served)
+    memory["launched"] = grown_shards(session, parameters, threshold, served)
     shards = sorted(map(int, memory["launched"]))
     return shards or f"No shard of {name} has gained more than {threshold:,} revisions."
 
 
-def _was_stopped(site: Site, run_id: str) -> bool:
-    journal = site.archive.journal
+def _was_stopped(session: Session, run_id: str) -> bool:
+    journal = session.archive.journal
     return journal.exists() and any(each.status != Status.COMPLETED for each in journal.executions(1, run_id))
 
 
@@ -221,9 +221,9 @@ def _is_silent(instance: DagsterInstance, record: RunRecord) -> bool:
 
 def _beating_in_the_journal() -> set[str | None]:
     """Those runs have only lost Dagster's storage for a while. The silent ones are marked FAILED."""
-    with suppress(ArchivePipelineError), Site(properties_path()) as site:
-        journal = site.archive.journal
-        if journal.exists() and not site.archive.data.ownership_problems():
+    with suppress(ArchivePipelineError), Session(properties_path()) as session:
+        journal = session.archive.journal
+        if journal.exists() and not session.archive.data.ownership_problems():
             journal.fail_abandoned()
             executions = journal.executions(_EXECUTIONS_LOOKED_AT)
             return {each.dagster_run_id for each in executions if each.status == Status.STARTED}

@@ -24,7 +24,7 @@ def refuse_unless_meant_to_delete(step: Step) -> None:
             return
         cause = "It repeats a run that did not delete."
     else:
-        if _was_on(instance, step.site.settings.path, _asked_for_at(instance, run)):
+        if _was_on(instance, step.session.settings.path, _asked_for_at(instance, run)):
             return
         cause = "It was off, for all we know, when this was launched."
     raise Refusal(

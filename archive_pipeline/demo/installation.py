@@ -7,7 +7,7 @@ from pathlib import Path
 import javaproperties
 
 from archive_pipeline.demo.programs import BIN_VARIABLE
-from archive_pipeline.demo.server import Database, EmbeddedPostgres
+from archive_pipeline.demo.server import EmbeddedDatabase, EmbeddedPostgres
 from archive_pipeline.demo.store import PlatformStore, Recipe, generate
 from archive_pipeline.settings import operations_file
 from archive_pipeline.settings.system import Key
@@ -41,7 +41,7 @@ operations:
 class Installation:
     server: EmbeddedPostgres
     store: PlatformStore
-    archive: Database
+    archive: EmbeddedDatabase
     properties: Path
 
 

@@ -12,7 +12,7 @@ from uuid import UUID
 from psycopg import sql
 from psycopg.rows import TupleRow
 
-from archive_pipeline.demo.server import Connection, Database
+from archive_pipeline.demo.server import Connection, EmbeddedDatabase
 from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
@@ -136,7 +136,7 @@ class ReadTimes:
     timeline_read_ms: float
 
 
-def compare_read_times(store: PlatformStore, copy: Database) -> tuple[ReadTimes, ReadTimes]:
+def compare_read_times(store: PlatformStore, copy: EmbeddedDatabase) -> tuple[ReadTimes, ReadTimes]:
     """The copy's and the store's. They take turns on each record, so the machine's load falls on both."""
     today = datetime.now(UTC).replace(microsecond=0)
     (node,) = store.nodes

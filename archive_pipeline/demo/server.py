@@ -26,7 +26,7 @@ _PORT_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
-class Database:
+class EmbeddedDatabase:
     name: str
     port: int
     user: str
@@ -104,14 +104,14 @@ class EmbeddedPostgres:
             self._postmaster.send_signal(_STOP_SIGNALS[mode])
             self._postmaster.wait()
 
-    def database(self, name: str = "postgres") -> Database:
-        return Database(name, self.port, SUPERUSER, self.password)
+    def database(self, name: str = "postgres") -> EmbeddedDatabase:
+        return EmbeddedDatabase(name, self.port, SUPERUSER, self.password)
 
     def connect(self, database: str = "postgres", **options: Any) -> Connection:
         """A superuser's connection, in autocommit unless told otherwise."""
         return self.database(database).connect(**options)
 
-    def create_database(self, name: str, template: str = "template0") -> Database:
+    def create_database(self, name: str, template: str = "template0") -> EmbeddedDatabase:
         statement = sql.SQL("CREATE DATABASE {} TEMPLATE {}")
         with self.connect() as connection:
             connection.execute(statement.format(sql.Identifier(name), sql.Identifier(template)))

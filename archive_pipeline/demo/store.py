@@ -9,7 +9,7 @@ from typing import Literal
 
 from psycopg import sql
 
-from archive_pipeline.demo.server import Connection, Database
+from archive_pipeline.demo.server import Connection, EmbeddedDatabase
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
 
@@ -37,7 +37,7 @@ _MOST_THREADS = 8
 
 @dataclass(frozen=True)
 class PlatformStore:
-    nodes: tuple[Database, ...]
+    nodes: tuple[EmbeddedDatabase, ...]
     shards: int = 32
     layout: Literal[2020, 2021] = 2021
     classifier_schema: str | None = CLASSIFIER_SCHEMA
@@ -54,10 +54,10 @@ class PlatformStore:
     def node_number(self, shard: int) -> int:
         return (shard + 1) % len(self.nodes)
 
-    def node_of(self, shard: int) -> Database:
+    def node_of(self, shard: int) -> EmbeddedDatabase:
         return self.nodes[self.node_number(shard)]
 
-    def shards_on(self, node: Database) -> list[int]:
+    def shards_on(self, node: EmbeddedDatabase) -> list[int]:
         return [shard for shard in range(self.shards) if self.node_of(shard) == node]
 
     def schema(self, kind: Kind) -> str:

@@ -7,11 +7,11 @@ from psycopg import sql
 from archive_pipeline.defs.in_process import archive_in_process
 from archive_pipeline.demo.installation import Installation
 from archive_pipeline.demo.reads import ReadTimes, compare_read_times, fingerprint
-from archive_pipeline.demo.server import Database
+from archive_pipeline.demo.server import EmbeddedDatabase
 from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.report import Report
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.settings.parameters import Parameters
 
@@ -34,7 +34,7 @@ class Volume:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DemoOutcome:
     report: Report
     before: Volume
     after: Volume
@@ -61,7 +61,7 @@ class Outcome:
         return faults
 
 
-def archive_and_compare(installation: Installation, observer: Observer) -> Outcome:
+def archive_and_compare(installation: Installation, observer: Observer) -> DemoOutcome:
     observer.notice("Reading every etalon, on every date where an answer changes")
     reads = fingerprint(installation.store)
     before = measure_volume(installation)
@@ -72,15 +72,15 @@ def archive_and_compare(installation: Installation, observer: Observer) -> Outco
     observer.notice(
         f"Archiving with the Dagster job, keeping {parameters.keep_single_period} revisions an etalon"
     )
-    with Site(installation.properties) as site:
-        report = archive_in_process(site, parameters, observer)
+    with Session(installation.properties) as session:
+        report = archive_in_process(session, parameters, observer)
 
     observer.notice("Rewriting the live tables, and reading everything again")
     _rewrite(installation.store)
     changed = [f"{kind} {etalon}" for kind, etalon in reads.changed(fingerprint(installation.store))]
     after = measure_volume(installation)
     times = compare_read_times(installation.store, untouched)
-    return Outcome(report, before, after, *times, reads.reads, len(reads.etalons), changed)
+    return DemoOutcome(report, before, after, *times, reads.reads, len(reads.etalons), changed)
 
 
 def _rewrite(store: PlatformStore) -> None:
@@ -96,7 +96,7 @@ def measure_volume(installation: Installation) -> Volume:
     return Volume(*_revisions_and_bytes(node), *_revisions_and_bytes(installation.archive))
 
 
-def _revisions_and_bytes(database: Database) -> tuple[int, int]:
+def _revisions_and_bytes(database: EmbeddedDatabase) -> tuple[int, int]:
     revisions = total_bytes = 0
     with database.connect() as connection:
         for schema, table, table_bytes in connection.execute(_VISTORY_TABLES).fetchall():

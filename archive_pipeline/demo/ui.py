@@ -21,7 +21,7 @@ import yaml
 from archive_pipeline.demo.installation import REAL_DEPLOYMENT
 from archive_pipeline.demo.process_groups import ProcessGroups
 from archive_pipeline.demo.sandbox import LOOPBACK, free_port
-from archive_pipeline.demo.server import Database, EmbeddedPostgres
+from archive_pipeline.demo.server import EmbeddedDatabase, EmbeddedPostgres
 from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.system import PATH_VARIABLE
 
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Deployment:
     processes: ProcessGroups
-    storage: Database
+    storage: EmbeddedDatabase
     port: int
     # With it, `archive-pipeline run` shows in this deployment's UI.
     environment: dict[str, str] = field(repr=False)

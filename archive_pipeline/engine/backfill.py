@@ -25,8 +25,8 @@ from archive_pipeline.archive.partition import (
 )
 from archive_pipeline.engine.locking import MOST_BYTES
 from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
-from archive_pipeline.engine.session import Site
-from archive_pipeline.engine.throttle import Pace
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.postgres.catalog import lock_columns, table_exists
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.transaction import Transaction
@@ -39,9 +39,9 @@ _PAGE_BYTES = 4 * MOST_BYTES
 _NO_FACTS = ("{}",) * 4
 
 
-def backfill(site: Site, pace: Pace, observer: Observer) -> None:
+def backfill(session: Session, throttle: Throttle, observer: Observer) -> None:
     """The archive must be migrated. With nothing left to do, this is one look at each node."""
-    shards = site.retrying(partial(_unfinished, site)) if site.settings.archive_nodes else []
+    shards = session.retry(partial(_unfinished, session)) if session.settings.archive_nodes else []
     remind_at = 0.0
     for done, shard in enumerate(shards):
         if time.monotonic() >= remind_at:
@@ -52,25 +52,25 @@ def backfill(site: Site, pace: Pace, observer: Observer) -> None:
             )
         more = True
         while more:
-            with pace.slot(observer) as turn:
-                turn.wait_for_replicas([shard.database])
-                turn.hold_slot()
-                more = site.retrying(partial(_page, site, shard))
+            with throttle.slot(observer) as permit:
+                permit.wait_for_replicas([shard.database])
+                permit.hold_slot()
+                more = session.retry(partial(_page, session, shard))
 
 
-def _unfinished(site: Site) -> list[ArchiveShard]:
+def _unfinished(session: Session) -> list[ArchiveShard]:
     shards = []
-    for schema in site.archive.schemas:
+    for schema in session.archive.schemas:
         for database in schema.marked:
             with database.reading() as transaction:
                 for kind, number in unfinished(transaction, schema.name) or ():
-                    shard = site.archive.shard(kind, number)
-                    if kind in site.store.catalog.kinds and table_exists(transaction, shard.vistory):
+                    shard = session.archive.shard(kind, number)
+                    if kind in session.store.catalog.kinds and table_exists(transaction, shard.vistory):
                         shards.append(shard)
     return sorted(set(shards), key=lambda shard: (shard.kind, shard.number))
 
 
-def _page(site: Site, shard: ArchiveShard) -> bool:
+def _page(session: Session, shard: ArchiveShard) -> bool:
     """Returns whether there may be more. The shard's lock keeps a purge from erasing what we describe."""
     with archive_alone(shard) as archive:
         left = unfinished(archive, shard.schema) or {}
@@ -85,19 +85,21 @@ def _page(site: Site, shard: ArchiveShard) -> bool:
         for unknown, keys in by_unknown.items():
             known = tuple(column for column in source.revision_columns if column.name not in unknown)
             checksums.backfill(archive, shard, keys, known)
-        _record_origins(site, archive, shard, rows)
+        _record_origins(session, archive, shard, rows)
         record_reached(archive, shard, rows[-1].key if rows else None)
         archive.commit()
     return bool(rows)
 
 
 def _record_origins(
-    site: Site, archive: Transaction, shard: ArchiveShard, rows: Sequence[ArchivedRow]
+    session: Session, archive: Transaction, shard: ArchiveShard, rows: Sequence[ArchivedRow]
 ) -> None:
-    homes = find_origins(site.store, shard.kind, {row.origin_id for row in rows}, shard.number).homes
+    locations = find_origins(
+        session.store, shard.kind, {row.origin_id for row in rows}, shard.number
+    ).locations
     by_home: dict[LiveShard | None, dict[tuple[UUID, UUID], str]] = defaultdict(dict)
     for row in rows:
-        home = homes[row.origin_id][0] if row.origin_id in homes else None
+        home = locations[row.origin_id][0] if row.origin_id in locations else None
         names = by_home[home.shard if home else None]
         names[row.origin_id, row.etalon_id] = row.etalon_name
         if home:
@@ -107,6 +109,6 @@ def _record_origins(
         origin_ids, etalon_ids = map(uuids, zip(*names, strict=True))
         facts: Sequence[str] = _NO_FACTS
         if live_shard:
-            with site.store.database(live_shard).reading(BY_INDEX) as live:
+            with session.store.database(live_shard).reading(BY_INDEX) as live:
                 facts = origin_facts(live, live_shard, origin_ids)
         record_origins(archive, shard, origin_ids, etalon_ids, list(names.values()), facts)

@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import partial
 from uuid import UUID
 
-from archive_pipeline.archive.lineage import Sighting, lineage, of_records
+from archive_pipeline.archive.lineage import ArchivedOrigin, lineage, of_records
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.preflight import NoArchive, take_inventory
 from archive_pipeline.engine.selection import unknown_etalons
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.standbys import ServerRestarted
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import refuse_any
@@ -29,32 +29,32 @@ ADDING_PRIVILEGES = ("INSERT", "UPDATE")
 STANDBY_WAIT_SECONDS = 10
 
 
-def list_holds(site: Site, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
+def list_holds(session: Session, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
     with before_any_write():
-        refuse_any(preflight.hold_problems(site))
-        with site.store.home.reading() as home:
+        refuse_any(preflight.hold_problems(session))
+        with session.store.home.reading() as home:
             return hold_table.listed(home, etalon_ids)
 
 
 def place_holds(
-    site: Site, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
+    session: Session, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
 ) -> int:
     """Records them, and waits for the standbys and for earlier batches. Returns how many are new."""
-    added = _record_on_standbys_too(site, holds, launch, observer, notes)
-    site.retrying(lambda: _wait_for_batches(site, site.store.databases, Side.LIVE, observer))
+    added = _record_on_standbys_too(session, holds, launch, observer, notes)
+    session.retry(lambda: _wait_for_batches(session, session.store.databases, Side.LIVE, observer))
     try:
-        if site.settings.archive_nodes:
-            _wait_for_batches(site, site.archive.data.databases, Side.ARCHIVE, observer)
+        if session.settings.archive_nodes:
+            _wait_for_batches(session, session.archive.data.databases, Side.ARCHIVE, observer)
     except DatabaseFailure as error:
         notes.append(f"If a purge is running, its batch in flight may not have seen the hold: {error}")
     return added
 
 
-def record_holds(site: Site, holds: Sequence[NewHold], launch: Launch, notes: list[str]) -> int:
+def record_holds(session: Session, holds: Sequence[NewHold], launch: Launch, notes: list[str]) -> int:
     """Returns how many are new."""
 
     def record() -> int:
-        with site.store.home.writing(receives_rows=True) as home:
+        with session.store.home.writing(receives_rows=True) as home:
             readers = hold_table.create_table(home)
             added = hold_table.add(home, holds, launch.launched_by, launch.reason)
             home.commit()
@@ -66,12 +66,12 @@ def record_holds(site: Site, holds: Sequence[NewHold], launch: Launch, notes: li
             )
         return added
 
-    return site.retrying(record) if holds else 0
+    return session.retry(record) if holds else 0
 
 
-def live_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
+def live_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     """For those of the etalons that have origins."""
-    etalons = find_etalons(site.store, etalon_ids).values()
+    etalons = find_etalons(session.store, etalon_ids).values()
     return [
         NewHold(e.id, e.shard.kind, e.name, e.origin_ids, list({*e.initial_owners} - {e.id}))
         for e in etalons
@@ -79,19 +79,19 @@ def live_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     ]
 
 
-def new_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
+def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     """For live etalons, and for wiped ones that the archive knows. Any other is refused."""
-    holds = {hold.etalon_id: hold for hold in live_holds(site, etalon_ids)}
-    for old in list_holds(site, etalon_ids):
+    holds = {hold.etalon_id: hold for hold in live_holds(session, etalon_ids)}
+    for old in list_holds(session, etalon_ids):
         holds.setdefault(old.etalon_id, old.as_new())
     absent = [id for id in etalon_ids if id not in holds]
     try:
-        partitions = take_inventory(site).partitions if absent else []
+        partitions = take_inventory(session).partitions if absent else []
     except NoArchive:
         partitions = []
     archived = _archived_families(lineage(partitions, absent), absent)
     owners = {each.record_id for each in of_records(partitions, absent)} - find_etalons(
-        site.store, absent
+        session.store, absent
     ).keys()
     for id in absent:
         if found := archived.get(id):
@@ -100,38 +100,40 @@ def new_holds(site: Site, etalon_ids: Sequence[UUID]) -> list[NewHold]:
             holds[id] = NewHold(id, kind, name, list({each.origin_id for each in found}), list(merged_ids))
         elif id in owners:
             holds[id] = NewHold(id, Kind.RECORD, "", [])
-    merged = find_etalons(site.store, [id for id in absent if id not in holds])
+    merged = find_etalons(session.store, [id for id in absent if id not in holds])
     refuse_any(
         [f"The etalon {id} has no origins: it was merged into another. Hold that one." for id in merged]
         + unknown_etalons(id for id in absent if id not in holds and id not in merged)
     )
-    return hold_table.as_they_reach(site.store, list(holds.values()))[0]
+    return hold_table.as_they_reach(session.store, list(holds.values()))[0]
 
 
-def remember_merges(site: Site) -> None:
+def remember_merges(session: Session) -> None:
     """Records in the holds what they have come to cover. After a wipe, the store could no longer tell."""
-    with site.store.home.reading() as home:
+    with session.store.home.reading() as home:
         holds = [hold.as_new() for hold in hold_table.listed(home)]
     grown = [
         new
-        for old, new in zip(holds, hold_table.as_they_reach(site.store, holds)[0], strict=True)
+        for old, new in zip(holds, hold_table.as_they_reach(session.store, holds)[0], strict=True)
         if {*new.origin_ids, *new.merged_ids} != {*old.origin_ids, *old.merged_ids}
     ]
     if grown:
-        with site.store.home.writing() as home:
+        with session.store.home.writing() as home:
             hold_table.widen(home, grown)
             home.commit()
 
 
-def _archived_families(sightings: set[Sighting], etalon_ids: Sequence[UUID]) -> dict[UUID, set[Sighting]]:
+def _archived_families(
+    archived_origins: set[ArchivedOrigin], etalon_ids: Sequence[UUID]
+) -> dict[UUID, set[ArchivedOrigin]]:
     """For each of the etalons, the sightings that shared origins link to it."""
-    by_id: dict[UUID, list[Sighting]] = defaultdict(list)
-    for each in sightings:
+    by_id: dict[UUID, list[ArchivedOrigin]] = defaultdict(list)
+    for each in archived_origins:
         for id in (each.origin_id, *each.etalon_ids):
             by_id[id].append(each)
     families = {}
     for etalon_id in etalon_ids:
-        found: set[Sighting] = set()
+        found: set[ArchivedOrigin] = set()
         ids = {etalon_id}
         while new := {each for id in ids for each in by_id[id]} - found:
             found |= new
@@ -141,16 +143,16 @@ def _archived_families(sightings: set[Sighting], etalon_ids: Sequence[UUID]) -> 
 
 
 def _record_on_standbys_too(
-    site: Site, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
+    session: Session, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
 ) -> int:
     """A failover that lost a hold would let the next purge erase what it keeps."""
-    home, added = site.store.home, 0
-    commits_so_far = partial(site.retrying, partial(site.standbys.commits_so_far, home))
+    home, added = session.store.home, 0
+    commits_so_far = partial(session.retry, partial(session.standbys.commits_so_far, home))
 
     def reason_to_wait() -> str | None:
         with home.reading() as transaction:
-            now = site.standbys.look(transaction)
-        if now.server_life != life:
+            now = session.standbys.look(transaction)
+        if now.server_epoch != epoch:
             raise ServerRestarted
         late = [each for each in now.standbys if each.flushed is not None and each.flushed < commit.position]
         if late and time.monotonic() < commit.made_at + STANDBY_WAIT_SECONDS:
@@ -166,17 +168,19 @@ def _record_on_standbys_too(
         return None
 
     while True:
-        life = commits_so_far().server_life
-        added = max(added, record_holds(site, holds, launch, notes))
+        epoch = commits_so_far().server_epoch
+        added = max(added, record_holds(session, holds, launch, notes))
         commit = commits_so_far()
         with suppress(ServerRestarted):
-            wait_while(partial(site.retrying, reason_to_wait), site.stop, observer)
+            wait_while(partial(session.retry, reason_to_wait), session.stop, observer)
             return added
 
 
-def _wait_for_batches(site: Site, databases: Sequence[Database], side: Side, observer: Observer) -> None:
+def _wait_for_batches(
+    session: Session, databases: Sequence[Database], side: Side, observer: Observer
+) -> None:
     classes = [shard_lock_class(side, kind) for kind in Kind]
     batches = [InFlight(database, lock_classes=classes) for database in databases]
     wait_while(
-        Outlasting("it is a batch that began before the hold", batches).reason_to_wait, site.stop, observer
+        Outlasting("it is a batch that began before the hold", batches).reason_to_wait, session.stop, observer
     )

@@ -13,11 +13,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from archive_pipeline.archive.archive import Archive
 from archive_pipeline.archive.history import NodeHistory, Step
-from archive_pipeline.engine.standbys import ServerRestarted, Standbys, lives_of
+from archive_pipeline.engine.standbys import ServerRestarted, Standbys, epochs_of
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Transient
-from archive_pipeline.postgres.server import read_only_problems, server_life
+from archive_pipeline.postgres.server import read_only_problems, server_epoch
 from archive_pipeline.settings.system import Key, Settings
 from archive_pipeline.store import archive_record
 from archive_pipeline.store.store import Store
@@ -106,17 +106,17 @@ class Identity:
             history = NodeHistory(transaction, schema)
             if (node_id := history.node_id()) is None or (step := history.advance(unless_within)) is None:
                 return {}
-            life = server_life(transaction)
+            epoch = server_epoch(transaction)
             transaction.commit()
             standbys = self._standbys.look(transaction).standbys
             try:
                 # Standbys that we may not see are refused wherever rows would depend on them.
                 visible = standbys and all(each.flushed is not None for each in standbys)
-                late = visible and self._standbys.wait_briefly(transaction, database, life)
+                late = visible and self._standbys.wait_briefly(transaction, database, epoch)
             except ServerRestarted:
                 raise Transient(f"{database.node} has restarted") from None
         # On a live node's server, batches do not wait for the standbys, so the step must not either.
-        if late and life not in lives_of(self._store.databases):
+        if late and epoch not in epochs_of(self._store.databases):
             # After a failover to a standby that lacks the step, a whole archive would look older.
             with database.reading(stoppable=False) as transaction:
                 positions = [each.flushed or 0 for each in self._standbys.look(transaction).standbys]

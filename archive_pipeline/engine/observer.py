@@ -44,7 +44,7 @@ class LoggingObserver(Observer):
         self._write(text)
 
 
-class Stages:
+class ScanProgress:
     def __init__(self, observer: Observer, weights: Sequence[int]) -> None:
         self._observer = observer
         self._weights = weights

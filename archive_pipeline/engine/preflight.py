@@ -16,7 +16,7 @@ from archive_pipeline.archive.columns import (
     pending_changes,
 )
 from archive_pipeline.archive.partition import ArchivedRows, ArchiveShard
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.kinds import Kind
@@ -46,9 +46,9 @@ _BOOKKEEPING = (
 LIVE_PRIVILEGES = ("UPDATE", "DELETE")
 
 
-def hold_problems(site: Site, writes: Sequence[str] = ()) -> list[str]:
+def hold_problems(session: Session, writes: Sequence[str] = ()) -> list[str]:
     """`writes` are the privileges needed on the holds, beyond reading."""
-    home = site.store.home
+    home = session.store.home
     if problems := privilege_problems(home, [HOLDS], ["SELECT", *writes]):
         return problems
     with home.reading() as transaction:
@@ -61,10 +61,10 @@ def hold_problems(site: Site, writes: Sequence[str] = ()) -> list[str]:
     return problems + (read_only_problems(home) if writes else [])
 
 
-def live_problems(site: Site, shards: Sequence[LiveShard], writes: Sequence[str] = ()) -> list[str]:
+def live_problems(session: Session, shards: Sequence[LiveShard], writes: Sequence[str] = ()) -> list[str]:
     """`writes` are the privileges needed on the vistory partitions, beyond reading."""
-    problems = hold_problems(site)
-    for database, group in site.store.by_node(shards):
+    problems = hold_problems(session)
+    for database, group in session.store.by_node(shards):
         problems += column_problems(group[0])
         read = [table for shard in group for table in (shard.etalons, shard.origins, shard.vistory)]
         problems += privilege_problems(database, read, ["SELECT"])
@@ -76,19 +76,23 @@ def live_problems(site: Site, shards: Sequence[LiveShard], writes: Sequence[str]
     return problems
 
 
-def journal_problems(site: Site) -> list[str]:
-    return site.archive.data.ownership_problems() or site.identity.problems() or journal_access_problems(site)
+def journal_problems(session: Session) -> list[str]:
+    return (
+        session.archive.data.ownership_problems()
+        or session.identity.problems()
+        or journal_access_problems(session)
+    )
 
 
-def journal_access_problems(site: Site) -> list[str]:
+def journal_access_problems(session: Session) -> list[str]:
     """Whether we may migrate, open an execution, and record the archive's identity."""
-    data, journal = site.archive.data, site.archive.journal
+    data, journal = session.archive.data, session.archive.journal
     problems = read_only_problems(journal.database) + data.creation_problems()
     problems += privilege_problems(journal.database, journal.tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
-    problems += site.identity.writing_problems()
-    for schema in site.archive.schemas:
+    problems += session.identity.writing_problems()
+    for schema in session.archive.schemas:
         problems += schema.migration_problems()
-        for database in schema.marked if site.settings.archive_nodes else ():
+        for database in schema.marked if session.settings.archive_nodes else ():
             problems += privilege_problems(
                 database, [Table(schema.name, "archive_history")], ["SELECT", "INSERT"]
             )
@@ -98,11 +102,11 @@ def journal_access_problems(site: Site) -> list[str]:
     return problems
 
 
-def archive_problems(site: Site, kinds: Iterable[Kind], writes: Sequence[str]) -> list[str]:
+def archive_problems(session: Session, kinds: Iterable[Kind], writes: Sequence[str]) -> list[str]:
     """`writes` are the privileges needed on the archive's partitions, beyond reading."""
     problems = []
     for kind in kinds:
-        schema, columns = site.archive.schema(kind), site.store.catalog.columns(kind)
+        schema, columns = session.archive.schema(kind), session.store.catalog.columns(kind)
         if foreign := schema.ownership_problems():
             problems += foreign
             continue
@@ -118,59 +122,61 @@ def archive_problems(site: Site, kinds: Iterable[Kind], writes: Sequence[str]) -
                     if pending_changes(transaction, schema.name, kind, columns) is None:
                         problems += creation_problems(transaction, schema.name)
             if "INSERT" in writes:
-                givers = {site.store.database(site.store.catalog.shards[kind][shard]) for shard in shards}
-                problems += site.standbys.problems([database], list(givers))
+                givers = {
+                    session.store.database(session.store.catalog.shards[kind][shard]) for shard in shards
+                }
+                problems += session.standbys.problems([database], list(givers))
     return problems
 
 
-def changed_columns(site: Site, kinds: Iterable[Kind], *, in_archive: bool) -> list[ColumnChange]:
+def changed_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> list[ColumnChange]:
     """How the live columns differ from those last accepted and, if asked, from the archive's tables."""
-    journal = site.archive.journal
+    journal = session.archive.journal
     changes = []
     for kind in kinds:
-        columns = site.store.catalog.columns(kind)
+        columns = session.store.catalog.columns(kind)
         if recorded := journal.exists() and journal.live_columns(kind):
             changes += column_changes(kind, recorded, columns)
-        schema = site.archive.schema(kind)
+        schema = session.archive.schema(kind)
         for database in schema.shards_by_node if in_archive else ():
             with database.reading() as transaction:
                 changes += pending_changes(transaction, schema.name, kind, columns) or []
     return list(dict.fromkeys(changes))
 
 
-def column_change_problems(site: Site, kinds: Iterable[Kind], *, in_archive: bool) -> list[str]:
+def column_change_problems(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> list[str]:
     return [
         f"{change}, which {'could lose data' if change.new else 'may have changed what revisions mean'}. "
         "See the change with `archive-pipeline adopt`, and accept it with --yes."
-        for change in changed_columns(site, kinds, in_archive=in_archive)
+        for change in changed_columns(session, kinds, in_archive=in_archive)
         if not change.safe
     ]
 
 
-def create_journal(site: Site) -> None:
+def create_journal(session: Session) -> None:
     """The first write of every command, which therefore also migrates what an earlier release stored."""
-    for schema in site.archive.schemas:
-        site.retrying(schema.migrate)
-    site.retrying(site.archive.data.create)
-    site.retrying(site.archive.journal.create)
+    for schema in session.archive.schemas:
+        session.retry(schema.migrate)
+    session.retry(session.archive.data.create)
+    session.retry(session.archive.journal.create)
 
 
-def follow_live_columns(site: Site, kinds: Iterable[Kind], *, in_archive: bool) -> None:
+def follow_live_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> None:
     """Records the live columns and, if asked, creates or alters the archive's tables to match."""
     for kind in kinds:
         if in_archive:
-            site.retrying(partial(_match_tables, site, kind))
-        site.retrying(
-            partial(site.archive.journal.accept_live_columns, kind, site.store.catalog.columns(kind))
+            session.retry(partial(_match_tables, session, kind))
+        session.retry(
+            partial(session.archive.journal.accept_live_columns, kind, session.store.catalog.columns(kind))
         )
 
 
-def _match_tables(site: Site, kind: Kind) -> None:
-    schema = site.archive.schema(kind)
+def _match_tables(session: Session, kind: Kind) -> None:
+    schema = session.archive.schema(kind)
     schema.create()
     for database, shards in schema.shards_by_node.items():
         with database.writing() as transaction:
-            match_live_table(transaction, schema.name, kind, site.store.catalog.columns(kind), shards)
+            match_live_table(transaction, schema.name, kind, session.store.catalog.columns(kind), shards)
             transaction.commit()
 
 
@@ -212,32 +218,32 @@ class Inventory:
         ]
 
 
-def take_inventory(site: Site, kinds: Sequence[Kind] | None = None) -> Inventory:
-    archive = site.archive
-    if not site.settings.archive_nodes:
+def take_inventory(session: Session, kinds: Sequence[Kind] | None = None) -> Inventory:
+    archive = session.archive
+    if not session.settings.archive_nodes:
         raise NoArchive(
-            f"There is no archive: {Key.ARCHIVE_NODES} is not set in {site.settings.path.name}."
-            + (f" What {Key.TRUNCATE} deleted is gone for good." if site.settings.truncate else "")
+            f"There is no archive: {Key.ARCHIVE_NODES} is not set in {session.settings.path.name}."
+            + (f" What {Key.TRUNCATE} deleted is gone for good." if session.settings.truncate else "")
         )
     refuse_any(archive.data.ownership_problems() + archive.classifiers.ownership_problems())
-    refuse_any(site.identity.problems())
+    refuse_any(session.identity.problems())
     if not any(archive.data.markers + archive.classifiers.markers):
         raise NoArchive(
             f"There is no archive yet: {archive.data.home.node} has no schema {archive.data.name}. "
             f"The first operation creates it. If one has run, check {Key.ARCHIVE_NODES}."
         )
     inventory = Inventory([], [])
-    for kind in site.store.catalog.kinds:
+    for kind in session.store.catalog.kinds:
         if kinds is None or kind in kinds:
-            _add_kind(site, kind, inventory)
+            _add_kind(session, kind, inventory)
     inventory.partitions.sort(key=lambda each: (list(Kind).index(each.shard.kind), each.shard.number))
     return inventory
 
 
-def _add_kind(site: Site, kind: Kind, inventory: Inventory) -> None:
-    schema = site.archive.schema(kind)
+def _add_kind(session: Session, kind: Kind, inventory: Inventory) -> None:
+    schema = session.archive.schema(kind)
     for database, numbers in schema.shards_by_node.items():
-        shards = [site.archive.shard(kind, number) for number in numbers]
+        shards = [session.archive.shard(kind, number) for number in numbers]
         with database.reading() as transaction:
             if columns := read_columns(transaction, Table(schema.name, kind.vistory)):
                 for shard in shards:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from archive_pipeline.engine.preflight import live_problems
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import privilege_problems
@@ -35,7 +35,7 @@ def scope_of(kind: Kind, name: str, relation_scopes: Mapping[str, str | None]) -
 
 
 def select(
-    site: Site,
+    session: Session,
     kinds: Sequence[Kind],
     shards: Sequence[int] | None = None,
     registries: Sequence[str] | None = None,
@@ -45,7 +45,7 @@ def select(
     writes: Sequence[str] = (),
 ) -> Selection:
     """Refuses an unknown name or shard, and a store on which we lack a privilege (see `live_problems`)."""
-    store, notes = site.store, []
+    store, notes = session.store, []
     if Kind.CLASSIFIER in kinds and Kind.CLASSIFIER not in store.catalog.kinds:
         kinds = [kind for kind in kinds if kind is not Kind.CLASSIFIER]
         if classifiers or not kinds:
@@ -54,8 +54,8 @@ def select(
                 f"{NOTHING_CHANGED}"
             )
         notes.append(NO_CLASSIFIERS)
-    numbers = range(site.settings.shards) if shards is None else shards
-    refuse_any(unknown_shards(site, numbers))
+    numbers = range(session.settings.shards) if shards is None else shards
+    refuse_any(unknown_shards(session, numbers))
     chosen = [store.catalog.shards[kind][number] for kind in kinds for number in numbers]
     # Names are looked up on every shard, whichever are selected.
     looked_up = {
@@ -63,10 +63,10 @@ def select(
         Kind.RELATION: Kind.RELATION in kinds,
         Kind.CLASSIFIER: bool(classifiers),
     }
-    refuse_any(live_problems(site, chosen, writes) or _lookup_problems(site, looked_up))
+    refuse_any(live_problems(session, chosen, writes) or _lookup_problems(session, looked_up))
     refuse_any(
-        _unknown_names(site, Kind.RECORD, "registries", registries)
-        + _unknown_names(site, Kind.CLASSIFIER, "classifiers", classifiers)
+        _unknown_names(session, Kind.RECORD, "registries", registries)
+        + _unknown_names(session, Kind.CLASSIFIER, "classifiers", classifiers)
     )
 
     types = relation_scopes(store) if Kind.RELATION in kinds else {}
@@ -89,23 +89,23 @@ def select(
     return Selection(names, types, tuple(notes))
 
 
-def unknown_shards(site: Site, numbers: Sequence[int]) -> list[str]:
-    count = site.settings.shards
+def unknown_shards(session: Session, numbers: Sequence[int]) -> list[str]:
+    count = session.settings.shards
     unknown = [number for number in numbers if number >= count]
     return [f"shards: there is no shard {unknown[0]}. The store has 0 to {count - 1}."] if unknown else []
 
 
-def _lookup_problems(site: Site, looked_up: Mapping[Kind, bool]) -> list[str]:
-    shards = [shard for kind in looked_up if looked_up[kind] for shard in site.store.catalog.shards[kind]]
+def _lookup_problems(session: Session, looked_up: Mapping[Kind, bool]) -> list[str]:
+    shards = [shard for kind in looked_up if looked_up[kind] for shard in session.store.catalog.shards[kind]]
     return [
         problem
-        for database, group in site.store.by_node(shards)
+        for database, group in session.store.by_node(shards)
         for problem in privilege_problems(database, [shard.etalons for shard in group], ["SELECT"])
     ]
 
 
-def _unknown_names(site: Site, kind: Kind, parameter: str, named: Sequence[str] | None) -> list[str]:
-    known = names_of(site.store, kind) if named else set()
+def _unknown_names(session: Session, kind: Kind, parameter: str, named: Sequence[str] | None) -> list[str]:
+    known = names_of(session.store, kind) if named else set()
     return [
         f"{parameter}: the store has no {name!r}. {nearest(name, known)}"
         for name in named or ()

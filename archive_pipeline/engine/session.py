@@ -19,7 +19,7 @@ from archive_pipeline.engine.identity import Identity
 from archive_pipeline.engine.standbys import Standbys
 from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal
 from archive_pipeline.journal.executions import Launch, Status
-from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, before_any_write, retrying
+from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, before_any_write, retry
 from archive_pipeline.postgres.stop import Stop, Stopped
 from archive_pipeline.settings.system import Settings, load_settings
 from archive_pipeline.store.store import Store
@@ -68,7 +68,7 @@ class Heartbeat:
                 self._stop.request(message)
 
 
-class Site:
+class Session:
     """Connects to nothing until it is asked to. `stop.request(reason)` ends its work from any thread."""
 
     def __init__(self, properties: Path) -> None:
@@ -96,11 +96,11 @@ class Site:
         except Refusal:
             return None
 
-    def retrying(self, attempt: Callable[[], Result]) -> Result:
-        return retrying(attempt, self.stop.sleep)
+    def retry(self, attempt: Callable[[], Result]) -> Result:
+        return retry(attempt, self.stop.sleep)
 
-    def planning(self, attempt: Callable[[], Result]) -> Result:
-        """`retrying`, before any write: an error is a refusal, and at once if a node has never answered."""
+    def retry_or_refuse(self, attempt: Callable[[], Result]) -> Result:
+        """`retry`, before any write: an error is a refusal, and at once if a node has never answered."""
 
         def attempt_where_reached() -> Result:
             try:
@@ -109,15 +109,15 @@ class Site:
                 raise DatabaseFailure(str(error)) from None
 
         with before_any_write():
-            return self.retrying(attempt_where_reached)
+            return self.retry(attempt_where_reached)
 
-    def insisting(self, attempt: Callable[[], Result]) -> Result:
-        """`retrying`, for what must be journalled after a stop too. All such calls share one more second."""
+    def retry_after_stop(self, attempt: Callable[[], Result]) -> Result:
+        """`retry`, for what must be journalled after a stop too. All such calls share one more second."""
         try:
-            return self.retrying(attempt)
+            return self.retry(attempt)
         except Stopped:
             self._patience_ends = self._patience_ends or time.monotonic() + _PATIENCE_AFTER_STOP_SECONDS
-            return retrying(attempt, time.sleep, max(0, round(self._patience_ends - time.monotonic(), 1)))
+            return retry(attempt, time.sleep, max(0, round(self._patience_ends - time.monotonic(), 1)))
 
     def __enter__(self) -> Self:
         return self
@@ -140,7 +140,7 @@ def new_operation_id() -> str:
 
 
 def begin_execution(
-    site: Site,
+    session: Session,
     operation_id: str,
     mode: str,
     launch: Launch,
@@ -150,10 +150,10 @@ def begin_execution(
     resume_key: str | None = None,
 ) -> int:
     """The journal must exist: see `preparation.create_journal`."""
-    journal = site.archive.journal
-    site.retrying(site.identity.advance)
-    site.retrying(journal.fail_abandoned)
-    execution_id = site.retrying(
+    journal = session.archive.journal
+    session.retry(session.identity.advance)
+    session.retry(journal.fail_abandoned)
+    execution_id = session.retry(
         partial(
             journal.begin,
             operation_id,
@@ -165,23 +165,23 @@ def begin_execution(
             token=uuid4(),
         )
     )
-    site.heartbeat.start(execution_id)
+    session.heartbeat.start(execution_id)
     return execution_id
 
 
-def end_execution(site: Site, execution_id: int, status: Status, message: str = "") -> None:
+def end_execution(session: Session, execution_id: int, status: Status, message: str = "") -> None:
     if status is Status.COMPLETED:
         # Nothing is complete if it turns out to have been written to another archive.
-        with ending_on_error(site, execution_id):
-            site.insisting(site.identity.advance)
-        site.heartbeat.pause()
-        site.insisting(lambda: site.archive.journal.finish(execution_id, status, message))
+        with ending_on_error(session, execution_id):
+            session.retry_after_stop(session.identity.advance)
+        session.heartbeat.pause()
+        session.retry_after_stop(lambda: session.archive.journal.finish(execution_id, status, message))
         return
-    site.heartbeat.pause()
+    session.heartbeat.pause()
     # The cause of a bad end matters more than the journal's absence: the silent heartbeat closes the row.
     with suppress(Failure):
-        site.insisting(lambda: site.archive.journal.finish(execution_id, status, message))
-        site.identity.advance()
+        session.retry_after_stop(lambda: session.archive.journal.finish(execution_id, status, message))
+        session.identity.advance()
 
 
 def outcome_of(error: BaseException) -> tuple[Status, str]:
@@ -194,24 +194,24 @@ def outcome_of(error: BaseException) -> tuple[Status, str]:
 
 
 @contextmanager
-def ending_on_error(site: Site, execution_id: int | None) -> Iterator[None]:
-    """Whatever is raised stops the site's work and closes the execution, and then goes on its way."""
+def ending_on_error(session: Session, execution_id: int | None) -> Iterator[None]:
+    """Whatever is raised stops the session's work and closes the execution, and then goes on its way."""
     try:
         yield
     except BaseException as error:
         status, message = outcome_of(error)
-        site.stop.request(message)
+        session.stop.request(message)
         if execution_id is not None:
-            end_execution(site, execution_id, site.heartbeat.ended_as or status, message)
+            end_execution(session, execution_id, session.heartbeat.ended_as or status, message)
         raise
 
 
 @contextmanager
 def journalled(
-    site: Site, operation_id: str, mode: str, launch: Launch, parameters: Mapping[str, object]
+    session: Session, operation_id: str, mode: str, launch: Launch, parameters: Mapping[str, object]
 ) -> Iterator[int]:
     """An execution that lasts as long as the block. It yields the execution's id."""
-    execution_id = begin_execution(site, operation_id, mode, launch, parameters)
-    with ending_on_error(site, execution_id):
+    execution_id = begin_execution(session, operation_id, mode, launch, parameters)
+    with ending_on_error(session, execution_id):
         yield execution_id
-    end_execution(site, execution_id, Status.COMPLETED)
+    end_execution(session, execution_id, Status.COMPLETED)

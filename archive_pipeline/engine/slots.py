@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.postgres.database import KEEPALIVES
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
@@ -49,9 +49,9 @@ class Slot:
 
 
 class Slots:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._settings = site.settings
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._settings = session.settings
         self._host_lock_class = lock_class(f"slot on {socket.gethostname()}")
         self._one_waiter = threading.Lock()
         self._turn_began = time.monotonic()
@@ -63,17 +63,17 @@ class Slots:
         return min(self._settings.threads, self._settings.cluster_threads)
 
     def reread_limits(self) -> None:
-        self._settings = self._site.reread_settings() or self._settings
+        self._settings = self._session.reread_settings() or self._settings
 
     def take(self) -> Slot:
-        stop = self._site.stop
+        stop = self._session.stop
         with self._one_waiter:
             now = time.monotonic()
             if now < self._rivals_until or now > self._turn_began + _TURN_SECONDS:
                 stop.sleep(_STEP_ASIDE_SECONDS)
                 self._turn_began = time.monotonic()
             reread_at = now + 1
-            while (slot := self._site.retrying(self._try)) is None:
+            while (slot := self._session.retry(self._try)) is None:
                 self._rivals_until = time.monotonic() + _RIVALS_REMEMBERED_SECONDS
                 stop.sleep(_POLL_SECONDS * random.uniform(0.7, 1))
                 if time.monotonic() > reread_at:
@@ -90,7 +90,7 @@ class Slots:
             cluster_limit=self._settings.cluster_threads,
         )
         with ExitStack() as cleanup:
-            transaction = cleanup.enter_context(self._site.store.home.reading(_LONG_TRANSACTION))
+            transaction = cleanup.enter_context(self._session.store.home.reading(_LONG_TRANSACTION))
             return Slot(transaction, cleanup.pop_all()) if transaction.value(query) else None
 
 
@@ -103,15 +103,15 @@ _SETTINGS: dict[str, str | int] = {
 
 
 @contextmanager
-def every_slot(site: Site, observer: Observer) -> Iterator[None]:
-    limit = (site.reread_settings() or site.settings).cluster_threads
+def take_all(session: Session, observer: Observer) -> Iterator[None]:
+    limit = (session.reread_settings() or session.settings).cluster_threads
     gather = _SQL["gather"].format(
         compaction=lock_class("compaction"), cluster=CLUSTER_LOCK_CLASS, limit=limit
     )
     # After a stop the slots are held a little longer, while pg_repack's trigger is removed.
-    with site.store.home.reading(_SETTINGS, stoppable=False) as home:
+    with session.store.home.reading(_SETTINGS, stoppable=False) as home:
         if not home.value(gather):
             observer.notice("Waiting: another operation has a block in flight.")
             while not home.value(gather):
-                site.stop.sleep(_GATHER_EVERY_SECONDS)
+                session.stop.sleep(_GATHER_EVERY_SECONDS)
         yield

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.server import Replication, Standby, replication, server_life
+from archive_pipeline.postgres.server import Replication, Standby, replication, server_epoch
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.settings.system import Key, Settings
 
@@ -26,7 +26,7 @@ class Commit:
     """A commit that the node's standbys must flush."""
 
     database: Database
-    server_life: str
+    server_epoch: str
     position: int
     made_at: float
 
@@ -55,7 +55,7 @@ class Standbys:
         for database in receivers:
             with database.reading() as transaction:
                 now = self.look(transaction)
-            if any(each.flushed is None for each in now.standbys) and lives_of(givers) != {now.server_life}:
+            if any(each.flushed is None for each in now.standbys) and epochs_of(givers) != {now.server_epoch}:
                 problems.append(_hidden(database, now))
         return problems
 
@@ -85,10 +85,10 @@ class Standbys:
         counted = [each for each in (*now.standbys, *away) if not {each.name, each.slot} & self._ignored]
         return replace(now, standbys=counted)
 
-    def wait_briefly(self, committed: Transaction, database: Database, life: str) -> Commit | None:
+    def wait_briefly(self, committed: Transaction, database: Database, epoch: str) -> Commit | None:
         """Call it right after the COMMIT. Returns the commit if a standby is still without it."""
         now = self.look(committed)
-        commit, pause = Commit(database, life, now.flushed, time.monotonic()), 0.001
+        commit, pause = Commit(database, epoch, now.flushed, time.monotonic()), 0.001
         while _behind(now, commit):
             if time.monotonic() + pause > commit.made_at + BRIEF_WAIT_SECONDS:
                 return commit
@@ -100,7 +100,7 @@ class Standbys:
     def commits_so_far(self, database: Database) -> Commit:
         with database.reading() as transaction:
             now = self.look(transaction)
-        return Commit(database, now.server_life, now.flushed, time.monotonic())
+        return Commit(database, now.server_epoch, now.flushed, time.monotonic())
 
     def reason_to_wait(self, commit: Commit) -> str | None:
         """None once every standby has the commit. It fails when one has been late for too long."""
@@ -121,7 +121,7 @@ class Standbys:
 
 
 def _behind(now: Replication, commit: Commit) -> list[Standby]:
-    if now.server_life != commit.server_life:
+    if now.server_epoch != commit.server_epoch:
         raise ServerRestarted
     if any(each.flushed is None for each in now.standbys):
         raise Failure(_hidden(commit.database, now))
@@ -137,10 +137,10 @@ def _hidden(database: Database, now: Replication) -> str:
     )
 
 
-def lives_of(databases: Iterable[Database]) -> set[str]:
+def epochs_of(databases: Iterable[Database]) -> set[str]:
     """Two sides on one server share their WAL, so no standby gets the second commit without the first."""
-    lives = set()
+    epochs = set()
     for database in databases:
         with database.reading(stoppable=False) as transaction:
-            lives.add(server_life(transaction))
-    return lives
+            epochs.add(server_epoch(transaction))
+    return epochs

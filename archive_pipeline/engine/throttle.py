@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from archive_pipeline.engine.locking import MOST_BYTES
 from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import Slot, Slots
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Transient
@@ -30,57 +30,57 @@ _STEPS_PER_SECOND = 10
 _LOOK_EVERY_SECONDS = 0.5
 
 
-class Pace:
+class Throttle:
     """One operation's limits, shared by its threads and its passes."""
 
-    def __init__(self, site: Site, parameters: Parameters, execution_id: int | None) -> None:
-        self.site = site
-        self.slots = Slots(site)
+    def __init__(self, session: Session, parameters: Parameters, execution_id: int | None) -> None:
+        self.session = session
+        self.slots = Slots(session)
         self.batch_size = BatchSize(parameters.revision_block_size, parameters.max_revisions_per_second)
         self.lag = LagWatch(parameters.max_replica_lag_seconds)
         self._rate = parameters.max_revisions_per_second
         self._execution_id = execution_id
 
     @contextmanager
-    def slot(self, observer: Observer) -> Iterator["Turn"]:
-        turn = Turn(self, observer)
+    def slot(self, observer: Observer) -> Iterator["Permit"]:
+        permit = Permit(self, observer)
         try:
-            turn.hold_slot()
-            yield turn
+            permit.hold_slot()
+            yield permit
         finally:
-            turn.release_slot()
+            permit.release_slot()
 
     def seconds_until_due(self, revisions: int) -> float:
         """The journal keeps the account, so the rate holds over several hosts too."""
         if self._rate is None or self._execution_id is None:
             return 0
-        return self.site.archive.journal.reserve_pace(self._execution_id, revisions / self._rate)
+        return self.session.archive.journal.reserve_pace(self._execution_id, revisions / self._rate)
 
 
-class Turn:
+class Permit:
     """A block's hold on a slot, which it gives up whenever it has to wait."""
 
-    def __init__(self, pace: Pace, observer: Observer) -> None:
-        self._pace = pace
-        self._site = pace.site
+    def __init__(self, throttle: Throttle, observer: Observer) -> None:
+        self._throttle = throttle
+        self._session = throttle.session
         self._observer = observer
         self._slot: Slot | None = None
         self._helper: ThreadPoolExecutor | None = None
 
-    def alongside(self, work: Callable[[], Result]) -> Future[Result]:
+    def in_background(self, work: Callable[[], Result]) -> Future[Result]:
         """Does it on another thread. The slot is not given up before it has ended."""
         self._helper = self._helper or ThreadPoolExecutor(1, "alongside")
         return self._helper.submit(work)
 
     def wait_for_batch(self, revisions: int, writes_to: Sequence[Database]) -> None:
-        self._site.retrying(self._site.identity.advance_if_due)
-        if (seconds := self._site.retrying(lambda: self._pace.seconds_until_due(revisions))) > 0:
+        self._session.retry(self._session.identity.advance_if_due)
+        if (seconds := self._session.retry(lambda: self._throttle.seconds_until_due(revisions))) > 0:
             self.release_slot()
-            self._site.stop.sleep(seconds)
+            self._session.stop.sleep(seconds)
         self.wait_for_replicas(writes_to)
 
     def wait_for_replicas(self, databases: Sequence[Database]) -> None:
-        self._pace.lag.wait(self._site, databases, self._observer, self.release_slot)
+        self._throttle.lag.wait(self._session, databases, self._observer, self.release_slot)
 
     def hold_slot(self) -> None:
         """No work is done without a slot: one that was given up or lost is taken again first."""
@@ -90,7 +90,7 @@ class Turn:
                 return
             except Transient:
                 self.release_slot()
-        self._slot = self._pace.slots.take()
+        self._slot = self._throttle.slots.take()
 
     def release_slot(self) -> None:
         helper, self._helper = self._helper, None
@@ -146,21 +146,21 @@ class LagWatch:
 
     def wait(
         self,
-        site: Site,
+        session: Session,
         databases: Sequence[Database],
         observer: Observer,
         let_go: Callable[[], None] = lambda: None,
     ) -> None:
         """`let_go` is called before any waiting, to give up what the caller holds."""
         waited = False
-        while reason := site.retrying(partial(self._reason_to_wait, databases)):
+        while reason := session.retry(partial(self._reason_to_wait, databases)):
             let_go()
             waited = True
             with self._lock:
                 if self._remind_at is None or time.monotonic() >= self._remind_at:
                     self._remind_at = time.monotonic() + REMIND_EVERY_SECONDS
                     observer.notice(f"Waiting: {reason}.")
-            site.stop.sleep(_LOOK_EVERY_SECONDS)
+            session.stop.sleep(_LOOK_EVERY_SECONDS)
         with self._lock:
             if waited and self._remind_at is not None:
                 self._remind_at = None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.locks import Outlasting
 from archive_pipeline.postgres.stop import Stop
@@ -29,13 +29,15 @@ def wait_while(reason: Callable[[], str | None], stop: Stop, observer: Observer)
         pause = min(pause * 2, _LOOK_EVERY_SECONDS)
 
 
-def wait_for_merges(site: Site, kinds: Iterable[Kind], observer: Observer) -> None:
+def wait_for_merges(session: Session, kinds: Iterable[Kind], observer: Observer) -> None:
     """A merge that has left one node and not yet committed on the other makes an origin look wiped."""
-    in_flight = writers(site.store, [shard for kind in kinds for shard in site.store.catalog.shards[kind]])
-    merges = site.retrying(
+    in_flight = writers(
+        session.store, [shard for kind in kinds for shard in session.store.catalog.shards[kind]]
+    )
+    merges = session.retry(
         partial(Outlasting, "it may be a merge that makes an origin look wiped", in_flight)
     )
-    wait_while(partial(site.retrying, merges.reason_to_wait), site.stop, observer)
+    wait_while(partial(session.retry, merges.reason_to_wait), session.stop, observer)
 
 
 def commit_patiently(transaction: Transaction, observer: Observer) -> None:

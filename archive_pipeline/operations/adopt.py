@@ -18,7 +18,7 @@ from archive_pipeline.archive.columns import (
     rename_column,
 )
 from archive_pipeline.engine import preflight
-from archive_pipeline.engine.session import Site, journalled, new_operation_id
+from archive_pipeline.engine.session import Session, journalled, new_operation_id
 from archive_pipeline.errors import Refusal, nearest, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
@@ -94,67 +94,71 @@ def parse_renames(texts: Sequence[str]) -> dict[str, str]:
     return {pair[0]: pair[1] for pair in pairs}
 
 
-def find_differences(site: Site, renames: Mapping[str, str] | None = None) -> Differences:
+def find_differences(session: Session, renames: Mapping[str, str] | None = None) -> Differences:
     """Refuses those that can't be accepted."""
     with before_any_write():
-        markers, missing = _markers(site), site.identity.differences()
+        markers, missing = _markers(session), session.identity.differences()
         if not (markers or missing):
             raise Refusal(
-                f"There is nothing to adopt: {site.archive.data.home.node} has no schema "
-                f"{site.archive.data.name}. The first operation creates it."
-                + ("" if site.settings.archive_nodes else f" {Key.ARCHIVE_NODES} is not set.")
+                f"There is nothing to adopt: {session.archive.data.home.node} has no schema "
+                f"{session.archive.data.name}. The first operation creates it."
+                + ("" if session.settings.archive_nodes else f" {Key.ARCHIVE_NODES} is not set.")
             )
         for schema, _, marker in markers:
-            if marker.shards != site.settings.shards or len(
+            if marker.shards != session.settings.shards or len(
                 {m.node_id for m in schema.marked.values()}
             ) < len(schema.marked):
                 refuse_any(schema.ownership_problems())
-        catalog, addresses = site.store.catalog, site.store.addresses
+        catalog, addresses = session.store.catalog, session.store.addresses
         refuse_any(problem for shards in catalog.shards.values() for problem in column_problems(shards[0]))
         recorded = sorted({tuple(marker.store_addresses) for *_, marker in markers} - {tuple(addresses)})
-        columns = preflight.changed_columns(site, catalog.kinds, in_archive=bool(site.settings.archive_nodes))
-        for kind in catalog.kinds if site.settings.archive_nodes else ():
+        columns = preflight.changed_columns(
+            session, catalog.kinds, in_archive=bool(session.settings.archive_nodes)
+        )
+        for kind in catalog.kinds if session.settings.archive_nodes else ():
             refuse_any(name_problems(kind, catalog.columns(kind)))
-        renamed = [each for old, new in (renames or {}).items() for each in _renames(site, old, new, columns)]
+        renamed = [
+            each for old, new in (renames or {}).items() for each in _renames(session, old, new, columns)
+        ]
     return Differences([list(each) for each in recorded], addresses, columns, renamed, missing)
 
 
-def accept(site: Site, differences: Differences, launch: Launch) -> str:
+def accept(session: Session, differences: Differences, launch: Launch) -> str:
     """Returns the operation's id. If it is interrupted, the next one shows and accepts the rest."""
     with before_any_write():
-        refuse_any(_access_problems(site, differences))
-        for kind, database in _tables(site, differences.kinds):
+        refuse_any(_access_problems(session, differences))
+        for kind, database in _tables(session, differences.kinds):
             with database.reading() as transaction:
-                name, live = site.archive.schema(kind).name, site.store.catalog.columns(kind)
+                name, live = session.archive.schema(kind).name, session.store.catalog.columns(kind)
                 confirm_lossless(transaction, name, kind, live, differences.renames)
 
     operation_id = new_operation_id()
-    preflight.create_journal(site)
+    preflight.create_journal(session)
     if differences.missing:
-        site.retrying(site.identity.forget)
-    with journalled(site, operation_id, "adopt", launch, asdict(differences)):
-        for kind, database in _tables(site, differences.kinds):
-            site.retrying(partial(_alter, site, kind, database, differences.renames))
-        preflight.follow_live_columns(site, differences.kinds, in_archive=False)
-        for schema, database, marker in _markers(site):
+        session.retry(session.identity.forget)
+    with journalled(session, operation_id, "adopt", launch, asdict(differences)):
+        for kind, database in _tables(session, differences.kinds):
+            session.retry(partial(_alter, session, kind, database, differences.renames))
+        preflight.follow_live_columns(session, differences.kinds, in_archive=False)
+        for schema, database, marker in _markers(session):
             if marker.store_addresses != differences.live_addresses:
-                site.retrying(partial(_readdress, schema, database, differences.live_addresses))
+                session.retry(partial(_readdress, schema, database, differences.live_addresses))
     return operation_id
 
 
-def _renames(site: Site, old: str, new: str, changes: Sequence[ColumnChange]) -> list[Rename]:
+def _renames(session: Session, old: str, new: str, changes: Sequence[ColumnChange]) -> list[Rename]:
     """For each kind whose live table has made that change, or has given `old` a type that sets it aside."""
     known = {
         kind: {each.name for each in changes if each.kind is kind and each.old}
-        for kind in site.store.catalog.kinds
+        for kind in session.store.catalog.kinds
     }
-    for kind, database in _tables(site, site.store.catalog.kinds):
+    for kind, database in _tables(session, session.store.catalog.kinds):
         with database.reading() as transaction:
-            table = Table(site.archive.schema(kind).name, kind.vistory)
+            table = Table(session.archive.schema(kind).name, kind.vistory)
             known[kind] |= {column.name for column in read_columns(transaction, table)}
     found = []
     for kind, names in known.items():
-        live = site.store.catalog.columns(kind)
+        live = session.store.catalog.columns(kind)
         renamed = has_column(live, new) and not has_column(live, old)
         retyped = any(
             each.kind is kind and each.name == old and each.new and not each.safe for each in changes
@@ -173,30 +177,30 @@ def _renames(site: Site, old: str, new: str, changes: Sequence[ColumnChange]) ->
     return found
 
 
-def _markers(site: Site) -> list[tuple[ArchiveSchema, Database, Marker]]:
-    return [(schema, *marked) for schema in site.archive.schemas for marked in schema.marked.items()]
+def _markers(session: Session) -> list[tuple[ArchiveSchema, Database, Marker]]:
+    return [(schema, *marked) for schema in session.archive.schemas for marked in schema.marked.items()]
 
 
-def _tables(site: Site, kinds: Sequence[Kind]) -> list[tuple[Kind, Database]]:
-    kinds = kinds if site.settings.archive_nodes else []
-    return [(kind, database) for kind in kinds for database in site.archive.schema(kind).shards_by_node]
+def _tables(session: Session, kinds: Sequence[Kind]) -> list[tuple[Kind, Database]]:
+    kinds = kinds if session.settings.archive_nodes else []
+    return [(kind, database) for kind in kinds for database in session.archive.schema(kind).shards_by_node]
 
 
-def _access_problems(site: Site, differences: Differences) -> list[str]:
-    problems = preflight.journal_access_problems(site)
-    for schema, database, _ in _markers(site):
+def _access_problems(session: Session, differences: Differences) -> list[str]:
+    problems = preflight.journal_access_problems(session)
+    for schema, database, _ in _markers(session):
         problems += read_only_problems(database)
         if differences.recorded_addresses:
             problems += privilege_problems(database, [Table(schema.name, "archive_marker")], ["UPDATE"])
-    for kind, database in _tables(site, differences.kinds):
+    for kind, database in _tables(session, differences.kinds):
         problems += privilege_problems(
-            database, [Table(site.archive.schema(kind).name, kind.vistory)], ["SELECT"]
+            database, [Table(session.archive.schema(kind).name, kind.vistory)], ["SELECT"]
         )
     return problems
 
 
-def _alter(site: Site, kind: Kind, database: Database, renames: Sequence[Rename]) -> None:
-    schema, columns = site.archive.schema(kind), site.store.catalog.columns(kind)
+def _alter(session: Session, kind: Kind, database: Database, renames: Sequence[Rename]) -> None:
+    schema, columns = session.archive.schema(kind), session.store.catalog.columns(kind)
     renames = [each for each in renames if each.kind is kind]
     with database.writing(receives_rows=True) as transaction:
         lock_definitions(transaction)

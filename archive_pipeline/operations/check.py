@@ -8,7 +8,7 @@ from archive_pipeline.engine import preflight
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.engine.report import truncate_warning
 from archive_pipeline.engine.selection import NO_CLASSIFIERS
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import unseen_replicas_notes
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.journal.executions import Mode
@@ -22,7 +22,7 @@ from archive_pipeline.store.space import vacuum_privilege_note
 
 
 @dataclass
-class Findings:
+class Checkup:
     facts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -36,34 +36,34 @@ class Findings:
             self.problems.append(" ".join(part.strip() for part in str(error).split(NOTHING_CHANGED)).strip())
 
 
-def check_site(site: Site) -> Findings:
-    findings = Findings(notes=list(site.settings.warnings))
+def check_installation(session: Session) -> Checkup:
+    findings = Checkup(notes=list(session.settings.warnings))
     mode = None
     with findings.collecting():
-        mode = mode_of(site.settings, Parameters())
+        mode = mode_of(session.settings, Parameters())
         findings.facts.append("Mode: archive" if mode is Mode.ARCHIVE else truncate_warning(dry_run=False))
     with findings.collecting():
-        if operations := load_operations(site.settings.path):
+        if operations := load_operations(session.settings.path):
             findings.facts.append(f"Operations: {', '.join(operations)}")
 
-    archive_databases = site.archive.data.databases if site.settings.archive_nodes else []
-    live_reached = _reach(findings, site, "Live", site.store.databases)
-    archive_reached = _reach(findings, site, "Archive", archive_databases)
+    archive_databases = session.archive.data.databases if session.settings.archive_nodes else []
+    live_reached = _reach(findings, session, "Live", session.store.databases)
+    archive_reached = _reach(findings, session, "Archive", archive_databases)
     store_known = False
     if live_reached:
         with findings.collecting():
-            _check_store(findings, site)
+            _check_store(findings, session)
             store_known = True
     if mode and archive_reached and live_reached:
         with findings.collecting():
-            findings.problems += preflight.journal_problems(site)
+            findings.problems += preflight.journal_problems(session)
         if store_known:
             with findings.collecting():
-                _check_archive(findings, site, in_archive=mode is Mode.ARCHIVE)
-    return Findings(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
+                _check_archive(findings, session, in_archive=mode is Mode.ARCHIVE)
+    return Checkup(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
 
 
-def _reach(findings: Findings, site: Site, side: str, databases: Sequence[Database]) -> bool:
+def _reach(findings: Checkup, session: Session, side: str, databases: Sequence[Database]) -> bool:
     reached = 0
     for database in databases:
         with findings.collecting():
@@ -73,7 +73,7 @@ def _reach(findings: Findings, site: Site, side: str, databases: Sequence[Databa
             reached += 1
             findings.notes += unseen_replicas_notes([database])
             with database.reading() as transaction:
-                standbys = ", ".join(map(str, site.standbys.look(transaction).standbys))
+                standbys = ", ".join(map(str, session.standbys.look(transaction).standbys))
             if standbys:
                 receives = "archived" if side == "Archive" else "restored"
                 findings.notes.append(
@@ -83,14 +83,14 @@ def _reach(findings: Findings, site: Site, side: str, databases: Sequence[Databa
     return reached == len(databases)
 
 
-def _check_store(findings: Findings, site: Site) -> None:
-    catalog = site.store.catalog
-    findings.facts.append(f"Store: {site.settings.shards} shards; kinds: {', '.join(catalog.kinds)}")
+def _check_store(findings: Checkup, session: Session) -> None:
+    catalog = session.store.catalog
+    findings.facts.append(f"Store: {session.settings.shards} shards; kinds: {', '.join(catalog.kinds)}")
     if Kind.CLASSIFIER not in catalog.kinds:
         findings.notes.append(NO_CLASSIFIERS)
     shards = [shard for of_kind in catalog.shards.values() for shard in of_kind]
-    findings.problems += preflight.live_problems(site, shards, LIVE_PRIVILEGES)
-    for database, group in site.store.by_node(shards):
+    findings.problems += preflight.live_problems(session, shards, LIVE_PRIVILEGES)
+    for database, group in session.store.by_node(shards):
         with database.reading() as transaction:
             findings.notes += [
                 f"The publication {name} on {database.node} passes our deletes on to its subscribers."
@@ -104,8 +104,8 @@ def _check_store(findings: Findings, site: Site) -> None:
         findings.notes += filter(None, [vacuum_privilege_note(database, group[0])])
 
 
-def _check_archive(findings: Findings, site: Site, *, in_archive: bool) -> None:
-    kinds = site.store.catalog.kinds
+def _check_archive(findings: Checkup, session: Session, *, in_archive: bool) -> None:
+    kinds = session.store.catalog.kinds
     if in_archive:
-        findings.problems += preflight.archive_problems(site, kinds, ["INSERT"])
-    findings.problems += preflight.column_change_problems(site, kinds, in_archive=in_archive)
+        findings.problems += preflight.archive_problems(session, kinds, ["INSERT"])
+    findings.problems += preflight.column_change_problems(session, kinds, in_archive=in_archive)

@@ -16,7 +16,7 @@ from archive_pipeline.engine.locking import MOST_BYTES
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.preflight import Inventory, NoArchive, take_inventory
 from archive_pipeline.engine.selection import Rule, unknown_etalons
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
@@ -78,23 +78,23 @@ class History:
         }
 
 
-def read_history(site: Site, etalon_id: UUID, parameters: Parameters) -> History:
+def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> History:
     with before_any_write():
-        etalon = find_etalons(site.store, [etalon_id]).get(etalon_id)
+        etalon = find_etalons(session.store, [etalon_id]).get(etalon_id)
         try:
-            inventory = take_inventory(site, [etalon.shard.kind] if etalon else None)
+            inventory = take_inventory(session, [etalon.shard.kind] if etalon else None)
             notes = inventory.notes
         except NoArchive as absence:
             inventory, notes = Inventory([], []), [str(absence)]
         if etalon is None or not etalon.origin_ids:
-            return _without_origins(site, etalon_id, etalon, inventory, notes)
+            return _without_origins(session, etalon_id, etalon, inventory, notes)
 
         places = _places(inventory.partitions)
         shard = etalon.shard
-        here = Place(site.store.database(shard), RevisionTable(shard.vistory, shard.columns), live=True)
+        here = Place(session.store.database(shard), RevisionTable(shard.vistory, shard.columns), live=True)
         # The archive is read twice, so that a revision that is moving either way is seen somewhere.
         earlier = _archived(places, etalon.origin_ids)
-        live = _live(site, etalon, here, Rule.of(parameters, datetime.now(UTC)))
+        live = _live(session, etalon, here, Rule.of(parameters, datetime.now(UTC)))
         later = _archived(places, etalon.origin_ids)
     seen = {entry.details.key for entry in (*live, *later)}
     entries = [*live, *later, *(entry for entry in earlier if entry.details.key not in seen)]
@@ -102,22 +102,24 @@ def read_history(site: Site, etalon_id: UUID, parameters: Parameters) -> History
 
 
 def _without_origins(
-    site: Site, etalon_id: UUID, etalon: LiveEtalon | None, inventory: Inventory, notes: list[str]
+    session: Session, etalon_id: UUID, etalon: LiveEtalon | None, inventory: Inventory, notes: list[str]
 ) -> History:
     """With no origin to go by, the list of archived origins is scanned."""
-    sightings = sorted(
+    archived_origins = sorted(
         under_etalons(inventory.partitions, [etalon_id]), key=lambda each: (each.kind, each.name)
     )
-    if etalon is None and not sightings:
+    if etalon is None and not archived_origins:
         raise Refusal("\n".join(unknown_etalons([etalon_id]) + notes))
-    kind, name = (etalon.shard.kind, etalon.name) if etalon else (sightings[0].kind, sightings[0].name)
-    origin_ids = {sighting.origin_id for sighting in sightings}
-    homes = find_origins(site.store, kind, origin_ids).homes
-    if survivors := sorted({str(each[0].etalon_id) for each in homes.values()}):
+    kind, name = (
+        (etalon.shard.kind, etalon.name) if etalon else (archived_origins[0].kind, archived_origins[0].name)
+    )
+    origin_ids = {origin.origin_id for origin in archived_origins}
+    locations = find_origins(session.store, kind, origin_ids).locations
+    if survivors := sorted({str(each[0].etalon_id) for each in locations.values()}):
         notes.append(f"It was merged into {', '.join(survivors)}, whose history now has its origins.")
-    if wiped := origin_ids - homes.keys():
+    if wiped := origin_ids - locations.keys():
         notes.append("Its origins are wiped, so these revisions can't be restored. `purge` erases them.")
-    if not sightings:
+    if not archived_origins:
         notes.append("It has no origins, as after a merge into another etalon.")
     places = _places(inventory.of(kind))
     return History(etalon_id, kind, name, _in_order(_archived(places, wiped)), places, notes)
@@ -138,7 +140,7 @@ def _archived(places: Sequence[Place], origin_ids: Collection[UUID]) -> list[Ent
     return entries
 
 
-def _live(site: Site, etalon: LiveEtalon, place: Place, rule: Rule) -> list[Entry]:
+def _live(session: Session, etalon: LiveEtalon, place: Place, rule: Rule) -> list[Entry]:
     with place.database.reading(BY_INDEX, snapshot=True) as live:
         rows = _details(live, place, etalon.origin_ids)
         ids = np.frombuffer(etalon.id.bytes, arrays.UUID)
@@ -147,7 +149,7 @@ def _live(site: Site, etalon: LiveEtalon, place: Place, rule: Rule) -> list[Entr
         )
         verdicts = analyse(part.revisions, rule.recent_since).verdicts(rule.policy)
         leaving = np.flatnonzero(verdicts == Verdict.LEAVES)
-        verdicts[leaving[held(site.store, live, etalon.shard, part, leaving)]] = Verdict.HELD
+        verdicts[leaving[held(session.store, live, etalon.shard, part, leaving)]] = Verdict.HELD
     origins = part.origin_id_of(np.arange(len(verdicts))).tolist()
     by_key = dict(
         zip(zip(origins, part.revisions.revision.tolist(), strict=True), verdicts.tolist(), strict=True)
@@ -171,14 +173,14 @@ def _in_order(entries: list[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: (entry.details.key, entry.place.live))
 
 
-def export(site: Site, history: History, directory: Path, observer: Observer) -> list[Path]:
+def export(session: Session, history: History, directory: Path, observer: Observer) -> list[Path]:
     """One file for each payload that is not null. Only ids and numbers go into the names."""
     stems = _stems(history.entries)
     _prepare(directory, {f"{stem}.{column}" for stem in stems.values() for column in PAYLOAD_COLUMNS})
     written: list[Path] = []
     done = 0
     for batch in _batches(history):
-        payloads = site.retrying(partial(_payloads, history, batch))
+        payloads = session.retry(partial(_payloads, history, batch))
         for entry in batch:
             for column, content in payloads[entry.details.key].items():
                 written.append(directory / f"{stems[entry]}.{column}")

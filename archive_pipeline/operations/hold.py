@@ -12,8 +12,8 @@ from archive_pipeline.engine import preflight
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.holds import ADDING_PRIVILEGES, list_holds, new_holds, place_holds
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site, journalled, new_operation_id
-from archive_pipeline.engine.throttle import Pace
+from archive_pipeline.engine.session import Session, journalled, new_operation_id
+from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
@@ -29,56 +29,56 @@ class HoldReport:
     notes: list[str]
 
 
-def add_holds(site: Site, etalon_ids: Sequence[UUID], launch: Launch, observer: Observer) -> HoldReport:
+def add_holds(session: Session, etalon_ids: Sequence[UUID], launch: Launch, observer: Observer) -> HoldReport:
     """Returns once the batches that were in flight have ended."""
     with before_any_write():
-        refuse_any(preflight.hold_problems(site, ADDING_PRIVILEGES))
-        holds = new_holds(site, etalon_ids)
+        refuse_any(preflight.hold_problems(session, ADDING_PRIVILEGES))
+        holds = new_holds(session, etalon_ids)
     notes: list[str] = []
-    with _journalled_if_possible(site, "hold_add", launch, etalon_ids, notes) as journalling:
-        place_holds(site, holds, launch, observer, notes)
+    with _journalled_if_possible(session, "hold_add", launch, etalon_ids, notes) as journalling:
+        place_holds(session, holds, launch, observer, notes)
         if journalling:
-            backfill(site, Pace(site, Parameters(), None), observer)
+            backfill(session, Throttle(session, Parameters(), None), observer)
     if any(hold.kind is Kind.RECORD for hold in holds):
         notes += [
             f"{kind.etalons} does not name the owning record here, so a hold on a record does not keep "
             "its revisions of that kind from a run. Hold those etalons too."
-            for kind in site.store.catalog.kinds_with_no_owner
+            for kind in session.store.catalog.kinds_with_no_owner
         ]
-    return HoldReport(list_holds(site, etalon_ids), notes)
+    return HoldReport(list_holds(session, etalon_ids), notes)
 
 
-def remove_holds(site: Site, etalon_ids: Sequence[UUID], launch: Launch) -> HoldReport:
-    report = HoldReport(list_holds(site, etalon_ids), [])
+def remove_holds(session: Session, etalon_ids: Sequence[UUID], launch: Launch) -> HoldReport:
+    report = HoldReport(list_holds(session, etalon_ids), [])
     held = {hold.etalon_id for hold in report.holds}
     refuse_any(
         f"There is no hold on {id}. See `archive-pipeline hold list`." for id in etalon_ids if id not in held
     )
     with before_any_write():
-        refuse_any(preflight.hold_problems(site, ["DELETE"]))
+        refuse_any(preflight.hold_problems(session, ["DELETE"]))
 
     def remove() -> None:
-        with site.store.home.writing() as transaction:
+        with session.store.home.writing() as transaction:
             hold_table.remove(transaction, etalon_ids)
             transaction.commit()
 
-    with _journalled_if_possible(site, "hold_remove", launch, etalon_ids, report.notes):
-        site.retrying(remove)
+    with _journalled_if_possible(session, "hold_remove", launch, etalon_ids, report.notes):
+        session.retry(remove)
     return report
 
 
 @contextmanager
 def _journalled_if_possible(
-    site: Site, mode: str, launch: Launch, etalon_ids: Sequence[UUID], notes: list[str]
+    session: Session, mode: str, launch: Launch, etalon_ids: Sequence[UUID], notes: list[str]
 ) -> Iterator[bool]:
     try:
-        problems = preflight.journal_problems(site)
+        problems = preflight.journal_problems(session)
     except (Refusal, DatabaseFailure) as error:
         problems = [str(error).partition("\n")[0]]
     if problems:
         notes.append(f"This is not in the journal, which can't be written: {problems[0]}")
         yield False
         return
-    preflight.create_journal(site)
-    with journalled(site, new_operation_id(), mode, launch, {"etalons": list(map(str, etalon_ids))}):
+    preflight.create_journal(session)
+    with journalled(session, new_operation_id(), mode, launch, {"etalons": list(map(str, etalon_ids))}):
         yield True

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
 
 from archive_pipeline.engine.selection import scope_of, unknown_shards
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.coverage import Coverage, Periods, read_coverage, selected_scopes
 from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Execution, Status
@@ -72,13 +72,13 @@ class Freshness:
         return [Overdue(*what, tuple(sorted(numbers))) for what, numbers in shards.items()]
 
 
-def read_executions(site: Site, limit: int, operation_name: str | None = None) -> list[Execution]:
+def read_executions(session: Session, limit: int, operation_name: str | None = None) -> list[Execution]:
     with before_any_write():
-        refuse_any(site.archive.data.ownership_problems())
+        refuse_any(session.archive.data.ownership_problems())
         # The journal is still worth reading while the live store is down.
         with suppress(DatabaseFailure):
-            refuse_any(site.identity.problems())
-        journal = site.archive.journal
+            refuse_any(session.identity.problems())
+        journal = session.archive.journal
         if not journal.exists():
             return []
         # A monitoring user may only read. It still sees the dead ones as FAILED, below.
@@ -87,27 +87,27 @@ def read_executions(site: Site, limit: int, operation_name: str | None = None) -
         return list(map(_failed_if_silent, journal.executions(limit, operation_name=operation_name)))
 
 
-def read_freshness(site: Site, selection: Parameters) -> Freshness:
+def read_freshness(session: Session, selection: Parameters) -> Freshness:
     """While the live store is down, it assumes that the store has whatever the journal doesn't rule out."""
-    shards = selection.shards or range(site.settings.shards)
+    shards = selection.shards or range(session.settings.shards)
     with before_any_write():
-        refuse_any(site.archive.data.ownership_problems() + unknown_shards(site, shards))
-        contents = _StoreContents(site)
+        refuse_any(session.archive.data.ownership_problems() + unknown_shards(session, shards))
+        contents = _StoreContents(session)
         kinds = list(selection.kinds)
         # An operation for classifications alone is refused where there are none, so it stays overdue.
         if Kind.CLASSIFIER in kinds and len(kinds) > 1 and not contents.may_have_classifications():
             kinds.remove(Kind.CLASSIFIER)
         places = [(kind, shard) for kind in kinds for shard in shards]
-        coverage = read_coverage(site.archive.journal, selection, places, cache(contents.scopes_on))
+        coverage = read_coverage(session.archive.journal, selection, places, cache(contents.scopes_on))
     return Freshness(selection, coverage, contents.problem)
 
 
 class _StoreContents:
     """What the journal doesn't tell. After one failure the store is not asked again."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, session: Session) -> None:
         self.problem: str | None = None
-        self._store = site.store
+        self._store = session.store
 
     def may_have_classifications(self) -> bool:
         with self._noting_failure():
@@ -142,26 +142,26 @@ def _failed_if_silent(execution: Execution) -> Execution:
     return replace(execution, status=Status.FAILED, exit_code=Status.FAILED) if dead else execution
 
 
-def grown_shards(site: Site, parameters: Parameters, threshold: int, served: Counters) -> Counters:
+def grown_shards(session: Session, parameters: Parameters, threshold: int, served: Counters) -> Counters:
     """The present counters of the shards that gained more than `threshold` since the selection was covered.
 
     `served` has the counters at which an operation that the journal doesn't record was last done.
     """
-    refuse_any(unknown_shards(site, parameters.shards or ()))
+    refuse_any(unknown_shards(session, parameters.shards or ()))
     selected = [
         shard
         for kind in parameters.kinds
-        for shard in site.store.catalog.shards.get(kind, ())
+        for shard in session.store.catalog.shards.get(kind, ())
         if parameters.shards is None or shard.number in parameters.shards
     ]
     places = [(shard.kind, shard.number) for shard in selected]
     covered_at = defaultdict(list)
     # A tick has no time to scan the store for its scopes. Not knowing them costs one launch at most.
-    for each in read_coverage(site.archive.journal, parameters, places, scopes_on=lambda *_: None):
+    for each in read_coverage(session.archive.journal, parameters, places, scopes_on=lambda *_: None):
         covered_at[each.kind, each.shard].append(each.as_of.inserted_revisions if each.as_of else 0)
     counters: Counters = {}
     gained: Counter[str] = Counter()
-    for database, shards in site.store.by_node(selected):
+    for database, shards in session.store.by_node(selected):
         with database.reading() as transaction:
             for shard, now in zip(shards, inserted_revisions(transaction, shards), strict=True):
                 number = str(shard.number)

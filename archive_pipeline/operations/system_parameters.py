@@ -6,7 +6,7 @@ from pathlib import Path
 
 from archive_pipeline.engine.preflight import create_journal, journal_problems
 from archive_pipeline.engine.session import (
-    Site,
+    Session,
     begin_execution,
     end_execution,
     ending_on_error,
@@ -63,14 +63,14 @@ def change_system_parameters(
 
 def _journal(properties: Path, launch: Launch, changes: list[Change], write: partial[list[Change]]) -> None:
     values = {change.key.short_name: {"old": change.old, "new": change.new} for change in changes}
-    with Site(properties) as site:
+    with Session(properties) as session:
         with before_any_write():
-            refuse_any(journal_problems(site))
-        create_journal(site)
-        execution_id = begin_execution(site, new_operation_id(), MODE, launch, values)
-        with ending_on_error(site, execution_id):
+            refuse_any(journal_problems(session))
+        create_journal(session)
+        execution_id = begin_execution(session, new_operation_id(), MODE, launch, values)
+        with ending_on_error(session, execution_id):
             write()
-        end_execution(site, execution_id, Status.COMPLETED, _listed(changes))
+        end_execution(session, execution_id, Status.COMPLETED, _listed(changes))
 
 
 def _listed(changes: list[Change]) -> str:

@@ -16,12 +16,12 @@ from archive_pipeline.archive import checksums
 from archive_pipeline.archive import partition as audit
 from archive_pipeline.archive.partition import ArchivedRows, ArchiveShard, RowFilter
 from archive_pipeline.engine import preflight
-from archive_pipeline.engine.observer import Observer, Stages
+from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.preflight import Inventory, take_inventory
 from archive_pipeline.engine.report import DAMAGED_REMEDY, NEEDED_CAUSES, TextTable
 from archive_pipeline.engine.selection import unknown_shards
-from archive_pipeline.engine.session import Site
-from archive_pipeline.engine.throttle import Pace
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.kinds import Kind
@@ -145,33 +145,36 @@ class Findings:
 
 
 def verify(
-    site: Site, observer: Observer, kinds: Sequence[Kind] | None = None, shards: Sequence[int] | None = None
+    session: Session,
+    observer: Observer,
+    kinds: Sequence[Kind] | None = None,
+    shards: Sequence[int] | None = None,
 ) -> Findings:
     """Of these kinds, on these shards of the archive; by default all."""
-    findings, numbers = Findings(), shards or range(site.settings.shards)
+    findings, numbers = Findings(), shards or range(session.settings.shards)
     with before_any_write():
-        refuse_any(unknown_shards(site, numbers))
-        inventory = take_inventory(site, kinds)
-        live = [shard for kind in inventory.kinds for shard in site.store.catalog.shards[kind]]
+        refuse_any(unknown_shards(session, numbers))
+        inventory = take_inventory(session, kinds)
+        live = [shard for kind in inventory.kinds for shard in session.store.catalog.shards[kind]]
         refuse_any(
-            preflight.live_problems(site, live) + preflight.archive_problems(site, inventory.kinds, [])
+            preflight.live_problems(session, live) + preflight.archive_problems(session, inventory.kinds, [])
         )
-        for kind in site.store.catalog.kinds:
+        for kind in session.store.catalog.kinds:
             if kinds is None or kind in kinds:
-                _find_dropped(site, findings, inventory, kind, numbers)
+                _find_dropped(session, findings, inventory, kind, numbers)
         partitions = [each for each in inventory.partitions if each.shard.number in numbers]
-        stages = Stages(observer, [sum(partition.counts().values()) for partition in partitions])
+        scan = ScanProgress(observer, [sum(partition.counts().values()) for partition in partitions])
 
-    pace = Pace(site, Parameters(), None)
+    throttle = Throttle(session, Parameters(), None)
     for number, partition in enumerate(partitions):
-        inspection, after = _Inspection(site, partition, findings), None
-        with pace.slot(observer):
-            site.retrying(inspection.count)
+        inspection, after = _Inspection(session, partition, findings), None
+        with throttle.slot(observer):
+            session.retry(inspection.count)
         while True:
-            with pace.slot(observer):
-                if (after := site.retrying(partial(inspection.page, after))) is None:
+            with throttle.slot(observer):
+                if (after := session.retry(partial(inspection.page, after))) is None:
                     break
-            stages.reached(number, partition.shard, after.origin_id)
+            scan.reached(number, partition.shard, after.origin_id)
     if wiped := findings.wiped.total():
         findings.notes.append(
             f"{wiped:,} revisions belong to wiped origins, which no read can reach. "
@@ -191,23 +194,23 @@ def verify(
 
 
 def _find_dropped(
-    site: Site, findings: Findings, inventory: Inventory, kind: Kind, numbers: Sequence[int]
+    session: Session, findings: Findings, inventory: Inventory, kind: Kind, numbers: Sequence[int]
 ) -> None:
     expected = {shard.number for shard in inventory.dropped if shard.kind is kind}
-    expected |= audit.shards_ever_archived(site.archive.journal, kind)
+    expected |= audit.shards_ever_archived(session.archive.journal, kind)
     gone = expected.intersection(numbers) - {partition.shard.number for partition in inventory.of(kind)}
-    findings.add(Fault.DROPPED, len(gone), (_named(site.archive.shard(kind, n)) for n in sorted(gone)))
+    findings.add(Fault.DROPPED, len(gone), (_named(session.archive.shard(kind, n)) for n in sorted(gone)))
 
 
 def _named(shard: ArchiveShard) -> str:
     return f"{shard.vistory} on {shard.database.node}"
 
 
-def _is_moving_rows(site: Site) -> bool:
+def _is_moving_rows(session: Session) -> bool:
     """Whether a run or a restore is alive. While one waits between its commits, rows are in both places."""
 
     def heartbeats() -> dict[int, object]:
-        executions = site.archive.journal.executions(100)
+        executions = session.archive.journal.executions(100)
         moving = (
             each
             for each in executions
@@ -217,7 +220,7 @@ def _is_moving_rows(site: Site) -> bool:
 
     first, give_up_at = heartbeats(), time.monotonic() + _HEARTBEAT_WITHIN_SECONDS
     while first and time.monotonic() < give_up_at:
-        site.stop.sleep(0.1)
+        session.stop.sleep(0.1)
         if any(first.get(id) != beat for id, beat in heartbeats().items()):
             return True
     return False
@@ -235,7 +238,7 @@ class Judgement:
 class _Inspection:
     """Each step records its findings last, so it may be repeated after a failure."""
 
-    site: Site
+    session: Session
     partition: ArchivedRows
     findings: Findings
 
@@ -264,9 +267,9 @@ class _Inspection:
                 shard.vistory.identifier, RowFilter().conditions(after), *key_of(rows[-1])
             )
             checked = checksums.check(archive, shard, on_page)
-        first = judge(self.site.store, shard, rows, alone=False)
+        first = judge(self.session.store, shard, rows, alone=False)
         confirmed = self._confirm(first, after)
-        in_transit = len(confirmed.in_both_places) > 0 and _is_moving_rows(self.site)
+        in_transit = len(confirmed.in_both_places) > 0 and _is_moving_rows(self.session)
         if len(confirmed.in_both_places) and not in_transit:
             # The operation that had them in both places may have ended a moment ago.
             confirmed = self._confirm(confirmed, after)
@@ -295,16 +298,13 @@ class _Inspection:
             rows = audit.timeline_page(
                 archive, shard, state, RowFilter(origins_in(suspects)), after, PAGE_ROWS
             )
-            return judge(self.site.store, shard, rows[np.isin(rows["id"], suspects["id"])], alone=True)
+            return judge(self.session.store, shard, rows[np.isin(rows["id"], suspects["id"])], alone=True)
 
     def _examples(self, keys: list[RevisionKey]) -> list[str]:
         shard = self.partition.shard
-        homes = find_origins(self.site.store, shard.kind, {key.origin_id for key in keys}).homes
-        return [
-            f"{shard}: "
-            f"{f'etalon {homes[key.origin_id][0].etalon_id}' if key.origin_id in homes else 'wiped'}, {key}"
-            for key in keys
-        ]
+        found = find_origins(self.session.store, shard.kind, {key.origin_id for key in keys}).locations
+        owners = {id: f"etalon {locations[0].etalon_id}" for id, locations in found.items()}
+        return [f"{shard}: {owners.get(key.origin_id, 'wiped')}, {key}" for key in keys]
 
 
 def judge(store: Store, source: ArchiveShard, archived: TimelineRows, *, alone: bool) -> Judgement:
@@ -334,8 +334,8 @@ def judge(store: Store, source: ArchiveShard, archived: TimelineRows, *, alone: 
 def _traces(store: Store, source: ArchiveShard, origin_ids: set[UUID]) -> dict[LiveShard, set[UUID]]:
     found = find_origins(store, source.kind, origin_ids)
     by_shard = defaultdict(set, found.strays)
-    for origin_id, homes in found.homes.items():
-        by_shard[homes[0].shard].add(origin_id)
+    for origin_id, locations in found.locations.items():
+        by_shard[locations[0].shard].add(origin_id)
     return by_shard
 
 

@@ -93,7 +93,7 @@ class Database:
         return self._transaction("READ COMMITTED", settings or {}, stoppable, durability)
 
     @contextmanager
-    def session(self, *, stoppable: bool = True) -> Iterator[Transaction]:
+    def connection(self, *, stoppable: bool = True) -> Iterator[Transaction]:
         """A connection with no transaction begun, for statements that refuse to run in one."""
         began = time.monotonic()
 
@@ -128,7 +128,7 @@ class Database:
     def _transaction(
         self, mode: str, settings: ServerSettings, stoppable: bool, durability: str = ""
     ) -> Iterator[Transaction]:
-        with self.session(stoppable=stoppable) as transaction:
+        with self.connection(stoppable=stoppable) as transaction:
             if transaction.connection.info.server_version >= _FIRST_VERSION_WITH_TRANSACTION_TIMEOUT:
                 settings = {"transaction_timeout": 0, **settings}
             begin = sql.SQL(f"BEGIN ISOLATION LEVEL {mode}; {_PRELUDE}; {durability}; ")

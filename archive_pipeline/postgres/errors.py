@@ -82,7 +82,7 @@ def before_any_write() -> Iterator[None]:
         raise Refusal(f"{error}\n{NOTHING_CHANGED} `archive-pipeline check` lists every problem.") from None
 
 
-def retrying(
+def retry(
     attempt: Callable[[], Result], sleep: Callable[[float], None], patience: float = PATIENCE_SECONDS
 ) -> Result:
     """Repeats `attempt`, with backoff, for `patience` seconds from its first transient error."""

@@ -39,13 +39,13 @@ def relay(
     target: Transaction,
     copy_in: Query,
     join: Callable[[list[Buffer]], Buffer] = b"".join,
-    drained: Callable[[], None] = lambda: None,
+    on_idle: Callable[[], None] = lambda: None,
 ) -> int:
     """Feeds `copy_in` from `copy_out` and returns the number of rows, which both servers agree on.
 
     The source is drained whatever the target does, since a stalled COPY holds its row locks past
     every timeout. So the caller bounds the size. `join` makes the target's data of some of the source's
-    messages, and `drained` is called when only the target has work left.
+    messages, and `on_idle` is called when only the target has work left.
     """
     receiver = target.connection.cursor()
     with speaking_to(target.node), receiver.copy(copy_in, writer=_BufferingWriter(receiver)) as copy:
@@ -56,7 +56,7 @@ def relay(
 
         with speaking_to(source.node):
             sent = _drain(source, copy_out, forward)
-        drained()
+        on_idle()
     if receiver.rowcount != sent:
         raise Failure(
             f"{target.node} took {receiver.rowcount} of {sent} rows, so the batch was rolled back. "
@@ -105,7 +105,7 @@ def maintain(database: Database, statement: sql.Composed, settings: ServerSettin
     def on_notice(notice: Diagnostic) -> None:
         warnings.append(notice.message_primary or "")
 
-    with database.session() as session, speaking_to(database.node):
+    with database.connection() as session, speaking_to(database.node):
         session.connection.add_notice_handler(on_notice)
         connection = session.connection.pgconn
         connection.enter_pipeline_mode()

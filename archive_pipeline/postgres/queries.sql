@@ -96,7 +96,7 @@ WHERE NOT pg_is_in_recovery()
 -- name: read_only
 SELECT pg_is_in_recovery(), current_setting('default_transaction_read_only')::bool
 
--- name: life
+-- name: epoch
 -- Recovery from a backend's crash keeps the postmaster, but resets the statistics. No setting affects this text.
 concat(extract(epoch FROM pg_postmaster_start_time()), '/', extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))
 
@@ -104,7 +104,7 @@ concat(extract(epoch FROM pg_postmaster_start_time()), '/', extract(epoch FROM p
 -- A standby reports a replay position. pg_receivewal and base backups report none, and flush only at the end
 -- of a segment. Before a connection's first report, and without pg_monitor, only its name can tell the two
 -- apart, so it counts unless the name is theirs. A permanent slot stands for its standby while that is away.
-SELECT {life},
+SELECT {epoch},
        CASE WHEN pg_is_in_recovery() THEN '' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END,
        CASE WHEN pg_is_in_recovery() THEN 0 ELSE (pg_current_wal_flush_lsn() - '0/0')::bigint END,
        (SELECT json_agg(json_build_array(

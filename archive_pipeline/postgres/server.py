@@ -9,7 +9,7 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 
 _SQL = statements_beside(__file__)
-SERVER_LIFE = _SQL["life"]
+SERVER_EPOCH = _SQL["epoch"]
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Replica:
     reported_lag_seconds: float
 
 
-def server_life(transaction: Transaction) -> str:
+def server_epoch(transaction: Transaction) -> str:
     """Changes when the server restarts, recovers from a crash, or is replaced by a standby."""
-    return str(transaction.value(sql.SQL("SELECT {}").format(SERVER_LIFE)))
+    return str(transaction.value(sql.SQL("SELECT {}").format(SERVER_EPOCH)))
 
 
 def replicas(database: Database) -> list[Replica]:
@@ -63,7 +63,7 @@ class Standby:
 
 @dataclass(frozen=True)
 class Replication:
-    server_life: str
+    server_epoch: str
     # A failover begins a new timeline. A restart does not.
     timeline: str
     flushed: int
@@ -74,7 +74,7 @@ class Replication:
 
 def replication(transaction: Transaction) -> Replication:
     """One statement, which may also follow a COMMIT on the same connection."""
-    [(life, timeline, flushed, found)] = transaction.rows(_SQL["replication"].format(life=SERVER_LIFE))
+    [(epoch, timeline, flushed, found)] = transaction.rows(_SQL["replication"].format(epoch=SERVER_EPOCH))
     standbys = [Standby(*each) for *each, is_standby in found or () if is_standby]
     others = [Standby(*each) for *each, is_standby in found or () if not is_standby]
-    return Replication(life, timeline, flushed, standbys, others)
+    return Replication(epoch, timeline, flushed, standbys, others)

@@ -12,7 +12,7 @@ from tempfile import mkstemp
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.properties import PropertiesFile
-from archive_pipeline.settings.system import MAX_THREADS, Key, Reader, read_properties
+from archive_pipeline.settings.system import MAX_THREADS, Key, SettingsReader, read_properties
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _wanted(threads: int | None, cluster_threads: int | None, truncate: bool | N
 
 
 def _changes(target: Path, file: PropertiesFile, wanted: dict[Key, int | bool]) -> list[Change]:
-    reader = Reader(file)
+    reader = SettingsReader(file)
     # Appending to some other file, or to one in UTF-16, would spoil it.
     if Key.NODES not in dict(file.entries):
         raise Refusal(

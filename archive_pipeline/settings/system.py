@@ -141,7 +141,7 @@ def properties_path(explicit: Path | None = None) -> Path:
 
 def load_settings(path: Path) -> Settings:
     """Reads the file anew. One refusal lists everything that is wrong with it."""
-    reader = Reader(read_properties(path))
+    reader = SettingsReader(read_properties(path))
     live_schema = reader.schema(Key.CLASSIFIERS_LIVE_SCHEMA) or None
     settings = Settings(
         path=path,
@@ -187,7 +187,7 @@ def shown_parameters(settings: Settings) -> dict[Key, str]:
     }
 
 
-class Reader:
+class SettingsReader:
     """A key with a problem yields a stand-in value, so look at `problems` before using any."""
 
     def __init__(self, file: PropertiesFile) -> None:
@@ -276,7 +276,7 @@ class Reader:
         self.complain(key, f"It must be {expectation}{found}.{hint}")
 
 
-def _live_nodes(reader: Reader) -> tuple[Node, ...]:
+def _live_nodes(reader: SettingsReader) -> tuple[Node, ...]:
     nodes = reader.nodes(Key.NODES)
     if not nodes:
         reader.complain(
@@ -285,7 +285,7 @@ def _live_nodes(reader: Reader) -> tuple[Node, ...]:
     return nodes
 
 
-def _pool_size(reader: Reader, min_key: Key, max_key: Key) -> PoolSize:
+def _pool_size(reader: SettingsReader, min_key: Key, max_key: Key) -> PoolSize:
     size = PoolSize(reader.number(min_key, 0, MAX_POOL_SIZE), reader.number(max_key, 1, MAX_POOL_SIZE))
     if size.minimum > size.maximum and max_key not in reader.problems:
         reader.complain(
@@ -294,7 +294,7 @@ def _pool_size(reader: Reader, min_key: Key, max_key: Key) -> PoolSize:
     return size
 
 
-def _archive_schema(reader: Reader, key: Key, live_schema: str | None) -> str:
+def _archive_schema(reader: SettingsReader, key: Key, live_schema: str | None) -> str:
     schema = reader.schema(key)
     folded = schema.lower()
     if not schema:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.server import server_life
+from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 from archive_pipeline.store.layout import confirm_columns
@@ -27,8 +27,8 @@ _IN_HEAP_ORDER: ServerSettings = {"enable_bitmapscan": "on", "enable_indexscan":
 
 
 @dataclass(frozen=True)
-class Span:
-    """The etalons with `after` < lsn <= `last`."""
+class Block:
+    """A range of a shard's etalons: those with `after` < lsn <= `last`."""
 
     after: int
     last: int
@@ -48,8 +48,8 @@ class Etalons:
 
 
 @dataclass(frozen=True)
-class Census:
-    # By name, the etalons and the revisions of the whole span.
+class RevisionCounts:
+    # By name, the etalons and the revisions of the whole block.
     counts: dict[str, tuple[int, int]]
     # Only those with more revisions than are kept in any case.
     candidates: Etalons
@@ -67,23 +67,28 @@ class Census:
             yield etalons.where(group == number)
 
 
-def extent(transaction: Transaction, shard: LiveShard) -> tuple[Span, int] | None:
-    """The span of all the shard's etalons and their table's size; None when it has none."""
+def extent(transaction: Transaction, shard: LiveShard) -> tuple[Block, int] | None:
+    """One block of all the shard's etalons, and their table's size; None when it has none."""
     [(first, last, size)] = transaction.rows(shard.compose(_SQL["extent"]), shard.etalons.regclass)
-    return None if first is None else (Span(first - 1, last), size)
+    return None if first is None else (Block(first - 1, last), size)
 
 
-def first_span(transaction: Transaction, shard: LiveShard, within: Span, etalons: int) -> Span:
+def first_block(transaction: Transaction, shard: LiveShard, within: Block, etalons: int) -> Block:
     last = transaction.value(shard.compose(_SQL["span_end"]), within.after, within.last, etalons)
-    return Span(within.after, within.last if last is None else last)
+    return Block(within.after, within.last if last is None else last)
 
 
-def census(
-    transaction: Transaction, shard: LiveShard, span: Span, names: Sequence[str] | None, more_than: int
-) -> Census:
-    """Counts the span's etalons of those names (None for all), from the indexes alone."""
+def count_revisions(
+    transaction: Transaction, shard: LiveShard, block: Block, names: Sequence[str] | None, more_than: int
+) -> RevisionCounts:
+    """Counts the block's etalons of those names (None for all), from the indexes alone."""
     rows = transaction.rows(
-        shard.compose(_SQL["census"]), span.after, span.last, names and list(names), more_than, binary=True
+        shard.compose(_SQL["count_revisions"]),
+        block.after,
+        block.last,
+        names and list(names),
+        more_than,
+        binary=True,
     )
     ids = [arrays.unpack(row[3], arrays.UUID) for row in rows]
     revisions = [arrays.unpack(row[4], ">i8") for row in rows]
@@ -93,7 +98,7 @@ def census(
         revisions=np.concatenate([np.empty(0, np.int64), *revisions]),
         names=tuple(row[0] for row in rows),
     )
-    return Census({name: (etalons, total) for name, etalons, total, _, _ in rows}, candidates)
+    return RevisionCounts({name: (etalons, total) for name, etalons, total, _, _ in rows}, candidates)
 
 
 @dataclass(frozen=True)
@@ -108,8 +113,8 @@ class Part:
     # A row's room on the disk, and its size once decompressed.
     stored_bytes: NDArray[np.int64]
     sent_bytes: NDArray[np.int64]
-    # `server_life` at the time of the load.
-    server_life: str
+    # `server_epoch` at the time of the load.
+    server_epoch: str
 
     def name_of(self, rows: Rows) -> NDArray[np.int64]:
         return self.etalons.name[self.revisions.etalon[rows]]
@@ -124,7 +129,7 @@ class Part:
 
 def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Part:
     confirm_columns(transaction, shard)
-    life = server_life(transaction)
+    epoch = server_epoch(transaction)
     query = shard.compose(
         _SQL["load"],
         state=state_of(shard.columns),
@@ -159,5 +164,5 @@ def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Part:
         xmin=arrays.unpack(xmin, ">u4").astype(np.uint32),
         stored_bytes=both_sizes >> 32,
         sent_bytes=both_sizes & 0xFFFF_FFFF,
-        server_life=life,
+        server_epoch=epoch,
     )

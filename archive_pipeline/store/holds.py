@@ -88,8 +88,8 @@ def survivors(
     """The live etalons that are among these, or that have one of these origins now."""
     etalons = find_etalons(store, etalon_ids, [kind])
     elsewhere = set(origin_ids) - {id for etalon in etalons.values() for id in etalon.origin_ids}
-    homes = find_origins(store, kind, elsewhere).homes
-    etalons |= find_etalons(store, {home.etalon_id for each in homes.values() for home in each}, [kind])
+    locations = find_origins(store, kind, elsewhere).locations
+    etalons |= find_etalons(store, {home.etalon_id for each in locations.values() for home in each}, [kind])
     return [etalon for etalon in etalons.values() if etalon.origin_ids]
 
 

@@ -25,23 +25,27 @@ _OF_RECORDS = sql.SQL(
 
 
 @dataclass(frozen=True)
-class Home:
+class OriginLocation:
     shard: LiveShard
     etalon_id: UUID
 
 
 @dataclass
-class Whereabouts:
+class OriginLocations:
     # A wiped origin has no home. One that a merge is taking to another node may have none, or two.
-    homes: dict[UUID, list[Home]] = field(default_factory=dict)
+    locations: dict[UUID, list[OriginLocation]] = field(default_factory=dict)
     # Origins that have left a shard and still have revisions there, as after a restore that was killed.
     strays: dict[LiveShard, set[UUID]] = field(default_factory=dict)
 
     @property
-    def settled(self) -> dict[UUID, Home]:
+    def settled(self) -> dict[UUID, OriginLocation]:
         """The origins that show no sign of a merge under way: all of each is on one shard."""
         scattered = {id for ids in self.strays.values() for id in ids}
-        return {id: homes[0] for id, homes in self.homes.items() if len(homes) == 1 and id not in scattered}
+        return {
+            id: locations[0]
+            for id, locations in self.locations.items()
+            if len(locations) == 1 and id not in scattered
+        }
 
 
 @dataclass(frozen=True)
@@ -59,17 +63,17 @@ class LiveEtalon:
 
 def find_origins(
     store: Store, kind: Kind, origin_ids: Collection[UUID], likely_shard: int | None = None
-) -> Whereabouts:
+) -> OriginLocations:
     """Those that are at home on `likely_shard` are not looked for elsewhere."""
-    found, shards = Whereabouts(), store.catalog.shards[kind]
+    found, shards = OriginLocations(), store.catalog.shards[kind]
     if likely_shard is not None:
         for shard, (id, etalon_id) in _look(store, [shards[likely_shard]], "origins", origin_ids):
             if etalon_id:
-                found.homes[id] = [Home(shard, etalon_id)]
-    rest = [id for id in origin_ids if id not in found.homes]
+                found.locations[id] = [OriginLocation(shard, etalon_id)]
+    rest = [id for id in origin_ids if id not in found.locations]
     for shard, (id, etalon_id) in _look(store, shards, "origins", rest):
         if etalon_id:
-            found.homes.setdefault(id, []).append(Home(shard, etalon_id))
+            found.locations.setdefault(id, []).append(OriginLocation(shard, etalon_id))
         else:
             found.strays.setdefault(shard, set()).add(id)
     return found

@@ -63,7 +63,7 @@ FROM (SELECT lsn FROM {etalons}
       WHERE shard = {shard} AND lsn > $1::bigint AND lsn <= $2::bigint
       ORDER BY lsn LIMIT $3::bigint) AS block
 
--- name: census
+-- name: count_revisions
 -- Subqueries in the select list leave the planner no join order to get wrong.
 SELECT name,
        count(*),

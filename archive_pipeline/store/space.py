@@ -60,7 +60,7 @@ def vacuum(database: Database, shard: LiveShard) -> str | None:
 
 
 @dataclass(frozen=True)
-class Room:
+class SpaceEstimate:
     now: int
     # What a rewrite would give back, of each part.
     heap: int
@@ -97,14 +97,14 @@ def filenode_of(database: Database, shard: LiveShard) -> int:
         return int(live.value("SELECT pg_relation_filenode($1::text::regclass)", shard.vistory.regclass))
 
 
-def estimate_room(database: Database, shard: LiveShard) -> Room:
+def estimate_space(database: Database, shard: LiveShard) -> SpaceEstimate:
     with database.reading() as live:
         [(total, heap, toast, toast_index, fill)] = live.rows(_SQL["files"], shard.vistory.regclass)
         btrees = live.rows(_SQL["btrees"], shard.vistory.regclass)
         share = min(1, _MOST_BYTES_READ / max(1, heap))
         [sampled] = live.rows(_live_rows(shard), share * 100, fill)
     rows, heap_pages, toast_pages, chunks = (count / share for count in sampled)
-    return Room(
+    return SpaceEstimate(
         now=total,
         heap=_spare(heap, heap_pages),
         toast=_spare(toast, toast_pages) + _spare(toast_index, _btree_pages(chunks, _TOAST_KEY_BYTES)),

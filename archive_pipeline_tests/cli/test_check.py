@@ -1,10 +1,10 @@
-from archive_pipeline.engine.session import Site
-from archive_pipeline.operations.check import check_site
+from archive_pipeline.engine.session import Session
+from archive_pipeline.operations.check import check_installation
 
 
 def findings(store):
-    with Site(store.properties) as site:
-        return check_site(site)
+    with Session(store.properties) as session:
+        return check_installation(session)
 
 
 def test_a_sound_site_passes_and_nothing_is_created(store):

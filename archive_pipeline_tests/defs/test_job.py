@@ -3,7 +3,7 @@ from dagster import AssetKey, DagsterEventType
 from archive_pipeline.defs.in_process import archive_in_process
 from archive_pipeline.defs.partitions import CLASSIFIERS, REGISTRIES, SHARDS
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline.settings.system import PATH_VARIABLE
 from archive_pipeline_tests.defs.runs import execute, failure_of, materialized
@@ -108,8 +108,8 @@ def test_in_process_it_returns_the_report_and_tells_the_progress(store):
             fractions.append(fraction)
 
     fractions = []
-    with Site(store.configure()) as site:
-        report = archive_in_process(site, parse_parameters(EAGER), Progress())
+    with Session(store.configure()) as session:
+        report = archive_in_process(session, parse_parameters(EAGER), Progress())
     assert report.totals.moved == len(store.archived_rows()) > 0
     assert fractions == sorted(fractions)
     assert fractions[-1] == 1

@@ -1,7 +1,7 @@
 """A hold is kept on live node 0, which may fail over to an asynchronous standby."""
 
 from archive_pipeline.engine.holds import list_holds
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.operations import hold as holding
 from archive_pipeline_tests.support.cluster import Cluster
 from archive_pipeline_tests.support.history import Notices, hold, in_background
@@ -23,8 +23,8 @@ def test_a_hold_outlasts_a_failover_to_a_standby_that_lags(make_store, cleanup):
 
     assert cluster.fail_over(add_a_hold) > 0
     adding[0].result(60)
-    with Site(store.properties) as site:
-        assert {each.etalon_id for each in list_holds(site)} == {first.id, second.id}
+    with Session(store.properties) as session:
+        assert {each.etalon_id for each in list_holds(session)} == {first.id, second.id}
     assert "has not flushed the hold" in notices.said[0]
 
 

@@ -4,7 +4,7 @@ import gc
 import os
 import threading
 
-from archive_pipeline.engine.session import Site, this_user
+from archive_pipeline.engine.session import Session, this_user
 from archive_pipeline.operations.status import read_freshness
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
@@ -50,7 +50,7 @@ def test_the_next_operation_fails_an_execution_that_was_silent_for_30_seconds(sc
 
 def test_an_execution_that_was_marked_failed_stops_and_stays_failed(scene):
     running = scene.run_in_background(**SLOWLY)
-    wait_until(lambda: running.site)
+    wait_until(lambda: running.session)
     query(
         scene.databases["archive"],
         f"UPDATE {JOURNAL} SET status = 'FAILED', exit_message = 'Taken for dead.'",
@@ -74,8 +74,8 @@ def test_an_execution_that_has_left_the_journal_fails_with_a_message(scene):
 
 
 def is_overdue(scene):
-    with Site(scene.store.properties) as site:
-        return bool(read_freshness(site, parse_parameters({"archive_relations": False})).overdue(1))
+    with Session(scene.store.properties) as session:
+        return bool(read_freshness(session, parse_parameters({"archive_relations": False})).overdue(1))
 
 
 def age_executions_by_a_day(scene):

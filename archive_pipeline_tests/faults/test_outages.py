@@ -8,7 +8,7 @@ import time
 import psycopg
 import pytest
 
-from archive_pipeline.postgres.errors import DatabaseFailure, Transient, retrying
+from archive_pipeline.postgres.errors import DatabaseFailure, Transient, retry
 from archive_pipeline_tests.faults.scene import ARCHIVE_STEPS, CENSUS, LOAD, SHARD_LOCK, Step, crash
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.proxy import COMMIT
@@ -156,5 +156,5 @@ def test_a_long_outage_ends_with_its_cause():
     with pytest.raises(
         DatabaseFailure, match=r"connection refused\nWe tried again for 0.1 seconds"
     ) as raised:
-        retrying(attempt, time.sleep, patience=0.1)
+        retry(attempt, time.sleep, patience=0.1)
     assert not isinstance(raised.value, Transient)

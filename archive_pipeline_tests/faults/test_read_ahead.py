@@ -87,8 +87,8 @@ def test_no_transaction_or_slot_is_held_while_waiting_for_the_rate(scene, monkey
     scene.live.on(LOAD, lambda: time.sleep(0.15), times=MANY)
     busy = []
 
-    def look_in_place_of_sleeping(site):
-        site.stop.sleep = lambda _: busy.append(scene.sessions("live", "state <> 'idle'"))
+    def look_in_place_of_sleeping(session):
+        session.stop.sleep = lambda _: busy.append(scene.sessions("live", "state <> 'idle'"))
 
     scene.assert_completed(scene.run(max_revisions_per_second=1, after_start=look_in_place_of_sleeping))
 

@@ -36,7 +36,7 @@ STEPS = {
 
 
 def start_restoring(scene, batch=BATCH):
-    return scene.in_background(restore, site_by="on_site", revision_block_size=batch)
+    return scene.in_background(restore, session_by="on_site", revision_block_size=batch)
 
 
 def assert_restored(scene, report):

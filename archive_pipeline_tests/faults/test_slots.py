@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS, Slots
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
@@ -55,10 +55,10 @@ def test_each_host_has_its_limit_within_the_clusters(scene, cleanup, monkeypatch
 
     def take_all_that_is_free(host):
         monkeypatch.setattr(socket, "gethostname", lambda: host)
-        site = cleanup.enter_context(Site(scene.store.properties))
-        slots, taken = Slots(site), []
+        session = cleanup.enter_context(Session(scene.store.properties))
+        slots, taken = Slots(session), []
         # A try that is rolled back has failed. The bare reason ends the waiting, and leaves the slots held.
-        scene.live.on(b"ROLLBACK", lambda: setattr(site.stop, "reason", "None is free."), following=TRY)
+        scene.live.on(b"ROLLBACK", lambda: setattr(session.stop, "reason", "None is free."), following=TRY)
         with pytest.raises(Stopped):
             while True:
                 taken.append(slots.take())
@@ -102,7 +102,7 @@ def test_a_killed_holder_frees_its_slot(scene):
 
 
 def test_no_batch_begins_after_the_slot_is_lost_until_it_is_taken_again(scene, cleanup):
-    rival = Slots(cleanup.enter_context(Site(scene.store.properties)))
+    rival = Slots(cleanup.enter_context(Session(scene.store.properties)))
     stolen = []
 
     def steal():

@@ -4,9 +4,9 @@ import pytest
 
 from archive_pipeline.demo.server import SUPERUSER, EmbeddedPostgres
 from archive_pipeline.engine import standbys
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.check import check_site
+from archive_pipeline.operations.check import check_installation
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import Background, archive
@@ -43,8 +43,8 @@ def inactive_slot(replica):
 
 
 def start(operation, store, observer):
-    site_by = "on_site" if operation is restore else "after_start"
-    return Background(operation, store, site_by, observer=observer)
+    session_by = "on_site" if operation is restore else "after_start"
+    return Background(operation, store, session_by, observer=observer)
 
 
 @pytest.mark.parametrize("operation", [archive, restore])
@@ -132,12 +132,14 @@ def test_a_standby_with_no_slot_is_not_forgotten_when_its_connection_breaks(stor
     etalon, observer = store.add_etalon(3), Notices()
     connected = "SELECT FROM pg_stat_replication"
 
-    def lose_it(site):
+    def lose_it(session):
         replica.stop()
         wait_until(lambda: not query(replica.primary.database(), connected))
 
     def archive_after_losing_it(store, on_site):
-        return archive(store, observer=observer, after_start=lambda site: (on_site(site), lose_it(site)))
+        return archive(
+            store, observer=observer, after_start=lambda session: (on_site(session), lose_it(session))
+        )
 
     with Background(archive_after_losing_it, store, "on_site") as running:
         observer.wait_for(LATE)
@@ -181,8 +183,8 @@ def test_a_standby_that_we_may_not_see_is_refused_with_the_grant(store, replica)
 
     with pytest.raises(Refusal, match=grant):
         archive(store)
-    with Site(store.properties) as site:
-        assert any(grant in problem for problem in check_site(site).problems)
+    with Session(store.properties) as session:
+        assert any(grant in problem for problem in check_installation(session).problems)
     assert archive(store, dry_run=True).totals.moved == 2
 
     query(database, grant)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.history import read_history
 from archive_pipeline.settings.parameters import Parameters
@@ -19,8 +19,8 @@ def test_a_copy_of_the_store_cannot_reach_the_archive_until_it_is_adopted(make_s
     copy.configure(original.archive_nodes)
 
     def history(store):
-        with Site(store.properties) as site:
-            read_history(site, store.etalons()[0].id, Parameters())
+        with Session(store.properties) as session:
+            read_history(session, store.etalons()[0].id, Parameters())
 
     for command in (restore, verify, purge, history):
         with pytest.raises(Refusal, match="belongs to the store at"):

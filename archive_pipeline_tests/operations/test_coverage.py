@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.run.passes import Crew, finish_operation
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.status import grown_shards, read_freshness
@@ -37,8 +37,8 @@ def store(make_store):
 
 
 def freshness(store, **selection):
-    with Site(store.properties) as site:
-        return read_freshness(site, parse_parameters(selection))
+    with Session(store.properties) as session:
+        return read_freshness(session, parse_parameters(selection))
 
 
 def overdue(store, **selection):
@@ -110,11 +110,11 @@ def test_classifiers_and_relations_of_no_known_registry_are_named(store):
 
 def test_a_backfill_covers_its_exact_partitions(store):
     def backfill(*partitions):
-        with Site(store.properties) as site:
+        with Session(store.properties) as session:
             plan = start_operation(
-                site, parse_parameters(RECORDS | {"shards": BOTH}), LAUNCH, partitions=partitions
+                session, parse_parameters(RECORDS | {"shards": BOTH}), LAUNCH, partitions=partitions
             )
-            finish_operation(site, plan, [Crew(site).run(work, Observer()) for work in plan.passes])
+            finish_operation(session, plan, [Crew(session).run(work, Observer()) for work in plan.passes])
 
     backfill(("person", 0), ("lookup", 0), ("org", 1))
     assert overdue(store, **RECORDS) == {
@@ -142,8 +142,8 @@ def test_the_journal_alone_tells_what_is_left_while_the_store_is_down(store):
 
 def test_growth_is_counted_from_the_pass_that_covered_the_selection(store):
     def grown(**selection):
-        with Site(store.properties) as site:
-            return set(grown_shards(site, parse_parameters(selection), 30, {}))
+        with Session(store.properties) as session:
+            return set(grown_shards(session, parse_parameters(selection), 30, {}))
 
     archive(store)
     store.add_etalon(40, name="org", shard=1)
@@ -169,9 +169,11 @@ def test_passes_of_version_1_are_judged_by_their_parameters(store):
     released_cli(store, "run", "--registries", "org,person", "--skip-multi-period")
     left = {(kind, scopes, "multi_period", shards) for kind, scopes, _, shards in left}
     assert overdue(store) == left
-    with Site(store.properties) as site:
-        assert set(grown_shards(site, parse_parameters(RECORDS | {"registries": "lookup"}), 1, {})) == set()
-        assert set(grown_shards(site, parse_parameters(RECORDS), 1, {})) == {"0", "1"}
+    with Session(store.properties) as session:
+        assert (
+            set(grown_shards(session, parse_parameters(RECORDS | {"registries": "lookup"}), 1, {})) == set()
+        )
+        assert set(grown_shards(session, parse_parameters(RECORDS), 1, {})) == {"0", "1"}
     assert store.cli("status", "--max-age-hours", 1, "--json", expect=1).json["overdue_shards"] == [0, 1]
     assert version_of(store) == 1
 

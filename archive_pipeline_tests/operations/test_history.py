@@ -3,7 +3,7 @@
 import pytest
 
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history import export, read_history
@@ -16,8 +16,8 @@ from archive_pipeline_tests.support.writes import Revision
 
 
 def history(store, etalon, **parameters):
-    with Site(store.properties) as site:
-        return read_history(site, etalon.id, parse_parameters(parameters))
+    with Session(store.properties) as session:
+        return read_history(session, etalon.id, parse_parameters(parameters))
 
 
 def shown(found):
@@ -66,10 +66,10 @@ def test_export_writes_every_payload_and_overwrites_nothing(empty_store, tmp_pat
     archive(store)
     copy_back(store, etalon, 1)
     directory = tmp_path / "new" / "payloads"
-    with Site(store.properties) as site:
-        found = read_history(site, etalon.id, parse_parameters({}))
+    with Session(store.properties) as session:
+        found = read_history(session, etalon.id, parse_parameters({}))
         restore(store)
-        export(site, found, directory, Observer())
+        export(session, found, directory, Observer())
         written = {path.name.removeprefix(str(etalon.origins[0])): path for path in directory.iterdir()}
         assert {name: path.read_bytes() for name, path in written.items()} == {
             "_000001.data_b": payloads[0],
@@ -80,10 +80,10 @@ def test_export_writes_every_payload_and_overwrites_nothing(empty_store, tmp_pat
         }
         written["_000004.data_b"].write_bytes(b"mine")
         with pytest.raises(Refusal, match="5 of the files already"):
-            export(site, found, directory, Observer())
+            export(session, found, directory, Observer())
         assert written["_000004.data_b"].read_bytes() == b"mine"
         with pytest.raises(Refusal, match="as a directory"):
-            export(site, found, written["_000004.data_b"], Observer())
+            export(session, found, written["_000004.data_b"], Observer())
 
 
 @pytest.mark.parametrize("layout", [2020, 2021])

@@ -7,7 +7,7 @@ from uuid import uuid4
 import pytest
 
 from archive_pipeline.engine.holds import list_holds
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
@@ -30,8 +30,8 @@ def test_a_hold_outlasts_the_settings_and_follows_a_merge(make_store):
     assert archive(store).totals.held == 4
     assert [store.live_revisions(each) for each in (held, survivor, free)] == [[1, 2, 3], [1, 2, 3], [3]]
 
-    with Site(store.properties) as site:
-        remove_holds(site, [held.id], LAUNCH)
+    with Session(store.properties) as session:
+        remove_holds(session, [held.id], LAUNCH)
     assert archive(store).totals.moved == 4
     modes = [row["mode"] for row in journal(store)]
     assert modes == ["hold_add", "hold_add", "truncate", "hold_remove", "truncate"]
@@ -91,12 +91,12 @@ def test_refusals_change_nothing(empty_store):
         hold(store, etalon, replace(etalon, id=uuid4()))
     with pytest.raises(Refusal, match="merged into another"):
         hold(store, merged)
-    with Site(store.properties) as site:
-        assert list_holds(site) == []
+    with Session(store.properties) as session:
+        assert list_holds(session) == []
         hold(store, etalon)
         with pytest.raises(Refusal, match=f"no hold on {merged.id}"):
-            remove_holds(site, [etalon.id, merged.id], LAUNCH)
-        assert len(list_holds(site)) == 1
+            remove_holds(session, [etalon.id, merged.id], LAUNCH)
+        assert len(list_holds(session)) == 1
     store.query("UPDATE archive_pipeline.hold SET format_version = 3")
     with pytest.raises(Refusal, match="format version 3"):
         hold(store, etalon)
@@ -110,8 +110,8 @@ def test_the_first_hold_leaves_the_archiving_user_able_to_read_it(empty_store):
     [note] = hold(store, etalon).notes
     assert user["user"] in note and "GRANT SELECT ON archive_pipeline.hold" in note
     store.configure(None, user=user)
-    with Site(store.properties) as site:
-        assert [each.etalon_id for each in list_holds(site)] == [etalon.id]
+    with Session(store.properties) as session:
+        assert [each.etalon_id for each in list_holds(session)] == [etalon.id]
 
 
 def test_a_hold_of_a_later_release_ends_a_running_operation(empty_store):

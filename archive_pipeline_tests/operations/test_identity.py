@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from archive_pipeline.engine import identity
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.check import check_site
+from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.status import read_executions
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import archive
@@ -36,8 +36,8 @@ def copy_of(make_database):
 
 
 def status(store):
-    with Site(store.properties) as site:
-        read_executions(site, 1)
+    with Session(store.properties) as session:
+        read_executions(session, 1)
 
 
 def assert_refused(store, cause):
@@ -45,8 +45,8 @@ def assert_refused(store, cause):
     for command in (archive, verify, restore, purge, status):
         with pytest.raises(Refusal, match=f"(?s){cause}.*adopt --yes"):
             command(store)
-    with Site(store.properties) as site:
-        assert any("adopt --yes" in problem for problem in check_site(site).problems)
+    with Session(store.properties) as session:
+        assert any("adopt --yes" in problem for problem in check_installation(session).problems)
     assert store.value(COMMENT) == comment
 
 
@@ -123,9 +123,9 @@ def test_writers_at_once_lose_no_update_and_keep_a_dbas_comment(store):
     archive(store)
 
     def advance(_):
-        with Site(store.properties) as site:
+        with Session(store.properties) as session:
             for _ in range(5):
-                site.retrying(site.identity.advance)
+                session.retry(session.identity.advance)
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(advance, range(4)))

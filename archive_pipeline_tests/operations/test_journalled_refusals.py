@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from archive_pipeline.demo.sandbox import free_port
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.run.plan import journal_refusal, start_operation
@@ -25,8 +25,8 @@ def used(store):
 
 
 def refuse(store, cause, **parameters):
-    with Site(store.properties) as site, pytest.raises(Refusal, match=cause) as refusal:
-        start_operation(site, parse_parameters(parameters), NIGHTLY)
+    with Session(store.properties) as session, pytest.raises(Refusal, match=cause) as refusal:
+        start_operation(session, parse_parameters(parameters), NIGHTLY)
     return str(refusal.value)
 
 
@@ -54,8 +54,8 @@ def test_a_store_that_turns_us_away_is_journalled_without_the_password(used):
 
 def test_a_refused_dry_run_is_not_journalled(used):
     refuse(used, "persn", registries="persn", dry_run=True)
-    with Site(used.properties) as site:
-        journal_refusal(site, NIGHTLY, {"dry_run": "yes", "shards": "x"}, Refusal("shards"))
+    with Session(used.properties) as session:
+        journal_refusal(session, NIGHTLY, {"dry_run": "yes", "shards": "x"}, Refusal("shards"))
     assert len(journal(used)) == 1
 
 
@@ -83,8 +83,8 @@ def test_parameters_that_postgres_cannot_store_are_journalled_as_text(used):
         "operation_id": "",
         "dry_run": "?",
     }
-    with Site(used.properties) as site:
-        journal_refusal(site, NIGHTLY, given, Refusal("No a\0b."))
+    with Session(used.properties) as session:
+        journal_refusal(session, NIGHTLY, given, Refusal("No a\0b."))
 
     _, row = journal(used)
     assert row["parameters"] == given | {"registries": [r"a\x00b", r"\ud800"], "max_minutes": "nan"}
@@ -100,7 +100,7 @@ def test_a_journal_of_version_1_takes_the_refusal_and_is_not_migrated(store):
     assert store.value(f"SELECT format_version FROM {ARCHIVE_DATA_SCHEMA}.archive_marker") == 1
     assert "operation_name" not in journal(store)[-1]
     for _ in ("version 1", "version 2"):
-        with Site(store.properties) as site:
-            [refused] = site.archive.journal.executions(10, operation_name="nightly")
+        with Session(store.properties) as session:
+            [refused] = session.archive.journal.executions(10, operation_name="nightly")
         assert (refused.exit_code, refused.operation_name) == ("REFUSED", "nightly")
         archive(store, shards=0)

@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from archive_pipeline.engine.holds import list_holds
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge import orphans
@@ -86,8 +86,8 @@ def test_a_hold_on_a_record_keeps_its_dependents_from_a_purge(store, when, revis
         hold(store, held[0])
     if when == "by a restore":
         assert "1 etalons were put on hold." in restore(store, held[0], hold=True).notes
-    with Site(store.properties) as site:
-        assert [each.etalon_id for each in list_holds(site)] == [held[0].id]
+    with Session(store.properties) as session:
+        assert [each.etalon_id for each in list_holds(session)] == [held[0].id]
 
     assert purge(store, held[1]).wiped.revisions == 0
     assert purge(store, mass_wipe=True).held.revisions == revisions - 1 + 4
@@ -227,8 +227,8 @@ def test_past_its_limit_it_says_so_and_still_takes_what_was_named(store, monkeyp
 
 
 def test_its_transactions_grow_in_step_with_the_shards(make_store, monkeypatch):
-    begun, session = [], Database.session
-    monkeypatch.setattr(Database, "session", lambda *a, **k: begun.append(1) or session(*a, **k))
+    begun, session = [], Database.connection
+    monkeypatch.setattr(Database, "connection", lambda *a, **k: begun.append(1) or session(*a, **k))
 
     def transactions(shards):
         store = make_store(etalons=0, shards=shards, classifier_schema=None)

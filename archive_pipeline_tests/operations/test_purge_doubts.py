@@ -225,8 +225,8 @@ def test_holding_many_wiped_etalons_does_not_scan_the_archive_for_each(store, mo
     archive(store)
     with store.begin() as platform:
         wipe(platform, *etalons)
-    scans, sightings = [], lineage._sightings
-    monkeypatch.setattr(lineage, "_sightings", lambda *a: scans.append(a[1]) or sightings(*a))
+    scans, sightings = [], lineage._archived_origins
+    monkeypatch.setattr(lineage, "_archived_origins", lambda *a: scans.append(a[1]) or sightings(*a))
 
     hold(store, *etalons)
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from archive_pipeline.demo.sandbox import free_port
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.check import check_site
+from archive_pipeline.operations.check import check_installation
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import hold
 from archive_pipeline_tests.support.properties import ARCHIVE_CLASSIFIER_SCHEMA, ARCHIVE_DATA_SCHEMA
@@ -44,8 +44,8 @@ def assert_refused(store, *causes, by_check=True, **parameters):
         archive(store, **parameters)
     messages = [str(refusal.value)]
     if by_check:
-        with Site(store.properties) as site:
-            messages.append("\n".join(check_site(site).problems))
+        with Session(store.properties) as session:
+            messages.append("\n".join(check_installation(session).problems))
     for message in messages:
         assert all(cause in message for cause in causes), message
         assert store.nodes[0].password not in message

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from archive_pipeline.demo.server import EmbeddedPostgres
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import LagWatch
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.support.engine import Background, archive
@@ -79,11 +79,11 @@ def test_a_stop_ends_the_wait(replica, make_store):
 def test_neither_an_idle_primary_nor_its_first_write_is_lag(replica, make_store):
     store = make_store(servers=[replica.primary], etalons=0, shards=1)
     listener, limit = Listener(), 2
-    with Site(store.configure(None)) as site:
+    with Session(store.configure(None)) as session:
         watch = LagWatch(limit)
 
         def look():
-            watch.wait(site, site.store.databases, listener, let_go=replica.resume)
+            watch.wait(session, session.store.databases, listener, let_go=replica.resume)
 
         reported = "SELECT FROM pg_stat_replication WHERE replay_lsn = pg_current_wal_flush_lsn()"
         wait_until(lambda: query(replica.primary.database(), reported))

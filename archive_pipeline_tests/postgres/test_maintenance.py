@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from psycopg import sql
 
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.postgres.libpq import maintain
 from archive_pipeline_tests.support.store import query
@@ -25,14 +25,16 @@ def test_no_setting_is_left_behind(empty_store, make_pgbouncer, ending):
     blocker = store.begin()
     blocker.execute("record", 0, "LOCK {vistory} IN SHARE MODE")
 
-    with ThreadPoolExecutor(1) as thread, Site(store.configure(None, live=[pooled])) as site:
-        vacuum = thread.submit(maintain, site.store.home, VACUUM, SETTINGS)
+    with ThreadPoolExecutor(1) as thread, Session(store.configure(None, live=[pooled])) as session:
+        vacuum = thread.submit(maintain, session.store.home, VACUUM, SETTINGS)
         [(pid,)] = wait_until(lambda: store.query(WAITING))
         if ending == "finishes":
             blocker.rollback()
             assert vacuum.result(60) == []
         else:
-            site.stop.request("Enough.") if ending == "is stopped" else store.query(f"SELECT {ending}({pid})")
+            session.stop.request("Enough.") if ending == "is stopped" else store.query(
+                f"SELECT {ending}({pid})"
+            )
             assert isinstance(vacuum.exception(60), ArchivePipelineError)
             wait_until(lambda: not store.query(WAITING))
         assert query(pooled, IN_SESSION) == []

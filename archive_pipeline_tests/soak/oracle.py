@@ -5,7 +5,7 @@ from collections import Counter
 from psycopg import sql
 
 from archive_pipeline.engine.holds import list_holds
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.verify import Fault
 from archive_pipeline.store.holds import HOLDS
@@ -81,8 +81,8 @@ class Oracle:
             "A full restore left revisions of live origins."
         )
 
-        with Site(store.properties) as site:
-            held_ids = [hold.etalon_id for hold in list_holds(site)]
+        with Session(store.properties) as session:
+            held_ids = [hold.etalon_id for hold in list_holds(session)]
             self._purge_all()
             left = self._archived_origins() - model.perhaps_held_origins(held_ids)
             assert not left, f"A purge left {len(left)} origins that no hold can be about: {_some(left)}"
@@ -91,7 +91,7 @@ class Oracle:
             for id in held_ids:
                 model.hold_lifting(id)
             if held_ids:
-                remove_holds(site, held_ids, LAUNCH)
+                remove_holds(session, held_ids, LAUNCH)
         self._purge_all()
         assert not self._archived_origins(), "A purge with no holds left revisions of wiped etalons."
         findings = verify(store)

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.run.passes import Crew, finish_operation
@@ -24,13 +24,15 @@ IMPORTABLE = {"PYTHONPATH": Path(__file__).parents[2]}
 
 
 def archive(store, *, observer=None, after_start=None, **parameters):
-    """The `Report`. Unless told otherwise it keeps 1 and does not vacuum. `after_start` gets the `Site`."""
-    with Site(store.properties) as site:
-        plan = start_operation(site, parse_parameters(EAGER | parameters), LAUNCH)
+    """The `Report`. By default it keeps 1 and does not vacuum. `after_start` gets the `Session`."""
+    with Session(store.properties) as session:
+        plan = start_operation(session, parse_parameters(EAGER | parameters), LAUNCH)
         if after_start:
-            after_start(site)
-        crew = Crew(site)
-        return finish_operation(site, plan, [crew.run(work, observer or Observer()) for work in plan.passes])
+            after_start(session)
+        crew = Crew(session)
+        return finish_operation(
+            session, plan, [crew.run(work, observer or Observer()) for work in plan.passes]
+        )
 
 
 def start_archiving(store, **parameters):
@@ -41,16 +43,16 @@ def start_archiving(store, **parameters):
 class Background:
     """`Background(archive, store, …)` runs it on a thread. The end of its `with` block stops it.
 
-    `site_by` is the operation's parameter for a function that gets the `Site`.
+    `session_by` is the operation's parameter for a function that gets the `Session`.
     """
 
-    def __init__(self, operation, store, site_by="after_start", **parameters):
-        self.site = None
+    def __init__(self, operation, store, session_by="after_start", **parameters):
+        self.session = None
         self._outcome = Future()
 
         def work():
             try:
-                parameters[site_by] = lambda site: setattr(self, "site", site)
+                parameters[session_by] = lambda session: setattr(self, "session", session)
                 self._outcome.set_result(operation(store, **parameters))
             except BaseException as error:
                 self._outcome.set_exception(error)
@@ -68,9 +70,9 @@ class Background:
         return self._outcome.done()
 
     def stop(self):
-        wait_until(lambda: self.site or self.done(), "the operation to start")
-        if self.site:
-            self.site.stop.request("Stopped by the test.")
+        wait_until(lambda: self.session or self.done(), "the operation to start")
+        if self.session:
+            self.session.stop.request("Stopped by the test.")
 
     def report(self, timeout=120):
         return self._outcome.result(timeout)

@@ -1,7 +1,7 @@
 """Forecasts and compactions in the test's process, and an observer that remembers."""
 
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import LagWatch
 from archive_pipeline.operations.compact.compact import plan, rewrite
 from archive_pipeline.operations.forecast.survey import survey
@@ -21,15 +21,15 @@ class Listener(Observer):
 
 
 def forecast(store, sample=1, **parameters):
-    with Site(store.properties) as site:
-        return survey(site, parse_parameters(parameters), Observer(), sample)
+    with Session(store.properties) as session:
+        return survey(session, parse_parameters(parameters), Observer(), sample)
 
 
 def compact(store, *, allow_locks=False, shards=None, observer=None, after_start=None):
-    """The `Compaction`. `after_start` gets the `Site` once the plan is made."""
+    """The `Compaction`. `after_start` gets the `Session` once the plan is made."""
     observer = observer or Observer()
-    with Site(store.properties) as site:
-        candidates = plan(site, shards, observer, allow_locks=allow_locks)
+    with Session(store.properties) as session:
+        candidates = plan(session, shards, observer, allow_locks=allow_locks)
         if after_start:
-            after_start(site)
-        return rewrite(site, candidates, LAUNCH, {}, LagWatch(30), observer)
+            after_start(session)
+        return rewrite(session, candidates, LAUNCH, {}, LagWatch(30), observer)

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import Future
 
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.operations import verify as verifying
 from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
 from archive_pipeline.operations.hold import add_holds
@@ -29,40 +29,40 @@ class Notices(Observer):
 
 
 def restore(store, *etalons, hold=False, repair=False, observer=None, on_site=None, **values):
-    """The `Report`. With no etalon and no selector it restores everything. `on_site` gets the `Site`."""
+    """The `Report`. With no etalon and no selector it restores everything. `on_site` gets the `Session`."""
     everything = not (etalons or values.keys() & {"operation_id", "registries", "classifiers", "shards"})
     request = parse_request(
         values, etalons=[str(e.id) for e in etalons], everything=everything, hold=hold, repair=repair
     )
-    with Site(store.properties) as site:
+    with Session(store.properties) as session:
         if on_site:
-            on_site(site)
-        return restoring.restore(site, request, LAUNCH, observer or Observer())
+            on_site(session)
+        return restoring.restore(session, request, LAUNCH, observer or Observer())
 
 
 def hold(store, *etalons, observer=None):
-    with Site(store.properties) as site:
-        return add_holds(site, [etalon.id for etalon in etalons], LAUNCH, observer or Observer())
+    with Session(store.properties) as session:
+        return add_holds(session, [etalon.id for etalon in etalons], LAUNCH, observer or Observer())
 
 
 def verify(store, **options):
-    with Site(store.properties) as site:
-        return verifying.verify(site, Observer(), **options)
+    with Session(store.properties) as session:
+        return verifying.verify(session, Observer(), **options)
 
 
 def purge(store, *etalons, erase=True, observer=None, **options):
-    with Site(store.properties) as site:
+    with Session(store.properties) as session:
         return purging.purge(
-            site, [etalon.id for etalon in etalons], LAUNCH, observer or Observer(), erase=erase, **options
+            session, [etalon.id for etalon in etalons], LAUNCH, observer or Observer(), erase=erase, **options
         )
 
 
 def adopt(store, *renames, yes=True):
     """The lines that it shows. A rename is "old=new"."""
-    with Site(store.properties) as site:
-        differences = find_differences(site, parse_renames(renames))
+    with Session(store.properties) as session:
+        differences = find_differences(session, parse_renames(renames))
         if yes:
-            accept(site, differences, LAUNCH)
+            accept(session, differences, LAUNCH)
         return differences.lines
 
 

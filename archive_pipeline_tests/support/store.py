@@ -7,7 +7,7 @@ from dataclasses import replace
 from psycopg import sql
 
 from archive_pipeline.demo.reads import fingerprint
-from archive_pipeline.demo.server import Database
+from archive_pipeline.demo.server import EmbeddedDatabase
 from archive_pipeline.kinds import Kind
 from archive_pipeline_tests.support import properties
 from archive_pipeline_tests.support.commands import popen_cli, run_cli
@@ -16,7 +16,7 @@ from archive_pipeline_tests.support.writes import Etalon, Transaction
 
 
 def query(database, statement, parameters=None):
-    """Run SQL in any `Database`, and return its rows if it has any."""
+    """Run SQL in any `EmbeddedDatabase`, and return its rows if it has any."""
     with database.connect() as connection:
         cursor = connection.execute(statement, parameters)
         return cursor.fetchall() if cursor.description is not None else []
@@ -156,7 +156,7 @@ class Store:
     def configure(self, archive="live", extra=None, *, live=None, user=None, archive_via=None):
         """Write backend.properties afresh, and return its path.
 
-        `archive` is "live", "other", "sharded" (over two), "truncate", None, a `Database` or a list of them.
+        `archive` is "live", "other", "sharded" (over two), "truncate", None, a database or a list of them.
         `extra` has more keys, such as {"data.threads": 2}; None as a value removes one. `live` and
         `archive_via` are other ways to the nodes, such as [proxy.database]. `user` is from `create_user`.
         """
@@ -190,7 +190,7 @@ class Store:
                 while len(self._spare_databases) < count:
                     self._spare_databases.append(self._factory.database())
                 return self._spare_databases[:count]
-            case Database():
+            case EmbeddedDatabase():
                 return [archive]
             case [*databases]:
                 return databases

@@ -38,12 +38,12 @@ def forecast(
 
     It takes one read-only pass.
     """
-    with command(properties, as_json) as (site, output):
+    with command(properties, as_json) as (session, output):
         parameters, fraction = parse_parameters(given(flags)), parse_sample(sample)
         if html is not None:
-            _refuse_unfit(html, site.settings.path)
+            _refuse_unfit(html, session.settings.path)
         with output.progress("Reading") as observer:
-            found = survey(site, parameters, observer, fraction)
+            found = survey(session, parameters, observer, fraction)
         for table in tables(found):
             output.table(*table)
         output.notes(found.notes)
@@ -90,24 +90,24 @@ def run(
 
     It executes the same Dagster job as the UI. Ctrl-C is safe, and the next run goes on from there.
     """
-    with command(properties, as_json) as (site, output):
+    with command(properties, as_json) as (session, output):
         asked = given(flags)
         try:
             if operation is not None:
-                named = find_operation(site.settings.path, operation).parameters
+                named = find_operation(session.settings.path, operation).parameters
                 asked = named.model_dump(exclude_none=True) | asked
             parameters = parse_parameters(asked)
         except Refusal as refusal:
-            journal_refusal(site, Launch(this_user(), reason=reason, operation=operation), asked, refusal)
+            journal_refusal(session, Launch(this_user(), reason=reason, operation=operation), asked, refusal)
             raise
-        if site.settings.truncate:
+        if session.settings.truncate:
             output.say(truncate_warning(dry_run=parameters.dry_run), style="bold red")
 
         from archive_pipeline.defs.in_process import archive_in_process, dagster_home
 
-        with output.progress(activity_of(site.settings, parameters)) as observer:
+        with output.progress(activity_of(session.settings, parameters)) as observer:
             report = archive_in_process(
-                site, parameters, observer, home=dagster_home(), operation=operation, reason=reason
+                session, parameters, observer, home=dagster_home(), operation=operation, reason=reason
             )
         show_report(output, report)
 
@@ -125,16 +125,16 @@ def compact(
 
     Rewrites, one at a time, each partition that gives back a fifth or more.
     """
-    with command(properties, as_json) as (site, output):
+    with command(properties, as_json) as (session, output):
         parameters = parse_parameters(given(flags))
         with output.progress("Measuring") as observer:
-            candidates = plan(site, parameters.shards, observer, allow_locks=allow_locks)
+            candidates = plan(session, parameters.shards, observer, allow_locks=allow_locks)
         compaction = Compaction(candidates)
         headers = ("partition", ">now", ">gives back", ">share", "plan")
         output.table("", headers, [_planned(compaction, each) for each in candidates])
         for node, needed in disk_needed(candidates).items():
             output.say(
-                f"{site.store.databases[node].node} needs about {size(needed)} of free disk: "
+                f"{session.store.databases[node].node} needs about {size(needed)} of free disk: "
                 "half for the largest new copy, and half for its WAL."
             )
         if not dry_run:
@@ -143,15 +143,21 @@ def compact(
                 "allow_locks": allow_locks
             }
             with output.progress("Rewriting") as observer:
-                compaction = rewrite(site, candidates, launch, recorded, lag, observer)
+                compaction = rewrite(session, candidates, launch, recorded, lag, observer)
         _show_compaction(output, compaction)
 
 
 def _planned(compaction: Compaction, candidate: Candidate) -> list[str]:
     name, action = candidate.shard.vistory.name, candidate.method or compaction.outcome(candidate)
-    if (room := candidate.room) is None:
+    if (space := candidate.space) is None:
         return [name, "", "", "", action]
-    return [name, size(room.now), size(room.gives_back), f"{room.gives_back / max(1, room.now):.0%}", action]
+    return [
+        name,
+        size(space.now),
+        size(space.gives_back),
+        f"{space.gives_back / max(1, space.now):.0%}",
+        action,
+    ]
 
 
 def _show_compaction(output: Output, compaction: Compaction) -> None:

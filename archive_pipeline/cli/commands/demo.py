@@ -20,7 +20,7 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Status
 
 if TYPE_CHECKING:
-    from archive_pipeline.demo.story import Outcome
+    from archive_pipeline.demo.story import DemoOutcome
 
 _THINGS_TO_TRY = """
 Nothing is archived yet. Things to try:
@@ -97,7 +97,7 @@ def _invite(output: Output, properties: Path, url: str) -> None:
     output.document({"status": "STARTED", "url": url, "properties": properties})
 
 
-def show_outcome(output: Output, outcome: "Outcome") -> None:
+def show_outcome(output: Output, outcome: "DemoOutcome") -> None:
     """Exits with status 1 when a read changed, a revision is missing or the operation didn't complete."""
     before = asdict(outcome.before) | asdict(outcome.times_before)
     after = asdict(outcome.after) | asdict(outcome.times_after)

@@ -15,7 +15,7 @@ from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
-from archive_pipeline.operations.check import check_site
+from archive_pipeline.operations.check import check_installation
 from archive_pipeline.settings import operations_file
 from archive_pipeline.settings.system import Key, properties_path
 
@@ -123,8 +123,8 @@ def check(properties: Properties = None, as_json: Json = False) -> None:
 
     Tries the configuration, connections, privileges, shard counts and table layouts. Writes nothing.
     """
-    with command(properties, as_json) as (site, output):
-        findings = check_site(site)
+    with command(properties, as_json) as (session, output):
+        findings = check_installation(session)
         for fact in findings.facts:
             output.say(fact)
         output.notes(findings.notes)
@@ -153,15 +153,15 @@ def adopt(
 
     Shows how they differ from what was recorded. Only --yes accepts.
     """
-    with command(properties, as_json) as (site, output):
-        differences, operation_id = find_differences(site, parse_renames(rename or ())), None
+    with command(properties, as_json) as (session, output):
+        differences, operation_id = find_differences(session, parse_renames(rename or ())), None
         for line in differences.lines:
             output.say(f"{line}.")
         output.notes(differences.warnings)
         if not differences.lines:
             output.say("The store is as the archive recorded it. There is nothing to adopt.")
         elif yes:
-            operation_id = accept(site, differences, Launch(this_user(), reason=reason))
+            operation_id = accept(session, differences, Launch(this_user(), reason=reason))
             output.say(f"Operation {operation_id} (adopt): accepted.")
         else:
             output.say("Nothing was changed. Accept this with --yes.")

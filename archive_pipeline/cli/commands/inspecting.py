@@ -58,17 +58,17 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show the journal: operations, their state and counts."""
-    with command(properties, as_json) as (site, output):
+    with command(properties, as_json) as (session, output):
         if max_age_hours is not None and not max_age_hours >= 0:
             raise Refusal(f"--max-age-hours must be 0 or more, not {max_age_hours:g}.")
         selection = Parameters()
         if operation is not None:
-            selection = find_operation(site.settings.path, operation).parameters
-        executions = read_executions(site, limit, operation)
+            selection = find_operation(session.settings.path, operation).parameters
+        executions = read_executions(session, limit, operation)
         _show_executions(output, executions, operation)
         if max_age_hours is None and not as_json:
             return
-        freshness = read_freshness(site, selection)
+        freshness = read_freshness(session, selection)
         overdue = [] if max_age_hours is None else freshness.overdue(max_age_hours)
         shards = sorted({shard for each in overdue for shard in each.shards})
         output.document(
@@ -146,9 +146,9 @@ def verify(
 
     No archived revision would answer a read, none is damaged or missing, and none is in both places.
     """
-    with command(properties, as_json) as (site, output):
+    with command(properties, as_json) as (session, output):
         with output.progress("Verifying") as observer:
-            findings = verifying.verify(site, observer, shards=parse_shards(shards) if shards else None)
+            findings = verifying.verify(session, observer, shards=parse_shards(shards) if shards else None)
         output.table(*findings.table())
         output.conclude(findings.headline, findings.notes, findings.as_json(), failed=bool(findings.faults))
 
@@ -167,14 +167,14 @@ def history(
 
     Says why each live one stays, under the operation parameters given here.
     """
-    with command(properties, as_json) as (site, output):
+    with command(properties, as_json) as (session, output):
         if export == "":
             raise Refusal("--export is empty. Name a directory.")
-        found = read_history(site, parse_etalon_id(etalon_id), parse_parameters(given(flags)))
+        found = read_history(session, parse_etalon_id(etalon_id), parse_parameters(given(flags)))
         files = []
         if export:
             with output.progress("Exporting") as observer:
-                files = export_payloads(site, found, Path(export), observer)
+                files = export_payloads(session, found, Path(export), observer)
         if not as_json:
             _show_history(output, found)
         output.notes(found.notes)

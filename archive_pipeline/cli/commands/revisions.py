@@ -53,7 +53,7 @@ def restore(
 
     Say which, with --all or with selectors. Several selectors narrow one another.
     """
-    with command(properties, as_json) as (site, output):
+    with command(properties, as_json) as (session, output):
         if operation_id and len(set(operation_id)) > 1:
             raise Refusal(f"--operation-id takes one operation. Restore them in turn.\n{NOTHING_CHANGED}")
         selectors = {
@@ -65,7 +65,7 @@ def restore(
         values = given(flags | selectors | {"dry_run": dry_run})
         request = parse_request(values, etalons=etalon or (), everything=everything, hold=hold, repair=repair)
         with output.progress("Restoring") as observer:
-            report = restoring.restore(site, request, Launch(this_user(), reason=reason), observer)
+            report = restoring.restore(session, request, Launch(this_user(), reason=reason), observer)
         show_report(output, report)
 
 
@@ -93,10 +93,10 @@ def purge(
 
     Lists them, and those that a hold protects. Only --yes erases, and prints a receipt.
     """
-    with command(properties, as_json) as (site, output):
+    with command(properties, as_json) as (session, output):
         etalon_ids, launch = parse_etalon_ids(etalon or ()), Launch(this_user(), reason=reason)
         with output.progress("Purging" if yes else "Looking for wiped etalons") as observer:
-            receipt = purging.purge(site, etalon_ids, launch, observer, erase=yes, mass_wipe=mass_wipe)
+            receipt = purging.purge(session, etalon_ids, launch, observer, erase=yes, mass_wipe=mass_wipe)
         for table in receipt.tables():
             output.table(*table)
         flags = "--yes --confirm-mass-wipe" if receipt.guarded or mass_wipe else "--yes"
@@ -115,9 +115,9 @@ def add(
 
     Returns once the batches in flight have ended.
     """
-    with command(properties, as_json) as (site, output):
+    with command(properties, as_json) as (session, output):
         with output.progress("Holding") as observer:
-            report = add_holds(site, parse_etalon_ids(ids), Launch(this_user(), reason=reason), observer)
+            report = add_holds(session, parse_etalon_ids(ids), Launch(this_user(), reason=reason), observer)
         _show_holds(output, "On hold", report)
 
 
@@ -128,8 +128,8 @@ def remove(
     as_json: Json = False,
 ) -> None:
     """Lift holds."""
-    with command(properties, as_json) as (site, output):
-        report = remove_holds(site, parse_etalon_ids(ids), Launch(this_user(), reason=reason))
+    with command(properties, as_json) as (session, output):
+        report = remove_holds(session, parse_etalon_ids(ids), Launch(this_user(), reason=reason))
         _show_holds(output, "No longer on hold", report)
 
 
@@ -137,8 +137,10 @@ def list_(
     ids: Annotated[list[str] | None, _IDS] = None, properties: Properties = None, as_json: Json = False
 ) -> None:
     """Show all holds, or those on some etalons."""
-    with command(properties, as_json) as (site, output):
-        _show_holds(output, "On hold", HoldReport(list_holds(site, parse_etalon_ids(ids or ()) or None), []))
+    with command(properties, as_json) as (session, output):
+        _show_holds(
+            output, "On hold", HoldReport(list_holds(session, parse_etalon_ids(ids or ()) or None), [])
+        )
 
 
 def _show_holds(output: Output, title: str, report: HoldReport) -> None:

@@ -13,18 +13,18 @@ from archive_pipeline.engine import preflight
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.selection import unknown_shards
-from archive_pipeline.engine.session import Site, journalled, new_operation_id, outcome_of
-from archive_pipeline.engine.slots import every_slot
+from archive_pipeline.engine.session import Session, journalled, new_operation_id, outcome_of
+from archive_pipeline.engine.slots import take_all
 from archive_pipeline.engine.throttle import LagWatch, unseen_replicas_notes
 from archive_pipeline.errors import ArchivePipelineError, Failure, refuse_any
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations.compact import repack
 from archive_pipeline.operations.compact.repack import client_version, run_repack
 from archive_pipeline.postgres.catalog import privilege_problems
-from archive_pipeline.postgres.errors import Locked, Transient, before_any_write, retrying
+from archive_pipeline.postgres.errors import Locked, Transient, before_any_write, retry
 from archive_pipeline.postgres.libpq import maintain
 from archive_pipeline.postgres.server import read_only_problems
-from archive_pipeline.store.space import Room, estimate_room, filenode_of, files_of, may_vacuum
+from archive_pipeline.store.space import SpaceEstimate, estimate_space, filenode_of, files_of, may_vacuum
 from archive_pipeline.store.store import LiveShard
 
 MODE = "compact"
@@ -43,39 +43,39 @@ class Method(StrEnum):
 class Candidate:
     shard: LiveShard
     # None while someone's lock keeps us from measuring it.
-    room: Room | None
+    space: SpaceEstimate | None
     method: Method | None = None
     # Why pg_repack is not used, or why a partition that is worth it can't be rewritten at all.
     note: str | None = None
 
 
 def plan(
-    site: Site, numbers: tuple[int, ...] | None, observer: Observer, *, allow_locks: bool
+    session: Session, numbers: tuple[int, ...] | None, observer: Observer, *, allow_locks: bool
 ) -> list[Candidate]:
     """Only reads."""
-    refuse_any(unknown_shards(site, numbers or ()))
+    refuse_any(unknown_shards(session, numbers or ()))
     with before_any_write():
         shards = [
             shard
-            for of_kind in site.store.catalog.shards.values()
+            for of_kind in session.store.catalog.shards.values()
             for shard in of_kind
             if numbers is None or shard.number in numbers
         ]
         refuse_any(
             problem
-            for database, group in site.store.by_node(shards)
+            for database, group in session.store.by_node(shards)
             for problem in privilege_problems(database, [shard.vistory for shard in group], ["SELECT"])
         )
         client, candidates = client_version(), []
         for done, shard in enumerate(shards):
             observer.progress(done / len(shards), str(shard))
-            candidates.append(site.retrying(partial(_consider, site, shard, client, allow_locks)))
+            candidates.append(session.retry(partial(_consider, session, shard, client, allow_locks)))
     return candidates
 
 
-def in_order_of_work(candidates: list[Candidate]) -> list[tuple[Candidate, Room]]:
+def in_order_of_work(candidates: list[Candidate]) -> list[tuple[Candidate, SpaceEstimate]]:
     """The smallest copy comes first, so that the space it frees serves the larger ones."""
-    chosen = [(each, each.room) for each in candidates if each.method and each.room]
+    chosen = [(each, each.space) for each in candidates if each.method and each.space]
     return sorted(chosen, key=lambda pair: pair[1].rewritten)
 
 
@@ -83,15 +83,15 @@ def disk_needed(candidates: list[Candidate]) -> dict[int, int]:
     """By node: room for its largest new copy, and as much again for that copy's WAL."""
     needed: dict[int, int] = {}
     for each in candidates:
-        if each.room and each.room.worth_rewriting:
-            needed[each.shard.node] = max(needed.get(each.shard.node, 0), 2 * each.room.rewritten)
+        if each.space and each.space.worth_rewriting:
+            needed[each.shard.node] = max(needed.get(each.shard.node, 0), 2 * each.space.rewritten)
     return dict(sorted(needed.items()))
 
 
-def _consider(site: Site, shard: LiveShard, client: str | None, allow_locks: bool) -> Candidate:
-    database = site.store.database(shard)
+def _consider(session: Session, shard: LiveShard, client: str | None, allow_locks: bool) -> Candidate:
+    database = session.store.database(shard)
     try:
-        room = estimate_room(database, shard)
+        space = estimate_space(database, shard)
     except Locked:
         return Candidate(shard, None)
     if repack.has_trigger(database, shard):
@@ -99,18 +99,18 @@ def _consider(site: Site, shard: LiveShard, client: str | None, allow_locks: boo
             f"{shard.vistory} on {database.node} has pg_repack's trigger. If no pg_repack is running, "
             f"remove it with: {repack.clean_up_statement(shard)};"
         )
-        return Candidate(shard, room, None, note)
-    if not room.worth_rewriting:
-        return Candidate(shard, room)
+        return Candidate(shard, space, None, note)
+    if not space.worth_rewriting:
+        return Candidate(shard, space)
     if not (obstacle := repack.obstacle(database, shard, client)):
-        return Candidate(shard, room, Method.REPACK)
+        return Candidate(shard, space, Method.REPACK)
     note = f"pg_repack can't be used: {obstacle}."
     if not may_vacuum(database, shard):
-        return Candidate(shard, room, None, f"{note} VACUUM FULL takes the table's owner: connect as that.")
+        return Candidate(shard, space, None, f"{note} VACUUM FULL takes the table's owner: connect as that.")
     if allow_locks:
-        return Candidate(shard, room, Method.VACUUM_FULL, note)
+        return Candidate(shard, space, Method.VACUUM_FULL, note)
     advice = "--allow-locks uses VACUUM FULL, which keeps the platform out of each partition while it works."
-    return Candidate(shard, room, None, f"{note} {advice}")
+    return Candidate(shard, space, None, f"{note} {advice}")
 
 
 class Rewrite(NamedTuple):
@@ -148,19 +148,18 @@ class Compaction:
                 f"Operation {self.operation_id} (compact): {self.status}. Partitions rewritten: {count}. "
                 f"Returned to the disk: {size(self.returned)}. {self.message}"
             ).rstrip()
-        rooms = [each.room for each in self.candidates if each.room and each.room.worth_rewriting]
-        if not rooms:
+        spaces = [each.space for each in self.candidates if each.space and each.space.worth_rewriting]
+        if not spaces:
             return "Nothing was rewritten: we found no partition that would give back a fifth of its room."
-        return (
-            f"Nothing was rewritten. About {size(sum(room.gives_back for room in rooms))} could be returned."
-        )
+        returnable = sum(space.gives_back for space in spaces)
+        return f"Nothing was rewritten. About {size(returnable)} could be returned."
 
     def outcome(self, candidate: Candidate) -> str:
         if candidate.shard in self.rewrites:
             return "rewritten" if self.rewrites[candidate.shard] else "busy"
-        if candidate.room is None:
+        if candidate.space is None:
             return "busy"
-        if not candidate.room.worth_rewriting:
+        if not candidate.space.worth_rewriting:
             return "not worth it"
         return "planned" if candidate.method else "no method"
 
@@ -176,7 +175,7 @@ class Compaction:
         }
 
     def _described(self, candidate: Candidate) -> dict[str, Any]:
-        shard, room, done = candidate.shard, candidate.room, self.rewrites.get(candidate.shard)
+        shard, space, done = candidate.shard, candidate.space, self.rewrites.get(candidate.shard)
         return {
             "kind": shard.kind,
             "shard": shard.number,
@@ -184,15 +183,20 @@ class Compaction:
             "table": str(shard.vistory),
             "outcome": self.outcome(candidate),
             "method": candidate.method,
-            "would_return": room
-            and {"bytes": room.gives_back, "heap": room.heap, "toast": room.toast, "indexes": room.indexes},
-            "bytes_before": done.before if done else room and room.now,
+            "would_return": space
+            and {
+                "bytes": space.gives_back,
+                "heap": space.heap,
+                "toast": space.toast,
+                "indexes": space.indexes,
+            },
+            "bytes_before": done.before if done else space and space.now,
             "bytes_after": done and done.after,
         }
 
 
 def rewrite(
-    site: Site,
+    session: Session,
     candidates: list[Candidate],
     launch: Launch,
     recorded: Mapping[str, object],
@@ -204,39 +208,41 @@ def rewrite(
     if not work:
         return Compaction(candidates)
     with before_any_write():
-        databases = list(dict.fromkeys(site.store.database(each.shard) for each, _ in work))
+        databases = list(dict.fromkeys(session.store.database(each.shard) for each, _ in work))
         problems = [problem for database in databases for problem in read_only_problems(database)]
-        refuse_any(problems or preflight.journal_problems(site))
+        refuse_any(problems or preflight.journal_problems(session))
         notes = unseen_replicas_notes(databases)
     operation_id = new_operation_id()
     compaction = Compaction(candidates, operation_id, notes)
-    preflight.create_journal(site)
-    whole, done = sum(room.now for _, room in work), 0
+    preflight.create_journal(session)
+    whole, done = sum(space.now for _, space in work), 0
     try:
-        with journalled(site, operation_id, MODE, launch, recorded) as execution_id:
-            for candidate, room in work:
+        with journalled(session, operation_id, MODE, launch, recorded) as execution_id:
+            for candidate, space in work:
                 observer.progress(done / whole, str(candidate.shard))
-                lag.wait(site, [site.store.database(candidate.shard)], observer)
-                with every_slot(site, observer):
-                    site.stop.check()
-                    compaction.rewrites[candidate.shard] = _rewrite_one(site, candidate, observer)
-                site.insisting(partial(site.archive.journal.set_moved, execution_id, 0, compaction.returned))
-                done += room.now
+                lag.wait(session, [session.store.database(candidate.shard)], observer)
+                with take_all(session, observer):
+                    session.stop.check()
+                    compaction.rewrites[candidate.shard] = _rewrite_one(session, candidate, observer)
+                session.retry_after_stop(
+                    partial(session.archive.journal.set_moved, execution_id, 0, compaction.returned)
+                )
+                done += space.now
     except ArchivePipelineError as error:
         compaction.status, compaction.message = outcome_of(error)
     return compaction
 
 
-def _rewrite_one(site: Site, candidate: Candidate, observer: Observer) -> Rewrite | None:
+def _rewrite_one(session: Session, candidate: Candidate, observer: Observer) -> Rewrite | None:
     """None when the partition is busy."""
-    shard, database = candidate.shard, site.store.database(candidate.shard)
+    shard, database = candidate.shard, session.store.database(candidate.shard)
     try:
         before = files_of(database, shard)
     except Locked:
         return None
     try:
         if candidate.method is Method.REPACK:
-            warnings = run_repack(database, shard, site.stop, observer)
+            warnings = run_repack(database, shard, session.stop, observer)
         else:
             warnings = maintain(database, shard.compose(_VACUUM_FULL), _SHORT_WAIT)
     except Locked:
@@ -245,9 +251,9 @@ def _rewrite_one(site: Site, candidate: Candidate, observer: Observer) -> Rewrit
             return None
         warnings = []
     except Transient:
-        site.stop.check()
+        session.stop.check()
         raise
-    after = retrying(partial(files_of, database, shard), time.sleep)
+    after = retry(partial(files_of, database, shard), time.sleep)
     if after.filenode == before.filenode:
         raise Failure(f"{candidate.method} left {shard.vistory} as it was. {' '.join(warnings)}".strip())
     return Rewrite(before.size, after.size)

@@ -16,7 +16,7 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.slots import PROGRAM
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.errors import DatabaseFailure, Locked, retrying
+from archive_pipeline.postgres.errors import DatabaseFailure, Locked, retry
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.settings.nodes import Node
@@ -98,9 +98,9 @@ def _clean_up(database: Database, shard: LiveShard, observer: Observer) -> None:
             live.commit()
 
     try:
-        if retrying(partial(has_trigger, database, shard), time.sleep):
+        if retry(partial(has_trigger, database, shard), time.sleep):
             observer.notice(f"Removing pg_repack's trigger and copy of {shard.vistory.name}.")
-            retrying(attempt, time.sleep)
+            retry(attempt, time.sleep)
     except DatabaseFailure as error:
         raise Failure(
             f"{error}\npg_repack's trigger may be left on {shard.vistory}, and archiving refuses the table "

@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.selection import Rule
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.store.blocks import LARGEST_ETALON, Census, Part
+from archive_pipeline.store.blocks import LARGEST_ETALON, Part, RevisionCounts
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Policy, Verdict, analyse
 
-Counts = NDArray[np.int64]
+Numbers = NDArray[np.int64]
 
 KEEPS = (1, 2, 5, 10, 20, 50, 100)
 PERIODS = ("single_period", "multi_period")
@@ -51,7 +51,7 @@ _LIVE_WAL_PER_TUPLE = 70
 _SQL = statements_beside(__file__)
 
 
-def _zeros(*shape: int) -> Callable[[], Counts]:
+def _zeros(*shape: int) -> Callable[[], Numbers]:
     return lambda: np.zeros(shape, np.int64)
 
 
@@ -60,14 +60,14 @@ class Figures:
     """Of one scope, or of several added up."""
 
     # Etalons, by band.
-    spread: Counts = field(default_factory=_zeros(len(BANDS)))
+    spread: Numbers = field(default_factory=_zeros(len(BANDS)))
     # Revisions, by their reason at the lowest keep.
-    reasons: Counts = field(default_factory=_zeros(len(REASONS)))
+    reasons: Numbers = field(default_factory=_zeros(len(REASONS)))
     # Bytes of all the revisions, by period.
-    stored: Counts = field(default_factory=_zeros(len(PERIODS)))
+    stored: Numbers = field(default_factory=_zeros(len(PERIODS)))
     # The revisions that would leave and their bytes, by keep and period.
-    moved: Counts = field(default_factory=_zeros(len(KEEPS), len(PERIODS)))
-    freed: Counts = field(default_factory=_zeros(len(KEEPS), len(PERIODS)))
+    moved: Numbers = field(default_factory=_zeros(len(KEEPS), len(PERIODS)))
+    freed: Numbers = field(default_factory=_zeros(len(KEEPS), len(PERIODS)))
 
     def __add__(self, other: "Figures") -> "Figures":
         return Figures(*map(np.add, vars(self).values(), vars(other).values()))
@@ -122,21 +122,21 @@ class HeavyEtalon:
     obsolete: int
 
 
-def count_etalons(census: Census) -> dict[str, Figures]:
+def figures_of_etalons(revision_counts: RevisionCounts) -> dict[str, Figures]:
     """The spread, and the revisions of the oversized etalons, which are never loaded."""
-    etalons = census.candidates
+    etalons = revision_counts.candidates
     bands = np.searchsorted(BAND_ENDS, etalons.revisions)
     spread = _cross((len(etalons.names), len(BANDS)), etalons.name, bands)
     oversized = etalons.where(etalons.revisions > LARGEST_ETALON)
     reasons = np.zeros((len(etalons.names), len(REASONS)), np.int64)
     np.add.at(reasons[:, OVERSIZED], oversized.name, oversized.revisions)
     # An etalon with no revision, such as the loser of a merge, is no candidate.
-    counted = np.array([census.counts[name][0] for name in etalons.names], np.int64)
+    counted = np.array([revision_counts.counts[name][0] for name in etalons.names], np.int64)
     spread[:, 0] += counted - spread.sum(axis=1)
     return {name: Figures(spread=spread[n], reasons=reasons[n]) for n, name in enumerate(etalons.names)}
 
 
-def count_revisions(
+def figures_of_part(
     part: Part, rule: Rule, is_held: NDArray[np.bool_]
 ) -> tuple[dict[str, Figures], NDArray[np.bool_]]:
     """The figures of the rule with each keep in place of its own, and the rows that the lowest would move."""
@@ -160,7 +160,7 @@ def count_revisions(
     return figures, leaves[0]
 
 
-def _cross(shape: tuple[int, int], row: Counts, column: Counts, weights: Counts | None = None) -> Counts:
+def _cross(shape: tuple[int, int], row: Numbers, column: Numbers, weights: Numbers | None = None) -> Numbers:
     return np.bincount(row * shape[1] + column, weights, prod(shape)).astype(np.int64).reshape(shape)
 
 
@@ -197,9 +197,9 @@ class Pages:
         )
 
 
-def pages_of(site: Site, shards: Iterable[LiveShard]) -> Pages:
+def pages_of(session: Session, shards: Iterable[LiveShard]) -> Pages:
     tables = indexes = 0
-    for database, group in site.store.by_node(shards):
+    for database, group in session.store.by_node(shards):
         with database.reading() as live:
             [(of_tables, of_indexes)] = live.rows(
                 _SQL["imaged_bytes"], [shard.vistory.regclass for shard in group]

@@ -18,19 +18,19 @@ from psycopg import sql
 
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.selection import Rule, scope_of, select
-from archive_pipeline.engine.session import Site
-from archive_pipeline.engine.throttle import Pace, Turn
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast.figures import (
     KEEPS,
     Cost,
-    Counts,
     Figures,
     Forecast,
     HeavyEtalon,
-    count_etalons,
-    count_revisions,
+    Numbers,
+    figures_of_etalons,
+    figures_of_part,
     pages_of,
 )
 from archive_pipeline.postgres.database import BY_INDEX
@@ -38,13 +38,13 @@ from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.settings.parameters import SELECTION_PARAMETERS, Parameters
 from archive_pipeline.store.blocks import (
     LARGEST_ETALON,
-    Census,
+    Block,
     Etalons,
     Part,
-    Span,
-    census,
+    RevisionCounts,
+    count_revisions,
     extent,
-    first_span,
+    first_block,
     load,
 )
 from archive_pipeline.store.holds import held
@@ -82,15 +82,15 @@ _ETALONS_BY_NAME = sql.SQL(
 MOST_LISTED = 10
 
 
-def survey(site: Site, parameters: Parameters, observer: Observer, sample: float = 1) -> Forecast:
+def survey(session: Session, parameters: Parameters, observer: Observer, sample: float = 1) -> Forecast:
     now = datetime.now(UTC)
     with before_any_write():
         selection = select(
-            site, parameters.kinds, parameters.shards, parameters.registries, parameters.classifiers
+            session, parameters.kinds, parameters.shards, parameters.registries, parameters.classifiers
         )
     heaviest = Heaviest(selection.relation_scopes)
-    pace = Pace(site, parameters, execution_id=None)
-    reader = Reader(pace, Rule.of(parameters, now), heaviest, observer, len(selection.names))
+    throttle = Throttle(session, parameters, execution_id=None)
+    reader = BlockReader(throttle, Rule.of(parameters, now), heaviest, observer, len(selection.names))
 
     scopes: dict[tuple[Kind, str], Figures] = defaultdict(Figures)
     costs = dict.fromkeys(KEEPS, Cost())
@@ -98,20 +98,20 @@ def survey(site: Site, parameters: Parameters, observer: Observer, sample: float
     for kind in parameters.kinds:
         names = {shard: wanted for shard, wanted in selection.names.items() if shard.kind is kind}
         if sample < 1:
-            by_name, read = estimate(site, reader, names, parameters.etalon_block_size, sample)
+            by_name, read = estimate(session, reader, names, parameters.etalon_block_size, sample)
         else:
             by_name = reader.read(names, parameters.etalon_block_size)
             read = sum(figures.etalons for figures in by_name.values())
         etalons_read += read
         for name, figures in by_name.items():
             scopes[kind, scope_of(kind, name, selection.relation_scopes)] += figures
-        of_kind, pages = sum(by_name.values(), Figures()), site.retrying(partial(pages_of, site, names))
+        of_kind, pages = sum(by_name.values(), Figures()), session.retry(partial(pages_of, session, names))
         for keep in KEEPS:
             costs[keep] += pages.cost(of_kind.moved_by_keep[keep], of_kind.freed_by_keep[keep])
-    if site.settings.truncate:
+    if session.settings.truncate:
         costs = {keep: Cost(live_wal_bytes=cost.live_wal_bytes) for keep, cost in costs.items()}
 
-    notes = {_SAMPLED: sample < 1, _TRUNCATING: site.settings.truncate}
+    notes = {_SAMPLED: sample < 1, _TRUNCATING: session.settings.truncate}
     return Forecast(
         made_at=now,
         parameters=parameters.model_dump(mode="json", include={*FORECAST_PARAMETERS}, exclude_defaults=True),
@@ -120,8 +120,8 @@ def survey(site: Site, parameters: Parameters, observer: Observer, sample: float
         scopes={key: scopes[key] for key in sorted(scopes, key=lambda key: (list(Kind).index(key[0]), key))},
         costs=costs,
         heaviest=tuple(heaviest.etalons),
-        notes=(*site.settings.warnings, *selection.notes, *(note for note in notes if notes[note])),
-        deletes_for_good=site.settings.truncate,
+        notes=(*session.settings.warnings, *selection.notes, *(note for note in notes if notes[note])),
+        deletes_for_good=session.settings.truncate,
     )
 
 
@@ -131,7 +131,11 @@ class Heaviest:
         self._relation_scopes = relation_scopes
 
     def offer(
-        self, shard: LiveShard, etalons: Etalons, sizes: Counts | None = None, obsolete: Counts | None = None
+        self,
+        shard: LiveShard,
+        etalons: Etalons,
+        sizes: Numbers | None = None,
+        obsolete: Numbers | None = None,
     ) -> None:
         offered = [
             HeavyEtalon(
@@ -150,9 +154,11 @@ class Heaviest:
         self.etalons = sorted(distinct.values(), key=lambda etalon: -etalon.revisions)[:MOST_LISTED]
 
 
-class Reader:
-    def __init__(self, pace: Pace, rule: Rule, heaviest: Heaviest, observer: Observer, shards: int) -> None:
-        self._site, self._pace = pace.site, pace
+class BlockReader:
+    def __init__(
+        self, throttle: Throttle, rule: Rule, heaviest: Heaviest, observer: Observer, shards: int
+    ) -> None:
+        self._session, self._throttle = throttle.session, throttle
         self._rule, self._heaviest, self._observer = rule, heaviest, observer
         self._shards = shards
         self._shards_read: set[LiveShard] = set()
@@ -161,66 +167,68 @@ class Reader:
         """The figures of the blocks that were read, by etalon name. Each has the chance `fraction`."""
         figures: dict[str, Figures] = defaultdict(Figures)
         for shard, wanted in names.items():
-            for span in self._spans(shard, block_size, fraction):
-                for counted in self._read_block(shard, span, wanted):
+            for block in self._blocks(shard, block_size, fraction):
+                for counted in self._read_block(shard, block, wanted):
                     for name, more in counted.items():
                         figures[name] += more
             self._shards_read.add(shard)
         return dict(figures)
 
-    def _spans(self, shard: LiveShard, block_size: int, fraction: float) -> Iterator[Span]:
+    def _blocks(self, shard: LiveShard, block_size: int, fraction: float) -> Iterator[Block]:
         dice = random.Random(f"{shard} {fraction}")
-        whole = rest = self._site.retrying(partial(self._extent, shard))
+        whole = rest = self._session.retry(partial(self._extent, shard))
         while rest.after < rest.last:
             share = (rest.after - whole.after) / (whole.last - whole.after)
             done = len(self._shards_read) + (0 if shard in self._shards_read else share)
             self._observer.progress(done / self._shards, str(shard))
             # One draw stands for all the blocks passed over, so they cost one query.
             if fraction < 1 and (passed := int(log(1 - dice.random(), 1 - fraction))):
-                gap = self._site.retrying(partial(self._first_span, shard, rest, passed * block_size))
-                rest = Span(gap.last, rest.last)
+                gap = self._session.retry(partial(self._first_block, shard, rest, passed * block_size))
+                rest = Block(gap.last, rest.last)
             if rest.after < rest.last:
-                span = self._site.retrying(partial(self._first_span, shard, rest, block_size))
-                yield span
-                rest = Span(span.last, rest.last)
+                block = self._session.retry(partial(self._first_block, shard, rest, block_size))
+                yield block
+                rest = Block(block.last, rest.last)
 
     def _read_block(
-        self, shard: LiveShard, span: Span, names: tuple[str, ...] | None
+        self, shard: LiveShard, block: Block, names: tuple[str, ...] | None
     ) -> list[dict[str, Figures]]:
-        self._pace.slots.reread_limits()
-        with self._pace.slot(self._observer) as turn:
-            counted = self._site.retrying(partial(self._census, turn, shard, span, names))
+        self._throttle.slots.reread_limits()
+        with self._throttle.slot(self._observer) as permit:
+            counted = self._session.retry(partial(self._count, permit, shard, block, names))
             self._heaviest.offer(
                 shard, counted.candidates.where(counted.candidates.revisions > LARGEST_ETALON)
             )
-            figures = [count_etalons(counted)]
+            figures = [figures_of_etalons(counted)]
             for etalons in counted.loads():
-                part, is_held = self._site.retrying(partial(self._load, turn, shard, etalons))
-                of_part, leaves = count_revisions(part, self._rule, is_held)
+                part, is_held = self._session.retry(partial(self._load, permit, shard, etalons))
+                of_part, leaves = figures_of_part(part, self._rule, is_held)
                 figures.append(of_part)
                 by_etalon = partial(np.bincount, part.revisions.etalon, minlength=len(etalons.id))
                 self._heaviest.offer(shard, etalons, by_etalon(part.stored_bytes), by_etalon(leaves))
             return figures
 
-    def _extent(self, shard: LiveShard) -> Span:
-        with self._site.store.database(shard).reading(BY_INDEX) as live:
+    def _extent(self, shard: LiveShard) -> Block:
+        with self._session.store.database(shard).reading(BY_INDEX) as live:
             found = extent(live, shard)
-        return found[0] if found else Span(0, 0)
+        return found[0] if found else Block(0, 0)
 
-    def _first_span(self, shard: LiveShard, within: Span, etalons: int) -> Span:
-        with self._site.store.database(shard).reading(BY_INDEX) as live:
-            return first_span(live, shard, within, etalons)
+    def _first_block(self, shard: LiveShard, within: Block, etalons: int) -> Block:
+        with self._session.store.database(shard).reading(BY_INDEX) as live:
+            return first_block(live, shard, within, etalons)
 
-    def _census(self, turn: Turn, shard: LiveShard, span: Span, names: tuple[str, ...] | None) -> Census:
-        turn.hold_slot()
-        with self._site.store.database(shard).reading(BY_INDEX) as live:
-            return census(live, shard, span, names, more_than=0)
+    def _count(
+        self, permit: Permit, shard: LiveShard, block: Block, names: tuple[str, ...] | None
+    ) -> RevisionCounts:
+        permit.hold_slot()
+        with self._session.store.database(shard).reading(BY_INDEX) as live:
+            return count_revisions(live, shard, block, names, more_than=0)
 
-    def _load(self, turn: Turn, shard: LiveShard, etalons: Etalons) -> tuple[Part, NDArray[np.bool_]]:
-        turn.hold_slot()
-        with self._site.store.database(shard).reading(BY_INDEX) as live:
+    def _load(self, permit: Permit, shard: LiveShard, etalons: Etalons) -> tuple[Part, NDArray[np.bool_]]:
+        permit.hold_slot()
+        with self._session.store.database(shard).reading(BY_INDEX) as live:
             part = load(live, shard, etalons)
-            return part, held(self._site.store, live, shard, part, np.arange(len(part.revisions)))
+            return part, held(self._session.store, live, shard, part, np.arange(len(part.revisions)))
 
 
 def parse_sample(text: str | None) -> float:
@@ -241,13 +249,13 @@ def sampled_block_size(etalons: int, fraction: float) -> int:
 
 
 def estimate(
-    site: Site, reader: Reader, names: Names, block_size: int, fraction: float
+    session: Session, reader: BlockReader, names: Names, block_size: int, fraction: float
 ) -> tuple[dict[str, Figures], int]:
     """The figures by etalon name, and the number of etalons that they rest on."""
     wanted: Counter[str] = Counter()
     all_etalons = 0
     for shard, of_shard in names.items():
-        counts = site.retrying(partial(_etalons_by_name, site, shard))
+        counts = session.retry(partial(_etalons_by_name, session, shard))
         all_etalons += sum(counts.values())
         wanted.update({name: n for name, n in counts.items() if of_shard is None or name in of_shard})
 
@@ -267,6 +275,6 @@ def estimate(
     return figures, etalons_read
 
 
-def _etalons_by_name(site: Site, shard: LiveShard) -> dict[str, int]:
-    with site.store.database(shard).reading() as live:
+def _etalons_by_name(session: Session, shard: LiveShard) -> dict[str, int]:
+    with session.store.database(shard).reading() as live:
         return dict(live.rows(shard.compose(_ETALONS_BY_NAME)))

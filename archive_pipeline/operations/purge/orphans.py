@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
-from archive_pipeline.archive.lineage import Sighting
+from archive_pipeline.archive.lineage import ArchivedOrigin
 from archive_pipeline.archive.partition import (
     ArchivedRow,
     ArchivedRows,
@@ -15,9 +15,9 @@ from archive_pipeline.archive.partition import (
     origin_page,
     revisions_by_etalon,
 )
-from archive_pipeline.engine.observer import Observer, Stages
-from archive_pipeline.engine.session import Site
-from archive_pipeline.engine.throttle import Pace
+from archive_pipeline.engine.observer import Observer, ScanProgress
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.store.lookup import find_origins, has_origins, origins_on
 from archive_pipeline.vistory import RevisionKey
@@ -32,7 +32,7 @@ class Orphan(NamedTuple):
     """The revisions that one partition has of a wiped origin, under one etalon."""
 
     source: ArchivedRows
-    sighting: Sighting
+    origin: ArchivedOrigin
     revisions: int
 
 
@@ -57,28 +57,35 @@ class OrphanSearch:
     the work does not grow with the square of the shards.
     """
 
-    def __init__(self, site: Site, pace: Pace, observer: Observer, always_kept: Collection[UUID]) -> None:
-        self._site, self._pace, self._observer, self._always_kept = site, pace, observer, always_kept
+    def __init__(
+        self, session: Session, throttle: Throttle, observer: Observer, always_kept: Collection[UUID]
+    ) -> None:
+        self._session, self._throttle, self._observer, self._always_kept = (
+            session,
+            throttle,
+            observer,
+            always_kept,
+        )
         self._orphans = Orphans()
         self._away: dict[ArchivedRows, dict[UUID, int]] = defaultdict(dict)
 
-    def run(self, partitions: Sequence[ArchivedRows], stages: Stages) -> Orphans:
+    def run(self, partitions: Sequence[ArchivedRows], scan: ScanProgress) -> Orphans:
         for stage, source in enumerate(partitions):
             after, more = None, True
             while more:
-                with self._pace.slot(self._observer):
-                    origins, here = self._site.retrying(partial(self._page, source, after))
+                with self._throttle.slot(self._observer):
+                    origins, here = self._session.retry(partial(self._page, source, after))
                     self._orphans.archived[source] += sum(origins.values())
                     self._away[source] |= {id: count for id, count in origins.items() if id not in here}
                     more = len(origins) == PAGE_ORIGINS
                     if source is partitions[-1] or sum(map(len, self._away.values())) >= PAGE_ORIGINS:
                         self._look_everywhere()
                 if after := max(origins, default=None):
-                    stages.reached(stage, source.shard, after)
+                    scan.reached(stage, source.shard, after)
         return self._orphans
 
     def _page(self, source: ArchivedRows, after: UUID | None) -> tuple[dict[UUID, int], set[UUID]]:
-        store, shard = self._site.store, source.shard
+        store, shard = self._session.store, source.shard
         with shard.database.reading(BY_INDEX) as archive:
             origins = origin_page(archive, shard, after, PAGE_ORIGINS)
         live_shard = store.catalog.shards[shard.kind][shard.number]
@@ -89,18 +96,18 @@ class OrphanSearch:
         return origins, here
 
     def _look_everywhere(self) -> None:
-        site, orphans = self._site, self._orphans
+        session, orphans = self._session, self._orphans
         for kind in dict.fromkeys(source.shard.kind for source in self._away):
             away = {source: origins for source, origins in self._away.items() if source.shard.kind is kind}
             gone = {id for origins in away.values() for id in origins}
             # The nodes are read one after another, so a merge can pass between them unseen.
             for _ in range(2):
-                gone -= site.retrying(partial(find_origins, site.store, kind, gone)).homes.keys()
+                gone -= session.retry(partial(find_origins, session.store, kind, gone)).locations.keys()
             for source, origins in away.items():
                 orphans.orphaned[source] += sum(count for id, count in origins.items() if id in gone)
                 room = len(orphans.found) < MOST_ORPHANS
                 if kept := [id for id in origins if id in gone and (room or id in self._always_kept)]:
-                    orphans.found += site.retrying(partial(_described, source, kept))
+                    orphans.found += session.retry(partial(_described, source, kept))
         self._away.clear()
 
 
@@ -108,19 +115,19 @@ def _described(source: ArchivedRows, origin_ids: list[UUID]) -> list[Orphan]:
     with source.shard.database.reading(BY_INDEX) as archive:
         rows = revisions_by_etalon(archive, source.shard, origin_ids)
     return [
-        Orphan(source, Sighting(source.shard.kind, origin_id, etalon_id, name), revisions)
+        Orphan(source, ArchivedOrigin(source.shard.kind, origin_id, etalon_id, name), revisions)
         for origin_id, etalon_id, name, revisions in rows
     ]
 
 
-def rows_of(site: Site, source: ArchivedRows, origin_ids: set[UUID]) -> Iterator[list[ArchivedRow]]:
-    live = site.store.catalog.columns(source.shard.kind)
+def rows_of(session: Session, source: ArchivedRows, origin_ids: set[UUID]) -> Iterator[list[ArchivedRow]]:
+    live = session.store.catalog.columns(source.shard.kind)
 
     def page(after: RevisionKey | None) -> list[ArchivedRow]:
         with source.shard.database.reading(BY_INDEX) as archive:
             return source.page(archive, live, RowFilter(origin_ids), after, PAGE_ROWS)
 
     after = None
-    while origin_ids and (rows := site.retrying(partial(page, after))):
+    while origin_ids and (rows := session.retry(partial(page, after))):
         yield rows
         after = rows[-1].key

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from uuid import UUID
 
-from archive_pipeline.archive.lineage import Sighting, lineage
+from archive_pipeline.archive.lineage import ArchivedOrigin, lineage
 from archive_pipeline.archive.partition import ArchivedRows
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import Orphan
@@ -55,8 +55,8 @@ class Ownership:
     ) -> None:
         self._store, self._partitions, self._named_ids = store, partitions, named_ids
         # They are kept, so that a hold which is added during the purge is judged with the erased links too.
-        self._sightings = {orphan.sighting for orphan in orphans}
-        self._wiped = {each.origin_id for each in self._sightings}
+        self._archived_origins = {orphan.origin for orphan in orphans}
+        self._wiped = {each.origin_id for each in self._archived_origins}
         self._judge(self._read_holds())
 
     def is_current(self) -> bool:
@@ -95,15 +95,15 @@ class Ownership:
         """The wiped and unheld records that this purge is about, under every id that they have had."""
         families = self._families
         named = [id for id in self._named_ids if self._kind_of(id) in (Kind.RECORD, None)]
-        ids = {*named, *(each.sighting.etalon_id for each in erased if each.sighting.kind is Kind.RECORD)}
+        ids = {*named, *(each.origin.etalon_id for each in erased if each.origin.kind is Kind.RECORD)}
         wiped = set(map(families.of, ids)) - families.live - self._held.families
-        ids |= {id for each in self._sightings if each.kind is Kind.RECORD for id in each.etalon_ids}
+        ids |= {id for each in self._archived_origins if each.kind is Kind.RECORD for id in each.etalon_ids}
         return {id for id in ids if families.of(id) in wiped}
 
     def links(self) -> set[UUID]:
         """The wiped origins that prove a merge."""
         seen: dict[UUID, set[UUID]] = {}
-        for each in self._sightings:
+        for each in self._archived_origins:
             seen.setdefault(each.origin_id, set()).update(each.etalon_ids)
         return {origin_id for origin_id, etalon_ids in seen.items() if len(etalon_ids) > 1}
 
@@ -126,10 +126,12 @@ class Ownership:
         origin_ids = {id for hold in reached for id in hold.origin_ids}
         found = lineage(self._partitions, {*etalon_ids, *self._named_ids}, origin_ids | self._wiped)
         found |= lineage(self._partitions, {each.record_id for each in found if each.record_id})
-        self._sightings |= found
-        self._families = families = Families(self._store, self._sightings, self._wiped, self._named_ids)
-        self._kinds = {each.record_id: Kind.RECORD for each in self._sightings if each.record_id}
-        self._kinds |= {id: each.kind for each in self._sightings for id in each.etalon_ids}
+        self._archived_origins |= found
+        self._families = families = Families(
+            self._store, self._archived_origins, self._wiped, self._named_ids
+        )
+        self._kinds = {each.record_id: Kind.RECORD for each in self._archived_origins if each.record_id}
+        self._kinds |= {id: each.kind for each in self._archived_origins for id in each.etalon_ids}
         self._kinds |= {id: etalon.shard.kind for id, etalon in families.stored.items()}
 
         held = set(map(families.of, etalon_ids | origin_ids))
@@ -155,28 +157,28 @@ class Families:
     def __init__(
         self,
         store: Store,
-        sightings: Collection[Sighting],
+        archived_origins: Collection[ArchivedOrigin],
         wiped_origins: set[UUID],
         named: Collection[UUID],
     ) -> None:
         self._parents: dict[UUID, UUID] = {}
         origins: dict[Kind, set[UUID]] = defaultdict(set)
-        for each in sightings:
+        for each in archived_origins:
             self._join(each.origin_id, *each.etalon_ids)
             origins[each.kind].add(each.origin_id)
         survivors = set()
         for kind, ids in origins.items():
-            for origin_id, homes in find_origins(store, kind, ids - wiped_origins).homes.items():
-                self._join(origin_id, *(home.etalon_id for home in homes))
-                survivors.add(homes[0].etalon_id)
+            for origin_id, locations in find_origins(store, kind, ids - wiped_origins).locations.items():
+                self._join(origin_id, *(home.etalon_id for home in locations))
+                survivors.add(locations[0].etalon_id)
 
-        records = {each.record_id for each in sightings if each.record_id}
-        etalon_ids = {*named, *records, *(each.etalon_id for each in sightings)}
+        records = {each.record_id for each in archived_origins if each.record_id}
+        etalon_ids = {*named, *records, *(each.etalon_id for each in archived_origins)}
         self.stored = find_etalons(store, etalon_ids)
-        losers = {id for each in sightings for id in each.etalon_ids - {each.etalon_id}}
+        losers = {id for each in archived_origins for id in each.etalon_ids - {each.etalon_id}}
         losers |= {id for id, etalon in self.stored.items() if etalon.status == "MERGED"}
         # A loser with no archived origin shows its survivor only in the live origins that it once had.
-        linked = {self.of(each.origin_id) for each in sightings}
+        linked = {self.of(each.origin_id) for each in archived_origins}
         for kind in Kind:
             ids = {
                 id
@@ -189,7 +191,7 @@ class Families:
         self.live = {self.of(id) for id in survivors | (self.stored.keys() - losers)}
         self._survivor_known = self.live | {self.of(id) for id in etalon_ids - losers}
         self._records: dict[UUID, set[UUID]] = defaultdict(set)
-        for each in sightings:
+        for each in archived_origins:
             if each.record_id:
                 self._records[self.of(each.origin_id)].add(self.of(each.record_id))
 

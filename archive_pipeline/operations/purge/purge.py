@@ -20,11 +20,11 @@ from archive_pipeline.archive.partition import (
 )
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.observer import Observer, Stages
+from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.preflight import take_inventory
-from archive_pipeline.engine.session import Site, journalled, new_operation_id, outcome_of
+from archive_pipeline.engine.session import Session, journalled, new_operation_id, outcome_of
 from archive_pipeline.engine.strays import sweep
-from archive_pipeline.engine.throttle import Pace
+from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.waits import commit_patiently, wait_for_merges
 from archive_pipeline.errors import ArchivePipelineError, refuse_any
 from archive_pipeline.journal.executions import Launch
@@ -52,7 +52,7 @@ _BESIDE_THE_ROWS = ("archived_origin", "backfilled_checksum")
 
 
 def purge(
-    site: Site,
+    session: Session,
     etalon_ids: Sequence[UUID],
     launch: Launch,
     observer: Observer,
@@ -66,7 +66,7 @@ def purge(
     `mass_wipe` confirms what the guard by shard would stop. `only` is the fingerprint of an earlier listing.
     """
     with before_any_write():
-        work = _Purge(site, etalon_ids, observer, erase=erase)
+        work = _Purge(session, etalon_ids, observer, erase=erase)
         receipt = work.listing(launch)
     guard = [] if etalon_ids or mass_wipe else work.suspicions()
     if not erase:
@@ -78,10 +78,10 @@ def purge(
         refuse_any(["What this purge would erase has changed since it was listed. List it again."])
 
     receipt.operation_id, receipt.wiped = new_operation_id(), Listing()
-    preflight.create_journal(site)
+    preflight.create_journal(session)
     parameters = {"etalons": list(map(str, etalon_ids)), "confirm_mass_wipe": mass_wipe}
     try:
-        with journalled(site, receipt.operation_id, "purge", launch, parameters) as execution_id:
+        with journalled(session, receipt.operation_id, "purge", launch, parameters) as execution_id:
             work.erase(receipt, execution_id)
     except ArchivePipelineError as error:
         receipt.status, receipt.message = outcome_of(error)
@@ -90,24 +90,26 @@ def purge(
 
 
 class _Purge:
-    def __init__(self, site: Site, etalon_ids: Sequence[UUID], observer: Observer, *, erase: bool) -> None:
-        self._site, self._observer, self._has_names = site, observer, bool(etalon_ids)
-        self._inventory = inventory = take_inventory(site)
-        shards = [shard for of_kind in site.store.catalog.shards.values() for shard in of_kind]
+    def __init__(
+        self, session: Session, etalon_ids: Sequence[UUID], observer: Observer, *, erase: bool
+    ) -> None:
+        self._session, self._observer, self._has_names = session, observer, bool(etalon_ids)
+        self._inventory = inventory = take_inventory(session)
+        shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
         refuse_any(
-            preflight.live_problems(site, [shard for shard in shards if shard.kind in inventory.kinds])
-            + preflight.archive_problems(site, inventory.kinds, ["DELETE"] if erase else [])
-            + (preflight.journal_problems(site) if erase else [])
+            preflight.live_problems(session, [shard for shard in shards if shard.kind in inventory.kinds])
+            + preflight.archive_problems(session, inventory.kinds, ["DELETE"] if erase else [])
+            + (preflight.journal_problems(session) if erase else [])
         )
-        self._pace, partitions = Pace(site, Parameters(), None), inventory.partitions
+        self._throttle, partitions = Throttle(session, Parameters(), None), inventory.partitions
         named = lineage(partitions, etalon_ids)
         named |= of_records(partitions, {*etalon_ids, *(id for each in named for id in each.etalon_ids)})
-        stages = Stages(observer, [sum(partition.counts().values()) for partition in partitions])
-        search = OrphanSearch(site, self._pace, observer, {each.origin_id for each in named})
-        self._orphans = search.run(partitions, stages)
-        with self._pace.slot(observer):
-            self._ownership = site.retrying(
-                partial(Ownership, site.store, partitions, self._orphans.found, etalon_ids)
+        scan = ScanProgress(observer, [sum(partition.counts().values()) for partition in partitions])
+        search = OrphanSearch(session, self._throttle, observer, {each.origin_id for each in named})
+        self._orphans = search.run(partitions, scan)
+        with self._throttle.slot(observer):
+            self._ownership = session.retry(
+                partial(Ownership, session.store, partitions, self._orphans.found, etalon_ids)
             )
         refuse_any(
             f"The etalon {id} is live, or merged into a live one. Only a wiped one can be purged."
@@ -116,28 +118,28 @@ class _Purge:
         self._chosen = self._with_fate(Fate.ERASED)
 
     def listing(self, launch: Launch) -> Receipt:
-        site, ownership = self._site, self._ownership
+        session, ownership = self._session, self._ownership
         described = sorted(
-            f"{each.source.shard} {each.sighting.origin_id} {each.revisions}" for each in self._chosen
+            f"{each.source.shard} {each.origin.origin_id} {each.revisions}" for each in self._chosen
         )
         receipt = Receipt(
             launch, hashlib.sha256("\n".join(described).encode()).hexdigest(), wiped=Listing.of(self._chosen)
         )
         self._list_what_stays(receipt)
         if records := ownership.wiped_records(self._chosen):
-            with self._pace.slot(self._observer):
-                receipt.live = site.retrying(partial(live_dependents, site.store, records, MOST_LISTED))
+            with self._throttle.slot(self._observer):
+                receipt.live = session.retry(partial(live_dependents, session.store, records, MOST_LISTED))
             receipt.notes += [
                 f"{kind.etalons} does not name the owning record here, so we can't list the live etalons of "
                 "that kind which these records own."
-                for kind in site.store.catalog.kinds_with_no_owner
+                for kind in session.store.catalog.kinds_with_no_owner
             ]
         receipt.notes += self._inventory.notes + self._doubts()
         return receipt
 
     def _doubts(self) -> list[str]:
         """Whatever may make this erasure incomplete, beside what the receipt lists."""
-        site, ownership = self._site, self._ownership
+        session, ownership = self._session, self._ownership
         notes = [
             f"Neither the store nor the archive has an etalon {id}. Either nothing of it is archived, or "
             "the id is wrong."
@@ -153,8 +155,8 @@ class _Purge:
                 f"{revisions:,} revisions have no origin, but their etalons are still in the store. That is "
                 "no wipe, so they stay."
             )
-        if Kind.CLASSIFIER not in site.store.catalog.kinds and shards_ever_archived(
-            site.archive.journal, Kind.CLASSIFIER
+        if Kind.CLASSIFIER not in session.store.catalog.kinds and shards_ever_archived(
+            session.archive.journal, Kind.CLASSIFIER
         ):
             notes.append("The store no longer has classifications, so the archived ones were not examined.")
         if more := self._orphans.only_counted:
@@ -185,47 +187,45 @@ class _Purge:
         return ["\n".join([*lines, advice])]
 
     def erase(self, receipt: Receipt, execution_id: int) -> None:
-        site, journal = self._site, self._site.archive.journal
-        wait_for_merges(site, {orphan.sighting.kind for orphan in self._chosen}, self._observer)
+        session, journal = self._session, self._session.archive.journal
+        wait_for_merges(session, {orphan.origin.kind for orphan in self._chosen}, self._observer)
 
         erased_from: dict[ArchivedRows, None] = {}
         try:
             for source, origin_ids, strays in self._still_wiped():
-                for rows in rows_of(site, source, origin_ids):
-                    with self._pace.slot(self._observer) as turn:
-                        turn.wait_for_batch(len(rows), [source.shard.database])
-                        turn.hold_slot()
+                for rows in rows_of(session, source, origin_ids):
+                    with self._throttle.slot(self._observer) as permit:
+                        permit.wait_for_batch(len(rows), [source.shard.database])
+                        permit.hold_slot()
                         erased_from[source] = None
                         receipt.wiped.add_rows(
-                            source.shard.kind, site.retrying(partial(self._erase, source, rows, strays))
+                            source.shard.kind, session.retry(partial(self._erase, source, rows, strays))
                         )
                     with suppress(DatabaseFailure):
                         journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
-            site.insisting(
+            session.retry_after_stop(
                 lambda: journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
             )
             receipt.notes += vacuum_erased(
-                site, self._pace, self._observer, [each.shard for each in erased_from]
+                session, self._throttle, self._observer, [each.shard for each in erased_from]
             )
         except ArchivePipelineError:
             receipt.notes += [NOT_VACUUMED] if erased_from else []
             raise
         finally:
             self._list_what_stays(receipt)
-        backfill(site, self._pace, self._observer)
+        backfill(session, self._throttle, self._observer)
 
     def _with_fate(self, fate: Fate) -> list[Orphan]:
         fate_of = self._ownership.fate
         return [
-            each
-            for each in self._orphans.found
-            if fate_of(each.sighting.kind, each.sighting.origin_id) is fate
+            each for each in self._orphans.found if fate_of(each.origin.kind, each.origin.origin_id) is fate
         ]
 
     def _list_what_stays(self, receipt: Receipt) -> None:
         gone = receipt.wiped.origin_ids
         receipt.held, receipt.perhaps_held, receipt.perhaps_named = (
-            Listing.of(each for each in self._with_fate(fate) if each.sighting.origin_id not in gone)
+            Listing.of(each for each in self._with_fate(fate) if each.origin.origin_id not in gone)
             for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
         )
 
@@ -235,19 +235,19 @@ class _Purge:
         Records come after what they own, and an origin that proves a merge after the others. So when a purge
         is interrupted, the next one can still tell whose the rest is.
         """
-        site, links, done = self._site, self._ownership.links(), 0
+        session, links, done = self._session, self._ownership.links(), 0
         for kind in reversed(self._inventory.kinds):
-            of_kind = [each for each in self._chosen if each.sighting.kind is kind]
-            of_kind.sort(key=lambda each: each.sighting.origin_id in links)
+            of_kind = [each for each in self._chosen if each.origin.kind is kind]
+            of_kind.sort(key=lambda each: each.origin.origin_id in links)
             for start in range(0, len(of_kind), PAGE_ORIGINS):
                 some = of_kind[start : start + PAGE_ORIGINS]
-                found = site.retrying(
-                    partial(find_origins, site.store, kind, {each.sighting.origin_id for each in some})
+                found = session.retry(
+                    partial(find_origins, session.store, kind, {each.origin.origin_id for each in some})
                 )
                 groups: dict[tuple[bool, ArchivedRows], set[UUID]] = defaultdict(set)
-                for source, sighting, _ in some:
-                    if sighting.origin_id not in found.homes:
-                        groups[sighting.origin_id in links, source].add(sighting.origin_id)
+                for source, origin, _ in some:
+                    if origin.origin_id not in found.locations:
+                        groups[origin.origin_id in links, source].add(origin.origin_id)
                 for (_, source), origin_ids in groups.items():
                     yield source, origin_ids, found.strays
                     done += len(origin_ids)
@@ -267,13 +267,15 @@ class _Purge:
             rows = [row for row in rows if row.origin_id in erased]
             keys = [row.key for row in rows]
             here = {shard: ids for shard, ids in strays.items() if not ids.isdisjoint(erased)}
-            sweep(self._site.store, archive, source, keys, here)
+            sweep(self._session.store, archive, source, keys, here)
             source.shard.delete(archive, keys)
             commit_patiently(archive, self._observer)
         return rows
 
 
-def vacuum_erased(site: Site, pace: Pace, observer: Observer, shards: Sequence[ArchiveShard]) -> list[str]:
+def vacuum_erased(
+    session: Session, throttle: Throttle, observer: Observer, shards: Sequence[ArchiveShard]
+) -> list[str]:
     """Returns the notes for the receipt."""
     if not shards:
         return []
@@ -282,8 +284,8 @@ def vacuum_erased(site: Site, pace: Pace, observer: Observer, shards: Sequence[A
     warnings = []
     for database, table in dict.fromkeys(tables):
         observer.progress(1, f"vacuum of {table.name}")
-        with pace.slot(observer):
-            warnings += site.retrying(
+        with throttle.slot(observer):
+            warnings += session.retry(
                 partial(maintain, database, _VACUUM.format(table.identifier), THROTTLED)
             )
     done = _VACUUMED

@@ -30,8 +30,8 @@ class Listing:
     @classmethod
     def of(cls, orphans: Iterable[Orphan]) -> "Listing":
         listing = cls()
-        for _, sighting, revisions in orphans:
-            listing._add((sighting.kind, sighting.name, sighting.etalon_id), revisions)
+        for _, origin, revisions in orphans:
+            listing._add((origin.kind, origin.name, origin.etalon_id), revisions)
         return listing
 
     def add_rows(self, kind: Kind, rows: Iterable[ArchivedRow]) -> None:

@@ -28,7 +28,7 @@ from archive_pipeline.archive.columns import OUR_COLUMNS
 from archive_pipeline.archive.partition import ArchivedRow, ArchivedRows, archive_alone
 from archive_pipeline.engine.locking import live_alone
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.engine.standbys import Commit, ServerRestarted
 from archive_pipeline.engine.strays import compare
@@ -45,7 +45,7 @@ from archive_pipeline.postgres.locks import (
     Side,
     queue_for_shard,
 )
-from archive_pipeline.postgres.server import server_life
+from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.lookup import origins_on, writers
 from archive_pipeline.store.store import LiveShard
@@ -66,9 +66,9 @@ class Placed:
     locked: list[ArchivedRow] = field(default_factory=list)
     conflicts: list[ArchivedRow] = field(default_factory=list)
     damaged: list[ArchivedRow] = field(default_factory=list)
-    # The `xmin` of each live copy, and the `server_life` in which it means that.
+    # The `xmin` of each live copy, and the `server_epoch` in which it means that.
     versions: dict[RevisionKey, int] = field(default_factory=dict)
-    server_life: str = ""
+    server_epoch: str = ""
     on_one_server: bool = False
 
 
@@ -87,12 +87,12 @@ class RowLocked(DatabaseFailure):
 class MoveBack:
     """Takes batches from one archive partition to one live one. A batch's rows have the same `unknown`."""
 
-    def __init__(self, site: Site, source: ArchivedRows, shard: LiveShard, observer: Observer) -> None:
+    def __init__(self, session: Session, source: ArchivedRows, shard: LiveShard, observer: Observer) -> None:
         self.source = source
         self.shard = shard
-        self._store = site.store
+        self._store = session.store
         self._observer = observer
-        self._live = site.store.database(shard)
+        self._live = session.store.database(shard)
         # Rows whose archive COMMIT was sent. If its answer is lost and they are gone, we moved them.
         self._committed: set[RevisionKey] = set()
         self._inserting: set[UUID] = set()
@@ -104,7 +104,7 @@ class MoveBack:
         with self.source.shard.database.reading(BY_INDEX) as archive:
             rows = self._intact(archive, rows, placed)
             with self._live.reading(BY_INDEX) as live:
-                self._sort_out(live, archive, rows, placed)
+                self._classify_rows(live, archive, rows, placed)
         return placed
 
     def put(self, rows: Sequence[ArchivedRow]) -> Placed:
@@ -129,7 +129,7 @@ class MoveBack:
             with self._live.reading(BY_INDEX) as live:
                 # A run's batch that is between its commits has this lock, and is about to delete live rows.
                 queue_for_shard(live, Side.LIVE, self.shard.kind, self.shard.number)
-                restarted = server_life(live) != placed.server_life
+                restarted = server_epoch(live) != placed.server_epoch
                 found = {} if restarted else versions(live, self.shard, keys)
             safe = {
                 key for key in present if key.origin_id in at_home and found.get(key) == placed.versions[key]
@@ -150,13 +150,13 @@ class MoveBack:
 
     def _put(self, archive: Transaction, rows: Sequence[ArchivedRow]) -> Placed:
         shard, placed = self.shard, Placed()
-        rows, archive_life = self._intact(archive, rows, placed), server_life(archive)
+        rows, archive_epoch = self._intact(archive, rows, placed), server_epoch(archive)
         with live_alone(self._store, shard, sum(row.sent_bytes for row in rows)) as live:
             began = time.monotonic()
             try:
-                placed.server_life = server_life(live)
-                placed.on_one_server = placed.server_life == archive_life
-                doubled = self._sort_out(live, archive, rows, placed)
+                placed.server_epoch = server_epoch(live)
+                placed.on_one_server = placed.server_epoch == archive_epoch
+                doubled = self._classify_rows(live, archive, rows, placed)
                 if fresh := [row for row in placed.live if row.key not in doubled]:
                     self._insert(live, archive, fresh)
                     placed.versions = dict.fromkeys((row.key for row in fresh), live.xid())
@@ -185,7 +185,7 @@ class MoveBack:
         placed.damaged = [row for row in rows if row.key in damaged]
         return [row for row in rows if row.key in present and row.key not in damaged]
 
-    def _sort_out(
+    def _classify_rows(
         self, live: Transaction, archive: Transaction, rows: Sequence[ArchivedRow], placed: Placed
     ) -> set[RevisionKey]:
         """Returns those of the rows to move that are live already."""
@@ -238,8 +238,8 @@ class _Wait:
 
 
 class Settling:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._wait: _Wait | None = None
         self._next: list[Arrival] = []
         # The rows that we have made live, and not yet deleted from the archive.
@@ -257,7 +257,7 @@ class Settling:
         while wait.commits:
             # After a restart, `MoveBack.finish` trusts none of the batches.
             with suppress(ServerRestarted):
-                if reason := self._site.standbys.reason_to_wait(wait.commits[-1]):
+                if reason := self._session.standbys.reason_to_wait(wait.commits[-1]):
                     return reason
             wait.commits.pop()
         return None
@@ -267,9 +267,9 @@ class Settling:
         return wait.arrivals if wait else []
 
     def _begin(self) -> _Wait:
-        store, arrivals = self._site.store, self._next
+        store, arrivals = self._session.store, self._next
         receivers = {store.database(each.move.shard) for each in arrivals if not each.placed.on_one_server}
-        commits = [self._site.standbys.commits_so_far(database) for database in receivers]
+        commits = [self._session.standbys.commits_so_far(database) for database in receivers]
         shards = [
             shard
             for kind in {each.move.shard.kind for each in arrivals}

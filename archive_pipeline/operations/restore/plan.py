@@ -12,7 +12,7 @@ from archive_pipeline.engine import preflight
 from archive_pipeline.engine.holds import ADDING_PRIVILEGES, new_holds
 from archive_pipeline.engine.preflight import Inventory, take_inventory
 from archive_pipeline.engine.selection import parse_etalon_ids, select, unknown_etalons, unknown_shards
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
@@ -84,7 +84,7 @@ def parse_request(
 
 
 @dataclass(frozen=True)
-class Visit:
+class PartitionToRestore:
     source: ArchivedRows
     chosen: RowFilter
     # About how many revisions it will read, for the progress.
@@ -93,105 +93,113 @@ class Visit:
 
 
 @dataclass(frozen=True)
-class Plan:
-    visits: list[Visit]
+class RestorePlan:
+    partitions: list[PartitionToRestore]
     relation_scopes: Mapping[str, str | None]
     notes: list[str]
     # With `hold`, those on the named etalons, which may be wiped.
     holds: list[NewHold]
     # What a selection by operation or by shard leaves of the etalons that it touches.
-    rest: list[Visit]
+    rest: list[PartitionToRestore]
 
 
-def plan_restore(site: Site, request: Request) -> Plan:
-    parameters, store = request.parameters, site.store
-    refuse_any(unknown_shards(site, parameters.shards or ()))
-    inventory = take_inventory(site)
+def plan_restore(session: Session, request: Request) -> RestorePlan:
+    parameters, store = request.parameters, session.store
+    refuse_any(unknown_shards(session, parameters.shards or ()))
+    inventory = take_inventory(session)
     kinds = [kind for kind in request.kinds if kind in store.catalog.kinds]
-    _check_access(site, request, kinds, inventory)
+    _check_access(session, request, kinds, inventory)
 
     etalons = find_etalons(store, request.etalon_ids)
-    visits, notes = _without_origins(request, etalons, inventory)
-    notes += [*site.settings.warnings, *inventory.notes]
+    partitions, notes = _without_origins(request, etalons, inventory)
+    notes += [*session.settings.warnings, *inventory.notes]
     names: dict[Kind, tuple[str, ...] | None] = dict.fromkeys(kinds)
     if request.etalon_ids and not (parameters.registries or parameters.classifiers):
-        scopes: Mapping[str, str | None] = _scopes_of(site, list(etalons.values()))
+        scopes: Mapping[str, str | None] = _scopes_of(session, list(etalons.values()))
     else:
-        selection = select(site, request.kinds, None, parameters.registries, parameters.classifiers)
+        selection = select(session, request.kinds, None, parameters.registries, parameters.classifiers)
         names = {shard.kind: of_shard for shard, of_shard in selection.names.items()}
         scopes = selection.relation_scopes
         notes += selection.notes
 
     counts = {partition: partition.counts() for partition in inventory.partitions}
-    _check_operation_id(site, parameters.operation_id, {id for each in counts.values() for id in each})
+    _check_operation_id(session, parameters.operation_id, {id for each in counts.values() for id in each})
     for partition, counted in counts.items():
         kind, origin_ids = partition.shard.kind, None
         if request.etalon_ids:
             origin_ids = [id for e in etalons.values() if e.shard.kind is kind for id in e.origin_ids]
         if parameters.operation_id and parameters.operation_id not in counted:
             continue
-        if kind in names and origin_ids != [] and partition.shard.number in _numbers(site, request):
+        if kind in names and origin_ids != [] and partition.shard.number in _numbers(session, request):
             chosen = RowFilter(origin_ids, names[kind], parameters.operation_id)
-            visits.append(Visit(partition, chosen, max(1, sum(counted.values()))))
+            partitions.append(PartitionToRestore(partition, chosen, max(1, sum(counted.values()))))
     rest = [
-        Visit(partition, RowFilter(other_than_operation=parameters.operation_id if selected else None), 1)
+        PartitionToRestore(
+            partition, RowFilter(other_than_operation=parameters.operation_id if selected else None), 1
+        )
         for partition in inventory.partitions
-        if not (selected := partition.shard.number in _numbers(site, request)) or parameters.operation_id
+        if not (selected := partition.shard.number in _numbers(session, request)) or parameters.operation_id
     ]
-    return Plan(visits, scopes, notes, new_holds(site, request.etalon_ids) if request.hold else [], rest)
+    return RestorePlan(
+        partitions, scopes, notes, new_holds(session, request.etalon_ids) if request.hold else [], rest
+    )
 
 
-def _numbers(site: Site, request: Request) -> Sequence[int]:
-    return request.parameters.shards or range(site.settings.shards)
+def _numbers(session: Session, request: Request) -> Sequence[int]:
+    return request.parameters.shards or range(session.settings.shards)
 
 
-def _check_access(site: Site, request: Request, kinds: Sequence[Kind], inventory: Inventory) -> None:
+def _check_access(session: Session, request: Request, kinds: Sequence[Kind], inventory: Inventory) -> None:
     writing = not request.parameters.dry_run
     archived = [kind for kind in kinds if kind in inventory.kinds]
     # A merge may have taken an origin to any shard.
-    shards = [shard for kind in archived for shard in site.store.catalog.shards[kind]]
+    shards = [shard for kind in archived for shard in session.store.catalog.shards[kind]]
     refuse_any(
-        preflight.live_problems(site, shards, _LIVE_PRIVILEGES if writing else ())
-        + preflight.archive_problems(site, archived, ["DELETE"] if writing else [])
-        + (preflight.journal_problems(site) if writing else [])
-        + (site.standbys.problems(site.store.databases, site.archive.data.placed_on) if writing else [])
-        + (preflight.hold_problems(site, ADDING_PRIVILEGES) if writing and request.hold else [])
+        preflight.live_problems(session, shards, _LIVE_PRIVILEGES if writing else ())
+        + preflight.archive_problems(session, archived, ["DELETE"] if writing else [])
+        + (preflight.journal_problems(session) if writing else [])
+        + (
+            session.standbys.problems(session.store.databases, session.archive.data.placed_on)
+            if writing
+            else []
+        )
+        + (preflight.hold_problems(session, ADDING_PRIVILEGES) if writing and request.hold else [])
     )
-    refuse_any(preflight.column_change_problems(site, archived, in_archive=True))
+    refuse_any(preflight.column_change_problems(session, archived, in_archive=True))
 
 
 def _without_origins(
     request: Request, etalons: Mapping[UUID, LiveEtalon], inventory: Inventory
-) -> tuple[list[Visit], list[str]]:
+) -> tuple[list[PartitionToRestore], list[str]]:
     """This may be the rerun of a restore during which the etalon went, and which left copies behind."""
     gone = [id for id in request.etalon_ids if id not in etalons or not etalons[id].origin_ids]
     former = lineage(inventory.partitions, gone)
     known = {*etalons, *(id for each in former for id in each.etalon_ids)}
     known |= {each.record_id for each in of_records(inventory.partitions, gone) if each.record_id}
     refuse_any(unknown_etalons(id for id in gone if id not in known))
-    visits = [
-        Visit(partition, RowFilter(origin_ids), 1, strays_only=True)
+    partitions = [
+        PartitionToRestore(partition, RowFilter(origin_ids), 1, strays_only=True)
         for partition in inventory.partitions
         if (origin_ids := {each.origin_id for each in former if each.kind is partition.shard.kind})
     ]
-    return visits, [
+    return partitions, [
         f"The etalon {id} has no origins now, as it was wiped or merged into another, so nothing of it is "
         f"restored. `archive-pipeline history {id}` tells which."
         for id in gone
     ]
 
 
-def _scopes_of(site: Site, etalons: Sequence[LiveEtalon]) -> dict[str, str]:
+def _scopes_of(session: Session, etalons: Sequence[LiveEtalon]) -> dict[str, str]:
     """The registries that these relations leave, with no scan."""
-    records = find_etalons(site.store, {e.leaves for e in etalons if e.leaves}, [Kind.RECORD])
+    records = find_etalons(session.store, {e.leaves for e in etalons if e.leaves}, [Kind.RECORD])
     return {e.name: records[e.leaves].name for e in etalons if e.leaves in records}
 
 
-def _check_operation_id(site: Site, operation_id: str | None, known: set[str]) -> None:
+def _check_operation_id(session: Session, operation_id: str | None, known: set[str]) -> None:
     if operation_id is None or operation_id in known:
         return
-    if site.archive.journal.exists():
-        known |= {id for (id,) in site.archive.journal.read(_JOURNALLED_OPERATIONS)}
+    if session.archive.journal.exists():
+        known |= {id for (id,) in session.archive.journal.read(_JOURNALLED_OPERATIONS)}
     if operation_id not in known:
         refuse_any(
             [f"operation_id: no operation {operation_id!r} has archived. {nearest(operation_id, known)}"]

@@ -15,23 +15,23 @@ import numpy as np
 from archive_pipeline.archive.partition import ArchivedRow, ArchivedRows, timeline_of
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.holds import live_holds, place_holds, record_holds
-from archive_pipeline.engine.observer import Observer, Stages
+from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.preflight import create_journal
 from archive_pipeline.engine.report import Report
 from archive_pipeline.engine.session import (
-    Site,
+    Session,
     begin_execution,
     end_execution,
     ending_on_error,
     new_operation_id,
     outcome_of,
 )
-from archive_pipeline.engine.throttle import Pace
+from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.journal.progress import forget_progress
 from archive_pipeline.operations.restore.pages import PageWorker
-from archive_pipeline.operations.restore.plan import Plan, Request, Visit, plan_restore
+from archive_pipeline.operations.restore.plan import PartitionToRestore, Request, RestorePlan, plan_restore
 from archive_pipeline.operations.restore.report import Ledger
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure
@@ -43,19 +43,19 @@ from archive_pipeline.vistory import RevisionKey, TimelineRows, as_revisions, st
 PAGE_ROWS = 10_000
 
 
-def restore(site: Site, request: Request, launch: Launch, observer: Observer) -> Report:
+def restore(session: Session, request: Request, launch: Launch, observer: Observer) -> Report:
     """A refusal is raised. A stop or a failure is reported, with what was moved until then."""
-    plan = site.planning(lambda: plan_restore(site, request))
+    plan = session.retry_or_refuse(lambda: plan_restore(session, request))
     operation_id, execution_id, mode = new_operation_id(), None, "dry_run"
     if not request.parameters.dry_run:
         mode = "restore"
-        create_journal(site)
-        execution_id = begin_execution(site, operation_id, mode, launch, request.as_json())
+        create_journal(session)
+        execution_id = begin_execution(session, operation_id, mode, launch, request.as_json())
 
-    run = _Run(site, request, launch, observer, plan, execution_id)
+    run = _Run(session, request, launch, observer, plan, execution_id)
     try:
-        with ending_on_error(site, execution_id):
-            run.visit_all()
+        with ending_on_error(session, execution_id):
+            run.restore_all()
     except ArchivePipelineError as error:
         with suppress(DatabaseFailure):
             run.record_progress()
@@ -65,27 +65,27 @@ def restore(site: Site, request: Request, launch: Launch, observer: Observer) ->
         return run.ledger.report(operation_id, mode, status, message, plan.notes)
     report = run.ledger.report(operation_id, mode, Status.COMPLETED, "", plan.notes + run.notes)
     if execution_id is not None:
-        site.insisting(run.record_progress)
-        end_execution(site, execution_id, report.status, report.message)
+        session.retry_after_stop(run.record_progress)
+        end_execution(session, execution_id, report.status, report.message)
     return report
 
 
 class _Run:
     def __init__(
         self,
-        site: Site,
+        session: Session,
         request: Request,
         launch: Launch,
         observer: Observer,
-        plan: Plan,
+        plan: RestorePlan,
         execution_id: int | None,
     ) -> None:
-        self._site, self._request, self._launch, self._observer = site, request, launch, observer
+        self._session, self._request, self._launch, self._observer = session, request, launch, observer
         self._plan, self._execution_id = plan, execution_id
-        self._pace = Pace(site, request.parameters, execution_id)
+        self._throttle = Throttle(session, request.parameters, execution_id)
         self.ledger = Ledger(plan.relation_scopes)
         self._restored_whole: set[UUID] = set()
-        self.worker = PageWorker(site, request, self._pace, self.ledger, observer, self._hold)
+        self.worker = PageWorker(session, request, self._throttle, self.ledger, observer, self._hold)
 
     @property
     def notes(self) -> list[str]:
@@ -95,41 +95,43 @@ class _Run:
             return ["The next operation archives restored revisions again, unless --hold keeps them live."]
         return []
 
-    def visit_all(self) -> None:
-        self._site.retrying(self.record_progress)
+    def restore_all(self) -> None:
+        self._session.retry(self.record_progress)
         if self._plan.holds and self._execution_id is not None:
             self.ledger.held_etalons += place_holds(
-                self._site, self._plan.holds, self._launch, self._observer, self._plan.notes
+                self._session, self._plan.holds, self._launch, self._observer, self._plan.notes
             )
-        stages = Stages(self._observer, [visit.weight for visit in self._plan.visits])
-        for number, visit in enumerate(self._plan.visits):
-            for rows in self._pages(visit):
-                if visit.strays_only:
-                    self.worker.remove_strays(visit.source, rows)
+        scan = ScanProgress(self._observer, [partition.weight for partition in self._plan.partitions])
+        for number, partition in enumerate(self._plan.partitions):
+            for rows in self._pages(partition):
+                if partition.strays_only:
+                    self.worker.remove_strays(partition.source, rows)
                 else:
-                    self._restore_the_rest_if_tangled(visit, rows)
-                    self.worker.restore(visit.source, rows)
+                    self._restore_the_rest_if_tangled(partition, rows)
+                    self.worker.restore(partition.source, rows)
                 with suppress(DatabaseFailure):
                     self.record_progress()
-                stages.reached(number, visit.source.shard, rows[-1].origin_id)
+                scan.reached(number, partition.source.shard, rows[-1].origin_id)
         self.worker.finish()
         if self._execution_id is not None:
-            backfill(self._site, self._pace, self._observer)
+            backfill(self._session, self._throttle, self._observer)
 
     def record_progress(self) -> None:
         if self._execution_id is not None:
             # A stopped archive operation must not skip the etalons that get revisions back.
-            forget_progress(self._site.archive.journal)
+            forget_progress(self._session.archive.journal)
             totals = self.ledger.totals
-            self._site.archive.journal.set_moved(self._execution_id, totals.moved, totals.bytes)
+            self._session.archive.journal.set_moved(self._execution_id, totals.moved, totals.bytes)
 
-    def _restore_the_rest_if_tangled(self, visit: Visit, rows: list[ArchivedRow]) -> None:
+    def _restore_the_rest_if_tangled(self, partition: PartitionToRestore, rows: list[ArchivedRow]) -> None:
         if not (
-            rest := [each for each in self._plan.rest if each.source.shard.kind is visit.source.shard.kind]
+            rest := [
+                each for each in self._plan.rest if each.source.shard.kind is partition.source.shard.kind
+            ]
         ):
             return
-        with self._pace.slot(self._observer):
-            etalons = self._site.retrying(partial(tangled_by, self._site.store, visit.source, rows))
+        with self._throttle.slot(self._observer):
+            etalons = self._session.retry(partial(tangled_by, self._session.store, partition.source, rows))
         origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
         self._restored_whole |= origin_ids
         for each in rest if origin_ids else ():
@@ -137,29 +139,29 @@ class _Run:
                 self.ledger.beyond_selection += len(more)
                 self.worker.restore(each.source, more)
 
-    def _pages(self, visit: Visit) -> Iterator[list[ArchivedRow]]:
+    def _pages(self, partition: PartitionToRestore) -> Iterator[list[ArchivedRow]]:
         after = None
-        while rows := self._site.retrying(partial(self._page, visit, after)):
+        while rows := self._session.retry(partial(self._page, partition, after)):
             yield rows
             after = rows[-1].key
 
-    def _page(self, visit: Visit, after: RevisionKey | None) -> list[ArchivedRow]:
-        live = self._site.store.catalog.columns(visit.source.shard.kind)
-        with visit.source.shard.database.reading(BY_INDEX) as archive:
-            return visit.source.page(archive, live, visit.chosen, after, PAGE_ROWS)
+    def _page(self, partition: PartitionToRestore, after: RevisionKey | None) -> list[ArchivedRow]:
+        live = self._session.store.catalog.columns(partition.source.shard.kind)
+        with partition.source.shard.database.reading(BY_INDEX) as archive:
+            return partition.source.page(archive, live, partition.chosen, after, PAGE_ROWS)
 
     def _hold(self, etalon_ids: Collection[UUID]) -> None:
         """It need not wait for the batches in flight: the shard's lock does, before any revision moves."""
         if self._request.hold and self._execution_id is not None:
-            holds = self._site.retrying(partial(live_holds, self._site, list(etalon_ids)))
-            self.ledger.held_etalons += record_holds(self._site, holds, self._launch, self._plan.notes)
+            holds = self._session.retry(partial(live_holds, self._session, list(etalon_ids)))
+            self.ledger.held_etalons += record_holds(self._session, holds, self._launch, self._plan.notes)
 
 
 def tangled_by(store: Store, source: ArchivedRows, rows: Sequence[ArchivedRow]) -> list[LiveEtalon]:
     """The etalons that are not tangled now, and would be with these rows."""
     kind = source.shard.kind
-    homes = find_origins(store, kind, {row.origin_id for row in rows}, source.shard.number).homes
-    etalons = list(find_etalons(store, {each[0].etalon_id for each in homes.values()}, [kind]).values())
+    locations = find_origins(store, kind, {row.origin_id for row in rows}, source.shard.number).locations
+    etalons = list(find_etalons(store, {each[0].etalon_id for each in locations.values()}, [kind]).values())
     number_of = {id: number for number, etalon in enumerate(etalons) for id in etalon.origin_ids}
     with source.shard.database.reading(BY_INDEX) as archive:
         keys = [row.key for row in rows if row.origin_id in number_of]

@@ -35,11 +35,11 @@ def _field(content: bytes) -> bytes:
     return struct.pack(">i", len(content)) + content
 
 
-class Stamp:
+class CopyRowRewriter:
     """Appends the operation's id, the etalon's id and name, and the checksum to each of `rows`.
 
     The rows come in that order, and the columns in their layout's.
-    Nothing may be committed unless `as_expected` holds at the end.
+    Nothing may be committed unless `all_keys_match` holds at the end.
     """
 
     def __init__(self, part: Part, rows: Rows, columns: Columns, operation_id: str, layout: int) -> None:
@@ -55,7 +55,7 @@ class Stamp:
         self._keys_match = True
 
     @property
-    def as_expected(self) -> bool:
+    def all_keys_match(self) -> bool:
         """Whether every row came, and each had the key that its ctid had at the load."""
         return self._keys_match and self._seen == len(self._stamps)
 

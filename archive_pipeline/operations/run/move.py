@@ -19,16 +19,16 @@ from archive_pipeline.archive.lineage import record_origins
 from archive_pipeline.archive.partition import ArchiveShard
 from archive_pipeline.engine.locking import yielding_to_the_platform
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.standbys import Commit, ServerRestarted
 from archive_pipeline.engine.waits import commit_patiently
-from archive_pipeline.operations.run.copy_rows import Stamp
+from archive_pipeline.operations.run.copy_rows import CopyRowRewriter
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
 from archive_pipeline.postgres.errors import DuplicateKey, Locked, Transient
 from archive_pipeline.postgres.libpq import relay
 from archive_pipeline.postgres.locks import Side, lock_attempt, lock_shard
-from archive_pipeline.postgres.server import server_life
+from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 from archive_pipeline.store.blocks import Part, Rows
 from archive_pipeline.store.holds import held, refresh_held_records
@@ -52,7 +52,7 @@ def _no_rows() -> Rows:
 
 
 @dataclass
-class Outcome:
+class BatchOutcome:
     """Each of a batch's rows is in one of these."""
 
     moved: Rows = field(default_factory=_no_rows)
@@ -76,31 +76,31 @@ class StandbyLate(Exception):
 
 
 class Move:
-    """Takes batches of one part's rows. It calls `meanwhile` when it has time to spare."""
+    """Takes batches of one part's rows. It calls `on_idle` when it has time to spare."""
 
     def __init__(
         self,
-        site: Site,
+        session: Session,
         shard: LiveShard,
         archive: ArchiveShard | None,
         operation_id: str,
         part: Part,
         observer: Observer,
-        meanwhile: Callable[[], None],
+        on_idle: Callable[[], None],
     ) -> None:
-        self._store, self._standbys = site.store, site.standbys
+        self._store, self._standbys = session.store, session.standbys
         self._shard = shard
         self._archive = archive
         self._operation_id = operation_id
         self._part = part
         self._observer = observer
-        self._meanwhile = meanwhile
+        self._on_idle = on_idle
         # Rows whose live COMMIT was sent. If its answer is lost and they are gone, it was we who moved them.
         self._committed = np.zeros(len(part.revisions), np.bool_)
         self._token = secrets.randbits(31)
-        self._server_life = part.server_life
-        self._unfounded = np.zeros(len(part.revisions), np.bool_)
-        # The archive's `server_life`, with an `xmin` whose rows every standby has flushed.
+        self._server_epoch = part.server_epoch
+        self._stale_verdicts = np.zeros(len(part.revisions), np.bool_)
+        # The archive's `server_epoch`, with an `xmin` whose rows every standby has flushed.
         self._on_standbys: set[tuple[str, int]] = set()
         # How long the last batch waited for standbys, which a smaller one would have too.
         self.standby_seconds = 0.0
@@ -112,10 +112,10 @@ class Move:
         except ServerRestarted:
             return None
         if reason is None:
-            self._on_standbys.update((late.commit.server_life, xmin) for xmin in late.writers)
+            self._on_standbys.update((late.commit.server_epoch, xmin) for xmin in late.writers)
         return reason
 
-    def take(self, rows: Rows) -> Outcome:
+    def take(self, rows: Rows) -> BatchOutcome:
         self.standby_seconds = 0.0
         refresh_held_records(self._store, self._shard)
         try:
@@ -127,8 +127,8 @@ class Move:
             # Another operation archived these rows after we looked. The next attempt sees them.
             raise Transient(str(error)) from None
 
-    def _attempt(self, rows: Rows, *, carefully: bool) -> Outcome:
-        shard, outcome = self._shard, Outcome()
+    def _attempt(self, rows: Rows, *, carefully: bool) -> BatchOutcome:
+        shard, outcome = self._shard, BatchOutcome()
         with ExitStack() as transactions:
             # The archive's connection comes first, since it may have to be waited for.
             archive = None
@@ -145,9 +145,9 @@ class Move:
 
             # Read under the shard's lock, for which `hold add` waits.
             is_held = held(self._store, live, shard, self._part, rows)
-            unfounded = rows[~is_held & self._unfounded[rows]]
-            outcome.held, outcome.moved = rows[is_held], rows[~is_held & ~self._unfounded[rows]]
-            doubled = self._sort_out(live, archive, outcome) if carefully else {}
+            stale = rows[~is_held & self._stale_verdicts[rows]]
+            outcome.held, outcome.moved = rows[is_held], rows[~is_held & ~self._stale_verdicts[rows]]
+            doubled = self._classify_rows(live, archive, outcome) if carefully else {}
             archived_before = np.fromiter(doubled, np.intp)
             fresh = np.setdiff1d(outcome.moved, archived_before) if doubled else outcome.moved
             self._record_origins(live, archive, outcome.moved)
@@ -165,18 +165,18 @@ class Move:
             live.commit()
         was_ours = self._committed[outcome.changed]
         outcome.moved = np.concatenate([outcome.moved, outcome.changed[was_ours]])
-        outcome.changed = np.concatenate([outcome.changed[~was_ours], unfounded])
+        outcome.changed = np.concatenate([outcome.changed[~was_ours], stale])
         return outcome
 
     def _commit_on_standbys_too(self, archive: Transaction, shard: ArchiveShard, writers: set[int]) -> None:
-        life = server_life(archive)
+        epoch = server_epoch(archive)
         commit_patiently(archive, self._observer)
         # Two sides on one server share their WAL, so no standby gets the second commit without the first.
-        if life == self._server_life or all((life, xmin) in self._on_standbys for xmin in writers):
+        if epoch == self._server_epoch or all((epoch, xmin) in self._on_standbys for xmin in writers):
             return
         began = time.monotonic()
         try:
-            late = self._standbys.wait_briefly(archive, shard.database, life)
+            late = self._standbys.wait_briefly(archive, shard.database, epoch)
         except ServerRestarted:
             raise Transient(f"{archive.node} has restarted") from None
         self.standby_seconds = time.monotonic() - began
@@ -195,15 +195,15 @@ class Move:
 
     def _confirm_verdicts(self, live: Transaction) -> None:
         """A crash can undo commits that we had read, and so the very revisions that made others obsolete."""
-        if (life := server_life(live)) == self._server_life:
+        if (epoch := server_epoch(live)) == self._server_epoch:
             return
         expected = np.flatnonzero(~self._committed)
         with self._store.database(self._shard).reading() as reading:
             by_ctid(reading)
             gone = np.setdiff1d(expected, Removal(self._shard, self._part, expected).present(reading))
         etalon = self._part.revisions.etalon
-        self._unfounded |= np.isin(etalon, etalon[gone])
-        self._server_life = life
+        self._stale_verdicts |= np.isin(etalon, etalon[gone])
+        self._server_epoch = epoch
 
     def _remove(self, live: Transaction, archive: Transaction | None, rows: Rows) -> None:
         if not len(rows):
@@ -212,16 +212,18 @@ class Move:
             rows, columns = self._part.in_heap_order(rows), in_layout_order(self._shard.columns)
             copy_out = Removal(self._shard, self._part, rows).copy_out(columns)
             layout = layout_id(archive, self._archive.schema, self._shard.kind, columns)
-            stamp = Stamp(self._part, rows, columns, self._operation_id, layout)
-            relay(live, copy_out, archive, self._archive.copy_in(columns), stamp, self._meanwhile)
-            as_expected = stamp.as_expected
+            rewriter = CopyRowRewriter(self._part, rows, columns, self._operation_id, layout)
+            relay(live, copy_out, archive, self._archive.copy_in(columns), rewriter, self._on_idle)
+            all_keys_match = rewriter.all_keys_match
         else:
-            self._meanwhile()
-            as_expected = live.execute(Removal(self._shard, self._part, rows).delete()) == len(rows)
-        if not as_expected:
+            self._on_idle()
+            all_keys_match = live.execute(Removal(self._shard, self._part, rows).delete()) == len(rows)
+        if not all_keys_match:
             raise _RowsChanged(f"{live.node}: rows of {self._shard.vistory} keep changing")
 
-    def _sort_out(self, live: Transaction, archive: Transaction | None, outcome: Outcome) -> dict[int, int]:
+    def _classify_rows(
+        self, live: Transaction, archive: Transaction | None, outcome: BatchOutcome
+    ) -> dict[int, int]:
         """Narrows `outcome.moved` to the rows that can go.
 
         Returns those that the archive has already, each with the `xmin` of that copy.

@@ -25,27 +25,27 @@ from archive_pipeline.engine.report import (
     total,
 )
 from archive_pipeline.engine.selection import scope_of
-from archive_pipeline.engine.session import Site, end_execution, ending_on_error, outcome_of
-from archive_pipeline.engine.throttle import Pace, Turn
+from archive_pipeline.engine.session import Session, end_execution, ending_on_error, outcome_of
+from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, forget_progress, record_progress
 from archive_pipeline.operations.run.move import Move, StandbyLate
-from archive_pipeline.operations.run.plan import Operation, Pass, Plan, addresses_of
+from archive_pipeline.operations.run.plan import ArchivePlan, Operation, Pass, addresses_of
 from archive_pipeline.postgres.database import BY_INDEX, Database
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.settings.system import MAX_THREADS, Key
 from archive_pipeline.store.blocks import (
     LARGEST_ETALON,
-    Census,
+    Block,
     Etalons,
     Part,
+    RevisionCounts,
     Rows,
-    Span,
-    census,
-    first_span,
+    count_revisions,
+    first_block,
     load,
 )
 from archive_pipeline.store.holds import held, refresh_held_records
@@ -66,9 +66,9 @@ Item = TypeVar("Item")
 class Crew:
     """Runs those passes of one operation that fall to this process: all, or on a worker host just one."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._pace: Pace | None = None
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._throttle: Throttle | None = None
         self._part_size = PartSize()
 
     def run(self, work: Pass, observer: Observer) -> PassReport:
@@ -76,39 +76,39 @@ class Crew:
 
         An interrupt or a bug is journalled and raised.
         """
-        site, ledger = self._site, Ledger(work)
-        if site.stop.reason is not None:
-            return ledger.report(Status.STOPPED, site.stop.reason)
+        session, ledger = self._session, Ledger(work)
+        if session.stop.reason is not None:
+            return ledger.report(Status.STOPPED, session.stop.reason)
         execution_id = work.operation.execution_id
         try:
             # First, as under other addresses the journal may be another one too.
             self._confirm_addresses(work.operation)
-            with ending_on_error(site, execution_id):
-                self._pace = self._pace or self._join(work.operation, observer)
-                _Walk(BlockWorker(site, work, self._pace, ledger, observer, self._part_size)).run()
+            with ending_on_error(session, execution_id):
+                self._throttle = self._throttle or self._join(work.operation, observer)
+                _Walk(BlockWorker(session, work, self._throttle, ledger, observer, self._part_size)).run()
         except ArchivePipelineError as error:
             status, message = outcome_of(error)
-            site.stop.request(message)
+            session.stop.request(message)
             return ledger.report(status, message)
         return ledger.report(Status.COMPLETED)
 
     def _confirm_addresses(self, operation: Operation) -> None:
-        settings = self._site.settings
+        settings = self._session.settings
         if addresses_of(settings) != operation.addresses:
             raise Failure(
                 f"{settings.path} names other nodes or schemas than when the operation began. "
                 "Give every host the same file, and run again."
             )
 
-    def _join(self, operation: Operation, observer: Observer) -> Pace:
-        site = self._site
+    def _join(self, operation: Operation, observer: Observer) -> Throttle:
+        session = self._session
         if operation.deadline:
-            site.stop.request_at(operation.deadline.at, operation.deadline.reason)
-        pace = Pace(site, operation.parameters, operation.execution_id)
+            session.stop.request_at(operation.deadline.at, operation.deadline.reason)
+        throttle = Throttle(session, operation.parameters, operation.execution_id)
         if operation.execution_id is not None:
-            site.heartbeat.start(operation.execution_id)
-            backfill(site, pace, observer)
-        return pace
+            session.heartbeat.start(operation.execution_id)
+            backfill(session, throttle, observer)
+        return throttle
 
 
 class Ledger:
@@ -124,13 +124,13 @@ class Ledger:
         with self._lock:
             return total(self._tallies.values())
 
-    def examined(self, census: Census) -> None:
-        for name, (etalons, revisions) in census.counts.items():
+    def examined(self, counted: RevisionCounts) -> None:
+        for name, (etalons, revisions) in counted.counts.items():
             self._add(name, Tally(etalons=etalons, revisions=revisions))
         self.notes += [
             f"The {self._work.shard.kind} {etalon_id} was skipped: it has {revisions:,} revisions, "
             f"and we take at most {LARGEST_ETALON:,}."
-            for etalon_id, revisions in census.oversized
+            for etalon_id, revisions in counted.oversized
         ]
 
     def moved(self, part: Part, rows: Rows) -> None:
@@ -177,9 +177,9 @@ class PartSize:
 
 
 class Parts:
-    def __init__(self, live: Database, work: Pass, span: Span, size: PartSize, ledger: Ledger) -> None:
+    def __init__(self, live: Database, work: Pass, block: Block, size: PartSize, ledger: Ledger) -> None:
         self._live, self._work, self._size, self._ledger = live, work, size, ledger
-        self._rest = span
+        self._rest = block
         self._counted: deque[Etalons] = deque()
 
     def next(self) -> Part | None:
@@ -196,34 +196,34 @@ class Parts:
     def _count_more(self) -> None:
         work, etalons = self._work, self._size.etalons
         with self._live.reading(BY_INDEX) as live:
-            span = first_span(live, work.shard, self._rest, etalons)
-            counted = census(live, work.shard, span, work.names, work.operation.rule.always_kept)
+            block = first_block(live, work.shard, self._rest, etalons)
+            counted = count_revisions(live, work.shard, block, work.names, work.operation.rule.always_kept)
         self._ledger.examined(counted)
         self._counted.extend(counted.loads())
-        self._rest = Span(span.last, self._rest.last)
+        self._rest = Block(block.last, self._rest.last)
         revisions = int(counted.candidates.revisions.sum())
         self._size.found(revisions, etalons, cut_short=self._rest.after == self._rest.last)
 
 
 @dataclass(frozen=True)
 class BlockWorker:
-    site: Site
+    session: Session
     work: Pass
-    pace: Pace
+    throttle: Throttle
     ledger: Ledger
     observer: Observer
     part_size: PartSize
 
-    def archive(self, span: Span) -> None:
-        parts = Parts(self._live, self.work, span, self.part_size, self.ledger)
-        with self.pace.slot(self.observer) as turn:
+    def archive(self, block: Block) -> None:
+        parts = Parts(self._live, self.work, block, self.part_size, self.ledger)
+        with self.throttle.slot(self.observer) as permit:
             self._confirm_mode()
-            ahead = ReadAhead(self.site, turn, partial(self._judge_next, parts))
+            ahead = ReadAhead(self.session, permit, partial(self._judge_next, parts))
             for part, rows in ahead:
                 if self.work.operation.mode is Mode.DRY_RUN:
-                    self.site.retrying(partial(self._pretend, part, rows))
+                    self.session.retry(partial(self._pretend, part, rows))
                 else:
-                    self._move(turn, part, rows, meanwhile=ahead.begin)
+                    self._move(permit, part, rows, on_idle=ahead.begin)
 
     def _judge_next(self, parts: Parts) -> tuple[Part, Rows] | None:
         """The next part, and the rows of it that leave."""
@@ -235,51 +235,51 @@ class BlockWorker:
 
     @property
     def _live(self) -> Database:
-        return self.site.store.database(self.work.shard)
+        return self.session.store.database(self.work.shard)
 
     def _confirm_mode(self) -> None:
         """Deleting for good goes on only while the file still asks for it."""
         if self.work.operation.mode is Mode.TRUNCATE:
-            settings = self.site.reread_settings()
+            settings = self.session.reread_settings()
             if settings is None or not settings.truncate:
-                self.site.stop.request(f"{Key.TRUNCATE} is no longer true, so the deleting has stopped.")
-        self.site.stop.check()
+                self.session.stop.request(f"{Key.TRUNCATE} is no longer true, so the deleting has stopped.")
+        self.session.stop.check()
 
     def _pretend(self, part: Part, rows: Rows) -> None:
-        refresh_held_records(self.site.store, self.work.shard)
+        refresh_held_records(self.session.store, self.work.shard)
         with self._live.reading(BY_INDEX) as live:
-            is_held = held(self.site.store, live, self.work.shard, part, rows)
+            is_held = held(self.session.store, live, self.work.shard, part, rows)
         self.ledger.moved(part, rows[~is_held])
         self.ledger.stayed(part, rows[is_held], "held")
 
-    def _move(self, turn: Turn, part: Part, rows: Rows, meanwhile: Callable[[], None]) -> None:
+    def _move(self, permit: Permit, part: Part, rows: Rows, on_idle: Callable[[], None]) -> None:
         shard, operation = self.work.shard, self.work.operation
         archive = None
         if operation.mode is Mode.ARCHIVE:
-            archive = self.site.retrying(partial(self.site.archive.shard, shard.kind, shard.number))
-        move = Move(self.site, shard, archive, operation.operation_id, part, self.observer, meanwhile)
+            archive = self.session.retry(partial(self.session.archive.shard, shard.kind, shard.number))
+        move = Move(self.session, shard, archive, operation.operation_id, part, self.observer, on_idle)
         writes_to = [self._live, *([archive.database] if archive else [])]
         sizes = part.sent_bytes[rows]
         while len(rows):
-            paid_for = self.pace.batch_size.next(sizes)
-            turn.wait_for_batch(paid_for, writes_to)
-            taken = self._batch_on_standbys(turn, move, part, rows[:paid_for])
+            paid_for = self.throttle.batch_size.next(sizes)
+            permit.wait_for_batch(paid_for, writes_to)
+            taken = self._batch_on_standbys(permit, move, part, rows[:paid_for])
             rows, sizes = rows[taken:], sizes[taken:]
 
-    def _batch_on_standbys(self, turn: Turn, move: Move, part: Part, rows: Rows) -> int:
+    def _batch_on_standbys(self, permit: Permit, move: Move, part: Part, rows: Rows) -> int:
         while True:
             try:
-                return self.site.retrying(partial(self._batch, turn, move, part, rows))
+                return self.session.retry(partial(self._batch, permit, move, part, rows))
             except StandbyLate as late:
-                turn.release_slot()
-                reason = partial(self.site.retrying, partial(move.reason_to_wait, late))
-                wait_while(reason, self.site.stop, self.observer)
+                permit.release_slot()
+                reason = partial(self.session.retry, partial(move.reason_to_wait, late))
+                wait_while(reason, self.session.stop, self.observer)
 
-    def _batch(self, turn: Turn, move: Move, part: Part, rows: Rows) -> int:
+    def _batch(self, permit: Permit, move: Move, part: Part, rows: Rows) -> int:
         """Sizes the batch anew on each attempt, so that one that timed out is tried again smaller."""
-        turn.hold_slot()
+        permit.hold_slot()
         self._confirm_mode()
-        size = self.pace.batch_size
+        size = self.throttle.batch_size
         batch = rows[: size.next(part.sent_bytes[rows])]
         began = time.monotonic()
         try:
@@ -297,12 +297,12 @@ class BlockWorker:
 class _Walk:
     def __init__(self, worker: BlockWorker) -> None:
         self._worker = worker
-        self._site, self._work, self._pace = worker.site, worker.work, worker.pace
+        self._session, self._work, self._throttle = worker.session, worker.work, worker.throttle
         self._ledger, self._observer = worker.ledger, worker.observer
-        self._live = worker.site.store.database(worker.work.shard)
-        self._in_flight: deque[tuple[Span, Future[None]]] = deque()
+        self._live = worker.session.store.database(worker.work.shard)
+        self._in_flight: deque[tuple[Block, Future[None]]] = deque()
         # Blocks end in any order. Every etalon up to here is done.
-        self._done_lsn = worker.work.span.after
+        self._done_lsn = worker.work.block.after
         self._journalled_at = time.monotonic()
 
     def run(self) -> None:
@@ -310,46 +310,48 @@ class _Walk:
             try:
                 self._walk(threads)
             except BaseException as error:
-                self._site.stop.request(outcome_of(error)[1])
+                self._session.stop.request(outcome_of(error)[1])
                 wait([future for _, future in self._in_flight])
                 self._advance()
                 with suppress(DatabaseFailure):
-                    self._site.insisting(partial(self._journal, finished=False))
+                    self._session.retry_after_stop(partial(self._journal, finished=False))
                 raise
-        self._site.insisting(partial(self._journal, finished=True))
+        self._session.retry_after_stop(partial(self._journal, finished=True))
         self._vacuum()
 
     def _walk(self, threads: ThreadPoolExecutor) -> None:
-        rest = self._work.span
+        rest = self._work.block
         while rest.after < rest.last or self._in_flight:
-            self._pace.slots.reread_limits()
+            self._throttle.slots.reread_limits()
             running = [future for _, future in self._in_flight if not future.done()]
             for _, future in self._in_flight:
                 if future not in running:
                     future.result()
-            while rest.after < rest.last and len(running) < self._pace.slots.limit:
-                span = self._site.retrying(partial(self._first_span, rest))
-                running.append(threads.submit(self._worker.archive, span))
-                self._in_flight.append((span, running[-1]))
-                rest = Span(span.last, rest.last)
+            while rest.after < rest.last and len(running) < self._throttle.slots.limit:
+                block = self._session.retry(partial(self._first_block, rest))
+                running.append(threads.submit(self._worker.archive, block))
+                self._in_flight.append((block, running[-1]))
+                rest = Block(block.last, rest.last)
             self._advance()
             self._report_progress()
             wait(running, _LOOK_UP_EVERY_SECONDS, FIRST_COMPLETED)
 
-    def _first_span(self, rest: Span) -> Span:
+    def _first_block(self, rest: Block) -> Block:
         # A shard of less than a block for each thread is still shared between them.
-        share = ceil((self._work.span.last - self._work.span.after) / self._pace.slots.limit)
-        rest = Span(rest.after, min(rest.last, rest.after + share))
+        share = ceil((self._work.block.last - self._work.block.after) / self._throttle.slots.limit)
+        rest = Block(rest.after, min(rest.last, rest.after + share))
         with self._live.reading(BY_INDEX) as live:
-            return first_span(live, self._work.shard, rest, self._work.operation.parameters.etalon_block_size)
+            return first_block(
+                live, self._work.shard, rest, self._work.operation.parameters.etalon_block_size
+            )
 
     def _advance(self) -> None:
         while self._in_flight and self._in_flight[0][1].done() and not self._in_flight[0][1].exception():
             self._done_lsn = self._in_flight.popleft()[0].last
 
     def _report_progress(self) -> None:
-        span, (first, last) = self._work.span, self._work.share
-        part = (self._done_lsn - span.after) / max(1, span.last - span.after)
+        block, (first, last) = self._work.block, self._work.share
+        part = (self._done_lsn - block.after) / max(1, block.last - block.after)
         self._observer.progress(first + part * (last - first), str(self._work.shard))
         if self._in_flight and time.monotonic() > self._journalled_at + _JOURNAL_EVERY_SECONDS:
             # If this is lost, a later operation only goes on from a little further back.
@@ -366,7 +368,7 @@ class _Walk:
                 done_lsn=self._done_lsn,
                 finished=finished,
                 inserted_revisions=work.inserted_revisions,
-                after_lsn=work.span.after if work.resumed else BEFORE_ANY_LSN,
+                after_lsn=work.block.after if work.resumed else BEFORE_ANY_LSN,
                 skipped_scopes=work.skipped_scopes,
                 etalons=totals.etalons,
                 revisions=totals.revisions,
@@ -375,7 +377,7 @@ class _Walk:
                 locked=totals.locked,
                 conflicts=totals.conflicts,
             )
-            record_progress(self._site.archive.journal, work.operation.execution_id, [progress])
+            record_progress(self._session.archive.journal, work.operation.execution_id, [progress])
 
     def _vacuum(self) -> None:
         work = self._work
@@ -384,10 +386,10 @@ class _Walk:
             return
         self._observer.progress(work.share[1], f"vacuum of {work.shard}")
         try:
-            with self._pace.slot(self._observer) as turn:
-                turn.wait_for_replicas([self._live])
-                turn.hold_slot()
-                note = self._site.retrying(partial(vacuum, self._live, work.shard))
+            with self._throttle.slot(self._observer) as permit:
+                permit.wait_for_replicas([self._live])
+                permit.hold_slot()
+                note = self._session.retry(partial(vacuum, self._live, work.shard))
         except Stopped:
             self._ledger.notes.append(f"The vacuum of {work.shard} was cut short, and is left to autovacuum.")
             raise
@@ -395,7 +397,7 @@ class _Walk:
             self._ledger.notes.append(note)
 
 
-def finish_operation(site: Site, plan: Plan, passes: Sequence[PassReport]) -> Report:
+def finish_operation(session: Session, plan: ArchivePlan, passes: Sequence[PassReport]) -> Report:
     operation = plan.operation
     partitions = {
         Partition(done.kind, scope, done.shard): tally
@@ -405,22 +407,22 @@ def finish_operation(site: Site, plan: Plan, passes: Sequence[PassReport]) -> Re
     totals = total(partitions.values())
     status, message = _status(plan, passes)
     if status is Status.STOPPED and operation.execution_id is not None:
-        status = site.heartbeat.ended_as or status
+        status = session.heartbeat.ended_as or status
     if operation.execution_id is not None and status is Status.COMPLETED:
-        site.insisting(lambda: forget_progress(site.archive.journal, operation.resume_key))
+        session.retry_after_stop(lambda: forget_progress(session.archive.journal, operation.resume_key))
     if totals.conflicts:
         finding = f"The archive holds the keys of {totals.conflicts:,} revisions with other content."
         keys = [key for done in passes for key in done.conflicts]
         status, message = Status.FAILED, conflict_message(finding, keys, message)
     if operation.execution_id is not None:
-        end_execution(site, operation.execution_id, status, message)
+        end_execution(session, operation.execution_id, status, message)
     notes = [*plan.notes, *(note for done in passes for note in done.notes), *_notes(totals, operation.mode)]
     return Report(
         operation.operation_id, operation.mode, status, message, partitions, tuple(dict.fromkeys(notes))
     )
 
 
-def _status(plan: Plan, passes: Sequence[PassReport]) -> tuple[Status, str]:
+def _status(plan: ArchivePlan, passes: Sequence[PassReport]) -> tuple[Status, str]:
     for status in (Status.FAILED, Status.STOPPED):
         for done in passes:
             if done.status is status:
@@ -442,21 +444,21 @@ def _notes(totals: Tally, mode: Mode) -> list[str]:
 class ReadAhead(Generic[Item]):
     """Yields what `read` returns, until that is None. A transient error has it called again."""
 
-    def __init__(self, site: Site, turn: Turn, read: Callable[[], Item | None]) -> None:
-        self._site, self._turn, self._read = site, turn, read
+    def __init__(self, session: Session, permit: Permit, read: Callable[[], Item | None]) -> None:
+        self._session, self._permit, self._read = session, permit, read
         self._reading: Future[Item | None] | None = None
 
     def begin(self) -> None:
         """Starts on the next item, if that has not begun. The caller holds the turn's slot."""
-        self._reading = self._reading or self._turn.alongside(self._read)
+        self._reading = self._reading or self._permit.in_background(self._read)
 
     def __iter__(self) -> Iterator[Item]:
-        while (item := self._site.retrying(self._next)) is not None:
+        while (item := self._session.retry(self._next)) is not None:
             yield item
 
     def _next(self) -> Item | None:
         reading, self._reading = self._reading, None
         if reading:
             return reading.result()
-        self._turn.hold_slot()
+        self._permit.hold_slot()
         return self._read()

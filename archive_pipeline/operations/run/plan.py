@@ -13,7 +13,7 @@ from archive_pipeline.engine import preflight
 from archive_pipeline.engine.holds import remember_merges
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.engine.selection import Partitions, Rule, Selection, scope_of, select
-from archive_pipeline.engine.session import Site, begin_execution, ending_on_error, new_operation_id
+from archive_pipeline.engine.session import Session, begin_execution, ending_on_error, new_operation_id
 from archive_pipeline.engine.throttle import unseen_replicas_notes
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.executions import Journal, Launch, Mode
@@ -30,7 +30,7 @@ from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters, parse_parameters
 from archive_pipeline.settings.system import Settings
 from archive_pipeline.settings.window import Window
-from archive_pipeline.store.blocks import Span, extent
+from archive_pipeline.store.blocks import Block, extent
 from archive_pipeline.store.scopes import names_on
 from archive_pipeline.store.space import inserted_revisions
 from archive_pipeline.store.store import LiveShard
@@ -69,7 +69,7 @@ class Pass:
     names: tuple[str, ...] | None
     # The scopes that the shard has besides.
     skipped_scopes: tuple[str, ...]
-    span: Span
+    block: Block
     # Whether an earlier execution did the etalons before the span.
     resumed: bool
     # Whether the execution that this one goes on from left the partition in need of a vacuum.
@@ -80,7 +80,7 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ArchivePlan:
     operation: Operation
     passes: tuple[Pass, ...]
     notes: tuple[str, ...]
@@ -106,7 +106,7 @@ def deadline_of(parameters: Parameters, now: datetime, clock_started: datetime) 
 @dataclass(frozen=True)
 class _Measure:
     # None when the shard has nothing to take.
-    span: Span | None
+    block: Block | None
     size: int
     inserted_revisions: int
     skipped_scopes: tuple[str, ...] = ()
@@ -118,13 +118,13 @@ def addresses_of(settings: Settings) -> tuple[str, ...]:
 
 
 def start_operation(
-    site: Site,
+    session: Session,
     parameters: Parameters,
     launch: Launch,
     *,
     partitions: Partitions | None = None,
     clock_started: datetime | None = None,
-) -> Plan:
+) -> ArchivePlan:
     """Plans the operation and opens it in the journal.
 
     `partitions` narrows it to exact pairs of scope and shard. `clock_started` is when max_minutes
@@ -132,30 +132,30 @@ def start_operation(
     """
     recorded = parameters.model_dump(mode="json")
     try:
-        mode = mode_of(site.settings, parameters)
-        selection, kinds, notes = site.planning(
-            lambda: _checked_selection(site, parameters, mode, partitions)
+        mode = mode_of(session.settings, parameters)
+        selection, kinds, notes = session.retry_or_refuse(
+            lambda: _checked_selection(session, parameters, mode, partitions)
         )
-        measures = site.planning(lambda: _measure(site, parameters, kinds, selection))
+        measures = session.retry_or_refuse(lambda: _measure(session, parameters, kinds, selection))
     except Refusal as refusal:
-        journal_refusal(site, launch, recorded, refusal)
+        journal_refusal(session, launch, recorded, refusal)
         raise
 
     operation_id = parameters.operation_id or new_operation_id()
     resume_key = resume_key_of(parameters, mode, partitions)
     execution_id, points = None, {}
     if mode is not Mode.DRY_RUN:
-        preflight.create_journal(site)
-        preflight.follow_live_columns(site, kinds, in_archive=mode is Mode.ARCHIVE)
-        points = site.retrying(lambda: points_reached(site.archive.journal, resume_key, measures))
+        preflight.create_journal(session)
+        preflight.follow_live_columns(session, kinds, in_archive=mode is Mode.ARCHIVE)
+        points = session.retry(lambda: points_reached(session.archive.journal, resume_key, measures))
         measures = {s: measure for s, measure in measures.items() if not points.get(s, BEGINNING).finished}
         if points:
             notes.append(f"Going on from an earlier execution: {len(measures)} passes were left.")
         execution_id = begin_execution(
-            site, operation_id, mode, launch, recorded, passes=len(measures), resume_key=resume_key
+            session, operation_id, mode, launch, recorded, passes=len(measures), resume_key=resume_key
         )
 
-    with ending_on_error(site, execution_id):
+    with ending_on_error(session, execution_id):
         now = datetime.now(UTC)
         operation = Operation(
             operation_id=operation_id,
@@ -165,22 +165,22 @@ def start_operation(
             rule=Rule.of(parameters, now),
             deadline=deadline_of(parameters, now, clock_started or now),
             resume_key=resume_key,
-            addresses=addresses_of(site.settings),
+            addresses=addresses_of(session.settings),
             relation_scopes=selection.relation_scopes,
         )
         if operation.deadline and operation.deadline.at <= now:
-            return Plan(operation, (), tuple(notes), stopped=operation.deadline.reason)
+            return ArchivePlan(operation, (), tuple(notes), stopped=operation.deadline.reason)
         if execution_id is not None:
-            site.retrying(lambda: remember_merges(site))
-        _complete_empty_passes(site, execution_id, measures)
-        return Plan(operation, _passes(operation, selection, measures, points), tuple(notes))
+            session.retry(lambda: remember_merges(session))
+        _complete_empty_passes(session, execution_id, measures)
+        return ArchivePlan(operation, _passes(operation, selection, measures, points), tuple(notes))
 
 
 def _checked_selection(
-    site: Site, parameters: Parameters, mode: Mode, partitions: Partitions | None
+    session: Session, parameters: Parameters, mode: Mode, partitions: Partitions | None
 ) -> tuple[Selection, list[Kind], list[str]]:
     selection = select(
-        site,
+        session,
         parameters.kinds,
         parameters.shards,
         parameters.registries,
@@ -188,49 +188,52 @@ def _checked_selection(
         partitions=partitions,
         writes=() if mode is Mode.DRY_RUN else LIVE_PRIVILEGES,
     )
-    kinds = [kind for kind in parameters.kinds if kind in site.store.catalog.kinds]
-    notes = [*site.settings.warnings, *selection.notes]
+    kinds = [kind for kind in parameters.kinds if kind in session.store.catalog.kinds]
+    notes = [*session.settings.warnings, *selection.notes]
     if mode is not Mode.DRY_RUN:
         archiving = mode is Mode.ARCHIVE
         refuse_any(
-            preflight.journal_problems(site)
-            + (preflight.archive_problems(site, kinds, ["INSERT"]) if archiving else [])
+            preflight.journal_problems(session)
+            + (preflight.archive_problems(session, kinds, ["INSERT"]) if archiving else [])
         )
-        refuse_any(preflight.column_change_problems(site, kinds, in_archive=archiving))
+        refuse_any(preflight.column_change_problems(session, kinds, in_archive=archiving))
         notes += unseen_replicas_notes(
-            [*site.store.databases, *(site.archive.data.databases if archiving else ())]
+            [*session.store.databases, *(session.archive.data.databases if archiving else ())]
         )
     return selection, kinds, notes
 
 
 def _measure(
-    site: Site, parameters: Parameters, kinds: list[Kind], selection: Selection
+    session: Session, parameters: Parameters, kinds: list[Kind], selection: Selection
 ) -> dict[LiveShard, _Measure]:
     """The selection leaves out the relations of registries that have none, but the journal must have them."""
-    numbers = parameters.shards or range(site.settings.shards)
-    chosen = [site.store.catalog.shards[kind][number] for kind in kinds for number in numbers]
+    numbers = parameters.shards or range(session.settings.shards)
+    chosen = [session.store.catalog.shards[kind][number] for kind in kinds for number in numbers]
     measures = {}
-    for database, shards in site.store.by_node(chosen):
+    for database, shards in session.store.by_node(chosen):
         with database.reading(BY_INDEX) as transaction:
             for shard, inserted in zip(shards, inserted_revisions(transaction, shards), strict=True):
-                span, size = (shard in selection.names and extent(transaction, shard)) or (None, 0)
-                measures[shard] = _Measure(span, size, inserted)
+                block, size = (shard in selection.names and extent(transaction, shard)) or (None, 0)
+                measures[shard] = _Measure(block, size, inserted)
     if parameters.dry_run:
         return {shard: measures[shard] for shard in chosen}
     return {
-        shard: replace(measures[shard], skipped_scopes=_skipped(site, selection, shard)) for shard in chosen
+        shard: replace(measures[shard], skipped_scopes=_skipped(session, selection, shard))
+        for shard in chosen
     }
 
 
-def _skipped(site: Site, selection: Selection, shard: LiveShard) -> tuple[str, ...]:
+def _skipped(session: Session, selection: Selection, shard: LiveShard) -> tuple[str, ...]:
     """Journalled with the pass, so that monitoring knows what is left without a scan of its own."""
     if (taken := selection.names.get(shard, ())) is None:
         return ()
-    others = names_on(site.store.database(shard), shard).difference(taken)
+    others = names_on(session.store.database(shard), shard).difference(taken)
     return tuple(sorted({scope_of(shard.kind, name, selection.relation_scopes) for name in others}))
 
 
-def _complete_empty_passes(site: Site, execution_id: int | None, measures: dict[LiveShard, _Measure]) -> None:
+def _complete_empty_passes(
+    session: Session, execution_id: int | None, measures: dict[LiveShard, _Measure]
+) -> None:
     """A shard with nothing to take needs no step of its own, but monitoring must see that it was visited."""
     empty = [
         PassProgress(
@@ -242,10 +245,10 @@ def _complete_empty_passes(site: Site, execution_id: int | None, measures: dict[
             skipped_scopes=measure.skipped_scopes,
         )
         for shard, measure in measures.items()
-        if measure.span is None
+        if measure.block is None
     ]
     if empty and execution_id is not None:
-        site.retrying(lambda: record_progress(site.archive.journal, execution_id, empty))
+        session.retry(lambda: record_progress(session.archive.journal, execution_id, empty))
 
 
 def _passes(
@@ -262,14 +265,16 @@ def _passes(
             shard=shard,
             names=selection.names[shard],
             skipped_scopes=measure.skipped_scopes,
-            span=replace(measure.span, after=max(measure.span.after, points.get(shard, BEGINNING).done_lsn)),
-            resumed=points.get(shard, BEGINNING).done_lsn > measure.span.after,
+            block=replace(
+                measure.block, after=max(measure.block.after, points.get(shard, BEGINNING).done_lsn)
+            ),
+            resumed=points.get(shard, BEGINNING).done_lsn > measure.block.after,
             lost_rows=points.get(shard, BEGINNING).lost_rows,
             inserted_revisions=measure.inserted_revisions,
             share=((end - measure.size) / total, end / total),
         )
         for (shard, measure), end in zip(measures.items(), ends, strict=True)
-        if measure.span is not None
+        if measure.block is not None
     )
 
 
@@ -294,19 +299,21 @@ def points_reached(
     return points
 
 
-def journal_refusal(site: Site, launch: Launch, parameters: Mapping[str, object], refusal: Refusal) -> None:
+def journal_refusal(
+    session: Session, launch: Launch, parameters: Mapping[str, object], refusal: Refusal
+) -> None:
     """Adds one row to this store's journal, if it has one. It creates nothing and migrates nothing.
 
     `parameters` are as they were given, so they may be the very cause of the refusal.
     """
     # The caller is about to report the refusal, and no trouble with the journal may take its place.
     with suppress(Exception):
-        if _valid(parameters, "dry_run") or site.archive.data.ownership_problems():
+        if _valid(parameters, "dry_run") or session.archive.data.ownership_problems():
             return
-        if site.archive.journal.exists():
-            site.archive.journal.add_refusal(
+        if session.archive.journal.exists():
+            session.archive.journal.add_refusal(
                 str(_valid(parameters, "operation_id") or new_operation_id()),
-                Mode.TRUNCATE if site.settings.truncate else Mode.ARCHIVE,
+                Mode.TRUNCATE if session.settings.truncate else Mode.ARCHIVE,
                 launch,
                 {_storable_text(name): _storable(value) for name, value in parameters.items()},
                 _storable_text(refusal),

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from archive_pipeline.engine.session import Site
+from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history import read_history
 from archive_pipeline.settings.parameters import parse_parameters
@@ -114,11 +114,11 @@ def test_run_forecast_and_history_agree_on_periods_that_end_at_midnight(empty_st
     expected = model.leaving([model.Revision(*row) for row in store.query_shards(_AS_THE_MODEL_READS)])
     store.configure("other")
     totals = forecast(store).totals
-    with Site(store.properties) as site:
+    with Session(store.properties) as session:
         told = {
             (entry.details.origin_id, entry.details.revision): entry.verdict
             for etalon in etalons
-            for entry in read_history(site, etalon.id, parse_parameters(EAGER)).entries
+            for entry in read_history(session, etalon.id, parse_parameters(EAGER)).entries
         }
 
     archive(store)

@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 import pytest
 
-from archive_pipeline.operations.run.copy_rows import Stamp
+from archive_pipeline.operations.run.copy_rows import CopyRowRewriter
 from archive_pipeline.postgres import arrays
 from archive_pipeline.store.blocks import Etalons, Part
 from archive_pipeline.timeline import Revisions
@@ -62,9 +62,9 @@ def stamp_for(rows):
         xmin=zeros,
         stored_bytes=zeros,
         sent_bytes=zeros,
-        server_life="",
+        server_epoch="",
     )
-    return Stamp(part, np.arange(len(rows)), ("origin_id", "revision", "data_b"), "night", 7)
+    return CopyRowRewriter(part, np.arange(len(rows)), ("origin_id", "revision", "data_b"), "night", 7)
 
 
 @pytest.mark.parametrize("rows", [ROWS[:1], ROWS], ids=["one row", "three rows"])
@@ -73,7 +73,7 @@ def test_the_chunks_do_not_matter(rows, cuts):
     stamp, messages = stamp_for(rows), sent(rows)
     chunks = [messages[start:end] for start, end in pairwise([None, *cuts, None])]
     assert b"".join(map(stamp, chunks)) == stamped(rows)
-    assert stamp.as_expected
+    assert stamp.all_keys_match
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_the_chunks_do_not_matter(rows, cuts):
 def test_other_rows_than_were_loaded_are_noticed(came, chunk):
     stamp, messages = stamp_for(ROWS), sent(came)
     content = b"".join(stamp(messages[n : n + chunk]) for n in range(0, len(messages), chunk))
-    assert not stamp.as_expected
+    assert not stamp.all_keys_match
     assert content.startswith(HEADER) and content.endswith(TRAILER)
 
 

@@ -33,10 +33,10 @@ def test_the_platform_writes_meanwhile_and_archiving_waits(make_thinned, cleanup
         wait_until(lambda: listener.heard("older transactions"))
 
     def archive_once_compacting(store, after_start):
-        return archive(store, after_start=lambda site: (start_compacting(site), after_start(site)))
+        return archive(store, after_start=lambda session: (start_compacting(session), after_start(session)))
 
     archiving = cleanup.enter_context(Background(archive_once_compacting, store))
-    wait_until(lambda: archiving.site)
+    wait_until(lambda: archiving.session)
     appended = store.append(etalon)
     with pytest.raises(Refusal, match=r"repack"):
         archive(store)
