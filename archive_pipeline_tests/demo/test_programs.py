@@ -1,7 +1,6 @@
 import pytest
 
 from archive_pipeline.demo import programs
-from archive_pipeline.demo import programs as conda_forge
 from archive_pipeline.demo.programs import BIN_VARIABLE, find_programs
 from archive_pipeline.demo.sandbox import Sandbox
 from archive_pipeline.errors import Refusal
@@ -28,7 +27,7 @@ def cache(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(programs, "_PACKAGED", ())
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(conda_forge, "_ROOT_CACHE", tmp_path)
+    monkeypatch.setattr(programs, "_ROOT_CACHE", tmp_path)
     return tmp_path / "archive-pipeline"
 
 
@@ -68,4 +67,4 @@ def test_a_complete_download_is_used_again(cache):
     prefix = cache / "postgresql"
     prefix.mkdir(parents=True)
     (prefix / ".complete").touch()
-    assert conda_forge.install("postgresql", ">=15") == prefix.resolve()
+    assert programs.install("postgresql", ">=15") == prefix.resolve()

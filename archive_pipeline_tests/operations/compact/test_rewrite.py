@@ -1,7 +1,7 @@
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline_tests.operations.compacting.conftest import room
+from archive_pipeline_tests.operations.compact.conftest import room
 from archive_pipeline_tests.support.engine import journal
 from archive_pipeline_tests.support.fitting import compact
 

@@ -8,7 +8,7 @@ import pytest
 from archive_pipeline.archive import lineage
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline_tests.operations.test_ownership import archived, ids, wipe, with_dependents
+from archive_pipeline_tests.operations.purge.test_ownership import archived, ids, wipe, with_dependents
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import Notices, hold, in_archive, in_background, purge
 from archive_pipeline_tests.support.writes import Revision
