@@ -1,13 +1,14 @@
 """The archive's two schemas: whose they are, and which node holds which shard."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.archive.partition import ArchiveShard
+from archive_pipeline.archive.partition import ArchivePartition, unfinished
+from archive_pipeline.archive.table import ArchiveTable
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.journal.executions import Journal
 from archive_pipeline.kinds import Kind
@@ -18,7 +19,7 @@ from archive_pipeline.migrations import (
     migration_problems,
     tables_in,
 )
-from archive_pipeline.postgres.catalog import create_schema, creation_problems
+from archive_pipeline.postgres.catalog import create_schema, creation_problems, table_exists
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Locked
 from archive_pipeline.postgres.locks import lock_definitions
@@ -161,6 +162,15 @@ class ArchiveSchema:
         if self._settings.archive_nodes:
             self._place()
 
+    def readdress(self) -> None:
+        """Records that the store is where the settings now say."""
+        for database, marker in self.marked.items():
+            if marker.store_addresses != self._store_addresses:
+                with database.writing(receives_rows=True) as transaction:
+                    query = _SQL["addresses"].format(schema=sql.Identifier(self.name))
+                    transaction.execute(query, self._store_addresses)
+                    transaction.commit()
+
     def _place(self) -> None:
         markers = self.marked
         placement = self._placement or Placement(
@@ -226,9 +236,26 @@ class Archive:
     def schema(self, kind: Kind) -> ArchiveSchema:
         return self.classifiers if kind is Kind.CLASSIFIER else self.data
 
-    def shard(self, kind: Kind, number: int) -> ArchiveShard:
+    def partition(self, kind: Kind, number: int) -> ArchivePartition:
+        """Where it is or would be. Its columns are not looked up."""
         schema = self.schema(kind)
-        return ArchiveShard(kind, number, schema.name, schema.database(number))
+        return ArchivePartition(kind, number, schema.name, schema.database(number))
+
+    def tables(self, kind: Kind) -> list[ArchiveTable]:
+        schema = self.schema(kind)
+        return [ArchiveTable(kind, schema.name, *placed) for placed in schema.shards_by_node.items()]
+
+    def unfinished_partitions(self, kinds: Collection[Kind]) -> list[ArchivePartition]:
+        """Those whose rows of format version 1 do not all have their checksums yet."""
+        found = set()
+        for schema in self.schemas:
+            for database in schema.marked:
+                with database.reading() as transaction:
+                    for kind, number in unfinished(transaction, schema.name) or ():
+                        partition = self.partition(kind, number)
+                        if kind in kinds and table_exists(transaction, partition.vistory):
+                            found.add(partition)
+        return sorted(found, key=lambda partition: (partition.kind, partition.number))
 
     def close(self) -> None:
         for database in (*self.data.databases, *self.classifiers.databases):

@@ -20,8 +20,8 @@ from archive_pipeline.archive.layouts import (
     register_layout,
     stored_checksum,
 )
-from archive_pipeline.archive.partition import ArchiveShard
-from archive_pipeline.postgres.catalog import Columns, lock_columns
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import Columns, Table, lock_columns
 from archive_pipeline.postgres.errors import speaking_to
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -41,13 +41,13 @@ class Checked:
     unchecked: int = 0
 
 
-def check(transaction: Transaction, shard: ArchiveShard, rows: sql.Composable) -> Checked:
+def check(transaction: Transaction, vistory: Table, kind: Kind, rows: sql.Composable) -> Checked:
     """`rows` is a FROM list with a WHERE clause, in which the archived rows are `v`."""
     # The lock keeps `adopt` from changing the columns between our looks at them and at the layouts.
-    present = {column.name for column in lock_columns(transaction, shard.vistory)}
-    if (layouts := read_layouts(transaction, shard.schema, shard.kind)) is None:
+    present = {column.name for column in lock_columns(transaction, vistory)}
+    if (layouts := read_layouts(transaction, vistory.schema, kind)) is None:
         return Checked(unchecked=transaction.value(_SQL["count_unchecked"].format(rows=rows)))
-    stored = stored_checksum(shard.schema, shard.kind)
+    stored = stored_checksum(vistory.schema, kind)
     checked = Checked()
     for id, count in transaction.rows(_SQL["by_layout"].format(stored=stored, rows=rows)):
         if not id:
@@ -62,20 +62,21 @@ def check(transaction: Transaction, shard: ArchiveShard, rows: sql.Composable) -
     return checked
 
 
-def backfill(
-    transaction: Transaction, shard: ArchiveShard, keys: list[RevisionKey], columns: Columns
-) -> None:
-    """Sums rows of format version 1, over the columns that the archive had when it got them."""
-    id = register_layout(transaction, shard.schema, shard.kind, columns)
+def sum_unchecked(
+    transaction: Transaction, schema: str, kind: Kind, rows: sql.Composable, columns: Columns
+) -> list[str]:
+    """Sums rows of format version 1, over the columns that the archive had when it got them.
+
+    Returns the texts of four arrays: the origins, the revisions, the ids and the checksums.
+    """
+    id = register_layout(transaction, schema, kind, columns)
     values = [sql.Identifier("v", column.name) for column in in_layout_order(columns)]
-    rows = sql.SQL("{} WHERE v.archive_checksum IS NULL").format(shard.by_key(keys))
+    rows = sql.SQL("{} WHERE v.archive_checksum IS NULL").format(rows)
     summed = [
         (origin_id.hex(), revision, row_id.hex(), id << 32 | crc)
         for origin_id, revision, row_id, _, crc in _summed(transaction, values, sql.SQL("0::bigint"), rows)
     ]
-    if summed:
-        arrays = ("{" + ",".join(map(str, column)) + "}" for column in zip(*summed, strict=True))
-        transaction.execute(shard.compose(_SQL["backfill"]), *arrays)
+    return ["{" + ",".join(map(str, column)) + "}" for column in zip(*summed, strict=True)]
 
 
 def _summed(

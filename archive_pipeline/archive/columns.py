@@ -144,14 +144,6 @@ def _create(transaction: Transaction, schema: str, kind: Kind, live: Columns, sh
     transaction.execute(sql.SQL("; ").join(statements))
 
 
-def record_addresses(transaction: Transaction, schema: str, addresses: list[str]) -> None:
-    transaction.execute(_SQL["addresses"].format(schema=sql.Identifier(schema)), addresses)
-
-
-def keep_writers_out(transaction: Transaction, table: Table) -> None:
-    transaction.execute(_SQL["keep_writers_out"].format(table=table.identifier))
-
-
 def confirm_lossless(
     transaction: Transaction, schema: str, kind: Kind, live: Columns, renames: Sequence[Rename]
 ) -> None:

@@ -7,11 +7,10 @@ from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.archive.partition import ArchivedRows, ArchiveShard, unfinished
+from archive_pipeline.archive.partition import ArchivePartition, unfinished
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.vistory import uuids
 
 _SQL = statements_beside(__file__)
@@ -33,33 +32,23 @@ class ArchivedOrigin(NamedTuple):
         return {self.etalon_id, self.initial_owner or self.etalon_id}
 
 
-def record_origins(
-    transaction: Transaction,
-    shard: ArchiveShard,
-    origin_ids: str,
-    etalon_ids: str,
-    names: list[str],
-    facts: Sequence[str],
-) -> None:
-    """The ids and `origin_facts` are the texts of parallel arrays."""
-    transaction.execute(shard.compose(_SQL["record"]), origin_ids, etalon_ids, names, *facts)
-
-
-def under_etalons(partitions: Sequence[ArchivedRows], etalon_ids: Collection[UUID]) -> set[ArchivedOrigin]:
+def under_etalons(
+    partitions: Sequence[ArchivePartition], etalon_ids: Collection[UUID]
+) -> set[ArchivedOrigin]:
     return _archived_origins(partitions, "under_etalons", etalon_ids)
 
 
-def of_origins(partitions: Sequence[ArchivedRows], origin_ids: Collection[UUID]) -> set[ArchivedOrigin]:
+def of_origins(partitions: Sequence[ArchivePartition], origin_ids: Collection[UUID]) -> set[ArchivedOrigin]:
     return _archived_origins(partitions, "of_origins", origin_ids)
 
 
-def of_records(partitions: Sequence[ArchivedRows], record_ids: Collection[UUID]) -> set[ArchivedOrigin]:
+def of_records(partitions: Sequence[ArchivePartition], record_ids: Collection[UUID]) -> set[ArchivedOrigin]:
     """The origins of these records' relations and classifications."""
     return _archived_origins(partitions, "of_records", record_ids)
 
 
 def lineage(
-    partitions: Sequence[ArchivedRows], etalon_ids: Collection[UUID], origin_ids: Collection[UUID] = ()
+    partitions: Sequence[ArchivePartition], etalon_ids: Collection[UUID], origin_ids: Collection[UUID] = ()
 ) -> set[ArchivedOrigin]:
     """What was archived of these etalons and origins, and of every etalon that shared one of them."""
     found = of_origins(partitions, origin_ids)
@@ -71,12 +60,12 @@ def lineage(
 
 
 def _archived_origins(
-    partitions: Sequence[ArchivedRows], condition: str, ids: Collection[UUID]
+    partitions: Sequence[ArchivePartition], condition: str, ids: Collection[UUID]
 ) -> set[ArchivedOrigin]:
     """One transaction for each node and schema, however many shards there are."""
-    groups: dict[tuple[Database, str], list[ArchiveShard]] = defaultdict(list)
+    groups: dict[tuple[Database, str], list[ArchivePartition]] = defaultdict(list)
     for partition in partitions if ids else ():
-        groups[partition.shard.database, partition.shard.schema].append(partition.shard)
+        groups[partition.database, partition.schema].append(partition)
     found: set[ArchivedOrigin] = set()
     for (database, schema), shards in groups.items():
         with database.reading() as transaction:

@@ -1,16 +1,22 @@
-"""One kind's archived revisions on one shard."""
+"""One kind's archived revisions on one shard: all that an operation may ask of the archive's rows.
 
+The partition opens its own transactions. Only the two move protocols work inside one, to run their COPY.
+"""
+
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 from uuid import UUID
 
+import numpy as np
 from psycopg import sql
 
+from archive_pipeline.archive import checksums
+from archive_pipeline.archive.checksums import Checked
 from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
 from archive_pipeline.archive.layouts import unknown_columns
-from archive_pipeline.journal.executions import Journal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import (
     Column,
@@ -19,15 +25,31 @@ from archive_pipeline.postgres.catalog import (
     column_list,
     digests,
     has_column,
+    lock_columns,
     table_exists,
 )
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES, Database
+from archive_pipeline.postgres.libpq import THROTTLED, maintain
 from archive_pipeline.postgres.locks import Side, queue_for_shard
-from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.vistory import RevisionKey, TimelineRows, packed, row_size, unpacked, uuids, wanted
+from archive_pipeline.postgres.statements import Query, statements_beside
+from archive_pipeline.postgres.transaction import Row, ServerSettings, Transaction
+from archive_pipeline.vistory import (
+    Details,
+    RevisionKey,
+    RevisionTable,
+    TimelineRows,
+    key_of,
+    packed,
+    row_size,
+    state_of,
+    unpacked,
+    uuids,
+    wanted,
+)
 
 _SQL = statements_beside(__file__)
+_UP_TO = sql.SQL("{} v WHERE {} AND (v.origin_id, v.revision, v.id) <= ({}, {}, {})")
+_VACUUM = sql.SQL("VACUUM (ANALYZE, INDEX_CLEANUP ON, PARALLEL 0) {}")
 
 
 @dataclass(frozen=True)
@@ -50,61 +72,6 @@ class ArchivedContent:
             live is not None and column.name in self.unknown
             for column, live in zip(columns, live_digests, strict=True)
         )
-
-
-@dataclass(frozen=True)
-class ArchiveShard:
-    kind: Kind
-    number: int
-    schema: str
-    database: Database
-
-    @property
-    def vistory(self) -> Table:
-        return partition_of(self.schema, self.kind, self.number)
-
-    def compose(self, statement: sql.SQL, **more: object) -> sql.Composed:
-        """Fills in {schema}, {vistory}, {kind} and {shard}, and whatever else is given."""
-        return statement.format(
-            schema=sql.Identifier(self.schema),
-            vistory=self.vistory.identifier,
-            kind=self.kind.value,
-            shard=self.number,
-            **more,
-        )
-
-    def __str__(self) -> str:
-        return f"{self.kind} shard {self.number}"
-
-    def copy_in(self, columns: Columns) -> sql.Composed:
-        return self.compose(_SQL["copy_in"], columns=column_list(columns))
-
-    def count(self, transaction: Transaction, operation_id: str, revisions: int) -> None:
-        """Adds to the operation's count; negative when rows go back or are erased."""
-        transaction.execute(self.compose(_SQL["count"]), operation_id, revisions)
-
-    def contents(
-        self, transaction: Transaction, keys: Sequence[RevisionKey], columns: Columns
-    ) -> dict[RevisionKey, ArchivedContent]:
-        """What the partition holds under those of the keys that it has."""
-        unknown = unknown_columns(transaction, self.schema, self.kind, columns)
-        query = self.compose(
-            _SQL["contents"], by_key=self.by_key(keys), digests=digests("v", columns), unknown=unknown
-        )
-        return {keys[index]: ArchivedContent(*content) for index, *content in transaction.rows(query)}
-
-    def delete(self, transaction: Transaction, keys: Sequence[RevisionKey]) -> None:
-        """With them go their counts, their checksums, and what we kept of an origin that has no others."""
-        for operation_id, revisions in transaction.rows(
-            self.compose(_SQL["delete"], by_key=self.by_key(keys))
-        ):
-            self.count(transaction, operation_id, -revisions)
-        transaction.execute(self.compose(_SQL["forget_checksums"], wanted=wanted(keys)))
-        transaction.execute(self.compose(_SQL["forget_origins"]), uuids({key.origin_id for key in keys}))
-
-    def by_key(self, keys: Sequence[RevisionKey]) -> sql.Composed:
-        """A FROM list: the table `wanted`, and the rows `v` that have its keys."""
-        return self.compose(_SQL["by_key"], wanted=wanted(keys))
 
 
 class ArchivedRow(NamedTuple):
@@ -146,45 +113,157 @@ class RowFilter:
 
 
 @dataclass(frozen=True)
-class ArchivedRows:
-    """A partition that exists, with the columns that it has."""
+class ArchivePartition:
+    kind: Kind
+    number: int
+    schema: str
+    database: Database
+    # Known only for a partition that was found by `ArchiveTable.partitions`, as those that we read are.
+    columns: Columns = ()
 
-    shard: ArchiveShard
-    columns: Columns
+    @property
+    def vistory(self) -> Table:
+        return partition_of(self.schema, self.kind, self.number)
 
     @property
     def revision_columns(self) -> Columns:
         return tuple(column for column in self.columns if column.name not in OUR_COLUMNS)
 
-    def has(self, column_name: str) -> bool:
-        return has_column(self.columns, column_name)
+    @property
+    def tables(self) -> list[Table]:
+        """Those that hold something of its revisions."""
+        return [
+            self.vistory,
+            *(Table(self.schema, name) for name in ("archived_origin", "backfilled_checksum")),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.kind} shard {self.number}"
 
     def shared_with(self, live: Columns) -> Columns:
         """The live columns that say what a revision is. A merge changes `shard`, and nothing else."""
-        return tuple(c for c in live if self.has(c.name) and not c.generated and c.name != "shard")
+        return tuple(
+            c for c in live if has_column(self.columns, c.name) and not c.generated and c.name != "shard"
+        )
 
     def counts(self) -> dict[str, int]:
         """By operation, how many revisions it should hold."""
-        with self.shard.database.reading() as transaction:
-            return dict(transaction.rows(self.shard.compose(_SQL["counts"])))
+        return dict(self._rows(self.compose(_SQL["counts"])))
+
+    def miscounts(self) -> list[tuple[str, int, int]]:
+        """Each operation of which it should hold one number of revisions, and holds another."""
+        return self._rows(self.compose(_SQL["miscounts"]))
+
+    def is_attached(self) -> bool:
+        return self._rows(_SQL["attached"], self.vistory.regclass) == [(True,)]
+
+    def origins(self, after: UUID | None, limit: int) -> dict[UUID, int]:
+        """The next origins in order, and how many revisions each has here."""
+        condition = sql.SQL("origin_id > {}").format(after) if after else True
+        query = self.compose(_SQL["origins"], condition=condition, limit=limit)
+        return dict(self._rows(query, settings={**BY_INDEX, "enable_hashagg": "off", "enable_sort": "off"}))
+
+    def revisions_by_etalon(self, origin_ids: Collection[UUID]) -> list[tuple[UUID, UUID, str, int]]:
+        """For each origin and each etalon that it was archived under: that etalon's name, and the count."""
+        return self._rows(self.compose(_SQL["by_etalon"]), uuids(origin_ids), settings=BY_INDEX)
 
     def page(
-        self,
-        transaction: Transaction,
-        live: Columns,
-        chosen: RowFilter,
-        after: RevisionKey | None,
-        limit: int,
+        self, live: Columns, chosen: RowFilter, after: RevisionKey | None, limit: int
+    ) -> list[ArchivedRow]:
+        with self.reading() as archived:
+            return archived.page(live, chosen, after, limit)
+
+    def timeline_of(self, keys: Sequence[RevisionKey]) -> TimelineRows:
+        query = self.compose(
+            _SQL["timeline_of"], packed=packed(state_of(self.columns)), by_key=self.by_key(keys)
+        )
+        return unpacked(self._rows(query, settings=BY_INDEX)[0])
+
+    def checked_page(self, after: RevisionKey | None, limit: int) -> tuple[TimelineRows, Checked]:
+        """The next revisions in the order of their keys, and what their checksums say."""
+        with self.reading() as archived:
+            rows = archived.timeline_page(RowFilter(), after, limit)
+            if not len(rows):
+                return rows, Checked()
+            on_page = _UP_TO.format(self.vistory.identifier, RowFilter().conditions(after), *key_of(rows[-1]))
+            return rows, checksums.check(archived.transaction, self.vistory, self.kind, on_page)
+
+    def details(self, origin_ids: Collection[UUID], limit: int) -> list[Details]:
+        with self.database.reading(BY_INDEX) as transaction:
+            return RevisionTable(self.vistory, self.columns).details(transaction, origin_ids, limit)
+
+    def payloads(self, keys: Sequence[RevisionKey]) -> dict[RevisionKey, dict[str, bytes]]:
+        with self.database.reading(BY_INDEX) as transaction:
+            return RevisionTable(self.vistory, self.columns).payloads(transaction, keys)
+
+    def vacuum(self, table: Table) -> list[str]:
+        """One of `tables`, with its indexes. Returns the server's warnings."""
+        return maintain(self.database, _VACUUM.format(table.identifier), THROTTLED)
+
+    @contextmanager
+    def reading(self, *, alone: bool = False) -> Iterator["OpenPartition"]:
+        """With `alone`, the batches in flight end first, and no other begins meanwhile."""
+        with self.database.reading(BY_INDEX) as transaction:
+            if alone:
+                queue_for_shard(transaction, Side.ARCHIVE, self.kind, self.number)
+            yield OpenPartition(self, transaction)
+
+    @contextmanager
+    def writing_alone(self, *, on_standbys: bool = False) -> Iterator["OpenPartition"]:
+        """No other operation touches it meanwhile. With `on_standbys`, synchronous ones get the commit."""
+        with self.database.writing({**BY_INDEX, **KEEPALIVES}, receives_rows=on_standbys) as transaction:
+            queue_for_shard(transaction, Side.ARCHIVE, self.kind, self.number)
+            yield OpenPartition(self, transaction)
+
+    def compose(self, statement: sql.SQL, **more: object) -> sql.Composed:
+        """Fills in {schema}, {vistory}, {kind} and {shard}, and whatever else is given."""
+        return statement.format(
+            schema=sql.Identifier(self.schema),
+            vistory=self.vistory.identifier,
+            kind=self.kind.value,
+            shard=self.number,
+            **more,
+        )
+
+    def by_key(self, keys: Sequence[RevisionKey]) -> sql.Composed:
+        """A FROM list: the table `wanted`, and the rows `v` that have its keys."""
+        return self.compose(_SQL["by_key"], wanted=wanted(keys))
+
+    def copy_in(self, columns: Columns) -> sql.Composed:
+        return self.compose(_SQL["copy_in"], columns=column_list(columns))
+
+    def copy_out(self, keys: Sequence[RevisionKey], columns: Columns, to_shard: int) -> sql.Composed:
+        values = (
+            sql.Literal(to_shard) if column.name == "shard" else sql.Identifier("v", column.name)
+            for column in columns
+        )
+        return self.compose(_SQL["copy_out"], by_key=self.by_key(keys), values=sql.SQL(", ").join(values))
+
+    def _rows(self, query: Query, *parameters: object, settings: ServerSettings | None = None) -> list[Row]:
+        with self.database.reading(settings) as transaction:
+            return transaction.rows(query, *parameters, binary=True)
+
+
+@dataclass(frozen=True)
+class OpenPartition:
+    """A partition within one transaction, which rolls back unless it is committed."""
+
+    partition: ArchivePartition
+    transaction: Transaction
+
+    def page(
+        self, live: Columns, chosen: RowFilter, after: RevisionKey | None, limit: int
     ) -> list[ArchivedRow]:
         """`stored_bytes` is the room that a row takes under the `live` columns, where an enum is no text."""
-        query = self.shard.compose(
+        partition, columns = self.partition, self.partition.revision_columns
+        query = partition.compose(
             _SQL["page"],
-            stored_bytes=row_size([column for column in live if self.has(column.name)], stored=True),
-            sent_bytes=row_size(self.revision_columns, stored=False),
-            unknown=unknown_columns(transaction, self.shard.schema, self.shard.kind, self.revision_columns),
+            stored_bytes=row_size([c for c in live if has_column(partition.columns, c.name)], stored=True),
+            sent_bytes=row_size(columns, stored=False),
+            unknown=self._unknown(columns),
             vanished=sql.SQL(", ").join(
                 _SQL["if_value"].format(name=column.name, value=_without_live_column(column))
-                for column in self.revision_columns
+                for column in columns
                 if not has_column(live, column.name)
             ),
             conditions=chosen.conditions(after),
@@ -192,21 +271,84 @@ class ArchivedRows:
         )
         return [
             ArchivedRow(RevisionKey(*row[:3]), row[3], row[4], row[5], row[6], tuple(row[7]), tuple(row[8]))
-            for row in transaction.rows(query, binary=True)
+            for row in self.transaction.rows(query, binary=True)
         ]
 
-    def present(self, transaction: Transaction, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
-        return {keys[index] for (index,) in transaction.rows(self._compose("present", keys))}
+    def timeline_page(self, chosen: RowFilter, after: RevisionKey | None, limit: int) -> TimelineRows:
+        """In the order of their keys."""
+        columns = packed(state_of(self.partition.columns))
+        query = self._compose("timeline", packed=columns, conditions=chosen.conditions(after), limit=limit)
+        return unpacked(self.transaction.rows(query, binary=True)[0])
 
-    def copy_out(self, keys: Sequence[RevisionKey], columns: Columns, to_shard: int) -> sql.Composed:
-        values = (
-            sql.Literal(to_shard) if column.name == "shard" else sql.Identifier("v", column.name)
-            for column in columns
+    def present(self, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
+        query = self._compose("present", by_key=self.partition.by_key(keys))
+        return {keys[index] for (index,) in self.transaction.rows(query)}
+
+    def damaged(self, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
+        """Those that do not match their checksums."""
+        partition = self.partition
+        rows = partition.by_key(keys) + sql.SQL(" WHERE true")
+        return set(checksums.check(self.transaction, partition.vistory, partition.kind, rows).damaged)
+
+    def contents(self, keys: Sequence[RevisionKey], columns: Columns) -> dict[RevisionKey, ArchivedContent]:
+        """What it holds under those of the keys that it has."""
+        query = self._compose(
+            "contents",
+            by_key=self.partition.by_key(keys),
+            digests=digests("v", columns),
+            unknown=self._unknown(columns),
         )
-        return self._compose("copy_out", keys, values=sql.SQL(", ").join(values))
+        return {keys[index]: ArchivedContent(*content) for index, *content in self.transaction.rows(query)}
 
-    def _compose(self, name: str, keys: Sequence[RevisionKey], **more: object) -> sql.Composed:
-        return self.shard.compose(_SQL[name], by_key=self.shard.by_key(keys), **more)
+    def count(self, operation_id: str, revisions: int) -> None:
+        """Adds to the operation's count; negative when rows go back or are erased."""
+        self.transaction.execute(self._compose("count"), operation_id, revisions)
+
+    def record_origins(
+        self, origin_ids: str, etalon_ids: str, names: list[str], facts: Sequence[str]
+    ) -> None:
+        """The ids and `origin_facts` are the texts of parallel arrays."""
+        self.transaction.execute(self._compose("record"), origin_ids, etalon_ids, names, *facts)
+
+    def delete(self, keys: Sequence[RevisionKey]) -> None:
+        """With them go their counts, their checksums, and what we kept of an origin that has no others."""
+        transaction = self.transaction
+        for operation_id, revisions in transaction.rows(
+            self._compose("delete", by_key=self.partition.by_key(keys))
+        ):
+            self.count(operation_id, -revisions)
+        transaction.execute(self._compose("forget_checksums", wanted=wanted(keys)))
+        transaction.execute(self._compose("forget_origins"), uuids({key.origin_id for key in keys}))
+
+    def add_checksums(self, most_rows: int, most_bytes: int) -> list[ArchivedRow]:
+        """For the next rows of format version 1, which it returns. It records how far it has got."""
+        transaction, schema, kind = self.transaction, self.partition.schema, self.partition.kind
+        left = unfinished(transaction, schema) or {}
+        if (place := (kind, self.partition.number)) not in left:
+            return []
+        partition = replace(self.partition, columns=lock_columns(transaction, self.partition.vistory))
+        rows = OpenPartition(partition, transaction).page(
+            partition.columns, RowFilter(), left[place], most_rows
+        )
+        rows = rows[: np.searchsorted(np.cumsum([row.sent_bytes for row in rows]), most_bytes) + 1]
+        by_unknown: dict[tuple[str, ...], list[RevisionKey]] = defaultdict(list)
+        for row in rows:
+            by_unknown[row.unknown].append(row.key)
+        for unknown, keys in by_unknown.items():
+            known = tuple(column for column in partition.revision_columns if column.name not in unknown)
+            if summed := checksums.sum_unchecked(transaction, schema, kind, partition.by_key(keys), known):
+                transaction.execute(self._compose("backfill"), *summed)
+        transaction.execute(self._compose("reached"), *(rows[-1].key if rows else [None] * 3), not rows)
+        return rows
+
+    def commit(self) -> None:
+        self.transaction.commit()
+
+    def _unknown(self, columns: Columns) -> sql.Composed:
+        return unknown_columns(self.transaction, self.partition.schema, self.partition.kind, columns)
+
+    def _compose(self, name: str, **more: object) -> sql.Composed:
+        return self.partition.compose(_SQL[name], **more)
 
 
 def _without_live_column(column: Column) -> sql.Composable:
@@ -216,76 +358,9 @@ def _without_live_column(column: Column) -> sql.Composable:
     return sql.SQL("nullif({}, 'APPROVED')").format(value) if column.name == "approval" else value
 
 
-def timeline_page(
-    transaction: Transaction,
-    shard: ArchiveShard,
-    state: sql.Composable,
-    chosen: RowFilter,
-    after: RevisionKey | None,
-    limit: int,
-) -> TimelineRows:
-    """In the order of their keys."""
-    query = shard.compose(
-        _SQL["timeline"], packed=packed(state), conditions=chosen.conditions(after), limit=limit
-    )
-    return unpacked(transaction.rows(query, binary=True)[0])
-
-
-def timeline_of(
-    transaction: Transaction, shard: ArchiveShard, state: sql.Composable, keys: Sequence[RevisionKey]
-) -> TimelineRows:
-    query = shard.compose(_SQL["timeline_of"], packed=packed(state), by_key=shard.by_key(keys))
-    return unpacked(transaction.rows(query, binary=True)[0])
-
-
-def revisions_by_etalon(
-    transaction: Transaction, shard: ArchiveShard, origin_ids: Collection[UUID]
-) -> list[tuple[UUID, UUID, str, int]]:
-    """For each of the origins and each etalon that it was archived under, that one's name and the count."""
-    return transaction.rows(shard.compose(_SQL["by_etalon"]), uuids(origin_ids), binary=True)
-
-
-def origin_page(
-    transaction: Transaction, shard: ArchiveShard, after: UUID | None, limit: int
-) -> dict[UUID, int]:
-    """The next origins in order, and how many revisions each has here."""
-    transaction.set({"enable_hashagg": "off", "enable_sort": "off"})
-    condition = sql.SQL("origin_id > {}").format(after) if after else True
-    return dict(
-        transaction.rows(shard.compose(_SQL["origins"], condition=condition, limit=limit), binary=True)
-    )
-
-
-def miscounts(transaction: Transaction, shard: ArchiveShard) -> list[tuple[str, int, int]]:
-    """Each operation of which the partition should hold one number of revisions, and holds another."""
-    return transaction.rows(shard.compose(_SQL["miscounts"]))
-
-
-def is_attached(transaction: Transaction, shard: ArchiveShard) -> bool:
-    return bool(transaction.value(_SQL["attached"], shard.vistory.regclass))
-
-
-def shards_ever_archived(journal: Journal, kind: Kind) -> set[int]:
-    """According to the journal, which outlives a table that is dropped."""
-    return {shard for (shard,) in journal.read(_SQL["moved"], kind.value)} if journal.exists() else set()
-
-
 def unfinished(transaction: Transaction, schema: str) -> dict[tuple[Kind, int], RevisionKey | None] | None:
     """For each partition of the node that is not done, the last key that is. None before the migration."""
     if not table_exists(transaction, Table(schema, "backfill_progress")):
         return None
     rows = transaction.rows(_SQL["unfinished"].format(schema=sql.Identifier(schema)))
     return {(Kind(kind), shard): RevisionKey(*key) if key[0] else None for kind, shard, *key in rows}
-
-
-def record_reached(transaction: Transaction, shard: ArchiveShard, key: RevisionKey | None) -> None:
-    """None says that the partition is done."""
-    transaction.execute(shard.compose(_SQL["reached"]), *(key or (None, None, None)), key is None)
-
-
-@contextmanager
-def archive_alone(shard: ArchiveShard, *, receives_rows: bool = False) -> Iterator[Transaction]:
-    """A transaction during which no other operation touches the archive's partition."""
-    with shard.database.writing({**BY_INDEX, **KEEPALIVES}, receives_rows=receives_rows) as archive:
-        queue_for_shard(archive, Side.ARCHIVE, shard.kind, shard.number)
-        yield archive

@@ -10,6 +10,9 @@ FROM {schema}.archive_marker
 -- name: create
 INSERT INTO {schema}.archive_marker (format_version, shards, store_addresses) VALUES ($1, $2, $3)
 
+-- name: addresses
+UPDATE {schema}.archive_marker SET store_addresses = $1
+
 -- name: place
 UPDATE {schema}.archive_marker
 SET placed_nodes = $1, placed_addresses = $2, placement = $3
@@ -41,9 +44,6 @@ ALTER TABLE {table} ALTER COLUMN {column} TYPE {type} USING {column}::{type}
 -- name: no_statistics
 -- The planner's statistics quote values, and would keep them after a purge.
 ALTER TABLE {table} ALTER COLUMN {column} SET STATISTICS 0
-
--- name: addresses
-UPDATE {schema}.archive_marker SET store_addresses = $1
 
 -- name: keep_writers_out
 LOCK TABLE {table} IN SHARE MODE
@@ -92,6 +92,19 @@ LATERAL (SELECT ctid, xmin, * FROM {vistory}
 -- name: contents
 SELECT wanted.n - 1, {digests}, {unknown}, v.xmin::text::bigint
 FROM {by_key}
+
+-- name: record
+INSERT INTO {schema}.archived_origin AS old
+    (kind, shard, origin_id, etalon_id, etalon_name, record_id, initial_owner, source_system, external_id)
+SELECT {kind}, {shard}, *
+FROM unnest($1::text::uuid[], $2::text::uuid[], $3::text[],
+            $4::text::uuid[], $5::text::uuid[], $6::text::text[], $7::text::text[])
+ON CONFLICT (shard, origin_id, etalon_id, kind) DO UPDATE
+SET (record_id, initial_owner, source_system, external_id) =
+    (excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id)
+WHERE num_nonnulls(excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id) > 0
+  AND (old.record_id, old.initial_owner, old.source_system, old.external_id) IS DISTINCT FROM
+      (excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id)
 
 -- name: delete
 WITH gone AS (
@@ -160,14 +173,13 @@ ORDER BY operation_id
 -- name: attached
 SELECT relispartition FROM pg_class WHERE oid = $1::text::regclass
 
--- name: moved
-SELECT DISTINCT p.shard
-FROM {schema}.batch_pass_execution p
-JOIN {schema}.batch_job_execution e USING (job_execution_id)
-WHERE e.mode = 'archive' AND p.kind = $1 AND p.moved > 0
-
 -- name: unfinished
 SELECT kind, shard, origin_id, revision, id FROM {schema}.backfill_progress WHERE NOT done
+
+-- name: backfill
+INSERT INTO {schema}.backfilled_checksum (kind, shard, origin_id, revision, id, checksum)
+SELECT {kind}, {shard}, * FROM unnest($1::text::uuid[], $2::text::int[], $3::text::uuid[], $4::text::bigint[])
+ON CONFLICT DO NOTHING
 
 -- name: reached
 UPDATE {schema}.backfill_progress SET (origin_id, revision, id, done) = ($1, $2, $3, $4)
@@ -183,11 +195,6 @@ SELECT {stored} >> 32, count(*) FROM {rows} GROUP BY 1
 
 -- name: copy_out_summed
 COPY (SELECT {values}, v.id, {stored} FROM {rows}) TO STDOUT (FORMAT binary)
-
--- name: backfill
-INSERT INTO {schema}.backfilled_checksum (kind, shard, origin_id, revision, id, checksum)
-SELECT {kind}, {shard}, * FROM unnest($1::text::uuid[], $2::text::int[], $3::text::uuid[], $4::text::bigint[])
-ON CONFLICT DO NOTHING
 
 -- ==== layouts.py
 
@@ -220,19 +227,6 @@ CASE WHEN v.{column} IS NULL
      THEN {name} END
 
 -- ==== lineage.py
-
--- name: record
-INSERT INTO {schema}.archived_origin AS old
-    (kind, shard, origin_id, etalon_id, etalon_name, record_id, initial_owner, source_system, external_id)
-SELECT {kind}, {shard}, *
-FROM unnest($1::text::uuid[], $2::text::uuid[], $3::text[],
-            $4::text::uuid[], $5::text::uuid[], $6::text::text[], $7::text::text[])
-ON CONFLICT (shard, origin_id, etalon_id, kind) DO UPDATE
-SET (record_id, initial_owner, source_system, external_id) =
-    (excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id)
-WHERE num_nonnulls(excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id) > 0
-  AND (old.record_id, old.initial_owner, old.source_system, old.external_id) IS DISTINCT FROM
-      (excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id)
 
 -- name: sightings
 SELECT DISTINCT * FROM ({sources}) AS seen(kind, origin_id, etalon_id, name, record_id, initial_owner)

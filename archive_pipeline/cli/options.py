@@ -1,4 +1,4 @@
-"""The options that commands share, and the operation parameters as flags."""
+"""The options that commands share, and an operation's options as flags."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from archive_pipeline.settings.parameters import SELECTIONS, Parameters
+from archive_pipeline.settings.options import REASON, Option
 
 Properties = Annotated[
     Path | None,
@@ -29,19 +29,19 @@ def _check_reason(text: str | None) -> str | None:
 
 
 Reason = Annotated[
-    str | None, typer.Option("--reason", metavar="TEXT", callback=_check_reason, help="Why, for the journal.")
+    str | None, typer.Option("--reason", metavar=REASON.metavar, callback=_check_reason, help=REASON.meaning)
 ]
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def parameter_flags(names: Iterable[str] = tuple(Parameters.model_fields)) -> Callable[[Command], Command]:
-    """Gives a command's `**flags` one option for each operation parameter. Read them with `given`."""
+def flags_for(options: Iterable[Option]) -> Callable[[Command], Command]:
+    """Gives a command's `**flags` one flag for each option. Read them with `given`."""
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        command.__signature__ = signature.replace(parameters=[*own, *map(_flag, names)])  # type: ignore[attr-defined]
+        command.__signature__ = signature.replace(parameters=[*own, *map(_flag, options)])  # type: ignore[attr-defined]
         return command
 
     return decorate
@@ -51,16 +51,16 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _flag(name: str) -> inspect.Parameter:
-    """Values stay text: the parameter model checks them, as it does run config and operations.yaml."""
-    field = Parameters.model_fields[name]
-    is_switch = isinstance(field.default, bool)
-    default = "" if field.default is None else f"  [default: {str(field.default).lower()}]"
-    option = typer.Option(
-        help=f"{field.description}{default}",
-        metavar=None if is_switch else "LIST" if name in SELECTIONS else "VALUE",
+def _flag(option: Option) -> inspect.Parameter:
+    """Values stay text: the operation checks them, as it does run config and operations.yaml."""
+    is_switch, is_list = option.type is bool, option.type is list
+    default = "" if option.default is None or option.flag else f"  [default: {str(option.default).lower()}]"
+    flag = typer.Option(
+        *filter(None, [option.flag]),
+        help=f"{option.meaning}{default}",
+        metavar=option.metavar or (None if is_switch else "LIST" if is_list else "VALUE"),
     )
-    value = bool | None if is_switch else list[str] | None if name in SELECTIONS else str | None
+    value = bool | None if is_switch else list[str] | None if is_list else str | None
     return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[value, option]
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[value, flag]
     )

@@ -21,6 +21,7 @@ from archive_pipeline.defs.partitions import GRIDS, Grid
 from archive_pipeline.defs.resources import RUN_STATE, working
 from archive_pipeline.engine.preflight import NoArchive
 from archive_pipeline.operations.verify import verify
+from archive_pipeline.settings.parameters import Parameters
 
 system_parameters = AssetSpec(
     SYSTEM_PARAMETERS,
@@ -64,7 +65,7 @@ def _check(grid: Grid) -> AssetChecksDefinition:
     def check(context: AssetCheckExecutionContext) -> AssetCheckResult:
         with working(context.op_execution_context) as step:
             try:
-                findings = verify(step.session, step.observer, [grid.kind])
+                findings = verify(step.session, Parameters(), step.observer, [grid.kind])
             except NoArchive as absence:
                 return AssetCheckResult(passed=True, metadata={"result": f"Nothing to verify. {absence}"})
         return AssetCheckResult(

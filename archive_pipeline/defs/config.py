@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from dagster import Array, ConfigMapping, Field, Noneable, ScalarUnion
+from dagster import ConfigMapping, Field, Noneable
 
 from archive_pipeline.defs.resources import Step
-from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.journal.executions import Launch
+from archive_pipeline.settings.options import REASON, Option
 from archive_pipeline.settings.parameters import SELECTIONS, Parameters
 
 _TYPES = {"boolean": bool, "integer": int, "number": float, "string": str}
@@ -18,8 +18,7 @@ _QUIET_CONSOLE = {"console": {"config": {"log_level": "CRITICAL"}}}
 # The config of the op `plan`. The job or asset around it has checked the parameters' names and types.
 PLAN_FIELDS = {"parameters": Field(dict), "operation": Field(Noneable(str), default_value=None)}
 
-ETALONS = ScalarUnion(str, Array(str))
-REASON = Field(Noneable(str), default_value=None, description="Why, for the journal.")
+REASON_FIELD = Field(Noneable(str), default_value=None, description=REASON.meaning)
 
 
 def parameter_fields(names: Iterable[str] = tuple(Parameters.model_fields)) -> dict[str, Field]:
@@ -66,14 +65,15 @@ def _field(name: str, *, with_default: bool) -> Field:
     return Field(kind, is_required=False, description=description)
 
 
-def etalons_in(config: Mapping[str, Any]) -> list[str]:
-    """An emptied list must not widen the selection."""
-    if "etalons" not in config:
-        return []
-    if not (given := config["etalons"]):
-        raise Refusal(f"etalons: it is empty. List some ids, or leave it out.\n{NOTHING_CHANGED}")
-    return [given] if isinstance(given, str) else list(given)
-
-
 def launch_with_reason(step: Step, config: Mapping[str, Any]) -> Launch:
     return replace(step.launch, reason=config["reason"] or step.launch.reason)
+
+
+def option_fields(options: Iterable[Option]) -> dict[str, Field]:
+    def field(option: Option) -> Field:
+        if option.type in (list, object):
+            return Field(Any, is_required=False, description=option.meaning)
+        kind = Noneable(option.type) if option.default is None else option.type
+        return Field(kind, default_value=option.default, description=option.meaning)
+
+    return {option.name: field(option) for option in options}

@@ -27,11 +27,10 @@ from dagster import (
 )
 
 from archive_pipeline.defs.config import (
-    ETALONS,
-    REASON,
-    etalons_in,
+    REASON_FIELD,
     flat_config,
     launch_with_reason,
+    option_fields,
     override_fields,
     parameter_fields,
     plan_config,
@@ -41,7 +40,7 @@ from archive_pipeline.defs.names import OPERATION_TAG, POOL, RUN_TAGS, SYSTEM_PA
 from archive_pipeline.defs.ops import archiving, plan
 from archive_pipeline.defs.resources import RUN_STATE, Step, run_state_resource, working
 from archive_pipeline.engine.report import TextTable, size
-from archive_pipeline.engine.selection import parse_etalon_ids
+from archive_pipeline.engine.selection import etalons_among
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations import system_parameters as editing
@@ -53,55 +52,37 @@ from archive_pipeline.operations.forecast.report import (
     spread_table,
     staying_table,
 )
-from archive_pipeline.operations.forecast.survey import FORECAST_PARAMETERS, SAMPLE_HELP, parse_sample, survey
-from archive_pipeline.operations.purge.purge import purge
+from archive_pipeline.operations.forecast.survey import (
+    FORECAST_OPTIONS,
+    parse_sample,
+    survey,
+)
+from archive_pipeline.operations.purge.purge import PURGE_OPTIONS, purge
 from archive_pipeline.operations.purge.receipt import Receipt
-from archive_pipeline.operations.restore.plan import PACING, SELECTORS, parse_request
+from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS, SELECTORS, parse_request
 from archive_pipeline.operations.restore.restore import restore
 from archive_pipeline.operations.run.plan import addresses_of
-from archive_pipeline.operations.verify import verify
+from archive_pipeline.operations.verify import VERIFY_OPTIONS, verify
 from archive_pipeline.settings.editing import Change
 from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, load_operations
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.options import REASON, Option, parameters_among
 from archive_pipeline.settings.system import Key, Settings, load_settings, properties_path, shown_parameters
 
 Work = Callable[[Step, dict[str, Any]], None]
 
-_SAMPLE = Field(Noneable(Any), default_value=None, description=SAMPLE_HELP)
 
-_PARAMETERS = {
-    **{name: Field(Any, is_required=False, description=text) for name, text in SELECTORS.items()},
-    **parameter_fields(PACING),
-    "dry_run": Field(bool, default_value=False, description="Only report what would move."),
-}
-_OWN = {
-    "etalons": Field(ETALONS, is_required=False, description="The origins that these etalons have now."),
-    "all": Field(bool, default_value=False, description="The whole archive."),
-    "hold": Field(
-        bool, default_value=False, description="Hold the etalons, so that the revisions stay live."
-    ),
-    "repair": Field(
-        bool,
-        default_value=False,
-        description="Also restore the revisions that verify calls needed, which changes reads.",
-    ),
-    "reason": REASON,
-}
-
-_FIELDS = {
-    "etalons": Field(ETALONS, is_required=False, description="Only these wiped etalons."),
-    "confirm": Field(
-        Noneable(str),
-        default_value="",
-        description="Leave it empty to list. To erase, type the text that the listing ends with.",
-    ),
-    "confirm_mass_wipe": Field(
-        bool,
-        default_value=False,
-        description="Go on though much of a shard looks wiped. Erasing still needs `confirm`.",
-    ),
-    "reason": REASON,
-}
+_FIELDS = option_fields(
+    [
+        *PURGE_OPTIONS,
+        Option(
+            "confirm",
+            "Leave it empty to list. To erase, type the text that the listing ends with.",
+            str,
+            None,
+        ),
+        REASON,
+    ]
+)
 
 
 @graph(name="archiving")
@@ -164,11 +145,11 @@ def session_job(fields: Mapping[str, Field]) -> Callable[[Work], JobDefinition]:
     return decorate
 
 
-@session_job({**parameter_fields(FORECAST_PARAMETERS), "sample": _SAMPLE})
+@session_job(option_fields(FORECAST_OPTIONS))
 def forecast_archive(step: Step, config: dict[str, Any]) -> None:
     """Shows what each keep would free, per scope, in one read-only pass."""
-    parameters = parse_parameters({name: value for name, value in config.items() if name != "sample"})
-    sample = parse_sample(None if config["sample"] is None else str(config["sample"]))
+    parameters = parameters_among(config)
+    sample = parse_sample(config.get("sample"))
     found = survey(step.session, parameters, step.observer, sample)
     # The chart is the only Markdown, and it holds no name from the store.
     chart = b64encode(keeps_chart(found).encode()).decode()
@@ -197,29 +178,23 @@ def _scopes_by_keep(found: Forecast) -> TextTable:
     return TextTable("By scope", ["kind", "scope", ">keep", leaving, ">frees"], rows)
 
 
-@session_job(_OWN | _PARAMETERS)
+@session_job(option_fields([*RESTORE_OPTIONS, REASON]))
 def restore_revisions(step: Step, config: dict[str, Any]) -> None:
     """Moves archived revisions back to the live store. Several selectors narrow one another."""
-    if not (config["all"] or config.keys() & {"etalons", *SELECTORS}):
-        raise Refusal(f"Say what to restore: etalons, {', '.join(SELECTORS)} or all.\n{NOTHING_CHANGED}")
-    values = {name: value for name, value in config.items() if name in _PARAMETERS}
-    request = parse_request(
-        values,
-        etalons=etalons_in(config),
-        everything=config["all"],
-        hold=config["hold"],
-        repair=config["repair"],
-    )
+    selectors = [option.name for option in SELECTORS]
+    if not (config["all"] or config.keys() & selectors):
+        raise Refusal(f"Say what to restore: {', '.join(selectors)} or all.\n{NOTHING_CHANGED}")
+    request = parse_request(config)
     report = restore(step.session, request, launch_with_reason(step, config), step.observer)
     step.show(report.headline, report.table(), notes=report.notes)
     if report.status is not Status.COMPLETED:
         raise Failure(report.message)
 
 
-@session_job(parameter_fields(["shards"]))
+@session_job(option_fields(VERIFY_OPTIONS))
 def verify_archive(step: Step, config: dict[str, Any]) -> None:
     """Proves that no archived revision would answer a read, or is damaged, missing or in both places."""
-    findings = verify(step.session, step.observer, shards=parse_parameters(config).shards)
+    findings = verify(step.session, parameters_among(config), step.observer)
     step.show(findings.headline, findings.table(), notes=findings.notes)
     if findings.faults:
         raise Failure(findings.headline)
@@ -228,9 +203,9 @@ def verify_archive(step: Step, config: dict[str, Any]) -> None:
 @session_job(_FIELDS)
 def purge_archive(step: Step, config: dict[str, Any]) -> None:
     """Lists the archived revisions of wiped etalons and, once that listing is confirmed, erases them."""
-    etalon_ids, launch = parse_etalon_ids(etalons_in(config)), launch_with_reason(step, config)
+    etalon_ids, launch = etalons_among(config), launch_with_reason(step, config)
     mass_wipe, typed = config["confirm_mass_wipe"], (config["confirm"] or "").strip()
-    run_purge = partial(purge, step.session, etalon_ids, launch, step.observer)
+    run_purge = partial(purge, step.session, etalon_ids, parameters_among(config), launch, step.observer)
 
     # Without mass_wipe, so that a flag that the Launchpad remembers can't hide the guard's warning.
     listing = run_purge(erase=False)
@@ -275,7 +250,7 @@ def _optional(kind: type, description: str) -> Field:
         "confirm_truncate": _optional(
             str, "To turn truncate on, launch without this first. That run shows the text to type here."
         ),
-        "reason": REASON,
+        "reason": REASON_FIELD,
     }
 )
 def change_system_parameters(step: Step, config: dict[str, Any]) -> None:

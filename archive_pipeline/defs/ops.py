@@ -14,11 +14,10 @@ from archive_pipeline.defs.resources import RUN_STATE, Step, working
 from archive_pipeline.defs.truncate_guard import MODE_METADATA, refuse_unless_meant_to_delete
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.report import PassReport, Report, TextTable, total, truncate_warning
-from archive_pipeline.engine.session import INTERRUPTED, outcome_of
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Mode, Status
-from archive_pipeline.operations.run.passes import Crew, finish_operation
 from archive_pipeline.operations.run.plan import ArchivePlan, Pass, journal_refusal, start_operation
+from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, find_operation
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 
@@ -95,11 +94,9 @@ def archiving() -> Any:
 class Archiver:
     def __init__(self, step: Step) -> None:
         self.materializations = Materializations()
-        self._crew = Crew(step.session)
+        self._runner = PassRunner(step.session)
         # One for all the passes, so that its ETA is the operation's.
         self._observer: Observer | None = None
-        self._passes: list[PassReport] = []
-        self._finished = False
 
     @classmethod
     def of(cls, step: Step) -> "Archiver":
@@ -114,19 +111,12 @@ class Archiver:
 
     def run(self, step: Step, work: Pass) -> PassReport:
         self._observer = self._observer or _observer_for(step, work.operation.mode)
-        try:
-            report = self._crew.run(work, self._observer)
-        except Exception as bug:
-            self._passes.append(PassReport(work.shard.kind, work.shard.number, *outcome_of(bug), {}, (), ()))
-            raise
-        self._passes.append(report)
-        return report
+        return self._runner.run(work, self._observer)
 
     def finish(self, step: Step, plan: ArchivePlan, passes: list[PassReport]) -> Report:
-        self._finished = True
-        report = replace(
-            finish_operation(step.session, plan, passes), would_delete=would_delete(step, plan.operation.mode)
-        )
+        return self._show(step, self._runner.finish(plan, passes))
+
+    def _show(self, step: Step, report: Report) -> Report:
         if step.state.caller:
             step.state.caller.outcome = report
         step.show(report.headline, report.table(), notes=report.notes)
@@ -134,10 +124,8 @@ class Archiver:
 
     def _finish_if_cut_short(self, step: Step, plan: ArchivePlan) -> None:
         """A terminated run never gets to its last step, yet the journal and the report are owed."""
-        if not self._finished:
-            done = [each for each in self._passes if each.status is Status.COMPLETED]
-            stopped = None if len(done) == len(plan.passes) else INTERRUPTED
-            self.finish(step, replace(plan, stopped=plan.stopped or stopped), self._passes)
+        if report := self._runner.finish_if_cut_short(plan):
+            self._show(step, report)
 
 
 def would_delete(step: Step, mode: Mode) -> bool:

@@ -10,92 +10,55 @@ from collections.abc import Sequence
 from functools import partial
 from uuid import UUID
 
-import numpy as np
-
-from archive_pipeline.archive import checksums
-from archive_pipeline.archive.lineage import record_origins
 from archive_pipeline.archive.partition import (
     ArchivedRow,
-    ArchivedRows,
-    ArchiveShard,
-    RowFilter,
-    archive_alone,
-    record_reached,
-    unfinished,
+    ArchivePartition,
+    OpenPartition,
 )
 from archive_pipeline.engine.locking import MOST_BYTES
-from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
+from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.postgres.catalog import lock_columns, table_exists
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.lookup import find_origins, origin_facts
 from archive_pipeline.store.store import LiveShard
-from archive_pipeline.vistory import RevisionKey, uuids
+from archive_pipeline.vistory import uuids
 
 PAGE_ROWS = 10_000
 _PAGE_BYTES = 4 * MOST_BYTES
 _NO_FACTS = ("{}",) * 4
 
 
-def backfill(session: Session, throttle: Throttle, observer: Observer) -> None:
+def backfill(throttle: Throttle) -> None:
     """The archive must be migrated. With nothing left to do, this is one look at each node."""
-    shards = session.retry(partial(_unfinished, session)) if session.settings.archive_nodes else []
-    remind_at = 0.0
-    for done, shard in enumerate(shards):
+    session, remind_at = throttle.session, 0.0
+    if not session.settings.archive_nodes:
+        return
+    partitions = session.retry(lambda: session.archive.unfinished_partitions(session.store.catalog.kinds))
+    for done, partition in enumerate(partitions):
         if time.monotonic() >= remind_at:
             remind_at = time.monotonic() + REMIND_EVERY_SECONDS
-            observer.notice(
-                f"Adding checksums and origins to the revisions of format version 1: {len(shards) - done} "
-                "partitions are left. This is done once, and goes on after a stop."
+            throttle.observer.notice(
+                f"Adding checksums and origins to the revisions of format version 1: "
+                f"{len(partitions) - done} partitions are left. This is done once, and goes on after a stop."
             )
-        more = True
-        while more:
-            with throttle.slot(observer) as permit:
-                permit.wait_for_replicas([shard.database])
-                permit.hold_slot()
-                more = session.retry(partial(_page, session, shard))
+        while throttle.run(partial(_page, session, partition), writes_to=[partition.database]):
+            pass
 
 
-def _unfinished(session: Session) -> list[ArchiveShard]:
-    shards = []
-    for schema in session.archive.schemas:
-        for database in schema.marked:
-            with database.reading() as transaction:
-                for kind, number in unfinished(transaction, schema.name) or ():
-                    shard = session.archive.shard(kind, number)
-                    if kind in session.store.catalog.kinds and table_exists(transaction, shard.vistory):
-                        shards.append(shard)
-    return sorted(set(shards), key=lambda shard: (shard.kind, shard.number))
-
-
-def _page(session: Session, shard: ArchiveShard) -> bool:
-    """Returns whether there may be more. The shard's lock keeps a purge from erasing what we describe."""
-    with archive_alone(shard) as archive:
-        left = unfinished(archive, shard.schema) or {}
-        if (shard.kind, shard.number) not in left:
-            return False
-        source = ArchivedRows(shard, lock_columns(archive, shard.vistory))
-        rows = source.page(archive, source.columns, RowFilter(), left[shard.kind, shard.number], PAGE_ROWS)
-        rows = rows[: np.searchsorted(np.cumsum([row.sent_bytes for row in rows]), _PAGE_BYTES) + 1]
-        by_unknown: dict[tuple[str, ...], list[RevisionKey]] = defaultdict(list)
-        for row in rows:
-            by_unknown[row.unknown].append(row.key)
-        for unknown, keys in by_unknown.items():
-            known = tuple(column for column in source.revision_columns if column.name not in unknown)
-            checksums.backfill(archive, shard, keys, known)
-        _record_origins(session, archive, shard, rows)
-        record_reached(archive, shard, rows[-1].key if rows else None)
-        archive.commit()
+def _page(session: Session, partition: ArchivePartition) -> bool:
+    """Returns whether there may be more. The partition's lock keeps a purge from erasing what we describe."""
+    with partition.writing_alone() as archived:
+        rows = archived.add_checksums(PAGE_ROWS, _PAGE_BYTES)
+        _record_origins(session, archived, rows)
+        archived.commit()
     return bool(rows)
 
 
-def _record_origins(
-    session: Session, archive: Transaction, shard: ArchiveShard, rows: Sequence[ArchivedRow]
-) -> None:
+def _record_origins(session: Session, archived: OpenPartition, rows: Sequence[ArchivedRow]) -> None:
+    partition = archived.partition
     locations = find_origins(
-        session.store, shard.kind, {row.origin_id for row in rows}, shard.number
+        session.store, partition.kind, {row.origin_id for row in rows}, partition.number
     ).locations
     by_home: dict[LiveShard | None, dict[tuple[UUID, UUID], str]] = defaultdict(dict)
     for row in rows:
@@ -111,4 +74,4 @@ def _record_origins(
         if live_shard:
             with session.store.database(live_shard).reading(BY_INDEX) as live:
                 facts = origin_facts(live, live_shard, origin_ids)
-        record_origins(archive, shard, origin_ids, etalon_ids, list(names.values()), facts)
+        archived.record_origins(origin_ids, etalon_ids, list(names.values()), facts)

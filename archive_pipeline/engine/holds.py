@@ -150,8 +150,7 @@ def _record_on_standbys_too(
     commits_so_far = partial(session.retry, partial(session.standbys.commits_so_far, home))
 
     def reason_to_wait() -> str | None:
-        with home.reading() as transaction:
-            now = session.standbys.look(transaction)
+        now = session.standbys.of(home)
         if now.server_epoch != epoch:
             raise ServerRestarted
         late = [each for each in now.standbys if each.flushed is not None and each.flushed < commit.position]

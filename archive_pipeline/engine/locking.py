@@ -29,7 +29,7 @@ def yielding_to_the_platform(size: int) -> ServerSettings:
 
 @contextmanager
 def live_alone(store: Store, shard: LiveShard, size: int, *, stoppable: bool = True) -> Iterator[Transaction]:
-    """The same on the live side, for `size` bytes. The archive's lock is always taken first."""
+    """A transaction for `size` bytes, which keeps our other operations out. Lock the archive's side first."""
     with store.database(shard).writing(receives_rows=True, stoppable=stoppable) as live:
         queue_for_shard(live, Side.LIVE, shard.kind, shard.number)
         live.set(yielding_to_the_platform(size))

@@ -10,12 +10,10 @@ from functools import partial
 from archive_pipeline.archive.columns import (
     ColumnChange,
     column_changes,
-    match_live_table,
     name_problems,
     partition_of,
-    pending_changes,
 )
-from archive_pipeline.archive.partition import ArchivedRows, ArchiveShard
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.journal.executions import Mode
@@ -24,7 +22,6 @@ from archive_pipeline.postgres.catalog import (
     Table,
     creation_problems,
     privilege_problems,
-    read_columns,
     table_exists,
 )
 from archive_pipeline.postgres.server import read_only_problems
@@ -111,19 +108,19 @@ def archive_problems(session: Session, kinds: Iterable[Kind], writes: Sequence[s
             problems += foreign
             continue
         problems += name_problems(kind, columns)
-        for database, shards in schema.shards_by_node.items():
-            partitions = [partition_of(schema.name, kind, shard) for shard in shards]
+        for table in session.archive.tables(kind):
+            database = table.database
+            partitions = [partition_of(schema.name, kind, shard) for shard in table.shards]
             books = [Table(schema.name, name) for name in _BOOKKEEPING]
             problems += privilege_problems(database, [*partitions, *books], ["SELECT", *writes])
             if writes:
                 problems += read_only_problems(database)
                 problems += privilege_problems(database, books, ["INSERT", "UPDATE"])
-                with database.reading() as transaction:
-                    if pending_changes(transaction, schema.name, kind, columns) is None:
-                        problems += creation_problems(transaction, schema.name)
+                problems += table.creation_problems()
             if "INSERT" in writes:
                 givers = {
-                    session.store.database(session.store.catalog.shards[kind][shard]) for shard in shards
+                    session.store.database(session.store.catalog.shards[kind][shard])
+                    for shard in table.shards
                 }
                 problems += session.standbys.problems([database], list(givers))
     return problems
@@ -137,10 +134,8 @@ def changed_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool
         columns = session.store.catalog.columns(kind)
         if recorded := journal.exists() and journal.live_columns(kind):
             changes += column_changes(kind, recorded, columns)
-        schema = session.archive.schema(kind)
-        for database in schema.shards_by_node if in_archive else ():
-            with database.reading() as transaction:
-                changes += pending_changes(transaction, schema.name, kind, columns) or []
+        for table in session.archive.tables(kind) if in_archive else ():
+            changes += table.pending_changes(columns)
     return list(dict.fromkeys(changes))
 
 
@@ -153,31 +148,15 @@ def column_change_problems(session: Session, kinds: Iterable[Kind], *, in_archiv
     ]
 
 
-def create_journal(session: Session) -> None:
-    """The first write of every command, which therefore also migrates what an earlier release stored."""
-    for schema in session.archive.schemas:
-        session.retry(schema.migrate)
-    session.retry(session.archive.data.create)
-    session.retry(session.archive.journal.create)
-
-
 def follow_live_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> None:
     """Records the live columns and, if asked, creates or alters the archive's tables to match."""
     for kind in kinds:
+        columns = session.store.catalog.columns(kind)
         if in_archive:
-            session.retry(partial(_match_tables, session, kind))
-        session.retry(
-            partial(session.archive.journal.accept_live_columns, kind, session.store.catalog.columns(kind))
-        )
-
-
-def _match_tables(session: Session, kind: Kind) -> None:
-    schema = session.archive.schema(kind)
-    schema.create()
-    for database, shards in schema.shards_by_node.items():
-        with database.writing() as transaction:
-            match_live_table(transaction, schema.name, kind, session.store.catalog.columns(kind), shards)
-            transaction.commit()
+            session.retry(session.archive.schema(kind).create)
+            for table in session.retry(partial(session.archive.tables, kind)):
+                session.retry(partial(table.follow, columns))
+        session.retry(partial(session.archive.journal.accept_live_columns, kind, columns))
 
 
 def mode_of(settings: Settings, parameters: Parameters) -> Mode:
@@ -199,22 +178,22 @@ class NoArchive(Refusal):
 
 @dataclass(frozen=True)
 class Inventory:
-    partitions: list[ArchivedRows]
+    partitions: list[ArchivePartition]
     # Partitions that are gone from a table that exists.
-    dropped: list[ArchiveShard]
+    dropped: list[ArchivePartition]
 
     @property
     def kinds(self) -> list[Kind]:
-        return list(dict.fromkeys(partition.shard.kind for partition in self.partitions))
+        return list(dict.fromkeys(partition.kind for partition in self.partitions))
 
-    def of(self, kind: Kind) -> list[ArchivedRows]:
-        return [partition for partition in self.partitions if partition.shard.kind is kind]
+    def of(self, kind: Kind) -> list[ArchivePartition]:
+        return [partition for partition in self.partitions if partition.kind is kind]
 
     @property
     def notes(self) -> list[str]:
         return [
-            f"The archive's partition {shard.vistory} is gone. See `archive-pipeline verify`."
-            for shard in self.dropped
+            f"The archive's partition {partition.vistory} is gone. See `archive-pipeline verify`."
+            for partition in self.dropped
         ]
 
 
@@ -232,22 +211,11 @@ def take_inventory(session: Session, kinds: Sequence[Kind] | None = None) -> Inv
             f"There is no archive yet: {archive.data.home.node} has no schema {archive.data.name}. "
             f"The first operation creates it. If one has run, check {Key.ARCHIVE_NODES}."
         )
-    inventory = Inventory([], [])
+    found: dict[ArchivePartition, bool] = {}
     for kind in session.store.catalog.kinds:
-        if kinds is None or kind in kinds:
-            _add_kind(session, kind, inventory)
-    inventory.partitions.sort(key=lambda each: (list(Kind).index(each.shard.kind), each.shard.number))
-    return inventory
-
-
-def _add_kind(session: Session, kind: Kind, inventory: Inventory) -> None:
-    schema = session.archive.schema(kind)
-    for database, numbers in schema.shards_by_node.items():
-        shards = [session.archive.shard(kind, number) for number in numbers]
-        with database.reading() as transaction:
-            if columns := read_columns(transaction, Table(schema.name, kind.vistory)):
-                for shard in shards:
-                    if table_exists(transaction, shard.vistory):
-                        inventory.partitions.append(ArchivedRows(shard, columns))
-                    else:
-                        inventory.dropped.append(shard)
+        for table in archive.tables(kind) if kinds is None or kind in kinds else ():
+            found |= table.partitions()
+    in_order = sorted(found, key=lambda each: (list(Kind).index(each.kind), each.number))
+    return Inventory(
+        [each for each in in_order if found[each]], [each for each in in_order if not found[each]]
+    )

@@ -1,9 +1,11 @@
 """A table for people, which the terminal, Dagster and a forecast's page each draw in their own way."""
 
-from collections.abc import Iterable, Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from operator import add
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rich.filesize import decimal
 
@@ -11,8 +13,10 @@ from archive_pipeline.journal.executions import Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Key, Settings
+from archive_pipeline.store.scopes import scope_of
 
 MOST_NAMED = 20
+Summed = TypeVar("Summed")
 
 NEEDED_CAUSES = (
     "There are two possible causes. If someone deleted or changed the live revisions that covered them, "
@@ -58,6 +62,35 @@ class Partition(NamedTuple):
     shard: int
 
 
+class Counts:
+    """An operation's running counts, which any of its threads may add to."""
+
+    def __init__(self, relation_scopes: Mapping[str, str | None]) -> None:
+        # The first few keys that the other side holds with other content.
+        self.conflicts: list[str] = []
+        self.notes: list[str] = []
+        self._relation_scopes = relation_scopes
+        self._tallies: dict[Partition, Tally] = defaultdict(Tally)
+        self._lock = threading.Lock()
+
+    @property
+    def partitions(self) -> dict[Partition, Tally]:
+        with self._lock:
+            return dict(self._tallies)
+
+    @property
+    def totals(self) -> Tally:
+        return total(self.partitions.values())
+
+    def add(self, kind: Kind, shard: int, etalon_name: str, tally: Tally) -> None:
+        with self._lock:
+            self._tallies[Partition(kind, scope_of(kind, etalon_name, self._relation_scopes), shard)] += tally
+
+    def name_conflicts(self, keys: Iterable[str]) -> None:
+        with self._lock:
+            self.conflicts = [*self.conflicts, *keys][:MOST_NAMED]
+
+
 @dataclass(frozen=True)
 class PassReport:
     kind: Kind
@@ -93,10 +126,7 @@ class Report:
 
     @property
     def scopes(self) -> dict[tuple[Kind, str], Tally]:
-        scopes: dict[tuple[Kind, str], Tally] = {}
-        for (kind, scope, _), tally in self.partitions.items():
-            scopes[kind, scope] = scopes.get((kind, scope), Tally()) + tally
-        return dict(sorted(scopes.items(), key=lambda item: (list(Kind).index(item[0][0]), item[0][1])))
+        return by_scope([(kind, scope, tally) for (kind, scope, _), tally in self.partitions.items()])
 
     @property
     def headline(self) -> str:
@@ -136,6 +166,19 @@ class Report:
 
 def total(tallies: Iterable[Tally]) -> Tally:
     return sum(tallies, Tally())
+
+
+def by_scope(rows: Sequence[tuple[Kind, str, Summed]]) -> dict[tuple[Kind, str], Summed]:
+    """Adds up the figures of each kind and scope, and puts them in the order in which we show them."""
+    if not rows:
+        return {}
+    # Importing pandas takes a noticeable time, which a command with no such table need not spend.
+    import pandas as pd
+
+    frame = pd.DataFrame(rows, columns=["kind", "scope", "figures"], dtype=object)
+    frame["kind"] = pd.Categorical(frame["kind"], list(Kind))
+    sums = frame.groupby(["kind", "scope"], observed=True, as_index=False)["figures"].sum()
+    return {(Kind(kind), scope): figures for kind, scope, figures in sums.to_numpy()}
 
 
 def activity_of(settings: Settings, parameters: Parameters) -> str:

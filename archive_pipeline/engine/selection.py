@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 from uuid import UUID
 
 from archive_pipeline.engine.preflight import live_problems
@@ -13,7 +14,7 @@ from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.scopes import names_of, relation_scopes
 from archive_pipeline.store.store import LiveShard
-from archive_pipeline.timeline import Policy, to_microseconds
+from archive_pipeline.timeline import Rule, to_microseconds
 
 NO_CLASSIFIERS = "The platform has no classifier module, so there are no classifications."
 
@@ -27,11 +28,6 @@ class Selection:
     names: dict[LiveShard, tuple[str, ...] | None]
     relation_scopes: Mapping[str, str | None]
     notes: tuple[str, ...]
-
-
-def scope_of(kind: Kind, name: str, relation_scopes: Mapping[str, str | None]) -> str:
-    """The scope under which etalons of that name are reported."""
-    return (relation_scopes.get(name) or f"unresolved:{name}") if kind is Kind.RELATION else name
 
 
 def select(
@@ -113,31 +109,15 @@ def _unknown_names(session: Session, kind: Kind, parameter: str, named: Sequence
     ]
 
 
-@dataclass(frozen=True)
-class Rule:
-    policy: Policy
-    recent_since: int | None
-
-    @classmethod
-    def of(cls, parameters: Parameters, start: datetime) -> "Rule":
-        policy = Policy(
-            parameters.keep_single_period,
-            parameters.keep_multi_period,
-            parameters.skip_single_period,
-            parameters.skip_multi_period,
-        )
-        days = parameters.keep_days
-        return cls(policy, None if days is None else to_microseconds(start - timedelta(days=days)))
-
-    @property
-    def always_kept(self) -> int:
-        """An etalon with no more revisions than this loses none."""
-        policy = self.policy
-        keeps = [
-            (policy.keep_single_period, policy.skip_single_period),
-            (policy.keep_multi_period, policy.skip_multi_period),
-        ]
-        return max(1, min(keep for keep, skipped in keeps if not skipped))
+def rule_of(parameters: Parameters, start: datetime) -> Rule:
+    days = parameters.keep_days
+    return Rule(
+        parameters.keep_single_period,
+        parameters.keep_multi_period,
+        parameters.skip_single_period,
+        parameters.skip_multi_period,
+        recent_since=None if days is None else to_microseconds(start - timedelta(days=days)),
+    )
 
 
 def parse_etalon_id(text: str) -> UUID:
@@ -153,6 +133,15 @@ def parse_etalon_id(text: str) -> UUID:
 def parse_etalon_ids(texts: Iterable[str]) -> tuple[UUID, ...]:
     """Each text is an id, or several with commas between."""
     return tuple(dict.fromkeys(parse_etalon_id(part) for text in texts for part in text.split(",")))
+
+
+def etalons_among(values: Mapping[str, Any]) -> tuple[UUID, ...]:
+    """The option `etalons`. An emptied list must not widen the selection."""
+    if "etalons" not in values:
+        return ()
+    if not (given := values["etalons"]):
+        raise Refusal(f"etalons: it is empty. List some ids, or leave it out.\n{NOTHING_CHANGED}")
+    return parse_etalon_ids(map(str, given if isinstance(given, list) else [given]))
 
 
 def unknown_etalons(ids: Iterable[UUID]) -> list[str]:

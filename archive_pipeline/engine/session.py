@@ -4,21 +4,21 @@ import getpass
 import os
 import secrets
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 from uuid import uuid4
 
 from archive_pipeline.archive.archive import Archive
+from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.identity import Identity
 from archive_pipeline.engine.standbys import Standbys
 from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal
-from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.journal.executions import Launch, Mode, Status
 from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, before_any_write, retry
 from archive_pipeline.postgres.stop import Stop, Stopped
 from archive_pipeline.settings.system import Settings, load_settings
@@ -29,70 +29,72 @@ _PATIENCE_AFTER_STOP_SECONDS = 1.0
 
 INTERRUPTED = "Stopped on request."
 
-_INTERVAL_SECONDS = 1.0
-
-
-class Heartbeat:
-    def __init__(self, archive: Archive, stop: Stop) -> None:
-        # The status that another process gave the execution, if one did.
-        self.ended_as: Status | None = None
-        self._archive = archive
-        self._stop = stop
-        self._execution_id: int | None = None
-        self._closed = threading.Event()
-        threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True).start()
-
-    def start(self, execution_id: int) -> None:
-        if self._execution_id != execution_id:
-            self._execution_id = execution_id
-            self._beat()
-
-    def pause(self) -> None:
-        self._execution_id = None
-
-    def close(self) -> None:
-        self._closed.set()
-
-    def _keep_beating(self) -> None:
-        while not self._closed.wait(_INTERVAL_SECONDS):
-            self._beat()
-
-    def _beat(self) -> None:
-        if (execution_id := self._execution_id) is None:
-            return
-        # An outage is for the work to ride out or to report. The next beat tries again.
-        with suppress(ArchivePipelineError):
-            status, message = self._archive.journal.beat(execution_id)
-            if status is not Status.STARTED and self._execution_id == execution_id and not self._stop.reason:
-                self.ended_as = status
-                self._stop.request(message)
-
 
 class Session:
     """Connects to nothing until it is asked to. `stop.request(reason)` ends its work from any thread."""
 
-    def __init__(self, properties: Path) -> None:
-        self.settings = load_settings(properties)
+    def __init__(self, properties: Path, *, midway: bool = False) -> None:
+        """`midway` is for a process that joins an operation: an invalid thread limit only makes it wait."""
+        self.settings = load_settings(properties, despite_limits=midway)
         self.stop = Stop()
         self.store = Store(self.settings, self.stop)
         self.archive = Archive(self.settings, self.stop)
         self.standbys = Standbys(self.settings, self.reread_settings)
         self.identity = Identity(self.settings, self.store, self.archive, self.standbys)
+        self._executions: dict[int, Execution] = {}
+        self._journal_created = False
         self._patience_ends: float | None = None
         self._cleanup = ExitStack()
         for close in (self.store.close, self.archive.close, self.stop.close):
             self._cleanup.callback(close)
 
-    @cached_property
-    def heartbeat(self) -> Heartbeat:
-        heartbeat = Heartbeat(self.archive, self.stop)
-        self._cleanup.callback(heartbeat.close)
-        return heartbeat
+    def create_journal(self) -> None:
+        """The first write of every command, which therefore also migrates what an earlier release stored."""
+        if not self._journal_created:
+            for schema in self.archive.schemas:
+                self.retry(schema.migrate)
+            self.retry(self.archive.data.create)
+            self.retry(self.archive.journal.create)
+            self._journal_created = True
+
+    def open_execution(
+        self,
+        mode: str,
+        launch: Launch,
+        parameters: Mapping[str, object],
+        *,
+        operation_id: str | None = None,
+        passes: int = 0,
+        resume_key: str | None = None,
+    ) -> "Execution":
+        """Call it after the last refusal. For a dry run it writes nothing."""
+        operation_id = operation_id or new_operation_id()
+        if mode == Mode.DRY_RUN:
+            return self.join_execution(operation_id, None)
+        self.create_journal()
+        journal, token = self.archive.journal, uuid4()
+        self.retry(self.identity.advance)
+        self.retry(journal.fail_abandoned)
+        execution_id = self.retry(
+            lambda: journal.begin(
+                operation_id, mode, launch, parameters, passes=passes, resume_key=resume_key, token=token
+            )
+        )
+        return self.join_execution(operation_id, execution_id)
+
+    def join_execution(self, operation_id: str, execution_id: int | None) -> "Execution":
+        """An execution that is open already, perhaps by another process."""
+        if execution_id is None:
+            return Execution(self, operation_id, None)
+        if execution_id not in self._executions:
+            self._executions[execution_id] = Execution(self, operation_id, execution_id)
+            self._cleanup.callback(self._executions[execution_id].leave)
+        return self._executions[execution_id]
 
     def reread_settings(self) -> Settings | None:
         """The file as it is now; None while it can't be used, as in the middle of an edit."""
         try:
-            return load_settings(self.settings.path)
+            return load_settings(self.settings.path, despite_limits=True)
         except Refusal:
             return None
 
@@ -126,6 +128,84 @@ class Session:
         self._cleanup.close()
 
 
+class Execution:
+    """An operation's row in the journal, which this process keeps alive. A dry run has no `id`, and no row.
+
+    The end of a `with` block closes it: with `status` and `message`, or with those of an error. To report
+    an error and not raise it, suppress it around the block and read the two afterwards.
+    """
+
+    def __init__(self, session: Session, operation_id: str, execution_id: int | None) -> None:
+        self.operation_id, self.id = operation_id, execution_id
+        self.status, self.message = Status.COMPLETED, ""
+        # The status that another process gave the execution, if one did.
+        self.ended_as: Status | None = None
+        self._session = session
+        self._left = False
+        self._heartbeat = ExitStack()
+        if execution_id is not None:
+            self._heartbeat.enter_context(heartbeat(partial(self._beat, execution_id)))
+
+    def record_moved(self, revisions: int, size: int) -> None:
+        """The totals so far, of an operation that has no passes."""
+        if self.id is not None:
+            self._session.archive.journal.set_moved(self.id, revisions, size)
+
+    def close(self, status: Status, message: str = "") -> None:
+        session = self._session
+        self.status, self.message = status, message
+        if self.id is None:
+            return
+        if status is Status.COMPLETED:
+            # Nothing is complete if it turns out to have been written to another archive.
+            with self.closing_on_error():
+                session.retry_after_stop(session.identity.advance)
+        self.leave()
+        try:
+            session.retry_after_stop(partial(session.archive.journal.finish, self.id, status, message))
+            if status is not Status.COMPLETED:
+                session.identity.advance()
+        except Failure as error:
+            # After a bad end the user must hear its first cause. The next operation closes the row.
+            if status is Status.COMPLETED:
+                self.status, self.message = outcome_of(error)
+                raise
+
+    @contextmanager
+    def closing_on_error(self) -> Iterator[None]:
+        """For one part of the work. An error stops the rest, closes the execution, and is raised again."""
+        try:
+            yield
+        except BaseException as error:
+            self._close_for(error)
+            raise
+
+    def leave(self) -> None:
+        """Ends this process's heartbeat."""
+        self._left = True
+        self._heartbeat.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None:
+            self.close(self.status, self.message)
+        else:
+            self._close_for(error)
+
+    def _close_for(self, error: BaseException) -> None:
+        status, message = outcome_of(error)
+        self._session.stop.request(message)
+        self.close(self.ended_as or status, message)
+
+    def _beat(self, execution_id: int) -> None:
+        status, message = self._session.archive.journal.beat(execution_id)
+        if status is not Status.STARTED and not self._left and not self._session.stop.reason:
+            self.ended_as = status
+            self._session.stop.request(message)
+
+
 def this_user() -> str:
     try:
         user = getpass.getuser()
@@ -139,51 +219,6 @@ def new_operation_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
-def begin_execution(
-    session: Session,
-    operation_id: str,
-    mode: str,
-    launch: Launch,
-    parameters: Mapping[str, object],
-    *,
-    passes: int = 0,
-    resume_key: str | None = None,
-) -> int:
-    """The journal must exist: see `preparation.create_journal`."""
-    journal = session.archive.journal
-    session.retry(session.identity.advance)
-    session.retry(journal.fail_abandoned)
-    execution_id = session.retry(
-        partial(
-            journal.begin,
-            operation_id,
-            mode,
-            launch,
-            parameters,
-            passes=passes,
-            resume_key=resume_key,
-            token=uuid4(),
-        )
-    )
-    session.heartbeat.start(execution_id)
-    return execution_id
-
-
-def end_execution(session: Session, execution_id: int, status: Status, message: str = "") -> None:
-    if status is Status.COMPLETED:
-        # Nothing is complete if it turns out to have been written to another archive.
-        with ending_on_error(session, execution_id):
-            session.retry_after_stop(session.identity.advance)
-        session.heartbeat.pause()
-        session.retry_after_stop(lambda: session.archive.journal.finish(execution_id, status, message))
-        return
-    session.heartbeat.pause()
-    # The cause of a bad end matters more than the journal's absence: the silent heartbeat closes the row.
-    with suppress(Failure):
-        session.retry_after_stop(lambda: session.archive.journal.finish(execution_id, status, message))
-        session.identity.advance()
-
-
 def outcome_of(error: BaseException) -> tuple[Status, str]:
     if isinstance(error, Stopped):
         return Status.STOPPED, str(error)
@@ -191,27 +226,3 @@ def outcome_of(error: BaseException) -> tuple[Status, str]:
         return Status.FAILED, str(error)
     # Ctrl-C and Dagster's Terminate are no Exception.
     return (Status.FAILED, repr(error)) if isinstance(error, Exception) else (Status.STOPPED, INTERRUPTED)
-
-
-@contextmanager
-def ending_on_error(session: Session, execution_id: int | None) -> Iterator[None]:
-    """Whatever is raised stops the session's work and closes the execution, and then goes on its way."""
-    try:
-        yield
-    except BaseException as error:
-        status, message = outcome_of(error)
-        session.stop.request(message)
-        if execution_id is not None:
-            end_execution(session, execution_id, session.heartbeat.ended_as or status, message)
-        raise
-
-
-@contextmanager
-def journalled(
-    session: Session, operation_id: str, mode: str, launch: Launch, parameters: Mapping[str, object]
-) -> Iterator[int]:
-    """An execution that lasts as long as the block. It yields the execution's id."""
-    execution_id = begin_execution(session, operation_id, mode, launch, parameters)
-    with ending_on_error(session, execution_id):
-        yield execution_id
-    end_execution(session, execution_id, Status.COMPLETED)

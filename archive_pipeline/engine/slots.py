@@ -1,28 +1,30 @@
-"""The thread limits: a block in flight holds one slot of its host and one of the cluster.
+"""The thread limits: work in flight holds one slot of its host and one of the cluster.
 
-They then wait as they would for any slot: with no transaction, and for as long as it takes.
+A slot is an advisory lock on live node 0. Operations get theirs through `throttle`.
 """
 
 import random
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
+from archive_pipeline.errors import Refusal
 from archive_pipeline.postgres.database import KEEPALIVES
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.postgres.transaction import ServerSettings, Transaction
+from archive_pipeline.settings.properties import read_bytes
+from archive_pipeline.settings.system import Key, load_settings, thread_limit_problem
 
 CLUSTER_LOCK_CLASS = lock_class("slot")
 
 _SQL = statements_beside(__file__)
 # A slot is our one long transaction. The keepalives free it when its host dies.
-_LONG_TRANSACTION = {"idle_in_transaction_session_timeout": 0, **KEEPALIVES}
+_LONG_TRANSACTION: ServerSettings = {"idle_in_transaction_session_timeout": 0, **KEEPALIVES}
 # Waiters hold no transaction, so they can't queue in the server. They poll, and a holder steps
 # aside for longer than one poll: after every block once it knows of rivals, and else now and then.
 _POLL_SECONDS = 0.015
@@ -31,8 +33,8 @@ _TURN_SECONDS = 2.0
 _RIVALS_REMEMBERED_SECONDS = 10.0
 
 _GATHER_EVERY_SECONDS = 0.01
-
-PROGRAM = "pg_repack"
+# pg_repack waits for every older transaction to end, except for those that bear its name.
+_BESIDE_REPACK = {**_LONG_TRANSACTION, "application_name": "pg_repack"}
 
 
 @dataclass
@@ -49,37 +51,74 @@ class Slot:
 
 
 class Slots:
+    """It follows backend.properties as that changes. While the file can't be used, the last limits hold."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._settings = session.settings
+        self._content = b""
+        self._problem: str | None = None
         self._host_lock_class = lock_class(f"slot on {socket.gethostname()}")
-        self._one_waiter = threading.Lock()
+        self._one_reader, self._one_waiter = threading.Lock(), threading.Lock()
         self._turn_began = time.monotonic()
         self._rivals_until = 0.0
 
     @property
     def limit(self) -> int:
         """The most blocks that this host can have in flight."""
+        self._reread()
         return min(self._settings.threads, self._settings.cluster_threads)
 
-    def reread_limits(self) -> None:
-        self._settings = self._session.reread_settings() or self._settings
+    @property
+    def problem(self) -> str | None:
+        """Why no work may be done, while a limit is not valid."""
+        self._reread()
+        return self._problem
 
-    def take(self) -> Slot:
+    def take(self, while_waiting: Callable[[str], None] = lambda _: None) -> Slot:
+        """`while_waiting` gets the reason after each try that fails."""
         stop = self._session.stop
         with self._one_waiter:
             now = time.monotonic()
             if now < self._rivals_until or now > self._turn_began + _TURN_SECONDS:
                 stop.sleep(_STEP_ASIDE_SECONDS)
                 self._turn_began = time.monotonic()
-            reread_at = now + 1
-            while (slot := self._session.retry(self._try)) is None:
+            while (problem := self.problem) or (slot := self._session.retry(self._try)) is None:
                 self._rivals_until = time.monotonic() + _RIVALS_REMEMBERED_SECONDS
+                while_waiting(
+                    problem
+                    or "no slot is free, as another operation has a block in flight. "
+                    f"{Key.THREADS.short_name} is {self._settings.threads}, and "
+                    f"{Key.CLUSTER_THREADS.short_name} is {self._settings.cluster_threads}."
+                )
                 stop.sleep(_POLL_SECONDS * random.uniform(0.7, 1))
-                if time.monotonic() > reread_at:
-                    self.reread_limits()
-                    reread_at = time.monotonic() + 1
             return slot
+
+    @contextmanager
+    def take_all(self, while_waiting: Callable[[str], None]) -> Iterator[None]:
+        """Keeps our other operations out. They wait as they do for any slot, with no transaction."""
+        self._reread()
+        gather = _SQL["gather"].format(
+            compaction=lock_class("compaction"),
+            cluster=CLUSTER_LOCK_CLASS,
+            limit=self._settings.cluster_threads,
+        )
+        # After a stop the slots are held a little longer, while pg_repack's trigger is removed.
+        with self._session.store.home.reading(_BESIDE_REPACK, stoppable=False) as home:
+            while not home.value(gather):
+                while_waiting("another operation has a block in flight.")
+                self._session.stop.sleep(_GATHER_EVERY_SECONDS)
+            yield
+
+    def _reread(self) -> None:
+        path = self._settings.path
+        with self._one_reader, suppress(Refusal):
+            # Parsing takes milliseconds, and this runs before every batch.
+            if (content := read_bytes(path)) == self._content:
+                return
+            if (problem := thread_limit_problem(path)) is None:
+                self._settings = load_settings(path)
+            self._problem, self._content = problem and f"in {path}, {problem}", content
 
     def _try(self) -> Slot | None:
         # Literals, because a bind parameter would pin the transaction's snapshot and block vacuum.
@@ -92,26 +131,3 @@ class Slots:
         with ExitStack() as cleanup:
             transaction = cleanup.enter_context(self._session.store.home.reading(_LONG_TRANSACTION))
             return Slot(transaction, cleanup.pop_all()) if transaction.value(query) else None
-
-
-_SETTINGS: dict[str, str | int] = {
-    "idle_in_transaction_session_timeout": 0,
-    **KEEPALIVES,
-    # pg_repack waits for every older transaction to end, but for those that bear its name.
-    "application_name": PROGRAM,
-}
-
-
-@contextmanager
-def take_all(session: Session, observer: Observer) -> Iterator[None]:
-    limit = (session.reread_settings() or session.settings).cluster_threads
-    gather = _SQL["gather"].format(
-        compaction=lock_class("compaction"), cluster=CLUSTER_LOCK_CLASS, limit=limit
-    )
-    # After a stop the slots are held a little longer, while pg_repack's trigger is removed.
-    with session.store.home.reading(_SETTINGS, stoppable=False) as home:
-        if not home.value(gather):
-            observer.notice("Waiting: another operation has a block in flight.")
-            while not home.value(gather):
-                session.stop.sleep(_GATHER_EVERY_SECONDS)
-        yield

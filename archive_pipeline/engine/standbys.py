@@ -53,11 +53,14 @@ class Standbys:
         """The standbys that we would have to wait for, and may not see."""
         problems = []
         for database in receivers:
-            with database.reading() as transaction:
-                now = self.look(transaction)
+            now = self.of(database)
             if any(each.flushed is None for each in now.standbys) and epochs_of(givers) != {now.server_epoch}:
                 problems.append(_hidden(database, now))
         return problems
+
+    def of(self, database: Database) -> Replication:
+        with database.reading() as transaction:
+            return self.look(transaction)
 
     def look(self, transaction: Transaction) -> Replication:
         now = replication(transaction)
@@ -98,17 +101,14 @@ class Standbys:
         return None
 
     def commits_so_far(self, database: Database) -> Commit:
-        with database.reading() as transaction:
-            now = self.look(transaction)
+        now = self.of(database)
         return Commit(database, now.server_epoch, now.flushed, time.monotonic())
 
     def reason_to_wait(self, commit: Commit) -> str | None:
         """None once every standby has the commit. It fails when one has been late for too long."""
         if time.monotonic() > commit.made_at + BRIEF_WAIT_SECONDS and (settings := self._reread()):
             self._ignored = settings.ignored_standbys
-        with commit.database.reading() as transaction:
-            late = _behind(self.look(transaction), commit)
-        if not late:
+        if not (late := _behind(self.of(commit.database), commit)):
             return None
         reason = f"{late[0]} of {commit.database.node} has not flushed the revisions that we wrote there"
         if time.monotonic() < commit.made_at + PATIENCE_SECONDS:

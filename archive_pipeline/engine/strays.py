@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from uuid import UUID
 
-from archive_pipeline.archive.partition import ArchivedRows
+from archive_pipeline.archive.partition import OpenPartition
 from archive_pipeline.engine.locking import live_alone
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.transaction import Transaction
@@ -13,17 +13,13 @@ from archive_pipeline.vistory import RevisionKey
 
 
 def compare(
-    live: Transaction,
-    shard: LiveShard,
-    archive: Transaction,
-    source: ArchivedRows,
-    keys: Sequence[RevisionKey],
+    live: Transaction, shard: LiveShard, archived: OpenPartition, keys: Sequence[RevisionKey]
 ) -> dict[RevisionKey, bool]:
     """For each archived key whose origin and revision are live too, whether the two rows are the same."""
-    columns = source.shared_with(shard.columns)
+    columns = archived.partition.shared_with(shard.columns)
     taken = occupants(live, shard, keys, columns)
-    archived = source.shard.contents(archive, list(taken), columns) if taken else {}
-    return {key: content.matches(columns, taken[key]) for key, content in archived.items()}
+    contents = archived.contents(list(taken), columns) if taken else {}
+    return {key: content.matches(columns, taken[key]) for key, content in contents.items()}
 
 
 def remove(store: Store, shard: LiveShard, keys: Sequence[RevisionKey]) -> int:
@@ -36,8 +32,7 @@ def remove(store: Store, shard: LiveShard, keys: Sequence[RevisionKey]) -> int:
 
 def sweep(
     store: Store,
-    archive: Transaction,
-    source: ArchivedRows,
+    archived: OpenPartition,
     keys: Sequence[RevisionKey],
     strays: Mapping[LiveShard, set[UUID]],
 ) -> int:
@@ -45,7 +40,7 @@ def sweep(
     removed = 0
     for shard, origin_ids in strays.items():
         with store.database(shard).reading(BY_INDEX) as live:
-            same = compare(live, shard, archive, source, [key for key in keys if key.origin_id in origin_ids])
+            same = compare(live, shard, archived, [key for key in keys if key.origin_id in origin_ids])
         if copies := [key for key in same if same[key]]:
             removed += remove(store, shard, copies)
     return removed

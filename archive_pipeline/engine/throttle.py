@@ -1,4 +1,8 @@
-"""When work may go ahead: with a slot, within the rate, and while the replicas keep up."""
+"""The one gate before any work on a database.
+
+Work goes ahead within `max_revisions_per_second`, while the replicas keep up, and with a slot. While we wait
+for any of these, we hold no slot and no transaction, and we say what we are waiting for.
+"""
 
 import threading
 import time
@@ -28,69 +32,137 @@ _QUICK_SECONDS = 0.25
 _STEPS_PER_SECOND = 10
 
 _LOOK_EVERY_SECONDS = 0.5
+# Operations take turns with the slots, and a rate is kept by short pauses. Neither is worth a message.
+_SILENT_WAIT_SECONDS = 1.0
 
 
 class Throttle:
     """One operation's limits, shared by its threads and its passes."""
 
-    def __init__(self, session: Session, parameters: Parameters, execution_id: int | None) -> None:
-        self.session = session
+    def __init__(
+        self, session: Session, parameters: Parameters, observer: Observer, execution_id: int | None = None
+    ) -> None:
+        """With an `execution_id` the journal keeps the rate's account, so it holds over several hosts."""
+        self.session, self.observer = session, observer
         self.slots = Slots(session)
-        self.batch_size = BatchSize(parameters.revision_block_size, parameters.max_revisions_per_second)
-        self.lag = LagWatch(parameters.max_replica_lag_seconds)
-        self._rate = parameters.max_revisions_per_second
-        self._execution_id = execution_id
+        self._rate, self._execution_id = parameters.max_revisions_per_second, execution_id
+        self.batch_size = BatchSize(self.step(parameters.revision_block_size))
+        self._lag = LagWatch(parameters.max_replica_lag_seconds)
+        self._lock = threading.Lock()
+        self._paced_until: float | None = None
+        # For each cause of a wait that we have told of, when to tell again.
+        self._remind_at: dict[str, float] = {}
+
+    def step(self, most: int) -> int:
+        """How many revisions to work on at once, so that the rate is kept in small steps."""
+        return most if self._rate is None else min(most, max(1, int(self._rate / _STEPS_PER_SECOND)))
+
+    def run(
+        self, work: Callable[[], Result], *, revisions: int = 0, writes_to: Sequence[Database] = ()
+    ) -> Result:
+        """`Permit.run`, for one piece of work that has a slot to itself."""
+        with self.permit() as permit:
+            return permit.run(work, revisions=revisions, writes_to=writes_to)
 
     @contextmanager
-    def slot(self, observer: Observer) -> Iterator["Permit"]:
-        permit = Permit(self, observer)
+    def permit(self) -> Iterator["Permit"]:
+        """For several pieces of work, which keep one slot between them unless they have to wait."""
+        permit = Permit(self)
         try:
-            permit.hold_slot()
             yield permit
         finally:
             permit.release_slot()
 
-    def seconds_until_due(self, revisions: int) -> float:
-        """The journal keeps the account, so the rate holds over several hosts too."""
-        if self._rate is None or self._execution_id is None:
+    @contextmanager
+    def alone(self, *, revisions: int, writes_to: Sequence[Database]) -> Iterator[None]:
+        """For work during which none of our other operations may have a slot."""
+        self.wait(revisions, writes_to)
+        with self.slots.take_all(lambda reason: self._say("slots", reason)):
+            self._remind_at.pop("slots", None)
+            self.session.stop.check()
+            yield
+
+    def wait(
+        self, revisions: int, writes_to: Sequence[Database] = (), let_go: Callable[[], None] = lambda: None
+    ) -> None:
+        """For the rate, the replicas and valid thread limits. `let_go` is called before any waiting."""
+        session = self.session
+        if writes_to:
+            session.retry(session.identity.advance_if_due)
+        if (seconds := session.retry(partial(self._seconds_until_due, revisions))) > 0:
+            let_go()
+            if seconds >= _SILENT_WAIT_SECONDS:
+                self._say("rate", f"max_revisions_per_second is {self._rate:g}.")
+            session.stop.sleep(seconds)
+        while True:
+            lag = session.retry(partial(self._lag.reason_to_wait, writes_to))
+            problem = self.slots.problem
+            if writes_to:
+                self._say("replicas", lag, when_over="The replicas have caught up. Going on.")
+            self._say("limits", problem, when_over="The thread limits are valid again. Going on.")
+            if not (lag or problem):
+                return
+            let_go()
+            session.stop.sleep(_LOOK_EVERY_SECONDS)
+
+    def take_slot(self) -> Slot:
+        began = time.monotonic()
+
+        def tell(reason: str) -> None:
+            if time.monotonic() >= began + _SILENT_WAIT_SECONDS:
+                self._say("limits" if self.slots.problem else "slots", reason)
+
+        return self.slots.take(tell)
+
+    def _seconds_until_due(self, revisions: int) -> float:
+        if self._rate is None or not revisions:
             return 0
-        return self.session.archive.journal.reserve_pace(self._execution_id, revisions / self._rate)
+        if self._execution_id is not None:
+            return self.session.archive.journal.reserve_pace(self._execution_id, revisions / self._rate)
+        with self._lock:
+            # The time since the last step counts, up to one step, so the work itself does not slow the rate.
+            now = time.monotonic()
+            self._paced_until = max((self._paced_until or now) + revisions / self._rate, now)
+            return self._paced_until - now
+
+    def _say(self, cause: str, reason: str | None, when_over: str = "") -> None:
+        """The operation's threads speak as one. No `reason` means that the wait is over."""
+        with self._lock:
+            if reason is None:
+                if self._remind_at.pop(cause, None):
+                    self.observer.notice(when_over)
+            elif time.monotonic() >= self._remind_at.get(cause, 0):
+                self._remind_at[cause] = time.monotonic() + REMIND_EVERY_SECONDS
+                self.observer.notice(f"Waiting: {reason}")
 
 
 class Permit:
-    """A block's hold on a slot, which it gives up whenever it has to wait."""
+    """One thread's hold on a slot, which it takes when it has work and gives up whenever it has to wait."""
 
-    def __init__(self, throttle: Throttle, observer: Observer) -> None:
+    def __init__(self, throttle: Throttle) -> None:
         self._throttle = throttle
-        self._session = throttle.session
-        self._observer = observer
         self._slot: Slot | None = None
         self._helper: ThreadPoolExecutor | None = None
 
+    def run(
+        self, work: Callable[[], Result], *, revisions: int = 0, writes_to: Sequence[Database] = ()
+    ) -> Result:
+        """Waits until the limits allow the work, does it, and repeats it after a transient error.
+
+        `revisions` count against the rate. We wait for the replicas of `writes_to`.
+        """
+
+        def attempt() -> Result:
+            self._hold_slot()
+            return work()
+
+        self._throttle.wait(revisions, writes_to, self.release_slot)
+        return self._throttle.session.retry(attempt)
+
     def in_background(self, work: Callable[[], Result]) -> Future[Result]:
-        """Does it on another thread. The slot is not given up before it has ended."""
-        self._helper = self._helper or ThreadPoolExecutor(1, "alongside")
+        """Call it from within `run`. The slot is not given up before this work has ended too."""
+        self._helper = self._helper or ThreadPoolExecutor(1, "background")
         return self._helper.submit(work)
-
-    def wait_for_batch(self, revisions: int, writes_to: Sequence[Database]) -> None:
-        self._session.retry(self._session.identity.advance_if_due)
-        if (seconds := self._session.retry(lambda: self._throttle.seconds_until_due(revisions))) > 0:
-            self.release_slot()
-            self._session.stop.sleep(seconds)
-        self.wait_for_replicas(writes_to)
-
-    def wait_for_replicas(self, databases: Sequence[Database]) -> None:
-        self._throttle.lag.wait(self._session, databases, self._observer, self.release_slot)
-
-    def hold_slot(self) -> None:
-        """No work is done without a slot: one that was given up or lost is taken again first."""
-        if self._slot is not None:
-            try:
-                self._slot.ping()
-                return
-            except Transient:
-                self.release_slot()
-        self._slot = self._throttle.slots.take()
 
     def release_slot(self) -> None:
         helper, self._helper = self._helper, None
@@ -100,13 +172,21 @@ class Permit:
         if slot is not None:
             slot.release()
 
+    def _hold_slot(self) -> None:
+        if self._slot is not None:
+            try:
+                self._slot.ping()
+                return
+            except Transient:
+                # The slot was lost with its connection.
+                self.release_slot()
+        self._slot = self._throttle.take_slot()
+
 
 class BatchSize:
     """Starts small, shrinks when a batch takes over a second, and grows back."""
 
-    def __init__(self, most_rows: int, revisions_per_second: float | None = None) -> None:
-        if revisions_per_second is not None:
-            most_rows = min(most_rows, max(1, int(revisions_per_second / _STEPS_PER_SECOND)))
+    def __init__(self, most_rows: int) -> None:
         self._most_rows = most_rows
         self.rows = min(_FIRST_ROWS, most_rows)
 
@@ -133,7 +213,7 @@ def unseen_replicas_notes(databases: Iterable[Database]) -> list[str]:
 
 
 class LagWatch:
-    """Shared by an operation's threads, so that they look, and speak, as one."""
+    """Shared by an operation's threads, so that one look at a node serves them all."""
 
     def __init__(self, most_seconds: float) -> None:
         self._most_seconds = most_seconds
@@ -142,31 +222,8 @@ class LagWatch:
         self._looks: dict[str, tuple[float, str | None]] = {}
         # By node and replica: a WAL position that it had not replayed, and since when we know.
         self._owed: dict[tuple[str, int], tuple[int, float]] = {}
-        self._remind_at: float | None = None
 
-    def wait(
-        self,
-        session: Session,
-        databases: Sequence[Database],
-        observer: Observer,
-        let_go: Callable[[], None] = lambda: None,
-    ) -> None:
-        """`let_go` is called before any waiting, to give up what the caller holds."""
-        waited = False
-        while reason := session.retry(partial(self._reason_to_wait, databases)):
-            let_go()
-            waited = True
-            with self._lock:
-                if self._remind_at is None or time.monotonic() >= self._remind_at:
-                    self._remind_at = time.monotonic() + REMIND_EVERY_SECONDS
-                    observer.notice(f"Waiting: {reason}.")
-            session.stop.sleep(_LOOK_EVERY_SECONDS)
-        with self._lock:
-            if waited and self._remind_at is not None:
-                self._remind_at = None
-                observer.notice("The replicas have caught up. Going on.")
-
-    def _reason_to_wait(self, databases: Sequence[Database]) -> str | None:
+    def reason_to_wait(self, databases: Sequence[Database]) -> str | None:
         with self._lock:
             for database in databases:
                 address = database.node.address
@@ -185,7 +242,7 @@ class LagWatch:
             return None
         return (
             f"the replica {name!r} of {database.node} is {seconds:.1f} s behind, "
-            f"and max_replica_lag_seconds is {self._most_seconds:g}"
+            f"and max_replica_lag_seconds is {self._most_seconds:g}."
         )
 
     def _lag(self, database: Database, replica: Replica) -> float:

@@ -2,15 +2,16 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import Outlasting
 from archive_pipeline.postgres.stop import Stop
-from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.lookup import writers
 
 _SLOW_WAIT_SECONDS = 1
@@ -40,7 +41,8 @@ def wait_for_merges(session: Session, kinds: Iterable[Kind], observer: Observer)
     wait_while(partial(session.retry, merges.reason_to_wait), session.stop, observer)
 
 
-def commit_patiently(transaction: Transaction, observer: Observer) -> None:
+@contextmanager
+def explaining_a_slow_commit(database: Database, observer: Observer) -> Iterator[None]:
     """For a commit that waits for synchronous standbys: it has no timeout, and is never cancelled."""
     ended = threading.Event()
 
@@ -48,13 +50,13 @@ def commit_patiently(transaction: Transaction, observer: Observer) -> None:
         pause = _SLOW_COMMIT_SECONDS
         while not ended.wait(pause):
             observer.notice(
-                f"Waiting: {transaction.node} has not confirmed a commit. "
+                f"Waiting: {database.node} has not confirmed a commit. "
                 "It may hang, or its synchronous standby may be away."
             )
             pause = REMIND_EVERY_SECONDS
 
     threading.Thread(target=keep_telling, name="commit", daemon=True).start()
     try:
-        transaction.commit()
+        yield
     finally:
         ended.set()

@@ -1,6 +1,7 @@
 """The journal, batch_job_execution: one row for each execution of whatever writes."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from datetime import datetime
@@ -20,6 +21,7 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, Transaction
 
 ABANDONED_AFTER_SECONDS = 30
+_NEXT_BEAT_WITHIN_SECONDS = 3
 # A write whose connection was lost must not keep the heartbeat from its row for long.
 _BRIEF = {"idle_in_transaction_session_timeout": "5s"}
 _SQL = statements_beside(__file__)
@@ -30,7 +32,7 @@ REFUSED = "REFUSED"
 
 
 @dataclass(frozen=True)
-class Execution:
+class ExecutionRecord:
     """A row of batch_job_execution."""
 
     job_execution_id: int
@@ -58,7 +60,8 @@ class Execution:
 
 
 _EXECUTION = sql.SQL(", ").join(
-    sql.Identifier("name" if field.name == "operation_name" else field.name) for field in fields(Execution)
+    sql.Identifier("name" if field.name == "operation_name" else field.name)
+    for field in fields(ExecutionRecord)
 )
 
 
@@ -174,11 +177,33 @@ class Journal:
 
     def executions(
         self, limit: int, dagster_run_id: str | None = None, *, operation_name: str | None = None
-    ) -> list[Execution]:
+    ) -> list[ExecutionRecord]:
         """The running ones first, then the latest."""
         return [
-            Execution(*row) for row in self.read(_SQL["executions"], limit, dagster_run_id, operation_name)
+            ExecutionRecord(*row)
+            for row in self.read(_SQL["executions"], limit, dagster_run_id, operation_name)
         ]
+
+    def is_beating(self, modes: Collection[str], sleep: Callable[[float], None]) -> bool:
+        """Whether an execution of these modes is alive now. One that was just killed is still STARTED."""
+
+        def last_beats() -> dict[int, datetime]:
+            return {
+                each.job_execution_id: each.last_updated
+                for each in self.executions(100)
+                if each.status == Status.STARTED and each.mode in modes
+            }
+
+        first, give_up_at = last_beats(), time.monotonic() + _NEXT_BEAT_WITHIN_SECONDS
+        while first and time.monotonic() < give_up_at:
+            sleep(0.1)
+            if any(first.get(id) != beat for id, beat in last_beats().items()):
+                return True
+        return False
+
+    def shards_ever_archived(self, kind: Kind) -> set[int]:
+        """The journal outlives a table that is dropped."""
+        return {shard for (shard,) in self.read(_SQL["moved"], kind.value)} if self.exists() else set()
 
     def reserve_pace(self, execution_id: int, seconds: float) -> float:
         """Spends so many seconds of the execution's rate, and returns how long to wait for them."""

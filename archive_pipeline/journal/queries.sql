@@ -49,6 +49,12 @@ WHERE ($2::text IS NULL OR dagster_run_id = $2) AND ($3::text IS NULL OR name = 
 ORDER BY status = 'STARTED' DESC, job_execution_id DESC
 LIMIT $1
 
+-- name: moved
+SELECT DISTINCT p.shard
+FROM {schema}.batch_pass_execution p
+JOIN {schema}.batch_job_execution e USING (job_execution_id)
+WHERE e.mode = 'archive' AND p.kind = $1 AND p.moved > 0
+
 -- name: reserve_pace
 -- The time since the last batch counts, up to one step, so that the work itself does not slow the rate.
 UPDATE {schema}.batch_job_execution

@@ -9,24 +9,21 @@ from archive_pipeline.archive.columns import (
     OUR_COLUMNS,
     ColumnChange,
     Rename,
-    confirm_lossless,
-    keep_writers_out,
-    match_live_table,
     name_problems,
-    pending_changes,
-    record_addresses,
-    rename_column,
 )
+from archive_pipeline.archive.table import ArchiveTable
 from archive_pipeline.engine import preflight
-from archive_pipeline.engine.session import Session, journalled, new_operation_id
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import Refusal, nearest, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres.catalog import Table, has_column, privilege_problems, read_columns
+from archive_pipeline.postgres.catalog import Table, has_column, privilege_problems
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import before_any_write
-from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import MAX_IDENTIFIER_BYTES, Key
 from archive_pipeline.store.layout import column_problems
 
@@ -123,27 +120,27 @@ def find_differences(session: Session, renames: Mapping[str, str] | None = None)
     return Differences([list(each) for each in recorded], addresses, columns, renamed, missing)
 
 
-def accept(session: Session, differences: Differences, launch: Launch) -> str:
+def accept(
+    session: Session, differences: Differences, limits: Parameters, launch: Launch, observer: Observer
+) -> str:
     """Returns the operation's id. If it is interrupted, the next one shows and accepts the rest."""
+    throttle, catalog = Throttle(session, limits, observer), session.store.catalog
     with before_any_write():
         refuse_any(_access_problems(session, differences))
-        for kind, database in _tables(session, differences.kinds):
-            with database.reading() as transaction:
-                name, live = session.archive.schema(kind).name, session.store.catalog.columns(kind)
-                confirm_lossless(transaction, name, kind, live, differences.renames)
-
-    operation_id = new_operation_id()
-    preflight.create_journal(session)
+        tables = _tables(session, differences.kinds)
+        for table in tables:
+            throttle.run(partial(table.confirm_lossless, catalog.columns(table.kind), differences.renames))
+    session.create_journal()
     if differences.missing:
         session.retry(session.identity.forget)
-    with journalled(session, operation_id, "adopt", launch, asdict(differences)):
-        for kind, database in _tables(session, differences.kinds):
-            session.retry(partial(_alter, session, kind, database, differences.renames))
+    with session.open_execution("adopt", launch, asdict(differences)) as execution:
+        for table in tables:
+            alter = partial(table.adopt, catalog.columns(table.kind), differences.renames)
+            throttle.run(alter, writes_to=[table.database])
         preflight.follow_live_columns(session, differences.kinds, in_archive=False)
-        for schema, database, marker in _markers(session):
-            if marker.store_addresses != differences.live_addresses:
-                session.retry(partial(_readdress, schema, database, differences.live_addresses))
-    return operation_id
+        for schema in session.archive.schemas:
+            session.retry(schema.readdress)
+    return execution.operation_id
 
 
 def _renames(session: Session, old: str, new: str, changes: Sequence[ColumnChange]) -> list[Rename]:
@@ -152,10 +149,8 @@ def _renames(session: Session, old: str, new: str, changes: Sequence[ColumnChang
         kind: {each.name for each in changes if each.kind is kind and each.old}
         for kind in session.store.catalog.kinds
     }
-    for kind, database in _tables(session, session.store.catalog.kinds):
-        with database.reading() as transaction:
-            table = Table(session.archive.schema(kind).name, kind.vistory)
-            known[kind] |= {column.name for column in read_columns(transaction, table)}
+    for table in _tables(session, session.store.catalog.kinds):
+        known[table.kind] |= {column.name for column in table.columns()}
     found = []
     for kind, names in known.items():
         live = session.store.catalog.columns(kind)
@@ -181,9 +176,9 @@ def _markers(session: Session) -> list[tuple[ArchiveSchema, Database, Marker]]:
     return [(schema, *marked) for schema in session.archive.schemas for marked in schema.marked.items()]
 
 
-def _tables(session: Session, kinds: Sequence[Kind]) -> list[tuple[Kind, Database]]:
+def _tables(session: Session, kinds: Sequence[Kind]) -> list[ArchiveTable]:
     kinds = kinds if session.settings.archive_nodes else []
-    return [(kind, database) for kind in kinds for database in session.archive.schema(kind).shards_by_node]
+    return [table for kind in kinds for table in session.archive.tables(kind)]
 
 
 def _access_problems(session: Session, differences: Differences) -> list[str]:
@@ -192,32 +187,6 @@ def _access_problems(session: Session, differences: Differences) -> list[str]:
         problems += read_only_problems(database)
         if differences.recorded_addresses:
             problems += privilege_problems(database, [Table(schema.name, "archive_marker")], ["UPDATE"])
-    for kind, database in _tables(session, differences.kinds):
-        problems += privilege_problems(
-            database, [Table(session.archive.schema(kind).name, kind.vistory)], ["SELECT"]
-        )
+    for table in _tables(session, differences.kinds):
+        problems += privilege_problems(table.database, [table.parent], ["SELECT"])
     return problems
-
-
-def _alter(session: Session, kind: Kind, database: Database, renames: Sequence[Rename]) -> None:
-    schema, columns = session.archive.schema(kind), session.store.catalog.columns(kind)
-    renames = [each for each in renames if each.kind is kind]
-    with database.writing(receives_rows=True) as transaction:
-        lock_definitions(transaction)
-        changes = pending_changes(transaction, schema.name, kind, columns)
-        if changes or (renames and changes is not None):
-            # Checked again, since rows may have been archived since the first look.
-            keep_writers_out(transaction, Table(schema.name, kind.vistory))
-            confirm_lossless(transaction, schema.name, kind, columns, renames)
-            for each in renames:
-                rename_column(transaction, schema.name, each)
-            if renames:
-                confirm_lossless(transaction, schema.name, kind, columns, [])
-            match_live_table(transaction, schema.name, kind, columns, schema.shards_by_node[database])
-            transaction.commit()
-
-
-def _readdress(schema: ArchiveSchema, database: Database, addresses: list[str]) -> None:
-    with database.writing(receives_rows=True) as transaction:
-        record_addresses(transaction, schema.name, addresses)
-        transaction.commit()

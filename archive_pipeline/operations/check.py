@@ -15,6 +15,7 @@ from archive_pipeline.journal.executions import Mode
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.server import server_version
 from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.layout import missing_indexes, publications
@@ -67,14 +68,10 @@ def _reach(findings: Checkup, session: Session, side: str, databases: Sequence[D
     reached = 0
     for database in databases:
         with findings.collecting():
-            with database.reading() as transaction:
-                version = transaction.value("SELECT split_part(current_setting('server_version'), ' ', 1)")
-            findings.facts.append(f"{side}: {database.node}, PostgreSQL {version}")
+            findings.facts.append(f"{side}: {database.node}, PostgreSQL {server_version(database)}")
             reached += 1
             findings.notes += unseen_replicas_notes([database])
-            with database.reading() as transaction:
-                standbys = ", ".join(map(str, session.standbys.look(transaction).standbys))
-            if standbys:
+            if standbys := ", ".join(map(str, session.standbys.of(database).standbys)):
                 receives = "archived" if side == "Archive" else "restored"
                 findings.notes.append(
                     f"When revisions are {receives} to {database.node} from another server, each batch waits "

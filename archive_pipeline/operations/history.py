@@ -1,6 +1,6 @@
 """One etalon's revisions, live and archived, and their payloads."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -11,31 +11,34 @@ from uuid import UUID
 import numpy as np
 
 from archive_pipeline.archive.lineage import under_etalons
-from archive_pipeline.archive.partition import ArchivedRows
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine.locking import MOST_BYTES
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.preflight import Inventory, NoArchive, take_inventory
-from archive_pipeline.engine.selection import Rule, unknown_etalons
+from archive_pipeline.engine.selection import rule_of, unknown_etalons
 from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.database import BY_INDEX, Database
+from archive_pipeline.postgres.catalog import Table
+from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
-from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.blocks import LARGEST_ETALON, Etalons, load
 from archive_pipeline.store.holds import held
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins
-from archive_pipeline.timeline import Verdict, analyse
+from archive_pipeline.store.store import LiveShard, Store
+from archive_pipeline.timeline import Rule, Verdict
 from archive_pipeline.vistory import PAYLOAD_COLUMNS, Details, RevisionKey, RevisionTable
 
 
 @dataclass(frozen=True)
 class Place:
-    database: Database
-    table: RevisionTable
+    """The live partition, or one of the archive's."""
+
     live: bool
+    payloads: Callable[[Sequence[RevisionKey]], dict[RevisionKey, dict[str, bytes]]]
 
     def __str__(self) -> str:
         return "live" if self.live else "archive"
@@ -91,14 +94,14 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
 
         places = _places(inventory.partitions)
         shard = etalon.shard
-        here = Place(session.store.database(shard), RevisionTable(shard.vistory, shard.columns), live=True)
+        here = Place(live=True, payloads=partial(_live_payloads, session.store, shard))
         # The archive is read twice, so that a revision that is moving either way is seen somewhere.
         earlier = _archived(places, etalon.origin_ids)
-        live = _live(session, etalon, here, Rule.of(parameters, datetime.now(UTC)))
+        live = _live(session, etalon, here, rule_of(parameters, datetime.now(UTC)))
         later = _archived(places, etalon.origin_ids)
     seen = {entry.details.key for entry in (*live, *later)}
     entries = [*live, *later, *(entry for entry in earlier if entry.details.key not in seen)]
-    return History(etalon_id, shard.kind, etalon.name, _in_order(entries), [here, *places], notes)
+    return History(etalon_id, shard.kind, etalon.name, _in_order(entries), [here, *places.values()], notes)
 
 
 def _without_origins(
@@ -122,32 +125,30 @@ def _without_origins(
     if not archived_origins:
         notes.append("It has no origins, as after a merge into another etalon.")
     places = _places(inventory.of(kind))
-    return History(etalon_id, kind, name, _in_order(_archived(places, wiped)), places, notes)
+    return History(etalon_id, kind, name, _in_order(_archived(places, wiped)), [*places.values()], notes)
 
 
-def _places(partitions: Sequence[ArchivedRows]) -> list[Place]:
+def _places(partitions: Sequence[ArchivePartition]) -> dict[ArchivePartition, Place]:
+    return {partition: Place(live=False, payloads=partition.payloads) for partition in partitions}
+
+
+def _archived(places: Mapping[ArchivePartition, Place], origin_ids: Collection[UUID]) -> list[Entry]:
     return [
-        Place(p.shard.database, RevisionTable(p.shard.vistory, p.columns), live=False) for p in partitions
+        Entry(row, place)
+        for partition, place in places.items()
+        for row in _unless_too_many(partition.details(origin_ids, LARGEST_ETALON + 1), partition.vistory)
     ]
 
 
-def _archived(places: Sequence[Place], origin_ids: Collection[UUID]) -> list[Entry]:
-    entries: list[Entry] = []
-    for database in dict.fromkeys(place.database for place in places):
-        with database.reading(BY_INDEX) as archive:
-            for place in (place for place in places if place.database is database):
-                entries += (Entry(details, place) for details in _details(archive, place, origin_ids))
-    return entries
-
-
 def _live(session: Session, etalon: LiveEtalon, place: Place, rule: Rule) -> list[Entry]:
-    with place.database.reading(BY_INDEX, snapshot=True) as live:
-        rows = _details(live, place, etalon.origin_ids)
+    table = RevisionTable(etalon.shard.vistory, etalon.shard.columns)
+    with session.store.database(etalon.shard).reading(BY_INDEX, snapshot=True) as live:
+        rows = _unless_too_many(table.details(live, etalon.origin_ids, LARGEST_ETALON + 1), table.table)
         ids = np.frombuffer(etalon.id.bytes, arrays.UUID)
         part = load(
             live, etalon.shard, Etalons(ids, np.zeros(1, np.int64), np.array([len(rows)]), (etalon.name,))
         )
-        verdicts = analyse(part.revisions, rule.recent_since).verdicts(rule.policy)
+        verdicts = rule.verdicts(part.revisions)
         leaving = np.flatnonzero(verdicts == Verdict.LEAVES)
         verdicts[leaving[held(session.store, live, etalon.shard, part, leaving)]] = Verdict.HELD
     origins = part.origin_id_of(np.arange(len(verdicts))).tolist()
@@ -159,11 +160,17 @@ def _live(session: Session, etalon: LiveEtalon, place: Place, rule: Rule) -> lis
     return [Entry(row, place, Verdict(verdict)) for row, verdict in found if verdict is not None]
 
 
-def _details(transaction: Transaction, place: Place, origin_ids: Collection[UUID]) -> list[Details]:
-    rows = place.table.details(transaction, origin_ids, LARGEST_ETALON + 1)
+def _live_payloads(
+    store: Store, shard: LiveShard, keys: Sequence[RevisionKey]
+) -> dict[RevisionKey, dict[str, bytes]]:
+    with store.database(shard).reading(BY_INDEX) as live:
+        return RevisionTable(shard.vistory, shard.columns).payloads(live, keys)
+
+
+def _unless_too_many(rows: list[Details], table: Table) -> list[Details]:
     if len(rows) > LARGEST_ETALON:
         raise Refusal(
-            f"The etalon has over {LARGEST_ETALON:,} revisions in {place.table.table}, more than we show. "
+            f"The etalon has over {LARGEST_ETALON:,} revisions in {table}, more than we show. "
             "Read them with SQL, by origin_id."
         )
     return rows
@@ -173,14 +180,16 @@ def _in_order(entries: list[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: (entry.details.key, entry.place.live))
 
 
-def export(session: Session, history: History, directory: Path, observer: Observer) -> list[Path]:
+def export(
+    session: Session, history: History, directory: Path, limits: Parameters, observer: Observer
+) -> list[Path]:
     """One file for each payload that is not null. Only ids and numbers go into the names."""
     stems = _stems(history.entries)
     _prepare(directory, {f"{stem}.{column}" for stem in stems.values() for column in PAYLOAD_COLUMNS})
     written: list[Path] = []
-    done = 0
+    throttle, done = Throttle(session, limits, observer), 0
     for batch in _batches(history):
-        payloads = session.retry(partial(_payloads, history, batch))
+        payloads = throttle.run(partial(_payloads, history, batch), revisions=len(batch))
         for entry in batch:
             for column, content in payloads[entry.details.key].items():
                 written.append(directory / f"{stems[entry]}.{column}")
@@ -237,8 +246,7 @@ def _payloads(history: History, batch: Sequence[Entry]) -> dict[RevisionKey, dic
     missing = [entry.details.key for entry in batch]
     places: list[Place] = [batch[0].place, *history.places]
     for place in places:
-        with place.database.reading(BY_INDEX) as transaction:
-            found |= place.table.payloads(transaction, missing)
+        found |= place.payloads(missing)
         if not (missing := [key for key in missing if key not in found]):
             return found
     raise Failure(f"A revision was merged away or erased during the export: {missing[0]}. Export again.")

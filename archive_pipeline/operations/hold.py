@@ -12,7 +12,7 @@ from archive_pipeline.engine import preflight
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.holds import ADDING_PRIVILEGES, list_holds, new_holds, place_holds
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session, journalled, new_operation_id
+from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch
@@ -29,8 +29,13 @@ class HoldReport:
     notes: list[str]
 
 
-def add_holds(session: Session, etalon_ids: Sequence[UUID], launch: Launch, observer: Observer) -> HoldReport:
-    """Returns once the batches that were in flight have ended."""
+def add_holds(
+    session: Session, etalon_ids: Sequence[UUID], limits: Parameters, launch: Launch, observer: Observer
+) -> HoldReport:
+    """Returns once the batches that were in flight have ended.
+
+    The hold itself waits for no limit. `limits` are for migrating the archive, if this is its first write.
+    """
     with before_any_write():
         refuse_any(preflight.hold_problems(session, ADDING_PRIVILEGES))
         holds = new_holds(session, etalon_ids)
@@ -38,7 +43,7 @@ def add_holds(session: Session, etalon_ids: Sequence[UUID], launch: Launch, obse
     with _journalled_if_possible(session, "hold_add", launch, etalon_ids, notes) as journalling:
         place_holds(session, holds, launch, observer, notes)
         if journalling:
-            backfill(session, Throttle(session, Parameters(), None), observer)
+            backfill(Throttle(session, limits, observer))
     if any(hold.kind is Kind.RECORD for hold in holds):
         notes += [
             f"{kind.etalons} does not name the owning record here, so a hold on a record does not keep "
@@ -79,6 +84,5 @@ def _journalled_if_possible(
         notes.append(f"This is not in the journal, which can't be written: {problems[0]}")
         yield False
         return
-    preflight.create_journal(session)
-    with journalled(session, new_operation_id(), mode, launch, {"etalons": list(map(str, etalon_ids))}):
+    with session.open_execution(mode, launch, {"etalons": list(map(str, etalon_ids))}):
         yield True

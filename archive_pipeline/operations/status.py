@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
 
-from archive_pipeline.engine.selection import scope_of, unknown_shards
+from archive_pipeline.engine.selection import unknown_shards
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.coverage import Coverage, Periods, read_coverage, selected_scopes
-from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Execution, Status
+from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, ExecutionRecord, Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.settings.parameters import Parameters
-from archive_pipeline.store.scopes import names_on, relation_scopes
+from archive_pipeline.store.scopes import names_on, relation_scopes, scope_of
 from archive_pipeline.store.space import inserted_revisions
 
 # PostgreSQL's counts of inserts, by shard and kind. The keys are text, as a sensor keeps them in JSON.
@@ -72,7 +72,7 @@ class Freshness:
         return [Overdue(*what, tuple(sorted(numbers))) for what, numbers in shards.items()]
 
 
-def read_executions(session: Session, limit: int, operation_name: str | None = None) -> list[Execution]:
+def read_executions(session: Session, limit: int, operation_name: str | None = None) -> list[ExecutionRecord]:
     with before_any_write():
         refuse_any(session.archive.data.ownership_problems())
         # The journal is still worth reading while the live store is down.
@@ -136,7 +136,7 @@ class _StoreContents:
             self.problem = str(error).partition("\n")[0]
 
 
-def _failed_if_silent(execution: Execution) -> Execution:
+def _failed_if_silent(execution: ExecutionRecord) -> ExecutionRecord:
     silence = (datetime.now(UTC) - execution.last_updated).total_seconds()
     dead = execution.status == Status.STARTED and silence > ABANDONED_AFTER_SECONDS
     return replace(execution, status=Status.FAILED, exit_code=Status.FAILED) if dead else execution

@@ -4,16 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from archive_pipeline.engine.preflight import create_journal, journal_problems
-from archive_pipeline.engine.session import (
-    Session,
-    begin_execution,
-    end_execution,
-    ending_on_error,
-    new_operation_id,
-)
+from archive_pipeline.engine.preflight import journal_problems
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, refuse_any
-from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.journal.executions import Launch
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.settings.editing import Change, change_settings, preview_changes
 from archive_pipeline.settings.system import Key
@@ -66,11 +60,9 @@ def _journal(properties: Path, launch: Launch, changes: list[Change], write: par
     with Session(properties) as session:
         with before_any_write():
             refuse_any(journal_problems(session))
-        create_journal(session)
-        execution_id = begin_execution(session, new_operation_id(), MODE, launch, values)
-        with ending_on_error(session, execution_id):
+        with session.open_execution(MODE, launch, values) as execution:
             write()
-        end_execution(session, execution_id, Status.COMPLETED, _listed(changes))
+            execution.message = _listed(changes)
 
 
 def _listed(changes: list[Change]) -> str:

@@ -1,6 +1,5 @@
 """Proving that no archived revision is needed, damaged, missing or live too. It writes nothing."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +9,8 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
-from psycopg import sql
 
-from archive_pipeline.archive import checksums
-from archive_pipeline.archive import partition as audit
-from archive_pipeline.archive.partition import ArchivedRows, ArchiveShard, RowFilter
+from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.preflight import Inventory, take_inventory
@@ -23,12 +19,12 @@ from archive_pipeline.engine.selection import unknown_shards
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import refuse_any
-from archive_pipeline.journal.executions import Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.locks import Side, queue_for_shard
-from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.options import Option, parameter_options
+from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.store.lookup import find_origins, timelines
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.timeline import needed
@@ -39,7 +35,6 @@ from archive_pipeline.vistory import (
     key_of,
     of_origins,
     origins_in,
-    state_of,
 )
 
 EXAMPLES = 10
@@ -47,9 +42,11 @@ EXAMPLES = 10
 
 _RECOUNT = "If that was done on purpose, correct `revisions` in the archive's table archived_count."
 
+VERIFY_OPTIONS = (
+    Option("shards", "Only these shards of the archive, like 0,4-7.", list, None),
+    *parameter_options(*LIMIT_PARAMETERS),
+)
 PAGE_ROWS = 50_000
-_ON_PAGE = sql.SQL("{} v WHERE {} AND (v.origin_id, v.revision, v.id) <= ({}, {}, {})")
-_HEARTBEAT_WITHIN_SECONDS = 3
 
 # A merge can slip between two looks.
 _SEARCHES = 2
@@ -145,13 +142,10 @@ class Findings:
 
 
 def verify(
-    session: Session,
-    observer: Observer,
-    kinds: Sequence[Kind] | None = None,
-    shards: Sequence[int] | None = None,
+    session: Session, parameters: Parameters, observer: Observer, kinds: Sequence[Kind] | None = None
 ) -> Findings:
-    """Of these kinds, on these shards of the archive; by default all."""
-    findings, numbers = Findings(), shards or range(session.settings.shards)
+    """Of these kinds, on the archive's shards that `parameters` name; by default all."""
+    findings, numbers = Findings(), parameters.shards or range(session.settings.shards)
     with before_any_write():
         refuse_any(unknown_shards(session, numbers))
         inventory = take_inventory(session, kinds)
@@ -162,19 +156,17 @@ def verify(
         for kind in session.store.catalog.kinds:
             if kinds is None or kind in kinds:
                 _find_dropped(session, findings, inventory, kind, numbers)
-        partitions = [each for each in inventory.partitions if each.shard.number in numbers]
+        partitions = [each for each in inventory.partitions if each.number in numbers]
         scan = ScanProgress(observer, [sum(partition.counts().values()) for partition in partitions])
 
-    throttle = Throttle(session, Parameters(), None)
+    throttle = Throttle(session, parameters, observer)
     for number, partition in enumerate(partitions):
         inspection, after = _Inspection(session, partition, findings), None
-        with throttle.slot(observer):
-            session.retry(inspection.count)
-        while True:
-            with throttle.slot(observer):
-                if (after := session.retry(partial(inspection.page, after))) is None:
-                    break
-            scan.reached(number, partition.shard, after.origin_id)
+        throttle.run(inspection.count)
+        while len(rows := throttle.run(partial(inspection.page, after, throttle.step(PAGE_ROWS)))):
+            after = key_of(rows[-1])
+            scan.reached(number, partition, after.origin_id)
+            throttle.wait(len(rows))
     if wiped := findings.wiped.total():
         findings.notes.append(
             f"{wiped:,} revisions belong to wiped origins, which no read can reach. "
@@ -196,34 +188,14 @@ def verify(
 def _find_dropped(
     session: Session, findings: Findings, inventory: Inventory, kind: Kind, numbers: Sequence[int]
 ) -> None:
-    expected = {shard.number for shard in inventory.dropped if shard.kind is kind}
-    expected |= audit.shards_ever_archived(session.archive.journal, kind)
-    gone = expected.intersection(numbers) - {partition.shard.number for partition in inventory.of(kind)}
-    findings.add(Fault.DROPPED, len(gone), (_named(session.archive.shard(kind, n)) for n in sorted(gone)))
+    expected = {each.number for each in inventory.dropped if each.kind is kind}
+    expected |= session.archive.journal.shards_ever_archived(kind)
+    gone = expected.intersection(numbers) - {partition.number for partition in inventory.of(kind)}
+    findings.add(Fault.DROPPED, len(gone), (_named(session.archive.partition(kind, n)) for n in sorted(gone)))
 
 
-def _named(shard: ArchiveShard) -> str:
-    return f"{shard.vistory} on {shard.database.node}"
-
-
-def _is_moving_rows(session: Session) -> bool:
-    """Whether a run or a restore is alive. While one waits between its commits, rows are in both places."""
-
-    def heartbeats() -> dict[int, object]:
-        executions = session.archive.journal.executions(100)
-        moving = (
-            each
-            for each in executions
-            if each.status == Status.STARTED and each.mode in ("archive", "restore")
-        )
-        return {each.job_execution_id: each.last_updated for each in moving}
-
-    first, give_up_at = heartbeats(), time.monotonic() + _HEARTBEAT_WITHIN_SECONDS
-    while first and time.monotonic() < give_up_at:
-        session.stop.sleep(0.1)
-        if any(first.get(id) != beat for id, beat in heartbeats().items()):
-            return True
-    return False
+def _named(partition: ArchivePartition) -> str:
+    return f"{partition.vistory} on {partition.database.node}"
 
 
 @dataclass(frozen=True)
@@ -239,37 +211,33 @@ class _Inspection:
     """Each step records its findings last, so it may be repeated after a failure."""
 
     session: Session
-    partition: ArchivedRows
+    partition: ArchivePartition
     findings: Findings
 
     def count(self) -> None:
-        shard = self.partition.shard
-        with shard.database.reading() as archive:
-            attached, miscounts = audit.is_attached(archive, shard), audit.miscounts(archive, shard)
-        self.findings.revisions[shard.kind] += 0
-        self.findings.add(Fault.DROPPED, not attached, [_named(shard)])
+        partition = self.partition
+        attached, miscounts = partition.is_attached(), partition.miscounts()
+        self.findings.revisions[partition.kind] += 0
+        self.findings.add(Fault.DROPPED, not attached, [_named(partition)])
         for operation_id, counted, found in miscounts:
-            example = (
-                f"{shard.vistory.name}: {found:,} of operation {operation_id}, which left {counted:,} there"
-            )
+            name = partition.vistory.name
+            example = f"{name}: {found:,} of operation {operation_id}, which left {counted:,} there"
             self.findings.add(
                 Fault.MISSING if found < counted else Fault.SURPLUS, abs(found - counted), [example]
             )
 
-    def page(self, after: RevisionKey | None) -> RevisionKey | None:
-        """Returns the page's last key, or None at the end."""
-        shard, state = self.partition.shard, state_of(self.partition.columns)
-        with shard.database.reading(BY_INDEX) as archive:
-            rows = audit.timeline_page(archive, shard, state, RowFilter(), after, PAGE_ROWS)
-            if not len(rows):
-                return None
-            on_page = _ON_PAGE.format(
-                shard.vistory.identifier, RowFilter().conditions(after), *key_of(rows[-1])
-            )
-            checked = checksums.check(archive, shard, on_page)
-        first = judge(self.session.store, shard, rows, alone=False)
+    def page(self, after: RevisionKey | None, limit: int) -> TimelineRows:
+        """Returns the rows that it examined, of which there are none at the end."""
+        partition, session = self.partition, self.session
+        rows, checked = partition.checked_page(after, limit)
+        if not len(rows):
+            return rows
+        first = judge(session.store, partition, rows, alone=False)
         confirmed = self._confirm(first, after)
-        in_transit = len(confirmed.in_both_places) > 0 and _is_moving_rows(self.session)
+        # While a run or a restore waits between its commits, its rows are in both places.
+        in_transit = len(confirmed.in_both_places) > 0 and session.archive.journal.is_beating(
+            ("archive", "restore"), session.stop.sleep
+        )
         if len(confirmed.in_both_places) and not in_transit:
             # The operation that had them in both places may have ended a moment ago.
             confirmed = self._confirm(confirmed, after)
@@ -283,31 +251,30 @@ class _Inspection:
             self.findings.add(fault, len(keys), examples[fault])
         self.findings.in_transit += len(confirmed.in_both_places) if in_transit else 0
         self.findings.unchecked += checked.unchecked
-        self.findings.revisions[shard.kind] += len(rows)
-        self.findings.wiped[shard.kind] += first.wiped
-        return key_of(rows[-1])
+        self.findings.revisions[partition.kind] += len(rows)
+        self.findings.wiped[partition.kind] += first.wiped
+        return rows
 
     def _confirm(self, first: Judgement, after: RevisionKey | None) -> Judgement:
         """A batch between its two commits looks like a fault. So we look again while none can be."""
         suspects = np.concatenate([first.needed, first.in_both_places])
         if not len(suspects):
             return first
-        shard, state = self.partition.shard, state_of(self.partition.columns)
-        with shard.database.reading(BY_INDEX) as archive:
-            queue_for_shard(archive, Side.ARCHIVE, shard.kind, shard.number)
-            rows = audit.timeline_page(
-                archive, shard, state, RowFilter(origins_in(suspects)), after, PAGE_ROWS
+        with self.partition.reading(alone=True) as archived:
+            rows = archived.timeline_page(RowFilter(origins_in(suspects)), after, PAGE_ROWS)
+            return judge(
+                self.session.store, self.partition, rows[np.isin(rows["id"], suspects["id"])], alone=True
             )
-            return judge(self.session.store, shard, rows[np.isin(rows["id"], suspects["id"])], alone=True)
 
     def _examples(self, keys: list[RevisionKey]) -> list[str]:
-        shard = self.partition.shard
-        found = find_origins(self.session.store, shard.kind, {key.origin_id for key in keys}).locations
+        found = find_origins(
+            self.session.store, self.partition.kind, {key.origin_id for key in keys}
+        ).locations
         owners = {id: f"etalon {locations[0].etalon_id}" for id, locations in found.items()}
-        return [f"{shard}: {owners.get(key.origin_id, 'wiped')}, {key}" for key in keys]
+        return [f"{self.partition}: {owners.get(key.origin_id, 'wiped')}, {key}" for key in keys]
 
 
-def judge(store: Store, source: ArchiveShard, archived: TimelineRows, *, alone: bool) -> Judgement:
+def judge(store: Store, source: ArchivePartition, archived: TimelineRows, *, alone: bool) -> Judgement:
     """With `alone`, each live shard is read under its lock, so after the batches in flight have ended."""
     unplaced = origins_in(archived)
     to_read = {store.catalog.shards[source.kind][source.number]: set(unplaced)}
@@ -331,7 +298,7 @@ def judge(store: Store, source: ArchiveShard, archived: TimelineRows, *, alone: 
     return Judgement(both[is_needed], archived[is_live], len(archived) - len(placed))
 
 
-def _traces(store: Store, source: ArchiveShard, origin_ids: set[UUID]) -> dict[LiveShard, set[UUID]]:
+def _traces(store: Store, source: ArchivePartition, origin_ids: set[UUID]) -> dict[LiveShard, set[UUID]]:
     found = find_origins(store, source.kind, origin_ids)
     by_shard = defaultdict(set, found.strays)
     for origin_id, locations in found.locations.items():

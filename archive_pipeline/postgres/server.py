@@ -30,6 +30,11 @@ def server_epoch(transaction: Transaction) -> str:
     return str(transaction.value(sql.SQL("SELECT {}").format(SERVER_EPOCH)))
 
 
+def server_version(database: Database) -> str:
+    with database.reading() as transaction:
+        return str(transaction.value("SELECT split_part(current_setting('server_version'), ' ', 1)"))
+
+
 def replicas(database: Database) -> list[Replica]:
     with database.reading() as transaction:
         return [Replica(*row) for row in transaction.rows(_SQL["replicas"])]

@@ -45,6 +45,8 @@ SELECTION_PARAMETERS = (
     "archive_classifications",
 )
 
+# What the throttle obeys. Every command that goes through it takes these.
+LIMIT_PARAMETERS = ("max_replica_lag_seconds", "max_revisions_per_second")
 RULE_PARAMETERS = (
     "keep_single_period",
     "keep_multi_period",
@@ -185,10 +187,16 @@ class Parameters(BaseModel):
         description="Such as 01:00-05:00 Europe/Moscow: stop cleanly when it ends, do nothing outside it.",
     )
     max_replica_lag_seconds: Number = Field(
-        default=30.0, ge=0, le=MAX_INT4, description="Wait while a streaming replica is further behind."
+        default=30.0,
+        ge=0,
+        le=MAX_INT4,
+        description="Before a write, wait while a streaming replica is further behind.",
     )
     max_revisions_per_second: Number | None = Field(
-        default=None, ge=0.001, le=MAX_INT4, description="Most revisions moved a second, over all threads."
+        default=None,
+        ge=0.001,
+        le=MAX_INT4,
+        description="Most revisions a second, over all threads, that a command moves, erases or reads.",
     )
 
     @property

@@ -106,6 +106,9 @@ class Key(StrEnum):
         return self.removeprefix(PREFIX)
 
 
+_THREAD_LIMITS = (Key.THREADS, Key.CLUSTER_THREADS)
+
+
 @dataclass(frozen=True)
 class PoolSize:
     minimum: int
@@ -139,8 +142,11 @@ def properties_path(explicit: Path | None = None) -> Path:
         raise Refusal(f"Can't find the home directory that {path} starts with.") from None
 
 
-def load_settings(path: Path) -> Settings:
-    """Reads the file anew. One refusal lists everything that is wrong with it."""
+def load_settings(path: Path, *, despite_limits: bool = False) -> Settings:
+    """Reads the file anew. One refusal lists everything that is wrong with it.
+
+    `despite_limits` lets an invalid thread limit pass, for an operation that has begun and will wait for it.
+    """
     reader = SettingsReader(read_properties(path))
     live_schema = reader.schema(Key.CLASSIFIERS_LIVE_SCHEMA) or None
     settings = Settings(
@@ -159,11 +165,21 @@ def load_settings(path: Path) -> Settings:
         classifiers_live_schema=live_schema,
         warnings=reader.warnings(),
     )
-    if reader.problems:
+    if reader.problems.keys() - (_THREAD_LIMITS if despite_limits else ()):
         problems = [f"{key}: {problem}" for key, problem in reader.problems.items()]
         # A mistyped key, which is only a warning, is often the cause of a problem.
         raise Refusal("\n  ".join([f"{path} can't be used:", *problems, *settings.warnings]))
     return settings
+
+
+def thread_limit_problem(path: Path) -> str | None:
+    """What is wrong with the thread limits, whatever else the file says."""
+    reader = SettingsReader(read_properties(path))
+    for key in _THREAD_LIMITS:
+        reader.number(key, 1, MAX_THREADS)
+    return next(
+        (f"{key.short_name} is not valid. {problem}" for key, problem in reader.problems.items()), None
+    )
 
 
 def read_properties(path: Path) -> PropertiesFile:

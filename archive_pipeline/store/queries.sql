@@ -311,6 +311,11 @@ ORDER BY held_at, etalon_id
 
 -- ==== space.py
 
+-- name: imaged_bytes
+SELECT sum(pg_table_size(part))::bigint, sum(pg_indexes_size(part))::bigint
+FROM unnest($1::text[]::regclass[]) AS part
+WHERE current_setting('full_page_writes')::bool
+
 -- name: may_vacuum
 SELECT pg_has_role(c.relowner, 'USAGE') OR pg_has_role(d.datdba, 'USAGE')
        OR CASE WHEN current_setting('server_version_num')::int >= 170000

@@ -1,7 +1,7 @@
 """The registries and classifiers that the store has, and the registry that each relation type leaves."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from uuid import UUID
 
 from psycopg import sql
@@ -86,3 +86,8 @@ def names_on(database: Database, shard: LiveShard) -> set[str]:
             return found
         found.update(filter(None, names))
         lsn = max(names.values())
+
+
+def scope_of(kind: Kind, name: str, relation_scopes: Mapping[str, str | None]) -> str:
+    """The scope under which etalons of that name are reported."""
+    return (relation_scopes.get(name) or f"unresolved:{name}") if kind is Kind.RELATION else name

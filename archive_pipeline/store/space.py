@@ -66,6 +66,7 @@ class SpaceEstimate:
     heap: int
     toast: int
     indexes: int
+    revisions: int
 
     @property
     def gives_back(self) -> int:
@@ -106,6 +107,7 @@ def estimate_space(database: Database, shard: LiveShard) -> SpaceEstimate:
     rows, heap_pages, toast_pages, chunks = (count / share for count in sampled)
     return SpaceEstimate(
         now=total,
+        revisions=round(rows),
         heap=_spare(heap, heap_pages),
         toast=_spare(toast, toast_pages) + _spare(toast_index, _btree_pages(chunks, _TOAST_KEY_BYTES)),
         indexes=sum(_spare(size, _btree_pages(rows, key)) for size, key in btrees),
@@ -129,3 +131,10 @@ def _btree_pages(entries: float, key_bytes: int) -> float:
 
 def _spare(size: int, pages_needed: float) -> int:
     return max(0, size - ceil(pages_needed) * _PAGE_BYTES)
+
+
+def imaged_bytes(database: Database, shards: Sequence[LiveShard]) -> tuple[int, int]:
+    """Of their tables and their indexes: the pages that go into the WAL whole when they first change."""
+    with database.reading() as live:
+        [(tables, indexes)] = live.rows(_SQL["imaged_bytes"], [shard.vistory.regclass for shard in shards])
+    return tables or 0, indexes or 0

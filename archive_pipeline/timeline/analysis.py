@@ -1,7 +1,4 @@
-"""The rule from end to end: which revisions no read needs, and which of those a policy lets go.
-
-Rows are sorted by origin and revision, and etalons and origins are numbered from 0.
-"""
+"""The rule from end to end: which revisions no read needs, and which of those `keep` lets go."""
 
 from dataclasses import dataclass, replace
 
@@ -23,13 +20,28 @@ from archive_pipeline.timeline.tangles import enclosed, tangled
 
 
 @dataclass(frozen=True)
-class Policy:
+class Rule:
     """A `keep` is the most revisions that an etalon keeps, unless its reads need more."""
 
     keep_single_period: int
     keep_multi_period: int
     skip_single_period: bool = False
     skip_multi_period: bool = False
+    # A revision that was created at or after this time stays, and hides nothing.
+    recent_since: int | None = None
+
+    @property
+    def always_kept(self) -> int:
+        """An etalon with no more revisions than this loses none."""
+        keeps = [
+            (self.keep_single_period, self.skip_single_period),
+            (self.keep_multi_period, self.skip_multi_period),
+        ]
+        return max(1, min(keep for keep, skipped in keeps if not skipped))
+
+    def verdicts(self, revisions: Revisions) -> NDArray[np.uint8]:
+        """A `Verdict` for each revision of some whole etalons."""
+        return analyse(revisions, self.recent_since).verdicts(self)
 
 
 def _remaining(block: Revisions, obsolete: Mask) -> Integers:
@@ -49,19 +61,19 @@ def _remaining(block: Revisions, obsolete: Mask) -> Integers:
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """All that doesn't depend on a policy, for each row in the order in which the rows were given."""
+    """All that doesn't depend on a keep or a skip, for each row in the order in which the rows were given."""
 
     multi_period: Mask
     _reasons: NDArray[np.uint8]
     _remaining: Integers
 
-    def verdicts(self, policy: Policy) -> NDArray[np.uint8]:
-        """A `Verdict` for each row."""
+    def verdicts(self, rule: Rule) -> NDArray[np.uint8]:
+        """A `Verdict` for each row, under the rule's keeps and skips."""
         verdicts = self._reasons.copy()
         obsolete = verdicts == np.uint8(Verdict.LEAVES)
         for rows, skip, keep in (
-            (obsolete & ~self.multi_period, policy.skip_single_period, policy.keep_single_period),
-            (obsolete & self.multi_period, policy.skip_multi_period, policy.keep_multi_period),
+            (obsolete & ~self.multi_period, rule.skip_single_period, rule.keep_single_period),
+            (obsolete & self.multi_period, rule.skip_multi_period, rule.keep_multi_period),
         ):
             if skip:
                 verdicts[rows] = Verdict.SKIPPED
@@ -95,7 +107,10 @@ def _multi_period(block: Revisions, shown: Mask) -> Mask:
 
 
 def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[np.uint8]:
-    """The first reason that applies to each row, or `LEAVES` for an obsolete one."""
+    """The first reason that applies to each row, or `LEAVES` for an obsolete one.
+
+    Rows are sorted by origin and revision, and etalons and origins are numbered from 0.
+    """
     settled = revisions.settled
     declined = revisions.in_state(State.DECLINED)
     backdated = out_of_order(revisions)

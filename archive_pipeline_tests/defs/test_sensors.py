@@ -8,8 +8,7 @@ from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.partitions import CLASSIFIERS, REGISTRIES, SHARDS
 from archive_pipeline.defs.sensors import URL_VARIABLE
-from archive_pipeline.engine.preflight import create_journal
-from archive_pipeline.engine.session import Session, journalled
+from archive_pipeline.engine.session import Session
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline_tests.defs.runs import execute, tick, write_operations
 from archive_pipeline_tests.support.engine import archive
@@ -122,10 +121,11 @@ def test_only_our_silent_runs_are_ended(located, instance, monkeypatch):
     )
     for status in (DagsterRunStatus.STARTED, DagsterRunStatus.CANCELING):
         monkeypatch.setitem(sensors._PATIENCE_SECONDS, status, 0)
-    with Session(located.properties) as session:
-        create_journal(session)
-        with journalled(session, "alive", "archive", Launch("tester", beating), {}):
-            tick("archive_abandoned_runs", instance)
+    with (
+        Session(located.properties) as session,
+        session.open_execution("archive", Launch("tester", beating), {}),
+    ):
+        tick("archive_abandoned_runs", instance)
 
     statuses = [
         instance.get_run_by_id(each).status.value for each in (dead, terminated, foreign, beating, signing)

@@ -6,7 +6,8 @@ import pytest
 
 from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.throttle import LagWatch
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.support.engine import Background, archive
 from archive_pipeline_tests.support.fitting import Listener
@@ -80,10 +81,10 @@ def test_neither_an_idle_primary_nor_its_first_write_is_lag(replica, make_store)
     store = make_store(servers=[replica.primary], etalons=0, shards=1)
     listener, limit = Listener(), 2
     with Session(store.configure(None)) as session:
-        watch = LagWatch(limit)
+        throttle = Throttle(session, Parameters(max_replica_lag_seconds=limit), listener)
 
         def look():
-            watch.wait(session, session.store.databases, listener, let_go=replica.resume)
+            throttle.wait(0, session.store.databases, let_go=replica.resume)
 
         reported = "SELECT FROM pg_stat_replication WHERE replay_lsn = pg_current_wal_flush_lsn()"
         wait_until(lambda: query(replica.primary.database(), reported))

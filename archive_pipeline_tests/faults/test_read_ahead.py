@@ -5,7 +5,7 @@ import time
 import pytest
 
 from archive_pipeline.engine import throttle
-from archive_pipeline.operations.run import passes
+from archive_pipeline.operations.run import blocks
 from archive_pipeline_tests.faults.scene import CENSUS, LOAD
 from archive_pipeline_tests.support.history import hold
 from archive_pipeline_tests.support.waiting import wait_until
@@ -15,8 +15,8 @@ MANY = 10**6
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(passes, "_FIRST_ETALONS", 4)
-    monkeypatch.setattr(passes, "_REVISIONS_WANTED", 60)
+    monkeypatch.setattr(blocks, "_FIRST_ETALONS", 4)
+    monkeypatch.setattr(blocks, "_REVISIONS_WANTED", 60)
 
 
 def test_the_next_part_is_loaded_while_the_archive_takes_a_batch(scene):

@@ -7,8 +7,8 @@ import pytest
 
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
-from archive_pipeline.operations.run.passes import Crew, finish_operation
 from archive_pipeline.operations.run.plan import start_operation
+from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.operations.status import grown_shards, read_freshness
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import LAUNCH, archive
@@ -114,7 +114,9 @@ def test_a_backfill_covers_its_exact_partitions(store):
             plan = start_operation(
                 session, parse_parameters(RECORDS | {"shards": BOTH}), LAUNCH, partitions=partitions
             )
-            finish_operation(session, plan, [Crew(session).run(work, Observer()) for work in plan.passes])
+            PassRunner(session).finish(
+                plan, [PassRunner(session).run(work, Observer()) for work in plan.passes]
+            )
 
     backfill(("person", 0), ("lookup", 0), ("org", 1))
     assert overdue(store, **RECORDS) == {

@@ -7,7 +7,7 @@ from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history import export, read_history
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters, parse_parameters
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import copy_back, hold, restore
 from archive_pipeline_tests.support.store import query
@@ -69,7 +69,7 @@ def test_export_writes_every_payload_and_overwrites_nothing(empty_store, tmp_pat
     with Session(store.properties) as session:
         found = read_history(session, etalon.id, parse_parameters({}))
         restore(store)
-        export(session, found, directory, Observer())
+        export(session, found, directory, Parameters(), Observer())
         written = {path.name.removeprefix(str(etalon.origins[0])): path for path in directory.iterdir()}
         assert {name: path.read_bytes() for name, path in written.items()} == {
             "_000001.data_b": payloads[0],
@@ -80,10 +80,10 @@ def test_export_writes_every_payload_and_overwrites_nothing(empty_store, tmp_pat
         }
         written["_000004.data_b"].write_bytes(b"mine")
         with pytest.raises(Refusal, match="5 of the files already"):
-            export(session, found, directory, Observer())
+            export(session, found, directory, Parameters(), Observer())
         assert written["_000004.data_b"].read_bytes() == b"mine"
         with pytest.raises(Refusal, match="as a directory"):
-            export(session, found, written["_000004.data_b"], Observer())
+            export(session, found, written["_000004.data_b"], Parameters(), Observer())
 
 
 @pytest.mark.parametrize("layout", [2020, 2021])

@@ -11,8 +11,8 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Launch
-from archive_pipeline.operations.run.passes import Crew, finish_operation
 from archive_pipeline.operations.run.plan import start_operation
+from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
@@ -29,10 +29,8 @@ def archive(store, *, observer=None, after_start=None, **parameters):
         plan = start_operation(session, parse_parameters(EAGER | parameters), LAUNCH)
         if after_start:
             after_start(session)
-        crew = Crew(session)
-        return finish_operation(
-            session, plan, [crew.run(work, observer or Observer()) for work in plan.passes]
-        )
+        runner = PassRunner(session)
+        return runner.finish(plan, [runner.run(work, observer or Observer()) for work in plan.passes])
 
 
 def start_archiving(store, **parameters):

@@ -2,10 +2,9 @@
 
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.throttle import LagWatch
 from archive_pipeline.operations.compact.compact import plan, rewrite
 from archive_pipeline.operations.forecast.survey import survey
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters, parse_parameters
 from archive_pipeline_tests.support.engine import LAUNCH
 
 
@@ -27,9 +26,9 @@ def forecast(store, sample=1, **parameters):
 
 def compact(store, *, allow_locks=False, shards=None, observer=None, after_start=None):
     """The `Compaction`. `after_start` gets the `Session` once the plan is made."""
-    observer = observer or Observer()
+    observer, parameters = observer or Observer(), Parameters(shards=shards)
     with Session(store.properties) as session:
-        candidates = plan(session, shards, observer, allow_locks=allow_locks)
+        candidates = plan(session, parameters, observer, allow_locks=allow_locks)
         if after_start:
             after_start(session)
-        return rewrite(session, candidates, LAUNCH, {}, LagWatch(30), observer)
+        return rewrite(session, candidates, parameters, LAUNCH, observer, allow_locks=allow_locks)

@@ -11,6 +11,7 @@ from archive_pipeline.operations.hold import add_holds
 from archive_pipeline.operations.purge import purge as purging
 from archive_pipeline.operations.restore import restore as restoring
 from archive_pipeline.operations.restore.plan import parse_request
+from archive_pipeline.settings.parameters import Parameters, parse_parameters
 from archive_pipeline_tests.support.engine import LAUNCH
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
@@ -31,9 +32,8 @@ class Notices(Observer):
 def restore(store, *etalons, hold=False, repair=False, observer=None, on_site=None, **values):
     """The `Report`. With no etalon and no selector it restores everything. `on_site` gets the `Session`."""
     everything = not (etalons or values.keys() & {"operation_id", "registries", "classifiers", "shards"})
-    request = parse_request(
-        values, etalons=[str(e.id) for e in etalons], everything=everything, hold=hold, repair=repair
-    )
+    named = {"etalons": [str(etalon.id) for etalon in etalons]} if etalons else {}
+    request = parse_request(values | named | {"all": everything, "hold": hold, "repair": repair})
     with Session(store.properties) as session:
         if on_site:
             on_site(session)
@@ -42,18 +42,26 @@ def restore(store, *etalons, hold=False, repair=False, observer=None, on_site=No
 
 def hold(store, *etalons, observer=None):
     with Session(store.properties) as session:
-        return add_holds(session, [etalon.id for etalon in etalons], LAUNCH, observer or Observer())
+        return add_holds(
+            session, [etalon.id for etalon in etalons], Parameters(), LAUNCH, observer or Observer()
+        )
 
 
-def verify(store, **options):
+def verify(store, kinds=None, observer=None, **parameters):
     with Session(store.properties) as session:
-        return verifying.verify(session, Observer(), **options)
+        return verifying.verify(session, parse_parameters(parameters), observer or Observer(), kinds)
 
 
-def purge(store, *etalons, erase=True, observer=None, **options):
+def purge(store, *etalons, erase=True, observer=None, limits=None, **options):
     with Session(store.properties) as session:
         return purging.purge(
-            session, [etalon.id for etalon in etalons], LAUNCH, observer or Observer(), erase=erase, **options
+            session,
+            [etalon.id for etalon in etalons],
+            parse_parameters(limits or {}),
+            LAUNCH,
+            observer or Observer(),
+            erase=erase,
+            **options,
         )
 
 
@@ -62,7 +70,7 @@ def adopt(store, *renames, yes=True):
     with Session(store.properties) as session:
         differences = find_differences(session, parse_renames(renames))
         if yes:
-            accept(session, differences, LAUNCH)
+            accept(session, differences, Parameters(), LAUNCH, Observer())
         return differences.lines
 
 

@@ -4,10 +4,10 @@ from math import inf
 
 import numpy as np
 
-from archive_pipeline.timeline import Policy, Revisions, State, Verdict, analyse, needed
+from archive_pipeline.timeline import Revisions, Rule, State, Verdict, analyse, needed
 
 INT64 = np.iinfo(np.int64)
-KEEP_ONE = Policy(keep_single_period=1, keep_multi_period=1)
+KEEP_ONE = Rule(keep_single_period=1, keep_multi_period=1)
 
 
 def verdicts(rows, policy=KEEP_ONE, recent_since=None):

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from archive_pipeline.timeline import Policy
+from archive_pipeline.timeline import Rule
 from archive_pipeline_tests.timeline.model import Revision
 
 # Around the epoch, before it, in the year 9999, and at each end of int64.
@@ -84,7 +84,7 @@ def wild_period(random, centre):
 
 def random_policy(random):
     keeps = (0, 1, 1, 2, 3, 5, 8, 13)
-    return Policy(random.choice(keeps), random.choice(keeps), random.random() < 0.15, random.random() < 0.15)
+    return Rule(random.choice(keeps), random.choice(keeps), random.random() < 0.15, random.random() < 0.15)
 
 
 def random_recent_since(random):

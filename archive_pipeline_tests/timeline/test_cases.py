@@ -5,7 +5,7 @@ from math import inf
 
 import pytest
 
-from archive_pipeline.timeline import Policy, Verdict, to_microseconds
+from archive_pipeline.timeline import Rule, Verdict, to_microseconds
 from archive_pipeline_tests.timeline import model
 from archive_pipeline_tests.timeline.analyzer import INT64, KEEP_ONE, needed_of, verdicts
 
@@ -58,22 +58,22 @@ def test_no_revisions():
 
 
 def test_the_oldest_leave_until_keep_remain():
-    check(origin(*[ALWAYS] * 5), [LEAVES, LEAVES, KEPT, KEPT, HIGHEST], Policy(3, 1))
+    check(origin(*[ALWAYS] * 5), [LEAVES, LEAVES, KEPT, KEPT, HIGHEST], Rule(3, 1))
 
 
 @pytest.mark.parametrize(("keep", "verdict"), [(0, LEAVES), (1, LEAVES), (2, KEPT), (10**30, KEPT)])
 def test_keep_from_zero_to_more_than_int64(keep, verdict):
-    check(origin(ALWAYS, ALWAYS), [verdict, HIGHEST], Policy(keep, keep))
+    check(origin(ALWAYS, ALWAYS), [verdict, HIGHEST], Rule(keep, keep))
 
 
 def test_keep_counts_over_all_origins():
     rows = origin(*[ALWAYS] * 3, created=(1, 3, 5)) + origin(ALWAYS, ALWAYS, label=2, created=(2, 4))
-    check(rows, [LEAVES, KEPT, HIGHEST, LEAVES, HIGHEST], Policy(3, 1))
+    check(rows, [LEAVES, KEPT, HIGHEST, LEAVES, HIGHEST], Rule(3, 1))
 
 
 def test_equal_dates_leave_by_revision_then_origin():
     rows = origin(*[ALWAYS] * 3, label=2, created=(0, 0, 0)) + origin(*[ALWAYS] * 3, created=(0, 0, 0))
-    check(rows, [LEAVES, KEPT, HIGHEST, LEAVES, LEAVES, HIGHEST], Policy(3, 3))
+    check(rows, [LEAVES, KEPT, HIGHEST, LEAVES, LEAVES, HIGHEST], Rule(3, 3))
 
 
 def test_one_origin_does_not_cover_another():
@@ -98,7 +98,7 @@ def test_a_period_reaches_to_the_next_whole_millisecond(base, end, start, verdic
 
 
 def test_a_shown_revision_stays_however_old():
-    check(origin(ALWAYS, Q1, Q1, Q1), [SHOWN, LEAVES, LEAVES, HIGHEST], Policy(1, 2))
+    check(origin(ALWAYS, Q1, Q1, Q1), [SHOWN, LEAVES, LEAVES, HIGHEST], Rule(1, 2))
 
 
 @pytest.mark.parametrize("period", [CALENDAR, (None, INT64.max - 1), (INT64.min + 1, None)])
@@ -154,15 +154,15 @@ def test_a_twin_need_not_be_the_next_revision():
 
 
 def test_only_shown_periods_make_an_etalon_multi_period():
-    check(origin(Q1, Q2, ALWAYS), [LEAVES, LEAVES, HIGHEST], Policy(1, 1, skip_multi_period=True))
+    check(origin(Q1, Q2, ALWAYS), [LEAVES, LEAVES, HIGHEST], Rule(1, 1, skip_multi_period=True))
 
 
 def test_multi_period_etalons_can_be_skipped():
-    check(origin(Q1, Q1, Q2), [SKIPPED, SHOWN, HIGHEST], Policy(1, 1, skip_multi_period=True))
+    check(origin(Q1, Q1, Q2), [SKIPPED, SHOWN, HIGHEST], Rule(1, 1, skip_multi_period=True))
 
 
 def test_single_period_etalons_can_be_skipped():
-    check(origin(Q1, Q1), [SKIPPED, HIGHEST], Policy(1, 1, skip_single_period=True))
+    check(origin(Q1, Q1), [SKIPPED, HIGHEST], Rule(1, 1, skip_single_period=True))
 
 
 def test_a_recent_revision_stays_and_hides_nothing():

@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 
-from archive_pipeline.timeline import Policy, Revisions, Verdict, analyse
+from archive_pipeline.timeline import Revisions, Rule, Verdict, analyse
 
 
 def verdicts_within_memory(valid_from, valid_to):
@@ -15,7 +15,7 @@ def verdicts_within_memory(valid_from, valid_to):
 
     tracemalloc.start()
     try:
-        verdicts = analyse(revisions).verdicts(Policy(1, 1))
+        verdicts = analyse(revisions).verdicts(Rule(1, 1))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

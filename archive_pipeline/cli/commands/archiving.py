@@ -7,29 +7,38 @@ from typing import Annotated, Any
 import typer
 
 from archive_pipeline.cli.command import command
-from archive_pipeline.cli.options import Json, Properties, Reason, given, parameter_flags
+from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
 from archive_pipeline.cli.output import Output, show_report
 from archive_pipeline.engine.report import activity_of, size, truncate_warning
 from archive_pipeline.engine.session import this_user
-from archive_pipeline.engine.throttle import LagWatch
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.journal.executions import Launch, Status
-from archive_pipeline.operations.compact.compact import Candidate, Compaction, disk_needed, plan, rewrite
+from archive_pipeline.operations.compact.compact import (
+    COMPACT_PARAMETERS,
+    Candidate,
+    Compaction,
+    disk_needed,
+    plan,
+    rewrite,
+)
 from archive_pipeline.operations.forecast.figures import Forecast
 from archive_pipeline.operations.forecast.report import page, tables
-from archive_pipeline.operations.forecast.survey import FORECAST_PARAMETERS, SAMPLE_HELP, parse_sample, survey
+from archive_pipeline.operations.forecast.survey import (
+    FORECAST_OPTIONS,
+    parse_sample,
+    survey,
+)
 from archive_pipeline.operations.run.plan import journal_refusal
 from archive_pipeline.settings.operations_file import find_operation
+from archive_pipeline.settings.options import parameter_options, parameters_among
 from archive_pipeline.settings.parameters import parse_parameters
 
-_COMPACT_PARAMETERS = ("shards", "max_replica_lag_seconds")
 _ALLOW_LOCKS = "Where pg_repack can't be used, use VACUUM FULL, which locks the platform out meanwhile."
 
 
-@parameter_flags(FORECAST_PARAMETERS)
+@flags_for(FORECAST_OPTIONS)
 def forecast(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
-    sample: Annotated[str | None, typer.Option(metavar="FRACTION", help=SAMPLE_HELP)] = None,
     properties: Properties = None,
     as_json: Json = False,
     **flags: Any,
@@ -39,7 +48,7 @@ def forecast(
     It takes one read-only pass.
     """
     with command(properties, as_json) as (session, output):
-        parameters, fraction = parse_parameters(given(flags)), parse_sample(sample)
+        parameters, fraction = parameters_among(given(flags)), parse_sample(flags["sample"])
         if html is not None:
             _refuse_unfit(html, session.settings.path)
         with output.progress("Reading") as observer:
@@ -76,7 +85,7 @@ def _write_page(path: Path, found: Forecast) -> None:
         raise Failure(f"--html: {path} can't be written: {error.strerror}.") from None
 
 
-@parameter_flags()
+@flags_for(parameter_options())
 def run(
     operation: Annotated[
         str | None, typer.Option(metavar="NAME", help="Take one from operations.yaml. Flags override it.")
@@ -112,7 +121,7 @@ def run(
         show_report(output, report)
 
 
-@parameter_flags(_COMPACT_PARAMETERS)
+@flags_for(parameter_options(*COMPACT_PARAMETERS))
 def compact(
     allow_locks: Annotated[bool, typer.Option("--allow-locks", help=_ALLOW_LOCKS)] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would give back.")] = False,
@@ -128,7 +137,7 @@ def compact(
     with command(properties, as_json) as (session, output):
         parameters = parse_parameters(given(flags))
         with output.progress("Measuring") as observer:
-            candidates = plan(session, parameters.shards, observer, allow_locks=allow_locks)
+            candidates = plan(session, parameters, observer, allow_locks=allow_locks)
         compaction = Compaction(candidates)
         headers = ("partition", ">now", ">gives back", ">share", "plan")
         output.table("", headers, [_planned(compaction, each) for each in candidates])
@@ -138,12 +147,11 @@ def compact(
                 "half for the largest new copy, and half for its WAL."
             )
         if not dry_run:
-            launch, lag = Launch(this_user(), reason=reason), LagWatch(parameters.max_replica_lag_seconds)
-            recorded = parameters.model_dump(mode="json", include={*_COMPACT_PARAMETERS}) | {
-                "allow_locks": allow_locks
-            }
+            launch = Launch(this_user(), reason=reason)
             with output.progress("Rewriting") as observer:
-                compaction = rewrite(session, candidates, launch, recorded, lag, observer)
+                compaction = rewrite(
+                    session, candidates, parameters, launch, observer, allow_locks=allow_locks
+                )
         _show_compaction(output, compaction)
 
 

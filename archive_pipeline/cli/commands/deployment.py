@@ -5,18 +5,20 @@ import shlex
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from archive_pipeline.cli.command import command, reporting
-from archive_pipeline.cli.options import Json, Properties, Reason, UnreadProperties
+from archive_pipeline.cli.options import Json, Properties, Reason, UnreadProperties, flags_for, given
 from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.settings import operations_file
+from archive_pipeline.settings.options import parameter_options
+from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, parse_parameters
 from archive_pipeline.settings.system import Key, properties_path
 
 _NEXT_STEPS = """
@@ -136,6 +138,7 @@ def check(properties: Properties = None, as_json: Json = False) -> None:
         output.say("Ready: no problem found.", style="green")
 
 
+@flags_for(parameter_options(*LIMIT_PARAMETERS))
 def adopt(
     yes: Annotated[bool, typer.Option("--yes", help="Accept the differences.")] = False,
     rename: Annotated[
@@ -148,12 +151,14 @@ def adopt(
     reason: Reason = None,
     properties: Properties = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Accept other addresses or columns of the store, or another archive.
 
     Shows how they differ from what was recorded. Only --yes accepts.
     """
     with command(properties, as_json) as (session, output):
+        limits, launch = parse_parameters(given(flags)), Launch(this_user(), reason=reason)
         differences, operation_id = find_differences(session, parse_renames(rename or ())), None
         for line in differences.lines:
             output.say(f"{line}.")
@@ -161,7 +166,8 @@ def adopt(
         if not differences.lines:
             output.say("The store is as the archive recorded it. There is nothing to adopt.")
         elif yes:
-            operation_id = accept(session, differences, Launch(this_user(), reason=reason))
+            with output.progress("Adopting") as observer:
+                operation_id = accept(session, differences, limits, launch, observer)
             output.say(f"Operation {operation_id} (adopt): accepted.")
         else:
             output.say("Nothing was changed. Accept this with --yes.")

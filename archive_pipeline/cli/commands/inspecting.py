@@ -11,20 +11,27 @@ from typing import Annotated, Any
 import typer
 
 from archive_pipeline.cli.command import command
-from archive_pipeline.cli.options import Json, Properties, given, parameter_flags
+from archive_pipeline.cli.options import Json, Properties, flags_for, given
 from archive_pipeline.cli.output import Output
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.selection import parse_etalon_id
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.coverage import Periods
-from archive_pipeline.journal.executions import REFUSED, Execution, Mode
+from archive_pipeline.journal.executions import REFUSED, ExecutionRecord, Mode
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import verify as verifying
 from archive_pipeline.operations.history import Entry, History, read_history
 from archive_pipeline.operations.history import export as export_payloads
 from archive_pipeline.operations.status import Overdue, read_executions, read_freshness
+from archive_pipeline.operations.verify import VERIFY_OPTIONS
 from archive_pipeline.settings.operations_file import find_operation
-from archive_pipeline.settings.parameters import RULE_PARAMETERS, Parameters, parse_parameters, parse_shards
+from archive_pipeline.settings.options import parameter_options
+from archive_pipeline.settings.parameters import (
+    LIMIT_PARAMETERS,
+    RULE_PARAMETERS,
+    Parameters,
+    parse_parameters,
+)
 from archive_pipeline.timeline import Verdict
 
 _EXECUTION_HEADERS = (
@@ -92,7 +99,7 @@ def status(
             raise typer.Exit(1)
 
 
-def _show_executions(output: Output, executions: list[Execution], operation: str | None) -> None:
+def _show_executions(output: Output, executions: list[ExecutionRecord], operation: str | None) -> None:
     output.table("", _EXECUTION_HEADERS, map(_execution_row, executions))
     if not executions and operation:
         output.say(f"The journal has no execution of {operation}.")
@@ -103,7 +110,7 @@ def _show_executions(output: Output, executions: list[Execution], operation: str
             output.say(f"{execution.operation_id}: {execution.exit_message}")
 
 
-def _execution_row(execution: Execution) -> tuple[object, ...]:
+def _execution_row(execution: ExecutionRecord) -> tuple[object, ...]:
     took = (execution.end_time or execution.last_updated) - execution.start_time
     return (
         execution.operation_id,
@@ -135,25 +142,20 @@ def _listed(items: Iterable[object]) -> str:
     return ", ".join(map(str, items))
 
 
-def verify(
-    shards: Annotated[
-        list[str] | None, typer.Option(metavar="LIST", help="Only these shards of the archive, like 0,4-7.")
-    ] = None,
-    properties: Properties = None,
-    as_json: Json = False,
-) -> None:
+@flags_for(VERIFY_OPTIONS)
+def verify(properties: Properties = None, as_json: Json = False, **flags: Any) -> None:
     """Prove that the archive is sound.
 
     No archived revision would answer a read, none is damaged or missing, and none is in both places.
     """
     with command(properties, as_json) as (session, output):
         with output.progress("Verifying") as observer:
-            findings = verifying.verify(session, observer, shards=parse_shards(shards) if shards else None)
+            findings = verifying.verify(session, parse_parameters(given(flags)), observer)
         output.table(*findings.table())
         output.conclude(findings.headline, findings.notes, findings.as_json(), failed=bool(findings.faults))
 
 
-@parameter_flags(RULE_PARAMETERS)
+@flags_for(parameter_options(*RULE_PARAMETERS, *LIMIT_PARAMETERS))
 def history(
     etalon_id: Annotated[
         str, typer.Argument(metavar="ETALON_ID", help="The id of a record, relation or classification.")
@@ -170,11 +172,12 @@ def history(
     with command(properties, as_json) as (session, output):
         if export == "":
             raise Refusal("--export is empty. Name a directory.")
-        found = read_history(session, parse_etalon_id(etalon_id), parse_parameters(given(flags)))
+        parameters = parse_parameters(given(flags))
+        found = read_history(session, parse_etalon_id(etalon_id), parameters)
         files = []
         if export:
             with output.progress("Exporting") as observer:
-                files = export_payloads(session, found, Path(export), observer)
+                files = export_payloads(session, found, Path(export), parameters, observer)
         if not as_json:
             _show_history(output, found)
         output.notes(found.notes)

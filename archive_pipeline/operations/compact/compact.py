@@ -1,7 +1,7 @@
 """Choosing the partitions that are worth rewriting, and rewriting them one at a time."""
 
 import time
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
@@ -13,9 +13,8 @@ from archive_pipeline.engine import preflight
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.selection import unknown_shards
-from archive_pipeline.engine.session import Session, journalled, new_operation_id, outcome_of
-from archive_pipeline.engine.slots import take_all
-from archive_pipeline.engine.throttle import LagWatch, unseen_replicas_notes
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.throttle import Throttle, unseen_replicas_notes
 from archive_pipeline.errors import ArchivePipelineError, Failure, refuse_any
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations.compact import repack
@@ -24,10 +23,12 @@ from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.postgres.errors import Locked, Transient, before_any_write, retry
 from archive_pipeline.postgres.libpq import maintain
 from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.store.space import SpaceEstimate, estimate_space, filenode_of, files_of, may_vacuum
 from archive_pipeline.store.store import LiveShard
 
 MODE = "compact"
+COMPACT_PARAMETERS = ("shards", *LIMIT_PARAMETERS)
 
 _VACUUM_FULL = sql.SQL("VACUUM (FULL, ANALYZE) {vistory}")
 # The platform's queries queue behind a lock that we wait for.
@@ -50,9 +51,10 @@ class Candidate:
 
 
 def plan(
-    session: Session, numbers: tuple[int, ...] | None, observer: Observer, *, allow_locks: bool
+    session: Session, parameters: Parameters, observer: Observer, *, allow_locks: bool
 ) -> list[Candidate]:
     """Only reads."""
+    throttle, numbers = Throttle(session, parameters, observer), parameters.shards
     refuse_any(unknown_shards(session, numbers or ()))
     with before_any_write():
         shards = [
@@ -69,7 +71,7 @@ def plan(
         client, candidates = client_version(), []
         for done, shard in enumerate(shards):
             observer.progress(done / len(shards), str(shard))
-            candidates.append(session.retry(partial(_consider, session, shard, client, allow_locks)))
+            candidates.append(throttle.run(partial(_consider, session, shard, client, allow_locks)))
     return candidates
 
 
@@ -198,10 +200,11 @@ class Compaction:
 def rewrite(
     session: Session,
     candidates: list[Candidate],
+    parameters: Parameters,
     launch: Launch,
-    recorded: Mapping[str, object],
-    lag: LagWatch,
     observer: Observer,
+    *,
+    allow_locks: bool,
 ) -> Compaction:
     """A stop or a failure is reported, not raised, with what was rewritten before it."""
     work = in_order_of_work(candidates)
@@ -212,24 +215,25 @@ def rewrite(
         problems = [problem for database in databases for problem in read_only_problems(database)]
         refuse_any(problems or preflight.journal_problems(session))
         notes = unseen_replicas_notes(databases)
-    operation_id = new_operation_id()
-    compaction = Compaction(candidates, operation_id, notes)
-    preflight.create_journal(session)
+    recorded = parameters.model_dump(mode="json", include={*COMPACT_PARAMETERS}) | {
+        "allow_locks": allow_locks
+    }
+    throttle, execution = (
+        Throttle(session, parameters, observer),
+        session.open_execution(MODE, launch, recorded),
+    )
+    compaction = Compaction(candidates, execution.operation_id, notes)
     whole, done = sum(space.now for _, space in work), 0
-    try:
-        with journalled(session, operation_id, MODE, launch, recorded) as execution_id:
-            for candidate, space in work:
-                observer.progress(done / whole, str(candidate.shard))
-                lag.wait(session, [session.store.database(candidate.shard)], observer)
-                with take_all(session, observer):
-                    session.stop.check()
-                    compaction.rewrites[candidate.shard] = _rewrite_one(session, candidate, observer)
-                session.retry_after_stop(
-                    partial(session.archive.journal.set_moved, execution_id, 0, compaction.returned)
-                )
-                done += space.now
-    except ArchivePipelineError as error:
-        compaction.status, compaction.message = outcome_of(error)
+    with suppress(ArchivePipelineError), execution:
+        for candidate, space in work:
+            observer.progress(done / whole, str(candidate.shard))
+            with throttle.alone(
+                revisions=space.revisions, writes_to=[session.store.database(candidate.shard)]
+            ):
+                compaction.rewrites[candidate.shard] = _rewrite_one(session, candidate, observer)
+            session.retry_after_stop(partial(execution.record_moved, 0, compaction.returned))
+            done += space.now
+    compaction.status, compaction.message = execution.status, execution.message
     return compaction
 
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.slots import PROGRAM
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, Locked, retry
@@ -23,6 +22,7 @@ from archive_pipeline.settings.nodes import Node
 from archive_pipeline.store.store import LiveShard
 
 _SQL = statements_beside(__file__)
+PROGRAM = "pg_repack"
 POLL_SECONDS = 0.05
 
 _LOCK_WAIT_SECONDS = 1

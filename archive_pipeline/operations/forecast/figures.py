@@ -16,13 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive_pipeline.engine.report import size
-from archive_pipeline.engine.selection import Rule
 from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.store.blocks import LARGEST_ETALON, Part, RevisionCounts
+from archive_pipeline.store.space import imaged_bytes
 from archive_pipeline.store.store import LiveShard
-from archive_pipeline.timeline import Policy, Verdict, analyse
+from archive_pipeline.timeline import Rule, Verdict, analyse
 
 Numbers = NDArray[np.int64]
 
@@ -48,7 +47,6 @@ _SLACK_PER_BYTE_SQUARED, _MOST_SLACK = 1e-4, 1000
 _ARCHIVE_WAL_PER_REVISION, _ARCHIVE_WAL_PER_BYTE = 200, 1.05
 # A delete and its vacuum, for a row and for each chunk of a large payload.
 _LIVE_WAL_PER_TUPLE = 70
-_SQL = statements_beside(__file__)
 
 
 def _zeros(*shape: int) -> Callable[[], Numbers]:
@@ -141,8 +139,8 @@ def figures_of_part(
 ) -> tuple[dict[str, Figures], NDArray[np.bool_]]:
     """The figures of the rule with each keep in place of its own, and the rows that the lowest would move."""
     analysis = analyse(part.revisions, rule.recent_since)
-    skips = rule.policy.skip_single_period, rule.policy.skip_multi_period
-    verdicts = np.stack([analysis.verdicts(Policy(keep, keep, *skips)) for keep in KEEPS])
+    skips = rule.skip_single_period, rule.skip_multi_period
+    verdicts = np.stack([analysis.verdicts(Rule(keep, keep, *skips)) for keep in KEEPS])
     verdicts[(verdicts == Verdict.LEAVES) & is_held] = Verdict.HELD
     leaves = verdicts == Verdict.LEAVES
 
@@ -200,11 +198,8 @@ class Pages:
 def pages_of(session: Session, shards: Iterable[LiveShard]) -> Pages:
     tables = indexes = 0
     for database, group in session.store.by_node(shards):
-        with database.reading() as live:
-            [(of_tables, of_indexes)] = live.rows(
-                _SQL["imaged_bytes"], [shard.vistory.regclass for shard in group]
-            )
-        tables, indexes = tables + (of_tables or 0), indexes + (of_indexes or 0)
+        of_tables, of_indexes = imaged_bytes(database, group)
+        tables, indexes = tables + of_tables, indexes + of_indexes
     return Pages(tables, indexes)
 
 

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from psycopg import sql
 
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.selection import Rule, scope_of, select
+from archive_pipeline.engine.report import by_scope
+from archive_pipeline.engine.selection import rule_of, select
 from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.throttle import Permit, Throttle
+from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast.figures import (
@@ -35,7 +36,8 @@ from archive_pipeline.operations.forecast.figures import (
 )
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
-from archive_pipeline.settings.parameters import SELECTION_PARAMETERS, Parameters
+from archive_pipeline.settings.options import Option, parameter_options
+from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, SELECTION_PARAMETERS, Parameters
 from archive_pipeline.store.blocks import (
     LARGEST_ETALON,
     Block,
@@ -48,7 +50,9 @@ from archive_pipeline.store.blocks import (
     load,
 )
 from archive_pipeline.store.holds import held
+from archive_pipeline.store.scopes import scope_of
 from archive_pipeline.store.store import LiveShard
+from archive_pipeline.timeline import Rule
 
 # The operation parameters that bear on a forecast.
 FORECAST_PARAMETERS = (
@@ -57,6 +61,7 @@ FORECAST_PARAMETERS = (
     "skip_multi_period",
     "keep_days",
     "etalon_block_size",
+    *LIMIT_PARAMETERS,
 )
 _SAMPLED = "A sample can miss a few very heavy etalons, or overrate them. Without it the counts are exact."
 _TRUNCATING = "data.truncate is on: revisions would be deleted for good, with no archive disk or archive WAL."
@@ -64,7 +69,16 @@ _TRUNCATING = "data.truncate is on: revisions would be deleted for good, with no
 # For each shard, the etalon names to take there; None for all.
 Names = Mapping[LiveShard, tuple[str, ...] | None]
 
-SAMPLE_HELP = "Estimate from this fraction of the blocks, such as 0.05 or 5%. All of them if left out."
+FORECAST_OPTIONS = (
+    Option(
+        "sample",
+        "Estimate from this fraction of the blocks, such as 0.05 or 5%. All of them if left out.",
+        object,
+        None,
+        metavar="FRACTION",
+    ),
+    *parameter_options(*FORECAST_PARAMETERS),
+)
 
 _SMALLEST_SAMPLE = 0.0001
 # A name of which fewer etalons were met is sampled again, more densely, and at last read whole.
@@ -89,22 +103,21 @@ def survey(session: Session, parameters: Parameters, observer: Observer, sample:
             session, parameters.kinds, parameters.shards, parameters.registries, parameters.classifiers
         )
     heaviest = Heaviest(selection.relation_scopes)
-    throttle = Throttle(session, parameters, execution_id=None)
-    reader = BlockReader(throttle, Rule.of(parameters, now), heaviest, observer, len(selection.names))
+    throttle = Throttle(session, parameters, observer)
+    reader = BlockReader(throttle, rule_of(parameters, now), heaviest, len(selection.names))
 
-    scopes: dict[tuple[Kind, str], Figures] = defaultdict(Figures)
+    scopes: list[tuple[Kind, str, Figures]] = []
     costs = dict.fromkeys(KEEPS, Cost())
     etalons_read = 0
     for kind in parameters.kinds:
         names = {shard: wanted for shard, wanted in selection.names.items() if shard.kind is kind}
         if sample < 1:
-            by_name, read = estimate(session, reader, names, parameters.etalon_block_size, sample)
+            by_name, read = estimate(throttle, reader, names, parameters.etalon_block_size, sample)
         else:
             by_name = reader.read(names, parameters.etalon_block_size)
             read = sum(figures.etalons for figures in by_name.values())
         etalons_read += read
-        for name, figures in by_name.items():
-            scopes[kind, scope_of(kind, name, selection.relation_scopes)] += figures
+        scopes += [(kind, scope_of(kind, name, selection.relation_scopes), by_name[name]) for name in by_name]
         of_kind, pages = sum(by_name.values(), Figures()), session.retry(partial(pages_of, session, names))
         for keep in KEEPS:
             costs[keep] += pages.cost(of_kind.moved_by_keep[keep], of_kind.freed_by_keep[keep])
@@ -117,7 +130,7 @@ def survey(session: Session, parameters: Parameters, observer: Observer, sample:
         parameters=parameters.model_dump(mode="json", include={*FORECAST_PARAMETERS}, exclude_defaults=True),
         sample=sample,
         etalons_read=etalons_read,
-        scopes={key: scopes[key] for key in sorted(scopes, key=lambda key: (list(Kind).index(key[0]), key))},
+        scopes=by_scope(scopes),
         costs=costs,
         heaviest=tuple(heaviest.etalons),
         notes=(*session.settings.warnings, *selection.notes, *(note for note in notes if notes[note])),
@@ -155,11 +168,9 @@ class Heaviest:
 
 
 class BlockReader:
-    def __init__(
-        self, throttle: Throttle, rule: Rule, heaviest: Heaviest, observer: Observer, shards: int
-    ) -> None:
+    def __init__(self, throttle: Throttle, rule: Rule, heaviest: Heaviest, shards: int) -> None:
         self._session, self._throttle = throttle.session, throttle
-        self._rule, self._heaviest, self._observer = rule, heaviest, observer
+        self._rule, self._heaviest, self._observer = rule, heaviest, throttle.observer
         self._shards = shards
         self._shards_read: set[LiveShard] = set()
 
@@ -193,15 +204,16 @@ class BlockReader:
     def _read_block(
         self, shard: LiveShard, block: Block, names: tuple[str, ...] | None
     ) -> list[dict[str, Figures]]:
-        self._throttle.slots.reread_limits()
-        with self._throttle.slot(self._observer) as permit:
-            counted = self._session.retry(partial(self._count, permit, shard, block, names))
+        with self._throttle.permit() as permit:
+            counted = permit.run(partial(self._count, shard, block, names))
             self._heaviest.offer(
                 shard, counted.candidates.where(counted.candidates.revisions > LARGEST_ETALON)
             )
             figures = [figures_of_etalons(counted)]
             for etalons in counted.loads():
-                part, is_held = self._session.retry(partial(self._load, permit, shard, etalons))
+                part, is_held = permit.run(
+                    partial(self._load, shard, etalons), revisions=int(etalons.revisions.sum())
+                )
                 of_part, leaves = figures_of_part(part, self._rule, is_held)
                 figures.append(of_part)
                 by_etalon = partial(np.bincount, part.revisions.etalon, minlength=len(etalons.id))
@@ -217,23 +229,20 @@ class BlockReader:
         with self._session.store.database(shard).reading(BY_INDEX) as live:
             return first_block(live, shard, within, etalons)
 
-    def _count(
-        self, permit: Permit, shard: LiveShard, block: Block, names: tuple[str, ...] | None
-    ) -> RevisionCounts:
-        permit.hold_slot()
+    def _count(self, shard: LiveShard, block: Block, names: tuple[str, ...] | None) -> RevisionCounts:
         with self._session.store.database(shard).reading(BY_INDEX) as live:
             return count_revisions(live, shard, block, names, more_than=0)
 
-    def _load(self, permit: Permit, shard: LiveShard, etalons: Etalons) -> tuple[Part, NDArray[np.bool_]]:
-        permit.hold_slot()
+    def _load(self, shard: LiveShard, etalons: Etalons) -> tuple[Part, NDArray[np.bool_]]:
         with self._session.store.database(shard).reading(BY_INDEX) as live:
             part = load(live, shard, etalons)
             return part, held(self._session.store, live, shard, part, np.arange(len(part.revisions)))
 
 
-def parse_sample(text: str | None) -> float:
-    if text is None:
+def parse_sample(value: object) -> float:
+    if value is None:
         return 1
+    text = str(value)
     number = text.strip()
     with suppress(ValueError):
         fraction = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
@@ -249,13 +258,13 @@ def sampled_block_size(etalons: int, fraction: float) -> int:
 
 
 def estimate(
-    session: Session, reader: BlockReader, names: Names, block_size: int, fraction: float
+    throttle: Throttle, reader: BlockReader, names: Names, block_size: int, fraction: float
 ) -> tuple[dict[str, Figures], int]:
     """The figures by etalon name, and the number of etalons that they rest on."""
     wanted: Counter[str] = Counter()
     all_etalons = 0
     for shard, of_shard in names.items():
-        counts = session.retry(partial(_etalons_by_name, session, shard))
+        counts = throttle.run(partial(_etalons_by_name, throttle.session, shard))
         all_etalons += sum(counts.values())
         wanted.update({name: n for name, n in counts.items() if of_shard is None or name in of_shard})
 

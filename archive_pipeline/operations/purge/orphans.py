@@ -8,19 +8,11 @@ from typing import NamedTuple
 from uuid import UUID
 
 from archive_pipeline.archive.lineage import ArchivedOrigin
-from archive_pipeline.archive.partition import (
-    ArchivedRow,
-    ArchivedRows,
-    RowFilter,
-    origin_page,
-    revisions_by_etalon,
-)
-from archive_pipeline.engine.observer import Observer, ScanProgress
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
+from archive_pipeline.engine.observer import ScanProgress
+from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.store.lookup import find_origins, has_origins, origins_on
-from archive_pipeline.vistory import RevisionKey
 
 PAGE_ORIGINS = 5000
 PAGE_ROWS = 10_000
@@ -31,7 +23,7 @@ MOST_ORPHANS = 200_000
 class Orphan(NamedTuple):
     """The revisions that one partition has of a wiped origin, under one etalon."""
 
-    source: ArchivedRows
+    source: ArchivePartition
     origin: ArchivedOrigin
     revisions: int
 
@@ -40,10 +32,10 @@ class Orphan(NamedTuple):
 class Orphans:
     found: list[Orphan] = field(default_factory=list)
     # By partition, all its revisions, and those of them that have no origin.
-    archived: Counter[ArchivedRows] = field(default_factory=Counter)
-    orphaned: Counter[ArchivedRows] = field(default_factory=Counter)
+    archived: Counter[ArchivePartition] = field(default_factory=Counter)
+    orphaned: Counter[ArchivePartition] = field(default_factory=Counter)
     # The partitions whose live shard has no origin at all.
-    emptied: set[ArchivedRows] = field(default_factory=set)
+    emptied: set[ArchivePartition] = field(default_factory=set)
 
     @property
     def only_counted(self) -> int:
@@ -57,77 +49,63 @@ class OrphanSearch:
     the work does not grow with the square of the shards.
     """
 
-    def __init__(
-        self, session: Session, throttle: Throttle, observer: Observer, always_kept: Collection[UUID]
-    ) -> None:
-        self._session, self._throttle, self._observer, self._always_kept = (
-            session,
-            throttle,
-            observer,
-            always_kept,
-        )
+    def __init__(self, throttle: Throttle, always_kept: Collection[UUID]) -> None:
+        self._throttle, self._store, self._always_kept = throttle, throttle.session.store, always_kept
         self._orphans = Orphans()
-        self._away: dict[ArchivedRows, dict[UUID, int]] = defaultdict(dict)
+        self._away: dict[ArchivePartition, dict[UUID, int]] = defaultdict(dict)
 
-    def run(self, partitions: Sequence[ArchivedRows], scan: ScanProgress) -> Orphans:
-        for stage, source in enumerate(partitions):
+    def run(self, partitions: Sequence[ArchivePartition], scan: ScanProgress) -> Orphans:
+        for number, source in enumerate(partitions):
             after, more = None, True
             while more:
-                with self._throttle.slot(self._observer):
-                    origins, here = self._session.retry(partial(self._page, source, after))
+                with self._throttle.permit() as permit:
+                    origins, here = permit.run(partial(self._page, source, after))
                     self._orphans.archived[source] += sum(origins.values())
                     self._away[source] |= {id: count for id, count in origins.items() if id not in here}
                     more = len(origins) == PAGE_ORIGINS
                     if source is partitions[-1] or sum(map(len, self._away.values())) >= PAGE_ORIGINS:
-                        self._look_everywhere()
+                        self._look_everywhere(permit)
                 if after := max(origins, default=None):
-                    scan.reached(stage, source.shard, after)
+                    scan.reached(number, source, after)
         return self._orphans
 
-    def _page(self, source: ArchivedRows, after: UUID | None) -> tuple[dict[UUID, int], set[UUID]]:
-        store, shard = self._session.store, source.shard
-        with shard.database.reading(BY_INDEX) as archive:
-            origins = origin_page(archive, shard, after, PAGE_ORIGINS)
-        live_shard = store.catalog.shards[shard.kind][shard.number]
+    def _page(self, source: ArchivePartition, after: UUID | None) -> tuple[dict[UUID, int], set[UUID]]:
+        store, origins = self._store, source.origins(after, PAGE_ORIGINS)
+        live_shard = store.catalog.shards[source.kind][source.number]
         with store.database(live_shard).reading(BY_INDEX) as live:
             here = origins_on(live, live_shard, origins)
             if origins and not here and not has_origins(live, live_shard):
                 self._orphans.emptied.add(source)
         return origins, here
 
-    def _look_everywhere(self) -> None:
-        session, orphans = self._session, self._orphans
-        for kind in dict.fromkeys(source.shard.kind for source in self._away):
-            away = {source: origins for source, origins in self._away.items() if source.shard.kind is kind}
+    def _look_everywhere(self, permit: Permit) -> None:
+        orphans = self._orphans
+        for kind in dict.fromkeys(source.kind for source in self._away):
+            away = {source: origins for source, origins in self._away.items() if source.kind is kind}
             gone = {id for origins in away.values() for id in origins}
             # The nodes are read one after another, so a merge can pass between them unseen.
             for _ in range(2):
-                gone -= session.retry(partial(find_origins, session.store, kind, gone)).locations.keys()
+                gone -= permit.run(partial(find_origins, self._store, kind, gone)).locations.keys()
             for source, origins in away.items():
                 orphans.orphaned[source] += sum(count for id, count in origins.items() if id in gone)
                 room = len(orphans.found) < MOST_ORPHANS
                 if kept := [id for id in origins if id in gone and (room or id in self._always_kept)]:
-                    orphans.found += session.retry(partial(_described, source, kept))
+                    orphans.found += permit.run(partial(_described, source, kept))
         self._away.clear()
 
 
-def _described(source: ArchivedRows, origin_ids: list[UUID]) -> list[Orphan]:
-    with source.shard.database.reading(BY_INDEX) as archive:
-        rows = revisions_by_etalon(archive, source.shard, origin_ids)
+def _described(source: ArchivePartition, origin_ids: list[UUID]) -> list[Orphan]:
     return [
-        Orphan(source, ArchivedOrigin(source.shard.kind, origin_id, etalon_id, name), revisions)
-        for origin_id, etalon_id, name, revisions in rows
+        Orphan(source, ArchivedOrigin(source.kind, origin_id, etalon_id, name), revisions)
+        for origin_id, etalon_id, name, revisions in source.revisions_by_etalon(origin_ids)
     ]
 
 
-def rows_of(session: Session, source: ArchivedRows, origin_ids: set[UUID]) -> Iterator[list[ArchivedRow]]:
-    live = session.store.catalog.columns(source.shard.kind)
-
-    def page(after: RevisionKey | None) -> list[ArchivedRow]:
-        with source.shard.database.reading(BY_INDEX) as archive:
-            return source.page(archive, live, RowFilter(origin_ids), after, PAGE_ROWS)
-
+def rows_of(
+    throttle: Throttle, source: ArchivePartition, origin_ids: set[UUID]
+) -> Iterator[list[ArchivedRow]]:
+    page = partial(source.page, throttle.session.store.catalog.columns(source.kind), RowFilter(origin_ids))
     after = None
-    while origin_ids and (rows := session.retry(partial(page, after))):
+    while origin_ids and (rows := throttle.run(partial(page, after, throttle.step(PAGE_ROWS)))):
         yield rows
         after = rows[-1].key

@@ -15,7 +15,7 @@ from enum import Enum, auto
 from uuid import UUID
 
 from archive_pipeline.archive.lineage import ArchivedOrigin, lineage
-from archive_pipeline.archive.partition import ArchivedRows
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import Orphan
 from archive_pipeline.store import holds as hold_table
@@ -49,7 +49,7 @@ class Ownership:
     def __init__(
         self,
         store: Store,
-        partitions: Sequence[ArchivedRows],
+        partitions: Sequence[ArchivePartition],
         orphans: Sequence[Orphan],
         named_ids: Sequence[UUID],
     ) -> None:

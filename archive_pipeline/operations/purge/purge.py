@@ -8,38 +8,40 @@ from datetime import UTC, datetime
 from functools import partial
 from uuid import UUID
 
-from psycopg import sql
-
 from archive_pipeline.archive.lineage import lineage, of_records
-from archive_pipeline.archive.partition import (
-    ArchivedRow,
-    ArchivedRows,
-    ArchiveShard,
-    archive_alone,
-    shards_ever_archived,
-)
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.preflight import take_inventory
-from archive_pipeline.engine.session import Session, journalled, new_operation_id, outcome_of
+from archive_pipeline.engine.session import Execution, Session
 from archive_pipeline.engine.strays import sweep
 from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.waits import commit_patiently, wait_for_merges
+from archive_pipeline.engine.waits import explaining_a_slow_commit, wait_for_merges
 from archive_pipeline.errors import ArchivePipelineError, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, OrphanSearch, rows_of
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.operations.purge.receipt import MOST_LISTED, Listing, Receipt
-from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient, before_any_write
-from archive_pipeline.postgres.libpq import THROTTLED, maintain
-from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.options import Option, etalons_option, parameter_options
+from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store.lookup import find_origins, live_dependents
 from archive_pipeline.store.store import LiveShard
 
+PURGE_OPTIONS = (
+    etalons_option(
+        "Only these wiped etalons, those merged into them, and their wiped relations and classifications."
+    ),
+    Option(
+        "confirm_mass_wipe",
+        "Go on even where most of a shard's archive has no origin in the store.",
+        flag="--confirm-mass-wipe",
+    ),
+    *parameter_options(*LIMIT_PARAMETERS),
+)
 _SHARDS_NAMED = 5
 
 NOT_VACUUMED = "Erased rows that were not vacuumed stay whole in the data files until autovacuum comes by."
@@ -47,13 +49,12 @@ _VACUUMED = (
     "The tables were vacuumed, which removes the erased rows and their index entries, unless an older "
     "transaction can still see them."
 )
-_VACUUM = sql.SQL("VACUUM (ANALYZE, INDEX_CLEANUP ON, PARALLEL 0) {}")
-_BESIDE_THE_ROWS = ("archived_origin", "backfilled_checksum")
 
 
 def purge(
     session: Session,
     etalon_ids: Sequence[UUID],
+    limits: Parameters,
     launch: Launch,
     observer: Observer,
     *,
@@ -66,7 +67,7 @@ def purge(
     `mass_wipe` confirms what the guard by shard would stop. `only` is the fingerprint of an earlier listing.
     """
     with before_any_write():
-        work = _Purge(session, etalon_ids, observer, erase=erase)
+        work = _Purge(Throttle(session, limits, observer), etalon_ids, erase=erase)
         receipt = work.listing(launch)
     guard = [] if etalon_ids or mass_wipe else work.suspicions()
     if not erase:
@@ -77,23 +78,21 @@ def purge(
     if only not in (None, receipt.fingerprint):
         refuse_any(["What this purge would erase has changed since it was listed. List it again."])
 
-    receipt.operation_id, receipt.wiped = new_operation_id(), Listing()
-    preflight.create_journal(session)
-    parameters = {"etalons": list(map(str, etalon_ids)), "confirm_mass_wipe": mass_wipe}
-    try:
-        with journalled(session, receipt.operation_id, "purge", launch, parameters) as execution_id:
-            work.erase(receipt, execution_id)
-    except ArchivePipelineError as error:
-        receipt.status, receipt.message = outcome_of(error)
+    recorded = {"etalons": list(map(str, etalon_ids)), "confirm_mass_wipe": mass_wipe}
+    execution = session.open_execution("purge", launch, recorded)
+    receipt.operation_id, receipt.wiped = execution.operation_id, Listing()
+    with suppress(ArchivePipelineError), execution:
+        work.erase(receipt, execution)
+    receipt.status, receipt.message = execution.status, execution.message
     receipt.time = datetime.now(UTC)
     return receipt
 
 
 class _Purge:
-    def __init__(
-        self, session: Session, etalon_ids: Sequence[UUID], observer: Observer, *, erase: bool
-    ) -> None:
-        self._session, self._observer, self._has_names = session, observer, bool(etalon_ids)
+    def __init__(self, throttle: Throttle, etalon_ids: Sequence[UUID], *, erase: bool) -> None:
+        session, observer = throttle.session, throttle.observer
+        self._throttle, self._session, self._observer = throttle, session, observer
+        self._has_names = bool(etalon_ids)
         self._inventory = inventory = take_inventory(session)
         shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
         refuse_any(
@@ -101,16 +100,14 @@ class _Purge:
             + preflight.archive_problems(session, inventory.kinds, ["DELETE"] if erase else [])
             + (preflight.journal_problems(session) if erase else [])
         )
-        self._throttle, partitions = Throttle(session, Parameters(), None), inventory.partitions
+        partitions = inventory.partitions
         named = lineage(partitions, etalon_ids)
         named |= of_records(partitions, {*etalon_ids, *(id for each in named for id in each.etalon_ids)})
         scan = ScanProgress(observer, [sum(partition.counts().values()) for partition in partitions])
-        search = OrphanSearch(session, self._throttle, observer, {each.origin_id for each in named})
-        self._orphans = search.run(partitions, scan)
-        with self._throttle.slot(observer):
-            self._ownership = session.retry(
-                partial(Ownership, session.store, partitions, self._orphans.found, etalon_ids)
-            )
+        self._orphans = OrphanSearch(throttle, {each.origin_id for each in named}).run(partitions, scan)
+        self._ownership = throttle.run(
+            partial(Ownership, session.store, partitions, self._orphans.found, etalon_ids)
+        )
         refuse_any(
             f"The etalon {id} is live, or merged into a live one. Only a wiped one can be purged."
             for id in self._ownership.live_named
@@ -119,16 +116,13 @@ class _Purge:
 
     def listing(self, launch: Launch) -> Receipt:
         session, ownership = self._session, self._ownership
-        described = sorted(
-            f"{each.source.shard} {each.origin.origin_id} {each.revisions}" for each in self._chosen
-        )
+        described = sorted(f"{each.source} {each.origin.origin_id} {each.revisions}" for each in self._chosen)
         receipt = Receipt(
             launch, hashlib.sha256("\n".join(described).encode()).hexdigest(), wiped=Listing.of(self._chosen)
         )
         self._list_what_stays(receipt)
         if records := ownership.wiped_records(self._chosen):
-            with self._throttle.slot(self._observer):
-                receipt.live = session.retry(partial(live_dependents, session.store, records, MOST_LISTED))
+            receipt.live = self._throttle.run(partial(live_dependents, session.store, records, MOST_LISTED))
             receipt.notes += [
                 f"{kind.etalons} does not name the owning record here, so we can't list the live etalons of "
                 "that kind which these records own."
@@ -155,8 +149,9 @@ class _Purge:
                 f"{revisions:,} revisions have no origin, but their etalons are still in the store. That is "
                 "no wipe, so they stay."
             )
-        if Kind.CLASSIFIER not in session.store.catalog.kinds and shards_ever_archived(
-            session.archive.journal, Kind.CLASSIFIER
+        journal = session.archive.journal
+        if Kind.CLASSIFIER not in session.store.catalog.kinds and journal.shards_ever_archived(
+            Kind.CLASSIFIER
         ):
             notes.append("The store no longer has classifications, so the archived ones were not examined.")
         if more := self._orphans.only_counted:
@@ -171,7 +166,7 @@ class _Purge:
         archived, orphaned = self._orphans.archived, self._orphans.orphaned
         lines = [
             f"{orphaned[source]:,} of the {archived[source]:,} archived revisions of kind "
-            f"{source.shard.kind} on shard {source.shard.number} have no origin in the store."
+            f"{source.kind} on shard {source.number} have no origin in the store."
             for source in dict.fromkeys(orphan.source for orphan in self._chosen)
             if orphaned[source] * 2 > archived[source] or source in self._orphans.emptied
         ]
@@ -186,35 +181,28 @@ class _Purge:
         )
         return ["\n".join([*lines, advice])]
 
-    def erase(self, receipt: Receipt, execution_id: int) -> None:
-        session, journal = self._session, self._session.archive.journal
-        wait_for_merges(session, {orphan.origin.kind for orphan in self._chosen}, self._observer)
-
-        erased_from: dict[ArchivedRows, None] = {}
+    def erase(self, receipt: Receipt, execution: Execution) -> None:
+        throttle, erased = self._throttle, receipt.wiped
+        wait_for_merges(self._session, {orphan.origin.kind for orphan in self._chosen}, self._observer)
+        erased_from: dict[ArchivePartition, None] = {}
         try:
             for source, origin_ids, strays in self._still_wiped():
-                for rows in rows_of(session, source, origin_ids):
-                    with self._throttle.slot(self._observer) as permit:
-                        permit.wait_for_batch(len(rows), [source.shard.database])
-                        permit.hold_slot()
-                        erased_from[source] = None
-                        receipt.wiped.add_rows(
-                            source.shard.kind, session.retry(partial(self._erase, source, rows, strays))
-                        )
+                for rows in rows_of(throttle, source, origin_ids):
+                    erased_from[source] = None
+                    batch = partial(self._erase, source, rows, strays)
+                    erased.add_rows(
+                        source.kind, throttle.run(batch, revisions=len(rows), writes_to=[source.database])
+                    )
                     with suppress(DatabaseFailure):
-                        journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
-            session.retry_after_stop(
-                lambda: journal.set_moved(execution_id, receipt.wiped.revisions, receipt.wiped.bytes)
-            )
-            receipt.notes += vacuum_erased(
-                session, self._throttle, self._observer, [each.shard for each in erased_from]
-            )
+                        execution.record_moved(erased.revisions, erased.bytes)
+            self._session.retry_after_stop(lambda: execution.record_moved(erased.revisions, erased.bytes))
+            receipt.notes += _vacuum(throttle, list(erased_from))
         except ArchivePipelineError:
             receipt.notes += [NOT_VACUUMED] if erased_from else []
             raise
         finally:
             self._list_what_stays(receipt)
-        backfill(session, self._throttle, self._observer)
+        backfill(throttle)
 
     def _with_fate(self, fate: Fate) -> list[Orphan]:
         fate_of = self._ownership.fate
@@ -229,7 +217,7 @@ class _Purge:
             for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
         )
 
-    def _still_wiped(self) -> Iterator[tuple[ArchivedRows, set[UUID], Mapping[LiveShard, set[UUID]]]]:
+    def _still_wiped(self) -> Iterator[tuple[ArchivePartition, set[UUID], Mapping[LiveShard, set[UUID]]]]:
         """The chosen origins that a look after the wait does not find either, and their live strays.
 
         Records come after what they own, and an origin that proves a merge after the others. So when a purge
@@ -241,25 +229,25 @@ class _Purge:
             of_kind.sort(key=lambda each: each.origin.origin_id in links)
             for start in range(0, len(of_kind), PAGE_ORIGINS):
                 some = of_kind[start : start + PAGE_ORIGINS]
-                found = session.retry(
+                found = self._throttle.run(
                     partial(find_origins, session.store, kind, {each.origin.origin_id for each in some})
                 )
-                groups: dict[tuple[bool, ArchivedRows], set[UUID]] = defaultdict(set)
+                groups: dict[tuple[bool, ArchivePartition], set[UUID]] = defaultdict(set)
                 for source, origin, _ in some:
                     if origin.origin_id not in found.locations:
                         groups[origin.origin_id in links, source].add(origin.origin_id)
                 for (_, source), origin_ids in groups.items():
                     yield source, origin_ids, found.strays
                     done += len(origin_ids)
-                    self._observer.progress(done / len(self._chosen), f"erasing from {source.shard}")
+                    self._observer.progress(done / len(self._chosen), f"erasing from {source}")
 
     def _erase(
-        self, source: ArchivedRows, rows: list[ArchivedRow], strays: Mapping[LiveShard, set[UUID]]
+        self, source: ArchivePartition, rows: list[ArchivedRow], strays: Mapping[LiveShard, set[UUID]]
     ) -> list[ArchivedRow]:
-        ownership, kind = self._ownership, source.shard.kind
+        ownership, kind = self._ownership, source.kind
         ownership.refresh()
         # A receipt must hold on the synchronous standbys too.
-        with archive_alone(source.shard, receives_rows=True) as archive:
+        with source.writing_alone(on_standbys=True) as archived:
             # Read under the lock, for which `hold add` waits.
             if not ownership.is_current():
                 raise Transient("The holds keep changing.")
@@ -267,27 +255,23 @@ class _Purge:
             rows = [row for row in rows if row.origin_id in erased]
             keys = [row.key for row in rows]
             here = {shard: ids for shard, ids in strays.items() if not ids.isdisjoint(erased)}
-            sweep(self._session.store, archive, source, keys, here)
-            source.shard.delete(archive, keys)
-            commit_patiently(archive, self._observer)
+            sweep(self._session.store, archived, keys, here)
+            archived.delete(keys)
+            with explaining_a_slow_commit(source.database, self._observer):
+                archived.commit()
         return rows
 
 
-def vacuum_erased(
-    session: Session, throttle: Throttle, observer: Observer, shards: Sequence[ArchiveShard]
-) -> list[str]:
-    """Returns the notes for the receipt."""
-    if not shards:
+def _vacuum(throttle: Throttle, partitions: Sequence[ArchivePartition]) -> list[str]:
+    """Returns the notes for the receipt, which say what a vacuum does and doesn't remove."""
+    if not partitions:
         return []
-    tables = [(shard.database, shard.vistory) for shard in shards]
-    tables += [(shard.database, Table(shard.schema, name)) for shard in shards for name in _BESIDE_THE_ROWS]
+    # Partitions on one node share some of their tables.
+    tables = {(each.database, table): each for each in partitions for table in each.tables}
     warnings = []
-    for database, table in dict.fromkeys(tables):
-        observer.progress(1, f"vacuum of {table.name}")
-        with throttle.slot(observer):
-            warnings += session.retry(
-                partial(maintain, database, _VACUUM.format(table.identifier), THROTTLED)
-            )
+    for (database, table), partition in tables.items():
+        throttle.observer.progress(1, f"vacuum of {table.name}")
+        warnings += throttle.run(partial(partition.vacuum, table), writes_to=[database])
     done = _VACUUMED
     if warnings:
         done = f"Not every table could be vacuumed ({warnings[0]}). {NOT_VACUUMED}"

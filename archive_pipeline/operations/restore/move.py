@@ -1,18 +1,18 @@
 """Moving one batch from the archive back to a live partition, so that nothing can lose a row.
 
-It takes two steps. `put` commits the rows on the live side. `finish` deletes them from the archive, and
-comes after a wait with no lock held (see `settling`). A crash between the two leaves rows in both places,
-never in neither, and the next attempt compares them and goes on.
+1. `MoveBack.put` inserts the rows on the live side, and commits.
+2. `Settling` waits, with no slot, lock or transaction, while other batches go on.
+3. `MoveBack.finish` deletes the rows from the archive.
 
-During the wait anything may happen to the live copies: a merge or a wipe may delete them, another run may
-archive them, a failover may lose them. So `finish` deletes a row only if its live copy is still the
-version that we waited for.
+A crash before 3 leaves the rows in both places. The next restore compares them, and goes on.
 
-A transaction that was open when our rows were committed may never see them. If it is a merge, it leaves them
-behind or deletes them without a copy. If it is a wipe, it leaves them live. So the archive keeps its copies
-until all such transactions have ended, and until the live node's standbys have the rows.
+We wait because a transaction that was open at our commit may never see our rows. If it is a merge, it leaves
+them behind or deletes them without a copy. If it is a wipe, it leaves them live. So the archive keeps its
+copies until all such transactions have ended, and until the live node's standbys have the rows.
 
-Batches go on meanwhile. All that arrive during one wait share the next.
+During the wait anything may happen to the live copies: a merge or a wipe may delete them, a run may archive
+them, a failover may lose them. So `finish` deletes a row only if its live copy is still the version that we
+waited for.
 """
 
 import time
@@ -21,20 +21,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from uuid import UUID
 
-from psycopg import sql
-
-from archive_pipeline.archive import checksums
 from archive_pipeline.archive.columns import OUR_COLUMNS
-from archive_pipeline.archive.partition import ArchivedRow, ArchivedRows, archive_alone
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition
 from archive_pipeline.engine.locking import live_alone
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.engine.standbys import Commit, ServerRestarted
 from archive_pipeline.engine.strays import compare
-from archive_pipeline.engine.waits import commit_patiently
+from archive_pipeline.engine.waits import explaining_a_slow_commit
 from archive_pipeline.errors import Failure
-from archive_pipeline.postgres.catalog import lock_columns
+from archive_pipeline.postgres.catalog import has_column, lock_columns
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure, DuplicateKey, Locked, Transient
 from archive_pipeline.postgres.libpq import relay
@@ -66,7 +63,7 @@ class Placed:
     locked: list[ArchivedRow] = field(default_factory=list)
     conflicts: list[ArchivedRow] = field(default_factory=list)
     damaged: list[ArchivedRow] = field(default_factory=list)
-    # The `xmin` of each live copy, and the `server_epoch` in which it means that.
+    # The `xmin` of each live copy. After a restart, the same number may be another transaction's.
     versions: dict[RevisionKey, int] = field(default_factory=dict)
     server_epoch: str = ""
     on_one_server: bool = False
@@ -87,13 +84,16 @@ class RowLocked(DatabaseFailure):
 class MoveBack:
     """Takes batches from one archive partition to one live one. A batch's rows have the same `unknown`."""
 
-    def __init__(self, session: Session, source: ArchivedRows, shard: LiveShard, observer: Observer) -> None:
+    def __init__(
+        self, session: Session, source: ArchivePartition, shard: LiveShard, observer: Observer
+    ) -> None:
         self.source = source
         self.shard = shard
         self._store = session.store
         self._observer = observer
         self._live = session.store.database(shard)
-        # Rows whose archive COMMIT was sent. If its answer is lost and they are gone, we moved them.
+        # The rows for which we have sent the archive's COMMIT. If its answer is lost, the next attempt finds
+        # them gone, and must count them as moved by us.
         self._committed: set[RevisionKey] = set()
         self._inserting: set[UUID] = set()
         # How long the last attempt had live rows locked.
@@ -101,7 +101,7 @@ class MoveBack:
 
     def pretend(self, rows: Sequence[ArchivedRow]) -> Placed:
         placed = Placed()
-        with self.source.shard.database.reading(BY_INDEX) as archive:
+        with self.source.reading() as archive:
             rows = self._intact(archive, rows, placed)
             with self._live.reading(BY_INDEX) as live:
                 self._classify_rows(live, archive, rows, placed)
@@ -110,13 +110,13 @@ class MoveBack:
     def put(self, rows: Sequence[ArchivedRow]) -> Placed:
         self._inserting = set()
         try:
-            with archive_alone(self.source.shard) as archive:
+            with self.source.writing_alone() as archive:
                 return self._put(archive, rows)
         except (Transient, RowLocked, DuplicateKey):
             raise
         except DatabaseFailure as error:
             with self._live.reading(BY_INDEX) as live:
-                # A foreign key turns the batch down if an origin is wiped after we looked.
+                # If an origin was wiped after we looked, a foreign key rejects the batch. So we look again.
                 if self._inserting != origins_on(live, self.shard, self._inserting):
                     raise Transient(str(error)) from None
             raise
@@ -124,10 +124,11 @@ class MoveBack:
     def finish(self, placed: Placed, at_home: Collection[UUID]) -> Finished:
         """`at_home` are the origins that were on this shard, and nowhere else, after the wait."""
         keys = [row.key for row in placed.live]
-        with archive_alone(self.source.shard) as archive:
-            present = self.source.present(archive, keys)
+        with self.source.writing_alone() as archive:
+            present = archive.present(keys)
             with self._live.reading(BY_INDEX) as live:
-                # A run's batch that is between its commits has this lock, and is about to delete live rows.
+                # A run may have found these rows in the archive, and be about to commit their live delete.
+                # It has this lock until then, so after taking the lock we see what it did.
                 queue_for_shard(live, Side.LIVE, self.shard.kind, self.shard.number)
                 restarted = server_epoch(live) != placed.server_epoch
                 found = {} if restarted else versions(live, self.shard, keys)
@@ -135,7 +136,7 @@ class MoveBack:
                 key for key in present if key.origin_id in at_home and found.get(key) == placed.versions[key]
             }
             if safe:
-                self.source.shard.delete(archive, list(safe))
+                archive.delete(list(safe))
                 self._committed.update(safe)
                 archive.commit()
         return Finished(
@@ -148,9 +149,9 @@ class MoveBack:
             restarted,
         )
 
-    def _put(self, archive: Transaction, rows: Sequence[ArchivedRow]) -> Placed:
+    def _put(self, archive: OpenPartition, rows: Sequence[ArchivedRow]) -> Placed:
         shard, placed = self.shard, Placed()
-        rows, archive_epoch = self._intact(archive, rows, placed), server_epoch(archive)
+        rows, archive_epoch = self._intact(archive, rows, placed), server_epoch(archive.transaction)
         with live_alone(self._store, shard, sum(row.sent_bytes for row in rows)) as live:
             began = time.monotonic()
             try:
@@ -166,31 +167,34 @@ class MoveBack:
                     placed.versions |= pin(live, shard, list(doubled))
                     placed.locked = [row for row in placed.live if row.key not in placed.versions]
                     placed.live = [row for row in placed.live if row.key in placed.versions]
-                commit_patiently(live, self._observer)
+                with explaining_a_slow_commit(self._live, self._observer):
+                    live.commit()
             finally:
                 self.live_seconds = time.monotonic() - began
         return placed
 
-    def _intact(self, archive: Transaction, rows: Sequence[ArchivedRow], placed: Placed) -> list[ArchivedRow]:
+    def _intact(
+        self, archive: OpenPartition, rows: Sequence[ArchivedRow], placed: Placed
+    ) -> list[ArchivedRow]:
         """Those that the archive still has, with the content that it received."""
-        shard, keys = self.source.shard, [row.key for row in rows]
-        changed = set(lock_columns(archive, shard.vistory)) ^ set(self.source.columns)
+        source, keys = self.source, [row.key for row in rows]
+        changed = set(lock_columns(archive.transaction, source.vistory)) ^ set(source.columns)
         if names := sorted({column.name for column in changed} - set(OUR_COLUMNS)):
             raise Failure(
-                f"The columns of {shard.vistory} changed during the restore: {', '.join(names)}. Restore "
+                f"The columns of {source.vistory} changed during the restore: {', '.join(names)}. Restore "
                 "again."
             )
-        present = self.source.present(archive, keys)
-        damaged = set(checksums.check(archive, shard, shard.by_key(keys) + sql.SQL(" WHERE true")).damaged)
+        present = archive.present(keys)
+        damaged = archive.damaged(keys)
         placed.damaged = [row for row in rows if row.key in damaged]
         return [row for row in rows if row.key in present and row.key not in damaged]
 
     def _classify_rows(
-        self, live: Transaction, archive: Transaction, rows: Sequence[ArchivedRow], placed: Placed
+        self, live: Transaction, archive: OpenPartition, rows: Sequence[ArchivedRow], placed: Placed
     ) -> set[RevisionKey]:
         """Returns those of the rows to move that are live already."""
         here = origins_on(live, self.shard, {row.origin_id for row in rows})
-        same = compare(live, self.shard, archive, self.source, [r.key for r in rows if r.origin_id in here])
+        same = compare(live, self.shard, archive, [r.key for r in rows if r.origin_id in here])
         for row in rows:
             if row.origin_id not in here:
                 placed.left.append(row)
@@ -198,24 +202,26 @@ class MoveBack:
                 (placed.live if same.get(row.key, True) else placed.conflicts).append(row)
         return {key for key in same if same[key]}
 
-    def _insert(self, live: Transaction, archive: Transaction, rows: Sequence[ArchivedRow]) -> None:
+    def _insert(self, live: Transaction, archive: OpenPartition, rows: Sequence[ArchivedRow]) -> None:
         shard, source = self.shard, self.source
         # A column that is left out gets its default.
         columns = tuple(
             column
             for column in shard.columns
-            if source.has(column.name) and not column.generated and column.name not in rows[0].unknown
+            if has_column(source.columns, column.name)
+            and not column.generated
+            and column.name not in rows[0].unknown
         )
         self._inserting = {row.origin_id for row in rows}
         keys = [row.key for row in rows]
         copy_out = source.copy_out(keys, columns, shard.number)
         try:
-            copied = relay(archive, copy_out, live, copy_in(shard, columns))
+            copied = relay(archive.transaction, copy_out, live, copy_in(shard, columns))
         except Locked as error:
             raise RowLocked(str(error)) from None
         if copied != len(rows):
-            raise Transient(f"{archive.node}: rows of {source.shard.vistory} keep changing")
-        if may_alter_rows(live, shard) and sum(compare(live, shard, archive, source, keys).values()) < copied:
+            raise Transient(f"{source.database.node}: rows of {source.vistory} keep changing")
+        if may_alter_rows(live, shard) and sum(compare(live, shard, archive, keys).values()) < copied:
             raise Failure(
                 f"A trigger on {shard.vistory} changes the revisions that we put back, so the batch was "
                 "rolled back. Disable it for the restore."
@@ -226,7 +232,7 @@ class MoveBack:
 class Arrival:
     move: MoveBack
     placed: Placed
-    # How often its rows have gone round before.
+    # How often we have tried its rows before.
     attempt: int
 
 
@@ -238,6 +244,8 @@ class _Wait:
 
 
 class Settling:
+    """The batches that are in both places. All that arrive during one wait share the next."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._wait: _Wait | None = None
@@ -255,7 +263,7 @@ class Settling:
         if reason := wait.transactions.reason_to_wait():
             return reason
         while wait.commits:
-            # After a restart, `MoveBack.finish` trusts none of the batches.
+            # After a restart there is nothing to wait for: `MoveBack.finish` has the rows put back again.
             with suppress(ServerRestarted):
                 if reason := self._session.standbys.reason_to_wait(wait.commits[-1]):
                     return reason

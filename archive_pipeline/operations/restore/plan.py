@@ -2,31 +2,47 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 from uuid import UUID
 
 from psycopg import sql
 
 from archive_pipeline.archive.lineage import lineage, of_records
-from archive_pipeline.archive.partition import ArchivedRows, RowFilter
+from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.holds import ADDING_PRIVILEGES, new_holds
 from archive_pipeline.engine.preflight import Inventory, take_inventory
-from archive_pipeline.engine.selection import parse_etalon_ids, select, unknown_etalons, unknown_shards
+from archive_pipeline.engine.selection import (
+    etalons_among,
+    select,
+    unknown_etalons,
+    unknown_shards,
+)
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.settings.parameters import Parameters, parse_parameters
+from archive_pipeline.settings.options import Option, etalons_option, parameter_options, parameters_among
+from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.store.holds import NewHold
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons
 
-SELECTORS = {
-    "operation_id": "What this operation archived.",
-    "registries": "Records, and the relations that leave them, like person,org.",
-    "classifiers": "Classifications, by classifier.",
-    "shards": "What was archived from these shards, like 0,4-7.",
-}
-# The operation parameters that a restore takes too.
-PACING = ("revision_block_size", "max_replica_lag_seconds", "max_revisions_per_second")
+SELECTORS = (
+    etalons_option("The origins that these etalons have now."),
+    Option("operation_id", "What this operation archived.", list, None, metavar="ID"),
+    Option("registries", "Records, and the relations that leave them, like person,org.", list, None),
+    Option("classifiers", "Classifications, by classifier.", list, None),
+    Option("shards", "What was archived from these shards, like 0,4-7.", list, None),
+)
+RESTORE_OPTIONS = (
+    *SELECTORS,
+    Option("all", "The whole archive.", flag="--all"),
+    Option("hold", "Hold the etalons, so that the revisions stay live.", flag="--hold"),
+    Option(
+        "repair", "Also restore the revisions that verify calls needed, which changes reads.", flag="--repair"
+    ),
+    Option("dry_run", "Only report what would move.", flag="--dry-run"),
+    *parameter_options("revision_block_size", *LIMIT_PARAMETERS),
+)
 
 # UPDATE is for locking rows, and DELETE for taking back those whose origin has left.
 _LIVE_PRIVILEGES = ("INSERT", "UPDATE", "DELETE")
@@ -54,23 +70,22 @@ class Request:
         return [kind for kind in Kind if (classifiers if kind is Kind.CLASSIFIER else registries)]
 
     def as_json(self) -> dict[str, object]:
-        given = self.parameters.model_dump(mode="json", include={*SELECTORS, *PACING}, exclude_none=True)
+        names = {option.name for option in RESTORE_OPTIONS} - {"dry_run"}
+        given = self.parameters.model_dump(mode="json", include=names, exclude_none=True)
         return given | {"etalons": list(map(str, self.etalon_ids)), "hold": self.hold, "repair": self.repair}
 
 
-def parse_request(
-    values: Mapping[str, object],
-    *,
-    etalons: Sequence[str] = (),
-    everything: bool = False,
-    hold: bool = False,
-    repair: bool = False,
-) -> Request:
-    """`values` are operation parameters: the selectors, `PACING` and dry_run."""
+def parse_request(values: Mapping[str, Any]) -> Request:
+    """`values` are those of `RESTORE_OPTIONS` that were given."""
+    if isinstance(operation_ids := values.get("operation_id", ""), list):
+        if len(set(map(str, operation_ids))) > 1:
+            raise Refusal(f"--operation-id takes one operation. Restore them in turn.\n{NOTHING_CHANGED}")
+        values = {**values, "operation_id": next(iter(operation_ids), None)}
     if values.get("operation_id", "") is None:
         raise Refusal(f"operation_id: it is empty. Name an operation, or leave it out.\n{NOTHING_CHANGED}")
-    request = Request(parse_parameters(values), parse_etalon_ids(etalons), hold, repair)
-    narrowed = bool(request.etalon_ids) or any(getattr(request.parameters, name) for name in SELECTORS)
+    hold, repair, everything = (bool(values.get(name)) for name in ("hold", "repair", "all"))
+    request = Request(parameters_among(values), etalons_among(values), hold, repair)
+    narrowed = any(option.name in values for option in SELECTORS)
     if not (narrowed or everything):
         raise Refusal(
             "Say what to restore: --etalon, --operation-id, --registries, --classifiers, --shards or --all.\n"
@@ -85,7 +100,7 @@ def parse_request(
 
 @dataclass(frozen=True)
 class PartitionToRestore:
-    source: ArchivedRows
+    source: ArchivePartition
     chosen: RowFilter
     # About how many revisions it will read, for the progress.
     weight: int
@@ -125,12 +140,12 @@ def plan_restore(session: Session, request: Request) -> RestorePlan:
     counts = {partition: partition.counts() for partition in inventory.partitions}
     _check_operation_id(session, parameters.operation_id, {id for each in counts.values() for id in each})
     for partition, counted in counts.items():
-        kind, origin_ids = partition.shard.kind, None
+        kind, origin_ids = partition.kind, None
         if request.etalon_ids:
             origin_ids = [id for e in etalons.values() if e.shard.kind is kind for id in e.origin_ids]
         if parameters.operation_id and parameters.operation_id not in counted:
             continue
-        if kind in names and origin_ids != [] and partition.shard.number in _numbers(session, request):
+        if kind in names and origin_ids != [] and partition.number in _numbers(session, request):
             chosen = RowFilter(origin_ids, names[kind], parameters.operation_id)
             partitions.append(PartitionToRestore(partition, chosen, max(1, sum(counted.values()))))
     rest = [
@@ -138,7 +153,7 @@ def plan_restore(session: Session, request: Request) -> RestorePlan:
             partition, RowFilter(other_than_operation=parameters.operation_id if selected else None), 1
         )
         for partition in inventory.partitions
-        if not (selected := partition.shard.number in _numbers(session, request)) or parameters.operation_id
+        if not (selected := partition.number in _numbers(session, request)) or parameters.operation_id
     ]
     return RestorePlan(
         partitions, scopes, notes, new_holds(session, request.etalon_ids) if request.hold else [], rest
@@ -180,7 +195,7 @@ def _without_origins(
     partitions = [
         PartitionToRestore(partition, RowFilter(origin_ids), 1, strays_only=True)
         for partition in inventory.partitions
-        if (origin_ids := {each.origin_id for each in former if each.kind is partition.shard.kind})
+        if (origin_ids := {each.origin_id for each in former if each.kind is partition.kind})
     ]
     return partitions, [
         f"The etalon {id} has no origins now, as it was wiped or merged into another, so nothing of it is "

@@ -1,22 +1,20 @@
-"""A restore's running counts, and its report."""
+"""What became of a restore's revisions, and its report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from uuid import UUID
 
-from archive_pipeline.archive.partition import ArchivedRow, ArchiveShard
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
 from archive_pipeline.engine.report import (
     DAMAGED_REMEDY,
     MOST_NAMED,
     NEEDED_CAUSES,
-    Partition,
+    Counts,
     Report,
     Tally,
     conflict_message,
-    total,
 )
-from archive_pipeline.engine.selection import scope_of
 from archive_pipeline.journal.executions import Status
 
 
@@ -27,60 +25,46 @@ class _Named:
     revisions: int = 0
     keys: list[str] = field(default_factory=list)
 
-    def add(self, shard: ArchiveShard, rows: Sequence[ArchivedRow]) -> None:
+    def add(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
         self.revisions += len(rows)
-        self.keys += [f"{shard}: {row.key}" for row in rows[: MOST_NAMED - len(self.keys)]]
+        self.keys += [f"{source}: {row.key}" for row in rows[: MOST_NAMED - len(self.keys)]]
 
     def explained(self, text: str) -> str:
         return "\n  ".join([f"{self.revisions:,} {text}", *self.keys]) if self.revisions else ""
 
 
-class Ledger:
-    """Rows count under the archive shard that they were found on."""
+class RestoreResults:
+    """Rows count under the archive partition that they were found in."""
 
     def __init__(self, relation_scopes: Mapping[str, str | None]) -> None:
-        self.wiped = 0
-        self.unapproved = 0
-        self.strays = 0
-        self.beyond_selection = 0
-        self.held_etalons = 0
-        self._relation_scopes = relation_scopes
-        self._tallies: dict[Partition, Tally] = defaultdict(Tally)
-        self._conflicts, self._needed, self._damaged = _Named(), _Named(), _Named()
+        self.counts = Counts(relation_scopes)
+        self.wiped = self.unapproved = self.strays = self.beyond_selection = self.held_etalons = 0
+        self.needed, self.damaged = _Named(), _Named()
         self._without_column: Counter[tuple[str, ...]] = Counter()
-        self._shard: ArchiveShard | None = None
+        self._source: ArchivePartition | None = None
         self._etalon_ids: set[UUID] = set()
 
-    @property
-    def totals(self) -> Tally:
-        return total(self._tallies.values())
-
-    def examined(self, shard: ArchiveShard, rows: Sequence[ArchivedRow]) -> None:
-        if shard != self._shard:
-            self._shard, self._etalon_ids = shard, set()
-        for partition, group in self._grouped(shard, rows).items():
+    def examined(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
+        if source != self._source:
+            self._source, self._etalon_ids = source, set()
+        for name, group in _by_name(rows):
             new = {row.etalon_id for row in group} - self._etalon_ids
             self._etalon_ids |= new
-            self._tallies[partition] += Tally(etalons=len(new), revisions=len(group))
+            self.counts.add(source.kind, source.number, name, Tally(etalons=len(new), revisions=len(group)))
 
-    def moved(self, shard: ArchiveShard, rows: Sequence[ArchivedRow]) -> None:
-        for partition, group in self._grouped(shard, rows).items():
-            self._tallies[partition] += Tally(moved=len(group), bytes=sum(row.stored_bytes for row in group))
+    def moved(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
+        for name, group in _by_name(rows):
+            tally = Tally(moved=len(group), bytes=sum(row.stored_bytes for row in group))
+            self.counts.add(source.kind, source.number, name, tally)
 
-    def stayed(self, shard: ArchiveShard, rows: Sequence[ArchivedRow], reason: str) -> None:
+    def stayed(self, source: ArchivePartition, rows: Sequence[ArchivedRow], reason: str) -> None:
         """`reason` is a field of `Tally`."""
-        for partition, group in self._grouped(shard, rows).items():
-            self._tallies[partition] += Tally(**{reason: len(group)})
+        for name, group in _by_name(rows):
+            self.counts.add(source.kind, source.number, name, Tally(**{reason: len(group)}))
 
-    def in_conflict(self, shard: ArchiveShard, rows: Sequence[ArchivedRow]) -> None:
-        self.stayed(shard, rows, "conflicts")
-        self._conflicts.add(shard, rows)
-
-    def needed(self, shard: ArchiveShard, rows: Sequence[ArchivedRow]) -> None:
-        self._needed.add(shard, rows)
-
-    def damaged(self, shard: ArchiveShard, rows: Sequence[ArchivedRow]) -> None:
-        self._damaged.add(shard, rows)
+    def in_conflict(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
+        self.stayed(source, rows, "conflicts")
+        self.counts.name_conflicts(f"{source}: {row.key}" for row in rows)
 
     def without_live_column(self, rows: Sequence[ArchivedRow]) -> None:
         for row in rows:
@@ -94,19 +78,19 @@ class Ledger:
     ) -> Report:
         if faults := self._faults():
             status, message = Status.FAILED, "\n".join([*faults, message]).rstrip()
-        if conflicts := self.totals.conflicts:
+        if conflicts := self.counts.totals.conflicts:
             finding = f"The store holds the keys of {conflicts:,} archived revisions with other content."
-            status, message = Status.FAILED, conflict_message(finding, self._conflicts.keys, message)
-        return Report(operation_id, mode, status, message, dict(self._tallies), (*self._notes(), *notes))
+            status, message = Status.FAILED, conflict_message(finding, self.counts.conflicts, message)
+        return Report(operation_id, mode, status, message, self.counts.partitions, (*self._notes(), *notes))
 
     def _faults(self) -> list[str]:
         """What was asked for, and stays archived until the operator acts."""
         faults = [
-            self._needed.explained(
+            self.needed.explained(
                 "revisions stay in the archive, because a read would change if they were live. "
                 f"{NEEDED_CAUSES}"
             ),
-            self._damaged.explained(
+            self.damaged.explained(
                 f"revisions stay in the archive, because they do not match their checksums. {DAMAGED_REMEDY}"
             ),
         ]
@@ -120,7 +104,7 @@ class Ledger:
         return list(filter(None, faults))
 
     def _notes(self) -> list[str]:
-        totals = self.totals
+        totals = self.counts.totals
         notes = [
             (
                 self.wiped,
@@ -148,14 +132,9 @@ class Ledger:
         ]
         return [f"{count:,} {text}" for count, text in notes if count]
 
-    def _grouped(
-        self, shard: ArchiveShard, rows: Sequence[ArchivedRow]
-    ) -> dict[Partition, list[ArchivedRow]]:
-        by_name = defaultdict(list)
-        for row in rows:
-            by_name[row.etalon_name].append(row)
-        groups: dict[Partition, list[ArchivedRow]] = defaultdict(list)
-        for name, group in by_name.items():
-            scope = scope_of(shard.kind, name, self._relation_scopes)
-            groups[Partition(shard.kind, scope, shard.number)] += group
-        return groups
+
+def _by_name(rows: Sequence[ArchivedRow]) -> Iterable[tuple[str, list[ArchivedRow]]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.etalon_name].append(row)
+    return groups.items()

@@ -1,8 +1,4 @@
-"""A restore from end to end.
-
-A run can untangle an etalon, and a later run then takes revisions that the tangled timeline depended on.
-Restoring the first run alone would bring the tangle back without them. So such an etalon is restored whole.
-"""
+"""A restore from end to end."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -12,33 +8,25 @@ from uuid import UUID
 
 import numpy as np
 
-from archive_pipeline.archive.partition import ArchivedRow, ArchivedRows, timeline_of
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.holds import live_holds, place_holds, record_holds
 from archive_pipeline.engine.observer import Observer, ScanProgress
-from archive_pipeline.engine.preflight import create_journal
 from archive_pipeline.engine.report import Report
-from archive_pipeline.engine.session import (
-    Session,
-    begin_execution,
-    end_execution,
-    ending_on_error,
-    new_operation_id,
-    outcome_of,
-)
+from archive_pipeline.engine.session import Execution, Session
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import ArchivePipelineError
-from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.journal.executions import Launch, Mode, Status
 from archive_pipeline.journal.progress import forget_progress
 from archive_pipeline.operations.restore.pages import PageWorker
 from archive_pipeline.operations.restore.plan import PartitionToRestore, Request, RestorePlan, plan_restore
-from archive_pipeline.operations.restore.report import Ledger
+from archive_pipeline.operations.restore.report import RestoreResults
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins, timelines
 from archive_pipeline.store.store import Store
 from archive_pipeline.timeline import tangled
-from archive_pipeline.vistory import RevisionKey, TimelineRows, as_revisions, state_of
+from archive_pipeline.vistory import TimelineRows, as_revisions
 
 PAGE_ROWS = 10_000
 
@@ -46,59 +34,47 @@ PAGE_ROWS = 10_000
 def restore(session: Session, request: Request, launch: Launch, observer: Observer) -> Report:
     """A refusal is raised. A stop or a failure is reported, with what was moved until then."""
     plan = session.retry_or_refuse(lambda: plan_restore(session, request))
-    operation_id, execution_id, mode = new_operation_id(), None, "dry_run"
-    if not request.parameters.dry_run:
-        mode = "restore"
-        create_journal(session)
-        execution_id = begin_execution(session, operation_id, mode, launch, request.as_json())
-
-    run = _Run(session, request, launch, observer, plan, execution_id)
-    try:
-        with ending_on_error(session, execution_id):
-            run.restore_all()
-    except ArchivePipelineError as error:
-        with suppress(DatabaseFailure):
-            run.record_progress()
-        status, message = outcome_of(error)
-        if doubled := run.worker.settling.revisions:
-            message += f" {doubled:,} revisions are both live and archived: restore again to finish them."
-        return run.ledger.report(operation_id, mode, status, message, plan.notes)
-    report = run.ledger.report(operation_id, mode, Status.COMPLETED, "", plan.notes + run.notes)
-    if execution_id is not None:
+    mode = Mode.DRY_RUN if request.parameters.dry_run else "restore"
+    execution = session.open_execution(mode, launch, request.as_json())
+    run = _Restore(Throttle(session, request.parameters, observer), request, launch, plan, execution)
+    with suppress(ArchivePipelineError), execution:
+        run.restore_all()
         session.retry_after_stop(run.record_progress)
-        end_execution(session, execution_id, report.status, report.message)
-    return report
+        report = run.results.report(
+            execution.operation_id, mode, Status.COMPLETED, "", plan.notes + run.notes
+        )
+        execution.status, execution.message = report.status, report.message
+        return report
+    with suppress(DatabaseFailure):
+        run.record_progress()
+    message = execution.message
+    if doubled := run.worker.settling.revisions:
+        message += f" {doubled:,} revisions are both live and archived: restore again to finish them."
+    return run.results.report(execution.operation_id, mode, execution.status, message, plan.notes)
 
 
-class _Run:
+class _Restore:
     def __init__(
-        self,
-        session: Session,
-        request: Request,
-        launch: Launch,
-        observer: Observer,
-        plan: RestorePlan,
-        execution_id: int | None,
+        self, throttle: Throttle, request: Request, launch: Launch, plan: RestorePlan, execution: Execution
     ) -> None:
-        self._session, self._request, self._launch, self._observer = session, request, launch, observer
-        self._plan, self._execution_id = plan, execution_id
-        self._throttle = Throttle(session, request.parameters, execution_id)
-        self.ledger = Ledger(plan.relation_scopes)
+        self._throttle, self._session, self._observer = throttle, throttle.session, throttle.observer
+        self._request, self._launch, self._plan, self._execution = request, launch, plan, execution
         self._restored_whole: set[UUID] = set()
-        self.worker = PageWorker(session, request, self._throttle, self.ledger, observer, self._hold)
+        self.results = RestoreResults(plan.relation_scopes)
+        self.worker = PageWorker(throttle, request, self.results, self._hold)
 
     @property
     def notes(self) -> list[str]:
-        if not self.ledger.totals.revisions:
+        if not self.results.counts.totals.revisions:
             return ["The archive holds no revision of this selection."]
-        if self.ledger.totals.moved and not self._request.hold:
+        if self.results.counts.totals.moved and not self._request.hold:
             return ["The next operation archives restored revisions again, unless --hold keeps them live."]
         return []
 
     def restore_all(self) -> None:
         self._session.retry(self.record_progress)
-        if self._plan.holds and self._execution_id is not None:
-            self.ledger.held_etalons += place_holds(
+        if self._plan.holds and self._execution.id is not None:
+            self.results.held_etalons += place_holds(
                 self._session, self._plan.holds, self._launch, self._observer, self._plan.notes
             )
         scan = ScanProgress(self._observer, [partition.weight for partition in self._plan.partitions])
@@ -111,61 +87,55 @@ class _Run:
                     self.worker.restore(partition.source, rows)
                 with suppress(DatabaseFailure):
                     self.record_progress()
-                scan.reached(number, partition.source.shard, rows[-1].origin_id)
+                scan.reached(number, partition.source, rows[-1].origin_id)
         self.worker.finish()
-        if self._execution_id is not None:
-            backfill(self._session, self._throttle, self._observer)
+        if self._execution.id is not None:
+            backfill(self._throttle)
 
     def record_progress(self) -> None:
-        if self._execution_id is not None:
+        if self._execution.id is not None:
             # A stopped archive operation must not skip the etalons that get revisions back.
             forget_progress(self._session.archive.journal)
-            totals = self.ledger.totals
-            self._session.archive.journal.set_moved(self._execution_id, totals.moved, totals.bytes)
+            totals = self.results.counts.totals
+            self._execution.record_moved(totals.moved, totals.bytes)
 
     def _restore_the_rest_if_tangled(self, partition: PartitionToRestore, rows: list[ArchivedRow]) -> None:
-        if not (
-            rest := [
-                each for each in self._plan.rest if each.source.shard.kind is partition.source.shard.kind
-            ]
-        ):
+        if not (rest := [each for each in self._plan.rest if each.source.kind is partition.source.kind]):
             return
-        with self._throttle.slot(self._observer):
-            etalons = self._session.retry(partial(tangled_by, self._session.store, partition.source, rows))
+        etalons = self._throttle.run(partial(tangled_by, self._session.store, partition.source, rows))
         origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
         self._restored_whole |= origin_ids
         for each in rest if origin_ids else ():
             for more in self._pages(replace(each, chosen=replace(each.chosen, origin_ids=origin_ids))):
-                self.ledger.beyond_selection += len(more)
+                self.results.beyond_selection += len(more)
                 self.worker.restore(each.source, more)
 
     def _pages(self, partition: PartitionToRestore) -> Iterator[list[ArchivedRow]]:
-        after = None
-        while rows := self._session.retry(partial(self._page, partition, after)):
+        live, after = self._session.store.catalog.columns(partition.source.kind), None
+        while rows := self._throttle.run(
+            partial(partition.source.page, live, partition.chosen, after, PAGE_ROWS)
+        ):
             yield rows
             after = rows[-1].key
 
-    def _page(self, partition: PartitionToRestore, after: RevisionKey | None) -> list[ArchivedRow]:
-        live = self._session.store.catalog.columns(partition.source.shard.kind)
-        with partition.source.shard.database.reading(BY_INDEX) as archive:
-            return partition.source.page(archive, live, partition.chosen, after, PAGE_ROWS)
-
     def _hold(self, etalon_ids: Collection[UUID]) -> None:
         """It need not wait for the batches in flight: the shard's lock does, before any revision moves."""
-        if self._request.hold and self._execution_id is not None:
+        if self._request.hold and self._execution.id is not None:
             holds = self._session.retry(partial(live_holds, self._session, list(etalon_ids)))
-            self.ledger.held_etalons += record_holds(self._session, holds, self._launch, self._plan.notes)
+            self.results.held_etalons += record_holds(self._session, holds, self._launch, self._plan.notes)
 
 
-def tangled_by(store: Store, source: ArchivedRows, rows: Sequence[ArchivedRow]) -> list[LiveEtalon]:
-    """The etalons that are not tangled now, and would be with these rows."""
-    kind = source.shard.kind
-    locations = find_origins(store, kind, {row.origin_id for row in rows}, source.shard.number).locations
+def tangled_by(store: Store, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> list[LiveEtalon]:
+    """The etalons that are not tangled now, and would be with these rows.
+
+    A run can untangle an etalon, and a later run then takes revisions that the tangled timeline depended on.
+    Restoring the first run alone would bring the tangle back without them. So such an etalon returns whole.
+    """
+    kind = source.kind
+    locations = find_origins(store, kind, {row.origin_id for row in rows}, source.number).locations
     etalons = list(find_etalons(store, {each[0].etalon_id for each in locations.values()}, [kind]).values())
     number_of = {id: number for number, etalon in enumerate(etalons) for id in etalon.origin_ids}
-    with source.shard.database.reading(BY_INDEX) as archive:
-        keys = [row.key for row in rows if row.origin_id in number_of]
-        archived = timeline_of(archive, source.shard, state_of(source.columns), keys)
+    archived = source.timeline_of([row.key for row in rows if row.origin_id in number_of])
     present = [archived[:0]]
     for shard in {etalon.shard for etalon in etalons}:
         with store.database(shard).reading(BY_INDEX) as live:

@@ -1,9 +1,12 @@
-"""Moving one batch from the live table to the archive, so that no crash can lose a row.
+"""Moving one batch from the live table to the archive, so that no crash or failover can lose a row.
 
-The archive commits first and the live side second: a crash between the two leaves rows in both
-places, never in neither, and the next attempt compares them and deletes the live ones.
-Between the two commits the archive's standbys must flush the batch, so that no failover can lose it either.
-With no archive, as when truncating, the live side does the same alone.
+1. Begin a transaction on each side, and take the shard's lock in each: the archive's first.
+2. Delete the live rows, and stream them into the archive.
+3. Commit the archive's transaction, and wait up to a second for its standbys to flush that.
+4. Commit the live transaction.
+
+A crash between 3 and 4 leaves the rows in both places. The next attempt compares them, and deletes the live
+ones. With `data.truncate` there is no archive, and only the live side's steps are done.
 """
 
 import secrets
@@ -15,13 +18,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from archive_pipeline.archive.layouts import in_layout_order, layout_id
-from archive_pipeline.archive.lineage import record_origins
-from archive_pipeline.archive.partition import ArchiveShard
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.engine.locking import yielding_to_the_platform
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.standbys import Commit, ServerRestarted
-from archive_pipeline.engine.waits import commit_patiently
+from archive_pipeline.engine.waits import explaining_a_slow_commit
 from archive_pipeline.operations.run.copy_rows import CopyRowRewriter
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
@@ -53,7 +55,7 @@ def _no_rows() -> Rows:
 
 @dataclass
 class BatchOutcome:
-    """Each of a batch's rows is in one of these."""
+    """What became of a batch. Each of its rows is in exactly one of these."""
 
     moved: Rows = field(default_factory=_no_rows)
     held: Rows = field(default_factory=_no_rows)
@@ -68,7 +70,7 @@ class _RowsChanged(Transient):
 
 @dataclass
 class StandbyLate(Exception):
-    """The live side was rolled back, and the batch is in both places until it is taken again."""
+    """A standby of the archive is late, so the live side was rolled back. The batch is in both places."""
 
     commit: Commit
     # The `xmin` of the batch's archived rows.
@@ -76,13 +78,13 @@ class StandbyLate(Exception):
 
 
 class Move:
-    """Takes batches of one part's rows. It calls `on_idle` when it has time to spare."""
+    """Moves batches of one part's rows. It calls `on_idle` when the live side has done its share of one."""
 
     def __init__(
         self,
         session: Session,
         shard: LiveShard,
-        archive: ArchiveShard | None,
+        partition: ArchivePartition | None,
         operation_id: str,
         part: Part,
         observer: Observer,
@@ -90,23 +92,26 @@ class Move:
     ) -> None:
         self._store, self._standbys = session.store, session.standbys
         self._shard = shard
-        self._archive = archive
+        self._partition = partition
         self._operation_id = operation_id
         self._part = part
         self._observer = observer
         self._on_idle = on_idle
-        # Rows whose live COMMIT was sent. If its answer is lost and they are gone, it was we who moved them.
+        # The rows for which we have sent a live COMMIT. If its answer is lost, the next attempt finds them
+        # gone, and must count them as moved and not as changed by someone else.
         self._committed = np.zeros(len(part.revisions), np.bool_)
+        # The key of a lock that makes an attempt wait until the server has ended the previous one.
         self._token = secrets.randbits(31)
         self._server_epoch = part.server_epoch
+        # The rows of etalons that a restart of the live node has changed since we judged them. They stay.
         self._stale_verdicts = np.zeros(len(part.revisions), np.bool_)
-        # The archive's `server_epoch`, with an `xmin` whose rows every standby has flushed.
+        # The archive's transactions that every standby is known to have flushed, by server epoch and xid.
         self._on_standbys: set[tuple[str, int]] = set()
-        # How long the last batch waited for standbys, which a smaller one would have too.
+        # How long the last batch waited for standbys. That time says nothing about the right batch size.
         self.standby_seconds = 0.0
 
     def reason_to_wait(self, late: StandbyLate) -> str | None:
-        """Ask it, with nothing held, until there is none. Then take the batch again."""
+        """After `StandbyLate`, call this until it returns None, holding no slot. Then repeat the batch."""
         try:
             reason = self._standbys.reason_to_wait(late.commit)
         except ServerRestarted:
@@ -130,12 +135,12 @@ class Move:
     def _attempt(self, rows: Rows, *, carefully: bool) -> BatchOutcome:
         shard, outcome = self._shard, BatchOutcome()
         with ExitStack() as transactions:
-            # The archive's connection comes first, since it may have to be waited for.
+            # The archive's pool may make us wait for a connection, so that comes before any live lock.
             archive = None
-            if self._archive:
-                writing = self._archive.database.writing(_ARCHIVE_SIDE, receives_rows=True)
-                archive = transactions.enter_context(writing)
-                lock_shard(archive, Side.ARCHIVE, shard.kind, shard.number)
+            if self._partition:
+                writing = self._partition.database.writing(_ARCHIVE_SIDE, receives_rows=True)
+                archive = OpenPartition(self._partition, transactions.enter_context(writing))
+                lock_shard(archive.transaction, Side.ARCHIVE, shard.kind, shard.number)
             settings = yielding_to_the_platform(int(self._part.sent_bytes[rows].sum()))
             live = transactions.enter_context(self._store.database(shard).writing(settings))
             lock_shard(live, Side.LIVE, shard.kind, shard.number)
@@ -143,7 +148,7 @@ class Move:
             confirm_layout(live, shard)
             self._confirm_verdicts(live)
 
-            # Read under the shard's lock, for which `hold add` waits.
+            # `hold add` waits for whoever has the shard's lock, so no hold can be added unseen after this.
             is_held = held(self._store, live, shard, self._part, rows)
             stale = rows[~is_held & self._stale_verdicts[rows]]
             outcome.held, outcome.moved = rows[is_held], rows[~is_held & ~self._stale_verdicts[rows]]
@@ -155,46 +160,55 @@ class Move:
             self._remove(live, None, archived_before)
             self._remove(live, archive, fresh)
 
+            # From here on a stop does not cancel the live side, so a batch that the archive gets is finished.
             live.seal()
-            if self._archive and archive:
-                # Also with nothing new: this commit makes sure of what an earlier one may have left in doubt.
-                self._archive.count(archive, self._operation_id, len(fresh))
-                writers = {*doubled.values(), *([archive.xid()] if len(fresh) else [])}
-                self._commit_on_standbys_too(archive, self._archive, writers)
+            if archive:
+                # An earlier attempt may have written these rows without reaching the standby. So we write the
+                # count even when it is 0: committing again then waits for the standby.
+                archive.count(self._operation_id, len(fresh))
+                writers = {*doubled.values(), *([archive.transaction.xid()] if len(fresh) else [])}
+                self._commit_on_standbys_too(archive, writers)
             self._committed[outcome.moved] = True
             live.commit()
+
         was_ours = self._committed[outcome.changed]
         outcome.moved = np.concatenate([outcome.moved, outcome.changed[was_ours]])
         outcome.changed = np.concatenate([outcome.changed[~was_ours], stale])
         return outcome
 
-    def _commit_on_standbys_too(self, archive: Transaction, shard: ArchiveShard, writers: set[int]) -> None:
-        epoch = server_epoch(archive)
-        commit_patiently(archive, self._observer)
+    def _commit_on_standbys_too(self, archive: OpenPartition, writers: set[int]) -> None:
+        """`writers` are the archive's transactions that wrote the batch's rows."""
+        database, epoch = archive.partition.database, server_epoch(archive.transaction)
+        with explaining_a_slow_commit(database, self._observer):
+            archive.commit()
         # Two sides on one server share their WAL, so no standby gets the second commit without the first.
         if epoch == self._server_epoch or all((epoch, xmin) in self._on_standbys for xmin in writers):
             return
         began = time.monotonic()
         try:
-            late = self._standbys.wait_briefly(archive, shard.database, epoch)
+            late = self._standbys.wait_briefly(archive.transaction, database, epoch)
         except ServerRestarted:
-            raise Transient(f"{archive.node} has restarted") from None
+            raise Transient(f"{database.node} has restarted") from None
         self.standby_seconds = time.monotonic() - began
         if late:
             raise StandbyLate(late, writers)
 
-    def _record_origins(self, live: Transaction, archive: Transaction | None, rows: Rows) -> None:
-        if self._archive and archive and len(rows):
+    def _record_origins(self, live: Transaction, archive: OpenPartition | None, rows: Rows) -> None:
+        if archive and len(rows):
             part = self._part
             rows = rows[np.unique(part.revisions.origin[rows], return_index=True)[1]]
             origin_ids = arrays.uuid_array(part.origin_id_of(rows))
             etalon_ids = arrays.uuid_array(part.etalons.id[part.revisions.etalon[rows]])
             names = np.array(part.etalons.names, object)[part.name_of(rows)].tolist()
             facts = origin_facts(live, self._shard, origin_ids)
-            record_origins(archive, self._archive, origin_ids, etalon_ids, names, facts)
+            archive.record_origins(origin_ids, etalon_ids, names, facts)
 
     def _confirm_verdicts(self, live: Transaction) -> None:
-        """A crash can undo commits that we had read, and so the very revisions that made others obsolete."""
+        """After a restart of the live node, marks the verdicts that may no longer hold.
+
+        A crash can undo a commit that we had read. If that wrote the revision which made an older one
+        obsolete, the older one is needed again. So an etalon that has lost any row is left alone.
+        """
         if (epoch := server_epoch(live)) == self._server_epoch:
             return
         expected = np.flatnonzero(~self._committed)
@@ -205,15 +219,22 @@ class Move:
         self._stale_verdicts |= np.isin(etalon, etalon[gone])
         self._server_epoch = epoch
 
-    def _remove(self, live: Transaction, archive: Transaction | None, rows: Rows) -> None:
+    def _remove(self, live: Transaction, archive: OpenPartition | None, rows: Rows) -> None:
         if not len(rows):
             return
-        if self._archive and archive:
+        if archive:
             rows, columns = self._part.in_heap_order(rows), in_layout_order(self._shard.columns)
             copy_out = Removal(self._shard, self._part, rows).copy_out(columns)
-            layout = layout_id(archive, self._archive.schema, self._shard.kind, columns)
+            layout = layout_id(archive.transaction, archive.partition.schema, self._shard.kind, columns)
             rewriter = CopyRowRewriter(self._part, rows, columns, self._operation_id, layout)
-            relay(live, copy_out, archive, self._archive.copy_in(columns), rewriter, self._on_idle)
+            relay(
+                live,
+                copy_out,
+                archive.transaction,
+                archive.partition.copy_in(columns),
+                rewriter,
+                self._on_idle,
+            )
             all_keys_match = rewriter.all_keys_match
         else:
             self._on_idle()
@@ -222,7 +243,7 @@ class Move:
             raise _RowsChanged(f"{live.node}: rows of {self._shard.vistory} keep changing")
 
     def _classify_rows(
-        self, live: Transaction, archive: Transaction | None, outcome: BatchOutcome
+        self, live: Transaction, archive: OpenPartition | None, outcome: BatchOutcome
     ) -> dict[int, int]:
         """Narrows `outcome.moved` to the rows that can go.
 
@@ -239,12 +260,7 @@ class Move:
         same: dict[int, int] = {}
         # A merge changes a revision's shard, and nothing else of it.
         columns = tuple(column for column in self._shard.columns if column.name != "shard")
-        if (
-            ours
-            and self._archive
-            and archive
-            and (found := self._archive.contents(archive, [*ours], columns))
-        ):
+        if ours and archive and (found := archive.contents([*ours], columns)):
             doubled = np.array([ours[key] for key in found], np.intp)
             contents = Removal(self._shard, self._part, doubled).contents(live, columns)
             outdated = []
@@ -256,8 +272,8 @@ class Move:
                 else:
                     same[ours[key]] = archived.xmin
             if outdated:
-                # The live rows take their place in this same transaction.
-                self._archive.delete(archive, outdated)
+                # These were archived before the live table gained a column. The live rows replace them.
+                archive.delete(outdated)
         outcome.moved = np.fromiter(ours.values(), np.intp)
         live.set(BY_INDEX)
         return same

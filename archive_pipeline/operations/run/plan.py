@@ -12,8 +12,8 @@ from itertools import accumulate
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.holds import remember_merges
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
-from archive_pipeline.engine.selection import Partitions, Rule, Selection, scope_of, select
-from archive_pipeline.engine.session import Session, begin_execution, ending_on_error, new_operation_id
+from archive_pipeline.engine.selection import Partitions, Selection, rule_of, select
+from archive_pipeline.engine.session import Session, new_operation_id
 from archive_pipeline.engine.throttle import unseen_replicas_notes
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.executions import Journal, Launch, Mode
@@ -31,9 +31,10 @@ from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters, 
 from archive_pipeline.settings.system import Settings
 from archive_pipeline.settings.window import Window
 from archive_pipeline.store.blocks import Block, extent
-from archive_pipeline.store.scopes import names_on
+from archive_pipeline.store.scopes import names_on, scope_of
 from archive_pipeline.store.space import inserted_revisions
 from archive_pipeline.store.store import LiveShard
+from archive_pipeline.timeline import Rule
 
 BEGINNING = ResumePoint(BEFORE_ANY_LSN, finished=False, lost_rows=False)
 
@@ -69,8 +70,8 @@ class Pass:
     names: tuple[str, ...] | None
     # The scopes that the shard has besides.
     skipped_scopes: tuple[str, ...]
-    block: Block
-    # Whether an earlier execution did the etalons before the span.
+    # The etalons to go through, and whether an earlier execution did those before them.
+    to_do: Block
     resumed: bool
     # Whether the execution that this one goes on from left the partition in need of a vacuum.
     lost_rows: bool
@@ -141,28 +142,30 @@ def start_operation(
         journal_refusal(session, launch, recorded, refusal)
         raise
 
-    operation_id = parameters.operation_id or new_operation_id()
-    resume_key = resume_key_of(parameters, mode, partitions)
-    execution_id, points = None, {}
+    resume_key, points = resume_key_of(parameters, mode, partitions), {}
     if mode is not Mode.DRY_RUN:
-        preflight.create_journal(session)
+        session.create_journal()
         preflight.follow_live_columns(session, kinds, in_archive=mode is Mode.ARCHIVE)
         points = session.retry(lambda: points_reached(session.archive.journal, resume_key, measures))
         measures = {s: measure for s, measure in measures.items() if not points.get(s, BEGINNING).finished}
         if points:
             notes.append(f"Going on from an earlier execution: {len(measures)} passes were left.")
-        execution_id = begin_execution(
-            session, operation_id, mode, launch, recorded, passes=len(measures), resume_key=resume_key
-        )
-
-    with ending_on_error(session, execution_id):
+    execution = session.open_execution(
+        mode,
+        launch,
+        recorded,
+        operation_id=parameters.operation_id,
+        passes=len(measures),
+        resume_key=resume_key,
+    )
+    with execution.closing_on_error():
         now = datetime.now(UTC)
         operation = Operation(
-            operation_id=operation_id,
-            execution_id=execution_id,
+            operation_id=execution.operation_id,
+            execution_id=execution.id,
             mode=mode,
             parameters=parameters,
-            rule=Rule.of(parameters, now),
+            rule=rule_of(parameters, now),
             deadline=deadline_of(parameters, now, clock_started or now),
             resume_key=resume_key,
             addresses=addresses_of(session.settings),
@@ -170,9 +173,9 @@ def start_operation(
         )
         if operation.deadline and operation.deadline.at <= now:
             return ArchivePlan(operation, (), tuple(notes), stopped=operation.deadline.reason)
-        if execution_id is not None:
+        if execution.id is not None:
             session.retry(lambda: remember_merges(session))
-        _complete_empty_passes(session, execution_id, measures)
+        _complete_empty_passes(session, execution.id, measures)
         return ArchivePlan(operation, _passes(operation, selection, measures, points), tuple(notes))
 
 
@@ -265,7 +268,7 @@ def _passes(
             shard=shard,
             names=selection.names[shard],
             skipped_scopes=measure.skipped_scopes,
-            block=replace(
+            to_do=replace(
                 measure.block, after=max(measure.block.after, points.get(shard, BEGINNING).done_lsn)
             ),
             resumed=points.get(shard, BEGINNING).done_lsn > measure.block.after,

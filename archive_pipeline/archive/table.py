@@ -1,0 +1,86 @@
+"""One kind's table on one node of the archive: finding its partitions, and changing its columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from archive_pipeline.archive.columns import (
+    ColumnChange,
+    Rename,
+    confirm_lossless,
+    match_live_table,
+    pending_changes,
+    rename_column,
+)
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import Columns, Table, creation_problems, read_columns, table_exists
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.statements import statements_beside
+
+_SQL = statements_beside(__file__)
+
+
+@dataclass(frozen=True)
+class ArchiveTable:
+    kind: Kind
+    schema: str
+    database: Database
+    # The shards that the node holds.
+    shards: Sequence[int]
+
+    @property
+    def parent(self) -> Table:
+        return Table(self.schema, self.kind.vistory)
+
+    def columns(self) -> Columns:
+        """Empty while there is no table."""
+        with self.database.reading() as transaction:
+            return read_columns(transaction, self.parent)
+
+    def partitions(self) -> dict[ArchivePartition, bool]:
+        """Whether each is still there. Empty while there is no table."""
+        with self.database.reading() as transaction:
+            columns = read_columns(transaction, self.parent)
+            expected = [
+                ArchivePartition(self.kind, n, self.schema, self.database, columns) for n in self.shards
+            ]
+            return {each: table_exists(transaction, each.vistory) for each in expected if columns}
+
+    def pending_changes(self, live: Columns) -> list[ColumnChange]:
+        with self.database.reading() as transaction:
+            return pending_changes(transaction, self.schema, self.kind, live) or []
+
+    def creation_problems(self) -> list[str]:
+        with self.database.reading() as transaction:
+            return (
+                [] if table_exists(transaction, self.parent) else creation_problems(transaction, self.schema)
+            )
+
+    def follow(self, live: Columns) -> None:
+        """Creates it, or alters it to match. The caller has seen that the changes are safe."""
+        with self.database.writing() as transaction:
+            match_live_table(transaction, self.schema, self.kind, live, self.shards)
+            transaction.commit()
+
+    def confirm_lossless(self, live: Columns, renames: Sequence[Rename]) -> None:
+        with self.database.reading() as transaction:
+            confirm_lossless(transaction, self.schema, self.kind, live, renames)
+
+    def adopt(self, live: Columns, renames: Sequence[Rename]) -> None:
+        """Follows any change that every archived value survives."""
+        schema, kind = self.schema, self.kind
+        renames = [each for each in renames if each.kind is kind]
+        with self.database.writing(receives_rows=True) as transaction:
+            lock_definitions(transaction)
+            changes = pending_changes(transaction, schema, kind, live)
+            if changes or (renames and changes is not None):
+                # Rows may have been archived since the first check, so it is repeated with writers kept out.
+                transaction.execute(_SQL["keep_writers_out"].format(table=self.parent.identifier))
+                confirm_lossless(transaction, schema, kind, live, renames)
+                for each in renames:
+                    rename_column(transaction, schema, each)
+                if renames:
+                    confirm_lossless(transaction, schema, kind, live, [])
+                match_live_table(transaction, schema, kind, live, self.shards)
+                transaction.commit()
