@@ -24,7 +24,7 @@ OTHER_STEPS = {
     "census": Step("live", "client", CENSUS),
     "load": Step("live", "client", LOAD),
     "recording progress": Step("archive", "server", COMMIT, b"jsonb_to_recordset"),
-    "closing the execution": Step("archive", "client", b"exit_code = $2"),
+    "closing the execution": Step("archive", "client", b"exit_code = $3"),
 }
 
 
