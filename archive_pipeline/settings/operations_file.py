@@ -2,26 +2,31 @@
 
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
+from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator
 from yaml.composer import ComposerError
 
 from archive_pipeline.errors import Refusal, nearest
-from archive_pipeline.settings.cron import parse_cron
-from archive_pipeline.settings.parameters import Parameters, parse_parameters
+from archive_pipeline.settings.parameters import Parameters, Whole, parse_parameters
 from archive_pipeline.settings.properties import read_bytes
 from archive_pipeline.settings.window import Window, parse_zone
 
 FILE_NAME = "operations.yaml"
 
-_OWN_KEYS = ("cron", "timezone", "growth_revisions", "parameters")
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
-
-T = TypeVar("T")
+_SHORTHANDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
+# Each field's label, lowest and highest value, and the names of its values from the lowest on.
+_FIELDS = (
+    ("minute", 0, 59, ""),
+    ("hour", 0, 23, ""),
+    ("day of the month", 1, 31, ""),
+    ("month", 1, 12, "jan feb mar apr may jun jul aug sep oct nov dec"),
+    ("day of the week", 0, 7, "sun mon tue wed thu fri sat"),
+)
 
 _TEXT = "tag:yaml.org,2002:str"
 _NULL = "tag:yaml.org,2002:null"
@@ -46,7 +51,7 @@ def load_operations(properties: Path) -> dict[str, NamedOperation]:
     for name, body in _bodies(path).items():
         try:
             _check_name(name, operations)
-            operations[name] = _operation(name, body)
+            operations[name] = _operation(name, _mapping(body, "it"))
         except Refusal as refusal:
             problems += [f"operation {name!r}: {line}" for line in str(refusal).splitlines()]
     if problems:
@@ -68,7 +73,7 @@ def _bodies(path: Path) -> dict[str, object]:
         if os.path.lexists(misnamed := path.with_suffix(".yml")):
             raise Refusal(f"{misnamed} would not be read. Rename it to {FILE_NAME}.")
         return {}
-    document = _mapping(read_yaml(path), str(path))
+    document = _mapping(_read_yaml(path), str(path))
     if strays := [key for key in document if key != "operations"]:
         raise Refusal(
             f"{path} has {strays[0]!r} at the top, where only operations: belongs. "
@@ -78,72 +83,162 @@ def _bodies(path: Path) -> dict[str, object]:
 
 
 def _mapping(value: object, what: str) -> dict[str, object]:
-    if value in (None, ""):
-        return {}
-    if not isinstance(value, dict):
+    if not (isinstance(value, dict) or value in (None, "")):
         raise Refusal(f"{what} must hold indented lines of `key: value`, with a space after the colon.")
-    return value
+    return value if isinstance(value, dict) else {}
 
 
 def _check_name(name: str, earlier: dict[str, NamedOperation]) -> None:
-    # Taken as a name, a `parameters:` too far left would leave the operation above it selecting everything.
-    if name in _OWN_KEYS:
+    # If a `parameters:` indented too little passed for a name, the operation above would select everything.
+    if name in _Body.model_fields:
         raise Refusal("this is a key of an operation, not a name. Indent it under one.")
-    if not _NAME.fullmatch(name):
+    if not re.fullmatch("[A-Za-z0-9_][A-Za-z0-9_-]{0,99}", name):
         raise Refusal("a name is up to 100 Latin letters, digits, _ and -, and doesn't start with -.")
     for other in earlier:
         if other.replace("-", "_") == name.replace("-", "_"):
             raise Refusal(f"Dagster can't tell it from {other}, as - becomes _ there. Rename one.")
 
 
-def _operation(name: str, value: object) -> NamedOperation:
-    body = _mapping(value, "it")
-    timezone = _optional(body, "timezone", lambda text: parse_zone(text).key)
-    parameters = parse_parameters(_parameter_values(body))
-    cron = _optional(body, "cron", parse_cron)
-    # The window follows the schedule's clock. By that of whichever host runs it, ticks could all miss it.
-    zone = timezone or (cron and "UTC")
+class _Body(BaseModel, extra="forbid", str_strip_whitespace=True, str_min_length=1):
+    cron: str | None = None
+    timezone: str | None = None
+    growth_revisions: Whole | None = Field(default=None, gt=0, lt=10**18)
+    parameters: Parameters
+
+    @field_validator("cron", "timezone")
+    @classmethod
+    def _parse(cls, text: str | None, info: ValidationInfo) -> str | None:
+        try:
+            return text and (parse_cron(text) if info.field_name == "cron" else parse_zone(text).key)
+        except Refusal as refusal:
+            raise Refusal(f"{info.field_name}: {refusal}") from None
+
+
+def _operation(name: str, lines: dict[str, object]) -> NamedOperation:
+    nested = _mapping(lines.get("parameters"), "parameters")
+    beside = {key: lines[key] for key in lines if key in Parameters.model_fields}
+    for key in nested:
+        if key in beside:
+            raise Refusal(f"{key} is given both under parameters and beside it. Keep one.")
+        if key in _Body.model_fields:
+            raise Refusal(f"{key} belongs beside parameters, not under it. Indent it less.")
+    own = {key: lines[key] for key in lines if key not in beside}
+    try:
+        body = _Body.model_validate(own | {"parameters": parse_parameters(nested | beside)})
+    except ValidationError as error:
+        raise Refusal("\n".join(_explain(str(e["loc"][0]), e["input"]) for e in error.errors())) from None
+    # A window with no zone takes the schedule's. On the host's clock it could miss every tick.
+    parameters, zone = body.parameters, body.timezone or (body.cron and "UTC")
     if zone and parameters.window and not Window.parse(parameters.window).zone:
         parameters = parameters.model_copy(update={"window": f"{parameters.window} {zone}"})
-    return NamedOperation(name, parameters, cron, timezone, _optional(body, "growth_revisions", _threshold))
+    return NamedOperation(name, parameters, body.cron, body.timezone, body.growth_revisions)
 
 
-def _parameter_values(body: dict[str, object]) -> dict[str, object]:
-    nested = _mapping(body.get("parameters"), "parameters")
-    direct = {key: value for key, value in body.items() if key not in _OWN_KEYS}
-    for key in direct:
-        if key not in Parameters.model_fields:
-            advice = nearest(key, [*_OWN_KEYS, *Parameters.model_fields])
-            raise Refusal(f"{key!r} is not a key of an operation. {advice}")
-        if key in nested:
-            raise Refusal(f"{key} is given both under parameters and beside it. Keep one.")
-    for key in nested:
-        if key in _OWN_KEYS:
-            raise Refusal(f"{key} belongs beside parameters, not under it. Indent it less.")
-    return nested | direct
+def _explain(key: str, value: object) -> str:
+    if key not in _Body.model_fields:
+        advice = nearest(key, [*_Body.model_fields, *Parameters.model_fields])
+        return f"{key!r} is not a key of an operation. {advice}"
+    if key == "growth_revisions" and isinstance(value, str) and value.strip():
+        return f"{key}: it must be a whole number above 0 in plain digits, not {value.strip()!r}."
+    return f"{key}: give it one value, or leave it out."
 
 
-def _optional(body: dict[str, object], key: str, parse: Callable[[str], T]) -> T | None:
-    value = body.get(key)
-    if value is None:
-        return None
-    if not isinstance(value, str) or not value.strip():
-        raise Refusal(f"{key}: give it one value, or leave it out.")
+def parse_cron(text: str) -> str:
+    """The expression in lower case, with single spaces, if Dagster would fire it when it says."""
+    words = text.lower().split()
+    cron = " ".join(words)
+    if cron.startswith("@"):
+        if not _fires(cron):
+            raise Refusal(f"{text!r} is not a known shorthand. {nearest(cron, _SHORTHANDS)}")
+        return cron
+    if len(words) != len(_FIELDS):
+        raise Refusal(
+            f"{text!r} must have five fields: minute, hour, day of the month, month and day of the week, "
+            'like "0 1 * * *". There is none for seconds or years.'
+        )
+    # Dagster doesn't say which field is wrong, so it is asked about each one alone.
+    for word, field in zip(words, _FIELDS, strict=True):
+        label, lowest, highest, names = field
+        alone = " ".join(word if other is field else "*" for other in _FIELDS)
+        if not _fires(alone) or any(_misfires(term, lowest, highest, names) for term in word.split(",")):
+            raise Refusal(
+                f"{word!r} is not a valid {label}. "
+                f"Use *, or values from {lowest} to {highest} as in 1,3 or 1-5 or */2."
+            )
+    # Quartz has no weekday 0, and 1-7 is the whole week however the days are numbered.
+    weekdays = [int(number) for number in re.findall(r"(?<![/#\d])\d+", words[4])]
+    if words[2] == "?" and weekdays and 0 not in weekdays and words[4] != "1-7":
+        raise Refusal(
+            f"{text!r} has Quartz's ? and a weekday as a number. In Quartz 1 is Sunday, but here it is "
+            "Monday. Write the day's name, such as SUN or MON."
+        )
+    if not _fires(cron):
+        raise Refusal(f"{text!r} names a date that never comes.")
+    return cron
+
+
+def _fires(cron: str) -> bool:
+    """Whether Dagster takes the expression and finds a tick. A `ScheduleDefinition` would look for none."""
+    # The import takes about a second, so only a file with a cron pays for it.
+    from dagster import DagsterInvalidDefinitionError, TimeWindowPartitionsDefinition
+
+    start = datetime(2025, 1, 1, tzinfo=UTC)
     try:
-        return parse(value.strip())
-    except Refusal as refusal:
-        raise Refusal(f"{key}: {refusal}") from None
+        TimeWindowPartitionsDefinition(start=start, fmt="%c", cron_schedule=cron).get_partition_keys(start)
+    except (DagsterInvalidDefinitionError, ValueError):
+        return False
+    return True
 
 
-def _threshold(text: str) -> int:
-    digits = text.replace("_", "")
-    if not re.fullmatch("[0-9]{1,18}", digits) or int(digits) == 0:
-        raise Refusal(f"it must be a whole number above 0 in plain digits, not {text!r}.")
-    return int(digits)
+def _misfires(term: str, lowest: int, highest: int, names: str) -> bool:
+    """Whether Dagster would fire an item of a field's list, which it accepts, at the wrong times."""
+    span, _, digits = term.partition("#")[0].partition("/")
+    start, _, end = span.partition("-")
+    step = int(digits or 1)
+    # Dagster picks a random value for `r`, and fires `*/90` every 60 minutes.
+    if term.startswith("r") or step > highest + 1:
+        return True
+    if start == "*" or not (end or digits) or (highest == 7 and re.fullmatch("(0+|sun)-0?7", span)):
+        return False
+    numbers = {name: n for n, name in enumerate(names.split(), lowest)} | {"l": highest}
+    size = len(names.split()) or highest - lowest + 1
+    first = (int(numbers.get(start, start)) - lowest) % size
+    last = (int(numbers.get(end, end)) - lowest) % size if end else size - 1
+    # Dagster reads a range of one value as the whole field. `23/2` is one too, as it stands for `23-23/2`.
+    if first == last:
+        return first > 0 or step < size
+    # After a range wraps around, Dagster's steps can land one too far: `22-4/3` fires at 22 and 2.
+    return first > last and 0 < (first - size) % step <= last
+
+
+def _read_yaml(path: Path) -> object:
+    """The document as dicts with text keys, lists, text, and None for `null`."""
+    # No-break spaces come with text that was pasted from a wiki or a mail.
+    text = read_bytes(path).decode("utf-8-sig", "replace").replace("\N{NO-BREAK SPACE}", " ")
+    # PyYAML refuses tabs. They become spaces, except in the indentation, where their width would matter.
+    lines = [_SPACING.sub(lambda gap: gap[0].replace("\t", " "), line) for line in text.splitlines()] + [""]
+    try:
+        return yaml.load("\n".join(lines), _Loader)
+    except yaml.MarkedYAMLError as error:
+        number = error.problem_mark.line if error.problem_mark else 0
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise Refusal(f"{path}, line {number + 1}: {cause}.{_advice(lines[number])}") from None
+    except yaml.YAMLError:
+        raise Refusal(f"{path} holds control characters. Save it as plain text in UTF-8.") from None
+    except RecursionError:
+        raise Refusal(f"{path} is nested too deeply.") from None
+
+
+def _advice(line: str) -> str:
+    if "\t" in line:
+        return " Indent with spaces, not tabs."
+    if re.search(r"cron: +[*@]", line):
+        return " Put the cron expression in quotes."
+    return ""
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML 1.1 would make `no` false, `010` eight and `1:30` ninety, whether a name or a number was meant."""
+    """Reads every value as text, because YAML 1.1 would make `no` false, `010` eight and `1:30` ninety."""
 
     def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
         node = super().compose_scalar_node(anchor)
@@ -151,7 +246,7 @@ class _Loader(yaml.SafeLoader):
             raise ComposerError(
                 problem="this text isn't UTF-8. Save the file so", problem_mark=node.start_mark
             )
-        # A value that was left empty is not a deliberate null.
+        # Only a `null` that was typed out becomes None. A value that was left out becomes empty text.
         if not (node.tag in (_NULL, _MERGE) and node.value):
             node.tag = _TEXT
         return node
@@ -168,33 +263,3 @@ class _Loader(yaml.SafeLoader):
             if key.tag == _NULL:
                 key.tag = _TEXT
         return node
-
-
-def read_yaml(path: Path) -> object:
-    """The document as dicts with text keys, lists, text, and None for `null`."""
-    # No-break spaces come with text that was pasted from a wiki or a mail.
-    text = read_bytes(path).decode("utf-8-sig", "replace").replace("\N{NO-BREAK SPACE}", " ")
-    # PyYAML takes no tab between tokens, though only one in the indentation is ambiguous.
-    lines = [_SPACING.sub(_untab, line) for line in text.splitlines()] + [""]
-    try:
-        return yaml.load("\n".join(lines), _Loader)
-    except yaml.MarkedYAMLError as error:
-        number = error.problem_mark.line if error.problem_mark else 0
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise Refusal(f"{path}, line {number + 1}: {cause}.{_advice(lines[number])}") from None
-    except yaml.YAMLError:
-        raise Refusal(f"{path} holds control characters. Save it as plain text in UTF-8.") from None
-    except RecursionError:
-        raise Refusal(f"{path} is nested too deeply.") from None
-
-
-def _untab(spacing: re.Match[str]) -> str:
-    return spacing[0].replace("\t", " ")
-
-
-def _advice(line: str) -> str:
-    if "\t" in line:
-        return " Indent with spaces, not tabs."
-    if re.search(r"cron: +[*@]", line):
-        return " Put the cron expression in quotes."
-    return ""
