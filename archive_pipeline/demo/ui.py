@@ -19,8 +19,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from archive_pipeline.demo.installation import REAL_DEPLOYMENT
-from archive_pipeline.demo.process_groups import ProcessGroups
-from archive_pipeline.demo.sandbox import LOOPBACK, free_port
+from archive_pipeline.demo.sandbox import LOOPBACK, ProcessGroups, free_port
 from archive_pipeline.demo.server import EmbeddedDatabase, EmbeddedPostgres
 from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.system import PATH_VARIABLE

@@ -10,8 +10,7 @@ from redis import Redis, RedisError
 
 from archive_pipeline.defs.celery_executor import QUEUE, WORKER_DIED
 from archive_pipeline.defs.names import CELERY_VARIABLE
-from archive_pipeline.demo.process_groups import ProcessGroups
-from archive_pipeline.demo.sandbox import LOOPBACK, free_port
+from archive_pipeline.demo.sandbox import LOOPBACK, ProcessGroups, free_port
 from archive_pipeline.demo.ui import our_instance_settings
 from archive_pipeline_tests.defs.runs import materialized
 from archive_pipeline_tests.defs.traffic import ONE_AT_A_TIME, naps, running, slow_down

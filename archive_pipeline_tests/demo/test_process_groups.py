@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from archive_pipeline.demo.process_groups import ProcessGroups
+from archive_pipeline.demo.sandbox import ProcessGroups
 from archive_pipeline.errors import Failure
 from archive_pipeline_tests.support.waiting import wait_until
 
 # The program's child keeps a named pipe open for as long as it lives.
 OWNER = """
 import os, sys
-from archive_pipeline.demo.process_groups import ProcessGroups
+from archive_pipeline.demo.sandbox import ProcessGroups
 with ProcessGroups() as processes:
     os.mkfifo(processes.directory / "pipe")
     processes.spawn("parent", ["sh", "-c", "sleep 600 > pipe & wait"], os.environ)
