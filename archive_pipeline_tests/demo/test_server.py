@@ -13,11 +13,14 @@ from archive_pipeline.errors import Failure
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
+# A child inherits ignored signals, so the owner resets the two that pytest may be ignoring. A shell starts
+# `make test &` with SIGINT ignored, and a Dagster run on the main thread copies that setting to SIGTERM.
 OWNER = """
 import signal, sys
 from archive_pipeline.demo.server import EmbeddedPostgres
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
 with EmbeddedPostgres({"fsync": "off"}) as server, server.connect() as connection:
     pids = [pid for (pid,) in connection.execute("SELECT pid FROM pg_stat_activity")]
     postmaster = (server.data_directory / "postmaster.pid").read_text().split()[0]
@@ -79,8 +82,20 @@ def test_a_failed_start_says_why_and_leaves_nothing():
     assert not server.sandbox.directory.exists()
 
 
-@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_nothing_outlives_the_owner(ending):
+@pytest.mark.parametrize(
+    ("ending", "ignored_by_pytest"),
+    [
+        (None, False),
+        (signal.SIGINT, False),
+        (signal.SIGINT, True),
+        (signal.SIGTERM, False),
+        (signal.SIGTERM, True),
+        (signal.SIGKILL, False),
+    ],
+)
+def test_nothing_outlives_the_owner(ending, ignored_by_pytest, cleanup):
+    if ignored_by_pytest:
+        cleanup.callback(signal.signal, ending, signal.signal(ending, signal.SIG_IGN))
     with subprocess.Popen(
         [sys.executable, "-c", OWNER],
         stdin=subprocess.PIPE,
@@ -93,7 +108,7 @@ def test_nothing_outlives_the_owner(ending):
         assert Path(directory).exists()
         if ending:
             os.killpg(owner.pid, ending)
-            owner.wait()
+            wait_until(lambda: owner.poll() is not None, "the owner to end")
         last_words, _ = owner.communicate()
     assert last_words == ("still up\n" if ending == signal.SIGINT else "")
     if ending in (None, signal.SIGINT):
