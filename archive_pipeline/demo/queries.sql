@@ -65,11 +65,6 @@ CREATE UNIQUE INDEX ON {vistory} (origin_id, revision);
 ALTER TABLE {vistory} ADD PRIMARY KEY (shard, id);
 CREATE INDEX ON {vistory} (valid_from, valid_to);
 
--- name: foreign_server
-CREATE EXTENSION IF NOT EXISTS postgres_fdw;
-CREATE SERVER {server} FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host {host}, port {port}, dbname {database});
-CREATE USER MAPPING FOR PUBLIC SERVER {server} OPTIONS (user {user}, password {password});
-
 -- name: dice
 -- Chance as a hash of what is being decided, so that the rows depend on the seed and not on the plan,
 -- the shard count or the threads.
@@ -303,17 +298,6 @@ FROM {origins} AS origin,
     LATERAL ({origin_timeline}) AS timeline
 WHERE origin.etalon_id = %(etalon_id)s
 ORDER BY origin.id, timeline.date
-
--- name: read_next_revisions
--- A declined revision keeps its number, which the unique index would not give out again.
-SELECT origin.id, (SELECT coalesce(max(revision), 0) + 1 FROM ({revisions}) AS revisions)
-FROM {origins} AS origin
-WHERE origin.etalon_id = %(etalon_id)s
-
--- name: read_last_update
-SELECT max(create_date)
-FROM {origins} AS origin, LATERAL ({revisions}) AS revisions
-WHERE origin.etalon_id = %(etalon_id)s AND approval = 'APPROVED'
 
 -- name: is_tangled
 -- Whether, in a group of revisions, a start and an end share a millisecond, or a period is inverted.

@@ -24,7 +24,7 @@ _ROUNDS = 3
 _SAMPLE = sql.SQL("SELECT id FROM {etalons} ORDER BY lsn LIMIT %s")
 
 
-def read_parts(store: PlatformStore, kind: Kind, shard: int) -> dict[str, sql.Composable]:
+def _read_parts(store: PlatformStore, kind: Kind, shard: int) -> dict[str, sql.Composable]:
     """What the reads are made of, so that one etalon's and the fingerprint's are the same SQL."""
     tables = store.tables(kind, shard)
     approval = sql.SQL("approval" if store.has_drafts else "'APPROVED'::text")
@@ -55,10 +55,9 @@ class ShardReader:
     ) -> None:
         self._connection = connection
         self._viewer = {"user": user, "approver": approver}
-        parts = read_parts(store, kind, shard)
+        parts = _read_parts(store, kind, shard)
         self._statements = {
-            name: _SQL[f"read_{name}"].format(**parts).as_bytes(connection)
-            for name in ("as_of", "timeline", "next_revisions", "last_update")
+            name: _SQL[f"read_{name}"].format(**parts).as_bytes(connection) for name in ("as_of", "timeline")
         }
 
     def as_of(self, etalon_id: UUID, date: datetime | str) -> list[TupleRow]:
@@ -71,13 +70,6 @@ class ShardReader:
         Starts are text, as they may be infinite.
         """
         return self._read("timeline", etalon_id)
-
-    def next_revisions(self, etalon_id: UUID) -> dict[UUID, int]:
-        return dict(self._read("next_revisions", etalon_id))
-
-    def last_update(self, etalon_id: UUID) -> datetime | None:
-        latest: datetime | None = self._read("last_update", etalon_id)[0][0]
-        return latest
 
     def _read(self, name: str, etalon_id: UUID, **values: Any) -> list[TupleRow]:
         values |= {"etalon_id": etalon_id, **self._viewer}
@@ -122,7 +114,7 @@ def fingerprint(store: PlatformStore) -> Fingerprint:
             connection.execute("SET jit = off; SET timezone = 'UTC'; SET datestyle = 'ISO'")
             for kind in store.kinds:
                 for shard in store.shards_on(node):
-                    parts = read_parts(store, kind, shard) | {"is_tangled": _SQL["is_tangled"]}
+                    parts = _read_parts(store, kind, shard) | {"is_tangled": _SQL["is_tangled"]}
                     rows = connection.execute(_SQL["fingerprint"].format(**parts))
                     etalons |= {(kind, etalon): Answers(count, digest) for etalon, count, digest in rows}
     return Fingerprint(etalons)

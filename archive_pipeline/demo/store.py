@@ -4,7 +4,6 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from itertools import permutations
 from typing import Literal
 
 from psycopg import sql
@@ -29,7 +28,6 @@ _CLASSIFIERS = ("okved", "okpd2", "segment")
 
 _SQL = statements_beside(__file__)
 _PARTITION = sql.SQL("CREATE TABLE {} PARTITION OF {} FOR VALUES IN ({})")
-_FOREIGN_PARTITION = sql.SQL("CREATE FOREIGN TABLE {} PARTITION OF {} FOR VALUES IN ({}) SERVER {}")
 # A payload is a slice of this much noise. That is far cheaper than making each, and no more compressible.
 _NOISE_BYTES = 1 << 18
 _MOST_THREADS = 8
@@ -149,21 +147,6 @@ def create_indexes(connection: Connection, store: PlatformStore, kind: Kind, sha
     connection.execute(_SQL["indexes"].format(**store.tables(kind, shard)))
     if store.layout == 2020:
         connection.execute(_SQL["indexes_2020"].format(**store.tables(kind, shard)))
-
-
-def link_nodes(store: PlatformStore) -> None:
-    """Give each node the other nodes' partitions, as postgres_fdw foreign tables."""
-    for node, other in permutations(store.nodes, 2):
-        server = sql.Identifier(f"node{store.nodes.index(other)}")
-        login = {"user": other.user, "password": other.password}
-        address = {"host": other.host, "port": str(other.port), "database": other.name}
-        with node.connect(autocommit=False) as connection:
-            connection.execute(_SQL["foreign_server"].format(server=server, **address, **login))
-            for kind in store.kinds:
-                for shard in store.shards_on(other):
-                    for role, partition in store.tables(kind, shard).items():
-                        parent = store.tables(kind)[role]
-                        connection.execute(_FOREIGN_PARTITION.format(partition, parent, shard, server))
 
 
 def _create_parents(connection: Connection, store: PlatformStore, kind: Kind) -> None:

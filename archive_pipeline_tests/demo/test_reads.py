@@ -1,5 +1,3 @@
-from datetime import UTC, datetime
-
 import pytest
 
 from archive_pipeline.demo.reads import ShardReader
@@ -38,8 +36,6 @@ def test_a_draft_counts_for_its_author_and_approvers_only(empty_store, viewer, a
         ("2020-01-01 00:00:00+00", answer),
         ("2021-01-01 00:00:00+00", 1),
     ]
-    assert reads.next_revisions(etalon.id) == {etalon.origins[0]: 5}
-    assert reads.last_update(etalon.id) == datetime(2021, 1, 2, tzinfo=UTC)
 
 
 def test_a_backdated_revision_wins_as_of_but_not_on_the_timeline(make_store):

@@ -2,8 +2,11 @@
 
 import secrets
 from dataclasses import replace
+from itertools import permutations
 
-from archive_pipeline.demo.store import CLASSIFIER_SCHEMA, PlatformStore, Recipe, generate, link_nodes
+from psycopg import sql
+
+from archive_pipeline.demo.store import CLASSIFIER_SCHEMA, PlatformStore, Recipe, generate
 from archive_pipeline_tests.support.store import Store
 
 SMALL = Recipe(
@@ -16,6 +19,28 @@ SMALL = Recipe(
     merged=0.02,
     authors=("admin", "оператор", "tab\tand\nnew line\r", "back\\slash \\N", "\\.\n'quoted' \"twice\""),
 )
+FOREIGN_SERVER = sql.SQL("""
+    CREATE EXTENSION IF NOT EXISTS postgres_fdw;
+    CREATE SERVER {server} FOREIGN DATA WRAPPER postgres_fdw
+        OPTIONS (host {host}, port {port}, dbname {name});
+    CREATE USER MAPPING FOR PUBLIC SERVER {server} OPTIONS (user {user}, password {password});
+""")
+FOREIGN_PARTITION = sql.SQL("CREATE FOREIGN TABLE {} PARTITION OF {} FOR VALUES IN ({}) SERVER {}")
+
+
+def link_nodes(store):
+    """Give each node the other nodes' partitions, as postgres_fdw foreign tables."""
+    for node, other in permutations(store.nodes, 2):
+        server = sql.Identifier(f"node{store.nodes.index(other)}")
+        login = {"user": other.user, "password": other.password}
+        address = {"host": other.host, "port": str(other.port), "name": other.name}
+        with node.connect(autocommit=False) as connection:
+            connection.execute(FOREIGN_SERVER.format(server=server, **address, **login))
+            for kind in store.kinds:
+                for shard in store.shards_on(other):
+                    for role, partition in store.tables(kind, shard).items():
+                        parent = store.tables(kind)[role]
+                        connection.execute(FOREIGN_PARTITION.format(partition, parent, shard, server))
 
 
 def unique_name(stem):
