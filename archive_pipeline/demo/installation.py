@@ -16,7 +16,7 @@ RECIPE = Recipe(etalons=1000, revisions=80)
 SHARDS = 4
 # The data is thrown away, and autovacuum would disturb the timed reads.
 SERVER_SETTINGS = {"fsync": "off", "autovacuum": "off", "jit": "off"}
-# Variables that start so are meant for the user's own databases and Dagster.
+# Variables with these prefixes are meant for the user's own databases and Dagster.
 REAL_DEPLOYMENT = ("PG", "DAGSTER_", "ARCHIVE_PIPELINE_")
 
 _OPERATIONS = """\
@@ -45,13 +45,6 @@ class Installation:
     properties: Path
 
 
-def forget_real_deployment() -> None:
-    """Drop the variables of `REAL_DEPLOYMENT`, for this process and its children."""
-    for name in list(os.environ):
-        if name.startswith(REAL_DEPLOYMENT) and name != BIN_VARIABLE:
-            del os.environ[name]
-
-
 def install(server: EmbeddedPostgres, recipe: Recipe = RECIPE) -> Installation:
     """The files lie in the server's sandbox, and so go when it does."""
     live, archive = server.create_database("unidata"), server.create_database("archive")
@@ -67,3 +60,10 @@ def install(server: EmbeddedPostgres, recipe: Recipe = RECIPE) -> Installation:
     server.sandbox.write(operations_file.FILE_NAME, _OPERATIONS)
     path = server.sandbox.write("backend.properties", javaproperties.dumps(properties, timestamp=False))
     return Installation(server, store, archive, path)
+
+
+def forget_real_deployment() -> None:
+    """Drop the variables of `REAL_DEPLOYMENT`, for this process and its children."""
+    for name in list(os.environ):
+        if name.startswith(REAL_DEPLOYMENT) and name != BIN_VARIABLE:
+            del os.environ[name]

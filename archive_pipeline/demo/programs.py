@@ -18,7 +18,7 @@ BIN_VARIABLE = "ARCHIVE_PIPELINE_POSTGRES_BIN"
 OLDEST_VERSION = 15
 _PACKAGED = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin")
 
-# Root's home is closed to the user who runs the server, and in /tmp anyone could plant programs.
+# Root caches here, because the server's user can't enter root's home, and anyone can write to /tmp.
 _ROOT_CACHE = Path("/var/cache")
 
 
@@ -128,7 +128,7 @@ def _own_cache() -> Path:
 
 
 async def _fetch(requirement: str, prefix: Path, downloads: Path) -> None:
-    # Imported late: it is large, and most machines never need it.
+    # rattler is imported here because it is large, and most machines never need it.
     import rattler
     from rattler.exceptions import SolverError
 
@@ -142,5 +142,5 @@ async def _fetch(requirement: str, prefix: Path, downloads: Path) -> None:
         await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
     except SolverError as error:
         raise Unavailable(f"it offers no {requirement} that fits this machine") from error
-    except Exception as error:  # Its errors have no base class of their own.
+    except Exception as error:  # rattler's errors share no base class.
         raise Unavailable(f"the download failed ({' '.join(str(error).split())})") from error

@@ -66,7 +66,7 @@ ALTER TABLE {vistory} ADD PRIMARY KEY (shard, id);
 CREATE INDEX ON {vistory} (valid_from, valid_to);
 
 -- name: dice
--- Chance as a hash of what is being decided, so that the rows depend on the seed and not on the plan,
+-- Each random choice is a hash of what is being decided, so the rows depend on the seed, and not on the plan,
 -- the shard count or the threads.
 SET jit = off;
 SET timezone = 'UTC';
@@ -77,12 +77,12 @@ CREATE FUNCTION pg_temp.bits(what text, etalon bigint, turn bigint) RETURNS bigi
 LANGUAGE sql IMMUTABLE
 RETURN hashint8extended(turn, hashint8extended(etalon, hashtextextended(what, {seed})));
 
--- From 0 up to 1.
+-- It returns a number from 0 up to 1.
 CREATE FUNCTION pg_temp.chance(what text, etalon bigint, turn bigint) RETURNS float8
 LANGUAGE sql IMMUTABLE
 RETURN (pg_temp.bits(what, etalon, turn) & 2147483647)::float8 / 2147483648::float8;
 
--- From 0 up to `choices`.
+-- It returns a number from 0 up to `choices`.
 CREATE FUNCTION pg_temp.pick(what text, etalon bigint, turn bigint, choices int) RETURNS int
 LANGUAGE sql IMMUTABLE
 RETURN floor(pg_temp.chance(what, etalon, turn) * choices)::int;
@@ -158,7 +158,7 @@ FROM planned, generate_series(0, origins - 1) AS origin, concat('EXT-', number, 
 ORDER BY origin, number
 
 -- name: fill_vistory
--- Every etalon's first edit, then every second one, and so on, which scatters an etalon over the heap.
+-- All first edits are inserted, then all second ones, and so on, which scatters each etalon over the heap.
 -- Its origins take turns. An origin's first revision is a plain one for the etalon's whole life.
 WITH edits AS (
     SELECT
@@ -235,7 +235,7 @@ FROM {vistory}
 WHERE origin_id = origin.id
 
 -- name: visible
--- Those that count for `viewer`.
+-- The revisions that count for `viewer`.
 SELECT * FROM ({revisions}) AS revisions
 WHERE approval <> 'DECLINED' AND (approval <> 'PENDING' OR viewer.approver OR created_by = viewer.name)
 

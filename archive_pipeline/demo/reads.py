@@ -1,4 +1,4 @@
-"""The platform's reads in SQL: their answers, a digest of all of them, and their time."""
+"""The platform's reads in SQL: one etalon's answers, a fingerprint of a whole store's, and their speed."""
 
 import timeit
 from collections.abc import Callable
@@ -22,22 +22,6 @@ _SQL = statements_beside(__file__)
 _RECORDS_A_SHARD = 50
 _ROUNDS = 3
 _SAMPLE = sql.SQL("SELECT id FROM {etalons} ORDER BY lsn LIMIT %s")
-
-
-def _read_parts(store: PlatformStore, kind: Kind, shard: int) -> dict[str, sql.Composable]:
-    """What the reads are made of, so that one etalon's and the fingerprint's are the same SQL."""
-    tables = store.tables(kind, shard)
-    approval = sql.SQL("approval" if store.has_drafts else "'APPROVED'::text")
-    revisions = _SQL["revisions"].format(approval=approval, **tables)
-    visible = _SQL["visible"].format(revisions=revisions)
-    picked = _SQL["origin_picked"].format(visible=visible)
-    return {
-        **tables,
-        "revisions": revisions,
-        "origin_as_of": _SQL["origin_as_of"].format(visible=visible),
-        "origin_picked": picked,
-        "origin_timeline": _SQL["origin_timeline"].format(picked=picked),
-    }
 
 
 class ShardReader:
@@ -76,9 +60,25 @@ class ShardReader:
         return self._connection.execute(self._statements[name], values).fetchall()
 
 
+def _read_parts(store: PlatformStore, kind: Kind, shard: int) -> dict[str, sql.Composable]:
+    """The SQL fragments that `ShardReader` and `fingerprint` share."""
+    tables = store.tables(kind, shard)
+    approval = sql.SQL("approval" if store.has_drafts else "'APPROVED'::text")
+    revisions = _SQL["revisions"].format(approval=approval, **tables)
+    visible = _SQL["visible"].format(revisions=revisions)
+    picked = _SQL["origin_picked"].format(visible=visible)
+    return {
+        **tables,
+        "revisions": revisions,
+        "origin_as_of": _SQL["origin_as_of"].format(visible=visible),
+        "origin_picked": picked,
+        "origin_timeline": _SQL["origin_timeline"].format(picked=picked),
+    }
+
+
 @dataclass(frozen=True)
 class Answers:
-    """One etalon's: how many there are, and a digest of them all."""
+    """How many answers an etalon's reads give, and a digest of them all."""
 
     count: int
     digest: str
@@ -129,7 +129,7 @@ class ReadTimes:
 
 
 def compare_read_times(store: PlatformStore, copy: EmbeddedDatabase) -> tuple[ReadTimes, ReadTimes]:
-    """The copy's and the store's. They take turns on each record, so the machine's load falls on both."""
+    """The copy's times, then the store's. They take turns on each record, so other load slows both alike."""
     today = datetime.now(UTC).replace(microsecond=0)
     (node,) = store.nodes
     with copy.connect() as in_copy, node.connect() as in_store:

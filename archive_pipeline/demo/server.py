@@ -34,7 +34,7 @@ class EmbeddedDatabase:
     host: str = LOOPBACK
 
     def connect(self, *, autocommit: bool = True, **options: Any) -> Connection:
-        # Spelled out, so that PG* variables meant for the user's real databases don't apply here.
+        # Each option is given, so that PG* variables meant for the user's real databases don't apply here.
         parameters: dict[str, Any] = {
             "host": self.host,
             "hostaddr": self.host,
@@ -152,7 +152,7 @@ class EmbeddedPostgres:
             "port": self.port,
             "unix_socket_directories": "",
         }
-        # In a file and not on the command line, where ALTER SYSTEM couldn't override them.
+        # The settings go into a file, because ALTER SYSTEM can't override those on the command line.
         lines = [f"{name} = {_quoted(value)}\n" for name, value in settings.items()]
         configuration = self.sandbox.write(
             "postgresql.conf", "".join(["include 'data/postgresql.conf'\n", *lines])

@@ -15,7 +15,7 @@ from archive_pipeline.postgres.statements import statements_beside
 DATA_SCHEMA = "org_unidata_mdm_data"
 CLASSIFIER_SCHEMA = "org_unidata_mdm_classifiers"
 
-# Each registry, with the relation type that leaves it.
+# Each registry is paired with the relation type that starts from its records.
 _REGISTRIES = (
     ("person", "works_for"),
     ("org", "subsidiary_of"),
@@ -28,7 +28,7 @@ _CLASSIFIERS = ("okved", "okpd2", "segment")
 
 _SQL = statements_beside(__file__)
 _PARTITION = sql.SQL("CREATE TABLE {} PARTITION OF {} FOR VALUES IN ({})")
-# A payload is a slice of this much noise. That is far cheaper than making each, and no more compressible.
+# Each payload is a slice of one random buffer, which is cheap to make and still doesn't compress.
 _NOISE_BYTES = 1 << 18
 _MOST_THREADS = 8
 
@@ -129,7 +129,25 @@ def _names(stems: list[str], count: int) -> list[str]:
     return [*stems[:count], *numbered]
 
 
-def create_tables(store: PlatformStore) -> None:
+def generate(store: PlatformStore, recipe: Recipe) -> None:
+    """Create the platform's tables in the store's empty databases, then fill, index and vacuum them."""
+    _create_tables(store)
+    noise = random.Random(recipe.seed).randbytes(_NOISE_BYTES + recipe.payload_bytes)
+    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        list(threads.map(lambda shard: _generate_shard(store, recipe, shard, noise), range(store.shards)))
+    finally:
+        threads.shutdown(cancel_futures=True)
+    for node in store.nodes:
+        with node.connect() as connection:
+            for kind in store.kinds:
+                connection.execute(
+                    "SELECT setval(pg_get_serial_sequence(%s, 'lsn'), %s, false)",
+                    [store.tables(kind)["etalons"].as_string(), recipe.etalons + 1],
+                )
+
+
+def _create_tables(store: PlatformStore) -> None:
     """Empty tables with no indexes yet. Each node gets the partitions of its own shards only."""
     for node in store.nodes:
         with node.connect(autocommit=False) as connection:
@@ -141,12 +159,6 @@ def create_tables(store: PlatformStore) -> None:
                 for shard in store.shards_on(node):
                     for role, partition in store.tables(kind, shard).items():
                         connection.execute(_PARTITION.format(partition, store.tables(kind)[role], shard))
-
-
-def create_indexes(connection: Connection, store: PlatformStore, kind: Kind, shard: int) -> None:
-    connection.execute(_SQL["indexes"].format(**store.tables(kind, shard)))
-    if store.layout == 2020:
-        connection.execute(_SQL["indexes_2020"].format(**store.tables(kind, shard)))
 
 
 def _create_parents(connection: Connection, store: PlatformStore, kind: Kind) -> None:
@@ -167,31 +179,13 @@ def _create_parents(connection: Connection, store: PlatformStore, kind: Kind) ->
     )
 
 
-def generate(store: PlatformStore, recipe: Recipe) -> None:
-    """Create the platform's tables in the store's empty databases, then fill, index and vacuum them."""
-    create_tables(store)
-    noise = random.Random(recipe.seed).randbytes(_NOISE_BYTES + recipe.payload_bytes)
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-    try:
-        list(threads.map(lambda shard: _generate_shard(store, recipe, shard, noise), range(store.shards)))
-    finally:
-        threads.shutdown(cancel_futures=True)
-    for node in store.nodes:
-        with node.connect() as connection:
-            for kind in store.kinds:
-                connection.execute(
-                    "SELECT setval(pg_get_serial_sequence(%s, 'lsn'), %s, false)",
-                    [store.tables(kind)["etalons"].as_string(), recipe.etalons + 1],
-                )
-
-
 def _generate_shard(store: PlatformStore, recipe: Recipe, shard: int, noise: bytes) -> None:
     with store.node_of(shard).connect() as connection:
         connection.execute(_SQL["dice"].format(seed=recipe.seed))
         for kind in store.kinds:
             if kind in recipe.kinds:
                 _fill(connection, store, recipe, kind, shard, noise)
-            create_indexes(connection, store, kind, shard)
+            _create_indexes(connection, store, kind, shard)
             partitions = sql.SQL(", ").join(store.tables(kind, shard).values())
             connection.execute(sql.SQL("VACUUM (ANALYZE) {}").format(partitions))
 
@@ -223,3 +217,9 @@ def _fill(
             _SQL["fill_vistory"].format(columns_2020=columns_2020, approval_state=approval_state, **tables),
             values,
         )
+
+
+def _create_indexes(connection: Connection, store: PlatformStore, kind: Kind, shard: int) -> None:
+    connection.execute(_SQL["indexes"].format(**store.tables(kind, shard)))
+    if store.layout == 2020:
+        connection.execute(_SQL["indexes_2020"].format(**store.tables(kind, shard)))

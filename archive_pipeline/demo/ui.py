@@ -24,6 +24,9 @@ from archive_pipeline.demo.server import EmbeddedDatabase, EmbeddedPostgres
 from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.system import PATH_VARIABLE
 
+if TYPE_CHECKING:
+    from dagster import DagsterInstance
+
 LOCATION = "archive_pipeline"
 _DEFINITIONS = "archive_pipeline.defs.definitions"
 _STORAGE_VARIABLE = "DAGSTER_STORAGE_URL"
@@ -32,16 +35,13 @@ _SCHEME = "postgresql+psycopg2"
 
 _LOOK_EVERY_SECONDS = 0.2
 
-if TYPE_CHECKING:
-    from dagster import DagsterInstance
-
 
 @dataclass(frozen=True)
 class Deployment:
     processes: ProcessGroups
     storage: EmbeddedDatabase
     port: int
-    # With it, `archive-pipeline run` shows in this deployment's UI.
+    # With these variables set, `archive-pipeline run` shows in this deployment's UI.
     environment: dict[str, str] = field(repr=False)
 
     @property
@@ -65,28 +65,29 @@ class Deployment:
         return DagsterInstance.local_temp(str(self.processes.directory), overrides=storage)
 
 
-def our_instance_settings() -> dict[str, Any]:
-    return dict(yaml.safe_load(files("archive_pipeline.defs").joinpath("dagster.yaml").read_bytes()))
+def serve(
+    properties: Path, server: EmbeddedPostgres, announce: Callable[[str], None], port: int | None = None
+) -> None:
+    """Calls `announce` with the UI's address once it answers, and returns on Ctrl-C or SIGTERM."""
+    asked_to_end = threading.Event()
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: asked_to_end.set()))
+        dagster = stack.enter_context(deployment(properties, server, _checked(port) if port else free_port()))
+        announced = False
+        while not asked_to_end.is_set():
+            dagster.processes.check()
+            if not announced and (announced := dagster.answers()):
+                announce(dagster.url)
+            time.sleep(_LOOK_EVERY_SECONDS)
 
 
-@contextmanager
-def dagster_home(
-    properties: Path, server: EmbeddedPostgres, port: int, settings: Mapping[str, object] | None = None
-) -> Iterator[Deployment]:
-    """An instance with its storage, and no program running yet. `settings` replace our dagster.yaml."""
-    storage = server.create_database(f"dagster_{secrets.token_hex(4)}")
-    with ProcessGroups() as processes:
-        home = processes.directory
-        in_postgres = {"storage": {"postgres": {"postgres_url": {"env": _STORAGE_VARIABLE}}}}
-        (home / "dagster.yaml").write_text(
-            yaml.safe_dump({**(settings or our_instance_settings()), **in_postgres})
-        )
-        environment = {
-            "DAGSTER_HOME": str(home),
-            _STORAGE_VARIABLE: storage.url(_SCHEME),
-            PATH_VARIABLE: str(properties.absolute()),
-        }
-        yield Deployment(processes, storage, port, environment)
+def _checked(port: int) -> int:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except (OSError, OverflowError) as error:
+        raise Refusal(f"The UI can't listen on port {port}: {error}. Choose another.") from None
+    return port
 
 
 @contextmanager
@@ -115,7 +116,7 @@ def deployment(
         workspace = {"load_from": [*other_locations, ours]}
         (processes.directory / "workspace.yaml").write_text(yaml.safe_dump(workspace))
         spawn("code server", "dagster", "code-server", "start", "--socket", str(code), "-m", _DEFINITIONS)
-        # The first to open the storage creates its tables, and two at once would collide.
+        # Opening the storage creates its tables. Do it now, or the daemon and the webserver would collide.
         dagster.instance().dispose()
         while not code.exists():
             processes.check()
@@ -125,26 +126,25 @@ def deployment(
         yield dagster
 
 
-def serve(
-    properties: Path, server: EmbeddedPostgres, announce: Callable[[str], None], port: int | None = None
-) -> None:
-    """Calls `announce` with the UI's address once it answers, and returns on Ctrl-C or SIGTERM."""
-    asked_to_end = threading.Event()
-    with ExitStack() as stack:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            stack.callback(signal.signal, number, signal.signal(number, lambda *_: asked_to_end.set()))
-        dagster = stack.enter_context(deployment(properties, server, _checked(port) if port else free_port()))
-        announced = False
-        while not asked_to_end.is_set():
-            dagster.processes.check()
-            if not announced and (announced := dagster.answers()):
-                announce(dagster.url)
-            time.sleep(_LOOK_EVERY_SECONDS)
+@contextmanager
+def dagster_home(
+    properties: Path, server: EmbeddedPostgres, port: int, settings: Mapping[str, object] | None = None
+) -> Iterator[Deployment]:
+    """An instance with its storage, and no program running yet. `settings` replace our dagster.yaml."""
+    storage = server.create_database(f"dagster_{secrets.token_hex(4)}")
+    with ProcessGroups() as processes:
+        home = processes.directory
+        in_postgres = {"storage": {"postgres": {"postgres_url": {"env": _STORAGE_VARIABLE}}}}
+        (home / "dagster.yaml").write_text(
+            yaml.safe_dump({**(settings or our_instance_settings()), **in_postgres})
+        )
+        environment = {
+            "DAGSTER_HOME": str(home),
+            _STORAGE_VARIABLE: storage.url(_SCHEME),
+            PATH_VARIABLE: str(properties.absolute()),
+        }
+        yield Deployment(processes, storage, port, environment)
 
 
-def _checked(port: int) -> int:
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except (OSError, OverflowError) as error:
-        raise Refusal(f"The UI can't listen on port {port}: {error}. Choose another.") from None
-    return port
+def our_instance_settings() -> dict[str, Any]:
+    return dict(yaml.safe_load(files("archive_pipeline.defs").joinpath("dagster.yaml").read_bytes()))

@@ -1,4 +1,4 @@
-"""Changing the editable system parameters in the platform's own file."""
+"""Changes the editable system parameters in the platform's own file, by replacing the file in one step."""
 
 import errno
 import fcntl
@@ -50,19 +50,14 @@ def change_settings(
     """Sets what was given and differs from the value in force. Every other byte of the file stays."""
     wanted = _wanted(threads, cluster_threads, truncate)
     target = _target(path)
-    with sole_writer(target):
+    with _sole_writer(target):
         file = read_properties(target)
         changes = _changes(target, file, wanted)
         for change in changes:
             file = file.with_value(change.key, _spell(change.new))
         if changes:
-            rewrite(target, file.to_bytes())
+            _rewrite(target, file.to_bytes())
     return changes
-
-
-def _target(path: Path) -> Path:
-    # Unlike Path.resolve, this leaves a loop of links for the read to report.
-    return Path(os.path.realpath(path))
 
 
 def _wanted(threads: int | None, cluster_threads: int | None, truncate: bool | None) -> dict[Key, int | bool]:
@@ -78,9 +73,14 @@ def _wanted(threads: int | None, cluster_threads: int | None, truncate: bool | N
     return {key: value for key, value in {**limits, Key.TRUNCATE: truncate}.items() if value is not None}
 
 
+def _target(path: Path) -> Path:
+    # Path.resolve would raise on a loop of links. This leaves the loop for the read to refuse in words.
+    return Path(os.path.realpath(path))
+
+
 def _changes(target: Path, file: PropertiesFile, wanted: dict[Key, int | bool]) -> list[Change]:
     reader = SettingsReader(file)
-    # Appending to some other file, or to one in UTF-16, would spoil it.
+    # A file without the node list is some other file, or is in UTF-16. Appending to it would spoil it.
     if Key.NODES not in dict(file.entries):
         raise Refusal(
             f"{target} has no {Key.NODES}. Is it the platform's file, in UTF-8? Nothing was changed."
@@ -93,7 +93,7 @@ def _changes(target: Path, file: PropertiesFile, wanted: dict[Key, int | bool]) 
         elif old != new:
             changes.append(Change(key, old, new))
     if changes:
-        require_writable(target)
+        _require_writable(target)
     return changes
 
 
@@ -101,8 +101,8 @@ def _spell(value: int | bool) -> str:
     return str(value).lower()
 
 
-def require_writable(path: Path) -> None:
-    # Root may write anything, so the mode is what tells that someone meant it to stay as it is.
+def _require_writable(path: Path) -> None:
+    # os.access lets root write anything, so the mode is checked too: it shows that the file should stay.
     for target in (path, path.parent):
         if not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
             raise Refusal(
@@ -112,8 +112,8 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
-    """Locks the file's directory, as a lock on the file would stay with the version that is replaced."""
+def _sole_writer(path: Path) -> Iterator[None]:
+    """Locks the directory. A lock on the file itself would be lost when the file is replaced."""
     try:
         directory = os.open(path.parent, os.O_RDONLY)
     except OSError as error:
@@ -126,7 +126,7 @@ def sole_writer(path: Path) -> Iterator[None]:
         os.close(directory)
 
 
-def rewrite(path: Path, content: bytes) -> None:
+def _rewrite(path: Path, content: bytes) -> None:
     """Swaps in the new content whole, with the file's owner, mode and extended attributes."""
     try:
         descriptor, name = mkstemp(prefix=f".{path.name}.", dir=path.parent)

@@ -67,10 +67,6 @@ def parse_nodes(text: str, references: References) -> tuple[Node, ...]:
     return tuple(nodes)
 
 
-def _mask(text: str) -> str:
-    return REFERENCE.sub(lambda reference: "\0" * len(reference[0]), text)
-
-
 def _entries(text: str, references: References) -> Iterator[tuple[str, References]]:
     """Each node's text. A reference in a node's place stands for one node or for several."""
     if len(text) > MAX_LIST_LENGTH:
@@ -84,7 +80,10 @@ def _entries(text: str, references: References) -> Iterator[tuple[str, Reference
 
 
 def _split(text: str) -> Iterator[str]:
-    """Cuts at every comma but those inside a password: after `user@`, before any host, with no node next."""
+    """Cuts the list at its commas.
+
+    A comma belongs to a password if it comes after `user@` and before the host, and no node starts after it.
+    """
     mask = _mask(text)
     start = 0
     for comma in re.finditer(",", mask):
@@ -93,6 +92,10 @@ def _split(text: str) -> Iterator[str]:
             yield text[start : comma.start()]
             start = comma.end()
     yield text[start:]
+
+
+def _mask(text: str) -> str:
+    return REFERENCE.sub(lambda reference: "\0" * len(reference[0]), text)
 
 
 def _parse_node(text: str, references: References) -> Node:
@@ -135,7 +138,7 @@ def _split_password(text: str, references: References) -> tuple[str, re.Match[st
 
 
 def _refuse_swallowed_fields(password: str, location: re.Match[str]) -> None:
-    """After a typo further right, a password would take in the fields between and go to the wrong host."""
+    """A typo after the password can make it swallow the next fields, and so be sent to the wrong host."""
     if _ANOTHER_HEAD.search(password):
         raise Refusal(f"It runs into the next node. Separate nodes with a comma. {_USE_A_REFERENCE}")
     if location["database"] is None and re.search(":.*@" if location["port"] else ":", password):

@@ -1,4 +1,8 @@
-"""A Java properties file: its entries, the references in their values, and its bytes."""
+"""A Java properties file, and the references in its values.
+
+`PropertiesFile` reads the entries, and changes one without touching any other byte. `References` resolves
+`#[name]` and `${NAME:default}` from the other properties and the environment.
+"""
 
 import os
 import re
@@ -59,7 +63,7 @@ class PropertiesFile:
             line = "".join(element.source for element in elements).count("\n") + 1
         else:
             return cls(BOM_UTF8 if content.startswith(BOM_UTF8) else b"", tuple(elements))
-        # Raised outside the handler, whose exception quotes a piece of what may be a password.
+        # This is raised outside the handler, because the original exception may quote a piece of a password.
         raise Refusal(
             f"The property at line {line} of {path} has \\u without four hexadecimal digits after it. "
             "Write a backslash as \\\\."
@@ -92,7 +96,7 @@ class PropertiesFile:
         text = self._text
         newline = next(reversed(re.findall(_NEWLINE, text)), "\n")
         line = f"{key}={value}{newline}"
-        # The last line may be unfinished, and continued by a backslash too: end it until ours stands alone.
+        # The last line may lack its newline, or end in a backslash. Add newlines until ours parses alone.
         while (elements := tuple(javaproperties.parse(text + line)))[-1].source != line:
             text += newline
         return replace(self, elements=elements)
@@ -150,7 +154,7 @@ class References:
             sources = [Source(name, True), Source(name, False)]
         for source in sources:
             text = os.getenv(source.name) if source.is_variable else self.properties.get(source.name)
-            # A value never stands for itself, so `db.password=#[db.password]` reaches the environment.
+            # Sources already followed are skipped, so `db.password=#[db.password]` reads the environment.
             if text is not None and source not in self.trail:
                 return Referent(text, source.is_variable, replace(self, trail=(*self.trail, source)))
         if reference["default"] is not None:

@@ -14,21 +14,12 @@ _TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?"
 _WINDOW = re.compile(rf"(?P<start>{_TIME})\s*[-‐‑–—−]\s*(?P<end>{_TIME})(?:\s+(?P<zone>\S+))?")
 
 
-def parse_zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        names = {known.lower(): known for known in available_timezones()}
-        if name.lower() in names:
-            return ZoneInfo(names[name.lower()])
-        advice = nearest(name, names.values())
-        hint = f" {advice}" if advice.endswith("?") and "/" in name else ""
-        raise Refusal(f"{name!r} is not a time zone's name, such as Europe/Moscow or UTC.{hint}") from None
-
-
 @dataclass(frozen=True)
 class Window:
-    """`start` and `end` are clock readings since the midnight before it opens. No zone is local time."""
+    """`start` and `end` are what the clock shows, counted from the midnight before the window opens.
+
+    With no `zone`, the clock is the host's.
+    """
 
     start: timedelta
     end: timedelta
@@ -60,12 +51,25 @@ class Window:
     def _first_reaches(self, reading: datetime) -> datetime:
         """The first moment at which the clock shows the reading, or jumps over it."""
         first, second = (int(reading.replace(tzinfo=self.zone, fold=fold).timestamp()) for fold in (0, 1))
-        if second < first:  # Only a skipped reading has them in this order, and the jump lies between.
+        # The two are in this order only if the clocks skip the reading. The jump then lies between them.
+        if second < first:
             first = second + bisect_left(range(second, first), reading, key=self._reading_at)
         return datetime.fromtimestamp(first, UTC)
 
     def _reading_at(self, timestamp: int) -> datetime:
         return datetime.fromtimestamp(timestamp, self.zone).replace(tzinfo=None)
+
+
+def parse_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        names = {known.lower(): known for known in available_timezones()}
+        if name.lower() in names:
+            return ZoneInfo(names[name.lower()])
+        advice = nearest(name, names.values())
+        hint = f" {advice}" if advice.endswith("?") and "/" in name else ""
+        raise Refusal(f"{name!r} is not a time zone's name, such as Europe/Moscow or UTC.{hint}") from None
 
 
 def _since_midnight(text: str) -> timedelta:

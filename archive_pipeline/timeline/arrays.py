@@ -1,7 +1,8 @@
 """Sorting, grouping and range queries over whole columns.
 
-A range `[first, stop)` is the union of two blocks whose size is a power of two, one at each end. Both
-functions walk a sparse table of such blocks and hold one level of it at a time: O(n log n) time, O(n) memory.
+The range queries are `greatest_per_segment` and `least_per_range`. A range `[first, stop)` is the union of
+two blocks whose size is a power of two, one at each end. Both queries walk a sparse table of such blocks, and
+hold one level of it at a time, which takes O(n log n) time and O(n) memory.
 """
 
 import numpy as np
@@ -54,7 +55,7 @@ def ranks(*columns: Integers) -> Integers:
 
 
 def _sort_key(key: Integers, *columns: Integers) -> Integers:
-    """Pack columns into one that sorts as they do. A column too wide to fit gives way to its ranks."""
+    """Pack columns into one that sorts as they do. A column too wide to fit is replaced by its ranks."""
     if not len(key):
         return key
     for column in columns:

@@ -1,6 +1,9 @@
-"""Which revisions lie wholly under higher revisions of their origin, also where it is backdated.
+"""Which revisions are hidden by higher revisions of their origin.
 
-Rows are sorted by origin and revision, and origins are numbered from 0.
+A revision is `covered` when higher ones together span its period. In an origin whose `create_date`s are
+`out_of_order` that is not enough, and the revision must be `twinned`.
+
+Unless a function says otherwise, rows are sorted by origin and revision, and origins are numbered from 0.
 """
 
 import numpy as np
@@ -24,7 +27,7 @@ _INFINITY = np.iinfo(np.int64).max
 def covered(revisions: Revisions, among: Mask) -> Mask:
     """The rows of `among` that its higher rows cover. Rows are settled, and sorted by origin and revision."""
     rows = np.flatnonzero(among)
-    # The fast path: most revisions have the period of the next one, which then stands in for them.
+    # Most revisions have the same period as the next one. They are covered, and need no more work.
     rows = rows[~same_as_next(revisions.origin[rows], revisions.valid_from[rows], revisions.valid_to[rows])]
     result = among.copy()
     result[rows] = False
@@ -76,7 +79,7 @@ def twinned(revisions: Revisions, among: Mask) -> Mask:
     rows = np.flatnonzero(among)
     period = (revisions.origin, revisions.valid_from, revisions.valid_to)
     created = revisions.create_date[rows]
-    # The fast path: the next revision is a twin, and so a twin of all that this one is a twin of.
+    # A row whose next revision is its twin needs no more work. That twin also serves the rows below it.
     rows = rows[~(same_as_next(*(column[rows] for column in period)) & (np.roll(created, -1) >= created))]
 
     # Within a period, latest first, a row has a twin when a higher row precedes it.

@@ -1,4 +1,4 @@
-"""What the rule reads of revisions, one array per column, and what it can decide."""
+"""The rule's input and output: `Revisions`, with one array per column, and a `Verdict` for each row."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,15 +14,10 @@ MILLISECOND = 1000
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 
-def to_microseconds(moment: datetime) -> int:
-    """An aware moment as PostgreSQL stores it: microseconds since 2000-01-01 UTC."""
-    return (moment - _EPOCH) // timedelta(microseconds=1)
-
-
 class State(IntEnum):
     """A revision's approval and status in one. `DECLINED` wins over any status."""
 
-    APPROVED = 0  # and ACTIVE or INACTIVE
+    APPROVED = 0  # Its status is ACTIVE or INACTIVE.
     DECLINED = 1
     PENDING = 2
     MERGED = 3
@@ -62,6 +57,11 @@ class Revisions:
 
     def in_state(self, state: State) -> Mask:
         return np.equal(self.state, np.uint8(state))
+
+
+def to_microseconds(moment: datetime) -> int:
+    """An aware moment as PostgreSQL stores it: microseconds since 2000-01-01 UTC."""
+    return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
 class Verdict(IntEnum):

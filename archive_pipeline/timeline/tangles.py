@@ -27,7 +27,7 @@ def tangled(revisions: Revisions) -> Mask:
     Declined rows don't count. The start and the end may be those of one row, or of different origins.
     """
     counted = ~revisions.in_state(State.DECLINED)
-    # The fast path: most revisions have the period of the next one, which then stands in for them.
+    # Most revisions have the same period as the next one, and so add no start or end of their own.
     repeated = same_as_next(revisions.etalon, revisions.valid_from, revisions.valid_to) & np.roll(counted, -1)
     rows = np.flatnonzero(counted & ~repeated)
     # The division rounds down, also before 2000. No finite timestamp is within a millisecond of either end of
@@ -51,7 +51,7 @@ def enclosed(revisions: Revisions, among: Mask) -> Mask:
     """The rows of `among` whose period lies, to the microsecond, within that of one of its higher rows."""
     rows = np.flatnonzero(among)
     period = (revisions.origin, revisions.valid_from, revisions.valid_to)
-    # The fast path: the next revision has the same period, and so encloses all that this one does.
+    # A row with the same period as the next is enclosed by it, and so is all that the row encloses.
     rows = rows[~same_as_next(*(column[rows] for column in period))]
     result = among.copy()
     result[rows] = _within_a_higher_row(*(column[rows] for column in period))
@@ -69,12 +69,12 @@ def _within_a_higher_row(origin: Integers, valid_from: Integers, valid_to: Integ
     end = ranks(valid_to) + 1
     result = np.zeros(count, dtype=np.bool_)
 
-    # A row comes after every higher one that starts no later.
+    # In this order, a row comes after every higher row that starts no later.
     rows = sort_order(origin, valid_from, -height)
     for level in reversed(range(int(height.max(initial=0)).bit_length())):
         heights, ends = height[rows], end[rows]
         upper = (heights >> level & 1).astype(np.bool_)
-        # Each pair of halves is lifted above those before it, so that one running maximum serves them all.
+        # Each pair of halves gets a larger offset than the last, so one running maximum serves all pairs.
         lift = run_numbers(origin[rows], heights >> (level + 1)) * (count + 1)
         furthest_upper_end = np.maximum.accumulate(lift + ends * upper) - lift
         result[rows[~upper & (furthest_upper_end >= ends)]] = True
