@@ -110,7 +110,7 @@ class Throttle:
 
         def tell(reason: str) -> None:
             if time.monotonic() >= began + _SILENT_WAIT_SECONDS:
-                self._say("limits" if self.slots.problem else "slots", reason)
+                self._say("limits" if reason == self.slots.problem else "slots", reason)
 
         return self.slots.take(tell)
 

@@ -48,7 +48,7 @@ def check(rows, expected, policy=KEEP_ONE, recent_since=None):
     """Hold both the analyzer and the model to the expected verdicts."""
     assert verdicts(rows, policy, recent_since) == expected
     gone = {row for row, verdict in zip(rows, expected, strict=True) if verdict is LEAVES}
-    assert model.leaving(rows, **vars(policy), recent_since=recent_since) == gone
+    assert model.leaving(rows, **vars(policy) | {"recent_since": recent_since}) == gone
     assert model.reads(set(rows) - gone) == model.reads(rows)
 
 

@@ -76,7 +76,7 @@ def test_exactly_what_the_rule_says_leaves():
     seen = Counter()
     for random, rows in blocks(400):
         policy, recent_since = random_policy(random), random_recent_since(random)
-        expected = model.leaving(rows, **vars(policy), recent_since=recent_since)
+        expected = model.leaving(rows, **vars(policy) | {"recent_since": recent_since})
         assert leaving(rows, policy, recent_since) == expected
         seen.update(verdicts(rows, policy, recent_since))
     assert {verdict for verdict in Verdict if seen[verdict] < 100} == {Verdict.HELD}
