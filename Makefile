@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command 'make lock'
 
-.PHONY: help install demo demo-ui test test-system test-all lint bench soak reference lock
+.PHONY: help install demo demo-ui test test-slow test-all lint bench soak reference lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -19,12 +19,12 @@ demo: $(INSTALLED) ## Archive a generated store, and show before and after
 demo-ui: $(INSTALLED) ## Open Dagster's UI on a generated store
 	@$(BIN)/archive-pipeline demo --ui
 
-test: $(INSTALLED) ## Run the tests that need only Python and PostgreSQL
-	@echo 'make test-all also runs the system_programs tests, which need chromium, redis-server, pgbouncer and pg_repack.'
-	$(PYTEST) -m 'not system_programs' $(ARGS)
+test: $(INSTALLED) ## Run the quicker tests, which need only Python and PostgreSQL
+	@echo 'make test-all also runs the slow tests, and those that need chromium, redis-server, pgbouncer or pg_repack.'
+	$(PYTEST) -m 'not slow and not system_programs' $(ARGS)
 
-test-system: $(INSTALLED) ## Run the tests that need chromium, redis-server, pgbouncer or pg_repack
-	$(PYTEST) -m system_programs $(ARGS)
+test-slow: $(INSTALLED) ## Run the tests that `make test` leaves out
+	$(PYTEST) -m 'slow or system_programs' $(ARGS)
 
 test-all: $(INSTALLED) ## Run every test
 	$(PYTEST) $(ARGS)

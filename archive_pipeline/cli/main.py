@@ -1,4 +1,4 @@
-"""Reading a command's flags more strictly than Typer does."""
+"""The `archive-pipeline` command."""
 
 import gc
 import io
@@ -27,6 +27,8 @@ _FLAG = re.compile(r"--[a-z][a-z-]*(=.*)?")
 
 
 class StrictCommand(TyperCommand):
+    """Reads a command's flags more strictly than Typer does."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """With --json, a mistake in the flags gets its document as any other refusal does."""
         output = Output(as_json="--json" in args)

@@ -1,4 +1,4 @@
-"""The transactions that lock a shard or its rows. The platform never waits long for one."""
+"""The live transactions that lock rows. The platform never waits long for one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""A table for people, which the terminal, Dagster and a forecast's page each draw in their own way."""
+"""What an operation did, by kind, scope and shard, and the words and tables that tell of it."""
 
 import threading
 from collections import defaultdict
@@ -31,6 +31,8 @@ DAMAGED_REMEDY = (
 
 
 class TextTable(NamedTuple):
+    """A table for people, which the terminal, Dagster and a forecast's page each draw in their own way."""
+
     # Empty for none.
     title: str
     # One that starts with `>` heads a column of numbers.

@@ -1,4 +1,4 @@
-"""Field types that take a value or its spelling as text, and none of pydantic's looser guesses."""
+"""The operation parameters: one model behind Dagster's run config, the flags and operations.yaml."""
 
 import re
 import reprlib

@@ -1,1 +1,1 @@
-"""The live database: its catalog, its scopes, loading revisions, taking rows out, and holds."""
+"""The live database: its layout, its revisions, and our holds in it."""

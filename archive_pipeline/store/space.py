@@ -1,7 +1,4 @@
-"""The disk space of a live partition: its growth, its vacuum, and what a rewrite would return.
-
-It is worked out from the rows themselves, so it needs no extension and no statistics.
-"""
+"""The disk space of a live partition: its growth, its vacuum, and what a rewrite would return."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -99,6 +96,7 @@ def filenode_of(database: Database, shard: LiveShard) -> int:
 
 
 def estimate_space(database: Database, shard: LiveShard) -> SpaceEstimate:
+    """It is worked out from the rows themselves, so it needs no extension and no statistics."""
     with database.reading() as live:
         [(total, heap, toast, toast_index, fill)] = live.rows(_SQL["files"], shard.vistory.regclass)
         btrees = live.rows(_SQL["btrees"], shard.vistory.regclass)

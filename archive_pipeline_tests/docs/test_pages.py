@@ -66,3 +66,15 @@ def test_the_queries_on_the_archive_find_rows(store):
     store.configure("live")
     archive(store)
     assert [bool(store.query(text)) for _, text in blocks("docs/archive.md")] == [True] * 3
+
+
+def test_the_architecture_names_files_and_definitions_that_exist():
+    text = text_of("ARCHITECTURE.md")
+    files = [path for root in reference.ROOT.glob("archive_pipeline*") for path in root.rglob("*.*")]
+    for name in re.findall(r"`([\w/]+\.(?:py|sql))`", text):
+        assert any(path.match(name) for path in files), name
+    tour = re.findall(r"^\| `([\w/]+\.py)` \| ((?:`[\w.]+`,? )+)\|", text, re.M)
+    assert len(tour) == 6
+    for name, definitions in tour:
+        for definition in re.findall(r"(\w+)`", definitions):
+            assert f"def {definition}(" in text_of(f"archive_pipeline/{name}"), (name, definition)

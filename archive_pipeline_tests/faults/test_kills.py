@@ -7,6 +7,8 @@ import pytest
 
 from archive_pipeline_tests.faults.scene import ARCHIVE_STEPS, SHARD_LOCK, Step
 
+pytestmark = pytest.mark.slow
+
 RUN = ["run", "--keep-single-period", 1, "--keep-multi-period", 1, "--revision-block-size", 50]
 
 

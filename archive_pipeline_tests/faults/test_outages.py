@@ -15,6 +15,8 @@ from archive_pipeline_tests.support.proxy import COMMIT
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 OTHER_STEPS = {
     "reading the catalog": Step("live", "client", b"relpartbound"),
     "looking for the archive": Step("archive", "client", b"default_transaction_read_only"),

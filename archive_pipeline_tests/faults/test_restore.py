@@ -13,6 +13,8 @@ from archive_pipeline_tests.support.proxy import COMMIT
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 BATCH = 5
 DELETE = b"WITH gone AS"
 

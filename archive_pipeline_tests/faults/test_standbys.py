@@ -15,6 +15,8 @@ from archive_pipeline_tests.support.replica import Replica
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 OUR_LOCKS = """SELECT FROM pg_locks JOIN pg_stat_activity USING (pid)
                WHERE application_name = 'archive-pipeline' AND datname = current_database()
                  AND locktype IN ('advisory', 'transactionid')"""

@@ -12,7 +12,7 @@ _MAIN = "from archive_pipeline.cli.main import main; main()"
 
 
 @cache
-def _source(version):
+def released_source(version):
     directory = tempfile.TemporaryDirectory()
     packed = subprocess.run(
         ["git", "archive", COMMITS[version], "archive_pipeline"],
@@ -26,5 +26,5 @@ def _source(version):
 
 def released_cli(store, *arguments, version=1, expect=0):
     """`store.cli`, with the code of that format version."""
-    environment = {"PYTHONPATH": _source(version).name}
+    environment = {"PYTHONPATH": released_source(version).name}
     return store.cli("-c", _MAIN, *arguments, program=sys.executable, env=environment, expect=expect)

@@ -1,7 +1,4 @@
-"""The counts of a forecast, and what moving those revisions costs.
-
-The constants are fitted to real runs: benchmarks/forecast_accuracy.py repeats the comparison.
-"""
+"""The counts of a forecast, and what moving those revisions costs."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
@@ -40,7 +37,8 @@ OVERSIZED = len(Verdict)
 _PAGE_BYTES = 8192
 _TOAST_CHUNK_BYTES = 1996
 _INDEX_ENTRIES_PER_PAGE = 150
-# An archived row has four more columns, enums as text, and an index entry.
+# The next constants are fitted to real runs, which benchmarks/forecast_accuracy.py repeats.
+# An archived row has five more columns, enums as text, and an index entry.
 _DISK_PER_REVISION, _DISK_PER_BYTE = 150, 1.04
 # The wider a row, the more of its page stays empty, up to about half a TOAST chunk.
 _SLACK_PER_BYTE_SQUARED, _MOST_SLACK = 1e-4, 1000

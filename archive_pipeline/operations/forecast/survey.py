@@ -1,7 +1,4 @@
-"""Making a forecast. It only reads, and only the live store.
-
-Each name's etalons are counted exactly, and its figures are scaled up from those that were read.
-"""
+"""Making a forecast, from all blocks or a sample of them. It only reads, and only the live store."""
 
 import random
 from collections import Counter, defaultdict
@@ -260,7 +257,10 @@ def sampled_block_size(etalons: int, fraction: float) -> int:
 def estimate(
     throttle: Throttle, reader: BlockReader, names: Names, block_size: int, fraction: float
 ) -> tuple[dict[str, Figures], int]:
-    """The figures by etalon name, and the number of etalons that they rest on."""
+    """The figures by etalon name, and the number of etalons that they rest on.
+
+    Each name's etalons are counted exactly, and its figures are scaled up from those that were read.
+    """
     wanted: Counter[str] = Counter()
     all_etalons = 0
     for shard, of_shard in names.items():

@@ -11,6 +11,8 @@ from archive_pipeline_tests.support.history import hold, purge, restore, verify
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.writes import Revision
 
+pytestmark = pytest.mark.slow
+
 RECORDS, ROUNDS, NAMED_PURGES = 24, 3, 5
 
 
