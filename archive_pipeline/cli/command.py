@@ -30,11 +30,19 @@ def reporting(as_json: bool) -> Iterator[Output]:
 
 
 @contextmanager
-def command(properties: Path | None, as_json: bool) -> Iterator[tuple[Session, Output]]:
-    """Ctrl-C and SIGTERM request the session's stop, so the work ends cleanly and is still reported."""
+def command(
+    properties: Path | None, as_json: bool, *, despite_limits: bool = False
+) -> Iterator[tuple[Session, Output]]:
+    """Ctrl-C and SIGTERM request the session's stop, so the work ends cleanly and is still reported.
+
+    `despite_limits` is for a command that must work while an invalid thread limit pauses the others.
+    """
     received: list[int] = []
     try:
-        with reporting(as_json) as output, Session(properties_path(properties)) as session:
+        with (
+            reporting(as_json) as output,
+            Session(properties_path(properties), midway=despite_limits) as session,
+        ):
 
             def request_stop(number: int, _: FrameType | None) -> None:
                 received.append(number)

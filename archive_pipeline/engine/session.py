@@ -202,7 +202,8 @@ class Execution:
     def _beat(self, execution_id: int) -> None:
         status, message = self._session.archive.journal.beat(execution_id)
         if status is not Status.STARTED and not self._left and not self._session.stop.reason:
-            self.ended_as = status
+            # Work that was cut off is never COMPLETED, whatever someone wrote into its row.
+            self.ended_as = Status.STOPPED if status is Status.COMPLETED else status
             self._session.stop.request(message)
 
 

@@ -8,8 +8,9 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
@@ -56,7 +57,7 @@ class Slots:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._settings = session.settings
-        self._content = b""
+        self._content: bytes | None = None
         self._problem: str | None = None
         self._host_lock_class = lock_class(f"slot on {socket.gethostname()}")
         self._one_reader, self._one_waiter = threading.Lock(), threading.Lock()
@@ -95,30 +96,36 @@ class Slots:
             return slot
 
     @contextmanager
-    def take_all(self, while_waiting: Callable[[str], None]) -> Iterator[None]:
-        """Keeps our other operations out. They wait as they do for any slot, with no transaction."""
-        self._reread()
-        gather = _SQL["gather"].format(
-            compaction=lock_class("compaction"),
-            cluster=CLUSTER_LOCK_CLASS,
-            limit=self._settings.cluster_threads,
+    def take_all(self, while_waiting: Callable[[str], None]) -> Iterator[bool]:
+        """Keeps our other operations out. It collects the slots as they come free.
+
+        It yields False, perhaps with only some of them, if a limit becomes invalid meanwhile.
+        """
+        gather = partial(
+            _SQL["gather"].format, compaction=lock_class("compaction"), cluster=CLUSTER_LOCK_CLASS
         )
         # After a stop the slots are held a little longer, while pg_repack's trigger is removed.
         with self._session.store.home.reading(_BESIDE_REPACK, stoppable=False) as home:
-            while not home.value(gather):
+            while not (problem := self.problem) and not home.value(
+                gather(limit=self._settings.cluster_threads)
+            ):
                 while_waiting("another operation has a block in flight.")
                 self._session.stop.sleep(_GATHER_EVERY_SECONDS)
-            yield
+            yield not (problem or self.problem)
 
     def _reread(self) -> None:
         path = self._settings.path
-        with self._one_reader, suppress(Refusal):
-            # Parsing takes milliseconds, and this runs before every batch.
-            if (content := read_bytes(path)) == self._content:
-                return
-            if (problem := thread_limit_problem(path)) is None:
-                self._settings = load_settings(path)
-            self._problem, self._content = problem and f"in {path}, {problem}", content
+        with self._one_reader:
+            try:
+                # Parsing takes milliseconds, and this runs before every batch.
+                if (content := read_bytes(path)) == self._content:
+                    return
+                if (problem := thread_limit_problem(path)) is None:
+                    self._settings = load_settings(path)
+                self._problem, self._content = problem and f"in {path}, {problem}", content
+            except Refusal as refusal:
+                # The file may be in the middle of an edit. That neither begins a pause nor ends one.
+                self._problem, self._content = self._problem and str(refusal), None
 
     def _try(self) -> Slot | None:
         # Literals, because a bind parameter would pin the transaction's snapshot and block vacuum.

@@ -20,7 +20,7 @@ from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import Slot, Slots
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.errors import Transient
+from archive_pipeline.postgres.errors import Transient, retry
 from archive_pipeline.postgres.server import Replica, replicas
 from archive_pipeline.settings.parameters import Parameters
 
@@ -76,11 +76,17 @@ class Throttle:
     @contextmanager
     def alone(self, *, revisions: int, writes_to: Sequence[Database]) -> Iterator[None]:
         """For work during which none of our other operations may have a slot."""
+        session = self.session
         self.wait(revisions, writes_to)
-        with self.slots.take_all(lambda reason: self._say("slots", reason)):
-            self._remind_at.pop("slots", None)
-            self.session.stop.check()
-            yield
+        while True:
+            with self.slots.take_all(partial(self.say, "slots")) as has_all:
+                # Collecting the slots can take long, so the replicas may have fallen behind since.
+                if has_all and not session.retry(partial(self._lag.reason_to_wait, writes_to)):
+                    self._remind_at.pop("slots", None)
+                    session.stop.check()
+                    yield
+                    return
+            self.wait(0, writes_to)
 
     def wait(
         self, revisions: int, writes_to: Sequence[Database] = (), let_go: Callable[[], None] = lambda: None
@@ -91,15 +97,21 @@ class Throttle:
             session.retry(session.identity.advance_if_due)
         if (seconds := session.retry(partial(self._seconds_until_due, revisions))) > 0:
             let_go()
-            if seconds >= _SILENT_WAIT_SECONDS:
-                self._say("rate", f"max_revisions_per_second is {self._rate:g}.")
-            session.stop.sleep(seconds)
+            while seconds > 0:
+                if seconds >= _SILENT_WAIT_SECONDS:
+                    self.say(
+                        "rate",
+                        f"max_revisions_per_second is {self._rate:g}, "
+                        f"so the next step is due in {seconds:.0f} s.",
+                    )
+                session.stop.sleep(min(seconds, REMIND_EVERY_SECONDS))
+                seconds -= REMIND_EVERY_SECONDS
         while True:
             lag = session.retry(partial(self._lag.reason_to_wait, writes_to))
             problem = self.slots.problem
             if writes_to:
-                self._say("replicas", lag, when_over="The replicas have caught up. Going on.")
-            self._say("limits", problem, when_over="The thread limits are valid again. Going on.")
+                self.say("replicas", lag, when_over="The replicas have caught up. Going on.")
+            self.say("limits", problem, when_over="The thread limits are valid again. Going on.")
             if not (lag or problem):
                 return
             let_go()
@@ -110,7 +122,7 @@ class Throttle:
 
         def tell(reason: str) -> None:
             if time.monotonic() >= began + _SILENT_WAIT_SECONDS:
-                self._say("limits" if reason == self.slots.problem else "slots", reason)
+                self.say("limits" if reason == self.slots.problem else "slots", reason)
 
         return self.slots.take(tell)
 
@@ -125,7 +137,7 @@ class Throttle:
             self._paced_until = max((self._paced_until or now) + revisions / self._rate, now)
             return self._paced_until - now
 
-    def _say(self, cause: str, reason: str | None, when_over: str = "") -> None:
+    def say(self, cause: str, reason: str | None, when_over: str = "") -> None:
         """The operation's threads speak as one. No `reason` means that the wait is over."""
         with self._lock:
             if reason is None:
@@ -151,13 +163,26 @@ class Permit:
 
         `revisions` count against the rate. We wait for the replicas of `writes_to`.
         """
+        throttle, waited = self._throttle, 0.0
+        failing_since = None
 
         def attempt() -> Result:
-            self._hold_slot()
-            return work()
+            nonlocal waited, failing_since
+            try:
+                began = time.monotonic()
+                self._hold_slot()
+                waited += time.monotonic() - began
+                return work()
+            except Transient as error:
+                failing_since = failing_since or time.monotonic()
+                if time.monotonic() >= failing_since + _SILENT_WAIT_SECONDS:
+                    throttle.say("errors", f"{str(error).rstrip('.')}. We try again.")
+                self.release_slot()
+                raise
 
-        self._throttle.wait(revisions, writes_to, self.release_slot)
-        return self._throttle.session.retry(attempt)
+        throttle.wait(revisions, writes_to, self.release_slot)
+        # The time that we wait for a slot does not count towards giving up on the error.
+        return retry(attempt, throttle.session.stop.sleep, clock=lambda: time.monotonic() - waited)
 
     def in_background(self, work: Callable[[], Result]) -> Future[Result]:
         """Call it from within `run`. The slot is not given up before this work has ended too."""

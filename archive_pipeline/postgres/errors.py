@@ -83,7 +83,10 @@ def before_any_write() -> Iterator[None]:
 
 
 def retry(
-    attempt: Callable[[], Result], sleep: Callable[[float], None], patience: float = PATIENCE_SECONDS
+    attempt: Callable[[], Result],
+    sleep: Callable[[float], None],
+    patience: float = PATIENCE_SECONDS,
+    clock: Callable[[], float] = time.monotonic,
 ) -> Result:
     """Repeats `attempt`, with backoff, for `patience` seconds from its first transient error."""
     pause = _FIRST_PAUSE_SECONDS
@@ -92,8 +95,8 @@ def retry(
         try:
             return attempt()
         except Transient as error:
-            give_up_at = give_up_at or time.monotonic() + patience
-            if time.monotonic() >= give_up_at:
+            give_up_at = give_up_at or clock() + patience
+            if clock() >= give_up_at:
                 raise DatabaseFailure(f"{error}\nWe tried again for {patience:g} seconds.") from None
         sleep(pause * random.uniform(0.5, 1))
         pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)

@@ -135,6 +135,72 @@ def test_a_limit_of_0_pauses_a_run_between_two_batches_of_one_block(store, targe
     notices.wait_for("valid again")
 
 
+def test_a_batch_that_is_being_repeated_says_why_and_obeys_a_pause(store):
+    store.configure("truncate")
+    notices, live = Notices(), store.live_rows()
+    maintenance = store.connect(autocommit=False)
+    maintenance.execute("LOCK TABLE org_unidata_mdm_data.record_vistory IN SHARE MODE")
+    with session_on(store) as session:
+        running = in_background(do, "run", store, session, notices)
+        assert "lock" in notices.wait_for("We try again.")
+        store.configure("truncate", limits(0, 1))
+        notices.wait_for("data.threads is not valid")
+        maintenance.rollback()
+        time.sleep(0.5)
+        assert store.live_rows() == live and not store.query(OUR_TRANSACTIONS)
+
+        store.configure("truncate")
+        running.result(60)
+
+
+def test_a_compaction_does_not_take_the_slot_that_a_pause_has_freed(store):
+    store.add_etalon(3000)
+    archive(store)
+    notices = Notices()
+    with session_on(store) as session, session_on(store) as rival:
+        candidates = compact.plan(session, Parameters(), notices, allow_locks=True)
+        slot = Slots(rival).take()
+        try:
+            running = in_background(
+                compact.rewrite, session, candidates, Parameters(), LAUNCH, notices, allow_locks=True
+            )
+            notices.wait_for("block in flight")
+            store.configure("other", limits(0, 1))
+        finally:
+            slot.release()
+        notices.wait_for("data.threads is not valid")
+        assert not running.done() and not store.query(OUR_TRANSACTIONS)
+
+        store.configure("other")
+        assert running.result(60).returned > 0
+
+
+def test_a_hold_can_be_added_and_the_status_read_during_a_pause(store):
+    store.configure("other", limits(0, 1))
+    store.cli("hold", "add", str(store.kept.id), expect=0)
+    store.cli("status", expect=0)
+    store.cli("verify", expect=2)
+
+
+def test_a_pause_names_the_mistake_that_the_file_has_now(store):
+    with session_on(store) as session:
+        slots = Slots(session)
+        store.configure("other", {"data.truncate": "no"})
+        assert slots.problem is None
+        store.configure("other", limits(0, 1))
+        assert "not '0'" in slots.problem
+        store.configure("other", {"data.truncate": "no"})
+        assert "not 'no'" in slots.problem and "not '0'" not in slots.problem
+
+
+def test_a_long_wait_for_the_rate_is_told_of_again(store, monkeypatch):
+    monkeypatch.setattr(throttle, "REMIND_EVERY_SECONDS", 0.2)
+    notices = Notices()
+    with session_on(store) as session:
+        throttle.Throttle(session, Parameters(max_revisions_per_second=1), notices).wait(1)
+    assert len(notices.said) > 2
+
+
 def test_a_running_restore_obeys_a_lowered_limit(store):
     store.configure("other", limits(2, 2))
     notices, live = Notices(), len(store.live_rows())
@@ -159,7 +225,7 @@ def test_it_keeps_the_rate_and_says_so(store, command, monkeypatch):
     with session_on(store) as session:
         do(command, store, session, notices, max_revisions_per_second=30)
     assert time.monotonic() - began >= 1
-    assert "Waiting: max_revisions_per_second is 30." in notices.said
+    notices.wait_for("Waiting: max_revisions_per_second is 30, so the next step is due in 1 s.")
 
 
 def test_purge_takes_the_parameter_that_it_names_beside_a_delayed_replica(

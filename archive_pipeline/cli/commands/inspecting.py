@@ -65,7 +65,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show the journal: operations, their state and counts."""
-    with command(properties, as_json) as (session, output):
+    with command(properties, as_json, despite_limits=True) as (session, output):
         if max_age_hours is not None and not max_age_hours >= 0:
             raise Refusal(f"--max-age-hours must be 0 or more, not {max_age_hours:g}.")
         selection = Parameters()
@@ -169,7 +169,7 @@ def history(
 
     Says why each live one stays, under the operation parameters given here.
     """
-    with command(properties, as_json) as (session, output):
+    with command(properties, as_json, despite_limits=True) as (session, output):
         if export == "":
             raise Refusal("--export is empty. Name a directory.")
         parameters = parse_parameters(given(flags))

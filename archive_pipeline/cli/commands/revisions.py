@@ -85,7 +85,7 @@ def add(
 
     Returns once the batches in flight have ended.
     """
-    with command(properties, as_json) as (session, output):
+    with command(properties, as_json, despite_limits=True) as (session, output):
         limits, launch = parse_parameters(given(flags)), Launch(this_user(), reason=reason)
         with output.progress("Holding") as observer:
             report = add_holds(session, parse_etalon_ids(ids), limits, launch, observer)
@@ -99,7 +99,7 @@ def remove(
     as_json: Json = False,
 ) -> None:
     """Lift holds."""
-    with command(properties, as_json) as (session, output):
+    with command(properties, as_json, despite_limits=True) as (session, output):
         report = remove_holds(session, parse_etalon_ids(ids), Launch(this_user(), reason=reason))
         _show_holds(output, "No longer on hold", report)
 
@@ -108,7 +108,7 @@ def list_(
     ids: Annotated[list[str] | None, _IDS] = None, properties: Properties = None, as_json: Json = False
 ) -> None:
     """Show all holds, or those on some etalons."""
-    with command(properties, as_json) as (session, output):
+    with command(properties, as_json, despite_limits=True) as (session, output):
         _show_holds(
             output, "On hold", HoldReport(list_holds(session, parse_etalon_ids(ids or ()) or None), [])
         )

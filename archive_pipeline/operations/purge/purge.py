@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -29,7 +29,7 @@ from archive_pipeline.settings.options import Option, etalons_option, parameter_
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store.lookup import find_origins, live_dependents
-from archive_pipeline.store.store import LiveShard
+from archive_pipeline.vistory import RevisionKey
 
 PURGE_OPTIONS = (
     etalons_option(
@@ -93,6 +93,9 @@ class _Purge:
         session, observer = throttle.session, throttle.observer
         self._throttle, self._session, self._observer = throttle, session, observer
         self._has_names = bool(etalon_ids)
+        self._erased_from: dict[ArchivePartition, None] = {}
+        # The chosen origins that turned up in the store during the erasing.
+        self._returned: set[UUID] = set()
         self._inventory = inventory = take_inventory(session)
         shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
         refuse_any(
@@ -184,24 +187,26 @@ class _Purge:
     def erase(self, receipt: Receipt, execution: Execution) -> None:
         throttle, erased = self._throttle, receipt.wiped
         wait_for_merges(self._session, {orphan.origin.kind for orphan in self._chosen}, self._observer)
-        erased_from: dict[ArchivePartition, None] = {}
         try:
-            for source, origin_ids, strays in self._still_wiped():
+            for source, origin_ids in self._in_order_of_erasing():
                 for rows in rows_of(throttle, source, origin_ids):
-                    erased_from[source] = None
-                    batch = partial(self._erase, source, rows, strays)
-                    erased.add_rows(
-                        source.kind, throttle.run(batch, revisions=len(rows), writes_to=[source.database])
-                    )
+                    batch = partial(self._erase, source, rows, set())
+                    gone = throttle.run(batch, revisions=len(rows), writes_to=[source.database])
+                    erased.add_rows(source.kind, gone)
                     with suppress(DatabaseFailure):
                         execution.record_moved(erased.revisions, erased.bytes)
             self._session.retry_after_stop(lambda: execution.record_moved(erased.revisions, erased.bytes))
-            receipt.notes += _vacuum(throttle, list(erased_from))
+            receipt.notes += _vacuum(throttle, list(self._erased_from))
         except ArchivePipelineError:
-            receipt.notes += [NOT_VACUUMED] if erased_from else []
+            receipt.notes += [NOT_VACUUMED] if self._erased_from else []
             raise
         finally:
             self._list_what_stays(receipt)
+            if self._returned:
+                receipt.notes.append(
+                    f"{len(self._returned):,} origins were in the store again when their turn came, so the "
+                    "rest of their revisions stay."
+                )
         backfill(throttle)
 
     def _with_fate(self, fate: Fate) -> list[Orphan]:
@@ -217,49 +222,50 @@ class _Purge:
             for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
         )
 
-    def _still_wiped(self) -> Iterator[tuple[ArchivePartition, set[UUID], Mapping[LiveShard, set[UUID]]]]:
-        """The chosen origins that a look after the wait does not find either, and their live strays.
+    def _in_order_of_erasing(self) -> Iterator[tuple[ArchivePartition, set[UUID]]]:
+        """Records come after what they own, and an origin that proves a merge after the others.
 
-        Records come after what they own, and an origin that proves a merge after the others. So when a purge
-        is interrupted, the next one can still tell whose the rest is.
+        So when a purge is interrupted, the next one can still tell whose the rest is.
         """
-        session, links, done = self._session, self._ownership.links(), 0
-        for kind in reversed(self._inventory.kinds):
-            of_kind = [each for each in self._chosen if each.origin.kind is kind]
-            of_kind.sort(key=lambda each: each.origin.origin_id in links)
-            for start in range(0, len(of_kind), PAGE_ORIGINS):
-                some = of_kind[start : start + PAGE_ORIGINS]
-                found = self._throttle.run(
-                    partial(find_origins, session.store, kind, {each.origin.origin_id for each in some})
-                )
-                groups: dict[tuple[bool, ArchivePartition], set[UUID]] = defaultdict(set)
-                for source, origin, _ in some:
-                    if origin.origin_id not in found.locations:
-                        groups[origin.origin_id in links, source].add(origin.origin_id)
-                for (_, source), origin_ids in groups.items():
-                    yield source, origin_ids, found.strays
-                    done += len(origin_ids)
-                    self._observer.progress(done / len(self._chosen), f"erasing from {source}")
+        links, done = self._ownership.links(), 0
+        groups: dict[tuple[int, bool, ArchivePartition], list[UUID]] = defaultdict(list)
+        for source, origin, _ in self._chosen:
+            groups[-list(Kind).index(origin.kind), origin.origin_id in links, source].append(origin.origin_id)
+        for key in sorted(groups, key=lambda key: key[:2]):
+            origin_ids, source = list(dict.fromkeys(groups[key])), key[2]
+            for start in range(0, len(origin_ids), PAGE_ORIGINS):
+                yield source, (some := set(origin_ids[start : start + PAGE_ORIGINS]))
+                done += len(some)
+                self._observer.progress(done / len(self._chosen), f"erasing from {source}")
 
     def _erase(
-        self, source: ArchivePartition, rows: list[ArchivedRow], strays: Mapping[LiveShard, set[UUID]]
+        self, source: ArchivePartition, rows: list[ArchivedRow], committed: set[RevisionKey]
     ) -> list[ArchivedRow]:
-        ownership, kind = self._ownership, source.kind
+        """Returns the erased ones. `committed` keeps their keys in case a COMMIT's answer is lost."""
+        ownership, store = self._ownership, self._session.store
         ownership.refresh()
         # A receipt must hold on the synchronous standbys too.
         with source.writing_alone(on_standbys=True) as archived:
             # Read under the lock, for which `hold add` waits.
             if not ownership.is_current():
                 raise Transient("The holds keep changing.")
-            erased = {id for id in {row.origin_id for row in rows} if ownership.fate(kind, id) is Fate.ERASED}
-            rows = [row for row in rows if row.origin_id in erased]
-            keys = [row.key for row in rows]
-            here = {shard: ids for shard, ids in strays.items() if not ids.isdisjoint(erased)}
-            sweep(self._session.store, archived, keys, here)
-            archived.delete(keys)
-            with explaining_a_slow_commit(source.database, self._observer):
-                archived.commit()
-        return rows
+            chosen = {
+                id for id in {row.origin_id for row in rows} if ownership.fate(source.kind, id) is Fate.ERASED
+            }
+            # We may have waited for hours since the survey, and a reloaded shard brings its origins back.
+            found = find_origins(store, source.kind, chosen)
+            self._returned.update(found.locations)
+            present = archived.present([row.key for row in rows])
+            keys = [key for key in present if key.origin_id in chosen and key.origin_id not in self._returned]
+            committed.difference_update(present)
+            if keys:
+                sweep(store, archived, keys, found.strays)
+                archived.delete(keys)
+                self._erased_from[source] = None
+                committed.update(keys)
+                with explaining_a_slow_commit(source.database, self._observer):
+                    archived.commit()
+        return [row for row in rows if row.key in committed]
 
 
 def _vacuum(throttle: Throttle, partitions: Sequence[ArchivePartition]) -> list[str]:

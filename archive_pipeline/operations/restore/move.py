@@ -1,14 +1,15 @@
 """Moving one batch from the archive back to a live partition, so that nothing can lose a row.
 
 1. `MoveBack.put` inserts the rows on the live side, and commits.
-2. `Settling` waits, with no slot, lock or transaction, while other batches go on.
+2. `Settling` tells when the wait is over. Other batches go on meanwhile, and after them we wait with no slot.
 3. `MoveBack.finish` deletes the rows from the archive.
 
 A crash before 3 leaves the rows in both places. The next restore compares them, and goes on.
 
-We wait because a transaction that was open at our commit may never see our rows. If it is a merge, it leaves
-them behind or deletes them without a copy. If it is a wipe, it leaves them live. So the archive keeps its
-copies until all such transactions have ended, and until the live node's standbys have the rows.
+We wait because a transaction that was open at our commit may never see our rows. A merge copies an origin's
+rows to another shard without ours, and then deletes ours or leaves them on the old shard. A wipe deletes the
+origin and the rows that it sees, and ours stay live with no origin. So the archive keeps its copies until all
+such transactions have ended, and until the live node's standbys have the rows.
 
 During the wait anything may happen to the live copies: a merge or a wipe may delete them, a run may archive
 them, a failover may lose them. So `finish` deletes a row only if its live copy is still the version that we
@@ -82,7 +83,7 @@ class RowLocked(DatabaseFailure):
 
 
 class MoveBack:
-    """Takes batches from one archive partition to one live one. A batch's rows have the same `unknown`."""
+    """Takes batches from one archive partition to one live one. A batch's rows lack the same columns."""
 
     def __init__(
         self, session: Session, source: ArchivePartition, shard: LiveShard, observer: Observer
@@ -163,7 +164,7 @@ class MoveBack:
                     placed.versions = dict.fromkeys((row.key for row in fresh), live.xid())
                 if doubled:
                     # An earlier attempt may have written these rows without reaching the disk or a standby.
-                    # Locking them is a write, so our commit waits for that one too.
+                    # Locking them is a write, so our COMMIT waits until all earlier WAL has reached both.
                     placed.versions |= pin(live, shard, list(doubled))
                     placed.locked = [row for row in placed.live if row.key not in placed.versions]
                     placed.live = [row for row in placed.live if row.key in placed.versions]
@@ -283,8 +284,10 @@ class Settling:
             for kind in {each.move.shard.kind for each in arrivals}
             for shard in store.catalog.shards[kind]
         ]
-        # A merge may read on one node, and begin to write on another only after we have looked there.
+        # A merge may read on one node, and begin to write on another only after we have looked there. So once
+        # the open transactions have ended, we list whoever is writing to these tables, and outlast them too.
         arriving = writers(store, shards)
+        # Each list is made only when all transactions of the list before it have ended.
         transactions = Outlasting(
             _BECAUSE,
             [OpenTransactions(database, CLUSTER_LOCK_CLASS) for database in store.databases],

@@ -3,7 +3,7 @@
 1. Begin a transaction on each side, and take the shard's lock in each: the archive's first.
 2. Delete the live rows, and stream them into the archive.
 3. Commit the archive's transaction, and wait up to a second for its standbys to flush that.
-4. Commit the live transaction.
+4. Commit the live transaction. If a standby is late, roll it back: the caller waits, and repeats the batch.
 
 A crash between 3 and 4 leaves the rows in both places. The next attempt compares them, and deletes the live
 ones. With `data.truncate` there is no archive, and only the live side's steps are done.
@@ -100,10 +100,10 @@ class Move:
         # The rows for which we have sent a live COMMIT. If its answer is lost, the next attempt finds them
         # gone, and must count them as moved and not as changed by someone else.
         self._committed = np.zeros(len(part.revisions), np.bool_)
-        # The key of a lock that makes an attempt wait until the server has ended the previous one.
+        # The key of a lock that each attempt takes. It fails while the server still runs the previous one.
         self._token = secrets.randbits(31)
         self._server_epoch = part.server_epoch
-        # The rows of etalons that a restart of the live node has changed since we judged them. They stay.
+        # The rows that must stay, because a crash of the live node undid a revision of their etalon.
         self._stale_verdicts = np.zeros(len(part.revisions), np.bool_)
         # The archive's transactions that every standby is known to have flushed, by server epoch and xid.
         self._on_standbys: set[tuple[str, int]] = set()
@@ -160,11 +160,11 @@ class Move:
             self._remove(live, None, archived_before)
             self._remove(live, archive, fresh)
 
-            # From here on a stop does not cancel the live side, so a batch that the archive gets is finished.
+            # From here on a stop sends the live side no cancel, which could hit its COMMIT.
             live.seal()
             if archive:
-                # An earlier attempt may have written these rows without reaching the standby. So we write the
-                # count even when it is 0: committing again then waits for the standby.
+                # An earlier attempt may have written these rows without reaching the standby. Committing
+                # again waits for it, but only if we write something. So we write the count even when it is 0.
                 archive.count(self._operation_id, len(fresh))
                 writers = {*doubled.values(), *([archive.transaction.xid()] if len(fresh) else [])}
                 self._commit_on_standbys_too(archive, writers)
@@ -181,7 +181,8 @@ class Move:
         database, epoch = archive.partition.database, server_epoch(archive.transaction)
         with explaining_a_slow_commit(database, self._observer):
             archive.commit()
-        # Two sides on one server share their WAL, so no standby gets the second commit without the first.
+        # Equal epochs mean that both sides are on one server. They then share their WAL, so no standby gets
+        # the second commit without the first. A repeated batch may have been waited for already.
         if epoch == self._server_epoch or all((epoch, xmin) in self._on_standbys for xmin in writers):
             return
         began = time.monotonic()

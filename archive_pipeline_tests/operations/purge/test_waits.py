@@ -1,0 +1,89 @@
+"""Anything may happen while a purge waits at the gate, between its survey and a batch."""
+
+import pytest
+
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.history import counted, in_archive, purge
+from archive_pipeline_tests.support.proxy import COMMIT
+from archive_pipeline_tests.support.waiting import wait_until
+
+TABLES = ("etalons", "origins", "vistory")
+
+
+@pytest.fixture
+def store(make_store):
+    """The wiped etalon has 30 archived revisions, and its live rows are in a backup."""
+    store = make_store(etalons=0, shards=1, classifier_schema=None)
+    store.wiped = store.add_etalon(31)
+    store.configure("other")
+    archive(store)
+    for table in TABLES:
+        store.query_shards(f"CREATE TABLE public.backup_{table} AS SELECT * FROM {{{table}}}")
+    store.wipe(store.wiped)
+    return store
+
+
+@pytest.fixture
+def during_the_first_wait(monkeypatch):
+    def arrange(action):
+        wait, actions = Throttle.wait, [action]
+
+        def act_and_wait(throttle, revisions, *arguments):
+            if revisions and actions:
+                actions.pop()(throttle.session)
+            wait(throttle, revisions, *arguments)
+
+        monkeypatch.setattr(Throttle, "wait", act_and_wait)
+
+    return arrange
+
+
+def test_an_etalon_that_is_loaded_again_keeps_its_archive(store, during_the_first_wait):
+    def reload(_):
+        for table in TABLES:
+            store.query_shards(f"INSERT INTO {{{table}}} OVERRIDING SYSTEM VALUE TABLE public.backup_{table}")
+
+    during_the_first_wait(reload)
+
+    receipt = purge(store, store.wiped)
+
+    assert (receipt.wiped.revisions, len(store.archived_rows())) == (0, 30)
+    assert any("1 origins were in the store again" in note for note in receipt.notes)
+
+
+def test_two_purges_count_each_revision_once(store, during_the_first_wait):
+    receipts = []
+    during_the_first_wait(lambda _: receipts.append(purge(store, store.wiped)))
+
+    receipts.append(purge(store, store.wiped))
+
+    assert [receipt.wiped.revisions for receipt in receipts] == [30, 0] and counted(store) == 0
+
+
+def test_a_commit_whose_answer_is_lost_still_counts(store, make_proxy):
+    proxy = make_proxy(store.archive_nodes[0])
+    store.configure("other", archive_via=[proxy.database])
+    cut = proxy.on(COMMIT, "cut", sender="server", following=b"WITH gone AS")
+
+    assert purge(store, store.wiped).wiped.revisions == 30
+    assert cut.fired and store.archived_rows() == []
+
+
+def test_a_stop_before_the_first_batch_claims_no_erasure(store, during_the_first_wait):
+    during_the_first_wait(lambda session: session.stop.request("Stopped by the test."))
+
+    receipt = purge(store, store.wiped)
+
+    assert (receipt.status, receipt.wiped.revisions, receipt.notes) == ("STOPPED", 0, [])
+
+
+def test_one_that_someone_marks_completed_is_stopped(store, during_the_first_wait):
+    def mark(session):
+        in_archive(store, "UPDATE {schema}.batch_job_execution SET status = 'COMPLETED', end_time = now()")
+        wait_until(lambda: session.stop.reason is not None)
+
+    during_the_first_wait(mark)
+
+    assert purge(store, store.wiped).status == journal(store)[-1]["status"] == "STOPPED"
+    assert len(store.archived_rows()) == 30
