@@ -2,36 +2,26 @@
 
 from typing import Any
 
-from dagster import (
-    AssetCheckExecutionContext,
-    AssetCheckResult,
-    AssetChecksDefinition,
-    AssetsDefinition,
-    AssetSpec,
-    BackfillPolicy,
-    ConfigMapping,
-    asset_check,
-    graph_asset,
-)
+import dagster as dg
 
-from archive_pipeline.defs.config import parameter_fields, plan_config
+from archive_pipeline.defs.config import ParametersConfig, asset_config
 from archive_pipeline.defs.names import GROUP, SYSTEM_PARAMETERS
 from archive_pipeline.defs.ops import archiving, plan
 from archive_pipeline.defs.partitions import GRIDS, Grid
-from archive_pipeline.defs.resources import RUN_STATE, working
+from archive_pipeline.defs.resources import Installation
 from archive_pipeline.engine.preflight import NoArchive
 from archive_pipeline.operations.verify import verify
 from archive_pipeline.settings.parameters import Parameters
 
-system_parameters = AssetSpec(
+system_parameters = dg.AssetSpec(
     SYSTEM_PARAMETERS,
     group_name=GROUP,
     description="What backend.properties says now. The job `change_system_parameters` changes it.",
 )
 
 
-def _asset(grid: Grid) -> AssetsDefinition:
-    @graph_asset(
+def _asset(grid: Grid) -> dg.AssetsDefinition:
+    @dg.graph_asset(
         name=grid.asset,
         description=(
             f"The obsolete revisions of `{grid.kind.vistory}`, by {grid.dimension} and shard. "
@@ -41,8 +31,8 @@ def _asset(grid: Grid) -> AssetsDefinition:
         kinds={"postgres"},
         partitions_def=grid.definition(),
         # One pass serves every scope of a shard, so a run for each partition would repeat it.
-        backfill_policy=BackfillPolicy.single_run(),
-        config=ConfigMapping(lambda values: {plan.name: {"config": plan_config(values)}}, parameter_fields()),
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        config=asset_config(plan, ParametersConfig),
     )
     def archive() -> Any:
         return archiving()
@@ -53,22 +43,22 @@ def _asset(grid: Grid) -> AssetsDefinition:
 archive_assets = [_asset(grid) for grid in GRIDS.values()]
 
 
-def _check(grid: Grid) -> AssetChecksDefinition:
-    """It is executed by itself. A backfill skips it, since the asset's last op gives no output."""
+def _check(grid: Grid) -> dg.AssetChecksDefinition:
+    """The check runs only when it is launched alone. A backfill skips it, as `finish` gives no output."""
 
-    @asset_check(
+    @dg.asset_check(
         asset=grid.asset_key,
         name="verify",
         description="No archived revision is needed, damaged, missing or in both places.",
-        required_resource_keys={RUN_STATE},
     )
-    def check(context: AssetCheckExecutionContext) -> AssetCheckResult:
-        with working(context.op_execution_context) as step:
+    def check(context: dg.OpExecutionContext, installation: Installation) -> dg.AssetCheckResult:
+        with installation.working(context):
+            session, observer = installation.session(context), installation.observer(context)
             try:
-                findings = verify(step.session, Parameters(), step.observer, [grid.kind])
+                findings = verify(session, Parameters(), observer, [grid.kind])
             except NoArchive as absence:
-                return AssetCheckResult(passed=True, metadata={"result": f"Nothing to verify. {absence}"})
-        return AssetCheckResult(
+                return dg.AssetCheckResult(passed=True, metadata={"result": f"Nothing to verify. {absence}"})
+        return dg.AssetCheckResult(
             passed=not findings.faults,
             # A description would be read as Markdown, and the result holds users' text.
             metadata={

@@ -1,79 +1,84 @@
-"""Run config: the operation parameters under their own names, with nothing around them."""
+"""Run config: an operation's options under their own names, with nothing around them."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, get_args
 
-from dagster import ConfigMapping, Field, Noneable
+import dagster as dg
+from pydantic import Field, create_model
 
-from archive_pipeline.defs.resources import Step
-from archive_pipeline.journal.executions import Launch
-from archive_pipeline.settings.options import REASON, Option
+from archive_pipeline.settings.options import Option, parameter_options
 from archive_pipeline.settings.parameters import SELECTIONS, Parameters
 
-_TYPES = {"boolean": bool, "integer": int, "number": float, "string": str}
-_SCHEMAS = Parameters.model_json_schema()["properties"]
 # The run's log holds every event already. The console would repeat them, on the operator's terminal too.
 _QUIET_CONSOLE = {"console": {"config": {"log_level": "CRITICAL"}}}
-# The config of the op `plan`. The job or asset around it has checked the parameters' names and types.
-PLAN_FIELDS = {"parameters": Field(dict), "operation": Field(Noneable(str), default_value=None)}
-
-REASON_FIELD = Field(Noneable(str), default_value=None, description=REASON.meaning)
 
 
-def parameter_fields(names: Iterable[str] = tuple(Parameters.model_fields)) -> dict[str, Field]:
-    """Dagster checks names and types. Give the values to `parse_parameters`, which checks the rest."""
-    return {name: _field(name, with_default=True) for name in names}
+class OptionsConfig(dg.Config):
+    def given(self) -> dict[str, Any]:
+        """The options that were typed or have a default. Only their names and types have been checked."""
+        fields, typed = type(self).model_fields, self.model_fields_set
+        return {name: value for name, value in self if name in typed or not fields[name].default_factory}
 
 
-def override_fields() -> dict[str, Field]:
-    """The parameters with no defaults, which the Launchpad would fill in, and then remember."""
-    return {name: _field(name, with_default=False) for name in Parameters.model_fields}
+def config_class(name: str, options: Iterable[Option], *, defaults: bool = True) -> type[OptionsConfig]:
+    fields: dict[str, Any] = {}
+    for option in options:
+        description = f"{option.label}. {option.meaning}" if option.label else option.meaning
+        # A selection is text, a number or a list. It has no default, so that null can't come to mean "all".
+        untyped = option.type in (list, object)
+        annotation = Any if untyped else option.type | None if option.default is None else option.type
+        if defaults and not untyped:
+            fields[option.name] = annotation, Field(option.default, description=description)
+        else:
+            # Dagster takes a field with a factory for one that is optional and has no default.
+            fields[option.name] = annotation, Field(default_factory=lambda: None, description=description)
+    return create_model(name, __base__=OptionsConfig, **fields)
 
 
-def plan_config(parameters: Mapping[str, Any], operation: str | None = None) -> dict[str, Any]:
-    return {"parameters": parameters, "operation": operation}
+ParametersConfig = config_class("ParametersConfig", parameter_options())
+# The Launchpad would fill in defaults and remember them, and they would then override operations.yaml.
+OverridesConfig = config_class("OverridesConfig", parameter_options(), defaults=False)
+
+
+class PlanConfig(OverridesConfig):  # type: ignore[misc, valid-type]
+    """The config of the op `plan`. The job or the asset around it fills it in."""
+
+    # The name in operations.yaml, if the job is that of a named operation.
+    operation: str | None = None
+
+
+def job_config(op: dg.OpDefinition, config: type[OptionsConfig], **fixed: object) -> dg.ConfigMapping:
+    """Makes `config` the whole run config of a job. `op` gets its values, and the `fixed` ones."""
+    return dg.ConfigMapping(
+        lambda values: {"ops": {op.name: {"config": values | fixed}}, "loggers": _QUIET_CONSOLE},
+        _launchpad_schema(config),
+    )
+
+
+def asset_config(op: dg.OpDefinition, config: type[OptionsConfig]) -> dg.ConfigMapping:
+    """Makes `config` the config of a graph asset. `op` gets its values."""
+    return dg.ConfigMapping(lambda values: {op.name: {"config": values}}, _launchpad_schema(config))
+
+
+def _launchpad_schema(config: type[OptionsConfig]) -> dict[str, dg.Field]:
+    """The schema that Dagster itself infers from the class takes null and `{env: NAME}` for any field.
+
+    With the latter, a refusal that quotes a bad value would store any password in the run's environment.
+    """
+    schema = {}
+    for name, field in config.model_fields.items():
+        kind, *nullable = get_args(field.annotation) or [field.annotation]
+        default = {} if field.default_factory else {"default_value": field.default}
+        schema[name] = dg.Field(
+            dg.Noneable(kind) if nullable else kind,
+            is_required=False,
+            description=field.description,
+            **default,
+        )
+    return schema
 
 
 def run_config(parameters: Parameters) -> dict[str, Any]:
     """Every value is spelled out, so the run's page shows what the run did whatever the defaults become."""
     values = parameters.model_dump(mode="json")
     return {name: value for name, value in values.items() if value is not None or name not in SELECTIONS}
-
-
-def flat_config(
-    op_name: str, fields: Mapping[str, Field], op_config: Callable[[dict[str, Any]], dict[str, Any]] = dict
-) -> ConfigMapping:
-    """Makes `fields` the whole run config of a job. Its one op with config gets their values."""
-    return ConfigMapping(
-        config_fn=lambda values: {"ops": {op_name: {"config": op_config(values)}}, "loggers": _QUIET_CONSOLE},
-        config_schema=dict(fields),
-    )
-
-
-def _field(name: str, *, with_default: bool) -> Field:
-    field = Parameters.model_fields[name]
-    description = f"{field.title}. {field.description}" if field.title else field.description
-    if name in SELECTIONS:
-        # Text, a number or a list. "All" has no spelling, so that an emptied line can't widen the selection.
-        return Field(Any, is_required=False, description=description)
-    schema, *nullable = _SCHEMAS[name].get("anyOf", [_SCHEMAS[name]])
-    scalar = _TYPES[schema["type"]]
-    kind = Noneable(scalar) if nullable else scalar
-    if with_default:
-        return Field(kind, default_value=field.default, description=description)
-    return Field(kind, is_required=False, description=description)
-
-
-def launch_with_reason(step: Step, config: Mapping[str, Any]) -> Launch:
-    return replace(step.launch, reason=config["reason"] or step.launch.reason)
-
-
-def option_fields(options: Iterable[Option]) -> dict[str, Field]:
-    def field(option: Option) -> Field:
-        if option.type in (list, object):
-            return Field(Any, is_required=False, description=option.meaning)
-        kind = Noneable(option.type) if option.default is None else option.type
-        return Field(kind, default_value=option.default, description=option.meaning)
-
-    return {option.name: field(option) for option in options}

@@ -10,9 +10,7 @@ import json
 import time
 from dataclasses import dataclass
 
-from dagster import RunsFilter
-
-from archive_pipeline.defs.resources import Step
+import dagster as dg
 
 _GOOD_FOR_SECONDS = 3600
 _CODE_LENGTH = 8
@@ -20,18 +18,18 @@ _CODE_LENGTH = 8
 
 @dataclass(frozen=True)
 class Confirmation:
-    step: Step
-    # The field of the run config that it is typed into.
+    context: dg.OpExecutionContext
+    # The confirmation is typed into this field of the run config.
     field: str
-    # What it does, in words that YAML reads as plain text.
+    # This says what is confirmed, in words that YAML reads as plain text.
     action: str
-    # All that it covers besides, as JSON would take it. It is void once any of this differs.
+    # This holds the details, which are hashed as JSON. The confirmation is void once any of them differs.
     subject: object
 
     @property
     def line(self) -> str:
         """The line of run config that confirms what this run shows."""
-        return f"{self.field}: {self._text(self.step.context.run.run_id)}"
+        return f"{self.field}: {self._text(self.context.run.run_id)}"
 
     @property
     def instruction(self) -> str:
@@ -45,8 +43,8 @@ class Confirmation:
         )
 
     def is_given(self, typed: str | None) -> bool:
-        instance, run = self.step.context.instance, self.step.context.run
-        of_this_job = RunsFilter(job_name=run.job_name)
+        instance, run = self.context.instance, self.context.run
+        of_this_job = dg.RunsFilter(job_name=run.job_name)
         this = instance.get_run_record_by_id(run.run_id)
         started = (this and this.start_time) or time.time()
         return any(

@@ -2,7 +2,7 @@
 
 import os
 
-from dagster import Definitions, in_process_executor, mem_io_manager
+import dagster as dg
 
 from archive_pipeline.defs.assets import archive_assets, archive_checks, system_parameters
 from archive_pipeline.defs.jobs import (
@@ -17,7 +17,7 @@ from archive_pipeline.defs.jobs import (
     verify_archive,
 )
 from archive_pipeline.defs.names import CELERY_VARIABLE
-from archive_pipeline.defs.resources import RUN_STATE, run_state_resource
+from archive_pipeline.defs.resources import Installation, WorkerInstallation
 from archive_pipeline.defs.schedules import operation_schedule
 from archive_pipeline.defs.sensors import (
     archive_abandoned_runs,
@@ -30,10 +30,10 @@ from archive_pipeline.defs.sensors import (
 from archive_pipeline.errors import Refusal
 
 
-def definitions() -> Definitions:
+def definitions() -> dg.Definitions:
     operations, _ = usable_operations()
     named = [(operation, operation_job(operation)) for operation in operations]
-    ours = Definitions(
+    ours = dg.Definitions(
         assets=[*archive_assets, system_parameters],
         asset_checks=archive_checks,
         jobs=[
@@ -56,13 +56,13 @@ def definitions() -> Definitions:
             growth_sensor([job for operation, job in named if operation.growth_revisions]),
         ],
     )
-    return Definitions.merge(ours, executor_and_resources())
+    return dg.Definitions.merge(ours, _executor_and_resources())
 
 
-def executor_and_resources() -> Definitions:
+def _executor_and_resources() -> dg.Definitions:
     if not os.getenv(CELERY_VARIABLE, "").strip():
-        resources = {RUN_STATE: run_state_resource(), "io_manager": mem_io_manager}
-        return Definitions(executor=in_process_executor, resources=resources)
+        resources = {"installation": Installation(), "io_manager": dg.mem_io_manager}
+        return dg.Definitions(executor=dg.in_process_executor, resources=resources)
     try:
         from archive_pipeline.defs.celery_executor import RedisOutputs, broker_url, celery_executor
     except ModuleNotFoundError as error:
@@ -70,9 +70,9 @@ def executor_and_resources() -> Definitions:
             f"{CELERY_VARIABLE} is set, but {error.name} is not installed. Install archive-pipeline[celery]."
         ) from None
     broker_url()
-    return Definitions(
+    return dg.Definitions(
         executor=celery_executor,
-        resources={RUN_STATE: run_state_resource(runs_every_step=False), "io_manager": RedisOutputs()},
+        resources={"installation": WorkerInstallation(), "io_manager": RedisOutputs()},
     )
 
 

@@ -1,44 +1,26 @@
-"""A job for each command.
-
-Failing the code location would instead take down everything else, the webhook's sensor included.
-"""
+"""A job for each command, and one for each operation in operations.yaml."""
 
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from inspect import getdoc
 from pathlib import Path
 from typing import Any
 
-from dagster import (
-    AssetMaterialization,
-    DagsterInstance,
-    Field,
-    GraphDefinition,
-    JobDefinition,
-    MetadataValue,
-    Noneable,
-    Nothing,
-    OpExecutionContext,
-    Out,
-    graph,
-    in_process_executor,
-    op,
-)
+import dagster as dg
 
+from archive_pipeline.defs import internals
 from archive_pipeline.defs.config import (
-    REASON_FIELD,
-    flat_config,
-    launch_with_reason,
-    option_fields,
-    override_fields,
-    parameter_fields,
-    plan_config,
+    OptionsConfig,
+    OverridesConfig,
+    ParametersConfig,
+    config_class,
+    job_config,
 )
 from archive_pipeline.defs.confirmation import Confirmation
-from archive_pipeline.defs.names import OPERATION_TAG, POOL, RUN_TAGS, SYSTEM_PARAMETERS
+from archive_pipeline.defs.names import OPERATION_TAG, OURS_TAG, POOL, SYSTEM_PARAMETERS
 from archive_pipeline.defs.ops import archiving, plan
-from archive_pipeline.defs.resources import RUN_STATE, Step, run_state_resource, working
+from archive_pipeline.defs.resources import Installation
 from archive_pipeline.engine.report import TextTable, size
 from archive_pipeline.engine.selection import etalons_among
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
@@ -68,24 +50,14 @@ from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation,
 from archive_pipeline.settings.options import REASON, Option, parameters_among
 from archive_pipeline.settings.system import Key, Settings, load_settings, properties_path, shown_parameters
 
-Work = Callable[[Step, dict[str, Any]], None]
+Command = Callable[[dg.OpExecutionContext, Installation, dict[str, Any]], None]
+
+# These are a job's `tags`, because a run that is launched from the UI doesn't get the job's `run_tags`.
+# A deployment's automatic retry must plan anew: the failed run's execution is closed in the journal.
+_TAGS = {OURS_TAG: "true", "dagster/retry_strategy": "ALL_STEPS"}
 
 
-_FIELDS = option_fields(
-    [
-        *PURGE_OPTIONS,
-        Option(
-            "confirm",
-            "Leave it empty to list. To erase, type the text that the listing ends with.",
-            str,
-            None,
-        ),
-        REASON,
-    ]
-)
-
-
-@graph(name="archiving")
+@dg.graph(name="archiving")
 def archiving_graph() -> None:
     archiving()
 
@@ -96,8 +68,8 @@ archive_revisions = archiving_graph.to_job(
         "Moves obsolete revisions to the archive or, while `data.truncate` is on, deletes them for good. "
         "The run config is the operation parameters."
     ),
-    config=flat_config(plan.name, parameter_fields(), plan_config),
-    tags=RUN_TAGS,
+    config=job_config(plan, ParametersConfig),
+    tags=_TAGS,
 )
 
 
@@ -105,55 +77,60 @@ def job_name(operation: NamedOperation) -> str:
     return f"operation_{operation.name.replace('-', '_')}"
 
 
-def operation_job(operation: NamedOperation) -> JobDefinition:
+def operation_job(operation: NamedOperation) -> dg.JobDefinition:
     return archiving_graph.to_job(
         name=job_name(operation),
         description=(
             f"`archive_revisions` with the parameters that `{operation.name}` has in {FILE_NAME} when the "
             "run starts. Run config overrides them."
         ),
-        config=flat_config(plan.name, override_fields(), partial(plan_config, operation=operation.name)),
-        tags={**RUN_TAGS, OPERATION_TAG: operation.name},
+        config=job_config(plan, OverridesConfig, operation=operation.name),
+        tags={**_TAGS, OPERATION_TAG: operation.name},
     )
 
 
-def session_job(fields: Mapping[str, Field]) -> Callable[[Work], JobDefinition]:
-    """`fields` are the whole run config. The function's name and docstring become the job's."""
+def _command_job(*options: Option) -> Callable[[Command], dg.JobDefinition]:
+    """Makes a job of one step, which never goes to Celery. `options` are its whole run config.
 
-    def decorate(work: Work) -> JobDefinition:
-        name, description = work.__name__, getdoc(work)
+    The function's name and docstring become the job's.
+    """
 
-        @op(
-            name=f"{name}_step",
+    def decorate(command: Command) -> dg.JobDefinition:
+        name, description = command.__name__, getdoc(command)
+        config_type = config_class(f"{name}_config", options)
+
+        @dg.op(name=f"{name}_step", description=description, out=dg.Out(dg.Nothing))
+        def step(
+            context: dg.OpExecutionContext,
+            config: config_type,  # type: ignore[valid-type]
+            installation: Installation,
+        ) -> None:
+            with installation.working(context):
+                command(context, installation, OptionsConfig.given(config))
+
+        return dg.GraphDefinition(name, node_defs=[step]).to_job(
             description=description,
-            config_schema=dict(fields),
-            required_resource_keys={RUN_STATE},
-            out=Out(Nothing),
-        )
-        def only_op(context: OpExecutionContext) -> None:
-            with working(context) as step:
-                work(step, context.op_config)
-
-        return GraphDefinition(name, node_defs=[only_op]).to_job(
-            description=description,
-            config=flat_config(only_op.name, fields),
-            resource_defs={RUN_STATE: run_state_resource()},
-            executor_def=in_process_executor,
-            tags=RUN_TAGS,
+            config=job_config(step, config_type),
+            resource_defs={"installation": Installation()},
+            executor_def=dg.in_process_executor,
+            tags=_TAGS,
         )
 
     return decorate
 
 
-@session_job(option_fields(FORECAST_OPTIONS))
-def forecast_archive(step: Step, config: dict[str, Any]) -> None:
+@_command_job(*FORECAST_OPTIONS)
+def forecast_archive(
+    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
+) -> None:
     """Shows what each keep would free, per scope, in one read-only pass."""
     parameters = parameters_among(config)
     sample = parse_sample(config.get("sample"))
-    found = survey(step.session, parameters, step.observer, sample)
+    found = survey(installation.session(context), parameters, installation.observer(context), sample)
     # The chart is the only Markdown, and it holds no name from the store.
     chart = b64encode(keeps_chart(found).encode()).decode()
-    step.show(
+    installation.show(
+        context,
         found.headline,
         # A long title takes its room from the table beside it.
         keeps_table(found)._replace(title="By keep"),
@@ -162,8 +139,8 @@ def forecast_archive(step: Step, config: dict[str, Any]) -> None:
         heaviest_table(found),
         staying_table(found),
         notes=found.notes,
-        chart=MetadataValue.md(f"![What each keep would free](data:image/svg+xml;base64,{chart})"),
-        figures=MetadataValue.json(found.as_json()),
+        chart=dg.MetadataValue.md(f"![What each keep would free](data:image/svg+xml;base64,{chart})"),
+        figures=dg.MetadataValue.json(found.as_json()),
     )
 
 
@@ -178,106 +155,125 @@ def _scopes_by_keep(found: Forecast) -> TextTable:
     return TextTable("By scope", ["kind", "scope", ">keep", leaving, ">frees"], rows)
 
 
-@session_job(option_fields([*RESTORE_OPTIONS, REASON]))
-def restore_revisions(step: Step, config: dict[str, Any]) -> None:
+@_command_job(*RESTORE_OPTIONS, REASON)
+def restore_revisions(
+    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
+) -> None:
     """Moves archived revisions back to the live store. Several selectors narrow one another."""
     selectors = [option.name for option in SELECTORS]
     if not (config["all"] or config.keys() & selectors):
         raise Refusal(f"Say what to restore: {', '.join(selectors)} or all.\n{NOTHING_CHANGED}")
     request = parse_request(config)
-    report = restore(step.session, request, launch_with_reason(step, config), step.observer)
-    step.show(report.headline, report.table(), notes=report.notes)
+    report = restore(
+        installation.session(context),
+        request,
+        installation.launch(context, config["reason"]),
+        installation.observer(context),
+    )
+    installation.show(context, report.headline, report.table(), notes=report.notes)
     if report.status is not Status.COMPLETED:
         raise Failure(report.message)
 
 
-@session_job(option_fields(VERIFY_OPTIONS))
-def verify_archive(step: Step, config: dict[str, Any]) -> None:
+@_command_job(*VERIFY_OPTIONS)
+def verify_archive(
+    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
+) -> None:
     """Proves that no archived revision would answer a read, or is damaged, missing or in both places."""
-    findings = verify(step.session, parameters_among(config), step.observer)
-    step.show(findings.headline, findings.table(), notes=findings.notes)
+    findings = verify(installation.session(context), parameters_among(config), installation.observer(context))
+    installation.show(context, findings.headline, findings.table(), notes=findings.notes)
     if findings.faults:
         raise Failure(findings.headline)
 
 
-@session_job(_FIELDS)
-def purge_archive(step: Step, config: dict[str, Any]) -> None:
+@_command_job(
+    *PURGE_OPTIONS,
+    Option(
+        "confirm", "Leave it empty to list. To erase, type the text that the listing ends with.", str, None
+    ),
+    REASON,
+)
+def purge_archive(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Lists the archived revisions of wiped etalons and, once that listing is confirmed, erases them."""
-    etalon_ids, launch = etalons_among(config), launch_with_reason(step, config)
+    etalon_ids, launch = etalons_among(config), installation.launch(context, config["reason"])
     mass_wipe, typed = config["confirm_mass_wipe"], (config["confirm"] or "").strip()
-    run_purge = partial(purge, step.session, etalon_ids, parameters_among(config), launch, step.observer)
+    session, observer = installation.session(context), installation.observer(context)
+    run_purge = partial(purge, session, etalon_ids, parameters_among(config), launch, observer)
 
-    # Without mass_wipe, so that a flag that the Launchpad remembers can't hide the guard's warning.
+    # The listing ignores confirm_mass_wipe, so a flag that the Launchpad remembers can't hide the warning.
     listing = run_purge(erase=False)
     revisions = listing.wiped.revisions
     confirmation = Confirmation(
-        step,
+        context,
         "confirm",
         f"erase {revisions} revisions {'of a mass wipe ' if listing.guarded else ''}for good",
-        [listing.fingerprint, sorted(etalon_ids), mass_wipe, addresses_of(step.session.settings)],
+        [listing.fingerprint, sorted(etalon_ids), mass_wipe, addresses_of(session.settings)],
     )
     if confirmation.is_given(typed):
         receipt = run_purge(erase=True, mass_wipe=mass_wipe and listing.guarded, only=listing.fingerprint)
-        _show(step, receipt)
+        _show(context, installation, receipt)
         if receipt.status is not Status.COMPLETED:
             raise Failure(receipt.message)
         return
 
-    _show(step, listing)
+    _show(context, installation, listing)
     offer = f"Erasing these {revisions:,} revisions can't be undone. {confirmation.instruction}"
     if listing.guarded and not mass_wipe:
         offer = "This looks like a mass wipe. If it really was one, list again with confirm_mass_wipe: true."
     # Whoever typed something may believe that it has erased, so the run must not be green.
     if typed:
         raise Refusal(f"{confirmation.rejection} {NOTHING_CHANGED}\n{offer}")
-    step.show(offer)
+    # A deployment may drop log lines of the level INFO, so the line to type is in the metadata too.
+    installation.show(context, offer, next_step=offer)
 
 
-def _show(step: Step, receipt: Receipt) -> None:
-    totals = MetadataValue.json(receipt.as_json()["totals"])
-    step.show(receipt.headline, *receipt.tables(), notes=receipt.notes, totals=totals)
+def _show(context: dg.OpExecutionContext, installation: Installation, receipt: Receipt) -> None:
+    totals = dg.MetadataValue.json(receipt.as_json()["totals"])
+    installation.show(context, receipt.headline, *receipt.tables(), notes=receipt.notes, totals=totals)
 
 
-def _optional(kind: type, description: str) -> Field:
-    return Field(Noneable(kind), default_value=None, description=description)
-
-
-@session_job(
-    {
-        "threads": _optional(int, Key.THREADS.meaning),
-        "threads.cluster": _optional(int, Key.CLUSTER_THREADS.meaning),
-        "truncate": _optional(bool, Key.TRUNCATE.meaning),
-        "confirm_truncate": _optional(
-            str, "To turn truncate on, launch without this first. That run shows the text to type here."
-        ),
-        "reason": REASON_FIELD,
-    }
+@_command_job(
+    Option("threads", Key.THREADS.meaning, int, None),
+    Option("threads.cluster", Key.CLUSTER_THREADS.meaning, int, None),
+    Option("truncate", Key.TRUNCATE.meaning, bool, None),
+    Option(
+        "confirm_truncate",
+        "To turn truncate on, launch without this first. That run shows the text to type here.",
+        str,
+        None,
+    ),
+    REASON,
 )
-def change_system_parameters(step: Step, config: dict[str, Any]) -> None:
+def change_system_parameters(
+    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
+) -> None:
     """Writes what is given, such as `threads: 2`, to backend.properties. Then shows the values."""
     path = properties_path()
     changes = editing.change_system_parameters(
         path,
-        launch_with_reason(step, config),
+        installation.launch(context, config["reason"]),
         threads=config["threads"],
         cluster_threads=config["threads.cluster"],
         truncate=config["truncate"],
-        confirm_truncate=partial(_confirm_truncate, step, path, config["confirm_truncate"]),
+        confirm_truncate=partial(_confirm_truncate, context, path, config["confirm_truncate"]),
     )
     settings = load_settings(path)
-    follow_settings(step.context.instance, settings)
+    follow_settings(context.instance, settings)
     rows = [[key.short_name, value, key.meaning] for key, value in shown_parameters(settings).items()]
-    step.show(
+    installation.show(
+        context,
         f"Changed {', '.join(map(str, changes))}." if changes else NOTHING_CHANGED,
         TextTable("system parameters", ["parameter", "value", "meaning"], rows),
     )
 
 
-def _confirm_truncate(step: Step, path: Path, typed: str | None, changes: list[Change]) -> None:
+def _confirm_truncate(
+    context: dg.OpExecutionContext, path: Path, typed: str | None, changes: list[Change]
+) -> None:
     listed = ", ".join(map(str, changes))
-    # Any edit of the file voids it, and so does the very edit that it confirms.
+    # Any edit of the file changes its ctime and so voids the confirmation, even the edit that it confirms.
     subject = [listed, path, path.stat().st_ctime_ns]
-    confirmation = Confirmation(step, "confirm_truncate", "delete revisions for good", subject)
+    confirmation = Confirmation(context, "confirm_truncate", "delete revisions for good", subject)
     if not confirmation.is_given(typed):
         rejection = f"{confirmation.rejection} " if typed else ""
         raise Refusal(
@@ -287,33 +283,34 @@ def _confirm_truncate(step: Step, path: Path, typed: str | None, changes: list[C
 
 
 def usable_operations() -> tuple[list[NamedOperation], str | None]:
-    """The operations, or none and what is wrong with the file."""
+    """The operations, or none and what is wrong with the file.
+
+    Raising would fail the whole code location, and with it the sensor that reports failures.
+    """
     try:
         return list(load_operations(properties_path()).values()), None
     except Refusal as refusal:
         return [], str(refusal)
 
 
-@session_job({})
-def check_operations_file(step: Step, _: dict[str, Any]) -> None:
+@_command_job()
+def check_operations_file(
+    context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]
+) -> None:
     """Lists the operations in operations.yaml, or fails and names each mistake in it."""
     rows = [
         [each.name, each.cron or "", each.timezone or "UTC", each.growth_revisions or ""]
         for each in load_operations(properties_path()).values()
     ]
     headers = ["operation", "cron", "timezone", "growth_revisions"]
-    step.show(f"{FILE_NAME} has no mistake.", TextTable("operations", headers, rows))
+    installation.show(context, f"{FILE_NAME} has no mistake.", TextTable("operations", headers, rows))
 
 
-def follow_settings(instance: DagsterInstance, settings: Settings) -> None:
-    events = instance.event_log_storage
-    if events.supports_global_concurrency_limits:
-        limits = {pool.name: pool.limit for pool in events.get_pool_limits() if not pool.from_default}
-        if limits.get(POOL) != settings.cluster_threads:
-            events.set_concurrency_slots(POOL, settings.cluster_threads)
-
+def follow_settings(instance: dg.DagsterInstance, settings: Settings) -> None:
+    """Sets the pool's limit, and materializes the system parameters if they have changed."""
+    internals.set_pool_limit(instance, POOL, settings.cluster_threads)
     values = {key.short_name: value for key, value in shown_parameters(settings).items()}
-    now = AssetMaterialization(SYSTEM_PARAMETERS, metadata=values)
+    now = dg.AssetMaterialization(SYSTEM_PARAMETERS, metadata=values)
     latest = instance.get_latest_materialization_event(SYSTEM_PARAMETERS)
     if not (
         latest and latest.asset_materialization and latest.asset_materialization.metadata == now.metadata

@@ -1,8 +1,6 @@
 """The grid of scope by shard: which partitions a run selects, and which turn green."""
 
-import logging
 import re
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
@@ -10,22 +8,10 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from dagster import (
-    AssetKey,
-    AssetMaterialization,
-    DagsterEvent,
-    DagsterEventType,
-    DagsterInstance,
-    DynamicPartitionsDefinition,
-    EventLogEntry,
-    MultiPartitionKey,
-    MultiPartitionsDefinition,
-    OpExecutionContext,
-    RunsFilter,
-)
-from dagster._core.events import StepMaterializationData
+import dagster as dg
 
-from archive_pipeline.defs.resources import BACKFILL_TAG, Step
+from archive_pipeline.defs import internals
+from archive_pipeline.defs.names import BACKFILL_TAG
 from archive_pipeline.engine.report import Tally
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Mode
@@ -44,24 +30,24 @@ _RESERVED = ("|", ",", "[", "]", "...")
 class Grid:
     kind: Kind
     asset: str
-    # What a scope of this kind is called, and the dynamic partitions that list them.
+    # `dimension` is what a scope of this kind is called, and `scopes` names their dynamic partitions.
     dimension: str
     scopes: str
 
     @property
-    def asset_key(self) -> AssetKey:
-        return AssetKey(self.asset)
+    def asset_key(self) -> dg.AssetKey:
+        return dg.AssetKey(self.asset)
 
-    def definition(self) -> MultiPartitionsDefinition:
-        return MultiPartitionsDefinition(
+    def definition(self) -> dg.MultiPartitionsDefinition:
+        return dg.MultiPartitionsDefinition(
             {
-                self.dimension: DynamicPartitionsDefinition(name=self.scopes),
-                "shard": DynamicPartitionsDefinition(name=SHARDS),
+                self.dimension: dg.DynamicPartitionsDefinition(name=self.scopes),
+                "shard": dg.DynamicPartitionsDefinition(name=SHARDS),
             }
         )
 
-    def key(self, scope: str, shard: int) -> MultiPartitionKey:
-        return MultiPartitionKey({self.dimension: scope, "shard": str(shard)})
+    def key(self, scope: str, shard: int) -> dg.MultiPartitionKey:
+        return dg.MultiPartitionKey({self.dimension: scope, "shard": str(shard)})
 
 
 GRIDS = {
@@ -71,12 +57,18 @@ GRIDS = {
 }
 
 
+def grid_of(context: dg.OpExecutionContext) -> Grid | None:
+    """The grid of the asset that the step belongs to. The steps of a job or a check belong to none."""
+    keys = context.assets_def.keys if context.has_assets_def else ()
+    return next((grid for grid in GRIDS.values() if grid.asset_key in keys), None)
+
+
 def has_partition(scope: str) -> bool:
     unfit = scope.startswith("unresolved:") or any(part in scope for part in _RESERVED)
     return bool(scope) and scope.isprintable() and not unfit
 
 
-def add_keys(instance: DagsterInstance, partitions: str, keys: Iterable[object]) -> list[str]:
+def add_keys(instance: dg.DagsterInstance, partitions: str, keys: Iterable[object]) -> list[str]:
     """Returns the new ones. None is ever removed: a queued run's range of keys would shift to others."""
     known = set(instance.get_dynamic_partitions(partitions))
     new = [key for key in map(str, keys) if key not in known and has_partition(key)]
@@ -87,17 +79,19 @@ def add_keys(instance: DagsterInstance, partitions: str, keys: Iterable[object])
 
 @dataclass(frozen=True)
 class Backfill:
-    step: Step
+    """One asset's part in a run of assets: the partitions that are selected, and the config."""
+
+    context: dg.OpExecutionContext
     grid: Grid
 
     @classmethod
-    def of(cls, step: Step) -> "Backfill | None":
-        return next((cls(step, grid) for grid in GRIDS.values() if grid.asset == step.graph), None)
+    def of(cls, context: dg.OpExecutionContext) -> "Backfill | None":
+        return cls(context, grid) if (grid := grid_of(context)) else None
 
     @cached_property
     def partitions(self) -> set[tuple[str, int]]:
         # A key lists its dimensions by name, and "shard" comes after both "registry" and "classifier".
-        pairs = [key.split("|") for key in self.step.context.partition_keys]
+        pairs = [key.split("|") for key in self.context.partition_keys]
         # The UI lets anyone add a key.
         refuse_any(
             f"The partition key {shard!r} is not a shard's number. Leave it out of the selection."
@@ -119,7 +113,9 @@ class Backfill:
         asking = [asset for asset, values in self._configs.items() if values.get("dry_run")]
         if config["dry_run"] or not asking:
             return config
-        self.step.show(f"This is a dry run of {self.grid.asset} too, as dry_run is on under {asking[0]}.")
+        self.context.log.info(
+            f"This is a dry run of {self.grid.asset} too, as dry_run is on under {asking[0]}."
+        )
         return {**config, "dry_run": True}
 
     def parameters(self, config: Mapping[str, object]) -> Parameters:
@@ -135,15 +131,15 @@ class Backfill:
 
     @cached_property
     def _configs(self) -> dict[str, Mapping[str, Any]]:
-        """By asset, as typed. Each run of a backfill has them all, also those of assets in its other runs."""
-        ops: Any = self.step.context.run.run_config.get("ops") or {}
+        """The config of each asset, as typed. A backfill's run also has those of its other runs' assets."""
+        ops: Any = self.context.run.run_config.get("ops") or {}
         assets = (grid.asset for grid in GRIDS.values() if grid.asset in ops)
         return {asset: (ops[asset] or {}).get("config") or {} for asset in assets}
 
     def _forgotten_assets(self) -> list[str]:
         """A keep or a window under one asset doesn't bind another, which would run with the defaults."""
         defaults = Parameters().model_dump()
-        selected = {node.name for node in self.step.context.job_def.nodes}
+        selected = internals.assets_of_run(self.context)
         configured = [
             asset
             for asset, values in self._configs.items()
@@ -169,65 +165,64 @@ class Backfill:
         ]
 
     def first_run_started(self) -> datetime | None:
-        context = self.step.context
-        if (backfill_id := context.run.tags.get(BACKFILL_TAG)) is None:
+        if (backfill_id := self.context.run.tags.get(BACKFILL_TAG)) is None:
             return None
-        runs = context.instance.get_run_records(RunsFilter(tags={BACKFILL_TAG: backfill_id}))
+        runs = self.context.instance.get_run_records(dg.RunsFilter(tags={BACKFILL_TAG: backfill_id}))
         return datetime.fromtimestamp(min(run.start_time for run in runs if run.start_time), UTC)
 
 
 class Materializations:
+    """Turns partitions green. It asks Dagster only once which are green and which keys exist."""
+
     def __init__(self) -> None:
         self._green: dict[Kind, set[str]] = {}
         self._keys: dict[str, set[object]] = defaultdict(set)
 
     def report(
         self,
-        step: Step,
+        context: dg.OpExecutionContext,
         operation: Operation,
         kind: Kind,
         shard: int,
         tallies: Mapping[str, Tally],
-        *,
-        every: bool,
+        shard_count: int,
     ) -> None:
-        """For a pass that reached its end. There may be thousands of partitions, so one that is green and
-        lost nothing is left as it is, unless `every` is asked for.
+        """Call it for a pass that reached its end.
+
+        There may be thousands of partitions, so one that is green and lost nothing is left as it is. Only
+        a backfill gets an event for every partition, because Dagster would call it failed otherwise.
         """
-        instance, grid = step.context.instance, GRIDS[kind]
-        if operation.mode is Mode.DRY_RUN or not instance.is_persistent:
+        instance, grid, every = context.instance, GRIDS[kind], grid_of(context) is not None
+        if operation.mode is Mode.DRY_RUN or not internals.is_persistent(instance):
             return
         due = {
             scope: tally
             for scope, tally in tallies.items()
             if has_partition(scope)
             and not tally.conflicts
-            and (every or tally.moved or grid.key(scope, shard) not in self._green_on(step, grid))
+            and (every or tally.moved or grid.key(scope, shard) not in self._green_on(instance, grid))
         }
         if not due:
             return
-        for partitions, keys in ((SHARDS, range(step.session.settings.shards)), (grid.scopes, due)):
+        for partitions, keys in ((SHARDS, range(shard_count)), (grid.scopes, due)):
             if not self._keys[partitions].issuperset(keys):
                 add_keys(instance, partitions, keys)
                 self._keys[partitions].update(keys)
-        materializations = [
-            AssetMaterialization(
-                grid.asset_key, partition=grid.key(scope, shard), metadata=_metadata(operation, tally)
-            )
-            for scope, tally in due.items()
-        ]
-        # Yielded from the op, each would take several transactions of its own.
-        instance.event_log_storage.store_event_batch(
-            [_entry(step.context, operation, each) for each in materializations]
-        )
+        did = "Deleted for good the obsolete revisions in" if operation.mode is Mode.TRUNCATE else "Archived"
+        described = []
+        for scope, tally in due.items():
+            key, metadata = grid.key(scope, shard), _metadata(operation, tally)
+            materialization = dg.AssetMaterialization(grid.asset_key, partition=key, metadata=metadata)
+            described.append((materialization, f"{did} {key} of {grid.asset}."))
+        internals.store_materializations(context, described)
 
-    def _green_on(self, step: Step, grid: Grid) -> set[str]:
+    def _green_on(self, instance: dg.DagsterInstance, grid: Grid) -> set[str]:
         if grid.kind not in self._green:
-            events = step.context.instance.event_log_storage
-            failed = events.get_latest_asset_partition_materialization_attempts_without_materializations(
-                grid.asset_key
-            )
-            self._green[grid.kind] = events.get_materialized_partitions(grid.asset_key) - failed.keys()
+            definition = grid.definition()
+            keys = definition.get_partition_keys(dynamic_partitions_store=instance)
+            statuses = instance.get_status_by_partition(grid.asset_key, keys, definition) or {}
+            green = dg.AssetPartitionStatus.MATERIALIZED
+            self._green[grid.kind] = {key for key, status in statuses.items() if status is green}
         return self._green[grid.kind]
 
 
@@ -241,28 +236,3 @@ def _metadata(operation: Operation, tally: Tally) -> dict[str, int | str]:
         "operation_id": operation.operation_id,
         "mode": operation.mode.value,
     }
-
-
-def _entry(
-    context: OpExecutionContext, operation: Operation, materialization: AssetMaterialization
-) -> EventLogEntry:
-    did = "Deleted for good the obsolete revisions in" if operation.mode is Mode.TRUNCATE else "Archived"
-    step = context.get_step_execution_context().step
-    event = DagsterEvent(
-        DagsterEventType.ASSET_MATERIALIZATION.value,
-        context.job_name,
-        step_handle=step.handle,
-        node_handle=step.node_handle,
-        event_specific_data=StepMaterializationData(materialization),
-        message=f"{did} {materialization.partition} of {materialization.asset_key.to_user_string()}.",
-    )
-    return EventLogEntry(  # type: ignore[no-untyped-call]
-        error_info=None,
-        level=logging.DEBUG,
-        user_message="",
-        run_id=context.run.run_id,
-        timestamp=time.time(),
-        step_key=step.key,
-        job_name=context.job_name,
-        dagster_event=event,
-    )

@@ -1,227 +1,218 @@
-"""What the steps of a run share within one process, and what surrounds the work of each."""
+"""The resource through which a run's steps reach the databases, and what surrounds the work of each step."""
 
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Self
 
-from dagster import (
-    DagsterExecutionInterruptedError,
-    DagsterInstance,
-    DagsterRun,
-    DagsterRunStatus,
-    Failure,
-    InitResourceContext,
-    MetadataValue,
-    OpExecutionContext,
-    ResourceDefinition,
-    TableColumn,
-    TableRecord,
-    TableSchema,
-)
-from dagster._core.events import EngineEventData
+import dagster as dg
+from pydantic import PrivateAttr
 
-from archive_pipeline.defs.names import REASON_TAG
+from archive_pipeline.defs import internals
+from archive_pipeline.defs.names import BACKFILL_TAG, REASON_TAG, SCHEDULE_TAG, SENSOR_TAG
+from archive_pipeline.defs.partitions import Grid, Materializations, grid_of
+from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.observer import LoggingObserver, Observer
 from archive_pipeline.engine.report import Report, TextTable
-from archive_pipeline.engine.session import INTERRUPTED, Session
+from archive_pipeline.engine.session import INTERRUPTED, Session, this_user
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Launch
+from archive_pipeline.operations.run.plan import ArchivePlan
+from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.settings.system import properties_path
 
-RUN_STATE = "run_state"
-
-BACKFILL_TAG = "dagster/backfill"
-# On the runs of a re-executed backfill.
-ROOT_BACKFILL_TAG = "dagster/root_backfill_id"
-_LAUNCHERS = {BACKFILL_TAG: "backfill", "dagster/schedule_name": "schedule", "dagster/sensor_name": "sensor"}
-
-_ENDED = (DagsterRunStatus.CANCELING, DagsterRunStatus.CANCELED, DagsterRunStatus.FAILURE)
-_LOOK_EVERY_SECONDS = 0.5
-_SIGN_EVERY_SECONDS = 5
+_LAUNCHERS = {BACKFILL_TAG: "backfill", SCHEDULE_TAG: "schedule", SENSOR_TAG: "sensor"}
+_ENDED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED, dg.DagsterRunStatus.FAILURE)
 
 
-@dataclass
-class Caller:
-    """A program that executes a job in its own process, and waits for what comes of it."""
+class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
+    """The databases in the file that ARCHIVE_PIPELINE_PROPERTIES names."""
 
-    session: Session
-    observer: Observer
-    launched_by: str
-    outcome: Report | ArchivePipelineError | None = None
+    # It has no fields, because Dagster would store them, show them and let a run's config change them.
+    _cleanup: ExitStack = PrivateAttr(default_factory=ExitStack)
+    _terminated: bool = False
+    # Each asset of a run is an operation of its own. The key of a job's one operation is None.
+    _sessions: dict[Grid | None, Session] = PrivateAttr(default_factory=dict)
+    _runners: dict[Grid | None, PassRunner] = PrivateAttr(default_factory=dict)
+    _materializations: Materializations = PrivateAttr(default_factory=Materializations)
+    # This is the metadata that the current step has given to `show`.
+    _shown: dict[str, Any] = PrivateAttr(default_factory=dict)
 
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
+        assert context.instance and context.run
+        with watching(context.instance, context.run.run_id, self._terminate), self._cleanup:
+            yield self
 
-@dataclass
-class RunState:
-    # False on a Celery worker, which gets one step at a time.
-    runs_every_step: bool
-    caller: Caller | None
-    cleanup: ExitStack
-    terminated: bool = False
-    # By graph. The type is `Archiver`, whose module imports this one.
-    archivers: dict[str, object] = field(default_factory=dict)
-    _sessions: dict[str, Session] = field(default_factory=dict)
+    @contextmanager
+    def working(self, context: dg.OpExecutionContext, output: str = "result") -> Iterator[None]:
+        """Surrounds the work of a step. An error of ours fails the step with its message and no traceback.
 
-    def session(self, graph: str) -> Session:
-        """Each asset of a run is an operation of its own, and so has a session of its own."""
-        if graph not in self._sessions:
-            self._sessions[graph] = (
-                self.caller.session if self.caller else self.cleanup.enter_context(Session(properties_path()))
-            )
-        if self.terminated:
-            self.terminate()
-        return self._sessions[graph]
+        Terminate requests the sessions' stop, which ends their queries. The run is canceled when the block
+        ends. Don't yield an output from inside it: Dagster's own code would run under our signal handlers.
+        """
+        error, self._shown = None, {}
+        try:
+            with _on_signals(self._terminate):
+                yield
+        except ArchivePipelineError as raised:
+            error = raised
+        try:
+            self._after_step(context, error)
+        except dg.DagsterExecutionInterruptedError:
+            if self._shown:
+                internals.report_to_run(context, INTERRUPTED, self._shown)
+            raise
+        if error is not None:
+            raise dg.Failure(str(error), self._shown, allow_retries=False) from None
+        if self._shown:
+            context.add_output_metadata(self._shown, output)
 
-    def terminate(self) -> None:
-        self.terminated = True
+    def session(self, context: dg.OpExecutionContext, *, midway: bool = False) -> Session:
+        """The session of the step's operation. `midway` is for a step that joins one that has begun."""
+        grid = grid_of(context)
+        if grid not in self._sessions:
+            self._sessions[grid] = self._open_session(midway)
+        if self._terminated:
+            self._terminate()
+        return self._sessions[grid]
+
+    def runner(self, context: dg.OpExecutionContext) -> PassRunner:
+        grid = grid_of(context)
+        if grid not in self._runners:
+            self._runners[grid] = PassRunner(self.session(context, midway=True))
+        return self._runners[grid]
+
+    @property
+    def materializations(self) -> Materializations:
+        return self._materializations
+
+    def launch(self, context: dg.OpExecutionContext, reason: str | None = None) -> Launch:
+        run = context.run
+        return Launch(_launched_by(run), run.run_id, reason or run.tags.get(REASON_TAG))
+
+    def observer(self, context: dg.OpExecutionContext, label: str | None = None) -> Observer:
+        """Writes to the run's log, with `label` in each line of progress."""
+        return _RunLog(context, label)
+
+    def show(
+        self,
+        context: dg.OpExecutionContext,
+        headline: str,
+        *tables: TextTable,
+        notes: Iterable[str] = (),
+        **metadata: object,
+    ) -> None:
+        """Logs the text. The tables become metadata of the step's output or, if it fails, of its failure."""
+        context.log.info(_message(headline, notes))
+        self._shown |= metadata | _as_metadata(tables)
+
+    def show_report(self, context: dg.OpExecutionContext, report: Report) -> None:
+        """No output can carry the report: `finish` gives none, and a terminated run never gets there."""
+        message = _message(report.headline, report.notes)
+        internals.report_to_run(context, message, _as_metadata([report.table()]))
+
+    def finish_if_cut_short(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
+        """If the run ends before its last step, the execution is still closed and the report still shown."""
+        runner = self.runner(context)
+
+        def finish() -> None:
+            if report := runner.finish_if_cut_short(plan):
+                self.show_report(context, report)
+
+        self._cleanup.callback(finish)
+
+    def _open_session(self, midway: bool) -> Session:
+        return self._cleanup.enter_context(Session(properties_path(), midway=midway))
+
+    def _terminate(self) -> None:
+        self._terminated = True
         for session in list(self._sessions.values()):
             session.stop.request(INTERRUPTED)
 
-
-def run_state_resource(*, runs_every_step: bool = True, caller: Caller | None = None) -> ResourceDefinition:
-    def open_state(context: InitResourceContext) -> Iterator[RunState]:
-        with ExitStack() as cleanup:
-            state = RunState(runs_every_step, caller, cleanup)
-            if context.instance and context.run:
-                cleanup.enter_context(watching(context.instance, context.run.run_id, state.terminate))
-            yield state
-
-    return ResourceDefinition(
-        open_state, description="The databases in the file that ARCHIVE_PIPELINE_PROPERTIES names."
-    )
+    def _after_step(self, context: dg.OpExecutionContext, error: ArchivePipelineError | None) -> None:
+        # After Terminate this cancels the run. After any other signal, as at a shutdown, it fails the run.
+        if self._terminated:
+            raise dg.DagsterExecutionInterruptedError(INTERRUPTED)
 
 
-@dataclass(frozen=True)
-class Step:
-    context: OpExecutionContext
-    state: RunState
-    # The graph that the op is in: an asset's name, or empty in a job.
-    graph: str
+class WorkerInstallation(Installation):
+    """The databases in the file that ARCHIVE_PIPELINE_PROPERTIES names on a Celery worker."""
 
-    @property
-    def session(self) -> Session:
-        return self.state.session(self.graph)
+    def finish_if_cut_short(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
+        """This resource lasts for one step only. The executor closes what the run leaves open."""
 
-    @property
-    def launch(self) -> Launch:
-        launch, caller = launch_of(self.context.run), self.state.caller
-        if caller is None:
-            return launch
-        run_id = launch.dagster_run_id if self.context.instance.is_persistent else None
-        return replace(launch, launched_by=caller.launched_by, dagster_run_id=run_id)
-
-    @property
-    def observer(self) -> Observer:
-        """A new one each time. It writes to the run's log, and to the caller's terminal."""
-        return _Several(self._observers())
-
-    def labelled_observer(self, label: str) -> Observer:
-        """The same, with `label` in each line of progress. A bar on a terminal has a label of its own."""
-        return _Several(
-            [
-                _Labelled(each, label) if isinstance(each, LoggingObserver) else each
-                for each in self._observers()
-            ]
-        )
-
-    def _observers(self) -> list[Observer]:
-        logs = [LoggingObserver(self.context.log.info)] if self.context.instance.is_persistent else []
-        return [*logs, *([self.state.caller.observer] if self.state.caller else [])]
-
-    def show(
-        self, headline: str, *tables: TextTable, notes: Iterable[str] = (), **metadata: MetadataValue[Any]
-    ) -> None:
-        """Puts them on the run's page at once, so they are there even if the step then fails."""
-        message = "\nNote: ".join([headline, *notes])
-        shown = metadata | {table.title or "summary": _as_metadata(table) for table in tables if table.rows}
-        self.context.instance.report_engine_event(message, self.context.run, EngineEventData(shown))
+    def _after_step(self, context: dg.OpExecutionContext, error: ArchivePipelineError | None) -> None:
+        """An interrupt would end the worker too. The run's own process cancels the run."""
 
 
-def _as_metadata(table: TextTable) -> MetadataValue[Any]:
-    """Unlike Markdown, a table shows users' text as it is."""
-    headers = [header.lstrip(">") for header in table.headers]
-    return MetadataValue.table(
-        [TableRecord(dict(zip(headers, map(str, row), strict=True))) for row in table.rows],
-        TableSchema([TableColumn(header) for header in headers]),
-    )
+class CommandInstallation(Installation):
+    """The databases of the command that executes the job in its own process."""
+
+    own_session: dg.ResourceDependency[Session]
+    terminal: dg.ResourceDependency[Observer]
+    # It is called with the report and with each error of ours, since a run's result holds neither.
+    on_outcome: dg.ResourceDependency[Callable[[Report | ArchivePipelineError], None]]
+
+    def launch(self, context: dg.OpExecutionContext, reason: str | None = None) -> Launch:
+        run_id = context.run.run_id if internals.is_persistent(context.instance) else None
+        return Launch(this_user(), run_id, super().launch(context, reason).reason)
+
+    def observer(self, context: dg.OpExecutionContext, label: str | None = None) -> Observer:
+        if not internals.is_persistent(context.instance):
+            return self.terminal
+        return _Both(super().observer(context, label), self.terminal)
+
+    def show_report(self, context: dg.OpExecutionContext, report: Report) -> None:
+        self.on_outcome(report)
+        super().show_report(context, report)
+
+    def _open_session(self, midway: bool) -> Session:
+        return self.own_session
+
+    def _after_step(self, context: dg.OpExecutionContext, error: ArchivePipelineError | None) -> None:
+        if error is not None:
+            self.on_outcome(error)
+        # The command handles Ctrl-C and SIGTERM itself, by stopping its session.
+        if self.own_session.stop.reason == INTERRUPTED:
+            self._terminate()
+        run = context.instance.get_run_by_id(context.run.run_id) if self._terminated else None
+        if run and run.status is dg.DagsterRunStatus.STARTED:
+            internals.mark_canceling(context.instance, run, INTERRUPTED)
+        super()._after_step(context, error)
 
 
-@contextmanager
-def working(context: OpExecutionContext) -> Iterator[Step]:
-    """For an op or an asset check that requires the resource `RUN_STATE`. Don't yield from inside it.
+def watching(
+    instance: dg.DagsterInstance, run_id: str, on_end: Callable[[], None]
+) -> AbstractContextManager[None]:
+    """The heartbeat of a run, which has no row in the journal while it plans, nor ever if it only reads.
 
-    Terminate requests the session's stop, which ends its queries. The run is canceled when the block ends.
+    Each beat also calls `on_end` if the run has been ended. Terminate sends a signal only to a process that
+    Dagster launched, so a Celery worker and the command line learn of it this way.
     """
-    state: RunState = getattr(context.resources, RUN_STATE)
-    graph = str(context.op_handle.parent or "")
-    message = None
-    try:
-        with _signals_terminate(state):
-            yield Step(context, state, graph)
-    except ArchivePipelineError as error:
-        message = str(error)
-        if state.caller:
-            state.caller.outcome = state.caller.outcome or error
-    if state.caller and state.caller.session.stop.reason == INTERRUPTED:
-        state.terminate()
-    # A Celery worker must outlive the step. There the run's own process cancels the run.
-    if state.terminated and state.runs_every_step:
-        _cancel(context, state)
-    if message is not None:
-        raise Failure(message, allow_retries=False) from None
 
+    def beat() -> None:
+        run = instance.get_run_by_id(run_id)
+        if run is None or run.status in _ENDED:
+            on_end()
+        internals.write_sign_of_life(instance, run_id)
 
-def _cancel(context: OpExecutionContext, state: RunState) -> None:
-    """A signal that Dagster did not send, as when its host shuts down, leaves the run to fail."""
-    run = context.instance.get_run_by_id(context.run.run_id)
-    if state.caller and run and run.status is DagsterRunStatus.STARTED:
-        context.instance.report_run_canceling(run, INTERRUPTED)
-    raise DagsterExecutionInterruptedError(INTERRUPTED)
+    return heartbeat(beat) if internals.is_persistent(instance) else nullcontext()
 
 
 @contextmanager
-def _signals_terminate(state: RunState) -> Iterator[None]:
+def _on_signals(handle: Callable[[], None]) -> Iterator[None]:
     """Dagster's own handler raises at any line, even between two commits, and leaves the query running."""
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                restore.callback(signal.signal, number, signal.signal(number, lambda *_: state.terminate()))
+                restore.callback(signal.signal, number, signal.signal(number, lambda *_: handle()))
         yield
 
 
-@dataclass(frozen=True)
-class _Several(Observer):
-    observers: list[Observer]
-
-    def progress(self, fraction: float, activity: str) -> None:
-        for observer in self.observers:
-            observer.progress(fraction, activity)
-
-    def notice(self, text: str) -> None:
-        for observer in self.observers:
-            observer.notice(text)
-
-
-@dataclass(frozen=True)
-class _Labelled(Observer):
-    observer: Observer
-    label: str
-
-    def progress(self, fraction: float, activity: str) -> None:
-        self.observer.progress(fraction, f"{activity} ({self.label})")
-
-    def notice(self, text: str) -> None:
-        self.observer.notice(text)
-
-
-def launch_of(run: DagsterRun) -> Launch:
-    return Launch(_launched_by(run), run.run_id, run.tags.get(REASON_TAG))
-
-
-def _launched_by(run: DagsterRun) -> str:
+def _launched_by(run: dg.DagsterRun) -> str:
     # A repeated run inherits its parent's tags, though no schedule or sensor asked for it.
     if run.parent_run_id:
         return f"Dagster re-execution of {run.parent_run_id}"
@@ -231,40 +222,39 @@ def _launched_by(run: DagsterRun) -> str:
     return "Dagster UI"
 
 
-@contextmanager
-def watching(instance: DagsterInstance, run_id: str, on_end: Callable[[], None]) -> Iterator[None]:
-    """Terminate signals only a process that Dagster launched: not a Celery step, nor the command line."""
-    left = threading.Event()
-
-    def look() -> None:
-        run = instance.get_run_by_id(run_id)
-        if run is None or run.status in _ENDED:
-            on_end()
-
-    def watch() -> None:
-        signed_at = time.monotonic()
-        while not left.wait(_LOOK_EVERY_SECONDS):
-            # Whatever the storage raises in an outage, the next look tries again.
-            with suppress(Exception):
-                look()
-                if time.monotonic() > signed_at + _SIGN_EVERY_SECONDS:
-                    instance.daemon_cursor_storage.set_cursor_values({_key(run_id): str(time.time())})
-                    signed_at = time.monotonic()
-
-    if instance.is_persistent:
-        look()
-        threading.Thread(target=watch, name="run watch", daemon=True).start()
-    try:
-        yield
-    finally:
-        left.set()
+def _message(headline: str, notes: Iterable[str]) -> str:
+    return "\nNote: ".join([headline, *notes])
 
 
-def last_sign_of_life(instance: DagsterInstance, run_id: str) -> float:
-    """A timestamp; 0 if there has been none. Unlike the journal's heartbeat, runs that only read have it."""
-    return float(instance.daemon_cursor_storage.get_cursor_values({_key(run_id)}).get(_key(run_id), 0))
+def _as_metadata(tables: Iterable[TextTable]) -> dict[str, dg.TableMetadataValue]:
+    """Unlike Markdown, a table shows users' text as it is."""
+    metadata = {}
+    for table in tables:
+        headers = [header.lstrip(">") for header in table.headers]
+        if records := [dg.TableRecord(dict(zip(headers, map(str, row), strict=True))) for row in table.rows]:
+            schema = dg.TableSchema([dg.TableColumn(header) for header in headers])
+            metadata[table.title or "summary"] = dg.MetadataValue.table(records, schema)
+    return metadata
 
 
-def _key(run_id: str) -> str:
-    # Not a run tag: writing one rewrites the whole run, and could undo a change of its status.
-    return f"archive_pipeline/alive/{run_id}"
+class _RunLog(LoggingObserver):
+    def __init__(self, context: dg.OpExecutionContext, label: str | None) -> None:
+        super().__init__(context.log.info)
+        self._label = label
+
+    def progress(self, fraction: float, activity: str) -> None:
+        super().progress(fraction, f"{activity} ({self._label})" if self._label else activity)
+
+
+@dataclass(frozen=True)
+class _Both(Observer):
+    first: Observer
+    second: Observer
+
+    def progress(self, fraction: float, activity: str) -> None:
+        self.first.progress(fraction, activity)
+        self.second.progress(fraction, activity)
+
+    def notice(self, text: str) -> None:
+        self.first.notice(text)
+        self.second.notice(text)

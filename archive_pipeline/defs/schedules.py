@@ -1,45 +1,36 @@
 """The schedule of each operation in operations.yaml."""
 
-from dagster import (
-    DagsterInstance,
-    DagsterRunStatus,
-    DefaultScheduleStatus,
-    JobDefinition,
-    RunRequest,
-    RunsFilter,
-    ScheduleDefinition,
-    ScheduleEvaluationContext,
-    SkipReason,
-)
+import dagster as dg
 
 from archive_pipeline.defs.names import OPERATION_TAG
 from archive_pipeline.settings.operations_file import NamedOperation
 
-_FINISHED = (DagsterRunStatus.SUCCESS, DagsterRunStatus.FAILURE, DagsterRunStatus.CANCELED)
-_UNFINISHED = [status for status in DagsterRunStatus if status not in _FINISHED]
+_FINISHED = (dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED)
+_UNFINISHED = [status for status in dg.DagsterRunStatus if status not in _FINISHED]
 
 
-def operation_schedule(operation: NamedOperation, job: JobDefinition) -> ScheduleDefinition:
-    def tick(context: ScheduleEvaluationContext) -> RunRequest | SkipReason:
+def operation_schedule(operation: NamedOperation, job: dg.JobDefinition) -> dg.ScheduleDefinition:
+    def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         if reason := still_going(context.instance, operation.name):
-            return SkipReason(reason)
-        # The run reads the file, so a mistake in it is a failed run and a refused night in the journal.
-        return RunRequest()
+            return dg.SkipReason(reason)
+        # The run reads operations.yaml itself, so that a mistake there fails a run and is journalled.
+        return dg.RunRequest()
 
-    return ScheduleDefinition(
+    return dg.ScheduleDefinition(
         name=f"{job.name}_schedule",
         job=job,
         cron_schedule=operation.cron,
         execution_timezone=operation.timezone or "UTC",
         execution_fn=tick,
-        default_status=DefaultScheduleStatus.STOPPED,
+        default_status=dg.DefaultScheduleStatus.STOPPED,
     )
 
 
-def still_going(instance: DagsterInstance, operation: str) -> str | None:
+def still_going(instance: dg.DagsterInstance, operation: str) -> str | None:
     """Why the named operation must not be launched now, if a run of it has not ended."""
-    unfinished = RunsFilter(tags={OPERATION_TAG: operation}, statuses=_UNFINISHED)
-    for run in instance.get_runs(unfinished, limit=1):
-        state = "queued" if run.status is DagsterRunStatus.QUEUED else "running"
+    unfinished = dg.RunsFilter(tags={OPERATION_TAG: operation}, statuses=_UNFINISHED)
+    for record in instance.get_run_records(unfinished, limit=1):
+        run = record.dagster_run
+        state = "queued" if run.status is dg.DagsterRunStatus.QUEUED else "running"
         return f"{operation} is still {state}, as run {run.run_id}."
     return None

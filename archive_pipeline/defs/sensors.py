@@ -1,34 +1,18 @@
-"""The sensors."""
+"""The sensors: they follow the two files, add partitions, launch on growth, and notice what has failed."""
 
 import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import wraps
 
+import dagster as dg
 import requests
-from dagster import (
-    DagsterEvent,
-    DagsterEventType,
-    DagsterInstance,
-    DagsterRun,
-    DagsterRunStatus,
-    DefaultSensorStatus,
-    Failure,
-    JobDefinition,
-    RunRecord,
-    RunRequest,
-    RunsFilter,
-    RunStatusChangeRecordsFilter,
-    SensorDefinition,
-    SensorEvaluationContext,
-    SensorResult,
-    sensor,
-)
 
+from archive_pipeline.defs import internals
 from archive_pipeline.defs.config import run_config
 from archive_pipeline.defs.jobs import (
     archive_revisions,
@@ -37,9 +21,8 @@ from archive_pipeline.defs.jobs import (
     job_name,
     usable_operations,
 )
-from archive_pipeline.defs.names import OPERATION_TAG, is_ours
+from archive_pipeline.defs.names import OPERATION_TAG, OURS_TAG, POOL, SENSOR_TAG
 from archive_pipeline.defs.partitions import GRIDS, SHARDS, add_keys
-from archive_pipeline.defs.resources import last_sign_of_life
 from archive_pipeline.defs.schedules import still_going
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError
@@ -50,21 +33,22 @@ from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation,
 from archive_pipeline.settings.system import PATH_VARIABLE, load_settings, properties_path
 from archive_pipeline.settings.window import Window
 
-Tick = Callable[[SensorEvaluationContext], SensorResult]
+Tick = Callable[[dg.SensorEvaluationContext], dg.SensorResult]
 
-# Well inside the minute that Dagster gives a tick. A large store takes several ticks, once.
+# Dagster gives a tick one minute. The first reading of a large store is spread over several ticks.
 _READ_FOR_SECONDS = 10
 
-_NAME = "archive_growth"
+_GROWTH_SENSOR = "archive_growth"
 _PAUSE_AFTER_TROUBLE_SECONDS = 3600
 
 _PATIENCE_SECONDS = {
-    # Its process may wait for an image to be pulled.
-    DagsterRunStatus.STARTING: 1800,
-    DagsterRunStatus.STARTED: ABANDONED_AFTER_SECONDS,
-    DagsterRunStatus.CANCELING: ABANDONED_AFTER_SECONDS,
+    # A starting run has no process yet that could beat, and may be waiting for an image to be pulled.
+    dg.DagsterRunStatus.STARTING: 1800,
+    dg.DagsterRunStatus.STARTED: ABANDONED_AFTER_SECONDS,
+    dg.DagsterRunStatus.CANCELING: ABANDONED_AFTER_SECONDS,
 }
 _EXECUTIONS_LOOKED_AT = 300
+_DIED = "The run's process has died. No revision is lost, and the next operation goes on from here."
 
 URL_VARIABLE = "ARCHIVE_PIPELINE_WEBHOOK_URL"
 _GIVE_UP_AFTER_SECONDS = 24 * 3600
@@ -73,70 +57,72 @@ _POST_FOR_SECONDS = 20
 _FAILURES_A_TICK = 100
 
 
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """An error of ours fails the tick with its message."""
-    try:
-        yield
-    except ArchivePipelineError as error:
-        raise Failure(str(error)) from None
+def is_ours(run: dg.DagsterRun) -> bool:
+    """A run of assets has no job of ours to tag it, but it has our pool."""
+    return OURS_TAG in run.tags or POOL in internals.pools_of(run)
 
 
-def once_configured(tick: Tick) -> Tick:
-    """While there is no backend.properties, the tick is skipped."""
+def _once_configured(tick: Tick) -> Tick:
+    """Skips the tick while there is no backend.properties. An error of ours fails it with its message."""
 
     @wraps(tick)
-    def guarded(context: SensorEvaluationContext) -> SensorResult:
-        with plain_errors():
+    def guarded(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        try:
             if not os.path.lexists(path := properties_path()):
-                return SensorResult(skip_reason=f"There is no {path}. Name the file with {PATH_VARIABLE}.")
+                return dg.SensorResult(skip_reason=f"There is no {path}. Name the file with {PATH_VARIABLE}.")
             return tick(context)
+        except ArchivePipelineError as error:
+            raise dg.Failure(str(error)) from None
 
     return guarded
 
 
-@sensor(minimum_interval_seconds=15, default_status=DefaultSensorStatus.RUNNING)
-@once_configured
-def archive_limits(context: SensorEvaluationContext) -> SensorResult:
+@dg.sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
+@_once_configured
+def archive_limits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Keeps the limit of the pool archive_pipeline at data.threads.cluster, and shows the parameters."""
     settings = load_settings(properties_path())
     follow_settings(context.instance, settings)
-    return SensorResult(skip_reason=f"The pool's limit is {settings.cluster_threads}.")
+    return dg.SensorResult(skip_reason=f"The pool's limit is {settings.cluster_threads}.")
 
 
-@sensor(job=check_operations_file, minimum_interval_seconds=60, default_status=DefaultSensorStatus.RUNNING)
-def archive_operations_file(context: SensorEvaluationContext) -> SensorResult:
+@dg.sensor(
+    job=check_operations_file, minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING
+)
+def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """A mistake in operations.yaml stops all its operations. This says so once a day, as a failed run."""
     _, mistake = usable_operations()
     if mistake is None:
-        return SensorResult(skip_reason=f"{FILE_NAME} has no mistake.", cursor="none")
+        return dg.SensorResult(skip_reason=f"{FILE_NAME} has no mistake.", cursor="none")
     today = f"{datetime.now(UTC):%F} {hashlib.sha256(mistake.encode()).hexdigest()}"
     if context.cursor == today:
-        return SensorResult(skip_reason=mistake)
-    return SensorResult([RunRequest()], cursor=today)
+        return dg.SensorResult(skip_reason=mistake)
+    return dg.SensorResult([dg.RunRequest()], cursor=today)
 
 
-@sensor(minimum_interval_seconds=120, default_status=DefaultSensorStatus.RUNNING)
-@once_configured
-def archive_partitions(context: SensorEvaluationContext) -> SensorResult:
+@dg.sensor(minimum_interval_seconds=120, default_status=dg.DefaultSensorStatus.RUNNING)
+@_once_configured
+def archive_partitions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Adds new registries, classifiers and shards as partitions. It reads only the etalons that are new."""
     with Session(properties_path()) as session:
         found = discover(session, json.loads(context.cursor or "{}"), _READ_FOR_SECONDS)
     added = add_keys(context.instance, SHARDS, range(session.settings.shards))
     for kind, names in found.names.items():
         added += add_keys(context.instance, GRIDS[kind].scopes, sorted(names))
-    return SensorResult(skip_reason=f"Added {len(added)} partition keys.", cursor=json.dumps(found.read_to))
+    return dg.SensorResult(
+        skip_reason=f"Added {len(added)} partition keys.", cursor=json.dumps(found.read_to)
+    )
 
 
-def growth_sensor(jobs: Sequence[JobDefinition]) -> SensorDefinition:
-    @sensor(
-        name=_NAME,
+def growth_sensor(jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=_GROWTH_SENSOR,
         jobs=[archive_revisions, *jobs],
         minimum_interval_seconds=300,
-        default_status=DefaultSensorStatus.STOPPED,
+        default_status=dg.DefaultSensorStatus.STOPPED,
     )
-    @once_configured
-    def tick(context: SensorEvaluationContext) -> SensorResult:
+    @_once_configured
+    def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Launches each operation with growth_revisions on the shards that have gained more than that."""
         memory = json.loads(context.cursor or "{}")
         requests, reasons = [], []
@@ -154,15 +140,17 @@ def growth_sensor(jobs: Sequence[JobDefinition]) -> SensorDefinition:
                 config = (run_config(operation.parameters) if job is archive_revisions else {}) | {
                     "shards": shards
                 }
-                requests.append(RunRequest(job_name=job.name, run_config=config, tags={OPERATION_TAG: name}))
+                requests.append(
+                    dg.RunRequest(job_name=job.name, run_config=config, tags={OPERATION_TAG: name})
+                )
         reason = " ".join(reasons) or f"No operation in {FILE_NAME} has growth_revisions."
-        return SensorResult(requests, skip_reason=None if requests else reason, cursor=json.dumps(memory))
+        return dg.SensorResult(requests, skip_reason=None if requests else reason, cursor=json.dumps(memory))
 
     return tick
 
 
 def _due(
-    instance: DagsterInstance, session: Session, operation: NamedOperation, memory: dict[str, Counters]
+    instance: dg.DagsterInstance, session: Session, operation: NamedOperation, memory: dict[str, Counters]
 ) -> list[int] | str:
     """The shards to launch it on, or why there are none."""
     name, parameters, threshold = operation.name, operation.parameters, operation.growth_revisions or 0
@@ -170,13 +158,13 @@ def _due(
         return reason
     if parameters.window and not Window.parse(parameters.window).closes_at(datetime.now(UTC)):
         return f"{name} is outside its window."
-    ours = RunsFilter(tags={OPERATION_TAG: name, "dagster/sensor_name": _NAME})
+    ours = dg.RunsFilter(tags={OPERATION_TAG: name, SENSOR_TAG: _GROWTH_SENSOR})
     for last in instance.get_run_records(ours, limit=1):
         if last.dagster_run.is_success and not _was_stopped(session, last.dagster_run.run_id):
             memory["served"] = memory.get("served", {}) | memory.pop("launched", {})
         elif time.time() < (last.end_time or 0) + _PAUSE_AFTER_TROUBLE_SECONDS:
             return f"The last run of {name} failed or was stopped, so it rests for an hour."
-    # The journal knows what a real run covered, which after a stop or an edit may be less than was launched.
+    # The journal says what a real run has covered. A dry run is not journalled, so the cursor remembers it.
     served = memory.get("served", {}) if parameters.dry_run else {}
     memory["launched"] = grown_shards(session, parameters, threshold, served)
     shards = sorted(map(int, memory["launched"]))
@@ -188,11 +176,11 @@ def _was_stopped(session: Session, run_id: str) -> bool:
     return journal.exists() and any(each.status != Status.COMPLETED for each in journal.executions(1, run_id))
 
 
-@sensor(minimum_interval_seconds=15, default_status=DefaultSensorStatus.RUNNING)
-def archive_abandoned_runs(context: SensorEvaluationContext) -> SensorResult:
+@dg.sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
+def archive_abandoned_runs(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Fails the runs of this project whose process has died, in Dagster and in the journal."""
     instance = context.instance
-    unfinished = instance.get_run_records(RunsFilter(statuses=list(_PATIENCE_SECONDS)))
+    unfinished = instance.get_run_records(dg.RunsFilter(statuses=list(_PATIENCE_SECONDS)))
     silent = [
         each.dagster_run for each in unfinished if is_ours(each.dagster_run) and _is_silent(instance, each)
     ]
@@ -200,28 +188,23 @@ def archive_abandoned_runs(context: SensorEvaluationContext) -> SensorResult:
     dead = [run for run in silent if run.run_id not in beating]
     for run in dead:
         if (now := instance.get_run_by_id(run.run_id)) and now.status is run.status:
-            canceling = run.status is DagsterRunStatus.CANCELING
-            end = instance.report_run_canceled if canceling else instance.report_run_failed
-            end(
-                run,
-                "The run's process has died. No revision is lost, and the next operation goes on from here.",
-            )
-            instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
-    return SensorResult(skip_reason=f"Ended {len(dead)} abandoned runs.")
+            internals.end_dead_run(instance, run, _DIED)
+    return dg.SensorResult(skip_reason=f"Ended {len(dead)} abandoned runs.")
 
 
-def _is_silent(instance: DagsterInstance, record: RunRecord) -> bool:
+def _is_silent(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
     run = record.dagster_run
-    # The run's own timestamps are stored with no time zone, and an event's as a number.
-    latest = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-    logged = latest[0].timestamp if latest else record.create_timestamp.timestamp()
-    heard = max(logged, last_sign_of_life(instance, run.run_id))
+    logged = internals.event_time(instance, run.run_id, latest=True) or record.create_timestamp.timestamp()
+    heard = max(logged, internals.last_sign_of_life(instance, run.run_id))
     return time.time() - heard > _PATIENCE_SECONDS[run.status]
 
 
 def _beating_in_the_journal() -> set[str | None]:
-    """Those runs have only lost Dagster's storage for a while. The silent ones are marked FAILED."""
-    with suppress(ArchivePipelineError), Session(properties_path()) as session:
+    """Fails the journal's abandoned executions, and returns the ids of the runs of the open ones.
+
+    Such a run is alive, even if it has not been able to reach Dagster's storage for a while.
+    """
+    with suppress(ArchivePipelineError), Session(properties_path(), midway=True) as session:
         journal = session.archive.journal
         if journal.exists() and not session.archive.data.ownership_problems():
             journal.fail_abandoned()
@@ -231,12 +214,12 @@ def _beating_in_the_journal() -> set[str | None]:
 
 
 # Dagster's own run_failure_sensor would drop a failure that it could not deliver at the first try.
-@sensor(minimum_interval_seconds=30, default_status=DefaultSensorStatus.RUNNING)
-def archive_failure_webhook(context: SensorEvaluationContext) -> SensorResult:
+@dg.sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
+def archive_failure_webhook(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Posts each failed run of this project, as JSON, to the URL in ARCHIVE_PIPELINE_WEBHOOK_URL."""
     url, began = os.getenv(URL_VARIABLE, "").strip(), time.time()
-    unseen = RunStatusChangeRecordsFilter(
-        DagsterEventType.RUN_FAILURE,
+    unseen = dg.RunStatusChangeRecordsFilter(
+        dg.DagsterEventType.RUN_FAILURE,
         after_storage_id=int(context.cursor) if context.cursor else None,
         after_timestamp=began - _GIVE_UP_AFTER_SECONDS,
     )
@@ -248,20 +231,17 @@ def archive_failure_webhook(context: SensorEvaluationContext) -> SensorResult:
                 # A failed tick keeps no cursor, and those already posted would be posted again.
                 if posted:
                     break
-                raise Failure(f"The webhook in {URL_VARIABLE} {problem}. The next tick tries again.")
+                raise dg.Failure(f"The webhook in {URL_VARIABLE} {problem}. The next tick tries again.")
             posted += 1
         cursor = str(record.storage_id)
         if time.time() > began + _POST_FOR_SECONDS:
             break
     outcome = f"Posted {posted} failed runs." if url else f"{URL_VARIABLE} is not set."
-    return SensorResult(skip_reason=outcome, cursor=cursor)
+    return dg.SensorResult(skip_reason=outcome, cursor=cursor)
 
 
-def _payload(run: DagsterRun, event: DagsterEvent) -> dict[str, str | None]:
-    # A run that was failed from outside, as a killed one is, has only a message.
-    step = event.job_failure_data.first_step_failure_event if event.event_specific_data else None
-    ours = step and step.step_failure_data.user_failure_data
-    message = (ours and ours.description) or event.message
+def _payload(run: dg.DagsterRun, event: dg.DagsterEvent) -> dict[str, str | None]:
+    message = internals.failure_message(event)
     return {
         "text": f"archive-pipeline: run {run.run_id} of {run.job_name} failed. {message}",
         "run_id": run.run_id,

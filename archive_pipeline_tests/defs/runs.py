@@ -40,8 +40,7 @@ def materialize_range(instance, first, last, assets, configs, tags):
 
 def offered(instance, run_id):
     """The line of run config that a run says to type, as a dict."""
-    entries = instance.all_logs(run_id, DagsterEventType.ENGINE_EVENT)
-    said = [entry.message for entry in entries]
+    said = [entry.message for entry in instance.all_logs(run_id)]
     if not instance.get_run_by_id(run_id).is_success:
         said.append(failure_of(instance, run_id))
     [(field, text)] = re.findall(r"^(confirm\w*): (.*)$", "\n".join(said), re.M)
@@ -65,6 +64,12 @@ def failure_of(instance, run_id):
     assert failure.error.cause is None
     assert failure.error.context is None
     return failure.user_failure_data.description
+
+
+def output_of(instance, run_id):
+    """The metadata of the output of a run of one step."""
+    (entry,) = instance.all_logs(run_id, DagsterEventType.STEP_OUTPUT)
+    return entry.dagster_event.step_output_data.metadata
 
 
 def materialized(instance, run_id):

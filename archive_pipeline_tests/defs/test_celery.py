@@ -17,6 +17,7 @@ from archive_pipeline_tests.defs.traffic import ONE_AT_A_TIME, naps, running, sl
 from archive_pipeline_tests.defs.web import PATIENCE, QUICK_QUEUE, serving
 from archive_pipeline_tests.support.commands import clean_environment
 from archive_pipeline_tests.support.engine import EAGER, archive, journal
+from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.system_programs, pytest.mark.xdist_group("celery")]
@@ -24,6 +25,7 @@ pytestmark = [pytest.mark.system_programs, pytest.mark.xdist_group("celery")]
 PASSWORD = "the-brokers-passw0rd"
 WORKERS = ("first", "second")
 TWO_THREADS = {"data.threads": 2, "data.threads.cluster": 2}
+STOPPED = TWO_THREADS | {"data.threads": 0}
 
 
 @pytest.fixture(scope="module")
@@ -105,19 +107,46 @@ def test_terminate_reaches_the_steps(web, store):
         wait_until(lambda: not naps(store))
 
 
-def test_the_heartbeat_goes_on_with_no_worker_and_their_death_fails_the_run(web, store, broker):
+def test_a_limit_of_0_makes_the_steps_that_join_say_so_and_wait(web, store):
+    with web.use(store, extra=TWO_THREADS):
+        # The step `plan` is held up after it has read the file, so that every pass starts with the 0.
+        archive(store, keep_single_period=1000, keep_multi_period=1000)
+        store.query(f"""
+            CREATE FUNCTION held_up() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock(4242); RETURN NULL; END';
+            CREATE TRIGGER held_up AFTER INSERT ON {ARCHIVE_DATA_SCHEMA}.batch_job_execution
+            EXECUTE FUNCTION held_up()""")
+        holder = store.connect()
+        holder.execute("SELECT pg_advisory_lock(4242)")
+        run_id = web.launch("archive_revisions", ONE_AT_A_TIME | {"shards": 0})
+        wait_until(lambda: store.query("SELECT FROM pg_locks WHERE objid = 4242 AND NOT granted"), **PATIENCE)
+        store.configure(extra=STOPPED)
+        holder.execute("SELECT pg_advisory_unlock(4242)")
+
+        def says_so():
+            assert not web.instance.get_run_by_id(run_id).is_finished
+            said = [entry.message for entry in web.instance.all_logs(run_id)]
+            return any(each.startswith("Waiting: ") and "data.threads is not valid" in each for each in said)
+
+        wait_until(says_so, **PATIENCE)
+        assert not store.archived_rows()
+        store.configure(extra=TWO_THREADS)
+        web.wait_for(run_id)
+        assert journal(store)[-1]["moved"] == len(store.archived_rows()) > 0
+
+
+def test_the_heartbeat_goes_on_with_no_worker_and_their_death_fails_the_run(web, store):
     """The last test, as it kills the workers."""
     with web.use(store, extra=TWO_THREADS):
         slow_down(store, 600)
         run_id = web.launch("archive_revisions", ONE_AT_A_TIME)
         wait_until(lambda: naps(store), **PATIENCE)
+        # An emergency stop must not keep the run's own process from the journal.
+        store.configure(extra=STOPPED)
         for name in WORKERS:
             os.killpg(web.dagster.processes.programs[name].pid, signal.SIGKILL)
         beats = set()
         wait_until(lambda: beats.add(running(store)[0]["last_updated"]) or len(beats) > 2, **PATIENCE)
 
-        # Their signs of life would run out by themselves in half a minute.
-        redis = Redis.from_url(broker)
-        redis.delete(*redis.keys("archive_pipeline/alive/*"))
         web.wait_for(run_id, DagsterRunStatus.FAILURE)
         assert (journal(store)[-1]["status"], journal(store)[-1]["exit_message"]) == ("FAILED", WORKER_DIED)

@@ -3,15 +3,22 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
-from dagster import DefaultScheduleStatus, DefaultSensorStatus, Definitions, build_schedule_context
+from dagster import (
+    DagsterInvalidConfigError,
+    DefaultScheduleStatus,
+    DefaultSensorStatus,
+    Definitions,
+    build_schedule_context,
+    validate_run_config,
+)
 
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.names import CELERY_VARIABLE, OPERATION_TAG
-from archive_pipeline.demo.ui import our_instance_settings
 from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS
 from archive_pipeline.settings.parameters import SELECTIONS, Parameters
 from archive_pipeline_tests.defs.runs import archived_partitions, execute, failure_of, tick, write_operations
+from archive_pipeline_tests.support.commands import clean_environment
 
 ROOT = Path(__file__).parents[2]
 NIGHTLY = """
@@ -43,8 +50,40 @@ def test_the_run_config_is_the_operation_parameters():
         assert name in SELECTIONS or fields[name].default_value == parameter.default
 
 
-def test_the_root_has_the_packages_instance_settings():
-    assert yaml.safe_load((ROOT / "dagster.yaml").read_bytes()) == our_instance_settings()
+def test_a_commands_run_config_is_its_options():
+    fields = definitions().resolve_job_def("restore_revisions").run_config_schema.config_type.fields
+    assert list(fields) == [*(option.name for option in RESTORE_OPTIONS), "reason"]
+    assert all(option.meaning in fields[option.name].description for option in RESTORE_OPTIONS)
+    assert fields["revision_block_size"].description.startswith("Размер блока ревизий данных. ")
+
+
+@pytest.mark.parametrize(
+    ("job", "config"),
+    [
+        ("archive_revisions", {"window": {"env": "PATH"}}),
+        ("archive_revisions", {"dry_run": None}),
+        ("restore_revisions", {"reason": {"env": "PATH"}}),
+        ("restore_revisions", {"hold": None}),
+    ],
+)
+def test_run_config_takes_nothing_from_the_environment_and_no_emptied_switch(job, config):
+    with pytest.raises(DagsterInvalidConfigError, match=next(iter(config))):
+        validate_run_config(definitions().resolve_job_def(job), config)
+
+
+def test_dg_checks_the_definitions_of_the_checkout(tmp_path):
+    (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    environment = clean_environment({"DAGSTER_HOME": tmp_path, "HOME": tmp_path})
+
+    def check(**variables):
+        command = ["dg", "check", "defs"]
+        return subprocess.run(command, cwd=ROOT, env=environment | variables, capture_output=True, text=True)
+
+    passed = check()
+    assert passed.returncode == 0, passed.stdout + passed.stderr
+    failed = check(**{CELERY_VARIABLE: "no-redis"})
+    assert failed.returncode == 1
+    assert CELERY_VARIABLE in failed.stdout + failed.stderr
 
 
 def test_neither_the_command_line_nor_the_definitions_import_what_they_can_do_without():

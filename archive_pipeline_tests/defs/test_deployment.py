@@ -6,9 +6,9 @@ import signal
 import pytest
 from dagster import AssetKey, DagsterRunStatus
 
-from archive_pipeline.defs.names import OPERATION_TAG, POOL, is_ours
+from archive_pipeline.defs.names import OPERATION_TAG, POOL
 from archive_pipeline.defs.partitions import REGISTRIES
-from archive_pipeline.defs.sensors import URL_VARIABLE
+from archive_pipeline.defs.sensors import URL_VARIABLE, is_ours
 from archive_pipeline.demo.ui import our_instance_settings
 from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.settings.system import load_settings

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 from dagster import DagsterInstance
 
 from archive_pipeline.defs.definitions import defs
+from archive_pipeline_tests.defs.runs import output_of
 
 
 def test_the_job_shows_the_chart_and_keeps_names_out_of_markdown(empty_store, monkeypatch):
@@ -13,10 +14,9 @@ def test_the_job_shows_the_chart_and_keeps_names_out_of_markdown(empty_store, mo
     with DagsterInstance.ephemeral() as instance:
         job = defs.resolve_job_def("forecast_archive")
         result = job.execute_in_process({"shards": "0", "sample": 0.5}, instance=instance)
-        events = [entry.dagster_event for entry in instance.all_logs(result.run_id) if entry.dagster_event]
+        assert any("estimate" in entry.message for entry in instance.all_logs(result.run_id))
+        metadata = output_of(instance, result.run_id)
 
-    [shown] = [event for event in events if event.is_engine_event and "estimate" in event.message]
-    metadata = shown.engine_event_data.metadata
     image = re.fullmatch(r"!\[[\w ]+\]\(data:image/svg\+xml;base64,([\w+/=]+)\)", metadata["chart"].value)
     assert "keep 100" in ElementTree.fromstring(b64decode(image[1])).itertext()
     [row] = [each.data for each in metadata["By scope"].records if each.data["keep"] == "10"]

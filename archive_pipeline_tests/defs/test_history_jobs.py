@@ -42,7 +42,10 @@ def test_verify_as_a_job_and_as_checks(located, instance):
     assert execute("verify_archive", instance).success
 
     in_archive(located, "DELETE FROM {schema}.record_vistory_p3")
-    assert "are missing" in failure_of(instance, execute("verify_archive", instance).run_id)
+    failed = execute("verify_archive", instance)
+    assert "are missing" in failure_of(instance, failed.run_id)
+    (table,) = failed.failure_data_for_node("verify_archive_step").user_failure_data.metadata.values()
+    assert table.records
     assert execute("verify_archive", instance, {"shards": "0-2"}).success
     assert {asset: check.passed for asset, check in checked().items()} == {
         "record_archive": False,

@@ -93,6 +93,12 @@ def test_bad_run_config_gets_our_message_and_touches_nothing(located, instance):
     assert not located.archived_rows()
 
 
+def test_a_new_run_is_refused_while_a_thread_limit_is_0(located, instance):
+    located.configure(extra={"data.threads": 0})
+    assert "from 1 to 256" in failure_of(instance, execute("archive_revisions", instance, EAGER).run_id)
+    assert not located.archived_rows()
+
+
 def test_a_name_that_no_partition_can_have_is_archived_all_the_same(empty_store, instance, monkeypatch):
     monkeypatch.setenv(PATH_VARIABLE, str(empty_store.configure()))
     odd = empty_store.add_etalon(3, name="a|b", shard=0)

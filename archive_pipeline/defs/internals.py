@@ -1,0 +1,144 @@
+"""All that we use of Dagster beyond its public API. Check it before raising the bound on Dagster's version.
+
+The internals of dagster-celery, which is optional, are in celery_executor.py and celery_worker.py.
+"""
+
+import logging
+import time
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import dagster as dg
+from dagster._core.events import EngineEventData, StepMaterializationData
+from dagster._core.execution.retries import RetryMode
+from dagster._grpc.types import ExecuteStepArgs
+from dagster._serdes import unpack_value
+
+NO_RETRIES = RetryMode.DISABLED
+# These instance settings leave stdout and stderr alone while a step runs.
+NO_CAPTURE = {
+    "compute_logs": {
+        "module": "dagster._core.storage.noop_compute_log_manager",
+        "class": "NoOpComputeLogManager",
+    }
+}
+
+
+def is_persistent(instance: dg.DagsterInstance) -> bool:
+    """Whether what is recorded on the instance outlives this process."""
+    return instance.is_persistent
+
+
+def instance_of_step(packed_step: dict[str, Any]) -> dg.DagsterInstance:
+    """Opens the instance that a step names, in the form in which dagster-celery sends it to a worker."""
+    reference = unpack_value(packed_step, as_type=ExecuteStepArgs).instance_ref
+    assert reference
+    return dg.DagsterInstance.from_ref(reference)
+
+
+def write_sign_of_life(instance: dg.DagsterInstance, name: str) -> None:
+    """Stores the time under `name`, which is the id of a run or of a Celery task."""
+    # A run tag would not do: writing one rewrites the whole run, and could undo a change of its status.
+    instance.daemon_cursor_storage.set_cursor_values({_sign_key(name): str(time.time())})
+
+
+def last_sign_of_life(instance: dg.DagsterInstance, name: str) -> float:
+    """The time that was last stored under `name`, or 0."""
+    key = _sign_key(name)
+    return float(instance.daemon_cursor_storage.get_cursor_values({key}).get(key, 0))
+
+
+def _sign_key(name: str) -> str:
+    return f"archive_pipeline/alive/{name}"
+
+
+def report_to_run(context: dg.OpExecutionContext, message: str, metadata: Mapping[str, Any]) -> None:
+    """Adds a line with metadata to the run's page, where no output and no failure can carry them."""
+    context.instance.report_engine_event(message, context.run, EngineEventData(metadata))
+
+
+def store_materializations(
+    context: dg.OpExecutionContext, described: Iterable[tuple[dg.AssetMaterialization, str]]
+) -> None:
+    """Stores each with its message, all in one batch. `log_event` takes several transactions for each."""
+    step = context.get_step_execution_context().step
+    entries = [
+        dg.EventLogEntry(  # type: ignore[no-untyped-call]
+            error_info=None,
+            level=logging.DEBUG,
+            user_message="",
+            run_id=context.run.run_id,
+            timestamp=time.time(),
+            step_key=step.key,
+            job_name=context.job_name,
+            dagster_event=dg.DagsterEvent(
+                dg.DagsterEventType.ASSET_MATERIALIZATION.value,
+                context.job_name,
+                step_handle=step.handle,
+                node_handle=step.node_handle,
+                event_specific_data=StepMaterializationData(materialization),
+                message=message,
+            ),
+        )
+        for materialization, message in described
+    ]
+    context.instance.event_log_storage.store_event_batch(entries)
+
+
+def set_pool_limit(instance: dg.DagsterInstance, pool: str, limit: int) -> None:
+    events = instance.event_log_storage
+    if events.supports_global_concurrency_limits:
+        limits = {each.name: each.limit for each in events.get_pool_limits() if not each.from_default}
+        if limits.get(pool) != limit:
+            events.set_concurrency_slots(pool, limit)
+
+
+def assets_of_run(context: dg.OpExecutionContext) -> set[str]:
+    """The names of the run's assets. `run.asset_selection` is not set for every way of launching it."""
+    return {node.name for node in context.job_def.nodes}
+
+
+def pools_of(run: dg.DagsterRun) -> Set[str]:
+    return (run.run_op_concurrency and run.run_op_concurrency.all_pools) or set()
+
+
+def mark_canceling(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:
+    """Dagster cancels an interrupted run only if it was marked so before. Otherwise it fails the run."""
+    instance.report_run_canceling(run, message)
+
+
+def end_dead_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:
+    """Fails the run, or cancels it if it was being terminated, and frees its slots in the pools."""
+    if run.status is dg.DagsterRunStatus.CANCELING:
+        instance.report_run_canceled(run, message)
+    else:
+        instance.report_run_failed(run, message)
+    instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
+
+
+def event_time(instance: dg.DagsterInstance, run_id: str, *, latest: bool) -> float | None:
+    """The time of the run's first or latest event.
+
+    A run's own times of creation and update would not do: they are stored with no time zone.
+    """
+    records = instance.get_records_for_run(run_id, limit=1, ascending=not latest).records
+    return records[0].timestamp if records else None
+
+
+def output_metadata(instance: dg.DagsterInstance, run_id: str, key: str) -> list[object]:
+    """The values that the outputs of the run's steps have under `key`."""
+    records = instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.STEP_OUTPUT).records
+    outputs = (record.event_log_entry.get_dagster_event().step_output_data for record in records)
+    return [output.metadata[key].value for output in outputs if key in output.metadata]
+
+
+def failure_message(run_failure: dg.DagsterEvent) -> str | None:
+    """The description of the `Failure` that failed the run's first step, or else Dagster's own message."""
+    # The event has no data if the run was failed from outside, as a killed run is.
+    step = run_failure.job_failure_data.first_step_failure_event if run_failure.event_specific_data else None
+    raised = step.step_failure_data.user_failure_data if step else None
+    return (raised and raised.description) or run_failure.message
+
+
+def step_errors(result: dg.ExecuteInProcessResult) -> list[str]:
+    return [str(event.step_failure_data.error) for event in result.get_step_failure_events()]
