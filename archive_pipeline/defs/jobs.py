@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from inspect import getdoc
 from pathlib import Path
 from typing import Any
@@ -89,13 +89,14 @@ def operation_job(operation: NamedOperation) -> dg.JobDefinition:
     )
 
 
-def _command_job(*options: Option) -> Callable[[Command], dg.JobDefinition]:
-    """Makes a job of one step, which never goes to Celery. `options` are its whole run config.
+def _command_job(*options: Option) -> Callable[[Command], Callable[[], dg.JobDefinition]]:
+    """Turns a function into a factory of a job with its name and docstring, and `options` as its run config.
 
-    The function's name and docstring become the job's.
+    The job has one step, which never goes to Celery. It is built only when it is asked for, so that
+    `archive-pipeline run`, which imports this module, does not pay for it.
     """
 
-    def decorate(command: Command) -> dg.JobDefinition:
+    def build(command: Command) -> dg.JobDefinition:
         name, description = command.__name__, getdoc(command)
         config_type = config_class(f"{name}_config", options)
 
@@ -116,7 +117,7 @@ def _command_job(*options: Option) -> Callable[[Command], dg.JobDefinition]:
             tags=_TAGS,
         )
 
-    return decorate
+    return lambda command: cache(partial(build, command))
 
 
 @_command_job(*FORECAST_OPTIONS)

@@ -87,7 +87,7 @@ def archive_limits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
 
 
 @dg.sensor(
-    job=check_operations_file, minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING
+    job=check_operations_file(), minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING
 )
 def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """A mistake in operations.yaml stops all its operations. This says so once a day, as a failed run."""
