@@ -48,7 +48,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     @contextmanager
     def working(self, context: dg.OpExecutionContext, output: str = "result") -> Iterator[None]:
-        """Surrounds the work of a step. An error of ours fails the step with its message and no traceback.
+        """Surrounds the work of a step. An error of ours fails the step with its message.
 
         Terminate requests the sessions' stop, which ends their queries. The run is canceled when the block
         ends. Don't yield an output from inside it: Dagster's own code would run under our signal handlers.

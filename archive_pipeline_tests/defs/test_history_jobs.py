@@ -1,12 +1,13 @@
 """The restore and the verification in Dagster."""
 
-from dagster import AssetCheckKey
+from dagster import AssetCheckKey, DagsterEventType, DagsterRunStatus
 
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.partitions import GRIDS
 from archive_pipeline_tests.defs.runs import execute, failure_of
 from archive_pipeline_tests.support.engine import archive, journal
-from archive_pipeline_tests.support.history import in_archive
+from archive_pipeline_tests.support.history import in_archive, in_background
+from archive_pipeline_tests.support.waiting import wait_until
 
 
 def test_restore(located, instance):
@@ -26,6 +27,24 @@ def test_restore(located, instance):
         "rollback",
         result.run_id,
     )
+
+
+def test_a_terminated_restore_still_shows_its_table(located, instance):
+    archive(located)
+    live = len(located.live_rows())
+    running = in_background(
+        execute, "restore_revisions", instance, {"all": True, "max_revisions_per_second": 5}
+    )
+    wait_until(lambda: len(located.live_rows()) > live)
+    (run,) = instance.get_runs()
+
+    instance.report_run_canceling(run)
+    running.result(60)
+
+    assert instance.get_run_by_id(run.run_id).status is DagsterRunStatus.CANCELED
+    assert journal(located)[-1]["status"] == "STOPPED"
+    events = [entry.dagster_event for entry in instance.all_logs(run.run_id, DagsterEventType.ENGINE_EVENT)]
+    assert any("summary" in event.engine_event_data.metadata for event in events)
 
 
 def test_verify_as_a_job_and_as_checks(located, instance):
