@@ -41,7 +41,7 @@ def command(
     try:
         with (
             reporting(as_json) as output,
-            Session(properties_path(properties), midway=despite_limits) as session,
+            Session(properties_path(properties), despite_limits=despite_limits) as session,
         ):
 
             def request_stop(number: int, _: FrameType | None) -> None:

@@ -145,7 +145,7 @@ class _Task:
 
 def _for_open_executions(run_id: str, act: Callable[[Journal, int], object]) -> None:
     """A run has one execution for each of its assets. An outage or a bad file is for its steps to report."""
-    with suppress(ArchivePipelineError), Session(properties_path(), midway=True) as session:
+    with suppress(ArchivePipelineError), Session(properties_path(), despite_limits=True) as session:
         journal = session.archive.journal
         for execution in journal.executions(len(Kind), run_id) if journal.exists() else []:
             if execution.status == Status.STARTED:

@@ -46,7 +46,7 @@ def plan(
 def archive_pass(context: dg.OpExecutionContext, installation: Installation, work: Pass) -> PassReport:
     """Walks one shard of one kind. A stop or a failure is left for `finish` to report."""
     with installation.working(context):
-        settings = installation.session(context, midway=True).settings
+        settings = installation.session(context, despite_limits=True).settings
         label, count_name = _wording(work.operation.mode, settings.truncate)
         done = installation.runner(context).run(work, installation.observer(context, label))
         if done.status is Status.COMPLETED:
@@ -66,7 +66,7 @@ def finish(
 ) -> Iterator[dg.Output[None]]:
     """Closes the operation in the journal, and shows its summary."""
     with installation.working(context):
-        settings = installation.session(context, midway=True).settings
+        settings = installation.session(context, despite_limits=True).settings
         report = installation.runner(context).finish(plan, passes)
         installation.show_report(context, report)
         if (backfill := Backfill.of(context)) and not plan.stopped:

@@ -70,11 +70,11 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         if self._shown:
             context.add_output_metadata(self._shown, output)
 
-    def session(self, context: dg.OpExecutionContext, *, midway: bool = False) -> Session:
-        """The session of the step's operation. `midway` is for a step that joins one that has begun."""
+    def session(self, context: dg.OpExecutionContext, *, despite_limits: bool = False) -> Session:
+        """The session of the step's operation. `despite_limits` is for a step that joins one that has begun."""
         grid = grid_of(context)
         if grid not in self._sessions:
-            self._sessions[grid] = self._open_session(midway)
+            self._sessions[grid] = self._open_session(despite_limits)
         if self._terminated:
             self._terminate()
         return self._sessions[grid]
@@ -82,7 +82,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     def runner(self, context: dg.OpExecutionContext) -> PassRunner:
         grid = grid_of(context)
         if grid not in self._runners:
-            self._runners[grid] = PassRunner(self.session(context, midway=True))
+            self._runners[grid] = PassRunner(self.session(context, despite_limits=True))
         return self._runners[grid]
 
     @property
@@ -124,8 +124,8 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
 
         self._cleanup.callback(finish)
 
-    def _open_session(self, midway: bool) -> Session:
-        return self._cleanup.enter_context(Session(properties_path(), midway=midway))
+    def _open_session(self, despite_limits: bool) -> Session:
+        return self._cleanup.enter_context(Session(properties_path(), despite_limits=despite_limits))
 
     def _terminate(self) -> None:
         self._terminated = True
@@ -169,7 +169,7 @@ class CommandInstallation(Installation):
         self.on_outcome(report)
         super().show_report(context, report)
 
-    def _open_session(self, midway: bool) -> Session:
+    def _open_session(self, despite_limits: bool) -> Session:
         return self.own_session
 
     def _after_step(self, context: dg.OpExecutionContext, error: ArchivePipelineError | None) -> None:

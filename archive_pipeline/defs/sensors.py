@@ -27,11 +27,11 @@ from archive_pipeline.defs.schedules import still_going
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Status
-from archive_pipeline.operations.discovery import discover
 from archive_pipeline.operations.status import Counters, grown_shards
 from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, load_operations
 from archive_pipeline.settings.system import PATH_VARIABLE, load_settings, properties_path
 from archive_pipeline.settings.window import Window
+from archive_pipeline.store.scopes import discover
 
 Tick = Callable[[dg.SensorEvaluationContext], dg.SensorResult]
 
@@ -105,7 +105,7 @@ def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorRes
 def archive_partitions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Adds new registries, classifiers and shards as partitions. It reads only the etalons that are new."""
     with Session(properties_path()) as session:
-        found = discover(session, json.loads(context.cursor or "{}"), _READ_FOR_SECONDS)
+        found = discover(session.store, json.loads(context.cursor or "{}"), _READ_FOR_SECONDS)
     added = add_keys(context.instance, SHARDS, range(session.settings.shards))
     for kind, names in found.names.items():
         added += add_keys(context.instance, GRIDS[kind].scopes, sorted(names))
@@ -204,7 +204,7 @@ def _beating_in_the_journal() -> set[str | None]:
 
     Such a run is alive, even if it has not been able to reach Dagster's storage for a while.
     """
-    with suppress(ArchivePipelineError), Session(properties_path(), midway=True) as session:
+    with suppress(ArchivePipelineError), Session(properties_path(), despite_limits=True) as session:
         journal = session.archive.journal
         if journal.exists() and not session.archive.data.ownership_problems():
             journal.fail_abandoned()

@@ -33,9 +33,9 @@ INTERRUPTED = "Stopped on request."
 class Session:
     """Connects to nothing until it is asked to. `stop.request(reason)` ends its work from any thread."""
 
-    def __init__(self, properties: Path, *, midway: bool = False) -> None:
-        """`midway` is for a process that joins an operation: an invalid thread limit only makes it wait."""
-        self.settings = load_settings(properties, despite_limits=midway)
+    def __init__(self, properties: Path, *, despite_limits: bool = False) -> None:
+        """With `despite_limits` an invalid thread limit is no refusal. It only makes the throttle wait."""
+        self.settings = load_settings(properties, despite_limits=despite_limits)
         self.stop = Stop()
         self.store = Store(self.settings, self.stop)
         self.archive = Archive(self.settings, self.stop)

@@ -1,7 +1,9 @@
 """The registries and classifiers that the store has, and the registry that each relation type leaves."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from uuid import UUID
 
 from psycopg import sql
@@ -91,3 +93,29 @@ def names_on(database: Database, shard: LiveShard) -> set[str]:
 def scope_of(kind: Kind, name: str, relation_scopes: Mapping[str, str | None]) -> str:
     """The scope under which etalons of that name are reported."""
     return (relation_scopes.get(name) or f"unresolved:{name}") if kind is Kind.RELATION else name
+
+
+@dataclass(frozen=True)
+class Discovery:
+    names: dict[Kind, set[str]]
+    # For each partition of etalons, the lsn up to which it has been read.
+    read_to: dict[str, int]
+
+
+def discover(store: Store, read_to: Mapping[str, int], seconds: float) -> Discovery:
+    """Finds the registries and classifiers a little at a time, going on from an earlier `read_to`."""
+    found = Discovery({Kind.RECORD: set(), Kind.CLASSIFIER: set()}, dict(read_to))
+    unread = [shard for kind in found.names for shard in store.catalog.shards.get(kind, ())]
+    deadline = time.monotonic() + seconds
+    # The shards take turns, so the common names of both kinds turn up first.
+    while unread and time.monotonic() < deadline:
+        shard = unread.pop(0)
+        database = store.database(shard)
+        place = f"{database.node.address} {shard}"
+        with database.reading(BY_INDEX) as transaction:
+            names = names_after(transaction, shard, found.read_to.get(place, -(2**63)))
+        if names:
+            found.names[shard.kind].update(filter(None, names))
+            found.read_to[place] = max(names.values())
+            unread.append(shard)
+    return found
