@@ -40,8 +40,16 @@ def flags_for(options: Iterable[Option]) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
-        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        command.__signature__ = signature.replace(parameters=[*own, *map(_flag, options)])  # type: ignore[attr-defined]
+        own = [
+            each.replace(kind=each.KEYWORD_ONLY)
+            for each in signature.parameters.values()
+            if each.kind is not each.VAR_KEYWORD
+        ]
+        # The help lists the flags that every command has last.
+        flags = sorted(
+            [*own, *map(_flag, options)], key=lambda each: each.name in ("reason", "properties", "as_json")
+        )
+        command.__signature__ = signature.replace(parameters=flags)  # type: ignore[attr-defined]
         return command
 
     return decorate

@@ -71,7 +71,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
             context.add_output_metadata(self._shown, output)
 
     def session(self, context: dg.OpExecutionContext, *, despite_limits: bool = False) -> Session:
-        """The session of the step's operation. `despite_limits` is for a step that joins one that has begun."""
+        """The session of the step's operation. `despite_limits` is for the steps after `plan`."""
         grid = grid_of(context)
         if grid not in self._sessions:
             self._sessions[grid] = self._open_session(despite_limits)
