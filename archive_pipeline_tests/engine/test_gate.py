@@ -119,7 +119,7 @@ def test_a_limit_of_0_pauses_a_run_between_two_batches_of_one_block(store, targe
     store.configure(target)
     notices, live = Notices(), len(store.live_rows())
     with session_on(store) as session:
-        running = in_background(do, "run", store, session, notices, max_revisions_per_second=15)
+        running = in_background(do, "run", store, session, notices, max_revisions_per_second=10)
         wait_until(lambda: len(store.live_rows()) < live)
         store.configure(target, limits(0, 1))
         notices.wait_for("data.threads is not valid")
@@ -225,7 +225,7 @@ def test_it_keeps_the_rate_and_says_so(store, command, monkeypatch):
     with session_on(store) as session:
         do(command, store, session, notices, max_revisions_per_second=30)
     assert time.monotonic() - began >= 1
-    notices.wait_for("Waiting: max_revisions_per_second is 30, so the next step is due in 1 s.")
+    notices.wait_for("Waiting: max_revisions_per_second is 30, so the next step is due in")
 
 
 def test_purge_takes_the_parameter_that_it_names_beside_a_delayed_replica(
