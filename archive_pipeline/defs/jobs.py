@@ -27,9 +27,9 @@ from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations import system_parameters as editing
 from archive_pipeline.operations.forecast.figures import Forecast
+from archive_pipeline.operations.forecast.page import keeps_chart
 from archive_pipeline.operations.forecast.report import (
     heaviest_table,
-    keeps_chart,
     keeps_table,
     spread_table,
     staying_table,

@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from operator import add
 from typing import Any, NamedTuple, TypeVar
 
@@ -122,11 +123,11 @@ class Report:
         """Whether the revisions counted as moved were deleted, or in a dry run would be."""
         return self.mode == "truncate" or self.would_delete
 
-    @property
+    @cached_property
     def totals(self) -> Tally:
         return total(self.partitions.values())
 
-    @property
+    @cached_property
     def scopes(self) -> dict[tuple[Kind, str], Tally]:
         return by_scope([(kind, scope, tally) for (kind, scope, _), tally in self.partitions.items()])
 

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from psycopg import sql
 
+from archive_pipeline.journal.progress import BEFORE_ANY_LSN
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX, Database
 from archive_pipeline.postgres.statements import statements_beside
@@ -80,7 +81,7 @@ def names_after(transaction: Transaction, shard: LiveShard, lsn: int) -> dict[st
 def names_on(database: Database, shard: LiveShard) -> set[str]:
     """This reads every etalon, as `name` has no index, but in short transactions."""
     found: set[str] = set()
-    lsn = -(2**63)
+    lsn = BEFORE_ANY_LSN
     while True:
         with database.reading(BY_INDEX) as transaction:
             names = names_after(transaction, shard, lsn)
@@ -113,7 +114,7 @@ def discover(store: Store, read_to: Mapping[str, int], seconds: float) -> Discov
         database = store.database(shard)
         place = f"{database.node.address} {shard}"
         with database.reading(BY_INDEX) as transaction:
-            names = names_after(transaction, shard, found.read_to.get(place, -(2**63)))
+            names = names_after(transaction, shard, found.read_to.get(place, BEFORE_ANY_LSN))
         if names:
             found.names[shard.kind].update(filter(None, names))
             found.read_to[place] = max(names.values())

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from archive_pipeline.operations.forecast.report import page
+from archive_pipeline.operations.forecast.page import page
 from archive_pipeline_tests.support.fitting import forecast
 
 MARKUP = "<script>document.title='ran'</script>[bold]"

@@ -82,7 +82,7 @@ class Round:
             cluster.crash()
 
     def _lag(self, cluster):
-        with cluster.lagging():
+        with cluster.standby.frozen():
             self._let_it_lag()
 
     def _failover(self, cluster):

@@ -2,13 +2,12 @@
 
 import os
 import signal
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 
 from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline_tests.support.proxy import Proxy
 from archive_pipeline_tests.support.replica import Replica
 from archive_pipeline_tests.support.store import query
-from archive_pipeline_tests.support.waiting import wait_until
 
 SETTINGS = {
     "fsync": "off",
@@ -68,24 +67,9 @@ class Cluster:
         self.primary.stop("immediate")
         self.primary.start()
 
-    @contextmanager
-    def lagging(self):
-        """The standby has all that was flushed before the block, and receives nothing during it."""
-        streaming = "SELECT pid FROM pg_stat_wal_receiver WHERE status = 'streaming'"
-        self.standby.catch_up()
-        # After a crash the standby may still show the receiver that is about to notice it.
-        wait_until(lambda: query(self.primary.database(), "SELECT FROM pg_stat_replication"), "a WAL sender")
-        [(receiver,)] = wait_until(lambda: query(self.standby.database(), streaming), "the standby to stream")
-        os.kill(receiver, signal.SIGSTOP)
-        try:
-            yield receiver
-        finally:
-            with suppress(ProcessLookupError):
-                os.kill(receiver, signal.SIGCONT)
-
     def fail_over(self, while_lagging):
         """Crashes the primary after `while_lagging()`. Returns how many bytes of flushed WAL were lost."""
-        with self.lagging() as receiver:
+        with self.standby.frozen() as receiver:
             while_lagging()
             [(flushed,)] = query(self.primary.database(), "SELECT pg_current_wal_flush_lsn()")
             self.primary.stop("immediate")

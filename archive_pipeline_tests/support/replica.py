@@ -56,7 +56,10 @@ class Replica(EmbeddedPostgres):
     def frozen(self):
         """Its connection stays, and it flushes nothing. Yields the id of the process that receives WAL."""
         self.catch_up()
-        ((receiver,),) = query(self.database(), "SELECT pid FROM pg_stat_wal_receiver")
+        # After a crash the standby may still show the receiver that is about to notice it.
+        wait_until(lambda: query(self.primary.database(), "SELECT FROM pg_stat_replication"), "a WAL sender")
+        streaming = "SELECT pid FROM pg_stat_wal_receiver WHERE status = 'streaming'"
+        [(receiver,)] = wait_until(lambda: query(self.database(), streaming), "the standby to stream")
         os.kill(receiver, signal.SIGSTOP)
         try:
             yield receiver

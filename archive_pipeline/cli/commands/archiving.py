@@ -22,7 +22,7 @@ from archive_pipeline.operations.compact.compact import (
     rewrite,
 )
 from archive_pipeline.operations.forecast.figures import Forecast
-from archive_pipeline.operations.forecast.report import page, tables
+from archive_pipeline.operations.forecast.report import tables
 from archive_pipeline.operations.forecast.survey import (
     FORECAST_OPTIONS,
     parse_sample,
@@ -78,6 +78,7 @@ def _refuse_unfit(path: Path, properties: Path) -> None:
 
 
 def _write_page(path: Path, found: Forecast) -> None:
+    from archive_pipeline.operations.forecast.page import page
 
     try:
         path.write_text(page(found), encoding="utf-8")

@@ -1,18 +1,7 @@
-"""A forecast as tables of text, and as one HTML page that needs no other file, script or network."""
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
+"""A forecast as tables of text, for the terminal and for Dagster."""
 
 from archive_pipeline.engine.report import TextTable, size
 from archive_pipeline.operations.forecast.figures import KEEPS, Figures, Forecast
-from archive_pipeline.settings.parameters import Parameters
-
-_TEMPLATES = Environment(
-    loader=PackageLoader("archive_pipeline.operations.forecast"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 
 
 def share(part: float, whole: float) -> str:
@@ -103,22 +92,3 @@ def heaviest_table(forecast: Forecast) -> TextTable:
 def tables(forecast: Forecast) -> list[TextTable]:
     makers = (scopes_table, spread_table, heaviest_table, staying_table, keeps_table)
     return [table for make in makers if (table := make(forecast)).rows]
-
-
-_TEMPLATES.filters |= {"size": size, "count": "{:,}".format, "share": share}
-_TEMPLATES.globals |= {"KEEPS": KEEPS, "DEFAULT_KEEP": Parameters().keep_single_period}
-
-
-def page(forecast: Forecast) -> str:
-    return _TEMPLATES.get_template("page.html").render(
-        forecast=forecast,
-        totals=forecast.totals,
-        scopes=sorted(forecast.scopes.items(), key=lambda item: -item[1].freed_by_keep[KEEPS[0]]),
-        keeps_table=keeps_table(forecast),
-        heaviest_table=heaviest_table(forecast),
-    )
-
-
-def keeps_chart(forecast: Forecast) -> str:
-    """The page's main chart, as an SVG document."""
-    return _TEMPLATES.get_template("keeps.svg").render(forecast=forecast, totals=forecast.totals)

@@ -1,0 +1,33 @@
+"""A forecast as one HTML page that needs no other file, no script and no network."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from archive_pipeline.engine.report import size
+from archive_pipeline.operations.forecast.figures import KEEPS, Forecast
+from archive_pipeline.operations.forecast.report import heaviest_table, keeps_table, share
+from archive_pipeline.settings.parameters import Parameters
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("archive_pipeline.operations.forecast"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"size": size, "count": "{:,}".format, "share": share}
+_TEMPLATES.globals |= {"KEEPS": KEEPS, "DEFAULT_KEEP": Parameters().keep_single_period}
+
+
+def page(forecast: Forecast) -> str:
+    return _TEMPLATES.get_template("page.html").render(
+        forecast=forecast,
+        totals=forecast.totals,
+        scopes=sorted(forecast.scopes.items(), key=lambda item: -item[1].freed_by_keep[KEEPS[0]]),
+        keeps_table=keeps_table(forecast),
+        heaviest_table=heaviest_table(forecast),
+    )
+
+
+def keeps_chart(forecast: Forecast) -> str:
+    """The page's main chart, as an SVG document."""
+    return _TEMPLATES.get_template("keeps.svg").render(forecast=forecast, totals=forecast.totals)
