@@ -7,16 +7,21 @@ import pytest
 from archive_pipeline_tests.faults.scene import SHARD_LOCK, Step
 from archive_pipeline_tests.support.engine import Background, archive, journal
 from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.waiting import wait_until
 
 TWO_THREADS = {"data.threads": 2, "data.threads.cluster": 2}
 
 
 def test_two_operations_that_loaded_the_same_rows_move_each_once(scene):
-    scene.configure(TWO_THREADS)
     both_loaded = threading.Barrier(2, timeout=60)
-    scene.live.on(b"TO STDOUT", both_loaded.wait, times=2)
+    scene.archive.on(SHARD_LOCK, both_loaded.wait, times=2)
+    # With one thread the first takes the shard as one block. With two it could take both slots itself.
+    first = scene.run_in_background(revision_block_size=7)
+    wait_until(lambda: both_loaded.n_waiting, "the first operation's first batch")
+    scene.configure(TWO_THREADS)
+    second = scene.run_in_background(revision_block_size=11)
 
-    reports = [each.report() for each in [scene.run_in_background(revision_block_size=n) for n in (7, 11)]]
+    reports = [first.report(), second.report()]
 
     assert [report.status for report in reports] == ["COMPLETED"] * 2
     assert sum(report.totals.locked + report.totals.changed for report in reports) > 0
