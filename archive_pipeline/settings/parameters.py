@@ -46,7 +46,12 @@ SELECTION_PARAMETERS = (
 )
 
 # What the throttle obeys. Every command that goes through it takes these.
-LIMIT_PARAMETERS = ("max_replica_lag_seconds", "max_revisions_per_second")
+LIMIT_PARAMETERS = (
+    "max_replica_lag_seconds",
+    "max_retained_wal_mb",
+    "max_revisions_per_second",
+    "full_speed",
+)
 RULE_PARAMETERS = (
     "keep_single_period",
     "keep_multi_period",
@@ -192,11 +197,21 @@ class Parameters(BaseModel):
         le=MAX_INT4,
         description="Before a write, wait while a streaming replica is further behind.",
     )
+    max_retained_wal_mb: Whole = Field(
+        default=1024,
+        ge=0,
+        le=MAX_INT4,
+        description="Before a write, wait while a replication slot or the WAL archiver retains more WAL.",
+    )
     max_revisions_per_second: Number | None = Field(
         default=None,
         ge=0.001,
         le=MAX_INT4,
         description="Most revisions a second, over all threads, that a command moves, erases or reads.",
+    )
+    full_speed: Switch = Field(
+        default=False,
+        description="Do not slow down when others use the servers. The other limits still apply.",
     )
 
     @property

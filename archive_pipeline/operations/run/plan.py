@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import accumulate
 
 from archive_pipeline.engine import preflight
+from archive_pipeline.engine.deadline import Deadline, deadline_of
 from archive_pipeline.engine.holds import remember_merges
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.engine.selection import Partitions, Selection, rule_of, select
@@ -29,7 +30,6 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters, parse_parameters
 from archive_pipeline.settings.system import Settings
-from archive_pipeline.settings.window import Window
 from archive_pipeline.store.blocks import Block, extent
 from archive_pipeline.store.scopes import names_on, scope_of
 from archive_pipeline.store.space import inserted_revisions
@@ -37,12 +37,6 @@ from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule
 
 BEGINNING = ResumePoint(BEFORE_ANY_LSN, finished=False, lost_rows=False)
-
-
-@dataclass(frozen=True)
-class Deadline:
-    at: datetime
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -87,21 +81,6 @@ class ArchivePlan:
     notes: tuple[str, ...]
     # Set when the operation began outside its window, and so has no passes.
     stopped: str | None = None
-
-
-def deadline_of(parameters: Parameters, now: datetime, clock_started: datetime) -> Deadline | None:
-    deadlines = []
-    if (minutes := parameters.max_minutes) is not None:
-        reason = f"max_minutes ({minutes:g}) ran out. The next operation goes on from here."
-        deadlines.append(Deadline(clock_started + timedelta(minutes=minutes), reason))
-    if window := parameters.window:
-        closes = Window.parse(window).closes_at(now)
-        deadlines.append(
-            Deadline(closes, f"The window {window} ended. The next operation goes on from here.")
-            if closes
-            else Deadline(now, f"It is outside the window {window}, so nothing was done.")
-        )
-    return min(deadlines, key=lambda deadline: deadline.at, default=None)
 
 
 @dataclass(frozen=True)
