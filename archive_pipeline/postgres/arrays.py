@@ -25,7 +25,7 @@ def uuid_array(ids: NDArray[np.void]) -> str:
     return "{" + ids.tobytes().hex(",", UUID.itemsize) + "}"
 
 
-def xid_array(xids: NDArray[np.uint32]) -> str:
+def xid_array(xids: NDArray[np.int64]) -> str:
     """The text of a xid[], in which a leading zero would mean octal."""
     return "{" + ",".join(map(str, xids.tolist())) + "}"
 

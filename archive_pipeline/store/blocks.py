@@ -18,7 +18,7 @@ from archive_pipeline.timeline import Revisions
 from archive_pipeline.vistory import row_size, state_of
 
 LARGEST_ETALON = 1_000_000
-_REVISIONS_PER_LOAD = 100_000
+REVISIONS_PER_LOAD = 100_000
 _SQL = statements_beside(__file__)
 
 Rows = NDArray[np.intp]
@@ -59,10 +59,10 @@ class RevisionCounts:
         etalons = self.candidates.where(self.candidates.revisions > LARGEST_ETALON)
         return [(UUID(bytes=bytes(id)), int(n)) for id, n in zip(etalons.id, etalons.revisions, strict=True)]
 
-    def loads(self) -> Iterator[Etalons]:
+    def loads(self, revisions: int = REVISIONS_PER_LOAD) -> Iterator[Etalons]:
         """The candidates that we take, in groups that bound the memory of a load."""
         etalons = self.candidates.where(self.candidates.revisions <= LARGEST_ETALON)
-        group = (np.cumsum(etalons.revisions) - etalons.revisions) // _REVISIONS_PER_LOAD
+        group = (np.cumsum(etalons.revisions) - etalons.revisions) // revisions
         for number in np.unique(group):
             yield etalons.where(group == number)
 
@@ -109,7 +109,8 @@ class Part:
     origin_ids: NDArray[np.void]
     revisions: Revisions
     ctid: NDArray[np.void]
-    xmin: NDArray[np.uint32]
+    # Postgres Pro Enterprise has transaction ids of 64 bits.
+    xmin: NDArray[np.int64]
     # A row's room on the disk, and its size once decompressed.
     stored_bytes: NDArray[np.int64]
     sent_bytes: NDArray[np.int64]
@@ -161,7 +162,7 @@ def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Part:
             state=packed.astype(np.uint8),
         ),
         ctid=arrays.unpack(ctid, arrays.TID).copy(),
-        xmin=arrays.unpack(xmin, ">u4").astype(np.uint32),
+        xmin=numbers(xmin),
         stored_bytes=both_sizes >> 32,
         sent_bytes=both_sizes & 0xFFFF_FFFF,
         server_epoch=epoch,

@@ -99,7 +99,7 @@ SELECT (SELECT array_send(array_agg(id)) FROM origin),
        array_send(array_agg(coalesce(v.valid_to, 'infinity'))),
        array_send(array_agg(coalesce(v.create_date, '-infinity'))),
        array_send(array_agg(v.ctid)),
-       array_send(array_agg(v.xmin)),
+       array_send(array_agg(v.xmin::text::bigint)),
        array_send(array_agg(({stored_bytes})::bigint << 32 | ({sent_bytes})))
 FROM {vistory} v
 WHERE v.origin_id = ANY(ARRAY(SELECT id FROM origin))
@@ -108,8 +108,8 @@ WHERE v.origin_id = ANY(ARRAY(SELECT id FROM origin))
 
 -- name: is_wanted
 v.ctid = wanted.tid
-AND uuid_send(v.origin_id) || int4send(v.revision) || xidsend(v.xmin)
-    = substr({guards}, wanted.n::int * 24 - 23, 24)
+AND uuid_send(v.origin_id) || int4send(v.revision) || int8send(v.xmin::text::bigint)
+    = substr({guards}, wanted.n::int * 28 - 27, 28)
 
 -- name: delete
 DELETE FROM {vistory} v

@@ -17,7 +17,7 @@ from archive_pipeline.vistory import RevisionKey, wanted
 
 _SQL = statements_beside(__file__)
 # A ctid can be reused, so it stands for a row only together with the row's key and its writer.
-_GUARD = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("xmin", ">u4")])
+_GUARD = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("xmin", ">i8")])
 _NO_LOCK = sql.SQL("")
 
 
