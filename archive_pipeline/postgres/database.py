@@ -3,16 +3,24 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 import psycopg
 from psycopg import sql
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, Transient, speaking_to
+from archive_pipeline.postgres.errors import (
+    DatabaseFailure,
+    GaveWay,
+    NeverReached,
+    NotPrimary,
+    Transient,
+    speaking_to,
+)
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.postgres.transaction import Row, ServerSettings, Transaction, set_local
+from archive_pipeline.postgres.watchdog import Watchdog
 from archive_pipeline.settings.nodes import Node
 from archive_pipeline.settings.system import PoolSize
 
@@ -49,6 +57,12 @@ _ON_STANDBYS_TOO = (
 # Waiting for a standby would hold our row locks for as long as the standby is away.
 _ON_THIS_NODE = "SET LOCAL synchronous_commit = local"
 _FIRST_VERSION_WITH_TRANSACTION_TIMEOUT = 170000
+# Our transactions commit if they write, and else roll back. This one comes before each, and ends the other
+# way. So our commits and rollbacks are equal, from however many hosts, and the difference of the two counts
+# in pg_stat_database is others' work.
+_GREETING = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_backend_pid(), pg_is_in_recovery(); {ending}"
+# For one that was to commit, and so was greeted with a rollback.
+_UNEXPECTED_ROLLBACK = "ROLLBACK; BEGIN; END; BEGIN; END"
 
 # Whatever the statistics say, no statement about a few etalons may scan a partition.
 BY_INDEX: ServerSettings = {
@@ -76,25 +90,56 @@ class Database:
         self.node = node
         self._stop = stop
         self._pool = Pool(node, size)
+        self._watchdogs_pool = Pool(node, PoolSize(0, 1))
+        self.watchdog = Watchdog(self.looking, APPLICATION_NAME)
+        # When the last transaction began, by the monotonic clock.
+        self.used_at = 0.0
         self._given_up = False
+        self._was_primary = False
 
     def reading(
-        self, settings: ServerSettings | None = None, *, snapshot: bool = False, stoppable: bool = True
+        self,
+        settings: ServerSettings | None = None,
+        *,
+        snapshot: bool = False,
+        stoppable: bool = True,
+        gives_way: bool = True,
     ) -> AbstractContextManager[Transaction]:
         """With `snapshot`, every statement sees the same data."""
         level = "REPEATABLE READ" if snapshot else "READ COMMITTED"
-        return self._transaction(f"{level} READ ONLY", settings or {}, stoppable)
+        connection = self.connection(stoppable=stoppable, gives_way=gives_way)
+        return self._transaction(connection, f"{level} READ ONLY", settings or {})
+
+    def looking(self) -> AbstractContextManager[Transaction]:
+        """For the watchdog's thread. It has its own connection, as the work may have taken the others."""
+        connection = self._connection(self._watchdogs_pool, stoppable=True, gives_way=False)
+        return self._transaction(connection, "READ COMMITTED READ ONLY", {})
 
     def writing(
         self, settings: ServerSettings | None = None, *, receives_rows: bool = False, stoppable: bool = True
     ) -> AbstractContextManager[Transaction]:
         """A commit is on the node's disk; with `receives_rows`, on its synchronous standbys too."""
         durability = _ON_STANDBYS_TOO if receives_rows else _ON_THIS_NODE
-        return self._transaction("READ COMMITTED", settings or {}, stoppable, durability)
+        return self._transaction(
+            self.connection(stoppable=stoppable), "READ COMMITTED", settings or {}, durability
+        )
+
+    def connection(
+        self, *, stoppable: bool = True, gives_way: bool = True
+    ) -> AbstractContextManager[Transaction]:
+        """A connection with no transaction begun, for statements that refuse to run in one.
+
+        With `gives_way` its work ends in `GaveWay` when someone waits for one of its locks.
+        """
+        self.used_at = time.monotonic()
+        return self._connection(self._pool, stoppable=stoppable, gives_way=gives_way)
+
+    def close(self) -> None:
+        self._pool.close()
+        self._watchdogs_pool.close()
 
     @contextmanager
-    def connection(self, *, stoppable: bool = True) -> Iterator[Transaction]:
-        """A connection with no transaction begun, for statements that refuse to run in one."""
+    def _connection(self, pool: "Pool", *, stoppable: bool, gives_way: bool) -> Iterator[Transaction]:
         began = time.monotonic()
 
         def heed_the_stop() -> None:
@@ -106,34 +151,53 @@ class Database:
                 raise DatabaseFailure(f"{self.node} does not answer.")
 
         heed_the_stop()
-        connection = self._pool.take(heed_the_stop)
+        connection = pool.take(heed_the_stop)
         transaction = Transaction(self.node, connection)
+        watched = self.watchdog.watching(transaction) if gives_way else nullcontext()
         try:
-            with self._stop.watching(transaction, stoppable=stoppable):
+            with self._stop.watching(transaction, stoppable=stoppable), watched:
                 try:
                     heed_the_stop()
                     yield transaction
                 finally:
                     transaction.end()
-        except Transient:
+        except Transient as error:
             heed_the_stop()
+            if transaction.gave_way:
+                raise GaveWay(f"{self.node}: {transaction.gave_way}") from None
+            if isinstance(error, NotPrimary):
+                # Only a new connection follows the address to the new primary.
+                pool.close_connections()
             raise
         finally:
-            self._pool.give_back(connection)
-
-    def close(self) -> None:
-        self._pool.close()
+            pool.give_back(connection)
 
     @contextmanager
     def _transaction(
-        self, mode: str, settings: ServerSettings, stoppable: bool, durability: str = ""
+        self,
+        connection: AbstractContextManager[Transaction],
+        mode: str,
+        settings: ServerSettings,
+        durability: str = "",
     ) -> Iterator[Transaction]:
-        with self.connection(stoppable=stoppable) as transaction:
-            if transaction.connection.info.server_version >= _FIRST_VERSION_WITH_TRANSACTION_TIMEOUT:
-                settings = {"transaction_timeout": 0, **settings}
-            begin = sql.SQL(f"BEGIN ISOLATION LEVEL {mode}; {_PRELUDE}; {durability}; ")
-            transaction.execute(begin + set_local(settings))
+        """Only a transaction that writes has a `durability`."""
+        with connection as transaction:
+            greeting = _GREETING.format(ending="ABORT" if durability else "END")
+            if durability:
+                transaction.rollback = _UNEXPECTED_ROLLBACK
+            begin = sql.SQL(f"{greeting}; BEGIN ISOLATION LEVEL {mode}; {_PRELUDE}; {durability}; ")
+            settings = {**no_transaction_timeout(transaction), **settings}
+            [(transaction.pid, is_standby)] = transaction.rows(begin + set_local(settings))
+            # A standby would answer a read too, but from older data than we have already acted on.
+            if is_standby and (durability or self._was_primary):
+                raise NotPrimary(f"{self.node}: the address leads to a standby, as during a switchover")
+            self._was_primary |= not is_standby
             yield transaction
+
+
+def no_transaction_timeout(transaction: Transaction) -> ServerSettings:
+    has_one = transaction.connection.info.server_version >= _FIRST_VERSION_WITH_TRANSACTION_TIMEOUT
+    return {"transaction_timeout": 0} if has_one else {}
 
 
 # The pool logs each failed attempt, and we report the outcome ourselves.
@@ -188,7 +252,11 @@ class Pool:
         self._pool.putconn(connection)
         if lost:
             # Whatever cut this connection has probably cut the idle ones too.
-            self._pool.drain()
+            self.close_connections()
+
+    def close_connections(self) -> None:
+        """Those that are in use are closed when they come back."""
+        self._pool.drain()
 
     def close(self) -> None:
         # A thread that is still connecting when the process exits can crash it, inside OpenSSL.

@@ -47,6 +47,14 @@ class Locked(Transient):
     """Someone else holds a lock, and we do not wait for it."""
 
 
+class GaveWay(Transient):
+    """We ended our own transaction for someone else's sake. Nothing is wrong with the server."""
+
+
+class NotPrimary(Transient):
+    """The address leads to a server that takes no writes, as for some seconds of a switchover."""
+
+
 class DuplicateKey(DatabaseFailure):
     """A unique index already holds the key."""
 
@@ -56,6 +64,8 @@ def _class_of(error: psycopg.Error) -> type[DatabaseFailure]:
         return Locked
     if isinstance(error, psycopg.errors.UniqueViolation):
         return DuplicateKey
+    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+        return NotPrimary
     if error.sqlstate is None:
         # libpq reports some lost connections as a result, for which psycopg has only its base class.
         lost = isinstance(error, psycopg.OperationalError) or type(error) is psycopg.DatabaseError
@@ -87,16 +97,21 @@ def retry(
     sleep: Callable[[float], None],
     patience: float = PATIENCE_SECONDS,
     clock: Callable[[], float] = time.monotonic,
+    on_transient: Callable[[Transient, float], None] = lambda *_: None,
 ) -> Result:
-    """Repeats `attempt`, with backoff, for `patience` seconds from its first transient error."""
+    """Repeats `attempt`, with backoff, for `patience` seconds from its first transient error.
+
+    `on_transient` gets each error that is followed by another attempt, and the seconds since the first.
+    """
     pause = _FIRST_PAUSE_SECONDS
-    give_up_at = None
+    failing_since = None
     while True:
         try:
             return attempt()
         except Transient as error:
-            give_up_at = give_up_at or clock() + patience
-            if clock() >= give_up_at:
+            failing_since = failing_since or clock()
+            if clock() >= failing_since + patience:
                 raise DatabaseFailure(f"{error}\nWe tried again for {patience:g} seconds.") from None
+            on_transient(error, clock() - failing_since)
         sleep(pause * random.uniform(0.5, 1))
         pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)

@@ -12,7 +12,7 @@ from psycopg.pq import ConnStatus, ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 from archive_pipeline.errors import Failure
-from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.database import Database, no_transaction_timeout
 from archive_pipeline.postgres.errors import speaking_to
 from archive_pipeline.postgres.statements import Query
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
@@ -21,6 +21,13 @@ _CHUNK_ROWS = 400
 
 # Autovacuum's own defaults, which a manual VACUUM does not have.
 THROTTLED: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200, "lock_timeout": 0}
+
+# If our process is killed, nobody is left to make the statement give way. Windows refuses this setting.
+_END_WITH_US = sql.SQL(
+    "SELECT set_config('client_connection_check_interval', '250', false) WHERE version() LIKE '%linux%'"
+)
+# About as many as the commits of a vacuum and of its settings, which would else pass for others' work.
+_ROLLBACKS = [sql.SQL("BEGIN"), sql.SQL("ROLLBACK")] * 7
 
 _LOOK_EVERY_MS = 100
 
@@ -87,37 +94,45 @@ def _drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]
     return results[0].command_tuples or 0
 
 
-def maintain(database: Database, statement: sql.Composed, settings: ServerSettings) -> list[str]:
+def maintain(
+    database: Database, statement: sql.Composed, settings: ServerSettings, *, gives_way: bool = True
+) -> list[str]:
     """Returns the server's warnings, which are all that it says when it skips a table.
 
     The settings have to be the session's. Sent in one pipeline with the statement and their reset,
     they reach one server connection even through PgBouncer, and do not outlive the statement.
     """
-    settings = {"statement_timeout": 0, "client_min_messages": "warning", **settings}
-    sets = [sql.SQL("SET {} = {}").format(sql.Identifier(name), value) for name, value in settings.items()]
-    resets = [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in settings]
-    work: list[sql.Composable] = [sql.SQL("BEGIN"), *sets, sql.SQL("COMMIT"), statement]
-    # PgBouncer may hand the connection on after the first group, so that one has the resets too. An error
-    # ends only its own group, and then they follow twice, since a late cancel may hit the first.
-    groups: list[Sequence[sql.Composable]] = [[*work, *resets], resets, resets]
     warnings: list[str] = []
 
     def on_notice(notice: Diagnostic) -> None:
         warnings.append(notice.message_primary or "")
 
-    with database.connection() as session, speaking_to(database.node):
+    with database.connection(gives_way=gives_way) as session, session.running_statement():
+        before, resets = _around_maintenance({**no_transaction_timeout(session), **settings})
         session.connection.add_notice_handler(on_notice)
         connection = session.connection.pgconn
-        connection.enter_pipeline_mode()
-        for group in groups:
-            for query in group:
+
+        def send(queries: Sequence[sql.Composable]) -> None:
+            for query in queries:
                 connection.send_query_params(query.as_bytes(session.connection), None)
+
+        connection.enter_pipeline_mode()
+        send(before)
+        # The watchdog needs the process id now, and the server would send it only after the statement.
+        connection.send_flush_request()
+        # PgBouncer may hand the connection on after the first group, so that one has the resets too. An error
+        # ends only its own group, and then they follow twice, since a late cancel may hit the first.
+        groups = [[statement, *resets], resets, [*resets, *_ROLLBACKS]]
+        for group in groups:
+            send(group)
             connection.pipeline_sync()
         results = []
         for _ in groups:
             while (result := next_result(connection)) is None or result.status != ExecStatus.PIPELINE_SYNC:
                 if result is not None:
                     results.append(result)
+                    if result.ntuples and not session.pid:
+                        session.pid = int(result.get_value(0, 0) or 0)
                 elif connection.status == ConnStatus.BAD:
                     raise_first_error(results)
                     raise OperationalError("the connection was lost")
@@ -125,6 +140,16 @@ def maintain(database: Database, statement: sql.Composed, settings: ServerSettin
         session.connection.remove_notice_handler(on_notice)
         raise_first_error(results)
     return warnings
+
+
+def _around_maintenance(settings: ServerSettings) -> tuple[list[sql.Composable], list[sql.Composable]]:
+    settings = {"statement_timeout": 0, "client_min_messages": "warning", **settings}
+    sets = [sql.SQL("SET {} = {}").format(sql.Identifier(name), value) for name, value in settings.items()]
+    names = [*settings, "client_connection_check_interval"]
+    return (
+        [sql.SQL("BEGIN"), *sets, sql.SQL("SELECT pg_backend_pid()"), _END_WITH_US, sql.SQL("COMMIT")],
+        [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in names],
+    )
 
 
 def await_input(connection: PGconn) -> None:

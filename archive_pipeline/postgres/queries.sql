@@ -23,6 +23,18 @@ WHERE l.locktype = 'virtualxid' AND l.virtualxid = l.virtualtransaction AND l.pi
 -- name: prepared
 SELECT transaction::text, NULL::int FROM pg_prepared_xacts WHERE database = current_database()
 
+-- ==== watchdog.py
+
+-- name: waiting_for_us
+-- Our own operations take turns through advisory and row locks, and that is no reason to end one.
+SELECT ours, min(l.pid)
+FROM pg_locks l, unnest(pg_blocking_pids(l.pid)) AS ours
+WHERE NOT l.granted AND l.locktype <> 'advisory'
+  AND l.waitstart < clock_timestamp() - $2::float8 * interval '1 second'
+  AND ours = ANY($1::int[])
+  AND (l.locktype = 'relation' OR (SELECT application_name FROM pg_stat_get_activity(l.pid)) <> $3)
+GROUP BY ours
+
 -- ==== catalog.py
 
 -- name: columns

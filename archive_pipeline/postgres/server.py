@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from psycopg import sql
+from psycopg.pq import TransactionStatus
 
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
@@ -79,7 +80,11 @@ class Replication:
 
 def replication(transaction: Transaction) -> Replication:
     """One statement, which may also follow a COMMIT on the same connection."""
-    [(epoch, timeline, flushed, found)] = transaction.rows(_SQL["replication"].format(epoch=SERVER_EPOCH))
+    query = _SQL["replication"].format(epoch=SERVER_EPOCH)
+    if transaction.connection.info.transaction_status == TransactionStatus.IDLE:
+        # On its own it counts as a commit, and would pass for others' work without a rollback beside it.
+        query = sql.SQL("BEGIN; ABORT; ") + query
+    [(epoch, timeline, flushed, found)] = transaction.rows(query)
     standbys = [Standby(*each) for *each, is_standby in found or () if is_standby]
     others = [Standby(*each) for *each, is_standby in found or () if not is_standby]
     return Replication(epoch, timeline, flushed, standbys, others)

@@ -3,8 +3,9 @@
 import os
 import socket
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -31,18 +32,44 @@ class Transaction:
     def __init__(self, node: Node, connection: psycopg.Connection[Row]) -> None:
         self.node = node
         self.connection = connection
+        # The server's process. Behind PgBouncer the connection's own figure is made up.
+        self.pid = 0
+        # Why we ended it for someone else's sake, if we did.
+        self.gave_way: str | None = None
+        # What ends it if it is not committed.
+        self.rollback = "ROLLBACK"
+        self._statement_began: float | None = None
         self._state = threading.Lock()
         self._sealed = False
         self._cancelled = False
         self._ended = False
 
     def execute(self, query: Query, *parameters: object) -> int:
-        with speaking_to(self.node):
+        with self.running_statement():
             return self.connection.execute(query, parameters or None).rowcount
 
     def rows(self, query: Query, *parameters: object, binary: bool = False) -> list[Row]:
-        with speaking_to(self.node):
-            return self.connection.execute(query, parameters or None, binary=binary).fetchall()
+        """Of several statements, those of the first that returns rows."""
+        with self.running_statement():
+            cursor = self.connection.execute(query, parameters or None, binary=binary)
+            while cursor.rownumber is None and cursor.nextset():
+                pass
+            return cursor.fetchall()
+
+    @contextmanager
+    def running_statement(self) -> Iterator[None]:
+        self._statement_began = time.monotonic()
+        try:
+            with speaking_to(self.node):
+                yield
+        finally:
+            self._statement_began = None
+
+    @property
+    def statement_seconds(self) -> float:
+        """How long the statement in progress has run. A COPY or a COMMIT does not count."""
+        began = self._statement_began
+        return 0 if began is None else time.monotonic() - began
 
     def value(self, query: Query, *parameters: object) -> Any:
         """The first column of the first row, or None with no row."""
@@ -88,6 +115,18 @@ class Transaction:
             with suppress(psycopg.Error):
                 self.connection.cancel_safe(timeout=1)
 
+    def give_way(self, reason: str) -> None:
+        """Frees its locks, from another thread. To the caller it is like a lost connection.
+
+        A cancel ends only a running statement, and a closed connection only an idle transaction. Neither
+        would end a COMMIT, so that is left to finish.
+        """
+        if self._sealed and self.connection.info.transaction_status != TransactionStatus.INTRANS:
+            return
+        self.gave_way = reason
+        self.cancel()
+        self.sever()
+
     def sever(self) -> None:
         """Wakes a thread that waits on a silent server."""
         with self._state, suppress(psycopg.Error, OSError):
@@ -102,7 +141,7 @@ class Transaction:
             self.cancel()
         elif status != TransactionStatus.IDLE:
             with suppress(psycopg.Error):
-                self.connection.execute("ROLLBACK")
+                self.connection.execute(self.rollback)
         with self._state:
             self._ended = True
             # A cancel can arrive late, so its connection never serves another transaction.

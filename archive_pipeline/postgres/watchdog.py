@@ -1,0 +1,82 @@
+"""Ends a transaction of ours that someone waits for, so that nobody waits on us for a whole second."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+
+_SQL = statements_beside(__file__)
+_LOOK_EVERY_SECONDS = 0.2
+# Most batches end by themselves sooner than this, and they need no look.
+_GRACE_SECONDS = 0.3
+_LONG_STATEMENT_SECONDS = 1.0
+
+
+class Watchdog:
+    """One for a database. Its thread runs only while there is a transaction to watch."""
+
+    def __init__(self, look: Callable[[], AbstractContextManager[Transaction]], our_name: str) -> None:
+        """`look` must not use a connection that the watched transactions could keep from it."""
+        self._look, self._our_name = look, our_name
+        self._lock = threading.Lock()
+        # Each open transaction, and when it began.
+        self._watched: dict[Transaction, float] = {}
+        self._running = False
+        self._reasons: list[Callable[[], str | None]] = []
+
+    @contextmanager
+    def watching(self, transaction: Transaction) -> Iterator[None]:
+        with self._lock:
+            self._watched[transaction] = time.monotonic()
+            if not self._running:
+                self._running = True
+                threading.Thread(target=self._keep_watching, name="watchdog", daemon=True).start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._watched[transaction]
+
+    @contextmanager
+    def interrupting_for(self, reason: Callable[[], str | None]) -> Iterator[None]:
+        """While a statement runs long, `reason` is asked whether to end it."""
+        self._reasons.append(reason)
+        try:
+            yield
+        finally:
+            self._reasons.remove(reason)
+
+    def interrupt_long_statements(self, reason: str) -> None:
+        for transaction in self._long_statements():
+            transaction.give_way(reason)
+
+    def _long_statements(self) -> list[Transaction]:
+        with self._lock:
+            return [each for each in self._watched if each.statement_seconds > _LONG_STATEMENT_SECONDS]
+
+    def _keep_watching(self) -> None:
+        while True:
+            time.sleep(_LOOK_EVERY_SECONDS)
+            with self._lock:
+                if not self._watched:
+                    self._running = False
+                    return
+                old = time.monotonic() - _GRACE_SECONDS
+                by_pid = {each.pid: each for each, at in self._watched.items() if at < old and each.pid}
+            # An outage is for the work to ride out or to report.
+            with suppress(ArchivePipelineError):
+                if by_pid:
+                    self._give_way(by_pid)
+                for ask in self._reasons.copy():
+                    if self._long_statements() and (reason := ask()):
+                        self.interrupt_long_statements(reason)
+
+    def _give_way(self, by_pid: dict[int, Transaction]) -> None:
+        with self._look() as look:
+            waiting = look.rows(_SQL["waiting_for_us"], list(by_pid), _GRACE_SECONDS, self._our_name)
+        for ours, waiter in waiting:
+            by_pid[ours].give_way(f"we gave way to process {waiter}, which waited for a lock of ours")
