@@ -19,7 +19,8 @@ from archive_pipeline.engine.identity import Identity
 from archive_pipeline.engine.standbys import Standbys
 from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal
 from archive_pipeline.journal.executions import Launch, Mode, Status
-from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, before_any_write, retry
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, Transient, before_any_write, retry
 from archive_pipeline.postgres.stop import Stop, Stopped
 from archive_pipeline.settings.system import Settings, load_settings
 from archive_pipeline.store.store import Store
@@ -41,12 +42,23 @@ class Session:
         self.archive = Archive(self.settings, self.stop)
         self.standbys = Standbys(self.settings, self.reread_settings)
         self.identity = Identity(self.settings, self.store, self.archive, self.standbys)
+        # The throttle puts its own here, to say in the log what we are riding out.
+        self.on_transient: Callable[[Transient, float], None] = lambda *_: None
+        # The names of the databases in which Dagster keeps our runs.
+        self.bookkeeping_databases: frozenset[str] = frozenset()
         self._executions: dict[int, Execution] = {}
         self._journal_created = False
         self._patience_ends: float | None = None
         self._cleanup = ExitStack()
         for close in (self.store.close, self.archive.close, self.stop.close):
             self._cleanup.callback(close)
+
+    @property
+    def databases(self) -> list[Database]:
+        return [
+            *self.store.databases,
+            *(each for schema in self.archive.schemas for each in schema.databases),
+        ]
 
     def create_journal(self) -> None:
         """The first write of every command, which therefore also migrates what an earlier release stored."""
@@ -98,8 +110,8 @@ class Session:
         except Refusal:
             return None
 
-    def retry(self, attempt: Callable[[], Result]) -> Result:
-        return retry(attempt, self.stop.sleep)
+    def retry(self, attempt: Callable[[], Result], clock: Callable[[], float] = time.monotonic) -> Result:
+        return retry(attempt, self.stop.sleep, clock=clock, on_transient=self.on_transient)
 
     def retry_or_refuse(self, attempt: Callable[[], Result]) -> Result:
         """`retry`, before any write: an error is a refusal, and at once if a node has never answered."""

@@ -1,15 +1,17 @@
 """The one gate before any work on a database.
 
-Work goes ahead within `max_revisions_per_second`, while the replicas keep up, and with a slot. While we wait
-for any of these, we hold no slot and no transaction, and we say what we are waiting for.
+Work goes ahead within `max_revisions_per_second`, at the pace that the servers' other users allow, while the
+replicas and the WAL's consumers keep up, and with a slot. While we wait for any of these, we hold no
+transaction, and for longer than a step no slot. We say what we are waiting for.
 """
 
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from math import ceil
 from typing import TypeVar
 
 import numpy as np
@@ -17,10 +19,12 @@ from numpy.typing import NDArray
 
 from archive_pipeline.engine.locking import MOST_BYTES
 from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
+from archive_pipeline.engine.pacing import GENTLE_BYTES, GENTLE_READ_ROWS, GENTLE_ROWS, Pacer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import Slot, Slots
+from archive_pipeline.engine.wal import WalWatch
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.errors import Transient, retry
+from archive_pipeline.postgres.errors import GaveWay, NotPrimary, Transient
 from archive_pipeline.postgres.server import Replica, replicas
 from archive_pipeline.settings.parameters import Parameters
 
@@ -34,6 +38,9 @@ _STEPS_PER_SECOND = 10
 _LOOK_EVERY_SECONDS = 0.5
 # Operations take turns with the slots, and a rate is kept by short pauses. Neither is worth a message.
 _SILENT_WAIT_SECONDS = 1.0
+# To give up the slot for a shorter rest would cost the server more than the rest saves.
+_REST_WITH_SLOT_SECONDS = 0.05
+_AFTER_GIVING_WAY_SECONDS = 1.0
 
 
 class Throttle:
@@ -46,15 +53,21 @@ class Throttle:
         self.session, self.observer = session, observer
         self.slots = Slots(session)
         self._rate, self._execution_id = parameters.max_revisions_per_second, execution_id
-        self.batch_size = BatchSize(self.step(parameters.revision_block_size))
+        self.pacer = Pacer([] if parameters.full_speed else session.databases, session.bookkeeping_databases)
+        self.batch_size = BatchSize(self._within_rate(parameters.revision_block_size), self.pacer)
+        self._wal = WalWatch(parameters.max_retained_wal_mb)
         self._lag = LagWatch(parameters.max_replica_lag_seconds)
         self._lock = threading.Lock()
         self._paced_until: float | None = None
         # For each cause of a wait that we have told of, when to tell again.
         self._remind_at: dict[str, float] = {}
+        session.on_transient = self._tell_of
 
     def step(self, most: int) -> int:
-        """How many revisions to work on at once, so that the rate is kept in small steps."""
+        """How many revisions to read at once: few on a busy server, or under a low rate."""
+        return self._within_rate(min(most, GENTLE_READ_ROWS) if self.pacer.gentle else most)
+
+    def _within_rate(self, most: int) -> int:
         return most if self._rate is None else min(most, max(1, int(self._rate / _STEPS_PER_SECOND)))
 
     def run(
@@ -91,7 +104,7 @@ class Throttle:
     def wait(
         self, revisions: int, writes_to: Sequence[Database] = (), let_go: Callable[[], None] = lambda: None
     ) -> None:
-        """For the rate, the replicas and valid thread limits. `let_go` is called before any waiting."""
+        """For every limit but the slots. `let_go` is called before any waiting."""
         session = self.session
         if writes_to:
             session.retry(session.identity.advance_if_due)
@@ -107,15 +120,43 @@ class Throttle:
                 session.stop.sleep(min(seconds, REMIND_EVERY_SECONDS))
                 seconds -= REMIND_EVERY_SECONDS
         while True:
+            self._rest(let_go)
             lag = session.retry(partial(self._lag.reason_to_wait, writes_to))
+            retained = session.retry(partial(self._wal.reason_to_wait, writes_to))
             problem = self.slots.problem
             if writes_to:
                 self.say("replicas", lag, when_over="The replicas have caught up. Going on.")
+                self.say("wal", retained, when_over="The WAL can be recycled again. Going on.")
             self.say("limits", problem, when_over="The thread limits are valid again. Going on.")
-            if not (lag or problem):
+            if not (lag or retained or problem):
                 return
             let_go()
             session.stop.sleep(_LOOK_EVERY_SECONDS)
+
+    def _rest(self, let_go: Callable[[], None]) -> None:
+        seconds, reason = self.pacer.seconds_to_rest(), self.pacer.reason
+        self.say(
+            "load",
+            reason
+            and f"{reason}. We work in small steps, with a rest after each. full_speed turns this off.",
+            when_over="The servers are quiet again. Going on at full speed.",
+            heading="Slowing down",
+        )
+        if seconds > _REST_WITH_SLOT_SECONDS:
+            let_go()
+        if seconds > 0:
+            self.session.stop.sleep(seconds)
+
+    def doing(self, work: Callable[[], Result], writes_to: Sequence[Database]) -> Result:
+        """One attempt at a step. A long statement in it is ended if its WAL can't be recycled."""
+        began = time.monotonic()
+        with ExitStack() as watches:
+            for database in writes_to:
+                watches.enter_context(
+                    database.watchdog.interrupting_for(partial(self._wal.reason_to_interrupt, database))
+                )
+            watches.callback(self.pacer.worked, began)
+            return work()
 
     def take_slot(self) -> Slot:
         began = time.monotonic()
@@ -137,7 +178,12 @@ class Throttle:
             self._paced_until = max((self._paced_until or now) + revisions / self._rate, now)
             return self._paced_until - now
 
-    def say(self, cause: str, reason: str | None, when_over: str = "") -> None:
+    def _tell_of(self, error: Transient, failing_for: float) -> None:
+        at_once = isinstance(error, NotPrimary)
+        if at_once or failing_for >= _SILENT_WAIT_SECONDS:
+            self.say("standby" if at_once else "errors", f"{str(error).rstrip('.')}. We try again.")
+
+    def say(self, cause: str, reason: str | None, when_over: str = "", heading: str = "Waiting") -> None:
         """The operation's threads speak as one. No `reason` means that the wait is over."""
         with self._lock:
             if reason is None:
@@ -145,7 +191,11 @@ class Throttle:
                     self.observer.notice(when_over)
             elif time.monotonic() >= self._remind_at.get(cause, 0):
                 self._remind_at[cause] = time.monotonic() + REMIND_EVERY_SECONDS
-                self.observer.notice(f"Waiting: {reason}")
+                self.observer.notice(f"{heading}: {reason}")
+
+
+class _StepAside(Exception):
+    """Giving way is no outage: it may happen any number of times, and the limits are looked at again."""
 
 
 class Permit:
@@ -161,28 +211,37 @@ class Permit:
     ) -> Result:
         """Waits until the limits allow the work, does it, and repeats it after a transient error.
 
-        `revisions` count against the rate. We wait for the replicas of `writes_to`.
+        `revisions` count against the rate. We wait for the replicas and the WAL of `writes_to`.
         """
+        throttle = self._throttle
+        while True:
+            throttle.wait(revisions, writes_to, self.release_slot)
+            try:
+                return self._retry(partial(throttle.doing, work, writes_to))
+            except _StepAside as gave_way:
+                throttle.say("gave way", f"{str(gave_way).rstrip('.')}. We try again.")
+                throttle.session.stop.sleep(_AFTER_GIVING_WAY_SECONDS)
+                revisions = 0
+
+    def _retry(self, work: Callable[[], Result]) -> Result:
         throttle, waited = self._throttle, 0.0
-        failing_since = None
 
         def attempt() -> Result:
-            nonlocal waited, failing_since
+            nonlocal waited
             try:
                 began = time.monotonic()
                 self._hold_slot()
                 waited += time.monotonic() - began
                 return work()
-            except Transient as error:
-                failing_since = failing_since or time.monotonic()
-                if time.monotonic() >= failing_since + _SILENT_WAIT_SECONDS:
-                    throttle.say("errors", f"{str(error).rstrip('.')}. We try again.")
+            except GaveWay as error:
+                self.release_slot()
+                raise _StepAside(error) from None
+            except Transient:
                 self.release_slot()
                 raise
 
-        throttle.wait(revisions, writes_to, self.release_slot)
         # The time that we wait for a slot does not count towards giving up on the error.
-        return retry(attempt, throttle.session.stop.sleep, clock=lambda: time.monotonic() - waited)
+        return throttle.session.retry(attempt, clock=lambda: time.monotonic() - waited)
 
     def in_background(self, work: Callable[[], Result]) -> Future[Result]:
         """Call it from within `run`. The slot is not given up before this work has ended too."""
@@ -209,15 +268,20 @@ class Permit:
 
 
 class BatchSize:
-    """Starts small, shrinks when a batch takes over a second, and grows back."""
+    """Starts small, shrinks when a batch takes over a second, and grows back. A busy server caps it."""
 
-    def __init__(self, most_rows: int) -> None:
-        self._most_rows = most_rows
+    def __init__(self, most_rows: int, pacer: Pacer) -> None:
+        self._most_rows, self._pacer = most_rows, pacer
         self.rows = min(_FIRST_ROWS, most_rows)
 
     def next(self, sizes: NDArray[np.int64]) -> int:
         """How many of the rows of these sizes the next batch takes. A very large row goes alone."""
-        return max(1, int(np.searchsorted(np.cumsum(sizes[: self.rows]), MOST_BYTES, side="right")))
+        rows, most_bytes = self.rows, MOST_BYTES
+        if self._pacer.gentle:
+            # Much of a small batch's cost is fixed, so the rows are shared out to leave no tiny one.
+            even = ceil(len(sizes) / max(1, round(len(sizes) / GENTLE_ROWS)))
+            rows, most_bytes = min(rows, even), GENTLE_BYTES
+        return max(1, int(np.searchsorted(np.cumsum(sizes[:rows]), most_bytes, side="right")))
 
     def took(self, rows: int, seconds: float) -> None:
         if seconds > _TOO_LONG_SECONDS:

@@ -10,6 +10,7 @@ import pytest
 
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient, retry
 from archive_pipeline_tests.faults.scene import ARCHIVE_STEPS, CENSUS, LOAD, SHARD_LOCK, Step, crash
+from archive_pipeline_tests.support.history import Notices
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.proxy import COMMIT
 from archive_pipeline_tests.support.store import query
@@ -160,3 +161,42 @@ def test_a_long_outage_ends_with_its_cause():
     ) as raised:
         retry(attempt, time.sleep, patience=0.1)
     assert not isinstance(raised.value, Transient)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("side", ["live", "archive"])
+def test_an_address_that_leads_to_a_standby_for_a_while(make_scene, make_server, make_replica, side):
+    primary, notices = make_server(), Notices()
+    scene = make_scene(**{f"{side}_server": primary})
+    standby, proxy = make_replica(primary), scene.proxies[side]
+
+    def switch_over():
+        standby.catch_up()
+        proxy.point_at(standby.database())
+        proxy.cut()
+
+    scene.at("archive commit's answer", switch_over)
+    running = scene.run_in_background(observer=notices)
+    assert "We try again" in notices.wait_for("the address leads to a standby")
+    scene.assert_nothing_lost()
+    # The connections to the standby stay open, as they do when only a name or a balancer moves.
+    proxy.point_at(primary.database())
+
+    scene.assert_completed(running.report())
+
+
+@pytest.mark.slow
+def test_a_primary_that_is_fenced_for_a_switchover(scene):
+    notices = Notices()
+
+    def fence(value):
+        name = scene.databases["live"].name
+        alter = f"ALTER DATABASE {name} SET default_transaction_read_only = {value}"
+        scene.store.query(f"BEGIN READ WRITE; {alter}; COMMIT")
+
+    scene.at("archive lock", lambda: (fence("on"), scene.live.cut()))
+    running = scene.run_in_background(observer=notices)
+    notices.wait_for("read-only transaction. We try again.")
+    fence("off")
+
+    scene.assert_completed(running.report())

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from math import ceil
 
+from archive_pipeline.engine.pacing import GENTLE_READ_ROWS
 from archive_pipeline.engine.report import Counts, Tally
 from archive_pipeline.engine.session import outcome_of
 from archive_pipeline.engine.throttle import Permit, Throttle
@@ -32,6 +33,7 @@ _JOURNAL_EVERY_SECONDS = 0.25
 _FIRST_ETALONS = 1000
 _REVISIONS_WANTED = 20_000
 _MOST_GROWTH = 4
+_GENTLE_ETALONS = 250
 
 
 class BlockQueue:
@@ -124,9 +126,16 @@ class PartSize:
     def __init__(self) -> None:
         self.etalons = _FIRST_ETALONS
 
+    def next(self, throttle: Throttle) -> int:
+        if not throttle.pacer.gentle:
+            return self.etalons
+        return max(1, min(_GENTLE_ETALONS, self.etalons * GENTLE_READ_ROWS // _REVISIONS_WANTED))
+
     def found(self, revisions: int, among_etalons: int, *, cut_short: bool) -> None:
-        growth = min(_REVISIONS_WANTED / max(revisions, 1), 1 if cut_short else _MOST_GROWTH)
-        self.etalons = max(1, int(among_etalons * growth))
+        enough = among_etalons * _REVISIONS_WANTED // max(revisions, 1)
+        self.etalons = max(
+            1, min(enough, max(self.etalons, among_etalons * (1 if cut_short else _MOST_GROWTH)))
+        )
 
 
 class JudgedParts:
@@ -143,6 +152,7 @@ class JudgedParts:
         judge: Callable[[Part], Rows],
     ) -> None:
         self._work, self._size, self._permit, self._counts, self._judge = work, size, permit, counts, judge
+        self._throttle = throttle
         self._live = throttle.session.store.database(work.shard)
         self._rest = block
         self._counted: deque[Etalons] = deque()
@@ -150,19 +160,21 @@ class JudgedParts:
 
     def read_ahead(self) -> None:
         """Starts on the next part, if that has not begun. Call it when the live connection would be idle."""
-        self._reading = self._reading or self._permit.in_background(self._read)
+        if not self._throttle.pacer.gentle:
+            self._reading = self._reading or self._permit.in_background(self._read)
 
     def __iter__(self) -> Iterator[tuple[Part, Rows]]:
-        while (judged := self._permit.run(self._next)) is not None:
-            yield judged
+        while self._reading or self._counted or self._rest.after < self._rest.last:
+            if judged := self._permit.run(self._next):
+                yield judged
 
     def _next(self) -> tuple[Part, Rows] | None:
         reading, self._reading = self._reading, None
         return reading.result() if reading else self._read()
 
     def _read(self) -> tuple[Part, Rows] | None:
-        """None after the last. After an error it may be called again."""
-        while not self._counted and self._rest.after < self._rest.last:
+        """None when the next etalons have nothing to load. After an error it may be called again."""
+        if not self._counted and self._rest.after < self._rest.last:
             self._count_more()
         if not self._counted:
             return None
@@ -172,7 +184,7 @@ class JudgedParts:
         return part, self._judge(part)
 
     def _count_more(self) -> None:
-        work, shard, size = self._work, self._work.shard, self._size.etalons
+        work, shard, size = self._work, self._work.shard, self._size.next(self._throttle)
         with self._live.reading(BY_INDEX) as live:
             block = first_block(live, shard, self._rest, size)
             counted = count_revisions(live, shard, block, work.names, work.operation.rule.always_kept)

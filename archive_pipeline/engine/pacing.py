@@ -1,0 +1,160 @@
+"""Noticing that others use a server, and then working in small steps with a rest after each."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from archive_pipeline.postgres.database import APPLICATION_NAME, Database
+from archive_pipeline.postgres.errors import Transient
+from archive_pipeline.postgres.statements import statements_beside
+
+# The most revisions that one step writes, and reads, on a busy server.
+GENTLE_ROWS = 250
+GENTLE_BYTES = 2**20
+GENTLE_READ_ROWS = 1000
+
+_SQL = statements_beside(__file__)
+_LOOK_EVERY_SECONDS = 0.2
+_WINDOW_SECONDS = 2.0
+# Schedulers, pools and monitoring poll a server that nobody is using.
+_POLLING_PER_SECOND = 25
+_SLOW_TRANSACTIONS = 5
+_QUIET_AFTER_SECONDS = 3.0
+# A server's process reports its transactions once a second.
+_COUNTED_AFTER_SECONDS = 1.3
+_FORGOTTEN_AFTER_SECONDS = 5.0
+
+# The rest after a step, as a multiple of the step's time. The longest leaves us a tenth of the time.
+_SHORTEST_REST = 0.25
+_LONGEST_REST = 9.0
+_REST_GROWTH = 1.25
+# A vacuum paces itself, and the time of any other long step is mostly spent in waiting.
+_LONGEST_STEP_SECONDS = 0.5
+_SLOW_PROBE_TIMES = 3
+_SLOW_PROBE_EXTRA_SECONDS = 0.002
+
+
+@dataclass(frozen=True)
+class _Look:
+    at: float
+    # By database: its commits less its rollbacks, to which our own transactions add nothing.
+    balances: dict[str, int]
+    open_transactions: frozenset[str]
+    probe_seconds: float
+
+
+class _Server:
+    """What we have seen of others' work, through one database."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.worked_at = time.monotonic()
+        self.due_at = 0.0
+        self.rest = _SHORTEST_REST
+        # None while we slow down only because we don't know yet.
+        self.reason: str | None = None
+        self.busy = False
+        self._busy_until = 0.0
+        self._looks: deque[_Look] = deque()
+        self._quickest_probe = float("inf")
+
+    def look_if_due(self, ignored: frozenset[str]) -> None:
+        looks, now = self._looks, time.monotonic()
+        if looks and now < looks[-1].at + _LOOK_EVERY_SECONDS:
+            return
+        with self.database.reading() as transaction:
+            began = time.monotonic()
+            transaction.execute("SELECT")
+            probe = time.monotonic() - began
+            [(balances, open_now, maybe_at_work, counting)] = transaction.rows(
+                _SQL["traffic"], APPLICATION_NAME
+            )
+        if looks and now > looks[-1].at + _FORGOTTEN_AFTER_SECONDS:
+            looks.clear()
+        if not looks and (maybe_at_work or self.busy):
+            self._busy_until = now + _COUNTED_AFTER_SECONDS
+        for name in ignored - {self.database.node.database}:
+            balances.pop(name, None)
+        looks.append(_Look(now, balances, frozenset(open_now), probe))
+        while len(looks) > 2 and looks[1].at < now - _WINDOW_SECONDS:
+            looks.popleft()
+        self._quickest_probe = min(self._quickest_probe, probe)
+
+        node = self.database.node
+        reason = self._sign_of_use() if counting else f"{node} has track_counts off, so we can't see its load"
+        if reason:
+            self._busy_until = now + _QUIET_AFTER_SECONDS
+        self.busy = now < self._busy_until
+        self.reason = (reason or self.reason) if self.busy else None
+        usual = median(each.probe_seconds for each in looks)
+        if reason and usual > self._quickest_probe * _SLOW_PROBE_TIMES + _SLOW_PROBE_EXTRA_SECONDS:
+            self.rest = min(_LONGEST_REST, self.rest * _REST_GROWTH)
+            self.reason = f"{reason}, and it takes {usual * 1000:.1f} ms to answer an empty query"
+        else:
+            self.rest = max(_SHORTEST_REST, self.rest / _REST_GROWTH)
+
+    def _sign_of_use(self) -> str | None:
+        first, last = self._looks[0], self._looks[-1]
+        seconds = max(_WINDOW_SECONDS, last.at - first.at)
+        counted = sum(abs(now - first.balances.get(name, now)) for name, now in last.balances.items())
+        # A few slow transactions load a server too, and those are the ones that a look catches open.
+        caught = sum(bool(b.open_transactions - a.open_transactions) for a, b in pairwise(self._looks))
+        if counted <= _POLLING_PER_SECOND * seconds and caught < _SLOW_TRANSACTIONS:
+            return None
+        return (
+            f"others ran at least {max(counted, caught):,} transactions in {seconds:.0f} s "
+            f"on the server of {self.database.node}"
+        )
+
+
+class Pacer:
+    """One for an operation. Its threads share each server's time, so more threads add no load."""
+
+    def __init__(self, databases: Iterable[Database], ignored: frozenset[str]) -> None:
+        """The transactions of the `ignored` databases are our own bookkeeping, and no sign of use."""
+        self._databases, self._ignored = list(databases), ignored
+        self._lock = threading.Lock()
+        # By address, those that we have worked on lately. Before the first step, those that planning used.
+        self._servers: dict[str, _Server] = {}
+        self._note_use(since=0)
+
+    @property
+    def gentle(self) -> bool:
+        return any(server.busy for server in list(self._servers.values()))
+
+    @property
+    def reason(self) -> str | None:
+        return next((server.reason for server in list(self._servers.values()) if server.reason), None)
+
+    def seconds_to_rest(self) -> float:
+        """Call it before each step."""
+        with self._lock:
+            for server in self._servers.values():
+                # An outage is for the work to ride out, if it needs that server at all.
+                with suppress(Transient):
+                    server.look_if_due(self._ignored)
+            due_at = max((server.due_at for server in self._servers.values() if server.busy), default=0)
+        return due_at - time.monotonic()
+
+    def worked(self, began: float) -> None:
+        """Call it after each step, with the monotonic time of its start."""
+        now = time.monotonic()
+        with self._lock:
+            self._note_use(since=began)
+            began = max(began, now - _LONGEST_STEP_SECONDS)
+            for address, server in list(self._servers.items()):
+                if now > server.worked_at + _FORGOTTEN_AFTER_SECONDS:
+                    del self._servers[address]
+                elif server.busy:
+                    server.due_at = max(server.due_at, began) + (now - began) * (1 + server.rest)
+
+    def _note_use(self, since: float) -> None:
+        for database in self._databases:
+            if database.used_at > since:
+                server = self._servers.setdefault(database.node.address, _Server(database))
+                server.worked_at = time.monotonic()

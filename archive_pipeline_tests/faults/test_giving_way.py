@@ -1,0 +1,81 @@
+"""Whoever waits for a lock of ours gets it. Each waiter here would fail at its own `lock_timeout`."""
+
+import pytest
+
+from archive_pipeline.engine.session import Session
+from archive_pipeline.postgres.errors import GaveWay
+from archive_pipeline_tests.support.engine import Background, archive, start_archiving
+from archive_pipeline_tests.support.history import Notices, in_background
+from archive_pipeline_tests.support.vacuum import OUR_VACUUM, slow_down_vacuum
+from archive_pipeline_tests.support.waiting import wait_until
+
+# Less than the four seconds after which the server itself ends a batch, and roomy for a slow machine.
+IMPATIENT = "SET lock_timeout = '2500ms'; "
+ALTER = "ALTER TABLE org_unidata_mdm_data.record_vistory ALTER COLUMN major SET DEFAULT 1"
+
+
+@pytest.fixture
+def store(make_store):
+    store = make_store(etalons=0, shards=1, classifier_schema=None)
+    store.add_etalon(3)
+    store.configure("other")
+    return store
+
+
+@pytest.mark.parametrize("pooled", [False, pytest.param(True, marks=pytest.mark.system_programs)])
+def test_the_vacuum_gives_way_to_ddl_and_is_repeated(store, make_pgbouncer, pooled):
+    if pooled:
+        store.configure("other", live=[make_pgbouncer(store.nodes[0]).database])
+    let_it_finish, notices = slow_down_vacuum(store), Notices()
+    with Background(archive, store, observer=notices, vacuum=True) as running:
+        wait_until(lambda: store.query(OUR_VACUUM), "our vacuum")
+        let_it_finish()
+        store.query(IMPATIENT + ALTER)
+        assert running.report().status == "COMPLETED"
+    notices.wait_for("we gave way to process")
+    assert store.query("SELECT FROM pg_stat_user_tables WHERE analyze_count > 0")
+
+
+def test_the_vacuum_of_a_killed_process_ends_too(store):
+    slow_down_vacuum(store)
+    process = start_archiving(store, vacuum=True)
+    wait_until(lambda: store.query(OUR_VACUUM), "our vacuum")
+    process.kill()
+    store.query(IMPATIENT + ALTER)
+    assert not store.query(OUR_VACUUM)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", ["rows arriving", "archive commit", "archive commit's answer"])
+@pytest.mark.parametrize("waiter", [ALTER, "UPDATE org_unidata_mdm_data.record_vistory SET shard = shard"])
+def test_a_batch_that_waits_for_the_archive_gives_way(scene, step, waiter):
+    stalled = scene.at(step, "stall")
+    running = scene.run_in_background()
+    stalled.wait()
+
+    scene.store.query(IMPATIENT + waiter)
+
+    scene.assert_nothing_lost()
+    scene.archive.resume()
+    assert running.report().status == "COMPLETED"
+    scene.assert_a_rerun_finishes()
+
+
+@pytest.mark.parametrize("statement", ["SELECT pg_sleep(600)", None], ids=["running", "idle"])
+def test_a_read_gives_way(store, statement):
+    with Session(store.properties) as session, pytest.raises(GaveWay), session.store.home.reading() as ours:
+        ours.execute("SELECT FROM org_unidata_mdm_data.record_vistory")
+        altered = in_background(store.query, IMPATIENT + ALTER)
+        if statement is None:
+            altered.result(60)
+        ours.execute(statement or "SELECT")
+    altered.result(60)
+
+
+def test_nobody_gives_way_to_a_waiter_for_someone_elses_lock(store):
+    with Session(store.properties) as session, session.store.home.reading() as ours:
+        ours.execute("SELECT FROM org_unidata_mdm_data.record_etalons")
+        store.begin().execute("record", 0, "SELECT FROM {vistory}")
+        with pytest.raises(Exception, match="lock timeout"):
+            store.query("SET lock_timeout = '1s'; " + ALTER)
+        assert ours.value("SELECT 1") == 1
