@@ -125,15 +125,17 @@ def configure(
 
 @contextmanager
 def running(
-    store: PlatformStore, *flags: str, archive: EmbeddedDatabase | None = None, threads: int = 1
+    store: PlatformStore,
+    *flags: str,
+    archive: EmbeddedDatabase | None = None,
+    threads: int = 1,
+    log: int = subprocess.DEVNULL,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     environment = {name: value for name, value in os.environ.items() if name != "DAGSTER_HOME"}
     with tempfile.TemporaryDirectory() as directory:
         properties = configure(Path(directory), store, archive, threads)
         command = [str(SCRIPT), "run", *flags, "--json", "--properties", str(properties)]
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
-        ) as process:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment) as process:
             yield process
 
 

@@ -4,9 +4,17 @@ import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
+from typing import IO
 
 import numpy as np
+import psycopg
+from psycopg import sql
 
 from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.kinds import Kind
@@ -17,52 +25,132 @@ from benchmarks.lab import RECIPE, Lab, running
 _SQL = statements_beside(__file__, "latency.sql")
 _WEIGHTS = {"read": 4, "append": 1}
 _CLIENTS, _PER_SECOND, _SECONDS, _SHARDS = 4, 400, 10, 8
-_START_UP_SECONDS = 2
+_ROUNDS = 3
+_SCHEMA = "com_universe_mdm_hpe_job_archive_vistory_data"
+# Long enough for our process to start, and to move its first rows.
+_LEAD_SECONDS = 4
+
+
+@dataclass
+class _Load:
+    """By the wall clock: when pgbench's transactions were due, and how long after that they ended."""
+
+    due: list[float] = field(default_factory=list)
+    milliseconds: list[float] = field(default_factory=list)
+
+    def since(self, moment: float) -> list[float]:
+        return [ms for due, ms in zip(self.due, self.milliseconds, strict=True) if due >= moment]
 
 
 def measure(lab: Lab, revisions: int) -> None:
     etalons = revisions // RECIPE.revisions
-    measured = {}
+    contenders = {
+        "alone": None,
+        "beside us, default settings": (),
+        "beside us, full_speed": ("--full-speed",),
+    }
+    figures: dict[str, list[list[float]]] = {name: [] for name in contenders}
+    backed_off, seconds = [], []
     with lab.filled(shards=_SHARDS, etalons=etalons) as store:
-        for name, flags in {
-            "alone": None,
-            "beside us, default settings": (),
-            "beside us, 20,000 revisions a second": ("--max-revisions-per-second", "20000"),
-        }.items():
-            with lab.copy(store) as copy:
-                _pgbench(lab, copy, etalons)
-                measured[name] = (
-                    _pgbench(lab, copy, etalons) if flags is None else _beside(lab, copy, etalons, flags)
-                )
-    idle = np.percentile(measured["alone"], 99)
+        for number in range(_ROUNDS):
+            for name, flags in contenders.items():
+                with _warm_copy(lab, store) as copy:
+                    figures[name].append(_beside(lab, copy, etalons, flags))
+            with _warm_copy(lab, store) as copy:
+                backed_off.append(_seconds_to_back_off(lab, copy, etalons))
+            taken = {}
+            for flags in [(), ("--full-speed",)][:: -1 if number % 2 else 1]:
+                with _warm_copy(lab, store) as copy:
+                    taken[flags] = lab.run(copy, *flags).cost.seconds
+            seconds.append(taken[()] / taken[("--full-speed",)])
     results.table(
-        f"The platform's latency: {_PER_SECOND} transactions a second, four reads to one append",
-        ["pgbench", "median, ms", "p99, ms", "longest, ms", "p99, times that alone"],
+        f"The platform's latency: {_PER_SECOND} transactions a second, four reads to one append. "
+        f"The median of {_ROUNDS} rounds",
+        ["pgbench", "median, ms", "p99, ms", "longest, ms", "revisions moved a second", "p99 of each round"],
         (
             [
                 name,
-                *(f"{ms:.2f}" for ms in np.percentile(times, [50, 99, 100])),
-                f"{np.percentile(times, 99) / idle:.1f}",
+                *(f"{figure:.2f}" for figure in np.median(rounds, axis=0)[:3]),
+                f"{np.median(rounds, axis=0)[3]:,.0f}",
+                ", ".join(f"{each[1]:.2f}" for each in rounds),
             ]
-            for name, times in measured.items()
+            for name, rounds in figures.items()
+        ),
+    )
+    results.table(
+        "Pacing",
+        ["measure", "median", "each round"],
+        (
+            [name, f"{median(rounds):.2f}", ", ".join(f"{each:.2f}" for each in rounds)]
+            for name, rounds in {
+                "seconds from the start of a load in mid-run until we slow down": backed_off,
+                "an idle server: our time, against that with full_speed": seconds,
+            }.items()
         ),
     )
 
 
-def _beside(lab: Lab, store: PlatformStore, etalons: int, flags: tuple[str, ...]) -> list[float]:
-    with running(store, *flags) as operation:
-        time.sleep(_START_UP_SECONDS)
-        times = _pgbench(lab, store, etalons)
-        if operation.poll() is not None:
-            raise SystemExit("The operation ended before pgbench did. Use more revisions.")
-        operation.terminate()
-        operation.communicate()
-    return times
+@contextmanager
+def _warm_copy(lab: Lab, store: PlatformStore) -> Iterator[PlatformStore]:
+    with lab.copy(store) as copy:
+        for file in (lab.server.data_directory / "base").glob(f"{_oid(copy)}/*"):
+            file.read_bytes()
+        os.sync()
+        yield copy
 
 
-def _pgbench(lab: Lab, store: PlatformStore, etalons: int) -> list[float]:
-    """Each transaction's milliseconds, counted from when it was due."""
-    node = store.nodes[0]
+def _oid(store: PlatformStore) -> int:
+    with store.nodes[0].connect() as connection:
+        [(oid,)] = connection.execute("SELECT oid FROM pg_database WHERE datname = current_database()")
+    return int(oid)
+
+
+def _beside(lab: Lab, store: PlatformStore, etalons: int, flags: tuple[str, ...] | None) -> list[float]:
+    """The median, the p99 and the longest, and our rate. The load is there before we start."""
+    with _pgbench(lab, store, etalons, _LEAD_SECONDS + _SECONDS) as load:
+        with nullcontext() if flags is None else _unfinished(store, *flags):
+            time.sleep(_LEAD_SECONDS)
+            began, before = time.time(), _moved(store)
+            time.sleep(_SECONDS)
+            rate = (_moved(store) - before) / (time.time() - began)
+    return [*np.percentile(load.since(began), [50, 99, 100]), rate]
+
+
+def _seconds_to_back_off(lab: Lab, store: PlatformStore, etalons: int) -> float:
+    """Until the log says so, which it does between two batches."""
+    with ThreadPoolExecutor(1) as reader, _unfinished(store) as log:
+        said = reader.submit(lambda: next(time.time() for line in log if b"Slowing down" in line))
+        time.sleep(_LEAD_SECONDS)
+        with _pgbench(lab, store, etalons, 4) as load:
+            pass
+        return said.result(0) - min(load.due)
+
+
+@contextmanager
+def _unfinished(store: PlatformStore, *flags: str) -> Iterator[IO[bytes]]:
+    with running(store, *flags, log=subprocess.PIPE) as operation:
+        try:
+            assert operation.stderr is not None
+            yield operation.stderr
+            if operation.poll() is not None:
+                raise SystemExit("The operation ended before pgbench did. Use more revisions.")
+        finally:
+            operation.terminate()
+            operation.wait()
+
+
+def _moved(store: PlatformStore) -> int:
+    counted = sql.SQL("SELECT coalesce(sum(revisions), 0) FROM {}.archived_count")
+    with suppress(psycopg.errors.UndefinedTable), store.nodes[0].connect() as connection:
+        [(moved,)] = connection.execute(counted.format(sql.Identifier(_SCHEMA)))
+        return int(moved)
+    return 0
+
+
+@contextmanager
+def _pgbench(lab: Lab, store: PlatformStore, etalons: int, seconds: int) -> Iterator[_Load]:
+    """The load is filled in when the block ends, which waits for pgbench."""
+    node, load = store.nodes[0], _Load()
     with tempfile.TemporaryDirectory() as name:
         directory, scripts = Path(name), []
         for shard in range(store.shards):
@@ -72,16 +160,21 @@ def _pgbench(lab: Lab, store: PlatformStore, etalons: int) -> list[float]:
                 )
                 (directory / f"{script}{shard}").write_text(text.as_string())
                 scripts.append(f"--file={script}{shard}@{weight}")
-        subprocess.run(
+        with subprocess.Popen(
             [
                 *(lab.server.programs / "pgbench", "--no-vacuum", "--log", "--protocol=prepared", *scripts),
-                *(f"--client={_CLIENTS}", f"--rate={_PER_SECOND}", f"--time={_SECONDS}", "--random-seed=1"),
+                *(f"--client={_CLIENTS}", f"--rate={_PER_SECOND}", f"--time={seconds}", "--random-seed=1"),
                 *(f"--host={node.host}", f"--port={node.port}", f"--username={node.user}", node.name),
             ],
             cwd=directory,
             env=os.environ | {"PGPASSWORD": node.password},
-            capture_output=True,
-            check=True,
-        )
-        logs = directory.glob("pgbench_log.*")
-        return [int(line.split()[2]) / 1000 for log in logs for line in log.read_text().splitlines()]
+            stdout=subprocess.DEVNULL,
+        ) as pgbench:
+            yield load
+        if pgbench.returncode:
+            raise SystemExit("pgbench failed.")
+        for log in directory.glob("pgbench_log.*"):
+            for line in log.read_text().splitlines():
+                _, _, taken, _, ended, microseconds, *_ = map(int, line.split())
+                load.due.append(ended + (microseconds - taken) / 1e6)
+                load.milliseconds.append(taken / 1000)
