@@ -59,7 +59,10 @@ CREATE INDEX ON {etalons} (shard, lsn);
 CREATE INDEX ON {etalons} USING hash (id);
 CREATE INDEX ON {origins} (shard, id);
 CREATE INDEX ON {origins} USING hash (etalon_id);
-CREATE UNIQUE INDEX ON {vistory} (origin_id, revision);
+CREATE UNIQUE INDEX ON {vistory} (origin_id, revision) {included};
+
+-- name: included_2021
+INCLUDE (id, origin_id, valid_from, valid_to, revision, status, create_date)
 
 -- name: indexes_2020
 ALTER TABLE {vistory} ADD PRIMARY KEY (shard, id);

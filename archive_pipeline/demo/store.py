@@ -220,6 +220,7 @@ def _fill(
 
 
 def _create_indexes(connection: Connection, store: PlatformStore, kind: Kind, shard: int) -> None:
-    connection.execute(_SQL["indexes"].format(**store.tables(kind, shard)))
+    included = _SQL["included_2021"] if (store.layout, kind) == (2021, Kind.RECORD) else sql.SQL("")
+    connection.execute(_SQL["indexes"].format(included=included, **store.tables(kind, shard)))
     if store.layout == 2020:
         connection.execute(_SQL["indexes_2020"].format(**store.tables(kind, shard)))

@@ -22,6 +22,17 @@ def test_the_layouts_differ_in_columns_and_indexes(make_store, layout):
     assert store.value("SELECT shards_number FROM org_unidata_mdm_data.cluster_info") == 4
 
 
+def test_the_records_of_2021_have_one_covering_index_and_no_primary_key(make_store):
+    assert make_store(layout=2021).query(
+        "SELECT substring(indexdef FROM 'USING (.*)') FROM pg_indexes WHERE tablename = 'record_vistory_p1'"
+    ) == [
+        (
+            "btree (origin_id, revision) "
+            "INCLUDE (id, origin_id, valid_from, valid_to, revision, status, create_date)",
+        )
+    ]
+
+
 @pytest.mark.parametrize("schema", [None, 'Odd "name"'])
 def test_the_classifier_schema_is_a_choice(make_store, schema):
     store = make_store(classifier_schema=schema, shards=1)
