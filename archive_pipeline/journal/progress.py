@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from psycopg.types.json import Jsonb
 
-from archive_pipeline.journal.executions import Journal
+from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Journal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
 
 BEFORE_ANY_LSN = -(2**63)
 _SQL = statements_beside(__file__)
@@ -20,6 +23,7 @@ class PassProgress:
 
     kind: Kind
     shard: int
+    # A compaction keeps a heap page here: see `compacted_up_to`.
     done_lsn: int
     finished: bool
     inserted_revisions: int
@@ -40,15 +44,50 @@ class ResumePoint:
     lost_rows: bool
 
 
+class Rival(NamedTuple):
+    """An execution whose pass over a shard keeps ours from beginning."""
+
+    operation_id: str
+    mode: str
+    is_silent: bool
+
+
+def begin_pass(journal: Journal, execution_id: int, progress: PassProgress) -> Rival | None:
+    """Records the pass, unless it has a rival. It counts as at work until it, or its execution, has ended."""
+    kind, shard = progress.kind, progress.shard
+    with journal.writing() as transaction:
+        # Of two that begin together, the second must see the first.
+        transaction.execute(
+            "SELECT pg_advisory_xact_lock($1::int, $2::int)", lock_class(f"pass {kind}"), shard
+        )
+        query = journal.compose(_SQL["rival"])
+        for row in transaction.rows(query, execution_id, kind.value, shard, ABANDONED_AFTER_SECONDS):
+            return Rival(*row)
+        _record(journal, transaction, execution_id, [progress])
+    return None
+
+
 def record_progress(journal: Journal, execution_id: int, passes: Sequence[PassProgress]) -> None:
     """Safe to repeat: the counts are totals."""
-    reported = Jsonb([asdict(progress) for progress in passes])
     with journal.writing() as transaction:
-        # Taken first, so that the sum sees what every other host has recorded.
-        if not transaction.execute(journal.compose(_SQL["lock_execution"]), *journal.row_of(execution_id)):
-            raise DatabaseFailure(journal.missing(execution_id))
-        transaction.execute(journal.compose(_SQL["record"]), execution_id, reported)
-        transaction.execute(journal.compose(_SQL["add_up"]), execution_id)
+        _record(journal, transaction, execution_id, passes)
+
+
+def _record(
+    journal: Journal, transaction: Transaction, execution_id: int, passes: Sequence[PassProgress]
+) -> None:
+    # Taken first, so that the sum sees what every other host has recorded.
+    if not transaction.execute(journal.compose(_SQL["lock_execution"]), *journal.row_of(execution_id)):
+        raise DatabaseFailure(journal.missing(execution_id))
+    reported = Jsonb([asdict(progress) for progress in passes])
+    transaction.execute(journal.compose(_SQL["record"]), execution_id, reported)
+    transaction.execute(journal.compose(_SQL["add_up"]), execution_id)
+
+
+def compacted_up_to(journal: Journal, kind: Kind, shard: int) -> int:
+    """The heap page at which the last compaction left off moving TOASTed values, or 0."""
+    rows = journal.read(_SQL["compacted_up_to"], kind.value, shard)
+    return int(rows[0][0]) if rows else 0
 
 
 def resume_points(journal: Journal, resume_key: str) -> dict[tuple[Kind, int], ResumePoint]:

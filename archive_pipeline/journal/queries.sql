@@ -101,6 +101,24 @@ SET (passes_done, etalons, revisions, moved, bytes, locked, conflicts) = (
 )
 WHERE job_execution_id = $1
 
+-- name: rival
+-- A compaction has its shard to itself. Archiving passes may share one.
+SELECT e.operation_id, e.mode, e.last_updated <= now() - make_interval(secs => $4)
+FROM {schema}.batch_job_execution e
+JOIN {schema}.batch_pass_execution p USING (job_execution_id)
+WHERE e.status = 'STARTED' AND e.job_execution_id <> $1 AND p.kind = $2 AND p.shard = $3 AND p.end_time IS NULL
+  AND 'compact' IN (e.mode, (SELECT mode FROM {schema}.batch_job_execution WHERE job_execution_id = $1))
+ORDER BY e.last_updated DESC
+LIMIT 1
+
+-- name: compacted_up_to
+SELECT p.done_lsn
+FROM {schema}.batch_job_execution e
+JOIN {schema}.batch_pass_execution p USING (job_execution_id)
+WHERE e.mode = 'compact' AND p.kind = $1 AND p.shard = $2
+ORDER BY job_execution_id DESC
+LIMIT 1
+
 -- name: resume_points
 SELECT p.kind, p.shard, max(p.done_lsn), bool_or(p.end_time IS NOT NULL), bool_or(p.moved > 0)
 FROM {schema}.batch_job_execution e
@@ -130,6 +148,8 @@ WITH execution AS MATERIALIZED (
                    ORDER BY mode, ARRAY(SELECT parameters -> key FROM unnest($2::text[]) AS key)
                ) AS resume_number
         FROM {schema}.batch_job_execution
+        -- Its passes archive nothing.
+        WHERE mode <> 'compact'
     ) AS described
 ), pass AS NOT MATERIALIZED (
     -- Where the table is of version 1 and lacks these two columns, the names fall to the outer nulls.

@@ -16,9 +16,10 @@ from archive_pipeline.engine.report import (
 )
 from archive_pipeline.engine.session import INTERRUPTED, Execution, Session, outcome_of
 from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.turns import take_turn
 from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.journal.executions import Mode, Status
-from archive_pipeline.journal.progress import forget_progress
+from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, forget_progress
 from archive_pipeline.operations.run.archive import archive
 from archive_pipeline.operations.run.blocks import PartSize
 from archive_pipeline.operations.run.plan import ArchivePlan, Operation, Pass, addresses_of
@@ -47,6 +48,7 @@ class PassRunner:
             self._confirm_addresses(work.operation)
             with self._execution(work.operation).closing_on_error():
                 self._throttle = self._throttle or self._join(work.operation, observer)
+                self._take_turn(work, self._throttle.observer)
                 archive(work, self._throttle, counts, self._part_size)
         except BaseException as error:
             status, message = outcome_of(error)
@@ -107,6 +109,20 @@ class PassRunner:
 
     def _execution(self, operation: Operation) -> Execution:
         return self._session.join_execution(operation.operation_id, operation.execution_id)
+
+    def _take_turn(self, work: Pass, observer: Observer) -> None:
+        """A dry run changes nothing, so it may run beside a compaction."""
+        if work.operation.execution_id is not None:
+            beginning = PassProgress(
+                work.shard.kind,
+                work.shard.number,
+                done_lsn=work.to_do.after,
+                finished=False,
+                inserted_revisions=work.inserted_revisions,
+                after_lsn=work.to_do.after if work.resumed else BEFORE_ANY_LSN,
+                skipped_scopes=work.skipped_scopes,
+            )
+            take_turn(self._session, work.operation.execution_id, beginning, observer)
 
     def _confirm_addresses(self, operation: Operation) -> None:
         settings = self._session.settings
