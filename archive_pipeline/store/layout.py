@@ -9,7 +9,6 @@ from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.store import LiveShard
 
 _SQL = statements_beside(__file__)
-_REPACK_HAZARD = "the delete trigger repack_trigger"
 _TIMESTAMP = "timestamp with time zone"
 _READ_BY_THE_RULE = {
     "id": "uuid",
@@ -40,10 +39,7 @@ def delete_hazards(transaction: Transaction, shards: Sequence[LiveShard]) -> lis
     rows = transaction.rows(_SQL["delete_hazards"], [shard.vistory.regclass for shard in shards])
     table = f"{shards[0].kind.vistory} on {transaction.node}"
     return [
-        f"{table} is being rewritten by pg_repack, as during `archive-pipeline compact`. Run again when that "
-        "has ended. If none is at work, `archive-pipeline compact --dry-run` says how to remove its trigger."
-        if hazard == _REPACK_HAZARD
-        else f"{table} has {hazard}. Deleting a revision there could change other rows, so we leave the "
+        f"{table} has {hazard}. Deleting a revision there could change other rows, so we leave the "
         "table alone while that exists."
         for (hazard,) in rows
     ]

@@ -322,45 +322,52 @@ SELECT pg_has_role(c.relowner, 'USAGE') OR pg_has_role(d.datdba, 'USAGE')
                THEN has_table_privilege(c.oid, 'MAINTAIN') END
 FROM pg_class c, pg_database d WHERE c.oid = $1::text::regclass AND d.datname = current_database()
 
--- name: total
-SELECT pg_total_relation_size($1::text::regclass), pg_relation_filenode($1::text::regclass)
-
 -- name: files
 SELECT pg_total_relation_size(c.oid),
        pg_relation_size(c.oid),
        coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)), 0),
        coalesce(pg_indexes_size(nullif(c.reltoastrelid, 0)), 0),
-       coalesce((SELECT option_value::int FROM pg_options_to_table(c.reloptions)
-                 WHERE option_name = 'fillfactor'), 100) / 100::float8
+       pg_relation_filenode(c.oid)
 FROM pg_class c
 WHERE c.oid = $1::text::regclass
 
+-- name: fill
+SELECT coalesce((SELECT option_value::int FROM pg_options_to_table(reloptions)
+                 WHERE option_name = 'fillfactor'), 100) / 100::float8
+FROM pg_class
+WHERE oid = $1::text::regclass
+
 -- name: btrees
--- Each one's size, and its key's width. A key of varying width is guessed at.
-SELECT pg_relation_size(c.oid),
+-- Each one's name, its size, and its key's width. A key of varying width is guessed at.
+SELECT c.relname::text,
+       pg_relation_size(c.oid),
        (SELECT sum(CASE WHEN attlen > 0 THEN attlen ELSE 32 END) FROM pg_attribute WHERE attrelid = c.oid)
 FROM pg_index i
 JOIN pg_class c ON c.oid = i.indexrelid
 JOIN pg_am m ON m.oid = c.relam
-WHERE i.indrelid = $1::text::regclass AND m.amname = 'btree'
+WHERE i.indrelid = $1::text::regclass AND m.amname = 'btree' AND i.indisvalid
 
 -- name: live_rows
 -- The live rows, the pages they would fill in the heap and in TOAST, and their TOAST chunks.
--- pg_column_size reads a value's header only, so no payload is fetched.
--- A row of over 2032 bytes puts its widest value into chunks of 1996, and four of those fill a page.
+-- While a row has over 2032 bytes, its widest value goes to TOAST, and leaves a pointer of 18 bytes.
+-- There it is cut into chunks of 1996, and four of those fill a page.
 -- A value's last chunk is short, but unless it can share its quarter of a page it uses that up too.
 SELECT count(*),
-       coalesce(sum(1 / greatest(1, floor(8168 * $2::float8 / ((in_heap + 7) / 8 * 8 + 4)))), 0),
-       coalesce(sum(least((toasted / 1996 + 1) / 4::float8,
-                          greatest(toasted / 1996 / 3::float8, toasted / 7300::float8))), 0),
-       coalesce(sum((toasted + 1995) / 1996), 0)::bigint
-FROM (
-    SELECT in_heap, width - in_heap AS toasted
-    FROM (SELECT {width} AS width, {widest} AS widest
-          FROM {vistory} TABLESAMPLE SYSTEM ($1::float4) REPEATABLE (0)
-          OFFSET 0) AS measured,
-         LATERAL (SELECT CASE WHEN width <= 2032 THEN width ELSE least(width - widest + 18, 2032) END) AS kept(in_heap)
-) AS split
+       coalesce(sum(1 / greatest(1, floor(8168 * $2::float8 / ((width - toasted + 7) / 8 * 8 + 4)))), 0),
+       coalesce(sum(pages), 0),
+       coalesce(sum(chunks), 0)::bigint
+FROM (SELECT {width} AS width, ARRAY[{varying}] AS sizes
+      FROM {vistory} TABLESAMPLE SYSTEM ($1::float4) REPEATABLE (0)
+      OFFSET 0) AS measured,
+     LATERAL (
+         SELECT coalesce(sum(size - 18), 0) AS toasted,
+                sum(least((size / 1996 + 1) / 4::float8, greatest(size / 1996 / 3::float8, size / 7300::float8))) AS pages,
+                sum((size + 1995) / 1996) AS chunks
+         FROM (SELECT size, sum(size - 18) OVER (ORDER BY size DESC ROWS UNBOUNDED PRECEDING) - (size - 18) AS gone
+               FROM unnest(sizes) AS size
+               WHERE width > 2032 AND size > 24) AS widest_first
+         WHERE width - gone > 2032
+     ) AS in_toast
 
 -- ==== layout.py
 

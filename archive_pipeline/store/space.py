@@ -1,12 +1,13 @@
 """The disk space of a live partition: its growth, its vacuum, and what a rewrite would return."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
 
 from psycopg import sql
 
+from archive_pipeline.postgres.catalog import Column
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.libpq import THROTTLED, maintain
 from archive_pipeline.postgres.statements import statements_beside
@@ -16,7 +17,7 @@ from archive_pipeline.store.store import LiveShard
 # Giving empty pages back at the table's end would take an exclusive lock.
 _VACUUM = sql.SQL("VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {vistory}")
 _SQL = statements_beside(__file__)
-_PAGE_BYTES = 8192
+PAGE_BYTES = 8192
 # A larger heap is sampled, by whole pages.
 _MOST_BYTES_READ = 128 * 2**20
 # The header with a null bitmap, and the usual padding between columns.
@@ -64,6 +65,13 @@ class SpaceEstimate:
     toast: int
     indexes: int
     revisions: int
+    # The share of `toast` that is in TOAST's index.
+    toast_index: int
+    # The bytes that the live rows would fill, without indexes.
+    heap_needed: int
+    toast_needed: int
+    # The same for each valid btree, by its name.
+    btrees_needed: dict[str, int]
 
     @property
     def gives_back(self) -> int:
@@ -75,60 +83,67 @@ class SpaceEstimate:
 
     @property
     def worth_rewriting(self) -> bool:
-        return self.gives_back * 5 >= self.now > 0
+        """Whether it takes 1.2 times the room of a rewrite, or more."""
+        return self.gives_back * 6 >= self.now > 0
 
 
 class Files(NamedTuple):
-    size: int
+    """Sizes in bytes."""
+
+    total: int
+    heap: int
+    toast: int
+    toast_index: int
     # A rewrite changes it, which is the one sure sign that it took place.
     filenode: int
 
 
-def files_of(database: Database, shard: LiveShard) -> Files:
-    with database.reading(stoppable=False) as live:
-        return Files(*live.rows(_SQL["total"], shard.vistory.regclass)[0])
-
-
-def filenode_of(database: Database, shard: LiveShard) -> int:
-    """Takes no lock on the partition."""
-    with database.reading(stoppable=False) as live:
-        return int(live.value("SELECT pg_relation_filenode($1::text::regclass)", shard.vistory.regclass))
+def files_of(transaction: Transaction, shard: LiveShard) -> Files:
+    return Files(*transaction.rows(_SQL["files"], shard.vistory.regclass)[0])
 
 
 def estimate_space(database: Database, shard: LiveShard) -> SpaceEstimate:
     """It is worked out from the rows themselves, so it needs no extension and no statistics."""
     with database.reading() as live:
-        [(total, heap, toast, toast_index, fill)] = live.rows(_SQL["files"], shard.vistory.regclass)
+        files = files_of(live, shard)
         btrees = live.rows(_SQL["btrees"], shard.vistory.regclass)
-        share = min(1, _MOST_BYTES_READ / max(1, heap))
+        fill = live.value(_SQL["fill"], shard.vistory.regclass)
+        share = min(1, _MOST_BYTES_READ / max(1, files.heap))
         [sampled] = live.rows(_live_rows(shard), share * 100, fill)
     rows, heap_pages, toast_pages, chunks = (count / share for count in sampled)
+    heap_needed, toast_needed = ceil(heap_pages) * PAGE_BYTES, ceil(toast_pages) * PAGE_BYTES
+    btrees_needed = {name: _btree_bytes(rows, key) for name, _, key in btrees}
+    toast_index = max(0, files.toast_index - _btree_bytes(chunks, _TOAST_KEY_BYTES))
     return SpaceEstimate(
-        now=total,
+        now=files.total,
+        heap=max(0, files.heap - heap_needed),
+        toast=max(0, files.toast - toast_needed) + toast_index,
+        indexes=sum(max(0, size - btrees_needed[name]) for name, size, _ in btrees),
         revisions=round(rows),
-        heap=_spare(heap, heap_pages),
-        toast=_spare(toast, toast_pages) + _spare(toast_index, _btree_pages(chunks, _TOAST_KEY_BYTES)),
-        indexes=sum(_spare(size, _btree_pages(rows, key)) for size, key in btrees),
+        toast_index=toast_index,
+        heap_needed=heap_needed,
+        toast_needed=toast_needed,
+        btrees_needed=btrees_needed,
     )
+
+
+def row_width(shard: LiveShard) -> sql.Composed:
+    """The bytes of a row as stored, its TOASTed values included. No payload is fetched."""
+    return sql.SQL(" + ").join([sql.Literal(_ROW_OVERHEAD_BYTES), *_column_sizes(shard.columns)])
+
+
+def _column_sizes(columns: Iterable[Column]) -> list[sql.Composed]:
+    return [sql.SQL("coalesce(pg_column_size({}), 0)").format(column.identifier) for column in columns]
 
 
 def _live_rows(shard: LiveShard) -> sql.Composed:
-    size = sql.SQL("coalesce(pg_column_size({}), 0)")
-    sizes = [size.format(column.identifier) for column in shard.columns]
-    return shard.compose(
-        _SQL["live_rows"],
-        width=sql.SQL(" + ").join([sql.Literal(_ROW_OVERHEAD_BYTES), *sizes]),
-        widest=sql.SQL("greatest({})").format(sql.SQL(", ").join(sizes)),
-    )
+    varying = [*_column_sizes(column for column in shard.columns if column.width < 0), sql.Literal(0)]
+    return shard.compose(_SQL["live_rows"], width=row_width(shard), varying=sql.SQL(", ").join(varying))
 
 
-def _btree_pages(entries: float, key_bytes: int) -> float:
+def _btree_bytes(entries: float, key_bytes: int) -> int:
     """The leaves, a root above them, and the metapage."""
-    return entries * (ceil(key_bytes / 8) * 8 + 12) / _BTREE_BYTES_PER_PAGE + 2
-
-
-def _spare(size: int, pages_needed: float) -> int:
-    return max(0, size - ceil(pages_needed) * _PAGE_BYTES)
+    return ceil(entries * (ceil(key_bytes / 8) * 8 + 12) / _BTREE_BYTES_PER_PAGE + 2) * PAGE_BYTES
 
 
 def imaged_bytes(database: Database, shards: Sequence[LiveShard]) -> tuple[int, int]:

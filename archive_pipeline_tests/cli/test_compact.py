@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 from archive_pipeline_tests.support.engine import archive, journal
 
 
@@ -18,3 +20,20 @@ def test_a_dry_run_shows_the_plan_and_a_run_reports_what_it_measured(make_store)
     assert done.json["disk_needed"][0]["bytes"] > rewritten["bytes_after"]
     assert done.stderr.index("of free disk") < done.stderr.index("Measured")
     assert journal(store)[-1]["reason"] == "disk full"
+
+
+def test_outside_its_window_it_does_nothing_and_inside_it_compacts_in_place(make_store):
+    store = make_store(shards=1, etalons=60, payload_bytes=1000, kinds=("record",))
+    store.configure("other")
+    archive(store)
+
+    def window(*hours):
+        return "-".join(f"{datetime.now(UTC) + timedelta(hours=each):%H:%M}" for each in hours) + " UTC"
+
+    outside = store.cli("compact", "--window", window(2, 3), "--json", expect=0).json
+    assert (outside["status"], outside["returned_bytes"], len(journal(store))) == ("STOPPED", 0, 1)
+    assert "outside the window" in outside["message"]
+
+    inside = store.cli("compact", "--window", window(-1, 1), "--json", expect=0).json
+    assert (inside["partitions"][0]["method"], inside["status"]) == ("in place", "COMPLETED")
+    assert inside["returned_bytes"] > inside["partitions"][0]["bytes_after"]

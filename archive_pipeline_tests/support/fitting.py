@@ -4,7 +4,7 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.compact.compact import plan, rewrite
 from archive_pipeline.operations.forecast.survey import survey
-from archive_pipeline.settings.parameters import Parameters, parse_parameters
+from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import LAUNCH
 
 
@@ -24,11 +24,14 @@ def forecast(store, sample=1, **parameters):
         return survey(session, parse_parameters(parameters), Observer(), sample)
 
 
-def compact(store, *, allow_locks=False, shards=None, observer=None, after_start=None):
+def compact(
+    store, *, allow_locks=False, despite_standbys=False, observer=None, after_start=None, **parameters
+):
     """The `Compaction`. `after_start` gets the `Session` once the plan is made."""
-    observer, parameters = observer or Observer(), Parameters(shards=shards)
+    observer, parameters = observer or Observer(), parse_parameters(parameters)
+    allowed = {"allow_locks": allow_locks, "allow_standby_conflicts": despite_standbys}
     with Session(store.properties) as session:
-        candidates = plan(session, parameters, observer, allow_locks=allow_locks)
+        candidates = plan(session, parameters, observer, **allowed)
         if after_start:
             after_start(session)
-        return rewrite(session, candidates, parameters, LAUNCH, observer, allow_locks=allow_locks)
+        return rewrite(session, candidates, parameters, LAUNCH, observer, **allowed)

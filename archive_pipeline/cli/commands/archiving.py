@@ -13,14 +13,8 @@ from archive_pipeline.engine.report import activity_of, size, truncate_warning
 from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.journal.executions import Launch, Status
-from archive_pipeline.operations.compact.compact import (
-    COMPACT_PARAMETERS,
-    Candidate,
-    Compaction,
-    disk_needed,
-    plan,
-    rewrite,
-)
+from archive_pipeline.operations.compact.compact import COMPACT_PARAMETERS, STANDBY_FLAG, plan, rewrite
+from archive_pipeline.operations.compact.report import Candidate, Compaction, disk_needed
 from archive_pipeline.operations.forecast.figures import Forecast
 from archive_pipeline.operations.forecast.report import tables
 from archive_pipeline.operations.forecast.survey import (
@@ -29,11 +23,13 @@ from archive_pipeline.operations.forecast.survey import (
     survey,
 )
 from archive_pipeline.operations.run.plan import journal_refusal
+from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.options import parameter_options, parameters_among
 from archive_pipeline.settings.parameters import parse_parameters
 
-_ALLOW_LOCKS = "Where pg_repack can't be used, use VACUUM FULL, which locks the platform out meanwhile."
+_ALLOW_LOCKS = "Use VACUUM FULL, which locks the platform out of each partition meanwhile."
+_ALLOW_STANDBY_CONFLICTS = "Go ahead where there are standbys. Cutting a file may cancel queries on them."
 
 
 @flags_for(FORECAST_OPTIONS)
@@ -125,6 +121,9 @@ def run(
 @flags_for(parameter_options(*COMPACT_PARAMETERS))
 def compact(
     allow_locks: Annotated[bool, typer.Option("--allow-locks", help=_ALLOW_LOCKS)] = False,
+    allow_standby_conflicts: Annotated[
+        bool, typer.Option(STANDBY_FLAG, help=_ALLOW_STANDBY_CONFLICTS)
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would give back.")] = False,
     reason: Reason = None,
     properties: Properties = None,
@@ -133,31 +132,36 @@ def compact(
 ) -> None:
     """Give freed space back to the file system.
 
-    Rewrites, one at a time, each partition that gives back a fifth or more.
+    Shrinks in place each partition that gives back a sixth or more. Ctrl-C is safe, and the next one goes on.
     """
     with command(properties, as_json) as (session, output):
         parameters = parse_parameters(given(flags))
-        with output.progress("Measuring") as observer:
-            candidates = plan(session, parameters, observer, allow_locks=allow_locks)
+        allowed = {"allow_locks": allow_locks, "allow_standby_conflicts": allow_standby_conflicts}
+        try:
+            with output.progress("Measuring") as observer:
+                candidates = plan(session, parameters, observer, **allowed)
+        except Stopped as stop:
+            _show_compaction(output, Compaction([], status=Status.STOPPED, message=str(stop)))
+            return
         compaction = Compaction(candidates)
         headers = ("partition", ">now", ">gives back", ">share", "plan")
         output.table("", headers, [_planned(compaction, each) for each in candidates])
         for node, needed in disk_needed(candidates).items():
             output.say(
                 f"{session.store.databases[node].node} needs about {size(needed)} of free disk: "
-                "half for the largest new copy, and half for its WAL."
+                f"half for the largest new {'copy' if allow_locks else 'index'}, and half for its WAL."
             )
         if not dry_run:
             launch = Launch(this_user(), reason=reason)
-            with output.progress("Rewriting") as observer:
-                compaction = rewrite(
-                    session, candidates, parameters, launch, observer, allow_locks=allow_locks
-                )
+            with output.progress("Compacting") as observer:
+                compaction = rewrite(session, candidates, parameters, launch, observer, **allowed)
         _show_compaction(output, compaction)
 
 
 def _planned(compaction: Compaction, candidate: Candidate) -> list[str]:
-    name, action = candidate.shard.vistory.name, candidate.method or compaction.outcome(candidate)
+    name, action = candidate.shard.vistory.name, compaction.outcome(candidate)
+    if action == "planned":
+        action = str(candidate.method)
     if (space := candidate.space) is None:
         return [name, "", "", "", action]
     return [
@@ -173,7 +177,6 @@ def _show_compaction(output: Output, compaction: Compaction) -> None:
     rows = [
         [shard.vistory.name, size(done.before), size(done.after), size(done.before - done.after)]
         for shard, done in compaction.rewrites.items()
-        if done
     ]
     output.table("Measured", ("partition", ">before", ">after", ">returned"), rows)
     failed = compaction.status is Status.FAILED

@@ -45,8 +45,8 @@ _ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
     "as_of_read_ms": ("a record's as-of read", _MILLISECONDS),
 }
 _CAVEATS = """\
-Sizes include indexes, and are after a rewrite of the live tables, which is what
-`compact` does. Until then, freed space is reused but the files don't shrink.
+Sizes include indexes, and are after a rewrite of the live tables, about what
+`compact` gives. Until then, freed space is reused but the files don't shrink.
 Read times are medians with warm caches, for our SQL of the platform's reads,
 taken in turns on the store and on an untouched copy. An as-of read stops at the
 newest revision that fits, so it gains nothing, and can be a little slower.

@@ -1,1 +1,1 @@
-"""Giving the space that archiving freed back to the file system, by rewriting live partitions."""
+"""Giving the space that archiving freed back to the file system."""

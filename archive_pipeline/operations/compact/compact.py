@@ -1,61 +1,79 @@
-"""Choosing the partitions that are worth rewriting, and rewriting them one at a time."""
+"""Choosing the partitions that have room to give back, and compacting them one at a time."""
 
-import time
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from enum import StrEnum
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
 
 from psycopg import sql
 
 from archive_pipeline.engine import preflight
+from archive_pipeline.engine.deadline import deadline_of
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.selection import unknown_shards
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import Throttle, unseen_replicas_notes
+from archive_pipeline.engine.turns import take_turn
 from archive_pipeline.errors import ArchivePipelineError, Failure, refuse_any
 from archive_pipeline.journal.executions import Launch, Status
-from archive_pipeline.operations.compact import repack
-from archive_pipeline.operations.compact.repack import client_version, run_repack
+from archive_pipeline.journal.progress import PassProgress, compacted_up_to, record_progress
+from archive_pipeline.operations.compact.in_place import InPlace
+from archive_pipeline.operations.compact.indexes import (
+    drop_leftovers,
+    drop_leftovers_at_once,
+    indexes_of,
+    leftovers_of,
+)
+from archive_pipeline.operations.compact.obstacles import Busy, Holder, Obstacle, Obstacles
+from archive_pipeline.operations.compact.report import Candidate, Compaction, Method, Rewrite
+from archive_pipeline.operations.compact.rows import update_problems
 from archive_pipeline.postgres.catalog import privilege_problems
-from archive_pipeline.postgres.errors import Locked, Transient, before_any_write, retry
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import DatabaseFailure, Locked, before_any_write
 from archive_pipeline.postgres.libpq import maintain
-from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.postgres.server import read_only_problems, replication
+from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
-from archive_pipeline.store.space import SpaceEstimate, estimate_space, filenode_of, files_of, may_vacuum
+from archive_pipeline.store.space import (
+    PAGE_BYTES,
+    Files,
+    SpaceEstimate,
+    estimate_space,
+    files_of,
+    may_vacuum,
+)
 from archive_pipeline.store.store import LiveShard
 
 MODE = "compact"
-COMPACT_PARAMETERS = ("shards", *LIMIT_PARAMETERS)
+COMPACT_PARAMETERS = ("shards", "window", "max_minutes", *LIMIT_PARAMETERS)
+STANDBY_FLAG = "--allow-standby-conflicts"
 
+_SQL = statements_beside(__file__)
 _VACUUM_FULL = sql.SQL("VACUUM (FULL, ANALYZE) {vistory}")
 # The platform's queries queue behind a lock that we wait for.
 _SHORT_WAIT = {"lock_timeout": "200ms"}
-
-
-class Method(StrEnum):
-    REPACK = "pg_repack"
-    VACUUM_FULL = "VACUUM FULL"
-
-
-@dataclass(frozen=True)
-class Candidate:
-    shard: LiveShard
-    # None while someone's lock keeps us from measuring it.
-    space: SpaceEstimate | None
-    method: Method | None = None
-    # Why pg_repack is not used, or why a partition that is worth it can't be rewritten at all.
-    note: str | None = None
+# The estimate of a small partition may be wrong by so much.
+_NEGLIGIBLE_BYTES = 8 * PAGE_BYTES
 
 
 def plan(
-    session: Session, parameters: Parameters, observer: Observer, *, allow_locks: bool
+    session: Session,
+    parameters: Parameters,
+    observer: Observer,
+    *,
+    allow_locks: bool,
+    allow_standby_conflicts: bool = False,
 ) -> list[Candidate]:
-    """Only reads."""
+    """Only reads. The deadline counts from here, and outside the window this raises `Stopped`."""
     throttle, numbers = Throttle(session, parameters, observer), parameters.shards
     refuse_any(unknown_shards(session, numbers or ()))
+    now = datetime.now(UTC)
+    if deadline := deadline_of(parameters, now, now):
+        session.stop.request_at(deadline.at, deadline.reason)
+    method = Method.VACUUM_FULL if allow_locks else Method.IN_PLACE
     with before_any_write():
         shards = [
             shard
@@ -68,133 +86,46 @@ def plan(
             for database, group in session.store.by_node(shards)
             for problem in privilege_problems(database, [shard.vistory for shard in group], ["SELECT"])
         )
-        client, candidates = client_version(), []
+        candidates = []
         for done, shard in enumerate(shards):
             observer.progress(done / len(shards), str(shard))
-            candidates.append(throttle.run(partial(_consider, session, shard, client, allow_locks)))
+            database = session.store.database(shard)
+            candidates.append(
+                throttle.run(partial(_consider, database, shard, method, allow_standby_conflicts))
+            )
     return candidates
 
 
-def in_order_of_work(candidates: list[Candidate]) -> list[tuple[Candidate, SpaceEstimate]]:
-    """The smallest copy comes first, so that the space it frees serves the larger ones."""
-    chosen = [(each, each.space) for each in candidates if each.method and each.space]
-    return sorted(chosen, key=lambda pair: pair[1].rewritten)
-
-
-def disk_needed(candidates: list[Candidate]) -> dict[int, int]:
-    """By node: room for its largest new copy, and as much again for that copy's WAL."""
-    needed: dict[int, int] = {}
-    for each in candidates:
-        if each.space and each.space.worth_rewriting:
-            needed[each.shard.node] = max(needed.get(each.shard.node, 0), 2 * each.space.rewritten)
-    return dict(sorted(needed.items()))
-
-
-def _consider(session: Session, shard: LiveShard, client: str | None, allow_locks: bool) -> Candidate:
-    database = session.store.database(shard)
-    try:
+def _consider(database: Database, shard: LiveShard, method: Method, despite_standbys: bool) -> Candidate:
+    space = None
+    with suppress(Locked):
         space = estimate_space(database, shard)
-    except Locked:
-        return Candidate(shard, None)
-    if repack.has_trigger(database, shard):
-        note = (
-            f"{shard.vistory} on {database.node} has pg_repack's trigger. If no pg_repack is running, "
-            f"remove it with: {repack.clean_up_statement(shard)};"
+        if not space.worth_rewriting and not leftovers_of(database, shard):
+            return Candidate(shard, space)
+    with database.reading() as live:
+        [(is_owner, owner)] = live.rows(_SQL["owner"], shard.vistory.regclass)
+        problems = update_problems(live, shard) if method is Method.IN_PLACE else []
+    if not (is_owner if method is Method.IN_PLACE else may_vacuum(database, shard)):
+        problems.append(
+            f"{database.node} may not compact {shard.kind.vistory}: that takes the table's owner. "
+            f"Connect as {owner}, or as a member of that role."
         )
-        return Candidate(shard, space, None, note)
-    if not space.worth_rewriting:
-        return Candidate(shard, space)
-    if not (obstacle := repack.obstacle(database, shard, client)):
-        return Candidate(shard, space, Method.REPACK)
-    note = f"pg_repack can't be used: {obstacle}."
-    if not may_vacuum(database, shard):
-        return Candidate(shard, space, None, f"{note} VACUUM FULL takes the table's owner: connect as that.")
-    if allow_locks:
-        return Candidate(shard, space, Method.VACUUM_FULL, note)
-    advice = "--allow-locks uses VACUUM FULL, which keeps the platform out of each partition while it works."
-    return Candidate(shard, space, None, f"{note} {advice}")
+    elif method is Method.IN_PLACE:
+        problems += privilege_problems(database, [shard.vistory], ["UPDATE"])
+    if method is Method.IN_PLACE and not despite_standbys:
+        problems += _standby_problems(database)
+    return Candidate(shard, space, method, tuple(problems))
 
 
-class Rewrite(NamedTuple):
-    before: int
-    after: int
-
-
-@dataclass
-class Compaction:
-    candidates: list[Candidate]
-    # None when nothing was tried, and so nothing journalled.
-    operation_id: str | None = None
-    notes: list[str] = field(default_factory=list)
-    # Those that were tried. None for a busy one.
-    rewrites: dict[LiveShard, Rewrite | None] = field(default_factory=dict)
-    status: Status = Status.COMPLETED
-    message: str = ""
-
-    @property
-    def returned(self) -> int:
-        return sum(done.before - done.after for done in self.rewrites.values() if done)
-
-    @property
-    def all_notes(self) -> list[str]:
-        notes = [*(each.note for each in self.candidates if each.note), *self.notes]
-        if busy := [each.shard.vistory.name for each in self.candidates if self.outcome(each) == "busy"]:
-            notes.append(f"Skipped because someone holds a lock: {', '.join(busy)}. Run again later.")
-        return list(dict.fromkeys(notes))
-
-    @property
-    def headline(self) -> str:
-        if self.operation_id is not None:
-            count = sum(done is not None for done in self.rewrites.values())
-            return (
-                f"Operation {self.operation_id} (compact): {self.status}. Partitions rewritten: {count}. "
-                f"Returned to the disk: {size(self.returned)}. {self.message}"
-            ).rstrip()
-        spaces = [each.space for each in self.candidates if each.space and each.space.worth_rewriting]
-        if not spaces:
-            return "Nothing was rewritten: we found no partition that would give back a fifth of its room."
-        returnable = sum(space.gives_back for space in spaces)
-        return f"Nothing was rewritten. About {size(returnable)} could be returned."
-
-    def outcome(self, candidate: Candidate) -> str:
-        if candidate.shard in self.rewrites:
-            return "rewritten" if self.rewrites[candidate.shard] else "busy"
-        if candidate.space is None:
-            return "busy"
-        if not candidate.space.worth_rewriting:
-            return "not worth it"
-        return "planned" if candidate.method else "no method"
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "operation_id": self.operation_id,
-            "status": self.status,
-            "message": self.message,
-            "returned_bytes": self.returned,
-            "disk_needed": [{"node": node, "bytes": n} for node, n in disk_needed(self.candidates).items()],
-            "partitions": [self._described(each) for each in self.candidates],
-            "notes": self.all_notes,
-        }
-
-    def _described(self, candidate: Candidate) -> dict[str, Any]:
-        shard, space, done = candidate.shard, candidate.space, self.rewrites.get(candidate.shard)
-        return {
-            "kind": shard.kind,
-            "shard": shard.number,
-            "node": shard.node,
-            "table": str(shard.vistory),
-            "outcome": self.outcome(candidate),
-            "method": candidate.method,
-            "would_return": space
-            and {
-                "bytes": space.gives_back,
-                "heap": space.heap,
-                "toast": space.toast,
-                "indexes": space.indexes,
-            },
-            "bytes_before": done.before if done else space and space.now,
-            "bytes_after": done and done.after,
-        }
+def _standby_problems(database: Database) -> list[str]:
+    """One that will never be promoted counts too, as it may serve queries."""
+    with database.reading() as live:
+        standbys = replication(live).standbys
+    return [
+        f"{database.node} feeds {standby}. Cutting a file takes a brief exclusive lock, which may cancel "
+        f"queries there, even with hot_standby_feedback. To accept that, add {STANDBY_FLAG}."
+        for standby in standbys[:1]
+    ]
 
 
 def rewrite(
@@ -205,59 +136,171 @@ def rewrite(
     observer: Observer,
     *,
     allow_locks: bool,
+    allow_standby_conflicts: bool = False,
 ) -> Compaction:
-    """A stop or a failure is reported, not raised, with what was rewritten before it."""
-    work = in_order_of_work(candidates)
+    """A stop or a failure is reported, not raised, with what was given back before it."""
+    # The smallest comes first, so that the space it frees serves the larger ones.
+    work = sorted(
+        (each for each in candidates if each.method), key=lambda c: c.space.rewritten if c.space else 0
+    )
     if not work:
         return Compaction(candidates)
+    refuse_any(problem for each in work for problem in each.problems)
     with before_any_write():
-        databases = list(dict.fromkeys(session.store.database(each.shard) for each, _ in work))
+        databases = list(dict.fromkeys(session.store.database(each.shard) for each in work))
         problems = [problem for database in databases for problem in read_only_problems(database)]
         refuse_any(problems or preflight.journal_problems(session))
         notes = unseen_replicas_notes(databases)
     recorded = parameters.model_dump(mode="json", include={*COMPACT_PARAMETERS}) | {
-        "allow_locks": allow_locks
+        "allow_locks": allow_locks,
+        "allow_standby_conflicts": allow_standby_conflicts,
     }
-    throttle, execution = (
-        Throttle(session, parameters, observer),
-        session.open_execution(MODE, launch, recorded),
-    )
+    throttle = Throttle(session, parameters, observer)
+    execution = session.open_execution(MODE, launch, recorded, passes=len(work))
+    assert execution.id is not None
     compaction = Compaction(candidates, execution.operation_id, notes)
-    whole, done = sum(space.now for _, space in work), 0
+    first_seen: dict[int, dict[Holder, float]] = defaultdict(dict)
+    weights = [each.space.now if each.space else 1 for each in work]
+
+    def progress(number: int, fraction: float, part: str) -> None:
+        done = sum(weights[:number]) + weights[number] * fraction
+        observer.progress(done / sum(weights), f"{part} of {work[number].shard}")
+
     with suppress(ArchivePipelineError), execution:
-        for candidate, space in work:
-            observer.progress(done / whole, str(candidate.shard))
-            with throttle.alone(
-                revisions=space.revisions, writes_to=[session.store.database(candidate.shard)]
-            ):
-                compaction.rewrites[candidate.shard] = _rewrite_one(session, candidate, observer)
-            session.retry_after_stop(partial(execution.record_moved, 0, compaction.returned))
-            done += space.now
+        for number, candidate in enumerate(work):
+            obstacles = Obstacles(throttle, candidate.shard, first_seen[candidate.shard.node])
+            _Pass(obstacles, execution.id, compaction, partial(progress, number)).run(
+                candidate, allow_standby_conflicts
+            )
+        if compaction.failure:
+            raise Failure(compaction.failure)
     compaction.status, compaction.message = execution.status, execution.message
+    if compaction.failure and compaction.message != compaction.failure:
+        # A later stop or error must not hide it.
+        compaction.status, compaction.message = Status.FAILED, f"{execution.message} {compaction.failure}"
+        with suppress(DatabaseFailure):
+            execution.close(compaction.status, compaction.message)
     return compaction
 
 
-def _rewrite_one(session: Session, candidate: Candidate, observer: Observer) -> Rewrite | None:
-    """None when the partition is busy."""
-    shard, database = candidate.shard, session.store.database(candidate.shard)
-    try:
-        before = files_of(database, shard)
-    except Locked:
-        return None
-    try:
-        if candidate.method is Method.REPACK:
-            warnings = run_repack(database, shard, session.stop, observer)
-        else:
-            warnings = maintain(database, shard.compose(_VACUUM_FULL), _SHORT_WAIT)
-    except Locked:
-        # The lock may have been one that comes after the rewrite, as for ANALYZE.
-        if filenode_of(database, shard) == before.filenode:
-            return None
-        warnings = []
-    except Transient:
-        session.stop.check()
-        raise
-    after = retry(partial(files_of, database, shard), time.sleep)
-    if after.filenode == before.filenode:
-        raise Failure(f"{candidate.method} left {shard.vistory} as it was. {' '.join(warnings)}".strip())
-    return Rewrite(before.size, after.size)
+class _Pass:
+    """One partition's turn, from its row in the journal to its line in the report."""
+
+    def __init__(
+        self,
+        obstacles: Obstacles,
+        execution_id: int,
+        compaction: Compaction,
+        progress: Callable[[float, str], None],
+    ) -> None:
+        self._obstacles, self._execution_id = obstacles, execution_id
+        self._compaction, self._progress = compaction, progress
+        self._session, self._shard = obstacles.throttle.session, obstacles.shard
+        self._database, self._journal = obstacles.database, self._session.archive.journal
+        page = self._session.retry(
+            partial(compacted_up_to, self._journal, self._shard.kind, self._shard.number)
+        )
+        self._row = PassProgress(self._shard.kind, self._shard.number, page, False, inserted_revisions=0)
+
+    def run(self, candidate: Candidate, despite_standbys: bool) -> None:
+        take_turn(self._session, self._execution_id, self._row, self._obstacles.throttle.observer)
+        before, outcome, cause = candidate.space.now if candidate.space else 0, "unfinished", None
+        try:
+            self._progress(0, "size")
+            # The plan may be hours old.
+            space = self._estimate()
+            before = space.now
+            self._obstacles.run(partial(drop_leftovers, self._database, self._shard))
+            if space.worth_rewriting and candidate.method is Method.VACUUM_FULL:
+                self._vacuum_full()
+            elif space.worth_rewriting:
+                self._in_place(space, despite_standbys)
+            outcome = "rewritten" if space.worth_rewriting else "not worth it"
+        except Obstacle as obstacle:
+            outcome, cause = "busy" if isinstance(obstacle, Busy) else "blocked", str(obstacle)
+        finally:
+            if outcome in ("unfinished", "busy", "blocked"):
+                self._tidy_up()
+            after = before
+            with suppress(DatabaseFailure):
+                after = self._files(stoppable=False).total
+            self._compaction.rewrites[self._shard] = Rewrite(before or after, after, outcome, cause)
+            self._row = replace(self._row, finished=outcome != "unfinished", bytes=max(0, before - after))
+            if not self._row.finished:
+                # The error that is on its way says more than one of the journal's would.
+                with suppress(DatabaseFailure):
+                    self._record()
+        self._session.retry_after_stop(self._record)
+
+    def _in_place(self, space: SpaceEstimate, despite_standbys: bool) -> None:
+        def remember_page(page: int) -> None:
+            self._row = replace(self._row, done_lsn=page)
+            self._session.retry(self._record)
+
+        def before_cutting() -> None:
+            if not despite_standbys:
+                for problem in self._session.retry(partial(_standby_problems, self._database)):
+                    raise Obstacle(problem.rstrip("."))
+
+        in_place = InPlace(self._obstacles, space, self._progress, remember_page, before_cutting)
+        in_place.compact(from_page=self._row.done_lsn)
+        left = self._estimate()
+        # An index that was just built has no room to spare, whatever the estimate says.
+        if _is_worth_naming(replace(left, indexes=0)):
+            raise Obstacle(self._why_still_large(left))
+
+    def _why_still_large(self, left: SpaceEstimate) -> str:
+        def may_rebuild_toast_index() -> bool:
+            with self._database.reading() as live:
+                return any(index.of_toast for index in indexes_of(live, self._shard))
+
+        if left.toast_index * 2 > left.heap + left.toast and not self._session.retry(may_rebuild_toast_index):
+            user = sql.Identifier(self._database.node.user).as_string()
+            return (
+                f"the room is in TOAST's index, which {self._database.node} may not rebuild. A superuser "
+                f"can allow that with GRANT USAGE ON SCHEMA pg_toast TO {user}"
+            )
+        return self._obstacles.why_not_cut() or (
+            f"about {size(left.heap + left.toast)} stay, because the file was never out of use for a moment, "
+            "or its rows don't fit the free room. --allow-locks rewrites it whole"
+        )
+
+    def _vacuum_full(self) -> None:
+        filenode = self._obstacles.run(self._files).filenode
+
+        def attempt() -> None:
+            # An earlier attempt may have failed only after the rewrite, as in ANALYZE.
+            if self._files().filenode == filenode:
+                warnings = maintain(self._database, self._shard.compose(_VACUUM_FULL), _SHORT_WAIT)
+                if self._files().filenode == filenode:
+                    raise Obstacle(f"VACUUM FULL left it as it was. {' '.join(warnings)}".strip(". "))
+
+        self._progress(0, "rewrite")
+        self._obstacles.outlast_lock_holders()
+        self._obstacles.run(attempt)
+        # A rewrite copies the dead rows that someone may still see.
+        if _is_worth_naming(self._estimate()) and (cause := self._obstacles.old_snapshot()):
+            raise Obstacle(cause)
+
+    def _tidy_up(self) -> None:
+        try:
+            drop_leftovers_at_once(self._database, self._shard)
+        except DatabaseFailure:
+            self._compaction.notes.append(
+                f"If a build of an index of {self._shard.vistory.name} was cut short, its invalid copy is "
+                "still there. The next compact drops it."
+            )
+
+    def _estimate(self) -> SpaceEstimate:
+        return self._obstacles.run(partial(estimate_space, self._database, self._shard))
+
+    def _files(self, *, stoppable: bool = True) -> Files:
+        with self._database.reading(stoppable=stoppable) as live:
+            return files_of(live, self._shard)
+
+    def _record(self) -> None:
+        record_progress(self._journal, self._execution_id, [self._row])
+
+
+def _is_worth_naming(left: SpaceEstimate) -> bool:
+    return left.worth_rewriting and left.gives_back > _NEGLIGIBLE_BYTES

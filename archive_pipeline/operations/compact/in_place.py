@@ -1,0 +1,209 @@
+"""Shrinking one partition's files while the platform reads and writes it.
+
+A vacuum can only cut empty pages off a file's end. It also makes the server fill the file's free room from
+the beginning. So we vacuum, have the server write again what is near the end, and vacuum once more.
+
+Only the pass over the TOASTed values has to remember how far it got. The rest shows in the files.
+"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from math import ceil
+
+import numpy as np
+from psycopg import sql
+
+from archive_pipeline.operations.compact.indexes import Index, indexes_of, rebuild
+from archive_pipeline.operations.compact.obstacles import Obstacle, Obstacles
+from archive_pipeline.operations.compact.rows import LiveRow, Moved, RowMover, page_of
+from archive_pipeline.postgres.libpq import THROTTLED, maintain
+from archive_pipeline.store.space import PAGE_BYTES, Files, SpaceEstimate, files_of
+
+# Without INDEX_CLEANUP ON, a vacuum that finds few dead rows leaves them their line pointers.
+_VACUUM = sql.SQL("VACUUM (INDEX_CLEANUP ON, TRUNCATE {cut}, PARALLEL 0) {vistory}")
+# Autovacuum gives way once we have waited for deadlock_timeout. No read or write queues behind this lock.
+_VACUUM_SETTINGS = {**THROTTLED, "lock_timeout": "3s"}
+_MOST_PAGES = 200
+# Each vacuum tries for five seconds to find a moment in which nobody uses the file.
+_TRIES = 3
+# TOAST's old values take room until a vacuum, so one follows after each such share of them.
+_TOAST_SHARE = 1 / 20
+_LEAST_TOAST_BYTES = 8 * PAGE_BYTES
+# Writing a value anew unpacks and packs it, which takes about so many times longer than deleting it.
+_TOAST_COST = 4
+
+
+def _is_loose(size: int, needed: int, by: float = 1.08) -> bool:
+    """A vacuum doesn't cut less than a sixteenth of a small file."""
+    return size > needed * by + PAGE_BYTES
+
+
+class InPlace:
+    def __init__(
+        self,
+        obstacles: Obstacles,
+        space: SpaceEstimate,
+        progress: Callable[[float, str], None],
+        remember_page: Callable[[int], None],
+        before_cutting: Callable[[], None],
+    ) -> None:
+        self._obstacles, self._space = obstacles, space
+        self._shard, self._database, self._run = obstacles.shard, obstacles.database, obstacles.run
+        self._batch_size = obstacles.throttle.batch_size
+        self._progress, self._remember_page, self._before_cutting = progress, remember_page, before_cutting
+        self._mover = self._run(partial(RowMover, self._database, self._shard))
+        self._has_moved_rows = False
+        # The share of the progress bar that TOAST takes. The heap and the indexes have the rest.
+        self._toast_part = 0.8 * space.toast_needed / max(1, space.toast_needed + space.heap_needed)
+
+    def compact(self, from_page: int) -> None:
+        """TOAST comes first: its pass goes by the heap's order, and moves rows in the heap too."""
+        space, files = self._space, self._files()
+        if _is_loose(files.heap, space.heap_needed) or _is_loose(files.toast, space.toast_needed):
+            self._vacuum(cut=True)
+            self._shrink_toast(from_page)
+            self._shrink_heap()
+        self._rebuild_indexes()
+
+    def _shrink_toast(self, from_page: int) -> None:
+        needed = self._space.toast_needed
+        # A second pass is for values that the first has missed, as when rows have moved since a stop.
+        for looseness in (1.1, 1.2):
+            if not _is_loose(self._files().toast, needed, looseness):
+                break
+            self._assign_values_anew(from_page)
+            from_page = 0
+            self._remember_page(0)
+            for _ in range(_TRIES):
+                self._vacuum(cut=True)
+                if not _is_loose(self._files().toast, needed, 1.2):
+                    return
+            if cause := self._obstacles.why_not_cut():
+                raise Obstacle(cause)
+        self._remember_page(0)
+
+    def _assign_values_anew(self, from_page: int) -> None:
+        """All of them, since the table's owner may not see where in TOAST's file a value is."""
+        files = self._files()
+        end, unvacuumed = files.heap // PAGE_BYTES, 0
+        share = max(_LEAST_TOAST_BYTES, int(self._space.toast_needed * _TOAST_SHARE))
+        for first in range(from_page, end, _MOST_PAGES):
+            rows = self._run(partial(self._mover.toasted_rows, range(first, min(end, first + _MOST_PAGES))))
+            while rows:
+                stored = np.cumsum([row.stored_bytes for row in rows[: self._batch_size.rows]])
+                batch = self._assign_batch(rows[: 1 + int(np.searchsorted(stored, share - unvacuumed))])
+                rows, page = rows[len(batch) :], page_of(batch[-1].ctid)
+                self._remember_page(page)
+                self._progress(self._toast_part * page / end, "TOAST")
+                unvacuumed += sum(row.stored_bytes for row in batch)
+                if unvacuumed >= share:
+                    self._vacuum(cut=False)
+                    unvacuumed = 0
+                    self._confirm_no_growth(files.toast + 2 * share + max(row.stored_bytes for row in batch))
+
+    def _assign_batch(self, rows: list[LiveRow]) -> list[LiveRow]:
+        """Returns those of the first rows that it took."""
+        sizes = np.array([row.unpacked_bytes * _TOAST_COST for row in rows])
+
+        def attempt() -> tuple[list[LiveRow], Moved]:
+            # The size is read on each attempt, so that a batch that timed out is tried again smaller.
+            batch = rows[: self._batch_size.next(sizes)]
+            return batch, self._timed(partial(self._mover.assign_anew, batch), len(batch))
+
+        batch, moved = self._run(attempt, revisions=self._batch_size.next(sizes))
+        if moved.skipped:
+            # One value that stays at the end would keep the whole file as long as it is.
+            self._obstacles.outlast_snapshots()
+            self._run(partial(self._mover.assign_anew, [row for row in batch if row.ctid in moved.skipped]))
+        return batch
+
+    def _confirm_no_growth(self, most: int) -> None:
+        """The platform's own new values may make the file grow too. The next compaction measures anew."""
+        if self._files().toast > most:
+            raise Obstacle("its TOAST file has no free room that fits its values, and began to grow")
+
+    def _shrink_heap(self) -> None:
+        """It takes several rounds, as the platform may put new rows at the end while the front is full."""
+        size = used = self._files().heap // PAGE_BYTES
+        fruitless = 0
+        while fruitless < _TRIES and _is_loose(size * PAGE_BYTES, self._space.heap_needed):
+            now_used = self._vacate_tail(size)
+            self._vacuum(cut=True)
+            now_size = self._files().heap // PAGE_BYTES
+            fruitless += now_size >= size * 0.99 and now_used >= used * 0.99
+            size, used = now_size, min(used, now_used)
+
+    def _vacate_tail(self, size: int) -> int:
+        """Goes backwards until the earlier pages are full. Returns the first page of the empty end."""
+        needed = self._space.heap_needed // PAGE_BYTES
+        rows_per_page = ceil(self._space.revisions / max(1, needed)) or 1
+        versions = np.full(_MOST_PAGES * rows_per_page, PAGE_BYTES // rows_per_page)
+
+        def attempt(end: int) -> tuple[range, Moved]:
+            # Each page is filled with row versions before its rows leave it, so it counts as a full one.
+            most = min(self._batch_size.next(versions) // rows_per_page, size // 20)
+            # The piece that finds no room is rolled back, so the pieces get smaller towards that point.
+            count = max(1, min(most, max((end - needed) // 2, needed // 50)))
+            pages = range(max(needed, end - count), end)
+            return pages, self._timed(partial(self._mover.vacate, pages), len(pages) * rows_per_page)
+
+        end, unpaid = size, 0
+        while end > needed:
+            # How many rows a piece moves is known only afterwards, so the rate is charged with the next.
+            pages, moved = self._run(partial(attempt, end), revisions=unpaid)
+            unpaid = moved.rows
+            if moved.skipped:
+                self._obstacles.outlast_snapshots()
+                moved = self._run(partial(self._mover.vacate, pages))
+            if moved.no_room:
+                break
+            end = pages.start
+            done = (size - end) / (size - needed)
+            self._progress(self._toast_part + (0.8 - self._toast_part) * done, "heap")
+        return end
+
+    def _timed(self, move: Callable[[], Moved], rows: int) -> Moved:
+        began, moved = time.monotonic(), None
+        try:
+            moved = move()
+        finally:
+            # Empty pages say nothing about the right size.
+            if moved is None or moved.rows:
+                self._batch_size.took(rows, time.monotonic() - began)
+        self._has_moved_rows |= moved.rows > 0
+        return moved
+
+    def _vacuum(self, *, cut: bool) -> None:
+        self._obstacles.outlast_snapshots()
+        if cut:
+            self._before_cutting()
+        statement = self._shard.compose(_VACUUM, cut=cut)
+        self._run(partial(maintain, self._database, statement, _VACUUM_SETTINGS))
+
+    def _rebuild_indexes(self) -> None:
+        """The loosest first, so that a short window gets further each time."""
+
+        def listed() -> list[Index]:
+            with self._database.reading() as live:
+                return [index for index in indexes_of(live, self._shard) if not index.is_leftover]
+
+        def spare(index: Index) -> int:
+            if index.of_toast:
+                return self._space.toast_index
+            return index.size - self._space.btrees_needed.get(index.name, index.size)
+
+        chosen = [each for each in self._run(listed) if self._has_moved_rows or spare(each) * 10 > each.size]
+        for done, index in enumerate(sorted(chosen, key=spare, reverse=True)):
+            self._progress(0.8 + 0.2 * done / len(chosen), "indexes")
+            # The build would wait for the same transactions, but in a slot, and with a copy to leave behind.
+            self._obstacles.outlast_snapshots()
+            self._obstacles.outlast_lock_holders()
+            self._run(partial(rebuild, self._database, self._shard, index))
+
+    def _files(self) -> Files:
+        def read() -> Files:
+            with self._database.reading() as live:
+                return files_of(live, self._shard)
+
+        return self._run(read)

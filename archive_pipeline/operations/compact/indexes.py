@@ -1,0 +1,60 @@
+"""Building a partition's indexes again, one at a time, and dropping what an interrupted build left."""
+
+from typing import NamedTuple
+
+from psycopg import sql
+
+from archive_pipeline.operations.compact.obstacles import PATIENCE_SECONDS
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.libpq import maintain
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import ServerSettings, Transaction
+from archive_pipeline.store.store import LiveShard
+
+_SQL = statements_beside(__file__)
+# These statements wait for open transactions, and no read or write queues behind that wait.
+_CONCURRENTLY: ServerSettings = {
+    "lock_timeout": f"{PATIENCE_SECONDS}s",
+    "max_parallel_maintenance_workers": 0,
+}
+
+
+class Index(NamedTuple):
+    schema: str
+    name: str
+    size: int
+    of_toast: bool
+    is_leftover: bool
+
+    def compose(self, statement: str) -> sql.Composed:
+        return sql.SQL(statement).format(sql.Identifier(self.schema, self.name))
+
+
+def indexes_of(transaction: Transaction, shard: LiveShard) -> list[Index]:
+    """Those that we can rebuild, or drop as leftovers."""
+    return [Index(*row) for row in transaction.rows(_SQL["indexes"], shard.vistory.regclass)]
+
+
+def leftovers_of(database: Database, shard: LiveShard, *, stoppable: bool = True) -> list[Index]:
+    with database.reading(stoppable=stoppable) as live:
+        return [index for index in indexes_of(live, shard) if index.is_leftover]
+
+
+def drop_leftovers(database: Database, shard: LiveShard) -> None:
+    for index in leftovers_of(database, shard):
+        # If a build is still at work, we wait for its lock, and then the name is gone.
+        maintain(database, index.compose("DROP INDEX CONCURRENTLY IF EXISTS {}"), _CONCURRENTLY)
+
+
+def drop_leftovers_at_once(database: Database, shard: LiveShard) -> None:
+    """For after a stop, when we can't wait for anyone's transaction to end."""
+    for index in leftovers_of(database, shard, stoppable=False):
+        with database.writing({"lock_timeout": "100ms"}, stoppable=False) as live:
+            live.execute(index.compose("DROP INDEX IF EXISTS {}"))
+            live.commit()
+
+
+def rebuild(database: Database, shard: LiveShard, index: Index) -> None:
+    """May be repeated after an interruption at any point."""
+    drop_leftovers(database, shard)
+    maintain(database, index.compose("REINDEX INDEX CONCURRENTLY {}"), _CONCURRENTLY)

@@ -1,0 +1,133 @@
+"""Whoever keeps a compaction from going on: we wait for a while, holding nothing, and then name them."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from psycopg import sql
+
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.waits import wait_while
+from archive_pipeline.postgres.errors import Locked
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Row
+from archive_pipeline.store.store import LiveShard
+
+PATIENCE_SECONDS = 30
+
+Result = TypeVar("Result")
+_SQL = statements_beside(__file__)
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 2.0
+
+
+class Obstacle(Exception):
+    """The partition has room that we can't give back now. The text says why. Other partitions go on."""
+
+
+class Busy(Obstacle):
+    """Someone holds a lock on it."""
+
+
+class Holder(NamedTuple):
+    who: str
+    # It tells one transaction of a process from the next.
+    transaction: str
+    # A vacuum or an index build. It ends by itself, so we wait for as long as it takes.
+    is_maintenance: bool
+
+
+class Obstacles:
+    """Those of one partition."""
+
+    def __init__(self, throttle: Throttle, shard: LiveShard, first_seen: dict[Holder, float]) -> None:
+        """A node's partitions share `first_seen`, so that one transaction uses up our patience only once."""
+        self.throttle, self.shard = throttle, shard
+        self.database = throttle.session.store.database(shard)
+        self._session, self._first_seen = throttle.session, first_seen
+
+    def run(self, work: Callable[[], Result], *, revisions: int = 0) -> Result:
+        """`Throttle.run`, which raises `Busy` if the partition stays locked."""
+
+        def attempt() -> list[Result]:
+            try:
+                return [work()]
+            except Locked:
+                return []
+
+        give_up_at, pause = time.monotonic() + PATIENCE_SECONDS, _FIRST_PAUSE_SECONDS
+        while not (done := self.throttle.run(attempt, revisions=revisions, writes_to=[self.database])):
+            holders = self._lock_holders()
+            if any(holder.is_maintenance for holder in holders):
+                self.outlast_lock_holders()
+                give_up_at = time.monotonic() + PATIENCE_SECONDS
+            elif time.monotonic() >= give_up_at:
+                raise Busy(self._locked_by(holders))
+            elif pause == _LONGEST_PAUSE_SECONDS:
+                self.throttle.say(f"lock on {self.shard}", f"{self._locked_by(holders)}.")
+            self._session.stop.sleep(pause)
+            revisions, pause = 0, min(pause * 2, _LONGEST_PAUSE_SECONDS)
+        return done[0]
+
+    def outlast_snapshots(self) -> None:
+        """Until a vacuum can remove the row versions that are dead now. That outlasts row locks too."""
+        self._outlast(partial(self._older_than, self._next_xid()), self._held_back_by, Obstacle)
+
+    def outlast_lock_holders(self) -> None:
+        """Those that have a lock on it now. If we queued, the platform would queue behind us."""
+        listed = self._lock_holders()
+        self._outlast(
+            lambda: [each for each in self._lock_holders() if each in listed], self._locked_by, Busy
+        )
+
+    def old_snapshot(self) -> str | None:
+        holders = self._older_than(self._next_xid())
+        return self._held_back_by(holders) if holders else None
+
+    def why_not_cut(self) -> str | None:
+        """What may have kept a vacuum from cutting off empty pages."""
+        if self._read(_SQL["never_truncates"])[0][0]:
+            return f"old_snapshot_threshold is set on {self.database.node}, and with it no vacuum cuts a file"
+        if holders := self._lock_holders():
+            return f"cutting the file takes a moment in which nobody uses it, but {self._locked_by(holders)}"
+        return None
+
+    def _outlast(
+        self, look: Callable[[], list[Holder]], why: Callable[[list[Holder]], str], obstacle: type[Obstacle]
+    ) -> None:
+        began = time.monotonic()
+
+        def reason_to_wait() -> str | None:
+            if not (holders := look()):
+                return None
+            for holder in holders:
+                since = self._first_seen.setdefault(holder, began)
+                if not holder.is_maintenance and time.monotonic() >= since + PATIENCE_SECONDS:
+                    raise obstacle(why(holders))
+            return f"Waiting: {why(holders)}."
+
+        wait_while(reason_to_wait, self._session.stop, self.throttle.observer)
+
+    def _held_back_by(self, holders: list[Holder]) -> str:
+        return f"{holders[0].who} on {self.database.node} keeps old row versions from being removed"
+
+    def _locked_by(self, holders: list[Holder]) -> str:
+        who = " and ".join(holder.who for holder in holders[:3]) or "one transaction after another"
+        return f"{self.shard.vistory.name} on {self.database.node} is in use by {who}"
+
+    def _next_xid(self) -> str:
+        return str(self._read(_SQL["next_xid"])[0][0])
+
+    def _older_than(self, xid: str) -> list[Holder]:
+        return [Holder(*row) for row in self._read(_SQL["older_than"], xid)]
+
+    def _lock_holders(self) -> list[Holder]:
+        return [Holder(*row) for row in self._read(_SQL["lock_holders"], self.shard.vistory.regclass)]
+
+    def _read(self, query: sql.SQL, *parameters: object) -> list[Row]:
+        def attempt() -> list[Row]:
+            with self.database.reading() as live:
+                return live.rows(query, *parameters)
+
+        return self._session.retry(attempt)

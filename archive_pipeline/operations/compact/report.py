@@ -1,0 +1,134 @@
+"""What a compaction plans, and what it did."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from archive_pipeline.engine.report import size
+from archive_pipeline.journal.executions import Status
+from archive_pipeline.store.space import SpaceEstimate
+from archive_pipeline.store.store import LiveShard
+
+
+class Method(StrEnum):
+    IN_PLACE = "in place"
+    VACUUM_FULL = "VACUUM FULL"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    shard: LiveShard
+    # None while someone's lock keeps us from measuring it.
+    space: SpaceEstimate | None
+    # None when there is nothing to do.
+    method: Method | None = None
+    # Why the method is refused.
+    problems: tuple[str, ...] = ()
+
+
+def disk_needed(candidates: list[Candidate]) -> dict[int, int]:
+    """By node: room for the largest thing that is built anew, and as much again for its WAL."""
+    needed: dict[int, int] = {}
+    for each in candidates:
+        if each.space and each.method:
+            largest_index = max(each.space.btrees_needed.values(), default=0)
+            copy = each.space.rewritten if each.method is Method.VACUUM_FULL else largest_index
+            needed[each.shard.node] = max(needed.get(each.shard.node, 0), 2 * copy)
+    return dict(sorted(needed.items()))
+
+
+class Rewrite(NamedTuple):
+    before: int
+    after: int
+    outcome: str
+    # Why it is still larger than it need be.
+    cause: str | None = None
+
+
+@dataclass
+class Compaction:
+    candidates: list[Candidate]
+    # None when nothing was tried, and so nothing journalled.
+    operation_id: str | None = None
+    notes: list[str] = field(default_factory=list)
+    # Those that were begun.
+    rewrites: dict[LiveShard, Rewrite] = field(default_factory=dict)
+    status: Status = Status.COMPLETED
+    message: str = ""
+
+    @property
+    def returned(self) -> int:
+        return sum(max(0, done.before - done.after) for done in self.rewrites.values())
+
+    @property
+    def all_notes(self) -> list[str]:
+        problems = [problem for each in self.candidates for problem in each.problems]
+        return list(dict.fromkeys([*problems, *self.notes]))
+
+    @property
+    def failure(self) -> str:
+        """Empty unless a partition had room that we could not give back."""
+        by_cause: dict[str, list[str]] = {}
+        for shard, done in self.rewrites.items():
+            if done.cause:
+                by_cause.setdefault(done.cause, []).append(shard.vistory.name)
+        lines = [f"{', '.join(names)}: {cause}." for cause, names in by_cause.items()]
+        heading = "Some room could not be given back. Remove the cause, and run again."
+        return "\n".join([heading, *lines]) if lines else ""
+
+    @property
+    def headline(self) -> str:
+        if self.operation_id is not None:
+            count = sum(done.outcome == "rewritten" for done in self.rewrites.values())
+            return (
+                f"Operation {self.operation_id} (compact): {self.status}. Partitions rewritten: {count}. "
+                f"Returned to the disk: {size(self.returned)}. {self.message}"
+            ).rstrip()
+        if self.message:
+            return f"Nothing was rewritten. {self.message}"
+        spaces = [each.space for each in self.candidates if each.space and each.space.worth_rewriting]
+        if not spaces:
+            return "Nothing was rewritten: we found no partition that would give back a sixth of its room."
+        returnable = sum(space.gives_back for space in spaces)
+        return f"Nothing was rewritten. About {size(returnable)} could be returned."
+
+    def outcome(self, candidate: Candidate) -> str:
+        if candidate.shard in self.rewrites:
+            return self.rewrites[candidate.shard].outcome
+        if candidate.space is None:
+            return "busy"
+        if candidate.method is None:
+            return "not worth it"
+        return "no method" if candidate.problems else "planned"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "operation_id": self.operation_id,
+            "status": self.status,
+            "message": self.message,
+            "returned_bytes": self.returned,
+            "disk_needed": [{"node": node, "bytes": n} for node, n in disk_needed(self.candidates).items()],
+            "partitions": [self._described(each) for each in self.candidates],
+            "notes": self.all_notes,
+        }
+
+    def _described(self, candidate: Candidate) -> dict[str, Any]:
+        shard, space, done = candidate.shard, candidate.space, self.rewrites.get(candidate.shard)
+        return {
+            "kind": shard.kind,
+            "shard": shard.number,
+            "node": shard.node,
+            "table": str(shard.vistory),
+            "outcome": self.outcome(candidate),
+            "method": candidate.method,
+            "would_return": space
+            and {
+                "bytes": space.gives_back,
+                "heap": space.heap,
+                "toast": space.toast,
+                "indexes": space.indexes,
+            },
+            "bytes_before": done.before if done else space and space.now,
+            "bytes_after": done and done.after,
+            "cause": done and done.cause,
+        }
