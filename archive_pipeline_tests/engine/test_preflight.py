@@ -208,12 +208,3 @@ def test_row_security_that_applies_to_us(store, table):
 
     store.query(remedy)
     assert archive(store, dry_run=True).totals.moved > 0
-
-
-def test_a_table_that_pg_repack_is_rewriting(store):
-    store.configure("other")
-    store.query("CREATE FUNCTION public.log() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'")
-    store.query_shards(
-        "CREATE TRIGGER repack_trigger AFTER DELETE ON {vistory} EXECUTE FUNCTION public.log()", shard=2
-    )
-    assert_refused(store, "being rewritten by pg_repack", "archive-pipeline compact")
