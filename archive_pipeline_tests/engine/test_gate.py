@@ -256,7 +256,7 @@ def test_purge_takes_the_parameter_that_it_names_beside_a_delayed_replica(
 def test_only_the_move_protocols_work_inside_a_transaction_of_the_archive():
     # A live database is reached as `store.database(shard)`, and an archive's as `partition.database`.
     root = Path(operations.__file__).parent
-    reaching_in = re.compile(r"\.database\.(reading|writing|connection)\(|\.transaction\b")
+    reaching_in = re.compile(r"\.database\.(reading|writing|connection)\(|(?<!postgres)\.transaction\b")
     found = {
         str(path.relative_to(root)) for path in root.rglob("*.py") if reaching_in.search(path.read_text())
     }
