@@ -51,6 +51,7 @@ def test_archiving_waits_for_the_shard_that_is_being_compacted_and_for_no_other(
     store.assert_conserved(original)
 
 
+@pytest.mark.slow
 def test_it_waits_for_an_archiving_pass_even_between_its_batches(store, cleanup):
     archiving = cleanup.enter_context(Background(archive, store, shards=[0], max_revisions_per_second=5))
     wait_until(lambda: archiving.session and store.archived_rows())
@@ -86,6 +87,7 @@ def test_a_killed_compaction_is_taken_for_dead_and_the_next_goes_on(store, clean
     assert store.live_rows() == rows and against_a_rewrite(store) <= 1.2
 
 
+@pytest.mark.slow
 def test_a_restore_whose_rows_are_moved_during_its_wait_waits_anew_and_loses_nothing(store, cleanup):
     original, notices = store.snapshot(), Notices()
     archive(store)
@@ -108,7 +110,7 @@ def test_a_restore_whose_rows_are_moved_during_its_wait_waits_anew_and_loses_not
 def test_verify_and_purge_find_every_origin_while_rows_move(store, cleanup):
     archive(store)
     store.wipe(store.etalons()[0])
-    running = cleanup.enter_context(Background(compact, store, max_revisions_per_second=40))
+    running = cleanup.enter_context(Background(compact, store, max_revisions_per_second=100))
     wait_until(lambda: journal(store)[-1]["mode"] == "compact")
 
     assert purge(store).wiped.revisions == 4
@@ -121,6 +123,7 @@ def test_verify_and_purge_find_every_origin_while_rows_move(store, cleanup):
     assert len(store.archived_rows()) == 476
 
 
+@pytest.mark.slow
 def test_it_does_not_pass_for_archiving(store):
     assert compact(store).returned > 0
     assert store.cli("status", "--max-age-hours", "1").returncode == 1

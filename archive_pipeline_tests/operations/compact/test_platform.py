@@ -47,7 +47,7 @@ def test_the_platform_writes_meanwhile_and_never_waits_a_second(make_thinned, pa
 
 @pytest.mark.parametrize(("payload", "part"), [(400, "heap"), (5000, "TOAST")])
 def test_an_old_snapshot_sees_every_row_and_is_named(make_thinned, impatient, payload, part):
-    store = make_thinned(payload_bytes=payload, etalons=40)
+    store = make_thinned(payload_bytes=payload, etalons=40 if part == "TOAST" else 200)
     content, reader = store.value(CONTENT), open_transaction(store, "", "REPEATABLE READ")
 
     with sampling_sizes(store) as samples:
@@ -71,9 +71,10 @@ def test_a_snapshot_that_keeps_the_deleted_rows_fails_vacuum_full_too(make_thinn
     assert compaction.status == "FAILED" and f"process {reader.info.backend_pid} " in compaction.message
 
 
+@slow
 @pytest.mark.parametrize(("payload", "part"), [(400, "heap"), (5000, "TOAST")])
 def test_a_locked_row_is_not_waited_for_but_moved_later(make_thinned, cleanup, payload, part):
-    store = make_thinned(payload_bytes=payload, etalons=40)
+    store = make_thinned(payload_bytes=payload, etalons=40 if part == "TOAST" else 200)
     platform = store.connect(autocommit=False)
     listener = At(part, lambda: platform.execute(f"SELECT FROM {PARTITION} FOR UPDATE"))
     running = cleanup.enter_context(Background(compact, store, observer=listener))
