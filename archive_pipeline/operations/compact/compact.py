@@ -271,7 +271,8 @@ class _Pass:
         def attempt() -> None:
             # An earlier attempt may have failed only after the rewrite, as in ANALYZE.
             if self._files().filenode == filenode:
-                warnings = maintain(self._database, self._shard.compose(_VACUUM_FULL), _SHORT_WAIT)
+                statement = self._shard.compose(_VACUUM_FULL)
+                warnings = maintain(self._database, statement, _SHORT_WAIT, gives_way=False)
                 if self._files().filenode == filenode:
                     raise Obstacle(f"VACUUM FULL left it as it was. {' '.join(warnings)}".strip(". "))
 

@@ -184,3 +184,25 @@ def test_through_pgbouncer(make_thinned, make_pgbouncer):
     assert (compaction.status, compaction.returned) == ("COMPLETED", before - room(store))
     assert store.value(CONTENT) == content
     assert against_a_rewrite(store) <= 1.2
+
+
+@slow
+def test_the_platform_is_not_the_victim_of_a_deadlock_with_an_index_build(make_thinned):
+    store = make_thinned()
+    with build_that_waits(store) as (running, reader, _):
+        # Each side looks for a deadlock once, a second into its wait. So now only the reader would find it.
+        time.sleep(1.2)
+        reader.execute(f"LOCK {PARTITION}; COMMIT")
+        assert running.report().status == "COMPLETED", running.report().message
+    assert not store.query(INVALID_INDEXES)
+
+
+@slow
+def test_vacuum_full_does_not_give_way_to_the_readers_that_it_keeps_out(make_thinned, cleanup):
+    store = make_thinned(etalons=4)
+    store.query("""CREATE FUNCTION public.slow(int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+                   AS 'BEGIN PERFORM pg_sleep(0.05); RETURN $1; END'""")
+    store.query_shards("CREATE INDEX ON {vistory} (public.slow(revision))")
+    running = cleanup.enter_context(Background(compact, store, allow_locks=True))
+    wait_until(lambda: store.query_shards("SELECT FROM {vistory} LIMIT 1") and running.done(), timeout=20)
+    assert records(running.report())[0]["outcome"] == "rewritten"
