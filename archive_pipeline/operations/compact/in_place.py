@@ -18,7 +18,7 @@ from archive_pipeline.operations.compact.indexes import Index, indexes_of, rebui
 from archive_pipeline.operations.compact.obstacles import Obstacle, Obstacles
 from archive_pipeline.operations.compact.rows import LiveRow, Moved, RowMover, page_of
 from archive_pipeline.postgres.libpq import THROTTLED, maintain
-from archive_pipeline.store.space import PAGE_BYTES, Files, SpaceEstimate, files_of
+from archive_pipeline.store.space import PAGE_BYTES, Files, SpaceEstimate, estimate_space, files_of
 
 # Without INDEX_CLEANUP ON, a vacuum that finds few dead rows leaves them their line pointers.
 _VACUUM = sql.SQL("VACUUM (INDEX_CLEANUP ON, TRUNCATE {cut}, PARALLEL 0) {vistory}")
@@ -67,17 +67,16 @@ class InPlace:
         self._rebuild_indexes()
 
     def _shrink_toast(self, from_page: int) -> None:
-        needed = self._space.toast_needed
         # A second pass is for values that the first has missed, as when rows have moved since a stop.
         for looseness in (1.1, 1.2):
-            if not _is_loose(self._files().toast, needed, looseness):
+            if not _is_loose(self._files().toast, self._space.toast_needed, looseness):
                 break
             self._assign_values_anew(from_page)
             from_page = 0
             self._remember_page(0)
             for _ in range(_TRIES):
-                self._vacuum(cut=True)
-                if not _is_loose(self._files().toast, needed, 1.2):
+                self._cut()
+                if not _is_loose(self._files().toast, self._space.toast_needed, 1.2):
                     return
             if cause := self._obstacles.why_not_cut():
                 raise Obstacle(cause)
@@ -129,7 +128,7 @@ class InPlace:
         fruitless = 0
         while fruitless < _TRIES and _is_loose(size * PAGE_BYTES, self._space.heap_needed):
             now_used = self._vacate_tail(size)
-            self._vacuum(cut=True)
+            self._cut()
             now_size = self._files().heap // PAGE_BYTES
             fruitless += now_size >= size * 0.99 and now_used >= used * 0.99
             size, used = now_size, min(used, now_used)
@@ -173,6 +172,11 @@ class InPlace:
                 self._batch_size.took(rows, time.monotonic() - began)
         self._has_moved_rows |= moved.rows > 0
         return moved
+
+    def _cut(self) -> None:
+        self._vacuum(cut=True)
+        # The rows that the platform has added meanwhile need room too.
+        self._space = self._run(partial(estimate_space, self._database, self._shard))
 
     def _vacuum(self, *, cut: bool) -> None:
         self._obstacles.outlast_snapshots()

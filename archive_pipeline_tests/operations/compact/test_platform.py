@@ -206,3 +206,14 @@ def test_vacuum_full_does_not_give_way_to_the_readers_that_it_keeps_out(make_thi
     running = cleanup.enter_context(Background(compact, store, allow_locks=True))
     wait_until(lambda: store.query_shards("SELECT FROM {vistory} LIMIT 1") and running.done(), timeout=20)
     assert records(running.report())[0]["outcome"] == "rewritten"
+
+
+def test_what_the_platform_adds_meanwhile_is_not_taken_for_free_room(make_thinned):
+    store = make_thinned(payload_bytes=5000, etalons=60)
+    growth = """INSERT INTO {vistory} (id, origin_id, shard, revision, data_b)
+                SELECT gen_random_uuid(), origin_id, shard, revision + 100, data_b FROM {vistory} LIMIT 150"""
+    observer = At("TOAST", lambda: store.query_shards(growth), times=10)
+    compaction = compact(store, observer=observer)
+    assert compaction.status == "COMPLETED", compaction.message
+    assert observer.seen == sorted(observer.seen), "It went over the values twice."
+    assert against_a_rewrite(store) <= 1.2
