@@ -81,7 +81,7 @@ def _target(path: Path) -> Path:
 def _changes(target: Path, file: PropertiesFile, wanted: dict[Key, int | bool]) -> list[Change]:
     reader = SettingsReader(file)
     # A file without the node list is some other file, or is in UTF-16. Appending to it would spoil it.
-    if Key.NODES not in dict(file.entries):
+    if not reader.has(Key.NODES):
         raise Refusal(
             f"{target} has no {Key.NODES}. Is it the platform's file, in UTF-8? Nothing was changed."
         )

@@ -48,12 +48,23 @@ class Node:
         return f"{self.name} ({self.user}@{self.address})"
 
 
-def parse_nodes(text: str, references: References) -> tuple[Node, ...]:
+@dataclass(frozen=True)
+class Login:
+    """What takes the place of every node's own user and password. None leaves the list's."""
+
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+
+AS_LISTED = Login()
+
+
+def parse_nodes(text: str, references: References, login: Login = AS_LISTED) -> tuple[Node, ...]:
     """The nodes of a list, by number. A blank list has none."""
     nodes = []
     for position, (entry, its_references) in enumerate(_entries(text, references), start=1):
         try:
-            nodes.append(_parse_node(entry, its_references))
+            nodes.append(_parse_node(entry, its_references, login))
         except Refusal as cause:
             raise Refusal(f"Entry {position} of the list: {cause}") from None
     nodes.sort(key=lambda node: node.number)
@@ -98,13 +109,16 @@ def _mask(text: str) -> str:
     return REFERENCE.sub(lambda reference: "\0" * len(reference[0]), text)
 
 
-def _parse_node(text: str, references: References) -> Node:
+def _parse_node(text: str, references: References, login: Login) -> Node:
+    """What `login` replaces is not resolved: the platform's secrets may be out of our reach."""
     head = _HEAD.match(_mask(text))
     if not head:
         raise Refusal(f"It doesn't start with number:name:user@. A node is {FORMAT}. {_USE_A_REFERENCE}")
-    number, name, user = (
-        references.resolve(text[slice(*head.span(part))]).strip() for part in ("number", "name", "user")
-    )
+
+    def resolved(part: str) -> str:
+        return references.resolve(text[slice(*head.span(part))]).strip()
+
+    number, name, user = resolved("number"), resolved("name"), login.user or resolved("user")
     if not re.fullmatch("[0-9]{1,4}", number):
         raise Refusal("Its number must be a whole number from 0 to 9999.")
     if not (name and user):
@@ -117,7 +131,7 @@ def _parse_node(text: str, references: References) -> Node:
         number=int(number),
         name=name,
         user=user,
-        password=references.resolve_password(password),
+        password=references.resolve_password(password) if login.password is None else login.password,
         database=(location["database"] or "").strip() or DEFAULT_DATABASE,
         host=location["host"] or location["ipv6"],
         port=port,

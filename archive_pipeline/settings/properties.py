@@ -8,7 +8,8 @@ import os
 import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -18,6 +19,10 @@ from javaproperties import KeyValue, PropertiesElement
 from archive_pipeline.errors import Refusal
 
 MAX_FILE_BYTES = 4 * 2**20
+# These three bound the references of one value. Thirty lines that each double the next would never finish.
+MAX_CHAIN = 50
+MAX_REFERENCES = 10_000
+MAX_REFERRED_CHARACTERS = 1_000_000
 
 _NEWLINE = r"(?:\r\n|\r|\n)"
 _GAP = rf"(?:[ \t\f]|\\{_NEWLINE})*"
@@ -115,10 +120,31 @@ class Referent(NamedTuple):
     references: "References"
 
 
+@dataclass
+class _Expansion:
+    """How far the references of one value have led so far."""
+
+    references: int = 0
+    characters: int = 0
+
+    def add(self, text: str) -> str:
+        self.references += 1
+        self.characters += len(text)
+        if self.references > MAX_REFERENCES or self.characters > MAX_REFERRED_CHARACTERS:
+            raise Refusal(
+                f"Its references multiply past the limit of {MAX_REFERENCES:,} references or "
+                f"{MAX_REFERRED_CHARACTERS:,} characters. Write the value with fewer of them."
+            )
+        return text
+
+
 @dataclass(frozen=True, repr=False)
 class References:
+    """Use a new one for each value, as it counts what it has followed."""
+
     properties: Mapping[str, str]
     trail: tuple[Source, ...] = ()
+    expansion: _Expansion = field(default_factory=_Expansion)
 
     def resolve(self, text: str) -> str:
         """The text with its references replaced, and theirs too."""
@@ -141,30 +167,51 @@ class References:
                 return referent.text
             return referent.references.resolve_password(referent.text)
 
-        return _storable(REFERENCE.sub(value, text))
+        if REFERENCE.fullmatch(text) or not REFERENCE.search(text):
+            return _storable(REFERENCE.sub(value, text))
+        # What looks like a reference may be a piece of the password, which the refusal would quote.
+        with suppress(Refusal):
+            return _storable(REFERENCE.sub(value, text))
+        raise Refusal(
+            "A part of the password looks like a reference, and can't be resolved. Define it, or give the "
+            "whole password as a reference such as #[db.password]."
+        )
 
     def follow(self, reference: re.Match[str]) -> Referent:
         """Takes one step: what the reference stands for, as it is written there."""
         name = _storable((reference["secret"] or reference["variable"]).strip())
+        if len(self.trail) >= MAX_CHAIN:
+            raise Refusal(
+                f"Its references form a chain longer than the limit of {MAX_CHAIN}, from "
+                f"{self.trail[0].name} on. Refer to the value more directly."
+            )
+        variable = re.sub(r"[.-]", "_", name).upper()
         if reference["secret"]:
-            label, variable = f"#[{name}]", re.sub(r"[.-]", "_", name).upper()
+            label = f"#[{name}]"
             sources = [Source(name, False), Source(name, True), Source(variable, True)]
         else:
-            label, variable = f"${{{name}}}", name
-            sources = [Source(name, True), Source(name, False)]
+            label = f"${{{name}}}"
+            sources = [*(Source(each, True) for each in _spring_spellings(name)), Source(name, False)]
         for source in sources:
             text = os.getenv(source.name) if source.is_variable else self.properties.get(source.name)
             # Sources already followed are skipped, so `db.password=#[db.password]` reads the environment.
             if text is not None and source not in self.trail:
-                return Referent(text, source.is_variable, replace(self, trail=(*self.trail, source)))
+                further = replace(self, trail=(*self.trail, source))
+                return Referent(self.expansion.add(text), source.is_variable, further)
         if reference["default"] is not None:
-            return Referent(reference["default"], False, self)
+            return Referent(self.expansion.add(reference["default"]), False, self)
         if any(source in self.trail for source in sources):
             circle = " -> ".join([*(source.name for source in self.trail), name])
             raise Refusal(f"Its references go in a circle: {circle}. Give one of them a value.")
         raise Refusal(
             f"{label} is not set. Define the property {name} or the environment variable {variable}."
         )
+
+
+def _spring_spellings(name: str) -> list[str]:
+    """The environment variables in which Spring looks for a name, in its order."""
+    spellings = [name, name.replace(".", "_"), name.replace("-", "_"), re.sub(r"[.-]", "_", name)]
+    return [*spellings, *map(str.upper, spellings)]
 
 
 def _storable(text: str) -> str:

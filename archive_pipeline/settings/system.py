@@ -2,15 +2,19 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from archive_pipeline.errors import Refusal, nearest
-from archive_pipeline.settings.nodes import FORMAT, Node, parse_nodes
+from archive_pipeline.settings.nodes import AS_LISTED, FORMAT, Login, Node, parse_nodes
 from archive_pipeline.settings.properties import PropertiesFile, References
+
+Value = TypeVar("Value")
 
 PREFIX = "com.universe.mdm.hpe.job.archive.vistory."
 
@@ -50,6 +54,16 @@ class Key(StrEnum):
         "org.unidata.mdm.data.shards",
         "32",
         "The number of shards. Must equal the store's and the archive's.",
+    )
+    LIVE_USER = (
+        PREFIX + "data.live.user",
+        None,
+        "Our user on every live node, in place of the list's. The list's password is then never used.",
+    )
+    LIVE_PASSWORD = (
+        PREFIX + "data.live.password",
+        None,
+        "Our password on every live node, in place of the list's. It may be a reference.",
     )
     ARCHIVE_NODES = PREFIX + "data.nodes", None, "The archive's nodes, in the format of the live store's."
     TRUNCATE = (
@@ -107,6 +121,7 @@ class Key(StrEnum):
 
 
 _THREAD_LIMITS = (Key.THREADS, Key.CLUSTER_THREADS)
+_NAMES_OF_2020 = {Key.NODES: "unidata.data.nodes", Key.SHARDS: "unidata.data.shards"}
 
 
 @dataclass(frozen=True)
@@ -120,6 +135,8 @@ class Settings:
     path: Path
     live_nodes: tuple[Node, ...]
     shards: int
+    # The name under which the file has the number of shards.
+    shards_key: str
     archive_nodes: tuple[Node, ...]
     truncate: bool
     threads: int
@@ -152,7 +169,8 @@ def load_settings(path: Path, *, despite_limits: bool = False) -> Settings:
     settings = Settings(
         path=path,
         live_nodes=_live_nodes(reader),
-        shards=reader.number(Key.SHARDS, 1, MAX_SHARDS),
+        shards=reader.under_either_name(Key.SHARDS, partial(reader.number, lowest=1, highest=MAX_SHARDS)),
+        shards_key=reader.name(Key.SHARDS),
         archive_nodes=reader.nodes(Key.ARCHIVE_NODES),
         truncate=reader.boolean(Key.TRUNCATE),
         threads=reader.number(Key.THREADS, 1, MAX_THREADS),
@@ -166,7 +184,7 @@ def load_settings(path: Path, *, despite_limits: bool = False) -> Settings:
         warnings=reader.warnings(),
     )
     if reader.problems.keys() - (_THREAD_LIMITS if despite_limits else ()):
-        problems = [f"{key}: {problem}" for key, problem in reader.problems.items()]
+        problems = [f"{reader.name(key)}: {problem}" for key, problem in reader.problems.items()]
         # A mistyped key, which is only a warning, is often the cause of a problem.
         raise Refusal("\n  ".join([f"{path} can't be used:", *problems, *settings.warnings]))
     return settings
@@ -209,8 +227,31 @@ class SettingsReader:
     def __init__(self, file: PropertiesFile) -> None:
         self._entries = file.entries
         self._values = dict(self._entries)
-        self._references = References(self._values)
+        # The keys that are read under their 2020 names.
+        self._old_names = {
+            key: old
+            for key, old in _NAMES_OF_2020.items()
+            if old in self._values and not self._values.get(key)
+        }
         self.problems: dict[Key, str] = {}
+
+    def name(self, key: Key) -> str:
+        """The key as the file spells it."""
+        return self._old_names.get(key, key.value)
+
+    def has(self, key: Key) -> bool:
+        return self.name(key) in self._values
+
+    def under_either_name(self, key: Key, read: Callable[[Key], Value]) -> Value:
+        """Reads a key that has a 2020 name too. If the file has both, they must mean the same."""
+        value, old = read(key), _NAMES_OF_2020[key]
+        if key not in self.problems and key not in self._old_names and self._values.get(old):
+            self._old_names[key] = old
+            if read(key) != value:
+                self.complain(key, f"It is the 2020 name of {key}, which has another value. Remove one.")
+            if key not in self.problems:
+                del self._old_names[key]
+        return value
 
     def complain(self, key: Key, problem: str) -> None:
         """Records a key's first problem; later ones follow from it."""
@@ -245,21 +286,43 @@ class SettingsReader:
             self.complain(key, f"It is longer than PostgreSQL's {MAX_IDENTIFIER_BYTES} bytes for a name.")
         return text
 
-    def nodes(self, key: Key) -> tuple[Node, ...]:
+    def user(self, key: Key) -> str | None:
+        if not self._written(key):
+            return None
+        text = self._text(key)
+        # A user is shown in messages, and a stray backslash can pull in the next line, with its password.
+        if "=" in text or PREFIX in text or not text.isprintable() or re.fullmatch(r"([\"']).*\1", text):
+            self.complain(key, "Write the user's name alone, with no quotes, and no \\ at the line's end.")
+        elif _COMMENT.search(text):
+            self.complain(key, _NO_COMMENTS)
+        elif not text:
+            self.complain(key, "Its reference is empty. Name a user, or remove the line to use the list's.")
+        return text or "unknown"
+
+    def password(self, key: Key) -> str | None:
+        if not (written := self._written(key)):
+            return None
+        try:
+            return References(self._values).resolve_password(written)
+        except Refusal as refusal:
+            self.complain(key, str(refusal))
+            return ""
+
+    def nodes(self, key: Key, login: Login = AS_LISTED) -> tuple[Node, ...]:
         # Without its backslash, the list's next line is a property named after the node's number.
         for (name, _), (next_name, next_value) in pairwise(self._entries):
-            if name == key and re.fullmatch(r",?[0-9]+", next_name) and "@" in next_value:
+            if name == self.name(key) and re.fullmatch(r",?[0-9]+", next_name) and "@" in next_value:
                 self.complain(
                     key, "The list breaks off. End each line but its last with \\ and no space after."
                 )
         try:
-            return parse_nodes(self._written(key), self._references)
+            return parse_nodes(self._written(key), References(self._values), login)
         except Refusal as refusal:
             self.complain(key, str(refusal))
             return ()
 
     def warnings(self) -> tuple[str, ...]:
-        known = set(Key)
+        known = {*Key, *_NAMES_OF_2020.values()}
         short_names = [key.short_name for key in Key if key.startswith(PREFIX)]
         warnings = []
         for name, value in self._entries:
@@ -268,6 +331,13 @@ class SettingsReader:
                     warnings.append(
                         f"{name} is set more than once, to different values. The last one counts."
                     )
+            elif name in short_names and PREFIX + name not in self._values:
+                warnings.append(f"{name} is ignored. Write its full name, {PREFIX}{name}.")
+            elif name.lower().startswith(Key.LIVE_PASSWORD):
+                # With no separator, the password is a part of the key.
+                warnings.append(
+                    f"A line that begins like {Key.LIVE_PASSWORD} is ignored. Check its key and =."
+                )
             elif name.lower().startswith(PREFIX):
                 shown = name if name.isprintable() else ascii(name)
                 advice = nearest(name[len(PREFIX) :], short_names)
@@ -275,11 +345,11 @@ class SettingsReader:
         return tuple(dict.fromkeys(warnings))
 
     def _written(self, key: Key) -> str:
-        return self._values.get(key, key.default or "")
+        return self._values.get(self.name(key), key.default or "")
 
     def _text(self, key: Key) -> str:
         try:
-            return self._references.resolve(self._written(key)).strip()
+            return References(self._values).resolve(self._written(key)).strip()
         except Refusal as refusal:
             self.complain(key, str(refusal))
             return ""
@@ -293,7 +363,10 @@ class SettingsReader:
 
 
 def _live_nodes(reader: SettingsReader) -> tuple[Node, ...]:
-    nodes = reader.nodes(Key.NODES)
+    user, password = reader.user(Key.LIVE_USER), reader.password(Key.LIVE_PASSWORD)
+    # The list's password belongs to the list's user. With an empty one, libpq looks in .pgpass.
+    login = Login(user, password or "") if user else Login(None, password)
+    nodes = reader.under_either_name(Key.NODES, partial(reader.nodes, login=login))
     if not nodes:
         reader.complain(
             Key.NODES, f"It is required: list the live nodes as {FORMAT}, in a file saved as UTF-8."

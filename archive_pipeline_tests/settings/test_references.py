@@ -34,3 +34,24 @@ def test_a_property_may_share_its_name_with_its_source(monkeypatch):
 def test_a_circle_is_named():
     with pytest.raises(Refusal, match="a -> b -> a"):
         References({"a": "#[b]", "b": "#[a]"}).resolve("#[a]")
+
+
+def test_a_variable_is_found_as_spring_finds_it(monkeypatch):
+    references = References({"my-db.host": "property"})
+    assert references.resolve("${my-db.host:default}") == "property"
+    for spelling in ("MY_DB_HOST", "MY-DB.HOST", "my_db_host", "my-db_host", "my-db.host"):
+        monkeypatch.setenv(spelling, spelling)
+        assert references.resolve("${my-db.host:default}") == spelling
+    with pytest.raises(Refusal, match="variable NO_SUCH_HOST"):
+        references.resolve("${no.such.host}")
+
+
+def test_a_chain_may_reach_the_limit():
+    chain = {f"p{n}": f"${{p{n + 1}}}" for n in range(49)} | {"p49": "end"}
+    assert References(chain).resolve("${p0}") == "end"
+
+
+def test_a_piece_of_a_password_is_not_quoted_as_a_reference():
+    with pytest.raises(Refusal, match="looks like a reference") as caught:
+        References({}).resolve_password("my${s3cret}word")
+    assert "s3cret" not in f"{caught.value} {caught.value.__context__}"

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from archive_pipeline.errors import Refusal
+from archive_pipeline.settings.editing import change_settings
 from archive_pipeline.settings.system import (
     PREFIX,
     Key,
@@ -80,6 +81,17 @@ def test_every_key_is_read_however_the_file_was_saved(properties, bom, newline):
         (f"{Key.ARCHIVE_NODES}=0:a:u@s3cret:a,\\ \n1:b:u@s3cret:b", "breaks off"),
         (f"{Key.ARCHIVE_NODES}=0:a:u@s3cret:a,\\\n#1:b:u@s3cret:b", "Entry 2"),
         ("pw=\\us3cret", "line 2"),
+        (f"{Key.LIVE_USER}=me\\\n{Key.LIVE_PASSWORD}=s3cret", "user's name alone"),
+        (f'{Key.LIVE_USER}="me"', "no quotes"),
+        (f"{Key.LIVE_USER}=me # ours", "line of its own"),
+        (f"{Key.LIVE_USER}=${{NO_SUCH:}}", "reference is empty"),
+        (f"{Key.LIVE_PASSWORD}=#[no.such]", "live.password: .* not set"),
+        (f"{Key.LIVE_PASSWORD}=a${{s3cret}}", "looks like a reference"),
+        ("unidata.data.nodes=0:node0:postgres@s3cret:db-b", f"2020 name of {Key.NODES}, which has another"),
+        ("unidata.data.nodes=0:node0:postgres@s3cret2:db-a", "2020 name"),
+        (f"unidata.data.shards=8\n{Key.SHARDS}=32", f"2020 name of {Key.SHARDS}"),
+        ("unidata.data.shards=0", " unidata.data.shards: It must be"),
+        (f"{Key.NODES}=\nunidata.data.nodes=0:a:u@s3cret:a,\n1:b:u@s3cret:b", "breaks off"),
     ],
 )
 def test_a_bad_value_is_refused_by_cause(properties, line, cause):
@@ -134,3 +146,75 @@ def test_the_ui_sees_no_password(properties):
         "data.threads": "1",
         "data.threads.cluster": "1",
     }
+
+
+@pytest.mark.parametrize(
+    ("user", "password", "expected"),
+    [
+        ("", "", ("postgres", "s3cret")),
+        ("me", "a:b@c,d #e", ("me", "a:b@c,d #e")),
+        ("${our.user}", "#[our.password]", ("me@azure", "${odd}")),
+        ("me", "", ("me", "")),
+        ("postgres", "", ("postgres", "")),
+        ("me", "${NO_SUCH:}", ("me", "")),
+        ("", "mine", ("postgres", "mine")),
+    ],
+)
+def test_our_login_replaces_the_platforms_on_live_nodes(properties, monkeypatch, user, password, expected):
+    monkeypatch.setenv("OUR_USER", "me@azure")
+    monkeypatch.setenv("OUR_PASSWORD", "${odd}")
+    path = properties(
+        f"{Key.NODES}=0:a:postgres@s3cret:a,1:b:postgres@s3cret:b",
+        f"{Key.ARCHIVE_NODES}=0:old:keeper@kept:c",
+        f"{Key.LIVE_USER}={user}",
+        f"{Key.LIVE_PASSWORD}={password}",
+    )
+    settings = load_settings(path)
+    assert [(node.user, node.password) for node in settings.live_nodes] == [expected] * 2
+    assert [(node.user, node.password) for node in settings.archive_nodes] == [("keeper", "kept")]
+
+
+def test_the_platforms_login_need_not_resolve_where_we_have_our_own(properties):
+    nodes = f"{Key.NODES}=0:a:${{their.user}}@#[their.password]:a"
+    assert str(*load_settings(properties(nodes, f"{Key.LIVE_USER}=me")).live_nodes) == "a (me@a:5432/unidata)"
+    with pytest.raises(Refusal, match="THEIR_USER"):
+        load_settings(properties(nodes))
+
+
+def test_a_login_that_is_not_read_warns_without_its_password(properties):
+    short, glued = load_settings(properties("data.live.user=me", f"{Key.LIVE_PASSWORD}s3cret")).warnings
+    assert f"full name, {Key.LIVE_USER}" in short
+    assert "is ignored" in glued and "s3cret" not in glued
+
+
+def test_a_file_of_2020_is_read_and_edited(tmp_path):
+    path = tmp_path / "backend.properties"
+    path.write_text("unidata.data.nodes=0:node0:postgres@s3cret:db-a\nunidata.data.shards=8\n")
+    change_settings(path, threads=2)
+    settings = load_settings(path)
+    assert (settings.live_nodes[0].host, settings.shards, settings.threads) == ("db-a", 8, 2)
+    assert (settings.shards_key, settings.warnings) == ("unidata.data.shards", ())
+
+
+def test_both_names_may_spell_one_value_differently(properties):
+    old = ["unidata.data.nodes=0:node0:postgres@#[pw]:db-a", "pw=s3cret", "unidata.data.shards=${NO_SUCH:8}"]
+    assert load_settings(properties(*old, f"{Key.SHARDS}=8")) == load_settings(properties(f"{Key.SHARDS}=8"))
+
+
+@pytest.mark.parametrize("key", [Key.NODES, Key.LIVE_USER, Key.THREADS])
+@pytest.mark.parametrize(
+    ("lines", "link", "end", "limit"),
+    [
+        (40, "${@}${@}", "", "limit of 10,000 references"),
+        (40, "#[@],#[@]", "", "limit of 10,000 references"),
+        (10, "${@},${@}", "," * 5000, "1,000,000 characters"),
+        (600, "${@}", "1", "limit of 50"),
+        (600, "${NO_SUCH:${@}}", "1", "limit of 50"),
+    ],
+    ids=["doubling", "doubling list", "long", "chain", "chain of defaults"],
+)
+def test_references_without_end_are_refused_with_the_limit(properties, key, lines, link, end, limit):
+    chain = [f"p{n}={link.replace('@', f'p{n + 1}')}" for n in range(lines)]
+    value = "0:a:u@p:${p0}" if key is Key.NODES and "," not in link else "${p0}"
+    with pytest.raises(Refusal, match=limit):
+        load_settings(properties(f"{key}={value}", *chain, f"p{lines}={end}"))
