@@ -3,6 +3,16 @@
 -- name: shard_count
 SELECT shards_number FROM {}
 
+-- name: partition_count
+-- One more than the highest shard that has a partition here. A foreign one counts, as it shows that the
+-- shard exists.
+SELECT coalesce(max(substring(pg_get_expr(part.relpartbound, 0) FROM '^FOR VALUES IN \(''?(\d+)''?\)$')::int) + 1, 0)
+FROM pg_class parent
+JOIN pg_namespace parent_schema ON parent_schema.oid = parent.relnamespace
+JOIN pg_inherits i ON i.inhparent = parent.oid
+JOIN pg_class part ON part.oid = i.inhrelid
+WHERE parent_schema.nspname = $1 AND parent.relname = $2
+
 -- name: schemas_with
 SELECT n.nspname::text
 FROM pg_class c

@@ -126,14 +126,31 @@ def _check_shard_count(databases: Sequence[Database], settings: Settings) -> Non
                 query = _SQL["shard_count"].format(_CLUSTER_INFO.identifier)
                 counts.update(count for (count,) in transaction.rows(query))
     if not counts:
-        raise Refusal(
-            f"{databases[0].node} is not a Universe MDM store: {_CLUSTER_INFO} is missing or empty.\n"
-            f"{NOTHING_CHANGED} Check the database name in {Key.NODES}."
-        )
+        _check_partition_count(databases, settings)
     for count in counts - {settings.shards}:
         raise Refusal(
-            f"The store has {count} shards ({_CLUSTER_INFO}), but {Key.SHARDS} is {settings.shards}.\n"
-            f"{NOTHING_CHANGED} Set it to {count} in {settings.path.name}."
+            f"The store has {count} shards ({_CLUSTER_INFO}), but {settings.shards_key} is "
+            f"{settings.shards}.\n{NOTHING_CHANGED} Set it to {count} in {settings.path.name}."
+        )
+
+
+def _check_partition_count(databases: Sequence[Database], settings: Settings) -> None:
+    """For a platform that keeps cluster_info in a database which is not a node."""
+    count = 0
+    for database in databases:
+        with database.reading() as transaction:
+            count = max(count, transaction.value(_SQL["partition_count"], DATA_SCHEMA, Kind.RECORD.vistory))
+    if not count:
+        raise Refusal(
+            f"{databases[0].node} is not a Universe MDM store: it has neither {_CLUSTER_INFO} nor partitions "
+            f"of {Kind.RECORD.vistory}.\n{NOTHING_CHANGED} Check the database name in {Key.NODES}."
+        )
+    if count != settings.shards:
+        doubt = "If the list has every live node, set" if count < settings.shards else "Set"
+        raise Refusal(
+            f"The store has {count} shards (by the partitions of {Kind.RECORD.vistory}), but "
+            f"{settings.shards_key} is {settings.shards}.\n"
+            f"{NOTHING_CHANGED} {doubt} it to {count} in {settings.path.name}."
         )
 
 
