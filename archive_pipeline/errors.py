@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 NOTHING_CHANGED = "Nothing was changed."
+OUTPUT_LOST = "Stopped, because the command lost its terminal or could not write its output."
 
 
 class ArchivePipelineError(Exception):

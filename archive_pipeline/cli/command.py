@@ -1,4 +1,4 @@
-"""What surrounds every command: the session, Ctrl-C, and errors as messages with an exit status."""
+"""What surrounds every command: the session, signals, and errors as messages with an exit status."""
 
 import signal
 from collections.abc import Iterator
@@ -8,13 +8,13 @@ from types import FrameType
 
 import typer
 
+from archive_pipeline.cli import streams
 from archive_pipeline.cli.output import Output
 from archive_pipeline.engine.session import INTERRUPTED, Session, outcome_of
-from archive_pipeline.errors import ArchivePipelineError, Refusal
+from archive_pipeline.errors import NOTHING_CHANGED, OUTPUT_LOST, ArchivePipelineError, Refusal
 from archive_pipeline.settings.system import properties_path
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_KILLED_BY_SIGNAL = 128
+_STOP_REASONS = {signal.SIGINT: INTERRUPTED, signal.SIGTERM: INTERRUPTED, signal.SIGHUP: OUTPUT_LOST}
 
 
 @contextmanager
@@ -26,14 +26,15 @@ def reporting(as_json: bool) -> Iterator[Output]:
         output.complain(str(error))
         status = "REFUSED" if isinstance(error, Refusal) else outcome_of(error)[0]
         output.document({"status": status, "message": str(error)})
-        raise typer.Exit(error.exit_status) from None
+        exit_status = streams.exit_status() if str(error) == OUTPUT_LOST else 0
+        raise typer.Exit(exit_status or error.exit_status) from None
 
 
 @contextmanager
 def command(
     properties: Path | None, as_json: bool, *, despite_limits: bool = False
 ) -> Iterator[tuple[Session, Output]]:
-    """Ctrl-C and SIGTERM request the session's stop, so the work ends cleanly and is still reported.
+    """A signal or lost output requests the session's stop, so the work ends cleanly and is still reported.
 
     `despite_limits` is for a command that must work while an invalid thread limit pauses the others.
     """
@@ -42,17 +43,25 @@ def command(
         with (
             reporting(as_json) as output,
             Session(properties_path(properties), despite_limits=despite_limits) as session,
+            streams.on_loss(lambda: session.stop.request(OUTPUT_LOST)),
         ):
+            if streams.is_stdout_lost():
+                raise Refusal(f"The result could not be shown. {NOTHING_CHANGED} Redirect it to a file.")
 
             def request_stop(number: int, _: FrameType | None) -> None:
                 received.append(number)
-                session.stop.request(INTERRUPTED)
+                session.stop.request(_STOP_REASONS[signal.Signals(number)])
 
-            for number in _SIGNALS:
-                signal.signal(number, request_stop)
+            for number in _STOP_REASONS:
+                # Under nohup a hangup is no reason to stop.
+                if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+                    signal.signal(number, request_stop)
             yield session, output
     except typer.Exit:
         if not received:
             raise
     if received:
-        raise typer.Exit(_KILLED_BY_SIGNAL + received[0])
+        raise typer.Exit(streams.KILLED_BY_SIGNAL + received[0])
+    if session.stop.reason == INTERRUPTED:
+        # Terminate in Dagster's UI sends this process no signal, but has the meaning of one.
+        raise typer.Exit(streams.KILLED_BY_SIGNAL + signal.SIGTERM)

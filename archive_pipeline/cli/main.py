@@ -1,7 +1,6 @@
 """The `archive-pipeline` command."""
 
 import gc
-import io
 import re
 import sys
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
+from archive_pipeline.cli import streams
 from archive_pipeline.cli.commands import archiving, demo, deployment, inspecting, revisions
 from archive_pipeline.cli.commands import archiving as forecast
 from archive_pipeline.cli.commands import archiving as run
@@ -97,13 +97,16 @@ def _options(
 
 
 def main() -> None:
-    # A locale such as KOI8-R lacks some of our characters, and another some of the users'.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    streams.guard()
     # Dagster's import makes a great many objects that never die. By default the collector walks them
     # again and again, and once more at exit.
     gc.set_threshold(200_000)
+    status: int | str | None = 0
     try:
         app()
+    except SystemExit as ending:
+        status = ending.code
     finally:
+        streams.finish()
         gc.freeze()
+    sys.exit(status or streams.exit_status())

@@ -10,6 +10,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from archive_pipeline.cli import streams
 from archive_pipeline.cli.table import fitted
 from archive_pipeline.engine.observer import LoggingObserver, Observer
 from archive_pipeline.engine.report import Report
@@ -60,6 +61,9 @@ class Output:
         self.notes(notes)
         (self.complain if failed else self.say)(headline)
         self.document(document)
+        if streams.is_stdout_lost() and not (failed or self._as_json):
+            # It may be the only word of what was done, such as a purge's receipt.
+            _print(self._errors, headline, None)
         if failed:
             raise typer.Exit(1)
 

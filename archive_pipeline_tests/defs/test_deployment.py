@@ -158,7 +158,7 @@ def test_terminate_ends_the_query_and_a_wait_for_a_slot_also_of_the_command_line
             web.wait_for(run_id, DagsterRunStatus.CANCELED)
 
         assert [each["status"] for each in journal(store)[1:]] == ["STOPPED", "STOPPED"]
-        assert "STOPPED" in command.finish().stdout
+        assert "STOPPED" in command.finish(expect=143).stdout
         wait_until(lambda: not naps(store))
         store.assert_conserved(original)
 

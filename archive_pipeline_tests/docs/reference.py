@@ -43,7 +43,8 @@ else `./backend.properties`; `demo` and `init` read none.
 | 0 | done, or stopped by its window. The report notes what was skipped |
 | 1 | failed, or found a fault |
 | 2 | refused, with nothing changed |
-| 130, 143 | stopped cleanly by Ctrl-C or SIGTERM |
+| 129, 130, 143 | stopped cleanly by SIGHUP, by Ctrl-C, or by SIGTERM or Terminate in Dagster's UI |
+| 141 | the reader of its output [went away](recovery.md#a-lost-terminal-or-log) |
 
 `run` and `restore` report `operation_id`, `mode`, `status`, `message`, `notes`, `totals`, and `partitions` by
 `kind`, `scope` and `shard`. The counts are `etalons` and `revisions` examined; `moved`, and its `bytes`; and
