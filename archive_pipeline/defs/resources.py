@@ -17,7 +17,7 @@ from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.observer import LoggingObserver, Observer
 from archive_pipeline.engine.report import Report, TextTable
 from archive_pipeline.engine.session import INTERRUPTED, Session, this_user
-from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.errors import OUTPUT_LOST, ArchivePipelineError
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.run.plan import ArchivePlan
 from archive_pipeline.operations.run.runner import PassRunner
@@ -175,8 +175,8 @@ class CommandInstallation(Installation):
     def _after_step(self, context: dg.OpExecutionContext, error: ArchivePipelineError | None) -> None:
         if error is not None:
             self.on_outcome(error)
-        # The command handles Ctrl-C and SIGTERM itself, by stopping its session.
-        if self.own_session.stop.reason == INTERRUPTED:
+        # The command handles signals and lost output itself, by stopping its session.
+        if self.own_session.stop.reason in (INTERRUPTED, OUTPUT_LOST):
             self._terminate()
         run = context.instance.get_run_by_id(context.run.run_id) if self._terminated else None
         if run and run.status is dg.DagsterRunStatus.STARTED:
