@@ -3,15 +3,17 @@
 # Celery and dagster-celery have no annotations.
 # mypy: disable-error-code="no-untyped-call, import-untyped, misc"
 
-from functools import partial
 from typing import Any
 
+import dagster as dg
 from celery import Task
+from celery.exceptions import Ignore
 from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_task
 
 from archive_pipeline.defs import internals
-from archive_pipeline.defs.celery_executor import SETTINGS, broker_url
+from archive_pipeline.defs.celery_broker import WORKER_SETTINGS, broker_url
+from archive_pipeline.defs.celery_steps import ANY_WORKER, step_name
 from archive_pipeline.engine.heartbeat import heartbeat
 
 
@@ -19,12 +21,23 @@ class _BeatingTask(Task):
     """A step has a heartbeat of its own, as the journal's row stays alive while any other process beats."""
 
     def __call__(self, **arguments: Any) -> Any:
-        with (
-            internals.instance_of_step(arguments["execute_step_args_packed"]) as instance,
-            heartbeat(partial(internals.write_sign_of_life, instance, self.request.id)),
-        ):
-            return self.run(**arguments)
+        step = arguments["execute_step_args_packed"]
+        run_id, step_key = internals.run_and_key_of_step(step)
+        name = step_name(run_id, step_key)
+        with internals.instance_of_step(step) as instance:
+            run = instance.get_run_by_id(run_id)
+            is_wanted = run is not None and run.status is dg.DagsterRunStatus.STARTED
+            # A Redis that restarts from an older snapshot hands out again the steps that have begun since.
+            if not is_wanted or internals.last_sign_of_life(instance, name):
+                raise Ignore
+
+            def beat() -> None:
+                for each in (name, ANY_WORKER):
+                    internals.write_sign_of_life(instance, each)
+
+            with heartbeat(beat):
+                return self.run(**arguments)
 
 
-app = make_app({"broker": broker_url(), "backend": broker_url(), "config_source": SETTINGS})
+app = make_app({"broker": broker_url(), "backend": broker_url(), "config_source": WORKER_SETTINGS})
 create_task(app, base=_BeatingTask)

@@ -64,7 +64,8 @@ def _executor_and_resources() -> dg.Definitions:
         resources = {"installation": Installation(), "io_manager": dg.mem_io_manager}
         return dg.Definitions(executor=dg.in_process_executor, resources=resources)
     try:
-        from archive_pipeline.defs.celery_executor import RedisOutputs, broker_url, celery_executor
+        from archive_pipeline.defs.celery_broker import broker_url
+        from archive_pipeline.defs.celery_executor import RedisOutputs, celery_executor
     except ModuleNotFoundError as error:
         raise Refusal(
             f"{CELERY_VARIABLE} is set, but {error.name} is not installed. Install archive-pipeline[celery]."

@@ -1,6 +1,6 @@
 """All that we use of Dagster beyond its public API. Check it before raising the bound on Dagster's version.
 
-The internals of dagster-celery, which is optional, are in celery_executor.py and celery_worker.py.
+The internals of dagster-celery, which is optional, are in the files celery_*.py.
 """
 
 import logging
@@ -36,8 +36,14 @@ def instance_of_step(packed_step: dict[str, Any]) -> dg.DagsterInstance:
     return dg.DagsterInstance.from_ref(reference)
 
 
+def run_and_key_of_step(packed_step: dict[str, Any]) -> tuple[str, str]:
+    step = unpack_value(packed_step, as_type=ExecuteStepArgs)
+    (key,) = step.step_keys_to_execute or ()
+    return step.run_id, key
+
+
 def write_sign_of_life(instance: dg.DagsterInstance, name: str) -> None:
-    """Stores the time under `name`, which is the id of a run or of a Celery task."""
+    """Stores the time under `name`, which is the id of a run, or names a step on Celery."""
     # A run tag would not do: writing one rewrites the whole run, and could undo a change of its status.
     instance.daemon_cursor_storage.set_cursor_values({_sign_key(name): str(time.time())})
 
@@ -133,9 +139,12 @@ def output_metadata(instance: dg.DagsterInstance, run_id: str, key: str) -> list
 
 
 def failure_message(run_failure: dg.DagsterEvent) -> str | None:
-    """The description of the `Failure` that failed the run's first step, or else Dagster's own message."""
+    """What failed the run's first step, or the executor, in our words. Or else Dagster's own message."""
     # The event has no data if the run was failed from outside, as a killed run is.
-    step = run_failure.job_failure_data.first_step_failure_event if run_failure.event_specific_data else None
+    data = run_failure.job_failure_data if run_failure.event_specific_data else None
+    step = data.first_step_failure_event if data else None
+    if data and data.error and data.error.message.startswith("archive_pipeline.errors."):
+        return data.error.message.partition(": ")[2].strip()
     raised = step.step_failure_data.user_failure_data if step else None
     return (raised and raised.description) or run_failure.message
 

@@ -1,4 +1,4 @@
-"""The same job on two Celery workers, with a real Redis, webserver and daemon."""
+"""The same job on two Celery workers, with a real Redis behind TLS, webserver and daemon."""
 
 import os
 import signal
@@ -6,23 +6,23 @@ import sys
 
 import pytest
 from dagster import DagsterEventType, DagsterRunStatus
-from redis import Redis, RedisError
 
-from archive_pipeline.defs.celery_executor import QUEUE, WORKER_DIED
+from archive_pipeline.defs.celery_broker import QUEUE
+from archive_pipeline.defs.celery_steps import REDIS_EMPTIED, STEP_LOST, WORKER_DIED
 from archive_pipeline.defs.names import CELERY_VARIABLE
-from archive_pipeline.demo.sandbox import LOOPBACK, ProcessGroups, free_port
 from archive_pipeline.demo.ui import our_instance_settings
+from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline_tests.defs.runs import materialized
 from archive_pipeline_tests.defs.traffic import ONE_AT_A_TIME, naps, running, slow_down
 from archive_pipeline_tests.defs.web import PATIENCE, QUICK_QUEUE, serving
 from archive_pipeline_tests.support.commands import clean_environment
 from archive_pipeline_tests.support.engine import EAGER, archive, journal
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
+from archive_pipeline_tests.support.redis import PASSWORD, RedisServer
 from archive_pipeline_tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.system_programs, pytest.mark.xdist_group("celery")]
 
-PASSWORD = "the-brokers-passw0rd"
 WORKERS = ("first", "second")
 TWO_THREADS = {"data.threads": 2, "data.threads.cluster": 2}
 STOPPED = TWO_THREADS | {"data.threads": 0}
@@ -30,26 +30,14 @@ STOPPED = TWO_THREADS | {"data.threads": 0}
 
 @pytest.fixture(scope="module")
 def broker():
-    port = free_port()
-    url = f"redis://:{PASSWORD}@{LOOPBACK}:{port}/0"
-    options = ["--bind", LOOPBACK, "--port", str(port), "--requirepass", PASSWORD, "--save", ""]
-
-    def answers():
-        processes.check()
-        try:
-            return Redis.from_url(url).ping()
-        except RedisError:
-            return False
-
-    with ProcessGroups() as processes:
-        processes.spawn("redis", ["redis-server", *options], clean_environment())
-        wait_until(answers)
-        yield url
+    with RedisServer() as broker:
+        yield broker
 
 
 @pytest.fixture(scope="module")
 def web(server, broker, tmp_path_factory):
-    settings, environment = our_instance_settings() | QUICK_QUEUE, {CELERY_VARIABLE: broker}
+    settings = our_instance_settings() | QUICK_QUEUE
+    environment = {CELERY_VARIABLE: f"{broker.tls_url}?ssl_ca_certs={broker.certificate}"}
     with serving(
         tmp_path_factory.mktemp("celery"), server, settings=settings, environment=environment
     ) as web:
@@ -125,14 +113,94 @@ def test_a_limit_of_0_makes_the_steps_that_join_say_so_and_wait(web, store):
 
         def says_so():
             assert not web.instance.get_run_by_id(run_id).is_finished
-            said = [entry.message for entry in web.instance.all_logs(run_id)]
-            return any(each.startswith("Waiting: ") and "data.threads is not valid" in each for each in said)
+            lines = said(web, run_id).splitlines()
+            return any(each.startswith("Waiting: ") and "data.threads is not valid" in each for each in lines)
 
         wait_until(says_so, **PATIENCE)
         assert not store.archived_rows()
         store.configure(extra=TWO_THREADS)
         web.wait_for(run_id)
         assert journal(store)[-1]["moved"] == len(store.archived_rows()) > 0
+
+
+def said(web, run_id):
+    return "\n".join(entry.message for entry in web.instance.all_logs(run_id))
+
+
+def hold_up(web, store):
+    """A run of which two passes wait in the queue and two for a slot, and a function that frees the slots."""
+    archive(store, keep_single_period=1000, keep_multi_period=1000)
+    holder = store.connect()
+    holder.execute("SELECT pg_advisory_lock(%s::int, n) FROM generate_series(0, 2) n", [CLUSTER_LOCK_CLASS])
+    run_id = web.launch("archive_revisions", ONE_AT_A_TIME | {"etalon_block_size": 100})
+
+    def is_held_up():
+        assert not web.instance.get_run_by_id(run_id).is_finished, said(web, run_id)
+        return said(web, run_id).count("no slot is free") >= 2
+
+    wait_until(is_held_up, **PATIENCE)
+    return run_id, holder.close
+
+
+def assert_failed(web, store, run_id, cause):
+    web.wait_for(run_id, DagsterRunStatus.FAILURE)
+    assert journal(store)[-1]["status"] == "FAILED"
+    assert cause in journal(store)[-1]["exit_message"]
+
+
+def test_a_redis_that_restarts_empty_fails_the_run_and_the_next_one_completes(web, store, broker):
+    with web.use(store, extra=TWO_THREADS):
+        original = store.snapshot()
+        run_id, go_on = hold_up(web, store)
+        broker.kill()
+        broker.start()
+        assert_failed(web, store, run_id, REDIS_EMPTIED)
+        go_on()
+
+        web.wait_for(web.launch("archive_revisions", ONE_AT_A_TIME))
+        assert [each["status"] for each in journal(store)[1:]] == ["FAILED", "COMPLETED"]
+        store.assert_conserved(original)
+    assert PASSWORD.encode() not in web.everything_stored()
+
+
+def test_a_redis_that_restarts_with_its_data_lets_the_run_go_on_and_no_step_runs_twice(web, store, broker):
+    with web.use(store, extra=TWO_THREADS):
+        run_id, go_on = hold_up(web, store)
+        for key in broker.client.keys(f"{QUEUE}\x06*"):
+            # An older snapshot would also hand out steps again.
+            broker.client.lpush(key, *broker.client.lrange(key, 0, -1))
+        broker.client.save()
+        broker.kill()
+        go_on()
+        # The two running passes end while Redis is away.
+        wait_until(lambda: journal(store)[-1]["passes_done"] == 2, **PATIENCE)
+        wait_until(lambda: "Waiting for Redis" in said(web, run_id), **PATIENCE)
+        broker.start()
+
+        web.wait_for(run_id)
+        begun = [entry.step_key for entry in web.instance.all_logs(run_id, DagsterEventType.STEP_START)]
+        assert len(begun) == len(set(begun)) == 6
+        assert journal(store)[-1]["moved"] == len(store.archived_rows()) > 0
+
+
+@pytest.mark.slow
+def test_a_step_that_vanishes_from_the_queue_fails_the_run(web, store, broker):
+    with web.use(store, extra=TWO_THREADS):
+        run_id, _ = hold_up(web, store)
+        (key,) = broker.client.keys(f"{QUEUE}\x06*")
+        assert broker.client.lpop(key)
+        assert_failed(web, store, run_id, STEP_LOST)
+
+
+def test_terminate_needs_no_redis(web, store, broker, cleanup):
+    with web.use(store, extra=TWO_THREADS):
+        run_id, _ = hold_up(web, store)
+        broker.kill()
+        cleanup.callback(broker.start)
+        wait_until(lambda: "Waiting for Redis" in said(web, run_id), **PATIENCE)
+        web.terminate(run_id)
+        web.wait_for(run_id, DagsterRunStatus.CANCELED)
+        assert journal(store)[-1]["status"] == "STOPPED"
 
 
 def test_the_heartbeat_goes_on_with_no_worker_and_their_death_fails_the_run(web, store):
