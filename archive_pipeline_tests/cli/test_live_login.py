@@ -1,7 +1,10 @@
+import pytest
+
 from archive_pipeline.settings.system import Key
 from archive_pipeline_tests.support.engine import journal
 
 
+@pytest.mark.slow
 def test_we_log_in_as_ourselves_and_never_with_the_platforms_password(store, tmp_path):
     node = store.nodes[0]
     place = f"{node.name}@{node.host}:{node.port}"

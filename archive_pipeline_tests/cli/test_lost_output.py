@@ -68,6 +68,7 @@ def test_a_run_that_loses_its_log_stops_and_says_why(store, start, fault, tmp_pa
         assert instance.get_runs()[0].status is DagsterRunStatus.CANCELED
 
 
+@pytest.mark.slow
 def test_a_loss_that_only_dagsters_logging_meets_counts_too(store, start, tmp_path):
     """Dagster warns of a DAGSTER_HOME that has no dagster.yaml."""
     process = start(*RUN, "--json", stderr="pipe", env={"DAGSTER_HOME": tmp_path})

@@ -8,7 +8,7 @@ import pytest
 from dagster import DagsterEventType, DagsterRunStatus
 
 from archive_pipeline.defs.celery_broker import QUEUE
-from archive_pipeline.defs.celery_steps import REDIS_EMPTIED, STEP_LOST, WORKER_DIED
+from archive_pipeline.defs.celery_steps import REDIS_EMPTIED, WORKER_DIED
 from archive_pipeline.defs.names import CELERY_VARIABLE
 from archive_pipeline.demo.ui import our_instance_settings
 from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
@@ -142,19 +142,14 @@ def hold_up(web, store):
     return run_id, holder.close
 
 
-def assert_failed(web, store, run_id, cause):
-    web.wait_for(run_id, DagsterRunStatus.FAILURE)
-    assert journal(store)[-1]["status"] == "FAILED"
-    assert cause in journal(store)[-1]["exit_message"]
-
-
 def test_a_redis_that_restarts_empty_fails_the_run_and_the_next_one_completes(web, store, broker):
     with web.use(store, extra=TWO_THREADS):
         original = store.snapshot()
         run_id, go_on = hold_up(web, store)
         broker.kill()
         broker.start()
-        assert_failed(web, store, run_id, REDIS_EMPTIED)
+        web.wait_for(run_id, DagsterRunStatus.FAILURE)
+        assert journal(store)[-1]["exit_message"] == REDIS_EMPTIED
         go_on()
 
         web.wait_for(web.launch("archive_revisions", ONE_AT_A_TIME))
@@ -181,15 +176,6 @@ def test_a_redis_that_restarts_with_its_data_lets_the_run_go_on_and_no_step_runs
         begun = [entry.step_key for entry in web.instance.all_logs(run_id, DagsterEventType.STEP_START)]
         assert len(begun) == len(set(begun)) == 6
         assert journal(store)[-1]["moved"] == len(store.archived_rows()) > 0
-
-
-@pytest.mark.slow
-def test_a_step_that_vanishes_from_the_queue_fails_the_run(web, store, broker):
-    with web.use(store, extra=TWO_THREADS):
-        run_id, _ = hold_up(web, store)
-        (key,) = broker.client.keys(f"{QUEUE}\x06*")
-        assert broker.client.lpop(key)
-        assert_failed(web, store, run_id, STEP_LOST)
 
 
 def test_terminate_needs_no_redis(web, store, broker, cleanup):

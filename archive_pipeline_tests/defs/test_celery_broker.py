@@ -9,7 +9,7 @@ import dagster as dg
 import pytest
 
 from archive_pipeline.defs import celery_broker, celery_steps
-from archive_pipeline.defs.celery_broker import broker_url, waiting_messages
+from archive_pipeline.defs.celery_broker import QUEUE, broker_url, waiting_messages
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.internals import failure_message
 from archive_pipeline.defs.names import CELERY_VARIABLE
@@ -102,3 +102,13 @@ def test_a_run_whose_redis_stays_away_fails_and_the_next_is_refused(broker, inst
     threading.Thread(target=lambda: wait_until(waiting_messages) and broker.kill(), daemon=True).start()
     assert "Redis has been unusable" in cause_of_failure(instance)
     assert f"Can't use the Redis in {CELERY_VARIABLE}" in cause_of_failure(instance)
+
+
+@pytest.mark.system_programs
+def test_a_step_that_vanishes_from_the_queue_fails_the_run(broker, instance, monkeypatch):
+    def lose_it():
+        broker.client.delete(*wait_until(lambda: broker.client.keys(f"{QUEUE}\x06*")))
+
+    monkeypatch.setattr(celery_steps, "ABANDONED_AFTER_SECONDS", 1)
+    threading.Thread(target=lose_it, daemon=True).start()
+    assert cause_of_failure(instance) == celery_steps.STEP_LOST
