@@ -417,10 +417,7 @@ WHERE NOT EXISTS (
     WHERE i.indrelid = wanted.part AND i.indisvalid AND a.attname = wanted.column_name
 )
 
--- ==== archive_record.py
-
--- name: comment
-SELECT obj_description(oid, 'pg_namespace') FROM pg_namespace WHERE nspname = $1
+-- ==== schema_comment.py
 
 -- name: owner
 -- We never advise membership of a superuser's role.

@@ -1,0 +1,55 @@
+"""Our lines in the comment on our schema, on live node 0. Each kind of line has its own prefix.
+
+They are not in a table, because a publication of all tables would carry that to subscribers that lack it.
+Any user may read a comment, on a standby too.
+"""
+
+from psycopg import sql
+
+from archive_pipeline.postgres.catalog import create_schema, creation_problems
+from archive_pipeline.postgres.locks import lock_class
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.holds import HOLDS
+
+SCHEMA = HOLDS.schema
+_SQL = statements_beside(__file__)
+# The name is a literal, because a bind parameter would pin the snapshot of a slot's transaction.
+COMMENT = sql.SQL(
+    "(SELECT obj_description(oid, 'pg_namespace') FROM pg_namespace WHERE nspname = {})"
+).format(SCHEMA)
+
+
+def read_comment(home: Transaction) -> str | None:
+    comment: str | None = home.value(sql.SQL("SELECT {}").format(COMMENT))
+    return comment
+
+
+def line_of(comment: str | None, prefix: str) -> str | None:
+    lines = (comment or "").splitlines()
+    return next((line.removeprefix(prefix) for line in lines if line.startswith(prefix)), None)
+
+
+def lock_comment(home: Transaction) -> None:
+    """Writers take turns, since each of them rewrites the whole comment."""
+    home.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("holds"))
+
+
+def write_line(home: Transaction, prefix: str, text: str | None) -> None:
+    """Call it under `lock_comment`. None removes the line. All other lines stay, a DBA's too."""
+    create_schema(home, SCHEMA)
+    others = [line for line in (read_comment(home) or "").splitlines() if not line.startswith(prefix)]
+    comment = "\n".join(others + ([prefix + text] if text else []))
+    home.execute(sql.SQL("COMMENT ON SCHEMA {} IS {}").format(sql.Identifier(SCHEMA), comment))
+
+
+def commenting_problems(home: Transaction, what: str) -> list[str]:
+    owners = home.rows(_SQL["owner"], SCHEMA)
+    if not owners:
+        return creation_problems(home, SCHEMA)
+    return [
+        f"{home.node} must record {what} in the comment on the schema {SCHEMA}, and only "
+        f"its owner or a member of that role may. As a superuser, run:\n  {remedy}"
+        for may_comment, remedy in owners
+        if not may_comment
+    ]
