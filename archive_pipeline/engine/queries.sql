@@ -56,7 +56,8 @@ SELECT CASE WHEN EXISTS (SELECT FROM generate_series(0, {host_limit} - 1) AS n
                          WHERE pg_try_advisory_xact_lock({host}, n))
             THEN EXISTS (SELECT FROM generate_series(0, {cluster_limit} - 1) AS n
                          WHERE pg_try_advisory_xact_lock({cluster}, n))
-       END
+       END;
+SAVEPOINT slot
 
 -- name: gather
 -- Slots that were got are kept. The first lock stops two compactions from each keeping some.

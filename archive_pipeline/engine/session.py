@@ -14,11 +14,13 @@ from typing import Self, TypeVar
 from uuid import uuid4
 
 from archive_pipeline.archive.archive import Archive
+from archive_pipeline.engine.deadline import Deadline
 from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.identity import Identity
 from archive_pipeline.engine.standbys import Standbys
 from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal
 from archive_pipeline.journal.executions import Launch, Mode, Status
+from archive_pipeline.postgres.clock import Clock
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, Transient, before_any_write, retry
 from archive_pipeline.postgres.stop import Stop, Stopped
@@ -46,6 +48,7 @@ class Session:
         self.on_transient: Callable[[Transient, float], None] = lambda *_: None
         # The names of the databases in which Dagster keeps our runs.
         self.bookkeeping_databases: frozenset[str] = frozenset()
+        self._clock = Clock(self.store.home)
         self._executions: dict[int, Execution] = {}
         self._journal_created = False
         self._patience_ends: float | None = None
@@ -59,6 +62,13 @@ class Session:
             *self.store.databases,
             *(each for schema in self.archive.schemas for each in schema.databases),
         ]
+
+    def now(self) -> datetime:
+        """By the clock of live node 0, which all hosts share. Only the first call can fail."""
+        return self._clock.now()
+
+    def stop_at(self, deadline: Deadline) -> None:
+        self.stop.request_in((deadline.at - self.retry(self.now)).total_seconds(), deadline.reason)
 
     def create_journal(self) -> None:
         """The first write of every command, which therefore also migrates what an earlier release stored."""
@@ -229,6 +239,7 @@ def this_user() -> str:
 
 
 def new_operation_id() -> str:
+    """The time in it only helps people to tell ids apart, so the host's clock will do."""
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 

@@ -15,6 +15,7 @@ from psycopg.types.json import Jsonb
 from archive_pipeline.kinds import Kind
 from archive_pipeline.migrations import JOURNAL_TABLE, apply_migrations
 from archive_pipeline.postgres.catalog import Columns, Table, has_column, read_columns, table_exists
+from archive_pipeline.postgres.clock import Clock
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.statements import statements_beside
@@ -89,6 +90,8 @@ class Journal:
     def __init__(self, database: Database, schema: str) -> None:
         self.database = database
         self.schema = schema
+        # The journal's times are written by this clock, so their ages go by it too.
+        self.clock = Clock(database)
         # After a failover that lost one of our rows, another execution may be given its id.
         self._tokens: dict[int, UUID | None] = {}
 
@@ -131,23 +134,34 @@ class Journal:
         """The id and the token by which statements find an execution. A worker host knows only the id."""
         return execution_id, self._tokens.get(execution_id)
 
-    def add_refusal(
-        self, operation_id: str, mode: str, launch: Launch, parameters: Mapping[str, object], message: str
+    def add_unbegun(
+        self,
+        operation_id: str,
+        mode: str,
+        launch: Launch,
+        parameters: Mapping[str, object],
+        message: str,
+        *,
+        refused: bool,
     ) -> None:
-        """A refusal must not migrate the journal, so in version 1 the name is kept among the parameters."""
+        """An execution that was refused, or else stopped, before its first write.
+
+        It must not migrate the journal, so in version 1 the name is kept among the parameters.
+        """
         with self.writing() as transaction:
             has_name = has_column(read_columns(transaction, self.tables[0]), "operation_name")
             if launch.operation and not has_name:
                 parameters = {**parameters, "operation_name": launch.operation}
             who = (launch.dagster_run_id, launch.launched_by, launch.reason)
             execution_id = transaction.value(
-                self.compose(_SQL["add_refusal"]),
+                self.compose(_SQL["add_unbegun"]),
                 operation_id,
                 mode,
                 *who,
                 Jsonb(parameters),
-                REFUSED,
+                REFUSED if refused else Status.STOPPED.value,
                 message,
+                (Status.FAILED if refused else Status.STOPPED).value,
             )
             if has_name:
                 transaction.execute(self.compose(_SQL["set_operation_name"]), execution_id, launch.operation)

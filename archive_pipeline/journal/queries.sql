@@ -7,10 +7,10 @@ VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
 ON CONFLICT (token) DO UPDATE SET last_updated = now()
 RETURNING job_execution_id
 
--- name: add_refusal
+-- name: add_unbegun
 INSERT INTO {schema}.batch_job_execution
     (operation_id, mode, dagster_run_id, launched_by, reason, parameters, exit_code, exit_message, status, end_time)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 'FAILED', now())
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, now())
 RETURNING job_execution_id
 
 -- name: set_operation_name

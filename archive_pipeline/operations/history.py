@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.preflight import Inventory, NoArchive, take_inventory
 from archive_pipeline.engine.selection import rule_of, unknown_etalons
 from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.slots import DuringPause
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.kinds import Kind
@@ -97,7 +97,7 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
         here = Place(live=True, payloads=partial(_live_payloads, session.store, shard))
         # The archive is read twice, so that a revision that is moving either way is seen somewhere.
         earlier = _archived(places, etalon.origin_ids)
-        live = _live(session, etalon, here, rule_of(parameters, datetime.now(UTC)))
+        live = _live(session, etalon, here, rule_of(parameters, session.now()))
         later = _archived(places, etalon.origin_ids)
     seen = {entry.details.key for entry in (*live, *later)}
     entries = [*live, *later, *(entry for entry in earlier if entry.details.key not in seen)]
@@ -187,7 +187,7 @@ def export(
     stems = _stems(history.entries)
     _prepare(directory, {f"{stem}.{column}" for stem in stems.values() for column in PAYLOAD_COLUMNS})
     written: list[Path] = []
-    throttle, done = Throttle(session, limits, observer), 0
+    throttle, done = Throttle(session, limits, observer, during_pause=DuringPause.GO_ON), 0
     for batch in _batches(history):
         payloads = throttle.run(partial(_payloads, history, batch), revisions=len(batch))
         for entry in batch:

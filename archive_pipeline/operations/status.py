@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cache, cached_property
 
 from archive_pipeline.engine.selection import unknown_shards
@@ -40,6 +40,8 @@ class Freshness:
     coverage: list[Coverage]
     # Why the store couldn't say what it has, in which case we assumed the most.
     store_problem: str | None
+    # By the journal's clock.
+    now: datetime
 
     @property
     def last_passes(self) -> dict[int, datetime | None]:
@@ -54,10 +56,9 @@ class Freshness:
 
     def overdue(self, max_age_hours: float) -> list[Overdue]:
         """Shards that lack the same are listed together."""
-        now = datetime.now(UTC)
         late: dict[tuple[Kind, int, Periods], list[str | None]] = defaultdict(list)
         for each in self.coverage:
-            if each.as_of is None or (now - each.as_of.time) / timedelta(hours=1) > max_age_hours:
+            if each.as_of is None or (self.now - each.as_of.time) / timedelta(hours=1) > max_age_hours:
                 late[each.kind, each.shard, each.periods].append(each.scope)
         scopes = {
             (kind, shard, periods): selected_scopes(self.selection, kind)
@@ -84,7 +85,10 @@ def read_executions(session: Session, limit: int, operation_name: str | None = N
         # A monitoring user may only read. It still sees the dead ones as FAILED, below.
         with suppress(DatabaseFailure):
             journal.fail_abandoned()
-        return list(map(_failed_if_silent, journal.executions(limit, operation_name=operation_name)))
+        now = journal.clock.now()
+        return [
+            _failed_if_silent(each, now) for each in journal.executions(limit, operation_name=operation_name)
+        ]
 
 
 def read_freshness(session: Session, selection: Parameters) -> Freshness:
@@ -99,7 +103,7 @@ def read_freshness(session: Session, selection: Parameters) -> Freshness:
             kinds.remove(Kind.CLASSIFIER)
         places = [(kind, shard) for kind in kinds for shard in shards]
         coverage = read_coverage(session.archive.journal, selection, places, cache(contents.scopes_on))
-    return Freshness(selection, coverage, contents.problem)
+        return Freshness(selection, coverage, contents.problem, session.archive.journal.clock.now())
 
 
 class _StoreContents:
@@ -136,8 +140,8 @@ class _StoreContents:
             self.problem = str(error).partition("\n")[0]
 
 
-def _failed_if_silent(execution: ExecutionRecord) -> ExecutionRecord:
-    silence = (datetime.now(UTC) - execution.last_updated).total_seconds()
+def _failed_if_silent(execution: ExecutionRecord, now: datetime) -> ExecutionRecord:
+    silence = (now - execution.last_updated).total_seconds()
     dead = execution.status == Status.STARTED and silence > ABANDONED_AFTER_SECONDS
     return replace(execution, status=Status.FAILED, exit_code=Status.FAILED) if dead else execution
 

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.postgres.transaction import Transaction
@@ -42,8 +41,7 @@ class Stop:
             for transaction, stoppable in self._watched.copy().items():
                 self._end_soon(transaction, stoppable)
 
-    def request_at(self, moment: datetime, reason: str) -> None:
-        seconds = (moment - datetime.now(UTC)).total_seconds()
+    def request_in(self, seconds: float, reason: str) -> None:
         if seconds > 0:
             self._later(seconds, lambda: self.request(reason))
         else:

@@ -18,7 +18,7 @@ _WINDOW = re.compile(rf"(?P<start>{_TIME})\s*[-‐‑–—−]\s*(?P<end>{_TIME
 class Window:
     """`start` and `end` are what the clock shows, counted from the midnight before the window opens.
 
-    With no `zone`, the clock is the host's.
+    With no `zone`, it is the host's zone.
     """
 
     start: timedelta

@@ -11,6 +11,7 @@ import typer
 
 from archive_pipeline.cli.command import command, reporting
 from archive_pipeline.cli.options import Json, Properties, Reason, UnreadProperties, flags_for, given
+from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.journal.executions import Launch
@@ -159,7 +160,11 @@ def adopt(
     """
     with command(properties, as_json) as (session, output):
         limits, launch = parse_parameters(given(flags)), Launch(this_user(), reason=reason)
-        differences, operation_id = find_differences(session, parse_renames(rename or ())), None
+        renames = parse_renames(rename or ())
+        if yes:
+            with output.progress("Adopting") as observer:
+                wait_before_starting(session, observer)
+        differences, operation_id = find_differences(session, renames), None
         for line in differences.lines:
             output.say(f"{line}.")
         output.notes(differences.warnings)

@@ -13,8 +13,10 @@ import typer
 from archive_pipeline.cli.command import command
 from archive_pipeline.cli.options import Json, Properties, flags_for, given
 from archive_pipeline.cli.output import Output
+from archive_pipeline.engine.pause import current_pause
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.selection import parse_etalon_id
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.coverage import Periods
 from archive_pipeline.journal.executions import REFUSED, ExecutionRecord, Mode
@@ -24,6 +26,7 @@ from archive_pipeline.operations.history import Entry, History, read_history
 from archive_pipeline.operations.history import export as export_payloads
 from archive_pipeline.operations.status import Overdue, read_executions, read_freshness
 from archive_pipeline.operations.verify import VERIFY_OPTIONS
+from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.options import parameter_options
 from archive_pipeline.settings.parameters import (
@@ -64,13 +67,14 @@ def status(
     properties: Properties = None,
     as_json: Json = False,
 ) -> None:
-    """Show the journal: operations, their state and counts."""
+    """Show the journal: operations, their state and counts, and any pause."""
     with command(properties, as_json, despite_limits=True) as (session, output):
         if max_age_hours is not None and not max_age_hours >= 0:
             raise Refusal(f"--max-age-hours must be 0 or more, not {max_age_hours:g}.")
         selection = Parameters()
         if operation is not None:
             selection = find_operation(session.settings.path, operation).parameters
+        pause = _show_pause(session, output)
         executions = read_executions(session, limit, operation)
         _show_executions(output, executions, operation)
         if max_age_hours is None and not as_json:
@@ -80,6 +84,7 @@ def status(
         shards = sorted({shard for each in overdue for shard in each.shards})
         output.document(
             {
+                **pause,
                 "executions": [asdict(execution) for execution in executions],
                 "last_passes": freshness.last_passes,
                 "overdue_shards": shards,
@@ -97,6 +102,18 @@ def status(
                     f"The store may not have all of that, but we can't ask it: {freshness.store_problem}"
                 )
             raise typer.Exit(1)
+
+
+def _show_pause(session: Session, output: Output) -> dict[str, object]:
+    """Returns its part of the document. The journal is still worth reading while the live store is down."""
+    try:
+        pause = current_pause(session)
+    except DatabaseFailure as error:
+        output.notes([f"We can't see whether there is a pause: {error}"])
+        return {"paused": None, "pause": None}
+    if pause:
+        output.say(f"All operations are {pause}", style="bold yellow")
+    return {"paused": pause is not None, "pause": pause and pause.as_json()}
 
 
 def _show_executions(output: Output, executions: list[ExecutionRecord], operation: str | None) -> None:

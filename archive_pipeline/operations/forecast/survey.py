@@ -4,7 +4,6 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from math import log
 from uuid import UUID
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from psycopg import sql
 
 from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.report import by_scope
 from archive_pipeline.engine.selection import rule_of, select
 from archive_pipeline.engine.session import Session
@@ -94,8 +94,9 @@ MOST_LISTED = 10
 
 
 def survey(session: Session, parameters: Parameters, observer: Observer, sample: float = 1) -> Forecast:
-    now = datetime.now(UTC)
+    wait_before_starting(session, observer)
     with before_any_write():
+        now = session.now()
         selection = select(
             session, parameters.kinds, parameters.shards, parameters.registries, parameters.classifiers
         )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 from uuid import UUID
 
@@ -63,11 +63,11 @@ class Receipt:
     launch: Launch
     # A digest of exactly what the survey chose to erase.
     fingerprint: str
+    time: datetime
     # None when the revisions were only listed.
     operation_id: str | None = None
     status: Status = Status.COMPLETED
     message: str = ""
-    time: datetime = field(default_factory=lambda: datetime.now(UTC))
     wiped: Listing = field(default_factory=Listing)
     held: Listing = field(default_factory=Listing)
     perhaps_held: Listing = field(default_factory=Listing)

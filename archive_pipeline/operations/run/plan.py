@@ -6,12 +6,15 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import partial
 from itertools import accumulate
 
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.deadline import Deadline, deadline_of
 from archive_pipeline.engine.holds import remember_merges
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.pause import current_pause, wait_out
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.engine.selection import Partitions, Selection, rule_of, select
 from archive_pipeline.engine.session import Session, new_operation_id
@@ -44,7 +47,7 @@ class Operation:
     """What all the passes of an operation share."""
 
     operation_id: str
-    # None in a dry run, which is not journalled.
+    # None in a dry run, which is not journalled, and if a pause outlasted the deadline.
     execution_id: int | None
     mode: Mode
     parameters: Parameters
@@ -79,7 +82,7 @@ class ArchivePlan:
     operation: Operation
     passes: tuple[Pass, ...]
     notes: tuple[str, ...]
-    # Set when the operation began outside its window, and so has no passes.
+    # Set when the operation began outside its window, or never got past a pause, and so has no passes.
     stopped: str | None = None
 
 
@@ -104,8 +107,9 @@ def start_operation(
     *,
     partitions: Partitions | None = None,
     clock_started: datetime | None = None,
+    observer: Observer | None = None,
 ) -> ArchivePlan:
-    """Plans the operation and opens it in the journal.
+    """Waits for the end of any pause, plans the operation, and opens it in the journal.
 
     `partitions` narrows it to exact pairs of scope and shard. `clock_started` is when max_minutes
     began to count, for a run that is one of a backfill's several.
@@ -113,10 +117,23 @@ def start_operation(
     recorded = parameters.model_dump(mode="json")
     try:
         mode = mode_of(session.settings, parameters)
-        selection, kinds, notes = session.retry_or_refuse(
-            lambda: _checked_selection(session, parameters, mode, partitions)
-        )
-        measures = session.retry_or_refuse(lambda: _measure(session, parameters, kinds, selection))
+        look = partial(session.retry_or_refuse, partial(current_pause, session))
+        pause = look()
+        while True:
+            if pause:
+                now = session.retry_or_refuse(session.now)
+                clock_started = clock_started or now
+                deadline = deadline_of(parameters, now, clock_started)
+                if not wait_out(pause, session, observer or Observer(), deadline):
+                    assert deadline
+                    return _outlasted_by_pause(session, parameters, launch, mode, deadline)
+            selection, kinds, notes = session.retry_or_refuse(
+                partial(_checked_selection, session, parameters, mode, partitions)
+            )
+            measures = session.retry_or_refuse(partial(_measure, session, parameters, kinds, selection))
+            # A pause that began meanwhile holds up the first write, and after it the checks are stale.
+            if not (pause := look()):
+                break
     except Refusal as refusal:
         journal_refusal(session, launch, recorded, refusal)
         raise
@@ -138,7 +155,7 @@ def start_operation(
         resume_key=resume_key,
     )
     with execution.closing_on_error():
-        now = datetime.now(UTC)
+        now = session.retry(session.now)
         operation = Operation(
             operation_id=execution.operation_id,
             execution_id=execution.id,
@@ -156,6 +173,27 @@ def start_operation(
             session.retry(lambda: remember_merges(session))
         _complete_empty_passes(session, execution.id, measures)
         return ArchivePlan(operation, _passes(operation, selection, measures, points), tuple(notes))
+
+
+def _outlasted_by_pause(
+    session: Session, parameters: Parameters, launch: Launch, mode: Mode, deadline: Deadline
+) -> ArchivePlan:
+    """The plan of an operation whose time was up before it could begin. Its row in the journal is closed."""
+    operation = Operation(
+        operation_id=parameters.operation_id or new_operation_id(),
+        execution_id=None,
+        mode=mode,
+        parameters=parameters,
+        rule=rule_of(parameters, deadline.at),
+        deadline=deadline,
+        resume_key="",
+        addresses=addresses_of(session.settings),
+        relation_scopes={},
+    )
+    message = f"All operations are paused, so this one did not begin. {deadline.reason}"
+    recorded = parameters.model_dump(mode="json")
+    _journal_unbegun(session, launch, recorded, message, operation.operation_id, refused=False)
+    return ArchivePlan(operation, (), (), stopped=message)
 
 
 def _checked_selection(
@@ -284,21 +322,32 @@ def points_reached(
 def journal_refusal(
     session: Session, launch: Launch, parameters: Mapping[str, object], refusal: Refusal
 ) -> None:
-    """Adds one row to this store's journal, if it has one. It creates nothing and migrates nothing.
+    """`parameters` are as they were given, so they may be the very cause of the refusal."""
+    _journal_unbegun(session, launch, parameters, str(refusal), new_operation_id(), refused=True)
 
-    `parameters` are as they were given, so they may be the very cause of the refusal.
-    """
-    # The caller is about to report the refusal, and no trouble with the journal may take its place.
+
+def _journal_unbegun(
+    session: Session,
+    launch: Launch,
+    parameters: Mapping[str, object],
+    message: str,
+    default_id: str,
+    *,
+    refused: bool,
+) -> None:
+    """Adds one row to this store's journal, if it has one. It creates nothing and migrates nothing."""
+    # The caller is about to report the message, and no trouble with the journal may take its place.
     with suppress(Exception):
         if _valid(parameters, "dry_run") or session.archive.data.ownership_problems():
             return
         if session.archive.journal.exists():
-            session.archive.journal.add_refusal(
-                str(_valid(parameters, "operation_id") or new_operation_id()),
+            session.archive.journal.add_unbegun(
+                str(_valid(parameters, "operation_id") or default_id),
                 Mode.TRUNCATE if session.settings.truncate else Mode.ARCHIVE,
                 launch,
                 {_storable_text(name): _storable(value) for name, value in parameters.items()},
-                _storable_text(refusal),
+                _storable_text(message),
+                refused=refused,
             )
 
 

@@ -134,7 +134,7 @@ class PassRunner:
 
     def _join(self, operation: Operation, observer: Observer) -> Throttle:
         if operation.deadline:
-            self._session.stop.request_at(operation.deadline.at, operation.deadline.reason)
+            self._session.stop_at(operation.deadline)
         throttle = Throttle(self._session, operation.parameters, observer, operation.execution_id)
         if operation.execution_id is not None:
             backfill(throttle)

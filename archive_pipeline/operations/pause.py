@@ -1,0 +1,137 @@
+"""`pause` and `resume`: one switch for every operation on every host.
+
+They write only to live node 0, and to no table, so they work with no archive or with one that is down.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from archive_pipeline.engine.failover import write_on_standbys_too
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.pause import current_pause
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.engine.waits import wait_while
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, refuse_any
+from archive_pipeline.journal.executions import Launch
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.locks import InFlight, Outlasting, Side, shard_lock_class
+from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.settings.moments import EXAMPLES, parse_future_moment
+from archive_pipeline.settings.options import Option
+from archive_pipeline.store.pause_record import Pause, write_pause
+from archive_pipeline.store.schema_comment import commenting_problems
+
+UNTIL = Option(
+    "until",
+    f"When operations go on by themselves, such as {EXAMPLES}. With no zone, it is the host's.",
+    str,
+    None,
+    metavar="TIME",
+)
+
+
+@dataclass(frozen=True)
+class PauseReport:
+    headline: str
+    # The pause that is in force now, and the one that it replaced or that was ended.
+    pause: Pause | None
+    earlier: Pause | None
+    notes: list[str]
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "status": "COMPLETED",
+            "message": self.headline,
+            "paused": self.pause is not None,
+            "pause": self.pause and self.pause.as_json(),
+            "earlier": self.earlier and self.earlier.as_json(),
+            "notes": self.notes,
+        }
+
+
+def pause(session: Session, until: str | None, launch: Launch, observer: Observer) -> PauseReport:
+    """Returns once the batches in flight have ended. It replaces a pause that is in force."""
+    now = session.retry_or_refuse(session.now)
+    try:
+        ends = None if until is None else parse_future_moment(until, now)
+    except Refusal as refusal:
+        raise Refusal(f"until: {refusal}\n{NOTHING_CHANGED}") from None
+    since = now.astimezone(ends.tzinfo if ends else None).replace(microsecond=0)
+    new = Pause(since, ends, launch.launched_by, launch.reason)
+    refuse_any(session.retry_or_refuse(partial(_writing_problems, session)))
+    try:
+        earlier, notes = _switch(session, new, observer)
+        notes += _wait_for_batches(session, observer)
+    except (Stopped, DatabaseFailure) as error:
+        raise type(error)(
+            f"{error}\nBatches may still be in flight, and the pause may be in force: `archive-pipeline "
+            "status` shows that. Pause again to wait for them, or resume."
+        ) from None
+    if earlier:
+        notes.append(f"This replaces an earlier pause. Operations were {earlier}")
+    return PauseReport(f"All operations are {new}", new, earlier, notes)
+
+
+def resume(session: Session, observer: Observer) -> PauseReport:
+    earlier, notes = None, list[str]()
+    # On a standby that lags, finding no pause would prove nothing.
+    refuse_any(session.retry_or_refuse(partial(read_only_problems, session.store.home)))
+    if session.retry_or_refuse(partial(current_pause, session)):
+        refuse_any(session.retry_or_refuse(partial(_writing_problems, session)))
+        earlier, notes = _switch(session, None, observer)
+    if earlier is None:
+        return PauseReport(f"There is no pause. {NOTHING_CHANGED}", None, None, notes)
+    return PauseReport("The pause is over. Waiting operations go on by themselves.", None, earlier, notes)
+
+
+def _writing_problems(session: Session) -> list[str]:
+    with session.store.home.reading() as home:
+        problems = commenting_problems(home, "a pause")
+    return read_only_problems(session.store.home) or problems
+
+
+def _switch(session: Session, new: Pause | None, observer: Observer) -> tuple[Pause | None, list[str]]:
+    """Returns the pause that was in force, and the notes."""
+    found: list[Pause | None] = []
+
+    def write() -> None:
+        # The commit waits for no synchronous standby: until that answered, no operation would see it.
+        with session.store.home.writing() as home:
+            found.append(write_pause(home, new))
+            home.commit()
+
+    what = "the pause" if new else "the end of the pause"
+    notes = write_on_standbys_too(
+        session, partial(session.retry, write), observer, what=what, shown_by="status"
+    )
+    # A repeated attempt may have found what the first one wrote.
+    return found[0], notes
+
+
+def _wait_for_batches(session: Session, observer: Observer) -> list[str]:
+    """A slot is locked first and looks for a pause second. So whoever has missed ours is listed here."""
+
+    def outlast(transactions: InFlight) -> None:
+        batches = Outlasting("it is work that began before the pause", [transactions])
+
+        def reason_to_wait() -> str | None:
+            if (reason := batches.reason_to_wait()) and not current_pause(session):
+                raise Failure("The pause was over before the batches in flight had ended. Operations go on.")
+            return reason
+
+        wait_while(reason_to_wait, session.stop, observer)
+
+    session.retry(partial(outlast, InFlight(session.store.home, lock_classes=[CLUSTER_LOCK_CLASS])))
+    # A batch can outlive its slot, as when node 0 restarts. It still has its shard's lock.
+    shard_locks = [shard_lock_class(side, kind) for side in Side for kind in Kind]
+    archive = session.archive.data.databases if session.settings.archive_nodes else []
+    notes = []
+    for database in (*session.store.databases, *archive):
+        try:
+            outlast(InFlight(database, lock_classes=shard_locks))
+        except DatabaseFailure as error:
+            notes.append(f"No operation holds a slot, but one node could not be asked for batches: {error}")
+    return notes

@@ -1,0 +1,21 @@
+"""A database's clock. Hosts share their ages and deadlines, and any host's own clock may be wrong."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+from archive_pipeline.postgres.database import Database
+
+
+class Clock:
+    """It asks the server once, and then counts the seconds itself. So only the first reading can fail."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._set: tuple[datetime, float] | None = None
+
+    def now(self) -> datetime:
+        if self._set is None:
+            with self._database.reading(stoppable=False) as transaction:
+                self._set = transaction.value("SELECT clock_timestamp()").astimezone(UTC), time.monotonic()
+        reading, read_at = self._set
+        return reading + timedelta(seconds=time.monotonic() - read_at)

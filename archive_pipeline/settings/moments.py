@@ -1,0 +1,72 @@
+"""A moment in the future, as people type it, and as we show it."""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+
+from archive_pipeline.errors import Refusal
+from archive_pipeline.settings.window import parse_zone
+
+EXAMPLES = "2027-01-03, 2027-01-03 09:00, 03.01.2027 09:00 Europe/Moscow, 2027-01-03T09:00+03:00 or 09:00"
+_MOMENT = re.compile(
+    r"""(?: (?: (?P<iso>\d{4}-\d\d?-\d\d?) | (?P<dotted>\d\d?\.\d\d?\.\d{4}) ) (?: T | ,?\s+ | $ ) )?
+        (?: (?P<hours>\d\d?) : (?P<minutes>[0-5]\d) (?: : (?P<seconds>[0-5]\d(?:\.\d+)?) )? )?
+        \s* (?: (?:UTC|GMT)? (?P<sign>[-+]) (?P<ahead>\d\d?) (?: :? (?P<and_minutes>[0-5]\d) )?
+              | (?P<zone>[A-Z][\w/+-]*) )?""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_DAY = timedelta(days=1)
+
+
+def parse_future_moment(text: str, now: datetime) -> datetime:
+    """A date alone is the start of that day, and a time alone is its next occurrence.
+
+    With no zone it is the host's. The result has the zone's offset at that moment.
+    """
+    unreadable = Refusal(f"{text!r} is not a date or a time. Write it like {EXAMPLES}.")
+    match = _MOMENT.fullmatch(" ".join(text.split()))
+    if not match or not (match["iso"] or match["dotted"] or match["hours"]):
+        raise unreadable
+    reading = timedelta(**{unit: float(match[unit] or 0) for unit in ("hours", "minutes", "seconds")})
+    if reading > _DAY:
+        raise unreadable
+    try:
+        zone, day = _zone(match), _day(match)
+        moment = _on(day or now.astimezone(zone).date(), reading, zone)
+        if day is None and moment <= now:
+            moment = _on(now.astimezone(zone).date() + _DAY, reading, zone)
+    except (ValueError, OverflowError):
+        raise unreadable from None
+    if moment <= now:
+        raise Refusal(
+            f"{spelled(moment)} is in the past: by the database's clock it is "
+            f"{spelled(now.astimezone(zone))}. Give a later time."
+        )
+    return moment
+
+
+def spelled(moment: datetime) -> str:
+    """With its zone, and so that `parse_future_moment` takes it."""
+    clock = f"{moment:%H:%M:%S}".removesuffix(":00")
+    return f"{moment.date()} {clock} {timezone(moment.utcoffset() or timedelta())}"
+
+
+def _zone(match: re.Match[str]) -> tzinfo | None:
+    if match["sign"]:
+        offset = timedelta(hours=int(match["ahead"]), minutes=int(match["and_minutes"] or 0))
+        return timezone(-offset if match["sign"] == "-" else offset)
+    if match["zone"]:
+        return UTC if match["zone"].upper() == "Z" else parse_zone(match["zone"])
+    return None
+
+
+def _day(match: re.Match[str]) -> date | None:
+    if match["iso"]:
+        return date(*map(int, match["iso"].split("-")))
+    return date(*map(int, reversed(match["dotted"].split(".")))) if match["dotted"] else None
+
+
+def _on(day: date, reading: timedelta, zone: tzinfo | None) -> datetime:
+    """Where the clocks change and the reading has two meanings, this is the later one."""
+    shown = datetime.combine(day, time(), zone) + reading
+    moment = datetime.fromtimestamp(max(shown.replace(fold=fold).timestamp() for fold in (0, 1)), UTC)
+    return moment.astimezone(timezone(moment.astimezone(zone).utcoffset() or timedelta()))
