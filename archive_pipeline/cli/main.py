@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from archive_pipeline.cli import streams
-from archive_pipeline.cli.commands import archiving, demo, deployment, inspecting, revisions
+from archive_pipeline.cli.commands import archiving, demo, deployment, inspecting, pausing, revisions
 from archive_pipeline.cli.commands import archiving as forecast
 from archive_pipeline.cli.commands import archiving as run
 from archive_pipeline.cli.commands import deployment as check
@@ -71,6 +71,8 @@ app = _group(
     forecast.forecast,
     run.run,
     status.status,
+    pausing.pause,
+    pausing.resume,
     verify.verify,
     archiving.compact,
     inspecting.history,

@@ -21,7 +21,7 @@ from archive_pipeline.engine.locking import MOST_BYTES
 from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
 from archive_pipeline.engine.pacing import GENTLE_BYTES, GENTLE_READ_ROWS, GENTLE_ROWS, Pacer
 from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.slots import Slot, Slots
+from archive_pipeline.engine.slots import DuringPause, Slot, Slots
 from archive_pipeline.engine.wal import WalWatch
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import GaveWay, NotPrimary, Transient
@@ -47,11 +47,17 @@ class Throttle:
     """One operation's limits, shared by its threads and its passes."""
 
     def __init__(
-        self, session: Session, parameters: Parameters, observer: Observer, execution_id: int | None = None
+        self,
+        session: Session,
+        parameters: Parameters,
+        observer: Observer,
+        execution_id: int | None = None,
+        *,
+        during_pause: DuringPause = DuringPause.WAIT,
     ) -> None:
         """With an `execution_id` the journal keeps the rate's account, so it holds over several hosts."""
         self.session, self.observer = session, observer
-        self.slots = Slots(session)
+        self.slots = Slots(session, observer, during_pause)
         self._rate, self._execution_id = parameters.max_revisions_per_second, execution_id
         self.pacer = Pacer([] if parameters.full_speed else session.databases, session.bookkeeping_databases)
         self.batch_size = BatchSize(self._within_rate(parameters.revision_block_size), self.pacer)
