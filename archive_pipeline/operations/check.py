@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from archive_pipeline.engine import preflight
+from archive_pipeline.engine.pause import current_pause
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.engine.report import truncate_warning
 from archive_pipeline.engine.selection import NO_CLASSIFIERS
@@ -52,6 +53,9 @@ def check_installation(session: Session) -> Checkup:
     archive_reached = _reach(findings, session, "Archive", archive_databases)
     store_known = False
     if live_reached:
+        with findings.collecting():
+            if pause := current_pause(session):
+                findings.notes.append(f"All operations are {pause}")
         with findings.collecting():
             _check_store(findings, session)
             store_known = True

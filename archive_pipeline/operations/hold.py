@@ -4,7 +4,7 @@ They are kept on live node 0, and work with no archive or with one that is down.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -13,6 +13,7 @@ from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.holds import ADDING_PRIVILEGES, list_holds, new_holds, place_holds
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.slots import DuringPause, Paused
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch
@@ -43,7 +44,9 @@ def add_holds(
     with _journalled_if_possible(session, "hold_add", launch, etalon_ids, notes) as journalling:
         place_holds(session, holds, launch, observer, notes)
         if journalling:
-            backfill(Throttle(session, limits, observer))
+            # The next operation goes on with it.
+            with suppress(Paused):
+                backfill(Throttle(session, limits, observer, during_pause=DuringPause.GIVE_UP))
     if any(hold.kind is Kind.RECORD for hold in holds):
         notes += [
             f"{kind.etalons} does not name the owning record here, so a hold on a record does not keep "

@@ -13,6 +13,7 @@ import numpy as np
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.observer import Observer, ScanProgress
+from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.preflight import Inventory, take_inventory
 from archive_pipeline.engine.report import DAMAGED_REMEDY, NEEDED_CAUSES, TextTable
 from archive_pipeline.engine.selection import unknown_shards
@@ -146,6 +147,7 @@ def verify(
 ) -> Findings:
     """Of these kinds, on the archive's shards that `parameters` name; by default all."""
     findings, numbers = Findings(), parameters.shards or range(session.settings.shards)
+    wait_before_starting(session, observer)
     with before_any_write():
         refuse_any(unknown_shards(session, numbers))
         inventory = take_inventory(session, kinds)

@@ -4,7 +4,6 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from uuid import UUID
 
@@ -13,6 +12,7 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.observer import Observer, ScanProgress
+from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.preflight import take_inventory
 from archive_pipeline.engine.session import Execution, Session
 from archive_pipeline.engine.strays import sweep
@@ -66,6 +66,7 @@ def purge(
 
     `mass_wipe` confirms what the guard by shard would stop. `only` is the fingerprint of an earlier listing.
     """
+    wait_before_starting(session, observer)
     with before_any_write():
         work = _Purge(Throttle(session, limits, observer), etalon_ids, erase=erase)
         receipt = work.listing(launch)
@@ -84,7 +85,7 @@ def purge(
     with suppress(ArchivePipelineError), execution:
         work.erase(receipt, execution)
     receipt.status, receipt.message = execution.status, execution.message
-    receipt.time = datetime.now(UTC)
+    receipt.time = session.now()
     return receipt
 
 
@@ -120,9 +121,8 @@ class _Purge:
     def listing(self, launch: Launch) -> Receipt:
         session, ownership = self._session, self._ownership
         described = sorted(f"{each.source} {each.origin.origin_id} {each.revisions}" for each in self._chosen)
-        receipt = Receipt(
-            launch, hashlib.sha256("\n".join(described).encode()).hexdigest(), wiped=Listing.of(self._chosen)
-        )
+        fingerprint = hashlib.sha256("\n".join(described).encode()).hexdigest()
+        receipt = Receipt(launch, fingerprint, session.retry(session.now), wiped=Listing.of(self._chosen))
         self._list_what_stays(receipt)
         if records := ownership.wiped_records(self._chosen):
             receipt.live = self._throttle.run(partial(live_dependents, session.store, records, MOST_LISTED))

@@ -12,6 +12,7 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.holds import live_holds, place_holds, record_holds
 from archive_pipeline.engine.observer import Observer, ScanProgress
+from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.report import Report
 from archive_pipeline.engine.session import Execution, Session
 from archive_pipeline.engine.throttle import Throttle
@@ -33,6 +34,7 @@ PAGE_ROWS = 10_000
 
 def restore(session: Session, request: Request, launch: Launch, observer: Observer) -> Report:
     """A refusal is raised. A stop or a failure is reported, with what was moved until then."""
+    wait_before_starting(session, observer)
     plan = session.retry_or_refuse(lambda: plan_restore(session, request))
     mode = Mode.DRY_RUN if request.parameters.dry_run else "restore"
     execution = session.open_execution(mode, launch, request.as_json())
