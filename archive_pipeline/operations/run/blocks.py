@@ -46,6 +46,7 @@ class BlockQueue:
         # Blocks end in any order. Every etalon up to here is done.
         self._done_lsn = work.to_do.after
         self._journalled_at = time.monotonic()
+        self._journalled: PassProgress | None = None
 
     def work_through(self, on_block: Callable[[Block], None]) -> None:
         with ThreadPoolExecutor(MAX_THREADS, "block") as threads:
@@ -117,7 +118,10 @@ class BlockQueue:
                 locked=totals.locked,
                 conflicts=totals.conflicts,
             )
-            record_progress(self._session.archive.journal, work.operation.execution_id, [progress])
+            # A pause may last for days, and nothing changes meanwhile.
+            if progress != self._journalled:
+                record_progress(self._session.archive.journal, work.operation.execution_id, [progress])
+                self._journalled = progress
 
 
 class PartSize:
