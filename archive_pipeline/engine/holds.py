@@ -1,19 +1,16 @@
 """Placing holds so that no batch in flight and no failover can miss them."""
 
-import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
 from uuid import UUID
 
 from archive_pipeline.archive.lineage import ArchivedOrigin, lineage, of_records
 from archive_pipeline.engine import preflight
+from archive_pipeline.engine.failover import write_on_standbys_too
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.preflight import NoArchive, take_inventory
 from archive_pipeline.engine.selection import unknown_etalons
 from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.standbys import ServerRestarted
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Launch
@@ -26,7 +23,6 @@ from archive_pipeline.store.holds import HOLDS, Hold, NewHold
 from archive_pipeline.store.lookup import find_etalons
 
 ADDING_PRIVILEGES = ("INSERT", "UPDATE")
-STANDBY_WAIT_SECONDS = 10
 
 
 def list_holds(session: Session, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
@@ -40,7 +36,14 @@ def place_holds(
     session: Session, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
 ) -> int:
     """Records them, and waits for the standbys and for earlier batches. Returns how many are new."""
-    added = _record_on_standbys_too(session, holds, launch, observer, notes)
+    added = 0
+
+    def record() -> None:
+        nonlocal added
+        added = max(added, record_holds(session, holds, launch, notes))
+
+    # A failover that lost a hold would let the next purge erase what it keeps.
+    notes += write_on_standbys_too(session, record, observer, what="the hold", shown_by="hold list")
     session.retry(lambda: _wait_for_batches(session, session.store.databases, Side.LIVE, observer))
     try:
         if session.settings.archive_nodes:
@@ -140,39 +143,6 @@ def _archived_families(
             ids = {id for each in new for id in (each.origin_id, *each.etalon_ids)}
         families[etalon_id] = found
     return families
-
-
-def _record_on_standbys_too(
-    session: Session, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
-) -> int:
-    """A failover that lost a hold would let the next purge erase what it keeps."""
-    home, added = session.store.home, 0
-    commits_so_far = partial(session.retry, partial(session.standbys.commits_so_far, home))
-
-    def reason_to_wait() -> str | None:
-        now = session.standbys.of(home)
-        if now.server_epoch != epoch:
-            raise ServerRestarted
-        late = [each for each in now.standbys if each.flushed is not None and each.flushed < commit.position]
-        if late and time.monotonic() < commit.made_at + STANDBY_WAIT_SECONDS:
-            return f"Waiting: {late[0]} of {home.node} has not flushed the hold."
-        # The hold is in force already, and whoever adds one may be in a hurry. So a late standby is a note.
-        notes.extend(
-            f"We could not confirm that {each} of {home.node} has the "
-            f"hold{', as we lack pg_monitor' if each.flushed is None else ''}. After a failover to it, look "
-            "at `hold list`."
-            for each in now.standbys
-            if each.flushed is None or each in late
-        )
-        return None
-
-    while True:
-        epoch = commits_so_far().server_epoch
-        added = max(added, record_holds(session, holds, launch, notes))
-        commit = commits_so_far()
-        with suppress(ServerRestarted):
-            wait_while(partial(session.retry, reason_to_wait), session.stop, observer)
-            return added
 
 
 def _wait_for_batches(

@@ -1,6 +1,6 @@
 """A hold is kept on live node 0, which may fail over to an asynchronous standby."""
 
-from archive_pipeline.engine import holds
+from archive_pipeline.engine import failover
 from archive_pipeline.engine.holds import list_holds
 from archive_pipeline.engine.session import Session
 from archive_pipeline_tests.support.cluster import Cluster
@@ -29,7 +29,7 @@ def test_a_hold_outlasts_a_failover_to_a_standby_that_lags(make_store, cleanup):
 
 
 def test_a_standby_that_stays_away_is_a_note(make_server, make_store, monkeypatch):
-    monkeypatch.setattr(holds, "STANDBY_WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(failover, "STANDBY_WAIT_SECONDS", 0.2)
     store = make_store(servers=[make_server()], shards=1, kinds=("record",))
     store.query("SELECT pg_create_physical_replication_slot('away', true)")
     store.configure("other")
