@@ -7,7 +7,6 @@ Nothing is stored: Dagster's order of runs decides, also between two that were l
 
 import hashlib
 import json
-import time
 from dataclasses import dataclass
 
 import dagster as dg
@@ -46,13 +45,23 @@ class Confirmation:
         instance, run = self.context.instance, self.context.run
         of_this_job = dg.RunsFilter(job_name=run.job_name)
         this = instance.get_run_record_by_id(run.run_id)
-        started = (this and this.start_time) or time.time()
+        assert this
         return any(
             (typed or "").casefold().split() == self._text(previous.dagster_run.run_id).split()
-            and started < (previous.end_time or previous.start_time or 0) + _GOOD_FOR_SECONDS
+            and _seconds_between(previous, this) < _GOOD_FOR_SECONDS
             for previous in instance.get_run_records(of_this_job, limit=1, cursor=run.run_id)
         )
 
     def _text(self, shown_by_run: str) -> str:
         covered = json.dumps([shown_by_run, self.action, self.subject], default=str)
         return f"{self.action} {hashlib.sha256(covered.encode()).hexdigest()[:_CODE_LENGTH]}"
+
+
+def _seconds_between(earlier: dg.RunRecord, later: dg.RunRecord) -> float:
+    """From the end of one run to the launch of another.
+
+    Dagster's database stamps a run's creation. Its start and end are by its own host's clock, so only their
+    difference can be trusted.
+    """
+    took = earlier.end_time - earlier.start_time if earlier.end_time and earlier.start_time else 0
+    return max(0, (later.create_timestamp - earlier.create_timestamp).total_seconds() - took)

@@ -11,8 +11,11 @@ from typing import Any
 import dagster as dg
 from dagster._core.events import EngineEventData, StepMaterializationData
 from dagster._core.execution.retries import RetryMode
+from dagster._core.storage.runs import SqlRunStorage
 from dagster._grpc.types import ExecuteStepArgs
 from dagster._serdes import unpack_value
+
+_AGE_OF_RUN = "SELECT extract(epoch FROM clock_timestamp() - create_timestamp) FROM runs WHERE run_id = %s"
 
 NO_RETRIES = RetryMode.DISABLED
 # These instance settings leave stdout and stderr alone while a step runs.
@@ -43,7 +46,10 @@ def run_and_key_of_step(packed_step: dict[str, Any]) -> tuple[str, str]:
 
 
 def write_sign_of_life(instance: dg.DagsterInstance, name: str) -> None:
-    """Stores the time under `name`, which is the id of a run, or names a step on Celery."""
+    """Stores the time under `name`, which is the id of a run, or names a step on Celery.
+
+    It is by this host's clock, so a reader may only ask whether it has changed.
+    """
     # A run tag would not do: writing one rewrites the whole run, and could undo a change of its status.
     instance.daemon_cursor_storage.set_cursor_values({_sign_key(name): str(time.time())})
 
@@ -56,6 +62,14 @@ def last_sign_of_life(instance: dg.DagsterInstance, name: str) -> float:
 
 def _sign_key(name: str) -> str:
     return f"archive_pipeline/alive/{name}"
+
+
+def first_stored(instance: dg.DagsterInstance, name: str, value: str) -> str:
+    """What is stored under `name`. If nothing is, `value` is stored."""
+    key, storage = f"archive_pipeline/{name}", instance.daemon_cursor_storage
+    if (stored := storage.get_cursor_values({key}).get(key)) is None:
+        storage.set_cursor_values({key: value})
+    return stored or value
 
 
 def report_to_run(context: dg.OpExecutionContext, message: str, metadata: Mapping[str, Any]) -> None:
@@ -122,13 +136,29 @@ def end_dead_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str)
     instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
 
 
-def event_time(instance: dg.DagsterInstance, run_id: str, *, latest: bool) -> float | None:
-    """The time of the run's first or latest event.
-
-    A run's own times of creation and update would not do: they are stored with no time zone.
-    """
-    records = instance.get_records_for_run(run_id, limit=1, ascending=not latest).records
+def latest_event_time(instance: dg.DagsterInstance, run_id: str) -> float | None:
+    """By the clock of the host that wrote the event."""
+    records = instance.get_records_for_run(run_id, limit=1, ascending=False).records
     return records[0].timestamp if records else None
+
+
+def launch_of(
+    instance: dg.DagsterInstance, run_id: str, asset: dg.AssetKey
+) -> tuple[float, dg.AssetRecordsFilter]:
+    """When the run was launched, by this host's clock, and a filter for the asset's events before that.
+
+    Each event bears the time of the host that wrote it. Hosts can share only a storage in PostgreSQL, and
+    there we go by the server's clock and by the order of its rows.
+    """
+    first = instance.get_records_for_run(run_id, limit=1).records
+    if first and isinstance(runs := instance.run_storage, SqlRunStorage):
+        with runs.connect() as connection:
+            if connection.dialect.name == "postgresql":
+                now = time.time()
+                age = connection.exec_driver_sql(_AGE_OF_RUN, (run_id,)).scalar_one()
+                return now - float(age), dg.AssetRecordsFilter(asset, before_storage_id=first[0].storage_id)
+    moment = first[0].timestamp if first else 0.0
+    return moment, dg.AssetRecordsFilter(asset, before_timestamp=moment)
 
 
 def output_metadata(instance: dg.DagsterInstance, run_id: str, key: str) -> list[object]:

@@ -25,6 +25,7 @@ from archive_pipeline.engine.report import TextTable, size
 from archive_pipeline.engine.selection import etalons_among
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Status
+from archive_pipeline.operations import pause as pausing
 from archive_pipeline.operations import system_parameters as editing
 from archive_pipeline.operations.forecast.figures import Forecast
 from archive_pipeline.operations.forecast.page import keeps_chart
@@ -231,6 +232,28 @@ def purge_archive(context: dg.OpExecutionContext, installation: Installation, co
 def _show(context: dg.OpExecutionContext, installation: Installation, receipt: Receipt) -> None:
     totals = dg.MetadataValue.json(receipt.as_json()["totals"])
     installation.show(context, receipt.headline, *receipt.tables(), notes=receipt.notes, totals=totals)
+
+
+@_command_job(pausing.UNTIL, REASON)
+def pause(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
+    """Makes every operation on every host wait, and ends once the batches in flight have.
+
+    Put `until` in quotes, since YAML reads 23:00 as a number.
+    """
+    session, launch = (
+        installation.session(context, despite_limits=True),
+        installation.launch(context, config["reason"]),
+    )
+    report = pausing.pause(session, config["until"], launch, installation.observer(context))
+    installation.show(context, report.headline, notes=report.notes, result=report.headline)
+
+
+@_command_job()
+def resume(context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]) -> None:
+    """Ends the pause, so that waiting operations go on."""
+    session = installation.session(context, despite_limits=True)
+    report = pausing.resume(session, installation.observer(context))
+    installation.show(context, report.headline, notes=report.notes, result=report.headline)
 
 
 @_command_job(

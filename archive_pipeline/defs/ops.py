@@ -124,14 +124,16 @@ def _start(context: dg.OpExecutionContext, installation: Installation, config: P
     except Refusal as refusal:
         journal_refusal(session, launch, asked, refusal)
         raise
+    observer = installation.observer(context)
     if backfill is None:
-        return start_operation(session, parameters, launch)
+        return start_operation(session, parameters, launch, observer=observer)
     return start_operation(
         session,
         parameters,
         launch,
         partitions=backfill.partitions,
-        clock_started=backfill.first_run_started(),
+        clock_started=backfill.first_run_started(session),
+        observer=observer,
     )
 
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ import dagster as dg
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.names import BACKFILL_TAG
 from archive_pipeline.engine.report import Tally
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.kinds import Kind
@@ -164,11 +165,14 @@ class Backfill:
             if (named := getattr(given, name)) and not (keys and keys <= set(named))
         ]
 
-    def first_run_started(self) -> datetime | None:
+    def first_run_started(self, session: Session) -> datetime | None:
+        """By the database's clock. Dagster's own time of a run's start is by the clock of that run's host."""
         if (backfill_id := self.context.run.tags.get(BACKFILL_TAG)) is None:
             return None
-        runs = self.context.instance.get_run_records(dg.RunsFilter(tags={BACKFILL_TAG: backfill_id}))
-        return datetime.fromtimestamp(min(run.start_time for run in runs if run.start_time), UTC)
+        now = session.retry_or_refuse(session.now).isoformat()
+        return datetime.fromisoformat(
+            internals.first_stored(self.context.instance, f"started/{backfill_id}", now)
+        )
 
 
 class Materializations:

@@ -14,6 +14,7 @@ def operation_schedule(operation: NamedOperation, job: dg.JobDefinition) -> dg.S
         if reason := still_going(context.instance, operation.name):
             return dg.SkipReason(reason)
         # The run reads operations.yaml itself, so that a mistake there fails a run and is journalled.
+        # During a pause it waits like any other, since the pause may end before its window does.
         return dg.RunRequest()
 
     return dg.ScheduleDefinition(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import wraps
+from typing import Any
 
 import dagster as dg
 import requests
@@ -24,10 +25,11 @@ from archive_pipeline.defs.jobs import (
 from archive_pipeline.defs.names import OPERATION_TAG, OURS_TAG, POOL, SENSOR_TAG
 from archive_pipeline.defs.partitions import GRIDS, SHARDS, add_keys
 from archive_pipeline.defs.schedules import still_going
+from archive_pipeline.engine.pause import current_pause
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Status
-from archive_pipeline.operations.status import Counters, grown_shards
+from archive_pipeline.operations.status import grown_shards
 from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, load_operations
 from archive_pipeline.settings.system import PATH_VARIABLE, load_settings, properties_path
 from archive_pipeline.settings.window import Window
@@ -39,7 +41,7 @@ Tick = Callable[[dg.SensorEvaluationContext], dg.SensorResult]
 _READ_FOR_SECONDS = 10
 
 _GROWTH_SENSOR = "archive_growth"
-_PAUSE_AFTER_TROUBLE_SECONDS = 3600
+_REST_AFTER_TROUBLE_SECONDS = 3600
 
 _PATIENCE_SECONDS = {
     # A starting run has no process yet that could beat, and may be waiting for an image to be pulled.
@@ -105,6 +107,8 @@ def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorRes
 def archive_partitions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Adds new registries, classifiers and shards as partitions. It reads only the etalons that are new."""
     with Session(properties_path()) as session:
+        if pause := current_pause(session):
+            return dg.SensorResult(skip_reason=f"All operations are {pause}")
         found = discover(session.store, json.loads(context.cursor or "{}"), _READ_FOR_SECONDS)
     added = add_keys(context.instance, SHARDS, range(session.settings.shards))
     for kind, names in found.names.items():
@@ -127,6 +131,9 @@ def growth_sensor(jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
         memory = json.loads(context.cursor or "{}")
         requests, reasons = [], []
         with Session(properties_path()) as session:
+            # Nothing is lost by not launching: the first tick after the pause sees the same growth.
+            if pause := current_pause(session):
+                return dg.SensorResult(skip_reason=f"All operations are {pause}")
             for name, operation in load_operations(session.settings.path).items():
                 if operation.growth_revisions is None:
                     continue
@@ -150,19 +157,21 @@ def growth_sensor(jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
 
 
 def _due(
-    instance: dg.DagsterInstance, session: Session, operation: NamedOperation, memory: dict[str, Counters]
+    instance: dg.DagsterInstance, session: Session, operation: NamedOperation, memory: dict[str, Any]
 ) -> list[int] | str:
     """The shards to launch it on, or why there are none."""
     name, parameters, threshold = operation.name, operation.parameters, operation.growth_revisions or 0
     if reason := still_going(instance, name):
         return reason
-    if parameters.window and not Window.parse(parameters.window).closes_at(datetime.now(UTC)):
+    if parameters.window and not Window.parse(parameters.window).closes_at(session.now()):
         return f"{name} is outside its window."
     ours = dg.RunsFilter(tags={OPERATION_TAG: name, SENSOR_TAG: _GROWTH_SENSOR})
     for last in instance.get_run_records(ours, limit=1):
         if last.dagster_run.is_success and not _was_stopped(session, last.dagster_run.run_id):
             memory["served"] = memory.get("served", {}) | memory.pop("launched", {})
-        elif time.time() < (last.end_time or 0) + _PAUSE_AFTER_TROUBLE_SECONDS:
+        elif (
+            _seconds_since_first_seen(memory, last.dagster_run.run_id, session) < _REST_AFTER_TROUBLE_SECONDS
+        ):
             return f"The last run of {name} failed or was stopped, so it rests for an hour."
     # The journal says what a real run has covered. A dry run is not journalled, so the cursor remembers it.
     served = memory.get("served", {}) if parameters.dry_run else {}
@@ -171,32 +180,44 @@ def _due(
     return shards or f"No shard of {name} has gained more than {threshold:,} revisions."
 
 
+def _seconds_since_first_seen(memory: dict[str, Any], run_id: str, session: Session) -> float:
+    """The run's own time of ending would not do: it is by the clock of that run's host."""
+    now = session.now().timestamp()
+    memory["trouble"] = {run_id: memory.get("trouble", {}).get(run_id, now)}
+    return now - float(memory["trouble"][run_id])
+
+
 def _was_stopped(session: Session, run_id: str) -> bool:
     journal = session.archive.journal
     return journal.exists() and any(each.status != Status.COMPLETED for each in journal.executions(1, run_id))
 
 
-@dg.sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
+@dg.sensor(minimum_interval_seconds=10, default_status=dg.DefaultSensorStatus.RUNNING)
 def archive_abandoned_runs(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Fails the runs of this project whose process has died, in Dagster and in the journal."""
-    instance = context.instance
+    instance, now = context.instance, time.time()
     unfinished = instance.get_run_records(dg.RunsFilter(statuses=list(_PATIENCE_SECONDS)))
-    silent = [
-        each.dagster_run for each in unfinished if is_ours(each.dagster_run) and _is_silent(instance, each)
-    ]
+    # Other hosts' clocks may differ from ours. So the cursor keeps when we first saw each run's latest sign.
+    signs = {
+        _latest_sign(instance, each.dagster_run): each.dagster_run
+        for each in unfinished
+        if is_ours(each.dagster_run)
+    }
+    known = json.loads(context.cursor or "{}")
+    seen_at = {sign: min(known.get(sign, now), now) for sign in signs}
+    silent = [run for sign, run in signs.items() if now - seen_at[sign] >= _PATIENCE_SECONDS[run.status]]
     beating = _beating_in_the_journal()
     dead = [run for run in silent if run.run_id not in beating]
     for run in dead:
-        if (now := instance.get_run_by_id(run.run_id)) and now.status is run.status:
+        if (latest := instance.get_run_by_id(run.run_id)) and latest.status is run.status:
             internals.end_dead_run(instance, run, _DIED)
-    return dg.SensorResult(skip_reason=f"Ended {len(dead)} abandoned runs.")
+    return dg.SensorResult(skip_reason=f"Ended {len(dead)} abandoned runs.", cursor=json.dumps(seen_at))
 
 
-def _is_silent(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
-    run = record.dagster_run
-    logged = internals.event_time(instance, run.run_id, latest=True) or record.create_timestamp.timestamp()
-    heard = max(logged, internals.last_sign_of_life(instance, run.run_id))
-    return time.time() - heard > _PATIENCE_SECONDS[run.status]
+def _latest_sign(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
+    """It changes with each event and each heartbeat of the run."""
+    logged = internals.latest_event_time(instance, run.run_id)
+    return f"{run.run_id} {logged} {internals.last_sign_of_life(instance, run.run_id)}"
 
 
 def _beating_in_the_journal() -> set[str | None]:

@@ -24,7 +24,7 @@ def refuse_unless_meant_to_delete(context: dg.OpExecutionContext, properties: Pa
             return
         cause = "It repeats a run that did not delete."
     else:
-        if _was_on(instance, properties, _asked_for_at(instance, run)):
+        if _was_on(instance, properties, _first_run(instance, run)):
             return
         cause = "It was off, for all we know, when this was launched."
     raise Refusal(
@@ -49,22 +49,19 @@ def _has_deleted(instance: dg.DagsterInstance, run_id: str) -> bool:
     return Mode.TRUNCATE in internals.output_metadata(instance, run_id, MODE_METADATA)
 
 
-def _asked_for_at(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
-    """The time of the run's first event or, in a backfill, of the first event of its first run."""
-    run_id = run.run_id
-    if backfill_id := run.tags.get(BACKFILL_TAG):
-        [run_id] = _runs_of_backfill(instance, backfill_id, limit=1)
-    return internals.event_time(instance, run_id, latest=False) or 0
+def _first_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
+    """A backfill's runs were all asked for when its first one was."""
+    backfill_id = run.tags.get(BACKFILL_TAG)
+    return _runs_of_backfill(instance, backfill_id, limit=1)[0] if backfill_id else run.run_id
 
 
-def _was_on(instance: dg.DagsterInstance, properties: Path, moment: float) -> bool:
+def _was_on(instance: dg.DagsterInstance, properties: Path, launched_run_id: str) -> bool:
+    moment, earlier = internals.launch_of(instance, launched_run_id, SYSTEM_PARAMETERS)
     # The ctime, unlike the time of modification, also moves when an older file or a link is put in its place.
     if max(properties.stat().st_ctime, properties.lstat().st_ctime) < moment:
         return True
     # The edit may have been to another key, such as a thread limit.
-    shown = instance.fetch_materializations(
-        dg.AssetRecordsFilter(SYSTEM_PARAMETERS, before_timestamp=moment), 1
-    )
+    shown = instance.fetch_materializations(earlier, 1)
     return any(
         record.asset_materialization.metadata[Key.TRUNCATE.short_name].value == "true"
         for record in shown.records

@@ -125,10 +125,11 @@ def test_a_step_knows_the_assets_of_its_run(instance):
 
 
 def test_the_times_of_events_and_the_metadata_of_outputs(instance):
-    assert internals.event_time(instance, create_run(instance).run_id, latest=True) is None
+    assert internals.latest_event_time(instance, create_run(instance).run_id) is None
     before = time.time()
     run_id = execute(lambda context: context.add_output_metadata({"mode": "some"}), instance).run_id
-    first, latest = (internals.event_time(instance, run_id, latest=each) for each in (False, True))
+    first, _ = internals.launch_of(instance, run_id, dg.AssetKey("some"))
+    latest = internals.latest_event_time(instance, run_id)
     assert before <= first < latest <= time.time()
     assert internals.output_metadata(instance, run_id, "mode") == ["some"]
     assert internals.output_metadata(instance, run_id, "another") == []

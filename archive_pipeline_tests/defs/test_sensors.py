@@ -113,19 +113,28 @@ def test_only_our_silent_runs_are_ended(located, instance, monkeypatch):
 
     dead, foreign, beating = create(ours), create(someone_elses), create(ours)
     terminated = create(ours, DagsterRunStatus.CANCELING)
-    assert tick("archive_abandoned_runs", instance).skip_message == "Ended 0 abandoned runs."
-
     signing = create(ours)
+
+    def sign(hours_off):
+        sign = {f"archive_pipeline/alive/{signing}": str(time.time() + hours_off * 3600)}
+        instance.daemon_cursor_storage.set_cursor_values(sign)
+
+    # The hosts' clocks are wrong: the dead run's last sign is in the future, and the live one's are old.
     instance.daemon_cursor_storage.set_cursor_values(
-        {f"archive_pipeline/alive/{signing}": str(time.time() + 600)}
+        {f"archive_pipeline/alive/{dead}": str(time.time() + 18000)}
     )
+    sign(-5)
+    first = tick("archive_abandoned_runs", instance)
+    assert first.skip_message == "Ended 0 abandoned runs."
+
     for status in (DagsterRunStatus.STARTED, DagsterRunStatus.CANCELING):
-        monkeypatch.setitem(sensors._PATIENCE_SECONDS, status, 0)
+        monkeypatch.setitem(sensors._PATIENCE_SECONDS, status, 0.001)
+    sign(-5)
     with (
         Session(located.properties) as session,
         session.open_execution("archive", Launch("tester", beating), {}),
     ):
-        tick("archive_abandoned_runs", instance)
+        tick("archive_abandoned_runs", instance, first.cursor)
 
     statuses = [
         instance.get_run_by_id(each).status.value for each in (dead, terminated, foreign, beating, signing)

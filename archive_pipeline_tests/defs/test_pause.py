@@ -1,0 +1,23 @@
+from archive_pipeline_tests.defs.runs import execute, failure_of, output_of, tick, write_operations
+from archive_pipeline_tests.defs.test_sensors import GROWING, grow
+from archive_pipeline_tests.support.engine import EAGER
+from archive_pipeline_tests.support.pausing import pause_of
+
+
+def test_the_jobs_switch_runs_and_sensors_off_and_on(located, instance):
+    write_operations(located, GROWING)
+    grow(located, 2, 21)
+    assert "in the past" in failure_of(instance, execute("pause", instance, {"until": "2020-01-01"}).run_id)
+
+    paused = execute("pause", instance, {"until": "2099-01-03 09:00 Europe/Moscow", "reason": "month\nend"})
+    assert "until 2099-01-03 09:00 UTC+03:00" in output_of(instance, paused.run_id)["result"].value
+    assert (pause_of(located).paused_by, pause_of(located).reason) == ("Dagster UI", "month\nend")
+    for sensor in ("archive_growth", "archive_partitions"):
+        assert "Reason: month end" in tick(sensor, instance).skip_message
+    waited = execute("archive_revisions", instance, EAGER | {"max_minutes": 0.001})
+    said = "\n".join(entry.message for entry in instance.all_logs(waited.run_id))
+    assert "Waiting: all operations are paused" in said and "STOPPED" in said
+    assert not located.archived_rows()
+
+    assert execute("resume", instance).success
+    assert tick("archive_growth", instance).run_requests
