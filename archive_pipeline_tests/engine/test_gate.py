@@ -62,7 +62,7 @@ def do(command, store, session, observer, **given):
     """Runs it to a good end."""
     parameters = Parameters(**EAGER | given)
     if command == "run":
-        plan, runner = start_operation(session, parameters, LAUNCH), PassRunner(session)
+        plan, runner = start_operation(session, parameters, LAUNCH, observer=observer), PassRunner(session)
         assert runner.finish(plan, [runner.run(work, observer) for work in plan.passes]).totals.moved == 30
     elif command == "restore":
         assert restore(session, parse_request({"all": True} | given), LAUNCH, observer).totals.moved == 30

@@ -1,18 +1,30 @@
 """The thread limits hold over all operations, and a slot costs the platform nothing."""
 
+import signal
 import socket
+import sys
 import time
 
 import pytest
 
+from archive_pipeline.engine import slots
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS, Slots
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
+from archive_pipeline_tests.support.history import in_background
 from archive_pipeline_tests.support.waiting import wait_until
 
 TRY = b"generate_series(0, "
 MANY = 10**6
+HOLD_A_SLOT = """
+import functools, pathlib, time
+from archive_pipeline.engine import session, slots
+slots._SILENT_SECONDS = 2
+say = functools.partial(print, flush=True)
+slot = slots.Slots(session.Session(pathlib.Path("backend.properties")), interrupt=say).take()
+time.sleep(60)
+"""
 
 
 def limits(host, cluster):
@@ -58,7 +70,7 @@ def test_each_host_has_its_limit_within_the_clusters(scene, cleanup, monkeypatch
         session = cleanup.enter_context(Session(scene.store.properties))
         slots, taken = Slots(session), []
         # A try that is rolled back has failed. The bare reason ends the waiting, and leaves the slots held.
-        scene.live.on(b"ROLLBACK", lambda: setattr(session.stop, "reason", "None is free."), following=TRY)
+        scene.live.on(b"ROLLBACK\0", lambda: setattr(session.stop, "reason", "None is free."), following=TRY)
         with pytest.raises(Stopped):
             while True:
                 taken.append(slots.take())
@@ -140,3 +152,40 @@ def test_a_slot_pins_no_xmin(scene):
     pinned = "SELECT backend_xmin, backend_xid, state FROM pg_stat_activity WHERE pid = %s"
     assert scene.store.query(pinned, [holder]) == [(None, None, "idle in transaction")]
     scene.archive.resume()
+
+
+def test_a_slot_locks_no_catalog(scene, cleanup):
+    slot = Slots(cleanup.enter_context(Session(scene.store.properties))).take()
+    cleanup.callback(slot.release)
+    slot.ping()
+    locks = "SELECT DISTINCT locktype FROM pg_locks WHERE pid = %s ORDER BY 1"
+    assert scene.store.query(locks, holders(scene)) == [("advisory",), ("virtualxid",)]
+
+
+@pytest.mark.slow
+@pytest.mark.system_programs
+def test_behind_pgbouncer_a_frozen_process_loses_its_slot_and_a_busy_one_keeps_it(
+    scene, make_pgbouncer, cleanup
+):
+    scene.store.configure("other", live=[make_pgbouncer(scene.store.nodes[0]).database])
+    holder = scene.store.start_cli("-c", HOLD_A_SLOT, program=sys.executable)
+    [pid] = wait_until(lambda: holders(scene))
+    time.sleep(3)
+    assert holders(scene) == [pid] and not holder.printed("stdout")
+
+    holder.send_signal(signal.SIGSTOP)
+    in_background(Slots(cleanup.enter_context(Session(scene.store.properties))).take).result(20).release()
+
+    holder.send_signal(signal.SIGCONT)
+    wait_until(lambda: "we gave up our slot" in holder.printed("stdout"))
+
+
+def test_work_is_interrupted_when_its_slot_gets_no_answer(scene, cleanup, monkeypatch):
+    monkeypatch.setattr(slots, "_SILENT_SECONDS", 1)
+    reasons = []
+    slot = Slots(cleanup.enter_context(Session(scene.store.properties)), interrupt=reasons.append).take()
+    scene.live.stall()
+    assert "we gave up our slot" in wait_until(lambda: reasons)[0]
+    wait_until(lambda: not holders(scene), "the server to end the slot")
+    scene.live.resume()
+    slot.release()

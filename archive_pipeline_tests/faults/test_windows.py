@@ -146,7 +146,7 @@ def test_the_vacuum_is_bound_too_and_the_next_window_is_not_wasted(make_scene):
     running = scene.run_in_background(vacuum=True)
     wait_until(lambda: scene.sessions("live", "wait_event = 'BufferPin'"), "the vacuum to wait")
 
-    running.session.stop.request_at(datetime.now(UTC) + timedelta(seconds=0.1), "The window ended.")
+    running.session.stop.request_in(0.1, "The window ended.")
 
     report = running.report(timeout=5)
     assert (report.status, report.message, report.totals.moved) == ("STOPPED", "The window ended.", scene.due)

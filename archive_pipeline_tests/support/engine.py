@@ -26,7 +26,7 @@ IMPORTABLE = {"PYTHONPATH": Path(__file__).parents[2]}
 def archive(store, *, observer=None, after_start=None, **parameters):
     """The `Report`. By default it keeps 1 and does not vacuum. `after_start` gets the `Session`."""
     with Session(store.properties) as session:
-        plan = start_operation(session, parse_parameters(EAGER | parameters), LAUNCH)
+        plan = start_operation(session, parse_parameters(EAGER | parameters), LAUNCH, observer=observer)
         if after_start:
             after_start(session)
         runner = PassRunner(session)

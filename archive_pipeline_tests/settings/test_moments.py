@@ -1,0 +1,65 @@
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from archive_pipeline.errors import Refusal
+from archive_pipeline.settings.moments import parse_future_moment, spelled
+
+# It is 15:00 on the host.
+NOW = datetime(2026, 12, 30, 12, tzinfo=UTC)
+
+
+@pytest.fixture(autouse=True)
+def _host_in_moscow(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "MSK-3")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("2027-01-03", "2027-01-03 00:00 UTC+03:00"),
+        ("2027-01-03 UTC", "2027-01-03 00:00 UTC"),
+        (" 2027-01-03  9:00 ", "2027-01-03 09:00 UTC+03:00"),
+        ("2027-01-03T09:00:30Z", "2027-01-03 09:00:30 UTC"),
+        ("2027-01-03T09:00:30.250000+05:30", "2027-01-03 09:00:30 UTC+05:30"),
+        ("2027-01-03 09:00:00-0800", "2027-01-03 09:00 UTC-08:00"),
+        ("2027-01-03 09:00+07", "2027-01-03 09:00 UTC+07:00"),
+        ("31.12.2026 23:00", "2026-12-31 23:00 UTC+03:00"),
+        ("31.12.2026, 24:00", "2027-01-01 00:00 UTC+03:00"),
+        ("1.2.2027", "2027-02-01 00:00 UTC+03:00"),
+        ("03.01.2027 09:00 asia/yekaterinburg", "2027-01-03 09:00 UTC+05:00"),
+        ("23:00", "2026-12-30 23:00 UTC+03:00"),
+        ("14:00", "2026-12-31 14:00 UTC+03:00"),
+        ("14:00 UTC", "2026-12-30 14:00 UTC"),
+        # The clocks repeat the first of these readings, and skip the second.
+        ("2027-10-31 02:30 Europe/Berlin", "2027-10-31 02:30 UTC+01:00"),
+        ("2027-03-28 02:30 Europe/Berlin", "2027-03-28 03:30 UTC+02:00"),
+    ],
+)
+def test_it_is_read_as_typed_and_shown_with_its_zone(typed, meant):
+    moment = parse_future_moment(typed, NOW)
+    assert spelled(moment) == meant
+    assert parse_future_moment(meant, NOW) == moment.replace(microsecond=0)
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        *(
+            (text, "not a date or a time")
+            for text in ["", "tomorrow", "3", "25:00", "12:60", "31.02.2027", "01/02/2027", "09:00+99"]
+        ),
+        ("9999-12-31 24:00", "not a date or a time"),
+        ("09:00 Europe/Moskow", "Did you mean Europe/Moscow"),
+        ("2026-12-30", "2026-12-30 00:00 UTC.03:00 is in the past: .* it is 2026-12-30 15:00 UTC.03:00"),
+        ("2026-12-30T12:00Z", "in the past"),
+    ],
+)
+def test_anything_else_is_refused(typed, said):
+    with pytest.raises(Refusal, match=said):
+        parse_future_moment(typed, NOW)
