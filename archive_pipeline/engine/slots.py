@@ -7,10 +7,9 @@ import random
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from enum import Enum, auto
-from functools import partial
 
 from psycopg import sql
 
@@ -43,10 +42,6 @@ _POLL_SECONDS = 0.015
 _STEP_ASIDE_SECONDS = 0.025
 _TURN_SECONDS = 2.0
 _RIVALS_REMEMBERED_SECONDS = 10.0
-
-_GATHER_EVERY_SECONDS = 0.01
-# pg_repack waits for every older transaction to end, except for those that bear its name.
-_BESIDE_REPACK = {**KEEPALIVES, "idle_in_transaction_session_timeout": 0, "application_name": "pg_repack"}
 
 
 class DuringPause(Enum):
@@ -165,24 +160,6 @@ class Slots:
                     f"{Key.CLUSTER_THREADS.short_name} is {self._settings.cluster_threads}."
                 )
                 stop.sleep(_POLL_SECONDS * random.uniform(0.7, 1))
-
-    @contextmanager
-    def take_all(self, while_waiting: Callable[[str], None]) -> Iterator[bool]:
-        """Keeps our other operations out. It collects the slots as they come free.
-
-        It yields False, perhaps with only some of them, if a limit becomes invalid meanwhile.
-        """
-        gather = partial(
-            _SQL["gather"].format, compaction=lock_class("compaction"), cluster=CLUSTER_LOCK_CLASS
-        )
-        # After a stop the slots are held a little longer, while pg_repack's trigger is removed.
-        with self._session.store.home.reading(_BESIDE_REPACK, stoppable=False) as home:
-            while not (problem := self.problem) and not home.value(
-                gather(limit=self._settings.cluster_threads)
-            ):
-                while_waiting("another operation has a block in flight.")
-                self._session.stop.sleep(_GATHER_EVERY_SECONDS)
-            yield not (problem or self.problem)
 
     def _reread(self) -> None:
         path = self._settings.path
