@@ -92,21 +92,6 @@ class Throttle:
         finally:
             permit.release_slot()
 
-    @contextmanager
-    def alone(self, *, revisions: int, writes_to: Sequence[Database]) -> Iterator[None]:
-        """For work during which none of our other operations may have a slot."""
-        session = self.session
-        self.wait(revisions, writes_to)
-        while True:
-            with self.slots.take_all(partial(self.say, "slots")) as has_all:
-                # Collecting the slots can take long, so the replicas may have fallen behind since.
-                if has_all and not session.retry(partial(self._lag.reason_to_wait, writes_to)):
-                    self._remind_at.pop("slots", None)
-                    session.stop.check()
-                    yield
-                    return
-            self.wait(0, writes_to)
-
     def wait(
         self, revisions: int, writes_to: Sequence[Database] = (), let_go: Callable[[], None] = lambda: None
     ) -> None:

@@ -153,28 +153,6 @@ def test_a_batch_that_is_being_repeated_says_why_and_obeys_a_pause(store):
         running.result(60)
 
 
-def test_a_compaction_does_not_take_the_slot_that_a_pause_has_freed(store):
-    store.add_etalon(3000)
-    archive(store)
-    notices = Notices()
-    with session_on(store) as session, session_on(store) as rival:
-        candidates = compact.plan(session, Parameters(), notices, allow_locks=True)
-        slot = Slots(rival).take()
-        try:
-            running = in_background(
-                compact.rewrite, session, candidates, Parameters(), LAUNCH, notices, allow_locks=True
-            )
-            notices.wait_for("block in flight")
-            store.configure("other", limits(0, 1))
-        finally:
-            slot.release()
-        notices.wait_for("data.threads is not valid")
-        assert not running.done() and not store.query(OUR_TRANSACTIONS)
-
-        store.configure("other")
-        assert running.result(60).returned > 0
-
-
 def test_a_hold_can_be_added_and_the_status_read_during_a_pause(store):
     store.configure("other", limits(0, 1))
     store.cli("hold", "add", str(store.kept.id), expect=0)
