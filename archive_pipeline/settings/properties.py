@@ -191,7 +191,9 @@ class References:
             sources = [Source(name, False), Source(name, True), Source(variable, True)]
         else:
             label = f"${{{name}}}"
-            sources = [*(Source(each, True) for each in _spring_spellings(name)), Source(name, False)]
+            # The property comes before the other spellings, or `${user}` would find the shell's USER.
+            spellings = [Source(each, True) for each in _spring_spellings(name)]
+            sources = [Source(name, True), Source(name, False), *spellings]
         for source in sources:
             text = os.getenv(source.name) if source.is_variable else self.properties.get(source.name)
             # Sources already followed are skipped, so `db.password=#[db.password]` reads the environment.

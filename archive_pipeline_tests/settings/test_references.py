@@ -37,8 +37,9 @@ def test_a_circle_is_named():
 
 
 def test_a_variable_is_found_as_spring_finds_it(monkeypatch):
-    references = References({"my-db.host": "property"})
-    assert references.resolve("${my-db.host:default}") == "property"
+    monkeypatch.setenv("USER", "the shell's")
+    references = References({"user": "property"})
+    assert references.resolve("${user}") == "property"
     for spelling in ("MY_DB_HOST", "MY-DB.HOST", "my_db_host", "my-db_host", "my-db.host"):
         monkeypatch.setenv(spelling, spelling)
         assert references.resolve("${my-db.host:default}") == spelling
