@@ -107,12 +107,12 @@ def _oid(store: PlatformStore) -> int:
 
 def _beside(lab: Lab, store: PlatformStore, etalons: int, flags: tuple[str, ...] | None) -> list[float]:
     """The median, the p99 and the longest, and our rate. The load is there before we start."""
-    with _pgbench(lab, store, etalons, _LEAD_SECONDS + _SECONDS) as load:
-        with nullcontext() if flags is None else _unfinished(store, *flags):
-            time.sleep(_LEAD_SECONDS)
-            began, before = time.time(), _moved(store)
-            time.sleep(_SECONDS)
-            rate = (_moved(store) - before) / (time.time() - began)
+    operation = nullcontext() if flags is None else _unfinished(store, *flags)
+    with _pgbench(lab, store, etalons, _LEAD_SECONDS + _SECONDS) as load, operation:
+        time.sleep(_LEAD_SECONDS)
+        began, before = time.time(), _moved(store)
+        time.sleep(_SECONDS)
+        rate = (_moved(store) - before) / (time.time() - began)
     return [*np.percentile(load.since(began), [50, 99, 100]), rate]
 
 

@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import dagster as dg
 from dagster._core.events import EngineEventData, StepMaterializationData
@@ -159,6 +160,13 @@ def launch_of(
                 return now - float(age), dg.AssetRecordsFilter(asset, before_storage_id=first[0].storage_id)
     moment = first[0].timestamp if first else 0.0
     return moment, dg.AssetRecordsFilter(asset, before_timestamp=moment)
+
+
+def storage_databases(instance: dg.DagsterInstance) -> frozenset[str]:
+    """The names of the PostgreSQL databases in which the instance keeps its runs, events and ticks."""
+    storages = (instance.run_storage, instance.event_log_storage, instance.schedule_storage)
+    urls = filter(None, (getattr(storage, "postgres_url", None) for storage in storages))
+    return frozenset(unquote(urlsplit(url).path.lstrip("/")) for url in urls)
 
 
 def output_metadata(instance: dg.DagsterInstance, run_id: str, key: str) -> list[object]:

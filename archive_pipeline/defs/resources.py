@@ -75,6 +75,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         grid = grid_of(context)
         if grid not in self._sessions:
             self._sessions[grid] = self._open_session(despite_limits)
+            self._sessions[grid].bookkeeping_databases = internals.storage_databases(context.instance)
         if self._terminated:
             self._terminate()
         return self._sessions[grid]

@@ -63,6 +63,11 @@ class Session:
             *(each for schema in self.archive.schemas for each in schema.databases),
         ]
 
+    def interrupt_long_statements(self, reason: str) -> None:
+        """Such as a vacuum. They raise `GaveWay`, and the gate repeats them."""
+        for database in self.databases:
+            database.watchdog.interrupt_long_statements(reason)
+
     def now(self) -> datetime:
         """By the clock of live node 0, which all hosts share. Only the first call can fail."""
         return self._clock.now()

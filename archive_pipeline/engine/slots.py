@@ -186,7 +186,7 @@ class Slots:
         settings = {**KEEPALIVES, "idle_in_transaction_session_timeout": int(_SILENT_SECONDS * 1000)}
         heeds_pause = self._during_pause is not DuringPause.GO_ON
         with ExitStack() as cleanup:
-            transaction = cleanup.enter_context(self._session.store.home.reading(settings))
+            transaction = cleanup.enter_context(self._session.store.home.reading(settings, gives_way=False))
             if not transaction.value(query):
                 return None
             # `pause` writes first and lists the slots second. We lock first and read second, in a statement

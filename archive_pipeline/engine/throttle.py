@@ -57,7 +57,7 @@ class Throttle:
     ) -> None:
         """With an `execution_id` the journal keeps the rate's account, so it holds over several hosts."""
         self.session, self.observer = session, observer
-        self.slots = Slots(session, observer, during_pause)
+        self.slots = Slots(session, observer, during_pause, session.interrupt_long_statements)
         self._rate, self._execution_id = parameters.max_revisions_per_second, execution_id
         self.pacer = Pacer([] if parameters.full_speed else session.databases, session.bookkeeping_databases)
         self.batch_size = BatchSize(self._within_rate(parameters.revision_block_size), self.pacer)
@@ -208,22 +208,24 @@ class Permit:
         while True:
             throttle.wait(revisions, writes_to, self.release_slot)
             try:
-                return self._retry(partial(throttle.doing, work, writes_to))
+                return self._retry(work, writes_to)
             except _StepAside as gave_way:
                 throttle.say("gave way", f"{str(gave_way).rstrip('.')}. We try again.")
                 throttle.session.stop.sleep(_AFTER_GIVING_WAY_SECONDS)
                 revisions = 0
 
-    def _retry(self, work: Callable[[], Result]) -> Result:
+    def _retry(self, work: Callable[[], Result], writes_to: Sequence[Database]) -> Result:
         throttle, waited = self._throttle, 0.0
 
         def attempt() -> Result:
             nonlocal waited
             try:
                 began = time.monotonic()
-                self._hold_slot()
+                # After a long wait for the slot, as during a pause, what we saw of the servers is outdated.
+                while self._hold_slot() > _LOOK_EVERY_SECONDS:
+                    throttle.wait(0, writes_to, self.release_slot)
                 waited += time.monotonic() - began
-                return work()
+                return throttle.doing(work, writes_to)
             except GaveWay as error:
                 self.release_slot()
                 raise _StepAside(error) from None
@@ -247,15 +249,18 @@ class Permit:
         if slot is not None:
             slot.release()
 
-    def _hold_slot(self) -> None:
+    def _hold_slot(self) -> float:
+        """Returns the seconds that it took to get a new one."""
         if self._slot is not None:
             try:
                 self._slot.ping()
-                return
+                return 0
             except Transient:
-                # The slot was lost with its connection.
+                # The slot was lost with its connection, or there is a pause.
                 self.release_slot()
+        began = time.monotonic()
         self._slot = self._throttle.take_slot()
+        return time.monotonic() - began
 
 
 class BatchSize:

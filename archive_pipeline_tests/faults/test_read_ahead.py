@@ -90,6 +90,8 @@ def test_no_transaction_or_slot_is_held_while_waiting_for_the_rate(scene, monkey
     def look_in_place_of_sleeping(session):
         session.stop.sleep = lambda _: busy.append(scene.sessions("live", "state <> 'idle'"))
 
-    scene.assert_completed(scene.run(max_revisions_per_second=1, after_start=look_in_place_of_sleeping))
+    scene.assert_completed(
+        scene.run(max_revisions_per_second=1, full_speed=True, after_start=look_in_place_of_sleeping)
+    )
 
     assert len(busy) >= scene.due / 20 and not any(busy)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 
 from psycopg import sql
@@ -12,6 +11,7 @@ from psycopg import sql
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.deadline import deadline_of
 from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.selection import unknown_shards
 from archive_pipeline.engine.session import Session
@@ -70,9 +70,10 @@ def plan(
     """Only reads. The deadline counts from here, and outside the window this raises `Stopped`."""
     throttle, numbers = Throttle(session, parameters, observer), parameters.shards
     refuse_any(unknown_shards(session, numbers or ()))
-    now = datetime.now(UTC)
+    now = session.retry_or_refuse(session.now)
     if deadline := deadline_of(parameters, now, now):
-        session.stop.request_at(deadline.at, deadline.reason)
+        session.stop_at(deadline)
+    wait_before_starting(session, observer)
     method = Method.VACUUM_FULL if allow_locks else Method.IN_PLACE
     with before_any_write():
         shards = [

@@ -37,6 +37,7 @@ from archive_pipeline.settings.options import Option, parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, SELECTION_PARAMETERS, Parameters
 from archive_pipeline.store.blocks import (
     LARGEST_ETALON,
+    REVISIONS_PER_LOAD,
     Block,
     Etalons,
     Part,
@@ -208,7 +209,7 @@ class BlockReader:
                 shard, counted.candidates.where(counted.candidates.revisions > LARGEST_ETALON)
             )
             figures = [figures_of_etalons(counted)]
-            for etalons in counted.loads():
+            for etalons in counted.loads(self._throttle.step(REVISIONS_PER_LOAD)):
                 part, is_held = permit.run(
                     partial(self._load, shard, etalons), revisions=int(etalons.revisions.sum())
                 )

@@ -12,6 +12,7 @@ from itertools import accumulate
 
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.deadline import Deadline, deadline_of
+from archive_pipeline.engine.disk import disk_needs
 from archive_pipeline.engine.holds import remember_merges
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.pause import current_pause, wait_out
@@ -114,7 +115,7 @@ def start_operation(
     `partitions` narrows it to exact pairs of scope and shard. `clock_started` is when max_minutes
     began to count, for a run that is one of a backfill's several.
     """
-    recorded = parameters.model_dump(mode="json")
+    recorded, observer = parameters.model_dump(mode="json"), observer or Observer()
     try:
         mode = mode_of(session.settings, parameters)
         look = partial(session.retry_or_refuse, partial(current_pause, session))
@@ -124,7 +125,7 @@ def start_operation(
                 now = session.retry_or_refuse(session.now)
                 clock_started = clock_started or now
                 deadline = deadline_of(parameters, now, clock_started)
-                if not wait_out(pause, session, observer or Observer(), deadline):
+                if not wait_out(pause, session, observer, deadline):
                     assert deadline
                     return _outlasted_by_pause(session, parameters, launch, mode, deadline)
             selection, kinds, notes = session.retry_or_refuse(
@@ -137,6 +138,14 @@ def start_operation(
     except Refusal as refusal:
         journal_refusal(session, launch, recorded, refusal)
         raise
+
+    if mode is not Mode.DRY_RUN:
+        shards = [shard for shard, measure in measures.items() if measure.block]
+        needs = partial(
+            disk_needs, session, shards, parameters.max_retained_wal_mb, archiving=mode is Mode.ARCHIVE
+        )
+        for line in session.retry_or_refuse(needs):
+            observer.notice(line)
 
     resume_key, points = resume_key_of(parameters, mode, partitions), {}
     if mode is not Mode.DRY_RUN:
