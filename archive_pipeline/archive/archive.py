@@ -19,10 +19,18 @@ from archive_pipeline.migrations import (
     migration_problems,
     tables_in,
 )
-from archive_pipeline.postgres.catalog import create_schema, creation_problems, table_exists
+from archive_pipeline.postgres.catalog import Table, create_schema, creation_problems, table_exists
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Locked
 from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.publications import (
+    MANUAL,
+    fail_on_any,
+    new_table_problems,
+    own_table_problems,
+    publications_of,
+    publications_of_new_tables,
+)
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.stop import Stop
@@ -126,6 +134,18 @@ class ArchiveSchema:
         for database in self._unmarked():
             with database.reading() as transaction:
                 problems += creation_problems(transaction, self.name)
+                problems += new_table_problems(transaction, self.name)
+        return problems
+
+    def publication_problems(self) -> list[str]:
+        """Whether migrating the tables that exist, or writing to them, could halt a subscriber."""
+        problems = []
+        for database, marker in self.marked.items():
+            with database.reading() as transaction:
+                if marker.version < FORMAT_VERSION:
+                    problems += _published_migration_problems(transaction, self.name)
+                else:
+                    problems += own_table_problems(transaction, _tables(transaction, self.name))
         return problems
 
     def migration_problems(self) -> list[str]:
@@ -287,6 +307,7 @@ def read_marker(transaction: Transaction, schema: str) -> Marker | None:
 def create_marker(transaction: Transaction, schema: str, shards: int, store_addresses: list[str]) -> None:
     lock_definitions(transaction)
     if read_marker(transaction, schema) is None:
+        fail_on_any(new_table_problems(transaction, schema))
         create_schema(transaction, schema)
         apply_migrations(transaction, schema, "schema")
         query = _SQL["create"].format(schema=sql.Identifier(schema))
@@ -296,7 +317,22 @@ def create_marker(transaction: Transaction, schema: str, shards: int, store_addr
 def bring_up_to_date(transaction: Transaction, schema: str) -> None:
     lock_definitions(transaction)
     if (marker := read_marker(transaction, schema)) and marker.version < FORMAT_VERSION:
+        fail_on_any(_published_migration_problems(transaction, schema))
         migrate(transaction, schema, marker.version)
+
+
+def _published_migration_problems(transaction: Transaction, schema: str) -> list[str]:
+    of_old = publications_of(transaction, _tables(transaction, schema))
+    return [
+        f"The archive {schema} on {transaction.node} must be migrated to format version {FORMAT_VERSION}, "
+        f"and the subscribers of the publication {publication.name} would halt at its new tables and "
+        f"columns. Leave that schema out of the publication until it is migrated (see {MANUAL})."
+        for publication in dict.fromkeys(of_old + publications_of_new_tables(transaction, schema))
+    ]
+
+
+def _tables(transaction: Transaction, schema: str) -> list[Table]:
+    return [Table(schema, name) for name in sorted(tables_in(transaction, schema))]
 
 
 def record_placement(transaction: Transaction, schema: str, placement: Placement) -> None:

@@ -31,6 +31,7 @@ from archive_pipeline.postgres.catalog import (
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES, Database
 from archive_pipeline.postgres.libpq import THROTTLED, maintain
 from archive_pipeline.postgres.locks import Side, queue_for_shard
+from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
 from archive_pipeline.postgres.statements import Query, statements_beside
 from archive_pipeline.postgres.transaction import Row, ServerSettings, Transaction
 from archive_pipeline.vistory import (
@@ -50,6 +51,15 @@ from archive_pipeline.vistory import (
 _SQL = statements_beside(__file__)
 _UP_TO = sql.SQL("{} v WHERE {} AND (v.origin_id, v.revision, v.id) <= ({}, {}, {})")
 _VACUUM = sql.SQL("VACUUM (ANALYZE, INDEX_CLEANUP ON, PARALLEL 0) {}")
+
+# The tables that a write to a partition may change too.
+BOOKKEEPING = (
+    "archived_count",
+    "archived_origin",
+    "checksum_layout",
+    "backfilled_checksum",
+    "backfill_progress",
+)
 
 
 @dataclass(frozen=True)
@@ -342,6 +352,8 @@ class OpenPartition:
         return rows
 
     def commit(self) -> None:
+        books = [Table(self.partition.schema, name) for name in BOOKKEEPING]
+        fail_on_any(own_table_problems(self.transaction, [self.partition.vistory, *books]))
         self.transaction.commit()
 
     def _unknown(self, columns: Columns) -> sql.Composed:

@@ -8,6 +8,7 @@ from archive_pipeline.archive.columns import (
     Rename,
     confirm_lossless,
     match_live_table,
+    partition_of,
     pending_changes,
     rename_column,
 )
@@ -16,7 +17,9 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Columns, Table, creation_problems, read_columns, table_exists
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.publications import alteration_problems, fail_on_any, new_table_problems
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
 
 _SQL = statements_beside(__file__)
 
@@ -57,9 +60,15 @@ class ArchiveTable:
                 [] if table_exists(transaction, self.parent) else creation_problems(transaction, self.schema)
             )
 
+    def publication_problems(self, live: Columns, renames: Sequence[Rename] = ()) -> list[str]:
+        """Whether creating it, or altering it to match, could halt a subscriber."""
+        with self.database.reading() as transaction:
+            return self._publication_problems(transaction, live, renames)
+
     def follow(self, live: Columns) -> None:
         """Creates it, or alters it to match. The caller has seen that the changes are safe."""
         with self.database.writing() as transaction:
+            fail_on_any(self._publication_problems(transaction, live, ()))
             match_live_table(transaction, self.schema, self.kind, live, self.shards)
             transaction.commit()
 
@@ -78,9 +87,26 @@ class ArchiveTable:
                 # Rows may have been archived since the first check, so it is repeated with writers kept out.
                 transaction.execute(_SQL["keep_writers_out"].format(table=self.parent.identifier))
                 confirm_lossless(transaction, schema, kind, live, renames)
+                fail_on_any(self._publication_problems(transaction, live, renames))
                 for each in renames:
                     rename_column(transaction, schema, each)
                 if renames:
                     confirm_lossless(transaction, schema, kind, live, [])
                 match_live_table(transaction, schema, kind, live, self.shards)
                 transaction.commit()
+
+    def _publication_problems(
+        self, transaction: Transaction, live: Columns, renames: Sequence[Rename]
+    ) -> list[str]:
+        changes = pending_changes(transaction, self.schema, self.kind, live)
+        if changes is None:
+            return new_table_problems(transaction, self.schema)
+        renames = [each for each in renames if each.kind is self.kind]
+        described = [f"{self.parent}.{each.old} is renamed to {each.new}" for each in renames]
+        described += [
+            f"{self.schema}.{change}"
+            for change in changes
+            if change.name not in {each.new for each in renames}
+        ]
+        partitions = [partition_of(self.schema, self.kind, shard) for shard in self.shards]
+        return alteration_problems(transaction, partitions, described)

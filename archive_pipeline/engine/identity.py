@@ -15,8 +15,10 @@ from archive_pipeline.archive.archive import Archive
 from archive_pipeline.archive.history import NodeHistory, Step
 from archive_pipeline.engine.standbys import ServerRestarted, Standbys, epochs_of
 from archive_pipeline.errors import Failure
+from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Transient
+from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
 from archive_pipeline.postgres.server import read_only_problems, server_epoch
 from archive_pipeline.settings.system import Key, Settings
 from archive_pipeline.store import archive_record
@@ -106,6 +108,7 @@ class Identity:
             history = NodeHistory(transaction, schema)
             if (node_id := history.node_id()) is None or (step := history.advance(unless_within)) is None:
                 return {}
+            fail_on_any(own_table_problems(transaction, [Table(schema, "archive_history")]))
             epoch = server_epoch(transaction)
             transaction.commit()
             standbys = self._standbys.look(transaction).standbys

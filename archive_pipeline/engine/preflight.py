@@ -13,7 +13,7 @@ from archive_pipeline.archive.columns import (
     name_problems,
     partition_of,
 )
-from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.archive.partition import BOOKKEEPING, ArchivePartition
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.journal.executions import Mode
@@ -24,6 +24,7 @@ from archive_pipeline.postgres.catalog import (
     privilege_problems,
     table_exists,
 )
+from archive_pipeline.postgres.publications import delete_problems, new_table_problems, reinsert_problems
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Key, Settings
@@ -31,14 +32,6 @@ from archive_pipeline.store import holds
 from archive_pipeline.store.holds import HOLDS, format_problems
 from archive_pipeline.store.layout import column_problems, delete_hazards
 from archive_pipeline.store.store import LiveShard
-
-_BOOKKEEPING = (
-    "archived_count",
-    "archived_origin",
-    "checksum_layout",
-    "backfilled_checksum",
-    "backfill_progress",
-)
 
 LIVE_PRIVILEGES = ("UPDATE", "DELETE")
 
@@ -49,7 +42,7 @@ def hold_problems(session: Session, writes: Sequence[str] = ()) -> list[str]:
     if problems := privilege_problems(home, [HOLDS], ["SELECT", *writes]):
         return problems
     with home.reading() as transaction:
-        problems = format_problems(transaction)
+        problems = format_problems(transaction) + (holds.publication_problems(transaction) if writes else [])
         if "INSERT" in writes:
             problems += holds.migration_problems(transaction)
             problems += (
@@ -70,6 +63,18 @@ def live_problems(session: Session, shards: Sequence[LiveShard], writes: Sequenc
             problems += privilege_problems(database, [shard.vistory for shard in group], writes)
             with database.reading() as transaction:
                 problems += delete_hazards(transaction, group)
+    return problems + live_publication_problems(session, shards, writes)
+
+
+def live_publication_problems(
+    session: Session, shards: Sequence[LiveShard], writes: Sequence[str]
+) -> list[str]:
+    problems = []
+    for database, group in session.store.by_node(shards) if writes else ():
+        tables = [shard.vistory for shard in group]
+        with database.reading() as transaction:
+            problems += delete_problems(transaction, tables) if "DELETE" in writes else []
+            problems += reinsert_problems(transaction, tables) if "INSERT" in writes else []
     return problems
 
 
@@ -88,14 +93,14 @@ def journal_access_problems(session: Session) -> list[str]:
     problems += privilege_problems(journal.database, journal.tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
     problems += session.identity.writing_problems()
     for schema in session.archive.schemas:
-        problems += schema.migration_problems()
+        problems += schema.migration_problems() + schema.publication_problems()
         for database in schema.marked if session.settings.archive_nodes else ():
             problems += privilege_problems(
                 database, [Table(schema.name, "archive_history")], ["SELECT", "INSERT"]
             )
     if not journal.exists():
         with journal.database.reading() as transaction:
-            problems += creation_problems(transaction, data.name)
+            problems += creation_problems(transaction, data.name) + new_table_problems(transaction, data.name)
     return problems
 
 
@@ -107,17 +112,20 @@ def archive_problems(session: Session, kinds: Iterable[Kind], writes: Sequence[s
         if foreign := schema.ownership_problems():
             problems += foreign
             continue
-        problems += name_problems(kind, columns)
+        problems += name_problems(kind, columns) + (schema.creation_problems() if "INSERT" in writes else [])
         for table in session.archive.tables(kind):
             database = table.database
             partitions = [partition_of(schema.name, kind, shard) for shard in table.shards]
-            books = [Table(schema.name, name) for name in _BOOKKEEPING]
+            books = [Table(schema.name, name) for name in BOOKKEEPING]
             problems += privilege_problems(database, [*partitions, *books], ["SELECT", *writes])
             if writes:
                 problems += read_only_problems(database)
                 problems += privilege_problems(database, books, ["INSERT", "UPDATE"])
                 problems += table.creation_problems()
             if "INSERT" in writes:
+                # Any other change is for `adopt`, which has its own remedy.
+                if all(change.safe for change in table.pending_changes(columns)):
+                    problems += table.publication_problems(columns)
                 givers = {
                     session.store.database(session.store.catalog.shards[kind][shard])
                     for shard in table.shards

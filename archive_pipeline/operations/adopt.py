@@ -189,4 +189,5 @@ def _access_problems(session: Session, differences: Differences) -> list[str]:
             problems += privilege_problems(database, [Table(schema.name, "archive_marker")], ["UPDATE"])
     for table in _tables(session, differences.kinds):
         problems += privilege_problems(table.database, [table.parent], ["SELECT"])
+        problems += table.publication_problems(session.store.catalog.columns(table.kind), differences.renames)
     return problems

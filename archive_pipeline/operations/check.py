@@ -16,10 +16,12 @@ from archive_pipeline.journal.executions import Mode
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.publications import published
 from archive_pipeline.postgres.server import server_version
 from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
-from archive_pipeline.store.layout import missing_indexes, publications
+from archive_pipeline.store import holds
+from archive_pipeline.store.layout import missing_indexes
 from archive_pipeline.store.space import vacuum_privilege_note
 
 
@@ -94,8 +96,10 @@ def _check_store(findings: Checkup, session: Session) -> None:
     for database, group in session.store.by_node(shards):
         with database.reading() as transaction:
             findings.notes += [
-                f"The publication {name} on {database.node} passes our deletes on to its subscribers."
-                for name in publications(transaction, group)
+                f"The publication {each.publication.name} on {database.node} passes our deletes on to its "
+                "subscribers."
+                for each in published(transaction, [shard.vistory for shard in group])
+                if each.deletes
             ]
             if missing := missing_indexes(transaction, group):
                 findings.notes.append(
@@ -103,6 +107,15 @@ def _check_store(findings: Checkup, session: Session) -> None:
                     f"{missing[0]}. Without them an operation is very slow."
                 )
         findings.notes += filter(None, [vacuum_privilege_note(database, group[0])])
+    findings.notes += [
+        f"`restore` would be refused. {problem}"
+        for problem in preflight.live_publication_problems(session, shards, ["INSERT"])
+    ]
+    with session.store.home.reading() as home:
+        findings.notes += [
+            f"`hold add` and `hold remove` would be refused. {problem}"
+            for problem in holds.publication_problems(home)
+        ]
 
 
 def _check_archive(findings: Checkup, session: Session, *, in_archive: bool) -> None:

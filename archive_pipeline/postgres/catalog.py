@@ -97,7 +97,7 @@ def _missing_grants(database: Database, rows: Sequence[Row]) -> list[str]:
     for user, schema, table, missing in rows:
         lacking[user, schema, missing].append(f"{schema}.{table}")
     return [
-        f"{database.node} lacks the privilege {missing} on {_first_of(tables)}. "
+        f"{database.node} lacks the privilege {missing} on {first_of(tables)}. "
         f"A grant on a parent table does not cover its partitions. As their owner, run:\n"
         f"  GRANT USAGE ON SCHEMA {schema} TO {user};\n"
         f"  GRANT {missing} ON ALL TABLES IN SCHEMA {schema} TO {user};"
@@ -110,12 +110,12 @@ def _row_security(database: Database, rows: Sequence[Row]) -> list[str]:
         return []
     users, tables = zip(*rows, strict=True)
     return [
-        f"Row security on {_first_of(tables)} could hide rows from {database.node}, and we must see "
+        f"Row security on {first_of(tables)} could hide rows from {database.node}, and we must see "
         f"them all. As a superuser, run:\n  ALTER ROLE {users[0]} BYPASSRLS;"
     ]
 
 
-def _first_of(tables: Sequence[str]) -> str:
+def first_of(tables: Sequence[str]) -> str:
     return tables[0] + (f" and {len(tables) - 1} more tables" if len(tables) > 1 else "")
 
 

@@ -133,3 +133,77 @@ SELECT {epoch},
           -- Only a logical connection has a database. One that has not begun to stream may never do so.
           AND (r.pid IS NULL OR (SELECT datid FROM pg_stat_get_activity(r.pid)) IS NULL)
           AND (r.state IS NULL OR r.state NOT IN ('backup', 'startup') OR s.slot_name IS NOT NULL))
+
+-- ==== publications.py
+
+-- name: any_publication
+SELECT true FROM pg_publication LIMIT 1
+
+-- name: published_schemas
+SELECT pnpubid, pnnspid FROM pg_publication_namespace
+
+-- name: no_published_schemas
+SELECT NULL::oid, NULL::oid WHERE false
+
+-- name: add_to_comment
+BEGIN EXECUTE format('COMMENT ON PUBLICATION %I IS %L', pubname,
+concat_ws(' ', obj_description(oid, 'pg_publication'), {facts})) FROM pg_publication WHERE pubname = {name}; END
+
+-- name: of_new_tables
+SELECT p.pubname::text, coalesce(obj_description(p.oid, 'pg_publication'), '')
+FROM pg_publication p
+WHERE p.puballtables OR (p.oid, (SELECT oid FROM pg_namespace WHERE nspname = $1)) IN ({schemas})
+ORDER BY 1
+
+-- name: identity_columns
+-- Of the table `{table}`. With FULL they are all of its columns, and null stands for no identity.
+SELECT array_agg(a.attname::text ORDER BY a.attnum)
+FROM pg_attribute a
+WHERE a.attrelid = {table}.oid AND a.attnum > 0 AND NOT a.attisdropped
+  AND ({table}.relreplident = 'f' OR EXISTS (
+      SELECT FROM pg_index i
+      WHERE i.indrelid = {table}.oid AND i.indisvalid AND i.indimmediate
+        AND a.attnum = ANY(i.indkey[0:i.indnkeyatts - 1])
+        AND CASE {table}.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END))
+
+-- name: published
+-- It reads only the catalog, so it waits for no table's lock, as pg_publication_tables can.
+-- The entry is read as JSON because PostgreSQL 14 has no column lists and no row filters.
+SELECT p.pubname::text, coalesce(obj_description(p.oid, 'pg_publication'), ''),
+       n.nspname::text, leaf.oid::regclass::text, sent.oid::regclass::text,
+       p.pubinsert, p.pubupdate, p.pubdelete,
+       leaf.relreplident = 'f', ({of_leaf}), ({of_sent}),
+       (SELECT array_agg(attname::text) FROM pg_attribute
+        WHERE attrelid = sent.oid
+          AND attnum::text IN (SELECT (regexp_matches(entry.fields ->> 'prattrs', '\d+', 'g'))[1])),
+       ARRAY(SELECT attname::text FROM pg_attribute
+             WHERE attrelid = sent.oid
+               AND attnum::text IN (SELECT (regexp_matches(entry.fields ->> 'prqual', ':varattno (\d+)', 'g'))[1])),
+       (SELECT quote_ident(c.relname)
+        FROM pg_index i
+        JOIN pg_class c ON c.oid = i.indexrelid
+        WHERE i.indrelid = leaf.oid AND i.indisunique AND i.indisvalid AND i.indimmediate
+          AND i.indpred IS NULL AND i.indexprs IS NULL
+          AND NOT EXISTS (SELECT FROM pg_attribute
+                          WHERE attrelid = leaf.oid AND attnum = ANY(i.indkey[0:i.indnkeyatts - 1]) AND NOT attnotnull)
+        ORDER BY i.indisprimary DESC, c.relname
+        LIMIT 1)
+FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS wanted(schema_name, table_name, number)
+JOIN pg_namespace n ON n.nspname = wanted.schema_name::name
+JOIN pg_class leaf ON leaf.relnamespace = n.oid AND leaf.relname = wanted.table_name::name AND leaf.relkind = 'r'
+CROSS JOIN pg_publication p
+JOIN LATERAL (
+    -- The topmost table by which the publication has this one.
+    SELECT c.oid
+    FROM (SELECT leaf.oid, 0 UNION ALL SELECT * FROM pg_partition_ancestors(leaf.oid) WITH ORDINALITY) AS up(oid, height)
+    JOIN pg_class c USING (oid)
+    WHERE p.puballtables
+       OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = c.oid)
+       OR (p.oid, c.relnamespace) IN ({schemas})
+    ORDER BY up.height DESC
+    LIMIT 1
+) AS member ON true
+JOIN pg_class sent ON sent.oid = CASE WHEN p.pubviaroot THEN member.oid ELSE leaf.oid END
+LEFT JOIN LATERAL (SELECT to_jsonb(r) FROM pg_publication_rel r
+                   WHERE prpubid = p.oid AND prrelid = sent.oid) AS entry(fields) ON true
+ORDER BY p.pubname, wanted.number

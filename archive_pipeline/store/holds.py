@@ -1,6 +1,7 @@
 """The table of holds on live node 0, and which revisions they keep where they are."""
 
 import json
+import re
 import time
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
@@ -21,6 +22,12 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table, create_schema, has_column, read_columns, table_exists
 from archive_pipeline.postgres.locks import lock_class
+from archive_pipeline.postgres.publications import (
+    fail_on_any,
+    missing_table_problems,
+    own_table_problems,
+    publications_of_new_tables,
+)
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.blocks import Part, Rows
@@ -163,6 +170,7 @@ def create_table(home: Transaction) -> list[str] | None:
     A table of format version 1 is migrated.
     """
     home.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("holds"))
+    fail_on_any(publication_problems(home))
     if table_exists(home, HOLDS):
         _migrate(home)
         return None
@@ -206,9 +214,9 @@ def as_they_reach(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold]
 
 
 def widen(home: Transaction, holds: Sequence[NewHold]) -> None:
-    """Those that still exist gain the ids. A user that may only read the holds changes nothing."""
+    """Those that still exist gain the ids. It changes nothing for a reader, or if a subscriber could halt."""
     [(owns, may_update, _)] = home.rows(_SQL["may_widen"], HOLDS.regclass)
-    if may_update and (owns or merged_ids_column(home) is MERGED_IDS):
+    if may_update and (owns or merged_ids_column(home) is MERGED_IDS) and not publication_problems(home):
         create_table(home)
         home.execute(_SQL["widen"].format(**_NAMES), _as_json(holds), FORMAT_VERSION)
 
@@ -224,7 +232,28 @@ def migration_problems(home: Transaction) -> list[str]:
     return [] if owns else [problem]
 
 
+def publication_problems(home: Transaction) -> list[str]:
+    """Whether a write to the table, or to one that we create for it, could halt a subscriber."""
+    create, add_column = (
+        " ".join(re.sub("--.*", "", _SQL[name].format(**_NAMES).as_string()).split())
+        for name in ("create", "add_merged_ids")
+    )
+    how_to_copy = (
+        f"run this on every subscriber:\n  CREATE SCHEMA IF NOT EXISTS {HOLDS.schema};\n"
+        f"  {create.replace('TABLE', 'TABLE IF NOT EXISTS', 1)};\n"
+        f"  {add_column.replace('COLUMN', 'COLUMN IF NOT EXISTS', 1)};"
+    )
+    if table_exists(home, HOLDS):
+        return own_table_problems(home, [HOLDS], how_to_copy)
+    return [
+        problem
+        for publication in publications_of_new_tables(home, HOLDS.schema)
+        for problem in missing_table_problems(home, publication, HOLDS.schema, how_to_copy)
+    ]
+
+
 def remove(home: Transaction, etalon_ids: Sequence[UUID]) -> None:
+    fail_on_any(publication_problems(home))
     home.execute(_SQL["remove"].format(**_NAMES), list(etalon_ids))
 
 

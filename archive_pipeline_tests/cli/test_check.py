@@ -33,7 +33,9 @@ def test_publications_and_missing_indexes_are_noted(store):
     store.configure("live")
     assert findings(store).notes == []
     store.query("CREATE PUBLICATION feed FOR TABLE org_unidata_mdm_data.record_vistory")
-    store.query("CREATE PUBLICATION inserts FOR ALL TABLES WITH (publish = 'insert')")
+    store.query(
+        "CREATE PUBLICATION edits FOR TABLE org_unidata_mdm_data.record_vistory WITH (publish = 'update')"
+    )
     index = (
         "SELECT indexname FROM pg_indexes WHERE tablename = 'record_origins_p1' AND indexdef LIKE '%hash%'"
     )

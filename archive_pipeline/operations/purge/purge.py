@@ -99,8 +99,11 @@ class _Purge:
         self._returned: set[UUID] = set()
         self._inventory = inventory = take_inventory(session)
         shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
+        shards = [shard for shard in shards if shard.kind in inventory.kinds]
         refuse_any(
-            preflight.live_problems(session, [shard for shard in shards if shard.kind in inventory.kinds])
+            preflight.live_problems(session, shards)
+            # Erasing also deletes the live copies that a wipe left behind.
+            + preflight.live_publication_problems(session, shards, ["DELETE"] if erase else [])
             + preflight.archive_problems(session, inventory.kinds, ["DELETE"] if erase else [])
             + (preflight.journal_problems(session) if erase else [])
         )

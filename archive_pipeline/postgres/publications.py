@@ -1,0 +1,239 @@
+"""Which writes a logical publication passes on, and which of them would fail or would halt a subscriber.
+
+A publisher can't see its subscribers' tables. Where a write depends on them, the DBA prepares the subscribers
+and then says so in the publication's comment. Each refusal gives that statement.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from psycopg import sql
+
+from archive_pipeline.postgres.catalog import Table, first_of
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+
+_SQL = statements_beside(__file__)
+_FIRST_VERSION_WITH_PUBLISHED_SCHEMAS = 150000
+_SKIP_DOUBLES = "subscribers skip rows that they have"
+MANUAL = "docs/replication.md"
+
+# Why a table's deletes or updates can't be passed on.
+_UNUSED_INDEX = (
+    "there is no replica identity, so the server would reject them. Run this on every subscriber, and only "
+    "then here:"
+)
+_NO_INDEX = "there is no replica identity, so the server would reject them. As the tables' owner, run:"
+_ROOT = (
+    "under the name of a parent whose replica identity is missing or is not within the partitions' "
+    "(publish_via_partition_root). Subscribers would halt, or keep the rows. As the tables' owner, run:"
+)
+_FILTER = (
+    "its row filter has a column that is not in the replica identity, so the server would reject them. "
+    "Take that column out of the filter or, as the tables' owner, run:"
+)
+_LIST = (
+    "its column list does not cover the replica identity, so the server would reject them. Add the "
+    "identity's columns to the list. With REPLICA IDENTITY FULL, remove the list."
+)
+
+Group = TypeVar("Group")
+
+
+@dataclass(frozen=True)
+class Publication:
+    name: str
+    comment: str
+
+    def confirms(self, fact: str) -> bool:
+        return _marked(fact) in self.comment
+
+    def how_to_confirm(self, *facts: str) -> str:
+        """The statement adds to the comment, so the DBA's own text stays, and several can be run in turn."""
+        addition = _SQL["add_to_comment"].format(name=self.name, facts=" ".join(map(_marked, facts)))
+        body, quote = " ".join(addition.as_string().splitlines()), "$$"
+        while quote in body:
+            quote = f"${quote[1:-1]}_$"
+        return f"  DO {quote}{body}{quote};"
+
+
+@dataclass(frozen=True)
+class Published:
+    """One table that has rows, in one publication."""
+
+    publication: Publication
+    schema: str
+    # The names of tables and indexes are quoted for SQL.
+    table: str
+    # With publish_via_partition_root, subscribers get its rows under an ancestor's name and identity.
+    sent_as: str
+    inserts: bool
+    updates: bool
+    deletes: bool
+    identity_is_full: bool
+    identity: list[str] | None
+    sent_identity: list[str] | None
+    # None for all.
+    listed_columns: list[str] | None
+    filtered_columns: list[str]
+    # One that could be its replica identity.
+    unique_index: str | None
+
+
+def published(transaction: Transaction, tables: Sequence[Table]) -> list[Published]:
+    # This runs in every batch, and most databases publish nothing.
+    if not transaction.value(_SQL["any_publication"]):
+        return []
+    query = _SQL["published"].format(
+        schemas=_published_schemas(transaction),
+        of_leaf=_SQL["identity_columns"].format(table=sql.Identifier("leaf")),
+        of_sent=_SQL["identity_columns"].format(table=sql.Identifier("sent")),
+    )
+    rows = transaction.rows(query, [table.schema for table in tables], [table.name for table in tables])
+    return [Published(Publication(name, comment), *rest) for name, comment, *rest in rows]
+
+
+def publications_of(transaction: Transaction, tables: Sequence[Table]) -> list[Publication]:
+    return list(dict.fromkeys(each.publication for each in published(transaction, tables)))
+
+
+def publications_of_new_tables(transaction: Transaction, schema: str) -> list[Publication]:
+    query = _SQL["of_new_tables"].format(schemas=_published_schemas(transaction))
+    return [Publication(*row) for row in transaction.rows(query, schema)]
+
+
+def delete_problems(transaction: Transaction, tables: Sequence[Table]) -> list[str]:
+    """For tables that the subscribers are known to have."""
+    return _identity_problems(transaction, [each for each in published(transaction, tables) if each.deletes])
+
+
+def reinsert_problems(transaction: Transaction, tables: Sequence[Table]) -> list[str]:
+    """For putting back rows that we have deleted."""
+    return _double_problems(transaction, published(transaction, tables))
+
+
+def own_table_problems(transaction: Transaction, tables: Sequence[Table], how_to_copy: str = "") -> list[str]:
+    """For any write to tables of ours. Those that do not exist are passed over."""
+    found = published(transaction, tables)
+    return (
+        [
+            problem
+            for publication, schema in dict.fromkeys((each.publication, each.schema) for each in found)
+            for problem in missing_table_problems(transaction, publication, schema, how_to_copy)
+        ]
+        + _identity_problems(transaction, [each for each in found if each.updates or each.deletes])
+        + _double_problems(transaction, found)
+    )
+
+
+def missing_table_problems(
+    transaction: Transaction, publication: Publication, schema: str, how_to_copy: str = ""
+) -> list[str]:
+    if publication.confirms(fact := f"subscribers have our tables in {schema}"):
+        return []
+    how_to_copy = how_to_copy or "see that every subscriber has them, as from pg_dump --schema-only."
+    return [
+        f"{_named(transaction, publication)} takes in our tables in {schema}, and a subscriber that lacks "
+        f"one halts at our first write. Leave that schema out of the publication (see {MANUAL}), or "
+        f"{how_to_copy}\nThen say so here, as the publication's owner:\n{publication.how_to_confirm(fact)}"
+    ]
+
+
+def new_table_problems(transaction: Transaction, schema: str) -> list[str]:
+    return [
+        f"{_named(transaction, publication)} would take in the tables that we have to create in {schema}. "
+        "Its subscribers lack them, and would halt. Replace it with a publication that leaves that schema "
+        f"out (see {MANUAL}), or keep the archive in another database."
+        for publication in publications_of_new_tables(transaction, schema)
+    ]
+
+
+def alteration_problems(
+    transaction: Transaction, tables: Sequence[Table], changes: Sequence[str]
+) -> list[str]:
+    """`changes` describe what we are about to do to the tables' columns, which replication does not carry."""
+    problems = []
+    for publication in publications_of(transaction, tables) if changes else ():
+        facts = {change: f"subscribers follow: {change}" for change in changes}
+        if new := {change: fact for change, fact in facts.items() if not publication.confirms(fact)}:
+            problems.append(
+                f"{_named(transaction, publication)} has a table that we have to alter: {'; '.join(new)}. "
+                "Its subscribers would halt. When they have caught up, make the same change on each. Then "
+                f"say so here, as the publication's owner:\n{publication.how_to_confirm(*new.values())}"
+            )
+    return problems
+
+
+def fail_on_any(problems: Sequence[str]) -> None:
+    """For a transaction that writes, since a publication can change after the refusals."""
+    if problems:
+        raise DatabaseFailure(f"{problems[0]}\nThe write was rolled back, so no subscriber got it.")
+
+
+def _identity_problems(transaction: Transaction, found: Iterable[Published]) -> list[str]:
+    problems = []
+    for (publication, fault), group in _grouped(found, lambda each: (each.publication, _fault(each))).items():
+        if fault:
+            statements = dict.fromkeys(line for each in group for line in _new_identity(each, fault))
+            changed = "deletes" if group[0].deletes else "updates"
+            tables = first_of([each.table for each in group])
+            summary = f"{_named(transaction, publication)} passes on {changed} of {tables}, but {fault}"
+            problems.append("\n  ".join([summary, *statements]))
+    return problems
+
+
+def _fault(each: Published) -> str | None:
+    identity = set(each.identity or ())
+    # The server checks only the partition's identity, and tells subscribers only the parent's.
+    if each.sent_as != each.table and not (each.sent_identity and identity.issuperset(each.sent_identity)):
+        return _ROOT
+    if not identity.issuperset(each.filtered_columns):
+        return _FILTER
+    if not identity:
+        return _UNUSED_INDEX if each.unique_index else _NO_INDEX
+    if each.listed_columns and (each.identity_is_full or not identity.issubset(each.listed_columns)):
+        return _LIST
+    return None
+
+
+def _new_identity(each: Published, fault: str) -> list[str]:
+    if fault == _UNUSED_INDEX:
+        return [f"ALTER TABLE {each.table} REPLICA IDENTITY USING INDEX {each.unique_index};"]
+    tables = [each.table] if each.sent_identity else [each.sent_as, each.table]
+    return [] if fault == _LIST else [f"ALTER TABLE {table} REPLICA IDENTITY FULL;" for table in tables]
+
+
+def _double_problems(transaction: Transaction, found: Iterable[Published]) -> list[str]:
+    keeping = (each for each in found if each.inserts and not each.deletes)
+    return [
+        f"{_named(transaction, publication)} passes on inserts into {first_of([e.table for e in group])}, "
+        "but no deletes. Its subscribers still have the rows that we deleted, and would halt when we insert "
+        "one again. Publishing deletes from now on does not change that. Give each subscriber a trigger that "
+        f"skips such rows (see {MANUAL}). Then say so here, as the publication's owner:\n"
+        + publication.how_to_confirm(_SKIP_DOUBLES)
+        for publication, group in _grouped(keeping, lambda each: each.publication).items()
+        if not publication.confirms(_SKIP_DOUBLES)
+    ]
+
+
+def _grouped(found: Iterable[Published], key: Callable[[Published], Group]) -> dict[Group, list[Published]]:
+    groups = defaultdict(list)
+    for each in found:
+        groups[key(each)].append(each)
+    return groups
+
+
+def _published_schemas(transaction: Transaction) -> sql.SQL:
+    exist = transaction.connection.info.server_version >= _FIRST_VERSION_WITH_PUBLISHED_SCHEMAS
+    return _SQL["published_schemas" if exist else "no_published_schemas"]
+
+
+def _named(transaction: Transaction, publication: Publication) -> str:
+    return f"The publication {publication.name} on {transaction.node}"
+
+
+def _marked(fact: str) -> str:
+    return f"[archive-pipeline: {fact}]"
