@@ -18,6 +18,7 @@ from archive_pipeline.postgres.catalog import Columns, Table, has_column, read_c
 from archive_pipeline.postgres.clock import Clock
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, Transaction
 
@@ -244,6 +245,7 @@ class Journal:
     def writing(self) -> Iterator[Transaction]:
         """A transaction that commits at the end of the block."""
         with self.database.writing(_BRIEF, stoppable=False) as transaction:
+            fail_on_any(own_table_problems(transaction, self.tables))
             yield transaction
             transaction.commit()
 

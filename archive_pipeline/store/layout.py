@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.catalog import Columns, lock_columns, read_columns
+from archive_pipeline.postgres.publications import delete_problems, fail_on_any
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.store import LiveShard
@@ -45,12 +46,6 @@ def delete_hazards(transaction: Transaction, shards: Sequence[LiveShard]) -> lis
     ]
 
 
-def publications(transaction: Transaction, shards: Sequence[LiveShard]) -> list[str]:
-    """The publications that would pass our deletes on."""
-    rows = transaction.rows(_SQL["publications"], [shard.vistory.regclass for shard in shards])
-    return [name for (name,) in rows]
-
-
 def missing_indexes(transaction: Transaction, shards: Sequence[LiveShard]) -> list[str]:
     wanted = [
         (table.regclass, column)
@@ -76,6 +71,7 @@ def confirm_layout(transaction: Transaction, shard: LiveShard) -> None:
     _compare_columns(read_columns(transaction, shard.vistory), shard)
     if hazards := delete_hazards(transaction, [shard]):
         raise Failure(f"{hazards[0]}\nIt appeared during the operation. No row was touched under it.")
+    fail_on_any(delete_problems(transaction, [shard.vistory]))
 
 
 def _compare_columns(columns: Columns, shard: LiveShard) -> None:

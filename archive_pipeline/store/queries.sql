@@ -399,15 +399,6 @@ SELECT 'the delete rule ' || r.rulename
 FROM pg_rewrite r
 WHERE r.ev_class = ANY((SELECT oids FROM guarded)::oid[]) AND r.ev_type = '4'
 
--- name: publications
-SELECT DISTINCT p.pubname::text
-FROM pg_publication p
-JOIN pg_publication_tables t USING (pubname)
-JOIN pg_namespace n ON n.nspname = t.schemaname
-JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename
-WHERE p.pubdelete
-  AND c.oid IN (SELECT pg_partition_ancestors(part)::oid FROM unnest($1::text[]::regclass[]) AS part)
-
 -- name: missing_indexes
 SELECT wanted.part::text, wanted.column_name
 FROM unnest($1::text[]::regclass[], $2::text[]) AS wanted(part, column_name)

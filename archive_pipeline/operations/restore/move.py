@@ -43,6 +43,7 @@ from archive_pipeline.postgres.locks import (
     Side,
     queue_for_shard,
 )
+from archive_pipeline.postgres.publications import fail_on_any, reinsert_problems
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.lookup import origins_on, writers
@@ -205,6 +206,7 @@ class MoveBack:
 
     def _insert(self, live: Transaction, archive: OpenPartition, rows: Sequence[ArchivedRow]) -> None:
         shard, source = self.shard, self.source
+        fail_on_any(reinsert_problems(live, [shard.vistory]))
         # A column that is left out gets its default.
         columns = tuple(
             column
