@@ -38,6 +38,7 @@ _EVERY_TRANSACTION: ServerSettings = {
     "quote_all_identifiers": "off",
     "row_security": "off",
     "standard_conforming_strings": "on",
+    "array_nulls": "on",
     "client_min_messages": "warning",
     "DateStyle": "ISO",
     "IntervalStyle": "postgres",
@@ -63,6 +64,7 @@ _FIRST_VERSION_WITH_TRANSACTION_TIMEOUT = 170000
 _GREETING = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_backend_pid(), pg_is_in_recovery(); {ending}"
 # For one that was to commit, and so was greeted with a rollback.
 _UNEXPECTED_ROLLBACK = "ROLLBACK; BEGIN; END; BEGIN; END"
+OLDEST_VERSION = 14
 
 # Whatever the statistics say, no statement about a few etalons may scan a partition.
 BY_INDEX: ServerSettings = {
@@ -158,6 +160,11 @@ class Database:
             with self._stop.watching(transaction, stoppable=stoppable), watched:
                 try:
                     heed_the_stop()
+                    if (version := connection.info.server_version // 10000) < OLDEST_VERSION:
+                        raise DatabaseFailure(
+                            f"{self.node} is PostgreSQL {version}, and we need {OLDEST_VERSION} or later. "
+                            "Upgrade that server."
+                        )
                     yield transaction
                 finally:
                     transaction.end()

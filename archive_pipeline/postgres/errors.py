@@ -80,6 +80,9 @@ def speaking_to(node: Node) -> Iterator[None]:
     except psycopg.Error as error:
         # The detail and the context are left out, because they may quote a row's content.
         cause = error.diag.message_primary or " ".join(str(error).partition("\n")[0].split())
+        if "statement pooling mode" in cause:
+            # PgBouncer reports this as a lost connection, but no retry can help.
+            raise DatabaseFailure(f"{node}: {cause}. Set PgBouncer's pool_mode to transaction.") from None
         raise _class_of(error)(f"{node}: {cause}") from None
 
 

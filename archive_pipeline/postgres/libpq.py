@@ -143,7 +143,13 @@ def maintain(
 
 
 def _around_maintenance(settings: ServerSettings) -> tuple[list[sql.Composable], list[sql.Composable]]:
-    settings = {"statement_timeout": 0, "client_min_messages": "warning", **settings}
+    # An ANALYZE commits, and would keep its lock for as long as a synchronous standby is away.
+    settings = {
+        "statement_timeout": 0,
+        "client_min_messages": "warning",
+        "synchronous_commit": "local",
+        **settings,
+    }
     sets = [sql.SQL("SET {} = {}").format(sql.Identifier(name), value) for name, value in settings.items()]
     names = [*settings, "client_connection_check_interval"]
     return (
