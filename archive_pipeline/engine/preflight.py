@@ -1,6 +1,6 @@
 """What must hold before an operation writes, and creating what it writes to.
 
-The `*_problems` functions only read, so every refusal comes before the first write.
+The `*_problems` functions commit nothing, so every refusal comes before the first write.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,6 +14,7 @@ from archive_pipeline.archive.columns import (
     partition_of,
 )
 from archive_pipeline.archive.partition import BOOKKEEPING, ArchivePartition
+from archive_pipeline.engine import requirements
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.journal.executions import Mode
@@ -132,6 +133,17 @@ def archive_problems(session: Session, kinds: Iterable[Kind], writes: Sequence[s
                 }
                 problems += session.standbys.problems([database], list(givers))
     return problems
+
+
+def server_problems(session: Session, kinds: Sequence[Kind], *, in_archive: bool) -> list[str]:
+    """For a run. Call it when nothing else is wrong, as its trials would fail on that too."""
+    archived = kinds if in_archive else []
+    problems = requirements.access_problems([*session.store.databases, *session.archive.data.placed_on])
+    for table in (table for kind in archived for table in session.archive.tables(kind)):
+        problems += requirements.receiving_problems(session, table)
+    return problems or requirements.definition_problems(session, archived) + requirements.connection_problems(
+        session
+    )
 
 
 def changed_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> list[ColumnChange]:

@@ -123,3 +123,5 @@ def _check_archive(findings: Checkup, session: Session, *, in_archive: bool) -> 
     if in_archive:
         findings.problems += preflight.archive_problems(session, kinds, ["INSERT"])
     findings.problems += preflight.column_change_problems(session, kinds, in_archive=in_archive)
+    if not findings.problems:
+        findings.problems += preflight.server_problems(session, kinds, in_archive=in_archive)

@@ -9,7 +9,7 @@ from psycopg import sql
 
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
-from archive_pipeline.engine import preflight
+from archive_pipeline.engine import preflight, requirements
 from archive_pipeline.engine.holds import ADDING_PRIVILEGES, new_holds
 from archive_pipeline.engine.preflight import Inventory, take_inventory
 from archive_pipeline.engine.selection import (
@@ -173,6 +173,7 @@ def _check_access(session: Session, request: Request, kinds: Sequence[Kind], inv
         preflight.live_problems(session, shards, _LIVE_PRIVILEGES if writing else ())
         + preflight.archive_problems(session, archived, ["DELETE"] if writing else [])
         + (preflight.journal_problems(session) if writing else [])
+        + requirements.access_problems(session.store.databases if writing else ())
         + (
             session.standbys.problems(session.store.databases, session.archive.data.placed_on)
             if writing
