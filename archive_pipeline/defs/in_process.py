@@ -76,6 +76,11 @@ def dagster_home() -> Path | None:
     return Path(home).expanduser().absolute() if home else None
 
 
+def confirm_dagster_home() -> None:
+    """Refuses one that `archive_in_process` could not use."""
+    _instance(dagster_home()).dispose()
+
+
 def _instance(home: Path | None) -> dg.DagsterInstance:
     if home is None:
         return dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY)

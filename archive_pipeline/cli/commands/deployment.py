@@ -128,6 +128,11 @@ def check(properties: Properties = None, as_json: Json = False) -> None:
     """
     with command(properties, as_json) as (session, output):
         findings = check_installation(session)
+        if os.getenv("DAGSTER_HOME"):
+            from archive_pipeline.defs.in_process import confirm_dagster_home
+
+            with findings.collecting():
+                confirm_dagster_home()
         for fact in findings.facts:
             output.say(fact)
         output.notes(findings.notes)

@@ -226,6 +226,7 @@ def _checked_selection(
             + (preflight.archive_problems(session, kinds, ["INSERT"]) if archiving else [])
         )
         refuse_any(preflight.column_change_problems(session, kinds, in_archive=archiving))
+        refuse_any(preflight.server_problems(session, kinds, in_archive=archiving))
         notes += unseen_replicas_notes(
             [*session.store.databases, *(session.archive.data.databases if archiving else ())]
         )
