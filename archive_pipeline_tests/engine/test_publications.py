@@ -53,7 +53,7 @@ def subscribe(logical_templates, cleanup):
 
 
 def contents(store):
-    """Every table of ours and of revisions, with a digest of its rows. A journalled refusal does not count."""
+    """A digest of each table of ours and of revisions. A journalled refusal does not count."""
     tables = """SELECT oid::regclass::text FROM pg_class
                 WHERE relkind = 'r'
                   AND (relnamespace::regnamespace::text ~ 'archive' OR relname ~ 'vistory')"""
