@@ -51,8 +51,8 @@ def access_problems(databases: Iterable[Database]) -> list[str]:
     problems = []
     for database in databases:
         with database.reading() as transaction:
-            grants = [grant for (grant,) in transaction.rows(_SQL["revoked"], list(_FUNCTIONS), list(_VIEWS))]
-        if grants:
+            revoked = transaction.rows(_SQL["revoked"], list(_VIEWS))
+        if grants := [grant for name, grant in revoked if name in _FUNCTIONS + _VIEWS]:
             summary = f"{database.node} may not use a part of the catalog that we need. As a superuser, run:"
             problems.append("\n  ".join([summary, *grants]))
     return problems

@@ -1,12 +1,12 @@
 -- name: revoked
 -- We take advisory locks by two integers only.
-SELECT format('GRANT EXECUTE ON FUNCTION %s TO %I;', oid::regprocedure, current_user)
+SELECT proname::text, format('GRANT EXECUTE ON FUNCTION %s TO %I;', oid::regprocedure, current_user)
 FROM pg_proc
-WHERE proname = ANY($1::name[]) AND pronamespace = 'pg_catalog'::regnamespace
+WHERE proacl IS NOT NULL AND pronamespace = 'pg_catalog'::regnamespace
   AND (proname !~ 'advisory' OR pronargs = 2) AND NOT has_function_privilege(oid, 'EXECUTE')
 UNION ALL
-SELECT format('GRANT SELECT ON %I TO %I;', name, current_user)
-FROM unnest($2::text[]) AS name
+SELECT name, format('GRANT SELECT ON %I TO %I;', name, current_user)
+FROM unnest($1::text[]) AS name
 WHERE NOT has_table_privilege(name, 'SELECT')
 ORDER BY 1
 
@@ -21,7 +21,7 @@ SELECT NOT pg_try_advisory_xact_lock($1::int, 0)
 -- Without pg_monitor a standby's state is null, and it may be a synchronous one.
 SELECT names,
        coalesce(substring(names FROM '(?i)^\s*(?:any|first)?\s*(\d+)\s*\(')::int, 1),
-       (SELECT count(*) FROM pg_stat_replication WHERE sync_state IS DISTINCT FROM 'async')
+       (SELECT count(pid) FROM pg_stat_replication WHERE sync_state IS DISTINCT FROM 'async')
 FROM current_setting('synchronous_standby_names') AS names
 WHERE names <> ''
 
