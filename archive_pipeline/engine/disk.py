@@ -9,7 +9,7 @@ from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.wal import MEGABYTE, WalWatch
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Locked
-from archive_pipeline.postgres.server import server_epoch
+from archive_pipeline.postgres.server import by_server
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.store.store import LiveShard
 
@@ -24,21 +24,18 @@ def disk_needs(
     """A sentence for each server that a run on these shards writes to."""
     live_bytes: Counter[Database] = Counter()
     databases = [database for database, _ in session.store.by_node(shards)]
-    unmeasured = set(shards) if archiving else set()
-    receivers = {shard: session.archive.partition(shard.kind, shard.number).database for shard in unmeasured}
-    for database, group in session.store.by_node(shards) if archiving else ():
+    archived = shards if archiving else []
+    receivers = {shard: session.archive.partition(shard.kind, shard.number).database for shard in archived}
+    unmeasured = set(archived)
+    for database, group in session.store.by_node(archived):
         with suppress(Locked), database.reading({"lock_timeout": "100ms"}) as transaction:
             sizes = transaction.rows(_SQL["total_sizes"], [shard.vistory.regclass for shard in group])
             for shard, (total,) in zip(group, sizes, strict=True):
                 live_bytes[receivers[shard]] += total
                 unmeasured.remove(shard)
 
-    servers: dict[str, list[Database]] = {}
-    for database in dict.fromkeys([*databases, *(receivers[shard] for shard in shards if archiving)]):
-        with database.reading() as transaction:
-            servers.setdefault(server_epoch(transaction), []).append(database)
     lines = []
-    for on_server in servers.values():
+    for on_server in by_server([*databases, *receivers.values()]):
         needs = [_for_wal(on_server[0], retained_mb)]
         if any(receivers[shard] in on_server for shard in unmeasured):
             needs.append("and room for the archive, which we can't estimate while a live table is locked")

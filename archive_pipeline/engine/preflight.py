@@ -141,9 +141,9 @@ def server_problems(session: Session, kinds: Sequence[Kind], *, in_archive: bool
     problems = requirements.access_problems([*session.store.databases, *session.archive.data.placed_on])
     for table in (table for kind in archived for table in session.archive.tables(kind)):
         problems += requirements.receiving_problems(session, table)
-    return problems or requirements.definition_problems(session, archived) + requirements.connection_problems(
-        session
-    )
+    if problems:
+        return problems
+    return requirements.definition_problems(session, archived) + requirements.connection_problems(session)
 
 
 def changed_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> list[ColumnChange]:

@@ -26,20 +26,26 @@ from archive_pipeline.settings.system import Key
 from archive_pipeline.store import archive_record
 from archive_pipeline.store.store import LiveShard
 
-_SQL = statements_beside(__file__, "requirements.sql")
+_SQL = statements_beside(__file__)
 
 # Everyone may use these, unless a hardening guide has revoked them.
 _FUNCTIONS = (
     "pg_advisory_xact_lock",
     "pg_try_advisory_xact_lock",
     "pg_try_advisory_xact_lock_shared",
+    "pg_blocking_pids",
+    "pg_stat_get_activity",
+    "pg_stat_get_archiver",
+    "pg_stat_get_db_xact_commit",
+    "pg_stat_get_db_xact_rollback",
     "pg_current_xact_id",
     "pg_current_wal_insert_lsn",
     "pg_relation_size",
+    "pg_total_relation_size",
     "pg_stat_get_tuples_inserted",
     "set_config",
 )
-_VIEWS = ("pg_locks", "pg_stat_activity", "pg_prepared_xacts")
+_VIEWS = ("pg_locks", "pg_stat_activity", "pg_prepared_xacts", "pg_replication_slots")
 
 _POOLER_SECONDS = 2.0
 _SAMPLED_ROWS = 5000

@@ -5,19 +5,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from archive_pipeline.engine import preflight
+from archive_pipeline.engine.disk import disk_needs
 from archive_pipeline.engine.pause import current_pause
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.engine.report import truncate_warning
 from archive_pipeline.engine.selection import NO_CLASSIFIERS
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import unseen_replicas_notes
+from archive_pipeline.engine.wal import WalWatch
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.publications import published
-from archive_pipeline.postgres.server import server_version
+from archive_pipeline.postgres.server import by_server, server_version
 from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store import holds
@@ -42,13 +44,16 @@ class Checkup:
 
 def check_installation(session: Session) -> Checkup:
     findings = Checkup(notes=list(session.settings.warnings))
-    mode = None
+    mode, retained_mb = None, Parameters().max_retained_wal_mb
     with findings.collecting():
         mode = mode_of(session.settings, Parameters())
         findings.facts.append("Mode: archive" if mode is Mode.ARCHIVE else truncate_warning(dry_run=False))
     with findings.collecting():
         if operations := load_operations(session.settings.path):
             findings.facts.append(f"Operations: {', '.join(operations)}")
+            retained_mb = max(
+                retained_mb, *(each.parameters.max_retained_wal_mb for each in operations.values())
+            )
 
     archive_databases = session.archive.data.databases if session.settings.archive_nodes else []
     live_reached = _reach(findings, session, "Live", session.store.databases)
@@ -67,6 +72,8 @@ def check_installation(session: Session) -> Checkup:
         if store_known:
             with findings.collecting():
                 _check_archive(findings, session, in_archive=mode is Mode.ARCHIVE)
+            with findings.collecting():
+                _check_disk(findings, session, retained_mb, archiving=mode is Mode.ARCHIVE)
     return Checkup(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
 
 
@@ -125,3 +132,15 @@ def _check_archive(findings: Checkup, session: Session, *, in_archive: bool) -> 
     findings.problems += preflight.column_change_problems(session, kinds, in_archive=in_archive)
     if not findings.problems:
         findings.problems += preflight.server_problems(session, kinds, in_archive=in_archive)
+
+
+def _check_disk(findings: Checkup, session: Session, retained_mb: int, *, archiving: bool) -> None:
+    shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
+    findings.facts += disk_needs(session, shards, retained_mb, archiving=archiving)
+    databases = [*session.store.databases, *(session.archive.data.databases if archiving else ())]
+    for database, *_ in by_server(databases):
+        for retainer in WalWatch(retained_mb).retainers(database):
+            if reason := retainer.reason_to_wait(retained_mb):
+                findings.problems.append(f"A run would wait, because {reason}")
+            elif retainer.trouble:
+                findings.notes.append(f"A run may come to wait, because {retainer.described()}")

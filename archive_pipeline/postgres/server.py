@@ -1,5 +1,7 @@
 """What a server says about itself: whether it takes writes, and how far its standbys have got."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from psycopg import sql
@@ -29,6 +31,15 @@ class Replica:
 def server_epoch(transaction: Transaction) -> str:
     """Changes when the server restarts, recovers from a crash, or is replaced by a standby."""
     return str(transaction.value(sql.SQL("SELECT {}").format(SERVER_EPOCH)))
+
+
+def by_server(databases: Iterable[Database]) -> list[list[Database]]:
+    """Groups those that share a server, whatever their addresses say."""
+    groups = defaultdict(list)
+    for database in dict.fromkeys(databases):
+        with database.reading() as transaction:
+            groups[server_epoch(transaction)].append(database)
+    return list(groups.values())
 
 
 def server_version(database: Database) -> str:

@@ -7,7 +7,10 @@ import pytest
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.wal import MEGABYTE, WalWatch
 from archive_pipeline.kinds import Kind
-from archive_pipeline_tests.support.engine import Background, archive
+from archive_pipeline.operations.check import check_installation
+from archive_pipeline.operations.run.plan import start_operation
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline_tests.support.engine import LAUNCH, Background, archive
 from archive_pipeline_tests.support.history import Notices, in_background, purge, restore
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.vacuum import OUR_VACUUM, slow_down_vacuum
@@ -141,3 +144,43 @@ def test_a_vacuum_stops_when_the_archiver_begins_to_fail(make_store, make_server
         mend_the_archiver(server)
         assert running.report().status == "COMPLETED"
     assert store.query("SELECT FROM pg_stat_user_tables WHERE analyze_count > 0")
+
+
+def checked(store):
+    with Session(store.properties) as session:
+        return check_installation(session)
+
+
+def test_check_names_an_inactive_slot_and_a_failing_archiver(make_store, make_server):
+    server = make_server(archive_mode="on")
+    store = make_store(servers=[server], **RECORDS_ONLY)
+    store.configure("live")
+    [problem] = checked(store).problems
+    assert "WAL archiver" in problem and "there is no archive_command" in problem
+
+    mend_the_archiver(server)
+    store.query(SLOTS["physical"])
+    found = checked(store)
+    assert not found.problems
+    assert sum("slot 'forgotten'" in note and "is inactive" in note for note in found.notes) == 1
+    assert any("2,048 MB for WAL (max_wal_size + max_retained_wal_mb)" in fact for fact in found.facts)
+
+    break_the_archiver(server)
+    [problem] = checked(store).problems
+    assert "is failing: it could not archive" in problem
+
+
+@pytest.mark.parametrize("target", ["other", "truncate", "another server"])
+def test_check_and_the_start_of_a_run_state_each_servers_disk(make_store, make_server, make_database, target):
+    store, notices = make_store(**RECORDS_ONLY), Notices()
+    store.add_etalon(3000)
+    store.configure(make_database(make_server(max_wal_size="3GB")) if target == "another server" else target)
+    stated = [fact for fact in checked(store).facts if fact.startswith("Disk needed")]
+    with Session(store.properties) as session:
+        start_operation(session, Parameters(), LAUNCH, observer=notices)
+
+    for lines in (stated, notices.said):
+        assert len(lines) == 1 + (target == "another server")
+        assert store.nodes[0].name in lines[0] and "1,024 MB for WAL (max_wal_size)" in lines[0]
+        assert ("for the archive" in lines[0]) == (target == "other")
+        assert target != "another server" or "3,072 MB for WAL (max_wal_size), and about" in lines[1]

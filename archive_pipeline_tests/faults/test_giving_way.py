@@ -3,8 +3,9 @@
 import pytest
 
 from archive_pipeline.engine.session import Session
+from archive_pipeline.operations.pause import pause, resume
 from archive_pipeline.postgres.errors import GaveWay
-from archive_pipeline_tests.support.engine import Background, archive, start_archiving
+from archive_pipeline_tests.support.engine import LAUNCH, Background, archive, start_archiving
 from archive_pipeline_tests.support.history import Notices, in_background
 from archive_pipeline_tests.support.vacuum import OUR_VACUUM, slow_down_vacuum
 from archive_pipeline_tests.support.waiting import wait_until
@@ -79,3 +80,16 @@ def test_nobody_gives_way_to_a_waiter_for_someone_elses_lock(store):
         with pytest.raises(Exception, match="lock timeout"):
             store.query("SET lock_timeout = '1s'; " + ALTER)
         assert ours.value("SELECT 1") == 1
+
+
+def test_a_pause_ends_a_vacuum_which_is_repeated_after_it(store):
+    let_it_finish = slow_down_vacuum(store)
+    with Background(archive, store, vacuum=True) as running, Session(store.properties) as session:
+        wait_until(lambda: store.query(OUR_VACUUM), "our vacuum")
+        in_background(pause, session, None, LAUNCH, Notices()).result(20)
+        wait_until(lambda: not store.query(OUR_VACUUM), "our vacuum to end", timeout=2)
+        let_it_finish()
+        assert not running.done()
+        resume(session, Notices())
+        assert running.report().status == "COMPLETED"
+    assert store.query("SELECT FROM pg_stat_user_tables WHERE analyze_count > 0")
