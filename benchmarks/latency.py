@@ -169,6 +169,7 @@ def _pgbench(lab: Lab, store: PlatformStore, etalons: int, seconds: int) -> Iter
             cwd=directory,
             env=os.environ | {"PGPASSWORD": node.password},
             stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         ) as pgbench:
             yield load
         if pgbench.returncode:

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any, Self
 
 import psycopg
-from psycopg import sql
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from archive_pipeline.postgres.errors import (
@@ -50,7 +49,7 @@ _EVERY_TRANSACTION: ServerSettings = {
     "lock_timeout": "2s",
     "idle_in_transaction_session_timeout": "60s",
 }
-_PRELUDE = set_local(_EVERY_TRANSACTION).as_string()
+_PRELUDE = set_local(_EVERY_TRANSACTION)
 _ON_STANDBYS_TOO = (
     "SELECT set_config('synchronous_commit', 'on', true)"
     " WHERE current_setting('synchronous_commit') <> 'remote_apply'"
@@ -192,7 +191,7 @@ class Database:
             greeting = _GREETING.format(ending="ABORT" if durability else "END")
             if durability:
                 transaction.rollback = _UNEXPECTED_ROLLBACK
-            begin = sql.SQL(f"{greeting}; BEGIN ISOLATION LEVEL {mode}; {_PRELUDE}; {durability}; ")
+            begin = f"{greeting}; BEGIN ISOLATION LEVEL {mode}; {_PRELUDE}; {durability}; "
             settings = {**no_transaction_timeout(transaction), **settings}
             [(transaction.pid, is_standby)] = transaction.rows(begin + set_local(settings))
             # A standby would answer a read too, but from older data than we have already acted on.

@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 import psycopg
@@ -20,10 +22,14 @@ Row = tuple[Any, ...]
 ServerSettings = Mapping[str, str | int]
 
 
-def set_local(settings: ServerSettings) -> sql.Composed:
-    return sql.SQL("; ").join(
-        sql.SQL("SET LOCAL {} = {}").format(sql.Identifier(name), value) for name, value in settings.items()
-    )
+def set_local(settings: ServerSettings) -> str:
+    return "; ".join(starmap(_set_local, settings.items()))
+
+
+# Composing these anew for each transaction would take a tenth of a small batch's time.
+@lru_cache(maxsize=256)
+def _set_local(name: str, value: str | int) -> str:
+    return sql.SQL("SET LOCAL {} = {}").format(sql.Identifier(name), value).as_string()
 
 
 class Transaction:

@@ -15,8 +15,10 @@ from archive_pipeline.store.holds import HOLDS
 SCHEMA = HOLDS.schema
 _SQL = statements_beside(__file__)
 # The name is a literal, because a bind parameter would pin the snapshot of a slot's transaction.
+# This is read before every batch, and obj_description() would take several times as long.
 COMMENT = sql.SQL(
-    "(SELECT obj_description(oid, 'pg_namespace') FROM pg_namespace WHERE nspname = {})"
+    "(SELECT description FROM pg_description WHERE classoid = 'pg_namespace'::regclass"
+    " AND objoid = (SELECT oid FROM pg_namespace WHERE nspname = {}))"
 ).format(SCHEMA)
 
 
