@@ -57,6 +57,7 @@ _VACUUM_FULL = sql.SQL("VACUUM (FULL, ANALYZE) {vistory}")
 _SHORT_WAIT = {"lock_timeout": "200ms"}
 # The estimate of a small partition may be wrong by so much.
 _NEGLIGIBLE_BYTES = 8 * PAGE_BYTES
+_FIRST_SAFE_REINDEX = 140004
 
 
 def plan(
@@ -106,6 +107,11 @@ def _consider(database: Database, shard: LiveShard, method: Method, despite_stan
     with database.reading() as live:
         [(is_owner, owner)] = live.rows(_SQL["owner"], shard.vistory.regclass)
         problems = update_problems(live, shard) if method is Method.IN_PLACE else []
+        if method is Method.IN_PLACE and live.connection.info.server_version < _FIRST_SAFE_REINDEX:
+            problems.append(
+                f"{database.node} is older than PostgreSQL 14.4, where REINDEX CONCURRENTLY can leave rows "
+                "out of an index. Update the server, or use --allow-locks."
+            )
     if not (is_owner if method is Method.IN_PLACE else may_vacuum(database, shard)):
         problems.append(
             f"{database.node} may not compact {shard.kind.vistory}: that takes the table's owner. "

@@ -17,6 +17,10 @@ SELECT 'the update rule ' || quote_ident(rulename)
 FROM pg_rewrite
 WHERE ev_class IN (SELECT oid FROM guarded) AND ev_type = '2' AND ev_enabled <> 'D'
 UNION
+SELECT 'the NOT VALID constraint ' || quote_ident(conname)
+FROM pg_constraint
+WHERE conrelid = $1::text::regclass AND contype = 'c' AND NOT convalidated
+UNION
 SELECT 'its updates in the publication ' || quote_ident(p.pubname)
 FROM pg_publication p,
      LATERAL (SELECT relid FROM pg_get_publication_tables(p.pubname::text) OFFSET 0) AS t
@@ -33,9 +37,11 @@ WHERE a.attrelid = $1::text::regclass AND a.attnum > 0 AND NOT a.attisdropped AN
 ORDER BY a.attnum
 
 -- name: toast_target
-SELECT least(2032, (SELECT option_value::int FROM pg_options_to_table(reloptions)
-                    WHERE option_name = 'toast_tuple_target'))
-FROM pg_class
+-- Any row may still have a dropped column's value in TOAST, which no query can measure. An update removes it.
+SELECT CASE WHEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attisdropped AND attlen = -1) THEN 0
+            ELSE least(2032, (SELECT option_value::int FROM pg_options_to_table(reloptions)
+                              WHERE option_name = 'toast_tuple_target')) END
+FROM pg_class c
 WHERE oid = $1::text::regclass
 
 -- name: rows_on_pages

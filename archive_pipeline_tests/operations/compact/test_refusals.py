@@ -32,6 +32,7 @@ def assert_refused(store, words, **options):
             "trigger t",
         ),
         (f"CREATE RULE r AS ON UPDATE TO {PARTITION} DO INSTEAD NOTHING", "the update rule r"),
+        (f"ALTER TABLE {ROOT} ADD CONSTRAINT c CHECK (revision < 0) NOT VALID", "NOT VALID constraint c"),
         ("CREATE PUBLICATION p FOR ALL TABLES", "publication p"),
         ("CREATE PUBLICATION p FOR TABLES IN SCHEMA org_unidata_mdm_data", "publication p"),
         (f"CREATE PUBLICATION p FOR TABLE {PARTITION} WITH (publish = 'update')", "publication p"),

@@ -149,3 +149,18 @@ def test_a_large_heap_is_sampled(make_thinned, monkeypatch):
     monkeypatch.setattr("archive_pipeline.store.space._MOST_BYTES_READ", room(store) // 2)
     sampled = estimate(store)
     assert sampled.gives_back == pytest.approx(whole.gives_back, rel=0.25)
+
+
+@pytest.mark.slow
+def test_the_toasted_values_of_a_dropped_column_are_given_back(make_thinned):
+    large = "(SELECT string_agg(sha512((id::text || n)::bytea), '') FROM generate_series(1, 60) AS n)"
+    prepare = f"ALTER TABLE {{vistory}} ADD gone bytea; UPDATE {{vistory}} SET gone = {large}"
+    store = make_thinned(etalons=120, prepare=prepare)
+    store.query_nodes("ALTER TABLE {vistory} DROP gone")
+    store.query("GRANT USAGE ON SCHEMA pg_toast TO PUBLIC")
+    rows = store.live_rows()
+
+    compaction = compact(store)
+
+    assert compaction.status == "COMPLETED", compaction.message
+    assert store.live_rows() == rows and against_a_rewrite(store) <= 1.2
