@@ -19,6 +19,7 @@ from archive_pipeline.postgres.transaction import Transaction
 _SQL = statements_beside(__file__)
 _FIRST_VERSION_WITH_PUBLISHED_SCHEMAS = 150000
 _SKIP_DOUBLES = "subscribers skip rows that they have"
+_HAVE_KEYS = "subscribers have a key on each table"
 MANUAL = "docs/replication.md"
 
 # Why a table's deletes or updates can't be passed on.
@@ -38,6 +39,10 @@ _FILTER = (
 _LIST = (
     "its column list does not cover the replica identity, so the server would reject them. Add the "
     "identity's columns to the list. With REPLICA IDENTITY FULL, remove the list."
+)
+_NO_EQUALITY = (
+    "with REPLICA IDENTITY FULL, and a column such as json can't be compared. A subscriber with no key would "
+    "halt. Give these tables a primary key or a replica identity index on each. Then say so here:"
 )
 
 Group = TypeVar("Group")
@@ -81,6 +86,8 @@ class Published:
     filtered_columns: list[str]
     # One that could be its replica identity.
     unique_index: str | None
+    # A column such as one of json or xml, whose values can't be compared.
+    lacks_equality: bool
 
 
 def published(transaction: Transaction, tables: Sequence[Table]) -> list[Published]:
@@ -196,10 +203,14 @@ def _fault(each: Published) -> str | None:
         return _UNUSED_INDEX if each.unique_index else _NO_INDEX
     if each.listed_columns and (each.identity_is_full or not identity.issubset(each.listed_columns)):
         return _LIST
+    if each.identity_is_full and each.lacks_equality and not each.publication.confirms(_HAVE_KEYS):
+        return _NO_EQUALITY
     return None
 
 
 def _new_identity(each: Published, fault: str) -> list[str]:
+    if fault == _NO_EQUALITY:
+        return [each.publication.how_to_confirm(_HAVE_KEYS).strip()]
     if fault == _UNUSED_INDEX:
         return [f"ALTER TABLE {each.table} REPLICA IDENTITY USING INDEX {each.unique_index};"]
     tables = [each.table] if each.sent_identity else [each.sent_as, each.table]

@@ -187,7 +187,12 @@ SELECT p.pubname::text, coalesce(obj_description(p.oid, 'pg_publication'), ''),
           AND NOT EXISTS (SELECT FROM pg_attribute
                           WHERE attrelid = leaf.oid AND attnum = ANY(i.indkey[0:i.indnkeyatts - 1]) AND NOT attnotnull)
         ORDER BY i.indisprimary DESC, c.relname
-        LIMIT 1)
+        LIMIT 1),
+       EXISTS (SELECT FROM pg_attribute a
+               JOIN pg_type t ON t.oid = a.atttypid
+               JOIN pg_type within ON within.oid IN (t.oid, t.typbasetype, t.typelem)
+               WHERE a.attrelid = leaf.oid AND a.attnum > 0 AND NOT a.attisdropped
+                 AND (within.typname IN ('json', 'jsonpath', 'xml') OR within.typcategory = 'G'))
 FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS wanted(schema_name, table_name, number)
 JOIN pg_namespace n ON n.nspname = wanted.schema_name::name
 JOIN pg_class leaf ON leaf.relnamespace = n.oid AND leaf.relname = wanted.table_name::name AND leaf.relkind = 'r'

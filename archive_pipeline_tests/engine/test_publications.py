@@ -365,3 +365,18 @@ def test_a_publication_that_changes_during_a_restore(make_store, subscribe):
 
     assert (report.status, "but no deletes" in report.message) == ("FAILED", True)
     assert subscriber.keeps_up()
+
+
+@pytest.mark.slow
+def test_replica_identity_full_with_a_column_that_can_not_be_compared(make_store, subscribe):
+    store = make_store(layout=2021)
+    store.query(f"ALTER TABLE {LIVE} ADD extra json DEFAULT '1'")
+    subscriber = subscribe(store.nodes[0], f"FOR TABLE {LIVE} {VIA_ROOT}")
+    follow(refusal(store, archive, cause="REPLICA IDENTITY FULL"), store.nodes[0], subscriber)
+
+    said = refusal(store, archive, cause="such as json can't be compared")
+
+    query(subscriber.database, f"ALTER TABLE {LIVE} ADD PRIMARY KEY (shard, origin_id, revision)")
+    follow(said, store.nodes[0], subscriber)
+    assert archive(store).totals.moved
+    subscriber.assert_equal(LIVE)
