@@ -133,11 +133,13 @@ def _places(partitions: Sequence[ArchivePartition]) -> dict[ArchivePartition, Pl
 
 
 def _archived(places: Mapping[ArchivePartition, Place], origin_ids: Collection[UUID]) -> list[Entry]:
-    return [
-        Entry(row, place)
+    """A merge between a batch's two commits has the same revisions archived on both shards. We show one."""
+    entries = {
+        row._replace(shard=0, archived_at=None, archive_operation_id=None, bytes=0): Entry(row, place)
         for partition, place in places.items()
         for row in _unless_too_many(partition.details(origin_ids, LARGEST_ETALON + 1), partition.vistory)
-    ]
+    }
+    return list(entries.values())
 
 
 def _live(session: Session, etalon: LiveEtalon, place: Place, rule: Rule) -> list[Entry]:

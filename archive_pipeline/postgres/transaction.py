@@ -92,7 +92,7 @@ class Transaction:
     def seal(self) -> None:
         """From here on no cancel is sent: a COMMIT cancelled while it waits for a standby reports success."""
         with self._state:
-            if self._cancelled:
+            if self._cancelled or self.gave_way:
                 raise Transient(f"{self.node}: the transaction was cancelled")
             self._sealed = True
 

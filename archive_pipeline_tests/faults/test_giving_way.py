@@ -3,10 +3,12 @@
 import pytest
 
 from archive_pipeline.engine.session import Session
+from archive_pipeline.operations.history import read_history
 from archive_pipeline.operations.pause import pause, resume
 from archive_pipeline.postgres.errors import GaveWay
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import LAUNCH, Background, archive, start_archiving
-from archive_pipeline_tests.support.history import Notices, in_background
+from archive_pipeline_tests.support.history import Notices, in_background, restore
 from archive_pipeline_tests.support.vacuum import OUR_VACUUM, slow_down_vacuum
 from archive_pipeline_tests.support.waiting import wait_until
 
@@ -93,3 +95,22 @@ def test_a_pause_ends_a_vacuum_which_is_repeated_after_it(store):
         resume(session, Notices())
         assert running.report().status == "COMPLETED"
     assert store.query("SELECT FROM pg_stat_user_tables WHERE analyze_count > 0")
+
+
+def test_a_merge_to_which_we_give_way_between_the_commits(make_scene):
+    scene = make_scene(shards=2, etalons=0)
+    store = scene.store
+    etalon, survivor = store.add_etalon(4, shard=0), store.add_etalon(1, shard=1)
+    stalled = scene.at("archive commit's answer", "stall", skip=0)
+    running = scene.run_in_background()
+    stalled.wait()
+    store.merge(etalon, into=survivor)
+    scene.archive.resume()
+
+    totals = running.report().totals
+    assert (totals.moved, totals.changed) == (3, 3)
+    with Session(store.properties) as session:
+        entries = read_history(session, survivor.id, Parameters()).entries
+    assert sorted(entry.details.revision for entry in entries) == [1, 1, 2, 3, 4]
+    assert restore(store).status == "COMPLETED"
+    assert (store.live_revisions(etalon), store.archived_rows()) == ([1, 2, 3, 4], [])

@@ -168,6 +168,8 @@ class Move:
                 archive.count(self._operation_id, len(fresh))
                 writers = {*doubled.values(), *([archive.transaction.xid()] if len(fresh) else [])}
                 self._commit_on_standbys_too(archive, writers)
+            # This raises if we have given way meanwhile, and then no COMMIT is sent that could count.
+            live.seal()
             self._committed[outcome.moved] = True
             live.commit()
 
