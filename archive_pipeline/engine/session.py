@@ -63,6 +63,11 @@ class Session:
             *(each for schema in self.archive.schemas for each in schema.databases),
         ]
 
+    def insist_on_primaries(self) -> None:
+        """Before reading what a write relies on. An address that leads to a standby is then an outage."""
+        for database in self.databases:
+            database.needs_primary = True
+
     def interrupt_long_statements(self, reason: str) -> None:
         """Such as a vacuum. They raise `GaveWay`, and the gate repeats them."""
         for database in self.databases:
@@ -113,6 +118,7 @@ class Session:
         """An execution that is open already, perhaps by another process."""
         if execution_id is None:
             return Execution(self, operation_id, None)
+        self.insist_on_primaries()
         if execution_id not in self._executions:
             self._executions[execution_id] = Execution(self, operation_id, execution_id)
             self._cleanup.callback(self._executions[execution_id].leave)

@@ -39,6 +39,7 @@ def add_holds(
     """
     with before_any_write():
         refuse_any(preflight.hold_problems(session, ADDING_PRIVILEGES))
+        session.insist_on_primaries()
         holds = new_holds(session, etalon_ids)
     notes: list[str] = []
     with _journalled_if_possible(session, "hold_add", launch, etalon_ids, notes) as journalling:

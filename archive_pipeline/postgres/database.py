@@ -95,8 +95,9 @@ class Database:
         self.watchdog = Watchdog(self.looking, APPLICATION_NAME)
         # When the last transaction began, by the monotonic clock.
         self.used_at = 0.0
+        # Once the address has led to a primary, or an operation that writes relies on it, no standby will do.
+        self.needs_primary = False
         self._given_up = False
-        self._was_primary = False
 
     def reading(
         self,
@@ -194,10 +195,10 @@ class Database:
             begin = f"{greeting}; BEGIN ISOLATION LEVEL {mode}; {_PRELUDE}; {durability}; "
             settings = {**no_transaction_timeout(transaction), **settings}
             [(transaction.pid, is_standby)] = transaction.rows(begin + set_local(settings))
-            # A standby would answer a read too, but from older data than we have already acted on.
-            if is_standby and (durability or self._was_primary):
+            # A standby would answer a read too, but from older data: it may lack an origin, or a hold.
+            if is_standby and (durability or self.needs_primary):
                 raise NotPrimary(f"{self.node}: the address leads to a standby, as during a switchover")
-            self._was_primary |= not is_standby
+            self.needs_primary |= not is_standby
             yield transaction
 
 

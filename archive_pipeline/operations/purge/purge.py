@@ -25,6 +25,7 @@ from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, Orph
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.operations.purge.receipt import MOST_LISTED, Listing, Receipt
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient, before_any_write
+from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.settings.system import Key
@@ -106,6 +107,8 @@ class _Purge:
             + preflight.live_publication_problems(session, shards, ["DELETE"] if erase else [])
             + preflight.archive_problems(session, inventory.kinds, ["DELETE"] if erase else [])
             + (preflight.journal_problems(session) if erase else [])
+            # On a standby that lags, a new origin looks wiped.
+            + [problem for node in session.store.databases if erase for problem in read_only_problems(node)]
         )
         partitions = inventory.partitions
         named = lineage(partitions, etalon_ids)

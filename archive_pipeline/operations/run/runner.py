@@ -133,9 +133,9 @@ class PassRunner:
             )
 
     def _join(self, operation: Operation, observer: Observer) -> Throttle:
+        throttle = Throttle(self._session, operation.parameters, observer, operation.execution_id)
         if operation.deadline:
             self._session.stop_at(operation.deadline)
-        throttle = Throttle(self._session, operation.parameters, observer, operation.execution_id)
         if operation.execution_id is not None:
             backfill(throttle)
         return throttle
