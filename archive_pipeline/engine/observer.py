@@ -7,6 +7,7 @@ from itertools import accumulate
 from uuid import UUID
 
 from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.postgres.errors import NotPrimary, Transient
 
 # How often a long wait is explained again.
 REMIND_EVERY_SECONDS = 60
@@ -42,6 +43,20 @@ class LoggingObserver(Observer):
 
     def notice(self, text: str) -> None:
         self._write(text)
+
+
+class OutageLog:
+    """For `Session.on_transient`. It tells of a switchover at once, and of any other error that lasts."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._remind_at = {False: 0.0, True: 0.0}
+
+    def __call__(self, error: Transient, failing_for: float) -> None:
+        at_once, now = isinstance(error, NotPrimary), time.monotonic()
+        if (at_once or failing_for >= _FIRST_LINE_AFTER_SECONDS) and now >= self._remind_at[at_once]:
+            self._remind_at[at_once] = now + REMIND_EVERY_SECONDS
+            self._observer.notice(f"Waiting: {str(error).rstrip('.')}. We try again.")
 
 
 class ScanProgress:

@@ -23,7 +23,7 @@ _LOOK_EVERY_SECONDS = 0.2
 _WINDOW_SECONDS = 2.0
 # Schedulers, pools and monitoring poll a server that nobody is using.
 _POLLING_PER_SECOND = 25
-_SLOW_TRANSACTIONS = 5
+_CAUGHT_IN_THE_ACT = 6
 _QUIET_AFTER_SECONDS = 3.0
 # A server's process reports its transactions once a second.
 _COUNTED_AFTER_SECONDS = 1.3
@@ -45,6 +45,8 @@ class _Look:
     # By database: its commits less its rollbacks, to which our own transactions add nothing.
     balances: dict[str, int]
     open_transactions: frozenset[str]
+    # Whether one began or ended a moment ago. Only pg_monitor sees that of other users.
+    just_active: bool
     probe_seconds: float
 
 
@@ -71,7 +73,7 @@ class _Server:
             began = time.monotonic()
             transaction.execute("SELECT")
             probe = time.monotonic() - began
-            [(balances, open_now, maybe_at_work, counting)] = transaction.rows(
+            [(balances, open_now, maybe_at_work, just_active, counting)] = transaction.rows(
                 _SQL["traffic"], APPLICATION_NAME
             )
         if looks and now > looks[-1].at + _FORGOTTEN_AFTER_SECONDS:
@@ -80,7 +82,7 @@ class _Server:
             self._busy_until = now + _COUNTED_AFTER_SECONDS
         for name in ignored - {self.database.node.database}:
             balances.pop(name, None)
-        looks.append(_Look(now, balances, frozenset(open_now), probe))
+        looks.append(_Look(now, balances, frozenset(open_now), just_active, probe))
         while len(looks) > 2 and looks[1].at < now - _WINDOW_SECONDS:
             looks.popleft()
         self._quickest_probe = min(self._quickest_probe, probe)
@@ -102,9 +104,11 @@ class _Server:
         first, last = self._looks[0], self._looks[-1]
         seconds = max(_WINDOW_SECONDS, last.at - first.at)
         counted = sum(abs(now - first.balances.get(name, now)) for name, now in last.balances.items())
-        # A few slow transactions load a server too, and those are the ones that a look catches open.
-        caught = sum(bool(b.open_transactions - a.open_transactions) for a, b in pairwise(self._looks))
-        if counted <= _POLLING_PER_SECOND * seconds and caught < _SLOW_TRANSACTIONS:
+        # The counts miss a few slow transactions, and a load that rolls back as often as it commits.
+        caught = sum(
+            b.just_active or bool(b.open_transactions - a.open_transactions) for a, b in pairwise(self._looks)
+        )
+        if counted <= _POLLING_PER_SECOND * seconds and caught < _CAUGHT_IN_THE_ACT:
             return None
         return (
             f"others ran at least {max(counted, caught):,} transactions in {seconds:.0f} s "
@@ -115,13 +119,12 @@ class _Server:
 class Pacer:
     """One for an operation. Its threads share each server's time, so more threads add no load."""
 
-    def __init__(self, databases: Iterable[Database], ignored: frozenset[str]) -> None:
+    def __init__(self, ignored: frozenset[str] = frozenset()) -> None:
         """The transactions of the `ignored` databases are our own bookkeeping, and no sign of use."""
-        self._databases, self._ignored = list(databases), ignored
+        self._ignored = ignored
         self._lock = threading.Lock()
-        # By address, those that we have worked on lately. Before the first step, those that planning used.
+        # By address, those that we have worked on lately.
         self._servers: dict[str, _Server] = {}
-        self._note_use(since=0)
 
     @property
     def gentle(self) -> bool:
@@ -141,20 +144,15 @@ class Pacer:
             due_at = max((server.due_at for server in self._servers.values() if server.busy), default=0)
         return due_at - time.monotonic()
 
-    def worked(self, began: float) -> None:
+    def worked(self, databases: Iterable[Database], began: float) -> None:
         """Call it after each step, with the monotonic time of its start."""
         now = time.monotonic()
+        began = max(began, now - _LONGEST_STEP_SECONDS)
         with self._lock:
-            self._note_use(since=began)
-            began = max(began, now - _LONGEST_STEP_SECONDS)
+            for database in databases:
+                self._servers.setdefault(database.node.address, _Server(database)).worked_at = now
             for address, server in list(self._servers.items()):
                 if now > server.worked_at + _FORGOTTEN_AFTER_SECONDS:
                     del self._servers[address]
                 elif server.busy:
                     server.due_at = max(server.due_at, began) + (now - began) * (1 + server.rest)
-
-    def _note_use(self, since: float) -> None:
-        for database in self._databases:
-            if database.used_at > since:
-                server = self._servers.setdefault(database.node.address, _Server(database))
-                server.worked_at = time.monotonic()

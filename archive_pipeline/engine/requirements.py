@@ -36,6 +36,7 @@ _FUNCTIONS = (
     "pg_blocking_pids",
     "pg_stat_get_activity",
     "pg_stat_get_archiver",
+    "pg_stat_get_wal",
     "pg_stat_get_db_xact_commit",
     "pg_stat_get_db_xact_rollback",
     "pg_current_xact_id",

@@ -44,7 +44,7 @@ class Session:
         self.archive = Archive(self.settings, self.stop)
         self.standbys = Standbys(self.settings, self.reread_settings)
         self.identity = Identity(self.settings, self.store, self.archive, self.standbys)
-        # The throttle puts its own here, to say in the log what we are riding out.
+        # An operation puts an `OutageLog` here, to say what we are riding out.
         self.on_transient: Callable[[Transient, float], None] = lambda *_: None
         # The names of the databases in which Dagster keeps our runs.
         self.bookkeeping_databases: frozenset[str] = frozenset()

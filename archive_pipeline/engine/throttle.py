@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from math import ceil
 from typing import TypeVar
@@ -18,13 +19,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive_pipeline.engine.locking import MOST_BYTES
-from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
+from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer, OutageLog
 from archive_pipeline.engine.pacing import GENTLE_BYTES, GENTLE_READ_ROWS, GENTLE_ROWS, Pacer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import DuringPause, Slot, Slots
 from archive_pipeline.engine.wal import WalWatch
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.errors import GaveWay, NotPrimary, Transient
+from archive_pipeline.postgres.errors import GaveWay, Transient, Unwatched
 from archive_pipeline.postgres.server import Replica, replicas
 from archive_pipeline.settings.parameters import Parameters
 
@@ -41,6 +42,7 @@ _SILENT_WAIT_SECONDS = 1.0
 # To give up the slot for a shorter rest would cost the server more than the rest saves.
 _REST_WITH_SLOT_SECONDS = 0.05
 _AFTER_GIVING_WAY_SECONDS = 1.0
+_UNWATCHED_ATTEMPTS = 3
 
 
 class Throttle:
@@ -59,7 +61,8 @@ class Throttle:
         self.session, self.observer = session, observer
         self.slots = Slots(session, observer, during_pause, session.interrupt_long_statements)
         self._rate, self._execution_id = parameters.max_revisions_per_second, execution_id
-        self.pacer = Pacer([] if parameters.full_speed else session.databases, session.bookkeeping_databases)
+        self.pacer = Pacer(session.bookkeeping_databases)
+        self._full_speed = parameters.full_speed
         self.batch_size = BatchSize(self._within_rate(parameters.revision_block_size), self.pacer)
         self._wal = WalWatch(parameters.max_retained_wal_mb)
         self._lag = LagWatch(parameters.max_replica_lag_seconds)
@@ -67,7 +70,10 @@ class Throttle:
         self._paced_until: float | None = None
         # For each cause of a wait that we have told of, when to tell again.
         self._remind_at: dict[str, float] = {}
-        session.on_transient = self._tell_of
+        session.on_transient = OutageLog(observer)
+        # The databases of the last step, which the next is likely to use too. At first, the planning's.
+        self._in_use: list[Database] = []
+        self._worked(began=0)
 
     def step(self, most: int) -> int:
         """How many revisions to read at once: few on a busy server, or under a low rate."""
@@ -110,13 +116,16 @@ class Throttle:
                     )
                 session.stop.sleep(min(seconds, REMIND_EVERY_SECONDS))
                 seconds -= REMIND_EVERY_SECONDS
+        retained = None
         while True:
+            was_retained = retained
             self._rest(let_go)
             lag = session.retry(partial(self._lag.reason_to_wait, writes_to))
-            retained = session.retry(partial(self._wal.reason_to_wait, writes_to))
+            retained = session.retry(partial(self._wal.reason_to_wait, writes_to, self._in_use))
             problem = self.slots.problem
             if writes_to:
                 self.say("replicas", lag, when_over="The replicas have caught up. Going on.")
+            if writes_to or retained or was_retained:
                 self.say("wal", retained, when_over="The WAL can be recycled again. Going on.")
             self.say("limits", problem, when_over="The thread limits are valid again. Going on.")
             if not (lag or retained or problem):
@@ -146,8 +155,13 @@ class Throttle:
                 watches.enter_context(
                     database.watchdog.interrupting_for(partial(self._wal.reason_to_interrupt, database))
                 )
-            watches.callback(self.pacer.worked, began)
+            watches.callback(self._worked, began)
             return work()
+
+    def _worked(self, began: float) -> None:
+        self._in_use = [database for database in self.session.databases if database.used_at > began]
+        if not self._full_speed:
+            self.pacer.worked(self._in_use, began)
 
     def take_slot(self) -> Slot:
         began = time.monotonic()
@@ -169,11 +183,6 @@ class Throttle:
             self._paced_until = max((self._paced_until or now) + revisions / self._rate, now)
             return self._paced_until - now
 
-    def _tell_of(self, error: Transient, failing_for: float) -> None:
-        at_once = isinstance(error, NotPrimary)
-        if at_once or failing_for >= _SILENT_WAIT_SECONDS:
-            self.say("standby" if at_once else "errors", f"{str(error).rstrip('.')}. We try again.")
-
     def say(self, cause: str, reason: str | None, when_over: str = "", heading: str = "Waiting") -> None:
         """The operation's threads speak as one. No `reason` means that the wait is over."""
         with self._lock:
@@ -185,8 +194,11 @@ class Throttle:
                 self.observer.notice(f"{heading}: {reason}")
 
 
+@dataclass
 class _StepAside(Exception):
     """Giving way is no outage: it may happen any number of times, and the limits are looked at again."""
+
+    cause: GaveWay
 
 
 class Permit:
@@ -204,13 +216,16 @@ class Permit:
 
         `revisions` count against the rate. We wait for the replicas and the WAL of `writes_to`.
         """
-        throttle = self._throttle
+        throttle, unwatched = self._throttle, 0
         while True:
             throttle.wait(revisions, writes_to, self.release_slot)
             try:
                 return self._retry(work, writes_to)
-            except _StepAside as gave_way:
-                throttle.say("gave way", f"{str(gave_way).rstrip('.')}. We try again.")
+            except _StepAside as step_aside:
+                unwatched = unwatched + 1 if isinstance(step_aside.cause, Unwatched) else 0
+                if unwatched == _UNWATCHED_ATTEMPTS:
+                    raise step_aside.cause from None
+                throttle.say("gave way", f"{str(step_aside.cause).rstrip('.')}. We try again.")
                 throttle.session.stop.sleep(_AFTER_GIVING_WAY_SECONDS)
                 revisions = 0
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
@@ -21,6 +21,8 @@ class Retainer:
 
     name: str
     bytes: int
+    # A logical slot also retains what its consumer has had, back to the start of the oldest open transaction.
+    unconsumed_bytes: int
     # Why it is not consuming WAL at all, if it isn't, and what to do about that.
     trouble: str | None = None
     remedy: str = ""
@@ -45,69 +47,89 @@ class WalWatch:
     def __init__(self, most_mb: int) -> None:
         self._most_mb = most_mb
         self._lock = threading.Lock()
-        # By node: when we last looked, and what we found.
-        self._looks: dict[str, tuple[float, list[Retainer]]] = {}
+        # By node: when we last looked, and the reason to wait that we found.
+        self._looks: dict[str, tuple[float, str | None]] = {}
         self._first_positions: dict[str, int] = {}
+        self._reads_write: dict[str, bool] = {}
 
-    def reason_to_wait(self, databases: Sequence[Database]) -> str | None:
+    def reason_to_wait(self, writes_to: Sequence[Database], reads_from: Sequence[Database]) -> str | None:
         with self._lock:
-            for database in databases:
+            for database in (*writes_to, *filter(self._reading_writes_wal, reads_from)):
                 address = database.node.address
-                if (
-                    address not in self._looks
-                    or time.monotonic() > self._looks[address][0] + _LOOK_EVERY_SECONDS
-                ):
-                    self._looks[address] = time.monotonic(), self.retainers(database)
-                if reason := self._first_reason(self._looks[address][1]):
+                looked_at, reason = self._looks.get(address, (None, None))
+                if looked_at is None or time.monotonic() >= looked_at + _LOOK_EVERY_SECONDS:
+                    reason = self._first_reason(self.retainers(database))
+                    self._looks[address] = time.monotonic(), reason
+                if reason:
                     return reason
         return None
 
     def reason_to_interrupt(self, database: Database) -> str | None:
-        """For the watchdog, during one long statement. It must not be ended for a consumer that is only slow.
-
-        A logical slot retains all the WAL of an open transaction, so a large one could else never finish.
-        """
+        """For the watchdog, during one long statement, whose own transaction must not count against it."""
         with database.looking() as transaction:
-            return self._first_reason([each for each in self._retainers(transaction) if each.trouble])
+            found = self._retainers(transaction)
+        return self._first_reason([replace(each, bytes=each.unconsumed_bytes) for each in found])
 
     def retainers(self, database: Database) -> list[Retainer]:
         with database.reading() as transaction:
             return self._retainers(transaction)
+
+    def _reading_writes_wal(self, database: Database) -> bool:
+        address = database.node.address
+        if address not in self._reads_write:
+            with database.reading() as transaction:
+                self._reads_write[address] = transaction.value(_SQL["logs_hints"])
+        return self._reads_write[address]
 
     def _first_reason(self, retainers: Sequence[Retainer]) -> str | None:
         return next(filter(None, (each.reason_to_wait(self._most_mb) for each in retainers)), None)
 
     def _retainers(self, transaction: Transaction) -> list[Retainer]:
         """A standby has none that we could add to."""
-        node, found = transaction.node, []
-        for written, segment, archiving, failure, archived, may_list, slots in transaction.rows(_SQL["wal"]):
-            if archiving:
-                if archived is not None:
-                    files = (written - archived) // segment
-                elif may_list:
-                    files = transaction.value(_SQL["unarchived_files"])
-                else:
-                    # It has archived nothing since the server started, so it has at least all that we saw.
-                    files = (
-                        written // segment
-                        - self._first_positions.setdefault(node.address, written) // segment
-                    )
-                found.append(
-                    Retainer(
-                        f"the WAL archiver of {node}",
-                        max(0, files) * segment,
-                        failure and f"is failing: {failure}",
-                        "See archive_command, and the server's log.",
-                        may_retain=not failure,
-                    )
-                )
+        found = []
+        for written, archiver, slots in transaction.rows(_SQL["wal"]):
+            found += [self._archiver(transaction, written, **archiver)] if archiver else []
             found += [
                 Retainer(
-                    f"the {kind} replication slot {name!r} of {node}",
+                    f"the {kind} replication slot {name!r} of {transaction.node}",
                     written - needed_from,
+                    written - consumed,
                     None if active else "is inactive",
                     "" if active else "Start its consumer, or drop it with pg_drop_replication_slot().",
                 )
-                for name, kind, active, needed_from in slots or ()
+                for name, kind, active, needed_from, consumed in slots or ()
             ]
         return found
+
+    def _archiver(
+        self,
+        transaction: Transaction,
+        written: int,
+        *,
+        segment: int,
+        failure: str | None,
+        has_archived: bool,
+        is_named: bool | None,
+        archived_to: int,
+        may_list: bool,
+    ) -> Retainer:
+        """A command that hangs, or that is not found, leaves no failure in the statistics."""
+        node, remedy = transaction.node, "See archive_command, and the server's log."
+        if has_archived and is_named:
+            files = (written - archived_to) // segment
+        elif may_list:
+            files = transaction.value(_SQL["unarchived_files"])
+        else:
+            since = min(archived_to, self._first_positions.setdefault(node.address, written))
+            files = written // segment - since // segment
+            remedy += " Without pg_monitor, this size is an estimate."
+        trouble = "has archived nothing since the server started" if files > 0 and not has_archived else None
+        backlog = max(0, files) * segment
+        return Retainer(
+            f"the WAL archiver of {node}",
+            backlog,
+            backlog,
+            f"is failing: {failure}" if failure else trouble,
+            remedy,
+            may_retain=not failure,
+        )

@@ -72,8 +72,10 @@ def check_installation(session: Session) -> Checkup:
         if store_known:
             with findings.collecting():
                 _check_archive(findings, session, in_archive=mode is Mode.ARCHIVE)
-            with findings.collecting():
-                _check_disk(findings, session, retained_mb, archiving=mode is Mode.ARCHIVE)
+                shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
+                findings.facts += disk_needs(session, shards, retained_mb, archiving=mode is Mode.ARCHIVE)
+        with findings.collecting():
+            _check_wal(findings, [*session.store.databases, *archive_databases], retained_mb)
     return Checkup(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
 
 
@@ -134,10 +136,7 @@ def _check_archive(findings: Checkup, session: Session, *, in_archive: bool) -> 
         findings.problems += preflight.server_problems(session, kinds, in_archive=in_archive)
 
 
-def _check_disk(findings: Checkup, session: Session, retained_mb: int, *, archiving: bool) -> None:
-    shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
-    findings.facts += disk_needs(session, shards, retained_mb, archiving=archiving)
-    databases = [*session.store.databases, *(session.archive.data.databases if archiving else ())]
+def _check_wal(findings: Checkup, databases: Sequence[Database], retained_mb: int) -> None:
     for database, *_ in by_server(databases):
         for retainer in WalWatch(retained_mb).retainers(database):
             if reason := retainer.reason_to_wait(retained_mb):

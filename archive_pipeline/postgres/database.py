@@ -11,7 +11,6 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from archive_pipeline.postgres.errors import (
     DatabaseFailure,
-    GaveWay,
     NeverReached,
     NotPrimary,
     Transient,
@@ -171,7 +170,7 @@ class Database:
         except Transient as error:
             heed_the_stop()
             if transaction.gave_way:
-                raise GaveWay(f"{self.node}: {transaction.gave_way}") from None
+                raise transaction.gave_way from None
             if isinstance(error, NotPrimary):
                 # Only a new connection follows the address to the new primary.
                 pool.close_connections()

@@ -51,6 +51,10 @@ class GaveWay(Transient):
     """We ended our own transaction for someone else's sake. Nothing is wrong with the server."""
 
 
+class Unwatched(GaveWay):
+    """We ended a vacuum or the like, since we got no connection on which to see whether it blocks anyone."""
+
+
 class NotPrimary(Transient):
     """The address leads to a server that takes no writes, as for some seconds of a switchover."""
 

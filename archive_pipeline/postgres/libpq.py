@@ -108,6 +108,7 @@ def maintain(
         warnings.append(notice.message_primary or "")
 
     with database.connection(gives_way=gives_way) as session, session.running_statement():
+        session.is_maintenance = True
         before, resets = _around_maintenance({**no_transaction_timeout(session), **settings})
         session.connection.add_notice_handler(on_notice)
         connection = session.connection.pgconn

@@ -14,7 +14,7 @@ import psycopg
 from psycopg import sql
 from psycopg.pq import TransactionStatus
 
-from archive_pipeline.postgres.errors import Transient, speaking_to
+from archive_pipeline.postgres.errors import GaveWay, Transient, speaking_to
 from archive_pipeline.postgres.statements import Query
 from archive_pipeline.settings.nodes import Node
 
@@ -41,7 +41,9 @@ class Transaction:
         # The server's process. Behind PgBouncer the connection's own figure is made up.
         self.pid = 0
         # Why we ended it for someone else's sake, if we did.
-        self.gave_way: str | None = None
+        self.gave_way: GaveWay | None = None
+        # A vacuum or an index build, which can keep its lock for hours.
+        self.is_maintenance = False
         # What ends it if it is not committed.
         self.rollback = "ROLLBACK"
         self._statement_began: float | None = None
@@ -121,7 +123,7 @@ class Transaction:
             with suppress(psycopg.Error):
                 self.connection.cancel_safe(timeout=1)
 
-    def give_way(self, reason: str) -> None:
+    def give_way(self, reason: str, error: type[GaveWay] = GaveWay) -> None:
         """Frees its locks, from another thread. To the caller it is like a lost connection.
 
         A cancel ends only a running statement, and a closed connection only an idle transaction. Neither
@@ -129,7 +131,7 @@ class Transaction:
         """
         if self._sealed and self.connection.info.transaction_status != TransactionStatus.INTRANS:
             return
-        self.gave_way = reason
+        self.gave_way = error(f"{self.node}: {reason}")
         self.cancel()
         self.sever()
 

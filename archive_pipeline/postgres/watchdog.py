@@ -4,8 +4,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from weakref import WeakSet
 
 from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.postgres.errors import DatabaseFailure, GaveWay, Unwatched
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 
@@ -13,6 +16,7 @@ _SQL = statements_beside(__file__)
 _LOOK_EVERY_SECONDS = 0.2
 # Most batches end by themselves sooner than this, and they need no look.
 _GRACE_SECONDS = 0.3
+_ANSWER_WITHIN_SECONDS = 0.6
 _LONG_STATEMENT_SECONDS = 1.0
 
 
@@ -26,6 +30,7 @@ class Watchdog:
         # Each open transaction, and when it began.
         self._watched: dict[Transaction, float] = {}
         self._running = False
+        self._ever_seen: WeakSet[Transaction] = WeakSet()
         self._reasons: list[Callable[[], str | None]] = []
 
     @contextmanager
@@ -76,7 +81,28 @@ class Watchdog:
                         self.interrupt_long_statements(reason)
 
     def _give_way(self, by_pid: dict[int, Transaction]) -> None:
-        with self._look() as look:
-            waiting = look.rows(_SQL["waiting_for_us"], list(by_pid), _GRACE_SECONDS, self._our_name)
+        """Those who queue behind us can fill a pooler's pool, so a look that gets no answer is a sign too."""
+        end_blindly = partial(self._end_maintenance, list(by_pid.values()))
+        unanswered = threading.Timer(_ANSWER_WITHIN_SECONDS, end_blindly)
+        unanswered.daemon = True
+        unanswered.start()
+        try:
+            with self._look() as look:
+                waiting = look.rows(_SQL["waiting_for_us"], list(by_pid), _GRACE_SECONDS, self._our_name)
+        except DatabaseFailure:
+            end_blindly()
+            raise
+        finally:
+            unanswered.cancel()
+        self._ever_seen.update(by_pid.values())
         for ours, waiter in waiting:
             by_pid[ours].give_way(f"we gave way to process {waiter}, which waited for a lock of ours")
+
+    def _end_maintenance(self, transactions: list[Transaction]) -> None:
+        for each in transactions:
+            if each.is_maintenance:
+                each.give_way(
+                    "we ended a long statement, because we got no connection on which to see whether it "
+                    "blocks anyone. That needs one more in the pooler's pool, or in the CONNECTION LIMIT",
+                    GaveWay if each in self._ever_seen else Unwatched,
+                )

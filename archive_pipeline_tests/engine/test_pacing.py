@@ -114,6 +114,14 @@ def test_neither_a_poll_nor_our_other_operations_nor_dagster_are_a_load(store, w
 
 
 @pytest.mark.slow
+def test_with_pg_monitor_a_load_that_rolls_back_as_often_as_it_commits_counts(store, watching):
+    store.configure("other", user=store.create_user("GRANT pg_monitor TO {user}"))
+    _, step = watching()
+    with others_working(store.nodes[0], ending="COMMIT; BEGIN; ROLLBACK"):
+        assert "others ran" in wait_until(step, "us to slow down")
+
+
+@pytest.mark.slow
 def test_a_load_on_another_database_of_the_server_counts(watching, make_database):
     _, step = watching()
     with others_working(make_database()):

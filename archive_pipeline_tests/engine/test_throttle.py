@@ -59,11 +59,11 @@ def test_a_batch_is_bounded_in_bytes(empty_store):
 
 
 def test_a_row_larger_than_the_bound_goes_alone():
-    assert BatchSize(100, Pacer([], frozenset())).next(np.array([MOST_BYTES * 2, 1])) == 1
+    assert BatchSize(100, Pacer()).next(np.array([MOST_BYTES * 2, 1])) == 1
 
 
 def test_the_size_recovers_even_where_no_batch_is_quick():
-    size = BatchSize(500, Pacer([], frozenset()))
+    size = BatchSize(500, Pacer())
     size.took(size.rows, 10_000)
     assert size.rows == 1
     for _ in range(30):
@@ -72,7 +72,7 @@ def test_the_size_recovers_even_where_no_batch_is_quick():
 
 
 def test_another_threads_slow_batch_does_not_raise_the_size():
-    size = BatchSize(1000, Pacer([], frozenset()))
+    size = BatchSize(1000, Pacer())
     size.took(1000, 50)
     size.took(1000, 2)
     assert size.rows == 10

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.wal import MEGABYTE, WalWatch
+from archive_pipeline.engine.wal import WalWatch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.run.plan import start_operation
@@ -13,7 +13,7 @@ from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import LAUNCH, Background, archive
 from archive_pipeline_tests.support.history import Notices, in_background, purge, restore
 from archive_pipeline_tests.support.store import query
-from archive_pipeline_tests.support.vacuum import OUR_VACUUM, slow_down_vacuum
+from archive_pipeline_tests.support.vacuum import ANALYSED, OUR_VACUUM, slow_down_vacuum
 from archive_pipeline_tests.support.waiting import wait_until
 
 RECORDS_ONLY = {"etalons": 0, "shards": 1, "kinds": (Kind.RECORD,), "classifier_schema": None}
@@ -103,47 +103,70 @@ def test_run_restore_and_purge_wait_while_a_slot_retains_too_much(make_store, ma
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("history", ["archived before", "superuser", "ordinary user"])
-def test_an_archiver_that_hangs_is_far_behind(make_store, make_server, history):
-    server = make_server(archive_mode="on")
+@pytest.mark.parametrize(
+    "history", ["archived before", "archived before a restart", "superuser", "ordinary user"]
+)
+def test_an_archiver_that_reports_no_failure_is_seen_to_be_behind(make_store, make_server, history):
+    """The server's statistics show neither a command that is not found, nor one that hangs."""
+    server = make_server(archive_mode="on", archive_command="no-such-program")
     store = make_store(servers=[server], **RECORDS_ONLY)
     store.configure("live", user=None if history == "superuser" else store.create_user())
-    if history == "archived before":
+    if history.startswith("archived before"):
         mend_the_archiver(server)
-        up_to_date = (
-            "SELECT FROM pg_stat_archiver WHERE last_archived_wal = pg_walfile_name(pg_current_wal_lsn())"
-        )
-        wait_until(lambda: query(server.database(), up_to_date), "the archiver to catch up")
-    set_archive_command(server, "sleep 600")
-    with Session(store.properties) as session:
-        watch, home = WalWatch(60), session.store.home
-        [before] = watch.retainers(home)
-        assert before.reason_to_wait(60) is None
-        finish_segments(server, 6)
-        [after] = watch.retainers(home)
-    assert after.bytes - before.bytes in range(5 * 16 * MEGABYTE, 7 * 16 * MEGABYTE + 1)
-    assert "MB of WAL, and max_retained_wal_mb is 60" in after.reason_to_wait(60)
-    server.stop("immediate")
+        server.stop()
+        server.start()
+        if history == "archived before":
+            mend_the_archiver(server)
+            archived = "SELECT FROM pg_stat_archiver WHERE last_archived_time > pg_postmaster_start_time()"
+            wait_until(lambda: query(server.database(), archived), "the archiver to work")
+        set_archive_command(server, "no-such-program")
+    query(server.database(), "SELECT pg_logical_emit_message(true, '', repeat('x', 100 * 1024 * 1024))")
+
+    def reason():
+        with Session(store.properties) as session:
+            return WalWatch(60).reason_to_wait([session.store.home], [])
+
+    assert "MB of WAL, and max_retained_wal_mb is 60" in wait_until(reason, "the backlog to show")
+    if history != "archived before":
+        assert any("has archived nothing since the server started" in note for note in checked(store).notes)
 
 
 @pytest.mark.slow
-def test_a_vacuum_stops_when_the_archiver_begins_to_fail(make_store, make_server):
-    server, notices = make_server(archive_mode="on"), Notices()
-    mend_the_archiver(server)
+@pytest.mark.parametrize("command", ["false", "sleep 2"])
+def test_a_vacuum_stops_when_the_archiver_fails_or_falls_behind(make_store, make_server, command):
+    server, notices = make_server(archive_mode="on", archive_command="true"), Notices()
     store = make_store(servers=[server], **RECORDS_ONLY)
     store.add_etalon(3)
     store.configure("live")
     let_it_finish = slow_down_vacuum(store)
 
-    with Background(archive, store, observer=notices, vacuum=True) as running:
+    with Background(archive, store, observer=notices, vacuum=True, max_retained_wal_mb=40) as running:
         wait_until(lambda: store.query(OUR_VACUUM), "our vacuum")
-        break_the_archiver(server)
+        set_archive_command(server, command)
+        finish_segments(server, 1 if command == "false" else 5)
         wait_until(lambda: not store.query(OUR_VACUUM), "our vacuum to end")
-        notices.wait_for("Waiting: the WAL archiver of")
+        assert "the WAL archiver of" in notices.wait_for("We try again")
         let_it_finish()
-        mend_the_archiver(server)
+        assert not running.done()
+        set_archive_command(server, "true")
+        finish_segments(server, 1)
         assert running.report().status == "COMPLETED"
-    assert store.query("SELECT FROM pg_stat_user_tables WHERE analyze_count > 0")
+    wait_until(lambda: store.query(ANALYSED), "the repeated vacuum to be counted")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hints", ["on", "off"])
+def test_a_command_that_only_reads_waits_where_reading_writes_wal(make_store, make_server, hints):
+    server, notices = make_server(archive_mode="on", wal_log_hints=hints), Notices()
+    store = make_store(servers=[server], **RECORDS_ONLY)
+    store.add_etalon(31)
+    store.configure("live")
+    break_the_archiver(server)
+    with Background(archive, store, observer=notices, dry_run=True) as running:
+        if hints == "on" or store.value("SHOW data_checksums") == "on":
+            notices.wait_for("Waiting: the WAL archiver of")
+            mend_the_archiver(server)
+        assert running.report().totals.moved == 30
 
 
 def checked(store):

@@ -9,11 +9,13 @@ from archive_pipeline.postgres.errors import GaveWay
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import LAUNCH, Background, archive, start_archiving
 from archive_pipeline_tests.support.history import Notices, in_background, restore
-from archive_pipeline_tests.support.vacuum import OUR_VACUUM, slow_down_vacuum
+from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.vacuum import ANALYSED, OUR_VACUUM, slow_down_vacuum
 from archive_pipeline_tests.support.waiting import wait_until
 
 # Less than the four seconds after which the server itself ends a batch, and roomy for a slow machine.
 IMPATIENT = "SET lock_timeout = '2500ms'; "
+SLEEPING = "SELECT FROM pg_stat_activity WHERE state = 'active' AND query = 'SELECT pg_sleep(3)'"
 ALTER = "ALTER TABLE org_unidata_mdm_data.record_vistory ALTER COLUMN major SET DEFAULT 1"
 
 
@@ -36,7 +38,7 @@ def test_the_vacuum_gives_way_to_ddl_and_is_repeated(store, make_pgbouncer, pool
         store.query(IMPATIENT + ALTER)
         assert running.report().status == "COMPLETED"
     notices.wait_for("we gave way to process")
-    assert store.query("SELECT FROM pg_stat_user_tables WHERE analyze_count > 0")
+    wait_until(lambda: store.query(ANALYSED), "the repeated vacuum to be counted")
 
 
 def test_the_vacuum_of_a_killed_process_ends_too(store):
@@ -94,7 +96,7 @@ def test_a_pause_ends_a_vacuum_which_is_repeated_after_it(store):
         assert not running.done()
         resume(session, Notices())
         assert running.report().status == "COMPLETED"
-    assert store.query("SELECT FROM pg_stat_user_tables WHERE analyze_count > 0")
+    wait_until(lambda: store.query(ANALYSED), "the repeated vacuum to be counted")
 
 
 def test_a_merge_to_which_we_give_way_between_the_commits(make_scene):
@@ -114,3 +116,28 @@ def test_a_merge_to_which_we_give_way_between_the_commits(make_scene):
     assert sorted(entry.details.revision for entry in entries) == [1, 1, 2, 3, 4]
     assert restore(store).status == "COMPLETED"
     assert (store.live_revisions(etalon), store.archived_rows()) == ([1, 2, 3, 4], [])
+
+
+@pytest.mark.system_programs
+def test_the_vacuum_gives_way_when_those_behind_it_fill_the_pool(store, make_pgbouncer):
+    pooled = make_pgbouncer(store.nodes[0], default_pool_size=6).database
+    store.configure("other", live=[pooled])
+    let_it_finish = slow_down_vacuum(store)
+    with Background(archive, store, vacuum=True) as running:
+        wait_until(lambda: store.query(OUR_VACUUM), "our vacuum")
+        let_it_finish()
+        # These take every connection that we have left, and wait on it.
+        crowd = [in_background(query, pooled, "SELECT pg_sleep(3)") for _ in range(4)]
+        wait_until(lambda: len(store.query(SLEEPING)) == 4, "the pool to fill")
+        store.query(IMPATIENT.replace("2500", "2000") + ALTER)
+        assert running.report().status == "COMPLETED"
+    assert all(each.result(60) for each in crowd)
+
+
+@pytest.mark.system_programs
+def test_with_no_connection_to_watch_from_the_vacuum_is_left_to_autovacuum(store, make_pgbouncer):
+    store.configure("other", live=[make_pgbouncer(store.nodes[0], default_pool_size=2).database])
+    slow_down_vacuum(store)
+    report = archive(store, vacuum=True)
+    assert (report.status, report.totals.moved) == ("COMPLETED", 2)
+    assert any("one more in the pooler's pool" in note and "autovacuum" in note for note in report.notes)

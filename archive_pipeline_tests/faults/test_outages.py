@@ -8,6 +8,8 @@ import time
 import psycopg
 import pytest
 
+from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.run import plan
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient, retry
 from archive_pipeline_tests.faults.scene import ARCHIVE_STEPS, CENSUS, LOAD, SHARD_LOCK, Step, crash
 from archive_pipeline_tests.support.history import Notices
@@ -200,3 +202,21 @@ def test_a_primary_that_is_fenced_for_a_switchover(scene):
     fence("off")
 
     scene.assert_completed(running.report())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_run_that_starts_during_a_switchover(make_scene, make_server, make_replica, monkeypatch, ends):
+    primary, notices = make_server(), Notices()
+    scene = make_scene(primary)
+    scene.live.point_at(make_replica(primary).database())
+    if not ends:
+        monkeypatch.setattr(plan, "_SWITCHOVER_SECONDS", 0.5)
+    running = scene.run_in_background(observer=notices)
+    notices.wait_for("the address leads to a standby")
+    if ends:
+        scene.live.point_at(primary.database())
+        scene.assert_completed(running.report())
+    else:
+        with pytest.raises(Refusal, match="is a read-only standby"):
+            running.report()

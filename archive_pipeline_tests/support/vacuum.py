@@ -1,5 +1,6 @@
 """A vacuum of ours that lasts for as long as a test needs."""
 
+ANALYSED = "SELECT FROM pg_stat_user_tables WHERE analyze_count > 0"
 OUR_VACUUM = """SELECT FROM pg_stat_activity
                 WHERE datname = current_database() AND query LIKE 'VACUUM%' AND wait_event = 'PgSleep'"""
 

@@ -24,7 +24,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, OrphanSearch, rows_of
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.operations.purge.receipt import MOST_LISTED, Listing, Receipt
-from archive_pipeline.postgres.errors import DatabaseFailure, Transient, before_any_write
+from archive_pipeline.postgres.errors import DatabaseFailure, Transient, Unwatched, before_any_write
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
@@ -283,7 +283,10 @@ def _vacuum(throttle: Throttle, partitions: Sequence[ArchivePartition]) -> list[
     warnings = []
     for (database, table), partition in tables.items():
         throttle.observer.progress(1, f"vacuum of {table.name}")
-        warnings += throttle.run(partial(partition.vacuum, table), writes_to=[database])
+        try:
+            warnings += throttle.run(partial(partition.vacuum, table), writes_to=[database])
+        except Unwatched as error:
+            warnings.append(str(error))
     done = _VACUUMED
     if warnings:
         done = f"Not every table could be vacuumed ({warnings[0]}). {NOT_VACUUMED}"

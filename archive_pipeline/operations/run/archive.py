@@ -16,6 +16,7 @@ from archive_pipeline.operations.run.blocks import BlockQueue, JudgedParts, Part
 from archive_pipeline.operations.run.move import BatchOutcome, Move, StandbyLate
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.errors import Unwatched
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store.blocks import Block, Part, Rows
@@ -129,6 +130,8 @@ def _vacuum(work: Pass, throttle: Throttle, counts: Counts) -> None:
     try:
         if note := throttle.run(partial(vacuum, live, work.shard), writes_to=[live]):
             counts.notes.append(note)
+    except Unwatched as error:
+        counts.notes.append(f"{error}. The vacuum is left to autovacuum.")
     except Stopped:
         counts.notes.append(f"The vacuum of {work.shard} was cut short, and is left to autovacuum.")
         raise

@@ -14,7 +14,7 @@ from archive_pipeline.engine import preflight
 from archive_pipeline.engine.deadline import Deadline, deadline_of
 from archive_pipeline.engine.disk import disk_needs
 from archive_pipeline.engine.holds import remember_merges
-from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.observer import Observer, OutageLog
 from archive_pipeline.engine.pause import current_pause, wait_out
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.engine.selection import Partitions, Selection, rule_of, select
@@ -32,6 +32,7 @@ from archive_pipeline.journal.progress import (
 )
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, before_any_write, retry
 from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters, parse_parameters
 from archive_pipeline.settings.system import Settings
 from archive_pipeline.store.blocks import Block, extent
@@ -41,6 +42,7 @@ from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule
 
 BEGINNING = ResumePoint(BEFORE_ANY_LSN, finished=False, lost_rows=False)
+_SWITCHOVER_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -116,8 +118,11 @@ def start_operation(
     began to count, for a run that is one of a backfill's several.
     """
     recorded, observer = parameters.model_dump(mode="json"), observer or Observer()
+    session.on_transient = OutageLog(observer)
     try:
         mode = mode_of(session.settings, parameters)
+        if mode is not Mode.DRY_RUN:
+            _outlast_a_switchover(session)
         look = partial(session.retry_or_refuse, partial(current_pause, session))
         pause = look()
         while True:
@@ -182,6 +187,22 @@ def start_operation(
             session.retry(lambda: remember_merges(session))
         _complete_empty_passes(session, execution.id, measures)
         return ArchivePlan(operation, _passes(operation, selection, measures, points), tuple(notes))
+
+
+def _outlast_a_switchover(session: Session) -> None:
+    """A scheduled run must not lose its night to one. A standby that stays is for the checks to refuse."""
+
+    def find_primaries() -> None:
+        for database in (*session.store.databases, *session.archive.data.databases):
+            try:
+                with database.writing():
+                    pass
+            except NeverReached:
+                with before_any_write():
+                    raise
+
+    with suppress(DatabaseFailure):
+        retry(find_primaries, session.stop.sleep, _SWITCHOVER_SECONDS, on_transient=session.on_transient)
 
 
 def _outlasted_by_pause(
