@@ -107,8 +107,8 @@ WHERE names <> ''
 SELECT current_setting('max_locks_per_transaction')::int,
        current_setting('max_connections')::int + current_setting('max_prepared_transactions')::int
 
--- name: as_utf8
-SELECT count(convert_to(content, 'UTF8'))
+-- name: converted
+SELECT count(convert(convert_to(content, 'UTF8'), 'UTF8', {encoding}))
 FROM ((SELECT ROW({texts})::text FROM {vistory} LIMIT {rows})
       UNION ALL (SELECT o::text FROM {origins} o LIMIT {rows})
       UNION ALL (SELECT name::text FROM {etalons} LIMIT {rows})) AS sample(content)

@@ -137,19 +137,26 @@ def receiving_problems(session: Session, table: ArchiveTable) -> list[str]:
             problems += _lock_table_problems(transaction, len(shards))
     for database, group in session.store.by_node(shards):
         with database.reading() as live:
-            if encoding not in ("UTF8", _encoding(live)):
+            of_store = _encoding(live)
+            if of_store != "UTF8" and (found := _unconvertible(live, group, "UTF8")):
+                problems.append(
+                    f"{found} has text that has no form in UTF-8, in which text travels. The database's "
+                    f"encoding is {of_store}. Correct those values, or move the store to a database in UTF8."
+                )
+            # In SQL_ASCII a varchar's length is in bytes, so text that fitted the store may be too long.
+            elif encoding not in ("UTF8", of_store) and (
+                encoding == "SQL_ASCII" or _unconvertible(live, group, encoding)
+            ):
                 problems.append(
                     f"{table.database.node} has the encoding {encoding}, which can't hold all the text of "
-                    f"{database.node}, in {_encoding(live)}. Keep the archive in a database made with "
+                    f"{database.node}, in {of_store}. Keep the archive in a database made with "
                     "TEMPLATE template0 ENCODING 'UTF8'."
                 )
-            if _encoding(live) != "UTF8":
-                problems += _text_problems(live, group)
     return problems
 
 
-def _encoding(transaction: Transaction) -> str | None:
-    return transaction.connection.info.parameter_status("server_encoding")
+def _encoding(transaction: Transaction) -> str:
+    return str(transaction.connection.info.parameter_status("server_encoding"))
 
 
 def _absent_standby_problems(transaction: Transaction) -> list[str]:
@@ -172,20 +179,17 @@ def _lock_table_problems(transaction: Transaction, partitions: int) -> list[str]
     ]
 
 
-def _text_problems(live: Transaction, shards: Sequence[LiveShard]) -> list[str]:
-    """Text travels as UTF-8. SQL_ASCII takes any bytes, and other encodings have some with no character."""
+def _unconvertible(live: Transaction, shards: Sequence[LiveShard], encoding: str) -> LiveShard | None:
+    """The first shard in whose sample is text that the encoding lacks. The transaction is then aborted."""
     texts = column_list(column for column in shards[0].columns if column.type != "bytea")
     for shard in shards:
         try:
-            live.execute(shard.compose(_SQL["as_utf8"], texts=texts, rows=_SAMPLED_ROWS))
+            live.execute(shard.compose(_SQL["converted"], texts=texts, rows=_SAMPLED_ROWS, encoding=encoding))
         except Transient:
             raise
-        except DatabaseFailure as error:
-            return [
-                f"{error}. The database's encoding is {_encoding(live)}, and {shard} has text that has no "
-                "form in UTF-8. Correct those values, or move the store to a database in UTF8."
-            ]
-    return []
+        except DatabaseFailure:
+            return shard
+    return None
 
 
 def definition_problems(session: Session, kinds: Sequence[Kind]) -> list[str]:

@@ -84,7 +84,14 @@ def test_a_run_whose_terminal_vanishes_is_no_success(store, start, controlling):
     window, terminal = pty.openpty()
     os.set_blocking(window, False)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    process = start(*BRIEF_RUN, before=["setsid", "--ctty"] * controlling, env={"TERM": "xterm"}, **streams)
+    # Our polling would else make it say that it slows down, and meet the loss there.
+    process = start(
+        *BRIEF_RUN,
+        "--full-speed",
+        before=["setsid", "--ctty"] * controlling,
+        env={"TERM": "xterm"},
+        **streams,
+    )
     os.close(terminal)
 
     def has_begun():

@@ -33,7 +33,8 @@ def test_it_archives_with_no_set_up_and_leaves_no_file(store, tmp_path):
     assert (execution["launched_by"], execution["reason"]) == (this_user(), "ticket 7")
     assert "person" in result.stdout
     assert "COMPLETED" in result.stdout
-    assert all("ETA" in line for line in result.stderr.splitlines())
+    first, *others = result.stderr.splitlines()
+    assert first.startswith("Disk needed") and all("ETA" in line for line in others)
     assert not list(tmp_path.iterdir())
     assert list(store.directory.iterdir()) == [store.properties]
 

@@ -56,7 +56,7 @@ def test_we_wait_holding_nothing_and_go_on_when_replay_resumes(replica, make_sto
         moved = len(store.archived_rows())
         time.sleep(0.6)
         assert len(store.archived_rows()) == moved and not operation.done()
-        [why] = listener.notices
+        [why] = listener.heard("Waiting")
         assert "'replica'" in why and f":{replica.primary.port}/" in why and "max_replica_lag_seconds" in why
         replica.resume()
         report = operation.report()

@@ -84,7 +84,7 @@ def test_an_archive_in_utf8_or_in_the_stores_encoding(make_encoded_store, encode
     assert store.snapshot() == original
 
 
-@pytest.mark.parametrize("encoding", ["WIN1251", "SQL_ASCII"])
+@pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
 def test_an_archive_in_a_narrower_encoding(store, encoded, encoding):
     store.configure(encoded(encoding))
     assert_refused(store, f"has the encoding {encoding}", "ENCODING 'UTF8'")

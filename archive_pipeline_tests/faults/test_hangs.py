@@ -50,7 +50,7 @@ def test_a_missing_standby_frees_the_rows_and_the_work_goes_on_when_it_returns(c
 
     lock_every_row(scene)
 
-    assert "has not confirmed a commit" in wait_until(lambda: observer.said)[0]
+    wait_until(lambda: any("has not confirmed a commit" in line for line in observer.said))
     assert scene.store.live_rows() == scene.original["record"]
     standby("")
     scene.assert_completed(running.report())

@@ -2,6 +2,7 @@
 
 import pytest
 
+from archive_pipeline.engine import requirements
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import Background, archive
 from archive_pipeline_tests.support.store import query
@@ -62,8 +63,10 @@ def test_hostile_defaults_change_nothing(scene):
 
 @pytest.mark.parametrize(("encoding", "status"), [("WIN1251", "COMPLETED"), ("LATIN1", "FAILED")])
 def test_an_archive_in_another_encoding_takes_the_text_or_nothing(
-    server, make_store, cleanup, encoding, status
+    server, make_store, cleanup, monkeypatch, encoding, status
 ):
+    # The text that does not fit may lie beyond the sample that is checked first.
+    monkeypatch.setattr(requirements, "_SAMPLED_ROWS", 0)
     store = make_store(**RECORDS_ONLY)
     original, name = store.snapshot(), f"{store.nodes[0].name}_archive"
     store.query(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}'")

@@ -25,7 +25,8 @@ def lock_names(package):
 
 
 def test_the_locks_keep_their_names():
-    released = lock_names(released_source(1).name)
+    # This one only kept two compactions from each collecting some of the slots, and none collects them now.
+    released = lock_names(released_source(1).name) - {"compaction"}
     assert {"slot", "{side} {kind}"} <= released <= lock_names(Path(archive_pipeline.__file__).parent)
 
 

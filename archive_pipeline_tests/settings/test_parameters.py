@@ -19,6 +19,8 @@ def test_defaults():
         "dry_run": False,
         "vacuum": True,
         "max_replica_lag_seconds": 30,
+        "max_retained_wal_mb": 1024,
+        "full_speed": False,
     }
     assert all(field.description for field in Parameters.model_fields.values())
 

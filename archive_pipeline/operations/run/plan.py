@@ -144,14 +144,6 @@ def start_operation(
         journal_refusal(session, launch, recorded, refusal)
         raise
 
-    if mode is not Mode.DRY_RUN:
-        shards = [shard for shard, measure in measures.items() if measure.block]
-        needs = partial(
-            disk_needs, session, shards, parameters.max_retained_wal_mb, archiving=mode is Mode.ARCHIVE
-        )
-        for line in session.retry_or_refuse(needs):
-            observer.notice(line)
-
     resume_key, points = resume_key_of(parameters, mode, partitions), {}
     if mode is not Mode.DRY_RUN:
         session.create_journal()
@@ -184,6 +176,17 @@ def start_operation(
         if operation.deadline and operation.deadline.at <= now:
             return ArchivePlan(operation, (), tuple(notes), stopped=operation.deadline.reason)
         if execution.id is not None:
+            shards = [shard for shard, measure in measures.items() if measure.block]
+            for line in session.retry(
+                partial(
+                    disk_needs,
+                    session,
+                    shards,
+                    parameters.max_retained_wal_mb,
+                    archiving=mode is Mode.ARCHIVE,
+                )
+            ):
+                observer.notice(line)
             session.retry(lambda: remember_merges(session))
         _complete_empty_passes(session, execution.id, measures)
         return ArchivePlan(operation, _passes(operation, selection, measures, points), tuple(notes))
