@@ -4,13 +4,14 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 import psycopg
@@ -22,10 +23,13 @@ from archive_pipeline.postgres.statements import statements_beside
 from benchmarks import results
 from benchmarks.lab import RECIPE, Lab, running
 
+Result = TypeVar("Result")
 _SQL = statements_beside(__file__, "latency.sql")
 _WEIGHTS = {"read": 4, "append": 1}
 _CLIENTS, _PER_SECOND, _SECONDS, _SHARDS = 4, 400, 10, 8
-_ROUNDS = 3
+_ROUNDS, _ATTEMPTS = 3, 3
+# As a share of one core.
+_MOST_STOLEN = 0.02
 _SCHEMA = "com_universe_mdm_hpe_job_archive_vistory_data"
 # Long enough for our process to start, and to move its first rows.
 _LEAD_SECONDS = 4
@@ -52,16 +56,16 @@ def measure(lab: Lab, revisions: int) -> None:
     figures: dict[str, list[list[float]]] = {name: [] for name in contenders}
     backed_off, seconds = [], []
     with lab.filled(shards=_SHARDS, etalons=etalons) as store:
+        undisturbed = partial(_undisturbed, lab, store)
         for number in range(_ROUNDS):
             for name, flags in contenders.items():
-                with _warm_copy(lab, store) as copy:
-                    figures[name].append(_beside(lab, copy, etalons, flags))
+                figures[name].append(undisturbed(partial(_beside, lab, etalons, flags)))
             with _warm_copy(lab, store) as copy:
                 backed_off.append(_seconds_to_back_off(lab, copy, etalons))
-            taken = {}
-            for flags in [(), ("--full-speed",)][:: -1 if number % 2 else 1]:
-                with _warm_copy(lab, store) as copy:
-                    taken[flags] = lab.run(copy, *flags).cost.seconds
+            taken = {
+                flags: undisturbed(partial(_seconds_alone, lab, flags))
+                for flags in [(), ("--full-speed",)][:: -1 if number % 2 else 1]
+            }
             seconds.append(taken[()] / taken[("--full-speed",)])
     results.table(
         f"The platform's latency: {_PER_SECOND} transactions a second, four reads to one append. "
@@ -90,6 +94,27 @@ def measure(lab: Lab, revisions: int) -> None:
     )
 
 
+def _undisturbed(lab: Lab, store: PlatformStore, measurement: Callable[[PlatformStore], Result]) -> Result:
+    """A virtual machine's neighbours can take its CPU, which multiplies the p99. We then try again."""
+    for _ in range(_ATTEMPTS):
+        with _warm_copy(lab, store) as copy:
+            before, began = _stolen_seconds(), time.monotonic()
+            result = measurement(copy)
+            stolen = (_stolen_seconds() - before) / (time.monotonic() - began)
+        if stolen < _MOST_STOLEN:
+            return result
+    print(f"The host took {stolen:.1%} of a core during one measurement, so that one is disturbed.")
+    return result
+
+
+def _stolen_seconds() -> float:
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
+def _seconds_alone(lab: Lab, flags: tuple[str, ...], store: PlatformStore) -> float:
+    return lab.run(store, "--shards", f"0-{_SHARDS // 2 - 1}", *flags).cost.seconds
+
+
 @contextmanager
 def _warm_copy(lab: Lab, store: PlatformStore) -> Iterator[PlatformStore]:
     with lab.copy(store) as copy:
@@ -105,7 +130,7 @@ def _oid(store: PlatformStore) -> int:
     return int(oid)
 
 
-def _beside(lab: Lab, store: PlatformStore, etalons: int, flags: tuple[str, ...] | None) -> list[float]:
+def _beside(lab: Lab, etalons: int, flags: tuple[str, ...] | None, store: PlatformStore) -> list[float]:
     """The median, the p99 and the longest, and our rate. The load is there before we start."""
     operation = nullcontext() if flags is None else _unfinished(store, *flags)
     with _pgbench(lab, store, etalons, _LEAD_SECONDS + _SECONDS) as load, operation:
