@@ -9,6 +9,7 @@ def test_archiving_changes_no_read(store):
     assert store.reads() == reads
 """
 
+import os
 from contextlib import ExitStack
 
 import pytest
@@ -25,6 +26,11 @@ from archive_pipeline_tests.support.replica import Replica  # noqa: E402
 # Without fsync a server still survives its own crash, as the kernel keeps what was written.
 # Autovacuum is off so that no test meets its locks or statistics by chance.
 SERVER_SETTINGS = {"fsync": "off", "autovacuum": "off", "jit": "off", "max_connections": 200}
+
+
+def pytest_xdist_auto_num_workers():
+    """Tests wait for servers for about a quarter of their time, so one more worker keeps the cores busy."""
+    return (os.cpu_count() or 1) + 1
 
 
 @pytest.fixture(scope="session")

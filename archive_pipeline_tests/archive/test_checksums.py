@@ -51,6 +51,7 @@ def test_an_edited_revision_fails_verify_and_is_not_restored(empty_store, monkey
     assert (verify(store).unchecked, restore(store).totals.moved) == (1, 1)
 
 
+@pytest.mark.slow
 def test_checksums_outlast_new_wider_retyped_and_renamed_columns(empty_store):
     store = empty_store
     etalon = store.add_etalon([Revision(created_by="7", data_b=bytes(range(256)) * 4000)])

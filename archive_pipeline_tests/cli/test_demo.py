@@ -69,6 +69,7 @@ def test_it_archives_with_no_read_changed_and_leaves_the_machine_alone(machine, 
 
 
 @pytest.mark.parametrize(("stage", "number"), [("Generating", signal.SIGTERM), ("Archiving", signal.SIGINT)])
+@pytest.mark.slow
 def test_an_interruption_leaves_nothing(machine, start_cli, stage, number):
     demo = start_cli("demo", env={"TMPDIR": machine})
     wait_until(lambda: stage in demo.printed("stdout") + demo.printed(), stage, timeout=200)

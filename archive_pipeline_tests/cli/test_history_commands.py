@@ -13,6 +13,7 @@ from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.writes import Revision
 
 
+@pytest.mark.slow
 def test_looking_holding_and_restoring(empty_store):
     store = empty_store
     etalon = store.add_etalon([Revision(created_by="[red]x\x1b[2J"), Revision(), Revision()])

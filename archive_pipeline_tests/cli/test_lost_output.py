@@ -115,6 +115,7 @@ def test_under_nohup_a_hangup_changes_nothing(store, start):
 
 
 @pytest.mark.parametrize(("fault", "flags"), [("pipe", []), ("full", []), ("full", ["--json"])])
+@pytest.mark.slow
 def test_a_receipt_that_cant_be_shown_goes_to_stderr(store, start, fault, flags):
     etalon = store.add_etalon(3)
     archive(store)

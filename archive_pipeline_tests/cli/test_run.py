@@ -83,6 +83,7 @@ def test_a_refusal_is_a_message_status_2_and_one_row_of_the_journal(store, argum
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_stops_it_cleanly_with_a_report(store, home, number):
     original = store.snapshot()
     store.configure()

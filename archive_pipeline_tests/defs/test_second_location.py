@@ -1,5 +1,6 @@
 """As one more code location of a deployment whose dagster.yaml knows nothing of us."""
 
+import pytest
 from dagster import DagsterRunStatus
 
 from archive_pipeline.defs.names import POOL
@@ -25,6 +26,7 @@ defs = Definitions(assets=[sales])
 """
 
 
+@pytest.mark.slow
 def test_everything_works_and_the_limits_hold(server, make_store, tmp_path):
     store = make_store(etalons=900, revisions=4, shards=3, kinds=("record",))
     (tmp_path / "theirs.py").write_text(THEIR_CODE)

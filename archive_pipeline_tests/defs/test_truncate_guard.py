@@ -1,5 +1,7 @@
 """What was asked for while truncate was off never deletes."""
 
+import pytest
+
 from archive_pipeline_tests.defs.runs import enqueue, execute, failure_of, materialize_range, re_execute, tick
 from archive_pipeline_tests.support.engine import EAGER, journal
 
@@ -11,6 +13,7 @@ def switch_on(store, **more):
     store.configure(extra={"data.truncate": True, **more})
 
 
+@pytest.mark.slow
 def test_re_executing_deletes_only_if_the_first_run_did(located, instance):
     archived = execute(JOB, instance, ONE_PASS).run_id
     etalon = located.add_etalon(5, shard=0)
@@ -48,6 +51,7 @@ def test_another_edit_of_the_file_does_not_stop_a_queued_run(located, instance):
     assert instance.get_run_by_id(queued()).is_success
 
 
+@pytest.mark.slow
 def test_a_backfill_that_began_by_archiving_never_deletes_nor_does_its_re_execution(located, instance):
     def run(registry, backfill, repeats=None):
         tags = {"dagster/backfill": backfill} | ({"dagster/root_backfill_id": repeats} if repeats else {})

@@ -3,6 +3,8 @@
 import shlex
 import subprocess
 
+import pytest
+
 from archive_pipeline_tests.docs.pages import blocks
 from archive_pipeline_tests.support.commands import clean_environment
 from archive_pipeline_tests.support.engine import journal
@@ -20,6 +22,7 @@ def psql(server, database, script):
     )
 
 
+@pytest.mark.slow
 def test_first_run(make_server, make_store, make_database):
     server = make_server()
     store, archive = make_store(servers=[server], shards=2), make_database(server)

@@ -125,6 +125,7 @@ def remove_hold(store, etalon):
         ),
     ],
 )
+@pytest.mark.slow
 def test_subscribers_follow_a_store_that_has_identities(
     make_store, subscribe, layout, setup, publication, table
 ):
@@ -155,6 +156,7 @@ def test_subscribers_follow_a_store_that_has_identities(
         (2020, "", f"FOR TABLE {LIVE}_p0, {LIVE}_p1 WHERE (revision > 0)", "row filter"),
     ],
 )
+@pytest.mark.slow
 def test_deletes_with_no_fit_identity(make_store, subscribe, layout, setup, publication, cause):
     store = make_store(layout=layout)
     archive(store, shards=0)
@@ -171,6 +173,7 @@ def test_deletes_with_no_fit_identity(make_store, subscribe, layout, setup, publ
 
 
 @pytest.mark.parametrize(("setup", "shard"), [("", ""), (FULL, ", shard")])
+@pytest.mark.slow
 def test_a_column_list_that_does_not_cover_the_identity(make_store, subscribe, setup, shard):
     store = make_store()
     store.query(setup)
@@ -292,6 +295,7 @@ def test_a_journal_that_a_subscriber_lacks_is_left_alone(make_store, subscribe):
 
 
 @pytest.mark.parametrize("options", ["", VIA_ROOT])
+@pytest.mark.slow
 def test_a_published_archive_and_its_changing_columns(make_store, subscribe, options):
     store = make_store()
     archive(store, shards=0)
@@ -334,6 +338,7 @@ def test_a_published_archive_is_not_migrated(make_store, subscribe):
     ("side", "tables"),
     [(0, LIVE), (1, ARCHIVED), (1, JOURNAL), (1, f"{ARCHIVE_DATA_SCHEMA}.archive_history")],
 )
+@pytest.mark.slow
 def test_a_publication_that_changes_during_a_run(make_store, subscribe, side, tables):
     store = make_store()
     original, database = store.snapshot(), [*store.nodes, *store.archive_nodes][side]

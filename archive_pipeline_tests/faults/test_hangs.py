@@ -133,6 +133,7 @@ def test_a_lock_in_the_archive_does_not_make_the_platform_wait(scene):
     ("step", "silent"),
     [("rows arriving", ["archive"]), ("rows leaving", ["live"]), ("archive commit", ["live", "archive"])],
 )
+@pytest.mark.slow
 def test_a_stop_does_not_wait_for_silent_servers(scene, step, silent):
     scene.configure({"data.threads": 3, "data.threads.cluster": 3})
     trigger = scene.at(step, lambda: [scene.proxies[side].stall() for side in silent])

@@ -45,6 +45,7 @@ def test_an_operation_meets_the_rows_that_another_has_in_both_places(scene):
 
 
 @pytest.mark.parametrize("place", ["live", "sharded"])
+@pytest.mark.slow
 def test_operations_that_start_together_on_a_new_archive(make_store, cleanup, place):
     store = make_store(nodes=2, shards=2, etalons=6)
     original = store.snapshot()

@@ -36,6 +36,7 @@ def stop_at_block(scene, number, **parameters):
 @pytest.mark.parametrize(
     ("block", "threads"), [(2, 1), (2, 3), (10**6, 1)], ids=["blocks", "threads", "shorter than a block"]
 )
+@pytest.mark.slow
 def test_short_windows_add_up_to_one_run(scene, block, threads):
     scene.configure({"data.threads": threads, "data.threads.cluster": threads})
     reports = []

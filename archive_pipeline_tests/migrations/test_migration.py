@@ -77,6 +77,7 @@ def test_reading_leaves_it_as_it_is_and_the_first_write_migrates_it_whole(make_s
     assert in_archive(store, left) == []
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_is_made_good_by_the_next_write(make_store, make_proxy, monkeypatch):
     store = make_store(etalons=4, shards=2)
     original = store.snapshot()

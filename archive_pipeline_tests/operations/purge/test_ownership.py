@@ -76,6 +76,7 @@ def test_a_hold_on_a_record_keeps_its_dependents_live_through_merges(store, trun
 
 @pytest.mark.parametrize("when", ["before the wipe", "after it", "by a restore"])
 @pytest.mark.parametrize("revisions", [3, 1], ids=["archived", "never archived"])
+@pytest.mark.slow
 def test_a_hold_on_a_record_keeps_its_dependents_from_a_purge(store, when, revisions):
     held, free = with_dependents(store, revisions), with_dependents(store)
     archive(store)

@@ -28,6 +28,7 @@ def test_every_byte_is_live_or_archived(make_store, layout, place, nodes):
     assert report.totals.etalons == 3 * store.recipe.etalons
 
 
+@pytest.mark.slow
 def test_block_sizes_and_threads_do_not_change_the_result(make_store):
     results = []
     for size, threads in [(1, 1), (7, 3), (10**6, 1)]:
