@@ -32,7 +32,7 @@ from archive_pipeline.journal.progress import (
 )
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, before_any_write, retry
+from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, retry
 from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters, parse_parameters
 from archive_pipeline.settings.system import Settings
 from archive_pipeline.store.blocks import Block, extent
@@ -196,13 +196,11 @@ def _outlast_a_switchover(session: Session) -> None:
     """A scheduled run must not lose its night to one. A standby that stays is for the checks to refuse."""
 
     def find_primaries() -> None:
-        for database in (*session.store.databases, *session.archive.data.databases):
-            try:
+        # The checks refuse a node that has never answered, too.
+        with suppress(NeverReached):
+            for database in (*session.store.databases, *session.archive.data.databases):
                 with database.writing():
                     pass
-            except NeverReached:
-                with before_any_write():
-                    raise
 
     with suppress(DatabaseFailure):
         retry(find_primaries, session.stop.sleep, _SWITCHOVER_SECONDS, on_transient=session.on_transient)
