@@ -136,8 +136,10 @@ class Database:
         return self._connection(self._pool, stoppable=stoppable, gives_way=gives_way)
 
     def close(self) -> None:
-        self._pool.close()
-        self._watchdogs_pool.close()
+        # A thread that is still connecting when the process exits can crash it, inside OpenSSL.
+        until = time.monotonic() + _LAST_CONNECT_SECONDS
+        for pool in (self._pool, self._watchdogs_pool):
+            pool.close(max(0.01, until - time.monotonic()))
 
     @contextmanager
     def _connection(self, pool: "Pool", *, stoppable: bool, gives_way: bool) -> Iterator[Transaction]:
@@ -264,9 +266,8 @@ class Pool:
         """Those that are in use are closed when they come back."""
         self._pool.drain()
 
-    def close(self) -> None:
-        # A thread that is still connecting when the process exits can crash it, inside OpenSSL.
-        self._pool.close(timeout=_LAST_CONNECT_SECONDS)
+    def close(self, seconds: float) -> None:
+        self._pool.close(timeout=seconds)
 
 
 class _Attempts:

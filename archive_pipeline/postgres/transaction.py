@@ -50,6 +50,7 @@ class Transaction:
         self._state = threading.Lock()
         self._sealed = False
         self._cancelled = False
+        self._ignores_cancels = False
         self._ended = False
 
     def execute(self, query: Query, *parameters: object) -> int:
@@ -117,11 +118,14 @@ class Transaction:
 
     def cancel(self) -> None:
         with self._state:
-            if self._sealed or self._ended:
+            if self._sealed or self._ended or self._ignores_cancels:
                 return
             self._cancelled = True
-            with suppress(psycopg.Error):
+            try:
                 self.connection.cancel_safe(timeout=1)
+            except psycopg.Error:
+                # Another try at a silent server would only delay a stop by a second more.
+                self._ignores_cancels = True
 
     def give_way(self, reason: str, error: type[GaveWay] = GaveWay) -> None:
         """Frees its locks, from another thread. To the caller it is like a lost connection.
