@@ -152,7 +152,7 @@ def _live(session: Session, etalon: LiveEtalon, place: Place, rule: Rule) -> lis
         )
         verdicts = rule.verdicts(part.revisions)
         leaving = np.flatnonzero(verdicts == Verdict.LEAVES)
-        verdicts[leaving[held(session.store, live, etalon.shard, part, leaving)]] = Verdict.HELD
+        verdicts[leaving[held(session.store, live, etalon.shard, *part.owners_of(leaving))]] = Verdict.HELD
     origins = part.origin_id_of(np.arange(len(verdicts))).tolist()
     by_key = dict(
         zip(zip(origins, part.revisions.revision.tolist(), strict=True), verdicts.tolist(), strict=True)

@@ -123,6 +123,9 @@ class Part:
     def origin_id_of(self, rows: Rows) -> NDArray[np.void]:
         return self.origin_ids[self.revisions.origin[rows]]
 
+    def owners_of(self, rows: Rows) -> tuple[NDArray[np.void], NDArray[np.void]]:
+        return self.origin_id_of(rows), self.etalons.id[self.revisions.etalon[rows]]
+
     def in_heap_order(self, rows: Rows) -> Rows:
         ctid = self.ctid[rows]
         return rows[np.argsort(ctid["page"].astype(np.int64) << 16 | ctid["item"])]

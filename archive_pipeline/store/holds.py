@@ -30,7 +30,6 @@ from archive_pipeline.postgres.publications import (
 )
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.blocks import Part, Rows
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins, owning_record
 from archive_pipeline.store.store import DATA_SCHEMA, LiveShard, Store
 
@@ -109,25 +108,33 @@ def refresh_held_records(store: Store, shard: LiveShard) -> None:
         _follow(store, holds)
 
 
-def held(store: Store, live: Transaction, shard: LiveShard, part: Part, rows: Rows) -> NDArray[np.bool_]:
-    """Which rows now belong to a held etalon, to the survivor of its merge, or to such a record."""
+def held(
+    store: Store,
+    live: Transaction,
+    shard: LiveShard,
+    origin_ids: NDArray[np.void],
+    etalon_ids: NDArray[np.void],
+) -> NDArray[np.bool_]:
+    """Which origins now belong to a held etalon, to the survivor of its merge, or to such a record.
+
+    `etalon_ids` has the etalon of each, as the caller has just seen it.
+    """
     with nullcontext(live) if store.database(shard) is store.home else store.home.reading() as home:
         holds = read_holds(home, shard.kind)
         on_records = read_holds(home, Kind.RECORD) if shard.record_column else Holds([], [])
-    is_held = np.zeros(len(part.origin_ids), np.bool_)
+    is_held = np.zeros(len(origin_ids), np.bool_)
     if holds.etalon_ids:
-        [(origin_ids,)] = live.rows(
+        [(held_ids,)] = live.rows(
             shard.compose(_SQL["held_origins"]), holds.etalon_ids, holds.origin_ids, binary=True
         )
-        is_held |= np.isin(part.origin_ids, arrays.unpack(origin_ids, arrays.UUID))
-    if on_records.etalon_ids and len(rows):
+        is_held |= np.isin(origin_ids, arrays.unpack(held_ids, arrays.UUID))
+    if on_records.etalon_ids and len(origin_ids):
         known = _held_records.get(store)
         records = known if known and known.holds == on_records else _follow(store, on_records)
-        origins = np.unique(part.revisions.origin[rows])
         query = shard.compose(_SQL["owning_records"], record_id=owning_record(shard))
-        [(owners,)] = live.rows(query, arrays.uuid_array(part.origin_ids[origins]), binary=True)
-        is_held[origins] |= np.isin(arrays.unpack(owners, arrays.UUID), records.ids)
-    return is_held[part.revisions.origin[rows]]
+        [(owners,)] = live.rows(query, arrays.uuid_array(origin_ids), binary=True)
+        is_held |= np.isin(arrays.unpack(owners, arrays.UUID), records.ids)
+    return is_held
 
 
 def _follow(store: Store, holds: Holds) -> _HeldRecords:

@@ -235,7 +235,9 @@ class BlockReader:
     def _load(self, shard: LiveShard, etalons: Etalons) -> tuple[Part, NDArray[np.bool_]]:
         with self._session.store.database(shard).reading(BY_INDEX) as live:
             part = load(live, shard, etalons)
-            return part, held(self._session.store, live, shard, part, np.arange(len(part.revisions)))
+            return part, held(
+                self._session.store, live, shard, *part.owners_of(np.arange(len(part.revisions)))
+            )
 
 
 def parse_sample(value: object) -> float:

@@ -48,7 +48,7 @@ def archive(work: Pass, throttle: Throttle, counts: Counts, part_size: PartSize)
 def _pretend(store: Store, shard: LiveShard, part: Part, rows: Rows) -> BatchOutcome:
     refresh_held_records(store, shard)
     with store.database(shard).reading(BY_INDEX) as live:
-        is_held = held(store, live, shard, part, rows)
+        is_held = held(store, live, shard, *part.owners_of(rows))
     return BatchOutcome(moved=rows[~is_held], held=rows[is_held])
 
 

@@ -149,7 +149,7 @@ class Move:
             self._confirm_verdicts(live)
 
             # `hold add` waits for whoever has the shard's lock, so no hold can be added unseen after this.
-            is_held = held(self._store, live, shard, self._part, rows)
+            is_held = held(self._store, live, shard, *self._part.owners_of(rows))
             stale = rows[~is_held & self._stale_verdicts[rows]]
             outcome.held, outcome.moved = rows[is_held], rows[~is_held & ~self._stale_verdicts[rows]]
             doubled = self._classify_rows(live, archive, outcome) if carefully else {}
