@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive_pipeline.errors import Failure
+from archive_pipeline.timeline.arrays import sort_order
 
 Records = NDArray[np.void]
 
@@ -69,13 +70,16 @@ class Spill:
         starts = np.unique(fences[:: max(1, rows // _ROWS_PER_FENCE)]).tolist()
         return list(zip(starts, [*starts[1:], np.iinfo(np.int64).max], strict=False))
 
+    def close(self) -> None:
+        self._in_memory = []
+        if self._file:
+            self._file.close()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._in_memory = []
-        if self._file:
-            self._file.close()
+        self.close()
 
     def _sorted(self) -> Records:
         if not self._is_sorted or not self._in_memory:
@@ -86,7 +90,7 @@ class Spill:
         # NumPy copies plain bytes several times faster than it copies fields.
         plain = np.dtype((np.void, self._record.itemsize))
         joined = np.concatenate([np.empty(0, plain), *(each.view(plain) for each in pieces)])
-        order = _stable_order(joined.view(self._record)[self._key].astype(np.int64))
+        order = sort_order(joined.view(self._record)[self._key].astype(np.int64))
         return joined.take(order).view(self._record)
 
     def _write(self, records: Records) -> None:
@@ -107,14 +111,6 @@ class Spill:
                 self._file.fileno(), (min(until, run.rows) - start) * size, run.offset + start * size
             )
         return np.frombuffer(content, self._record)
-
-
-def _stable_order(keys: NDArray[np.int64]) -> NDArray[np.int64]:
-    bits = len(keys).bit_length()
-    if not len(keys) or (int(keys.max()) - int(keys.min())).bit_length() + bits > 63:
-        return np.argsort(keys, kind="stable")
-    # Sorting values is vectorised, and finding their order is not. So each key carries its position.
-    return np.sort((keys - keys.min()) << bits | np.arange(len(keys))) & (1 << bits) - 1
 
 
 @contextmanager

@@ -314,6 +314,11 @@ class OpenPartition:
         """Adds to the operation's count; negative when rows go back or are erased."""
         self.transaction.execute(self._compose("count"), operation_id, revisions)
 
+    def count_writers(self, operation_id: str) -> tuple[int, int]:
+        """A number that changes with any other operation's count, and the `xmin` of this operation's."""
+        [(others, ours)] = self.transaction.rows(self._compose("count_writers"), operation_id)
+        return int(others), int(ours)
+
     def record_origins(
         self, origin_ids: str, etalon_ids: str, names: list[str], facts: Sequence[str]
     ) -> None:

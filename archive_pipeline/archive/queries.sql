@@ -83,6 +83,12 @@ INSERT INTO {schema}.archived_count AS counted (kind, shard, operation_id, revis
 VALUES ({kind}, {shard}, $1, $2)
 ON CONFLICT (kind, shard, operation_id) DO UPDATE SET revisions = counted.revisions + excluded.revisions
 
+-- name: count_writers
+SELECT coalesce(sum(xmin::text::bigint) FILTER (WHERE operation_id <> $1), 0),
+       coalesce(sum(xmin::text::bigint) FILTER (WHERE operation_id = $1), 0)
+FROM {schema}.archived_count
+WHERE kind = {kind} AND shard = {shard}
+
 -- name: by_key
 {wanted},
 LATERAL (SELECT ctid, xmin, * FROM {vistory}

@@ -37,6 +37,7 @@ _QUICK_SECONDS = 0.25
 _STEPS_PER_SECOND = 10
 
 _LOOK_EVERY_SECONDS = 0.5
+_CONFIRM_EVERY_SECONDS = 0.1
 # Operations take turns with the slots, and a rate is kept by short pauses. Neither is worth a message.
 _SILENT_WAIT_SECONDS = 1.0
 # To give up the slot for a shorter rest would cost the server more than the rest saves.
@@ -78,6 +79,10 @@ class Throttle:
     def step(self, most: int) -> int:
         """How many revisions to read at once: few on a busy server, or under a low rate."""
         return self._within_rate(min(most, GENTLE_READ_ROWS) if self.pacer.gentle else most)
+
+    @property
+    def has_rate(self) -> bool:
+        return self._rate is not None
 
     def _within_rate(self, most: int) -> int:
         return most if self._rate is None else min(most, max(1, int(self._rate / _STEPS_PER_SECOND)))
@@ -158,6 +163,11 @@ class Throttle:
             watches.callback(self._worked, began)
             return work()
 
+    def reason_to_stop_reading(self, database: Database) -> str | None:
+        """For a step that is too long to go unchecked. It also brings `pacer.gentle` up to date."""
+        self.pacer.seconds_to_rest()
+        return self._wal.reason_to_wait((), [database]) or self.slots.problem
+
     def _worked(self, began: float) -> None:
         self._in_use = [database for database in self.session.databases if database.used_at > began]
         if not self._full_speed:
@@ -208,6 +218,7 @@ class Permit:
         self._throttle = throttle
         self._slot: Slot | None = None
         self._helper: ThreadPoolExecutor | None = None
+        self._confirmed_at = 0.0
 
     def run(
         self, work: Callable[[], Result], *, revisions: int = 0, writes_to: Sequence[Database] = ()
@@ -250,6 +261,19 @@ class Permit:
 
         # The time that we wait for a slot does not count towards giving up on the error.
         return throttle.session.retry(attempt, clock=lambda: time.monotonic() - waited)
+
+    def confirm(self, database: Database) -> None:
+        """Call it often from within a long read, which can't wait. It raises `GaveWay` if that must end."""
+        if time.monotonic() < self._confirmed_at + _CONFIRM_EVERY_SECONDS:
+            return
+        self._confirmed_at = time.monotonic()
+        assert self._slot
+        try:
+            self._slot.ping()
+        except Transient as error:
+            raise GaveWay(f"we gave up our slot: {error}") from None
+        if reason := self._throttle.reason_to_stop_reading(database):
+            raise GaveWay(reason)
 
     def in_background(self, work: Callable[[], Result]) -> Future[Result]:
         """Call it from within `run`. The slot is not given up before this work has ended too."""

@@ -73,12 +73,16 @@ def record_progress(journal: Journal, execution_id: int, passes: Sequence[PassPr
         _record(journal, transaction, execution_id, passes)
 
 
+def lock_execution(journal: Journal, transaction: Transaction, execution_id: int) -> None:
+    if not transaction.execute(journal.compose(_SQL["lock_execution"]), *journal.row_of(execution_id)):
+        raise DatabaseFailure(journal.missing(execution_id))
+
+
 def _record(
     journal: Journal, transaction: Transaction, execution_id: int, passes: Sequence[PassProgress]
 ) -> None:
     # Taken first, so that the sum sees what every other host has recorded.
-    if not transaction.execute(journal.compose(_SQL["lock_execution"]), *journal.row_of(execution_id)):
-        raise DatabaseFailure(journal.missing(execution_id))
+    lock_execution(journal, transaction, execution_id)
     reported = Jsonb([asdict(progress) for progress in passes])
     transaction.execute(journal.compose(_SQL["record"]), execution_id, reported)
     transaction.execute(journal.compose(_SQL["add_up"]), execution_id)

@@ -132,6 +132,36 @@ SET resume_key = NULL
 WHERE resume_key = coalesce($1::text, resume_key)
 RETURNING true
 
+-- ==== marks.py
+
+-- name: read_mark
+-- A delete leaves no xmin behind, and yet it can free other revisions. So a mark is void once another pass may
+-- have taken rows of these scopes. An unfinished pass may not have counted all that it took.
+SELECT p.mark, p.due_etalons
+FROM {schema}.batch_pass_execution p
+JOIN {schema}.batch_job_execution e USING (job_execution_id)
+WHERE (p.kind, p.shard, p.mark_key) = ($1, $2, $3) AND NOT EXISTS (
+    SELECT
+    FROM {schema}.batch_job_execution later,
+         LATERAL (SELECT * FROM {schema}.batch_pass_execution
+                  WHERE (job_execution_id, kind, shard) = (later.job_execution_id, $1, $2) OFFSET 0) AS other
+    WHERE later.job_execution_id NOT IN (p.job_execution_id, $4) AND later.mode <> 'compact'
+      AND coalesce(later.end_time, 'infinity') >= e.start_time
+      AND coalesce(other.end_time, 'infinity') >= e.start_time
+      AND (other.moved > 0 OR other.end_time IS NULL)
+      AND (other.skipped_scopes @> $5::text[]) IS NOT TRUE
+)
+ORDER BY job_execution_id DESC
+LIMIT 1
+
+-- name: forget_mark
+UPDATE {schema}.batch_pass_execution SET (mark_key, mark, due_etalons) = (NULL, NULL, NULL)
+WHERE (kind, shard, mark_key) = ($1, $2, $3)
+
+-- name: write_mark
+UPDATE {schema}.batch_pass_execution SET (mark_key, mark, due_etalons) = ($3, $5, $6)
+WHERE (kind, shard, job_execution_id) = ($1, $2, $4)
+
 -- ==== coverage.py
 
 -- name: past_passes

@@ -25,9 +25,10 @@ from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.settings.parameters import Parameters
-from archive_pipeline.store.blocks import LARGEST_ETALON, Etalons, load
+from archive_pipeline.store.blocks import LARGEST_ETALON, load
 from archive_pipeline.store.holds import held
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins
+from archive_pipeline.store.parts import Etalons
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.timeline import Rule, Verdict
 from archive_pipeline.vistory import PAYLOAD_COLUMNS, Details, RevisionKey, RevisionTable
@@ -151,8 +152,8 @@ def _live(session: Session, etalon: LiveEtalon, place: Place, rule: Rule) -> lis
             live, etalon.shard, Etalons(ids, np.zeros(1, np.int64), np.array([len(rows)]), (etalon.name,))
         )
         verdicts = rule.verdicts(part.revisions)
-        leaving = np.flatnonzero(verdicts == Verdict.LEAVES)
-        verdicts[leaving[held(session.store, live, etalon.shard, *part.owners_of(leaving))]] = Verdict.HELD
+        is_held = held(session.store, live, etalon.shard, *part.owners)[part.revisions.origin]
+        verdicts[(verdicts == Verdict.LEAVES) & is_held] = Verdict.HELD
     origins = part.origin_id_of(np.arange(len(verdicts))).tolist()
     by_key = dict(
         zip(zip(origins, part.revisions.revision.tolist(), strict=True), verdicts.tolist(), strict=True)

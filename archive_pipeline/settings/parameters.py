@@ -180,6 +180,10 @@ class Parameters(BaseModel):
         le=MAX_DAYS,
         description="Keep what it takes to read the data as it stood at any moment of this many last days.",
     )
+    full_scan: Switch = Field(
+        default=False,
+        description="Examine every etalon, and not only those that changed since the last such operation.",
+    )
     vacuum: Switch = Field(default=True, description="Vacuum and analyse the partitions that lost rows.")
     max_minutes: Number | None = Field(
         default=None,

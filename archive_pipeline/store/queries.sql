@@ -88,33 +88,126 @@ FROM (
     FROM {etalons} e
     WHERE e.shard = {shard} AND e.lsn > $1::bigint AND e.lsn <= $2::bigint
       AND ($3::text[] IS NULL OR e.name::text = ANY($3::text[]))
+      AND ($5::text IS NULL OR e.lsn = ANY($5::text::bigint[]))
     ORDER BY e.lsn
     OFFSET 0
 ) AS counted
 GROUP BY name
 
 -- name: load
--- Sending costs the server more by the value than by the byte, so small values travel in pairs.
 -- OFFSET 0 keeps the lateral subquery a nested loop over an index.
 WITH origin AS MATERIALIZED (
-    SELECT o.id, (e.number - 1)::int AS etalon
+    SELECT o.id, (e.number - 1)::int AS etalon, o.ctid AS tid
     FROM unnest($1::text::uuid[]) WITH ORDINALITY AS e(id, number),
-         LATERAL (SELECT id FROM {origins} WHERE etalon_id = e.id OFFSET 0) AS o
+         LATERAL (SELECT id, ctid FROM {origins} WHERE etalon_id = e.id OFFSET 0) AS o
 )
-SELECT (SELECT array_send(array_agg(id)) FROM origin),
-       (SELECT array_send(array_agg(etalon)) FROM origin),
-       array_send(array_agg(v.origin_id)),
-       array_send(array_agg(v.revision::bigint << 8 | {state})),
-       array_send(array_agg(coalesce(v.valid_from, '-infinity'))),
-       array_send(array_agg(coalesce(v.valid_to, 'infinity'))),
-       array_send(array_agg(coalesce(v.create_date, '-infinity'))),
-       array_send(array_agg(v.ctid)),
-       array_send(array_agg(v.xmin::text::bigint)),
-       array_send(array_agg(({stored_bytes})::bigint << 32 | ({sent_bytes})))
+SELECT (SELECT string_agg(uuid_send(id) || int4send(etalon) || tidsend(tid), '') FROM origin), {narrow}
 FROM {vistory} v
 WHERE v.origin_id = ANY(ARRAY(SELECT id FROM origin))
 
+-- ==== parts.py
+
+-- name: narrow
+-- Sending costs the server more by the value than by the byte, so small values travel in pairs.
+string_agg(
+    uuid_send(v.origin_id)
+    || int8send(v.revision::bigint << 32 | {state})
+    || timestamptz_send(coalesce(v.valid_from, '-infinity'))
+    || timestamptz_send(coalesce(v.valid_to, 'infinity'))
+    || timestamptz_send(coalesce(v.create_date, '-infinity'))
+    || int8send(({stored_bytes})::bigint << 32 | ({sent_bytes}))
+    || tidsend(v.ctid)
+    || xidsend(v.xmin),
+    ''),
+length(xidsend('0'))
+
+-- ==== scan.py
+
+-- name: scan_etalons
+SELECT coalesce(name::text, '') COLLATE "C", string_agg(uuid_send(id), '')
+FROM {etalons}
+WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND lsn > $3::bigint AND lsn <= $4::bigint
+  AND ($5::text[] IS NULL OR name::text = ANY($5::text[]))
+GROUP BY 1
+
+-- name: scan_origins
+SELECT string_agg(uuid_send(id) || uuid_send(etalon_id) || tidsend(ctid), '')
+FROM {origins}
+WHERE ctid >= $1::text::tid AND ctid < $2::text::tid
+
+-- name: scan_vistory
+SELECT {narrow} FROM {vistory} v WHERE v.ctid >= $1::text::tid AND v.ctid < $2::text::tid
+
+-- ==== changes.py
+
+-- name: stamp
+-- The sessions are looked at before the counters, so that one which reports in between is seen in either.
+SELECT EXISTS (SELECT FROM pg_stat_activity
+               WHERE datname = current_database() AND application_name <> $2
+                 AND (state IS DISTINCT FROM 'idle' OR state_change > clock_timestamp() - interval '15 s')),
+       concat_ws(' ', {epoch},
+                 (SELECT extract(epoch FROM stats_reset) FROM pg_stat_database WHERE datname = current_database()),
+                 ARRAY(SELECT pg_relation_filepath(unnest($1::text[]::regclass[])))),
+       pg_snapshot_xmin(pg_current_snapshot())::text::bigint,
+       pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
+       (SELECT sum(pg_stat_get_tuples_inserted(part) + pg_stat_get_tuples_updated(part))::bigint
+        FROM unnest($1::text[]::regclass[]) AS part
+        WHERE current_setting('track_counts')::bool),
+       ARRAY(SELECT pg_relation_size(unnest($1::text[]::regclass[])) / current_setting('block_size')::int)
+
+-- name: is_new
+-- A frozen row keeps its xmin, which after a wraparound may seem to be of the future. It can pass for a new
+-- one too, and then it only costs a look at its etalon.
+age(xmin) BETWEEN -100000000 AND (SELECT age(xid({xid}::xid8)))
+
+-- name: moment
+-- As `to_microseconds` counts. The two steps keep a float from rounding it.
+(timestamptz '2000-01-01 UTC' + {0} / 1000000 * interval '1 s' + {0} % 1000000 * interval '1 us')
+
+-- name: written_etalons
+SELECT string_agg(uuid_send(id), ''), NULL
+FROM {etalons}
+WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND {is_new}
+
+-- name: written_origins
+SELECT string_agg(uuid_send(etalon_id), ''), NULL
+FROM {origins}
+WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND {is_new}
+
+-- name: written_vistory
+SELECT string_agg((SELECT uuid_send(etalon_id) FROM {origins} WHERE shard = {shard} AND id = origin_id LIMIT 1), '')
+           FILTER (WHERE is_due),
+       timestamptz_send(min(next_created))
+FROM (
+    SELECT origin_id,
+           bool_or({is_new} OR create_date < {until}) AS is_due,
+           min(create_date) FILTER (WHERE create_date >= {until}) AS next_created
+    FROM (SELECT xmin, origin_id, create_date
+          FROM {vistory}
+          WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND ({is_new} OR create_date >= {since})
+          OFFSET 0) AS v
+    GROUP BY origin_id
+) AS by_origin
+
+-- name: lsns_of
+SELECT uuid_send(wanted.id), e.lsn
+FROM unnest($1::text::uuid[]) AS wanted(id),
+     LATERAL (SELECT lsn, name FROM {etalons} WHERE id = wanted.id OFFSET 0) AS e
+WHERE e.lsn IS NOT NULL AND ($2::text[] IS NULL OR e.name::text = ANY($2::text[]))
+
+-- name: etalons_beyond
+SELECT string_agg(uuid_send(id), '')
+FROM (SELECT id FROM {etalons} WHERE shard = {shard} AND lsn > $1::bigint ORDER BY lsn LIMIT $2::bigint) AS e
+
 -- ==== writes.py
+
+-- name: owners_at
+SELECT string_agg(uuid_send(id) || uuid_send(etalon_id), '') FROM {origins} WHERE ctid = ANY({ctids}::tid[])
+
+-- name: owners_of
+SELECT string_agg(uuid_send(o.id) || uuid_send(o.etalon_id), '')
+FROM unnest($1::text::uuid[]) AS wanted(id),
+     LATERAL (SELECT id, etalon_id FROM {origins} WHERE shard = {shard} AND id = wanted.id LIMIT 1) AS o
 
 -- name: is_wanted
 v.ctid = wanted.tid

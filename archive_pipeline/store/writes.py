@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from psycopg import sql
 
 from archive_pipeline.postgres import arrays
@@ -11,25 +12,84 @@ from archive_pipeline.postgres.catalog import Column, Columns, column_list, dige
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.blocks import Part, Rows
+from archive_pipeline.store.parts import Etalons, Ids, Origins, Rows
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.vistory import RevisionKey, wanted
 
 _SQL = statements_beside(__file__)
 # A ctid can be reused, so it stands for a row only together with the row's key and its writer.
 _GUARD = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("xmin", ">i8")])
+_OWNER = np.dtype([("id", arrays.UUID), ("etalon_id", arrays.UUID)])
 _NO_LOCK = sql.SQL("")
 
 
-def by_ctid(transaction: Transaction) -> None:
-    """Leaves the planner no way to the rows but their ctids. The statements below run after it."""
-    transaction.set({**BY_INDEX, "enable_indexscan": "off"})
+def by_ctid(transaction: Transaction, *, indexes_too: bool = False) -> None:
+    """Leaves the planner no way to the rows but their ctids. The statements of `Removal` run after it."""
+    transaction.set({**BY_INDEX, "enable_indexscan": "on" if indexes_too else "off"})
+
+
+@dataclass(frozen=True)
+class Leaving:
+    """Revisions that may leave, in heap order."""
+
+    etalons: Etalons
+    origins: Origins
+    # They have the fields of `NARROW`, but for the dates and the state.
+    records: NDArray[np.void]
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, rows: Rows | slice) -> "Leaving":
+        records = self.records[rows] if isinstance(rows, slice) else arrays.take(self.records, rows)
+        return Leaving(self.etalons, self.origins, records)
+
+    @property
+    def etalon(self) -> NDArray[np.int32]:
+        return np.take(self.origins.etalon, self.records["origin"])
+
+    @property
+    def origin_id(self) -> Ids:
+        return np.take(self.origins.id, self.records["origin"])
+
+    @property
+    def sent_bytes(self) -> NDArray[np.int64]:
+        return self.records["sent_bytes"].astype(np.int64)
+
+
+def still_owned(live: Transaction, shard: LiveShard, origins: Origins, etalon_ids: Ids) -> NDArray[np.bool_]:
+    """Which of the origins are on the shard, each in its etalon. It leaves the planner to the indexes."""
+
+    def among(sent: bytes | None) -> NDArray[np.bool_]:
+        found = np.frombuffer(sent or b"", _OWNER)
+        owned, number = np.zeros(len(etalon_ids), np.bool_), origins.index.find(found["id"])
+        known = number >= 0
+        owned[number[known]] = found["etalon_id"][known] == etalon_ids[number[known]]
+        return owned
+
+    # Nearly every origin is where we saw it, and a look there costs a fifth of one by the index.
+    order = np.argsort(origins.place)
+    expected = np.empty(len(order), _OWNER)
+    expected["id"], expected["etalon_id"] = origins.id[order], etalon_ids[order]
+    by_ctid(live)
+    query = shard.compose(_SQL["owners_at"], ctids=arrays.tid_array(origins.place[order]))
+    [(sent,)] = live.rows(query, binary=True)
+    live.set(BY_INDEX)
+    if sent == expected.tobytes():
+        return np.ones(len(order), np.bool_)
+    owned = among(sent)
+    [(sent,)] = live.rows(
+        shard.compose(_SQL["owners_of"]), arrays.uuid_array(origins.id[~owned]), binary=True
+    )
+    return owned | among(sent)
 
 
 @dataclass(frozen=True)
 class Removal:
+    """Of some `rows` of a batch."""
+
     shard: LiveShard
-    part: Part
+    batch: Leaving
     rows: Rows
 
     def delete(self) -> sql.Composed:
@@ -42,8 +102,8 @@ class Removal:
         """
         return self.shard.compose(
             _SQL["copy_out"],
-            ctids=arrays.tid_array(self.part.ctid[self.rows]),
-            writers=arrays.xid_array(np.unique(self.part.xmin[self.rows])),
+            ctids=arrays.tid_array(self.batch.records["place"][self.rows]),
+            writers=arrays.number_array(np.unique(self.batch.records["xmin"][self.rows]).tolist()),
             columns=sql.SQL(", ").join(map(_as_archived, columns)),
         )
 
@@ -63,12 +123,12 @@ class Removal:
     def _compose(self, name: str, **more: object) -> sql.Composed:
         # One bytea costs the server far less to parse than an array of each.
         guards = np.empty(len(self.rows), _GUARD)
-        guards["origin_id"] = self.part.origin_id_of(self.rows)
-        guards["revision"] = self.part.revisions.revision[self.rows]
-        guards["xmin"] = self.part.xmin[self.rows]
+        guards["origin_id"] = self.batch.origin_id[self.rows]
+        guards["revision"] = self.batch.records["revision"][self.rows]
+        guards["xmin"] = self.batch.records["xmin"][self.rows]
         return self.shard.compose(
             _SQL[name],
-            ctids=arrays.tid_array(self.part.ctid[self.rows]),
+            ctids=arrays.tid_array(self.batch.records["place"][self.rows]),
             is_wanted=_SQL["is_wanted"].format(guards=guards.tobytes()),
             **more,
         )

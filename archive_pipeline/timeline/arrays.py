@@ -38,17 +38,20 @@ def in_groups_of(groups: Integers, members: Integers) -> Mask:
 
 
 def sort_order(*columns: Integers) -> Integers:
-    """The stable order of the rows, by the first column, then the second, and so on.
-
-    Unlike `np.lexsort` this starts from the first column, so it is quick on rows that come grouped by it.
-    """
-    return np.argsort(_sort_key(*columns), kind="stable")
+    """The stable order of the rows, by the first column, then the second, and so on."""
+    key = _sort_key(*columns)
+    bits = len(key).bit_length()
+    if not len(key) or _width(key).bit_length() + bits > 63:
+        return np.argsort(key, kind="stable")
+    # NumPy sorts values several times faster than it finds their order, so each key carries its position.
+    order: Integers = np.sort((key - key.min()) << bits | np.arange(len(key))) & (1 << bits) - 1
+    return order
 
 
 def ranks(*columns: Integers) -> Integers:
     """Each row's place among the distinct rows, from 0."""
     key = _sort_key(*columns)
-    order = np.argsort(key, kind="stable")
+    order = sort_order(key)
     places = np.empty_like(key)
     places[order] = run_numbers(key[order])
     return places

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
-from archive_pipeline.store.blocks import LARGEST_ETALON, Part, RevisionCounts
+from archive_pipeline.store.blocks import LARGEST_ETALON, RevisionCounts
+from archive_pipeline.store.parts import Part
 from archive_pipeline.store.space import imaged_bytes
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule, Verdict, analyse

@@ -17,6 +17,7 @@ from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.report import by_scope
 from archive_pipeline.engine.selection import rule_of, select
 from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.sweeps import Sweeps
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
@@ -39,15 +40,15 @@ from archive_pipeline.store.blocks import (
     LARGEST_ETALON,
     REVISIONS_PER_LOAD,
     Block,
-    Etalons,
-    Part,
     RevisionCounts,
     count_revisions,
     extent,
     first_block,
     load,
 )
-from archive_pipeline.store.holds import held
+from archive_pipeline.store.holds import held, refresh_held_records
+from archive_pipeline.store.parts import Etalons, Part
+from archive_pipeline.store.scan import Scan
 from archive_pipeline.store.scopes import scope_of
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule
@@ -160,6 +161,7 @@ class Heaviest:
                 obsolete=0 if obsolete is None else int(obsolete[n]),
             )
             for n in np.argsort(-etalons.revisions, kind="stable")[:MOST_LISTED]
+            if etalons.revisions[n]
         ]
         # A sample may read an etalon twice.
         distinct = {(etalon.kind, etalon.id): etalon for etalon in (*self.etalons, *offered)}
@@ -172,25 +174,65 @@ class BlockReader:
         self._rule, self._heaviest, self._observer = rule, heaviest, throttle.observer
         self._shards = shards
         self._shards_read: set[LiveShard] = set()
+        # All the etalons of the shard that is being read.
+        self._whole = Block(0, 0)
 
     def read(self, names: Names, block_size: int, fraction: float = 1) -> dict[str, Figures]:
         """The figures of the blocks that were read, by etalon name. Each has the chance `fraction`."""
         figures: dict[str, Figures] = defaultdict(Figures)
         for shard, wanted in names.items():
-            for block in self._blocks(shard, block_size, fraction):
-                for counted in self._read_block(shard, block, wanted):
-                    for name, more in counted.items():
-                        figures[name] += more
+            self._whole = self._session.retry(partial(self._extent, shard))
+            for counted in self._read_shard(shard, wanted, block_size, fraction):
+                for name, more in counted.items():
+                    figures[name] += more
             self._shards_read.add(shard)
         return dict(figures)
 
-    def _blocks(self, shard: LiveShard, block_size: int, fraction: float) -> Iterator[Block]:
+    def _read_shard(
+        self, shard: LiveShard, names: tuple[str, ...] | None, block_size: int, fraction: float
+    ) -> Iterator[dict[str, Figures]]:
+        rest, sweeps = self._whole, Sweeps(self._throttle, shard, names)
+        # A scan reads every revision, and can't wait for a rate.
+        if fraction < 1 or self._throttle.has_rate:
+            yield from self._read_by_index(shard, rest, names, block_size, fraction)
+            return
+        while not rest.is_empty:
+            with sweeps.first(rest, partial(self._show, shard)) as (sweep, scan):
+                if scan is None:
+                    yield from self._read_by_index(shard, sweep, names, block_size, fraction)
+                else:
+                    yield from self._read_scan(shard, scan, block_size)
+            rest = rest.beyond(sweep.last)
+
+    def _read_scan(self, shard: LiveShard, scan: Scan, block_size: int) -> Iterator[dict[str, Figures]]:
+        yield self._figures_of_counts(shard, scan.counted(more_than=0))
+        for group in scan.groups(block_size):
+            part = scan.part(group, more_than=0)
+            yield self._figures_of_part(shard, part, self._throttle.run(partial(self._held, shard, part)))
+
+    def _read_by_index(
+        self, shard: LiveShard, whole: Block, names: tuple[str, ...] | None, block_size: int, fraction: float
+    ) -> Iterator[dict[str, Figures]]:
+        for block in self._blocks(shard, whole, block_size, fraction):
+            with self._throttle.permit() as permit:
+                counted = permit.run(partial(self._count, shard, block, names))
+                yield self._figures_of_counts(shard, counted)
+                for etalons in counted.loads(self._throttle.step(REVISIONS_PER_LOAD)):
+                    part = permit.run(
+                        partial(self._load, shard, etalons), revisions=int(etalons.revisions.sum())
+                    )
+                    yield self._figures_of_part(shard, part, permit.run(partial(self._held, shard, part)))
+
+    def _show(self, shard: LiveShard, block: Block, share: float) -> None:
+        whole = self._whole
+        lsns = block.after - whole.after + share * (block.last - block.after)
+        done = 0 if shard in self._shards_read else lsns / (whole.last - whole.after)
+        self._observer.progress((len(self._shards_read) + done) / self._shards, str(shard))
+
+    def _blocks(self, shard: LiveShard, rest: Block, block_size: int, fraction: float) -> Iterator[Block]:
         dice = random.Random(f"{shard} {fraction}")
-        whole = rest = self._session.retry(partial(self._extent, shard))
-        while rest.after < rest.last:
-            share = (rest.after - whole.after) / (whole.last - whole.after)
-            done = len(self._shards_read) + (0 if shard in self._shards_read else share)
-            self._observer.progress(done / self._shards, str(shard))
+        while not rest.is_empty:
+            self._show(shard, rest, 0)
             # One draw stands for all the blocks passed over, so they cost one query.
             if fraction < 1 and (passed := int(log(1 - dice.random(), 1 - fraction))):
                 gap = self._session.retry(partial(self._first_block, shard, rest, passed * block_size))
@@ -200,24 +242,17 @@ class BlockReader:
                 yield block
                 rest = Block(block.last, rest.last)
 
-    def _read_block(
-        self, shard: LiveShard, block: Block, names: tuple[str, ...] | None
-    ) -> list[dict[str, Figures]]:
-        with self._throttle.permit() as permit:
-            counted = permit.run(partial(self._count, shard, block, names))
-            self._heaviest.offer(
-                shard, counted.candidates.where(counted.candidates.revisions > LARGEST_ETALON)
-            )
-            figures = [figures_of_etalons(counted)]
-            for etalons in counted.loads(self._throttle.step(REVISIONS_PER_LOAD)):
-                part, is_held = permit.run(
-                    partial(self._load, shard, etalons), revisions=int(etalons.revisions.sum())
-                )
-                of_part, leaves = figures_of_part(part, self._rule, is_held)
-                figures.append(of_part)
-                by_etalon = partial(np.bincount, part.revisions.etalon, minlength=len(etalons.id))
-                self._heaviest.offer(shard, etalons, by_etalon(part.stored_bytes), by_etalon(leaves))
-            return figures
+    def _figures_of_counts(self, shard: LiveShard, counted: RevisionCounts) -> dict[str, Figures]:
+        self._heaviest.offer(shard, counted.candidates.where(counted.candidates.revisions > LARGEST_ETALON))
+        return figures_of_etalons(counted)
+
+    def _figures_of_part(
+        self, shard: LiveShard, part: Part, is_held: NDArray[np.bool_]
+    ) -> dict[str, Figures]:
+        figures, leaves = figures_of_part(part, self._rule, is_held)
+        by_etalon = partial(np.bincount, part.revisions.etalon, minlength=len(part.etalons.id))
+        self._heaviest.offer(shard, part.etalons, by_etalon(part.stored_bytes), by_etalon(leaves))
+        return figures
 
     def _extent(self, shard: LiveShard) -> Block:
         with self._session.store.database(shard).reading(BY_INDEX) as live:
@@ -232,12 +267,14 @@ class BlockReader:
         with self._session.store.database(shard).reading(BY_INDEX) as live:
             return count_revisions(live, shard, block, names, more_than=0)
 
-    def _load(self, shard: LiveShard, etalons: Etalons) -> tuple[Part, NDArray[np.bool_]]:
+    def _load(self, shard: LiveShard, etalons: Etalons) -> Part:
         with self._session.store.database(shard).reading(BY_INDEX) as live:
-            part = load(live, shard, etalons)
-            return part, held(
-                self._session.store, live, shard, *part.owners_of(np.arange(len(part.revisions)))
-            )
+            return load(live, shard, etalons)
+
+    def _held(self, shard: LiveShard, part: Part) -> NDArray[np.bool_]:
+        refresh_held_records(self._session.store, shard)
+        with self._session.store.database(shard).reading(BY_INDEX) as live:
+            return held(self._session.store, live, shard, *part.owners)[part.revisions.origin]
 
 
 def parse_sample(value: object) -> float:

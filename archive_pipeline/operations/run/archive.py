@@ -1,125 +1,139 @@
 """One pass over a shard, from its etalons to the batches that move."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-from numpy.typing import NDArray
-
-from archive_pipeline.engine.report import Counts, Tally
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.throttle import Permit, Throttle
-from archive_pipeline.engine.waits import wait_while
+from archive_pipeline.engine.report import Counts
+from archive_pipeline.engine.sweeps import Sweeps
+from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.journal.executions import Mode
-from archive_pipeline.operations.run.blocks import BlockQueue, JudgedParts, PartSize
-from archive_pipeline.operations.run.move import BatchOutcome, Move, StandbyLate
+from archive_pipeline.operations.run.batches import move_stretch
+from archive_pipeline.operations.run.blocks import JudgedParts, PartSize, blocks_of
+from archive_pipeline.operations.run.nights import ONLY_CHANGES, Night
 from archive_pipeline.operations.run.plan import Pass
-from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.errors import Unwatched
+from archive_pipeline.operations.run.progress import Progress
+from archive_pipeline.operations.run.threads import Threads
+from archive_pipeline.operations.run.verdicts import Verdicts
+from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
 from archive_pipeline.postgres.stop import Stopped
-from archive_pipeline.settings.system import Key
-from archive_pipeline.store.blocks import Block, Part, Rows
-from archive_pipeline.store.holds import held, refresh_held_records
+from archive_pipeline.store.blocks import Block
+from archive_pipeline.store.scan import Scan
 from archive_pipeline.store.space import vacuum
-from archive_pipeline.store.store import LiveShard, Store
-from archive_pipeline.timeline import Verdict
+
+# What a thread moves in one turn.
+_STRETCH_ROWS = 100_000
+_WHOLE_HEAP = 0, 2**62
+# How much of a sweep's time has passed when it is scanned, and when it is judged.
+_SHARES, _SHARES_IN_A_DRY_RUN = (0.15, 0.2), (0.7, 1.0)
 
 
-def archive(work: Pass, throttle: Throttle, counts: Counts, part_size: PartSize) -> None:
-    """Judges the shard's etalons block by block, moves the revisions that leave, and vacuums."""
+def archive(
+    work: Pass, throttle: Throttle, counts: Counts, part_size: PartSize, threads: Callable[[], int]
+) -> None:
+    """Finds what to examine, goes through it in sweeps, leaves a mark for the next night, and vacuums."""
+    session, progress = throttle.session, Progress(work, throttle, counts)
+    sweeps = Sweeps(throttle, work.shard, work.names, work.operation.deadline)
+    night = Night(work, throttle, sweeps)
+    ways = _Ways(work, throttle, progress, Threads(threads, session.stop, progress.meanwhile), part_size)
 
-    def judge(part: Part) -> Rows:
-        verdicts = work.operation.rule.verdicts(part.revisions)
-        return part.in_heap_order(np.flatnonzero(verdicts == Verdict.LEAVES))
+    def journal(*, finished: bool) -> None:
+        session.retry_after_stop(partial(night.leave_mark, progress))
+        session.retry_after_stop(partial(progress.journal, finished=finished))
 
-    def archive_block(block: Block) -> None:
-        with throttle.permit() as permit:
-            parts = JudgedParts(work, block, part_size, throttle, permit, counts, judge)
-            for part, leaving in parts:
-                for outcome in _move_in_batches(work, throttle, permit, part, leaving, parts.read_ahead):
-                    _count(counts, work.shard, part, outcome)
-
-    BlockQueue(work, throttle, counts).work_through(archive_block)
+    try:
+        rest = night.to_do()
+        if rest.only is not None:
+            counts.notes.append(ONLY_CHANGES)
+        while not rest.is_empty:
+            with sweeps.first(rest, ways.show_scanned) as (sweep, scan):
+                if scan is None:
+                    ways.by_index(sweep)
+                elif not ways.in_heap_order(sweep, scan):
+                    continue
+            rest = rest.beyond(sweep.last)
+        progress.block_done(work.to_do)
+    except BaseException:
+        with suppress(DatabaseFailure):
+            journal(finished=False)
+        raise
+    journal(finished=True)
     if work.lost_rows or counts.totals.moved:
         _vacuum(work, throttle, counts)
 
 
-def _pretend(store: Store, shard: LiveShard, part: Part, rows: Rows) -> BatchOutcome:
-    refresh_held_records(store, shard)
-    with store.database(shard).reading(BY_INDEX) as live:
-        is_held = held(store, live, shard, *part.owners_of(rows))
-    return BatchOutcome(moved=rows[~is_held], held=rows[is_held])
+@dataclass
+class _Ways:
+    """The two ways through a sweep."""
 
+    work: Pass
+    throttle: Throttle
+    progress: Progress
+    threads: Threads
+    part_size: PartSize
+    # A sweep that has to be scanned again is not counted again.
+    counted_up_to: int | None = None
 
-def _move_in_batches(
-    work: Pass, throttle: Throttle, permit: Permit, part: Part, rows: Rows, on_idle: Callable[[], None]
-) -> Iterator[BatchOutcome]:
-    session, shard, size = throttle.session, work.shard, throttle.batch_size
-    if work.operation.mode is Mode.DRY_RUN:
-        yield permit.run(partial(_pretend, session.store, shard, part, rows))
-        return
-    partition = None
-    if work.operation.mode is Mode.ARCHIVE:
-        partition = session.retry(partial(session.archive.partition, shard.kind, shard.number))
-    move = Move(session, shard, partition, work.operation.operation_id, part, throttle.observer, on_idle)
-    writes_to = [session.store.database(shard), *([partition.database] if partition else [])]
+    def in_heap_order(self, sweep: Block, scan: Scan) -> bool:
+        """Judges all its etalons, and then moves. False if the verdicts became void on the way."""
+        work, throttle, progress = self.work, self.throttle, self.progress
+        always_kept, (scanned, judged) = work.operation.rule.always_kept, self._shares
+        if counting := self.counted_up_to is None or self.counted_up_to <= sweep.after:
+            progress.examined(scan.counted(always_kept))
+            self.counted_up_to = sweep.last
 
-    def take(paid_for: Rows) -> tuple[int, BatchOutcome]:
-        _confirm_mode(session, work.operation.mode)
-        # The size is read on each attempt, so that a batch that timed out is tried again smaller.
-        batch, began = paid_for[: size.next(part.sent_bytes[paid_for])], time.monotonic()
-        try:
-            return len(batch), move.take(batch)
-        finally:
-            size.took(len(batch), time.monotonic() - began - move.standby_seconds)
+        with Verdicts(work, throttle, progress, scan) as verdicts:
 
-    def take_when_standbys_allow(batch: Rows) -> tuple[int, BatchOutcome]:
-        unpaid = len(batch)
-        while True:
-            try:
-                return permit.run(partial(take, batch), revisions=unpaid, writes_to=writes_to)
-            except StandbyLate as late:
-                permit.release_slot()
-                reason = partial(session.retry, partial(move.reason_to_wait, late))
-                wait_while(reason, session.stop, throttle.observer)
-                unpaid = 0
+            def judge(group: range) -> None:
+                throttle.run(lambda: verdicts.judge(scan.part(group, always_kept), counting=counting))
 
-    sizes = part.sent_bytes[rows]
-    while len(rows):
-        taken, outcome = take_when_standbys_allow(rows[: size.next(sizes)])
-        yield outcome
-        rows, sizes = rows[taken:], sizes[taken:]
+            def move(number: int) -> None:
+                with throttle.permit() as permit:
+                    move_stretch(work, throttle, permit, progress, verdicts, stretches[number])
 
+            self.threads.work_through(
+                iter(scan.groups(work.operation.parameters.etalon_block_size)),
+                judge,
+                lambda group: progress.show(
+                    sweep, scanned + (judged - scanned) * group.stop / len(scan.etalons.id)
+                ),
+            )
+            scan.spill.close()
+            stretches = verdicts.stretches(
+                min(_STRETCH_ROWS, len(verdicts) // max(1, self.threads.limit()) + 1)
+            )
+            self.threads.work_through(
+                iter(range(len(stretches))),
+                move,
+                lambda number: progress.show(sweep, judged + (1 - judged) * (number + 1) / len(stretches)),
+            )
+        if not verdicts.void:
+            progress.block_done(sweep)
+        return not verdicts.void
 
-def _confirm_mode(session: Session, mode: Mode) -> None:
-    """Deleting for good goes on only while the file still asks for it."""
-    if mode is Mode.TRUNCATE:
-        settings = session.reread_settings()
-        if settings is None or not settings.truncate:
-            session.stop.request(f"{Key.TRUNCATE} is no longer true, so the deleting has stopped.")
-    session.stop.check()
+    def by_index(self, sweep: Block) -> None:
+        """Judges and moves a few etalons at a time."""
+        work, throttle, progress = self.work, self.throttle, self.progress
 
+        def archive_block(block: Block) -> None:
+            with throttle.permit() as permit:
+                parts = JudgedParts(work, block, self.part_size, throttle, permit, progress)
+                for verdicts in parts:
+                    if len(verdicts):
+                        move_stretch(
+                            work, throttle, permit, progress, verdicts, _WHOLE_HEAP, parts.read_ahead
+                        )
 
-def _count(counts: Counts, shard: LiveShard, part: Part, outcome: BatchOutcome) -> None:
-    def by_name(rows: Rows, weights: NDArray[np.int64] | None = None) -> list[int]:
-        sums: list[int] = (
-            np.bincount(part.name_of(rows), weights, len(part.etalons.names)).astype(int).tolist()
-        )
-        return sums
+        blocks = blocks_of(sweep, work, throttle, self.threads.limit)
+        self.threads.work_through(blocks, archive_block, progress.block_done)
 
-    columns = {
-        "moved": by_name(outcome.moved),
-        "bytes": by_name(outcome.moved, part.stored_bytes[outcome.moved]),
-        "held": by_name(outcome.held),
-        "locked": by_name(outcome.locked),
-        "changed": by_name(outcome.changed),
-        "conflicts": by_name(np.fromiter(outcome.conflicts.values(), np.intp)),
-    }
-    for name, *figures in zip(part.etalons.names, *columns.values(), strict=True):
-        if any(figures):
-            counts.add(shard.kind, shard.number, name, Tally(**dict(zip(columns, figures, strict=True))))
-    counts.name_conflicts(f"{shard}: {key}" for key in outcome.conflicts)
+    def show_scanned(self, sweep: Block, share: float) -> None:
+        self.progress.show(sweep, share * self._shares[0])
+
+    @property
+    def _shares(self) -> tuple[float, float]:
+        return _SHARES_IN_A_DRY_RUN if self.work.operation.mode is Mode.DRY_RUN else _SHARES
 
 
 def _vacuum(work: Pass, throttle: Throttle, counts: Counts) -> None:

@@ -14,7 +14,7 @@ from psycopg.abc import Buffer
 from archive_pipeline.archive.checksums import COPY_HEADER_BYTES
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Columns
-from archive_pipeline.store.blocks import Part, Rows
+from archive_pipeline.store.writes import Leaving
 
 _FILE_TRAILER_BYTES = 2
 _OUR_COLUMNS = 4
@@ -42,14 +42,17 @@ class CopyRowRewriter:
     Nothing may be committed unless `all_keys_match` holds at the end.
     """
 
-    def __init__(self, part: Part, rows: Rows, columns: Columns, operation_id: str, layout: int) -> None:
+    def __init__(self, rows: Leaving, columns: Columns, operation_id: str, layout: int) -> None:
         before_id = _field(operation_id.encode()) + struct.pack(">i", arrays.UUID.itemsize)
         checksum = _field(struct.pack(">q", layout << 32))
-        names = np.array([_field(name.encode()) + checksum for name in part.etalons.names], object)
-        by_etalon = np.array([before_id], object) + part.etalons.id.astype(object) + names[part.etalons.name]
-        self._stamps: list[Any] = by_etalon[part.revisions.etalon[rows]].tolist()
-        self._origin_ids = part.origin_id_of(rows)
-        self._revisions = part.revisions.revision[rows]
+        etalons, etalon = rows.etalons, rows.etalon
+        names = np.array([_field(name.encode()) + checksum for name in etalons.names], object)
+        stamps = (
+            np.array([before_id], object) + etalons.id[etalon].astype(object) + names[etalons.name[etalon]]
+        )
+        self._stamps: list[Any] = stamps.tolist()
+        self._origin_ids = rows.origin_id
+        self._revisions = rows.records["revision"]
         self._fields = len(columns) + _OUR_COLUMNS
         self._seen = 0
         self._keys_match = True

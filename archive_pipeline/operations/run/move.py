@@ -10,12 +10,14 @@ ones. With `data.truncate` there is no archive, and only the live side's steps a
 """
 
 import secrets
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from archive_pipeline.archive.layouts import in_layout_order, layout_id
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
@@ -32,12 +34,12 @@ from archive_pipeline.postgres.libpq import relay
 from archive_pipeline.postgres.locks import Side, lock_attempt, lock_shard
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
-from archive_pipeline.store.blocks import Part, Rows
 from archive_pipeline.store.holds import held, refresh_held_records
 from archive_pipeline.store.layout import confirm_layout
 from archive_pipeline.store.lookup import origin_facts
+from archive_pipeline.store.parts import Rows
 from archive_pipeline.store.store import LiveShard
-from archive_pipeline.store.writes import Removal, by_ctid
+from archive_pipeline.store.writes import Leaving, Removal, by_ctid, still_owned
 from archive_pipeline.vistory import RevisionKey
 
 # The live rows are locked while the archive side waits, so it must not wait long either.
@@ -57,6 +59,7 @@ def _no_rows() -> Rows:
 class BatchOutcome:
     """What became of a batch. Each of its rows is in exactly one of these."""
 
+    batch: Leaving
     moved: Rows = field(default_factory=_no_rows)
     held: Rows = field(default_factory=_no_rows)
     locked: Rows = field(default_factory=_no_rows)
@@ -77,8 +80,35 @@ class StandbyLate(Exception):
     writers: set[int]
 
 
+class LiveRestarted(Exception):
+    """A crash can undo a commit that we had read, and what it made obsolete is then needed again."""
+
+
+class RecordedOrigins:
+    """Which of some `Origins` the archive knows already. Its threads share it.
+
+    In heap order each origin comes in many batches, and writing it each time would double their cost.
+    """
+
+    def __init__(self, origins: int) -> None:
+        self._lock = threading.Lock()
+        self._recorded = np.zeros(origins, np.bool_)
+        self._other_writers: int | None = None
+        self.our_writers: set[int] = set()
+
+    def as_of(self, archive: OpenPartition, operation_id: str) -> NDArray[np.bool_]:
+        """Call it under the shard's lock, and set the flags in what it returns once they are committed."""
+        others, ours = archive.count_writers(operation_id)
+        with self._lock:
+            # A restore or a purge forgets the origins that it empties, and changes a count as it does so.
+            if others != self._other_writers or ours not in self.our_writers:
+                self._recorded, self._other_writers = np.zeros_like(self._recorded), others
+                self.our_writers.add(ours)
+            return self._recorded
+
+
 class Move:
-    """Moves batches of one part's rows. It calls `on_idle` when the live side has done its share of one."""
+    """Moves one thread's batches. It calls `on_idle` when the live side has done its share of one."""
 
     def __init__(
         self,
@@ -86,7 +116,7 @@ class Move:
         shard: LiveShard,
         partition: ArchivePartition | None,
         operation_id: str,
-        part: Part,
+        recorded: RecordedOrigins,
         observer: Observer,
         on_idle: Callable[[], None],
     ) -> None:
@@ -94,17 +124,13 @@ class Move:
         self._shard = shard
         self._partition = partition
         self._operation_id = operation_id
-        self._part = part
+        self._recorded = recorded
         self._observer = observer
         self._on_idle = on_idle
-        # The rows for which we have sent a live COMMIT. If its answer is lost, the next attempt finds them
-        # gone, and must count them as moved and not as changed by someone else.
-        self._committed = np.zeros(len(part.revisions), np.bool_)
+        # What a live COMMIT did, if it took place. It is kept from sending that until its answer comes.
+        self._in_doubt: BatchOutcome | None = None
         # The key of a lock that each attempt takes. It fails while the server still runs the previous one.
         self._token = secrets.randbits(31)
-        self._server_epoch = part.server_epoch
-        # The rows that must stay, because a crash of the live node undid a revision of their etalon.
-        self._stale_verdicts = np.zeros(len(part.revisions), np.bool_)
         # The archive's transactions that every standby is known to have flushed, by server epoch and xid.
         self._on_standbys: set[tuple[str, int]] = set()
         # How long the last batch waited for standbys. That time says nothing about the right batch size.
@@ -120,20 +146,31 @@ class Move:
             self._on_standbys.update((late.commit.server_epoch, xmin) for xmin in late.writers)
         return reason
 
-    def take(self, rows: Rows) -> BatchOutcome:
+    def committed_unanswered(self) -> BatchOutcome | None:
+        """The last batch, if it has moved though its attempt failed. Ask before each `take`."""
+        if (outcome := self._in_doubt) is None:
+            return None
+        with self._store.database(self._shard).reading() as live:
+            lock_attempt(live, self._token)
+            by_ctid(live)
+            remaining = Removal(self._shard, outcome.batch, outcome.moved).present(live)
+        self._in_doubt = None
+        return None if len(remaining) else outcome
+
+    def take(self, batch: Leaving, judged_in_epoch: str) -> BatchOutcome:
         self.standby_seconds = 0.0
         refresh_held_records(self._store, self._shard)
         try:
             # Nearly every batch meets no lock, no change and no duplicate, so it need not look for them.
             with suppress(Locked, DuplicateKey, _RowsChanged):
-                return self._attempt(rows, carefully=False)
-            return self._attempt(rows, carefully=True)
+                return self._attempt(batch, judged_in_epoch, carefully=False)
+            return self._attempt(batch, judged_in_epoch, carefully=True)
         except DuplicateKey as error:
             # Another operation archived these rows after we looked. The next attempt sees them.
             raise Transient(str(error)) from None
 
-    def _attempt(self, rows: Rows, *, carefully: bool) -> BatchOutcome:
-        shard, outcome = self._shard, BatchOutcome()
+    def _attempt(self, batch: Leaving, live_epoch: str, *, carefully: bool) -> BatchOutcome:
+        shard = self._shard
         with ExitStack() as transactions:
             # The archive's pool may make us wait for a connection, so that comes before any live lock.
             archive = None
@@ -141,24 +178,25 @@ class Move:
                 writing = self._partition.database.writing(_ARCHIVE_SIDE, receives_rows=True)
                 archive = OpenPartition(self._partition, transactions.enter_context(writing))
                 lock_shard(archive.transaction, Side.ARCHIVE, shard.kind, shard.number)
-            settings = yielding_to_the_platform(int(self._part.sent_bytes[rows].sum()))
+            settings = yielding_to_the_platform(int(batch.sent_bytes.sum()))
             live = transactions.enter_context(self._store.database(shard).writing(settings))
             lock_shard(live, Side.LIVE, shard.kind, shard.number)
             lock_attempt(live, self._token)
             confirm_layout(live, shard)
-            self._confirm_verdicts(live)
+            if server_epoch(live) != live_epoch:
+                raise LiveRestarted
 
-            # `hold add` waits for whoever has the shard's lock, so no hold can be added unseen after this.
-            is_held = held(self._store, live, shard, *self._part.owners_of(rows))
-            stale = rows[~is_held & self._stale_verdicts[rows]]
-            outcome.held, outcome.moved = rows[is_held], rows[~is_held & ~self._stale_verdicts[rows]]
+            outcome = self._classify_origins(live, batch)
             doubled = self._classify_rows(live, archive, outcome) if carefully else {}
             archived_before = np.fromiter(doubled, np.intp)
             fresh = np.setdiff1d(outcome.moved, archived_before) if doubled else outcome.moved
-            self._record_origins(live, archive, outcome.moved)
+            origins = batch.records["origin"][outcome.moved]
+            if archive:
+                recorded = self._recorded.as_of(archive, self._operation_id)
+                self._record_origins(live, archive, batch, np.unique(origins[~recorded[origins]]))
             by_ctid(live)
-            self._remove(live, None, archived_before)
-            self._remove(live, archive, fresh)
+            self._remove(live, None, batch, archived_before)
+            self._remove(live, archive, batch, fresh)
 
             # From here on a stop sends the live side no cancel, which could hit its COMMIT.
             live.seal()
@@ -166,26 +204,27 @@ class Move:
                 # An earlier attempt may have written these rows without reaching the standby. Committing
                 # again waits for it, but only if we write something. So we write the count even when it is 0.
                 archive.count(self._operation_id, len(fresh))
-                writers = {*doubled.values(), *([archive.transaction.xid()] if len(fresh) else [])}
-                self._commit_on_standbys_too(archive, writers)
+                self._recorded.our_writers.add(xid := archive.transaction.xid())
+                writers = {*doubled.values(), *([xid] if len(fresh) else [])}
+                self._commit_on_standbys_too(archive, writers, live_epoch)
+                if len(fresh):
+                    # Only then have the standbys got this very transaction.
+                    recorded[origins] = True
             # This raises if we have given way meanwhile, and then no COMMIT is sent that could count.
             live.seal()
-            self._committed[outcome.moved] = True
+            self._in_doubt = outcome
             live.commit()
-
-        was_ours = self._committed[outcome.changed]
-        outcome.moved = np.concatenate([outcome.moved, outcome.changed[was_ours]])
-        outcome.changed = np.concatenate([outcome.changed[~was_ours], stale])
+        self._in_doubt = None
         return outcome
 
-    def _commit_on_standbys_too(self, archive: OpenPartition, writers: set[int]) -> None:
+    def _commit_on_standbys_too(self, archive: OpenPartition, writers: set[int], live_epoch: str) -> None:
         """`writers` are the archive's transactions that wrote the batch's rows."""
         database, epoch = archive.partition.database, server_epoch(archive.transaction)
         with explaining_a_slow_commit(database, self._observer):
             archive.commit()
         # Equal epochs mean that both sides are on one server. They then share their WAL, so no standby gets
         # the second commit without the first. A repeated batch may have been waited for already.
-        if epoch == self._server_epoch or all((epoch, xmin) in self._on_standbys for xmin in writers):
+        if epoch == live_epoch or all((epoch, xmin) in self._on_standbys for xmin in writers):
             return
         began = time.monotonic()
         try:
@@ -196,52 +235,45 @@ class Move:
         if late:
             raise StandbyLate(late, writers)
 
-    def _record_origins(self, live: Transaction, archive: OpenPartition | None, rows: Rows) -> None:
-        if archive and len(rows):
-            part = self._part
-            rows = rows[np.unique(part.revisions.origin[rows], return_index=True)[1]]
-            origin_ids = arrays.uuid_array(part.origin_id_of(rows))
-            etalon_ids = arrays.uuid_array(part.etalons.id[part.revisions.etalon[rows]])
-            names = np.array(part.etalons.names, object)[part.name_of(rows)].tolist()
-            facts = origin_facts(live, self._shard, origin_ids)
-            archive.record_origins(origin_ids, etalon_ids, names, facts)
+    def _classify_origins(self, live: Transaction, batch: Leaving) -> BatchOutcome:
+        """Leaves out the rows whose origins are held, or have been merged or wiped since their verdict."""
+        numbers, of_row = np.unique(batch.records["origin"], return_inverse=True)
+        origins = batch.origins.where(numbers)
+        etalon_ids = batch.etalons.id[origins.etalon]
+        owned = still_owned(live, self._shard, origins, etalon_ids)
+        is_held = np.zeros_like(owned)
+        # `hold add` waits for whoever has the shard's lock, so no hold can be added unseen after this.
+        is_held[owned] = held(self._store, live, self._shard, origins.id[owned], etalon_ids[owned])
+        return BatchOutcome(
+            batch,
+            moved=np.flatnonzero((owned & ~is_held)[of_row]),
+            held=np.flatnonzero(is_held[of_row]),
+            changed=np.flatnonzero(~owned[of_row]),
+        )
 
-    def _confirm_verdicts(self, live: Transaction) -> None:
-        """After a restart of the live node, marks the verdicts that may no longer hold.
+    def _record_origins(
+        self, live: Transaction, archive: OpenPartition, batch: Leaving, numbers: Rows
+    ) -> None:
+        if len(numbers):
+            origins, etalons = batch.origins.where(numbers), batch.etalons
+            origin_ids, etalon_ids = map(arrays.uuid_array, (origins.id, etalons.id[origins.etalon]))
+            names = np.array(etalons.names, object)[etalons.name[origins.etalon]].tolist()
+            archive.record_origins(origin_ids, etalon_ids, names, origin_facts(live, self._shard, origin_ids))
 
-        A crash can undo a commit that we had read. If that wrote the revision which made an older one
-        obsolete, the older one is needed again. So an etalon that has lost any row is left alone.
-        """
-        if (epoch := server_epoch(live)) == self._server_epoch:
-            return
-        expected = np.flatnonzero(~self._committed)
-        with self._store.database(self._shard).reading() as reading:
-            by_ctid(reading)
-            gone = np.setdiff1d(expected, Removal(self._shard, self._part, expected).present(reading))
-        etalon = self._part.revisions.etalon
-        self._stale_verdicts |= np.isin(etalon, etalon[gone])
-        self._server_epoch = epoch
-
-    def _remove(self, live: Transaction, archive: OpenPartition | None, rows: Rows) -> None:
+    def _remove(self, live: Transaction, archive: OpenPartition | None, batch: Leaving, rows: Rows) -> None:
         if not len(rows):
             return
+        removal = Removal(self._shard, batch, rows)
         if archive:
-            rows, columns = self._part.in_heap_order(rows), in_layout_order(self._shard.columns)
-            copy_out = Removal(self._shard, self._part, rows).copy_out(columns)
+            columns = in_layout_order(self._shard.columns)
             layout = layout_id(archive.transaction, archive.partition.schema, self._shard.kind, columns)
-            rewriter = CopyRowRewriter(self._part, rows, columns, self._operation_id, layout)
-            relay(
-                live,
-                copy_out,
-                archive.transaction,
-                archive.partition.copy_in(columns),
-                rewriter,
-                self._on_idle,
-            )
+            rewriter = CopyRowRewriter(batch[rows], columns, self._operation_id, layout)
+            copy_in = archive.partition.copy_in(columns)
+            relay(live, removal.copy_out(columns), archive.transaction, copy_in, rewriter, self._on_idle)
             all_keys_match = rewriter.all_keys_match
         else:
             self._on_idle()
-            all_keys_match = live.execute(Removal(self._shard, self._part, rows).delete()) == len(rows)
+            all_keys_match = live.execute(removal.delete()) == len(rows)
         if not all_keys_match:
             raise _RowsChanged(f"{live.node}: rows of {self._shard.vistory} keep changing")
 
@@ -254,10 +286,10 @@ class Move:
         """
         by_ctid(live)
         wanted = outcome.moved
-        removal = Removal(self._shard, self._part, wanted)
+        removal = Removal(self._shard, outcome.batch, wanted)
         ours = removal.lock(live)
         present = removal.present(live)
-        outcome.changed = np.setdiff1d(wanted, present)
+        outcome.changed = np.union1d(outcome.changed, np.setdiff1d(wanted, present))
         outcome.locked = np.setdiff1d(present, np.fromiter(ours.values(), np.intp))
 
         same: dict[int, int] = {}
@@ -265,7 +297,7 @@ class Move:
         columns = tuple(column for column in self._shard.columns if column.name != "shard")
         if ours and archive and (found := archive.contents([*ours], columns)):
             doubled = np.array([ours[key] for key in found], np.intp)
-            contents = Removal(self._shard, self._part, doubled).contents(live, columns)
+            contents = Removal(self._shard, outcome.batch, doubled).contents(live, columns)
             outdated = []
             for key, archived in found.items():
                 if not archived.matches(columns, contents[ours[key]]):
@@ -277,6 +309,6 @@ class Move:
             if outdated:
                 # These were archived before the live table gained a column. The live rows replace them.
                 archive.delete(outdated)
-        outcome.moved = np.fromiter(ours.values(), np.intp)
+        outcome.moved = np.sort(np.fromiter(ours.values(), np.intp))
         live.set(BY_INDEX)
         return same

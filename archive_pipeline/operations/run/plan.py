@@ -333,6 +333,9 @@ def _passes(
 def resume_key_of(parameters: Parameters, mode: Mode, partitions: Partitions | None) -> str:
     """What an operation must share with a stopped one to go on from it."""
     shared = parameters.model_dump(mode="json", include={*RESUME_PARAMETERS})
+    if parameters.full_scan:
+        # It must not skip what an ordinary operation has been through.
+        shared["full_scan"] = True
     described = json.dumps([mode, shared, partitions and sorted(partitions)], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 

@@ -49,7 +49,8 @@ class PassRunner:
             with self._execution(work.operation).closing_on_error():
                 self._throttle = self._throttle or self._join(work.operation, observer)
                 self._take_turn(work, self._throttle.observer)
-                archive(work, self._throttle, counts, self._part_size)
+                slots = self._throttle.slots
+                archive(work, self._throttle, counts, self._part_size, lambda: slots.limit)
         except BaseException as error:
             status, message = outcome_of(error)
             session.stop.request(message)

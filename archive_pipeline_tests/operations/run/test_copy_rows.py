@@ -10,8 +10,8 @@ import pytest
 
 from archive_pipeline.operations.run.copy_rows import CopyRowRewriter
 from archive_pipeline.postgres import arrays
-from archive_pipeline.store.blocks import Etalons, Part
-from archive_pipeline.timeline import Revisions
+from archive_pipeline.store.parts import NARROW, Etalons, Origins
+from archive_pipeline.store.writes import Leaving
 from archive_pipeline_tests.support import writes
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import in_archive
@@ -52,19 +52,14 @@ def stamped(rows):
 
 
 def stamp_for(rows):
-    origin, revision = (np.array([row[n] for row in rows], np.int64) for n in (0, 1))
-    zeros = np.zeros(len(rows), np.int64)
-    part = Part(
-        etalons=Etalons(np.frombuffer(b"".join(ETALONS), arrays.UUID), np.arange(2), np.ones(2), NAMES),
-        origin_ids=np.frombuffer(b"".join(ORIGINS), arrays.UUID),
-        revisions=Revisions(origin, origin, revision, zeros, zeros, zeros, zeros.astype(np.uint8)),
-        ctid=zeros,
-        xmin=zeros,
-        stored_bytes=zeros,
-        sent_bytes=zeros,
-        server_epoch="",
+    records = np.zeros(len(rows), NARROW)
+    records["origin"], records["revision"] = ([row[n] for row in rows] for n in (0, 1))
+    leaving = Leaving(
+        Etalons(np.frombuffer(b"".join(ETALONS), arrays.UUID), np.arange(2), np.ones(2), NAMES),
+        Origins(np.frombuffer(b"".join(ORIGINS), arrays.UUID), np.arange(2), np.arange(2)),
+        records,
     )
-    return CopyRowRewriter(part, np.arange(len(rows)), ("origin_id", "revision", "data_b"), "night", 7)
+    return CopyRowRewriter(leaving, ("origin_id", "revision", "data_b"), "night", 7)
 
 
 @pytest.mark.parametrize("rows", [ROWS[:1], ROWS], ids=["one row", "three rows"])

@@ -1,0 +1,105 @@
+"""Taking a stretch of the heap through the gate, batch by batch, on verdicts that are fresh."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.throttle import Permit, Throttle
+from archive_pipeline.engine.waits import wait_while
+from archive_pipeline.journal.executions import Mode
+from archive_pipeline.operations.run.move import BatchOutcome, LiveRestarted, Move, StandbyLate
+from archive_pipeline.operations.run.plan import Pass
+from archive_pipeline.operations.run.progress import Progress
+from archive_pipeline.operations.run.verdicts import Verdicts
+from archive_pipeline.settings.system import Key
+from archive_pipeline.store.writes import Leaving
+
+
+class _Outdated(Exception):
+    """The batch's verdicts must be looked at again before it moves."""
+
+
+def move_stretch(
+    work: Pass,
+    throttle: Throttle,
+    permit: Permit,
+    progress: Progress,
+    verdicts: Verdicts,
+    stretch: tuple[int, int],
+    on_idle: Callable[[], None] = lambda: None,
+) -> None:
+    session, shard, size = throttle.session, work.shard, throttle.batch_size
+    partition = None
+    if work.operation.mode is Mode.ARCHIVE:
+        partition = session.retry(partial(session.archive.partition, shard.kind, shard.number))
+    operation_id = work.operation.operation_id
+    move = Move(session, shard, partition, operation_id, verdicts.recorded, throttle.observer, on_idle)
+    writes_to = [session.store.database(shard), *([partition.database] if partition else [])]
+
+    def take(paid_for: Leaving, version: int, judged_for_it: bool) -> BatchOutcome:
+        if outcome := move.committed_unanswered():
+            return outcome
+        _confirm_mode(session, work.operation.mode)
+        # The epoch is read before the version, which changes after it.
+        epoch = verdicts.server_epoch
+        # If each wait called for a new judgement, a batch that must always wait would never move.
+        if verdicts.are_old(despite_a_wait=judged_for_it) or verdicts.version != version:
+            raise _Outdated
+        # The size is read on each attempt, so that a batch that timed out is tried again smaller.
+        batch, began = paid_for[: size.next(paid_for.sent_bytes)], time.monotonic()
+        try:
+            return move.take(batch, epoch)
+        finally:
+            size.took(len(batch), time.monotonic() - began - move.standby_seconds)
+
+    place, stop = stretch
+    version, rows = verdicts.version, verdicts.between(place, stop)
+    sizes, paid, judged_for_it = rows.sent_bytes, 0, False
+    while len(rows):
+        batch = rows[: size.next(sizes)]
+        unpaid, paid = max(0, len(batch) - paid), max(paid, len(batch))
+        try:
+            outcome = permit.run(
+                partial(take, batch, version, judged_for_it), revisions=unpaid, writes_to=writes_to
+            )
+        except StandbyLate as late:
+            permit.release_slot()
+            wait_while(
+                partial(session.retry, partial(move.reason_to_wait, late)), session.stop, throttle.observer
+            )
+        except (_Outdated, LiveRestarted):
+            verdicts.judge_again(permit, version)
+            version, rows = verdicts.version, verdicts.between(place, stop)
+            sizes, judged_for_it = rows.sent_bytes, True
+        else:
+            verdicts.used()
+            _count(progress, work, outcome)
+            taken = len(outcome.batch)
+            place = int(rows.records["place"][taken - 1]) + 1
+            rows, sizes, paid, judged_for_it = rows[taken:], sizes[taken:], 0, False
+
+
+def _confirm_mode(session: Session, mode: Mode) -> None:
+    """Deleting for good goes on only while the file still asks for it."""
+    if mode is Mode.TRUNCATE:
+        settings = session.reread_settings()
+        if settings is None or not settings.truncate:
+            session.stop.request(f"{Key.TRUNCATE} is no longer true, so the deleting has stopped.")
+    session.stop.check()
+
+
+def _count(progress: Progress, work: Pass, outcome: BatchOutcome) -> None:
+    fates = {
+        "moved": outcome.moved,
+        "held": outcome.held,
+        "locked": outcome.locked,
+        "changed": outcome.changed,
+        "conflicts": np.fromiter(outcome.conflicts.values(), np.intp),
+    }
+    for fate, rows in fates.items():
+        if len(rows):
+            progress.count(outcome.batch[rows], fate)
+    progress.counts.name_conflicts(f"{work.shard}: {key}" for key in outcome.conflicts)

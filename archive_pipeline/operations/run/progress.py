@@ -1,0 +1,105 @@
+"""How far one pass has got: its counts, its row in the journal, and its line of progress."""
+
+import time
+from contextlib import suppress
+
+import numpy as np
+
+from archive_pipeline.engine.report import Counts, Tally
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, record_progress
+from archive_pipeline.operations.run.plan import Pass
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.store.blocks import LARGEST_ETALON, Block, RevisionCounts
+from archive_pipeline.store.parts import Ids
+from archive_pipeline.store.writes import Leaving
+
+_JOURNAL_EVERY_SECONDS = 0.25
+# With more, the next pass examines every etalon, which by then is no slower.
+MOST_DUE = 200_000
+
+
+class Progress:
+    """Any thread may count."""
+
+    def __init__(self, work: Pass, throttle: Throttle, counts: Counts) -> None:
+        self._work, self._throttle, self.counts = work, throttle, counts
+        # Every etalon up to here is done.
+        self.done_lsn = work.to_do.after
+        # The etalons that the next pass must judge again. It stops growing beyond `MOST_DUE`.
+        self.due: set[bytes] = set()
+        self._shown = 0.0
+        self._journalled_at = time.monotonic()
+        self._journalled: PassProgress | None = None
+
+    def examined(self, counted: RevisionCounts) -> None:
+        shard = self._work.shard
+        for name, (etalons, revisions) in counted.counts.items():
+            self.counts.add(shard.kind, shard.number, name, Tally(etalons=etalons, revisions=revisions))
+        for etalon_id, revisions in counted.oversized:
+            self.due.add(etalon_id.bytes)
+            self.counts.notes.append(
+                f"The {shard.kind} {etalon_id} was skipped: it has {revisions:,} revisions, "
+                f"and we take at most {LARGEST_ETALON:,}."
+            )
+
+    def count(self, rows: Leaving, fate: str) -> None:
+        """`fate` is a field of `Tally`. The etalon of a row that has not moved stays due."""
+        if not len(rows):
+            return
+        shard, names, name = self._work.shard, rows.etalons.names, rows.etalons.name[rows.etalon]
+        sums = {fate: np.bincount(name)}
+        if fate == "moved":
+            sums["bytes"] = np.bincount(name, rows.records["stored_bytes"])
+        else:
+            self.keep_due(rows.etalons.id[np.unique(rows.etalon)])
+        for n in np.flatnonzero(sums[fate]):
+            tally = Tally(**{field: int(by_name[n]) for field, by_name in sums.items()})
+            self.counts.add(shard.kind, shard.number, names[n], tally)
+
+    def keep_due(self, etalon_ids: Ids) -> None:
+        if len(self.due) <= MOST_DUE:
+            self.due.update(etalon_ids.tolist())
+
+    def block_done(self, block: Block) -> None:
+        self.done_lsn = max(self.done_lsn, block.last)
+        self.show(block, 1)
+
+    def show(self, block: Block, share: float) -> None:
+        """That so much of the block is done."""
+        to_do, (first, last) = self._work.to_do, self._work.share
+        lsns = block.after - to_do.after + share * (block.last - block.after)
+        self._shown = min(1, max(self._shown, lsns / max(1, to_do.last - to_do.after)))
+        self._throttle.observer.progress(first + self._shown * (last - first), str(self._work.shard))
+
+    def meanwhile(self) -> None:
+        self.show(self._work.to_do, 0)
+        if time.monotonic() > self._journalled_at + _JOURNAL_EVERY_SECONDS:
+            # If this is lost, a later operation only goes on from a little further back.
+            with suppress(DatabaseFailure):
+                self.journal(finished=False)
+
+    def journal(self, *, finished: bool) -> None:
+        work, totals = self._work, self.counts.totals
+        self._journalled_at = time.monotonic()
+        if work.operation.execution_id is not None:
+            progress = PassProgress(
+                kind=work.shard.kind,
+                shard=work.shard.number,
+                done_lsn=self.done_lsn,
+                finished=finished,
+                inserted_revisions=work.inserted_revisions,
+                after_lsn=work.to_do.after if work.resumed else BEFORE_ANY_LSN,
+                skipped_scopes=work.skipped_scopes,
+                etalons=totals.etalons,
+                revisions=totals.revisions,
+                moved=totals.moved,
+                bytes=totals.bytes,
+                locked=totals.locked,
+                conflicts=totals.conflicts,
+            )
+            # A pause may last for days, and nothing changes meanwhile.
+            if progress != self._journalled:
+                journal = self._throttle.session.archive.journal
+                record_progress(journal, work.operation.execution_id, [progress])
+                self._journalled = progress

@@ -1,0 +1,182 @@
+"""The revisions that are to leave, in heap order, and judging their etalons again while they wait."""
+
+import threading
+import time
+from functools import partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archive_pipeline.engine.throttle import Permit, Throttle
+from archive_pipeline.journal.executions import Mode
+from archive_pipeline.operations.run.changes import Changes, HistoryBroken
+from archive_pipeline.operations.run.move import RecordedOrigins
+from archive_pipeline.operations.run.plan import Pass
+from archive_pipeline.operations.run.progress import Progress
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.spill import Spill
+from archive_pipeline.store.blocks import REVISIONS_PER_LOAD, RevisionCounts, load
+from archive_pipeline.store.holds import held, refresh_held_records
+from archive_pipeline.store.parts import NARROW, Etalons, Part
+from archive_pipeline.store.scan import Scan
+from archive_pipeline.store.writes import Leaving
+from archive_pipeline.timeline import Verdict
+
+OLDEST_SECONDS = 600.0
+# After a longer wait we look again, unless looking takes longer than the wait did.
+LONG_WAIT_SECONDS = 1.0
+
+_COPIED = ("place", "xmin", "revision", "stored_bytes", "sent_bytes")
+# `judgement` says how often the row's etalon had been judged again by then.
+_LEAVING = np.dtype([*((name, NARROW[name]) for name in _COPIED), ("origin", "i4"), ("judgement", "i4")])
+# These reasons to stay can end when other revisions of the etalon leave.
+_DEPEND_ON_OTHERS = np.isin(
+    np.arange(len(Verdict)), [Verdict.TANGLED, Verdict.OUT_OF_ORDER, Verdict.HIDDEN_BY_RECENT]
+)
+
+
+class Verdicts:
+    """For the etalons of one scan, or of one part that was loaded by index. Threads may share it."""
+
+    def __init__(self, work: Pass, throttle: Throttle, progress: Progress, read: Scan | Part) -> None:
+        self._work, self._throttle, self._progress = work, throttle, progress
+        self._store = throttle.session.store
+        self._etalons, self._origins = read.etalons, read.origins
+        self._stamp = read.stamp if isinstance(read, Scan) else None
+        self._spill = Spill(_LEAVING, "place")
+        self._judgement = np.zeros(len(read.etalons.id), np.int32)
+        self._is_held = np.zeros(len(read.etalons.id), np.bool_)
+        self._one_judge = threading.Lock()
+        self.recorded = RecordedOrigins(len(read.origins.id))
+        self.server_epoch = read.server_epoch
+        # It rises whenever what `between` gave earlier may no longer hold.
+        self.version = 0
+        # Set when none of them holds any more, and only a new scan can help.
+        self.void = False
+        # A scan is old by the time that it has been judged.
+        self._are_old = self._stamp is not None
+        self._judged_at = self._used_at = time.monotonic()
+        self._judging_seconds = 0.0
+
+    def judge(self, part: Part, *, counting: bool = True) -> None:
+        """Adds the verdicts of some of the etalons. After an error it may be called again."""
+        rows = self._leaving(part)
+        if not len(rows):
+            return
+        # Each batch looks at the holds again. Without this look, held rows would use up every window's rate.
+        is_held = self._held(rows)
+        self._is_held[rows.etalon[is_held]] = True
+        self._progress.keep_due(self._etalons.id[np.unique(rows.etalon[is_held])])
+        if counting:
+            self._progress.count(rows[np.flatnonzero(is_held)], "held")
+        if self._work.operation.mode is Mode.DRY_RUN:
+            self._progress.count(rows[np.flatnonzero(~is_held)], "moved")
+        else:
+            self._spill.add(rows[np.flatnonzero(~is_held)].records)
+
+    def stretches(self, rows: int) -> list[tuple[int, int]]:
+        """Arguments for `between`, each with about so many rows."""
+        return self._spill.ranges(rows)
+
+    def between(self, first: int, stop: int) -> Leaving:
+        """Those from one place in the heap up to another, each by its etalon's latest judgement."""
+        rows = Leaving(self._etalons, self._origins, self._spill.between(first, first if self.void else stop))
+        return rows[np.flatnonzero(rows.records["judgement"] == self._judgement[rows.etalon])]
+
+    def are_old(self, *, despite_a_wait: bool) -> bool:
+        """Ask just before a batch. Once it is so, it stays so until `judge_again`."""
+        now = time.monotonic()
+        waited = now - self._used_at > max(LONG_WAIT_SECONDS, self._judging_seconds)
+        if now - self._judged_at > OLDEST_SECONDS or (waited and not despite_a_wait):
+            self._are_old = True
+        return self._are_old
+
+    def used(self) -> None:
+        self._used_at = time.monotonic()
+
+    def judge_again(self, permit: Permit, version: int) -> None:
+        """Replaces the verdicts of the etalons that may have changed, unless another thread just has."""
+        if not self._one_judge.acquire(blocking=False):
+            # The other thread may need this slot.
+            permit.release_slot()
+            self._one_judge.acquire()
+        try:
+            if version == self.version:
+                self._are_old, began = True, time.monotonic()
+                try:
+                    self._judge_again(permit)
+                except HistoryBroken:
+                    self.void = True
+                self._judged_at = self._used_at = time.monotonic()
+                self._judging_seconds = self._judged_at - began
+                self.version += 1
+                self._are_old = False
+        finally:
+            self._one_judge.release()
+
+    def __len__(self) -> int:
+        return len(self._spill)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._spill.close()
+
+    def _judge_again(self, permit: Permit) -> None:
+        # A part is so small that loading it again costs less than a look through its shard.
+        changed = np.full(len(self._etalons.id), self._stamp is None)
+        if self._stamp:
+            changes, index = (
+                Changes(self._throttle, permit, self._work.shard),
+                arrays.IdIndex(self._etalons.id),
+            )
+            for written in changes.since(self._stamp.history, self._stamp.xid):
+                number = index.find(written.etalon_ids)
+                changed[number[number >= 0]] = True
+            self._stamp = changes.stamp
+        changed &= ~self._is_held & (self._etalons.revisions > self._work.operation.rule.always_kept)
+        self._judgement[changed] += 1
+        loads = RevisionCounts({}, self._etalons.where(changed)).loads(
+            self._throttle.step(REVISIONS_PER_LOAD)
+        )
+        epochs = [permit.run(partial(self._load_and_judge, etalons)) for etalons in loads]
+        if self._stamp is None:
+            # If the server has restarted since the first of them, the next batch notices.
+            self.server_epoch = epochs[0]
+
+    def _load_and_judge(self, etalons: Etalons) -> str:
+        with self._store.database(self._work.shard).reading(BY_INDEX) as live:
+            part = load(live, self._work.shard, etalons)
+        self._spill.add(self._leaving(part).records)
+        return part.server_epoch
+
+    def _leaving(self, part: Part) -> Leaving:
+        verdicts = self._work.operation.rule.verdicts(part.revisions)
+        leaves, etalon = verdicts == Verdict.LEAVES, part.revisions.etalon
+        if len(depending := etalon[_DEPEND_ON_OTHERS[verdicts]]):
+            self._progress.keep_due(part.etalons.id[np.intersect1d(depending, etalon[leaves])])
+
+        # An origin that has come to its etalon since we began is left for the next pass.
+        origin_ids, etalon_ids = part.owners
+        number = self._origins.index.find(origin_ids)
+        known = number >= 0
+        known[known] = self._etalons.id[self._origins.etalon[number[known]]] == etalon_ids[known]
+        narrow = arrays.take(part.narrow, np.flatnonzero(leaves & known[part.revisions.origin]))
+        rows = Leaving(self._etalons, self._origins, np.empty(len(narrow), _LEAVING))
+        for name in _COPIED:
+            rows.records[name] = narrow[name]
+        rows.records["origin"] = number[narrow["origin"]]
+        rows.records["judgement"] = self._judgement[rows.etalon]
+        return rows
+
+    def _held(self, rows: Leaving) -> NDArray[np.bool_]:
+        shard, origin = self._work.shard, rows.records["origin"]
+        numbers = np.unique(origin)
+        origins = self._origins.where(numbers)
+        refresh_held_records(self._store, shard)
+        with self._store.database(shard).reading(BY_INDEX) as live:
+            is_held = held(self._store, live, shard, origins.id, self._etalons.id[origins.etalon])
+        return np.isin(origin, numbers[is_held])

@@ -1,0 +1,93 @@
+"""Which etalons were written to since some moment. The platform marks nothing, but each row's `xmin` does."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from psycopg import sql
+
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.database import APPLICATION_NAME
+from archive_pipeline.postgres.server import SERVER_EPOCH
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.parts import Ids
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.store.writes import by_ctid
+
+TABLES = ("etalons", "origins", "vistory")
+NEVER = 2**63 - 1
+
+_SQL = statements_beside(__file__)
+# Transaction ids are compared on a circle of 2**32, of which half lies in the past.
+_MOST_TRANSACTIONS = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """A shard at one moment."""
+
+    # It changes with a restart, a failover, a reset of the statistics, a table's rewrite, or its columns.
+    history: str
+    # Whatever this moment did not see is written by this transaction or a later one.
+    xid: int
+    next_xid: int
+    # The inserts and updates that the statistics have counted. None if they are off.
+    writes: int | None
+    # Whether a session may have writes that it has not reported yet. It does so within seconds.
+    writes_may_lag: bool
+    # For each of `TABLES`.
+    pages: dict[str, int]
+
+    def follows(self, history: str, xid: int) -> bool:
+        """Whether the rows' `xmin` still tells what was written since an earlier stamp."""
+        return self.history == history and 0 <= self.next_xid - xid < _MOST_TRANSACTIONS
+
+
+def read_stamp(transaction: Transaction, shard: LiveShard) -> Stamp:
+    tables = [each.regclass for each in (shard.etalons, shard.origins, shard.vistory)]
+    query = _SQL["stamp"].format(epoch=SERVER_EPOCH)
+    [(may_lag, history, xid, next_xid, writes, pages)] = transaction.rows(query, tables, APPLICATION_NAME)
+    columns = sorted((column.name, column.type) for column in shard.columns)
+    digest = hashlib.sha256(f"{history} {columns}".encode()).hexdigest()[:32]
+    return Stamp(digest, xid, next_xid, writes, may_lag, dict(zip(TABLES, pages, strict=True)))
+
+
+class Written(NamedTuple):
+    etalon_ids: Ids
+    # The earliest `create_date` from the end of `created` on, or `NEVER`.
+    next_created: int
+
+
+def written_since(
+    transaction: Transaction,
+    shard: LiveShard,
+    table: str,
+    pages: tuple[str, str],
+    xid: int,
+    created: tuple[int, int] | None = None,
+) -> Written:
+    """The etalons that have a new row on those pages, or a revision created in that half-open range."""
+    by_ctid(transaction, indexes_too=True)
+    since, until = (_SQL["moment"].format(each) for each in created) if created else [sql.NULL] * 2
+    query = shard.compose(
+        _SQL[f"written_{table}"], is_new=_SQL["is_new"].format(xid=str(xid)), since=since, until=until
+    )
+    [(ids, next_created)] = transaction.rows(query, *pages, binary=True)
+    moment = int.from_bytes(next_created, signed=True) if next_created else NEVER
+    return Written(np.frombuffer(ids or b"", arrays.UUID), moment)
+
+
+def lsns_of(
+    transaction: Transaction, shard: LiveShard, etalon_ids: Ids, names: Sequence[str] | None
+) -> dict[bytes, int]:
+    """By id, for those that are on the shard under those names (None for all)."""
+    query = shard.compose(_SQL["lsns_of"])
+    return dict(transaction.rows(query, arrays.uuid_array(etalon_ids), names and list(names), binary=True))
+
+
+def etalons_beyond(transaction: Transaction, shard: LiveShard, lsn: int, limit: int) -> Ids:
+    [(ids,)] = transaction.rows(shard.compose(_SQL["etalons_beyond"]), lsn, limit, binary=True)
+    return np.frombuffer(ids or b"", arrays.UUID)
