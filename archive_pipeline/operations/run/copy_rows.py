@@ -9,6 +9,7 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
+from numpy.typing import NDArray
 from psycopg.abc import Buffer
 
 from archive_pipeline.archive.checksums import COPY_HEADER_BYTES
@@ -33,6 +34,11 @@ _ROW_START = np.dtype(
 
 def _field(content: bytes) -> bytes:
     return struct.pack(">i", len(content)) + content
+
+
+def _at_any_byte(content: bytearray, element: np.dtype[Any]) -> NDArray[Any]:
+    """A view whose item n begins at byte n."""
+    return np.ndarray(max(0, len(content) - element.itemsize + 1), element, content, strides=(1,))
 
 
 class CopyRowRewriter:
@@ -78,15 +84,12 @@ class CopyRowRewriter:
         piece_ends = np.cumsum(lengths)
         starts = (piece_ends - lengths)[::2]
         starts[:1] += header
-        places = starts[:, None] + np.arange(_ROW_START.itemsize)
-        content = np.frombuffer(stamped, np.uint8)
-        row_starts = content[places].view(_ROW_START)
-        row_starts["fields"] = self._fields
-        content[places] = row_starts.view(np.uint8)
+        row_starts = _at_any_byte(stamped, np.dtype((np.void, _ROW_START.itemsize)))[starts].view(_ROW_START)
+        _at_any_byte(stamped, _ROW_START["fields"])[starts] = self._fields
         crcs = np.fromiter(map(crc32, messages), _CRC, count)
         if header and count:
             crcs[0] = crc32(messages[0][header:])
-        content[piece_ends[1::2, None] - np.arange(_CRC.itemsize, 0, -1)] = crcs[:, None].view(np.uint8)
-        self._keys_match &= np.array_equal(row_starts["origin_id"][:, 0], self._origin_ids[expected])
-        self._keys_match &= np.array_equal(row_starts["revision"][:, 0], self._revisions[expected])
+        _at_any_byte(stamped, _CRC)[piece_ends[1::2] - _CRC.itemsize] = crcs
+        self._keys_match &= row_starts["origin_id"].tobytes() == self._origin_ids[expected].tobytes()
+        self._keys_match &= np.array_equal(row_starts["revision"], self._revisions[expected])
         return stamped

@@ -12,9 +12,10 @@ ones. With `data.truncate` there is no archive, and only the live side's steps a
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -161,7 +162,7 @@ class Move:
         self.standby_seconds = 0.0
         refresh_held_records(self._store, self._shard)
         try:
-            # Nearly every batch meets no lock, no change and no duplicate, so it need not look for them.
+            # Nearly every batch meets no lock, hold, change or duplicate, so it need not sort them out.
             with suppress(Locked, DuplicateKey, _RowsChanged):
                 return self._attempt(batch, judged_in_epoch, carefully=False)
             return self._attempt(batch, judged_in_epoch, carefully=True)
@@ -186,17 +187,30 @@ class Move:
             if server_epoch(live) != live_epoch:
                 raise LiveRestarted
 
-            outcome = self._classify_origins(live, batch)
-            doubled = self._classify_rows(live, archive, outcome) if carefully else {}
+            outcome, doubled = BatchOutcome(batch, moved=np.arange(len(batch))), {}
+            if carefully:
+                outcome = self._classify_origins(live, batch)
+                doubled = self._classify_rows(live, archive, outcome)
             archived_before = np.fromiter(doubled, np.intp)
             fresh = np.setdiff1d(outcome.moved, archived_before) if doubled else outcome.moved
-            origins = batch.records["origin"][outcome.moved]
+            origins, new_origins = batch.records["origin"][outcome.moved], _no_rows()
             if archive:
                 recorded = self._recorded.as_of(archive, self._operation_id)
-                self._record_origins(live, archive, batch, np.unique(origins[~recorded[origins]]))
-            by_ctid(live)
-            self._remove(live, None, batch, archived_before)
-            self._remove(live, archive, batch, fresh)
+                new_origins = np.unique(origins[~recorded[origins]])
+            facts = cache(partial(self._facts, live, batch, new_origins))
+
+            def meanwhile() -> None:
+                """The live side has time for these looks while the archive works."""
+                self._on_idle()
+                if not carefully and len(self._classify_origins(live, batch).moved) < len(batch):
+                    raise _RowsChanged(f"{live.node}: some origins of {shard} were held, merged or wiped")
+                if len(new_origins):
+                    facts()
+
+            self._remove(live, None, batch, archived_before, meanwhile)
+            self._remove(live, archive, batch, fresh, meanwhile)
+            if archive and len(new_origins):
+                archive.record_origins(*facts())
 
             # From here on a stop sends the live side no cancel, which could hit its COMMIT.
             live.seal()
@@ -251,29 +265,38 @@ class Move:
             changed=np.flatnonzero(~owned[of_row]),
         )
 
-    def _record_origins(
-        self, live: Transaction, archive: OpenPartition, batch: Leaving, numbers: Rows
-    ) -> None:
-        if len(numbers):
-            origins, etalons = batch.origins.where(numbers), batch.etalons
-            origin_ids, etalon_ids = map(arrays.uuid_array, (origins.id, etalons.id[origins.etalon]))
-            names = np.array(etalons.names, object)[etalons.name[origins.etalon]].tolist()
-            archive.record_origins(origin_ids, etalon_ids, names, origin_facts(live, self._shard, origin_ids))
+    def _facts(
+        self, live: Transaction, batch: Leaving, numbers: Rows
+    ) -> tuple[str, str, list[str], Sequence[str]]:
+        """The arguments of `record_origins`."""
+        origins, etalons = batch.origins.where(numbers), batch.etalons
+        origin_ids, etalon_ids = map(arrays.uuid_array, (origins.id, etalons.id[origins.etalon]))
+        names = np.array(etalons.names, object)[etalons.name[origins.etalon]].tolist()
+        live.set(BY_INDEX)
+        return origin_ids, etalon_ids, names, origin_facts(live, self._shard, origin_ids)
 
-    def _remove(self, live: Transaction, archive: OpenPartition | None, batch: Leaving, rows: Rows) -> None:
+    def _remove(
+        self,
+        live: Transaction,
+        archive: OpenPartition | None,
+        batch: Leaving,
+        rows: Rows,
+        meanwhile: Callable[[], None],
+    ) -> None:
         if not len(rows):
             return
+        by_ctid(live)
         removal = Removal(self._shard, batch, rows)
         if archive:
             columns = in_layout_order(self._shard.columns)
             layout = layout_id(archive.transaction, archive.partition.schema, self._shard.kind, columns)
             rewriter = CopyRowRewriter(batch[rows], columns, self._operation_id, layout)
             copy_in = archive.partition.copy_in(columns)
-            relay(live, removal.copy_out(columns), archive.transaction, copy_in, rewriter, self._on_idle)
+            relay(live, removal.copy_out(columns), archive.transaction, copy_in, rewriter, meanwhile)
             all_keys_match = rewriter.all_keys_match
         else:
-            self._on_idle()
             all_keys_match = live.execute(removal.delete()) == len(rows)
+            meanwhile()
         if not all_keys_match:
             raise _RowsChanged(f"{live.node}: rows of {self._shard.vistory} keep changing")
 
