@@ -16,7 +16,10 @@ import pytest
 
 pytest.register_assert_rewrite("archive_pipeline_tests.support")
 
+from archive_pipeline import spill  # noqa: E402
 from archive_pipeline.demo.server import EmbeddedPostgres  # noqa: E402
+from archive_pipeline.engine import sweeps  # noqa: E402
+from archive_pipeline.store.scan import Step  # noqa: E402
 from archive_pipeline_tests.support.commands import popen_cli  # noqa: E402
 from archive_pipeline_tests.support.factory import StoreFactory, Templates  # noqa: E402
 from archive_pipeline_tests.support.pgbouncer import PgBouncer  # noqa: E402
@@ -43,6 +46,14 @@ def server():
 @pytest.fixture(scope="session")
 def templates(server):
     return Templates(server)
+
+
+@pytest.fixture
+def in_sweeps(monkeypatch):
+    """Makes this process treat a small partition like a large one: several steps, and runs on the disk."""
+    monkeypatch.setattr(sweeps, "FEWEST_PAGES", 0)
+    monkeypatch.setattr(sweeps, "_STEP", Step(pages=3, overlaps=True))
+    monkeypatch.setattr(spill, "_RUN_BYTES", 2000)
 
 
 @pytest.fixture

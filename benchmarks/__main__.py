@@ -1,4 +1,4 @@
-"""python -m benchmarks [speed] [memory] [reads] [latency] [bookkeeping] [forecast]"""
+"""python -m benchmarks [large] [speed] [memory] [reads] [latency] [bookkeeping] [forecast]"""
 
 import argparse
 import os
@@ -6,22 +6,26 @@ import platform
 from pathlib import Path
 
 from archive_pipeline.demo.server import EmbeddedPostgres
-from benchmarks import bookkeeping, forecast_accuracy, latency, memory, reads, speed
+from benchmarks import bookkeeping, forecast_accuracy, large_shard, latency, memory, reads, speed
 from benchmarks.lab import SERVER_SETTINGS, Lab
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        prog="python -m benchmarks", description="Needs Linux and 25 GB of disk."
+        prog="python -m benchmarks", description="Needs Linux and 50 GB of disk."
     )
     parser.add_argument(
-        "parts", nargs="*", help="speed, memory, reads, latency, bookkeeping, forecast. All if none"
+        "parts", nargs="*", help="large, speed, memory, reads, latency, bookkeeping, forecast. All if none"
     )
     parser.add_argument("--revisions", type=int, default=5_000_000, help="for speed and latency")
-    parser.add_argument("--chart", type=Path, help="where to write the speed chart, as SVG")
+    parser.add_argument(
+        "--large", type=int, nargs="+", default=[3_000_000, 15_000_000], help="the large shard's sizes"
+    )
+    parser.add_argument("--chart", type=Path, help="where to write the large shard's chart, as SVG")
     arguments = parser.parse_args()
     parts = {
-        "speed": lambda lab: speed.measure(lab, arguments.revisions, arguments.chart),
+        "large": lambda _: large_shard.measure(arguments.large, arguments.chart),
+        "speed": lambda lab: speed.measure(lab, arguments.revisions),
         "memory": memory.measure,
         "reads": reads.measure,
         "latency": lambda lab: latency.measure(lab, arguments.revisions),

@@ -15,7 +15,7 @@ from typing import Any
 
 from psycopg import sql
 
-from archive_pipeline.demo.server import EmbeddedDatabase, EmbeddedPostgres
+from archive_pipeline.demo.server import Connection, EmbeddedDatabase, EmbeddedPostgres
 from archive_pipeline.demo.store import PlatformStore, Recipe, generate
 from archive_pipeline.kinds import Kind
 from archive_pipeline.settings.system import Key
@@ -28,6 +28,8 @@ SERVER_SETTINGS = {
     "autovacuum": "off",
     "jit": "off",
 }
+# PostgreSQL's own shared_buffers and max_wal_size, beside which a shard of gigabytes is large.
+DEFAULT_SETTINGS = {"autovacuum": "off", "jit": "off"}
 # Plain SQL knows nothing of backdating and merges, so the store has none and all move the same rows.
 RECIPE = Recipe(revisions=20, payload_bytes=512, kinds=(Kind.RECORD,), backdated=0, merged=0)
 SCRIPT = Path(sysconfig.get_path("scripts")) / "archive-pipeline"
@@ -40,6 +42,8 @@ class Cost:
     # Of the whole machine, so the server's work counts too.
     cpu_seconds: float
     wal_bytes: int
+    # Those that were not in shared_buffers.
+    pages_read: int
 
 
 @dataclass(frozen=True)
@@ -79,12 +83,13 @@ class Lab:
         with self.server.connect() as connection:
             connection.execute("CHECKPOINT")
             os.sync()
+            pages = _pages_read(connection)
             [(lsn,)] = connection.execute("SELECT pg_current_wal_lsn()")
             cpu, began = _busy_seconds(), time.monotonic()
             work()
             seconds, cpu = time.monotonic() - began, _busy_seconds() - cpu
             [(wal,)] = connection.execute("SELECT pg_current_wal_lsn() - %s::pg_lsn", [lsn])
-        return Cost(seconds, cpu, int(wal))
+            return Cost(seconds, cpu, int(wal), _pages_read(connection) - pages)
 
     def run(
         self, store: PlatformStore, *flags: str, archive: EmbeddedDatabase | None = None, threads: int = 1
@@ -137,6 +142,13 @@ def running(
         command = [str(SCRIPT), "run", *flags, "--json", "--properties", str(properties)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment) as process:
             yield process
+
+
+def _pages_read(connection: Connection) -> int:
+    # A session hands its counts over a moment after it has ended.
+    time.sleep(0.5)
+    [(pages,)] = connection.execute("SELECT sum(blks_read) FROM pg_stat_database")
+    return int(pages)
 
 
 def _busy_seconds() -> float:

@@ -13,9 +13,15 @@ def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) 
 def costs(title: str, measured: dict[str, Cost]) -> None:
     table(
         title,
-        ["contender", "seconds", "CPU seconds", "WAL, MB"],
+        ["contender", "seconds", "CPU seconds", "WAL, MB", "pages read"],
         (
-            [name, f"{cost.seconds:.1f}", f"{cost.cpu_seconds:.1f}", f"{cost.wal_bytes / 1e6:,.0f}"]
+            [
+                name,
+                f"{cost.seconds:.1f}",
+                f"{cost.cpu_seconds:.1f}",
+                f"{cost.wal_bytes / 1e6:,.0f}",
+                f"{cost.pages_read:,}",
+            ]
             for name, cost in measured.items()
         ),
     )

@@ -73,6 +73,10 @@ def our_digest(archive: EmbeddedDatabase, shards: int) -> list[object]:
     return _digest(archive, str(Key.DATA_SCHEMA.default), range(shards))
 
 
+def live_digest(store: PlatformStore) -> list[object]:
+    return _digest(store.nodes[0], store.schema(Kind.RECORD), range(store.shards))
+
+
 def edit_one_etalon_in_100(store: PlatformStore) -> None:
     with store.nodes[0].connect() as connection:
         for shard in range(store.shards):

@@ -419,6 +419,9 @@ SELECT sum(pg_table_size(part))::bigint, sum(pg_indexes_size(part))::bigint
 FROM unnest($1::text[]::regclass[]) AS part
 WHERE current_setting('full_page_writes')::bool
 
+-- name: checkpoint_bytes
+SELECT pg_size_bytes(current_setting('max_wal_size')) / (1 + current_setting('checkpoint_completion_target')::float8)
+
 -- name: may_vacuum
 SELECT pg_has_role(c.relowner, 'USAGE') OR pg_has_role(d.datdba, 'USAGE')
        OR CASE WHEN current_setting('server_version_num')::int >= 170000

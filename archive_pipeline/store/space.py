@@ -151,3 +151,9 @@ def imaged_bytes(database: Database, shards: Sequence[LiveShard]) -> tuple[int, 
     with database.reading() as live:
         [(tables, indexes)] = live.rows(_SQL["imaged_bytes"], [shard.vistory.regclass for shard in shards])
     return tables or 0, indexes or 0
+
+
+def checkpoint_bytes(database: Database) -> float:
+    """The WAL after which the server begins its next checkpoint."""
+    with database.reading() as live:
+        return float(live.value(_SQL["checkpoint_bytes"]))

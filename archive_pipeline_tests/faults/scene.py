@@ -16,6 +16,8 @@ SMALL_BATCHES = {"archive_relations": False, "revision_block_size": 50}
 
 CENSUS = b"count(*) FROM"
 LOAD = b"WITH origin AS MATERIALIZED"
+SCAN = b"v WHERE v.ctid >= $1"
+LOOK_FOR_CHANGES = b"AS by_origin"
 SHARD_LOCK = b"pg_try_advisory_xact_lock_shared"
 COPY_OUT = b"TO STDOUT"
 COPY_IN = b"FROM STDIN"

@@ -4,6 +4,7 @@ import pytest
 
 from archive_pipeline.engine import backfill
 from archive_pipeline.errors import Refusal
+from archive_pipeline.migrations import FORMAT_VERSION
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import Notices, adopt, hold, in_archive, purge, restore, verify
 from archive_pipeline_tests.support.proxy import COMMIT
@@ -59,7 +60,7 @@ def test_reading_leaves_it_as_it_is_and_the_first_write_migrates_it_whole(make_s
 
     assert archive(store, keep_single_period=99, keep_multi_period=99).status == "COMPLETED"
 
-    assert versions(store) == [2] * 4
+    assert versions(store) == [FORMAT_VERSION] * 4
     assert sorted(query(store.archive_nodes[0], FILES)) == files
     assert not query(store.archive_nodes[0], QUOTED_PAYLOADS)
     archive(fresh)
@@ -68,7 +69,7 @@ def test_reading_leaves_it_as_it_is_and_the_first_write_migrates_it_whole(make_s
     assert all(old.items() <= new.items() for old, new in zip(history, journal(store), strict=False))
     findings = verify(store)
     assert (findings.faults, findings.unchecked) == ({}, 0)
-    assert "format version 2" in released_cli(store, "run", expect=2).stderr
+    assert f"format version {FORMAT_VERSION}" in released_cli(store, "run", expect=2).stderr
 
     assert archive(store).totals.held > 0
     assert restore(store).status == "COMPLETED"
@@ -86,8 +87,8 @@ def test_a_kill_at_any_step_is_made_good_by_the_next_write(make_store, make_prox
     released_cli(store, "run", *KEEP_ONE)
     for pattern, following, skip, expected in [
         (b"SET format_version", None, 0, [1, 1]),
-        (COMMIT, b"SET format_version", 1, [2, 1]),
-        (COMMIT, b"backfill_progress SET", 2, [2, 2]),
+        (COMMIT, b"SET format_version", 1, [FORMAT_VERSION, 1]),
+        (COMMIT, b"backfill_progress SET", 2, [FORMAT_VERSION] * 2),
     ]:
         trigger = proxy.on(pattern, "stall", following=following, skip=skip)
         process = store.start_cli("purge", "--yes")

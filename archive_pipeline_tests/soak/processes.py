@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from archive_pipeline.cli.main import main
+from archive_pipeline.engine import sweeps
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline_tests.support.commands import Result, clean_environment
 from archive_pipeline_tests.support.engine import archive
@@ -65,6 +66,9 @@ def _run(directory, outputs, work, arguments):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(directory)
+    # The soak's shards are small, so half of the commands are made to take them for large ones.
+    if os.getpid() % 2:
+        sweeps.FEWEST_PAGES = 0
     for stream in ("stdout", "stderr"):
         with (outputs / stream).open("wb") as file:
             os.dup2(file.fileno(), getattr(sys, stream).fileno())

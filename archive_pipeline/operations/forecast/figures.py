@@ -1,11 +1,10 @@
-"""The counts of a forecast, and what moving those revisions costs."""
+"""The counts of a forecast."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from functools import cached_property
 from math import prod
-from operator import add
 from typing import Any
 from uuid import UUID
 
@@ -13,12 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive_pipeline.engine.report import size
-from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.forecast.costs import Cost
 from archive_pipeline.store.blocks import LARGEST_ETALON, RevisionCounts
 from archive_pipeline.store.parts import Part
-from archive_pipeline.store.space import imaged_bytes
-from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule, Verdict, analyse
 
 Numbers = NDArray[np.int64]
@@ -34,18 +31,6 @@ REASONS = (
     f"its etalon has over {LARGEST_ETALON:,} revisions",
 )
 OVERSIZED = len(Verdict)
-
-_PAGE_BYTES = 8192
-_TOAST_CHUNK_BYTES = 1996
-_INDEX_ENTRIES_PER_PAGE = 150
-# The next constants are fitted to real runs, which benchmarks/forecast_accuracy.py repeats.
-# An archived row has five more columns, enums as text, and an index entry.
-_DISK_PER_REVISION, _DISK_PER_BYTE = 150, 1.04
-# The wider a row, the more of its page stays empty, up to about half a TOAST chunk.
-_SLACK_PER_BYTE_SQUARED, _MOST_SLACK = 1e-4, 1000
-_ARCHIVE_WAL_PER_REVISION, _ARCHIVE_WAL_PER_BYTE = 200, 1.05
-# A delete and its vacuum, for a row and for each chunk of a large payload.
-_LIVE_WAL_PER_TUPLE = 70
 
 
 def _zeros(*shape: int) -> Callable[[], Numbers]:
@@ -159,47 +144,6 @@ def figures_of_part(
 
 def _cross(shape: tuple[int, int], row: Numbers, column: Numbers, weights: Numbers | None = None) -> Numbers:
     return np.bincount(row * shape[1] + column, weights, prod(shape)).astype(np.int64).reshape(shape)
-
-
-@dataclass(frozen=True)
-class Cost:
-    archive_bytes: int = 0
-    archive_wal_bytes: int = 0
-    live_wal_bytes: int = 0
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(*map(add, vars(self).values(), vars(other).values()))
-
-
-@dataclass(frozen=True)
-class Pages:
-    """The bytes of one kind's live pages that are written to the WAL whole when they first change."""
-
-    tables: int
-    indexes: int
-
-    def cost(self, revisions: int, size: int) -> Cost:
-        if not revisions:
-            return Cost()
-        tuples = revisions + (size / _TOAST_CHUNK_BYTES if size > revisions * _TOAST_CHUNK_BYTES else 0)
-        # The rows that leave lie scattered, so a small share of them already touches most pages.
-        stays = 1 - min(1, size / max(1, self.tables))
-        images = self.tables * (1 - stays ** max(1, _PAGE_BYTES * revisions / size))
-        images += self.indexes * (1 - stays**_INDEX_ENTRIES_PER_PAGE)
-        slack = min(_MOST_SLACK, (size / revisions) ** 2 * _SLACK_PER_BYTE_SQUARED)
-        return Cost(
-            archive_bytes=round(revisions * (_DISK_PER_REVISION + slack) + size * _DISK_PER_BYTE),
-            archive_wal_bytes=round(revisions * _ARCHIVE_WAL_PER_REVISION + size * _ARCHIVE_WAL_PER_BYTE),
-            live_wal_bytes=round(tuples * _LIVE_WAL_PER_TUPLE + images),
-        )
-
-
-def pages_of(session: Session, shards: Iterable[LiveShard]) -> Pages:
-    tables = indexes = 0
-    for database, group in session.store.by_node(shards):
-        of_tables, of_indexes = imaged_bytes(database, group)
-        tables, indexes = tables + of_tables, indexes + of_indexes
-    return Pages(tables, indexes)
 
 
 @dataclass(frozen=True)

@@ -21,16 +21,15 @@ from archive_pipeline.engine.sweeps import Sweeps
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.forecast.costs import Cost, pages_of
 from archive_pipeline.operations.forecast.figures import (
     KEEPS,
-    Cost,
     Figures,
     Forecast,
     HeavyEtalon,
     Numbers,
     figures_of_etalons,
     figures_of_part,
-    pages_of,
 )
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
@@ -120,7 +119,9 @@ def survey(session: Session, parameters: Parameters, observer: Observer, sample:
         scopes += [(kind, scope_of(kind, name, selection.relation_scopes), by_name[name]) for name in by_name]
         of_kind, pages = sum(by_name.values(), Figures()), session.retry(partial(pages_of, session, names))
         for keep in KEEPS:
-            costs[keep] += pages.cost(of_kind.moved_by_keep[keep], of_kind.freed_by_keep[keep])
+            costs[keep] += pages.cost(
+                of_kind.moved_by_keep[keep], of_kind.freed_by_keep[keep], of_kind.etalons
+            )
     if session.settings.truncate:
         costs = {keep: Cost(live_wal_bytes=cost.live_wal_bytes) for keep, cost in costs.items()}
 

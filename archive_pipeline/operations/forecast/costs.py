@@ -1,0 +1,97 @@
+"""The disk and the WAL that moving some revisions costs."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from math import ceil, expm1
+from operator import add
+
+from archive_pipeline.engine import sweeps
+from archive_pipeline.engine.session import Session
+from archive_pipeline.store.space import PAGE_BYTES, checkpoint_bytes, imaged_bytes
+from archive_pipeline.store.store import LiveShard
+
+_TOAST_CHUNK_BYTES = 1996
+_INDEX_ENTRIES_PER_PAGE = 150
+# The next constants are fitted to real runs, which the benchmarks `forecast` and `large` repeat.
+# An archived row has five more columns, enums as text, and an index entry.
+_DISK_PER_REVISION, _DISK_PER_BYTE = 150, 1.04
+# The wider a row, the more of its page stays empty, up to about half a TOAST chunk.
+_SLACK_PER_BYTE_SQUARED, _MOST_SLACK = 1e-4, 1000
+_ARCHIVE_WAL_PER_REVISION, _ARCHIVE_WAL_PER_BYTE = 200, 1.05
+# A delete and its vacuum, for a row and for each chunk of a large payload.
+_LIVE_WAL_PER_TUPLE = 70
+# The archive's index is filled at random, so its pages are about 70% full, and so are their images.
+_ARCHIVE_ENTRIES_PER_PAGE, _ARCHIVE_IMAGE_BYTES = 110, 5800
+_STEPS_PER_CHECKPOINT = 20
+
+
+@dataclass(frozen=True)
+class Cost:
+    archive_bytes: int = 0
+    archive_wal_bytes: int = 0
+    live_wal_bytes: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*map(add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
+class Pages:
+    """One kind's live pages. Each is written to the WAL whole when it first changes after a checkpoint."""
+
+    shards: int
+    # In bytes, which are 0 without full_page_writes.
+    tables: int
+    indexes: int
+    # The WAL between two checkpoints. We take the archive's server to have the same.
+    checkpoint_bytes: float
+    shares_a_server: bool
+
+    def cost(self, revisions: int, size: int, etalons: int) -> Cost:
+        if not revisions:
+            return Cost()
+        tuples = revisions + (size / _TOAST_CHUNK_BYTES if size > revisions * _TOAST_CHUNK_BYTES else 0)
+        # The rows that leave lie scattered, so a small share of them already touches most pages.
+        times = max(1, ceil(etalons / self.shards / sweeps.MOST_ETALONS))
+        share, rows_per_page = min(1, size / max(1, self.tables)), max(1, PAGE_BYTES * revisions / size)
+        live = tuples * _LIVE_WAL_PER_TUPLE + times * self.tables * (1 - (1 - share / times) ** rows_per_page)
+        archive = revisions * _ARCHIVE_WAL_PER_REVISION + size * _ARCHIVE_WAL_PER_BYTE
+        if self.tables:
+            wal_per_row = (archive + live * self.shares_a_server) / revisions
+            archive += self.shards * self._archive_images(revisions / self.shards, wal_per_row)
+        if live / self.shards > self.checkpoint_bytes:
+            # The vacuum comes after a checkpoint, and so logs what is left of each page again.
+            live += max(0, self.tables - size) * (1 - (1 - share) ** rows_per_page)
+        live += self.indexes * (1 - (1 - share) ** _INDEX_ENTRIES_PER_PAGE)
+        slack = min(_MOST_SLACK, (size / revisions) ** 2 * _SLACK_PER_BYTE_SQUARED)
+        return Cost(
+            archive_bytes=round(revisions * (_DISK_PER_REVISION + slack) + size * _DISK_PER_BYTE),
+            archive_wal_bytes=round(archive),
+            live_wal_bytes=round(live),
+        )
+
+    def _archive_images(self, revisions: float, wal_per_row: float) -> float:
+        """Of one partition's index. Rows come in no order, and images bring the next checkpoint closer."""
+        done = images = 0.0
+        while done < revisions:
+            pages, rows, of_interval = done / _ARCHIVE_ENTRIES_PER_PAGE, 0.0, 0.0
+            step = self.checkpoint_bytes / (wal_per_row + _ARCHIVE_IMAGE_BYTES) / _STEPS_PER_CHECKPOINT
+            while rows * wal_per_row + of_interval < self.checkpoint_bytes and done + rows < revisions:
+                rows += step
+                of_interval = pages and -expm1(-rows / pages) * pages * _ARCHIVE_IMAGE_BYTES
+            done, images = done + rows, images + of_interval
+        return images
+
+
+def pages_of(session: Session, shards: Collection[LiveShard]) -> Pages:
+    tables = indexes = 0
+    for database, group in session.store.by_node(shards):
+        of_tables, of_indexes = imaged_bytes(database, group)
+        tables, indexes = tables + of_tables, indexes + of_indexes
+    live, archive = (
+        {(node.host, node.port) for node in nodes}
+        for nodes in (session.settings.live_nodes, session.settings.archive_nodes)
+    )
+    return Pages(
+        max(1, len(shards)), tables, indexes, checkpoint_bytes(session.store.home), bool(live & archive)
+    )
