@@ -14,6 +14,7 @@ from archive_pipeline.postgres.catalog import Column, Columns, Table, has_column
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.timeline import Revisions, State
+from archive_pipeline.timeline.arrays import ranks
 
 _TUPLE_OVERHEAD_BYTES = 28
 
@@ -29,6 +30,8 @@ _FIELDS: list[tuple[str, Any]] = [
     ("create_date", ">i8"),
     ("state", ">i4"),
 ]
+
+TIMELINE_ROW = np.dtype(_FIELDS)
 
 PAYLOAD_COLUMNS = ("data_b", "data_a")
 
@@ -81,7 +84,7 @@ def unpacked(sent: Sequence[bytes | None]) -> TimelineRows:
     columns = {
         name: arrays.unpack(each, element) for (name, element), each in zip(_FIELDS, sent, strict=True)
     }
-    rows = np.empty(len(columns["id"]), _FIELDS)
+    rows = np.empty(len(columns["id"]), TIMELINE_ROW)
     for name, column in columns.items():
         rows[name] = column
     return rows
@@ -89,9 +92,19 @@ def unpacked(sent: Sequence[bytes | None]) -> TimelineRows:
 
 def as_revisions(rows: TimelineRows) -> Revisions:
     """Each origin stands alone, as if it were an etalon."""
-    origin = np.unique(rows["origin_id"], return_inverse=True)[1].astype(np.int64)
+    origin = id_ranks(rows["origin_id"])
     numbers = {name: rows[name].astype(np.int64) for name, _ in _FIELDS[2:6]}
     return Revisions(etalon=origin, origin=origin, state=rows["state"].astype(np.uint8), **numbers)
+
+
+def id_halves(ids: NDArray[np.void]) -> NDArray[np.uint64]:
+    """The first eight bytes of each uuid as a number, and then the last eight of each."""
+    return np.ascontiguousarray(ids).view(">u8").reshape(-1, 2).T.astype(np.uint64)
+
+
+def id_ranks(ids: NDArray[np.void]) -> NDArray[np.int64]:
+    """Each uuid's place among the distinct ones, from 0. Numbers sort much faster than bytes do."""
+    return ranks(*(id_halves(ids) ^ np.uint64(2**63)).view(np.int64))
 
 
 def origins_in(rows: TimelineRows) -> set[UUID]:

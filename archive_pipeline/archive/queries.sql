@@ -202,6 +202,32 @@ SELECT {stored} >> 32, count(*) FROM {rows} GROUP BY 1
 -- name: copy_out_summed
 COPY (SELECT {values}, v.id, {stored} FROM {rows}) TO STDOUT (FORMAT binary)
 
+-- ==== census.py
+
+-- name: census_counts
+SELECT operation_id, revisions FROM {schema}.archived_count WHERE kind = {kind} AND shard = {shard}
+
+-- name: census_cache_pages
+SELECT setting::int FROM pg_settings WHERE name = 'shared_buffers'
+
+-- name: census_keys
+-- One statement, which answers in pieces. A key with a null in it is counted, and is not sent.
+COPY (
+    SELECT piece.*
+    FROM generate_series(0, pg_relation_size({name}::regclass) / current_setting('block_size')::int, {pages}) AS page,
+         LATERAL (SELECT archive_operation_id::text, count(*),
+                         string_agg(tidsend(ctid) || uuid_send(origin_id) || int4send(revision) || uuid_send(id), '')
+                  FROM {vistory}
+                  WHERE ctid >= format('(%s,0)', page)::tid AND ctid < format('(%s,0)', page + {pages})::tid
+                  GROUP BY 1) AS piece
+) TO STDOUT (FORMAT binary)
+
+-- name: census_between
+{vistory} v WHERE v.ctid >= {first}::tid AND v.ctid <= {last}::tid AND (v.origin_id, v.revision, v.id) IS NOT NULL
+
+-- name: census_timeline
+SELECT {packed} FROM {rows}
+
 -- ==== layouts.py
 
 -- name: find

@@ -274,6 +274,29 @@ WHERE ctid = ANY(ARRAY(
 -- The bits say: for each row, before, on insert.
 SELECT true FROM pg_trigger WHERE tgrelid = $1::text::regclass AND tgtype & 7 = 7 LIMIT 1
 
+-- ==== pieces.py
+
+-- name: piece_extent
+SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::int,
+       pg_relation_size($2::text::regclass) / current_setting('block_size')::int,
+       xid(pg_snapshot_xmin(now))::text,
+       CASE WHEN pg_snapshot_xmin(now) = pg_snapshot_xmax(now) THEN now::text END
+FROM pg_current_snapshot() AS now
+
+-- name: piece_of_revisions
+SELECT {packed} FROM {vistory} v WHERE v.ctid >= $1::text::tid AND v.ctid < $2::text::tid
+
+-- name: piece_of_origins
+-- A frozen row keeps its xmin, which after a wraparound may seem to lie in the future.
+SELECT array_send(array_agg(id))
+FROM {origins}
+WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND age(xmin) NOT BETWEEN 0 AND age($3::text::xid)
+
+-- name: with_numbers_in_use
+SELECT array_send(array_agg(wanted.id))
+FROM unnest($1::text::uuid[], $2::text::int[], $3::text::int[]) AS wanted(id, low, high)
+WHERE (SELECT true FROM {vistory} WHERE origin_id = wanted.id AND revision BETWEEN wanted.low AND wanted.high LIMIT 1)
+
 -- ==== lookup.py
 
 -- name: origins

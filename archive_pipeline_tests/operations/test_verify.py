@@ -4,9 +4,13 @@ import threading
 
 import pytest
 
+from archive_pipeline.archive.census import Census
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import verify as verifying
+from archive_pipeline.operations.verify import screen
+from archive_pipeline.operations.verify.screen import Screen
+from archive_pipeline.store.pieces import ShardPieces
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import (
     adopt,
@@ -22,8 +26,34 @@ from archive_pipeline_tests.support.waiting import wait_until
 from archive_pipeline_tests.support.writes import Revision
 
 TWO_THREADS = {"data.threads": 2, "data.threads.cluster": 2}
+RECORDS_ONLY = {"kinds": (Kind.RECORD,), "classifier_schema": None}
 
 
+@pytest.fixture(params=["by index", "by scan"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(Screen, "pays", lambda _: request.param == "by scan")
+
+
+@pytest.fixture
+def by_scan(monkeypatch):
+    """Each piece of the live shard is one page."""
+    monkeypatch.setattr(Screen, "pays", lambda _: True)
+    monkeypatch.setattr(verifying, "PAGE_ROWS", 30)
+
+
+def after_the_first_call(monkeypatch, owner, method, action):
+    original, pending = getattr(owner, method), [action]
+
+    def followed(*arguments):
+        result = original(*arguments)
+        while pending:
+            pending.pop()()
+        return result
+
+    monkeypatch.setattr(owner, method, followed)
+
+
+@pytest.mark.usefixtures("either_way")
 def test_a_sound_archive_passes_through_merges_and_wipes_and_nothing_is_written(make_store, monkeypatch):
     store = make_store(nodes=2)
     store.configure("sharded")
@@ -45,6 +75,7 @@ def test_a_sound_archive_passes_through_merges_and_wipes_and_nothing_is_written(
     assert len(journal(store)) == 1
 
 
+@pytest.mark.usefixtures("either_way")
 def test_each_kind_of_damage_to_rows(empty_store):
     store = empty_store
     halves = [Revision(), Revision(valid_to="2020-12-31 23:59:59.999"), Revision(valid_from="2021-01-01")]
@@ -131,3 +162,73 @@ def test_an_origin_on_two_nodes_is_no_fault(make_store):
     platform.commit(node=store.platform.node_number(1))
     findings = verify(store)
     assert (findings.faults, findings.revisions.total(), findings.wiped.total()) == ({}, 2, 0)
+
+
+@pytest.mark.usefixtures("by_scan")
+def test_archived_rows_that_move_during_the_scan_are_each_checked_once(make_store, monkeypatch):
+    store = make_store(etalons=0, shards=1, **RECORDS_ONLY)
+    store.add_etalon(101)
+    store.configure("other")
+    archive(store)
+    table = "{schema}.record_vistory_p0"
+    in_archive(store, f"UPDATE {table} SET created_by = 'x' WHERE revision IN (1, 100)")
+    in_archive(store, f"UPDATE {table} SET id = NULL WHERE revision = 50")
+    in_archive(store, f"CREATE INDEX backwards ON {table} (revision DESC)")
+    after_the_first_call(
+        monkeypatch, Census, "read", lambda: in_archive(store, f"CLUSTER {table} USING backwards")
+    )
+    findings = verify(store)
+    assert (findings.faults, findings.revisions.total()) == ({"damaged": 3}, 100)
+
+
+@pytest.mark.usefixtures("by_scan")
+@pytest.mark.parametrize("meanwhile", ["rewrite", "merge"])
+def test_a_live_copy_that_escapes_the_scan_is_found(make_store, monkeypatch, meanwhile):
+    store = make_store(etalons=0, shards=2, **RECORDS_ONLY)
+    doubled, survivor = store.add_etalon(4), store.add_etalon(1, shard=1)
+    store.configure("other")
+    archive(store)
+    store.add_etalon([Revision(data_b=bytes(1000))] * 30)
+    copy_back(store, doubled, 2)
+    # The first page has the revision that covers the archived ones, and the last page has the copy.
+    pages = "SELECT (ctid::text::point)[0] FROM {vistory} WHERE origin_id = %s ORDER BY revision"
+    [(of_copy,), (of_highest,)] = store.query_shards(pages, [doubled.origins[0]], shard=0)
+    assert of_copy > of_highest == 0
+    to_the_front = "CREATE INDEX by_number ON {vistory} (revision); CLUSTER {vistory} USING by_number"
+    actions = {
+        "rewrite": lambda: store.query_shards(to_the_front, shard=0),
+        "merge": lambda: store.merge(doubled, into=survivor),
+    }
+    after_the_first_call(monkeypatch, ShardPieces, "revisions", actions[meanwhile])
+    assert verify(store).faults == {"in_both_places": 1}
+
+
+@pytest.mark.usefixtures("by_scan")
+def test_a_restore_during_the_scan_is_no_fault(make_store, monkeypatch):
+    store = make_store(etalons=0, shards=1, **RECORDS_ONLY)
+    store.add_etalon(101)
+    store.configure("other", TWO_THREADS)
+    archive(store)
+    after_the_first_call(monkeypatch, Census, "read", lambda: restore(store))
+    findings = verify(store)
+    assert (findings.faults, findings.revisions.total(), store.archived_rows()) == ({}, 30, [])
+
+
+def test_both_ways_find_the_same_in_groups_that_split_origins(make_store, monkeypatch):
+    store = make_store(etalons=60, revisions=12, shards=1, **RECORDS_ONLY)
+    large = store.add_etalon(300)
+    store.configure("other")
+    archive(store)
+    for revision in (1, 150, 299):
+        copy_back(store, large, revision)
+    store.wipe(store.etalons()[0])
+    store.query_shards("DELETE FROM {vistory} WHERE revision % 5 = 1 AND revision > 1")
+    monkeypatch.setattr(screen, "_GROUP_ROWS", 64)
+    assert verify(store).faults["in_both_places"] == 3
+
+    found = []
+    for pays in (False, True):
+        monkeypatch.setattr(Screen, "pays", lambda _, pays=pays: pays)
+        found.append(verify(store).as_json())
+    assert found[0] == found[1]
+    assert found[0]["totals"]["needed"] > 10 and found[0]["totals"]["wiped"] > 0

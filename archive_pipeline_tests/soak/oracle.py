@@ -7,7 +7,7 @@ from psycopg import sql
 from archive_pipeline.engine.holds import list_holds
 from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.hold import remove_holds
-from archive_pipeline.operations.verify import Fault
+from archive_pipeline.operations.verify.findings import Fault
 from archive_pipeline.store.holds import HOLDS
 from archive_pipeline_tests.support.engine import LAUNCH
 from archive_pipeline_tests.support.history import purge, restore, verify

@@ -1,0 +1,117 @@
+"""Reading every row of an archive partition exactly once, in heap order and in short transactions.
+
+A scan in pieces would miss a row that an update or a rewrite moves behind it. So one statement first lists
+all keys with their places. A piece that is no longer as listed is read by its keys.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+from psycopg import sql
+
+from archive_pipeline.archive import checksums
+from archive_pipeline.archive.checksums import Checked
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.catalog import lock_columns
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.spill import Records, Spill
+from archive_pipeline.vistory import TimelineRows, key_of, packed, state_of, unpacked
+
+_SQL = statements_beside(__file__)
+_KEY = [("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.UUID)]
+_SENT = np.dtype([("ctid", arrays.TID), *_KEY])
+_LISTED = np.dtype([("place", np.int64), *_KEY])
+_ITEM_BITS = 16
+_MOST_PAGES = 1024
+_ROWS_IN_MEMORY = 100_000
+
+
+@dataclass(frozen=True)
+class Census:
+    """What a partition held at one moment. Whoever takes it closes `keys`."""
+
+    partition: ArchivePartition
+    keys: Spill
+    # Each operation of which it should hold one number of revisions, and holds another.
+    miscounts: list[tuple[str, int, int]]
+    # Rows with a null in their key, which are not among `keys`.
+    keyless: int
+    piece_pages: int
+
+    def stretches(self) -> Iterator[Records]:
+        """All keys in heap order, in groups that lie within `piece_pages`."""
+        for bounds in self.keys.ranges(_ROWS_IN_MEMORY):
+            listed = self.keys.between(*bounds)
+            stretch = (listed["place"] >> _ITEM_BITS) // self.piece_pages
+            yield from np.split(listed, np.flatnonzero(np.diff(stretch)) + 1)
+
+    def read(self, listed: Records) -> tuple[TimelineRows, Checked]:
+        """Of some neighbours in a stretch: those that are still archived, and what their checksums say."""
+        partition = self.partition
+        first, last = (f"({at >> _ITEM_BITS},{at % 2**_ITEM_BITS})" for at in listed["place"][[0, -1]])
+        source = partition.compose(_SQL["census_between"], first=first, last=last)
+        with partition.database.reading(BY_INDEX, snapshot=True) as transaction:
+            _lock_before_the_snapshot(transaction, partition)
+            rows = _timeline(transaction, partition, source)
+            if not all(np.array_equal(rows[name], listed[name]) for name, _ in _KEY):
+                source = _by_key(partition, listed)
+                rows = _timeline(transaction, partition, source)
+            return rows, checksums.check(transaction, partition.vistory, partition.kind, source)
+
+
+def take_census(partition: ArchivePartition) -> Census:
+    """In one snapshot, since rows and their count are committed together."""
+    found: Counter[str] = Counter()
+    settings = {**BY_INDEX, "enable_indexscan": "off"}
+    with ExitStack() as on_failure:
+        keys = on_failure.enter_context(Spill(_LISTED, "place"))
+        with partition.database.reading(settings, snapshot=True) as transaction:
+            _lock_before_the_snapshot(transaction, partition)
+            counted = Counter[str](dict(transaction.rows(partition.compose(_SQL["census_counts"]))))
+            # Several statements read each piece, and all but the first should find it in the cache.
+            pages = min(_MOST_PAGES, transaction.value(_SQL["census_cache_pages"]) // 4)
+            query = partition.compose(_SQL["census_keys"], name=partition.vistory.regclass, pages=pages)
+            # As a running statement it is ended by a pause, like any other long one.
+            with transaction.running_statement(), transaction.connection.cursor().copy(query) as copy:
+                copy.set_types(["text", "int8", "bytea"])
+                for operation_id, count, sent in copy.rows():
+                    found[operation_id] += count
+                    keys.add(_listed(np.frombuffer(sent or b"", _SENT)))
+        on_failure.pop_all()
+    miscounts = [
+        (id, counted[id], found[id]) for id in sorted({*counted, *found}) if counted[id] != found[id]
+    ]
+    return Census(partition, keys, miscounts, found.total() - len(keys), pages)
+
+
+def still_archived(transaction: Transaction, partition: ArchivePartition, rows: TimelineRows) -> TimelineRows:
+    """The rows with these keys, as they are now."""
+    return _timeline(transaction, partition, _by_key(partition, rows))
+
+
+def _lock_before_the_snapshot(transaction: Transaction, partition: ArchivePartition) -> None:
+    """To a snapshot from before an ALTER TABLE that rewrites it, a table looks empty."""
+    lock_columns(transaction, partition.vistory)
+
+
+def _listed(sent: Records) -> Records:
+    listed = np.empty(len(sent), _LISTED)
+    listed["place"] = sent["ctid"]["page"].astype(np.int64) << _ITEM_BITS | sent["ctid"]["item"]
+    for name, _ in _KEY:
+        listed[name] = sent[name]
+    return listed
+
+
+def _by_key(partition: ArchivePartition, rows: Records) -> sql.Composed:
+    return partition.by_key(list(dict.fromkeys(map(key_of, rows)))) + sql.SQL(" WHERE true")
+
+
+def _timeline(transaction: Transaction, partition: ArchivePartition, rows: sql.Composable) -> TimelineRows:
+    query = _SQL["census_timeline"].format(packed=packed(state_of(partition.columns)), rows=rows)
+    return unpacked(transaction.rows(query, binary=True)[0])

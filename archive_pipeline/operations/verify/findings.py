@@ -1,0 +1,103 @@
+"""What a verification found, as text and as JSON."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from archive_pipeline.engine.report import DAMAGED_REMEDY, NEEDED_CAUSES, TextTable
+from archive_pipeline.kinds import Kind
+
+EXAMPLES = 10
+
+_RECOUNT = "If that was done on purpose, correct `revisions` in the archive's table archived_count."
+
+
+class Fault(StrEnum):
+    NEEDED = "needed"
+    IN_BOTH_PLACES = "in_both_places"
+    DAMAGED = "damaged"
+    MISSING = "missing"
+    SURPLUS = "surplus"
+    DROPPED = "dropped_partitions"
+
+
+_EXPLAINED = {
+    Fault.NEEDED: (
+        "archived revisions are needed: if they were live, a read would give another answer",
+        NEEDED_CAUSES,
+    ),
+    Fault.IN_BOTH_PLACES: (
+        "archived revisions are live too, as after an interrupted operation",
+        "Nothing is lost. Run that operation again, or restore them: each keeps one copy, or names any "
+        "that differ.",
+    ),
+    Fault.DAMAGED: ("archived revisions do not match their checksums", DAMAGED_REMEDY),
+    Fault.MISSING: (
+        "revisions are missing from the archive",
+        f"Someone else deleted them: get them from a backup of the archive. {_RECOUNT}",
+    ),
+    Fault.SURPLUS: (
+        "revisions are in the archive that no operation counted",
+        f"Someone else inserted them. {_RECOUNT}",
+    ),
+    Fault.DROPPED: (
+        "partitions of the archive are dropped or detached",
+        "Attach them again, or get them from a backup of the archive.",
+    ),
+}
+
+
+@dataclass
+class Findings:
+    # The archived revisions that were examined, and those of them whose origins are wiped.
+    revisions: Counter[Kind] = field(default_factory=Counter)
+    wiped: Counter[Kind] = field(default_factory=Counter)
+    # Those that have no checksum, and those that a running operation has in both places.
+    unchecked: int = 0
+    in_transit: int = 0
+    faults: Counter[Fault] = field(default_factory=Counter)
+    examples: dict[Fault, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, fault: Fault, count: int, examples: Iterable[str]) -> None:
+        if count:
+            self.faults[fault] += count
+            self.examples[fault] = [*self.examples.get(fault, ()), *examples][:EXAMPLES]
+
+    @property
+    def headline(self) -> str:
+        """With each fault, its examples and its remedy."""
+        if not self.faults:
+            exceptions = (
+                " The notes say what could not be checked." if self.unchecked or self.in_transit else ""
+            )
+            return (
+                f"Verified {self.revisions.total():,} archived revisions: "
+                f"none is needed by a read, damaged, missing, or in both places.{exceptions}"
+            )
+        return "\n".join(
+            "\n  ".join([f"{count:,} {_EXPLAINED[fault][0]}:", *self.examples[fault]])
+            + f"\n{_EXPLAINED[fault][1]}"
+            for fault, count in self.faults.items()
+        )
+
+    def table(self) -> TextTable:
+        rows = [[kind, count, self.wiped[kind]] for kind, count in self.revisions.items()]
+        return TextTable("", ["kind", ">archived revisions", ">of wiped origins"], rows)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "status": "FAILED" if self.faults else "OK",
+            "message": self.headline,
+            "totals": {
+                "revisions": self.revisions.total(),
+                "wiped": self.wiped.total(),
+                "without_checksum": self.unchecked,
+                "in_transit": self.in_transit,
+                **{fault: self.faults[fault] for fault in Fault},
+            },
+            "examples": self.examples,
+            "notes": self.notes,
+        }

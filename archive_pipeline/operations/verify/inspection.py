@@ -1,0 +1,114 @@
+"""Verifying one archive partition: its counts and checksums in heap order, then its revisions by origin."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from heapq import nsmallest
+
+from archive_pipeline.archive.census import Census, take_census
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.operations.verify.findings import EXAMPLES, Fault, Findings
+from archive_pipeline.operations.verify.judgement import judge
+from archive_pipeline.operations.verify.screen import SAMPLE_ROWS, ByOrigin, Screen, in_steps
+from archive_pipeline.store.lookup import find_origins
+from archive_pipeline.store.pieces import ShardPieces
+from archive_pipeline.vistory import RevisionKey, TimelineRows, key_of
+
+# The share of a partition's time that goes to reading the archive.
+_ARCHIVE_SHARE = 0.7
+
+
+class Inspection:
+    """A step at the gate only reads, so it may be repeated. What it found is recorded after it."""
+
+    def __init__(
+        self,
+        throttle: Throttle,
+        partition: ArchivePartition,
+        most_rows: int,
+        progress: Callable[[float], None],
+    ) -> None:
+        self._throttle, self._partition, self._most_rows = throttle, partition, most_rows
+        self._progress = progress
+        self._faults: Counter[Fault] = Counter()
+        self._lowest_keys: dict[Fault, list[RevisionKey]] = defaultdict(list)
+        # How many live revisions a look by index reads for each archived one. At first we assume many.
+        self._cost_per_row = max(1, most_rows / SAMPLE_ROWS)
+
+    def run(self, findings: Findings) -> None:
+        throttle, partition = self._throttle, self._partition
+        with ExitStack() as cleanup:
+            archived = ByOrigin(cleanup)
+            census = throttle.run(partial(take_census, partition))
+            with census.keys:
+                self._compare_counts(census, findings)
+                self._read_archive(census, archived, findings)
+            findings.revisions[partition.kind] += len(archived) + census.keyless
+            for suspects in cleanup.enter_context(closing(self._suspects(archived))):
+                self._judge(suspects, findings)
+        for fault in Fault:
+            if keys := self._lowest_keys[fault]:
+                findings.add(fault, self._faults[fault], throttle.run(partial(self._examples, keys)))
+
+    def _compare_counts(self, census: Census, findings: Findings) -> None:
+        name = self._partition.vistory.name
+        for operation_id, counted, found in census.miscounts:
+            example = f"{name}: {found:,} of operation {operation_id}, which left {counted:,} there"
+            findings.add(Fault.MISSING if found < counted else Fault.SURPLUS, abs(found - counted), [example])
+        example = f"{name}: {census.keyless:,} with a null in origin_id, revision or id"
+        findings.add(Fault.DAMAGED, census.keyless, [example])
+
+    def _read_archive(self, census: Census, archived: ByOrigin, findings: Findings) -> None:
+        throttle, done = self._throttle, 0
+        for stretch in census.stretches():
+            for listed in in_steps(stretch, partial(throttle.step, self._most_rows)):
+                rows, checked = throttle.run(partial(census.read, listed))
+                archived.add(rows, divisible=True)
+                self._record(Fault.DAMAGED, checked.damaged)
+                findings.unchecked += checked.unchecked
+                done += len(listed)
+                self._progress(_ARCHIVE_SHARE * done / len(census.keys))
+                throttle.wait(len(rows))
+
+    def _suspects(self, archived: ByOrigin) -> Generator[TimelineRows, None, None]:
+        """Where a scan of the live shard would cost more than it saves, all rows are."""
+
+        def progress(share: float) -> None:
+            self._progress(_ARCHIVE_SHARE + (1 - _ARCHIVE_SHARE) * share)
+
+        store = self._throttle.session.store
+        shard = store.catalog.shards[self._partition.kind][self._partition.number]
+        screen = Screen(self._throttle, ShardPieces(store.database(shard), shard), archived, self._most_rows)
+        if screen.pays():
+            yield from screen.suspects(progress)
+            return
+        ranges = archived.ranges()
+        for number, bounds in enumerate(ranges, 1):
+            yield archived.between(*bounds)
+            progress(number / len(ranges))
+
+    def _judge(self, suspects: TimelineRows, findings: Findings) -> None:
+        throttle = self._throttle
+        for rows in in_steps(suspects, self._rows_to_judge):
+            judgement = throttle.run(partial(judge, throttle.session, self._partition, rows))
+            self._record(Fault.NEEDED, list(map(key_of, judgement.needed)))
+            self._record(Fault.IN_BOTH_PLACES, list(map(key_of, judgement.in_both_places)))
+            findings.in_transit += judgement.in_transit
+            findings.wiped[self._partition.kind] += judgement.wiped
+            self._cost_per_row = max(1, judgement.cost / len(rows))
+            throttle.wait(judgement.cost)
+
+    def _rows_to_judge(self) -> int:
+        return self._throttle.step(max(1, int(self._most_rows / self._cost_per_row)))
+
+    def _record(self, fault: Fault, keys: Sequence[RevisionKey]) -> None:
+        self._faults[fault] += len(keys)
+        self._lowest_keys[fault] = nsmallest(EXAMPLES, [*self._lowest_keys[fault], *keys])
+
+    def _examples(self, keys: list[RevisionKey]) -> list[str]:
+        store, partition = self._throttle.session.store, self._partition
+        found = find_origins(store, partition.kind, {key.origin_id for key in keys}).locations
+        owners = {id: f"etalon {locations[0].etalon_id}" for id, locations in found.items()}
+        return [f"{partition}: {owners.get(key.origin_id, 'wiped')}, {key}" for key in keys]

@@ -1,0 +1,96 @@
+"""Judging archived revisions by index, wherever their origins are now. Only this may call one a fault."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from uuid import UUID
+
+import numpy as np
+
+from archive_pipeline.archive.census import still_archived
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.engine.session import Session
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.locks import Side, queue_for_shard
+from archive_pipeline.store.lookup import find_origins, timelines
+from archive_pipeline.store.store import LiveShard, Store
+from archive_pipeline.timeline import needed
+from archive_pipeline.vistory import TimelineRows, as_revisions, of_origins, origins_in
+
+# A merge can slip between two looks.
+_SEARCHES = 2
+
+
+@dataclass(frozen=True)
+class Judgement:
+    needed: TimelineRows
+    in_both_places: TimelineRows
+    # How many have an origin that is on no shard.
+    wiped: int
+    # The live revisions that were read, and one for each origin that was sought in vain.
+    cost: int
+    # How many are in both places because a running operation is moving them.
+    in_transit: int = 0
+
+
+def judge(session: Session, source: ArchivePartition, archived: TimelineRows) -> Judgement:
+    """The rows may have been read long ago. One that has left the archive since then is no fault."""
+    first = _look(session.store, source, archived, alone=False)
+    confirmed = _confirm(session.store, source, first)
+    if doubled := len(confirmed.in_both_places):
+        # While a run or a restore waits between its commits, its rows are in both places.
+        if session.archive.journal.is_beating(("archive", "restore"), session.stop.sleep):
+            confirmed = replace(confirmed, in_both_places=archived[:0], in_transit=doubled)
+        else:
+            # The operation that had them in both places may have ended a moment ago.
+            confirmed = _confirm(session.store, source, confirmed)
+    return replace(confirmed, wiped=first.wiped, cost=first.cost)
+
+
+def _confirm(store: Store, source: ArchivePartition, first: Judgement) -> Judgement:
+    """A batch between its two commits looks like a fault. So we look again while none can be."""
+    suspects = np.concatenate([first.needed, first.in_both_places])
+    if not len(suspects):
+        return first
+    with source.reading(alone=True) as archived:
+        return _look(store, source, still_archived(archived.transaction, source, suspects), alone=True)
+
+
+def _look(store: Store, source: ArchivePartition, archived: TimelineRows, *, alone: bool) -> Judgement:
+    """With `alone`, each live shard is read under its lock, so after the batches in flight have ended."""
+    unplaced = origins_in(archived)
+    to_read = {store.catalog.shards[source.kind][source.number]: set(unplaced)}
+    at_home, anywhere = [archived[:0]], [archived[:0]]
+    for searches_left in range(_SEARCHES, -1, -1):
+        for shard, origin_ids in to_read.items():
+            with store.database(shard).reading(BY_INDEX) as live:
+                if alone:
+                    queue_for_shard(live, Side.LIVE, shard.kind, shard.number)
+                here, rows = timelines(live, shard, origin_ids)
+            at_home.append(rows[of_origins(rows, here & unplaced)])
+            anywhere.append(rows)
+            unplaced -= here
+        if searches_left:
+            to_read = _traces(store, source, unplaced)
+
+    placed = archived[~of_origins(archived, unplaced)]
+    both = np.concatenate([placed, *at_home])
+    is_needed = needed(as_revisions(both), np.arange(len(both)) < len(placed))
+    live_rows = np.concatenate(anywhere)
+    is_live = np.isin(_numbered(archived), _numbered(live_rows))
+    wiped = len(archived) - len(placed)
+    return Judgement(both[is_needed], archived[is_live], wiped, len(live_rows) + len(unplaced))
+
+
+def _traces(store: Store, source: ArchivePartition, origin_ids: set[UUID]) -> dict[LiveShard, set[UUID]]:
+    found = find_origins(store, source.kind, origin_ids)
+    by_shard = defaultdict(set, found.strays)
+    for origin_id, locations in found.locations.items():
+        by_shard[locations[0].shard].add(origin_id)
+    return by_shard
+
+
+def _numbered(rows: TimelineRows) -> TimelineRows:
+    """Each one's origin and revision as a single value."""
+    pairs = np.empty(len(rows), [("origin_id", "V16"), ("revision", ">i4")])
+    pairs["origin_id"], pairs["revision"] = rows["origin_id"], rows["revision"]
+    return pairs.view("V20")

@@ -1,0 +1,74 @@
+"""Reading a live shard in heap order, with a snapshot for each piece. A row that moves may be missed."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg import sql
+
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.database import BY_INDEX, Database
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Row
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.timeline.arrays import same_as_next, sort_order
+from archive_pipeline.vistory import TimelineRows, id_ranks, packed, state_of, unpacked
+
+_SQL = statements_beside(__file__)
+
+
+class Extent(NamedTuple):
+    vistory_pages: int
+    origin_pages: int
+    # Whatever is written from now on has this `xmin`, or a later one.
+    horizon: str
+    # The server's snapshot, if it shows no writer. A standby's does not list them, so no other would do.
+    idle_snapshot: str | None
+
+    def nothing_written_until(self, later: "Extent") -> bool:
+        return self.idle_snapshot is not None and self.idle_snapshot == later.idle_snapshot
+
+
+@dataclass(frozen=True)
+class ShardPieces:
+    """Each method is one short transaction."""
+
+    database: Database
+    shard: LiveShard
+
+    def extent(self) -> Extent:
+        tables = self.shard.vistory.regclass, self.shard.origins.regclass
+        return Extent(*self._row(_SQL["piece_extent"], *tables))
+
+    def revisions(self, pages: range) -> TimelineRows:
+        query = self.shard.compose(_SQL["piece_of_revisions"], packed=packed(state_of(self.shard.columns)))
+        return unpacked(self._row(query, *_bounds(pages)))
+
+    def origins_unchanged_since(self, start: Extent, pages: range) -> NDArray[np.void]:
+        [sent] = self._row(self.shard.compose(_SQL["piece_of_origins"]), *_bounds(pages), start.horizon)
+        return arrays.unpack(sent, arrays.UUID)
+
+    def origins_using_numbers_of(self, rows: TimelineRows) -> NDArray[np.void]:
+        """Those with a live revision that has the origin and the number of one of the rows.
+
+        The index alone can tell that there is none, and one probe serves a run of consecutive numbers.
+        """
+        origin, revision = id_ranks(rows["origin_id"]), rows["revision"].astype(np.int64)
+        order = sort_order(origin, revision)
+        is_last = ~same_as_next(origin[order], revision[order] - np.arange(len(rows)))
+        lasts, firsts = order[is_last], order[np.roll(is_last, 1)]
+        [sent] = self._row(
+            self.shard.compose(_SQL["with_numbers_in_use"]),
+            arrays.uuid_array(rows["origin_id"][firsts]),
+            *("{" + ",".join(map(str, revision[ends].tolist())) + "}" for ends in (firsts, lasts)),
+        )
+        return arrays.unpack(sent, arrays.UUID)
+
+    def _row(self, query: sql.SQL | sql.Composed, *parameters: object) -> Row:
+        with self.database.reading(BY_INDEX) as live:
+            return live.rows(query, *parameters, binary=True)[0]
+
+
+def _bounds(pages: range) -> tuple[str, str]:
+    return f"({pages.start},0)", f"({pages.stop},0)"
