@@ -14,7 +14,6 @@ import numpy as np
 from psycopg import sql
 
 from archive_pipeline.archive import checksums
-from archive_pipeline.archive.checksums import Checked
 from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
 from archive_pipeline.archive.layouts import unknown_columns
 from archive_pipeline.kinds import Kind
@@ -39,7 +38,6 @@ from archive_pipeline.vistory import (
     RevisionKey,
     RevisionTable,
     TimelineRows,
-    key_of,
     packed,
     row_size,
     state_of,
@@ -49,7 +47,6 @@ from archive_pipeline.vistory import (
 )
 
 _SQL = statements_beside(__file__)
-_UP_TO = sql.SQL("{} v WHERE {} AND (v.origin_id, v.revision, v.id) <= ({}, {}, {})")
 _VACUUM = sql.SQL("VACUUM (ANALYZE, INDEX_CLEANUP ON, PARALLEL 0) {}")
 
 # The tables that a write to a partition may change too.
@@ -160,10 +157,6 @@ class ArchivePartition:
         """By operation, how many revisions it should hold."""
         return dict(self._rows(self.compose(_SQL["counts"])))
 
-    def miscounts(self) -> list[tuple[str, int, int]]:
-        """Each operation of which it should hold one number of revisions, and holds another."""
-        return self._rows(self.compose(_SQL["miscounts"]))
-
     def is_attached(self) -> bool:
         return self._rows(_SQL["attached"], self.vistory.regclass) == [(True,)]
 
@@ -188,15 +181,6 @@ class ArchivePartition:
             _SQL["timeline_of"], packed=packed(state_of(self.columns)), by_key=self.by_key(keys)
         )
         return unpacked(self._rows(query, settings=BY_INDEX)[0])
-
-    def checked_page(self, after: RevisionKey | None, limit: int) -> tuple[TimelineRows, Checked]:
-        """The next revisions in the order of their keys, and what their checksums say."""
-        with self.reading() as archived:
-            rows = archived.timeline_page(RowFilter(), after, limit)
-            if not len(rows):
-                return rows, Checked()
-            on_page = _UP_TO.format(self.vistory.identifier, RowFilter().conditions(after), *key_of(rows[-1]))
-            return rows, checksums.check(archived.transaction, self.vistory, self.kind, on_page)
 
     def details(self, origin_ids: Collection[UUID], limit: int) -> list[Details]:
         with self.database.reading(BY_INDEX) as transaction:
@@ -283,12 +267,6 @@ class OpenPartition:
             ArchivedRow(RevisionKey(*row[:3]), row[3], row[4], row[5], row[6], tuple(row[7]), tuple(row[8]))
             for row in self.transaction.rows(query, binary=True)
         ]
-
-    def timeline_page(self, chosen: RowFilter, after: RevisionKey | None, limit: int) -> TimelineRows:
-        """In the order of their keys."""
-        columns = packed(state_of(self.partition.columns))
-        query = self._compose("timeline", packed=columns, conditions=chosen.conditions(after), limit=limit)
-        return unpacked(self.transaction.rows(query, binary=True)[0])
 
     def present(self, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
         query = self._compose("present", by_key=self.partition.by_key(keys))
