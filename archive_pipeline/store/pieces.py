@@ -1,7 +1,9 @@
 """Reading a live shard in heap order, with a snapshot for each piece. A row that moves may be missed."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX, Database
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row
+from archive_pipeline.store.lookup import timelines
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline.arrays import same_as_next, sort_order
 from archive_pipeline.vistory import TimelineRows, id_ranks, packed, state_of, unpacked
@@ -38,8 +41,16 @@ class ShardPieces:
     shard: LiveShard
 
     def extent(self) -> Extent:
-        tables = self.shard.vistory.regclass, self.shard.origins.regclass
-        return Extent(*self._row(_SQL["piece_extent"], *tables))
+        return Extent(*self._row(_SQL["piece_extent"], *self._tables))
+
+    def pages_visited_by_index(self, origin_ids: Collection[UUID]) -> int:
+        """The heap pages that a look at their timelines takes: none, if the indexes alone can answer."""
+        with self.database.reading(BY_INDEX) as live:
+            before = live.value(_SQL["pages_visited"], *self._tables)
+            origins, revisions = timelines(live, self.shard, origin_ids)
+            if before is None:
+                return len(origins) + len(revisions)
+            return int(live.value(_SQL["pages_visited"], *self._tables) - before)
 
     def revisions(self, pages: range) -> TimelineRows:
         query = self.shard.compose(_SQL["piece_of_revisions"], packed=packed(state_of(self.shard.columns)))
@@ -64,6 +75,10 @@ class ShardPieces:
             *("{" + ",".join(map(str, revision[ends].tolist())) + "}" for ends in (firsts, lasts)),
         )
         return arrays.unpack(sent, arrays.UUID)
+
+    @property
+    def _tables(self) -> tuple[str, str]:
+        return self.shard.vistory.regclass, self.shard.origins.regclass
 
     def _row(self, query: sql.SQL | sql.Composed, *parameters: object) -> Row:
         with self.database.reading(BY_INDEX) as live:

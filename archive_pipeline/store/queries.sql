@@ -283,6 +283,11 @@ SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::int
        CASE WHEN pg_snapshot_xmin(now) = pg_snapshot_xmax(now) THEN now::text END
 FROM pg_current_snapshot() AS now
 
+-- name: pages_visited
+-- By this process. There is no answer from a server that does not count them.
+SELECT pg_stat_get_xact_blocks_fetched($1::text::regclass) + pg_stat_get_xact_blocks_fetched($2::text::regclass)
+WHERE current_setting('track_counts')::boolean
+
 -- name: piece_of_revisions
 SELECT {packed} FROM {vistory} v WHERE v.ctid >= $1::text::tid AND v.ctid < $2::text::tid
 

@@ -62,6 +62,16 @@ def test_each_page_is_read_a_few_times_and_a_small_archive_costs_only_its_origin
         assert 1 <= touched["vistory"] < 1.2
         assert 1 <= touched["origins"] < 2
 
+    # The 2021 layout has such an index.
+    store.query_shards(
+        "CREATE INDEX ON {vistory} (origin_id, revision) "
+        "INCLUDE (id, valid_from, valid_to, create_date, status, approval)"
+    )
+    store.query_shards("VACUUM ANALYZE {vistory}, {origins}")
+    findings, _, touched = passes(store)
+    assert (findings.faults, findings.revisions.total()) == ({}, 399 + moved)
+    assert touched["vistory"] < 0.1
+
 
 @pytest.mark.slow
 def test_the_scans_work_on_a_replica_with_only_select(make_store, make_server, make_replica, monkeypatch):

@@ -19,9 +19,7 @@ from numpy.typing import NDArray
 
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.spill import Records, Spill
-from archive_pipeline.store.lookup import timelines
 from archive_pipeline.store.pieces import ShardPieces
 from archive_pipeline.timeline import needed
 from archive_pipeline.timeline.arrays import in_groups_of, ranks
@@ -54,6 +52,8 @@ class ByOrigin:
 
     def add(self, rows: Records, *, divisible: bool = False) -> None:
         """With `divisible`, an origin's rows may fall into several groups, so no origin is too large."""
+        if not len(rows):
+            return
         first, second = id_halves(rows["origin_id"])
         mixed = (first * _MIXER ^ second) * _MIXER
         records = np.empty(len(rows), self._record)
@@ -81,14 +81,14 @@ class Screen:
         self._throttle, self._shard, self._archived, self._most_rows = throttle, shard, archived, most_rows
 
     def pays(self) -> bool:
-        """Whether looks by index, at a page for each row, would read more pages than the shard has."""
+        """Whether looks by index would visit more heap pages than the shard has. A sample tells."""
         throttle, archived = self._throttle, self._archived
         if len(archived) <= SAMPLE_ROWS:
             return False
         sample = archived.between(*archived.ranges()[0])[: throttle.step(SAMPLE_ROWS)]
         extent = throttle.run(self._shard.extent)
-        rows_to_read = throttle.run(partial(self._live_rows_of, sample)) * len(archived) / len(sample)
-        return rows_to_read > extent.vistory_pages + extent.origin_pages
+        visited = throttle.run(partial(self._shard.pages_visited_by_index, origins_in(sample)))
+        return visited * len(archived) / len(sample) > extent.vistory_pages + extent.origin_pages
 
     def suspects(self, progress: Callable[[float], None]) -> Iterator[TimelineRows]:
         """The archived rows that the scan does not clear, in groups."""
@@ -113,11 +113,6 @@ class Screen:
                     seen = (each.of_origins_between(*bounds) for each in (live, doubled, at_home))
                     yield rows[_is_suspect(rows, *seen)]
                 progress((1 + number / len(ranges)) / 2)
-
-    def _live_rows_of(self, sample: TimelineRows) -> int:
-        with self._shard.database.reading(BY_INDEX) as live:
-            origins, revisions = timelines(live, self._shard.shard, origins_in(sample))
-        return len(origins) + len(revisions)
 
     def _pieces(self, pages: int) -> Iterator[range]:
         piece = range(0)
