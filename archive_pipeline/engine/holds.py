@@ -19,10 +19,12 @@ from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.locks import InFlight, Outlasting, Side, shard_lock_class
 from archive_pipeline.store import holds as hold_table
+from archive_pipeline.store.held import perhaps_outgrown
 from archive_pipeline.store.holds import HOLDS, Hold, NewHold
 from archive_pipeline.store.lookup import find_etalons
 
 ADDING_PRIVILEGES = ("INSERT", "UPDATE")
+_HOLDS_WIDENED_AT_ONCE = 10_000
 
 
 def list_holds(session: Session, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
@@ -113,17 +115,20 @@ def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
 
 def remember_merges(session: Session) -> None:
     """Records in the holds what they have come to cover. After a wipe, the store could no longer tell."""
-    with session.store.home.reading() as home:
-        holds = [hold.as_new() for hold in hold_table.listed(home)]
-    grown = [
-        new
-        for old, new in zip(holds, hold_table.as_they_reach(session.store, holds)[0], strict=True)
-        if {*new.origin_ids, *new.merged_ids} != {*old.origin_ids, *old.merged_ids}
-    ]
-    if grown:
-        with session.store.home.writing() as home:
-            hold_table.widen(home, grown)
-            home.commit()
+    etalon_ids = perhaps_outgrown(session.store)
+    for start in range(0, len(etalon_ids), _HOLDS_WIDENED_AT_ONCE):
+        some = hold_table.as_uuids(etalon_ids[start : start + _HOLDS_WIDENED_AT_ONCE])
+        with session.store.home.reading() as home:
+            holds = [hold.as_new() for hold in hold_table.listed(home, some)]
+        grown = [
+            new
+            for old, new in zip(holds, hold_table.as_they_reach(session.store, holds)[0], strict=True)
+            if {*new.origin_ids, *new.merged_ids} != {*old.origin_ids, *old.merged_ids}
+        ]
+        if grown:
+            with session.store.home.writing() as home:
+                hold_table.widen(home, grown)
+                home.commit()
 
 
 def _archived_families(

@@ -1,19 +1,16 @@
-"""The table of holds on live node 0, and which revisions they keep where they are."""
+"""The table of holds on live node 0. `held.py` tells which revisions they keep where they are."""
 
 import json
 import re
-import time
-from collections.abc import Collection, Sequence
-from contextlib import nullcontext
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
@@ -30,33 +27,16 @@ from archive_pipeline.postgres.publications import (
 )
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins, owning_record
-from archive_pipeline.store.store import DATA_SCHEMA, LiveShard, Store
+from archive_pipeline.store.id_set import Ids
+from archive_pipeline.store.lookup import origins_of_survivors
+from archive_pipeline.store.store import DATA_SCHEMA, Store
 
 # From version 2 on, a hold on a record covers its relations and classifications.
 FORMAT_VERSION = 2
 HOLDS = Table("archive_pipeline", "hold")
 MERGED_IDS = sql.SQL("merged_ids")
 _SQL = statements_beside(__file__)
-_REUSED_FOR_TIMES_ITS_COST = 20
 _NAMES = {"holds": HOLDS.identifier, "schema": sql.Identifier(HOLDS.schema)}
-
-
-@dataclass(frozen=True)
-class Holds:
-    etalon_ids: list[UUID]
-    origin_ids: list[UUID]
-
-
-@dataclass(frozen=True)
-class _HeldRecords:
-    holds: Holds
-    ids: NDArray[np.void]
-    fresh_until: float
-
-
-# Following the holds on records looks at every shard. With many holds that is too slow for each batch.
-_held_records: WeakKeyDictionary[Store, _HeldRecords] = WeakKeyDictionary()
 
 
 def format_problems(home: Transaction) -> list[str]:
@@ -73,78 +53,6 @@ def format_problems(home: Transaction) -> list[str]:
 def merged_ids_column(home: Transaction) -> sql.SQL:
     """A table of format version 1 lacks it."""
     return MERGED_IDS if has_column(read_columns(home, HOLDS), "merged_ids") else sql.SQL("ARRAY[]::uuid[]")
-
-
-def read_holds(home: Transaction, kind: Kind) -> Holds:
-    if not table_exists(home, HOLDS):
-        return Holds([], [])
-    for problem in format_problems(home):
-        raise Failure(problem)
-    [row] = home.rows(
-        _SQL["held_ids"].format(holds=HOLDS.identifier, merged_ids=merged_ids_column(home)),
-        kind.value,
-        binary=True,
-    )
-    return Holds(*row)
-
-
-def survivors(
-    store: Store, kind: Kind, etalon_ids: Collection[UUID], origin_ids: Collection[UUID]
-) -> list[LiveEtalon]:
-    """The live etalons that are among these, or that have one of these origins now."""
-    etalons = find_etalons(store, etalon_ids, [kind])
-    elsewhere = set(origin_ids) - {id for etalon in etalons.values() for id in etalon.origin_ids}
-    locations = find_origins(store, kind, elsewhere).locations
-    etalons |= find_etalons(store, {home.etalon_id for each in locations.values() for home in each}, [kind])
-    return [etalon for etalon in etalons.values() if etalon.origin_ids]
-
-
-def refresh_held_records(store: Store, shard: LiveShard) -> None:
-    """Call it before a batch's transactions, so that `held` need not look at other shards within them."""
-    known = _held_records.get(store)
-    if shard.record_column and (known is None or time.monotonic() >= known.fresh_until):
-        with store.home.reading() as home:
-            holds = read_holds(home, Kind.RECORD)
-        _follow(store, holds)
-
-
-def held(
-    store: Store,
-    live: Transaction,
-    shard: LiveShard,
-    origin_ids: NDArray[np.void],
-    etalon_ids: NDArray[np.void],
-) -> NDArray[np.bool_]:
-    """Which origins now belong to a held etalon, to the survivor of its merge, or to such a record.
-
-    `etalon_ids` has the etalon of each, as the caller has just seen it.
-    """
-    with nullcontext(live) if store.database(shard) is store.home else store.home.reading() as home:
-        holds = read_holds(home, shard.kind)
-        on_records = read_holds(home, Kind.RECORD) if shard.record_column else Holds([], [])
-    is_held = np.zeros(len(origin_ids), np.bool_)
-    if holds.etalon_ids:
-        [(held_ids,)] = live.rows(
-            shard.compose(_SQL["held_origins"]), holds.etalon_ids, holds.origin_ids, binary=True
-        )
-        is_held |= np.isin(origin_ids, arrays.unpack(held_ids, arrays.UUID))
-    if on_records.etalon_ids and len(origin_ids):
-        known = _held_records.get(store)
-        records = known if known and known.holds == on_records else _follow(store, on_records)
-        query = shard.compose(_SQL["owning_records"], record_id=owning_record(shard))
-        [(owners,)] = live.rows(query, arrays.uuid_array(origin_ids), binary=True)
-        is_held |= np.isin(arrays.unpack(owners, arrays.UUID), records.ids)
-    return is_held
-
-
-def _follow(store: Store, holds: Holds) -> _HeldRecords:
-    began = time.monotonic()
-    live = survivors(store, Kind.RECORD, holds.etalon_ids, holds.origin_ids)
-    ids = {*holds.etalon_ids, *(id for etalon in live for id in (etalon.id, *etalon.initial_owners))}
-    fresh_until = began + (time.monotonic() - began) * _REUSED_FOR_TIMES_ITS_COST
-    packed = np.frombuffer(b"".join(id.bytes for id in ids), arrays.UUID)
-    _held_records[store] = _HeldRecords(holds, packed, fresh_until)
-    return _held_records[store]
 
 
 class NewHold(NamedTuple):
@@ -194,26 +102,35 @@ def create_table(home: Transaction) -> list[str] | None:
 
 def add(home: Transaction, holds: Sequence[NewHold], held_by: str, reason: str | None) -> int:
     """A hold that exists gains the origins. Returns how many are new."""
+    _announce_a_change(home)
     rows = home.rows(_SQL["add"].format(**_NAMES), _as_json(holds), held_by, reason, FORMAT_VERSION)
     return sum(is_new for (is_new,) in rows)
 
 
 def as_they_reach(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold], set[UUID]]:
     """Each hold with all that it covers in the store now, and the ids of those that cover something live."""
-    by_id: dict[UUID, LiveEtalon] = {}
+    # An etalon is its own entry in `etalon_of`.
+    etalon_of: dict[UUID, UUID] = {}
+    origins_of: dict[UUID, list[tuple[UUID, UUID]]] = defaultdict(list)
     for kind in {hold.kind for hold in holds} & set(store.catalog.kinds):
-        etalon_ids = {id for hold in holds if hold.kind is kind for id in (hold.etalon_id, *hold.merged_ids)}
-        origin_ids = {id for hold in holds if hold.kind is kind for id in hold.origin_ids}
-        for etalon in survivors(store, kind, etalon_ids, origin_ids):
-            by_id |= dict.fromkeys([etalon.id, *etalon.origin_ids], etalon)
+        of_kind = [hold for hold in holds if hold.kind is kind]
+        found = origins_of_survivors(
+            store,
+            kind,
+            _packed(id for hold in of_kind for id in (hold.etalon_id, *hold.merged_ids)),
+            _packed(id for hold in of_kind for id in hold.origin_ids),
+        )
+        for origin_id, etalon_id, initial_owner in zip(*map(as_uuids, found), strict=True):
+            etalon_of[origin_id] = etalon_of[etalon_id] = etalon_id
+            origins_of[etalon_id].append((origin_id, initial_owner))
     widened, live = [], set()
     for hold in holds:
         origin_ids, etalon_ids = set(hold.origin_ids), set(hold.merged_ids)
-        reached = {by_id[id].id for id in (hold.etalon_id, *etalon_ids, *origin_ids) if id in by_id}
-        for id in reached:
+        for id in {etalon_of[id] for id in (hold.etalon_id, *etalon_ids, *origin_ids) if id in etalon_of}:
             live.add(hold.etalon_id)
-            origin_ids.update(by_id[id].origin_ids)
-            etalon_ids.update([id, *by_id[id].initial_owners])
+            for origin_id, initial_owner in origins_of[id]:
+                origin_ids.add(origin_id)
+                etalon_ids.update([id, initial_owner])
         widened.append(
             hold._replace(origin_ids=sorted(origin_ids), merged_ids=sorted(etalon_ids - {hold.etalon_id}))
         )
@@ -225,6 +142,7 @@ def widen(home: Transaction, holds: Sequence[NewHold]) -> None:
     [(owns, may_update, _)] = home.rows(_SQL["may_widen"], HOLDS.regclass)
     if may_update and (owns or merged_ids_column(home) is MERGED_IDS) and not publication_problems(home):
         create_table(home)
+        _announce_a_change(home)
         home.execute(_SQL["widen"].format(**_NAMES), _as_json(holds), FORMAT_VERSION)
 
 
@@ -274,6 +192,23 @@ def listed(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[
         Hold(*row)
         for row in home.rows(_SQL["list"].format(merged_ids=merged_ids_column(home), **_NAMES), chosen)
     ]
+
+
+def as_uuids(ids: Ids) -> list[UUID]:
+    return [UUID(bytes=id) for id in ids.tolist()]
+
+
+def _packed(ids: Iterable[UUID]) -> Ids:
+    return np.frombuffer(b"".join(id.bytes for id in ids), arrays.UUID)
+
+
+def _announce_a_change(home: Transaction) -> None:
+    """Gives the first row a new `xmin`, which is all that a batch looks at in a large table.
+
+    It comes before any insert: a new first row could be removed again, and uncover the old one unchanged.
+    Call it after `create_table`, whose lock makes the writers take turns.
+    """
+    home.execute(_SQL["touch_first_row"].format(**_NAMES))
 
 
 def _migrate(home: Transaction) -> None:

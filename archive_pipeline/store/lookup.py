@@ -2,21 +2,28 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from uuid import UUID
 
+import numpy as np
 from psycopg import sql
 
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.locks import InFlight
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, Transaction
+from archive_pipeline.store.id_set import Ids, IdSet
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.vistory import TimelineRows, packed, state_of, unpacked, uuids
 
 _SQL = statements_beside(__file__)
 _IDS_PER_LOOK = 10_000
+# Scanning a page of origins takes about as long as this many probes of an index.
+_PROBES_PER_PAGE = 4
+# So few probes are not worth asking for the size of the table.
+_FEW_PROBES = 1000
 
 _OF_RECORDS = sql.SQL(
     "SELECT coalesce(name::text, ''), id, {record} FROM {etalons} "
@@ -61,6 +68,18 @@ class LiveEtalon:
     initial_owners: list[UUID]
 
 
+class Origins(NamedTuple):
+    """Live origins, as three arrays of one length."""
+
+    id: Ids
+    etalon_id: Ids
+    # Its present etalon, if the store does not say in which it began.
+    initial_owner: Ids
+
+
+OriginColumn = Literal["id", "etalon_id"]
+
+
 def find_origins(
     store: Store, kind: Kind, origin_ids: Collection[UUID], likely_shard: int | None = None
 ) -> OriginLocations:
@@ -91,11 +110,75 @@ def has_origins(transaction: Transaction, shard: LiveShard) -> bool:
 def find_etalons(
     store: Store, etalon_ids: Collection[UUID], kinds: Sequence[Kind] | None = None
 ) -> dict[UUID, LiveEtalon]:
-    return {
-        row[0]: LiveEtalon(shard, *row)
-        for kind in kinds or store.catalog.kinds
-        for shard, row in _look(store, store.catalog.shards[kind], "etalons", etalon_ids)
-    }
+    found: dict[UUID, LiveEtalon] = {}
+    for kind in kinds or store.catalog.kinds:
+        rest = [id for id in etalon_ids if id not in found]
+        for shard, row in _look(store, store.catalog.shards[kind], "etalons", rest):
+            found[row[0]] = LiveEtalon(shard, *row)
+    return found
+
+
+def origins_with(live: Transaction, shard: LiveShard, column: OriginColumn, ids: Ids) -> Origins:
+    """Those on the shard that have one of these ids in the column."""
+    return _origins_with(live, [shard], column, ids, scan=_scan_is_cheaper(live, [shard], len(ids)))
+
+
+def origins_of_survivors(store: Store, kind: Kind, etalon_ids: Ids, origin_ids: Ids) -> Origins:
+    """All origins of the live etalons that are among these, or that have one of these origins now."""
+    found = _origins_anywhere(store, kind, "etalon_id", IdSet(etalon_ids).ids)
+    elsewhere = IdSet(origin_ids[~IdSet(found.id).has(origin_ids)])
+    survivors = IdSet(_origins_anywhere(store, kind, "id", elsewhere.ids).etalon_id)
+    return _joined([found, _origins_anywhere(store, kind, "etalon_id", survivors.ids)])
+
+
+def _origins_anywhere(store: Store, kind: Kind, column: OriginColumn, ids: Ids) -> Origins:
+    """An id is looked for in one snapshot of each node, so a merge within a node can't hide it."""
+    found = []
+    for database, group in store.by_node(store.catalog.shards[kind] if len(ids) else ()):
+        with database.reading() as live:
+            scan = _scan_is_cheaper(live, group, len(ids))
+        step = len(ids) if scan else _IDS_PER_LOOK
+        for start in range(0, len(ids), step):
+            with database.reading(BY_INDEX) as live:
+                found.append(_origins_with(live, group, column, ids[start : start + step], scan=scan))
+    return _joined(found)
+
+
+def _scan_is_cheaper(live: Transaction, shards: Sequence[LiveShard], ids: int) -> bool:
+    probes, tables = ids * len(shards), [shard.origins.regclass for shard in shards]
+    return probes > _FEW_PROBES and probes > _PROBES_PER_PAGE * live.value(_SQL["pages"], tables)
+
+
+def _origins_with(
+    live: Transaction, shards: Sequence[LiveShard], column: OriginColumn, ids: Ids, *, scan: bool
+) -> Origins:
+    def of_shard(shard: LiveShard) -> sql.Composed:
+        whole = shard.compose(_SQL["origins_of_shard"], initial_owner=shard.origin_column("initial_owner"))
+        if scan:
+            return whole
+        condition = "o.shard = {shard} AND o.id = wanted.id" if column == "id" else "o.etalon_id = wanted.id"
+        return _SQL["probed_origins"].format(of_shard=whole, condition=shard.compose(sql.SQL(condition)))
+
+    query = _SQL["origins_by_scan" if scan else "origins_by_index"].format(
+        packed=_SQL["packed_origins"],
+        shards=sql.SQL(" UNION ALL ").join(map(of_shard, shards)),
+        column=sql.Identifier(column),
+    )
+    [sent] = live.rows(query, arrays.uuid_array(ids), binary=True)
+    return Origins(*(arrays.unpack(each, arrays.UUID) for each in sent))
+
+
+def _joined(parts: Sequence[Origins]) -> Origins:
+    none = Origins(*[np.empty(0, arrays.UUID)] * len(Origins._fields))
+    return Origins(*map(np.concatenate, zip(none, *parts, strict=True)))
+
+
+def owning_records(live: Transaction, shard: LiveShard, etalon_ids: Ids) -> tuple[Ids, Ids]:
+    """These relations or classifications, and the record of each."""
+    assert shard.record_column
+    query = shard.compose(_SQL["owning_records"], column=sql.Identifier(shard.record_column))
+    [(etalons, records)] = live.rows(query, arrays.uuid_array(etalon_ids), binary=True)
+    return arrays.unpack(etalons, arrays.UUID), arrays.unpack(records, arrays.UUID)
 
 
 def merged_into(store: Store, kind: Kind, loser_ids: Collection[UUID]) -> list[tuple[UUID, UUID]]:
@@ -150,11 +233,11 @@ def origin_facts(live: Transaction, shard: LiveShard, origin_ids: str) -> tuple[
     null where the shard lacks the origin, or the layout the column.
     """
     facts = {name: shard.origin_column(name) for name in ("initial_owner", "source_system", "external_id")}
-    query = shard.compose(_SQL["facts"], record_id=owning_record(shard), **facts)
+    query = shard.compose(_SQL["facts"], record_id=_owning_record(shard), **facts)
     return tuple(live.rows(query, origin_ids)[0])
 
 
-def owning_record(shard: LiveShard) -> sql.Composable:
+def _owning_record(shard: LiveShard) -> sql.Composable:
     """Of the origin `o`."""
     if shard.record_column is None:
         return sql.SQL("NULL::uuid")

@@ -318,6 +318,36 @@ SELECT {shard}, e.id, coalesce(e.name::text, ''), e.status::text, {leaves}::uuid
 FROM unnest($1::text::uuid[]) AS wanted(id),
      LATERAL (SELECT * FROM {etalons} WHERE id = wanted.id OFFSET 0) AS e
 
+-- name: pages
+SELECT sum(pg_relation_size(part))::bigint / current_setting('block_size')::int
+FROM unnest($1::text[]::regclass[]) AS part
+
+-- name: origins_of_shard
+SELECT o.id, o.etalon_id, {initial_owner}::uuid AS initial_owner FROM {origins} o
+
+-- name: probed_origins
+SELECT o.* FROM wanted, LATERAL ({of_shard} WHERE {condition} OFFSET 0) AS o
+
+-- name: origins_by_index
+WITH wanted(id) AS MATERIALIZED (SELECT unnest($1::text::uuid[]))
+SELECT {packed} FROM ({shards}) AS o WHERE etalon_id IS NOT NULL
+
+-- name: origins_by_scan
+-- The server hashes a constant array, and OFFSET makes it do so once for all the shards. The coalesce keeps the
+-- planner from making an estimate for each element.
+SELECT {packed} FROM ({shards} OFFSET 0) AS o
+WHERE coalesce({column} = ANY($1::uuid[]), false) AND etalon_id IS NOT NULL
+
+-- name: packed_origins
+array_send(array_agg(id)), array_send(array_agg(etalon_id)), array_send(array_agg(coalesce(initial_owner, etalon_id)))
+
+-- name: owning_records
+-- The array may have no null, so an etalon with no known record gets its own id, which no record has.
+SELECT array_send(array_agg(wanted.id)),
+       array_send(array_agg(coalesce(
+           (SELECT e.{column}::uuid FROM {etalons} e WHERE e.id = wanted.id LIMIT 1), wanted.id)))
+FROM unnest($1::text::uuid[]) AS wanted(id)
+
 -- name: merged_into
 SELECT DISTINCT {initial_owner}::uuid, etalon_id FROM {origins} o WHERE {initial_owner}::uuid = ANY($1::uuid[])
 
@@ -355,25 +385,10 @@ FROM (
 -- name: version
 SELECT max(format_version) FROM {holds}
 
--- name: held_ids
-WITH chosen AS (SELECT * FROM {holds} WHERE kind = $1 ORDER BY etalon_id)
-SELECT ARRAY(SELECT unnest(etalon_id || {merged_ids}) FROM chosen), ARRAY(SELECT unnest(origin_ids) FROM chosen)
-
--- name: owning_records
--- The array may have no null, so an origin with no known record gets its own id, which no record has.
-SELECT array_send(array_agg(coalesce(
-    (SELECT {record_id} FROM {origins} o WHERE o.shard = {shard} AND o.id = wanted.id LIMIT 1), wanted.id) ORDER BY n))
-FROM unnest($1::text::uuid[]) WITH ORDINALITY AS wanted(id, n)
-
--- name: held_origins
-SELECT array_send(array_agg(o.id))
-FROM (
-    SELECT unnest($1::uuid[])
-    UNION
-    SELECT (SELECT etalon_id FROM {origins} WHERE shard = {shard} AND id = origin_id)
-    FROM unnest($2::uuid[]) AS origin_id
-) AS etalon(id),
-LATERAL (SELECT id FROM {origins} WHERE etalon_id = etalon.id OFFSET 0) AS o
+-- name: touch_first_row
+-- If someone is deleting the first row, FOR UPDATE goes on to the next.
+UPDATE {holds} SET reason = reason
+WHERE etalon_id = (SELECT etalon_id FROM {holds} ORDER BY etalon_id LIMIT 1 FOR UPDATE)
 
 -- name: create
 CREATE TABLE {holds} (
@@ -439,6 +454,29 @@ SELECT etalon_id, kind, name, origin_ids, held_by, held_at, reason, {merged_ids}
 FROM {holds}
 WHERE $1::uuid[] IS NULL OR etalon_id = ANY($1::uuid[])
 ORDER BY held_at, etalon_id
+
+-- ==== held.py
+
+-- name: hold_pages
+-- No row if there is no table. It needs no privilege, so a table that we may not read is still found.
+SELECT pg_relation_size(c.oid) / current_setting('block_size')::int
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE n.nspname = $1 AND c.relname = $2
+
+-- name: first_hold
+SELECT etalon_id::text || ' ' || xmin::text FROM {holds} ORDER BY etalon_id LIMIT 1
+
+-- name: fingerprint
+SELECT ({first_hold}), count(*), sum(xmin::text::bigint) FROM {holds}
+
+-- name: recorded_ids
+SELECT *
+FROM (SELECT array_send(array_agg(etalon_id)), array_send(array_agg(id))
+      FROM (SELECT etalon_id, unnest(etalon_id || {merged_ids}) AS id FROM {holds} WHERE kind = $1) AS each
+      WHERE id IS NOT NULL) AS etalons,
+     (SELECT array_send(array_agg(etalon_id)), array_send(array_agg(id))
+      FROM (SELECT etalon_id, unnest(origin_ids) AS id FROM {holds} WHERE kind = $1) AS each
+      WHERE id IS NOT NULL) AS origins
 
 -- ==== space.py
 

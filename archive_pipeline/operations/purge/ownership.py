@@ -19,6 +19,7 @@ from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import Orphan
 from archive_pipeline.store import holds as hold_table
+from archive_pipeline.store.held import version_of_holds
 from archive_pipeline.store.lookup import find_etalons, find_origins, merged_into
 from archive_pipeline.store.store import Store
 
@@ -57,14 +58,14 @@ class Ownership:
         # They are kept, so that a hold which is added during the purge is judged with the erased links too.
         self._archived_origins = {orphan.origin for orphan in orphans}
         self._wiped = {each.origin_id for each in self._archived_origins}
-        self._judge(self._read_holds())
+        self._judge()
 
     def is_current(self) -> bool:
-        return self._read_holds() == self._holds
+        return version_of_holds(self._store) == self._version
 
     def refresh(self) -> None:
-        if (holds := self._read_holds()) != self._holds:
-            self._judge(holds)
+        if not self.is_current():
+            self._judge()
 
     def fate(self, kind: Kind, origin_id: UUID) -> Fate:
         family = self._families.of(origin_id)
@@ -120,7 +121,9 @@ class Ownership:
             return Kind.RECORD in claim.wiped_kinds and any(map(families.survivor_unknown, records))
         return claim.has_records
 
-    def _judge(self, holds: list[hold_table.NewHold]) -> None:
+    def _judge(self) -> None:
+        # The version comes first, so that a hold which is added between the two reads shows as a change.
+        version, holds = version_of_holds(self._store), self._read_holds()
         reached, live_holds = hold_table.as_they_reach(self._store, holds)
         etalon_ids = {id for hold in reached for id in (hold.etalon_id, *hold.merged_ids)}
         origin_ids = {id for hold in reached for id in hold.origin_ids}
@@ -141,7 +144,7 @@ class Ownership:
         wiped = [self._kind_of(id) for id in self._named_ids]
         wiped_kinds = {kind for kind in Kind if kind in wiped or None in wiped}
         self._named = _Claim(named, wiped_kinds, Kind.RECORD in wiped_kinds)
-        self._holds = holds
+        self._version = version
 
     def _kind_of(self, etalon_id: UUID) -> Kind | None:
         return self._kinds.get(etalon_id)
