@@ -22,8 +22,9 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.holds import HOLDS, format_problems, merged_ids_column
 from archive_pipeline.store.id_set import Ids, IdSet
-from archive_pipeline.store.lookup import origins_of_survivors, origins_with, owning_records
+from archive_pipeline.store.lookup import origins_of_survivors
 from archive_pipeline.store.store import LiveShard, Store
+from archive_pipeline.store.watchlist import WatchedOrigins, WatchedRecords
 
 _SQL = statements_beside(__file__)
 _FIRST_HOLD = _SQL["first_hold"].format(holds=HOLDS.identifier)
@@ -55,13 +56,13 @@ class _Recorded(NamedTuple):
 
 class _HeldIds(NamedTuple):
     etalons: IdSet
-    origins: IdSet
+    origins: WatchedOrigins
 
 
 class _Followed(NamedTuple):
     """The held records, under every id that they have had."""
 
-    ids: IdSet
+    records: WatchedRecords
     fresh_until: float
 
 
@@ -105,10 +106,13 @@ class _Cache:
             began = time.monotonic()
             if copy.followed is None or began >= copy.followed.fresh_until:
                 etalons, origins = copy.kinds[Kind.RECORD]
-                found = origins_of_survivors(store, Kind.RECORD, etalons.ids, origins.ids)
+                found = origins_of_survivors(store, Kind.RECORD, etalons.ids, origins.keys.ids)
                 ids = IdSet(etalons.ids, found.etalon_id, found.initial_owner)
+                records = WatchedRecords(ids)
+                if copy.followed and np.array_equal(copy.followed.records.keys.ids, ids.ids):
+                    records = copy.followed.records
                 cost = time.monotonic() - began
-                copy.followed = _Followed(ids, began + cost * _FOLLOWED_FOR_TIMES_ITS_COST)
+                copy.followed = _Followed(records, began + cost * _FOLLOWED_FOR_TIMES_ITS_COST)
             return copy.followed
 
 
@@ -144,12 +148,11 @@ def held(
         copy = cache.current(home)
     is_held = np.zeros(len(origin_ids), np.bool_)
     if holds := copy.kinds.get(shard.kind):
-        is_held = holds.etalons.has(etalon_ids) | holds.origins.has(origin_ids)
-        is_held |= _with_held_origins(live, shard, holds.origins, etalon_ids[~is_held]).has(etalon_ids)
+        is_held = holds.etalons.has(etalon_ids) | holds.origins.keys.has(origin_ids)
+        is_held[~is_held] = holds.origins.found_in(live, shard, etalon_ids[~is_held])
     if shard.record_column and Kind.RECORD in copy.kinds and not is_held.all():
         followed = copy.followed or cache.follow_records(store, copy)
-        etalons, records = owning_records(live, shard, IdSet(etalon_ids[~is_held]).ids)
-        is_held |= IdSet(etalons[followed.ids.has(records)]).has(etalon_ids)
+        is_held[~is_held] = followed.records.found_in(live, shard, etalon_ids[~is_held])
     return is_held
 
 
@@ -183,17 +186,6 @@ def perhaps_outgrown(store: Store) -> Ids:
     return IdSet(*doubtful).ids
 
 
-def _with_held_origins(live: Transaction, shard: LiveShard, held_origins: IdSet, etalon_ids: Ids) -> IdSet:
-    """Etalons that have a held origin now, and all such among these. It asks about the smaller side."""
-    etalons = IdSet(etalon_ids)
-    if not (len(etalons) and len(held_origins)):
-        return IdSet()
-    if len(held_origins) < len(etalons):
-        return IdSet(origins_with(live, shard, "id", held_origins.ids).etalon_id)
-    found = origins_with(live, shard, "etalon_id", etalons.ids)
-    return IdSet(found.etalon_id[held_origins.has(found.id)])
-
-
 def _cache_of(store: Store) -> _Cache:
     return _caches.setdefault(store, _Cache())
 
@@ -208,7 +200,8 @@ def _load(home: Transaction, version: Version) -> _Copy:
     for kind in Kind if version.rows else ():
         recorded = _read(home, kind)
         if len(recorded.etalon_ids):
-            copy.kinds[kind] = _HeldIds(IdSet(recorded.etalon_ids), IdSet(recorded.origin_ids))
+            origins = WatchedOrigins(IdSet(recorded.origin_ids))
+            copy.kinds[kind] = _HeldIds(IdSet(recorded.etalon_ids), origins)
     return copy
 
 

@@ -1,6 +1,6 @@
 """Finding origins and etalons after whatever merges and wipes, and what the store knows of them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 from uuid import UUID
@@ -10,6 +10,7 @@ from psycopg import sql
 
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.locks import InFlight
 from archive_pipeline.postgres.statements import statements_beside
@@ -23,7 +24,7 @@ _IDS_PER_LOOK = 10_000
 # Scanning a page of origins takes about as long as this many probes of an index.
 _PROBES_PER_PAGE = 4
 # So few probes are not worth asking for the size of the table.
-_FEW_PROBES = 1000
+FEW_PROBES = 1000
 
 _OF_RECORDS = sql.SQL(
     "SELECT coalesce(name::text, ''), id, {record} FROM {etalons} "
@@ -119,8 +120,8 @@ def find_etalons(
 
 
 def origins_with(live: Transaction, shard: LiveShard, column: OriginColumn, ids: Ids) -> Origins:
-    """Those on the shard that have one of these ids in the column."""
-    return _origins_with(live, [shard], column, ids, scan=_scan_is_cheaper(live, [shard], len(ids)))
+    """Those on the shard that have one of these ids in the column, by index."""
+    return _origins_with(live, [shard], column, ids, scan=False)
 
 
 def origins_of_survivors(store: Store, kind: Kind, etalon_ids: Ids, origin_ids: Ids) -> Origins:
@@ -135,8 +136,10 @@ def _origins_anywhere(store: Store, kind: Kind, column: OriginColumn, ids: Ids) 
     """An id is looked for in one snapshot of each node, so a merge within a node can't hide it."""
     found = []
     for database, group in store.by_node(store.catalog.shards[kind] if len(ids) else ()):
-        with database.reading() as live:
-            scan = _scan_is_cheaper(live, group, len(ids))
+        probes, scan = len(ids) * len(group), False
+        if probes > FEW_PROBES:
+            with database.reading() as live:
+                scan = probes > _PROBES_PER_PAGE * pages_of(live, (shard.origins for shard in group))
         step = len(ids) if scan else _IDS_PER_LOOK
         for start in range(0, len(ids), step):
             with database.reading(BY_INDEX) as live:
@@ -144,9 +147,8 @@ def _origins_anywhere(store: Store, kind: Kind, column: OriginColumn, ids: Ids) 
     return _joined(found)
 
 
-def _scan_is_cheaper(live: Transaction, shards: Sequence[LiveShard], ids: int) -> bool:
-    probes, tables = ids * len(shards), [shard.origins.regclass for shard in shards]
-    return probes > _FEW_PROBES and probes > _PROBES_PER_PAGE * live.value(_SQL["pages"], tables)
+def pages_of(live: Transaction, tables: Iterable[Table]) -> int:
+    return int(live.value(_SQL["pages"], [table.regclass for table in tables]))
 
 
 def _origins_with(

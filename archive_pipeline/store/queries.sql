@@ -478,6 +478,25 @@ FROM (SELECT array_send(array_agg(etalon_id)), array_send(array_agg(id))
       FROM (SELECT etalon_id, unnest(origin_ids) AS id FROM {holds} WHERE kind = $1) AS each
       WHERE id IS NOT NULL) AS origins
 
+-- ==== watchlist.py
+
+-- name: watch_mark
+-- Each transaction that this statement can't see has this id or a later one.
+xid(pg_snapshot_xmin(pg_current_snapshot()))::text
+
+-- name: watched_rows
+-- IS NOT NULL would let the planner walk a whole index.
+SELECT {mark}, array_send(array_agg({key}::uuid)), array_send(array_agg({etalon}))
+FROM {table}
+WHERE {condition} AND num_nulls({key}, {etalon}) = 0
+
+-- name: watched_pages
+ctid >= $1::text::tid AND ctid < $2::text::tid
+
+-- name: watched_since
+-- A frozen row keeps its xmin, which after a wraparound can seem to lie in the future.
+age(xmin) <= (SELECT age($1::text::xid)) AND age(xmin) >= (SELECT age(xid(pg_snapshot_xmax(pg_current_snapshot()))))
+
 -- ==== space.py
 
 -- name: imaged_bytes
