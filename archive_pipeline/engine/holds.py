@@ -24,7 +24,6 @@ from archive_pipeline.store.holds import HOLDS, Hold, NewHold
 from archive_pipeline.store.lookup import find_etalons
 
 ADDING_PRIVILEGES = ("INSERT", "UPDATE")
-_HOLDS_WIDENED_AT_ONCE = 10_000
 
 
 def list_holds(session: Session, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
@@ -115,11 +114,7 @@ def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
 
 def remember_merges(session: Session) -> None:
     """Records in the holds what they have come to cover. After a wipe, the store could no longer tell."""
-    etalon_ids = perhaps_outgrown(session.store)
-    for start in range(0, len(etalon_ids), _HOLDS_WIDENED_AT_ONCE):
-        some = hold_table.as_uuids(etalon_ids[start : start + _HOLDS_WIDENED_AT_ONCE])
-        with session.store.home.reading() as home:
-            holds = [hold.as_new() for hold in hold_table.listed(home, some)]
+    for holds in hold_table.in_pieces(session.store, perhaps_outgrown(session.store)):
         grown = [
             new
             for old, new in zip(holds, hold_table.as_they_reach(session.store, holds)[0], strict=True)

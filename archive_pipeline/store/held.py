@@ -124,6 +124,11 @@ def version_of_holds(store: Store) -> Version:
         return _cache_of(store).current(home).version
 
 
+def ids_of_holds(store: Store) -> Ids:
+    with store.home.reading() as home:
+        return IdSet(*(_read(home, kind).holds_of_etalons for kind in Kind if _pages(home))).ids
+
+
 def refresh_held_records(store: Store, shard: LiveShard) -> None:
     """Call it before a batch's transactions, so that `held` has no slow work left to do within them."""
     cache = _cache_of(store)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -36,6 +36,7 @@ FORMAT_VERSION = 2
 HOLDS = Table("archive_pipeline", "hold")
 MERGED_IDS = sql.SQL("merged_ids")
 _SQL = statements_beside(__file__)
+_HOLDS_AT_ONCE = 10_000
 _NAMES = {"holds": HOLDS.identifier, "schema": sql.Identifier(HOLDS.schema)}
 
 
@@ -192,6 +193,14 @@ def listed(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[
         Hold(*row)
         for row in home.rows(_SQL["list"].format(merged_ids=merged_ids_column(home), **_NAMES), chosen)
     ]
+
+
+def in_pieces(store: Store, etalon_ids: Ids) -> Iterator[list[NewHold]]:
+    """Those of these holds that still exist. As objects, all at once would take too much memory."""
+    for start in range(0, len(etalon_ids), _HOLDS_AT_ONCE):
+        with store.home.reading() as home:
+            holds = listed(home, as_uuids(etalon_ids[start : start + _HOLDS_AT_ONCE]))
+        yield [hold.as_new() for hold in holds]
 
 
 def as_uuids(ids: Ids) -> list[UUID]:

@@ -19,7 +19,7 @@ from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import Orphan
 from archive_pipeline.store import holds as hold_table
-from archive_pipeline.store.held import version_of_holds
+from archive_pipeline.store.held import ids_of_holds, version_of_holds
 from archive_pipeline.store.lookup import find_etalons, find_origins, merged_into
 from archive_pipeline.store.store import Store
 
@@ -123,10 +123,17 @@ class Ownership:
 
     def _judge(self) -> None:
         # The version comes first, so that a hold which is added between the two reads shows as a change.
-        version, holds = version_of_holds(self._store), self._read_holds()
-        reached, live_holds = hold_table.as_they_reach(self._store, holds)
-        etalon_ids = {id for hold in reached for id in (hold.etalon_id, *hold.merged_ids)}
-        origin_ids = {id for hold in reached for id in hold.origin_ids}
+        version = version_of_holds(self._store)
+        etalon_ids: set[UUID] = set()
+        origin_ids: set[UUID] = set()
+        wiped_kinds: set[Kind] = set()
+        has_records = False
+        for holds in hold_table.in_pieces(self._store, ids_of_holds(self._store)):
+            reached, live_holds = hold_table.as_they_reach(self._store, holds)
+            etalon_ids.update(id for hold in reached for id in (hold.etalon_id, *hold.merged_ids))
+            origin_ids.update(id for hold in reached for id in hold.origin_ids)
+            wiped_kinds.update(hold.kind for hold in holds if hold.etalon_id not in live_holds)
+            has_records |= any(hold.kind is Kind.RECORD for hold in holds)
         found = lineage(self._partitions, {*etalon_ids, *self._named_ids}, origin_ids | self._wiped)
         found |= lineage(self._partitions, {each.record_id for each in found if each.record_id})
         self._archived_origins |= found
@@ -138,8 +145,7 @@ class Ownership:
         self._kinds |= {id: etalon.shard.kind for id, etalon in families.stored.items()}
 
         held = set(map(families.of, etalon_ids | origin_ids))
-        wiped_kinds = {hold.kind for hold in holds if hold.etalon_id not in live_holds}
-        self._held = _Claim(held, wiped_kinds, any(hold.kind is Kind.RECORD for hold in holds))
+        self._held = _Claim(held, wiped_kinds, has_records)
         named = set(map(families.of, self._named_ids))
         wiped = [self._kind_of(id) for id in self._named_ids]
         wiped_kinds = {kind for kind in Kind if kind in wiped or None in wiped}
@@ -148,10 +154,6 @@ class Ownership:
 
     def _kind_of(self, etalon_id: UUID) -> Kind | None:
         return self._kinds.get(etalon_id)
-
-    def _read_holds(self) -> list[hold_table.NewHold]:
-        with self._store.home.reading() as home:
-            return [hold.as_new() for hold in hold_table.listed(home)]
 
 
 class Families:
