@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
+from weakref import WeakValueDictionary
 
 from archive_pipeline.postgres.database import APPLICATION_NAME, Database
 from archive_pipeline.postgres.errors import Transient
@@ -55,7 +56,7 @@ class _Server:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.worked_at = time.monotonic()
+        self.lock = threading.Lock()
         self.due_at = 0.0
         self.rest = _SHORTEST_REST
         # None while we slow down only because we don't know yet.
@@ -117,32 +118,39 @@ class _Server:
 
 
 class Pacer:
-    """One for an operation. Its threads share each server's time, so more threads add no load."""
+    """Its threads, and those of its siblings, share each server's time, so more threads add no load."""
 
     def __init__(self, ignored: frozenset[str] = frozenset()) -> None:
         """The transactions of the `ignored` databases are our own bookkeeping, and no sign of use."""
         self._ignored = ignored
+        # The siblings share these two. A server is forgotten once none of them has worked on it lately.
         self._lock = threading.Lock()
-        # By address, those that we have worked on lately.
-        self._servers: dict[str, _Server] = {}
+        self._by_address: WeakValueDictionary[str, _Server] = WeakValueDictionary()
+        # The servers that this one has worked on lately, and when.
+        self._worked_at: dict[_Server, float] = {}
+
+    def sibling(self) -> "Pacer":
+        """For work that goes on at the same time. Each rests only for the servers that it uses itself."""
+        sibling = Pacer(self._ignored)
+        sibling._lock, sibling._by_address = self._lock, self._by_address
+        return sibling
 
     @property
     def gentle(self) -> bool:
-        return any(server.busy for server in list(self._servers.values()))
+        return any(server.busy for server in list(self._worked_at))
 
     @property
     def reason(self) -> str | None:
-        return next((server.reason for server in list(self._servers.values()) if server.reason), None)
+        return next((server.reason for server in list(self._worked_at) if server.reason), None)
 
     def seconds_to_rest(self) -> float:
         """Call it before each step."""
-        with self._lock:
-            for server in self._servers.values():
-                # An outage is for the work to ride out, if it needs that server at all.
-                with suppress(Transient):
-                    server.look_if_due(self._ignored)
-            due_at = max((server.due_at for server in self._servers.values() if server.busy), default=0)
-        return due_at - time.monotonic()
+        servers = list(self._worked_at)
+        for server in servers:
+            # An outage is for the work to ride out, if it needs that server at all.
+            with server.lock, suppress(Transient):
+                server.look_if_due(self._ignored)
+        return max((server.due_at for server in servers if server.busy), default=0) - time.monotonic()
 
     def worked(self, databases: Iterable[Database], began: float) -> None:
         """Call it after each step, with the monotonic time of its start."""
@@ -150,9 +158,9 @@ class Pacer:
         began = max(began, now - _LONGEST_STEP_SECONDS)
         with self._lock:
             for database in databases:
-                self._servers.setdefault(database.node.address, _Server(database)).worked_at = now
-            for address, server in list(self._servers.items()):
-                if now > server.worked_at + _FORGOTTEN_AFTER_SECONDS:
-                    del self._servers[address]
+                self._worked_at[self._by_address.setdefault(database.node.address, _Server(database))] = now
+            for server, worked_at in list(self._worked_at.items()):
+                if now > worked_at + _FORGOTTEN_AFTER_SECONDS:
+                    del self._worked_at[server]
                 elif server.busy:
                     server.due_at = max(server.due_at, began) + (now - began) * (1 + server.rest)
