@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
@@ -61,20 +62,39 @@ class Throttle:
         """With an `execution_id` the journal keeps the rate's account, so it holds over several hosts."""
         self.session, self.observer = session, observer
         self.slots = Slots(session, observer, during_pause, session.interrupt_long_statements)
+        self._parameters = parameters
         self._rate, self._execution_id = parameters.max_revisions_per_second, execution_id
-        self.pacer = Pacer(session.bookkeeping_databases)
         self._full_speed = parameters.full_speed
-        self.batch_size = BatchSize(self._within_rate(parameters.revision_block_size), self.pacer)
-        self._wal = WalWatch(parameters.max_retained_wal_mb)
-        self._lag = LagWatch(parameters.max_replica_lag_seconds)
         self._lock = threading.Lock()
         self._paced_until: float | None = None
-        # For each cause of a wait that we have told of, when to tell again.
-        self._remind_at: dict[str, float] = {}
         session.on_transient = OutageLog(observer)
+        self._databases = session.databases
         # The databases of the last step, which the next is likely to use too. At first, the planning's.
         self._in_use: list[Database] = []
+        self._watch_anew(Pacer(session.bookkeeping_databases))
         self._worked(began=0)
+
+    def _watch_anew(self, pacer: Pacer) -> None:
+        """Makes what a sibling does not share. A watch holds its lock while it waits for a node's answer."""
+        parameters = self._parameters
+        self.pacer = pacer
+        self.batch_size = BatchSize(self._within_rate(parameters.revision_block_size), pacer)
+        self._wal = WalWatch(parameters.max_retained_wal_mb)
+        self._lag = LagWatch(parameters.max_replica_lag_seconds)
+        # For each cause of a wait that we have told of, when to tell again.
+        self._remind_at: dict[str, float] = {}
+
+    def sibling(self) -> "Throttle":
+        """For the passes on one live node. It shares the slots, the journal's rate and each server's time."""
+        sibling = copy(self)
+        sibling._watch_anew(self.pacer.sibling())
+        return sibling
+
+    def turn_to(self, databases: Sequence[Database], observer: Observer) -> None:
+        """From now on only these databases set the pace, whichever others the session's threads use."""
+        self._databases, self._in_use, self.observer = list(databases), list(databases), observer
+        if not self._full_speed:
+            self.pacer.worked(databases, time.monotonic())
 
     def step(self, most: int) -> int:
         """How many revisions to read at once: few on a busy server, or under a low rate."""
@@ -169,7 +189,7 @@ class Throttle:
         return self._wal.reason_to_wait((), [database]) or self.slots.problem
 
     def _worked(self, began: float) -> None:
-        self._in_use = [database for database in self.session.databases if database.used_at > began]
+        self._in_use = [database for database in self._databases if database.used_at > began]
         if not self._full_speed:
             self.pacer.worked(self._in_use, began)
 
