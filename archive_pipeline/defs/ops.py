@@ -32,7 +32,7 @@ def plan(
     """Checks everything, opens the operation in the journal, and lists its passes."""
     with installation.working(context, output="plan"):
         planned = _start(context, installation, config)
-        installation.finish_if_cut_short(context, planned)
+        installation.see_to_the_end(context, planned)
     operation = planned.operation
     if installation.session(context).settings.truncate:
         context.log.warning(truncate_warning(dry_run=operation.mode is Mode.DRY_RUN))
@@ -44,17 +44,15 @@ def plan(
 
 @dg.op
 def archive_pass(context: dg.OpExecutionContext, installation: Installation, work: Pass) -> PassReport:
-    """Walks one shard of one kind. A stop or a failure is left for `finish` to report."""
+    """The pass over one shard of one kind, which may have begun beside an earlier step.
+
+    A stop or a failure is left for `finish` to report.
+    """
     with installation.working(context):
         settings = installation.session(context, despite_limits=True).settings
         label, count_name = _wording(work.operation.mode, settings.truncate)
         done = installation.runner(context).run(work, installation.observer(context, label))
-        if done.status is Status.COMPLETED:
-            backfill = Backfill.of(context)
-            tallies = (backfill.nothing_on(done.shard) if backfill else {}) | done.tallies
-            installation.materializations.report(
-                context, work.operation, done.kind, done.shard, tallies, settings.shards
-            )
+        installation.materialize(context, work.operation, done)
     context.add_output_metadata({"status": done.status.value, count_name: total(done.tallies.values()).moved})
     return done
 

@@ -12,14 +12,14 @@ from pydantic import PrivateAttr
 
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.names import BACKFILL_TAG, REASON_TAG, SCHEDULE_TAG, SENSOR_TAG
-from archive_pipeline.defs.partitions import Grid, Materializations, grid_of
+from archive_pipeline.defs.partitions import Backfill, Grid, Materializations, grid_of
 from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.observer import LoggingObserver, Observer
-from archive_pipeline.engine.report import Report, TextTable
+from archive_pipeline.engine.report import PassReport, Report, TextTable
 from archive_pipeline.engine.session import INTERRUPTED, Session, this_user
 from archive_pipeline.errors import OUTPUT_LOST, ArchivePipelineError
-from archive_pipeline.journal.executions import Launch
-from archive_pipeline.operations.run.plan import ArchivePlan
+from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.operations.run.plan import ArchivePlan, Operation
 from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.settings.system import properties_path
 
@@ -115,13 +115,28 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         message = _message(report.headline, report.notes)
         internals.report_to_run(context, message, _as_metadata([report.table()]))
 
-    def finish_if_cut_short(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
-        """If the run ends before its last step, the execution is still closed and the report still shown."""
+    def materialize(self, context: dg.OpExecutionContext, operation: Operation, done: PassReport) -> None:
+        """Turns the pass's partitions green, if it reached its end."""
+        if done.status is Status.COMPLETED:
+            backfill = Backfill.of(context)
+            tallies = (backfill.nothing_on(done.shard) if backfill else {}) | done.tallies
+            shards = self.session(context, despite_limits=True).settings.shards
+            self.materializations.report(context, operation, done.kind, done.shard, tallies, shards)
+
+    def see_to_the_end(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
+        """All the plan's steps come to this process, so passes may run ahead of their steps.
+
+        If the run ends before its last step, the execution is still closed, the report is still shown, and
+        the passes that ran ahead still turn their partitions green.
+        """
         runner = self.runner(context)
+        runner.take_all(plan)
 
         def finish() -> None:
             if report := runner.finish_if_cut_short(plan):
                 self.show_report(context, report)
+                for done in runner.never_asked_for:
+                    self.materialize(context, plan.operation, done)
 
         self._cleanup.callback(finish)
 
@@ -142,7 +157,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
 class WorkerInstallation(Installation):
     """The databases in the file that ARCHIVE_PIPELINE_PROPERTIES names on a Celery worker."""
 
-    def finish_if_cut_short(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
+    def see_to_the_end(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
         """This resource lasts for one step only. The executor closes what the run leaves open."""
 
     def _after_step(self, context: dg.OpExecutionContext, error: ArchivePipelineError | None) -> None:

@@ -1,5 +1,6 @@
 """How a long operation tells its caller what is happening."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -43,6 +44,39 @@ class LoggingObserver(Observer):
 
     def notice(self, text: str) -> None:
         self._write(text)
+
+
+class SummedProgress:
+    """Adds up the progress of parts of the work that go on at once, so that the whole never goes back."""
+
+    def __init__(self, observer: Observer) -> None:
+        self.observer = observer
+        self._lock = threading.Lock()
+        self._done = 0.0
+        self._reached: dict[tuple[float, float], float] = {}
+
+    def part(self, share: tuple[float, float]) -> Observer:
+        """For a part that reports fractions within its `share`, as if the parts ran one after another."""
+        return _Part(self, share)
+
+    def advance(self, share: tuple[float, float], fraction: float, activity: str) -> None:
+        with self._lock:
+            before = self._reached.get(share, share[0])
+            self._reached[share] = max(before, fraction)
+            self._done += self._reached[share] - before
+            # Without the rounding, the sum of all shares could miss 1.
+            self.observer.progress(round(self._done, 9), activity)
+
+
+class _Part(Observer):
+    def __init__(self, whole: SummedProgress, share: tuple[float, float]) -> None:
+        self._whole, self._share = whole, share
+
+    def progress(self, fraction: float, activity: str) -> None:
+        self._whole.advance(self._share, fraction, activity)
+
+    def notice(self, text: str) -> None:
+        self._whole.observer.notice(text)
 
 
 class OutageLog:

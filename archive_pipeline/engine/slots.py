@@ -155,7 +155,7 @@ class Slots:
                 self._rivals_until = time.monotonic() + _RIVALS_REMEMBERED_SECONDS
                 while_waiting(
                     problem
-                    or "no slot is free, as another operation has a block in flight. "
+                    or "no slot is free, as other blocks are in flight. "
                     f"{Key.THREADS.short_name} is {self._settings.threads}, and "
                     f"{Key.CLUSTER_THREADS.short_name} is {self._settings.cluster_threads}."
                 )

@@ -30,7 +30,11 @@ def archive(store, *, observer=None, after_start=None, **parameters):
         if after_start:
             after_start(session)
         runner = PassRunner(session)
-        return runner.finish(plan, [runner.run(work, observer or Observer()) for work in plan.passes])
+        runner.take_all(plan)
+        try:
+            return runner.finish(plan, [runner.run(work, observer or Observer()) for work in plan.passes])
+        finally:
+            runner.finish_if_cut_short(plan)
 
 
 def start_archiving(store, **parameters):

@@ -1,10 +1,12 @@
 """Running the passes of a plan, and closing the operation with its report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.observer import Observer, SummedProgress
 from archive_pipeline.engine.report import (
     Counts,
     Partition,
@@ -22,7 +24,11 @@ from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, forget_progress
 from archive_pipeline.operations.run.archive import archive
 from archive_pipeline.operations.run.blocks import PartSize
+from archive_pipeline.operations.run.pass_queue import PassQueue
 from archive_pipeline.operations.run.plan import ArchivePlan, Operation, Pass, addresses_of
+from archive_pipeline.store.store import LiveShard
+
+_WORST_FIRST = (Status.FAILED, Status.STOPPED, Status.COMPLETED)
 
 
 class PassRunner:
@@ -30,43 +36,59 @@ class PassRunner:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._throttle: Throttle | None = None
+        self._planned: Sequence[Pass] = ()
+        self._queue: PassQueue | None = None
+        self._node_throttles: dict[int, Throttle] = {}
         self._part_size = PartSize()
-        self._reports: list[PassReport] = []
-        self._finished = False
+        # A pass may end before `run` asks for it, and its report or its error then waits here.
+        self._reports: dict[LiveShard, PassReport] = {}
+        self._errors: dict[LiveShard, BaseException] = {}
+        self._asked_for: set[LiveShard] = set()
+        self._closed = self._finished = False
+
+    def take_all(self, plan: ArchivePlan) -> None:
+        """Says that every pass falls to this process, so those on different live nodes may run at once.
+
+        End with `finish` or `finish_if_cut_short`, since `run` may leave other passes at work.
+        """
+        self._planned = plan.passes
 
     def run(self, work: Pass, observer: Observer) -> PassReport:
         """A stop or a failure is reported, not raised, and ends the operation's other passes too.
 
         An interrupt or a bug is journalled and raised. The first pass's `observer` serves all of them.
         """
-        session, counts = self._session, Counts(work.operation.relation_scopes)
-        status, message = Status.COMPLETED, ""
+        session, shard = self._session, work.shard
         try:
-            session.stop.check()
             # This comes first, as under other addresses the journal may be another one too.
-            self._confirm_addresses(work.operation)
-            with self._execution(work.operation).closing_on_error():
-                self._throttle = self._throttle or self._join(work.operation, observer)
-                self._take_turn(work, self._throttle.observer)
-                slots = self._throttle.slots
-                archive(work, self._throttle, counts, self._part_size, lambda: slots.limit)
+            if self._queue is None:
+                session.stop.check()
+                self._confirm_addresses(work.operation)
+            with self._closing_on_error(work.operation):
+                self._queue = self._queue or self._join(work.operation, observer)
+                self._queue.see_through(work)
+                if shard in self._errors:
+                    raise self._errors[shard]
         except BaseException as error:
             status, message = outcome_of(error)
             session.stop.request(message)
+            so_far = self._reports.get(shard) or _report(work, Counts({}), status, message)
+            self._reports[shard] = replace(so_far, status=status, message=message)
             if not isinstance(error, ArchivePipelineError):
                 raise
         finally:
-            tallies = {partition.scope: tally for partition, tally in sorted(counts.partitions.items())}
-            told = tuple(counts.notes), tuple(counts.conflicts)
-            self._reports.append(
-                PassReport(work.shard.kind, work.shard.number, status, message, tallies, *told)
-            )
-        return self._reports[-1]
+            self._asked_for.add(shard)
+        return self._reports[shard]
+
+    @property
+    def never_asked_for(self) -> list[PassReport]:
+        """The reports of the passes that ran ahead of `run`, in an operation that was cut short."""
+        return [report for shard, report in self._reports.items() if shard not in self._asked_for]
 
     def finish(self, plan: ArchivePlan, passes: Sequence[PassReport]) -> Report:
         """Closes the execution. `passes` are the reports of all processes."""
         self._finished = True
+        self._stop_passes(INTERRUPTED)
         session, operation = self._session, plan.operation
         execution = self._execution(operation)
         partitions = {
@@ -75,7 +97,8 @@ class PassRunner:
             for scope, tally in done.tallies.items()
         }
         totals = total(partitions.values())
-        status, message = _status(plan, passes)
+        otherwise = (Status.STOPPED, plan.stopped) if plan.stopped else (Status.COMPLETED, "")
+        status, message = self._first_cause([*((done.status, done.message) for done in passes), otherwise])
         if status is Status.STOPPED:
             status = execution.ended_as or status
         if execution.id is not None and status is Status.COMPLETED:
@@ -104,9 +127,67 @@ class PassRunner:
         """For a process that has run every pass so far, and is ending. None if `finish` was called."""
         if self._finished:
             return None
-        done = [each for each in self._reports if each.status is Status.COMPLETED]
+        self._stop_passes(INTERRUPTED)
+        reports = [self._reports[work.shard] for work in plan.passes if work.shard in self._reports]
+        done = [each for each in reports if each.status is Status.COMPLETED]
         stopped = None if len(done) == len(plan.passes) else INTERRUPTED
-        return self.finish(replace(plan, stopped=plan.stopped or stopped), self._reports)
+        return self.finish(replace(plan, stopped=plan.stopped or stopped), reports)
+
+    def _run_pass(self, throttle: Throttle, progress: SummedProgress | None, work: Pass) -> None:
+        """It runs on a thread of the queue's."""
+        assert self._queue
+        counts, status, message = Counts(work.operation.relation_scopes), Status.COMPLETED, ""
+        try:
+            self._session.stop.check()
+            observer = progress.part(work.share) if progress else throttle.observer
+            self._take_turn(work, observer)
+            own = self._throttle_of_node(throttle, work, observer)
+            archive(work, own, counts, self._part_size, partial(self._queue.threads, work))
+            observer.progress(work.share[1], str(work.shard))
+        except BaseException as error:
+            status, message = outcome_of(error)
+            self._session.stop.request(message)
+            self._errors[work.shard] = error
+        self._reports[work.shard] = _report(work, counts, status, message)
+
+    def _throttle_of_node(self, throttle: Throttle, work: Pass, observer: Observer) -> Throttle:
+        """A pass must not slow down or wait for a server that only the other passes use."""
+        session, shard = self._session, work.shard
+        if shard.node not in self._node_throttles:
+            self._node_throttles[shard.node] = throttle.sibling()
+        databases = [session.store.database(shard)]
+        if work.operation.mode is Mode.ARCHIVE:
+            partition = session.retry(partial(session.archive.partition, shard.kind, shard.number))
+            databases.append(partition.database)
+        own = self._node_throttles[shard.node]
+        own.turn_to(databases, observer)
+        return own
+
+    @contextmanager
+    def _closing_on_error(self, operation: Operation) -> Iterator[None]:
+        """Closing the execution ends its turns with the shards, so every pass must have ended before."""
+        execution = self._execution(operation)
+        try:
+            yield
+        except BaseException as error:
+            outcome = outcome_of(error)
+            self._session.stop.request(outcome[1])
+            self._stop_passes(outcome[1])
+            if not self._closed:
+                self._closed = True
+                status, message = self._first_cause([outcome, *map(outcome_of, self._errors.values())])
+                execution.close(execution.ended_as or status, message)
+            raise
+
+    def _stop_passes(self, reason: str) -> None:
+        if self._queue and not self._queue.is_idle:
+            self._session.stop.request(reason)
+            self._queue.join()
+
+    def _first_cause(self, outcomes: Sequence[tuple[Status, str]]) -> tuple[Status, str]:
+        """The worst outcome. Of several failures, it is the one that stopped the other passes."""
+        reason = self._session.stop.reason
+        return min(outcomes, key=lambda outcome: (_WORST_FIRST.index(outcome[0]), outcome[1] != reason))
 
     def _execution(self, operation: Operation) -> Execution:
         return self._session.join_execution(operation.operation_id, operation.execution_id)
@@ -133,21 +214,21 @@ class PassRunner:
                 "Give every host the same file, and run again."
             )
 
-    def _join(self, operation: Operation, observer: Observer) -> Throttle:
+    def _join(self, operation: Operation, observer: Observer) -> PassQueue:
         throttle = Throttle(self._session, operation.parameters, observer, operation.execution_id)
         if operation.deadline:
             self._session.stop_at(operation.deadline)
         if operation.execution_id is not None:
             backfill(throttle)
-        return throttle
+        progress = SummedProgress(observer) if self._planned else None
+        run = partial(self._run_pass, throttle, progress)
+        return PassQueue(self._planned, lambda: throttle.slots.limit, run)
 
 
-def _status(plan: ArchivePlan, passes: Sequence[PassReport]) -> tuple[Status, str]:
-    for status in (Status.FAILED, Status.STOPPED):
-        for done in passes:
-            if done.status is status:
-                return status, done.message
-    return (Status.STOPPED, plan.stopped) if plan.stopped else (Status.COMPLETED, "")
+def _report(work: Pass, counts: Counts, status: Status, message: str) -> PassReport:
+    tallies = {partition.scope: tally for partition, tally in sorted(counts.partitions.items())}
+    told = tuple(counts.notes), tuple(counts.conflicts)
+    return PassReport(work.shard.kind, work.shard.number, status, message, tallies, *told)
 
 
 def _notes(totals: Tally, mode: Mode) -> list[str]:
