@@ -83,7 +83,10 @@ def confirm_dagster_home() -> None:
 
 def _instance(home: Path | None) -> dg.DagsterInstance:
     if home is None:
-        return dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY)
+        instance = dg.DagsterInstance.ephemeral(settings=_NO_TELEMETRY)
+        # Storing a step's events takes longer than a pass that finds nothing to do.
+        internals.discard_events(instance)
+        return instance
     advice = f"{NOTHING_CHANGED} Unset DAGSTER_HOME to run without it."
     if not home.is_dir():
         raise Refusal(f"DAGSTER_HOME is {home}, which is not a directory.\n{advice}")

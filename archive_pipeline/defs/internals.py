@@ -33,6 +33,11 @@ def is_persistent(instance: dg.DagsterInstance) -> bool:
     return instance.is_persistent
 
 
+def discard_events(instance: dg.DagsterInstance) -> None:
+    """For an instance whose log nobody will read. The run's status and its result are not affected."""
+    instance.event_log_storage.store_event = lambda event: None  # type: ignore[method-assign]
+
+
 def instance_of_step(packed_step: dict[str, Any]) -> dg.DagsterInstance:
     """Opens the instance that a step names, in the form in which dagster-celery sends it to a worker."""
     reference = unpack_value(packed_step, as_type=ExecuteStepArgs).instance_ref

@@ -129,7 +129,11 @@ class Report:
 
     @cached_property
     def scopes(self) -> dict[tuple[Kind, str], Tally]:
-        return by_scope([(kind, scope, tally) for (kind, scope, _), tally in self.partitions.items()])
+        """As `by_scope` gives them. Its import of pandas would add a tenth to the time of a quiet night."""
+        sums: dict[tuple[Kind, str], Tally] = defaultdict(Tally)
+        for (kind, scope, _), tally in self.partitions.items():
+            sums[kind, scope] += tally
+        return {key: sums[key] for key in sorted(sums, key=lambda key: (list(Kind).index(key[0]), key[1]))}
 
     @property
     def headline(self) -> str:

@@ -49,6 +49,15 @@ def test_only_an_ephemeral_instance_is_not_persistent(instance):
         assert (internals.is_persistent(instance), internals.is_persistent(ephemeral)) == (True, False)
 
 
+def test_with_its_events_discarded_a_run_still_has_its_status_and_its_errors():
+    with dg.DagsterInstance.ephemeral() as instance:
+        internals.discard_events(instance)
+        result = execute(lambda _: 1 / 0, instance)
+        assert instance.all_logs(result.run_id) == []
+        assert instance.get_run_by_id(result.run_id).status is Status.FAILURE
+    assert "ZeroDivisionError" in internals.step_errors(result)[0]
+
+
 @pytest.mark.parametrize(("settings", "captured"), [({}, True), (internals.NO_CAPTURE, False)])
 def test_no_capture_keeps_dagster_from_taking_the_output(tmp_path, settings, captured):
     settings = settings | {"telemetry": {"enabled": False}}
