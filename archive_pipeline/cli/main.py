@@ -1,108 +1,20 @@
-"""The `archive-pipeline` command."""
+"""The entry point of `archive-pipeline`, which sets up the process before anything large is imported."""
 
 import gc
-import re
+import os
 import sys
-from collections.abc import Callable
-from importlib.metadata import version
-from itertools import pairwise
-from typing import Annotated, Any
-
-import typer
-from typer.core import TyperCommand, TyperOption
 
 from archive_pipeline.cli import streams
-from archive_pipeline.cli.commands import archiving, demo, deployment, inspecting, pausing, revisions
-from archive_pipeline.cli.commands import archiving as forecast
-from archive_pipeline.cli.commands import archiving as run
-from archive_pipeline.cli.commands import deployment as check
-from archive_pipeline.cli.commands import deployment as init
-from archive_pipeline.cli.commands import inspecting as status
-from archive_pipeline.cli.commands import inspecting as verify
-from archive_pipeline.cli.commands import revisions as purge
-from archive_pipeline.cli.commands import revisions as restore
-from archive_pipeline.cli.output import Output
-
-_FLAG = re.compile(r"--[a-z][a-z-]*(=.*)?")
-
-
-class StrictCommand(TyperCommand):
-    """Reads a command's flags more strictly than Typer does."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """With --json, a mistake in the flags gets its document as any other refusal does."""
-        output = Output(as_json="--json" in args)
-        try:
-            self._refuse_missing_values(ctx, args)
-            return super().parse_args(ctx, args)
-        except typer.TyperException as mistake:
-            output.document({"status": "REFUSED", "message": mistake.format_message()})
-            raise
-
-    def _refuse_missing_values(self, ctx: Any, args: list[str]) -> None:
-        """With an unset variable, `--reason $WHY --dry-run` would be a real run whose reason is --dry-run."""
-        options = [each for each in self.params if isinstance(each, TyperOption) and not each.is_flag]
-        for flag, value in pairwise(args):
-            if _FLAG.fullmatch(value) and any(flag in option.opts for option in options):
-                ctx.fail(f"{flag} needs a value, but the flag {value} comes next.")
-
-
-def _group(description: str, *commands: Callable[..., None]) -> typer.Typer:
-    group = typer.Typer(
-        help=description,
-        no_args_is_help=True,
-        add_completion=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-        # Rich's panels cut long flags short at 80 columns.
-        rich_markup_mode=None,
-        # Typer's own tracebacks can show local variables, and so passwords.
-        pretty_exceptions_enable=False,
-    )
-    for command in commands:
-        group.command(command.__name__.rstrip("_"), cls=StrictCommand)(command)
-    return group
-
-
-app = _group(
-    "Moves obsolete Universe MDM revisions to an archive while the platform keeps running.",
-    demo.demo,
-    init.init,
-    check.check,
-    forecast.forecast,
-    run.run,
-    status.status,
-    pausing.pause,
-    pausing.resume,
-    verify.verify,
-    archiving.compact,
-    inspecting.history,
-    restore.restore,
-    purge.purge,
-    deployment.adopt,
-)
-app.add_typer(
-    _group(revisions.HOLD_DESCRIPTION, revisions.add, revisions.remove, revisions.list_), name="hold"
-)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"archive-pipeline {version('archive-pipeline')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None:
-    pass
+from archive_pipeline.cli.imports import lasting_objects
 
 
 def main() -> None:
     streams.guard()
-    # Dagster's import makes a great many objects that never die. By default the collector walks them
-    # again and again, and once more at exit.
+    # We do no linear algebra, and NumPy's import would start a thread that spins for each core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000)
+    with lasting_objects():
+        from archive_pipeline.cli.app import app
     status: int | str | None = 0
     try:
         app()
@@ -110,5 +22,6 @@ def main() -> None:
         status = ending.code
     finally:
         streams.finish()
+        # The collector would walk everything once more at exit.
         gc.freeze()
     sys.exit(status or streams.exit_status())

@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 from typer.testing import CliRunner
 
-from archive_pipeline.cli.main import app
+from archive_pipeline.cli.app import app
 from archive_pipeline.errors import Refusal
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import hold, in_archive, purge, restore, verify

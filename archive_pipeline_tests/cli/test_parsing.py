@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from archive_pipeline.cli.main import app
+from archive_pipeline.cli.app import app
 from archive_pipeline_tests.docs.reference import commands
 
 NEEDED = {"init": ["here"], "history": ["id"], "hold add": ["id"], "hold remove": ["id"]}

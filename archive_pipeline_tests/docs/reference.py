@@ -4,7 +4,7 @@ from pathlib import Path
 
 from typer.main import get_command
 
-from archive_pipeline.cli.main import app
+from archive_pipeline.cli.app import app
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import PREFIX, Key
 

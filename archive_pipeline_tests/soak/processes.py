@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import archive_pipeline.cli.app  # noqa: F401 - `main` imports it only when it is called.
 from archive_pipeline.cli.main import main
 from archive_pipeline.engine import sweeps
 from archive_pipeline.errors import ArchivePipelineError

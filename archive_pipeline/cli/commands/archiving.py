@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from archive_pipeline.cli.command import command
+from archive_pipeline.cli.imports import lasting_objects
 from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
 from archive_pipeline.cli.output import Output, show_report
 from archive_pipeline.engine.report import activity_of, size, truncate_warning
@@ -109,7 +110,8 @@ def run(
         if session.settings.truncate:
             output.say(truncate_warning(dry_run=parameters.dry_run), style="bold red")
 
-        from archive_pipeline.defs.in_process import archive_in_process, dagster_home
+        with lasting_objects():
+            from archive_pipeline.defs.in_process import archive_in_process, dagster_home
 
         with output.progress(activity_of(session.settings, parameters)) as observer:
             report = archive_in_process(
