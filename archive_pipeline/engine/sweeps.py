@@ -27,6 +27,8 @@ _LARGE_SHARE = 0.25
 # Judging and looking for changes take about as long again, and the rest of the time is for moving.
 _SHARE_OF_THE_WINDOW = 0.25
 _TELLING_SHARE = 0.1
+# After so many in a row, the rest of the shard is read by index.
+_MOST_DROPPED_SCANS = 4
 
 
 class _TooSlow(Exception):
@@ -77,7 +79,7 @@ class Sweeps:
         if permit.run(self._measure)[0] < FEWEST_PAGES:
             return rest, None
         wanted = rest
-        while True:
+        while self._dropped_scans < _MOST_DROPPED_SCANS:
             sweep = permit.run(partial(self._first_block, wanted))
             if not self.is_large(permit, sweep):
                 return rest.up_to(sweep.last), None
@@ -87,18 +89,20 @@ class Sweeps:
                 continue
             try:
                 if scanned := self._scan(permit, sweep, cleanup, partial(progress, sweep)):
+                    self._dropped_scans = 0
                     return sweep, scanned
             except TooLarge:
                 if self._most_etalons == 1:
                     return rest.up_to(sweep.last), None
                 self._most_etalons //= 2
             except _TooSlow:
-                return rest, None
+                break
+        return rest, None
 
     def _scan(
         self, permit: Permit, sweep: Block, cleanup: ExitStack, progress: Callable[[float], None]
     ) -> Scan | None:
-        """None if it has to be tried with fewer etalons, which ends in reading by index."""
+        """None if it has to be tried with fewer etalons."""
         attempts = 0
 
         def attempt() -> Scan | None:

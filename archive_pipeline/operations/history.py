@@ -26,7 +26,7 @@ from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.blocks import LARGEST_ETALON, load
-from archive_pipeline.store.holds import held
+from archive_pipeline.store.held import held
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins
 from archive_pipeline.store.parts import Etalons
 from archive_pipeline.store.store import LiveShard, Store

@@ -129,7 +129,7 @@ def ids_of_holds(store: Store) -> Ids:
         return IdSet(*(_read(home, kind).holds_of_etalons for kind in Kind if _pages(home))).ids
 
 
-def refresh_held_records(store: Store, shard: LiveShard) -> None:
+def refresh_holds(store: Store, shard: LiveShard) -> None:
     """Call it before a batch's transactions, so that `held` has no slow work left to do within them."""
     cache = _cache_of(store)
     copy = cache.copy

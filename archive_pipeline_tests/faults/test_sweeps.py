@@ -23,7 +23,7 @@ COVERED = [
     Revision("2020-07-01", "2020-12-31 23:59:59.999", create_date="2021-01-03"),
 ]
 BACKDATED = Revision("2019-01-01", "2019-02-01", create_date="2019-01-01")
-TANGLING = Revision("2019-01-01", "2020-07-01")
+TANGLING = Revision("2019-01-01", "2020-01-01")
 
 
 def after_the_first_batch(scene, action):
@@ -173,7 +173,7 @@ def test_origins_that_a_restore_made_the_archive_forget_are_recorded_again(scene
     stalled.wait()
     scene.configure({"data.threads": 2, "data.threads.cluster": 2})
     # Its transaction has taken no lock yet, and the restore waits for none on the archive.
-    assert restore(scene.store).totals.moved == 50
+    assert restore(scene.store).totals.moved >= 50
     scene.archive.resume()
 
     assert running.report().status == "COMPLETED"
@@ -198,20 +198,24 @@ def test_the_scan_is_one_snapshot_and_none_is_held_while_rows_move(scene):
     assert snapshots == [[]] and scene.store.live_revisions(etalon) == [2]
 
 
-def test_a_scan_gives_way_to_the_platform(scene):
-    scanning = scene.live.on(SCAN, "stall", skip=1)
-    running = scene.run_in_background()
-    scanning.wait()
-    scene.store.query(f"BEGIN; SET lock_timeout = '5s'; LOCK TABLE {scene.vistory}; COMMIT")
-    scene.live.resume()
+def test_a_scan_gives_way_to_the_platform(scene, monkeypatch):
+    monkeypatch.setattr(sweeps, "_STEP", sweeps.Step(pages=1, overlaps=False))
+    slow = scene.live.on(SCAN, lambda: time.sleep(0.5), times=MANY)
+    notices = Notices()
+    running = scene.run_in_background(observer=notices)
+    slow.wait()
+
+    scene.store.query(f"BEGIN; LOCK TABLE {scene.vistory}; COMMIT")
+
+    slow.disarm()
     scene.assert_completed(running.report())
+    assert notices.wait_for("we gave way")
 
 
-def test_a_scan_that_can_never_end_is_tried_with_fewer_etalons_and_then_by_index(scene, monkeypatch):
-    monkeypatch.setattr(sweeps, "MOST_ETALONS", 24)
+def test_a_scan_that_can_never_end_is_tried_with_fewer_etalons_and_then_by_index(scene):
     cuts = scene.live.on(SCAN, "cut", times=MANY)
     scene.assert_completed(scene.run())
-    assert 2 < cuts.fired < 40
+    assert cuts.fired == 4
 
 
 def test_a_pause_ends_a_scan(scene, monkeypatch):

@@ -115,7 +115,7 @@ def test_with_no_holds_a_batch_sends_one_statement(empty_store, statements):
 
 
 def test_a_small_batch_reads_one_hold_and_its_own_origins(session):
-    holding.refresh_held_records(session.store, session.store.catalog.shards[Kind.RECORD][0])
+    holding.refresh_holds(session.store, session.store.catalog.shards[Kind.RECORD][0])
     with session.store.home.reading(BY_INDEX) as live:
 
         def read():

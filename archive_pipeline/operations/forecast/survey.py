@@ -45,7 +45,7 @@ from archive_pipeline.store.blocks import (
     first_block,
     load,
 )
-from archive_pipeline.store.holds import held, refresh_held_records
+from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.parts import Etalons, Part
 from archive_pipeline.store.scan import Scan
 from archive_pipeline.store.scopes import scope_of
@@ -273,7 +273,7 @@ class BlockReader:
             return load(live, shard, etalons)
 
     def _held(self, shard: LiveShard, part: Part) -> NDArray[np.bool_]:
-        refresh_held_records(self._session.store, shard)
+        refresh_holds(self._session.store, shard)
         with self._session.store.database(shard).reading(BY_INDEX) as live:
             return held(self._session.store, live, shard, *part.owners)[part.revisions.origin]
 

@@ -100,9 +100,7 @@ class _Ways:
                 ),
             )
             scan.spill.close()
-            stretches = verdicts.stretches(
-                min(_STRETCH_ROWS, len(verdicts) // max(1, self.threads.limit()) + 1)
-            )
+            stretches = verdicts.stretches(min(_STRETCH_ROWS, len(verdicts) // self.threads.limit() + 1))
             self.threads.work_through(
                 iter(range(len(stretches))),
                 move,

@@ -26,7 +26,7 @@ def blocks_of(whole: Block, work: Pass, throttle: Throttle, threads: Callable[[]
 
     def first(rest: Block) -> Block:
         # Fewer etalons than a block for each thread are still shared between them.
-        etalons, shares = size, max(1, threads())
+        etalons, shares = size, threads()
         if whole.only is None:
             rest = Block(rest.after, min(rest.last, rest.after + ceil((whole.last - whole.after) / shares)))
         else:

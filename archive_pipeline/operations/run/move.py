@@ -35,7 +35,7 @@ from archive_pipeline.postgres.libpq import relay
 from archive_pipeline.postgres.locks import Side, lock_attempt, lock_shard
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
-from archive_pipeline.store.holds import held, refresh_held_records
+from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.layout import confirm_layout
 from archive_pipeline.store.lookup import origin_facts
 from archive_pipeline.store.parts import Rows
@@ -160,7 +160,7 @@ class Move:
 
     def take(self, batch: Leaving, judged_in_epoch: str) -> BatchOutcome:
         self.standby_seconds = 0.0
-        refresh_held_records(self._store, self._shard)
+        refresh_holds(self._store, self._shard)
         try:
             # Nearly every batch meets no lock, hold, change or duplicate, so it need not sort them out.
             with suppress(Locked, DuplicateKey, _RowsChanged):

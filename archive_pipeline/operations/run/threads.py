@@ -42,7 +42,7 @@ class Threads:
                     for _, future in in_flight:
                         if future not in running:
                             future.result()
-                    for task in islice(tasks, max(0, max(1, self.limit()) - len(running))):
+                    for task in islice(tasks, max(0, self.limit() - len(running))):
                         running.append(pool.submit(work, task))
                         in_flight.append((task, running[-1]))
                     advance()

@@ -18,7 +18,7 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.spill import Spill
 from archive_pipeline.store.blocks import REVISIONS_PER_LOAD, RevisionCounts, load
-from archive_pipeline.store.holds import held, refresh_held_records
+from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.parts import NARROW, Etalons, Part
 from archive_pipeline.store.scan import Scan
 from archive_pipeline.store.writes import Leaving
@@ -176,7 +176,7 @@ class Verdicts:
         shard, origin = self._work.shard, rows.records["origin"]
         numbers = np.unique(origin)
         origins = self._origins.where(numbers)
-        refresh_held_records(self._store, shard)
+        refresh_holds(self._store, shard)
         with self._store.database(shard).reading(BY_INDEX) as live:
             is_held = held(self._store, live, shard, origins.id, self._etalons.id[origins.etalon])
         return np.isin(origin, numbers[is_held])

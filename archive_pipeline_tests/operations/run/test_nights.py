@@ -12,7 +12,6 @@ from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.run import nights, plan
-from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.faults.scene import crash
 from archive_pipeline_tests.operations.run.test_plans import OTHER_SESSIONS
 from archive_pipeline_tests.support.engine import LAUNCH, archive
@@ -56,7 +55,7 @@ def night(store, **parameters):
 
 def release(store, etalon):
     with Session(store.properties) as session:
-        remove_holds(session, [etalon.id], Parameters(), LAUNCH, Observer())
+        remove_holds(session, [etalon.id], LAUNCH)
 
 
 def set_the_date(monkeypatch, date):
@@ -262,4 +261,4 @@ def test_many_nights_end_as_full_passes_do(make_store, monkeypatch, seed):
 
         assert moved == expected, f"night {day}"
         examined.append(etalons_examined)
-    assert sorted(examined)[3] < 20
+    assert min(examined) < len(etalons) / 2

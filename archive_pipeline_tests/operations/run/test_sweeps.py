@@ -58,7 +58,7 @@ def test_both_ways_move_the_same(make_store, in_sweeps, monkeypatch, layout, lim
 def test_a_pass_reads_each_page_three_times_and_a_small_selection_only_its_own(make_store, make_server):
     server = make_server(shared_buffers="1MB")
     shape = {"shards": 1, "kinds": (Kind.RECORD,), "etalons": 1500, "revisions": 12, "payload_bytes": 500}
-    store = make_store(servers=[server], **shape)
+    store = make_store(servers=[server], backdated=0, **shape)
     store.configure("other")
     rare = store.add_etalon(7, name="rare")
 
@@ -80,8 +80,7 @@ def test_a_pass_reads_each_page_three_times_and_a_small_selection_only_its_own(m
     assert totals.moved > 10_000 and times < 3.1
     store.append(rare)
     totals, times = times_read()
-    assert totals.etalons < 100 and times < 1.6
-    archive(store)
+    assert totals.etalons == 1 and times < 1.05
     assert times_read()[1] == 0
 
 
