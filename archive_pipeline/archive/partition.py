@@ -6,17 +6,20 @@ The partition opens its own transactions. Only the two move protocols work insid
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from uuid import UUID
 
 import numpy as np
+from numpy.typing import NDArray
 from psycopg import sql
 
 from archive_pipeline.archive import checksums
 from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
 from archive_pipeline.archive.layouts import unknown_columns
+from archive_pipeline.archive.write_watch import CountVersion, WriteWatch
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import (
     Column,
     Columns,
@@ -28,6 +31,7 @@ from archive_pipeline.postgres.catalog import (
     table_exists,
 )
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES, Database
+from archive_pipeline.postgres.heap import Heap, on_pages
 from archive_pipeline.postgres.libpq import THROTTLED, maintain
 from archive_pipeline.postgres.locks import Side, queue_for_shard
 from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
@@ -97,6 +101,16 @@ class ArchivedRow(NamedTuple):
         return self.key.origin_id
 
 
+class RowsOnPages(NamedTuple):
+    """Those of one name that a filter chooses, or those that it does not. The arrays are parallel."""
+
+    etalon_name: str
+    chosen: bool
+    ctids: NDArray[np.void]
+    etalon_ids: NDArray[np.void]
+    timeline: TimelineRows
+
+
 @dataclass(frozen=True)
 class RowFilter:
     """None stands for any."""
@@ -127,6 +141,8 @@ class ArchivePartition:
     database: Database
     # Known only for a partition that was found by `ArchiveTable.partitions`, as those that we read are.
     columns: Columns = ()
+    # It is told of what we delete.
+    watch: WriteWatch | None = field(default=None, compare=False)
 
     @property
     def vistory(self) -> Table:
@@ -175,6 +191,37 @@ class ArchivePartition:
     ) -> list[ArchivedRow]:
         with self.reading() as archived:
             return archived.page(live, chosen, after, limit)
+
+    def rows_with(self, live: Columns, keys: Sequence[RevisionKey]) -> list[ArchivedRow]:
+        """Those that it still has, in the order of `keys`."""
+        with self.reading() as archived:
+            return archived.described(live, self.by_key(keys) + sql.SQL(" ORDER BY wanted.n"))
+
+    def heap(self) -> Heap:
+        with self.reading() as archived:
+            return Heap.of(archived.transaction, self.vistory)
+
+    def count_version(self) -> CountVersion:
+        with self.reading() as archived:
+            return archived.count_version()
+
+    def on_pages(self, chosen: RowFilter, after: RevisionKey | None, pages: range) -> list[RowsOnPages]:
+        query = self.compose(
+            _SQL["on_pages"],
+            chosen=chosen.conditions(after),
+            packed=packed(state_of(self.columns)),
+            on_pages=on_pages(pages),
+        )
+        return [
+            RowsOnPages(
+                name,
+                is_chosen,
+                arrays.unpack(ctids, arrays.TID),
+                arrays.unpack(ids, arrays.UUID),
+                unpacked(sent),
+            )
+            for name, is_chosen, ctids, ids, *sent in self._rows(query, settings=BY_INDEX)
+        ]
 
     def timeline_of(self, keys: Sequence[RevisionKey]) -> TimelineRows:
         query = self.compose(
@@ -248,7 +295,14 @@ class OpenPartition:
     def page(
         self, live: Columns, chosen: RowFilter, after: RevisionKey | None, limit: int
     ) -> list[ArchivedRow]:
-        """`stored_bytes` is the room that a row takes under the `live` columns, where an enum is no text."""
+        rows = self._compose("in_key_order", conditions=chosen.conditions(after), limit=limit)
+        return self.described(live, rows)
+
+    def described(self, live: Columns, rows: sql.Composed) -> list[ArchivedRow]:
+        """`rows` is a query from its FROM list on, in which the archived rows are `v`.
+
+        `stored_bytes` is the room that a row takes under the `live` columns, where an enum is no text.
+        """
         partition, columns = self.partition, self.partition.revision_columns
         query = partition.compose(
             _SQL["page"],
@@ -260,8 +314,7 @@ class OpenPartition:
                 for column in columns
                 if not has_column(live, column.name)
             ),
-            conditions=chosen.conditions(after),
-            limit=limit,
+            rows=rows,
         )
         return [
             ArchivedRow(RevisionKey(*row[:3]), row[3], row[4], row[5], row[6], tuple(row[7]), tuple(row[8]))
@@ -297,6 +350,9 @@ class OpenPartition:
         [(others, ours)] = self.transaction.rows(self._compose("count_writers"), operation_id)
         return int(others), int(ours)
 
+    def count_version(self) -> CountVersion:
+        return CountVersion(*self.transaction.rows(self._compose("count_version"))[0])
+
     def record_origins(
         self, origin_ids: str, etalon_ids: str, names: list[str], facts: Sequence[str]
     ) -> None:
@@ -305,13 +361,18 @@ class OpenPartition:
 
     def delete(self, keys: Sequence[RevisionKey]) -> None:
         """With them go their counts, their checksums, and what we kept of an origin that has no others."""
-        transaction = self.transaction
+        transaction, watch = self.transaction, self.partition.watch
+        if watch and not watch.is_undisturbed(self.count_version()):
+            watch = None
         for operation_id, revisions in transaction.rows(
             self._compose("delete", by_key=self.partition.by_key(keys))
         ):
             self.count(operation_id, -revisions)
         transaction.execute(self._compose("forget_checksums", wanted=wanted(keys)))
-        transaction.execute(self._compose("forget_origins"), uuids({key.origin_id for key in keys}))
+        if watch:
+            watch.expect(self.count_version())
+        if not (watch and watch.origins_stay):
+            transaction.execute(self._compose("forget_origins"), uuids({key.origin_id for key in keys}))
 
     def add_checksums(self, most_rows: int, most_bytes: int) -> list[ArchivedRow]:
         """For the next rows of format version 1, which it returns. It records how far it has got."""

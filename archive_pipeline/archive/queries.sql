@@ -137,10 +137,21 @@ WHERE origin_id = ANY($1::text::uuid[]) AND kind = {kind} AND shard = {shard}
 SELECT v.origin_id, v.revision, v.id, v.etalon_id, v.etalon_name, {stored_bytes}, {sent_bytes},
        {unknown},
        array_remove(ARRAY[{vanished}]::text[], NULL)
+FROM {rows}
+
+-- name: in_key_order
+{vistory} v WHERE {conditions} ORDER BY v.origin_id, v.revision, v.id LIMIT {limit}
+
+-- name: on_pages
+SELECT v.etalon_name, ({chosen}) IS TRUE, array_send(array_agg(v.ctid)), array_send(array_agg(v.etalon_id)), {packed}
 FROM {vistory} v
-WHERE {conditions}
-ORDER BY v.origin_id, v.revision, v.id
-LIMIT {limit}
+WHERE {on_pages}
+GROUP BY 1, 2
+
+-- name: count_version
+SELECT coalesce(sum(revisions), 0)::bigint, string_agg(xmin::text, ',' ORDER BY operation_id)
+FROM {schema}.archived_count
+WHERE kind = {kind} AND shard = {shard}
 
 -- name: if_value
 CASE WHEN {value} IS NOT NULL THEN {name} END

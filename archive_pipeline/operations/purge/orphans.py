@@ -1,18 +1,25 @@
 """Walking the archive for the revisions whose origins are on no live node."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
+import numpy as np
+
 from archive_pipeline.archive.lineage import ArchivedOrigin
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
+from archive_pipeline.engine.heap_order import HeapListing, Rounds
 from archive_pipeline.engine.observer import ScanProgress
 from archive_pipeline.engine.throttle import Permit, Throttle
+from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.spill import Records
 from archive_pipeline.store.lookup import find_origins, has_origins, origins_on
+from archive_pipeline.vistory import of_origins
 
 PAGE_ORIGINS = 5000
 PAGE_ROWS = 10_000
@@ -42,6 +49,15 @@ class Orphans:
         return self.orphaned.total() - sum(orphan.revisions for orphan in self.found)
 
 
+class _Page(NamedTuple):
+    """Some origins, and how many revisions each has."""
+
+    revisions: dict[UUID, int]
+    # After a scan of the heap, those revisions.
+    records: Records | None = None
+    names: Sequence[str] = ()
+
+
 class OrphanSearch:
     """An origin is looked for on its partition's shard first.
 
@@ -53,30 +69,60 @@ class OrphanSearch:
         self._throttle, self._store, self._always_kept = throttle, throttle.session.store, always_kept
         self._orphans = Orphans()
         self._away: dict[ArchivePartition, dict[UUID, int]] = defaultdict(dict)
+        # What a scan of the heap has already told of those that are away.
+        self._described: dict[ArchivePartition, list[Orphan]] = defaultdict(list)
 
     def run(self, partitions: Sequence[ArchivePartition], scan: ScanProgress) -> Orphans:
         for number, source in enumerate(partitions):
-            after, more = None, True
-            while more:
-                with self._throttle.permit() as permit:
-                    origins, here = permit.run(partial(self._page, source, after))
-                    self._orphans.archived[source] += sum(origins.values())
-                    self._away[source] |= {id: count for id, count in origins.items() if id not in here}
-                    more = len(origins) == PAGE_ORIGINS
-                    if source is partitions[-1] or sum(map(len, self._away.values())) >= PAGE_ORIGINS:
-                        self._look_everywhere(permit)
-                if after := max(origins, default=None):
-                    scan.reached(number, source, after)
+            with closing(self._pages(source)) as pages:
+                for page in pages:
+                    with self._throttle.permit() as permit:
+                        self._look_at_home(permit, source, page)
+                        if sum(map(len, self._away.values())) >= PAGE_ORIGINS:
+                            self._look_everywhere(permit)
+                    scan.reached(number, source, max(page.revisions))
+        with self._throttle.permit() as permit:
+            self._look_everywhere(permit)
         return self._orphans
 
-    def _page(self, source: ArchivePartition, after: UUID | None) -> tuple[dict[UUID, int], set[UUID]]:
-        store, origins = self._store, source.origins(after, PAGE_ORIGINS)
-        live_shard = store.catalog.shards[source.kind][source.number]
-        with store.database(live_shard).reading(BY_INDEX) as live:
-            here = origins_on(live, live_shard, origins)
-            if origins and not here and not has_origins(live, live_shard):
+    def _pages(self, source: ArchivePartition) -> Generator[_Page]:
+        throttle = self._throttle
+        if throttle.run(partial(_is_cheaper_by_heap, source)):
+            with HeapListing(throttle, source) as listing:
+                listing.scan(RowFilter())
+                if listing.is_complete():
+                    for records in listing.by_origin():
+                        yield from _pages_of(records, listing.names)
+                    return
+        after, more = None, True
+        while more and (origins := throttle.run(partial(source.origins, after, PAGE_ORIGINS))):
+            yield _Page(origins)
+            after, more = max(origins), len(origins) == PAGE_ORIGINS
+
+    def _look_at_home(self, permit: Permit, source: ArchivePartition, page: _Page) -> None:
+        here = permit.run(partial(self._at_home, source, page.revisions))
+        away = {id: count for id, count in page.revisions.items() if id not in here}
+        self._orphans.archived[source] += sum(page.revisions.values())
+        self._away[source] |= away
+        if page.records is not None:
+            records = page.records[of_origins(page.records, set(away))]
+            counts = Counter(records[["origin_id", "etalon_id", "name"]].tolist())
+            self._described[source] += [
+                Orphan(
+                    source,
+                    ArchivedOrigin(source.kind, UUID(bytes=id), UUID(bytes=etalon), page.names[name]),
+                    n,
+                )
+                for (id, etalon, name), n in counts.items()
+            ]
+
+    def _at_home(self, source: ArchivePartition, origin_ids: Collection[UUID]) -> set[UUID]:
+        live_shard = self._store.catalog.shards[source.kind][source.number]
+        with self._store.database(live_shard).reading(BY_INDEX) as live:
+            here = origins_on(live, live_shard, origin_ids)
+            if not here and not has_origins(live, live_shard):
                 self._orphans.emptied.add(source)
-        return origins, here
+        return here
 
     def _look_everywhere(self, permit: Permit) -> None:
         orphans = self._orphans
@@ -89,23 +135,58 @@ class OrphanSearch:
             for source, origins in away.items():
                 orphans.orphaned[source] += sum(count for id, count in origins.items() if id in gone)
                 room = len(orphans.found) < MOST_ORPHANS
-                if kept := [id for id in origins if id in gone and (room or id in self._always_kept)]:
+                kept = {id for id in origins if id in gone and (room or id in self._always_kept)}
+                if source in self._described:
+                    orphans.found += [
+                        each for each in self._described[source] if each.origin.origin_id in kept
+                    ]
+                elif kept:
                     orphans.found += permit.run(partial(_described, source, kept))
         self._away.clear()
+        self._described.clear()
 
 
-def _described(source: ArchivePartition, origin_ids: list[UUID]) -> list[Orphan]:
+def _described(source: ArchivePartition, origin_ids: set[UUID]) -> list[Orphan]:
     return [
         Orphan(source, ArchivedOrigin(source.kind, origin_id, etalon_id, name), revisions)
         for origin_id, etalon_id, name, revisions in source.revisions_by_etalon(origin_ids)
     ]
 
 
+def _is_cheaper_by_heap(source: ArchivePartition) -> bool:
+    """The index alone answers for the pages that a vacuum has marked."""
+    heap = source.heap()
+    unmarked = 1 - heap.visible_pages / max(1, heap.pages)
+    return heap.is_worth_scanning(source.count_version().revisions * unmarked)
+
+
+def _pages_of(records: Records, names: Sequence[str]) -> Iterator[_Page]:
+    starts = np.unique(records["origin_id"], return_index=True)[1]
+    for some in np.split(records, starts[PAGE_ORIGINS::PAGE_ORIGINS]):
+        yield _Page({UUID(bytes=id): n for id, n in Counter(some["origin_id"].tolist()).items()}, some, names)
+
+
 def rows_of(
-    throttle: Throttle, source: ArchivePartition, origin_ids: set[UUID]
-) -> Iterator[list[ArchivedRow]]:
-    page = partial(source.page, throttle.session.store.catalog.columns(source.kind), RowFilter(origin_ids))
-    after = None
-    while origin_ids and (rows := throttle.run(partial(page, after, throttle.step(PAGE_ROWS)))):
-        yield rows
-        after = rows[-1].key
+    throttle: Throttle, source: ArchivePartition, origin_ids: Sequence[UUID], revisions: int
+) -> Generator[tuple[ArchivePartition, list[ArchivedRow]]]:
+    """The pages to erase, each before the next is asked for, and the partition through which to do it.
+
+    `revisions` is how many the origins have. A revision that stays may be given again.
+    """
+    if throttle.run(source.heap).is_worth_scanning(revisions):
+        wanted = np.sort(np.frombuffer(b"".join(id.bytes for id in origin_ids), arrays.UUID))
+        with HeapListing(throttle, source) as listing, Rounds(listing) as rounds:
+            listing.scan(RowFilter())
+            for records in listing.by_origin():
+                nearest = np.searchsorted(wanted, records["origin_id"]) % len(wanted)
+                rounds.add(records[wanted[nearest] == records["origin_id"]])
+            for _, rows in rounds.pages(partial(throttle.step, PAGE_ROWS), lambda: None, deleting=True):
+                yield listing.source, rows
+            if listing.is_complete():
+                return
+    live = throttle.session.store.catalog.columns(source.kind)
+    for start in range(0, len(origin_ids), PAGE_ORIGINS):
+        page, after = partial(source.page, live, RowFilter(origin_ids[start : start + PAGE_ORIGINS])), None
+        while rows := throttle.run(partial(page, after, throttle.step(PAGE_ROWS))):
+            yield source, rows
+            after = rows[-1].key

@@ -1,9 +1,9 @@
 """A purge from end to end: a survey that writes nothing, and then, if asked, the erasing."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from uuid import UUID
 
@@ -21,7 +21,7 @@ from archive_pipeline.engine.waits import explaining_a_slow_commit, wait_for_mer
 from archive_pipeline.errors import ArchivePipelineError, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, OrphanSearch, rows_of
+from archive_pipeline.operations.purge.orphans import Orphan, OrphanSearch, rows_of
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.operations.purge.receipt import MOST_LISTED, Listing, Receipt
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient, Unwatched, before_any_write
@@ -192,15 +192,17 @@ class _Purge:
 
     def erase(self, receipt: Receipt, execution: Execution) -> None:
         throttle, erased = self._throttle, receipt.wiped
+        total = sum(orphan.revisions for orphan in self._chosen)
         wait_for_merges(self._session, {orphan.origin.kind for orphan in self._chosen}, self._observer)
         try:
-            for source, origin_ids in self._in_order_of_erasing():
-                for rows in rows_of(throttle, source, origin_ids):
+            with closing(self._in_order_of_erasing()) as pages:
+                for source, rows in pages:
                     batch = partial(self._erase, source, rows, set())
                     gone = throttle.run(batch, revisions=len(rows), writes_to=[source.database])
                     erased.add_rows(source.kind, gone)
                     with suppress(DatabaseFailure):
                         execution.record_moved(erased.revisions, erased.bytes)
+                    self._observer.progress(min(1, erased.revisions / total), f"erasing from {source}")
             self._session.retry_after_stop(lambda: execution.record_moved(erased.revisions, erased.bytes))
             receipt.notes += _vacuum(throttle, list(self._erased_from))
         except ArchivePipelineError:
@@ -228,21 +230,18 @@ class _Purge:
             for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
         )
 
-    def _in_order_of_erasing(self) -> Iterator[tuple[ArchivePartition, set[UUID]]]:
+    def _in_order_of_erasing(self) -> Generator[tuple[ArchivePartition, list[ArchivedRow]]]:
         """Records come after what they own, and an origin that proves a merge after the others.
 
         So when a purge is interrupted, the next one can still tell whose the rest is.
         """
-        links, done = self._ownership.links(), 0
-        groups: dict[tuple[int, bool, ArchivePartition], list[UUID]] = defaultdict(list)
-        for source, origin, _ in self._chosen:
-            groups[-list(Kind).index(origin.kind), origin.origin_id in links, source].append(origin.origin_id)
+        links = self._ownership.links()
+        groups: dict[tuple[int, bool, ArchivePartition], Counter[UUID]] = defaultdict(Counter)
+        for source, origin, revisions in self._chosen:
+            key = -list(Kind).index(origin.kind), origin.origin_id in links, source
+            groups[key][origin.origin_id] += revisions
         for key in sorted(groups, key=lambda key: key[:2]):
-            origin_ids, source = list(dict.fromkeys(groups[key])), key[2]
-            for start in range(0, len(origin_ids), PAGE_ORIGINS):
-                yield source, (some := set(origin_ids[start : start + PAGE_ORIGINS]))
-                done += len(some)
-                self._observer.progress(done / len(self._chosen), f"erasing from {source}")
+            yield from rows_of(self._throttle, key[2], list(groups[key]), groups[key].total())
 
     def _erase(
         self, source: ArchivePartition, rows: list[ArchivedRow], committed: set[RevisionKey]

@@ -10,11 +10,12 @@ from uuid import UUID
 
 import numpy as np
 
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
 from archive_pipeline.engine.strays import sweep
 from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.engine.waits import wait_for_merges, wait_while
 from archive_pipeline.operations.restore.move import Arrival, MoveBack, Placed, RowLocked, Settling
+from archive_pipeline.operations.restore.order import PAGE_ROWS, Page
 from archive_pipeline.operations.restore.plan import Request
 from archive_pipeline.operations.restore.report import RestoreResults
 from archive_pipeline.postgres.database import BY_INDEX
@@ -46,6 +47,8 @@ class _Task:
     rows: list[ArchivedRow]
     attempt: int = 0
     setback: _Setback | None = None
+    # See `Page`. Rows that go round again are judged anew.
+    covered: bool = False
 
 
 class PageWorker:
@@ -66,9 +69,9 @@ class PageWorker:
         self._without_origin: deque[_Task] = deque()
         self.settling = Settling(self._session)
 
-    def restore(self, source: ArchivePartition, rows: list[ArchivedRow]) -> None:
-        self._results.examined(source, rows)
-        self._tasks.append(_Task(source, rows))
+    def restore(self, page: Page) -> None:
+        self._results.examined(page.source, page.rows)
+        self._tasks.append(_Task(page.source, page.rows, covered=page.covered))
         self._work_until(MOST_UNSETTLED)
 
     def finish(self) -> None:
@@ -128,9 +131,8 @@ class PageWorker:
         self._before_moving({home.etalon_id for home in settled.values()})
         for (number, _), group in groups.items():
             shard = self._session.store.catalog.shards[source.kind][number]
-            self._put(
-                permit, task, shard, group if self._repair else self._harmless(permit, task, shard, group)
-            )
+            judged = self._repair or (task.covered and number == source.number)
+            self._put(permit, task, shard, group if judged else self._harmless(permit, task, shard, group))
 
     def _let_writers_finish(self, source: ArchivePartition) -> None:
         store, give_up_at = self._session.store, time.monotonic() + _MOST_SECONDS_BETWEEN_ATTEMPTS
@@ -143,8 +145,12 @@ class PageWorker:
         found = look()
         if not found.strays or self._dry_run:
             return found
+        # One stray keeps its whole origin from moving, so those that belong to other pages go too.
+        scattered, after = RowFilter({id for ids in found.strays.values() for id in ids}), None
         with source.writing_alone() as archived:
-            self._results.strays += sweep(self._session.store, archived, [r.key for r in rows], found.strays)
+            while keys := list(map(key_of, archived.timeline_page(scattered, after, PAGE_ROWS))):
+                self._results.strays += sweep(self._session.store, archived, keys, found.strays)
+                after = keys[-1]
         return look()
 
     def _harmless(
@@ -202,7 +208,7 @@ class PageWorker:
         try:
             return move.put(batch), [rest]
         except RowLocked:
-            if batch[0].origin_id == batch[-1].origin_id:
+            if len({row.origin_id for row in batch}) == 1:
                 return Placed(locked=batch), [rest]
         except DuplicateKey:
             if size == 1:

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from uuid import UUID
+
+import numpy as np
 
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
 from archive_pipeline.engine.report import (
@@ -16,6 +17,10 @@ from archive_pipeline.engine.report import (
     conflict_message,
 )
 from archive_pipeline.journal.executions import Status
+from archive_pipeline.spill import Spill
+
+_ETALONS_IN_MEMORY = 100_000
+_MET = np.dtype([("hash", "i8"), ("name", "i4")])
 
 
 @dataclass
@@ -42,15 +47,30 @@ class RestoreResults:
         self.needed, self.damaged = _Named(), _Named()
         self._without_column: Counter[tuple[str, ...]] = Counter()
         self._source: ArchivePartition | None = None
-        self._etalon_ids: set[UUID] = set()
+        # The etalons met in `_source`. They are counted when we leave it, and may be too many for memory.
+        self._etalons = Spill(_MET, "hash")
+        self._names: dict[str, int] = {}
 
     def examined(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
         if source != self._source:
-            self._source, self._etalon_ids = source, set()
+            self._count_etalons()
+            self._source = source
         for name, group in _by_name(rows):
-            new = {row.etalon_id for row in group} - self._etalon_ids
-            self._etalon_ids |= new
-            self.counts.add(source.kind, source.number, name, Tally(etalons=len(new), revisions=len(group)))
+            number = self._names.setdefault(name, len(self._names))
+            self._etalons.add(np.array(list({(hash(row.etalon_id), number) for row in group}), _MET))
+            self.counts.add(source.kind, source.number, name, Tally(revisions=len(group)))
+
+    def _count_etalons(self) -> None:
+        if (source := self._source) is None:
+            return
+        with self._etalons as met:
+            self._etalons = Spill(_MET, "hash")
+            for bounds in met.ranges(_ETALONS_IN_MEMORY):
+                some = met.between(*bounds)
+                counts = np.bincount(some["name"][np.unique(some["hash"], return_index=True)[1]])
+                for name, count in zip(self._names, counts.tolist(), strict=False):
+                    if count:
+                        self.counts.add(source.kind, source.number, name, Tally(etalons=count))
 
     def moved(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
         for name, group in _by_name(rows):
@@ -76,6 +96,7 @@ class RestoreResults:
     def report(
         self, operation_id: str, mode: str, status: Status, message: str, notes: Sequence[str]
     ) -> Report:
+        self._count_etalons()
         if faults := self._faults():
             status, message = Status.FAILED, "\n".join([*faults, message]).rstrip()
         if conflicts := self.counts.totals.conflicts:

@@ -1,7 +1,7 @@
 """A restore from end to end."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Generator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from uuid import UUID
@@ -11,7 +11,7 @@ import numpy as np
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.holds import live_holds, place_holds, record_holds
-from archive_pipeline.engine.observer import Observer, ScanProgress
+from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.report import Report
 from archive_pipeline.engine.session import Execution, Session
@@ -19,6 +19,7 @@ from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Launch, Mode, Status
 from archive_pipeline.journal.progress import forget_progress
+from archive_pipeline.operations.restore.order import Page, by_key, in_best_order
 from archive_pipeline.operations.restore.pages import PageWorker
 from archive_pipeline.operations.restore.plan import PartitionToRestore, Request, RestorePlan, plan_restore
 from archive_pipeline.operations.restore.report import RestoreResults
@@ -28,8 +29,6 @@ from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins
 from archive_pipeline.store.store import Store
 from archive_pipeline.timeline import tangled
 from archive_pipeline.vistory import TimelineRows, as_revisions
-
-PAGE_ROWS = 10_000
 
 
 def restore(session: Session, request: Request, launch: Launch, observer: Observer) -> Report:
@@ -79,17 +78,19 @@ class _Restore:
             self.results.held_etalons += place_holds(
                 self._session, self._plan.holds, self._launch, self._observer, self._plan.notes
             )
-        scan = ScanProgress(self._observer, [partition.weight for partition in self._plan.partitions])
-        for number, partition in enumerate(self._plan.partitions):
-            for rows in self._pages(partition):
-                if partition.strays_only:
-                    self.worker.remove_strays(partition.source, rows)
-                else:
-                    self._restore_the_rest_if_tangled(partition, rows)
-                    self.worker.restore(partition.source, rows)
-                with suppress(DatabaseFailure):
-                    self.record_progress()
-                scan.reached(number, partition.source, rows[-1].origin_id)
+        done, total = 0, sum(partition.weight for partition in self._plan.partitions)
+        for partition in self._plan.partitions:
+            with closing(self._pages(partition)) as pages:
+                for page in pages:
+                    if partition.strays_only:
+                        self.worker.remove_strays(page.source, page.rows)
+                    else:
+                        self._restore_the_rest_if_tangled(partition, page.rows)
+                        self.worker.restore(page)
+                    with suppress(DatabaseFailure):
+                        self.record_progress()
+                    self._observer.progress((done + partition.weight * page.done) / total, str(page.source))
+            done += partition.weight
         self.worker.finish()
         if self._execution.id is not None:
             backfill(self._throttle)
@@ -102,23 +103,25 @@ class _Restore:
             self._execution.record_moved(totals.moved, totals.bytes)
 
     def _restore_the_rest_if_tangled(self, partition: PartitionToRestore, rows: list[ArchivedRow]) -> None:
-        if not (rest := [each for each in self._plan.rest if each.source.kind is partition.source.kind]):
+        if not (rest := self._rest_beside(partition)):
             return
         etalons = self._throttle.run(partial(tangled_by, self._session.store, partition.source, rows))
         origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
         self._restored_whole |= origin_ids
         for each in rest if origin_ids else ():
-            for more in self._pages(replace(each, chosen=replace(each.chosen, origin_ids=origin_ids))):
-                self.results.beyond_selection += len(more)
-                self.worker.restore(each.source, more)
+            for more in by_key(self._throttle, each.source, replace(each.chosen, origin_ids=origin_ids)):
+                self.results.beyond_selection += len(more.rows)
+                self.worker.restore(more)
 
-    def _pages(self, partition: PartitionToRestore) -> Iterator[list[ArchivedRow]]:
-        live, after = self._session.store.catalog.columns(partition.source.kind), None
-        while rows := self._throttle.run(
-            partial(partition.source.page, live, partition.chosen, after, PAGE_ROWS)
-        ):
-            yield rows
-            after = rows[-1].key
+    def _pages(self, partition: PartitionToRestore) -> Generator[Page]:
+        if self._rest_beside(partition):
+            # `tangled_by` needs an origin's chosen revisions together.
+            return by_key(self._throttle, partition.source, partition.chosen)
+        dry_run = self._request.parameters.dry_run
+        return in_best_order(self._throttle, partition, self.worker.finish, dry_run=dry_run)
+
+    def _rest_beside(self, partition: PartitionToRestore) -> list[PartitionToRestore]:
+        return [each for each in self._plan.rest if each.source.kind is partition.source.kind]
 
     def _hold(self, etalon_ids: Collection[UUID]) -> None:
         """It need not wait for the batches in flight: the shard's lock does, before any revision moves."""

@@ -7,7 +7,7 @@ import pytest
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.restore import restore as restoring
+from archive_pipeline.operations.restore import order
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import copy_back, counted, in_archive, restore
 
@@ -42,7 +42,7 @@ def test_an_origin_may_span_pages_and_batches(empty_store, monkeypatch):
     original = store.snapshot()
     store.configure("other")
     archive(store)
-    monkeypatch.setattr(restoring, "PAGE_ROWS", 5)
+    monkeypatch.setattr(order, "PAGE_ROWS", 5)
     totals = restore(store, revision_block_size=2).totals
     assert (totals.etalons, totals.revisions, totals.moved) == (2, 14, 14)
     assert store.snapshot() == original

@@ -3,8 +3,7 @@
 import pytest
 
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.restore import pages
-from archive_pipeline.operations.restore import restore as restoring
+from archive_pipeline.operations.restore import order, pages
 from archive_pipeline_tests.support.engine import Background, archive
 from archive_pipeline_tests.support.history import Notices, counted, hold, orphans, purge, restore, verify
 from archive_pipeline_tests.support.waiting import wait_until
@@ -197,7 +196,7 @@ def test_a_purge_during_the_wait_leaves_nothing_of_a_wiped_etalon(store, start_r
 def test_batches_go_on_during_a_wait_up_to_a_bound(store, start_restore, monkeypatch):
     etalon = store.add_etalon(21)
     archive(store)
-    monkeypatch.setattr(restoring, "PAGE_ROWS", 4)
+    monkeypatch.setattr(order, "PAGE_ROWS", 4)
     monkeypatch.setattr(pages, "MOST_UNSETTLED", 10)
     reader = idle_reader(store)
     running = start_restore(store, revision_block_size=2)
