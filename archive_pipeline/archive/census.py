@@ -14,7 +14,7 @@ from psycopg import sql
 
 from archive_pipeline.archive import checksums
 from archive_pipeline.archive.checksums import Checked
-from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import lock_columns
 from archive_pipeline.postgres.database import BY_INDEX
@@ -27,7 +27,6 @@ _SQL = statements_beside(__file__)
 _KEY = [("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.UUID)]
 _SENT = np.dtype([("ctid", arrays.TID), *_KEY])
 _LISTED = np.dtype([("place", np.int64), *_KEY])
-_ITEM_BITS = 16
 _MOST_PAGES = 1024
 _ROWS_IN_MEMORY = 100_000
 
@@ -48,13 +47,15 @@ class Census:
         """All keys in heap order, in groups that lie within `piece_pages`."""
         for bounds in self.keys.ranges(_ROWS_IN_MEMORY):
             listed = self.keys.between(*bounds)
-            stretch = (listed["place"] >> _ITEM_BITS) // self.piece_pages
+            stretch = (listed["place"] >> arrays.ITEM_BITS) // self.piece_pages
             yield from np.split(listed, np.flatnonzero(np.diff(stretch)) + 1)
 
     def read(self, listed: Records) -> tuple[TimelineRows, Checked]:
         """Of some neighbours in a stretch: those that are still archived, and what their checksums say."""
         partition = self.partition
-        first, last = (f"({at >> _ITEM_BITS},{at % 2**_ITEM_BITS})" for at in listed["place"][[0, -1]])
+        first, last = (
+            f"({at >> arrays.ITEM_BITS},{at % 2**arrays.ITEM_BITS})" for at in listed["place"][[0, -1]]
+        )
         source = partition.compose(_SQL["census_between"], first=first, last=last)
         with partition.database.reading(BY_INDEX, snapshot=True) as transaction:
             _lock_before_the_snapshot(transaction, partition)
@@ -90,9 +91,9 @@ def take_census(partition: ArchivePartition) -> Census:
     return Census(partition, keys, miscounts, found.total() - len(keys), pages)
 
 
-def still_archived(transaction: Transaction, partition: ArchivePartition, rows: TimelineRows) -> TimelineRows:
+def still_archived(archived: OpenPartition, rows: TimelineRows) -> TimelineRows:
     """The rows with these keys, as they are now."""
-    return _timeline(transaction, partition, _by_key(partition, rows))
+    return _timeline(archived.transaction, archived.partition, _by_key(archived.partition, rows))
 
 
 def _lock_before_the_snapshot(transaction: Transaction, partition: ArchivePartition) -> None:
@@ -102,7 +103,7 @@ def _lock_before_the_snapshot(transaction: Transaction, partition: ArchivePartit
 
 def _listed(sent: Records) -> Records:
     listed = np.empty(len(sent), _LISTED)
-    listed["place"] = sent["ctid"]["page"].astype(np.int64) << _ITEM_BITS | sent["ctid"]["item"]
+    listed["place"] = arrays.places(sent["ctid"])
     for name, _ in _KEY:
         listed[name] = sent[name]
     return listed

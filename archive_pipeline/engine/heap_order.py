@@ -33,8 +33,6 @@ _USUAL_ROWS_PER_PAGE = 10
 _ROWS_IN_MEMORY = 100_000
 # Several statements read a batch's pages, and all but the first should find them in the server's cache.
 _SHARE_OF_CACHE = 1 / 8
-# A `place` is a ctid as one number: the page, and then so many bits for the item.
-_ITEM_BITS = 16
 
 _KEY: list[tuple[str, Any]] = [("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.UUID)]
 _QUEUED = np.dtype([("order", "i8"), *_KEY])
@@ -78,7 +76,7 @@ class HeapListing:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._spill.__exit__()
+        self._spill.close()
 
     def scan(self, chosen: RowFilter, after: RevisionKey | None = None) -> None:
         """It lists every row, and marks those after `after` that the filter chooses."""
@@ -89,7 +87,7 @@ class HeapListing:
                     self.names.append(rows.etalon_name)
                 records = _as_listed(rows.timeline)
                 records["archived"], records["chosen"] = True, rows.chosen
-                records["place"] = rows.ctids["page"].astype(np.int64) << _ITEM_BITS | rows.ctids["item"]
+                records["place"] = arrays.places(rows.ctids)
                 records["etalon_id"], records["name"] = rows.etalon_ids, self.names.index(rows.etalon_name)
                 self.chosen += len(records) * rows.chosen
                 self._spill.add(records)
@@ -176,7 +174,7 @@ class Rounds:
                 while len(waiting):
                     keys = waiting[: most_rows()]
                     if each is not Round.BY_KEY:
-                        keys = keys[np.cumsum(_starts(keys["order"] >> _ITEM_BITS)) <= most_pages]
+                        keys = keys[np.cumsum(_starts(keys["order"] >> arrays.ITEM_BITS)) <= most_pages]
                     waiting = waiting[len(keys) :]
                     if rows := throttle.run(partial(source.rows_with, live, list(map(key_of, keys)))):
                         yield each, rows
@@ -203,7 +201,7 @@ class KeySet:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._spill.__exit__()
+        self._spill.close()
 
     def add(self, rows: Sequence[ArchivedRow]) -> None:
         self._spill.add(_as_queued(rows))

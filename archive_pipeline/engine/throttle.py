@@ -239,6 +239,8 @@ class Permit:
         self._slot: Slot | None = None
         self._helper: ThreadPoolExecutor | None = None
         self._confirmed_at = 0.0
+        # The most seconds that passed between asking for some work and its last attempt. Callers may reset it.
+        self.longest_wait = 0.0
 
     def run(
         self, work: Callable[[], Result], *, revisions: int = 0, writes_to: Sequence[Database] = ()
@@ -247,11 +249,16 @@ class Permit:
 
         `revisions` count against the rate. We wait for the replicas and the WAL of `writes_to`.
         """
-        throttle, unwatched = self._throttle, 0
+        throttle, unwatched, asked_at = self._throttle, 0, time.monotonic()
+
+        def timed_work() -> Result:
+            self.longest_wait = max(self.longest_wait, time.monotonic() - asked_at)
+            return work()
+
         while True:
             throttle.wait(revisions, writes_to, self.release_slot)
             try:
-                return self._retry(work, writes_to)
+                return self._retry(timed_work, writes_to)
             except _StepAside as step_aside:
                 unwatched = unwatched + 1 if isinstance(step_aside.cause, Unwatched) else 0
                 if unwatched == _UNWATCHED_ATTEMPTS:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from psycopg import sql
 
+from archive_pipeline.postgres.arrays import page_range
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import Transaction
@@ -38,4 +39,4 @@ class Heap:
 
 def on_pages(pages: range) -> sql.Composed:
     """A condition on the row `v`."""
-    return sql.SQL("v.ctid >= {}::tid AND v.ctid < {}::tid").format(f"({pages.start},0)", f"({pages.stop},0)")
+    return sql.SQL("v.ctid >= {}::tid AND v.ctid < {}::tid").format(*page_range(pages))

@@ -10,10 +10,10 @@ from psycopg import sql
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import APPLICATION_NAME
+from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.server import SERVER_EPOCH
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.parts import Ids
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import by_ctid
 

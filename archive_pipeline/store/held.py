@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.holds import HOLDS, format_problems, merged_ids_column
-from archive_pipeline.store.id_set import Ids, IdSet
 from archive_pipeline.store.lookup import origins_of_survivors
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.store.watchlist import WatchedOrigins, WatchedRecords

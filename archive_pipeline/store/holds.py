@@ -18,6 +18,7 @@ from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table, create_schema, has_column, read_columns, table_exists
+from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.publications import (
     fail_on_any,
@@ -27,7 +28,6 @@ from archive_pipeline.postgres.publications import (
 )
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.id_set import Ids
 from archive_pipeline.store.lookup import origins_of_survivors
 from archive_pipeline.store.store import DATA_SCHEMA, Store
 

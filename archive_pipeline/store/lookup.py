@@ -12,10 +12,10 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.locks import InFlight
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, Transaction
-from archive_pipeline.store.id_set import Ids, IdSet
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.vistory import TimelineRows, packed, state_of, unpacked, uuids
 

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from psycopg import sql
 
 from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.ids import IdIndex, Ids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Revisions
 from archive_pipeline.vistory import row_size, state_of
 
 Rows = NDArray[np.intp]
-Ids = NDArray[np.void]
 
 # `origin` indexes some `Origins`, and `place` is the ctid as one number.
 NARROW = np.dtype(
@@ -59,8 +59,8 @@ class Origins:
     place: NDArray[np.int64]
 
     @cached_property
-    def index(self) -> arrays.IdIndex:
-        return arrays.IdIndex(self.id)
+    def index(self) -> IdIndex:
+        return IdIndex(self.id)
 
     def where(self, chosen: NDArray[np.bool_] | Rows | slice) -> "Origins":
         return Origins(self.id[chosen], self.etalon[chosen], self.place[chosen])

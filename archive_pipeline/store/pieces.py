@@ -11,6 +11,7 @@ from psycopg import sql
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX, Database
+from archive_pipeline.postgres.heap import Heap
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row
 from archive_pipeline.store.lookup import timelines
@@ -43,6 +44,10 @@ class ShardPieces:
     def extent(self) -> Extent:
         return Extent(*self._row(_SQL["piece_extent"], *self._tables))
 
+    def heap(self) -> Heap:
+        with self.database.reading() as live:
+            return Heap.of(live, self.shard.vistory)
+
     def pages_visited_by_index(self, origin_ids: Collection[UUID]) -> int:
         """The heap pages that a look at their timelines takes: none, if the indexes alone can answer."""
         with self.database.reading(BY_INDEX) as live:
@@ -54,10 +59,12 @@ class ShardPieces:
 
     def revisions(self, pages: range) -> TimelineRows:
         query = self.shard.compose(_SQL["piece_of_revisions"], packed=packed(state_of(self.shard.columns)))
-        return unpacked(self._row(query, *_bounds(pages)))
+        return unpacked(self._row(query, *arrays.page_range(pages)))
 
     def origins_unchanged_since(self, start: Extent, pages: range) -> NDArray[np.void]:
-        [sent] = self._row(self.shard.compose(_SQL["piece_of_origins"]), *_bounds(pages), start.horizon)
+        [sent] = self._row(
+            self.shard.compose(_SQL["piece_of_origins"]), *arrays.page_range(pages), start.horizon
+        )
         return arrays.unpack(sent, arrays.UUID)
 
     def origins_using_numbers_of(self, rows: TimelineRows) -> NDArray[np.void]:
@@ -72,7 +79,7 @@ class ShardPieces:
         [sent] = self._row(
             self.shard.compose(_SQL["with_numbers_in_use"]),
             arrays.uuid_array(rows["origin_id"][firsts]),
-            *("{" + ",".join(map(str, revision[ends].tolist())) + "}" for ends in (firsts, lasts)),
+            *(arrays.number_array(revision[ends].tolist()) for ends in (firsts, lasts)),
         )
         return arrays.unpack(sent, arrays.UUID)
 
@@ -83,7 +90,3 @@ class ShardPieces:
     def _row(self, query: sql.SQL | sql.Composed, *parameters: object) -> Row:
         with self.database.reading(BY_INDEX) as live:
             return live.rows(query, *parameters, binary=True)[0]
-
-
-def _bounds(pages: range) -> tuple[str, str]:
-    return f"({pages.start},0)", f"({pages.stop},0)"

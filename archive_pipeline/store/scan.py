@@ -10,6 +10,7 @@ import numpy as np
 from psycopg import sql
 
 from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.ids import IdIndex, Ids
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, Transaction
@@ -18,7 +19,7 @@ from archive_pipeline.store import blocks
 from archive_pipeline.store.blocks import Block, RevisionCounts
 from archive_pipeline.store.changes import Stamp, read_stamp
 from archive_pipeline.store.layout import confirm_columns
-from archive_pipeline.store.parts import Etalons, Ids, Origins, Part, narrow_columns, narrow_rows, part_of
+from archive_pipeline.store.parts import Etalons, Origins, Part, narrow_columns, narrow_rows, part_of
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import by_ctid
 from archive_pipeline.timeline.arrays import sort_order
@@ -107,7 +108,9 @@ def scan(
         with ThreadPoolExecutor(1, "scan") as helper:
             while page < stamp.pages[table]:
                 step = next_step((pages_read + page) / sum(stamp.pages.values()))
-                rows = live.rows(query, *arrays.page_range(page, step.pages), *more, binary=True)
+                rows = live.rows(
+                    query, *arrays.page_range(range(page, page + step.pages)), *more, binary=True
+                )
                 page += step.pages
                 taking.append(helper.submit(take, rows))
                 while len(taking) > step.overlaps:
@@ -152,7 +155,7 @@ class _OriginCollector:
     """Keeps the origins of some etalons. Its arrays take memory only as far as they are filled."""
 
     def __init__(self, etalon_ids: Ids) -> None:
-        self._etalons = arrays.IdIndex(etalon_ids)
+        self._etalons = IdIndex(etalon_ids)
         self._room = Origins(*(np.empty(MOST_ORIGINS, each) for each in (arrays.UUID, np.int32, np.int64)))
         self._count = 0
 

@@ -13,10 +13,10 @@ from psycopg import sql
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table
+from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.id_set import Ids, IdSet
 from archive_pipeline.store.lookup import FEW_PROBES, origins_with, owning_records, pages_of
 from archive_pipeline.store.store import LiveShard
 
@@ -71,11 +71,10 @@ class _Watchlist(ABC):
     def _first_look(self, live: Transaction, source: _Source, epoch: str) -> _Look:
         """It can miss a row that moves meanwhile, but that row is written after its mark."""
         mark = live.value(sql.SQL("SELECT {}").format(_SQL["watch_mark"]))
+        step = _PAGES_FETCHED_AT_ONCE
         found = [
-            self._fetch(live, source, "watched_pages", f"({page},0)", f"({page + _PAGES_FETCHED_AT_ONCE},0)")[
-                1
-            ]
-            for page in range(0, pages_of(live, [source.table]), _PAGES_FETCHED_AT_ONCE)
+            self._fetch(live, source, "watched_pages", *arrays.page_range(range(page, page + step)))[1]
+            for page in range(0, pages_of(live, [source.table]), step)
         ]
         return _Look(epoch, mark, IdSet(*found))
 

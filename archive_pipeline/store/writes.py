@@ -10,9 +10,10 @@ from psycopg import sql
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Column, Columns, column_list, digests
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.parts import Etalons, Ids, Origins, Rows
+from archive_pipeline.store.parts import Etalons, Origins, Rows
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.vistory import RevisionKey, wanted
 

@@ -74,7 +74,7 @@ def test_the_architecture_names_files_and_definitions_that_exist():
     for name in re.findall(r"`([\w/]+\.(?:py|sql))`", text):
         assert any(path.match(name) for path in files), name
     tour = re.findall(r"^\| `([\w/]+\.py)` \| ((?:`[\w.]+`,? )+)\|", text, re.M)
-    assert len(tour) == 6
+    assert len(tour) == 10
     for name, definitions in tour:
         for definition in re.findall(r"(\w+)`", definitions):
-            assert f"def {definition}(" in text_of(f"archive_pipeline/{name}"), (name, definition)
+            assert re.search(rf"(def|class) {definition}\b", text_of(f"archive_pipeline/{name}")), definition

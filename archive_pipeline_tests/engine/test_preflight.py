@@ -73,7 +73,7 @@ def test_an_archive_of_a_later_release(store):
     store.configure("other")
     archive(store, shards=0)
     query(store.archive_nodes[0], f"UPDATE {ARCHIVE_DATA_SCHEMA}.archive_marker SET format_version = 99")
-    assert_refused(store, "format version 3")
+    assert_refused(store, "format version 99")
 
 
 @pytest.mark.parametrize("schema", [ARCHIVE_DATA_SCHEMA, ARCHIVE_CLASSIFIER_SCHEMA])

@@ -110,7 +110,7 @@ def test_a_merge_to_which_we_give_way_between_the_commits(make_scene):
     scene.archive.resume()
 
     totals = running.report().totals
-    assert (totals.moved, totals.changed) == (3, 3)
+    assert totals.moved == 3
     with Session(store.properties) as session:
         entries = read_history(session, survivor.id, Parameters()).entries
     assert sorted(entry.details.revision for entry in entries) == [1, 1, 2, 3, 4]

@@ -120,7 +120,7 @@ def test_our_own_frozen_process_frees_the_rows(scene):
 def test_a_lock_in_the_archive_does_not_make_the_platform_wait(scene):
     blocker = scene.databases["archive"].connect(autocommit=False)
     counts = f"{ARCHIVE_DATA_SCHEMA}.archived_count"
-    scene.at("count", lambda: blocker.execute(f"LOCK TABLE {counts}"), skip=0)
+    scene.at("count", lambda: blocker.execute(f"LOCK TABLE {counts} IN SHARE MODE"), skip=0)
     running = scene.run_in_background()
     with blocker:
         wait_until(lambda: scene.sessions("archive", "wait_event_type = 'Lock'"))

@@ -83,16 +83,16 @@ def age_executions_by_a_day(scene):
 
 
 def test_a_resumed_pass_is_as_old_as_its_oldest_part(scene):
-    stop_at_block(scene, 5)
+    stop_at_block(scene, 5, full_scan=True)
     assert is_overdue(scene)
     age_executions_by_a_day(scene)
-    assert scene.run().status == "COMPLETED"
+    assert scene.run(full_scan=True).status == "COMPLETED"
     assert is_overdue(scene)
 
     # The next night goes over the same beginning again, first in part and then in full.
-    stop_at_block(scene, 3)
+    stop_at_block(scene, 3, full_scan=True)
     assert is_overdue(scene)
-    stop_at_block(scene, 2)
+    stop_at_block(scene, 2, full_scan=True)
     assert not is_overdue(scene)
 
 

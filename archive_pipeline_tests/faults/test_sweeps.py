@@ -69,6 +69,24 @@ def test_a_verdict_that_a_write_made_wrong_is_not_acted_on(scene, monkeypatch, m
     assert report.totals.moved == scene.due + (edit == "none")
 
 
+def test_a_look_for_changes_that_had_to_wait_is_made_again(scene, monkeypatch):
+    monkeypatch.setattr(verdicts, "INTERRUPTED_SECONDS", 0.5)
+    monkeypatch.setattr(verdicts, "LONG_WAIT_SECONDS", 1000)
+    etalon, notices = scene.store.add_etalon(COVERED), Notices()
+    answer = scene.live.on(b"ROLLBACK", "stall", following=LOOK_FOR_CHANGES)
+    running = scene.run_in_background(observer=notices)
+    answer.wait()
+    scene.configure({"data.threads": 0})
+    scene.live.resume()
+    notices.wait_for("data.threads")
+    scene.store.append(etalon, BACKDATED)
+    time.sleep(0.5)
+    scene.configure()
+
+    assert running.report().totals.moved == scene.due
+    assert not scene.store.archived_revisions(etalon)
+
+
 def test_a_part_that_waited_is_judged_again_too(scene, monkeypatch):
     monkeypatch.setattr(sweeps, "FEWEST_PAGES", MANY)
     old_at_once(monkeypatch)

@@ -55,12 +55,12 @@ def test_short_windows_add_up_to_one_run(scene, block, threads):
 
 def test_no_shard_starves_when_there_is_nothing_to_move(scene):
     scene.run()
-    examined = [stop_at_block(scene, 5).totals.etalons for _ in range(4)]
-    last = scene.run()
+    examined = [stop_at_block(scene, 5, full_scan=True).totals.etalons for _ in range(4)]
+    last = scene.run(full_scan=True)
 
     assert last.status == "COMPLETED"
     assert [*examined, last.totals.etalons] == [5, 5, 5, 5, 4]
-    assert scene.run().totals.etalons == 24
+    assert scene.run(full_scan=True).totals.etalons == 24
 
 
 def test_the_end_of_a_window_stops_the_work(scene):
@@ -153,4 +153,5 @@ def test_the_vacuum_is_bound_too_and_the_next_window_is_not_wasted(make_scene):
     assert (report.status, report.message, report.totals.moved) == ("STOPPED", "The window ended.", scene.due)
     assert any("cut short" in note for note in report.notes)
     scene.wait_until_alone()
-    assert scene.assert_a_rerun_finishes().totals.etalons == 24
+    scene.store.add_etalon(1)
+    assert scene.assert_a_rerun_finishes().totals.etalons == 1

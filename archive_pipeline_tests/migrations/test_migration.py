@@ -196,3 +196,17 @@ def test_an_old_hold_covers_the_records_relations_and_learns_its_merges(empty_st
 
     assert (store.query(kept), store.live_revisions(relation)) == (before, [1, 2, 3])
     assert store.query("SELECT merged_ids, format_version FROM archive_pipeline.hold") == [([survivor.id], 2)]
+
+
+@pytest.mark.slow
+def test_an_archive_of_version_2_opens_whole(make_store):
+    store = make_store(shards=1)
+    original = store.snapshot()
+    store.configure("other")
+    released_cli(store, "run", "--json", version=2)
+    assert not verify(store).faults and versions(store) == [2, 2]
+
+    assert archive(store).totals.moved > 0
+
+    assert not verify(store).faults and versions(store) == [FORMAT_VERSION] * 2
+    assert restore(store).status == "COMPLETED" and store.snapshot() == original

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from archive_pipeline.postgres import arrays
-from archive_pipeline.store.id_set import _ODD_MULTIPLIER, IdSet
+from archive_pipeline.postgres.ids import _ODD_MULTIPLIER, IdSet
 
 
 def with_key(key, first_half):

@@ -19,7 +19,7 @@ from archive_pipeline.engine.heap_order import HeapListing, KeySet, Round, Round
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.operations.restore.plan import PartitionToRestore
 from archive_pipeline.spill import Records
-from archive_pipeline.store.heap_timelines import live_heap, timelines_on
+from archive_pipeline.store.pieces import ShardPieces
 from archive_pipeline.timeline import needed
 from archive_pipeline.timeline.tangles import enclosed
 from archive_pipeline.vistory import RevisionKey, as_revisions
@@ -83,17 +83,18 @@ def _by_heap(
     """Returns False if it broke off, because the live partition is no longer the one that was scanned."""
     throttle, source, store = listing.throttle, listing.source, listing.throttle.session.store
     shard = store.catalog.shards[source.kind][source.number]
-    scanned = throttle.run(partial(live_heap, store, shard))
+    live = ShardPieces(store.database(shard), shard)
+    scanned = throttle.run(live.heap)
     few = not throttle.run(source.heap).is_worth_scanning(listing.chosen)
     for pages in pieces(throttle, 0 if few else scanned.pages):
-        listing.add_live(throttle.run(partial(timelines_on, store, shard, pages)))
+        listing.add_live(throttle.run(partial(live.revisions, pages)))
     with Rounds(listing) as rounds:
         for records in listing.by_origin():
             _judge(records, rounds)
         done = 0
         for each, rows in rounds.pages(lambda: PAGE_ROWS, finish, deleting=not dry_run):
             covered = each is not Round.BY_KEY
-            if covered and throttle.run(partial(live_heap, store, shard)).identity != scanned.identity:
+            if covered and throttle.run(live.heap).identity != scanned.identity:
                 return False
             given.add(rows)
             done += len(rows)

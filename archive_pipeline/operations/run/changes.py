@@ -37,7 +37,7 @@ class Changes:
             while page < self.stamp.pages[table]:
                 pages = _GENTLE_PAGES if self._throttle.pacer.gentle else _PAGES
                 yield self._permit.run(
-                    partial(self._look, table, arrays.page_range(page, pages), xid, created)
+                    partial(self._look, table, arrays.page_range(range(page, page + pages)), xid, created)
                 )
                 page += pages
         if not self._permit.run(self._read_stamp).follows(history, xid):

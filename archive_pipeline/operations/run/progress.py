@@ -10,8 +10,8 @@ from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, record_progress
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.store.blocks import LARGEST_ETALON, Block, RevisionCounts
-from archive_pipeline.store.parts import Ids
 from archive_pipeline.store.writes import Leaving
 
 _JOURNAL_EVERY_SECONDS = 0.25

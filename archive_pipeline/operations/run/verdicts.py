@@ -16,6 +16,7 @@ from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.operations.run.progress import Progress
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.ids import IdIndex
 from archive_pipeline.spill import Spill
 from archive_pipeline.store.blocks import REVISIONS_PER_LOAD, RevisionCounts, load
 from archive_pipeline.store.held import held, refresh_holds
@@ -27,6 +28,8 @@ from archive_pipeline.timeline import Verdict
 OLDEST_SECONDS = 600.0
 # After a longer wait we look again, unless looking takes longer than the wait did.
 LONG_WAIT_SECONDS = 1.0
+# A look that had to wait longer, as for a pause, is old when it ends. No rest or turn with a slot is so long.
+INTERRUPTED_SECONDS = 10.0
 
 _COPIED = ("place", "xmin", "revision", "stored_bytes", "sent_bytes")
 # `judgement` says how often the row's etalon had been judged again by then.
@@ -106,7 +109,11 @@ class Verdicts:
             if version == self.version:
                 self._are_old, began = True, time.monotonic()
                 try:
-                    self._judge_again(permit)
+                    while True:
+                        permit.longest_wait = 0
+                        self._judge_again(permit)
+                        if permit.longest_wait < INTERRUPTED_SECONDS:
+                            break
                 except HistoryBroken:
                     self.void = True
                 self._judged_at = self._used_at = time.monotonic()
@@ -131,7 +138,7 @@ class Verdicts:
         if self._stamp:
             changes, index = (
                 Changes(self._throttle, permit, self._work.shard),
-                arrays.IdIndex(self._etalons.id),
+                IdIndex(self._etalons.id),
             )
             for written in changes.since(self._stamp.history, self._stamp.xid):
                 number = index.find(written.etalon_ids)

@@ -52,7 +52,7 @@ def _confirm(store: Store, source: ArchivePartition, first: Judgement) -> Judgem
     if not len(suspects):
         return first
     with source.reading(alone=True) as archived:
-        return _look(store, source, still_archived(archived.transaction, source, suspects), alone=True)
+        return _look(store, source, still_archived(archived, suspects), alone=True)
 
 
 def _look(store: Store, source: ArchivePartition, archived: TimelineRows, *, alone: bool) -> Judgement:
