@@ -239,7 +239,7 @@ class Permit:
         self._slot: Slot | None = None
         self._helper: ThreadPoolExecutor | None = None
         self._confirmed_at = 0.0
-        # The most seconds that passed between asking for some work and its last attempt. Callers may reset it.
+        # The most seconds between asking for some work and its last attempt. Callers may reset it.
         self.longest_wait = 0.0
 
     def run(

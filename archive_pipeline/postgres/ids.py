@@ -9,13 +9,15 @@ from archive_pipeline.postgres.arrays import UUID
 
 Ids = NDArray[np.void]
 
+_FIRST_MULTIPLIER = 0x9E37_79B9_7F4A_7C15
+
 
 class IdIndex:
     """Finds uuids by a hash of 64 bits, which is many times faster than comparing their bytes."""
 
     def __init__(self, ids: Ids) -> None:
         self._halves = _halves(ids)
-        for self._multiplier in count(0x9E37_79B9_7F4A_7C15, 2):
+        for self._multiplier in count(_FIRST_MULTIPLIER, 2):
             keys = self._hash(self._halves)
             self._order = np.argsort(keys).astype(np.int32)
             self._keys = keys[self._order]

@@ -148,7 +148,7 @@ class PageWorker:
         # One stray keeps its whole origin from moving, so those that belong to other pages go too.
         scattered, after = RowFilter({id for ids in found.strays.values() for id in ids}), None
         with source.writing_alone() as archived:
-            while keys := list(map(key_of, archived.timeline_page(scattered, after, PAGE_ROWS))):
+            while keys := [row.key for row in archived.page(source.columns, scattered, after, PAGE_ROWS)]:
                 self._results.strays += sweep(self._session.store, archived, keys, found.strays)
                 after = keys[-1]
         return look()

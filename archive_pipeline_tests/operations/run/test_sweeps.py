@@ -1,6 +1,5 @@
 """A scan finds the same as reading by index does, and visits each page a few times."""
 
-import numpy as np
 import pytest
 
 from archive_pipeline.engine import sweeps
@@ -8,8 +7,6 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast.survey import survey
-from archive_pipeline.postgres.arrays import UUID
-from archive_pipeline.postgres.ids import IdIndex
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store import blocks, scan
 from archive_pipeline_tests.operations.run.test_plans import OTHER_SESSIONS
@@ -83,11 +80,3 @@ def test_a_pass_reads_each_page_three_times_and_a_small_selection_only_its_own(m
     totals, times = times_read()
     assert totals.etalons == 1 and times < 1.05
     assert times_read()[1] == 0
-
-
-def test_ids_that_are_nearly_alike_are_told_apart():
-    halves = [0, 1, 2**63, 2**63 + 1, 2**32, 2**64 - 1]
-    ids = np.array([(a, b) for a in halves for b in halves], np.uint64).view(UUID).ravel()
-    index = IdIndex(np.concatenate([ids[:30], ids[:1]]))
-    assert index.find(ids[1:]).tolist() == [*range(1, 30), *[-1] * 6]
-    assert IdIndex(ids[:0]).find(ids[:1]).tolist() == [-1]

@@ -5,11 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.ids import _ODD_MULTIPLIER, IdSet
+from archive_pipeline.postgres.ids import _FIRST_MULTIPLIER, IdSet
 
 
 def with_key(key, first_half):
-    return np.array([first_half, (key - first_half * int(_ODD_MULTIPLIER)) % 2**64], np.uint64).tobytes()
+    mixed = first_half * _FIRST_MULTIPLIER % 2**64
+    return np.array(
+        [first_half, key ^ (mixed ^ mixed >> 32) * _FIRST_MULTIPLIER % 2**64], np.uint64
+    ).tobytes()
 
 
 # Random ids would never share a key.
