@@ -16,7 +16,7 @@ from archive_pipeline.timeline.arrays import sort_order
 
 Records = NDArray[np.void]
 
-_RUN_BYTES = 16 * 2**20
+_RUN_BYTES = 8 * 2**20
 # Memory keeps one key of so many, by which a range is found in a run.
 _ROWS_PER_FENCE = 64
 

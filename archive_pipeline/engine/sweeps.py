@@ -19,7 +19,7 @@ MOST_ETALONS = 800_000
 # A smaller partition stays in the cache, so the order of our visits costs nothing.
 FEWEST_PAGES = 512
 
-_STEP = Step(pages=2000, overlaps=True)
+_STEP = Step(pages=1000, overlaps=True)
 _GENTLE_STEP = Step(pages=100, overlaps=False)
 _ETALONS_PER_COUNT = 2000
 # So many etalons, of all names, have more revisions than their partition has pages.

@@ -17,7 +17,7 @@ from archive_pipeline.store.parts import Etalons, Origins, Part, narrow_columns,
 from archive_pipeline.store.store import LiveShard
 
 LARGEST_ETALON = 1_000_000
-REVISIONS_PER_LOAD = 100_000
+REVISIONS_PER_LOAD = 50_000
 _SQL = statements_beside(__file__)
 
 # A bitmap scan visits each page once, and in order. The memory keeps its bitmap exact.

@@ -10,7 +10,7 @@ import numpy as np
 from psycopg import sql
 
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.ids import IdIndex, Ids
+from archive_pipeline.postgres.ids import IdIndex
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, Transaction
@@ -25,7 +25,7 @@ from archive_pipeline.store.writes import by_ctid
 from archive_pipeline.timeline.arrays import sort_order
 
 # The first bounds the memory, and the second the temporary disk.
-MOST_ORIGINS = 1_600_000
+MOST_ORIGINS = 1_400_000
 MOST_REVISIONS = 100_000_000
 
 _SQL = statements_beside(__file__)
@@ -45,6 +45,7 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class Scan:
     etalons: Etalons
+    etalon_index: IdIndex
     # In the order of their etalons.
     origins: Origins
     # Their `NARROW` records, by origin.
@@ -132,7 +133,8 @@ def scan(
     found_names = tuple(by_name)
     by_name.clear()
 
-    collected = _OriginCollector(etalon_ids)
+    index = IdIndex(etalon_ids)
+    collected = _OriginCollector(index)
     read("origins", shard.compose(_SQL["scan_origins"]), take=collected.take)
     origins = collected.by_etalon()
     del collected
@@ -148,14 +150,14 @@ def scan(
 
     read("vistory", shard.compose(_SQL["scan_vistory"], narrow=narrow_columns(shard)), take=take_revisions)
     etalons = Etalons(etalon_ids, np.repeat(np.arange(len(sizes)), sizes), revisions, found_names)
-    return Scan(etalons, origins, spill, stamp, epoch)
+    return Scan(etalons, index, origins, spill, stamp, epoch)
 
 
 class _OriginCollector:
     """Keeps the origins of some etalons. Its arrays take memory only as far as they are filled."""
 
-    def __init__(self, etalon_ids: Ids) -> None:
-        self._etalons = IdIndex(etalon_ids)
+    def __init__(self, etalons: IdIndex) -> None:
+        self._etalons = etalons
         self._room = Origins(*(np.empty(MOST_ORIGINS, each) for each in (arrays.UUID, np.int32, np.int64)))
         self._count = 0
 

@@ -18,6 +18,7 @@ from archive_pipeline.operations.run.threads import Threads
 from archive_pipeline.operations.run.verdicts import Verdicts
 from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.store import blocks
 from archive_pipeline.store.blocks import Block
 from archive_pipeline.store.scan import Scan
 from archive_pipeline.store.space import vacuum
@@ -80,7 +81,7 @@ class _Ways:
         work, throttle, progress = self.work, self.throttle, self.progress
         always_kept, (scanned, judged) = work.operation.rule.always_kept, self._shares
         if counting := self.counted_up_to is None or self.counted_up_to <= sweep.after:
-            progress.examined(scan.counted(always_kept))
+            progress.examined(scan.counted(more_than=blocks.LARGEST_ETALON))
             self.counted_up_to = sweep.last
 
         with Verdicts(work, throttle, progress, scan) as verdicts:
@@ -123,8 +124,8 @@ class _Ways:
                             work, throttle, permit, progress, verdicts, _WHOLE_HEAP, parts.read_ahead
                         )
 
-        blocks = blocks_of(sweep, work, throttle, self.threads.limit)
-        self.threads.work_through(blocks, archive_block, progress.block_done)
+        in_blocks = blocks_of(sweep, work, throttle, self.threads.limit)
+        self.threads.work_through(in_blocks, archive_block, progress.block_done)
 
     def show_scanned(self, sweep: Block, share: float) -> None:
         self.progress.show(sweep, share * self._shares[0])

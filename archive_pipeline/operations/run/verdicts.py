@@ -16,7 +16,6 @@ from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.operations.run.progress import Progress
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.ids import IdIndex
 from archive_pipeline.spill import Spill
 from archive_pipeline.store.blocks import REVISIONS_PER_LOAD, RevisionCounts, load
 from archive_pipeline.store.held import held, refresh_holds
@@ -47,7 +46,8 @@ class Verdicts:
         self._work, self._throttle, self._progress = work, throttle, progress
         self._store = throttle.session.store
         self._etalons, self._origins = read.etalons, read.origins
-        self._stamp = read.stamp if isinstance(read, Scan) else None
+        self._scan = read if isinstance(read, Scan) else None
+        self._stamp = self._scan.stamp if self._scan else None
         self._spill = Spill(_LEAVING, "place")
         self._judgement = np.zeros(len(read.etalons.id), np.int32)
         self._is_held = np.zeros(len(read.etalons.id), np.bool_)
@@ -135,13 +135,10 @@ class Verdicts:
     def _judge_again(self, permit: Permit) -> None:
         # A part is so small that loading it again costs less than a look through its shard.
         changed = np.full(len(self._etalons.id), self._stamp is None)
-        if self._stamp:
-            changes, index = (
-                Changes(self._throttle, permit, self._work.shard),
-                IdIndex(self._etalons.id),
-            )
+        if self._scan and self._stamp:
+            changes = Changes(self._throttle, permit, self._work.shard)
             for written in changes.since(self._stamp.history, self._stamp.xid):
-                number = index.find(written.etalon_ids)
+                number = self._scan.etalon_index.find(written.etalon_ids)
                 changed[number[number >= 0]] = True
             self._stamp = changes.stamp
         changed &= ~self._is_held & (self._etalons.revisions > self._work.operation.rule.always_kept)
