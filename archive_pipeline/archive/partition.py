@@ -100,6 +100,11 @@ class ArchivedRow(NamedTuple):
     def origin_id(self) -> UUID:
         return self.key.origin_id
 
+    @property
+    def is_keyless(self) -> bool:
+        """Whether someone has put a null in its key, so that no batch can address it."""
+        return any(part is None for part in self.key)
+
 
 class RowsOnPages(NamedTuple):
     """Those of one name that a filter chooses, or those that it does not. The arrays are parallel."""

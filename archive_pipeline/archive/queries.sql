@@ -143,9 +143,10 @@ FROM {rows}
 {vistory} v WHERE {conditions} ORDER BY v.origin_id, v.revision, v.id LIMIT {limit}
 
 -- name: on_pages
+-- A key with a null in it can't be packed. The scan then falls short of the count, and the index takes over.
 SELECT v.etalon_name, ({chosen}) IS TRUE, array_send(array_agg(v.ctid)), array_send(array_agg(v.etalon_id)), {packed}
 FROM {vistory} v
-WHERE {on_pages}
+WHERE {on_pages} AND num_nulls(v.origin_id, v.revision, v.id) = 0
 GROUP BY 1, 2
 
 -- name: count_version

@@ -6,12 +6,23 @@ from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.engine import heap_order
 from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Session
+from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.restore import order
 from archive_pipeline.postgres.heap import Heap
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
-from archive_pipeline_tests.support.engine import archive
-from archive_pipeline_tests.support.history import copy_back, counted, in_archive, orphans, purge, restore
+from archive_pipeline_tests.support.engine import LAUNCH, archive
+from archive_pipeline_tests.support.history import (
+    copy_back,
+    counted,
+    hold,
+    in_archive,
+    orphans,
+    purge,
+    restore,
+)
 from archive_pipeline_tests.support.waiting import wait_until
 from archive_pipeline_tests.support.writes import Revision
 
@@ -248,3 +259,105 @@ def test_a_stray_of_a_later_round_does_not_keep_its_origin_from_moving(empty_sto
 
     assert restore(store).totals.moved == 2
     assert (store.live_revisions(leaving), orphans(store)) == ([1, 2, 3], [])
+
+
+class AfterEachErasure(AfterEachPage):
+    def progress(self, fraction, activity):
+        if activity.startswith("erasing"):
+            super().progress(fraction, activity)
+
+
+def wiped_etalon(store):
+    (etalon, *_), _ = archived_etalons(store)
+    store.wipe(etalon)
+    return etalon
+
+
+@pytest.mark.usefixtures("by_heap")
+def test_the_receipt_lists_what_a_hold_between_two_rounds_has_kept(empty_store):
+    store = empty_store
+    etalon = wiped_etalon(store)
+
+    receipt = purge(store, etalon, observer=AfterEachErasure(lambda page: page == 1 and hold(store, etalon)))
+
+    assert store.archived_revisions(etalon) == [1]
+    assert (receipt.wiped.revisions, receipt.held.revisions) == (3, 1)
+    assert_books_exact(store)
+
+
+@pytest.mark.usefixtures("by_heap")
+def test_a_hold_that_comes_and_goes_during_a_purge_leaves_nothing(empty_store, monkeypatch):
+    store = empty_store
+    etalon = wiped_etalon(store)
+    monkeypatch.setattr("archive_pipeline.operations.purge.orphans.PAGE_ROWS", 1)
+
+    def act(page):
+        if page == 1:
+            hold(store, etalon)
+        elif page == 2:
+            with Session(store.properties) as session:
+                remove_holds(session, [etalon.id], LAUNCH)
+
+    receipt = purge(store, etalon, observer=AfterEachErasure(act))
+
+    assert (receipt.status, receipt.wiped.revisions, store.archived_revisions(etalon)) == ("COMPLETED", 4, [])
+    assert_books_exact(store)
+
+
+@pytest.mark.usefixtures("by_heap")
+def test_a_purge_that_ends_between_two_rounds_says_that_its_etalons_are_not_gone(empty_store):
+    store = empty_store
+    etalon = wiped_etalon(store)
+
+    def fail(_):
+        raise Failure("Ended by the test.")
+
+    receipt = purge(store, etalon, observer=AfterEachErasure(fail))
+
+    assert (receipt.wiped.revisions, store.archived_revisions(etalon)) == (3, [1])
+    assert any("only in part" in note for note in receipt.notes)
+    assert purge(store, etalon).wiped.revisions == 1
+    assert_books_exact(store)
+
+
+@pytest.mark.usefixtures("by_heap")
+def test_a_needed_revision_stays_when_a_run_frees_its_number(empty_store, monkeypatch):
+    store = empty_store
+    early = Revision(valid_from="2020-01-01", valid_to="2020-12-31")
+    late = Revision(valid_from="2022-01-01", valid_to="2022-12-31")
+    undone = store.add_etalon([early] * 2)
+    store.configure("other")
+    archive(store)
+    needed = store.archived_rows()
+    # The store is recovered to a moment before these edits, and then gives their numbers to others.
+    store.query_shards("DELETE FROM {vistory} WHERE origin_id = %s", [undone.origins[0]])
+    for _ in range(2):
+        store.append(undone, late)
+    add = heap_order.Rounds.add
+
+    def then_a_run(rounds, *arguments, **options):
+        add(rounds, *arguments, **options)
+        archive(store)
+
+    monkeypatch.setattr(heap_order.Rounds, "add", then_a_run)
+
+    report = restore(store)
+
+    assert store.archived_rows() == needed
+    assert "because a read would change" in report.message
+
+
+@pytest.mark.usefixtures("by_heap")
+@pytest.mark.parametrize("column", ["id", "revision"])
+def test_a_null_in_one_key_keeps_no_other_revision_from_leaving(empty_store, column):
+    store = empty_store
+    (wiped, damaged, _), _ = archived_etalons(store)
+    store.wipe(wiped)
+    spoil = f"UPDATE {PARTITION} SET {column} = NULL WHERE origin_id = %s AND revision = 3"
+    in_archive(store, spoil, [damaged.origins[0]])
+
+    assert purge(store, wiped).wiped.revisions == 4
+    report = restore(store)
+
+    assert (report.status, report.totals.revisions, report.totals.moved) == ("FAILED", 8, 7)
+    assert "1 revisions stay in the archive, because they do not match" in report.message

@@ -98,6 +98,10 @@ class _Purge:
         self._erased_from: dict[ArchivePartition, None] = {}
         # The chosen origins that turned up in the store during the erasing.
         self._returned: set[UUID] = set()
+        # The chosen origins of which a batch has left revisions, because of a hold that came meanwhile.
+        self._passed_over: set[UUID] = set()
+        # How many revisions we have erased, by partition, origin and etalon.
+        self._erased: Counter[tuple[ArchivePartition, UUID, UUID]] = Counter()
         self._inventory = inventory = take_inventory(session)
         shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
         shards = [shard for shard in shards if shard.kind in inventory.kinds]
@@ -200,6 +204,7 @@ class _Purge:
                     batch = partial(self._erase, source, rows, set())
                     gone = throttle.run(batch, revisions=len(rows), writes_to=[source.database])
                     erased.add_rows(source.kind, gone)
+                    self._erased.update((source, row.origin_id, row.etalon_id) for row in gone)
                     with suppress(DatabaseFailure):
                         execution.record_moved(erased.revisions, erased.bytes)
                     self._observer.progress(min(1, erased.revisions / total), f"erasing from {source}")
@@ -207,6 +212,9 @@ class _Purge:
             receipt.notes += _vacuum(throttle, list(self._erased_from))
         except ArchivePipelineError:
             receipt.notes += [NOT_VACUUMED] if self._erased_from else []
+            begun = {etalon_id for _, _, etalon_id in self._erased}
+            if unfinished := begun & {each.origin.etalon_id for each in self._left(Fate.ERASED)}:
+                receipt.notes.append(f"{len(unfinished):,} etalons were erased only in part. Purge again.")
             raise
         finally:
             self._list_what_stays(receipt)
@@ -223,11 +231,17 @@ class _Purge:
             each for each in self._orphans.found if fate_of(each.origin.kind, each.origin.origin_id) is fate
         ]
 
+    def _left(self, fate: Fate) -> list[Orphan]:
+        """What we have not erased. In the heap's order an origin's revisions leave in many batches."""
+        return [
+            Orphan(source, origin, left)
+            for source, origin, revisions in self._with_fate(fate)
+            if (left := revisions - self._erased[source, origin.origin_id, origin.etalon_id]) > 0
+        ]
+
     def _list_what_stays(self, receipt: Receipt) -> None:
-        gone = receipt.wiped.origin_ids
         receipt.held, receipt.perhaps_held, receipt.perhaps_named = (
-            Listing.of(each for each in self._with_fate(fate) if each.origin.origin_id not in gone)
-            for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
+            Listing.of(self._left(fate)) for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
         )
 
     def _in_order_of_erasing(self) -> Generator[tuple[ArchivePartition, list[ArchivedRow]]]:
@@ -235,13 +249,17 @@ class _Purge:
 
         So when a purge is interrupted, the next one can still tell whose the rest is.
         """
-        links = self._ownership.links()
-        groups: dict[tuple[int, bool, ArchivePartition], Counter[UUID]] = defaultdict(Counter)
-        for source, origin, revisions in self._chosen:
-            key = -list(Kind).index(origin.kind), origin.origin_id in links, source
-            groups[key][origin.origin_id] += revisions
-        for key in sorted(groups, key=lambda key: key[:2]):
-            yield from rows_of(self._throttle, key[2], list(groups[key]), groups[key].total())
+        links, due = self._ownership.links(), self._chosen
+        while due:
+            groups: dict[tuple[int, bool, ArchivePartition], Counter[UUID]] = defaultdict(Counter)
+            for source, origin, revisions in due:
+                key = -list(Kind).index(origin.kind), origin.origin_id in links, source
+                groups[key][origin.origin_id] += revisions
+            for key in sorted(groups, key=lambda key: key[:2]):
+                yield from rows_of(self._throttle, key[2], list(groups[key]), groups[key].total())
+            # What a hold kept is on no table of the receipt once that hold is gone, so it must not stay.
+            due = [each for each in self._left(Fate.ERASED) if each.origin.origin_id in self._passed_over]
+            self._passed_over -= {each.origin.origin_id for each in due}
 
     def _erase(
         self, source: ArchivePartition, rows: list[ArchivedRow], committed: set[RevisionKey]
@@ -257,6 +275,7 @@ class _Purge:
             chosen = {
                 id for id in {row.origin_id for row in rows} if ownership.fate(source.kind, id) is Fate.ERASED
             }
+            self._passed_over |= {row.origin_id for row in rows} - chosen
             # We may have waited for hours since the survey, and a reloaded shard brings its origins back.
             found = find_origins(store, source.kind, chosen)
             self._returned.update(found.locations)

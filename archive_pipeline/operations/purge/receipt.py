@@ -23,9 +23,8 @@ class Listing:
 
     revisions: int = 0
     by_etalon: Counter[tuple[Kind, str, UUID]] = field(default_factory=Counter)
-    # These two are known only for rows that were erased.
+    # This is known only for rows that were erased.
     bytes: int = 0
-    origin_ids: set[UUID] = field(default_factory=set)
 
     @classmethod
     def of(cls, orphans: Iterable[Orphan]) -> "Listing":
@@ -38,7 +37,6 @@ class Listing:
         for row in rows:
             self._add((kind, row.etalon_name, row.etalon_id), 1)
             self.bytes += row.stored_bytes
-            self.origin_ids.add(row.origin_id)
 
     def table(self, title: str) -> TextTable:
         rows: list[list[object]] = [[*etalon, count] for etalon, count in sorted(self.by_etalon.items())]

@@ -21,6 +21,7 @@ from archive_pipeline.operations.restore.plan import PartitionToRestore
 from archive_pipeline.spill import Records
 from archive_pipeline.store.pieces import ShardPieces
 from archive_pipeline.timeline import needed
+from archive_pipeline.timeline.arrays import in_groups_of, same_as_next
 from archive_pipeline.timeline.tangles import enclosed
 from archive_pipeline.vistory import RevisionKey, as_revisions
 
@@ -67,7 +68,8 @@ def in_best_order(
                 return
         finish()
         for page in by_key(throttle, source, chosen, after):
-            if rows := given.lacking(page.rows):
+            keyless = [row for row in page.rows if row.is_keyless]
+            if rows := given.lacking([row for row in page.rows if not row.is_keyless]) + keyless:
                 yield page._replace(rows=rows)
 
 
@@ -109,4 +111,7 @@ def _judge(records: Records, rounds: Rounds) -> None:
         return
     revisions = as_revisions(records)
     outermost = revisions.settled & ~enclosed(revisions, revisions.settled)
-    rounds.add(records[chosen], early=outermost[chosen], by_key=needed(revisions, chosen)[chosen])
+    # A revision whose number another one has does not count as needed, but a run may yet free that number.
+    clash = same_as_next(revisions.origin, revisions.revision) & (records["id"] != np.roll(records["id"], -1))
+    in_doubt = needed(revisions, chosen) | in_groups_of(revisions.origin, np.flatnonzero(clash))
+    rounds.add(records[chosen], early=outermost[chosen], by_key=in_doubt[chosen])

@@ -105,6 +105,7 @@ class _Restore:
     def _restore_the_rest_if_tangled(self, partition: PartitionToRestore, rows: list[ArchivedRow]) -> None:
         if not (rest := self._rest_beside(partition)):
             return
+        rows = [row for row in rows if not row.is_keyless]
         etalons = self._throttle.run(partial(tangled_by, self._session.store, partition.source, rows))
         origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
         self._restored_whole |= origin_ids
