@@ -140,6 +140,11 @@ class Pacer:
         return any(server.busy for server in list(self._worked_at))
 
     @property
+    def slowdown(self) -> float:
+        """How many times longer steps take with their rests."""
+        return 1 + max((server.rest for server in list(self._worked_at) if server.busy), default=0)
+
+    @property
     def reason(self) -> str | None:
         return next((server.reason for server in list(self._worked_at) if server.reason), None)
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from archive_pipeline.engine.deadline import Deadline
@@ -31,8 +31,8 @@ _TELLING_SHARE = 0.1
 _MOST_DROPPED_SCANS = 4
 
 
-class _TooSlow(Exception):
-    """The scan would leave too little of the window."""
+class TooSlow(Exception):
+    """A read that can't save its place would leave too little of the window."""
 
 
 class Sweeps:
@@ -62,16 +62,34 @@ class Sweeps:
             yield sweep, scanned
 
     def is_large(self, permit: Permit, block: Block) -> bool:
-        """Whether it has more revisions than the partition has pages. By index, each costs a page."""
+        """Whether it has more revisions than the partition has pages. By index, each costs a page.
+
+        False if the window leaves no time to find out.
+        """
         pages, whole = permit.run(self._measure)
         share = (block.last - block.after) / max(1, whole.last - whole.after)
         if self._names is None and block.only is None and share >= _LARGE_SHARE:
             return True
-        revisions = 0
-        while not block.is_empty and revisions <= pages:
-            block, more = permit.run(partial(self._count_first, block))
-            revisions += more
+        revisions, keep_to_the_window = 0, self.budget()
+        with suppress(TooSlow):
+            while not block.is_empty and revisions <= pages:
+                keep_to_the_window(0, 1)
+                block, more = permit.run(partial(self._count_first, block))
+                revisions += more
         return revisions > pages
+
+    def budget(self) -> Callable[[float, float], None]:
+        """For a read that begins now. Takes the share that is done and a factor, and raises `TooSlow`."""
+        session, began, allowed = self._throttle.session, time.monotonic(), float("inf")
+        if self._deadline:
+            allowed = (self._deadline.at - session.retry(session.now)).total_seconds() * _SHARE_OF_THE_WINDOW
+
+        def check(done: float, factor: float) -> None:
+            # The first pages say little about the pace, as they are of the smaller tables.
+            if (time.monotonic() - began) * factor / (done if done > _TELLING_SHARE else 1) > allowed:
+                raise TooSlow
+
+        return check
 
     def _read_first(
         self, permit: Permit, rest: Block, cleanup: ExitStack, progress: Callable[[Block, float], None]
@@ -95,7 +113,7 @@ class Sweeps:
                 if self._most_etalons == 1:
                     return rest.up_to(sweep.last), None
                 self._most_etalons //= 2
-            except _TooSlow:
+            except TooSlow:
                 break
         return rest, None
 
@@ -124,16 +142,13 @@ class Sweeps:
         return permit.run(attempt)
 
     def _steps(self, permit: Permit, progress: Callable[[float], None]) -> Callable[[float], Step]:
-        session, began, allowed = self._throttle.session, time.monotonic(), float("inf")
-        if self._deadline:
-            allowed = (self._deadline.at - session.now()).total_seconds() * _SHARE_OF_THE_WINDOW
+        keep_to_the_window = self.budget()
 
         def next_step(done: float) -> Step:
-            session.stop.check()
+            self._throttle.session.stop.check()
             permit.confirm(self._live)
-            # The first pages say little about the pace, as they are of the smaller tables.
-            if (time.monotonic() - began) / (done if done > _TELLING_SHARE else 1) > allowed:
-                raise _TooSlow
+            # The scan does not rest, but the judging and the look for changes will.
+            keep_to_the_window(done, self._throttle.pacer.slowdown)
             progress(done)
             return _GENTLE_STEP if self._throttle.pacer.gentle else _STEP
 

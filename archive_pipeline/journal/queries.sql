@@ -137,7 +137,11 @@ RETURNING true
 -- name: read_mark
 -- A delete leaves no xmin behind, and yet it can free other revisions. So a mark is void once another pass may
 -- have taken rows of these scopes. An unfinished pass may not have counted all that it took.
-SELECT p.mark, p.due_etalons
+-- The statistics may not show a restore's rows yet, so after one they are not asked.
+SELECT CASE WHEN EXISTS (SELECT FROM {schema}.batch_job_execution
+                         WHERE mode = 'restore' AND coalesce(end_time, 'infinity') >= e.start_time)
+            THEN jsonb_set(p.mark, ARRAY['writes'], 'null') ELSE p.mark END,
+       p.due_etalons
 FROM {schema}.batch_pass_execution p
 JOIN {schema}.batch_job_execution e USING (job_execution_id)
 WHERE (p.kind, p.shard, p.mark_key) = ($1, $2, $3) AND NOT EXISTS (

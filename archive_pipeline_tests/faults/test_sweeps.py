@@ -1,12 +1,14 @@
 """A sweep judges a whole shard and moves later. Whatever happens in between, the invariants hold."""
 
+import threading
 import time
 
 import pytest
 
 from archive_pipeline.engine import sweeps
-from archive_pipeline.operations.run import verdicts
+from archive_pipeline.operations.run import archive, verdicts
 from archive_pipeline_tests.faults.scene import CENSUS, LOAD, LOOK_FOR_CHANGES, SCAN, crash
+from archive_pipeline_tests.operations.run.test_nights import settle
 from archive_pipeline_tests.support.history import Notices, hold, in_archive, restore, verify
 from archive_pipeline_tests.support.pausing import pause, resume
 from archive_pipeline_tests.support.store import query
@@ -23,6 +25,8 @@ COVERED = [
     Revision("2020-07-01", "2020-12-31 23:59:59.999", create_date="2021-01-03"),
 ]
 BACKDATED = Revision("2019-01-01", "2019-02-01", create_date="2019-01-01")
+# It takes the second of `COVERED` off the timeline, and then loses to the first by its date.
+BACKDATED_OVER_THE_SECOND = Revision("2020-01-01", "2020-06-30 23:59:59.999", create_date="2019-01-01")
 TANGLING = Revision("2019-01-01", "2020-01-01")
 
 
@@ -275,3 +279,52 @@ def test_stops_in_the_middle_of_sweeps_add_up(scene, monkeypatch):
     assert len(reports) > 2 and sum(report.totals.moved for report in reports) == scene.due
     scene.assert_archive_holds(scene.due)
     assert scene.run().totals.etalons == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "skip"),
+    [("archive lock", 0), ("live commit's answer", 1)],
+    ids=["just after a look", "with a commit in doubt"],
+)
+def test_every_long_wait_is_followed_by_a_look(scene, step, skip):
+    etalon, notices = scene.store.add_etalon(COVERED), Notices()
+    stalled = scene.at(step, "stall", skip=skip)
+    running = scene.run_in_background(observer=notices, revision_block_size=10)
+    stalled.wait()
+    scene.configure({"data.threads": 0})
+    scene.cut()
+    notices.wait_for("data.threads")
+    scene.store.append(etalon, BACKDATED_OVER_THE_SECOND)
+    reads = scene.store.reads()
+    time.sleep(1.2)
+    scene.configure()
+
+    assert running.report().status == "COMPLETED"
+    assert (scene.store.archived_revisions(etalon), scene.store.reads() == reads) == ([], True)
+
+
+@pytest.mark.slow
+def test_a_stretch_that_begins_while_another_thread_judges_again_is_not_skipped(make_scene, monkeypatch):
+    scene = make_scene(etalons=0)
+    scene.configure({"data.threads": 2, "data.threads.cluster": 2})
+    monkeypatch.setattr(archive, "_STRETCH_ROWS", 64)
+    old_at_once(monkeypatch)
+    # While this is open, each look takes all that was written since for changed.
+    long_transaction = scene.store.begin()
+    long_transaction.execute("record", 0, "SELECT pg_current_xact_id()")
+    with scene.store.begin() as platform:
+        for _ in range(40):
+            platform.add_etalon(11)
+    time.sleep(1)
+    committed, loading = threading.Event(), threading.Event()
+    scene.at("live commit's answer", lambda: (committed.set(), loading.wait(5)), skip=0)
+    scene.live.on(LOAD, lambda: committed.is_set() and (loading.set(), time.sleep(0.5)), times=MANY)
+
+    first = scene.run(revision_block_size=64)
+    long_transaction.rollback()
+    settle(scene.store)
+    night = scene.run()
+
+    assert (first.status, first.totals.moved, night.totals.moved) == ("COMPLETED", 400, 0)
+    assert not scene.run(dry_run=True).totals.moved

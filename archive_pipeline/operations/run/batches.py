@@ -17,6 +17,9 @@ from archive_pipeline.operations.run.verdicts import Verdicts
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store.writes import Leaving
 
+# If every wait called for another look, a batch that always has to wait would never move.
+_MOST_LOOKS = 3
+
 
 class _Outdated(Exception):
     """The batch's verdicts must be looked at again before it moves."""
@@ -39,14 +42,13 @@ def move_stretch(
     move = Move(session, shard, partition, operation_id, verdicts.recorded, throttle.observer, on_idle)
     writes_to = [session.store.database(shard), *([partition.database] if partition else [])]
 
-    def take(paid_for: Leaving, version: int, judged_for_it: bool) -> BatchOutcome:
+    def take(paid_for: Leaving, version: int, looks: int) -> BatchOutcome:
         if outcome := move.committed_unanswered():
             return outcome
         _confirm_mode(session, work.operation.mode)
         # The epoch is read before the version, which changes after it.
         epoch = verdicts.server_epoch
-        # If each wait called for a new judgement, a batch that must always wait would never move.
-        if verdicts.are_old(despite_a_wait=judged_for_it) or verdicts.version != version:
+        if verdicts.are_old(despite_a_wait=looks >= _MOST_LOOKS) or verdicts.version != version:
             raise _Outdated
         # The size is read on each attempt, so that a batch that timed out is tried again smaller.
         batch, began = paid_for[: size.next(paid_for.sent_bytes)], time.monotonic()
@@ -56,15 +58,13 @@ def move_stretch(
             size.took(len(batch), time.monotonic() - began - move.standby_seconds)
 
     place, stop = stretch
-    version, rows = verdicts.version, verdicts.between(place, stop)
-    sizes, paid, judged_for_it = rows.sent_bytes, 0, False
+    version, rows = verdicts.between(permit, place, stop)
+    sizes, paid, looks = rows.sent_bytes, 0, 0
     while len(rows):
         batch = rows[: size.next(sizes)]
         unpaid, paid = max(0, len(batch) - paid), max(paid, len(batch))
         try:
-            outcome = permit.run(
-                partial(take, batch, version, judged_for_it), revisions=unpaid, writes_to=writes_to
-            )
+            outcome = permit.run(partial(take, batch, version, looks), revisions=unpaid, writes_to=writes_to)
         except StandbyLate as late:
             permit.release_slot()
             wait_while(
@@ -72,14 +72,14 @@ def move_stretch(
             )
         except (_Outdated, LiveRestarted):
             verdicts.judge_again(permit, version)
-            version, rows = verdicts.version, verdicts.between(place, stop)
-            sizes, judged_for_it = rows.sent_bytes, True
+            version, rows = verdicts.between(permit, place, stop)
+            sizes, looks = rows.sent_bytes, looks + 1
         else:
             verdicts.used()
             _count(progress, work, outcome)
             taken = len(outcome.batch)
             place = int(rows.records["place"][taken - 1]) + 1
-            rows, sizes, paid, judged_for_it = rows[taken:], sizes[taken:], 0, False
+            rows, sizes, paid, looks = rows[taken:], sizes[taken:], 0, 0
 
 
 def _confirm_mode(session: Session, mode: Mode) -> None:

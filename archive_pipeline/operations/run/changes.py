@@ -27,6 +27,8 @@ class Changes:
         self._throttle, self._permit, self._shard = throttle, permit, shard
         self._live = throttle.session.store.database(shard)
         self.stamp = permit.run(self._read_stamp)
+        # The share of the pages that has been looked at.
+        self.done = 0.0
 
     def since(self, history: str, xid: int, created: tuple[int, int] | None = None) -> Iterator[Written]:
         """An etalon may come many times. See `written_since`."""
@@ -39,6 +41,7 @@ class Changes:
                 yield self._permit.run(
                     partial(self._look, table, arrays.page_range(range(page, page + pages)), xid, created)
                 )
+                self.done += min(pages, self.stamp.pages[table] - page) / sum(self.stamp.pages.values())
                 page += pages
         if not self._permit.run(self._read_stamp).follows(history, xid):
             raise HistoryBroken

@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from archive_pipeline.engine.sweeps import Sweeps
+from archive_pipeline.engine.sweeps import Sweeps, TooSlow
 from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.journal.marks import Mark, MarkKey, read_mark, replace_mark
 from archive_pipeline.operations.run.changes import Changes, HistoryBroken
@@ -70,7 +70,7 @@ class Night:
             if last and not changes.stamp.follows(last.history, last.xid):
                 last = None
             if last and not work.operation.parameters.full_scan:
-                with suppress(HistoryBroken):
+                with suppress(HistoryBroken, TooSlow):
                     if basis := self._due_since(last, changes, permit):
                         self._basis, to_do = basis, work.to_do
                         lsns = {lsn for lsn in basis.found.values() if to_do.after < lsn <= to_do.last}
@@ -112,8 +112,9 @@ class Night:
             created = None
             if recent_since is not None and last.recent_since is not None:
                 created = min(last.recent_since, recent_since), recent_since
-            next_created = NEVER
+            next_created, keep_to_the_window = NEVER, self._sweeps.budget()
             for written in changes.since(last.history, last.xid, created):
+                keep_to_the_window(changes.done, 1)
                 due.update(written.etalon_ids.tolist())
                 next_created = min(next_created, written.next_created)
                 if len(due) > MOST_DUE:

@@ -2,7 +2,10 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from math import inf
 from typing import Self
 
 import numpy as np
@@ -30,6 +33,7 @@ LONG_WAIT_SECONDS = 1.0
 # A look that had to wait longer, as for a pause, is old when it ends. No rest or turn with a slot is so long.
 INTERRUPTED_SECONDS = 10.0
 
+_PATIENCE_SECONDS = 0.05
 _COPIED = ("place", "xmin", "revision", "stored_bytes", "sent_bytes")
 # `judgement` says how often the row's etalon had been judged again by then.
 _LEAVING = np.dtype([*((name, NARROW[name]) for name in _COPIED), ("origin", "i4"), ("judgement", "i4")])
@@ -59,8 +63,9 @@ class Verdicts:
         # Set when none of them holds any more, and only a new scan can help.
         self.void = False
         # A scan is old by the time that it has been judged.
-        self._are_old = self._stamp is not None
-        self._judged_at = self._used_at = time.monotonic()
+        self._used_at = time.monotonic()
+        self._judged_at = -inf if self._scan else self._used_at
+        self._have_waited = False
         self._judging_seconds = 0.0
 
     def judge(self, part: Part, *, counting: bool = True) -> None:
@@ -83,45 +88,46 @@ class Verdicts:
         """Arguments for `between`, each with about so many rows."""
         return self._spill.ranges(rows)
 
-    def between(self, first: int, stop: int) -> Leaving:
-        """Those from one place in the heap up to another, each by its etalon's latest judgement."""
-        rows = Leaving(self._etalons, self._origins, self._spill.between(first, first if self.void else stop))
-        return rows[np.flatnonzero(rows.records["judgement"] == self._judgement[rows.etalon])]
+    def between(self, permit: Permit, first: int, stop: int) -> tuple[int, Leaving]:
+        """The `version`, and the rows from one place in the heap up to another, as last judged."""
+        with self._alone(permit):
+            rows = Leaving(
+                self._etalons, self._origins, self._spill.between(first, first if self.void else stop)
+            )
+            return self.version, rows[
+                np.flatnonzero(rows.records["judgement"] == self._judgement[rows.etalon])
+            ]
 
     def are_old(self, *, despite_a_wait: bool) -> bool:
-        """Ask just before a batch. Once it is so, it stays so until `judge_again`."""
-        now = time.monotonic()
-        waited = now - self._used_at > max(LONG_WAIT_SECONDS, self._judging_seconds)
-        if now - self._judged_at > OLDEST_SECONDS or (waited and not despite_a_wait):
-            self._are_old = True
-        return self._are_old
+        """Ask just before a batch."""
+        self._notice_a_wait()
+        return time.monotonic() - self._judged_at > OLDEST_SECONDS or (
+            self._have_waited and not despite_a_wait
+        )
 
     def used(self) -> None:
+        """Call it after each batch."""
+        self._notice_a_wait()
         self._used_at = time.monotonic()
 
     def judge_again(self, permit: Permit, version: int) -> None:
         """Replaces the verdicts of the etalons that may have changed, unless another thread just has."""
-        if not self._one_judge.acquire(blocking=False):
-            # The other thread may need this slot.
-            permit.release_slot()
-            self._one_judge.acquire()
-        try:
-            if version == self.version:
-                self._are_old, began = True, time.monotonic()
+        with self._alone(permit):
+            if version != self.version:
+                return
+            # No other thread may move meanwhile, nor at all if this fails.
+            self._judged_at = -inf
+            while True:
+                permit.longest_wait, began = 0, time.monotonic()
                 try:
-                    while True:
-                        permit.longest_wait = 0
-                        self._judge_again(permit)
-                        if permit.longest_wait < INTERRUPTED_SECONDS:
-                            break
+                    self._judge_again(permit)
                 except HistoryBroken:
                     self.void = True
-                self._judged_at = self._used_at = time.monotonic()
-                self._judging_seconds = self._judged_at - began
-                self.version += 1
-                self._are_old = False
-        finally:
-            self._one_judge.release()
+                if self.void or permit.longest_wait < INTERRUPTED_SECONDS:
+                    break
+            self.version += 1
+            self._judged_at = self._used_at = time.monotonic()
+            self._judging_seconds, self._have_waited = self._judged_at - began, False
 
     def __len__(self) -> int:
         return len(self._spill)
@@ -131,6 +137,21 @@ class Verdicts:
 
     def __exit__(self, *_: object) -> None:
         self._spill.close()
+
+    @contextmanager
+    def _alone(self, permit: Permit) -> Iterator[None]:
+        if not self._one_judge.acquire(timeout=_PATIENCE_SECONDS):
+            # The other thread is judging, and may need this slot.
+            permit.release_slot()
+            self._one_judge.acquire()
+        try:
+            yield
+        finally:
+            self._one_judge.release()
+
+    def _notice_a_wait(self) -> None:
+        if time.monotonic() - self._used_at > max(LONG_WAIT_SECONDS, self._judging_seconds):
+            self._have_waited = True
 
     def _judge_again(self, permit: Permit) -> None:
         # A part is so small that loading it again costs less than a look through its shard.
