@@ -269,6 +269,8 @@ class Move:
         self, live: Transaction, batch: Leaving, numbers: Rows
     ) -> tuple[str, str, list[str], Sequence[str]]:
         """The arguments of `record_origins`."""
+        # All threads write them in the order of the index, so none deadlocks with another.
+        numbers = numbers[np.argsort(batch.origins.id[numbers].view("S16"))]
         origins, etalons = batch.origins.where(numbers), batch.etalons
         origin_ids, etalon_ids = map(arrays.uuid_array, (origins.id, etalons.id[origins.etalon]))
         names = np.array(etalons.names, object)[etalons.name[origins.etalon]].tolist()

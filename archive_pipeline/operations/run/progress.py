@@ -14,7 +14,7 @@ from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.store.blocks import LARGEST_ETALON, Block, RevisionCounts
 from archive_pipeline.store.writes import Leaving
 
-_JOURNAL_EVERY_SECONDS = 0.25
+_JOURNAL_EVERY_SECONDS = 1.0
 # With more, the next pass examines every etalon, which by then is no slower.
 MOST_DUE = 200_000
 
