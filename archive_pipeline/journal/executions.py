@@ -1,6 +1,7 @@
 """The journal, batch_job_execution: one row for each execution of whatever writes."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -19,6 +20,7 @@ from archive_pipeline.postgres.clock import Clock
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
+from archive_pipeline.postgres.server import SERVER_EPOCH
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, Transaction
 
@@ -26,6 +28,8 @@ ABANDONED_AFTER_SECONDS = 30
 _NEXT_BEAT_WITHIN_SECONDS = 3
 # A write whose connection was lost must not keep the heartbeat from its row for long.
 _BRIEF = {"idle_in_transaction_session_timeout": "5s"}
+_WRITERS_REMEMBERED = 10_000
+_WHO_WRITES = sql.SQL("SELECT {}, pg_current_xact_id()::text::bigint").format(SERVER_EPOCH)
 _SQL = statements_beside(__file__)
 
 
@@ -95,6 +99,7 @@ class Journal:
         self.clock = Clock(database)
         # After a failover that lost one of our rows, another execution may be given its id.
         self._tokens: dict[int, UUID | None] = {}
+        self._writers: deque[Row] = deque(maxlen=_WRITERS_REMEMBERED)
 
     @property
     def tables(self) -> list[Table]:
@@ -247,7 +252,13 @@ class Journal:
         with self.database.writing(_BRIEF, stoppable=False) as transaction:
             fail_on_any(own_table_problems(transaction, self.tables))
             yield transaction
+            self._writers.append(transaction.rows(_WHO_WRITES)[0])
             transaction.commit()
+
+    def alone_wrote(self, server_epoch: str, xids: range) -> bool:
+        """Whether each of these transactions of that server was this process's write to the journal."""
+        ours = set(self._writers.copy())
+        return all((server_epoch, xid) in ours for xid in xids)
 
     def compose(self, statement: sql.SQL) -> sql.Composed:
         return statement.format(schema=sql.Identifier(self.schema), execution=_EXECUTION)

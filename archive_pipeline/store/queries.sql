@@ -202,7 +202,8 @@ FROM (SELECT id FROM {etalons} WHERE shard = {shard} AND lsn > $1::bigint ORDER 
 -- ==== writes.py
 
 -- name: owners_at
-SELECT string_agg(uuid_send(id) || uuid_send(etalon_id), '') FROM {origins} WHERE ctid = ANY({ctids}::tid[])
+SELECT string_agg(uuid_send(id) || uuid_send(etalon_id), '') FROM {origins}
+WHERE ctid = ANY((SELECT {ctids}::tid[])::tid[])
 
 -- name: owners_of
 SELECT string_agg(uuid_send(o.id) || uuid_send(o.etalon_id), '')
@@ -220,10 +221,10 @@ USING unnest({ctids}::tid[]) WITH ORDINALITY AS wanted(tid, n)
 WHERE {is_wanted}
 
 -- name: copy_out
--- In binary, an enum is its text.
+-- In binary, an enum is its text. The subquery spares the planner an estimate for each ctid.
 COPY (
     DELETE FROM {vistory} v
-    WHERE v.ctid = ANY({ctids}::tid[]) AND v.xmin = ANY({writers}::xid[])
+    WHERE v.ctid = ANY((SELECT {ctids}::tid[])::tid[]) AND v.xmin = ANY({writers}::xid[])
     RETURNING {columns}
 ) TO STDOUT (FORMAT binary)
 

@@ -34,6 +34,10 @@ def after_the_first_batch(scene, action):
     return scene.at("live commit's answer", action, skip=0)
 
 
+def someone_writes_during_the_scan(scene):
+    scene.live.on(SCAN, lambda: scene.store.query("SELECT pg_current_xact_id()"))
+
+
 def old_at_once(monkeypatch):
     """As if ten minutes passed during each batch."""
     used = verdicts.Verdicts.used
@@ -77,6 +81,7 @@ def test_a_look_for_changes_that_had_to_wait_is_made_again(scene, monkeypatch):
     monkeypatch.setattr(verdicts, "INTERRUPTED_SECONDS", 0.5)
     monkeypatch.setattr(verdicts, "LONG_WAIT_SECONDS", 1000)
     etalon, notices = scene.store.add_etalon(COVERED), Notices()
+    someone_writes_during_the_scan(scene)
     answer = scene.live.on(b"ROLLBACK", "stall", following=LOOK_FOR_CHANGES)
     running = scene.run_in_background(observer=notices)
     answer.wait()
@@ -98,6 +103,18 @@ def test_a_part_that_waited_is_judged_again_too(scene, monkeypatch):
     after_the_first_batch(scene, lambda: scene.store.append(etalon, BACKDATED))
     assert scene.run().totals.moved == scene.due
     assert not scene.store.archived_revisions(etalon)
+
+
+@pytest.mark.parametrize("is_quiet", [True, False])
+def test_the_heap_is_not_read_again_if_only_our_journal_was_written(scene, monkeypatch, is_quiet):
+    monkeypatch.setattr(verdicts, "LONG_WAIT_SECONDS", 1000)
+    # The heartbeat writes during this second.
+    scene.live.on(SCAN, lambda: time.sleep(1.1), skip=1)
+    if not is_quiet:
+        someone_writes_during_the_scan(scene)
+    looks = scene.live.on(LOOK_FOR_CHANGES, lambda: None, times=MANY)
+    scene.assert_completed(scene.run())
+    assert looks.fired == (not is_quiet)
 
 
 def test_only_the_etalons_that_were_written_to_are_loaded_again(scene):
@@ -165,6 +182,7 @@ def test_a_crash_that_undoes_a_covering_revision_voids_all_verdicts(crashable_sc
     etalon = scene.store.add_etalon(1)
     query(scene.databases["live"], "CHECKPOINT")
     scene.store.append(etalon)
+    someone_writes_during_the_scan(scene)
     looking = scene.live.on(LOOK_FOR_CHANGES, "stall")
     running = scene.run_in_background()
     looking.wait()

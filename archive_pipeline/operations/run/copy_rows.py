@@ -51,11 +51,14 @@ class CopyRowRewriter:
     def __init__(self, rows: Leaving, columns: Columns, operation_id: str, layout: int) -> None:
         before_id = _field(operation_id.encode()) + struct.pack(">i", arrays.UUID.itemsize)
         checksum = _field(struct.pack(">q", layout << 32))
-        etalons, etalon = rows.etalons, rows.etalon
-        names = np.array([_field(name.encode()) + checksum for name in etalons.names], object)
-        stamps = (
-            np.array([before_id], object) + etalons.id[etalon].astype(object) + names[etalons.name[etalon]]
-        )
+        etalon = rows.etalon
+        name, stamps = rows.etalons.name[etalon], np.empty(len(rows), object)
+        for number in np.unique(name):
+            of_name, after_id = name == number, _field(rows.etalons.names[number].encode()) + checksum
+            stamp = np.frombuffer(before_id + bytes(arrays.UUID.itemsize) + after_id, np.uint8)
+            table = np.tile(stamp, (np.count_nonzero(of_name), 1))
+            table[:, len(before_id) : -len(after_id)] = rows.etalons.id[etalon[of_name], None].view(np.uint8)
+            stamps[of_name] = table.view((np.void, len(stamp)))[:, 0].astype(object)
         self._stamps: list[Any] = stamps.tolist()
         self._origin_ids = rows.origin_id
         self._revisions = rows.records["revision"]

@@ -21,6 +21,7 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.spill import Spill
 from archive_pipeline.store.blocks import REVISIONS_PER_LOAD, RevisionCounts, load
+from archive_pipeline.store.changes import Stamp
 from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.parts import NARROW, Etalons, Part
 from archive_pipeline.store.scan import Scan
@@ -158,9 +159,10 @@ class Verdicts:
         changed = np.full(len(self._etalons.id), self._stamp is None)
         if self._scan and self._stamp:
             changes = Changes(self._throttle, permit, self._work.shard)
-            for written in changes.since(self._stamp.history, self._stamp.xid):
-                number = self._scan.etalon_index.find(written.etalon_ids)
-                changed[number[number >= 0]] = True
+            if not self._nobody_wrote(self._stamp, changes.stamp):
+                for written in changes.since(self._stamp.history, self._stamp.xid):
+                    number = self._scan.etalon_index.find(written.etalon_ids)
+                    changed[number[number >= 0]] = True
             self._stamp = changes.stamp
         changed &= ~self._is_held & (self._etalons.revisions > self._work.operation.rule.always_kept)
         self._judgement[changed] += 1
@@ -171,6 +173,13 @@ class Verdicts:
         if self._stamp is None:
             # If the server has restarted since the first of them, the next batch notices.
             self.server_epoch = epochs[0]
+
+    def _nobody_wrote(self, then: Stamp, now: Stamp) -> bool:
+        """Anywhere on the server, as while the platform is stopped. That spares a read of the whole heap."""
+        journal = self._throttle.session.archive.journal
+        return now.follows(then.history, then.xid) and journal.alone_wrote(
+            self.server_epoch, range(then.xid, now.next_xid)
+        )
 
     def _load_and_judge(self, etalons: Etalons) -> str:
         with self._store.database(self._work.shard).reading(BY_INDEX) as live:

@@ -73,7 +73,7 @@ def test_a_pass_reads_each_page_three_times_and_a_small_selection_only_its_own(m
     assert totals.moved == 6 and times < 0.01
     totals, times = times_read(dry_run=True)
     assert times < 1.05
-    # The scan, the look for changes, and the move.
+    # The scan, the move, and a look for changes if anything else on the server writes.
     totals, times = times_read()
     assert totals.moved > 10_000 and times < 3.1
     store.append(rare)
