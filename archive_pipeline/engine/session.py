@@ -1,7 +1,9 @@
 """An installation as one operation sees it: its databases, its stop, and its execution in the journal."""
 
+import ctypes
 import getpass
 import os
+import platform
 import secrets
 import socket
 import time
@@ -29,6 +31,7 @@ from archive_pipeline.store.store import Store
 
 Result = TypeVar("Result")
 _PATIENCE_AFTER_STOP_SECONDS = 1.0
+_M_ARENA_MAX = -8
 
 INTERRUPTED = "Stopped on request."
 
@@ -38,6 +41,7 @@ class Session:
 
     def __init__(self, properties: Path, *, despite_limits: bool = False) -> None:
         """With `despite_limits` an invalid thread limit is no refusal. It only makes the throttle wait."""
+        _keep_one_heap()
         self.settings = load_settings(properties, despite_limits=despite_limits)
         self.stop = Stop()
         self.store = Store(self.settings, self.stop)
@@ -238,6 +242,12 @@ class Execution:
             # Work that was cut off is never COMPLETED, whatever someone wrote into its row.
             self.ended_as = Status.STOPPED if status is Status.COMPLETED else status
             self._session.stop.request(message)
+
+
+def _keep_one_heap() -> None:
+    """Otherwise glibc gives each thread its own, and each keeps the room of its largest arrays."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def this_user() -> str:
