@@ -15,7 +15,7 @@ from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 from archive_pipeline_tests.support.writes import Revision
 
-pytestmark = pytest.mark.usefixtures("in_sweeps")
+pytestmark = [pytest.mark.usefixtures("in_sweeps"), pytest.mark.slow]
 
 MANY = 10**6
 # The later revisions cover the first only together, so it is obsolete only while they are in order.
@@ -176,7 +176,6 @@ def test_rows_that_change_their_places_are_neither_lost_nor_mistaken(scene, monk
     scene.assert_a_rerun_finishes()
 
 
-@pytest.mark.slow
 def test_a_crash_that_undoes_a_covering_revision_voids_all_verdicts(crashable_scene, crashable):
     scene = crashable_scene
     etalon = scene.store.add_etalon(1)
@@ -299,7 +298,6 @@ def test_stops_in_the_middle_of_sweeps_add_up(scene, monkeypatch):
     assert scene.run().totals.etalons == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "skip"),
     [("archive lock", 0), ("live commit's answer", 1)],
@@ -322,7 +320,6 @@ def test_every_long_wait_is_followed_by_a_look(scene, step, skip):
     assert (scene.store.archived_revisions(etalon), scene.store.reads() == reads) == ([], True)
 
 
-@pytest.mark.slow
 def test_a_stretch_that_begins_while_another_thread_judges_again_is_not_skipped(make_scene, monkeypatch):
     scene = make_scene(etalons=0)
     scene.configure({"data.threads": 2, "data.threads.cluster": 2})
