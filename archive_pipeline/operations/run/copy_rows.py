@@ -56,7 +56,7 @@ class CopyRowRewriter:
         for number in np.unique(name):
             of_name, after_id = name == number, _field(rows.etalons.names[number].encode()) + checksum
             stamp = np.frombuffer(before_id + bytes(arrays.UUID.itemsize) + after_id, np.uint8)
-            table = np.tile(stamp, (np.count_nonzero(of_name), 1))
+            table = np.tile(stamp, (int(of_name.sum()), 1))
             table[:, len(before_id) : -len(after_id)] = rows.etalons.id[etalon[of_name], None].view(np.uint8)
             stamps[of_name] = table.view((np.void, len(stamp)))[:, 0].astype(object)
         self._stamps: list[Any] = stamps.tolist()
