@@ -20,7 +20,8 @@ from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation,
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 
 # A run config that has all of these keys is a copy of the operation. Nobody types them all as overrides.
-_IN_EVERY_COPY = Parameters().model_dump(exclude_none=True).keys()
+# The copies that release 0.1.0 left have no full_scan.
+_IN_EVERY_COPY = Parameters().model_dump(exclude_none=True, exclude={"full_scan"}).keys()
 
 
 # One op in the pool is enough for the queue to count the run. Where pools limit ops and not runs, more ops

@@ -8,6 +8,7 @@ from archive_pipeline.settings.parameters import Parameters, parse_parameters
 def test_defaults():
     assert parse_parameters({}).model_dump(exclude_none=True) == {
         "etalon_block_size": 10_000,
+        "full_scan": False,
         "revision_block_size": 20_000,
         "skip_single_period": False,
         "keep_single_period": 10,
