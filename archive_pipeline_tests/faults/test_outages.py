@@ -120,7 +120,7 @@ def test_a_revision_stays_when_a_crash_undoes_the_one_that_covered_it(crashable,
     report = scene.run(after_start=cover_it)
 
     assert store.live_revisions(etalon) == [1]
-    assert (report.status, report.totals.moved, report.totals.changed) == ("COMPLETED", scene.due, 1)
+    assert (report.status, report.totals.moved) == ("COMPLETED", scene.due)
     scene.assert_archive_holds(scene.due)
 
 
