@@ -74,7 +74,7 @@ def take_census(partition: ArchivePartition) -> Census:
         keys = on_failure.enter_context(Spill(_LISTED, "place"))
         with partition.database.reading(settings, snapshot=True) as transaction:
             _lock_before_the_snapshot(transaction, partition)
-            counted = Counter[str](dict(transaction.rows(partition.compose(_SQL["census_counts"]))))
+            counted = Counter[str](dict(transaction.rows(partition.compose(_SQL["counts"]))))
             # Several statements read each piece, and all but the first should find it in the cache.
             pages = min(_MOST_PAGES, transaction.value(_SQL["census_cache_pages"]) // 4)
             query = partition.compose(_SQL["census_keys"], name=partition.vistory.regclass, pages=pages)

@@ -203,9 +203,6 @@ COPY (SELECT {values}, v.id, {stored} FROM {rows}) TO STDOUT (FORMAT binary)
 
 -- ==== census.py
 
--- name: census_counts
-SELECT operation_id, revisions FROM {schema}.archived_count WHERE kind = {kind} AND shard = {shard}
-
 -- name: census_cache_pages
 SELECT setting::int FROM pg_settings WHERE name = 'shared_buffers'
 

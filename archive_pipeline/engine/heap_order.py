@@ -24,7 +24,7 @@ from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.errors import Unwatched
 from archive_pipeline.spill import Records, Spill
-from archive_pipeline.vistory import RevisionKey, TimelineRows, key_of
+from archive_pipeline.vistory import RevisionKey, TimelineRows, id_halves, key_of
 
 Mask = NDArray[np.bool_]
 
@@ -100,8 +100,8 @@ class HeapListing:
         distinct = 0
         for bounds in self._spill.ranges(_ROWS_IN_MEMORY):
             rows = self._spill.between(*bounds)
-            origin, id = _halves(rows["origin_id"]), _halves(rows["id"])
-            identity = [rows["archived"], id[:, 1], id[:, 0], rows["revision"], origin[:, 1], origin[:, 0]]
+            origin, id = id_halves(rows["origin_id"]), id_halves(rows["id"])
+            identity = [rows["archived"], id[1], id[0], rows["revision"], origin[1], origin[0]]
             order = np.lexsort(identity)
             rows = rows[order[_starts(*(column[order] for column in identity))]]
             distinct += int(rows["archived"].sum())
@@ -235,11 +235,7 @@ def _as_listed(rows: TimelineRows) -> Records:
 
 def _order_of(ids: NDArray[np.void]) -> NDArray[np.int64]:
     """Their first bits, which sort as the ids do."""
-    return (_halves(ids)[:, 0] >> 2).astype(np.int64)
-
-
-def _halves(ids: NDArray[np.void]) -> NDArray[np.uint64]:
-    return np.ascontiguousarray(ids).view(">u8").reshape(-1, 2).astype(np.uint64)
+    return np.asarray(id_halves(ids)[0] >> 2, np.int64)
 
 
 def _starts(*columns: NDArray[Any]) -> Mask:

@@ -10,7 +10,7 @@ from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.spill import Spill
 from archive_pipeline.store.blocks import Block, count_revisions, extent, first_block
-from archive_pipeline.store.changes import read_stamp
+from archive_pipeline.store.lookup import pages_of
 from archive_pipeline.store.parts import NARROW
 from archive_pipeline.store.scan import Scan, Step, TooLarge, scan
 from archive_pipeline.store.store import LiveShard
@@ -157,7 +157,7 @@ class Sweeps:
     def _measure(self) -> tuple[int, Block]:
         with self._live.reading(BY_INDEX) as live:
             found = extent(live, self._shard)
-            return read_stamp(live, self._shard).pages["vistory"], found[0] if found else Block(0, 0)
+            return pages_of(live, [self._shard.vistory]), found[0] if found else Block(0, 0)
 
     def _first_block(self, rest: Block) -> Block:
         if rest.only is None and rest.last - rest.after <= self._most_etalons:

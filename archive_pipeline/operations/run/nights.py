@@ -44,7 +44,6 @@ class Night:
     def __init__(self, work: Pass, throttle: Throttle, sweeps: Sweeps) -> None:
         self._work, self._throttle, self._sweeps = work, throttle, sweeps
         self._live = throttle.session.store.database(work.shard)
-        self._journal = throttle.session.archive.journal if work.operation.execution_id is not None else None
         rule = work.operation.parameters.model_dump(include={*RULE_PARAMETERS})
         # Another release may have another rule.
         described = json.dumps([version("archive-pipeline"), work.names, rule], sort_keys=True)
@@ -55,13 +54,13 @@ class Night:
     def to_do(self) -> Block:
         """A dry run has no journal, and so examines all."""
         work, session = self._work, self._throttle.session
-        if self._journal is None or work.operation.execution_id is None:
+        if work.operation.execution_id is None:
             return work.to_do
         scopes = work.names and [
             scope_of(work.shard.kind, name, work.operation.relation_scopes) for name in work.names
         ]
         last = session.retry(
-            partial(read_mark, self._journal, work.operation.execution_id, self._key, scopes)
+            partial(read_mark, session.archive.journal, work.operation.execution_id, self._key, scopes)
         )
         # If we are stopped before we have begun, the last mark is handed on.
         self._basis = _Basis(last) if last else None
@@ -85,7 +84,7 @@ class Night:
 
     def leave_mark(self, progress: Progress) -> None:
         work, basis = self._work, self._basis
-        if basis is None or self._journal is None or work.operation.execution_id is None:
+        if basis is None or work.operation.execution_id is None:
             return
         due = progress.due | {*np.frombuffer(basis.mark.due, arrays.UUID).tolist()}
         due |= {id for id, lsn in basis.found.items() if not work.to_do.after < lsn <= progress.done_lsn}
@@ -93,7 +92,7 @@ class Night:
             began = progress.done_lsn > work.to_do.after
             last_lsn = max(basis.mark.last_lsn, progress.done_lsn) if began else basis.mark.last_lsn
             mark = replace(basis.mark, last_lsn=last_lsn, due=b"".join(sorted(due)))
-            replace_mark(self._journal, work.operation.execution_id, self._key, mark)
+            replace_mark(self._throttle.session.archive.journal, work.operation.execution_id, self._key, mark)
 
     def _due_since(self, last: Mark, changes: Changes, permit: Permit) -> _Basis | None:
         """None if it is quicker to examine all."""
