@@ -11,7 +11,7 @@ from psycopg import sql
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 JOURNAL_TABLE = "batch_job_execution"
 _SQL = statements_beside(__file__)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from archive_pipeline.errors import Refusal, nearest
+from archive_pipeline.settings.cold import ColdLocation, parse_endpoint, parse_location
 from archive_pipeline.settings.nodes import AS_LISTED, FORMAT, Login, Node, parse_nodes
 from archive_pipeline.settings.properties import PropertiesFile, References
 
@@ -66,6 +67,16 @@ class Key(StrEnum):
         "Our password on every live node, in place of the list's. It may be a reference.",
     )
     ARCHIVE_NODES = PREFIX + "data.nodes", None, "The archive's nodes, in the format of the live store's."
+    COLD_URL = (
+        PREFIX + "data.cold.url",
+        None,
+        "Where `freeze` keeps its Parquet files: a directory, or s3://bucket/prefix.",
+    )
+    COLD_ENDPOINT = (
+        PREFIX + "data.cold.endpoint",
+        None,
+        "The address of an S3 server other than Amazon's, such as https://minio:9000.",
+    )
     TRUNCATE = (
         PREFIX + "data.truncate",
         "false",
@@ -138,6 +149,7 @@ class Settings:
     # The name under which the file has the number of shards.
     shards_key: str
     archive_nodes: tuple[Node, ...]
+    cold: ColdLocation | None
     truncate: bool
     threads: int
     cluster_threads: int
@@ -172,6 +184,7 @@ def load_settings(path: Path, *, despite_limits: bool = False) -> Settings:
         shards=reader.under_either_name(Key.SHARDS, partial(reader.number, lowest=1, highest=MAX_SHARDS)),
         shards_key=reader.name(Key.SHARDS),
         archive_nodes=reader.nodes(Key.ARCHIVE_NODES),
+        cold=_cold_location(reader, path.parent),
         truncate=reader.boolean(Key.TRUNCATE),
         threads=reader.number(Key.THREADS, 1, MAX_THREADS),
         cluster_threads=reader.number(Key.CLUSTER_THREADS, 1, MAX_THREADS),
@@ -286,6 +299,20 @@ class SettingsReader:
             self.complain(key, f"It is longer than PostgreSQL's {MAX_IDENTIFIER_BYTES} bytes for a name.")
         return text
 
+    def parsed(self, key: Key, parse: Callable[[str], Value]) -> Value | None:
+        """None if it is unset."""
+        text = self._text(key)
+        try:
+            if _COMMENT.search(text):
+                raise Refusal(_NO_COMMENTS)
+            # A stray backslash can pull in the next line, and a password with it.
+            if PREFIX in text or Key.NODES in text:
+                raise Refusal("It runs on into the next line. Remove the \\ at the end of its own.")
+            return parse(text) if text else None
+        except Refusal as refusal:
+            self.complain(key, str(refusal))
+            return None
+
     def user(self, key: Key) -> str | None:
         if not self._written(key):
             return None
@@ -372,6 +399,11 @@ def _live_nodes(reader: SettingsReader) -> tuple[Node, ...]:
             Key.NODES, f"It is required: list the live nodes as {FORMAT}, in a file saved as UTF-8."
         )
     return nodes
+
+
+def _cold_location(reader: SettingsReader, beside: Path) -> ColdLocation | None:
+    endpoint = reader.parsed(Key.COLD_ENDPOINT, parse_endpoint)
+    return reader.parsed(Key.COLD_URL, lambda url: parse_location(url, endpoint, beside))
 
 
 def _pool_size(reader: SettingsReader, min_key: Key, max_key: Key) -> PoolSize:
