@@ -94,7 +94,7 @@ class Spill:
         return joined.take(order).view(self._record)
 
     def _write(self, records: Records) -> None:
-        with _explaining_the_disk():
+        with explaining_the_disk():
             self._file = self._file or tempfile.TemporaryFile(prefix="archive-pipeline-")  # noqa: SIM115
             offset = self._file.tell()
             self._file.write(records.view(np.uint8).data)
@@ -106,7 +106,7 @@ class Spill:
         assert self._file
         after, until = (np.searchsorted(run.fences, [first, stop]) * _ROWS_PER_FENCE).tolist()
         start, size = max(0, after - _ROWS_PER_FENCE), self._record.itemsize
-        with _explaining_the_disk():
+        with explaining_the_disk():
             content = os.pread(
                 self._file.fileno(), (min(until, run.rows) - start) * size, run.offset + start * size
             )
@@ -114,7 +114,7 @@ class Spill:
 
 
 @contextmanager
-def _explaining_the_disk() -> Iterator[None]:
+def explaining_the_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -160,33 +160,40 @@ class RevisionTable:
     columns: Columns
 
     def details(self, transaction: Transaction, origin_ids: Collection[UUID], limit: int) -> list[Details]:
-        query = _SQL["details"].format(
-            table=self.table.identifier,
-            described=sql.SQL(", ").join(
-                self._column(name) + sql.SQL("::text") for name in Details._fields[4:-1]
-            ),
-            size=row_size(self.columns, stored=False),
-        )
+        query = _SQL["details"].format(table=self.table.identifier, details=details_of(self.columns))
         return [Details(*row) for row in transaction.rows(query, uuids(origin_ids), limit)]
 
     def payloads(
         self, transaction: Transaction, keys: Sequence[RevisionKey]
     ) -> dict[RevisionKey, dict[str, bytes]]:
-        """For those of the keys that are there, the payload columns that are not null. Text is in UTF-8."""
-        as_text = sql.SQL("convert_to({}::text, 'UTF8')")
-        binary = {column.name for column in self.columns if column.archive_type == "bytea"}
-        values = (
-            self._column(n) if n in binary else as_text.format(self._column(n)) for n in PAYLOAD_COLUMNS
-        )
+        """For those of the keys that are there."""
         query = _SQL["payloads"].format(
-            table=self.table.identifier, wanted=wanted(keys), payloads=sql.SQL(", ").join(values)
+            table=self.table.identifier, wanted=wanted(keys), payloads=payloads_of(self.columns)
         )
-        return {
-            keys[index]: {
-                name: value for name, value in zip(PAYLOAD_COLUMNS, row, strict=True) if value is not None
-            }
-            for index, *row in transaction.rows(query, binary=True)
-        }
+        return {keys[index]: named_payloads(row) for index, *row in transaction.rows(query, binary=True)}
 
-    def _column(self, name: str) -> sql.Composable:
-        return sql.Identifier("v", name) if has_column(self.columns, name) else sql.NULL
+
+def details_of(columns: Columns) -> sql.Composed:
+    """The `Details` of the row `v`."""
+    key = sql.SQL("v.origin_id, v.revision, v.id, v.shard")
+    texts = (_value_of(columns, name) + sql.SQL("::text") for name in Details._fields[4:-1])
+    return sql.SQL(", ").join([key, *texts, row_size(columns, stored=False)])
+
+
+def payloads_of(columns: Columns) -> sql.Composed:
+    """Those of the row `v`, for `named_payloads`. Text is in UTF-8."""
+    as_text = sql.SQL("convert_to({}::text, 'UTF8')")
+    binary = {column.name for column in columns if column.archive_type == "bytea"}
+    values = {name: _value_of(columns, name) for name in PAYLOAD_COLUMNS}
+    return sql.SQL(", ").join(
+        value if name in binary else as_text.format(value) for name, value in values.items()
+    )
+
+
+def named_payloads(values: Sequence[bytes | None]) -> dict[str, bytes]:
+    """Those that are not null."""
+    return {name: value for name, value in zip(PAYLOAD_COLUMNS, values, strict=True) if value is not None}
+
+
+def _value_of(columns: Columns, name: str) -> sql.Composable:
+    return sql.Identifier("v", name) if has_column(columns, name) else sql.NULL

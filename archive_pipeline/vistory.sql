@@ -8,7 +8,7 @@ array_send(array_agg(coalesce(v.create_date, '-infinity'))),
 array_send(array_agg({state}))
 
 -- name: details
-SELECT v.origin_id, v.revision, v.id, v.shard, {described}, {size}
+SELECT {details}
 FROM unnest($1::text::uuid[]) AS wanted(id),
      LATERAL (SELECT * FROM {table} WHERE origin_id = wanted.id OFFSET 0) AS v
 LIMIT $2

@@ -92,8 +92,10 @@ def take_census(partition: ArchivePartition) -> Census:
 
 
 def still_archived(archived: OpenPartition, rows: TimelineRows) -> TimelineRows:
-    """The rows with these keys, as they are now."""
-    return _timeline(archived.transaction, archived.partition, _by_key(archived.partition, rows))
+    """The rows with these keys, as they are now in either tier."""
+    found = _timeline(archived.transaction, archived.partition, _by_key(archived.partition, rows))
+    frozen = rows[archived.files.has_numbers(rows["origin_id"], rows["revision"])]
+    return np.concatenate([found, frozen[~np.isin(frozen["id"], found["id"])]], dtype=found.dtype)
 
 
 def _lock_before_the_snapshot(transaction: Transaction, partition: ArchivePartition) -> None:

@@ -23,11 +23,11 @@ from archive_pipeline.archive.layouts import (
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Columns, Table, lock_columns
 from archive_pipeline.postgres.errors import speaking_to
+from archive_pipeline.postgres.libpq import COPY_HEADER_BYTES
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.vistory import RevisionKey
 
-COPY_HEADER_BYTES = 19
 # A row begins with its origin and revision. We append its id and its stored checksum.
 _ROW_START = struct.Struct(">6x16s4xi")
 _ROW_END = struct.Struct(">4x16s4xq")

@@ -1,12 +1,15 @@
 """Keeping the archive's columns in step with the live ones, with no value lost."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
+from operator import or_
 
 from psycopg import sql
 
+from archive_pipeline.archive.frozen import files_follow_renaming, files_follow_retyping
 from archive_pipeline.archive.layouts import (
     follow_renaming,
     follow_retyping,
@@ -15,13 +18,14 @@ from archive_pipeline.archive.layouts import (
     register_layout,
     stored_checksum,
 )
+from archive_pipeline.cold.errors import TierFailure
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Columns, Table, has_column, read_columns
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.postgres.transaction import Row, Transaction
 from archive_pipeline.vistory import PAYLOAD_COLUMNS
 
 _INTEGERS = ["smallint", "integer", "bigint", "numeric"]
@@ -29,6 +33,11 @@ _TEXT = re.compile(r"text|character varying(?:\((\d+)\))?")
 
 OUR_COLUMNS = ("archived_at", "archive_operation_id", "etalon_id", "etalon_name", "archive_checksum")
 _SQL = statements_beside(__file__)
+
+
+# For the names of some columns: the table's frozen revisions, in pieces. Each is a FROM list in which they
+# are `v`, and its parameters.
+FrozenPieces = Callable[[Collection[str]], Iterable[tuple[sql.Composable, Sequence[object]]]]
 
 
 @dataclass(frozen=True)
@@ -127,6 +136,7 @@ def match_live_table(
         transaction.execute(statement.format(kind=kind.value, name=change.name, **names))
         if change.old:
             follow_retyping(transaction, schema, kind, change.name, change.old)
+            files_follow_retyping(transaction, schema, kind, change.name, str(change.new))
     register_layout(transaction, schema, kind, live)
 
 
@@ -145,7 +155,12 @@ def _create(transaction: Transaction, schema: str, kind: Kind, live: Columns, sh
 
 
 def confirm_lossless(
-    transaction: Transaction, schema: str, kind: Kind, live: Columns, renames: Sequence[Rename]
+    transaction: Transaction,
+    schema: str,
+    kind: Kind,
+    live: Columns,
+    renames: Sequence[Rename],
+    frozen: FrozenPieces,
 ) -> None:
     """Refuses a new name or type unless every archived value survives it unchanged."""
     table = Table(schema, kind.vistory)
@@ -153,34 +168,40 @@ def confirm_lossless(
     to_do = [each for each in renames if each.kind is kind and has_column(archived, each.old)]
     for each in to_do:
         if has_column(archived, each.new):
-            _always_null(transaction, schema, each)
+            _always_null(transaction, schema, each, frozen)
     # Each live column is set against the archived one that is going to have its name.
     old_names = {each.new: each.old for each in to_do}
     live = tuple(
         replace(c, name=old_names.get(c.name, c.name)) for c in live if c.name not in old_names.values()
     )
     for change in pending_changes(transaction, schema, kind, live) or ():
-        if not change.safe and (loss := _loss(transaction, table, change)):
+        if not change.safe and (loss := _loss(transaction, table, change, frozen)):
             raise Refusal(
                 f"{change}, and not every archived value on {transaction.node} survives that: {loss}.\n"
                 f"{NOTHING_CHANGED} Convert those values by hand, and set their rows' archive_checksum to 0. "
                 f"Or keep the archive's column as it is, with --rename {change.name}={change.name}_old. "
-                "Revisions that have a value in it then stay in the archive."
+                "Revisions that have a value in it then stay in the archive. Frozen ones can't be edited."
             )
 
 
-def rename_column(transaction: Transaction, schema: str, rename: Rename) -> None:
+def rename_column(transaction: Transaction, schema: str, rename: Rename, frozen: FrozenPieces) -> None:
     """If the archive has gained the new column already, the two become one. That can rewrite the table."""
     types = {c.name: c.type for c in read_columns(transaction, Table(schema, rename.kind.vistory))}
     if rename.old not in types:
         return
-    always_null = _always_null(transaction, schema, rename) if rename.new in types else {}
-    if rename.new in types and transaction.value(_about(schema, rename, "new_has_values")):
+    always_null = _always_null(transaction, schema, rename, frozen) if rename.new in types else {}
+    table = Table(schema, rename.kind.vistory)
+    has_values = partial(_about, schema, rename, "new_has_values")
+    if rename.new in types and any(_in_both_tiers(transaction, table, frozen, [rename.new], has_values)):
         # A type's name comes from format_type, which quotes it.
         transaction.execute(_about(schema, rename, "take_values_of_new", type=sql.SQL(types[rename.new])))
         if types[rename.old] != types[rename.new]:
             follow_retyping(transaction, schema, rename.kind, rename.old, types[rename.old])
+            files_follow_retyping(transaction, schema, rename.kind, rename.old, types[rename.new])
+    else:
+        files_follow_renaming(transaction, schema, rename.kind, rename.new, None)
     transaction.execute(_about(schema, rename, "rename"))
+    files_follow_renaming(transaction, schema, rename.kind, rename.old, rename.new)
     follow_renaming(transaction, schema, rename.kind, rename.old, rename.new, always_null)
     # The column has been there since the earlier of the two was added. One with no such time always was.
     added: dict[str, datetime] = dict(transaction.rows(_about(schema, rename, "forget_added")))
@@ -188,7 +209,9 @@ def rename_column(transaction: Transaction, schema: str, rename: Rename) -> None
         transaction.execute(_about(schema, rename, "record_added"), min(added.values()))
 
 
-def _always_null(transaction: Transaction, schema: str, rename: Rename) -> dict[int, str]:
+def _always_null(
+    transaction: Transaction, schema: str, rename: Rename, frozen: FrozenPieces
+) -> dict[int, str]:
     """For each layout that has both names, the one under which its rows have no value, if there is one.
 
     Refuses if one column can't stand for the two: the rows' values, or their checksums, need both.
@@ -196,10 +219,13 @@ def _always_null(transaction: Transaction, schema: str, rename: Rename) -> dict[
     layouts = read_layouts(transaction, schema, rename.kind)
     stored = sql.SQL("0::bigint") if layouts is None else stored_checksum(schema, rename.kind)
     both = {id for id, layout in (layouts or {}).items() if {rename.old, rename.new} <= names_in(layout)}
+    facts: dict[int, list[bool]] = {}
+    names = [rename.old, rename.new, "archive_checksum", "shard", "origin_id", "revision", "id"]
+    query = partial(_about, schema, rename, "under_both_names", stored=stored)
+    for id, *piece in _in_both_tiers(transaction, Table(schema, rename.kind.vistory), frozen, names, query):
+        facts[id] = list(map(or_, facts.get(id, piece), piece))
     found = {}
-    for id, has_old, has_new, differ, conflict in transaction.rows(
-        _about(schema, rename, "under_both_names", stored=stored)
-    ):
+    for id, (has_old, has_new, differ, conflict) in facts.items():
         if conflict or (id in both and has_old and has_new and differ):
             raise Refusal(
                 f"{schema}.{rename.kind.vistory} on {transaction.node} has revisions that were archived "
@@ -224,17 +250,31 @@ def _about(schema: str, rename: Rename, statement: str, **more: object) -> sql.C
     )
 
 
-def _loss(transaction: Transaction, table: Table, change: ColumnChange) -> str | None:
+def _in_both_tiers(
+    transaction: Transaction,
+    table: Table,
+    frozen: FrozenPieces,
+    names: Collection[str],
+    query: Callable[..., sql.Composed],
+) -> Iterator[Row]:
+    """Runs the query for each piece of the revisions, given as `rows`. It reads the columns `names`."""
+    yield from transaction.rows(query(rows=table.identifier + sql.SQL(" v")))
+    for rows, parameters in frozen(names):
+        yield from transaction.rows(query(rows=rows), *parameters)
+
+
+def _loss(transaction: Transaction, table: Table, change: ColumnChange, frozen: FrozenPieces) -> str | None:
     # A type's name comes from format_type, which quotes it.
-    query = _SQL["altered_value"].format(
-        table=table.identifier,
+    query = partial(
+        _SQL["altered_value"].format,
         column=sql.Identifier(change.name),
         old=sql.SQL(str(change.old)),
         new=sql.SQL(str(change.new)),
     )
     try:
-        return "some would be cut or rounded" if transaction.value(query) else None
-    except Transient:
+        altered = any(_in_both_tiers(transaction, table, frozen, [change.name], query))
+        return "some would be cut or rounded" if altered else None
+    except (Transient, TierFailure):
         raise
     except DatabaseFailure:
         # The server's own message may quote the value.

@@ -6,6 +6,7 @@ from uuid import UUID
 from psycopg import sql
 
 from archive_pipeline.archive.archive import read_marker
+from archive_pipeline.archive.frozen import frozen_totals
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -43,7 +44,9 @@ class NodeHistory:
         return Step(*rows[0]) if rows else None
 
     def revisions(self) -> int:
-        return int(self.transaction.value(self._sql("revisions")))
+        """In both tiers."""
+        _, frozen, _ = frozen_totals(self.transaction, self.schema)
+        return int(self.transaction.value(self._sql("revisions"))) + frozen
 
     def advance(self, unless_within_seconds: float) -> Step | None:
         self.transaction.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("history"))

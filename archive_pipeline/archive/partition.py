@@ -3,7 +3,7 @@
 The partition opens its own transactions. Only the two move protocols work inside one, to run their COPY.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,6 +16,7 @@ from psycopg import sql
 
 from archive_pipeline.archive import checksums
 from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
+from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile, FileList, Unlisted
 from archive_pipeline.archive.layouts import unknown_columns
 from archive_pipeline.archive.write_watch import CountVersion, WriteWatch
 from archive_pipeline.kinds import Kind
@@ -31,6 +32,7 @@ from archive_pipeline.postgres.catalog import (
     table_exists,
 )
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES, Database
+from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.heap import Heap, on_pages
 from archive_pipeline.postgres.libpq import THROTTLED, maintain
 from archive_pipeline.postgres.locks import Side, queue_for_shard
@@ -52,6 +54,9 @@ from archive_pipeline.vistory import (
 
 _SQL = statements_beside(__file__)
 _VACUUM = sql.SQL("VACUUM (ANALYZE, INDEX_CLEANUP ON, PARALLEL 0) {}")
+_REWRITE = sql.SQL("VACUUM (FULL, ANALYZE) {}")
+_BRIEF_REWRITE: ServerSettings = {"lock_timeout": "200ms", "statement_timeout": "60s"}
+_MOST_REWRITTEN_BYTES = 128 * 2**20
 
 # The tables that a write to a partition may change too.
 BOOKKEEPING = (
@@ -60,6 +65,7 @@ BOOKKEEPING = (
     "checksum_layout",
     "backfilled_checksum",
     "backfill_progress",
+    *COLD_TABLES,
 )
 
 
@@ -175,8 +181,44 @@ class ArchivePartition:
         )
 
     def counts(self) -> dict[str, int]:
-        """By operation, how many revisions it should hold."""
+        """By operation, how many revisions it should hold in PostgreSQL."""
         return dict(self._rows(self.compose(_SQL["counts"])))
+
+    def counts_in_both_tiers(self) -> Counter[str]:
+        """An operation whose revisions have all left is still among the keys."""
+        counts = Counter(self.counts())
+        with self.reading() as archived:
+            counts.update(archived.files.counts())
+        return counts
+
+    def frozen_files(self, chosen: RowFilter | None = None) -> list[ColdFile]:
+        """The listed ones. With a filter, only those that may have some of its revisions."""
+        chosen = chosen or RowFilter()
+        if chosen.origin_ids is None:
+            with self.reading() as archived:
+                files = archived.files.listed()
+        else:
+            files = [file for file, _ in self.frozen_files_with(chosen.origin_ids)]
+        return [file for file in files if chosen.operation_id in (None, *file.operations)]
+
+    def frozen_files_with(self, origin_ids: Collection[UUID]) -> list[tuple[ColdFile, int]]:
+        with self.reading() as archived:
+            return archived.files.with_origins(origin_ids)
+
+    def frozen_origins(self, after: UUID | None, limit: int) -> dict[UUID, int]:
+        with self.reading() as archived:
+            return archived.files.origins(after, limit)
+
+    def files_and_unlisted_revisions(self) -> tuple[list[ColdFile], dict[UUID, int]]:
+        """The listed files. By a file's id, how many revisions only one of the two tables knows of."""
+        with self.reading(snapshot=True) as archived:
+            files, indexed = archived.files.listed(), Counter(archived.files.indexed())
+        indexed.subtract({file.id: file.revisions for file in files})
+        return files, {id: abs(count) for id, count in indexed.items() if count}
+
+    def unlisted_files(self) -> list[Unlisted]:
+        with self.reading() as archived:
+            return archived.files.unlisted()
 
     def is_attached(self) -> bool:
         return self._rows(_SQL["attached"], self.vistory.regclass) == [(True,)]
@@ -246,10 +288,24 @@ class ArchivePartition:
         """One of `tables`, with its indexes. Returns the server's warnings."""
         return maintain(self.database, _VACUUM.format(table.identifier), THROTTLED)
 
+    def rewrite_if_nearly_empty(self, deleted: int) -> bool:
+        """After so many revisions have left. Returns whether it was done. It never waits for a reader."""
+        left = self.count_version().revisions
+        [(size,)] = self._rows(_SQL["bytes_on_disk"], self.vistory.regclass)
+        if left > deleted or size * left / (left + deleted) > _MOST_REWRITTEN_BYTES:
+            return False
+        try:
+            return not maintain(self.database, _REWRITE.format(self.vistory.identifier), _BRIEF_REWRITE)
+        except DatabaseFailure:
+            return False
+
     @contextmanager
-    def reading(self, *, alone: bool = False) -> Iterator["OpenPartition"]:
+    def reading(self, *, alone: bool = False, snapshot: bool = False) -> Iterator["OpenPartition"]:
         """With `alone`, the batches in flight end first, and no other begins meanwhile."""
-        with self.database.reading(BY_INDEX) as transaction:
+        with self.database.reading(BY_INDEX, snapshot=snapshot) as transaction:
+            if snapshot:
+                # To a snapshot from before an ALTER TABLE that rewrites it, a table looks empty.
+                lock_columns(transaction, self.vistory)
             if alone:
                 queue_for_shard(transaction, Side.ARCHIVE, self.kind, self.number)
             yield OpenPartition(self, transaction)
@@ -297,13 +353,17 @@ class OpenPartition:
     partition: ArchivePartition
     transaction: Transaction
 
+    @property
+    def files(self) -> FileList:
+        return FileList(self.transaction, self.partition.schema, self.partition.kind, self.partition.number)
+
     def page(
         self, live: Columns, chosen: RowFilter, after: RevisionKey | None, limit: int
     ) -> list[ArchivedRow]:
         rows = self._compose("in_key_order", conditions=chosen.conditions(after), limit=limit)
         return self.described(live, rows)
 
-    def described(self, live: Columns, rows: sql.Composed) -> list[ArchivedRow]:
+    def described(self, live: Columns, rows: sql.Composed, *parameters: object) -> list[ArchivedRow]:
         """`rows` is a query from its FROM list on, in which the archived rows are `v`.
 
         `stored_bytes` is the room that a row takes under the `live` columns, where an enum is no text.
@@ -323,7 +383,7 @@ class OpenPartition:
         )
         return [
             ArchivedRow(RevisionKey(*row[:3]), row[3], row[4], row[5], row[6], tuple(row[7]), tuple(row[8]))
-            for row in self.transaction.rows(query, binary=True)
+            for row in self.transaction.rows(query, *parameters, binary=True)
         ]
 
     def present(self, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
@@ -377,7 +437,11 @@ class OpenPartition:
         if watch:
             watch.expect(self.count_version())
         if not (watch and watch.origins_stay):
-            transaction.execute(self._compose("forget_origins"), uuids({key.origin_id for key in keys}))
+            self.forget_origins({key.origin_id for key in keys})
+
+    def forget_origins(self, origin_ids: Collection[UUID]) -> None:
+        """What we kept of those that have no revision left here, in either tier."""
+        self.transaction.execute(self._compose("forget_origins"), uuids(origin_ids))
 
     def add_checksums(self, most_rows: int, most_bytes: int) -> list[ArchivedRow]:
         """For the next rows of format version 1, which it returns. It records how far it has got."""

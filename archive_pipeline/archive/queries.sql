@@ -49,16 +49,16 @@ ALTER TABLE {table} ALTER COLUMN {column} SET STATISTICS 0
 LOCK TABLE {table} IN SHARE MODE
 
 -- name: altered_value
-SELECT true FROM {table} WHERE {column}::{new}::{old}::text IS DISTINCT FROM {column}::text LIMIT 1
+SELECT true FROM {rows} WHERE {column}::{new}::{old}::text IS DISTINCT FROM {column}::text LIMIT 1
 
 -- name: under_both_names
 SELECT coalesce({stored} >> 32, 0), count({old}) > 0, count({new}) > 0,
        bool_or({old}::text IS DISTINCT FROM {new}::text), coalesce(bool_or({old}::text <> {new}::text), false)
-FROM {table} v
+FROM {rows}
 GROUP BY 1
 
 -- name: new_has_values
-SELECT true FROM {table} WHERE {new} IS NOT NULL LIMIT 1
+SELECT true FROM {rows} WHERE {new} IS NOT NULL LIMIT 1
 
 -- name: take_values_of_new
 ALTER TABLE {table} ALTER COLUMN {old} TYPE {type} USING coalesce({old}::{type}, {new})
@@ -132,6 +132,7 @@ WHERE ctid = ANY(ARRAY(
 DELETE FROM {schema}.archived_origin o
 WHERE origin_id = ANY($1::text::uuid[]) AND kind = {kind} AND shard = {shard}
   AND (SELECT true FROM {vistory} WHERE origin_id = o.origin_id LIMIT 1) IS NULL
+  AND (SELECT true FROM {schema}.frozen_origin WHERE shard = {shard} AND origin_id = o.origin_id LIMIT 1) IS NULL
 
 -- name: page
 SELECT v.origin_id, v.revision, v.id, v.etalon_id, v.etalon_name, {stored_bytes}, {sent_bytes},
@@ -177,6 +178,9 @@ SELECT origin_id, count(*) FROM {vistory} WHERE {condition} GROUP BY origin_id O
 
 -- name: attached
 SELECT relispartition FROM pg_class WHERE oid = $1::text::regclass
+
+-- name: bytes_on_disk
+SELECT pg_total_relation_size($1::text::regclass)
 
 -- name: unfinished
 SELECT kind, shard, origin_id, revision, id FROM {schema}.backfill_progress WHERE NOT done
@@ -295,3 +299,173 @@ WITH last AS (SELECT counter, written_at FROM {schema}.archive_history ORDER BY 
 INSERT INTO {schema}.archive_history (counter, revisions)
 SELECT coalesce((SELECT counter FROM last), 0) + 1, $1
 WHERE $2::float8 = 0 OR NOT EXISTS (SELECT FROM last WHERE written_at > now() - make_interval(secs => $2))
+
+-- ==== frozen.py
+
+-- name: cold_file_columns
+f.bytes, f.sha256, f.revisions, f.uncompressed_bytes, f.first_origin, f.last_origin, f.operations, f.columns,
+f.id, f.name, f.xmin::text::bigint
+
+-- name: cold_listed
+SELECT {file} FROM {schema}.cold_file f
+WHERE (f.kind, f.shard, f.state) = ({kind}, {shard}, 'listed')
+ORDER BY f.first_origin, f.id
+
+-- name: cold_with_origins
+SELECT found.revisions, {file}
+FROM (SELECT file_id, sum(revisions) AS revisions FROM {schema}.frozen_origin
+      WHERE shard = {shard} AND origin_id = ANY($1::text::uuid[])
+      GROUP BY 1) AS found,
+     LATERAL (SELECT xmin, * FROM {schema}.cold_file WHERE id = found.file_id OFFSET 0) AS f
+WHERE (f.kind, f.state) = ({kind}, 'listed')
+ORDER BY f.first_origin, f.id
+
+-- name: cold_counts
+SELECT key, sum(value::bigint)::bigint FROM {schema}.cold_file, jsonb_each_text(operations)
+WHERE (kind, shard, state) = ({kind}, {shard}, 'listed')
+GROUP BY 1
+
+-- name: cold_origins
+SELECT origin_id, sum(revisions) FROM {schema}.frozen_origin
+WHERE shard = {shard} AND {condition}
+  AND (file_id IN (SELECT id FROM {schema}.cold_file WHERE (kind, shard) = ({kind}, {shard}))) IS TRUE
+GROUP BY origin_id ORDER BY origin_id LIMIT {limit}
+
+-- name: cold_any_between
+SELECT true FROM {schema}.cold_file
+WHERE (kind, shard, state) = ({kind}, {shard}, 'listed') AND last_origin >= $1 AND first_origin <= $2
+LIMIT 1
+
+-- name: cold_numbers
+SELECT wanted.n - 1
+FROM unnest($1::text::uuid[], $2::text::bigint[]) WITH ORDINALITY AS wanted(origin_id, revision, n),
+     LATERAL (SELECT file_id FROM {schema}.frozen_origin
+              WHERE shard = {shard} AND origin_id = wanted.origin_id AND numbers @> wanted.revision OFFSET 0) AS o
+WHERE (SELECT kind FROM {schema}.cold_file WHERE id = o.file_id) = {kind}
+
+-- name: cold_indexed
+-- A file whose row is gone has no known kind. Relations share a schema with records, and leave it to them.
+SELECT file_id, revisions
+FROM (SELECT file_id, sum(revisions) AS revisions FROM {schema}.frozen_origin WHERE shard = {shard} GROUP BY 1) AS o
+WHERE coalesce((SELECT kind = {kind} FROM {schema}.cold_file WHERE id = o.file_id), {kind} <> 'relation')
+
+-- name: cold_unlisted
+SELECT id, name, state, job_execution_id FROM {schema}.cold_file
+WHERE (kind, shard) = ({kind}, {shard}) AND state <> 'listed'
+
+-- name: cold_state
+SELECT state FROM {schema}.cold_file WHERE id = $1
+
+-- name: cold_record
+INSERT INTO {schema}.cold_file (id, kind, shard, name, job_execution_id) VALUES ($1, {kind}, {shard}, $2, $3)
+ON CONFLICT DO NOTHING
+
+-- name: cold_list
+UPDATE {schema}.cold_file
+SET (state, changed_at, bytes, sha256, revisions, uncompressed_bytes, first_origin, last_origin, operations, columns)
+    = ('listed', now(), $2, $3, $4, $5, $6, $7, $8, $9)
+WHERE id = $1
+
+-- name: cold_index
+INSERT INTO {schema}.frozen_origin (origin_id, file_id, shard, revisions, numbers)
+SELECT origin_id::uuid, $1::uuid, {shard}, sum(revisions), range_agg(int8range(lowest, highest, '[]'))
+FROM unnest($2::text[], $3::int8[], $4::int8[], $5::int8[]) AS span(origin_id, lowest, highest, revisions)
+GROUP BY 1
+ORDER BY 1
+
+-- name: cold_replace
+UPDATE {schema}.cold_file SET (state, changed_at) = ('replaced', now())
+WHERE id = $1 AND state = 'listed' AND xmin::text::bigint = $2
+
+-- name: cold_unindex
+DELETE FROM {schema}.frozen_origin WHERE shard = {shard} AND origin_id BETWEEN $2 AND $3 AND file_id = $1
+
+-- name: cold_end_writing
+UPDATE {schema}.cold_file SET (state, changed_at) = ($2, now()) WHERE id = ANY($1::text::uuid[]) AND state = 'writing'
+
+-- name: cold_forget
+-- Whoever was writing an abandoned file may yet finish it. So its row stays a day, and it is deleted again.
+DELETE FROM {schema}.cold_file
+WHERE id = ANY($1::text::uuid[])
+  AND (state = 'replaced' OR state = 'abandoned' AND changed_at < now() - interval '1 day')
+
+-- name: cold_totals
+SELECT count(*), coalesce(sum(revisions), 0)::bigint, coalesce(sum(bytes), 0)::bigint
+FROM {schema}.cold_file
+WHERE state = 'listed'
+
+-- name: cold_prefixes
+SELECT DISTINCT split_part(name, '/', 1) FROM {schema}.cold_file
+
+-- name: cold_column_lists
+SELECT DISTINCT columns FROM {schema}.cold_file WHERE kind = $1 AND state = 'listed'
+
+-- name: cold_edit_columns
+UPDATE {schema}.cold_file SET columns = $3 WHERE kind = $1 AND state = 'listed' AND columns = $2 AND columns <> $3
+
+-- ==== frozen_rows.py
+
+-- name: sent_rows
+(SELECT {values} FROM unnest({arrays}) AS sent({aliases})) AS v
+
+-- name: frozen_details
+SELECT {details} FROM {rows}
+
+-- name: frozen_payloads
+SELECT v.origin_id, v.revision, v.id, {payloads} FROM {rows}
+
+-- name: frozen_timeline
+SELECT {packed} FROM {rows}
+
+-- name: in_both_tiers
+SELECT v.origin_id, v.revision, v.id, {differ}
+FROM {rows},
+     LATERAL (SELECT * FROM {vistory} WHERE (origin_id, revision, id) = (v.origin_id, v.revision, v.id) OFFSET 0) AS here
+
+-- name: thaw
+WITH thawed AS (
+    INSERT INTO {vistory} ({columns}) SELECT {columns} FROM {rows} ON CONFLICT DO NOTHING RETURNING archive_operation_id
+)
+SELECT archive_operation_id, count(*) FROM thawed GROUP BY 1 ORDER BY 1
+
+-- ==== due.py
+
+-- name: row_version
+uuid_hash_extended(v.id, uuid_hash_extended(v.origin_id, v.xmin::text::bigint << 32 # v.revision))
+    # coalesce(v.archive_checksum, 0)
+
+-- name: due_next
+SELECT array_send(array_agg(origin_id)), array_send(array_agg(revision)), array_send(array_agg(id)),
+       array_send(array_agg(place)), array_send(array_agg(version)), array_send(array_agg(size)),
+       array_send(array_agg(stored_size))
+FROM (SELECT v.origin_id, v.revision::int, v.id, v.ctid AS place, {version} AS version,
+             CASE WHEN {is_due} THEN {size} ELSE 0 END::bigint AS size, {stored_size} AS stored_size
+      FROM {vistory} v
+      WHERE {after} AND num_nulls(v.origin_id, v.revision, v.id) = 0
+      ORDER BY v.origin_id, v.revision, v.id
+      LIMIT {limit}) AS next
+
+-- name: due_copy
+COPY (
+    SELECT {values} FROM {vistory} v
+    WHERE {after} AND (v.origin_id, v.revision, v.id) <= ({last}) AND {is_due}
+      AND num_nulls(v.origin_id, v.revision, v.id) = 0
+    ORDER BY v.origin_id, v.revision, v.id
+) TO STDOUT (FORMAT binary)
+
+-- name: due_delete
+WITH gone AS (
+    DELETE FROM {vistory} v WHERE ctid = ANY($1::text::tid[])
+    RETURNING origin_id, revision, id, archive_checksum, {version} AS version
+), checksums AS (
+    -- The file has their checksums.
+    DELETE FROM {schema}.backfilled_checksum
+    WHERE ctid = ANY(ARRAY(
+        SELECT b.ctid
+        FROM gone,
+             LATERAL (SELECT ctid FROM {schema}.backfilled_checksum
+                      WHERE (kind, shard, origin_id, revision, id) = ({kind}, {shard}, gone.origin_id, gone.revision, gone.id)
+                      OFFSET 0) AS b
+        WHERE gone.archive_checksum IS NULL))
+)
+SELECT count(*), bit_xor(version) FROM gone

@@ -1,7 +1,10 @@
 """One kind's table on one node of the archive: finding its partitions, and changing its columns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+from psycopg import sql
 
 from archive_pipeline.archive.columns import (
     ColumnChange,
@@ -12,6 +15,7 @@ from archive_pipeline.archive.columns import (
     pending_changes,
     rename_column,
 )
+from archive_pipeline.archive.frozen import FileList
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Columns, Table, creation_problems, read_columns, table_exists
@@ -20,6 +24,7 @@ from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.publications import alteration_problems, fail_on_any, new_table_problems
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.settings.cold import ColdLocation
 
 _SQL = statements_beside(__file__)
 
@@ -72,11 +77,13 @@ class ArchiveTable:
             match_live_table(transaction, self.schema, self.kind, live, self.shards)
             transaction.commit()
 
-    def confirm_lossless(self, live: Columns, renames: Sequence[Rename]) -> None:
+    def confirm_lossless(self, live: Columns, renames: Sequence[Rename], cold: ColdLocation | None) -> None:
         with self.database.reading() as transaction:
-            confirm_lossless(transaction, self.schema, self.kind, live, renames)
+            confirm_lossless(
+                transaction, self.schema, self.kind, live, renames, partial(self._frozen, transaction, cold)
+            )
 
-    def adopt(self, live: Columns, renames: Sequence[Rename]) -> None:
+    def adopt(self, live: Columns, renames: Sequence[Rename], cold: ColdLocation | None) -> None:
         """Follows any change that every archived value survives."""
         schema, kind = self.schema, self.kind
         renames = [each for each in renames if each.kind is kind]
@@ -86,14 +93,33 @@ class ArchiveTable:
             if changes or (renames and changes is not None):
                 # Rows may have been archived since the first check, so it is repeated with writers kept out.
                 transaction.execute(_SQL["keep_writers_out"].format(table=self.parent.identifier))
-                confirm_lossless(transaction, schema, kind, live, renames)
+                frozen = partial(self._frozen, transaction, cold)
+                confirm_lossless(transaction, schema, kind, live, renames, frozen)
                 fail_on_any(self._publication_problems(transaction, live, renames))
                 for each in renames:
-                    rename_column(transaction, schema, each)
+                    rename_column(transaction, schema, each, frozen)
                 if renames:
-                    confirm_lossless(transaction, schema, kind, live, [])
+                    confirm_lossless(transaction, schema, kind, live, [], frozen)
                 match_live_table(transaction, schema, kind, live, self.shards)
                 transaction.commit()
+
+    def _frozen(
+        self, transaction: Transaction, cold: ColdLocation | None, names: Collection[str]
+    ) -> Iterator[tuple[sql.Composable, Sequence[object]]]:
+        """See `FrozenPieces`. The files are those that the transaction sees, with its changes of columns."""
+        columns = tuple(
+            each for each in read_columns(transaction, self.parent) if each.name in {*names, "id"}
+        )
+        for shard in self.shards:
+            for file in FileList(transaction, self.schema, self.kind, shard).listed():
+                from archive_pipeline.archive.frozen_rows import FrozenRows, as_table, stored_names
+                from archive_pipeline.cold.tier import ColdTier
+
+                frozen = FrozenRows(
+                    ArchivePartition(self.kind, shard, self.schema, self.database), ColdTier(cold)
+                )
+                for rows in frozen.parts(file, stored_names(file, {*names, "id"})):
+                    yield as_table(file, rows, columns)
 
     def _publication_problems(
         self, transaction: Transaction, live: Columns, renames: Sequence[Rename]

@@ -74,6 +74,7 @@ app = _group(
     archiving.compact,
     inspecting.history,
     restore.restore,
+    revisions.freeze,
     purge.purge,
     deployment.adopt,
 )

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from datetime import datetime
@@ -205,21 +205,33 @@ class Journal:
         ]
 
     def is_beating(self, modes: Collection[str], sleep: Callable[[float], None]) -> bool:
-        """Whether an execution of these modes is alive now. One that was just killed is still STARTED."""
+        """Whether an execution of these modes is alive now."""
+        return bool(self._beating(lambda each: each.mode in modes, sleep, any))
+
+    def beating_among(self, execution_ids: Collection[int], sleep: Callable[[float], None]) -> set[int]:
+        return (
+            self._beating(lambda each: each.job_execution_id in execution_ids, sleep, all)
+            if execution_ids
+            else set()
+        )
+
+    def _beating(
+        self,
+        counts: Callable[[ExecutionRecord], bool],
+        sleep: Callable[[float], None],
+        enough: Callable[[Iterable[bool]], bool],
+    ) -> set[int]:
+        """One that was just killed is still STARTED, so only a new beat shows life."""
 
         def last_beats() -> dict[int, datetime]:
-            return {
-                each.job_execution_id: each.last_updated
-                for each in self.executions(100)
-                if each.status == Status.STARTED and each.mode in modes
-            }
+            running = (each for each in self.executions(100) if each.status == Status.STARTED)
+            return {each.job_execution_id: each.last_updated for each in running if counts(each)}
 
-        first, give_up_at = last_beats(), time.monotonic() + _NEXT_BEAT_WITHIN_SECONDS
-        while first and time.monotonic() < give_up_at:
+        first, give_up_at, alive = last_beats(), time.monotonic() + _NEXT_BEAT_WITHIN_SECONDS, set[int]()
+        while first and time.monotonic() < give_up_at and not (alive and enough(id in alive for id in first)):
             sleep(0.1)
-            if any(first.get(id) != beat for id, beat in last_beats().items()):
-                return True
-        return False
+            alive |= {id for id, beat in last_beats().items() if first.get(id) != beat}
+        return alive
 
     def shards_ever_archived(self, kind: Kind) -> set[int]:
         """The journal outlives a table that is dropped."""

@@ -60,7 +60,8 @@ class Differences:
         warnings = [
             (
                 self.recorded_addresses,
-                "Never adopt for a copy of the store: it could restore or purge the original's history.",
+                "Never adopt for a copy of the store: it could restore or purge the original's history. "
+                f"A copy of the archive needs its own copy of the frozen files, and its own {Key.COLD_URL}.",
             ),
             (
                 self.missing,
@@ -125,17 +126,20 @@ def accept(
 ) -> str:
     """Returns the operation's id. If it is interrupted, the next one shows and accepts the rest."""
     throttle, catalog = Throttle(session, limits, observer), session.store.catalog
+    cold = session.settings.cold
     with before_any_write():
         refuse_any(_access_problems(session, differences))
         tables = _tables(session, differences.kinds)
         for table in tables:
-            throttle.run(partial(table.confirm_lossless, catalog.columns(table.kind), differences.renames))
+            throttle.run(
+                partial(table.confirm_lossless, catalog.columns(table.kind), differences.renames, cold)
+            )
     session.create_journal()
     if differences.missing:
         session.retry(session.identity.forget)
     with session.open_execution("adopt", launch, asdict(differences)) as execution:
         for table in tables:
-            alter = partial(table.adopt, catalog.columns(table.kind), differences.renames)
+            alter = partial(table.adopt, catalog.columns(table.kind), differences.renames, cold)
             throttle.run(alter, writes_to=[table.database])
         preflight.follow_live_columns(session, differences.kinds, in_archive=False)
         for schema in session.archive.schemas:

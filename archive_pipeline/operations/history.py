@@ -1,10 +1,10 @@
 """One etalon's revisions, live and archived, and their payloads."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 import numpy as np
@@ -18,6 +18,7 @@ from archive_pipeline.engine.selection import rule_of, unknown_etalons
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import DuringPause
 from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.tiers import frozen_rows
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
@@ -33,16 +34,19 @@ from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.timeline import Rule, Verdict
 from archive_pipeline.vistory import PAYLOAD_COLUMNS, Details, RevisionKey, RevisionTable
 
+Row = TypeVar("Row")
+
 
 @dataclass(frozen=True)
 class Place:
-    """The live partition, or one of the archive's."""
+    """The live partition, or one of the archive's in one tier."""
 
     live: bool
     payloads: Callable[[Sequence[RevisionKey]], dict[RevisionKey, dict[str, bytes]]]
+    frozen: bool = False
 
     def __str__(self) -> str:
-        return "live" if self.live else "archive"
+        return "live" if self.live else "archive, frozen" if self.frozen else "archive"
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,8 @@ class History:
             "revisions": [
                 {
                     **entry.details._asdict(),
-                    "place": str(entry.place),
+                    "place": "live" if entry.place.live else "archive",
+                    "frozen": entry.place.frozen,
                     "verdict": None if entry.verdict is None else entry.verdict.name,
                     "reason": None if entry.verdict is None else entry.verdict.reason,
                 }
@@ -93,16 +98,16 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
         if etalon is None or not etalon.origin_ids:
             return _without_origins(session, etalon_id, etalon, inventory, notes)
 
-        places = _places(inventory.partitions)
+        places = _Places(session, inventory.partitions)
         shard = etalon.shard
         here = Place(live=True, payloads=partial(_live_payloads, session.store, shard))
         # The archive is read twice, so that a revision that is moving either way is seen somewhere.
-        earlier = _archived(places, etalon.origin_ids)
+        earlier = places.entries(etalon.origin_ids)
         live = _live(session, etalon, here, rule_of(parameters, session.now()))
-        later = _archived(places, etalon.origin_ids)
+        later = places.entries(etalon.origin_ids)
     seen = {entry.details.key for entry in (*live, *later)}
     entries = [*live, *later, *(entry for entry in earlier if entry.details.key not in seen)]
-    return History(etalon_id, shard.kind, etalon.name, _in_order(entries), [here, *places.values()], notes)
+    return History(etalon_id, shard.kind, etalon.name, _in_order(entries), [here, *places.all], notes)
 
 
 def _without_origins(
@@ -125,22 +130,51 @@ def _without_origins(
         notes.append("Its origins are wiped, so these revisions can't be restored. `purge` erases them.")
     if not archived_origins:
         notes.append("It has no origins, as after a merge into another etalon.")
-    places = _places(inventory.of(kind))
-    return History(etalon_id, kind, name, _in_order(_archived(places, wiped)), [*places.values()], notes)
+    places = _Places(session, inventory.of(kind))
+    return History(etalon_id, kind, name, _in_order(places.entries(wiped)), [*places.all], notes)
 
 
-def _places(partitions: Sequence[ArchivePartition]) -> dict[ArchivePartition, Place]:
-    return {partition: Place(live=False, payloads=partition.payloads) for partition in partitions}
+class _Places:
+    """The archive's partitions, in both tiers."""
 
+    def __init__(self, session: Session, partitions: Sequence[ArchivePartition]) -> None:
+        self._partitions = partitions
+        self._frozen = cache(partial(frozen_rows, session))
+        self._in_postgresql = {each: Place(live=False, payloads=each.payloads) for each in partitions}
+        self._in_files = {
+            each: Place(live=False, payloads=partial(self._frozen_payloads, each), frozen=True)
+            for each in partitions
+        }
+        self.all = [*self._in_postgresql.values(), *self._in_files.values()]
 
-def _archived(places: Mapping[ArchivePartition, Place], origin_ids: Collection[UUID]) -> list[Entry]:
-    """A merge between a batch's two commits has the same revisions archived on both shards. We show one."""
-    entries = {
-        row._replace(shard=0, archived_at=None, archive_operation_id=None, bytes=0): Entry(row, place)
-        for partition, place in places.items()
-        for row in _unless_too_many(partition.details(origin_ids, LARGEST_ETALON + 1), partition.vistory)
-    }
-    return list(entries.values())
+    def entries(self, origin_ids: Collection[UUID]) -> list[Entry]:
+        """A merge between a batch's commits has the same revisions archived on two shards. We show one."""
+        entries = {
+            entry.details._replace(shard=0, archived_at=None, archive_operation_id=None, bytes=0): entry
+            for partition in self._partitions
+            for entry in self._of_partition(partition, origin_ids)
+        }
+        return list(entries.values())
+
+    def _of_partition(self, partition: ArchivePartition, origin_ids: Collection[UUID]) -> list[Entry]:
+        """A revision that changes tiers changes the list of files. So an unchanged list has hidden none."""
+        most, files = LARGEST_ETALON + 1, partition.frozen_files_with(origin_ids)
+        while True:
+            entries = [
+                Entry(row, self._in_postgresql[partition]) for row in partition.details(origin_ids, most)
+            ]
+            if files:
+                place = self._in_files[partition]
+                entries += (Entry(row, place) for row in self._frozen(partition).details(origin_ids, most))
+            before, files = files, partition.frozen_files_with(origin_ids)
+            if files == before:
+                return _unless_too_many(entries, partition.vistory)
+
+    def _frozen_payloads(
+        self, partition: ArchivePartition, keys: Sequence[RevisionKey]
+    ) -> dict[RevisionKey, dict[str, bytes]]:
+        has_some = partition.frozen_files_with({key.origin_id for key in keys})
+        return self._frozen(partition).payloads(keys) if has_some else {}
 
 
 def _live(session: Session, etalon: LiveEtalon, place: Place, rule: Rule) -> list[Entry]:
@@ -170,7 +204,7 @@ def _live_payloads(
         return RevisionTable(shard.vistory, shard.columns).payloads(live, keys)
 
 
-def _unless_too_many(rows: list[Details], table: Table) -> list[Details]:
+def _unless_too_many(rows: list[Row], table: Table) -> list[Row]:
     if len(rows) > LARGEST_ETALON:
         raise Refusal(
             f"The etalon has over {LARGEST_ETALON:,} revisions in {table}, more than we show. "

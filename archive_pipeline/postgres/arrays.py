@@ -2,10 +2,13 @@
 
 import struct
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import psycopg
 from numpy.typing import NDArray
+from psycopg.adapt import Dumper
+from psycopg.pq import Format
 
 UUID = np.dtype("V16")
 TID = np.dtype([("page", ">u4"), ("item", ">u2")])
@@ -13,6 +16,27 @@ TID = np.dtype([("page", ">u4"), ("item", ">u2")])
 ITEM_BITS = 16
 
 _HEADER = struct.Struct(">5i")
+
+
+class BinaryArray(NamedTuple):
+    """A parameter that is in an array's binary format already. The statement gives its type."""
+
+    content: bytes
+
+
+class _AsItIs(Dumper):
+    format = Format.BINARY
+
+    def dump(self, obj: BinaryArray) -> bytes:
+        return obj.content
+
+
+psycopg.adapters.register_dumper(BinaryArray, _AsItIs)
+
+
+def at_any_byte(content: bytes | bytearray, element: np.dtype[Any]) -> NDArray[Any]:
+    """A view whose item n begins at byte n."""
+    return np.ndarray(max(0, len(content) - element.itemsize + 1), element, content, strides=(1,))
 
 
 def unpack(sent: bytes | None, element: Any) -> NDArray[Any]:

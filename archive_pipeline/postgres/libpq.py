@@ -17,6 +17,7 @@ from archive_pipeline.postgres.errors import speaking_to
 from archive_pipeline.postgres.statements import Query
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 
+COPY_HEADER_BYTES = 19
 _CHUNK_ROWS = 400
 
 # Autovacuum's own defaults, which a manual VACUUM does not have.
@@ -70,6 +71,14 @@ def relay(
             "Look for a trigger on the table that receives them."
         )
     return sent
+
+
+def copied_messages(source: Transaction, copy_out: Query) -> list[Buffer]:
+    """One for each row, and in the binary format one more at the end. The caller bounds the size."""
+    messages: list[Buffer] = []
+    with speaking_to(source.node):
+        _drain(source, copy_out, messages.extend)
+    return messages
 
 
 def _drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]], None]) -> int:

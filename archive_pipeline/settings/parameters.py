@@ -271,6 +271,14 @@ def parse_parameters(values: Mapping[str, object]) -> Parameters:
         raise Refusal("\n".join(map(_explain, error.errors()))) from None
 
 
+def parse_days(name: str, value: object) -> int:
+    """An option that is a number of days, as `keep_days` is."""
+    try:
+        return parse_parameters({"keep_days": value}).keep_days or 0
+    except Refusal as refusal:
+        raise Refusal(str(refusal).replace("keep_days", name, 1)) from None
+
+
 def _explain(error: ErrorDetails) -> str:
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, ValueError) and isinstance(cause.args[0], Refusal):

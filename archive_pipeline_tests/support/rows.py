@@ -4,6 +4,8 @@ Integers, uuids and bytes keep their types. All else is text: enums are text in 
 timestamps can't be infinite.
 """
 
+from collections import namedtuple
+
 from psycopg import sql
 from psycopg.rows import namedtuple_row
 
@@ -33,6 +35,25 @@ def read_rows(connection, table, columns):
     connection.execute("SET timezone = 'UTC'; SET datestyle = 'ISO'")
     query = sql.SQL("SELECT {} FROM {}").format(sql.SQL(", ").join(fields), table)
     return connection.cursor(row_factory=namedtuple_row).execute(query).fetchall()
+
+
+def read_parquet(paths, columns):
+    """The same from Parquet files, with none of the product's code."""
+    if not paths:
+        return []
+    import duckdb
+
+    with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
+        connection.execute("SET TimeZone = 'UTC'")
+        files = connection.read_parquet(list(map(str, paths)), union_by_name=True)
+        casts = {name: "" if name in _NATIVE_TYPES else "::VARCHAR" for name in columns.values()} | {
+            "uuid": "::UUID"
+        }
+        values = (
+            f'"{name}"{casts[type]}' if name in files.columns else "NULL" for name, type in columns.items()
+        )
+        row = namedtuple("Row", columns, rename=True)
+        return list(map(row._make, files.project(", ".join(values)).fetchall()))
 
 
 def key(row):

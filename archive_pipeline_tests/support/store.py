@@ -11,7 +11,7 @@ from archive_pipeline.demo.server import EmbeddedDatabase
 from archive_pipeline.kinds import Kind
 from archive_pipeline_tests.support import properties
 from archive_pipeline_tests.support.commands import popen_cli, run_cli
-from archive_pipeline_tests.support.rows import columns_of, key, read_rows
+from archive_pipeline_tests.support.rows import columns_of, key, read_parquet, read_rows
 from archive_pipeline_tests.support.writes import Etalon, Transaction
 
 
@@ -42,6 +42,8 @@ class Store:
         self.properties = directory / "backend.properties"
         self.archive_nodes = []
         """Where `archived_rows` looks: every database that `configure` has named as an archive node."""
+        self.cold = None
+        """The tier from cold.py that `configure` names, once a test has set one."""
         self._factory = factory
         self._values = {}
         self._spare_databases = []
@@ -91,24 +93,53 @@ class Store:
         return sorted(rows, key=key)
 
     def archived_rows(self, kind=None):
-        """The same from the archive, with the live columns only. Empty while there is no archive."""
+        """The same from both tiers of the archive, with the live columns only. Empty while there is none."""
+        return sorted(self.unfrozen_rows(kind) + self.frozen_rows(kind), key=key)
+
+    def frozen_rows(self, kind=None):
+        """Those in the listed files, as DuckDB reads them."""
+        files = {each: self.frozen_files(each) for each in self._kinds(kind) if self.cold}
+        rows = [
+            row
+            for each, columns in (self._live_columns(kind) if files else {}).items()
+            for row in read_parquet(files[each], columns)
+        ]
+        return sorted(rows, key=key)
+
+    def frozen_files(self, kind=None):
+        """The paths of the listed files."""
+        statement = "SELECT name FROM {} WHERE state = 'listed' AND kind = %s ORDER BY shard, first_origin"
+        names = []
+        for node in self.archive_nodes:
+            with node.connect() as connection:
+                for each in self._kinds(kind):
+                    if columns_of(connection, table := self.archive_table(each, "cold_file")):
+                        names += connection.execute(sql.SQL(statement).format(table), [each]).fetchall()
+        return [self.cold.path_of(name) for (name,) in names]
+
+    def _live_columns(self, kind):
         with self.nodes[0].connect() as connection:
-            columns = {
+            return {
                 each: columns_of(connection, self.platform.tables(each)["vistory"])
                 for each in self._kinds(kind)
             }
-        rows = []
+
+    def unfrozen_rows(self, kind=None):
+        """Those that the archive has in PostgreSQL."""
+        columns, rows = self._live_columns(kind), []
         for node in self.archive_nodes:
             with node.connect() as connection:
                 for each in columns:
                     rows += read_rows(connection, self.archive_table(each), columns[each])
         return sorted(rows, key=key)
 
-    def archive_table(self, kind=Kind.RECORD):
+    def archive_table(self, kind=Kind.RECORD, name=None):
         setting, default = "data.schema", properties.ARCHIVE_DATA_SCHEMA
         if kind == Kind.CLASSIFIER:
             setting, default = "classifiers.schema", properties.ARCHIVE_CLASSIFIER_SCHEMA
-        return sql.Identifier(self._values.get(properties.full_key(setting)) or default, Kind(kind).vistory)
+        return sql.Identifier(
+            self._values.get(properties.full_key(setting)) or default, name or Kind(kind).vistory
+        )
 
     def live_revisions(self, etalon, origin=0):
         """The numbers of one origin's live revisions."""
@@ -173,6 +204,7 @@ class Store:
             "org.unidata.mdm.data.shards": self.shards,
             "data.nodes": spelled(archive_via or archive_nodes) or None,
             "data.truncate": True if archive == "truncate" else None,
+            **(self.cold.settings if self.cold else {}),
         }
         self._values = {properties.full_key(name): value for name, value in (values | (extra or {})).items()}
         properties.write_properties(self.properties, self._values)

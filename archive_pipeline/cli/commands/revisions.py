@@ -1,4 +1,4 @@
-"""Deciding what becomes of archived revisions: restore, purge and hold."""
+"""Deciding what becomes of archived revisions: freeze, restore, purge and hold."""
 
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -12,6 +12,8 @@ from archive_pipeline.engine.holds import list_holds
 from archive_pipeline.engine.selection import etalons_among, parse_etalon_ids
 from archive_pipeline.engine.session import this_user
 from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.operations import freeze as freezing
+from archive_pipeline.operations.freeze import FREEZE_OPTIONS
 from archive_pipeline.operations.hold import HoldReport, add_holds, remove_holds
 from archive_pipeline.operations.purge import purge as purging
 from archive_pipeline.operations.purge.purge import PURGE_OPTIONS
@@ -22,6 +24,21 @@ from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, parse_paramet
 
 HOLD_DESCRIPTION = "Keep etalons' revisions from any operation or purge."
 _IDS = typer.Argument(metavar="ETALON_ID", help="The ids of records, relations or classifications.")
+
+
+@flags_for(FREEZE_OPTIONS)
+def freeze(reason: Reason = None, properties: Properties = None, as_json: Json = False, **flags: Any) -> None:
+    """Move old archived revisions from PostgreSQL to Parquet files.
+
+    They go to data.cold.url. Every command still sees them.
+    """
+    with command(properties, as_json) as (session, output):
+        with output.progress("Freezing") as observer:
+            report = freezing.freeze(session, given(flags), Launch(this_user(), reason=reason), observer)
+        output.table(*report.table())
+        output.conclude(
+            report.headline, report.notes, report.as_json(), failed=report.status is Status.FAILED
+        )
 
 
 @flags_for(RESTORE_OPTIONS)

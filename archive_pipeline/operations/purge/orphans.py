@@ -1,7 +1,7 @@
 """Walking the archive for the revisions whose origins are on no live node."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +15,7 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Ro
 from archive_pipeline.engine.heap_order import HeapListing, Rounds
 from archive_pipeline.engine.observer import ScanProgress
 from archive_pipeline.engine.throttle import Permit, Throttle
+from archive_pipeline.engine.tiers import frozen_rows
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.spill import Records
@@ -43,10 +44,8 @@ class Orphans:
     orphaned: Counter[ArchivePartition] = field(default_factory=Counter)
     # The partitions whose live shard has no origin at all.
     emptied: set[ArchivePartition] = field(default_factory=set)
-
-    @property
-    def only_counted(self) -> int:
-        return self.orphaned.total() - sum(orphan.revisions for orphan in self.found)
+    # The revisions of the origins that are not among `found`.
+    only_counted: int = 0
 
 
 class _Page(NamedTuple):
@@ -68,9 +67,12 @@ class OrphanSearch:
     def __init__(self, throttle: Throttle, always_kept: Collection[UUID]) -> None:
         self._throttle, self._store, self._always_kept = throttle, throttle.session.store, always_kept
         self._orphans = Orphans()
-        self._away: dict[ArchivePartition, dict[UUID, int]] = defaultdict(dict)
+        self._away: dict[ArchivePartition, Counter[UUID]] = defaultdict(Counter)
         # What a scan of the heap has already told of those that are away.
         self._described: dict[ArchivePartition, list[Orphan]] = defaultdict(list)
+        # The partitions in which we have seen frozen files, and their origins that are described already.
+        self._with_files: set[ArchivePartition] = set()
+        self._done: dict[ArchivePartition, set[UUID]] = defaultdict(set)
 
     def run(self, partitions: Sequence[ArchivePartition], scan: ScanProgress) -> Orphans:
         for number, source in enumerate(partitions):
@@ -86,6 +88,16 @@ class OrphanSearch:
         return self._orphans
 
     def _pages(self, source: ArchivePartition) -> Generator[_Page]:
+        """A revision that changes tiers changes the list of files. So an unchanged list has hidden none."""
+        before, files = None, self._throttle.run(source.frozen_files)
+        while files != before:
+            if files or before:
+                self._with_files.add(source)
+                yield from self._by_index(source.frozen_origins)
+            yield from self._in_postgresql(source)
+            before, files = files, self._throttle.run(source.frozen_files)
+
+    def _in_postgresql(self, source: ArchivePartition) -> Generator[_Page]:
         throttle = self._throttle
         if throttle.run(partial(_is_cheaper_by_heap, source)):
             with HeapListing(throttle, source) as listing:
@@ -94,8 +106,11 @@ class OrphanSearch:
                     for records in listing.by_origin():
                         yield from _pages_of(records, listing.names)
                     return
+        yield from self._by_index(source.origins)
+
+    def _by_index(self, next_origins: Callable[[UUID | None, int], dict[UUID, int]]) -> Generator[_Page]:
         after, more = None, True
-        while more and (origins := throttle.run(partial(source.origins, after, PAGE_ORIGINS))):
+        while more and (origins := self._throttle.run(partial(next_origins, after, PAGE_ORIGINS))):
             yield _Page(origins)
             after, more = max(origins), len(origins) == PAGE_ORIGINS
 
@@ -103,7 +118,7 @@ class OrphanSearch:
         here = permit.run(partial(self._at_home, source, page.revisions))
         away = {id: count for id, count in page.revisions.items() if id not in here}
         self._orphans.archived[source] += sum(page.revisions.values())
-        self._away[source] |= away
+        self._away[source].update(away)
         if page.records is not None:
             records = page.records[of_origins(page.records, set(away))]
             counts = Counter(records[["origin_id", "etalon_id", "name"]].tolist())
@@ -135,22 +150,31 @@ class OrphanSearch:
             for source, origins in away.items():
                 orphans.orphaned[source] += sum(count for id, count in origins.items() if id in gone)
                 room = len(orphans.found) < MOST_ORPHANS
-                kept = {id for id in origins if id in gone and (room or id in self._always_kept)}
-                if source in self._described:
+                new = gone.intersection(origins) - self._done[source]
+                kept = {id for id in new if room or id in self._always_kept}
+                orphans.only_counted += sum(origins[id] for id in new - kept)
+                self._done[source] |= kept
+                if source in self._described and source not in self._with_files:
                     orphans.found += [
                         each for each in self._described[source] if each.origin.origin_id in kept
                     ]
                 elif kept:
-                    orphans.found += permit.run(partial(_described, source, kept))
+                    orphans.found += permit.run(partial(self._describe, source, kept))
         self._away.clear()
         self._described.clear()
 
-
-def _described(source: ArchivePartition, origin_ids: set[UUID]) -> list[Orphan]:
-    return [
-        Orphan(source, ArchivedOrigin(source.kind, origin_id, etalon_id, name), revisions)
-        for origin_id, etalon_id, name, revisions in source.revisions_by_etalon(origin_ids)
-    ]
+    def _describe(self, source: ArchivePartition, origin_ids: set[UUID]) -> list[Orphan]:
+        """In both tiers."""
+        before, files = None, source.frozen_files_with(origin_ids)
+        while files != before:
+            rows = source.revisions_by_etalon(origin_ids)
+            if files:
+                rows += frozen_rows(self._throttle.session, source).revisions_by_etalon(origin_ids)
+            before, files = files, source.frozen_files_with(origin_ids)
+        counts: Counter[ArchivedOrigin] = Counter()
+        for origin_id, etalon_id, name, revisions in rows:
+            counts[ArchivedOrigin(source.kind, origin_id, etalon_id, name)] += revisions
+        return [Orphan(source, *counted) for counted in counts.items()]
 
 
 def _is_cheaper_by_heap(source: ArchivePartition) -> bool:

@@ -22,9 +22,9 @@ from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DuplicateKey
 from archive_pipeline.postgres.locks import Outlasting
 from archive_pipeline.store.lookup import OriginLocations, find_origins, timelines, writers
-from archive_pipeline.store.store import LiveShard
+from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.timeline import needed
-from archive_pipeline.vistory import RevisionKey, as_revisions, key_of
+from archive_pipeline.vistory import RevisionKey, TimelineRows, as_revisions, key_of, origins_in
 
 # Past this many revisions in both places, no more are put back until a wait has ended. It bounds the memory.
 MOST_UNSETTLED = 150_000
@@ -170,11 +170,7 @@ class PageWorker:
     def _needed(
         self, source: ArchivePartition, shard: LiveShard, rows: list[ArchivedRow]
     ) -> set[RevisionKey]:
-        archived = source.timeline_of([row.key for row in rows])
-        with self._session.store.database(shard).reading(BY_INDEX) as live:
-            _, present = timelines(live, shard, {row.origin_id for row in rows})
-        both = np.concatenate([archived, present])
-        return set(map(key_of, both[needed(as_revisions(both), np.arange(len(both)) < len(archived))]))
+        return needed_among(self._session.store, shard, source.timeline_of([row.key for row in rows]))
 
     def _put(self, permit: Permit, task: _Task, shard: LiveShard, rows: list[ArchivedRow]) -> None:
         session, results, source = self._session, self._results, task.source
@@ -238,3 +234,11 @@ class PageWorker:
             in_doubt[move.source, arrival.attempt - finished.server_restarted] += finished.in_doubt
         for (source, attempt), rows in in_doubt.items():
             self._again(_Task(source, rows, attempt), sorted(rows), _Setback.MOVING)
+
+
+def needed_among(store: Store, shard: LiveShard, archived: TimelineRows) -> set[RevisionKey]:
+    """Those whose return to the shard would change a read."""
+    with store.database(shard).reading(BY_INDEX) as live:
+        _, present = timelines(live, shard, origins_in(archived))
+    both = np.concatenate([archived, present])
+    return set(map(key_of, both[needed(as_revisions(both), np.arange(len(both)) < len(archived))]))

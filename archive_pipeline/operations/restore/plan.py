@@ -9,7 +9,7 @@ from psycopg import sql
 
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
-from archive_pipeline.engine import preflight, requirements
+from archive_pipeline.engine import preflight, requirements, tiers
 from archive_pipeline.engine.holds import ADDING_PRIVILEGES, new_holds
 from archive_pipeline.engine.preflight import Inventory, take_inventory
 from archive_pipeline.engine.selection import (
@@ -21,6 +21,7 @@ from archive_pipeline.engine.selection import (
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options, parameters_among
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.store.holds import NewHold
@@ -137,7 +138,7 @@ def plan_restore(session: Session, request: Request) -> RestorePlan:
         scopes = selection.relation_scopes
         notes += selection.notes
 
-    counts = {partition: partition.counts() for partition in inventory.partitions}
+    counts = {each: each.counts_in_both_tiers() for each in inventory.partitions}
     _check_operation_id(session, parameters.operation_id, {id for each in counts.values() for id in each})
     for partition, counted in counts.items():
         kind, origin_ids = partition.kind, None
@@ -148,6 +149,7 @@ def plan_restore(session: Session, request: Request) -> RestorePlan:
         if kind in names and origin_ids != [] and partition.number in _numbers(session, request):
             chosen = RowFilter(origin_ids, names[kind], parameters.operation_id)
             partitions.append(PartitionToRestore(partition, chosen, max(1, sum(counted.values()))))
+    refuse_any(_thawing_problems(session, request, partitions))
     rest = [
         PartitionToRestore(
             partition, RowFilter(other_than_operation=parameters.operation_id if selected else None), 1
@@ -158,6 +160,18 @@ def plan_restore(session: Session, request: Request) -> RestorePlan:
     return RestorePlan(
         partitions, scopes, notes, new_holds(session, request.etalon_ids) if request.hold else [], rest
     )
+
+
+def _thawing_problems(
+    session: Session, request: Request, partitions: Sequence[PartitionToRestore]
+) -> list[str]:
+    frozen = [each.source for each in partitions if each.source.frozen_files(each.chosen)]
+    problems = tiers.tier_problems(session, frozen)
+    if not request.parameters.dry_run:
+        problems += tiers.rewriting_problems(session, frozen)
+        for partition in frozen:
+            problems += privilege_problems(partition.database, [partition.vistory], ["INSERT"])
+    return problems
 
 
 def _numbers(session: Session, request: Request) -> Sequence[int]:

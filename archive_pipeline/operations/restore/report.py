@@ -18,6 +18,7 @@ from archive_pipeline.engine.report import (
 )
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.spill import Spill
+from archive_pipeline.vistory import RevisionKey
 
 _ETALONS_IN_MEMORY = 100_000
 _MET = np.dtype([("hash", "i8"), ("name", "i4")])
@@ -31,8 +32,11 @@ class _Named:
     keys: list[str] = field(default_factory=list)
 
     def add(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
-        self.revisions += len(rows)
-        self.keys += [f"{source}: {row.key}" for row in rows[: MOST_NAMED - len(self.keys)]]
+        self.add_keys(source, [row.key for row in rows])
+
+    def add_keys(self, source: ArchivePartition, keys: Sequence[RevisionKey]) -> None:
+        self.revisions += len(keys)
+        self.keys += [f"{source}: {key}" for key in keys[: MOST_NAMED - len(self.keys)]]
 
     def explained(self, text: str) -> str:
         return "\n  ".join([f"{self.revisions:,} {text}", *self.keys]) if self.revisions else ""
@@ -44,7 +48,7 @@ class RestoreResults:
     def __init__(self, relation_scopes: Mapping[str, str | None]) -> None:
         self.counts = Counts(relation_scopes)
         self.wiped = self.unapproved = self.strays = self.beyond_selection = self.held_etalons = 0
-        self.needed, self.damaged = _Named(), _Named()
+        self.needed, self.damaged, self.in_both_tiers = _Named(), _Named(), _Named()
         self._without_column: Counter[tuple[str, ...]] = Counter()
         self._source: ArchivePartition | None = None
         # The etalons met in `_source`. They are counted when we leave it, and may be too many for memory.
@@ -113,6 +117,10 @@ class RestoreResults:
             ),
             self.damaged.explained(
                 f"revisions stay in the archive, because they do not match their checksums. {DAMAGED_REMEDY}"
+            ),
+            self.in_both_tiers.explained(
+                "revisions stay frozen, because the archive had their keys in PostgreSQL too, with other "
+                "content."
             ),
         ]
         if self._without_column:

@@ -1,6 +1,6 @@
 """A restore from end to end."""
 
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -8,7 +8,7 @@ from uuid import UUID
 
 import numpy as np
 
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.holds import live_holds, place_holds, record_holds
 from archive_pipeline.engine.observer import Observer
@@ -16,6 +16,7 @@ from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.report import Report
 from archive_pipeline.engine.session import Execution, Session
 from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.tiers import cold_files
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Launch, Mode, Status
 from archive_pipeline.journal.progress import forget_progress
@@ -78,22 +79,58 @@ class _Restore:
             self.results.held_etalons += place_holds(
                 self._session, self._plan.holds, self._launch, self._observer, self._plan.notes
             )
-        done, total = 0, sum(partition.weight for partition in self._plan.partitions)
-        for partition in self._plan.partitions:
-            with closing(self._pages(partition)) as pages:
-                for page in pages:
-                    if partition.strays_only:
-                        self.worker.remove_strays(page.source, page.rows)
-                    else:
-                        self._restore_the_rest_if_tangled(partition, page.rows)
-                        self.worker.restore(page)
-                    with suppress(DatabaseFailure):
-                        self.record_progress()
-                    self._observer.progress((done + partition.weight * page.done) / total, str(page.source))
-            done += partition.weight
-        self.worker.finish()
+        due = self._plan.partitions
+        while due:
+            done, total, thawed = 0, sum(partition.weight for partition in due), []
+            for partition in due:
+                thawed.append(self._thaw(partition))
+                for share in self._restore_partition(partition):
+                    self._observer.progress((done + partition.weight * share) / total, str(partition.source))
+                done += partition.weight
+            self.worker.finish()
+            # A freeze may have taken revisions from under us, even some that we had already made live.
+            due = [each for each, files in zip(due, thawed, strict=True) if self._is_refrozen(each, files)]
         if self._execution.id is not None:
             backfill(self._throttle)
+
+    def _restore_partition(self, partition: PartitionToRestore) -> Iterator[float]:
+        """Yields how much of it is done."""
+        with closing(self._pages(partition)) as pages:
+            for page in pages:
+                if partition.strays_only:
+                    self.worker.remove_strays(page.source, page.rows)
+                else:
+                    self._restore_the_rest_if_tangled(partition, page.rows)
+                    self.worker.restore(page)
+                with suppress(DatabaseFailure):
+                    self.record_progress()
+                yield page.done
+
+    def _thaw(self, partition: PartitionToRestore) -> set[UUID]:
+        """Brings its chosen revisions into PostgreSQL. Returns the files that then have none to bring."""
+        throttle, source, chosen = self._throttle, partition.source, partition.chosen
+        if not throttle.run(partial(source.frozen_files, chosen)):
+            return set()
+        if partition.strays_only:
+            found = throttle.run(
+                partial(find_origins, self._session.store, source.kind, chosen.origin_ids or ())
+            )
+            chosen = RowFilter({id for ids in found.strays.values() for id in ids})
+        if self._execution.id is None:
+            from archive_pipeline.operations.restore.frozen import pretend_frozen
+
+            if not partition.strays_only:
+                pretend_frozen(throttle, source, chosen, self.results, repair=self._request.repair)
+            return set()
+        thawed = cold_files(throttle, source, self._execution.id).thaw(chosen)
+        self.results.in_both_tiers.add_keys(source, sorted(thawed.conflicts))
+        return thawed.files
+
+    def _is_refrozen(self, partition: PartitionToRestore, thawed: set[UUID]) -> bool:
+        if self._execution.id is None or partition.strays_only:
+            return False
+        files = self._throttle.run(partial(partition.source.frozen_files, partition.chosen))
+        return any(file.id not in thawed for file in files)
 
     def record_progress(self) -> None:
         if self._execution.id is not None:
@@ -110,7 +147,9 @@ class _Restore:
         origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
         self._restored_whole |= origin_ids
         for each in rest if origin_ids else ():
-            for more in by_key(self._throttle, each.source, replace(each.chosen, origin_ids=origin_ids)):
+            chosen = replace(each.chosen, origin_ids=origin_ids)
+            self._thaw(replace(each, chosen=chosen))
+            for more in by_key(self._throttle, each.source, chosen):
                 self.results.beyond_selection += len(more.rows)
                 self.worker.restore(more)
 

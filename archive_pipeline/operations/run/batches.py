@@ -6,9 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from archive_pipeline.archive.frozen import FrozenCopies
+from archive_pipeline.archive.partition import RowFilter
+from archive_pipeline.engine.report import conflict_message
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import Permit, Throttle
+from archive_pipeline.engine.tiers import cold_files
 from archive_pipeline.engine.waits import wait_while
+from archive_pipeline.errors import Failure
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.run.move import BatchOutcome, LiveRestarted, Move, StandbyLate
 from archive_pipeline.operations.run.plan import Pass
@@ -19,6 +24,7 @@ from archive_pipeline.store.writes import Leaving
 
 # If every wait called for another look, a batch that always has to wait would never move.
 _MOST_LOOKS = 3
+_THAWS_BY_ORIGIN = 3
 
 
 class _Outdated(Exception):
@@ -70,6 +76,16 @@ def move_stretch(
             wait_while(
                 partial(session.retry, partial(move.reason_to_wait, late)), session.stop, throttle.observer
             )
+        except FrozenCopies as copies:
+            assert partition
+            permit.release_slot()
+            # After a recovery of the live store, every batch meets some. Thawing only its own origins would
+            # then rewrite each file for each batch.
+            whole_files = next(progress.thaws) >= _THAWS_BY_ORIGIN
+            files = cold_files(throttle, partition, work.operation.execution_id)
+            if conflicts := files.thaw(RowFilter(copies.origin_ids), whole_files=whole_files).conflicts:
+                finding = f"{partition} has {len(conflicts):,} keys in both tiers, with other content."
+                raise Failure(conflict_message(finding, list(map(str, conflicts)), "")) from None
         except (_Outdated, LiveRestarted):
             verdicts.judge_again(permit, version)
             version, rows = verdicts.between(permit, place, stop)

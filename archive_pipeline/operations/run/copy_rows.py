@@ -9,12 +9,11 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
-from numpy.typing import NDArray
 from psycopg.abc import Buffer
 
-from archive_pipeline.archive.checksums import COPY_HEADER_BYTES
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Columns
+from archive_pipeline.postgres.libpq import COPY_HEADER_BYTES
 from archive_pipeline.store.writes import Leaving
 
 _FILE_TRAILER_BYTES = 2
@@ -34,11 +33,6 @@ _ROW_START = np.dtype(
 
 def _field(content: bytes) -> bytes:
     return struct.pack(">i", len(content)) + content
-
-
-def _at_any_byte(content: bytearray, element: np.dtype[Any]) -> NDArray[Any]:
-    """A view whose item n begins at byte n."""
-    return np.ndarray(max(0, len(content) - element.itemsize + 1), element, content, strides=(1,))
 
 
 class CopyRowRewriter:
@@ -87,12 +81,14 @@ class CopyRowRewriter:
         piece_ends = np.cumsum(lengths)
         starts = (piece_ends - lengths)[::2]
         starts[:1] += header
-        row_starts = _at_any_byte(stamped, np.dtype((np.void, _ROW_START.itemsize)))[starts].view(_ROW_START)
-        _at_any_byte(stamped, _ROW_START["fields"])[starts] = self._fields
+        row_starts = arrays.at_any_byte(stamped, np.dtype((np.void, _ROW_START.itemsize)))[starts].view(
+            _ROW_START
+        )
+        arrays.at_any_byte(stamped, _ROW_START["fields"])[starts] = self._fields
         crcs = np.fromiter(map(crc32, messages), _CRC, count)
         if header and count:
             crcs[0] = crc32(messages[0][header:])
-        _at_any_byte(stamped, _CRC)[piece_ends[1::2] - _CRC.itemsize] = crcs
+        arrays.at_any_byte(stamped, _CRC)[piece_ends[1::2] - _CRC.itemsize] = crcs
         self._keys_match &= row_starts["origin_id"].tobytes() == self._origin_ids[expected].tobytes()
         self._keys_match &= np.array_equal(row_starts["revision"], self._revisions[expected])
         return stamped

@@ -6,7 +6,8 @@
 4. Commit the live transaction. If a standby is late, roll it back: the caller waits, and repeats the batch.
 
 A crash between 3 and 4 leaves the rows in both places. The next attempt compares them, and deletes the live
-ones. With `data.truncate` there is no archive, and only the live side's steps are done.
+ones. If they were frozen meanwhile, it raises `FrozenCopies`, and the caller thaws them first.
+With `data.truncate` there is no archive, and only the live side's steps are done.
 """
 
 import secrets
@@ -179,6 +180,7 @@ class Move:
                 writing = self._partition.database.writing(_ARCHIVE_SIDE, receives_rows=True)
                 archive = OpenPartition(self._partition, transactions.enter_context(writing))
                 lock_shard(archive.transaction, Side.ARCHIVE, shard.kind, shard.number)
+                archive.files.refuse_copies(batch.origin_id, batch.records["revision"])
             settings = yielding_to_the_platform(int(batch.sent_bytes.sum()))
             live = transactions.enter_context(self._store.database(shard).writing(settings))
             lock_shard(live, Side.LIVE, shard.kind, shard.number)

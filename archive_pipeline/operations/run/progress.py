@@ -1,5 +1,6 @@
 """How far one pass has got: its counts, its row in the journal, and its line of progress."""
 
+import itertools
 import time
 from contextlib import suppress
 
@@ -28,6 +29,8 @@ class Progress:
         self.done_lsn = work.to_do.after
         # The etalons that the next pass must judge again. It stops growing beyond `MOST_DUE`.
         self.due: set[bytes] = set()
+        # How often its batches have met frozen copies of their rows.
+        self.thaws = itertools.count()
         self._shown = 0.0
         self._journalled_at = time.monotonic()
         self._journalled: PassProgress | None = None

@@ -21,6 +21,8 @@ class Fault(StrEnum):
     MISSING = "missing"
     SURPLUS = "surplus"
     DROPPED = "dropped_partitions"
+    BAD_FILE = "bad_files"
+    IN_BOTH_TIERS = "in_both_tiers"
 
 
 _EXPLAINED = {
@@ -46,6 +48,14 @@ _EXPLAINED = {
         "partitions of the archive are dropped or detached",
         "Attach them again, or get them from a backup of the archive.",
     ),
+    Fault.BAD_FILE: (
+        "files of the cold tier are missing or altered",
+        "Put them back from a backup of the cold tier.",
+    ),
+    Fault.IN_BOTH_TIERS: (
+        "revisions are both in PostgreSQL and frozen",
+        "Nothing is lost. `freeze` or `restore` keeps one copy of each, or names any that differ.",
+    ),
 }
 
 
@@ -54,6 +64,8 @@ class Findings:
     # The archived revisions that were examined, and those of them whose origins are wiped.
     revisions: Counter[Kind] = field(default_factory=Counter)
     wiped: Counter[Kind] = field(default_factory=Counter)
+    # Those of them that are in the cold tier.
+    frozen: Counter[Kind] = field(default_factory=Counter)
     # Those that have no checksum, and those that a running operation has in both places.
     unchecked: int = 0
     in_transit: int = 0
@@ -84,8 +96,8 @@ class Findings:
         )
 
     def table(self) -> TextTable:
-        rows = [[kind, count, self.wiped[kind]] for kind, count in self.revisions.items()]
-        return TextTable("", ["kind", ">archived revisions", ">of wiped origins"], rows)
+        rows = [[kind, count, self.frozen[kind], self.wiped[kind]] for kind, count in self.revisions.items()]
+        return TextTable("", ["kind", ">archived revisions", ">frozen", ">of wiped origins"], rows)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -93,6 +105,7 @@ class Findings:
             "message": self.headline,
             "totals": {
                 "revisions": self.revisions.total(),
+                "frozen": self.frozen.total(),
                 "wiped": self.wiped.total(),
                 "without_checksum": self.unchecked,
                 "in_transit": self.in_transit,

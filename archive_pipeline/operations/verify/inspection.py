@@ -1,4 +1,4 @@
-"""Verifying one archive partition: its counts and checksums in heap order, then its revisions by origin."""
+"""Verifying one partition: its files, its counts and checksums, and then its revisions by origin."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Sequence
@@ -7,8 +7,10 @@ from functools import partial
 from heapq import nsmallest
 
 from archive_pipeline.archive.census import Census, take_census
+from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.tiers import frozen_rows, unknown_files_notes
 from archive_pipeline.operations.verify.findings import EXAMPLES, Fault, Findings
 from archive_pipeline.operations.verify.judgement import judge
 from archive_pipeline.operations.verify.screen import SAMPLE_ROWS, ByOrigin, Screen, in_steps
@@ -32,6 +34,7 @@ class Inspection:
     ) -> None:
         self._throttle, self._partition, self._most_rows = throttle, partition, most_rows
         self._progress = progress
+        self._cold_share = 0.0
         self._faults: Counter[Fault] = Counter()
         self._lowest_keys: dict[Fault, list[RevisionKey]] = defaultdict(list)
         # How many live revisions a look by index reads for each archived one. At first we assume many.
@@ -40,8 +43,7 @@ class Inspection:
     def run(self, findings: Findings) -> None:
         throttle, partition = self._throttle, self._partition
         with ExitStack() as cleanup:
-            archived = ByOrigin(cleanup)
-            census = throttle.run(partial(take_census, partition))
+            archived, census = self._list_both_tiers(cleanup, findings)
             with census.keys:
                 self._compare_counts(census, findings)
                 self._read_archive(census, archived, findings)
@@ -51,6 +53,48 @@ class Inspection:
         for fault in Fault:
             if keys := self._lowest_keys[fault]:
                 findings.add(fault, self._faults[fault], throttle.run(partial(self._examples, keys)))
+
+    def _list_both_tiers(self, cleanup: ExitStack, findings: Findings) -> tuple[ByOrigin, Census]:
+        """The frozen revisions, and the keys of the others, as they were at one moment."""
+        throttle, partition = self._throttle, self._partition
+        while True:
+            with ExitStack() as attempt:
+                frozen, (files, unlisted) = (
+                    ByOrigin(attempt),
+                    throttle.run(partition.files_and_unlisted_revisions),
+                )
+                bad_files, doubled = self._read_files(files, frozen) if files else ([], [])
+                census = throttle.run(partial(take_census, partition))
+                attempt.enter_context(census.keys)
+                if throttle.run(partition.frozen_files) == files:
+                    cleanup.push(attempt.pop_all())
+                    break
+        findings.frozen[partition.kind] += len(frozen)
+        findings.add(Fault.BAD_FILE, len(bad_files), bad_files)
+        findings.add(
+            Fault.MISSING,
+            sum(unlisted.values()),
+            [f"{partition}: cold_file and frozen_origin differ on the file {id}" for id in unlisted],
+        )
+        self._record(Fault.IN_BOTH_TIERS, doubled)
+        findings.notes += throttle.session.retry(partial(unknown_files_notes, throttle.session, [partition]))
+        return frozen, census
+
+    def _read_files(self, files: list[ColdFile], frozen: ByOrigin) -> tuple[list[str], list[RevisionKey]]:
+        from archive_pipeline.operations.verify.cold import read_files
+
+        partition = self._partition
+        in_files = sum(file.revisions for file in files)
+        self._cold_share = in_files / (
+            in_files + max(0, self._throttle.run(partition.count_version).revisions)
+        )
+        return read_files(
+            self._throttle,
+            frozen_rows(self._throttle.session, partition),
+            files,
+            partial(frozen.add, divisible=True),
+            lambda share: self._progress(_ARCHIVE_SHARE * self._cold_share * share),
+        )
 
     def _compare_counts(self, census: Census, findings: Findings) -> None:
         name = self._partition.vistory.name
@@ -69,7 +113,8 @@ class Inspection:
                 self._record(Fault.DAMAGED, checked.damaged)
                 findings.unchecked += checked.unchecked
                 done += len(listed)
-                self._progress(_ARCHIVE_SHARE * done / len(census.keys))
+                share = self._cold_share + (1 - self._cold_share) * done / len(census.keys)
+                self._progress(_ARCHIVE_SHARE * share)
                 throttle.wait(len(rows))
 
     def _suspects(self, archived: ByOrigin) -> Generator[TimelineRows, None, None]:

@@ -1,0 +1,271 @@
+"""A partition's frozen revisions: reading them from their files, and showing them to the archive's server.
+
+Rows go to the server as arrays, which a statement sees as the table `v`, under the names and types that the
+archive's table has now. So SQL means the same for both tiers, and reading needs no write.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import IO, TypeVar
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from psycopg import sql
+
+from archive_pipeline.archive.columns import OUR_COLUMNS
+from archive_pipeline.archive.frozen import ColdFile
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
+from archive_pipeline.cold.errors import BadFile
+from archive_pipeline.cold.parquet import KEY, groups_of, temporary_file
+from archive_pipeline.cold.tier import ColdTier
+from archive_pipeline.cold.values import as_parameter, sent_as
+from archive_pipeline.errors import Failure
+from archive_pipeline.postgres.arrays import BinaryArray
+from archive_pipeline.postgres.catalog import Columns, column_list, digests, read_columns
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Row
+from archive_pipeline.spill import explaining_the_disk
+from archive_pipeline.vistory import (
+    Details,
+    RevisionKey,
+    TimelineRows,
+    details_of,
+    named_payloads,
+    packed,
+    payloads_of,
+    state_of,
+    unpacked,
+)
+
+Result = TypeVar("Result")
+Mask = NDArray[np.bool_]
+
+_SQL = statements_beside(__file__)
+TIMELINE_COLUMNS = (*KEY, "valid_from", "valid_to", "create_date", "status", "approval")
+_OWNER_COLUMNS = ("origin_id", "etalon_id", "etalon_name")
+
+
+def stored_names(file: ColdFile, names: Collection[str]) -> list[str]:
+    """The file's columns that have the values of these columns of the archive's table."""
+    return [column.stored_name for column in file.columns if column.name in names]
+
+
+def as_table(file: ColdFile, rows: pa.Table, columns: Columns) -> tuple[sql.Composed, list[BinaryArray]]:
+    """A FROM list in which the rows are `v`, and its parameters. A column that the file lacks is null."""
+    sent = [each for each in file.columns if each.name in {column.name for column in columns}]
+    values = []
+    for column in columns:
+        # A type's name comes from format_type, which quotes it.
+        sources = [
+            sql.SQL("::").join(map(sql.SQL, [f"c{number}", each.stored_type, *each.casts]))
+            for number, each in enumerate(sent)
+            if each.name == column.name
+        ]
+        value = sql.SQL(", ").join([*sources, sql.SQL(f"NULL::{column.type}")])
+        values.append(sql.SQL("coalesce({}) AS {}").format(value, column.identifier))
+    table = _SQL["sent_rows"].format(
+        values=sql.SQL(", ").join(values),
+        arrays=sql.SQL(", ".join(f"${n}::{sent_as(each.stored_type)}[]" for n, each in enumerate(sent, 1))),
+        aliases=sql.SQL(", ".join(f"c{number}" for number in range(len(sent)))),
+    )
+    return table, [as_parameter(rows[each.stored_name], each.stored_type) for each in sent]
+
+
+def matching(chosen: RowFilter, rows: pa.Table) -> Mask:
+    allowed = {
+        "origin_id": None if chosen.origin_ids is None else list(map(str, chosen.origin_ids)),
+        "etalon_name": None if chosen.names is None else list(chosen.names),
+        "archive_operation_id": None if chosen.operation_id is None else [chosen.operation_id],
+    }
+    mask = np.ones(len(rows), np.bool_)
+    for name, values in allowed.items():
+        if values is not None:
+            mask &= pc.is_in(rows[name], pa.array(values, pa.string())).to_numpy()
+    if chosen.other_than_operation:
+        mask &= pc.not_equal(rows["archive_operation_id"], chosen.other_than_operation).to_numpy()
+    return mask
+
+
+def keys_of(rows: pa.Table) -> list[RevisionKey]:
+    origin_ids, numbers, ids = (rows[name].to_pylist() for name in KEY)
+    return list(map(RevisionKey, map(UUID, origin_ids), numbers, map(UUID, ids)))
+
+
+def as_archived(rows: pa.Table) -> list[ArchivedRow]:
+    """For counting. Each gets the mean size."""
+    size = rows.nbytes // max(1, len(rows))
+    owners = zip(keys_of(rows), rows["etalon_id"].to_pylist(), rows["etalon_name"].to_pylist(), strict=True)
+    return [ArchivedRow(key, UUID(etalon_id), name, size, size, (), ()) for key, etalon_id, name in owners]
+
+
+class FrozenRows:
+    """Any method may raise `BadFile`. Those that are given a file do so also if it was just replaced."""
+
+    def __init__(self, partition: ArchivePartition, tier: ColdTier) -> None:
+        self.partition, self.tier = partition, tier
+        self._details: dict[tuple[UUID, frozenset[UUID]], list[Details]] = {}
+
+    def details(self, origin_ids: Collection[UUID], limit: int) -> list[Details]:
+        """It stops once it has more than `limit`. Asked again, it reads only the files that are new."""
+
+        def described(file: ColdFile, expected: int) -> list[Details]:
+            if (key := (file.id, frozenset(origin_ids))) not in self._details:
+                found: list[Details] = []
+                for rows in self._of_origins(file, origin_ids, expected):
+                    details = details_of(self.partition.columns)
+                    found += (
+                        Details(*row) for row in self._select("frozen_details", file, rows, details=details)
+                    )
+                    if len(found) > limit:
+                        break
+                self._details[key] = found
+            return self._details[key]
+
+        return self._in_files_with(origin_ids, described)
+
+    def payloads(self, keys: Sequence[RevisionKey]) -> dict[RevisionKey, dict[str, bytes]]:
+        origin_ids, ids = (
+            {key.origin_id for key in keys},
+            pa.array([str(key.id) for key in keys], pa.string()),
+        )
+        payloads = payloads_of(self.partition.columns)
+
+        def of_file(file: ColdFile, expected: int) -> list[tuple[RevisionKey, dict[str, bytes]]]:
+            return [
+                (RevisionKey(*row[:3]), named_payloads(row[3:]))
+                for group in self._of_origins(file, origin_ids, expected)
+                if len(rows := group.filter(pc.is_in(group["id"], ids)))
+                for row in self._select("frozen_payloads", file, rows, payloads=payloads)
+            ]
+
+        wanted = set(keys)
+        return {key: values for key, values in self._in_files_with(origin_ids, of_file) if key in wanted}
+
+    def revisions_by_etalon(self, origin_ids: Collection[UUID]) -> list[tuple[UUID, UUID, str, int]]:
+        """As the partition's own method. One origin and etalon may come several times."""
+
+        def counted(file: ColdFile, expected: int) -> list[tuple[UUID, UUID, str, int]]:
+            counts: Counter[tuple[str, ...]] = Counter()
+            for rows in self._of_origins(file, origin_ids, expected, _OWNER_COLUMNS):
+                counts.update(zip(*(rows[name].to_pylist() for name in _OWNER_COLUMNS), strict=True))
+            return [(UUID(origin), UUID(etalon), name, n) for (origin, etalon, name), n in counts.items()]
+
+        return self._in_files_with(origin_ids, counted)
+
+    def parts(
+        self, file: ColdFile, columns: Sequence[str] | None = None, origin_ids: Collection[UUID] | None = None
+    ) -> Iterator[pa.Table]:
+        """Reads only what it needs of the file. Each page's own checksum is checked."""
+        origins = None if origin_ids is None else pa.array(list(map(str, origin_ids)), pa.string())
+        with self.tier.opened(file.name) as opened, self.tier.decoding(file.name):
+            if opened.size() != file.bytes:
+                raise BadFile(self.tier.url(file.name), "is altered")
+            yield from groups_of(opened, columns, origins)
+
+    def download(self, file: ColdFile) -> IO[bytes]:
+        """A temporary copy for `groups_of`, which has the listed checksum. The caller closes it."""
+        with _closing_on_error(temporary_file()) as copy:
+
+            def write(piece: bytes) -> None:
+                with explaining_the_disk():
+                    copy.write(piece)
+
+            if self.tier.get(file.name, write) != file.sha256:
+                raise BadFile(self.tier.url(file.name), "is altered")
+        return copy
+
+    def is_listed(self, file: ColdFile) -> bool:
+        return any(each.id == file.id for each in self.partition.frozen_files())
+
+    def timeline(self, file: ColdFile, rows: pa.Table) -> TimelineRows:
+        """`rows` need only the stored names of `TIMELINE_COLUMNS`."""
+        columns = self._among(TIMELINE_COLUMNS)
+        return unpacked(
+            self._select("frozen_timeline", file, rows, columns, packed=packed(state_of(columns)))[0]
+        )
+
+    def also_in_postgresql(self, file: ColdFile, rows: pa.Table) -> list[RevisionKey]:
+        found = self._select("in_both_tiers", file, rows, self._among(KEY), differ=False)
+        return [RevisionKey(*row[:3]) for row in found]
+
+    def described(self, file: ColdFile, rows: pa.Table, live: Columns) -> list[ArchivedRow]:
+        table, parameters = as_table(file, rows, self.partition.columns)
+        with self.partition.reading() as archived:
+            return archived.described(live, table, *parameters)
+
+    def _among(self, names: Collection[str]) -> Columns:
+        return tuple(column for column in self.partition.columns if column.name in names)
+
+    def _select(
+        self, statement: str, file: ColdFile, rows: pa.Table, columns: Columns = (), **more: object
+    ) -> list[Row]:
+        table, parameters = as_table(file, rows, columns or self.partition.columns)
+        with self.partition.reading() as archived:
+            query = self.partition.compose(_SQL[statement], rows=table, **more)
+            return archived.transaction.rows(query, *parameters, binary=True)
+
+    def _of_origins(
+        self,
+        file: ColdFile,
+        origin_ids: Collection[UUID],
+        expected: int,
+        columns: Sequence[str] | None = None,
+    ) -> Iterator[pa.Table]:
+        found = 0
+        for rows in self.parts(file, columns, origin_ids):
+            found += len(rows)
+            yield rows
+        # No checksum covers the footer, by which the row groups were chosen.
+        if found != expected:
+            raise BadFile(self.tier.url(file.name), "is altered")
+
+    def _in_files_with(
+        self, origin_ids: Collection[UUID], read: Callable[[ColdFile, int], list[Result]]
+    ) -> list[Result]:
+        while True:
+            found: list[Result] = []
+            for file, expected in self.partition.frozen_files_with(origin_ids):
+                try:
+                    found += read(file, expected)
+                except BadFile:
+                    if self.is_listed(file):
+                        raise
+                    break
+            else:
+                return found
+
+
+def insert(archived: OpenPartition, file: ColdFile, rows: pa.Table) -> list[RevisionKey]:
+    """Puts frozen rows into the partition's table, unless it has them already.
+
+    Returns those that it has with other content. Nothing may then be committed.
+    """
+    transaction = archived.transaction
+    partition = replace(archived.partition, columns=read_columns(transaction, archived.partition.vistory))
+    table, parameters = as_table(file, rows, partition.columns)
+    query = partition.compose(_SQL["thaw"], columns=column_list(partition.columns), rows=table)
+    counts: dict[str, int] = dict(transaction.rows(query, *parameters))
+    for operation_id, count in counts.items():
+        archived.count(operation_id, count)
+    if sum(counts.values()) == len(rows):
+        return []
+    compared = [column for column in partition.columns if column.name not in OUR_COLUMNS]
+    differ = sql.SQL("{} IS DISTINCT FROM {}").format(digests("v", compared), digests("here", compared))
+    found = transaction.rows(partition.compose(_SQL["in_both_tiers"], rows=table, differ=differ), *parameters)
+    if len(found) != len(rows):
+        raise Failure(f"{partition.vistory} did not take all thawed revisions. Look for a trigger on it.")
+    return [RevisionKey(*row[:3]) for row in found if row[3]]
+
+
+@contextmanager
+def _closing_on_error(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    try:
+        yield file
+    except BaseException:
+        file.close()
+        raise

@@ -1,0 +1,22 @@
+"""What can go wrong with the cold tier. A command can catch these without importing pyarrow."""
+
+from archive_pipeline.errors import Failure
+from archive_pipeline.postgres.errors import DatabaseFailure, Transient
+
+FILE_REMEDY = "Put it back from a backup of the cold tier."
+
+
+class TierFailure(DatabaseFailure):
+    """The tier is not where the settings say, or it turned a request down."""
+
+
+class TierOutage(TierFailure, Transient):
+    """The same request may succeed in a moment."""
+
+
+class BadFile(Failure):
+    """A file is missing, or is not as we wrote it. Another command may just have replaced it."""
+
+    def __init__(self, path: str, fault: str) -> None:
+        self.finding = f"{path} {fault}"
+        super().__init__(f"The cold tier's file {self.finding}. {FILE_REMEDY}")

@@ -1,0 +1,156 @@
+"""A file's content: writing sorted revisions as Parquet, reading them, and merging several files' rows."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from math import ceil
+from typing import IO, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from archive_pipeline.cold.values import arrow_type
+from archive_pipeline.errors import Failure
+from archive_pipeline.spill import explaining_the_disk
+from archive_pipeline.vistory import PAYLOAD_COLUMNS
+
+KEY = ("origin_id", "revision", "id")
+# A row group is the least that can be read of a file, and so it bounds both a lookup and our memory.
+GROUP_ROWS = 8000
+GROUP_BYTES = 10 * 2**20
+
+_ZSTD_LEVEL = 3
+_IN_KEY_ORDER = [(name, "ascending") for name in KEY]
+# A file's footer quotes a column's least and greatest values. Only these are worth the room.
+_WITH_STATISTICS = ("origin_id", "revision", "etalon_id", "etalon_name", "create_date", "archived_at")
+_NEVER_REPEATING = ("id", "archive_checksum", *PAYLOAD_COLUMNS)
+
+
+def schema_of(columns: Iterable[tuple[str, str]]) -> pa.Schema:
+    """For names with their PostgreSQL types."""
+    return pa.schema(
+        [pa.field(name, arrow_type(type), metadata={"postgresql_type": type}) for name, type in columns]
+    )
+
+
+def temporary_file() -> IO[bytes]:
+    """It has no name, so its payloads vanish with the process."""
+    with explaining_the_disk():
+        return tempfile.TemporaryFile(prefix="archive-pipeline-")
+
+
+class FileWriter:
+    """Takes rows in the order of their keys. It compresses on a thread, while the caller reads on."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.content = temporary_file()
+        self.revisions = self.uncompressed_bytes = 0
+        self.operations: Counter[str] = Counter()
+        self._waiting = schema.empty_table()
+        self._spans: list[pa.Table] = []
+        self._compressor = ThreadPoolExecutor(1, "parquet")
+        self._compressing: Future[None] | None = None
+        self._writer = pq.ParquetWriter(
+            self.content,
+            schema,
+            compression="zstd",
+            compression_level=_ZSTD_LEVEL,
+            use_dictionary=[name for name in schema.names if name not in _NEVER_REPEATING],
+            write_statistics=[name for name in schema.names if name in _WITH_STATISTICS],
+            write_page_checksum=True,
+            sorting_columns=pq.SortingColumn.from_ordering(schema, _IN_KEY_ORDER),
+        )
+
+    def add(self, rows: pa.Table) -> None:
+        self.revisions += len(rows)
+        self.uncompressed_bytes += rows.nbytes
+        for each in pc.value_counts(rows["archive_operation_id"]).to_pylist():
+            self.operations[each["values"]] += each["counts"]
+        waiting = pa.concat_tables([self._waiting, rows.cast(self._waiting.schema)])
+        while len(waiting) >= GROUP_ROWS or waiting.nbytes >= GROUP_BYTES:
+            group = first_within(waiting.slice(0, GROUP_ROWS), GROUP_BYTES)
+            self._compress(group)
+            waiting = waiting.slice(len(group))
+        self._waiting = waiting
+
+    def finish(self) -> pa.Table:
+        """Returns the spans: each has an origin, a lowest and a highest number, and a count of revisions."""
+        if len(self._waiting):
+            self._compress(self._waiting)
+        self._wait()
+        with explaining_the_disk():
+            self._writer.close()
+            self.content.flush()
+        if sum(map(len, groups_of(self.content))) != self.revisions:
+            raise Failure("A Parquet file that we have just written does not hold all of its revisions.")
+        return pa.concat_tables(self._spans)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._compressor.shutdown()
+        with explaining_the_disk(), self.content:
+            self._writer.close()
+
+    def _compress(self, group: pa.Table) -> None:
+        self._spans.append(_spans_of(group))
+        self._wait()
+        self._compressing = self._compressor.submit(self._writer.write_table, group, len(group))
+
+    def _wait(self) -> None:
+        if self._compressing:
+            with explaining_the_disk():
+                self._compressing.result()
+
+
+def first_within(rows: pa.Table, most_bytes: float) -> pa.Table:
+    """As many of the first rows as fit, and at least one."""
+    while len(rows) > 1 and rows.nbytes > most_bytes:
+        rows = rows.slice(0, min(len(rows) - 1, ceil(0.95 * len(rows) * most_bytes / rows.nbytes)))
+    return rows
+
+
+def _spans_of(rows: pa.Table) -> pa.Table:
+    origins, numbers = rows["origin_id"].combine_chunks(), rows["revision"].to_numpy().astype(np.int64)
+    other_origin = pc.not_equal(origins[1:], origins[:-1]).to_numpy(zero_copy_only=False)
+    starts = np.flatnonzero(np.r_[True, other_origin | (np.diff(numbers) > 1)])
+    stops = np.r_[starts[1:], len(rows)]
+    columns = [origins.take(starts), numbers[starts], numbers[stops - 1], stops - starts]
+    return pa.table(columns, ["origin_id", "lowest", "highest", "revisions"])
+
+
+def groups_of(
+    file: IO[bytes] | pa.NativeFile, columns: Sequence[str] | None = None, origins: pa.Array | None = None
+) -> Iterator[pa.Table]:
+    """Row group by row group. With `origins`, only their rows, and only the groups that can have some."""
+    reader = pq.ParquetFile(file, pre_buffer=isinstance(file, pa.NativeFile), page_checksum_verification=True)
+    wanted = None if origins is None else np.sort(origins.to_numpy(zero_copy_only=False).astype(str))
+    origin_column = reader.schema_arrow.get_field_index("origin_id")
+    for number in range(reader.num_row_groups):
+        bounds = reader.metadata.row_group(number).column(origin_column).statistics
+        if wanted is None or wanted.searchsorted(bounds.min) < wanted.searchsorted(bounds.max, "right"):
+            rows = reader.read_row_group(number, columns, use_threads=False)
+            if len(rows := rows if origins is None else rows.filter(pc.is_in(rows["origin_id"], origins))):
+                yield rows
+
+
+def merged(streams: Sequence[Iterator[pa.Table]]) -> Iterator[pa.Table]:
+    """The rows of several sorted streams, in order. One table of each is in memory."""
+    heads = {stream: rows for stream in streams if (rows := next(stream, None)) is not None}
+    while heads:
+        joined = pa.concat_tables(heads.values())
+        order = pc.sort_indices(joined.select(KEY), _IN_KEY_ORDER).to_numpy().astype(np.intp)
+        ends = np.cumsum([len(rows) for rows in heads.values()])
+        # What comes after a table's last row can't be placed before its stream's next table is known.
+        order = order[: np.flatnonzero(np.isin(order, ends - 1))[0] + 1]
+        yield joined.take(order)
+        taken = np.bincount(np.searchsorted(ends, order, side="right"), minlength=len(heads))
+        rest = {
+            stream: rows.slice(count) if count < len(rows) else next(stream, None)
+            for (stream, rows), count in zip(heads.items(), taken.tolist(), strict=True)
+        }
+        heads = {stream: rows for stream, rows in rest.items() if rows is not None}

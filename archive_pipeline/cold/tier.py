@@ -1,0 +1,187 @@
+"""The directory or the bucket: putting whole files there durably, and getting them back."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import pyarrow as pa
+from pyarrow import fs
+
+from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
+from archive_pipeline.settings.cold import ColdLocation
+from archive_pipeline.settings.system import Key
+
+_PIECE_BYTES = 8 * 2**20
+_CONNECT_SECONDS = 5
+_SILENCE_SECONDS = 15
+# Our own retries follow these, and heed a stop.
+_ATTEMPTS = 3
+_FROM_S3 = "AWS Error"
+_FOR_GOOD = re.compile("ACCESS_DENIED|ACCESS_KEY|SIGNATURE|TOKEN|NO_SUCH_BUCKET|HTTP status (301|40[0-5])")
+_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+class ColdTier:
+    """Names are relative to the location. `check` is called between the pieces of a file, and may raise."""
+
+    def __init__(self, location: ColdLocation | None, check: Callable[[], None] = lambda: None) -> None:
+        if location is None:
+            raise TierFailure(f"The archive has frozen revisions, but {Key.COLD_URL} is not set.")
+        self.location, self._check = location, check
+        with self._speaking():
+            self._files = _s3(location) if location.is_s3 else fs.LocalFileSystem()
+
+    def url(self, name: str) -> str:
+        return f"{self.location}/{name}"
+
+    def prepare(self) -> None:
+        """Creates the directory. A bucket is for its owner to create."""
+        if not self.location.is_s3:
+            with self._speaking():
+                _make_durably(Path(self.location.root))
+        self.confirm_present()
+
+    def exists(self) -> bool:
+        top = self.location.root.partition("/")[0] if self.location.is_s3 else self.location.root
+        with self._speaking():
+            return bool(self._files.get_file_info(top).type == fs.FileType.Directory)
+
+    def confirm_present(self) -> None:
+        """An unmounted disk or a mistyped bucket must not look like a tier that has no files."""
+        if not self.exists():
+            what = "bucket" if self.location.is_s3 else "directory"
+            raise TierFailure(
+                f"The cold tier {self.location}: there is no such {what}. Check {Key.COLD_URL}."
+            )
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Of all files under it."""
+        self.confirm_present()
+        selector = fs.FileSelector(self._path(folder), recursive=True, allow_not_found=True)
+        with self._speaking():
+            found = self._files.get_file_info(selector)
+        below = len(str(PurePosixPath(self._path(folder))))
+        return {folder + each.path[below:]: each.size for each in found if each.is_file}
+
+    def put(self, name: str, content: IO[bytes]) -> str:
+        """Returns its SHA-256 once it is durable and has been read back."""
+        path = self._path(name)
+        # An object appears whole or not at all. In a directory, others must not meet half a file either.
+        first = path if self.location.is_s3 else _partial(path)
+        content.seek(0)
+        with self._speaking():
+            if not self.location.is_s3:
+                self.confirm_present()
+                _make_durably(Path(path).parent)
+            with self._files.open_output_stream(first, compression=None) as output:
+                sent = self._copy(content.read, output.write)
+            if not self.location.is_s3:
+                _flush(Path(first))
+                self._files.move(first, path)
+                _flush(Path(path).parent)
+        with suppress(BadFile):
+            if self.get(name, lambda _: None) == sent:
+                return sent
+        raise TierOutage(f"The cold tier's file {self.url(name)} did not read back as we wrote it")
+
+    def get(self, name: str, write: Callable[[bytes], object]) -> str:
+        """Returns its SHA-256."""
+        with self.opened(name) as file:
+            return self._copy(file.read, write)
+
+    @contextmanager
+    def opened(self, name: str) -> Iterator[pa.NativeFile]:
+        """For reading parts of it."""
+        with self._speaking():
+            try:
+                with self._files.open_input_file(self._path(name)) as file:
+                    yield file
+            except FileNotFoundError:
+                self.confirm_present()
+                raise BadFile(self.url(name), "is missing") from None
+
+    @contextmanager
+    def decoding(self, name: str) -> Iterator[None]:
+        """The Parquet reader reports bad content and a lost connection with one class of error."""
+        try:
+            yield
+        except (OSError, pa.ArrowException) as error:
+            if _FROM_S3 in str(error) or getattr(error, "errno", None):
+                raise
+            raise BadFile(self.url(name), "is altered") from None
+
+    def delete(self, name: str) -> None:
+        """It may be gone already, or never have been written."""
+        path = self._path(name)
+        with self._speaking():
+            for each in [path] if self.location.is_s3 else [_partial(path), path]:
+                with suppress(FileNotFoundError):
+                    self._files.delete_file(each)
+                    if not self.location.is_s3:
+                        _flush(Path(path).parent)
+
+    def _path(self, name: str) -> str:
+        return str(PurePosixPath(self.location.root, name))
+
+    def _copy(self, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> str:
+        digest = hashlib.sha256()
+        while piece := read(_PIECE_BYTES):
+            self._check()
+            digest.update(piece)
+            write(piece)
+        return digest.hexdigest()
+
+    @contextmanager
+    def _speaking(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowInvalid) as error:
+            cause = " ".join(str(error).split()).rstrip(".")
+            for secret in filter(None, map(os.getenv, _SECRETS)):
+                cause = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "…", cause)
+            may_pass = _FROM_S3 in cause and not _FOR_GOOD.search(cause)
+            raise (TierOutage if may_pass else TierFailure)(
+                f"The cold tier {self.location}: {cause}."
+            ) from None
+
+
+def whole_name(name: str) -> str:
+    """The name that a half-written file would have got."""
+    return re.sub(r"/\.([^/]+)\.partial$", r"/\1", name)
+
+
+def _partial(path: str) -> str:
+    folder, _, base = path.rpartition("/")
+    return f"{folder}/.{base}.partial"
+
+
+def _s3(location: ColdLocation) -> fs.S3FileSystem:
+    scheme, _, address = (location.endpoint or "").partition("://")
+    return fs.S3FileSystem(
+        scheme=scheme or None,
+        endpoint_override=address or None,
+        connect_timeout=_CONNECT_SECONDS,
+        request_timeout=_SILENCE_SECONDS,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(_ATTEMPTS),
+        # A small file then goes in one request, so a kill leaves no unfinished upload in the bucket.
+        allow_delayed_open=True,
+    )
+
+
+def _make_durably(directory: Path) -> None:
+    if not directory.is_dir():
+        _make_durably(directory.parent)
+        directory.mkdir(exist_ok=True)
+        _flush(directory.parent)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,328 @@
+"""Changing a partition's files in the cold tier, so that no kill or failover loses or doubles a revision.
+
+1. `draft` records the new file's name, before any row is read for it. So an erasure finds it.
+2. `publish` waits until the standbys have that record, stores the file, and reads it back.
+3. One transaction then lists it, and unlists the files or deletes the rows that it replaces. It has the
+   shard's lock, and fails with `Outdated` unless all of those are still the versions that were read.
+4. `tidy` deletes the files that are recorded as replaced or abandoned, once the standbys have that record.
+
+A file that the list does not name is never deleted: the database may have been restored from a backup.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import IO
+from uuid import UUID, uuid4
+
+import numpy as np
+import pyarrow as pa
+
+from archive_pipeline.archive.frozen import (
+    ColdFile,
+    Contents,
+    FileColumn,
+    FileState,
+    FrozenCopies,
+    prefixes_in,
+)
+from archive_pipeline.archive.frozen_rows import FrozenRows, Mask, as_archived, insert, keys_of, matching
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
+from archive_pipeline.cold.errors import BadFile
+from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
+from archive_pipeline.cold.tier import ColdTier, whole_name
+from archive_pipeline.cold.values import as_parameter
+from archive_pipeline.engine.locking import MOST_BYTES
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.standbys import ServerRestarted
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.tiers import Outdated
+from archive_pipeline.engine.waits import explaining_a_slow_commit, wait_while
+from archive_pipeline.postgres.catalog import lock_columns
+from archive_pipeline.vistory import RevisionKey
+
+# A file's rows leave or enter PostgreSQL in one transaction, and an erasure rewrites it whole.
+FULL_BYTES = 128 * 2**20
+_SPAN_TYPES = ("text", "bigint", "bigint", "bigint")
+
+
+@dataclass(frozen=True)
+class Draft:
+    id: UUID
+    name: str
+    columns: tuple[FileColumn, ...]
+    writer: FileWriter
+
+
+@dataclass
+class Thawed:
+    # The revisions that the table has with other content. They stay in both tiers.
+    conflicts: set[RevisionKey] = field(default_factory=set)
+    # The files that are known to have no other chosen revision.
+    files: set[UUID] = field(default_factory=set)
+
+
+class ColdFiles:
+    """Its methods pass the gate themselves, so call them with no slot."""
+
+    def __init__(self, throttle: Throttle, partition: ArchivePartition, execution_id: int) -> None:
+        self._throttle, self._session = throttle, throttle.session
+        self.partition, self._execution_id = partition, execution_id
+        self.tier = ColdTier(self._session.settings.cold, self._session.stop.check)
+        self.rows = FrozenRows(partition, self.tier)
+        self._published: set[UUID] = set()
+
+    @property
+    def most_bytes(self) -> int:
+        """For one transaction's rows."""
+        return min(MOST_BYTES, FULL_BYTES) if self._throttle.pacer.gentle else FULL_BYTES
+
+    @contextmanager
+    def draft(self, columns: tuple[FileColumn, ...]) -> Iterator[Draft]:
+        """One that is not published by the end of the block is abandoned. After a kill, `tidy` does that."""
+        id = uuid4()
+        name = f"{folder_of(self._prefix, self.partition)}/{id}.parquet"
+        self._write(lambda archived: archived.files.record(id, name, self._execution_id))
+        with FileWriter(schema_of((each.stored_name, each.stored_type) for each in columns)) as writer:
+            try:
+                yield Draft(id, name, columns, writer)
+            except (Outdated, FrozenCopies, BadFile):
+                self._abandon([id])
+                raise
+        if id not in self._published:
+            self._abandon([id])
+
+    def publish(
+        self,
+        draft: Draft,
+        replaces: Sequence[ColdFile] = (),
+        also: Callable[[OpenPartition], None] = lambda _: None,
+        *,
+        revisions: int = 0,
+    ) -> int:
+        """Returns the file's size. `also` works in the transaction. `revisions` count against the rate."""
+        writer, contents = draft.writer, None
+        if writer.revisions:
+            spans = writer.finish()
+            if not (self._on_standbys() and self._throttle.run(partial(self._is_current, draft, replaces))):
+                raise Outdated
+            sha256 = self._session.retry(partial(self.tier.put, draft.name, writer.content))
+            first, last = (UUID(spans["origin_id"][at].as_py()) for at in (0, -1))
+            sizes = writer.revisions, writer.uncompressed_bytes
+            contents = Contents(
+                writer.content.tell(), sha256, *sizes, first, last, dict(writer.operations), draft.columns
+            )
+
+        def swap() -> None:
+            with self.partition.writing_alone(on_standbys=True) as archived:
+                files = archived.files
+                # This keeps `adopt` out, which edits the columns of the files that it sees listed.
+                lock_columns(archived.transaction, self.partition.vistory)
+                state = files.state_of(draft.id)
+                if state in (FileState.LISTED, FileState.REPLACED):
+                    # An earlier attempt was committed, and its answer was lost.
+                    return
+                if state != FileState.WRITING or not all(map(files.replace, replaces)):
+                    raise Outdated
+                if contents:
+                    files.list_file(draft.id, contents, list(map(as_parameter, spans.columns, _SPAN_TYPES)))
+                else:
+                    files.end_writing([draft.id], FileState.REPLACED)
+                also(archived)
+                with explaining_a_slow_commit(self.partition.database, self._throttle.observer):
+                    archived.commit()
+
+        self._throttle.run(swap, revisions=revisions, writes_to=[self.partition.database])
+        self._published.add(draft.id)
+        return contents.bytes if contents else 0
+
+    @contextmanager
+    def downloaded(self, file: ColdFile) -> Iterator[IO[bytes]]:
+        """Only a file that has its checksum is rewritten, or the new checksum would hide the damage."""
+        try:
+            copy = self._session.retry(partial(self.rows.download, file))
+        except BadFile:
+            if self._throttle.run(partial(self.rows.is_listed, file)):
+                raise
+            raise Outdated from None
+        with copy:
+            yield copy
+
+    def erase(
+        self,
+        file: ColdFile,
+        choose: Callable[[pa.Table], Mask],
+        confirm: Callable[[OpenPartition, list[ArchivedRow]], None],
+    ) -> list[ArchivedRow]:
+        """Replaces the file by one without the chosen rows. Returns those: count them, and then `tidy`.
+
+        `confirm` is called under the shard's lock. It may raise `Outdated`, as this method itself may.
+        """
+        erased: list[ArchivedRow] = []
+
+        def forget(archived: OpenPartition) -> None:
+            confirm(archived, erased)
+            # Runs watch the counts, to learn that an origin may have been forgotten.
+            archived.count(min(file.operations), 0)
+            archived.forget_origins({row.origin_id for row in erased})
+
+        with self.draft(file.columns) as draft, self.downloaded(file) as copy:
+            for rows in groups_of(copy):
+                self._session.stop.check()
+                chosen = choose(rows)
+                erased += as_archived(rows.filter(chosen))
+                draft.writer.add(rows.filter(~chosen))
+            if erased:
+                self.publish(draft, [file], forget, revisions=len(erased))
+        return erased
+
+    def thaw(self, chosen: RowFilter, *, whole_files: bool = False) -> Thawed:
+        """Moves revisions back into the partition's table, where one that is there already is not doubled.
+
+        With `whole_files`, the other revisions of the files that have chosen ones come too.
+        """
+        thawed, listed = Thawed(), partial(self.partition.frozen_files, chosen)
+        taken = RowFilter() if whole_files else chosen
+        while files := [file for file in self._throttle.run(listed) if file.id not in thawed.files]:
+            for file in files:
+                with suppress(Outdated):
+                    thawed.files.update(self._thaw_some(file, taken, thawed.conflicts))
+            self.tidy()
+        return thawed
+
+    def _thaw_some(self, file: ColdFile, chosen: RowFilter, conflicts: set[RevisionKey]) -> list[UUID]:
+        """Returns the files that are now known to have nothing more to thaw."""
+        masks: list[Mask] = []
+        room = self.most_bytes
+
+        def put_back(archived: OpenPartition) -> None:
+            for rows, mask in zip(groups_of(copy), masks, strict=True):
+                if mask.any() and (differing := insert(archived, file, rows.filter(mask))):
+                    conflicts.update(differing)
+                    raise Outdated
+
+        with ExitStack() as cleanup:
+            copy = cleanup.enter_context(self.downloaded(file))
+            for rows in groups_of(copy, [*KEY, "etalon_name", "archive_operation_id"]):
+                masks.append(matching(chosen, rows))
+                if conflicts:
+                    masks[-1] &= np.array([key not in conflicts for key in keys_of(rows)])
+            if not any(mask.any() for mask in masks):
+                return [file.id]
+            draft, is_rest_left = cleanup.enter_context(self.draft(file.columns)), False
+            for rows, mask in zip(groups_of(copy), masks, strict=True):
+                self._session.stop.check()
+                if room <= 0:
+                    is_rest_left |= bool(mask.any())
+                    mask[:] = False
+                room -= rows.nbytes * int(mask.sum()) // len(rows)
+                draft.writer.add(rows.filter(~mask))
+            self.publish(draft, [file], put_back)
+        return [] if is_rest_left else [draft.id]
+
+    def finish_erasing(self) -> None:
+        """Deletes every file that may still have erased revisions: the replaced and the unfinished ones."""
+        unlisted = self._throttle.run(self.partition.unlisted_files)
+        self._abandon([each.id for each in unlisted if each.state == FileState.WRITING])
+        self.tidy()
+
+    def abandon_drafts_of_the_dead(self) -> None:
+        unlisted = self._throttle.run(self.partition.unlisted_files)
+        writing = [each for each in unlisted if each.state == FileState.WRITING]
+        session, writers = self._session, {each.execution_id for each in writing}
+        alive = session.retry(partial(session.archive.journal.beating_among, writers, session.stop.sleep))
+        self._abandon([each.id for each in writing if each.execution_id not in alive])
+
+    def tidy(self) -> None:
+        run = self._throttle.run
+        while unlisted := [
+            each for each in run(self.partition.unlisted_files) if each.state != FileState.WRITING
+        ]:
+            if self._on_standbys() and set(unlisted) <= set(run(self.partition.unlisted_files)):
+                break
+        if unlisted:
+            # After a recovery of the database or of the tier, such a file may be all that is left of another.
+            for file in self._session.retry(partial(missing_files, self.partition, self.tier)):
+                raise BadFile(
+                    self.tier.url(file.name), "is missing, so we delete no older file of its partition"
+                )
+            for each in unlisted:
+                self._session.retry(partial(self.tier.delete, each.name))
+            self._write(lambda archived: archived.files.forget([each.id for each in unlisted]))
+
+    def _is_current(self, draft: Draft, replaces: Sequence[ColdFile]) -> bool:
+        """A draft may hold revisions that were erased meanwhile, and those must not reach the tier."""
+        with self.partition.reading() as archived:
+            expected = {draft.id: FileState.WRITING} | {file.id: FileState.LISTED for file in replaces}
+            return all(archived.files.state_of(id) == state for id, state in expected.items())
+
+    def _abandon(self, ids: Collection[UUID]) -> None:
+        if ids:
+            self._write(lambda archived: archived.files.end_writing(ids, FileState.ABANDONED))
+
+    def _write(self, change: Callable[[OpenPartition], None]) -> None:
+        def attempt() -> None:
+            with self.partition.writing_alone() as archived:
+                change(archived)
+                archived.commit()
+
+        self._throttle.run(attempt, writes_to=[self.partition.database])
+
+    def _on_standbys(self) -> bool:
+        """Waits until they have all that was committed. Returns False if the node restarted meanwhile."""
+        session, standbys = self._session, self._session.standbys
+        commit = session.retry(partial(standbys.commits_so_far, self.partition.database))
+        reason = partial(session.retry, partial(standbys.reason_to_wait, commit))
+        try:
+            wait_while(reason, session.stop, self._throttle.observer)
+        except ServerRestarted:
+            return False
+        return True
+
+    @cached_property
+    def _prefix(self) -> str:
+        return self._session.retry(partial(prefixes_of, self._session))[0]
+
+
+def prefixes_of(session: Session) -> list[str]:
+    """The archive's folders in the tier. The first is for new files, and stays so when the journal moves."""
+    found: set[str] = set()
+    for schema in session.archive.schemas:
+        for database in schema.marked:
+            with database.reading() as transaction:
+                found |= prefixes_in(transaction, schema.name)
+    marker = session.archive.data.marked.get(session.archive.data.home)
+    return list(dict.fromkeys([*sorted(found), *([str(marker.node_id)] if marker else [])]))
+
+
+def folder_of(prefix: str, partition: ArchivePartition) -> str:
+    # With `shard=N`, readers would take the folder for a second column of that name.
+    return f"{prefix}/{partition.kind}/shard-{partition.number}"
+
+
+def missing_files(partition: ArchivePartition, tier: ColdTier) -> list[ColdFile]:
+    """The listed ones that the tier lacks, or has with another size."""
+    files, sizes = partition.frozen_files(), dict[str, int]()
+    for folder in {file.name.rpartition("/")[0] for file in files}:
+        sizes |= tier.sizes(folder)
+    if not files:
+        tier.confirm_present()
+    missing = {file.id for file in files if sizes.get(file.name) != file.bytes}
+    return [file for file in partition.frozen_files() if file.id in missing] if missing else []
+
+
+def unknown_files(partition: ArchivePartition, tier: ColdTier, prefixes: Sequence[str]) -> list[str]:
+    """Those in the partition's folders that the list does not name."""
+
+    def present() -> set[str]:
+        return {name for prefix in prefixes for name in tier.sizes(folder_of(prefix, partition))}
+
+    found = present()
+    with partition.reading(snapshot=True) as archived:
+        known = {each.name for each in archived.files.listed()} | {
+            each.name for each in archived.files.unlisted()
+        }
+    unknown = {name for name in found if whole_name(name) not in known}
+    # A file is deleted before its row is, so one that was ours has gone by now.
+    return sorted(map(tier.url, unknown & present())) if unknown else []

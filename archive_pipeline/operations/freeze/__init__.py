@@ -1,0 +1,108 @@
+"""Moving old archived revisions out of PostgreSQL, into Parquet files in the cold tier."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.engine import preflight, tiers
+from archive_pipeline.engine.backfill import backfill
+from archive_pipeline.engine.deadline import deadline_of
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.pause import wait_before_starting
+from archive_pipeline.engine.preflight import take_inventory
+from archive_pipeline.engine.selection import unknown_shards
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Refusal, refuse_any
+from archive_pipeline.journal.executions import Launch
+from archive_pipeline.operations.freeze.report import FreezeReport
+from archive_pipeline.postgres.clock import Clock
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.settings.options import Option, parameter_options, parameters_among
+from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters, parse_days
+from archive_pipeline.settings.system import Key
+
+FREEZE_OPTIONS = (
+    Option(
+        "older_than_days",
+        "Freeze the revisions that were archived at least this many days ago; 0 for all. Required.",
+        int,
+        None,
+        metavar="N",
+    ),
+    Option("shards", "Only these shards of the archive, like 0,4-7.", list, None),
+    *parameter_options("vacuum", "max_minutes", "window", *LIMIT_PARAMETERS),
+)
+
+
+def check_freeze_options(values: Mapping[str, Any]) -> tuple[int, Parameters]:
+    if values.get("older_than_days") is None:
+        raise Refusal(
+            "older_than_days is required: say how long a revision stays in PostgreSQL after it was archived, "
+            f"or 0 to freeze all.\n{NOTHING_CHANGED}"
+        )
+    return parse_days("older_than_days", values["older_than_days"]), parameters_among(values)
+
+
+def freeze(session: Session, values: Mapping[str, Any], launch: Launch, observer: Observer) -> FreezeReport:
+    """A refusal is raised. A stop or a failure is reported, with what was frozen until then."""
+    from archive_pipeline.operations.freeze.freezer import Freezer
+
+    days, parameters = check_freeze_options(values)
+    if session.settings.cold is None:
+        raise Refusal(
+            f"There is nowhere to put the files. Set {Key.COLD_URL} to a directory, or to s3://bucket/prefix.\n"
+            + NOTHING_CHANGED
+        )
+    started = session.retry_or_refuse(session.now)
+    wait_before_starting(session, observer)
+    partitions, notes = session.retry_or_refuse(partial(_plan, session, parameters))
+    weights = session.retry_or_refuse(lambda: [sum(each.counts().values()) for each in partitions])
+    recorded = parameters.model_dump(mode="json", include={option.name for option in FREEZE_OPTIONS})
+    execution = session.open_execution("freeze", launch, recorded | {"older_than_days": days})
+    report = FreezeReport(execution.operation_id, str(session.settings.cold), notes)
+
+    def record_progress() -> None:
+        execution.record_moved(report.totals.revisions, report.totals.postgresql_bytes)
+
+    def advance(number: int, share: float) -> None:
+        done = sum(weights[:number]) + weights[number] * share
+        observer.progress(done / max(1, sum(weights)), str(partitions[number]))
+
+    with suppress(ArchivePipelineError), execution:
+        if deadline := deadline_of(parameters, session.now(), started):
+            session.stop_at(deadline)
+        throttle = Throttle(session, parameters, observer)
+        backfill(throttle)
+        for number, partition in enumerate(partitions):
+            # `archived_at` was written by this node's clock.
+            archived_by = (
+                session.retry(Clock(partition.database).now) - timedelta(days=days) if days else None
+            )
+            freezer = Freezer(throttle, partition, execution, report, partial(advance, number))
+            freezer.run(archived_by, vacuum=parameters.vacuum)
+        session.retry_after_stop(record_progress)
+        execution.status, execution.message = report.outcome()
+    with suppress(DatabaseFailure):
+        record_progress()
+    report.status, report.message = execution.status, execution.message
+    return report
+
+
+def _plan(session: Session, parameters: Parameters) -> tuple[list[ArchivePartition], list[str]]:
+    refuse_any(unknown_shards(session, parameters.shards or ()))
+    inventory = take_inventory(session)
+    partitions = [
+        each for each in inventory.partitions if parameters.shards is None or each.number in parameters.shards
+    ]
+    refuse_any(
+        preflight.archive_problems(session, inventory.kinds, ["DELETE"])
+        + preflight.journal_problems(session)
+        + tiers.rewriting_problems(session, partitions)
+        + tiers.tier_problems(session, inventory.partitions)
+    )
+    tiers.cold_tier(session).prepare()
+    return partitions, [*session.settings.warnings, *inventory.notes]

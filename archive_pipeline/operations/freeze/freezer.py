@@ -1,0 +1,183 @@
+"""Freezing one partition: its due rows into files, its small files into larger ones, and then its space."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from functools import partial
+from uuid import UUID
+
+import numpy as np
+
+from archive_pipeline.archive.due import DueRows
+from archive_pipeline.archive.frozen import ColdFile, FileColumn, FrozenCopies
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
+from archive_pipeline.cold.parquet import GROUP_BYTES, GROUP_ROWS, groups_of, merged
+from archive_pipeline.engine import cold_files
+from archive_pipeline.engine.cold_files import ColdFiles
+from archive_pipeline.engine.session import Execution
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.tiers import Outdated
+from archive_pipeline.operations.freeze.report import FreezeReport
+from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
+from archive_pipeline.spill import Records
+from archive_pipeline.vistory import RevisionKey
+
+# A stop loses the work on one file, so under a low rate a file is closed early.
+_MOST_SECONDS_FOR_A_FILE = 30
+# Before compression. Files smaller than this are merged whatever the sizes of the others.
+_TINY_BYTES = 16 * 2**20
+# A merge has a row group of each file in memory.
+_MERGING_MEMORY = 4 * GROUP_BYTES
+_MOST_MERGED = 64
+
+
+class Freezer:
+    def __init__(
+        self,
+        throttle: Throttle,
+        partition: ArchivePartition,
+        execution: Execution,
+        report: FreezeReport,
+        progress: Callable[[float], None],
+    ) -> None:
+        assert execution.id is not None
+        self._throttle, self._partition, self._execution = throttle, partition, execution
+        self._report, self._progress = report, progress
+        self._files = ColdFiles(throttle, partition, execution.id)
+        # The origins whose frozen revisions we brought back to compare, and the keys that then differed.
+        self._thawed: set[UUID] = set()
+        self._conflicts: set[RevisionKey] = set()
+
+    def run(self, archived_by: datetime | None, *, vacuum: bool) -> None:
+        self._files.abandon_drafts_of_the_dead()
+        self._files.tidy()
+        frozen_before = self._report.totals.revisions
+        self._freeze(DueRows(self._partition, archived_by))
+        while small := worth_merging(self._throttle.run(self._partition.frozen_files)):
+            with suppress(Outdated):
+                self._merge(small)
+            self._files.tidy()
+        self._files.tidy()
+        if vacuum:
+            self._return_space(self._report.totals.revisions - frozen_before)
+        self._progress(1)
+
+    def _freeze(self, due: DueRows) -> None:
+        throttle, after = self._throttle, None
+        while True:
+            after, passed = throttle.run(partial(due.skip, after, throttle.step(GROUP_ROWS)))
+            if passed < 0:
+                return
+            if passed == 0:
+                try:
+                    after = self._write_file(due, after)
+                except Outdated:
+                    self._files.tidy()
+                except FrozenCopies as copies:
+                    self._compare(copies.origin_ids)
+                    # Some of the thawed revisions lie behind us.
+                    after = None
+
+    def _write_file(self, due: DueRows, after: RevisionKey | None) -> RevisionKey | None:
+        """Returns the last key that it has dealt with."""
+        throttle, files, report = self._throttle, self._files, self._report
+        columns = throttle.run(due.columns)
+        close_at, limit = time.monotonic() + _MOST_SECONDS_FOR_A_FILE, GROUP_ROWS
+        versions: list[Records] = []
+
+        def delete_rows(archived: OpenPartition) -> None:
+            if not due.delete(archived, columns, np.concatenate(versions)):
+                raise Outdated
+            for operation_id, count in sorted(writer.operations.items()):
+                archived.count(operation_id, -count)
+
+        stored_bytes = 0
+        with files.draft(tuple(FileColumn(each.name, each.type, each.name) for each in columns)) as draft:
+            writer = draft.writer
+            while writer.uncompressed_bytes < files.most_bytes and time.monotonic() < close_at:
+                read = partial(due.read, after, throttle.step(limit), self._thawed, self._conflicts)
+                if (piece := throttle.run(read)) is None:
+                    break
+                if piece.columns != columns:
+                    raise Outdated
+                writer.add(piece.rows)
+                versions.append(piece.versions)
+                stored_bytes += piece.stored_bytes
+                report.damaged.update((self._partition, key) for key in piece.damaged)
+                after, limit = piece.reached, min(GROUP_ROWS, 2 * piece.examined)
+                # Ids are spread evenly, so an id says how much of its partition lies before it.
+                self._progress(after.origin_id.int / 2**128)
+                throttle.wait(len(piece.rows))
+            if writer.revisions:
+                file_bytes = files.publish(draft, also=delete_rows)
+                frozen = report.kinds[self._partition.kind]
+                frozen.revisions += writer.revisions
+                frozen.postgresql_bytes += stored_bytes
+                frozen.file_bytes += file_bytes
+                frozen.files += 1
+                with suppress(DatabaseFailure):
+                    self._execution.record_moved(report.totals.revisions, report.totals.postgresql_bytes)
+        return after
+
+    def _compare(self, origin_ids: set[UUID]) -> None:
+        """Thawing keeps one copy of a revision that is in both tiers, and names those whose copies differ."""
+        self._conflicts |= self._files.thaw(RowFilter(origin_ids)).conflicts
+        self._thawed |= origin_ids
+        self._report.conflicts.update((self._partition, key) for key in self._conflicts)
+
+    def _merge(self, small: Sequence[ColdFile]) -> None:
+        files = self._files
+        with files.draft(small[0].columns) as draft, ExitStack() as copies:
+            for rows in merged([groups_of(copies.enter_context(files.downloaded(file))) for file in small]):
+                self._throttle.session.stop.check()
+                draft.writer.add(rows)
+            files.publish(draft, small)
+        self._report.kinds[self._partition.kind].merged_files += len(small)
+
+    def _return_space(self, frozen: int) -> None:
+        """A table that is nearly empty is rewritten, which returns its indexes' space too."""
+        throttle, partition = self._throttle, self._partition
+        run = partial(throttle.run, writes_to=[partition.database])
+        if not frozen:
+            return
+        # The rewrite is not paced, and its lock would stall a standby that is being dumped.
+        is_alone = not (
+            throttle.pacer.gentle or run(partial(throttle.session.standbys.of, partition.database)).standbys
+        )
+        try:
+            if not (is_alone and run(partial(partition.rewrite_if_nearly_empty, frozen))):
+                warnings = run(partial(partition.vacuum, partition.vistory))
+            else:
+                warnings = []
+        except Unwatched as error:
+            warnings = [str(error)]
+        self._report.notes += [
+            f"{partition.vistory} could not be vacuumed ({warning}), so its space waits for autovacuum."
+            for warning in warnings[:1]
+        ]
+
+
+def worth_merging(files: Sequence[ColdFile]) -> list[ColdFile]:
+    """The smallest files that have the same columns, or none.
+
+    A file joins only those that together are at least half its size. So a revision is rewritten a few times
+    in all, and not every night, and a partition has only a few files that are not full.
+    """
+    full = cold_files.FULL_BYTES
+    for columns in dict.fromkeys(file.columns for file in files):
+        small = [file for file in files if file.columns == columns and file.uncompressed_bytes < full / 2]
+        sizes = [file.uncompressed_bytes for file in small]
+        small, sizes = [small[at] for at in np.argsort(sizes)], sorted(sizes)
+        for first in range(len(small)):
+            stop = first + 1
+            while (
+                stop < min(len(small), first + _MOST_MERGED)
+                and sizes[stop] <= max(_TINY_BYTES, 2 * sum(sizes[first:stop]))
+                and sum(sizes[first : stop + 1]) <= full
+                and sum(min(size, GROUP_BYTES) for size in sizes[first : stop + 1]) <= _MERGING_MEMORY
+            ):
+                stop += 1
+            if stop - first > 1:
+                return small[first:stop]
+    return []

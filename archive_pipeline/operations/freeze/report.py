@@ -1,0 +1,99 @@
+"""What a freeze moved, and what it had to leave."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.engine.report import DAMAGED_REMEDY, MOST_NAMED, TextTable, conflict_message, size
+from archive_pipeline.journal.executions import Status
+from archive_pipeline.kinds import Kind
+from archive_pipeline.vistory import RevisionKey
+
+
+@dataclass
+class Frozen:
+    revisions: int = 0
+    # Their size in PostgreSQL without indexes, and that of the files that we wrote for them.
+    postgresql_bytes: int = 0
+    file_bytes: int = 0
+    files: int = 0
+    # Small files, old or new, that were merged into others.
+    merged_files: int = 0
+
+
+@dataclass
+class FreezeReport:
+    operation_id: str
+    location: str
+    notes: list[str]
+    status: Status = Status.COMPLETED
+    message: str = ""
+    kinds: dict[Kind, Frozen] = field(default_factory=lambda: defaultdict(Frozen))
+    damaged: set[tuple[ArchivePartition, RevisionKey]] = field(default_factory=set)
+    conflicts: set[tuple[ArchivePartition, RevisionKey]] = field(default_factory=set)
+
+    @property
+    def totals(self) -> Frozen:
+        return Frozen(*map(sum, zip(*(vars(each).values() for each in self.kinds.values()), strict=True)))
+
+    def outcome(self) -> tuple[Status, str]:
+        """Of a freeze that has reached its end."""
+        faults = []
+        if self.damaged:
+            finding = (
+                f"{len(self.damaged):,} revisions stay in PostgreSQL, because they do not match their "
+                f"checksums. {DAMAGED_REMEDY}"
+            )
+            faults.append("\n  ".join([finding, *_named(self.damaged)]))
+        if self.conflicts:
+            finding = f"{len(self.conflicts):,} archived revisions are frozen already, with other content."
+            faults.append(conflict_message(finding, _named(self.conflicts), ""))
+        return Status.FAILED if faults else Status.COMPLETED, "\n".join(faults)
+
+    @property
+    def headline(self) -> str:
+        totals = self.totals
+        done = "No revision was frozen."
+        if totals.revisions:
+            done = (
+                f"Froze {totals.revisions:,} revisions: {size(totals.postgresql_bytes)} in PostgreSQL became "
+                f"{size(totals.file_bytes)} in {self.location}."
+            )
+        return f"Operation {self.operation_id} (freeze): {self.status}. {done} {self.message}".rstrip()
+
+    def table(self) -> TextTable:
+        rows = [
+            [
+                name,
+                each.revisions,
+                size(each.postgresql_bytes),
+                size(each.file_bytes),
+                each.files,
+                each.merged_files,
+            ]
+            for name, each in ([*self.kinds.items(), ("total", self.totals)] if self.kinds else [])
+        ]
+        headers = ["kind", ">revisions", ">in PostgreSQL", ">in files", ">files written", ">files merged"]
+        return TextTable("", headers, rows)
+
+    def as_json(self) -> dict[str, Any]:
+        totals = self.totals
+        return {
+            "operation_id": self.operation_id,
+            "mode": "freeze",
+            "status": self.status,
+            "message": self.headline,
+            "totals": {
+                **asdict(totals),
+                "moved": totals.revisions,
+                "damaged": len(self.damaged),
+                "conflicts": len(self.conflicts),
+            },
+            "kinds": {kind: asdict(each) for kind, each in self.kinds.items()},
+            "notes": self.notes,
+        }
+
+
+def _named(keys: set[tuple[ArchivePartition, RevisionKey]]) -> list[str]:
+    return sorted(f"{partition}: {key}" for partition, key in keys)[:MOST_NAMED]

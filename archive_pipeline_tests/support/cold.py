@@ -1,0 +1,40 @@
+"""A cold tier in a directory, and running freeze in the test's process."""
+
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Session
+from archive_pipeline.operations import freeze as freezing
+from archive_pipeline_tests.support.engine import LAUNCH
+
+
+class Directory:
+    def __init__(self, root):
+        self.root = root
+        self.settings = {"data.cold.url": root}
+
+    def path_of(self, name):
+        return self.root / name
+
+    def files(self):
+        """All that are there, listed or not."""
+        return {path for path in self.root.rglob("*") if path.is_file()}
+
+
+def with_cold_tier(store, archive="other", **options):
+    """Configures the store with a directory. Later calls of `configure` keep it."""
+    store.cold = Directory(store.directory / "cold")
+    store.configure(archive, **options)
+    return store
+
+
+def freeze(store, *, observer=None, on_site=None, **values):
+    """The `FreezeReport`. By default it freezes all, and does not vacuum. `on_site` gets the `Session`."""
+    with Session(store.properties) as session:
+        if on_site:
+            on_site(session)
+        values = {"older_than_days": 0, "vacuum": False, "full_speed": True} | values
+        return freezing.freeze(session, values, LAUNCH, observer or Observer())
+
+
+def assert_tidy(store):
+    """The tier has the listed files, and no other."""
+    assert store.cold.files() == set(store.frozen_files())
