@@ -166,11 +166,11 @@ ORDER BY origin, number
 WITH edits AS (
     SELECT
         planned.*,
-        turn,
+        turns.*,
         turn >= origins AS is_later,
         pg_temp.pick('year', key, turn, 8) AS year,
         1 + pg_temp.pick('author', key, turn, cardinality(%(authors)s::text[])) AS author
-    FROM planned, generate_series(0, revisions - 1) AS turn
+    FROM planned, LATERAL ({turns}) AS turns
     ORDER BY turn, number
 ), written AS (
     SELECT
@@ -191,11 +191,7 @@ WITH edits AS (
         CASE WHEN pg_temp.chance('xml', key, turn) < 0.1
             THEN '<edit by="' || (%(authors)s::text[])[author] || '"/>'
         END AS data_a,
-        -- The platform's payloads are binary, so each of these has a NUL.
-        overlay(
-            substr(%(noise)b, 1 + pg_temp.pick('payload', key, turn, %(noise_bytes)s), %(payload_bytes)s::int)
-            PLACING substr('\x00'::bytea, 1, %(payload_bytes)s::int) FROM 1
-        ) AS data_b,
+        {data_b} AS data_b,
         -- An etalon's edits are spread over four years.
         born + (turn * 126230400000 / revisions) * interval '1 ms' - CASE
             WHEN backdated AND pg_temp.chance('import', key, turn) < 0.25 THEN interval '17520 hours'
@@ -224,6 +220,27 @@ SELECT
     %(shard)s, id, origin_id, revision, valid_from, valid_to, data_b, create_date, created_by, status, shift,
     operation_id {columns_2020}
 FROM written
+
+-- name: turns_noise
+SELECT generate_series AS turn FROM generate_series(0, revisions - 1)
+
+-- name: data_b_noise
+-- The platform's payloads are binary, so each of these has a NUL.
+overlay(
+    substr(%(noise)b, 1 + pg_temp.pick('payload', key, turn, %(noise_bytes)s), %(payload_bytes)s::int)
+    PLACING substr('\x00'::bytea, 1, %(payload_bytes)s::int) FROM 1
+)
+
+-- name: turns_attributes
+-- A payload is an edit of its origin's previous one, so they are made origin by origin.
+SELECT origin + (nth::int - 1) * origins AS turn, payload
+FROM generate_series(0, origins - 1) AS origin,
+    pg_temp.payloads(
+        pg_temp.bits(%(kind)s::text || ' payload', number, origin), (revisions - origin + origins - 1) / origins
+    ) WITH ORDINALITY AS made (payload, nth)
+
+-- name: data_b_attributes
+payload
 
 -- ==== reads.py
 

@@ -27,8 +27,9 @@ _REGISTRIES = (
 _CLASSIFIERS = ("okved", "okpd2", "segment")
 
 _SQL = statements_beside(__file__)
+_PAYLOAD_FUNCTIONS = statements_beside(__file__, "payloads.sql")
 _PARTITION = sql.SQL("CREATE TABLE {} PARTITION OF {} FOR VALUES IN ({})")
-# Each payload is a slice of one random buffer, which is cheap to make and still doesn't compress.
+# A payload of noise is a slice of one random buffer, which is cheap to make and still doesn't compress.
 _NOISE_BYTES = 1 << 18
 _MOST_THREADS = 8
 
@@ -82,7 +83,11 @@ class Recipe:
     """Per etalon, on average."""
     spread: float = 0.8
     """How far an etalon's revisions may be from the average, as a share of it. With 0 all have as many."""
+    payloads: Literal["noise", "attributes"] = "noise"
+    """Random bytes, or records in the platform's wire format: 25 attributes in about 1 kB, always in the same
+    order, of which each edit changes one to three. `payloads.sql` makes those."""
     payload_bytes: int = 512
+    """Of noise."""
     kinds: tuple[Kind, ...] = tuple(Kind)
     """The other kinds' tables stay empty."""
     registries: int = 4
@@ -182,6 +187,9 @@ def _create_parents(connection: Connection, store: PlatformStore, kind: Kind) ->
 def _generate_shard(store: PlatformStore, recipe: Recipe, shard: int, noise: bytes) -> None:
     with store.node_of(shard).connect() as connection:
         connection.execute(_SQL["dice"].format(seed=recipe.seed))
+        if recipe.payloads == "attributes":
+            for functions in _PAYLOAD_FUNCTIONS.values():
+                connection.execute(functions)
         for kind in store.kinds:
             if kind in recipe.kinds:
                 _fill(connection, store, recipe, kind, shard, noise)
@@ -209,12 +217,15 @@ def _fill(
     external_id = sql.SQL(", external_id" if kind == Kind.RECORD else "")
     columns_2020 = sql.SQL(", data_a, approval" if store.layout == 2020 else "")
     approval_state = sql.SQL("org_unidata_mdm_data.approval_state" if store.has_drafts else "text")
+    payloads = {part: _SQL[f"{part}_{recipe.payloads}"] for part in ("turns", "data_b")}
     with connection.transaction():
         connection.execute(_SQL["plan_etalons"], values)
         connection.execute(_SQL["fill_etalons"].format(ends=ends, **tables), values)
         connection.execute(_SQL["fill_origins"].format(external_id=external_id, **tables), values)
         connection.execute(
-            _SQL["fill_vistory"].format(columns_2020=columns_2020, approval_state=approval_state, **tables),
+            _SQL["fill_vistory"].format(
+                columns_2020=columns_2020, approval_state=approval_state, **payloads, **tables
+            ),
             values,
         )
 
