@@ -70,7 +70,7 @@ def value_of(number, raw):
             return time(*clock, nanoseconds // 1000)
         case 308:
             year, nanoseconds, *rest = struct.unpack(">iiBBBBB", raw)
-            return datetime(year, *rest, nanoseconds // 1000)
+            return datetime.combine(date(year, *rest[:2]), time(*rest[2:], nanoseconds // 1000))
     return raw.decode() if isinstance(raw, bytes) else raw
 
 
