@@ -18,7 +18,6 @@ from archive_pipeline.archive.layouts import in_layout_order, stored_checksum
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.parquet import GROUP_BYTES
 from archive_pipeline.cold.values import CopiedRows, is_read_as_text, uuids_of
-from archive_pipeline.errors import Failure
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Columns, lock_columns
 from archive_pipeline.postgres.libpq import copied_messages
@@ -35,24 +34,30 @@ _FOUND = np.dtype(
         ("id", arrays.UUID),
         ("ctid", arrays.TID),
         ("version", ">i8"),
-        ("size", ">i8"),
+        ("size", ">i4"),
         ("stored_size", ">i4"),
     ]
 )
 
 
 @dataclass(frozen=True)
+class Found:
+    """The due ones among the next rows, as many as fit in a row group."""
+
+    due: Records
+    # The last key that was looked at, and how many were.
+    reached: RevisionKey
+    examined: int
+
+
+@dataclass(frozen=True)
 class Piece:
-    columns: Columns
     rows: pa.Table
     # Where each of `rows` is in the heap, and a hash of its key, its checksum and its `xmin`.
     versions: Records
     stored_bytes: int
     # These stay, since a file's checksum would hide that they do not match their own.
     damaged: list[RevisionKey]
-    # The last key that was looked at, and how many were.
-    reached: RevisionKey
-    examined: int
 
 
 @dataclass(frozen=True)
@@ -65,79 +70,60 @@ class DueRows:
         with self.partition.reading() as archived:
             return lock_columns(archived.transaction, self.partition.vistory)
 
-    def skip(self, after: RevisionKey | None, limit: int) -> tuple[RevisionKey | None, int]:
-        """Looks at some rows, and passes over those before the first that is due. Returns how many.
-
-        The key is that of the last row passed over. With no row left, the count is -1.
-        """
-        with self.partition.reading() as archived:
-            found = self._next(
-                archived, lock_columns(archived.transaction, self.partition.vistory), after, limit
-            )
-        passed = int(np.argmax(np.r_[found["size"] > 0, True])) if len(found) else -1
-        return key_of(found[passed - 1]) if passed > 0 else after, passed
-
-    def read(
-        self,
-        after: RevisionKey | None,
-        limit: int,
-        thawed: Collection[UUID],
-        staying: Collection[RevisionKey],
-    ) -> Piece | None:
+    def find(self, after: RevisionKey | None, limit: int, thawed: Collection[UUID]) -> Found | None:
         """None at the partition's end. It raises `FrozenCopies`, but not for the `thawed` origins."""
+        is_due = sql.SQL("v.archived_at <= {}").format(self.archived_by) if self.archived_by else True
         with self.partition.reading(snapshot=True) as archived:
             columns = lock_columns(archived.transaction, self.partition.vistory)
-            if not len(found := self._next(archived, columns, after, limit)):
+            query = self.partition.compose(
+                _SQL["due_next"],
+                version=_SQL["row_version"],
+                is_due=is_due,
+                size=row_size(columns, stored=False),
+                stored_size=row_size(columns, stored=True),
+                after=RowFilter().conditions(after),
+                limit=limit,
+            )
+            archived.transaction.set({"enable_sort": "off"})
+            [(sent,)] = archived.transaction.rows(query, binary=True)
+            if not len(found := np.frombuffer(sent or b"", _FOUND)):
                 return None
-            found = found[: max(1, np.searchsorted(np.cumsum(found["size"]), GROUP_BYTES, side="right"))]
-            due, reached = found[found["size"] > 0], key_of(found[-1])
-            try:
-                archived.files.refuse_copies(due["origin_id"], due["revision"])
-            except FrozenCopies as copies:
-                if copies.origin_ids.difference(thawed):
-                    raise
-            rows, matches = self._copy(archived, columns, after, reached)
-            if uuids_of(rows["id"]).tobytes() != due["id"].tobytes():
-                raise Failure(f"Two reads of {self.partition.vistory} in one snapshot differ. Reindex it.")
+            found = found[
+                : max(1, np.searchsorted(np.cumsum(found["size"], dtype=np.int64), GROUP_BYTES, side="right"))
+            ]
+            due = found[found["size"] > 0]
+            if doubled := archived.files.origins_using(due["origin_id"], due["revision"]).difference(thawed):
+                raise FrozenCopies(doubled)
+        return Found(due, key_of(found[-1]), len(found))
+
+    def read(self, due: Records, columns: Columns, staying: Collection[RevisionKey]) -> Piece | None:
+        """None if the table's columns, or the places of these rows, have changed."""
+        with self.partition.reading(snapshot=True) as archived:
+            if lock_columns(archived.transaction, self.partition.vistory) != columns:
+                return None
+            rows, matches = self._copy(archived, columns, due)
+            if rows["id"].null_count or uuids_of(rows["id"]).tobytes() != due["id"].tobytes():
+                return None
             # The rows of another layout do not match here either, so they get the full check.
             doubtful = list(map(key_of, due[~matches]))
             damaged = archived.damaged(doubtful) if doubtful else set()
         if left_out := {*damaged, *staying}:
             goes = np.array([key_of(row) not in left_out for row in due], np.bool_)
             rows, due = rows.filter(goes), due[goes]
-        versions, stored_bytes = repack_fields(due[["ctid", "version"]]), int(due["stored_size"].sum())
-        return Piece(columns, rows, versions, stored_bytes, sorted(damaged), reached, len(found))
+        return Piece(
+            rows, repack_fields(due[["ctid", "version"]]), int(due["stored_size"].sum()), sorted(damaged)
+        )
 
     def delete(self, archived: OpenPartition, columns: Columns, versions: Records) -> bool:
         """Returns whether each row was still the version that was read. If not, nothing may be committed."""
         if lock_columns(archived.transaction, self.partition.vistory) != columns:
             return False
         query = self.partition.compose(_SQL["due_delete"], version=_SQL["row_version"])
-        [gone] = archived.transaction.rows(query, arrays.tid_array(arrays.places(versions["ctid"])))
+        [gone] = archived.transaction.rows(query, arrays.tid_array(np.sort(arrays.places(versions["ctid"]))))
         return gone == (len(versions), int(np.bitwise_xor.reduce(versions["version"].astype(np.int64))))
 
-    def _next(
-        self, archived: OpenPartition, columns: Columns, after: RevisionKey | None, limit: int
-    ) -> Records:
-        query = self.partition.compose(
-            _SQL["due_next"],
-            version=_SQL["row_version"],
-            is_due=self._is_due,
-            size=row_size(columns, stored=False),
-            stored_size=row_size(columns, stored=True),
-            after=RowFilter().conditions(after),
-            limit=limit,
-        )
-        archived.transaction.set({"enable_sort": "off"})
-        [sent] = archived.transaction.rows(query, binary=True)
-        fields = [arrays.unpack(each, _FOUND[number]) for number, each in enumerate(sent)]
-        found = np.empty(len(fields[0]), _FOUND)
-        for name, field in zip(_FOUND.names or (), fields, strict=True):
-            found[name] = field
-        return found
-
     def _copy(
-        self, archived: OpenPartition, columns: Columns, after: RevisionKey | None, last: RevisionKey
+        self, archived: OpenPartition, columns: Columns, due: Records
     ) -> tuple[pa.Table, NDArray[np.bool_]]:
         """The rows, and whether each matches its checksum as a row that was archived with these columns."""
         partition = replace(self.partition, columns=columns)
@@ -154,9 +140,7 @@ class DueRows:
         query = partition.compose(
             _SQL["due_copy"],
             values=sql.SQL(", ").join(values),
-            after=RowFilter().conditions(after),
-            last=sql.SQL(", ").join(map(sql.Literal, last)),
-            is_due=self._is_due,
+            places=arrays.tid_array(arrays.places(due["ctid"])),
         )
         copied = CopiedRows(copied_messages(archived.transaction, query), len(values))
         rows = pa.table({column.name: copied.column(fields[column.name], column.type) for column in columns})
@@ -164,9 +148,3 @@ class DueRows:
         bounds = zip(copied.starts[0].tolist(), copied.starts[len(summed)].tolist(), strict=True)
         crcs = np.array([crc32(content[start:stop], field_count) for start, stop in bounds], np.int64)
         return rows, crcs == rows["archive_checksum"].fill_null(0).to_numpy() % 2**32
-
-    @property
-    def _is_due(self) -> sql.Composable:
-        return (
-            sql.SQL("v.archived_at <= {}").format(self.archived_by) if self.archived_by else sql.SQL("true")
-        )

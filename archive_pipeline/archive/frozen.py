@@ -94,7 +94,7 @@ class FileList:
 
     def with_origins(self, origin_ids: Collection[UUID]) -> list[tuple[ColdFile, int]]:
         """Each listed file that has revisions of them, and how many."""
-        return [(_as_file(row[1:]), row[0]) for row in self._read("cold_with_origins", uuids(origin_ids))]
+        return [(_as_file(row[1:]), row[0]) for row in self._read("cold_with_origins", uuids(set(origin_ids)))]
 
     def counts(self) -> Counter[str]:
         """By operation, how many frozen revisions there are."""
@@ -114,10 +114,9 @@ class FileList:
             found[[index for (index,) in self.transaction.rows(self._sql("cold_numbers"), *given)]] = True
         return found
 
-    def refuse_copies(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> None:
-        """The unique index does not see frozen keys, so this stands in for it."""
-        if len(doubled := origin_ids[self.has_numbers(origin_ids, numbers)]):
-            raise FrozenCopies({UUID(bytes=id) for id in doubled.tolist()})
+    def origins_using(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> set[UUID]:
+        """Those of the frozen pairs. The unique index does not see frozen keys, so this stands in for it."""
+        return {UUID(bytes=id) for id in origin_ids[self.has_numbers(origin_ids, numbers)].tolist()}
 
     def indexed(self) -> dict[UUID, int]:
         """By file, the revisions that frozen_origin has on this shard, but for other kinds' files."""

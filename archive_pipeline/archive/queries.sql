@@ -129,10 +129,14 @@ WHERE ctid = ANY(ARRAY(
                   OFFSET 0) AS b))
 
 -- name: forget_origins
-DELETE FROM {schema}.archived_origin o
-WHERE origin_id = ANY($1::text::uuid[]) AND kind = {kind} AND shard = {shard}
-  AND (SELECT true FROM {vistory} WHERE origin_id = o.origin_id LIMIT 1) IS NULL
-  AND (SELECT true FROM {schema}.frozen_origin WHERE shard = {shard} AND origin_id = o.origin_id LIMIT 1) IS NULL
+DELETE FROM {schema}.archived_origin
+WHERE ctid = ANY(ARRAY(
+    SELECT o.ctid
+    FROM unnest($1::text::uuid[]) AS wanted(id),
+         LATERAL (SELECT ctid FROM {schema}.archived_origin
+                  WHERE (shard, origin_id, kind) = ({shard}, wanted.id, {kind}) OFFSET 0) AS o
+    WHERE (SELECT true FROM {vistory} WHERE origin_id = wanted.id LIMIT 1) IS NULL
+      AND (SELECT true FROM {schema}.frozen_origin WHERE shard = {shard} AND origin_id = wanted.id LIMIT 1) IS NULL))
 
 -- name: page
 SELECT v.origin_id, v.revision, v.id, v.etalon_id, v.etalon_name, {stored_bytes}, {sent_bytes},
@@ -313,8 +317,9 @@ ORDER BY f.first_origin, f.id
 
 -- name: cold_with_origins
 SELECT found.revisions, {file}
-FROM (SELECT file_id, sum(revisions) AS revisions FROM {schema}.frozen_origin
-      WHERE shard = {shard} AND origin_id = ANY($1::text::uuid[])
+FROM (SELECT file_id, sum(revisions) AS revisions
+      FROM unnest($1::text::uuid[]) AS wanted(id),
+           LATERAL (SELECT * FROM {schema}.frozen_origin WHERE shard = {shard} AND origin_id = wanted.id OFFSET 0) AS o
       GROUP BY 1) AS found,
      LATERAL (SELECT xmin, * FROM {schema}.cold_file WHERE id = found.file_id OFFSET 0) AS f
 WHERE (f.kind, f.state) = ({kind}, 'listed')
@@ -435,11 +440,10 @@ uuid_hash_extended(v.id, uuid_hash_extended(v.origin_id, v.xmin::text::bigint <<
     # coalesce(v.archive_checksum, 0)
 
 -- name: due_next
-SELECT array_send(array_agg(origin_id)), array_send(array_agg(revision)), array_send(array_agg(id)),
-       array_send(array_agg(place)), array_send(array_agg(version)), array_send(array_agg(size)),
-       array_send(array_agg(stored_size))
-FROM (SELECT v.origin_id, v.revision::int, v.id, v.ctid AS place, {version} AS version,
-             CASE WHEN {is_due} THEN {size} ELSE 0 END::bigint AS size, {stored_size} AS stored_size
+SELECT string_agg(found, '')
+FROM (SELECT uuid_send(v.origin_id) || int4send(v.revision::int) || uuid_send(v.id) || tidsend(v.ctid)
+             || int8send({version})
+             || CASE WHEN {is_due} THEN int4send({size}) || int4send({stored_size}) ELSE int8send(0) END AS found
       FROM {vistory} v
       WHERE {after} AND num_nulls(v.origin_id, v.revision, v.id) = 0
       ORDER BY v.origin_id, v.revision, v.id
@@ -447,10 +451,8 @@ FROM (SELECT v.origin_id, v.revision::int, v.id, v.ctid AS place, {version} AS v
 
 -- name: due_copy
 COPY (
-    SELECT {values} FROM {vistory} v
-    WHERE {after} AND (v.origin_id, v.revision, v.id) <= ({last}) AND {is_due}
-      AND num_nulls(v.origin_id, v.revision, v.id) = 0
-    ORDER BY v.origin_id, v.revision, v.id
+    SELECT {values}
+    FROM unnest({places}::tid[]) AS wanted(place), LATERAL (SELECT * FROM {vistory} WHERE ctid = wanted.place OFFSET 0) AS v
 ) TO STDOUT (FORMAT binary)
 
 -- name: due_delete

@@ -1,7 +1,7 @@
 """Freezing one partition: its due rows into files, its small files into larger ones, and then its space."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from functools import partial
@@ -9,16 +9,17 @@ from uuid import UUID
 
 import numpy as np
 
-from archive_pipeline.archive.due import DueRows
+from archive_pipeline.archive.due import DueRows, Found, Piece
 from archive_pipeline.archive.frozen import ColdFile, FileColumn, FrozenCopies
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.parquet import GROUP_BYTES, GROUP_ROWS, groups_of, merged
 from archive_pipeline.engine import cold_files
 from archive_pipeline.engine.cold_files import ColdFiles
 from archive_pipeline.engine.session import Execution
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.engine.tiers import Outdated
 from archive_pipeline.operations.freeze.report import FreezeReport
+from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
 from archive_pipeline.spill import Records
 from archive_pipeline.vistory import RevisionKey
@@ -66,25 +67,24 @@ class Freezer:
     def _freeze(self, due: DueRows) -> None:
         throttle, after = self._throttle, None
         while True:
-            after, passed = throttle.run(partial(due.skip, after, throttle.step(GROUP_ROWS)))
-            if passed < 0:
-                return
-            if passed == 0:
-                try:
-                    after = self._write_file(due, after)
-                except Outdated:
-                    self._files.tidy()
-                except FrozenCopies as copies:
-                    self._compare(copies.origin_ids)
-                    # Some of the thawed revisions lie behind us.
-                    after = None
+            try:
+                found = throttle.run(partial(due.find, after, throttle.step(GROUP_ROWS), self._thawed))
+                if found is None:
+                    return
+                after = self._write_file(due, found) if len(found.due) else found.reached
+            except Outdated:
+                self._files.tidy()
+            except FrozenCopies as copies:
+                self._compare(copies.origin_ids)
+                # Some of the thawed revisions lie behind us.
+                after = None
 
-    def _write_file(self, due: DueRows, after: RevisionKey | None) -> RevisionKey | None:
+    def _write_file(self, due: DueRows, first: Found) -> RevisionKey:
         """Returns the last key that it has dealt with."""
         throttle, files, report = self._throttle, self._files, self._report
-        columns = throttle.run(due.columns)
-        close_at, limit = time.monotonic() + _MOST_SECONDS_FOR_A_FILE, GROUP_ROWS
+        columns, close_at = throttle.run(due.columns), time.monotonic() + _MOST_SECONDS_FOR_A_FILE
         versions: list[Records] = []
+        stored_bytes = 0
 
         def delete_rows(archived: OpenPartition) -> None:
             if not due.delete(archived, columns, np.concatenate(versions)):
@@ -92,23 +92,17 @@ class Freezer:
             for operation_id, count in sorted(writer.operations.items()):
                 archived.count(operation_id, -count)
 
-        stored_bytes = 0
         with files.draft(tuple(FileColumn(each.name, each.type, each.name) for each in columns)) as draft:
             writer = draft.writer
-            while writer.uncompressed_bytes < files.most_bytes and time.monotonic() < close_at:
-                read = partial(due.read, after, throttle.step(limit), self._thawed, self._conflicts)
-                if (piece := throttle.run(read)) is None:
-                    break
-                if piece.columns != columns:
-                    raise Outdated
+            for reached, piece in self._pieces(due, columns, first):
                 writer.add(piece.rows)
                 versions.append(piece.versions)
                 stored_bytes += piece.stored_bytes
                 report.damaged.update((self._partition, key) for key in piece.damaged)
-                after, limit = piece.reached, min(GROUP_ROWS, 2 * piece.examined)
                 # Ids are spread evenly, so an id says how much of its partition lies before it.
-                self._progress(after.origin_id.int / 2**128)
-                throttle.wait(len(piece.rows))
+                self._progress(reached.origin_id.int / 2**128)
+                if writer.uncompressed_bytes >= files.most_bytes or time.monotonic() >= close_at:
+                    break
             if writer.revisions:
                 file_bytes = files.publish(draft, also=delete_rows)
                 frozen = report.kinds[self._partition.kind]
@@ -118,7 +112,25 @@ class Freezer:
                 frozen.files += 1
                 with suppress(DatabaseFailure):
                     self._execution.record_moved(report.totals.revisions, report.totals.postgresql_bytes)
-        return after
+        return reached
+
+    def _pieces(self, due: DueRows, columns: Columns, first: Found) -> Iterator[tuple[RevisionKey, Piece]]:
+        """Each with the last key that was looked at. The next rows are found while these are read."""
+        throttle = self._throttle
+
+        def step(permit: Permit, found: Found) -> tuple[Piece | None, Found | None]:
+            limit = throttle.step(min(GROUP_ROWS, 2 * found.examined))
+            finding = permit.in_background(partial(due.find, found.reached, limit, self._thawed))
+            return due.read(found.due, columns, self._conflicts), finding.result()
+
+        found: Found | None = first
+        while found:
+            with throttle.permit() as permit:
+                piece, following = permit.run(partial(step, permit, found), revisions=len(found.due))
+            if piece is None:
+                raise Outdated
+            yield found.reached, piece
+            found = following
 
     def _compare(self, origin_ids: set[UUID]) -> None:
         """Thawing keeps one copy of a revision that is in both tiers, and names those whose copies differ."""

@@ -21,6 +21,7 @@ from functools import cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
+from archive_pipeline.archive.frozen import FrozenCopies
 from archive_pipeline.archive.layouts import in_layout_order, layout_id
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.engine.locking import yielding_to_the_platform
@@ -180,7 +181,8 @@ class Move:
                 writing = self._partition.database.writing(_ARCHIVE_SIDE, receives_rows=True)
                 archive = OpenPartition(self._partition, transactions.enter_context(writing))
                 lock_shard(archive.transaction, Side.ARCHIVE, shard.kind, shard.number)
-                archive.files.refuse_copies(batch.origin_id, batch.records["revision"])
+                if frozen := archive.files.origins_using(batch.origin_id, batch.records["revision"]):
+                    raise FrozenCopies(frozen)
             settings = yielding_to_the_platform(int(batch.sent_bytes.sum()))
             live = transactions.enter_context(self._store.database(shard).writing(settings))
             lock_shard(live, Side.LIVE, shard.kind, shard.number)
