@@ -45,8 +45,8 @@ def temporary_file() -> IO[bytes]:
 class FileWriter:
     """Takes rows in the order of their keys. It compresses on a thread, while the caller reads on."""
 
-    def __init__(self, schema: pa.Schema) -> None:
-        self.content = temporary_file()
+    def __init__(self, schema: pa.Schema, content: IO[bytes] | None = None) -> None:
+        self.content = content or temporary_file()
         self.revisions = self.uncompressed_bytes = 0
         self.operations: Counter[str] = Counter()
         self._waiting = schema.empty_table()
