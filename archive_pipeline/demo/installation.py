@@ -1,4 +1,4 @@
-"""A made-up installation on the embedded server: a store, an empty archive, and their configuration."""
+"""A made-up installation on the embedded server: a store, an empty archive and cold tier, and settings."""
 
 import os
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from archive_pipeline.demo.store import PlatformStore, Recipe, generate
 from archive_pipeline.settings import operations_file
 from archive_pipeline.settings.system import Key
 
-RECIPE = Recipe(etalons=1000, revisions=80)
+RECIPE = Recipe(etalons=250, revisions=80, payloads="attributes")
 SHARDS = 4
 # The data is thrown away, and autovacuum would disturb the timed reads.
 SERVER_SETTINGS = {"fsync": "off", "autovacuum": "off", "jit": "off"}
@@ -42,6 +42,7 @@ class Installation:
     server: EmbeddedPostgres
     store: PlatformStore
     archive: EmbeddedDatabase
+    cold: Path
     properties: Path
 
 
@@ -50,16 +51,19 @@ def install(server: EmbeddedPostgres, recipe: Recipe = RECIPE) -> Installation:
     live, archive = server.create_database("unidata"), server.create_database("archive")
     store = PlatformStore((live,), SHARDS)
     generate(store, recipe)
+    cold = server.sandbox.directory / "cold"
+    cold.mkdir()
     properties: dict[str, str] = {
         Key.NODES: live.node(),
         Key.SHARDS: str(SHARDS),
         Key.ARCHIVE_NODES: archive.node(),
+        Key.COLD_URL: str(cold),
         Key.THREADS: "2",
         Key.CLUSTER_THREADS: "2",
     }
     server.sandbox.write(operations_file.FILE_NAME, _OPERATIONS)
     path = server.sandbox.write("backend.properties", javaproperties.dumps(properties, timestamp=False))
-    return Installation(server, store, archive, path)
+    return Installation(server, store, archive, cold, path)
 
 
 def forget_real_deployment() -> None:

@@ -1,4 +1,4 @@
-"""The demo: measure a store, archive it with the real job, measure again, and compare every read."""
+"""The demo: archive and freeze a store with the real commands, compare every read, and restore it."""
 
 from dataclasses import dataclass
 
@@ -9,34 +9,41 @@ from archive_pipeline.demo.installation import Installation
 from archive_pipeline.demo.reads import ReadTimes, compare_read_times, fingerprint
 from archive_pipeline.demo.server import EmbeddedDatabase
 from archive_pipeline.demo.store import PlatformStore
+from archive_pipeline.demo.volume import in_database, in_directory
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.report import Report
-from archive_pipeline.engine.session import Session
-from archive_pipeline.journal.executions import Status
+from archive_pipeline.engine.session import Session, this_user
+from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.operations.freeze import freeze
+from archive_pipeline.operations.restore.plan import parse_request
+from archive_pipeline.operations.restore.restore import restore
 from archive_pipeline.settings.parameters import Parameters
 
-_COUNT = sql.SQL("SELECT count(*) FROM {}")
-_VISTORY_TABLES = """
-    SELECT nspname, relname, pg_total_relation_size(pg_class.oid)
-    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-    WHERE relkind = 'r' AND relname ~ '_vistory_p[0-9]+$'
-"""
+_DIGEST = sql.SQL("SELECT count(*), sum(hash_record_extended(v, 0)) FROM {vistory} v")
 
 
 @dataclass(frozen=True)
 class Volume:
-    """Bytes are those of the vistory tables, with their indexes."""
+    """Bytes are those of all the tables in each database, with their indexes, and of all the files."""
 
     live_revisions: int
-    live_bytes: int
+    # In both tiers, and of those in the files.
     archived_revisions: int
+    frozen_revisions: int
+    live_bytes: int
     archive_bytes: int
+    cold_bytes: int
+    total_bytes: int
 
 
 @dataclass(frozen=True)
 class DemoOutcome:
     report: Report
+    # The headlines of the operations that did not complete.
+    unfinished: list[str]
     before: Volume
+    archived: Volume
+    # Once the archive is frozen.
     after: Volume
     times_before: ReadTimes
     times_after: ReadTimes
@@ -44,12 +51,12 @@ class DemoOutcome:
     etalons_compared: int
     # Those of which some read gave another answer.
     etalons_changed: list[str]
+    # Whether the restore left the live revisions as they were at first, in every column.
+    restored_exactly: bool
 
     @property
     def faults(self) -> list[str]:
-        faults = []
-        if self.report.status is not Status.COMPLETED:
-            faults.append(self.report.headline)
+        faults = list(self.unfinished)
         if changed := self.etalons_changed:
             share = f"{len(changed):,} of {self.etalons_compared:,}"
             faults.append(f"Reads changed for {share} etalons, such as {changed[0]}.")
@@ -58,14 +65,34 @@ class DemoOutcome:
                 f"The store had {self.before.live_revisions:,} revisions, "
                 f"but it and the archive now hold {total:,}."
             )
+        if left := self.after.archived_revisions - self.after.frozen_revisions:
+            faults.append(f"The freeze left {left:,} revisions in PostgreSQL.")
+        if not self.restored_exactly:
+            faults.append("After the restore, the live revisions are not those that the store began with.")
         return faults
 
 
+@dataclass(frozen=True)
+class _Stage(Observer):
+    """Shows one operation's progress as a stretch of the whole demo's."""
+
+    whole: Observer
+    start: float
+    end: float
+
+    def progress(self, fraction: float, activity: str) -> None:
+        self.whole.progress(self.start + fraction * (self.end - self.start), activity)
+
+    def notice(self, text: str) -> None:
+        self.whole.notice(text)
+
+
 def archive_and_compare(installation: Installation, observer: Observer) -> DemoOutcome:
+    store, launch = installation.store, Launch(this_user())
     observer.notice("Reading every etalon, on every date where an answer changes")
-    reads = fingerprint(installation.store)
+    reads = fingerprint(store)
     before = measure_volume(installation)
-    (node,) = installation.store.nodes
+    (node,) = store.nodes
     untouched = installation.server.create_database("untouched", template=node.name)
 
     parameters = Parameters(operation_id="demo")
@@ -73,14 +100,36 @@ def archive_and_compare(installation: Installation, observer: Observer) -> DemoO
         f"Archiving with the Dagster job, keeping {parameters.keep_single_period} revisions an etalon"
     )
     with Session(installation.properties) as session:
-        report = archive_in_process(session, parameters, observer)
+        report = archive_in_process(session, parameters, _Stage(observer, 0, 0.2))
+    observer.notice("Rewriting the live tables")
+    _rewrite(store)
+    archived = measure_volume(installation)
 
-    observer.notice("Rewriting the live tables, and reading everything again")
-    _rewrite(installation.store)
-    changed = [f"{kind} {etalon}" for kind, etalon in reads.changed(fingerprint(installation.store))]
+    observer.notice("Freezing the archive into Parquet files")
+    with Session(installation.properties) as session:
+        frozen = freeze(session, {"older_than_days": 0}, launch, _Stage(observer, 0.2, 0.4))
     after = measure_volume(installation)
-    times = compare_read_times(installation.store, untouched)
-    return DemoOutcome(report, before, after, *times, reads.reads, len(reads.etalons), changed)
+
+    observer.notice("Reading everything again")
+    changed = [f"{kind} {etalon}" for kind, etalon in reads.changed(fingerprint(store))]
+    times_before, times_after = compare_read_times(store, untouched)
+
+    observer.notice("Restoring everything from the files")
+    with Session(installation.properties) as session:
+        restored = restore(session, parse_request({"all": True}), launch, _Stage(observer, 0.6, 1))
+    return DemoOutcome(
+        report=report,
+        unfinished=[end.headline for end in (report, frozen, restored) if end.status is not Status.COMPLETED],
+        before=before,
+        archived=archived,
+        after=after,
+        times_before=times_before,
+        times_after=times_after,
+        reads_compared=reads.reads,
+        etalons_compared=len(reads.etalons),
+        etalons_changed=changed,
+        restored_exactly=_digests(store, node) == _digests(store, untouched),
+    )
 
 
 def _rewrite(store: PlatformStore) -> None:
@@ -93,14 +142,23 @@ def _rewrite(store: PlatformStore) -> None:
 
 def measure_volume(installation: Installation) -> Volume:
     (node,) = installation.store.nodes
-    return Volume(*_revisions_and_bytes(node), *_revisions_and_bytes(installation.archive))
+    live, archive, cold = (
+        in_database(node),
+        in_database(installation.archive),
+        in_directory(installation.cold),
+    )
+    return Volume(
+        live_revisions=live.revisions,
+        archived_revisions=archive.revisions + cold.revisions,
+        frozen_revisions=cold.revisions,
+        live_bytes=live.bytes,
+        archive_bytes=archive.bytes,
+        cold_bytes=cold.bytes,
+        total_bytes=live.bytes + archive.bytes + cold.bytes,
+    )
 
 
-def _revisions_and_bytes(database: EmbeddedDatabase) -> tuple[int, int]:
-    revisions = total_bytes = 0
+def _digests(store: PlatformStore, database: EmbeddedDatabase) -> list[object]:
+    """An enum is hashed by its oid, so this compares only a database and its copy."""
     with database.connect() as connection:
-        for schema, table, table_bytes in connection.execute(_VISTORY_TABLES).fetchall():
-            ((count,),) = connection.execute(_COUNT.format(sql.Identifier(schema, table)))
-            revisions += count
-            total_bytes += table_bytes
-    return revisions, total_bytes
+        return [connection.execute(_DIGEST.format(**store.tables(kind))).fetchone() for kind in store.kinds]

@@ -19,7 +19,7 @@ from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline_tests.support.commands import run_cli
 from archive_pipeline_tests.support.waiting import wait_until
 
-SMALL = Recipe(etalons=12, revisions=30)
+SMALL = Recipe(etalons=12, revisions=30, payloads="attributes")
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def processes_in(directory):
     return [command for command in found if str(directory) in command]
 
 
-def test_it_archives_with_no_read_changed_and_leaves_the_machine_alone(machine, tmp_path, server):
+def test_it_archives_and_freezes_with_no_read_changed_and_leaves_the_machine_alone(machine, tmp_path, server):
     (tmp_path / "backend.properties").write_text("org.unidata.mdm.data.nodes=unusable\n")
     real_deployment = {
         "DAGSTER_HOME": tmp_path,
@@ -60,6 +60,14 @@ def test_it_archives_with_no_read_changed_and_leaves_the_machine_alone(machine, 
     assert (outcome["status"], outcome["etalons_changed"]) == ("COMPLETED", [])
     assert after["archived_revisions"] == moved == before["live_revisions"] - after["live_revisions"]
     assert 0 < after["live_bytes"] < before["live_bytes"] / 2
+    archived = outcome["archived"]
+    assert (archived["frozen_revisions"], after["frozen_revisions"]) == (0, moved)
+    assert 0 < after["cold_bytes"] < archived["archive_bytes"] / 10
+    assert 0 < after["archive_bytes"] < archived["archive_bytes"] / 10
+    for stage in (before, archived, after):
+        assert stage["total_bytes"] == stage["live_bytes"] + stage["archive_bytes"] + stage["cold_bytes"]
+    assert after["total_bytes"] < before["total_bytes"] / 3
+    assert outcome["restored_exactly"]
     assert {partition["kind"] for partition in outcome["partitions"]} == set(Kind)
     assert outcome["reads_compared"] > outcome["etalons_compared"] == outcome["totals"]["etalons"]
     assert f"Compared {outcome['reads_compared']:,} reads" in shown.stderr
@@ -102,6 +110,21 @@ def test_a_changed_read_and_a_lost_revision_fail_it(make_server, capsys):
     assert "Reads changed for 1 of 36 etalons" in shown.err
     assert f"now hold {outcome.before.live_revisions - 1:,}" in shown.err
     assert "all the same" not in shown.err
+
+
+@pytest.mark.slow
+def test_a_payload_that_differs_after_the_restore_fails_it(make_server):
+    installation = install(make_server(), SMALL)
+    change = sql.SQL("UPDATE {vistory} SET data_b = '' WHERE id = (SELECT id FROM {vistory} LIMIT 1)")
+
+    class Saboteur(Observer):
+        def notice(self, text):
+            if text.startswith("Restoring"):
+                with installation.store.nodes[0].connect() as connection:
+                    connection.execute(change.format(**installation.store.tables(Kind.RELATION)))
+
+    [fault] = archive_and_compare(installation, Saboteur()).faults
+    assert fault.startswith("After the restore, the live revisions are not")
 
 
 def test_the_operations_offered_in_the_ui_load(make_server):

@@ -29,24 +29,30 @@ Nothing is archived yet. Things to try:
   2. Catalog > record_archive > Materialize: backfill a few partitions.
   3. Automation: switch on operation_nightly_schedule.
   4. Jobs > change_system_parameters > Launchpad: change threads.
-  5. In another terminal, use `status`, `forecast` or `verify` after
+  5. In another terminal, try `forecast`, `status`, `verify` or
+     `freeze --older-than-days 0` after
      export ARCHIVE_PIPELINE_PROPERTIES={properties}
 
 Ctrl-C stops everything and deletes the data."""
 
 _COUNT = "{:,}".format
-_MILLISECONDS = "{:.2f} ms".format
-_ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
+_VOLUMES: dict[str, tuple[str, Callable[[float], str]]] = {
     "live_revisions": ("live revisions", _COUNT),
     "archived_revisions": ("archived revisions", _COUNT),
-    "live_bytes": ("live revision tables", size),
-    "archive_bytes": ("archive tables", size),
-    "timeline_read_ms": ("a record's timeline read", _MILLISECONDS),
-    "as_of_read_ms": ("a record's as-of read", _MILLISECONDS),
+    "live_bytes": ("live tables", size),
+    "archive_bytes": ("archive in PostgreSQL", size),
+    "cold_bytes": ("Parquet files", size),
+    "total_bytes": ("total disk", size),
 }
-_CAVEATS = """\
-Sizes include indexes, and are after a rewrite of the live tables, about what
-`compact` gives. Until then, freed space is reused but the files don't shrink.
+_READS = {"timeline_read_ms": "a record's timeline read", "as_of_read_ms": "a record's as-of read"}
+_ON_VOLUMES = """\
+Sizes are of every table, with indexes and our bookkeeping, and without WAL.
+The live ones are after a rewrite, about what `compact` gives. Until then, freed
+space is reused but the files don't shrink. Payloads are made up: 25 attributes
+in 1 kB, of which an edit changes one to three. Shorter histories than these
+compress less. `forecast` estimates the sizes for your own store.
+"""
+_ON_READS = """\
 Read times are medians with warm caches, for our SQL of the platform's reads,
 taken in turns on the store and on an untouched copy. An as-of read stops at the
 newest revision that fits, so it gains nothing, and can be a little slower.
@@ -63,7 +69,7 @@ def demo(
 ) -> None:
     """Try it on a made-up store, with no set-up.
 
-    Starts an embedded PostgreSQL, fills it, archives, and shows before and after.
+    Starts an embedded PostgreSQL, fills it, archives, freezes, and shows before and after.
     It reads none of your settings.
     """
     with reporting(as_json) as output:
@@ -86,7 +92,7 @@ def demo(
             else:
                 from archive_pipeline.demo.story import archive_and_compare
 
-                with output.progress("Archiving") as observer:
+                with output.progress("Demo") as observer:
                     outcome = archive_and_compare(installation, observer)
                 show_outcome(output, outcome)
 
@@ -98,28 +104,40 @@ def _invite(output: Output, properties: Path, url: str) -> None:
 
 
 def show_outcome(output: Output, outcome: "DemoOutcome") -> None:
-    """Exits with status 1 when a read changed, a revision is missing or the operation didn't complete."""
+    """Exits with status 1 when a read changed, a revision is missing or an operation didn't complete."""
     before = asdict(outcome.before) | asdict(outcome.times_before)
     after = asdict(outcome.after) | asdict(outcome.times_after)
+    stages = before, asdict(outcome.archived), after
     output.table(*outcome.report.table())
+    output.table(
+        "",
+        ("", ">before", ">archived", ">frozen", ">change"),
+        (
+            (label, *(shown(stage[name]) for stage in stages), _change(before[name], after[name]))
+            for name, (label, shown) in _VOLUMES.items()
+        ),
+    )
+    output.say(_ON_VOLUMES, style="dim")
     output.table(
         "",
         ("", ">before", ">after", ">change"),
         (
-            (label, shown(before[name]), shown(after[name]), _change(before[name], after[name]))
-            for name, (label, shown) in _ROWS.items()
+            (label, f"{before[name]:.2f} ms", f"{after[name]:.2f} ms", _change(before[name], after[name]))
+            for name, label in _READS.items()
         ),
     )
-    output.say(_CAVEATS, style="dim")
+    output.say(_ON_READS, style="dim")
     output.document(
         outcome.report.as_json()
         | {
             "status": Status.FAILED if outcome.faults else Status.COMPLETED,
             "before": before,
+            "archived": asdict(outcome.archived),
             "after": after,
             "reads_compared": outcome.reads_compared,
             "etalons_compared": outcome.etalons_compared,
             "etalons_changed": outcome.etalons_changed,
+            "restored_exactly": outcome.restored_exactly,
             "faults": outcome.faults,
         }
     )
@@ -128,7 +146,8 @@ def show_outcome(output: Output, outcome: "DemoOutcome") -> None:
         raise typer.Exit(1)
     output.say(
         f"Compared {outcome.reads_compared:,} reads of {outcome.etalons_compared:,} etalons: all the same.\n"
-        f"Live and archived revisions add up to the original {outcome.before.live_revisions:,}.",
+        f"Live and frozen revisions add up to the original {outcome.before.live_revisions:,}.\n"
+        f"A restore brought all {outcome.after.frozen_revisions:,} back, the same in every column.",
         style="green",
     )
 
