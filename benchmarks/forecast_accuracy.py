@@ -60,7 +60,13 @@ def _compare(
             moved = archive_in_process(session, parameters, Observer()).totals.moved
     measured = [moved, _number(target, _ARCHIVE_SIZE)]
     measured += [_number(side, _WAL_POSITION) - start for side, start in starts.items()]
-    expected = [forecast.totals.moved_by_keep[keep], *vars(forecast.costs[keep]).values()]
+    cost = forecast.costs[keep]
+    expected = [
+        forecast.totals.moved_by_keep[keep],
+        cost.archive_bytes,
+        cost.archive_wal_bytes,
+        cost.live_wal_bytes,
+    ]
     for server in (live, archive):
         server.drop_database("accuracy")
     errors = (f"{guess / actual - 1:+.0%}" for guess, actual in zip(expected, measured, strict=True))

@@ -4,6 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from archive_pipeline.engine.report import size
 from archive_pipeline.operations.forecast.page import page
 from archive_pipeline_tests.support.fitting import forecast
 
@@ -26,6 +27,9 @@ def test_tables_json_and_a_page_with_names_as_text(store):
     assert MARKUP in result.stderr
     html = path.read_text(encoding="utf-8")
     assert "&lt;script&gt;" in html and "<mark>estimate" in html
+    at_keep_1 = result.json["totals"]["keeps"][0]
+    for name in ("cold_file_bytes", "cold_bookkeeping_bytes"):
+        assert at_keep_1[name] and size(at_keep_1[name]) in html and size(at_keep_1[name]) in result.stderr
     assert not re.search(r"<script|<link|src=|href=|url\(", html)
     assert not store.value("SELECT count(*) FROM pg_namespace WHERE nspname ~ 'archive'")
 

@@ -64,4 +64,4 @@ def test_a_forecast(truncating, instance):
         assert not MISLEADING.findall(text)
     assert "would delete for good" in in_dagster
     assert "revisions that leave" not in in_dagster
-    assert found.costs[1].live_wal_bytes > 0 == found.costs[1].archive_bytes
+    assert found.costs[1].live_wal_bytes > 0 == found.costs[1].archive_bytes == found.costs[1].frozen_bytes

@@ -1,4 +1,4 @@
-"""The disk and the WAL that moving some revisions costs."""
+"""The disk and the WAL that moving some revisions costs, and the disk that they take once frozen."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ _LIVE_WAL_PER_TUPLE = 70
 # The archive's index is filled at random, so its pages are about 70% full, and so are their images.
 _ARCHIVE_ENTRIES_PER_PAGE, _ARCHIVE_IMAGE_BYTES = 110, 5800
 _STEPS_PER_CHECKPOINT = 20
+# A frozen origin's rows in archived_origin and frozen_origin, with their index entries.
+_BOOKKEEPING_PER_ORIGIN = 400
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,33 @@ class Cost:
     archive_bytes: int = 0
     archive_wal_bytes: int = 0
     live_wal_bytes: int = 0
+    # Once frozen: the files, and what stays in the archive's database.
+    cold_file_bytes: int = 0
+    cold_bookkeeping_bytes: int = 0
+
+    @property
+    def frozen_bytes(self) -> int:
+        return self.cold_file_bytes + self.cold_bookkeeping_bytes
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(*map(add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
+class Compression:
+    """The bytes of a file for each byte of live rows. The defaults are for rows that we have not seen."""
+
+    # An origin's first revision in a file is all new, and a later one mostly repeats the one before it.
+    first: float = 1
+    later: float = 1
+    footer_bytes: int = 0
+
+    def cost(self, size: int, size_of_firsts: int, origins: int, shards: int) -> Cost:
+        rows = size_of_firsts * self.first + (size - size_of_firsts) * self.later
+        return Cost(
+            cold_file_bytes=round(rows) + min(shards, origins) * self.footer_bytes,
+            cold_bookkeeping_bytes=origins * _BOOKKEEPING_PER_ORIGIN,
+        )
 
 
 @dataclass(frozen=True)

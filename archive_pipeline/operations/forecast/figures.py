@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 from uuid import UUID
@@ -50,6 +50,9 @@ class Figures:
     # The revisions that would leave and their bytes, by keep and period.
     moved: Numbers = field(default_factory=_zeros(len(KEEPS), len(PERIODS)))
     freed: Numbers = field(default_factory=_zeros(len(KEEPS), len(PERIODS)))
+    # By keep, the origins that would lose revisions, and the bytes of one such revision of each.
+    origins: Numbers = field(default_factory=_zeros(len(KEEPS)))
+    one_of_each: Numbers = field(default_factory=_zeros(len(KEEPS)))
 
     def __add__(self, other: "Figures") -> "Figures":
         return Figures(*map(np.add, vars(self).values(), vars(other).values()))
@@ -135,11 +138,27 @@ def figures_of_part(
     stored = _cross(shape, name, period, part.stored_bytes)
     moved = np.stack([_cross(shape, name[rows], period[rows]) for rows in leaves], axis=1)
     freed = np.stack([_cross(shape, name, period, part.stored_bytes * rows) for rows in leaves], axis=1)
+    origins, one_of_each = np.stack([_leaving_origins(part, rows) for rows in leaves], axis=2)
     figures = {
-        each: Figures(reasons=reasons[n], stored=stored[n], moved=moved[n], freed=freed[n])
+        each: Figures(
+            reasons=reasons[n],
+            stored=stored[n],
+            moved=moved[n],
+            freed=freed[n],
+            origins=origins[n],
+            one_of_each=one_of_each[n],
+        )
         for n, each in enumerate(names)
     }
     return figures, leaves[0]
+
+
+def _leaving_origins(part: Part, leaves: NDArray[np.bool_]) -> Numbers:
+    """By name, the origins that have such rows, and then the sum of the mean sizes of each one's."""
+    by_origin = partial(np.bincount, part.revisions.origin[leaves], minlength=len(part.origins.id))
+    by_name = partial(np.bincount, part.etalons.name[part.origins.etalon], minlength=len(part.etalons.names))
+    counts, sizes = by_origin(), by_origin(part.narrow["stored_bytes"][leaves])
+    return np.array([by_name(counts > 0), by_name(sizes // np.maximum(counts, 1))], np.int64)
 
 
 def _cross(shape: tuple[int, int], row: Numbers, column: Numbers, weights: Numbers | None = None) -> Numbers:

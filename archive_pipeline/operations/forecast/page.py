@@ -4,7 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from archive_pipeline.engine.report import size
 from archive_pipeline.operations.forecast.figures import KEEPS, Forecast
-from archive_pipeline.operations.forecast.report import heaviest_table, keeps_table, share
+from archive_pipeline.operations.forecast.report import frozen_table, heaviest_table, keeps_table, share
 from archive_pipeline.settings.parameters import Parameters
 
 _TEMPLATES = Environment(
@@ -24,6 +24,7 @@ def page(forecast: Forecast) -> str:
         totals=forecast.totals,
         scopes=sorted(forecast.scopes.items(), key=lambda item: -item[1].freed_by_keep[KEEPS[0]]),
         keeps_table=keeps_table(forecast),
+        frozen_table=frozen_table(forecast),
         heaviest_table=heaviest_table(forecast),
     )
 

@@ -35,6 +35,23 @@ def keeps_table(forecast: Forecast) -> TextTable:
     )
 
 
+def frozen_table(forecast: Forecast) -> TextTable:
+    """It has no rows if nothing would be archived."""
+    return TextTable(
+        "About what the archive would take once frozen",
+        [">keep", ">Parquet files", ">left in PostgreSQL", ">together", ">of the archive disk"],
+        [
+            [
+                str(keep),
+                *map(size, (cost.cold_file_bytes, cost.cold_bookkeeping_bytes, cost.frozen_bytes)),
+                share(cost.frozen_bytes, cost.archive_bytes),
+            ]
+            for keep, cost in forecast.costs.items()
+            if cost.archive_bytes
+        ],
+    )
+
+
 def scopes_table(forecast: Forecast) -> TextTable:
     """Two lines a scope, since seven columns of both counts and sizes fit no terminal."""
 
@@ -90,5 +107,5 @@ def heaviest_table(forecast: Forecast) -> TextTable:
 
 
 def tables(forecast: Forecast) -> list[TextTable]:
-    makers = (scopes_table, spread_table, heaviest_table, staying_table, keeps_table)
+    makers = (scopes_table, spread_table, heaviest_table, staying_table, keeps_table, frozen_table)
     return [table for make in makers if (table := make(forecast)).rows]

@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from math import log
 from uuid import UUID
@@ -31,6 +32,7 @@ from archive_pipeline.operations.forecast.figures import (
     figures_of_etalons,
     figures_of_part,
 )
+from archive_pipeline.operations.forecast.leaving_sample import LeavingSample
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.settings.options import Option, parameter_options
@@ -108,6 +110,7 @@ def survey(session: Session, parameters: Parameters, observer: Observer, sample:
     scopes: list[tuple[Kind, str, Figures]] = []
     costs = dict.fromkeys(KEEPS, Cost())
     etalons_read = 0
+    kinds: dict[Kind, tuple[Figures, int]] = {}
     for kind in parameters.kinds:
         names = {shard: wanted for shard, wanted in selection.names.items() if shard.kind is kind}
         if sample < 1:
@@ -118,12 +121,17 @@ def survey(session: Session, parameters: Parameters, observer: Observer, sample:
         etalons_read += read
         scopes += [(kind, scope_of(kind, name, selection.relation_scopes), by_name[name]) for name in by_name]
         of_kind, pages = sum(by_name.values(), Figures()), session.retry(partial(pages_of, session, names))
+        kinds[kind] = of_kind, len(names)
         for keep in KEEPS:
             costs[keep] += pages.cost(
                 of_kind.moved_by_keep[keep], of_kind.freed_by_keep[keep], of_kind.etalons
             )
     if session.settings.truncate:
         costs = {keep: Cost(live_wal_bytes=cost.live_wal_bytes) for keep, cost in costs.items()}
+    else:
+        for kind, leaving in reader.leaving.items():
+            for keep, cost in _frozen_costs(throttle, leaving, *kinds[kind], now).items():
+                costs[keep] += cost
 
     notes = {_SAMPLED: sample < 1, _TRUNCATING: session.settings.truncate}
     return Forecast(
@@ -137,6 +145,21 @@ def survey(session: Session, parameters: Parameters, observer: Observer, sample:
         notes=(*session.settings.warnings, *selection.notes, *(note for note in notes if notes[note])),
         deletes_for_good=session.settings.truncate,
     )
+
+
+def _frozen_costs(
+    throttle: Throttle, leaving: LeavingSample, figures: Figures, shards: int, now: datetime
+) -> dict[int, Cost]:
+    # Importing pyarrow takes time and memory, so it waits until the pass has ended.
+    from archive_pipeline.operations.forecast.compression import compression_of
+
+    compression = compression_of(throttle, leaving, now)
+    by_keep = zip(
+        figures.freed_by_keep.items(), figures.one_of_each.tolist(), figures.origins.tolist(), strict=True
+    )
+    return {
+        keep: compression.cost(size, firsts, origins, shards) for (keep, size), firsts, origins in by_keep
+    }
 
 
 class Heaviest:
@@ -177,6 +200,7 @@ class BlockReader:
         self._shards_read: set[LiveShard] = set()
         # All the etalons of the shard that is being read.
         self._whole = Block(0, 0)
+        self.leaving: dict[Kind, LeavingSample] = defaultdict(LeavingSample)
 
     def read(self, names: Names, block_size: int, fraction: float = 1) -> dict[str, Figures]:
         """The figures of the blocks that were read, by etalon name. Each has the chance `fraction`."""
@@ -222,7 +246,8 @@ class BlockReader:
                     part = permit.run(
                         partial(self._load, shard, etalons), revisions=int(etalons.revisions.sum())
                     )
-                    yield self._figures_of_part(shard, part, permit.run(partial(self._held, shard, part)))
+                    is_held = permit.run(partial(self._held, shard, part))
+                    yield self._figures_of_part(shard, part, is_held, fraction)
 
     def _show(self, shard: LiveShard, block: Block, share: float) -> None:
         whole = self._whole
@@ -248,11 +273,12 @@ class BlockReader:
         return figures_of_etalons(counted)
 
     def _figures_of_part(
-        self, shard: LiveShard, part: Part, is_held: NDArray[np.bool_]
+        self, shard: LiveShard, part: Part, is_held: NDArray[np.bool_], fraction: float = 1
     ) -> dict[str, Figures]:
         figures, leaves = figures_of_part(part, self._rule, is_held)
         by_etalon = partial(np.bincount, part.revisions.etalon, minlength=len(part.etalons.id))
         self._heaviest.offer(shard, part.etalons, by_etalon(part.stored_bytes), by_etalon(leaves))
+        self.leaving[shard.kind].offer(shard, part, leaves, min(1, fraction))
         return figures
 
     def _extent(self, shard: LiveShard) -> Block:
