@@ -30,6 +30,7 @@ from archive_pipeline.operations import system_parameters as editing
 from archive_pipeline.operations.forecast.figures import Forecast
 from archive_pipeline.operations.forecast.page import keeps_chart
 from archive_pipeline.operations.forecast.report import (
+    frozen_table,
     heaviest_table,
     keeps_table,
     spread_table,
@@ -136,6 +137,7 @@ def forecast_archive(
         found.headline,
         # A long title takes its room from the table beside it.
         keeps_table(found)._replace(title="By keep"),
+        frozen_table(found)._replace(title="Once frozen"),
         _scopes_by_keep(found),
         spread_table(found),
         heaviest_table(found),
