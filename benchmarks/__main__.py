@@ -1,4 +1,4 @@
-"""python -m benchmarks [large] [speed] [memory] [reads] [latency] [bookkeeping] [forecast]"""
+"""python -m benchmarks [large] [speed] [memory] [reads] [latency] [bookkeeping] [forecast] [cold]"""
 
 import argparse
 import os
@@ -6,7 +6,7 @@ import platform
 from pathlib import Path
 
 from archive_pipeline.demo.server import EmbeddedPostgres
-from benchmarks import bookkeeping, forecast_accuracy, large_shard, latency, memory, reads, speed
+from benchmarks import bookkeeping, cold, forecast_accuracy, large_shard, latency, memory, reads, speed
 from benchmarks.lab import SERVER_SETTINGS, Lab
 
 
@@ -15,9 +15,12 @@ def main() -> None:
         prog="python -m benchmarks", description="Needs Linux and 50 GB of disk."
     )
     parser.add_argument(
-        "parts", nargs="*", help="large, speed, memory, reads, latency, bookkeeping, forecast. All if none"
+        "parts",
+        nargs="*",
+        help="large, speed, memory, reads, latency, bookkeeping, forecast, cold. All if none",
     )
-    parser.add_argument("--revisions", type=int, default=5_000_000, help="for speed and latency")
+    parser.add_argument("--revisions", type=int, default=5_000_000, help="for speed, latency and cold")
+    parser.add_argument("--shards", type=int, default=4, help="for cold")
     parser.add_argument(
         "--large", type=int, nargs="+", default=[3_000_000, 15_000_000], help="the large shard's sizes"
     )
@@ -31,6 +34,7 @@ def main() -> None:
         "latency": lambda lab: latency.measure(lab, arguments.revisions),
         "bookkeeping": bookkeeping.measure,
         "forecast": lambda _: forecast_accuracy.measure(),
+        "cold": lambda lab: cold.measure(lab, arguments.revisions, arguments.shards),
     }
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")

@@ -50,7 +50,12 @@ class Cost:
 class Run:
     cost: Cost
     peak_megabytes: float
-    totals: dict[str, int]
+    # What the command printed with --json.
+    report: dict[str, Any]
+
+    @property
+    def totals(self) -> dict[str, int]:
+        return dict(self.report["totals"])
 
 
 class Lab:
@@ -95,16 +100,22 @@ class Lab:
         self, store: PlatformStore, *flags: str, archive: EmbeddedDatabase | None = None, threads: int = 1
     ) -> Run:
         """The whole `archive-pipeline run --no-vacuum` process."""
-        ended: list[tuple[float, dict[str, int]]] = []
+        with tempfile.TemporaryDirectory() as directory:
+            properties = configure(Path(directory), store, archive, threads)
+            return self.command(properties, "run", "--no-vacuum", *flags)
+
+    def command(self, properties: Path, *arguments: str) -> Run:
+        """The whole process of a command that reports a status."""
+        ended: list[tuple[float, dict[str, Any]]] = []
 
         def work() -> None:
-            with running(store, "--no-vacuum", *flags, archive=archive, threads=threads) as process:
+            with started(properties, *arguments) as process:
                 assert process.stdout is not None
                 report = json.load(process.stdout)
                 *_, usage = os.wait4(process.pid, 0)
             if report["status"] != "COMPLETED":
                 raise SystemExit(f"The operation ended as {report['status']}: {report['message']}")
-            ended.append((usage.ru_maxrss / 1024, report["totals"]))
+            ended.append((usage.ru_maxrss / 1024, report))
 
         return Run(self.timed(work), *ended[0])
 
@@ -113,7 +124,11 @@ class Lab:
 
 
 def configure(
-    directory: Path, store: PlatformStore, archive: EmbeddedDatabase | None = None, threads: int = 1
+    directory: Path,
+    store: PlatformStore,
+    archive: EmbeddedDatabase | None = None,
+    threads: int = 1,
+    cold: Path | None = None,
 ) -> Path:
     """Writes backend.properties. With no `archive`, that is in the live database."""
     settings = {
@@ -123,6 +138,8 @@ def configure(
         Key.THREADS: threads,
         Key.CLUSTER_THREADS: threads,
     }
+    if cold:
+        settings[Key.COLD_URL] = cold
     properties = directory / "backend.properties"
     properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     return properties
@@ -136,12 +153,16 @@ def running(
     threads: int = 1,
     log: int = subprocess.DEVNULL,
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    environment = {name: value for name, value in os.environ.items() if name != "DAGSTER_HOME"}
     with tempfile.TemporaryDirectory() as directory:
         properties = configure(Path(directory), store, archive, threads)
-        command = [str(SCRIPT), "run", *flags, "--json", "--properties", str(properties)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment) as process:
+        with started(properties, "run", *flags, log=log) as process:
             yield process
+
+
+def started(properties: Path, *arguments: str, log: int = subprocess.DEVNULL) -> "subprocess.Popen[bytes]":
+    environment = {name: value for name, value in os.environ.items() if name != "DAGSTER_HOME"}
+    command = [str(SCRIPT), *arguments, "--json", "--properties", str(properties)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment)
 
 
 def _pages_read(connection: Connection) -> int:
