@@ -12,8 +12,8 @@ from archive_pipeline.demo.store import PlatformStore, Recipe, generate
 from archive_pipeline.settings import operations_file
 from archive_pipeline.settings.system import Key
 
-RECIPE = Recipe(etalons=250, revisions=80, payloads="attributes")
-SHARDS = 4
+RECIPE = Recipe(etalons=200, revisions=80, payloads="attributes")
+SHARDS = 2
 # The data is thrown away, and autovacuum would disturb the timed reads.
 SERVER_SETTINGS = {"fsync": "off", "autovacuum": "off", "jit": "off"}
 # Variables with these prefixes are meant for the user's own databases and Dagster.
