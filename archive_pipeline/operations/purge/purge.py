@@ -13,6 +13,7 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Op
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.backfill import backfill
+from archive_pipeline.engine.erasure import MOST_LISTED, NOT_VACUUMED, Listing, vacuum
 from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.preflight import take_inventory
@@ -25,8 +26,8 @@ from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import Orphan, OrphanSearch, rows_of
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
-from archive_pipeline.operations.purge.receipt import MOST_LISTED, Listing, Receipt
-from archive_pipeline.postgres.errors import DatabaseFailure, Transient, Unwatched, before_any_write
+from archive_pipeline.operations.purge.receipt import Receipt, listing_of
+from archive_pipeline.postgres.errors import DatabaseFailure, Transient, before_any_write
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
@@ -49,12 +50,6 @@ PURGE_OPTIONS = (
     *parameter_options(*LIMIT_PARAMETERS),
 )
 _SHARDS_NAMED = 5
-
-NOT_VACUUMED = "Erased rows that were not vacuumed stay whole in the data files until autovacuum comes by."
-_VACUUMED = (
-    "The tables were vacuumed, which removes the erased rows and their index entries, unless an older "
-    "transaction can still see them."
-)
 
 
 def purge(
@@ -141,7 +136,7 @@ class _Purge:
         session, ownership = self._session, self._ownership
         described = sorted(f"{each.source} {each.origin.origin_id} {each.revisions}" for each in self._chosen)
         fingerprint = hashlib.sha256("\n".join(described).encode()).hexdigest()
-        receipt = Receipt(launch, fingerprint, session.retry(session.now), wiped=Listing.of(self._chosen))
+        receipt = Receipt(launch, fingerprint, session.retry(session.now), wiped=listing_of(self._chosen))
         self._list_what_stays(receipt)
         if records := ownership.wiped_records(self._chosen):
             receipt.live = self._throttle.run(partial(live_dependents, session.store, records, MOST_LISTED))
@@ -217,7 +212,7 @@ class _Purge:
                     self._observer.progress(min(1, erased.revisions / total), f"erasing from {source}")
             self._session.retry_after_stop(lambda: execution.record_moved(erased.revisions, erased.bytes))
             tiers.finish_erasing(throttle, self._inventory.partitions, execution.id)
-            receipt.notes += _vacuum(throttle, list(self._erased_from))
+            receipt.notes += vacuum(throttle, list(self._erased_from))
             receipt.notes += tiers.erasure_notes(self._session, self._inventory.partitions, self._rewritten)
         except ArchivePipelineError:
             receipt.notes += [tiers.OLD_FILES_LEFT] if self._rewritten else []
@@ -251,7 +246,7 @@ class _Purge:
 
     def _list_what_stays(self, receipt: Receipt) -> None:
         receipt.held, receipt.perhaps_held, receipt.perhaps_named = (
-            Listing.of(self._left(fate)) for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
+            listing_of(self._left(fate)) for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
         )
 
     def _erase_all(self, execution_id: int | None) -> Generator[tuple[ArchivePartition, list[ArchivedRow]]]:
@@ -363,27 +358,3 @@ class _Purge:
                 with explaining_a_slow_commit(source.database, self._observer):
                     archived.commit()
         return [row for row in rows if row.key in committed]
-
-
-def _vacuum(throttle: Throttle, partitions: Sequence[ArchivePartition]) -> list[str]:
-    """Returns the notes for the receipt, which say what a vacuum does and doesn't remove."""
-    if not partitions:
-        return []
-    # Partitions on one node share some of their tables.
-    tables = {(each.database, table): each for each in partitions for table in each.tables}
-    warnings = []
-    for (database, table), partition in tables.items():
-        throttle.observer.progress(1, f"vacuum of {table.name}")
-        try:
-            warnings += throttle.run(partial(partition.vacuum, table), writes_to=[database])
-        except Unwatched as error:
-            warnings.append(str(error))
-    done = _VACUUMED
-    if warnings:
-        done = f"Not every table could be vacuumed ({warnings[0]}). {NOT_VACUUMED}"
-    holding_values = dict.fromkeys(str(table) for _, table in tables if table.name != "backfilled_checksum")
-    return [
-        f"{done} A vacuum does not overwrite the bytes: they can stay in the data files' free space until "
-        "it is reused, and they stay in WAL, WAL archives and backups until those expire. To rewrite the "
-        f"data files now, run VACUUM FULL on: {', '.join(holding_values)}."
-    ]

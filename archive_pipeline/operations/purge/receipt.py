@@ -1,59 +1,23 @@
 """What a purge erased, or would erase, and what it left and why."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
-from uuid import UUID
 
-from archive_pipeline.archive.partition import ArchivedRow
+from archive_pipeline.engine.erasure import Listing
 from archive_pipeline.engine.report import TextTable
 from archive_pipeline.journal.executions import Launch, Status
-from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import Orphan
 from archive_pipeline.store.lookup import Dependent
 
-MOST_LISTED = 10_000
 
-
-@dataclass
-class Listing:
-    """Revisions by the etalon that they were archived under. Past `MOST_LISTED` they are only counted."""
-
-    revisions: int = 0
-    by_etalon: Counter[tuple[Kind, str, UUID]] = field(default_factory=Counter)
-    # This is known only for rows that were erased.
-    bytes: int = 0
-
-    @classmethod
-    def of(cls, orphans: Iterable[Orphan]) -> "Listing":
-        listing = cls()
-        for _, origin, revisions in orphans:
-            listing._add((origin.kind, origin.name, origin.etalon_id), revisions)
-        return listing
-
-    def add_rows(self, kind: Kind, rows: Iterable[ArchivedRow]) -> None:
-        for row in rows:
-            self._add((kind, row.etalon_name, row.etalon_id), 1)
-            self.bytes += row.stored_bytes
-
-    def table(self, title: str) -> TextTable:
-        rows: list[list[object]] = [[*etalon, count] for etalon, count in sorted(self.by_etalon.items())]
-        if unlisted := self.revisions - self.by_etalon.total():
-            rows.append(["", "", "further etalons", unlisted])
-        return TextTable(title, ["kind", "name", "etalon", ">revisions"], rows)
-
-    def as_json(self) -> list[dict[str, object]]:
-        return [
-            {"kind": kind, "name": name, "etalon_id": id, "revisions": count}
-            for (kind, name, id), count in sorted(self.by_etalon.items())
-        ]
-
-    def _add(self, etalon: tuple[Kind, str, UUID], revisions: int) -> None:
-        self.revisions += revisions
-        if len(self.by_etalon) < MOST_LISTED or etalon in self.by_etalon:
-            self.by_etalon[etalon] += revisions
+def listing_of(orphans: Iterable[Orphan]) -> Listing:
+    """By the etalon that they were archived under."""
+    listing = Listing()
+    for _, origin, revisions in orphans:
+        listing.add((origin.kind, origin.name, origin.etalon_id), revisions)
+    return listing
 
 
 @dataclass
