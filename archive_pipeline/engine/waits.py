@@ -3,11 +3,12 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
 from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.standbys import ServerRestarted
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import Outlasting
@@ -39,6 +40,15 @@ def wait_for_merges(session: Session, kinds: Iterable[Kind], observer: Observer)
         partial(Outlasting, "it may be a merge that makes an origin look wiped", in_flight)
     )
     wait_while(partial(session.retry, merges.reason_to_wait), session.stop, observer)
+
+
+def wait_for_standbys(session: Session, database: Database, observer: Observer) -> None:
+    """Until they have flushed all that the node has committed so far."""
+    while True:
+        commit = session.retry(partial(session.standbys.commits_so_far, database))
+        with suppress(ServerRestarted):
+            late = partial(session.retry, partial(session.standbys.reason_to_wait, commit))
+            return wait_while(late, session.stop, observer)
 
 
 @contextmanager
