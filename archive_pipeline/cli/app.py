@@ -75,6 +75,7 @@ app = _group(
     inspecting.history,
     restore.restore,
     revisions.freeze,
+    revisions.expire,
     purge.purge,
     deployment.adopt,
 )

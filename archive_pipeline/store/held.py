@@ -124,6 +124,11 @@ def version_of_holds(store: Store) -> Version:
         return _cache_of(store).current(home).version
 
 
+def has_holds(store: Store, kind: Kind) -> bool:
+    with store.home.reading() as home:
+        return kind in _cache_of(store).current(home).kinds
+
+
 def ids_of_holds(store: Store) -> Ids:
     with store.home.reading() as home:
         return IdSet(*(_read(home, kind).holds_of_etalons for kind in Kind if _pages(home))).ids

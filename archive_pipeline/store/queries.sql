@@ -381,6 +381,30 @@ FROM (
 -- name: owning_record
 (SELECT e.{column}::uuid FROM {etalons} e WHERE e.id = o.etalon_id LIMIT 1)
 
+-- ==== whole.py
+
+-- name: etalons_of_origins
+SELECT coalesce(e.name::text, '') COLLATE "C", array_send(array_agg(wanted.id)), array_send(array_agg(o.etalon_id))
+FROM unnest($1::text::uuid[]) AS wanted(id),
+     LATERAL (SELECT etalon_id FROM {origins} WHERE shard = {shard} AND id = wanted.id LIMIT 1) AS o,
+     LATERAL (SELECT name FROM {etalons} WHERE id = o.etalon_id LIMIT 1) AS e
+GROUP BY 1
+
+-- name: whole_etalons
+-- A frozen row keeps its xmin, which after a wraparound may seem to lie in the future.
+WITH origin AS MATERIALIZED (
+    SELECT o.*
+    FROM unnest($1::text::uuid[]) AS wanted(id),
+         LATERAL (SELECT id, etalon_id, age(xmin) BETWEEN 0 AND age($2::text::xid) AS is_new
+                  FROM {origins} WHERE etalon_id = wanted.id OFFSET 0) AS o
+)
+SELECT *
+FROM (SELECT array_send(array_agg(id)), array_send(array_agg(etalon_id)), array_send(array_agg(is_new))
+      FROM origin) AS origins,
+     (SELECT {packed}
+      FROM (SELECT v.* FROM origin, LATERAL (SELECT * FROM {vistory} WHERE origin_id = origin.id OFFSET 0) AS v
+            LIMIT $3::bigint) AS v) AS revisions
+
 -- ==== holds.py
 
 -- name: version

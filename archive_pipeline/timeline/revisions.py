@@ -65,7 +65,7 @@ def to_microseconds(moment: datetime) -> int:
 
 
 class Verdict(IntEnum):
-    """`LEAVES`, or the reason to stay. Holds are not the rule's business: callers assign `HELD`."""
+    """`LEAVES`, or the reason to stay. Callers assign those that are not the rule's business, like `HELD`."""
 
     LEAVES = 0
     WITHIN_KEEP = 1
@@ -81,6 +81,17 @@ class Verdict(IntEnum):
     INVERTED = 11
     UNKNOWN_STATE = 12
     HELD = 13
+    # The rest are only for archived revisions.
+    DAMAGED = 14
+    NEEDED = 15
+    LIVE_TOO = 16
+    CONFLICTING = 17
+    WIPED = 18
+    PERHAPS_HELD = 19
+    TOO_LARGE = 20
+    PARTLY_SEEN = 21
+    CHANGED = 22
+    NOT_REACHED = 23
 
     @property
     def reason(self) -> str:
@@ -103,4 +114,14 @@ _REASONS = {
     Verdict.INVERTED: "its period ends before it starts",
     Verdict.UNKNOWN_STATE: "its status or approval is unknown",
     Verdict.HELD: "its etalon is on hold",
+    Verdict.DAMAGED: "it does not match its checksum: see verify",
+    Verdict.NEEDED: "the live revisions do not cover it: see verify",
+    Verdict.LIVE_TOO: "its number is live too: see verify",
+    Verdict.CONFLICTING: "another archived revision has its number, and differs",
+    Verdict.WIPED: "its origin is wiped: see purge",
+    Verdict.PERHAPS_HELD: "its record is not known, and may be on hold",
+    Verdict.TOO_LARGE: "its etalon has too many live revisions: archive them first",
+    Verdict.PARTLY_SEEN: "covered, but we may not have seen all of its etalon",
+    Verdict.CHANGED: "it or its etalon changed, or was put on hold, meanwhile",
+    Verdict.NOT_REACHED: "the operation ended early",
 }

@@ -1,4 +1,4 @@
-"""Deciding what becomes of archived revisions: freeze, restore, purge and hold."""
+"""Deciding what becomes of archived revisions: freeze, restore, expire, purge and hold."""
 
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -12,7 +12,9 @@ from archive_pipeline.engine.holds import list_holds
 from archive_pipeline.engine.selection import etalons_among, parse_etalon_ids
 from archive_pipeline.engine.session import this_user
 from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.operations import expire as expiring
 from archive_pipeline.operations import freeze as freezing
+from archive_pipeline.operations.expire import EXPIRE_OPTIONS
 from archive_pipeline.operations.freeze import FREEZE_OPTIONS
 from archive_pipeline.operations.hold import HoldReport, add_holds, remove_holds
 from archive_pipeline.operations.purge import purge as purging
@@ -57,6 +59,29 @@ def restore(
         with output.progress("Restoring") as observer:
             report = restoring.restore(session, request, Launch(this_user(), reason=reason), observer)
         show_report(output, report)
+
+
+@flags_for(EXPIRE_OPTIONS)
+def expire(
+    yes: Annotated[bool, typer.Option("--yes", help="Erase them for good.")] = False,
+    reason: Reason = None,
+    properties: Properties = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Erase the archived revisions that no read of the last N days needs.
+
+    Lists them, and what stays and why. Only --yes erases, from both tiers, and prints a receipt.
+    """
+    with command(properties, as_json) as (session, output):
+        launch = Launch(this_user(), reason=reason)
+        with output.progress("Expiring" if yes else "Looking for expired revisions") as observer:
+            receipt = expiring.expire(session, given(flags), launch, observer, erase=yes)
+        for table in receipt.tables():
+            output.table(*table)
+        advice = "\nErase them with --yes." if receipt.revisions and not yes else ""
+        failed = receipt.status is Status.FAILED
+        output.conclude(receipt.headline + advice, receipt.notes, receipt.as_json(), failed=failed)
 
 
 @flags_for(PURGE_OPTIONS)

@@ -1,0 +1,218 @@
+"""What an expire erased, or would erase, and what stays and why."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from archive_pipeline.engine.erasure import MOST_LISTED, Listing
+from archive_pipeline.engine.report import TextTable
+from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.ids import IdSet
+from archive_pipeline.spill import Records
+from archive_pipeline.store.scopes import scope_of
+from archive_pipeline.timeline import Verdict
+
+# A receipt is often kept without its tables, and must not then look like a complete erasure.
+_IN_THE_HEADLINE = {
+    Verdict.HELD: "stay because of a hold.",
+    Verdict.PERHAPS_HELD: "stay because they may belong to a held record.",
+    Verdict.WIPED: "belong to wiped origins, and stay. `archive-pipeline purge` erases those.",
+    Verdict.DAMAGED: "stay because they are damaged. See `archive-pipeline verify`.",
+    Verdict.NEEDED: "stay because the live store does not cover them. See `archive-pipeline verify`.",
+    Verdict.PARTLY_SEEN: "stay because we may not have seen all of their etalons.",
+    Verdict.CHANGED: "stay because of a change or a hold that came meanwhile. Expire again.",
+    Verdict.NOT_REACHED: "were not reached. Expire again.",
+}
+
+
+@dataclass
+class Etalons(Listing):
+    """A listing that takes records, and no longer looks at each etalon once it is full."""
+
+    _when_full: IdSet | None = None
+
+    def add_records(self, kind: Kind, names: list[str], records: Records) -> None:
+        if self._when_full is None and len(self.by_etalon) >= MOST_LISTED:
+            ids = b"".join(id.bytes for *_, id in self.by_etalon)
+            self._when_full = IdSet(np.frombuffer(ids, arrays.UUID))
+        listed = records[self._when_full.has(records["etalon_id"])] if self._when_full else records
+        self.revisions += len(records) - len(listed)
+        etalon = IdSet(listed["etalon_id"]).places(listed["etalon_id"])
+        _, firsts, counts = np.unique(etalon, return_index=True, return_counts=True)
+        for (name, id), count in zip(
+            listed[["name", "etalon_id"]][firsts].tolist(), counts.tolist(), strict=True
+        ):
+            self.add((kind, names[name], UUID(bytes=id)), count)
+
+
+@dataclass
+class Tally:
+    """Archived revisions, by their kind, the name of their present etalon, and their verdict."""
+
+    # A record's `name` is a position here. Those of wiped origins have the first.
+    names: list[str] = field(default_factory=lambda: [""])
+    verdicts: Counter[tuple[Kind, str, Verdict]] = field(default_factory=Counter)
+    leaving: Etalons = field(default_factory=Etalons)
+    # The backdated revisions, live or archived, and how many of the leaving ones are of their origins.
+    backdated: Etalons = field(default_factory=Etalons)
+    leaving_of_backdated: int = 0
+
+    def number_of(self, name: str) -> int:
+        if name not in self.names:
+            self.names.append(name)
+        return self.names.index(name)
+
+    def add(self, kind: Kind, records: Records, verdict: Verdict) -> None:
+        for name, count in enumerate(np.bincount(records["name"]).tolist()):
+            self.verdicts[kind, self.names[name], verdict] += count
+        if verdict is Verdict.LEAVES:
+            self.leaving.add_records(kind, self.names, records)
+            self.leaving_of_backdated += int(records["in_backdated_origin"].sum())
+
+    def begin_erasing(self) -> None:
+        """From now on, only what `erased` is given counts as leaving."""
+        self.rename(Verdict.LEAVES, Verdict.NOT_REACHED)
+        self.leaving, self.leaving_of_backdated = Etalons(), 0
+
+    def erased(self, kind: Kind, records: Records, size: int) -> None:
+        self.add(kind, records, Verdict.LEAVES)
+        self.leaving.bytes += size
+        for name, count in enumerate(np.bincount(records["name"]).tolist()):
+            self.verdicts[kind, self.names[name], Verdict.NOT_REACHED] -= count
+
+    def rename(self, old: Verdict, new: Verdict) -> None:
+        for kind, name, verdict in list(self.verdicts):
+            if verdict is old:
+                # A revision that was in both tiers was listed once, and erased twice.
+                self.verdicts[kind, name, new] += max(0, self.verdicts.pop((kind, name, old)))
+
+    def total(self, verdict: Verdict) -> int:
+        return sum(count for (*_, each), count in (+self.verdicts).items() if each is verdict)
+
+
+@dataclass
+class Receipt:
+    launch: Launch
+    keep_days: int
+    # The data can still be read as it stood at any moment from this one on.
+    cutoff: datetime
+    time: datetime
+    # The cutoff, and a digest of exactly what the survey chose to erase. Empty if the survey did not end.
+    fingerprint: str = ""
+    # None when the revisions were only listed.
+    operation_id: str | None = None
+    status: Status = Status.COMPLETED
+    message: str = ""
+    tally: Tally = field(default_factory=Tally)
+    relation_scopes: Mapping[str, str | None] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def revisions(self) -> int:
+        """Those that were erased, or in a listing can be."""
+        return self.tally.leaving.revisions
+
+    @property
+    def headline(self) -> str:
+        if self.operation_id:
+            reason = f" Reason: {self.launch.reason}" if self.launch.reason else ""
+            first = (
+                f"Receipt {self.operation_id} (expire): {self.status}. {self.revisions:,} archived revisions "
+                f"were erased for good by {self.launch.launched_by} on {self.time:%Y-%m-%d at %H:%M:%S} "
+                f"UTC.{reason}"
+            )
+        elif self.fingerprint:
+            first = f"{self.revisions:,} archived revisions can be erased. Nothing was changed."
+        else:
+            first = "The listing was not finished. Nothing was changed."
+        cutoff = (
+            f"The cutoff is {self.cutoff:%Y-%m-%d %H:%M:%S} UTC (keep_days {self.keep_days}): what it takes "
+            "to read the data as it stood at any moment since then is kept."
+        )
+        counts = {text: self.tally.total(verdict) for verdict, text in _IN_THE_HEADLINE.items()}
+        staying = [f"{count:,} revisions {text}" for text, count in counts.items() if count]
+        return "\n".join(filter(None, [first, self.message, cutoff, self._backdating(), *staying]))
+
+    def tables(self) -> list[TextTable]:
+        leave = "erased" if self.operation_id else "to erase"
+        scopes = [[*scope, gone + kept, gone, kept] for scope, (gone, kept) in self._by_scope().items()]
+        reasons = [[kind, scope, why.reason, count] for (kind, scope, why), count in self._staying().items()]
+        return [
+            self.tally.leaving.table("Erased" if self.operation_id else "Expired"),
+            self.tally.backdated.table("Backdated revisions"),
+            TextTable("What stays", ["kind", "scope", "why", ">revisions"], reasons),
+            TextTable("In all", ["kind", "scope", ">archived", f">{leave}", ">stay"], scopes),
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        tally, staying = self.tally, self._staying()
+        return {
+            "operation_id": self.operation_id,
+            "mode": "expire",
+            "status": self.status,
+            "message": self.headline,
+            "time": self.time.isoformat(),
+            "launched_by": self.launch.launched_by,
+            "reason": self.launch.reason,
+            "keep_days": self.keep_days,
+            "cutoff": self.cutoff.isoformat(),
+            "totals": {
+                "revisions": self.revisions,
+                "erased": self.revisions if self.operation_id else 0,
+                "stay": sum(staying.values()),
+                "held": tally.total(Verdict.HELD),
+                "wiped": tally.total(Verdict.WIPED),
+                "backdated": tally.backdated.revisions,
+                "of_backdated_origins": tally.leaving_of_backdated,
+            },
+            "scopes": [
+                {"kind": kind, "scope": scope, "revisions": gone, "stay": kept}
+                for (kind, scope), (gone, kept) in self._by_scope().items()
+            ],
+            "stay": [
+                {
+                    "kind": kind,
+                    "scope": scope,
+                    "verdict": why.name.lower(),
+                    "why": why.reason,
+                    "revisions": count,
+                }
+                for (kind, scope, why), count in staying.items()
+            ],
+            "etalons": tally.leaving.as_json(),
+            "backdated": tally.backdated.as_json(),
+            "notes": self.notes,
+        }
+
+    def _backdating(self) -> str:
+        if not (backdated := self.tally.backdated.revisions):
+            return ""
+        leaving = "erased revisions" if self.operation_id else "revisions to erase"
+        return (
+            f"{backdated:,} revisions are backdated: a lower one of their origin has a later create_date. "
+            "Age goes by create_date, so they may be younger than they look. "
+            f"{self.tally.leaving_of_backdated:,} of the {leaving} are of their origins."
+        )
+
+    def _scoped(self) -> Counter[tuple[Kind, str, Verdict]]:
+        counts: Counter[tuple[Kind, str, Verdict]] = Counter()
+        for (kind, name, verdict), count in (+self.tally.verdicts).items():
+            counts[kind, name and scope_of(kind, name, self.relation_scopes), verdict] += count
+        return counts
+
+    def _staying(self) -> dict[tuple[Kind, str, Verdict], int]:
+        return {key: count for key, count in sorted(self._scoped().items()) if key[2] is not Verdict.LEAVES}
+
+    def _by_scope(self) -> dict[tuple[Kind, str], list[int]]:
+        """How many leave, and how many stay."""
+        scopes: dict[tuple[Kind, str], list[int]] = {}
+        for (kind, scope, verdict), count in sorted(self._scoped().items()):
+            scopes.setdefault((kind, scope), [0, 0])[verdict is not Verdict.LEAVES] += count
+        return scopes

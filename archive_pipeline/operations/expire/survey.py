@@ -1,0 +1,187 @@
+"""Judging every archived revision of one kind. It writes nothing.
+
+An etalon's revisions can lie in any partition, so all are read. They are sorted on disk three times: by
+origin, to find their present etalons; by etalon, to be judged with the live ones; and the expired ones by
+partition and origin, for the erasing.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.expire.live import LiveReader, LiveSide
+from archive_pipeline.operations.expire.reading import PartitionReader
+from archive_pipeline.operations.expire.receipt import Tally
+from archive_pipeline.operations.expire.records import Grouped, hashes, where
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.ids import Ids, IdSet
+from archive_pipeline.spill import Records
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.store.whole import etalons_of_origins
+from archive_pipeline.timeline import Verdict
+from archive_pipeline.timeline.arrays import in_groups_of, ranks, same_as_next, sort_order
+from archive_pipeline.timeline.expiry import expiry
+from archive_pipeline.vistory import id_ranks
+
+# Each revision is read, placed and judged.
+STAGES = 3
+
+_ORIGINS_AT_ONCE = 10_000
+
+
+class Survey:
+    def __init__(
+        self,
+        throttle: Throttle,
+        cleanup: ExitStack,
+        kind: Kind,
+        cutoff: int,
+        tally: Tally,
+        advance: Callable[[int, str], None],
+    ) -> None:
+        """`advance` is told how many more revisions have passed a stage, and where."""
+        self._throttle, self._tally, self._advance = throttle, tally, advance
+        self.kind, self.cutoff = kind, cutoff
+        self.live = LiveReader(throttle, kind)
+        # Why only unconditional verdicts hold, if that is so.
+        self.doubt: str | None = None
+        # It does not depend on the revisions' order, nor on their tier.
+        self.digest = 0
+        self._expired = Grouped(cleanup, "source", "origin_id")
+        self._selected: list[int] = []
+
+    def run(self, partitions: Sequence[ArchivePartition], selected: Collection[int]) -> None:
+        """`partitions` are all of the kind. Only the revisions in the `selected` ones are listed."""
+        throttle, self._selected = self._throttle, list(selected)
+        versions = [throttle.run(each.count_version) for each in partitions]
+        with ExitStack() as cleanup:
+            by_etalon = Grouped(cleanup, "shard", "etalon_id")
+            for partition in partitions:
+                self._gather(partition, by_etalon)
+            for shard in sorted(by_etalon.shards):
+                for records, is_whole in by_etalon.groups(shard):
+                    self._judge_group(records, is_whole=is_whole)
+                    self._advance(len(records), f"judging {self.kind} shard {shard}")
+        # A revision that was archived after we read its partition, and before we read its etalon, is unseen.
+        if versions != [throttle.run(each.count_version) for each in partitions]:
+            self.doubt = self.doubt or "Another command changed the archive while we read it"
+        for source in sorted(self._expired.shards):
+            for records, _ in self._expired.groups(source):
+                throttle.session.stop.check()
+                expired = self._beyond_doubt(records)
+                self._tally.add(self.kind, expired, Verdict.LEAVES)
+                if self.doubt:
+                    self._stay(where(records, ~records["unconditional"]), Verdict.PARTLY_SEEN)
+                self.digest += int(hashes(expired, "source", "origin_id", "revision", "id").sum())
+        self.digest %= 2**64
+
+    def expired(self, source: ArchivePartition, near: Records | None = None) -> Iterator[Records]:
+        """In groups, by origin. With `near`, at least those of these rows' origins."""
+        return (self._beyond_doubt(records) for records, _ in self._expired.groups(source.number, near))
+
+    def has_expired(self, source: ArchivePartition) -> bool:
+        return source.number in self._expired.shards
+
+    def _beyond_doubt(self, records: Records) -> Records:
+        return where(records, records["unconditional"]) if self.doubt else records
+
+    def _gather(self, partition: ArchivePartition, by_etalon: Grouped) -> None:
+        reader = PartitionReader(self._throttle, partition)
+        with ExitStack() as cleanup:
+            by_origin = Grouped(cleanup, "source", "origin_id")
+            for records in reader.records():
+                by_origin.add(records)
+                self._advance(len(records), f"reading {partition}")
+            for records, _ in by_origin.groups(partition.number):
+                placed = self._place(_once_each(records), partition.number)
+                by_etalon.add(where(placed, placed["shard"] >= 0))
+                self._stay(wiped := where(placed, placed["shard"] < 0), Verdict.WIPED)
+                self._advance(len(records) + len(wiped), f"finding the etalons of {partition}")
+        if reader.has_gaps:
+            self.doubt = f"The revisions of {partition} are not those that were counted in (see `verify`)"
+
+    def _place(self, records: Records, likely_shard: int) -> Records:
+        """Fills in where each one's origin is now. One that is on no shard gets the shard -1."""
+        throttle, origins = self._throttle, IdSet(records["origin_id"])
+        homes = np.zeros(len(origins), records.dtype)
+        homes["shard"] = -1
+        for shard in sorted(self.live.shards, key=lambda shard: shard.number != likely_shard):
+            sought = np.sort(origins.ids[homes["shard"] < 0])
+            while len(sought):
+                step, sought = np.split(sought, [throttle.step(_ORIGINS_AT_ONCE)])
+                for name, origin_ids, etalon_ids in throttle.run(partial(self._look, shard, step)):
+                    found = origins.places(origin_ids)
+                    homes["shard"][found], homes["etalon_id"][found] = shard.number, etalon_ids
+                    homes["name"][found] = self._tally.number_of(name)
+        place = origins.places(records["origin_id"])
+        for name in ("shard", "etalon_id", "name"):
+            records[name] = homes[name][place]
+        return records
+
+    def _look(self, shard: LiveShard, origin_ids: Ids) -> list[tuple[str, Ids, Ids]]:
+        with self._throttle.session.store.database(shard).reading(BY_INDEX) as live:
+            return etalons_of_origins(live, shard, origin_ids)
+
+    def _judge_group(self, records: Records, *, is_whole: bool) -> None:
+        wanted = IdSet(records["etalon_id"][np.isin(records["source"], self._selected)])
+        for side in self.live.sides(where(records, wanted.has(records["etalon_id"])), gated=True):
+            if isinstance(side, LiveSide):
+                self._judge(side, is_whole=is_whole)
+            else:
+                self._stay(*side)
+
+    def _judge(self, side: LiveSide, *, is_whole: bool) -> None:
+        records, live, (revisions, archived) = side.records, side.live, side.joined()
+        damaged = np.zeros_like(archived)
+        damaged[archived] = records["damaged"]
+        judged = expiry(revisions, archived, damaged, self.cutoff)
+        records["unconditional"] = judged.unconditional[archived]
+        records["in_backdated_origin"] = in_groups_of(revisions.origin, np.flatnonzero(judged.backdated))[
+            archived
+        ]
+        records["live_digest"] = side.digests(self.cutoff)
+
+        # A damaged revision's true period is unknown. An origin that came lately has its archived revisions
+        # filed under its former etalon.
+        unclear = IdSet(records["etalon_id"][records["damaged"]], live.etalon_ids[live.is_new])
+        partly_seen = ~records["unconditional"] & (unclear.has(records["etalon_id"]) | (not is_whole))
+        verdicts = judged.verdicts[archived]
+        for further in (side.hold_verdicts, partly_seen * np.uint8(Verdict.PARTLY_SEEN)):
+            verdicts = np.where(verdicts == np.uint8(Verdict.LEAVES), further, verdicts)
+
+        for verdict in map(Verdict, np.unique(verdicts).tolist()):
+            if verdict is Verdict.LEAVES:
+                self._expired.add(self._in_selected(where(records, verdicts == verdict)))
+            else:
+                self._stay(where(records, verdicts == verdict), verdict)
+
+        # A live revision is listed under any archived one of its etalon.
+        of_etalon = np.full(revisions.etalon.max() + 1, -1)
+        of_etalon[revisions.etalon[archived]] = np.arange(len(records))
+        backdated = of_etalon[revisions.etalon[judged.backdated & (archived | is_whole)]]
+        self._tally.backdated.add_records(self.kind, self._tally.names, records[backdated[backdated >= 0]])
+
+    def _stay(self, records: Records, verdict: Verdict) -> None:
+        self._tally.add(self.kind, self._in_selected(records), verdict)
+
+    def _in_selected(self, records: Records) -> Records:
+        return where(records, np.isin(records["source"], self._selected))
+
+
+def _once_each(records: Records) -> Records:
+    """Of the copies in one partition that agree, one is left. That is the one in PostgreSQL, if any is."""
+    number = ranks(id_ranks(records["origin_id"]), records["revision"].astype(np.int64))
+    if number.max() + 1 == len(records):
+        return records
+    others = (
+        records[name].astype(np.int64)
+        for name in ("valid_from", "valid_to", "create_date", "state", "damaged")
+    )
+    version = ranks(number, id_ranks(records["id"]), *others)
+    order = sort_order(version, (~records["frozen"]).astype(np.int64))
+    return records[order[~same_as_next(version[order])]]

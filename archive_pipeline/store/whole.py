@@ -1,0 +1,45 @@
+"""Going by index from origins to their etalons, and from those to all their origins and live revisions."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.ids import Ids
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.vistory import TimelineRows, packed, state_of, unpacked
+
+_SQL = statements_beside(__file__)
+
+
+class WholeEtalons(NamedTuple):
+    """As one snapshot shows them. The first three are parallel arrays, with an element for each origin."""
+
+    origin_ids: Ids
+    etalon_ids: Ids
+    # Whether the origin's row was written since the horizon, as a merge does.
+    is_new: NDArray[np.bool_]
+    revisions: TimelineRows
+
+
+def etalons_of_origins(live: Transaction, shard: LiveShard, origin_ids: Ids) -> list[tuple[str, Ids, Ids]]:
+    """For each name: those of the origins that are on the shard, and the etalon of each."""
+    rows = live.rows(shard.compose(_SQL["etalons_of_origins"]), arrays.uuid_array(origin_ids), binary=True)
+    return [(name, arrays.unpack(ids, arrays.UUID), arrays.unpack(of, arrays.UUID)) for name, ids, of in rows]
+
+
+def whole_etalons(
+    live: Transaction, shard: LiveShard, etalon_ids: Ids, horizon: str, most_revisions: int
+) -> WholeEtalons | None:
+    """None if they have more revisions. `horizon` is that of an `Extent`."""
+    query = shard.compose(_SQL["whole_etalons"], packed=packed(state_of(shard.columns)))
+    [(origins, etalons, is_new, *sent)] = live.rows(
+        query, arrays.uuid_array(etalon_ids), horizon, most_revisions + 1, binary=True
+    )
+    if len(revisions := unpacked(sent)) > most_revisions:
+        return None
+    ids = arrays.unpack(origins, arrays.UUID), arrays.unpack(etalons, arrays.UUID)
+    return WholeEtalons(*ids, arrays.unpack(is_new, np.bool_), revisions)
