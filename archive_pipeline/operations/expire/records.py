@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,7 +94,7 @@ class Grouped:
     def groups(self, shard: int, near: Records | None = None) -> Iterator[tuple[Records, bool]]:
         """Each with whether it has all records of its ids. With `near`, at least the records of those ids."""
         cuts, divided = self._cuts
-        span: NDArray[Any] = np.array([0, 2**_ID_BITS - 1]) if near is None else self._order_of_ids(near)
+        span = np.array([0, 2**_ID_BITS - 1]) if near is None else self._order_of_ids(near)
         low, high = (((shard << _ID_BITS) + int(at)) << _REVISION_BITS for at in (span.min(), span.max() + 1))
         for first, stop in pairwise([low, *cuts[(low < cuts) & (cuts < high)].tolist(), high]):
             if len(records := self._spill.between(first, stop)):
@@ -114,4 +113,4 @@ class Grouped:
     def _order_of_ids(self, records: Records) -> Integers:
         """The hash keeps the groups small where many ids begin alike."""
         start = id_halves(records[self._id_field])[0] >> 64 - _START_BITS
-        return (start << _HASH_BITS | hashes(records, self._id_field) >> 64 - _HASH_BITS).astype(np.int64)
+        return np.asarray(start << _HASH_BITS | hashes(records, self._id_field) >> 64 - _HASH_BITS, np.int64)

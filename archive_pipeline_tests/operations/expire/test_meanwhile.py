@@ -2,7 +2,7 @@
 
 import pytest
 
-from archive_pipeline.cold.tier import ColdTier
+from archive_pipeline.engine.cold_files import ColdFiles
 from archive_pipeline.operations.expire.eraser import Eraser
 from archive_pipeline.operations.expire.survey import Survey
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
@@ -57,7 +57,7 @@ def test_each_verdict_is_checked_again_under_the_lock(store, before, tier):
 
     if tier == "frozen":
         freeze(store)
-        before(ColdTier, "put", change)
+        before(ColdFiles, "publish", change)
     else:
         before(Eraser, "run", change)
 
@@ -88,9 +88,9 @@ def test_another_command_comes_between(store, before, other):
     if other == "freeze":
         before(Eraser, "run", lambda: freeze(store))
     elif other == "merge of files":
-        before(ColdTier, "put", lambda: freeze(store))
+        before(ColdFiles, "publish", lambda: freeze(store))
     else:
-        before(ColdTier, "put", lambda: restore(store) if other == "restore" else expire(store, 10))
+        before(ColdFiles, "publish", lambda: restore(store) if other == "restore" else expire(store, 10))
 
     erased = expire(store, 30)
 
