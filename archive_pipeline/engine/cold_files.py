@@ -155,27 +155,45 @@ class ColdFiles:
         choose: Callable[[pa.Table], Mask],
         confirm: Callable[[OpenPartition, list[ArchivedRow]], None],
     ) -> list[ArchivedRow]:
-        """Replaces the file by one without the chosen rows. Returns those: count them, and then `tidy`.
+        """As `remove`, but it returns the chosen rows, and gives them to `confirm`."""
+        erased: list[ArchivedRow] = []
+
+        def choose_and_keep(rows: pa.Table) -> Mask:
+            chosen = choose(rows)
+            erased.extend(as_archived(rows.filter(chosen)))
+            return chosen
+
+        self.remove(file, choose_and_keep, lambda archived: confirm(archived, erased))
+        return erased
+
+    def remove(
+        self, file: ColdFile, choose: Callable[[pa.Table], Mask], confirm: Callable[[OpenPartition], None]
+    ) -> int:
+        """Replaces the file by one without the chosen rows. Returns their size: count them, and then `tidy`.
 
         `confirm` is called under the shard's lock. It may raise `Outdated`, as this method itself may.
         """
-        erased: list[ArchivedRow] = []
+        origins: list[pa.Array] = []
+        revisions = size = 0
 
         def forget(archived: OpenPartition) -> None:
-            confirm(archived, erased)
+            confirm(archived)
             # Runs watch the counts, to learn that an origin may have been forgotten.
             archived.count(min(file.operations), 0)
-            archived.forget_origins({row.origin_id for row in erased})
+            for ids in origins:
+                archived.forget_origins(list(map(UUID, ids.to_pylist())))
 
         with self.draft(file.columns) as draft, self.downloaded(file) as copy:
             for rows in groups_of(copy):
                 self._session.stop.check()
                 chosen = choose(rows)
-                erased += as_archived(rows.filter(chosen))
+                if len(gone := rows.filter(chosen)):
+                    origins.append(gone["origin_id"].unique())
+                    revisions, size = revisions + len(gone), size + gone.nbytes
                 draft.writer.add(rows.filter(~chosen))
-            if erased:
-                self.publish(draft, [file], forget, revisions=len(erased))
-        return erased
+            if revisions:
+                self.publish(draft, [file], forget, revisions=revisions)
+        return size
 
     def thaw(self, chosen: RowFilter, *, whole_files: bool = False) -> Thawed:
         """Moves revisions back into the partition's table, where one that is there already is not doubled.
