@@ -94,7 +94,9 @@ class FileList:
 
     def with_origins(self, origin_ids: Collection[UUID]) -> list[tuple[ColdFile, int]]:
         """Each listed file that has revisions of them, and how many."""
-        return [(_as_file(row[1:]), row[0]) for row in self._read("cold_with_origins", uuids(set(origin_ids)))]
+        return [
+            (_as_file(row[1:]), row[0]) for row in self._read("cold_with_origins", uuids(set(origin_ids)))
+        ]
 
     def counts(self) -> Counter[str]:
         """By operation, how many frozen revisions there are."""

@@ -211,8 +211,8 @@ class _Expire:
             for source in self._selected:
                 if (survey := self._surveys[source.kind]).has_expired(source):
                     erasers.append(Eraser(throttle, survey, source, execution.id))
-                    for records, size in erasers[-1].run():
-                        tally.erased(source.kind, records, size)
+                    for parts, size in erasers[-1].run():
+                        tally.erased(source.kind, parts, size)
                         with suppress(DatabaseFailure):
                             record()
                         done = min(1, receipt.revisions / max(1, total))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive_pipeline.archive.frozen import ColdFile
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.engine import tiers
 from archive_pipeline.engine.throttle import Throttle
@@ -47,7 +47,7 @@ class Eraser:
         self.has_erased = False
         self.rewritten_files = 0
 
-    def run(self) -> Iterator[tuple[Records, int]]:
+    def run(self) -> Iterator[tuple[list[Records], int]]:
         """Yields what was erased, with its size. Files come last: a freeze may move rows into them."""
         yield from self._erase_in_postgresql()
         if files := self._throttle.run(self.source.frozen_files):
@@ -70,7 +70,7 @@ class Eraser:
         for problem in self._throttle.session.identity.problems():
             raise Failure(problem)
 
-    def _erase_in_postgresql(self) -> Iterator[tuple[Records, int]]:
+    def _erase_in_postgresql(self) -> Iterator[tuple[list[Records], int]]:
         throttle, source, batch_size = self._throttle, self.source, self._throttle.batch_size
         live = throttle.session.store.catalog.columns(source.kind)
         for group in self._survey.expired(source):
@@ -84,7 +84,7 @@ class Eraser:
                 batch, waiting = np.split(waiting, [batch_size.next(sizes)])
                 attempt = partial(self._erase_batch, batch, keys[: len(batch)], set())
                 gone = throttle.run(attempt, revisions=len(batch), writes_to=[source.database])
-                yield where(batch, gone), int(sizes[: len(batch)][gone].sum())
+                yield [where(batch, gone)], int(sizes[: len(batch)][gone].sum())
 
     def _erase_batch(self, batch: Records, keys: list[RevisionKey], committed: set[RevisionKey]) -> Mask:
         """Returns which were erased. `committed` keeps their keys in case a COMMIT's answer is lost."""
@@ -104,7 +104,7 @@ class Eraser:
         self._throttle.batch_size.took(len(batch), time.monotonic() - began)
         return np.array([key in committed for key in keys], np.bool_)
 
-    def _erase_frozen(self, waiting: list[ColdFile]) -> Iterator[tuple[Records, int]]:
+    def _erase_frozen(self, waiting: list[ColdFile]) -> Iterator[tuple[list[Records], int]]:
         throttle, done = self._throttle, set[UUID]()
         files = tiers.cold_files(throttle, self.source, self._execution_id)
         while waiting:
@@ -118,46 +118,54 @@ class Eraser:
                 waiting = again + waiting if again else [each for each in listed if each.id not in done]
             else:
                 done.add(file.id)
-                if len(erased):
+                if erased:
                     self.has_erased = True
                     self.rewritten_files += 1
                     yield erased, size
+                    # The next file needs the memory.
+                    erased.clear()
             files.tidy()
 
-    def _erase_from(self, files: "ColdFiles", file: ColdFile) -> tuple[Records, int]:
-        """It leaves a file alone that loses nothing."""
+    def _erase_from(self, files: "ColdFiles", file: ColdFile) -> tuple[list[Records], int]:
+        """It leaves a file alone that loses nothing. Its records stay in parts, to bound the memory."""
         try:
-            in_file = self._throttle.session.retry(partial(self._expired_in, files, file))
+            parts = self._throttle.session.retry(partial(self._expired_in, files, file))
         except BadFile:
             if self._throttle.run(partial(files.rows.is_listed, file)):
                 raise
             raise tiers.Outdated from None
-        if not len(expired := self._still_expired(in_file, gated=True)):
-            return expired, 0
+        for number, part in enumerate(parts):
+            parts[number] = self._still_expired(part, gated=True)
+        if not any(map(len, parts)):
+            return [], 0
 
-        def confirm(_: object, __: list[ArchivedRow]) -> None:
+        def confirm(archived: OpenPartition) -> None:
             self._confirm_the_archive()
-            if len(self._still_expired(expired, gated=False)) < len(expired):
-                raise tiers.Outdated
+            for part in parts:
+                if len(self._still_expired(part, gated=False)) < len(part):
+                    raise tiers.Outdated
+                # The server ends a transaction that is idle for long.
+                archived.transaction.execute("SELECT")
 
-        keys = _Keys(expired)
-        erased = files.erase(file, lambda rows: keys.has(_keys_in(rows)), confirm)
-        return expired, sum(row.stored_bytes for row in erased)
+        keys = _Keys(*parts)
+        return parts, files.remove(file, lambda rows: keys.has(_keys_in(rows)), confirm)
 
-    def _expired_in(self, files: "ColdFiles", file: ColdFile) -> Records:
-        found = [np.empty(0, RECORD)]
+    def _expired_in(self, files: "ColdFiles", file: ColdFile) -> list[Records]:
+        parts = []
         for rows in files.rows.parts(file, _KEY.names):
             self._throttle.session.stop.check()
             keys = _Keys(near := _keys_in(rows))
-            found += (where(each, keys.has(each)) for each in self._survey.expired(self.source, near))
-        return np.concatenate(found, dtype=RECORD)
+            found = [where(each, keys.has(each)) for each in self._survey.expired(self.source, near)]
+            parts.append(np.concatenate([np.empty(0, RECORD), *found], dtype=RECORD))
+        return parts
 
 
 class _Keys:
     """A set of revisions' keys."""
 
-    def __init__(self, rows: Records) -> None:
-        self._sorted = np.sort(self._as_bytes(rows))
+    def __init__(self, *parts: Records) -> None:
+        self._sorted = np.concatenate(list(map(self._as_bytes, parts)))
+        self._sorted.sort()
 
     def has(self, rows: Records) -> Mask:
         wanted = self._as_bytes(rows)

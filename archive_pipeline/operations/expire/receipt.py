@@ -81,11 +81,12 @@ class Tally:
         self.rename(Verdict.LEAVES, Verdict.NOT_REACHED)
         self.leaving, self.leaving_of_backdated = Etalons(), 0
 
-    def erased(self, kind: Kind, records: Records, size: int) -> None:
-        self.add(kind, records, Verdict.LEAVES)
+    def erased(self, kind: Kind, parts: list[Records], size: int) -> None:
         self.leaving.bytes += size
-        for name, count in enumerate(np.bincount(records["name"]).tolist()):
-            self.verdicts[kind, self.names[name], Verdict.NOT_REACHED] -= count
+        for records in parts:
+            self.add(kind, records, Verdict.LEAVES)
+            for name, count in enumerate(np.bincount(records["name"]).tolist()):
+                self.verdicts[kind, self.names[name], Verdict.NOT_REACHED] -= count
 
     def rename(self, old: Verdict, new: Verdict) -> None:
         for kind, name, verdict in list(self.verdicts):

@@ -12,7 +12,7 @@ from archive_pipeline.operations.expire import live, receipt, records
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze
 from archive_pipeline_tests.support.engine import IMPORTABLE, archive, journal
-from archive_pipeline_tests.support.history import copy_back, hold, in_archive, verify
+from archive_pipeline_tests.support.history import adopt, copy_back, hold, in_archive, verify
 from archive_pipeline_tests.support.retention import expire, staying
 
 slow = pytest.mark.slow
@@ -145,6 +145,19 @@ def test_a_partition_that_lacks_revisions_leaves_only_the_unconditional_verdicts
 
     assert store.archived_revisions(covered) == [1] and store.archived_revisions(replaced) == []
     assert staying(erased) == {"partly_seen": 1} and "record shard 0" in " ".join(erased.notes)
+
+
+@slow
+def test_revisions_archived_since_the_approval_column_has_gone_expire_too(store):
+    etalon = store.add_etalon(aged(90, 80, 70, 60, 1))
+    archive(store, keep_single_period=4)
+    store.query_nodes("ALTER TABLE {vistory} DROP COLUMN approval")
+    adopt(store)
+    archive(store, keep_single_period=3)
+    freeze(store)
+    archive(store)
+
+    assert expire(store, 30).revisions == 3 and store.archived_revisions(etalon) == [4]
 
 
 def test_backdated_revisions_are_pointed_out(store):
