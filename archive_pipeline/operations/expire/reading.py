@@ -13,8 +13,11 @@ from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.tiers import frozen_rows
 from archive_pipeline.operations.expire.records import as_records
 from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.catalog import has_column
 from archive_pipeline.postgres.ids import IdSet
 from archive_pipeline.spill import Records
+from archive_pipeline.timeline import State
+from archive_pipeline.vistory import TimelineRows
 
 _STEP_ROWS = 50_000
 
@@ -46,11 +49,8 @@ class PartitionReader:
                     step, listed = np.split(listed, [throttle.step(_STEP_ROWS)])
                     rows, checked = throttle.run(partial(census.read, step))
                     damaged = np.frombuffer(b"".join(key.id.bytes for key in checked.damaged), arrays.UUID)
-                    records = as_records(rows)
-                    records["source"], records["damaged"] = (
-                        self._partition.number,
-                        IdSet(damaged).has(rows["id"]),
-                    )
+                    records = self._as_records(rows)
+                    records["damaged"] = IdSet(damaged).has(rows["id"])
                     yield records
 
     def _in_file(self, file: ColdFile) -> Iterator[Records]:
@@ -67,7 +67,17 @@ class PartitionReader:
         with copy:
             for rows in groups_of(copy, stored_names(file, TIMELINE_COLUMNS)):
                 while len(step := rows.slice(0, throttle.step(len(rows)))):
-                    records = as_records(throttle.run(partial(frozen.timeline, file, step)))
-                    records["source"], records["frozen"] = self._partition.number, True
+                    records = self._as_records(throttle.run(partial(frozen.timeline, file, step)))
+                    records["frozen"] = True
                     yield records
                     rows = rows.slice(len(step))
+
+    def _as_records(self, rows: TimelineRows) -> Records:
+        records, partition = as_records(rows), self._partition
+        records["source"] = partition.number
+        live = self._throttle.session.store.catalog.columns(partition.kind)
+        if has_column(partition.columns, "approval") and not has_column(live, "approval"):
+            # No run takes a revision of an unknown state. So these only have a null in the archive's column,
+            # as they were archived when the store had lost its own, and every revision counted as approved.
+            records["state"][records["state"] == State.UNKNOWN] = State.APPROVED
+        return records
