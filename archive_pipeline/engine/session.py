@@ -102,20 +102,27 @@ class Session:
         operation_id: str | None = None,
         passes: int = 0,
         resume_key: str | None = None,
+        only_reads: bool = False,
     ) -> "Execution":
-        """Call it after the last refusal. For a dry run it writes nothing."""
+        """Call it after the last refusal. For a dry run it writes nothing.
+
+        With `only_reads` it writes just the row: it creates and migrates nothing, and leaves the identity.
+        """
         operation_id = operation_id or new_operation_id()
         if mode == Mode.DRY_RUN:
             return self.join_execution(operation_id, None)
-        self.create_journal()
+        if not only_reads:
+            self.create_journal()
+            self.retry(self.identity.advance)
         journal, token = self.archive.journal, uuid4()
-        self.retry(self.identity.advance)
         self.retry(journal.fail_abandoned)
         execution_id = self.retry(
             lambda: journal.begin(
                 operation_id, mode, launch, parameters, passes=passes, resume_key=resume_key, token=token
             )
         )
+        if only_reads:
+            return Execution(self, operation_id, execution_id, only_reads=True)
         return self.join_execution(operation_id, execution_id)
 
     def join_execution(self, operation_id: str, execution_id: int | None) -> "Execution":
@@ -172,12 +179,14 @@ class Execution:
     an error and not raise it, suppress it around the block and read the two afterwards.
     """
 
-    def __init__(self, session: Session, operation_id: str, execution_id: int | None) -> None:
+    def __init__(
+        self, session: Session, operation_id: str, execution_id: int | None, *, only_reads: bool = False
+    ) -> None:
         self.operation_id, self.id = operation_id, execution_id
         self.status, self.message = Status.COMPLETED, ""
         # The status that another process gave the execution, if one did.
         self.ended_as: Status | None = None
-        self._session = session
+        self._session, self._only_reads = session, only_reads
         self._left = False
         self._heartbeat = ExitStack()
         if execution_id is not None:
@@ -193,14 +202,14 @@ class Execution:
         self.status, self.message = status, message
         if self.id is None:
             return
-        if status is Status.COMPLETED:
+        if status is Status.COMPLETED and not self._only_reads:
             # Nothing is complete if it turns out to have been written to another archive.
             with self.closing_on_error():
                 session.retry_after_stop(session.identity.advance)
         self.leave()
         try:
             session.retry_after_stop(partial(session.archive.journal.finish, self.id, status, message))
-            if status is not Status.COMPLETED:
+            if status is not Status.COMPLETED and not self._only_reads:
                 session.identity.advance()
         except Failure as error:
             # After a bad end the user must hear its first cause. The next operation closes the row.
