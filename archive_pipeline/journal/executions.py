@@ -146,11 +146,10 @@ class Journal:
         mode: str,
         launch: Launch,
         parameters: Mapping[str, object],
+        exit_code: str,
         message: str,
-        *,
-        refused: bool,
     ) -> None:
-        """An execution that was refused, or else stopped, before its first write.
+        """An execution that ended before its first write. `exit_code` is `REFUSED`, or its status.
 
         It must not migrate the journal, so in version 1 the name is kept among the parameters.
         """
@@ -165,9 +164,9 @@ class Journal:
                 mode,
                 *who,
                 Jsonb(parameters),
-                REFUSED if refused else Status.STOPPED.value,
+                str(exit_code),
                 message,
-                (Status.FAILED if refused else Status.STOPPED).value,
+                str(Status.FAILED if exit_code == REFUSED else exit_code),
             )
             if has_name:
                 transaction.execute(self.compose(_SQL["set_operation_name"]), execution_id, launch.operation)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,8 +19,9 @@ from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.engine.selection import Partitions, Selection, rule_of, select
 from archive_pipeline.engine.session import Session, new_operation_id
 from archive_pipeline.engine.throttle import unseen_replicas_notes
+from archive_pipeline.engine.unbegun import journal_unbegun
 from archive_pipeline.errors import Refusal, refuse_any
-from archive_pipeline.journal.executions import Journal, Launch, Mode
+from archive_pipeline.journal.executions import REFUSED, Journal, Launch, Mode, Status
 from archive_pipeline.journal.progress import (
     BEFORE_ANY_LSN,
     PassProgress,
@@ -33,7 +33,7 @@ from archive_pipeline.journal.progress import (
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, retry
-from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters, parse_parameters
+from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters
 from archive_pipeline.settings.system import Settings
 from archive_pipeline.store.blocks import Block, extent
 from archive_pipeline.store.scopes import names_on, scope_of
@@ -223,7 +223,9 @@ def _outlasted_by_pause(
     )
     message = f"All operations are paused, so this one did not begin. {deadline.reason}"
     recorded = parameters.model_dump(mode="json")
-    _journal_unbegun(session, launch, recorded, message, operation.operation_id, refused=False)
+    journal_unbegun(
+        session, operation.mode, launch, recorded, Status.STOPPED, message, operation.operation_id
+    )
     return ArchivePlan(operation, (), (), stopped=message)
 
 
@@ -358,50 +360,5 @@ def journal_refusal(
     session: Session, launch: Launch, parameters: Mapping[str, object], refusal: Refusal
 ) -> None:
     """`parameters` are as they were given, so they may be the very cause of the refusal."""
-    _journal_unbegun(session, launch, parameters, str(refusal), new_operation_id(), refused=True)
-
-
-def _journal_unbegun(
-    session: Session,
-    launch: Launch,
-    parameters: Mapping[str, object],
-    message: str,
-    default_id: str,
-    *,
-    refused: bool,
-) -> None:
-    """Adds one row to this store's journal, if it has one. It creates nothing and migrates nothing."""
-    # The caller is about to report the message, and no trouble with the journal may take its place.
-    with suppress(Exception):
-        if _valid(parameters, "dry_run") or session.archive.data.ownership_problems():
-            return
-        if session.archive.journal.exists():
-            session.archive.journal.add_unbegun(
-                str(_valid(parameters, "operation_id") or default_id),
-                Mode.TRUNCATE if session.settings.truncate else Mode.ARCHIVE,
-                launch,
-                {_storable_text(name): _storable(value) for name, value in parameters.items()},
-                _storable_text(message),
-                refused=refused,
-            )
-
-
-def _valid(parameters: Mapping[str, object], name: str) -> object:
-    """One parameter's value, whatever is wrong with the others. None if it is absent or wrong itself."""
-    try:
-        return getattr(parse_parameters({name: parameters.get(name)}), name)
-    except Refusal:
-        return None
-
-
-def _storable(value: object) -> object:
-    if isinstance(value, list | tuple):
-        return [_storable(item) for item in value]
-    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    return _storable_text(value)
-
-
-def _storable_text(value: object) -> str:
-    """PostgreSQL stores neither a zero byte nor half of a surrogate pair."""
-    return str(value).replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+    mode = Mode.TRUNCATE if session.settings.truncate else Mode.ARCHIVE
+    journal_unbegun(session, mode, launch, parameters, REFUSED, str(refusal))
