@@ -41,7 +41,19 @@ class Inspection:
         self._cost_per_row = max(1, most_rows / SAMPLE_ROWS)
 
     def run(self, findings: Findings) -> None:
-        throttle, partition = self._throttle, self._partition
+        """The faults that were found before a stop or an error are reported too, without their etalons."""
+        examples: dict[Fault, list[str]] = {}
+        try:
+            self._inspect(findings)
+            for fault, keys in self._lowest_keys.items():
+                examples[fault] = self._throttle.run(partial(self._examples, keys)) if keys else []
+        finally:
+            for fault in Fault:
+                plain = [f"{self._partition}: {key}" for key in self._lowest_keys[fault]]
+                findings.add(fault, self._faults[fault], examples.get(fault, plain))
+
+    def _inspect(self, findings: Findings) -> None:
+        partition = self._partition
         with ExitStack() as cleanup:
             archived, census = self._list_both_tiers(cleanup, findings)
             with census.keys:
@@ -50,9 +62,6 @@ class Inspection:
             findings.revisions[partition.kind] += len(archived) + census.keyless
             for suspects in cleanup.enter_context(closing(self._suspects(archived))):
                 self._judge(suspects, findings)
-        for fault in Fault:
-            if keys := self._lowest_keys[fault]:
-                findings.add(fault, self._faults[fault], throttle.run(partial(self._examples, keys)))
 
     def _list_both_tiers(self, cleanup: ExitStack, findings: Findings) -> tuple[ByOrigin, Census]:
         """The frozen revisions, and the keys of the others, as they were at one moment."""
