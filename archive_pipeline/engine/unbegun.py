@@ -18,24 +18,27 @@ def journal_unbegun(
     exit_code: str,
     message: str,
     default_id: str | None = None,
-) -> None:
-    """Adds one row to this store's journal, if it has one. It creates nothing and migrates nothing.
+) -> str | None:
+    """Adds one row to this store's journal, if it has one, and returns its operation's id.
 
-    `parameters` are as they were given, so they may be the very cause of a refusal.
+    It creates and migrates nothing. `parameters` are as given, so they may be the very cause of a refusal.
     """
     # The caller is about to report the message, and no trouble with the journal may take its place.
     with suppress(Exception):
         if _valid(parameters, "dry_run") or session.archive.data.ownership_problems():
-            return
+            return None
         if session.archive.journal.exists():
+            operation_id = str(_valid(parameters, "operation_id") or default_id or new_operation_id())
             session.archive.journal.add_unbegun(
-                str(_valid(parameters, "operation_id") or default_id or new_operation_id()),
+                operation_id,
                 mode,
                 launch,
                 {_storable_text(name): _storable(value) for name, value in parameters.items()},
                 exit_code,
                 _storable_text(message),
             )
+            return operation_id
+    return None
 
 
 def _valid(parameters: Mapping[str, object], name: str) -> object:

@@ -1,4 +1,4 @@
-"""The journal, batch_job_execution: one row for each execution of whatever writes."""
+"""The journal, batch_job_execution: one row for each execution of whatever writes, and of verify."""
 
 import time
 from collections import deque
@@ -24,6 +24,7 @@ from archive_pipeline.postgres.server import SERVER_EPOCH
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, Transaction
 
+VERIFIED_TABLE = "verified_partition"
 ABANDONED_AFTER_SECONDS = 30
 _NEXT_BEAT_WITHIN_SECONDS = 3
 # A write whose connection was lost must not keep the heartbeat from its row for long.
@@ -103,7 +104,7 @@ class Journal:
 
     @property
     def tables(self) -> list[Table]:
-        names = (JOURNAL_TABLE, "batch_pass_execution", "live_column")
+        names = (JOURNAL_TABLE, "batch_pass_execution", "live_column", VERIFIED_TABLE)
         return [Table(self.schema, name) for name in names]
 
     def exists(self) -> bool:
@@ -202,6 +203,11 @@ class Journal:
             ExecutionRecord(*row)
             for row in self.read(_SQL["executions"], limit, dagster_run_id, operation_name)
         ]
+
+    def completions(self, mode: str, operation_name: str) -> list[tuple[list[int] | None, datetime]]:
+        """For each selection of shards, with None for all, when the named operation last completed it."""
+        rows = self.read(_SQL["completions"], mode, operation_name) if self.exists() else []
+        return [(shards, ended_at) for shards, ended_at in rows]
 
     def is_beating(self, modes: Collection[str], sleep: Callable[[float], None]) -> bool:
         """Whether an execution of these modes is alive now."""

@@ -49,6 +49,13 @@ WHERE ($2::text IS NULL OR dagster_run_id = $2) AND ($3::text IS NULL OR name = 
 ORDER BY status = 'STARTED' DESC, job_execution_id DESC
 LIMIT $1
 
+-- name: completions
+SELECT parameters -> 'shards', max(end_time)
+FROM {schema}.batch_job_execution e
+WHERE mode = $1 AND status = 'COMPLETED'
+  AND coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name') = $2
+GROUP BY 1
+
 -- name: moved
 SELECT DISTINCT p.shard
 FROM {schema}.batch_pass_execution p
@@ -225,3 +232,28 @@ SELECT kind, shard, time, after_lsn, unfinished_at, inserted_revisions, skipped_
        selection, maybe_partitions, was_empty
 FROM latest JOIN execution USING (job_execution_id)
 ORDER BY time DESC, job_execution_id DESC
+
+-- ==== verifications.py
+
+-- name: verified_partitions
+SELECT kind, shard, examined_at, verified_at, faults, needs_over_seconds FROM {schema}.verified_partition
+
+-- name: record_examination
+-- $7 says whether it reached the partition's end. Of two verifications that overlap, the one that began
+-- earlier can't clear what the other found.
+INSERT INTO {schema}.verified_partition AS known
+    (job_execution_id, kind, shard, examined_at, faults, needs_over_seconds, verified_at)
+VALUES ($1, $2, $3, $4, $5::bigint, $6, CASE WHEN $7::bool AND $5::bigint = 0 THEN $4::timestamptz END)
+ON CONFLICT (kind, shard) DO UPDATE
+SET job_execution_id = excluded.job_execution_id,
+    examined_at = greatest(known.examined_at, excluded.examined_at),
+    verified_at = greatest(known.verified_at, excluded.verified_at),
+    faults = CASE WHEN $7::bool AND (known.faults = 0 OR excluded.examined_at >= known.examined_at)
+                  THEN excluded.faults ELSE greatest(known.faults, excluded.faults) END,
+    needs_over_seconds = CASE WHEN NOT $7::bool
+                              THEN greatest(known.needs_over_seconds, excluded.needs_over_seconds) END
+
+-- name: set_verified
+UPDATE {schema}.batch_job_execution SET passes_done = $3, revisions = $4
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
+RETURNING true

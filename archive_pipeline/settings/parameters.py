@@ -279,6 +279,14 @@ def parse_days(name: str, value: object) -> int:
         raise Refusal(str(refusal).replace("keep_days", name, 1)) from None
 
 
+def parse_switch(name: str, value: object) -> bool:
+    """An option that is true or false, as `vacuum` is."""
+    try:
+        return parse_parameters({"vacuum": value}).vacuum
+    except Refusal as refusal:
+        raise Refusal(str(refusal).replace("vacuum", name, 1)) from None
+
+
 def _explain(error: ErrorDetails) -> str:
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, ValueError) and isinstance(cause.args[0], Refusal):

@@ -235,7 +235,7 @@ def test_both_ways_find_the_same_in_groups_that_split_origins(make_store, monkey
     found = []
     for pays in (False, True):
         monkeypatch.setattr(Screen, "pays", lambda _, pays=pays: pays)
-        found.append(verify(store).as_json())
+        found.append(verify(store).as_json() | {"operation_id": None})
     assert found[0] == found[1]
     assert found[0]["totals"]["needed"] > 10 and found[0]["totals"]["wiped"] > 0
 

@@ -50,8 +50,8 @@ def test_it_lists_and_then_erases_only_the_wiped(store, monkeypatch):
     receipt = purge(store)
     assert receipt.wiped.by_etalon == expected
     assert archived(store, wiped, also_wiped, merged) == [0, 0, 2]
-    assert (counted(store), orphans(store), verify(store).faults) == (22, [], {})
     row = journal(store)[-1]
+    assert (counted(store), orphans(store), verify(store).faults) == (22, [], {})
     assert (row["operation_id"], row["mode"], row["moved"]) == (receipt.operation_id, "purge", 4)
 
 
