@@ -21,21 +21,10 @@ from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.freeze.report import FreezeReport
 from archive_pipeline.postgres.clock import Clock
 from archive_pipeline.postgres.errors import DatabaseFailure
-from archive_pipeline.settings.options import Option, parameter_options, parameters_among
-from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters, parse_days
+from archive_pipeline.settings.jobs import FREEZE_OPTIONS, Job
+from archive_pipeline.settings.options import parameters_among
+from archive_pipeline.settings.parameters import Parameters, parse_days
 from archive_pipeline.settings.system import Key
-
-FREEZE_OPTIONS = (
-    Option(
-        "older_than_days",
-        "Freeze the revisions that were archived at least this many days ago; 0 for all. Required.",
-        int,
-        None,
-        metavar="N",
-    ),
-    Option("shards", "Only these shards of the archive, like 0,4-7.", list, None),
-    *parameter_options("vacuum", "max_minutes", "window", *LIMIT_PARAMETERS),
-)
 
 
 def check_freeze_options(values: Mapping[str, Any]) -> tuple[int, Parameters]:
@@ -62,7 +51,7 @@ def freeze(session: Session, values: Mapping[str, Any], launch: Launch, observer
     partitions, notes = session.retry_or_refuse(partial(_plan, session, parameters))
     weights = session.retry_or_refuse(lambda: [sum(each.counts().values()) for each in partitions])
     recorded = parameters.model_dump(mode="json", include={option.name for option in FREEZE_OPTIONS})
-    execution = session.open_execution("freeze", launch, recorded | {"older_than_days": days})
+    execution = session.open_execution(Job.FREEZE, launch, recorded | {"older_than_days": days})
     report = FreezeReport(execution.operation_id, str(session.settings.cold), notes)
 
     def record_progress() -> None:
