@@ -10,6 +10,7 @@ from archive_pipeline.defs.ops import archiving, plan
 from archive_pipeline.defs.partitions import GRIDS, Grid
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.engine.preflight import NoArchive
+from archive_pipeline.errors import Failure
 from archive_pipeline.operations.verify import verify
 from archive_pipeline.settings.parameters import Parameters
 
@@ -55,14 +56,17 @@ def _check(grid: Grid) -> dg.AssetChecksDefinition:
         with installation.working(context):
             session, observer = installation.session(context), installation.observer(context)
             try:
-                findings = verify(session, Parameters(), observer, [grid.kind])
+                findings = verify(session, Parameters(), observer, [grid.kind], installation.launch(context))
             except NoArchive as absence:
                 return dg.AssetCheckResult(passed=True, metadata={"result": f"Nothing to verify. {absence}"})
+            if findings.stopped and not findings.faults:
+                raise Failure(findings.headline)
         return dg.AssetCheckResult(
             passed=not findings.faults,
             # A description would be read as Markdown, and the result holds users' text.
             metadata={
                 "result": findings.headline,
+                **({"notes": "\n".join(findings.notes)} if findings.notes else {}),
                 **{str(name): count for name, count in findings.as_json()["totals"].items()},
             },
         )

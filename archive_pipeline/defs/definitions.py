@@ -5,19 +5,9 @@ import os
 import dagster as dg
 
 from archive_pipeline.defs.assets import archive_assets, archive_checks, system_parameters
-from archive_pipeline.defs.jobs import (
-    archive_revisions,
-    change_system_parameters,
-    check_operations_file,
-    forecast_archive,
-    operation_job,
-    pause,
-    purge_archive,
-    restore_revisions,
-    resume,
-    usable_operations,
-    verify_archive,
-)
+from archive_pipeline.defs.control_jobs import change_system_parameters, pause, resume
+from archive_pipeline.defs.jobs import archive_revisions, forecast_archive, purge_archive, restore_revisions
+from archive_pipeline.defs.named_jobs import check_operations_file, operation_job, usable_operations
 from archive_pipeline.defs.names import CELERY_VARIABLE
 from archive_pipeline.defs.resources import Installation, WorkerInstallation
 from archive_pipeline.defs.schedules import operation_schedule
@@ -29,6 +19,7 @@ from archive_pipeline.defs.sensors import (
     archive_partitions,
     growth_sensor,
 )
+from archive_pipeline.defs.upkeep_jobs import compact_store, freeze_archive, verify_archive
 from archive_pipeline.errors import Refusal
 
 
@@ -44,6 +35,8 @@ def definitions() -> dg.Definitions:
             restore_revisions(),
             verify_archive(),
             purge_archive(),
+            freeze_archive(),
+            compact_store(),
             pause(),
             resume(),
             change_system_parameters(),

@@ -1,32 +1,23 @@
-"""A job for each command, and one for each operation in operations.yaml."""
+"""The jobs that archive revisions, forecast that, bring them back and purge them."""
 
 from base64 import b64encode
-from collections.abc import Callable
-from functools import cache, partial
-from inspect import getdoc
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import dagster as dg
 
-from archive_pipeline.defs import internals
+from archive_pipeline.defs.command_job import JOB_TAGS, command_job
 from archive_pipeline.defs.config import (
-    OptionsConfig,
-    OverridesConfig,
     ParametersConfig,
-    config_class,
     job_config,
 )
 from archive_pipeline.defs.confirmation import Confirmation
-from archive_pipeline.defs.names import OPERATION_TAG, OURS_TAG, POOL, SYSTEM_PARAMETERS
 from archive_pipeline.defs.ops import archiving, plan
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.engine.report import TextTable, size
 from archive_pipeline.engine.selection import etalons_among
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Status
-from archive_pipeline.operations import pause as pausing
-from archive_pipeline.operations import system_parameters as editing
 from archive_pipeline.operations.forecast.figures import Forecast
 from archive_pipeline.operations.forecast.page import keeps_chart
 from archive_pipeline.operations.forecast.report import (
@@ -46,17 +37,7 @@ from archive_pipeline.operations.purge.receipt import Receipt
 from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS, SELECTORS, parse_request
 from archive_pipeline.operations.restore.restore import restore
 from archive_pipeline.operations.run.plan import addresses_of
-from archive_pipeline.operations.verify import VERIFY_OPTIONS, verify
-from archive_pipeline.settings.editing import Change
-from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, load_operations
 from archive_pipeline.settings.options import REASON, Option, parameters_among
-from archive_pipeline.settings.system import Key, Settings, load_settings, properties_path, shown_parameters
-
-Command = Callable[[dg.OpExecutionContext, Installation, dict[str, Any]], None]
-
-# These are a job's `tags`, because a run that is launched from the UI doesn't get the job's `run_tags`.
-# A deployment's automatic retry must plan anew: the failed run's execution is closed in the journal.
-_TAGS = {OURS_TAG: "true", "dagster/retry_strategy": "ALL_STEPS"}
 
 
 @dg.graph(name="archiving")
@@ -71,58 +52,11 @@ archive_revisions = archiving_graph.to_job(
         "The run config is the operation parameters."
     ),
     config=job_config(plan, ParametersConfig),
-    tags=_TAGS,
+    tags=JOB_TAGS,
 )
 
 
-def job_name(operation: NamedOperation) -> str:
-    return f"operation_{operation.name.replace('-', '_')}"
-
-
-def operation_job(operation: NamedOperation) -> dg.JobDefinition:
-    return archiving_graph.to_job(
-        name=job_name(operation),
-        description=(
-            f"`archive_revisions` with the parameters that `{operation.name}` has in {FILE_NAME} when the "
-            "run starts. Run config overrides them."
-        ),
-        config=job_config(plan, OverridesConfig, operation=operation.name),
-        tags={**_TAGS, OPERATION_TAG: operation.name},
-    )
-
-
-def _command_job(*options: Option) -> Callable[[Command], Callable[[], dg.JobDefinition]]:
-    """Turns a function into a factory of a job with its name and docstring, and `options` as its run config.
-
-    The job has one step, which never goes to Celery. It is built only when it is asked for, so that
-    `archive-pipeline run`, which imports this module, does not pay for it.
-    """
-
-    def build(command: Command) -> dg.JobDefinition:
-        name, description = command.__name__, getdoc(command)
-        config_type = config_class(f"{name}_config", options)
-
-        @dg.op(name=f"{name}_step", description=description, out=dg.Out(dg.Nothing))
-        def step(
-            context: dg.OpExecutionContext,
-            config: config_type,  # type: ignore[valid-type]
-            installation: Installation,
-        ) -> None:
-            with installation.working(context):
-                command(context, installation, OptionsConfig.given(config))
-
-        return dg.GraphDefinition(name, node_defs=[step]).to_job(
-            description=description,
-            config=job_config(step, config_type),
-            resource_defs={"installation": Installation()},
-            executor_def=dg.in_process_executor,
-            tags=_TAGS,
-        )
-
-    return lambda command: cache(partial(build, command))
-
-
-@_command_job(*FORECAST_OPTIONS)
+@command_job(*FORECAST_OPTIONS)
 def forecast_archive(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:
@@ -159,7 +93,7 @@ def _scopes_by_keep(found: Forecast) -> TextTable:
     return TextTable("By scope", ["kind", "scope", ">keep", leaving, ">frees"], rows)
 
 
-@_command_job(*RESTORE_OPTIONS, REASON)
+@command_job(*RESTORE_OPTIONS, REASON)
 def restore_revisions(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:
@@ -179,18 +113,7 @@ def restore_revisions(
         raise Failure(report.message)
 
 
-@_command_job(*VERIFY_OPTIONS)
-def verify_archive(
-    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
-) -> None:
-    """Proves that no archived revision would answer a read, or is damaged, missing or in both places."""
-    findings = verify(installation.session(context), parameters_among(config), installation.observer(context))
-    installation.show(context, findings.headline, findings.table(), notes=findings.notes)
-    if findings.faults:
-        raise Failure(findings.headline)
-
-
-@_command_job(
+@command_job(
     *PURGE_OPTIONS,
     Option(
         "confirm", "Leave it empty to list. To erase, type the text that the listing ends with.", str, None
@@ -234,111 +157,3 @@ def purge_archive(context: dg.OpExecutionContext, installation: Installation, co
 def _show(context: dg.OpExecutionContext, installation: Installation, receipt: Receipt) -> None:
     totals = dg.MetadataValue.json(receipt.as_json()["totals"])
     installation.show(context, receipt.headline, *receipt.tables(), notes=receipt.notes, totals=totals)
-
-
-@_command_job(pausing.UNTIL, REASON)
-def pause(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
-    """Makes every operation on every host wait, and ends once the batches in flight have.
-
-    Put `until` in quotes, since YAML reads 23:00 as a number.
-    """
-    session, launch = (
-        installation.session(context, despite_limits=True),
-        installation.launch(context, config["reason"]),
-    )
-    report = pausing.pause(session, config["until"], launch, installation.observer(context))
-    installation.show(context, report.headline, notes=report.notes, result=report.headline)
-
-
-@_command_job()
-def resume(context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]) -> None:
-    """Ends the pause, so that waiting operations go on."""
-    session = installation.session(context, despite_limits=True)
-    report = pausing.resume(session, installation.observer(context))
-    installation.show(context, report.headline, notes=report.notes, result=report.headline)
-
-
-@_command_job(
-    Option("threads", Key.THREADS.meaning, int, None),
-    Option("threads.cluster", Key.CLUSTER_THREADS.meaning, int, None),
-    Option("truncate", Key.TRUNCATE.meaning, bool, None),
-    Option(
-        "confirm_truncate",
-        "To turn truncate on, launch without this first. That run shows the text to type here.",
-        str,
-        None,
-    ),
-    REASON,
-)
-def change_system_parameters(
-    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
-) -> None:
-    """Writes what is given, such as `threads: 2`, to backend.properties. Then shows the values."""
-    path = properties_path()
-    changes = editing.change_system_parameters(
-        path,
-        installation.launch(context, config["reason"]),
-        threads=config["threads"],
-        cluster_threads=config["threads.cluster"],
-        truncate=config["truncate"],
-        confirm_truncate=partial(_confirm_truncate, context, path, config["confirm_truncate"]),
-    )
-    settings = load_settings(path)
-    follow_settings(context.instance, settings)
-    rows = [[key.short_name, value, key.meaning] for key, value in shown_parameters(settings).items()]
-    installation.show(
-        context,
-        f"Changed {', '.join(map(str, changes))}." if changes else NOTHING_CHANGED,
-        TextTable("system parameters", ["parameter", "value", "meaning"], rows),
-    )
-
-
-def _confirm_truncate(
-    context: dg.OpExecutionContext, path: Path, typed: str | None, changes: list[Change]
-) -> None:
-    listed = ", ".join(map(str, changes))
-    # Any edit of the file changes its ctime and so voids the confirmation, even the edit that it confirms.
-    subject = [listed, path, path.stat().st_ctime_ns]
-    confirmation = Confirmation(context, "confirm_truncate", "delete revisions for good", subject)
-    if not confirmation.is_given(typed):
-        rejection = f"{confirmation.rejection} " if typed else ""
-        raise Refusal(
-            f"{rejection}{NOTHING_CHANGED}\nThis would change {listed}. Every operation, scheduled ones too, "
-            f"would then delete for good, and archive nothing. {confirmation.instruction}"
-        )
-
-
-def usable_operations() -> tuple[list[NamedOperation], str | None]:
-    """The operations, or none and what is wrong with the file.
-
-    Raising would fail the whole code location, and with it the sensor that reports failures.
-    """
-    try:
-        return list(load_operations(properties_path()).values()), None
-    except Refusal as refusal:
-        return [], str(refusal)
-
-
-@_command_job()
-def check_operations_file(
-    context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]
-) -> None:
-    """Lists the operations in operations.yaml, or fails and names each mistake in it."""
-    rows = [
-        [each.name, each.cron or "", each.timezone or "UTC", each.growth_revisions or ""]
-        for each in load_operations(properties_path()).values()
-    ]
-    headers = ["operation", "cron", "timezone", "growth_revisions"]
-    installation.show(context, f"{FILE_NAME} has no mistake.", TextTable("operations", headers, rows))
-
-
-def follow_settings(instance: dg.DagsterInstance, settings: Settings) -> None:
-    """Sets the pool's limit, and materializes the system parameters if they have changed."""
-    internals.set_pool_limit(instance, POOL, settings.cluster_threads)
-    values = {key.short_name: value for key, value in shown_parameters(settings).items()}
-    now = dg.AssetMaterialization(SYSTEM_PARAMETERS, metadata=values)
-    latest = instance.get_latest_materialization_event(SYSTEM_PARAMETERS)
-    if not (
-        latest and latest.asset_materialization and latest.asset_materialization.metadata == now.metadata
-    ):
-        instance.report_runless_asset_event(now)

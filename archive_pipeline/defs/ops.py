@@ -16,6 +16,7 @@ from archive_pipeline.engine.report import PassReport, TextTable, total, truncat
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.operations.run.plan import ArchivePlan, Pass, journal_refusal, start_operation
+from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, find_operation
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 
@@ -113,7 +114,7 @@ def _start(context: dg.OpExecutionContext, installation: Installation, config: P
     asked = given
     try:
         if operation and may_be_stale:
-            named = find_operation(session.settings.path, operation)
+            named = find_operation(session.settings.path, operation, Job.ARCHIVE)
             asked = {**named.parameters.model_dump(mode="json", exclude_none=True), **given}
             parameters = _parameters_of_operation(context, installation, named, given)
         else:

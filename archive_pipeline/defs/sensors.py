@@ -15,13 +15,9 @@ import requests
 
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.config import run_config
-from archive_pipeline.defs.jobs import (
-    archive_revisions,
-    check_operations_file,
-    follow_settings,
-    job_name,
-    usable_operations,
-)
+from archive_pipeline.defs.control_jobs import follow_settings
+from archive_pipeline.defs.jobs import archive_revisions
+from archive_pipeline.defs.named_jobs import check_operations_file, job_name, usable_operations
 from archive_pipeline.defs.names import OPERATION_TAG, OURS_TAG, POOL, SENSOR_TAG
 from archive_pipeline.defs.partitions import GRIDS, SHARDS, add_keys
 from archive_pipeline.defs.schedules import still_going

@@ -1,9 +1,9 @@
-"""What the journal says: the latest executions, what is overdue, and which shards have grown."""
+"""What the journal says: the latest executions, what is overdue or unverified, and which shards grew."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 from functools import cache, cached_property
 
@@ -12,8 +12,11 @@ from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.coverage import Coverage, Periods, read_coverage, selected_scopes
 from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, ExecutionRecord, Status
+from archive_pipeline.journal.verifications import Standing, read_standings
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.settings.jobs import Job
+from archive_pipeline.settings.operations_file import NamedOperation
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.scopes import names_on, relation_scopes, scope_of
 from archive_pipeline.store.space import inserted_revisions
@@ -24,7 +27,8 @@ Counters = dict[str, dict[str, int]]
 
 @dataclass(frozen=True)
 class Overdue:
-    kind: Kind
+    # None for a job that is judged by whole shards.
+    kind: Kind | None
     # None for all.
     scopes: tuple[str, ...] | None
     # None for both classes.
@@ -71,6 +75,106 @@ class Freshness:
             alike = all(scopes.get((kind, shard, other), ()) == names for other in Periods)
             shards[kind, names, None if alike else periods].add(shard)
         return [Overdue(*what, tuple(sorted(numbers))) for what, numbers in shards.items()]
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """How recently a job other than archiving was done. It answers what `Freshness` does."""
+
+    # By kind and shard. None where it never was.
+    done_at: dict[tuple[Kind | None, int], datetime | None]
+    now: datetime
+    store_problem = None
+
+    @property
+    def last_passes(self) -> dict[int, datetime | None]:
+        by_shard = defaultdict(list)
+        for (_, shard), moment in self.done_at.items():
+            by_shard[shard].append(moment)
+        return {shard: min(filter(None, times)) if all(times) else None for shard, times in by_shard.items()}
+
+    def overdue(self, max_age_hours: float) -> list[Overdue]:
+        shards = defaultdict(list)
+        for (kind, shard), moment in self.done_at.items():
+            if moment is None or (self.now - moment) / timedelta(hours=1) > max_age_hours:
+                shards[kind].append(shard)
+        return [Overdue(kind, None, None, tuple(numbers)) for kind, numbers in shards.items()]
+
+
+@dataclass(frozen=True)
+class Assurance:
+    """What `verify` last learnt of each partition of the archive."""
+
+    standings: list[Standing]
+    # By the journal's clock.
+    now: datetime
+
+    @property
+    def faulty(self) -> list[Standing]:
+        return [each for each in self.standings if each.faults]
+
+    @property
+    def never_verified(self) -> list[Standing]:
+        return [each for each in self.standings if not (each.faults or each.verified_at)]
+
+    @property
+    def too_large(self) -> list[Standing]:
+        return [each for each in self.standings if each.needs_over_seconds]
+
+    @property
+    def oldest(self) -> tuple[Standing, datetime] | None:
+        """Among those that are verified and have had no fault since."""
+        sound = [(each, each.verified_at) for each in self.standings if each.verified_at and not each.faults]
+        return min(sound, key=lambda pair: pair[1], default=None)
+
+    def as_json(self) -> dict[str, object]:
+        oldest = None if self.faulty or self.never_verified else self.oldest
+        return {
+            "oldest_verified_at": oldest and oldest[1],
+            "oldest_age_hours": oldest and (self.now - oldest[1]) / timedelta(hours=1),
+            "never_verified": len(self.never_verified),
+            "with_faults": len(self.faulty),
+            "partitions": [asdict(each) for each in self.standings],
+        }
+
+
+def read_assurance(session: Session, shards: Collection[int] | None = None) -> Assurance:
+    """It does not ask the live store. A partition that was dropped since its last verification counts too."""
+    archive, journal = session.archive, session.archive.journal
+    with before_any_write():
+        known = read_standings(journal)
+        places = set(known)
+        for kind in Kind if session.settings.archive_nodes else ():
+            for table in archive.tables(kind):
+                places |= {(kind, partition.number) for partition in table.partitions()}
+        standings = [
+            known.get((kind, shard), Standing(kind, shard))
+            for kind, shard in sorted(places, key=lambda place: (list(Kind).index(place[0]), place[1]))
+            if shards is None or shard in shards
+        ]
+        return Assurance(standings, journal.clock.now())
+
+
+def read_rounds(session: Session, operation: NamedOperation) -> Rounds:
+    """Any verification counts for a partition, but only the operation's own executions for other jobs.
+
+    Those of others may have frozen or erased by another age.
+    """
+    journal, selected = session.archive.journal, operation.parameters.shards
+    if operation.job is Job.VERIFY and (found := read_assurance(session, selected)).standings:
+        return Rounds(
+            {(each.kind, each.shard): None if each.faults else each.verified_at for each in found.standings},
+            found.now,
+        )
+    with before_any_write():
+        completions = journal.completions(operation.job, operation.name)
+        return Rounds(
+            {
+                (None, shard): max((at for on, at in completions if on is None or shard in on), default=None)
+                for shard in selected or range(session.settings.shards)
+            },
+            journal.clock.now(),
+        )
 
 
 def read_executions(session: Session, limit: int, operation_name: str | None = None) -> list[ExecutionRecord]:

@@ -1,7 +1,8 @@
-"""operations.yaml: named operations, each with its parameters and what launches it."""
+"""operations.yaml: named operations, each with its job, its options and what launches it."""
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,12 +12,17 @@ import yaml
 from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator
 from yaml.composer import ComposerError
 
-from archive_pipeline.errors import Refusal, nearest
-from archive_pipeline.settings.parameters import Parameters, Whole, parse_parameters
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest
+from archive_pipeline.settings.jobs import OPTION_NAMES, Job, parse_job, parse_options
+from archive_pipeline.settings.options import parameters_among
+from archive_pipeline.settings.parameters import Parameters, Whole
 from archive_pipeline.settings.properties import read_bytes
 from archive_pipeline.settings.window import Window, parse_zone
 
 FILE_NAME = "operations.yaml"
+
+# A line of a refusal that begins so is for copying into the file, and gets no operation's name before it.
+_TO_COPY = "  "
 
 _SHORTHANDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
 # Each field's label, lowest and highest value, and the names of its values from the lowest on.
@@ -37,10 +43,27 @@ _SPACING = re.compile(r"(?<=\S)[ \t]+|^\s+(?=#|$)")
 @dataclass(frozen=True)
 class NamedOperation:
     name: str
-    parameters: Parameters
+    job: Job
+    # Those of the job's options that the file gives.
+    options: Mapping[str, Any]
     cron: str | None
     timezone: str | None
     growth_revisions: int | None
+
+    @property
+    def parameters(self) -> Parameters:
+        return parameters_among(self.options)
+
+    def overridden_by(self, overrides: Mapping[str, object]) -> dict[str, Any]:
+        """Its options under flags or run config, which can't make it erase more than the file confirms."""
+        options = parse_options(self.job, {**self.options, **overrides})
+        if self.job is Job.EXPIRE and options["keep_days"] < (confirmed := self.options["keep_days"]):
+            raise Refusal(
+                f"keep_days: {options['keep_days']} would erase more than {FILE_NAME} confirms for "
+                f"{self.name}. Give {confirmed} or more, or change both keep_days and erase_for_good there."
+                f"\n{NOTHING_CHANGED}"
+            )
+        return options
 
 
 def load_operations(properties: Path) -> dict[str, NamedOperation]:
@@ -53,17 +76,26 @@ def load_operations(properties: Path) -> dict[str, NamedOperation]:
             _check_name(name, operations)
             operations[name] = _operation(name, _mapping(body, "it"))
         except Refusal as refusal:
-            problems += [f"operation {name!r}: {line}" for line in str(refusal).splitlines()]
+            problems += [
+                line if line.startswith(_TO_COPY) else f"operation {name!r}: {line}"
+                for line in str(refusal).splitlines()
+            ]
     if problems:
         raise Refusal("\n  ".join([f"{path} can't be used:", *problems]))
     return operations
 
 
-def find_operation(properties: Path, name: str) -> NamedOperation:
+def find_operation(properties: Path, name: str, job: Job | None = None) -> NamedOperation:
+    """`job` is the one that the caller is about to do, as the file had it earlier."""
     operations = load_operations(properties)
     if name not in operations:
         raise Refusal(
             f"No operation {name!r} in {properties.parent / FILE_NAME}. {nearest(name, operations)}"
+        )
+    if job not in (None, operations[name].job):
+        raise Refusal(
+            f"{name} was launched as the job {job}, but in {FILE_NAME} its job is now "
+            f"{operations[name].job}. Reload the code location, and launch it anew.\n{NOTHING_CHANGED}"
         )
     return operations[name]
 
@@ -100,10 +132,12 @@ def _check_name(name: str, earlier: dict[str, NamedOperation]) -> None:
 
 
 class _Body(BaseModel, extra="forbid", str_strip_whitespace=True, str_min_length=1):
+    job: Job
+    erase_for_good: str | None = None
     cron: str | None = None
     timezone: str | None = None
     growth_revisions: Whole | None = Field(default=None, gt=0, lt=10**18)
-    parameters: Parameters
+    parameters: dict[Any, Any]
 
     @field_validator("cron", "timezone")
     @classmethod
@@ -116,27 +150,54 @@ class _Body(BaseModel, extra="forbid", str_strip_whitespace=True, str_min_length
 
 def _operation(name: str, lines: dict[str, object]) -> NamedOperation:
     nested = _mapping(lines.get("parameters"), "parameters")
-    beside = {key: lines[key] for key in lines if key in Parameters.model_fields}
+    beside = {key: lines[key] for key in lines if key in OPTION_NAMES}
     for key in nested:
         if key in beside:
             raise Refusal(f"{key} is given both under parameters and beside it. Keep one.")
         if key in _Body.model_fields:
             raise Refusal(f"{key} belongs beside parameters, not under it. Indent it less.")
+    job = parse_job(lines.get("job", Job.ARCHIVE))
     own = {key: lines[key] for key in lines if key not in beside}
     try:
-        body = _Body.model_validate(own | {"parameters": parse_parameters(nested | beside)})
+        body = _Body.model_validate(own | {"job": job, "parameters": nested | beside})
     except ValidationError as error:
         raise Refusal("\n".join(_explain(str(e["loc"][0]), e["input"]) for e in error.errors())) from None
+    options = parse_options(job, body.parameters)
+    if body.growth_revisions and job is not Job.ARCHIVE:
+        raise Refusal(
+            f"growth_revisions counts new live revisions, which are work only for the job {Job.ARCHIVE}. "
+            f"Launch the job {job} with a cron."
+        )
+    _check_erasure(job, body.erase_for_good, options)
     # A window with no zone takes the schedule's. On the host's clock it could miss every tick.
-    parameters, zone = body.parameters, body.timezone or (body.cron and "UTC")
-    if zone and parameters.window and not Window.parse(parameters.window).zone:
-        parameters = parameters.model_copy(update={"window": f"{parameters.window} {zone}"})
-    return NamedOperation(name, parameters, body.cron, body.timezone, body.growth_revisions)
+    window, zone = options.get("window"), body.timezone or (body.cron and "UTC")
+    if zone and window and not Window.parse(window).zone:
+        options["window"] = f"{window} {zone}"
+    return NamedOperation(name, job, options, body.cron, body.timezone, body.growth_revisions)
+
+
+def _check_erasure(job: Job, words: str | None, options: Mapping[str, object]) -> None:
+    """The words repeat the number of days, so that a slip in either place erases nothing."""
+    if job is not Job.EXPIRE:
+        if words is not None:
+            raise Refusal(
+                f"erase_for_good belongs to the job {Job.EXPIRE}, and this operation's job is {job}. "
+                "Leave it out, or correct `job`."
+            )
+        return
+    days = options["keep_days"]
+    expected = f"history older than {days} {'day' if days == 1 else 'days'}"
+    if (words or "").casefold().rstrip(".").split() != expected.split():
+        found = "The file must say so" if words is None else f"erase_for_good says {words!r} instead"
+        raise Refusal(
+            f"with keep_days: {days}, it erases archived revisions for good, and asks nobody. {found}. "
+            f"If you mean that, put this line beside `job`:\n{_TO_COPY}erase_for_good: {expected}"
+        )
 
 
 def _explain(key: str, value: object) -> str:
     if key not in _Body.model_fields:
-        advice = nearest(key, [*_Body.model_fields, *Parameters.model_fields])
+        advice = nearest(key, [*_Body.model_fields, *OPTION_NAMES])
         return f"{key!r} is not a key of an operation. {advice}"
     if key == "growth_revisions" and isinstance(value, str) and value.strip():
         return f"{key}: it must be a whole number above 0 in plain digits, not {value.strip()!r}."

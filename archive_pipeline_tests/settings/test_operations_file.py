@@ -1,6 +1,10 @@
+import re
+from importlib.resources import files
+
 import pytest
 
 from archive_pipeline.errors import Refusal
+from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.operations_file import NamedOperation, find_operation, load_operations
 from archive_pipeline.settings.parameters import Parameters
 
@@ -41,9 +45,9 @@ def load(tmp_path):
     ids=["clean", "windows", "cp1251 comment", "pasted", "tabs", "flat", "bare"],
 )
 def test_the_file_reads_the_same_however_it_was_saved(load, content):
-    parameters = Parameters(keep_single_period=3, shards=(0, 4, 5))
+    options = {"keep_single_period": 3, "shards": (0, 4, 5)}
     assert load(content) == {
-        "nightly": NamedOperation("nightly", parameters, "0 1 * * *", "Europe/Moscow", 100_000)
+        "nightly": NamedOperation("nightly", Job.ARCHIVE, options, "0 1 * * *", "Europe/Moscow", 100_000)
     }
 
 
@@ -132,3 +136,85 @@ def test_an_operation_is_found_by_name(load, tmp_path):
     assert load(NIGHTLY)["nightly"] == find_operation(properties, "nightly")
     with pytest.raises(Refusal, match="Did you mean nightly"):
         find_operation(properties, "nigthly")
+
+
+RETENTION = """\
+operations:
+  retention:
+    job: expire
+    erase_for_good: history older than 365 days
+    cron: "0 3 * * 0"
+    parameters:
+      keep_days: 365
+      window: 03:00-05:00
+"""
+
+
+def test_each_job_takes_its_commands_options(load):
+    operations = load(
+        RETENTION + "  cold: {job: Freeze, older_than_days: 0, shards: 1-2}\n"
+        "  proof: {job: verify, max_minutes: 90}\n"
+        "  shrink: {job: compact, parameters: {allow_locks: no, allow_standby_conflicts: yes}}\n"
+        "  plain: {job: archive, keep_days: 1}"
+    )
+    assert [(each.job, each.options) for each in operations.values()] == [
+        ("expire", {"keep_days": 365, "window": "03:00-05:00 UTC"}),
+        ("freeze", {"older_than_days": 0, "shards": (1, 2)}),
+        ("verify", {"max_minutes": 90}),
+        ("compact", {"allow_locks": False, "allow_standby_conflicts": True}),
+        ("archive", {"keep_days": 1}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("job: purge", "job: it must be one of archive, verify, freeze, expire, compact, not 'purge'"),
+        ("job: ", "job: .* not empty"),
+        ("job: null", "job: .* not empty"),
+        ("job: [verify]", "job: it must be one of"),
+        ("parameters: {job: verify}", "job belongs beside parameters"),
+        ("jobs: verify", "Did you mean job"),
+        (
+            "job: verify, keep_days: 3",
+            "keep_days is an option of the job archive or expire, and .* is verify",
+        ),
+        ("job: verify, dry_run: yes", "dry_run is an option of the job"),
+        ("older_than_days: 3", "older_than_days is an option of the job freeze, and .* is archive"),
+        ("job: freeze", "older_than_days: the job freeze needs it"),
+        ("job: freeze, older_than_days: null", "older_than_days: the job freeze needs it"),
+        ("job: freeze, older_than_days: -1", "older_than_days: it must be greater than or equal to 0"),
+        ("job: freeze, older_than_days: 1.000", "older_than_days: it must be a whole number"),
+        ("job: freeze, parameters: {older_then_days: 1}", "Did you mean older_than_days"),
+        ("job: compact, allow_locks: maybe", "allow_locks: it must be true or false"),
+        ("job: compact, shards: ", "shards: it is empty"),
+        ("job: compact, growth_revisions: 5", "only for the job archive"),
+        ("job: expire, erase_for_good: history older than 3 days", "keep_days: the job expire needs it"),
+        ("keep_days: 3, erase_for_good: history older than 3 days", "belongs to the job expire"),
+    ],
+)
+def test_a_mistake_about_the_job_names_its_cause(load, body, cause):
+    with pytest.raises(Refusal, match=f"operation 'a': .*{cause}"):
+        load(f"operations:\n  a: {{{body}}}")
+
+
+@pytest.mark.parametrize("words", [None, "true", "null", "history older than 3650 days"])
+def test_an_erasure_needs_the_line_that_its_refusal_shows(load, words):
+    line = "erase_for_good: history older than 365 days"
+    with pytest.raises(Refusal) as refusal:
+        load(RETENTION.replace(line, f"erase_for_good: {words}" if words else ""))
+    assert str(refusal.value).splitlines()[-1] == f"    {line}"
+
+
+def test_an_override_may_keep_more_history_but_never_less(load):
+    retention = load(RETENTION)["retention"]
+    assert retention.overridden_by({"keep_days": "366"})["keep_days"] == 366
+    for days, cause in ((364, "would erase more than operations.yaml confirms"), (None, "needs it")):
+        with pytest.raises(Refusal, match=cause):
+            retention.overridden_by({"keep_days": days})
+
+
+def test_the_templates_examples_load_once_uncommented(load):
+    text = (files("archive_pipeline.cli.commands") / "templates/operations.yaml").read_text("utf-8")
+    operations = load(re.sub(r"(?m)^  # (?=  |[a-z-]+:$)", "  ", text))
+    assert {each.job for each in operations.values()} == set(Job)

@@ -14,8 +14,8 @@ from archive_pipeline.engine.report import activity_of, size, truncate_warning
 from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.journal.executions import Launch, Status
-from archive_pipeline.operations.compact.compact import COMPACT_PARAMETERS, STANDBY_FLAG, plan, rewrite
-from archive_pipeline.operations.compact.report import Candidate, Compaction, disk_needed
+from archive_pipeline.operations.compact.compact import allowed_by, plan, rewrite
+from archive_pipeline.operations.compact.report import Compaction, disk_needed
 from archive_pipeline.operations.forecast.figures import Forecast
 from archive_pipeline.operations.forecast.report import tables
 from archive_pipeline.operations.forecast.survey import (
@@ -25,12 +25,13 @@ from archive_pipeline.operations.forecast.survey import (
 )
 from archive_pipeline.operations.run.plan import journal_refusal
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.settings.jobs import COMPACT_OPTIONS, Job
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.options import parameter_options, parameters_among
 from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.upkeep import Outcome, perform_named
 
-_ALLOW_LOCKS = "Use VACUUM FULL, which locks the platform out of each partition meanwhile."
-_ALLOW_STANDBY_CONFLICTS = "Go ahead where there are standbys. Cutting a file may cancel queries on them."
+_OPERATION = "Take one from operations.yaml, whichever job it names. Flags override it."
 
 
 @flags_for(FORECAST_OPTIONS)
@@ -85,9 +86,7 @@ def _write_page(path: Path, found: Forecast) -> None:
 
 @flags_for(parameter_options())
 def run(
-    operation: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Take one from operations.yaml. Flags override it.")
-    ] = None,
+    operation: Annotated[str | None, typer.Option(metavar="NAME", help=_OPERATION)] = None,
     reason: Reason = None,
     properties: Properties = None,
     as_json: Json = False,
@@ -98,14 +97,23 @@ def run(
     It executes the same Dagster job as the UI. Ctrl-C is safe, and the next run goes on from there.
     """
     with command(properties, as_json) as (session, output):
-        asked = given(flags)
+        asked, launch = given(flags), Launch(this_user(), reason=reason, operation=operation)
         try:
-            if operation is not None:
-                named = find_operation(session.settings.path, operation).parameters
-                asked = named.model_dump(exclude_none=True) | asked
+            named = None if operation is None else find_operation(session.settings.path, operation)
+        except Refusal as refusal:
+            journal_refusal(session, launch, asked, refusal)
+            raise
+        if named and named.job is not Job.ARCHIVE:
+            with output.progress(named.name) as observer:
+                outcome = perform_named(session, named.job, named.name, asked, launch, observer)
+            _show_outcome(output, outcome)
+            return
+        if named:
+            asked = named.parameters.model_dump(exclude_none=True) | asked
+        try:
             parameters = parse_parameters(asked)
         except Refusal as refusal:
-            journal_refusal(session, Launch(this_user(), reason=reason, operation=operation), asked, refusal)
+            journal_refusal(session, launch, asked, refusal)
             raise
         if session.settings.truncate:
             output.say(truncate_warning(dry_run=parameters.dry_run), style="bold red")
@@ -120,25 +128,22 @@ def run(
         show_report(output, report)
 
 
-@flags_for(parameter_options(*COMPACT_PARAMETERS))
+def _show_outcome(output: Output, outcome: Outcome) -> None:
+    for table in outcome.tables:
+        output.table(*table)
+    output.conclude(outcome.headline, outcome.notes, outcome.document, failed=outcome.status is Status.FAILED)
+
+
+@flags_for(COMPACT_OPTIONS)
 def compact(
-    allow_locks: Annotated[bool, typer.Option("--allow-locks", help=_ALLOW_LOCKS)] = False,
-    allow_standby_conflicts: Annotated[
-        bool, typer.Option(STANDBY_FLAG, help=_ALLOW_STANDBY_CONFLICTS)
-    ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would give back.")] = False,
-    reason: Reason = None,
-    properties: Properties = None,
-    as_json: Json = False,
-    **flags: Any,
+    reason: Reason = None, properties: Properties = None, as_json: Json = False, **flags: Any
 ) -> None:
     """Give freed space back to the file system.
 
     Shrinks in place each partition that gives back a sixth or more. Ctrl-C is safe, and the next one goes on.
     """
     with command(properties, as_json) as (session, output):
-        parameters = parse_parameters(given(flags))
-        allowed = {"allow_locks": allow_locks, "allow_standby_conflicts": allow_standby_conflicts}
+        parameters, allowed = parameters_among(given(flags)), allowed_by(flags)
         try:
             with output.progress("Measuring") as observer:
                 candidates = plan(session, parameters, observer, **allowed)
@@ -146,40 +151,21 @@ def compact(
             _show_compaction(output, Compaction([], status=Status.STOPPED, message=str(stop)))
             return
         compaction = Compaction(candidates)
-        headers = ("partition", ">now", ">gives back", ">share", "plan")
-        output.table("", headers, [_planned(compaction, each) for each in candidates])
+        output.table(*compaction.plan_table())
+        largest = "copy" if allowed["allow_locks"] else "index"
         for node, needed in disk_needed(candidates).items():
             output.say(
                 f"{session.store.databases[node].node} needs about {size(needed)} of free disk: "
-                f"half for the largest new {'copy' if allow_locks else 'index'}, and half for its WAL."
+                f"half for the largest new {largest}, and half for its WAL."
             )
-        if not dry_run:
+        if not parameters.dry_run:
             launch = Launch(this_user(), reason=reason)
             with output.progress("Compacting") as observer:
                 compaction = rewrite(session, candidates, parameters, launch, observer, **allowed)
         _show_compaction(output, compaction)
 
 
-def _planned(compaction: Compaction, candidate: Candidate) -> list[str]:
-    name, action = candidate.shard.vistory.name, compaction.outcome(candidate)
-    if action == "planned":
-        action = str(candidate.method)
-    if (space := candidate.space) is None:
-        return [name, "", "", "", action]
-    return [
-        name,
-        size(space.now),
-        size(space.gives_back),
-        f"{space.gives_back / max(1, space.now):.0%}",
-        action,
-    ]
-
-
 def _show_compaction(output: Output, compaction: Compaction) -> None:
-    rows = [
-        [shard.vistory.name, size(done.before), size(done.after), size(done.before - done.after)]
-        for shard, done in compaction.rewrites.items()
-    ]
-    output.table("Measured", ("partition", ">before", ">after", ">returned"), rows)
+    output.table(*compaction.measured_table())
     failed = compaction.status is Status.FAILED
     output.conclude(compaction.headline, compaction.all_notes, compaction.as_json(), failed=failed)

@@ -1,7 +1,7 @@
-"""Looking, with no change: status, verify and history."""
+"""Looking, with no change to any revision: status, verify and history."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from datetime import timedelta
 from itertools import groupby
@@ -11,22 +11,29 @@ from typing import Annotated, Any
 import typer
 
 from archive_pipeline.cli.command import command
-from archive_pipeline.cli.options import Json, Properties, flags_for, given
+from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
 from archive_pipeline.cli.output import Output
 from archive_pipeline.engine.pause import current_pause
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.selection import parse_etalon_id
-from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.session import Session, this_user
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.coverage import Periods
-from archive_pipeline.journal.executions import REFUSED, ExecutionRecord, Mode
+from archive_pipeline.journal.executions import REFUSED, ExecutionRecord, Launch, Mode
+from archive_pipeline.journal.verifications import listed
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import verify as verifying
 from archive_pipeline.operations.history import Entry, History, read_history
 from archive_pipeline.operations.history import export as export_payloads
-from archive_pipeline.operations.status import Overdue, read_executions, read_freshness
-from archive_pipeline.operations.verify import VERIFY_OPTIONS
+from archive_pipeline.operations.status import (
+    Overdue,
+    read_assurance,
+    read_executions,
+    read_freshness,
+    read_rounds,
+)
 from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.settings.jobs import VERIFY_OPTIONS, Job
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.options import parameter_options
 from archive_pipeline.settings.parameters import (
@@ -51,8 +58,10 @@ _EXECUTION_HEADERS = (
 _KINDS = {Kind.RECORD: "records", Kind.RELATION: "relations", Kind.CLASSIFIER: "classifications"}
 _PERIODS = {None: "", Periods.SINGLE: " with one period", Periods.MULTI: " with several periods"}
 _MAX_AGE = (
-    "Exit with 1 if some kind, registry or classifier has had no complete pass on a shard for this long."
+    "Exit with 1 if some kind, registry or classifier has had no complete pass on a shard for this long. "
+    "With --operation, if that one's job is overdue."
 )
+_LACKING = {Job.ARCHIVE: "complete pass", Job.VERIFY: "verification without faults"}
 _OPERATION = "Show only this one from operations.yaml, and judge only what it selects."
 
 _REVISION_HEADERS = (">rev", "valid from", "valid to", "created", "by", "status", "where, and why")
@@ -67,19 +76,20 @@ def status(
     properties: Properties = None,
     as_json: Json = False,
 ) -> None:
-    """Show the journal: operations, their state and counts, and any pause."""
+    """Show the journal: operations, their state and counts, any pause, and how old the verification is."""
     with command(properties, as_json, despite_limits=True) as (session, output):
         if max_age_hours is not None and not max_age_hours >= 0:
             raise Refusal(f"--max-age-hours must be 0 or more, not {max_age_hours:g}.")
-        selection = Parameters()
-        if operation is not None:
-            selection = find_operation(session.settings.path, operation).parameters
+        named = None if operation is None else find_operation(session.settings.path, operation)
+        job, selection = (named.job, named.parameters) if named else (Job.ARCHIVE, Parameters())
         pause = _show_pause(session, output)
         executions = read_executions(session, limit, operation)
         _show_executions(output, executions, operation)
+        verification = _show_verification(session, output, selection.shards if job is Job.VERIFY else None)
         if max_age_hours is None and not as_json:
             return
-        freshness = read_freshness(session, selection)
+        is_upkeep = job is not Job.ARCHIVE
+        freshness = read_rounds(session, named) if named and is_upkeep else read_freshness(session, selection)
         overdue = [] if max_age_hours is None else freshness.overdue(max_age_hours)
         shards = sorted({shard for each in overdue for shard in each.shards})
         output.document(
@@ -89,14 +99,16 @@ def status(
                 "last_passes": freshness.last_passes,
                 "overdue_shards": shards,
                 "overdue": [asdict(each) for each in overdue],
+                "verification": verification,
             }
         )
         if overdue:
+            lack = _LACKING.get(job, f"completed {job} by {operation}")
+            parts = [f"\n  {_described(each.kind, each)}" for each in overdue if each.kind]
             output.complain(
-                f"No complete pass in {max_age_hours:g} hours on shard {_listed(shards)}. Overdue:"
+                f"No {lack} in {max_age_hours:g} hours on shard {_listed(shards)}."
+                + "".join([" Overdue:", *parts] if parts else [])
             )
-            for each in overdue:
-                output.complain(f"  {_described(each)}")
             if freshness.store_problem:
                 output.complain(
                     f"The store may not have all of that, but we can't ask it: {freshness.store_problem}"
@@ -114,6 +126,34 @@ def _show_pause(session: Session, output: Output) -> dict[str, object]:
     if pause:
         output.say(f"All operations are {pause}", style="bold yellow")
     return {"paused": pause is not None, "pause": pause and pause.as_json()}
+
+
+def _show_verification(session: Session, output: Output, shards: Collection[int] | None) -> object:
+    """Returns its part of the document."""
+    try:
+        found = read_assurance(session, shards)
+    except Refusal as refusal:
+        output.notes([f"We can't see what is verified: {str(refusal).splitlines()[0]}"])
+        return None
+    of_all = f"of the archive's {len(found.standings)} partitions"
+    if faulty := found.faulty:
+        output.say(f"Verify found faults in {len(faulty)} {of_all}: {listed(faulty)}.", style="bold red")
+    if never := found.never_verified:
+        output.say(f"Never verified: {len(never)} {of_all}.")
+    if found.oldest:
+        oldest, moment = found.oldest
+        age = timedelta(seconds=round((found.now - moment).total_seconds()))
+        output.say(
+            f"The oldest verification {'of the others' if faulty or never else of_all} is {age} old: "
+            f"{oldest}, at {moment.astimezone():%Y-%m-%d %H:%M}."
+        )
+    if large := found.too_large:
+        output.say(
+            f"All of a verification's time was not enough for {listed(large)} alone. "
+            "Verify with a longer max_minutes or window.",
+            style="bold yellow",
+        )
+    return found.as_json()
 
 
 def _show_executions(output: Output, executions: list[ExecutionRecord], operation: str | None) -> None:
@@ -142,9 +182,9 @@ def _execution_row(execution: ExecutionRecord) -> tuple[object, ...]:
     )
 
 
-def _described(overdue: Overdue) -> str:
+def _described(kind: Kind, overdue: Overdue) -> str:
     scopes = f" of {_listed(overdue.scopes)}" if overdue.scopes else ""
-    return f"{_KINDS[overdue.kind]}{scopes}{_PERIODS[overdue.periods]}: shard {_as_ranges(overdue.shards)}"
+    return f"{_KINDS[kind]}{scopes}{_PERIODS[overdue.periods]}: shard {_as_ranges(overdue.shards)}"
 
 
 def _as_ranges(shards: Iterable[int]) -> str:
@@ -160,14 +200,17 @@ def _listed(items: Iterable[object]) -> str:
 
 
 @flags_for(VERIFY_OPTIONS)
-def verify(properties: Properties = None, as_json: Json = False, **flags: Any) -> None:
+def verify(reason: Reason = None, properties: Properties = None, as_json: Json = False, **flags: Any) -> None:
     """Prove that the archive is sound.
 
     No archived revision would answer a read, none is damaged or missing, and none is in both places.
+    The partitions that have been unverified the longest go first.
     """
     with command(properties, as_json) as (session, output):
         with output.progress("Verifying") as observer:
-            findings = verifying.verify(session, parse_parameters(given(flags)), observer)
+            findings = verifying.verify(
+                session, parse_parameters(given(flags)), observer, launch=Launch(this_user(), reason=reason)
+            )
         output.table(*findings.table())
         output.conclude(findings.headline, findings.notes, findings.as_json(), failed=bool(findings.faults))
 

@@ -1,7 +1,7 @@
 """Choosing the partitions that have room to give back, and compacting them one at a time."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -36,7 +36,8 @@ from archive_pipeline.postgres.errors import DatabaseFailure, Locked, before_any
 from archive_pipeline.postgres.libpq import maintain
 from archive_pipeline.postgres.server import read_only_problems, replication
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
+from archive_pipeline.settings.jobs import COMPACT_OPTIONS, STANDBY_FLAG, Job
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.space import (
     PAGE_BYTES,
     Files,
@@ -47,10 +48,6 @@ from archive_pipeline.store.space import (
 )
 from archive_pipeline.store.store import LiveShard
 
-MODE = "compact"
-COMPACT_PARAMETERS = ("shards", "window", "max_minutes", *LIMIT_PARAMETERS)
-STANDBY_FLAG = "--allow-standby-conflicts"
-
 _SQL = statements_beside(__file__)
 _VACUUM_FULL = sql.SQL("VACUUM (FULL, ANALYZE) {vistory}")
 # The platform's queries queue behind a lock that we wait for.
@@ -58,6 +55,11 @@ _SHORT_WAIT = {"lock_timeout": "200ms"}
 # The estimate of a small partition may be wrong by so much.
 _NEGLIGIBLE_BYTES = 8 * PAGE_BYTES
 _FIRST_SAFE_REINDEX = 140004
+
+
+def allowed_by(values: Mapping[str, object]) -> dict[str, bool]:
+    """The keywords of `plan` and `rewrite`, from the values of the options."""
+    return {name: bool(values.get(name)) for name in ("allow_locks", "allow_standby_conflicts")}
 
 
 def plan(
@@ -130,7 +132,8 @@ def _standby_problems(database: Database) -> list[str]:
         standbys = replication(live).standbys
     return [
         f"{database.node} feeds {standby}. Cutting a file takes a brief exclusive lock, which may cancel "
-        f"queries there, even with hot_standby_feedback. To accept that, add {STANDBY_FLAG}."
+        f"queries there, even with hot_standby_feedback. To accept that, add {STANDBY_FLAG}, or "
+        "allow_standby_conflicts: true in run config or operations.yaml."
         for standby in standbys[:1]
     ]
 
@@ -158,12 +161,14 @@ def rewrite(
         problems = [problem for database in databases for problem in read_only_problems(database)]
         refuse_any(problems or preflight.journal_problems(session))
         notes = unseen_replicas_notes(databases)
-    recorded = parameters.model_dump(mode="json", include={*COMPACT_PARAMETERS}) | {
+    recorded = parameters.model_dump(
+        mode="json", include={each.name for each in COMPACT_OPTIONS} - {"dry_run"}
+    ) | {
         "allow_locks": allow_locks,
         "allow_standby_conflicts": allow_standby_conflicts,
     }
     throttle = Throttle(session, parameters, observer)
-    execution = session.open_execution(MODE, launch, recorded, passes=len(work))
+    execution = session.open_execution(Job.COMPACT, launch, recorded, passes=len(work))
     assert execution.id is not None
     compaction = Compaction(candidates, execution.operation_id, notes)
     first_seen: dict[int, dict[Holder, float]] = defaultdict(dict)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from archive_pipeline.engine.report import size
+from archive_pipeline.engine.report import TextTable, size
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.store.space import SpaceEstimate
 from archive_pipeline.store.store import LiveShard
@@ -100,6 +100,26 @@ class Compaction:
         if candidate.method is None:
             return "not worth it"
         return "no method" if candidate.problems else "planned"
+
+    def plan_table(self) -> TextTable:
+        headers = ["partition", ">now", ">gives back", ">share", "plan"]
+        return TextTable("", headers, list(map(self._planned, self.candidates)))
+
+    def measured_table(self) -> TextTable:
+        rows = [
+            [shard.vistory.name, size(done.before), size(done.after), size(done.before - done.after)]
+            for shard, done in self.rewrites.items()
+        ]
+        return TextTable("Measured", ["partition", ">before", ">after", ">returned"], rows)
+
+    def _planned(self, candidate: Candidate) -> list[str]:
+        name, action = candidate.shard.vistory.name, self.outcome(candidate)
+        if action == "planned":
+            action = str(candidate.method)
+        if (space := candidate.space) is None:
+            return [name, "", "", "", action]
+        share = f"{space.gives_back / max(1, space.now):.0%}"
+        return [name, size(space.now), size(space.gives_back), share, action]
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -1,5 +1,6 @@
 # Named operations. Each appears in Dagster's UI, and `archive-pipeline run --operation NAME` runs it.
-# The parameters are the flags of `archive-pipeline run --help`, with _ in place of -.
+# An operation's job is archive, unless it names verify, freeze, expire or compact.
+# The parameters are the flags of that command, as in `archive-pipeline run --help`, with _ in place of -.
 # After a change, reload the code location in the UI.
 
 operations:
@@ -25,3 +26,34 @@ operations:
       # keep_days: 90
       # registries: person,org
       # max_revisions_per_second: 5000
+
+  # Proves that the archive is sound. What the window leaves comes first the next week.
+  weekly-verify:
+    job: verify
+    cron: "0 6 * * sun"
+    timezone: UTC
+    parameters:
+      window: 06:00-10:00
+
+  # Moves older archived revisions to Parquet files. It needs data.cold.url.
+  # nightly-freeze:
+  #   job: freeze
+  #   cron: "0 5 * * *"
+  #   parameters:
+  #     older_than_days: 30
+  #     max_minutes: 60
+
+  # Erases, with no further question, the archived revisions that no read of the last keep_days needs.
+  # retention:
+  #   job: expire
+  #   erase_for_good: history older than 1825 days
+  #   cron: "0 12 1 * *"
+  #   parameters:
+  #     keep_days: 1825
+
+  # Gives the space that archiving freed back to the file system.
+  # monthly-compact:
+  #   job: compact
+  #   cron: "0 6 * * sat#1"
+  #   parameters:
+  #     max_minutes: 240

@@ -1,0 +1,66 @@
+"""Making a job of one step out of a command."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from inspect import getdoc
+from typing import Any
+
+import dagster as dg
+
+from archive_pipeline.defs.config import (
+    OptionsConfig,
+    config_class,
+    job_config,
+)
+from archive_pipeline.defs.names import OURS_TAG
+from archive_pipeline.defs.resources import Installation
+from archive_pipeline.settings.options import Option
+
+Command = Callable[[dg.OpExecutionContext, Installation, dict[str, Any]], None]
+
+# These are a job's `tags`, because a run that is launched from the UI doesn't get the job's `run_tags`.
+# A deployment's automatic retry must plan anew: the failed run's execution is closed in the journal.
+JOB_TAGS = {OURS_TAG: "true", "dagster/retry_strategy": "ALL_STEPS"}
+
+
+def command_job(*options: Option) -> Callable[[Command], Callable[[], dg.JobDefinition]]:
+    """Turns a function into a factory of a job with its name and docstring, and `options` as its run config.
+
+    The job is built only when it is asked for, so that `archive-pipeline run` does not pay for it.
+    """
+
+    def build(command: Command) -> dg.JobDefinition:
+        name = command.__name__
+        return one_step_job(
+            name, f"{name}_step", getdoc(command), config_class(f"{name}_config", options), command, JOB_TAGS
+        )
+
+    return lambda command: cache(partial(build, command))
+
+
+def one_step_job(
+    name: str,
+    step_name: str,
+    description: str | None,
+    config_type: type[OptionsConfig],
+    command: Command,
+    tags: Mapping[str, str],
+) -> dg.JobDefinition:
+    """Its step never goes to Celery."""
+
+    @dg.op(name=step_name, description=description, out=dg.Out(dg.Nothing))
+    def step(
+        context: dg.OpExecutionContext,
+        config: config_type,  # type: ignore[valid-type]
+        installation: Installation,
+    ) -> None:
+        with installation.working(context):
+            command(context, installation, OptionsConfig.given(config))
+
+    return dg.GraphDefinition(name, node_defs=[step]).to_job(
+        description=description,
+        config=job_config(step, config_type),
+        resource_defs={"installation": Installation()},
+        executor_def=dg.in_process_executor,
+        tags=tags,
+    )
