@@ -40,7 +40,17 @@ FREEZE_OPTIONS = (
     *parameter_options("vacuum"),
     *_LIMITS,
 )
-EXPIRE_OPTIONS = (Option("keep_days", "", int, None), _ARCHIVE_SHARDS, *_LIMITS)
+EXPIRE_OPTIONS = (
+    Option(
+        "keep_days",
+        "Keep what it takes to read the data as it stood at any moment of this many last days. Required.",
+        int,
+        None,
+        metavar="N",
+    ),
+    Option("shards", "Erase only from these shards of the archive, like 0,4-7.", list, None),
+    *_LIMITS,
+)
 COMPACT_OPTIONS = (
     Option(
         "allow_locks",

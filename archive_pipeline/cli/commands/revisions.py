@@ -14,13 +14,12 @@ from archive_pipeline.engine.session import this_user
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations import expire as expiring
 from archive_pipeline.operations import freeze as freezing
-from archive_pipeline.operations.expire import EXPIRE_OPTIONS
 from archive_pipeline.operations.hold import HoldReport, add_holds, remove_holds
 from archive_pipeline.operations.purge import purge as purging
 from archive_pipeline.operations.purge.purge import PURGE_OPTIONS
 from archive_pipeline.operations.restore import restore as restoring
 from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS, parse_request
-from archive_pipeline.settings.jobs import FREEZE_OPTIONS
+from archive_pipeline.settings.jobs import EXPIRE_OPTIONS, FREEZE_OPTIONS
 from archive_pipeline.settings.options import parameter_options, parameters_among
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, parse_parameters
 

@@ -27,22 +27,12 @@ from archive_pipeline.operations.expire.survey import STAGES, Survey
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.stop import Stopped
-from archive_pipeline.settings.options import Option, parameter_options, parameters_among
-from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
+from archive_pipeline.settings.jobs import EXPIRE_OPTIONS
+from archive_pipeline.settings.options import parameters_among
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.scopes import relation_scopes
 from archive_pipeline.timeline import Verdict, to_microseconds
 
-EXPIRE_OPTIONS = (
-    Option(
-        "keep_days",
-        "Keep what it takes to read the data as it stood at any moment of this many last days. Required.",
-        int,
-        None,
-        metavar="N",
-    ),
-    Option("shards", "Erase only from these shards of the archive, like 0,4-7.", list, None),
-    *parameter_options("max_minutes", "window", *LIMIT_PARAMETERS),
-)
 _CUTOFF_FORMAT = "%Y%m%d%H%M%S%f"
 
 
