@@ -12,6 +12,8 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import REFUSED, Launch, Status
 from archive_pipeline.operations.compact import compact
 from archive_pipeline.operations.compact.report import Compaction
+from archive_pipeline.operations.expire import expire
+from archive_pipeline.operations.expire.receipt import Receipt
 from archive_pipeline.operations.freeze import freeze
 from archive_pipeline.operations.verify import verify
 from archive_pipeline.postgres.stop import Stopped
@@ -50,7 +52,7 @@ def perform_named(
     except Refusal as refusal:
         journal_unbegun(session, job, launch, values, REFUSED, str(refusal))
         raise
-    # Verify opens an execution wherever it may. The others open none when they find nothing to do.
+    # Verify opens an execution wherever it may. A compaction opens none if it finds nothing to do.
     if job is not Job.VERIFY and outcome.document.get("operation_id") is None:
         journal_unbegun(session, job, launch, values, outcome.status, outcome.headline)
     return outcome
@@ -66,6 +68,14 @@ def _freeze(session: Session, values: Values, launch: Launch, observer: Observer
     return Outcome(report.status, report.headline, [report.table()], report.notes, report.as_json())
 
 
+def _expire(session: Session, values: Values, launch: Launch, observer: Observer) -> Outcome:
+    return outcome_of_expiry(expire(session, values, launch, observer, erase=not values.get("dry_run")))
+
+
+def outcome_of_expiry(receipt: Receipt) -> Outcome:
+    return Outcome(receipt.status, receipt.headline, receipt.tables(), receipt.notes, receipt.as_json())
+
+
 def _compact(session: Session, values: Values, launch: Launch, observer: Observer) -> Outcome:
     parameters, allowed = parameters_among(values), compact.allowed_by(values)
     try:
@@ -79,4 +89,4 @@ def _compact(session: Session, values: Values, launch: Launch, observer: Observe
     return Outcome(report.status, report.headline, tables, report.all_notes, report.as_json())
 
 
-_PERFORMERS = {Job.VERIFY: _verify, Job.FREEZE: _freeze, Job.COMPACT: _compact}
+_PERFORMERS = {Job.VERIFY: _verify, Job.FREEZE: _freeze, Job.EXPIRE: _expire, Job.COMPACT: _compact}

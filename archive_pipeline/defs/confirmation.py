@@ -11,6 +11,11 @@ from dataclasses import dataclass
 
 import dagster as dg
 
+from archive_pipeline.settings.options import Option
+
+CONFIRM = Option(
+    "confirm", "Leave it empty to list. To erase, type the text that the listing ends with.", str, None
+)
 _GOOD_FOR_SECONDS = 3600
 _CODE_LENGTH = 8
 

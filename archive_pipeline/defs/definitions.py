@@ -19,7 +19,7 @@ from archive_pipeline.defs.sensors import (
     archive_partitions,
     growth_sensor,
 )
-from archive_pipeline.defs.upkeep_jobs import compact_store, freeze_archive, verify_archive
+from archive_pipeline.defs.upkeep_jobs import compact_store, expire_archive, freeze_archive, verify_archive
 from archive_pipeline.errors import Refusal
 
 
@@ -36,6 +36,7 @@ def definitions() -> dg.Definitions:
             verify_archive(),
             purge_archive(),
             freeze_archive(),
+            expire_archive(),
             compact_store(),
             pause(),
             resume(),

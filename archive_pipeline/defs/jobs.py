@@ -11,7 +11,7 @@ from archive_pipeline.defs.config import (
     ParametersConfig,
     job_config,
 )
-from archive_pipeline.defs.confirmation import Confirmation
+from archive_pipeline.defs.confirmation import CONFIRM, Confirmation
 from archive_pipeline.defs.ops import archiving, plan
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.engine.report import TextTable, size
@@ -37,7 +37,7 @@ from archive_pipeline.operations.purge.receipt import Receipt
 from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS, SELECTORS, parse_request
 from archive_pipeline.operations.restore.restore import restore
 from archive_pipeline.operations.run.plan import addresses_of
-from archive_pipeline.settings.options import REASON, Option, parameters_among
+from archive_pipeline.settings.options import REASON, parameters_among
 
 
 @dg.graph(name="archiving")
@@ -113,13 +113,7 @@ def restore_revisions(
         raise Failure(report.message)
 
 
-@command_job(
-    *PURGE_OPTIONS,
-    Option(
-        "confirm", "Leave it empty to list. To erase, type the text that the listing ends with.", str, None
-    ),
-    REASON,
-)
+@command_job(*PURGE_OPTIONS, CONFIRM, REASON)
 def purge_archive(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Lists the archived revisions of wiped etalons and, once that listing is confirmed, erases them."""
     etalon_ids, launch = etalons_among(config), installation.launch(context, config["reason"])

@@ -1,16 +1,30 @@
 """The jobs that look after the store and the archive: verify, freeze, expire and compact."""
 
+import re
 from typing import Any
 
 import dagster as dg
 
 from archive_pipeline.defs.command_job import command_job
+from archive_pipeline.defs.confirmation import CONFIRM, Confirmation
 from archive_pipeline.defs.resources import Installation
-from archive_pipeline.errors import Failure
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Status
-from archive_pipeline.settings.jobs import COMPACT_OPTIONS, FREEZE_OPTIONS, VERIFY_OPTIONS, Job
-from archive_pipeline.settings.options import REASON
-from archive_pipeline.upkeep import Outcome, perform
+from archive_pipeline.operations.expire import expire
+from archive_pipeline.operations.run.plan import addresses_of
+from archive_pipeline.settings.jobs import (
+    COMPACT_OPTIONS,
+    EXPIRE_OPTIONS,
+    FREEZE_OPTIONS,
+    VERIFY_OPTIONS,
+    Job,
+)
+from archive_pipeline.settings.options import REASON, parameters_among
+from archive_pipeline.upkeep import Outcome, outcome_of_expiry, perform
+
+# The cutoff moves with the time, so the line names the listing, whose fingerprint holds its cutoff.
+_ERASE = "erase {} revisions of listing {} for good"
+_TYPED = re.compile(_ERASE.format(r"(\d+)", r"(\S+)"))
 
 
 @command_job(*VERIFY_OPTIONS, REASON)
@@ -27,6 +41,36 @@ def freeze_archive(
 ) -> None:
     """Moves old archived revisions from PostgreSQL to Parquet files under `data.cold.url`."""
     _perform(context, installation, Job.FREEZE, config)
+
+
+@command_job(*EXPIRE_OPTIONS, CONFIRM, REASON)
+def expire_archive(
+    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
+) -> None:
+    """Lists the archived revisions that no recent read needs and, once that is confirmed, erases them."""
+    launch, typed = installation.launch(context, config.pop("reason")), (config.pop("confirm") or "").strip()
+    session, observer = installation.session(context), installation.observer(context)
+    parameters = parameters_among(config)
+    subject = [parameters.keep_days, parameters.shards, addresses_of(session.settings)]
+
+    named = _TYPED.match(" ".join(typed.casefold().split()))
+    if named and Confirmation(context, CONFIRM.name, named[0], subject).is_given(typed):
+        receipt = expire(session, config, launch, observer, erase=True, only=named[2])
+        conclude(context, installation, outcome_of_expiry(receipt))
+        return
+
+    listing = expire(session, config, launch, observer, erase=False)
+    conclude(context, installation, outcome_of_expiry(listing))
+    action = _ERASE.format(listing.revisions, listing.fingerprint)
+    confirmation = Confirmation(context, CONFIRM.name, action, subject)
+    # A listing that was stopped has no fingerprint, and so nothing to confirm.
+    offer = "List again, with more time."
+    if listing.fingerprint:
+        offer = f"Erasing these {listing.revisions:,} revisions can't be undone. {confirmation.instruction}"
+    # Whoever typed something may believe that it has erased, so the run must not be green.
+    if typed:
+        raise Refusal(f"{confirmation.rejection} {NOTHING_CHANGED}\n{offer}")
+    installation.show(context, offer, next_step=offer)
 
 
 @command_job(*COMPACT_OPTIONS, REASON)

@@ -11,10 +11,19 @@ from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.status import read_rounds
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.system import PATH_VARIABLE
-from archive_pipeline_tests.defs.runs import execute, failure_of, output_of, tick, write_operations
+from archive_pipeline_tests.defs.runs import (
+    execute,
+    failure_of,
+    offered,
+    output_of,
+    re_execute,
+    tick,
+    write_operations,
+)
+from archive_pipeline_tests.operations.expire.conftest import aged
 from archive_pipeline_tests.support.cold import with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
-from archive_pipeline_tests.support.history import in_archive
+from archive_pipeline_tests.support.history import hold, in_archive
 
 OPERATIONS = """
 operations:
@@ -140,3 +149,63 @@ def test_freeze(store, instance):
     assert len(store.frozen_files()) == 2 and journal(store)[-1]["moved"] == 3
     assert last(store) == ("cold", "freeze", "COMPLETED") and overdue_shards(store, "cold") == []
     store.assert_conserved(original)
+
+
+@pytest.mark.slow
+def test_expire_erases_only_what_the_last_run_listed_and_only_once(store, instance):
+    etalon, held = (store.add_etalon(aged(90, 80, 20, 10, 1)) for _ in range(2))
+    archive(store)
+
+    def launch(**config):
+        return execute("expire_archive", instance, {"keep_days": 30} | config).run_id
+
+    assert "keep_days is required" in failure_of(instance, launch(keep_days=None))
+    line = offered(instance, launch())
+    assert line["confirm"].startswith("erase 2 revisions")
+    for widened in ({"keep_days": 5}, {"confirm": "erase 2 revisions for good"}):
+        refused = launch(**line | widened)
+        assert "is not valid" in failure_of(instance, refused)
+    line = offered(instance, refused)
+    hold(store, held)
+    assert "has changed since it was listed" in failure_of(instance, launch(**line))
+    assert len(store.archived_rows()) == 8
+
+    erased = launch(**offered(instance, launch()), reason="retention")
+    assert "1 archived revisions were erased for good" in output_of(instance, erased)["result"].value
+    assert (store.archived_revisions(etalon), store.archived_revisions(held)) == ([2, 3, 4], [1, 2, 3, 4])
+    assert (journal(store)[-1]["mode"], journal(store)[-1]["reason"]) == ("expire", "retention")
+    assert "is not valid" in failure_of(instance, re_execute(instance, erased))
+
+    stopped = launch(max_minutes=1e-9)
+    assert output_of(instance, stopped)["next_step"].value == "List again, with more time."
+
+
+@pytest.mark.slow
+def test_a_named_expire_erases_no_more_than_the_file_confirms(store, instance):
+    etalon = store.add_etalon(aged(90, 80, 40, 20, 10, 1))
+    archive(store)
+    shorter = execute("operation_retention", instance, {"keep_days": 29})
+    assert "would erase more than operations.yaml confirms" in failure_of(instance, shorter.run_id)
+    assert "needs it" in failure_of(
+        instance, execute("operation_retention", instance, {"keep_days": None}).run_id
+    )
+    assert (
+        "Give 30 or more" in store.cli("run", "--operation", "retention", "--keep-days", 0, expect=2).stderr
+    )
+    assert (
+        "2 archived revisions can be"
+        in store.cli("run", "--operation", "retention", "--dry-run", expect=0).stdout
+    )
+    assert last(store) == ("retention", "expire", "REFUSED") and len(store.archived_rows()) == 5
+
+    assert execute("operation_retention", instance, {"keep_days": 60, "shards": 0}).success
+    assert store.archived_revisions(etalon) == [2, 3, 4, 5] and overdue_shards(store, "retention") == [1]
+    assert store.cli("run", "--operation", "retention", "--json", expect=0).json["totals"]["erased"] == 1
+    assert store.archived_revisions(etalon) == [3, 4, 5] and overdue_shards(store, "retention") == []
+    assert last(store) == ("retention", "expire", "COMPLETED")
+
+    job = definitions().resolve_job_def("operation_retention")
+    write_operations(store, OPERATIONS.replace("keep_days: 30", "keep_days: 3"))
+    unconfirmed = job.execute_in_process(instance=instance, raise_on_error=False)
+    assert "erase_for_good: history older than 3 days" in failure_of(instance, unconfirmed.run_id)
+    assert "erase_for_good" in store.cli("check").output and len(store.archived_rows()) == 3
