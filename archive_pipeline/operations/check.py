@@ -50,7 +50,9 @@ def check_installation(session: Session) -> Checkup:
         findings.facts.append("Mode: archive" if mode is Mode.ARCHIVE else truncate_warning(dry_run=False))
     with findings.collecting():
         if operations := load_operations(session.settings.path):
-            findings.facts.append(f"Operations: {', '.join(operations)}")
+            findings.facts.append(f"Operations: {', '.join(map(str, operations.values()))}")
+            for operation in operations.values():
+                findings.notes += operation.unmet_needs(session.settings)
             retained_mb = max(
                 retained_mb, *(each.parameters.max_retained_wal_mb for each in operations.values())
             )

@@ -17,6 +17,7 @@ from archive_pipeline.settings.jobs import OPTION_NAMES, Job, parse_job, parse_o
 from archive_pipeline.settings.options import parameters_among
 from archive_pipeline.settings.parameters import Parameters, Whole
 from archive_pipeline.settings.properties import read_bytes
+from archive_pipeline.settings.system import Key, Settings
 from archive_pipeline.settings.window import Window, parse_zone
 
 FILE_NAME = "operations.yaml"
@@ -53,6 +54,18 @@ class NamedOperation:
     @property
     def parameters(self) -> Parameters:
         return parameters_among(self.options)
+
+    def __str__(self) -> str:
+        return self.name if self.job is Job.ARCHIVE else f"{self.name} ({self.job})"
+
+    def unmet_needs(self, settings: Settings) -> list[str]:
+        """What its job needs in backend.properties and lacks. Archiving has refusals of its own."""
+        missing = []
+        if self.job in (Job.VERIFY, Job.FREEZE, Job.EXPIRE) and not settings.archive_nodes:
+            missing.append(Key.ARCHIVE_NODES)
+        if self.job is Job.FREEZE and settings.cold is None:
+            missing.append(Key.COLD_URL)
+        return [f"The operation {self} would be refused, because {key} is not set." for key in missing]
 
     def overridden_by(self, overrides: Mapping[str, object]) -> dict[str, Any]:
         """Its options under flags or run config, which can't make it erase more than the file confirms."""

@@ -8,6 +8,7 @@ from dagster import DagsterInvalidConfigError, Definitions, build_schedule_conte
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.sensors import URL_VARIABLE
 from archive_pipeline.engine.session import Session
+from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.status import read_rounds
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.system import PATH_VARIABLE
@@ -71,6 +72,14 @@ def test_each_has_a_schedule_that_skips_while_it_runs_and_only_its_own_run_confi
         execute("operation_retention", instance, {"erase_for_good": "history older than 0 days"})
     listed = output_of(instance, execute("check_operations_file", instance).run_id)["operations"]
     assert [row.data["job"] for row in listed.records] == ["verify", "verify", "compact", "freeze", "expire"]
+
+
+def test_check_names_each_job_and_what_it_lacks(store):
+    with Session(store.properties) as session:
+        found = check_installation(session)
+    assert any("cold (freeze), retention (expire)" in fact for fact in found.facts)
+    [lack] = [note for note in found.notes if note.startswith("The operation")]
+    assert "cold (freeze) would be refused" in lack and "data.cold.url" in lack
 
 
 @pytest.mark.slow
