@@ -1,10 +1,10 @@
 """Everything that an operation would refuse, and what a DBA should know first, found without writing."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from archive_pipeline.engine import preflight
+from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.disk import disk_needs
 from archive_pipeline.engine.pause import current_pause
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
@@ -133,9 +133,21 @@ def _check_archive(findings: Checkup, session: Session, *, in_archive: bool) -> 
     kinds = session.store.catalog.kinds
     if in_archive:
         findings.problems += preflight.archive_problems(session, kinds, ["INSERT"])
+        _check_cold_tier(findings, session)
     findings.problems += preflight.column_change_problems(session, kinds, in_archive=in_archive)
     if not findings.problems:
         findings.problems += preflight.server_problems(session, kinds, in_archive=in_archive)
+
+
+def _check_cold_tier(findings: Checkup, session: Session) -> None:
+    with suppress(Refusal):
+        findings.problems += tiers.tier_problems(session, preflight.take_inventory(session).partitions)
+    if location := session.settings.cold:
+        findings.facts.append(f"Cold tier: {location}")
+        # The first freeze creates a directory, but not a bucket.
+        if location.is_s3:
+            with findings.collecting():
+                tiers.cold_tier(session).confirm_present()
 
 
 def _check_wal(findings: Checkup, databases: Sequence[Database], retained_mb: int) -> None:

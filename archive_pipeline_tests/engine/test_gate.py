@@ -18,11 +18,14 @@ from archive_pipeline.operations.forecast.survey import survey
 from archive_pipeline.operations.purge.purge import purge
 from archive_pipeline.operations.restore.plan import parse_request
 from archive_pipeline.operations.restore.restore import restore
+from archive_pipeline.operations.expire import expire
+from archive_pipeline.operations.freeze import freeze
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.operations.verify import verify
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline_tests.docs.reference import commands
+from archive_pipeline_tests.support.cold import with_cold_tier
 from archive_pipeline_tests.support.engine import EAGER, LAUNCH, archive
 from archive_pipeline_tests.support.history import Notices, in_background
 from archive_pipeline_tests.support.waiting import wait_until
@@ -37,7 +40,7 @@ def store(make_store, monkeypatch):
     monkeypatch.setattr(throttle, "_SILENT_WAIT_SECONDS", 0.1)
     store = make_store(etalons=0, shards=1, classifier_schema=None)
     store.kept, store.wiped = store.add_etalon(31), store.add_etalon(31)
-    store.configure("other")
+    with_cold_tier(store)
     archive(store)
     store.wipe(store.wiped)
     store.add_etalon(31)
@@ -79,12 +82,16 @@ def do(command, store, session, observer, **given):
     elif command == "history":
         found = history.read_history(session, store.kept.id, parameters)
         assert history.export(session, found, store.properties.parent / "payloads", parameters, observer)
+    elif command == "freeze":
+        assert freeze(session, {"older_than_days": 0} | given, LAUNCH, observer).totals.revisions == 60
+    elif command == "expire":
+        assert expire(session, {"keep_days": 0} | given, LAUNCH, observer, erase=True).revisions == 30
     elif command == "adopt":
         store.query_nodes("ALTER TABLE {vistory} DROP COLUMN created_by")
         assert accept(session, find_differences(session), parameters, LAUNCH, observer)
 
 
-GATED = ["run", "restore", "purge", "verify", "forecast", "compact", "history", "adopt"]
+GATED = ["run", "restore", "purge", "verify", "forecast", "compact", "history", "adopt", "freeze", "expire"]
 
 
 def test_they_all_take_the_limit_parameters():
