@@ -33,3 +33,20 @@ CREATE TABLE {schema}.frozen_origin (
     numbers int8multirange NOT NULL,
     PRIMARY KEY (shard, origin_id, file_id)
 );
+
+-- What this node knows of the parts that are no longer, or never were, where archive_marker placed them.
+-- A part is a shard, or with -1 the journal. Of all nodes' rows for a part, the highest generation is right.
+CREATE TABLE {schema}.moved_part (
+    part integer PRIMARY KEY,
+    generation integer NOT NULL,
+    node_id uuid NOT NULL,
+    address text NOT NULL,
+    -- The rest is null unless this node is getting the part, is giving it up, or has a copy to delete.
+    state text CHECK (state IN ('copying', 'ready', 'leaving', 'void')),
+    token uuid,
+    receiver_id uuid,
+    receiver_address text,
+    progress jsonb
+);
+-- Whoever may read archive_marker needs this too, to find the journal.
+GRANT SELECT ON {schema}.moved_part TO PUBLIC;
