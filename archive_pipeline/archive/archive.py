@@ -1,14 +1,26 @@
 """The archive's two schemas: whose they are, and which node holds which shard."""
 
-from collections.abc import Collection, Sequence
+import threading
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from uuid import UUID
 
 from psycopg import sql
 
 from archive_pipeline.archive.partition import ArchivePartition, unfinished
-from archive_pipeline.archive.table import ArchiveTable
+from archive_pipeline.archive.placement import (
+    JOURNAL,
+    MOVED_PART,
+    Location,
+    PartRecord,
+    Place,
+    Placement,
+    read_parts,
+    record_location,
+)
+from archive_pipeline.archive.table import ArchiveTable, add_partition
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.journal.executions import Journal
 from archive_pipeline.kinds import Kind
@@ -41,87 +53,200 @@ _SQL = statements_beside(__file__)
 
 
 @dataclass(frozen=True)
-class Placement:
-    nodes: list[UUID]
-    addresses: list[str]
-    node_of_shard: list[int]
-
-
-@dataclass(frozen=True)
 class Marker:
     version: int
+    # The store's count, as last accepted. The archive keeps the shards of a larger one before it.
     shards: int
     store_addresses: list[str]
     node_id: UUID
     placement: Placement | None
+    parts: dict[int, PartRecord]
+
+
+class _Map:
+    """What the nodes' markers said at one time."""
+
+    def __init__(self, name: str, markers: dict[Database, Marker | None], has_journal: bool) -> None:
+        self._name, self.markers, self._has_journal = name, markers, has_journal
+        self.marked = {database: marker for database, marker in markers.items() if marker}
+        self.by_id = {marker.node_id: database for database, marker in self.marked.items()}
+
+    @cached_property
+    def placement(self) -> Placement | None:
+        placements = [marker.placement for marker in self.marked.values() if marker.placement]
+        if any(placement != placements[0] for placement in placements):
+            raise Refusal(
+                f"The nodes in {Key.ARCHIVE_NODES} belong to different archives ({self._name}).\n"
+                f"{NOTHING_CHANGED} List the nodes of one."
+            )
+        return placements[0] if placements else None
+
+    @cached_property
+    def locations(self) -> dict[int, Location]:
+        found = self.placement.locations() if self.placement else {}
+        if not self._has_journal:
+            found.pop(JOURNAL, None)
+        for marker in self.marked.values():
+            for part, record in marker.parts.items():
+                found[part] = max(record.location, found.get(part, record.location))
+        return found
+
+    def unlisted(self) -> dict[UUID, dict[int, str]]:
+        """The nodes that have a part or may have just got it, with its number and their address."""
+        places = [(each.node_id, part, each.address) for part, each in sorted(self.locations.items())]
+        for marker in self.marked.values():
+            places += [
+                (record.receiver_id, part, str(record.receiver_address))
+                for part, record in marker.parts.items()
+                if record.receiver_id
+            ]
+        found: dict[UUID, dict[int, str]] = {}
+        for node_id, part, address in places:
+            if node_id not in self.by_id:
+                found.setdefault(node_id, {})[part] = address
+        return found
+
+    @cached_property
+    def holders(self) -> dict[int, Database]:
+        """By part, the journal first."""
+        for parts in self.unlisted().values():
+            shards = ", ".join(str(part) for part in parts if part != JOURNAL)
+            raise Refusal(
+                f"The archive {self._name} has {f'shard {shards}' if shards else 'its journal'} "
+                f"on a node that was at {min(parts.values())} and is not in {Key.ARCHIVE_NODES}.\n"
+                f"{NOTHING_CHANGED} Put that node back in the list."
+            )
+        return {part: self.by_id[each.node_id] for part, each in sorted(self.locations.items())}
 
 
 class ArchiveSchema:
-    def __init__(self, name: str, databases: Sequence[Database], settings: Settings) -> None:
+    def __init__(
+        self, name: str, pool: PoolSize, settings: Settings, stop: Stop, reread: Callable[[], Settings | None]
+    ) -> None:
         self.name = name
-        self.databases = databases
-        self._settings = settings
+        self._connect = partial(Database, size=pool, stop=stop)
+        self.databases = [self._connect(node) for node in settings.archive_nodes or settings.live_nodes[:1]]
+        # The session puts here what sees a part's handover through. It returns a reason if that must wait.
+        self.settle: Callable[[int], str | None] = lambda _: None
+        self._settings, self._reread = settings, reread
         self._store_addresses = sorted(node.address for node in settings.live_nodes)
+        self._one_reader = threading.RLock()
+        self._known: _Map | None = None
 
-    @cached_property
+    @property
+    def can_move(self) -> bool:
+        return bool(self._settings.archive_nodes)
+
+    @property
     def markers(self) -> list[Marker | None]:
-        markers = self._read_markers()
-        # Another operation may have created the archive between our looks at two nodes.
-        return self._read_markers() if None in markers and any(markers) else markers
+        return list(self._map.markers.values())
 
     @property
     def marked(self) -> dict[Database, Marker]:
-        return {database: m for database, m in zip(self.databases, self.markers, strict=True) if m}
+        return self._map.marked
 
-    @cached_property
+    @property
+    def is_placed(self) -> bool:
+        return self._map.placement is not None
+
+    @property
+    def locations(self) -> dict[int, Location]:
+        """Empty before the placing."""
+        return self._map.locations
+
+    @property
     def placed_on(self) -> list[Database]:
-        """The nodes at the time of placing, in that order; before it, those listed now."""
-        placement = self._placement
-        if placement is None:
+        """The nodes that hold a part, the journal's first; before the placing, all that are listed."""
+        if not (self.can_move and self.is_placed):
             return list(self.databases)
-        known = {marker.node_id: database for database, marker in self.marked.items()}
-        for position, (node_id, address) in enumerate(zip(placement.nodes, placement.addresses, strict=True)):
-            if node_id not in known:
-                shards = ", ".join(str(n) for n, at in enumerate(placement.node_of_shard) if at == position)
-                raise Refusal(
-                    f"The archive {self.name} has {f'shard {shards}' if shards else 'a part'} "
-                    f"on a node that was at {address} and is not in {Key.ARCHIVE_NODES}.\n"
-                    f"{NOTHING_CHANGED} Put that node back in the list."
-                )
-        return [known[node_id] for node_id in placement.nodes]
+        return list(dict.fromkeys(self._map.holders.values()))
 
     @property
     def home(self) -> Database:
         """The node of the journal."""
-        return self.placed_on[0] if self._settings.archive_nodes else self.databases[0]
+        return self.database(JOURNAL)
 
-    def database(self, shard: int) -> Database:
-        placement = self._placement
-        position = placement.node_of_shard[shard] if placement else (shard + 1) % len(self.databases)
-        return self.placed_on[position]
+    @property
+    def shards(self) -> int:
+        """The most that the store has had. It may have fewer now."""
+        return max(self.locations) + 1 if self.is_placed else self._settings.shards
+
+    def database(self, part: int) -> Database:
+        """Where it is, or else where it would be put."""
+        if not (self.can_move and self.is_placed):
+            return self.databases[(part + 1) % len(self.databases)]
+        if holder := self._map.holders.get(part):
+            return holder
+        nodes = self.placed_on
+        return nodes[(part + 1) % len(nodes)]
 
     @property
     def shards_by_node(self) -> dict[Database, list[int]]:
         found: dict[Database, list[int]] = {}
-        for shard in range(self._settings.shards):
+        for shard in range(self.shards):
             found.setdefault(self.database(shard), []).append(shard)
         return found
 
+    def uses(self, database: Database) -> bool:
+        """Whether the node holds a part, or a copy of one."""
+        if (marker := self.marked.get(database)) is None:
+            return False
+        holds = not self.is_placed or marker.node_id in {each.node_id for each in self.locations.values()}
+        return holds or any(record.state for record in marker.parts.values())
+
+    def refresh(self) -> None:
+        """Reads again where the parts are. One may be on a node that was listed after we began."""
+        with self._one_reader:
+            found = self._read_map()
+            # Another operation may have created the archive between our looks at two nodes.
+            if found.marked and len(found.marked) < len(found.markers):
+                found = self._read_map()
+            if self._known and self._known.placement and self.add_nodes({*map(str, found.unlisted())}):
+                found = self._read_map()
+            self._known = found
+
+    def add_nodes(self, wanted: Collection[str]) -> bool:
+        """Those with these ids that backend.properties has gained. Returns whether there were any."""
+        with self._one_reader:
+            settings, before = self._reread() if wanted and self.can_move else None, self.databases
+            for node in settings.archive_nodes if settings else ():
+                if node.address not in {each.node.address for each in self.databases}:
+                    with ExitStack() as unless_wanted:
+                        database = unless_wanted.enter_context(closing(self._connect(node)))
+                        database.needs_primary = True
+                        if (marker := self._read_marker(database)) and str(marker.node_id) in wanted:
+                            self.databases = [*self.databases, database]
+                            unless_wanted.pop_all()
+            return self.databases is not before
+
+    def twin_problems(self) -> list[str]:
+        nodes = dict[UUID, Database]()
+        return [
+            f"{twin.node} and {database.node} are copies of one node of the archive {self.name}. "
+            f"List only one of them in {Key.ARCHIVE_NODES}."
+            for database, marker in self.marked.items()
+            if (twin := nodes.setdefault(marker.node_id, database)) is not database
+        ]
+
+    def other_shard_counts(self) -> set[int]:
+        """Those that it has recorded, and the store has not."""
+        counts = {marker.shards for marker in self.marked.values()}
+        # A count that was adopted while no archive was configured has not got its partitions.
+        counts |= {min(self.shards, self._settings.shards)} if self.can_move else set()
+        return counts - {self._settings.shards}
+
     def ownership_problems(self) -> list[str]:
         """Whether the schema serves this store. A copy of a store must not reach the original's history."""
-        problems, nodes = [], dict[UUID, Database]()
-        for database, marker in self.marked.items():
-            if (twin := nodes.setdefault(marker.node_id, database)) is not database:
-                problems.append(
-                    f"{twin.node} and {database.node} are copies of one node of the archive {self.name}. "
-                    f"List only one of them in {Key.ARCHIVE_NODES}."
-                )
-            if marker.shards != self._settings.shards:
-                problems.append(
-                    f"The archive {self.name} has {marker.shards} shards, but {Key.SHARDS} is "
-                    f"{self._settings.shards}. Use this store's own archive, or a new one."
-                )
-            elif marker.store_addresses != self._store_addresses:
+        problems = self.twin_problems()
+        if counts := self.other_shard_counts():
+            return problems + [
+                f"The archive {self.name} is of a store that has {count} shards, but {Key.SHARDS} is "
+                f"{self._settings.shards}. If this is another store, give it an archive of its own. If the "
+                "store was resharded, run `archive-pipeline adopt`."
+                for count in counts
+            ]
+        for marker in self.marked.values():
+            if marker.store_addresses != self._store_addresses:
                 problems.append(
                     f"The archive {self.name} belongs to the store at {', '.join(marker.store_addresses)}, "
                     f"but {Key.NODES} names {', '.join(self._store_addresses)}. If this is a copy, give it "
@@ -170,7 +295,7 @@ class ArchiveSchema:
                         "ended."
                     ) from None
                 transaction.commit()
-            self._forget()
+            self.refresh()
 
     def create(self) -> None:
         """Marks the nodes, then places the shards. After a crash between the two, the next call goes on."""
@@ -178,80 +303,120 @@ class ArchiveSchema:
             with database.writing() as transaction:
                 create_marker(transaction, self.name, self._settings.shards, self._store_addresses)
                 transaction.commit()
-            self._forget()
+            self.refresh()
         if self._settings.archive_nodes:
             self._place()
 
-    def readdress(self) -> None:
-        """Records that the store is where the settings now say."""
-        for database, marker in self.marked.items():
-            if marker.store_addresses != self._store_addresses:
+    def enlist(self, transaction: Transaction) -> Marker:
+        """Makes the transaction's node one of the placed schema's, if it is not yet."""
+        assert self._map.placement
+        create_marker(transaction, self.name, self._settings.shards, self._store_addresses)
+        record_placement(transaction, self.name, self._map.placement)
+        marker = read_marker(transaction, self.name)
+        assert marker
+        return marker
+
+    def add_shards(self, kinds: Collection[Kind]) -> None:
+        """Places the shards that the store has gained. After a crash, the next call goes on.
+
+        Every node that holds a part is told, so that none of them can be left out of the list unnoticed.
+        """
+        if not (self.can_move and (placement := self._map.placement)):
+            return
+        self.refresh()
+        added = {}
+        for shard in range(len(placement.node_of_shard), self._settings.shards):
+            holder = self.database(shard)
+            new = Location(1, self.marked[holder].node_id, holder.node.address)
+            added[shard] = self.locations.get(shard, new)
+        for database in self.placed_on:
+            for shard, location in added.items():
                 with database.writing(receives_rows=True) as transaction:
-                    query = _SQL["addresses"].format(schema=sql.Identifier(self.name))
-                    transaction.execute(query, self._store_addresses)
+                    lock_definitions(transaction)
+                    is_news = record_location(transaction, self.name, shard, location)
+                    if is_news and location.node_id == self.marked[database].node_id:
+                        for kind in kinds:
+                            add_partition(transaction, self.name, kind, shard)
                     transaction.commit()
+        self.refresh()
+
+    def record_store(self) -> None:
+        """Records that the store is where the settings now say, and has that many shards."""
+        store = self._store_addresses, self._settings.shards
+        for database, marker in self.marked.items():
+            if (marker.store_addresses, marker.shards) != store:
+                with database.writing(receives_rows=True) as transaction:
+                    transaction.execute(_SQL["store"].format(schema=sql.Identifier(self.name)), *store)
+                    transaction.commit()
+        self.refresh()
 
     def _place(self) -> None:
         markers = self.marked
-        placement = self._placement or Placement(
+        placement = self._map.placement or Placement(
             [marker.node_id for marker in markers.values()],
             [database.node.address for database in markers],
             [(shard + 1) % len(markers) for shard in range(self._settings.shards)],
         )
-        for database in self.placed_on:
-            if markers[database].placement is None:
+        for database, marker in markers.items():
+            if marker.placement is None and marker.node_id in placement.nodes:
                 with database.writing() as transaction:
                     record_placement(transaction, self.name, placement)
                     transaction.commit()
-                self._forget()
-
-    @cached_property
-    def _placement(self) -> Placement | None:
-        placements = [marker.placement for marker in self.markers if marker and marker.placement]
-        if any(placement != placements[0] for placement in placements):
-            raise Refusal(
-                f"The nodes in {Key.ARCHIVE_NODES} belong to different archives ({self.name}).\n"
-                f"{NOTHING_CHANGED} List the nodes of one."
-            )
-        return placements[0] if placements else None
+                self.refresh()
 
     def _outdated(self) -> dict[Database, int]:
         return {database: m.version for database, m in self.marked.items() if m.version < FORMAT_VERSION}
 
     def _unmarked(self) -> list[Database]:
-        """A node added after the placing holds nothing, and is left as it is."""
-        if self._placement:
+        """A node added after the placing is left as it is, until `rebalance` gives it a part."""
+        if self.is_placed:
             return []
-        return [database for database, m in zip(self.databases, self.markers, strict=True) if m is None]
+        return [database for database, marker in self._map.markers.items() if marker is None]
 
-    def _read_markers(self) -> list[Marker | None]:
-        markers = []
-        for database in self.databases:
-            # They say where the journal is, and a stop has to be journalled too.
-            with database.reading(stoppable=False) as transaction:
-                markers.append(read_marker(transaction, self.name))
-        return markers
+    @property
+    def _map(self) -> _Map:
+        if self._known is None:
+            self.refresh()
+        assert self._known
+        return self._known
 
-    def _forget(self) -> None:
-        for cached in ("markers", "placed_on", "_placement"):
-            self.__dict__.pop(cached, None)
+    def _read_map(self) -> _Map:
+        markers = {database: self._read_marker(database) for database in self.databases}
+        return _Map(self.name, markers, has_journal=self.name == self._settings.data_schema)
+
+    def _read_marker(self, database: Database) -> Marker | None:
+        # The markers say where the journal is, and a stop has to be journalled too.
+        with database.reading(stoppable=False) as transaction:
+            return read_marker(transaction, self.name)
 
 
 class Archive:
     """With no archive nodes it is just the journal, on live node 0."""
 
-    def __init__(self, settings: Settings, stop: Stop) -> None:
-        def schema(name: str, pool: PoolSize) -> ArchiveSchema:
-            nodes = settings.archive_nodes or settings.live_nodes[:1]
-            return ArchiveSchema(name, [Database(node, pool, stop) for node in nodes], settings)
-
-        self.data = schema(settings.data_schema, settings.data_pool)
-        self.classifiers = schema(settings.classifiers_schema, settings.classifiers_pool)
+    def __init__(self, settings: Settings, stop: Stop, reread: Callable[[], Settings | None]) -> None:
+        self.data = ArchiveSchema(settings.data_schema, settings.data_pool, settings, stop, reread)
+        self.classifiers = ArchiveSchema(
+            settings.classifiers_schema, settings.classifiers_pool, settings, stop, reread
+        )
         self.schemas = (self.data, self.classifiers)
+        self.journal = Journal(Place(self.data, JOURNAL), self.data.name)
 
-    @cached_property
-    def journal(self) -> Journal:
-        return Journal(self.data.home, self.data.name)
+    @property
+    def distinct_schemas(self) -> list[ArchiveSchema]:
+        """Records and classifications may share one schema."""
+        return [self.data] if self.data.name == self.classifiers.name else list(self.schemas)
+
+    @property
+    def shards(self) -> int:
+        """After the store was resharded into fewer, this is more than it has."""
+        return max(schema.shards for schema in self.schemas)
+
+    def kinds_in(self, schema: ArchiveSchema) -> list[Kind]:
+        return [kind for kind in Kind if self.schema(kind).name == schema.name]
+
+    def refresh(self) -> None:
+        for schema in self.schemas:
+            schema.refresh()
 
     def schema(self, kind: Kind) -> ArchiveSchema:
         return self.classifiers if kind is Kind.CLASSIFIER else self.data
@@ -259,11 +424,23 @@ class Archive:
     def partition(self, kind: Kind, number: int) -> ArchivePartition:
         """Where it is or would be. Its columns are not looked up."""
         schema = self.schema(kind)
-        return ArchivePartition(kind, number, schema.name, schema.database(number))
+        return ArchivePartition(kind, number, schema.name, Place(schema, number))
 
     def tables(self, kind: Kind) -> list[ArchiveTable]:
         schema = self.schema(kind)
-        return [ArchiveTable(kind, schema.name, *placed) for placed in schema.shards_by_node.items()]
+        return [ArchiveTable(kind, schema, *placed) for placed in schema.shards_by_node.items()]
+
+    def partitions(self, kind: Kind) -> dict[ArchivePartition, bool]:
+        """Whether each is still there. One that has just moved to another node must not pass for dropped."""
+        schema = self.schema(kind)
+        while True:
+            locations, found = schema.locations, dict[ArchivePartition, bool]()
+            for table in self.tables(kind):
+                found |= table.partitions()
+            if sum(found.values()) < schema.shards:
+                schema.refresh()
+            if schema.locations == locations:
+                return found
 
     def unfinished_partitions(self, kinds: Collection[Kind]) -> list[ArchivePartition]:
         """Those whose rows of format version 1 do not all have their checksums yet."""
@@ -301,7 +478,8 @@ def read_marker(transaction: Transaction, schema: str) -> Marker | None:
             f"reads up to version {FORMAT_VERSION}.\n{NOTHING_CHANGED} Upgrade archive-pipeline."
         )
     [(shards, addresses, node_id, *placed)] = transaction.rows(_SQL["read"].format(schema=name))
-    return Marker(version, shards, addresses, node_id, Placement(*placed) if placed[0] else None)
+    parts = read_parts(transaction, schema) if MOVED_PART in tables else {}
+    return Marker(version, shards, addresses, node_id, Placement(*placed) if placed[0] else None, parts)
 
 
 def create_marker(transaction: Transaction, schema: str, shards: int, store_addresses: list[str]) -> None:

@@ -16,7 +16,6 @@ from archive_pipeline.archive import checksums
 from archive_pipeline.archive.checksums import Checked
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.catalog import lock_columns
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -57,8 +56,7 @@ class Census:
             f"({at >> arrays.ITEM_BITS},{at % 2**arrays.ITEM_BITS})" for at in listed["place"][[0, -1]]
         )
         source = partition.compose(_SQL["census_between"], first=first, last=last)
-        with partition.database.reading(BY_INDEX, snapshot=True) as transaction:
-            _lock_before_the_snapshot(transaction, partition)
+        with partition.place.reading(BY_INDEX, snapshot_of=partition.vistory) as transaction:
             rows = _timeline(transaction, partition, source)
             if not all(np.array_equal(rows[name], listed[name]) for name, _ in _KEY):
                 source = _by_key(partition, listed)
@@ -72,8 +70,7 @@ def take_census(partition: ArchivePartition) -> Census:
     settings = {**BY_INDEX, "enable_indexscan": "off"}
     with ExitStack() as on_failure:
         keys = on_failure.enter_context(Spill(_LISTED, "place"))
-        with partition.database.reading(settings, snapshot=True) as transaction:
-            _lock_before_the_snapshot(transaction, partition)
+        with partition.place.reading(settings, snapshot_of=partition.vistory) as transaction:
             counted = Counter[str](dict(transaction.rows(partition.compose(_SQL["counts"]))))
             # Several statements read each piece, and all but the first should find it in the cache.
             pages = min(_MOST_PAGES, transaction.value(_SQL["census_cache_pages"]) // 4)
@@ -96,11 +93,6 @@ def still_archived(archived: OpenPartition, rows: TimelineRows) -> TimelineRows:
     found = _timeline(archived.transaction, archived.partition, _by_key(archived.partition, rows))
     frozen = rows[archived.files.has_numbers(rows["origin_id"], rows["revision"])]
     return np.concatenate([found, frozen[~np.isin(frozen["id"], found["id"])]], dtype=found.dtype)
-
-
-def _lock_before_the_snapshot(transaction: Transaction, partition: ArchivePartition) -> None:
-    """To a snapshot from before an ALTER TABLE that rewrites it, a table looks empty."""
-    lock_columns(transaction, partition.vistory)
 
 
 def _listed(sent: Records) -> Records:

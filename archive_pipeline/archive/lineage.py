@@ -8,9 +8,11 @@ from uuid import UUID
 from psycopg import sql
 
 from archive_pipeline.archive.partition import ArchivePartition, unfinished
+from archive_pipeline.archive.placement import parts_elsewhere
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.vistory import uuids
 
 _SQL = statements_beside(__file__)
@@ -69,17 +71,30 @@ def _archived_origins(
     found: set[ArchivedOrigin] = set()
     for (database, schema), shards in groups.items():
         with database.reading() as transaction:
-            # Until its backfill is done, a partition's own rows say more than archived_origin.
-            behind = unfinished(transaction, schema)
-            sources = [
-                shard.compose(_SQL["in_partition"])
-                for shard in shards
-                if behind is None or (shard.kind, shard.number) in behind
-            ]
-            sources += [] if behind is None else [shards[0].compose(_SQL["in_table"])]
-            query = _SQL["sightings"].format(
-                sources=sql.SQL(" UNION ALL ").join(sources), condition=_SQL[condition]
-            )
-            rows = transaction.rows(query, uuids(ids), list({shard.kind.value for shard in shards}))
-        found.update(ArchivedOrigin(Kind(kind), *rest) for kind, *rest in rows)
+            seen = _on_one_node(transaction, shards, condition, ids)
+            # A node deletes nothing of a shard before it says that the shard has left, so we ask afterwards.
+            moved = parts_elsewhere(transaction, schema) & {shard.number for shard in shards}
+        if not moved:
+            found |= seen
+            continue
+        for shard in shards:
+            with shard.place.reading() as transaction:
+                found |= _on_one_node(transaction, [shard], condition, ids)
     return found
+
+
+def _on_one_node(
+    transaction: Transaction, shards: Sequence[ArchivePartition], condition: str, ids: Collection[UUID]
+) -> set[ArchivedOrigin]:
+    # Until its backfill is done, a partition's own rows say more than archived_origin.
+    behind = unfinished(transaction, shards[0].schema)
+    sources = [
+        shard.compose(_SQL["in_partition"])
+        for shard in shards
+        if behind is None or (shard.kind, shard.number) in behind
+    ]
+    if behind is not None:
+        sources.append(shards[0].compose(_SQL["in_table"], shards=[shard.number for shard in shards]))
+    query = _SQL["sightings"].format(sources=sql.SQL(" UNION ALL ").join(sources), condition=_SQL[condition])
+    rows = transaction.rows(query, uuids(ids), list({shard.kind.value for shard in shards}))
+    return {ArchivedOrigin(Kind(kind), *rest) for kind, *rest in rows}

@@ -18,6 +18,7 @@ from archive_pipeline.archive import checksums
 from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
 from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile, FileList, Unlisted
 from archive_pipeline.archive.layouts import unknown_columns
+from archive_pipeline.archive.placement import Place
 from archive_pipeline.archive.write_watch import CountVersion, WriteWatch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
@@ -32,7 +33,7 @@ from archive_pipeline.postgres.catalog import (
     table_exists,
 )
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES, Database
-from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.errors import DatabaseFailure, Transient
 from archive_pipeline.postgres.heap import Heap, on_pages
 from archive_pipeline.postgres.libpq import THROTTLED, maintain
 from archive_pipeline.postgres.locks import Side, queue_for_shard
@@ -149,11 +150,16 @@ class ArchivePartition:
     kind: Kind
     number: int
     schema: str
-    database: Database
+    place: Place
     # Known only for a partition that was found by `ArchiveTable.partitions`, as those that we read are.
     columns: Columns = ()
     # It is told of what we delete.
     watch: WriteWatch | None = field(default=None, compare=False)
+
+    @property
+    def database(self) -> Database:
+        """It can change during an operation. Begin transactions through `place`, which follows the shard."""
+        return self.place.database
 
     @property
     def vistory(self) -> Table:
@@ -277,16 +283,23 @@ class ArchivePartition:
         return unpacked(self._rows(query, settings=BY_INDEX)[0])
 
     def details(self, origin_ids: Collection[UUID], limit: int) -> list[Details]:
-        with self.database.reading(BY_INDEX) as transaction:
+        with self.place.reading(BY_INDEX) as transaction:
             return RevisionTable(self.vistory, self.columns).details(transaction, origin_ids, limit)
 
     def payloads(self, keys: Sequence[RevisionKey]) -> dict[RevisionKey, dict[str, bytes]]:
-        with self.database.reading(BY_INDEX) as transaction:
+        with self.place.reading(BY_INDEX) as transaction:
             return RevisionTable(self.vistory, self.columns).payloads(transaction, keys)
 
     def vacuum(self, table: Table) -> list[str]:
         """One of `tables`, with its indexes. Returns the server's warnings."""
-        return maintain(self.database, _VACUUM.format(table.identifier), THROTTLED)
+        database = self.database
+        try:
+            return maintain(database, _VACUUM.format(table.identifier), THROTTLED)
+        except DatabaseFailure as error:
+            self.place.schema.refresh()
+            if self.database is database:
+                raise
+            raise Transient(f"{self} has moved to {self.database.node}") from error
 
     def rewrite_if_nearly_empty(self, deleted: int) -> bool:
         """After so many revisions have left. Returns whether it was done. It never waits for a reader."""
@@ -302,10 +315,8 @@ class ArchivePartition:
     @contextmanager
     def reading(self, *, alone: bool = False, snapshot: bool = False) -> Iterator["OpenPartition"]:
         """With `alone`, the batches in flight end first, and no other begins meanwhile."""
-        with self.database.reading(BY_INDEX, snapshot=snapshot) as transaction:
-            if snapshot:
-                # To a snapshot from before an ALTER TABLE that rewrites it, a table looks empty.
-                lock_columns(transaction, self.vistory)
+        snapshot_of = self.vistory if snapshot else None
+        with self.place.reading(BY_INDEX, snapshot_of=snapshot_of, as_writer=alone) as transaction:
             if alone:
                 queue_for_shard(transaction, Side.ARCHIVE, self.kind, self.number)
             yield OpenPartition(self, transaction)
@@ -313,7 +324,7 @@ class ArchivePartition:
     @contextmanager
     def writing_alone(self, *, on_standbys: bool = False) -> Iterator["OpenPartition"]:
         """No other operation touches it meanwhile. With `on_standbys`, synchronous ones get the commit."""
-        with self.database.writing({**BY_INDEX, **KEEPALIVES}, receives_rows=on_standbys) as transaction:
+        with self.place.writing({**BY_INDEX, **KEEPALIVES}, receives_rows=on_standbys) as transaction:
             queue_for_shard(transaction, Side.ARCHIVE, self.kind, self.number)
             yield OpenPartition(self, transaction)
 
@@ -342,7 +353,7 @@ class ArchivePartition:
         return self.compose(_SQL["copy_out"], by_key=self.by_key(keys), values=sql.SQL(", ").join(values))
 
     def _rows(self, query: Query, *parameters: object, settings: ServerSettings | None = None) -> list[Row]:
-        with self.database.reading(settings) as transaction:
+        with self.place.reading(settings) as transaction:
             return transaction.rows(query, *parameters, binary=True)
 
 

@@ -10,13 +10,81 @@ FROM {schema}.archive_marker
 -- name: create
 INSERT INTO {schema}.archive_marker (format_version, shards, store_addresses) VALUES ($1, $2, $3)
 
--- name: addresses
-UPDATE {schema}.archive_marker SET store_addresses = $1
+-- name: store
+UPDATE {schema}.archive_marker SET store_addresses = $1, shards = $2
 
 -- name: place
 UPDATE {schema}.archive_marker
 SET placed_nodes = $1, placed_addresses = $2, placement = $3
 WHERE placement IS NULL
+
+-- ==== placement.py
+
+-- name: parts
+SELECT part, generation, p.node_id, address, state, token, receiver_id, receiver_address, progress,
+       p.node_id = marker.node_id
+FROM {schema}.moved_part p, {schema}.archive_marker marker
+WHERE $1::int IS NULL OR part = $1
+
+-- name: locate
+INSERT INTO {schema}.moved_part AS known (part, generation, node_id, address) VALUES ($1, $2, $3, $4)
+ON CONFLICT (part) DO UPDATE
+SET (generation, node_id, address) = (excluded.generation, excluded.node_id, excluded.address)
+WHERE known.generation < excluded.generation
+
+-- name: enter
+SELECT {lock}, EXISTS (SELECT FROM pg_class
+                       WHERE relname = 'moved_part'
+                         AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $3))
+
+-- name: lock_to_write
+pg_advisory_xact_lock_shared($1::int, $2::int) IS NOT NULL
+
+-- name: lock_to_read
+pg_try_advisory_xact_lock_shared($1::int, $2::int)
+
+-- ==== access.py
+
+-- name: access
+WITH object(owner, acl) AS (
+    SELECT nspowner, coalesce(nspacl, acldefault('n', nspowner))
+    FROM pg_namespace
+    WHERE nspname = $1::text AND $2::text IS NULL
+    UNION ALL
+    SELECT relowner, coalesce(relacl, acldefault('r', relowner))
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE nspname = $1::text AND relname = $2::text
+)
+SELECT pg_get_userbyid(owner)::text, array_agg(rolname::text), array_agg(privilege_type)
+FROM object LEFT JOIN aclexplode(acl) ON true LEFT JOIN pg_roles r ON r.oid = grantee
+GROUP BY owner
+
+-- name: grants
+-- An older server does not know every privilege of a newer one.
+SELECT format('GRANT %s ON %s TO %s', privilege, object, coalesce(quote_ident(role), 'PUBLIC'))
+FROM unnest($3::text[], $4::text[]) AS given(role, privilege),
+     (SELECT format('SCHEMA %I', nspname), nspowner, 'n'::"char"
+      FROM pg_namespace
+      WHERE nspname = $1::text AND $2::text IS NULL
+      UNION ALL
+      SELECT format('%I.%I', nspname, relname), relowner, 'r'
+      FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+      WHERE nspname = $1::text AND relname = $2::text) AS target(object, owner, type)
+WHERE pg_has_role(owner, 'USAGE') AND (role IS NULL OR role IN (SELECT rolname FROM pg_roles))
+  AND privilege IN (SELECT privilege_type FROM aclexplode(acldefault(type, owner)))
+
+-- name: new_owner
+SELECT format('ALTER TABLE %s OWNER TO %I', c.oid::regclass, rolname)
+FROM pg_class c, pg_roles r
+WHERE c.oid = ANY($2::text[]::regclass[]) AND rolname = $1 AND c.relowner <> r.oid AND pg_has_role(r.oid, 'USAGE')
+  AND has_schema_privilege(r.oid, c.relnamespace, 'CREATE')
+
+-- name: not_ours
+SELECT nspname::text, relname::text, relowner::regrole::text
+FROM unnest($1::text[], $2::text[]) AS wanted(schema_name, table_name)
+JOIN pg_namespace n ON n.nspname = wanted.schema_name
+JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = wanted.table_name
+WHERE NOT pg_has_role(relowner, 'USAGE')
 
 -- ==== columns.py
 
@@ -72,6 +140,14 @@ DELETE FROM {schema}.added_column WHERE kind = {kind} AND name IN ({old_name}, {
 
 -- name: record_added
 INSERT INTO {schema}.added_column (kind, name, added_at) VALUES ({kind}, {new_name}, $1)
+
+-- ==== table.py
+
+-- name: oldest_partition
+SELECT relname::text FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+WHERE inhparent = $1::text::regclass
+ORDER BY c.oid
+LIMIT 1
 
 -- ==== partition.py
 
@@ -270,6 +346,7 @@ WHERE ({condition}) AND kind = ANY($2::text[])
 
 -- name: in_table
 SELECT kind, origin_id, etalon_id, etalon_name, record_id, initial_owner FROM {schema}.archived_origin
+WHERE shard = ANY({shards}::int[])
 
 -- name: in_partition
 SELECT {kind}::text, origin_id, etalon_id, etalon_name, NULL::uuid, NULL::uuid FROM {vistory}

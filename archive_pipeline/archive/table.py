@@ -6,6 +6,7 @@ from functools import partial
 
 from psycopg import sql
 
+from archive_pipeline.archive.access import access_to, grant, hand_to, tables_of_others
 from archive_pipeline.archive.columns import (
     ColumnChange,
     Rename,
@@ -17,14 +18,23 @@ from archive_pipeline.archive.columns import (
 )
 from archive_pipeline.archive.frozen import FileList
 from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.archive.placement import Place, Schema
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres.catalog import Columns, Table, creation_problems, read_columns, table_exists
+from archive_pipeline.postgres.catalog import (
+    Columns,
+    Table,
+    creation_problems,
+    privilege_problems,
+    read_columns,
+    table_exists,
+)
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.publications import alteration_problems, fail_on_any, new_table_problems
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.settings.cold import ColdLocation
+from archive_pipeline.vistory import PAYLOAD_COLUMNS
 
 _SQL = statements_beside(__file__)
 
@@ -32,10 +42,14 @@ _SQL = statements_beside(__file__)
 @dataclass(frozen=True)
 class ArchiveTable:
     kind: Kind
-    schema: str
+    of_schema: Schema
     database: Database
     # The shards that the node holds.
     shards: Sequence[int]
+
+    @property
+    def schema(self) -> str:
+        return self.of_schema.name
 
     @property
     def parent(self) -> Table:
@@ -51,7 +65,8 @@ class ArchiveTable:
         with self.database.reading() as transaction:
             columns = read_columns(transaction, self.parent)
             expected = [
-                ArchivePartition(self.kind, n, self.schema, self.database, columns) for n in self.shards
+                ArchivePartition(self.kind, n, self.schema, Place(self.of_schema, n), columns)
+                for n in self.shards
             ]
             return {each: table_exists(transaction, each.vistory) for each in expected if columns}
 
@@ -69,6 +84,20 @@ class ArchiveTable:
         """Whether creating it, or altering it to match, could halt a subscriber."""
         with self.database.reading() as transaction:
             return self._publication_problems(transaction, live, renames)
+
+    def resharding_problems(self, *, grows: bool) -> list[str]:
+        """Whether we may delete from its partitions and, if the archive `grows`, add some."""
+        partitions = [partition_of(self.schema, self.kind, shard) for shard in self.shards]
+        problems = privilege_problems(self.database, partitions, ["SELECT", "DELETE"])
+        with self.database.reading() as transaction:
+            if grows and table_exists(transaction, self.parent):
+                problems += new_table_problems(transaction, self.schema)
+                problems += creation_problems(transaction, self.schema)
+                problems += [
+                    f"{self.database.node} may not add partitions to {self.parent}. Connect as {owner}."
+                    for owner in tables_of_others(transaction, [self.parent]).values()
+                ]
+        return problems
 
     def follow(self, live: Columns) -> None:
         """Creates it, or alters it to match. The caller has seen that the changes are safe."""
@@ -116,7 +145,8 @@ class ArchiveTable:
                 from archive_pipeline.cold.tier import ColdTier
 
                 frozen = FrozenRows(
-                    ArchivePartition(self.kind, shard, self.schema, self.database), ColdTier(cold)
+                    ArchivePartition(self.kind, shard, self.schema, Place(self.of_schema, shard)),
+                    ColdTier(cold),
                 )
                 for rows in frozen.parts(file, stored_names(file, {*names, "id"})):
                     yield as_table(file, rows, columns)
@@ -136,3 +166,28 @@ class ArchiveTable:
         ]
         partitions = [partition_of(self.schema, self.kind, shard) for shard in self.shards]
         return alteration_problems(transaction, partitions, described)
+
+
+def add_partition(transaction: Transaction, schema: str, kind: Kind, shard: int) -> None:
+    """An empty one, if the node has the kind's table. Whoever may use the other partitions may use it."""
+    parent, partition = Table(schema, kind.vistory), partition_of(schema, kind, shard)
+    if not table_exists(transaction, parent):
+        return
+    fail_on_any(new_table_problems(transaction, schema))
+    model = transaction.value(_SQL["oldest_partition"], parent.regclass) or parent.name
+    transaction.execute(
+        _SQL["create_partition"].format(table=parent.identifier, partition=partition.identifier, shard=shard)
+    )
+    keep_no_statistics(transaction, partition)
+    access = access_to(transaction, schema, model)
+    grant(transaction, access, schema, partition.name)
+    hand_to(transaction, access.owner, [partition])
+
+
+def keep_no_statistics(transaction: Transaction, table: Table) -> None:
+    """Of its payloads. A new partition does not inherit that."""
+    for column in read_columns(transaction, table):
+        if column.name in PAYLOAD_COLUMNS:
+            transaction.execute(
+                _SQL["no_statistics"].format(table=table.identifier, column=column.identifier)
+            )

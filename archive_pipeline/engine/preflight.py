@@ -128,10 +128,11 @@ def archive_problems(session: Session, kinds: Iterable[Kind], writes: Sequence[s
                 if all(change.safe for change in table.pending_changes(columns)):
                     problems += table.publication_problems(columns)
                 givers = {
-                    session.store.database(session.store.catalog.shards[kind][shard])
-                    for shard in table.shards
+                    session.store.database(shard)
+                    for shard in session.store.catalog.shards[kind]
+                    if shard.number in table.shards
                 }
-                problems += session.standbys.problems([database], list(givers))
+                problems += session.standbys.problems([database], list(givers)) if givers else []
     return problems
 
 
@@ -233,8 +234,7 @@ def take_inventory(session: Session, kinds: Sequence[Kind] | None = None) -> Inv
         )
     found: dict[ArchivePartition, bool] = {}
     for kind in session.store.catalog.kinds:
-        for table in archive.tables(kind) if kinds is None or kind in kinds else ():
-            found |= table.partitions()
+        found |= archive.partitions(kind) if kinds is None or kind in kinds else {}
     in_order = sorted(found, key=lambda each: (list(Kind).index(each.kind), each.number))
     return Inventory(
         [each for each in in_order if found[each]], [each for each in in_order if not found[each]]

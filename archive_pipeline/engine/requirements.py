@@ -31,6 +31,7 @@ _SQL = statements_beside(__file__)
 # Everyone may use these, unless a hardening guide has revoked them.
 _FUNCTIONS = (
     "pg_advisory_xact_lock",
+    "pg_advisory_xact_lock_shared",
     "pg_try_advisory_xact_lock",
     "pg_try_advisory_xact_lock_shared",
     "pg_blocking_pids",
@@ -129,12 +130,12 @@ def _begin(transaction: Transaction) -> None:
 
 def receiving_problems(session: Session, table: ArchiveTable) -> list[str]:
     """Whether the archive's node can take the table's revisions, and commit them."""
-    shards = [session.store.catalog.shards[table.kind][number] for number in table.shards]
+    shards = [shard for shard in session.store.catalog.shards[table.kind] if shard.number in table.shards]
     with table.database.reading() as transaction:
         encoding = _encoding(transaction)
         problems = _absent_standby_problems(transaction)
         if not table_exists(transaction, table.parent):
-            problems += _lock_table_problems(transaction, len(shards))
+            problems += _lock_table_problems(transaction, len(table.shards))
     for database, group in session.store.by_node(shards):
         with database.reading() as live:
             of_store = _encoding(live)

@@ -51,6 +51,12 @@ def select(
             )
         notes.append(NO_CLASSIFIERS)
     numbers = range(session.settings.shards) if shards is None else shards
+    if partitions is not None and max(numbers, default=0) >= session.settings.shards:
+        # Dagster keeps the partitions of the shards that a resharding has left empty.
+        emptied = range(
+            session.settings.shards, max(session.archive.journal.former_shard_counts(), default=0)
+        )
+        numbers = [number for number in numbers if number not in emptied]
     refuse_any(unknown_shards(session, numbers))
     chosen = [store.catalog.shards[kind][number] for kind in kinds for number in numbers]
     # Names are looked up on every shard, whichever are selected.
@@ -85,10 +91,13 @@ def select(
     return Selection(names, types, tuple(notes))
 
 
-def unknown_shards(session: Session, numbers: Sequence[int]) -> list[str]:
-    count = session.settings.shards
+def unknown_shards(session: Session, numbers: Sequence[int], *, in_archive: bool = False) -> list[str]:
+    """After a resharding the archive can have more than the store."""
+    count, owner = session.settings.shards, "store"
+    if in_archive and max(numbers, default=0) >= count and session.archive.shards > count:
+        count, owner = session.archive.shards, "archive"
     unknown = [number for number in numbers if number >= count]
-    return [f"shards: there is no shard {unknown[0]}. The store has 0 to {count - 1}."] if unknown else []
+    return [f"shards: there is no shard {unknown[0]}. The {owner} has 0 to {count - 1}."] if unknown else []
 
 
 def _lookup_problems(session: Session, looked_up: Mapping[Kind, bool]) -> list[str]:

@@ -45,7 +45,7 @@ class Session:
         self.settings = load_settings(properties, despite_limits=despite_limits)
         self.stop = Stop()
         self.store = Store(self.settings, self.stop)
-        self.archive = Archive(self.settings, self.stop)
+        self.archive = Archive(self.settings, self.stop, self.reread_settings)
         self.standbys = Standbys(self.settings, self.reread_settings)
         self.identity = Identity(self.settings, self.store, self.archive, self.standbys)
         # An operation puts an `OutageLog` here, to say what we are riding out.

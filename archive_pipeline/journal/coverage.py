@@ -138,7 +138,7 @@ def past_passes(journal: Journal, resume_parameters: Sequence[str]) -> Iterator[
 
     `resume_parameters` are those that an execution must share with another to go on from it.
     """
-    with journal.database.reading(_WHOLE_TABLES, stoppable=False) as transaction:
+    with journal.home.reading(_WHOLE_TABLES, stoppable=False) as transaction:
         query = journal.compose(_SQL["past_passes"])
         rows = transaction.rows(query, _SELECTION, list(resume_parameters), BEFORE_ANY_LSN)
     for row in rows:

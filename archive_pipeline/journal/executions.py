@@ -3,11 +3,12 @@
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, fields
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from functools import cache
+from typing import Any, Protocol
 from uuid import UUID
 
 from psycopg import sql
@@ -22,7 +23,7 @@ from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
 from archive_pipeline.postgres.server import SERVER_EPOCH
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import Row, Transaction
+from archive_pipeline.postgres.transaction import Row, ServerSettings, Transaction
 
 VERIFIED_TABLE = "verified_partition"
 ABANDONED_AFTER_SECONDS = 30
@@ -90,17 +91,40 @@ class Status(StrEnum):
     FAILED = "FAILED"
 
 
+class Home(Protocol):
+    """The journal's node. `rebalance` can change it, and these transactions follow."""
+
+    @property
+    def database(self) -> Database: ...
+
+    def reading(
+        self, settings: ServerSettings | None = None, *, stoppable: bool = True
+    ) -> AbstractContextManager[Transaction]: ...
+
+    def writing(
+        self, settings: ServerSettings | None = None, *, stoppable: bool = True
+    ) -> AbstractContextManager[Transaction]: ...
+
+
 class Journal:
     """Its transactions outlive a stop, which has to be journalled too."""
 
-    def __init__(self, database: Database, schema: str) -> None:
-        self.database = database
+    def __init__(self, home: Home, schema: str) -> None:
+        self.home = home
         self.schema = schema
-        # The journal's times are written by this clock, so their ages go by it too.
-        self.clock = Clock(database)
+        self._clock_of = cache(Clock)
         # After a failover that lost one of our rows, another execution may be given its id.
         self._tokens: dict[int, UUID | None] = {}
         self._writers: deque[Row] = deque(maxlen=_WRITERS_REMEMBERED)
+
+    @property
+    def database(self) -> Database:
+        return self.home.database
+
+    @property
+    def clock(self) -> Clock:
+        """The journal's times are written by this clock, so their ages go by it too."""
+        return self._clock_of(self.database)
 
     @property
     def tables(self) -> list[Table]:
@@ -108,11 +132,11 @@ class Journal:
         return [Table(self.schema, name) for name in names]
 
     def exists(self) -> bool:
-        with self.database.reading(stoppable=False) as transaction:
+        with self.home.reading(stoppable=False) as transaction:
             return table_exists(transaction, self.tables[0])
 
     def create(self) -> None:
-        with self.database.writing() as transaction:
+        with self.home.writing() as transaction:
             lock_definitions(transaction)
             if not table_exists(transaction, self.tables[0]):
                 apply_migrations(transaction, self.schema, "journal")
@@ -242,6 +266,10 @@ class Journal:
         """The journal outlives a table that is dropped."""
         return {shard for (shard,) in self.read(_SQL["moved"], kind.value)} if self.exists() else set()
 
+    def former_shard_counts(self) -> set[int]:
+        """Those that the store had before it was resharded."""
+        return {count for (count,) in self.read(_SQL["former_shard_counts"])} if self.exists() else set()
+
     def reserve_pace(self, execution_id: int, seconds: float) -> float:
         """Spends so many seconds of the execution's rate, and returns how long to wait for them."""
         rows = self.write(_SQL["reserve_pace"], execution_id, seconds)
@@ -255,7 +283,7 @@ class Journal:
         self.write(_SQL["accept_live_columns"], kind.value, names, types)
 
     def read(self, statement: sql.SQL, *parameters: object) -> list[Row]:
-        with self.database.reading(stoppable=False) as transaction:
+        with self.home.reading(stoppable=False) as transaction:
             return transaction.rows(self.compose(statement), *parameters)
 
     def write(self, statement: sql.SQL, *parameters: object) -> list[Row]:
@@ -266,7 +294,7 @@ class Journal:
     @contextmanager
     def writing(self) -> Iterator[Transaction]:
         """A transaction that commits at the end of the block."""
-        with self.database.writing(_BRIEF, stoppable=False) as transaction:
+        with self.home.writing(_BRIEF, stoppable=False) as transaction:
             fail_on_any(own_table_problems(transaction, self.tables))
             yield transaction
             self._writers.append(transaction.rows(_WHO_WRITES)[0])

@@ -52,3 +52,8 @@ def replace_mark(journal: Journal, execution_id: int, key: MarkKey, mark: Mark) 
         lock_execution(journal, transaction, execution_id)
         transaction.execute(journal.compose(_SQL["forget_mark"]), *key)
         transaction.execute(journal.compose(_SQL["write_mark"]), *key, execution_id, Jsonb(fields), due)
+
+
+def forget_marks(journal: Journal) -> None:
+    """The next pass over each shard examines all its etalons."""
+    journal.write(_SQL["forget_marks"])

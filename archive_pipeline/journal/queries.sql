@@ -62,6 +62,11 @@ FROM {schema}.batch_pass_execution p
 JOIN {schema}.batch_job_execution e USING (job_execution_id)
 WHERE e.mode = 'archive' AND p.kind = $1 AND p.moved > 0
 
+-- name: former_shard_counts
+SELECT DISTINCT jsonb_array_elements(parameters -> 'recorded_shards')::int
+FROM {schema}.batch_job_execution
+WHERE mode = 'adopt'
+
 -- name: reserve_pace
 -- The time since the last batch counts, up to one step, so that the work itself does not slow the rate.
 UPDATE {schema}.batch_job_execution
@@ -169,6 +174,11 @@ LIMIT 1
 UPDATE {schema}.batch_pass_execution SET (mark_key, mark, due_etalons) = (NULL, NULL, NULL)
 WHERE (kind, shard, mark_key) = ($1, $2, $3)
 
+-- name: forget_marks
+UPDATE {schema}.batch_pass_execution SET (mark_key, mark, due_etalons) = (NULL, NULL, NULL)
+WHERE mark_key IS NOT NULL
+RETURNING true
+
 -- name: write_mark
 UPDATE {schema}.batch_pass_execution SET (mark_key, mark, due_etalons) = ($3, $5, $6)
 WHERE (kind, shard, job_execution_id) = ($1, $2, $4)
@@ -191,6 +201,9 @@ WITH execution AS MATERIALIZED (
         FROM {schema}.batch_job_execution
         -- Its passes archive nothing.
         WHERE mode <> 'compact'
+          -- A pass from before a resharding went through other etalons than its shard has now.
+          AND job_execution_id > (SELECT coalesce(max(job_execution_id), 0) FROM {schema}.batch_job_execution
+                                  WHERE mode = 'adopt' AND parameters -> 'recorded_shards' <> '[]')
     ) AS described
 ), pass AS NOT MATERIALIZED (
     -- Where the table is of version 1 and lacks these two columns, the names fall to the outer nulls.

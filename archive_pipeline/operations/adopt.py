@@ -14,6 +14,7 @@ from archive_pipeline.archive.columns import (
 from archive_pipeline.archive.table import ArchiveTable
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.resharding import follow_resharding
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import Refusal, nearest, refuse_any
@@ -37,11 +38,17 @@ class Differences:
     renames: list[Rename]
     # What the archive lacks of what the store remembers having written to it.
     missing: list[str]
+    # Each other shard count that some node has recorded.
+    recorded_shards: list[int]
+    live_shards: int
 
     @property
     def lines(self) -> list[str]:
         now = ", ".join(self.live_addresses)
         moved = [f"The store was at {', '.join(old)}, and is now at {now}" for old in self.recorded_addresses]
+        moved += [
+            f"The store had {old} shards, and now has {self.live_shards}" for old in self.recorded_shards
+        ]
         renamed = {(each.kind, name) for each in self.renames for name in (each.old, each.new)}
         others = [change for change in self.columns if (change.kind, change.name) not in renamed]
         return [*moved, *self.missing, *map(str, self.renames), *map(str, others)]
@@ -59,9 +66,14 @@ class Differences:
         vanished = [each for each in self.columns if not each.new and (each.kind, each.name) not in renamed]
         warnings = [
             (
-                self.recorded_addresses,
+                self.recorded_addresses or self.recorded_shards,
                 "Never adopt for a copy of the store: it could restore or purge the original's history. "
                 f"A copy of the archive needs its own copy of the frozen files, and its own {Key.COLD_URL}.",
+            ),
+            (
+                self.recorded_shards,
+                "Adopt only when the resharding is complete. Archived revisions keep the numbers of the "
+                "shards that they came from, and the next run examines every etalon.",
             ),
             (
                 self.missing,
@@ -102,11 +114,7 @@ def find_differences(session: Session, renames: Mapping[str, str] | None = None)
                 f"{session.archive.data.name}. The first operation creates it."
                 + ("" if session.settings.archive_nodes else f" {Key.ARCHIVE_NODES} is not set.")
             )
-        for schema, _, marker in markers:
-            if marker.shards != session.settings.shards or len(
-                {m.node_id for m in schema.marked.values()}
-            ) < len(schema.marked):
-                refuse_any(schema.ownership_problems())
+        refuse_any(problem for schema in session.archive.schemas for problem in schema.twin_problems())
         catalog, addresses = session.store.catalog, session.store.addresses
         refuse_any(problem for shards in catalog.shards.values() for problem in column_problems(shards[0]))
         recorded = sorted({tuple(marker.store_addresses) for *_, marker in markers} - {tuple(addresses)})
@@ -118,7 +126,11 @@ def find_differences(session: Session, renames: Mapping[str, str] | None = None)
         renamed = [
             each for old, new in (renames or {}).items() for each in _renames(session, old, new, columns)
         ]
-    return Differences([list(each) for each in recorded], addresses, columns, renamed, missing)
+        counts = sorted({count for each in session.archive.schemas for count in each.other_shard_counts()})
+    shards = session.settings.shards
+    return Differences(
+        [list(each) for each in recorded], addresses, columns, renamed, missing, counts, shards
+    )
 
 
 def accept(
@@ -142,8 +154,11 @@ def accept(
             alter = partial(table.adopt, catalog.columns(table.kind), differences.renames, cold)
             throttle.run(alter, writes_to=[table.database])
         preflight.follow_live_columns(session, differences.kinds, in_archive=False)
+        if differences.recorded_shards:
+            follow_resharding(throttle, execution.id)
+        # This comes last: until every node has it, all other commands are refused.
         for schema in session.archive.schemas:
-            session.retry(schema.readdress)
+            session.retry(schema.record_store)
     return execution.operation_id
 
 
@@ -189,8 +204,12 @@ def _access_problems(session: Session, differences: Differences) -> list[str]:
     problems = preflight.journal_access_problems(session)
     for schema, database, _ in _markers(session):
         problems += read_only_problems(database)
-        if differences.recorded_addresses:
+        if differences.recorded_addresses or differences.recorded_shards:
             problems += privilege_problems(database, [Table(schema.name, "archive_marker")], ["UPDATE"])
+    if differences.recorded_shards and session.settings.archive_nodes:
+        problems += session.standbys.problems(session.store.databases, session.archive.data.placed_on)
+        for table in _tables(session, session.store.catalog.kinds):
+            problems += table.resharding_problems(grows=differences.live_shards > table.of_schema.shards)
     for table in _tables(session, differences.kinds):
         problems += privilege_problems(table.database, [table.parent], ["SELECT"])
         problems += table.publication_problems(session.store.catalog.columns(table.kind), differences.renames)

@@ -86,8 +86,8 @@ def find_origins(
 ) -> OriginLocations:
     """Those that are at home on `likely_shard` are not looked for elsewhere."""
     found, shards = OriginLocations(), store.catalog.shards[kind]
-    if likely_shard is not None:
-        for shard, (id, etalon_id) in _look(store, [shards[likely_shard]], "origins", origin_ids):
+    if likely_shard is not None and (likely := store.catalog.numbered(kind, likely_shard)):
+        for shard, (id, etalon_id) in _look(store, [likely], "origins", origin_ids):
             if etalon_id:
                 found.locations[id] = [OriginLocation(shard, etalon_id)]
     rest = [id for id in origin_ids if id not in found.locations]

@@ -74,6 +74,10 @@ class Catalog:
             kind for kind in _RECORD_COLUMNS if kind in self.shards and not self.shards[kind][0].record_column
         ]
 
+    def numbered(self, kind: Kind, number: int) -> LiveShard | None:
+        """None for a shard that the archive has, and the store has lost in a resharding."""
+        return self.shards[kind][number] if number < len(self.shards[kind]) else None
+
     def columns(self, kind: Kind) -> Columns:
         return self.shards[kind][0].columns
 

@@ -159,7 +159,7 @@ def adopt(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Accept other addresses or columns of the store, or another archive.
+    """Accept the store's new addresses, columns or shards, or another archive.
 
     Shows how they differ from what was recorded. Only --yes accepts.
     """

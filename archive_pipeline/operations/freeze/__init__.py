@@ -82,7 +82,7 @@ def freeze(session: Session, values: Mapping[str, Any], launch: Launch, observer
 
 
 def _plan(session: Session, parameters: Parameters) -> tuple[list[ArchivePartition], list[str]]:
-    refuse_any(unknown_shards(session, parameters.shards or ()))
+    refuse_any(unknown_shards(session, parameters.shards or (), in_archive=True))
     inventory = take_inventory(session)
     partitions = [
         each for each in inventory.partitions if parameters.shards is None or each.number in parameters.shards

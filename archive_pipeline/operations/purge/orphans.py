@@ -132,7 +132,8 @@ class OrphanSearch:
             ]
 
     def _at_home(self, source: ArchivePartition, origin_ids: Collection[UUID]) -> set[UUID]:
-        live_shard = self._store.catalog.shards[source.kind][source.number]
+        if (live_shard := self._store.catalog.numbered(source.kind, source.number)) is None:
+            return set()
         with self._store.database(live_shard).reading(BY_INDEX) as live:
             here = origins_on(live, live_shard, origin_ids)
             if not here and not has_origins(live, live_shard):

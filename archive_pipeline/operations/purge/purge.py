@@ -187,6 +187,7 @@ class _Purge:
             for source in dict.fromkeys(orphan.source for orphan in self._chosen)
             if orphaned[source] * 2 > archived[source] or source in self._orphans.emptied
         ]
+        lines = lines or self._suspicions_after_resharding()
         if not lines:
             return []
         if len(lines) > _SHARDS_NAMED:
@@ -197,6 +198,23 @@ class _Purge:
             "add --confirm-mass-wipe (in Dagster, confirm_mass_wipe), or name what to erase with --etalon."
         )
         return ["\n".join([*lines, advice])]
+
+    def _suspicions_after_resharding(self) -> list[str]:
+        """A live shard's history is then spread over many partitions, so its loss stands out in none."""
+        session, lines = self._session, []
+        if not session.retry(session.archive.journal.former_shard_counts):
+            return []
+        for kind in dict.fromkeys(orphan.source.kind for orphan in self._chosen):
+            archived, orphaned = (
+                sum(counts[source] for source in self._inventory.of(kind))
+                for counts in (self._orphans.archived, self._orphans.orphaned)
+            )
+            if orphaned * 2 > archived / session.settings.shards:
+                lines.append(
+                    f"{orphaned:,} of the {archived:,} archived revisions of kind {kind} have no origin in "
+                    f"the store, which is over half the share of one of its {session.settings.shards} shards."
+                )
+        return lines
 
     def erase(self, receipt: Receipt, execution: Execution) -> None:
         throttle, erased = self._throttle, receipt.wiped

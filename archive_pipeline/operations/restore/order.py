@@ -82,9 +82,10 @@ def _first_origins(throttle: Throttle, source: ArchivePartition) -> list[Archive
 def _by_heap(
     listing: HeapListing, given: KeySet, finish: Callable[[], None], *, dry_run: bool
 ) -> Generator[Page, None, bool]:
-    """Returns False if it broke off, because the live partition is no longer the one that was scanned."""
+    """Returns False if it broke off, because the live partition is gone, or is not the one scanned."""
     throttle, source, store = listing.throttle, listing.source, listing.throttle.session.store
-    shard = store.catalog.shards[source.kind][source.number]
+    if (shard := store.catalog.numbered(source.kind, source.number)) is None:
+        return False
     live = ShardPieces(store.database(shard), shard)
     scanned = throttle.run(live.heap)
     few = not throttle.run(source.heap).is_worth_scanning(listing.chosen)

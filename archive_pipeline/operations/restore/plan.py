@@ -121,7 +121,7 @@ class RestorePlan:
 
 def plan_restore(session: Session, request: Request) -> RestorePlan:
     parameters, store = request.parameters, session.store
-    refuse_any(unknown_shards(session, parameters.shards or ()))
+    refuse_any(unknown_shards(session, parameters.shards or (), in_archive=True))
     inventory = take_inventory(session)
     kinds = [kind for kind in request.kinds if kind in store.catalog.kinds]
     _check_access(session, request, kinds, inventory)
@@ -175,7 +175,7 @@ def _thawing_problems(
 
 
 def _numbers(session: Session, request: Request) -> Sequence[int]:
-    return request.parameters.shards or range(session.settings.shards)
+    return request.parameters.shards or range(session.archive.shards)
 
 
 def _check_access(session: Session, request: Request, kinds: Sequence[Kind], inventory: Inventory) -> None:

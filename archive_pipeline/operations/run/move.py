@@ -178,7 +178,7 @@ class Move:
             # The archive's pool may make us wait for a connection, so that comes before any live lock.
             archive = None
             if self._partition:
-                writing = self._partition.database.writing(_ARCHIVE_SIDE, receives_rows=True)
+                writing = self._partition.place.writing(_ARCHIVE_SIDE, receives_rows=True)
                 archive = OpenPartition(self._partition, transactions.enter_context(writing))
                 lock_shard(archive.transaction, Side.ARCHIVE, shard.kind, shard.number)
                 if frozen := archive.files.origins_using(batch.origin_id, batch.records["revision"]):

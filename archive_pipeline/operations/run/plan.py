@@ -262,7 +262,9 @@ def _measure(
 ) -> dict[LiveShard, _Measure]:
     """The selection leaves out the relations of registries that have none, but the journal must have them."""
     numbers = parameters.shards or range(session.settings.shards)
-    chosen = [session.store.catalog.shards[kind][number] for kind in kinds for number in numbers]
+    chosen = [
+        shard for kind in kinds for shard in session.store.catalog.shards[kind] if shard.number in numbers
+    ]
     measures = {}
     for database, shards in session.store.by_node(chosen):
         with database.reading(BY_INDEX) as transaction:

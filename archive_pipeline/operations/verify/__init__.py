@@ -100,8 +100,8 @@ class _Verifier:
 
     def _plan(self, kinds: Sequence[Kind] | None) -> list[ArchivePartition]:
         """Fills the queue, and returns the partitions that are gone."""
-        session, numbers = self._session, self._parameters.shards or range(self._session.settings.shards)
-        refuse_any(unknown_shards(session, numbers))
+        session, numbers = self._session, self._parameters.shards or range(self._session.archive.shards)
+        refuse_any(unknown_shards(session, numbers, in_archive=True))
         inventory = take_inventory(session, kinds)
         live = [shard for kind in inventory.kinds for shard in session.store.catalog.shards[kind]]
         refuse_any(

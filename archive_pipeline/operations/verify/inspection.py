@@ -133,11 +133,11 @@ class Inspection:
             self._progress(_ARCHIVE_SHARE + (1 - _ARCHIVE_SHARE) * share)
 
         store = self._throttle.session.store
-        shard = store.catalog.shards[self._partition.kind][self._partition.number]
-        screen = Screen(self._throttle, ShardPieces(store.database(shard), shard), archived, self._most_rows)
-        if screen.pays():
-            yield from screen.suspects(progress)
-            return
+        if shard := store.catalog.numbered(self._partition.kind, self._partition.number):
+            pieces = ShardPieces(store.database(shard), shard)
+            if (screen := Screen(self._throttle, pieces, archived, self._most_rows)).pays():
+                yield from screen.suspects(progress)
+                return
         ranges = archived.ranges()
         for number, bounds in enumerate(ranges, 1):
             yield archived.between(*bounds)

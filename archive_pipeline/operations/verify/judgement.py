@@ -58,7 +58,8 @@ def _confirm(store: Store, source: ArchivePartition, first: Judgement) -> Judgem
 def _look(store: Store, source: ArchivePartition, archived: TimelineRows, *, alone: bool) -> Judgement:
     """With `alone`, each live shard is read under its lock, so after the batches in flight have ended."""
     unplaced = origins_in(archived)
-    to_read = {store.catalog.shards[source.kind][source.number]: set(unplaced)}
+    likely = store.catalog.numbered(source.kind, source.number)
+    to_read = {likely: set(unplaced)} if likely else {}
     at_home, anywhere = [archived[:0]], [archived[:0]]
     for searches_left in range(_SEARCHES, -1, -1):
         for shard, origin_ids in to_read.items():
