@@ -16,6 +16,10 @@ class Access(NamedTuple):
     roles: list[str | None]
     privileges: list[str]
 
+    def only(self, privilege: str) -> "Access":
+        roles = [role for role, each in zip(self.roles, self.privileges, strict=True) if each == privilege]
+        return Access(self.owner, roles, [privilege] * len(roles))
+
 
 def access_to(transaction: Transaction, schema: str, table: str | None = None) -> Access:
     """Of a table, or else of the schema."""

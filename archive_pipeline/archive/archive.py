@@ -187,6 +187,11 @@ class ArchiveSchema:
             found.setdefault(self.database(shard), []).append(shard)
         return found
 
+    def node_with(self, node_id: UUID) -> Database:
+        """One that has a part, or is getting one."""
+        _ = self._map.holders
+        return self._map.by_id[node_id]
+
     def uses(self, database: Database) -> bool:
         """Whether the node holds a part, or a copy of one."""
         if (marker := self.marked.get(database)) is None:
@@ -307,14 +312,11 @@ class ArchiveSchema:
         if self._settings.archive_nodes:
             self._place()
 
-    def enlist(self, transaction: Transaction) -> Marker:
+    def enlist(self, transaction: Transaction) -> None:
         """Makes the transaction's node one of the placed schema's, if it is not yet."""
         assert self._map.placement
         create_marker(transaction, self.name, self._settings.shards, self._store_addresses)
         record_placement(transaction, self.name, self._map.placement)
-        marker = read_marker(transaction, self.name)
-        assert marker
-        return marker
 
     def add_shards(self, kinds: Collection[Kind]) -> None:
         """Places the shards that the store has gained. After a crash, the next call goes on.

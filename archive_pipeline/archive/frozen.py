@@ -1,7 +1,7 @@
 """The list of a partition's files in the cold tier, and of the origins in them. It opens no file."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -41,6 +41,8 @@ class FileColumn:
     # The table's column that has its values now. None if it had only nulls, and was dropped.
     name: str | None
     casts: tuple[str, ...] = ()
+    # For the checksums of a shard that has moved: each layout's id in the file, and its id on this node.
+    layout_ids: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,20 @@ class FileList:
     def forget(self, deleted: Collection[UUID]) -> None:
         self.transaction.execute(self._sql("cold_forget"), uuids(deleted))
 
+    def relabel(self, ids: Mapping[int, int]) -> None:
+        """The shard has come from a node on which the layouts had other ids: the keys of `ids`."""
+
+        def relabelled(column: FileColumn) -> FileColumn:
+            if column.name != "archive_checksum":
+                return column
+            before = dict(column.layout_ids) or {id: id for id in ids}
+            now = sorted((stored, ids[id]) for stored, id in before.items() if id in ids)
+            return replace(column, layout_ids=tuple(now) if any(old != new for old, new in now) else ())
+
+        for columns, file_ids in self._read("cold_by_columns"):
+            new = [asdict(relabelled(column)) for column in _as_columns(columns)]
+            self.transaction.execute(self._sql("cold_set_columns"), file_ids, Jsonb(new))
+
     def _read(self, name: str, *parameters: object, **more: object) -> list[Row]:
         if not has_file_list(self.transaction, self.schema):
             return []
@@ -216,7 +232,12 @@ def _as_file(row: Row) -> ColdFile:
 
 
 def _as_columns(stored: list[dict[str, Any]]) -> tuple[FileColumn, ...]:
-    return tuple(replace(FileColumn(**each), casts=tuple(each["casts"])) for each in stored)
+    return tuple(
+        replace(
+            FileColumn(**each), casts=tuple(each["casts"]), layout_ids=tuple(map(tuple, each["layout_ids"]))
+        )
+        for each in stored
+    )
 
 
 def _bounds(origin_ids: NDArray[np.void]) -> tuple[UUID, UUID]:

@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from psycopg import sql
 
 from archive_pipeline.archive.columns import OUR_COLUMNS
-from archive_pipeline.archive.frozen import ColdFile
+from archive_pipeline.archive.frozen import ColdFile, FileColumn
+from archive_pipeline.archive.layouts import relabelled
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.cold.parquet import KEY, groups_of, temporary_file
@@ -61,11 +62,7 @@ def as_table(file: ColdFile, rows: pa.Table, columns: Columns) -> tuple[sql.Comp
     values = []
     for column in columns:
         # A type's name comes from format_type, which quotes it.
-        sources = [
-            sql.SQL("::").join(map(sql.SQL, [f"c{number}", each.stored_type, *each.casts]))
-            for number, each in enumerate(sent)
-            if each.name == column.name
-        ]
+        sources = [_value(number, each) for number, each in enumerate(sent) if each.name == column.name]
         value = sql.SQL(", ").join([*sources, sql.SQL(f"NULL::{column.type}")])
         values.append(sql.SQL("coalesce({}) AS {}").format(value, column.identifier))
     table = _SQL["sent_rows"].format(
@@ -74,6 +71,12 @@ def as_table(file: ColdFile, rows: pa.Table, columns: Columns) -> tuple[sql.Comp
         aliases=sql.SQL(", ".join(f"c{number}" for number in range(len(sent)))),
     )
     return table, [as_parameter(rows[each.stored_name], each.stored_type) for each in sent]
+
+
+def _value(number: int, column: FileColumn) -> sql.Composable:
+    # A type's name comes from format_type, which quotes it.
+    value = sql.SQL("::").join(map(sql.SQL, [f"c{number}", column.stored_type, *column.casts]))
+    return relabelled(value, dict(column.layout_ids)) if column.layout_ids else value
 
 
 def matching(chosen: RowFilter, rows: pa.Table) -> Mask:

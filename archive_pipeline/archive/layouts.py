@@ -5,6 +5,7 @@ touched.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from psycopg import sql
@@ -53,6 +54,24 @@ def register_layout(transaction: Transaction, schema: str, kind: Kind, columns: 
         lock_definitions(transaction)
         transaction.execute(_in(schema, "register"), kind.value, _layout_of(columns))
     return layout_id(transaction, schema, kind, columns)
+
+
+def adopt_layouts(giver: Transaction, receiver: Transaction, schema: str, kind: Kind) -> dict[int, int]:
+    """Registers one node's layouts on another. Returns each one's id there, by its id on the first."""
+    ids = {}
+    for id, layout in (read_layouts(giver, schema, kind) or {}).items():
+        find = partial(receiver.value, _in(schema, "find"), kind.value, Jsonb(layout))
+        if find() is None:
+            lock_definitions(receiver)
+            receiver.execute(_in(schema, "register"), kind.value, Jsonb(layout))
+        ids[id] = find()
+    return ids
+
+
+def relabelled(checksum: sql.Composable, ids: Mapping[int, int]) -> sql.Composed:
+    """The checksum, with another id for its layout."""
+    cases = (sql.SQL("WHEN {} THEN {}").format(*pair) for pair in ids.items())
+    return _SQL["relabelled"].format(checksum=checksum, cases=sql.SQL(" ").join(cases))
 
 
 def stored_checksum(schema: str, kind: Kind) -> sql.Composed:

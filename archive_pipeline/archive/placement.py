@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from psycopg import sql
 
@@ -26,6 +27,7 @@ MOVED_PART = "moved_part"
 _SQL = statements_beside(__file__)
 # Each look follows one move, or sees one handover through.
 _MOST_LOOKS = 5
+_MAY_LOCK: WeakKeyDictionary[object, bool] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,7 @@ class Place:
                     admitted, record = self._enter(transaction, writes)
                     if admitted and (not record or record.is_in_use or _is_leaving(record, not_taken_yet)):
                         yield transaction
+                        self._leave(transaction, writes)
                         return
             self.schema.refresh()
             if self.database is not database:
@@ -201,10 +204,27 @@ class Place:
         if not self.schema.can_move:
             return True, None
         name = self.schema.name
-        query = _SQL["enter"].format(lock=_SQL["lock_to_write" if writes else "lock_to_read"])
+        lock = "lock_to_write" if writes else "lock_to_read" if _may_lock(transaction) else "no_lock"
+        query = _SQL["enter"].format(lock=_SQL[lock])
         [(admitted, has_table)] = transaction.rows(query, _lock(name, writes), self.part, name)
         # This statement's snapshot is from after the lock.
         return admitted, read_parts(transaction, name, self.part).get(self.part) if has_table else None
+
+    def _leave(self, transaction: Transaction, writes: bool) -> None:
+        """With no lock, only a second look tells that the node deleted nothing while we read."""
+        if self.schema.can_move and not (writes or _may_lock(transaction)):
+            _, record = self._enter(transaction, writes)
+            if record and not record.is_here:
+                raise Transient(
+                    f"{part_name(self.part)} of {self.schema.name} has just left {transaction.node}"
+                )
+
+
+def _may_lock(transaction: Transaction) -> bool:
+    """On a hardened server, a user who only reads may have no advisory locks."""
+    if transaction.connection not in _MAY_LOCK:
+        _MAY_LOCK[transaction.connection] = transaction.value(_SQL["may_lock"])
+    return _MAY_LOCK[transaction.connection]
 
 
 def _is_leaving(record: PartRecord, token: UUID | None) -> bool:

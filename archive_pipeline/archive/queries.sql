@@ -43,6 +43,29 @@ pg_advisory_xact_lock_shared($1::int, $2::int) IS NOT NULL
 -- name: lock_to_read
 pg_try_advisory_xact_lock_shared($1::int, $2::int)
 
+-- name: no_lock
+num_nulls($1::int, $2::int) = 0
+
+-- name: may_lock
+SELECT has_function_privilege('pg_try_advisory_xact_lock_shared(int, int)', 'EXECUTE')
+
+-- ==== transfer.py
+
+-- name: transfer_lock
+SELECT FROM {schema}.moved_part WHERE part = $1 FOR UPDATE
+
+-- name: transfer_state
+UPDATE {schema}.moved_part
+SET (state, token, receiver_id, receiver_address) = ($2::text, $3::uuid, $4::uuid, $5::text),
+    progress = CASE WHEN $2::text IN ('copying', 'ready') THEN progress END
+WHERE part = $1
+
+-- name: transfer_progress
+UPDATE {schema}.moved_part SET progress = $2 WHERE part = $1
+
+-- name: delete_some
+DELETE FROM {table} WHERE ctid = ANY(ARRAY(SELECT ctid FROM {table} WHERE {rows} LIMIT {limit}))
+
 -- ==== access.py
 
 -- name: access
@@ -63,15 +86,18 @@ GROUP BY owner
 -- An older server does not know every privilege of a newer one.
 SELECT format('GRANT %s ON %s TO %s', privilege, object, coalesce(quote_ident(role), 'PUBLIC'))
 FROM unnest($3::text[], $4::text[]) AS given(role, privilege),
-     (SELECT format('SCHEMA %I', nspname), nspowner, 'n'::"char"
+     (SELECT format('SCHEMA %I', nspname), nspowner, 'n'::"char", nspacl
       FROM pg_namespace
       WHERE nspname = $1::text AND $2::text IS NULL
       UNION ALL
-      SELECT format('%I.%I', nspname, relname), relowner, 'r'
+      SELECT format('%I.%I', nspname, relname), relowner, 'r', relacl
       FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-      WHERE nspname = $1::text AND relname = $2::text) AS target(object, owner, type)
+      WHERE nspname = $1::text AND relname = $2::text) AS target(object, owner, type, acl)
 WHERE pg_has_role(owner, 'USAGE') AND (role IS NULL OR role IN (SELECT rolname FROM pg_roles))
   AND privilege IN (SELECT privilege_type FROM aclexplode(acldefault(type, owner)))
+  AND NOT EXISTS (SELECT FROM aclexplode(coalesce(acl, acldefault(type, owner)))
+                  WHERE privilege_type = privilege
+                    AND grantee = coalesce((SELECT oid FROM pg_roles WHERE rolname = role), 0))
 
 -- name: new_owner
 SELECT format('ALTER TABLE %s OWNER TO %I', c.oid::regclass, rolname)
@@ -332,6 +358,11 @@ coalesce(v.archive_checksum,
 -- name: added
 SELECT name, added_at::text FROM {schema}.added_column WHERE kind = $1
 
+-- name: relabelled
+-- An id that names no layout stays one that names none, so that a damaged row still shows.
+(SELECT (CASE kept >> 32 WHEN 0 THEN 0 {cases} ELSE 2147483647 END::bigint << 32) | (kept & 4294967295)
+ FROM (SELECT {checksum} AS kept OFFSET 0) AS stored)
+
 -- name: if_unknown
 CASE WHEN v.{column} IS NULL
       AND CASE WHEN {layout} = ANY({layouts}::int[]) THEN {layout} = ANY({lacking}::int[])
@@ -481,6 +512,14 @@ SELECT DISTINCT split_part(name, '/', 1) FROM {schema}.cold_file
 
 -- name: cold_column_lists
 SELECT DISTINCT columns FROM {schema}.cold_file WHERE kind = $1 AND state = 'listed'
+
+-- name: cold_by_columns
+SELECT columns, array_agg(id)::text FROM {schema}.cold_file
+WHERE (kind, shard, state) = ({kind}, {shard}, 'listed')
+GROUP BY 1
+
+-- name: cold_set_columns
+UPDATE {schema}.cold_file SET columns = $2 WHERE id = ANY($1::text::uuid[])
 
 -- name: cold_edit_columns
 UPDATE {schema}.cold_file SET columns = $3 WHERE kind = $1 AND state = 'listed' AND columns = $2 AND columns <> $3

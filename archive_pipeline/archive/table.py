@@ -174,7 +174,7 @@ def add_partition(transaction: Transaction, schema: str, kind: Kind, shard: int)
     if not table_exists(transaction, parent):
         return
     fail_on_any(new_table_problems(transaction, schema))
-    model = transaction.value(_SQL["oldest_partition"], parent.regclass) or parent.name
+    model = oldest_partition(transaction, parent) or parent.name
     transaction.execute(
         _SQL["create_partition"].format(table=parent.identifier, partition=partition.identifier, shard=shard)
     )
@@ -182,6 +182,12 @@ def add_partition(transaction: Transaction, schema: str, kind: Kind, shard: int)
     access = access_to(transaction, schema, model)
     grant(transaction, access, schema, partition.name)
     hand_to(transaction, access.owner, [partition])
+
+
+def oldest_partition(transaction: Transaction, parent: Table) -> str | None:
+    """Its grants stand for those of all."""
+    name: str | None = transaction.value(_SQL["oldest_partition"], parent.regclass)
+    return name
 
 
 def keep_no_statistics(transaction: Transaction, table: Table) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from archive_pipeline.cli.commands import archiving, demo, deployment, inspecting, pausing, revisions
+from archive_pipeline.cli.commands import archiving, demo, deployment, growing, inspecting, pausing, revisions
 from archive_pipeline.cli.commands import archiving as forecast
 from archive_pipeline.cli.commands import archiving as run
 from archive_pipeline.cli.commands import deployment as check
@@ -77,6 +77,7 @@ app = _group(
     revisions.freeze,
     revisions.expire,
     purge.purge,
+    growing.rebalance,
     deployment.adopt,
 )
 app.add_typer(

@@ -2,16 +2,17 @@
 
 Every writing command adds steps to each archive node's history, and the store remembers the last one. The
 archive is written first, so it may be ahead. One whose history lacks that step is an older copy, or a copy
-that has gone its own way.
+that has gone its own way. A node that holds nothing is not remembered, so it may leave the list.
 """
 
 import threading
 import time
 from dataclasses import dataclass
+from uuid import UUID
 
 from pydantic import TypeAdapter, ValidationError
 
-from archive_pipeline.archive.archive import Archive
+from archive_pipeline.archive.archive import Archive, ArchiveSchema
 from archive_pipeline.archive.history import NodeHistory, Step
 from archive_pipeline.engine.standbys import ServerRestarted, Standbys, epochs_of
 from archive_pipeline.errors import Failure
@@ -62,6 +63,10 @@ class Identity:
             _ = [schema.placed_on for schema in self._archive.schemas]
         return [_explained(differences)] if differences else []
 
+    def remembers(self, node_id: UUID) -> bool:
+        """Whether the node would be missed. Call it when there are no `differences`."""
+        return str(node_id) in _RECORD.validate_json(self._read() or "{}")
+
     def writing_problems(self) -> list[str]:
         if not self._has_archive:
             return []
@@ -92,12 +97,16 @@ class Identity:
         record = self._read_and_confirm()
         steps: dict[str, _Remembered] = {}
         for schema, database in self._places():
-            steps |= self._advance_node(schema, database, unless_within_seconds)
+            if schema.uses(database):
+                steps |= self._advance_node(schema.name, database, unless_within_seconds)
         while steps:
             remembered = _RECORD.validate_json(record or "{}")
             for node_id, new in steps.items():
                 if node_id not in remembered or remembered[node_id].step.counter < new.step.counter:
                     remembered[node_id] = new
+            for schema, database in self._places():
+                if database in schema.marked and not schema.uses(database):
+                    remembered.pop(str(schema.marked[database].node_id), None)
             if self._replace(record, _RECORD.dump_json(remembered).decode()):
                 break
             record = self._read_and_confirm()
@@ -130,6 +139,8 @@ class Identity:
         record = self._read()
         if differences := self._compare(record):
             raise Failure(_explained(differences))
+        # Read after the record, the markers know of every move that it knows of.
+        self._archive.refresh()
         return record
 
     def _compare(self, record: str | None) -> list[str]:
@@ -142,10 +153,13 @@ class Identity:
         differences, found = [], set()
         for schema, database in self._places() if remembered else ():
             with database.reading(stoppable=False) as transaction:
-                history = NodeHistory(transaction, schema)
+                history = NodeHistory(transaction, schema.name)
                 found.add(node_id := str(history.node_id()))
                 if node_id in remembered and not history.has(remembered[node_id].step):
                     differences.append(_older(history, remembered[node_id]))
+        # A rebalance may have filled a node that was listed after we began.
+        if sum(schema.add_nodes(remembered.keys() - found) for schema in self._archive.schemas):
+            return self._compare(record)
         return differences + [
             f"This store's archive {each.schema} was at {each.address}, and held {each.step.revisions:,} "
             f"revisions there at {each.step.time}. No node that is listed now has it"
@@ -153,10 +167,10 @@ class Identity:
             if node_id not in found
         ]
 
-    def _places(self) -> list[tuple[str, Database]]:
-        """Records and classifications may share one schema."""
-        schemas = {schema.name: schema for schema in self._archive.schemas}
-        return [(name, database) for name, schema in schemas.items() for database in schema.databases]
+    def _places(self) -> list[tuple[ArchiveSchema, Database]]:
+        return [
+            (schema, database) for schema in self._archive.distinct_schemas for database in schema.databases
+        ]
 
     def _read(self) -> str | None:
         with self._home.reading(stoppable=False) as home:

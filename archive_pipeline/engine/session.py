@@ -17,6 +17,7 @@ from uuid import uuid4
 
 from archive_pipeline.archive.archive import Archive
 from archive_pipeline.engine.deadline import Deadline
+from archive_pipeline.engine.handover import Handovers
 from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.identity import Identity
 from archive_pipeline.engine.standbys import Standbys
@@ -47,6 +48,9 @@ class Session:
         self.store = Store(self.settings, self.stop)
         self.archive = Archive(self.settings, self.stop, self.reread_settings)
         self.standbys = Standbys(self.settings, self.reread_settings)
+        handovers = Handovers(self.standbys)
+        for schema in self.archive.schemas:
+            schema.settle = partial(handovers.settle, schema)
         self.identity = Identity(self.settings, self.store, self.archive, self.standbys)
         # An operation puts an `OutageLog` here, to say what we are riding out.
         self.on_transient: Callable[[Transient, float], None] = lambda *_: None

@@ -4,10 +4,12 @@ A node is migrated in one transaction, so a kill leaves it wholly at one version
 only changes definitions. Whatever must visit the archived rows comes afterwards: see `backfill`.
 """
 
+import re
 from pathlib import Path
 
 from psycopg import sql
 
+from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 
@@ -18,6 +20,12 @@ _SQL = statements_beside(__file__)
 
 def tables_in(transaction: Transaction, schema: str) -> set[str]:
     return {name for (name,) in transaction.rows(_SQL["tables"], schema)}
+
+
+def journal_tables(schema: str) -> list[Table]:
+    """All that its migrations create, each after those that it refers to."""
+    texts = (path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*_journal.sql")))
+    return [Table(schema, name) for name in re.findall(r"CREATE TABLE \{schema\}\.(\w+)", "".join(texts))]
 
 
 def apply_migrations(transaction: Transaction, schema: str, part: str, after_version: int = 0) -> None:

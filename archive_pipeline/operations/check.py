@@ -22,6 +22,7 @@ from archive_pipeline.postgres.publications import published
 from archive_pipeline.postgres.server import by_server, server_version
 from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.system import Key
 from archive_pipeline.store import holds
 from archive_pipeline.store.layout import missing_indexes
 from archive_pipeline.store.space import vacuum_privilege_note
@@ -70,7 +71,8 @@ def check_installation(session: Session) -> Checkup:
             store_known = True
     if mode and archive_reached and live_reached:
         with findings.collecting():
-            findings.problems += preflight.journal_problems(session)
+            findings.problems += (problems := preflight.journal_problems(session))
+            findings.notes += _placement_notes(session) if archive_databases and not problems else []
         if store_known:
             with findings.collecting():
                 _check_archive(findings, session, in_archive=mode is Mode.ARCHIVE)
@@ -148,6 +150,26 @@ def _check_cold_tier(findings: Checkup, session: Session) -> None:
         if location.is_s3:
             with findings.collecting():
                 tiers.cold_tier(session).confirm_present()
+
+
+def _placement_notes(session: Session) -> list[str]:
+    schemas, notes = [schema for schema in session.archive.distinct_schemas if schema.is_placed], []
+    for nodes in zip(*(schema.databases for schema in schemas), strict=True):
+        node, places = nodes[0].node, list(zip(schemas, nodes, strict=True))
+        markers = [schema.marked[database] for schema, database in places if database in schema.marked]
+        has_parts = any(database in schema.placed_on for schema, database in places)
+        is_unfinished = any(record.state for marker in markers for record in marker.parts.values())
+        if is_unfinished or (not has_parts and any(session.identity.remembers(m.node_id) for m in markers)):
+            notes.append(
+                f"A rebalance is unfinished on {node}. Unless one is running, repeat it with --yes. Until "
+                f"then the node must stay in {Key.ARCHIVE_NODES}."
+            )
+        elif not has_parts:
+            notes.append(
+                f"Archive node {node.number}, {node}, holds nothing. `archive-pipeline rebalance` gives it a "
+                f"share of the shards. Or it may leave {Key.ARCHIVE_NODES}."
+            )
+    return notes
 
 
 def _check_wal(findings: Checkup, databases: Sequence[Database], retained_mb: int) -> None:

@@ -167,11 +167,12 @@ def read_rounds(session: Session, operation: NamedOperation) -> Rounds:
             found.now,
         )
     with before_any_write():
+        shards = session.settings.shards if operation.job is Job.COMPACT else session.archive.shards
         completions = journal.completions(operation.job, operation.name)
         return Rounds(
             {
                 (None, shard): max((at for on, at in completions if on is None or shard in on), default=None)
-                for shard in selected or range(session.settings.shards)
+                for shard in selected or range(shards)
             },
             journal.clock.now(),
         )

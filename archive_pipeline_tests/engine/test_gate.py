@@ -14,12 +14,12 @@ from archive_pipeline.engine.slots import Slots
 from archive_pipeline.operations import history
 from archive_pipeline.operations.adopt import accept, find_differences
 from archive_pipeline.operations.compact import compact
+from archive_pipeline.operations.expire import expire
 from archive_pipeline.operations.forecast.survey import survey
+from archive_pipeline.operations.freeze import freeze
 from archive_pipeline.operations.purge.purge import purge
 from archive_pipeline.operations.restore.plan import parse_request
 from archive_pipeline.operations.restore.restore import restore
-from archive_pipeline.operations.expire import expire
-from archive_pipeline.operations.freeze import freeze
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.operations.verify import verify

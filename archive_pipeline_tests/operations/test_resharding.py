@@ -17,6 +17,7 @@ from archive_pipeline_tests.support.engine import LAUNCH, archive
 from archive_pipeline_tests.support.history import adopt, copy_back, hold, in_archive, purge, restore, verify
 from archive_pipeline_tests.support.released import released_cli
 from archive_pipeline_tests.support.resharding import by_content, reshard
+from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.store import query
 
 SOME = {"keep_single_period": 6, "keep_multi_period": 6}
@@ -70,7 +71,7 @@ def test_every_command_is_refused_until_the_adopt_and_works_after_it(make_store,
 
     [wiped] = [each for each in store.etalons() if each.id == wiped.id]
     store.wipe(wiped)
-    assert purge(store).wiped.revisions == 7
+    assert purge(store, wiped).wiped.revisions == 7
     assert restore(store, shards="3").totals.moved
     restore(store)
     assert store.archived_rows() == []
@@ -175,6 +176,19 @@ def test_an_archive_of_version_1_keeps_its_users_and_gets_its_checksums(make_sto
         "SELECT has_table_privilege(%s, oid, 'SELECT') FROM pg_class WHERE relname = 'record_vistory_p5'"
     )
     assert query(store.archive_nodes[0], may_read, [user]) == [(True,)]
+
+
+@pytest.mark.slow
+def test_a_shard_that_is_gone_can_be_frozen_and_expired(make_store):
+    store = with_cold_tier(make_store(etalons=0, **RECORDS))
+    store.add_etalon(4, shard=3)
+    archive(store)
+    reshard(store, 2)
+    adopt(store)
+
+    assert freeze(store, shards="3").totals.revisions == 3
+    assert expire(store, shards="3").revisions == 3
+    assert store.archived_rows() == []
 
 
 def test_a_backfill_passes_over_the_shards_that_are_gone(make_store):

@@ -9,6 +9,7 @@ from typing import Any
 
 from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.backfill import backfill
+from archive_pipeline.engine.copies import discard_copies
 from archive_pipeline.engine.deadline import deadline_of
 from archive_pipeline.engine.erasure import NOT_VACUUMED, vacuum
 from archive_pipeline.engine.observer import Observer
@@ -110,7 +111,7 @@ def _cutoff(latest: datetime, only: str | None) -> datetime:
 
 
 def _plan(session: Session, parameters: Parameters, *, erase: bool) -> Inventory:
-    refuse_any(unknown_shards(session, parameters.shards or ()))
+    refuse_any(unknown_shards(session, parameters.shards or (), in_archive=True))
     inventory, store = take_inventory(session), session.store
     shards = [shard for of_kind in store.catalog.shards.values() for shard in of_kind]
     refuse_any(
@@ -195,6 +196,7 @@ class _Expire:
             execution.record_moved(tally.leaving.revisions, tally.leaving.bytes)
 
         try:
+            receipt.notes += discard_copies(throttle)
             # A failover must not undo an edit that hides what we erase.
             for database in session.store.databases if total else ():
                 wait_for_standbys(session, database, throttle.observer)
@@ -209,6 +211,7 @@ class _Expire:
                         throttle.observer.progress((1 + done) / 2, f"erasing from {source}")
             tally.rename(Verdict.NOT_REACHED, Verdict.CHANGED)
             session.retry_after_stop(record)
+            receipt.notes += [note for note in discard_copies(throttle) if note not in receipt.notes]
             tiers.finish_erasing(throttle, self._selected, execution.id)
             receipt.notes += vacuum(throttle, [each.source for each in erasers if each.has_erased])
             rewritten = sum(each.rewritten_files for each in erasers)

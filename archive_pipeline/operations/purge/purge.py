@@ -13,6 +13,7 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Op
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.backfill import backfill
+from archive_pipeline.engine.copies import discard_copies
 from archive_pipeline.engine.erasure import MOST_LISTED, NOT_VACUUMED, Listing, vacuum
 from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.pause import wait_before_starting
@@ -221,6 +222,7 @@ class _Purge:
         total = sum(orphan.revisions for orphan in self._chosen)
         wait_for_merges(self._session, {orphan.origin.kind for orphan in self._chosen}, self._observer)
         try:
+            receipt.notes += discard_copies(throttle)
             with closing(self._erase_all(execution.id)) as batches:
                 for source, gone in batches:
                     erased.add_rows(source.kind, gone)
@@ -229,6 +231,7 @@ class _Purge:
                         execution.record_moved(erased.revisions, erased.bytes)
                     self._observer.progress(min(1, erased.revisions / total), f"erasing from {source}")
             self._session.retry_after_stop(lambda: execution.record_moved(erased.revisions, erased.bytes))
+            receipt.notes += [note for note in discard_copies(throttle) if note not in receipt.notes]
             tiers.finish_erasing(throttle, self._inventory.partitions, execution.id)
             receipt.notes += vacuum(throttle, list(self._erased_from))
             receipt.notes += tiers.erasure_notes(self._session, self._inventory.partitions, self._rewritten)

@@ -46,7 +46,6 @@ def move_stretch(
         partition = session.retry(partial(session.archive.partition, shard.kind, shard.number))
     operation_id = work.operation.operation_id
     move = Move(session, shard, partition, operation_id, verdicts.recorded, throttle.observer, on_idle)
-    writes_to = [session.store.database(shard), *([partition.database] if partition else [])]
 
     def take(paid_for: Leaving, version: int, looks: int) -> BatchOutcome:
         if outcome := move.committed_unanswered():
@@ -68,6 +67,8 @@ def move_stretch(
     sizes, paid, looks = rows.sent_bytes, 0, 0
     while len(rows):
         batch = rows[: size.next(sizes)]
+        # A rebalance can change the partition's node.
+        writes_to = [session.store.database(shard), *([partition.database] if partition else [])]
         unpaid, paid = max(0, len(batch) - paid), max(paid, len(batch))
         try:
             outcome = permit.run(partial(take, batch, version, looks), revisions=unpaid, writes_to=writes_to)

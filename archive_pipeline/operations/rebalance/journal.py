@@ -1,0 +1,63 @@
+"""Moving the journal. Heartbeats change it every second, so it is copied while its writers wait."""
+
+from functools import partial
+from uuid import UUID, uuid4
+
+from psycopg import sql
+
+from archive_pipeline.archive.placement import State
+from archive_pipeline.engine.copies import clear_up, give_up_copy, patiently
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.migrations import apply_migrations, journal_tables
+from archive_pipeline.operations.rebalance.plan import Move
+from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, receiving
+from archive_pipeline.postgres.catalog import column_list, lock_columns
+from archive_pipeline.postgres.heap import Heap, on_pages
+from archive_pipeline.postgres.libpq import relay
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+
+_SQL = statements_beside(__file__)
+# A relay may keep all that it is given in memory, and a mark can take megabytes.
+_PAGES = 16
+
+
+def move_journal(throttle: Throttle, move: Move) -> None:
+    session, schema = throttle.session, move.schema
+
+    def enlist() -> None:
+        with move.giver.reading() as giver, receiving(move, giver, token):
+            pass
+
+    while True:
+        token = uuid4()
+        try:
+            throttle.run(partial(patiently, enlist), writes_to=[move.receiver])
+            session.retry(session.identity.advance)
+            if hand_over(throttle, move, token, partial(_copy, move, token)):
+                return
+        except CopyLost:
+            pass
+        give_up_copy(throttle, schema, move.receiver, move.part)
+        clear_up(throttle, schema)
+
+
+def _copy(move: Move, token: UUID, giver: Transaction) -> bool:
+    with receiving(move, giver, token) as (transfer, before):
+        if (before.state, before.token) != (State.COPYING, token):
+            # An earlier attempt has left a copy, and the journal has been written to since.
+            raise CopyLost
+        receiver, schema = transfer.transaction, sql.Identifier(move.schema.name)
+        tables = journal_tables(move.schema.name)
+        apply_migrations(receiver, move.schema.name, "journal")
+        for table in tables:
+            # This keeps out a VACUUM FULL, which would move rows between our pieces.
+            names = {"table": table.identifier, "columns": column_list(lock_columns(giver, table))}
+            for page in range(0, Heap.of(giver, table).pages, _PAGES):
+                copy_out = _SQL["copy_out"].format(**names, rows=on_pages(range(page, page + _PAGES)))
+                relay(giver, copy_out, receiver, _SQL["copy_in"].format(**names))
+        now = giver.value("SELECT now()")
+        receiver.execute(_SQL["journal_times"].format(schema=schema), now)
+        receiver.execute(_SQL["journal_ids"].format(schema=schema), tables[0].regclass)
+        transfer.set_state(State.READY, token)
+    return True

@@ -1,0 +1,160 @@
+"""Which parts go where, and whether they can."""
+
+from dataclasses import dataclass, field
+
+from archive_pipeline.archive.access import tables_of_others
+from archive_pipeline.archive.archive import ArchiveSchema
+from archive_pipeline.archive.columns import partition_of
+from archive_pipeline.archive.placement import JOURNAL, State, part_name
+from archive_pipeline.engine import preflight, requirements
+from archive_pipeline.engine.session import Session
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
+from archive_pipeline.migrations import journal_tables
+from archive_pipeline.postgres.catalog import Table, creation_problems, table_exists
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.publications import new_table_problems
+from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.settings.system import Key
+
+_SQL = statements_beside(__file__)
+
+
+@dataclass(frozen=True)
+class Move:
+    schema: ArchiveSchema
+    part: int
+    giver: Database
+    receiver: Database
+    # In PostgreSQL, at the planning. Frozen files stay where they are.
+    revisions: int = field(compare=False)
+    bytes: int = field(compare=False)
+
+    def __str__(self) -> str:
+        return f"{part_name(self.part)} of {self.schema.name}"
+
+
+def drained_node(session: Session, number: object) -> Database | None:
+    if number is None or not session.settings.archive_nodes:
+        return None
+    nodes = {str(database.node.number): database for database in session.archive.data.databases}
+    if (text := str(number).strip()) not in nodes:
+        raise Refusal(
+            f"drain: {Key.ARCHIVE_NODES} has no node {text[:40]!r}. Give the number that a node's entry "
+            f"begins with: {', '.join(nodes)}.\n{NOTHING_CHANGED}"
+        )
+    if len(nodes) == 1:
+        raise Refusal(
+            f"drain: node {text} is the only one in {Key.ARCHIVE_NODES}. Add the node that is to take its "
+            f"shards.\n{NOTHING_CHANGED}"
+        )
+    return nodes[text]
+
+
+def plan_moves(session: Session, drained: Database | None) -> list[Move]:
+    """The fewest moves after which no node has two shards more than another, or the drained one has none."""
+    archive, moves = session.archive, []
+    archive.refresh()
+    inventory = preflight.take_inventory(session)
+    refuse_any(inventory.notes)
+    for schema in archive.distinct_schemas:
+        if not (schema.is_placed or set(archive.kinds_in(schema)) & set(session.store.catalog.kinds)):
+            continue
+        held = {database: schema.shards_by_node.get(database, []) for database in schema.databases}
+        # Each schema has its own connections to a node.
+        leaving = next((each for each in held if drained and each.node == drained.node), None)
+        staying = [database for database in held if database is not leaving]
+        while True:
+            giver = leaving or max(staying, key=lambda database: len(held[database]))
+            fewest = min(len(held[database]) for database in staying)
+            if len(held[giver]) <= (0 if leaving else fewest + 1):
+                break
+            receiver, shard = max(
+                ((node, shard) for node in staying if len(held[node]) == fewest for shard in held[giver]),
+                key=lambda pair: _preference(schema, staying, *pair),
+            )
+            held[giver].remove(shard)
+            held[receiver].append(shard)
+            moves.append(_measured(session, schema, shard, giver, receiver))
+        if schema is archive.data and schema.home is leaving:
+            receiver = min(staying, key=lambda database: _has_another_journal(session, database))
+            moves.append(_measured(session, schema, JOURNAL, schema.home, receiver))
+    return moves
+
+
+def _preference(
+    schema: ArchiveSchema, nodes: list[Database], receiver: Database, shard: int
+) -> tuple[bool, bool]:
+    """A copy that was begun is not wasted. Else the shards alternate, so that those still growing do too."""
+    is_begun = _state(schema, receiver, shard) in (State.COPYING, State.READY)
+    return is_begun, nodes[(shard + 1) % len(nodes)] is receiver
+
+
+def _state(schema: ArchiveSchema, database: Database, part: int) -> State | None:
+    marker = schema.marked.get(database)
+    return marker.parts[part].state if marker and part in marker.parts else None
+
+
+def _tables(session: Session, schema: ArchiveSchema, part: int) -> list[Table]:
+    if part == JOURNAL:
+        return journal_tables(schema.name)
+    return [partition_of(schema.name, kind, part) for kind in session.archive.kinds_in(schema)]
+
+
+def _measured(
+    session: Session, schema: ArchiveSchema, part: int, giver: Database, receiver: Database
+) -> Move:
+    revisions = 0
+    with giver.reading() as transaction:
+        present = [each for each in _tables(session, schema, part) if table_exists(transaction, each)]
+        size = transaction.value(_SQL["total_size"], [table.regclass for table in present])
+    for kind in session.archive.kinds_in(schema) if present and part != JOURNAL else ():
+        revisions += sum(session.archive.partition(kind, part).counts().values())
+    return Move(schema, part, giver, receiver, revisions, size)
+
+
+def _has_another_journal(session: Session, database: Database) -> bool:
+    """As from a time with no archive. It is no copy of ours, so it is not ours to replace."""
+    with database.reading() as transaction:
+        exists = table_exists(transaction, session.archive.journal.tables[0])
+    return exists and _state(session.archive.data, database, JOURNAL) is None
+
+
+def moving_problems(session: Session, moves: list[Move]) -> list[str]:
+    kinds = session.store.catalog.kinds
+    problems = preflight.journal_problems(session) + preflight.archive_problems(
+        session, kinds, ["INSERT", "DELETE"]
+    )
+    problems += preflight.column_change_problems(session, kinds, in_archive=True)
+    for schema, giver, receiver in dict.fromkeys((each.schema, each.giver, each.receiver) for each in moves):
+        parts = [each.part for each in moves if (each.schema, each.giver) == (schema, giver)]
+        ours = [Table(schema.name, kind.vistory) for kind in session.archive.kinds_in(schema)]
+        ours += [Table(schema.name, "archive_marker")]
+        ours += [table for part in parts for table in _tables(session, schema, part)]
+        encodings = []
+        for database in (giver, receiver):
+            problems += read_only_problems(database) + requirements.access_problems([database])
+            problems += session.standbys.problems([database], [])
+            with database.reading() as transaction:
+                encodings.append(transaction.value("SELECT current_setting('server_encoding')"))
+                problems += [
+                    f"{database.node} does not own the tables of {schema.name}, and a move has to create and "
+                    f"drop some. Connect as {owner}, or as a member of that role."
+                    for owner in tables_of_others(transaction, ours).values()
+                ]
+                if database is receiver:
+                    problems += creation_problems(transaction, schema.name)
+                    problems += new_table_problems(transaction, schema.name)
+        if encodings[1] not in ("UTF8", encodings[0]):
+            problems.append(
+                f"{receiver.node} has the encoding {encodings[1]}, which may not hold all the text of "
+                f"{giver.node}, in {encodings[0]}. Use a database made with "
+                "TEMPLATE template0 ENCODING 'UTF8'."
+            )
+    journal = ", ".join(map(str, journal_tables(session.archive.data.name)))
+    return problems + [
+        f"{each.receiver.node} has a journal of its own in {each.schema.name}. To make room for the "
+        f"archive's, move these tables to another schema: {journal}."
+        for each in moves
+        if each.part == JOURNAL and _has_another_journal(session, each.receiver)
+    ]

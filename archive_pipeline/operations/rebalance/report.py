@@ -1,0 +1,107 @@
+"""What a rebalance would move, or has moved."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from archive_pipeline.archive.placement import JOURNAL
+from archive_pipeline.engine.report import TextTable, size
+from archive_pipeline.journal.executions import Status
+from archive_pipeline.operations.rebalance.plan import Move
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.settings.system import Key
+
+
+@dataclass
+class RebalanceReport:
+    moves: list[Move]
+    drained: Database | None
+    # None for a plan.
+    operation_id: str | None = None
+    moved: list[Move] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    status: Status = Status.COMPLETED
+    message: str = ""
+
+    @property
+    def revisions(self) -> int:
+        return sum(each.revisions for each in self.moved)
+
+    @property
+    def bytes(self) -> int:
+        return sum(each.bytes for each in self.moved)
+
+    @property
+    def headline(self) -> str:
+        if self.operation_id is None:
+            return self._plan
+        done = f"Moved {_summed(self.moved)}." if self.moved else "Nothing was moved."
+        if self.status is Status.COMPLETED and self.drained:
+            done += f" {self.drained.node} holds nothing, and may leave {Key.ARCHIVE_NODES}."
+        return f"Operation {self.operation_id} (rebalance): {self.status}. {done} {self.message}".rstrip()
+
+    @property
+    def _plan(self) -> str:
+        if not self.moves:
+            reason = f"{self.drained.node} has no shard" if self.drained else "the shards are spread evenly"
+            return f"There is nothing to move: {reason}."
+        needs = Counter[str]()
+        for each in self.moves:
+            needs[str(each.receiver.node)] += each.bytes
+        disk = " ".join(
+            f"{node} needs about {size(total)} of disk, and room for WAL." for node, total in needs.items()
+        )
+        return f"Nothing was changed. A rebalance would move {_summed(self.moves)}. {disk}"
+
+    def table(self) -> TextTable:
+        rows = [
+            [
+                each.schema.name,
+                "journal" if each.part == JOURNAL else each.part,
+                *(f"{database.node.number}:{database.node.name}" for database in (each.giver, each.receiver)),
+                each.revisions,
+                size(each.bytes),
+                self._outcome(each),
+            ]
+            for each in self.moves
+        ]
+        return TextTable("", ["schema", ">shard", "from", "to", ">revisions", ">size", "state"], rows)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "operation_id": self.operation_id,
+            "mode": "rebalance",
+            "status": self.status,
+            "message": self.headline,
+            "drain": self.drained and self.drained.node.number,
+            "totals": {
+                "planned": len(self.moves),
+                "parts": len(self.moved),
+                "moved": self.revisions,
+                "bytes": self.bytes,
+            },
+            "moves": [
+                {
+                    "schema": each.schema.name,
+                    "shard": None if each.part == JOURNAL else each.part,
+                    "journal": each.part == JOURNAL,
+                    "from": each.giver.node.number,
+                    "to": each.receiver.node.number,
+                    "revisions": each.revisions,
+                    "bytes": each.bytes,
+                    "state": self._outcome(each),
+                }
+                for each in self.moves
+            ],
+            "notes": self.notes,
+        }
+
+    def _outcome(self, move: Move) -> str:
+        return "moved" if move in self.moved else "left" if self.operation_id else "planned"
+
+
+def _summed(moves: list[Move]) -> str:
+    shards = sum(each.part != JOURNAL for each in moves)
+    revisions, total = sum(each.revisions for each in moves), sum(each.bytes for each in moves)
+    journal = " and the journal" if shards < len(moves) else ""
+    return f"{shards:,} shards{journal}: {revisions:,} revisions, {size(total)}"

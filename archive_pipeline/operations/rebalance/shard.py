@@ -1,0 +1,198 @@
+"""Moving one shard: rounds of copying in short steps, and the handover after one that nobody disturbed."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from uuid import uuid4
+
+from archive_pipeline.archive.placement import State
+from archive_pipeline.archive.transfer import Transfer
+from archive_pipeline.engine.copies import clear_up, give_up_copy, patiently
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.waits import wait_while
+from archive_pipeline.errors import Failure
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.rebalance.mirror import BY_ORIGIN, Mirror, count_rows, shard_version
+from archive_pipeline.operations.rebalance.plan import Move
+from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, receiving, rival
+from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
+from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.transaction import Transaction
+
+_MOST_ROWS = 10_000
+# A round is not begun again sooner than this after another command's write.
+_QUIET_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class _Round:
+    """It is committed with the rows that it speaks of, so it holds after a kill and a failover."""
+
+    # The shard's version before the round's first read.
+    version: str
+    is_first: bool
+    stage: int = 0
+    # The last row that the stage has dealt with.
+    after: str | None = None
+
+
+class _TakenOver(Exception):
+    """The copy has another token than ours."""
+
+
+class ShardMove:
+    def __init__(self, throttle: Throttle, move: Move, show: Callable[[float], None]) -> None:
+        self.move, self._throttle, self._show = move, throttle, show
+        self._kinds = throttle.session.archive.kinds_in(move.schema)
+        self._stages: list[tuple[str, str]] = [
+            *(("prune", kind) for kind in self._kinds),
+            *(("fill", kind) for kind in self._kinds),
+            *(("books", name) for name in BY_ORIGIN),
+        ]
+        self._token = uuid4()
+        self._attempts, self._was_taken_over = 0, False
+        self._miscounted_at: str | None = None
+        self._rows_to_list = _MOST_ROWS
+
+    def attempt(self) -> bool:
+        """One round, or the rest of one. Returns whether the receiver has the shard."""
+        throttle, session, move = self._throttle, self._throttle.session, self.move
+        if self._attempts:
+            self._wait_for_quiet()
+        self._attempts += 1
+        # A token serves one handover, so that a late step of an earlier one can't take this copy.
+        self._token, copied = uuid4(), 0
+        try:
+            current = throttle.run(partial(patiently, self._begin), writes_to=[move.receiver])
+            # An erasure on a host that does not list the receiver learns of it from the store.
+            session.retry(session.identity.advance)
+            while current.stage < len(self._stages):
+                current, copied = throttle.run(self._step, revisions=copied, writes_to=[move.receiver])
+            throttle.wait(copied)
+            return self._counts_agree(current) and hand_over(throttle, move, self._token, self._make_ready)
+        except CopyLost:
+            give_up_copy(throttle, move.schema, move.receiver, move.part)
+            clear_up(throttle, move.schema)
+            return False
+        except _TakenOver:
+            # A failover of the receiver can undo our token. If it happens again, someone else is at work.
+            if self._was_taken_over:
+                raise rival(move) from None
+            self._was_taken_over = True
+            return False
+
+    def _begin(self) -> _Round:
+        with (
+            self.move.giver.reading() as giver,
+            receiving(self.move, giver, self._token) as (transfer, before),
+        ):
+            version = self._version(giver)
+            current = _Round(**before.progress) if before.progress else _Round(version, is_first=True)
+            if not before.progress:
+                self._mirror(giver, transfer.transaction).create()
+            elif current.stage == len(self._stages) and (current.version != version or self._miscounted_at):
+                current = _Round(version, is_first=False)
+            transfer.set_progress(asdict(current))
+        return current
+
+    def _step(self) -> tuple[_Round, int]:
+        """Returns how many revisions it has copied, too."""
+        throttle, move, copied, began = self._throttle, self.move, 0, time.monotonic()
+        # The copy's lock comes before the giver's snapshot. So an erasure that has given up the copy knows
+        # that no row from before its own work is still on the way.
+        with move.receiver.writing({**BY_INDEX, **KEEPALIVES}) as receiver:
+            transfer = Transfer(receiver, move.schema.name, move.part)
+            current = self._round(transfer)
+            if current.stage == len(self._stages):
+                return current, 0
+            action, subject = self._stages[current.stage]
+            limit, after = throttle.step(self._rows_to_list), None
+            with move.giver.reading(BY_INDEX, snapshot=True) as giver:
+                mirror = self._mirror(giver, receiver)
+                if action == "books":
+                    after = mirror.match_by_origin(subject, current.after, throttle.step(_MOST_ROWS))
+                elif action == "fill":
+                    after, copied, passed, share = mirror.fill(
+                        Kind(subject), current.after, limit, throttle.batch_size.next
+                    )
+                    self._rows_to_list = min(_MOST_ROWS, 2 * passed or _MOST_ROWS)
+                    self._show(0.95 * share)
+                elif not current.is_first:
+                    # Only an earlier round can have left rows that the giver no longer has.
+                    after = mirror.prune(Kind(subject), current.after, throttle.step(_MOST_ROWS))
+            current = replace(current, stage=current.stage + (after is None), after=after)
+            transfer.set_progress(asdict(current))
+            transfer.commit()
+        if copied:
+            throttle.batch_size.took(copied, time.monotonic() - began)
+        return current, copied
+
+    def _counts_agree(self, finished: _Round) -> bool:
+        """Each piece had its own snapshot, and could miss a row that was updated by hand."""
+        run, move = self._throttle.run, self.move
+        if run(self._present_version) != finished.version:
+            return False
+        if run(self._count_original) == run(self._count_copy):
+            return True
+        if self._miscounted_at == finished.version == run(self._present_version):
+            raise Failure(
+                f"The copy of {move} on {move.receiver.node} does not get as many rows as {move.giver.node} "
+                "has, so the shard stays there. Run `archive-pipeline verify`."
+            )
+        self._miscounted_at = finished.version
+        return False
+
+    def _count_original(self) -> list[int]:
+        with self.move.giver.reading() as giver:
+            return count_rows(giver, self.move.schema.name, self._kinds, self.move.part)
+
+    def _count_copy(self) -> list[int]:
+        with self.move.receiver.writing(KEEPALIVES) as receiver:
+            self._round(Transfer(receiver, self.move.schema.name, self.move.part))
+            return count_rows(receiver, self.move.schema.name, self._kinds, self.move.part)
+
+    def _make_ready(self, giver: Transaction) -> bool:
+        move = self.move
+        with move.receiver.writing(KEEPALIVES) as receiver:
+            lock_definitions(receiver)
+            transfer = Transfer(receiver, move.schema.name, move.part)
+            current = self._round(transfer)
+            if current.stage < len(self._stages) or current.version != self._version(giver):
+                return False
+            self._mirror(giver, receiver).finish()
+            transfer.set_state(State.READY, self._token)
+            transfer.commit()
+        return True
+
+    def _round(self, transfer: Transfer) -> _Round:
+        """It takes the copy's lock."""
+        record = transfer.lock()
+        if not (record and record.progress and record.state in (State.COPYING, State.READY)):
+            raise CopyLost
+        if record.token != self._token:
+            raise _TakenOver
+        return _Round(**record.progress)
+
+    def _wait_for_quiet(self) -> None:
+        session, seen, since = self._throttle.session, "", 0.0
+
+        def reason_to_wait() -> str | None:
+            nonlocal seen, since
+            if (version := self._present_version()) != seen:
+                seen, since = version, time.monotonic()
+            if time.monotonic() >= since + _QUIET_SECONDS:
+                return None
+            return f"Waiting: another operation is writing to {self.move}, which moves when that has ended."
+
+        wait_while(partial(session.retry, reason_to_wait), session.stop, self._throttle.observer)
+
+    def _present_version(self) -> str:
+        with self.move.giver.reading() as giver:
+            return self._version(giver)
+
+    def _version(self, giver: Transaction) -> str:
+        return shard_version(giver, self.move.schema.name, self._kinds, self.move.part)
+
+    def _mirror(self, giver: Transaction, receiver: Transaction) -> Mirror:
+        return Mirror(giver, receiver, self.move.schema.name, self._kinds, self.move.part)

@@ -1,0 +1,100 @@
+"""What the moves of a shard and of the journal share: the nodes' records, and the new tables' users."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from uuid import UUID
+
+from archive_pipeline.archive.access import access_to, grant, hand_to
+from archive_pipeline.archive.placement import PartRecord, State, wait_for_users
+from archive_pipeline.archive.transfer import Transfer
+from archive_pipeline.engine.copies import patiently
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.waits import wait_for_standbys, wait_while
+from archive_pipeline.errors import Failure
+from archive_pipeline.kinds import Kind
+from archive_pipeline.migrations import tables_in
+from archive_pipeline.operations.rebalance.plan import Move
+from archive_pipeline.postgres.catalog import Table
+from archive_pipeline.postgres.database import KEEPALIVES
+from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.publications import fail_on_any, new_table_problems
+from archive_pipeline.postgres.transaction import Transaction
+
+
+class CopyLost(Exception):
+    """The copy must be made anew, after an erasure, a failover, or a change of the giver's columns."""
+
+
+def rival(move: Move) -> Failure:
+    return Failure(f"Another rebalance is moving {move}. Run again when it has ended.")
+
+
+@contextmanager
+def receiving(move: Move, giver: Transaction, token: UUID) -> Iterator[tuple[Transfer, PartRecord]]:
+    """Commits the receiver's `copying`, with the tables that the block creates. It gets the record before.
+
+    Whoever may use a table on the giver may use its namesake on the receiver.
+    """
+    schema = move.schema
+    with move.receiver.writing(KEEPALIVES) as transaction:
+        lock_definitions(transaction)
+        fail_on_any(new_table_problems(transaction, schema.name))
+        before = tables_in(transaction, schema.name)
+        schema.enlist(transaction)
+        transfer, location = Transfer(transaction, schema.name, move.part), schema.locations[move.part]
+        transfer.locate(location)
+        record = transfer.lock()
+        if not record or record.is_here or record.location.generation != location.generation:
+            raise rival(move)
+        if record.state is State.VOID:
+            raise CopyLost
+        transfer.set_state(State.COPYING, token)
+        yield transfer, record
+        _share_access(giver, transaction, schema.name, before)
+        transfer.commit()
+
+
+def _share_access(giver: Transaction, receiver: Transaction, schema: str, before: set[str]) -> None:
+    now, of_schema = tables_in(receiver, schema), access_to(giver, schema)
+    grant(receiver, of_schema.only("USAGE") if before else of_schema, schema)
+    for name in sorted(now & tables_in(giver, schema)):
+        if name not in before or "_vistory_p" not in name:
+            grant(receiver, access_to(giver, schema, name), schema, name)
+    owner = access_to(receiver if before else giver, schema, "archive_marker").owner
+    # A kind's table may have been made anew under its old name.
+    new = now - before | now & {kind.vistory for kind in Kind}
+    hand_to(receiver, owner, [Table(schema, name) for name in sorted(new)])
+
+
+def hand_over(throttle: Throttle, move: Move, token: UUID, make_ready: Callable[[Transaction], bool]) -> bool:
+    """Steps 2 and 3. Returns whether the receiver has the part.
+
+    `make_ready` gets the giver's transaction, while no writer is at work. It commits the receiver's `ready`.
+    """
+    session, schema = throttle.session, move.schema
+    # The part's writers wait for the standbys in step 3, so those had better be near.
+    for database in (move.giver, move.receiver):
+        wait_for_standbys(session, database, throttle.observer)
+
+    def mark_as_leaving() -> None:
+        with move.giver.writing(KEEPALIVES) as giver:
+            wait_for_users(giver, schema.name, move.part, writers=True)
+            transfer = Transfer(giver, schema.name, move.part)
+            transfer.locate(location)
+            record = transfer.lock()
+            # An earlier attempt may have been committed, and its answer lost.
+            is_ours = record and record.is_in_use and record.location.generation == location.generation
+            if is_ours and make_ready(giver):
+                transfer.set_state(State.LEAVING, token, receiver)
+                transfer.commit()
+
+    location = schema.locations[move.part]
+    if move.receiver not in schema.marked:
+        raise CopyLost
+    receiver = schema.marked[move.receiver].node_id, move.receiver.node.address
+    throttle.run(partial(patiently, mark_as_leaving), writes_to=[move.giver, move.receiver])
+    wait_while(partial(session.retry, partial(schema.settle, move.part)), session.stop, throttle.observer)
+    if schema.database(move.part) not in (move.giver, move.receiver):
+        raise rival(move)
+    return schema.database(move.part) is move.receiver

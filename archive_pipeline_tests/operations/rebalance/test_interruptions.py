@@ -1,0 +1,262 @@
+"""A rebalance loses and doubles nothing, whatever happens at whichever of its steps."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from archive_pipeline.archive.placement import JOURNAL, State
+from archive_pipeline.archive.transfer import Transfer
+from archive_pipeline.engine.preflight import take_inventory
+from archive_pipeline.engine.session import Execution, Session
+from archive_pipeline.operations.history import read_history
+from archive_pipeline.operations.rebalance.mirror import Mirror
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.store.archive_record import SCHEMA
+from archive_pipeline_tests.support.engine import Background, archive, journal
+from archive_pipeline_tests.support.growth import rebalance, rows_left_on, shards_on
+from archive_pipeline_tests.support.history import Notices, purge, restore, verify
+from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
+from archive_pipeline_tests.support.retention import expire
+from archive_pipeline_tests.support.store import query
+
+pytestmark = pytest.mark.slow
+
+# Each step is named by the state that its commit leaves. With None the receiver has taken the part.
+STEPS = {
+    "copying": State.COPYING,
+    "ready": State.READY,
+    "leaving": State.LEAVING,
+    "taken": None,
+    "void": State.VOID,
+}
+# A command that runs within one of rebalance's steps needs a slot of its own.
+TWO_THREADS = {"data.threads": 2, "data.threads.cluster": 2}
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def after(step, action, part=0):
+    """Calls `action` once, right after that step's commit. "copying" is when the revisions are copied."""
+    set_state, commit, fill = Transfer.set_state, Transfer.commit, Mirror.fill
+    due, done = [], []
+
+    def setting(self, state, *more):
+        set_state(self, state, *more)
+        if self.part == part and state is STEPS[step] and (step != "copying" or part == JOURNAL):
+            due.append(self.transaction)
+
+    def filling(self, *arguments):
+        due.extend([self.receiver] if step == "copying" and part != JOURNAL else [])
+        return fill(self, *arguments)
+
+    def committing(self):
+        commit(self)
+        if self.transaction in due and not done:
+            done.append(True)
+            action()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Transfer, "set_state", setting)
+        patch.setattr(Transfer, "commit", committing)
+        patch.setattr(Mirror, "fill", filling)
+        yield
+    assert done
+
+
+def kill_a_drain(store, step, part=0):
+    """As after a kill, it writes nothing more."""
+
+    def kill():
+        raise Killed
+
+    with pytest.MonkeyPatch.context() as patch, after(step, kill, part), pytest.raises(Killed):
+        patch.setattr(Execution, "_close_for", lambda execution, _: execution.leave())
+        patch.setattr(Execution, "_beat", lambda *_: None)
+        rebalance(store, drain=0)
+    # It need not be waited for to see that it has no heartbeat.
+    for node in (store.old, store.new):
+        if query(node, "SELECT FROM pg_tables WHERE tablename = 'batch_job_execution'"):
+            query(
+                node,
+                f"UPDATE {ARCHIVE_DATA_SCHEMA}.batch_job_execution SET status = 'FAILED' "
+                "WHERE status = 'STARTED'",
+            )
+
+
+def revisions_in_history(session, etalon):
+    return sorted(
+        entry.details.key.revision for entry in read_history(session, etalon.id, Parameters()).entries
+    )
+
+
+def assert_drained(store, original):
+    assert rows_left_on(store.old) == {}
+    store.configure(store.new)
+    assert not verify(store).faults
+    store.assert_conserved(original)
+
+
+@pytest.mark.parametrize(
+    ("step", "part"),
+    [*((step, 0) for step in STEPS), *((step, JOURNAL) for step in ("ready", "leaving"))],
+)
+def test_after_a_kill_every_command_works_and_the_next_rebalance_finishes(small, step, part):
+    kill_a_drain(small, step, part)
+
+    with Session(small.properties) as session:
+        assert revisions_in_history(session, small.first) == [1, 2, 3, 4, 5, 6]
+    assert archive(small, full_speed=True).totals.moved == 4
+    assert restore(small, small.second, full_speed=True).totals.moved == 5
+    assert rebalance(small, drain=0).status == "COMPLETED"
+
+    assert_drained(small, small.original)
+    modes = [row["mode"] for row in journal(small, small.new)]
+    assert modes == ["archive", "rebalance", "archive", "restore", "rebalance", "verify"]
+
+
+def copies_of(store, etalon):
+    statement = f"SELECT FROM {ARCHIVE_DATA_SCHEMA}.{{}} WHERE origin_id = %s"
+    return sum(
+        len(query(node, statement.format(table), [etalon.origins[0]]))
+        for node in (store.old, store.new)
+        for table in ["archived_origin", *(f"record_vistory_p{shard}" for shard in shards_on(node))]
+    )
+
+
+@pytest.mark.parametrize(("step", "as_owner"), [("leaving", True), ("void", False)])
+def test_a_purge_reaches_the_copies_that_a_killed_rebalance_left(small, step, as_owner):
+    kill_a_drain(small, step)
+    if not as_owner:
+        user = small.create_user(
+            "GRANT pg_read_all_data, pg_write_all_data TO {user}", f"ALTER SCHEMA {SCHEMA} OWNER TO {{user}}"
+        )
+        small.configure([small.old, small.new], user=user)
+    small.wipe(small.first)
+    assert copies_of(small, small.first) == 8
+
+    assert purge(small, small.first).wiped.revisions == 3
+
+    assert copies_of(small, small.first) == 0
+    assert copies_of(small, small.second) == 4
+
+
+def test_expire_reaches_a_copy_too(small):
+    kill_a_drain(small, "copying")
+    assert copies_of(small, small.first) == 7
+
+    assert expire(small).revisions == 6
+
+    assert copies_of(small, small.first) == 0
+
+
+def test_a_purge_beside_a_rebalance_reaches_its_copy(small):
+    small.configure([small.old, small.new], TWO_THREADS)
+    small.wipe(small.first)
+    receipts = []
+
+    def erase():
+        assert copies_of(small, small.first) > 4
+        receipts.append(purge(small, small.first))
+        assert copies_of(small, small.first) == 0
+
+    with after("copying", erase):
+        assert rebalance(small, drain=0).status == "COMPLETED"
+
+    assert any("That copy was deleted" in note for note in receipts[0].notes)
+    assert (copies_of(small, small.first), small.archived_revisions(small.second)) == (0, [1, 2, 3])
+
+
+def test_what_changes_during_the_copy_is_caught_up(small):
+    def change():
+        restore(small, small.first)
+        small.query_shards("UPDATE {vistory} SET created_by = 'edited' WHERE revision = 1")
+        archive(small, keep_single_period=5)
+        small.append(small.second)
+        archive(small, keep_single_period=5)
+        expected.extend(small.live_rows() + small.archived_rows())
+
+    expected = []
+    small.configure([small.old, small.new], TWO_THREADS)
+    with after("copying", change):
+        assert rebalance(small, drain=0).status == "COMPLETED"
+
+    assert small.archived_revisions(small.first) == [1]
+    assert_drained(small, {"record": expected})
+
+
+def test_a_stopped_rebalance_does_not_copy_again(small):
+    sessions, xmins = [], f"SELECT xmin::text FROM {ARCHIVE_DATA_SCHEMA}.record_vistory_p0"
+    with after("copying", lambda: sessions[0].stop.request("Time is up.")):
+        report = rebalance(small, drain=0, on_site=sessions.append)
+    assert (report.status, report.moved, len(copied := query(small.new, xmins))) == ("STOPPED", [], 6)
+
+    assert rebalance(small, drain=0).status == "COMPLETED"
+
+    assert query(small.new, xmins) == copied
+
+
+def test_processes_that_do_not_list_the_new_node_follow_the_shard_and_the_journal(small):
+    def drain(_):
+        small.configure([small.old, small.new])
+        assert rebalance(small, drain=0).status == "COMPLETED"
+
+    small.configure(small.old)
+    with Session(small.properties) as reader, Session(small.properties) as other:
+        [partition, _], _ = take_inventory(reader).partitions, take_inventory(other)
+
+        report = archive(small, after_start=drain)
+
+        assert (report.status, report.totals.moved) == ("COMPLETED", 4)
+        assert sum(partition.counts().values()) == 10
+        assert revisions_in_history(other, small.first) == [1, 2, 3, 4, 5, 6]
+    assert [row["status"] for row in journal(small, small.new)] == ["COMPLETED"] * 3
+    assert_drained(small, small.original)
+
+
+def test_a_run_and_a_drain_at_once_both_complete(make_store, make_database):
+    store = make_store(etalons=40, classifier_schema=None)
+    store.old, store.new, original = make_database(), make_database(), store.snapshot()
+    store.configure(store.old)
+    archive(store, keep_single_period=12, keep_multi_period=12)
+    store.configure([store.old, store.new])
+
+    with Background(archive, store, max_revisions_per_second=200, revision_block_size=10) as running:
+        assert rebalance(store, drain=0).status == "COMPLETED"
+        assert running.report().status == "COMPLETED"
+
+    assert_drained(store, original)
+
+
+@pytest.mark.parametrize(("side", "step"), [("new", "taken"), ("old", "leaving")])
+def test_a_failover_that_undoes_a_step_loses_nothing(
+    make_store, make_database, make_server, make_replica, cleanup, side, step
+):
+    store, primary, observer = (
+        make_store(etalons=4, shards=1, classifier_schema=None),
+        make_server(),
+        Notices(),
+    )
+    store.old, store.new = (make_database(primary if each == side else None) for each in ("old", "new"))
+    original = store.snapshot()
+    store.configure(store.old)
+    archive(store)
+    store.configure([store.old, store.new])
+    standby, set_state, frozen = make_replica(primary), Transfer.set_state, []
+
+    def freezing_first(self, state, *more):
+        if state is STEPS[step] and not frozen:
+            frozen.append(cleanup.enter_context(standby.frozen()))
+        set_state(self, state, *more)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Transfer, "set_state", freezing_first)
+        with Background(rebalance, store, "on_site", drain=0, observer=observer) as running:
+            observer.wait_for("has not flushed")
+            assert shards_on(store.old) == [0]
+            standby.take_over(frozen[0])
+            assert running.report().status == "COMPLETED"
+
+    assert_drained(store, original)
