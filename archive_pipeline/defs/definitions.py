@@ -19,7 +19,13 @@ from archive_pipeline.defs.sensors import (
     archive_partitions,
     growth_sensor,
 )
-from archive_pipeline.defs.upkeep_jobs import compact_store, expire_archive, freeze_archive, verify_archive
+from archive_pipeline.defs.upkeep_jobs import (
+    compact_store,
+    expire_archive,
+    freeze_archive,
+    rebalance_archive,
+    verify_archive,
+)
 from archive_pipeline.errors import Refusal
 
 
@@ -37,6 +43,7 @@ def definitions() -> dg.Definitions:
             purge_archive(),
             freeze_archive(),
             expire_archive(),
+            rebalance_archive(),
             compact_store(),
             pause(),
             resume(),

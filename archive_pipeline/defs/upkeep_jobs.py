@@ -1,4 +1,4 @@
-"""The jobs that look after the store and the archive: verify, freeze, expire and compact."""
+"""The jobs that look after the store and the archive: verify, freeze, expire, rebalance, compact."""
 
 import re
 from typing import Any
@@ -11,6 +11,7 @@ from archive_pipeline.defs.resources import Installation
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.expire import expire
+from archive_pipeline.operations.rebalance import REBALANCE_OPTIONS, rebalance
 from archive_pipeline.operations.run.plan import addresses_of
 from archive_pipeline.settings.jobs import (
     COMPACT_OPTIONS,
@@ -19,7 +20,7 @@ from archive_pipeline.settings.jobs import (
     VERIFY_OPTIONS,
     Job,
 )
-from archive_pipeline.settings.options import REASON, parameters_among
+from archive_pipeline.settings.options import REASON, Option, parameters_among
 from archive_pipeline.upkeep import Outcome, outcome_of_expiry, perform
 
 # The cutoff moves with the time, so the line names the listing, whose fingerprint holds its cutoff.
@@ -71,6 +72,19 @@ def expire_archive(
     if typed:
         raise Refusal(f"{confirmation.rejection} {NOTHING_CHANGED}\n{offer}")
     installation.show(context, offer, next_step=offer)
+
+
+@command_job(*REBALANCE_OPTIONS, Option("dry_run", "Only show the plan."), REASON)
+def rebalance_archive(
+    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
+) -> None:
+    """Spreads the archive's shards over the nodes in `data.nodes`, or empties the node that `drain` names."""
+    launch, move = installation.launch(context, config.pop("reason")), not config.pop("dry_run")
+    report = rebalance(
+        installation.session(context), config, launch, installation.observer(context), move=move
+    )
+    outcome = Outcome(report.status, report.headline, [report.table()], report.notes, report.as_json())
+    conclude(context, installation, outcome)
 
 
 @command_job(*COMPACT_OPTIONS, REASON)

@@ -24,6 +24,7 @@ from archive_pipeline_tests.defs.runs import (
 from archive_pipeline_tests.operations.expire.conftest import aged
 from archive_pipeline_tests.support.cold import with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.growth import shards_on
 from archive_pipeline_tests.support.history import hold, in_archive
 
 OPERATIONS = """
@@ -218,3 +219,14 @@ def test_a_named_expire_erases_no_more_than_the_file_confirms(store, instance):
     unconfirmed = job.execute_in_process(instance=instance, raise_on_error=False)
     assert "erase_for_good: history older than 3 days" in failure_of(instance, unconfirmed.run_id)
     assert "erase_for_good" in store.cli("check").output and len(store.archived_rows()) == 3
+
+
+@pytest.mark.slow
+def test_rebalance_shows_its_plan_or_moves(store, instance, make_database):
+    store.add_etalon(3)
+    archive(store)
+    store.configure([*store.archive_nodes, new := make_database()])
+
+    assert execute("rebalance_archive", instance, {"dry_run": True}).success and shards_on(new) == []
+    assert execute("rebalance_archive", instance, {"drain": 0}).success and shards_on(new) == [0, 1]
+    assert journal(store, new)[-1]["mode"] == "rebalance"
