@@ -38,7 +38,7 @@ lint: $(INSTALLED) ## Check style, types and the direction of imports
 bench: $(INSTALLED) ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: $(INSTALLED) ## Archive, restore, purge and hold under writes and faults. ARGS='--faults 1000 --seed 1'
+soak: $(INSTALLED) ## Run the commands that move rows, under writes and faults. ARGS='--faults 1000 --seed 1'
 	$(BIN)/python -m archive_pipeline_tests.soak $(ARGS)
 
 reference: $(INSTALLED) ## Write docs/reference.md from the code

@@ -99,11 +99,10 @@ def keys_of(rows: pa.Table) -> list[RevisionKey]:
     return list(map(RevisionKey, map(UUID, origin_ids), numbers, map(UUID, ids)))
 
 
-def as_archived(rows: pa.Table) -> list[ArchivedRow]:
-    """For counting. Each gets the mean size."""
-    size = rows.nbytes // max(1, len(rows))
-    owners = zip(keys_of(rows), rows["etalon_id"].to_pylist(), rows["etalon_name"].to_pylist(), strict=True)
-    return [ArchivedRow(key, UUID(etalon_id), name, size, size, (), ()) for key, etalon_id, name in owners]
+def counted_by_etalon(rows: pa.Table) -> list[tuple[UUID, UUID, str, int]]:
+    """For each origin and each etalon that it was archived under: that etalon's name, and the count."""
+    counts = Counter(zip(*(rows[name].to_pylist() for name in _OWNER_COLUMNS), strict=True))
+    return [(UUID(origin), UUID(etalon), name, count) for (origin, etalon, name), count in counts.items()]
 
 
 class FrozenRows:
@@ -153,10 +152,8 @@ class FrozenRows:
         """As the partition's own method. One origin and etalon may come several times."""
 
         def counted(file: ColdFile, expected: int) -> list[tuple[UUID, UUID, str, int]]:
-            counts: Counter[tuple[str, ...]] = Counter()
-            for rows in self._of_origins(file, origin_ids, expected, _OWNER_COLUMNS):
-                counts.update(zip(*(rows[name].to_pylist() for name in _OWNER_COLUMNS), strict=True))
-            return [(UUID(origin), UUID(etalon), name, n) for (origin, etalon, name), n in counts.items()]
+            parts = self._of_origins(file, origin_ids, expected, _OWNER_COLUMNS)
+            return [each for rows in parts for each in counted_by_etalon(rows)]
 
         return self._in_files_with(origin_ids, counted)
 

@@ -27,8 +27,8 @@ from archive_pipeline.archive.frozen import (
     FrozenCopies,
     prefixes_in,
 )
-from archive_pipeline.archive.frozen_rows import FrozenRows, Mask, as_archived, insert, keys_of, matching
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
+from archive_pipeline.archive.frozen_rows import FrozenRows, Mask, insert, keys_of, matching
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
 from archive_pipeline.cold.tier import ColdTier, whole_name
@@ -148,23 +148,6 @@ class ColdFiles:
             raise Outdated from None
         with copy:
             yield copy
-
-    def erase(
-        self,
-        file: ColdFile,
-        choose: Callable[[pa.Table], Mask],
-        confirm: Callable[[OpenPartition, list[ArchivedRow]], None],
-    ) -> list[ArchivedRow]:
-        """As `remove`, but it returns the chosen rows, and gives them to `confirm`."""
-        erased: list[ArchivedRow] = []
-
-        def choose_and_keep(rows: pa.Table) -> Mask:
-            chosen = choose(rows)
-            erased.extend(as_archived(rows.filter(chosen)))
-            return chosen
-
-        self.remove(file, choose_and_keep, lambda archived: confirm(archived, erased))
-        return erased
 
     def remove(
         self, file: ColdFile, choose: Callable[[pa.Table], Mask], confirm: Callable[[OpenPartition], None]

@@ -1,12 +1,12 @@
 """What the commands that erase for good share: a receipt's list of etalons, and the vacuum afterwards."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from uuid import UUID
 
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine.report import TextTable
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.kinds import Kind
@@ -29,11 +29,6 @@ class Listing:
     by_etalon: Counter[tuple[Kind, str, UUID]] = field(default_factory=Counter)
     # This is known only for rows that were erased.
     bytes: int = 0
-
-    def add_rows(self, kind: Kind, rows: Iterable[ArchivedRow]) -> None:
-        for row in rows:
-            self.add((kind, row.etalon_name, row.etalon_id), 1)
-            self.bytes += row.stored_bytes
 
     def table(self, title: str) -> TextTable:
         rows: list[list[object]] = [[*etalon, count] for etalon, count in sorted(self.by_etalon.items())]

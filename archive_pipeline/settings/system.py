@@ -54,7 +54,7 @@ class Key(StrEnum):
     SHARDS = (
         "org.unidata.mdm.data.shards",
         "32",
-        "The number of shards. Must equal the store's and the archive's.",
+        "The number of shards. Must equal the store's. After a resharding, run adopt.",
     )
     LIVE_USER = (
         PREFIX + "data.live.user",

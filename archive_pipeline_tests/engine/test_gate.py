@@ -96,7 +96,7 @@ GATED = ["run", "restore", "purge", "verify", "forecast", "compact", "history", 
 
 def test_they_all_take_the_limit_parameters():
     flags = {name: {each.name for each in command.params} for name, command in commands().items()}
-    assert {name for name in flags if flags[name] >= {*LIMIT_PARAMETERS}} == {*GATED, "hold add"}
+    assert {name for name in flags if flags[name] >= {*LIMIT_PARAMETERS}} == {*GATED, "hold add", "rebalance"}
 
 
 @pytest.mark.parametrize("command", GATED)

@@ -1,4 +1,4 @@
-"""Random faults against archive, restore, purge and holds, while the platform writes.
+"""Random faults against every command that moves or erases rows, while the platform writes.
 
     python -m archive_pipeline_tests.soak [--faults 1000] [--seed 1]
 

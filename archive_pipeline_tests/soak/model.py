@@ -4,13 +4,26 @@ It is told of each act, and never asks the code under test. Take `lock` around e
 """
 
 import threading
+import time
 from collections import defaultdict
+from dataclasses import replace
 from uuid import UUID
+
+from archive_pipeline_tests.timeline.model import grouped, obsolete
+
+_SECONDS_A_DAY = 86_400
 
 
 class Model:
-    def __init__(self, etalons, owners):
+    def __init__(self, etalons, owners, revisions):
         """`owners` has the record's id for the id of each relation and classification."""
+        # About a third of the first revisions are older than this, and none that the platform adds.
+        cutoff = sorted(row.create_date for row in revisions)[len(revisions) // 3]
+        self.keep_days = int((time.time() - cutoff / 1e6) / _SECONDS_A_DAY)
+        # The origin and number of each revision that an expire may erase.
+        self.expirable = _expirable(
+            revisions, int((time.time() + 3600 - self.keep_days * _SECONDS_A_DAY) * 1e6)
+        )
         self.lock = threading.RLock()
         # Every etalon that there has been, as it last was. One that lost a merge keeps its origins here.
         self.etalons = {etalon.id: etalon for etalon in etalons}
@@ -67,7 +80,10 @@ class Model:
         """Call it before the commit, since a purge may act right after that."""
         self.live.remove(etalon.id)
         self.wiped.append(etalon.id)
-        self.remains |= remains
+        self.remains |= {
+            origin: {n for n in numbers if (origin, n) not in self.expirable}
+            for origin, numbers in remains.items()
+        }
         self._allow_erasing()
 
     def purge_begins(self, named_ids):
@@ -86,3 +102,15 @@ class Model:
         if self._purging is not None:
             named = {origin for id in self._purging for origin in self.covered(id)} or self.remains.keys()
             self.erasable |= (named & self.remains.keys()) - self.held_origins()
+
+
+def _expirable(revisions, cutoff):
+    """Each origin is judged alone, and for any fate of its drafts. So no merge or approval can free more."""
+    found = set()
+    for rows in grouped(revisions, "origin").values():
+        drafts = [row for row in rows if row.approval != "APPROVED"]
+        found |= {row.key for row in drafts if row.create_date < cutoff}
+        approved = [replace(row, approval="APPROVED") if row.approval == "PENDING" else row for row in rows]
+        for variant in (rows, approved, [row for row in rows if row not in drafts]):
+            found |= {row.key for row in obsolete(variant, cutoff)}
+    return found

@@ -65,6 +65,9 @@ class Operators:
             *(self._restore_target() for _ in range(_TARGETED_RESTORES)),
             self._purge(),
             self._hold(),
+            self._freeze(),
+            self._expire(),
+            self._rebalance(),
         ]
         while not self._ended.wait(0.02):
             for operator in operators:
@@ -135,6 +138,23 @@ class Operators:
             else:
                 yield "purge", command_line, "purge", "--yes", "--confirm-mass-wipe"
             model.purge_ended()
+
+    def _freeze(self):
+        while True:
+            yield from self._rest(3)
+            shards = ",".join(map(str, self._dice.sample(range(self._store.shards), 2)))
+            yield "freeze", command_line, "freeze", "--older-than-days", 0, "--shards", shards
+
+    def _expire(self):
+        while True:
+            yield from self._rest(10)
+            yield "expire", command_line, "expire", "--yes", "--keep-days", self._model.keep_days
+
+    def _rebalance(self):
+        while True:
+            yield from self._rest(10)
+            drain = self._dice.choice([[], ["--drain", 0], ["--drain", 1]])
+            yield "rebalance", command_line, "rebalance", "--yes", *drain
 
     def _hold(self):
         model, dice = self._model, self._dice

@@ -6,14 +6,18 @@ from psycopg import sql
 
 from archive_pipeline.engine.holds import list_holds
 from archive_pipeline.engine.session import Session
+from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.verify.findings import Fault
 from archive_pipeline.store.holds import HOLDS
-from archive_pipeline_tests.support.engine import LAUNCH
+from archive_pipeline_tests.support.engine import LAUNCH, journal
+from archive_pipeline_tests.support.growth import rebalance, rows_left_on
 from archive_pipeline_tests.support.history import purge, restore, verify
 from archive_pipeline_tests.support.store import query
 
 _ARCHIVED = "SELECT origin_id, revision FROM {table} WHERE origin_id = ANY(%(origins)s)"
+_FROZEN = """SELECT origin_id, generate_series(lower(span), upper(span) - 1)
+             FROM {table}, unnest(numbers) AS span WHERE origin_id = ANY(%(origins)s)"""
 _LIVE = """SELECT v.origin_id, v.revision FROM {vistory} v
            JOIN {origins} o ON (o.shard, o.id) = (v.shard, v.origin_id) WHERE o.id = ANY(%(origins)s)"""
 
@@ -64,14 +68,25 @@ class Oracle:
         """With the platform and all commands stopped. It leaves the archive empty."""
         store, model = self._store, self._model
         self.watch()
-        self._assert_nothing_lost()
         findings = verify(store)
         assert findings.faults.keys() <= {Fault.IN_BOTH_PLACES}, findings.headline
+        # The tests' own SQL can't read an archive in the middle of a move.
+        ended = rebalance(store, drain=1)
+        assert ended.status == "COMPLETED", ended.message
+        assert not rows_left_on(store.archive_nodes[1])
+        for row in journal(store)[1:-2]:
+            if row["moved"]:
+                self.totals[f"revisions journalled under faults: {row['mode']}"] += row["moved"]
+        self._assert_nothing_lost()
 
         report = restore(store)
         assert report.status == "COMPLETED", report.message
         live, expected = Counter(store.live_rows()), Counter(self._twin.live_rows())
-        missing, surplus = expected - live, live - expected
+        missing, surplus = (
+            [row for row in expected - live if _key(row) not in model.expirable],
+            live - expected,
+        )
+        assert store.reads() == self._twin.reads(), "A full restore changed a read."
         assert not missing, f"After a full restore, revisions are missing: {_some(map(_key, missing))}"
         assert not surplus, (
             f"After a full restore, {sum(row.origin_id in model.remains for row in surplus)} revisions of "
@@ -94,6 +109,7 @@ class Oracle:
                 remove_holds(session, held_ids, LAUNCH)
         self._purge_all()
         assert not self._archived_origins(), "A purge with no holds left revisions of wiped etalons."
+        assert not store.cold.files(), "The archive is empty, and its cold tier is not."
         findings = verify(store)
         assert not findings.faults, findings.headline
 
@@ -108,6 +124,8 @@ class Oracle:
             for rows in (store.live_rows() + store.archived_rows(), self._twin.live_rows())
         )
         lost, extra = expected - found, found - expected
+        self.totals["revisions found expired"] += len(lost)
+        lost = {row for row in lost if _key(row) not in self._model.expirable}
         assert not lost, (
             f"{len(lost)} revisions of live etalons are lost or altered: {_some(map(_key, lost))}"
         )
@@ -137,9 +155,14 @@ class Oracle:
         )
 
     def _archived(self, origins):
-        store = self._store
+        """The first node is read twice, so that a shard which is moving either way is seen somewhere."""
+        store, nodes = self._store, self._store.archive_nodes
         selects = [sql.SQL(_ARCHIVED).format(table=store.archive_table(kind)) for kind in store.kinds]
-        return _keys(store.archive_nodes, selects, origins)
+        selects += [
+            sql.SQL(_FROZEN).format(table=store.archive_table(kind, "frozen_origin"))
+            for kind in (Kind.RECORD, Kind.CLASSIFIER)
+        ]
+        return _keys([*nodes, nodes[0]], selects, origins)
 
 
 def _keys(nodes, selects, origins):

@@ -12,6 +12,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline_tests.soak.model import Model
 from archive_pipeline_tests.support.traffic import Traffic
 from archive_pipeline_tests.support.writes import Transaction
+from archive_pipeline_tests.timeline.model import Revision
 
 _EDITS = {"append": 15, "approve": 3, "decline": 1}
 _SECONDS_BETWEEN_EDITS = 0.1
@@ -23,6 +24,10 @@ _FEWEST_RECORDS = 8
 _LOCK_TIMEOUT = "5s"
 _OWNER_COLUMNS = {Kind.RELATION: "etalon_id_from", Kind.CLASSIFIER: "etalon_id_record"}
 _REVISIONS = "SELECT origin_id, revision FROM {vistory} WHERE origin_id = ANY(%s)"
+_TIMELINES = """SELECT origin_id, origin_id, revision, extract(epoch FROM valid_from) * 1000000,
+                       extract(epoch FROM valid_to) * 1000000, extract(epoch FROM create_date) * 1000000,
+                       status::text, approval::text
+                FROM {vistory}"""
 _ORIGIN_COLUMNS = {"origins": "id", "vistory": "origin_id"}
 
 
@@ -34,7 +39,8 @@ class Platform(Traffic):
             for kind, column in _OWNER_COLUMNS.items()
             for id, owner in twin.query_shards(f"SELECT id, {column} FROM {{etalons}}", kind=kind)
         }
-        self.model = Model([etalon for kind in Kind for etalon in twin.etalons(kind)], owners)
+        revisions = [Revision(*row) for kind in Kind for row in twin.query_shards(_TIMELINES, kind=kind)]
+        self.model = Model([etalon for kind in Kind for etalon in twin.etalons(kind)], owners, revisions)
         self.to_restore = queue.SimpleQueue()
         self.free_restorers = 0
         self._busy = set()

@@ -11,7 +11,8 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
-import archive_pipeline.cli.app  # noqa: F401 - `main` imports it only when it is called.
+import archive_pipeline.cli.app
+import archive_pipeline.operations.freeze.freezer  # noqa: F401 - It brings pyarrow.
 from archive_pipeline.cli.main import main
 from archive_pipeline.engine import sweeps
 from archive_pipeline.errors import ArchivePipelineError

@@ -7,7 +7,8 @@ from contextlib import nullcontext
 from archive_pipeline_tests.soak.operators import Operators
 from archive_pipeline_tests.soak.oracle import Oracle
 from archive_pipeline_tests.soak.platform import Platform
-from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.cold import Directory
+from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
@@ -25,12 +26,13 @@ class Round:
         shape = _SHAPE | {"seed": self._dice.randrange(2**30)}
         self._store = store = make_store(servers=live, **shape)
         twin = make_store(servers=[None], **shape)
-        database = make_store.database(archive_cluster)
+        databases = [make_store.database(archive_cluster) for _ in range(2)]
+        store.cold = Directory(store.directory / "cold")
         store.configure(
-            database,
+            databases,
             {"data.threads": 5, "data.threads.cluster": 5},
             live=[cluster.proxy.route(node) for cluster, node in zip(live, store.nodes, strict=True)],
-            archive_via=[archive_cluster.proxy.route(database)],
+            archive_via=list(map(archive_cluster.proxy.route, databases)),
         )
         archive(store, keep_single_period=3, keep_multi_period=3)
         for cluster in (*live, archive_cluster):
@@ -50,9 +52,6 @@ class Round:
             ours = "SELECT FROM pg_stat_activity WHERE application_name = 'archive-pipeline'"
             nodes = self._store.nodes + self._store.archive_nodes
             wait_until(lambda: not any(query(node, ours) for node in nodes), "our sessions to end")
-            for row in journal(self._store)[1:]:
-                if row["moved"]:
-                    self._totals[f"revisions journalled under faults: {row['mode']}"] += row["moved"]
             self._oracle.judge()
         finally:
             self._totals.update({f"platform: {name}": n for name, n in self._platform.writes.items()})

@@ -5,12 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 from uuid import UUID
 
 from archive_pipeline.archive.lineage import lineage, of_records
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
-from archive_pipeline.cold.errors import BadFile
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.copies import discard_copies
@@ -19,25 +17,21 @@ from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.preflight import take_inventory
 from archive_pipeline.engine.session import Execution, Session
-from archive_pipeline.engine.strays import sweep
 from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.waits import explaining_a_slow_commit, wait_for_merges
+from archive_pipeline.engine.waits import wait_for_merges
 from archive_pipeline.errors import ArchivePipelineError, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.purge.orphans import Orphan, OrphanSearch, rows_of
+from archive_pipeline.operations.purge.eraser import Erased, Eraser
+from archive_pipeline.operations.purge.orphans import Orphan, OrphanSearch
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.operations.purge.receipt import Receipt, listing_of
-from archive_pipeline.postgres.errors import DatabaseFailure, Transient, before_any_write
+from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.settings.system import Key
-from archive_pipeline.store.lookup import OriginLocations, find_origins, live_dependents
-from archive_pipeline.vistory import RevisionKey
-
-if TYPE_CHECKING:
-    from archive_pipeline.engine.cold_files import ColdFiles
+from archive_pipeline.store.lookup import live_dependents
 
 PURGE_OPTIONS = (
     etalons_option(
@@ -96,14 +90,8 @@ class _Purge:
         session, observer = throttle.session, throttle.observer
         self._throttle, self._session, self._observer = throttle, session, observer
         self._has_names = bool(etalon_ids)
-        self._erased_from: dict[ArchivePartition, None] = {}
-        # The chosen origins that turned up in the store during the erasing.
-        self._returned: set[UUID] = set()
-        # The chosen origins of which a batch has left revisions, because of a hold that came meanwhile.
-        self._passed_over: set[UUID] = set()
         # How many revisions we have erased, by partition, origin and etalon.
         self._erased: Counter[tuple[ArchivePartition, UUID, UUID]] = Counter()
-        self._rewritten = 0
         self._inventory = inventory = take_inventory(session)
         shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
         shards = [shard for shard in shards if shard.kind in inventory.kinds]
@@ -219,34 +207,39 @@ class _Purge:
 
     def erase(self, receipt: Receipt, execution: Execution) -> None:
         throttle, erased = self._throttle, receipt.wiped
+        eraser = Eraser(throttle, self._ownership, execution.id)
         total = sum(orphan.revisions for orphan in self._chosen)
         wait_for_merges(self._session, {orphan.origin.kind for orphan in self._chosen}, self._observer)
         try:
             receipt.notes += discard_copies(throttle)
-            with closing(self._erase_all(execution.id)) as batches:
+            with closing(self._erase_all(eraser)) as batches:
                 for source, gone in batches:
-                    erased.add_rows(source.kind, gone)
-                    self._erased.update((source, row.origin_id, row.etalon_id) for row in gone)
+                    erased.bytes += gone.bytes
+                    for origin, count in gone.revisions.items():
+                        erased.add((origin.kind, origin.name, origin.etalon_id), count)
+                        self._erased[source, origin.origin_id, origin.etalon_id] += count
                     with suppress(DatabaseFailure):
                         execution.record_moved(erased.revisions, erased.bytes)
                     self._observer.progress(min(1, erased.revisions / total), f"erasing from {source}")
             self._session.retry_after_stop(lambda: execution.record_moved(erased.revisions, erased.bytes))
             receipt.notes += [note for note in discard_copies(throttle) if note not in receipt.notes]
             tiers.finish_erasing(throttle, self._inventory.partitions, execution.id)
-            receipt.notes += vacuum(throttle, list(self._erased_from))
-            receipt.notes += tiers.erasure_notes(self._session, self._inventory.partitions, self._rewritten)
+            receipt.notes += vacuum(throttle, list(eraser.erased_from))
+            receipt.notes += tiers.erasure_notes(
+                self._session, self._inventory.partitions, eraser.rewritten_files
+            )
         except ArchivePipelineError:
-            receipt.notes += [tiers.OLD_FILES_LEFT] if self._rewritten else []
-            receipt.notes += [NOT_VACUUMED] if self._erased_from else []
+            receipt.notes += [tiers.OLD_FILES_LEFT] if eraser.rewritten_files else []
+            receipt.notes += [NOT_VACUUMED] if eraser.erased_from else []
             begun = {etalon_id for _, _, etalon_id in self._erased}
             if unfinished := begun & {each.origin.etalon_id for each in self._left(Fate.ERASED)}:
                 receipt.notes.append(f"{len(unfinished):,} etalons were erased only in part. Purge again.")
             raise
         finally:
             self._list_what_stays(receipt)
-            if self._returned:
+            if eraser.returned:
                 receipt.notes.append(
-                    f"{len(self._returned):,} origins were in the store again when their turn came, so the "
+                    f"{len(eraser.returned):,} origins were in the store again when their turn came, so the "
                     "rest of their revisions stay."
                 )
         backfill(throttle)
@@ -270,7 +263,7 @@ class _Purge:
             listing_of(self._left(fate)) for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
         )
 
-    def _erase_all(self, execution_id: int | None) -> Generator[tuple[ArchivePartition, list[ArchivedRow]]]:
+    def _erase_all(self, eraser: Eraser) -> Generator[tuple[ArchivePartition, Erased]]:
         """Yields what each batch erased.
 
         Records come after what they own, and an origin that proves a merge after the others. So when a
@@ -283,99 +276,8 @@ class _Purge:
                 key = -list(Kind).index(origin.kind), origin.origin_id in links, source
                 groups[key][origin.origin_id] += revisions
             for key in sorted(groups, key=lambda key: key[:2]):
-                for gone in self._erase_origins(key[2], groups[key], execution_id):
+                for gone in eraser.erase(key[2], groups[key]):
                     yield key[2], gone
             # What a hold kept is on no table of the receipt once that hold is gone, so it must not stay.
-            due = [each for each in self._left(Fate.ERASED) if each.origin.origin_id in self._passed_over]
-            self._passed_over -= {each.origin.origin_id for each in due}
-
-    def _erase_origins(
-        self, source: ArchivePartition, revisions: Counter[UUID], execution_id: int | None
-    ) -> Generator[list[ArchivedRow]]:
-        """From both tiers. A revision that changes tiers changes the list of files, and we look again."""
-        throttle, chosen = self._throttle, RowFilter(revisions.keys())
-        before, files = None, throttle.run(source.frozen_files)
-        while files != before:
-            if throttle.run(partial(source.frozen_files, chosen)):
-                yield from self._erase_frozen(
-                    tiers.cold_files(throttle, source, execution_id), set(revisions)
-                )
-                files = throttle.run(source.frozen_files)
-            with closing(rows_of(throttle, source, list(revisions), revisions.total())) as pages:
-                for through, rows in pages:
-                    batch = partial(self._erase, through, rows, set())
-                    yield throttle.run(batch, revisions=len(rows), writes_to=[source.database])
-            # What is frozen now and may still go was frozen behind our back.
-            is_left = throttle.run(partial(self._has_frozen, source, set(revisions)))
-            before, files = None if is_left else files, throttle.run(source.frozen_files)
-
-    def _has_frozen(self, source: ArchivePartition, origin_ids: set[UUID]) -> bool:
-        return bool(source.frozen_files_with(origin_ids - self._passed_over - self._returned))
-
-    def _erase_frozen(self, files: "ColdFiles", origin_ids: set[UUID]) -> Generator[list[ArchivedRow]]:
-        """The erased revisions never pass through PostgreSQL, whose WAL would keep them."""
-        from archive_pipeline.archive.frozen_rows import matching
-
-        throttle, source = self._throttle, files.partition
-
-        def judge() -> tuple[set[UUID], OriginLocations]:
-            self._ownership.refresh()
-            return self._erasable(source, origin_ids)
-
-        def confirm(_: OpenPartition, rows: list[ArchivedRow]) -> None:
-            if not self._ownership.is_current():
-                raise tiers.Outdated
-            in_file = {row.origin_id for row in rows}
-            erasable, found = self._erasable(source, in_file)
-            if erasable != in_file or found.strays:
-                raise tiers.Outdated
-
-        while True:
-            origin_ids, found = throttle.run(judge)
-            if strays := {id for ids in found.strays.values() for id in ids} & origin_ids:
-                # Only a row in PostgreSQL can be compared with the live copy that a wipe left behind.
-                files.thaw(RowFilter(strays))
-            chosen = RowFilter(origin_ids - strays)
-            with suppress(tiers.Outdated):
-                for file in throttle.run(partial(source.frozen_files, chosen)):
-                    if erased := files.erase(file, partial(matching, chosen), confirm):
-                        self._erased_from[source] = None
-                        self._rewritten += 1
-                        yield erased
-                        files.tidy()
-                    else:
-                        raise BadFile(files.tier.url(file.name), "lacks revisions that frozen_origin names")
-                return
-
-    def _erasable(self, source: ArchivePartition, origin_ids: set[UUID]) -> tuple[set[UUID], OriginLocations]:
-        """Those that are still wiped and not held. It is final under the lock, for which `hold add` waits."""
-        ownership = self._ownership
-        if not ownership.is_current():
-            raise Transient("The holds keep changing.")
-        chosen = {id for id in origin_ids if ownership.fate(source.kind, id) is Fate.ERASED}
-        self._passed_over |= origin_ids - chosen
-        # We may have waited for hours since the survey, and a reloaded shard brings its origins back.
-        found = find_origins(self._session.store, source.kind, chosen)
-        self._returned.update(found.locations)
-        return chosen - self._returned, found
-
-    def _erase(
-        self, source: ArchivePartition, rows: list[ArchivedRow], committed: set[RevisionKey]
-    ) -> list[ArchivedRow]:
-        """Returns the erased ones. `committed` keeps their keys in case a COMMIT's answer is lost."""
-        store = self._session.store
-        self._ownership.refresh()
-        # A receipt must hold on the synchronous standbys too.
-        with source.writing_alone(on_standbys=True) as archived:
-            chosen, found = self._erasable(source, {row.origin_id for row in rows})
-            present = archived.present([row.key for row in rows])
-            keys = [key for key in present if key.origin_id in chosen]
-            committed.difference_update(present)
-            if keys:
-                sweep(store, archived, keys, found.strays)
-                archived.delete(keys)
-                self._erased_from[source] = None
-                committed.update(keys)
-                with explaining_a_slow_commit(source.database, self._observer):
-                    archived.commit()
-        return [row for row in rows if row.key in committed]
+            due = [each for each in self._left(Fate.ERASED) if each.origin.origin_id in eraser.passed_over]
+            eraser.passed_over -= {each.origin.origin_id for each in due}
