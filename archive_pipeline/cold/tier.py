@@ -58,6 +58,16 @@ class ColdTier:
                 f"The cold tier {self.location}: there is no such {what}. Check {Key.COLD_URL}."
             )
 
+    def has_folder(self, folder: str) -> bool:
+        with self._speaking():
+            return bool(self._files.get_file_info(self._path(folder)).type == fs.FileType.Directory)
+
+    def lines(self, name: str) -> list[str]:
+        """Of a small text file. One that is missing has none."""
+        with suppress(BadFile), self.opened(name) as file:
+            return list(file.read().decode(errors="replace").splitlines())
+        return []
+
     def sizes(self, folder: str) -> dict[str, int]:
         """Of all files under it."""
         self.confirm_present()

@@ -12,7 +12,8 @@ A file that the list does not name is never deleted: the database may have been 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
+from io import BytesIO
 from typing import IO
 from uuid import UUID, uuid4
 
@@ -29,7 +30,7 @@ from archive_pipeline.archive.frozen import (
 )
 from archive_pipeline.archive.frozen_rows import FrozenRows, Mask, insert, keys_of, matching
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
-from archive_pipeline.cold.errors import BadFile
+from archive_pipeline.cold.errors import BadFile, TierFailure
 from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
 from archive_pipeline.cold.tier import ColdTier, whole_name
 from archive_pipeline.cold.values import as_parameter
@@ -40,10 +41,13 @@ from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.tiers import Outdated
 from archive_pipeline.engine.waits import explaining_a_slow_commit, wait_while
 from archive_pipeline.postgres.catalog import lock_columns
+from archive_pipeline.settings.system import Key
 from archive_pipeline.vistory import RevisionKey
 
 # A file's rows leave or enter PostgreSQL in one transaction, and an erasure rewrites it whole.
 FULL_BYTES = 128 * 2**20
+# Readers of Parquet pass over a name that begins with an underscore.
+OWNER_FILE = "_owner.txt"
 _SPAN_TYPES = ("text", "bigint", "bigint", "bigint")
 
 
@@ -82,7 +86,7 @@ class ColdFiles:
     def draft(self, columns: tuple[FileColumn, ...]) -> Iterator[Draft]:
         """One that is not published by the end of the block is abandoned. After a kill, `tidy` does that."""
         id = uuid4()
-        name = f"{folder_of(self._prefix, self.partition)}/{id}.parquet"
+        name = f"{folder_of(self._session.retry(self._claim), self.partition)}/{id}.parquet"
         self._write(lambda archived: archived.files.record(id, name, self._execution_id))
         with FileWriter(schema_of((each.stored_name, each.stored_type) for each in columns)) as writer:
             try:
@@ -243,6 +247,7 @@ class ColdFiles:
             if self._on_standbys() and set(unlisted) <= set(run(self.partition.unlisted_files)):
                 break
         if unlisted:
+            self._session.retry(self._claim)
             # After a recovery of the database or of the tier, such a file may be all that is left of another.
             for file in self._session.retry(partial(missing_files, self.partition, self.tier)):
                 raise BadFile(
@@ -281,20 +286,52 @@ class ColdFiles:
             return False
         return True
 
-    @cached_property
-    def _prefix(self) -> str:
-        return self._session.retry(partial(prefixes_of, self._session))[0]
+    def _claim(self) -> str:
+        """The tier must have our folder, as ours, before any change. Returns the prefix for new files."""
+        tier, settings = self.tier, self._session.settings
+        in_use, prefix = _prefixes_in_use(self._session), prefixes_of(self._session)[0]
+        tier.confirm_present()
+        if prefix in in_use and not tier.has_folder(prefix):
+            # We would take the files that are to be deleted for gone.
+            raise TierFailure(
+                f"The cold tier lacks the archive's folder {tier.url(prefix)}. Mount its disk, or correct "
+                f"{Key.COLD_URL}. If the tier is lost for good, create that folder."
+            )
+        # A copy of the database lists the same files. Only its addresses tell it from the original.
+        ours = sorted({node.address for node in (*settings.live_nodes, *settings.archive_nodes)})
+        owners = tier.lines(name := f"{prefix}/{OWNER_FILE}")
+        if owners and not set(owners) & set(ours):
+            raise TierFailure(
+                f"The cold tier's folder {tier.url(prefix)} belongs to the store and the archive at "
+                f"{', '.join(owners)}, so we change no file there. If these databases are copies, copy the "
+                f"folder without its {OWNER_FILE} to a {Key.COLD_URL} of their own. Only if they have "
+                f"replaced those for good, delete {tier.url(name)}."
+            )
+        if owners != ours:
+            try:
+                tier.put(name, BytesIO("".join(f"{address}\n" for address in ours).encode()))
+            except TierFailure:
+                # Another command may have written it at the same moment.
+                if tier.lines(name) != ours:
+                    raise
+        return prefix
 
 
 def prefixes_of(session: Session) -> list[str]:
     """The archive's folders in the tier. The first is for new files, and stays so when the journal moves."""
+    marker = session.archive.data.marked.get(session.archive.data.home)
+    return list(
+        dict.fromkeys([*sorted(_prefixes_in_use(session)), *([str(marker.node_id)] if marker else [])])
+    )
+
+
+def _prefixes_in_use(session: Session) -> set[str]:
     found: set[str] = set()
     for schema in session.archive.schemas:
         for database in schema.marked:
             with database.reading() as transaction:
                 found |= prefixes_in(transaction, schema.name)
-    marker = session.archive.data.marked.get(session.archive.data.home)
-    return list(dict.fromkeys([*sorted(found), *([str(marker.node_id)] if marker else [])]))
+    return found
 
 
 def folder_of(prefix: str, partition: ArchivePartition) -> str:

@@ -19,6 +19,7 @@ from archive_pipeline_tests.support.history import (
     verify,
 )
 from archive_pipeline_tests.support.proxy import COMMIT
+from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.waiting import wait_until
 
 LISTING = b"= ('listed', now()"
@@ -240,3 +241,38 @@ def test_no_file_is_deleted_before_the_standby_knows(
     assert purging.result(90).status == "COMPLETED"
     assert store.archived_revisions(store.second) == [1, 2, 3, 4, 5] and not verify(store).faults
     assert store.archived_revisions(store.first) == [] and mentions(store, store.first) == []
+
+
+@pytest.mark.slow
+def test_a_copy_of_the_store_and_its_archive_leaves_the_originals_files_alone(store, make_database, tmp_path):
+    original, files = store.archive_nodes[:], store.cold.files()
+    live, copy = (make_database(template=each.name) for each in (store.nodes[0], original[0]))
+    store.configure(copy, live=[live])
+    adopt(store)
+
+    for command in (freeze, restore, expire):
+        report = command(store)
+        assert report.status == "FAILED" and "_owner.txt" in report.message
+        assert store.cold.files() == files
+
+    own = shutil.copytree(store.cold.root, tmp_path / "own", ignore=shutil.ignore_patterns("_owner.txt"))
+    store.configure(copy, {"data.cold.url": own}, live=[live])
+    assert restore(store).status == "COMPLETED"
+    store.configure(original, archive_via=[store.proxy.database])
+    assert restore(store).totals.moved == 10
+
+
+@pytest.mark.slow
+def test_an_unmounted_tier_does_not_pass_for_one_whose_old_files_are_deleted(store, tmp_path, monkeypatch):
+    store.wipe(store.first)
+    store.wipe(store.second)
+    with monkeypatch.context() as patch:
+        patch.setattr(ColdTier, "delete", lambda self, _: self.get("no such file", print))
+        assert purge(store, mass_wipe=True).status == "FAILED"
+    disk = store.cold.root.rename(tmp_path / "disk")
+    store.cold.root.mkdir()
+
+    assert purge(store, mass_wipe=True).status == "FAILED"
+
+    disk.rename(store.cold.root)
+    assert purge(store, mass_wipe=True).status == "COMPLETED" and store.cold.files() == set()

@@ -15,8 +15,8 @@ class Directory:
         return self.root / name
 
     def files(self):
-        """All that are there, listed or not."""
-        return {path for path in self.root.rglob("*") if path.is_file()}
+        """All that are there, listed or not, but for the one that names the owner."""
+        return {path for path in self.root.rglob("*") if path.is_file() and path.name != "_owner.txt"}
 
 
 def with_cold_tier(store, archive="other", **options):

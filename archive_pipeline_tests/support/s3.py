@@ -67,4 +67,4 @@ class Bucket:
 
     def files(self):
         keys = [each["Key"] for each in self.client.list_objects_v2(Bucket=self.name).get("Contents", [])]
-        return {self.path_of(key.removeprefix("cold/tier/")) for key in keys if not key.endswith("/")}
+        return {self.path_of(key.removeprefix("cold/tier/")) for key in keys if key.endswith(".parquet")}
