@@ -30,7 +30,7 @@ from archive_pipeline.archive.frozen import (
 )
 from archive_pipeline.archive.frozen_rows import FrozenRows, Mask, insert, keys_of, matching
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
-from archive_pipeline.cold.errors import BadFile, TierFailure
+from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
 from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
 from archive_pipeline.cold.tier import ColdTier, whole_name
 from archive_pipeline.cold.values import as_parameter
@@ -111,7 +111,7 @@ class ColdFiles:
             spans = writer.finish()
             if not (self._on_standbys() and self._throttle.run(partial(self._is_current, draft, replaces))):
                 raise Outdated
-            sha256 = self._session.retry(partial(self.tier.put, draft.name, writer.content))
+            sha256 = self._session.retry(partial(self._store, draft, replaces))
             first, last = (UUID(spans["origin_id"][at].as_py()) for at in (0, -1))
             sizes = writer.revisions, writer.uncompressed_bytes
             contents = Contents(
@@ -256,6 +256,28 @@ class ColdFiles:
             for each in unlisted:
                 self._session.retry(partial(self.tier.delete, each.name))
             self._write(lambda archived: archived.files.forget([each.id for each in unlisted]))
+
+    def _store(self, draft: Draft, replaces: Sequence[ColdFile]) -> str:
+        """An erasure that overtakes the upload finds nothing to delete, or pulls the file from under us.
+
+        So we delete it ourselves, before any wait. That is safe, as we have not yet tried to list it.
+        """
+        try:
+            try:
+                sha256 = self.tier.put(draft.name, draft.writer.content)
+            except TierFailure:
+                if self._is_current(draft, replaces):
+                    raise
+                raise Outdated from None
+            if not self._session.retry(partial(self._is_current, draft, replaces)):
+                raise Outdated
+        except TierOutage:
+            raise
+        except BaseException:
+            with suppress(TierFailure):
+                self.tier.delete(draft.name)
+            raise
+        return sha256
 
     def _is_current(self, draft: Draft, replaces: Sequence[ColdFile]) -> bool:
         """A draft may hold revisions that were erased meanwhile, and those must not reach the tier."""

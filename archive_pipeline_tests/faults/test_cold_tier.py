@@ -5,6 +5,7 @@ import shutil
 import pyarrow.parquet as pq
 import pytest
 
+from archive_pipeline.cold import tier
 from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
@@ -276,3 +277,28 @@ def test_an_unmounted_tier_does_not_pass_for_one_whose_old_files_are_deleted(sto
 
     disk.rename(store.cold.root)
     assert purge(store, mass_wipe=True).status == "COMPLETED" and store.cold.files() == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["before the upload", "during the upload"])
+def test_an_upload_that_an_erasure_overtakes_leaves_nothing(store, monkeypatch, moment):
+    store.wipe(store.first)
+    owner, name = (ColdTier, "put") if moment == "before the upload" else (tier, "_flush")
+    call, sessions, receipts = getattr(owner, name), [], []
+
+    def purge_and_call(*arguments):
+        if receipts or ".parquet" not in str(arguments):
+            return call(*arguments)
+        receipts.append(None)
+        receipts.append(purge(store, store.first))
+        result = call(*arguments)
+        sessions[0].stop.request("Stopped.")
+        return result
+
+    monkeypatch.setattr(owner, name, purge_and_call)
+
+    report = freeze(store, on_site=sessions.append)
+
+    assert report.status == ("STOPPED" if moment == "before the upload" else "COMPLETED")
+    assert receipts[1].status == "COMPLETED" and mentions(store, store.first) == []
+    assert store.archived_revisions(store.second) == [1, 2, 3, 4, 5]
