@@ -40,6 +40,7 @@ from archive_pipeline.engine.standbys import ServerRestarted
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.tiers import Outdated
 from archive_pipeline.engine.waits import explaining_a_slow_commit, wait_while
+from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.postgres.catalog import lock_columns
 from archive_pipeline.settings.system import Key
 from archive_pipeline.vistory import RevisionKey
@@ -76,6 +77,8 @@ class ColdFiles:
         self.tier = ColdTier(self._session.settings.cold, self._session.stop.check)
         self.rows = FrozenRows(partition, self.tier)
         self._published: set[UUID] = set()
+        # For `tidy` to raise.
+        self._postponed: ArchivePipelineError | None = None
 
     @property
     def most_bytes(self) -> int:
@@ -180,7 +183,25 @@ class ColdFiles:
                 draft.writer.add(rows.filter(~chosen))
             if revisions:
                 self.publish(draft, [file], forget, revisions=revisions)
+                self._outlast_a_failover(draft)
         return size
+
+    def _outlast_a_failover(self, draft: Draft) -> None:
+        """Raises `Outdated` if one has undone the listing, so that no receipt counts what has come back."""
+        try:
+            while not self._on_standbys():
+                pass
+            state = self._throttle.run(partial(self._state_of, draft))
+        except ArchivePipelineError as error:
+            # The caller must first count what was committed.
+            self._postponed = error
+            return
+        if state in (FileState.WRITING, FileState.ABANDONED):
+            raise Outdated
+
+    def _state_of(self, draft: Draft) -> str | None:
+        with self.partition.reading() as archived:
+            return archived.files.state_of(draft.id)
 
     def thaw(self, chosen: RowFilter, *, whole_files: bool = False) -> Thawed:
         """Moves revisions back into the partition's table, where one that is there already is not doubled.
@@ -240,6 +261,8 @@ class ColdFiles:
         self._abandon([each.id for each in writing if each.execution_id not in alive])
 
     def tidy(self) -> None:
+        if self._postponed:
+            raise self._postponed
         run = self._throttle.run
         while unlisted := [
             each for each in run(self.partition.unlisted_files) if each.state != FileState.WRITING

@@ -239,7 +239,8 @@ def test_no_file_is_deleted_before_the_standby_knows(
     standby.take_over(*receivers)
     store.proxy.cut()
 
-    assert purging.result(90).status == "COMPLETED"
+    receipt = purging.result(90)
+    assert (receipt.status, receipt.wiped.revisions) == ("COMPLETED", 5)
     assert store.archived_revisions(store.second) == [1, 2, 3, 4, 5] and not verify(store).faults
     assert store.archived_revisions(store.first) == [] and mentions(store, store.first) == []
 
@@ -302,3 +303,23 @@ def test_an_upload_that_an_erasure_overtakes_leaves_nothing(store, monkeypatch, 
     assert report.status == ("STOPPED" if moment == "before the upload" else "COMPLETED")
     assert receipts[1].status == "COMPLETED" and mentions(store, store.first) == []
     assert store.archived_revisions(store.second) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.slow
+def test_an_expiry_that_a_failover_undoes_is_done_again(
+    make_small, make_server, make_replica, after_upload, cleanup
+):
+    primary = make_server()
+    store, standby = make_small(primary), make_replica(primary)
+    hold(store, store.second)
+    notices, receivers = Notices(), []
+    after_upload(lambda: receivers.append(cleanup.enter_context(standby.frozen())))
+
+    expiring = in_background(expire, store, observer=notices)
+    notices.wait_for("has not flushed")
+    standby.take_over(*receivers)
+    store.proxy.cut()
+
+    receipt = expiring.result(90)
+    assert (receipt.status, receipt.revisions) == ("COMPLETED", 5)
+    assert store.archived_revisions(store.first) == [] and mentions(store, store.first) == []
