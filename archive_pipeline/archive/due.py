@@ -18,6 +18,7 @@ from archive_pipeline.archive.layouts import in_layout_order, stored_checksum
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.parquet import GROUP_BYTES
 from archive_pipeline.cold.values import CopiedRows, is_read_as_text, uuids_of
+from archive_pipeline.errors import Failure
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Columns, lock_columns
 from archive_pipeline.postgres.libpq import copied_messages
@@ -119,7 +120,13 @@ class DueRows:
         if lock_columns(archived.transaction, self.partition.vistory) != columns:
             return False
         query = self.partition.compose(_SQL["due_delete"], version=_SQL["row_version"])
-        [gone] = archived.transaction.rows(query, arrays.tid_array(np.sort(arrays.places(versions["ctid"]))))
+        places = arrays.tid_array(np.sort(arrays.places(versions["ctid"])))
+        [gone] = archived.transaction.rows(query, places)
+        kept = self.partition.compose(_SQL["due_kept"])
+        if gone[0] < len(versions) and archived.transaction.rows(kept, places):
+            raise Failure(
+                f"{self.partition.vistory} keeps the rows that we delete. Look for a trigger on it."
+            )
         return gone == (len(versions), int(np.bitwise_xor.reduce(versions["version"].astype(np.int64))))
 
     def _copy(

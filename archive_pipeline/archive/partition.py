@@ -20,6 +20,7 @@ from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile, FileList, Unl
 from archive_pipeline.archive.layouts import unknown_columns
 from archive_pipeline.archive.placement import Place
 from archive_pipeline.archive.write_watch import CountVersion, WriteWatch
+from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import (
@@ -440,9 +441,12 @@ class OpenPartition:
         transaction, watch = self.transaction, self.partition.watch
         if watch and not watch.is_undisturbed(self.count_version()):
             watch = None
-        for operation_id, revisions in transaction.rows(
-            self._compose("delete", by_key=self.partition.by_key(keys))
-        ):
+        gone = transaction.rows(self._compose("delete", by_key=self.partition.by_key(keys)))
+        if sum(revisions for _, revisions in gone) < len(keys) and self.present(keys):
+            raise Failure(
+                f"{self.partition.vistory} keeps the rows that we delete. Look for a trigger on it."
+            )
+        for operation_id, revisions in gone:
             self.count(operation_id, -revisions)
         transaction.execute(self._compose("forget_checksums", wanted=wanted(keys)))
         if watch:

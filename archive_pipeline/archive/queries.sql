@@ -571,6 +571,9 @@ COPY (
     FROM unnest({places}::tid[]) AS wanted(place), LATERAL (SELECT * FROM {vistory} WHERE ctid = wanted.place OFFSET 0) AS v
 ) TO STDOUT (FORMAT binary)
 
+-- name: due_kept
+SELECT true FROM {vistory} WHERE ctid = ANY($1::text::tid[]) LIMIT 1
+
 -- name: due_delete
 WITH gone AS (
     DELETE FROM {vistory} v WHERE ctid = ANY($1::text::tid[])

@@ -323,3 +323,19 @@ def test_an_expiry_that_a_failover_undoes_is_done_again(
     receipt = expiring.result(90)
     assert (receipt.status, receipt.revisions) == ("COMPLETED", 5)
     assert store.archived_revisions(store.first) == [] and mentions(store, store.first) == []
+
+
+@pytest.mark.slow
+def test_a_trigger_that_keeps_the_rows_is_a_failure(store):
+    in_archive(
+        store,
+        """CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+           CREATE TRIGGER keep BEFORE DELETE ON {schema}.record_vistory
+           FOR EACH ROW EXECUTE FUNCTION keep()""",
+    )
+
+    for command in (freeze, expire):
+        report = command(store, on_site=lambda session: session.stop.request_in(20, "It went on and on."))
+        assert report.status == "FAILED" and "trigger" in report.message
+
+    store.assert_conserved(store.original)
