@@ -6,7 +6,7 @@ archive's table has now. So SQL means the same for both tiers, and reading needs
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import IO, TypeVar
 from uuid import UUID
@@ -174,6 +174,7 @@ class FrozenRows:
             def write(piece: bytes) -> None:
                 with explaining_the_disk():
                     copy.write(piece)
+                    copy.flush()
 
             if self.tier.get(file.name, write) != file.sha256:
                 raise BadFile(self.tier.url(file.name), "is altered")
@@ -267,5 +268,7 @@ def _closing_on_error(file: IO[bytes]) -> Iterator[IO[bytes]]:
     try:
         yield file
     except BaseException:
-        file.close()
+        # On a full disk, closing fails too, and would hide the explanation.
+        with suppress(OSError):
+            file.close()
         raise

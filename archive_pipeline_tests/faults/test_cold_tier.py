@@ -1,11 +1,12 @@
 """Kills, cuts, failovers and other commands in the midst of changing the cold tier's files."""
 
 import shutil
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
-from archive_pipeline.cold import tier
+from archive_pipeline.cold import parquet, tier
 from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
@@ -337,5 +338,17 @@ def test_a_trigger_that_keeps_the_rows_is_a_failure(store):
     for command in (freeze, expire):
         report = command(store, on_site=lambda session: session.stop.request_in(20, "It went on and on."))
         assert report.status == "FAILED" and "trigger" in report.message
+
+    store.assert_conserved(store.original)
+
+
+@pytest.mark.slow
+def test_a_full_temporary_directory_is_named(store, monkeypatch):
+    full = Path("/dev/full")
+    monkeypatch.setattr(parquet.tempfile, "TemporaryFile", lambda **_: full.open("w+b", 2**20))
+
+    for command in (freeze, restore, expire):
+        report = command(store)
+        assert report.status == "FAILED" and "TMPDIR" in report.message
 
     store.assert_conserved(store.original)
