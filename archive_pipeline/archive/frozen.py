@@ -190,6 +190,12 @@ def frozen_totals(transaction: Transaction, schema: str) -> tuple[int, int, int]
     return files, revisions, size
 
 
+def frozen_by_shard(transaction: Transaction, schema: str, kind: Kind) -> dict[int, int]:
+    if not has_file_list(transaction, schema):
+        return {}
+    return dict(transaction.rows(_in(schema, "cold_by_shard"), kind.value))
+
+
 def prefixes_in(transaction: Transaction, schema: str) -> set[str]:
     """The first part of the files' names."""
     rows = transaction.rows(_in(schema, "cold_prefixes")) if has_file_list(transaction, schema) else []

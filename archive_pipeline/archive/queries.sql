@@ -507,6 +507,9 @@ SELECT count(*), coalesce(sum(revisions), 0)::bigint, coalesce(sum(bytes), 0)::b
 FROM {schema}.cold_file
 WHERE state = 'listed'
 
+-- name: cold_by_shard
+SELECT shard, sum(revisions)::bigint FROM {schema}.cold_file WHERE (kind, state) = ($1, 'listed') GROUP BY 1
+
 -- name: cold_prefixes
 SELECT DISTINCT split_part(name, '/', 1) FROM {schema}.cold_file
 

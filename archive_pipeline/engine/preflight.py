@@ -218,7 +218,9 @@ class Inventory:
         ]
 
 
-def take_inventory(session: Session, kinds: Sequence[Kind] | None = None) -> Inventory:
+def take_inventory(
+    session: Session, kinds: Sequence[Kind] | None = None, *, despite_drops: bool = False
+) -> Inventory:
     archive = session.archive
     if not session.settings.archive_nodes:
         raise NoArchive(
@@ -234,7 +236,11 @@ def take_inventory(session: Session, kinds: Sequence[Kind] | None = None) -> Inv
         )
     found: dict[ArchivePartition, bool] = {}
     for kind in session.store.catalog.kinds:
-        found |= archive.partitions(kind) if kinds is None or kind in kinds else {}
+        if kinds is None or kind in kinds:
+            found |= (of_kind := archive.partitions(kind))
+            present = {each.number for each in of_kind if of_kind[each]}
+            for table in () if despite_drops else archive.tables(kind):
+                refuse_any(table.unreachable_file_problems(present))
     in_order = sorted(found, key=lambda each: (list(Kind).index(each.kind), each.number))
     return Inventory(
         [each for each in in_order if found[each]], [each for each in in_order if not found[each]]

@@ -8,6 +8,7 @@ import pytest
 
 from archive_pipeline.cold import parquet, tier
 from archive_pipeline.cold.tier import ColdTier
+from archive_pipeline.errors import Refusal
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import (
@@ -352,3 +353,18 @@ def test_a_full_temporary_directory_is_named(store, monkeypatch):
         assert report.status == "FAILED" and "TMPDIR" in report.message
 
     store.assert_conserved(store.original)
+
+
+@pytest.mark.slow
+def test_dropping_an_emptied_partition_does_not_hide_its_files(store):
+    freeze(store)
+    in_archive(store, "DROP TABLE {schema}.record_vistory_p0")
+    store.wipe(store.first)
+
+    for command in (purge, restore, expire):
+        with pytest.raises(Refusal, match="10 frozen revisions") as refusal:
+            command(store)
+    assert verify(store).faults
+
+    in_archive(store, str(refusal.value).partition("run:")[2].partition(";")[0])
+    assert purge(store, store.first).wiped.revisions == 5 and not verify(store).faults

@@ -102,7 +102,7 @@ class _Verifier:
         """Fills the queue, and returns the partitions that are gone."""
         session, numbers = self._session, self._parameters.shards or range(self._session.archive.shards)
         refuse_any(unknown_shards(session, numbers, in_archive=True))
-        inventory = take_inventory(session, kinds)
+        inventory = take_inventory(session, kinds, despite_drops=True)
         live = [shard for kind in inventory.kinds for shard in session.store.catalog.shards[kind]]
         refuse_any(
             preflight.live_problems(session, live) + preflight.archive_problems(session, inventory.kinds, [])
