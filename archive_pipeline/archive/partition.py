@@ -479,6 +479,10 @@ class OpenPartition:
         transaction.execute(self._compose("reached"), *(rows[-1].key if rows else [None] * 3), not rows)
         return rows
 
+    def keep_alive(self) -> None:
+        """The server ends a transaction that is idle for long."""
+        self.transaction.execute("SELECT")
+
     def commit(self) -> None:
         books = [Table(self.partition.schema, name) for name in BOOKKEEPING]
         fail_on_any(own_table_problems(self.transaction, [self.partition.vistory, *books]))

@@ -144,8 +144,7 @@ class Eraser:
             for part in parts:
                 if len(self._still_expired(part, gated=False)) < len(part):
                     raise tiers.Outdated
-                # The server ends a transaction that is idle for long.
-                archived.transaction.execute("SELECT")
+                archived.keep_alive()
 
         keys = _Keys(*parts)
         return parts, files.remove(file, lambda rows: keys.has(_keys_in(rows)), confirm)

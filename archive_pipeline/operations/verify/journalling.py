@@ -93,7 +93,7 @@ class Journalling:
         if problems:
             names = " and ".join(map(str, tables))
             return f"{journal.database.node} needs SELECT, INSERT and UPDATE on {names} for that"
-        with journal.database.reading(stoppable=False) as transaction:
+        with journal.home.reading(stoppable=False) as transaction:
             return next(iter(own_table_problems(transaction, journal.tables)), None)
 
     @contextmanager
