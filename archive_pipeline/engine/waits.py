@@ -8,12 +8,14 @@ from functools import partial
 
 from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
 from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.engine.standbys import ServerRestarted
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.locks import Outlasting
+from archive_pipeline.postgres.locks import OpenTransactions, Outlasting, PreparedTransactions
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.store.lookup import writers
+from archive_pipeline.store.store import Store
 
 _SLOW_WAIT_SECONDS = 1
 _SLOW_COMMIT_SECONDS = 3
@@ -40,6 +42,21 @@ def wait_for_merges(session: Session, kinds: Iterable[Kind], observer: Observer)
         partial(Outlasting, "it may be a merge that makes an origin look wiped", in_flight)
     )
     wait_while(partial(session.retry, merges.reason_to_wait), session.stop, observer)
+
+
+def blind_transactions(store: Store, kinds: Iterable[Kind], because: str) -> Outlasting:
+    """Those that may never see the live rows committed so far, and may wipe or merge without them."""
+    # A merge may read on one node, and begin to write on another only after we have looked there. So once
+    # the open transactions have ended, we list whoever is writing to these tables, and outlast them too.
+    arriving = writers(store, [shard for kind in kinds for shard in store.catalog.shards[kind]])
+    # Each list is made only when all transactions of the list before it have ended.
+    return Outlasting(
+        because,
+        [OpenTransactions(database, CLUSTER_LOCK_CLASS) for database in store.databases],
+        # PREPARE ends a transaction's lock on its id, so the prepared ones are listed afterwards.
+        [PreparedTransactions(database) for database in store.databases],
+        arriving if len(store.databases) > 1 else [],
+    )
 
 
 def wait_for_standbys(session: Session, database: Database, observer: Observer) -> None:

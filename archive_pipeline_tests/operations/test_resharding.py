@@ -3,6 +3,7 @@
 import pytest
 
 from archive_pipeline.archive.archive import ArchiveSchema
+from archive_pipeline.demo.store import DATA_SCHEMA
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Failure, Refusal
@@ -14,11 +15,22 @@ from archive_pipeline.operations.status import read_executions, read_freshness
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import LAUNCH, archive
-from archive_pipeline_tests.support.history import adopt, copy_back, hold, in_archive, purge, restore, verify
+from archive_pipeline_tests.support.history import (
+    Notices,
+    adopt,
+    copy_back,
+    hold,
+    in_archive,
+    in_background,
+    purge,
+    restore,
+    verify,
+)
 from archive_pipeline_tests.support.released import released_cli
 from archive_pipeline_tests.support.resharding import by_content, reshard
 from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.waiting import wait_until
 
 SOME = {"keep_single_period": 6, "keep_multi_period": 6}
 RECORDS = {"kinds": (Kind.RECORD,), "classifier_schema": None}
@@ -102,7 +114,6 @@ def test_a_revision_that_a_crash_left_in_both_places_is_archived_once(make_store
     etalon = store.add_etalon(4, shard=3)
     archive(store)
     copy_back(store, etalon, 2)
-    in_archive(store, "UPDATE {schema}.batch_job_execution SET status = 'FAILED'")
     if frozen:
         assert freeze(store).totals.revisions == 3
     reshard(store, 2)
@@ -207,3 +218,36 @@ def test_a_backfill_passes_over_the_shards_that_are_gone(make_store):
     assert (passes(1, 3), passes(3)) == ({1}, set())
     with pytest.raises(Refusal, match="no shard 4"):
         passes(4)
+
+
+@pytest.fixture
+def doubled(make_store):
+    """Revision 2 of `doubled.etalon` is in both places, as a failover can leave it after a complete run."""
+    store = make_store(etalons=0, **RECORDS)
+    store.configure("other")
+    etalon = store.add_etalon(4, shard=3)
+    archive(store)
+    copy_back(store, etalon, 2)
+    reshard(store, 6)
+    [store.etalon] = store.etalons()
+    return store
+
+
+@pytest.mark.slow
+def test_the_archived_copy_stays_while_an_open_transaction_may_delete_the_live_one(doubled):
+    deleting, observer = doubled.connect(autocommit=False), Notices()
+    deleting.execute(f"DELETE FROM {DATA_SCHEMA}.record_vistory WHERE revision = 2")
+
+    adopting = in_background(adopt, doubled, observer=observer)
+    wait_until(lambda: adopting.done() or any("Waiting for" in each for each in observer.said), "adopt")
+    deleting.commit()
+    adopting.result(60)
+
+    assert doubled.archived_revisions(doubled.etalon) == [1, 2, 3]
+
+
+@pytest.mark.slow
+def test_the_archived_copy_stays_if_only_it_has_a_vanished_column(doubled):
+    doubled.query_nodes("ALTER TABLE {vistory} DROP COLUMN created_by")
+    adopt(doubled)
+    assert doubled.archived_revisions(doubled.etalon) == [1, 2, 3]

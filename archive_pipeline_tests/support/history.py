@@ -65,12 +65,12 @@ def purge(store, *etalons, erase=True, observer=None, limits=None, **options):
         )
 
 
-def adopt(store, *renames, yes=True):
+def adopt(store, *renames, yes=True, observer=None):
     """The lines that it shows. A rename is "old=new"."""
     with Session(store.properties) as session:
         differences = find_differences(session, parse_renames(renames))
         if yes:
-            accept(session, differences, Parameters(), LAUNCH, Observer())
+            accept(session, differences, Parameters(), LAUNCH, observer or Observer())
         return differences.lines
 
 

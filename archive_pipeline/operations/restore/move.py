@@ -27,26 +27,19 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Op
 from archive_pipeline.engine.locking import live_alone
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.engine.standbys import Commit, ServerRestarted
 from archive_pipeline.engine.strays import compare
-from archive_pipeline.engine.waits import explaining_a_slow_commit
+from archive_pipeline.engine.waits import blind_transactions, explaining_a_slow_commit
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.catalog import has_column, lock_columns
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure, DuplicateKey, Locked, Transient
 from archive_pipeline.postgres.libpq import relay
-from archive_pipeline.postgres.locks import (
-    OpenTransactions,
-    Outlasting,
-    PreparedTransactions,
-    Side,
-    queue_for_shard,
-)
+from archive_pipeline.postgres.locks import Outlasting, Side, queue_for_shard
 from archive_pipeline.postgres.publications import fail_on_any, reinsert_problems
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.lookup import origins_on, writers
+from archive_pipeline.store.lookup import origins_on
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import copy_in, may_alter_rows, pin, versions
 from archive_pipeline.vistory import RevisionKey
@@ -281,21 +274,6 @@ class Settling:
         store, arrivals = self._session.store, self._next
         receivers = {store.database(each.move.shard) for each in arrivals if not each.placed.on_one_server}
         commits = [self._session.standbys.commits_so_far(database) for database in receivers]
-        shards = [
-            shard
-            for kind in {each.move.shard.kind for each in arrivals}
-            for shard in store.catalog.shards[kind]
-        ]
-        # A merge may read on one node, and begin to write on another only after we have looked there. So once
-        # the open transactions have ended, we list whoever is writing to these tables, and outlast them too.
-        arriving = writers(store, shards)
-        # Each list is made only when all transactions of the list before it have ended.
-        transactions = Outlasting(
-            _BECAUSE,
-            [OpenTransactions(database, CLUSTER_LOCK_CLASS) for database in store.databases],
-            # PREPARE ends a transaction's lock on its id, so the prepared ones are listed afterwards.
-            [PreparedTransactions(database) for database in store.databases],
-            arriving if len(store.databases) > 1 else [],
-        )
+        transactions = blind_transactions(store, {each.move.shard.kind for each in arrivals}, _BECAUSE)
         self._next = []
         return _Wait(arrivals, transactions, commits)
