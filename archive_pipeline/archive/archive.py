@@ -17,6 +17,7 @@ from archive_pipeline.archive.placement import (
     PartRecord,
     Place,
     Placement,
+    State,
     read_parts,
     record_location,
 )
@@ -198,6 +199,16 @@ class ArchiveSchema:
             return False
         holds = not self.is_placed or marker.node_id in {each.node_id for each in self.locations.values()}
         return holds or any(record.state for record in marker.parts.values())
+
+    def settle_all(self) -> str | None:
+        """Sees every handover through, or returns why one has to wait.
+
+        Call it before altering the tables: a copy that is ready may take a shard's place at any moment.
+        """
+        self.refresh()
+        records = [each for marker in self.marked.values() for each in marker.parts.items() if self.can_move]
+        reasons = [self.settle(part) for part, record in records if record.state is State.LEAVING]
+        return next(filter(None, reasons), None)
 
     def refresh(self) -> None:
         """Reads again where the parts are. One may be on a node that was listed after we began."""

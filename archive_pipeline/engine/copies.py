@@ -63,8 +63,7 @@ def give_up_copy(throttle: Throttle, schema: ArchiveSchema, database: Database, 
 def clear_up(throttle: Throttle, schema: ArchiveSchema) -> None:
     """Sees all handovers through, and deletes the copies that are void."""
     session = throttle.session
-    for _, part, _ in _in_states(throttle, schema, State.LEAVING):
-        wait_while(partial(session.retry, partial(schema.settle, part)), session.stop, throttle.observer)
+    wait_while(partial(session.retry, schema.settle_all), session.stop, throttle.observer)
     if void := _in_states(throttle, schema, State.VOID):
         # From here on, an older copy of the node that took a part is noticed.
         session.retry(session.identity.advance)

@@ -175,6 +175,8 @@ def follow_live_columns(session: Session, kinds: Iterable[Kind], *, in_archive: 
         columns = session.store.catalog.columns(kind)
         if in_archive:
             session.retry(session.archive.schema(kind).create)
+            # One that waits for a standby holds up only its own shard.
+            session.retry(session.archive.schema(kind).settle_all)
             for table in session.retry(partial(session.archive.tables, kind)):
                 session.retry(partial(table.follow, columns))
         session.retry(partial(session.archive.journal.accept_live_columns, kind, columns))

@@ -17,6 +17,7 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.resharding import follow_resharding
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import Refusal, nearest, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
@@ -141,8 +142,12 @@ def accept(
     cold = session.settings.cold
     with before_any_write():
         refuse_any(_access_problems(session, differences))
-        tables = _tables(session, differences.kinds)
-        for table in tables:
+        journal = session.archive.journal
+        if journal.exists() and journal.is_beating(["rebalance"], session.stop.sleep):
+            refuse_any(
+                ["A rebalance is running, and the shard that it moves could miss the change. Stop it."]
+            )
+        for table in _tables(session, differences.kinds):
             throttle.run(
                 partial(table.confirm_lossless, catalog.columns(table.kind), differences.renames, cold)
             )
@@ -150,7 +155,9 @@ def accept(
     if differences.missing:
         session.retry(session.identity.forget)
     with session.open_execution("adopt", launch, asdict(differences)) as execution:
-        for table in tables:
+        for schema in session.archive.schemas:
+            wait_while(partial(session.retry, schema.settle_all), session.stop, observer)
+        for table in _tables(session, differences.kinds):
             alter = partial(table.adopt, catalog.columns(table.kind), differences.renames, cold)
             throttle.run(alter, writes_to=[table.database])
         preflight.follow_live_columns(session, differences.kinds, in_archive=False)

@@ -8,13 +8,14 @@ from archive_pipeline.archive.placement import JOURNAL, State
 from archive_pipeline.archive.transfer import Transfer
 from archive_pipeline.engine.preflight import take_inventory
 from archive_pipeline.engine.session import Execution, Session
+from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.history import read_history
 from archive_pipeline.operations.rebalance.mirror import Mirror
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.archive_record import SCHEMA
 from archive_pipeline_tests.support.engine import Background, archive, journal
 from archive_pipeline_tests.support.growth import rebalance, rows_left_on, shards_on
-from archive_pipeline_tests.support.history import Notices, purge, restore, verify
+from archive_pipeline_tests.support.history import Notices, adopt, purge, restore, verify
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.store import query
@@ -260,3 +261,25 @@ def test_a_failover_that_undoes_a_step_loses_nothing(
             assert running.report().status == "COMPLETED"
 
     assert_drained(store, original)
+
+
+@pytest.mark.parametrize("change", ["ADD COLUMN note text", "RENAME created_by TO author"])
+def test_a_change_of_columns_reaches_the_shard_that_a_kill_left_in_its_handover(small, change):
+    kill_a_drain(small, "leaving")
+    small.query_nodes(f"ALTER TABLE {{vistory}} {change}")
+    if "RENAME" in change:
+        adopt(small, "created_by=author")
+
+    assert archive(small, full_speed=True).totals.moved == 4
+    assert restore(small, full_speed=True).totals.moved == 10
+
+
+def test_adopt_is_refused_beside_a_rebalance(small):
+    def rename():
+        small.query_nodes("ALTER TABLE {vistory} RENAME created_by TO author")
+        with pytest.raises(Refusal, match="A rebalance is running"):
+            adopt(small, "created_by=author")
+
+    small.configure([small.old, small.new], TWO_THREADS)
+    with after("copying", rename):
+        assert rebalance(small, drain=0).status == "COMPLETED"
