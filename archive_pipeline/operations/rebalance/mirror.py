@@ -97,6 +97,12 @@ class Mirror:
                 self._match_parent(kind, columns, is_unused=sibling is None)
                 names = {"copy": copy.identifier, "parent": parent.identifier, "shard": self.shard}
                 receiver.execute(_SQL["create_copy"].format(**names))
+                # Each round would take such a copy for an outdated one, and begin anew.
+                for column in set(columns) - set(read_columns(receiver, copy)):
+                    raise Failure(
+                        f"{parent}.{column.name} on {self.giver.node} is generated, or has a type of that "
+                        "database's own, so the shard stays there. Make it a plain column, or drop it."
+                    )
                 keep_no_statistics(receiver, copy)
                 if sibling:
                     grant(receiver, access_to(receiver, schema, sibling), schema, copy.name)

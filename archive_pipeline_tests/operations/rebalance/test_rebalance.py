@@ -200,3 +200,14 @@ def test_bad_requests_are_refused(small):
     small.configure("truncate")
     with pytest.raises(Refusal, match="There is no archive"):
         rebalance(small)
+
+
+@pytest.mark.slow
+def test_a_column_that_cannot_be_copied_ends_the_move(small):
+    table = f"{ARCHIVE_DATA_SCHEMA}.record_vistory"
+    query(small.old, f"ALTER TABLE {table} ADD COLUMN twice int GENERATED ALWAYS AS (revision * 2) STORED")
+
+    report = rebalance(small, drain=0, on_site=lambda session: session.stop.request_in(15, "It loops."))
+
+    assert report.status == "FAILED" and "record_vistory.twice" in report.message
+    assert (shards_on(small.old), shards_on(small.new)) == ([0], [])
