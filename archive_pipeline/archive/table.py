@@ -30,7 +30,12 @@ from archive_pipeline.postgres.catalog import (
 )
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import lock_definitions
-from archive_pipeline.postgres.publications import alteration_problems, fail_on_any, new_table_problems
+from archive_pipeline.postgres.publications import (
+    alteration_problems,
+    fail_on_any,
+    new_partition_problems,
+    new_table_problems,
+)
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.settings.cold import ColdLocation
@@ -108,12 +113,14 @@ class ArchiveTable:
         with self.database.reading() as transaction:
             return self._publication_problems(transaction, live, renames)
 
-    def resharding_problems(self, *, grows: bool) -> list[str]:
-        """Whether we may delete from its partitions and, if the archive `grows`, add some."""
+    def resharding_problems(self, added: Collection[int]) -> list[str]:
+        """Whether we may delete from its partitions, and create those of the `added` shards."""
         partitions = [partition_of(self.schema, self.kind, shard) for shard in self.shards]
         problems = privilege_problems(self.database, partitions, ["SELECT", "DELETE"])
         with self.database.reading() as transaction:
-            if grows and table_exists(transaction, self.parent):
+            if added and table_exists(transaction, self.parent):
+                new = [partition_of(self.schema, self.kind, shard) for shard in added]
+                problems += new_partition_problems(transaction, self.parent, new)
                 problems += new_table_problems(transaction, self.schema)
                 problems += creation_problems(transaction, self.schema)
                 problems += [
@@ -196,7 +203,9 @@ def add_partition(transaction: Transaction, schema: str, kind: Kind, shard: int)
     parent, partition = Table(schema, kind.vistory), partition_of(schema, kind, shard)
     if not table_exists(transaction, parent):
         return
-    fail_on_any(new_table_problems(transaction, schema))
+    fail_on_any(
+        new_table_problems(transaction, schema) + new_partition_problems(transaction, parent, [partition])
+    )
     model = oldest_partition(transaction, parent) or parent.name
     transaction.execute(
         _SQL["create_partition"].format(table=parent.identifier, partition=partition.identifier, shard=shard)

@@ -216,7 +216,10 @@ def _access_problems(session: Session, differences: Differences) -> list[str]:
     if differences.recorded_shards and session.settings.archive_nodes:
         problems += session.standbys.problems(session.store.databases, session.archive.data.placed_on)
         for table in _tables(session, session.store.catalog.kinds):
-            problems += table.resharding_problems(grows=differences.live_shards > table.of_schema.shards)
+            added = range(table.of_schema.shards, differences.live_shards)
+            problems += table.resharding_problems(
+                [n for n in added if table.of_schema.database(n) is table.database]
+            )
     for table in _tables(session, differences.kinds):
         problems += privilege_problems(table.database, [table.parent], ["SELECT"])
         problems += table.publication_problems(session.store.catalog.columns(table.kind), differences.renames)

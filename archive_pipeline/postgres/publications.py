@@ -158,6 +158,35 @@ def new_table_problems(transaction: Transaction, schema: str) -> list[str]:
     ]
 
 
+def new_partition_problems(transaction: Transaction, parent: Table, partitions: Sequence[Table]) -> list[str]:
+    """For the publications that name the parent. `new_table_problems` has the others."""
+    problems = []
+    for row in transaction.rows(_SQL["of_new_partitions"], parent.schema, parent.name):
+        publication, facts = Publication(*row), {each: f"subscribers have {each}" for each in partitions}
+        if new := {each: fact for each, fact in facts.items() if not publication.confirms(fact)}:
+            problems.append(
+                f"{_named(transaction, publication)} would take in {', '.join(map(str, new))}, which we have "
+                f"to create. A subscriber that lacks one would halt. Create them on each (see {MANUAL}). "
+                f"Then say so here, as the publication's owner:\n{publication.how_to_confirm(*new.values())}"
+            )
+    return problems
+
+
+def drop_problems(transaction: Transaction, tables: Sequence[Table]) -> list[str]:
+    """For tables with revisions. Replication does not carry a drop, and no erasure would reach the copies."""
+    problems = []
+    for publication, group in _grouped(published(transaction, tables), lambda each: each.publication).items():
+        facts = {each.table: f"subscribers will forget {each.table}" for each in group}
+        if new := {each: fact for each, fact in facts.items() if not publication.confirms(fact)}:
+            problems.append(
+                f"{_named(transaction, publication)} has tables that we have to drop. Its subscribers would "
+                f"keep the revisions of {', '.join(new)}, where no erasure reaches them. Delete them on each "
+                f"after the move. Say here that you will, as the publication's owner:\n"
+                + publication.how_to_confirm(*new.values())
+            )
+    return problems
+
+
 def alteration_problems(
     transaction: Transaction, tables: Sequence[Table], changes: Sequence[str]
 ) -> list[str]:

@@ -149,6 +149,15 @@ SELECT NULL::oid, NULL::oid WHERE false
 BEGIN EXECUTE format('COMMENT ON PUBLICATION %I IS %L', pubname,
 concat_ws(' ', obj_description(oid, 'pg_publication'), {facts})) FROM pg_publication WHERE pubname = {name}; END
 
+-- name: of_new_partitions
+SELECT pubname::text, coalesce(obj_description(p.oid, 'pg_publication'), '')
+FROM pg_publication p
+JOIN pg_publication_rel ON prpubid = p.oid
+JOIN pg_class c ON c.oid = prrelid
+JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE nspname = $1::text AND relname = $2::text
+ORDER BY 1
+
 -- name: of_new_tables
 SELECT p.pubname::text, coalesce(obj_description(p.oid, 'pg_publication'), '')
 FROM pg_publication p

@@ -14,9 +14,11 @@ from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.docs.pages import blocks
 from archive_pipeline_tests.support.engine import LAUNCH, archive, journal
 from archive_pipeline_tests.support.factory import StoreFactory, Templates
+from archive_pipeline_tests.support.growth import rebalance
 from archive_pipeline_tests.support.history import adopt, copy_back, hold, in_archive, purge, restore
 from archive_pipeline_tests.support.properties import ARCHIVE_CLASSIFIER_SCHEMA, ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.released import released_cli
+from archive_pipeline_tests.support.resharding import reshard
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.subscriber import LOGICAL, Subscriber
 
@@ -385,3 +387,28 @@ def test_replica_identity_full_with_a_column_that_can_not_be_compared(make_store
     follow(said, store.nodes[0], subscriber)
     assert archive(store).totals.moved
     subscriber.assert_equal(LIVE)
+
+
+@pytest.mark.slow
+def test_a_published_table_gains_and_loses_no_partition_unannounced(make_store, subscribe):
+    store = make_store("sharded")
+    archive(store, keep_single_period=6, keep_multi_period=6)
+    first = store.archive_nodes[0]
+    subscriber = subscribe(first, f"FOR TABLE {ARCHIVED}")
+    follow(refusal(store, archive, cause="our tables in"), first, subscriber)
+
+    refusal(
+        store, rebalance, drain=0, cause="would keep the revisions of .*record_vistory_p1", by_check=False
+    )
+    text = refusal(store, rebalance, drain=1, cause="would take in .*record_vistory_p0", by_check=False)
+    subscriber.query(f"CREATE TABLE {ARCHIVED}_p0 PARTITION OF {ARCHIVED} FOR VALUES IN (0)")
+    follow(text, first, subscriber)
+    assert rebalance(store, drain=1).status == "COMPLETED"
+    follow(refusal(store, archive, cause="no replica identity"), first, subscriber)
+    subscriber.query(f"ALTER TABLE {ARCHIVED}_p0 REPLICA IDENTITY FULL")
+    subscriber.refresh()
+    assert archive(store).totals.moved
+    subscriber.assert_equal(ARCHIVED)
+
+    reshard(store, 3)
+    refusal(store, adopt, cause="would take in .*record_vistory_p2", by_check=False)

@@ -31,6 +31,7 @@ from archive_pipeline.postgres.catalog import (
     table_exists,
 )
 from archive_pipeline.postgres.libpq import relay
+from archive_pipeline.postgres.publications import fail_on_any, new_partition_problems
 from archive_pipeline.postgres.server import SERVER_EPOCH
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -165,6 +166,7 @@ class Mirror:
                     raise CopyLost
                 FileList(receiver, self.schema, kind, self.shard).relabel(self._layout_ids(kind))
                 if not receiver.value(_SQL["is_attached"], copy.regclass):
+                    fail_on_any(new_partition_problems(receiver, parent, [copy]))
                     names = {"copy": copy.identifier, "parent": parent.identifier, "shard": self.shard}
                     receiver.execute(_SQL["attach"].format(**names))
 

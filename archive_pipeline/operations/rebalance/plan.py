@@ -12,7 +12,7 @@ from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.migrations import journal_tables
 from archive_pipeline.postgres.catalog import Table, creation_problems, table_exists
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.publications import new_table_problems
+from archive_pipeline.postgres.publications import drop_problems, new_partition_problems, new_table_problems
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.settings.system import Key
@@ -120,6 +120,20 @@ def _has_another_journal(session: Session, database: Database) -> bool:
     return exists and _state(session.archive.data, database, JOURNAL) is None
 
 
+def _publication_problems(
+    session: Session, schema: ArchiveSchema, giver: Database, receiver: Database, moves: list[Move]
+) -> list[str]:
+    shards = [each.part for each in moves if (each.giver, each.receiver) == (giver, receiver)]
+    problems = []
+    for kind in session.archive.kinds_in(schema):
+        partitions = [partition_of(schema.name, kind, shard) for shard in shards if shard != JOURNAL]
+        with giver.reading() as transaction:
+            problems += drop_problems(transaction, partitions)
+        with receiver.reading() as transaction:
+            problems += new_partition_problems(transaction, Table(schema.name, kind.vistory), partitions)
+    return problems
+
+
 def moving_problems(session: Session, moves: list[Move]) -> list[str]:
     kinds = session.store.catalog.kinds
     problems = preflight.journal_problems(session) + preflight.archive_problems(
@@ -131,6 +145,7 @@ def moving_problems(session: Session, moves: list[Move]) -> list[str]:
         ours = [Table(schema.name, kind.vistory) for kind in session.archive.kinds_in(schema)]
         ours += [Table(schema.name, "archive_marker")]
         ours += [table for part in parts for table in _tables(session, schema, part)]
+        problems += _publication_problems(session, schema, giver, receiver, moves)
         encodings = []
         for database in (giver, receiver):
             problems += read_only_problems(database) + requirements.access_problems([database])
