@@ -1,4 +1,4 @@
-"""What `adopt` does when the store has another number of shards.
+"""What `adopt` and `run` do when the store has another number of shards.
 
 Archived revisions stay in the partitions that they were archived in. Every command follows an origin to
 whichever shard has it, as after a merge.
@@ -9,6 +9,8 @@ from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 from uuid import UUID
+
+import numpy as np
 
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.engine.observer import ScanProgress
@@ -21,6 +23,7 @@ from archive_pipeline.journal.marks import forget_marks
 from archive_pipeline.journal.progress import forget_progress
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.locks import Side, queue_for_shard
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.store.lookup import find_origins, timelines
@@ -61,6 +64,22 @@ def follow_resharding(throttle: Throttle, execution_id: int | None) -> None:
                 after = max(origins)
                 if next_origins == source.origins:
                     scan.reached(number, source, after)
+
+
+def remove_doubles_elsewhere(
+    throttle: Throttle, shard: LiveShard, origin_ids: Ids, execution_id: int | None
+) -> None:
+    """Before a run archives revisions of these origins, which a restore may have left on another shard."""
+    ids = [UUID(bytes=id) for id in np.unique(origin_ids).tolist()]
+    for source in _partitions(throttle.session, shard.kind):
+        left = ids if source.number != shard.number else []
+        while page := left[: throttle.step(_PAGE_ORIGINS)]:
+            left = left[len(page) :]
+            found = {id for id, *_ in throttle.run(partial(source.revisions_by_etalon, page))}
+            if throttle.run(partial(source.frozen_files_with, page)):
+                found = set(page)
+            if found:
+                _remove_doubles(throttle, source, found, execution_id)
 
 
 def _partitions(session: Session, kind: Kind) -> list[ArchivePartition]:

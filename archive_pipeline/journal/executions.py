@@ -270,6 +270,10 @@ class Journal:
         """Those that the store had before it was resharded."""
         return {count for (count,) in self.read(_SQL["former_shard_counts"])} if self.exists() else set()
 
+    def has_unfinished_restore_since_resharding(self) -> bool:
+        """One that is running, or was cut short and not repeated. False if there was no resharding."""
+        return bool(self.read(_SQL["unfinished_restore_since_resharding"]))
+
     def reserve_pace(self, execution_id: int, seconds: float) -> float:
         """Spends so many seconds of the execution's rate, and returns how long to wait for them."""
         rows = self.write(_SQL["reserve_pace"], execution_id, seconds)

@@ -67,6 +67,17 @@ SELECT DISTINCT jsonb_array_elements(parameters -> 'recorded_shards')::int
 FROM {schema}.batch_job_execution
 WHERE mode = 'adopt'
 
+-- name: unfinished_restore_since_resharding
+SELECT true
+FROM {schema}.batch_job_execution e
+WHERE mode = 'restore' AND status <> 'COMPLETED' AND exit_code <> 'REFUSED'
+  AND job_execution_id > (SELECT max(job_execution_id) FROM {schema}.batch_job_execution
+                          WHERE mode = 'adopt' AND status = 'COMPLETED' AND parameters -> 'recorded_shards' <> '[]')
+  AND NOT EXISTS (SELECT FROM {schema}.batch_job_execution later
+                  WHERE later.job_execution_id > e.job_execution_id
+                    AND (later.mode, later.status, later.parameters) = ('restore', 'COMPLETED', e.parameters))
+LIMIT 1
+
 -- name: reserve_pace
 -- The time since the last batch counts, up to one step, so that the work itself does not slow the rate.
 UPDATE {schema}.batch_job_execution

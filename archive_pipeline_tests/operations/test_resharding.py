@@ -10,6 +10,7 @@ from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.history import read_history
+from archive_pipeline.operations.restore.move import Settling
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.status import read_executions, read_freshness
 from archive_pipeline.settings.parameters import Parameters
@@ -251,3 +252,22 @@ def test_the_archived_copy_stays_if_only_it_has_a_vanished_column(doubled):
     doubled.query_nodes("ALTER TABLE {vistory} DROP COLUMN created_by")
     adopt(doubled)
     assert doubled.archived_revisions(doubled.etalon) == [1, 2, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("frozen", [False, True])
+def test_what_a_stopped_restore_left_in_both_places_is_archived_once(make_store, monkeypatch, frozen):
+    store, sessions = with_cold_tier(make_store(etalons=0, **RECORDS)), []
+    etalon = store.add_etalon(4, shard=3)
+    archive(store)
+    reshard(store, 2)
+    adopt(store)
+    monkeypatch.setattr(Settling, "reason_to_wait", lambda _: sessions[0].stop.request("Stop.") or "Wait.")
+    assert restore(store, on_site=sessions.append).status == "STOPPED"
+    if frozen:
+        assert freeze(store).totals.revisions == 3
+
+    assert archive(store).totals.moved == 3
+
+    assert (store.live_revisions(etalon), store.archived_revisions(etalon)) == ([4], [1, 2, 3])
+    assert not verify(store).faults

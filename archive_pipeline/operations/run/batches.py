@@ -9,6 +9,7 @@ import numpy as np
 from archive_pipeline.archive.frozen import FrozenCopies
 from archive_pipeline.archive.partition import RowFilter
 from archive_pipeline.engine.report import conflict_message
+from archive_pipeline.engine.resharding import remove_doubles_elsewhere
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.engine.tiers import cold_files
@@ -62,8 +63,19 @@ def move_stretch(
         finally:
             size.took(len(batch), time.monotonic() - began - move.standby_seconds)
 
+    def rows_from(place: int) -> tuple[int, Leaving]:
+        version, rows = verdicts.between(permit, place, stop)
+        if (
+            partition
+            and len(rows)
+            and session.retry(session.archive.journal.has_unfinished_restore_since_resharding)
+        ):
+            permit.release_slot()
+            remove_doubles_elsewhere(throttle, shard, rows.origin_id, work.operation.execution_id)
+        return version, rows
+
     place, stop = stretch
-    version, rows = verdicts.between(permit, place, stop)
+    version, rows = rows_from(place)
     sizes, paid, looks = rows.sent_bytes, 0, 0
     while len(rows):
         batch = rows[: size.next(sizes)]
@@ -89,7 +101,7 @@ def move_stretch(
                 raise Failure(conflict_message(finding, list(map(str, conflicts)), "")) from None
         except (_Outdated, LiveRestarted):
             verdicts.judge_again(permit, version)
-            version, rows = verdicts.between(permit, place, stop)
+            version, rows = rows_from(place)
             sizes, looks = rows.sent_bytes, looks + 1
         else:
             verdicts.used()
