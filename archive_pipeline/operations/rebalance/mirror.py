@@ -69,6 +69,13 @@ def shard_version(giver: Transaction, schema: str, kinds: Sequence[Kind], shard:
     return str(giver.value(query, shard, schema, names))
 
 
+def edits_by_hand(giver: Transaction, schema: str, kinds: Sequence[Kind], shard: int) -> int:
+    """We never update a revision. Neither the version nor a row's stamp need show that someone has."""
+    return int(
+        giver.value(_SQL["updates"], schema, [partition_of(schema, kind, shard).name for kind in kinds])
+    )
+
+
 def count_rows(transaction: Transaction, schema: str, kinds: Sequence[Kind], shard: int) -> list[int]:
     tables = [partition_of(schema, kind, shard) for kind in kinds]
     count = sql.SQL("SELECT count(*) FROM {}")

@@ -20,6 +20,11 @@ SELECT encode(sha256(convert_to(concat_ws('/',
           FROM partition JOIN pg_attribute ON attrelid = oid AND attnum > 0
           ORDER BY oid, attnum)), 'UTF8')), 'hex')
 
+-- name: updates
+SELECT coalesce(sum(pg_stat_get_tuples_updated(c.oid)), 0)::bigint
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE nspname = $1::text AND relname = ANY($2::text[])
+
 -- name: create_copy
 -- With the constraint, attaching it needs no scan.
 CREATE TABLE {copy} (

@@ -13,7 +13,13 @@ from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.rebalance.mirror import BY_ORIGIN, Mirror, count_rows, shard_version
+from archive_pipeline.operations.rebalance.mirror import (
+    BY_ORIGIN,
+    Mirror,
+    count_rows,
+    edits_by_hand,
+    shard_version,
+)
 from archive_pipeline.operations.rebalance.plan import Move
 from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, receiving, rival
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
@@ -31,6 +37,8 @@ class _Round:
 
     # The shard's version before the round's first read.
     version: str
+    # The giver's count of edits by hand, before the first round.
+    edits: int
     is_first: bool
     stage: int = 0
     # The last row that the stage has dealt with.
@@ -87,12 +95,14 @@ class ShardMove:
             self.move.giver.reading() as giver,
             receiving(self.move, giver, self._token) as (transfer, before),
         ):
-            version = self._version(giver)
-            current = _Round(**before.progress) if before.progress else _Round(version, is_first=True)
+            version, edits = self._version(giver), self._edits(giver)
+            current = _Round(**before.progress) if before.progress else _Round(version, edits, is_first=True)
+            if current.edits != edits:
+                raise CopyLost
             if not before.progress:
                 self._mirror(giver, transfer.transaction).create()
             elif current.stage == len(self._stages) and (current.version != version or self._miscounted_at):
-                current = _Round(version, is_first=False)
+                current = _Round(version, edits, is_first=False)
             transfer.set_progress(asdict(current))
         return current
 
@@ -160,6 +170,8 @@ class ShardMove:
             current = self._round(transfer)
             if current.stage < len(self._stages) or current.version != self._version(giver):
                 return False
+            if current.edits != self._edits(giver):
+                return False
             self._mirror(giver, receiver).finish()
             transfer.set_state(State.READY, self._token)
             transfer.commit()
@@ -193,6 +205,9 @@ class ShardMove:
 
     def _version(self, giver: Transaction) -> str:
         return shard_version(giver, self.move.schema.name, self._kinds, self.move.part)
+
+    def _edits(self, giver: Transaction) -> int:
+        return edits_by_hand(giver, self.move.schema.name, self._kinds, self.move.part)
 
     def _mirror(self, giver: Transaction, receiver: Transaction) -> Mirror:
         return Mirror(giver, receiver, self.move.schema.name, self._kinds, self.move.part)

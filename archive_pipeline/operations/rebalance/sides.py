@@ -23,7 +23,7 @@ from archive_pipeline.postgres.transaction import Transaction
 
 
 class CopyLost(Exception):
-    """The copy must be made anew, after an erasure, a failover, or a change of the giver's columns."""
+    """The copy must be made anew, after an erasure, a failover, or an edit of the giver's columns or rows."""
 
 
 def rival(move: Move) -> Failure:

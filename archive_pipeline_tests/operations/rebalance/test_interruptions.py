@@ -19,6 +19,7 @@ from archive_pipeline_tests.support.history import Notices, adopt, purge, restor
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -283,3 +284,16 @@ def test_adopt_is_refused_beside_a_rebalance(small):
     small.configure([small.old, small.new], TWO_THREADS)
     with after("copying", rename):
         assert rebalance(small, drain=0).status == "COMPLETED"
+
+
+def test_an_edit_by_hand_after_a_stop_is_not_undone(small):
+    kill_a_drain(small, "copying")
+    query(
+        small.old, f"UPDATE {ARCHIVE_DATA_SCHEMA}.record_vistory SET created_by = 'x', archive_checksum = 0"
+    )
+    counted = "SELECT FROM pg_stat_user_tables WHERE relname = 'record_vistory_p0' AND n_tup_upd > 0"
+    wait_until(lambda: query(small.old, counted), "the statistics")
+
+    assert rebalance(small, drain=0).status == "COMPLETED"
+
+    assert [row.created_by for row in small.archived_rows()] == ["x"] * 6
