@@ -155,6 +155,7 @@ class Place:
             lambda database: database.reading(settings, snapshot=bool(snapshot_of), stoppable=stoppable),
             as_writer,
             snapshot_of,
+            settles=False,
         )
 
     def writing(
@@ -164,6 +165,7 @@ class Place:
             lambda database: database.writing(settings, receives_rows=receives_rows, stoppable=stoppable),
             True,
             None,
+            settles=True,
         )
 
     @contextmanager
@@ -172,6 +174,8 @@ class Place:
         begin: Callable[[Database], AbstractContextManager[Transaction]],
         writes: bool,
         table: Table | None,
+        *,
+        settles: bool,
     ) -> Iterator[Transaction]:
         # A part that is leaving can't change, so it may be read there until the other node has taken it.
         not_taken_yet: UUID | None = None
@@ -190,7 +194,7 @@ class Place:
             if missing:
                 raise missing
             if record and record.state is State.LEAVING:
-                if not writes:
+                if not settles:
                     not_taken_yet = record.token
                 elif reason := self.schema.settle(self.part):
                     raise GaveWay(f"{part_name(self.part)} of {self.schema.name} is being moved. {reason}")

@@ -15,7 +15,7 @@ from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.archive_record import SCHEMA
 from archive_pipeline_tests.support.engine import Background, archive, journal
 from archive_pipeline_tests.support.growth import rebalance, rows_left_on, shards_on
-from archive_pipeline_tests.support.history import Notices, adopt, purge, restore, verify
+from archive_pipeline_tests.support.history import Notices, adopt, copy_back, purge, restore, verify
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.store import query
@@ -297,3 +297,11 @@ def test_an_edit_by_hand_after_a_stop_is_not_undone(small):
     assert rebalance(small, drain=0).status == "COMPLETED"
 
     assert [row.created_by for row in small.archived_rows()] == ["x"] * 6
+
+
+def test_a_user_who_only_reads_can_verify_a_shard_that_a_kill_left_in_its_handover(small):
+    copy_back(small, small.first, 2)
+    kill_a_drain(small, "leaving")
+    small.configure([small.old, small.new], user=small.create_user("GRANT pg_read_all_data TO {user}"))
+
+    assert verify(small).faults == {"in_both_places": 1}
