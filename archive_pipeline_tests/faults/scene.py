@@ -18,7 +18,7 @@ CENSUS = b"count(*) FROM"
 LOAD = b"WITH origin AS MATERIALIZED"
 SCAN = b"v WHERE v.ctid >= $1"
 LOOK_FOR_CHANGES = b"AS by_origin"
-SHARD_LOCK = b"pg_try_advisory_xact_lock_shared"
+SHARD_LOCK = b'"pg_try_advisory_xact_lock_shared"('
 COPY_OUT = b"TO STDOUT"
 COPY_IN = b"FROM STDIN"
 VACUUM = b"VACUUM ("

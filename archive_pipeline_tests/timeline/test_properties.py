@@ -79,7 +79,10 @@ def test_exactly_what_the_rule_says_leaves():
         expected = model.leaving(rows, **vars(policy) | {"recent_since": recent_since})
         assert leaving(rows, policy, recent_since) == expected
         seen.update(verdicts(rows, policy, recent_since))
-    assert {verdict for verdict in Verdict if seen[verdict] < 100} == {Verdict.HELD}
+    # From HELD on, the verdicts are for callers to give.
+    assert {verdict for verdict in Verdict if seen[verdict] >= 100} == {
+        v for v in Verdict if v < Verdict.HELD
+    }
 
 
 def test_etalons_are_multi_period_as_the_rule_says():
