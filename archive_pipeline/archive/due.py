@@ -24,7 +24,7 @@ from archive_pipeline.postgres.catalog import Columns, lock_columns
 from archive_pipeline.postgres.libpq import copied_messages
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.spill import Records
-from archive_pipeline.vistory import RevisionKey, key_of, row_size
+from archive_pipeline.vistory import PAYLOAD_COLUMNS, RevisionKey, key_of, row_size
 
 _SQL = statements_beside(__file__)
 # A row that is not due has the size 0.
@@ -36,7 +36,8 @@ _FOUND = np.dtype(
         ("ctid", arrays.TID),
         ("version", ">i8"),
         ("size", ">i4"),
-        ("stored_size", ">i4"),
+        # What the compression of its payloads saves in PostgreSQL.
+        ("saved", ">i4"),
     ]
 )
 
@@ -76,12 +77,15 @@ class DueRows:
         is_due = sql.SQL("v.archived_at <= {}").format(self.archived_by) if self.archived_by else True
         with self.partition.reading(snapshot=True) as archived:
             columns = lock_columns(archived.transaction, self.partition.vistory)
+            payloads = [column for column in columns if column.name in PAYLOAD_COLUMNS]
             query = self.partition.compose(
                 _SQL["due_next"],
                 version=_SQL["row_version"],
                 is_due=is_due,
                 size=row_size(columns, stored=False),
-                stored_size=row_size(columns, stored=True),
+                saved=sql.SQL("{} - ({})").format(
+                    row_size(payloads, stored=False), row_size(payloads, stored=True)
+                ),
                 after=RowFilter().conditions(after),
                 limit=limit,
             )
@@ -112,7 +116,10 @@ class DueRows:
             goes = np.array([key_of(row) not in left_out for row in due], np.bool_)
             rows, due = rows.filter(goes), due[goes]
         return Piece(
-            rows, repack_fields(due[["ctid", "version"]]), int(due["stored_size"].sum()), sorted(damaged)
+            rows,
+            repack_fields(due[["ctid", "version"]]),
+            int((due["size"] - due["saved"]).sum()),
+            sorted(damaged),
         )
 
     def delete(self, archived: OpenPartition, columns: Columns, versions: Records) -> bool:

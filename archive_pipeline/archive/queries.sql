@@ -562,7 +562,7 @@ uuid_hash_extended(v.id, uuid_hash_extended(v.origin_id, v.xmin::text::bigint <<
 SELECT string_agg(found, '')
 FROM (SELECT uuid_send(v.origin_id) || int4send(v.revision::int) || uuid_send(v.id) || tidsend(v.ctid)
              || int8send({version})
-             || CASE WHEN {is_due} THEN int4send({size}) || int4send({stored_size}) ELSE int8send(0) END AS found
+             || CASE WHEN {is_due} THEN int4send({size}) || int4send({saved}) ELSE int8send(0) END AS found
       FROM {vistory} v
       WHERE {after} AND num_nulls(v.origin_id, v.revision, v.id) = 0
       ORDER BY v.origin_id, v.revision, v.id

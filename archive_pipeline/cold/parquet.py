@@ -84,9 +84,16 @@ class FileWriter:
         with explaining_the_disk():
             self._writer.close()
             self.content.flush()
-        if sum(map(len, groups_of(self.content))) != self.revisions:
-            raise Failure("A Parquet file that we have just written does not hold all of its revisions.")
         return pa.concat_tables(self._spans)
+
+    def check(self) -> Future[None]:
+        """Decodes the finished file on our thread. Nobody else may read `content` from now on."""
+
+        def decode() -> None:
+            if sum(map(len, groups_of(self.content))) != self.revisions:
+                raise Failure("A Parquet file that we have just written does not hold all of its revisions.")
+
+        return self._compressor.submit(decode)
 
     def __enter__(self) -> Self:
         return self

@@ -120,6 +120,7 @@ class ColdFiles:
             contents = Contents(
                 writer.content.tell(), sha256, *sizes, first, last, dict(writer.operations), draft.columns
             )
+            checking = writer.check()
 
         def swap() -> None:
             with self.partition.writing_alone(on_standbys=True) as archived:
@@ -137,6 +138,8 @@ class ColdFiles:
                 else:
                     files.end_writing([draft.id], FileState.REPLACED)
                 also(archived)
+                if contents:
+                    checking.result()
                 with explaining_a_slow_commit(self.partition.database, self._throttle.observer):
                     archived.commit()
 
