@@ -4,6 +4,7 @@ Importing pyarrow costs time and memory, so it happens only here, once a partiti
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from archive_pipeline.archive.frozen import COLD_TABLES
@@ -12,6 +13,7 @@ from archive_pipeline.cold.errors import TierFailure
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.postgres.catalog import Table, privilege_problems
+from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.settings.system import Key
 
 if TYPE_CHECKING:
@@ -117,6 +119,6 @@ def erasure_notes(session: Session, partitions: Sequence[ArchivePartition], rewr
             "and any incomplete multipart uploads too."
         )
     try:
-        return notes + unknown_files_notes(session, partitions)
-    except TierFailure as error:
+        return notes + session.retry(partial(unknown_files_notes, session, partitions))
+    except DatabaseFailure as error:
         return [*notes, f"We could not look for files that the archive's list does not name. {error}"]

@@ -368,3 +368,14 @@ def test_dropping_an_emptied_partition_does_not_hide_its_files(store):
 
     in_archive(store, str(refusal.value).partition("run:")[2].partition(";")[0])
     assert purge(store, store.first).wiped.revisions == 5 and not verify(store).faults
+
+
+@pytest.mark.slow
+def test_a_cut_after_the_erasing_does_not_fail_the_receipt(store):
+    store.wipe(store.first)
+    cuts = []
+    store.proxy.on(b"VACUUM (", lambda: cuts.append(store.proxy.on(b"split_part(name")))
+
+    receipt = purge(store, store.first)
+
+    assert receipt.status == "COMPLETED" and cuts[0].fired
