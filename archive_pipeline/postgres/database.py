@@ -1,10 +1,12 @@
 """A node's pool of connections, and the settings that each transaction sets for itself."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, Self
+from weakref import WeakSet
 
 import psycopg
 from psycopg_pool import ConnectionPool, PoolTimeout
@@ -213,6 +215,10 @@ logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
 logging.getLogger("psycopg").setLevel(logging.ERROR)
 
 
+_POOLS: WeakSet["Pool"] = WeakSet()
+_POOLS_LOCK = threading.Lock()
+
+
 class Pool:
     """Connects on first use."""
 
@@ -240,6 +246,8 @@ class Pool:
             reconnect_timeout=0,
             num_workers=1,
         )
+        with _POOLS_LOCK:
+            _POOLS.add(self)
 
     def take(self, while_waiting: Callable[[], None]) -> psycopg.Connection[Row]:
         """Waits until a connection is free, an attempt to connect fails, or `while_waiting` raises."""
@@ -259,12 +267,18 @@ class Pool:
         lost = connection.broken
         self._pool.putconn(connection)
         if lost:
-            # Whatever cut this connection has probably cut the idle ones too.
-            self.close_connections()
+            # Whatever cut this connection has probably cut the server's idle ones too, in every pool. Each
+            # would else cost an attempt of its own.
+            with _POOLS_LOCK:
+                pools = list(_POOLS)
+            for pool in pools:
+                if (pool._node.host, pool._node.port) == (self._node.host, self._node.port):
+                    pool.close_connections()
 
     def close_connections(self) -> None:
         """Those that are in use are closed when they come back."""
-        self._pool.drain()
+        if not self._pool.closed:
+            self._pool.drain()
 
     def close(self, seconds: float) -> None:
         self._pool.close(timeout=seconds)

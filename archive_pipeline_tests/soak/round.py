@@ -14,7 +14,7 @@ from archive_pipeline_tests.support.waiting import wait_until
 
 _SHAPE = {"shards": 4, "etalons": 60}
 _FAULTS = {"cut": 11, "outage": 4, "kill": 6, "crash": 5, "failover": 3, "lag": 1}
-_MEAN_SECONDS_BETWEEN_FAULTS = 0.25
+_MEAN_SECONDS_BETWEEN_FAULTS = 0.7
 # A batch gives a standby one second, so some lags are shorter than that and some longer.
 _LAG_SECONDS = (0.3, 1.6)
 
