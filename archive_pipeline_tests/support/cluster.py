@@ -15,6 +15,7 @@ SETTINGS = {
     "synchronous_commit": "off",
     "wal_writer_delay": "10s",
     "shared_buffers": "16MB",
+    "max_connections": 300,
     # This keeps the WAL between a base backup and the creation of its slot.
     "wal_keep_size": "64MB",
     "wal_retrieve_retry_interval": "50ms",
