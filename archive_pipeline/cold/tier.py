@@ -185,7 +185,8 @@ def _s3(location: ColdLocation) -> fs.S3FileSystem:
 def _make_durably(directory: Path) -> None:
     if not directory.is_dir():
         _make_durably(directory.parent)
-        directory.mkdir(exist_ok=True)
+        # The files have payloads, which not every user of the machine may read.
+        directory.mkdir(0o770, exist_ok=True)
         _flush(directory.parent)
 
 

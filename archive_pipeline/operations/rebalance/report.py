@@ -65,7 +65,9 @@ class RebalanceReport:
             ]
             for each in self.moves
         ]
-        return TextTable("", ["schema", ">shard", "from", "to", ">revisions", ">size", "state"], rows)
+        return TextTable(
+            "", ["schema", ">shard", "from", "to", ">revisions not frozen", ">size", "state"], rows
+        )
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -104,4 +106,4 @@ def _summed(moves: list[Move]) -> str:
     shards = sum(each.part != JOURNAL for each in moves)
     revisions, total = sum(each.revisions for each in moves), sum(each.bytes for each in moves)
     journal = " and the journal" if shards < len(moves) else ""
-    return f"{shards:,} shards{journal}: {revisions:,} revisions, {size(total)}"
+    return f"{shards:,} shards{journal}: {revisions:,} revisions in PostgreSQL, {size(total)}"

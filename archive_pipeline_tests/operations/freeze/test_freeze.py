@@ -1,6 +1,7 @@
 """What freeze moves, and what its files are like."""
 
 import random
+import stat
 
 import duckdb
 import pyarrow.parquet as pq
@@ -54,6 +55,7 @@ def test_everything_leaves_postgresql_and_comes_back(make_store, layout):
     assert store.unfrozen_rows() == [] and len(store.frozen_rows()) == moved
     store.assert_conserved(original)
     assert_tidy(store)
+    assert not any(path.parent.stat().st_mode & stat.S_IRWXO for path in store.cold.files())
     assert report.totals.file_bytes == sum(path.stat().st_size for path in store.cold.files())
     assert {path.parent.parts[-2:] for path in store.cold.files()} == {
         (kind, f"shard-{shard}") for kind in store.kinds for shard in range(2)
