@@ -13,7 +13,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from io import BytesIO
 from typing import IO
 from uuid import UUID, uuid4
 
@@ -26,29 +25,24 @@ from archive_pipeline.archive.frozen import (
     FileColumn,
     FileState,
     FrozenCopies,
-    prefixes_in,
 )
 from archive_pipeline.archive.frozen_rows import FrozenRows, Mask, insert, keys_of, matching
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
 from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
-from archive_pipeline.cold.tier import ColdTier, whole_name
+from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.cold.values import as_parameter
+from archive_pipeline.engine.cold_folders import claim_folder, folder_of, missing_files
 from archive_pipeline.engine.locking import MOST_BYTES
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.standbys import ServerRestarted
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.tiers import Outdated
-from archive_pipeline.engine.waits import explaining_a_slow_commit, wait_while
+from archive_pipeline.engine.waits import explaining_a_slow_commit, wait_for_standbys
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.postgres.catalog import lock_columns
-from archive_pipeline.settings.system import Key
 from archive_pipeline.vistory import RevisionKey
 
 # A file's rows leave or enter PostgreSQL in one transaction, and an erasure rewrites it whole.
 FULL_BYTES = 128 * 2**20
-# Readers of Parquet pass over a name that begins with an underscore.
-OWNER_FILE = "_owner.txt"
 _SPAN_TYPES = ("text", "bigint", "bigint", "bigint")
 
 
@@ -89,7 +83,7 @@ class ColdFiles:
     def draft(self, columns: tuple[FileColumn, ...]) -> Iterator[Draft]:
         """One that is not published by the end of the block is abandoned. After a kill, `tidy` does that."""
         id = uuid4()
-        name = f"{folder_of(self._session.retry(self._claim), self.partition)}/{id}.parquet"
+        name = f"{folder_of(self._claim(), self.partition)}/{id}.parquet"
         self._write(lambda archived: archived.files.record(id, name, self._execution_id))
         with FileWriter(schema_of((each.stored_name, each.stored_type) for each in columns)) as writer:
             try:
@@ -112,7 +106,8 @@ class ColdFiles:
         writer, contents = draft.writer, None
         if writer.revisions:
             spans = writer.finish()
-            if not (self._on_standbys() and self._throttle.run(partial(self._is_current, draft, replaces))):
+            self._wait_for_standbys()
+            if not self._throttle.run(partial(self._is_current, draft, replaces)):
                 raise Outdated
             sha256 = self._session.retry(partial(self._store, draft, replaces))
             first, last = (UUID(spans["origin_id"][at].as_py()) for at in (0, -1))
@@ -192,8 +187,7 @@ class ColdFiles:
     def _outlast_a_failover(self, draft: Draft) -> None:
         """Raises `Outdated` if one has undone the listing, so that no receipt counts what has come back."""
         try:
-            while not self._on_standbys():
-                pass
+            self._wait_for_standbys()
             state = self._throttle.run(partial(self._state_of, draft))
         except ArchivePipelineError as error:
             # The caller must first count what was committed.
@@ -270,10 +264,12 @@ class ColdFiles:
         while unlisted := [
             each for each in run(self.partition.unlisted_files) if each.state != FileState.WRITING
         ]:
-            if self._on_standbys() and set(unlisted) <= set(run(self.partition.unlisted_files)):
+            self._wait_for_standbys()
+            # A failover meanwhile may have undone the record.
+            if set(unlisted) <= set(run(self.partition.unlisted_files)):
                 break
         if unlisted:
-            self._session.retry(self._claim)
+            self._claim()
             # After a recovery of the database or of the tier, such a file may be all that is left of another.
             for file in self._session.retry(partial(missing_files, self.partition, self.tier)):
                 raise BadFile(
@@ -323,92 +319,8 @@ class ColdFiles:
 
         self._throttle.run(attempt, writes_to=[self.partition.database])
 
-    def _on_standbys(self) -> bool:
-        """Waits until they have all that was committed. Returns False if the node restarted meanwhile."""
-        session, standbys = self._session, self._session.standbys
-        commit = session.retry(partial(standbys.commits_so_far, self.partition.database))
-        reason = partial(session.retry, partial(standbys.reason_to_wait, commit))
-        try:
-            wait_while(reason, session.stop, self._throttle.observer)
-        except ServerRestarted:
-            return False
-        return True
+    def _wait_for_standbys(self) -> None:
+        wait_for_standbys(self._session, self.partition.database, self._throttle.observer)
 
     def _claim(self) -> str:
-        """The tier must have our folder, as ours, before any change. Returns the prefix for new files."""
-        tier, settings = self.tier, self._session.settings
-        in_use, prefix = _prefixes_in_use(self._session), prefixes_of(self._session)[0]
-        tier.confirm_present()
-        if prefix in in_use and not tier.has_folder(prefix):
-            # We would take the files that are to be deleted for gone.
-            raise TierFailure(
-                f"The cold tier lacks the archive's folder {tier.url(prefix)}. Mount its disk, or correct "
-                f"{Key.COLD_URL}. If the tier is lost for good, create that folder."
-            )
-        # A copy of the database lists the same files. Only its addresses tell it from the original.
-        ours = sorted({node.address for node in (*settings.live_nodes, *settings.archive_nodes)})
-        owners = tier.lines(name := f"{prefix}/{OWNER_FILE}")
-        if owners and not set(owners) & set(ours):
-            raise TierFailure(
-                f"The cold tier's folder {tier.url(prefix)} belongs to the store and the archive at "
-                f"{', '.join(owners)}, so we change no file there. If these databases are copies, copy the "
-                f"folder without its {OWNER_FILE} to a {Key.COLD_URL} of their own. Only if they have "
-                f"replaced those for good, delete {tier.url(name)}."
-            )
-        if owners != ours:
-            try:
-                tier.put(name, BytesIO("".join(f"{address}\n" for address in ours).encode()))
-            except TierFailure:
-                # Another command may have written it at the same moment.
-                if tier.lines(name) != ours:
-                    raise
-        return prefix
-
-
-def prefixes_of(session: Session) -> list[str]:
-    """The archive's folders in the tier. The first is for new files, and stays so when the journal moves."""
-    marker = session.archive.data.marked.get(session.archive.data.home)
-    return list(
-        dict.fromkeys([*sorted(_prefixes_in_use(session)), *([str(marker.node_id)] if marker else [])])
-    )
-
-
-def _prefixes_in_use(session: Session) -> set[str]:
-    found: set[str] = set()
-    for schema in session.archive.schemas:
-        for database in schema.marked:
-            with database.reading() as transaction:
-                found |= prefixes_in(transaction, schema.name)
-    return found
-
-
-def folder_of(prefix: str, partition: ArchivePartition) -> str:
-    # With `shard=N`, readers would take the folder for a second column of that name.
-    return f"{prefix}/{partition.kind}/shard-{partition.number}"
-
-
-def missing_files(partition: ArchivePartition, tier: ColdTier) -> list[ColdFile]:
-    """The listed ones that the tier lacks, or has with another size."""
-    files, sizes = partition.frozen_files(), dict[str, int]()
-    for folder in {file.name.rpartition("/")[0] for file in files}:
-        sizes |= tier.sizes(folder)
-    if not files:
-        tier.confirm_present()
-    missing = {file.id for file in files if sizes.get(file.name) != file.bytes}
-    return [file for file in partition.frozen_files() if file.id in missing] if missing else []
-
-
-def unknown_files(partition: ArchivePartition, tier: ColdTier, prefixes: Sequence[str]) -> list[str]:
-    """Those in the partition's folders that the list does not name."""
-
-    def present() -> set[str]:
-        return {name for prefix in prefixes for name in tier.sizes(folder_of(prefix, partition))}
-
-    found = present()
-    with partition.reading(snapshot=True) as archived:
-        known = {each.name for each in archived.files.listed()} | {
-            each.name for each in archived.files.unlisted()
-        }
-    unknown = {name for name in found if whole_name(name) not in known}
-    # A file is deleted before its row is, so one that was ours has gone by now.
-    return sorted(map(tier.url, unknown & present())) if unknown else []
+        return self._session.retry(partial(claim_folder, self._session, self.tier))

@@ -52,7 +52,7 @@ def tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> l
     """Whether the tier answers, and is the one that has these partitions' files."""
     if not (frozen := [each for each in partitions if each.frozen_files()]):
         return []
-    from archive_pipeline.engine.cold_files import missing_files
+    from archive_pipeline.engine.cold_folders import missing_files
 
     try:
         tier = cold_tier(session)
@@ -80,7 +80,7 @@ def unknown_files_notes(session: Session, partitions: Sequence[ArchivePartition]
     """We never delete such a file, and never pass over it in silence."""
     if session.settings.cold is None:
         return []
-    from archive_pipeline.engine.cold_files import prefixes_of, unknown_files
+    from archive_pipeline.engine.cold_folders import prefixes_of, unknown_files
 
     tier, prefixes = cold_tier(session), prefixes_of(session)
     if not tier.exists() and not any(each.frozen_files() for each in partitions):

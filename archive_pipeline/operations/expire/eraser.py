@@ -176,9 +176,10 @@ class _Keys:
 
 
 def _keys_in(rows: "pa.Table") -> Records:
+    from archive_pipeline.cold.values import uuids_of
+
     keys = np.empty(len(rows), _KEY)
     keys["revision"] = rows["revision"].to_numpy()
     for name in ("origin_id", "id"):
-        digits = "".join(rows[name].to_pylist()).replace("-", "")
-        keys[name] = np.frombuffer(bytes.fromhex(digits), arrays.UUID)
+        keys[name] = uuids_of(rows[name])
     return keys

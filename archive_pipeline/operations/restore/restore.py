@@ -62,6 +62,8 @@ class _Restore:
         self._throttle, self._session, self._observer = throttle, throttle.session, throttle.observer
         self._request, self._launch, self._plan, self._execution = request, launch, plan, execution
         self._restored_whole: set[UUID] = set()
+        # What we have thawed in this round, each with the files that were left.
+        self._thawed: list[tuple[PartitionToRestore, set[UUID]]] = []
         self.results = RestoreResults(plan.relation_scopes)
         self.worker = PageWorker(throttle, request, self.results, self._hold)
 
@@ -81,15 +83,15 @@ class _Restore:
             )
         due = self._plan.partitions
         while due:
-            done, total, thawed = 0, sum(partition.weight for partition in due), []
+            done, total, self._thawed = 0, sum(partition.weight for partition in due), []
             for partition in due:
-                thawed.append(self._thaw(partition))
+                self._thawed.append((partition, self._thaw(partition)))
                 for share in self._restore_partition(partition):
                     self._observer.progress((done + partition.weight * share) / total, str(partition.source))
                 done += partition.weight
             self.worker.finish()
             # A freeze may have taken revisions from under us, even some that we had already made live.
-            due = [each for each, files in zip(due, thawed, strict=True) if self._is_refrozen(each, files)]
+            due = [each for each, files in self._thawed if self._is_refrozen(each, files)]
         if self._execution.id is not None:
             backfill(self._throttle)
 
@@ -147,9 +149,9 @@ class _Restore:
         origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
         self._restored_whole |= origin_ids
         for each in rest if origin_ids else ():
-            chosen = replace(each.chosen, origin_ids=origin_ids)
-            self._thaw(replace(each, chosen=chosen))
-            for more in by_key(self._throttle, each.source, chosen):
+            beyond = replace(each, chosen=replace(each.chosen, origin_ids=origin_ids))
+            self._thawed.append((beyond, self._thaw(beyond)))
+            for more in by_key(self._throttle, each.source, beyond.chosen):
                 self.results.beyond_selection += len(more.rows)
                 self.worker.restore(more)
 
