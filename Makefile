@@ -21,10 +21,10 @@ demo-ui: $(INSTALLED) ## Open Dagster's UI on a generated store
 
 test: $(INSTALLED) ## Run the quicker tests, which need only Python and PostgreSQL
 	@echo 'make test-all also runs the slow tests, and those that need chromium, redis-server or pgbouncer.'
-	$(PYTEST) -m 'not slow and not system_programs' $(ARGS)
+	$(PYTEST) -m 'not slow and not slowest and not system_programs' $(ARGS)
 
-test-slow: $(INSTALLED) ## Run the tests that `make test` leaves out
-	$(PYTEST) -m 'slow or system_programs' $(ARGS)
+test-slow: $(INSTALLED) ## Run the tests that `make test` leaves out, but for a few of the slowest
+	$(PYTEST) -m '(slow or system_programs) and not slowest' $(ARGS)
 
 test-all: $(INSTALLED) ## Run every test
 	$(PYTEST) $(ARGS)

@@ -9,6 +9,7 @@ def test_archiving_changes_no_read(store):
     assert store.reads() == reads
 """
 
+import gc
 import os
 from contextlib import ExitStack
 
@@ -22,6 +23,7 @@ from archive_pipeline.engine import sweeps  # noqa: E402
 from archive_pipeline.store.scan import Step  # noqa: E402
 from archive_pipeline_tests.support.commands import popen_cli  # noqa: E402
 from archive_pipeline_tests.support.factory import StoreFactory, Templates  # noqa: E402
+from archive_pipeline_tests.support.logins import make_logins_cheap  # noqa: E402
 from archive_pipeline_tests.support.pgbouncer import PgBouncer  # noqa: E402
 from archive_pipeline_tests.support.proxy import Proxy  # noqa: E402
 from archive_pipeline_tests.support.replica import Replica  # noqa: E402
@@ -36,11 +38,17 @@ def pytest_xdist_auto_num_workers():
     return (os.cpu_count() or 1) + 1
 
 
+def pytest_collection_finish():
+    """The garbage collector would walk all that was imported again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(scope="session")
 def server():
     """This worker's shared `EmbeddedPostgres`. To stop or reconfigure a server, use `make_server`."""
     with EmbeddedPostgres(SERVER_SETTINGS | {"full_page_writes": "off"}) as server:
-        yield server
+        yield make_logins_cheap(server)
 
 
 @pytest.fixture(scope="session")
@@ -90,7 +98,9 @@ def make_database(make_store):
 @pytest.fixture
 def make_server(cleanup):
     """`make_server(synchronous_commit="off", …)`: a server that the test may `stop()` and `start()`."""
-    return lambda **settings: cleanup.enter_context(EmbeddedPostgres(SERVER_SETTINGS | settings))
+    return lambda **settings: make_logins_cheap(
+        cleanup.enter_context(EmbeddedPostgres(SERVER_SETTINGS | settings))
+    )
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ def edit(store, change, revision):
     in_archive(store, f"UPDATE {{schema}}.record_vistory SET {change} WHERE revision = {revision}")
 
 
+@pytest.mark.slow
 def test_an_edited_revision_fails_verify_and_is_not_restored(empty_store, monkeypatch):
     store = empty_store
     etalon = store.add_etalon(len(EDITS) + 2)

@@ -89,6 +89,7 @@ def test_an_interruption_leaves_nothing(machine, start_cli, stage, number):
     assert (list(machine.iterdir()), processes_in(machine)) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_changed_read_and_a_lost_revision_fail_it(make_server, capsys):
     installation = install(make_server(), SMALL)
     loss = sql.SQL(

@@ -47,6 +47,7 @@ def test_looking_holding_and_restoring(empty_store):
     assert store.snapshot() == original
 
 
+@pytest.mark.slow
 def test_purging_adopting_and_a_fault(empty_store):
     store = empty_store
     wiped, _ = store.add_etalon(3), store.add_etalon(9)

@@ -18,6 +18,7 @@ def home(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_it_archives_with_no_set_up_and_leaves_no_file(store, tmp_path):
     original, reads = store.snapshot(), store.reads()
     store.configure("other")
@@ -39,6 +40,7 @@ def test_it_archives_with_no_set_up_and_leaves_no_file(store, tmp_path):
     assert list(store.directory.iterdir()) == [store.properties]
 
 
+@pytest.mark.slow
 def test_a_named_operation_with_flags_over_it_is_recorded_on_the_instance(store, home):
     store.configure()
     write_operations(store, "operations:\n  people:\n    registries: person\n    shards: 0\n    vacuum: no")

@@ -30,6 +30,7 @@ def test_it_shows_the_journal_with_users_text_as_text(store):
     assert row[-4:] == ["12/12", f"{report.totals.moved:,}", *size(report.totals.bytes).split()]
 
 
+@pytest.mark.slow
 def test_max_age_names_the_shards_without_a_recent_complete_pass(store):
     store.configure("live")
     archive(store)
@@ -56,6 +57,7 @@ def test_max_age_names_what_a_narrow_run_left(store):
     assert result.json["last_passes"] == dict.fromkeys("0123")
 
 
+@pytest.mark.slow
 def test_a_named_operation_has_its_own_executions_and_is_judged_by_its_own_selection(store, monkeypatch):
     store.configure("live")
     (store.directory / "operations.yaml").write_text(

@@ -41,6 +41,7 @@ def truncate_is_on(store):
     return load_settings(store.properties).truncate
 
 
+@pytest.mark.slow
 def test_a_purge_erases_what_was_listed_and_its_confirmation_never_works_again(located, instance, wiped):
     before = len(located.archived_rows())
     config = confirmed(PURGE, instance)
@@ -59,6 +60,7 @@ def test_a_purge_erases_what_was_listed_and_its_confirmation_never_works_again(l
     assert not located.archived_revisions(later)
 
 
+@pytest.mark.slow
 def test_a_confirmation_covers_the_rows_the_selection_and_the_mass_wipe(located, instance, wiped):
     for change in ({"etalons": str(wiped.id)}, {"confirm_mass_wipe": True}, {"confirm": "erase for good"}):
         assert_rejected(instance, execute(PURGE, instance, confirmed(PURGE, instance) | change).run_id)
@@ -69,6 +71,7 @@ def test_a_confirmation_covers_the_rows_the_selection_and_the_mass_wipe(located,
     assert located.archived_revisions(wiped)
 
 
+@pytest.mark.slow
 def test_a_mass_wipe_needs_both_confirmations(located, instance):
     archive(located)
     for etalon in located.etalons():

@@ -118,6 +118,7 @@ def test_unattended_a_killed_run_gives_way_and_schedule_sensors_and_backfill_do_
         wait_until(lambda: [each for each in webhook.posted if each["run_id"] == dead], **PATIENCE)
 
 
+@pytest.mark.slowest
 def test_three_operations_reach_the_limit_never_pass_it_and_follow_its_change(web, make_store):
     store = make_store(etalons=2400, revisions=4, shards=3, kinds=("record",))
     with web.use(store, extra={"data.threads": 3, "data.threads.cluster": 2}):

@@ -1,5 +1,6 @@
 """The restore and the verification in Dagster."""
 
+import pytest
 from dagster import AssetCheckKey, DagsterEventType, DagsterRunStatus
 
 from archive_pipeline.defs.definitions import definitions
@@ -47,6 +48,7 @@ def test_a_terminated_restore_still_shows_its_table(located, instance):
     assert any("summary" in event.engine_event_data.metadata for event in events)
 
 
+@pytest.mark.slow
 def test_verify_as_a_job_and_as_checks(located, instance):
     keys = {AssetCheckKey(grid.asset_key, "verify") for grid in GRIDS.values()}
     job = definitions().resolve_implicit_global_asset_job_def()

@@ -44,7 +44,8 @@ def test_first_run(make_server, make_store, make_database):
             result = store.cli(*shlex.split(line)[1:], env={"DB_PASSWORD": PASSWORD}, expect=0)
             assert PASSWORD not in result.output
 
-    trial, undone, everything, _ = executions = journal(store)
+    assert {row["status"] for row in journal(store) if row["mode"] == "verify"} == {"COMPLETED"}
+    trial, undone, everything, _ = executions = [row for row in journal(store) if row["mode"] != "verify"]
     assert [(row["mode"], row["status"]) for row in executions] == [
         (mode, "COMPLETED") for mode in ("archive", "restore", "archive", "archive")
     ]

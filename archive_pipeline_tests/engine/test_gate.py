@@ -142,6 +142,7 @@ def test_a_limit_of_0_pauses_a_run_between_two_batches_of_one_block(store, targe
     notices.wait_for("valid again")
 
 
+@pytest.mark.slow
 def test_a_batch_that_is_being_repeated_says_why_and_obeys_a_pause(store):
     store.configure("truncate")
     notices, live = Notices(), store.live_rows()

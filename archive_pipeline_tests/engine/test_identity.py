@@ -86,6 +86,7 @@ def test_of_two_whole_copies_only_the_one_that_is_written_first_goes_on(store, c
     assert_refused(store, "older copy")
 
 
+@pytest.mark.slow
 def test_a_copy_that_has_gone_its_own_way_is_refused_though_its_counter_is_ahead(store, copy_of):
     archive(store)
     comment, ours = store.value(COMMENT), store.archive_nodes[0]

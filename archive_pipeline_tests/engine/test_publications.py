@@ -202,6 +202,7 @@ def test_inserts_without_deletes(make_store, subscribe):
     assert comment.startswith("The DBA's \\ own [")
 
 
+@pytest.mark.slow
 def test_deletes_without_inserts(make_store, subscribe):
     store = make_store()
     subscriber = subscribe(store.nodes[0], "FOR ALL TABLES WITH (publish = 'delete')")
@@ -243,6 +244,7 @@ def test_no_archive_or_journal_is_created_under_a_publication(make_store, subscr
     subscriber.assert_equal(LIVE)
 
 
+@pytest.mark.slow
 def test_a_legal_hold_under_a_publication_of_all_tables(make_store, subscribe):
     store = make_store()
     first, second = store.etalons()[:2]
@@ -278,6 +280,7 @@ def test_holds_that_a_subscriber_lacks_do_not_stop_a_run(make_store, subscribe):
     assert subscriber.keeps_up()
 
 
+@pytest.mark.slow
 def test_a_journal_that_a_subscriber_lacks_is_left_alone(make_store, subscribe):
     store = make_store()
     subscriber = subscribe(store.archive_nodes[0], "")

@@ -44,6 +44,7 @@ def run_without_standby(scene, standby, **parameters):
     return running
 
 
+@pytest.mark.slow
 def test_a_missing_standby_frees_the_rows_and_the_work_goes_on_when_it_returns(crashable_scene, standby):
     scene, observer = crashable_scene, Notices()
     running = run_without_standby(scene, standby, observer=observer)
@@ -105,6 +106,7 @@ def test_a_stalled_copy_frees_the_rows(make_scene):
     scene.assert_completed(running.report())
 
 
+@pytest.mark.slow
 def test_our_own_frozen_process_frees_the_rows(scene):
     frozen = scene.at("count", lambda: process.send_signal(signal.SIGSTOP))
     process = scene.run_in_a_process()

@@ -53,6 +53,7 @@ def count_live(scene):
 
 
 @either_mode
+@pytest.mark.slow
 def test_an_unsafe_change_between_operations_is_refused(make_scene, truncate):
     for statement, words in UNSAFE.values():
         scene = make_scene()

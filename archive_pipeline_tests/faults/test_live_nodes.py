@@ -113,6 +113,7 @@ def test_the_other_nodes_finish_while_one_is_silent_and_progress_never_goes_back
     assert fractions == sorted(fractions) and fractions[-1] == 1
 
 
+@pytest.mark.slow
 def test_a_raised_limit_brings_in_more_nodes_and_a_lowered_one_holds_again(nodes):
     nodes.limit(1)
     stalls = nodes.stall(0, 1, 2)

@@ -42,6 +42,7 @@ def wait_for_tries(scene, times=10):
     wait_until(lambda: tries.fired == times, "someone to keep asking for a slot")
 
 
+@pytest.mark.slow
 def test_blocks_of_several_processes_reach_the_limit_and_never_pass_it(scene):
     scene.configure(limits(4, 3))
     blocks = scene.live.on(CENSUS, "stall", times=MANY)

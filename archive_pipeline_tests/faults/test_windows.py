@@ -88,6 +88,7 @@ def test_the_command_exits_with_0_when_its_time_runs_out(scene):
     assert [row["status"] for row in scene.journal()] == ["STOPPED"]
 
 
+@pytest.mark.slow
 def test_the_next_operation_goes_on_after_ctrl_c(scene):
     reached = scene.live.on(CENSUS, "stall", skip=10)
     command = scene.store.start_cli(*RUN, "--etalon-block-size", 1)

@@ -142,6 +142,7 @@ def test_the_journal_alone_tells_what_is_left_while_the_store_is_down(store):
     assert "authentication failed" in freshness(store).store_problem
 
 
+@pytest.mark.slow
 def test_growth_is_counted_from_the_pass_that_covered_the_selection(store):
     def grown(**selection):
         with Session(store.properties) as session:
@@ -163,6 +164,7 @@ def version_of(store):
     return in_journal(store, f"SELECT format_version FROM {ARCHIVE_DATA_SCHEMA}.archive_marker")[0][0]
 
 
+@pytest.mark.slow
 def test_passes_of_version_1_are_judged_by_their_parameters(store):
     released_cli(store, "run", "--registries", "lookup")
     left = {("record", ("org", "person"), None, BOTH), ("relation", ("person",), None, BOTH)}
@@ -184,6 +186,7 @@ def test_passes_of_version_1_are_judged_by_their_parameters(store):
     assert overdue(store) == {(kind, ("person",), "multi_period", BOTH) for kind in ("record", "relation")}
 
 
+@pytest.mark.slow
 def test_a_backfill_and_a_resumed_pass_of_version_1_prove_no_more_than_they_did(store):
     for _ in range(2):
         released_cli(

@@ -110,6 +110,7 @@ def test_a_kill_at_any_step_is_made_good_by_the_next_write(make_store, make_prox
     store.assert_conserved(original)
 
 
+@pytest.mark.slow
 def test_older_rows_gain_checksums_and_what_the_store_still_knows(empty_store):
     store = empty_store
     record, loser, gone = store.add_etalon(3), store.add_etalon(3, shard=1), store.add_etalon(3)
@@ -132,6 +133,7 @@ def test_older_rows_gain_checksums_and_what_the_store_still_knows(empty_store):
     assert receipt.perhaps_named.by_etalon == {("relation", "works_for", unknown.id): 2}
 
 
+@pytest.mark.slow
 def test_a_rename_that_the_old_release_adopted_can_still_be_told(empty_store):
     store = empty_store
     etalon = store.add_etalon(2)
@@ -150,6 +152,7 @@ def test_a_rename_that_the_old_release_adopted_can_still_be_told(empty_store):
     assert len({row.author for row in store.live_rows()}) == 1
 
 
+@pytest.mark.slow
 def test_only_the_owner_migrates_and_others_keep_their_access(empty_store):
     store = empty_store
     store.add_etalon(3)
@@ -199,12 +202,13 @@ def test_an_old_hold_covers_the_records_relations_and_learns_its_merges(empty_st
 
 
 @pytest.mark.slow
-def test_an_archive_of_version_2_opens_whole(make_store):
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_archive_of_a_later_version_opens_whole(make_store, version):
     store = make_store(shards=1)
     original = store.snapshot()
     store.configure("other")
-    released_cli(store, "run", "--json", version=2)
-    assert not verify(store).faults and versions(store) == [2, 2]
+    released_cli(store, "run", "--json", version=version)
+    assert not verify(store).faults and versions(store) == [version] * 2
 
     assert archive(store).totals.moved > 0
 

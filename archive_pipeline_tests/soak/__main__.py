@@ -6,25 +6,19 @@ The seed fixes the stores and the faults. What each fault meets depends on the m
 """
 
 import argparse
-import hashlib
-import hmac
 import random
-import secrets
 import tempfile
 import time
-from base64 import b64encode
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
-from psycopg import sql
-
-from archive_pipeline.demo.server import SUPERUSER, EmbeddedPostgres
+from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline_tests.soak.round import Round
 from archive_pipeline_tests.support.cluster import SETTINGS, Cluster
 from archive_pipeline_tests.support.factory import StoreFactory, Templates
-from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.logins import make_logins_cheap
 
 FAULTS_PER_ROUND = 100
 
@@ -55,16 +49,6 @@ def soak(faults, seed):
             totals["seconds"] = round(time.monotonic() - began)
             for name, count in sorted(totals.items()):
                 print(f"{count:>8,}  {name}", flush=True)
-
-
-def make_logins_cheap(server):
-    """The soak connects dozens of times a second. The password is random, so one round of SCRAM is enough."""
-    salt = secrets.token_bytes(16)
-    salted = hashlib.pbkdf2_hmac("sha256", server.password.encode(), salt, 1)
-    client_key, server_key = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
-    parts = (b64encode(part).decode() for part in (salt, hashlib.sha256(client_key).digest(), server_key))
-    verifier = "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
-    query(server.database(), sql.SQL("ALTER ROLE {} PASSWORD {}").format(sql.Identifier(SUPERUSER), verifier))
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ def some_of(random, rows):
     return {row for row in sorted(rows, key=lambda row: row.key) if random.random() < share}
 
 
+@pytest.mark.slow
 def test_no_read_changes_whichever_of_the_leaving_revisions_go():
     for random, rows in blocks(250):
         before, gone = model.reads(rows), leaving(rows)

@@ -21,6 +21,7 @@ def moved(report):
     return {key: (tally.moved, tally.bytes) for key, tally in report.scopes.items()}
 
 
+@pytest.mark.slow
 def test_every_keep_equals_the_runs_that_follow(make_store):
     store = make_store(shards=2, nodes=2, revisions=70)
     store.configure("other")

@@ -47,6 +47,7 @@ def ids(listing):
 
 
 @pytest.mark.parametrize("revisions", [3, 1], ids=["archived", "never archived"])
+@pytest.mark.slow
 def test_a_records_wiped_dependents_go_with_it_and_the_live_ones_are_named(store, revisions):
     named, other = with_dependents(store, revisions), with_dependents(store)
     dangling = store.add_etalon(3, kind="relation", shard=3, leaves=named[0])
@@ -95,6 +96,7 @@ def test_a_hold_on_a_record_keeps_its_dependents_from_a_purge(store, when, revis
     assert archived(store, *held, *free) == [revisions - 1, 2, 2, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_what_may_have_been_merged_into_a_held_etalon_stays_even_when_named(store):
     named, held = store.add_etalon(3), store.add_etalon(3)
     before, after = with_dependents(store), with_dependents(store)
@@ -112,6 +114,7 @@ def test_what_may_have_been_merged_into_a_held_etalon_stays_even_when_named(stor
     assert archived(store, held, *before, *after) == [2] * 7
 
 
+@pytest.mark.slow
 def test_a_hold_on_a_live_record_protects_only_its_own(store):
     held, loser, survivor = store.add_etalon(3), with_dependents(store), store.add_etalon(3)
     merged_in = with_dependents(store)
@@ -134,6 +137,7 @@ def test_the_initial_owner_links_a_loser_that_was_archived_only_after_its_merge(
     assert purge(store, survivor).wiped.revisions == 6
 
 
+@pytest.mark.slow
 def test_dependents_whose_record_is_unknown_are_listed_and_never_guessed(store):
     named, held = with_dependents(store), store.add_etalon(1)
     store.query_nodes("ALTER TABLE {etalons} DROP etalon_id_record", kind=Kind.CLASSIFIER)
@@ -162,6 +166,7 @@ def test_the_archive_keeps_an_origins_facts_for_as_long_as_it_has_its_revisions(
     assert in_archive(store, facts) == []
 
 
+@pytest.mark.slow
 def test_a_shard_that_is_empty_for_a_reload_is_not_erased_without_its_own_flag(store):
     reloaded = store.add_etalon(3, shard=1)
     store.add_etalon(50)
@@ -217,6 +222,7 @@ def test_there_is_a_receipt_for_zero(store):
     assert f"has an etalon {never_archived.id}. Either nothing of it is archived" in receipt.notes[0]
 
 
+@pytest.mark.slow
 def test_past_its_limit_it_says_so_and_still_takes_what_was_named(store, monkeypatch):
     etalons = [store.add_etalon(3, shard=shard) for shard in range(4)]
     archive(store)
@@ -227,6 +233,7 @@ def test_past_its_limit_it_says_so_and_still_takes_what_was_named(store, monkeyp
     assert archived(store, *etalons) == [0, 2, 2, 0]
 
 
+@pytest.mark.slow
 def test_its_transactions_grow_in_step_with_the_shards(make_store, monkeypatch):
     begun, session = [], Database.connection
     monkeypatch.setattr(Database, "connection", lambda *a, **k: begun.append(1) or session(*a, **k))

@@ -112,6 +112,7 @@ def test_mostly_orphans_suggest_the_wrong_database_unless_they_are_named(store):
     assert archived(store, named, other, live) == [0, 19, 1]
 
 
+@pytest.mark.slow
 def test_a_named_etalon_includes_those_merged_into_it(store):
     named, other = store.add_etalon(3, shard=1), store.add_etalon(3, shard=1)
     linked, unlinked, linked_to_other = store.add_etalon(3), store.add_etalon(3), store.add_etalon(3)

@@ -84,6 +84,7 @@ def test_a_write_in_flight_leaves_no_orphan(store, to_shard):
     assert store.live_revisions(kept) == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_an_origin_on_two_nodes_is_left_until_its_merge_ends(store):
     leaving, survivor = store.add_etalon(3), store.add_etalon(1, shard=1)
     archive(store)

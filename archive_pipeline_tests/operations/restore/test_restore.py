@@ -48,6 +48,7 @@ def test_an_origin_may_span_pages_and_batches(empty_store, monkeypatch):
     assert store.snapshot() == original
 
 
+@pytest.mark.slow
 def test_selectors_narrow_one_another(empty_store):
     store = empty_store
     person, far_person = store.add_etalon(3), store.add_etalon(3, shard=1)

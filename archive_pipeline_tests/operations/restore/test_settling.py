@@ -148,6 +148,7 @@ def test_a_run_during_the_wait_loses_nothing(store, start_restore):
     )
 
 
+@pytest.mark.slow
 def test_rows_that_were_archived_and_put_back_again_during_the_wait_are_waited_for_anew(store, start_restore):
     wiped = store.add_etalon(3)
     archive(store)
@@ -170,6 +171,7 @@ def test_rows_that_were_archived_and_put_back_again_during_the_wait_are_waited_f
     assert (store.live_rows(), store.archived_revisions(wiped)) == ([], [1, 2])
 
 
+@pytest.mark.slow
 def test_two_restores_in_one_wait_count_each_row_once(store, start_restore):
     etalon = store.add_etalon(3)
     archive(store)

@@ -77,6 +77,7 @@ def test_a_wrong_rename_is_refused(store, rename, cause):
     assert len(in_archive(store, "SELECT created_by, major, operation_id FROM {schema}.record_vistory")) == 2
 
 
+@pytest.mark.slow
 def test_an_import_that_a_recovery_undid_comes_back_only_with_repair(store):
     etalon = store.add_etalon(2)
     before_the_import = store.query_shards("SELECT to_jsonb(v)::text FROM {vistory} v WHERE revision = 2")
@@ -127,6 +128,7 @@ def column(store, name):
     return [value for (value,) in store.query_shards(f"SELECT {name} FROM {{vistory}} ORDER BY revision")]
 
 
+@pytest.mark.slow
 def test_a_rename_that_is_rolled_back_keeps_the_archived_values(store):
     store.add_etalon([Revision(data_b=each) for each in (b"a", b"b", b"c")])
     archive(store)
