@@ -9,15 +9,16 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from archive_pipeline.cli.commands import archiving, demo, deployment, growing, inspecting, pausing, revisions
-from archive_pipeline.cli.commands import archiving as forecast
-from archive_pipeline.cli.commands import archiving as run
-from archive_pipeline.cli.commands import deployment as check
-from archive_pipeline.cli.commands import deployment as init
-from archive_pipeline.cli.commands import inspecting as status
-from archive_pipeline.cli.commands import inspecting as verify
-from archive_pipeline.cli.commands import revisions as purge
-from archive_pipeline.cli.commands import revisions as restore
+from archive_pipeline.cli.commands import (
+    archiving,
+    demo,
+    deployment,
+    growing,
+    inspecting,
+    monitoring,
+    pausing,
+    revisions,
+)
 from archive_pipeline.cli.output import Output
 
 _FLAG = re.compile(r"--[a-z][a-z-]*(=.*)?")
@@ -63,20 +64,20 @@ def _group(description: str, *commands: Callable[..., None]) -> typer.Typer:
 app = _group(
     "Moves obsolete Universe MDM revisions to an archive while the platform keeps running.",
     demo.demo,
-    init.init,
-    check.check,
-    forecast.forecast,
-    run.run,
-    status.status,
+    deployment.init,
+    deployment.check,
+    archiving.forecast,
+    archiving.run,
+    monitoring.status,
     pausing.pause,
     pausing.resume,
-    verify.verify,
+    inspecting.verify,
     archiving.compact,
     inspecting.history,
-    restore.restore,
+    revisions.restore,
     revisions.freeze,
     revisions.expire,
-    purge.purge,
+    revisions.purge,
     growing.rebalance,
     deployment.adopt,
 )

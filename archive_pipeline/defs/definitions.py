@@ -6,10 +6,12 @@ import dagster as dg
 
 from archive_pipeline.defs.assets import archive_assets, archive_checks, system_parameters
 from archive_pipeline.defs.control_jobs import change_system_parameters, pause, resume
-from archive_pipeline.defs.jobs import archive_revisions, forecast_archive, purge_archive, restore_revisions
+from archive_pipeline.defs.forecast_job import forecast_archive
+from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.named_jobs import check_operations_file, operation_job, usable_operations
 from archive_pipeline.defs.names import CELERY_VARIABLE
 from archive_pipeline.defs.resources import Installation, WorkerInstallation
+from archive_pipeline.defs.revision_jobs import purge_archive, restore_revisions
 from archive_pipeline.defs.schedules import operation_schedule
 from archive_pipeline.defs.sensors import (
     archive_abandoned_runs,

@@ -1,43 +1,13 @@
-"""The jobs that archive revisions, forecast that, bring them back and purge them."""
-
-from base64 import b64encode
-from functools import partial
-from typing import Any
+"""The job that archives revisions."""
 
 import dagster as dg
 
-from archive_pipeline.defs.command_job import JOB_TAGS, command_job
+from archive_pipeline.defs.command_job import JOB_TAGS
 from archive_pipeline.defs.config import (
     ParametersConfig,
     job_config,
 )
-from archive_pipeline.defs.confirmation import CONFIRM, Confirmation
 from archive_pipeline.defs.ops import archiving, plan
-from archive_pipeline.defs.resources import Installation
-from archive_pipeline.engine.report import TextTable, size
-from archive_pipeline.engine.selection import etalons_among
-from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
-from archive_pipeline.journal.executions import Status
-from archive_pipeline.operations.forecast.figures import Forecast
-from archive_pipeline.operations.forecast.page import keeps_chart
-from archive_pipeline.operations.forecast.report import (
-    frozen_table,
-    heaviest_table,
-    keeps_table,
-    spread_table,
-    staying_table,
-)
-from archive_pipeline.operations.forecast.survey import (
-    FORECAST_OPTIONS,
-    parse_sample,
-    survey,
-)
-from archive_pipeline.operations.purge.purge import PURGE_OPTIONS, purge
-from archive_pipeline.operations.purge.receipt import Receipt
-from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS, SELECTORS, parse_request
-from archive_pipeline.operations.restore.restore import restore
-from archive_pipeline.operations.run.plan import addresses_of
-from archive_pipeline.settings.options import REASON, parameters_among
 
 
 @dg.graph(name="archiving")
@@ -54,100 +24,3 @@ archive_revisions = archiving_graph.to_job(
     config=job_config(plan, ParametersConfig),
     tags=JOB_TAGS,
 )
-
-
-@command_job(*FORECAST_OPTIONS)
-def forecast_archive(
-    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
-) -> None:
-    """Shows what each keep would free, per scope, in one read-only pass."""
-    parameters = parameters_among(config)
-    sample = parse_sample(config.get("sample"))
-    found = survey(installation.session(context), parameters, installation.observer(context), sample)
-    # The chart is the only Markdown, and it holds no name from the store.
-    chart = b64encode(keeps_chart(found).encode()).decode()
-    installation.show(
-        context,
-        found.headline,
-        # A long title takes its room from the table beside it.
-        keeps_table(found)._replace(title="By keep"),
-        frozen_table(found)._replace(title="Once frozen"),
-        _scopes_by_keep(found),
-        spread_table(found),
-        heaviest_table(found),
-        staying_table(found),
-        notes=found.notes,
-        chart=dg.MetadataValue.md(f"![What each keep would free](data:image/svg+xml;base64,{chart})"),
-        figures=dg.MetadataValue.json(found.as_json()),
-    )
-
-
-def _scopes_by_keep(found: Forecast) -> TextTable:
-    """A row for each keep: with a column for each, the run's page breaks numbers in two."""
-    rows = [
-        [kind, scope, keep, f"{moved:,}", size(figures.freed_by_keep[keep])]
-        for (kind, scope), figures in found.scopes.items()
-        for keep, moved in figures.moved_by_keep.items()
-    ]
-    leaving = ">would delete for good" if found.deletes_for_good else ">revisions that leave"
-    return TextTable("By scope", ["kind", "scope", ">keep", leaving, ">frees"], rows)
-
-
-@command_job(*RESTORE_OPTIONS, REASON)
-def restore_revisions(
-    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
-) -> None:
-    """Moves archived revisions back to the live store. Several selectors narrow one another."""
-    selectors = [option.name for option in SELECTORS]
-    if not (config["all"] or config.keys() & selectors):
-        raise Refusal(f"Say what to restore: {', '.join(selectors)} or all.\n{NOTHING_CHANGED}")
-    request = parse_request(config)
-    report = restore(
-        installation.session(context),
-        request,
-        installation.launch(context, config["reason"]),
-        installation.observer(context),
-    )
-    installation.show(context, report.headline, report.table(), notes=report.notes)
-    if report.status is not Status.COMPLETED:
-        raise Failure(report.message)
-
-
-@command_job(*PURGE_OPTIONS, CONFIRM, REASON)
-def purge_archive(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
-    """Lists the archived revisions of wiped etalons and, once that listing is confirmed, erases them."""
-    etalon_ids, launch = etalons_among(config), installation.launch(context, config["reason"])
-    mass_wipe, typed = config["confirm_mass_wipe"], (config["confirm"] or "").strip()
-    session, observer = installation.session(context), installation.observer(context)
-    run_purge = partial(purge, session, etalon_ids, parameters_among(config), launch, observer)
-
-    # The listing ignores confirm_mass_wipe, so a flag that the Launchpad remembers can't hide the warning.
-    listing = run_purge(erase=False)
-    revisions = listing.wiped.revisions
-    confirmation = Confirmation(
-        context,
-        "confirm",
-        f"erase {revisions} revisions {'of a mass wipe ' if listing.guarded else ''}for good",
-        [listing.fingerprint, sorted(etalon_ids), mass_wipe, addresses_of(session.settings)],
-    )
-    if confirmation.is_given(typed):
-        receipt = run_purge(erase=True, mass_wipe=mass_wipe and listing.guarded, only=listing.fingerprint)
-        _show(context, installation, receipt)
-        if receipt.status is not Status.COMPLETED:
-            raise Failure(receipt.message)
-        return
-
-    _show(context, installation, listing)
-    offer = f"Erasing these {revisions:,} revisions can't be undone. {confirmation.instruction}"
-    if listing.guarded and not mass_wipe:
-        offer = "This looks like a mass wipe. If it really was one, list again with confirm_mass_wipe: true."
-    # Whoever typed something may believe that it has erased, so the run must not be green.
-    if typed:
-        raise Refusal(f"{confirmation.rejection} {NOTHING_CHANGED}\n{offer}")
-    # A deployment may drop log lines of the level INFO, so the line to type is in the metadata too.
-    installation.show(context, offer, next_step=offer)
-
-
-def _show(context: dg.OpExecutionContext, installation: Installation, receipt: Receipt) -> None:
-    totals = dg.MetadataValue.json(receipt.as_json()["totals"])
-    installation.show(context, receipt.headline, *receipt.tables(), notes=receipt.notes, totals=totals)

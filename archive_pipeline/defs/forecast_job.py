@@ -1,0 +1,62 @@
+"""The job that forecasts what archiving would free."""
+
+from base64 import b64encode
+from typing import Any
+
+import dagster as dg
+
+from archive_pipeline.defs.command_job import command_job
+from archive_pipeline.defs.resources import Installation
+from archive_pipeline.engine.report import TextTable, size
+from archive_pipeline.operations.forecast.figures import Forecast
+from archive_pipeline.operations.forecast.page import keeps_chart
+from archive_pipeline.operations.forecast.report import (
+    frozen_table,
+    heaviest_table,
+    keeps_table,
+    spread_table,
+    staying_table,
+)
+from archive_pipeline.operations.forecast.survey import (
+    FORECAST_OPTIONS,
+    parse_sample,
+    survey,
+)
+from archive_pipeline.settings.options import parameters_among
+
+
+@command_job(*FORECAST_OPTIONS)
+def forecast_archive(
+    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
+) -> None:
+    """Shows what each keep would free, per scope, in one read-only pass."""
+    parameters = parameters_among(config)
+    sample = parse_sample(config.get("sample"))
+    found = survey(installation.session(context), parameters, installation.observer(context), sample)
+    # The chart is the only Markdown, and it holds no name from the store.
+    chart = b64encode(keeps_chart(found).encode()).decode()
+    installation.show(
+        context,
+        found.headline,
+        # A long title takes its room from the table beside it.
+        keeps_table(found)._replace(title="By keep"),
+        frozen_table(found)._replace(title="Once frozen"),
+        _scopes_by_keep(found),
+        spread_table(found),
+        heaviest_table(found),
+        staying_table(found),
+        notes=found.notes,
+        chart=dg.MetadataValue.md(f"![What each keep would free](data:image/svg+xml;base64,{chart})"),
+        figures=dg.MetadataValue.json(found.as_json()),
+    )
+
+
+def _scopes_by_keep(found: Forecast) -> TextTable:
+    """A row for each keep: with a column for each, the run's page breaks numbers in two."""
+    rows = [
+        [kind, scope, keep, f"{moved:,}", size(figures.freed_by_keep[keep])]
+        for (kind, scope), figures in found.scopes.items()
+        for keep, moved in figures.moved_by_keep.items()
+    ]
+    leaving = ">would delete for good" if found.deletes_for_good else ">revisions that leave"
+    return TextTable("By scope", ["kind", "scope", ">keep", leaving, ">frees"], rows)
