@@ -1,4 +1,4 @@
-"""A moment in the future, as people type it, and as we show it."""
+"""A moment, as people type it, and as we show it."""
 
 import re
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
@@ -7,8 +7,10 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.window import parse_zone
 
 EXAMPLES = "2027-01-03, 2027-01-03 09:00, 03.01.2027 09:00 Europe/Moscow, 2027-01-03T09:00+03:00 or 09:00"
+_DATES = "2026-03-01, 01.03.2026, 01.03.2026 09:00 Europe/Moscow or 2026-03-01T09:00+03:00"
 _MOMENT = re.compile(
-    r"""(?: (?: (?P<iso>\d{4}-\d\d?-\d\d?) | (?P<dotted>\d\d?\.\d\d?\.\d{4}) ) (?: T | ,?\s+ | $ ) )?
+    r"""(?: (?: (?P<iso>\d{4}[-./]\d\d?[-./]\d\d?) | (?P<dotted>\d\d?\.\d\d?\.\d{4}) )
+            (?: \s? г\.? )? (?: T | ,?\s+ | $ ) )?
         (?: (?P<hours>\d\d?) : (?P<minutes>[0-5]\d) (?: : (?P<seconds>[0-5]\d(?:\.\d+)?) )? )?
         \s* (?: (?:UTC|GMT)? (?P<sign>[-+]) (?P<ahead>\d\d?) (?: :? (?P<and_minutes>[0-5]\d) )?
               | (?P<zone>[A-Z][\w/+-]*) )?""",
@@ -17,18 +19,27 @@ _MOMENT = re.compile(
 _DAY = timedelta(days=1)
 
 
+def parse_moment(text: str) -> datetime:
+    """A date alone is the start of that day. With no zone it is the host's, and the result has its offset."""
+    unreadable = Refusal(f"{text[:80]!r} is not a date. Write it like {_DATES}.")
+    if re.match(r"\s*\d\d?[-/]\d\d?[-/]\d", text):
+        raise Refusal(f"In {text[:80]!r} either the day or the month may come first. Write it like {_DATES}.")
+    match, reading = _read(text, unreadable)
+    try:
+        if day := _day(match):
+            return _on(day, reading, _zone(match))
+    except (ValueError, OverflowError):
+        raise unreadable from None
+    raise unreadable
+
+
 def parse_future_moment(text: str, now: datetime) -> datetime:
     """A date alone is the start of that day, and a time alone is its next occurrence.
 
     With no zone it is the host's. The result has the zone's offset at that moment.
     """
     unreadable = Refusal(f"{text!r} is not a date or a time. Write it like {EXAMPLES}.")
-    match = _MOMENT.fullmatch(" ".join(text.split()))
-    if not match or not (match["iso"] or match["dotted"] or match["hours"]):
-        raise unreadable
-    reading = timedelta(**{unit: float(match[unit] or 0) for unit in ("hours", "minutes", "seconds")})
-    if reading > _DAY:
-        raise unreadable
+    match, reading = _read(text, unreadable)
     try:
         zone, day = _zone(match), _day(match)
         moment = _on(day or now.astimezone(zone).date(), reading, zone)
@@ -50,6 +61,17 @@ def spelled(moment: datetime) -> str:
     return f"{moment.date()} {clock} {timezone(moment.utcoffset() or timedelta())}"
 
 
+def _read(text: str, unreadable: Refusal) -> tuple[re.Match[str], timedelta]:
+    """The parts of the text, and its time of day."""
+    match = _MOMENT.fullmatch(" ".join(text.split()))
+    if not match or not (match["iso"] or match["dotted"] or match["hours"]):
+        raise unreadable
+    reading = timedelta(**{unit: float(match[unit] or 0) for unit in ("hours", "minutes", "seconds")})
+    if reading > _DAY:
+        raise unreadable
+    return match, reading
+
+
 def _zone(match: re.Match[str]) -> tzinfo | None:
     if match["sign"]:
         offset = timedelta(hours=int(match["ahead"]), minutes=int(match["and_minutes"] or 0))
@@ -61,12 +83,12 @@ def _zone(match: re.Match[str]) -> tzinfo | None:
 
 def _day(match: re.Match[str]) -> date | None:
     if match["iso"]:
-        return date(*map(int, match["iso"].split("-")))
+        return date(*map(int, re.split("[-./]", match["iso"])))
     return date(*map(int, reversed(match["dotted"].split(".")))) if match["dotted"] else None
 
 
 def _on(day: date, reading: timedelta, zone: tzinfo | None) -> datetime:
     """Where the clocks change and the reading has two meanings, this is the later one."""
     shown = datetime.combine(day, time(), zone) + reading
-    moment = datetime.fromtimestamp(max(shown.replace(fold=fold).timestamp() for fold in (0, 1)), UTC)
+    moment = max(shown.replace(fold=fold).astimezone(UTC) for fold in (0, 1))
     return moment.astimezone(timezone(moment.astimezone(zone).utcoffset() or timedelta()))

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.moments import parse_future_moment, spelled
+from archive_pipeline.settings.moments import parse_future_moment, parse_moment, spelled
 
 # It is 15:00 on the host.
 NOW = datetime(2026, 12, 30, 12, tzinfo=UTC)
@@ -63,3 +63,30 @@ def test_it_is_read_as_typed_and_shown_with_its_zone(typed, meant):
 def test_anything_else_is_refused(typed, said):
     with pytest.raises(Refusal, match=said):
         parse_future_moment(typed, NOW)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("01.03.2026", "2026-03-01T00:00:00+03:00"),
+        ("1.3.2026 г. 9:30", "2026-03-01T09:30:00+03:00"),
+        ("2026/03/01", "2026-03-01T00:00:00+03:00"),
+        ("2026-03-01 10:00:00.123+00", "2026-03-01T10:00:00.123000+00:00"),
+        ("01.03.2012 Europe/Moscow", "2012-03-01T00:00:00+04:00"),
+        ("1900-01-01 UTC", "1900-01-01T00:00:00+00:00"),
+        ("9999-12-31 23:59:59.999Z", "9999-12-31T23:59:59.999000+00:00"),
+    ],
+)
+def test_a_date_may_be_in_the_past(typed, meant):
+    assert parse_moment(typed).isoformat() == meant
+
+
+@pytest.mark.parametrize("typed", ["", "09:00", "31.02.2026", "01.03.26", "0000-01-01", "March"])
+def test_what_is_no_date_is_refused(typed):
+    with pytest.raises(Refusal, match="is not a date"):
+        parse_moment(typed)
+
+
+def test_a_date_with_two_meanings_is_refused():
+    with pytest.raises(Refusal, match="either the day or the month"):
+        parse_moment("01/03/2026")

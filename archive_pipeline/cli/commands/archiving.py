@@ -1,6 +1,5 @@
 """Making the live store smaller: forecast, run and compact."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,13 +9,13 @@ from archive_pipeline.cli.command import command
 from archive_pipeline.cli.imports import lasting_objects
 from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
 from archive_pipeline.cli.output import Output, show_report
+from archive_pipeline.cli.pages import check_page_path, write_page
 from archive_pipeline.engine.report import activity_of, size, truncate_warning
 from archive_pipeline.engine.session import this_user
-from archive_pipeline.errors import Failure, Refusal
+from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations.compact.compact import allowed_by, plan, rewrite
 from archive_pipeline.operations.compact.report import Compaction, disk_needed
-from archive_pipeline.operations.forecast.figures import Forecast
 from archive_pipeline.operations.forecast.report import tables
 from archive_pipeline.operations.forecast.survey import (
     FORECAST_OPTIONS,
@@ -48,7 +47,7 @@ def forecast(
     with command(properties, as_json) as (session, output):
         parameters, fraction = parameters_among(given(flags)), parse_sample(flags["sample"])
         if html is not None:
-            _refuse_unfit(html, session.settings.path)
+            check_page_path(html, session.settings.path, "forecast.html")
         with output.progress("Reading") as observer:
             found = survey(session, parameters, observer, fraction)
         for table in tables(found):
@@ -56,32 +55,10 @@ def forecast(
         output.notes(found.notes)
         output.say(found.headline)
         if html is not None:
-            _write_page(html, found)
-            output.say(f"The page is in {html}.")
+            from archive_pipeline.operations.forecast.page import page
+
+            write_page(output, html, page(found))
         output.document(found.as_json())
-
-
-def _refuse_unfit(path: Path, properties: Path) -> None:
-    """Before the pass, which may take hours."""
-    exists = os.path.lexists(path)
-    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
-        problem = "is a directory"
-    elif not os.access(path if exists else path.parent, os.W_OK):
-        problem = "can't be written: its directory is missing, or we lack the permission"
-    elif exists and path.samefile(properties):
-        problem = "is the platform's settings"
-    else:
-        return
-    raise Refusal(f"--html: {path} {problem}. Name a file such as forecast.html.")
-
-
-def _write_page(path: Path, found: Forecast) -> None:
-    from archive_pipeline.operations.forecast.page import page
-
-    try:
-        path.write_text(page(found), encoding="utf-8")
-    except OSError as error:
-        raise Failure(f"--html: {path} can't be written: {error.strerror}.") from None
 
 
 @flags_for(parameter_options())

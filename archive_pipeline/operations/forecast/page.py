@@ -1,20 +1,12 @@
 """A forecast as one HTML page that needs no other file, no script and no network."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from archive_pipeline.engine.report import size
+from archive_pipeline.engine.pages import templates_of
 from archive_pipeline.operations.forecast.figures import KEEPS, Forecast
 from archive_pipeline.operations.forecast.report import frozen_table, heaviest_table, keeps_table, share
 from archive_pipeline.settings.parameters import Parameters
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("archive_pipeline.operations.forecast"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters |= {"size": size, "count": "{:,}".format, "share": share}
+_TEMPLATES = templates_of("archive_pipeline.operations.forecast")
+_TEMPLATES.filters |= {"share": share}
 _TEMPLATES.globals |= {"KEEPS": KEEPS, "DEFAULT_KEEP": Parameters().keep_single_period}
 
 
