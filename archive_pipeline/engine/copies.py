@@ -13,6 +13,7 @@ from archive_pipeline.archive.placement import JOURNAL, PartRecord, State, part_
 from archive_pipeline.archive.transfer import OF_SHARDS, Transfer
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.waits import explaining_a_slow_commit, wait_while
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.migrations import journal_tables
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX, Database
@@ -63,7 +64,7 @@ def give_up_copy(throttle: Throttle, schema: ArchiveSchema, database: Database, 
 def clear_up(throttle: Throttle, schema: ArchiveSchema) -> None:
     """Sees all handovers through, and deletes the copies that are void."""
     session = throttle.session
-    wait_while(partial(session.retry, schema.settle_all), session.stop, throttle.observer)
+    wait_while(partial(session.retry, schema.settle_all), session, throttle.observer, Wait.STANDBYS)
     if void := _in_states(throttle, schema, State.VOID):
         # From here on, an older copy of the node that took a part is noticed.
         session.retry(session.identity.advance)

@@ -9,6 +9,7 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.standbys import ServerRestarted
 from archive_pipeline.engine.waits import wait_while
+from archive_pipeline.journal.waiting import Wait
 
 STANDBY_WAIT_SECONDS = 10
 
@@ -46,5 +47,5 @@ def write_on_standbys_too(
         write()
         commit = commits_so_far()
         with suppress(ServerRestarted):
-            wait_while(partial(session.retry, reason_to_wait), session.stop, observer)
+            wait_while(partial(session.retry, reason_to_wait), session, observer, Wait.STANDBYS)
             return notes

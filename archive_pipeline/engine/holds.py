@@ -14,6 +14,7 @@ from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Launch
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
@@ -151,5 +152,8 @@ def _wait_for_batches(
     classes = [shard_lock_class(side, kind) for kind in Kind]
     batches = [InFlight(database, lock_classes=classes) for database in databases]
     wait_while(
-        Outlasting("it is a batch that began before the hold", batches).reason_to_wait, session.stop, observer
+        Outlasting("it is a batch that began before the hold", batches).reason_to_wait,
+        session,
+        observer,
+        Wait.OTHER_OPERATION,
     )

@@ -5,6 +5,7 @@ import time
 from archive_pipeline.engine.deadline import Deadline
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.store.pause_record import Pause, read_pause
 
@@ -36,6 +37,7 @@ def wait_out(pause: Pause, session: Session, observer: Observer, deadline: Deadl
             observer.notice(why)
         if deadline and deadline.at <= session.now():
             return False
+        session.waits.note(Wait.PAUSE)
         session.stop.sleep(_LOOK_EVERY_SECONDS)
         try:
             latest, trouble = current_pause(session), ""

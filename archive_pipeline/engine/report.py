@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rich.filesize import decimal
 
-from archive_pipeline.journal.executions import Status
+from archive_pipeline.journal.executions import ScopeCount, Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Key, Settings
@@ -85,6 +85,14 @@ class Counts:
     def totals(self) -> Tally:
         return total(self.partitions.values())
 
+    @property
+    def moved_by_scope(self) -> tuple[ScopeCount, ...]:
+        return tuple(
+            ScopeCount(kind, scope, tally.moved, tally.bytes)
+            for (kind, scope), tally in _over_shards(self.partitions).items()
+            if tally.moved
+        )
+
     def add(self, kind: Kind, shard: int, etalon_name: str, tally: Tally) -> None:
         with self._lock:
             self._tallies[Partition(kind, scope_of(kind, etalon_name, self._relation_scopes), shard)] += tally
@@ -129,11 +137,7 @@ class Report:
 
     @cached_property
     def scopes(self) -> dict[tuple[Kind, str], Tally]:
-        """As `by_scope` gives them. Its import of pandas would add a tenth to the time of a quiet night."""
-        sums: dict[tuple[Kind, str], Tally] = defaultdict(Tally)
-        for (kind, scope, _), tally in self.partitions.items():
-            sums[kind, scope] += tally
-        return {key: sums[key] for key in sorted(sums, key=lambda key: (list(Kind).index(key[0]), key[1]))}
+        return _over_shards(self.partitions)
 
     @property
     def headline(self) -> str:
@@ -173,6 +177,19 @@ class Report:
 
 def total(tallies: Iterable[Tally]) -> Tally:
     return sum(tallies, Tally())
+
+
+def _over_shards(partitions: Mapping[Partition, Tally]) -> dict[tuple[Kind, str], Tally]:
+    """As `by_scope` gives them. Its import of pandas would add a tenth to the time of a quiet night."""
+    sums: dict[tuple[Kind, str], Tally] = defaultdict(Tally)
+    for (kind, scope, _), tally in partitions.items():
+        sums[kind, scope] += tally
+    return {key: sums[key] for key in sorted(sums, key=lambda key: (list(Kind).index(key[0]), key[1]))}
+
+
+def scope_counts(by_name: Mapping[tuple[Kind, str], int]) -> list[ScopeCount]:
+    """For the journal, from revisions by kind and etalon name. The report resolves the relation types."""
+    return [ScopeCount(kind, scope_of(kind, name, {}), count) for (kind, name), count in by_name.items()]
 
 
 def by_scope(rows: Sequence[tuple[Kind, str, Summed]]) -> dict[tuple[Kind, str], Summed]:

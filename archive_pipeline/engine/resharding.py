@@ -21,6 +21,7 @@ from archive_pipeline.engine.tiers import cold_files
 from archive_pipeline.engine.waits import blind_transactions, wait_for_standbys, wait_while
 from archive_pipeline.journal.marks import forget_marks
 from archive_pipeline.journal.progress import forget_progress
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import Ids
@@ -115,7 +116,9 @@ def _remove_doubles(
             is_thawed = True
         elif doubles:
             blind = session.retry(partial(blind_transactions, store, [source.kind], _BECAUSE))
-            wait_while(partial(session.retry, blind.reason_to_wait), session.stop, throttle.observer)
+            wait_while(
+                partial(session.retry, blind.reason_to_wait), session, throttle.observer, Wait.TRANSACTIONS
+            )
             for database in {store.database(each.shard) for each in doubles.values()}:
                 wait_for_standbys(session, database, throttle.observer)
             throttle.run(partial(delete, doubles), writes_to=[source.database])

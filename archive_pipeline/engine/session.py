@@ -7,7 +7,7 @@ import platform
 import secrets
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -22,10 +22,19 @@ from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.identity import Identity
 from archive_pipeline.engine.standbys import Standbys
 from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal
-from archive_pipeline.journal.executions import Launch, Mode, Status
+from archive_pipeline.journal.executions import Launch, Mode, ScopeCount, Status
+from archive_pipeline.journal.waiting import Wait, Waits
 from archive_pipeline.postgres.clock import Clock
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, Transient, before_any_write, retry
+from archive_pipeline.postgres.errors import (
+    DatabaseFailure,
+    GaveWay,
+    Locked,
+    NeverReached,
+    Transient,
+    before_any_write,
+    retry,
+)
 from archive_pipeline.postgres.stop import Stop, Stopped
 from archive_pipeline.settings.system import Settings, load_settings
 from archive_pipeline.store.store import Store
@@ -45,6 +54,7 @@ class Session:
         _keep_one_heap()
         self.settings = load_settings(properties, despite_limits=despite_limits)
         self.stop = Stop()
+        self.waits = Waits()
         self.store = Store(self.settings, self.stop)
         self.archive = Archive(self.settings, self.stop, self.reread_settings)
         self.standbys = Standbys(self.settings, self.reread_settings)
@@ -147,7 +157,11 @@ class Session:
             return None
 
     def retry(self, attempt: Callable[[], Result], clock: Callable[[], float] = time.monotonic) -> Result:
-        return retry(attempt, self.stop.sleep, clock=clock, on_transient=self.on_transient)
+        return retry(attempt, self.stop.sleep, clock=clock, on_transient=self._ride_out)
+
+    def _ride_out(self, error: Transient, failing_for: float) -> None:
+        self.waits.note(Wait.LOCKS if isinstance(error, Locked | GaveWay) else Wait.OUTAGE)
+        self.on_transient(error, failing_for)
 
     def retry_or_refuse(self, attempt: Callable[[], Result]) -> Result:
         """`retry`, before any write: an error is a refusal, and at once if a node has never answered."""
@@ -196,10 +210,10 @@ class Execution:
         if execution_id is not None:
             self._heartbeat.enter_context(heartbeat(partial(self._beat, execution_id)))
 
-    def record_moved(self, revisions: int, size: int) -> None:
+    def record_moved(self, revisions: int, size: int, scopes: Iterable[ScopeCount] = ()) -> None:
         """The totals so far, of an operation that has no passes."""
         if self.id is not None:
-            self._session.archive.journal.set_moved(self.id, revisions, size)
+            self._session.archive.journal.set_moved(self.id, revisions, size, scopes)
 
     def close(self, status: Status, message: str = "") -> None:
         session = self._session
@@ -250,7 +264,7 @@ class Execution:
         self.close(self.ended_as or status, message)
 
     def _beat(self, execution_id: int) -> None:
-        status, message = self._session.archive.journal.beat(execution_id)
+        status, message = self._session.archive.journal.beat(execution_id, self._session.waits.current)
         if status is not Status.STARTED and not self._left and not self._session.stop.reason:
             # Work that was cut off is never COMPLETED, whatever someone wrote into its row.
             self.ended_as = Status.STOPPED if status is Status.COMPLETED else status

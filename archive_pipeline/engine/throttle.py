@@ -25,6 +25,7 @@ from archive_pipeline.engine.pacing import GENTLE_BYTES, GENTLE_READ_ROWS, GENTL
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import DuringPause, Slot, Slots
 from archive_pipeline.engine.wal import WalWatch
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import GaveWay, Transient, Unwatched
 from archive_pipeline.postgres.server import Replica, replicas
@@ -82,7 +83,7 @@ class Throttle:
         self._wal = WalWatch(parameters.max_retained_wal_mb)
         self._lag = LagWatch(parameters.max_replica_lag_seconds)
         # For each cause of a wait that we have told of, when to tell again.
-        self._remind_at: dict[str, float] = {}
+        self._remind_at: dict[tuple[Wait, object], float] = {}
 
     def sibling(self) -> "Throttle":
         """For the passes on one live node. It shares the slots, the journal's rate and each server's time."""
@@ -133,9 +134,10 @@ class Throttle:
         if (seconds := session.retry(partial(self._seconds_until_due, revisions))) > 0:
             let_go()
             while seconds > 0:
+                session.waits.note(Wait.RATE, min(seconds, REMIND_EVERY_SECONDS))
                 if seconds >= _SILENT_WAIT_SECONDS:
                     self.say(
-                        "rate",
+                        Wait.RATE,
                         f"max_revisions_per_second is {self._rate:g}, "
                         f"so the next step is due in {seconds:.0f} s.",
                     )
@@ -149,10 +151,10 @@ class Throttle:
             retained = session.retry(partial(self._wal.reason_to_wait, writes_to, self._in_use))
             problem = self.slots.problem
             if writes_to:
-                self.say("replicas", lag, when_over="The replicas have caught up. Going on.")
+                self.say(Wait.REPLICAS, lag, when_over="The replicas have caught up. Going on.")
             if writes_to or retained or was_retained:
-                self.say("wal", retained, when_over="The WAL can be recycled again. Going on.")
-            self.say("limits", problem, when_over="The thread limits are valid again. Going on.")
+                self.say(Wait.WAL, retained, when_over="The WAL can be recycled again. Going on.")
+            self.say(Wait.LIMITS, problem, when_over="The thread limits are valid again. Going on.")
             if not (lag or retained or problem):
                 return
             let_go()
@@ -161,7 +163,7 @@ class Throttle:
     def _rest(self, let_go: Callable[[], None]) -> None:
         seconds, reason = self.pacer.seconds_to_rest(), self.pacer.reason
         self.say(
-            "load",
+            Wait.LOAD,
             reason
             and f"{reason}. We work in small steps, with a rest after each. full_speed turns this off.",
             when_over="The servers are quiet again. Going on at full speed.",
@@ -170,6 +172,7 @@ class Throttle:
         if seconds > _REST_WITH_SLOT_SECONDS:
             let_go()
         if seconds > 0:
+            self.session.waits.note(Wait.LOAD, seconds)
             self.session.stop.sleep(seconds)
 
     def doing(self, work: Callable[[], Result], writes_to: Sequence[Database]) -> Result:
@@ -198,7 +201,7 @@ class Throttle:
 
         def tell(reason: str) -> None:
             if time.monotonic() >= began + _SILENT_WAIT_SECONDS:
-                self.say("limits" if reason == self.slots.problem else "slots", reason)
+                self.say(Wait.LIMITS if reason == self.slots.problem else Wait.SLOTS, reason)
 
         return self.slots.take(tell)
 
@@ -213,14 +216,27 @@ class Throttle:
             self._paced_until = max((self._paced_until or now) + revisions / self._rate, now)
             return self._paced_until - now
 
-    def say(self, cause: str, reason: str | None, when_over: str = "", heading: str = "Waiting") -> None:
-        """The operation's threads speak as one. No `reason` means that the wait is over."""
+    def say(
+        self,
+        cause: Wait,
+        reason: str | None,
+        when_over: str = "",
+        heading: str = "Waiting",
+        *,
+        on: object = None,
+    ) -> None:
+        """The operation's threads speak as one. No `reason` means that the wait is over.
+
+        Waits of one cause are each told of, if they are `on` different things.
+        """
         with self._lock:
             if reason is None:
-                if self._remind_at.pop(cause, None):
+                if self._remind_at.pop((cause, on), None):
                     self.observer.notice(when_over)
-            elif time.monotonic() >= self._remind_at.get(cause, 0):
-                self._remind_at[cause] = time.monotonic() + REMIND_EVERY_SECONDS
+                return
+            self.session.waits.note(cause)
+            if time.monotonic() >= self._remind_at.get((cause, on), 0):
+                self._remind_at[cause, on] = time.monotonic() + REMIND_EVERY_SECONDS
                 self.observer.notice(f"{heading}: {reason}")
 
 
@@ -263,7 +279,7 @@ class Permit:
                 unwatched = unwatched + 1 if isinstance(step_aside.cause, Unwatched) else 0
                 if unwatched == _UNWATCHED_ATTEMPTS:
                     raise step_aside.cause from None
-                throttle.say("gave way", f"{str(step_aside.cause).rstrip('.')}. We try again.")
+                throttle.say(Wait.LOCKS, f"{str(step_aside.cause).rstrip('.')}. We try again.")
                 throttle.session.stop.sleep(_AFTER_GIVING_WAY_SECONDS)
                 revisions = 0
 

@@ -11,6 +11,7 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.journal.progress import PassProgress, begin_pass
+from archive_pipeline.journal.waiting import Wait
 
 # After an outage of the journal, a process that is alive needs a moment for its next heartbeat.
 _NEXT_BEAT_WITHIN_SECONDS = 3
@@ -34,4 +35,4 @@ def take_turn(session: Session, execution_id: int, beginning: PassProgress, obse
             f"{beginning.shard}, and a compaction needs the shard to itself."
         )
 
-    wait_while(partial(session.retry, reason_to_wait), session.stop, observer)
+    wait_while(partial(session.retry, reason_to_wait), session, observer, Wait.OTHER_OPERATION)

@@ -10,10 +10,10 @@ from archive_pipeline.engine.observer import REMIND_EVERY_SECONDS, Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.engine.standbys import ServerRestarted
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import OpenTransactions, Outlasting, PreparedTransactions
-from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.store.lookup import writers
 from archive_pipeline.store.store import Store
 
@@ -22,14 +22,15 @@ _SLOW_COMMIT_SECONDS = 3
 _LOOK_EVERY_SECONDS = 0.2
 
 
-def wait_while(reason: Callable[[], str | None], stop: Stop, observer: Observer) -> None:
+def wait_while(reason: Callable[[], str | None], session: Session, observer: Observer, cause: Wait) -> None:
     """Waits for as long as `reason` gives a sentence that says why. The caller holds nothing meanwhile."""
     remind_at, pause = time.monotonic() + _SLOW_WAIT_SECONDS, 0.002
     while why := reason():
         if time.monotonic() >= remind_at:
             observer.notice(why)
             remind_at = time.monotonic() + REMIND_EVERY_SECONDS
-        stop.sleep(pause)
+        session.waits.note(cause)
+        session.stop.sleep(pause)
         pause = min(pause * 2, _LOOK_EVERY_SECONDS)
 
 
@@ -41,7 +42,7 @@ def wait_for_merges(session: Session, kinds: Iterable[Kind], observer: Observer)
     merges = session.retry(
         partial(Outlasting, "it may be a merge that makes an origin look wiped", in_flight)
     )
-    wait_while(partial(session.retry, merges.reason_to_wait), session.stop, observer)
+    wait_while(partial(session.retry, merges.reason_to_wait), session, observer, Wait.TRANSACTIONS)
 
 
 def blind_transactions(store: Store, kinds: Iterable[Kind], because: str) -> Outlasting:
@@ -65,7 +66,7 @@ def wait_for_standbys(session: Session, database: Database, observer: Observer) 
         commit = session.retry(partial(session.standbys.commits_so_far, database))
         with suppress(ServerRestarted):
             late = partial(session.retry, partial(session.standbys.reason_to_wait, commit))
-            return wait_while(late, session.stop, observer)
+            return wait_while(late, session, observer, Wait.STANDBYS)
 
 
 @contextmanager

@@ -7,13 +7,14 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, fields
 from datetime import datetime
 from enum import StrEnum
-from functools import cache
-from typing import Any, Protocol
+from functools import cache, cached_property
+from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.migrations import JOURNAL_TABLE, apply_migrations
 from archive_pipeline.postgres.catalog import Columns, Table, has_column, read_columns, table_exists
@@ -71,6 +72,15 @@ _EXECUTION = sql.SQL(", ").join(
     sql.Identifier("name" if field.name == "operation_name" else field.name)
     for field in fields(ExecutionRecord)
 )
+
+
+class ScopeCount(NamedTuple):
+    """What an execution moved, restored, froze or erased of one scope."""
+
+    kind: Kind
+    scope: str
+    revisions: int
+    bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -196,11 +206,21 @@ class Journal:
             if has_name:
                 transaction.execute(self.compose(_SQL["set_operation_name"]), execution_id, launch.operation)
 
-    def beat(self, execution_id: int) -> tuple[Status, str]:
+    def beat(self, execution_id: int, waits: Collection[Wait] = ()) -> tuple[Status, str]:
         """Returns the status and the message, by which another process may have ended the execution."""
-        for status, message in self.write(_SQL["beat"], *self.row_of(execution_id)):
+        if waits and self._records_waits:
+            rows = self.write(_SQL["beat_waiting"], *self.row_of(execution_id), list(map(str, waits)))
+        else:
+            rows = self.write(_SQL["beat"], *self.row_of(execution_id))
+        for status, message in rows:
             return Status(status), message
         return Status.FAILED, self.missing(execution_id)
+
+    @cached_property
+    def _records_waits(self) -> bool:
+        """Verify migrates nothing, so it may be writing to a journal from before format version 5."""
+        with self.home.reading(stoppable=False) as transaction:
+            return has_column(read_columns(transaction, self.tables[0]), "waits")
 
     def missing(self, execution_id: int) -> str:
         return (
@@ -211,9 +231,13 @@ class Journal:
     def finish(self, execution_id: int, status: Status, message: str = "") -> None:
         self.write(_SQL["finish"], *self.row_of(execution_id), status.value, message)
 
-    def set_moved(self, execution_id: int, moved: int, size: int) -> None:
+    def set_moved(self, execution_id: int, moved: int, size: int, scopes: Iterable[ScopeCount]) -> None:
         """The revisions and bytes of an execution that has no passes, such as a restore."""
-        self.write(_SQL["set_moved"], *self.row_of(execution_id), moved, size)
+        self.write(_SQL["set_moved"], *self.row_of(execution_id), moved, size, Jsonb(list(scopes)))
+
+    def set_relation_scopes(self, execution_id: int, scopes: Mapping[str, str | None]) -> None:
+        """With them the report finds a relation type's registry, also for commands that never look it up."""
+        self.write(_SQL["set_relation_scopes"], *self.row_of(execution_id), Jsonb(dict(scopes)))
 
     def fail_abandoned(self) -> None:
         """Marks as FAILED the executions whose heartbeat has stopped."""

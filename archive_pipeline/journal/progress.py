@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from psycopg.types.json import Jsonb
 
-from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Journal
+from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Journal, ScopeCount
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.locks import lock_class
@@ -35,6 +35,7 @@ class PassProgress:
     bytes: int = 0
     locked: int = 0
     conflicts: int = 0
+    scopes: tuple[ScopeCount, ...] = ()
 
 
 @dataclass(frozen=True)

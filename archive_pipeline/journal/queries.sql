@@ -22,6 +22,15 @@ SET last_updated = CASE status WHEN 'STARTED' THEN now() ELSE last_updated END
 WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
 RETURNING status, exit_message
 
+-- name: beat_waiting
+-- Each host adds its own causes, and takes none away. A reader goes by their times.
+UPDATE {schema}.batch_job_execution
+SET last_updated = CASE status WHEN 'STARTED' THEN now() ELSE last_updated END,
+    waits = coalesce(waits, jsonb_build_object())
+            || (SELECT jsonb_object_agg(cause, now()) FROM unnest($3::text[]) AS cause)
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
+RETURNING status, exit_message
+
 -- name: finish
 UPDATE {schema}.batch_job_execution
 SET status = $3, exit_code = $3, exit_message = $4, end_time = now(), last_updated = now()
@@ -29,7 +38,12 @@ WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
 RETURNING true
 
 -- name: set_moved
-UPDATE {schema}.batch_job_execution SET moved = $3, bytes = $4
+UPDATE {schema}.batch_job_execution SET moved = $3, bytes = $4, scopes = $5
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
+RETURNING true
+
+-- name: set_relation_scopes
+UPDATE {schema}.batch_job_execution SET relation_scopes = $3
 WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
 RETURNING true
 
@@ -104,16 +118,18 @@ FOR NO KEY UPDATE
 
 -- name: record
 INSERT INTO {schema}.batch_pass_execution
+    (job_execution_id, kind, shard, done_lsn, end_time, inserted_revisions,
+     etalons, revisions, moved, bytes, locked, conflicts, after_lsn, skipped_scopes, scopes)
 SELECT $1, kind, shard, done_lsn, CASE WHEN finished THEN now() END, inserted_revisions,
-       etalons, revisions, moved, bytes, locked, conflicts, after_lsn, skipped_scopes
+       etalons, revisions, moved, bytes, locked, conflicts, after_lsn, skipped_scopes, scopes
 FROM jsonb_to_recordset($2) AS reported(
     kind text, shard int, done_lsn bigint, finished bool, inserted_revisions bigint,
     etalons bigint, revisions bigint, moved bigint, bytes bigint, locked bigint, conflicts bigint,
-    after_lsn bigint, skipped_scopes text[])
+    after_lsn bigint, skipped_scopes text[], scopes jsonb)
 ON CONFLICT (job_execution_id, kind, shard) DO UPDATE
-SET (done_lsn, end_time, etalons, revisions, moved, bytes, locked, conflicts) =
+SET (done_lsn, end_time, etalons, revisions, moved, bytes, locked, conflicts, scopes) =
     (excluded.done_lsn, excluded.end_time, excluded.etalons, excluded.revisions,
-     excluded.moved, excluded.bytes, excluded.locked, excluded.conflicts)
+     excluded.moved, excluded.bytes, excluded.locked, excluded.conflicts, excluded.scopes)
 
 -- name: add_up
 UPDATE {schema}.batch_job_execution

@@ -20,6 +20,7 @@ from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import Refusal, nearest, refuse_any
 from archive_pipeline.journal.executions import Launch
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Table, has_column, privilege_problems
 from archive_pipeline.postgres.database import Database
@@ -156,7 +157,7 @@ def accept(
         session.retry(session.identity.forget)
     with session.open_execution("adopt", launch, asdict(differences)) as execution:
         for schema in session.archive.schemas:
-            wait_while(partial(session.retry, schema.settle_all), session.stop, observer)
+            wait_while(partial(session.retry, schema.settle_all), session, observer, Wait.STANDBYS)
         for table in _tables(session, differences.kinds):
             alter = partial(table.adopt, catalog.columns(table.kind), differences.renames, cold)
             throttle.run(alter, writes_to=[table.database])

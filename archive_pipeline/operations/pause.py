@@ -14,6 +14,7 @@ from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.locks import InFlight, Outlasting, Side, shard_lock_class
@@ -122,7 +123,7 @@ def _wait_for_batches(session: Session, observer: Observer) -> list[str]:
                 raise Failure("The pause was over before the batches in flight had ended. Operations go on.")
             return reason
 
-        wait_while(reason_to_wait, session.stop, observer)
+        wait_while(reason_to_wait, session, observer, Wait.OTHER_OPERATION)
 
     session.retry(partial(outlast, InFlight(session.store.home, lock_classes=[CLUSTER_LOCK_CLASS])))
     # A batch can outlive its slot, as when node 0 restarts. It still has its shard's lock.

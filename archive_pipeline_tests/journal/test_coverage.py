@@ -182,7 +182,7 @@ def test_passes_of_version_1_are_judged_by_their_parameters(store):
     assert version_of(store) == 1
 
     archive(store, registries="org", skip_single_period=True)
-    assert version_of(store) == 4
+    assert version_of(store) == 5
     assert overdue(store) == {(kind, ("person",), "multi_period", BOTH) for kind in ("record", "relation")}
 
 

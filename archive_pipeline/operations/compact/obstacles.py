@@ -9,6 +9,7 @@ from psycopg import sql
 
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.waits import wait_while
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.postgres.errors import Locked
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row
@@ -65,7 +66,7 @@ class Obstacles:
             elif time.monotonic() >= give_up_at:
                 raise Busy(self._locked_by(holders))
             elif pause == _LONGEST_PAUSE_SECONDS:
-                self.throttle.say(f"lock on {self.shard}", f"{self._locked_by(holders)}.")
+                self.throttle.say(Wait.LOCKS, f"{self._locked_by(holders)}.", on=self.shard)
             self._session.stop.sleep(pause)
             revisions, pause = 0, min(pause * 2, _LONGEST_PAUSE_SECONDS)
         return done[0]
@@ -107,7 +108,7 @@ class Obstacles:
                     raise obstacle(why(holders))
             return f"Waiting: {why(holders)}."
 
-        wait_while(reason_to_wait, self._session.stop, self.throttle.observer)
+        wait_while(reason_to_wait, self._session, self.throttle.observer, Wait.TRANSACTIONS)
 
     def _held_back_by(self, holders: list[Holder]) -> str:
         return f"{holders[0].who} on {self.database.node} keeps old row versions from being removed"

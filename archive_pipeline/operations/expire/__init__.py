@@ -15,6 +15,7 @@ from archive_pipeline.engine.erasure import NOT_VACUUMED, vacuum
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.preflight import Inventory, take_inventory
+from archive_pipeline.engine.report import scope_counts
 from archive_pipeline.engine.selection import unknown_shards
 from archive_pipeline.engine.session import Execution, Session
 from archive_pipeline.engine.throttle import Throttle
@@ -193,7 +194,12 @@ class _Expire:
         tally.begin_erasing()
 
         def record() -> None:
-            execution.record_moved(tally.leaving.revisions, tally.leaving.bytes)
+            by_name = {
+                (kind, name): count
+                for (kind, name, verdict), count in (+tally.verdicts).items()
+                if verdict is Verdict.LEAVES
+            }
+            execution.record_moved(tally.leaving.revisions, tally.leaving.bytes, scope_counts(by_name))
 
         try:
             receipt.notes += discard_copies(throttle)

@@ -54,9 +54,6 @@ def freeze(session: Session, values: Mapping[str, Any], launch: Launch, observer
     execution = session.open_execution(Job.FREEZE, launch, recorded | {"older_than_days": days})
     report = FreezeReport(execution.operation_id, str(session.settings.cold), notes)
 
-    def record_progress() -> None:
-        execution.record_moved(report.totals.revisions, report.totals.postgresql_bytes)
-
     def advance(number: int, share: float) -> None:
         done = sum(weights[:number]) + weights[number] * share
         observer.progress(done / max(1, sum(weights)), str(partitions[number]))
@@ -73,10 +70,10 @@ def freeze(session: Session, values: Mapping[str, Any], launch: Launch, observer
             )
             freezer = Freezer(throttle, partition, execution, report, partial(advance, number))
             freezer.run(archived_by, vacuum=parameters.vacuum)
-        session.retry_after_stop(record_progress)
+        session.retry_after_stop(partial(report.record_in, execution))
         execution.status, execution.message = report.outcome()
     with suppress(DatabaseFailure):
-        record_progress()
+        report.record_in(execution)
     report.status, report.message = execution.status, execution.message
     return report
 

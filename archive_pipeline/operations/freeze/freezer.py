@@ -1,6 +1,7 @@
 """Freezing one partition: its due rows into files, its small files into larger ones, and then its space."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
@@ -84,6 +85,7 @@ class Freezer:
         throttle, files, report = self._throttle, self._files, self._report
         columns, close_at = throttle.run(due.columns), time.monotonic() + _MOST_SECONDS_FOR_A_FILE
         versions: list[Records] = []
+        names: Counter[str] = Counter()
         stored_bytes = 0
 
         def delete_rows(archived: OpenPartition) -> None:
@@ -97,6 +99,8 @@ class Freezer:
             for reached, piece in self._pieces(due, columns, first):
                 writer.add(piece.rows)
                 versions.append(piece.versions)
+                for each in piece.rows["etalon_name"].value_counts().to_pylist():
+                    names[each["values"]] += each["counts"]
                 stored_bytes += piece.stored_bytes
                 report.damaged.update((self._partition, key) for key in piece.damaged)
                 # Ids are spread evenly, so an id says how much of its partition lies before it.
@@ -110,8 +114,9 @@ class Freezer:
                 frozen.postgresql_bytes += stored_bytes
                 frozen.file_bytes += file_bytes
                 frozen.files += 1
+                report.names.update({(self._partition.kind, name): count for name, count in names.items()})
                 with suppress(DatabaseFailure):
-                    self._execution.record_moved(report.totals.revisions, report.totals.postgresql_bytes)
+                    report.record_in(self._execution)
         return reached
 
     def _pieces(self, due: DueRows, columns: Columns, first: Found) -> Iterator[tuple[RevisionKey, Piece]]:

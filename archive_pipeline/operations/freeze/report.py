@@ -1,11 +1,19 @@
 """What a freeze moved, and what it had to leave."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine.report import DAMAGED_REMEDY, MOST_NAMED, TextTable, conflict_message, size
+from archive_pipeline.engine.report import (
+    DAMAGED_REMEDY,
+    MOST_NAMED,
+    TextTable,
+    conflict_message,
+    scope_counts,
+    size,
+)
+from archive_pipeline.engine.session import Execution
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.vistory import RevisionKey
@@ -30,12 +38,17 @@ class FreezeReport:
     status: Status = Status.COMPLETED
     message: str = ""
     kinds: dict[Kind, Frozen] = field(default_factory=lambda: defaultdict(Frozen))
+    # The frozen revisions by kind and etalon name.
+    names: Counter[tuple[Kind, str]] = field(default_factory=Counter)
     damaged: set[tuple[ArchivePartition, RevisionKey]] = field(default_factory=set)
     conflicts: set[tuple[ArchivePartition, RevisionKey]] = field(default_factory=set)
 
     @property
     def totals(self) -> Frozen:
         return Frozen(*map(sum, zip(*(vars(each).values() for each in self.kinds.values()), strict=True)))
+
+    def record_in(self, execution: Execution) -> None:
+        execution.record_moved(self.totals.revisions, self.totals.postgresql_bytes, scope_counts(self.names))
 
     def outcome(self) -> tuple[Status, str]:
         """Of a freeze that has reached its end."""

@@ -16,6 +16,7 @@ from archive_pipeline.engine.erasure import MOST_LISTED, NOT_VACUUMED, Listing, 
 from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.preflight import take_inventory
+from archive_pipeline.engine.report import scope_counts
 from archive_pipeline.engine.session import Execution, Session
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.waits import wait_for_merges
@@ -209,6 +210,11 @@ class _Purge:
         throttle, erased = self._throttle, receipt.wiped
         eraser = Eraser(throttle, self._ownership, execution.id)
         total = sum(orphan.revisions for orphan in self._chosen)
+        by_name: Counter[tuple[Kind, str]] = Counter()
+
+        def record() -> None:
+            execution.record_moved(erased.revisions, erased.bytes, scope_counts(by_name))
+
         wait_for_merges(self._session, {orphan.origin.kind for orphan in self._chosen}, self._observer)
         try:
             receipt.notes += discard_copies(throttle)
@@ -218,10 +224,11 @@ class _Purge:
                     for origin, count in gone.revisions.items():
                         erased.add((origin.kind, origin.name, origin.etalon_id), count)
                         self._erased[source, origin.origin_id, origin.etalon_id] += count
+                        by_name[origin.kind, origin.name] += count
                     with suppress(DatabaseFailure):
-                        execution.record_moved(erased.revisions, erased.bytes)
+                        record()
                     self._observer.progress(min(1, erased.revisions / total), f"erasing from {source}")
-            self._session.retry_after_stop(lambda: execution.record_moved(erased.revisions, erased.bytes))
+            self._session.retry_after_stop(record)
             receipt.notes += [note for note in discard_copies(throttle) if note not in receipt.notes]
             tiers.finish_erasing(throttle, self._inventory.partitions, execution.id)
             receipt.notes += vacuum(throttle, list(eraser.erased_from))

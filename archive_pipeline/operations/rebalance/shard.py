@@ -12,6 +12,7 @@ from archive_pipeline.engine.copies import clear_up, give_up_copy, patiently
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import Failure
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.rebalance.mirror import (
     BY_ORIGIN,
@@ -197,7 +198,9 @@ class ShardMove:
                 return None
             return f"Waiting: another operation is writing to {self.move}, which moves when that has ended."
 
-        wait_while(partial(session.retry, reason_to_wait), session.stop, self._throttle.observer)
+        wait_while(
+            partial(session.retry, reason_to_wait), session, self._throttle.observer, Wait.OTHER_OPERATION
+        )
 
     def _present_version(self) -> str:
         with self.move.giver.reading() as giver:

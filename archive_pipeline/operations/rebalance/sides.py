@@ -12,6 +12,7 @@ from archive_pipeline.engine.copies import patiently
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.waits import wait_for_standbys, wait_while
 from archive_pipeline.errors import Failure
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.migrations import tables_in
 from archive_pipeline.operations.rebalance.plan import Move
@@ -94,7 +95,9 @@ def hand_over(throttle: Throttle, move: Move, token: UUID, make_ready: Callable[
         raise CopyLost
     receiver = schema.marked[move.receiver].node_id, move.receiver.node.address
     throttle.run(partial(patiently, mark_as_leaving), writes_to=[move.giver, move.receiver])
-    wait_while(partial(session.retry, partial(schema.settle, move.part)), session.stop, throttle.observer)
+    wait_while(
+        partial(session.retry, partial(schema.settle, move.part)), session, throttle.observer, Wait.STANDBYS
+    )
     if schema.database(move.part) not in (move.giver, move.receiver):
         raise rival(move)
     return schema.database(move.part) is move.receiver

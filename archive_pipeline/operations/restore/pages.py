@@ -14,6 +14,7 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Ro
 from archive_pipeline.engine.strays import sweep
 from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.engine.waits import wait_for_merges, wait_while
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.operations.restore.move import Arrival, MoveBack, Placed, RowLocked, Settling
 from archive_pipeline.operations.restore.order import PAGE_ROWS, Page
 from archive_pipeline.operations.restore.plan import Request
@@ -94,7 +95,12 @@ class PageWorker:
                 with self._throttle.permit() as permit:
                     self._attempt(permit, task)
             elif self.settling.revisions > unsettled:
-                wait_while(partial(session.retry, self.settling.reason_to_wait), session.stop, self._observer)
+                wait_while(
+                    partial(session.retry, self.settling.reason_to_wait),
+                    session,
+                    self._observer,
+                    Wait.TRANSACTIONS,
+                )
                 with self._throttle.permit() as permit:
                     self._finish_settled(permit)
             else:

@@ -139,7 +139,7 @@ class _Restore:
             # A stopped archive operation must not skip the etalons that get revisions back.
             forget_progress(self._session.archive.journal)
             totals = self.results.counts.totals
-            self._execution.record_moved(totals.moved, totals.bytes)
+            self._execution.record_moved(totals.moved, totals.bytes, self.results.counts.moved_by_scope)
 
     def _restore_the_rest_if_tangled(self, partition: PartitionToRestore, rows: list[ArchivedRow]) -> None:
         if not (rest := self._rest_beside(partition)):

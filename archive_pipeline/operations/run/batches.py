@@ -16,6 +16,7 @@ from archive_pipeline.engine.tiers import cold_files
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import Failure
 from archive_pipeline.journal.executions import Mode
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.operations.run.move import BatchOutcome, LiveRestarted, Move, StandbyLate
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.operations.run.progress import Progress
@@ -87,7 +88,10 @@ def move_stretch(
         except StandbyLate as late:
             permit.release_slot()
             wait_while(
-                partial(session.retry, partial(move.reason_to_wait, late)), session.stop, throttle.observer
+                partial(session.retry, partial(move.reason_to_wait, late)),
+                session,
+                throttle.observer,
+                Wait.STANDBYS,
             )
         except FrozenCopies as copies:
             assert partition

@@ -176,6 +176,8 @@ def start_operation(
         if operation.deadline and operation.deadline.at <= now:
             return ArchivePlan(operation, (), tuple(notes), stopped=operation.deadline.reason)
         if execution.id is not None:
+            if scopes := selection.relation_scopes:
+                session.retry(partial(session.archive.journal.set_relation_scopes, execution.id, scopes))
             shards = [shard for shard, measure in measures.items() if measure.block]
             for line in session.retry(
                 partial(

@@ -100,6 +100,7 @@ class Progress:
                 bytes=totals.bytes,
                 locked=totals.locked,
                 conflicts=totals.conflicts,
+                scopes=self.counts.moved_by_scope,
             )
             # A pause may last for days, and nothing changes meanwhile.
             if progress != self._journalled:
