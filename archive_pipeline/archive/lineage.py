@@ -1,8 +1,9 @@
 """Which origins were archived under which etalons and records: all that is left to go by after a wipe."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
 from uuid import UUID
 
 from psycopg import sql
@@ -16,6 +17,7 @@ from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.vistory import uuids
 
 _SQL = statements_beside(__file__)
+Found = TypeVar("Found")
 
 
 class ArchivedOrigin(NamedTuple):
@@ -49,6 +51,24 @@ def of_records(partitions: Sequence[ArchivePartition], record_ids: Collection[UU
     return _archived_origins(partitions, "of_records", record_ids)
 
 
+def with_external_id(
+    partitions: Sequence[ArchivePartition], external_id: str
+) -> set[tuple[ArchivedOrigin, str | None]]:
+    """Each origin with its source system. Frozen revisions keep their rows in `archived_origin`."""
+
+    def read(
+        transaction: Transaction, shards: Sequence[ArchivePartition]
+    ) -> set[tuple[ArchivedOrigin, str | None]]:
+        if unfinished(transaction, shards[0].schema) is None:
+            # Format version 1 kept no external ids.
+            return set()
+        query = shards[0].compose(_SQL["with_external_id"], shards=[shard.number for shard in shards])
+        rows = transaction.rows(query, external_id)
+        return {(ArchivedOrigin(shards[0].kind, *origin), source_system) for source_system, *origin in rows}
+
+    return _on_each_node([each for each in partitions if each.kind is Kind.RECORD], read)
+
+
 def lineage(
     partitions: Sequence[ArchivePartition], etalon_ids: Collection[UUID], origin_ids: Collection[UUID] = ()
 ) -> set[ArchivedOrigin]:
@@ -64,14 +84,21 @@ def lineage(
 def _archived_origins(
     partitions: Sequence[ArchivePartition], condition: str, ids: Collection[UUID]
 ) -> set[ArchivedOrigin]:
+    return _on_each_node(partitions if ids else (), partial(_on_one_node, condition=condition, ids=ids))
+
+
+def _on_each_node(
+    partitions: Sequence[ArchivePartition],
+    read: Callable[[Transaction, Sequence[ArchivePartition]], set[Found]],
+) -> set[Found]:
     """One transaction for each node and schema, however many shards there are."""
     groups: dict[tuple[Database, str], list[ArchivePartition]] = defaultdict(list)
-    for partition in partitions if ids else ():
+    for partition in partitions:
         groups[partition.database, partition.schema].append(partition)
-    found: set[ArchivedOrigin] = set()
+    found: set[Found] = set()
     for (database, schema), shards in groups.items():
         with database.reading() as transaction:
-            seen = _on_one_node(transaction, shards, condition, ids)
+            seen = read(transaction, shards)
             # A node deletes nothing of a shard before it says that the shard has left, so we ask afterwards.
             moved = parts_elsewhere(transaction, schema) & {shard.number for shard in shards}
         if not moved:
@@ -79,7 +106,7 @@ def _archived_origins(
             continue
         for shard in shards:
             with shard.place.reading() as transaction:
-                found |= _on_one_node(transaction, [shard], condition, ids)
+                found |= read(transaction, [shard])
     return found
 
 

@@ -382,6 +382,10 @@ WHERE shard = ANY({shards}::int[])
 -- name: in_partition
 SELECT {kind}::text, origin_id, etalon_id, etalon_name, NULL::uuid, NULL::uuid FROM {vistory}
 
+-- name: with_external_id
+SELECT source_system, origin_id, etalon_id, etalon_name, record_id, initial_owner FROM {schema}.archived_origin
+WHERE shard = ANY({shards}::int[]) AND kind = {kind} AND external_id = $1::text
+
 -- name: under_etalons
 etalon_id = ANY($1::uuid[]) OR initial_owner = ANY($1::uuid[])
 

@@ -10,6 +10,13 @@ CREATE TYPE org_unidata_mdm_data.operation_type AS ENUM ('DIRECT', 'CASCADED', '
 CREATE TABLE org_unidata_mdm_data.cluster_info (shards_number int NOT NULL);
 INSERT INTO org_unidata_mdm_data.cluster_info VALUES ({shards});
 
+CREATE TABLE org_unidata_mdm_data.record_external_keys (
+    ext_shard int NOT NULL,
+    ext_key text NOT NULL,
+    etalon_id uuid NOT NULL,
+    PRIMARY KEY (ext_shard, ext_key)
+) PARTITION BY LIST (ext_shard);
+
 -- name: approval_state
 CREATE TYPE org_unidata_mdm_data.approval_state AS ENUM ('PENDING', 'APPROVED', 'DECLINED', '');
 
@@ -154,11 +161,20 @@ SELECT
     %(shard)s,
     pg_temp.id(%(kind)s::text || ' origin', number, origin),
     id,
-    coalesce((ARRAY['universe', 'crm', 'erp'])[origin + 1], 'source-' || origin),
+    source_system,
     id
     {external_id}
-FROM planned, generate_series(0, origins - 1) AS origin, concat('EXT-', number, '-', origin) AS external_id
+FROM planned,
+     generate_series(0, origins - 1) AS origin,
+     coalesce((ARRAY['universe', 'crm', 'erp'])[origin + 1], 'source-' || origin) AS source_system,
+     concat(upper(source_system), '-', number) AS external_id
 ORDER BY origin, number
+
+-- name: fill_external_keys
+-- The platform chooses a key's shard by its hash. Here it is the etalon's, so that a shard is filled on one node.
+INSERT INTO {keys} (ext_shard, ext_key, etalon_id)
+SELECT o.shard, concat_ws(chr(31), o.external_id, planned.name, o.source_system), o.etalon_id
+FROM {origins} o JOIN planned ON planned.id = o.etalon_id
 
 -- name: fill_vistory
 -- All first edits are inserted, then all second ones, and so on, which scatters each etalon over the heap.

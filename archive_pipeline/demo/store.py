@@ -72,6 +72,9 @@ class PlatformStore:
         names = {"etalons": kind.etalons, "origins": kind.origins, "vistory": kind.vistory}
         return {role: sql.Identifier(self.schema(kind), name + suffix) for role, name in names.items()}
 
+    def external_keys(self, shard: int | None = None) -> sql.Identifier:
+        return sql.Identifier(DATA_SCHEMA, "record_external_keys" + ("" if shard is None else f"_p{shard}"))
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -164,6 +167,10 @@ def _create_tables(store: PlatformStore) -> None:
                 for shard in store.shards_on(node):
                     for role, partition in store.tables(kind, shard).items():
                         connection.execute(_PARTITION.format(partition, store.tables(kind)[role], shard))
+            for shard in store.shards_on(node):
+                connection.execute(
+                    _PARTITION.format(store.external_keys(shard), store.external_keys(), shard)
+                )
 
 
 def _create_parents(connection: Connection, store: PlatformStore, kind: Kind) -> None:
@@ -222,6 +229,8 @@ def _fill(
         connection.execute(_SQL["plan_etalons"], values)
         connection.execute(_SQL["fill_etalons"].format(ends=ends, **tables), values)
         connection.execute(_SQL["fill_origins"].format(external_id=external_id, **tables), values)
+        if kind == Kind.RECORD:
+            connection.execute(_SQL["fill_external_keys"].format(keys=store.external_keys(shard), **tables))
         connection.execute(
             _SQL["fill_vistory"].format(
                 columns_2020=columns_2020, approval_state=approval_state, **payloads, **tables

@@ -381,6 +381,52 @@ FROM (
 -- name: owning_record
 (SELECT e.{column}::uuid FROM {etalons} e WHERE e.id = o.etalon_id LIMIT 1)
 
+-- ==== external_keys.py
+
+-- name: leaves
+-- The tables that hold a table's rows, each with its bound and whether it is foreign. This waits for no lock.
+WITH RECURSIVE tree(oid) AS (
+    SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE n.nspname = $1 AND c.relname = $2
+    UNION ALL
+    SELECT i.inhrelid FROM pg_inherits i JOIN tree ON i.inhparent = tree.oid
+)
+SELECT n.nspname::text, c.relname::text, pg_get_expr(c.relpartbound, 0), c.relkind = 'f'
+FROM tree
+JOIN pg_class c ON c.oid = tree.oid AND c.relkind IN ('r', 'f')
+JOIN pg_namespace n ON n.oid = c.relnamespace
+ORDER BY 1, 2
+
+-- name: external_keys
+-- The primary key begins with ext_shard, so we step through its values, of which a partition usually has one.
+WITH RECURSIVE shards(number) AS (
+    SELECT min(ext_shard) FROM {keys}
+    UNION ALL
+    SELECT (SELECT min(ext_shard) FROM {keys} WHERE ext_shard > number) FROM shards WHERE number IS NOT NULL
+)
+SELECT k.*
+FROM shards,
+     LATERAL (SELECT ext_key::text, etalon_id FROM {keys} WHERE ext_shard = number AND {condition} OFFSET 0) AS k
+
+-- name: whole_key
+ext_key = $1::text
+
+-- name: key_prefix
+-- $1 begins the key, and $2 is the external id with its separator. Most collations ignore that separator, so no
+-- bound can be made by raising it. A registry follows it, in Latin letters, digits, - and _. So the range ends at
+-- the highest of a few characters, of which every collation sorts one after all those. The empty branch gives them
+-- the column's collation. The range may have other ids too, and the last line compares bytes.
+ext_key >= $1::text
+AND ext_key <= (
+    SELECT max(bound) FROM (
+        SELECT ext_key::text FROM {keys} WHERE false
+        UNION ALL
+        SELECT $2::text || repeat(chr(code), 4)
+        FROM unnest(CASE getdatabaseencoding() WHEN 'UTF8' THEN ARRAY[969, 1103, 65535]
+                                               ELSE ARRAY[122, 255] END) AS code
+    ) AS bounds(bound))
+AND starts_with(ext_key::text COLLATE "C", $1::text)
+
 -- ==== whole.py
 
 -- name: etalons_of_origins
