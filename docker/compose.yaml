@@ -37,7 +37,7 @@ x-archiver: &archiver
     <<: *storage
     ARCHIVE_PIPELINE_CELERY_URL: ${ARCHIVE_PIPELINE_CELERY_URL:-}
   volumes:
-    # The directory and not its files: the UI edits backend.properties by renaming a new file over it.
+    # The directory and not its files: the UI edits a file by renaming a new one over it.
     - ./config:/config
     - dagster:/var/lib/dagster
 

@@ -23,7 +23,9 @@ Command = Callable[[dg.OpExecutionContext, Installation, dict[str, Any]], None]
 JOB_TAGS = {OURS_TAG: "true", "dagster/retry_strategy": "ALL_STEPS"}
 
 
-def command_job(*options: Option) -> Callable[[Command], Callable[[], dg.JobDefinition]]:
+def command_job(
+    *options: Option, defaults: bool = True
+) -> Callable[[Command], Callable[[], dg.JobDefinition]]:
     """Turns a function into a factory of a job with its name and docstring, and `options` as its run config.
 
     The job is built only when it is asked for, so that `archive-pipeline run` does not pay for it.
@@ -32,7 +34,12 @@ def command_job(*options: Option) -> Callable[[Command], Callable[[], dg.JobDefi
     def build(command: Command) -> dg.JobDefinition:
         name = command.__name__
         return one_step_job(
-            name, f"{name}_step", getdoc(command), config_class(f"{name}_config", options), command, JOB_TAGS
+            name,
+            f"{name}_step",
+            getdoc(command),
+            config_class(f"{name}_config", options, defaults=defaults),
+            command,
+            JOB_TAGS,
         )
 
     return lambda command: cache(partial(build, command))

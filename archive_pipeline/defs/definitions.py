@@ -5,7 +5,9 @@ import os
 import dagster as dg
 
 from archive_pipeline.defs.assets import archive_assets, archive_checks, system_parameters
+from archive_pipeline.defs.check_job import check_installation
 from archive_pipeline.defs.control_jobs import change_system_parameters, pause, resume
+from archive_pipeline.defs.editing_jobs import change_operation, create_operation, remove_operation
 from archive_pipeline.defs.forecast_job import forecast_archive
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.named_jobs import check_operations_file, operation_job, usable_operations
@@ -50,7 +52,11 @@ def definitions() -> dg.Definitions:
             pause(),
             resume(),
             change_system_parameters(),
+            check_installation(),
             check_operations_file(),
+            create_operation(),
+            change_operation(),
+            remove_operation(),
             *(job for _, job in named),
         ],
         schedules=[operation_schedule(operation, job) for operation, job in named if operation.cron],

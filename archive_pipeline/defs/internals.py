@@ -12,6 +12,8 @@ from urllib.parse import unquote, urlsplit
 import dagster as dg
 from dagster._core.events import EngineEventData, StepMaterializationData
 from dagster._core.execution.retries import RetryMode
+from dagster._core.remote_origin import GrpcServerCodeLocationOrigin
+from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus
 from dagster._core.storage.runs import SqlRunStorage
 from dagster._grpc.types import ExecuteStepArgs
 from dagster._serdes import unpack_value
@@ -117,6 +119,45 @@ def set_pool_limit(instance: dg.DagsterInstance, pool: str, limit: int) -> None:
         limits = {each.name: each.limit for each in events.get_pool_limits() if not each.from_default}
         if limits.get(pool) != limit:
             events.set_concurrency_slots(pool, limit)
+
+
+def is_schedule_on(context: dg.OpExecutionContext, name: str) -> bool:
+    return bool(_running_schedules(context, name))
+
+
+def stop_schedule(context: dg.OpExecutionContext, name: str) -> bool:
+    """Whether it was on. The schedule need not be defined any more."""
+    running = _running_schedules(context, name)
+    for state in running:
+        context.instance.update_instigator_state(state.with_status(InstigatorStatus.STOPPED))
+    return bool(running)
+
+
+def _running_schedules(context: dg.OpExecutionContext, name: str) -> list[InstigatorState]:
+    """Those of the run's own code location. Another one may serve another store under the same names."""
+    origin = context.run.remote_job_origin
+    location = origin.repository_origin.get_selector_id() if origin else None
+    states = context.instance.all_instigator_state(repository_selector_id=location)
+    return [state for state in states if state.instigator_name == name and state.is_running]
+
+
+def reload_code_location(context: dg.OpExecutionContext) -> bool:
+    """Does what the button Reload does, if a `dagster code-server` serves the run's location.
+
+    The webserver and the daemon watch such a server. Runs that have begun go on in the old process.
+    """
+    origin = context.run.remote_job_origin
+    server = origin.repository_origin.code_location_origin if origin else None
+    if not isinstance(server, GrpcServerCodeLocationOrigin):
+        return False
+    try:
+        client = server.create_client()
+        earlier = client.get_server_id()
+        client.reload_code(timeout=context.instance.code_server_reload_timeout)
+        # A `dagster api grpc` server accepts the request, and ignores it.
+        return client.get_server_id() != earlier
+    except dg.DagsterError:
+        return False
 
 
 def assets_of_run(context: dg.OpExecutionContext) -> set[str]:

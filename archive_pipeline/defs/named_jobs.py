@@ -24,12 +24,12 @@ from archive_pipeline.settings.system import properties_path
 from archive_pipeline.upkeep import perform_named
 
 
-def job_name(operation: NamedOperation) -> str:
-    return f"operation_{operation.name.replace('-', '_')}"
+def job_name(operation: str) -> str:
+    return f"operation_{operation.replace('-', '_')}"
 
 
 def operation_job(operation: NamedOperation) -> dg.JobDefinition:
-    name, tags = job_name(operation), {**JOB_TAGS, OPERATION_TAG: operation.name}
+    name, tags = job_name(operation.name), {**JOB_TAGS, OPERATION_TAG: operation.name}
     description = (
         f"The job `{operation.job}`, with the parameters that `{operation.name}` has in {FILE_NAME} when the "
         "run starts. Run config overrides them."

@@ -3,10 +3,14 @@
 import dagster as dg
 
 from archive_pipeline.defs.names import OPERATION_TAG
-from archive_pipeline.settings.operations_file import NamedOperation
+from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation
 
 _FINISHED = (dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED)
 _UNFINISHED = [status for status in dg.DagsterRunStatus if status not in _FINISHED]
+
+
+def schedule_name(job_name: str) -> str:
+    return f"{job_name}_schedule"
 
 
 def operation_schedule(operation: NamedOperation, job: dg.JobDefinition) -> dg.ScheduleDefinition:
@@ -18,7 +22,11 @@ def operation_schedule(operation: NamedOperation, job: dg.JobDefinition) -> dg.S
         return dg.RunRequest()
 
     return dg.ScheduleDefinition(
-        name=f"{job.name}_schedule",
+        name=schedule_name(job.name),
+        description=(
+            f"Launches the operation `{operation.name}` of {FILE_NAME}, whose job is {operation.job}. "
+            "It skips a tick while a run of that operation is queued or running."
+        ),
         job=job,
         cron_schedule=operation.cron,
         execution_timezone=operation.timezone or "UTC",

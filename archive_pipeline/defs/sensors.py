@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import wraps
+from inspect import getdoc
 from typing import Any
 
 import dagster as dg
@@ -60,6 +61,11 @@ def is_ours(run: dg.DagsterRun) -> bool:
     return OURS_TAG in run.tags or POOL in internals.pools_of(run)
 
 
+def _sensor(**settings: Any) -> Callable[[Tick], dg.SensorDefinition]:
+    """Dagster's own decorator does not make the docstring the sensor's description."""
+    return lambda tick: dg.sensor(description=getdoc(tick), **settings)(tick)
+
+
 def _once_configured(tick: Tick) -> Tick:
     """Skips the tick while there is no backend.properties. An error of ours fails it with its message."""
 
@@ -75,7 +81,7 @@ def _once_configured(tick: Tick) -> Tick:
     return guarded
 
 
-@dg.sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
+@_sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
 @_once_configured
 def archive_limits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Keeps the limit of the pool archive_pipeline at data.threads.cluster, and shows the parameters."""
@@ -84,7 +90,7 @@ def archive_limits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     return dg.SensorResult(skip_reason=f"The pool's limit is {settings.cluster_threads}.")
 
 
-@dg.sensor(
+@_sensor(
     job=check_operations_file(), minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING
 )
 def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorResult:
@@ -98,7 +104,7 @@ def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorRes
     return dg.SensorResult([dg.RunRequest()], cursor=today)
 
 
-@dg.sensor(minimum_interval_seconds=120, default_status=dg.DefaultSensorStatus.RUNNING)
+@_sensor(minimum_interval_seconds=120, default_status=dg.DefaultSensorStatus.RUNNING)
 @_once_configured
 def archive_partitions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Adds new registries, classifiers and shards as partitions. It reads only the etalons that are new."""
@@ -115,7 +121,7 @@ def archive_partitions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
 
 
 def growth_sensor(jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
-    @dg.sensor(
+    @_sensor(
         name=_GROWTH_SENSOR,
         jobs=[archive_revisions, *jobs],
         minimum_interval_seconds=300,
@@ -138,7 +144,7 @@ def growth_sensor(jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
                     reasons.append(shards)
                     continue
                 # An operation that was added since the definitions were loaded has no job of its own yet.
-                job = next((job for job in jobs if job.name == job_name(operation)), archive_revisions)
+                job = next((job for job in jobs if job.name == job_name(name)), archive_revisions)
                 # An operation's own job reads the file itself, when its run starts.
                 config = (run_config(operation.parameters) if job is archive_revisions else {}) | {
                     "shards": shards
@@ -188,7 +194,7 @@ def _was_stopped(session: Session, run_id: str) -> bool:
     return journal.exists() and any(each.status != Status.COMPLETED for each in journal.executions(1, run_id))
 
 
-@dg.sensor(minimum_interval_seconds=10, default_status=dg.DefaultSensorStatus.RUNNING)
+@_sensor(minimum_interval_seconds=10, default_status=dg.DefaultSensorStatus.RUNNING)
 def archive_abandoned_runs(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Fails the runs of this project whose process has died, in Dagster and in the journal."""
     instance, now = context.instance, time.time()
@@ -231,7 +237,7 @@ def _beating_in_the_journal() -> set[str | None]:
 
 
 # Dagster's own run_failure_sensor would drop a failure that it could not deliver at the first try.
-@dg.sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
+@_sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
 def archive_failure_webhook(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Posts each failed run of this project, as JSON, to the URL in ARCHIVE_PIPELINE_WEBHOOK_URL."""
     url, began = os.getenv(URL_VARIABLE, "").strip(), time.time()

@@ -27,6 +27,8 @@ from archive_pipeline.store import holds
 from archive_pipeline.store.layout import missing_indexes
 from archive_pipeline.store.space import vacuum_privilege_note
 
+READY = "Ready: no problem found."
+
 
 @dataclass
 class Checkup:

@@ -14,6 +14,9 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.properties import PropertiesFile
 from archive_pipeline.settings.system import MAX_THREADS, Key, SettingsReader, read_properties
 
+# The only file that we create is operations.yaml, which has no password.
+_NEW_FILE_MODE = 0o644
+
 
 @dataclass(frozen=True)
 class Change:
@@ -37,7 +40,7 @@ def preview_changes(
 ) -> list[Change]:
     """What `change_settings` would do now. Like it, this refuses a bad value and a read-only file."""
     wanted = _wanted(threads, cluster_threads, truncate)
-    return _changes(_target(path), read_properties(path), wanted)
+    return _changes(real_path(path), read_properties(path), wanted)
 
 
 def change_settings(
@@ -49,14 +52,14 @@ def change_settings(
 ) -> list[Change]:
     """Sets what was given and differs from the value in force. Every other byte of the file stays."""
     wanted = _wanted(threads, cluster_threads, truncate)
-    target = _target(path)
-    with _sole_writer(target):
+    target = real_path(path)
+    with sole_writer(target):
         file = read_properties(target)
         changes = _changes(target, file, wanted)
         for change in changes:
             file = file.with_value(change.key, _spell(change.new))
         if changes:
-            _rewrite(target, file.to_bytes())
+            rewrite(target, file.to_bytes())
     return changes
 
 
@@ -73,7 +76,7 @@ def _wanted(threads: int | None, cluster_threads: int | None, truncate: bool | N
     return {key: value for key, value in {**limits, Key.TRUNCATE: truncate}.items() if value is not None}
 
 
-def _target(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     # Path.resolve would raise on a loop of links. This leaves the loop for the read to refuse in words.
     return Path(os.path.realpath(path))
 
@@ -93,7 +96,7 @@ def _changes(target: Path, file: PropertiesFile, wanted: dict[Key, int | bool]) 
         elif old != new:
             changes.append(Change(key, old, new))
     if changes:
-        _require_writable(target)
+        require_writable(target)
     return changes
 
 
@@ -101,9 +104,9 @@ def _spell(value: int | bool) -> str:
     return str(value).lower()
 
 
-def _require_writable(path: Path) -> None:
+def require_writable(path: Path) -> None:
     # os.access lets root write anything, so the mode is checked too: it shows that the file should stay.
-    for target in (path, path.parent):
+    for target in filter(Path.exists, (path, path.parent)):
         if not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
             raise Refusal(
                 f"{target} is read-only to us. Nothing was changed. "
@@ -112,7 +115,7 @@ def _require_writable(path: Path) -> None:
 
 
 @contextmanager
-def _sole_writer(path: Path) -> Iterator[None]:
+def sole_writer(path: Path) -> Iterator[None]:
     """Locks the directory. A lock on the file itself would be lost when the file is replaced."""
     try:
         directory = os.open(path.parent, os.O_RDONLY)
@@ -126,15 +129,18 @@ def _sole_writer(path: Path) -> Iterator[None]:
         os.close(directory)
 
 
-def _rewrite(path: Path, content: bytes) -> None:
+def rewrite(path: Path, content: bytes) -> None:
     """Swaps in the new content whole, with the file's owner, mode and extended attributes."""
     try:
         descriptor, name = mkstemp(prefix=f".{path.name}.", dir=path.parent)
         draft = Path(name)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                _copy_owner(path, draft)
-                shutil.copystat(path, draft)
+                if path.exists():
+                    _copy_owner(path, draft)
+                    shutil.copystat(path, draft)
+                else:
+                    draft.chmod(_NEW_FILE_MODE)
                 file.write(content)
                 file.flush()
                 os.fsync(file)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,8 +19,11 @@ from archive_pipeline.settings.parameters import Parameters, Whole
 from archive_pipeline.settings.properties import read_bytes
 from archive_pipeline.settings.system import Key, Settings
 from archive_pipeline.settings.window import Window, parse_zone
+from archive_pipeline.settings.yaml_text import plain_lines
 
 FILE_NAME = "operations.yaml"
+# The keys of an operation that are not its parameters.
+OWN_KEYS = ("job", "erase_for_good", "cron", "timezone", "growth_revisions")
 
 # A line of a refusal that begins so is for copying into the file, and gets no operation's name before it.
 _TO_COPY = "  "
@@ -38,7 +41,6 @@ _FIELDS = (
 _TEXT = "tag:yaml.org,2002:str"
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
-_SPACING = re.compile(r"(?<=\S)[ \t]+|^\s+(?=#|$)")
 
 
 @dataclass(frozen=True)
@@ -82,12 +84,15 @@ class NamedOperation:
 def load_operations(properties: Path) -> dict[str, NamedOperation]:
     """The operations in the file beside backend.properties. One refusal lists those with mistakes."""
     path = properties.parent / FILE_NAME
+    return parse_operations(path, operation_bodies(path, read_operations_file(path)))
+
+
+def parse_operations(path: Path, bodies: Mapping[str, object]) -> dict[str, NamedOperation]:
     operations: dict[str, NamedOperation] = {}
     problems = []
-    for name, body in _bodies(path).items():
+    for name, body in bodies.items():
         try:
-            _check_name(name, operations)
-            operations[name] = _operation(name, _mapping(body, "it"))
+            operations[name] = parse_operation(name, body, operations)
         except Refusal as refusal:
             problems += [
                 line if line.startswith(_TO_COPY) else f"operation {name!r}: {line}"
@@ -113,12 +118,18 @@ def find_operation(properties: Path, name: str, job: Job | None = None) -> Named
     return operations[name]
 
 
-def _bodies(path: Path) -> dict[str, object]:
+def read_operations_file(path: Path) -> bytes:
+    """A missing file is like an empty one."""
     if not os.path.lexists(path):
         if os.path.lexists(misnamed := path.with_suffix(".yml")):
             raise Refusal(f"{misnamed} would not be read. Rename it to {FILE_NAME}.")
-        return {}
-    document = _mapping(_read_yaml(path), str(path))
+        return b""
+    return read_bytes(path)
+
+
+def operation_bodies(path: Path, content: bytes) -> dict[str, object]:
+    """What stands under each operation's name, not yet checked."""
+    document = _mapping(_read_yaml(path, content), str(path))
     if strays := [key for key in document if key != "operations"]:
         raise Refusal(
             f"{path} has {strays[0]!r} at the top, where only operations: belongs. "
@@ -133,7 +144,7 @@ def _mapping(value: object, what: str) -> dict[str, object]:
     return value if isinstance(value, dict) else {}
 
 
-def _check_name(name: str, earlier: dict[str, NamedOperation]) -> None:
+def _check_name(name: str, earlier: Iterable[str]) -> None:
     # If a `parameters:` indented too little passed for a name, the operation above would select everything.
     if name in _Body.model_fields:
         raise Refusal("this is a key of an operation, not a name. Indent it under one.")
@@ -161,7 +172,9 @@ class _Body(BaseModel, extra="forbid", str_strip_whitespace=True, str_min_length
             raise Refusal(f"{info.field_name}: {refusal}") from None
 
 
-def _operation(name: str, lines: dict[str, object]) -> NamedOperation:
+def parse_operation(name: str, written: object, earlier: Iterable[str] = ()) -> NamedOperation:
+    _check_name(name, earlier)
+    lines = _mapping(written, "it")
     nested = _mapping(lines.get("parameters"), "parameters")
     beside = {key: lines[key] for key in lines if key in OPTION_NAMES}
     for key in nested:
@@ -285,12 +298,9 @@ def _misfires(term: str, lowest: int, highest: int, names: str) -> bool:
     return first > last and 0 < (first - size) % step <= last
 
 
-def _read_yaml(path: Path) -> object:
+def _read_yaml(path: Path, content: bytes) -> object:
     """The document as dicts with text keys, lists, text, and None for `null`."""
-    # No-break spaces come with text that was pasted from a wiki or a mail.
-    text = read_bytes(path).decode("utf-8-sig", "replace").replace("\N{NO-BREAK SPACE}", " ")
-    # PyYAML refuses tabs. They become spaces, except in the indentation, where their width would matter.
-    lines = [_SPACING.sub(lambda gap: gap[0].replace("\t", " "), line) for line in text.splitlines()] + [""]
+    lines = plain_lines(content.decode("utf-8-sig", "replace"))
     try:
         return yaml.load("\n".join(lines), _Loader)
     except yaml.MarkedYAMLError as error:

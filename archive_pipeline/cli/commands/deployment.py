@@ -16,7 +16,7 @@ from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
-from archive_pipeline.operations.check import check_installation
+from archive_pipeline.operations.check import READY, check_installation
 from archive_pipeline.settings import operations_file
 from archive_pipeline.settings.options import parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, parse_parameters
@@ -141,7 +141,7 @@ def check(properties: Properties = None, as_json: Json = False) -> None:
         output.document({"status": "REFUSED" if findings.problems else "OK", **asdict(findings)})
         if findings.problems:
             raise typer.Exit(Refusal.exit_status)
-        output.say("Ready: no problem found.", style="green")
+        output.say(READY, style="green")
 
 
 @flags_for(parameter_options(*LIMIT_PARAMETERS))

@@ -1,7 +1,8 @@
 # Named operations. Each appears in Dagster's UI, and `archive-pipeline run --operation NAME` runs it.
 # An operation's job is archive, unless it names verify, freeze, expire or compact.
 # The parameters are the flags of that command, as in `archive-pipeline run --help`, with _ in place of -.
-# After a change, reload the code location in the UI.
+# The UI's jobs create_operation, change_operation and remove_operation edit this file.
+# After a change by hand, reload the code location in the UI.
 
 operations:
   # Reports what would leave, and writes nothing.

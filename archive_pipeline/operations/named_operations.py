@@ -1,0 +1,24 @@
+"""Editing a named operation, with the old and new values in the journal."""
+
+from collections.abc import Callable
+
+from archive_pipeline.engine.preflight import journal_problems
+from archive_pipeline.engine.session import Session
+from archive_pipeline.errors import refuse_any
+from archive_pipeline.journal.executions import Launch
+from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.settings.operations_editing import Edit, write_edit
+
+MODE = "operations_file"
+
+
+def edit_operation(session: Session, launch: Launch, edit: Edit, once_written: Callable[[], None]) -> None:
+    """What the journal can't record is not changed. `once_written` is called even if it then fails."""
+    name = edit.request.name
+    values = {f"{name}.{key}": {"old": old, "new": new} for key, (old, new) in edit.changes.items()}
+    with before_any_write():
+        refuse_any(journal_problems(session))
+    with session.open_execution(MODE, launch, values) as execution:
+        write_edit(session.settings.path, edit)
+        once_written()
+        execution.message = str(edit)
