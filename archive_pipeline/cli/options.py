@@ -1,6 +1,7 @@
 """The options that commands share, and an operation's options as flags."""
 
 import inspect
+import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -57,6 +58,18 @@ def flags_for(options: Iterable[Option]) -> Callable[[Command], Command]:
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
+
+
+def as_flags(parameters: dict[str, Any]) -> str:
+    """Operation parameters as they are typed in a shell."""
+    words = []
+    for name, value in parameters.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [f"--{flag}", ",".join(map(str, value)) if isinstance(value, list) else str(value)]
+    return shlex.join(words)
 
 
 def _flag(option: Option) -> inspect.Parameter:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.engine.preflight import live_problems
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
@@ -17,6 +18,10 @@ from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule, to_microseconds
 
 NO_CLASSIFIERS = "The platform has no classifier module, so there are no classifications."
+_EVERY_CLASSIFICATION = (
+    "Every classification is included too, since registries select only records and relations. "
+    + Advice.NO_CLASSIFICATIONS
+)
 
 # Exact (scope, shard) pairs, as a backfill selects them.
 Partitions = Collection[tuple[str, int]]
@@ -89,6 +94,14 @@ def select(
         if scopes is None or scopes:
             names[shard] = None if scopes is None else tuple(sorted(scopes))
     return Selection(names, types, tuple(notes))
+
+
+def classification_notes(parameters: Parameters, selection: Selection) -> list[str]:
+    """Whoever names a registry may expect that nothing else is taken."""
+    takes_all = any(
+        shard.kind is Kind.CLASSIFIER and names is None for shard, names in selection.names.items()
+    )
+    return [_EVERY_CLASSIFICATION] if parameters.registries and takes_all else []
 
 
 def unknown_shards(session: Session, numbers: Sequence[int], *, in_archive: bool = False) -> list[str]:

@@ -152,7 +152,10 @@ class Parameters(BaseModel):
     registries: tuple[str, ...] | None = Field(
         default=None,
         title="Реестры/справочники",
-        description="Selects records, and the relations that leave them, like person,org. All if left out.",
+        description=(
+            "Selects records, and the relations that leave them, like person,org. All if left out. Every "
+            "classification is taken too, unless you name classifiers or switch off archive_classifications."
+        ),
     )
     archive_records: Switch = Field(
         default=True, title="Архивировать ревизии записей", description="Archive the revisions of records."

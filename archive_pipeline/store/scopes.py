@@ -15,6 +15,8 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.store import LiveShard, Store
 
+# The scope of a relation type whose registry is unknown begins with this.
+UNRESOLVED = "unresolved:"
 _SQL = statements_beside(__file__)
 _FIRST_SAMPLE = 8
 _LARGEST_SAMPLE = 4096
@@ -93,7 +95,7 @@ def names_on(database: Database, shard: LiveShard) -> set[str]:
 
 def scope_of(kind: Kind, name: str, relation_scopes: Mapping[str, str | None]) -> str:
     """The scope under which etalons of that name are reported."""
-    return (relation_scopes.get(name) or f"unresolved:{name}") if kind is Kind.RELATION else name
+    return (relation_scopes.get(name) or UNRESOLVED + name) if kind is Kind.RELATION else name
 
 
 @dataclass(frozen=True)

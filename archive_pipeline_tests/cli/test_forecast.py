@@ -1,4 +1,5 @@
 import re
+import shlex
 import shutil
 
 import pytest
@@ -9,6 +10,7 @@ from archive_pipeline.operations.forecast.page import page
 from archive_pipeline_tests.support.fitting import forecast
 
 MARKUP = "<script>document.title='ran'</script>[bold]"
+RIGHT_EDGES = "[...document.querySelectorAll('td, svg, text')].map(it => it.getBoundingClientRect().right)"
 
 
 def test_tables_json_and_a_page_with_names_as_text(store):
@@ -32,6 +34,24 @@ def test_tables_json_and_a_page_with_names_as_text(store):
         assert at_keep_1[name] and size(at_keep_1[name]) in html and size(at_keep_1[name]) in result.stderr
     assert not re.search(r"<script|<link|src=|href=|url\(", html)
     assert not store.value("SELECT count(*) FROM pg_namespace WHERE nspname ~ 'archive'")
+
+
+def test_the_parameters_that_it_shows_move_exactly_a_registrys_total(store):
+    store.configure()
+    registry = store.etalons("record")[0].name
+    result = store.cli("forecast", "--registries", registry, "--shards", "0-1", "--json", expect=0)
+    assert "add --no-archive-classifications" in result.json["notes"][0]
+    [total] = result.json["registries"]
+    of_scopes = [each["keeps"][0]["moved"] for each in result.json["scopes"] if each["scope"] == registry]
+    assert total["keeps"][0]["moved"] == sum(of_scopes) > max(of_scopes)
+    assert total["keeps"][0]["parameters"]["keep_multi_period"] == 1
+
+    [flags] = re.findall(
+        r"^  archive-pipeline run (.*)", result.stderr.replace("period 10", "period 1"), re.M
+    )
+    run = store.cli("run", *shlex.split(flags), "--dry-run", "--json", expect=0).json
+    assert run["totals"]["moved"] == total["keeps"][0]["moved"]
+    assert not any("classification" in note for note in run["notes"])
 
 
 @pytest.mark.parametrize("target", ["missing/page.html", ".", "backend.properties"])
@@ -62,11 +82,12 @@ def test_the_page_in_a_browser_with_200_scopes(make_store, tmp_path):
         tab.on("request", lambda request: requests.append(request.url))
         tab.goto(path.as_uri())
         assert tab.title().startswith("Archive forecast")
-        assert MARKUP in tab.locator(".scopes").first.inner_text()
-        assert tab.locator(".scopes b:visible").count() == 12
-        tab.click("summary")
-        assert tab.locator(".scopes b:visible").count() == len(found.scopes) > 190
-        for width in (1280, 400):
+        assert MARKUP in tab.locator("#scopes").inner_text()
+        assert tab.locator("#scopes b:visible").count() == 12
+        tab.click("#scopes summary")
+        assert tab.locator("#scopes b:visible").count() == len(found.scopes) > 190
+        for width in (1280, 920, 390):
             tab.set_viewport_size({"width": width, "height": 800})
-            assert tab.evaluate("document.documentElement.scrollWidth") <= width
+            assert tab.evaluate(f"Math.max(...{RIGHT_EDGES})") <= width
+            assert tab.locator(".chart svg:visible").count() == 1
         assert requests == [path.as_uri()]

@@ -7,7 +7,7 @@ import typer
 
 from archive_pipeline.cli.command import command
 from archive_pipeline.cli.imports import lasting_objects
-from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
+from archive_pipeline.cli.options import Json, Properties, Reason, as_flags, flags_for, given
 from archive_pipeline.cli.output import Output, show_report
 from archive_pipeline.cli.pages import check_page_path, write_page
 from archive_pipeline.engine.report import activity_of, size, truncate_warning
@@ -16,7 +16,7 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations.compact.compact import allowed_by, plan, rewrite
 from archive_pipeline.operations.compact.report import Compaction, disk_needed
-from archive_pipeline.operations.forecast.report import tables
+from archive_pipeline.operations.forecast.report import example_of, tables
 from archive_pipeline.operations.forecast.survey import (
     FORECAST_OPTIONS,
     parse_sample,
@@ -52,6 +52,8 @@ def forecast(
             found = survey(session, parameters, observer, fraction)
         for table in tables(found):
             output.table(*table)
+        if example := example_of(found):
+            output.say(f"{example.introduction}\n  archive-pipeline run {as_flags(example.parameters)}")
         output.notes(found.notes)
         output.say(found.headline)
         if html is not None:

@@ -14,13 +14,16 @@ from numpy.typing import NDArray
 from archive_pipeline.engine.report import size
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast.costs import Cost
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.blocks import LARGEST_ETALON, RevisionCounts
 from archive_pipeline.store.parts import Part
+from archive_pipeline.store.scopes import UNRESOLVED
 from archive_pipeline.timeline import Rule, Verdict, analyse
 
 Numbers = NDArray[np.int64]
 
 KEEPS = (1, 2, 5, 10, 20, 50, 100)
+DEFAULT_KEEP = Parameters().keep_single_period
 PERIODS = ("single_period", "multi_period")
 # The most revisions of an etalon in each band of the spread. The last band is open.
 BAND_ENDS = (*KEEPS, 1000, 10_000)
@@ -184,6 +187,21 @@ class Forecast:
     def totals(self) -> Figures:
         return sum(self.scopes.values(), Figures())
 
+    @cached_property
+    def registries(self) -> dict[str, Figures]:
+        """Each one's records and relations together, the largest gain first."""
+        totals: dict[str, Figures] = {}
+        for (kind, scope), figures in self.scopes.items():
+            if kind is Kind.RECORD or (kind is Kind.RELATION and not scope.startswith(UNRESOLVED)):
+                totals[scope] = totals.get(scope, Figures()) + figures
+        return dict(sorted(totals.items(), key=lambda item: -item[1].freed_by_keep[KEEPS[0]]))
+
+    def parameters_for(self, registry: str, keep: int) -> dict[str, Any]:
+        """Those of the operation that moves exactly the registry's total at that keep."""
+        own = {"registries": [registry], "archive_classifications": False}
+        others = {name: value for name, value in self.parameters.items() if name not in (*own, "classifiers")}
+        return own | {"keep_single_period": keep, "keep_multi_period": keep} | others
+
     @property
     def estimated(self) -> bool:
         return self.sample < 1
@@ -205,6 +223,10 @@ class Forecast:
         totals = _described(self.totals)
         for figure in totals["keeps"]:
             figure |= asdict(self.costs[figure["keep"]])
+        registries = [{"registry": name, **_described(figures)} for name, figures in self.registries.items()]
+        for registry in registries:
+            for figure in registry["keeps"]:
+                figure["parameters"] = self.parameters_for(registry["registry"], figure["keep"])
         return {
             "made_at": self.made_at.isoformat(timespec="seconds"),
             "parameters": self.parameters,
@@ -213,6 +235,7 @@ class Forecast:
             "sample": self.sample,
             "etalons_read": self.etalons_read,
             "totals": totals,
+            "registries": registries,
             "scopes": [
                 {"kind": kind, "scope": scope, **_described(figures)}
                 for (kind, scope), figures in self.scopes.items()

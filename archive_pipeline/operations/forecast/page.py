@@ -1,13 +1,18 @@
 """A forecast as one HTML page that needs no other file, no script and no network."""
 
 from archive_pipeline.engine.pages import templates_of
-from archive_pipeline.operations.forecast.figures import KEEPS, Forecast
-from archive_pipeline.operations.forecast.report import frozen_table, heaviest_table, keeps_table, share
-from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, Forecast
+from archive_pipeline.operations.forecast.report import (
+    example_of,
+    frozen_table,
+    heaviest_table,
+    keeps_table,
+    share,
+)
 
 _TEMPLATES = templates_of("archive_pipeline.operations.forecast")
 _TEMPLATES.filters |= {"share": share}
-_TEMPLATES.globals |= {"KEEPS": KEEPS, "DEFAULT_KEEP": Parameters().keep_single_period}
+_TEMPLATES.globals |= {"KEEPS": KEEPS, "DEFAULT_KEEP": DEFAULT_KEEP}
 
 
 def page(forecast: Forecast) -> str:
@@ -15,6 +20,8 @@ def page(forecast: Forecast) -> str:
         forecast=forecast,
         totals=forecast.totals,
         scopes=sorted(forecast.scopes.items(), key=lambda item: -item[1].freed_by_keep[KEEPS[0]]),
+        registries=[(("registry", name), figures) for name, figures in forecast.registries.items()],
+        example=example_of(forecast),
         keeps_table=keeps_table(forecast),
         frozen_table=frozen_table(forecast),
         heaviest_table=heaviest_table(forecast),

@@ -1,7 +1,14 @@
 """A forecast as tables of text, for the terminal and for Dagster."""
 
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
 from archive_pipeline.engine.report import TextTable, size
-from archive_pipeline.operations.forecast.figures import KEEPS, Figures, Forecast
+from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, Figures, Forecast
+
+_BY_KEEP = [">live now", *(f">keep {keep}" for keep in KEEPS)]
 
 
 def share(part: float, whole: float) -> str:
@@ -53,19 +60,54 @@ def frozen_table(forecast: Forecast) -> TextTable:
 
 
 def scopes_table(forecast: Forecast) -> TextTable:
-    """Two lines a scope, since seven columns of both counts and sizes fit no terminal."""
-
-    def lines(kind: str, scope: str, figures: Figures) -> list[list[str]]:
-        return [
-            [scope, *(f"{count:,}" for count in (figures.revisions, *figures.moved_by_keep.values()))],
-            [f"  {kind}", *map(size, (figures.bytes, *figures.freed_by_keep.values()))],
-        ]
-
     return TextTable(
         f"Revisions and bytes that would {forecast.fate}, by scope",
-        ["scope, kind", ">live now", *(f">keep {keep}" for keep in KEEPS)],
-        [line for key, figures in forecast.scopes.items() for line in lines(*key, figures)],
+        ["scope, kind", *_BY_KEEP],
+        [line for key, figures in forecast.scopes.items() for line in _two_lines(*key, figures)],
     )
+
+
+def registries_table(forecast: Forecast) -> TextTable:
+    return TextTable(
+        f"Total for each registry: its records and relations that would {forecast.fate}",
+        ["registry", *_BY_KEEP],
+        [line for name, figures in forecast.registries.items() for line in _two_lines("", name, figures)],
+    )
+
+
+def _two_lines(kind: str, scope: str, figures: Figures) -> list[list[str]]:
+    """Seven columns of both counts and sizes fit no terminal."""
+    return [
+        [scope, *(f"{count:,}" for count in (figures.revisions, *figures.moved_by_keep.values()))],
+        [f"  {kind}", *map(size, (figures.bytes, *figures.freed_by_keep.values()))],
+    ]
+
+
+@dataclass(frozen=True)
+class Example:
+    """The parameters to set, shown for one registry and one keep."""
+
+    introduction: str
+    parameters: dict[str, Any]
+
+    @property
+    def config(self) -> str:
+        """The lines for run config or operations.yaml."""
+        return yaml.safe_dump(
+            self.parameters, allow_unicode=True, sort_keys=False, default_flow_style=None
+        ).strip()
+
+
+def example_of(forecast: Forecast) -> Example | None:
+    for registry, figures in forecast.registries.items():
+        revisions, freed = figures.moved_by_keep[DEFAULT_KEEP], size(figures.freed_by_keep[DEFAULT_KEEP])
+        return Example(
+            f"With these parameters, {'about ' * forecast.estimated}{revisions:,} revisions ({freed}) of "
+            f"{registry} would {forecast.fate}. Change the registry and both keeps for another total. An "
+            "operation also takes every classification, unless they are switched off as here.",
+            forecast.parameters_for(registry, DEFAULT_KEEP),
+        )
+    return None
 
 
 def spread_table(forecast: Forecast) -> TextTable:
@@ -107,5 +149,13 @@ def heaviest_table(forecast: Forecast) -> TextTable:
 
 
 def tables(forecast: Forecast) -> list[TextTable]:
-    makers = (scopes_table, spread_table, heaviest_table, staying_table, keeps_table, frozen_table)
+    makers = (
+        scopes_table,
+        spread_table,
+        heaviest_table,
+        staying_table,
+        keeps_table,
+        frozen_table,
+        registries_table,
+    )
     return [table for make in makers if (table := make(forecast)).rows]

@@ -16,7 +16,7 @@ from psycopg import sql
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.report import by_scope
-from archive_pipeline.engine.selection import rule_of, select
+from archive_pipeline.engine.selection import classification_notes, rule_of, select
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.sweeps import Sweeps
 from archive_pipeline.engine.throttle import Throttle
@@ -142,7 +142,12 @@ def survey(session: Session, parameters: Parameters, observer: Observer, sample:
         scopes=by_scope(scopes),
         costs=costs,
         heaviest=tuple(heaviest.etalons),
-        notes=(*session.settings.warnings, *selection.notes, *(note for note in notes if notes[note])),
+        notes=(
+            *session.settings.warnings,
+            *selection.notes,
+            *classification_notes(parameters, selection),
+            *(note for note in notes if notes[note]),
+        ),
         deletes_for_good=session.settings.truncate,
     )
 

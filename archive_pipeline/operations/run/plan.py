@@ -16,7 +16,7 @@ from archive_pipeline.engine.holds import remember_merges
 from archive_pipeline.engine.observer import Observer, OutageLog
 from archive_pipeline.engine.pause import current_pause, wait_out
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
-from archive_pipeline.engine.selection import Partitions, Selection, rule_of, select
+from archive_pipeline.engine.selection import Partitions, Selection, classification_notes, rule_of, select
 from archive_pipeline.engine.session import Session, new_operation_id
 from archive_pipeline.engine.throttle import unseen_replicas_notes
 from archive_pipeline.engine.unbegun import journal_unbegun
@@ -244,7 +244,7 @@ def _checked_selection(
         writes=() if mode is Mode.DRY_RUN else LIVE_PRIVILEGES,
     )
     kinds = [kind for kind in parameters.kinds if kind in session.store.catalog.kinds]
-    notes = [*session.settings.warnings, *selection.notes]
+    notes = [*session.settings.warnings, *selection.notes, *classification_notes(parameters, selection)]
     if mode is not Mode.DRY_RUN:
         archiving = mode is Mode.ARCHIVE
         refuse_any(
