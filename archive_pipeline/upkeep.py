@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.report import TextTable
+from archive_pipeline.engine.report import Gist, TextTable
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.unbegun import journal_unbegun
 from archive_pipeline.errors import Refusal
-from archive_pipeline.journal.executions import REFUSED, Launch, Status
+from archive_pipeline.journal.executions import REFUSED, Launch, Mode, Status
 from archive_pipeline.operations.compact import compact
 from archive_pipeline.operations.compact.report import Compaction
 from archive_pipeline.operations.expire import expire
@@ -26,12 +26,16 @@ Values = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Status
+    gist: Gist
     headline: str
     tables: Sequence[TextTable]
     notes: Sequence[str]
     # What the job's own command prints with --json.
     document: dict[str, Any]
+
+    @property
+    def status(self) -> Status:
+        return self.gist.status
 
 
 def perform(session: Session, job: Job, values: Values, launch: Launch, observer: Observer) -> Outcome:
@@ -60,12 +64,13 @@ def perform_named(
 
 def _verify(session: Session, values: Values, launch: Launch, observer: Observer) -> Outcome:
     report = verify(session, parameters_among(values), observer, launch=launch)
-    return Outcome(report.status, report.headline, [report.table()], report.notes, report.as_json())
+    return Outcome(report.gist, report.headline, [report.table()], report.notes, report.as_json())
 
 
 def _freeze(session: Session, values: Values, launch: Launch, observer: Observer) -> Outcome:
     report = freeze(session, values, launch, observer)
-    return Outcome(report.status, report.headline, [report.table()], report.notes, report.as_json())
+    gist = Gist(Job.FREEZE, report.status, report.totals.revisions, "frozen")
+    return Outcome(gist, report.headline, [report.table()], report.notes, report.as_json())
 
 
 def _expire(session: Session, values: Values, launch: Launch, observer: Observer) -> Outcome:
@@ -73,7 +78,8 @@ def _expire(session: Session, values: Values, launch: Launch, observer: Observer
 
 
 def outcome_of_expiry(receipt: Receipt) -> Outcome:
-    return Outcome(receipt.status, receipt.headline, receipt.tables(), receipt.notes, receipt.as_json())
+    gist = Gist.of_erasure(Job.EXPIRE, receipt.status, receipt.revisions, erased=bool(receipt.operation_id))
+    return Outcome(gist, receipt.headline, receipt.tables(), receipt.notes, receipt.as_json())
 
 
 def _compact(session: Session, values: Values, launch: Launch, observer: Observer) -> Outcome:
@@ -86,7 +92,10 @@ def _compact(session: Session, values: Values, launch: Launch, observer: Observe
     if report.candidates and not parameters.dry_run:
         report = compact.rewrite(session, report.candidates, parameters, launch, observer, **allowed)
     tables = [planned, report.measured_table()]
-    return Outcome(report.status, report.headline, tables, report.all_notes, report.as_json())
+    gist = Gist(Job.COMPACT, report.status, report.returned, "returned", in_bytes=True)
+    if parameters.dry_run:
+        gist = Gist(Mode.DRY_RUN, report.status, report.returnable, "would return", in_bytes=True)
+    return Outcome(gist, report.headline, tables, report.all_notes, report.as_json())
 
 
 _PERFORMERS = {Job.VERIFY: _verify, Job.FREEZE: _freeze, Job.EXPIRE: _expire, Job.COMPACT: _compact}

@@ -597,3 +597,14 @@ WITH gone AS (
         WHERE gone.archive_checksum IS NULL))
 )
 SELECT count(*), bit_xor(version) FROM gone
+
+-- ==== by_name.py
+
+-- name: by_name
+-- Until its backfill is done, an origin of format version 1 has its name only in its revisions.
+SELECT coalesce((SELECT etalon_name FROM {schema}.archived_origin
+                 WHERE (shard, origin_id, kind) = ({shard}, piece.origin_id, {kind}) LIMIT 1),
+                (SELECT etalon_name FROM {vistory} WHERE origin_id = piece.origin_id LIMIT 1), ''),
+       sum(revisions)::bigint, count(*), max(origin_id::text COLLATE "C")
+FROM ({origins}) AS piece(origin_id, revisions)
+GROUP BY 1

@@ -4,11 +4,13 @@ from typing import Any
 
 import dagster as dg
 
-from archive_pipeline.defs.config import ParametersConfig, asset_config
+from archive_pipeline.defs.config import BackfillConfig, asset_config
 from archive_pipeline.defs.names import GROUP, SYSTEM_PARAMETERS
 from archive_pipeline.defs.ops import archiving, plan
 from archive_pipeline.defs.partitions import GRIDS, Grid
 from archive_pipeline.defs.resources import Installation
+from archive_pipeline.defs.run_tags import tag_run
+from archive_pipeline.defs.verify_check import CHECK, note_own_result
 from archive_pipeline.engine.preflight import NoArchive
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.verify import verify
@@ -33,7 +35,7 @@ def _asset(grid: Grid) -> dg.AssetsDefinition:
         partitions_def=grid.definition(),
         # One pass serves every scope of a shard, so a run for each partition would repeat it.
         backfill_policy=dg.BackfillPolicy.single_run(),
-        config=asset_config(plan, ParametersConfig),
+        config=asset_config(plan, BackfillConfig),
     )
     def archive() -> Any:
         return archiving()
@@ -45,11 +47,14 @@ archive_assets = [_asset(grid) for grid in GRIDS.values()]
 
 
 def _check(grid: Grid) -> dg.AssetChecksDefinition:
-    """The check runs only when it is launched alone. A backfill skips it, as `finish` gives no output."""
+    """The check runs only when it is launched alone. A backfill skips it, as `finish` gives no output.
+
+    verify_check.py keeps its result in sight, and adds those of the other verifications.
+    """
 
     @dg.asset_check(
         asset=grid.asset_key,
-        name="verify",
+        name=CHECK,
         description="No archived revision is needed, damaged, missing or in both places.",
     )
     def check(context: dg.OpExecutionContext, installation: Installation) -> dg.AssetCheckResult:
@@ -61,6 +66,9 @@ def _check(grid: Grid) -> dg.AssetChecksDefinition:
                 return dg.AssetCheckResult(passed=True, metadata={"result": f"Nothing to verify. {absence}"})
             if findings.stopped and not findings.faults:
                 raise Failure(findings.headline)
+            tag_run(context, findings.gist)
+            if findings.operation_id:
+                note_own_result(context, session, grid)
         return dg.AssetCheckResult(
             passed=not findings.faults,
             # A description would be read as Markdown, and the result holds users' text.

@@ -7,7 +7,7 @@ import dagster as dg
 from pydantic import Field, create_model
 
 from archive_pipeline.settings.options import Option, parameter_options
-from archive_pipeline.settings.parameters import SELECTIONS, Parameters
+from archive_pipeline.settings.parameters import RULE_PARAMETERS, SELECTIONS, Parameters
 
 # The run's log holds every event already. The console would repeat them, on the operator's terminal too.
 _QUIET_CONSOLE = {"console": {"config": {"log_level": "CRITICAL"}}}
@@ -38,6 +38,13 @@ def config_class(name: str, options: Iterable[Option], *, defaults: bool = True)
 ParametersConfig = config_class("ParametersConfig", parameter_options())
 # The Launchpad would fill in defaults and remember them, and they would then override operations.yaml.
 OverridesConfig = config_class("OverridesConfig", parameter_options(), defaults=False)
+_RuleWithoutDefaults = config_class(
+    "RuleWithoutDefaults", parameter_options(*RULE_PARAMETERS), defaults=False
+)
+
+
+class BackfillConfig(_RuleWithoutDefaults, ParametersConfig):  # type: ignore[misc, valid-type]
+    """A default that the Launchpad had filled in would pass for a rule that someone chose."""
 
 
 class PlanConfig(OverridesConfig):  # type: ignore[misc, valid-type]

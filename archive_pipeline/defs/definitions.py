@@ -12,6 +12,7 @@ from archive_pipeline.defs.forecast_job import forecast_archive
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.named_jobs import check_operations_file, operation_job, usable_operations
 from archive_pipeline.defs.names import CELERY_VARIABLE
+from archive_pipeline.defs.refresh_sensor import archive_refresh
 from archive_pipeline.defs.resources import Installation, WorkerInstallation
 from archive_pipeline.defs.revision_jobs import purge_archive, restore_revisions
 from archive_pipeline.defs.schedules import operation_schedule
@@ -64,6 +65,7 @@ def definitions() -> dg.Definitions:
             archive_limits,
             archive_abandoned_runs,
             archive_partitions,
+            archive_refresh,
             archive_failure_webhook,
             archive_operations_file,
             growth_sensor([job for operation, job in named if operation.growth_revisions]),

@@ -3,20 +3,29 @@
 The internals of dagster-celery, which is optional, are in the files celery_*.py.
 """
 
+import json
 import logging
 import time
 from collections.abc import Iterable, Mapping, Set
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import dagster as dg
-from dagster._core.events import EngineEventData, StepMaterializationData
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationTargetMaterializationData,
+)
+from dagster._core.events import AssetObservationData, EngineEventData, StepMaterializationData
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from dagster._core.execution.retries import RetryMode
+from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 from dagster._core.remote_origin import GrpcServerCodeLocationOrigin
 from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus
+from dagster._core.storage.asset_check_execution_record import COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES
 from dagster._core.storage.runs import SqlRunStorage
 from dagster._grpc.types import ExecuteStepArgs
 from dagster._serdes import unpack_value
+from dagster_shared.error import SerializableErrorInfo
 
 _AGE_OF_RUN = "SELECT extract(epoch FROM clock_timestamp() - create_timestamp) FROM runs WHERE run_id = %s"
 
@@ -235,3 +244,111 @@ def failure_message(run_failure: dg.DagsterEvent) -> str | None:
 
 def step_errors(result: dg.ExecuteInProcessResult) -> list[str]:
     return [str(event.step_failure_data.error) for event in result.get_step_failure_events()]
+
+
+def stored(instance: dg.DagsterInstance, names: Iterable[str]) -> dict[str, Any]:
+    """What `store` has put under those of the names that have something."""
+    keys = {f"archive_pipeline/{name}": name for name in names}
+    values = instance.daemon_cursor_storage.get_cursor_values(set(keys)) if keys else {}
+    return {keys[key]: json.loads(value) for key, value in values.items()}
+
+
+def store(instance: dg.DagsterInstance, name: str, value: object) -> None:
+    instance.daemon_cursor_storage.set_cursor_values({f"archive_pipeline/{name}": json.dumps(value)})
+
+
+def store_observations(instance: dg.DagsterInstance, observations: Iterable[dg.AssetObservation]) -> None:
+    """They belong to no run. `report_runless_asset_event` takes several transactions for each."""
+    entries = [
+        dg.EventLogEntry(  # type: ignore[no-untyped-call]
+            error_info=None,
+            level=logging.DEBUG,
+            user_message="",
+            run_id=RUNLESS_RUN_ID,
+            timestamp=time.time(),
+            dagster_event=dg.DagsterEvent(
+                dg.DagsterEventType.ASSET_OBSERVATION.value,
+                RUNLESS_JOB_NAME,
+                event_specific_data=AssetObservationData(observation),
+            ),
+        )
+        for observation in observations
+    ]
+    instance.event_log_storage.store_event_batch(entries)
+
+
+def report_check(
+    instance: dg.DagsterInstance, key: dg.AssetCheckKey, passed: bool, metadata: Mapping[str, Any]
+) -> None:
+    """With no run. It names the latest materialization, or Dagster would compare two hosts' clocks."""
+    evaluation = dg.AssetCheckEvaluation(
+        key.asset_key,
+        key.name,
+        passed,
+        metadata,
+        target_materialization_data=_latest_materialization(instance, key.asset_key),
+    )
+    instance.report_runless_asset_event(evaluation)
+
+
+def hidden_check_failure(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> Mapping[str, Any] | None:
+    """The metadata of the check's last result, if that is a failure which the UI no longer shows."""
+    history = partial(instance.event_log_storage.get_asset_check_execution_history, key, limit=1)
+    for record in history(status=COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES):
+        if (result := record.evaluation) and not result.passed and not is_check_running(instance, key):
+            targets = result.target_materialization_data, _latest_materialization(instance, key.asset_key)
+            if history()[0].id != record.id or len({each and each.storage_id for each in targets}) > 1:
+                return result.metadata
+    return None
+
+
+def is_check_running(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> bool:
+    """Whether the UI waits for a run of checks alone. A result from elsewhere would hide that run's."""
+    for record in instance.event_log_storage.get_asset_check_execution_history(key, limit=1):
+        if record.status not in COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES:
+            run = instance.get_run_by_id(record.run_id)
+            return bool(run and not run.is_finished and run.asset_check_selection and not run.asset_selection)
+    return False
+
+
+def _latest_materialization(
+    instance: dg.DagsterInstance, asset: dg.AssetKey
+) -> AssetCheckEvaluationTargetMaterializationData | None:
+    for record in instance.fetch_materializations(asset, 1).records:
+        return AssetCheckEvaluationTargetMaterializationData(
+            storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
+        )
+    return None
+
+
+def partitions_of_backfill(context: dg.OpExecutionContext, backfill_id: str) -> dict[str, set[str]]:
+    """By asset, the keys of all its runs."""
+    backfill = context.instance.get_backfill(backfill_id)
+    if not (backfill and backfill.is_asset_backfill):
+        return {}
+    targets = backfill.get_asset_backfill_data(context.repository_def.asset_graph).target_subset
+    return {
+        asset.to_user_string(): set(map(str, partitions.get_partition_keys()))
+        for asset, partitions in targets.partitions_subsets_by_asset_key.items()
+    }
+
+
+def has_backfill_succeeded(instance: dg.DagsterInstance, backfill_id: str) -> bool | None:
+    """None if Dagster has no such backfill."""
+    backfill = instance.get_backfill(backfill_id)
+    return backfill.status is BulkActionStatus.COMPLETED_SUCCESS if backfill else None
+
+
+def unexplained_backfills(instance: dg.DagsterInstance, limit: int) -> list[str]:
+    """Of the latest that ended as failed, those with no error. The daemon no longer writes to them."""
+    failed = instance.get_backfills(
+        BulkActionsFilter(statuses=[BulkActionStatus.COMPLETED_FAILED]), limit=limit
+    )
+    return [backfill.backfill_id for backfill in failed if backfill.error is None]
+
+
+def explain_backfill(instance: dg.DagsterInstance, backfill_id: str, reason: str) -> None:
+    """A re-execution inherits a backfill's tags and description, but not its error."""
+    if backfill := instance.get_backfill(backfill_id):
+        error = SerializableErrorInfo(message=reason, stack=[], cls_name=None)
+        instance.update_backfill(backfill.with_error(error))  # type: ignore[no-untyped-call]

@@ -8,11 +8,13 @@ from typing import Any
 import dagster as dg
 
 from archive_pipeline.defs.config import PlanConfig
-from archive_pipeline.defs.names import OPERATION_TAG, POOL
+from archive_pipeline.defs.names import BACKFILL_TAG, OPERATION_TAG, POOL
 from archive_pipeline.defs.partitions import Backfill
 from archive_pipeline.defs.resources import CommandInstallation, Installation
+from archive_pipeline.defs.run_tags import Ending, tag_run
 from archive_pipeline.defs.truncate_guard import MODE_METADATA, refuse_unless_meant_to_delete
-from archive_pipeline.engine.report import PassReport, TextTable, total, truncate_warning
+from archive_pipeline.defs.unfinished_backfills import DRY, STOPPED, keep_to_the_rule
+from archive_pipeline.engine.report import PassReport, TextTable, size, total, truncate_warning
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.operations.run.plan import ArchivePlan, Pass, journal_refusal, start_operation
@@ -36,6 +38,7 @@ def plan(
         planned = _start(context, installation, config)
         installation.see_to_the_end(context, planned)
     operation = planned.operation
+    tag_run(context, mode=operation.mode)
     if installation.session(context).settings.truncate:
         context.log.warning(truncate_warning(dry_run=operation.mode is Mode.DRY_RUN))
     context.log.info(f"Operation {operation.operation_id} ({operation.mode}): {len(planned.passes)} passes.")
@@ -54,8 +57,10 @@ def archive_pass(context: dg.OpExecutionContext, installation: Installation, wor
         settings = installation.session(context, despite_limits=True).settings
         label, count_name = _wording(work.operation.mode, settings.truncate)
         done = installation.runner(context).run(work, installation.observer(context, label))
-        installation.materialize(context, work.operation, done)
-    context.add_output_metadata({"status": done.status.value, count_name: total(done.tallies.values()).moved})
+        installation.materialize(context, work, done)
+    totals = total(done.tallies.values())
+    summary = f"{totals.moved:,} of {totals.revisions:,} examined revisions ({size(totals.bytes)})"
+    context.add_output_metadata({"status": done.status.value, count_name: totals.moved, "summary": summary})
     return done
 
 
@@ -66,20 +71,19 @@ def finish(
 ) -> Iterator[dg.Output[None]]:
     """Closes the operation in the journal, and shows its summary."""
     with installation.working(context):
-        settings = installation.session(context, despite_limits=True).settings
-        report = installation.runner(context).finish(plan, passes)
+        report, backfill = installation.runner(context).finish(plan, passes), Backfill.of(context)
+        if backfill and BACKFILL_TAG in context.run.tags and report.status is not Status.FAILED:
+            advice = [STOPPED] if report.status is Status.STOPPED else []
+            advice = [DRY] if plan.operation.mode is Mode.DRY_RUN else advice
+            report = replace(report, notes=(*advice, *report.notes))
         installation.show_report(context, report)
-        if (backfill := Backfill.of(context)) and not plan.stopped:
-            # A selected shard that had nothing to take got no pass, yet its partitions are done.
-            for shard in sorted(backfill.shards - {done.shard for done in passes}):
-                installation.materializations.report(
-                    context,
-                    plan.operation,
-                    backfill.grid.kind,
-                    shard,
-                    backfill.nothing_on(shard),
-                    settings.shards,
-                )
+        if plan.stopped:
+            tag_run(context, ending=Ending.NOT_BEGUN)
+        elif backfill:
+            session, left = installation.session(context, despite_limits=True), backfill.shards
+            installation.materializations.without_pass(
+                backfill, session, plan.operation, left - {done.shard for done in passes}
+            )
         if report.status is Status.FAILED:
             raise Failure(report.message)
     yield from ()
@@ -121,6 +125,10 @@ def _start(context: dg.OpExecutionContext, installation: Installation, config: P
             parameters = backfill.parameters(given) if backfill else parse_parameters(given)
         if session.settings.truncate and not parameters.dry_run and may_be_stale:
             refuse_unless_meant_to_delete(context, session.settings.path)
+        if backfill and not parameters.dry_run:
+            keep_to_the_rule(backfill)
+        if backfill:
+            backfill.refuse_unknown_scopes(session)
     except Refusal as refusal:
         journal_refusal(session, launch, asked, refusal)
         raise

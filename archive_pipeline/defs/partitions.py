@@ -1,7 +1,6 @@
-"""The grid of scope by shard: which partitions a run selects, and which turn green."""
+"""The grid of scope by shard: its keys, and which partitions a run selects."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,14 +10,13 @@ from typing import Any
 import dagster as dg
 
 from archive_pipeline.defs import internals
+from archive_pipeline.defs.ledger import Ledger
 from archive_pipeline.defs.names import BACKFILL_TAG
-from archive_pipeline.engine.report import Tally
 from archive_pipeline.engine.session import Session
-from archive_pipeline.errors import refuse_any
-from archive_pipeline.journal.executions import Mode
+from archive_pipeline.errors import nearest, refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.run.plan import Operation
 from archive_pipeline.settings.parameters import KIND_SWITCHES, Parameters, parse_parameters
+from archive_pipeline.store.scopes import names_of
 
 SHARDS = "archive_pipeline_shards"
 REGISTRIES = "archive_pipeline_registries"
@@ -105,9 +103,27 @@ class Backfill:
     def shards(self) -> set[int]:
         return {shard for _, shard in self.partitions}
 
-    def nothing_on(self, shard: int) -> dict[str, Tally]:
-        """A selected partition that holds no etalon is done too, with counts of 0."""
-        return {scope: Tally() for scope, number in sorted(self.partitions) if number == shard}
+    def scopes_on(self, shard: int) -> list[str]:
+        return sorted(scope for scope, number in self.partitions if number == shard)
+
+    def typed_under(self, grid: Grid) -> Mapping[str, Any]:
+        return self._configs.get(grid.asset, {})
+
+    def refuse_unknown_scopes(self, session: Session) -> None:
+        """The UI lets anyone add a key. A mistyped one has nothing to take, and would turn green."""
+        kind = Kind.CLASSIFIER if self.grid.kind is Kind.CLASSIFIER else Kind.RECORD
+        unknown = {scope for scope, _ in self.partitions}
+        for each in {kind, self.grid.kind}:
+            for ledger in Ledger.read(self.context.instance, each, range(session.settings.shards)):
+                unknown -= {*ledger.rules, *ledger.revisions}
+        # Only a key that no pass has met calls for reading the store's etalons.
+        if unknown and kind in session.store.catalog.kinds:
+            known = session.retry_or_refuse(lambda: names_of(session.store, kind))
+            refuse_any(
+                f"The store has no {self.grid.dimension} {scope!r}. {nearest(scope, known)} Leave that "
+                "partition key out of the selection."
+                for scope in sorted(unknown - known)
+            )
 
     def with_shared_dry_run(self, config: Mapping[str, object]) -> Mapping[str, object]:
         """Whoever writes dry_run under one asset expects that nothing changes."""
@@ -173,70 +189,3 @@ class Backfill:
         return datetime.fromisoformat(
             internals.first_stored(self.context.instance, f"started/{backfill_id}", now)
         )
-
-
-class Materializations:
-    """Turns partitions green. It asks Dagster only once which are green and which keys exist."""
-
-    def __init__(self) -> None:
-        self._green: dict[Kind, set[str]] = {}
-        self._keys: dict[str, set[object]] = defaultdict(set)
-
-    def report(
-        self,
-        context: dg.OpExecutionContext,
-        operation: Operation,
-        kind: Kind,
-        shard: int,
-        tallies: Mapping[str, Tally],
-        shard_count: int,
-    ) -> None:
-        """Call it for a pass that reached its end.
-
-        There may be thousands of partitions, so one that is green and lost nothing is left as it is. Only
-        a backfill gets an event for every partition, because Dagster would call it failed otherwise.
-        """
-        instance, grid, every = context.instance, GRIDS[kind], grid_of(context) is not None
-        if operation.mode is Mode.DRY_RUN or not internals.is_persistent(instance):
-            return
-        due = {
-            scope: tally
-            for scope, tally in tallies.items()
-            if has_partition(scope)
-            and not tally.conflicts
-            and (every or tally.moved or grid.key(scope, shard) not in self._green_on(instance, grid))
-        }
-        if not due:
-            return
-        for partitions, keys in ((SHARDS, range(shard_count)), (grid.scopes, due)):
-            if not self._keys[partitions].issuperset(keys):
-                add_keys(instance, partitions, keys)
-                self._keys[partitions].update(keys)
-        did = "Deleted for good the obsolete revisions in" if operation.mode is Mode.TRUNCATE else "Archived"
-        described = []
-        for scope, tally in due.items():
-            key, metadata = grid.key(scope, shard), _metadata(operation, tally)
-            materialization = dg.AssetMaterialization(grid.asset_key, partition=key, metadata=metadata)
-            described.append((materialization, f"{did} {key} of {grid.asset}."))
-        internals.store_materializations(context, described)
-
-    def _green_on(self, instance: dg.DagsterInstance, grid: Grid) -> set[str]:
-        if grid.kind not in self._green:
-            definition = grid.definition()
-            keys = definition.get_partition_keys(dynamic_partitions_store=instance)
-            statuses = instance.get_status_by_partition(grid.asset_key, keys, definition) or {}
-            green = dg.AssetPartitionStatus.MATERIALIZED
-            self._green[grid.kind] = {key for key, status in statuses.items() if status is green}
-        return self._green[grid.kind]
-
-
-def _metadata(operation: Operation, tally: Tally) -> dict[str, int | str]:
-    left = "revisions_deleted_for_good" if operation.mode is Mode.TRUNCATE else "revisions_moved"
-    return {
-        "etalons_examined": tally.etalons,
-        "revisions_examined": tally.revisions,
-        left: tally.moved,
-        "bytes_freed": tally.bytes,
-        "operation_id": operation.operation_id,
-        "mode": operation.mode.value,
-    }

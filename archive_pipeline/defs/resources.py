@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,19 +11,24 @@ import dagster as dg
 from pydantic import PrivateAttr
 
 from archive_pipeline.defs import internals
+from archive_pipeline.defs.materializations import Materializations, refresh_counts
 from archive_pipeline.defs.names import BACKFILL_TAG, REASON_TAG, SCHEDULE_TAG, SENSOR_TAG
-from archive_pipeline.defs.partitions import Backfill, Grid, Materializations, grid_of
+from archive_pipeline.defs.partitions import Grid, grid_of
+from archive_pipeline.defs.run_tags import Ending, disown_inherited_tags, tag_run
+from archive_pipeline.defs.verify_check import follow_the_journal
 from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.observer import LoggingObserver, Observer
-from archive_pipeline.engine.report import PassReport, Report, TextTable
-from archive_pipeline.engine.session import INTERRUPTED, Session, this_user
-from archive_pipeline.errors import OUTPUT_LOST, ArchivePipelineError
-from archive_pipeline.journal.executions import Launch, Status
-from archive_pipeline.operations.run.plan import ArchivePlan, Operation
+from archive_pipeline.engine.report import Gist, PassReport, Report, TextTable
+from archive_pipeline.engine.session import INTERRUPTED, Session, outcome_of, this_user
+from archive_pipeline.errors import OUTPUT_LOST, ArchivePipelineError, Refusal
+from archive_pipeline.journal.executions import Launch
+from archive_pipeline.operations.run.plan import ArchivePlan, Pass
 from archive_pipeline.operations.run.runner import PassRunner
+from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.system import properties_path
 
 _LAUNCHERS = {BACKFILL_TAG: "backfill", SCHEDULE_TAG: "schedule", SENSOR_TAG: "sensor"}
+_TAKE_FROM_THE_ARCHIVE = ("restore", "purge", Job.EXPIRE)
 _ENDED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED, dg.DagsterRunStatus.FAILURE)
 
 
@@ -39,6 +44,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     _materializations: Materializations = PrivateAttr(default_factory=Materializations)
     # This is the metadata that the current step has given to `show`.
     _shown: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _is_tagged: bool = False
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
@@ -53,12 +59,18 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         Terminate requests the sessions' stop, which ends their queries. The run is canceled when the block
         ends. Don't yield an output from inside it: Dagster's own code would run under our signal handlers.
         """
-        error, self._shown = None, {}
+        error, self._shown, self._is_tagged = None, {}, False
+        disown_inherited_tags(context.instance, context.run)
         try:
             with _on_signals(self._terminate):
                 yield
         except ArchivePipelineError as raised:
             error = raised
+        # A refusal may follow a listing that has been tagged as completed.
+        if isinstance(error, Refusal):
+            tag_run(context, ending=Ending.REFUSED)
+        elif error is not None and not self._is_tagged:
+            tag_run(context, ending=Ending.of(outcome_of(error)[0]))
         try:
             self._after_step(context, error)
         except dg.DagsterExecutionInterruptedError:
@@ -110,18 +122,27 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         context.log.info(_message(headline, notes))
         self._shown |= metadata | _as_metadata(tables)
 
+    def sum_up(self, context: dg.OpExecutionContext, gist: Gist) -> None:
+        """Tags the run with what a job of one step did, and corrects what that changed on the assets."""
+        tag_run(context, gist)
+        self._is_tagged = True
+        if internals.is_persistent(context.instance):
+            # What can't be done now, as after a stop, is left to the sensor archive_refresh.
+            with suppress(ArchivePipelineError):
+                if gist.mode == Job.VERIFY:
+                    follow_the_journal(context.instance, self.session(context))
+                elif gist.mode in _TAKE_FROM_THE_ARCHIVE and gist.amount:
+                    refresh_counts(context.instance, self.session(context))
+
     def show_report(self, context: dg.OpExecutionContext, report: Report) -> None:
         """No output can carry the report: `finish` gives none, and a terminated run never gets there."""
         message = _message(report.headline, report.notes)
         internals.report_to_run(context, message, _as_metadata([report.table()]))
+        tag_run(context, report.gist)
+        self._is_tagged = True
 
-    def materialize(self, context: dg.OpExecutionContext, operation: Operation, done: PassReport) -> None:
-        """Turns the pass's partitions green, if it reached its end."""
-        if done.status is Status.COMPLETED:
-            backfill = Backfill.of(context)
-            tallies = (backfill.nothing_on(done.shard) if backfill else {}) | done.tallies
-            shards = self.session(context, despite_limits=True).settings.shards
-            self.materializations.report(context, operation, done.kind, done.shard, tallies, shards)
+    def materialize(self, context: dg.OpExecutionContext, work: Pass, done: PassReport) -> None:
+        self.materializations.after_pass(context, self.session(context, despite_limits=True), work, done)
 
     def see_to_the_end(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
         """All the plan's steps come to this process, so passes may run ahead of their steps.
@@ -135,8 +156,9 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         def finish() -> None:
             if report := runner.finish_if_cut_short(plan):
                 self.show_report(context, report)
+                passes = {(work.shard.kind, work.shard.number): work for work in plan.passes}
                 for done in runner.never_asked_for:
-                    self.materialize(context, plan.operation, done)
+                    self.materialize(context, passes[done.kind, done.shard], done)
 
         self._cleanup.callback(finish)
 
@@ -247,10 +269,16 @@ def _as_metadata(tables: Iterable[TextTable]) -> dict[str, dg.TableMetadataValue
     metadata = {}
     for table in tables:
         headers = [header.lstrip(">") for header in table.headers]
-        if records := [dg.TableRecord(dict(zip(headers, map(str, row), strict=True))) for row in table.rows]:
+        if records := [
+            dg.TableRecord(dict(zip(headers, map(_cell, row), strict=True))) for row in table.rows
+        ]:
             schema = dg.TableSchema([dg.TableColumn(header) for header in headers])
             metadata[table.title or "summary"] = dg.MetadataValue.table(records, schema)
     return metadata
+
+
+def _cell(value: object) -> str:
+    return f"{value:,}" if type(value) is int else str(value)
 
 
 class _RunLog(LoggingObserver):

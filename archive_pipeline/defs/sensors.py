@@ -66,7 +66,7 @@ def _sensor(**settings: Any) -> Callable[[Tick], dg.SensorDefinition]:
     return lambda tick: dg.sensor(description=getdoc(tick), **settings)(tick)
 
 
-def _once_configured(tick: Tick) -> Tick:
+def once_configured(tick: Tick) -> Tick:
     """Skips the tick while there is no backend.properties. An error of ours fails it with its message."""
 
     @wraps(tick)
@@ -82,7 +82,7 @@ def _once_configured(tick: Tick) -> Tick:
 
 
 @_sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
-@_once_configured
+@once_configured
 def archive_limits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Keeps the limit of the pool archive_pipeline at data.threads.cluster, and shows the parameters."""
     settings = load_settings(properties_path())
@@ -105,7 +105,7 @@ def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorRes
 
 
 @_sensor(minimum_interval_seconds=120, default_status=dg.DefaultSensorStatus.RUNNING)
-@_once_configured
+@once_configured
 def archive_partitions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Adds new registries, classifiers and shards as partitions. It reads only the etalons that are new."""
     with Session(properties_path()) as session:
@@ -127,7 +127,7 @@ def growth_sensor(jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
         minimum_interval_seconds=300,
         default_status=dg.DefaultSensorStatus.STOPPED,
     )
-    @_once_configured
+    @once_configured
     def tick(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Launches each operation with growth_revisions on the shards that have gained more than that."""
         memory = json.loads(context.cursor or "{}")

@@ -8,8 +8,9 @@ import dagster as dg
 from archive_pipeline.defs.command_job import command_job
 from archive_pipeline.defs.confirmation import CONFIRM, Confirmation
 from archive_pipeline.defs.resources import Installation
+from archive_pipeline.engine.report import Gist
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
-from archive_pipeline.journal.executions import Status
+from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.operations.expire import expire
 from archive_pipeline.operations.rebalance import REBALANCE_OPTIONS, rebalance
 from archive_pipeline.operations.run.plan import addresses_of
@@ -83,7 +84,10 @@ def rebalance_archive(
     report = rebalance(
         installation.session(context), config, launch, installation.observer(context), move=move
     )
-    outcome = Outcome(report.status, report.headline, [report.table()], report.notes, report.as_json())
+    gist = Gist("rebalance", report.status, report.revisions, "moved")
+    if not move:
+        gist = Gist(Mode.DRY_RUN, report.status, sum(each.revisions for each in report.moves), "would move")
+    outcome = Outcome(gist, report.headline, [report.table()], report.notes, report.as_json())
     conclude(context, installation, outcome)
 
 
@@ -107,5 +111,6 @@ def conclude(context: dg.OpExecutionContext, installation: Installation, outcome
     # A deployment may drop log lines of the level INFO. A failure has the headline as its message.
     result = {} if failed else {"result": "\nNote: ".join([outcome.headline, *outcome.notes])}
     installation.show(context, outcome.headline, *outcome.tables, notes=outcome.notes, **result)
+    installation.sum_up(context, outcome.gist)
     if failed:
         raise Failure(outcome.headline)

@@ -41,6 +41,25 @@ class TextTable(NamedTuple):
     rows: Sequence[Sequence[object]]
 
 
+class Gist(NamedTuple):
+    """An execution in a few words, such as: archive, COMPLETED, 1,200 moved."""
+
+    mode: str
+    status: Status
+    amount: int
+    verb: str
+    # Otherwise the amount is of revisions.
+    in_bytes: bool = False
+
+    @classmethod
+    def of_erasure(cls, mode: str, status: Status, revisions: int, *, erased: bool) -> "Gist":
+        return (
+            cls(mode, status, revisions, "erased")
+            if erased
+            else cls("listing", status, revisions, "to erase")
+        )
+
+
 @dataclass(frozen=True)
 class Tally:
     # Examined.
@@ -141,11 +160,19 @@ class Report:
 
     @property
     def headline(self) -> str:
-        sentences = [f"Operation {self.operation_id} ({self.mode}): {self.status}."]
+        sentences, totals = [f"Operation {self.operation_id} ({self.mode}): {self.status}."], self.totals
         if self.deletes_for_good:
             verb = "A real run would delete" if self.would_delete else "Deleted"
-            sentences.append(f"{verb} for good: {self.totals.moved:,} revisions.")
+            sentences.append(f"{verb} for good: {totals.moved:,} revisions.")
+        else:
+            verb = {"dry_run": "A real run would move", "restore": "Restored"}.get(self.mode, "Moved")
+            sentences.append(f"{verb} {totals.moved:,} revisions ({size(totals.bytes)}).")
         return " ".join([*sentences, self.message]).rstrip()
+
+    @property
+    def gist(self) -> Gist:
+        verb = "restored" if self.mode == "restore" else verb_of(self.mode, truncate=self.would_delete)
+        return Gist(self.mode, self.status, self.totals.moved, verb)
 
     def table(self) -> TextTable:
         """A row for each scope, and the totals."""
@@ -210,6 +237,13 @@ def activity_of(settings: Settings, parameters: Parameters) -> str:
     if parameters.dry_run:
         return "Would delete for good" if settings.truncate else "Dry run"
     return "Deleting for good" if settings.truncate else "Archiving"
+
+
+def verb_of(mode: str, *, truncate: bool) -> str:
+    """What follows an archiving operation's count of revisions."""
+    if mode == "dry_run":
+        return "would delete" if truncate else "would move"
+    return "deleted" if mode == "truncate" else "moved"
 
 
 def truncate_warning(*, dry_run: bool) -> str:

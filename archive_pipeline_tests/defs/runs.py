@@ -17,7 +17,7 @@ def execute(job, instance, config=None, **options):
 def enqueue(job, instance, config=None, **options):
     """Creates a run as the UI does, and returns the function that executes it and gives its id."""
     job = definitions().resolve_job_def(job)
-    run = instance.create_run_for_job(job, run_config=config or {}, tags=job.run_tags, **options)
+    run = instance.create_run_for_job(job, run_config=config or {}, **{"tags": job.run_tags} | options)
     instance.report_engine_event("Queued.", run)
     return lambda: execute_run(InMemoryJob(job), run, instance).run_id
 
@@ -25,7 +25,7 @@ def enqueue(job, instance, config=None, **options):
 def re_execute(instance, run_id):
     """As "Re-execute all" does."""
     run = instance.get_run_by_id(run_id)
-    lineage = {"parent_run_id": run_id, "root_run_id": run.root_run_id or run_id}
+    lineage = {"parent_run_id": run_id, "root_run_id": run.root_run_id or run_id, "tags": run.tags}
     return enqueue(run.job_name, instance, run.run_config, **lineage)()
 
 
@@ -70,6 +70,12 @@ def output_of(instance, run_id):
     """The metadata of the output of a run of one step."""
     (entry,) = instance.all_logs(run_id, DagsterEventType.STEP_OUTPUT)
     return entry.dagster_event.step_output_data.metadata
+
+
+def gist_of(instance, run_id):
+    """What the Runs list says of it."""
+    tags = instance.get_run_by_id(run_id).tags
+    return tuple(tags.get(f"archive_pipeline/{name}") for name in ("mode", "outcome", "count"))
 
 
 def materialized(instance, run_id):

@@ -3,6 +3,7 @@ import pytest
 from archive_pipeline_tests.defs.runs import (
     archived_partitions,
     failure_of,
+    gist_of,
     materialize_range,
     materialized,
     tick,
@@ -25,17 +26,21 @@ def materialize(located, instance):
 
 
 def test_exactly_the_selected_partitions_are_archived_and_turn_green(located, instance, materialize):
-    instance.add_dynamic_partitions("archive_pipeline_registries", ["since-wiped"])
-    run_id = materialize("product|1", "since-wiped|2")
+    located.add_etalon(3, name="rare", shard=0)
+    instance.add_dynamic_partitions("archive_pipeline_registries", ["rare", "persno"])
+    refused = materialize("persno|0", "persno|3")
+    assert "no registry 'persno'. Did you mean person?" in failure_of(instance, refused)
+    assert not materialized(instance, refused)
+    run_id = materialize("product|1", "rare|2")
 
-    selected = {(name, shard) for name in ("product", "since-wiped") for shard in (1, 2)}
+    selected = {(name, shard) for name in ("product", "rare") for shard in (1, 2)}
     there = {(etalon.name, etalon.shard) for etalon in located.etalons()}
     assert archived_partitions(located) == selected & there != set()
     assert located.archived_rows() == located.archived_rows("record")
     shown = materialized(instance, run_id)
     assert set(shown) == {("record_archive", f"{name}|{shard}") for name, shard in selected}
-    assert shown["record_archive", "since-wiped|1"]["revisions_examined"] == 0
-    assert journal(located)[0]["launched_by"] == "backfill some"
+    assert shown["record_archive", "rare|1"]["revisions_examined"] == 0
+    assert journal(located)[-1]["launched_by"] == "backfill some"
 
 
 def test_two_assets_in_one_run_are_two_operations(located, instance, materialize):
@@ -44,6 +49,7 @@ def test_two_assets_in_one_run_are_two_operations(located, instance, materialize
     assert {name for name, _ in archived_partitions(located, "record")} == {"person"}
     assert {name for name, _ in archived_partitions(located, "relation")} == {"works_for"}
     assert [each["status"] for each in journal(located)] == ["COMPLETED", "COMPLETED"]
+    assert gist_of(instance, run_id) == ("archive", "completed", f"{len(located.archived_rows()):,} moved")
 
 
 def test_one_partition_of_classifications(located, instance, materialize):
@@ -99,7 +105,7 @@ def test_an_asset_whose_parameters_were_forgotten_stops_the_whole_run(located, i
     ).is_success
 
 
-def test_max_minutes_counts_from_the_backfills_first_run(located, instance, materialize):
+def test_max_minutes_counts_from_the_first_run_and_going_on_keeps_the_rule(located, instance, materialize):
     config = EAGER | {"max_minutes": 0.02, "max_revisions_per_second": 1}
     first = materialize("person|0", "person|3", config)
     second = materialize("org|0", "org|3", config)
@@ -108,3 +114,16 @@ def test_max_minutes_counts_from_the_backfills_first_run(located, instance, mate
     assert not materialized(instance, second)
     assert not any(each["revisions_moved"] for each in materialized(instance, first).values())
     assert len(materialized(instance, first)) < 4
+    assert [gist_of(instance, each)[1] for each in (first, second)] == ["stopped", "stopped before start"]
+    assert any("Re-execute from failure" in entry.message for entry in instance.all_logs(second))
+
+    # Going on must not fall back on the default rule.
+    live = len(located.live_rows())
+    refused = materialize("org|0", "org|0", {"keep_multi_period": 1})
+    assert "it had `keep_single_period: 1` for org|0" in failure_of(instance, refused)
+    assert (len(located.live_rows()), gist_of(instance, refused)[1]) == (live, "refused")
+    assert gist_of(instance, materialize("org|0", "org|0", EAGER))[1] == "completed"
+    assert "for org|1" in failure_of(instance, materialize("org|0", "org|1", {}))
+    shown = materialized(instance, materialize("org|0", "org|0", {}))["record_archive", "org|0"]
+    assert shown["rule"] == "keep_single_period: 10, keep_multi_period: 10"
+    assert shown["revisions_in_archive"] > 0 == shown["revisions_moved"]

@@ -6,7 +6,7 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline.settings.system import PATH_VARIABLE
-from archive_pipeline_tests.defs.runs import execute, failure_of, materialized
+from archive_pipeline_tests.defs.runs import execute, failure_of, gist_of, materialized
 from archive_pipeline_tests.support.engine import EAGER, journal
 
 RECORDS = EAGER | {"archive_relations": False, "archive_classifications": False}
@@ -35,6 +35,8 @@ def test_each_examined_partition_shows_its_counts(located, instance):
     ]
     (summary,) = filter(None, (event.engine_event_data.metadata.get("summary") for event in events))
     assert summary.records[-1].data["moved"] == f"{execution['moved']:,}"
+    assert any(f"COMPLETED. Moved {execution['moved']:,} revisions (" in each.message for each in events)
+    assert gist_of(instance, result.run_id) == ("archive", "completed", f"{execution['moved']:,} moved")
 
 
 def test_a_quiet_night_costs_events_for_its_passes_and_not_for_its_partitions(
@@ -58,6 +60,8 @@ def test_a_dry_run_turns_nothing_green(located, instance):
     result = execute("archive_revisions", instance, RECORDS | {"dry_run": True})
     assert result.success
     assert not materialized(instance, result.run_id)
+    mode, outcome, count = gist_of(instance, result.run_id)
+    assert (mode, outcome) == ("dry_run", "completed") and count.endswith(" would move")
 
 
 def test_a_stopped_operation_succeeds_and_its_unfinished_pass_stays_grey(located, instance):
@@ -65,6 +69,7 @@ def test_a_stopped_operation_succeeds_and_its_unfinished_pass_stays_grey(located
     result = execute("archive_revisions", instance, RECORDS | slow)
     assert result.success
     assert [each["status"] for each in journal(located)] == ["STOPPED"]
+    assert gist_of(instance, result.run_id)[:2] == ("archive", "stopped")
     assert not materialized(instance, result.run_id)
 
 

@@ -61,6 +61,11 @@ class Compaction:
         return sum(max(0, done.before - done.after) for done in self.rewrites.values())
 
     @property
+    def returnable(self) -> int:
+        spaces = (each.space for each in self.candidates)
+        return sum(space.gives_back for space in spaces if space and space.worth_rewriting)
+
+    @property
     def all_notes(self) -> list[str]:
         problems = [problem for each in self.candidates for problem in each.problems]
         return list(dict.fromkeys([*problems, *self.notes]))
@@ -86,11 +91,9 @@ class Compaction:
             ).rstrip()
         if self.message:
             return f"Nothing was rewritten. {self.message}"
-        spaces = [each.space for each in self.candidates if each.space and each.space.worth_rewriting]
-        if not spaces:
+        if not self.returnable:
             return "Nothing was rewritten: we found no partition that would give back a sixth of its room."
-        returnable = sum(space.gives_back for space in spaces)
-        return f"Nothing was rewritten. About {size(returnable)} could be returned."
+        return f"Nothing was rewritten. About {size(self.returnable)} could be returned."
 
     def outcome(self, candidate: Candidate) -> str:
         if candidate.shard in self.rewrites:

@@ -91,7 +91,7 @@ class _Ways:
 
             def move(number: int) -> None:
                 with throttle.permit() as permit:
-                    move_stretch(work, throttle, permit, progress, verdicts, stretches[number])
+                    move_stretch(work, throttle, permit, progress, verdicts, stretches[number], on_batch)
 
             self.threads.work_through(
                 iter(scan.groups(work.operation.parameters.etalon_block_size)),
@@ -101,6 +101,9 @@ class _Ways:
                 ),
             )
             scan.spill.close()
+            on_batch = partial(
+                progress.advance, (1 - judged) * (sweep.last - sweep.after) / max(1, len(verdicts))
+            )
             stretches = verdicts.stretches(min(_STRETCH_ROWS, len(verdicts) // self.threads.limit() + 1))
             self.threads.work_through(
                 iter(range(len(stretches))),
@@ -118,11 +121,21 @@ class _Ways:
         def archive_block(block: Block) -> None:
             with throttle.permit() as permit:
                 parts = JudgedParts(work, block, self.part_size, throttle, permit, progress)
-                for verdicts in parts:
+                for verdicts, lsns in parts:
                     if len(verdicts):
+                        on_batch = partial(progress.advance, lsns / len(verdicts))
                         move_stretch(
-                            work, throttle, permit, progress, verdicts, _WHOLE_HEAP, parts.read_ahead
+                            work,
+                            throttle,
+                            permit,
+                            progress,
+                            verdicts,
+                            _WHOLE_HEAP,
+                            on_batch,
+                            parts.read_ahead,
                         )
+                    else:
+                        progress.advance(lsns)
 
         in_blocks = blocks_of(sweep, work, throttle, self.threads.limit)
         self.threads.work_through(in_blocks, archive_block, progress.block_done)

@@ -40,6 +40,7 @@ def move_stretch(
     progress: Progress,
     verdicts: Verdicts,
     stretch: tuple[int, int],
+    on_batch: Callable[[int], None],
     on_idle: Callable[[], None] = lambda: None,
 ) -> None:
     session, shard, size = throttle.session, work.shard, throttle.batch_size
@@ -111,6 +112,7 @@ def move_stretch(
             verdicts.used()
             _count(progress, work, outcome)
             taken = len(outcome.batch)
+            on_batch(taken)
             place = int(rows.records["place"][taken - 1]) + 1
             rows, sizes, paid, looks = rows[taken:], sizes[taken:], 0, 0
 

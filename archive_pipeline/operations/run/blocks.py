@@ -60,7 +60,10 @@ class PartSize:
 
 
 class JudgedParts:
-    """Yields the verdicts of each part of a block. The next can be read while this one moves."""
+    """Yields the verdicts of each part of a block, and about how many of its lsns the part stands for.
+
+    The next part can be read while this one moves.
+    """
 
     def __init__(
         self, work: Pass, block: Block, size: PartSize, throttle: Throttle, permit: Permit, progress: Progress
@@ -70,6 +73,7 @@ class JudgedParts:
         self._live = throttle.session.store.database(work.shard)
         self._rest = block
         self._counted: deque[Etalons] = deque()
+        self._lsns: deque[float] = deque()
         self._reading: Future[Verdicts | None] | None = None
 
     def read_ahead(self) -> None:
@@ -77,11 +81,11 @@ class JudgedParts:
         if not self._throttle.pacer.gentle:
             self._reading = self._reading or self._permit.in_background(self._read)
 
-    def __iter__(self) -> Iterator[Verdicts]:
+    def __iter__(self) -> Iterator[tuple[Verdicts, float]]:
         while self._reading or self._counted or not self._rest.is_empty:
             if (verdicts := self._permit.run(self._next)) is not None:
                 with verdicts:
-                    yield verdicts
+                    yield verdicts, self._lsns.popleft()
 
     def _next(self) -> Verdicts | None:
         reading, self._reading = self._reading, None
@@ -106,6 +110,10 @@ class JudgedParts:
             block = first_block(live, shard, self._rest, size)
             counted = count_revisions(live, shard, block, work.names, work.operation.rule.always_kept)
         self._progress.examined(counted)
-        self._counted.extend(counted.loads())
+        loads, lsns = list(counted.loads()), block.last - block.after
+        self._counted.extend(loads)
+        self._lsns.extend(lsns / len(loads) for _ in loads)
+        if not loads:
+            self._progress.advance(lsns)
         self._rest = self._rest.beyond(block.last)
         self._size.found(int(counted.candidates.revisions.sum()), size, cut_short=self._rest.is_empty)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from archive_pipeline.engine.report import Counts, Tally
+from archive_pipeline.engine.report import Counts, Tally, verb_of
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, record_progress
 from archive_pipeline.operations.run.plan import Pass
@@ -31,7 +31,8 @@ class Progress:
         self.due: set[bytes] = set()
         # How often its batches have met frozen copies of their rows.
         self.thaws = itertools.count()
-        self._shown = 0.0
+        # How many lsns' worth of the work is done, in whatever order the threads did it.
+        self._reached = 0.0
         self._journalled_at = time.monotonic()
         self._journalled: PassProgress | None = None
 
@@ -70,10 +71,17 @@ class Progress:
 
     def show(self, block: Block, share: float) -> None:
         """That so much of the block is done."""
-        to_do, (first, last) = self._work.to_do, self._work.share
-        lsns = block.after - to_do.after + share * (block.last - block.after)
-        self._shown = min(1, max(self._shown, lsns / max(1, to_do.last - to_do.after)))
-        self._throttle.observer.progress(first + self._shown * (last - first), str(self._work.shard))
+        work, (first, last) = self._work, self._work.share
+        lsns = block.after - work.to_do.after + share * (block.last - block.after)
+        self._reached = max(self._reached, lsns)
+        done = min(1, self._reached / max(1, work.to_do.last - work.to_do.after))
+        verb = verb_of(work.operation.mode, truncate=self._throttle.session.settings.truncate)
+        activity = f"{work.shard}, {self.counts.totals.moved:,} {verb}"
+        self._throttle.observer.progress(first + done * (last - first), activity)
+
+    def advance(self, lsns: float, revisions: int = 1) -> None:
+        """That so many revisions are done, each worth `lsns`. `meanwhile` shows it."""
+        self._reached += lsns * revisions
 
     def meanwhile(self) -> None:
         self.show(self._work.to_do, 0)

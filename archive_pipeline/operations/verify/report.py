@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from archive_pipeline.engine.report import Gist
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.verify.findings import Findings
 
@@ -23,6 +24,10 @@ class Verification(Findings):
     @property
     def status(self) -> Status:
         return Status.FAILED if self.faults else Status.STOPPED if self.stopped else Status.COMPLETED
+
+    @property
+    def gist(self) -> Gist:
+        return Gist("verify", self.status, self.revisions.total(), "examined")
 
     @property
     def headline(self) -> str:

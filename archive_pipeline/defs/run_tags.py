@@ -1,0 +1,101 @@
+"""The tags by which the Runs list tells what a run did: its mode, its outcome and its count."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+import dagster as dg
+
+from archive_pipeline.defs import internals
+from archive_pipeline.defs.names import COUNT_TAG, MODE_TAG, OUTCOME_TAG
+from archive_pipeline.defs.partitions import GRIDS, grid_of
+from archive_pipeline.engine.report import Gist, size
+from archive_pipeline.journal.executions import Status
+
+# Dagster can't remove a tag, so this replaces the value that a run has inherited.
+NOT_YET = "-"
+
+
+class Ending(StrEnum):
+    """The worst comes first."""
+
+    FAILED = "failed"
+    REFUSED = "refused"
+    STOPPED = "stopped"
+    NOT_BEGUN = "stopped before start"
+    COMPLETED = "completed"
+
+    @classmethod
+    def of(cls, status: Status) -> "Ending":
+        return cls(status.lower())
+
+
+class _Part(NamedTuple):
+    """What a run's job, or one of its assets, has done. Each field is empty until it is known."""
+
+    mode: str = ""
+    ending: str = ""
+    amount: int = 0
+    verb: str = ""
+    in_bytes: bool = False
+
+
+def tag_run(
+    context: dg.OpExecutionContext, gist: Gist | None = None, ending: Ending | None = None, *, mode: str = ""
+) -> None:
+    """Adds what is given to what the step's job or asset has said before. A run's assets are summed."""
+    instance, run = context.instance, context.run
+    if not internals.is_persistent(instance):
+        return
+    # The steps may be on several hosts, so the parts meet in Dagster's storage.
+    grid = grid_of(context)
+    asset = grid.asset if grid else _asset_of(context.op.name)
+    own, parts = _name(run.run_id, asset), _parts(instance, run.run_id)
+    part = parts.get(own, _Part())
+    if gist:
+        part = _Part(gist.mode, Ending.of(gist.status), gist.amount, gist.verb, gist.in_bytes)
+    parts[own] = part._replace(mode=mode or part.mode, ending=ending or part.ending)
+    internals.store(instance, own, parts[own])
+    expected = len(set(map(_asset_of, internals.assets_of_run(context))))
+    _write(instance, run, _tags(list(parts.values()), expected))
+
+
+def disown_inherited_tags(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    """A re-execution, and a run from a Launchpad that was opened from another, copy that one's tags."""
+    has_some = any(run.tags.get(tag, NOT_YET) != NOT_YET for tag in (MODE_TAG, OUTCOME_TAG, COUNT_TAG))
+    if has_some and not _parts(instance, run.run_id):
+        _write(instance, run, _tags([], 1))
+
+
+def _asset_of(node: str) -> str:
+    """The name of a check's node begins with its asset's. It is empty for the nodes of a job."""
+    return next((grid.asset for grid in GRIDS.values() if node.startswith(grid.asset)), "")
+
+
+def _write(instance: dg.DagsterInstance, run: dg.DagsterRun, tags: dict[str, str]) -> None:
+    instance.add_run_tags(
+        run.run_id, {tag: value or NOT_YET for tag, value in tags.items() if value or tag in run.tags}
+    )
+
+
+def _tags(parts: list[_Part], expected: int) -> dict[str, str]:
+    endings = [part.ending for part in parts if part.ending]
+    worst = next((ending.value for ending in Ending if ending in endings), "")
+    if worst == Ending.COMPLETED and len(endings) < expected:
+        worst = ""
+    if worst == Ending.NOT_BEGUN and Ending.COMPLETED in endings:
+        worst = Ending.STOPPED
+    count = ""
+    if counted := [part for part in parts if part.verb]:
+        amount = sum(part.amount for part in counted)
+        count = f"{size(amount) if counted[0].in_bytes else f'{amount:,}'} {counted[0].verb}"
+    mode = next((part.mode for part in parts if part.mode), "")
+    return {MODE_TAG: str(mode), OUTCOME_TAG: str(worst), COUNT_TAG: count}
+
+
+def _parts(instance: dg.DagsterInstance, run_id: str) -> dict[str, _Part]:
+    names = [_name(run_id, asset) for asset in ("", *(grid.asset for grid in GRIDS.values()))]
+    return {name: _Part(*fields) for name, fields in internals.stored(instance, names).items()}
+
+
+def _name(run_id: str, asset: str) -> str:
+    return f"did/{run_id}/{asset}"
