@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC
 from typing import IO, TypeVar
 from uuid import UUID
 
@@ -20,7 +21,13 @@ from psycopg import sql
 from archive_pipeline.archive.columns import OUR_COLUMNS
 from archive_pipeline.archive.frozen import ColdFile, FileColumn
 from archive_pipeline.archive.layouts import relabelled
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
+from archive_pipeline.archive.partition import (
+    ArchivedRow,
+    ArchivePartition,
+    OpenPartition,
+    OperationRows,
+    RowFilter,
+)
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.cold.parquet import KEY, groups_of, temporary_file
 from archive_pipeline.cold.tier import ColdTier
@@ -83,14 +90,27 @@ def matching(chosen: RowFilter, rows: pa.Table) -> Mask:
     allowed = {
         "origin_id": None if chosen.origin_ids is None else list(map(str, chosen.origin_ids)),
         "etalon_name": None if chosen.names is None else list(chosen.names),
-        "archive_operation_id": None if chosen.operation_id is None else [chosen.operation_id],
     }
     mask = np.ones(len(rows), np.bool_)
     for name, values in allowed.items():
         if values is not None:
             mask &= pc.is_in(rows[name], pa.array(values, pa.string())).to_numpy()
-    if chosen.other_than_operation:
-        mask &= pc.not_equal(rows["archive_operation_id"], chosen.other_than_operation).to_numpy()
+    if chosen.operations is not None:
+        mask &= _of_operations(chosen.operations, rows)
+    if chosen.other_than is not None:
+        mask &= ~_of_operations(chosen.other_than, rows)
+    return mask
+
+
+def _of_operations(operations: Collection[OperationRows], rows: pa.Table) -> Mask:
+    whole = pa.array([each.operation_id for each in operations if not each.is_bounded], pa.string())
+    mask: Mask = pc.is_in(rows["archive_operation_id"], whole).to_numpy()
+    for id, since, until in (each for each in operations if each.is_bounded):
+        in_period = pc.equal(rows["archive_operation_id"], id).to_numpy()
+        for compare, bound in ((pc.greater_equal, since), (pc.less, until)):
+            if bound:
+                in_period = in_period & compare(rows["archived_at"], bound.astimezone(UTC)).to_numpy()
+        mask = mask | in_period
     return mask
 
 

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
@@ -124,22 +125,49 @@ class RowsOnPages(NamedTuple):
     timeline: TimelineRows
 
 
+class OperationRows(NamedTuple):
+    """The rows that have this operation id, and that were archived in this period. None is unbounded."""
+
+    operation_id: str
+    since: datetime | None = None
+    until: datetime | None = None
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(self.since or self.until)
+
+
+def _of_operations(operations: Collection[OperationRows]) -> sql.Composed:
+    whole = [each.operation_id for each in operations if not each.is_bounded]
+    in_period = sql.SQL("v.archive_operation_id = {} AND v.archived_at <@ tstzrange({}, {})")
+    return sql.SQL(" OR ").join(
+        [
+            sql.SQL("v.archive_operation_id = ANY({}::text[])").format(whole),
+            *(in_period.format(*each) for each in operations if each.is_bounded),
+        ]
+    )
+
+
 @dataclass(frozen=True)
 class RowFilter:
     """None stands for any."""
 
     origin_ids: Collection[UUID] | None = None
     names: Collection[str] | None = None
-    operation_id: str | None = None
-    other_than_operation: str | None = None
+    operations: Collection[OperationRows] | None = None
+    other_than: Collection[OperationRows] | None = None
+
+    def may_have(self, operation_ids: Collection[str]) -> bool:
+        """Whether some of the rows with these operation ids may pass."""
+        return self.operations is None or any(each.operation_id in operation_ids for each in self.operations)
 
     def conditions(self, after: RevisionKey | None) -> sql.Composed:
         """On the row `v`."""
         given = {
             "v.origin_id = ANY({}::uuid[])": None if self.origin_ids is None else [uuids(self.origin_ids)],
             "v.etalon_name = ANY({}::text[])": None if self.names is None else [list(self.names)],
-            "v.archive_operation_id = {}": None if self.operation_id is None else [self.operation_id],
-            "v.archive_operation_id <> {}": self.other_than_operation and [self.other_than_operation],
+            "({})": None if self.operations is None else [_of_operations(self.operations)],
+            "NOT ({})": None if self.other_than is None else [_of_operations(self.other_than)],
             "(v.origin_id, v.revision, v.id) > ({}, {}, {})": after,
         }
         parts = [sql.SQL(text).format(*values) for text, values in given.items() if values]
@@ -206,7 +234,7 @@ class ArchivePartition:
                 files = archived.files.listed()
         else:
             files = [file for file, _ in self.frozen_files_with(chosen.origin_ids)]
-        return [file for file in files if chosen.operation_id in (None, *file.operations)]
+        return [file for file in files if chosen.may_have(file.operations)]
 
     def frozen_files_with(self, origin_ids: Collection[UUID]) -> list[tuple[ColdFile, int]]:
         with self.reading() as archived:

@@ -8,7 +8,8 @@ import dagster as dg
 from archive_pipeline.defs.command_job import command_job
 from archive_pipeline.defs.confirmation import CONFIRM, Confirmation
 from archive_pipeline.defs.resources import Installation
-from archive_pipeline.engine.selection import etalons_among
+from archive_pipeline.engine.external_ids import etalons_named
+from archive_pipeline.engine.report import Gist
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.purge.purge import PURGE_OPTIONS, purge
@@ -24,9 +25,11 @@ def restore_revisions(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:
     """Moves archived revisions back to the live store. Several selectors narrow one another."""
-    selectors = [option.name for option in SELECTORS]
-    if not (config["all"] or config.keys() & selectors):
-        raise Refusal(f"Say what to restore: {', '.join(selectors)} or all.\n{NOTHING_CHANGED}")
+    if not (config["all"] or any(option.name in config for option in SELECTORS)):
+        raise Refusal(
+            "Say what to restore: etalons, operation_id, operation, backfill, external_id, registries, "
+            f"classifiers, shards or all.\n{NOTHING_CHANGED}"
+        )
     request = parse_request(config)
     report = restore(
         installation.session(context),
@@ -35,6 +38,7 @@ def restore_revisions(
         installation.observer(context),
     )
     installation.show(context, report.headline, report.table(), notes=report.notes)
+    installation.sum_up(context, report.gist)
     if report.status is not Status.COMPLETED:
         raise Failure(report.message)
 
@@ -42,13 +46,15 @@ def restore_revisions(
 @command_job(*PURGE_OPTIONS, CONFIRM, REASON)
 def purge_archive(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Lists the archived revisions of wiped etalons and, once that listing is confirmed, erases them."""
-    etalon_ids, launch = etalons_among(config), installation.launch(context, config["reason"])
+    launch = installation.launch(context, config["reason"])
     mass_wipe, typed = config["confirm_mass_wipe"], (config["confirm"] or "").strip()
     session, observer = installation.session(context), installation.observer(context)
+    etalon_ids, found, _ = etalons_named(session, config)
     run_purge = partial(purge, session, etalon_ids, parameters_among(config), launch, observer)
 
     # The listing ignores confirm_mass_wipe, so a flag that the Launchpad remembers can't hide the warning.
     listing = run_purge(erase=False)
+    listing.notes[:0] = found
     revisions = listing.wiped.revisions
     confirmation = Confirmation(
         context,
@@ -58,6 +64,7 @@ def purge_archive(context: dg.OpExecutionContext, installation: Installation, co
     )
     if confirmation.is_given(typed):
         receipt = run_purge(erase=True, mass_wipe=mass_wipe and listing.guarded, only=listing.fingerprint)
+        receipt.notes[:0] = found
         _show(context, installation, receipt)
         if receipt.status is not Status.COMPLETED:
             raise Failure(receipt.message)
@@ -77,3 +84,7 @@ def purge_archive(context: dg.OpExecutionContext, installation: Installation, co
 def _show(context: dg.OpExecutionContext, installation: Installation, receipt: Receipt) -> None:
     totals = dg.MetadataValue.json(receipt.as_json()["totals"])
     installation.show(context, receipt.headline, *receipt.tables(), notes=receipt.notes, totals=totals)
+    erased = receipt.operation_id is not None
+    installation.sum_up(
+        context, Gist.of_erasure("purge", receipt.status, receipt.wiped.revisions, erased=erased)
+    )

@@ -227,7 +227,7 @@ class ColdFiles:
 
         with ExitStack() as cleanup:
             copy = cleanup.enter_context(self.downloaded(file))
-            for rows in groups_of(copy, [*KEY, "etalon_name", "archive_operation_id"]):
+            for rows in groups_of(copy, [*KEY, "etalon_name", "archive_operation_id", "archived_at"]):
                 masks.append(matching(chosen, rows))
                 if conflicts:
                     masks[-1] &= np.array([key not in conflicts for key in keys_of(rows)])

@@ -9,6 +9,7 @@ from archive_pipeline.archive.lineage import lineage, with_external_id
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine.families import Families
 from archive_pipeline.engine.preflight import NoArchive, take_inventory
+from archive_pipeline.engine.selection import etalons_among
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.kinds import Kind
@@ -52,10 +53,25 @@ class _Match(NamedTuple):
     wiped: bool
 
 
+class Named(NamedTuple):
+    """The etalons that a user named. There are none only if nothing was named."""
+
+    etalon_ids: tuple[UUID, ...]
+    notes: list[str]
+    # Whether the archive could not be read, so that a wiped record may have the same key.
+    is_doubtful: bool = False
+
+
+def etalons_named(session: Session, values: Mapping[str, Any], *, despite_outage: bool = False) -> Named:
+    """By the option `etalons`, or by external id."""
+    key = key_among(values)
+    return Named(etalons_among(values), []) if key is None else find_record(session, key, despite_outage)
+
+
 def record_among(session: Session, values: Mapping[str, Any]) -> UUID | None:
     """The one record that the options name, or None if they are left out. After a merge, the survivor."""
     key = key_among(values)
-    return None if key is None else find_record(session, key)
+    return None if key is None else find_record(session, key).etalon_ids[0]
 
 
 def key_among(values: Mapping[str, Any]) -> ExternalKey | None:
@@ -66,11 +82,14 @@ def key_among(values: Mapping[str, Any]) -> ExternalKey | None:
             f"The {' and the '.join(name.replace('_', ' ') for name in texts)} can only narrow a search by "
             f"external id, and no external id is given.\n{NOTHING_CHANGED}"
         )
+    if texts and "etalons" in values:
+        raise Refusal(f"Give etalon ids or an external id, not both.\n{NOTHING_CHANGED}")
     return ExternalKey(**texts) if texts else None
 
 
-def find_record(session: Session, key: ExternalKey, outage_notes: list[str] | None = None) -> UUID:
-    """With `outage_notes`, a whole key finds its live record though the archive can't be read."""
+def find_record(session: Session, key: ExternalKey, despite_outage: bool = False) -> Named:
+    """With `despite_outage`, a whole key finds its live record though the archive can't be read."""
+    doubts = []
     with before_any_write():
         keyed = find_by_key(session.store, key)
         try:
@@ -78,14 +97,14 @@ def find_record(session: Session, key: ExternalKey, outage_notes: list[str] | No
         except (Refusal, DatabaseFailure) as error:
             matches = _matches(session, key, keyed, [])
             doubt = f"The archive can't be read, and it may have a wiped record with {_described(key)}"
-            if outage_notes is None or not (key.is_whole and matches):
-                whole = ", or give both the source system and the registry" * (outage_notes is not None)
+            if not (despite_outage and key.is_whole and matches):
+                whole = ", or give both the source system and the registry" * despite_outage
                 raise Refusal(
                     f"{doubt}: {str(error).replace(NOTHING_CHANGED, '').strip()}\n"
                     + (f"The live store has:\n{_listed(matches)}" if matches else "The live store has none.")
                     + f"\n{NOTHING_CHANGED} Name the record by its etalon id{whole if matches else ''}."
                 ) from None
-            outage_notes.append(f"{doubt}. Only the live record was found.")
+            doubts.append("The archive can't be read, so wiped records were not searched.")
     etalon_ids = {match.etalon_id for match in matches}
     if not etalon_ids:
         raise Refusal(
@@ -97,7 +116,9 @@ def find_record(session: Session, key: ExternalKey, outage_notes: list[str] | No
             f"{len(etalon_ids):,} records match {_described(key)}:\n{_listed(matches)}\n"
             f"{NOTHING_CHANGED} {_how_to_narrow(matches)}"
         )
-    return etalon_ids.pop()
+    (id,) = etalon_ids
+    # Receipts are kept after an erasure, so the notes do not repeat the external id.
+    return Named((id,), [f"The external id belongs to the etalon {id}.", *doubts], bool(doubts))
 
 
 def _text(name: str, value: object) -> str:

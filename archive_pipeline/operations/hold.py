@@ -3,15 +3,18 @@
 They are kept on live node 0, and work with no archive or with one that is down.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 from uuid import UUID
 
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.backfill import backfill
+from archive_pipeline.engine.external_ids import etalons_named
 from archive_pipeline.engine.holds import ADDING_PRIVILEGES, list_holds, new_holds, place_holds
 from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.report import TextTable
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import DuringPause, Paused
 from archive_pipeline.engine.throttle import Throttle
@@ -19,6 +22,7 @@ from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.settings.options import parameters_among
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store import holds as hold_table
 from archive_pipeline.store.holds import Hold
@@ -28,6 +32,67 @@ from archive_pipeline.store.holds import Hold
 class HoldReport:
     holds: list[Hold]
     notes: list[str]
+
+    def table(self, title: str) -> TextTable:
+        rows = [
+            (
+                *(each.etalon_id, each.kind, each.name, len(each.origin_ids), each.held_by),
+                *(f"{each.held_at.astimezone():%Y-%m-%d %H:%M %Z}", each.reason or ""),
+            )
+            for each in self.holds
+        ]
+        return TextTable(title, ["etalon", "kind", "name", ">origins", "held by", "since", "reason"], rows)
+
+
+def add_named(session: Session, values: Mapping[str, Any], launch: Launch, observer: Observer) -> HoldReport:
+    """`values` name the etalons, by their ids or by an external id, and may have limits."""
+    limits, named = parameters_among(values), etalons_named(session, values, despite_outage=True)
+    report = add_holds(session, named.etalon_ids, limits, launch, observer)
+    return HoldReport(report.holds, named.notes + report.notes)
+
+
+def list_named(session: Session, values: Mapping[str, Any]) -> HoldReport:
+    """All holds if `values` name no etalon."""
+    named = etalons_named(session, values, despite_outage=True)
+    if "external_id" in values:
+        return HoldReport(_covering(session, named.etalon_ids[0]), named.notes)
+    return HoldReport(list_holds(session, named.etalon_ids or None), named.notes)
+
+
+def remove_named(session: Session, values: Mapping[str, Any], launch: Launch) -> HoldReport:
+    etalon_ids, notes, is_doubtful = etalons_named(session, values, despite_outage=True)
+    if "external_id" in values and (holds := _covering(session, etalon_ids[0])):
+        etalon_ids = tuple(hold.etalon_id for hold in holds)
+        listed = ", ".join(map(str, etalon_ids))
+        if len(holds) > 1:
+            refuse_any([f"After a merge, this record has several holds: {listed}. Name them by etalon id."])
+        if is_doubtful and _is_a_wiped_record_held(session):
+            refuse_any(
+                [
+                    "The archive can't be read, and a held record that was wiped may have the same external "
+                    f"id. The live record's hold is on {listed}. Name it by that etalon id."
+                ]
+            )
+    report = remove_holds(session, etalon_ids, launch)
+    return HoldReport(report.holds, notes + report.notes)
+
+
+def _covering(session: Session, record_id: UUID) -> list[Hold]:
+    """An external id leads to a merge's survivor, while a hold stays under the id that it was added with."""
+    with before_any_write():
+        (record,) = new_holds(session, [record_id])
+    ids = {record_id, *record.merged_ids, *record.origin_ids}
+    return [
+        hold
+        for hold in list_holds(session)
+        if not ids.isdisjoint([hold.etalon_id, *hold.merged_ids, *hold.origin_ids])
+    ]
+
+
+def _is_a_wiped_record_held(session: Session) -> bool:
+    records = [hold.as_new() for hold in list_holds(session) if hold.kind == Kind.RECORD]
+    with before_any_write():
+        return len(hold_table.as_they_reach(session.store, records)[1]) < len(records)
 
 
 def add_holds(

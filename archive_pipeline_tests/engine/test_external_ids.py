@@ -6,10 +6,12 @@ import pytest
 from psycopg import sql
 
 from archive_pipeline.engine.external_ids import key_among, record_among
+from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.hold import add_named, list_named, remove_named
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
-from archive_pipeline_tests.support.engine import archive
+from archive_pipeline_tests.support.engine import LAUNCH, archive
 from archive_pipeline_tests.support.external_ids import give_key, merge, on_keys, wipe
 from archive_pipeline_tests.support.history import adopt
 from archive_pipeline_tests.support.resharding import reshard
@@ -132,3 +134,35 @@ def test_it_refuses_unless_it_can_read_every_partition(empty_store):
     assert "record_external_keys_p3 is a foreign table" in refusal(store, "A")
     on_keys(store, "DROP TABLE {}")
     assert "No live node has the table" in refusal(store, "A")
+
+
+def test_holds_follow_a_merge_and_never_guess_while_the_archive_is_down(empty_store):
+    store = empty_store
+    loser, survivor, wiped = (give_key(store, store.add_etalon(2), id) for id in "LSW")
+    store.configure("other")
+    archive(store)
+    wipe(store, wiped)
+
+    def held(action, external_id, *arguments, **narrowing):
+        with Session(store.properties) as session:
+            report = action(session, {"external_id": external_id, **narrowing}, *arguments)
+        return {hold.etalon_id for hold in report.holds}
+
+    for id in "LW":
+        held(add_named, id, LAUNCH, Observer())
+    merge(store, loser, survivor)
+    assert (held(list_named, "S"), held(list_named, "W")) == ({loser.id}, {wiped.id})
+
+    whole = {"registry": "person", "source_system": "crm"}
+    store.configure("other", archive_via=[replace(store.archive_nodes[0], name="no_such_database")])
+    with pytest.raises(Refusal, match=rf"(?s)can't be read.*{survivor.id}.*give both"):
+        held(list_named, "S")
+    with pytest.raises(Refusal, match="a held record that was wiped"):
+        held(remove_named, "S", LAUNCH, **whole)
+    assert "can't be read" in refusal(store, "S", **whole)
+    assert held(add_named, "S", LAUNCH, Observer(), **whole) == {survivor.id}
+
+    store.configure("other")
+    with pytest.raises(Refusal, match="several holds"):
+        held(remove_named, "L", LAUNCH)
+    assert held(remove_named, "W", LAUNCH) == {wiped.id}

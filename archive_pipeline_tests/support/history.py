@@ -10,7 +10,7 @@ from archive_pipeline.operations.adopt import accept, find_differences, parse_re
 from archive_pipeline.operations.hold import add_holds
 from archive_pipeline.operations.purge import purge as purging
 from archive_pipeline.operations.restore import restore as restoring
-from archive_pipeline.operations.restore.plan import parse_request
+from archive_pipeline.operations.restore.plan import SELECTORS, parse_request
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 from archive_pipeline_tests.support.engine import LAUNCH
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
@@ -31,7 +31,7 @@ class Notices(Observer):
 
 def restore(store, *etalons, hold=False, repair=False, observer=None, on_site=None, **values):
     """The `Report`. With no etalon and no selector it restores everything. `on_site` gets the `Session`."""
-    everything = not (etalons or values.keys() & {"operation_id", "registries", "classifiers", "shards"})
+    everything = not (etalons or any(option.name in values for option in SELECTORS))
     named = {"etalons": [str(etalon.id) for etalon in etalons]} if etalons else {}
     request = parse_request(values | named | {"all": everything, "hold": hold, "repair": repair})
     with Session(store.properties) as session:

@@ -8,20 +8,20 @@ import typer
 from archive_pipeline.cli.command import command
 from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
 from archive_pipeline.cli.output import Output, show_report
-from archive_pipeline.engine.holds import list_holds
-from archive_pipeline.engine.selection import etalons_among, parse_etalon_ids
+from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS, etalons_named
 from archive_pipeline.engine.session import this_user
+from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations import expire as expiring
 from archive_pipeline.operations import freeze as freezing
-from archive_pipeline.operations.hold import HoldReport, add_holds, remove_holds
+from archive_pipeline.operations.hold import HoldReport, add_named, list_named, remove_named
 from archive_pipeline.operations.purge import purge as purging
 from archive_pipeline.operations.purge.purge import PURGE_OPTIONS
 from archive_pipeline.operations.restore import restore as restoring
 from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS, parse_request
 from archive_pipeline.settings.jobs import EXPIRE_OPTIONS, FREEZE_OPTIONS
 from archive_pipeline.settings.options import parameter_options, parameters_among
-from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, parse_parameters
+from archive_pipeline.settings.parameters import LIMIT_PARAMETERS
 
 HOLD_DESCRIPTION = "Keep etalons' revisions from any operation or purge."
 _IDS = typer.Argument(metavar="ETALON_ID", help="The ids of records, relations or classifications.")
@@ -97,15 +97,13 @@ def purge(
     """
     with command(properties, as_json) as (session, output):
         values, launch = given(flags), Launch(this_user(), reason=reason)
-        etalon_ids, limits, mass_wipe = (
-            etalons_among(values),
-            parameters_among(values),
-            "confirm_mass_wipe" in values,
-        )
+        limits, mass_wipe = parameters_among(values), "confirm_mass_wipe" in values
+        etalon_ids, found, _ = etalons_named(session, values)
         with output.progress("Purging" if yes else "Looking for wiped etalons") as observer:
             receipt = purging.purge(
                 session, etalon_ids, limits, launch, observer, erase=yes, mass_wipe=mass_wipe
             )
+        receipt.notes[:0] = found
         for table in receipt.tables():
             output.table(*table)
         needed = "--yes --confirm-mass-wipe" if receipt.guarded or mass_wipe else "--yes"
@@ -114,9 +112,9 @@ def purge(
         output.conclude(receipt.headline + advice, receipt.notes, receipt.as_json(), failed=failed)
 
 
-@flags_for(parameter_options(*LIMIT_PARAMETERS))
+@flags_for([*EXTERNAL_ID_OPTIONS, *parameter_options(*LIMIT_PARAMETERS)])
 def add(
-    ids: Annotated[list[str], _IDS],
+    ids: Annotated[list[str] | None, _IDS] = None,
     reason: Reason = None,
     properties: Properties = None,
     as_json: Json = False,
@@ -127,44 +125,48 @@ def add(
     Returns once the batches in flight have ended.
     """
     with command(properties, as_json, despite_limits=True) as (session, output):
-        limits, launch = parse_parameters(given(flags)), Launch(this_user(), reason=reason)
+        values, launch = _naming(ids, flags, required=True), Launch(this_user(), reason=reason)
         with output.progress("Holding") as observer:
-            report = add_holds(session, parse_etalon_ids(ids), limits, launch, observer)
+            report = add_named(session, values, launch, observer)
         _show_holds(output, "On hold", report)
 
 
+@flags_for(EXTERNAL_ID_OPTIONS)
 def remove(
-    ids: Annotated[list[str], _IDS],
+    ids: Annotated[list[str] | None, _IDS] = None,
     reason: Reason = None,
     properties: Properties = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Lift holds."""
     with command(properties, as_json, despite_limits=True) as (session, output):
-        report = remove_holds(session, parse_etalon_ids(ids), Launch(this_user(), reason=reason))
+        report = remove_named(session, _naming(ids, flags, required=True), Launch(this_user(), reason=reason))
         _show_holds(output, "No longer on hold", report)
 
 
+@flags_for(EXTERNAL_ID_OPTIONS)
 def list_(
-    ids: Annotated[list[str] | None, _IDS] = None, properties: Properties = None, as_json: Json = False
+    ids: Annotated[list[str] | None, _IDS] = None,
+    properties: Properties = None,
+    as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Show all holds, or those on some etalons."""
     with command(properties, as_json, despite_limits=True) as (session, output):
-        _show_holds(
-            output, "On hold", HoldReport(list_holds(session, parse_etalon_ids(ids or ()) or None), [])
-        )
+        _show_holds(output, "On hold", list_named(session, _naming(ids, flags, required=False)))
+
+
+def _naming(ids: list[str] | None, flags: dict[str, Any], *, required: bool) -> dict[str, Any]:
+    values = given(flags | {"etalons": ids or None})
+    if required and not values.keys() & {"etalons", "external_id"}:
+        refuse_any(["Say which: give an ETALON_ID or --external-id."])
+    return values
 
 
 def _show_holds(output: Output, title: str, report: HoldReport) -> None:
-    rows = [
-        (
-            *(each.etalon_id, each.kind, each.name, len(each.origin_ids), each.held_by),
-            *(f"{each.held_at.astimezone():%Y-%m-%d %H:%M}", each.reason or ""),
-        )
-        for each in report.holds
-    ]
-    output.table(title, ("etalon", "kind", "name", ">origins", "held by", "since", "reason"), rows)
-    if not rows:
+    output.table(*report.table(title))
+    if not report.holds:
         output.say("No holds.")
     output.notes(report.notes)
     output.document(asdict(report))

@@ -13,6 +13,7 @@ from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.copies import discard_copies
 from archive_pipeline.engine.erasure import MOST_LISTED, NOT_VACUUMED, Listing, vacuum
+from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS
 from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.preflight import take_inventory
@@ -38,6 +39,7 @@ PURGE_OPTIONS = (
     etalons_option(
         "Only these wiped etalons, those merged into them, and their wiped relations and classifications."
     ),
+    *EXTERNAL_ID_OPTIONS,
     Option(
         "confirm_mass_wipe",
         "Go on even where most of a shard's archive has no origin in the store.",

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from psycopg import sql
-
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.engine import preflight, requirements, tiers
+from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS, key_among
 from archive_pipeline.engine.holds import ADDING_PRIVILEGES, new_holds
 from archive_pipeline.engine.preflight import Inventory, take_inventory
 from archive_pipeline.engine.selection import (
@@ -19,17 +18,20 @@ from archive_pipeline.engine.selection import (
     unknown_shards,
 )
 from archive_pipeline.engine.session import Session
-from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.restore.sources import SOURCE_OPTIONS, Sources, parse_sources, rows_of
 from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options, parameters_among
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
+from archive_pipeline.store.external_keys import ExternalKey
 from archive_pipeline.store.holds import NewHold
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons
 
 SELECTORS = (
     etalons_option("The origins that these etalons have now."),
-    Option("operation_id", "What this operation archived.", list, None, metavar="ID"),
+    *SOURCE_OPTIONS,
+    *EXTERNAL_ID_OPTIONS,
     Option("registries", "Records, and the relations that leave them, like person,org.", list, None),
     Option("classifiers", "Classifications, by classifier.", list, None),
     Option("shards", "What was archived from these shards, like 0,4-7.", list, None),
@@ -47,20 +49,18 @@ RESTORE_OPTIONS = (
 
 # UPDATE is for locking rows, and DELETE for taking back those whose origin has left.
 _LIVE_PRIVILEGES = ("INSERT", "UPDATE", "DELETE")
-_JOURNALLED_OPERATIONS = sql.SQL(
-    "SELECT DISTINCT operation_id FROM {schema}.batch_job_execution WHERE mode = 'archive'"
-)
 
 
 @dataclass(frozen=True)
 class Request:
-    """Here `parameters.operation_id` selects: it names the operation that archived the revisions."""
-
     parameters: Parameters
     etalon_ids: tuple[UUID, ...]
     hold: bool
     # Whether the revisions that `verify` calls needed come back too.
     repair: bool
+    sources: Sources
+    # The restore turns it into `etalon_ids`, and the journal gets only those.
+    external_key: ExternalKey | None
 
     @property
     def kinds(self) -> list[Kind]:
@@ -73,24 +73,25 @@ class Request:
     def as_json(self) -> dict[str, object]:
         names = {option.name for option in RESTORE_OPTIONS} - {"dry_run"}
         given = self.parameters.model_dump(mode="json", include=names, exclude_none=True)
+        given |= self.sources.as_json()
         return given | {"etalons": list(map(str, self.etalon_ids)), "hold": self.hold, "repair": self.repair}
 
 
 def parse_request(values: Mapping[str, Any]) -> Request:
     """`values` are those of `RESTORE_OPTIONS` that were given."""
-    if isinstance(operation_ids := values.get("operation_id", ""), list):
-        if len(set(map(str, operation_ids))) > 1:
-            raise Refusal(f"--operation-id takes one operation. Restore them in turn.\n{NOTHING_CHANGED}")
-        values = {**values, "operation_id": next(iter(operation_ids), None)}
-    if values.get("operation_id", "") is None:
-        raise Refusal(f"operation_id: it is empty. Name an operation, or leave it out.\n{NOTHING_CHANGED}")
     hold, repair, everything = (bool(values.get(name)) for name in ("hold", "repair", "all"))
-    request = Request(parameters_among(values), etalons_among(values), hold, repair)
+    if "registry" in values and "external_id" not in values:
+        refuse_any(["registry: it only narrows an external id. To select whole registries, use registries."])
+    # As a parameter, `operation_id` would be the restore's own id.
+    parameters = parameters_among({name: values[name] for name in values if name != "operation_id"})
+    request = Request(
+        parameters, etalons_among(values), hold, repair, parse_sources(values), key_among(values)
+    )
     narrowed = any(option.name in values for option in SELECTORS)
     if not (narrowed or everything):
         raise Refusal(
-            "Say what to restore: --etalon, --operation-id, --registries, --classifiers, --shards or --all.\n"
-            + NOTHING_CHANGED
+            "Say what to restore: --etalon, --external-id, --operation-id, --operation, --backfill, "
+            f"--registries, --classifiers, --shards or --all.\n{NOTHING_CHANGED}"
         )
     if narrowed and everything:
         raise Refusal(
@@ -139,23 +140,23 @@ def plan_restore(session: Session, request: Request) -> RestorePlan:
         notes += selection.notes
 
     counts = {each: each.counts_in_both_tiers() for each in inventory.partitions}
-    _check_operation_id(session, parameters.operation_id, {id for each in counts.values() for id in each})
+    counted_ids = {id for each in counts.values() for id in each}
+    operations, about_sources = rows_of(request.sources, session.archive.journal, counted_ids)
+    notes += about_sources
     for partition, counted in counts.items():
         kind, origin_ids = partition.kind, None
         if request.etalon_ids:
             origin_ids = [id for e in etalons.values() if e.shard.kind is kind for id in e.origin_ids]
-        if parameters.operation_id and parameters.operation_id not in counted:
+        if not RowFilter(operations=operations).may_have(counted):
             continue
         if kind in names and origin_ids != [] and partition.number in _numbers(session, request):
-            chosen = RowFilter(origin_ids, names[kind], parameters.operation_id)
+            chosen = RowFilter(origin_ids, names[kind], operations)
             partitions.append(PartitionToRestore(partition, chosen, max(1, sum(counted.values()))))
     refuse_any(_thawing_problems(session, request, partitions))
     rest = [
-        PartitionToRestore(
-            partition, RowFilter(other_than_operation=parameters.operation_id if selected else None), 1
-        )
+        PartitionToRestore(partition, RowFilter(other_than=operations if selected else None), 1)
         for partition in inventory.partitions
-        if not (selected := partition.number in _numbers(session, request)) or parameters.operation_id
+        if not (selected := partition.number in _numbers(session, request)) or operations
     ]
     return RestorePlan(
         partitions, scopes, notes, new_holds(session, request.etalon_ids) if request.hold else [], rest
@@ -223,14 +224,3 @@ def _scopes_of(session: Session, etalons: Sequence[LiveEtalon]) -> dict[str, str
     """The registries that these relations leave, with no scan."""
     records = find_etalons(session.store, {e.leaves for e in etalons if e.leaves}, [Kind.RECORD])
     return {e.name: records[e.leaves].name for e in etalons if e.leaves in records}
-
-
-def _check_operation_id(session: Session, operation_id: str | None, known: set[str]) -> None:
-    if operation_id is None or operation_id in known:
-        return
-    if session.archive.journal.exists():
-        known |= {id for (id,) in session.archive.journal.read(_JOURNALLED_OPERATIONS)}
-    if operation_id not in known:
-        refuse_any(
-            [f"operation_id: no operation {operation_id!r} has archived. {nearest(operation_id, known)}"]
-        )

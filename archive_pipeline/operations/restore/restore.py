@@ -10,6 +10,7 @@ import numpy as np
 
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
 from archive_pipeline.engine.backfill import backfill
+from archive_pipeline.engine.external_ids import find_record
 from archive_pipeline.engine.holds import live_holds, place_holds, record_holds
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.pause import wait_before_starting
@@ -35,7 +36,12 @@ from archive_pipeline.vistory import TimelineRows, as_revisions
 def restore(session: Session, request: Request, launch: Launch, observer: Observer) -> Report:
     """A refusal is raised. A stop or a failure is reported, with what was moved until then."""
     wait_before_starting(session, observer)
+    found: list[str] = []
+    if request.external_key:
+        etalon_ids, found, _ = find_record(session, request.external_key)
+        request = replace(request, etalon_ids=etalon_ids)
     plan = session.retry_or_refuse(lambda: plan_restore(session, request))
+    plan.notes[:0] = found
     mode = Mode.DRY_RUN if request.parameters.dry_run else "restore"
     execution = session.open_execution(mode, launch, request.as_json())
     run = _Restore(Throttle(session, request.parameters, observer), request, launch, plan, execution)

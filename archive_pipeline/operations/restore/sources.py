@@ -1,0 +1,209 @@
+"""Which operations' revisions a restore takes: by operation id, by name and date, or by backfill."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from psycopg import sql
+
+from archive_pipeline.archive.partition import OperationRows
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
+from archive_pipeline.journal.executions import Journal, Mode
+from archive_pipeline.settings.moments import parse_moment, spelled
+from archive_pipeline.settings.options import Option
+
+SOURCE_OPTIONS = (
+    Option("operation_id", "What the operations with these ids archived.", list, None, metavar="ID"),
+    Option("operation", "What this named operation archived.", object, None, metavar="NAME"),
+    Option(
+        "since",
+        "Only the named operation's executions that began at this time or later, like 2026-03-01.",
+        object,
+        None,
+        metavar="DATE",
+    ),
+    Option("backfill", "What the Dagster backfills with these ids archived.", list, None, metavar="ID"),
+)
+# These begin `launched_by`, before a backfill's id or a run's.
+_BACKFILL, _REPEAT = "backfill ", "Dagster re-execution of "
+# The row is read as JSON because format version 1 has no column operation_name. The count of a process that
+# died may be behind its last batch.
+_EXECUTIONS = sql.SQL("""
+    SELECT operation_id, mode, coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name'),
+           launched_by, dagster_run_id, start_time, coalesce(end_time, now()),
+           moved > 0 OR (status IN ('STARTED', 'FAILED') AND exit_code <> 'REFUSED')
+    FROM {schema}.batch_job_execution e
+    WHERE mode IN ('archive', 'truncate')
+    ORDER BY start_time, job_execution_id
+""")
+
+
+class _Execution(NamedTuple):
+    operation_id: str
+    mode: str
+    name: str | None
+    launched_by: str
+    run_id: str | None
+    start: datetime
+    end: datetime
+    may_have_moved: bool
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What was typed. Those that are given narrow one another."""
+
+    operation_ids: tuple[str, ...] = ()
+    operation: str | None = None
+    since: datetime | None = None
+    backfills: tuple[str, ...] = ()
+
+    def as_json(self) -> dict[str, object]:
+        ids = self.operation_ids
+        given = {
+            "operation_id": ids[0] if len(ids) == 1 else list(ids),
+            "operation": self.operation,
+            "since": self.since and spelled(self.since),
+            "backfill": list(self.backfills),
+        }
+        return {name: value for name, value in given.items() if value}
+
+
+def parse_sources(values: Mapping[str, Any]) -> Sources:
+    names, since = _texts(values, "operation"), None
+    if len(names) > 1:
+        refuse_any(["operation: give one name."])
+    if "since" in values:
+        if not names:
+            refuse_any(["since: it requires the name of an operation too."])
+        try:
+            since = parse_moment(str(values["since"] or ""))
+        except Refusal as refusal:
+            refuse_any([f"since: {refusal}"])
+    return Sources(_texts(values, "operation_id"), next(iter(names), None), since, _texts(values, "backfill"))
+
+
+def _texts(values: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    """An emptied value must not widen the selection."""
+    if name not in values:
+        return ()
+    given = values[name] if isinstance(values[name], list) else [values[name]]
+    if not given or any(each is None or not str(each).strip() for each in given):
+        refuse_any([f"{name}: it is empty. Give a value, or remove it."])
+    if not all(isinstance(each, str) for each in given):
+        refuse_any([f"{name}: put it in quotes. Without them YAML may change it."])
+    return tuple(dict.fromkeys(each.strip() for each in given))
+
+
+def rows_of(
+    sources: Sources, journal: Journal, counted_ids: Collection[str]
+) -> tuple[tuple[OperationRows, ...] | None, list[str]]:
+    """Their rows, or None if no source is given, and notes. `counted_ids` are those in the archive."""
+    if sources == Sources():
+        return None, []
+    journalled = [_Execution(*row) for row in journal.read(_EXECUTIONS)] if journal.exists() else []
+    archiving = [each for each in journalled if each.mode == Mode.ARCHIVE]
+    ids = _known_ids(sources.operation_ids, {*counted_ids, *(e.operation_id for e in archiving)}, journalled)
+    if not (sources.operation or sources.backfills):
+        return tuple(map(OperationRows, ids)), []
+
+    chosen = [each for each in journalled if not ids or each.operation_id in ids]
+    for of_source in _of_operation(sources, journalled), _of_backfills(sources.backfills, journalled):
+        chosen = [each for each in chosen if each in of_source]
+    if not chosen:
+        refuse_any(["No execution matches all of these selectors, and they narrow one another."])
+    archived = {each for each in chosen if each.mode == Mode.ARCHIVE}
+    if not archived:
+        refuse_any(["These executions ran with truncate on, so what they deleted is gone for good."])
+    first, last = (spelled(pick(each.start for each in archived).astimezone()) for pick in (min, max))
+    notes = [
+        f"The selection is 1 execution, which began at {first}."
+        if len(archived) == 1
+        else f"The selection is {len(archived):,} executions, which began from {first} to {last}."
+    ]
+    if truncated := sum(each.may_have_moved for each in chosen if each not in archived):
+        notes.append(f"{truncated:,} more ran with truncate on, and what they deleted is gone for good.")
+    by_id = defaultdict(list)
+    for each in archiving:
+        if each in archived or each.may_have_moved:
+            by_id[each.operation_id].append(each)
+    return tuple(rows for sharing in by_id.values() for rows in _periods(sharing, archived)), notes
+
+
+def _known_ids(texts: Sequence[str], known: set[str], journalled: Sequence[_Execution]) -> list[str]:
+    """An operation id may have a comma in it, so a text is split only if it is no id itself."""
+    ids = [part.strip() for text in texts for part in ([text] if text in known else text.split(","))]
+    truncated, names = {each.operation_id for each in journalled}, {each.name for each in journalled}
+
+    def advice(id: str) -> str:
+        if id in truncated:
+            return "It ran with truncate on, so what it deleted is gone for good."
+        if id in names:
+            return "That is the name of an operation: give it as the operation, not as its id."
+        return f"A dry run archives nothing. {nearest(id, known)}"
+
+    refuse_any(
+        f"operation_id: no operation {id!r} has archived. {advice(id)}" for id in ids if id not in known
+    )
+    return list(dict.fromkeys(ids))
+
+
+def _of_operation(sources: Sources, journalled: Sequence[_Execution]) -> set[_Execution]:
+    name, since = sources.operation, sources.since
+    if name is None:
+        return set(journalled)
+    named = [each for each in journalled if each.name == name]
+    if not named:
+        known = {each.name for each in journalled if each.name}
+        refuse_any([f"operation: no operation named {name!r} has archived. {nearest(name, known)}"])
+    if since and named[-1].start < since:
+        last = spelled(named[-1].start.astimezone(since.tzinfo))
+        refuse_any([f"since: {name!r} has not run since {spelled(since)}. It last began at {last}."])
+    return {each for each in named if since is None or each.start >= since}
+
+
+def _of_backfills(texts: Sequence[str], journalled: Sequence[_Execution]) -> set[_Execution]:
+    """A run that repeats one of a backfill's runs belongs to that backfill."""
+    if not texts:
+        return set(journalled)
+    by_backfill, backfill_of_run = defaultdict(set), {}
+    for each in journalled:
+        if each.launched_by.startswith(_BACKFILL):
+            backfill_of_run[each.run_id] = each.launched_by.removeprefix(_BACKFILL)
+        elif (parent := each.launched_by.removeprefix(_REPEAT)) in backfill_of_run:
+            backfill_of_run[each.run_id] = backfill_of_run[parent]
+        else:
+            continue
+        by_backfill[backfill_of_run[each.run_id]].add(each)
+    ids = [part.strip() for text in texts for part in text.split(",")]
+    refuse_any(
+        f"backfill: no backfill {id!r} has archived. A dry run archives nothing. {nearest(id, by_backfill)}"
+        for id in ids
+        if id not in by_backfill
+    )
+    return {each for id in ids for each in by_backfill[id]}
+
+
+def _periods(sharing: Sequence[_Execution], chosen: Collection[_Execution]) -> Iterator[OperationRows]:
+    """An operation id may be reused, and then only the time tells which execution archived a row.
+
+    A period ends halfway between two executions, as a row's time is by its own node's clock.
+    """
+    id, since = sharing[0].operation_id, None
+    groups = [(is_chosen, list(group)) for is_chosen, group in groupby(sharing, lambda each: each in chosen)]
+    for number, (is_chosen, group) in enumerate(groups, 1):
+        until = None
+        if number < len(groups):
+            end, start = max(each.end for each in group), groups[number][1][0].start
+            if end > start:
+                raise Refusal(
+                    f"Another execution used the operation id {id!r} at the same time as a selected one, so "
+                    f"their revisions can't be told apart.\n{NOTHING_CHANGED} Restore both by that id."
+                )
+            until = end + (start - end) / 2
+        if is_chosen:
+            yield OperationRows(id, since, until)
+        since = until
