@@ -87,13 +87,14 @@ class _Restore:
             self.results.held_etalons += place_holds(
                 self._session, self._plan.holds, self._launch, self._observer, self._plan.notes
             )
-        due = self._plan.partitions
+        due, verb = self._plan.partitions, "restored" if self._execution.id is not None else "would move"
         while due:
             done, total, self._thawed = 0, sum(partition.weight for partition in due), []
             for partition in due:
                 self._thawed.append((partition, self._thaw(partition)))
                 for share in self._restore_partition(partition):
-                    self._observer.progress((done + partition.weight * share) / total, str(partition.source))
+                    activity = f"{partition.source}, {self.results.counts.totals.moved:,} {verb} in all"
+                    self._observer.progress((done + partition.weight * share) / total, activity)
                 done += partition.weight
             self.worker.finish()
             # A freeze may have taken revisions from under us, even some that we had already made live.
