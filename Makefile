@@ -20,7 +20,7 @@ demo-ui: $(INSTALLED) ## Open Dagster's UI on a generated store
 	@$(BIN)/archive-pipeline demo --ui
 
 test: $(INSTALLED) ## Run the quicker tests, which need only Python and PostgreSQL
-	@echo 'make test-all also runs the slow tests, and those that need chromium, redis-server or pgbouncer.'
+	@echo 'make test-all also runs the slow tests, and those that need chromium, redis-server, pgbouncer or promtool.'
 	$(PYTEST) -m 'not slow and not slowest and not system_programs' $(ARGS)
 
 test-slow: $(INSTALLED) ## Run the tests that `make test` leaves out, but for a few of the slowest

@@ -608,3 +608,31 @@ SELECT coalesce((SELECT etalon_name FROM {schema}.archived_origin
        sum(revisions)::bigint, count(*), max(origin_id::text COLLATE "C")
 FROM ({origins}) AS piece(origin_id, revisions)
 GROUP BY 1
+
+-- ==== holdings.py
+
+-- name: size_of_partitions
+SELECT coalesce(sum(pg_total_relation_size(c.oid)), 0)::bigint
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE n.nspname = $1 AND c.relname = ANY($2::name[])
+
+-- name: no_files
+-- It stands in for cold_file before format version 4.
+(SELECT '' AS kind, 0 AS shard, '' AS state, 0 AS revisions, 0 AS bytes, NULL::jsonb AS operations)
+
+-- name: held
+-- One statement, so that a revision that is being frozen counts in exactly one tier.
+SELECT (SELECT coalesce(sum(revisions), 0)::bigint FROM {schema}.archived_count
+        WHERE kind = $1 AND shard = ANY($2::int[])),
+       coalesce(sum(revisions), 0)::bigint, coalesce(sum(bytes), 0)::bigint
+FROM {files} AS f
+WHERE kind = $1 AND shard = ANY($2::int[]) AND state = 'listed'
+
+-- name: held_by_operation
+SELECT operation_id, sum(revisions)::bigint
+FROM (SELECT kind, shard, operation_id, revisions FROM {schema}.archived_count
+      UNION ALL
+      SELECT kind, shard, key, value::bigint FROM {files} AS f, jsonb_each_text(operations)
+      WHERE state = 'listed') AS both_tiers
+WHERE kind = $1 AND shard = ANY($2::int[])
+GROUP BY 1

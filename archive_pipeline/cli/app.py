@@ -69,6 +69,7 @@ app = _group(
     archiving.forecast,
     archiving.run,
     monitoring.status,
+    monitoring.report,
     pausing.pause,
     pausing.resume,
     inspecting.verify,

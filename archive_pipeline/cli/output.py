@@ -29,6 +29,10 @@ class Output:
         self._console = _console(stderr=as_json)
         self._errors = _console(stderr=True)
 
+    @property
+    def width(self) -> int:
+        return self._console.width
+
     def say(self, text: str, style: str | None = None) -> None:
         _print(self._console, text, style)
 

@@ -13,7 +13,9 @@ from archive_pipeline.defs.hold_jobs import hold_add, hold_list, hold_remove
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.named_jobs import check_operations_file, operation_job, usable_operations
 from archive_pipeline.defs.names import CELERY_VARIABLE
+from archive_pipeline.defs.overview import archive_overview, archive_overview_refresh
 from archive_pipeline.defs.refresh_sensor import archive_refresh
+from archive_pipeline.defs.report_job import report_archive
 from archive_pipeline.defs.resources import Installation, WorkerInstallation
 from archive_pipeline.defs.revision_jobs import purge_archive, restore_revisions
 from archive_pipeline.defs.schedules import operation_schedule
@@ -39,11 +41,12 @@ def definitions() -> dg.Definitions:
     operations, _ = usable_operations()
     named = [(operation, operation_job(operation)) for operation in operations]
     ours = dg.Definitions(
-        assets=[*archive_assets, system_parameters],
+        assets=[*archive_assets, archive_overview, system_parameters],
         asset_checks=archive_checks,
         jobs=[
             archive_revisions,
             forecast_archive(),
+            report_archive(),
             restore_revisions(),
             verify_archive(),
             purge_archive(),
@@ -70,6 +73,7 @@ def definitions() -> dg.Definitions:
             archive_abandoned_runs,
             archive_partitions,
             archive_refresh,
+            archive_overview_refresh,
             archive_failure_webhook,
             archive_operations_file,
             growth_sensor([job for operation, job in named if operation.growth_revisions]),

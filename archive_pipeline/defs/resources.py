@@ -120,7 +120,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     ) -> None:
         """Logs the text. The tables become metadata of the step's output or, if it fails, of its failure."""
         context.log.info(_message(headline, notes))
-        self._shown |= metadata | _as_metadata(tables)
+        self._shown |= metadata | as_metadata(tables)
 
     def sum_up(self, context: dg.OpExecutionContext, gist: Gist) -> None:
         """Tags the run with what a job of one step did, and corrects what that changed on the assets."""
@@ -137,7 +137,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     def show_report(self, context: dg.OpExecutionContext, report: Report) -> None:
         """No output can carry the report: `finish` gives none, and a terminated run never gets there."""
         message = _message(report.headline, report.notes)
-        internals.report_to_run(context, message, _as_metadata([report.table()]))
+        internals.report_to_run(context, message, as_metadata([report.table()]))
         tag_run(context, report.gist)
         self._is_tagged = True
 
@@ -264,7 +264,7 @@ def _message(headline: str, notes: Iterable[str]) -> str:
     return "\nNote: ".join([headline, *notes])
 
 
-def _as_metadata(tables: Iterable[TextTable]) -> dict[str, dg.TableMetadataValue]:
+def as_metadata(tables: Iterable[TextTable]) -> dict[str, dg.TableMetadataValue]:
     """Unlike Markdown, a table shows users' text as it is."""
     metadata = {}
     for table in tables:

@@ -8,7 +8,7 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from archive_pipeline.engine.handover import Handovers
 from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.identity import Identity
 from archive_pipeline.engine.standbys import Standbys
-from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal
+from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch, Mode, ScopeCount, Status
 from archive_pipeline.journal.waiting import Wait, Waits
 from archive_pipeline.postgres.clock import Clock
@@ -97,6 +97,12 @@ class Session:
 
     def stop_at(self, deadline: Deadline) -> None:
         self.stop.request_in((deadline.at - self.retry(self.now)).total_seconds(), deadline.reason)
+
+    def refuse_a_foreign_journal(self) -> None:
+        """For commands that only read it. It is still worth reading while the live store is down."""
+        refuse_any(self.archive.data.ownership_problems())
+        with suppress(DatabaseFailure):
+            refuse_any(self.identity.problems())
 
     def create_journal(self) -> None:
         """The first write of every command, which therefore also migrates what an earlier release stored."""

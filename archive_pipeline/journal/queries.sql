@@ -297,3 +297,53 @@ SET job_execution_id = excluded.job_execution_id,
 UPDATE {schema}.batch_job_execution SET passes_done = $3, revisions = $4
 WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
 RETURNING true
+
+-- ==== summaries.py
+
+-- name: work
+-- Where a table is from before version 5 and lacks `scopes`, the name falls to the outer null.
+SELECT job_execution_id, operation_id, mode, status, start_time, moved, bytes, coalesce(e.scopes, p.scopes)
+FROM (SELECT stored.*
+      FROM (SELECT NULL::jsonb AS scopes) AS version_4,
+           LATERAL (SELECT job_execution_id, operation_id, mode, status, exit_code, start_time, moved, bytes, scopes
+                    FROM {schema}.batch_job_execution) AS stored) AS e
+LEFT JOIN (
+    SELECT job_execution_id, jsonb_agg(scope) AS scopes
+    FROM (SELECT job_execution_id,
+                 jsonb_build_array(part -> 0, part -> 1, sum((part -> 2)::bigint), sum((part -> 3)::bigint)) AS scope
+          FROM (SELECT NULL::jsonb AS scopes) AS version_4,
+               LATERAL (SELECT job_execution_id, scopes FROM {schema}.batch_pass_execution) AS stored,
+               jsonb_array_elements(stored.scopes) AS part
+          GROUP BY job_execution_id, part -> 0, part -> 1) AS summed
+    GROUP BY 1
+) AS p USING (job_execution_id)
+WHERE mode = ANY($1::text[]) AND exit_code <> 'REFUSED'
+ORDER BY job_execution_id
+
+-- name: first_execution
+SELECT job_execution_id, start_time FROM {schema}.batch_job_execution ORDER BY 1 LIMIT 1
+
+-- name: relation_scopes
+SELECT DISTINCT ON (key) key, value
+FROM {schema}.batch_job_execution e, jsonb_each_text(nullif(to_jsonb(e) -> 'relation_scopes', 'null'))
+WHERE value IS NOT NULL
+ORDER BY key, job_execution_id DESC
+
+-- name: running
+SELECT job_execution_id, mode, to_jsonb(e) ->> 'operation_name',
+       ARRAY(SELECT key FROM jsonb_each_text(nullif(to_jsonb(e) -> 'waits', 'null'))
+             WHERE value::timestamptz >= last_updated - make_interval(secs => $2)
+             ORDER BY key)
+FROM {schema}.batch_job_execution e
+WHERE status = 'STARTED' AND last_updated > now() - make_interval(secs => $1)
+
+-- name: outcomes
+SELECT name, mode, max(end_time) FILTER (WHERE status = 'COMPLETED'),
+       -- One that is still STARTED here has died.
+       (array_agg(status ORDER BY job_execution_id DESC))[1] IN ('FAILED', 'STARTED')
+FROM (SELECT job_execution_id, status, end_time, CASE mode WHEN 'truncate' THEN 'archive' ELSE mode END AS mode,
+             coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name') AS name
+      FROM {schema}.batch_job_execution e
+      WHERE status <> 'STARTED' OR last_updated <= now() - make_interval(secs => $1)) AS ended
+WHERE name IS NOT NULL
+GROUP BY name, mode

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import yaml
 from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator
@@ -59,6 +60,18 @@ class NamedOperation:
 
     def __str__(self) -> str:
         return self.name if self.job is Job.ARCHIVE else f"{self.name} ({self.job})"
+
+    def next_firing(self, after: datetime) -> datetime | None:
+        """The first time of its cron from that moment on."""
+        if self.cron is None:
+            return None
+        from dagster import TimeWindowPartitionsDefinition
+
+        zone = self.timezone or "UTC"
+        start = after.astimezone(ZoneInfo(zone))
+        ticks = TimeWindowPartitionsDefinition(start=start, fmt="%c", cron_schedule=self.cron, timezone=zone)
+        window = ticks.get_next_partition_window(start, respect_bounds=False)
+        return window.start if window else None
 
     def unmet_needs(self, settings: Settings) -> list[str]:
         """What its job needs in backend.properties and lacks. Archiving has refusals of its own."""

@@ -195,6 +195,10 @@ def listed(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[
     ]
 
 
+def count(home: Transaction) -> int:
+    return int(home.value(_SQL["count_holds"].format(**_NAMES))) if table_exists(home, HOLDS) else 0
+
+
 def in_pieces(store: Store, etalon_ids: Ids) -> Iterator[list[NewHold]]:
     """Those of these holds that still exist. As objects, all at once would take too much memory."""
     for start in range(0, len(etalon_ids), _HOLDS_AT_ONCE):

@@ -478,6 +478,9 @@ CREATE TABLE {holds} (
 -- Format version 2: the other etalons that have been seen to be one with it. A wipe erases that from the store.
 ALTER TABLE {holds} ADD COLUMN merged_ids uuid[] NOT NULL DEFAULT ARRAY[]::uuid[]
 
+-- name: count_holds
+SELECT count(*) FROM {holds}
+
 -- name: may_widen
 -- Whether we own it, and so may migrate it, and whether we may update it.
 SELECT pg_has_role(relowner, 'USAGE'), has_table_privilege(oid, 'UPDATE'), relowner::regrole::text

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from archive_pipeline.engine.report import size
@@ -96,3 +98,24 @@ def test_a_user_who_may_only_read_the_journal_sees_the_same(store):
     store.query(SILENCE % 30)
     store.configure("live", user=store.create_user("GRANT pg_read_all_data TO {user}"))
     assert store.cli("status", "--json", expect=0).json["executions"][0]["status"] == "FAILED"
+
+
+def test_it_shows_name_selection_and_keeps_at_any_width(make_store, monkeypatch):
+    store = make_store(shards=3, etalons=3)
+    store.configure("live")
+    monkeypatch.setattr(engine, "LAUNCH", Launch("tester", operation="nightly"))
+    archive(store, shards="0-1", archive_relations=False, keep_multi_period=50, keep_days=90)
+    with pytest.raises(Refusal):
+        archive(store, registries="persno")
+
+    for width in (80, 120, 200):
+        environment = {"TTY_COMPATIBLE": 1, "NO_COLOR": 1, "COLUMNS": width}
+        shown = re.sub(r"\x1b\[\d*m", "", store.cli("status", env=environment, expect=0).stdout)
+        assert max(map(len, shown.splitlines())) <= width
+        for words in (
+            "nightly",
+            "shards 0-1; no relations",
+            "single 1, multi 50, 90 days",
+            "registries persno",
+        ):
+            assert words in " ".join(shown.split()), shown

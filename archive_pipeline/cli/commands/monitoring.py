@@ -1,9 +1,10 @@
-"""What the journal says: status."""
+"""What the journal says: status and report."""
 
+import textwrap
 from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from datetime import timedelta
-from itertools import groupby
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,20 +12,24 @@ import typer
 from archive_pipeline.cli.command import command
 from archive_pipeline.cli.options import Json, Properties
 from archive_pipeline.cli.output import Output
+from archive_pipeline.cli.pages import check_page_path, write_page
 from archive_pipeline.engine.pause import current_pause
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.coverage import Periods
-from archive_pipeline.journal.executions import REFUSED, ExecutionRecord, Mode
+from archive_pipeline.journal.executions import ExecutionRecord
 from archive_pipeline.journal.verifications import listed
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations import report as reporting
 from archive_pipeline.operations.status import (
     Overdue,
     read_assurance,
     read_executions,
     read_freshness,
     read_rounds,
+    read_waits,
+    wording,
 )
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.settings.jobs import Job
@@ -39,12 +44,16 @@ _EXECUTION_HEADERS = (
     "mode",
     "status",
     "started",
+    "selection",
+    "keeps",
     ">took",
     ">passes",
     ">moved",
     ">bytes",
 )
-_KINDS = {Kind.RECORD: "records", Kind.RELATION: "relations", Kind.CLASSIFIER: "classifications"}
+# In a narrower terminal each execution gets a few lines of its own.
+_WIDTH_FOR_A_TABLE = 160
+_INDENT = "    "
 _PERIODS = {None: "", Periods.SINGLE: " with one period", Periods.MULTI: " with several periods"}
 _MAX_AGE = (
     "Exit with 1 if some kind, registry or classifier has had no complete pass on a shard for this long. "
@@ -52,6 +61,7 @@ _MAX_AGE = (
 )
 _LACKING = {Job.ARCHIVE: "complete pass", Job.VERIFY: "verification without faults"}
 _OPERATION = "Show only this one from operations.yaml, and judge only what it selects."
+_PROMETHEUS = "Print only metrics, in Prometheus's text format. A database that is down is a metric too."
 
 
 def status(
@@ -60,18 +70,28 @@ def status(
     limit: Annotated[
         int, typer.Option(metavar="N", min=1, max=100_000, help="How many executions to show.")
     ] = 20,
+    prometheus: Annotated[bool, typer.Option("--prometheus", help=_PROMETHEUS)] = False,
     properties: Properties = None,
     as_json: Json = False,
 ) -> None:
     """Show the journal: operations, their state and counts, any pause, and how old the verification is."""
     with command(properties, as_json, despite_limits=True) as (session, output):
+        if prometheus:
+            if as_json or operation is not None or max_age_hours is not None:
+                raise Refusal(
+                    "--prometheus prints the metrics of all operations and judges none. Leave out --json, "
+                    "--operation and --max-age-hours."
+                )
+            _print_metrics(session, output)
+            return
         if max_age_hours is not None and not max_age_hours >= 0:
             raise Refusal(f"--max-age-hours must be 0 or more, not {max_age_hours:g}.")
         named = None if operation is None else find_operation(session.settings.path, operation)
         job, selection = (named.job, named.parameters) if named else (Job.ARCHIVE, Parameters())
         pause = _show_pause(session, output)
         executions = read_executions(session, limit, operation)
-        _show_executions(output, executions, operation)
+        waits = read_waits(session, executions)
+        _show_executions(output, executions, waits, operation)
         verification = _show_verification(session, output, selection.shards if job is Job.VERIFY else None)
         if max_age_hours is None and not as_json:
             return
@@ -82,7 +102,9 @@ def status(
         output.document(
             {
                 **pause,
-                "executions": [asdict(execution) for execution in executions],
+                "executions": [
+                    asdict(each) | {"waiting": waits.get(each.job_execution_id, [])} for each in executions
+                ],
                 "last_passes": freshness.last_passes,
                 "overdue_shards": shards,
                 "overdue": [asdict(each) for each in overdue],
@@ -101,6 +123,43 @@ def status(
                     f"The store may not have all of that, but we can't ask it: {freshness.store_problem}"
                 )
             raise typer.Exit(1)
+
+
+def report(
+    since: Annotated[
+        str, typer.Option(metavar="DATE", help=reporting.SINCE.meaning.removesuffix(" Required."))
+    ],
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the report as a page.")
+    ] = None,
+    properties: Properties = None,
+    as_json: Json = False,
+) -> None:
+    """Show by month and scope what was archived, restored, frozen and erased, and the disk returned."""
+    with command(properties, as_json, despite_limits=True) as (session, output):
+        if html is not None:
+            check_page_path(html, session.settings.path, "report.html")
+        found = reporting.report(session, since)
+        for table in found.tables():
+            output.table(*table)
+        output.notes(found.notes)
+        output.say(found.headline)
+        if html is not None:
+            from archive_pipeline.operations.report.page import page
+
+            write_page(output, html, page(found))
+        output.document(found.as_json())
+
+
+def _print_metrics(session: Session, output: Output) -> None:
+    """The exit status is 0 also while a source is down, so that a script still publishes that metric."""
+    from archive_pipeline.operations.status.metrics import exposition
+    from archive_pipeline.operations.status.overview import read_overview
+
+    overview = read_overview(session)
+    for source, problem in overview.problems.items():
+        output.complain(f"{source}: {problem}")
+    typer.echo(exposition(overview), nl=False)
 
 
 def _show_pause(session: Session, output: Output) -> dict[str, object]:
@@ -143,43 +202,62 @@ def _show_verification(session: Session, output: Output, shards: Collection[int]
     return found.as_json()
 
 
-def _show_executions(output: Output, executions: list[ExecutionRecord], operation: str | None) -> None:
-    output.table("", _EXECUTION_HEADERS, map(_execution_row, executions))
+def _show_executions(
+    output: Output, executions: list[ExecutionRecord], waits: dict[int, list[str]], operation: str | None
+) -> None:
     if not executions and operation:
         output.say(f"The journal has no execution of {operation}.")
     elif not executions:
         output.say("The journal is empty: no operation has run yet.")
+    is_wide = output.width >= _WIDTH_FOR_A_TABLE
+    if is_wide:
+        output.table("", _EXECUTION_HEADERS, map(_execution_row, executions))
     for execution in executions:
-        if execution.exit_message:
-            output.say(f"{execution.operation_id}: {execution.exit_message}")
+        causes = waits.get(execution.job_execution_id)
+        remark = f"Waiting: {_listed(causes)}." if causes else execution.exit_message
+        if not is_wide:
+            _show_as_lines(output, execution, remark)
+        elif remark:
+            output.say(f"{execution.operation_id}: {remark}")
 
 
 def _execution_row(execution: ExecutionRecord) -> tuple[object, ...]:
-    took = (execution.end_time or execution.last_updated) - execution.start_time
     return (
         execution.operation_id,
         execution.operation_name or "",
-        f"{execution.mode} (delete for good)" if execution.mode == Mode.TRUNCATE else execution.mode,
-        REFUSED if execution.exit_code == REFUSED else execution.status,
+        wording.mode_of(execution),
+        wording.status_of(execution),
         f"{execution.start_time.astimezone():%Y-%m-%d %H:%M}",
-        timedelta(seconds=round(took.total_seconds())),
+        wording.selection_of(execution),
+        wording.keeps_of(execution),
+        wording.duration_of(execution),
         f"{execution.passes_done}/{execution.passes}" if execution.passes else "",
         execution.moved,
         size(execution.bytes) if execution.bytes else "",
     )
 
 
+def _show_as_lines(output: Output, execution: ExecutionRecord, remark: str) -> None:
+    id, name, mode, status, started, selection, keeps, took, passes, moved, its_size = _execution_row(
+        execution
+    )
+    output.say(f"{started}  {status:<9}  {id}  {mode}", style="bold")
+    what = {"name": name, "selection": selection, "keeps": keeps}
+    how_much = {"took": str(took), "passes": passes, "moved": moved and f"{moved:,}", "size": its_size}
+    lines = [
+        "   ".join(f"{word}: {value}" for word, value in part.items() if value) for part in (what, how_much)
+    ]
+    if len(joined := "   ".join(filter(None, lines))) <= output.width - len(_INDENT):
+        lines = [joined]
+    for line in [*lines, *remark.splitlines()]:
+        for piece in textwrap.wrap(line, output.width - len(_INDENT), break_on_hyphens=False):
+            output.say(_INDENT + piece)
+
+
 def _described(kind: Kind, overdue: Overdue) -> str:
     scopes = f" of {_listed(overdue.scopes)}" if overdue.scopes else ""
-    return f"{_KINDS[kind]}{scopes}{_PERIODS[overdue.periods]}: shard {_as_ranges(overdue.shards)}"
-
-
-def _as_ranges(shards: Iterable[int]) -> str:
-    """As --shards takes them."""
-    runs = [
-        [shard for _, shard in run] for _, run in groupby(enumerate(shards), lambda each: each[1] - each[0])
-    ]
-    return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    shards = wording.as_ranges(overdue.shards)
+    return f"{wording.KINDS[kind]}{scopes}{_PERIODS[overdue.periods]}: shard {shards}"
 
 
 def _listed(items: Iterable[object]) -> str:

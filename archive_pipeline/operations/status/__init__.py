@@ -12,6 +12,7 @@ from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.coverage import Coverage, Periods, read_coverage, selected_scopes
 from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, ExecutionRecord, Status
+from archive_pipeline.journal.summaries import read_running
 from archive_pipeline.journal.verifications import Standing, read_standings
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
@@ -180,10 +181,7 @@ def read_rounds(session: Session, operation: NamedOperation) -> Rounds:
 
 def read_executions(session: Session, limit: int, operation_name: str | None = None) -> list[ExecutionRecord]:
     with before_any_write():
-        refuse_any(session.archive.data.ownership_problems())
-        # The journal is still worth reading while the live store is down.
-        with suppress(DatabaseFailure):
-            refuse_any(session.identity.problems())
+        session.refuse_a_foreign_journal()
         journal = session.archive.journal
         if not journal.exists():
             return []
@@ -194,6 +192,14 @@ def read_executions(session: Session, limit: int, operation_name: str | None = N
         return [
             _failed_if_silent(each, now) for each in journal.executions(limit, operation_name=operation_name)
         ]
+
+
+def read_waits(session: Session, executions: list[ExecutionRecord]) -> dict[int, list[str]]:
+    """By execution, the causes for which the running ones wait."""
+    if all(each.status != Status.STARTED for each in executions):
+        return {}
+    with before_any_write():
+        return {each.execution_id: each.waits for each in read_running(session.archive.journal)}
 
 
 def read_freshness(session: Session, selection: Parameters) -> Freshness:

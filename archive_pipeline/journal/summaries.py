@@ -1,0 +1,81 @@
+"""Reading many executions at once, for the report and the metrics. A journal of any version serves."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, Journal, ScopeCount, Status
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.statements import statements_beside
+
+_SQL = statements_beside(__file__)
+# Several hosts may beat for one execution, and the last beat may be from one that does not wait.
+_WAIT_SHOWN_FOR_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one execution has counted."""
+
+    execution_id: int
+    operation_id: str
+    mode: str
+    status: Status
+    start_time: datetime
+    moved: int
+    bytes: int
+    # Empty if it was written before format version 5.
+    scopes: tuple[ScopeCount, ...]
+
+
+class Running(NamedTuple):
+    execution_id: int
+    mode: str
+    operation_name: str | None
+    # Values of `Wait`.
+    waits: list[str]
+
+
+class Outcomes(NamedTuple):
+    """Those of a named operation's executions that have ended."""
+
+    last_success: datetime | None = None
+    # A refusal and a death count too.
+    last_failed: bool = False
+
+
+def read_work(journal: Journal, modes: Collection[str]) -> list[Work]:
+    """The oldest first."""
+    return [
+        Work(id, operation_id, mode, Status(status), start_time, moved, size, _as_scopes(scopes))
+        for id, operation_id, mode, status, start_time, moved, size, scopes in journal.read(
+            _SQL["work"], list(map(str, modes))
+        )
+    ]
+
+
+def _as_scopes(stored: list[tuple[str, str, int, int]] | None) -> tuple[ScopeCount, ...]:
+    return tuple(ScopeCount(Kind(kind), scope, moved, size) for kind, scope, moved, size in stored or ())
+
+
+def trimmed_until(journal: Journal) -> datetime | None:
+    """When the oldest execution began, if someone has deleted those before it."""
+    return next((began for id, began in journal.read(_SQL["first_execution"]) if id > 1), None)
+
+
+def known_relation_scopes(journal: Journal) -> dict[str, str]:
+    """For each relation type, the registry that it left when an operation last found one."""
+    return dict(journal.read(_SQL["relation_scopes"]))
+
+
+def read_running(journal: Journal) -> list[Running]:
+    """Those whose heartbeat goes on."""
+    rows = journal.read(_SQL["running"], ABANDONED_AFTER_SECONDS, _WAIT_SHOWN_FOR_SECONDS)
+    return [Running(*row) for row in rows]
+
+
+def read_outcomes(journal: Journal) -> dict[tuple[str, str], Outcomes]:
+    """By name and job. A name may have been given to another job since."""
+    rows = journal.read(_SQL["outcomes"], ABANDONED_AFTER_SECONDS)
+    return {(name, job): Outcomes(*rest) for name, job, *rest in rows}

@@ -1,0 +1,92 @@
+"""What was archived, restored, frozen and erased since a date. It reads the journal, and no revision."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from archive_pipeline.engine.session import Session
+from archive_pipeline.errors import Refusal
+from archive_pipeline.journal.summaries import Work, known_relation_scopes, read_work, trimmed_until
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.report.figures import MODES, UNKNOWN_SCOPE, Figures, Scope, WorkReport
+from archive_pipeline.operations.report.uncounted import uncounted
+from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.settings.moments import parse_moment, spelled
+from archive_pipeline.settings.options import Option
+from archive_pipeline.store.scopes import scope_of
+
+SINCE = Option(
+    "since",
+    "The first day, like 2026-01-01 or 01.01.2026. Months go by its zone, or else by the host's. Required.",
+    str,
+    None,
+    metavar="DATE",
+)
+# The number of archived revisions does not tell what these have done.
+_NO_TRACE = ("truncate", "freeze", "compact")
+
+
+def report(session: Session, since_text: str | None) -> WorkReport:
+    """An execution counts whole in the month in which it began."""
+    if since_text is None:
+        raise Refusal("since is required: give the report's first day, like 2026-01-01.")
+    since, journal = parse_moment(since_text), session.archive.journal
+    with before_any_write():
+        session.refuse_a_foreign_journal()
+        found = WorkReport(since, journal.clock.now().astimezone(since.tzinfo))
+        if since > found.until:
+            found.notes.append(f"{spelled(since)} is in the future.")
+        if not journal.exists():
+            return found
+        everything, trimmed = read_work(journal, MODES), trimmed_until(journal)
+        missed = uncounted(session.archive, everything, is_whole=trimmed is None)
+        types = known_relation_scopes(journal)
+    # A relation type that had no known registry is journalled under such a name.
+    registries = {scope_of(Kind.RELATION, name, {}): registry for name, registry in types.items()}
+    chosen = [each for each in everything if each.start_time >= since]
+    for work in chosen:
+        month = f"{work.start_time.astimezone(since.tzinfo):%Y-%m}"
+        for scope, figures in _by_scope(work, missed[work.execution_id], registries).items():
+            found.add(month, scope, figures)
+    found.notes += _notes(chosen, sum(missed[each.execution_id] for each in chosen), since, trimmed)
+    return found
+
+
+def _by_scope(work: Work, missed: int, registries: dict[str, str]) -> dict[Scope | None, Figures]:
+    """None is for a compaction, which works on tables that all scopes share."""
+    if work.mode == "compact":
+        return {None: Figures(disk_returned_bytes=work.bytes)}
+    found: dict[Scope | None, Figures] = defaultdict(Figures)
+    for kind, name, revisions, size in work.scopes:
+        scope = Scope(kind, registries.get(name, name) if kind is Kind.RELATION else name)
+        found[scope] += Figures.of(work.mode, revisions, size)
+    revisions = work.moved + missed - sum(each.revisions for each in work.scopes)
+    if revisions > 0:
+        size = work.bytes - sum(each.bytes for each in work.scopes)
+        found[UNKNOWN_SCOPE] = Figures.of(work.mode, revisions, size)
+    return found
+
+
+def _notes(chosen: list[Work], missed: int, since: datetime, trimmed: datetime | None) -> list[str]:
+    notes = []
+    if old := sum(each.moved for each in chosen if not each.scopes):
+        notes.append(f"{old:,} revisions have an unknown scope, because an earlier release journalled them.")
+    if missed:
+        notes.append(
+            f"{missed:,} revisions were moved after their execution's last entry in the journal, as before a "
+            "kill. We found their number from the archive's counts. Their scope and size are unknown."
+        )
+    if unsure := [each for each in chosen if each.mode in _NO_TRACE and each.status in ("STARTED", "FAILED")]:
+        notes.append(
+            "These executions have not ended, or have failed, so their last seconds of work may be missing: "
+            f"{', '.join(f'{each.operation_id} ({each.mode})' for each in unsure)}."
+        )
+    if trimmed and trimmed > since:
+        notes.append(
+            f"The journal has no execution from before {spelled(_to_the_minute(trimmed, since))}. "
+            "Earlier ones seem to have been deleted, and their work is not in this report."
+        )
+    return notes
+
+
+def _to_the_minute(moment: datetime, since: datetime) -> datetime:
+    return moment.astimezone(since.tzinfo).replace(second=0, microsecond=0)

@@ -1,0 +1,181 @@
+"""A report's figures, and the words and tables that tell of them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from operator import add
+from typing import Any, NamedTuple
+
+from archive_pipeline.engine.report import TextTable, size
+from archive_pipeline.kinds import Kind
+from archive_pipeline.settings.moments import spelled
+
+# For each mode of the journal that moves or erases revisions, the word for what it did to them.
+_DONE = {
+    "archive": "archived",
+    "restore": "restored",
+    "freeze": "frozen",
+    "truncate": "truncated",
+    "purge": "purged",
+    "expire": "expired",
+}
+MODES = (*_DONE, "compact")
+
+
+class Scope(NamedTuple):
+    kind: Kind | None
+    name: str | None
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}" if self.kind else "unknown"
+
+    @property
+    def order(self) -> tuple[int, str]:
+        return [*Kind, None].index(self.kind), self.name or ""
+
+
+UNKNOWN_SCOPE = Scope(None, None)
+
+
+@dataclass(frozen=True)
+class Figures:
+    archived_revisions: int = 0
+    restored_revisions: int = 0
+    frozen_revisions: int = 0
+    truncated_revisions: int = 0
+    purged_revisions: int = 0
+    expired_revisions: int = 0
+    # The revisions' room in the live tables, without indexes.
+    archived_bytes: int = 0
+    restored_bytes: int = 0
+    truncated_bytes: int = 0
+    disk_returned_bytes: int = 0
+
+    @classmethod
+    def of(cls, mode: str, revisions: int, size: int) -> "Figures":
+        given = {f"{_DONE[mode]}_revisions": revisions, f"{_DONE[mode]}_bytes": size}
+        return cls(**{name: value for name, value in given.items() if hasattr(cls, name)})
+
+    def __add__(self, other: "Figures") -> "Figures":
+        return Figures(*map(add, vars(self).values(), vars(other).values()))
+
+    @property
+    def net_revisions(self) -> int:
+        return self.archived_revisions - self.restored_revisions
+
+    @property
+    def erased_revisions(self) -> int:
+        return self.truncated_revisions + self.purged_revisions + self.expired_revisions
+
+    @property
+    def freed_bytes(self) -> int:
+        """The room that the live tables can reuse. Only a compaction returns it to the disk."""
+        return self.archived_bytes + self.truncated_bytes - self.restored_bytes
+
+    def as_json(self) -> dict[str, int]:
+        derived = ("net_revisions", "erased_revisions", "freed_bytes")
+        return asdict(self) | {name: getattr(self, name) for name in derived}
+
+
+@dataclass
+class WorkReport:
+    since: datetime
+    until: datetime
+    notes: list[str] = field(default_factory=list)
+    # By month, such as 2026-03, and scope. None stands for all scopes.
+    _figures: dict[tuple[str, Scope | None], Figures] = field(default_factory=lambda: defaultdict(Figures))
+
+    def add(self, month: str, scope: Scope | None, figures: Figures) -> None:
+        if figures != Figures():
+            self._figures[month, scope] += figures
+
+    @property
+    def zone(self) -> str:
+        return str(self.since.tzinfo)
+
+    @property
+    def totals(self) -> Figures:
+        return sum(self._figures.values(), Figures())
+
+    @property
+    def months(self) -> dict[str, Figures]:
+        """Those in which something was done."""
+        found: dict[str, Figures] = defaultdict(Figures)
+        for (month, _), figures in self._figures.items():
+            found[month] += figures
+        return dict(sorted(found.items()))
+
+    def scopes(self, month: str | None = None) -> dict[Scope, Figures]:
+        """In that month, or in all."""
+        found: dict[Scope, Figures] = defaultdict(Figures)
+        for (its_month, scope), figures in self._figures.items():
+            if scope is not None and month in (None, its_month):
+                found[scope] += figures
+        return dict(sorted(found.items(), key=lambda item: item[0].order))
+
+    @property
+    def headline(self) -> str:
+        totals, since = self.totals, f"Since {spelled(self.since)}"
+        if not self._figures:
+            return f"{since} nothing was archived, restored, frozen, erased or compacted."
+        return (
+            f"{since}: {totals.archived_revisions:,} revisions archived and {totals.restored_revisions:,} "
+            f"restored, net {totals.net_revisions:,}. Frozen: {totals.frozen_revisions:,}. Erased for good: "
+            f"{totals.erased_revisions:,}. Freed in the live tables: {signed_size(totals.freed_bytes)}. "
+            f"Returned to the disk: {size(totals.disk_returned_bytes)}."
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        """The words of the tables' columns of revisions. One that would have only zeros is left out."""
+        totals = self.totals
+        used = [done for done in _DONE.values() if getattr(totals, f"{done}_revisions")]
+        return [*used[:2], "net", *used[2:]] if used[:2] == ["archived", "restored"] else used
+
+    def months_table(self) -> TextTable:
+        rows = [*self.months.items(), *([("total", self.totals)] if len(self.months) > 1 else [])]
+        return TextTable(
+            f"By month ({self.zone})",
+            ["month", *self._headers, ">disk returned"],
+            [[month, *self._cells(each), size(each.disk_returned_bytes)] for month, each in rows],
+        )
+
+    def scopes_table(self, title: str, month: str | None = None) -> TextTable:
+        rows = [[str(scope), *self._cells(each)] for scope, each in self.scopes(month).items()]
+        return TextTable(title, ["scope", *self._headers], rows)
+
+    def tables(self) -> list[TextTable]:
+        months = list(self.months)
+        whole = [self.scopes_table("By scope, in all")] if len(months) > 1 else []
+        return [self.months_table(), *(self.scopes_table(f"By scope, {m}", m) for m in months), *whole]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "since": self.since.isoformat(),
+            "until": self.until.isoformat(),
+            "zone": self.zone,
+            "totals": self.totals.as_json(),
+            "months": [
+                {"month": month, **figures.as_json(), "scopes": _as_json(self.scopes(month).items())}
+                for month, figures in self.months.items()
+            ],
+            "scopes": _as_json(self.scopes().items()),
+            "notes": self.notes,
+        }
+
+    @property
+    def _headers(self) -> list[str]:
+        return [f">{each}" for each in (*self.columns, "freed")]
+
+    def _cells(self, figures: Figures) -> list[str]:
+        counts = (getattr(figures, f"{each}_revisions") for each in self.columns)
+        return [*(f"{count:,}" for count in counts), signed_size(figures.freed_bytes)]
+
+
+def signed_size(number_of_bytes: int) -> str:
+    return f"-{size(-number_of_bytes)}" if number_of_bytes < 0 else size(number_of_bytes)
+
+
+def _as_json(scopes: Iterable[tuple[Scope, Figures]]) -> list[dict[str, object]]:
+    return [{"kind": scope.kind, "scope": scope.name, **figures.as_json()} for scope, figures in scopes]

@@ -1,0 +1,45 @@
+from dagster import AssetKey
+
+from archive_pipeline.defs.definitions import definitions
+from archive_pipeline.settings.system import PATH_VARIABLE
+from archive_pipeline_tests.defs.runs import execute, failure_of, output_of, tick
+from archive_pipeline_tests.support.engine import archive
+from archive_pipeline_tests.support.pausing import pause
+
+SENSOR = "archive_overview_refresh"
+
+
+def test_the_overview_follows_changes_and_the_report_agrees(make_store, instance, monkeypatch):
+    store = make_store(shards=1, etalons=6)
+    monkeypatch.setenv(PATH_VARIABLE, str(store.configure()))
+
+    def news():
+        events = tick(SENSOR, instance).asset_events
+        for each in events:
+            instance.report_runless_asset_event(each)
+        return {name: value.value for each in events for name, value in each.metadata.items()}
+
+    assert news()["archived"] == "0 revisions, 0 bytes"
+    assert news() == {}
+    moved = archive(store, operation_id="*first*").totals.moved
+    shown = news()
+    assert shown["archived"].startswith(f"{moved:,} revisions, ")
+    [row] = (each.data for each in shown["last executions"].records)
+    assert (row["operation"], row["status"], row["selection"], row["keeps"]) == (
+        "*first*",
+        "COMPLETED",
+        "all",
+        "1",
+    )
+
+    pause(store, reason="upgrade")
+    key = AssetKey("archive_overview")
+    job = definitions().resolve_implicit_global_asset_job_def().get_subset(asset_selection={key})
+    assert job.execute_in_process(instance=instance).success
+    metadata = instance.get_latest_materialization_event(key).asset_materialization.metadata
+    assert metadata["pause"].value.endswith("until the job resume is launched. Reason: upgrade")
+    assert news() == {}
+
+    run = execute("report_archive", instance, {"since": "01.01.2020"})
+    assert output_of(instance, run.run_id)["figures"].value["totals"]["net_revisions"] == moved
+    assert "since is required" in failure_of(instance, execute("report_archive", instance).run_id)
