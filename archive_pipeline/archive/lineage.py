@@ -13,10 +13,14 @@ from archive_pipeline.archive.placement import parts_elsewhere
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.postgres.transaction import Row, Transaction
 from archive_pipeline.vistory import uuids
 
 _SQL = statements_beside(__file__)
+_SOURCES = sql.SQL(
+    "SELECT origin_id, source_system, external_id FROM {schema}.archived_origin "
+    "WHERE shard = ANY({shards}::int[]) AND origin_id = ANY($1::uuid[]) AND source_system IS NOT NULL"
+)
 Found = TypeVar("Found")
 
 
@@ -67,6 +71,20 @@ def with_external_id(
         return {(ArchivedOrigin(shards[0].kind, *origin), source_system) for source_system, *origin in rows}
 
     return _on_each_node([each for each in partitions if each.kind is Kind.RECORD], read)
+
+
+def sources_of(
+    partitions: Sequence[ArchivePartition], origin_ids: Collection[UUID]
+) -> dict[UUID, tuple[str | None, str | None]]:
+    """The source system and the external id of those origins for which we kept them."""
+
+    def read(transaction: Transaction, shards: Sequence[ArchivePartition]) -> set[Row]:
+        if unfinished(transaction, shards[0].schema) is None:
+            return set()
+        query = shards[0].compose(_SOURCES, shards=[shard.number for shard in shards])
+        return set(transaction.rows(query, uuids(origin_ids)))
+
+    return {id: (system, key) for id, system, key in _on_each_node(partitions if origin_ids else (), read)}
 
 
 def lineage(

@@ -9,6 +9,7 @@ from archive_pipeline.defs.check_job import check_installation
 from archive_pipeline.defs.control_jobs import change_system_parameters, pause, resume
 from archive_pipeline.defs.editing_jobs import change_operation, create_operation, remove_operation
 from archive_pipeline.defs.forecast_job import forecast_archive
+from archive_pipeline.defs.history_job import show_history
 from archive_pipeline.defs.hold_jobs import hold_add, hold_list, hold_remove
 from archive_pipeline.defs.jobs import archive_revisions
 from archive_pipeline.defs.named_jobs import check_operations_file, operation_job, usable_operations
@@ -50,6 +51,7 @@ def definitions() -> dg.Definitions:
             restore_revisions(),
             verify_archive(),
             purge_archive(),
+            show_history(),
             hold_add(),
             hold_remove(),
             hold_list(),

@@ -11,12 +11,13 @@ from archive_pipeline import operations
 from archive_pipeline.engine import throttle
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import Slots
-from archive_pipeline.operations import history
 from archive_pipeline.operations.adopt import accept, find_differences
 from archive_pipeline.operations.compact import compact
 from archive_pipeline.operations.expire import expire
 from archive_pipeline.operations.forecast.survey import survey
 from archive_pipeline.operations.freeze import freeze
+from archive_pipeline.operations.history.payloads import export
+from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.purge.purge import purge
 from archive_pipeline.operations.restore.plan import parse_request
 from archive_pipeline.operations.restore.restore import restore
@@ -80,8 +81,8 @@ def do(command, store, session, observer, **given):
     elif command == "compact":
         assert compact.plan(session, parameters, observer, allow_locks=True)
     elif command == "history":
-        found = history.read_history(session, store.kept.id, parameters)
-        assert history.export(session, found, store.properties.parent / "payloads", parameters, observer)
+        found = read_history(session, store.kept.id, parameters)
+        assert export(session, found, store.properties.parent / "payloads", parameters, observer)
     elif command == "freeze":
         assert freeze(session, {"older_than_days": 0} | given, LAUNCH, observer).totals.revisions == 60
     elif command == "expire":

@@ -8,7 +8,7 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.forecast.survey import survey
-from archive_pipeline.operations.history import read_history
+from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.operations.status import read_executions, read_freshness

@@ -3,7 +3,7 @@
 import pytest
 
 from archive_pipeline.engine.session import Session
-from archive_pipeline.operations.history import read_history
+from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.pause import pause, resume
 from archive_pipeline.postgres.errors import GaveWay
 from archive_pipeline.settings.parameters import Parameters

@@ -9,7 +9,7 @@ from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.check import check_installation
-from archive_pipeline.operations.history import read_history
+from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.restore.move import Settling
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.status import read_executions, read_freshness

@@ -1,7 +1,5 @@
 """Looking, with no change to any revision: verify and history."""
 
-from collections import Counter
-from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,23 +8,22 @@ import typer
 from archive_pipeline.cli.command import command
 from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
 from archive_pipeline.cli.output import Output
-from archive_pipeline.engine.selection import parse_etalon_id
+from archive_pipeline.cli.pages import check_page_path, write_page
+from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS
 from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations import verify as verifying
-from archive_pipeline.operations.history import Entry, History, read_history
-from archive_pipeline.operations.history import export as export_payloads
+from archive_pipeline.operations.history import Past, etalon_named, read_past, report
+from archive_pipeline.operations.history.answer import QUESTION_OPTIONS, parse_question
+from archive_pipeline.operations.history.payloads import export as export_payloads
 from archive_pipeline.settings.jobs import VERIFY_OPTIONS
-from archive_pipeline.settings.options import parameter_options
+from archive_pipeline.settings.options import parameter_options, parameters_among
 from archive_pipeline.settings.parameters import (
     LIMIT_PARAMETERS,
     RULE_PARAMETERS,
     parse_parameters,
 )
-from archive_pipeline.timeline import Verdict
-
-_REVISION_HEADERS = (">rev", "valid from", "valid to", "created", "by", "status", "where, and why")
 
 
 @flags_for(VERIFY_OPTIONS)
@@ -45,55 +42,67 @@ def verify(reason: Reason = None, properties: Properties = None, as_json: Json =
         output.conclude(findings.headline, findings.notes, findings.as_json(), failed=bool(findings.faults))
 
 
-@flags_for(parameter_options(*RULE_PARAMETERS, *LIMIT_PARAMETERS))
+@flags_for([*EXTERNAL_ID_OPTIONS, *QUESTION_OPTIONS, *parameter_options(*RULE_PARAMETERS, *LIMIT_PARAMETERS)])
 def history(
     etalon_id: Annotated[
-        str, typer.Argument(metavar="ETALON_ID", help="The id of a record, relation or classification.")
-    ],
+        str | None,
+        typer.Argument(metavar="[ETALON_ID]", help="The id of a record, relation or classification."),
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a page with the periods and the changes.")
+    ] = None,
     export: Annotated[str | None, typer.Option(metavar="DIR", help="Write the payloads there.")] = None,
     properties: Properties = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Show an etalon's revisions, live and archived.
+    """Show an etalon's revisions, live and archived, and who changed what.
 
-    Says why each live one stays, under the operation parameters given here.
+    With --as-of or --known-at, show its values on a date. Name it by its id, or by --external-id.
+    The reason why a live revision stays follows the operation parameters given here.
     """
     with command(properties, as_json, despite_limits=True) as (session, output):
         if export == "":
             raise Refusal("--export is empty. Name a directory.")
-        parameters = parse_parameters(given(flags))
-        found = read_history(session, parse_etalon_id(etalon_id), parameters)
+        if html is not None:
+            check_page_path(html, session.settings.path, "history.html")
+        values = given(flags)
+        question, parameters = parse_question(values), parameters_among(values)
+        with output.progress("Reading") as observer:
+            with_edits = as_json or html is not None or question is None
+            named = etalon_named(session, etalon_id, values)
+            past = read_past(session, named, question, parameters, observer, with_edits=with_edits)
         files = []
         if export:
             with output.progress("Exporting") as observer:
-                files = export_payloads(session, found, Path(export), parameters, observer)
+                files = export_payloads(session, past.history, Path(export), parameters, observer)
         if not as_json:
-            _show_history(output, found)
-        output.notes(found.notes)
+            output.say(f"{report.headline(past.history)} Dates with no zone are in UTC.")
+            (_show_answers if past.asked else _show_revisions)(output, past)
+        output.notes(past.notes)
         if export:
             output.say(f"Wrote {len(files):,} files to {export}.")
-        output.document(found.as_json() | {"files": files})
+        if html is not None:
+            from archive_pipeline.operations.history.page import page
+
+            write_page(output, html, page(past))
+        if as_json:
+            output.document(report.as_json(past) | {"files": files})
 
 
-def _show_history(output: Output, found: History) -> None:
-    live = sum(entry.place.live for entry in found.entries)
-    output.say(
-        f"Etalon {found.etalon_id} ({found.kind}, {found.name}): "
-        f"{live:,} live and {len(found.entries) - live:,} archived revisions. Dates are in UTC."
-    )
-    for origin_id, entries in groupby(found.entries, lambda entry: entry.details.origin_id):
-        output.table(f"Origin {origin_id}", _REVISION_HEADERS, map(_revision_row, entries))
-    archived = Counter(entry.details.archive_operation_id for entry in found.entries if not entry.place.live)
-    for operation_id, count in archived.items():
-        output.say(f"The operation {operation_id} archived {count:,} of them.")
+def _show_revisions(output: Output, past: Past) -> None:
+    for origin_id, entries in past.history.by_origin().items():
+        output.table(*report.revisions_table(report.origin_title(past.history, origin_id), entries))
+        output.table(*report.changes_table(past, entries))
+    for line in report.archived_by(past.history):
+        output.say(line)
 
 
-def _revision_row(entry: Entry) -> tuple[object, ...]:
-    row = entry.details
-    where = str(entry.place)
-    if entry.verdict is not None:
-        where += f": {entry.verdict.reason}{', so it leaves next' if entry.verdict is Verdict.LEAVES else ''}"
-    dates = ((date or "").removesuffix("+00") for date in (row.valid_from, row.valid_to, row.create_date))
-    status = " ".join(filter(None, [row.status, None if row.approval == "APPROVED" else row.approval]))
-    return (str(row.revision), *dates, row.created_by or "", status, where)
+def _show_answers(output: Output, past: Past) -> None:
+    output.say(f"{past.asked}:\n", style="bold")
+    for answer in past.answers:
+        output.say(report.origin_title(past.history, answer.entry.details.origin_id), style="italic")
+        output.say(report.answer_line(answer))
+        output.table(*report.answer_table(answer))
+    if not past.answers:
+        output.say(report.NO_ANSWER)

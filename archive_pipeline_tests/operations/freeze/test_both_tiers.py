@@ -9,7 +9,8 @@ from archive_pipeline.engine import cold_files
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError, Refusal
-from archive_pipeline.operations.history import export, read_history
+from archive_pipeline.operations.history.payloads import export
+from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.cold import assert_tidy, freeze
 from archive_pipeline_tests.support.engine import archive

@@ -1,30 +1,28 @@
-"""One etalon's revisions, live and archived, and their payloads."""
+"""One etalon's revisions, live and archived."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache, partial
-from pathlib import Path
-from typing import Any, TypeVar
+from itertools import groupby
+from typing import NamedTuple, TypeVar
 from uuid import UUID
 
 import numpy as np
 
-from archive_pipeline.archive.lineage import under_etalons
+from archive_pipeline.archive.lineage import lineage, sources_of
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine.locking import MOST_BYTES
-from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.preflight import Inventory, NoArchive, take_inventory
 from archive_pipeline.engine.selection import rule_of, unknown_etalons
 from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.slots import DuringPause
-from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.tiers import frozen_rows
-from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
+from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.blocks import LARGEST_ETALON, load
 from archive_pipeline.store.held import held
@@ -32,9 +30,12 @@ from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins
 from archive_pipeline.store.parts import Etalons
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.timeline import Rule, Verdict
-from archive_pipeline.vistory import PAYLOAD_COLUMNS, Details, RevisionKey, RevisionTable
+from archive_pipeline.vistory import Details, RevisionKey, RevisionTable
 
 Row = TypeVar("Row")
+
+EARLIEST, LATEST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+_SQL = statements_beside(__file__)
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,46 @@ class Entry:
     # Of a live revision only.
     verdict: Verdict | None = None
 
+    @property
+    def period(self) -> tuple[datetime, datetime]:
+        """Both ends are inclusive."""
+        return _moment(self.details.valid_from) or EARLIEST, _moment(self.details.valid_to) or LATEST
+
+    @property
+    def created(self) -> datetime | None:
+        return _moment(self.details.create_date)
+
+    @property
+    def recency(self) -> tuple[datetime, int]:
+        """Orders the revisions of several origins."""
+        return self.created or EARLIEST, self.details.revision
+
+    @property
+    def counts(self) -> bool:
+        """Whether the platform shows it to a reader who is neither its author nor an approver."""
+        return self.details.approval not in ("DECLINED", "PENDING")
+
+
+def _moment(text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        # PostgreSQL also has infinite dates, years before our era and years after 9999.
+        return EARLIEST if text == "-infinity" or text.endswith("BC") else LATEST
+
+
+class Source(NamedTuple):
+    """Where an origin comes from. None means "not known"."""
+
+    source_system: str | None = None
+    external_id: str | None = None
+
+
+class UnknownEtalon(Refusal):
+    """Neither the store nor the archive has it."""
+
 
 @dataclass(frozen=True)
 class History:
@@ -67,24 +108,15 @@ class History:
     # Every partition that may hold one of them.
     places: list[Place]
     notes: list[str]
+    sources: dict[UUID, Source]
+    # The store no longer has its origins, so only the archived revisions are left.
+    wiped: bool = False
 
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "etalon_id": self.etalon_id,
-            "kind": self.kind,
-            "name": self.name,
-            "revisions": [
-                {
-                    **entry.details._asdict(),
-                    "place": "live" if entry.place.live else "archive",
-                    "frozen": entry.place.frozen,
-                    "verdict": None if entry.verdict is None else entry.verdict.name,
-                    "reason": None if entry.verdict is None else entry.verdict.reason,
-                }
-                for entry in self.entries
-            ],
-            "notes": self.notes,
-        }
+    def by_origin(self) -> dict[UUID, list[Entry]]:
+        return {id: list(its) for id, its in groupby(self.entries, lambda entry: entry.details.origin_id)}
+
+    def source_of(self, origin_id: UUID) -> Source:
+        return self.sources.get(origin_id, Source())
 
 
 def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> History:
@@ -105,20 +137,24 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
         earlier = places.entries(etalon.origin_ids)
         live = _live(session, etalon, here, rule_of(parameters, session.now()))
         later = places.entries(etalon.origin_ids)
+        sources = _live_sources(session.store, etalon)
     seen = {entry.details.key for entry in (*live, *later)}
     entries = [*live, *later, *(entry for entry in earlier if entry.details.key not in seen)]
-    return History(etalon_id, shard.kind, etalon.name, _in_order(entries), [here, *places.all], notes)
+    return History(
+        etalon_id, shard.kind, etalon.name, _in_order(entries), [here, *places.all], notes, sources
+    )
 
 
 def _without_origins(
     session: Session, etalon_id: UUID, etalon: LiveEtalon | None, inventory: Inventory, notes: list[str]
 ) -> History:
     """With no origin to go by, the list of archived origins is scanned."""
+    # A wiped survivor of merges also had the origins that were archived under the losers.
     archived_origins = sorted(
-        under_etalons(inventory.partitions, [etalon_id]), key=lambda each: (each.kind, each.name)
+        lineage(inventory.partitions, [etalon_id]), key=lambda each: (each.kind, each.name)
     )
     if etalon is None and not archived_origins:
-        raise Refusal("\n".join(unknown_etalons([etalon_id]) + notes))
+        raise UnknownEtalon("\n".join(unknown_etalons([etalon_id]) + notes))
     kind, name = (
         (etalon.shard.kind, etalon.name) if etalon else (archived_origins[0].kind, archived_origins[0].name)
     )
@@ -127,11 +163,13 @@ def _without_origins(
     if survivors := sorted({str(each[0].etalon_id) for each in locations.values()}):
         notes.append(f"It was merged into {', '.join(survivors)}, whose history now has its origins.")
     if wiped := origin_ids - locations.keys():
-        notes.append("Its origins are wiped, so these revisions can't be restored. `purge` erases them.")
+        notes.append("Its origins are wiped, so these revisions can't be restored. A purge erases them.")
     if not archived_origins:
         notes.append("It has no origins, as after a merge into another etalon.")
     places = _Places(session, inventory.of(kind))
-    return History(etalon_id, kind, name, _in_order(places.entries(wiped)), [*places.all], notes)
+    sources = {id: Source(*source) for id, source in sources_of(inventory.of(kind), wiped).items()}
+    entries = _in_order(places.entries(wiped))
+    return History(etalon_id, kind, name, entries, [*places.all], notes, sources, wiped=bool(wiped))
 
 
 class _Places:
@@ -197,6 +235,13 @@ def _live(session: Session, etalon: LiveEtalon, place: Place, rule: Rule) -> lis
     return [Entry(row, place, Verdict(verdict)) for row, verdict in found if verdict is not None]
 
 
+def _live_sources(store: Store, etalon: LiveEtalon) -> dict[UUID, Source]:
+    columns = {name: etalon.shard.origin_column(name) for name in Source._fields}
+    with store.database(etalon.shard).reading(BY_INDEX) as live:
+        rows = live.rows(etalon.shard.compose(_SQL["sources"], **columns), etalon.id)
+    return {origin_id: Source(*source) for origin_id, *source in rows}
+
+
 def _live_payloads(
     store: Store, shard: LiveShard, keys: Sequence[RevisionKey]
 ) -> dict[RevisionKey, dict[str, bytes]]:
@@ -215,83 +260,3 @@ def _unless_too_many(rows: list[Row], table: Table) -> list[Row]:
 
 def _in_order(entries: list[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: (entry.details.key, entry.place.live))
-
-
-def export(
-    session: Session, history: History, directory: Path, limits: Parameters, observer: Observer
-) -> list[Path]:
-    """One file for each payload that is not null. Only ids and numbers go into the names."""
-    stems = _stems(history.entries)
-    _prepare(directory, {f"{stem}.{column}" for stem in stems.values() for column in PAYLOAD_COLUMNS})
-    written: list[Path] = []
-    throttle, done = Throttle(session, limits, observer, during_pause=DuringPause.GO_ON), 0
-    for batch in _batches(history):
-        payloads = throttle.run(partial(_payloads, history, batch), revisions=len(batch))
-        for entry in batch:
-            for column, content in payloads[entry.details.key].items():
-                written.append(directory / f"{stems[entry]}.{column}")
-                _write(written[-1], content)
-        done += len(batch)
-        observer.progress(done / len(history.entries), str(batch[0].place))
-    return sorted(written)
-
-
-def _stems(entries: Sequence[Entry]) -> dict[Entry, str]:
-    stems, taken = {}, set()
-    for entry in entries:
-        stem = plain = f"{entry.details.origin_id}_{entry.details.revision:06}"
-        copy = 1
-        # A revision can be in several places, and with other content in each.
-        while stem in taken:
-            copy += 1
-            stem = f"{plain}_copy{copy}"
-        stems[entry] = stem
-        taken.add(stem)
-    return stems
-
-
-def _prepare(directory: Path, names: set[str]) -> None:
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-        clashes = sorted(names.intersection(path.name for path in directory.iterdir()))
-    except OSError as error:
-        raise Refusal(f"Can't use {directory} as a directory: {error.strerror}.\n{NOTHING_CHANGED}") from None
-    if clashes:
-        raise Refusal(
-            f"{directory} has {len(clashes):,} of the files already, such as {clashes[0]}.\n"
-            f"{NOTHING_CHANGED} Name another directory."
-        )
-
-
-def _batches(history: History) -> Iterator[list[Entry]]:
-    for place in history.places:
-        batch: list[Entry] = []
-        size = 0
-        for entry in (entry for entry in history.entries if entry.place is place):
-            if batch and size + entry.details.bytes > MOST_BYTES:
-                yield batch
-                batch, size = [], 0
-            batch.append(entry)
-            size += entry.details.bytes
-        if batch:
-            yield batch
-
-
-def _payloads(history: History, batch: Sequence[Entry]) -> dict[RevisionKey, dict[str, bytes]]:
-    """An operation may have moved some since they were listed."""
-    found: dict[RevisionKey, dict[str, bytes]] = {}
-    missing = [entry.details.key for entry in batch]
-    places: list[Place] = [batch[0].place, *history.places]
-    for place in places:
-        found |= place.payloads(missing)
-        if not (missing := [key for key in missing if key not in found]):
-            return found
-    raise Failure(f"A revision was merged away or erased during the export: {missing[0]}. Export again.")
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        with path.open("xb") as file:
-            file.write(content)
-    except OSError as error:
-        raise Failure(f"Can't write {path}: {error.strerror}. The export is incomplete.") from None

@@ -1,0 +1,226 @@
+"""An etalon's past: its revisions, what each of them changed, and what the platform answered on a date."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache
+from typing import NamedTuple
+from uuid import UUID
+
+from archive_pipeline.engine.external_ids import key_among, record_among
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.report import size
+from archive_pipeline.engine.selection import parse_etalon_id
+from archive_pipeline.engine.session import Session
+from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.history import erasures
+from archive_pipeline.operations.history.answer import Asked, Question
+from archive_pipeline.operations.history.attributes import Decoded, decode
+from archive_pipeline.operations.history.changes import Change, differences, replaced
+from archive_pipeline.operations.history.payloads import Payloads, read_payloads
+from archive_pipeline.operations.history.revisions import (
+    Entry,
+    History,
+    UnknownEtalon,
+    read_history,
+)
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.settings.parameters import Parameters
+
+# The payloads that we compare are in memory together.
+MOST_COMPARED_BYTES = 100 * 10**6
+_SHOWN_BYTES = 64
+_UNKNOWN_FIELDS = "Some payloads have fields that this release does not know. Those fields are not shown."
+
+
+class Undecoded(NamedTuple):
+    """A payload that is not in the format that we know."""
+
+    column: str
+    size: int
+    start: bytes
+
+
+@dataclass(frozen=True)
+class Edit:
+    replaces: Entry | None
+    # None if its own payload can't be decoded. If only the other one can't, these are all its values.
+    changes: list[Change] | None
+    undecoded: Undecoded | None
+    # False if the payload that it replaces can't be decoded, so that the earlier values are unknown.
+    compared: bool
+
+
+class Answer(NamedTuple):
+    """One origin's."""
+
+    entry: Entry
+    content: Decoded | Undecoded
+
+
+@dataclass
+class Past:
+    history: History
+    read_at: datetime
+    asked: Asked | None
+    answers: list[Answer] = field(default_factory=list)
+    # Why the answers may not be what the platform gave.
+    doubts: list[str] = field(default_factory=list)
+    # Only of the revisions whose payloads were compared.
+    edits: dict[Entry, Edit] = field(default_factory=dict)
+    own_notes: list[str] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys([*self.history.notes, *self.own_notes, *self.doubts]))
+
+
+def etalon_named(session: Session, etalon_id: str | None, values: Mapping[str, object]) -> UUID:
+    """By its id, or by the options of an external id among the values."""
+    if etalon_id is None and (record := record_among(session, values)):
+        return record
+    if etalon_id is not None and key_among(values) is None:
+        return parse_etalon_id(etalon_id)
+    raise Refusal(f"Give an etalon id or an external id{'' if etalon_id is None else ', not both'}.")
+
+
+def read_past(
+    session: Session,
+    etalon_id: UUID,
+    question: Question | None,
+    parameters: Parameters,
+    observer: Observer,
+    *,
+    with_edits: bool = True,
+) -> Past:
+    try:
+        history = read_history(session, etalon_id, parameters)
+    except UnknownEtalon as unknown:
+        purged = []
+        with suppress(DatabaseFailure):
+            purged = erasures.purge_note(erasures.read_erasures(session), etalon_id)
+        raise Refusal("\n".join([str(unknown), *purged])) from None
+    now = session.retry_or_refuse(session.now)
+    past = Past(history, now, question.on(now) if question else None)
+    origins = list(history.by_origin().values())
+    answering = [past.asked.answer(entries) for entries in origins] if past.asked else []
+    bases = _to_compare(past, origins) if with_edits else {}
+    wanted = {entry for entry in (*answering, *bases, *bases.values()) if entry}
+    payloads = read_payloads(
+        session, history, [entry for entry in history.entries if entry in wanted], parameters, observer
+    )
+
+    # A revision is usually compared with one that was just decoded.
+    @lru_cache(maxsize=64)
+    def content(entry: Entry) -> Decoded | Undecoded:
+        session.stop.check()
+        found = _content(payloads[entry])
+        if isinstance(found, Decoded) and found.has_unknown_fields and _UNKNOWN_FIELDS not in past.own_notes:
+            past.own_notes.append(_UNKNOWN_FIELDS)
+        return found
+
+    past.answers = [Answer(entry, content(entry)) for entry in answering if entry]
+    past.edits = {
+        entry: _edit(content(entry), base, content(base) if base else Decoded({}))
+        for entry, base in bases.items()
+    }
+    for entries, answer in zip(origins, answering, strict=False):
+        assert past.asked
+        past.own_notes += _remarks(past.asked, entries, answer, history)
+    _look_for_erasures(session, past, origins, answering)
+    return past
+
+
+def _to_compare(past: Past, origins: Iterable[Sequence[Entry]]) -> dict[Entry, Entry | None]:
+    """Revisions with those that they replace: all, or else the latest that fit into memory."""
+    bases = {entry: base for entries in origins for entry, base in replaced(entries)}
+    chosen, read, total = set[Entry](), set[Entry](), 0
+    for entry in sorted(bases, key=lambda each: each.recency, reverse=True):
+        new = {each for each in (entry, bases[entry]) if each and each not in read}
+        total += sum(each.details.bytes for each in new)
+        if total > MOST_COMPARED_BYTES:
+            past.own_notes.append(
+                f"Changes are shown only for the latest {len(chosen):,} of {len(bases):,} revisions, since "
+                f"we compare at most {size(MOST_COMPARED_BYTES)} of payloads. Ask for a date to see an "
+                "earlier one's values."
+            )
+            break
+        chosen.add(entry)
+        read |= new
+    return {entry: base for entry, base in bases.items() if entry in chosen}
+
+
+def _content(payloads: Payloads) -> Decoded | Undecoded:
+    """`data_a` is XML, which we don't decode."""
+    if not payloads.get("data_b") and (text := payloads.get("data_a")):
+        return Undecoded("data_a", len(text), text[:_SHOWN_BYTES])
+    binary = payloads.get("data_b", b"")
+    return decode(binary) or Undecoded("data_b", len(binary), binary[:_SHOWN_BYTES])
+
+
+def _edit(after: Decoded | Undecoded, base: Entry | None, before: Decoded | Undecoded) -> Edit:
+    if isinstance(after, Undecoded):
+        return Edit(base, None, after, compared=False)
+    earlier = before.attributes if isinstance(before, Decoded) else {}
+    return Edit(base, differences(earlier, after.attributes), None, isinstance(before, Decoded))
+
+
+def _remarks(asked: Asked, entries: Sequence[Entry], answer: Entry | None, history: History) -> Iterator[str]:
+    """What else an auditor must know about one origin's answer."""
+    origin_id, number = entries[0].details.origin_id, answer.details.revision if answer else None
+    drafts = [
+        entry.details.revision
+        for entry in entries
+        if entry.details.approval == "PENDING"
+        and asked.admits(entry)
+        and (number is None or entry.details.revision > number)
+    ]
+    if drafts:
+        yield (
+            f"Revision {drafts[-1]} of origin {origin_id} is a draft that awaits approval. It is not in the "
+            "answer, though its author and the approvers see it."
+        )
+    if len({entry.details.id for entry in entries if entry.details.revision == number}) > 1:
+        yield f"Origin {origin_id} has several different revisions {number}. Verify the archive."
+    elif answer and not (answer.place.live or asked.known_at or history.wiped):
+        yield (
+            f"Revision {number} of origin {origin_id} is in the archive, so the platform gives another "
+            "answer today. Unless an operation is just moving it, verify the archive."
+        )
+
+
+def _look_for_erasures(
+    session: Session, past: Past, origins: Sequence[Sequence[Entry]], answering: Sequence[Entry | None]
+) -> None:
+    """An erased revision leaves a gap in its origin's numbers, so with no gap the journal is not asked."""
+    history, known_at = past.history, past.asked and past.asked.known_at
+    if past.asked and history.wiped:
+        past.doubts.append(
+            "The answer may be incomplete or outdated: the wipe deleted the revisions that were still live."
+        )
+    if not (history.wiped or any(erasures.lacks_numbers_above(entries, 0) for entries in origins)):
+        return
+    try:
+        journalled = erasures.read_erasures(session)
+    except DatabaseFailure as error:
+        (past.doubts if known_at else past.own_notes).append(
+            f"We can't tell whether expire, purge or truncate has erased revisions: {error}"
+        )
+        return
+    if history.wiped:
+        (past.doubts if past.asked else past.own_notes).extend(
+            erasures.purge_note(journalled, history.etalon_id)
+        )
+    thinning = [each for each in journalled if each.may_thin_out(history.kind, history.name)]
+    if thinning and past.edits:
+        past.own_notes.append(
+            f"Some revision numbers are missing, and {erasures.described(thinning)} may have erased them. "
+            "The changes that are shown for the revision after a gap may then include other people's."
+        )
+    reaching = [each for each in thinning if known_at and known_at < each.intact_since]
+    if reaching and any(
+        erasures.lacks_numbers_above(entries, answer.details.revision if answer else 0)
+        for entries, answer in zip(origins, answering, strict=True)
+    ):
+        past.doubts.append(erasures.answer_warning(reaching))

@@ -1,0 +1,59 @@
+"""An etalon's past as one HTML page."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from math import ceil
+from typing import Self
+
+from archive_pipeline.engine.pages import templates_of
+from archive_pipeline.operations.history import Past, report
+
+# The platform also writes an open end as 1900-01-01 or 9999-12-31, in its own time zone.
+_OPEN_BEFORE, _OPEN_AFTER = datetime(1900, 1, 3, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+_LEAST_MARGIN = timedelta(days=2)
+# So many labels fit side by side on a telephone.
+_MOST_TICKS = 4
+_TEMPLATES = templates_of("archive_pipeline.operations.history")
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The dates of validity that are drawn. A period that goes beyond them reaches the edge."""
+
+    start: datetime
+    end: datetime
+
+    @classmethod
+    def around(cls, dates: Iterable[datetime], now: datetime) -> Self:
+        finite = [date.astimezone(UTC) for date in dates if _OPEN_BEFORE < date < _OPEN_AFTER]
+        first, last = min(finite, default=now), max(finite, default=now)
+        margin = max((last - first) / 10, _LEAST_MARGIN) if len(set(finite)) > 1 else timedelta(days=500)
+        return cls(first - margin, last + margin)
+
+    def percent(self, date: datetime) -> float:
+        return round(100 * min(max((date - self.start) / (self.end - self.start), 0), 1), 2)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """At the starts of years, of months or of days, whichever are the longest that give two."""
+        years = [datetime(year, 1, 1, tzinfo=UTC) for year in range(self.start.year, self.end.year + 1)]
+        months = (year.replace(month=month) for year in years for month in range(1, 13))
+        midnight = self.start.replace(hour=0, minute=0, second=0, microsecond=0)
+        days = (midnight + timedelta(days=n) for n in range((self.end - midnight).days + 1))
+        for dates, form in ((years, "%Y"), (months, "%Y-%m"), (days, "%Y-%m-%d")):  # noqa: B007
+            # A label at the very edge would be cut.
+            if len(inside := [date for date in dates if 8 <= self.percent(date) <= 92]) > 1:
+                break
+        return [(self.percent(date), f"{date:{form}}") for date in inside[:: ceil(len(inside) / _MOST_TICKS)]]
+
+
+def page(past: Past) -> str:
+    dates = [date for entry in past.history.entries for date in entry.period]
+    return _TEMPLATES.get_template("page.html").render(
+        past=past,
+        history=past.history,
+        answering={answer.entry for answer in past.answers},
+        axis=Axis.around([*dates, past.asked.as_of] if past.asked else dates, past.read_at),
+        report=report,
+        now=past.read_at.astimezone(UTC),
+    )

@@ -1,0 +1,118 @@
+"""Reading the payloads of a history's revisions, and exporting them as files."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from archive_pipeline.engine.locking import MOST_BYTES
+from archive_pipeline.engine.observer import Observer
+from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.slots import DuringPause
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
+from archive_pipeline.operations.history.revisions import Entry, History, Place
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.vistory import PAYLOAD_COLUMNS, RevisionKey
+
+# By column, without those that are null.
+Payloads = dict[str, bytes]
+
+# Reading so little is a short lookup, which must work while other operations have all the slots.
+_UNTHROTTLED_BYTES = 4 * 2**20
+
+
+def read_payloads(
+    session: Session, history: History, entries: Collection[Entry], limits: Parameters, observer: Observer
+) -> dict[Entry, Payloads]:
+    if sum(entry.details.bytes for entry in entries) > _UNTHROTTLED_BYTES:
+        return dict(_throttled(session, history, entries, limits, observer))
+    return {
+        entry: payloads
+        for batch in _batches(history, entries)
+        for entry, payloads in session.retry_or_refuse(partial(_payloads, history, batch))
+    }
+
+
+def _throttled(
+    session: Session, history: History, entries: Collection[Entry], limits: Parameters, observer: Observer
+) -> Iterator[tuple[Entry, Payloads]]:
+    throttle, done = Throttle(session, limits, observer, during_pause=DuringPause.GO_ON), 0
+    for batch in _batches(history, entries):
+        yield from throttle.run(partial(_payloads, history, batch), revisions=len(batch))
+        done += len(batch)
+        observer.progress(done / len(entries), str(batch[0].place))
+
+
+def export(
+    session: Session, history: History, directory: Path, limits: Parameters, observer: Observer
+) -> list[Path]:
+    """One file for each payload that is not null. Only ids and numbers go into the names."""
+    stems = _stems(history.entries)
+    _prepare(directory, {f"{stem}.{column}" for stem in stems.values() for column in PAYLOAD_COLUMNS})
+    written: list[Path] = []
+    for entry, payloads in _throttled(session, history, history.entries, limits, observer):
+        for column, content in payloads.items():
+            written.append(directory / f"{stems[entry]}.{column}")
+            _write(written[-1], content)
+    return sorted(written)
+
+
+def _stems(entries: Sequence[Entry]) -> dict[Entry, str]:
+    stems, taken = {}, set()
+    for entry in entries:
+        stem = plain = f"{entry.details.origin_id}_{entry.details.revision:06}"
+        copy = 1
+        # A revision can be in several places, and with other content in each.
+        while stem in taken:
+            copy += 1
+            stem = f"{plain}_copy{copy}"
+        stems[entry] = stem
+        taken.add(stem)
+    return stems
+
+
+def _prepare(directory: Path, names: set[str]) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        clashes = sorted(names.intersection(path.name for path in directory.iterdir()))
+    except OSError as error:
+        raise Refusal(f"Can't use {directory} as a directory: {error.strerror}.\n{NOTHING_CHANGED}") from None
+    if clashes:
+        raise Refusal(
+            f"{directory} has {len(clashes):,} of the files already, such as {clashes[0]}.\n"
+            f"{NOTHING_CHANGED} Name another directory."
+        )
+
+
+def _batches(history: History, entries: Collection[Entry]) -> Iterator[list[Entry]]:
+    for place in history.places:
+        batch: list[Entry] = []
+        size = 0
+        for entry in (entry for entry in entries if entry.place is place):
+            if batch and size + entry.details.bytes > MOST_BYTES:
+                yield batch
+                batch, size = [], 0
+            batch.append(entry)
+            size += entry.details.bytes
+        if batch:
+            yield batch
+
+
+def _payloads(history: History, batch: Sequence[Entry]) -> list[tuple[Entry, Payloads]]:
+    """An operation may have moved some since they were listed."""
+    found: dict[RevisionKey, Payloads] = {}
+    missing = [entry.details.key for entry in batch]
+    places: list[Place] = [batch[0].place, *history.places]
+    for place in places:
+        found |= place.payloads(missing)
+        if not (missing := [key for key in missing if key not in found]):
+            return [(entry, found[entry.details.key]) for entry in batch]
+    raise Failure(f"A revision was merged away or erased while we read: {missing[0]}. Try again.")
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise Failure(f"Can't write {path}: {error.strerror}. The export is incomplete.") from None

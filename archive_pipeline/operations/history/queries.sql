@@ -1,0 +1,9 @@
+-- name: sources
+SELECT o.id, {source_system}::text, {external_id}::text FROM {origins} o WHERE o.etalon_id = $1
+
+-- name: erasures
+-- One that was killed has no counts, so every execution that began may have erased something.
+SELECT mode, operation_id, last_updated, parameters
+FROM {schema}.batch_job_execution
+WHERE mode IN ('truncate', 'expire', 'purge') AND exit_code <> 'REFUSED'
+ORDER BY job_execution_id

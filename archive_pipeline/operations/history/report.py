@@ -1,0 +1,197 @@
+"""An etalon's past as tables and as JSON."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+from uuid import UUID
+
+from archive_pipeline.engine.report import TextTable
+from archive_pipeline.operations.history import Answer, Edit, Past, Undecoded
+from archive_pipeline.operations.history.changes import values_of
+from archive_pipeline.operations.history.revisions import Entry, History
+from archive_pipeline.timeline import Verdict
+
+NO_ANSWER = "No origin has a revision for that date."
+_LONGEST_IN_A_TABLE = 1000
+_REVISION_HEADERS = [">rev", "valid from", "valid to", "created", "by", "status", "where, and why"]
+
+
+def headline(history: History) -> str:
+    live = sum(entry.place.live for entry in history.entries)
+    return (
+        f"Etalon {history.etalon_id} ({history.kind}, {history.name}): "
+        f"{live:,} live and {len(history.entries) - live:,} archived revisions."
+    )
+
+
+def archived_by(history: History) -> list[str]:
+    counts = Counter(entry.details.archive_operation_id for entry in history.entries if not entry.place.live)
+    return [f"The operation {id} archived {count:,} of them." for id, count in counts.items()]
+
+
+def origin_title(history: History, origin_id: UUID) -> str:
+    source = ", ".join(printable(part) for part in history.source_of(origin_id) if part)
+    return f"Origin {origin_id}" + (f" ({source})" if source else "")
+
+
+def revisions_table(title: str, entries: list[Entry]) -> TextTable:
+    rows = [
+        [
+            str(entry.details.revision),
+            *map(date, (entry.details.valid_from, entry.details.valid_to, entry.details.create_date)),
+            *(author(entry), status(entry), whereabouts(entry)),
+        ]
+        for entry in entries
+    ]
+    return TextTable(title, _REVISION_HEADERS, rows)
+
+
+def changes_table(past: Past, entries: list[Entry]) -> TextTable:
+    rows = []
+    for entry in entries:
+        if edit := past.edits.get(entry):
+            lead = [str(entry.details.revision), author(entry), replaces(edit)]
+            for cells in edit_rows(entry, edit):
+                rows.append([*lead, *map(_clipped, cells)])
+                lead = [""] * len(lead)
+    return TextTable("Changes", [">rev", "by", ">replaces", "attribute", "from", "to"], rows)
+
+
+def edit_rows(entry: Entry, edit: Edit) -> Iterator[tuple[str, str, str]]:
+    """An attribute, its earlier value and its new one. Values are quoted, and our own words are not."""
+    if is_deletion(entry):
+        yield "(the period)", "", "(deleted)"
+    elif edit.replaces and is_deletion(edit.replaces):
+        yield "(the period)", "(deleted)", "(active)"
+    elif edit.changes == []:
+        yield "(no change)" if edit.compared and edit.replaces else "(no attributes)", "", ""
+    if edit.undecoded:
+        yield "(not decoded)", "", as_bytes(edit.undecoded)
+    for name, before, after in edit.changes or ():
+        yield printable(name), shown(before) if edit.compared else "(unknown)", shown(after)
+
+
+def answer_line(answer: Answer) -> str:
+    entry = answer.entry
+    effect = "which deletes the period" if is_deletion(entry) else "valid"
+    return (
+        f"Revision {entry.details.revision}, {effect} from {period(entry)}. Created "
+        f"{date(entry.details.create_date)} by {author(entry) or 'an unknown user'}. Place: {entry.place}."
+    )
+
+
+def answer_rows(answer: Answer) -> list[tuple[str, str]]:
+    if isinstance(answer.content, Undecoded):
+        return [("(not decoded)", as_bytes(answer.content))]
+    rows = [(printable(name), shown(value)) for name, value in values_of(answer.content.attributes)]
+    return rows or [("(no attributes)", "")]
+
+
+def answer_table(answer: Answer) -> TextTable:
+    return TextTable("", ["attribute", "value"], [list(map(_clipped, row)) for row in answer_rows(answer)])
+
+
+def date(text: str | None) -> str:
+    return (text or "").replace("+00", "")
+
+
+def period(entry: Entry) -> str:
+    return (
+        f"{date(entry.details.valid_from) or 'the beginning'} to {date(entry.details.valid_to) or 'the end'}"
+    )
+
+
+def author(entry: Entry) -> str:
+    return printable(entry.details.created_by or "")
+
+
+def status(entry: Entry) -> str:
+    row = entry.details
+    return " ".join(filter(None, [row.status, None if row.approval == "APPROVED" else row.approval]))
+
+
+def is_deletion(entry: Entry) -> bool:
+    return entry.details.status == "INACTIVE"
+
+
+def replaces(edit: Edit) -> str:
+    return str(edit.replaces.details.revision) if edit.replaces else ""
+
+
+def whereabouts(entry: Entry) -> str:
+    if entry.verdict is None:
+        return str(entry.place)
+    return f"{entry.place}: {entry.verdict.reason}{', so it leaves next' * (entry.verdict is Verdict.LEAVES)}"
+
+
+def shown(value: Any) -> str:
+    return "" if value is None else printable(json.dumps(value, ensure_ascii=False))
+
+
+def printable(text: str) -> str:
+    """A control or an invisible character could hide a change, or reverse the text beside it."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+
+
+def as_bytes(payload: Undecoded) -> str:
+    more = " …" * (payload.size > len(payload.start))
+    return f"{payload.size:,} bytes of {payload.column}: {payload.start.hex(' ', -4)}{more}"
+
+
+def _clipped(text: str) -> str:
+    rest = len(text) - _LONGEST_IN_A_TABLE
+    return text if rest <= 0 else f"{text[:_LONGEST_IN_A_TABLE]}… ({rest:,} more characters)"
+
+
+def as_json(past: Past) -> dict[str, Any]:
+    history, asked = past.history, past.asked
+    return {
+        "etalon_id": history.etalon_id,
+        "kind": history.kind,
+        "name": history.name,
+        "as_of": asked and asked.as_of.isoformat(),
+        "known_at": asked and asked.known_at and asked.known_at.isoformat(),
+        "answer": asked and [_answer_as_json(history, answer) for answer in past.answers],
+        "answer_may_be_incomplete": asked and bool(past.doubts),
+        "revisions": [
+            _entry_as_json(history, entry) | _edit_as_json(past.edits.get(entry)) for entry in history.entries
+        ],
+        "notes": past.notes,
+    }
+
+
+def _entry_as_json(history: History, entry: Entry) -> dict[str, Any]:
+    return {
+        **entry.details._asdict(),
+        **history.source_of(entry.details.origin_id)._asdict(),
+        "place": "live" if entry.place.live else "archive",
+        "frozen": entry.place.frozen,
+        "verdict": None if entry.verdict is None else entry.verdict.name,
+        "reason": None if entry.verdict is None else entry.verdict.reason,
+    }
+
+
+def _answer_as_json(history: History, answer: Answer) -> dict[str, Any]:
+    entry, content = answer
+    if isinstance(content, Undecoded):
+        return _entry_as_json(history, entry) | {"attributes": None, "undecoded": _bytes_as_json(content)}
+    return _entry_as_json(history, entry) | {"attributes": content.attributes, "undecoded": None}
+
+
+def _edit_as_json(edit: Edit | None) -> dict[str, Any]:
+    changes = None
+    if edit and edit.changes is not None:
+        changes = [{"attribute": name, "from": old, "to": new} for name, old, new in edit.changes]
+    return {
+        "replaces": edit.replaces.details.revision if edit and edit.replaces else None,
+        "compared": bool(edit and edit.compared),
+        "changes": changes,
+        "undecoded": edit and edit.undecoded and _bytes_as_json(edit.undecoded),
+    }
+
+
+def _bytes_as_json(payload: Undecoded) -> dict[str, Any]:
+    return {"column": payload.column, "size": payload.size, "start_hex": payload.start.hex()}
