@@ -30,9 +30,7 @@ def hold_add(context: dg.OpExecutionContext, installation: Installation, config:
         installation.session(context, despite_limits=True),
         installation.launch(context, config["reason"]),
     )
-    _show(
-        context, installation, "On hold", add_named(session, config, launch, installation.observer(context))
-    )
+    _show(context, installation, add_named(session, config, launch, installation.observer(context)))
 
 
 @command_job(*_NAMING, REASON)
@@ -44,14 +42,14 @@ def hold_remove(context: dg.OpExecutionContext, installation: Installation, conf
     _require_a_name(config)
     session = installation.session(context, despite_limits=True)
     report = remove_named(session, config, installation.launch(context, config["reason"]))
-    _show(context, installation, "No longer on hold", report)
+    _show(context, installation, report, removed=True)
 
 
 @command_job(*_NAMING)
 def hold_list(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Shows all holds, or those that `etalons` or `external_id` names. It changes nothing."""
     session = installation.session(context, despite_limits=True)
-    _show(context, installation, "On hold", list_named(session, config))
+    _show(context, installation, list_named(session, config))
 
 
 def _require_a_name(config: dict[str, Any]) -> None:
@@ -59,11 +57,14 @@ def _require_a_name(config: dict[str, Any]) -> None:
         refuse_any(["Say which: set etalons or external_id in the config."])
 
 
-def _show(context: dg.OpExecutionContext, installation: Installation, title: str, report: HoldReport) -> None:
+def _show(
+    context: dg.OpExecutionContext, installation: Installation, report: HoldReport, *, removed: bool = False
+) -> None:
+    title, verb = ("No longer on hold", "released") if removed else ("On hold", "held")
     count, notes = len(report.holds), list(report.notes)
     headline = f"{title}: {count:,} {'etalon' if count == 1 else 'etalons'}." if count else "No holds."
     if count > _MOST_SHOWN:
         notes.append(f"The table has the first {_MOST_SHOWN:,}. For another, set etalons or external_id.")
     table = replace(report, holds=report.holds[:_MOST_SHOWN]).table(title)
     installation.show(context, headline, table, notes=notes, result=headline)
-    installation.sum_up(context, Gist(context.job_name, Status.COMPLETED, count, title.lower()))
+    installation.sum_up(context, Gist(context.job_name, Status.COMPLETED, count, verb))

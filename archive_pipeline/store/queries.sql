@@ -414,15 +414,15 @@ ext_key = $1::text
 -- name: key_prefix
 -- $1 begins the key, and $2 is the external id with its separator. Most collations ignore that separator, so no
 -- bound can be made by raising it. A registry follows it, in Latin letters, digits, - and _. So the range ends at
--- the highest of a few characters, of which every collation sorts one after all those. The empty branch gives them
--- the column's collation. The range may have other ids too, and the last line compares bytes.
+-- the highest of a Greek, a Cyrillic, a Chinese and a last character: each collation sorts one after all those.
+-- The empty branch gives them the column's collation. The range may have other ids, so the last line compares bytes.
 ext_key >= $1::text
 AND ext_key <= (
     SELECT max(bound) FROM (
         SELECT ext_key::text FROM {keys} WHERE false
         UNION ALL
         SELECT $2::text || repeat(chr(code), 4)
-        FROM unnest(CASE getdatabaseencoding() WHEN 'UTF8' THEN ARRAY[969, 1103, 65535]
+        FROM unnest(CASE getdatabaseencoding() WHEN 'UTF8' THEN ARRAY[969, 1103, 40869, 65535]
                                                ELSE ARRAY[122, 255] END) AS code
     ) AS bounds(bound))
 AND starts_with(ext_key::text COLLATE "C", $1::text)
