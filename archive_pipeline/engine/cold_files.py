@@ -81,7 +81,10 @@ class ColdFiles:
 
     @contextmanager
     def draft(self, columns: tuple[FileColumn, ...]) -> Iterator[Draft]:
-        """One that is not published by the end of the block is abandoned. After a kill, `tidy` does that."""
+        """One that is not published by the end of the block is abandoned.
+
+        After a kill, `abandon_drafts_of_the_dead` or `finish_erasing` does that.
+        """
         id = uuid4()
         name = f"{folder_of(self._claim(), self.partition)}/{id}.parquet"
         self._write(lambda archived: archived.files.record(id, name, self._execution_id))

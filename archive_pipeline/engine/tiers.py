@@ -1,6 +1,6 @@
 """The way into the cold tier for commands that may never meet it.
 
-Importing pyarrow costs time and memory, so it happens only here, once a partition is known to have files.
+Importing pyarrow costs time and memory, so these functions do it only when they are called.
 """
 
 from collections.abc import Sequence
