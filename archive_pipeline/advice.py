@@ -15,7 +15,7 @@ _REASON = r" Reason: .*"
 
 
 class Advice(StrEnum):
-    """Its value is the terminal's wording. Each `{}` stands for one word, which `format` fills in."""
+    """Its value is the terminal's wording. `format` puts a name or a number in each `{}`."""
 
     in_ui: str
 
@@ -44,7 +44,8 @@ class Advice(StrEnum):
     )
     KEEP_COLUMN = (
         "Or keep the archive's column as it is, with --rename {}={}_old.",
-        "Or keep the archive's column {} as it is, under the name {}_old.",
+        "Or keep the archive's column {} as it is, under the name {}_old. For that, "
+        f"{_ADOPT.format('the change')}.",
     )
     CHECK = "`archive-pipeline check` lists every problem.", "The job check_installation lists every problem."
     ALLOW_STANDBY_CONFLICTS = (
@@ -69,7 +70,7 @@ class Advice(StrEnum):
         "To exclude them, add --no-archive-classifications.",
         "To exclude them, set `archive_classifications: false`.",
     )
-    HOLD_LIST = "See `archive-pipeline hold list`.", "The job list_holds shows the holds."
+    HOLD_LIST = "See `archive-pipeline hold list`.", "The job hold_list shows the holds."
     HOLD_RESTORED = "unless --hold keeps them live.", "unless `hold: true` keeps them live."
     HISTORY = "`archive-pipeline history {}` tells which.", "The job show_history, for {}, tells which."
     PAUSE_SHOWN = "`archive-pipeline status` shows that.", "the job check_installation shows that."
@@ -100,8 +101,10 @@ class Advice(StrEnum):
         "`all: true` restores everything, so it takes no other selector.",
     )
     RESTORE_WHAT = (
-        "Say what to restore: --etalon, --operation-id, --registries, --classifiers, --shards or --all.",
-        "Say what to restore: etalons, operation_id, registries, classifiers, shards or `all: true`.",
+        "Say what to restore: --etalon, --external-id, --operation-id, --operation, --backfill, "
+        "--registries, --classifiers, --shards or --all.",
+        "Say what to restore: `etalons`, `external_id`, `operation_id`, `operation`, `backfill`, "
+        "`registries`, `classifiers`, `shards` or `all: true`.",
     )
     NAME_PROPERTIES = (
         "Name the platform's backend.properties with --properties FILE or ARCHIVE_PIPELINE_PROPERTIES.",
@@ -135,4 +138,4 @@ def _any_advice() -> re.Pattern[str]:
 
 
 def _pattern_of(advice: Advice) -> str:
-    return r"(\S+)".join(map(re.escape, advice.split("{}")))
+    return r"(.+?)".join(map(re.escape, advice.split("{}")))

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from psycopg import sql
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivePartition, unfinished
 from archive_pipeline.archive.placement import (
     JOURNAL,
@@ -257,8 +258,8 @@ class ArchiveSchema:
         if counts := self.other_shard_counts():
             return problems + [
                 f"The archive {self.name} is of a store that has {count} shards, but {Key.SHARDS} is "
-                f"{self._settings.shards}. If this is another store, give it an archive of its own. If the "
-                "store was resharded, run `archive-pipeline adopt`."
+                f"{self._settings.shards}. If this is another store, give it an archive of its own. "
+                + Advice.ADOPT_RESHARDED
                 for count in counts
             ]
         for marker in self.marked.values():
@@ -266,7 +267,7 @@ class ArchiveSchema:
                 problems.append(
                     f"The archive {self.name} belongs to the store at {', '.join(marker.store_addresses)}, "
                     f"but {Key.NODES} names {', '.join(self._store_addresses)}. If this is a copy, give it "
-                    "an archive of its own. If the store has moved, run `archive-pipeline adopt`."
+                    f"an archive of its own. {Advice.ADOPT_MOVED}"
                 )
         return problems
 

@@ -9,6 +9,7 @@ from operator import or_
 
 from psycopg import sql
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.frozen import files_follow_renaming, files_follow_retyping
 from archive_pipeline.archive.layouts import (
     follow_renaming,
@@ -179,7 +180,7 @@ def confirm_lossless(
             raise Refusal(
                 f"{change}, and not every archived value on {transaction.node} survives that: {loss}.\n"
                 f"{NOTHING_CHANGED} Convert those values by hand, and set their rows' archive_checksum to 0. "
-                f"Or keep the archive's column as it is, with --rename {change.name}={change.name}_old. "
+                f"{Advice.KEEP_COLUMN.format(change.name, change.name)} "
                 "Revisions that have a value in it then stay in the archive. Frozen ones can't be edited."
             )
 

@@ -86,7 +86,7 @@ class ArchiveTable:
             frozen = frozen_by_shard(transaction, self.schema, self.kind)
             for shard in filter(frozen.get, gone):
                 partition = partition_of(self.schema, self.kind, shard)
-                remedy = "The next `archive-pipeline run` creates its table again."
+                remedy = "The next operation that archives creates its table again."
                 if table_exists(transaction, self.parent):
                     create = _SQL["create_partition"].format(
                         table=self.parent.identifier, partition=partition.identifier, shard=shard

@@ -4,6 +4,7 @@ from typing import Any
 
 import dagster as dg
 
+from archive_pipeline.advice import for_ui
 from archive_pipeline.defs.config import BackfillConfig, asset_config
 from archive_pipeline.defs.names import GROUP, SYSTEM_PARAMETERS
 from archive_pipeline.defs.ops import archiving, plan
@@ -73,8 +74,8 @@ def _check(grid: Grid) -> dg.AssetChecksDefinition:
             passed=not findings.faults,
             # A description would be read as Markdown, and the result holds users' text.
             metadata={
-                "result": findings.headline,
-                **({"notes": "\n".join(findings.notes)} if findings.notes else {}),
+                "result": for_ui(findings.headline),
+                **({"notes": for_ui("\n".join(findings.notes))} if findings.notes else {}),
                 **{str(name): count for name, count in findings.as_json()["totals"].items()},
             },
         )

@@ -53,7 +53,10 @@ def _keys() -> list[Option]:
 def create_operation(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:
-    """Adds an operation to operations.yaml, with a job of its own and, if it has a `cron`, a schedule."""
+    """Adds an operation to operations.yaml, with a job of its own and, if it has a `cron`, a schedule.
+
+    Give its `name`, and its keys as in the file, such as `cron: "0 1 * * *"` and `registries: person`.
+    """
     _edit(context, installation, Action.CREATE, config)
 
 

@@ -9,7 +9,7 @@ from archive_pipeline.advice import for_ui
 from archive_pipeline.archive.holdings import Holdings, Tier
 from archive_pipeline.defs.names import GROUP
 from archive_pipeline.defs.resources import Installation, as_metadata
-from archive_pipeline.defs.sensors import once_configured
+from archive_pipeline.defs.sensors import described_sensor, once_configured
 from archive_pipeline.engine.report import TextTable, size
 from archive_pipeline.engine.session import Session
 from archive_pipeline.journal.executions import ExecutionRecord
@@ -38,7 +38,7 @@ def archive_overview(
     return dg.MaterializeResult(metadata=metadata)
 
 
-@dg.sensor(minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING)
 @once_configured
 def archive_overview_refresh(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Updates the asset archive_overview when what it shows has changed. It reads counts, and no revision."""

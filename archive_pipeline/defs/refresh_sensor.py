@@ -2,6 +2,7 @@
 
 import dagster as dg
 
+from archive_pipeline.advice import for_ui
 from archive_pipeline.defs.materializations import refresh_counts
 from archive_pipeline.defs.partitions import GRIDS
 from archive_pipeline.defs.run_tags import disown_inherited_tags
@@ -25,7 +26,7 @@ _KEEP_THE_COUNTS = (Job.VERIFY, Job.COMPACT, Mode.TRUNCATE)
 
 
 @dg.sensor(
-    description="Keeps the partitions' counts and the check `verify` true, and says why a backfill failed.",
+    description="Keeps the partitions' counts and the asset checks true, and says why a backfill failed.",
     minimum_interval_seconds=30,
     default_status=dg.DefaultSensorStatus.RUNNING,
 )
@@ -40,7 +41,7 @@ def archive_refresh(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     for grid in GRIDS.values():
         keep_failure_shown(instance, grid)
     with Session(properties_path()) as session:
-        return dg.SensorResult(skip_reason=_follow_the_archive(instance, session))
+        return dg.SensorResult(skip_reason=for_ui(_follow_the_archive(instance, session)))
 
 
 def _follow_the_archive(instance: dg.DagsterInstance, session: Session) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Self
 import dagster as dg
 from pydantic import PrivateAttr
 
+from archive_pipeline.advice import for_ui
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.materializations import Materializations, refresh_counts
 from archive_pipeline.defs.names import BACKFILL_TAG, REASON_TAG, SCHEDULE_TAG, SENSOR_TAG
@@ -78,7 +79,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
                 internals.report_to_run(context, INTERRUPTED, self._shown)
             raise
         if error is not None:
-            raise dg.Failure(str(error), self._shown, allow_retries=False) from None
+            raise dg.Failure(for_ui(str(error)), self._shown, allow_retries=False) from None
         if self._shown:
             context.add_output_metadata(self._shown, output)
 
@@ -120,7 +121,8 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     ) -> None:
         """Logs the text. The tables become metadata of the step's output or, if it fails, of its failure."""
         context.log.info(_message(headline, notes))
-        self._shown |= metadata | as_metadata(tables)
+        texts = {name: for_ui(value) for name, value in metadata.items() if isinstance(value, str)}
+        self._shown |= metadata | texts | as_metadata(tables)
 
     def sum_up(self, context: dg.OpExecutionContext, gist: Gist) -> None:
         """Tags the run with what a job of one step did, and corrects what that changed on the assets."""
@@ -261,7 +263,7 @@ def _launched_by(run: dg.DagsterRun) -> str:
 
 
 def _message(headline: str, notes: Iterable[str]) -> str:
-    return "\nNote: ".join([headline, *notes])
+    return for_ui("\nNote: ".join([headline, *notes]))
 
 
 def as_metadata(tables: Iterable[TextTable]) -> dict[str, dg.TableMetadataValue]:
@@ -283,7 +285,7 @@ def _cell(value: object) -> str:
 
 class _RunLog(LoggingObserver):
     def __init__(self, context: dg.OpExecutionContext, label: str | None) -> None:
-        super().__init__(context.log.info)
+        super().__init__(lambda line: context.log.info(for_ui(line)))
         self._label = label
 
     def progress(self, fraction: float, activity: str) -> None:

@@ -14,7 +14,7 @@ from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.purge.purge import PURGE_OPTIONS, purge
 from archive_pipeline.operations.purge.receipt import Receipt
-from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS, SELECTORS, parse_request
+from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS, parse_request
 from archive_pipeline.operations.restore.restore import restore
 from archive_pipeline.operations.run.plan import addresses_of
 from archive_pipeline.settings.options import REASON, parameters_among
@@ -25,11 +25,6 @@ def restore_revisions(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:
     """Moves archived revisions back to the live store. Several selectors narrow one another."""
-    if not (config["all"] or any(option.name in config for option in SELECTORS)):
-        raise Refusal(
-            "Say what to restore: etalons, operation_id, operation, backfill, external_id, registries, "
-            f"classifiers, shards or all.\n{NOTHING_CHANGED}"
-        )
     request = parse_request(config)
     report = restore(
         installation.session(context),

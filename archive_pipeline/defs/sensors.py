@@ -14,6 +14,7 @@ from typing import Any
 import dagster as dg
 import requests
 
+from archive_pipeline.advice import for_ui
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.config import run_config
 from archive_pipeline.defs.control_jobs import follow_settings
@@ -61,7 +62,7 @@ def is_ours(run: dg.DagsterRun) -> bool:
     return OURS_TAG in run.tags or POOL in internals.pools_of(run)
 
 
-def _sensor(**settings: Any) -> Callable[[Tick], dg.SensorDefinition]:
+def described_sensor(**settings: Any) -> Callable[[Tick], dg.SensorDefinition]:
     """Dagster's own decorator does not make the docstring the sensor's description."""
     return lambda tick: dg.sensor(description=getdoc(tick), **settings)(tick)
 
@@ -76,12 +77,12 @@ def once_configured(tick: Tick) -> Tick:
                 return dg.SensorResult(skip_reason=f"There is no {path}. Name the file with {PATH_VARIABLE}.")
             return tick(context)
         except ArchivePipelineError as error:
-            raise dg.Failure(str(error)) from None
+            raise dg.Failure(for_ui(str(error))) from None
 
     return guarded
 
 
-@_sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
 @once_configured
 def archive_limits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Keeps the limit of the pool archive_pipeline at data.threads.cluster, and shows the parameters."""
@@ -90,7 +91,7 @@ def archive_limits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     return dg.SensorResult(skip_reason=f"The pool's limit is {settings.cluster_threads}.")
 
 
-@_sensor(
+@described_sensor(
     job=check_operations_file(), minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING
 )
 def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorResult:
@@ -104,13 +105,13 @@ def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorRes
     return dg.SensorResult([dg.RunRequest()], cursor=today)
 
 
-@_sensor(minimum_interval_seconds=120, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=120, default_status=dg.DefaultSensorStatus.RUNNING)
 @once_configured
 def archive_partitions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Adds new registries, classifiers and shards as partitions. It reads only the etalons that are new."""
     with Session(properties_path()) as session:
         if pause := current_pause(session):
-            return dg.SensorResult(skip_reason=f"All operations are {pause}")
+            return dg.SensorResult(skip_reason=for_ui(f"All operations are {pause}"))
         found = discover(session.store, json.loads(context.cursor or "{}"), _READ_FOR_SECONDS)
     added = add_keys(context.instance, SHARDS, range(session.settings.shards))
     for kind, names in found.names.items():
@@ -121,7 +122,7 @@ def archive_partitions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
 
 
 def growth_sensor(jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
-    @_sensor(
+    @described_sensor(
         name=_GROWTH_SENSOR,
         jobs=[archive_revisions, *jobs],
         minimum_interval_seconds=300,
@@ -135,7 +136,7 @@ def growth_sensor(jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
         with Session(properties_path()) as session:
             # Nothing is lost by not launching: the first tick after the pause sees the same growth.
             if pause := current_pause(session):
-                return dg.SensorResult(skip_reason=f"All operations are {pause}")
+                return dg.SensorResult(skip_reason=for_ui(f"All operations are {pause}"))
             for name, operation in load_operations(session.settings.path).items():
                 if operation.growth_revisions is None:
                     continue
@@ -194,7 +195,7 @@ def _was_stopped(session: Session, run_id: str) -> bool:
     return journal.exists() and any(each.status != Status.COMPLETED for each in journal.executions(1, run_id))
 
 
-@_sensor(minimum_interval_seconds=10, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=10, default_status=dg.DefaultSensorStatus.RUNNING)
 def archive_abandoned_runs(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Fails the runs of this project whose process has died, in Dagster and in the journal."""
     instance, now = context.instance, time.time()
@@ -237,7 +238,7 @@ def _beating_in_the_journal() -> set[str | None]:
 
 
 # Dagster's own run_failure_sensor would drop a failure that it could not deliver at the first try.
-@_sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
 def archive_failure_webhook(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Posts each failed run of this project, as JSON, to the URL in ARCHIVE_PIPELINE_WEBHOOK_URL."""
     url, began = os.getenv(URL_VARIABLE, "").strip(), time.time()

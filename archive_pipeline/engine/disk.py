@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.engine.report import size
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.wal import MEGABYTE, WalWatch
@@ -42,7 +43,7 @@ def disk_needs(
         elif taken := sum(live_bytes[database] for database in on_server):
             needs.append(
                 f"and about {size(taken * _ARCHIVE_TIMES_LIVE)} more for the archive if every revision "
-                "leaves (`archive-pipeline forecast` gives the real figure)"
+                f"leaves ({Advice.FORECAST})"
             )
         lines.append(f"Disk needed on the server of {on_server[0].node}: {', '.join(needs)}.")
     return lines

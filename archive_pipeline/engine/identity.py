@@ -12,6 +12,7 @@ from uuid import UUID
 
 from pydantic import TypeAdapter, ValidationError
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.archive import Archive, ArchiveSchema
 from archive_pipeline.archive.history import NodeHistory, Step
 from archive_pipeline.engine.standbys import ServerRestarted, Standbys, epochs_of
@@ -28,7 +29,7 @@ from archive_pipeline.store.store import Store
 ADVANCE_EVERY_SECONDS = 60
 _REMEDY = (
     f"Point {Key.ARCHIVE_NODES} at the archive that has them. If that is lost, or if this store is a copy "
-    "that needs an archive of its own, accept this one with `archive-pipeline adopt --yes`."
+    f"that needs an archive of its own, {Advice.ADOPT_ARCHIVE}"
 )
 
 

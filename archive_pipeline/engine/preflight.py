@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.columns import (
     ColumnChange,
     column_changes,
@@ -163,7 +164,7 @@ def changed_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool
 def column_change_problems(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> list[str]:
     return [
         f"{change}, which {'could lose data' if change.new else 'may have changed what revisions mean'}. "
-        "See the change with `archive-pipeline adopt`, and accept it with --yes."
+        + Advice.ADOPT_CHANGE
         for change in changed_columns(session, kinds, in_archive=in_archive)
         if not change.safe
     ]
@@ -215,7 +216,7 @@ class Inventory:
     @property
     def notes(self) -> list[str]:
         return [
-            f"The archive's partition {partition.vistory} is gone. See `archive-pipeline verify`."
+            f"The archive's partition {partition.vistory} is gone. {Advice.SEE_VERIFY}"
             for partition in self.dropped
         ]
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rich.filesize import decimal
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.journal.executions import ScopeCount, Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.settings.parameters import Parameters
@@ -21,7 +22,7 @@ Summed = TypeVar("Summed")
 
 NEEDED_CAUSES = (
     "There are two possible causes. If someone deleted or changed the live revisions that covered them, "
-    "bring them back with `archive-pipeline restore --etalon ID --repair`. If the live store was recovered "
+    f"{Advice.REPAIR} If the live store was recovered "
     "to an earlier moment, they are edits that the recovery undid, and restoring them would make those "
     "current again."
 )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.disk import disk_needs
 from archive_pipeline.engine.pause import current_pause
@@ -123,12 +124,12 @@ def _check_store(findings: Checkup, session: Session) -> None:
                 )
         findings.notes += filter(None, [vacuum_privilege_note(database, group[0])])
     findings.notes += [
-        f"`restore` would be refused. {problem}"
+        f"A restore would be refused. {problem}"
         for problem in preflight.live_publication_problems(session, shards, ["INSERT"])
     ]
     with session.store.home.reading() as home:
         findings.notes += [
-            f"`hold add` and `hold remove` would be refused. {problem}"
+            f"Adding or removing a hold would be refused. {problem}"
             for problem in holds.publication_problems(home)
         ]
 
@@ -163,13 +164,13 @@ def _placement_notes(session: Session) -> list[str]:
         is_unfinished = any(record.state for marker in markers for record in marker.parts.values())
         if is_unfinished or (not has_parts and any(session.identity.remembers(m.node_id) for m in markers)):
             notes.append(
-                f"A rebalance is unfinished on {node}. Unless one is running, repeat it with --yes. Until "
+                f"A rebalance is unfinished on {node}. {Advice.REBALANCE_AGAIN} Until "
                 f"then the node must stay in {Key.ARCHIVE_NODES}."
             )
         elif not has_parts:
             notes.append(
-                f"Archive node {node.number}, {node}, holds nothing. `archive-pipeline rebalance` gives it a "
-                f"share of the shards. Or it may leave {Key.ARCHIVE_NODES}."
+                f"Archive node {node.number}, {node}, holds nothing. {Advice.REBALANCE_FILLS} "
+                f"Or it may leave {Key.ARCHIVE_NODES}."
             )
     return notes
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.external_ids import etalons_named
@@ -125,9 +126,7 @@ def add_holds(
 def remove_holds(session: Session, etalon_ids: Sequence[UUID], launch: Launch) -> HoldReport:
     report = HoldReport(list_holds(session, etalon_ids), [])
     held = {hold.etalon_id for hold in report.holds}
-    refuse_any(
-        f"There is no hold on {id}. See `archive-pipeline hold list`." for id in etalon_ids if id not in held
-    )
+    refuse_any(f"There is no hold on {id}. {Advice.HOLD_LIST}" for id in etalon_ids if id not in held)
     with before_any_write():
         refuse_any(preflight.hold_problems(session, ["DELETE"]))
 

@@ -6,6 +6,7 @@ They write only to live node 0, and to no table, so they work with no archive or
 from dataclasses import dataclass
 from functools import partial
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.engine.failover import write_on_standbys_too
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.pause import current_pause
@@ -68,8 +69,8 @@ def pause(session: Session, until: str | None, launch: Launch, observer: Observe
         notes += _wait_for_batches(session, observer)
     except (Stopped, DatabaseFailure) as error:
         raise type(error)(
-            f"{error}\nBatches may still be in flight, and the pause may be in force: `archive-pipeline "
-            "status` shows that. Pause again to wait for them, or resume."
+            f"{error}\nBatches may still be in flight, and the pause may be in force: {Advice.PAUSE_SHOWN} "
+            "Pause again to wait for them, or resume."
         ) from None
     if earlier:
         notes.append(f"This replaces an earlier pause. Operations were {earlier}")

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import psycopg
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.settings.nodes import Node
 
@@ -96,7 +97,7 @@ def before_any_write() -> Iterator[None]:
     try:
         yield
     except DatabaseFailure as error:
-        raise Refusal(f"{error}\n{NOTHING_CHANGED} `archive-pipeline check` lists every problem.") from None
+        raise Refusal(f"{error}\n{NOTHING_CHANGED} {Advice.CHECK}") from None
 
 
 def retry(

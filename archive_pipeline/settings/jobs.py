@@ -22,8 +22,6 @@ class Job(StrEnum):
     COMPACT = "compact"
 
 
-STANDBY_FLAG = "--allow-standby-conflicts"
-
 _ARCHIVE_SHARDS = Option("shards", "Only these shards of the archive, like 0,4-7.", list, None)
 _LIMITS = parameter_options("window", "max_minutes", *LIMIT_PARAMETERS)
 
@@ -60,7 +58,7 @@ COMPACT_OPTIONS = (
     Option(
         "allow_standby_conflicts",
         "Go ahead where there are standbys. Cutting a file may cancel queries on them.",
-        flag=STANDBY_FLAG,
+        flag="--allow-standby-conflicts",
     ),
     Option("dry_run", "Only show what it would give back.", flag="--dry-run"),
     *parameter_options("shards"),

@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Self, TypeVar
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.errors import Refusal, nearest
 from archive_pipeline.settings.cold import ColdLocation, parse_endpoint, parse_location
 from archive_pipeline.settings.nodes import AS_LISTED, FORMAT, Login, Node, parse_nodes
@@ -70,7 +71,7 @@ class Key(StrEnum):
     COLD_URL = (
         PREFIX + "data.cold.url",
         None,
-        "Where `freeze` keeps its Parquet files: a directory, or s3://bucket/prefix.",
+        "Where a freeze keeps its Parquet files: a directory, or s3://bucket/prefix.",
     )
     COLD_ENDPOINT = (
         PREFIX + "data.cold.endpoint",
@@ -219,9 +220,7 @@ def read_properties(path: Path) -> PropertiesFile:
     except Refusal as refusal:
         if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises when a directory can't be entered.
             raise
-        raise Refusal(
-            f"{refusal} Name the platform's backend.properties with --properties FILE or {PATH_VARIABLE}."
-        ) from None
+        raise Refusal(f"{refusal} {Advice.NAME_PROPERTIES}") from None
 
 
 def shown_parameters(settings: Settings) -> dict[Key, str]:

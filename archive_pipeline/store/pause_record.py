@@ -6,6 +6,7 @@ from datetime import datetime
 
 from psycopg import sql
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.settings.moments import spelled
 from archive_pipeline.store import schema_comment
@@ -25,9 +26,9 @@ class Pause:
     def __str__(self) -> str:
         """One line, which is safe for a log or a terminal whatever the reason holds."""
         since = f" since {spelled(self.since)}" if self.since else ""
-        until = spelled(self.until) if self.until else "`archive-pipeline resume`"
+        until = f"until {spelled(self.until)}." if self.until else Advice.UNTIL_RESUMED
         reason = f" Reason: {self.reason}" if self.reason else ""
-        text = f"paused by {self.paused_by}{since}, until {until}.{reason}"
+        text = f"paused by {self.paused_by}{since}, {until}{reason}"
         return "".join(each if each.isprintable() else " " for each in text)
 
     def as_json(self) -> dict[str, str | None]:

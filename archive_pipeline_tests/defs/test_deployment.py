@@ -227,3 +227,23 @@ def test_no_secret_is_in_dagsters_storage_its_logs_or_its_answers(web, store, we
     assert store.nodes[0].name in json.dumps(answers)
     for secret in (store.nodes[0].password, wrong, webhook.token):
         assert secret.encode() not in stored + json.dumps(answers).encode()
+
+
+@pytest.mark.slowest
+def test_a_created_operation_shows_by_itself_and_its_schedule_ends_with_it(web, store):
+    def shown():
+        found = web.ask(
+            "{ repositoriesOrError { ... on RepositoryConnection { nodes { schedules { name } } } } }"
+        )
+        return {each["name"] for node in found["nodes"] for each in node["schedules"]}
+
+    schedule = "operation_leap_day_schedule"
+    with web.use(store):
+        web.wait_for(web.launch("create_operation", {"name": "leap-day", "cron": "0 0 29 2 *"}))
+        wait_until(lambda: schedule in shown(), **PATIENCE)
+        web.switch_on("Schedule", schedule)
+        web.wait_for(web.launch("remove_operation", {"name": "leap-day"}))
+        wait_until(lambda: schedule not in shown(), **PATIENCE)
+    [state] = [each for each in web.instance.all_instigator_state() if each.instigator_name == schedule]
+    assert not state.is_running
+    assert (web.directory / "operations.yaml").read_text() == OPERATIONS

@@ -15,7 +15,7 @@ def test_restore(located, instance):
     original = located.snapshot()
     archive(located)
     for config, message in [
-        ({}, "Say what to restore: etalons, operation_id"),
+        ({}, "Say what to restore: `etalons`, "),
         ({"etalons": [], "shards": 1}, "etalons: it is empty"),
         ({"operation_id": None, "shards": 1}, "operation_id: it is empty"),
     ]:

@@ -8,6 +8,7 @@ from functools import partial
 
 from psycopg import sql
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.deadline import deadline_of
 from archive_pipeline.engine.observer import Observer
@@ -36,7 +37,7 @@ from archive_pipeline.postgres.errors import DatabaseFailure, Locked, before_any
 from archive_pipeline.postgres.libpq import maintain
 from archive_pipeline.postgres.server import read_only_problems, replication
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.settings.jobs import COMPACT_OPTIONS, STANDBY_FLAG, Job
+from archive_pipeline.settings.jobs import COMPACT_OPTIONS, Job
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.space import (
     PAGE_BYTES,
@@ -112,7 +113,7 @@ def _consider(database: Database, shard: LiveShard, method: Method, despite_stan
         if method is Method.IN_PLACE and live.connection.info.server_version < _FIRST_SAFE_REINDEX:
             problems.append(
                 f"{database.node} is older than PostgreSQL 14.4, where REINDEX CONCURRENTLY can leave rows "
-                "out of an index. Update the server, or use --allow-locks."
+                f"out of an index. {Advice.LOCKS_OR_UPDATE}"
             )
     if not (is_owner if method is Method.IN_PLACE else may_vacuum(database, shard)):
         problems.append(
@@ -132,8 +133,7 @@ def _standby_problems(database: Database) -> list[str]:
         standbys = replication(live).standbys
     return [
         f"{database.node} feeds {standby}. Cutting a file takes a brief exclusive lock, which may cancel "
-        f"queries there, even with hot_standby_feedback. To accept that, add {STANDBY_FLAG}, or "
-        "allow_standby_conflicts: true in run config or operations.yaml."
+        f"queries there, even with hot_standby_feedback. {Advice.ALLOW_STANDBY_CONFLICTS}"
         for standby in standbys[:1]
     ]
 
@@ -274,7 +274,7 @@ class _Pass:
             )
         return self._obstacles.why_not_cut() or (
             f"about {size(left.heap + left.toast)} stay, because the file was never out of use for a moment, "
-            "or its rows don't fit the free room. --allow-locks rewrites it whole"
+            f"or its rows don't fit the free room. {Advice.LOCKS_REWRITE}"
         )
 
     def _vacuum_full(self) -> None:

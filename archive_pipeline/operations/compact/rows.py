@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from psycopg import sql
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.engine.locking import yielding_to_the_platform
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.catalog import digests
@@ -60,7 +61,7 @@ def page_of(ctid: str) -> int:
 def update_problems(transaction: Transaction, shard: LiveShard) -> list[str]:
     return [
         f"{shard.kind.vistory} on {transaction.node} has {hazard}, and compacting in place updates its rows. "
-        "Remove that for the time, or use --allow-locks, which updates no row."
+        f"Remove that for the time, or use {Advice.LOCKS_UPDATE_NO_ROW}"
         for (hazard,) in transaction.rows(_SQL["update_hazards"], shard.vistory.regclass)
     ]
 
@@ -150,6 +151,6 @@ class RowMover:
         if sorted(landed.values()) != sorted(rows.values()):
             raise Failure(
                 f"An update would change a generated column of {self._shard.vistory}, "
-                "so we rolled it back. Use --allow-locks, which updates no row."
+                f"so we rolled it back. Use {Advice.LOCKS_UPDATE_NO_ROW}"
             )
         return landed

@@ -9,6 +9,7 @@ from uuid import UUID
 
 import numpy as np
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.engine.erasure import MOST_LISTED, Listing
 from archive_pipeline.engine.report import TextTable
 from archive_pipeline.journal.executions import Launch, Status
@@ -23,9 +24,9 @@ from archive_pipeline.timeline import Verdict
 _IN_THE_HEADLINE = {
     Verdict.HELD: "stay because of a hold.",
     Verdict.PERHAPS_HELD: "stay because they may belong to a held record.",
-    Verdict.WIPED: "belong to wiped origins, and stay. `archive-pipeline purge` erases those.",
-    Verdict.DAMAGED: "stay because they are damaged. See `archive-pipeline verify`.",
-    Verdict.NEEDED: "stay because the live store does not cover them. See `archive-pipeline verify`.",
+    Verdict.WIPED: f"belong to wiped origins, and stay. {Advice.PURGE_ERASES}",
+    Verdict.DAMAGED: f"stay because they are damaged. {Advice.SEE_VERIFY}",
+    Verdict.NEEDED: f"stay because the live store does not cover them. {Advice.SEE_VERIFY}",
     Verdict.PARTLY_SEEN: "stay because we may not have seen all of their etalons.",
     Verdict.CHANGED: "stay because of a change or a hold that came meanwhile. Expire again.",
     Verdict.NOT_REACHED: "were not reached. Expire again.",

@@ -103,7 +103,9 @@ class Survey:
                 self._stay(wiped := where(placed, placed["shard"] < 0), Verdict.WIPED)
                 self._advance(len(records) + len(wiped), f"finding the etalons of {partition}")
         if reader.has_gaps:
-            self.doubt = f"The revisions of {partition} are not those that were counted in (see `verify`)"
+            self.doubt = (
+                f"The revisions of {partition} are not those that were counted in (verify the archive)"
+            )
 
     def _place(self, records: Records, likely_shard: int) -> Records:
         """Fills in where each one's origin is now. One that is on no shard gets the shard -1."""

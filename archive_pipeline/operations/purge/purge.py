@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from functools import partial
 from uuid import UUID
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine import preflight, tiers
@@ -187,7 +188,7 @@ class _Purge:
         advice = (
             f"A shard that is being reloaded, or a wrong database in {Key.NODES}, looks like that. It is "
             "normal after a restore, which leaves only what was wiped. If these etalons really were wiped, "
-            "add --confirm-mass-wipe (in Dagster, confirm_mass_wipe), or name what to erase with --etalon."
+            + Advice.CONFIRM_MASS_WIPE
         )
         return ["\n".join([*lines, advice])]
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg import sql
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.access import access_to, grant
 from archive_pipeline.archive.columns import OUR_COLUMNS, match_live_table, partition_of, pending_changes
 from archive_pipeline.archive.frozen import FileList
@@ -189,7 +190,7 @@ class Mirror:
         if retyped := [each for each in pending_changes(receiver, schema, kind, columns) or () if each.old]:
             raise Failure(
                 f"{parent}.{retyped[0].name} is {retyped[0].old} on {receiver.node}, but {retyped[0].new} on "
-                f"{self.giver.node}. Run `archive-pipeline adopt`."
+                f"{self.giver.node}. {Advice.ADOPT_TYPE}"
             )
         match_live_table(receiver, schema, kind, columns, [])
         if is_unused:
@@ -230,7 +231,7 @@ class Mirror:
         if keyless:
             raise Failure(
                 f"{table} on {side.node} has a revision with a null in its key, so the shard stays there. "
-                "Run `archive-pipeline verify`."
+                + Advice.RUN_VERIFY
             )
         return _Listed(ctids, sizes, keys) if ctids else None
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from uuid import uuid4
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.placement import State
 from archive_pipeline.archive.transfer import Transfer
 from archive_pipeline.engine.copies import clear_up, give_up_copy, patiently
@@ -149,7 +150,7 @@ class ShardMove:
         if self._miscounted_at == finished.version == run(self._present_version):
             raise Failure(
                 f"The copy of {move} on {move.receiver.node} does not get as many rows as {move.giver.node} "
-                "has, so the shard stays there. Run `archive-pipeline verify`."
+                f"has, so the shard stays there. {Advice.RUN_VERIFY}"
             )
         self._miscounted_at = finished.version
         return False

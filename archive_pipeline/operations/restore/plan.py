@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.engine import preflight, requirements, tiers
@@ -89,14 +90,9 @@ def parse_request(values: Mapping[str, Any]) -> Request:
     )
     narrowed = any(option.name in values for option in SELECTORS)
     if not (narrowed or everything):
-        raise Refusal(
-            "Say what to restore: --etalon, --external-id, --operation-id, --operation, --backfill, "
-            f"--registries, --classifiers, --shards or --all.\n{NOTHING_CHANGED}"
-        )
+        raise Refusal(f"{Advice.RESTORE_WHAT}\n{NOTHING_CHANGED}")
     if narrowed and everything:
-        raise Refusal(
-            f"--all restores everything, so it takes no other selector. Drop one.\n{NOTHING_CHANGED}"
-        )
+        raise Refusal(f"{Advice.RESTORE_ALL_ALONE} Drop one.\n{NOTHING_CHANGED}")
     return request
 
 
@@ -215,7 +211,7 @@ def _without_origins(
     ]
     return partitions, [
         f"The etalon {id} has no origins now, as it was wiped or merged into another, so nothing of it is "
-        f"restored. `archive-pipeline history {id}` tells which."
+        f"restored. {Advice.HISTORY.format(id)}"
         for id in gone
     ]
 

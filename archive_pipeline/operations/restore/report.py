@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
 from archive_pipeline.engine.report import (
     DAMAGED_REMEDY,
@@ -127,8 +128,7 @@ class RestoreResults:
             columns = ", ".join(sorted({name for names in self._without_column for name in names}))
             faults.append(
                 f"{self._without_column.total():,} revisions stay in the archive, because they have values "
-                f"in columns that the live table no longer has: {columns}. If a column was renamed, run "
-                "`archive-pipeline adopt --rename OLD=NEW --yes`, and restore again."
+                f"in columns that the live table no longer has: {columns}. {Advice.ADOPT_RENAMED}"
             )
         return list(filter(None, faults))
 
@@ -137,8 +137,7 @@ class RestoreResults:
         notes = [
             (
                 self.wiped,
-                "revisions stay in the archive because their origins are wiped. "
-                "`archive-pipeline purge` lists them, and says how to erase them.",
+                "revisions stay in the archive because their origins are wiped. " + Advice.PURGE_LISTS,
             ),
             (
                 self.unapproved,

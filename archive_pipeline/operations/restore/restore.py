@@ -8,6 +8,7 @@ from uuid import UUID
 
 import numpy as np
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.external_ids import find_record
@@ -78,7 +79,7 @@ class _Restore:
         if not self.results.counts.totals.revisions:
             return ["The archive holds no revision of this selection."]
         if self.results.counts.totals.moved and not self._request.hold:
-            return ["The next operation archives restored revisions again, unless --hold keeps them live."]
+            return [f"The next operation archives restored revisions again, {Advice.HOLD_RESTORED}"]
         return []
 
     def restore_all(self) -> None:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.observer import Observer, SummedProgress
 from archive_pipeline.engine.report import (
@@ -236,7 +237,7 @@ def _notes(totals: Tally, mode: Mode) -> list[str]:
         f"{totals.locked:,} revisions were locked and skipped. The next operation takes them.": totals.locked,
         f"{totals.changed:,} revisions had moved or gone since we read them, and were left.": totals.changed,
         f"{totals.held:,} revisions stay because their etalons are on hold.": totals.held,
-        "The freed space is reusable inside the tables after a vacuum. "
-        "Only `archive-pipeline compact` returns it to the disk.": totals.moved and mode is not Mode.DRY_RUN,
+        "The freed space is reusable inside the tables after a vacuum. " + Advice.COMPACT: totals.moved
+        and mode is not Mode.DRY_RUN,
     }
     return [note for note, applies in notes.items() if applies]

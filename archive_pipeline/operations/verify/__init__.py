@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.deadline import deadline_of
@@ -179,8 +180,8 @@ class _Verifier:
         if large := [each for each in left if each.needs_over_seconds]:
             notes.append(
                 f"All of a verification's time was not enough for {listed(large)} alone. Such a partition "
-                "stays unverified, and lets the others go first. Give it more time, as with "
-                f"`archive-pipeline verify --shards {large[0].shard}`."
+                "stays unverified, and lets the others go first. "
+                + Advice.VERIFY_SHARD.format(large[0].shard)
             )
         return notes
 
@@ -189,8 +190,7 @@ def _notes_on_findings(findings: Verification) -> list[str]:
     notes = []
     if wiped := findings.wiped.total():
         notes.append(
-            f"{wiped:,} revisions belong to wiped origins, which no read can reach. "
-            "`archive-pipeline purge` erases them."
+            f"{wiped:,} revisions belong to wiped origins, which no read can reach. " + Advice.PURGE_ERASES
         )
     if findings.in_transit:
         notes.append(

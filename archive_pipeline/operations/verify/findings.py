@@ -54,7 +54,7 @@ _EXPLAINED = {
     ),
     Fault.IN_BOTH_TIERS: (
         "revisions are both in PostgreSQL and frozen",
-        "Nothing is lost. `freeze` or `restore` keeps one copy of each, or names any that differ.",
+        "Nothing is lost. A freeze or a restore keeps one copy of each, or names any that differ.",
     ),
 }
 

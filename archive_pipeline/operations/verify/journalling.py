@@ -27,7 +27,7 @@ from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.settings.jobs import Job
 
-_NOT_JOURNALLED = "This verification was not journalled, so `status` and the next one know nothing of it"
+_NOT_JOURNALLED = "This verification was not journalled, so monitoring and the next one know nothing of it"
 
 
 class Journalling:
@@ -83,9 +83,7 @@ class Journalling:
     def _obstacle(self) -> str | None:
         journal = self._session.archive.journal
         if not keeps_standings(journal):
-            return (
-                "the archive has an older format, which only a command that writes, such as `run`, migrates"
-            )
+            return "the archive has an older format, which only an operation that writes migrates"
         if read_only_problems(journal.database):
             return f"{journal.database.node} is a standby, or is read-only"
         tables = [Table(journal.schema, name) for name in (JOURNAL_TABLE, VERIFIED_TABLE)]

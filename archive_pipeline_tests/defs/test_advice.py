@@ -1,0 +1,105 @@
+"""A message in the UI names a job and its config, never a flag or a command."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import archive_pipeline
+from archive_pipeline.advice import Advice, for_ui
+from archive_pipeline.cli.app import app
+from archive_pipeline.defs.definitions import definitions
+from archive_pipeline_tests.defs.runs import execute, failure_of, output_of, tick
+
+PACKAGE = Path(archive_pipeline.__file__).parent
+# Only the terminal shows what these say. No job adopts.
+OF_THE_TERMINAL = ("cli", "demo", "advice.py", "operations/adopt.py")
+# PostgreSQL's own program, and a line that is stored in the database for whoever reads it there.
+NOT_FOR_THE_UI = re.compile(r"pg_dump --schema-only|`archive-pipeline resume` removes this line")
+
+
+@pytest.fixture(scope="module")
+def jobs():
+    return {job.name: job for job in definitions().resolve_all_job_defs()}
+
+
+def flags_and_commands(text, jobs):
+    commands = {each.name for each in (*app.registered_commands, *app.registered_groups)}
+    quoted = "|".join(commands - set(jobs) - {"hold"})
+    pattern = (
+        rf"(?<![\w-])--[a-z][\w-]*|archive-pipeline (?:{'|'.join(commands)})\b|`(?:{quoted}|hold \w+)[` ]"
+    )
+    return re.findall(pattern, NOT_FOR_THE_UI.sub("", text))
+
+
+def texts_of(path):
+    """Its strings, but for an option's own flag, and for the docstrings that describe no job or sensor."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    shown = {
+        node.body[0] for node in nodes if path.parent.name == "defs" and getattr(node, "decorator_list", [])
+    }
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr) and node not in shown}
+    options = [
+        node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Option"
+    ]
+    flags = {
+        part for option in options for part in ast.walk(option) if is_text(part) and " " not in part.value
+    }
+    return [node.value for node in nodes if is_text(node) and node not in docstrings and node not in flags]
+
+
+def is_text(node):
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+@pytest.fixture(scope="module")
+def texts():
+    paths = [path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py")]
+    shared = [path for path in paths if not any(map(path.is_relative_to, OF_THE_TERMINAL))]
+    found = [(str(path), text) for path in shared for text in texts_of(PACKAGE / path) if len(text) > 3]
+    return found + [(advice.name, advice.in_ui) for advice in Advice]
+
+
+def test_no_shared_text_has_a_flag_or_a_command(texts, jobs):
+    assert flags_and_commands("`purge`, archive-pipeline run --all", jobs) == [
+        "`purge`",
+        "archive-pipeline run",
+        "--all",
+    ]
+    suspects = [(where, text) for where, text in texts if re.search("--|`|archive-pipeline", text)]
+    assert [(where, text) for where, text in suspects if flags_and_commands(text, jobs)] == []
+
+
+def test_the_jobs_keys_and_pages_that_are_named_exist(texts, jobs):
+    named = {name for _, text in texts for name in re.findall(r"\b[Tt]he job `?(\w+_\w+)", text)}
+    assert "purge_archive" in named
+    assert named <= set(jobs)
+    keys = {name: set(job.run_config_schema.config_type.fields) for name, job in jobs.items()}
+    for advice in Advice:
+        owners = re.findall(r"\b[Tt]he job (\w+)", advice.in_ui) or jobs
+        assert any(set(re.findall(r"`(\w+)[`:]", advice.in_ui)) <= keys[job] for job in owners), advice.name
+        for page, section in re.findall(r"(docs/\S+), section ([^)]+)", advice.in_ui):
+            assert f"# {section}\n" in (PACKAGE.parent / page).read_text()
+
+
+def test_each_advice_is_used_and_reworded_and_other_text_stays():
+    source = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
+    for advice in Advice:
+        assert f"Advice.{advice.name}" in source
+        assert for_ui(f"A. {advice.format('a b', '{}')} B.") == f"A. {advice.in_ui.format('a b', '{}')} B."
+    typed = f"No '--repair', `purge` or `archive-pipeline verify`. Reason: {Advice.SEE_VERIFY}"
+    assert for_ui(typed) == typed
+
+
+@pytest.mark.slow
+def test_a_run_a_failure_and_a_tick_have_the_uis_words(located, instance):
+    assert "`etalons`" in failure_of(instance, execute("restore_revisions", instance).run_id)
+    config = {"registries": located.etalons("record")[0].name, "shards": 0, "dry_run": True}
+    run_id = execute("archive_revisions", instance, config).run_id
+    assert any("set `archive_classifications: false`" in each.message for each in instance.all_logs(run_id))
+
+    paused = execute("pause", instance, {"reason": Advice.COMPACT.value}).run_id
+    said = f"until someone launches the job resume. Reason: {Advice.COMPACT}"
+    assert said in output_of(instance, paused)["result"].value
+    assert said in tick("archive_partitions", instance).skip_message
