@@ -15,7 +15,7 @@ from archive_pipeline.engine.session import Session
 from archive_pipeline.journal.executions import ExecutionRecord
 from archive_pipeline.journal.verifications import listed
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.status import Assurance, read_executions, wording
+from archive_pipeline.operations.status import Assurance, latest_executions, wording
 from archive_pipeline.operations.status.overview import Source, read_overview
 from archive_pipeline.settings.moments import spelled
 from archive_pipeline.settings.system import Key, properties_path
@@ -66,7 +66,7 @@ def _metadata(session: Session) -> dict[str, Any]:
         texts["pause"] = _pause(found.pause)
     if found.activity:
         waits = {each.execution_id: each.waits for each in found.activity.running}
-        if executions := read_executions(session, _EXECUTIONS_SHOWN):
+        if executions := latest_executions(session.archive.journal, _EXECUTIONS_SHOWN):
             tables.append(_executions(executions, waits))
         else:
             texts["last executions"] = "No operation has run yet."
@@ -76,7 +76,7 @@ def _metadata(session: Session) -> dict[str, Any]:
 def _amount(holdings: Holdings, kinds: list[Kind], tiers: list[Tier]) -> str:
     places = [(kind, tier) for kind in kinds for tier in tiers]
     revisions = sum(holdings.revisions[place] for place in places)
-    return f"{revisions:,} revisions, {size(sum(holdings.bytes[place] for place in places))}"
+    return f"{revisions:,} revisions, {_size(sum(holdings.bytes[place] for place in places))}"
 
 
 def _totals(holdings: Holdings) -> dict[str, str]:
@@ -94,12 +94,12 @@ def _verification(found: Assurance) -> str:
     if faulty := found.faulty:
         sentences.append(f"Faults in {len(faulty)} of {count} partitions: {listed(faulty)}.")
     if never := found.never_verified:
-        sentences.append(
-            f"Never verified: {len(never)} of {count} partitions. The job verify_archive does that."
-        )
+        sentences.append(f"Never verified: {len(never)} of {count} partitions.")
     if found.oldest:
         which = "The others were" if faulty or never else f"All {count} partitions were"
         sentences.append(f"{which} verified with no fault at {_moment(found.oldest[1])} or later.")
+    if faulty or never:
+        sentences.append("Launch the job verify_archive.")
     return " ".join(sentences) or "There is nothing to verify yet."
 
 
@@ -113,21 +113,32 @@ def _pause(pause: Pause | None) -> str:
 
 
 def _executions(executions: list[ExecutionRecord], waits: dict[int, list[str]]) -> TextTable:
-    def row(each: ExecutionRecord) -> list[str]:
-        causes = waits.get(each.job_execution_id)
-        moved = [f"{each.moved:,}" if each.moved else "", size(each.bytes) if each.bytes else ""]
-        return [
-            _moment(each.start_time),
-            each.operation_name or each.operation_id,
-            wording.mode_of(each),
-            wording.status_of(each) + (f", waiting: {', '.join(causes)}" if causes else ""),
-            ", ".join(filter(None, moved)),
-            wording.selection_of(each),
-            wording.keeps_of(each),
-        ]
+    """The asset's page has room for two columns, and clips the rest."""
 
-    headers = ["started", "operation", "mode", "status", "moved", "selection", "keeps"]
-    return TextTable("last executions", headers, list(map(row, executions)))
+    def row(each: ExecutionRecord) -> list[str]:
+        status, name = wording.status_of(each), f" {each.operation_name}" if each.operation_name else ""
+        causes = waits.get(each.job_execution_id)
+        facts = {
+            "Waiting": ", ".join(causes or ()),
+            "Revisions": f"{each.moved:,}" if each.moved else "",
+            "Size": _size(each.bytes) if each.bytes else "",
+            "Selection": wording.selection_of(each),
+            "Keeps": wording.keeps_of(each),
+            "Id": each.operation_id,
+        }
+        sentences = [
+            f"{status}: {wording.mode_of(each)}{name}.",
+            for_ui(each.exit_message).partition("\n")[0],
+            *(f"{word}: {value}." for word, value in facts.items() if value),
+        ]
+        return [_moment(each.start_time), " ".join(filter(None, sentences))]
+
+    return TextTable("last executions", ["started", "execution"], list(map(row, executions)))
+
+
+def _size(number_of_bytes: int) -> str:
+    """A narrow cell must not break it before the unit."""
+    return size(number_of_bytes).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def _moment(moment: datetime) -> str:

@@ -100,6 +100,7 @@ def test_a_user_who_may_only_read_the_journal_sees_the_same(store):
     assert store.cli("status", "--json", expect=0).json["executions"][0]["status"] == "FAILED"
 
 
+@pytest.mark.slow
 def test_it_shows_name_selection_and_keeps_at_any_width(make_store, monkeypatch):
     store = make_store(shards=3, etalons=3)
     store.configure("live")

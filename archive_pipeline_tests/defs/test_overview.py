@@ -19,18 +19,14 @@ def test_the_overview_follows_changes_and_the_report_agrees(make_store, instance
             instance.report_runless_asset_event(each)
         return {name: value.value for each in events for name, value in each.metadata.items()}
 
-    assert news()["archived"] == "0 revisions, 0 bytes"
+    assert news()["archived"] == "0 revisions, 0\N{NO-BREAK SPACE}bytes"
     assert news() == {}
     moved = archive(store, operation_id="*first*").totals.moved
     shown = news()
     assert shown["archived"].startswith(f"{moved:,} revisions, ")
     [row] = (each.data for each in shown["last executions"].records)
-    assert (row["operation"], row["status"], row["selection"], row["keeps"]) == (
-        "*first*",
-        "COMPLETED",
-        "all",
-        "1",
-    )
+    assert row["execution"].startswith(f"COMPLETED: archive. Revisions: {moved:,}. Size: ")
+    assert row["execution"].endswith("Selection: all. Keeps: 1. Id: *first*.")
 
     pause(store, reason="upgrade")
     key = AssetKey("archive_overview")

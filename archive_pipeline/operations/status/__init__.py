@@ -11,7 +11,7 @@ from archive_pipeline.engine.selection import unknown_shards
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.coverage import Coverage, Periods, read_coverage, selected_scopes
-from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, ExecutionRecord, Status
+from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, ExecutionRecord, Journal, Status
 from archive_pipeline.journal.summaries import read_running
 from archive_pipeline.journal.verifications import Standing, read_standings
 from archive_pipeline.kinds import Kind
@@ -183,15 +183,19 @@ def read_executions(session: Session, limit: int, operation_name: str | None = N
     with before_any_write():
         session.refuse_a_foreign_journal()
         journal = session.archive.journal
-        if not journal.exists():
-            return []
-        # A monitoring user may only read. It still sees the dead ones as FAILED, below.
-        with suppress(DatabaseFailure):
-            journal.fail_abandoned()
-        now = journal.clock.now()
-        return [
-            _failed_if_silent(each, now) for each in journal.executions(limit, operation_name=operation_name)
-        ]
+        if journal.exists():
+            # A monitoring user may only read. It still sees the dead ones as FAILED.
+            with suppress(DatabaseFailure):
+                journal.fail_abandoned()
+        return latest_executions(journal, limit, operation_name)
+
+
+def latest_executions(journal: Journal, limit: int, name: str | None = None) -> list[ExecutionRecord]:
+    """It writes nothing. One whose heartbeat has stopped is shown as FAILED."""
+    if not journal.exists():
+        return []
+    now = journal.clock.now()
+    return [_failed_if_silent(each, now) for each in journal.executions(limit, operation_name=name)]
 
 
 def read_waits(session: Session, executions: list[ExecutionRecord]) -> dict[int, list[str]]:
