@@ -24,7 +24,7 @@ def operation_schedule(operation: NamedOperation, job: dg.JobDefinition) -> dg.S
     return dg.ScheduleDefinition(
         name=schedule_name(job.name),
         description=(
-            f"Launches the operation `{operation.name}` of {FILE_NAME}, whose job is {operation.job}. "
+            f"Launches the operation {operation.name} of {FILE_NAME}, whose job is {operation.job}. "
             "It skips a tick while a run of that operation is queued or running."
         ),
         job=job,
