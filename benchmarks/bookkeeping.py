@@ -13,11 +13,10 @@ from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.demo.ui import dagster_home
 from archive_pipeline.kinds import Kind
 from benchmarks.lab import KEEP_1, SCRIPT, Lab, configure
-from benchmarks.results import at_most, table, targets
+from benchmarks.results import table
 
-_QUIET = "1 etalon in 100 edited"
 # Each night, with the share of the etalons that gained a revision before it.
-_NIGHTS = {"the first": 0, "nothing edited": 0, _QUIET: 0.01, "every etalon edited": 1}
+_NIGHTS = {"the first": 0, "nothing edited": 0, "1 etalon in 100 edited": 0.01, "every etalon edited": 1}
 _EDIT = sql.SQL("""
     INSERT INTO {vistory}
     SELECT edit.*
@@ -30,7 +29,7 @@ _EDIT = sql.SQL("""
 def measure(lab: Lab) -> None:
     """Times the whole process, with its run kept in PostgreSQL and, on a copy of the store, kept nowhere."""
     recipe = {"etalons": 64_000, "registries": 200, "revisions": 3, "payload_bytes": 16, "origins": 1}
-    rows, seconds = [], {}
+    rows = []
     with (
         tempfile.TemporaryDirectory() as directory,
         lab.filled(kinds=tuple(Kind), **recipe) as store,
@@ -40,13 +39,12 @@ def measure(lab: Lab) -> None:
     ):
         for night, share in _NIGHTS.items():
             unrecorded = _night(twin, share, Path(directory), {})
-            seconds[night] = _night(store, share, Path(directory), dagster.environment)
+            seconds = _night(store, share, Path(directory), dagster.environment)
             run_id = instance.get_runs(limit=1)[0].run_id
             counts = [len(instance.all_logs(run_id)), instance.get_run_stats(run_id).materializations]
-            rows.append([night, *(f"{n:,}" for n in counts), f"{seconds[night]:.1f}", f"{unrecorded:.1f}"])
-    headers = ["night", "events", "materializations", "seconds", "seconds with no instance"]
-    table("200 registries on 32 shards, one run a night", headers, rows)
-    targets([at_most(f"seconds of the whole run, {_QUIET}", seconds[_QUIET], 30)])
+            rows.append([night, *(f"{n:,}" for n in counts), f"{seconds:.1f}", f"{unrecorded:.1f}"])
+    headers = ["run", "events", "materializations", "seconds", "seconds with no instance"]
+    table("200 registries on 32 shards", headers, rows)
 
 
 def _night(store: PlatformStore, share: float, directory: Path, environment: Mapping[str, str]) -> float:

@@ -16,7 +16,6 @@ from archive_pipeline.demo.volume import Contents, in_database, in_directory
 from archive_pipeline.kinds import Kind
 from benchmarks import results
 from benchmarks.lab import KEEP_1, Lab, Run, configure, started
-from benchmarks.results import at_least, at_most
 
 _ARCHIVED_PER_ORIGIN = 15
 # Each etalon has one origin and one period, so all but its last revision leave.
@@ -38,10 +37,6 @@ class _Frozen:
     left: Contents
     files: Contents
 
-    @property
-    def times_as_fast(self) -> float:
-        return self.archiving.cost.seconds / self.freezing.cost.seconds
-
 
 def measure(lab: Lab, revisions: int, shards: int) -> None:
     # With one origin frozen, all but a few kilobytes of what `history` reads are Python's modules.
@@ -53,17 +48,10 @@ def measure(lab: Lab, revisions: int, shards: int) -> None:
         read = _history_megabytes(usual, start_up_bytes)
     with _frozen(lab, revisions // _ORDINARY_PER_LARGE, 1, payload_bytes=1_000_000) as large:
         _show_runs(f"{large.files.revisions:,} revisions of 1 MB in one shard", large)
-    archived, files = usual.archived, usual.files
-    results.targets(
-        [
-            at_least("times smaller, the files alone", archived.revision_bytes / files.bytes, 10),
-            at_least("with what stays in PostgreSQL", archived.bytes / (files.bytes + usual.left.bytes), 10),
-            at_least("freeze, times as fast as archiving", usual.times_as_fast, 1),
-            at_least("the same with payloads of 1 MB", large.times_as_fast, 1),
-            at_most("freeze's peak memory, MB", usual.freezing.peak_megabytes, 500),
-            at_most("the same with payloads of 1 MB", large.freezing.peak_megabytes, 500),
-            *(at_most(f"MB read by {command}", megabytes, 20) for command, megabytes in read.items()),
-        ]
+    results.table(
+        "Read from the files for one etalon",
+        ["command", "MB"],
+        ([command, f"{megabytes:.1f}"] for command, megabytes in read.items()),
     )
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from psycopg import sql
 
@@ -64,8 +64,10 @@ class Lab:
         self._numbers = count()
 
     @contextmanager
-    def filled(self, shards: int = 32, **recipe: Any) -> Iterator[PlatformStore]:
-        store = PlatformStore((self.server.create_database(self._name()),), shards)
+    def filled(
+        self, shards: int = 32, layout: Literal[2020, 2021] = 2021, **recipe: Any
+    ) -> Iterator[PlatformStore]:
+        store = PlatformStore((self.server.create_database(self._name()),), shards, layout)
         generate(store, replace(RECIPE, **recipe))
         yield store
         self.server.drop_database(store.nodes[0].name)

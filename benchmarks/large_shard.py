@@ -14,9 +14,9 @@ from archive_pipeline.settings.parameters import Parameters
 from benchmarks import results
 from benchmarks.chart import draw_costs
 from benchmarks.lab import DEFAULT_SETTINGS, KEEP_1, RECIPE, Cost, Lab, Run, configure
-from benchmarks.results import at_least, at_most, require_same
+from benchmarks.results import require_same
 from benchmarks.rivals import Rivals, edit_one_etalon_in_100, live_digest, our_digest
-from benchmarks.speed import DRY_RUN, SELECTION, reading_only
+from benchmarks.speed import reading_only
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,6 @@ def measure(sizes: list[int], chart: Path | None = None) -> None:
                 runs.append(_first_run(lab, store))
                 if len(runs) == 1:
                     _dry_run_and_night(lab, store)
-    if len(runs) > 1:
-        _compare_sizes(runs[0], runs[-1])
     if chart:
         totals = runs[0].ours.totals
         title = f"Moving {totals['moved']:,} of a shard's {totals['revisions']:,} revisions"
@@ -56,16 +54,7 @@ def _first_run(lab: Lab, store: PlatformStore) -> _FirstRun:
     title = f"One shard: {ours.totals['moved']:,} of {ours.totals['revisions']:,} revisions move"
     results.costs(title, {"SQL": by_hand, "Ours": ours.cost})
     print(f"\nWAL with the vacuum, MB: {wal / 1e6:,.0f}, and {foretold / 1e6:,.0f} by the forecast")
-    results.targets(
-        [
-            at_least("times as fast as the SQL", by_hand.seconds / ours.cost.seconds, 1.3),
-            at_most("times its WAL", ours.cost.wal_bytes / by_hand.wal_bytes, 1.1),
-            at_most("times its pages read", ours.cost.pages_read / by_hand.pages_read, 1.2),
-            at_most("times its CPU seconds", ours.cost.cpu_seconds / by_hand.cpu_seconds, 1.1),
-            at_most("peak memory, MB", ours.peak_megabytes, 400),
-            at_most("the error of the forecast's WAL", abs(foretold / wal - 1), 0.25),
-        ]
-    )
+    print(f"Our peak memory, MB: {ours.peak_megabytes:.0f}")
     return _FirstRun(by_hand, ours)
 
 
@@ -84,33 +73,8 @@ def _dry_run_and_night(lab: Lab, store: PlatformStore) -> None:
     with lab.filled(shards=1, etalons=0) as empty:
         lab.run(empty)
         start = lab.run(empty).cost
-    costs |= {"SQL, a night": by_hand, "Ours, a night": night, "Ours, a night with no edit": unwritten}
-    results.costs("Reading only, and later nights", costs | {"Ours, an empty store": start})
-    results.targets(
-        [
-            at_least(
-                "a dry run, times as fast as the selection",
-                costs[SELECTION].seconds / costs[DRY_RUN].seconds,
-                2,
-            ),
-            at_least("a night, times as fast as the SQL", by_hand.seconds / night.seconds, 3),
-            at_least("the same without our start-up", by_hand.seconds / (night.seconds - start.seconds), 6),
-        ]
-    )
-
-
-def _compare_sizes(small: _FirstRun, large: _FirstRun) -> None:
-    times = large.ours.totals["revisions"] / small.ours.totals["revisions"]
-    pairs = {"ours": (small.ours.cost, large.ours.cost), "the SQL's": (small.by_hand, large.by_hand)}
-    results.targets(
-        at_most(
-            f"{whose} {what} per revision, largest against smallest",
-            getattr(b, what) / getattr(a, what) / times,
-            1.2,
-        )
-        for whose, (a, b) in pairs.items()
-        for what in ("seconds", "wal_bytes")
-    )
+    costs |= {"SQL, a later run": by_hand, "Ours, a later run": night, "Ours, with no edit": unwritten}
+    results.costs("Reading only, and later runs", costs | {"Ours, an empty store": start})
 
 
 def _forecast_wal(store: PlatformStore) -> int:

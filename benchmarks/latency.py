@@ -1,4 +1,4 @@
-"""What the platform feels: pgbench's reads and appends, alone and beside an operation."""
+"""What the platform feels: pgbench's gets and edits, alone and beside an operation."""
 
 import os
 import subprocess
@@ -17,17 +17,21 @@ import numpy as np
 import psycopg
 from psycopg import sql
 
+from archive_pipeline.demo.reads import platform_reads
 from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
 from benchmarks import results
 from benchmarks.lab import RECIPE, Lab, running
+from benchmarks.reads import DATE
 
 Result = TypeVar("Result")
 _SQL = statements_beside(__file__, "latency.sql")
-_WEIGHTS = {"read": 4, "append": 1}
+_WEIGHTS = {"get": 4, "edit": 1}
 _CLIENTS, _PER_SECOND, _SECONDS, _SHARDS = 4, 400, 10, 8
 _ROUNDS, _ATTEMPTS = 3, 3
+# Of the rate that the machine sustains. Nearer to that, the latency is mostly that of a queue.
+_MOST_LOAD = 0.25
 # As a share of one core.
 _MOST_STOLEN = 0.02
 _SCHEMA = "com_universe_mdm_hpe_job_archive_vistory_data"
@@ -56,6 +60,7 @@ def measure(lab: Lab, revisions: int) -> None:
     figures: dict[str, list[list[float]]] = {name: [] for name in contenders}
     backed_off, seconds = [], []
     with lab.filled(shards=_SHARDS, etalons=etalons) as store:
+        _require_spare_capacity(lab, store, etalons)
         undisturbed = partial(_undisturbed, lab, store)
         for number in range(_ROUNDS):
             for name, flags in contenders.items():
@@ -68,7 +73,7 @@ def measure(lab: Lab, revisions: int) -> None:
             }
             seconds.append(taken[()] / taken[("--full-speed",)])
     results.table(
-        f"The platform's latency: {_PER_SECOND} transactions a second, four reads to one append. "
+        f"The platform's latency: {_PER_SECOND} transactions a second, four gets to one edit. "
         f"The median of {_ROUNDS} rounds",
         ["pgbench", "median, ms", "p99, ms", "longest, ms", "revisions moved a second", "p99 of each round"],
         (
@@ -92,6 +97,15 @@ def measure(lab: Lab, revisions: int) -> None:
             }.items()
         ),
     )
+
+
+def _require_spare_capacity(lab: Lab, store: PlatformStore, etalons: int) -> None:
+    with _warm_copy(lab, store) as copy, _pgbench(lab, copy, etalons, _LEAD_SECONDS, per_second=None) as load:
+        pass
+    capacity = len(load.due) / _LEAD_SECONDS
+    print(f"\nWith no limit on its rate, pgbench alone runs {capacity:,.0f} transactions a second.")
+    if capacity * _MOST_LOAD < _PER_SECOND:
+        print(f"{_PER_SECOND} a second is a heavy load for this machine, so the latencies include a queue.")
 
 
 def _undisturbed(lab: Lab, store: PlatformStore, measurement: Callable[[PlatformStore], Result]) -> Result:
@@ -172,23 +186,32 @@ def _moved(store: PlatformStore) -> int:
     return 0
 
 
+def _script(name: str, store: PlatformStore, shard: int, etalons: int) -> str:
+    tables = store.tables(Kind.RECORD, shard)
+    values = {"date": sql.Literal(DATE), "user": sql.Literal(""), "approver": sql.Literal(False)}
+    reads = platform_reads(store, Kind.RECORD, shard, etalon_id=sql.SQL(":etalon_id"), **values)
+    # The shards alternate in `lsn`, so each has an etalon at or after this one.
+    choice = _SQL["choose_etalon"].format(last=etalons - store.shards + 1, shard=shard, **tables)
+    return _SQL[name].format(choose_etalon=choice, **reads, **tables).as_string()
+
+
 @contextmanager
-def _pgbench(lab: Lab, store: PlatformStore, etalons: int, seconds: int) -> Iterator[_Load]:
+def _pgbench(
+    lab: Lab, store: PlatformStore, etalons: int, seconds: int, per_second: int | None = _PER_SECOND
+) -> Iterator[_Load]:
     """The load is filled in when the block ends, which waits for pgbench."""
     node, load = store.nodes[0], _Load()
+    rate = [f"--rate={per_second}"] if per_second else []
     with tempfile.TemporaryDirectory() as name:
         directory, scripts = Path(name), []
         for shard in range(store.shards):
             for script, weight in _WEIGHTS.items():
-                text = _SQL[script].format(
-                    first=1, last=etalons, shard=shard, **store.tables(Kind.RECORD, shard)
-                )
-                (directory / f"{script}{shard}").write_text(text.as_string())
+                (directory / f"{script}{shard}").write_text(_script(script, store, shard, etalons))
                 scripts.append(f"--file={script}{shard}@{weight}")
         with subprocess.Popen(
             [
                 *(lab.server.programs / "pgbench", "--no-vacuum", "--log", "--protocol=prepared", *scripts),
-                *(f"--client={_CLIENTS}", f"--rate={_PER_SECOND}", f"--time={seconds}", "--random-seed=1"),
+                *(f"--client={_CLIENTS}", *rate, f"--time={seconds}", "--random-seed=1"),
                 *(f"--host={node.host}", f"--port={node.port}", f"--username={node.user}", node.name),
             ],
             cwd=directory,

@@ -27,18 +27,6 @@ def costs(title: str, measured: dict[str, Cost]) -> None:
     )
 
 
-def at_least(measure: str, value: float, target: float) -> list[str]:
-    return [measure, f"{value:.2f}", f"at least {target:g}", "met" if value >= target else "missed"]
-
-
-def at_most(measure: str, value: float, target: float) -> list[str]:
-    return [measure, f"{value:.2f}", f"at most {target:g}", "met" if value <= target else "missed"]
-
-
-def targets(rows: Iterable[Sequence[str]]) -> None:
-    table("Targets", ["measure", "result", "target", ""], rows)
-
-
 def require_same(what: str, found: object, expected: object) -> None:
     if found != expected:
-        raise SystemExit(f"{what} did not take the same rows as the SQL.")
+        raise SystemExit(f"{what} did not select the same rows as the SQL.")

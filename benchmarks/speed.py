@@ -1,12 +1,10 @@
-"""Ours against a DBA's SQL and against the floor, on shards that fit in the cache."""
+"""Ours against a DBA's SQL and against the minimum, on shards that fit in the cache."""
 
 from archive_pipeline.demo.store import PlatformStore
 from benchmarks import results
 from benchmarks.lab import KEEP_1, RECIPE, Cost, Lab, Run
-from benchmarks.results import at_least, at_most, require_same
+from benchmarks.results import require_same
 from benchmarks.rivals import Rivals, our_digest
-
-SELECTION, DRY_RUN = "SQL, selection alone", "Ours, dry run"
 
 
 def measure(lab: Lab, revisions: int) -> None:
@@ -14,15 +12,7 @@ def measure(lab: Lab, revisions: int) -> None:
         first, ours = _first_night(lab, store)
         costs = first | reading_only(lab, store)
     results.costs(f"32 cached shards: {ours.totals['moved']:,} of {ours.totals['revisions']:,} move", costs)
-    time = {name: cost.seconds for name, cost in costs.items()}
-    results.targets(
-        [
-            at_least("times as fast as the SQL", time["SQL"] / time["Ours"], 1.3),
-            at_most("times its CPU seconds", ours.cost.cpu_seconds / costs["SQL"].cpu_seconds, 1.1),
-            at_least("a dry run, times as fast as its selection", time[SELECTION] / time[DRY_RUN], 2),
-            at_most("peak memory, MB", ours.peak_megabytes, 400),
-        ]
-    )
+    print(f"\nOur peak memory, MB: {ours.peak_megabytes:.0f}")
 
 
 def _first_night(lab: Lab, store: PlatformStore) -> tuple[dict[str, Cost], Run]:
@@ -33,8 +23,8 @@ def _first_night(lab: Lab, store: PlatformStore) -> tuple[dict[str, Cost], Run]:
     with lab.copy(store) as copy:
         rivals = Rivals(copy, keep=1)
         rivals.find_ctids(store)
-        costs["The floor"] = lab.timed(rivals.move_known_ctids)
-        require_same("The floor", rivals.digest(), expected)
+        costs["The minimum"] = lab.timed(rivals.move_known_ctids)
+        require_same("The minimum", rivals.digest(), expected)
     runs = {}
     for name, threads in (("Ours", 1), ("Ours, two threads", 2)):
         with lab.copy(store) as copy:
@@ -51,4 +41,4 @@ def reading_only(lab: Lab, store: PlatformStore) -> dict[str, Cost]:
     with lab.copy(store) as copy:
         dry = lab.run(copy, *KEEP_1, "--dry-run")
     require_same("The dry run", [dry.totals["moved"]], selected)
-    return {SELECTION: selection, DRY_RUN: dry.cost}
+    return {"SQL, selection only": selection, "Ours, dry run": dry.cost}

@@ -284,7 +284,7 @@ LIMIT 1
 
 -- name: origin_picked
 -- The revisions of `origin` from which the timeline is drawn for `viewer`.
-WITH candidates AS MATERIALIZED (
+WITH candidates AS {materialization} (
     SELECT id, revision, create_date, status, valid_from, valid_to
     FROM ({visible}) AS visible
     WHERE status <> 'MERGED'
@@ -318,22 +318,27 @@ FROM (
 ) AS winners
 WHERE id IS DISTINCT FROM previous
 
--- name: read_as_of
-SELECT origin.id, answer.revision, answer.status, answer.data_b
+-- name: read_get
+-- Each origin's answer with its payload, and the etalon's last update, for which every revision is visited.
+SELECT origin.id, answer.revision, answer.status, answer.data_b, (
+    SELECT max(create_date) FROM {origins} AS origin, LATERAL ({revisions}) AS revisions
+    WHERE origin.etalon_id = {etalon_id} AND approval = 'APPROVED'
+) AS last_update
 FROM {origins} AS origin,
-    (VALUES (%(user)s::text, %(approver)s::boolean)) AS viewer (name, approver),
-    (VALUES (%(date)s::timestamptz)) AS asked (date),
+    (VALUES ({user}::text, {approver}::boolean)) AS viewer (name, approver),
+    (VALUES ({date}::timestamptz)) AS asked (date),
     LATERAL ({origin_as_of}) AS answer
-WHERE origin.etalon_id = %(etalon_id)s
+WHERE origin.etalon_id = {etalon_id}
 ORDER BY origin.id
 
 -- name: read_timeline
-SELECT origin.id, timeline.date::text, timeline.revision, timeline.status
+-- The platform's SQL only picks the revisions. Its application cuts the periods.
+SELECT origin.id, picked.revision, picked.status, valid_from::text, valid_to::text, create_date
 FROM {origins} AS origin,
-    (VALUES (%(user)s::text, %(approver)s::boolean)) AS viewer (name, approver),
-    LATERAL ({origin_timeline}) AS timeline
-WHERE origin.etalon_id = %(etalon_id)s
-ORDER BY origin.id, timeline.date
+    (VALUES ({user}::text, {approver}::boolean)) AS viewer (name, approver),
+    LATERAL ({origin_picked}) AS picked
+WHERE origin.etalon_id = {etalon_id}
+ORDER BY origin.id, picked.revision
 
 -- name: is_tangled
 -- Whether, in a group of revisions, a start and an end share a millisecond, or a period is inverted.

@@ -39,34 +39,51 @@ class ShardReader:
     ) -> None:
         self._connection = connection
         self._viewer = {"user": user, "approver": approver}
-        parts = _read_parts(store, kind, shard)
+        placeholders = {name: sql.Placeholder(name) for name in ("etalon_id", "date", *self._viewer)}
         self._statements = {
-            name: _SQL[f"read_{name}"].format(**parts).as_bytes(connection) for name in ("as_of", "timeline")
+            name: statement.as_bytes(connection)
+            for name, statement in platform_reads(store, kind, shard, **placeholders).items()
         }
 
-    def as_of(self, etalon_id: UUID, date: datetime | str) -> list[TupleRow]:
-        """(origin_id, revision, status, payload) for each origin that has an answer on that date."""
-        return self._read("as_of", etalon_id, date=date)
+    def get(self, etalon_id: UUID, date: datetime | str) -> list[TupleRow]:
+        """(origin_id, revision, status, payload, last update) for each origin that answers on that date."""
+        return self._execute(self._statements["get"], etalon_id=etalon_id, date=date)
 
     def timeline(self, etalon_id: UUID) -> list[TupleRow]:
-        """(origin_id, start, revision, status): who answers from each start on, or None where nobody does.
+        """(origin_id, revision, status, valid_from, valid_to, create_date) of the picked revisions.
 
-        Starts are text, as they may be infinite.
+        The bounds are text, as they may be infinite.
         """
-        return self._read("timeline", etalon_id)
+        return self._execute(self._statements["timeline"], etalon_id=etalon_id)
 
-    def _read(self, name: str, etalon_id: UUID, **values: Any) -> list[TupleRow]:
-        values |= {"etalon_id": etalon_id, **self._viewer}
-        return self._connection.execute(self._statements[name], values).fetchall()
+    def buffers(self, read: str, **values: Any) -> int:
+        """How many buffers the read "get" or "timeline" touches, without its planning."""
+        explained = b"EXPLAIN (ANALYZE, BUFFERS, TIMING false, FORMAT json)\n" + self._statements[read]
+        [([result],)] = self._execute(explained, **values)
+        return int(result["Plan"]["Shared Hit Blocks"] + result["Plan"]["Shared Read Blocks"])
+
+    def _execute(self, statement: bytes, **values: Any) -> list[TupleRow]:
+        return self._connection.execute(statement, values | self._viewer).fetchall()
 
 
-def _read_parts(store: PlatformStore, kind: Kind, shard: int) -> dict[str, sql.Composable]:
-    """The SQL fragments that `ShardReader` and `fingerprint` share."""
+def platform_reads(
+    store: PlatformStore, kind: Kind, shard: int, **values: sql.Composable
+) -> dict[str, sql.Composed]:
+    """The statements "get" and "timeline". The values are `etalon_id`, `date`, `user` and `approver`."""
+    # The platform looks up each revision's higher ones in the table, and not in a copy of the origin's rows.
+    parts = _read_parts(store, kind, shard, sql.SQL("NOT MATERIALIZED"))
+    return {name: _SQL[f"read_{name}"].format(**parts, **values) for name in ("get", "timeline")}
+
+
+def _read_parts(
+    store: PlatformStore, kind: Kind, shard: int, materialization: sql.SQL
+) -> dict[str, sql.Composable]:
+    """The SQL fragments that `platform_reads` and `fingerprint` share."""
     tables = store.tables(kind, shard)
     approval = sql.SQL("approval" if store.has_drafts else "'APPROVED'::text")
     revisions = _SQL["revisions"].format(approval=approval, **tables)
     visible = _SQL["visible"].format(revisions=revisions)
-    picked = _SQL["origin_picked"].format(visible=visible)
+    picked = _SQL["origin_picked"].format(visible=visible, materialization=materialization)
     return {
         **tables,
         "revisions": revisions,
@@ -114,15 +131,16 @@ def fingerprint(store: PlatformStore) -> Fingerprint:
             connection.execute("SET jit = off; SET timezone = 'UTC'; SET datestyle = 'ISO'")
             for kind in store.kinds:
                 for shard in store.shards_on(node):
-                    parts = _read_parts(store, kind, shard) | {"is_tangled": _SQL["is_tangled"]}
-                    rows = connection.execute(_SQL["fingerprint"].format(**parts))
+                    parts = _read_parts(store, kind, shard, sql.SQL("MATERIALIZED"))
+                    query = _SQL["fingerprint"].format(**parts, is_tangled=_SQL["is_tangled"])
+                    rows = connection.execute(query)
                     etalons |= {(kind, etalon): Answers(count, digest) for etalon, count, digest in rows}
     return Fingerprint(etalons)
 
 
 @dataclass(frozen=True)
 class ReadTimes:
-    """Medians over the records."""
+    """Medians over the records. The as-of read is a whole get, with the last update."""
 
     as_of_read_ms: float
     timeline_read_ms: float
@@ -140,7 +158,7 @@ def compare_read_times(store: PlatformStore, copy: EmbeddedDatabase) -> tuple[Re
             sample = _SAMPLE.format(**store.tables(Kind.RECORD, shard))
             for (etalon_id,) in in_store.execute(sample, [_RECORDS_A_SHARD]).fetchall():
                 for side, reader in readers.items():
-                    as_of[side].append(_best_ms(partial(reader.as_of, etalon_id, today)))
+                    as_of[side].append(_best_ms(partial(reader.get, etalon_id, today)))
                     timeline[side].append(_best_ms(partial(reader.timeline, etalon_id)))
     of_copy, of_store = (ReadTimes(median(as_of[side]), median(timeline[side])) for side in as_of)
     return of_copy, of_store

@@ -29,20 +29,29 @@ def test_a_draft_counts_for_its_author_and_approvers_only(empty_store, viewer, a
         ]
     )
     reads = reader(empty_store, **viewer)
-    assert [row[1] for row in reads.as_of(etalon.id, YEAR[1])] == [answer]
-    assert [row[1] for row in reads.as_of(etalon.id, "2021-01-01")] == [1]
-    assert [row[1:3] for row in reads.timeline(etalon.id)] == [
-        ("-infinity", 1),
-        ("2020-01-01 00:00:00+00", answer),
-        ("2021-01-01 00:00:00+00", 1),
-    ]
+    assert [row[1] for row in reads.get(etalon.id, YEAR[1])] == [answer]
+    assert [row[1] for row in reads.get(etalon.id, "2021-01-01")] == [1]
+    assert [row[1] for row in reads.timeline(etalon.id)] == [1, answer]
 
 
-def test_a_backdated_revision_wins_as_of_but_not_on_the_timeline(make_store):
+def test_a_get_gives_the_highest_revision_and_the_latest_date(make_store):
     store = make_store(layout=2021, etalons=0)
-    etalon = store.add_etalon([Revision(*YEAR), Revision(*FIRST_HALF, create_date="2001-01-01")])
-    assert [row[1] for row in reader(store).as_of(etalon.id, "2020-02-02")] == [2]
-    assert [row[2] for row in reader(store).timeline(etalon.id)] == [1, None]
+    etalon = store.add_etalon(
+        [Revision(*YEAR, create_date="2021-06-01"), Revision(*FIRST_HALF, create_date="2001-06-01")]
+    )
+    assert [(row[1], row[4].year) for row in reader(store).get(etalon.id, "2020-02-02")] == [(2, 2021)]
+    assert [row[1] for row in reader(store).timeline(etalon.id)] == [1, 2]
+
+
+def test_a_get_and_a_timeline_visit_every_revision(empty_store):
+    wide = Revision(data_b=bytes(1500))
+    short, long = (empty_store.add_etalon([wide] * revisions) for revisions in (1, 200))
+    connection = empty_store.connect()
+    connection.execute("SET enable_seqscan = off")
+    reads = ShardReader(connection, empty_store.platform, Kind.RECORD, 0)
+    for read in ("get", "timeline"):
+        few, many = (reads.buffers(read, etalon_id=etalon.id, date="2020-01-01") for etalon in (short, long))
+        assert few + 25 < many
 
 
 # Revisions, the one that is deleted, and whether a read changes.

@@ -44,18 +44,23 @@ _VOLUMES: dict[str, tuple[str, Callable[[float], str]]] = {
     "cold_bytes": ("Parquet files", size),
     "total_bytes": ("total disk", size),
 }
-_READS = {"timeline_read_ms": "a record's timeline read", "as_of_read_ms": "a record's as-of read"}
+_READS = {"as_of_read_ms": "a get of a record", "timeline_read_ms": "a record's timeline"}
 _ON_VOLUMES = """\
-Sizes are of every table, with indexes and our bookkeeping, and without WAL.
-The live ones are after a rewrite, about what `compact` gives. Until then, freed
-space is reused but the files don't shrink. Payloads are made up: 25 attributes
-in 1 kB, of which an edit changes one to three. Shorter histories than these
+Sizes include all tables, their indexes and our bookkeeping, but not WAL. Live
+tables are measured after a rewrite, about what `compact` gives. Without it,
+freed space is reused but the files don't shrink. Payloads are made up: 25
+attributes in 1 kB, of which an edit changes one to three. Shorter histories
 compress less. `forecast` estimates the sizes for your own store.
 """
 _ON_READS = """\
 Read times are medians with warm caches, for our SQL of the platform's reads,
-taken in turns on the store and on an untouched copy. An as-of read stops at the
-newest revision that fits, so it gains nothing, and can be a little slower.
+measured in turn on the store and on an untouched copy. A get visits every
+revision to find the last update, and each edit loads the timeline.
+"""
+_ON_THE_PAST = """\
+The compared reads are those of today's data, on every date of validity.
+The platform's reads of a past state (lastUpdate, operationId) change outside
+keep_days. `history --known-at` shows a past state, with the archive included.
 """
 
 
@@ -144,6 +149,7 @@ def show_outcome(output: Output, outcome: "DemoOutcome") -> None:
     if outcome.faults:
         output.complain("\n".join(outcome.faults))
         raise typer.Exit(1)
+    output.say(_ON_THE_PAST, style="dim")
     output.say(
         f"Compared {outcome.reads_compared:,} reads of {outcome.etalons_compared:,} etalons: all the same.\n"
         f"Live and frozen revisions add up to the original {outcome.before.live_revisions:,}.\n"
