@@ -7,6 +7,7 @@ from dagster._core.workspace.load import location_origins_from_yaml_paths
 
 from archive_pipeline.cli.commands.deployment import write_missing
 from archive_pipeline.errors import Refusal
+from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline.settings.system import Key, load_settings
 from archive_pipeline_tests.support.commands import run_cli
@@ -36,6 +37,11 @@ def test_it_writes_four_files_and_says_what_comes_next(tmp_path):
     assert f"export DAGSTER_HOME='{directory}'" in shown.stderr
     for variable in re.findall(r"env: (\w+)", (directory / "dagster.yaml").read_text()):
         assert f" {variable}=" in shown.stderr
+
+
+def test_every_archiving_operation_keeps_30_days(properties):
+    archiving = [each for each in load_operations(properties).values() if each.job is Job.ARCHIVE]
+    assert [each.options["keep_days"] for each in archiving] == [30, 30]
 
 
 def test_it_overwrites_nothing(tmp_path):
@@ -75,7 +81,7 @@ def test_the_commented_examples_of_operations_load(properties):
     path = properties.with_name("operations.yaml")
     path.write_text(re.sub(r"(?m)^( +)# (\w+: )", r"\1\2", path.read_text()))
     nightly = load_operations(properties)["nightly"]
-    assert (nightly.growth_revisions, nightly.parameters.keep_days) == (1_000_000, 90)
+    assert (nightly.growth_revisions, nightly.parameters.keep_days) == (1_000_000, 30)
 
 
 def test_the_workspace_is_the_checkouts(properties, pytestconfig):

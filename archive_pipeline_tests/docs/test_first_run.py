@@ -22,13 +22,19 @@ def psql(server, database, script):
     )
 
 
-@pytest.mark.slow
-def test_first_run(make_server, make_store, make_database):
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param("docs/first-run.md", marks=pytest.mark.slow),
+        pytest.param("docs/ru/first-run.md", marks=pytest.mark.slowest),
+    ],
+)
+def test_first_run(make_server, make_store, make_database, page):
     server = make_server()
     store, archive = make_store(servers=[server], shards=2), make_database(server)
     original, reads, [live] = store.snapshot(), store.reads(), store.nodes
     store.archive_nodes.append(archive)
-    (_, grants), (_, own_schema), (_, schemas), (_, properties), *steps = blocks("docs/first-run.md")
+    (_, grants), (_, own_schema), (_, schemas), (_, properties), *steps = blocks(page)
 
     psql(server, live, f"{grants}\nALTER ROLE archiver PASSWORD '{PASSWORD}';")
     psql(server, live, own_schema)
@@ -40,7 +46,7 @@ def test_first_run(make_server, make_store, make_database):
         if language == "yaml":
             (store.directory / "operations.yaml").write_text(text)
             continue
-        for line in text.splitlines():
+        for line in text.replace("CRM-21", "UNIVERSE-1").splitlines():
             result = store.cli(*shlex.split(line)[1:], env={"DB_PASSWORD": PASSWORD}, expect=0)
             assert PASSWORD not in result.output
 

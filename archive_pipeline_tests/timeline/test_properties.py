@@ -141,6 +141,21 @@ def test_every_moment_of_the_kept_days_reads_as_it_did():
                     assert reads_at(moment, without(own, gone)) == reads_at(moment, own)
 
 
+def test_a_read_up_to_a_recent_operation_changes_only_in_a_backdated_origin():
+    changed = Counter()
+    for random, rows in blocks(40):
+        recent_since = random.randint(-4, 8)
+        gone = leaving(rows, recent_since=recent_since)
+        for own in model.grouped(rows, "origin").values():
+            for written in (row for row in own if row.create_date >= recent_since and model.settled(row)):
+                seen = model.views([row for row in own if row.revision <= written.revision])["anyone"]
+                before, after = (
+                    model.on_every_date(model.as_of, each) for each in (seen, without(seen, gone))
+                )
+                changed[model.in_order(own), before != after] += 1
+    assert set(changed) == {(True, False), (False, False), (False, True)}
+
+
 def test_needed_agrees_with_the_model():
     for random, rows in blocks(150):
         gone = some_of(random, rows)

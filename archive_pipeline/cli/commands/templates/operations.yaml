@@ -5,10 +5,12 @@
 # After a change by hand, reload the code location in the UI.
 
 operations:
-  # Reports what would leave, and writes nothing.
+  # Reports what would be archived, and writes nothing.
   preview:
     parameters:
       dry_run: true
+      # The same as in nightly, where it is explained.
+      keep_days: 30
 
   # Its schedule starts switched off: switch it on under Automation in the UI.
   nightly:
@@ -18,17 +20,19 @@ operations:
     # The growth sensor, once on, launches this on shards that gained more revisions than this.
     # growth_revisions: 1000000
     parameters:
-      # Stop cleanly at the end. The next night goes on from there.
+      # Stop cleanly at the end. The next run continues from there.
       window: 01:00-05:00
       # Revisions that an etalon keeps live. More stay if a read needs them.
       keep_single_period: 10
       keep_multi_period: 10
-      # Keep the data readable as it stood at any moment of this many last days.
-      # keep_days: 90
+      # The platform's reads of a past state (lastUpdate, operationId) stay correct for this many last days.
+      # For an earlier moment they can give a wrong answer, with no error.
+      # Use `archive-pipeline history --known-at` for those: see docs/audit.md.
+      keep_days: 30
       # registries: person,org
       # max_revisions_per_second: 5000
 
-  # Proves that the archive is sound. What the window leaves comes first the next week.
+  # Checks the archive. What does not fit into the window is checked first the next week.
   weekly-verify:
     job: verify
     cron: "0 6 * * sun"
@@ -36,7 +40,7 @@ operations:
     parameters:
       window: 06:00-10:00
 
-  # Moves older archived revisions to Parquet files. It needs data.cold.url.
+  # Moves older archived revisions to Parquet files. It requires data.cold.url.
   # nightly-freeze:
   #   job: freeze
   #   cron: "0 5 * * *"
@@ -52,7 +56,7 @@ operations:
   #   parameters:
   #     keep_days: 1825
 
-  # Gives the space that archiving freed back to the file system.
+  # Returns the space that archiving freed to the file system.
   # monthly-compact:
   #   job: compact
   #   cron: "0 6 * * sat#1"
