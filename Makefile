@@ -2,11 +2,16 @@
 PYTHON ?= python3 python3.13 python3.12 python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+# `make test POSTGRES=16` gets that major version and tests on it. By default the tests use the machine's server.
+POSTGRES =
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(if $(POSTGRES),--postgres=$(POSTGRES))
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command 'make lock'
 
-.PHONY: help install demo demo-ui test test-slow test-all lint bench soak reference lock
+# The tests start hundreds of processes, and each would compile our modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help install demo demo-ui test test-slow test-core test-16 test-all lint bench soak reference lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +30,12 @@ test: $(INSTALLED) ## Run the quicker tests, which need only Python and PostgreS
 
 test-slow: $(INSTALLED) ## Run the tests that `make test` leaves out, but for a few of the slowest
 	$(PYTEST) -m '(slow or system_programs) and not slowest' $(ARGS)
+
+test-core: $(INSTALLED) ## Run the tests that CI repeats on PostgreSQL 15
+	$(PYTEST) -m '(core or full_build) and not slowest' $(ARGS)
+
+test-16: ## Get PostgreSQL 16 and run `make test` on it. Every test target accepts POSTGRES=16
+	$(MAKE) test POSTGRES=16
 
 test-all: $(INSTALLED) ## Run every test
 	$(PYTEST) $(ARGS)

@@ -12,15 +12,18 @@ def test_archiving_changes_no_read(store):
 import gc
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("archive_pipeline_tests.support")
 
 from archive_pipeline import spill  # noqa: E402
+from archive_pipeline.demo.programs import BIN_VARIABLE, Unavailable, find_programs  # noqa: E402
 from archive_pipeline.demo.server import EmbeddedPostgres  # noqa: E402
 from archive_pipeline.engine import sweeps  # noqa: E402
 from archive_pipeline.store.scan import Step  # noqa: E402
+from archive_pipeline_tests.support import versions  # noqa: E402
 from archive_pipeline_tests.support.commands import popen_cli  # noqa: E402
 from archive_pipeline_tests.support.factory import StoreFactory, Templates  # noqa: E402
 from archive_pipeline_tests.support.logins import make_logins_cheap  # noqa: E402
@@ -31,6 +34,53 @@ from archive_pipeline_tests.support.replica import Replica  # noqa: E402
 # Without fsync a server still survives its own crash, as the kernel keeps what was written.
 # Autovacuum is off so that no test meets its locks or statistics by chance.
 SERVER_SETTINGS = {"fsync": "off", "autovacuum": "off", "jit": "off", "max_connections": 200}
+
+
+# The tests with the mark `core`: each command that moves or erases rows, kills, and the stored formats.
+CORE = (
+    "faults/test_kills.py",
+    "migrations/test_migration.py",
+    "operations/expire/test_expire.py",
+    "operations/freeze/test_freeze.py",
+    "operations/purge/test_purge.py",
+    "operations/restore/test_restore.py",
+    "operations/run/test_move.py",
+    "operations/run/test_rule.py",
+    "operations/test_verify.py",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", type=int, metavar="MAJOR", help="get this version, and fail on any other")
+
+
+def pytest_configure(config):
+    """Workers and commands inherit the variable. One that the user has set is kept, and `_checked`."""
+    if (major := config.getoption("postgres")) and not os.environ.get(BIN_VARIABLE):
+        try:
+            os.environ[BIN_VARIABLE] = str(versions.programs_of(major))
+        except Unavailable as error:
+            raise pytest.UsageError(f"Can't get PostgreSQL {major} from conda-forge: {error}.") from error
+
+
+def pytest_report_header(config):
+    if config.getoption("postgres"):
+        directory = find_programs()
+        yield f"server: {versions.version_in(directory)} in {directory}"
+        if versions.is_from_the_wheel(directory):
+            yield "The tests marked full_build can't run on this build. `make test-core` runs them."
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    # A renamed file raises here, so that it can't drop out of the core unnoticed.
+    core = {Path(__file__).parent.joinpath(name).resolve(strict=True) for name in CORE}
+    for item in items:
+        if item.path.resolve() in core:
+            item.add_marker("core")
+    if config.getoption("postgres") and versions.is_from_the_wheel(find_programs()):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full_build")])
+        items[:] = [item for item in items if not item.get_closest_marker("full_build")]
 
 
 def pytest_xdist_auto_num_workers():
@@ -44,11 +94,20 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+def _checked(server, config):
+    """The server, once it has itself said that it is the version that was asked for."""
+    if major := config.getoption("postgres"):
+        with server.connect() as connection:
+            found = connection.info.server_version // 10000
+        assert found == major, f"The server in {server.programs} is PostgreSQL {found}, not {major}."
+    return make_logins_cheap(server)
+
+
 @pytest.fixture(scope="session")
-def server():
+def server(pytestconfig):
     """This worker's shared `EmbeddedPostgres`. To stop or reconfigure a server, use `make_server`."""
     with EmbeddedPostgres(SERVER_SETTINGS | {"full_page_writes": "off"}) as server:
-        yield make_logins_cheap(server)
+        yield _checked(server, pytestconfig)
 
 
 @pytest.fixture(scope="session")
@@ -96,10 +155,10 @@ def make_database(make_store):
 
 
 @pytest.fixture
-def make_server(cleanup):
+def make_server(cleanup, pytestconfig):
     """`make_server(synchronous_commit="off", …)`: a server that the test may `stop()` and `start()`."""
-    return lambda **settings: make_logins_cheap(
-        cleanup.enter_context(EmbeddedPostgres(SERVER_SETTINGS | settings))
+    return lambda **settings: _checked(
+        cleanup.enter_context(EmbeddedPostgres(SERVER_SETTINGS | settings)), pytestconfig
     )
 
 

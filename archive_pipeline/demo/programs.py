@@ -8,7 +8,7 @@ import shutil
 import stat
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from archive_pipeline.demo import sandbox
@@ -26,25 +26,25 @@ def find_programs() -> Path:
     """The directory of `postgres` and `initdb`: the one chosen, else the machine's, else conda-forge's."""
     if chosen := os.environ.get(BIN_VARIABLE):
         directory = Path(chosen).expanduser().absolute()
-        if fault := _fault(directory):
+        if fault := fault_of(directory):
             raise Refusal(
                 f"{BIN_VARIABLE} is {chosen}, but {fault}.\n"
                 f"Point it at the bin directory of a PostgreSQL {OLDEST_VERSION} or later, or unset it."
             )
         return directory
-    for directory in _on_this_machine():
-        if not _fault(directory):
+    for directory in on_this_machine():
+        if not fault_of(directory):
             return directory
     try:
         directory = install("postgresql", f">={OLDEST_VERSION}") / "bin"
     except Unavailable as error:
         raise _no_server(str(error)) from error
-    if fault := _fault(directory):
+    if fault := fault_of(directory):
         raise _no_server(f"it is in {directory}, but {fault}")
     return directory
 
 
-def _on_this_machine() -> Iterator[Path]:
+def on_this_machine() -> Iterator[Path]:
     if postgres := shutil.which("postgres"):
         yield Path(postgres).resolve().parent
     if pg_config := shutil.which("pg_config"):
@@ -57,7 +57,7 @@ def _on_this_machine() -> Iterator[Path]:
     )
 
 
-def _fault(directory: Path) -> str | None:
+def fault_of(directory: Path) -> str | None:
     """Why the programs in a directory won't serve, if they won't."""
     for name in ("postgres", "initdb"):
         if not os.access(directory / name, os.X_OK):
@@ -90,19 +90,28 @@ class Unavailable(Exception):
     """The package can't be installed. The text says why, as the end of a sentence."""
 
 
-def install(package: str, versions: str) -> Path:
-    """The prefix that holds the package and its dependencies."""
+def install(package: str, versions: str, *, name: str | None = None) -> Path:
+    """The prefix with the package and its dependencies. A `name` gives these versions one of their own."""
+
+    def fetch(prefix: Path) -> None:
+        print(f"Fetching {package} from conda-forge into {prefix}", file=sys.stderr)
+        asyncio.run(_fetch(f"{package} {versions}", prefix, prefix.parent / "downloads"))
+
+    return cached(name or package, fetch)
+
+
+def cached(name: str, fill: Callable[[Path], None]) -> Path:
+    """A directory that the server's user can read. `fill` creates it, unless it is already complete."""
     umask = os.umask(0o022)
     try:
         cache = _own_cache()
-        prefix = cache / package
+        prefix = cache / name
         complete = prefix / ".complete"
-        with (cache / f"{package}.lock").open("w") as lock:
+        with (cache / f"{name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
-                print(f"Fetching {package} from conda-forge into {prefix}", file=sys.stderr)
                 shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_fetch(f"{package} {versions}", prefix, cache / "downloads"))
+                fill(prefix)
                 complete.touch()
         return prefix
     except OSError as error:

@@ -53,6 +53,7 @@ def test_an_edited_revision_fails_verify_and_is_not_restored(empty_store, monkey
 
 
 @pytest.mark.slow
+@pytest.mark.full_build
 def test_checksums_outlast_new_wider_retyped_and_renamed_columns(empty_store):
     store = empty_store
     etalon = store.add_etalon([Revision(created_by="7", data_b=bytes(range(256)) * 4000)])

@@ -41,7 +41,7 @@ def test_the_classifier_schema_is_a_choice(make_store, schema):
     assert {kind for kind, _ in store.reads().etalons} == set(store.kinds)
 
 
-@pytest.mark.parametrize("fdw", [False, True])
+@pytest.mark.parametrize("fdw", [False, pytest.param(True, marks=pytest.mark.full_build)])
 def test_a_shard_is_an_ordinary_table_on_one_node(make_store, fdw):
     store = make_store(nodes=2, fdw=fdw)
     partitions = "SELECT right(relname, 1)::int, relkind FROM pg_class WHERE relname ~ '^record_vistory_p.$'"

@@ -48,6 +48,7 @@ def test_a_value_that_may_not_be_what_was_meant_is_refused(values, words):
         key_among(values)
 
 
+@pytest.mark.full_build
 def test_every_id_is_found_exactly_whatever_the_collation(empty_store):
     store = empty_store
     ids = ["7", "007", "70", "CRM-2", "CRM-21", "crm-2", "CRM2", "%", "a_c", "abc", "a, b", " a", "Ёж-1", "c"]

@@ -112,6 +112,7 @@ def test_several_classifier_schemas_need_a_choice(store):
     assert archive(store).status == "COMPLETED"
 
 
+@pytest.mark.full_build
 def test_a_shard_on_no_node(make_store):
     store = make_store(nodes=2, fdw=True)
     store.configure("other", live=store.nodes[:1])

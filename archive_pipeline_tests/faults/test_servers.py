@@ -98,6 +98,7 @@ def test_rows_hidden_by_row_security_are_never_judged_without(make_store):
 
 
 @pytest.mark.slow
+@pytest.mark.full_build
 def test_two_nodes_joined_by_postgres_fdw_are_each_reached_directly(make_store):
     store = make_store(nodes=2, fdw=True, etalons=8)
     original, reads = store.snapshot(), store.reads()

@@ -9,7 +9,9 @@ from archive_pipeline.engine import cold_files
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError, Refusal
+from archive_pipeline.operations.history import read_past
 from archive_pipeline.operations.history.payloads import export
+from archive_pipeline.operations.history.report import as_json
 from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.cold import assert_tidy, freeze
@@ -28,11 +30,12 @@ from archive_pipeline_tests.support.history import (
 
 def history(store, etalon, directory=None):
     with Session(store.properties) as session:
-        found = read_history(session, etalon.id, Parameters())
         if directory:
-            export(session, found, directory, Parameters(), Observer())
+            export(
+                session, read_history(session, etalon.id, Parameters()), directory, Parameters(), Observer()
+            )
             return {path.name: path.read_bytes() for path in directory.iterdir()}
-        return found.as_json()["revisions"]
+        return as_json(read_past(session, etalon.id, None, Parameters(), Observer()))["revisions"]
 
 
 def freeze_up_to(store, revision):

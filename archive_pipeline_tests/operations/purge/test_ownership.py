@@ -194,6 +194,7 @@ def test_it_erases_only_what_was_listed_when_asked_to(store):
     assert archived(store, first, second) == [2, 2]
 
 
+@pytest.mark.full_build
 def test_it_vacuums_and_says_what_that_leaves(empty_store):
     store = empty_store
     store.configure("other")
