@@ -21,7 +21,7 @@ class Ending(StrEnum):
     FAILED = "failed"
     REFUSED = "refused"
     STOPPED = "stopped"
-    NOT_BEGUN = "stopped before start"
+    NOT_BEGUN = "not begun"
     COMPLETED = "completed"
 
     @classmethod

@@ -114,7 +114,7 @@ def test_max_minutes_counts_from_the_first_run_and_going_on_keeps_the_rule(locat
     assert not materialized(instance, second)
     assert not any(each["revisions_moved"] for each in materialized(instance, first).values())
     assert len(materialized(instance, first)) < 4
-    assert [gist_of(instance, each)[1] for each in (first, second)] == ["stopped", "stopped before start"]
+    assert [gist_of(instance, each)[1] for each in (first, second)] == ["stopped", "not begun"]
     assert any("Re-execute from failure" in entry.message for entry in instance.all_logs(second))
 
     # Going on must not fall back on the default rule.

@@ -214,7 +214,8 @@ class _Expire:
                         with suppress(DatabaseFailure):
                             record()
                         done = min(1, receipt.revisions / max(1, total))
-                        throttle.observer.progress((1 + done) / 2, f"erasing from {source}")
+                        activity = f"erasing from {source}, {receipt.revisions:,} erased in all"
+                        throttle.observer.progress((1 + done) / 2, activity)
             tally.rename(Verdict.NOT_REACHED, Verdict.CHANGED)
             session.retry_after_stop(record)
             receipt.notes += [note for note in discard_copies(throttle) if note not in receipt.notes]

@@ -56,7 +56,8 @@ def freeze(session: Session, values: Mapping[str, Any], launch: Launch, observer
 
     def advance(number: int, share: float) -> None:
         done = sum(weights[:number]) + weights[number] * share
-        observer.progress(done / max(1, sum(weights)), str(partitions[number]))
+        activity = f"{partitions[number]}, {report.totals.revisions:,} frozen in all"
+        observer.progress(done / max(1, sum(weights)), activity)
 
     with suppress(ArchivePipelineError), execution:
         if deadline := deadline_of(parameters, session.now(), started):
