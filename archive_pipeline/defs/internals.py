@@ -291,24 +291,42 @@ def report_check(
     instance.report_runless_asset_event(evaluation)
 
 
-def hidden_check_failure(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> Mapping[str, Any] | None:
-    """The metadata of the check's last result, if that is a failure which the UI no longer shows."""
+def repeat_hidden_check_result(instance: dg.DagsterInstance, key: dg.AssetCheckKey, **note: str) -> None:
+    """Stores the check's last result again, with the note, if the UI no longer shows it.
+
+    A failure is then shown for the latest materialization. A success stays that of the one that it examined.
+    """
     history = partial(instance.event_log_storage.get_asset_check_execution_history, key, limit=1)
     for record in history(status=COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES):
-        if (result := record.evaluation) and not result.passed and not is_check_running(instance, key):
+        result = record.evaluation
+        assert result
+        checking, is_hidden = _run_of_checks_alone(instance, key), history()[0].id != record.id
+        metadata = {**result.metadata, **note}
+        if result.passed:
+            # The check's own run may have been stopped or refused, which the UI should go on saying.
+            if is_hidden and not checking:
+                target = result.target_materialization_data
+                again = dg.AssetCheckEvaluation(key.asset_key, key.name, True, metadata, target)
+                instance.report_runless_asset_event(again)
+        elif not checking or checking.is_finished:
             targets = result.target_materialization_data, _latest_materialization(instance, key.asset_key)
-            if history()[0].id != record.id or len({each and each.storage_id for each in targets}) > 1:
-                return result.metadata
-    return None
+            if is_hidden or len({each and each.storage_id for each in targets}) > 1:
+                report_check(instance, key, False, metadata)
 
 
 def is_check_running(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> bool:
     """Whether the UI waits for a run of checks alone. A result from elsewhere would hide that run's."""
+    run = _run_of_checks_alone(instance, key)
+    return bool(run and not run.is_finished)
+
+
+def _run_of_checks_alone(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> dg.DagsterRun | None:
+    """Such a run, if it is the last that planned the check, and has given no result."""
     for record in instance.event_log_storage.get_asset_check_execution_history(key, limit=1):
         if record.status not in COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES:
             run = instance.get_run_by_id(record.run_id)
-            return bool(run and not run.is_finished and run.asset_check_selection and not run.asset_selection)
-    return False
+            return run if run and run.asset_check_selection and not run.asset_selection else None
+    return None
 
 
 def _latest_materialization(

@@ -11,7 +11,7 @@ import dagster as dg
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.ledger import Ledger, remember_relation_scopes
 from archive_pipeline.defs.partitions import GRIDS, SHARDS, Backfill, Grid, add_keys, has_partition
-from archive_pipeline.defs.verify_check import keep_failure_shown
+from archive_pipeline.defs.verify_check import keep_result_shown
 from archive_pipeline.engine.preflight import take_inventory
 from archive_pipeline.engine.report import PassReport, Tally, size
 from archive_pipeline.engine.session import Session
@@ -123,7 +123,7 @@ class Materializations:
             materialization = dg.AssetMaterialization(grid.asset_key, partition=key, metadata=metadata)
             described.append((materialization, f"{did} {key} of {grid.asset}."))
         internals.store_materializations(step.context, described)
-        keep_failure_shown(instance, grid)
+        keep_result_shown(instance, grid)
 
     def _green_on(self, instance: dg.DagsterInstance, grid: Grid) -> set[str]:
         if grid.kind not in self._green:

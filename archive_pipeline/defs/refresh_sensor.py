@@ -8,7 +8,7 @@ from archive_pipeline.defs.partitions import GRIDS
 from archive_pipeline.defs.run_tags import disown_inherited_tags
 from archive_pipeline.defs.sensors import is_ours, once_configured
 from archive_pipeline.defs.unfinished_backfills import explain_failed_backfills
-from archive_pipeline.defs.verify_check import follow_the_journal, keep_failure_shown
+from archive_pipeline.defs.verify_check import follow_the_journal, keep_result_shown
 from archive_pipeline.engine.pause import current_pause
 from archive_pipeline.engine.preflight import NoArchive
 from archive_pipeline.engine.session import Session
@@ -39,7 +39,7 @@ def archive_refresh(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         disown_inherited_tags(instance, run)
     explain_failed_backfills(instance)
     for grid in GRIDS.values():
-        keep_failure_shown(instance, grid)
+        keep_result_shown(instance, grid)
     with Session(properties_path()) as session:
         return dg.SensorResult(skip_reason=for_ui(_follow_the_archive(instance, session)))
 

@@ -11,13 +11,12 @@ from archive_pipeline.journal.verifications import Standing, listed, read_standi
 from archive_pipeline.kinds import Kind
 
 CHECK = "verify"
-_REPEATED = "This repeats the last result, since Dagster hides it after a materialization."
+_REPEATED = "This repeats the last result, which a run of the asset had hidden."
 
 
-def keep_failure_shown(instance: dg.DagsterInstance, grid: Grid) -> None:
-    """Dagster shows a result only until the asset's next materialization, or a run that skips the check."""
-    if metadata := internals.hidden_check_failure(instance, _key(grid)):
-        internals.report_check(instance, _key(grid), False, {**metadata, "repeated": _REPEATED})
+def keep_result_shown(instance: dg.DagsterInstance, grid: Grid) -> None:
+    """Dagster plans the check with each run of the asset, and then calls it skipped, or failed with the run."""
+    internals.repeat_hidden_check_result(instance, _key(grid), repeated=_REPEATED)
 
 
 def follow_the_journal(instance: dg.DagsterInstance, session: Session) -> None:
@@ -47,7 +46,7 @@ def _verdict(standings: list[Standing]) -> tuple[bool, str] | None:
     if faulty := [each for each in standings if each.faults]:
         shards = ",".join(str(each.shard) for each in faulty)
         return False, (
-            f"A verification found {sum(each.faults for each in faulty):,} faults in {listed(faulty)}. "
+            f"A verification found faults in {listed(faulty)}: {sum(each.faults for each in faulty):,} in all. "
             f"The job verify_archive with `shards: {shards}` names them, and says what to do."
         )
     moments = [each.verified_at for each in standings if each.verified_at]

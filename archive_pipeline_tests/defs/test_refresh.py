@@ -79,6 +79,7 @@ def test_a_partition_shows_what_the_archive_has_of_it(store, instance, monkeypat
     assert shown_counts(instance) == {"person|0": 2, "org|0": 7}
 
 
+@pytest.mark.slow
 def test_a_listing_is_no_erasure_and_no_run_shows_its_parents_outcome(store, instance):
     etalon = store.add_etalon(4, name="person", shard=0)
     for _ in range(3):
@@ -100,6 +101,7 @@ def test_a_listing_is_no_erasure_and_no_run_shows_its_parents_outcome(store, ins
     assert gist_of(instance, never_begun.run_id) == ("-", "-", "-")
 
 
+@pytest.mark.slow
 def test_a_failed_check_stays_red_until_a_verification_passes(store, instance):
     def shown():
         """None if the UI has no result, as the last one is of an earlier materialization."""
@@ -127,5 +129,11 @@ def test_a_failed_check_stays_red_until_a_verification_passes(store, instance):
 
     in_archive(store, "UPDATE {schema}.archived_count SET revisions = revisions - 1 WHERE shard = 1")
     verify(store)
+    tick("archive_refresh", instance)
+    assert shown() is True
+
+    # Dagster would show a refused run of the asset as a failure of the check.
+    refused = {"ops": {"record_archive": {"config": {"shards": 1}}}}
+    job.execute_in_process(refused, instance=instance, partition_key="person|0", raise_on_error=False)
     tick("archive_refresh", instance)
     assert shown() is True

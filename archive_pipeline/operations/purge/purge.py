@@ -230,7 +230,8 @@ class _Purge:
                         by_name[origin.kind, origin.name] += count
                     with suppress(DatabaseFailure):
                         record()
-                    self._observer.progress(min(1, erased.revisions / total), f"erasing from {source}")
+                    activity = f"erasing from {source}, {erased.revisions:,} erased in all"
+                    self._observer.progress(min(1, erased.revisions / total), activity)
             self._session.retry_after_stop(record)
             receipt.notes += [note for note in discard_copies(throttle) if note not in receipt.notes]
             tiers.finish_erasing(throttle, self._inventory.partitions, execution.id)

@@ -144,7 +144,7 @@ class PassRunner:
             self._take_turn(work, observer)
             own = self._throttle_of_node(throttle, work, observer)
             archive(work, own, counts, self._part_size, partial(self._queue.threads, work))
-            observer.progress(work.share[1], str(work.shard))
+            observer.progress(work.share[1], f"{work.shard}, finished")
         except BaseException as error:
             status, message = outcome_of(error)
             self._session.stop.request(message)

@@ -140,7 +140,9 @@ class _Verifier:
         done = self._revisions - sum(revisions for *_, revisions in self._queue)
 
         def progress(share: float) -> None:
-            self._observer.progress((done + size * share) / max(1, self._revisions), str(partition))
+            reached = done + size * share
+            activity = f"{partition}, about {reached:,.0f} of {self._revisions:,} in all"
+            self._observer.progress(reached / max(1, self._revisions), activity)
 
         self._session.stop.check()
         before, found = deepcopy(report), self._beginning(partition)
