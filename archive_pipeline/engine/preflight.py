@@ -44,13 +44,28 @@ def hold_problems(session: Session, writes: Sequence[str] = ()) -> list[str]:
     if problems := privilege_problems(home, [HOLDS], ["SELECT", *writes]):
         return problems
     with home.reading() as transaction:
+        exists = table_exists(transaction, HOLDS)
         problems = format_problems(transaction) + (holds.publication_problems(transaction) if writes else [])
         if "INSERT" in writes:
             problems += holds.migration_problems(transaction)
-            problems += (
-                [] if table_exists(transaction, HOLDS) else creation_problems(transaction, HOLDS.schema)
-            )
+            problems += [] if exists else creation_problems(transaction, HOLDS.schema)
+    problems += [] if exists else _holds_on_another_node(session)
     return problems + (read_only_problems(home) if writes else [])
+
+
+def _holds_on_another_node(session: Session) -> list[str]:
+    """After the live nodes were renumbered, we would otherwise archive and erase what is on hold."""
+    home, *others = session.store.databases
+    problems = []
+    for database in others:
+        with database.reading() as transaction:
+            if table_exists(transaction, HOLDS):
+                problems.append(
+                    f"The holds are on {database.node}, but live node 0 is {home.node}. Give the number 0 "
+                    f"in {Key.NODES} to the node with the holds, or move the schema {HOLDS.schema} to "
+                    "node 0 with pg_dump."
+                )
+    return problems
 
 
 def live_problems(session: Session, shards: Sequence[LiveShard], writes: Sequence[str] = ()) -> list[str]:

@@ -1,25 +1,12 @@
 """docs/first-run.md, followed to the letter by a user with no more privileges than it grants."""
 
 import shlex
-import subprocess
 
 import pytest
 
+from archive_pipeline_tests.docs.following import PASSWORD, psql
 from archive_pipeline_tests.docs.pages import blocks
-from archive_pipeline_tests.support.commands import clean_environment
 from archive_pipeline_tests.support.engine import journal
-
-PASSWORD = "p@ss:w,ord #1"
-
-
-def psql(server, database, script):
-    address = [f"--host={database.host}", f"--port={database.port}", f"--username={database.user}"]
-    subprocess.run(
-        [server.programs / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", *address, database.name],
-        input=script.encode(),
-        env=clean_environment({"PGPASSWORD": database.password}),
-        check=True,
-    )
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,12 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.postgres.locks import Side, shard_lock_class
+from archive_pipeline_tests.docs.following import psql
+from archive_pipeline_tests.support.commands import run_cli
 from archive_pipeline_tests.support.engine import LAUNCH, archive, journal
-from archive_pipeline_tests.support.history import Notices, hold, in_background
+from archive_pipeline_tests.support.history import Notices, hold, in_background, purge
 from archive_pipeline_tests.support.proxy import COMMIT
+from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.waiting import wait_until
 
 
@@ -35,6 +38,26 @@ def test_a_hold_outlasts_the_settings_and_follows_a_merge(make_store):
     assert archive(store).totals.moved == 4
     modes = [row["mode"] for row in journal(store)]
     assert modes == ["hold_add", "hold_add", "truncate", "hold_remove", "truncate"]
+
+
+def test_renumbering_the_live_nodes_does_not_lose_the_holds(make_store, server):
+    store = make_store(etalons=0, nodes=2)
+    held, other = store.add_etalon(3), store.add_etalon(3)
+    store.configure("other")
+    archive(store)
+    hold(store, held)
+
+    store.configure("other", live=store.nodes[::-1])
+    for command in (archive, expire, purge, lambda store: hold(store, other)):
+        with pytest.raises(Refusal, match=f"The holds are on node1 .*{store.nodes[0].name}"):
+            command(store)
+
+    former, present = store.nodes
+    options = ["--schema=archive_pipeline", f"--port={former.port}", f"--username={former.user}", former.name]
+    environment = {"PGHOST": former.host, "PGPASSWORD": former.password}
+    psql(server, present, run_cli(*options, program=server.programs / "pg_dump", env=environment).stdout)
+    expire(store)
+    assert [store.archived_revisions(each) for each in (held, other)] == [[1, 2], []]
 
 
 def test_adding_again_records_new_origins(empty_store):

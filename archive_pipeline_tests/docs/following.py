@@ -1,0 +1,96 @@
+"""Follows a page of the manual block by block, on real servers, as the user that the first run creates."""
+
+import subprocess
+
+import javaproperties
+import yaml
+
+from archive_pipeline_tests.docs.pages import blocks
+from archive_pipeline_tests.support.commands import SCRIPT, clean_environment
+from archive_pipeline_tests.support.properties import write_properties
+
+PASSWORD = "p@ss:w,ord #1"
+
+
+def psql(server, database, script):
+    address = [f"--host={database.host}", f"--port={database.port}", f"--username={database.user}"]
+    subprocess.run(
+        [server.programs / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", *address, database.name],
+        input=script.encode(),
+        env=clean_environment({"PGPASSWORD": database.password}),
+        check=True,
+    )
+
+
+def block_with(page, words):
+    return next(text for _, text in blocks(page) if words in text)
+
+
+class Site:
+    """A store, and what stands here for the hosts and paths of the manual's examples."""
+
+    def __init__(self, store, server):
+        self.store = store
+        self.environment = {"DB_PASSWORD": PASSWORD, "PGPASSWORD": PASSWORD}
+        self.programs = server.programs
+        self.examples = {"/opt/archive-pipeline/bin": SCRIPT.parent, "/srv/archive-pipeline": store.directory}
+        self.examples["shards=32"] = f"shards={store.shards}"
+        self._servers = {}
+        self.add_host("db-a", server, store.nodes[0])
+
+    def add_host(self, host, server, database):
+        self._servers[host] = server, database
+        name = "unidata" if host == "db-a" else "archive"
+        self.examples[f"{name}@{host}:5432"] = f"{database.name}@{database.host}:{database.port}"
+        self.examples[f"--host={host}"] = f"--host={database.host} --port={database.port}"
+
+    def server(self, host):
+        return self._servers[host][0]
+
+    def add_directory(self, example):
+        self.examples[example] = directory = self.store.directory / example.lstrip("/")
+        directory.mkdir(parents=True)
+        return directory
+
+    def localized(self, text):
+        for example, real in self.examples.items():
+            text = text.replace(example, str(real))
+        return text
+
+    def sql(self, host, script, database=None):
+        """As a superuser. A role that the script creates gets `PASSWORD`."""
+        server, usual = self._servers[host]
+        script = script.replace(" LOGIN;", f" LOGIN PASSWORD '{PASSWORD}';")
+        psql(server, server.database(database) if database else usual, script)
+
+    def shell(self, script, expect=0):
+        script = f"set -e; PATH=$PATH:{self.programs}\n{self.localized(script)}"
+        return self.store.cli("-c", script, program="bash", env=self.environment, expect=expect).output
+
+    def set_properties(self, text, path=None):
+        path = path or self.store.properties
+        values = javaproperties.loads(path.read_text()) if path.exists() else {}
+        write_properties(path, values | javaproperties.loads(self.localized(text)))
+
+    def add_operations(self, text):
+        path = self.store.directory / "operations.yaml"
+        known = yaml.safe_load(path.read_text())["operations"] if path.exists() else {}
+        path.write_text(yaml.safe_dump({"operations": known | yaml.safe_load(text)["operations"]}))
+
+
+class Page:
+    """Gives out the blocks in order. Its `with` fails if one was not used."""
+
+    def __init__(self, name):
+        self._left = blocks(name)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, error, *_):
+        assert error or not self._left
+
+    def next(self, language):
+        found, text = self._left.pop(0)
+        assert found == language, text
+        return text
