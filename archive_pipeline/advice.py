@@ -37,7 +37,7 @@ class Advice(StrEnum):
         "See the change with `archive-pipeline adopt`, and accept it with --yes.",
         f"To accept it, {_ADOPT.format('the change')}.",
     )
-    ADOPT_TYPE = "Run `archive-pipeline adopt`.", f"To go on, {_ADOPT.format('the new type')}."
+    ADOPT_TYPE = "Run `archive-pipeline adopt`.", f"To continue, {_ADOPT.format('the new type')}."
     ADOPT_RENAMED = (
         "If a column was renamed, run `archive-pipeline adopt --rename OLD=NEW --yes`, and restore again.",
         f"If a column was renamed, {_ADOPT.format('its new name')}. Then restore again.",
@@ -72,7 +72,7 @@ class Advice(StrEnum):
     )
     HOLD_LIST = "See `archive-pipeline hold list`.", "The job hold_list shows the holds."
     HOLD_RESTORED = "unless --hold keeps them live.", "unless `hold: true` keeps them live."
-    HISTORY = "`archive-pipeline history {}` tells which.", "The job show_history, for {}, tells which."
+    HISTORY = "`archive-pipeline history {}` shows which.", "The job show_history, for {}, shows which."
     PAUSE_SHOWN = "`archive-pipeline status` shows that.", "the job check_installation shows that."
     UNTIL_RESUMED = "until `archive-pipeline resume`.", "until someone launches the job resume."
     PURGE_ERASES = "`archive-pipeline purge` erases them.", "The job purge_archive erases them."
@@ -97,8 +97,8 @@ class Advice(StrEnum):
         "bring them back with the job restore_revisions, with `etalons` and `repair: true`.",
     )
     RESTORE_ALL_ALONE = (
-        "--all restores everything, so it takes no other selector.",
-        "`all: true` restores everything, so it takes no other selector.",
+        "--all restores everything, so it accepts no other selector.",
+        "`all: true` restores everything, so it accepts no other selector.",
     )
     RESTORE_WHAT = (
         "Say what to restore: --etalon, --external-id, --operation-id, --operation, --backfill, "
@@ -111,7 +111,7 @@ class Advice(StrEnum):
         "An administrator must name the platform's backend.properties in ARCHIVE_PIPELINE_PROPERTIES on the "
         "host (see docs/dagster.md, section Setting up).",
     )
-    SEE_VERIFY = "See `archive-pipeline verify`.", "The job verify_archive tells more."
+    SEE_VERIFY = "See `archive-pipeline verify`.", "The job verify_archive shows the details."
     RUN_VERIFY = "Run `archive-pipeline verify`.", "Launch the job verify_archive."
     VERIFY_SHARD = (
         "Give it more time, as with `archive-pipeline verify --shards {}`.",

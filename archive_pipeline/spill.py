@@ -119,6 +119,6 @@ def explaining_the_disk() -> Iterator[None]:
         yield
     except OSError as error:
         raise Failure(
-            f"We could not use our temporary file: {error.strerror}. "
-            "Set TMPDIR to a directory with more room, and run again."
+            f"We could not use our temporary file: {error.strerror}. Set TMPDIR to a directory with more "
+            "free space, and run again."
         ) from None

@@ -29,7 +29,7 @@ groups:
         annotations:
           summary: The last execution of {{ $labels.operation }} failed. `archive-pipeline status` has the cause.
 
-      # A verification may need several windows for the whole archive, so its own rules below judge it.
+      # A verification may need several windows for the whole archive, so its own rules below check it.
       - alert: ArchivePipelineOperationOverdue
         expr: >-
           time() - (archive_pipeline_operation_due_timestamp_seconds{mode!="verify"} > 0) > 12 * 3600

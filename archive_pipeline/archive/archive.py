@@ -518,7 +518,7 @@ def _published_migration_problems(transaction: Transaction, schema: str) -> list
     return [
         f"The archive {schema} on {transaction.node} must be migrated to format version {FORMAT_VERSION}, "
         f"and the subscribers of the publication {publication.name} would halt at its new tables and "
-        f"columns. Leave that schema out of the publication until it is migrated (see {MANUAL})."
+        f"columns. Exclude that schema from the publication until it is migrated (see {MANUAL})."
         for publication in dict.fromkeys(of_old + publications_of_new_tables(transaction, schema))
     ]
 

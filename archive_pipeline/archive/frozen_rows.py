@@ -279,7 +279,7 @@ def insert(archived: OpenPartition, file: ColdFile, rows: pa.Table) -> list[Revi
     differ = sql.SQL("{} IS DISTINCT FROM {}").format(digests("v", compared), digests("here", compared))
     found = transaction.rows(partition.compose(_SQL["in_both_tiers"], rows=table, differ=differ), *parameters)
     if len(found) != len(rows):
-        raise Failure(f"{partition.vistory} did not take all thawed revisions. Look for a trigger on it.")
+        raise Failure(f"{partition.vistory} did not accept all thawed revisions. Look for a trigger on it.")
     return [RevisionKey(*row[:3]) for row in found if row[3]]
 
 

@@ -220,7 +220,8 @@ class Place:
             _, record = self._enter(transaction, writes)
             if record and not record.is_here:
                 raise Transient(
-                    f"{part_name(self.part)} of {self.schema.name} has just left {transaction.node}"
+                    f"{part_name(self.part)} of {self.schema.name} has just been moved from "
+                    f"{transaction.node}"
                 )
 
 

@@ -25,7 +25,7 @@ Json = Annotated[bool, typer.Option("--json", help="One JSON document on stdout,
 
 def _check_reason(text: str | None) -> str | None:
     if text is not None and not (text.strip() and "".join(text.split()).isprintable()):
-        raise typer.BadParameter("give some readable text, or leave it out.")
+        raise typer.BadParameter("give some readable text, or omit it.")
     return text
 
 

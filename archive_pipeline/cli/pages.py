@@ -14,7 +14,7 @@ def check_page_path(path: Path, properties: Path, example: str) -> None:
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
         problem = "is a directory"
     elif not os.access(path if os.path.lexists(path) else path.parent, os.W_OK):
-        problem = "can't be written: its directory is missing, or we lack the permission"
+        problem = "can't be written: its directory is missing, or we do not have the permission"
     elif os.path.lexists(path) and any(each.exists() and path.samefile(each) for each in settings):
         problem = "is one of the settings files"
     else:

@@ -91,7 +91,9 @@ class FileWriter:
 
         def decode() -> None:
             if sum(map(len, groups_of(self.content))) != self.revisions:
-                raise Failure("A Parquet file that we have just written does not hold all of its revisions.")
+                raise Failure(
+                    "A Parquet file that we have just written does not contain all of its revisions."
+                )
 
         return self._compressor.submit(decode)
 

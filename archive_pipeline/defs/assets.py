@@ -28,8 +28,8 @@ def _asset(grid: Grid) -> dg.AssetsDefinition:
     @dg.graph_asset(
         name=grid.asset,
         description=(
-            f"The obsolete revisions of `{grid.kind.vistory}`, by {grid.dimension} and shard. "
-            "Materializing a partition archives them or, while `data.truncate` is on, deletes them for good."
+            f"The obsolete revisions of `{grid.kind.vistory}`, by {grid.dimension} and shard. Materializing "
+            "a partition archives them or, while `data.truncate` is on, deletes them permanently."
         ),
         group_name=GROUP,
         kinds={"postgres"},

@@ -58,7 +58,9 @@ def broker_url() -> str:
     if any("password" in name for name in options):
         raise Refusal(f"{CELERY_VARIABLE} has a password after its ?, where Celery would log it. Remove it.")
     if any(name.startswith("ssl_") and not (has_tls and name in _TLS_OPTIONS) for name in options):
-        raise Refusal(f"In {CELERY_VARIABLE}, TLS needs rediss:// and takes only {', '.join(_TLS_OPTIONS)}.")
+        raise Refusal(
+            f"In {CELERY_VARIABLE}, TLS needs rediss:// and accepts only {', '.join(_TLS_OPTIONS)}."
+        )
     if has_tls:
         options["ssl_cert_reqs"] = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
         if options["ssl_cert_reqs"] not in ("required", "optional", "none"):
@@ -92,8 +94,8 @@ def patiently(attempt: Callable[[], Result], on_error: Callable[[Exception], Non
         except (RedisError, OperationalError) as error:
             if time.monotonic() > give_up_at:
                 raise Failure(
-                    f"Redis has been unusable for {OUTAGE_SECONDS} seconds: {str(error).rstrip('.')}. "
-                    "Bring it back. The next operation goes on from there."
+                    f"Redis has been unusable for {OUTAGE_SECONDS} seconds: {str(error).rstrip('.')}. Bring "
+                    "it back. The next operation continues from there."
                 ) from None
             if on_error:
                 on_error(error)

@@ -43,13 +43,13 @@ _SURVEY_EVERY_SECONDS = 3
 # Every step of every run writes a sign of life under this name too.
 ANY_WORKER = "celery"
 
-_GOES_ON = "The next operation goes on from there."
+_GOES_ON = "The next operation continues from there."
 WORKER_DIED = f"A Celery worker died in the middle of a step. {_GOES_ON}"
 REDIS_EMPTIED = f"Redis has lost this run's steps, as after a restart. {_GOES_ON}"
 STEP_LOST = f"A step is no longer in Redis's queue, and no worker has begun it. {_GOES_ON}"
 NO_WORKER = (
-    f"No Celery worker has taken a step for {NO_WORKER_SECONDS // 60} minutes. "
-    f"Start one on the queue {QUEUE}. {_GOES_ON}"
+    f"No Celery worker has accepted a step for {NO_WORKER_SECONDS // 60} minutes. Start one on the queue "
+    f"{QUEUE}. {_GOES_ON}"
 )
 
 

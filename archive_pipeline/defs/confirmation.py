@@ -14,7 +14,7 @@ import dagster as dg
 from archive_pipeline.settings.options import Option
 
 CONFIRM = Option(
-    "confirm", "Leave it empty to list. To erase, type the text that the listing ends with.", str, None
+    "confirm", "Omit it to get the listing. To erase, type the text that the listing ends with.", str, None
 )
 _GOOD_FOR_SECONDS = 3600
 _CODE_LENGTH = 8
@@ -42,8 +42,8 @@ class Confirmation:
     @property
     def rejection(self) -> str:
         return (
-            f"The text in {self.field} is not valid. A confirmation is good for one launch, the next one, "
-            "and only while what it was shown for stays the same."
+            f"The text in {self.field} is not valid. A confirmation is valid for one launch, the next one, "
+            "and only while what it confirms is unchanged."
         )
 
     def is_given(self, typed: str | None) -> bool:

@@ -22,7 +22,7 @@ from archive_pipeline.settings.system import Key, Settings, load_settings, prope
 
 @command_job(pausing.UNTIL, REASON)
 def pause(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
-    """Makes every operation on every host wait, and ends once the batches in flight have.
+    """Makes every operation on every host wait, and ends when the batches in flight have ended.
 
     Put `until` in quotes, since YAML reads 23:00 as a number.
     """
@@ -36,7 +36,7 @@ def pause(context: dg.OpExecutionContext, installation: Installation, config: di
 
 @command_job()
 def resume(context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]) -> None:
-    """Ends the pause, so that waiting operations go on."""
+    """Ends the pause, so that waiting operations continue."""
     session = installation.session(context, despite_limits=True)
     report = pausing.resume(session, installation.observer(context))
     installation.show(context, report.headline, notes=report.notes, result=report.headline)
@@ -87,8 +87,8 @@ def _confirm_truncate(
     if not confirmation.is_given(typed):
         rejection = f"{confirmation.rejection} " if typed else ""
         raise Refusal(
-            f"{rejection}{NOTHING_CHANGED}\nThis would change {listed}. Every operation, scheduled ones too, "
-            f"would then delete for good, and archive nothing. {confirmation.instruction}"
+            f"{rejection}{NOTHING_CHANGED}\nThis would change {listed}. Every operation, scheduled ones "
+            f"too, would then delete permanently, and archive nothing. {confirmation.instruction}"
         )
 
 

@@ -6,7 +6,7 @@ telemetry:
 
 concurrency:
   pools:
-    # The pool archive_pipeline then holds whole runs in the queue. Its limit follows data.threads.cluster.
+    # The pool archive_pipeline then keeps whole runs in the queue. Its limit follows data.threads.cluster.
     granularity: run
 
 run_monitoring:

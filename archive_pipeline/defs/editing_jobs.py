@@ -38,12 +38,14 @@ def _keys() -> list[Option]:
         owners = "" if len(jobs) == len(Job) else f" For the job {' or '.join(jobs)}."
         options.setdefault(option.name, replace(option, meaning=option.meaning + owners))
     return [
-        Option("job", f"What it does: {', '.join(Job)}. A new operation archives if this is left out.", str),
+        Option("job", f"What it does: {', '.join(Job)}. A new operation archives if this is omitted.", str),
         Option("cron", 'When its schedule launches it, in quotes, like "0 1 * * *".', str),
         Option("timezone", "Of the cron and the window, like Europe/Moscow. UTC if it has none.", str),
         Option("growth_revisions", "The sensor archive_growth launches it on shards that gained more.", int),
         Option("erase_for_good", "The job expire requires it: history older than <keep_days> days.", str),
-        Option("parameters", f"The keys below may also stand under this one, as in {FILE_NAME}.", object),
+        Option(
+            "parameters", f"The keys below may also be written under this one, as in {FILE_NAME}.", object
+        ),
         *options.values(),
     ]
 
@@ -106,7 +108,9 @@ def _request(action: Action, config: dict[str, Any]) -> Request:
         raise Refusal(f"parameters: it must have indented lines of `key: value`.\n{NOTHING_CHANGED}")
     for key in nested:
         if key in config:
-            raise Refusal(f"{key} is given both under parameters and beside it. Keep one.\n{NOTHING_CHANGED}")
+            raise Refusal(
+                f"{key} is given both under parameters and outside it. Keep one.\n{NOTHING_CHANGED}"
+            )
         if key in (*OWN_KEYS, "parameters") or not isinstance(key, str):
             raise Refusal(f"{key} does not belong under parameters. Indent it less.\n{NOTHING_CHANGED}")
     return Request(action, name, config | nested, unset)
@@ -117,9 +121,9 @@ def _confirm_erasure(
 ) -> None:
     """`dry_run` spares no confirmation, since the operation's own run config can switch it off."""
     if edit.after and edit.after.job is Job.EXPIRE:
-        effect = f"erase {edit.new['erase_for_good']} for good, and ask nobody"
+        effect = f"erase {edit.new['erase_for_good']} permanently, and ask nobody"
     elif edit.after and edit.after.job is Job.ARCHIVE and settings.truncate:
-        effect = f"delete revisions for good, because {Key.TRUNCATE.short_name} is on"
+        effect = f"delete revisions permanently, because {Key.TRUNCATE.short_name} is on"
     else:
         return
     name = edit.request.name
@@ -147,7 +151,7 @@ def _reload(context: dg.OpExecutionContext, edit: Edit) -> list[str]:
         return []
     if internals.reload_code_location(context):
         return ["The code location was reloaded. Jobs and Automation show the change in a few seconds."]
-    return ["To see the change, open Deployment, and click Reload beside the code location."]
+    return ["To see the change, open Deployment, and click Reload next to the code location."]
 
 
 def _how_it_starts(context: dg.OpExecutionContext, operation: NamedOperation) -> list[str]:

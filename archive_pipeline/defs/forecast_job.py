@@ -67,5 +67,5 @@ def _by_keep(
         for names, figures in groups
         for keep, moved in figures.moved_by_keep.items()
     ]
-    leaving = ">would delete for good" if found.deletes_for_good else ">revisions that leave"
+    leaving = ">would delete permanently" if found.deletes_for_good else ">revisions to archive"
     return TextTable(title, [*labels, ">keep", leaving, ">frees"], rows)

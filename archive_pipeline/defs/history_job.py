@@ -17,8 +17,8 @@ from archive_pipeline.settings.parameters import RULE_PARAMETERS
 _ETALON = Option("etalon", "The id of a record, relation or classification.", str, None)
 _MOST_ROWS = 500
 _NO_VALUES = (
-    "Attribute values are not shown here, because Dagster would store them where no erasure reaches. "
-    "An administrator can export a page with them: see docs/audit.md."
+    "Attribute values are not shown here, because Dagster would store them where we cannot erase them. An "
+    "administrator can export a page with them: see docs/audit.md."
 )
 
 

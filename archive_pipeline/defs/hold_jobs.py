@@ -21,9 +21,9 @@ _MOST_SHOWN = 1000
 
 @command_job(*_NAMING, REASON)
 def hold_add(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
-    """Keeps etalons' revisions from any operation or purge. A record's relations and classifications too.
+    """Protects etalons' revisions from any operation or purge. A record's relations and classifications too.
 
-    Give `etalons` or `external_id`. The run ends once the batches in flight have.
+    Give `etalons` or `external_id`. The run ends when the batches in flight have ended.
     """
     _require_a_name(config)
     session, launch = (
@@ -35,7 +35,7 @@ def hold_add(context: dg.OpExecutionContext, installation: Installation, config:
 
 @command_job(*_NAMING, REASON)
 def hold_remove(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
-    """Removes holds, so that operations and purges take those etalons again.
+    """Removes holds, so that operations and purges process those etalons again.
 
     Give `etalons` or `external_id`.
     """

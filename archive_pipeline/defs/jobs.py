@@ -18,8 +18,8 @@ def archiving_graph() -> None:
 archive_revisions = archiving_graph.to_job(
     name="archive_revisions",
     description=(
-        "Moves obsolete revisions to the archive or, while `data.truncate` is on, deletes them for good. "
-        "The run config is the operation parameters."
+        "Moves obsolete revisions to the archive or, while `data.truncate` is on, deletes them "
+        "permanently. The run config is the operation parameters."
     ),
     config=job_config(plan, ParametersConfig),
     tags=JOB_TAGS,

@@ -98,9 +98,9 @@ def archiving() -> Any:
 def _wording(mode: Mode, truncate: bool) -> tuple[str | None, str]:
     """The label in a pass's lines of progress, and the name of its count of revisions."""
     if mode is Mode.TRUNCATE:
-        return "deleting for good", "deleted_for_good"
+        return "deleting permanently", "deleted_for_good"
     if mode is Mode.DRY_RUN and truncate:
-        return "would delete for good", "would_delete_for_good"
+        return "would delete permanently", "would_delete_for_good"
     return None, "moved"
 
 

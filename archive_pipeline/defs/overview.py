@@ -29,7 +29,7 @@ _TIERS = {Tier.POSTGRESQL: "PostgreSQL", Tier.COLD: "the cold tier"}
 def archive_overview(
     context: dg.OpExecutionContext, installation: Installation
 ) -> dg.MaterializeResult[None]:
-    """What the archive holds, and the last executions. Materializing it only reads, and scans nothing.
+    """What the archive contains, and the last executions. Materializing it only reads, and scans nothing.
 
     The sensor `archive_overview_refresh` keeps it current.
     """

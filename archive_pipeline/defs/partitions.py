@@ -93,7 +93,7 @@ class Backfill:
         pairs = [key.split("|") for key in self.context.partition_keys]
         # The UI lets anyone add a key.
         refuse_any(
-            f"The partition key {shard!r} is not a shard's number. Leave it out of the selection."
+            f"The partition key {shard!r} is not a shard's number. Remove it from the selection."
             for _, shard in pairs
             if not re.fullmatch("0|[1-9][0-9]{0,9}", shard)
         )
@@ -120,8 +120,8 @@ class Backfill:
         if unknown and kind in session.store.catalog.kinds:
             known = session.retry_or_refuse(lambda: names_of(session.store, kind))
             refuse_any(
-                f"The store has no {self.grid.dimension} {scope!r}. {nearest(scope, known)} Leave that "
-                "partition key out of the selection."
+                f"The store has no {self.grid.dimension} {scope!r}. {nearest(scope, known)} Remove that "
+                "partition key from the selection."
                 for scope in sorted(unknown - known)
             )
 
@@ -176,7 +176,7 @@ class Backfill:
         selected: dict[str, Set[object]] = {"registries": set(), "classifiers": set(), "shards": self.shards}
         selected[scopes] = {scope for scope, _ in self.partitions}
         return problems + [
-            f"{name}: the partitions of {asset} make the selection, and this contradicts them. Leave it out."
+            f"{name}: the partitions of {asset} make the selection, and this contradicts them. Remove it."
             for name, keys in selected.items()
             if (named := getattr(given, name)) and not (keys and keys <= set(named))
         ]

@@ -48,7 +48,7 @@ _PATIENCE_SECONDS = {
     dg.DagsterRunStatus.CANCELING: ABANDONED_AFTER_SECONDS,
 }
 _EXECUTIONS_LOOKED_AT = 300
-_DIED = "The run's process has died. No revision is lost, and the next operation goes on from here."
+_DIED = "The run's process has died. No revision is lost, and the next operation continues from here."
 
 URL_VARIABLE = "ARCHIVE_PIPELINE_WEBHOOK_URL"
 _GIVE_UP_AFTER_SECONDS = 24 * 3600
@@ -175,7 +175,7 @@ def _due(
         elif (
             _seconds_since_first_seen(memory, last.dagster_run.run_id, session) < _REST_AFTER_TROUBLE_SECONDS
         ):
-            return f"The last run of {name} failed or was stopped, so it rests for an hour."
+            return f"The last run of {name} failed or was stopped, so it is not launched for an hour."
     # The journal says what a real run has covered. A dry run is not journalled, so the cursor remembers it.
     served = memory.get("served", {}) if parameters.dry_run else {}
     memory["launched"] = grown_shards(session, parameters, threshold, served)

@@ -26,10 +26,11 @@ def refuse_unless_meant_to_delete(context: dg.OpExecutionContext, properties: Pa
     else:
         if _was_on(instance, properties, _first_run(instance, run)):
             return
-        cause = "It was off, for all we know, when this was launched."
+        cause = "As far as we know, it was off when this was launched."
     raise Refusal(
-        f"{Key.TRUNCATE.short_name} is on, so this run would delete for good, and archive nothing. {cause} "
-        f"If you mean to delete, launch it anew. To archive, switch truncate off.\n{NOTHING_CHANGED}"
+        f"{Key.TRUNCATE.short_name} is on, so this run would delete permanently, and archive nothing. "
+        f"{cause} If you mean to delete, launch it again. To archive, switch truncate "
+        f"off.\n{NOTHING_CHANGED}"
     )
 
 

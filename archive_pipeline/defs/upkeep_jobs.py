@@ -93,7 +93,7 @@ def rebalance_archive(
 
 @command_job(*COMPACT_OPTIONS, REASON)
 def compact_store(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
-    """Gives the space that archiving freed in the live store back to the file system."""
+    """Returns to the file system the space that archiving freed in the live store."""
     _perform(context, installation, Job.COMPACT, config)
 
 

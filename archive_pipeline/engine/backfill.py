@@ -39,8 +39,8 @@ def backfill(throttle: Throttle) -> None:
         if time.monotonic() >= remind_at:
             remind_at = time.monotonic() + REMIND_EVERY_SECONDS
             throttle.observer.notice(
-                f"Adding checksums and origins to the revisions of format version 1: "
-                f"{len(partitions) - done} partitions are left. This is done once, and goes on after a stop."
+                "Adding checksums and origins to the revisions of format version 1: "
+                f"{len(partitions) - done} partitions remain. This is done once, and continues after a stop."
             )
         while throttle.run(partial(_page, session, partition), writes_to=[partition.database]):
             pass

@@ -22,8 +22,8 @@ def claim_folder(session: Session, tier: ColdTier) -> str:
     if prefix in in_use and not tier.has_folder(prefix):
         # We would take the files that are to be deleted for gone.
         raise TierFailure(
-            f"The cold tier lacks the archive's folder {tier.url(prefix)}. Mount its disk, or correct "
-            f"{Key.COLD_URL}. If the tier is lost for good, create that folder."
+            f"The cold tier does not have the archive's folder {tier.url(prefix)}. Mount its disk, or "
+            f"correct {Key.COLD_URL}. If the tier is permanently lost, create that folder."
         )
     # A copy of the database lists the same files. Only its addresses tell it from the original.
     ours = sorted({node.address for node in (*settings.live_nodes, *settings.archive_nodes)})
@@ -33,7 +33,7 @@ def claim_folder(session: Session, tier: ColdTier) -> str:
             f"The cold tier's folder {tier.url(prefix)} belongs to the store and the archive at "
             f"{', '.join(owners)}, so we change no file there. If these databases are copies, copy the "
             f"folder without its {OWNER_FILE} to a {Key.COLD_URL} of their own. Only if they have "
-            f"replaced those for good, delete {tier.url(name)}."
+            f"permanently replaced those, delete {tier.url(name)}."
         )
     if owners != ours:
         try:

@@ -36,7 +36,7 @@ def discard_copies(throttle: Throttle) -> list[str]:
             if part != JOURNAL and give_up_copy(throttle, schema, database, part):
                 notes.append(
                     f"A rebalance had copied some of {part_name(part)} of {schema.name} to {database.node}. "
-                    "That copy was deleted, and rebalance makes it anew."
+                    "That copy was deleted, and rebalance makes it again."
                 )
         clear_up(throttle, schema)
     return notes

@@ -16,12 +16,12 @@ class Deadline:
 def deadline_of(parameters: Parameters, now: datetime, clock_started: datetime) -> Deadline | None:
     deadlines = []
     if (minutes := parameters.max_minutes) is not None:
-        reason = f"max_minutes ({minutes:g}) ran out. The next operation goes on from here."
+        reason = f"max_minutes ({minutes:g}) ran out. The next operation continues from here."
         deadlines.append(Deadline(clock_started + timedelta(minutes=minutes), reason))
     if window := parameters.window:
         closes = Window.parse(window).closes_at(now)
         deadlines.append(
-            Deadline(closes, f"The window {window} ended. The next operation goes on from here.")
+            Deadline(closes, f"The window {window} ended. The next operation continues from here.")
             if closes
             else Deadline(now, f"It is outside the window {window}, so nothing was done.")
         )

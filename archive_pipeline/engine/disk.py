@@ -39,11 +39,11 @@ def disk_needs(
     for on_server in by_server([*databases, *receivers.values()]):
         needs = [_for_wal(on_server[0], retained_mb)]
         if any(receivers[shard] in on_server for shard in unmeasured):
-            needs.append("and room for the archive, which we can't estimate while a live table is locked")
+            needs.append("and space for the archive, which we can't estimate while a live table is locked")
         elif taken := sum(live_bytes[database] for database in on_server):
             needs.append(
-                f"and about {size(taken * _ARCHIVE_TIMES_LIVE)} more for the archive if every revision "
-                f"leaves ({Advice.FORECAST})"
+                f"and about {size(taken * _ARCHIVE_TIMES_LIVE)} more for the archive if every revision is "
+                f"archived ({Advice.FORECAST})"
             )
         lines.append(f"Disk needed on the server of {on_server[0].node}: {', '.join(needs)}.")
     return lines

@@ -14,7 +14,7 @@ from archive_pipeline.postgres.errors import Unwatched
 
 MOST_LISTED = 10_000
 
-NOT_VACUUMED = "Erased rows that were not vacuumed stay whole in the data files until autovacuum comes by."
+NOT_VACUUMED = "Erased rows that were not vacuumed stay whole in the data files until autovacuum runs."
 _VACUUMED = (
     "The tables were vacuumed, which removes the erased rows and their index entries, unless an older "
     "transaction can still see them."

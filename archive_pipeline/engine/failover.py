@@ -34,9 +34,9 @@ def write_on_standbys_too(
         if late and time.monotonic() < commit.made_at + STANDBY_WAIT_SECONDS:
             return f"Waiting: {late[0]} of {home.node} has not flushed {what}."
         notes.extend(
-            f"We could not confirm that {each} of {home.node} has {what}"
-            f"{', as we lack pg_monitor' if each.flushed is None else ''}. After a failover to it, look "
-            f"at `{shown_by}`."
+            f"We could not confirm that {each} of {home.node} has "
+            f"{what}{', as we do not have the role pg_monitor' if each.flushed is None else ''}. After a "
+            f"failover to it, check `{shown_by}`."
             for each in now.standbys
             if each.flushed is None or each in late
         )

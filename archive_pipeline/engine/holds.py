@@ -107,7 +107,10 @@ def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
             holds[id] = NewHold(id, Kind.RECORD, "", [])
     merged = find_etalons(session.store, [id for id in absent if id not in holds])
     refuse_any(
-        [f"The etalon {id} has no origins: it was merged into another. Hold that one." for id in merged]
+        [
+            f"The etalon {id} has no origins: it was merged into another. Put that one on hold."
+            for id in merged
+        ]
         + unknown_etalons(id for id in absent if id not in holds and id not in merged)
     )
     return hold_table.as_they_reach(session.store, list(holds.values()))[0]

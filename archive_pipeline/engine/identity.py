@@ -162,8 +162,8 @@ class Identity:
         if sum(schema.add_nodes(remembered.keys() - found) for schema in self._archive.schemas):
             return self._compare(record)
         return differences + [
-            f"This store's archive {each.schema} was at {each.address}, and held {each.step.revisions:,} "
-            f"revisions there at {each.step.time}. No node that is listed now has it"
+            f"This store's archive {each.schema} was at {each.address}, and contained "
+            f"{each.step.revisions:,} revisions there at {each.step.time}. No node that is listed now has it"
             for node_id, each in remembered.items()
             if node_id not in found
         ]
@@ -187,10 +187,10 @@ class Identity:
 def _older(history: NodeHistory, remembered: _Remembered) -> str:
     last, ours = history.last(), remembered.step
     return (
-        f"The archive {history.schema} on {history.transaction.node} is an older copy of this store's. "
-        f"We last wrote to the one at {remembered.address} at {ours.time}, when it held {ours.revisions:,} "
-        f"revisions. This copy lacks that write{f', was last written at {last.time},' if last else ''} "
-        f"and holds {history.revisions():,}"
+        f"The archive {history.schema} on {history.transaction.node} is an older copy of this store's. We "
+        f"last wrote to the one at {remembered.address} at {ours.time}, when it contained "
+        f"{ours.revisions:,} revisions. This copy does not have that "
+        f"write{f', was last written at {last.time},' if last else ''} and contains {history.revisions():,}"
     )
 
 

@@ -43,6 +43,6 @@ def wait_out(pause: Pause, session: Session, observer: Observer, deadline: Deadl
             latest, trouble = current_pause(session), ""
         except Transient as error:
             # A pause is when servers are restarted and upgraded, so no outage is too long for it.
-            trouble = trouble or f"\nWe can't see whether that still holds, and keep trying: {error}"
-    observer.notice("The pause is over. Going on.")
+            trouble = trouble or f"\nWe can't see whether that is still true, and keep trying: {error}"
+    observer.notice("The pause is over. Continuing.")
     return True

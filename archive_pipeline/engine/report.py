@@ -164,7 +164,7 @@ class Report:
         sentences, totals = [f"Operation {self.operation_id} ({self.mode}): {self.status}."], self.totals
         if self.deletes_for_good:
             verb = "A real run would delete" if self.would_delete else "Deleted"
-            sentences.append(f"{verb} for good: {totals.moved:,} revisions.")
+            sentences.append(f"{verb} permanently: {totals.moved:,} revisions.")
         else:
             verb = {"dry_run": "A real run would move", "restore": "Restored"}.get(self.mode, "Moved")
             sentences.append(f"{verb} {totals.moved:,} revisions ({size(totals.bytes)}).")
@@ -183,9 +183,9 @@ class Report:
             return [kind, scope, *counts, size(tally.bytes)]
 
         if self.mode == "dry_run":
-            moved = "would delete for good" if self.deletes_for_good else "would move"
+            moved = "would delete permanently" if self.deletes_for_good else "would move"
         else:
-            moved = "deleted for good" if self.deletes_for_good else "moved"
+            moved = "deleted permanently" if self.deletes_for_good else "moved"
         rows = [row(kind, scope, tally) for (kind, scope), tally in self.scopes.items()]
         headers = ["kind", "scope", ">etalons", ">revisions", f">{moved}", ">size"]
         return TextTable("", headers, [*rows, row("total", "", self.totals)])
@@ -236,8 +236,8 @@ def by_scope(rows: Sequence[tuple[Kind, str, Summed]]) -> dict[tuple[Kind, str],
 def activity_of(settings: Settings, parameters: Parameters) -> str:
     """What an operation's progress is called."""
     if parameters.dry_run:
-        return "Would delete for good" if settings.truncate else "Dry run"
-    return "Deleting for good" if settings.truncate else "Archiving"
+        return "Would delete permanently" if settings.truncate else "Dry run"
+    return "Deleting permanently" if settings.truncate else "Archiving"
 
 
 def verb_of(mode: str, *, truncate: bool) -> str:
@@ -250,7 +250,7 @@ def verb_of(mode: str, *, truncate: bool) -> str:
 def truncate_warning(*, dry_run: bool) -> str:
     """What is said before anything else while truncate is on."""
     mode, who = ("dry run", "a real run would") if dry_run else ("truncate", "operations")
-    return f"Mode: {mode}. {Key.TRUNCATE.short_name} is on, so {who} delete for good, and archive nothing."
+    return f"Mode: {mode}. {Key.TRUNCATE.short_name} is on, so {who} delete permanently, and archive nothing."
 
 
 def conflict_message(finding: str, keys: Sequence[str], message: str) -> str:

@@ -141,17 +141,18 @@ def receiving_problems(session: Session, table: ArchiveTable) -> list[str]:
             of_store = _encoding(live)
             if of_store != "UTF8" and (found := _unconvertible(live, group, "UTF8")):
                 problems.append(
-                    f"{found} has text that has no form in UTF-8, in which text travels. The database's "
-                    f"encoding is {of_store}. Correct those values, or move the store to a database in UTF8."
+                    f"{found} has text that can't be converted to UTF-8, which our connections use. The "
+                    f"database's encoding is {of_store}. Correct those values, or move the store to a "
+                    "database in UTF8."
                 )
             # In SQL_ASCII a varchar's length is in bytes, so text that fitted the store may be too long.
             elif encoding not in ("UTF8", of_store) and (
                 encoding == "SQL_ASCII" or _unconvertible(live, group, encoding)
             ):
                 problems.append(
-                    f"{table.database.node} has the encoding {encoding}, which can't hold all the text of "
-                    f"{database.node}, in {of_store}. Keep the archive in a database made with "
-                    "TEMPLATE template0 ENCODING 'UTF8'."
+                    f"{table.database.node} has the encoding {encoding}, which can't store all the text of "
+                    f"{database.node}, in {of_store}. Keep the archive in a database made with TEMPLATE "
+                    "template0 ENCODING 'UTF8'."
                 )
     return problems
 
@@ -233,7 +234,7 @@ def _rehearse(database: Database, define: Callable[[Transaction], None]) -> list
         raise
     except DatabaseFailure as error:
         return [
-            f"{error}. We have to define our own schema's objects there, and a trial of that failed. "
-            f"Let our user past {' or '.join(suspects)}."
+            f"{error}. We have to define our own schema's objects there, and a test of that failed. Exempt "
+            f"our user from {' or '.join(suspects)}."
         ]
     return []

@@ -51,8 +51,8 @@ def select(
         kinds = [kind for kind in kinds if kind is not Kind.CLASSIFIER]
         if classifiers or not kinds:
             raise Refusal(
-                "classifiers: the platform has no classifier module, as no schema holds its tables.\n"
-                f"{NOTHING_CHANGED}"
+                "classifiers: the platform has no classifier module, as no schema contains its "
+                f"tables.\n{NOTHING_CHANGED}"
             )
         notes.append(NO_CLASSIFIERS)
     numbers = range(session.settings.shards) if shards is None else shards
@@ -80,8 +80,8 @@ def select(
     unresolved = ", ".join(sorted(name for name, registry in types.items() if registry is None))
     if unresolved and (registries or partitions is not None):
         notes.append(
-            f"Relations of type {unresolved} were left: every record they leave is wiped, so their registry "
-            "is unknown. An operation that names no registry takes them."
+            f"Relations of type {unresolved} were skipped: all their source records are wiped, so their "
+            "registry is unknown. An operation that names no registry processes them."
         )
 
     names: dict[LiveShard, tuple[str, ...] | None] = {}
@@ -162,7 +162,7 @@ def etalons_among(values: Mapping[str, Any]) -> tuple[UUID, ...]:
     if "etalons" not in values:
         return ()
     if not (given := values["etalons"]):
-        raise Refusal(f"etalons: it is empty. List some ids, or leave it out.\n{NOTHING_CHANGED}")
+        raise Refusal(f"etalons: it is empty. List some ids, or omit it.\n{NOTHING_CHANGED}")
     return parse_etalon_ids(map(str, given if isinstance(given, list) else [given]))
 
 

@@ -96,7 +96,7 @@ class Slot:
                 self.ping()
             except DatabaseFailure as error:
                 if not self._released.is_set():
-                    self._interrupt(f"we gave up our slot: {error}")
+                    self._interrupt(f"we released our slot: {error}")
             finally:
                 patience.cancel()
 

@@ -151,10 +151,10 @@ class Throttle:
             retained = session.retry(partial(self._wal.reason_to_wait, writes_to, self._in_use))
             problem = self.slots.problem
             if writes_to:
-                self.say(Wait.REPLICAS, lag, when_over="The replicas have caught up. Going on.")
+                self.say(Wait.REPLICAS, lag, when_over="The replicas have caught up. Continuing.")
             if writes_to or retained or was_retained:
-                self.say(Wait.WAL, retained, when_over="The WAL can be recycled again. Going on.")
-            self.say(Wait.LIMITS, problem, when_over="The thread limits are valid again. Going on.")
+                self.say(Wait.WAL, retained, when_over="The WAL can be recycled again. Continuing.")
+            self.say(Wait.LIMITS, problem, when_over="The thread limits are valid again. Continuing.")
             if not (lag or retained or problem):
                 return
             let_go()
@@ -164,9 +164,8 @@ class Throttle:
         seconds, reason = self.pacer.seconds_to_rest(), self.pacer.reason
         self.say(
             Wait.LOAD,
-            reason
-            and f"{reason}. We work in small steps, with a rest after each. full_speed turns this off.",
-            when_over="The servers are quiet again. Going on at full speed.",
+            reason and f"{reason}. We work in small steps, and wait after each. full_speed turns this off.",
+            when_over="The servers are quiet again. Continuing at full speed.",
             heading="Slowing down",
         )
         if seconds > _REST_WITH_SLOT_SECONDS:
@@ -314,7 +313,7 @@ class Permit:
         try:
             self._slot.ping()
         except Transient as error:
-            raise GaveWay(f"we gave up our slot: {error}") from None
+            raise GaveWay(f"we released our slot: {error}") from None
         if reason := self._throttle.reason_to_stop_reading(database):
             raise GaveWay(reason)
 

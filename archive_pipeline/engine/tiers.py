@@ -109,8 +109,8 @@ def erasure_notes(session: Session, partitions: Sequence[ArchivePartition], rewr
     location, notes = session.settings.cold, []
     if rewritten:
         notes.append(
-            f"{rewritten:,} files of the cold tier were written anew without the erased revisions. "
-            "Backups and snapshots of the tier keep the old ones until they expire."
+            f"{rewritten:,} files of the cold tier were rewritten without the erased revisions. Backups and "
+            "snapshots of the tier keep the old ones until they expire."
         )
     if location and location.is_s3:
         notes.append(

@@ -32,7 +32,7 @@ def take_turn(session: Session, execution_id: int, beginning: PassProgress, obse
             journal.fail_abandoned()
         return (
             f"Waiting: operation {rival.operation_id} ({rival.mode}) is working on {beginning.kind} shard "
-            f"{beginning.shard}, and a compaction needs the shard to itself."
+            f"{beginning.shard}, and a compaction must be the only operation on that shard."
         )
 
     wait_while(partial(session.retry, reason_to_wait), session, observer, Wait.OTHER_OPERATION)

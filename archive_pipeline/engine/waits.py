@@ -78,8 +78,8 @@ def explaining_a_slow_commit(database: Database, observer: Observer) -> Iterator
         pause = _SLOW_COMMIT_SECONDS
         while not ended.wait(pause):
             observer.notice(
-                f"Waiting: {database.node} has not confirmed a commit. "
-                "It may hang, or its synchronous standby may be away."
+                f"Waiting: {database.node} has not confirmed a commit. It may hang, or its synchronous "
+                "standby may be unavailable."
             )
             pause = REMIND_EVERY_SECONDS
 

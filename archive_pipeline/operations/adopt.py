@@ -95,7 +95,7 @@ def parse_renames(texts: Sequence[str]) -> dict[str, str]:
     """Each text is OLD=NEW, or several with commas between."""
     pairs = [[name.strip() for name in part.split("=")] for text in texts for part in text.split(",")]
     refuse_any(
-        f"--rename takes two column names, like created_by=author, not {'='.join(pair)[:80]!r}."
+        f"--rename requires two column names, like created_by=author, not {'='.join(pair)[:80]!r}."
         for pair in pairs
         if len(pair) != 2
         or not all(name.isprintable() and 0 < len(name.encode()) <= MAX_IDENTIFIER_BYTES for name in pair)

@@ -112,15 +112,15 @@ def _check_store(findings: Checkup, session: Session) -> None:
     for database, group in session.store.by_node(shards):
         with database.reading() as transaction:
             findings.notes += [
-                f"The publication {each.publication.name} on {database.node} passes our deletes on to its "
+                f"The publication {each.publication.name} on {database.node} replicates our deletes to its "
                 "subscribers."
                 for each in published(transaction, [shard.vistory for shard in group])
                 if each.deletes
             ]
             if missing := missing_indexes(transaction, group):
                 findings.notes.append(
-                    f"{database.node} lacks {len(missing)} of the indexes that we count on, such as on "
-                    f"{missing[0]}. Without them an operation is very slow."
+                    f"{database.node} does not have {len(missing)} of the indexes that we count on, such as "
+                    f"on {missing[0]}. Without them an operation is very slow."
                 )
         findings.notes += filter(None, [vacuum_privilege_note(database, group[0])])
     findings.notes += [
@@ -169,8 +169,8 @@ def _placement_notes(session: Session) -> list[str]:
             )
         elif not has_parts:
             notes.append(
-                f"Archive node {node.number}, {node}, holds nothing. {Advice.REBALANCE_FILLS} "
-                f"Or it may leave {Key.ARCHIVE_NODES}."
+                f"Archive node {node.number}, {node}, is empty. {Advice.REBALANCE_FILLS} Or you can remove "
+                f"it from {Key.ARCHIVE_NODES}."
             )
     return notes
 
@@ -181,4 +181,4 @@ def _check_wal(findings: Checkup, databases: Sequence[Database], retained_mb: in
             if reason := retainer.reason_to_wait(retained_mb):
                 findings.problems.append(f"A run would wait, because {reason}")
             elif retainer.trouble:
-                findings.notes.append(f"A run may come to wait, because {retainer.described()}")
+                findings.notes.append(f"A run may have to wait, because {retainer.described()}")

@@ -28,7 +28,7 @@ from archive_pipeline.store.schema_comment import commenting_problems
 
 UNTIL = Option(
     "until",
-    f"When operations go on by themselves, such as {EXAMPLES}. With no zone, it is the host's.",
+    f"When operations continue automatically, such as {EXAMPLES}. With no zone, it is the host's.",
     str,
     None,
     metavar="TIME",
@@ -86,7 +86,7 @@ def resume(session: Session, observer: Observer) -> PauseReport:
         earlier, notes = _switch(session, None, observer)
     if earlier is None:
         return PauseReport(f"There is no pause. {NOTHING_CHANGED}", None, None, notes)
-    return PauseReport("The pause is over. Waiting operations go on by themselves.", None, earlier, notes)
+    return PauseReport("The pause is over. Waiting operations continue automatically.", None, earlier, notes)
 
 
 def _writing_problems(session: Session) -> list[str]:
@@ -121,7 +121,9 @@ def _wait_for_batches(session: Session, observer: Observer) -> list[str]:
 
         def reason_to_wait() -> str | None:
             if (reason := batches.reason_to_wait()) and not current_pause(session):
-                raise Failure("The pause was over before the batches in flight had ended. Operations go on.")
+                raise Failure(
+                    "The pause was over before the batches in flight had ended. Operations continue."
+                )
             return reason
 
         wait_while(reason_to_wait, session, observer, Wait.OTHER_OPERATION)
@@ -135,5 +137,5 @@ def _wait_for_batches(session: Session, observer: Observer) -> list[str]:
         try:
             outlast(InFlight(database, lock_classes=shard_locks))
         except DatabaseFailure as error:
-            notes.append(f"No operation holds a slot, but one node could not be asked for batches: {error}")
+            notes.append(f"No operation has a slot, but one node could not be asked for batches: {error}")
     return notes

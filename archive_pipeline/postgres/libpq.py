@@ -67,8 +67,8 @@ def relay(
         on_idle()
     if receiver.rowcount != sent:
         raise Failure(
-            f"{target.node} took {receiver.rowcount} of {sent} rows, so the batch was rolled back. "
-            "Look for a trigger on the table that receives them."
+            f"{target.node} accepted {receiver.rowcount} of {sent} rows, so the batch was rolled back. Look "
+            "for a trigger on the table that receives them."
         )
     return sent
 

@@ -34,7 +34,7 @@ _ROOT = (
 )
 _FILTER = (
     "its row filter has a column that is not in the replica identity, so the server would reject them. "
-    "Take that column out of the filter or, as the tables' owner, run:"
+    "Remove that column from the filter or, as the tables' owner, run:"
 )
 _LIST = (
     "its column list does not cover the replica identity, so the server would reject them. Add the "
@@ -143,17 +143,17 @@ def missing_table_problems(
         return []
     how_to_copy = how_to_copy or "see that every subscriber has them, as from pg_dump --schema-only."
     return [
-        f"{_named(transaction, publication)} takes in our tables in {schema}, and a subscriber that lacks "
-        f"one halts at our first write. Leave that schema out of the publication (see {MANUAL}), or "
+        f"{_named(transaction, publication)} includes our tables in {schema}, and a subscriber that is "
+        f"missing one halts at our first write. Exclude that schema from the publication (see {MANUAL}), or "
         f"{how_to_copy}\nThen say so here, as the publication's owner:\n{publication.how_to_confirm(fact)}"
     ]
 
 
 def new_table_problems(transaction: Transaction, schema: str) -> list[str]:
     return [
-        f"{_named(transaction, publication)} would take in the tables that we have to create in {schema}. "
-        "Its subscribers lack them, and would halt. Replace it with a publication that leaves that schema "
-        f"out (see {MANUAL}), or keep the archive in another database."
+        f"{_named(transaction, publication)} would include the tables that we have to create in {schema}. "
+        "Its subscribers do not have them, and would halt. Replace it with a publication that excludes "
+        f"that schema (see {MANUAL}), or keep the archive in another database."
         for publication in publications_of_new_tables(transaction, schema)
     ]
 
@@ -165,9 +165,10 @@ def new_partition_problems(transaction: Transaction, parent: Table, partitions: 
         publication, facts = Publication(*row), {each: f"subscribers have {each}" for each in partitions}
         if new := {each: fact for each, fact in facts.items() if not publication.confirms(fact)}:
             problems.append(
-                f"{_named(transaction, publication)} would take in {', '.join(map(str, new))}, which we have "
-                f"to create. A subscriber that lacks one would halt. Create them on each (see {MANUAL}). "
-                f"Then say so here, as the publication's owner:\n{publication.how_to_confirm(*new.values())}"
+                f"{_named(transaction, publication)} would include {', '.join(map(str, new))}, which we "
+                "have to create. A subscriber that is missing one would halt. Create them on each (see "
+                f"{MANUAL}). Then say so here, as the publication's "
+                f"owner:\n{publication.how_to_confirm(*new.values())}"
             )
     return problems
 
@@ -180,8 +181,8 @@ def drop_problems(transaction: Transaction, tables: Sequence[Table]) -> list[str
         if new := {each: fact for each, fact in facts.items() if not publication.confirms(fact)}:
             problems.append(
                 f"{_named(transaction, publication)} has tables that we have to drop. Its subscribers would "
-                f"keep the revisions of {', '.join(new)}, where no erasure reaches them. Delete them on each "
-                f"after the move. Say here that you will, as the publication's owner:\n"
+                f"keep the revisions of {', '.join(new)}, where we cannot erase them. Delete them on each "
+                "after the move. Say here that you will, as the publication's owner:\n"
                 + publication.how_to_confirm(*new.values())
             )
     return problems
@@ -216,7 +217,7 @@ def _identity_problems(transaction: Transaction, found: Iterable[Published]) -> 
             statements = dict.fromkeys(line for each in group for line in _new_identity(each, fault))
             changed = "deletes" if group[0].deletes else "updates"
             tables = first_of([each.table for each in group])
-            summary = f"{_named(transaction, publication)} passes on {changed} of {tables}, but {fault}"
+            summary = f"{_named(transaction, publication)} replicates {changed} of {tables}, but {fault}"
             problems.append("\n  ".join([summary, *statements]))
     return problems
 
@@ -249,10 +250,10 @@ def _new_identity(each: Published, fault: str) -> list[str]:
 def _double_problems(transaction: Transaction, found: Iterable[Published]) -> list[str]:
     keeping = (each for each in found if each.inserts and not each.deletes)
     return [
-        f"{_named(transaction, publication)} passes on inserts into {first_of([e.table for e in group])}, "
-        "but no deletes. Its subscribers still have the rows that we deleted, and would halt when we insert "
-        "one again. Publishing deletes from now on does not change that. Give each subscriber a trigger that "
-        f"skips such rows (see {MANUAL}). Then say so here, as the publication's owner:\n"
+        f"{_named(transaction, publication)} replicates inserts into {first_of([e.table for e in group])}, "
+        "but no deletes. Its subscribers still have the rows that we deleted, and would halt when we "
+        "insert one again. Publishing deletes from now on does not change that. Give each subscriber a "
+        f"trigger that skips such rows (see {MANUAL}). Then say so here, as the publication's owner:\n"
         + publication.how_to_confirm(_SKIP_DOUBLES)
         for publication, group in _grouped(keeping, lambda each: each.publication).items()
         if not publication.confirms(_SKIP_DOUBLES)

@@ -96,7 +96,7 @@ class Watchdog:
             unanswered.cancel()
         self._ever_seen.update(by_pid.values())
         for ours, waiter in waiting:
-            by_pid[ours].give_way(f"we gave way to process {waiter}, which waited for a lock of ours")
+            by_pid[ours].give_way(f"we yielded to process {waiter}, which waited for a lock of ours")
 
     def _end_maintenance(self, transactions: list[Transaction]) -> None:
         for each in transactions:

@@ -41,7 +41,7 @@ FREEZE_OPTIONS = (
 EXPIRE_OPTIONS = (
     Option(
         "keep_days",
-        "Keep what it takes to read the data as it stood at any moment of this many last days. Required.",
+        "Keep what is needed to read the data as it was at any moment of the last N days. Required.",
         int,
         None,
         metavar="N",
@@ -57,10 +57,10 @@ COMPACT_OPTIONS = (
     ),
     Option(
         "allow_standby_conflicts",
-        "Go ahead where there are standbys. Cutting a file may cancel queries on them.",
+        "Run even if there are standbys. Truncating a file may cancel queries on them.",
         flag="--allow-standby-conflicts",
     ),
-    Option("dry_run", "Only show what it would give back.", flag="--dry-run"),
+    Option("dry_run", "Only show how much space it would return to the disk.", flag="--dry-run"),
     *parameter_options("shards"),
     *_LIMITS,
 )
@@ -117,6 +117,6 @@ def _not_of(job: Job, name: str) -> str:
     if owners := [other for other in Job if name in _NAMES[other]]:
         return (
             f"{name} is an option of the job {' or '.join(owners)}, and this operation's job is {job}. "
-            "Leave it out, or correct `job`."
+            "Remove it, or correct `job`."
         )
     return f"{name!r} is not a parameter. {nearest(name, _NAMES[job])}"

@@ -26,7 +26,7 @@ _LOCATION = re.compile(
     r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+(?:%\w+)?)\]|(?P<host>/[^:@,]*|(?!\d+\s*(?::|\Z))\w[\w.-]*))"
     r"\s*(?::\s*(?P<port>[0-9]{1,9}))?"
 )
-_USE_A_REFERENCE = "If a password holds @ : or a comma, give it as a reference such as #[db.password]."
+_USE_A_REFERENCE = "If a password contains @ : or a comma, give it as a reference such as #[db.password]."
 
 
 @dataclass(frozen=True)

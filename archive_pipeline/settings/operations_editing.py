@@ -125,8 +125,9 @@ def _edit(path: Path, content: bytes, request: Request) -> Edit:
         found = operation_bodies(path, content)
     if found is None or {other: _flat(body) for other, body in found.items()} != expected:
         raise Refusal(
-            f"{name} can't be edited alone. It shares lines with another operation through a YAML anchor "
-            f"(&, * or <<), or is written in an unusual form. An administrator must edit {path} on the host."
+            f"{name} can't be edited separately. It shares lines with another operation through a YAML "
+            f"anchor (&, * or <<), or is written in an unusual form. An administrator must edit {path} on "
+            "the host."
         )
     return Edit(
         request, old, expected.get(name, {}), before, parse_operations(path, found).get(name), content
@@ -142,7 +143,7 @@ def _wanted(old: dict[str, Any], request: Request) -> dict[str, Any]:
             raise Refusal(f"{key} is both given and named in unset. Keep one.")
     for key, value in request.values.items():
         if value is None:
-            raise Refusal(f"{key}: it is empty. Give it a value, or leave it out.")
+            raise Refusal(f"{key}: it is empty. Give it a value, or omit it.")
     kept = {key: value for key, value in old.items() if key not in request.unset}
     # The values are checked with their types, while a `no` or a `007` that YAML has misread still shows.
     parse_operation(request.name, kept | dict(request.values))

@@ -126,7 +126,7 @@ def find_operation(properties: Path, name: str, job: Job | None = None) -> Named
     if job not in (None, operations[name].job):
         raise Refusal(
             f"{name} was launched as the job {job}, but in {FILE_NAME} its job is now "
-            f"{operations[name].job}. Reload the code location, and launch it anew.\n{NOTHING_CHANGED}"
+            f"{operations[name].job}. Reload the code location, and launch it again.\n{NOTHING_CHANGED}"
         )
     return operations[name]
 
@@ -153,7 +153,7 @@ def operation_bodies(path: Path, content: bytes) -> dict[str, object]:
 
 def _mapping(value: object, what: str) -> dict[str, object]:
     if not (isinstance(value, dict) or value in (None, "")):
-        raise Refusal(f"{what} must hold indented lines of `key: value`, with a space after the colon.")
+        raise Refusal(f"{what} must contain indented lines of `key: value`, with a space after the colon.")
     return value if isinstance(value, dict) else {}
 
 
@@ -165,7 +165,7 @@ def _check_name(name: str, earlier: Iterable[str]) -> None:
         raise Refusal("a name is up to 100 Latin letters, digits, _ and -, and doesn't start with -.")
     for other in earlier:
         if other.replace("-", "_") == name.replace("-", "_"):
-            raise Refusal(f"Dagster can't tell it from {other}, as - becomes _ there. Rename one.")
+            raise Refusal(f"Dagster can't distinguish it from {other}, as - becomes _ there. Rename one.")
 
 
 class _Body(BaseModel, extra="forbid", str_strip_whitespace=True, str_min_length=1):
@@ -192,9 +192,9 @@ def parse_operation(name: str, written: object, earlier: Iterable[str] = ()) -> 
     beside = {key: lines[key] for key in lines if key in OPTION_NAMES}
     for key in nested:
         if key in beside:
-            raise Refusal(f"{key} is given both under parameters and beside it. Keep one.")
+            raise Refusal(f"{key} is given both under parameters and outside it. Keep one.")
         if key in _Body.model_fields:
-            raise Refusal(f"{key} belongs beside parameters, not under it. Indent it less.")
+            raise Refusal(f"{key} belongs at the same level as parameters, not under it. Indent it less.")
     job = parse_job(lines.get("job", Job.ARCHIVE))
     own = {key: lines[key] for key in lines if key not in beside}
     try:
@@ -220,8 +220,8 @@ def _check_erasure(job: Job, words: str | None, options: Mapping[str, object]) -
     if job is not Job.EXPIRE:
         if words is not None:
             raise Refusal(
-                f"erase_for_good belongs to the job {Job.EXPIRE}, and this operation's job is {job}. "
-                "Leave it out, or correct `job`."
+                f"erase_for_good belongs to the job {Job.EXPIRE}, and this operation's job is {job}. Remove "
+                "it, or correct `job`."
             )
         return
     days = options["keep_days"]
@@ -229,7 +229,7 @@ def _check_erasure(job: Job, words: str | None, options: Mapping[str, object]) -
     if (words or "").casefold().rstrip(".").split() != expected.split():
         found = "The file must say so" if words is None else f"erase_for_good says {words!r} instead"
         raise Refusal(
-            f"with keep_days: {days}, it erases archived revisions for good, and asks nobody. {found}. "
+            f"with keep_days: {days}, it erases archived revisions permanently, and asks nobody. {found}. "
             f"If you mean that, put this line beside `job`:\n{_TO_COPY}erase_for_good: {expected}"
         )
 
@@ -240,7 +240,7 @@ def _explain(key: str, value: object) -> str:
         return f"{key!r} is not a key of an operation. {advice}"
     if key == "growth_revisions" and isinstance(value, str) and value.strip():
         return f"{key}: it must be a whole number above 0 in plain digits, not {value.strip()!r}."
-    return f"{key}: give it one value, or leave it out."
+    return f"{key}: give it one value, or omit it."
 
 
 def parse_cron(text: str) -> str:
@@ -321,7 +321,7 @@ def _read_yaml(path: Path, content: bytes) -> object:
         cause = ", ".join(filter(None, (error.context, error.problem)))
         raise Refusal(f"{path}, line {number + 1}: {cause}.{_advice(lines[number])}") from None
     except yaml.YAMLError:
-        raise Refusal(f"{path} holds control characters. Save it as plain text in UTF-8.") from None
+        raise Refusal(f"{path} contains control characters. Save it as plain text in UTF-8.") from None
     except RecursionError:
         raise Refusal(f"{path} is nested too deeply.") from None
 

@@ -104,26 +104,26 @@ class Parameters(BaseModel):
     operation_id: Label | None = Field(
         default=None,
         title="ID операции",
-        description="Stamped on the journal and on each archived row. May be reused. Generated if left out.",
+        description="Stamped on the journal and on each archived row. May be reused. Generated if omitted.",
     )
     etalon_block_size: Whole = Field(
         default=10_000,
         ge=1,
         le=MAX_INT4,
         title="Размер блока эталонных данных",
-        description="Most etalons that a thread loads and analyses in one turn.",
+        description="The maximum number of etalons that a thread loads and analyses at a time.",
     )
     revision_block_size: Whole = Field(
         default=20_000,
         ge=1,
         le=MAX_INT4,
         title="Размер блока ревизий данных",
-        description="Most revisions in one write.",
+        description="The maximum number of revisions in one write.",
     )
     skip_single_period: Switch = Field(
         default=False,
         title="Пропустить данные с одним периодом",
-        description="Leave etalons with one validity period as they are.",
+        description="Skip etalons with one validity period.",
     )
     keep_single_period: Whole = Field(
         default=10,
@@ -135,7 +135,7 @@ class Parameters(BaseModel):
     skip_multi_period: Switch = Field(
         default=False,
         title="Пропустить данные с несколькими периодами",
-        description="Leave etalons with several validity periods as they are.",
+        description="Skip etalons with several validity periods.",
     )
     keep_multi_period: Whole = Field(
         default=10,
@@ -147,14 +147,15 @@ class Parameters(BaseModel):
     shards: tuple[int, ...] | None = Field(
         default=None,
         title="Шарды данных",
-        description="The shards to work on, such as 0,4-7. All if left out.",
+        description="The shards to work on, such as 0,4-7. All if omitted.",
     )
     registries: tuple[str, ...] | None = Field(
         default=None,
         title="Реестры/справочники",
         description=(
-            "Selects records, and the relations that leave them, like person,org. All if left out. Every "
-            "classification is taken too, unless you name classifiers or switch off archive_classifications."
+            "Selects records, and the relations from them, like person,org. All if omitted. Every "
+            "classification is selected too, unless you name classifiers or switch off "
+            "archive_classifications."
         ),
     )
     archive_records: Switch = Field(
@@ -166,7 +167,7 @@ class Parameters(BaseModel):
     classifiers: tuple[str, ...] | None = Field(
         default=None,
         title="Классификаторы",
-        description="Selects classifications by classifier, whatever the registries. All if left out.",
+        description="Selects classifications by classifier, whatever the registries. All if omitted.",
     )
     archive_classifications: Switch = Field(
         default=True,
@@ -175,13 +176,14 @@ class Parameters(BaseModel):
     )
     dry_run: Switch = Field(
         default=False,
-        description="Report what would leave. Writes nothing, so a read-only user or a replica serves.",
+        description="Report what would be archived or deleted. Writes nothing, so a read-only user or "
+        "a replica is enough.",
     )
     keep_days: Whole | None = Field(
         default=None,
         ge=0,
         le=MAX_DAYS,
-        description="Keep what it takes to read the data as it stood at any moment of this many last days.",
+        description="Keep what is needed to read the data as it was at any moment of the last N days.",
     )
     full_scan: Switch = Field(
         default=False,
@@ -192,7 +194,8 @@ class Parameters(BaseModel):
         default=None,
         gt=0,
         le=MAX_DAYS * 24 * 60,
-        description="Stop cleanly this many minutes after the start. The next operation goes on from there.",
+        description="Stop cleanly this many minutes after the start. The next operation continues from "
+        "there.",
     )
     window: str | None = Field(
         default=None,
@@ -214,7 +217,8 @@ class Parameters(BaseModel):
         default=None,
         ge=0.001,
         le=MAX_INT4,
-        description="Most revisions a second, over all threads, that a command moves, erases or reads.",
+        description="The maximum number of revisions per second, over all threads, that a command "
+        "moves, erases or reads.",
     )
     full_speed: Switch = Field(
         default=False,
@@ -324,7 +328,9 @@ def parse_names(value: object, parameter: str) -> tuple[str, ...]:
     names = _parts(_listed(value), parameter, "person,org")
     for name in names:
         if not name.isprintable():
-            raise Refusal(f"{parameter}: {name!r} holds an invisible character. Separate names with commas.")
+            raise Refusal(
+                f"{parameter}: {name!r} contains an invisible character. Separate names with commas."
+            )
     return tuple(sorted(names))
 
 
@@ -334,7 +340,7 @@ def _listed(value: object) -> list[object]:
 
 def _parts(items: list[object], parameter: str, example: str) -> list[str]:
     if items in ([], [None], [""]):
-        raise Refusal(f"{parameter}: it is empty. List some, like {example}, or leave it out to take all.")
+        raise Refusal(f"{parameter}: it is empty. List some, like {example}, or omit it to select all.")
     parts: list[str] = []
     for item in items:
         if not isinstance(item, str):

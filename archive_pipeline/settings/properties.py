@@ -204,7 +204,7 @@ class References:
             return Referent(self.expansion.add(reference["default"]), False, self)
         if any(source in self.trail for source in sources):
             circle = " -> ".join([*(source.name for source in self.trail), name])
-            raise Refusal(f"Its references go in a circle: {circle}. Give one of them a value.")
+            raise Refusal(f"Its references form a cycle: {circle}. Give one of them a value.")
         raise Refusal(
             f"{label} is not set. Define the property {name} or the environment variable {variable}."
         )
@@ -218,5 +218,5 @@ def _spring_spellings(name: str) -> list[str]:
 
 def _storable(text: str) -> str:
     if re.search("[\0\ud800-\udfff]", text):
-        raise Refusal("It holds a NUL or bytes that aren't UTF-8. Save the file as UTF-8.")
+        raise Refusal("It contains a NUL or bytes that aren't UTF-8. Save the file as UTF-8.")
     return text

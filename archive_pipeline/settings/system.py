@@ -81,10 +81,18 @@ class Key(StrEnum):
     TRUNCATE = (
         PREFIX + "data.truncate",
         "false",
-        "Delete for good in place of archiving. Wins over data.nodes.",
+        "Delete permanently instead of archiving. Overrides data.nodes.",
     )
-    THREADS = PREFIX + "data.threads", "1", "Most blocks in flight on one worker host, over all operations."
-    CLUSTER_THREADS = PREFIX + "data.threads.cluster", "1", "Most blocks in flight on all hosts together."
+    THREADS = (
+        PREFIX + "data.threads",
+        "1",
+        "The maximum number of blocks in flight on one worker host, over all operations.",
+    )
+    CLUSTER_THREADS = (
+        PREFIX + "data.threads.cluster",
+        "1",
+        "The maximum number of blocks in flight on all hosts together.",
+    )
     IGNORED_STANDBYS = (
         PREFIX + "data.standbys.ignore",
         None,
@@ -93,22 +101,22 @@ class Key(StrEnum):
     DATA_MIN_POOL = (
         PREFIX + "data.nodes.minPoolSize",
         "1",
-        "Fewest connections to an archive node for records and relations.",
+        "The minimum number of connections to an archive node for records and relations.",
     )
     DATA_MAX_POOL = (
         PREFIX + "data.nodes.maxPoolSize",
         "4",
-        "Most connections to an archive node for records and relations.",
+        "The maximum number of connections to an archive node for records and relations.",
     )
     CLASSIFIERS_MIN_POOL = (
         PREFIX + "classifiers.nodes.minPoolSize",
         "1",
-        "Fewest connections to an archive node for classifications.",
+        "The minimum number of connections to an archive node for classifications.",
     )
     CLASSIFIERS_MAX_POOL = (
         PREFIX + "classifiers.nodes.maxPoolSize",
         "4",
-        "Most connections to an archive node for classifications.",
+        "The maximum number of connections to an archive node for classifications.",
     )
     DATA_SCHEMA = (
         PREFIX + "data.schema",
@@ -306,7 +314,7 @@ class SettingsReader:
                 raise Refusal(_NO_COMMENTS)
             # A stray backslash can pull in the next line, and a password with it.
             if PREFIX in text or Key.NODES in text:
-                raise Refusal("It runs on into the next line. Remove the \\ at the end of its own.")
+                raise Refusal("It continues on the next line. Remove the \\ at the end of its line.")
             return parse(text) if text else None
         except Refusal as refusal:
             self.complain(key, str(refusal))
@@ -318,7 +326,7 @@ class SettingsReader:
         text = self._text(key)
         # A user is shown in messages, and a stray backslash can pull in the next line, with its password.
         if "=" in text or PREFIX in text or not text.isprintable() or re.fullmatch(r"([\"']).*\1", text):
-            self.complain(key, "Write the user's name alone, with no quotes, and no \\ at the line's end.")
+            self.complain(key, "Write only the user's name, with no quotes, and no \\ at the line's end.")
         elif _COMMENT.search(text):
             self.complain(key, _NO_COMMENTS)
         elif not text:
@@ -339,7 +347,7 @@ class SettingsReader:
         for (name, _), (next_name, next_value) in pairwise(self._entries):
             if name == self.name(key) and re.fullmatch(r",?[0-9]+", next_name) and "@" in next_value:
                 self.complain(
-                    key, "The list breaks off. End each line but its last with \\ and no space after."
+                    key, "The list is incomplete. End each line but its last with \\ and no space after."
                 )
         try:
             return parse_nodes(self._written(key), References(self._values), login)
@@ -355,7 +363,7 @@ class SettingsReader:
             if name in known:
                 if value != self._values[name]:
                     warnings.append(
-                        f"{name} is set more than once, to different values. The last one counts."
+                        f"{name} is set more than once, to different values. The last one is used."
                     )
             elif name in short_names and PREFIX + name not in self._values:
                 warnings.append(f"{name} is ignored. Write its full name, {PREFIX}{name}.")
@@ -420,9 +428,9 @@ def _archive_schema(reader: SettingsReader, key: Key, live_schema: str | None) -
     if not schema:
         reader.complain(key, f"It is empty. Name a schema, or remove the line to use {key.default}.")
     elif schema == live_schema:
-        reader.complain(key, f"{schema} is the platform's own schema. Give the archive one to itself.")
+        reader.complain(key, f"{schema} is the platform's own schema. Give the archive a separate schema.")
     elif folded in _RESERVED_SCHEMAS:
-        reader.complain(key, f"{schema} is {_RESERVED_SCHEMAS[folded]}. Give the archive one to itself.")
+        reader.complain(key, f"{schema} is {_RESERVED_SCHEMAS[folded]}. Give the archive a separate schema.")
     elif folded.startswith("pg_"):
         reader.complain(key, "PostgreSQL keeps the names that start with pg_ for itself. Choose another.")
     return schema

@@ -40,8 +40,8 @@ def delete_hazards(transaction: Transaction, shards: Sequence[LiveShard]) -> lis
     rows = transaction.rows(_SQL["delete_hazards"], [shard.vistory.regclass for shard in shards])
     table = f"{shards[0].kind.vistory} on {transaction.node}"
     return [
-        f"{table} has {hazard}. Deleting a revision there could change other rows, so we leave the "
-        "table alone while that exists."
+        f"{table} has {hazard}. Deleting a revision there could change other rows, so we do not change the "
+        "table while that exists."
         for (hazard,) in rows
     ]
 

@@ -44,8 +44,8 @@ def vacuum_privilege_note(database: Database, shard: LiveShard) -> str | None:
     if may_vacuum(database, shard):
         return None
     return (
-        f"{database.node} may not vacuum the vistory tables: that takes their owner, or MAINTAIN from "
-        "PostgreSQL 17 on. The freed space becomes reusable when autovacuum comes by."
+        f"{database.node} may not vacuum the vistory tables: that requires their owner, or MAINTAIN from "
+        "PostgreSQL 17 on. The freed space becomes reusable when autovacuum runs."
     )
 
 

@@ -78,18 +78,18 @@ def test_bad_input_and_a_missing_archive_are_refused(empty_store, monkeypatch):
         assert result.exit_code == 2, result.output
         return result.output
 
-    for place, message in [("truncate", "gone for good"), ("other", "no archive yet")]:
+    for place, message in [("truncate", "cannot be restored"), ("other", "no archive yet")]:
         store.configure(place)
         for arguments in (["restore", "--all"], ["verify"], ["purge", "--yes"]):
             assert message in refusal(*arguments)
     archive(store)
     for arguments, message in [
         (["restore"], "Say what to restore"),
-        (["restore", "--all", "--shards", "1"], "takes no other selector"),
+        (["restore", "--all", "--shards", "1"], "accepts no other selector"),
         (["restore", "--all", "--registries", ""], "empty"),
         (["restore", "--all", "--operation-id", ""], "operation_id"),
         (["restore", "--operation-id", "a", "--operation-id", "b"], "no operation 'b'"),
-        (["restore", "--all", "--external-id", "A"], "takes no other selector"),
+        (["restore", "--all", "--external-id", "A"], "accepts no other selector"),
         (["restore", "--registry", "person"], "use registries"),
         (["restore", "--external-id", "A", "--shards", "0"], "No record has"),
         (["purge", "--external-id", "", "--yes"], "it is empty"),

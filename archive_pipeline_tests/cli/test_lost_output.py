@@ -124,7 +124,7 @@ def test_a_receipt_that_cant_be_shown_goes_to_stderr(store, start, fault, flags)
     process = start("purge", "--yes", "--etalon", etalon.id, *flags, stdout=fault)
     said = process.communicate()[1]
     assert process.returncode == STATUS_AFTER[fault]
-    assert said.count("2 archived revisions were erased for good") == 1
+    assert said.count("2 archived revisions were erased permanently") == 1
     assert ("No space left on device" in said) == (fault == "full")
     assert (journal(store)[-1]["status"], journal(store)[-1]["moved"]) == ("COMPLETED", 2)
 

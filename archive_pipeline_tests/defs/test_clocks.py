@@ -91,7 +91,7 @@ def test_growth_keeps_its_window_and_its_rest(located, instance, monkeypatch, ho
         tags = first.run_requests[0].tags | {"dagster/sensor_name": "archive_growth"}
         instance.report_run_failed(run := instance.create_run_for_job(someone_elses, tags=tags))
     resting = tick("archive_growth", instance, first.cursor)
-    assert "rests" in resting.skip_message
+    assert "not launched for an hour" in resting.skip_message
 
     memory = json.loads(resting.cursor)
     memory["busy"]["trouble"][run.run_id] -= 3601

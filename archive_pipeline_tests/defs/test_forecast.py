@@ -20,7 +20,7 @@ def test_the_job_shows_the_chart_and_keeps_names_out_of_markdown(empty_store, mo
     image = re.fullmatch(r"!\[[\w ]+\]\(data:image/svg\+xml;base64,([\w+/=]+)\)", metadata["chart"].value)
     assert "keep 100" in ElementTree.fromstring(b64decode(image[1])).itertext()
     [row] = [each.data for each in metadata["By scope"].records if each.data["keep"] == "10"]
-    assert (row["scope"], row["revisions that leave"]) == ("<script>", "5")
+    assert (row["scope"], row["revisions to archive"]) == ("<script>", "5")
     assert metadata["By registry"].records[0].data["registry"] == "<script>"
     assert "registries: [<script>]\narchive_classifications: false" in metadata["parameters to set"].value
     assert [each.data["keep"] for each in metadata["Once frozen"].records] == ["1", "2", "5", "10"]

@@ -102,7 +102,7 @@ def test_growth_waits_for_its_run_and_rests_after_a_failure(located, instance):
     run = instance.create_run_for_job(someone_elses, tags=tags)
     assert "still running" in tick("archive_growth", instance, first.cursor).skip_message
     instance.report_run_failed(run)
-    assert "rests" in tick("archive_growth", instance, first.cursor).skip_message
+    assert "not launched for an hour" in tick("archive_growth", instance, first.cursor).skip_message
 
 
 def test_only_our_silent_runs_are_ended(located, instance, monkeypatch):

@@ -11,7 +11,9 @@ from archive_pipeline_tests.defs.runs import execute, materialized
 from archive_pipeline_tests.support.engine import EAGER
 from archive_pipeline_tests.support.fitting import forecast
 
-MISLEADING = re.compile(r"Archived|Archiving|moved|moves|would move|would leave|leaves|[Aa]rchive disk it")
+MISLEADING = re.compile(
+    r"Archived|Archiving|moved|moves|would move|(be|period,) archived|archived at keep|[Aa]rchive disk it"
+)
 ONE_PASS = EAGER | {"shards": 0, "archive_relations": False, "archive_classifications": False}
 
 
@@ -36,11 +38,11 @@ def test_a_dry_run_and_then_a_run_in_dagster(truncating, instance, monkeypatch):
     run_id = execute("archive_revisions", instance, config).run_id
     real, deleted = everything_said(instance, run_id), before - len(truncating.live_rows())
 
-    assert f"A real run would delete for good: {deleted} revisions." in dry
-    assert f"'would delete for good': '{deleted}'" in dry
-    assert f"Deleted for good: {deleted} revisions." in real
-    assert f"'deleted for good': '{deleted}'" in real
-    assert re.search(r"% done, ETA .* \(deleting for good\)", real)
+    assert f"A real run would delete permanently: {deleted} revisions." in dry
+    assert f"'would delete permanently': '{deleted}'" in dry
+    assert f"Deleted permanently: {deleted} revisions." in real
+    assert f"'deleted permanently': '{deleted}'" in real
+    assert re.search(r"% done, ETA .* \(deleting permanently\)", real)
     shown = materialized(instance, run_id).values()
     assert sum(each["revisions_deleted_for_good"] for each in shown) == deleted > 0
     assert not MISLEADING.findall(dry + real)
@@ -51,7 +53,7 @@ def test_a_dry_run_and_then_a_run_in_dagster(truncating, instance, monkeypatch):
 )
 def test_the_first_line_of_a_command(truncating, command):
     result = truncating.cli(*command, expect=0)
-    assert "delete for good" in result.stdout.splitlines()[0]
+    assert "delete permanently" in result.stdout.splitlines()[0]
     assert not MISLEADING.findall(result.output)
 
 
@@ -60,8 +62,8 @@ def test_a_forecast(truncating, instance):
     in_dagster = everything_said(instance, execute("forecast_archive", instance, {"shards": 0}).run_id)
 
     for text in (page(found), str(tables(found))):
-        assert "would delete for good" in text
+        assert "would delete permanently" in text
         assert not MISLEADING.findall(text)
-    assert "would delete for good" in in_dagster
-    assert "revisions that leave" not in in_dagster
+    assert "would delete permanently" in in_dagster
+    assert "revisions to archive" not in in_dagster
     assert found.costs[1].live_wal_bytes > 0 == found.costs[1].archive_bytes == found.costs[1].frozen_bytes

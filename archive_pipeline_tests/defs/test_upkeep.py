@@ -181,7 +181,7 @@ def test_expire_erases_only_what_the_last_run_listed_and_only_once(store, instan
     assert len(store.archived_rows()) == 8
 
     erased = launch(**offered(instance, launch()), reason="retention")
-    assert "1 archived revisions were erased for good" in output_of(instance, erased)["result"].value
+    assert "1 archived revisions were erased permanently" in output_of(instance, erased)["result"].value
     assert (store.archived_revisions(etalon), store.archived_revisions(held)) == ([2, 3, 4], [1, 2, 3, 4])
     assert (journal(store)[-1]["mode"], journal(store)[-1]["reason"]) == ("expire", "retention")
     assert "is not valid" in failure_of(instance, re_execute(instance, erased))

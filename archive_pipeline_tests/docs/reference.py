@@ -18,7 +18,7 @@ _TEXT = """\
 
 ## System parameters
 
-They are keys of `backend.properties`. Those that start with `data.` or `classifiers.` take the prefix
+They are keys of `backend.properties`. Those that start with `data.` or `classifiers.` have the prefix
 `{prefix}`.
 
 {system}
@@ -27,16 +27,17 @@ An operation needs `data.nodes` or `data.truncate=true`. A dry run needs neither
 
 ## Operation parameters
 
-The same names serve in Dagster's run config, in `operations.yaml` and, with dashes, as flags:
+The same names are used in Dagster's run config, in `operations.yaml` and, with dashes, as flags:
 `--keep-single-period 3`, `--no-archive-relations`, `--shards 0,4-7`.
 
 {operation}
 
 ## Commands
 
-No command prompts. With `--json` it prints one JSON document on stdout, and all else on stderr. That of an
-error has `status` and `message`. The settings are in `--properties FILE`, else `ARCHIVE_PIPELINE_PROPERTIES`,
-else `./backend.properties`; `demo` and `init` read none.
+Commands never ask for input. With `--json`, a command prints one JSON document on stdout, and everything else
+on stderr. After an error, the document has `status` and `message`. The settings file is the first of
+`--properties FILE`, `ARCHIVE_PIPELINE_PROPERTIES` and `./backend.properties`.
+`demo` and `init` do not use it.
 
 | exit status | meaning |
 |---|---|
@@ -44,7 +45,7 @@ else `./backend.properties`; `demo` and `init` read none.
 | 1 | failed, or found a fault |
 | 2 | refused, with nothing changed |
 | 129, 130, 143 | stopped cleanly by SIGHUP, by Ctrl-C, or by SIGTERM or Terminate in Dagster's UI |
-| 141 | the reader of its output [went away](recovery.md#a-lost-terminal-or-log) |
+| 141 | the reader of its output [closed the pipe](recovery.md#a-lost-terminal-or-log) |
 
 `run` and `restore` report `operation_id`, `mode`, `status`, `message`, `notes`, `totals`, and `partitions` by
 `kind`, `scope` and `shard`. The counts are `etalons` and `revisions` examined; `moved`, and its `bytes`; and

@@ -55,7 +55,7 @@ def test_an_empty_database_is_refused_until_it_is_adopted(store, make_database):
     first, empty = store.archive_nodes[0], make_database()
     store.append(store.etalon)
     store.configure(empty)
-    assert_refused(store, f"{first.name}, and held 2 revisions")
+    assert_refused(store, f"{first.name}, and contained 2 revisions")
     assert archive(store, dry_run=True).totals.moved == 1
     assert not query(empty, "SELECT FROM pg_namespace WHERE nspname LIKE 'com_%'")
 
@@ -72,7 +72,7 @@ def test_an_older_copy_is_refused_saying_what_is_missing(store, copy_of):
     store.append(store.etalon)
     archive(store)
     store.configure(yesterday)
-    assert_refused(store, "older copy.*held 3 revisions.*holds 2")
+    assert_refused(store, "older copy.*contained 3 revisions.*contains 2")
     adopt(store)
     assert not verify(store).faults
 

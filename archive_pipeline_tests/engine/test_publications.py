@@ -403,7 +403,7 @@ def test_a_published_table_gains_and_loses_no_partition_unannounced(make_store, 
     refusal(
         store, rebalance, drain=0, cause="would keep the revisions of .*record_vistory_p1", by_check=False
     )
-    text = refusal(store, rebalance, drain=1, cause="would take in .*record_vistory_p0", by_check=False)
+    text = refusal(store, rebalance, drain=1, cause="would include .*record_vistory_p0", by_check=False)
     subscriber.query(f"CREATE TABLE {ARCHIVED}_p0 PARTITION OF {ARCHIVED} FOR VALUES IN (0)")
     follow(text, first, subscriber)
     assert rebalance(store, drain=1).status == "COMPLETED"
@@ -414,4 +414,4 @@ def test_a_published_table_gains_and_loses_no_partition_unannounced(make_store, 
     subscriber.assert_equal(ARCHIVED)
 
     reshard(store, 3)
-    refusal(store, adopt, cause="would take in .*record_vistory_p2", by_check=False)
+    refusal(store, adopt, cause="would include .*record_vistory_p2", by_check=False)

@@ -94,7 +94,7 @@ def test_text_that_has_no_form_in_utf8(make_encoded_store):
     store = make_encoded_store("SQL_ASCII")
     store.configure("other")
     store.query_shards("UPDATE {vistory} SET created_by = convert_from('\\xeeef', 'SQL_ASCII')", shard=1)
-    assert_refused(store, "record shard 1 has text that has no form in UTF-8")
+    assert_refused(store, "record shard 1 has text that can't be converted to UTF-8")
     store.query_shards("UPDATE {vistory} SET created_by = 'оп'")
     assert_works(store)
 

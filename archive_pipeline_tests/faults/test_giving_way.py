@@ -37,7 +37,7 @@ def test_the_vacuum_gives_way_to_ddl_and_is_repeated(store, make_pgbouncer, pool
         let_it_finish()
         store.query(IMPATIENT + ALTER)
         assert running.report().status == "COMPLETED"
-    notices.wait_for("we gave way to process")
+    notices.wait_for("we yielded to process")
     wait_until(lambda: store.query(ANALYSED), "the repeated vacuum to be counted")
 
 

@@ -133,7 +133,7 @@ def test_a_revision_stays_when_a_crash_undoes_the_one_that_covered_it(crashable,
         (
             "CREATE FUNCTION public.swallow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';"
             "CREATE TRIGGER swallow BEFORE INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION public.swallow()",
-            "took 0 of 50 rows",
+            "accepted 0 of 50 rows",
         ),
         (
             "CREATE FUNCTION public.fill() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';"

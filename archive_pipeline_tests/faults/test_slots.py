@@ -178,7 +178,7 @@ def test_behind_pgbouncer_a_frozen_process_loses_its_slot_and_a_busy_one_keeps_i
     in_background(Slots(cleanup.enter_context(Session(scene.store.properties))).take).result(20).release()
 
     holder.send_signal(signal.SIGCONT)
-    wait_until(lambda: "we gave up our slot" in holder.printed("stdout"))
+    wait_until(lambda: "we released our slot" in holder.printed("stdout"))
 
 
 def test_work_is_interrupted_when_its_slot_gets_no_answer(scene, cleanup, monkeypatch):
@@ -186,7 +186,7 @@ def test_work_is_interrupted_when_its_slot_gets_no_answer(scene, cleanup, monkey
     reasons = []
     slot = Slots(cleanup.enter_context(Session(scene.store.properties)), interrupt=reasons.append).take()
     scene.live.stall()
-    assert "we gave up our slot" in wait_until(lambda: reasons)[0]
+    assert "we released our slot" in wait_until(lambda: reasons)[0]
     wait_until(lambda: not holders(scene), "the server to end the slot")
     scene.live.resume()
     slot.release()

@@ -248,7 +248,7 @@ def test_a_scan_gives_way_to_the_platform(scene, monkeypatch):
 
     slow.disarm()
     scene.assert_completed(running.report())
-    assert notices.wait_for("we gave way")
+    assert notices.wait_for("we yielded")
 
 
 def test_a_scan_that_can_never_end_is_tried_with_fewer_etalons_and_then_by_index(scene):

@@ -134,7 +134,7 @@ def test_a_block_that_ends_early_does_not_hide_an_unfinished_one_before_it(make_
 def test_another_selection_or_rule_starts_afresh_and_leaves_our_place(scene, other):
     stop_at_block(scene, 10)
     reports = scene.run(**other), scene.run(revision_block_size=7, max_minutes=60)
-    assert [any("Going on from" in note for note in report.notes) for report in reports] == [False, True]
+    assert [any("Continuing from" in note for note in report.notes) for report in reports] == [False, True]
     scene.assert_archive_holds(scene.due)
 
 
@@ -153,7 +153,7 @@ def test_the_vacuum_is_bound_too_and_the_next_window_is_not_wasted(make_scene):
 
     report = running.report(timeout=5)
     assert (report.status, report.message, report.totals.moved) == ("STOPPED", "The window ended.", scene.due)
-    assert any("cut short" in note for note in report.notes)
+    assert any("was interrupted" in note for note in report.notes)
     scene.wait_until_alone()
     scene.store.add_etalon(2)
     assert scene.run().totals.moved == 1

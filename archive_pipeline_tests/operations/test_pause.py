@@ -42,7 +42,7 @@ def test_a_new_operation_waits_holding_nothing_and_goes_on_by_itself(store, comm
 
         resume(store)
         running.result(60)
-    assert "The pause is over. Going on." in notices.said
+    assert "The pause is over. Continuing." in notices.said
 
 
 @pytest.mark.parametrize("command", ["run", "restore", "purge"])

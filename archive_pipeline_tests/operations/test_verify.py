@@ -107,7 +107,7 @@ def test_each_kind_of_damage_to_rows(empty_store):
     in_archive(store, "UPDATE {schema}.record_vistory_p1 SET archive_operation_id = 'x' WHERE revision = 2")
     findings = verify(store)
     assert findings.faults == {"needed": 2, "in_both_places": 2, "missing": 2, "surplus": 1}
-    assert "record_vistory_p1: 1 of operation night, which left 3 there" in findings.headline
+    assert "record_vistory_p1: 1 of operation night, which stored 3 there" in findings.headline
     assert verify(store, shards=[1]).faults == {"missing": 2, "surplus": 1}
 
 
@@ -120,7 +120,7 @@ def test_a_dropped_or_detached_partition_table_or_schema(empty_store):
     in_archive(store, "DROP TABLE {schema}.record_vistory_p2, {schema}.relation_vistory")
     in_archive(store, "ALTER TABLE {schema}.record_vistory DETACH PARTITION {schema}.record_vistory_p0")
     in_archive(store, f"DROP SCHEMA {ARCHIVE_CLASSIFIER_SCHEMA} CASCADE")
-    with pytest.raises(Refusal, match=f"{ARCHIVE_CLASSIFIER_SCHEMA} was at .*, and held 2 revisions"):
+    with pytest.raises(Refusal, match=f"{ARCHIVE_CLASSIFIER_SCHEMA} was at .*, and contained 2 revisions"):
         verify(store)
     adopt(store)
     findings = verify(store)

@@ -253,7 +253,9 @@ def test_a_real_deadline_and_what_status_then_shows(store):
     stopped = store.cli("verify", *slowly, "--json", expect=0).json
     assert (stopped["status"], stopped["partitions_done"]) == ("STOPPED", 0)
     shown = store.cli("status", "--operation", "weekly", "--max-age-hours", 1, expect=1)
-    assert "Never verified: 1 of the archive's 4" in shown.stdout and "record shard 3 alone" in shown.stdout
+    assert (
+        "Never verified: 1 of the archive's 4" in shown.stdout and "even for record shard 3" in shown.stdout
+    )
     assert "records: shard 3\n" in shown.stderr
 
     store.cli("run", "--operation", "weekly", "--reason", "audit", expect=0)

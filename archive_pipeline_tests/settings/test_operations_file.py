@@ -100,7 +100,7 @@ def test_a_window_without_a_zone_takes_the_operations(load):
         ("0,4-5", "null", "'nightly': shards: it is empty"),
         ("shards: 0,4-5", "keep_days:", "'nightly': keep_days: .* not empty"),
         ("shards: 0,4-5", "keep_single_period: 4", "line 10: keep_single_period is given twice"),
-        ("  shards: 0,4-5", "keep_single_period: 4", "both under parameters and beside it"),
+        ("  shards: 0,4-5", "keep_single_period: 4", "both under parameters and outside it"),
         ("shards: 0,4-5", "cron: 0 2 * * *", "Indent it less"),
         ("      shards", "\tshards", "line 10: .* not tabs"),
         ("shards: 0,4-5", "[a]: 1", "line 10: a key must be"),
@@ -116,8 +116,8 @@ def test_a_window_without_a_zone_takes_the_operations(load):
         ("100000", "100,000", "'nightly': growth_revisions: "),
         ("100000", "0", "'nightly': growth_revisions: "),
         ("nightly", "ночь", "Latin letters"),
-        ("  nightly:", "  a-b:\n  a_b:", "'a_b': Dagster can't tell it from a-b"),
-        ("  nightly:", "  - nightly:", "operations must hold"),
+        ("  nightly:", "  a-b:\n  a_b:", "'a_b': Dagster can't distinguish it from a-b"),
+        ("  nightly:", "  - nightly:", "operations must contain"),
         ("operations:", "operation:", "'operation' at the top"),
     ],
 )
@@ -173,7 +173,7 @@ def test_each_job_takes_its_commands_options(load):
         ("job: ", "job: .* not empty"),
         ("job: null", "job: .* not empty"),
         ("job: [verify]", "job: it must be one of"),
-        ("parameters: {job: verify}", "job belongs beside parameters"),
+        ("parameters: {job: verify}", "job belongs at the same level as parameters"),
         ("jobs: verify", "Did you mean job"),
         (
             "job: verify, keep_days: 3",

@@ -77,11 +77,11 @@ def test_every_key_is_read_however_the_file_was_saved(properties, bom, newline):
         (f'{Key.DATA_SCHEMA}="old"', "without quotes"),
         (f"{Key.DATA_SCHEMA}=old # ours", "line of its own"),
         (f"{Key.DATA_SCHEMA}=\udce0\udcf0", "UTF-8"),
-        (f"{Key.ARCHIVE_NODES}=0:a:u@s3cret:a,\n1:b:u@s3cret:b", "breaks off"),
-        (f"{Key.ARCHIVE_NODES}=0:a:u@s3cret:a,\\ \n1:b:u@s3cret:b", "breaks off"),
+        (f"{Key.ARCHIVE_NODES}=0:a:u@s3cret:a,\n1:b:u@s3cret:b", "is incomplete"),
+        (f"{Key.ARCHIVE_NODES}=0:a:u@s3cret:a,\\ \n1:b:u@s3cret:b", "is incomplete"),
         (f"{Key.ARCHIVE_NODES}=0:a:u@s3cret:a,\\\n#1:b:u@s3cret:b", "Entry 2"),
         ("pw=\\us3cret", "line 2"),
-        (f"{Key.LIVE_USER}=me\\\n{Key.LIVE_PASSWORD}=s3cret", "user's name alone"),
+        (f"{Key.LIVE_USER}=me\\\n{Key.LIVE_PASSWORD}=s3cret", "only the user's name"),
         (f'{Key.LIVE_USER}="me"', "no quotes"),
         (f"{Key.LIVE_USER}=me # ours", "line of its own"),
         (f"{Key.LIVE_USER}=${{NO_SUCH:}}", "reference is empty"),
@@ -91,7 +91,7 @@ def test_every_key_is_read_however_the_file_was_saved(properties, bom, newline):
         ("unidata.data.nodes=0:node0:postgres@s3cret2:db-a", "2020 name"),
         (f"unidata.data.shards=8\n{Key.SHARDS}=32", f"2020 name of {Key.SHARDS}"),
         ("unidata.data.shards=0", " unidata.data.shards: It must be"),
-        (f"{Key.NODES}=\nunidata.data.nodes=0:a:u@s3cret:a,\n1:b:u@s3cret:b", "breaks off"),
+        (f"{Key.NODES}=\nunidata.data.nodes=0:a:u@s3cret:a,\n1:b:u@s3cret:b", "is incomplete"),
     ],
 )
 def test_a_bad_value_is_refused_by_cause(properties, line, cause):

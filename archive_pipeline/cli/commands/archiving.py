@@ -30,7 +30,7 @@ from archive_pipeline.settings.options import parameter_options, parameters_amon
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline.upkeep import Outcome, perform_named
 
-_OPERATION = "Take one from operations.yaml, whichever job it names. Flags override it."
+_OPERATION = "Use one from operations.yaml, whichever job it names. Flags override it."
 
 
 @flags_for(FORECAST_OPTIONS)
@@ -42,7 +42,7 @@ def forecast(
 ) -> None:
     """Show what each keep would free, per scope.
 
-    It takes one read-only pass.
+    It makes one read-only pass.
     """
     with command(properties, as_json) as (session, output):
         parameters, fraction = parameters_among(given(flags)), parse_sample(flags["sample"])
@@ -71,9 +71,9 @@ def run(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Archive obsolete revisions, or with data.truncate delete them for good.
+    """Archive obsolete revisions, or with data.truncate delete them permanently.
 
-    It executes the same Dagster job as the UI. Ctrl-C is safe, and the next run goes on from there.
+    It executes the same Dagster job as the UI. Ctrl-C is safe, and the next run continues from there.
     """
     with command(properties, as_json) as (session, output):
         asked, launch = given(flags), Launch(this_user(), reason=reason, operation=operation)
@@ -117,9 +117,10 @@ def _show_outcome(output: Output, outcome: Outcome) -> None:
 def compact(
     reason: Reason = None, properties: Properties = None, as_json: Json = False, **flags: Any
 ) -> None:
-    """Give freed space back to the file system.
+    """Return freed space to the file system.
 
-    Shrinks in place each partition that gives back a sixth or more. Ctrl-C is safe, and the next one goes on.
+    Shrinks in place each partition that would shrink by a sixth or more.
+    Ctrl-C is safe, and the next compaction continues.
     """
     with command(properties, as_json) as (session, output):
         parameters, allowed = parameters_among(given(flags)), allowed_by(flags)

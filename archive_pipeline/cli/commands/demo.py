@@ -65,7 +65,9 @@ keep_days. `history --known-at` shows a past state, with the archive included.
 
 
 def demo(
-    ui: Annotated[bool, typer.Option("--ui", help="Stay up with Dagster's UI, and archive nothing.")] = False,
+    ui: Annotated[
+        bool, typer.Option("--ui", help="Keep running with Dagster's UI, and archive nothing.")
+    ] = False,
     port: Annotated[
         int | None, typer.Option(metavar="NUMBER", min=1, max=65535, help="The UI's port on loopback.")
     ] = None,

@@ -33,7 +33,7 @@ Next:
        export DAGSTER_PG_HOST=... DAGSTER_PG_PORT=5432 DAGSTER_PG_DB=...
        export DAGSTER_PG_USERNAME=... DAGSTER_PG_PASSWORD=...
        dagster instance migrate
-  3. Keep both of these running. The UI has no login, so leave it on loopback:
+  3. Keep both of these running. The UI has no login, so keep it on loopback:
        dagster-webserver -w "$DAGSTER_HOME/workspace.yaml"
        dagster-daemon run -w "$DAGSTER_HOME/workspace.yaml\""""
 

@@ -22,7 +22,8 @@ def rebalance(
 ) -> None:
     """Spread the archive's shards over its nodes, or empty one node.
 
-    Shows the plan. Only --yes moves. Other commands may run meanwhile, and after a stop the next one goes on.
+    Shows the plan. Only --yes moves. Other commands may run meanwhile.
+    After a stop, the next rebalance continues.
     """
     with command(properties, as_json) as (session, output):
         launch = Launch(this_user(), reason=reason)

@@ -28,7 +28,7 @@ from archive_pipeline.settings.parameters import (
 
 @flags_for(VERIFY_OPTIONS)
 def verify(reason: Reason = None, properties: Properties = None, as_json: Json = False, **flags: Any) -> None:
-    """Prove that the archive is sound.
+    """Verify that the archive is correct.
 
     No archived revision would answer a read, none is damaged or missing, and none is in both places.
     The partitions that have been unverified the longest go first.

@@ -60,7 +60,7 @@ _MAX_AGE = (
     "With --operation, if that one's job is overdue."
 )
 _LACKING = {Job.ARCHIVE: "complete pass", Job.VERIFY: "verification without faults"}
-_OPERATION = "Show only this one from operations.yaml, and judge only what it selects."
+_OPERATION = "Show only this one from operations.yaml, and check only what it selects."
 _PROMETHEUS = "Print only metrics, in Prometheus's text format. A database that is down is a metric too."
 
 
@@ -79,7 +79,7 @@ def status(
         if prometheus:
             if as_json or operation is not None or max_age_hours is not None:
                 raise Refusal(
-                    "--prometheus prints the metrics of all operations and judges none. Leave out --json, "
+                    "--prometheus prints the metrics of all operations and checks none. Remove --json, "
                     "--operation and --max-age-hours."
                 )
             _print_metrics(session, output)
@@ -195,8 +195,8 @@ def _show_verification(session: Session, output: Output, shards: Collection[int]
         )
     if large := found.too_large:
         output.say(
-            f"All of a verification's time was not enough for {listed(large)} alone. "
-            "Verify with a longer max_minutes or window.",
+            f"A whole verification was too short even for {listed(large)}. Verify with a longer max_minutes "
+            "or window.",
             style="bold yellow",
         )
     return found.as_json()

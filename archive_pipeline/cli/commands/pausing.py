@@ -29,7 +29,7 @@ def pause(
 
 
 def resume(properties: Properties = None, as_json: Json = False) -> None:
-    """End the pause, so that waiting operations go on."""
+    """End the pause, so that waiting operations continue."""
     with command(properties, as_json, despite_limits=True) as (session, output):
         with output.progress("Resuming") as observer:
             report = pausing.resume(session, observer)

@@ -23,7 +23,7 @@ from archive_pipeline.settings.jobs import EXPIRE_OPTIONS, FREEZE_OPTIONS
 from archive_pipeline.settings.options import parameter_options, parameters_among
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS
 
-HOLD_DESCRIPTION = "Keep etalons' revisions from any operation or purge."
+HOLD_DESCRIPTION = "Protect etalons' revisions from any operation or purge."
 _IDS = typer.Argument(metavar="ETALON_ID", help="The ids of records, relations or classifications.")
 
 
@@ -62,7 +62,7 @@ def restore(
 
 @flags_for(EXPIRE_OPTIONS)
 def expire(
-    yes: Annotated[bool, typer.Option("--yes", help="Erase them for good.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Erase them permanently.")] = False,
     reason: Reason = None,
     properties: Properties = None,
     as_json: Json = False,
@@ -85,7 +85,7 @@ def expire(
 
 @flags_for(PURGE_OPTIONS)
 def purge(
-    yes: Annotated[bool, typer.Option("--yes", help="Erase them for good.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Erase them permanently.")] = False,
     reason: Reason = None,
     properties: Properties = None,
     as_json: Json = False,
@@ -120,7 +120,7 @@ def add(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Hold etalons, and a record's relations and classifications with it.
+    """Put etalons on hold. A record's hold includes its relations and classifications.
 
     Returns once the batches in flight have ended.
     """

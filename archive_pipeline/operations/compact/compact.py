@@ -112,12 +112,12 @@ def _consider(database: Database, shard: LiveShard, method: Method, despite_stan
         problems = update_problems(live, shard) if method is Method.IN_PLACE else []
         if method is Method.IN_PLACE and live.connection.info.server_version < _FIRST_SAFE_REINDEX:
             problems.append(
-                f"{database.node} is older than PostgreSQL 14.4, where REINDEX CONCURRENTLY can leave rows "
-                f"out of an index. {Advice.LOCKS_OR_UPDATE}"
+                f"{database.node} is older than PostgreSQL 14.4, where REINDEX CONCURRENTLY can omit rows "
+                f"from an index. {Advice.LOCKS_OR_UPDATE}"
             )
     if not (is_owner if method is Method.IN_PLACE else may_vacuum(database, shard)):
         problems.append(
-            f"{database.node} may not compact {shard.kind.vistory}: that takes the table's owner. "
+            f"{database.node} may not compact {shard.kind.vistory}: that requires the table's owner. "
             f"Connect as {owner}, or as a member of that role."
         )
     elif method is Method.IN_PLACE:
@@ -132,8 +132,8 @@ def _standby_problems(database: Database) -> list[str]:
     with database.reading() as live:
         standbys = replication(live).standbys
     return [
-        f"{database.node} feeds {standby}. Cutting a file takes a brief exclusive lock, which may cancel "
-        f"queries there, even with hot_standby_feedback. {Advice.ALLOW_STANDBY_CONFLICTS}"
+        f"{database.node} feeds {standby}. Truncating a file requires a brief exclusive lock, which may "
+        f"cancel queries there, even with hot_standby_feedback. {Advice.ALLOW_STANDBY_CONFLICTS}"
         for standby in standbys[:1]
     ]
 
@@ -269,12 +269,12 @@ class _Pass:
         if left.toast_index * 2 > left.heap + left.toast and not self._session.retry(may_rebuild_toast_index):
             user = sql.Identifier(self._database.node.user).as_string()
             return (
-                f"the room is in TOAST's index, which {self._database.node} may not rebuild. A superuser "
-                f"can allow that with GRANT USAGE ON SCHEMA pg_toast TO {user}"
+                f"the free space is in TOAST's index, which {self._database.node} may not rebuild. A "
+                f"superuser can allow that with GRANT USAGE ON SCHEMA pg_toast TO {user}"
             )
         return self._obstacles.why_not_cut() or (
-            f"about {size(left.heap + left.toast)} stay, because the file was never out of use for a moment, "
-            f"or its rows don't fit the free room. {Advice.LOCKS_REWRITE}"
+            f"about {size(left.heap + left.toast)} stay, because the file was never out of use for a "
+            f"moment, or its rows don't fit the free space. {Advice.LOCKS_REWRITE}"
         )
 
     def _vacuum_full(self) -> None:
@@ -286,7 +286,7 @@ class _Pass:
                 statement = self._shard.compose(_VACUUM_FULL)
                 warnings = maintain(self._database, statement, _SHORT_WAIT, gives_way=False)
                 if self._files().filenode == filenode:
-                    raise Obstacle(f"VACUUM FULL left it as it was. {' '.join(warnings)}".strip(". "))
+                    raise Obstacle(f"VACUUM FULL did not shrink it. {' '.join(warnings)}".strip(". "))
 
         self._progress(0, "rewrite")
         self._obstacles.outlast_lock_holders()
@@ -300,7 +300,7 @@ class _Pass:
             drop_leftovers_at_once(self._database, self._shard)
         except DatabaseFailure:
             self._compaction.notes.append(
-                f"If a build of an index of {self._shard.vistory.name} was cut short, its invalid copy is "
+                f"If a build of an index of {self._shard.vistory.name} was interrupted, its invalid copy is "
                 "still there. The next compact drops it."
             )
 

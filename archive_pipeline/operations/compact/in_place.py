@@ -120,7 +120,7 @@ class InPlace:
     def _confirm_no_growth(self, most: int) -> None:
         """The platform's own new values may make the file grow too. The next compaction measures anew."""
         if self._files().toast > most:
-            raise Obstacle("its TOAST file has no free room that fits its values, and began to grow")
+            raise Obstacle("its TOAST file has no free space that fits its values, and began to grow")
 
     def _shrink_heap(self) -> None:
         """It takes several rounds, as the platform may put new rows at the end while the front is full."""

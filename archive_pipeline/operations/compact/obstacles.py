@@ -89,9 +89,15 @@ class Obstacles:
     def why_not_cut(self) -> str | None:
         """What may have kept a vacuum from cutting off empty pages."""
         if self._read(_SQL["never_truncates"])[0][0]:
-            return f"old_snapshot_threshold is set on {self.database.node}, and with it no vacuum cuts a file"
+            return (
+                f"old_snapshot_threshold is set on {self.database.node}, and with it a vacuum cannot "
+                "truncate a file"
+            )
         if holders := self._lock_holders():
-            return f"cutting the file takes a moment in which nobody uses it, but {self._locked_by(holders)}"
+            return (
+                "truncating the file requires a moment in which nobody uses it, but "
+                f"{self._locked_by(holders)}"
+            )
         return None
 
     def _outlast(

@@ -78,7 +78,7 @@ class Compaction:
             if done.cause:
                 by_cause.setdefault(done.cause, []).append(shard.vistory.name)
         lines = [f"{', '.join(names)}: {cause}." for cause, names in by_cause.items()]
-        heading = "Some room could not be given back. Remove the cause, and run again."
+        heading = "Some space could not be returned to the disk. Remove the cause, and run again."
         return "\n".join([heading, *lines]) if lines else ""
 
     @property
@@ -92,7 +92,7 @@ class Compaction:
         if self.message:
             return f"Nothing was rewritten. {self.message}"
         if not self.returnable:
-            return "Nothing was rewritten: we found no partition that would give back a sixth of its room."
+            return "Nothing was rewritten: we found no partition that would return a sixth of its space."
         return f"Nothing was rewritten. About {size(self.returnable)} could be returned."
 
     def outcome(self, candidate: Candidate) -> str:
@@ -105,7 +105,7 @@ class Compaction:
         return "no method" if candidate.problems else "planned"
 
     def plan_table(self) -> TextTable:
-        headers = ["partition", ">now", ">gives back", ">share", "plan"]
+        headers = ["partition", ">now", ">returns", ">share", "plan"]
         return TextTable("", headers, list(map(self._planned, self.candidates)))
 
     def measured_table(self) -> TextTable:

@@ -60,8 +60,8 @@ def page_of(ctid: str) -> int:
 
 def update_problems(transaction: Transaction, shard: LiveShard) -> list[str]:
     return [
-        f"{shard.kind.vistory} on {transaction.node} has {hazard}, and compacting in place updates its rows. "
-        f"Remove that for the time, or use {Advice.LOCKS_UPDATE_NO_ROW}"
+        f"{shard.kind.vistory} on {transaction.node} has {hazard}, and compacting in place updates its "
+        f"rows. Remove that temporarily, or use {Advice.LOCKS_UPDATE_NO_ROW}"
         for (hazard,) in transaction.rows(_SQL["update_hazards"], shard.vistory.regclass)
     ]
 

@@ -42,7 +42,7 @@ def check_expire_options(values: Mapping[str, Any]) -> tuple[int, Parameters]:
     parameters = parameters_among(values)
     if parameters.keep_days is None:
         raise Refusal(
-            "keep_days is required: say for how many last days the data must stay readable as it stood.\n"
+            "keep_days is required: say for how many last days the data must stay readable as it was.\n"
             + NOTHING_CHANGED
         )
     return parameters.keep_days, parameters
@@ -168,8 +168,8 @@ class _Expire:
                 receipt.relation_scopes = throttle.run(partial(relation_scopes, self._session.store))
         except Stopped:
             receipt.notes.append(
-                "It stopped while it was reading the archive, which each expire does anew before it erases. "
-                "A time limit must be longer than a listing takes."
+                "It stopped while it was reading the archive, which each expire does again before it "
+                "erases. A time limit must be longer than the time of a listing."
             )
             raise
         chosen = [receipt.keep_days, *((kind.value, each.digest) for kind, each in self._surveys.items())]

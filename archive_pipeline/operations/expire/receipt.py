@@ -23,7 +23,7 @@ from archive_pipeline.timeline import Verdict
 # A receipt is often kept without its tables, and must not then look like a complete erasure.
 _IN_THE_HEADLINE = {
     Verdict.HELD: "stay because of a hold.",
-    Verdict.PERHAPS_HELD: "stay because they may belong to a held record.",
+    Verdict.PERHAPS_HELD: "stay because they may belong to a record on hold.",
     Verdict.WIPED: f"belong to wiped origins, and stay. {Advice.PURGE_ERASES}",
     Verdict.DAMAGED: f"stay because they are damaged. {Advice.SEE_VERIFY}",
     Verdict.NEEDED: f"stay because the live store does not cover them. {Advice.SEE_VERIFY}",
@@ -126,17 +126,17 @@ class Receipt:
         if self.operation_id:
             reason = f" Reason: {self.launch.reason}" if self.launch.reason else ""
             first = (
-                f"Receipt {self.operation_id} (expire): {self.status}. {self.revisions:,} archived revisions "
-                f"were erased for good by {self.launch.launched_by} on {self.time:%Y-%m-%d at %H:%M:%S} "
-                f"UTC.{reason}"
+                f"Receipt {self.operation_id} (expire): {self.status}. {self.revisions:,} archived "
+                f"revisions were erased permanently by {self.launch.launched_by} on "
+                f"{self.time:%Y-%m-%d at %H:%M:%S} UTC.{reason}"
             )
         elif self.fingerprint:
             first = f"{self.revisions:,} archived revisions can be erased. Nothing was changed."
         else:
             first = "The listing was not finished. Nothing was changed."
         cutoff = (
-            f"The cutoff is {self.cutoff:%Y-%m-%d %H:%M:%S} UTC (keep_days {self.keep_days}): what it takes "
-            "to read the data as it stood at any moment since then is kept."
+            f"The cutoff is {self.cutoff:%Y-%m-%d %H:%M:%S} UTC (keep_days {self.keep_days}): what is "
+            "needed to read the data as it was at any moment since then is kept."
         )
         counts = {text: self.tally.total(verdict) for verdict, text in _IN_THE_HEADLINE.items()}
         staying = [f"{count:,} revisions {text}" for text, count in counts.items() if count]
@@ -199,7 +199,7 @@ class Receipt:
         leaving = "erased revisions" if self.operation_id else "revisions to erase"
         return (
             f"{backdated:,} revisions are backdated: a lower one of their origin has a later create_date. "
-            "Age goes by create_date, so they may be younger than they look. "
+            "Age is measured by create_date, so they may be younger than they look. "
             f"{self.tally.leaving_of_backdated:,} of the {leaving} are of their origins."
         )
 

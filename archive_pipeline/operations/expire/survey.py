@@ -66,7 +66,7 @@ class Survey:
             for shard in sorted(by_etalon.shards):
                 for records, is_whole in by_etalon.groups(shard):
                     self._judge_group(records, is_whole=is_whole)
-                    self._advance(len(records), f"judging {self.kind} shard {shard}")
+                    self._advance(len(records), f"analyzing {self.kind} shard {shard}")
         # A revision that was archived after we read its partition, and before we read its etalon, is unseen.
         if versions != [throttle.run(each.count_version) for each in partitions]:
             self.doubt = self.doubt or "Another command changed the archive while we read it"

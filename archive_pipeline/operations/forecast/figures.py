@@ -209,7 +209,7 @@ class Forecast:
     @property
     def fate(self) -> str:
         """What revisions would do, to follow "would"."""
-        return "be deleted for good" if self.deletes_for_good else "leave"
+        return "be deleted permanently" if self.deletes_for_good else "be archived"
 
     @property
     def headline(self) -> str:

@@ -25,9 +25,13 @@ def keeps_table(forecast: Forecast) -> TextTable:
     }
     verb, revisions = "move", ">revisions"
     if forecast.deletes_for_good:
-        verb, revisions, costs = "delete for good", ">would delete for good", {"live_wal_bytes": ">live WAL"}
+        verb, revisions, costs = (
+            "delete permanently",
+            ">would delete permanently",
+            {"live_wal_bytes": ">live WAL"},
+        )
     return TextTable(
-        f"What each keep would {verb}, and about what that takes",
+        f"What each keep would {verb}, and the estimated cost",
         [">keep", revisions, ">share", ">frees", *costs.values()],
         [
             [
@@ -45,8 +49,8 @@ def keeps_table(forecast: Forecast) -> TextTable:
 def frozen_table(forecast: Forecast) -> TextTable:
     """It has no rows if nothing would be archived."""
     return TextTable(
-        "About what the archive would take once frozen",
-        [">keep", ">Parquet files", ">left in PostgreSQL", ">together", ">of the archive disk"],
+        "Estimated size of the archive once frozen",
+        [">keep", ">Parquet files", ">remains in PostgreSQL", ">together", ">of the archive disk"],
         [
             [
                 str(keep),
@@ -104,7 +108,7 @@ def example_of(forecast: Forecast) -> Example | None:
         return Example(
             f"With these parameters, {'about ' * forecast.estimated}{revisions:,} revisions ({freed}) of "
             f"{registry} would {forecast.fate}. Change the registry and both keeps for another total. An "
-            "operation also takes every classification, unless they are switched off as here.",
+            "operation also processes every classification, unless they are switched off as here.",
             forecast.parameters_for(registry, DEFAULT_KEEP),
         )
     return None
@@ -129,7 +133,7 @@ def staying_table(forecast: Forecast) -> TextTable:
 
 
 def heaviest_table(forecast: Forecast) -> TextTable:
-    obsolete = ">keep 1 deletes for good" if forecast.deletes_for_good else ">leave at keep 1"
+    obsolete = ">keep 1 deletes permanently" if forecast.deletes_for_good else ">archived at keep 1"
     return TextTable(
         f"The heaviest etalons{' in the sample' if forecast.estimated else ''}",
         ["etalon", "kind", "scope", ">shard", ">revisions", ">size", obsolete],

@@ -63,8 +63,12 @@ FORECAST_PARAMETERS = (
     "etalon_block_size",
     *LIMIT_PARAMETERS,
 )
-_SAMPLED = "A sample can miss a few very heavy etalons, or overrate them. Without it the counts are exact."
-_TRUNCATING = "data.truncate is on: revisions would be deleted for good, with no archive disk or archive WAL."
+_SAMPLED = (
+    "A sample can miss a few very heavy etalons, or overestimate them. Without it the counts are exact."
+)
+_TRUNCATING = (
+    "data.truncate is on: revisions would be deleted permanently, with no archive disk or archive WAL."
+)
 
 # For each shard, the etalon names to take there; None for all.
 Names = Mapping[LiveShard, tuple[str, ...] | None]
@@ -72,7 +76,7 @@ Names = Mapping[LiveShard, tuple[str, ...] | None]
 FORECAST_OPTIONS = (
     Option(
         "sample",
-        "Estimate from this fraction of the blocks, such as 0.05 or 5%. All of them if left out.",
+        "Estimate from this fraction of the blocks, such as 0.05 or 5%. All of them if omitted.",
         object,
         None,
         metavar="FRACTION",

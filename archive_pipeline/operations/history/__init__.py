@@ -205,7 +205,7 @@ def _look_for_erasures(
         journalled = erasures.read_erasures(session)
     except DatabaseFailure as error:
         (past.doubts if known_at else past.own_notes).append(
-            f"We can't tell whether expire, purge or truncate has erased revisions: {error}"
+            f"We can't determine whether expire, purge or truncate has erased revisions: {error}"
         )
         return
     if history.wiped:

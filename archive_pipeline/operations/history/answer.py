@@ -12,15 +12,15 @@ from archive_pipeline.settings.options import Option
 QUESTION_OPTIONS = (
     Option(
         "as_of",
-        "Show what was valid on this date, such as 2026-03-01 or 01.03.2026 09:00 Europe/Moscow. "
-        "A date alone is the start of that day, in this host's time zone. Without it, what is valid now.",
+        "Show what was valid on this date, such as 2026-03-01 or 01.03.2026 09:00 Europe/Moscow. A date "
+        "with no time means the start of that day, in this host's time zone. Without it, what is valid now.",
         str,
         None,
         metavar="DATE",
     ),
     Option(
         "known_at",
-        "Show the data as it stood at this moment: only revisions created until then count.",
+        "Show the data as it was at this moment: only revisions created until then count.",
         str,
         None,
         metavar="DATE",

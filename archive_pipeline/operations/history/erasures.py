@@ -65,7 +65,7 @@ def answer_warning(erasures: Sequence[Erasure]) -> str:
     since = max(each.intact_since for each in erasures)
     return (
         f"The answer may be incomplete or outdated: {described(erasures)} may have erased the revision that "
-        f"answered then. Answers are exact for the data as it stood since {spelled(since)}."
+        f"answered then. Answers are exact for the data as it was since {spelled(since)}."
     )
 
 

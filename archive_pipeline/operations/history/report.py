@@ -122,7 +122,10 @@ def replaces(edit: Edit) -> str:
 def whereabouts(entry: Entry) -> str:
     if entry.verdict is None:
         return str(entry.place)
-    return f"{entry.place}: {entry.verdict.reason}{', so it leaves next' * (entry.verdict is Verdict.LEAVES)}"
+    return (
+        f"{entry.place}: "
+        f"{entry.verdict.reason}{', so the next operation removes it' * (entry.verdict is Verdict.LEAVES)}"
+    )
 
 
 def shown(value: Any) -> str:

@@ -143,7 +143,7 @@ class Eraser:
 
         erased.bytes = files.remove(file, choose, confirm)
         if not erased.revisions:
-            raise BadFile(files.tier.url(file.name), "lacks revisions that frozen_origin names")
+            raise BadFile(files.tier.url(file.name), "does not have revisions that frozen_origin names")
         self.erased_from[source] = None
         self.rewritten_files += 1
         return erased

@@ -49,7 +49,7 @@ class Receipt:
             reason = f" Reason: {self.launch.reason}" if self.launch.reason else ""
             first = (
                 f"Receipt {self.operation_id} (purge): {self.status}. {count:,} archived revisions were "
-                f"erased for good by {self.launch.launched_by} on {self.time:%Y-%m-%d at %H:%M:%S} "
+                f"erased permanently by {self.launch.launched_by} on {self.time:%Y-%m-%d at %H:%M:%S} "
                 f"UTC.{reason}"
             )
         return "\n".join(filter(None, [first, self.message, *self._what_stays()]))
@@ -58,7 +58,7 @@ class Receipt:
         return [
             self.wiped.table("Erased" if self.operation_id else "Wiped"),
             self.held.table("Kept by a hold"),
-            self.perhaps_held.table("Kept, as they may belong to a held etalon"),
+            self.perhaps_held.table("Kept, as they may belong to an etalon on hold"),
             self.perhaps_named.table("Kept, but they may belong to a named etalon"),
             TextTable("Still live", ["kind", "name", "etalon", "of the record"], self.live),
         ]
@@ -90,7 +90,7 @@ class Receipt:
             (self.held.revisions, "revisions stay because of a hold."),
             (
                 self.perhaps_held.revisions,
-                f"revisions stay because they may belong to a held etalon: {unproven}.",
+                f"revisions stay because they may belong to an etalon on hold: {unproven}.",
             ),
             (
                 self.perhaps_named.revisions,

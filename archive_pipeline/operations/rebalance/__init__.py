@@ -48,7 +48,7 @@ from archive_pipeline.settings.parameters import LIMIT_PARAMETERS
 REBALANCE_OPTIONS = (
     Option(
         "drain",
-        "Empty the node with this number in data.nodes, so that it can leave the list.",
+        "Empty the node with this number in data.nodes, so that you can remove it from the list.",
         int,
         None,
         metavar="NODE",

@@ -45,8 +45,8 @@ def drained_node(session: Session, number: object) -> Database | None:
         )
     if len(nodes) == 1:
         raise Refusal(
-            f"drain: node {text} is the only one in {Key.ARCHIVE_NODES}. Add the node that is to take its "
-            f"shards.\n{NOTHING_CHANGED}"
+            f"drain: node {text} is the only one in {Key.ARCHIVE_NODES}. Add the node that is to receive "
+            f"its shards.\n{NOTHING_CHANGED}"
         )
     return nodes[text]
 
@@ -162,14 +162,14 @@ def moving_problems(session: Session, moves: list[Move]) -> list[str]:
                     problems += new_table_problems(transaction, schema.name)
         if encodings[1] not in ("UTF8", encodings[0]):
             problems.append(
-                f"{receiver.node} has the encoding {encodings[1]}, which may not hold all the text of "
-                f"{giver.node}, in {encodings[0]}. Use a database made with "
-                "TEMPLATE template0 ENCODING 'UTF8'."
+                f"{receiver.node} has the encoding {encodings[1]}, which might not be able to store all the "
+                f"text of {giver.node}, in {encodings[0]}. Use a database made with TEMPLATE template0 "
+                "ENCODING 'UTF8'."
             )
     journal = ", ".join(map(str, journal_tables(session.archive.data.name)))
     return problems + [
-        f"{each.receiver.node} has a journal of its own in {each.schema.name}. To make room for the "
-        f"archive's, move these tables to another schema: {journal}."
+        f"{each.receiver.node} has a journal of its own in {each.schema.name}. To free that schema for the "
+        f"archive's journal, move these tables to another schema: {journal}."
         for each in moves
         if each.part == JOURNAL and _has_another_journal(session, each.receiver)
     ]

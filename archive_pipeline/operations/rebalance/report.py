@@ -37,7 +37,7 @@ class RebalanceReport:
             return self._plan
         done = f"Moved {_summed(self.moved)}." if self.moved else "Nothing was moved."
         if self.status is Status.COMPLETED and self.drained:
-            done += f" {self.drained.node} holds nothing, and may leave {Key.ARCHIVE_NODES}."
+            done += f" {self.drained.node} is empty, and can be removed from {Key.ARCHIVE_NODES}."
         return f"Operation {self.operation_id} (rebalance): {self.status}. {done} {self.message}".rstrip()
 
     @property
@@ -49,7 +49,7 @@ class RebalanceReport:
         for each in self.moves:
             needs[str(each.receiver.node)] += each.bytes
         disk = " ".join(
-            f"{node} needs about {size(total)} of disk, and room for WAL." for node, total in needs.items()
+            f"{node} needs about {size(total)} of disk, and space for WAL." for node, total in needs.items()
         )
         return f"Nothing was changed. A rebalance would move {_summed(self.moves)}. {disk}"
 

@@ -16,7 +16,7 @@ from archive_pipeline.store.scopes import scope_of
 
 SINCE = Option(
     "since",
-    "The first day, like 2026-01-01 or 01.01.2026. Months go by its zone, or else by the host's. Required.",
+    "The first day, like 2026-01-01 or 01.01.2026. Months use its time zone, or else the host's. Required.",
     str,
     None,
     metavar="DATE",

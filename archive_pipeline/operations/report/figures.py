@@ -121,9 +121,9 @@ class WorkReport:
             return f"{since} nothing was archived, restored, frozen, erased or compacted."
         return (
             f"{since}: {totals.archived_revisions:,} revisions archived and {totals.restored_revisions:,} "
-            f"restored, net {totals.net_revisions:,}. Frozen: {totals.frozen_revisions:,}. Erased for good: "
-            f"{totals.erased_revisions:,}. Freed in the live tables: {signed_size(totals.freed_bytes)}. "
-            f"Returned to the disk: {size(totals.disk_returned_bytes)}."
+            f"restored, net {totals.net_revisions:,}. Frozen: {totals.frozen_revisions:,}. Erased "
+            f"permanently: {totals.erased_revisions:,}. Freed in the live tables: "
+            f"{signed_size(totals.freed_bytes)}. Returned to the disk: {size(totals.disk_returned_bytes)}."
         )
 
     @property

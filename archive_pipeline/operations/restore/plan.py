@@ -33,14 +33,14 @@ SELECTORS = (
     etalons_option("The origins that these etalons have now."),
     *SOURCE_OPTIONS,
     *EXTERNAL_ID_OPTIONS,
-    Option("registries", "Records, and the relations that leave them, like person,org.", list, None),
+    Option("registries", "Records, and the relations from them, like person,org.", list, None),
     Option("classifiers", "Classifications, by classifier.", list, None),
     Option("shards", "What was archived from these shards, like 0,4-7.", list, None),
 )
 RESTORE_OPTIONS = (
     *SELECTORS,
     Option("all", "The whole archive.", flag="--all"),
-    Option("hold", "Hold the etalons, so that the revisions stay live.", flag="--hold"),
+    Option("hold", "Put the etalons on hold, so that the revisions stay live.", flag="--hold"),
     Option(
         "repair", "Also restore the revisions that verify calls needed, which changes reads.", flag="--repair"
     ),

@@ -105,7 +105,7 @@ class RestoreResults:
         if faults := self._faults():
             status, message = Status.FAILED, "\n".join([*faults, message]).rstrip()
         if conflicts := self.counts.totals.conflicts:
-            finding = f"The store holds the keys of {conflicts:,} archived revisions with other content."
+            finding = f"The store contains the keys of {conflicts:,} archived revisions with other content."
             status, message = Status.FAILED, conflict_message(finding, self.counts.conflicts, message)
         return Report(operation_id, mode, status, message, self.counts.partitions, (*self._notes(), *notes))
 
@@ -150,7 +150,7 @@ class RestoreResults:
                 "revisions were skipped because their origins were being merged, or archived again. "
                 "Restore again.",
             ),
-            (self.strays, "restored copies, which a wipe or a merge had left with no origin, were removed."),
+            (self.strays, "restored copies, which had no origin after a wipe or a merge, were removed."),
             (
                 self.beyond_selection,
                 "revisions beyond the selection were included: the selected ones tangle their etalons, "

@@ -77,7 +77,7 @@ class _Restore:
     @property
     def notes(self) -> list[str]:
         if not self.results.counts.totals.revisions:
-            return ["The archive holds no revision of this selection."]
+            return ["The archive contains no revision of this selection."]
         if self.results.counts.totals.moved and not self._request.hold:
             return [f"The next operation archives restored revisions again, {Advice.HOLD_RESTORED}"]
         return []

@@ -117,7 +117,7 @@ def rows_of(
         refuse_any(["No execution matches all of these selectors, and they narrow one another."])
     archived = {each for each in chosen if each.mode == Mode.ARCHIVE}
     if not archived:
-        refuse_any(["These executions ran with truncate on, so what they deleted is gone for good."])
+        refuse_any(["These executions ran with truncate on, so what they deleted cannot be restored."])
     first, last = (spelled(pick(each.start for each in archived).astimezone()) for pick in (min, max))
     notes = [
         f"The selection is 1 execution, which began at {first}."
@@ -125,7 +125,7 @@ def rows_of(
         else f"The selection is {len(archived):,} executions, which began from {first} to {last}."
     ]
     if truncated := sum(each.may_have_moved for each in chosen if each not in archived):
-        notes.append(f"{truncated:,} more ran with truncate on, and what they deleted is gone for good.")
+        notes.append(f"{truncated:,} more ran with truncate on, and what they deleted cannot be restored.")
     by_id = defaultdict(list)
     for each in archiving:
         if each in archived or each.may_have_moved:
@@ -140,7 +140,7 @@ def _known_ids(texts: Sequence[str], known: set[str], journalled: Sequence[_Exec
 
     def advice(id: str) -> str:
         if id in truncated:
-            return "It ran with truncate on, so what it deleted is gone for good."
+            return "It ran with truncate on, so what it deleted cannot be restored."
         if id in names:
             return "That is the name of an operation: give it as the operation, not as its id."
         return f"A dry run archives nothing. {nearest(id, known)}"
@@ -201,7 +201,7 @@ def _periods(sharing: Sequence[_Execution], chosen: Collection[_Execution]) -> I
             if end > start:
                 raise Refusal(
                     f"Another execution used the operation id {id!r} at the same time as a selected one, so "
-                    f"their revisions can't be told apart.\n{NOTHING_CHANGED} Restore both by that id."
+                    f"their revisions can't be distinguished.\n{NOTHING_CHANGED} Restore both by that id."
                 )
             until = end + (start - end) / 2
         if is_chosen:

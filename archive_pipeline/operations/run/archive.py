@@ -157,7 +157,7 @@ def _vacuum(work: Pass, throttle: Throttle, counts: Counts) -> None:
         if note := throttle.run(partial(vacuum, live, work.shard), writes_to=[live]):
             counts.notes.append(note)
     except Unwatched as error:
-        counts.notes.append(f"{error}. The vacuum is left to autovacuum.")
+        counts.notes.append(f"{error}. Autovacuum will do the vacuum.")
     except Stopped:
-        counts.notes.append(f"The vacuum of {work.shard} was cut short, and is left to autovacuum.")
+        counts.notes.append(f"The vacuum of {work.shard} was interrupted. Autovacuum will finish it.")
         raise

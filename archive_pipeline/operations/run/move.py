@@ -207,7 +207,9 @@ class Move:
                 """The live side has time for these looks while the archive works."""
                 self._on_idle()
                 if not carefully and len(self._classify_origins(live, batch).moved) < len(batch):
-                    raise _RowsChanged(f"{live.node}: some origins of {shard} were held, merged or wiped")
+                    raise _RowsChanged(
+                        f"{live.node}: some origins of {shard} were put on hold, merged or wiped"
+                    )
                 if len(new_origins):
                     facts()
 

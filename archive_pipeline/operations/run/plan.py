@@ -151,7 +151,7 @@ def start_operation(
         points = session.retry(lambda: points_reached(session.archive.journal, resume_key, measures))
         measures = {s: measure for s, measure in measures.items() if not points.get(s, BEGINNING).finished}
         if points:
-            notes.append(f"Going on from an earlier execution: {len(measures)} passes were left.")
+            notes.append(f"Continuing from an earlier execution: {len(measures)} passes remain.")
     execution = session.open_execution(
         mode,
         launch,

@@ -43,8 +43,8 @@ class Progress:
         for etalon_id, revisions in counted.oversized:
             self.due.add(etalon_id.bytes)
             self.counts.notes.append(
-                f"The {shard.kind} {etalon_id} was skipped: it has {revisions:,} revisions, "
-                f"and we take at most {LARGEST_ETALON:,}."
+                f"The {shard.kind} {etalon_id} was skipped: it has {revisions:,} revisions, and we process "
+                f"at most {LARGEST_ETALON:,}."
             )
 
     def count(self, rows: Leaving, fate: str) -> None:

@@ -114,7 +114,7 @@ def _tiers(holdings: Holdings) -> Iterator[Metric]:
     places = [(kind, tier) for kind in Kind for tier in Tier]
     yield _labelled(
         "archive_revisions",
-        "The revisions that the archive holds.",
+        "The revisions that the archive contains.",
         ["kind", "tier"],
         {place: holdings.revisions[place] for place in places},
     )

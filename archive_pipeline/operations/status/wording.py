@@ -16,7 +16,7 @@ _SELECTORS = ("registries", "classifiers", "etalons", "operation", "since", "bac
 
 
 def mode_of(execution: ExecutionRecord) -> str:
-    return f"{execution.mode} (delete for good)" if execution.mode == Mode.TRUNCATE else execution.mode
+    return f"{execution.mode} (delete permanently)" if execution.mode == Mode.TRUNCATE else execution.mode
 
 
 def status_of(execution: ExecutionRecord) -> str:

@@ -108,7 +108,7 @@ class Inspection:
     def _compare_counts(self, census: Census, findings: Findings) -> None:
         name = self._partition.vistory.name
         for operation_id, counted, found in census.miscounts:
-            example = f"{name}: {found:,} of operation {operation_id}, which left {counted:,} there"
+            example = f"{name}: {found:,} of operation {operation_id}, which stored {counted:,} there"
             findings.add(Fault.MISSING if found < counted else Fault.SURPLUS, abs(found - counted), [example])
         example = f"{name}: {census.keyless:,} with a null in origin_id, revision or id"
         findings.add(Fault.DAMAGED, census.keyless, [example])

@@ -73,7 +73,7 @@ def test_a_user_who_is_not_the_owner(make_thinned, allow_locks):
     store = make_thinned(etalons=20)
     store.configure("truncate", user=store.create_user("GRANT pg_read_all_data, pg_write_all_data TO {user}"))
     assert_refused(
-        store, f"takes the table's owner. Connect as {store.owner['user']}", allow_locks=allow_locks
+        store, f"requires the table's owner. Connect as {store.owner['user']}", allow_locks=allow_locks
     )
 
 

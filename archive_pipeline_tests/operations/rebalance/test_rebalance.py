@@ -48,7 +48,7 @@ def test_a_new_node_gets_its_share_of_both_schemas(make_store, make_database):
     archive(store, **SOME)
     store.configure([old, new])
     before = on_all_nodes(store, STAMPS), on_all_nodes(store, ORIGINS)
-    assert "Archive node 1" in notes(store) and "holds nothing" in notes(store)
+    assert "Archive node 1" in notes(store) and "is empty" in notes(store)
 
     plan = json.loads(store.cli("rebalance", "--json", expect=0).stdout)
     assert [(each["shard"], each["to"], each["state"]) for each in plan["moves"]] == [
@@ -68,7 +68,7 @@ def test_a_new_node_gets_its_share_of_both_schemas(make_store, make_database):
     assert (
         last["moved"] == done["totals"]["moved"] == sum(row.shard in (0, 2) for row in store.archived_rows())
     )
-    assert "holds nothing" not in notes(store)
+    assert "is empty" not in notes(store)
     assert rebalance(store, move=False).moves == []
     assert archive(store).totals.moved
     assert_sound(store)
@@ -83,7 +83,7 @@ def test_a_drained_node_keeps_nothing_and_may_leave_the_list(small):
 
     assert (report.status, report.revisions) == ("COMPLETED", 6)
     assert rows_left_on(small.old) == {}
-    assert "Or it may leave" in notes(small)
+    assert "Or you can remove it from" in notes(small)
     small.configure(small.new)
     assert archive(small).totals.moved == 4
     assert [(row["job_execution_id"], row["mode"], row["status"]) for row in journal(small, small.new)] == [

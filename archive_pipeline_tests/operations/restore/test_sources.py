@@ -75,13 +75,13 @@ def test_each_selector_takes_exactly_its_executions_though_they_share_an_id(make
         ({"operation_id": "a,sharde"}, "Did you mean shared"),
         ({"operation_id": "a,"}, "no operation ''"),
         ({"operation_id": "nightly"}, "name of an operation"),
-        ({"operation_id": "cut"}, "gone for good"),
-        ({"backfill": "xyz"}, "gone for good"),
+        ({"operation_id": "cut"}, "cannot be restored"),
+        ({"backfill": "xyz"}, "cannot be restored"),
         ({"backfill": "abd"}, "Did you mean abc"),
         ({"operation": "nighly"}, "Did you mean nightly"),
         ({"operation": "nightly", "since": "01.03.2999"}, "has not run since 2999-03-01"),
         ({"operation": "nightly", "backfill": "abc"}, "No execution matches"),
-        ({"operation": "nightly"}, "can't be told apart"),
+        ({"operation": "nightly"}, "can't be distinguished"),
     ]:
         with pytest.raises(Refusal, match=words):
             restore(store, **selectors)
