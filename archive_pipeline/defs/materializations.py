@@ -111,7 +111,9 @@ class Materializations:
                 settled = ledger.settle(
                     instance, step.session, time.monotonic() + _COUNT_AFTER_A_PASS_SECONDS
                 )
-        did = "Deleted for good the obsolete revisions in" if operation.mode is Mode.TRUNCATE else "Archived"
+        did = (
+            "Permanently deleted the obsolete revisions in" if operation.mode is Mode.TRUNCATE else "Archived"
+        )
         described = []
         for scope, tally in due.items():
             count = ledger.revisions.get(scope, 0) if settled else None
@@ -208,12 +210,12 @@ def _of_pass(operation: Operation, tally: Tally, *, has_revisions: bool) -> dict
         "bytes_freed": tally.bytes,
     }
     summary = (
-        f"{'Deleted for good' if deletes else 'Moved'} {tally.moved:,} of {tally.revisions:,} examined "
+        f"{'Deleted permanently' if deletes else 'Moved'} {tally.moved:,} of {tally.revisions:,} examined "
         f"revisions ({size(tally.bytes)})."
     )
     if not tally.etalons:
         # Zeros would read as if the earlier passes had moved nothing.
-        summary, figures = "There was nothing left to examine.", {} if has_revisions else figures
+        summary, figures = "There was nothing more to examine.", {} if has_revisions else figures
     return {
         "last_pass": summary,
         **figures,

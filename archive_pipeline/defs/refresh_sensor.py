@@ -26,7 +26,8 @@ _KEEP_THE_COUNTS = (Job.VERIFY, Job.COMPACT, Mode.TRUNCATE)
 
 
 @dg.sensor(
-    description="Keeps the partitions' counts and the asset checks true, and says why a backfill failed.",
+    description="Keeps the partitions' counts and the asset checks up to date, and says why a backfill "
+    "failed.",
     minimum_interval_seconds=30,
     default_status=dg.DefaultSensorStatus.RUNNING,
 )

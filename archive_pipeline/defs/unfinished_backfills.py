@@ -21,9 +21,9 @@ DRY = (
     "again without dry_run. The job archive_revisions with `dry_run: true` gives one total."
 )
 STOPPED = (
-    "It was stopped before its end, so some partitions are not green. Dagster calls such a backfill failed. "
-    "Nothing is lost. To go on with the same config, open the backfill's page, and choose Re-execute from "
-    "failure in the menu at the top right."
+    "It was stopped before its end, so some partitions are not green. Dagster calls such a backfill "
+    "failed. Nothing is lost. To continue with the same config, open the backfill's page, and choose "
+    "Re-execute from failure in the menu at the top right."
 )
 _FAILED = (
     "A run failed or was refused. Remove the cause. Then choose Re-execute from failure in the menu at the "
@@ -89,8 +89,8 @@ def _dropped(grid: Grid, asked: _Asked, name: str, partitions: Sequence[str]) ->
     had, default = map(json.dumps, (asked.rule[name], Parameters.model_fields[name].default))
     more = f" and {len(partitions) - 1:,} more partitions" if partitions[1:] else ""
     return (
-        f"The {asked} did not finish, and it had `{name}: {had}` for {partitions[0]}{more}. This config does "
-        f"not set {name}, and would use {default}. To go on with the same config, open that one and "
+        f"The {asked} did not finish, and it had `{name}: {had}` for {partitions[0]}{more}. This config "
+        f"does not set {name}, and would use {default}. To continue with the same config, open that one and "
         f"re-execute it. Or set {name} in the config of {grid.asset}."
     )
 

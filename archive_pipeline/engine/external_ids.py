@@ -188,7 +188,7 @@ def _how_to_narrow(matches: Iterable[_Match]) -> str:
     for each in matches:
         by_key[each.registry, each.source_system].add(each.etalon_id)
     if all(len(etalon_ids) > 1 for etalon_ids in by_key.values()):
-        return "The source system and the registry do not tell them apart, so name one by its etalon id."
+        return "The source system and the registry do not distinguish them, so name one by its etalon id."
     differing = [
         words
         for words, values in zip(("registry", "source system"), zip(*by_key, strict=True), strict=True)

@@ -207,7 +207,7 @@ def mode_of(settings: Settings, parameters: Parameters) -> Mode:
         return Mode.ARCHIVE
     raise Refusal(
         f"There is nowhere to put the revisions. Set {Key.ARCHIVE_NODES} to archive them, or "
-        f"{Key.TRUNCATE}=true to delete them for good.\n{NOTHING_CHANGED} A dry run needs neither."
+        f"{Key.TRUNCATE}=true to delete them permanently.\n{NOTHING_CHANGED} A dry run needs neither."
     )
 
 
@@ -243,7 +243,7 @@ def take_inventory(
     if not session.settings.archive_nodes:
         raise NoArchive(
             f"There is no archive: {Key.ARCHIVE_NODES} is not set in {session.settings.path.name}."
-            + (f" What {Key.TRUNCATE} deleted is gone for good." if session.settings.truncate else "")
+            + (f" What {Key.TRUNCATE} deleted cannot be restored." if session.settings.truncate else "")
         )
     refuse_any(archive.data.ownership_problems() + archive.classifiers.ownership_problems())
     refuse_any(session.identity.problems())

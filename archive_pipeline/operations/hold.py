@@ -70,8 +70,8 @@ def remove_named(session: Session, values: Mapping[str, Any], launch: Launch) ->
         if is_doubtful and _is_a_wiped_record_held(session):
             refuse_any(
                 [
-                    "The archive can't be read, and a held record that was wiped may have the same external "
-                    f"id. The live record's hold is on {listed}. Name it by that etalon id."
+                    "The archive can't be read, and a record on hold that was wiped may have the same "
+                    f"external id. The live record's hold is on {listed}. Name it by that etalon id."
                 ]
             )
     report = remove_holds(session, etalon_ids, launch)
@@ -116,8 +116,8 @@ def add_holds(
                 backfill(Throttle(session, limits, observer, during_pause=DuringPause.GIVE_UP))
     if any(hold.kind is Kind.RECORD for hold in holds):
         notes += [
-            f"{kind.etalons} does not name the owning record here, so a hold on a record does not keep "
-            "its revisions of that kind from a run. Hold those etalons too."
+            f"{kind.etalons} does not name the owning record here, so a hold on a record does not protect "
+            "its revisions of that kind from a run. Put those etalons on hold too."
             for kind in session.store.catalog.kinds_with_no_owner
         ]
     return HoldReport(list_holds(session, etalon_ids), notes)

@@ -97,10 +97,9 @@ def _missing_grants(database: Database, rows: Sequence[Row]) -> list[str]:
     for user, schema, table, missing in rows:
         lacking[user, schema, missing].append(f"{schema}.{table}")
     return [
-        f"{database.node} lacks the privilege {missing} on {first_of(tables)}. "
-        f"A grant on a parent table does not cover its partitions. As their owner, run:\n"
-        f"  GRANT USAGE ON SCHEMA {schema} TO {user};\n"
-        f"  GRANT {missing} ON ALL TABLES IN SCHEMA {schema} TO {user};"
+        f"{database.node} does not have the privilege {missing} on {first_of(tables)}. A grant on a parent "
+        f"table does not cover its partitions. As their owner, run:\n  GRANT USAGE ON SCHEMA {schema} TO "
+        f"{user};\n  GRANT {missing} ON ALL TABLES IN SCHEMA {schema} TO {user};"
         for (user, schema, missing), tables in lacking.items()
     ]
 

@@ -216,13 +216,13 @@ def _placement_problems(
     problems = []
     if missing := [str(number) for number, shards in places.items() if not shards]:
         problems.append(
-            f"No node holds {kind} shard {', '.join(missing)}: its partitions are absent or foreign "
+            f"No node has {kind} shard {', '.join(missing)}: its partitions are absent or foreign "
             f"everywhere. Add the node that has them to {Key.NODES}."
         )
     if doubled := {number: shards for number, shards in places.items() if len(shards) > 1}:
         nodes = sorted({str(databases[shard.node].node) for shards in doubled.values() for shard in shards})
         problems.append(
-            f"More than one node holds {kind} shard {', '.join(map(str, doubled))}: {' and '.join(nodes)}. "
+            f"More than one node has {kind} shard {', '.join(map(str, doubled))}: {' and '.join(nodes)}. "
             f"List each node once in {Key.NODES}, and no replica or copy."
         )
     return problems

@@ -94,7 +94,7 @@ def test_it_follows_merges_and_wipes_on_several_nodes_and_in_both_tiers(make_sto
     said = refusal(store, "R", registry="person")
     assert f"{reused.id}  registry 'person', source system 'crm', wiped" in said
     assert f"{again.id}  registry 'person', source system 'crm', live" in said
-    assert "do not tell them apart" in said
+    assert "do not distinguish them" in said
     assert "Give the registry or the source system too" in refusal(store, "P")
     assert (find(store, "P", registry="org"), find(store, "P", source_system="crm")) == (org.id, person.id)
 
@@ -124,7 +124,7 @@ def test_it_refuses_unless_it_can_read_every_partition(empty_store):
 
     store.configure(None, user=store.create_user("GRANT USAGE ON SCHEMA org_unidata_mdm_data TO {user}"))
     said = refusal(store, "A")
-    assert "lacks the privilege SELECT on org_unidata_mdm_data.record_external_keys_p0" in said
+    assert "does not have the privilege SELECT on org_unidata_mdm_data.record_external_keys_p0" in said
     assert "An etalon id works without it" in said
 
     store.configure(None)
@@ -158,7 +158,7 @@ def test_holds_follow_a_merge_and_never_guess_while_the_archive_is_down(empty_st
     store.configure("other", archive_via=[replace(store.archive_nodes[0], name="no_such_database")])
     with pytest.raises(Refusal, match=rf"(?s)can't be read.*{survivor.id}.*give both"):
         held(list_named, "S")
-    with pytest.raises(Refusal, match="a held record that was wiped"):
+    with pytest.raises(Refusal, match="a record on hold that was wiped"):
         held(remove_named, "S", LAUNCH, **whole)
     assert "can't be read" in refusal(store, "S", **whole)
     assert held(add_named, "S", LAUNCH, Observer(), **whole) == {survivor.id}

@@ -116,12 +116,12 @@ def test_several_classifier_schemas_need_a_choice(store):
 def test_a_shard_on_no_node(make_store):
     store = make_store(nodes=2, fdw=True)
     store.configure("other", live=store.nodes[:1])
-    assert_refused(store, "No node holds record shard 0, 2")
+    assert_refused(store, "No node has record shard 0, 2")
 
 
 def test_a_shard_on_two_nodes(store, make_store):
     store.configure("other", live=[store.nodes[0], make_store().nodes[0]])
-    assert_refused(store, "More than one node holds record shard 0, 1, 2, 3")
+    assert_refused(store, "More than one node has record shard 0, 1, 2, 3")
 
 
 def test_a_database_that_is_no_store(store, make_database):

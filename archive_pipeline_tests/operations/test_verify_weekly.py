@@ -126,7 +126,7 @@ def test_short_runs_take_the_never_verified_and_then_the_oldest(store, within):
 @pytest.mark.slow
 def test_a_partition_that_outlasts_the_time_lets_the_others_go_first_until_there_is_more(store, within):
     report, begun = within(4, too_large=[0])
-    assert begun == [0] and "not enough for record shard 0 alone" in report.notes[0]
+    assert begun == [0] and "too short even for record shard 0" in report.notes[0]
 
     report, begun = within(4, too_large=[0])
     assert begun == [1, 2, 3, 0] and "verify --shards 0" in report.notes[0]

@@ -16,7 +16,7 @@ def test_the_partitions_are_counted(make_store, fdw):
         with pytest.raises(Refusal, match=f"has 4 shards .* but unidata.data.shards is {wrong}"):
             archive(store)
     store.configure(live=store.nodes[:1])
-    with pytest.raises(Refusal, match="No node holds record shard 0, 2"):
+    with pytest.raises(Refusal, match="No node has record shard 0, 2"):
         archive(store)
 
     store.configure()

@@ -43,7 +43,7 @@ PURGE_OPTIONS = (
     *EXTERNAL_ID_OPTIONS,
     Option(
         "confirm_mass_wipe",
-        "Go on even where most of a shard's archive has no origin in the store.",
+        "Continue even where most of a shard's archive has no origin in the store.",
         flag="--confirm-mass-wipe",
     ),
     *parameter_options(*LIMIT_PARAMETERS),
@@ -187,8 +187,8 @@ class _Purge:
             lines[_SHARDS_NAMED:] = [f"The same is true of {len(lines) - _SHARDS_NAMED} more partitions."]
         advice = (
             f"A shard that is being reloaded, or a wrong database in {Key.NODES}, looks like that. It is "
-            "normal after a restore, which leaves only what was wiped. If these etalons really were wiped, "
-            + Advice.CONFIRM_MASS_WIPE
+            "normal after a restore, since only wiped revisions then remain in the archive. If these "
+            "etalons really were wiped, " + Advice.CONFIRM_MASS_WIPE
         )
         return ["\n".join([*lines, advice])]
 

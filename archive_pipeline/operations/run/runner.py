@@ -105,7 +105,7 @@ class PassRunner:
         if execution.id is not None and status is Status.COMPLETED:
             session.retry_after_stop(lambda: forget_progress(session.archive.journal, operation.resume_key))
         if totals.conflicts:
-            finding = f"The archive holds the keys of {totals.conflicts:,} revisions with other content."
+            finding = f"The archive contains the keys of {totals.conflicts:,} revisions with other content."
             keys = [key for done in passes for key in done.conflicts]
             status, message = Status.FAILED, conflict_message(finding, keys, message)
         execution.close(status, message)
@@ -234,8 +234,8 @@ def _report(work: Pass, counts: Counts, status: Status, message: str) -> PassRep
 
 def _notes(totals: Tally, mode: Mode) -> list[str]:
     notes = {
-        f"{totals.locked:,} revisions were locked and skipped. The next operation takes them.": totals.locked,
-        f"{totals.changed:,} revisions had moved or gone since we read them, and were left.": totals.changed,
+        f"{totals.locked:,} revisions were locked and skipped. A later run retries them.": totals.locked,
+        f"{totals.changed:,} revisions were skipped: they moved or vanished after our read.": totals.changed,
         f"{totals.held:,} revisions stay because their etalons are on hold.": totals.held,
         "The freed space is reusable inside the tables after a vacuum. " + Advice.COMPACT: totals.moved
         and mode is not Mode.DRY_RUN,

@@ -176,14 +176,13 @@ class _Verifier:
         left, notes = [standing for standing, *_ in self._queue], []
         if faulty := [each for each in left if each.faults]:
             notes.append(
-                f"An earlier verification found faults in {listed(faulty)}, and this one did not get through "
+                f"An earlier verification found faults in {listed(faulty)}, and this one did not finish "
                 "there. They count until one does."
             )
         if large := [each for each in left if each.needs_over_seconds]:
             notes.append(
-                f"All of a verification's time was not enough for {listed(large)} alone. Such a partition "
-                "stays unverified, and lets the others go first. "
-                + Advice.VERIFY_SHARD.format(large[0].shard)
+                f"A whole verification was too short even for {listed(large)}. Such a partition stays "
+                "unverified, and the others are verified first. " + Advice.VERIFY_SHARD.format(large[0].shard)
             )
         return notes
 
