@@ -49,9 +49,9 @@ def plan(
 
 @dg.op
 def archive_pass(context: dg.OpExecutionContext, installation: Installation, work: Pass) -> PassReport:
-    """The pass over one shard of one kind, which may have begun beside an earlier step.
+    """The pass over one shard of one kind, which may have begun during an earlier step.
 
-    A stop or a failure is left for `finish` to report.
+    `finish` reports a stop or a failure.
     """
     with installation.working(context):
         settings = installation.session(context, despite_limits=True).settings

@@ -15,7 +15,7 @@ _REPEATED = "This repeats the last result, which a run of the asset had hidden."
 
 
 def keep_result_shown(instance: dg.DagsterInstance, grid: Grid) -> None:
-    """Dagster plans the check with each run of the asset, and then calls it skipped, or failed with the run."""
+    """Dagster plans the check with each run of the asset, then calls it skipped, or failed with the run."""
     internals.repeat_hidden_check_result(instance, _key(grid), repeated=_REPEATED)
 
 
@@ -46,7 +46,8 @@ def _verdict(standings: list[Standing]) -> tuple[bool, str] | None:
     if faulty := [each for each in standings if each.faults]:
         shards = ",".join(str(each.shard) for each in faulty)
         return False, (
-            f"A verification found faults in {listed(faulty)}: {sum(each.faults for each in faulty):,} in all. "
+            f"A verification found faults in {listed(faulty)}: "
+            f"{sum(each.faults for each in faulty):,} in all. "
             f"The job verify_archive with `shards: {shards}` names them, and says what to do."
         )
     moments = [each.verified_at for each in standings if each.verified_at]

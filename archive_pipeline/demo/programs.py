@@ -71,7 +71,7 @@ def fault_of(directory: Path) -> str | None:
         return f"{who} can't run postgres there ({error.strerror})"
     version = re.search(r"\(PostgreSQL\) (\d+)", answer.stdout)
     if not version:
-        return f"postgres there doesn't tell its version ({answer.stderr.strip() or 'it says nothing'})"
+        return f"postgres there doesn't show its version ({answer.stderr.strip() or 'it says nothing'})"
     if int(version[1]) < OLDEST_VERSION:
         return f"that is PostgreSQL {version[1]}"
     return None
@@ -80,9 +80,9 @@ def fault_of(directory: Path) -> str | None:
 def _no_server(reason: str) -> Refusal:
     return Refusal(
         f"This machine has no PostgreSQL server, {OLDEST_VERSION} or later, "
-        f"and conda-forge's can't be had: {reason.rstrip('.')}.\n"
+        f"and conda-forge's is not available: {reason.rstrip('.')}.\n"
         "Install one (apt install postgresql, dnf install postgresql-server, brew install postgresql), "
-        f"or set {BIN_VARIABLE} to the directory that holds postgres and initdb."
+        f"or set {BIN_VARIABLE} to the directory that has postgres and initdb."
     )
 
 

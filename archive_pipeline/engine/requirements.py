@@ -175,7 +175,7 @@ def _lock_table_problems(transaction: Transaction, partitions: int) -> list[str]
     if (needed := partitions * _LOCKS_PER_NEW_PARTITION) <= each * sessions:
         return []
     return [
-        f"Creating {partitions} partitions on {transaction.node} takes about {needed:,} locks, and the "
+        f"Creating {partitions} partitions on {transaction.node} needs about {needed:,} locks, and the "
         f"server is sized for {each * sessions:,}. Set max_locks_per_transaction to "
         f"{2 * needed // sessions + 1} and restart it, or list more archive nodes."
     ]

@@ -230,7 +230,7 @@ def _check_erasure(job: Job, words: str | None, options: Mapping[str, object]) -
         found = "The file must say so" if words is None else f"erase_for_good says {words!r} instead"
         raise Refusal(
             f"with keep_days: {days}, it erases archived revisions permanently, and asks nobody. {found}. "
-            f"If you mean that, put this line beside `job`:\n{_TO_COPY}erase_for_good: {expected}"
+            f"If you mean that, put this line next to `job`:\n{_TO_COPY}erase_for_good: {expected}"
         )
 
 

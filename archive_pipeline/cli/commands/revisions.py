@@ -139,7 +139,7 @@ def remove(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Lift holds."""
+    """Remove holds."""
     with command(properties, as_json, despite_limits=True) as (session, output):
         report = remove_named(session, _naming(ids, flags, required=True), Launch(this_user(), reason=reason))
         _show_holds(output, "No longer on hold", report)
