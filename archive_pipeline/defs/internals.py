@@ -301,7 +301,7 @@ def repeat_hidden_check_result(instance: dg.DagsterInstance, key: dg.AssetCheckK
         result = record.evaluation
         assert result
         checking, is_hidden = _run_of_checks_alone(instance, key), history()[0].id != record.id
-        metadata = {**result.metadata, **note}
+        metadata: dict[str, Any] = {**result.metadata, **note}
         if result.passed:
             # The check's own run may have been stopped or refused, which the UI should go on saying.
             if is_hidden and not checking:
