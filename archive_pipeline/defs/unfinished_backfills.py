@@ -18,7 +18,8 @@ from archive_pipeline.settings.parameters import RULE_PARAMETERS, Parameters
 DRY = (
     "It was a dry run, so it changed nothing and turned no partition green. Dagster calls such a backfill "
     "failed. Each run's tag `count` says what a real one would move. To archive, materialize the partitions "
-    "again without dry_run. The job archive_revisions with `dry_run: true` gives one total."
+    "again with the same config, but without dry_run. The dialog begins with an empty config, so enter the "
+    "rule again. The job archive_revisions with `dry_run: true` gives one total."
 )
 STOPPED = (
     "It was stopped before its end, so some partitions are not green. Dagster calls such a backfill "
