@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from archive_pipeline.cli.app import app
 from archive_pipeline_tests.docs.reference import commands
 
-NEEDED = {"init": ["here"], "history": ["id"], "hold add": ["id"], "hold remove": ["id"]}
+NEEDED = {"report": ["--since", "2026-01-01"], "init": ["here"], "history": ["id"], "hold add": ["id"], "hold remove": ["id"]}
 
 
 @pytest.mark.parametrize(("name", "command"), commands().items())
@@ -24,7 +24,7 @@ def test_every_command_ends_with_the_two_flags_and_explains_the_others(name, com
         (["purge", "--yes", "--reason", "--etalon=1"], "--reason needs a value"),
         (["hold", "add", "id", "--reason", " "], "readable text"),
         (["hold", "add", "id", "--reason", "\udce0\udcf3"], "readable text"),
-        (["hold", "add"], "ETALON_ID"),
+        (["report"], "--since"),
         (["run", "--dryrun"], "--dry-run"),
         (["status", "--max-age-hours", "soon"], "--max-age-hours"),
     ],
