@@ -53,9 +53,9 @@ class _Load:
 def measure(lab: Lab, revisions: int) -> None:
     etalons = revisions // RECIPE.revisions
     contenders = {
-        "alone": None,
-        "beside us, default settings": (),
-        "beside us, full_speed": ("--full-speed",),
+        "without us": None,
+        "with us, default settings": (),
+        "with us, full_speed": ("--full-speed",),
     }
     figures: dict[str, list[list[float]]] = {name: [] for name in contenders}
     backed_off, seconds = [], []
@@ -75,7 +75,14 @@ def measure(lab: Lab, revisions: int) -> None:
     results.table(
         f"The platform's latency: {_PER_SECOND} transactions a second, four gets to one edit. "
         f"The median of {_ROUNDS} rounds",
-        ["pgbench", "median, ms", "p99, ms", "longest, ms", "revisions moved a second", "p99 of each round"],
+        [
+            "pgbench runs",
+            "median, ms",
+            "p99, ms",
+            "longest, ms",
+            "revisions moved a second",
+            "p99 of each round",
+        ],
         (
             [
                 name,
@@ -103,7 +110,7 @@ def _require_spare_capacity(lab: Lab, store: PlatformStore, etalons: int) -> Non
     with _warm_copy(lab, store) as copy, _pgbench(lab, copy, etalons, _LEAD_SECONDS, per_second=None) as load:
         pass
     capacity = len(load.due) / _LEAD_SECONDS
-    print(f"\nWith no limit on its rate, pgbench alone runs {capacity:,.0f} transactions a second.")
+    print(f"\nWith no limit on its rate, pgbench runs {capacity:,.0f} transactions a second.")
     if capacity * _MOST_LOAD < _PER_SECOND:
         print(f"{_PER_SECOND} a second is a heavy load for this machine, so the latencies include a queue.")
 

@@ -13,7 +13,7 @@ def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) 
 def costs(title: str, measured: dict[str, Cost]) -> None:
     table(
         title,
-        ["contender", "seconds", "CPU seconds", "WAL, MB", "pages read"],
+        ["method", "seconds", "CPU seconds", "WAL, MB", "pages read"],
         (
             [
                 name,

@@ -31,9 +31,9 @@ def test_every_command_in_the_manual_parses():
 
 
 def test_every_make_target_in_the_manual_exists():
-    targets = set(re.findall(r"^([a-z-]+):", text_of("Makefile"), re.M))
+    targets = set(re.findall(r"^([a-z0-9-]+):", text_of("Makefile"), re.M))
     named = {
-        target for page in PAGES for target in re.findall(r"(?:^ *|`)make ([a-z-]+)", text_of(page), re.M)
+        target for page in PAGES for target in re.findall(r"(?:^ *|`)make ([a-z0-9-]+)", text_of(page), re.M)
     }
     assert {"demo", "test"} <= named <= targets
 
