@@ -34,7 +34,6 @@ def restore_revisions(
     )
     installation.show(context, report.headline, report.table(), notes=report.notes)
     installation.sum_up(context, report.gist)
-    installation.sum_up(context, report.gist)
     if report.status is not Status.COMPLETED:
         raise Failure(report.message)
 
@@ -80,10 +79,6 @@ def purge_archive(context: dg.OpExecutionContext, installation: Installation, co
 def _show(context: dg.OpExecutionContext, installation: Installation, receipt: Receipt) -> None:
     totals = dg.MetadataValue.json(receipt.as_json()["totals"])
     installation.show(context, receipt.headline, *receipt.tables(), notes=receipt.notes, totals=totals)
-    erased = receipt.operation_id is not None
-    installation.sum_up(
-        context, Gist.of_erasure("purge", receipt.status, receipt.wiped.revisions, erased=erased)
-    )
     erased = receipt.operation_id is not None
     installation.sum_up(
         context, Gist.of_erasure("purge", receipt.status, receipt.wiped.revisions, erased=erased)
