@@ -12,6 +12,7 @@ from psycopg import sql
 from archive_pipeline.archive.partition import OperationRows
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
 from archive_pipeline.journal.executions import Journal, Mode
+from archive_pipeline.journal.summaries import trimmed_until
 from archive_pipeline.settings.moments import parse_moment, spelled
 from archive_pipeline.settings.options import Option
 
@@ -126,11 +127,17 @@ def rows_of(
     ]
     if truncated := sum(each.may_have_moved for each in chosen if each not in archived):
         notes.append(f"{truncated:,} more ran with truncate on, and what they deleted cannot be restored.")
+    # An execution that was deleted from the journal may have had the id of a selected one.
+    if trimmed := trimmed_until(journal):
+        notes.append(
+            f"The journal has no execution from before {spelled(trimmed.astimezone())}. What earlier ones "
+            "archived is not selected."
+        )
     by_id = defaultdict(list)
     for each in archiving:
         if each in archived or each.may_have_moved:
             by_id[each.operation_id].append(each)
-    return tuple(rows for sharing in by_id.values() for rows in _periods(sharing, archived)), notes
+    return tuple(rows for sharing in by_id.values() for rows in _periods(sharing, archived, trimmed)), notes
 
 
 def _known_ids(texts: Sequence[str], known: set[str], journalled: Sequence[_Execution]) -> list[str]:
@@ -187,12 +194,14 @@ def _of_backfills(texts: Sequence[str], journalled: Sequence[_Execution]) -> set
     return {each for id in ids for each in by_backfill[id]}
 
 
-def _periods(sharing: Sequence[_Execution], chosen: Collection[_Execution]) -> Iterator[OperationRows]:
+def _periods(
+    sharing: Sequence[_Execution], chosen: Collection[_Execution], since: datetime | None
+) -> Iterator[OperationRows]:
     """An operation id may be reused, and then only the time tells which execution archived a row.
 
     A period ends halfway between two executions, as a row's time is by its own node's clock.
     """
-    id, since = sharing[0].operation_id, None
+    id = sharing[0].operation_id
     groups = [(is_chosen, list(group)) for is_chosen, group in groupby(sharing, lambda each: each in chosen)]
     for number, (is_chosen, group) in enumerate(groups, 1):
         until = None

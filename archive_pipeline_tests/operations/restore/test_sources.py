@@ -87,6 +87,7 @@ def test_each_selector_takes_exactly_its_executions_though_they_share_an_id(make
             restore(store, **selectors)
 
     in_archive(store, change % "operation_id = 'a'", [5])
+    in_archive(store, "DELETE FROM {schema}.batch_job_execution WHERE job_execution_id = 1")
     assert restore(store, operation="nightly", since=second).totals.moved == 2 + 16
     assert len(store.archived_rows()) == 1 + 4 + 8 + 32
     assert journal(store)[-1]["parameters"]["operation"] == "nightly"
