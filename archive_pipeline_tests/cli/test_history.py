@@ -6,11 +6,12 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.operations import history
 from archive_pipeline.operations.history import report
+from archive_pipeline.operations.history.answer import parse_question
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.defs.browser import browsing
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.external_ids import give_key, wipe
-from archive_pipeline_tests.support.history import purge
+from archive_pipeline_tests.support.history import adopt, in_archive, purge
 from archive_pipeline_tests.support.payloads import record
 from archive_pipeline_tests.support.writes import Revision
 
@@ -49,6 +50,7 @@ def test_who_changed_what_and_what_was_known_when(empty_store, person, tmp_path,
     assert answer["attributes"] == {"name": "Анна", "age": 30}
     assert (found["as_of"], found["answer_may_be_incomplete"]) == ("2026-03-01T00:00:00+03:00", False)
     assert [each["replaces"] for each in found["revisions"]] == [None, 1, 2, 2, 4, 4, 6]
+    assert [each["also_replaces"] for each in found["revisions"]] == [[]] * 6 + [[5, 4]]
     assert found["revisions"][1]["changes"] == [{"attribute": "name", "from": "Ann", "to": "Анна"}]
     assert found["revisions"][4]["undecoded"] == {"column": "data_b", "size": 2, "start_hex": "00ff"}
     html = page.read_text()
@@ -60,6 +62,7 @@ def test_who_changed_what_and_what_was_known_when(empty_store, person, tmp_path,
     shown = " ".join(asked(store).stdout.split())
     assert '2 boris 1 name "Ann" "Анна"' in shown and ESCAPED in shown
     assert "2 bytes of data_b: 00ff" in shown and "(the period) (deleted)" in shown
+    assert "(on other dates it replaces 5, 4)" in shown
 
     today = asked(store, "--as-of", "2026-03-01", "--json").json
     assert today["answer"][0]["revision"] == 4 and "Revision 7 of origin" in today["notes"][0]
@@ -95,6 +98,50 @@ def test_it_says_where_truncate_may_have_erased_the_answer(empty_store, person):
     assert found["answer"] == [] and found["answer_may_be_incomplete"]
     assert "truncate (operation" in found["notes"][-1] and "other people's" in " ".join(found["notes"])
     assert asked(store, "--known-at", "2026-08-01", "--json").json["answer_may_be_incomplete"] is False
+
+    # The archive gets a journal of its own, and that of the run with truncate remains on the live node.
+    store.configure("other")
+    store.add_etalon(2)
+    archive(store)
+    assert "truncate (operation" in asked(store, "--known-at", "2026-06-01", "--json").json["notes"][-1]
+    totals = store.cli("report", "--since", "2020-01-01", "--json").json["totals"]
+    assert (totals["archived_revisions"], totals["truncated_revisions"]) == (1, 2)
+
+
+def test_it_warns_of_a_wipe_and_of_a_loss_in_the_archive_or_the_journal(empty_store, person):
+    store = empty_store
+
+    def past_of(etalon, **dates):
+        with Session(store.properties) as session:
+            return history.read_past(session, etalon.id, parse_question(dates), Parameters(), Observer())
+
+    def warns():
+        return bool(past_of(person, known_at="2026-06-01").doubts)
+
+    # Its second revision remains live, so the wipe deletes it, and the third seems to have made its change.
+    wiped = store.add_etalon([Revision(valid_to=f"{year}-01-01") for year in (2020, 2030, 2020, 2020)])
+    store.configure("live")
+    archive(store)
+    store.wipe(wiped)
+    assert "other people's" in " ".join(past_of(wiped).notes)
+    assert not warns()
+    store.configure(None)
+    assert warns()
+
+    store.configure("live")
+    in_archive(store, "DELETE FROM {schema}.record_vistory WHERE revision = 2")
+    in_archive(store, "DELETE FROM {schema}.batch_job_execution")
+    archive(store)
+    assert warns()
+    in_archive(store, "UPDATE {schema}.batch_job_execution SET start_time = '2020-01-01'")
+    assert not warns()
+    in_archive(store, f"DROP TABLE {{schema}}.record_vistory_p{person.shard}")
+    assert warns()
+
+    store.configure("other")
+    adopt(store)
+    archive(store)
+    assert warns()
 
 
 @pytest.mark.slowest

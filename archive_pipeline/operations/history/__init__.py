@@ -1,6 +1,6 @@
 """An etalon's past: its revisions, what each of them changed, and what the platform answered on a date."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -50,6 +50,8 @@ class Edit:
     undecoded: Undecoded | None
     # False if the payload that it replaces can't be decoded, so that the earlier values are unknown.
     compared: bool
+    # The revisions that it replaces on other dates of its period. It is not compared with them.
+    also_replaces: Sequence[Entry] = ()
 
 
 class Answer(NamedTuple):
@@ -105,7 +107,8 @@ def read_past(
     past = Past(history, now, question.on(now) if question else None)
     origins = list(history.by_origin().values())
     answering = [past.asked.answer(entries) for entries in origins] if past.asked else []
-    bases = _to_compare(past, origins) if with_edits else {}
+    replacing = {entry: its for entries in origins for entry, its in replaced(entries)} if with_edits else {}
+    bases = _to_compare(past, {entry: next(iter(its), None) for entry, its in replacing.items()})
     wanted = {entry for entry in (*answering, *bases, *bases.values()) if entry}
     payloads = read_payloads(
         session, history, [entry for entry in history.entries if entry in wanted], parameters, observer
@@ -122,7 +125,7 @@ def read_past(
 
     past.answers = [Answer(entry, content(entry)) for entry in answering if entry]
     past.edits = {
-        entry: _edit(content(entry), base, content(base) if base else Decoded({}))
+        entry: _edit(content(entry), base, content(base) if base else Decoded({}), replacing[entry][1:])
         for entry, base in bases.items()
     }
     for entries, answer in zip(origins, answering, strict=False):
@@ -132,9 +135,8 @@ def read_past(
     return past
 
 
-def _to_compare(past: Past, origins: Iterable[Sequence[Entry]]) -> dict[Entry, Entry | None]:
+def _to_compare(past: Past, bases: Mapping[Entry, Entry | None]) -> dict[Entry, Entry | None]:
     """Revisions with those that they replace: all, or else the latest that fit into memory."""
-    bases = {entry: base for entries in origins for entry, base in replaced(entries)}
     chosen, read, total = set[Entry](), set[Entry](), 0
     for entry in sorted(bases, key=lambda each: each.recency, reverse=True):
         new = {each for each in (entry, bases[entry]) if each and each not in read}
@@ -159,11 +161,13 @@ def _content(payloads: Payloads) -> Decoded | Undecoded:
     return decode(binary) or Undecoded("data_b", len(binary), binary[:_SHOWN_BYTES])
 
 
-def _edit(after: Decoded | Undecoded, base: Entry | None, before: Decoded | Undecoded) -> Edit:
+def _edit(
+    after: Decoded | Undecoded, base: Entry | None, before: Decoded | Undecoded, others: Sequence[Entry]
+) -> Edit:
     if isinstance(after, Undecoded):
-        return Edit(base, None, after, compared=False)
+        return Edit(base, None, after, compared=False, also_replaces=others)
     earlier = before.attributes if isinstance(before, Decoded) else {}
-    return Edit(base, differences(earlier, after.attributes), None, isinstance(before, Decoded))
+    return Edit(base, differences(earlier, after.attributes), None, isinstance(before, Decoded), others)
 
 
 def _remarks(asked: Asked, entries: Sequence[Entry], answer: Entry | None, history: History) -> Iterator[str]:
@@ -199,8 +203,21 @@ def _look_for_erasures(
         past.doubts.append(
             "The answer may be incomplete or outdated: the wipe deleted the revisions that were still live."
         )
-    if not (history.wiped or any(erasures.lacks_numbers_above(entries, 0) for entries in origins)):
+    has_gaps = any(erasures.lacks_numbers_above(entries, 0) for entries in origins)
+    if not (history.wiped or has_gaps):
         return
+    may_lack_the_answer = bool(known_at) and any(
+        erasures.lacks_numbers_above(entries, answer.details.revision if answer else 0)
+        for entries, answer in zip(origins, answering, strict=True)
+    )
+    if history.is_partial and may_lack_the_answer:
+        past.doubts.append(
+            "The answer may be incomplete or outdated: the revision that answered then may be in a part of "
+            "the archive that was not found."
+        )
+    if has_gaps and past.edits and (history.wiped or history.is_partial):
+        cause = "the wipe may have deleted them" if history.wiped else "the archive may have had them"
+        past.own_notes.append(_gap_note(cause))
     try:
         journalled = erasures.read_erasures(session)
     except DatabaseFailure as error:
@@ -213,14 +230,15 @@ def _look_for_erasures(
             erasures.purge_note(journalled, history.etalon_id)
         )
     thinning = [each for each in journalled if each.may_thin_out(history.kind, history.name)]
-    if thinning and past.edits:
-        past.own_notes.append(
-            f"Some revision numbers are missing, and {erasures.described(thinning)} may have erased them. "
-            "The changes that are shown for the revision after a gap may then include other people's."
-        )
+    if thinning and has_gaps and past.edits:
+        past.own_notes.append(_gap_note(f"{erasures.described(thinning)} may have erased them"))
     reaching = [each for each in thinning if known_at and known_at < each.intact_since]
-    if reaching and any(
-        erasures.lacks_numbers_above(entries, answer.details.revision if answer else 0)
-        for entries, answer in zip(origins, answering, strict=True)
-    ):
+    if reaching and may_lack_the_answer:
         past.doubts.append(erasures.answer_warning(reaching))
+
+
+def _gap_note(cause: str) -> str:
+    return (
+        f"Some revision numbers are missing, and {cause}. The changes that are shown for the revision after "
+        "a gap may then include other people's."
+    )

@@ -23,18 +23,19 @@ class Change(NamedTuple):
     after: Any
 
 
-def replaced(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Entry | None]]:
-    """Each of one origin's revisions, with the highest lower one that counts and shares a date with it.
+def replaced(entries: Sequence[Entry]) -> Iterator[tuple[Entry, list[Entry]]]:
+    """Each of one origin's revisions, with those that answered on its dates before it, the highest first.
 
     The revision before it in number may be about another period, or may never have been approved.
     """
     current = _Timeline()
-    base, number = None, None
+    bases: list[Entry] = []
+    number = None
     for entry in entries:
         # A second copy of a revision replaced what the first did.
         if entry.details.revision != number:
-            base, number = current.highest_within(*entry.period), entry.details.revision
-        yield entry, base
+            bases, number = current.within(*entry.period), entry.details.revision
+        yield entry, bases
         if entry.counts:
             current.cover(entry)
 
@@ -51,9 +52,9 @@ class _Timeline:
     def __init__(self) -> None:
         self._pieces: list[_Piece] = []
 
-    def highest_within(self, start: datetime, end: datetime) -> Entry | None:
+    def within(self, start: datetime, end: datetime) -> list[Entry]:
         found = (piece.entry for piece in self._pieces[self._overlapping(start, end)] if start <= end)
-        return max(found, key=lambda entry: entry.details.revision, default=None)
+        return sorted(dict.fromkeys(found), key=lambda entry: entry.details.revision, reverse=True)
 
     def cover(self, entry: Entry) -> None:
         start, end = entry.period

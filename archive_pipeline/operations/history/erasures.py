@@ -6,7 +6,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from archive_pipeline.engine.earlier_journal import earlier_journal
 from archive_pipeline.engine.session import Session
+from archive_pipeline.journal.summaries import trimmed_until
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history.revisions import Entry
 from archive_pipeline.postgres.statements import statements_beside
@@ -14,6 +16,8 @@ from archive_pipeline.settings.moments import spelled
 from archive_pipeline.settings.parameters import KIND_SWITCHES
 
 _SQL = statements_beside(__file__)
+# It stands for the mode of the executions that somebody has deleted from the journal.
+_FORGOTTEN = "forgotten"
 # A relation's name is its type, which does not tell its registry.
 _SELECTED_BY = {Kind.RECORD: "registries", Kind.CLASSIFIER: "classifiers"}
 
@@ -27,6 +31,10 @@ class Erasure(NamedTuple):
     parameters: dict[str, Any]
 
     def __str__(self) -> str:
+        if self.mode == _FORGOTTEN:
+            return f"an operation from before {self.ended:%Y-%m-%d} that was deleted from the journal"
+        if self.mode == "adopt":
+            return f"the loss that adopt accepted (operation {self.operation_id}, {self.ended:%Y-%m-%d})"
         return f"{self.mode} (operation {self.operation_id}, {self.ended:%Y-%m-%d})"
 
     @property
@@ -45,8 +53,12 @@ class Erasure(NamedTuple):
 
 def read_erasures(session: Session) -> list[Erasure]:
     """The oldest first."""
-    journal = session.archive.journal
-    return [Erasure(*row) for row in journal.read(_SQL["erasures"])] if journal.exists() else []
+    present, found = session.archive.journal, []
+    for journal in filter(None, [earlier_journal(session), present if present.exists() else None]):
+        if trimmed := trimmed_until(journal):
+            found.append(Erasure(_FORGOTTEN, "", trimmed, {}))
+        found += (Erasure(*row) for row in journal.read(_SQL["erasures"]))
+    return found
 
 
 def lacks_numbers_above(entries: Sequence[Entry], revision: int) -> bool:

@@ -3,7 +3,9 @@ SELECT o.id, {source_system}::text, {external_id}::text FROM {origins} o WHERE o
 
 -- name: erasures
 -- One that was killed has no counts, so every execution that began may have erased something.
+-- An adopt counts if it accepted an archive that had lost revisions.
 SELECT mode, operation_id, last_updated, parameters
 FROM {schema}.batch_job_execution
-WHERE mode IN ('truncate', 'expire', 'purge') AND exit_code <> 'REFUSED'
+WHERE (mode IN ('truncate', 'expire', 'purge') OR mode = 'adopt' AND parameters -> 'missing' <> '[]')
+  AND exit_code <> 'REFUSED'
 ORDER BY job_execution_id

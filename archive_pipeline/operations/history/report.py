@@ -14,6 +14,7 @@ from archive_pipeline.timeline import Verdict
 
 NO_ANSWER = "No origin has a revision for that date."
 _LONGEST_IN_A_TABLE = 1000
+_MOST_ALSO_REPLACED = 10
 _REVISION_HEADERS = [">rev", "valid from", "valid to", "created", "by", "status", "where, and why"]
 
 
@@ -70,6 +71,10 @@ def edit_rows(entry: Entry, edit: Edit) -> Iterator[tuple[str, str, str]]:
         yield "(not decoded)", "", as_bytes(edit.undecoded)
     for name, before, after in edit.changes or ():
         yield printable(name), shown(before) if edit.compared else "(unknown)", shown(after)
+    if edit.also_replaces and not is_deletion(entry):
+        numbers = ", ".join(str(each.details.revision) for each in edit.also_replaces[:_MOST_ALSO_REPLACED])
+        more = " and more" * (len(edit.also_replaces) > _MOST_ALSO_REPLACED)
+        yield f"(on other dates it replaces {numbers}{more})", "(not compared)", ""
 
 
 def answer_line(answer: Answer) -> str:
@@ -190,6 +195,7 @@ def _edit_as_json(edit: Edit | None) -> dict[str, Any]:
         changes = [{"attribute": name, "from": old, "to": new} for name, old, new in edit.changes]
     return {
         "replaces": edit.replaces.details.revision if edit and edit.replaces else None,
+        "also_replaces": [each.details.revision for each in edit.also_replaces] if edit else [],
         "compared": bool(edit and edit.compared),
         "changes": changes,
         "undecoded": edit and edit.undecoded and _bytes_as_json(edit.undecoded),

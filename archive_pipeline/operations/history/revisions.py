@@ -1,7 +1,7 @@
 """One etalon's revisions, live and archived."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import groupby
@@ -111,6 +111,8 @@ class History:
     sources: dict[UUID, Source]
     # The store no longer has its origins, so only the archived revisions are left.
     wiped: bool = False
+    # The archive, or a partition of it, was not found, so it may have more revisions than we show.
+    is_partial: bool = False
 
     def by_origin(self) -> dict[UUID, list[Entry]]:
         return {id: list(its) for id, its in groupby(self.entries, lambda entry: entry.details.origin_id)}
@@ -124,11 +126,15 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
         etalon = find_etalons(session.store, [etalon_id]).get(etalon_id)
         try:
             inventory = take_inventory(session, [etalon.shard.kind] if etalon else None)
-            notes = inventory.notes
+            notes, is_partial = inventory.notes, bool(inventory.dropped)
         except NoArchive as absence:
             inventory, notes = Inventory([], []), [str(absence)]
+            # With truncate, having no archive is normal.
+            is_partial = not session.settings.truncate
         if etalon is None or not etalon.origin_ids:
-            return _without_origins(session, etalon_id, etalon, inventory, notes)
+            return replace(
+                _without_origins(session, etalon_id, etalon, inventory, notes), is_partial=is_partial
+            )
 
         places = _Places(session, inventory.partitions)
         shard = etalon.shard
@@ -141,7 +147,14 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
     seen = {entry.details.key for entry in (*live, *later)}
     entries = [*live, *later, *(entry for entry in earlier if entry.details.key not in seen)]
     return History(
-        etalon_id, shard.kind, etalon.name, _in_order(entries), [here, *places.all], notes, sources
+        etalon_id,
+        shard.kind,
+        etalon.name,
+        _in_order(entries),
+        [here, *places.all],
+        notes,
+        sources,
+        is_partial=is_partial,
     )
 
 

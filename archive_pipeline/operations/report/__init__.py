@@ -1,15 +1,18 @@
 """What was archived, restored, frozen and erased since a date. It reads the journal, and no revision."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 from datetime import datetime
 
+from archive_pipeline.engine.earlier_journal import earlier_journal
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
+from archive_pipeline.journal.executions import Journal
 from archive_pipeline.journal.summaries import Work, known_relation_scopes, read_work, trimmed_until
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.report.figures import MODES, UNKNOWN_SCOPE, Figures, Scope, WorkReport
 from archive_pipeline.operations.report.uncounted import uncounted
-from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.settings.moments import parse_moment, spelled
 from archive_pipeline.settings.options import Option
 from archive_pipeline.store.scopes import scope_of
@@ -35,11 +38,17 @@ def report(session: Session, since_text: str | None) -> WorkReport:
         found = WorkReport(since, journal.clock.now().astimezone(since.tzinfo))
         if since > found.until:
             found.notes.append(f"{spelled(since)} is in the future.")
-        if not journal.exists():
-            return found
-        everything, trimmed = read_work(journal, MODES), trimmed_until(journal)
-        missed = uncounted(session.archive, everything, is_whole=trimmed is None)
-        types = known_relation_scopes(journal)
+        everything, trimmed, missed, types = [], None, Counter[int](), {}
+        if journal.exists():
+            everything, trimmed = read_work(journal, MODES), trimmed_until(journal)
+            missed = uncounted(session.archive, everything, is_whole=trimmed is None)
+            types = known_relation_scopes(journal)
+    try:
+        if earlier := earlier_journal(session):
+            everything += _only_in(earlier, everything)
+            types = known_relation_scopes(earlier) | types
+    except DatabaseFailure as error:
+        found.notes.append(f"Runs with truncate from before the archive existed may be missing: {error}")
     # A relation type that had no known registry is journalled under such a name.
     registries = {scope_of(Kind.RELATION, name, {}): registry for name, registry in types.items()}
     chosen = [each for each in everything if each.start_time >= since]
@@ -49,6 +58,16 @@ def report(session: Session, since_text: str | None) -> WorkReport:
             found.add(month, scope, figures)
     found.notes += _notes(chosen, sum(missed[each.execution_id] for each in chosen), since, trimmed)
     return found
+
+
+def _only_in(earlier: Journal, known: list[Work]) -> list[Work]:
+    """Their ids become negative, since the present journal has given the same ids to other executions."""
+    keys = {(each.execution_id, each.start_time) for each in known}
+    return [
+        replace(each, execution_id=-each.execution_id)
+        for each in read_work(earlier, MODES)
+        if (each.execution_id, each.start_time) not in keys
+    ]
 
 
 def _by_scope(work: Work, missed: int, registries: dict[str, str]) -> dict[Scope | None, Figures]:

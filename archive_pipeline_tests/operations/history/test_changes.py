@@ -20,14 +20,14 @@ def test_a_revision_replaces_the_highest_approved_one_that_shares_a_date():
             entries.append(
                 Entry(Details(id, number, id, 0, *period, *[None] * 3, approval, None, None, 0), place)
             )
-        for number, (entry, base) in enumerate(replaced(entries)):
+        for number, (entry, bases) in enumerate(replaced(entries)):
             sharing = [
                 lower
                 for lower in entries[:number]
                 if lower.details.approval in ("APPROVED", None)
                 and max(lower.period[0], entry.period[0]) <= min(lower.period[1], entry.period[1])
             ]
-            assert base == (sharing[-1] if sharing else None)
+            assert bases[:1] == sharing[-1:] and {*bases} <= {*sharing}
 
 
 def test_nested_values_are_compared_part_by_part():
