@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import dagster as dg
 
 from archive_pipeline.defs import internals
-from archive_pipeline.defs.ledger import Ledger, remember_relation_scopes
 from archive_pipeline.defs.partitions import GRIDS, SHARDS, Backfill, Grid, add_keys, has_partition
+from archive_pipeline.defs.shard_summary import ShardSummary, remember_relation_scopes
 from archive_pipeline.defs.verify_check import keep_result_shown
 from archive_pipeline.engine.preflight import take_inventory
 from archive_pipeline.engine.report import PassReport, Tally, size
@@ -54,19 +54,19 @@ class Materializations:
         step, instance, operation = _Step(context, session, work.operation), context.instance, work.operation
         if step.shows_nothing:
             return
-        [ledger] = Ledger.read(instance, done.kind, [done.shard])
-        before = repr(ledger)
+        [summary] = ShardSummary.read(instance, done.kind, [done.shard])
+        before = repr(summary)
         if done.kind is Kind.RELATION and self._relation_scopes != operation.relation_scopes:
             self._relation_scopes = operation.relation_scopes
             remember_relation_scopes(instance, operation.relation_scopes)
         if operation.mode is Mode.ARCHIVE:
-            ledger.add(operation.operation_id, {scope: tally.moved for scope, tally in done.tallies.items()})
+            summary.add(operation.operation_id, {scope: tally.moved for scope, tally in done.tallies.items()})
         if done.status is Status.COMPLETED:
             backfill = Backfill.of(context)
-            covered = backfill.scopes_on(done.shard) if backfill else _covered(session, work, done, ledger)
-            self._materialize(step, ledger, dict.fromkeys(covered, Tally()) | done.tallies)
-        if repr(ledger) != before:
-            ledger.write(instance)
+            covered = backfill.scopes_on(done.shard) if backfill else _covered(session, work, done, summary)
+            self._materialize(step, summary, dict.fromkeys(covered, Tally()) | done.tallies)
+        if repr(summary) != before:
+            summary.write(instance)
 
     def without_pass(
         self, backfill: Backfill, session: Session, operation: Operation, shards: Collection[int]
@@ -75,16 +75,16 @@ class Materializations:
         step = _Step(backfill.context, session, operation)
         if step.shows_nothing:
             return
-        for ledger in Ledger.read(step.context.instance, backfill.grid.kind, sorted(shards)):
-            self._materialize(step, ledger, dict.fromkeys(backfill.scopes_on(ledger.shard), Tally()))
-            ledger.write(step.context.instance)
+        for summary in ShardSummary.read(step.context.instance, backfill.grid.kind, sorted(shards)):
+            self._materialize(step, summary, dict.fromkeys(backfill.scopes_on(summary.shard), Tally()))
+            summary.write(step.context.instance)
 
-    def _materialize(self, step: _Step, ledger: Ledger, tallies: Mapping[str, Tally]) -> None:
+    def _materialize(self, step: _Step, summary: ShardSummary, tallies: Mapping[str, Tally]) -> None:
         """There may be thousands of partitions, so one that has nothing new to show is left as it is.
 
         Only a backfill gets an event for every partition, because Dagster would call it failed otherwise.
         """
-        instance, operation, grid = step.context.instance, step.operation, GRIDS[ledger.kind]
+        instance, operation, grid = step.context.instance, step.operation, GRIDS[summary.kind]
         every, rule = Backfill.of(step.context) is not None, _rule(operation.parameters)
         due = {
             scope: tally
@@ -94,8 +94,8 @@ class Materializations:
             and (
                 every
                 or tally.moved
-                or ledger.rules.get(scope) != rule
-                or grid.key(scope, ledger.shard) not in self._green_on(instance, grid)
+                or summary.rules.get(scope) != rule
+                or grid.key(scope, summary.shard) not in self._green_on(instance, grid)
             )
         }
         if not due:
@@ -108,7 +108,7 @@ class Materializations:
         if step.session.settings.archive_nodes:
             # A count is not worth a failed run. After a stop it can't be had either.
             with suppress(ArchivePipelineError):
-                settled = ledger.settle(
+                settled = summary.settle(
                     instance, step.session, time.monotonic() + _COUNT_AFTER_A_PASS_SECONDS
                 )
         did = (
@@ -116,12 +116,12 @@ class Materializations:
         )
         described = []
         for scope, tally in due.items():
-            count = ledger.revisions.get(scope, 0) if settled else None
-            ledger.rules[scope], ledger.shown[scope] = rule, count
+            count = summary.revisions.get(scope, 0) if settled else None
+            summary.rules[scope], summary.shown[scope] = rule, count
             # While truncate is on, there may be no archive to count.
             in_archive = _in_archive(count) if settled or operation.mode is Mode.ARCHIVE else {}
             metadata = in_archive | {"rule": rule} | _of_pass(operation, tally, has_revisions=count != 0)
-            key = grid.key(scope, ledger.shard)
+            key = grid.key(scope, summary.shard)
             materialization = dg.AssetMaterialization(grid.asset_key, partition=key, metadata=metadata)
             described.append((materialization, f"{did} {key} of {grid.asset}."))
         internals.store_materializations(step.context, described)
@@ -145,15 +145,17 @@ def refresh_counts(instance: dg.DagsterInstance, session: Session) -> int:
     until, corrected, inventory = time.monotonic() + _COUNT_FOR_SECONDS, 0, take_inventory(session)
     for kind in inventory.kinds:
         grid = GRIDS[kind]
-        for ledger in Ledger.read(instance, kind, [partition.number for partition in inventory.of(kind)]):
-            before = repr(ledger)
-            if time.monotonic() < until and ledger.settle(instance, session, until):
-                counts = {scope: count for scope, count in ledger.outdated.items() if has_partition(scope)}
-                _observe(instance, grid, ledger.shard, counts)
-                ledger.shown |= counts
+        for summary in ShardSummary.read(
+            instance, kind, [partition.number for partition in inventory.of(kind)]
+        ):
+            before = repr(summary)
+            if time.monotonic() < until and summary.settle(instance, session, until):
+                counts = {scope: count for scope, count in summary.outdated.items() if has_partition(scope)}
+                _observe(instance, grid, summary.shard, counts)
+                summary.shown |= counts
                 corrected += len(counts)
-            if repr(ledger) != before:
-                ledger.write(instance)
+            if repr(summary) != before:
+                summary.write(instance)
     return corrected
 
 
@@ -167,7 +169,7 @@ def _observe(instance: dg.DagsterInstance, grid: Grid, shard: int, counts: Mappi
         internals.store_observations(instance, observations)
 
 
-def _covered(session: Session, work: Pass, done: PassReport, ledger: Ledger) -> list[str]:
+def _covered(session: Session, work: Pass, done: PassReport, summary: ShardSummary) -> list[str]:
     """The shard's scopes that the pass selected. A night answers for those that it had no need to examine."""
 
     def scopes_of(names: Iterable[str]) -> set[str]:
@@ -175,15 +177,17 @@ def _covered(session: Session, work: Pass, done: PassReport, ledger: Ledger) -> 
 
     found = set(done.tallies)
     if not (work.resumed or ONLY_CHANGES in done.notes):
-        ledger.has_all_scopes |= work.names is None
-    elif not ledger.has_all_scopes:
+        summary.has_all_scopes |= work.names is None
+    elif not summary.has_all_scopes:
         # This reads the shard's etalons, but only once, since a night examines a new scope's etalons.
         with suppress(ArchivePipelineError):
             found |= scopes_of(names_on(session.store.database(work.shard), work.shard))
-            ledger.has_all_scopes = True
-    ledger.rules = dict.fromkeys(sorted({*found, *ledger.revisions} - ledger.rules.keys()), "") | ledger.rules
-    selected = ledger.rules.keys() if work.names is None else scopes_of(work.names)
-    return [scope for scope in ledger.rules if scope in selected]
+            summary.has_all_scopes = True
+    summary.rules = (
+        dict.fromkeys(sorted({*found, *summary.revisions} - summary.rules.keys()), "") | summary.rules
+    )
+    selected = summary.rules.keys() if work.names is None else scopes_of(work.names)
+    return [scope for scope in summary.rules if scope in selected]
 
 
 def _rule(parameters: Parameters) -> str:

@@ -10,9 +10,10 @@ CELERY_VARIABLE = "ARCHIVE_PIPELINE_CELERY_URL"
 OURS_TAG = "archive_pipeline/run"
 OPERATION_TAG = "archive_pipeline/operation"
 REASON_TAG = "archive_pipeline/reason"
-MODE_TAG = "archive_pipeline/mode"
-OUTCOME_TAG = "archive_pipeline/outcome"
-COUNT_TAG = "archive_pipeline/count"
+# The Runs list clips a tag after about 33 characters, so these have a shorter prefix.
+MODE_TAG = "archive/mode"
+OUTCOME_TAG = "archive/outcome"
+COUNT_TAG = "archive/count"
 
 # Dagster sets these tags. The second is on the runs of a re-executed backfill, and names the original one.
 BACKFILL_TAG = "dagster/backfill"

@@ -10,8 +10,8 @@ from typing import Any
 import dagster as dg
 
 from archive_pipeline.defs import internals
-from archive_pipeline.defs.ledger import Ledger
 from archive_pipeline.defs.names import BACKFILL_TAG
+from archive_pipeline.defs.shard_summary import ShardSummary
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import nearest, refuse_any
 from archive_pipeline.kinds import Kind
@@ -114,8 +114,8 @@ class Backfill:
         kind = Kind.CLASSIFIER if self.grid.kind is Kind.CLASSIFIER else Kind.RECORD
         unknown = {scope for scope, _ in self.partitions}
         for each in {kind, self.grid.kind}:
-            for ledger in Ledger.read(self.context.instance, each, range(session.settings.shards)):
-                unknown -= {*ledger.rules, *ledger.revisions}
+            for summary in ShardSummary.read(self.context.instance, each, range(session.settings.shards)):
+                unknown -= {*summary.rules, *summary.revisions}
         # Only a key that no pass has met calls for reading the store's etalons.
         if unknown and kind in session.store.catalog.kinds:
             known = session.retry_or_refuse(lambda: names_of(session.store, kind))

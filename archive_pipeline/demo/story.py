@@ -66,7 +66,7 @@ class DemoOutcome:
                 f"but it and the archive now hold {total:,}."
             )
         if left := self.after.archived_revisions - self.after.frozen_revisions:
-            faults.append(f"The freeze left {left:,} revisions in PostgreSQL.")
+            faults.append(f"After the freeze, {left:,} revisions are still in PostgreSQL.")
         if not self.restored_exactly:
             faults.append("After the restore, the live revisions are not those that the store began with.")
         return faults

@@ -6,7 +6,13 @@ from typer.testing import CliRunner
 from archive_pipeline.cli.app import app
 from archive_pipeline_tests.docs.reference import commands
 
-NEEDED = {"report": ["--since", "2026-01-01"], "init": ["here"], "history": ["id"], "hold add": ["id"], "hold remove": ["id"]}
+NEEDED = {
+    "report": ["--since", "2026-01-01"],
+    "init": ["here"],
+    "history": ["id"],
+    "hold add": ["id"],
+    "hold remove": ["id"],
+}
 
 
 @pytest.mark.parametrize(("name", "command"), commands().items())

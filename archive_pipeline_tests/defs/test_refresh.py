@@ -6,7 +6,7 @@ import pytest
 from dagster import AssetCheckKey, AssetKey
 
 from archive_pipeline.archive import by_name
-from archive_pipeline.defs import ledger
+from archive_pipeline.defs import shard_summary
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.settings.system import PATH_VARIABLE
 from archive_pipeline_tests.defs.runs import (
@@ -72,7 +72,7 @@ def test_a_partition_shows_what_the_archive_has_of_it(store, instance, monkeypat
     assert shown_counts(instance) == {"org|0": 2}
 
     # A pass adds to the counts. Neither it nor the sensor counts the shard again.
-    monkeypatch.setattr(ledger, "count_piece", None)
+    monkeypatch.setattr(shard_summary, "count_piece", None)
     another_rule = execute("archive_revisions", instance, EAGER | {"keep_single_period": 4})
     assert len(materialized(instance, another_rule.run_id)) == 3
     assert tick("archive_refresh", instance).skip_message == "Corrected the counts of 0 partitions."

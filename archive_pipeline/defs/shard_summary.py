@@ -1,6 +1,6 @@
 """What the partitions of one kind and shard show, kept in Dagster's storage between runs.
 
-The archive counts its revisions by operation, and not by scope. So a pass adds what it moved to the ledger,
+The archive counts its revisions by operation, and not by scope. So a pass adds what it moved to the summary,
 and a checksum over the operations' counts tells whether anything else has changed the shard. Only then is
 the shard counted again.
 """
@@ -24,7 +24,7 @@ _RELATION_SCOPES = "relation_scopes"
 
 
 @dataclass
-class Ledger:
+class ShardSummary:
     kind: Kind
     shard: int
     # By scope, the archived revisions in both tiers. They are true while the archive gives this checksum.
@@ -107,7 +107,7 @@ def _known_relation_scopes(
 
 
 def _name(kind: Kind, shard: int) -> str:
-    return f"ledger/{kind}/{shard}"
+    return f"summary/{kind}/{shard}"
 
 
 def _checksum(by_operation: Mapping[str, int]) -> int:
