@@ -36,9 +36,9 @@ from archive_pipeline_tests.support.replica import Replica  # noqa: E402
 SERVER_SETTINGS = {"fsync": "off", "autovacuum": "off", "jit": "off", "max_connections": 200}
 
 
-# The tests with the mark `core`: each command that moves or erases rows, kills, and the stored formats.
+# The tests of these files get the mark `core`, unless they are slow: each command that moves or erases rows,
+# and the stored formats. A slow test can carry the mark itself.
 CORE = (
-    "faults/test_kills.py",
     "migrations/test_migration.py",
     "operations/expire/test_expire.py",
     "operations/freeze/test_freeze.py",
@@ -76,7 +76,7 @@ def pytest_collection_modifyitems(config, items):
     # A renamed file raises here, so that it can't drop out of the core unnoticed.
     core = {Path(__file__).parent.joinpath(name).resolve(strict=True) for name in CORE}
     for item in items:
-        if item.path.resolve() in core:
+        if item.path.resolve() in core and not item.get_closest_marker("slow"):
             item.add_marker("core")
     if config.getoption("postgres") and versions.is_from_the_wheel(find_programs()):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full_build")])

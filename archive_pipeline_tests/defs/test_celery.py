@@ -95,6 +95,7 @@ def test_terminate_reaches_the_steps(web, store):
         wait_until(lambda: not naps(store))
 
 
+@pytest.mark.slowest
 def test_a_limit_of_0_makes_the_steps_that_join_say_so_and_wait(web, store):
     with web.use(store, extra=TWO_THREADS):
         # The step `plan` is held up after it has read the file, so that every pass starts with the 0.

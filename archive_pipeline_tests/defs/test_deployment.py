@@ -164,6 +164,7 @@ def test_terminate_ends_the_query_and_a_wait_for_a_slot_also_of_the_command_line
         store.assert_conserved(original)
 
 
+@pytest.mark.slowest
 def test_a_run_that_is_launched_by_hand_has_our_tags_and_takes_a_confirmation(web, store):
     with web.use(store):
         named = web.launch("operation_classifications", {"dry_run": True})

@@ -140,4 +140,4 @@ def test_with_no_connection_to_watch_from_the_vacuum_is_left_to_autovacuum(store
     slow_down_vacuum(store)
     report = archive(store, vacuum=True)
     assert (report.status, report.totals.moved) == ("COMPLETED", 2)
-    assert any("one more in the pooler's pool" in note and "autovacuum" in note for note in report.notes)
+    assert any("one more in the pooler's pool" in note and "Autovacuum" in note for note in report.notes)

@@ -7,7 +7,7 @@ import pytest
 
 from archive_pipeline_tests.faults.scene import ARCHIVE_STEPS, SHARD_LOCK, Step
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.core]
 
 RUN = ["run", "--keep-single-period", 1, "--keep-multi-period", 1, "--revision-block-size", 50]
 
