@@ -75,7 +75,7 @@ def output_of(instance, run_id):
 def gist_of(instance, run_id):
     """What the Runs list says of it."""
     tags = instance.get_run_by_id(run_id).tags
-    return tuple(tags.get(f"archive_pipeline/{name}") for name in ("mode", "outcome", "count"))
+    return tuple(tags.get(f"archive/{name}") for name in ("mode", "outcome", "count"))
 
 
 def materialized(instance, run_id):

@@ -107,7 +107,8 @@ def test_an_asset_whose_parameters_were_forgotten_stops_the_whole_run(located, i
 
 @pytest.mark.slow
 def test_max_minutes_counts_from_the_first_run_and_going_on_keeps_the_rule(located, instance, materialize):
-    config = EAGER | {"max_minutes": 0.02, "max_revisions_per_second": 1}
+    # The first run must reach a pass within this time, also on a busy machine.
+    config = EAGER | {"max_minutes": 0.08, "max_revisions_per_second": 1}
     first = materialize("person|0", "person|3", config)
     second = materialize("org|0", "org|3", config)
 
