@@ -38,6 +38,7 @@ def asked(store, *flags, expect=0):
     return store.cli("history", "--external-id", "CRM-21", *flags, expect=expect)
 
 
+@pytest.mark.slow
 def test_who_changed_what_and_what_was_known_when(empty_store, person, tmp_path, monkeypatch):
     store, page = empty_store, tmp_path / "history.html"
     store.configure("other")
@@ -108,6 +109,7 @@ def test_it_says_where_truncate_may_have_erased_the_answer(empty_store, person):
     assert (totals["archived_revisions"], totals["truncated_revisions"]) == (1, 2)
 
 
+@pytest.mark.slow
 def test_it_warns_of_a_wipe_and_of_a_loss_in_the_archive_or_the_journal(empty_store, person):
     store = empty_store
 

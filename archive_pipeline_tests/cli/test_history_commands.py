@@ -110,6 +110,7 @@ def test_bad_input_and_a_missing_archive_are_refused(empty_store, monkeypatch):
     assert len(journal(store)) == 1
 
 
+@pytest.mark.slow
 def test_the_documented_grants_are_enough_and_a_missing_one_is_named(make_store):
     store = make_store(etalons=0, classifier_schema=None)
     etalon, wiped = store.add_etalon(4), store.add_etalon(2)

@@ -83,6 +83,7 @@ def test_a_named_operation_has_its_own_executions_and_is_judged_by_its_own_selec
     assert "Did you mean people?" in store.cli("status", "--operation", "peple", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_a_silent_execution_is_failed_after_30_seconds(store):
     store.configure("live")
     archive(store, shards=0)

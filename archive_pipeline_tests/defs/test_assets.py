@@ -25,6 +25,7 @@ def materialize(located, instance):
     return run
 
 
+@pytest.mark.slow
 def test_exactly_the_selected_partitions_are_archived_and_turn_green(located, instance, materialize):
     located.add_etalon(3, name="rare", shard=0)
     instance.add_dynamic_partitions("archive_pipeline_registries", ["rare", "persno"])
@@ -43,6 +44,7 @@ def test_exactly_the_selected_partitions_are_archived_and_turn_green(located, in
     assert journal(located)[-1]["launched_by"] == "backfill some"
 
 
+@pytest.mark.slow
 def test_two_assets_in_one_run_are_two_operations(located, instance, materialize):
     run_id = materialize("person|0", "person|3", assets=("record_archive", "relation_archive"))
     assert len(materialized(instance, run_id)) == 8
@@ -91,6 +93,7 @@ def test_dry_run_under_one_asset_holds_for_all_even_from_another_run(located, in
     assert not materialized(instance, run_id)
 
 
+@pytest.mark.slow
 def test_an_asset_whose_parameters_were_forgotten_stops_the_whole_run(located, instance, materialize):
     run_id = materialize("person|0", "person|3", assets=BOTH, configs={"record_archive": EAGER})
     assert not instance.get_run_by_id(run_id).is_success

@@ -89,6 +89,7 @@ def test_a_mass_wipe_needs_both_confirmations(located, instance):
     assert not located.archived_rows("record")
 
 
+@pytest.mark.slow
 def test_of_two_launches_with_one_confirmation_only_the_first_has_it(located, instance, wiped):
     config = confirmed(PURGE, instance)
     first, second = enqueue(PURGE, instance, config), enqueue(PURGE, instance, config)

@@ -11,6 +11,7 @@ from archive_pipeline_tests.support.history import in_archive, in_background
 from archive_pipeline_tests.support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_restore(located, instance):
     original = located.snapshot()
     archive(located)
@@ -30,6 +31,7 @@ def test_restore(located, instance):
     )
 
 
+@pytest.mark.slow
 def test_a_terminated_restore_still_shows_its_table(located, instance):
     archive(located)
     live = len(located.live_rows())

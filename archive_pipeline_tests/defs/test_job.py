@@ -1,3 +1,4 @@
+import pytest
 from dagster import AssetKey, DagsterEventType
 
 from archive_pipeline.defs.in_process import archive_in_process
@@ -12,6 +13,7 @@ from archive_pipeline_tests.support.engine import EAGER, journal
 RECORDS = EAGER | {"archive_relations": False, "archive_classifications": False}
 
 
+@pytest.mark.slow
 def test_each_examined_partition_shows_its_counts(located, instance):
     revisions = len(located.live_rows())
     result = execute("archive_revisions", instance, EAGER)
@@ -39,6 +41,7 @@ def test_each_examined_partition_shows_its_counts(located, instance):
     assert gist_of(instance, result.run_id) == ("archive", "completed", f"{execution['moved']:,} moved")
 
 
+@pytest.mark.slow
 def test_a_quiet_night_costs_events_for_its_passes_and_not_for_its_partitions(
     make_store, instance, monkeypatch
 ):

@@ -44,6 +44,7 @@ def shown_counts(instance):
     return +Counter({event.partition: event.metadata["revisions_in_archive"].value for event in events})
 
 
+@pytest.mark.slow
 def test_a_partition_shows_what_the_archive_has_of_it(store, instance, monkeypatch):
     person, org, _ = (
         store.add_etalon(n, name=name, shard=0) for name, n in [("person", 6), ("org", 9), ("org", 3)]

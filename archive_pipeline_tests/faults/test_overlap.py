@@ -12,6 +12,7 @@ from archive_pipeline_tests.support.waiting import wait_until
 TWO_THREADS = {"data.threads": 2, "data.threads.cluster": 2}
 
 
+@pytest.mark.slow
 def test_two_operations_that_loaded_the_same_rows_move_each_once(scene):
     both_loaded = threading.Barrier(2, timeout=60)
     scene.archive.on(SHARD_LOCK, both_loaded.wait, times=2)

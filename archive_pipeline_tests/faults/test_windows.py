@@ -53,6 +53,7 @@ def test_short_windows_add_up_to_one_run(scene, block, threads):
     scene.assert_archive_holds(scene.due)
 
 
+@pytest.mark.slow
 def test_no_shard_starves_when_there_is_nothing_to_move(scene):
     scene.run()
     examined = [stop_at_block(scene, 5, full_scan=True).totals.etalons for _ in range(4)]

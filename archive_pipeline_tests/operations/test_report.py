@@ -38,6 +38,7 @@ def moved(*reports):
     )
 
 
+@pytest.mark.slow
 def test_every_kind_of_work_is_counted_by_month_and_scope(make_store):
     store = with_cold_tier(make_store(shards=2, etalons=8), "live")
     assert "nothing was archived" in page(report(store))

@@ -57,6 +57,7 @@ def test_the_blocks_have_covered_revisions_that_the_sweep_needs_and_others_that_
     assert outcomes[Verdict.LEAVES, True] > 20
 
 
+@pytest.mark.slow
 def test_operations_that_untangle_an_etalon_change_no_read():
     untangled_and_thinned = 0
     for seed in range(600):

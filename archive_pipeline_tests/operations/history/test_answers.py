@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from random import Random
 
+import pytest
+
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.history import read_past
@@ -52,6 +54,7 @@ def random_question(random, revisions):
     return Question(moment(random.randint(-4, 4) * 1000), random.choice([known_at] * 6 + [None]))
 
 
+@pytest.mark.slow
 def test_the_answer_is_the_platforms_own(make_store):
     random = Random(0)
     store = with_cold_tier(make_store(etalons=0, shards=2, nodes=2, classifier_schema=None), "sharded")

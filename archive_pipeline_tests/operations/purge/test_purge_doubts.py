@@ -52,6 +52,7 @@ def test_a_hold_covers_the_survivor_of_its_merge_after_a_wipe_too(store, seen_by
     assert archived(store, held, survivor) == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_hold_covers_a_loser_that_a_run_saw_in_it_though_both_are_wiped(store):
     held, loser = store.add_etalon(3), store.add_etalon(3)
     archive(store)

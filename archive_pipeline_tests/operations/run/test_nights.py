@@ -115,6 +115,7 @@ def test_a_transaction_that_outlasts_nights_is_not_missed(store):
     assert night(store)[1] == 1 and store.live_revisions(etalon) == [2]
 
 
+@pytest.mark.slow
 def test_locked_held_restored_and_merged_etalons_fall_due(store):
     locked, held, restored, loser = (store.add_etalon(2) for _ in range(4))
     survivor = store.add_etalon(2)

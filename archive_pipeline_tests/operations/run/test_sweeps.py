@@ -33,6 +33,7 @@ PAGES = """SELECT heap_blks_read, pg_relation_size(relid) / 8192
         ),
     ],
 )
+@pytest.mark.slow
 def test_both_ways_move_the_same(make_store, in_sweeps, monkeypatch, layout, limits, parameters):
     monkeypatch.setattr(blocks, "LARGEST_ETALON", 19)
     for (module, name), value in limits.items():

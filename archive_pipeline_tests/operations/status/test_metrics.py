@@ -93,6 +93,7 @@ def used(make_store, monkeypatch):
     return store
 
 
+@pytest.mark.slow
 def test_a_reader_gets_every_metric_during_a_pause_and_scans_nothing(used):
     store = used
     store.query(f"UPDATE {JOURNAL} SET end_time = '2026-03-01 03:00+03' WHERE operation_name = 'nightly'")
