@@ -88,7 +88,8 @@ FROM (
     FROM {etalons} e
     WHERE e.shard = {shard} AND e.lsn > $1::bigint AND e.lsn <= $2::bigint
       AND ($3::text[] IS NULL OR e.name::text = ANY($3::text[]))
-      AND ($5::text IS NULL OR e.lsn = ANY($5::text::bigint[]))
+      -- With `= ANY`, the array's text would be parsed again for each etalon.
+      AND ($5::text IS NULL OR e.lsn IN (SELECT unnest($5::text::bigint[])))
     ORDER BY e.lsn
     OFFSET 0
 ) AS counted
