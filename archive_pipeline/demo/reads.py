@@ -153,6 +153,10 @@ def compare_read_times(store: PlatformStore, copy: EmbeddedDatabase) -> tuple[Re
     with copy.connect() as in_copy, node.connect() as in_store:
         as_of: dict[Connection, list[float]] = {in_copy: [], in_store: []}
         timeline: dict[Connection, list[float]] = {in_copy: [], in_store: []}
+        for side in as_of:
+            # On so small a store, planning each read again would take most of its time.
+            side.prepare_threshold = 0
+            side.execute("SET plan_cache_mode = force_generic_plan")
         for shard in range(store.shards):
             readers = {side: ShardReader(side, store, Kind.RECORD, shard) for side in as_of}
             sample = _SAMPLE.format(**store.tables(Kind.RECORD, shard))

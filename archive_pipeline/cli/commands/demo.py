@@ -29,7 +29,9 @@ Nothing is archived yet. Things to try:
   2. Catalog > record_archive > Materialize: backfill a few partitions.
   3. Automation: switch on operation_nightly_schedule.
   4. Jobs > change_system_parameters > Launchpad: change threads.
-  5. In another terminal, try `forecast`, `status`, `verify` or
+  5. Jobs > show_history > Launchpad: launch with external_id: CRM-26.
+  6. In another terminal, try `forecast`, `status`, `verify`,
+     `history --external-id CRM-26 --known-at 2024-06-01` or
      `freeze --older-than-days 0` after
      export ARCHIVE_PIPELINE_PROPERTIES={properties}
 
