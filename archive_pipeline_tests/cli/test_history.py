@@ -61,7 +61,8 @@ def test_who_changed_what_and_what_was_known_when(empty_store, person, tmp_path,
     assert "Valid on 2026-03-01 00:00 UTC+03:00, as known at 2026-06-01 00:00 UTC:" in shown
     assert 'age 30 name "Анна"' in shown
     shown = " ".join(asked(store).stdout.split())
-    assert '2 boris 1 name "Ann" "Анна"' in shown and ESCAPED in shown
+    assert 'Revision 2 by boris, 2026-04-10 00:00:00, replaces 1: name: "Ann" -> "Анна"' in shown
+    assert "Revision 3 (DECLINED) by eve" in shown and "age: 30 -> (none)" in shown and ESCAPED in shown
     assert "2 bytes of data_b: 00ff" in shown and "(the period) (deleted)" in shown
     assert "(on other dates it replaces 5, 4)" in shown
 

@@ -13,7 +13,7 @@ from archive_pipeline.operations.history.revisions import Entry, History
 from archive_pipeline.timeline import Verdict
 
 NO_ANSWER = "No origin has a revision for that date."
-_LONGEST_IN_A_TABLE = 1000
+_LONGEST_IN_A_TERMINAL = 1000
 _MOST_ALSO_REPLACED = 10
 _REVISION_HEADERS = [">rev", "valid from", "valid to", "created", "by", "status", "where, and why"]
 
@@ -48,15 +48,19 @@ def revisions_table(title: str, entries: list[Entry]) -> TextTable:
     return TextTable(title, _REVISION_HEADERS, rows)
 
 
-def changes_table(past: Past, entries: list[Entry]) -> TextTable:
-    rows = []
-    for entry in entries:
-        if edit := past.edits.get(entry):
-            lead = [str(entry.details.revision), author(entry), replaces(edit)]
-            for cells in edit_rows(entry, edit):
-                rows.append([*lead, *map(_clipped, cells)])
-                lead = [""] * len(lead)
-    return TextTable("Changes", [">rev", "by", ">replaces", "attribute", "from", "to"], rows)
+def change_lines(entry: Entry, edit: Edit) -> Iterator[str]:
+    """A table would not do: two long values side by side don't fit a terminal."""
+    base = f", replaces {replaces(edit)}" if edit.replaces else ""
+    unapproved = "" if entry.counts else f" ({entry.details.approval})"
+    yield (
+        f"Revision {entry.details.revision}{unapproved} by {author(entry) or 'an unknown user'}, "
+        f"{date(entry.details.create_date)}{base}:"
+    )
+    for name, before, after in edit_rows(entry, edit):
+        values = f"{_clipped(before) or '(none)'} -> {_clipped(after) or '(none)'}"
+        # Our own rows are in parentheses, and most have only one thing to say.
+        is_remark = name.startswith("(") and not (before and after)
+        yield f"  {name} {_clipped(before or after)}".rstrip() if is_remark else f"  {name}: {values}"
 
 
 def edit_rows(entry: Entry, edit: Edit) -> Iterator[tuple[str, str, str]]:
@@ -150,8 +154,8 @@ def as_bytes(payload: Undecoded) -> str:
 
 
 def _clipped(text: str) -> str:
-    rest = len(text) - _LONGEST_IN_A_TABLE
-    return text if rest <= 0 else f"{text[:_LONGEST_IN_A_TABLE]}… ({rest:,} more characters)"
+    rest = len(text) - _LONGEST_IN_A_TERMINAL
+    return text if rest <= 0 else f"{text[:_LONGEST_IN_A_TERMINAL]}… ({rest:,} more characters)"
 
 
 def as_json(past: Past) -> dict[str, Any]:
