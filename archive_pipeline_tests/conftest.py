@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("archive_pipeline_tests.support")
+pytest.register_assert_rewrite("archive_pipeline_tests.support", "archive_pipeline_tests.faults.scene")
 
 from archive_pipeline import spill  # noqa: E402
 from archive_pipeline.demo.programs import BIN_VARIABLE, Unavailable, find_programs  # noqa: E402

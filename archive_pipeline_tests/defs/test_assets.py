@@ -1,4 +1,8 @@
+import time
+
 import pytest
+from dagster import AssetKey
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
 from archive_pipeline_tests.defs.runs import (
     archived_partitions,
@@ -78,10 +82,21 @@ def test_a_shard_key_that_someone_added_by_hand_is_refused(instance, materialize
     assert "'4-7' is not a shard" in failure_of(instance, materialize("person|3", "person|4-7"))
 
 
-def test_a_dry_run_turns_nothing_green(located, instance, materialize):
+def test_a_dry_run_turns_nothing_green_and_its_backfill_says_why(located, instance, materialize):
     run_id = materialize("person|0", "person|3", EAGER | {"dry_run": True})
     assert instance.get_run_by_id(run_id).is_success
     assert not materialized(instance, run_id)
+
+    # Unlike a run in this process, one that the daemon launches records its selection of assets.
+    run = instance.get_run_by_id(run_id)
+    instance.delete_run(run_id)
+    instance.add_run(run._replace(asset_selection=frozenset([AssetKey("record_archive")])))
+    # This is how the daemon ends a backfill whose partitions are not green.
+    instance.add_backfill(
+        PartitionBackfill("some", BulkActionStatus.COMPLETED_FAILED, False, {}, time.time())
+    )
+    tick("archive_refresh", instance)
+    assert "It was a dry run" in instance.get_backfill("some").error.message
 
 
 @pytest.mark.parametrize("dry", ["record_archive", "relation_archive", "classification_archive"])

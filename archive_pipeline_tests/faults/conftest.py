@@ -2,12 +2,10 @@ from contextlib import ExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("archive_pipeline_tests.faults.scene")
-
-from archive_pipeline.demo.server import EmbeddedPostgres  # noqa: E402
-from archive_pipeline_tests.conftest import SERVER_SETTINGS  # noqa: E402
-from archive_pipeline_tests.faults.scene import RECORDS_ONLY, Scene  # noqa: E402
-from archive_pipeline_tests.support.store import query  # noqa: E402
+from archive_pipeline.demo.server import EmbeddedPostgres
+from archive_pipeline_tests.conftest import SERVER_SETTINGS
+from archive_pipeline_tests.faults.scene import RECORDS_ONLY, Scene
+from archive_pipeline_tests.support.store import query
 
 # A commit that does not ask for more stays in memory for ten seconds, so a crash really loses it.
 FORGETFUL = {"synchronous_commit": "off", "wal_writer_delay": "10s", "full_page_writes": "off"}

@@ -17,7 +17,10 @@ def programs_of(major):
         if not programs.fault_of(directory) and f"(PostgreSQL) {major}." in version_in(directory):
             return directory
     try:
-        return programs.install("postgresql", f"{major}.*", name=f"postgresql-{major}") / "bin"
+        directory = programs.install("postgresql", f"{major}.*", name=f"postgresql-{major}") / "bin"
+        if fault := programs.fault_of(directory):
+            raise programs.Unavailable(fault)
+        return directory
     except programs.Unavailable as error:
         if major not in _IN_THE_WHEEL:
             raise
