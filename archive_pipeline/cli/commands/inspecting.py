@@ -93,8 +93,9 @@ def history(
 def _show_revisions(output: Output, past: Past) -> None:
     for origin_id, entries in past.history.by_origin().items():
         output.table(*report.revisions_table(report.origin_title(past.history, origin_id), entries))
-        for entry in (entry for entry in entries if entry in past.edits):
-            output.say("\n".join(report.change_lines(entry, past.edits[entry])))
+        for entry in entries:
+            if edit := past.edits.get(entry):
+                output.say("\n".join(report.change_lines(entry, edit)))
         output.say("")
     for line in report.archived_by(past.history):
         output.say(line)

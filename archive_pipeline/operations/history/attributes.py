@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 # Values are what JSON can hold. Dates and times are ISO text, and a complex attribute is a list of records.
 Attributes = dict[str, Any]
 
-# A complex attribute takes two groups for each level, so this allows 31 levels.
+# A complex attribute uses two groups for each level, so this allows 31 levels.
 DEEPEST = 64
 
 _VARINT, _DOUBLE, _SIZED, _START, _END, _FIXED32 = range(6)
