@@ -6,7 +6,7 @@ import dagster as dg
 
 from archive_pipeline.advice import for_ui
 from archive_pipeline.defs.command_job import command_job
-from archive_pipeline.defs.resources import Installation
+from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.engine.report import TextTable
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations import check
@@ -19,7 +19,7 @@ def check_installation(context: dg.OpExecutionContext, installation: Installatio
     count = len(found.problems)
     headline = f"Found {count:,} problem{'s' * (count != 1)}." if count else check.READY
     facts = TextTable("installation", ["fact"], [[for_ui(fact)] for fact in found.facts])
-    result = "\nNote: ".join([headline, *found.notes])
+    result = with_notes(headline, found.notes)
     installation.show(context, headline, facts, notes=found.notes, result=result)
     if found.problems:
         raise Refusal("\nProblem: ".join([headline, *found.problems]))

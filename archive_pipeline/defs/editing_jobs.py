@@ -9,7 +9,7 @@ from archive_pipeline.defs import internals
 from archive_pipeline.defs.command_job import command_job
 from archive_pipeline.defs.confirmation import Confirmation
 from archive_pipeline.defs.named_jobs import job_name
-from archive_pipeline.defs.resources import Installation
+from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.defs.schedules import schedule_name, still_going
 from archive_pipeline.engine.report import TextTable
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
@@ -96,7 +96,7 @@ def _edit(
     headline = f"{request.name} has those values already. {NOTHING_CHANGED}" if edit.is_empty else str(edit)
     rows = [[key, spell(edit.old.get(key)), spell(edit.new.get(key))] for key in edit.old | edit.new]
     table = TextTable("operation", ["key", "before", "now"], rows)
-    installation.show(context, headline, table, notes=notes, result="\nNote: ".join([headline, *notes]))
+    installation.show(context, headline, table, notes=notes, result=with_notes(headline, notes))
 
 
 def _request(action: Action, config: dict[str, Any]) -> Request:

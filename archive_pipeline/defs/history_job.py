@@ -5,7 +5,7 @@ from typing import Any
 import dagster as dg
 
 from archive_pipeline.defs.command_job import command_job
-from archive_pipeline.defs.resources import Installation
+from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS
 from archive_pipeline.engine.report import TextTable
 from archive_pipeline.operations.history import Past, etalon_named, read_past, report
@@ -61,7 +61,7 @@ def show_history(context: dg.OpExecutionContext, installation: Installation, con
         TextTable("changes", ["origin", ">rev", "created", "by", "changed"], changes),
         TextTable("revisions", ["origin", ">rev", "valid from", "status", "where, and why"], periods),
         notes=notes,
-        result="\nNote: ".join([headline, *notes]),
+        result=with_notes(headline, notes),
     )
 
 

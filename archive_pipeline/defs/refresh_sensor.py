@@ -6,7 +6,7 @@ from archive_pipeline.advice import for_ui
 from archive_pipeline.defs.materializations import refresh_counts
 from archive_pipeline.defs.partitions import GRIDS
 from archive_pipeline.defs.run_tags import disown_inherited_tags
-from archive_pipeline.defs.sensors import is_ours, once_configured
+from archive_pipeline.defs.sensors import described_sensor, is_ours, once_configured
 from archive_pipeline.defs.unfinished_backfills import explain_failed_backfills
 from archive_pipeline.defs.verify_check import follow_the_journal, keep_result_shown
 from archive_pipeline.engine.pause import current_pause
@@ -25,14 +25,10 @@ _NOT_BEGUN_OR_CUT_SHORT = [
 _KEEP_THE_COUNTS = (Job.VERIFY, Job.COMPACT, Mode.TRUNCATE)
 
 
-@dg.sensor(
-    description="Keeps the partitions' counts and the asset checks up to date, and says why a backfill "
-    "failed.",
-    minimum_interval_seconds=30,
-    default_status=dg.DefaultSensorStatus.RUNNING,
-)
+@described_sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
 @once_configured
 def archive_refresh(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    """Keeps the partitions' counts and the asset checks up to date, and says why a backfill failed."""
     instance = context.instance
     for run in filter(
         is_ours, instance.get_runs(dg.RunsFilter(statuses=_NOT_BEGUN_OR_CUT_SHORT), limit=_LOOKED_AT)

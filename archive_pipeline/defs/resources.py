@@ -120,7 +120,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         **metadata: object,
     ) -> None:
         """Logs the text. The tables become metadata of the step's output or, if it fails, of its failure."""
-        context.log.info(_message(headline, notes))
+        context.log.info(for_ui(with_notes(headline, notes)))
         texts = {name: for_ui(value) for name, value in metadata.items() if isinstance(value, str)}
         self._shown |= metadata | texts | as_metadata(tables)
 
@@ -138,7 +138,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     def show_report(self, context: dg.OpExecutionContext, report: Report) -> None:
         """No output can carry the report: `finish` gives none, and a terminated run never gets there."""
-        message = _message(report.headline, report.notes)
+        message = for_ui(with_notes(report.headline, report.notes))
         internals.report_to_run(context, message, as_metadata([report.table()]))
         tag_run(context, report.gist)
         self._is_tagged = True
@@ -262,8 +262,8 @@ def _launched_by(run: dg.DagsterRun) -> str:
     return "Dagster UI"
 
 
-def _message(headline: str, notes: Iterable[str]) -> str:
-    return for_ui("\nNote: ".join([headline, *notes]))
+def with_notes(headline: str, notes: Iterable[str]) -> str:
+    return "\nNote: ".join([headline, *notes])
 
 
 def as_metadata(tables: Iterable[TextTable]) -> dict[str, dg.TableMetadataValue]:

@@ -7,7 +7,7 @@ import dagster as dg
 
 from archive_pipeline.defs.command_job import command_job
 from archive_pipeline.defs.confirmation import CONFIRM, Confirmation
-from archive_pipeline.defs.resources import Installation
+from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.engine.report import Gist
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import Mode, Status
@@ -109,7 +109,7 @@ def conclude(context: dg.OpExecutionContext, installation: Installation, outcome
     """A run that its window ended succeeds, so `result` says how far it got."""
     failed = outcome.status is Status.FAILED
     # A deployment may drop log lines of the level INFO. A failure has the headline as its message.
-    result = {} if failed else {"result": "\nNote: ".join([outcome.headline, *outcome.notes])}
+    result = {} if failed else {"result": with_notes(outcome.headline, outcome.notes)}
     installation.show(context, outcome.headline, *outcome.tables, notes=outcome.notes, **result)
     installation.sum_up(context, outcome.gist)
     if failed:

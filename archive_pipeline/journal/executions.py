@@ -33,6 +33,8 @@ _NEXT_BEAT_WITHIN_SECONDS = 3
 _BRIEF = {"idle_in_transaction_session_timeout": "5s"}
 _WRITERS_REMEMBERED = 10_000
 _WHO_WRITES = sql.SQL("SELECT {}, pg_current_xact_id()::text::bigint").format(SERVER_EPOCH)
+# Of the execution `e`. The row is read as JSON because format version 1 has no such column.
+_OPERATION_NAME = sql.SQL("coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name')")
 _SQL = statements_beside(__file__)
 
 
@@ -334,7 +336,9 @@ class Journal:
         return all((server_epoch, xid) in ours for xid in xids)
 
     def compose(self, statement: sql.SQL) -> sql.Composed:
-        return statement.format(schema=sql.Identifier(self.schema), execution=_EXECUTION)
+        return statement.format(
+            schema=sql.Identifier(self.schema), execution=_EXECUTION, operation_name=_OPERATION_NAME
+        )
 
 
 class Mode(StrEnum):

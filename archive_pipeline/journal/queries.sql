@@ -55,9 +55,8 @@ WHERE status = 'STARTED' AND last_updated <= now() - make_interval(secs => $1)
 RETURNING true
 
 -- name: executions
--- The row is read as JSON because version 1 has no column operation_name.
 SELECT {execution}
-FROM (SELECT *, coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name') AS name
+FROM (SELECT *, {operation_name} AS name
       FROM {schema}.batch_job_execution e) AS named
 WHERE ($2::text IS NULL OR dagster_run_id = $2) AND ($3::text IS NULL OR name = $3)
 ORDER BY status = 'STARTED' DESC, job_execution_id DESC
@@ -67,7 +66,7 @@ LIMIT $1
 SELECT parameters -> 'shards', max(end_time)
 FROM {schema}.batch_job_execution e
 WHERE mode = $1 AND status = 'COMPLETED'
-  AND coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name') = $2
+  AND {operation_name} = $2
 GROUP BY 1
 
 -- name: moved
@@ -342,7 +341,7 @@ SELECT name, mode, max(end_time) FILTER (WHERE status = 'COMPLETED'),
        -- One that is still STARTED here has died.
        (array_agg(status ORDER BY job_execution_id DESC))[1] IN ('FAILED', 'STARTED')
 FROM (SELECT job_execution_id, status, end_time, CASE mode WHEN 'truncate' THEN 'archive' ELSE mode END AS mode,
-             coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name') AS name
+             {operation_name} AS name
       FROM {schema}.batch_job_execution e
       WHERE status <> 'STARTED' OR last_updated <= now() - make_interval(secs => $1)) AS ended
 WHERE name IS NOT NULL

@@ -30,10 +30,9 @@ SOURCE_OPTIONS = (
 )
 # These begin `launched_by`, before a backfill's id or a run's.
 _BACKFILL, _REPEAT = "backfill ", "Dagster re-execution of "
-# The row is read as JSON because format version 1 has no column operation_name. The count of a process that
-# died may be behind its last batch.
+# The count of a process that died may be behind its last batch.
 _EXECUTIONS = sql.SQL("""
-    SELECT operation_id, mode, coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name'),
+    SELECT operation_id, mode, {operation_name},
            launched_by, dagster_run_id, start_time, coalesce(end_time, now()),
            moved > 0 OR (status IN ('STARTED', 'FAILED') AND exit_code <> 'REFUSED')
     FROM {schema}.batch_job_execution e
