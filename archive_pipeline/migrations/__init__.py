@@ -13,7 +13,7 @@ from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 JOURNAL_TABLE = "batch_job_execution"
 _SQL = statements_beside(__file__)
 
