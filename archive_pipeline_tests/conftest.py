@@ -131,14 +131,18 @@ def cleanup():
 
 
 @pytest.fixture
-def make_store(templates, tmp_path_factory, cleanup):
+def make_store(request, templates, tmp_path_factory, cleanup):
     """`make_store(layout=2021, nodes=2, fdw=True, etalons=0, …)`: see `StoreFactory.__call__`."""
-    return StoreFactory(templates, tmp_path_factory, cleanup)
+    shards = request.node.get_closest_marker("shards")
+    return StoreFactory(templates, tmp_path_factory, cleanup, *shards.args if shards else ())
 
 
 @pytest.fixture
 def store(make_store):
-    """A `Store` of 4 shards on one node, in the 2020 layout, with 24 etalons of each kind."""
+    """A `Store` on one node, in the 2020 layout, with 24 etalons of each kind.
+
+    Each shard costs every command a pass, so it has one, unless the test is marked `shards(4)`.
+    """
     return make_store()
 
 

@@ -1,3 +1,5 @@
+import pytest
+
 from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.check import check_installation
 
@@ -15,6 +17,7 @@ def test_a_sound_site_passes_and_nothing_is_created(store):
     assert store.value("SELECT count(*) FROM pg_namespace WHERE nspname LIKE 'com_universe%'") == 0
 
 
+@pytest.mark.shards(4)
 def test_every_problem_is_listed_at_once(store):
     store.query("CREATE TABLE note (origin_id uuid, revision int)")
     store.query(
@@ -29,6 +32,7 @@ def test_every_problem_is_listed_at_once(store):
         assert sum(cause in problem for problem in problems) == 1, (cause, problems)
 
 
+@pytest.mark.shards(4)
 def test_publications_and_missing_indexes_are_noted(store):
     store.configure("live")
     assert findings(store).notes == []

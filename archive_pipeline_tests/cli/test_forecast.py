@@ -36,6 +36,7 @@ def test_tables_json_and_a_page_with_names_as_text(store):
     assert not store.value("SELECT count(*) FROM pg_namespace WHERE nspname ~ 'archive'")
 
 
+@pytest.mark.shards(4)
 def test_the_parameters_that_it_shows_move_exactly_a_registrys_total(store):
     store.configure()
     registry = store.etalons("record")[0].name

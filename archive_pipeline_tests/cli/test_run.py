@@ -40,6 +40,7 @@ def test_it_archives_with_no_set_up_and_leaves_no_file(store, tmp_path):
     assert list(store.directory.iterdir()) == [store.properties]
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_a_named_operation_with_flags_over_it_is_recorded_on_the_instance(store, home):
     store.configure()
@@ -63,6 +64,7 @@ def test_a_named_operation_with_flags_over_it_is_recorded_on_the_instance(store,
     )
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize(
     ("arguments", "environment", "message"),
     [

@@ -13,6 +13,7 @@ SILENCE = f"""UPDATE {ARCHIVE_DATA_SCHEMA}.batch_job_execution
               SET status = 'STARTED', end_time = NULL, last_updated = now() - interval '%d s'"""
 
 
+@pytest.mark.shards(4)
 def test_before_any_operation(store):
     store.configure("live")
     assert "empty" in store.cli("status", expect=0).stdout
@@ -32,6 +33,7 @@ def test_it_shows_the_journal_with_users_text_as_text(store):
     assert row[-4:] == ["12/12", f"{report.totals.moved:,}", *size(report.totals.bytes).split()]
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_max_age_names_the_shards_without_a_recent_complete_pass(store):
     store.configure("live")
@@ -44,6 +46,7 @@ def test_max_age_names_the_shards_without_a_recent_complete_pass(store):
     assert "on shard 1, 3." in complaint and "  relations: shard 1,3\n" in complaint
 
 
+@pytest.mark.shards(4)
 def test_max_age_names_what_a_narrow_run_left(store):
     store.configure("live")
     archive(store, registries="person,org", archive_classifications=False, shards="0-3")
@@ -59,6 +62,7 @@ def test_max_age_names_what_a_narrow_run_left(store):
     assert result.json["last_passes"] == dict.fromkeys("0123")
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_a_named_operation_has_its_own_executions_and_is_judged_by_its_own_selection(store, monkeypatch):
     store.configure("live")
@@ -83,6 +87,7 @@ def test_a_named_operation_has_its_own_executions_and_is_judged_by_its_own_selec
     assert "Did you mean people?" in store.cli("status", "--operation", "peple", expect=2).stderr
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_a_silent_execution_is_failed_after_30_seconds(store):
     store.configure("live")
@@ -93,6 +98,7 @@ def test_a_silent_execution_is_failed_after_30_seconds(store):
         assert journal(store)[0]["status"] == status
 
 
+@pytest.mark.shards(4)
 def test_a_user_who_may_only_read_the_journal_sees_the_same(store):
     store.configure("live")
     archive(store, shards=0)

@@ -92,6 +92,7 @@ def test_each_advice_is_used_and_reworded_and_other_text_stays():
     assert for_ui(typed) == typed
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_a_run_a_failure_and_a_tick_have_the_uis_words(located, instance):
     assert "`etalons`" in failure_of(instance, execute("restore_revisions", instance).run_id)

@@ -29,6 +29,7 @@ def materialize(located, instance):
     return run
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_exactly_the_selected_partitions_are_archived_and_turn_green(located, instance, materialize):
     located.add_etalon(3, name="rare", shard=0)
@@ -58,6 +59,7 @@ def test_two_assets_in_one_run_are_two_operations(located, instance, materialize
     assert gist_of(instance, run_id) == ("archive", "completed", f"{len(located.archived_rows()):,} moved")
 
 
+@pytest.mark.shards(4)
 def test_one_partition_of_classifications(located, instance, materialize):
     etalon = located.etalons("classifier")[0]
     key = f"{etalon.name}|{etalon.shard}"
@@ -65,6 +67,7 @@ def test_one_partition_of_classifications(located, instance, materialize):
     assert archived_partitions(located, "classifier") == {(etalon.name, etalon.shard)}
 
 
+@pytest.mark.shards(4)
 def test_config_that_contradicts_the_partitions_is_refused(located, instance, materialize):
     for name, value in {
         "registries": "org",

@@ -62,6 +62,7 @@ def web(server, broker, tmp_path_factory):
         yield web
 
 
+@pytest.mark.shards(4)
 def test_two_workers_share_an_operation_and_give_the_result_of_one_process(web, make_store):
     alone, shared = make_store(), make_store()
     alone.configure()
@@ -95,6 +96,7 @@ def test_terminate_reaches_the_steps(web, store):
         wait_until(lambda: not naps(store))
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slowest
 def test_a_limit_of_0_makes_the_steps_that_join_say_so_and_wait(web, store):
     with web.use(store, extra=TWO_THREADS):
@@ -160,6 +162,7 @@ def test_a_redis_that_restarts_empty_fails_the_run_and_the_next_one_completes(we
     assert PASSWORD.encode() not in web.everything_stored()
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slowest
 def test_a_redis_that_restarts_with_its_data_lets_the_run_go_on_and_no_step_runs_twice(web, store, broker):
     with web.use(store, extra=TWO_THREADS):

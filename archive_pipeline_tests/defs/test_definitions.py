@@ -106,6 +106,7 @@ def test_a_broker_that_is_no_redis_is_refused_without_quoting_it(monkeypatch):
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.shards(4)
 def test_a_named_operation_is_a_job_whose_run_config_overrides_its_parameters(located, instance):
     write_operations(located, NIGHTLY)
     result = execute("operation_people_nightly", instance, {"shards": "1-3"})

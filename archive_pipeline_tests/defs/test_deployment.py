@@ -61,6 +61,7 @@ def wait_for_partitions(web):
     wait_until(known, **PATIENCE)
 
 
+@pytest.mark.shards(4)
 def test_unattended_a_killed_run_gives_way_and_schedule_sensors_and_backfill_do_their_work(
     web, store, webhook
 ):
@@ -180,6 +181,7 @@ def test_a_run_that_is_launched_by_hand_has_our_tags_and_takes_a_confirmation(we
         assert web.instance.get_run_by_id(named).tags[OPERATION_TAG] == "classifications"
 
 
+@pytest.mark.shards(4)
 @pytest.mark.system_programs
 def test_in_the_browser_launch_backfill_and_change_a_limit(web, store):
     with web.use(store), browser.browsing(web.dagster.url) as page:

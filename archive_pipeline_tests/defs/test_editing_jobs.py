@@ -1,3 +1,4 @@
+import pytest
 from dagster._core.definitions.run_request import InstigatorType
 from dagster._core.remote_origin import (
     RegisteredCodeLocationOrigin,
@@ -27,6 +28,7 @@ def switch_on(instance):
     )
 
 
+@pytest.mark.shards(4)
 def test_an_operation_is_created_changed_and_removed(located, instance):
     switch_on(instance)
     night = {

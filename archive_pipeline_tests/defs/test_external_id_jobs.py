@@ -43,6 +43,7 @@ def test_hold_restore_and_purge(located, instance):
     assert not any("external_id" in row["parameters"] for row in journal(located))
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 @pytest.mark.slowest
 def test_a_backfill_is_restored_by_its_id(located, instance):

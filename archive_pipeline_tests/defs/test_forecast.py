@@ -2,12 +2,14 @@ import re
 from base64 import b64decode
 from xml.etree import ElementTree
 
+import pytest
 from dagster import DagsterInstance
 
 from archive_pipeline.defs.definitions import defs
 from archive_pipeline_tests.defs.runs import output_of
 
 
+@pytest.mark.shards(4)
 def test_the_job_shows_the_chart_and_keeps_names_out_of_markdown(empty_store, monkeypatch):
     empty_store.add_etalon(15, name="<script>")
     monkeypatch.setenv("ARCHIVE_PIPELINE_PROPERTIES", str(empty_store.configure(None)))

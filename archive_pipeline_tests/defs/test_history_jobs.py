@@ -11,6 +11,7 @@ from archive_pipeline_tests.support.history import in_archive, in_background
 from archive_pipeline_tests.support.waiting import wait_until
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_restore(located, instance):
     original = located.snapshot()
@@ -50,6 +51,7 @@ def test_a_terminated_restore_still_shows_its_table(located, instance):
     assert any("summary" in event.engine_event_data.metadata for event in events)
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_verify_as_a_job_and_as_checks(located, instance):
     keys = {AssetCheckKey(grid.asset_key, "verify") for grid in GRIDS.values()}

@@ -13,6 +13,7 @@ from archive_pipeline_tests.support.engine import EAGER, journal
 RECORDS = EAGER | {"archive_relations": False, "archive_classifications": False}
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_each_examined_partition_shows_its_counts(located, instance):
     revisions = len(located.live_rows())
@@ -76,6 +77,7 @@ def test_a_stopped_operation_succeeds_and_its_unfinished_pass_stays_grey(located
     assert not materialized(instance, result.run_id)
 
 
+@pytest.mark.shards(4)
 def test_a_failed_pass_fails_the_run_with_the_reports_message(located, instance):
     execute("archive_revisions", instance, RECORDS | {"shards": 0})
     table = located.archive_table().as_string()

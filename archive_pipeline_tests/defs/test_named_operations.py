@@ -56,6 +56,7 @@ def test_a_scheduled_run_and_its_re_execution_follow_the_file(located, instance,
     assert [each["operation_name"] for each in journal(located)] == ["nightly", "nightly"]
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize("job", [JOB, "archive_revisions"])
 def test_the_growth_sensors_run_is_named_and_never_outlives_an_edit(located, instance, etalon, job):
     write_operations(located, NIGHTLY.replace("shards: 0", "shards: 0-1"))

@@ -27,6 +27,7 @@ def someone_elses():
     pass
 
 
+@pytest.mark.shards(4)
 def test_new_names_and_shards_become_partitions_and_none_is_removed(located, instance):
     instance.add_dynamic_partitions(REGISTRIES, ["gone"])
     cursor = tick("archive_partitions", instance).cursor

@@ -9,6 +9,7 @@ from archive_pipeline.kinds import Kind
 PLAIN = {"backdated": 0, "tombstones": 0, "merged": 0, "drafts": 0, "declined": 0}
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize("layout", [2020, 2021])
 def test_the_layouts_differ_in_columns_and_indexes(make_store, layout):
     store = make_store(layout=layout)
@@ -22,6 +23,7 @@ def test_the_layouts_differ_in_columns_and_indexes(make_store, layout):
     assert store.value("SELECT shards_number FROM org_unidata_mdm_data.cluster_info") == 4
 
 
+@pytest.mark.shards(4)
 def test_the_records_of_2021_have_one_covering_index_and_no_primary_key(make_store):
     assert make_store(layout=2021).query(
         "SELECT substring(indexdef FROM 'USING (.*)') FROM pg_indexes WHERE tablename = 'record_vistory_p1'"
@@ -56,6 +58,7 @@ def test_the_seed_alone_decides_the_rows(make_store):
     assert not set(make_store(seed=2).live_rows()) & set(rows)
 
 
+@pytest.mark.shards(4)
 def test_each_relation_type_leaves_one_registry(store):
     records = {etalon.id: etalon for etalon in store.etalons()}
     relations = store.query_shards("SELECT name, shard, etalon_id_from FROM {etalons}", kind=Kind.RELATION)
@@ -94,6 +97,7 @@ def test_the_recipe_is_followed(make_store):
     assert len({owners[origin] for (origin,) in first_round}) > 290
 
 
+@pytest.mark.shards(4)
 def test_new_etalons_come_after_the_generated_ones(store):
     etalon = store.add_etalon(1, shard=3)
     assert store.etalons(shard=3)[-1] == etalon

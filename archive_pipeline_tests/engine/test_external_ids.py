@@ -48,6 +48,7 @@ def test_a_value_that_may_not_be_what_was_meant_is_refused(values, words):
         key_among(values)
 
 
+@pytest.mark.shards(4)
 @pytest.mark.full_build
 def test_every_id_is_found_exactly_whatever_the_collation(empty_store):
     store = empty_store
@@ -99,6 +100,7 @@ def test_it_follows_merges_and_wipes_on_several_nodes_and_in_both_tiers(make_sto
     assert (find(store, "P", registry="org"), find(store, "P", source_system="crm")) == (org.id, person.id)
 
 
+@pytest.mark.shards(4)
 def test_the_generated_store_has_keys_and_a_resharding_loses_none(store):
     store.configure("other")
     archive(store)
@@ -114,6 +116,7 @@ def test_the_generated_store_has_keys_and_a_resharding_loses_none(store):
     assert [find(store, keys[each.id]) for each in (gone, kept)] == [gone.id, kept.id]
 
 
+@pytest.mark.shards(4)
 def test_it_refuses_unless_it_can_read_every_partition(empty_store):
     store = empty_store
     etalon = give_key(store, store.add_etalon(1), "A")

@@ -247,6 +247,7 @@ def test_a_revision_never_comes_back_before_the_one_that_hides_it_from_the_timel
     assert seen == [[3, 4, 5], [2, 3, 4, 5], [1, 2, 3, 4, 5]]
 
 
+@pytest.mark.shards(4)
 @pytest.mark.usefixtures("by_heap")
 def test_a_stray_of_a_later_round_does_not_keep_its_origin_from_moving(empty_store):
     store = empty_store

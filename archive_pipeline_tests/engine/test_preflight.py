@@ -57,11 +57,13 @@ def test_neither_nodes_nor_truncate(store):
     assert_refused(store, "data.nodes", "data.truncate")
 
 
+@pytest.mark.shards(4)
 def test_another_shard_count_than_the_stores(store):
     store.configure("other", {"org.unidata.mdm.data.shards": 16})
     assert_refused(store, "has 4 shards", "org.unidata.mdm.data.shards is 16")
 
 
+@pytest.mark.shards(4)
 def test_another_shard_count_than_the_archives(store):
     store.configure("other")
     archive(store, shards=0)
@@ -69,6 +71,7 @@ def test_another_shard_count_than_the_archives(store):
     assert_refused(store, "has 8 shards")
 
 
+@pytest.mark.shards(4)
 def test_an_archive_of_a_later_release(store):
     store.configure("other")
     archive(store, shards=0)
@@ -76,6 +79,7 @@ def test_an_archive_of_a_later_release(store):
     assert_refused(store, "format version 99")
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize("schema", [ARCHIVE_DATA_SCHEMA, ARCHIVE_CLASSIFIER_SCHEMA])
 def test_an_archive_schema_that_is_not_ours(store, schema):
     store.configure("sharded")
@@ -83,6 +87,7 @@ def test_an_archive_schema_that_is_not_ours(store, schema):
     assert_refused(store, schema, "not ours", "data.schema", "classifiers.schema")
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize(
     ("parameters", "causes"),
     [
@@ -149,6 +154,7 @@ def test_a_read_only_database(store, side):
     assert_refused(store, name, "read-only")
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize(
     ("grants", "cause"),
     [
@@ -189,6 +195,7 @@ def test_holds_of_a_later_release(store):
     assert_refused(store, "format version 3", "Upgrade")
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize(
     "table",
     [

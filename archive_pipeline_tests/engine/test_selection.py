@@ -36,6 +36,7 @@ def test_registries_do_not_narrow_classifications(store):
     assert names(store) == {("record", "org"), ("classifier", "okved"), ("classifier", "okpd2")}
 
 
+@pytest.mark.shards(4)
 def test_shards_and_kinds(store):
     store.configure("other")
     archive(store, shards="0,2-3", archive_records=False)

@@ -12,6 +12,7 @@ BETWEEN_LOAD_AND_MOVE = Step("live", "client", SHARD_LOCK)
 BUSY = {"append": 8, "approve": 4, "decline": 1, "merge": 2, "wipe": 1}
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_writer_appends_approves_merges_and_wipes_throughout(make_store, nodes):
     shape = {"shards": 2, "nodes": nodes, "etalons": 60, "kinds": ("record",), "classifier_schema": None}

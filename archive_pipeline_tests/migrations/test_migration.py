@@ -39,6 +39,7 @@ def versions(store):
     ]
 
 
+@pytest.mark.shards(4)
 def test_reading_leaves_it_as_it_is_and_the_first_write_migrates_it_whole(make_store):
     store, fresh = make_store(), make_store()
     original, held = store.snapshot(), store.etalons()[0]
@@ -110,6 +111,7 @@ def test_a_kill_at_any_step_is_made_good_by_the_next_write(make_store, make_prox
     store.assert_conserved(original)
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_older_rows_gain_checksums_and_what_the_store_still_knows(empty_store):
     store = empty_store

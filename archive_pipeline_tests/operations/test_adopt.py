@@ -11,6 +11,7 @@ from archive_pipeline_tests.support.history import adopt, in_archive, purge, res
 from archive_pipeline_tests.support.writes import Revision
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_a_copy_of_the_store_cannot_reach_the_archive_until_it_is_adopted(make_store):
     original, copy = make_store(etalons=4), make_store(etalons=4)

@@ -33,6 +33,8 @@ from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.shards(4)
+
 SOME = {"keep_single_period": 6, "keep_multi_period": 6}
 RECORDS = {"kinds": (Kind.RECORD,), "classifier_schema": None}
 

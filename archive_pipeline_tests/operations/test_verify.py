@@ -79,6 +79,7 @@ def test_a_sound_archive_passes_through_merges_and_wipes_and_nothing_is_written(
     assert len(journal(store)) == 1
 
 
+@pytest.mark.shards(4)
 @pytest.mark.usefixtures("either_way")
 def test_each_kind_of_damage_to_rows(empty_store):
     store = empty_store
@@ -111,6 +112,7 @@ def test_each_kind_of_damage_to_rows(empty_store):
     assert verify(store, shards=[1]).faults == {"missing": 2, "surplus": 1}
 
 
+@pytest.mark.shards(4)
 def test_a_dropped_or_detached_partition_table_or_schema(empty_store):
     store = empty_store
     for kind in Kind:

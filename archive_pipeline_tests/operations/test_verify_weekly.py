@@ -18,6 +18,8 @@ from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import in_archive, verify
 from archive_pipeline_tests.support.released import released_cli
 
+pytestmark = pytest.mark.shards(4)
+
 AN_HOUR = {"max_minutes": 60}
 IDENTITY = f"SELECT obj_description('{SCHEMA}'::regnamespace, 'pg_namespace')"
 

@@ -1,8 +1,11 @@
+import pytest
+
 from archive_pipeline_tests.support.engine import archive
 
 VACUUMED = "SELECT relname FROM pg_stat_user_tables WHERE vacuum_count > 0 AND analyze_count > 0"
 
 
+@pytest.mark.shards(4)
 def test_only_partitions_that_lost_rows_are_vacuumed_and_none_is_truncated(empty_store):
     store = empty_store
     store.add_etalon(1, shard=1)

@@ -64,8 +64,9 @@ class Templates:
 
 
 class StoreFactory:
-    def __init__(self, templates, tmp_path_factory, cleanup):
+    def __init__(self, templates, tmp_path_factory, cleanup, shards=1):
         self._templates = templates
+        self._shards = shards
         self._tmp_path_factory = tmp_path_factory
         self.cleanup = cleanup
 
@@ -73,7 +74,7 @@ class StoreFactory:
         self,
         *,
         layout=2020,
-        shards=4,
+        shards=None,
         nodes=1,
         fdw=False,
         classifier_schema=CLASSIFIER_SCHEMA,
@@ -84,7 +85,9 @@ class StoreFactory:
 
         `fdw` adds the other nodes' partitions as foreign tables. `servers` puts one node on each of these
         servers, in place of `nodes` on the shared one. Other arguments are fields of `Recipe`.
+        Several nodes have 4 shards by default.
         """
+        shards = shards or (4 if nodes > 1 or len(servers or ()) > 1 else self._shards)
         shape = {"shards": shards, "layout": layout, "classifier_schema": classifier_schema}
         recipe = replace(SMALL, **recipe)
         if servers:

@@ -25,6 +25,7 @@ def test_rows_are_awkward(store):
         assert set("\t\n\r\\о") <= set("".join(row.created_by for row in rows))
 
 
+@pytest.mark.shards(4)
 def test_conservation_notices_doubled_altered_and_lost_rows(store):
     original = store.snapshot()
     store.configure("other")
@@ -72,6 +73,7 @@ def test_an_open_transaction_holds_its_locks_and_hides_its_writes(make_store, ki
     store.begin().wipe(etalon)
 
 
+@pytest.mark.shards(4)
 def test_properties_name_the_archive_and_the_user(store):
     user = store.create_user("GRANT USAGE ON SCHEMA org_unidata_mdm_data TO {user}")
     written = javaproperties.loads(store.configure("sharded", {"data.threads": 2}, user=user).read_text())

@@ -37,6 +37,7 @@ def test_every_keep_equals_the_runs_that_follow(make_store):
     assert sum(found.totals.staying.values()) == len(store.live_rows())
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize(
     "parameters",
     [
@@ -60,6 +61,7 @@ def test_the_periods_add_up_to_any_pair_of_keeps(store):
     assert keeps[2]["single_period"]["moved"] + keeps[10]["multi_period"]["moved"] == report.totals.moved
 
 
+@pytest.mark.shards(4)
 def test_held_and_oversized_etalons_free_nothing(empty_store, monkeypatch):
     for module in ("store.blocks", "operations.forecast.figures", "operations.forecast.survey"):
         monkeypatch.setattr(f"archive_pipeline.{module}.LARGEST_ETALON", 20)

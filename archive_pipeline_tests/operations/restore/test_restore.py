@@ -12,6 +12,7 @@ from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import copy_back, counted, in_archive, restore
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize(
     ("layout", "place", "nodes"),
     [(layout, *where) for layout in (2020, 2021) for where in [("live", 1), ("other", 1), ("sharded", 2)]],
@@ -48,6 +49,7 @@ def test_an_origin_may_span_pages_and_batches(empty_store, monkeypatch):
     assert store.snapshot() == original
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_selectors_narrow_one_another(empty_store):
     store = empty_store
@@ -154,6 +156,7 @@ def test_a_stopped_operation_starts_over_after_a_restore(empty_store):
     assert [row["resume_key"] for row in journal(store)] == [None, None]
 
 
+@pytest.mark.shards(4)
 def test_with_hold_the_revisions_stay_live(empty_store):
     store = empty_store
     one, other, unheld = (store.add_etalon(3, shard=shard) for shard in range(3))

@@ -7,6 +7,7 @@ from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.store import query
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize("layout", [2020, 2021])
 @pytest.mark.parametrize(("place", "nodes"), [("live", 1), ("live", 2), ("other", 1), ("sharded", 3)])
 def test_every_byte_is_live_or_archived(make_store, layout, place, nodes):
@@ -28,6 +29,7 @@ def test_every_byte_is_live_or_archived(make_store, layout, place, nodes):
     assert report.totals.etalons == 3 * store.recipe.etalons
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_block_sizes_and_threads_do_not_change_the_result(make_store):
     results = []
@@ -92,6 +94,7 @@ def test_an_archived_row_names_its_etalon_and_operation(store, kind):
     assert rows == [(origin, *etalon_of[origin], operation_id, True) for origin, *_ in rows]
 
 
+@pytest.mark.shards(4)
 def test_shard_s_goes_to_archive_node_s_plus_1(store):
     store.configure("sharded")
     archive(store)
@@ -113,6 +116,7 @@ def test_a_dry_run_reports_what_a_run_moves_and_writes_nothing(store):
     assert dry.totals.moved > 0
 
 
+@pytest.mark.shards(4)
 def test_vacuum_visits_the_partitions_that_lost_rows(store):
     store.configure("other")
     archive(store, vacuum=True, shards="1", archive_relations=False, archive_classifications=False)
