@@ -25,6 +25,7 @@ def test_before_any_operation(store):
     ]
 
 
+@pytest.mark.shards(4)
 def test_it_shows_the_journal_with_users_text_as_text(store):
     store.configure("live")
     report = archive(store, operation_id="[bold]night:smile:")

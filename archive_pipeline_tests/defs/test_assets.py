@@ -80,11 +80,13 @@ def test_config_that_contradicts_the_partitions_is_refused(located, instance, ma
     assert not located.archived_rows()
 
 
+@pytest.mark.shards(4)
 def test_a_shard_key_that_someone_added_by_hand_is_refused(instance, materialize):
     instance.add_dynamic_partitions("archive_pipeline_shards", ["4-7"])
     assert "'4-7' is not a shard" in failure_of(instance, materialize("person|3", "person|4-7"))
 
 
+@pytest.mark.shards(4)
 def test_a_dry_run_turns_nothing_green_and_its_backfill_says_why(located, instance, materialize):
     run_id = materialize("person|0", "person|3", EAGER | {"dry_run": True})
     assert instance.get_run_by_id(run_id).is_success
@@ -102,6 +104,7 @@ def test_a_dry_run_turns_nothing_green_and_its_backfill_says_why(located, instan
     assert "It was a dry run" in instance.get_backfill("some").error.message
 
 
+@pytest.mark.shards(4)
 @pytest.mark.parametrize("dry", ["record_archive", "relation_archive", "classification_archive"])
 def test_dry_run_under_one_asset_holds_for_all_even_from_another_run(located, instance, materialize, dry):
     configs = dict.fromkeys(BOTH, EAGER | {"dry_run": False}) | {dry: EAGER | {"dry_run": True}}

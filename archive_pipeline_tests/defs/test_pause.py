@@ -1,9 +1,12 @@
+import pytest
+
 from archive_pipeline_tests.defs.runs import execute, failure_of, output_of, tick, write_operations
 from archive_pipeline_tests.defs.test_sensors import GROWING, grow
 from archive_pipeline_tests.support.engine import EAGER
 from archive_pipeline_tests.support.pausing import pause_of
 
 
+@pytest.mark.shards(4)
 def test_the_jobs_switch_runs_and_sensors_off_and_on(located, instance):
     write_operations(located, GROWING)
     grow(located, 2, 21)

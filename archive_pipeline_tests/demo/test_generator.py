@@ -52,6 +52,7 @@ def test_a_shard_is_an_ordinary_table_on_one_node(make_store, fdw):
     assert sum(counts) == len(store.live_rows(Kind.RECORD)) * (2 if fdw else 1)
 
 
+@pytest.mark.shards(4)
 def test_the_seed_alone_decides_the_rows(make_store):
     rows = make_store().live_rows()
     assert make_store(nodes=2).live_rows() == rows

@@ -9,13 +9,13 @@ import sys
 import sysconfig
 import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from archive_pipeline.demo.programs import BIN_VARIABLE
 from archive_pipeline_tests.support import fork_server
+from archive_pipeline_tests.support.waiting import wait_until
 
 SCRIPT = Path(sysconfig.get_path("scripts")) / "archive-pipeline"
 _OUTSIDE_INFLUENCES = ("DAGSTER_", "ARCHIVE_PIPELINE_", "PG", "PYTEST_", "FORCE_COLOR", "TTY_")
@@ -33,24 +33,42 @@ def clean_environment(extra=None):
     return kept | {"PATH": path, "COLUMNS": "200"} | added
 
 
-class Command(subprocess.Popen):
-    """Its output goes to files, so it never blocks on a pipe, and can be read while it runs."""
+class Command:
+    """A running program. Its output goes to files, so it never blocks on a pipe, and can be read meanwhile."""
 
-    def __init__(self, arguments, outputs, **options):
-        self._outputs = outputs
-        with (outputs / "stdout").open("wb") as stdout, (outputs / "stderr").open("wb") as stderr:
-            super().__init__(arguments, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, **options)
+    def __init__(self, arguments, outputs, pid, poll):
+        self.args, self.pid, self.returncode = arguments, pid, None
+        self._outputs, self._poll, self._polling = outputs, poll, threading.Lock()
 
-    def printed(self, stream="stderr"):
-        return _printed(self._outputs, stream)
+    def poll(self):
+        with self._polling:
+            if self.returncode is None:
+                self.returncode = self._poll()
+        return self.returncode
 
-    def finish(self, *, expect=None, timeout=300):
-        """Wait for the end. With `expect`, another exit status fails the test and shows the output."""
-        return _result(self.args, self.wait(timeout), self._outputs, expect)
+    def wait(self, timeout=300):
+        wait_until(lambda: self.poll() is not None, f"{self.args} to end", timeout=timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
     def interrupt(self):
         """Ctrl-C, which a terminal sends to the whole process group."""
         os.killpg(self.pid, signal.SIGINT)
+
+    def printed(self, stream="stderr"):
+        return (self._outputs / stream).read_text(encoding="utf-8", errors="replace")
+
+    def finish(self, *, expect=None, timeout=300):
+        """Wait for the end. With `expect`, another exit status fails the test and shows the output."""
+        result = Result(self.args, self.wait(timeout), self.printed("stdout"), self.printed("stderr"))
+        assert expect is None or result.returncode == expect, result.output
+        return result
 
 
 class Result(subprocess.CompletedProcess):
@@ -63,28 +81,22 @@ class Result(subprocess.CompletedProcess):
         return json.loads(self.stdout)
 
 
-def _printed(outputs, stream):
-    return (outputs / stream).read_text(encoding="utf-8", errors="replace")
-
-
-def _result(arguments, status, outputs, expect):
-    result = Result(arguments, status, _printed(outputs, "stdout"), _printed(outputs, "stderr"))
-    assert expect is None or status == expect, result.output
-    return result
-
-
 @contextmanager
-def popen_cli(*arguments, env=None, cwd=None, program=SCRIPT):
-    """A `Command` in a session of its own, by default in an empty directory. Killed when the block ends."""
+def popen_cli(*arguments, env=None, cwd=None, program=SCRIPT, fork=True):
+    """A `Command` in a session of its own, by default in an empty directory. Killed when the block ends.
+
+    A Python program is a fork (see fork_server.py), unless its environment is unusual. A test of a command's
+    start or of its imports needs a new interpreter, and passes `fork=False`.
+    """
+    arguments, env = [str(each) for each in (program, *arguments)], clean_environment(env)
     with ExitStack() as stack:
         outputs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        command = Command(
-            [program, *map(str, arguments)],
-            outputs,
-            env=clean_environment(env),
-            cwd=cwd or stack.enter_context(tempfile.TemporaryDirectory()),
-            start_new_session=True,
-        )
+        for stream in ("stdout", "stderr"):
+            (outputs / stream).touch()
+        cwd = str(cwd or stack.enter_context(tempfile.TemporaryDirectory()))
+        is_ours = program in (SCRIPT, sys.executable) and _read_at_start(env) == _FORKS_ENVIRONMENT
+        start = _fork if fork and is_ours else _spawn
+        command = Command(arguments, outputs, *start(arguments, outputs, env, cwd))
         try:
             yield command
         finally:
@@ -93,38 +105,44 @@ def popen_cli(*arguments, env=None, cwd=None, program=SCRIPT):
             command.wait()
 
 
-def run_cli(*arguments, expect=None, timeout=300, env=None, cwd=None, program=SCRIPT):
-    """Run to the end. The `Result` has `returncode`, `stdout`, `stderr`, `output` and `json`.
-
-    It is a fork (see fork_server.py) unless the environment is unusual. `popen_cli` never is one.
-    """
-    environment = clean_environment(env)
-    if program == SCRIPT and _read_at_start(environment) == _FORKS_ENVIRONMENT and _one_fork.acquire(False):
-        try:
-            return _run_fork([str(SCRIPT), *map(str, arguments)], environment, cwd, expect, timeout)
-        finally:
-            _one_fork.release()
-    with popen_cli(*arguments, env=env, cwd=cwd, program=program) as command:
+def run_cli(*arguments, expect=None, timeout=300, **options):
+    """`popen_cli` to the end. The `Result` has `returncode`, `stdout`, `stderr`, `output` and `json`."""
+    with popen_cli(*arguments, **options) as command:
         return command.finish(expect=expect, timeout=timeout)
+
+
+def _spawn(arguments, outputs, env, cwd):
+    with (outputs / "stdout").open("wb") as stdout, (outputs / "stderr").open("wb") as stderr:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+        process = subprocess.Popen(arguments, env=env, cwd=cwd, start_new_session=True, **streams)
+    return process.pid, process.poll
+
+
+def _fork(arguments, outputs, env, cwd):
+    after_python = arguments[1:] if arguments[0] == sys.executable else arguments
+    ask = partial(_ask, _fork_server(env.get("PYTHONPATH")))
+    pid = ask({"arguments": after_python, "outputs": str(outputs), "env": env, "cwd": cwd})
+    return pid, partial(ask, pid)
 
 
 def _read_at_start(environment):
     """The variables that Python or a library may have read before the fork."""
-    read_later = ("ARCHIVE_PIPELINE_", "DAGSTER_HOME", "COLUMNS")
-    return {name: value for name, value in environment.items() if not name.startswith(read_later)}
+    return {name: value for name, value in environment.items() if not name.startswith(_READ_LATER)}
 
 
+# Each PYTHONPATH has a fork server of its own.
+_READ_LATER = ("ARCHIVE_PIPELINE_", "DAGSTER_", "COLUMNS", "DB_PASSWORD", "PGPASSWORD", "PYTHONPATH")
 _FORKS_ENVIRONMENT = _read_at_start(clean_environment())
-_one_fork = threading.Lock()
+_one_request = threading.Lock()
 
 
 @cache
-def _fork_server():
+def _fork_server(python_path):
     server = subprocess.Popen(
         [sys.executable, "-P", fork_server.__file__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env=_FORKS_ENVIRONMENT,
+        env=_FORKS_ENVIRONMENT | ({"PYTHONPATH": python_path} if python_path else {}),
         text=True,
         start_new_session=True,
     )
@@ -132,21 +150,12 @@ def _fork_server():
     return server
 
 
-def _run_fork(arguments, env, cwd, expect, timeout):
-    server = _fork_server()
-    with tempfile.TemporaryDirectory() as outputs, tempfile.TemporaryDirectory() as empty:
-        request = {"arguments": arguments, "outputs": outputs, "env": env, "cwd": str(cwd or empty)}
+def _ask(server, request):
+    with _one_request:
         try:
             print(json.dumps(request), file=server.stdin, flush=True)
-            fork = int(server.stdout.readline())
-            with ThreadPoolExecutor(1) as reader:
-                try:
-                    status = int(reader.submit(server.stdout.readline).result(timeout))
-                finally:
-                    with suppress(ProcessLookupError):
-                        os.killpg(fork, signal.SIGKILL)
+            return json.loads(server.stdout.readline())
         except BaseException:
             # An answer that we have not read would be mistaken for the next command's.
             _fork_server.cache_clear()
             raise
-        return _result(arguments, status, Path(outputs), expect)

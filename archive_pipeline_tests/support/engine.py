@@ -20,7 +20,6 @@ from archive_pipeline_tests.support.waiting import wait_until
 
 EAGER = {"keep_single_period": 1, "keep_multi_period": 1, "vacuum": False}
 LAUNCH = Launch("tester")
-IMPORTABLE = {"PYTHONPATH": Path(__file__).parents[2]}
 
 
 def archive(store, *, observer=None, after_start=None, **parameters):
@@ -39,7 +38,7 @@ def archive(store, *, observer=None, after_start=None, **parameters):
 
 def start_archiving(store, **parameters):
     """The same in a process of its own, as a `Command` that the test may kill."""
-    return store.start_cli("-m", __name__, json.dumps(parameters), program=sys.executable, env=IMPORTABLE)
+    return store.start_cli("-m", __name__, json.dumps(parameters), program=sys.executable)
 
 
 class Background:

@@ -1,7 +1,7 @@
-"""Starts the console script as a fork of a process that has imported the large libraries.
+"""Starts Python programs as forks of a process that has already done the imports.
 
 A new interpreter spends up to two seconds on imports, more than most commands take on a test's store.
-A fork is still a process of its own, which runs the script from its first line and ends as Python does.
+A fork is still a process of its own, which runs its program from the first line and ends as Python does.
 """
 
 import gc
@@ -11,49 +11,68 @@ import runpy
 import sys
 from importlib import import_module
 
-# The product's own modules are not here, so that each command still has to import what it uses.
-LIBRARIES = (
+PRELOADED = (
     "alembic.command",
-    "dagster",
-    "sqlalchemy",
+    "archive_pipeline.cli.app",
+    "archive_pipeline.defs.in_process",
+    "dagster._core.storage.event_log",
+    "dagster._core.storage.runs",
     "jinja2",
-    "numpy",
     "pandas",
-    "psycopg",
-    "pyarrow",
-    "rich.console",
-    "typer",
-    "yaml",
+    "pyarrow.parquet",
+    "sqlalchemy.dialects.sqlite",
 )
 
 
 def serve():
-    """Answers each line of stdin with a fork's id and then its exit status. Only a fork returns."""
-    # This is what the script does before it imports NumPy, whose threads a fork would not have.
+    """Answers each request on stdin with one line. Only a fork returns, with its request.
+
+    A request to start a program gets the fork's id. An id gets that fork's exit status, or null while it runs.
+    """
+    # The script does this before it imports NumPy, whose threads a fork would not have.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()
-    for library in LIBRARIES:
-        import_module(library)
+    for module in PRELOADED:
+        import_module(module)
     gc.freeze()
     gc.enable()
-    for line in sys.stdin:
-        if not (fork := os.fork()):
-            os.setsid()
-            return json.loads(line)
-        print(fork, flush=True)
-        print(os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]), flush=True)
+    for request in map(json.loads, sys.stdin):
+        if isinstance(request, int):
+            ended, status = os.waitpid(request, os.WNOHANG)
+            answer = os.waitstatus_to_exitcode(status) if ended else None
+        else:
+            has_session, lacks_session = os.pipe()
+            if not (answer := os.fork()):
+                os.setsid()
+                os.close(has_session)
+                os.close(lacks_session)
+                return request
+            # The caller may signal the fork's process group as soon as it has the id.
+            os.close(lacks_session)
+            os.read(has_session, 1)
+            os.close(has_session)
+        print(json.dumps(answer), flush=True)
     sys.exit()
 
 
 def become(arguments, outputs, env, cwd):
+    """Runs what would follow `python` on a command line: a script, `-m` or `-c`."""
     for number, path in enumerate((os.devnull, f"{outputs}/stdout", f"{outputs}/stderr")):
         with open(path, "wb" if number else "rb") as file:  # noqa: PTH123
             os.dup2(file.fileno(), number)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    sys.argv = arguments
-    runpy.run_path(arguments[0], run_name="__main__")
+    match arguments:
+        case ["-m", module, *rest]:
+            sys.argv = [module, *rest]
+            runpy.run_module(module, run_name="__main__")
+        case ["-c", code, *rest]:
+            sys.argv = ["-c", *rest]
+            exec(code, {"__name__": "__main__"})
+        case [script, *_]:
+            sys.argv = arguments
+            runpy.run_path(script, run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ def test_a_server_of_another_version_fails_the_tests(server):
     result = run_cli(
         *("-m", "pytest", "-p", "no:cacheprovider", f"--postgres={major + 1}", test),
         program=sys.executable,
+        fork=False,
         env={BIN_VARIABLE: server.programs},
         cwd=Path(__file__).parents[2],
         expect=1,
@@ -25,6 +26,6 @@ def test_a_fork_answers_as_a_new_interpreter_does(store):
     store.configure()
     for arguments, status in ((["hold", "list", "--json"], 0), (["history", "--нет"], 2)):
         forked = store.cli(*arguments, expect=status)
-        started = store.start_cli(*arguments).finish(expect=status)
+        started = store.cli(*arguments, expect=status, fork=False)
         assert forked.output
         assert (forked.stdout, forked.stderr) == (started.stdout, started.stderr)

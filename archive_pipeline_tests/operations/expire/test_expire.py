@@ -11,7 +11,7 @@ from archive_pipeline.errors import ArchivePipelineError, Refusal
 from archive_pipeline.operations.expire import live, receipt, records
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze
-from archive_pipeline_tests.support.engine import IMPORTABLE, archive, journal
+from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import adopt, copy_back, hold, in_archive, verify
 from archive_pipeline_tests.support.retention import expire, staying
 
@@ -265,7 +265,7 @@ def test_it_does_not_import_pyarrow_where_nothing_is_frozen(store):
         "store = types.SimpleNamespace(properties=pathlib.Path('backend.properties'));"
         "print(expire(store).revisions, 'pyarrow' in sys.modules)"
     )
-    assert store.cli("-c", script, program=sys.executable, env=IMPORTABLE, expect=0).stdout.split() == [
+    assert store.cli("-c", script, program=sys.executable, fork=False, expect=0).stdout.split() == [
         "2",
         "False",
     ]
