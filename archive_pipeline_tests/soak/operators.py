@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 from archive_pipeline.kinds import Kind
 from archive_pipeline_tests.soak.processes import Process, archiving, command_line
@@ -34,7 +35,9 @@ class Operators:
         self._store, self._platform, self._model = store, platform, platform.model
         self._dice = random.Random(seed)
         self._running = {}
-        self._ended = threading.Event()
+        self._ended, self._pause = threading.Event(), threading.Lock()
+        # No etalon is held twice, since a killed `hold remove` might still commit after the next `hold add`.
+        self._ever_held, self._to_lift = set(), []
 
     def __enter__(self):
         self._thread = ThreadPoolExecutor(1)
@@ -44,10 +47,31 @@ class Operators:
     def __exit__(self, *_):
         self._ended.set()
         self._thread.shutdown()
+        self._kill_all()
+        self._working.result()
+
+    @contextmanager
+    def paused(self):
+        """Kills the running commands, and starts no other during the block."""
+        with self._pause:
+            self._kill_all()
+            yield
+
+    def add_a_hold(self):
+        """Runs one `hold add` to its end. Call it while they are paused."""
+        with self._model.lock:
+            operator = self._add_a_hold()
+            if command := next(operator, None):
+                _, *work = command
+                result = wait_until(Process(self._store, *work).result, "hold add to end")
+                self.totals[f"hold add: {_outcome(result)}"] += 1
+                with suppress(StopIteration):
+                    operator.send(result)
+
+    def _kill_all(self):
         for _, process in self._running.values():
             process.kill()
             wait_until(process.result, "a killed command to end")
-        self._working.result()
 
     def check(self):
         if self._working.done():
@@ -70,19 +94,23 @@ class Operators:
             self._rebalance(),
         ]
         while not self._ended.wait(0.02):
-            for operator in operators:
-                result = None
-                if operator in self._running:
-                    name, process = self._running[operator]
-                    if (result := process.result()) is None:
-                        continue
-                    del self._running[operator]
-                    self.totals[f"{name}: {_outcome(result)}"] += 1
-                with self._model.lock:
-                    command = operator.send(result)
-                if command:
-                    name, *work = command
-                    self._running[operator] = name, Process(self._store, *work)
+            with self._pause:
+                for operator in operators:
+                    self._advance(operator)
+
+    def _advance(self, operator):
+        result = None
+        if operator in self._running:
+            name, process = self._running[operator]
+            if (result := process.result()) is None:
+                return
+            del self._running[operator]
+            self.totals[f"{name}: {_outcome(result)}"] += 1
+        with self._model.lock:
+            command = operator.send(result)
+        if command:
+            name, *work = command
+            self._running[operator] = name, Process(self._store, *work)
 
     def _rest(self, most_seconds):
         ends = time.monotonic() + self._dice.uniform(0, most_seconds)
@@ -157,31 +185,33 @@ class Operators:
             yield "rebalance", command_line, "rebalance", "--yes", *drain
 
     def _hold(self):
-        model, dice = self._model, self._dice
-        # No etalon is held twice, since a killed `hold remove` might still commit after the next `hold add`.
-        tried, to_lift = set(), []
+        dice, to_lift = self._dice, self._to_lift
         while True:
             yield from self._rest(1.5)
             if len(to_lift) >= _MOST_HOLDS or (to_lift and dice.random() < 0.2):
                 id = to_lift.pop(dice.randrange(len(to_lift)))
-                model.hold_lifting(id)
+                self._model.hold_lifting(id)
                 yield "hold remove", command_line, "hold", "remove", id
-                continue
-            ids = model.wiped[-5:] if dice.random() < 0.3 else model.live
-            kind = Kind.RECORD if dice.random() < 0.8 else dice.choice(list(Kind))
-            if not (ids := [id for id in ids if id not in tried and model.etalons[id].kind is kind]):
-                continue
-            id = dice.choice(ids)
-            tried.add(id)
-            to_lift.append(id)
-            origins = model.covered(id)
-            result = yield "hold add", command_line, "hold", "add", id
-            if result.returncode == 0 and "could not confirm" not in result.output:
-                model.holds[id] = origins
-                if id not in model.live:
-                    model.held_after_wipe.add(id)
-                if "may not have seen the hold" not in result.output:
-                    model.new_holds.add(id)
+            else:
+                yield from self._add_a_hold()
+
+    def _add_a_hold(self):
+        model, dice = self._model, self._dice
+        ids = model.wiped[-5:] if dice.random() < 0.3 else model.live
+        kind = Kind.RECORD if dice.random() < 0.8 else dice.choice(list(Kind))
+        if not (ids := [id for id in ids if id not in self._ever_held and model.etalons[id].kind is kind]):
+            return
+        id = dice.choice(ids)
+        self._ever_held.add(id)
+        self._to_lift.append(id)
+        origins = model.covered(id)
+        result = yield "hold add", command_line, "hold", "add", id
+        if result.returncode == 0 and "could not confirm" not in result.output:
+            model.holds[id] = origins
+            if id not in model.live:
+                model.held_after_wipe.add(id)
+            if "may not have seen the hold" not in result.output:
+                model.new_holds.add(id)
 
 
 def _outcome(result):

@@ -4,16 +4,24 @@ import random
 import time
 from contextlib import nullcontext
 
+from archive_pipeline_tests.soak.backups import Backups, wait_until_alone
 from archive_pipeline_tests.soak.operators import Operators
 from archive_pipeline_tests.soak.oracle import Oracle
 from archive_pipeline_tests.soak.platform import Platform
 from archive_pipeline_tests.support.cold import Directory
 from archive_pipeline_tests.support.engine import archive
-from archive_pipeline_tests.support.store import query
-from archive_pipeline_tests.support.waiting import wait_until
 
 _SHAPE = {"shards": 4, "etalons": 60}
-_FAULTS = {"cut": 11, "outage": 4, "kill": 6, "crash": 5, "failover": 3, "lag": 1}
+_FAULTS = {
+    "cut": 11,
+    "outage": 4,
+    "kill": 6,
+    "crash": 5,
+    "failover": 3,
+    "lag": 1,
+    "recovery": 2,
+    "rehearsal": 1,
+}
 _MEAN_SECONDS_BETWEEN_FAULTS = 0.7
 # A batch gives a standby one second, so some lags are shorter than that and some longer.
 _LAG_SECONDS = (0.3, 1.6)
@@ -40,6 +48,7 @@ class Round:
         self._platform = Platform(store, twin, self._dice.random())
         self._operators = Operators(store, self._platform, self._dice.random())
         self._oracle = Oracle(store, twin, self._platform.model)
+        self._backups = Backups(store, self._platform, self._operators, self._dice)
 
     def play(self, faults):
         try:
@@ -49,9 +58,7 @@ class Round:
                     self._platform.check()
                     self._operators.check()
                     self._oracle.watch()
-            ours = "SELECT FROM pg_stat_activity WHERE application_name = 'archive-pipeline'"
-            nodes = self._store.nodes + self._store.archive_nodes
-            wait_until(lambda: not any(query(node, ours) for node in nodes), "our sessions to end")
+            wait_until_alone(self._store)
             self._oracle.judge()
         finally:
             self._totals.update({f"platform: {name}": n for name, n in self._platform.writes.items()})
@@ -88,9 +95,22 @@ class Round:
         with self._sparing_the_platform(cluster):
             lost_bytes = cluster.fail_over(self._let_it_lag)
         cluster.add_standby()
-        side = "the archive" if cluster is self._archive else "a live node"
+        side = self._side(cluster)
         self._totals[f"failovers of {side}"] += 1
         self._totals[f"failovers of {side} that lost flushed WAL"] += lost_bytes > 0
+
+    def _recovery(self, cluster):
+        if cluster is self._archive:
+            self._backups.recover_archive(cluster)
+        else:
+            self._backups.recover_live_node(cluster)
+        self._totals[f"recoveries of {self._side(cluster)}"] += 1
+
+    def _rehearsal(self, _):
+        self._backups.rehearse_on_a_copy(self._archive)
+
+    def _side(self, cluster):
+        return "the archive" if cluster is self._archive else "a live node"
 
     def _let_it_lag(self):
         time.sleep(self._dice.uniform(*_LAG_SECONDS))

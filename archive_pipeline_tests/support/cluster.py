@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline_tests.support.proxy import Proxy
-from archive_pipeline_tests.support.replica import Replica
+from archive_pipeline_tests.support.replica import BaseBackup, Replica
 from archive_pipeline_tests.support.store import query
 
 SETTINGS = {
@@ -79,11 +79,24 @@ class Cluster:
         promoted = self.standby.database()
         assert query(promoted, "SELECT pg_promote()") == [(True,)]
         [(lost,)] = query(promoted, "SELECT %s::pg_lsn - pg_last_wal_replay_lsn()", [flushed])
-        for proxy in (self.proxy, self._steady_proxy):
-            proxy.point_at(promoted)
-        self.primary.sandbox.close()
-        self.primary = self.standby
+        self._replace_primary(self.standby)
         return max(0, int(lost))
+
+    def back_up(self):
+        """A `BaseBackup`, for `recover`."""
+        return self._cleanup.enter_context(BaseBackup(self.primary))
+
+    def recover(self, backup):
+        """Puts the backup at the cluster's addresses, with a new standby. All that came after it is lost."""
+        self.standby.sandbox.close()
+        self._replace_primary(backup)
+        self.add_standby()
+
+    def _replace_primary(self, server):
+        for proxy in (self.proxy, self._steady_proxy):
+            proxy.point_at(server.database())
+        self.primary.sandbox.close()
+        self.primary = server
 
     def add_standby(self):
         self.standby = self._cleanup.enter_context(_ReplicaWithSlot(self.primary))

@@ -34,7 +34,7 @@ def clean_environment(extra=None):
 
 
 class Command:
-    """A running program. Its output goes to files, so it never blocks on a pipe, and can be read meanwhile."""
+    """A running program. Its output goes to files, so it can be read meanwhile, and no pipe fills up."""
 
     def __init__(self, arguments, outputs, pid, poll):
         self.args, self.pid, self.returncode = arguments, pid, None

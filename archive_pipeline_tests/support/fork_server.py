@@ -27,7 +27,7 @@ PRELOADED = (
 def serve():
     """Answers each request on stdin with one line. Only a fork returns, with its request.
 
-    A request to start a program gets the fork's id. An id gets that fork's exit status, or null while it runs.
+    A request to start a program gets the fork's id. An id gets that fork's exit status, or null.
     """
     # The script does this before it imports NumPy, whose threads a fork would not have.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -1,4 +1,4 @@
-"""A real streaming replica."""
+"""Real copies of a server: from a base backup, and a streaming replica."""
 
 import os
 import signal
@@ -10,13 +10,38 @@ from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
 
-class Replica(EmbeddedPostgres):
+class BaseBackup(EmbeddedPostgres):
+    """A server that is started from a base backup of `primary`, at an address of its own."""
+
+    def __init__(self, primary, settings=None):
+        super().__init__(primary.settings | (settings or {}))
+        self.primary = primary
+        self.password = primary.password
+
+    def route(self, database):
+        """This server's copy of one of the primary's databases."""
+        return replace(database, port=self.port)
+
+    def _create_cluster(self, *options):
+        self.sandbox.run(
+            self.programs / "pg_basebackup",
+            f"--pgdata={self.data_directory}",
+            f"--host={self.primary.database().host}",
+            f"--port={self.primary.port}",
+            f"--username={SUPERUSER}",
+            *options,
+            "--checkpoint=fast",
+            "--no-sync",
+            "--no-manifest",
+            PGPASSWORD=self.password,
+        )
+
+
+class Replica(BaseBackup):
     """It is streaming on entry. The primary knows it by the name "replica", unless `cluster_name` is set."""
 
     def __init__(self, primary, settings):
-        super().__init__(primary.settings | {"cluster_name": "replica"} | settings)
-        self.primary = primary
-        self.password = primary.password
+        super().__init__(primary, {"cluster_name": "replica"} | settings)
 
     def __enter__(self):
         super().__enter__()
@@ -26,22 +51,7 @@ class Replica(EmbeddedPostgres):
         return self
 
     def _create_cluster(self):
-        self.sandbox.run(
-            self.programs / "pg_basebackup",
-            f"--pgdata={self.data_directory}",
-            f"--host={self.primary.database().host}",
-            f"--port={self.primary.port}",
-            f"--username={SUPERUSER}",
-            "--write-recovery-conf",
-            "--checkpoint=fast",
-            "--no-sync",
-            "--no-manifest",
-            PGPASSWORD=self.password,
-        )
-
-    def route(self, database):
-        """The replica's copy of one of the primary's databases."""
-        return replace(database, port=self.port)
+        super()._create_cluster("--write-recovery-conf")
 
     def pause(self):
         """Stop replaying. WAL still arrives."""
