@@ -26,13 +26,13 @@ demo-ui: $(INSTALLED) ## Open Dagster's UI on a generated store
 
 test: $(INSTALLED) ## Run the quicker tests, which need only Python and PostgreSQL
 	@echo 'make test-all also runs the slow tests, and those that need chromium, redis-server, pgbouncer or promtool.'
-	$(PYTEST) -m 'not slow and not slowest and not system_programs' $(ARGS)
+	$(PYTEST) -m 'not slow and not system_programs' $(ARGS)
 
-test-slow: $(INSTALLED) ## Run the tests that `make test` leaves out, but for a few of the slowest
-	$(PYTEST) -m '(slow or system_programs) and not slowest' $(ARGS)
+test-slow: $(INSTALLED) ## Run the tests that `make test` leaves out
+	$(PYTEST) -m 'slow or system_programs' $(ARGS)
 
 test-core: $(INSTALLED) ## Run the tests that CI repeats on PostgreSQL 15
-	$(PYTEST) -m '(core or full_build) and not slowest' $(ARGS)
+	$(PYTEST) -m 'core or full_build' $(ARGS)
 
 test-16: ## Get PostgreSQL 16 and run `make test` on it. Every test target accepts POSTGRES=16
 	$(MAKE) test POSTGRES=16

@@ -113,7 +113,7 @@ def test_a_changed_read_and_a_lost_revision_fail_it(make_server, capsys):
     assert "all the same" not in shown.err
 
 
-@pytest.mark.slowest
+@pytest.mark.slow
 def test_a_payload_that_differs_after_the_restore_fails_it(make_server):
     installation = install(make_server(), SMALL)
     change = sql.SQL("UPDATE {vistory} SET data_b = '' WHERE id = (SELECT id FROM {vistory} LIMIT 1)")

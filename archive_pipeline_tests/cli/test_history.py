@@ -147,7 +147,7 @@ def test_it_warns_of_a_wipe_and_of_a_loss_in_the_archive_or_the_journal(empty_st
     assert warns()
 
 
-@pytest.mark.slowest
+@pytest.mark.slow
 @pytest.mark.system_programs
 def test_the_page_fits_a_telephone_and_loads_nothing(empty_store, person, tmp_path):
     empty_store.configure("other")

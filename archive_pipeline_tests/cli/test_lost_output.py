@@ -106,7 +106,6 @@ def test_a_run_whose_terminal_vanishes_is_no_success(store, start, controlling):
 
 
 @pytest.mark.slow
-@pytest.mark.slowest
 def test_under_nohup_a_hangup_changes_nothing(store, start):
     process = start(*BRIEF_RUN, before=["nohup"])
     wait_until(store.archived_rows)

@@ -97,7 +97,6 @@ def test_terminate_reaches_the_steps(web, store):
 
 
 @pytest.mark.shards(4)
-@pytest.mark.slowest
 def test_a_limit_of_0_makes_the_steps_that_join_say_so_and_wait(web, store):
     with web.use(store, extra=TWO_THREADS):
         # The step `plan` is held up after it has read the file, so that every pass starts with the 0.
@@ -145,7 +144,6 @@ def hold_up(web, store):
     return run_id, holder.close
 
 
-@pytest.mark.slowest
 def test_a_redis_that_restarts_empty_fails_the_run_and_the_next_one_completes(web, store, broker):
     with web.use(store, extra=TWO_THREADS):
         original = store.snapshot()
@@ -163,7 +161,6 @@ def test_a_redis_that_restarts_empty_fails_the_run_and_the_next_one_completes(we
 
 
 @pytest.mark.shards(4)
-@pytest.mark.slowest
 def test_a_redis_that_restarts_with_its_data_lets_the_run_go_on_and_no_step_runs_twice(web, store, broker):
     with web.use(store, extra=TWO_THREADS):
         run_id, go_on = hold_up(web, store)
@@ -184,7 +181,6 @@ def test_a_redis_that_restarts_with_its_data_lets_the_run_go_on_and_no_step_runs
         assert journal(store)[-1]["moved"] == len(store.archived_rows()) > 0
 
 
-@pytest.mark.slowest
 def test_terminate_needs_no_redis(web, store, broker, cleanup):
     with web.use(store, extra=TWO_THREADS):
         run_id, _ = hold_up(web, store)
@@ -196,7 +192,6 @@ def test_terminate_needs_no_redis(web, store, broker, cleanup):
         assert journal(store)[-1]["status"] == "STOPPED"
 
 
-@pytest.mark.slowest
 def test_the_heartbeat_goes_on_with_no_worker_and_their_death_fails_the_run(web, store):
     """The last test, as it kills the workers."""
     with web.use(store, extra=TWO_THREADS):

@@ -72,7 +72,6 @@ def test_run_config_takes_nothing_from_the_environment_and_no_emptied_switch(job
 
 
 @pytest.mark.slow
-@pytest.mark.slowest
 def test_dg_checks_the_definitions_of_the_checkout(tmp_path):
     (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}")
     environment = clean_environment({"DAGSTER_HOME": tmp_path, "HOME": tmp_path})

@@ -119,7 +119,6 @@ def test_unattended_a_killed_run_gives_way_and_schedule_sensors_and_backfill_do_
         wait_until(lambda: [each for each in webhook.posted if each["run_id"] == dead], **PATIENCE)
 
 
-@pytest.mark.slowest
 def test_three_operations_reach_the_limit_never_pass_it_and_follow_its_change(web, make_store):
     store = make_store(etalons=2400, revisions=4, shards=3, kinds=("record",))
     with web.use(store, extra={"data.threads": 3, "data.threads.cluster": 2}):
@@ -165,7 +164,6 @@ def test_terminate_ends_the_query_and_a_wait_for_a_slot_also_of_the_command_line
         store.assert_conserved(original)
 
 
-@pytest.mark.slowest
 def test_a_run_that_is_launched_by_hand_has_our_tags_and_takes_a_confirmation(web, store):
     with web.use(store):
         named = web.launch("operation_classifications", {"dry_run": True})
@@ -232,7 +230,6 @@ def test_no_secret_is_in_dagsters_storage_its_logs_or_its_answers(web, store, we
         assert secret.encode() not in stored + json.dumps(answers).encode()
 
 
-@pytest.mark.slowest
 def test_a_created_operation_shows_by_itself_and_its_schedule_ends_with_it(web, store):
     def shown():
         found = web.ask(

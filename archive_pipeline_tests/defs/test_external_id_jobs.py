@@ -45,7 +45,6 @@ def test_hold_restore_and_purge(located, instance):
 
 @pytest.mark.shards(4)
 @pytest.mark.slow
-@pytest.mark.slowest
 def test_a_backfill_is_restored_by_its_id(located, instance):
     archive(located, shards="1")
     tick("archive_partitions", instance)

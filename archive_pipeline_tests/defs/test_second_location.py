@@ -27,7 +27,6 @@ defs = Definitions(assets=[sales])
 
 
 @pytest.mark.slow
-@pytest.mark.slowest
 def test_everything_works_and_the_limits_hold(server, make_store, tmp_path):
     store = make_store(etalons=900, revisions=4, shards=3, kinds=("record",))
     (tmp_path / "theirs.py").write_text(THEIR_CODE)

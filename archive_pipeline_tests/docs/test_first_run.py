@@ -13,7 +13,7 @@ from archive_pipeline_tests.support.engine import journal
     "page",
     [
         pytest.param("docs/first-run.md", marks=pytest.mark.slow),
-        pytest.param("docs/ru/first-run.md", marks=pytest.mark.slowest),
+        pytest.param("docs/ru/first-run.md", marks=pytest.mark.slow),
     ],
 )
 def test_first_run(make_server, make_store, make_database, page):

@@ -11,7 +11,7 @@ from archive_pipeline_tests.support.cold import Directory
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.resharding import by_content, reshard
 
-pytestmark = pytest.mark.slowest
+pytestmark = pytest.mark.slow
 
 FIRST_RUN = "docs/first-run.md"
 NIGHTLY = """

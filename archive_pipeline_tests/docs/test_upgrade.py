@@ -54,7 +54,7 @@ def let_the_sensors_tick(site, instance, names):
     daemon.finish()
 
 
-@pytest.mark.slowest
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_upgrading_from_the_first_release(make_server, make_store, monkeypatch, cleanup):
     live, other = make_server(), make_server()

@@ -124,6 +124,7 @@ def test_a_shard_on_no_node(make_store):
     assert_refused(store, "No node has record shard 0, 2")
 
 
+@pytest.mark.shards(4)
 def test_a_shard_on_two_nodes(store, make_store):
     store.configure("other", live=[store.nodes[0], make_store().nodes[0]])
     assert_refused(store, "More than one node has record shard 0, 1, 2, 3")

@@ -1,7 +1,7 @@
 """What a DBA does with a backup: recovers either side from it, or rehearses on it.
 
-A recovery loses whatever only that side received after its backup. So between the two, the platform rests, and
-the only commands are those that take rows from the side to be recovered. Then nothing at all may be lost.
+A recovery loses whatever only that side received after its backup. So between the two the platform rests,
+and the only commands are those that take rows from the side to be recovered. Then nothing may be lost.
 """
 
 import shutil

@@ -234,7 +234,7 @@ def test_past_its_limit_it_says_so_and_still_takes_what_was_named(store, monkeyp
     assert archived(store, *etalons) == [0, 2, 2, 0]
 
 
-@pytest.mark.slowest
+@pytest.mark.slow
 def test_its_transactions_grow_in_step_with_the_shards(make_store, monkeypatch):
     begun, session = [], Database.connection
     monkeypatch.setattr(Database, "connection", lambda *a, **k: begun.append(1) or session(*a, **k))
