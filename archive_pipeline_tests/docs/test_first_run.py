@@ -9,13 +9,8 @@ from archive_pipeline_tests.docs.pages import blocks
 from archive_pipeline_tests.support.engine import journal
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param("docs/first-run.md", marks=pytest.mark.slow),
-        pytest.param("docs/ru/first-run.md", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["docs/first-run.md", "docs/ru/first-run.md"])
 def test_first_run(make_server, make_store, make_database, page):
     server = make_server()
     store, archive = make_store(servers=[server], shards=2), make_database(server)
