@@ -137,6 +137,8 @@ def configure(
         Key.NODES: store.nodes[0].node(),
         Key.SHARDS: store.shards,
         Key.ARCHIVE_NODES: (archive or store.nodes[0]).node(),
+        # The traffic and the nights write revisions just now, and those must be archived too.
+        Key.KEEP_DAYS: 0,
         Key.THREADS: threads,
         Key.CLUSTER_THREADS: threads,
     }

@@ -45,6 +45,7 @@ def resume(context: dg.OpExecutionContext, installation: Installation, _: dict[s
 @command_job(
     Option("threads", Key.THREADS.meaning, int, None),
     Option("threads.cluster", Key.CLUSTER_THREADS.meaning, int, None),
+    Option("keep.days", Key.KEEP_DAYS.meaning, int, None),
     Option("truncate", Key.TRUNCATE.meaning, bool, None),
     Option(
         "confirm_truncate",
@@ -64,6 +65,7 @@ def change_system_parameters(
         installation.launch(context, config["reason"]),
         threads=config["threads"],
         cluster_threads=config["threads.cluster"],
+        keep_days=config["keep.days"],
         truncate=config["truncate"],
         confirm_truncate=partial(_confirm_truncate, context, path, config["confirm_truncate"]),
     )

@@ -20,7 +20,7 @@ from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.run.nights import ONLY_CHANGES
 from archive_pipeline.operations.run.plan import Operation, Pass
-from archive_pipeline.settings.parameters import RULE_PARAMETERS, Parameters
+from archive_pipeline.settings.parameters import RULE_PARAMETERS, ResolvedParameters
 from archive_pipeline.store.scopes import names_on, scope_of
 
 # What takes longer is left to the sensor archive_refresh.
@@ -190,13 +190,9 @@ def _covered(session: Session, work: Pass, done: PassReport, summary: ShardSumma
     return [scope for scope in summary.rules if scope in selected]
 
 
-def _rule(parameters: Parameters) -> str:
+def _rule(parameters: ResolvedParameters) -> str:
     values = {name: getattr(parameters, name) for name in RULE_PARAMETERS}
-    return ", ".join(
-        f"{name}: {str(value).lower()}"
-        for name, value in values.items()
-        if value is not None and value is not False
-    )
+    return ", ".join(f"{name}: {str(value).lower()}" for name, value in values.items() if value is not False)
 
 
 def _in_archive(count: int | None) -> dict[str, int | str]:

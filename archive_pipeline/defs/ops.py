@@ -41,7 +41,10 @@ def plan(
     tag_run(context, mode=operation.mode)
     if installation.session(context).settings.truncate:
         context.log.warning(truncate_warning(dry_run=operation.mode is Mode.DRY_RUN))
-    context.log.info(f"Operation {operation.operation_id} ({operation.mode}): {len(planned.passes)} passes.")
+    context.log.info(
+        f"Operation {operation.operation_id} ({operation.mode}): {len(planned.passes)} passes. "
+        f"keep_days is {operation.parameters.keep_days}."
+    )
     yield dg.Output(planned, "plan", metadata={MODE_METADATA: operation.mode.value})
     for work in planned.passes:
         yield dg.DynamicOutput(work, f"{work.shard.kind}_{work.shard.number}", "passes")
@@ -126,7 +129,7 @@ def _start(context: dg.OpExecutionContext, installation: Installation, config: P
         if session.settings.truncate and not parameters.dry_run and may_be_stale:
             refuse_unless_meant_to_delete(context, session.settings.path)
         if backfill and not parameters.dry_run:
-            keep_to_the_rule(backfill)
+            keep_to_the_rule(backfill, session.settings)
         if backfill:
             backfill.refuse_unknown_scopes(session)
     except Refusal as refusal:

@@ -14,6 +14,7 @@ from archive_pipeline.defs.run_tags import Ending
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.settings.parameters import RULE_PARAMETERS, Parameters
+from archive_pipeline.settings.system import Settings
 
 DRY = (
     "It was a dry run, so it changed nothing and turned no partition green. Dagster calls such a backfill "
@@ -55,7 +56,7 @@ class _Asked:
         return bool(run and run.tags.get(OUTCOME_TAG) == Ending.COMPLETED)
 
 
-def keep_to_the_rule(backfill: Backfill) -> None:
+def keep_to_the_rule(backfill: Backfill, settings: Settings) -> None:
     """Refuses a run that leaves out what an unfinished backfill of its partitions had set.
 
     Dagster's dialog begins with an empty config, so the defaults would take what that one was told to keep.
@@ -63,12 +64,13 @@ def keep_to_the_rule(backfill: Backfill) -> None:
     """
     context, grid = backfill.context, backfill.grid
     typed, defaults = backfill.typed_under(grid), Parameters().model_dump()
+    fallbacks = Parameters().resolved(settings).model_dump()
     refuse_any(
-        _dropped(grid, asked, name, shared)
+        _dropped(grid, asked, name, fallbacks[name], shared)
         for asked in _unfinished(context.instance, grid)
         if (shared := sorted({*asked.partitions} & {*context.partition_keys}))
         for name in asked.rule
-        if name not in typed
+        if typed.get(name) is None and asked.rule[name] != fallbacks[name]
     )
     # A backfill may be canceled before its other runs begin, so each run speaks for all of them.
     backfill_id = context.run.tags.get(BACKFILL_TAG)
@@ -86,8 +88,8 @@ def keep_to_the_rule(backfill: Backfill) -> None:
             )
 
 
-def _dropped(grid: Grid, asked: _Asked, name: str, partitions: Sequence[str]) -> str:
-    had, default = map(json.dumps, (asked.rule[name], Parameters.model_fields[name].default))
+def _dropped(grid: Grid, asked: _Asked, name: str, fallback: object, partitions: Sequence[str]) -> str:
+    had, default = map(json.dumps, (asked.rule[name], fallback))
     more = f" and {len(partitions) - 1:,} more partitions" if partitions[1:] else ""
     return (
         f"The {asked} did not finish, and it had `{name}: {had}` for {partitions[0]}{more}. This config "

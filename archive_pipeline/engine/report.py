@@ -74,6 +74,8 @@ class Tally:
     held: int = 0
     changed: int = 0
     conflicts: int = 0
+    # How many more revisions of the examined etalons would have left with keep_days 0.
+    kept_by_keep_days: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(*map(add, vars(self).values(), vars(other).values()))
@@ -145,6 +147,10 @@ class Report:
     notes: tuple[str, ...]
     # Set for a dry run while truncate is on, which its mode alone doesn't tell.
     would_delete: bool = False
+    # The value that was in force. None for a restore.
+    keep_days: int | None = None
+    # Whether this execution examined every selected etalon, so that the tallies count all that stays.
+    examined_all: bool = False
 
     @property
     def deletes_for_good(self) -> bool:
@@ -191,12 +197,14 @@ class Report:
         return TextTable("", headers, [*rows, row("total", "", self.totals)])
 
     def as_json(self) -> dict[str, Any]:
+        archiving = {"keep_days": self.keep_days, "examined_all": self.examined_all}
         return {
             "operation_id": self.operation_id,
             "mode": self.mode,
             "deletes_for_good": self.deletes_for_good,
             "status": self.status,
             "message": self.message,
+            **({} if self.keep_days is None else archiving),
             "totals": asdict(self.totals),
             "partitions": [{**key._asdict(), **asdict(tally)} for key, tally in self.partitions.items()],
             "notes": list(self.notes),

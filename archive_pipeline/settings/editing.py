@@ -12,10 +12,12 @@ from tempfile import mkstemp
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.properties import PropertiesFile
-from archive_pipeline.settings.system import MAX_THREADS, Key, SettingsReader, read_properties
+from archive_pipeline.settings.system import MAX_DAYS, MAX_THREADS, Key, SettingsReader, read_properties
 
 # The only file that we create is operations.yaml, which has no password.
 _NEW_FILE_MODE = 0o644
+# The lowest and the highest value of each editable number.
+_RANGES = {Key.THREADS: (1, MAX_THREADS), Key.CLUSTER_THREADS: (1, MAX_THREADS), Key.KEEP_DAYS: (0, MAX_DAYS)}
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,11 @@ def preview_changes(
     *,
     threads: int | None = None,
     cluster_threads: int | None = None,
+    keep_days: int | None = None,
     truncate: bool | None = None,
 ) -> list[Change]:
     """What `change_settings` would do now. Like it, this refuses a bad value and a read-only file."""
-    wanted = _wanted(threads, cluster_threads, truncate)
+    wanted = _wanted(threads, cluster_threads, keep_days, truncate)
     return _changes(real_path(path), read_properties(path), wanted)
 
 
@@ -48,10 +51,11 @@ def change_settings(
     *,
     threads: int | None = None,
     cluster_threads: int | None = None,
+    keep_days: int | None = None,
     truncate: bool | None = None,
 ) -> list[Change]:
     """Sets what was given and differs from the value in force. Every other byte of the file stays."""
-    wanted = _wanted(threads, cluster_threads, truncate)
+    wanted = _wanted(threads, cluster_threads, keep_days, truncate)
     target = real_path(path)
     with sole_writer(target):
         file = read_properties(target)
@@ -63,17 +67,20 @@ def change_settings(
     return changes
 
 
-def _wanted(threads: int | None, cluster_threads: int | None, truncate: bool | None) -> dict[Key, int | bool]:
-    limits = {Key.THREADS: threads, Key.CLUSTER_THREADS: cluster_threads}
-    for key, limit in limits.items():
-        if limit is not None and not (type(limit) is int and 1 <= limit <= MAX_THREADS):
+def _wanted(
+    threads: int | None, cluster_threads: int | None, keep_days: int | None, truncate: bool | None
+) -> dict[Key, int | bool]:
+    numbers = {Key.THREADS: threads, Key.CLUSTER_THREADS: cluster_threads, Key.KEEP_DAYS: keep_days}
+    for key, number in numbers.items():
+        lowest, highest = _RANGES[key]
+        if number is not None and not (type(number) is int and lowest <= number <= highest):
             raise Refusal(
-                f"{key.short_name} must be a whole number from 1 to {MAX_THREADS}, not {limit!r}. "
+                f"{key.short_name} must be a whole number from {lowest} to {highest}, not {number!r}. "
                 "Nothing was changed."
             )
     if not isinstance(truncate, bool | None):
         raise Refusal(f"{Key.TRUNCATE.short_name} must be true or false. Nothing was changed.")
-    return {key: value for key, value in {**limits, Key.TRUNCATE: truncate}.items() if value is not None}
+    return {key: value for key, value in {**numbers, Key.TRUNCATE: truncate}.items() if value is not None}
 
 
 def real_path(path: Path) -> Path:
@@ -90,7 +97,7 @@ def _changes(target: Path, file: PropertiesFile, wanted: dict[Key, int | bool]) 
         )
     changes = []
     for key, new in wanted.items():
-        old = reader.boolean(key) if key is Key.TRUNCATE else reader.number(key, 1, MAX_THREADS)
+        old = reader.boolean(key) if key is Key.TRUNCATE else reader.number(key, *_RANGES[key])
         if key in reader.problems:
             changes.append(Change(key, None, new))
         elif old != new:

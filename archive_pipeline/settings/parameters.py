@@ -20,7 +20,7 @@ from pydantic_core import ErrorDetails
 
 from archive_pipeline.errors import Refusal, nearest
 from archive_pipeline.kinds import Kind
-from archive_pipeline.settings.system import MAX_SHARDS
+from archive_pipeline.settings.system import MAX_DAYS, MAX_SHARDS, Settings
 from archive_pipeline.settings.window import Window
 
 MAX_LABEL_LENGTH = 255
@@ -28,7 +28,6 @@ MAX_LABEL_LENGTH = 255
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 MAX_INT4 = 2**31 - 1
-MAX_DAYS = 100_000
 SELECTIONS = ("shards", "registries", "classifiers")
 KIND_SWITCHES = {
     Kind.RECORD: "archive_records",
@@ -183,7 +182,8 @@ class Parameters(BaseModel):
         default=None,
         ge=0,
         le=MAX_DAYS,
-        description="Keep what is needed to read the data as it was at any moment of the last N days.",
+        description="Keep what is needed to read the data as it was at any moment of the last N days. "
+        "0 protects no past day. If omitted, data.keep.days applies, except to expire.",
     )
     full_scan: Switch = Field(
         default=False,
@@ -230,6 +230,11 @@ class Parameters(BaseModel):
         """The kinds that are switched on."""
         return tuple(kind for kind, switch in KIND_SWITCHES.items() if getattr(self, switch))
 
+    def resolved(self, settings: Settings) -> "ResolvedParameters":
+        """These parameters, with the system parameter in place of an omitted `keep_days`."""
+        days = settings.keep_days if self.keep_days is None else self.keep_days
+        return ResolvedParameters.model_validate(self.model_dump() | {"keep_days": days})
+
     @field_validator(*SELECTIONS, mode="before")
     @classmethod
     def _read_selection(cls, value: object, info: ValidationInfo) -> object:
@@ -266,6 +271,12 @@ class Parameters(BaseModel):
         else:
             return self
         raise ValueError(Refusal(f"{problem}, which selects nothing. Change one of them."))
+
+
+class ResolvedParameters(Parameters):
+    """The parameters after planning. The rule, the marks and the resume key accept only this type."""
+
+    keep_days: int
 
 
 def parse_parameters(values: Mapping[str, object]) -> Parameters:

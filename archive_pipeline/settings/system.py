@@ -24,6 +24,7 @@ PATH_VARIABLE = "ARCHIVE_PIPELINE_PROPERTIES"
 MAX_THREADS = 256
 MAX_SHARDS = 65_536
 MAX_POOL_SIZE = 10_000
+MAX_DAYS = 100_000
 
 _RESERVED_SCHEMAS = {
     "org_unidata_mdm_data": "the platform's own schema",
@@ -82,6 +83,11 @@ class Key(StrEnum):
         PREFIX + "data.truncate",
         "false",
         "Delete permanently instead of archiving. Overrides data.nodes.",
+    )
+    KEEP_DAYS = (
+        PREFIX + "data.keep.days",
+        "30",
+        "Reads of a past state stay correct for this many last days, unless an operation sets keep_days.",
     )
     THREADS = (
         PREFIX + "data.threads",
@@ -160,6 +166,7 @@ class Settings:
     archive_nodes: tuple[Node, ...]
     cold: ColdLocation | None
     truncate: bool
+    keep_days: int
     threads: int
     cluster_threads: int
     ignored_standbys: frozenset[str]
@@ -195,6 +202,7 @@ def load_settings(path: Path, *, despite_limits: bool = False) -> Settings:
         archive_nodes=reader.nodes(Key.ARCHIVE_NODES),
         cold=_cold_location(reader, path.parent),
         truncate=reader.boolean(Key.TRUNCATE),
+        keep_days=reader.number(Key.KEEP_DAYS, 0, MAX_DAYS),
         threads=reader.number(Key.THREADS, 1, MAX_THREADS),
         cluster_threads=reader.number(Key.CLUSTER_THREADS, 1, MAX_THREADS),
         ignored_standbys=reader.names(Key.IGNORED_STANDBYS),
@@ -236,6 +244,7 @@ def shown_parameters(settings: Settings) -> dict[Key, str]:
     return {
         Key.ARCHIVE_NODES: ", ".join(map(str, settings.archive_nodes)) or "unset",
         Key.TRUNCATE: str(settings.truncate).lower(),
+        Key.KEEP_DAYS: str(settings.keep_days),
         Key.THREADS: str(settings.threads),
         Key.CLUSTER_THREADS: str(settings.cluster_threads),
     }

@@ -39,9 +39,10 @@ def test_it_writes_four_files_and_says_what_comes_next(tmp_path):
         assert f" {variable}=" in shown.stderr
 
 
-def test_every_archiving_operation_keeps_30_days(properties):
+def test_the_30_days_are_in_the_properties_and_in_no_operation(properties):
+    assert f"\n{Key.KEEP_DAYS}=30\n" in properties.read_text()
     archiving = [each for each in load_operations(properties).values() if each.job is Job.ARCHIVE]
-    assert [each.options["keep_days"] for each in archiving] == [30, 30]
+    assert [each.parameters.keep_days for each in archiving] == [None, None]
 
 
 def test_it_overwrites_nothing(tmp_path):
@@ -81,7 +82,7 @@ def test_the_commented_examples_of_operations_load(properties):
     path = properties.with_name("operations.yaml")
     path.write_text(re.sub(r"(?m)^( +)# (\w+: )", r"\1\2", path.read_text()))
     nightly = load_operations(properties)["nightly"]
-    assert (nightly.growth_revisions, nightly.parameters.keep_days) == (1_000_000, 30)
+    assert (nightly.growth_revisions, nightly.parameters.max_revisions_per_second) == (1_000_000, 5000)
 
 
 def test_the_workspace_is_the_checkouts(properties, pytestconfig):

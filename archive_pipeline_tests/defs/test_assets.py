@@ -145,5 +145,5 @@ def test_max_minutes_counts_from_the_first_run_and_going_on_keeps_the_rule(locat
     assert gist_of(instance, materialize("org|0", "org|0", EAGER))[1] == "completed"
     assert "for org|1" in failure_of(instance, materialize("org|0", "org|1", {}))
     shown = materialized(instance, materialize("org|0", "org|0", {}))["record_archive", "org|0"]
-    assert shown["rule"] == "keep_single_period: 10, keep_multi_period: 10"
+    assert shown["rule"] == "keep_single_period: 10, keep_multi_period: 10, keep_days: 0"
     assert shown["revisions_in_archive"] > 0 == shown["revisions_moved"]

@@ -62,7 +62,10 @@ def test_a_partition_shows_what_the_archive_has_of_it(store, instance, monkeypat
         "org|0": "10 revisions",
         "org|1": "0 revisions",
     }
-    assert night["record_archive", "org|0"]["rule"] == "keep_single_period: 1, keep_multi_period: 1"
+    assert (
+        night["record_archive", "org|0"]["rule"]
+        == "keep_single_period: 1, keep_multi_period: 1, keep_days: 0"
+    )
     assert "revisions_moved" not in night["record_archive", "org|0"]
 
     restore(store, org)

@@ -35,6 +35,13 @@ def test_only_what_was_filled_in_changes_and_the_journal_has_old_and_new(located
     assert len(journal(located)) == 1
 
 
+def test_keep_days_is_editable_down_to_0(located, instance):
+    located.configure(extra={"data.keep.days": None})
+    assert execute(JOB, instance, {"keep.days": 0}).success
+    assert journal(located)[0]["parameters"] == {"data.keep.days": {"old": 30, "new": 0}}
+    assert shown(instance)["data.keep.days"] == "0"
+
+
 def test_a_bad_value_and_a_read_only_file_are_refused(located, instance):
     before = located.properties.read_bytes()
     assert "from 1 to 256" in failure_of(instance, execute(JOB, instance, {"threads": 0}).run_id)

@@ -122,7 +122,9 @@ def test_a_failed_swap_leaves_things_as_they_were(properties, monkeypatch, code,
     assert {file: file.read_bytes() for file in path.parent.iterdir()} == {path: before}
 
 
-@pytest.mark.parametrize("bad", [{"threads": 0}, {"threads": 257}, {"threads": True}, {"truncate": "false"}])
+@pytest.mark.parametrize(
+    "bad", [{"threads": 0}, {"threads": 257}, {"threads": True}, {"keep_days": -1}, {"truncate": "false"}]
+)
 def test_one_bad_value_stops_the_whole_edit(properties, bad):
     path = properties()
     with pytest.raises(Refusal, match="must be"):

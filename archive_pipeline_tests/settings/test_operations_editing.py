@@ -53,7 +53,7 @@ def test_only_the_edited_lines_differ(file, saved):
         TEMPLATE.replace("UTC\n    # The growth", "Asia/Omsk\n    # The growth")
         .replace("period: 10\n      keep_multi_period: 10", "period: 3")
         .replace("preview:\n", "preview:\n    timezone: UTC\n")
-        .replace("keep_days: 30\n", "keep_days: 30\n      max_minutes: 60\n", 1)
+        .replace("dry_run: true\n", "dry_run: true\n      max_minutes: 60\n", 1)
     )
     added = "\n  new:\n    job: archive\n    parameters:\n      registries: person\n"
     assert file.read_bytes() == saved(expected + added)

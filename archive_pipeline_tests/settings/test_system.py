@@ -63,6 +63,8 @@ def test_every_key_is_read_however_the_file_was_saved(properties, bom, newline):
         (f"{Key.TRUNCATE}=yes", "true or false, not 'yes'"),
         (f"{Key.TRUNCATE}=", "true or false"),
         (f"{Key.TRUNCATE}=true # tidy up", "line of its own"),
+        (f"{Key.KEEP_DAYS}=", "keep.days: .* from 0 to 100000"),
+        (f"{Key.KEEP_DAYS}=-1", "from 0 to 100000, not '-1'"),
         (f"{Key.THREADS}=257", "from 1 to 256, not '257'"),
         (f"{Key.THREADS}=${{NO_SUCH}}", "NO_SUCH} is not set"),
         (f"{Key.THREADS}=4\\\npw=s3cret", "whole number"),
@@ -143,6 +145,7 @@ def test_the_ui_sees_no_password(properties):
     assert {key.short_name: value for key, value in shown.items()} == {
         "data.nodes": "old (u@a:5432/unidata)",
         "data.truncate": "false",
+        "data.keep.days": "30",
         "data.threads": "1",
         "data.threads.cluster": "1",
     }

@@ -40,7 +40,7 @@ Next:
 PROPERTIES = "backend.properties"
 _PRIVATE, _ORDINARY = 0o600, 0o666
 # Those to fill in, and those that the UI edits: it would add a second line, far from a commented one.
-_SPELLED_OUT = (Key.NODES, Key.ARCHIVE_NODES, Key.TRUNCATE, Key.THREADS, Key.CLUSTER_THREADS)
+_SPELLED_OUT = (Key.NODES, Key.ARCHIVE_NODES, Key.TRUNCATE, Key.KEEP_DAYS, Key.THREADS, Key.CLUSTER_THREADS)
 
 
 def init(

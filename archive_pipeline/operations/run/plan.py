@@ -33,7 +33,7 @@ from archive_pipeline.journal.progress import (
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, retry
-from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters
+from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters, ResolvedParameters
 from archive_pipeline.settings.system import Settings
 from archive_pipeline.store.blocks import Block, extent
 from archive_pipeline.store.scopes import names_on, scope_of
@@ -53,7 +53,7 @@ class Operation:
     # None in a dry run, which is not journalled, and if a pause outlasted the deadline.
     execution_id: int | None
     mode: Mode
-    parameters: Parameters
+    parameters: ResolvedParameters
     rule: Rule
     deadline: Deadline | None
     resume_key: str
@@ -87,6 +87,8 @@ class ArchivePlan:
     notes: tuple[str, ...]
     # Set when the operation began outside its window, or never got past a pause, and so has no passes.
     stopped: str | None = None
+    # Whether an earlier execution did a part of the work.
+    resumed: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ def start_operation(
     `partitions` narrows it to exact pairs of scope and shard. `clock_started` is when max_minutes
     began to count, for a run that is one of a backfill's several.
     """
+    parameters = parameters.resolved(session.settings)
     recorded, observer = parameters.model_dump(mode="json"), observer or Observer()
     session.on_transient = OutageLog(observer)
     try:
@@ -191,7 +194,8 @@ def start_operation(
                 observer.notice(line)
             session.retry(lambda: remember_merges(session))
         _complete_empty_passes(session, execution.id, measures)
-        return ArchivePlan(operation, _passes(operation, selection, measures, points), tuple(notes))
+        passes = _passes(operation, selection, measures, points)
+        return ArchivePlan(operation, passes, tuple(notes), resumed=bool(points))
 
 
 def _outlast_a_switchover(session: Session) -> None:
@@ -209,7 +213,7 @@ def _outlast_a_switchover(session: Session) -> None:
 
 
 def _outlasted_by_pause(
-    session: Session, parameters: Parameters, launch: Launch, mode: Mode, deadline: Deadline
+    session: Session, parameters: ResolvedParameters, launch: Launch, mode: Mode, deadline: Deadline
 ) -> ArchivePlan:
     """The plan of an operation whose time was up before it could begin. Its row in the journal is closed."""
     operation = Operation(
@@ -336,9 +340,12 @@ def _passes(
     )
 
 
-def resume_key_of(parameters: Parameters, mode: Mode, partitions: Partitions | None) -> str:
+def resume_key_of(parameters: ResolvedParameters, mode: Mode, partitions: Partitions | None) -> str:
     """What an operation must share with a stopped one to go on from it."""
     shared = parameters.model_dump(mode="json", include={*RESUME_PARAMETERS})
+    if parameters.keep_days == 0:
+        # Up to release 0.2.0 this rule was written as null, and such a stopped operation must still continue.
+        shared["keep_days"] = None
     if parameters.full_scan:
         # It must not skip what an ordinary operation has been through.
         shared["full_scan"] = True

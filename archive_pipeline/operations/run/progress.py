@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -60,6 +61,11 @@ class Progress:
         for n in np.flatnonzero(sums[fate]):
             tally = Tally(**{field: int(by_name[n]) for field, by_name in sums.items()})
             self.counts.add(shard.kind, shard.number, names[n], tally)
+
+    def count_kept_by_keep_days(self, by_name: Mapping[str, int]) -> None:
+        shard = self._work.shard
+        for name, revisions in by_name.items():
+            self.counts.add(shard.kind, shard.number, name, Tally(kept_by_keep_days=revisions))
 
     def keep_due(self, etalon_ids: Ids) -> None:
         if len(self.due) <= MOST_DUE:

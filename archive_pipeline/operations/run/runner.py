@@ -25,6 +25,8 @@ from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, forget_progress
 from archive_pipeline.operations.run.archive import archive
 from archive_pipeline.operations.run.blocks import PartSize
+from archive_pipeline.operations.run.keep_days import keep_days_notes
+from archive_pipeline.operations.run.nights import ONLY_CHANGES
 from archive_pipeline.operations.run.pass_queue import PassQueue
 from archive_pipeline.operations.run.plan import ArchivePlan, Operation, Pass, addresses_of
 from archive_pipeline.store.store import LiveShard
@@ -100,6 +102,8 @@ class PassRunner:
         totals = total(partitions.values())
         otherwise = (Status.STOPPED, plan.stopped) if plan.stopped else (Status.COMPLETED, "")
         status, message = self._first_cause([*((done.status, done.message) for done in passes), otherwise])
+        incremental = any(ONLY_CHANGES in done.notes for done in passes)
+        examined_all = status is Status.COMPLETED and not (plan.resumed or incremental)
         if status is Status.STOPPED:
             status = execution.ended_as or status
         if execution.id is not None and status is Status.COMPLETED:
@@ -114,7 +118,7 @@ class PassRunner:
             *(note for done in passes for note in done.notes),
             *_notes(totals, operation.mode),
         ]
-        return Report(
+        report = Report(
             operation.operation_id,
             operation.mode,
             status,
@@ -122,7 +126,10 @@ class PassRunner:
             partitions,
             tuple(dict.fromkeys(notes)),
             would_delete=operation.mode is Mode.DRY_RUN and session.settings.truncate,
+            keep_days=operation.parameters.keep_days,
+            examined_all=examined_all,
         )
+        return replace(report, notes=(*report.notes, *keep_days_notes(report)))
 
     def finish_if_cut_short(self, plan: ArchivePlan) -> Report | None:
         """For a process that has run every pass so far, and is ending. None if `finish` was called."""

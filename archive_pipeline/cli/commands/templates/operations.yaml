@@ -3,14 +3,16 @@
 # The parameters are the flags of that command, as in `archive-pipeline run --help`, with _ in place of -.
 # The UI's jobs create_operation, change_operation and remove_operation edit this file.
 # After a change by hand, reload the code location in the UI.
+#
+# The platform's reads of a past state (lastUpdate, operationId) stay correct for the number of last days that
+# data.keep.days has in backend.properties. For an earlier moment they can give a wrong answer, with no error.
+# Use `archive-pipeline history --known-at` for those: see docs/audit.md.
 
 operations:
   # Reports what would be archived, and writes nothing.
   preview:
     parameters:
       dry_run: true
-      # The same as in nightly, where it is explained.
-      keep_days: 30
 
   # Its schedule starts switched off: switch it on under Automation in the UI.
   nightly:
@@ -25,10 +27,6 @@ operations:
       # Revisions that an etalon keeps live. More stay if a read needs them.
       keep_single_period: 10
       keep_multi_period: 10
-      # The platform's reads of a past state (lastUpdate, operationId) stay correct for this many last days.
-      # For an earlier moment they can give a wrong answer, with no error.
-      # Use `archive-pipeline history --known-at` for those: see docs/audit.md.
-      keep_days: 30
       # registries: person,org
       # max_revisions_per_second: 5000
 
