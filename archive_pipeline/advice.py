@@ -70,6 +70,8 @@ class Advice(StrEnum):
         "To exclude them, add --no-archive-classifications.",
         "To exclude them, set `archive_classifications: false`.",
     )
+    KEEP_NO_DAYS = "run with --keep-days 0, or with fewer days.", "set `keep_days: 0`, or fewer days."
+    DRY_RUN_COUNTS = "A run with --dry-run counts all.", "A run with `dry_run: true` counts all."
     HOLD_LIST = "See `archive-pipeline hold list`.", "The job hold_list shows the holds."
     HOLD_RESTORED = "unless --hold keeps them live.", "unless `hold: true` keeps them live."
     HISTORY = "`archive-pipeline history {}` shows which.", "The job show_history, for {}, shows which."

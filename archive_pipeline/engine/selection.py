@@ -12,7 +12,7 @@ from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import privilege_problems
-from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.parameters import Parameters, ResolvedParameters
 from archive_pipeline.store.scopes import names_of, relation_scopes
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule, to_microseconds
@@ -131,14 +131,15 @@ def _unknown_names(session: Session, kind: Kind, parameter: str, named: Sequence
     ]
 
 
-def rule_of(parameters: Parameters, start: datetime) -> Rule:
+def rule_of(parameters: ResolvedParameters, start: datetime) -> Rule:
+    """With `keep_days` 0 no revision is recent, not even one that is dated after `start`."""
     days = parameters.keep_days
     return Rule(
         parameters.keep_single_period,
         parameters.keep_multi_period,
         parameters.skip_single_period,
         parameters.skip_multi_period,
-        recent_since=None if days is None else to_microseconds(start - timedelta(days=days)),
+        recent_since=None if days == 0 else to_microseconds(start - timedelta(days=days)),
     )
 
 

@@ -22,13 +22,16 @@ def change_system_parameters(
     confirm_truncate: Callable[[list[Change]], None],
     threads: int | None = None,
     cluster_threads: int | None = None,
+    keep_days: int | None = None,
     truncate: bool | None = None,
 ) -> list[Change]:
     """None leaves a parameter as it is. What the journal can't record is not changed.
 
     Before truncate is turned on, `confirm_truncate` gets all the changes, and may raise a refusal.
     """
-    changes = preview_changes(properties, threads=threads, cluster_threads=cluster_threads, truncate=truncate)
+    changes = preview_changes(
+        properties, threads=threads, cluster_threads=cluster_threads, keep_days=keep_days, truncate=truncate
+    )
     if not changes:
         return []
     if truncate and any(change.key is Key.TRUNCATE for change in changes):
@@ -40,6 +43,7 @@ def change_system_parameters(
         properties,
         threads=threads if Key.THREADS in new else None,
         cluster_threads=cluster_threads if Key.CLUSTER_THREADS in new else None,
+        keep_days=keep_days if Key.KEEP_DAYS in new else None,
         truncate=truncate if Key.TRUNCATE in new else None,
     )
     if all(change.old is not None for change in changes):

@@ -129,7 +129,7 @@ def test_a_block_that_ends_early_does_not_hide_an_unfinished_one_before_it(make_
 
 @pytest.mark.parametrize(
     "other",
-    [{"keep_multi_period": 2}, {"keep_days": 0}, {"shards": "0-2"}, {"archive_relations": True}],
+    [{"keep_multi_period": 2}, {"keep_days": 1}, {"shards": "0-2"}, {"archive_relations": True}],
     ids=str,
 )
 def test_another_selection_or_rule_starts_afresh_and_leaves_our_place(scene, other):

@@ -9,13 +9,14 @@ import archive_pipeline
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.run.plan import resume_key_of
 from archive_pipeline.postgres.locks import lock_class
-from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.parameters import ResolvedParameters
 from archive_pipeline_tests.support.released import released_source
 
 _RELEASED = """
 from archive_pipeline.operations.archiving.resuming import Mode, Parameters, resume_key_of
 from archive_pipeline.postgres.locks import lock_class
 print(lock_class("slot"), resume_key_of(Parameters(shards="1-2", keep_days=3), Mode.ARCHIVE, [("person", 1)]))
+print(resume_key_of(Parameters(), Mode.ARCHIVE, None))
 """
 
 
@@ -34,5 +35,6 @@ def test_a_locks_number_and_the_resume_key_are_computed_as_before():
     released = subprocess.check_output(
         [sys.executable, "-c", _RELEASED], cwd=released_source(1).name, text=True
     )
-    key = resume_key_of(Parameters(shards="1-2", keep_days=3), Mode.ARCHIVE, [("person", 1)])
-    assert released.split() == [str(lock_class("slot")), key]
+    key = resume_key_of(ResolvedParameters(shards="1-2", keep_days=3), Mode.ARCHIVE, [("person", 1)])
+    with_no_days = resume_key_of(ResolvedParameters(keep_days=0), Mode.ARCHIVE, None)
+    assert released.split() == [str(lock_class("slot")), key, with_no_days]

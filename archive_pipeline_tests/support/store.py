@@ -204,6 +204,8 @@ class Store:
             "org.unidata.mdm.data.shards": self.shards,
             "data.nodes": spelled(archive_via or archive_nodes) or None,
             "data.truncate": True if archive == "truncate" else None,
+            # Tests archive what they have just written. For the real default, remove the key with `extra`.
+            "data.keep.days": 0,
             **(self.cold.settings if self.cold else {}),
         }
         self._values = {properties.full_key(name): value for name, value in (values | (extra or {})).items()}

@@ -62,7 +62,8 @@ revision to find the last update, and each edit loads the timeline.
 _ON_THE_PAST = """\
 The compared reads are those of today's data, on every date of validity.
 The platform's reads of a past state (lastUpdate, operationId) change outside
-keep_days. `history --known-at` shows a past state, with the archive included.
+the last data.keep.days days, 30 by default. `history --known-at` shows a past
+state, with the archive included.
 """
 
 

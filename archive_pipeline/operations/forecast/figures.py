@@ -173,6 +173,8 @@ class Forecast:
     made_at: datetime
     # Those that differ from their defaults.
     parameters: dict[str, Any]
+    # The value that was in force, whether or not it was given.
+    keep_days: int
     # The fraction of the blocks that was asked for, and the etalons that the figures rest on.
     sample: float
     etalons_read: int
@@ -230,6 +232,7 @@ class Forecast:
         return {
             "made_at": self.made_at.isoformat(timespec="seconds"),
             "parameters": self.parameters,
+            "keep_days": self.keep_days,
             "deletes_for_good": self.deletes_for_good,
             "estimated": self.estimated,
             "sample": self.sample,

@@ -66,6 +66,7 @@ FORECAST_PARAMETERS = (
 _SAMPLED = (
     "A sample can miss a few very heavy etalons, or overestimate them. Without it the counts are exact."
 )
+_KEEP_DAYS = "keep_days is {}: the figures leave live what the reads of those last days need."
 _TRUNCATING = (
     "data.truncate is on: revisions would be deleted permanently, with no archive disk or archive WAL."
 )
@@ -109,7 +110,8 @@ def survey(session: Session, parameters: Parameters, observer: Observer, sample:
         )
     heaviest = Heaviest(selection.relation_scopes)
     throttle = Throttle(session, parameters, observer)
-    reader = BlockReader(throttle, rule_of(parameters, now), heaviest, len(selection.names))
+    resolved = parameters.resolved(session.settings)
+    reader = BlockReader(throttle, rule_of(resolved, now), heaviest, len(selection.names))
 
     scopes: list[tuple[Kind, str, Figures]] = []
     costs = dict.fromkeys(KEEPS, Cost())
@@ -137,10 +139,15 @@ def survey(session: Session, parameters: Parameters, observer: Observer, sample:
             for keep, cost in _frozen_costs(throttle, leaving, *kinds[kind], now).items():
                 costs[keep] += cost
 
-    notes = {_SAMPLED: sample < 1, _TRUNCATING: session.settings.truncate}
+    notes = {
+        _SAMPLED: sample < 1,
+        _TRUNCATING: session.settings.truncate,
+        _KEEP_DAYS.format(resolved.keep_days): resolved.keep_days > 0,
+    }
     return Forecast(
         made_at=now,
         parameters=parameters.model_dump(mode="json", include={*FORECAST_PARAMETERS}, exclude_defaults=True),
+        keep_days=resolved.keep_days,
         sample=sample,
         etalons_read=etalons_read,
         scopes=by_scope(scopes),

@@ -141,7 +141,7 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
         here = Place(live=True, payloads=partial(_live_payloads, session.store, shard))
         # The archive is read twice, so that a revision that is moving either way is seen somewhere.
         earlier = places.entries(etalon.origin_ids)
-        live = _live(session, etalon, here, rule_of(parameters, session.now()))
+        live = _live(session, etalon, here, rule_of(parameters.resolved(session.settings), session.now()))
         later = places.entries(etalon.origin_ids)
         sources = _live_sources(session.store, etalon)
     seen = {entry.details.key for entry in (*live, *later)}

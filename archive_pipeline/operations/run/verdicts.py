@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.run.changes import Changes, HistoryBroken
+from archive_pipeline.operations.run.keep_days import kept_by_keep_days
 from archive_pipeline.operations.run.move import RecordedOrigins
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.operations.run.progress import Progress
@@ -71,7 +72,13 @@ class Verdicts:
 
     def judge(self, part: Part, *, counting: bool = True) -> None:
         """Adds the verdicts of some of the etalons. After an error it may be called again."""
-        rows = self._leaving(part)
+        rule = self._work.operation.rule
+        verdicts = rule.verdicts(part.revisions)
+        kept = kept_by_keep_days(self._store, self._work.shard, part, rule, verdicts) if counting else {}
+        self._add(self._leaving(part, verdicts), counting=counting)
+        self._progress.count_kept_by_keep_days(kept)
+
+    def _add(self, rows: Leaving, *, counting: bool) -> None:
         if not len(rows):
             return
         # Each batch looks at the holds again. Without this look, held rows would use up every window's rate.
@@ -184,11 +191,10 @@ class Verdicts:
     def _load_and_judge(self, etalons: Etalons) -> str:
         with self._store.database(self._work.shard).reading(BY_INDEX) as live:
             part = load(live, self._work.shard, etalons)
-        self._spill.add(self._leaving(part).records)
+        self._spill.add(self._leaving(part, self._work.operation.rule.verdicts(part.revisions)).records)
         return part.server_epoch
 
-    def _leaving(self, part: Part) -> Leaving:
-        verdicts = self._work.operation.rule.verdicts(part.revisions)
+    def _leaving(self, part: Part, verdicts: NDArray[np.uint8]) -> Leaving:
         leaves, etalon = verdicts == Verdict.LEAVES, part.revisions.etalon
         if len(depending := etalon[_DEPEND_ON_OTHERS[verdicts]]):
             self._progress.keep_due(part.etalons.id[np.intersect1d(depending, etalon[leaves])])
