@@ -1,8 +1,9 @@
 """Placing holds so that no batch in flight and no failover can miss them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from uuid import UUID
 
 from archive_pipeline.archive.lineage import ArchivedOrigin, lineage, of_records
@@ -18,22 +19,26 @@ from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.locks import InFlight, Outlasting, Side, shard_lock_class
+from archive_pipeline.store import hold_access
 from archive_pipeline.store import holds as hold_table
 from archive_pipeline.store.held import perhaps_outgrown
-from archive_pipeline.store.holds import HOLDS, Hold, NewHold
+from archive_pipeline.store.hold_rows import Hold, NewHold
+from archive_pipeline.store.holds import HOLDS
 from archive_pipeline.store.lookup import find_etalons
 
-ADDING_PRIVILEGES = ("INSERT", "UPDATE")
+NOT_COPIED_YET = "The hold is in force, but has no copy in the archive until the next command that writes."
 
 
 def list_holds(session: Session, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
     with before_any_write():
         refuse_any(preflight.hold_problems(session))
+        missing = session.hold_copies.known_gaps().in_live
         with session.store.home.reading() as home:
-            return hold_table.listed(home, etalon_ids)
+            return hold_table.in_force(home, missing, etalon_ids)
 
 
 def place_holds(
@@ -74,22 +79,34 @@ def _of_unknown_survivors(session: Session, holds: Sequence[NewHold]) -> list[UU
 
 
 def record_holds(session: Session, holds: Sequence[NewHold], launch: Launch, notes: list[str]) -> int:
-    """Returns how many are new."""
+    """Writes the holds to the live table, and then to the archive. Returns how many are new."""
 
     def record() -> int:
         with session.store.home.writing(receives_rows=True) as home:
-            readers = hold_table.create_table(home)
+            is_new = hold_table.create_table(home)
+            granted = hold_access.grant_to_archiving_users(home)
             added = hold_table.add(home, holds, launch.launched_by, launch.reason)
             home.commit()
-        if readers is not None:
+        users = ", ".join([home.node.user, *granted] if is_new else granted)
+        if is_new:
             notes.append(
-                f"The table {HOLDS} was created, readable by {', '.join([home.node.user, *readers])}. "
-                "Every operation must read it, so for any other user of ours, run:\n"
-                f"  GRANT USAGE ON SCHEMA {HOLDS.schema} TO the_user; GRANT SELECT ON {HOLDS} TO the_user;"
+                f"The table {HOLDS} was created, and {users} may read it and add to it. Our commands need "
+                "that, so for any other user of ours, run:\n"
+                f"  {hold_access.grant_statement('the_user', hold_access.PRIVILEGES_OF_A_RUN)}"
             )
+        elif granted:
+            notes.append(f"{users} may now read {HOLDS} and add to it, as a run needs to.")
         return added
 
-    return session.retry(record) if holds else 0
+    if not holds:
+        return 0
+    added = session.retry(record)
+    try:
+        session.retry(partial(session.hold_copies.copy_changed, [hold.etalon_id for hold in holds]))
+    except DatabaseFailure as error:
+        # The holds are in force, and `place_holds` must still wait for the batches in flight.
+        notes.append(f"{NOT_COPIED_YET} The archive could not be written: {error}")
+    return added
 
 
 def live_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
@@ -134,18 +151,45 @@ def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     return hold_table.as_they_reach(session.store, list(holds.values()))[0]
 
 
+def merge_recording_problems(session: Session) -> list[str]:
+    """Whether a run would find a merge of a held etalon that it has no privilege to record."""
+    problems = privilege_problems(session.store.home, [HOLDS], ["UPDATE"])
+    with session.store.home.reading() as home:
+        problems += hold_table.migration_problems(home)
+    if not (problems and (grown := next(_with_unrecorded_merges(session), None))):
+        return []
+    return [f"{_unrecorded(grown)} {problem}" for problem in problems]
+
+
 def remember_merges(session: Session) -> None:
     """Records in the holds what they have come to cover. After a wipe, the store could no longer tell."""
+    for grown in _with_unrecorded_merges(session):
+        with session.store.home.writing() as home:
+            # A run needs no other write to our schema, so a subscriber that lacks the table does not stop it.
+            if problems := hold_table.publication_problems(home):
+                session.notice(f"{_unrecorded(grown)} {problems[0]}")
+                return
+            hold_table.widen(home, grown)
+            home.commit()
+        session.hold_copies.copy_changed([hold.etalon_id for hold in grown])
+
+
+def _with_unrecorded_merges(session: Session) -> Iterator[list[NewHold]]:
+    """Yields the holds that cover more than they record, as they should be, a piece at a time."""
     for holds in hold_table.in_pieces(session.store, perhaps_outgrown(session.store)):
-        grown = [
+        if grown := [
             new
             for old, new in zip(holds, hold_table.as_they_reach(session.store, holds)[0], strict=True)
             if {*new.origin_ids, *new.merged_ids} != {*old.origin_ids, *old.merged_ids}
-        ]
-        if grown:
-            with session.store.home.writing() as home:
-                hold_table.widen(home, grown)
-                home.commit()
+        ]:
+            yield grown
+
+
+def _unrecorded(grown: Sequence[NewHold]) -> str:
+    return (
+        f"The held etalon {grown[0].etalon_id} was merged or has a new origin. Its hold must record that, "
+        "or a purge after a wipe could not tell what is held."
+    )
 
 
 def _archived_families(

@@ -27,6 +27,7 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, ServerSettings, Transaction
 
 VERIFIED_TABLE = "verified_partition"
+HOLD_COPY_TABLE = "hold_copy"
 ABANDONED_AFTER_SECONDS = 30
 _NEXT_BEAT_WITHIN_SECONDS = 3
 # A write whose connection was lost must not keep the heartbeat from its row for long.
@@ -140,7 +141,7 @@ class Journal:
 
     @property
     def tables(self) -> list[Table]:
-        names = (JOURNAL_TABLE, "batch_pass_execution", "live_column", VERIFIED_TABLE)
+        names = (JOURNAL_TABLE, "batch_pass_execution", "live_column", VERIFIED_TABLE, HOLD_COPY_TABLE)
         return [Table(self.schema, name) for name in names]
 
     def exists(self) -> bool:

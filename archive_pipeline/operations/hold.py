@@ -1,11 +1,13 @@
 """Holds: a held etalon loses no revision, to any operation or purge. Nor does what a held record owns.
 
-They are kept on live node 0, and work with no archive or with one that is down.
+They are kept on live node 0, with a copy in the archive. Adding one works with no archive, or with one that
+is down. Removing one needs both sides.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -13,7 +15,7 @@ from archive_pipeline.advice import Advice
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.external_ids import etalons_named
-from archive_pipeline.engine.holds import ADDING_PRIVILEGES, list_holds, new_holds, place_holds
+from archive_pipeline.engine.holds import NOT_COPIED_YET, list_holds, new_holds, place_holds
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.report import TextTable
 from archive_pipeline.engine.session import Session
@@ -25,57 +27,86 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.settings.options import parameters_among
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.system import Key
+from archive_pipeline.store import archive_record, hold_access
 from archive_pipeline.store import holds as hold_table
-from archive_pipeline.store.holds import Hold
+from archive_pipeline.store.hold_rows import Hold
+
+_HOLDS_AT_ONCE = 10_000
+_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
 class HoldReport:
     holds: list[Hold]
     notes: list[str]
+    # The held etalons of which nothing is live. None if a live node could not be read.
+    wiped: list[UUID] | None
 
     def table(self, title: str) -> TextTable:
+        wiped, otherwise = set(self.wiped or ()), "unknown" if self.wiped is None else "live"
         rows = [
             (
-                *(each.etalon_id, each.kind, each.name, len(each.origin_ids), each.held_by),
+                *(each.etalon_id, each.kind, each.name, "wiped" if each.etalon_id in wiped else otherwise),
+                *(len(each.origin_ids), each.held_by),
                 *(f"{each.held_at.astimezone():%Y-%m-%d %H:%M %Z}", each.reason or ""),
             )
             for each in self.holds
         ]
-        return TextTable(title, ["etalon", "kind", "name", ">origins", "held by", "since", "reason"], rows)
+        return TextTable(
+            title, ["etalon", "kind", "name", "state", ">origins", "held by", "since", "reason"], rows
+        )
+
+    def after(self, notes: list[str]) -> "HoldReport":
+        """Returns the report with these notes before its own."""
+        return replace(self, notes=notes + self.notes)
 
 
 def add_named(session: Session, values: Mapping[str, Any], launch: Launch, observer: Observer) -> HoldReport:
     """`values` name the etalons, by their ids or by an external id, and may have limits."""
     limits, named = parameters_among(values), etalons_named(session, values, despite_outage=True)
-    report = add_holds(session, named.etalon_ids, limits, launch, observer)
-    return HoldReport(report.holds, named.notes + report.notes)
+    return add_holds(session, named.etalon_ids, limits, launch, observer).after(named.notes)
 
 
 def list_named(session: Session, values: Mapping[str, Any]) -> HoldReport:
     """All holds if `values` name no etalon."""
     named = etalons_named(session, values, despite_outage=True)
     if "external_id" in values:
-        return HoldReport(_covering(session, named.etalon_ids[0]), named.notes)
-    return HoldReport(list_holds(session, named.etalon_ids or None), named.notes)
+        holds = _covering(session, named.etalon_ids[0])
+    else:
+        holds = list_holds(session, named.etalon_ids or None)
+    report = _report(session, holds, named.notes + session.hold_copies.known_gaps().notes)
+    if wiped := report.wiped:
+        others = f" and {len(wiped) - _MOST_NAMED:,} more" if len(wiped) > _MOST_NAMED else ""
+        report.notes.append(
+            f"On hold, but wiped in the platform: {', '.join(map(str, wiped[:_MOST_NAMED]))}{others}. A wipe "
+            "deletes the live revisions. The hold keeps the archived ones."
+        )
+    return report
 
 
 def remove_named(session: Session, values: Mapping[str, Any], launch: Launch) -> HoldReport:
-    etalon_ids, notes, is_doubtful = etalons_named(session, values, despite_outage=True)
+    named = etalons_named(session, values)
+    etalon_ids = named.etalon_ids
     if "external_id" in values and (holds := _covering(session, etalon_ids[0])):
         etalon_ids = tuple(hold.etalon_id for hold in holds)
         listed = ", ".join(map(str, etalon_ids))
         if len(holds) > 1:
             refuse_any([f"After a merge, this record has several holds: {listed}. Name them by etalon id."])
-        if is_doubtful and _is_a_wiped_record_held(session):
-            refuse_any(
-                [
-                    "The archive can't be read, and a record on hold that was wiped may have the same "
-                    f"external id. The live record's hold is on {listed}. Name it by that etalon id."
-                ]
-            )
-    report = remove_holds(session, etalon_ids, launch)
-    return HoldReport(report.holds, notes + report.notes)
+    return remove_holds(session, etalon_ids, launch).after(named.notes)
+
+
+def _report(session: Session, holds: list[Hold], notes: list[str]) -> HoldReport:
+    """Looks up which of the etalons are wiped. The holds are worth showing even if that fails."""
+    live: set[UUID] = set()
+    try:
+        for start in range(0, len(holds), _HOLDS_AT_ONCE):
+            piece = [hold.as_new() for hold in holds[start : start + _HOLDS_AT_ONCE]]
+            live |= hold_table.as_they_reach(session.store, piece)[1]
+    except (Refusal, DatabaseFailure) as error:
+        doubt = f"We can't tell which of these etalons are still live: {_first_line(error)}"
+        return HoldReport(holds, [*notes, doubt], None)
+    return HoldReport(holds, notes, [hold.etalon_id for hold in holds if hold.etalon_id not in live])
 
 
 def _covering(session: Session, record_id: UUID) -> list[Hold]:
@@ -90,12 +121,6 @@ def _covering(session: Session, record_id: UUID) -> list[Hold]:
     ]
 
 
-def _is_a_wiped_record_held(session: Session) -> bool:
-    records = [hold.as_new() for hold in list_holds(session) if hold.kind == Kind.RECORD]
-    with before_any_write():
-        return len(hold_table.as_they_reach(session.store, records)[1]) < len(records)
-
-
 def add_holds(
     session: Session, etalon_ids: Sequence[UUID], limits: Parameters, launch: Launch, observer: Observer
 ) -> HoldReport:
@@ -104,13 +129,16 @@ def add_holds(
     The hold itself waits for no limit. `limits` are for migrating the archive, if this is its first write.
     """
     with before_any_write():
-        refuse_any(preflight.hold_problems(session, ADDING_PRIVILEGES))
+        refuse_any(preflight.hold_problems(session, preflight.ADDING_PRIVILEGES))
         session.insist_on_primaries()
         holds = new_holds(session, etalon_ids)
     notes: list[str] = []
-    with _journalled_if_possible(session, "hold_add", launch, etalon_ids, notes) as journalling:
+    problems = _journal_problems(session)
+    with _journalled_unless(problems, session, "hold_add", launch, etalon_ids, notes):
         place_holds(session, holds, launch, observer, notes)
-        if journalling:
+        if session.settings.archive_nodes and problems:
+            notes.append(NOT_COPIED_YET)
+        if not problems:
             # The next operation goes on with it.
             with suppress(Paused):
                 backfill(Throttle(session, limits, observer, during_pause=DuringPause.GIVE_UP))
@@ -120,37 +148,55 @@ def add_holds(
             "its revisions of that kind from a run. Put those etalons on hold too."
             for kind in session.store.catalog.kinds_with_no_owner
         ]
-    return HoldReport(list_holds(session, etalon_ids), notes)
+    with session.store.home.reading() as home:
+        notes += hold_access.backup_notes(home)
+    return _report(session, list_holds(session, etalon_ids), notes)
 
 
 def remove_holds(session: Session, etalon_ids: Sequence[UUID], launch: Launch) -> HoldReport:
-    report = HoldReport(list_holds(session, etalon_ids), [])
-    held = {hold.etalon_id for hold in report.holds}
+    """Removes the holds from live node 0 and from the archive."""
+    holds, notes = list_holds(session, etalon_ids), list[str]()
+    problems = _journal_problems(session)
+    if problems and session.settings.archive_nodes:
+        refuse_any(["A hold is removed together with its copy, and the archive can't be written.", *problems])
+    held = {hold.etalon_id for hold in holds}
     refuse_any(f"There is no hold on {id}. {Advice.HOLD_LIST}" for id in etalon_ids if id not in held)
     with before_any_write():
         refuse_any(preflight.hold_problems(session, ["DELETE"]))
+        with session.store.home.reading() as home:
+            if archive_record.read_record(home) and not session.settings.archive_nodes:
+                notes.append(
+                    f"This store has had an archive, which {Key.ARCHIVE_NODES} does not name now. If that "
+                    "archive has a copy of the hold, the hold returns when you use the archive again."
+                )
+    with _journalled_unless(problems, session, "hold_remove", launch, etalon_ids, notes):
+        session.retry(partial(session.hold_copies.remove, etalon_ids))
+    return _report(session, holds, notes)
 
-    def remove() -> None:
-        with session.store.home.writing() as transaction:
-            hold_table.remove(transaction, etalon_ids)
-            transaction.commit()
 
-    with _journalled_if_possible(session, "hold_remove", launch, etalon_ids, report.notes):
-        session.retry(remove)
-    return report
+def _journal_problems(session: Session) -> list[str]:
+    try:
+        return preflight.journal_problems(session)
+    except (Refusal, DatabaseFailure) as error:
+        return [_first_line(error)]
 
 
 @contextmanager
-def _journalled_if_possible(
-    session: Session, mode: str, launch: Launch, etalon_ids: Sequence[UUID], notes: list[str]
-) -> Iterator[bool]:
-    try:
-        problems = preflight.journal_problems(session)
-    except (Refusal, DatabaseFailure) as error:
-        problems = [str(error).partition("\n")[0]]
+def _journalled_unless(
+    problems: list[str],
+    session: Session,
+    mode: str,
+    launch: Launch,
+    etalon_ids: Sequence[UUID],
+    notes: list[str],
+) -> Iterator[None]:
     if problems:
         notes.append(f"This is not in the journal, which can't be written: {problems[0]}")
-        yield False
+        yield
         return
     with session.open_execution(mode, launch, {"etalons": list(map(str, etalon_ids))}):
-        yield True
+        yield
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

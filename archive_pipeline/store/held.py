@@ -3,10 +3,13 @@
 The process keeps a copy of the holds, and each batch asks whether the table has changed. For a small table
 it compares a fingerprint of every row. For a large one it looks at the first row, which whoever adds a hold
 rewrites. There the fingerprint is taken only now and then, to notice removals and anyone's plain SQL.
+
+A listing or a dry run also counts `Store.missing_holds`. Once a command writes, there are none.
 """
 
 import threading
 import time
+from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,7 +24,8 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.holds import HOLDS, format_problems, merged_ids_column
+from archive_pipeline.store.hold_rows import Hold
+from archive_pipeline.store.holds import HOLDS, format_problems, merged_ids_column, packed
 from archive_pipeline.store.lookup import origins_of_survivors
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.store.watchlist import WatchedOrigins, WatchedRecords
@@ -43,6 +47,7 @@ class Version(NamedTuple):
     first_row: str | None = None
     rows: int = 0
     sum_of_xmins: int | None = None
+    missing_holds: int = 0
 
 
 class _Recorded(NamedTuple):
@@ -84,7 +89,7 @@ class _Cache:
         self._loading = threading.Lock()
         self._following = threading.Lock()
 
-    def current(self, home: Transaction) -> _Copy:
+    def current(self, store: Store, home: Transaction) -> _Copy:
         """It has every hold that we had added when this was called."""
         copy, began, version = self.copy, time.monotonic(), Version()
         if pages := _pages(home):
@@ -92,11 +97,13 @@ class _Cache:
             if is_trusted and home.value(_FIRST_HOLD) == copy.version.first_row:
                 return copy
             version = Version(*home.rows(_FINGERPRINT)[0])
+        missing = store.missing_holds().values()
+        version = version._replace(missing_holds=len(missing))
         if version != copy.version:
             with self._loading:
                 copy = self.copy
                 if version != copy.version:
-                    copy = self.copy = _load(home, version)
+                    copy = self.copy = _load(home, version, missing)
         copy.trusted_until = began + _FINGERPRINT_SECONDS
         return copy
 
@@ -121,17 +128,18 @@ _caches: WeakKeyDictionary[Store, _Cache] = WeakKeyDictionary()
 
 def version_of_holds(store: Store) -> Version:
     with store.home.reading() as home:
-        return _cache_of(store).current(home).version
+        return _cache_of(store).current(store, home).version
 
 
 def has_holds(store: Store, kind: Kind) -> bool:
     with store.home.reading() as home:
-        return kind in _cache_of(store).current(home).kinds
+        return kind in _cache_of(store).current(store, home).kinds
 
 
 def ids_of_holds(store: Store) -> Ids:
+    missing = packed(store.missing_holds())
     with store.home.reading() as home:
-        return IdSet(*(_read(home, kind).holds_of_etalons for kind in Kind if _pages(home))).ids
+        return IdSet(missing, *(_read(home, kind).holds_of_etalons for kind in Kind if _pages(home))).ids
 
 
 def refresh_holds(store: Store, shard: LiveShard) -> None:
@@ -141,7 +149,7 @@ def refresh_holds(store: Store, shard: LiveShard) -> None:
     # A few holds load so quickly that looking for a change twice in each batch would cost more.
     if copy.version.rows > _FEW_HOLDS or time.monotonic() >= copy.trusted_until:
         with store.home.reading() as home:
-            copy = cache.current(home)
+            copy = cache.current(store, home)
     if shard.record_column and Kind.RECORD in copy.kinds:
         cache.follow_records(store, copy)
 
@@ -155,7 +163,7 @@ def held(
     """
     cache = _cache_of(store)
     with nullcontext(live) if store.database(shard) is store.home else store.home.reading() as home:
-        copy = cache.current(home)
+        copy = cache.current(store, home)
     is_held = np.zeros(len(origin_ids), np.bool_)
     if holds := copy.kinds.get(shard.kind):
         is_held = holds.etalons.has(etalon_ids) | holds.origins.keys.has(origin_ids)
@@ -204,14 +212,19 @@ def _pages(home: Transaction) -> int:
     return home.value(_SQL["hold_pages"], HOLDS.schema, HOLDS.name) or 0
 
 
-def _load(home: Transaction, version: Version) -> _Copy:
+def _load(home: Transaction, version: Version, missing: Collection[Hold]) -> _Copy:
     """The version was read first, so a change in between only causes another load."""
     copy = _Copy(version)
-    for kind in Kind if version.rows else ():
-        recorded = _read(home, kind)
-        if len(recorded.etalon_ids):
-            origins = WatchedOrigins(IdSet(recorded.origin_ids))
-            copy.kinds[kind] = _HeldIds(IdSet(recorded.etalon_ids), origins)
+    for kind in Kind:
+        of_kind = [hold for hold in missing if hold.kind == kind]
+        etalon_ids = [packed(id for hold in of_kind for id in (hold.etalon_id, *hold.merged_ids))]
+        origin_ids = [packed(id for hold in of_kind for id in hold.origin_ids)]
+        if version.rows:
+            recorded = _read(home, kind)
+            etalon_ids.append(recorded.etalon_ids)
+            origin_ids.append(recorded.origin_ids)
+        if len(etalons := IdSet(*etalon_ids)):
+            copy.kinds[kind] = _HeldIds(etalons, WatchedOrigins(IdSet(*origin_ids)))
     return copy
 
 

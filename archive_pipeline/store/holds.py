@@ -1,13 +1,8 @@
 """The table of holds on live node 0. `held.py` tells which revisions they keep where they are."""
 
-import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from uuid import UUID
 
 import numpy as np
@@ -15,9 +10,8 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from archive_pipeline.errors import Failure
-from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.catalog import Table, create_schema, has_column, read_columns, table_exists
+from archive_pipeline.postgres.catalog import Table, create_schema, table_exists
 from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.publications import (
@@ -28,13 +22,19 @@ from archive_pipeline.postgres.publications import (
 )
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.hold_rows import (
+    FORMAT_VERSION,
+    MERGED_IDS,
+    Digests,
+    Hold,
+    HoldRows,
+    NewHold,
+    as_json,
+)
 from archive_pipeline.store.lookup import origins_of_survivors
-from archive_pipeline.store.store import DATA_SCHEMA, Store
+from archive_pipeline.store.store import Store
 
-# From version 2 on, a hold on a record covers its relations and classifications.
-FORMAT_VERSION = 2
 HOLDS = Table("archive_pipeline", "hold")
-MERGED_IDS = sql.SQL("merged_ids")
 _SQL = statements_beside(__file__)
 _HOLDS_AT_ONCE = 10_000
 _NAMES = {"holds": HOLDS.identifier, "schema": sql.Identifier(HOLDS.schema)}
@@ -52,53 +52,23 @@ def format_problems(home: Transaction) -> list[str]:
 
 
 def merged_ids_column(home: Transaction) -> sql.SQL:
-    """A table of format version 1 lacks it."""
-    return MERGED_IDS if has_column(read_columns(home, HOLDS), "merged_ids") else sql.SQL("ARRAY[]::uuid[]")
+    return HoldRows(home, HOLDS).merged_ids_column
 
 
-class NewHold(NamedTuple):
-    etalon_id: UUID
-    kind: Kind
-    name: str
-    origin_ids: Sequence[UUID]
-    # The etalons that it was merged into, and those that were merged into it or into them.
-    merged_ids: Sequence[UUID] = ()
-
-
-@dataclass(frozen=True)
-class Hold:
-    etalon_id: UUID
-    kind: str
-    name: str
-    origin_ids: list[UUID]
-    held_by: str
-    held_at: datetime
-    reason: str | None
-    merged_ids: list[UUID]
-
-    def as_new(self) -> NewHold:
-        return NewHold(self.etalon_id, Kind(self.kind), self.name, self.origin_ids, self.merged_ids)
-
-
-def create_table(home: Transaction) -> list[str] | None:
-    """Lets those who may delete revisions read it, and returns them. None if the table was there.
-
-    A table of format version 1 is migrated.
-    """
+def lock(home: Transaction) -> None:
+    """Makes the table's writers take turns."""
     home.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("holds"))
+
+
+def create_table(home: Transaction) -> bool:
+    """Takes the lock, and creates the table or migrates one of format version 1. True if it is new."""
+    lock(home)
     fail_on_any(publication_problems(home))
-    if table_exists(home, HOLDS):
-        _migrate(home)
-        return None
-    create_schema(home, HOLDS.schema)
-    home.execute(_SQL["create"].format(**_NAMES))
+    if is_new := not table_exists(home, HOLDS):
+        create_schema(home, HOLDS.schema)
+        home.execute(_SQL["create"].format(**_NAMES))
     _migrate(home)
-    users = [user for (user,) in home.rows(_SQL["archiving_users"], DATA_SCHEMA)]
-    for user in users:
-        home.execute(_SQL["share"].format(user=sql.Identifier(user), **_NAMES))
-    # Only the schema's owner can open it to others. Anyone else's GRANT just warns.
-    opened = "SELECT has_schema_privilege($1::name, $2::text, 'USAGE')"
-    return [user for user in users if home.value(opened, user, HOLDS.schema)]
+    return is_new
 
 
 def add(home: Transaction, holds: Sequence[NewHold], held_by: str, reason: str | None) -> int:
@@ -106,6 +76,12 @@ def add(home: Transaction, holds: Sequence[NewHold], held_by: str, reason: str |
     _announce_a_change(home)
     rows = home.rows(_SQL["add"].format(**_NAMES), _as_json(holds), held_by, reason, FORMAT_VERSION)
     return sum(is_new for (is_new,) in rows)
+
+
+def overwrite(home: Transaction, holds: Sequence[Hold]) -> None:
+    """Stores holds from their copies, with their authors and times."""
+    _announce_a_change(home)
+    HoldRows(home, HOLDS).overwrite(holds)
 
 
 def as_they_reach(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold], set[UUID]]:
@@ -118,8 +94,8 @@ def as_they_reach(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold]
         found = origins_of_survivors(
             store,
             kind,
-            _packed(id for hold in of_kind for id in (hold.etalon_id, *hold.merged_ids)),
-            _packed(id for hold in of_kind for id in hold.origin_ids),
+            packed(id for hold in of_kind for id in (hold.etalon_id, *hold.merged_ids)),
+            packed(id for hold in of_kind for id in hold.origin_ids),
         )
         for origin_id, etalon_id, initial_owner in zip(*map(as_uuids, found), strict=True):
             etalon_of[origin_id] = etalon_of[etalon_id] = etalon_id
@@ -139,18 +115,16 @@ def as_they_reach(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold]
 
 
 def widen(home: Transaction, holds: Sequence[NewHold]) -> None:
-    """Those that still exist gain the ids. It changes nothing for a reader, or if a subscriber could halt."""
-    [(owns, may_update, _)] = home.rows(_SQL["may_widen"], HOLDS.regclass)
-    if may_update and (owns or merged_ids_column(home) is MERGED_IDS) and not publication_problems(home):
-        create_table(home)
-        _announce_a_change(home)
-        home.execute(_SQL["widen"].format(**_NAMES), _as_json(holds), FORMAT_VERSION)
+    """The holds that still exist gain the ids."""
+    create_table(home)
+    _announce_a_change(home)
+    home.execute(_SQL["widen"].format(**_NAMES), _as_json(holds), FORMAT_VERSION)
 
 
 def migration_problems(home: Transaction) -> list[str]:
     if not table_exists(home, HOLDS) or merged_ids_column(home) is MERGED_IDS:
         return []
-    [(owns, _, owner)] = home.rows(_SQL["may_widen"], HOLDS.regclass)
+    [(owns, owner)] = home.rows(_SQL["owner_of_holds"], HOLDS.regclass)
     problem = (
         f"The holds on {home.node} have format version 1, and only their owner can migrate them. "
         f"Add a hold once as {owner}."
@@ -180,19 +154,29 @@ def publication_problems(home: Transaction) -> list[str]:
 
 def remove(home: Transaction, etalon_ids: Sequence[UUID]) -> None:
     fail_on_any(publication_problems(home))
-    home.execute(_SQL["remove"].format(**_NAMES), list(etalon_ids))
+    HoldRows(home, HOLDS).delete(etalon_ids)
 
 
 def listed(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
-    if not table_exists(home, HOLDS):
-        return []
     for problem in format_problems(home):
         raise Failure(problem)
-    chosen = None if etalon_ids is None else list(etalon_ids)
-    return [
-        Hold(*row)
-        for row in home.rows(_SQL["list"].format(merged_ids=merged_ids_column(home), **_NAMES), chosen)
-    ]
+    return HoldRows(home, HOLDS).read(etalon_ids)
+
+
+def in_force(
+    home: Transaction, missing: Mapping[UUID, Hold], etalon_ids: Sequence[UUID] | None = None
+) -> list[Hold]:
+    """Lists the table's holds together with those that it lacks, oldest first."""
+    found = {hold.etalon_id: hold for hold in listed(home, etalon_ids)}
+    for id in missing.keys() if etalon_ids is None else missing.keys() & etalon_ids:
+        found[id] = found.get(id, missing[id]).united_with(missing[id])
+    return sorted(found.values(), key=lambda hold: (hold.held_at, hold.etalon_id))
+
+
+def digests(home: Transaction) -> Digests:
+    for problem in format_problems(home):
+        raise Failure(problem)
+    return HoldRows(home, HOLDS).digests()
 
 
 def count(home: Transaction) -> int:
@@ -202,8 +186,9 @@ def count(home: Transaction) -> int:
 def in_pieces(store: Store, etalon_ids: Ids) -> Iterator[list[NewHold]]:
     """Those of these holds that still exist. As objects, all at once would take too much memory."""
     for start in range(0, len(etalon_ids), _HOLDS_AT_ONCE):
+        missing = store.missing_holds()
         with store.home.reading() as home:
-            holds = listed(home, as_uuids(etalon_ids[start : start + _HOLDS_AT_ONCE]))
+            holds = in_force(home, missing, as_uuids(etalon_ids[start : start + _HOLDS_AT_ONCE]))
         yield [hold.as_new() for hold in holds]
 
 
@@ -211,7 +196,7 @@ def as_uuids(ids: Ids) -> list[UUID]:
     return [UUID(bytes=id) for id in ids.tolist()]
 
 
-def _packed(ids: Iterable[UUID]) -> Ids:
+def packed(ids: Iterable[UUID]) -> Ids:
     return np.frombuffer(b"".join(id.bytes for id in ids), arrays.UUID)
 
 
@@ -230,4 +215,4 @@ def _migrate(home: Transaction) -> None:
 
 
 def _as_json(holds: Sequence[NewHold]) -> Jsonb:
-    return Jsonb([hold._asdict() for hold in holds], dumps=partial(json.dumps, default=str))
+    return as_json([hold._asdict() for hold in holds])

@@ -482,24 +482,9 @@ ALTER TABLE {holds} ADD COLUMN merged_ids uuid[] NOT NULL DEFAULT ARRAY[]::uuid[
 -- name: count_holds
 SELECT count(*) FROM {holds}
 
--- name: may_widen
--- Whether we own it, and so may migrate it, and whether we may update it.
-SELECT pg_has_role(relowner, 'USAGE'), has_table_privilege(oid, 'UPDATE'), relowner::regrole::text
-FROM pg_class WHERE oid = $1::text::regclass
-
--- name: archiving_users
-SELECT DISTINCT r.rolname::text
-FROM pg_class c,
-     aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) AS granted
-JOIN pg_roles r ON r.oid = granted.grantee
-WHERE c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1)
-  AND c.relname LIKE '%\_vistory%' AND c.relkind IN ('r', 'p')
-  AND granted.privilege_type = 'DELETE' AND NOT r.rolsuper AND r.rolname <> current_user
-ORDER BY 1
-
--- name: share
-GRANT USAGE ON SCHEMA {schema} TO {user};
-GRANT SELECT ON {holds} TO {user}
+-- name: owner_of_holds
+-- Whether we own the table, and so may migrate it and grant privileges on it.
+SELECT pg_has_role(relowner, 'USAGE'), relowner::regrole::text FROM pg_class WHERE oid = $1::text::regclass
 
 -- name: add
 INSERT INTO {holds} AS old (etalon_id, kind, name, origin_ids, merged_ids, held_by, reason, format_version)
@@ -521,6 +506,8 @@ SET origin_ids = ARRAY(SELECT DISTINCT unnest(old.origin_ids || new.origin_ids) 
 FROM jsonb_to_recordset($1) AS new(etalon_id uuid, origin_ids uuid[], merged_ids uuid[])
 WHERE old.etalon_id = new.etalon_id
 
+-- ==== hold_rows.py
+
 -- name: remove
 DELETE FROM {holds} WHERE etalon_id = ANY($1::uuid[])
 
@@ -529,6 +516,66 @@ SELECT etalon_id, kind, name, origin_ids, held_by, held_at, reason, {merged_ids}
 FROM {holds}
 WHERE $1::uuid[] IS NULL OR etalon_id = ANY($1::uuid[])
 ORDER BY held_at, etalon_id
+
+-- name: digests
+-- Two strings of 16 bytes for each hold. A digest does not depend on the database's encoding.
+SELECT string_agg(uuid_send(etalon_id), ''::bytea),
+       string_agg(substr(sha256(convert_to(
+           json_build_array(etalon_id, kind, name, origin_ids, held_by, held_at, reason, {merged_ids})::text,
+           'UTF8')), 1, 16), ''::bytea)
+FROM {holds}
+
+-- name: overwrite
+INSERT INTO {holds} (etalon_id, kind, name, origin_ids, held_by, held_at, reason, merged_ids, format_version)
+SELECT new.*, $2
+FROM jsonb_to_recordset($1) AS new(etalon_id uuid, kind text, name text, origin_ids uuid[], held_by text,
+                                   held_at timestamptz, reason text, merged_ids uuid[])
+ORDER BY etalon_id
+ON CONFLICT (etalon_id) DO UPDATE
+SET (kind, name, origin_ids, held_by, held_at, reason, merged_ids, format_version)
+  = (excluded.kind, excluded.name, excluded.origin_ids, excluded.held_by, excluded.held_at, excluded.reason,
+     excluded.merged_ids, excluded.format_version)
+
+-- ==== hold_access.py
+
+-- name: archiving_users
+-- The roles that may delete revisions or own our schema, and lack a privilege on the holds that a run needs.
+WITH holds AS (
+    SELECT c.oid, c.relnamespace, n.nspowner
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.oid = $2::text::regclass
+), deleting AS (
+    SELECT granted.grantee
+    FROM pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) AS granted
+    WHERE c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1)
+      AND c.relname LIKE '%\_vistory%' AND c.relkind IN ('r', 'p') AND granted.privilege_type = 'DELETE'
+)
+SELECT r.rolname::text
+FROM pg_roles r, holds
+WHERE (r.oid IN (SELECT grantee FROM deleting) OR r.oid = holds.nspowner)
+  AND NOT (has_schema_privilege(r.oid, holds.relnamespace, 'USAGE')
+           AND has_table_privilege(r.oid, holds.oid, 'SELECT')
+           AND has_table_privilege(r.oid, holds.oid, 'INSERT')
+           AND has_table_privilege(r.oid, holds.oid, 'UPDATE'))
+ORDER BY 1
+
+-- name: share
+GRANT USAGE ON SCHEMA {schema} TO {user};
+GRANT SELECT, INSERT, UPDATE ON {holds} TO {user}
+
+-- name: dumping_logins
+-- The logins that may read every table of the platform's schema, but not the holds.
+SELECT quote_ident(r.rolname)
+FROM pg_roles r, pg_namespace platform, pg_namespace ours
+JOIN pg_class holds ON holds.relnamespace = ours.oid
+WHERE platform.nspname = $1 AND ours.nspname = $2 AND holds.relname = $3
+  AND r.rolcanlogin AND has_database_privilege(r.oid, current_database(), 'CONNECT')
+  AND has_schema_privilege(r.oid, platform.oid, 'USAGE')
+  AND NOT (has_schema_privilege(r.oid, ours.oid, 'USAGE') AND has_table_privilege(r.oid, holds.oid, 'SELECT'))
+  AND NOT EXISTS (SELECT FROM pg_class c
+                  WHERE c.relnamespace = platform.oid AND c.relkind IN ('r', 'p')
+                    AND NOT has_table_privilege(r.oid, c.oid, 'SELECT'))
+ORDER BY 1
 
 -- ==== held.py
 

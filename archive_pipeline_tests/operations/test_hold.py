@@ -15,7 +15,7 @@ from archive_pipeline.postgres.locks import Side, shard_lock_class
 from archive_pipeline_tests.docs.following import psql
 from archive_pipeline_tests.support.commands import run_cli
 from archive_pipeline_tests.support.engine import LAUNCH, archive, journal
-from archive_pipeline_tests.support.history import Notices, hold, in_background, purge
+from archive_pipeline_tests.support.history import Notices, hold, in_archive, in_background, purge
 from archive_pipeline_tests.support.proxy import COMMIT
 from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.waiting import wait_until
@@ -100,9 +100,12 @@ def test_with_the_archive_down_it_holds_and_says_what_it_could_not_do(empty_stor
     store.configure("other", archive_via=[proxy.database])
     proxy.cut(refuse=True)
     notes = "\n".join(hold(store, etalon).notes)
-    assert "not in the journal" in notes and "If a purge is running" in notes
+    assert "not in the journal" in notes and "If a purge is running" in notes and "has no copy" in notes
+    with Session(store.properties) as session, pytest.raises(Refusal, match="together with its copy"):
+        remove_holds(session, [etalon.id], LAUNCH)
     proxy.resume()
     assert archive(store).totals.moved == 0
+    assert in_archive(store, "SELECT etalon_id FROM {schema}.hold_copy") == [(etalon.id,)]
 
 
 def test_refusals_change_nothing(empty_store):
@@ -131,7 +134,7 @@ def test_the_first_hold_leaves_the_archiving_user_able_to_read_it(empty_store):
     user = store.create_user("GRANT DELETE ON ALL TABLES IN SCHEMA org_unidata_mdm_data TO {user}")
     store.configure(None)
     [note] = hold(store, etalon).notes
-    assert user["user"] in note and "GRANT SELECT ON archive_pipeline.hold" in note
+    assert user["user"] in note and "GRANT SELECT, INSERT, UPDATE ON archive_pipeline.hold" in note
     store.configure(None, user=user)
     with Session(store.properties) as session:
         assert [each.etalon_id for each in list_holds(session)] == [etalon.id]

@@ -16,7 +16,8 @@ from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store import held as holding
 from archive_pipeline.store import watchlist
-from archive_pipeline.store.holds import NewHold, as_uuids
+from archive_pipeline.store.hold_rows import NewHold
+from archive_pipeline.store.holds import as_uuids
 from archive_pipeline_tests.support.engine import LAUNCH
 from archive_pipeline_tests.support.history import hold
 from archive_pipeline_tests.support.waiting import wait_until
