@@ -45,6 +45,7 @@ def command(
             Session(properties_path(properties), despite_limits=despite_limits) as session,
             streams.on_loss(lambda: session.stop.request(OUTPUT_LOST)),
         ):
+            session.notice = output.notice
             if streams.is_stdout_lost():
                 raise Refusal(f"The result could not be shown. {NOTHING_CHANGED} Redirect it to a file.")
 

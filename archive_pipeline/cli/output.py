@@ -39,6 +39,9 @@ class Output:
     def complain(self, text: str) -> None:
         _print(self._errors, text, "red")
 
+    def notice(self, text: str) -> None:
+        _print(self._errors, text, None)
+
     def notes(self, notes: Iterable[str]) -> None:
         for note in notes:
             self.say(f"Note: {note}")

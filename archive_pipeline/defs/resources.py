@@ -89,6 +89,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         if grid not in self._sessions:
             self._sessions[grid] = self._open_session(despite_limits)
             self._sessions[grid].bookkeeping_databases = internals.storage_databases(context.instance)
+            self._sessions[grid].notice = self.observer(context).notice
         if self._terminated:
             self._terminate()
         return self._sessions[grid]

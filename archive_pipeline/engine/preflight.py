@@ -36,6 +36,7 @@ from archive_pipeline.store.layout import column_problems, delete_hazards
 from archive_pipeline.store.store import LiveShard
 
 LIVE_PRIVILEGES = ("UPDATE", "DELETE")
+ADDING_PRIVILEGES = ("INSERT", "UPDATE")
 
 
 def hold_problems(session: Session, writes: Sequence[str] = ()) -> list[str]:
@@ -118,7 +119,21 @@ def journal_access_problems(session: Session) -> list[str]:
     if not journal.exists():
         with journal.database.reading() as transaction:
             problems += creation_problems(transaction, data.name) + new_table_problems(transaction, data.name)
-    return problems
+    return problems or _hold_copy_problems(session)
+
+
+def _hold_copy_problems(session: Session) -> list[str]:
+    """Whether opening an execution may compare the holds with their copies, and put back the lost ones."""
+    if not session.settings.archive_nodes:
+        return []
+    if problems := privilege_problems(session.store.home, [HOLDS], ["SELECT"]):
+        return problems
+    with session.store.home.reading() as home:
+        if problems := format_problems(home):
+            return problems
+    gaps = session.hold_copies.find_gaps()
+    problems = hold_problems(session, ADDING_PRIVILEGES) if gaps.in_live else []
+    return [f"{gaps.live_notes[0]} It can't now: {problem}" for problem in problems]
 
 
 def archive_problems(session: Session, kinds: Iterable[Kind], writes: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import getpass
+import logging
 import os
 import platform
 import secrets
@@ -19,6 +20,7 @@ from archive_pipeline.archive.archive import Archive
 from archive_pipeline.engine.deadline import Deadline
 from archive_pipeline.engine.handover import Handovers
 from archive_pipeline.engine.heartbeat import heartbeat
+from archive_pipeline.engine.hold_copies import HoldCopies
 from archive_pipeline.engine.identity import Identity
 from archive_pipeline.engine.standbys import Standbys
 from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal, refuse_any
@@ -62,6 +64,10 @@ class Session:
         for schema in self.archive.schemas:
             schema.settle = partial(handovers.settle, schema)
         self.identity = Identity(self.settings, self.store, self.archive, self.standbys)
+        # The command or the job puts here how to tell the user of something that no operation asked for.
+        self.notice: Callable[[str], None] = logging.getLogger(__name__).warning
+        self.hold_copies = HoldCopies(self.settings, self.store, self.archive, lambda text: self.notice(text))
+        self.store.missing_holds = self.hold_copies.missing_from_live
         # An operation puts an `OutageLog` here, to say what we are riding out.
         self.on_transient: Callable[[Transient, float], None] = lambda *_: None
         # The names of the databases in which Dagster keeps our runs.
@@ -134,6 +140,7 @@ class Session:
         if not only_reads:
             self.create_journal()
             self.retry(self.identity.advance)
+            self.retry(self.hold_copies.fill_gaps)
         journal, token = self.archive.journal, uuid4()
         self.retry(journal.fail_abandoned)
         execution_id = self.retry(
@@ -150,6 +157,7 @@ class Session:
         if execution_id is None:
             return Execution(self, operation_id, None)
         self.insist_on_primaries()
+        self.hold_copies.rely_on_the_live_table()
         if execution_id not in self._executions:
             self._executions[execution_id] = Execution(self, operation_id, execution_id)
             self._cleanup.callback(self._executions[execution_id].leave)

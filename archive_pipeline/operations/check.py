@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from archive_pipeline.advice import Advice
 from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.disk import disk_needs
+from archive_pipeline.engine.holds import merge_recording_problems
 from archive_pipeline.engine.pause import current_pause
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.engine.report import truncate_warning
@@ -17,6 +18,7 @@ from archive_pipeline.engine.wal import WalWatch
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.publications import published
@@ -24,7 +26,7 @@ from archive_pipeline.postgres.server import by_server, server_version
 from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Key
-from archive_pipeline.store import holds
+from archive_pipeline.store import hold_access, holds
 from archive_pipeline.store.layout import missing_indexes
 from archive_pipeline.store.space import vacuum_privilege_note
 
@@ -76,6 +78,7 @@ def check_installation(session: Session) -> Checkup:
         with findings.collecting():
             findings.problems += (problems := preflight.journal_problems(session))
             findings.notes += _placement_notes(session) if archive_databases and not problems else []
+            findings.notes += [] if problems else session.hold_copies.find_gaps().notes
         if store_known:
             with findings.collecting():
                 _check_archive(findings, session, in_archive=mode is Mode.ARCHIVE)
@@ -127,7 +130,24 @@ def _check_store(findings: Checkup, session: Session) -> None:
         f"A restore would be refused. {problem}"
         for problem in preflight.live_publication_problems(session, shards, ["INSERT"])
     ]
+    _check_holds(findings, session)
+
+
+def _check_holds(findings: Checkup, session: Session) -> None:
+    if not session.settings.archive_nodes:
+        findings.notes.append(
+            "With no archive there is only one copy of each hold, on live node 0. A recovery of that node "
+            "from a backup loses the holds that were added since."
+        )
+    if not findings.problems:
+        findings.problems += merge_recording_problems(session)
+    if not findings.problems:
+        findings.notes += [
+            f"A run would be refused once it has a merge to record in a hold, or a hold to copy back. {each}"
+            for each in privilege_problems(session.store.home, [holds.HOLDS], preflight.ADDING_PRIVILEGES)
+        ]
     with session.store.home.reading() as home:
+        findings.notes += hold_access.backup_notes(home)
         findings.notes += [
             f"Adding or removing a hold would be refused. {problem}"
             for problem in holds.publication_problems(home)

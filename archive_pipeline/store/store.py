@@ -1,9 +1,10 @@
 """The live store: its nodes, and finding each kind's partitions on them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from uuid import UUID
 
 from psycopg import sql
 
@@ -14,6 +15,7 @@ from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.settings.system import Key, PoolSize, Settings
+from archive_pipeline.store.hold_rows import Hold
 
 # The thread limits bound these connections; a pool that ran dry could deadlock a slot with its block.
 _AS_NEEDED = PoolSize(1, 1024)
@@ -86,6 +88,8 @@ class Store:
     def __init__(self, settings: Settings, stop: Stop) -> None:
         self._settings = settings
         self.databases = [Database(node, _AS_NEEDED, stop) for node in settings.live_nodes]
+        # The session puts here what returns the holds that the archive has and the live table lacks.
+        self.missing_holds: Callable[[], Mapping[UUID, Hold]] = dict
 
     @cached_property
     def catalog(self) -> Catalog:

@@ -158,7 +158,7 @@ def test_holds_follow_a_merge_and_never_guess_while_the_archive_is_down(empty_st
     store.configure("other", archive_via=[replace(store.archive_nodes[0], name="no_such_database")])
     with pytest.raises(Refusal, match=rf"(?s)can't be read.*{survivor.id}.*give both"):
         held(list_named, "S")
-    with pytest.raises(Refusal, match="a record on hold that was wiped"):
+    with pytest.raises(Refusal, match="can't be read"):
         held(remove_named, "S", LAUNCH, **whole)
     assert "can't be read" in refusal(store, "S", **whole)
     assert held(add_named, "S", LAUNCH, Observer(), **whole) == {survivor.id}

@@ -8,14 +8,21 @@ from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.operations.check import check_installation
-from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.status import read_executions
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.docs.pages import blocks
-from archive_pipeline_tests.support.engine import LAUNCH, archive, journal
+from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.factory import StoreFactory, Templates
 from archive_pipeline_tests.support.growth import rebalance
-from archive_pipeline_tests.support.history import adopt, copy_back, hold, in_archive, purge, restore
+from archive_pipeline_tests.support.history import (
+    adopt,
+    copy_back,
+    hold,
+    in_archive,
+    purge,
+    remove_hold,
+    restore,
+)
 from archive_pipeline_tests.support.properties import ARCHIVE_CLASSIFIER_SCHEMA, ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.released import released_cli
 from archive_pipeline_tests.support.resharding import reshard
@@ -104,11 +111,6 @@ def assert_round_trip(store, subscriber, *tables):
     assert restore(store).status == "COMPLETED"
     subscriber.assert_equal(*tables)
     assert store.snapshot() == original
-
-
-def remove_hold(store, etalon):
-    with Session(store.properties) as session:
-        return remove_holds(session, [etalon.id], LAUNCH)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
 from archive_pipeline.operations import verify as verifying
 from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
-from archive_pipeline.operations.hold import add_holds
+from archive_pipeline.operations.hold import add_holds, remove_holds
 from archive_pipeline.operations.purge import purge as purging
 from archive_pipeline.operations.restore import restore as restoring
 from archive_pipeline.operations.restore.plan import SELECTORS, parse_request
@@ -45,6 +45,11 @@ def hold(store, *etalons, observer=None):
         return add_holds(
             session, [etalon.id for etalon in etalons], Parameters(), LAUNCH, observer or Observer()
         )
+
+
+def remove_hold(store, etalon):
+    with Session(store.properties) as session:
+        return remove_holds(session, [etalon.id], LAUNCH)
 
 
 def verify(store, kinds=None, observer=None, **parameters):

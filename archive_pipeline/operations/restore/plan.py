@@ -10,7 +10,7 @@ from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.engine import preflight, requirements, tiers
 from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS, key_among
-from archive_pipeline.engine.holds import ADDING_PRIVILEGES, new_holds
+from archive_pipeline.engine.holds import new_holds
 from archive_pipeline.engine.preflight import Inventory, take_inventory
 from archive_pipeline.engine.selection import (
     etalons_among,
@@ -26,7 +26,7 @@ from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options, parameters_among
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.store.external_keys import ExternalKey
-from archive_pipeline.store.holds import NewHold
+from archive_pipeline.store.hold_rows import NewHold
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons
 
 SELECTORS = (
@@ -190,7 +190,7 @@ def _check_access(session: Session, request: Request, kinds: Sequence[Kind], inv
             if writing
             else []
         )
-        + (preflight.hold_problems(session, ADDING_PRIVILEGES) if writing and request.hold else [])
+        + (preflight.hold_problems(session, preflight.ADDING_PRIVILEGES) if writing and request.hold else [])
     )
     refuse_any(preflight.column_change_problems(session, archived, in_archive=True))
 

@@ -12,7 +12,7 @@ from itertools import accumulate
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.deadline import Deadline, deadline_of
 from archive_pipeline.engine.disk import disk_needs
-from archive_pipeline.engine.holds import remember_merges
+from archive_pipeline.engine.holds import merge_recording_problems, remember_merges
 from archive_pipeline.engine.observer import Observer, OutageLog
 from archive_pipeline.engine.pause import current_pause, wait_out
 from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
@@ -251,6 +251,7 @@ def _checked_selection(
             preflight.journal_problems(session)
             + (preflight.archive_problems(session, kinds, ["INSERT"]) if archiving else [])
         )
+        refuse_any(merge_recording_problems(session))
         refuse_any(preflight.column_change_problems(session, kinds, in_archive=archiving))
         refuse_any(preflight.server_problems(session, kinds, in_archive=archiving))
         notes += unseen_replicas_notes(

@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from archive_pipeline.archive.holdings import Holdings, read_holdings
+from archive_pipeline.engine.hold_copies import Gaps
 from archive_pipeline.engine.pause import current_pause
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Failure, Refusal
@@ -71,12 +72,16 @@ def read_overview(session: Session) -> Overview:
         found.problems[Source.ARCHIVE] = found.problems[Source.JOURNAL]
     elif both := read(Source.ARCHIVE, lambda: (read_holdings(session.archive), read_assurance(session))):
         found.holdings, found.assurance = both
+        if found.holds is not None:
+            found.holds = read(Source.HOLDS, lambda: _count_holds(session, session.hold_copies.known_gaps()))
     return found
 
 
-def _count_holds(session: Session) -> int:
+def _count_holds(session: Session, gaps: Gaps | None = None) -> int:
+    """With `gaps` it includes the holds that only the archive has."""
+    missing = list(gaps.in_live) if gaps else []
     with session.store.home.reading() as home:
-        return holds.count(home)
+        return holds.count(home) + (len(missing) - len(holds.listed(home, missing)) if missing else 0)
 
 
 def _activity(session: Session) -> Activity:

@@ -23,6 +23,7 @@ from archive_pipeline_tests.support.history import (
     in_archive,
     orphans,
     purge,
+    remove_hold,
     restore,
     verify,
 )
@@ -137,7 +138,7 @@ def test_purge_rewrites_the_files_and_heeds_a_hold(small):
     hold(small, small.first)
     receipt = purge(small, small.first)
     assert (receipt.wiped.revisions, receipt.held.revisions) == (0, 5)
-    small.query("DELETE FROM archive_pipeline.hold")
+    remove_hold(small, small.first)
     [old] = small.cold.files()
     assert secret in old.read_bytes() and len(history(small, small.first)) == 5
     assert purge(small, erase=False).wiped.revisions == 5
