@@ -44,7 +44,7 @@ def purge_archive(context: dg.OpExecutionContext, installation: Installation, co
     launch = installation.launch(context, config["reason"])
     mass_wipe, typed = config["confirm_mass_wipe"], (config["confirm"] or "").strip()
     session, observer = installation.session(context), installation.observer(context)
-    etalon_ids, found, _ = etalons_named(session, config)
+    etalon_ids, found = etalons_named(session, config)
     run_purge = partial(purge, session, etalon_ids, parameters_among(config), launch, observer)
 
     # The listing ignores confirm_mass_wipe, so a flag that the Launchpad remembers can't hide the warning.

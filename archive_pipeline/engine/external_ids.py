@@ -58,8 +58,6 @@ class Named(NamedTuple):
 
     etalon_ids: tuple[UUID, ...]
     notes: list[str]
-    # Whether the archive could not be read, so that a wiped record may have the same key.
-    is_doubtful: bool = False
 
 
 def etalons_named(session: Session, values: Mapping[str, Any], *, despite_outage: bool = False) -> Named:
@@ -118,7 +116,7 @@ def find_record(session: Session, key: ExternalKey, despite_outage: bool = False
         )
     (id,) = etalon_ids
     # Receipts are kept after an erasure, so the notes do not repeat the external id.
-    return Named((id,), [f"The external id belongs to the etalon {id}.", *doubts], bool(doubts))
+    return Named((id,), [f"The external id belongs to the etalon {id}.", *doubts])
 
 
 def _text(name: str, value: object) -> str:

@@ -98,7 +98,7 @@ def purge(
     with command(properties, as_json) as (session, output):
         values, launch = given(flags), Launch(this_user(), reason=reason)
         limits, mass_wipe = parameters_among(values), "confirm_mass_wipe" in values
-        etalon_ids, found, _ = etalons_named(session, values)
+        etalon_ids, found = etalons_named(session, values)
         with output.progress("Purging" if yes else "Looking for wiped etalons") as observer:
             receipt = purging.purge(
                 session, etalon_ids, limits, launch, observer, erase=yes, mass_wipe=mass_wipe

@@ -39,7 +39,7 @@ def restore(session: Session, request: Request, launch: Launch, observer: Observ
     wait_before_starting(session, observer)
     found: list[str] = []
     if request.external_key:
-        etalon_ids, found, _ = find_record(session, request.external_key)
+        etalon_ids, found = find_record(session, request.external_key)
         request = replace(request, etalon_ids=etalon_ids)
     plan = session.retry_or_refuse(lambda: plan_restore(session, request))
     plan.notes[:0] = found
