@@ -141,7 +141,7 @@ def test_retention(site):
 
         site.shell(page.next("sh"))
         site.shell(page.next("sh"))
-        assert not store.archived_revisions(in_a_case)
+        assert store.archived_revisions(in_a_case)
         site.shell(page.next("sh"))
 
         external_ids.wipe(store, to_erase)
