@@ -53,7 +53,7 @@ class Gaps:
                 + self.failure
             ]
         note = (
-            f"Live node 0 lacks all or part of {_named(list(self.in_live))}, as after a recovery from a "
+            f"Live node 0 is missing all or part of {_named(list(self.in_live))}, as after a recovery from a "
             "backup. The archive's copy still applies, and the next command that writes first copies it back."
         )
         return [note] if self.in_live else []
@@ -116,14 +116,14 @@ class HoldCopies:
         if not self._has_archive:
             return
         self._may_write = True
-        # A standby that lags could show a hold on one side only as being on neither.
+        # A standby that lags could hide the only copy of a hold.
         self._store.home.needs_primary = self._archive.journal.database.needs_primary = True
         for piece in _pieces(self._differing(self._archived_digests())):
             filled = self._copy(piece)
             if filled.in_live:
                 self._notice(
-                    f"Copied {_named(list(filled.in_live))} from the archive to live node 0, which lacked "
-                    "all or part of it. A hold ends only when our command or job removes it."
+                    f"Copied {_named(list(filled.in_live))} from the archive to live node 0, as after a "
+                    "recovery from a backup. Deleting a hold with SQL does not end it."
                 )
             if filled.in_archive:
                 self._notice(f"Copied {_named(filled.in_archive)} from live node 0 to the archive.")

@@ -87,7 +87,7 @@ def test_a_hold_that_the_live_node_lost_counts_in_listings_and_comes_back(store,
     before = live_rows(store)
     store.query(loss)
 
-    assert any("lacks all or part of 3 holds" in note for note in checked(store).notes)
+    assert any("missing all or part of 3 holds" in note for note in checked(store).notes)
     with Session(store.properties) as session:
         listing = list_named(session, {})
         assert (len(listing.holds), listing.wiped, read_overview(session).holds) == (3, [wiped.id], 3)
@@ -195,7 +195,7 @@ def test_the_nightly_user_keeps_up_a_superusers_hold_or_is_refused_with_the_gran
 
     for change, cause in (
         (lambda: store.merge(survivor, into=last), "was merged"),
-        (lambda: store.query("DELETE FROM archive_pipeline.hold"), "lacks all or part of 1 hold"),
+        (lambda: store.query("DELETE FROM archive_pipeline.hold"), "missing all or part of 1 hold"),
     ):
         store.query(f"REVOKE INSERT, UPDATE ON archive_pipeline.hold FROM {user['user']}")
         assert any("A run would be refused once" in note for note in checked(store).notes)
