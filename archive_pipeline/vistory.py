@@ -11,6 +11,7 @@ from psycopg import sql
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Column, Columns, Table, has_column
+from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.timeline import Revisions, State
@@ -90,11 +91,14 @@ def unpacked(sent: Sequence[bytes | None]) -> TimelineRows:
     return rows
 
 
-def as_revisions(rows: TimelineRows) -> Revisions:
-    """Each origin stands alone, as if it were an etalon."""
+def as_revisions(rows: TimelineRows, enrichments: Ids | None = None) -> Revisions:
+    """Makes each origin stand alone, as if it were an etalon. `enrichments` are the ids of such origins."""
     origin = id_ranks(rows["origin_id"])
     numbers = {name: rows[name].astype(np.int64) for name, _ in _FIELDS[2:6]}
-    return Revisions(etalon=origin, origin=origin, state=rows["state"].astype(np.uint8), **numbers)
+    enrichment = (
+        np.zeros(len(rows), np.bool_) if enrichments is None else IdSet(enrichments).has(rows["origin_id"])
+    )
+    return Revisions(origin, origin, state=rows["state"].astype(np.uint8), enrichment=enrichment, **numbers)
 
 
 def id_halves(ids: NDArray[np.void]) -> NDArray[np.uint64]:

@@ -306,10 +306,8 @@ class ArchivePartition:
         ]
 
     def timeline_of(self, keys: Sequence[RevisionKey]) -> TimelineRows:
-        query = self.compose(
-            _SQL["timeline_of"], packed=packed(state_of(self.columns)), by_key=self.by_key(keys)
-        )
-        return unpacked(self._rows(query, settings=BY_INDEX)[0])
+        with self.place.reading(BY_INDEX) as transaction:
+            return OpenPartition(self, transaction).timeline_of(keys)
 
     def details(self, origin_ids: Collection[UUID], limit: int) -> list[Details]:
         with self.place.reading(BY_INDEX) as transaction:
@@ -429,6 +427,11 @@ class OpenPartition:
     def present(self, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
         query = self._compose("present", by_key=self.partition.by_key(keys))
         return {keys[index] for (index,) in self.transaction.rows(query)}
+
+    def timeline_of(self, keys: Sequence[RevisionKey]) -> TimelineRows:
+        columns, by_key = self.partition.columns, self.partition.by_key(keys)
+        query = self._compose("timeline_of", packed=packed(state_of(columns)), by_key=by_key)
+        return unpacked(self.transaction.rows(query, binary=True)[0])
 
     def damaged(self, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
         """Those that do not match their checksums."""

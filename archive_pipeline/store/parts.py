@@ -57,13 +57,14 @@ class Origins:
     id: Ids
     etalon: NDArray[np.int32]
     place: NDArray[np.int64]
+    enrichment: NDArray[np.bool_]
 
     @cached_property
     def index(self) -> IdIndex:
         return IdIndex(self.id)
 
     def where(self, chosen: NDArray[np.bool_] | Rows | slice) -> "Origins":
-        return Origins(self.id[chosen], self.etalon[chosen], self.place[chosen])
+        return Origins(self.id[chosen], self.etalon[chosen], self.place[chosen], self.enrichment[chosen])
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ def part_of(etalons: Etalons, origins: Origins, narrow: NDArray[np.void], server
         etalon=origins.etalon[origin].astype(np.int64),
         origin=origin,
         state=narrow["state"].copy(),
+        enrichment=origins.enrichment[origin],
         **{name: narrow[name].astype(np.int64) for name in numbers},
     )
     return Part(etalons, origins, revisions, narrow, server_epoch)

@@ -98,11 +98,13 @@ GROUP BY name
 -- name: load
 -- OFFSET 0 keeps the lateral subquery a nested loop over an index.
 WITH origin AS MATERIALIZED (
-    SELECT o.id, (e.number - 1)::int AS etalon, o.ctid AS tid
+    SELECT o.id, (e.number - 1)::int AS etalon, o.ctid AS tid, o.is_enrichment
     FROM unnest($1::text::uuid[]) WITH ORDINALITY AS e(id, number),
-         LATERAL (SELECT id, ctid FROM {origins} WHERE etalon_id = e.id OFFSET 0) AS o
+         LATERAL (SELECT id, ctid, {is_enrichment} AS is_enrichment
+                  FROM {origins} o WHERE etalon_id = e.id OFFSET 0) AS o
 )
-SELECT (SELECT string_agg(uuid_send(id) || int4send(etalon) || tidsend(tid), '') FROM origin), {narrow}
+SELECT (SELECT string_agg(uuid_send(id) || int4send(etalon) || tidsend(tid) || boolsend(is_enrichment), '') FROM origin),
+       {narrow}
 FROM {vistory} v
 WHERE v.origin_id = ANY(ARRAY(SELECT id FROM origin))
 
@@ -132,8 +134,8 @@ WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND lsn > $3::bigint AND ls
 GROUP BY 1
 
 -- name: scan_origins
-SELECT string_agg(uuid_send(id) || uuid_send(etalon_id) || tidsend(ctid), '')
-FROM {origins}
+SELECT string_agg(uuid_send(id) || uuid_send(etalon_id) || tidsend(ctid) || boolsend({is_enrichment}), '')
+FROM {origins} o
 WHERE ctid >= $1::text::tid AND ctid < $2::text::tid
 
 -- name: scan_vistory
@@ -295,8 +297,8 @@ SELECT {packed} FROM {vistory} v WHERE v.ctid >= $1::text::tid AND v.ctid < $2::
 
 -- name: piece_of_origins
 -- A frozen row keeps its xmin, which after a wraparound may seem to lie in the future.
-SELECT array_send(array_agg(id))
-FROM {origins}
+SELECT array_send(array_agg(id)), array_send(array_agg({is_enrichment}))
+FROM {origins} o
 WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND age(xmin) NOT BETWEEN 0 AND age($3::text::xid)
 
 -- name: with_numbers_in_use
@@ -382,6 +384,18 @@ FROM (
 -- name: owning_record
 (SELECT e.{column}::uuid FROM {etalons} e WHERE e.id = o.etalon_id LIMIT 1)
 
+-- ==== hidden.py
+
+-- name: enrichments
+SELECT array_send(array_agg(wanted.id))
+FROM unnest($1::text::uuid[]) AS wanted(id)
+WHERE (SELECT {is_enrichment} FROM {origins} o WHERE o.shard = {shard} AND o.id = wanted.id LIMIT 1)
+
+-- name: highest_revisions
+SELECT {packed}
+FROM unnest($1::text::uuid[]) AS wanted(id),
+     LATERAL (SELECT * FROM {vistory} WHERE origin_id = wanted.id ORDER BY revision DESC LIMIT $2::bigint) AS v
+
 -- ==== external_keys.py
 
 -- name: leaves
@@ -442,11 +456,13 @@ GROUP BY 1
 WITH origin AS MATERIALIZED (
     SELECT o.*
     FROM unnest($1::text::uuid[]) AS wanted(id),
-         LATERAL (SELECT id, etalon_id, age(xmin) BETWEEN 0 AND age($2::text::xid) AS is_new
-                  FROM {origins} WHERE etalon_id = wanted.id OFFSET 0) AS o
+         LATERAL (SELECT id, etalon_id, age(xmin) BETWEEN 0 AND age($2::text::xid) AS is_new,
+                         {is_enrichment} AS is_enrichment
+                  FROM {origins} o WHERE etalon_id = wanted.id OFFSET 0) AS o
 )
 SELECT *
-FROM (SELECT array_send(array_agg(id)), array_send(array_agg(etalon_id)), array_send(array_agg(is_new))
+FROM (SELECT array_send(array_agg(id)), array_send(array_agg(etalon_id)), array_send(array_agg(is_new)),
+             array_send(array_agg(is_enrichment))
       FROM origin) AS origins,
      (SELECT {packed}
       FROM (SELECT v.* FROM origin, LATERAL (SELECT * FROM {vistory} WHERE origin_id = origin.id OFFSET 0) AS v

@@ -44,12 +44,16 @@ class LiveShard:
         return sql.Identifier("o", name) if name in self.origin_columns else sql.NULL
 
     def compose(self, statement: sql.SQL, **more: object) -> sql.Composed:
-        """Fills in {etalons}, {origins}, {vistory} and {shard}, and whatever else is given."""
+        """Fills in {etalons}, {origins}, {vistory} and {shard}, and whatever else is given.
+
+        {is_enrichment} tells that of the origin `o`. A null or absent column means false.
+        """
         return statement.format(
             etalons=self.etalons.identifier,
             origins=self.origins.identifier,
             vistory=self.vistory.identifier,
             shard=self.number,
+            is_enrichment=sql.SQL("({} IS TRUE)").format(self.origin_column("enrichment")),
             **more,
         )
 

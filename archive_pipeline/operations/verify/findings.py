@@ -28,7 +28,9 @@ class Fault(StrEnum):
 _EXPLAINED = {
     Fault.NEEDED: (
         "archived revisions are needed: if they were live, a read would give another answer",
-        NEEDED_CAUSES,
+        f"{NEEDED_CAUSES} A revision of an enrichment origin may also have been archived by a release before "
+        "0.3.0, or before its origin became an enrichment. Restoring its etalon then mends the timeline, "
+        "and needs no repair.",
     ),
     Fault.IN_BOTH_PLACES: (
         "archived revisions are live too, as after an interrupted operation",

@@ -56,7 +56,9 @@ def stamp_for(rows):
     records["origin"], records["revision"] = ([row[n] for row in rows] for n in (0, 1))
     leaving = Leaving(
         Etalons(np.frombuffer(b"".join(ETALONS), arrays.UUID), np.arange(2), np.ones(2), NAMES),
-        Origins(np.frombuffer(b"".join(ORIGINS), arrays.UUID), np.arange(2), np.arange(2)),
+        Origins(
+            np.frombuffer(b"".join(ORIGINS), arrays.UUID), np.arange(2), np.arange(2), np.zeros(2, np.bool_)
+        ),
         records,
     )
     return CopyRowRewriter(leaving, ("origin_id", "revision", "data_b"), "night", 7)
