@@ -275,6 +275,14 @@ WHERE origin_id = origin.id
 SELECT * FROM ({revisions}) AS revisions
 WHERE approval <> 'DECLINED' AND (approval <> 'PENDING' OR viewer.approver OR created_by = viewer.name)
 
+-- name: viewers
+-- The users who may read `origin` differently: an ordinary one, each author of a draft, and an approver.
+SELECT NULL::text, false
+UNION
+SELECT other.* FROM ({revisions}) AS draft,
+    LATERAL (VALUES (draft.created_by::text, false), (NULL, true)) AS other
+WHERE draft.approval = 'PENDING'
+
 -- name: origin_as_of
 -- What `origin` answers to `viewer` on `asked.date`.
 SELECT * FROM ({visible}) AS visible
@@ -351,13 +359,7 @@ OR array_agg(DISTINCT date_trunc('milliseconds', valid_from))
 WITH dated AS (
     SELECT origin.etalon_id, (origin.id, viewer.name, viewer.approver, reads.answer)::text AS answer
     FROM {origins} AS origin,
-    LATERAL (
-        SELECT NULL::text, false
-        UNION
-        SELECT other.* FROM ({revisions}) AS draft,
-            LATERAL (VALUES (draft.created_by::text, false), (NULL, true)) AS other
-        WHERE draft.approval = 'PENDING'
-    ) AS viewer (name, approver),
+    LATERAL ({viewers}) AS viewer (name, approver),
     LATERAL (
         SELECT ('as of', date, id, revision, status, md5(data_b))::text
         FROM (
@@ -398,6 +400,13 @@ WITH dated AS (
         WHERE origin.etalon_id = tangled.etalon_id
         HAVING {is_tangled}
     ) AS sweep
+), enriched AS (
+    -- The sweep ignores the bounds of an enrichment, and can show any of its picked revisions. A layout may
+    -- lack the column.
+    SELECT origin.etalon_id, ('enriched', origin.id, viewer.name, viewer.approver, picked.id)::text AS answer
+    FROM (SELECT id, etalon_id FROM {origins} AS o WHERE (to_jsonb(o) ->> 'enrichment')::boolean OFFSET 0) AS origin,
+    LATERAL ({viewers}) AS viewer (name, approver),
+    LATERAL ({origin_picked}) AS picked
 ), latest AS (
     SELECT origin.etalon_id, origin.id, highest.*
     FROM {origins} AS origin,
@@ -409,6 +418,8 @@ WITH dated AS (
     SELECT etalon_id, answer FROM dated
     UNION ALL
     SELECT etalon_id, answer FROM swept
+    UNION ALL
+    SELECT etalon_id, answer FROM enriched
     UNION ALL
     SELECT etalon_id, ('next revision', id, coalesce(revision, 0) + 1)::text FROM latest
     UNION ALL

@@ -87,6 +87,7 @@ def _read_parts(
     return {
         **tables,
         "revisions": revisions,
+        "viewers": _SQL["viewers"].format(revisions=revisions),
         "origin_as_of": _SQL["origin_as_of"].format(visible=visible),
         "origin_picked": picked,
         "origin_timeline": _SQL["origin_timeline"].format(picked=picked),
@@ -107,7 +108,8 @@ class Fingerprint:
 
     An as-of or timeline answer is taken at each date where it changes. Those dates don't depend on which
     obsolete revisions are still there, so fingerprints can be taken apart and compared later. Where the
-    platform's sweep would go wrong, the revisions that it is given count as one more answer.
+    platform's sweep would go wrong, the revisions that it is given count as one more answer. So does
+    each revision that it is given of an enrichment origin.
     """
 
     etalons: dict[tuple[Kind, UUID], Answers]

@@ -19,6 +19,7 @@ from archive_pipeline.store.store import LiveShard
 LARGEST_ETALON = 1_000_000
 REVISIONS_PER_LOAD = 50_000
 _SQL = statements_beside(__file__)
+_ORIGIN = np.dtype([("id", arrays.UUID), ("etalon", ">i4"), ("ctid", arrays.TID), ("enrichment", "?")])
 
 # A bitmap scan visits each page once, and in order. The memory keeps its bitmap exact.
 _IN_HEAP_ORDER: ServerSettings = {"enable_bitmapscan": "on", "enable_indexscan": "off", "work_mem": "32MB"}
@@ -109,6 +110,7 @@ def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Part:
     query = shard.compose(_SQL["load"], narrow=narrow_columns(shard))
     [(sent_origins, sent, xid_bytes)] = transaction.rows(query, arrays.uuid_array(etalons.id), binary=True)
     transaction.set(BY_INDEX)
-    found = np.frombuffer(sent_origins or b"", [("id", arrays.UUID), ("etalon", ">i4"), ("ctid", arrays.TID)])
-    origins = Origins(found["id"].copy(), found["etalon"].astype(np.int32), arrays.places(found["ctid"]))
+    found = np.frombuffer(sent_origins or b"", _ORIGIN)
+    etalon, place = found["etalon"].astype(np.int32), arrays.places(found["ctid"])
+    origins = Origins(found["id"].copy(), etalon, place, found["enrichment"].copy())
     return part_of(etalons, origins, narrow_rows(sent, xid_bytes, origins), epoch)

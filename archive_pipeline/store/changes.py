@@ -51,7 +51,9 @@ def read_stamp(transaction: Transaction, shard: LiveShard) -> Stamp:
     query = _SQL["stamp"].format(epoch=SERVER_EPOCH)
     [(may_lag, history, xid, next_xid, writes, pages)] = transaction.rows(query, tables, APPLICATION_NAME)
     columns = sorted((column.name, column.type) for column in shard.columns)
-    digest = hashlib.sha256(f"{history} {columns}".encode()).hexdigest()[:32]
+    # Adding or dropping the column `enrichment` can change verdicts, and gives no row a new `xmin`.
+    has_enrichment = "enrichment" in shard.origin_columns
+    digest = hashlib.sha256(f"{history} {columns} {has_enrichment}".encode()).hexdigest()[:32]
     return Stamp(digest, xid, next_xid, writes, may_lag, dict(zip(TABLES, pages, strict=True)))
 
 

@@ -11,13 +11,14 @@ from psycopg import sql
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX, Database
-from archive_pipeline.postgres.heap import Heap
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row
 from archive_pipeline.store.lookup import timelines
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline.arrays import same_as_next, sort_order
 from archive_pipeline.vistory import TimelineRows, id_ranks, packed, state_of, unpacked
+
+ORIGIN_ROW = np.dtype([("origin_id", arrays.UUID), ("enrichment", "?")])
 
 _SQL = statements_beside(__file__)
 
@@ -44,10 +45,6 @@ class ShardPieces:
     def extent(self) -> Extent:
         return Extent(*self._row(_SQL["piece_extent"], *self._tables))
 
-    def heap(self) -> Heap:
-        with self.database.reading() as live:
-            return Heap.of(live, self.shard.vistory)
-
     def pages_visited_by_index(self, origin_ids: Collection[UUID]) -> int:
         """The heap pages that a look at their timelines takes: none, if the indexes alone can answer."""
         with self.database.reading(BY_INDEX) as live:
@@ -62,10 +59,14 @@ class ShardPieces:
         return unpacked(self._row(query, *arrays.page_range(pages)))
 
     def origins_unchanged_since(self, start: Extent, pages: range) -> NDArray[np.void]:
-        [sent] = self._row(
+        """Reads the origins on those pages whose rows are older than `start`, as `ORIGIN_ROW` records."""
+        ids, flags = self._row(
             self.shard.compose(_SQL["piece_of_origins"]), *arrays.page_range(pages), start.horizon
         )
-        return arrays.unpack(sent, arrays.UUID)
+        origin_ids = arrays.unpack(ids, arrays.UUID)
+        origins = np.empty(len(origin_ids), ORIGIN_ROW)
+        origins["origin_id"], origins["enrichment"] = origin_ids, arrays.unpack(flags, np.bool_)
+        return origins
 
     def origins_using_numbers_of(self, rows: TimelineRows) -> NDArray[np.void]:
         """Those with a live revision that has the origin and the number of one of the rows.

@@ -29,7 +29,9 @@ MOST_ORIGINS = 1_400_000
 MOST_REVISIONS = 100_000_000
 
 _SQL = statements_beside(__file__)
-_ORIGIN = np.dtype([("id", arrays.UUID), ("etalon_id", arrays.UUID), ("ctid", arrays.TID)])
+_ORIGIN = np.dtype(
+    [("id", arrays.UUID), ("etalon_id", arrays.UUID), ("ctid", arrays.TID), ("enrichment", "?")]
+)
 
 
 class TooLarge(Exception):
@@ -158,7 +160,8 @@ class _OriginCollector:
 
     def __init__(self, etalons: IdIndex) -> None:
         self._etalons = etalons
-        self._room = Origins(*(np.empty(MOST_ORIGINS, each) for each in (arrays.UUID, np.int32, np.int64)))
+        types = arrays.UUID, np.int32, np.int64, np.bool_
+        self._room = Origins(*(np.empty(MOST_ORIGINS, each) for each in types))
         self._count = 0
 
     def take(self, rows: list[Row]) -> None:
@@ -170,6 +173,7 @@ class _OriginCollector:
         if self._count > MOST_ORIGINS:
             raise TooLarge
         room.id[:], room.etalon[:], room.place[:] = found["id"], etalon, arrays.places(found["ctid"])
+        room.enrichment[:] = found["enrichment"]
 
     def by_etalon(self) -> Origins:
         return self._room.where(sort_order(self._room.etalon[: self._count].astype(np.int64)))

@@ -16,12 +16,13 @@ _SQL = statements_beside(__file__)
 
 
 class WholeEtalons(NamedTuple):
-    """As one snapshot shows them. The first three are parallel arrays, with an element for each origin."""
+    """As one snapshot shows them. All but the last are parallel arrays, with an element for each origin."""
 
     origin_ids: Ids
     etalon_ids: Ids
     # Whether the origin's row was written since the horizon, as a merge does.
     is_new: NDArray[np.bool_]
+    is_enrichment: NDArray[np.bool_]
     revisions: TimelineRows
 
 
@@ -36,10 +37,11 @@ def whole_etalons(
 ) -> WholeEtalons | None:
     """None if they have more revisions. `horizon` is that of an `Extent`."""
     query = shard.compose(_SQL["whole_etalons"], packed=packed(state_of(shard.columns)))
-    [(origins, etalons, is_new, *sent)] = live.rows(
+    [(origins, etalons, is_new, is_enrichment, *sent)] = live.rows(
         query, arrays.uuid_array(etalon_ids), horizon, most_revisions + 1, binary=True
     )
     if len(revisions := unpacked(sent)) > most_revisions:
         return None
     ids = arrays.unpack(origins, arrays.UUID), arrays.unpack(etalons, arrays.UUID)
-    return WholeEtalons(*ids, arrays.unpack(is_new, np.bool_), revisions)
+    flags = arrays.unpack(is_new, np.bool_), arrays.unpack(is_enrichment, np.bool_)
+    return WholeEtalons(*ids, *flags, revisions)

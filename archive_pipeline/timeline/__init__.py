@@ -1,6 +1,6 @@
 """The rule that says which revisions leave (docs/rule.md): arrays in, a verdict per revision out."""
 
-from archive_pipeline.timeline.analysis import Analysis, Rule, analyse, needed
+from archive_pipeline.timeline.analysis import Analysis, Rule, analyse, needed, needed_as_of, picked
 from archive_pipeline.timeline.revisions import Revisions, State, Verdict, to_microseconds
 from archive_pipeline.timeline.tangles import tangled
 
@@ -12,6 +12,8 @@ __all__ = [
     "Verdict",
     "analyse",
     "needed",
+    "needed_as_of",
+    "picked",
     "tangled",
     "to_microseconds",
 ]

@@ -1,5 +1,6 @@
 """The rule from end to end: which revisions no read needs, and which of those `keep` lets go."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from archive_pipeline.timeline.arrays import (
 )
 from archive_pipeline.timeline.covering import covered, covered_by, out_of_order, twinned
 from archive_pipeline.timeline.revisions import Revisions, State, Verdict
-from archive_pipeline.timeline.tangles import enclosed, tangled
+from archive_pipeline.timeline.tangles import enclosed, enclosed_by, tangled
 
 
 @dataclass(frozen=True)
@@ -115,16 +116,16 @@ def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[
     declined = revisions.in_state(State.DECLINED)
     backdated = out_of_order(revisions)
     twinless = settled & backdated & ~twinned(revisions, settled & backdated)
-    # A twin encloses its revision, so a backdated origin needs no more care in a tangled etalon.
-    in_tangle = tangled(revisions) & ~backdated
-    unenclosed = settled & in_tangle & ~enclosed(revisions, settled & in_tangle)
+    # A twin encloses its revision, so a backdated origin needs no more care here.
+    must_be_enclosed = (tangled(revisions) | revisions.enrichment) & ~backdated
+    unenclosed = settled & must_be_enclosed & ~enclosed(revisions, settled & must_be_enclosed)
 
     # Only an origin with recent rows is judged again, as if it didn't have them.
     old = settled & ~recent & in_groups_of(revisions.origin, np.flatnonzero(recent))
     hidden_by_old = (
-        covered(revisions, old & ~backdated & ~in_tangle)
+        covered(revisions, old & ~backdated & ~must_be_enclosed)
         | twinned(revisions, old & backdated)
-        | enclosed(revisions, old & in_tangle)
+        | enclosed(revisions, old & must_be_enclosed)
     )
 
     reasons = {
@@ -135,6 +136,7 @@ def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[
         Verdict.INVERTED: revisions.inverted & ~declined,
         Verdict.SHOWN: shown,
         Verdict.OUT_OF_ORDER: twinless,
+        Verdict.ENRICHMENT: unenclosed & revisions.enrichment,
         Verdict.TANGLED: unenclosed,
         Verdict.RECENT: recent,
         Verdict.HIDDEN_BY_RECENT: old & ~hidden_by_old,
@@ -143,10 +145,28 @@ def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[
 
 
 def needed(revisions: Revisions, archived: Mask) -> Mask:
-    """The archived rows that would answer an as-of read, or change the next revision number, if live.
+    """The archived rows that a read lacks: those `needed_as_of`, and the `picked` ones of an enrichment."""
+    result = needed_as_of(revisions, archived)
+    rows = np.flatnonzero(revisions.enrichment)
+    result[rows] |= picked(revisions.take(rows), archived[rows])
+    return result
 
-    Only live settled rows cover. An archived copy of a live revision is never needed. Every row of an origin
-    with no live row is, so leave wiped origins out. Rows belong together by origin, whatever their etalon.
+
+def needed_as_of(revisions: Revisions, archived: Mask) -> Mask:
+    """The archived rows that would answer an as-of read, or change the next revision number, if live."""
+    return _not_hidden(revisions, archived, covered_by)
+
+
+def picked(revisions: Revisions, archived: Mask) -> Mask:
+    """The archived rows that the timeline's SQL could pick, since no live row encloses them."""
+    return _not_hidden(revisions, archived, enclosed_by)
+
+
+def _not_hidden(revisions: Revisions, archived: Mask, hidden_by: Callable[[Revisions, Mask], Mask]) -> Mask:
+    """The archived rows that no live settled rows hide, or whose number is above all live ones.
+
+    An archived copy of a live revision is never among them. Every row of an origin with no live row is, so
+    leave wiped origins out. Rows belong together by origin, whatever their etalon.
     """
     order = sort_order(revisions.origin, revisions.revision)
     block, live = revisions.take(order), ~archived[order]
@@ -156,11 +176,11 @@ def needed(revisions: Revisions, archived: Mask) -> Mask:
     live_so_far = np.cumsum(live)
     above_all_live = live_so_far == live_so_far[~same_as_next(origin)][origin]
 
-    covering = live & block.settled
+    hiding = live & block.settled
     readable = ~live & ~block.in_state(State.DECLINED) & ~block.inverted
-    rows = np.flatnonzero(covering | readable)
+    rows = np.flatnonzero(hiding | readable)
     answers = np.zeros_like(live)
-    answers[rows] = ~covered_by(block.take(rows), covering[rows])
+    answers[rows] = ~hidden_by(block.take(rows), hiding[rows])
 
     result = np.empty_like(live)
     result[order] = (answers | above_all_live) & ~also_live

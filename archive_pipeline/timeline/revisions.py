@@ -40,6 +40,8 @@ class Revisions:
     valid_to: Integers
     create_date: Integers
     state: NDArray[np.uint8]
+    # Whether the row's origin has `enrichment` set.
+    enrichment: Mask
 
     def __len__(self) -> int:
         return len(self.revision)
@@ -74,24 +76,25 @@ class Verdict(IntEnum):
     SHOWN = 4
     OUT_OF_ORDER = 5
     TANGLED = 6
-    RECENT = 7
-    HIDDEN_BY_RECENT = 8
-    PENDING = 9
-    MERGED = 10
-    INVERTED = 11
-    UNKNOWN_STATE = 12
-    HELD = 13
+    ENRICHMENT = 7
+    RECENT = 8
+    HIDDEN_BY_RECENT = 9
+    PENDING = 10
+    MERGED = 11
+    INVERTED = 12
+    UNKNOWN_STATE = 13
+    HELD = 14
     # The rest are only for archived revisions.
-    DAMAGED = 14
-    NEEDED = 15
-    LIVE_TOO = 16
-    CONFLICTING = 17
-    WIPED = 18
-    PERHAPS_HELD = 19
-    TOO_LARGE = 20
-    PARTLY_SEEN = 21
-    CHANGED = 22
-    NOT_REACHED = 23
+    DAMAGED = 15
+    NEEDED = 16
+    LIVE_TOO = 17
+    CONFLICTING = 18
+    WIPED = 19
+    PERHAPS_HELD = 20
+    TOO_LARGE = 21
+    PARTLY_SEEN = 22
+    CHANGED = 23
+    NOT_REACHED = 24
 
     @property
     def reason(self) -> str:
@@ -107,6 +110,7 @@ _REASONS = {
     Verdict.SHOWN: "still shown on some date",
     Verdict.OUT_OF_ORDER: "covered, but its origin has backdated revisions",
     Verdict.TANGLED: "covered by no single revision, and its etalon has tangled periods",
+    Verdict.ENRICHMENT: "covered by no single revision, and its origin is an enrichment",
     Verdict.RECENT: "created within keep_days",
     Verdict.HIDDEN_BY_RECENT: "hidden only by revisions within keep_days",
     Verdict.PENDING: "waiting for approval",

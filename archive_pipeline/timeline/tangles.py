@@ -2,7 +2,8 @@
 
 The platform's SQL picks the revisions that lie within no single higher one, and a sweep keyed by millisecond
 cuts their periods. Where a start meets an end, the sweep's answer depends on every revision that was picked.
-So only one that is never picked may leave.
+So only one that is never picked may leave. The sweep also ignores the bounds of an enrichment origin, and can
+show any of its picked revisions. So the same holds for such an origin, in any etalon.
 
 Rows are sorted by origin and revision, and etalons and origins are numbered from 0.
 """
@@ -10,7 +11,6 @@ Rows are sorted by origin and revision, and etalons and origins are numbered fro
 import numpy as np
 
 from archive_pipeline.timeline.arrays import (
-    Integers,
     Mask,
     in_groups_of,
     ranks,
@@ -54,29 +54,30 @@ def enclosed(revisions: Revisions, among: Mask) -> Mask:
     # A row with the same period as the next is enclosed by it, and so is all that the row encloses.
     rows = rows[~same_as_next(*(column[rows] for column in period))]
     result = among.copy()
-    result[rows] = _within_a_higher_row(*(column[rows] for column in period))
+    result[rows] = enclosed_by(revisions.take(rows), np.ones(len(rows), dtype=np.bool_))
     return result
 
 
-def _within_a_higher_row(origin: Integers, valid_from: Integers, valid_to: Integers) -> Mask:
-    """Halve each origin's rows again and again, and set each lower half against its upper half.
+def enclosed_by(revisions: Revisions, enclosing: Mask) -> Mask:
+    """The rows whose period lies within that of one higher row of `enclosing`.
 
+    We halve each origin's rows again and again, and set each lower half against its upper half.
     Any two rows of an origin part at exactly one halving. The rows are sorted by their starts once, and each
     halving keeps that order, so it takes O(n) time and memory. There are O(log n) halvings.
     """
-    count = len(origin)
+    origin, count = revisions.origin, len(revisions)
     height = np.arange(count) - np.searchsorted(origin, origin)
-    end = ranks(valid_to) + 1
+    end = ranks(revisions.valid_to) + 1
     result = np.zeros(count, dtype=np.bool_)
 
     # In this order, a row comes after every higher row that starts no later.
-    rows = sort_order(origin, valid_from, -height)
+    rows = sort_order(origin, revisions.valid_from, -height)
     for level in reversed(range(int(height.max(initial=0)).bit_length())):
         heights, ends = height[rows], end[rows]
         upper = (heights >> level & 1).astype(np.bool_)
         # Each pair of halves gets a larger offset than the last, so one running maximum serves all pairs.
         lift = run_numbers(origin[rows], heights >> (level + 1)) * (count + 1)
-        furthest_upper_end = np.maximum.accumulate(lift + ends * upper) - lift
+        furthest_upper_end = np.maximum.accumulate(lift + ends * (upper & enclosing[rows])) - lift
         result[rows[~upper & (furthest_upper_end >= ends)]] = True
         rows = np.concatenate((rows[~upper], rows[upper]))
     return result

@@ -33,7 +33,8 @@ def as_arrays(rows):
         return np.array([limits.get(getattr(row, name), getattr(row, name)) for row in rows], dtype=np.int64)
 
     names = ("etalon", "origin", "revision", "valid_from", "valid_to", "create_date")
-    return Revisions(*map(column, names), np.array([state(row) for row in rows], dtype=np.uint8))
+    states = np.array([state(row) for row in rows], dtype=np.uint8)
+    return Revisions(*map(column, names), states, column("enrichment").astype(np.bool_))
 
 
 def state(row):

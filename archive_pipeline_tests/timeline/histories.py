@@ -1,5 +1,6 @@
 """Seeded random etalons, crowded into a few milliseconds so that the rule's edges are met all the time."""
 
+from dataclasses import replace
 from math import inf
 
 from archive_pipeline.timeline import Rule
@@ -30,7 +31,12 @@ def random_block(random, etalons=12):
         centre = random.choice(CENTRES)
         periods = random_periods(random, centre)
         for _ in range(random.choice((1, 1, 2, 3))):
-            rows += random_origin(random, etalon, origin_labels.pop(), periods)
+            origin = origin_labels.pop()
+            is_enrichment = origin % 3 == 0
+            rows += (
+                replace(row, enrichment=is_enrichment)
+                for row in random_origin(random, etalon, origin, periods)
+            )
     random.shuffle(rows)
     return rows
 

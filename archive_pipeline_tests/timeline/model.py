@@ -31,6 +31,8 @@ class Revision:
     status: str = "ACTIVE"
     approval: str = "APPROVED"
     created_by: str = "author"
+    # Of its origin.
+    enrichment: bool = False
 
     def __post_init__(self):
         for name, null in (("valid_from", -inf), ("valid_to", inf), ("create_date", None)):
@@ -89,6 +91,7 @@ def reads(revisions):
         answers["last update", etalon] = max(approved, default=None)
         for reader, visible in views(rows).items():
             answers["swept timeline", etalon, reader] = sweep(timeline_rows(visible))
+            answers["enriched timeline", etalon, reader] = enrichments_shown(timeline_rows(visible))
     return answers
 
 
@@ -130,6 +133,11 @@ def sweep(picked):
             for origin, rows in grouped(open_rows, "origin").items()
         } or None
     return [next(steps) for _, steps in groupby(winners_from.items(), key=lambda step: step[1])]
+
+
+def enrichments_shown(picked):
+    """The picked rows of enrichments, or None. The sweep ignores their bounds, and can show any of them."""
+    return frozenset(row for row in picked if row.enrichment) or None
 
 
 def latest_created(rows, date):
@@ -175,8 +183,9 @@ def leaving(
 def obsolete(revisions, recent_since=None):
     """The obsolete ones among the revisions of one etalon."""
     result = set()
-    hidden_in_order = enclosed if tangled(revisions) else covered
+    is_tangled = tangled(revisions)
     for rows in grouped(revisions, "origin").values():
+        hidden_in_order = enclosed if is_tangled or rows[0].enrichment else covered
         old = [row for row in rows if recent_since is None or row.create_date < microseconds(recent_since)]
         hidden = hidden_in_order if in_order(rows) else has_twin
         for row in old:
@@ -192,7 +201,8 @@ def needed(live, archived):
         if any(other.key == row.key for other in live):
             continue
         readable = row.approval != "DECLINED" and row.valid_from <= row.valid_to
-        if not higher(row, live) or (readable and not covered(row, live)):
+        hidden = enclosed if row.enrichment else covered
+        if not higher(row, live) or (readable and not hidden(row, live)):
             result.add(row)
     return result
 

@@ -1,5 +1,6 @@
 """Worked cases: which revisions leave, and why the others stay."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta, timezone
 from math import inf
 
@@ -299,3 +300,14 @@ def test_microseconds_count_from_2000_in_any_time_zone():
     assert to_microseconds(datetime(2000, 1, 1, 3, 0, 0, 1, tzinfo=timezone(timedelta(hours=3)))) == 1
     assert to_microseconds(datetime(1999, 12, 31, 23, 59, 59, 999_999, tzinfo=UTC)) == -1
     assert to_microseconds(CALENDAR[1]) == 252_455_615_999_999_000
+
+
+def test_a_covered_revision_of_an_enrichment_leaves_only_if_it_is_enclosed():
+    crm = origin(ALWAYS, (JULY, None))
+    periods = ALWAYS, ALWAYS, (None, JULY - MS), (JULY, None)
+    enriched = [replace(row, enrichment=True) for row in origin(*periods, label=2)]
+    check(crm + enriched, [SHOWN, HIGHEST, LEAVES, Verdict.ENRICHMENT, SHOWN, HIGHEST])
+    assert model.reads(crm + enriched[2:]) != model.reads(crm + enriched)
+    assert needed_of(crm + enriched[2:], enriched[:2]) == set(enriched[:2])
+    # The other origins of its etalon are judged as usual.
+    check(origin(*periods) + enriched[3:], [LEAVES, LEAVES, SHOWN, HIGHEST, HIGHEST])

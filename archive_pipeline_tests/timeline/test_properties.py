@@ -44,16 +44,17 @@ def test_no_read_changes_whichever_of_the_leaving_revisions_go():
 
 
 def test_the_blocks_have_covered_revisions_that_the_sweep_needs_and_others_that_it_does_not():
-    """Without both, the other tests would pass a rule that ignores tangles, or sees them everywhere."""
-    outcomes = Counter()
+    """Otherwise the other tests would pass a rule that is too bold, or one that always asks for enclosing."""
+    outcomes, of_covered = Counter(), (Verdict.LEAVES, Verdict.TANGLED, Verdict.ENRICHMENT)
     for _, rows in blocks(100):
         for own in model.grouped(rows, "etalon").values():
             for row, verdict in zip(own, verdicts(own), strict=True):
-                if verdict in (Verdict.LEAVES, Verdict.TANGLED) and row in model.timeline_rows(own):
+                if verdict in of_covered and row in model.timeline_rows(own):
                     outcomes[verdict, model.reads(without(own, {row})) == model.reads(own)] += model.settled(
                         row
                     )
     assert outcomes[Verdict.TANGLED, False] > 20
+    assert outcomes[Verdict.ENRICHMENT, False] > 20
     assert outcomes[Verdict.LEAVES, True] > 20
 
 

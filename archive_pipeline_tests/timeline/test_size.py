@@ -11,7 +11,9 @@ def verdicts_within_memory(valid_from, valid_to):
     """The verdicts of one origin with these periods, reached in under 300 bytes a revision."""
     count = len(valid_from)
     number, zeros = np.arange(count), np.zeros(count, dtype=np.int64)
-    revisions = Revisions(zeros, zeros, number, valid_from, valid_to, number, zeros.astype(np.uint8))
+    revisions = Revisions(
+        zeros, zeros, number, valid_from, valid_to, number, zeros.astype(np.uint8), zeros > 0
+    )
 
     tracemalloc.start()
     try:

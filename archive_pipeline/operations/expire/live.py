@@ -43,17 +43,22 @@ class LiveSide:
     def hold_verdicts(self) -> NDArray[np.uint8]:
         return self.holds[IdIndex(self.live.origin_ids).find(self.records["origin_id"])]
 
+    @property
+    def _enrichments(self) -> Ids:
+        return self.live.origin_ids[self.live.is_enrichment]
+
     def joined(self) -> tuple[Revisions, Mask]:
         """The records and then the live revisions, and which are the records."""
         rows = np.concatenate([as_timeline(self.records), self.live.revisions])
-        revisions = replace(as_revisions(rows), etalon=self._etalon_numbers(rows))
+        revisions = replace(as_revisions(rows, self._enrichments), etalon=self._etalon_numbers(rows))
         return revisions, np.arange(len(rows)) < len(self.records)
 
     def digests(self, cutoff: int) -> Hashes:
         """For each record, of the live revisions that its verdict rests on.
 
         Those are its etalon's old ones. Unless the verdict is unconditional, every live period counts too,
-        since a new one could tangle the etalon. So an ordinary edit changes no digest.
+        since a new one could tangle the etalon, and so does whether the record's origin is an enrichment.
+        An ordinary edit changes no digest.
         """
         rows, period = self.live.revisions, ("origin_id", "valid_from", "valid_to")
         old, counted = (
@@ -64,7 +69,10 @@ class LiveSide:
         np.add.at(of_old, self._etalon_numbers(old), hashes(old, *period, "revision", "create_date", "state"))
         np.add.at(of_periods, self._etalon_numbers(counted[firsts]), periods)
         etalon = self._etalon_numbers(self.records)
-        digests: Hashes = of_old[etalon] + of_periods[etalon] * ~self.records["unconditional"]
+        is_enrichment = IdSet(self._enrichments).has(self.records["origin_id"])
+        digests: Hashes = (
+            of_old[etalon] + (of_periods[etalon] + is_enrichment) * ~self.records["unconditional"]
+        )
         return digests
 
     def _etalon_numbers(self, rows: Records) -> Integers:

@@ -11,6 +11,7 @@ from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine.session import Session
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.locks import Side, queue_for_shard
+from archive_pipeline.store.hidden import incomplete_enrichments
 from archive_pipeline.store.lookup import find_origins, timelines
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.timeline import needed
@@ -60,13 +61,16 @@ def _look(store: Store, source: ArchivePartition, archived: TimelineRows, *, alo
     unplaced = origins_in(archived)
     likely = store.catalog.numbered(source.kind, source.number)
     to_read = {likely: set(unplaced)} if likely else {}
-    at_home, anywhere = [archived[:0]], [archived[:0]]
+    at_home, anywhere, enrichments = [archived[:0]], [archived[:0]], [archived["origin_id"][:0]]
     for searches_left in range(_SEARCHES, -1, -1):
         for shard, origin_ids in to_read.items():
             with store.database(shard).reading(BY_INDEX) as live:
                 if alone:
                     queue_for_shard(live, Side.LIVE, shard.kind, shard.number)
                 here, rows = timelines(live, shard, origin_ids)
+                enrichments.append(
+                    incomplete_enrichments(live, shard, archived[of_origins(archived, here)], rows)
+                )
             at_home.append(rows[of_origins(rows, here & unplaced)])
             anywhere.append(rows)
             unplaced -= here
@@ -75,7 +79,7 @@ def _look(store: Store, source: ArchivePartition, archived: TimelineRows, *, alo
 
     placed = archived[~of_origins(archived, unplaced)]
     both = np.concatenate([placed, *at_home])
-    is_needed = needed(as_revisions(both), np.arange(len(both)) < len(placed))
+    is_needed = needed(as_revisions(both, np.concatenate(enrichments)), np.arange(len(both)) < len(placed))
     live_rows = np.concatenate(anywhere)
     is_live = np.isin(_numbered(archived), _numbered(live_rows))
     wiped = len(archived) - len(placed)

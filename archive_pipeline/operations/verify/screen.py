@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.postgres import arrays
 from archive_pipeline.spill import Records, Spill
-from archive_pipeline.store.pieces import ShardPieces
+from archive_pipeline.store.pieces import ORIGIN_ROW, ShardPieces
 from archive_pipeline.timeline import needed
 from archive_pipeline.timeline.arrays import in_groups_of, ranks
 from archive_pipeline.vistory import TIMELINE_ROW, TimelineRows, as_revisions, id_halves, id_ranks, origins_in
@@ -94,7 +94,7 @@ class Screen:
         """The archived rows that the scan does not clear, in groups."""
         throttle, shard, archived = self._throttle, self._shard, self._archived
         with ExitStack() as cleanup:
-            live, doubled, at_home = (ByOrigin(cleanup, row) for row in (TIMELINE_ROW, _ORIGIN, _ORIGIN))
+            live, doubled, at_home = (ByOrigin(cleanup, row) for row in (TIMELINE_ROW, _ORIGIN, ORIGIN_ROW))
             start = throttle.run(shard.extent)
             for pages in self._pieces(start.vistory_pages):
                 live.add(rows := throttle.run(partial(shard.revisions, pages)))
@@ -104,7 +104,7 @@ class Screen:
                 for ids in self._origins_with_a_live_copy():
                     doubled.add(_as_rows(ids))
             for pages in self._pieces(start.origin_pages):
-                at_home.add(_as_rows(throttle.run(partial(shard.origins_unchanged_since, start, pages))))
+                at_home.add(throttle.run(partial(shard.origins_unchanged_since, start, pages)))
 
             ranges = archived.ranges(live, at_home)
             for number, bounds in enumerate(ranges, 1):
@@ -142,7 +142,8 @@ def _is_suspect(
     archived: TimelineRows, live: TimelineRows, doubled: Records, at_home: Records
 ) -> NDArray[np.bool_]:
     both = np.concatenate([archived, live])
-    revisions, is_archived = as_revisions(both), np.arange(len(both)) < len(archived)
+    revisions = as_revisions(both, enrichments=at_home["origin_id"][at_home["enrichment"]])
+    is_archived = np.arange(len(both)) < len(archived)
     is_live = in_groups_of(ranks(revisions.origin, revisions.revision), np.flatnonzero(~is_archived))
     suspect = (needed(revisions, is_archived) | is_live)[is_archived]
     return suspect | _has_origin_in(archived, doubled) | ~_has_origin_in(archived, at_home)
