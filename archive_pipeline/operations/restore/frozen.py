@@ -8,11 +8,12 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Ro
 from archive_pipeline.cold.parquet import groups_of
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.tiers import frozen_rows
-from archive_pipeline.operations.restore.pages import needed_among
 from archive_pipeline.operations.restore.report import RestoreResults
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.store.hidden import uncovered
 from archive_pipeline.store.lookup import find_origins
-from archive_pipeline.store.store import LiveShard
-from archive_pipeline.vistory import TimelineRows, of_origins
+from archive_pipeline.store.store import LiveShard, Store
+from archive_pipeline.vistory import RevisionKey, TimelineRows, of_origins
 
 
 def pretend_frozen(
@@ -49,6 +50,13 @@ def _count(
             by_shard[homes[row.origin_id][0].shard].append(row)
     for shard, group in by_shard.items():
         archived = to_judge[of_origins(to_judge, {row.origin_id for row in group})]
-        needed = throttle.run(partial(needed_among, store, shard, archived))
+        needed = throttle.run(partial(_needed, store, shard, archived))
         results.needed.add(source, [row for row in group if row.key in needed])
-        results.moved(source, [row for row in group if row.key not in needed])
+        results.moved(source, moving := [row for row in group if row.key not in needed])
+        at = {row.origin_id: homes[row.origin_id][0] for row in moving}
+        results.exposure.add(moving, throttle.run(partial(results.exposure.on_hold, shard, at)))
+
+
+def _needed(store: Store, shard: LiveShard, archived: TimelineRows) -> set[RevisionKey]:
+    with store.database(shard).reading(BY_INDEX) as live:
+        return uncovered(live, shard, archived)

@@ -1,6 +1,6 @@
 """Moving one batch from the archive back to a live partition, so that nothing can lose a row.
 
-1. `MoveBack.put` inserts the rows on the live side, and commits.
+1. `MoveBack.put` checks that live revisions still cover the rows, inserts them, and commits.
 2. `Settling` tells when the wait is over. Other batches go on meanwhile, and after them we wait with no slot.
 3. `MoveBack.finish` deletes the rows from the archive.
 
@@ -39,6 +39,7 @@ from archive_pipeline.postgres.locks import Outlasting, Side, queue_for_shard
 from archive_pipeline.postgres.publications import fail_on_any, reinsert_problems
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.hidden import uncovered
 from archive_pipeline.store.lookup import origins_on
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import copy_in, may_alter_rows, pin, versions
@@ -56,6 +57,8 @@ class Placed:
     # Their origin is no longer on the shard.
     left: list[ArchivedRow] = field(default_factory=list)
     locked: list[ArchivedRow] = field(default_factory=list)
+    # The live revisions do not cover these, so a read would change.
+    needed: list[ArchivedRow] = field(default_factory=list)
     conflicts: list[ArchivedRow] = field(default_factory=list)
     damaged: list[ArchivedRow] = field(default_factory=list)
     # The `xmin` of each live copy. After a restart, the same number may be another transaction's.
@@ -80,12 +83,20 @@ class MoveBack:
     """Takes batches from one archive partition to one live one. A batch's rows lack the same columns."""
 
     def __init__(
-        self, session: Session, source: ArchivePartition, shard: LiveShard, observer: Observer
+        self,
+        session: Session,
+        source: ArchivePartition,
+        shard: LiveShard,
+        observer: Observer,
+        *,
+        repair: bool,
     ) -> None:
+        """With `repair`, the needed revisions move too."""
         self.source = source
         self.shard = shard
         self._store = session.store
         self._observer = observer
+        self._repair = repair
         self._live = session.store.database(shard)
         # The rows for which we have sent the archive's COMMIT. If its answer is lost, the next attempt finds
         # them gone, and must count them as moved by us.
@@ -189,10 +200,14 @@ class MoveBack:
     ) -> set[RevisionKey]:
         """Returns those of the rows to move that are live already."""
         here = origins_on(live, self.shard, {row.origin_id for row in rows})
-        same = compare(live, self.shard, archive, [r.key for r in rows if r.origin_id in here])
+        keys = [row.key for row in rows if row.origin_id in here]
+        same = compare(live, self.shard, archive, keys)
+        needed = set() if self._repair else uncovered(live, self.shard, archive.timeline_of(keys))
         for row in rows:
             if row.origin_id not in here:
                 placed.left.append(row)
+            elif row.key in needed:
+                placed.needed.append(row)
             else:
                 (placed.live if same.get(row.key, True) else placed.conflicts).append(row)
         return {key for key in same if same[key]}

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
@@ -19,13 +19,10 @@ from archive_pipeline.operations.restore.move import Arrival, MoveBack, Placed, 
 from archive_pipeline.operations.restore.order import PAGE_ROWS, Page
 from archive_pipeline.operations.restore.plan import Request
 from archive_pipeline.operations.restore.report import RestoreResults
-from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DuplicateKey
 from archive_pipeline.postgres.locks import Outlasting
-from archive_pipeline.store.lookup import OriginLocations, find_origins, timelines, writers
-from archive_pipeline.store.store import LiveShard, Store
-from archive_pipeline.timeline import needed
-from archive_pipeline.vistory import RevisionKey, TimelineRows, as_revisions, key_of, origins_in
+from archive_pipeline.store.lookup import OriginLocations, find_origins, writers
+from archive_pipeline.store.store import LiveShard
 
 # Past this many revisions in both places, no more are put back until a wait has ended. It bounds the memory.
 MOST_UNSETTLED = 150_000
@@ -48,8 +45,6 @@ class _Task:
     rows: list[ArchivedRow]
     attempt: int = 0
     setback: _Setback | None = None
-    # See `Page`. Rows that go round again are judged anew.
-    covered: bool = False
 
 
 class PageWorker:
@@ -74,7 +69,7 @@ class PageWorker:
         self._results.examined(page.source, page.rows)
         self._results.damaged.add(page.source, [row for row in page.rows if row.is_keyless])
         rows = [row for row in page.rows if not row.is_keyless]
-        self._tasks.append(_Task(page.source, rows, covered=page.covered))
+        self._tasks.append(_Task(page.source, rows))
         self._work_until(MOST_UNSETTLED)
 
     def finish(self) -> None:
@@ -139,8 +134,9 @@ class PageWorker:
         self._before_moving({home.etalon_id for home in settled.values()})
         for (number, _), group in groups.items():
             shard = self._session.store.catalog.shards[source.kind][number]
-            judged = self._repair or (task.covered and number == source.number)
-            self._put(permit, task, shard, group if judged else self._harmless(permit, task, shard, group))
+            homes = {row.origin_id: settled[row.origin_id] for row in group}
+            on_hold = permit.run(partial(results.exposure.on_hold, shard, homes))
+            self._put(permit, task, shard, group, on_hold)
 
     def _let_writers_finish(self, source: ArchivePartition) -> None:
         store, give_up_at = self._session.store, time.monotonic() + _MOST_SECONDS_BETWEEN_ATTEMPTS
@@ -161,27 +157,17 @@ class PageWorker:
                 after = keys[-1]
         return look()
 
-    def _harmless(
-        self, permit: Permit, task: _Task, shard: LiveShard, rows: list[ArchivedRow]
-    ) -> list[ArchivedRow]:
-        """Those whose return changes no read."""
-        keys = permit.run(partial(self._needed, task.source, shard, rows))
-        harmful = [row for row in rows if row.key in keys]
-        if task.setback is _Setback.NEEDED:
-            self._results.needed.add(task.source, harmful)
-        else:
-            self._again(task, harmful, _Setback.NEEDED)
-        return [row for row in rows if row.key not in keys]
-
-    def _needed(
-        self, source: ArchivePartition, shard: LiveShard, rows: list[ArchivedRow]
-    ) -> set[RevisionKey]:
-        return needed_among(self._session.store, shard, source.timeline_of([row.key for row in rows]))
-
-    def _put(self, permit: Permit, task: _Task, shard: LiveShard, rows: list[ArchivedRow]) -> None:
+    def _put(
+        self,
+        permit: Permit,
+        task: _Task,
+        shard: LiveShard,
+        rows: list[ArchivedRow],
+        on_hold: Mapping[UUID, UUID],
+    ) -> None:
         session, results, source = self._session, self._results, task.source
-        move = MoveBack(session, source, shard, self._observer)
-        waiting, left, locked = [rows] if rows else [], [], []
+        move = MoveBack(session, source, shard, self._observer, repair=self._repair)
+        waiting, left, locked, needed = [rows], [], [], []
         while waiting:
             group = waiting.pop()
             placed, rest = permit.run(
@@ -192,6 +178,8 @@ class PageWorker:
             waiting += filter(None, reversed(rest))
             left += placed.left
             locked += placed.locked
+            needed += placed.needed
+            results.exposure.add(placed.live, on_hold)
             results.in_conflict(source, placed.conflicts)
             results.damaged.add(source, placed.damaged)
             if self._dry_run:
@@ -202,6 +190,10 @@ class PageWorker:
                     self._finish_settled(permit)
         self._again(task, left, _Setback.MOVING)
         self._again(task, locked, _Setback.LOCKED)
+        if task.setback is _Setback.NEEDED:
+            results.needed.add(source, needed)
+        else:
+            self._again(task, needed, _Setback.NEEDED)
 
     def _batch(self, move: MoveBack, rows: list[ArchivedRow]) -> tuple[Placed, list[list[ArchivedRow]]]:
         """Returns what is left of the rows too. A batch that one row spoils is halved until that is alone."""
@@ -240,11 +232,3 @@ class PageWorker:
             in_doubt[move.source, arrival.attempt - finished.server_restarted] += finished.in_doubt
         for (source, attempt), rows in in_doubt.items():
             self._again(_Task(source, rows, attempt), sorted(rows), _Setback.MOVING)
-
-
-def needed_among(store: Store, shard: LiveShard, archived: TimelineRows) -> set[RevisionKey]:
-    """Those whose return to the shard would change a read."""
-    with store.database(shard).reading(BY_INDEX) as live:
-        _, present = timelines(live, shard, origins_in(archived))
-    both = np.concatenate([archived, present])
-    return set(map(key_of, both[needed(as_revisions(both), np.arange(len(both)) < len(archived))]))

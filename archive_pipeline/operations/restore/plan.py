@@ -190,7 +190,7 @@ def _check_access(session: Session, request: Request, kinds: Sequence[Kind], inv
             if writing
             else []
         )
-        + (preflight.hold_problems(session, ADDING_PRIVILEGES) if writing and request.hold else [])
+        + preflight.hold_problems(session, ADDING_PRIVILEGES if writing and request.hold else ())
     )
     refuse_any(preflight.column_change_problems(session, archived, in_archive=True))
 

@@ -18,6 +18,7 @@ from archive_pipeline.engine.report import (
     conflict_message,
 )
 from archive_pipeline.journal.executions import Status
+from archive_pipeline.operations.restore.exposure import Exposure
 from archive_pipeline.spill import Spill
 from archive_pipeline.vistory import RevisionKey
 
@@ -46,7 +47,8 @@ class _Named:
 class RestoreResults:
     """Rows count under the archive partition that they were found in."""
 
-    def __init__(self, relation_scopes: Mapping[str, str | None]) -> None:
+    def __init__(self, relation_scopes: Mapping[str, str | None], exposure: Exposure) -> None:
+        self.exposure = exposure
         self.counts = Counts(relation_scopes)
         self.wiped = self.unapproved = self.strays = self.beyond_selection = self.held_etalons = 0
         self.needed, self.damaged, self.in_both_tiers = _Named(), _Named(), _Named()
@@ -153,12 +155,12 @@ class RestoreResults:
             (self.strays, "restored copies, which had no origin after a wipe or a merge, were removed."),
             (
                 self.beyond_selection,
-                "revisions beyond the selection were included: the selected ones tangle their etalons, "
-                "whose timelines then depend on these.",
+                "revisions beyond the selection were included: the selected ones tangle their etalons or "
+                "change an enrichment, so the timelines depend on these too.",
             ),
             (self.held_etalons, "etalons were put on hold."),
         ]
-        return [f"{count:,} {text}" for count, text in notes if count]
+        return [f"{count:,} {text}" for count, text in notes if count] + self.exposure.notes()
 
 
 def _by_name(rows: Sequence[ArchivedRow]) -> Iterable[tuple[str, list[ArchivedRow]]]:

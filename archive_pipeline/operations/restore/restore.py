@@ -22,16 +22,18 @@ from archive_pipeline.engine.tiers import cold_files
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Launch, Mode, Status
 from archive_pipeline.journal.progress import forget_progress
+from archive_pipeline.operations.restore.exposure import Exposure
 from archive_pipeline.operations.restore.order import Page, by_key, in_best_order
 from archive_pipeline.operations.restore.pages import PageWorker
 from archive_pipeline.operations.restore.plan import PartitionToRestore, Request, RestorePlan, plan_restore
 from archive_pipeline.operations.restore.report import RestoreResults
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.store.hidden import incomplete_enrichments
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins, timelines
 from archive_pipeline.store.store import Store
 from archive_pipeline.timeline import tangled
-from archive_pipeline.vistory import TimelineRows, as_revisions
+from archive_pipeline.vistory import TimelineRows, as_revisions, of_origins
 
 
 def restore(session: Session, request: Request, launch: Launch, observer: Observer) -> Report:
@@ -71,14 +73,16 @@ class _Restore:
         self._restored_whole: set[UUID] = set()
         # What we have thawed in this round, each with the files that were left.
         self._thawed: list[tuple[PartitionToRestore, set[UUID]]] = []
-        self.results = RestoreResults(plan.relation_scopes)
+        self.results = RestoreResults(
+            plan.relation_scopes, Exposure(self._session.store, holds_all=request.hold)
+        )
         self.worker = PageWorker(throttle, request, self.results, self._hold)
 
     @property
     def notes(self) -> list[str]:
         if not self.results.counts.totals.revisions:
             return ["The archive contains no revision of this selection."]
-        if self.results.counts.totals.moved and not self._request.hold:
+        if self.results.exposure.has_unheld:
             return [f"The next operation archives restored revisions again, {Advice.HOLD_RESTORED}"]
         return []
 
@@ -110,7 +114,7 @@ class _Restore:
                 if partition.strays_only:
                     self.worker.remove_strays(page.source, page.rows)
                 else:
-                    self._restore_the_rest_if_tangled(partition, page.rows)
+                    self._restore_the_rest_where_needed(partition, page.rows)
                     self.worker.restore(page)
                 with suppress(DatabaseFailure):
                     self.record_progress()
@@ -149,11 +153,13 @@ class _Restore:
             totals = self.results.counts.totals
             self._execution.record_moved(totals.moved, totals.bytes, self.results.counts.moved_by_scope)
 
-    def _restore_the_rest_if_tangled(self, partition: PartitionToRestore, rows: list[ArchivedRow]) -> None:
+    def _restore_the_rest_where_needed(self, partition: PartitionToRestore, rows: list[ArchivedRow]) -> None:
         if not (rest := self._rest_beside(partition)):
             return
         rows = [row for row in rows if not row.is_keyless]
-        etalons = self._throttle.run(partial(tangled_by, self._session.store, partition.source, rows))
+        etalons = self._throttle.run(
+            partial(etalons_to_return_whole, self._session.store, partition.source, rows)
+        )
         origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
         self._restored_whole |= origin_ids
         for each in rest if origin_ids else ():
@@ -165,7 +171,7 @@ class _Restore:
 
     def _pages(self, partition: PartitionToRestore) -> Generator[Page]:
         if self._rest_beside(partition):
-            # `tangled_by` needs an origin's chosen revisions together.
+            # `etalons_to_return_whole` needs an origin's chosen revisions together.
             return by_key(self._throttle, partition.source, partition.chosen)
         dry_run = self._request.parameters.dry_run
         return in_best_order(self._throttle, partition, self.worker.finish, dry_run=dry_run)
@@ -180,24 +186,31 @@ class _Restore:
             self.results.held_etalons += record_holds(self._session, holds, self._launch, self._plan.notes)
 
 
-def tangled_by(store: Store, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> list[LiveEtalon]:
-    """The etalons that are not tangled now, and would be with these rows.
+def etalons_to_return_whole(
+    store: Store, source: ArchivePartition, rows: Sequence[ArchivedRow]
+) -> list[LiveEtalon]:
+    """Finds the etalons that these rows would tangle, or in which they would change an enrichment's timeline.
 
     A run can untangle an etalon, and a later run then takes revisions that the tangled timeline depended on.
     Restoring the first run alone would bring the tangle back without them. So such an etalon returns whole.
+    Likewise, some of the revisions that an enrichment lacks would give a timeline that never existed.
     """
     kind = source.kind
     locations = find_origins(store, kind, {row.origin_id for row in rows}, source.number).locations
     etalons = list(find_etalons(store, {each[0].etalon_id for each in locations.values()}, [kind]).values())
     number_of = {id: number for number, etalon in enumerate(etalons) for id in etalon.origin_ids}
     archived = source.timeline_of([row.key for row in rows if row.origin_id in number_of])
-    present = [archived[:0]]
+    present, enriched = [archived[:0]], set[int]()
     for shard in {etalon.shard for etalon in etalons}:
         with store.database(shard).reading(BY_INDEX) as live:
             origin_ids = [id for etalon in etalons if etalon.shard == shard for id in etalon.origin_ids]
             present.append(timelines(live, shard, origin_ids)[1])
+            lacking = incomplete_enrichments(
+                live, shard, archived[of_origins(archived, set(origin_ids))], present[-1]
+            )
+        enriched |= {number_of[UUID(bytes=id.tobytes())] for id in lacking}
     now, then = (_tangled(np.concatenate(parts), number_of) for parts in (present, [*present, archived]))
-    return [etalons[number] for number in sorted(then - now)]
+    return [etalons[number] for number in sorted((then - now) | enriched)]
 
 
 def _tangled(rows: TimelineRows, number_of: dict[UUID, int]) -> set[int]:

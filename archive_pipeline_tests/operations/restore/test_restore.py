@@ -10,6 +10,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.restore import order
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import copy_back, counted, in_archive, restore
+from archive_pipeline_tests.support.writes import Revision
 
 
 @pytest.mark.parametrize(
@@ -190,3 +191,26 @@ def test_it_reports_the_bytes_that_archiving_reported(store):
     store.configure("other")
     archived = archive(store).totals
     assert restore(store).totals.bytes == archived.bytes > 0
+
+
+def test_each_batch_of_a_page_looks_for_needed_revisions(make_store):
+    store = make_store(shards=1, etalons=0)
+    etalon = store.add_etalon(4)
+    store.configure("other")
+    archive(store)
+    # The trigger stands for someone who deletes the covering revision between two batches.
+    store.query_shards(
+        """CREATE FUNCTION public.uncover() RETURNS trigger LANGUAGE plpgsql
+           AS $$ BEGIN DELETE FROM {vistory} WHERE revision = 4; RETURN NULL; END $$;
+           CREATE TRIGGER t AFTER INSERT ON {vistory} FOR EACH ROW EXECUTE FUNCTION public.uncover()"""
+    )
+    report = restore(store, revision_block_size=1)
+    assert (report.status, store.archived_revisions(etalon)) == ("FAILED", [2, 3])
+
+
+def test_a_revision_is_restored_however_many_higher_ones_it_takes_to_cover_it(make_store):
+    store = make_store(shards=1, etalons=0)
+    years = [Revision(f"{year}-01-01", f"{year}-12-31 23:59:59.999") for year in range(1740, 2000)]
+    store.add_etalon([Revision("1740-01-01", "1999-12-31"), Revision("1990-01-01", "1999-12-31"), *years])
+    store.configure("other")
+    assert archive(store).totals.moved == restore(store).totals.moved == 2

@@ -1,0 +1,63 @@
+"""The held etalons that a restore exposes to a wipe.
+
+A wipe can't reach the archive, where a hold keeps the revisions. It deletes the live ones, held or not.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from uuid import UUID
+
+import numpy as np
+
+from archive_pipeline.archive.partition import ArchivedRow
+from archive_pipeline.engine.report import MOST_NAMED
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.store.held import held, refresh_holds
+from archive_pipeline.store.lookup import OriginLocation
+from archive_pipeline.store.store import LiveShard, Store
+
+
+class Exposure:
+    """Finds which of the restored revisions are on hold, and warns of their etalons."""
+
+    def __init__(self, store: Store, *, holds_all: bool) -> None:
+        """`holds_all` says that the restore puts its etalons on hold, or would in a real run."""
+        self._store, self._holds_all = store, holds_all
+        self.has_unheld = False
+        # At most one more than we name, so that we can tell that there are others.
+        self._etalons: set[UUID] = set()
+
+    def on_hold(self, shard: LiveShard, homes: Mapping[UUID, OriginLocation]) -> dict[UUID, UUID]:
+        """Finds those of the origins that a hold covers, each with its etalon. All are on the shard."""
+        etalon_of = {origin_id: home.etalon_id for origin_id, home in homes.items()}
+        if self._holds_all:
+            return etalon_of
+        origin_ids, etalon_ids = (
+            np.frombuffer(b"".join(id.bytes for id in ids), arrays.UUID)
+            for ids in (etalon_of, etalon_of.values())
+        )
+        refresh_holds(self._store, shard)
+        with self._store.database(shard).reading(BY_INDEX) as live:
+            is_held = held(self._store, live, shard, origin_ids, etalon_ids)
+        return dict(compress(etalon_of.items(), is_held))
+
+    def add(self, rows: Sequence[ArchivedRow], on_hold: Mapping[UUID, UUID]) -> None:
+        """Notes rows that have become live, or would in a real run."""
+        for row in rows:
+            if row.origin_id not in on_hold:
+                self.has_unheld = True
+            elif len(self._etalons) <= MOST_NAMED:
+                self._etalons.add(on_hold[row.origin_id])
+
+    def notes(self) -> list[str]:
+        if not self._etalons:
+            return []
+        named = [str(id) for id in sorted(self._etalons)[:MOST_NAMED]]
+        others = ["and others"] if len(self._etalons) > MOST_NAMED else []
+        warning = (
+            "Restoring a held etalon exposes it to a wipe. A hold does not stop the platform from deleting "
+            "live revisions, and the archive keeps no copy of restored ones. The history shows archived "
+            "revisions too, with no restore. This concerns:"
+        )
+        return ["\n  ".join([warning, *named, *others])]
