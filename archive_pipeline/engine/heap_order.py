@@ -41,7 +41,6 @@ _LISTED = np.dtype(
         *_QUEUED.descr,
         *((name, ">i8") for name in ("valid_from", "valid_to", "create_date")),
         ("state", "u1"),
-        ("archived", "?"),
         ("chosen", "?"),
         ("place", "i8"),
         ("etalon_id", arrays.UUID),
@@ -86,14 +85,11 @@ class HeapListing:
                 if rows.etalon_name not in self.names:
                     self.names.append(rows.etalon_name)
                 records = _as_listed(rows.timeline)
-                records["archived"], records["chosen"] = True, rows.chosen
+                records["chosen"] = rows.chosen
                 records["place"] = arrays.places(rows.ctids)
                 records["etalon_id"], records["name"] = rows.etalon_ids, self.names.index(rows.etalon_name)
                 self.chosen += len(records) * rows.chosen
                 self._spill.add(records)
-
-    def add_live(self, rows: TimelineRows) -> None:
-        self._spill.add(_as_listed(rows))
 
     def by_origin(self) -> Iterator[Records]:
         """Whole origins, in the order of their keys. A row that the scan met twice is given once."""
@@ -101,10 +97,10 @@ class HeapListing:
         for bounds in self._spill.ranges(_ROWS_IN_MEMORY):
             rows = self._spill.between(*bounds)
             origin, id = id_halves(rows["origin_id"]), id_halves(rows["id"])
-            identity = [rows["archived"], id[1], id[0], rows["revision"], origin[1], origin[0]]
+            identity = [id[1], id[0], rows["revision"], origin[1], origin[0]]
             order = np.lexsort(identity)
             rows = rows[order[_starts(*(column[order] for column in identity))]]
-            distinct += int(rows["archived"].sum())
+            distinct += len(rows)
             yield rows
         self._distinct = distinct
 
@@ -124,8 +120,6 @@ class Round(IntEnum):
     EARLY = 0
     MAIN = 1
     LOWEST = 2
-    # In the order of the keys, not of the heap.
-    BY_KEY = 3
 
 
 class Rounds:
@@ -145,14 +139,11 @@ class Rounds:
     def __len__(self) -> int:
         return sum(map(len, self._queues.values()))
 
-    def add(self, rows: Records, early: Mask | bool = False, by_key: Mask | bool = False) -> None:
-        """Whole origins, in the order of their keys. If one revision must go by key, its origin does."""
-        lowest = _starts(rows["origin_id"])
-        origin = np.cumsum(lowest)
-        by_key = np.isin(origin, origin[np.broadcast_to(by_key, len(rows))])
-        rounds = np.select([by_key, lowest, early], [Round.BY_KEY, Round.LOWEST, Round.EARLY], Round.MAIN)
+    def add(self, rows: Records, early: Mask | bool = False) -> None:
+        """Whole origins, in the order of their keys."""
+        rounds = np.select([_starts(rows["origin_id"]), early], [Round.LOWEST, Round.EARLY], Round.MAIN)
         queued = rows[["order", "origin_id", "revision", "id"]].astype(_QUEUED)
-        queued["order"] = np.where(by_key, rows["order"], rows["place"])
+        queued["order"] = rows["place"]
         for each, queue in self._queues.items():
             queue.add(queued[rounds == each])
 
@@ -173,8 +164,7 @@ class Rounds:
                 waiting = queue.between(*bounds)
                 while len(waiting):
                     keys = waiting[: most_rows()]
-                    if each is not Round.BY_KEY:
-                        keys = keys[np.cumsum(_starts(keys["order"] >> arrays.ITEM_BITS)) <= most_pages]
+                    keys = keys[np.cumsum(_starts(keys["order"] >> arrays.ITEM_BITS)) <= most_pages]
                     waiting = waiting[len(keys) :]
                     if rows := throttle.run(partial(source.rows_with, live, list(map(key_of, keys)))):
                         yield each, rows

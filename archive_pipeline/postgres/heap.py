@@ -6,13 +6,12 @@ from psycopg import sql
 
 from archive_pipeline.postgres.arrays import page_range
 from archive_pipeline.postgres.catalog import Table
-from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import Transaction
 
 _MEASURE = sql.SQL(
     "SELECT pg_relation_size(oid) / current_setting('block_size')::int, "
     "greatest(0, relallvisible - pg_stat_get_dead_tuples(oid)), "
-    "pg_size_bytes(current_setting('shared_buffers')) / current_setting('block_size')::int, relfilenode "
+    "pg_size_bytes(current_setting('shared_buffers')) / current_setting('block_size')::int "
     "FROM pg_class WHERE oid = $1::text::regclass"
 )
 
@@ -24,13 +23,11 @@ class Heap:
     visible_pages: int
     # The server's `shared_buffers`.
     cache_pages: int
-    # It changes with a restart, a failover, a TRUNCATE and a rewrite.
-    identity: tuple[str, int]
 
     @classmethod
     def of(cls, transaction: Transaction, table: Table) -> "Heap":
-        [(pages, visible, cache, file)] = transaction.rows(_MEASURE, table.regclass)
-        return cls(pages, min(pages, visible), cache, (server_epoch(transaction), file))
+        [(pages, visible, cache)] = transaction.rows(_MEASURE, table.regclass)
+        return cls(pages, min(pages, visible), cache)
 
     def is_worth_scanning(self, visits: float) -> bool:
         """Whether to go through it in order, in place of so many visits to random pages."""

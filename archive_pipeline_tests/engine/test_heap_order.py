@@ -93,7 +93,7 @@ def assert_books_exact(store):
 
 
 @pytest.mark.slow
-def test_a_restore_reads_each_page_a_few_times_and_one_etalon_only_its_own(
+def test_a_restore_reads_each_archive_page_a_few_times_and_one_etalon_only_its_own(
     make_store, small_cache, monkeypatch
 ):
     monkeypatch.setattr(order, "FIRST_ROWS", 50)
@@ -106,7 +106,9 @@ def test_a_restore_reads_each_page_a_few_times_and_one_etalon_only_its_own(
     report, live, archived = heap_reads(store, lambda: restore(store, full_speed=True))
 
     assert (report.status, report.totals.moved, report.totals.etalons) == ("COMPLETED", revisions, etalons)
-    assert live < 6
+    # Each batch looks up the live revisions that cover its rows, wherever those lie.
+    live_pages = store.query_shards("SELECT count(DISTINCT (ctid::text::point)[0]) FROM {vistory}")[0][0]
+    assert live * live_pages / revisions < 2.5
     assert archived < 14
     assert_books_exact(store)
 
@@ -223,6 +225,22 @@ def test_a_shard_that_is_emptied_for_a_reload_gets_no_more_revisions(empty_store
     report = restore(store, observer=AfterEachPage(act))
     assert (report.status, store.live_rows()) == ("FAILED", [])
     assert "because a read would change" in report.message
+
+
+@pytest.mark.usefixtures("by_heap")
+def test_an_origin_whose_live_revisions_are_deleted_meanwhile_gets_no_more(empty_store):
+    store = empty_store
+    (emptied, intact, _), _ = archived_etalons(store)
+
+    def act(page):
+        if page == 1:
+            store.query_shards("DELETE FROM {vistory} WHERE origin_id = %s", [emptied.origins[0]])
+
+    report = restore(store, observer=AfterEachPage(act))
+    assert (store.live_revisions(emptied), store.live_revisions(intact)) == ([], [1, 2, 3, 4, 5])
+    assert (report.status, store.archived_revisions(emptied)) == ("FAILED", [1, 2, 3])
+    assert "3 revisions stay in the archive, because a read would change" in report.message
+    assert_books_exact(store)
 
 
 @pytest.mark.usefixtures("by_heap")
