@@ -33,6 +33,7 @@ class Advice(StrEnum):
         f"If the store has moved, {_ADOPT.format('it')}.",
     )
     ADOPT_ARCHIVE = "accept this one with `archive-pipeline adopt --yes`.", f"{_ADOPT.format('this one')}."
+    TAKE_OVER_TIER = "run `archive-pipeline adopt --yes --take-over`.", f"{_ADOPT.format('the tier')}."
     ADOPT_CHANGE = (
         "See the change with `archive-pipeline adopt`, and accept it with --yes.",
         f"To accept it, {_ADOPT.format('the change')}.",

@@ -15,8 +15,16 @@ UPDATE {schema}.archive_marker SET store_addresses = $1, shards = $2
 
 -- name: place
 UPDATE {schema}.archive_marker
-SET placed_nodes = $1, placed_addresses = $2, placement = $3
+SET placed_nodes = $1, placed_addresses = $2, placement = $3, own_addresses = ARRAY[$4::text]
 WHERE placement IS NULL
+
+-- ==== addresses.py
+
+-- name: addresses
+SELECT own_addresses, adopted_addresses FROM {schema}.archive_marker {lock}
+
+-- name: set_addresses
+UPDATE {schema}.archive_marker SET own_addresses = $1::text[], adopted_addresses = $2::text[]
 
 -- ==== placement.py
 

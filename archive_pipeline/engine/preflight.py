@@ -98,7 +98,7 @@ def live_publication_problems(
 def journal_problems(session: Session) -> list[str]:
     return (
         session.archive.data.ownership_problems()
-        or session.identity.problems()
+        or session.addresses.problems() + session.identity.problems()
         or journal_access_problems(session)
     )
 

@@ -16,6 +16,7 @@ from typing import Self, TypeVar
 from uuid import uuid4
 
 from archive_pipeline.archive.archive import Archive
+from archive_pipeline.engine.addresses import AcceptedAddresses
 from archive_pipeline.engine.deadline import Deadline
 from archive_pipeline.engine.handover import Handovers
 from archive_pipeline.engine.heartbeat import heartbeat
@@ -62,6 +63,9 @@ class Session:
         for schema in self.archive.schemas:
             schema.settle = partial(handovers.settle, schema)
         self.identity = Identity(self.settings, self.store, self.archive, self.standbys)
+        self.addresses = AcceptedAddresses(self.archive, self.identity)
+        for schema in self.archive.schemas:
+            schema.write_obstacle = partial(self.addresses.write_obstacle, schema)
         # An operation puts an `OutageLog` here, to say what we are riding out.
         self.on_transient: Callable[[Transient, float], None] = lambda *_: None
         # The names of the databases in which Dagster keeps our runs.
@@ -109,6 +113,7 @@ class Session:
         if not self._journal_created:
             for schema in self.archive.schemas:
                 self.retry(schema.migrate)
+            self.retry(self.addresses.record_those_in_use)
             self.retry(self.archive.data.create)
             self.retry(self.archive.journal.create)
             self._journal_created = True

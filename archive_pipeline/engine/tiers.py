@@ -4,6 +4,7 @@ Importing pyarrow costs time and memory, so these functions do it only when they
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from archive_pipeline.archive.frozen_rows import FrozenRows
     from archive_pipeline.cold.tier import ColdTier
     from archive_pipeline.engine.cold_files import ColdFiles
+    from archive_pipeline.engine.cold_owner import ColdFolder
 
 OLD_FILES_LEFT = "The cold tier may still have old files with erased revisions. Run again to delete them."
 _UNKNOWN_NAMED = 3
@@ -48,6 +50,60 @@ def cold_files(throttle: Throttle, partition: ArchivePartition, execution_id: in
     return ColdFiles(throttle, partition, execution_id)
 
 
+def owned_folder(session: Session) -> "ColdFolder | None":
+    """Returns the archive's folder if it has an owner, whether that is this archive or another.
+
+    It fails if the archive has files, and the tier does not answer or lacks their folder.
+    """
+    if not (session.settings.cold and session.addresses.nodes()):
+        return None
+    from archive_pipeline.engine.cold_folders import prefixes_in_use
+    from archive_pipeline.engine.cold_owner import read_folder
+
+    tier = cold_tier(session)
+    if not (prefixes_in_use(session) or tier.exists()):
+        return None
+    return folder if (folder := read_folder(session, tier)).owners else None
+
+
+def update_owners(session: Session) -> None:
+    """Lists the archive's present addresses as the owners of its folder, if it has one."""
+    if folder := owned_folder(session):
+        folder.claim()
+
+
+def freezing_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
+    """Whether the tier may get the only copy of more revisions. `partitions` are all of the archive's.
+
+    A tier that lacks even one listed file may be an old copy, which nobody reads or backs up any more.
+    """
+    if session.settings.cold is None:
+        return tier_problems(session, partitions)
+    from archive_pipeline.engine.cold_folders import missing_files
+
+    try:
+        tier = cold_tier(session)
+        tier.confirm_present()
+        missing = [file for each in partitions for file in missing_files(each, tier)]
+    except TierFailure as error:
+        return [str(error)]
+    if not missing:
+        return []
+    return tier_problems(session, partitions) or [
+        f"The cold tier {tier.location} does not have {len(missing):,} of the archive's files, such as "
+        f"{missing[0].name}, or has them with another size. It may be an old copy, so we freeze nothing "
+        f"into it. Set {Key.COLD_URL} to where all the files are, or put the missing ones back from a backup."
+    ]
+
+
+def foreign_folder_problems(session: Session) -> list[str]:
+    """Whether the folder is another archive's. A tier that fails is reported by whatever needs its files."""
+    with suppress(TierFailure):
+        if folder := owned_folder(session):
+            return folder.problems()
+    return []
+
+
 def tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
     """Whether the tier answers, and is the one that has these partitions' files."""
     if not (frozen := [each for each in partitions if each.frozen_files()]):
@@ -67,8 +123,8 @@ def tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> l
 
 
 def rewriting_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
-    """Whether we may change the lists of these partitions' files, and see the standbys get the change."""
-    problems = []
+    """Whether we may change these partitions' files and their lists, and see the standbys get the change."""
+    problems = foreign_folder_problems(session) if partitions else []
     for database, schema in dict.fromkeys((each.database, each.schema) for each in partitions):
         tables = [Table(schema, name) for name in COLD_TABLES]
         problems += privilege_problems(database, tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
@@ -84,7 +140,7 @@ def unknown_files_notes(session: Session, partitions: Sequence[ArchivePartition]
 
     tier, prefixes = cold_tier(session), prefixes_of(session)
     if not tier.exists() and not any(each.frozen_files() for each in partitions):
-        # The first freeze creates the directory.
+        # Nothing was frozen yet, and only a freeze needs the directory.
         return []
     if not (unknown := [url for each in partitions for url in unknown_files(each, tier, prefixes)]):
         return []

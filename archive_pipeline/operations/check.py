@@ -145,14 +145,14 @@ def _check_archive(findings: Checkup, session: Session, *, in_archive: bool) -> 
 
 
 def _check_cold_tier(findings: Checkup, session: Session) -> None:
-    with suppress(Refusal):
-        findings.problems += tiers.tier_problems(session, preflight.take_inventory(session).partitions)
     if location := session.settings.cold:
         findings.facts.append(f"Cold tier: {location}")
-        # The first freeze creates a directory, but not a bucket.
-        if location.is_s3:
-            with findings.collecting():
-                tiers.cold_tier(session).confirm_present()
+    partitions = []
+    # There may be no archive yet. Any other refusal is among the problems already.
+    with suppress(Refusal):
+        partitions = preflight.take_inventory(session).partitions
+        findings.problems += tiers.foreign_folder_problems(session)
+    findings.problems += tiers.freezing_problems(session, partitions)
 
 
 def _placement_notes(session: Session) -> list[str]:

@@ -86,10 +86,14 @@ class Database:
     """Connects on first use.
 
     `stop` ends its transactions. Those begun with stoppable=False go on, unless the node is silent.
+    While `write_obstacle` returns a reason, no writing transaction begins.
     """
 
-    def __init__(self, node: Node, size: PoolSize, stop: Stop) -> None:
+    def __init__(
+        self, node: Node, size: PoolSize, stop: Stop, write_obstacle: Callable[[], str | None] = lambda: None
+    ) -> None:
         self.node = node
+        self._write_obstacle = write_obstacle
         self._stop = stop
         self._pool = Pool(node, size)
         self._watchdogs_pool = Pool(node, PoolSize(0, 1))
@@ -122,6 +126,8 @@ class Database:
         self, settings: ServerSettings | None = None, *, receives_rows: bool = False, stoppable: bool = True
     ) -> AbstractContextManager[Transaction]:
         """A commit is on the node's disk; with `receives_rows`, on its synchronous standbys too."""
+        if obstacle := self._write_obstacle():
+            raise DatabaseFailure(obstacle)
         durability = _ON_STANDBYS_TOO if receives_rows else _ON_THIS_NODE
         return self._transaction(
             self.connection(stoppable=stoppable), "READ COMMITTED", settings or {}, durability

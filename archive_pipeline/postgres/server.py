@@ -33,6 +33,12 @@ def server_epoch(transaction: Transaction) -> str:
     return str(transaction.value(sql.SQL("SELECT {}").format(SERVER_EPOCH)))
 
 
+def running_database_id(transaction: Transaction) -> str:
+    """Is equal at all addresses of one database until its server restarts, and differs for any copy of it."""
+    oid = transaction.value("SELECT oid FROM pg_database WHERE datname = current_database()")
+    return f"{server_epoch(transaction)}/{oid}"
+
+
 def by_server(databases: Iterable[Database]) -> list[list[Database]]:
     """Groups those that share a server, whatever their addresses say."""
     groups = defaultdict(list)

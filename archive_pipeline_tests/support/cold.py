@@ -9,6 +9,7 @@ from archive_pipeline_tests.support.engine import LAUNCH
 class Directory:
     def __init__(self, root):
         self.root = root
+        root.mkdir(exist_ok=True)
         self.settings = {"data.cold.url": root}
 
     def path_of(self, name):

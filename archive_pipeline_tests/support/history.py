@@ -65,10 +65,10 @@ def purge(store, *etalons, erase=True, observer=None, limits=None, **options):
         )
 
 
-def adopt(store, *renames, yes=True, observer=None):
+def adopt(store, *renames, yes=True, take_over=False, observer=None):
     """The lines that it shows. A rename is "old=new"."""
     with Session(store.properties) as session:
-        differences = find_differences(session, parse_renames(renames))
+        differences = find_differences(session, parse_renames(renames), take_over=take_over)
         if yes:
             accept(session, differences, Parameters(), LAUNCH, observer or Observer())
         return differences.lines

@@ -2,9 +2,10 @@
 
 import secrets
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
-from psycopg import sql
+from psycopg import OperationalError, sql
 
 from archive_pipeline.demo.reads import fingerprint
 from archive_pipeline.demo.server import EmbeddedDatabase
@@ -20,6 +21,18 @@ def query(database, statement, parameters=None):
     with database.connect() as connection:
         cursor = connection.execute(statement, parameters)
         return cursor.fetchall() if cursor.description is not None else []
+
+
+def _accept_address(database, way):
+    """Leaves what `adopt --yes` would for a second address, but no row in the journal, and no step."""
+    markers = "SELECT attrelid::regclass::text FROM pg_attribute WHERE attname = 'own_addresses'"
+    # A test may have stopped the server.
+    with suppress(OperationalError):
+        for (marker,) in query(database, markers):
+            statement = (
+                f"UPDATE {marker} SET own_addresses = own_addresses || %s::text WHERE placement IS NOT NULL"
+            )
+            query(database, statement, [f"{way.host}:{way.port}/{way.name}"])
 
 
 def _committed(write):
@@ -47,6 +60,7 @@ class Store:
         self._factory = factory
         self._values = {}
         self._spare_databases = []
+        self._last_way_to = {}
 
     def connect(self, node=0, **options):
         """A superuser's connection, in autocommit unless told otherwise, closed when the test ends."""
@@ -190,11 +204,17 @@ class Store:
         `archive` is "live", "other", "sharded" (over two), "truncate", None, a database or a list of them.
         `extra` has more keys, such as {"data.threads": 2}; None as a value removes one. `live` and
         `archive_via` are other ways to the nodes, such as [proxy.database]. `user` is from `create_user`.
+        The archive accepts the addresses in `archive_via`. For one that it does not, give it as `archive`.
         """
         archive_nodes = self.archive_databases(archive)
         self.archive_nodes += [
             node for node in dict.fromkeys(archive_nodes) if node not in self.archive_nodes
         ]
+
+        for node, way in zip(archive_nodes, archive_via or archive_nodes, strict=False):
+            if self._last_way_to.get(node, way) != way:
+                _accept_address(node, way)
+            self._last_way_to[node] = way
 
         def spelled(nodes):
             return properties.node_list(replace(node, **(user or {})) for node in nodes)

@@ -13,7 +13,7 @@ from archive_pipeline.cli.command import command, reporting
 from archive_pipeline.cli.options import Json, Properties, Reason, UnreadProperties, flags_for, given
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.session import this_user
-from archive_pipeline.errors import Failure, Refusal
+from archive_pipeline.errors import Failure, Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
 from archive_pipeline.operations.check import READY, check_installation
@@ -154,12 +154,19 @@ def adopt(
             help="A column that the platform renamed. Its archived values get the new name.",
         ),
     ] = None,
+    take_over: Annotated[
+        bool,
+        typer.Option(
+            "--take-over",
+            help="This archive replaces the one at its former addresses: forget them, and own the cold tier.",
+        ),
+    ] = False,
     reason: Reason = None,
     properties: Properties = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Accept the store's new addresses, columns or shards, or another archive.
+    """Accept new addresses, columns or shards, or another archive.
 
     Shows how they differ from what was recorded. Only --yes accepts.
     """
@@ -169,7 +176,9 @@ def adopt(
         if yes:
             with output.progress("Adopting") as observer:
                 wait_before_starting(session, observer)
-        differences, operation_id = find_differences(session, renames), None
+        differences, operation_id = find_differences(session, renames, take_over=take_over), None
+        if yes and not differences.lines:
+            refuse_any(differences.tier_problems)
         for line in differences.lines:
             output.say(f"{line}.")
         output.notes(differences.warnings)
