@@ -10,6 +10,7 @@ from uuid import UUID
 from psycopg import sql
 
 from archive_pipeline.advice import Advice
+from archive_pipeline.archive.addresses import FIRST_VERSION_WITH_ADDRESSES, NodeAddresses, read_addresses
 from archive_pipeline.archive.partition import ArchivePartition, unfinished
 from archive_pipeline.archive.placement import (
     JOURNAL,
@@ -63,6 +64,8 @@ class Marker:
     node_id: UUID
     placement: Placement | None
     parts: dict[int, PartRecord]
+    # None before the placing, and in an archive of an earlier release.
+    addresses: NodeAddresses | None
 
 
 class _Map:
@@ -126,7 +129,9 @@ class ArchiveSchema:
         self, name: str, pool: PoolSize, settings: Settings, stop: Stop, reread: Callable[[], Settings | None]
     ) -> None:
         self.name = name
-        self._connect = partial(Database, size=pool, stop=stop)
+        # The session puts here what keeps every node read-only while one is at an unaccepted address.
+        self.write_obstacle: Callable[[], str | None] = lambda: None
+        self._connect = partial(Database, size=pool, stop=stop, write_obstacle=lambda: self.write_obstacle())
         self.databases = [self._connect(node) for node in settings.archive_nodes or settings.live_nodes[:1]]
         # The session puts here what sees a part's handover through. It returns a reason if that must wait.
         self.settle: Callable[[int], str | None] = lambda _: None
@@ -493,7 +498,9 @@ def read_marker(transaction: Transaction, schema: str) -> Marker | None:
         )
     [(shards, addresses, node_id, *placed)] = transaction.rows(_SQL["read"].format(schema=name))
     parts = read_parts(transaction, schema) if MOVED_PART in tables else {}
-    return Marker(version, shards, addresses, node_id, Placement(*placed) if placed[0] else None, parts)
+    placement = Placement(*placed) if placed[0] else None
+    accepted = read_addresses(transaction, schema) if version >= FIRST_VERSION_WITH_ADDRESSES else None
+    return Marker(version, shards, addresses, node_id, placement, parts, accepted)
 
 
 def create_marker(transaction: Transaction, schema: str, shards: int, store_addresses: list[str]) -> None:
@@ -528,5 +535,6 @@ def _tables(transaction: Transaction, schema: str) -> list[Table]:
 
 
 def record_placement(transaction: Transaction, schema: str, placement: Placement) -> None:
-    query = _SQL["place"].format(schema=sql.Identifier(schema))
-    transaction.execute(query, placement.nodes, placement.addresses, placement.node_of_shard)
+    """Places the transaction's node, if it is not placed yet, and accepts the address that leads to it."""
+    query, address = _SQL["place"].format(schema=sql.Identifier(schema)), transaction.node.address
+    transaction.execute(query, placement.nodes, placement.addresses, placement.node_of_shard, address)

@@ -38,25 +38,28 @@ class ColdTier:
     def url(self, name: str) -> str:
         return f"{self.location}/{name}"
 
-    def prepare(self) -> None:
-        """Creates the directory. A bucket is for its owner to create."""
-        if not self.location.is_s3:
-            with self._speaking():
-                _make_durably(Path(self.location.root))
-        self.confirm_present()
-
     def exists(self) -> bool:
         top = self.location.root.partition("/")[0] if self.location.is_s3 else self.location.root
         with self._speaking():
             return bool(self._files.get_file_info(top).type == fs.FileType.Directory)
 
     def confirm_present(self) -> None:
-        """An unmounted disk or a mistyped bucket must not look like a tier that has no files."""
-        if not self.exists():
-            what = "bucket" if self.location.is_s3 else "directory"
-            raise TierFailure(
-                f"The cold tier {self.location}: there is no such {what}. Check {Key.COLD_URL}."
+        """Fails if the directory or the bucket is missing. We never create it.
+
+        An unmounted disk or a mistyped name must neither get our files nor pass for a tier that has none.
+        """
+        if self.exists():
+            return
+        if self.location.is_s3:
+            problem = f"there is no such bucket. Check {Key.COLD_URL}."
+        elif "$" in self.location.root:
+            problem = f"there is no such directory. In {Key.COLD_URL}, write a variable as ${{NAME}}."
+        else:
+            problem = (
+                f"there is no such directory. Mount its disk, or correct {Key.COLD_URL}. For a new tier, "
+                "create the directory on the disk that is to keep the files."
             )
+        raise TierFailure(f"The cold tier {self.location}: {problem}")
 
     def has_folder(self, folder: str) -> bool:
         with self._speaking():
@@ -86,7 +89,7 @@ class ColdTier:
         with self._speaking():
             if not self.location.is_s3:
                 self.confirm_present()
-                _make_durably(Path(path).parent)
+                _make_folders(Path(self.location.root), PurePosixPath(name).parent)
             with self._files.open_output_stream(first, compression=None) as output:
                 sent = self._copy(content.read, output.write)
             if not self.location.is_s3:
@@ -182,12 +185,14 @@ def _s3(location: ColdLocation) -> fs.S3FileSystem:
     )
 
 
-def _make_durably(directory: Path) -> None:
-    if not directory.is_dir():
-        _make_durably(directory.parent)
-        # The files have payloads, which not every user of the machine may read.
-        directory.mkdir(0o770, exist_ok=True)
-        _flush(directory.parent)
+def _make_folders(root: Path, folder: PurePosixPath) -> None:
+    """Creates `folder` durably under `root`. It fails if `root` has gone, as when its disk was unmounted."""
+    directory = root
+    for part in folder.parts:
+        if not (directory := directory / part).is_dir():
+            # The files have payloads, which not every user of the machine may read.
+            directory.mkdir(0o770, exist_ok=True)
+            _flush(directory.parent)
 
 
 def _flush(path: Path) -> None:

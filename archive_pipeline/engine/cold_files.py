@@ -32,7 +32,8 @@ from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
 from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
 from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.cold.values import as_parameter
-from archive_pipeline.engine.cold_folders import claim_folder, folder_of, missing_files
+from archive_pipeline.engine.cold_folders import folder_of, missing_files
+from archive_pipeline.engine.cold_owner import claim_folder
 from archive_pipeline.engine.locking import MOST_BYTES
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.tiers import Outdated

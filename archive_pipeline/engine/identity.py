@@ -21,7 +21,7 @@ from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
-from archive_pipeline.postgres.server import read_only_problems, server_epoch
+from archive_pipeline.postgres.server import read_only_problems, running_database_id, server_epoch
 from archive_pipeline.settings.system import Key, Settings
 from archive_pipeline.store import archive_record
 from archive_pipeline.store.store import Store
@@ -34,14 +34,16 @@ _REMEDY = (
 
 
 @dataclass(frozen=True)
-class _Remembered:
+class LastWrite:
     schema: str
     address: str
     step: Step
+    # The `running_database_id` at that step. Releases before 0.3.0 did not record it.
+    database_id: str | None = None
 
 
 # By the node's id.
-_RECORD = TypeAdapter(dict[str, _Remembered])
+_RECORD = TypeAdapter(dict[str, LastWrite])
 
 
 class Identity:
@@ -67,6 +69,13 @@ class Identity:
     def remembers(self, node_id: UUID) -> bool:
         """Whether the node would be missed. Call it when there are no `differences`."""
         return str(node_id) in _RECORD.validate_json(self._read() or "{}")
+
+    def last_writes(self) -> dict[UUID, LastWrite]:
+        """Returns what the store remembers of each node, by its id. An edited record says nothing."""
+        try:
+            return {UUID(id): each for id, each in _RECORD.validate_json(self._read() or "{}").items()}
+        except ValueError:
+            return {}
 
     def writing_problems(self) -> list[str]:
         if not self._has_archive:
@@ -96,7 +105,7 @@ class Identity:
 
     def _advance(self, unless_within_seconds: float) -> None:
         record = self._read_and_confirm()
-        steps: dict[str, _Remembered] = {}
+        steps: dict[str, LastWrite] = {}
         for schema, database in self._places():
             if schema.uses(database):
                 steps |= self._advance_node(schema.name, database, unless_within_seconds)
@@ -113,13 +122,13 @@ class Identity:
             record = self._read_and_confirm()
         self._due_at = time.monotonic() + ADVANCE_EVERY_SECONDS
 
-    def _advance_node(self, schema: str, database: Database, unless_within: float) -> dict[str, _Remembered]:
+    def _advance_node(self, schema: str, database: Database, unless_within: float) -> dict[str, LastWrite]:
         with database.writing(stoppable=False) as transaction:
             history = NodeHistory(transaction, schema)
             if (node_id := history.node_id()) is None or (step := history.advance(unless_within)) is None:
                 return {}
             fail_on_any(own_table_problems(transaction, [Table(schema, "archive_history")]))
-            epoch = server_epoch(transaction)
+            epoch, database_id = server_epoch(transaction), running_database_id(transaction)
             transaction.commit()
             standbys = self._standbys.look(transaction).standbys
             try:
@@ -134,7 +143,7 @@ class Identity:
             with database.reading(stoppable=False) as transaction:
                 positions = [each.flushed or 0 for each in self._standbys.look(transaction).standbys]
                 step = NodeHistory(transaction, schema).last(min(positions, default=None))
-        return {str(node_id): _Remembered(schema, database.node.address, step)} if step else {}
+        return {str(node_id): LastWrite(schema, database.node.address, step, database_id)} if step else {}
 
     def _read_and_confirm(self) -> str | None:
         record = self._read()
@@ -184,7 +193,7 @@ class Identity:
         return replaced
 
 
-def _older(history: NodeHistory, remembered: _Remembered) -> str:
+def _older(history: NodeHistory, remembered: LastWrite) -> str:
     last, ours = history.last(), remembered.step
     return (
         f"The archive {history.schema} on {history.transaction.node} is an older copy of this store's. We "

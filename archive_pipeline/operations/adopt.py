@@ -12,7 +12,8 @@ from archive_pipeline.archive.columns import (
     name_problems,
 )
 from archive_pipeline.archive.table import ArchiveTable
-from archive_pipeline.engine import preflight
+from archive_pipeline.engine import preflight, tiers
+from archive_pipeline.engine.addresses import COPY_NEEDS_ITS_OWN, AddressChange
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.resharding import follow_resharding
 from archive_pipeline.engine.session import Session
@@ -32,6 +33,12 @@ from archive_pipeline.store.layout import column_problems
 
 
 @dataclass(frozen=True)
+class ForeignFolder:
+    url: str
+    owners: list[str]
+
+
+@dataclass(frozen=True)
 class Differences:
     # Each other list of addresses that some node of the archive has recorded.
     recorded_addresses: list[list[str]]
@@ -43,6 +50,12 @@ class Differences:
     # Each other shard count that some node has recorded.
     recorded_shards: list[int]
     live_shards: int
+    archive_addresses: list[AddressChange]
+    take_over: bool
+    # The folder of the cold tier that `take_over` takes from another archive.
+    foreign_folder: ForeignFolder | None
+    # Why the cold tier stays closed to this archive, without `take_over`.
+    tier_problems: list[str]
 
     @property
     def lines(self) -> list[str]:
@@ -51,6 +64,12 @@ class Differences:
         moved += [
             f"The store had {old} shards, and now has {self.live_shards}" for old in self.recorded_shards
         ]
+        moved += map(str, self.archive_addresses)
+        if folder := self.foreign_folder:
+            moved.append(
+                f"The cold tier's folder {folder.url} is taken over from the archive at "
+                f"{', '.join(folder.owners)}"
+            )
         renamed = {(each.kind, name) for each in self.renames for name in (each.old, each.new)}
         others = [change for change in self.columns if (change.kind, change.name) not in renamed]
         return [*moved, *self.missing, *map(str, self.renames), *map(str, others)]
@@ -68,8 +87,20 @@ class Differences:
         vanished = [each for each in self.columns if not each.new and (each.kind, each.name) not in renamed]
         warnings = [
             (
+                [each for each in self.archive_addresses if each.is_new and not each.is_same_database],
+                f"{COPY_NEEDS_ITS_OWN} Adopt only if the store in {Key.NODES} is to use this database as its "
+                "archive from now on. If the database at the former address is another one, this store "
+                "then refuses it as an older copy.",
+            ),
+            (
+                self.foreign_folder,
+                "The other archive can then no longer change that folder, and this one may delete files "
+                "that the other lists. Never take over the tier of an archive that is still in use.",
+            ),
+            (
                 self.recorded_addresses or self.recorded_shards,
-                "Never adopt for a copy of the store: it could restore or purge the original's history. "
+                "A copy of the store must never adopt the original's archive: it could restore or purge "
+                "that history. "
                 f"A copy of the archive needs its own copy of the frozen files, and its own {Key.COLD_URL}.",
             ),
             (
@@ -88,7 +119,7 @@ class Differences:
                 "renamed, add --rename OLD=NEW, now or later.",
             ),
         ]
-        return [warning for cause, warning in warnings if cause]
+        return [warning for cause, warning in warnings if cause] + self.tier_problems
 
 
 def parse_renames(texts: Sequence[str]) -> dict[str, str]:
@@ -106,7 +137,9 @@ def parse_renames(texts: Sequence[str]) -> dict[str, str]:
     return {pair[0]: pair[1] for pair in pairs}
 
 
-def find_differences(session: Session, renames: Mapping[str, str] | None = None) -> Differences:
+def find_differences(
+    session: Session, renames: Mapping[str, str] | None = None, *, take_over: bool = False
+) -> Differences:
     """Refuses those that can't be accepted."""
     with before_any_write():
         markers, missing = _markers(session), session.identity.differences()
@@ -129,9 +162,21 @@ def find_differences(session: Session, renames: Mapping[str, str] | None = None)
             each for old, new in (renames or {}).items() for each in _renames(session, old, new, columns)
         ]
         counts = sorted({count for each in session.archive.schemas for count in each.other_shard_counts()})
-    shards = session.settings.shards
+        address_changes = session.addresses.changes(take_over=take_over)
+        folder = tiers.owned_folder(session) if take_over else None
+        tier_problems = [] if take_over else _tier_problems_after(session, address_changes)
     return Differences(
-        [list(each) for each in recorded], addresses, columns, renamed, missing, counts, shards
+        [list(each) for each in recorded],
+        addresses,
+        columns,
+        renamed,
+        missing,
+        counts,
+        session.settings.shards,
+        address_changes,
+        take_over,
+        ForeignFolder(folder.url, folder.owners) if folder and folder.is_foreign else None,
+        tier_problems,
     )
 
 
@@ -152,7 +197,9 @@ def accept(
             throttle.run(
                 partial(table.confirm_lossless, catalog.columns(table.kind), differences.renames, cold)
             )
+    session.addresses.allow_writes()
     session.create_journal()
+    session.retry(partial(session.addresses.accept, take_over=differences.take_over))
     if differences.missing:
         session.retry(session.identity.forget)
     with session.open_execution("adopt", launch, asdict(differences)) as execution:
@@ -164,10 +211,23 @@ def accept(
         preflight.follow_live_columns(session, differences.kinds, in_archive=False)
         if differences.recorded_shards:
             follow_resharding(throttle, execution.id)
+        if differences.take_over:
+            session.retry(partial(_take_over_tier, session))
         # This comes last: until every node has it, all other commands are refused.
         for schema in session.archive.schemas:
             session.retry(schema.record_store)
     return execution.operation_id
+
+
+def _tier_problems_after(session: Session, changes: Sequence[AddressChange]) -> list[str]:
+    # Once accepted, another address of the same database owns whatever the first one does.
+    is_second_address = changes and all(each.is_same_database for each in changes)
+    return [] if is_second_address else tiers.foreign_folder_problems(session)
+
+
+def _take_over_tier(session: Session) -> None:
+    if folder := tiers.owned_folder(session):
+        folder.take_over()
 
 
 def _renames(session: Session, old: str, new: str, changes: Sequence[ColumnChange]) -> list[Rename]:
@@ -212,7 +272,7 @@ def _access_problems(session: Session, differences: Differences) -> list[str]:
     problems = preflight.journal_access_problems(session)
     for schema, database, _ in _markers(session):
         problems += read_only_problems(database)
-        if differences.recorded_addresses or differences.recorded_shards:
+        if differences.recorded_addresses or differences.recorded_shards or differences.archive_addresses:
             problems += privilege_problems(database, [Table(schema.name, "archive_marker")], ["UPDATE"])
     if differences.recorded_shards and session.settings.archive_nodes:
         problems += session.standbys.problems(session.store.databases, session.archive.data.placed_on)

@@ -81,7 +81,7 @@ def test_moving_the_archive(site, make_server, method):
     with Page("docs/tasks/move-archive.md") as page:
         site.sql("db-c", page.next("sql") + "CREATE ROLE archive_monitor LOGIN;", "postgres")
         with_rebalance = page.next("properties"), page.next("sh"), page.next("sh"), page.next("properties")
-        with_a_dump = page.next("sh"), page.next("properties")
+        with_a_dump = page.next("sh"), page.next("properties"), page.next("sh"), page.next("sh")
         for text in with_rebalance if method == "rebalance" else with_a_dump:
             (site.set_properties if text.startswith("com.") else site.shell)(text)
         site.shell(page.next("sh"))

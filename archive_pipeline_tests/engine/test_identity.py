@@ -77,10 +77,11 @@ def test_an_older_copy_is_refused_saying_what_is_missing(store, copy_of):
     assert not verify(store).faults
 
 
-def test_of_two_whole_copies_only_the_one_that_is_written_first_goes_on(store, copy_of):
+def test_of_two_whole_copies_only_the_one_that_is_adopted_goes_on(store, copy_of):
     archive(store)
     old_server = store.archive_nodes[0]
     store.configure(copy_of(old_server))
+    adopt(store)
     assert archive(store).status == "COMPLETED"
     store.configure(old_server)
     assert_refused(store, "older copy")
@@ -92,6 +93,7 @@ def test_a_copy_that_has_gone_its_own_way_is_refused_though_its_counter_is_ahead
     comment, ours = store.value(COMMENT), store.archive_nodes[0]
     fork = copy_of(ours)
     store.configure(fork)
+    adopt(store)
     archive(store)
     archive(store)
     store.query(f"COMMENT ON SCHEMA archive_pipeline IS $${comment}$$")

@@ -248,25 +248,6 @@ def test_no_file_is_deleted_before_the_standby_knows(
 
 
 @pytest.mark.slow
-def test_a_copy_of_the_store_and_its_archive_leaves_the_originals_files_alone(store, make_database, tmp_path):
-    original, files = store.archive_nodes[:], store.cold.files()
-    live, copy = (make_database(template=each.name) for each in (store.nodes[0], original[0]))
-    store.configure(copy, live=[live])
-    adopt(store)
-
-    for command in (freeze, restore, expire):
-        report = command(store)
-        assert report.status == "FAILED" and "_owner.txt" in report.message
-        assert store.cold.files() == files
-
-    own = shutil.copytree(store.cold.root, tmp_path / "own", ignore=shutil.ignore_patterns("_owner.txt"))
-    store.configure(copy, {"data.cold.url": own}, live=[live])
-    assert restore(store).status == "COMPLETED"
-    store.configure(original, archive_via=[store.proxy.database])
-    assert restore(store).totals.moved == 10
-
-
-@pytest.mark.slow
 def test_an_unmounted_tier_does_not_pass_for_one_whose_old_files_are_deleted(store, tmp_path, monkeypatch):
     store.wipe(store.first)
     store.wipe(store.second)

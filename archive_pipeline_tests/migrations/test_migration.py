@@ -202,7 +202,7 @@ def test_an_old_hold_covers_the_records_relations_and_learns_its_merges(empty_st
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [2, 3, 4])
+@pytest.mark.parametrize("version", [2, 3, 4, 5])
 def test_an_archive_of_a_later_version_opens_whole(make_store, version):
     store = make_store(shards=1)
     original = store.snapshot()

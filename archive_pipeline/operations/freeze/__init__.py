@@ -64,6 +64,8 @@ def freeze(session: Session, values: Mapping[str, Any], launch: Launch, observer
             session.stop_at(deadline)
         throttle = Throttle(session, parameters, observer)
         backfill(throttle)
+        # Hosts that use a newly accepted address need this even if nothing is due.
+        session.retry(partial(tiers.update_owners, session))
         for number, partition in enumerate(partitions):
             # `archived_at` was written by this node's clock.
             archived_by = (
@@ -89,7 +91,6 @@ def _plan(session: Session, parameters: Parameters) -> tuple[list[ArchivePartiti
         preflight.archive_problems(session, inventory.kinds, ["DELETE"])
         + preflight.journal_problems(session)
         + tiers.rewriting_problems(session, partitions)
-        + tiers.tier_problems(session, inventory.partitions)
+        + tiers.freezing_problems(session, inventory.partitions)
     )
-    tiers.cold_tier(session).prepare()
     return partitions, [*session.settings.warnings, *inventory.notes]

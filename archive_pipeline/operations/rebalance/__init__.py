@@ -27,7 +27,7 @@ from functools import partial
 from typing import Any
 
 from archive_pipeline.archive.placement import JOURNAL
-from archive_pipeline.engine import preflight
+from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.copies import clear_up, give_up_copy, unfinished_copies
 from archive_pipeline.engine.deadline import deadline_of
@@ -108,6 +108,8 @@ def _move_all(
                 give_up_copy(throttle, schema, database, part)
         clear_up(throttle, schema)
 
+    # An earlier rebalance may have been killed just after its last move.
+    session.retry(partial(tiers.update_owners, session))
     shares = dict.fromkeys(moves, 0.0)
     total = sum(each.bytes + 1 for each in moves)
 
@@ -120,6 +122,7 @@ def _move_all(
         show(move, 1)
         session.retry_after_stop(partial(execution.record_moved, report.revisions, report.bytes))
         clear_up(throttle, move.schema)
+        session.retry(partial(tiers.update_owners, session))
 
     # A shard that is being written to waits until the others have had their turn.
     queue = deque(ShardMove(throttle, each, partial(show, each)) for each in moves if each.part != JOURNAL)

@@ -6,7 +6,7 @@ from archive_pipeline.archive.access import tables_of_others
 from archive_pipeline.archive.archive import ArchiveSchema
 from archive_pipeline.archive.columns import partition_of
 from archive_pipeline.archive.placement import JOURNAL, State, part_name
-from archive_pipeline.engine import preflight, requirements
+from archive_pipeline.engine import preflight, requirements, tiers
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.migrations import journal_tables
@@ -134,12 +134,18 @@ def _publication_problems(
     return problems
 
 
+def _tier_problems(session: Session) -> list[str]:
+    """Whether we can record the receiving nodes as owners of the cold tier."""
+    partitions = preflight.take_inventory(session).partitions
+    return tiers.tier_problems(session, partitions) or tiers.foreign_folder_problems(session)
+
+
 def moving_problems(session: Session, moves: list[Move]) -> list[str]:
     kinds = session.store.catalog.kinds
     problems = preflight.journal_problems(session) + preflight.archive_problems(
         session, kinds, ["INSERT", "DELETE"]
     )
-    problems += preflight.column_change_problems(session, kinds, in_archive=True)
+    problems += preflight.column_change_problems(session, kinds, in_archive=True) + _tier_problems(session)
     for schema, giver, receiver in dict.fromkeys((each.schema, each.giver, each.receiver) for each in moves):
         parts = [each.part for each in moves if (each.schema, each.giver) == (schema, giver)]
         ours = [Table(schema.name, kind.vistory) for kind in session.archive.kinds_in(schema)]

@@ -1,6 +1,7 @@
 """What freeze moves, and what its files are like."""
 
 import random
+import shutil
 import stat
 
 import duckdb
@@ -9,7 +10,9 @@ import pytest
 
 from archive_pipeline.cold import parquet
 from archive_pipeline.engine import cold_files
+from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.freeze import freezer
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
@@ -213,6 +216,36 @@ def test_refusals_name_the_cause_and_write_nothing(small):
         with pytest.raises(Refusal, match=words):
             freeze(small)
     assert not (small.directory / "unmounted").exists()
+
+
+@pytest.mark.parametrize(
+    ("url", "words"), [("mnt/cold/mdm", "Mount its disk"), ("$COLD_DIR/mdm", r"\${NAME}")]
+)
+def test_the_first_freeze_does_not_create_the_tiers_directory(small, url, words):
+    small.configure("other", {"data.cold.url": url})
+    with pytest.raises(Refusal, match=f"no such directory.*{words}"):
+        freeze(small)
+    with Session(small.properties) as session:
+        assert "no such directory" in " ".join(check_installation(session).problems)
+    assert not (small.directory / url.partition("/")[0]).exists() and len(small.unfrozen_rows()) == 10
+
+
+def test_an_old_copy_of_the_tier_is_refused_though_it_has_some_of_the_files(make_store, tmp_path):
+    store = with_cold_tier(make_store(etalons=0, shards=2, classifier_schema=None))
+    first, _ = store.add_etalon(3), store.add_etalon(3, shard=1)
+    archive(store)
+    freeze(store, shards="0")
+    old = shutil.copytree(store.cold.root, tmp_path / "old")
+    freeze(store)
+    store.append(first)
+    archive(store)
+    store.configure("other", {"data.cold.url": old})
+
+    with pytest.raises(Refusal, match="does not have 1 of the archive's files"):
+        freeze(store, shards="0")
+
+    with Session(store.properties) as session:
+        assert "does not have 1" in " ".join(check_installation(session).problems)
 
 
 def test_outside_its_window_it_does_nothing(small):

@@ -1,0 +1,37 @@
+"""The addresses at which an archive node may be written to, as its marker stores them."""
+
+from dataclasses import dataclass
+
+from psycopg import sql
+
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+
+FIRST_VERSION_WITH_ADDRESSES = 6
+_SQL = statements_beside(__file__)
+
+
+@dataclass(frozen=True)
+class NodeAddresses:
+    """A copy of a node inherits both sets, so `own` says nothing of a database at an `adopted` address."""
+
+    # Where the node was created or took over, and the addresses that are proven to lead to that database.
+    own: frozenset[str]
+    # These were accepted with no such proof.
+    adopted: frozenset[str] = frozenset()
+
+    @property
+    def accepted(self) -> frozenset[str]:
+        return self.own | self.adopted
+
+
+def read_addresses(transaction: Transaction, schema: str, *, lock: bool = False) -> NodeAddresses | None:
+    """Returns None if none are recorded yet. The schema must be of format version 6 or later."""
+    query = _SQL["addresses"].format(schema=sql.Identifier(schema), lock=sql.SQL("FOR UPDATE" * lock))
+    [(own, adopted)] = transaction.rows(query)
+    return None if own is None else NodeAddresses(frozenset(own), frozenset(adopted))
+
+
+def write_addresses(transaction: Transaction, schema: str, addresses: NodeAddresses) -> None:
+    query = _SQL["set_addresses"].format(schema=sql.Identifier(schema))
+    transaction.execute(query, sorted(addresses.own), sorted(addresses.adopted))
