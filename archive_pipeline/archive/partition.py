@@ -255,9 +255,6 @@ class ArchivePartition:
         with self.reading() as archived:
             return archived.files.unlisted()
 
-    def is_attached(self) -> bool:
-        return self._rows(_SQL["attached"], self.vistory.regclass) == [(True,)]
-
     def origins(self, after: UUID | None, limit: int) -> dict[UUID, int]:
         """The next origins in order, and how many revisions each has here."""
         condition = sql.SQL("origin_id > {}").format(after) if after else True

@@ -16,7 +16,8 @@ from archive_pipeline.archive.columns import (
     pending_changes,
     rename_column,
 )
-from archive_pipeline.archive.frozen import FileList, frozen_by_shard
+from archive_pipeline.archive.frozen import FileList
+from archive_pipeline.archive.lost_partitions import LostPartition, find_lost
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.archive.placement import Place, Schema
 from archive_pipeline.kinds import Kind
@@ -75,28 +76,11 @@ class ArchiveTable:
             ]
             return {each: table_exists(transaction, each.vistory) for each in expected if columns}
 
-    def unreachable_file_problems(self, present: Collection[int]) -> list[str]:
-        """A freeze leaves a partition empty, so someone may drop it. No command would then see its files."""
-        gone = [shard for shard in self.shards if shard not in present]
-        # A lack of privileges has a refusal of its own.
-        if not gone or privilege_problems(self.database, [Table(self.schema, "cold_file")], ["SELECT"]):
-            return []
-        problems = []
-        with self.database.reading() as transaction:
-            frozen = frozen_by_shard(transaction, self.schema, self.kind)
-            for shard in filter(frozen.get, gone):
-                partition = partition_of(self.schema, self.kind, shard)
-                remedy = "The next operation that archives creates its table again."
-                if table_exists(transaction, self.parent):
-                    create = _SQL["create_partition"].format(
-                        table=self.parent.identifier, partition=partition.identifier, shard=shard
-                    )
-                    remedy = f"Bring it back, or as the owner run:\n  {create.as_string()};"
-                problems.append(
-                    f"{partition} on {self.database.node} is gone, and without it we can't read or erase its "
-                    f"{frozen[shard]:,} frozen revisions. {remedy}"
-                )
-        return problems
+    def lost_partitions(self) -> list[LostPartition]:
+        expected = [
+            ArchivePartition(self.kind, n, self.schema, Place(self.of_schema, n)) for n in self.shards
+        ]
+        return find_lost(self.database, expected)
 
     def pending_changes(self, live: Columns) -> list[ColumnChange]:
         with self.database.reading() as transaction:
@@ -117,6 +101,7 @@ class ArchiveTable:
         """Whether we may delete from its partitions, and create those of the `added` shards."""
         partitions = [partition_of(self.schema, self.kind, shard) for shard in self.shards]
         problems = privilege_problems(self.database, partitions, ["SELECT", "DELETE"])
+        problems += [str(each) for each in self.lost_partitions() if each.hides_revisions]
         with self.database.reading() as transaction:
             if added and table_exists(transaction, self.parent):
                 new = [partition_of(self.schema, self.kind, shard) for shard in added]

@@ -23,6 +23,7 @@ from archive_pipeline.operations.verify.findings import Fault
 from archive_pipeline.operations.verify.inspection import Inspection
 from archive_pipeline.operations.verify.journalling import Journalling
 from archive_pipeline.operations.verify.report import Verification
+from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.settings.jobs import VERIFY_OPTIONS
@@ -72,6 +73,8 @@ class _Verifier:
         # The partitions that are still to do, the next one first, and how many revisions each has.
         self._queue: list[tuple[Standing, ArchivePartition, int]] = []
         self._revisions = 0
+        # For each lost partition, what happened to it and the remedy.
+        self._losses: dict[Table, str] = {}
         now = session.retry_or_refuse(session.now)
         self._deadline = deadline_of(parameters, now, now)
         self._seconds = (self._deadline.at - now).total_seconds() if self._deadline else float("inf")
@@ -91,7 +94,7 @@ class _Verifier:
         throttle = Throttle(session, self._parameters, self._observer)
         try:
             for partition in dropped:
-                self.report.add(Fault.DROPPED, 1, [_named(partition)])
+                self.report.add(Fault.DROPPED, 1, [self._losses.get(partition.vistory, _named(partition))])
                 self._journalling.record(replace(self._beginning(partition), faults=1), whole=True)
             while self._queue:
                 self._examine_next(throttle)
@@ -103,7 +106,7 @@ class _Verifier:
         """Fills the queue, and returns the partitions that are gone."""
         session, numbers = self._session, self._parameters.shards or range(self._session.archive.shards)
         refuse_any(unknown_shards(session, numbers, in_archive=True))
-        inventory = take_inventory(session, kinds, despite_drops=True)
+        inventory = take_inventory(session, kinds, despite_losses=True)
         live = [shard for kind in inventory.kinds for shard in session.store.catalog.shards[kind]]
         refuse_any(
             preflight.live_problems(session, live) + preflight.archive_problems(session, inventory.kinds, [])
@@ -114,6 +117,7 @@ class _Verifier:
             if kinds is None or kind in kinds
             for partition in _dropped(session, inventory, kind, numbers)
         ]
+        self._losses = {each.partition.vistory: str(each) for each in inventory.lost}
         partitions = [each for each in inventory.partitions if each.number in numbers]
         sizes = [sum(partition.counts().values()) for partition in partitions]
         standings = self._journalling.standings([(each.kind, each.number) for each in partitions])
@@ -147,7 +151,8 @@ class _Verifier:
         self._session.stop.check()
         before, found = deepcopy(report), self._beginning(partition)
         try:
-            report.add(Fault.DROPPED, not throttle.run(partition.is_attached), [_named(partition)])
+            if loss := self._losses.get(partition.vistory):
+                report.add(Fault.DROPPED, 1, [loss])
             Inspection(throttle, partition, PAGE_ROWS, progress).run(report)
         except BaseException as error:
             self.report = replace(before, faults=report.faults, examples=report.examples)
@@ -209,7 +214,7 @@ def _notes_on_findings(findings: Verification) -> list[str]:
 def _dropped(
     session: Session, inventory: Inventory, kind: Kind, numbers: Sequence[int]
 ) -> list[ArchivePartition]:
-    expected = {each.number for each in inventory.dropped if each.kind is kind}
+    expected = {each.number for each in inventory.expected if each.kind is kind}
     expected |= session.archive.journal.shards_ever_archived(kind)
     gone = expected.intersection(numbers) - {partition.number for partition in inventory.of(kind)}
     return [session.archive.partition(kind, number) for number in sorted(gone)]

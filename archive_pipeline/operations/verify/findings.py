@@ -45,8 +45,8 @@ _EXPLAINED = {
         f"Someone else inserted them. {_RECOUNT}",
     ),
     Fault.DROPPED: (
-        "partitions of the archive are dropped or detached",
-        "Attach them again, or get them from a backup of the archive.",
+        "partitions of the archive are renamed, detached, dropped or emptied",
+        "Until those that had revisions are back or given up, the commands that need them are refused.",
     ),
     Fault.BAD_FILE: (
         "files of the cold tier are missing or altered",

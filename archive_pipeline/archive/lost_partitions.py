@@ -1,0 +1,156 @@
+"""Partitions that someone has renamed, detached, dropped or emptied, and the SQL that mends each.
+
+Commands address a partition by its name. `archived_count` and `cold_file` say whether it should have rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from psycopg import sql
+
+from archive_pipeline.archive.frozen import frozen_by_shard, has_file_list
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.postgres.catalog import Table, privilege_problems, read_columns, table_exists
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.vistory import PAYLOAD_COLUMNS
+
+_SQL = statements_beside(__file__)
+
+
+class Loss(StrEnum):
+    RENAMED = "was renamed"
+    DETACHED = "is detached"
+    DROPPED = "is gone"
+    # It was truncated, or was dropped and created again.
+    EMPTIED = "is empty"
+
+
+@dataclass(frozen=True)
+class LostPartition:
+    partition: ArchivePartition
+    loss: Loss
+    # The revisions that it should have in PostgreSQL, and those in the files that we reach through it.
+    revisions: int
+    frozen: int
+    remedy: str
+    # Without the kind's table, the next run creates that table and all its partitions.
+    has_parent: bool
+
+    @property
+    def hides_revisions(self) -> bool:
+        return bool(self.revisions or self.frozen)
+
+    @property
+    def stops_archiving(self) -> bool:
+        return bool(self.revisions) or self.has_parent or self.loss is not Loss.DROPPED
+
+    def __str__(self) -> str:
+        counts = {"archived": self.revisions, "frozen": self.frozen}
+        hidden = " and ".join(f"{count:,} {tier} revisions" for tier, count in counts.items() if count)
+        return (
+            f"The archive's partition {self.partition.vistory} {self.loss} on {self.partition.database.node}"
+            + (f", so we can't read or erase its {hidden}." if hidden else ". It had no revisions.")
+            + f" {self.remedy}"
+        )
+
+
+def find_lost(database: Database, partitions: Sequence[ArchivePartition]) -> list[LostPartition]:
+    """Compares the catalog with the bookkeeping. The partitions are of one kind, on this node."""
+    schema, kind = partitions[0].schema, partitions[0].kind
+    parent, books = Table(schema, kind.vistory), [Table(schema, "archived_count"), Table(schema, "cold_file")]
+    # Every command that needs the bookkeeping has a refusal of its own for a lack of privileges.
+    may_read = not privilege_problems(database, books, ["SELECT"])
+    with database.reading() as transaction:
+        counts: dict[int, tuple[int, bool]] = {}
+        frozen: dict[int, int] = {}
+        if may_read and table_exists(transaction, books[0]):
+            query = _SQL["counted_partitions"].format(schema=sql.Identifier(schema))
+            rows = transaction.rows(query, schema, kind.vistory, kind.value)
+            counts = {shard: (revisions, is_empty) for shard, revisions, is_empty in rows}
+            frozen = frozen_by_shard(transaction, schema, kind)
+        found = []
+        numbers = [each.number for each in partitions]
+        in_catalog = transaction.rows(_SQL["partitions_in_catalog"], schema, kind.vistory, numbers)
+        for partition, (has_parent, *names) in zip(partitions, in_catalog, strict=True):
+            revisions, is_empty = counts.get(partition.number, (0, False))
+            in_files = frozen.get(partition.number, 0)
+            attached, namesake, its_parent = (Table(*name) if name else None for name in names)
+            if attached == partition.vistory:
+                if not is_empty:
+                    continue
+                loss, remedy, in_files = Loss.EMPTIED, _give_up(transaction, partition, []), 0
+            elif attached:
+                loss, remedy = Loss.RENAMED, _rename_back(attached, partition.vistory, taken=bool(namesake))
+            elif its_parent and not has_parent:
+                loss, remedy = Loss.RENAMED, _rename_back(its_parent, parent, taken=False)
+            elif namesake:
+                loss, remedy = Loss.DETACHED, _attach(partition, parent, has_parent=has_parent)
+            elif has_parent or revisions or in_files:
+                creation = _creation(transaction, partition, parent) if has_parent else []
+                loss = Loss.DROPPED
+                remedy = _give_up(transaction, partition, creation) if revisions else _create(creation)
+            else:
+                # No run has created the kind's table yet.
+                continue
+            found.append(LostPartition(partition, loss, revisions, in_files, remedy, has_parent))
+    return found
+
+
+def _rename_back(now: Table, wanted: Table, *, taken: bool) -> str:
+    statements = []
+    if now.name != wanted.name:
+        statements.append(_SQL["rename_table"].format(table=now.identifier, name=sql.Identifier(wanted.name)))
+    if now.schema != wanted.schema:
+        renamed = Table(now.schema, wanted.name).identifier
+        statements.append(_SQL["move_table"].format(table=renamed, schema=sql.Identifier(wanted.schema)))
+    first = "Another table has its name, so rename that one first. " if taken else ""
+    return f"{first}As the owner of {now}, run:{_script(statements)}"
+
+
+def _attach(partition: ArchivePartition, parent: Table, *, has_parent: bool) -> str:
+    statements = [partition.compose(_SQL["attach_partition"], table=parent.identifier)]
+    if not has_parent:
+        statements.insert(0, partition.compose(_SQL["create_parent_like"], table=parent.identifier))
+    return f"As its owner, run:{_script(statements)}"
+
+
+def _creation(transaction: Transaction, partition: ArchivePartition, parent: Table) -> list[sql.Composed]:
+    table = partition.vistory.identifier
+    return [
+        _SQL["create_partition"].format(table=parent.identifier, partition=table, shard=partition.number),
+        *(
+            sql.SQL("ALTER TABLE {} ALTER COLUMN {} SET STATISTICS 0").format(table, column.identifier)
+            for column in read_columns(transaction, parent)
+            if column.name in PAYLOAD_COLUMNS
+        ),
+    ]
+
+
+def _create(creation: list[sql.Composed]) -> str:
+    if not creation:
+        return "The next operation that archives creates its table again."
+    return f"Bring it back, or as the owner run:{_script(creation)}"
+
+
+def _give_up(transaction: Transaction, partition: ArchivePartition, creation: list[sql.Composed]) -> str:
+    """The script also deletes the external ids of the lost origins, since no purge would find them."""
+    steps = ["give_up_count"]
+    if has_file_list(transaction, partition.schema):
+        steps += ["give_up_checksums", "give_up_origins"]
+    statements = [
+        sql.SQL("BEGIN"),
+        *creation,
+        *(partition.compose(_SQL[each]) for each in steps),
+        sql.SQL("COMMIT"),
+    ]
+    return (
+        "Bring its rows back, from the table that has them now or from a backup of the archive. Only if they "
+        f"are lost for good, give them up. For that, as the owner run:{_script(statements)}"
+    )
+
+
+def _script(statements: Sequence[sql.Composable]) -> str:
+    return "".join(f"\n  {statement.as_string().strip()};" for statement in statements)
