@@ -10,6 +10,7 @@ from uuid import UUID
 from psycopg import sql
 
 from archive_pipeline.advice import Advice
+from archive_pipeline.archive.lost_partitions import LostPartition
 from archive_pipeline.archive.partition import ArchivePartition, unfinished
 from archive_pipeline.archive.placement import (
     JOURNAL,
@@ -455,6 +456,16 @@ class Archive:
                 schema.refresh()
             if schema.locations == locations:
                 return found
+
+    def lost_partitions(self, kind: Kind) -> list[LostPartition]:
+        """A partition that has just moved to another node is not among them."""
+        schema = self.schema(kind)
+        while True:
+            locations = schema.locations
+            if lost := [each for table in self.tables(kind) for each in table.lost_partitions()]:
+                schema.refresh()
+            if schema.locations == locations:
+                return lost
 
     def unfinished_partitions(self, kinds: Collection[Kind]) -> list[ArchivePartition]:
         """Those whose rows of format version 1 do not all have their checksums yet."""

@@ -175,6 +175,62 @@ WHERE inhparent = $1::text::regclass
 ORDER BY c.oid
 LIMIT 1
 
+-- ==== lost_partitions.py
+
+-- name: partitions_in_catalog
+-- For each shard: whether the parent exists, its partition for that shard, the table with our name, and that one's parent.
+WITH tables AS NOT MATERIALIZED (
+    SELECT c.oid, ARRAY[nspname, relname]::text[] AS name, relname, nspname, relpartbound
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+), parent AS MATERIALIZED (
+    SELECT oid FROM tables WHERE nspname = $1::text::name AND relname = $2::text::name
+), attached AS MATERIALIZED (
+    SELECT name, pg_get_expr(relpartbound, 0) AS bound
+    FROM tables JOIN pg_inherits ON inhrelid = oid
+    WHERE inhparent = (SELECT oid FROM parent)
+)
+SELECT EXISTS (SELECT FROM parent),
+       (SELECT name FROM attached WHERE replace(bound, '''', '') = format('FOR VALUES IN (%s)', shard)),
+       namesake.name,
+       (SELECT name FROM tables JOIN pg_inherits ON inhparent = oid WHERE inhrelid = namesake.oid LIMIT 1)
+FROM unnest($3::int[]) WITH ORDINALITY AS wanted(shard, n)
+LEFT JOIN LATERAL (SELECT * FROM tables
+                   WHERE nspname = $1::text::name AND relname = ($2::text || '_p' || shard)::name OFFSET 0) AS namesake ON true
+ORDER BY n
+
+-- name: counted_partitions
+-- No vacuum removes a row that this statement's snapshot counts, so an empty file proves a loss. The size takes a
+-- lock, so it is read only where the catalog knows of no pages.
+SELECT shard, revisions,
+       coalesce((SELECT CASE WHEN relpages = 0 AND relkind = 'r' THEN pg_relation_size(oid) = 0 END
+                 FROM pg_class
+                 WHERE relname = ($2::text || '_p' || shard)::name
+                   AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1::text::name)), false)
+FROM (SELECT shard, sum(revisions)::bigint AS revisions FROM {schema}.archived_count WHERE kind = $3 GROUP BY 1) AS counted
+WHERE revisions > 0
+
+-- name: rename_table
+ALTER TABLE {table} RENAME TO {name}
+
+-- name: move_table
+ALTER TABLE {table} SET SCHEMA {schema}
+
+-- name: attach_partition
+ALTER TABLE {table} ATTACH PARTITION {vistory} FOR VALUES IN ({shard})
+
+-- name: create_parent_like
+CREATE TABLE IF NOT EXISTS {table} (LIKE {vistory} INCLUDING DEFAULTS) PARTITION BY LIST (shard)
+
+-- name: give_up_count
+UPDATE {schema}.archived_count SET revisions = 0 WHERE kind = {kind} AND shard = {shard}
+
+-- name: give_up_checksums
+DELETE FROM {schema}.backfilled_checksum WHERE kind = {kind} AND shard = {shard}
+
+-- name: give_up_origins
+DELETE FROM {schema}.archived_origin WHERE kind = {kind} AND shard = {shard}
+    AND NOT EXISTS (SELECT FROM {schema}.frozen_origin f WHERE f.shard = {shard} AND f.origin_id = archived_origin.origin_id)
+
 -- ==== partition.py
 
 -- name: copy_in
@@ -281,9 +337,6 @@ SELECT origin_id, etalon_id, etalon_name, count(*) FROM {vistory} WHERE origin_i
 
 -- name: origins
 SELECT origin_id, count(*) FROM {vistory} WHERE {condition} GROUP BY origin_id ORDER BY origin_id LIMIT {limit}
-
--- name: attached
-SELECT relispartition FROM pg_class WHERE oid = $1::text::regclass
 
 -- name: bytes_on_disk
 SELECT pg_total_relation_size($1::text::regclass)

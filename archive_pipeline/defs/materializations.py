@@ -142,7 +142,8 @@ def refresh_counts(instance: dg.DagsterInstance, session: Session) -> int:
 
     These are observations, since no pass was made: they turn nothing green, and keep the last pass's rule.
     """
-    until, corrected, inventory = time.monotonic() + _COUNT_FOR_SECONDS, 0, take_inventory(session)
+    until, corrected = time.monotonic() + _COUNT_FOR_SECONDS, 0
+    inventory = take_inventory(session, despite_losses=True)
     for kind in inventory.kinds:
         grid = GRIDS[kind]
         for summary in ShardSummary.read(

@@ -136,7 +136,7 @@ def _text(name: str, value: object) -> str:
 
 def _archived_records(session: Session) -> list[ArchivePartition]:
     try:
-        return take_inventory(session, [Kind.RECORD]).partitions
+        return take_inventory(session, [Kind.RECORD], despite_losses=True).expected
     except NoArchive:
         return []
 

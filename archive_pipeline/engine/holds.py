@@ -68,7 +68,7 @@ def _of_unknown_survivors(session: Session, holds: Sequence[NewHold]) -> list[UU
     """The held etalons that lost a merge to one that was wiped before we saw the link."""
     ids = {hold.etalon_id for hold in holds}
     ids -= {hold.etalon_id for hold in live_holds(session, list(ids))}
-    archived = lineage(take_inventory(session).partitions, ids) if ids else set()
+    archived = lineage(take_inventory(session, despite_losses=True).expected, ids) if ids else set()
     families = Families(session.store, archived, set(), ids)
     return sorted(id for id in ids if families.survivor_unknown(families.of(id)))
 
@@ -109,7 +109,7 @@ def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
         holds.setdefault(old.etalon_id, old.as_new())
     absent = [id for id in etalon_ids if id not in holds]
     try:
-        partitions = take_inventory(session).partitions if absent else []
+        partitions = take_inventory(session, despite_losses=True).expected if absent else []
     except NoArchive:
         partitions = []
     archived = _archived_families(lineage(partitions, absent), absent)

@@ -14,6 +14,7 @@ from archive_pipeline.archive.columns import (
     name_problems,
     partition_of,
 )
+from archive_pipeline.archive.lost_partitions import LostPartition
 from archive_pipeline.archive.partition import BOOKKEEPING, ArchivePartition
 from archive_pipeline.engine import requirements
 from archive_pipeline.engine.session import Session
@@ -130,6 +131,8 @@ def archive_problems(session: Session, kinds: Iterable[Kind], writes: Sequence[s
             problems += foreign
             continue
         problems += name_problems(kind, columns) + (schema.creation_problems() if "INSERT" in writes else [])
+        if "INSERT" in writes:
+            problems += [str(each) for each in session.archive.lost_partitions(kind) if each.stops_archiving]
         for table in session.archive.tables(kind):
             database = table.database
             partitions = [partition_of(schema.name, kind, shard) for shard in table.shards]
@@ -218,8 +221,16 @@ class NoArchive(Refusal):
 @dataclass(frozen=True)
 class Inventory:
     partitions: list[ArchivePartition]
-    # Partitions that are gone from a table that exists.
-    dropped: list[ArchivePartition]
+    # Unless it was taken `despite_losses`, none of these should have revisions.
+    lost: list[LostPartition]
+
+    @property
+    def expected(self) -> list[ArchivePartition]:
+        """With those that are gone. Their rows in `archived_origin` and their files can still be read."""
+        present = {each.vistory for each in self.partitions}
+        return self.partitions + [
+            each.partition for each in self.lost if each.partition.vistory not in present
+        ]
 
     @property
     def kinds(self) -> list[Kind]:
@@ -230,15 +241,16 @@ class Inventory:
 
     @property
     def notes(self) -> list[str]:
-        return [
-            f"The archive's partition {partition.vistory} is gone. {Advice.SEE_VERIFY}"
-            for partition in self.dropped
-        ]
+        return list(map(str, self.lost))
 
 
 def take_inventory(
-    session: Session, kinds: Sequence[Kind] | None = None, *, despite_drops: bool = False
+    session: Session, kinds: Sequence[Kind] | None = None, *, despite_losses: bool = False
 ) -> Inventory:
+    """Lists the archive's partitions, and refuses if one that should have revisions is lost.
+
+    `despite_losses` is for a command that reports the loss itself, or that reads no revision.
+    """
     archive = session.archive
     if not session.settings.archive_nodes:
         raise NoArchive(
@@ -252,14 +264,13 @@ def take_inventory(
             f"There is no archive yet: {archive.data.home.node} has no schema {archive.data.name}. "
             f"The first operation creates it. If one has run, check {Key.ARCHIVE_NODES}."
         )
-    found: dict[ArchivePartition, bool] = {}
-    for kind in session.store.catalog.kinds:
-        if kinds is None or kind in kinds:
-            found |= (of_kind := archive.partitions(kind))
-            present = {each.number for each in of_kind if of_kind[each]}
-            for table in () if despite_drops else archive.tables(kind):
-                refuse_any(table.unreachable_file_problems(present))
-    in_order = sorted(found, key=lambda each: (list(Kind).index(each.kind), each.number))
-    return Inventory(
-        [each for each in in_order if found[each]], [each for each in in_order if not found[each]]
-    )
+    present: list[ArchivePartition] = []
+    lost: list[LostPartition] = []
+    for kind in Kind:
+        if kind in session.store.catalog.kinds and (kinds is None or kind in kinds):
+            # The losses are read last, so that a partition which is renamed meanwhile is among them.
+            found = archive.partitions(kind)
+            present += sorted(filter(found.__getitem__, found), key=lambda each: each.number)
+            lost += archive.lost_partitions(kind)
+    refuse_any(str(each) for each in lost if each.hides_revisions and not despite_losses)
+    return Inventory(present, lost)

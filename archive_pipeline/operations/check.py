@@ -146,7 +146,8 @@ def _check_archive(findings: Checkup, session: Session, *, in_archive: bool) -> 
 
 def _check_cold_tier(findings: Checkup, session: Session) -> None:
     with suppress(Refusal):
-        findings.problems += tiers.tier_problems(session, preflight.take_inventory(session).partitions)
+        inventory = preflight.take_inventory(session, despite_losses=True)
+        findings.problems += inventory.notes + tiers.tier_problems(session, inventory.partitions)
     if location := session.settings.cold:
         findings.facts.append(f"Cold tier: {location}")
         # The first freeze creates a directory, but not a bucket.

@@ -178,8 +178,6 @@ class _Expire:
 
     def _survey_kind(self, survey: Survey) -> None:
         kind, inventory = survey.kind, self._inventory
-        if any(each.kind is kind for each in inventory.dropped):
-            survey.doubt = "A partition of the archive is gone"
         survey.run(inventory.of(kind), [each.number for each in self._selected if each.kind is kind])
         self._surveys[kind] = survey
         if survey.doubt:

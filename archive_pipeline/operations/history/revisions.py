@@ -125,8 +125,8 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
     with before_any_write():
         etalon = find_etalons(session.store, [etalon_id]).get(etalon_id)
         try:
-            inventory = take_inventory(session, [etalon.shard.kind] if etalon else None)
-            notes, is_partial = inventory.notes, bool(inventory.dropped)
+            inventory = take_inventory(session, [etalon.shard.kind] if etalon else None, despite_losses=True)
+            notes, is_partial = inventory.notes, any(each.hides_revisions for each in inventory.lost)
         except NoArchive as absence:
             inventory, notes = Inventory([], []), [str(absence)]
             # With truncate, having no archive is normal.
@@ -164,7 +164,7 @@ def _without_origins(
     """With no origin to go by, the list of archived origins is scanned."""
     # A wiped survivor of merges also had the origins that were archived under the losers.
     archived_origins = sorted(
-        lineage(inventory.partitions, [etalon_id]), key=lambda each: (each.kind, each.name)
+        lineage(inventory.expected, [etalon_id]), key=lambda each: (each.kind, each.name)
     )
     if etalon is None and not archived_origins:
         raise UnknownEtalon("\n".join(unknown_etalons([etalon_id]) + notes))
