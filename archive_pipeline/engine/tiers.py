@@ -4,7 +4,6 @@ Importing pyarrow costs time and memory, so these functions do it only when they
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from archive_pipeline.archive.frozen import COLD_TABLES
@@ -13,7 +12,6 @@ from archive_pipeline.cold.errors import TierFailure
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.postgres.catalog import Table, privilege_problems
-from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.settings.system import Key
 
 if TYPE_CHECKING:
@@ -22,7 +20,6 @@ if TYPE_CHECKING:
     from archive_pipeline.engine.cold_files import ColdFiles
 
 OLD_FILES_LEFT = "The cold tier may still have old files with erased revisions. Run again to delete them."
-_UNKNOWN_NAMED = 3
 
 
 class Outdated(Exception):
@@ -76,25 +73,6 @@ def rewriting_problems(session: Session, partitions: Sequence[ArchivePartition])
     return problems
 
 
-def unknown_files_notes(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
-    """We never delete such a file, and never pass over it in silence."""
-    if session.settings.cold is None:
-        return []
-    from archive_pipeline.engine.cold_folders import prefixes_of, unknown_files
-
-    tier, prefixes = cold_tier(session), prefixes_of(session)
-    if not tier.exists() and not any(each.frozen_files() for each in partitions):
-        # The first freeze creates the directory.
-        return []
-    if not (unknown := [url for each in partitions for url in unknown_files(each, tier, prefixes)]):
-        return []
-    return [
-        f"The cold tier has {len(unknown):,} files that the archive's list does not name, such as "
-        f"{', '.join(unknown[:_UNKNOWN_NAMED])}. No command reads, erases or deletes them. If the archive's "
-        "database was restored from a backup, they may be the only copies of some revisions."
-    ]
-
-
 def finish_erasing(
     throttle: Throttle, partitions: Sequence[ArchivePartition], execution_id: int | None
 ) -> None:
@@ -104,7 +82,7 @@ def finish_erasing(
             cold_files(throttle, partition, execution_id).finish_erasing()
 
 
-def erasure_notes(session: Session, partitions: Sequence[ArchivePartition], rewritten: int) -> list[str]:
+def erasure_notes(session: Session, rewritten: int) -> list[str]:
     """For a receipt: what may be left in the cold tier. `rewritten` is the number of replaced files."""
     location, notes = session.settings.cold, []
     if rewritten:
@@ -118,7 +96,4 @@ def erasure_notes(session: Session, partitions: Sequence[ArchivePartition], rewr
             "versions, with the erased revisions in them. Remove those with a lifecycle rule or by hand, "
             "and any incomplete multipart uploads too."
         )
-    try:
-        return notes + session.retry(partial(unknown_files_notes, session, partitions))
-    except DatabaseFailure as error:
-        return [*notes, f"We could not look for files that the archive's list does not name. {error}"]
+    return notes

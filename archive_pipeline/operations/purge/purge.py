@@ -15,6 +15,7 @@ from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.copies import discard_copies
 from archive_pipeline.engine.erasure import MOST_LISTED, NOT_VACUUMED, Listing, vacuum
 from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS
+from archive_pipeline.engine.leftover_files import failing_on_leftovers, unknown_file_problems
 from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.preflight import take_inventory
@@ -72,7 +73,7 @@ def purge(
         receipt = work.listing(launch)
     guard = [] if etalon_ids or mass_wipe else work.suspicions()
     if not erase:
-        receipt.notes += guard
+        receipt.notes += guard + unknown_file_problems(session, work.partitions)
         receipt.guarded = bool(guard)
         return receipt
     refuse_any(guard)
@@ -82,7 +83,7 @@ def purge(
     recorded = {"etalons": list(map(str, etalon_ids)), "confirm_mass_wipe": mass_wipe}
     execution = session.open_execution("purge", launch, recorded)
     receipt.operation_id, receipt.wiped = execution.operation_id, Listing()
-    with suppress(ArchivePipelineError), execution:
+    with suppress(ArchivePipelineError), execution, failing_on_leftovers(session, work.partitions):
         work.erase(receipt, execution)
     receipt.status, receipt.message = execution.status, execution.message
     receipt.time = session.now()
@@ -97,6 +98,8 @@ class _Purge:
         # How many revisions we have erased, by partition, origin and etalon.
         self._erased: Counter[tuple[ArchivePartition, UUID, UUID]] = Counter()
         self._inventory = inventory = take_inventory(session)
+        # A partition that was dropped while it was empty may still have old files.
+        self.partitions = inventory.expected
         shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
         shards = [shard for shard in shards if shard.kind in inventory.kinds]
         refuse_any(
@@ -234,11 +237,9 @@ class _Purge:
                     self._observer.progress(min(1, erased.revisions / total), activity)
             self._session.retry_after_stop(record)
             receipt.notes += [note for note in discard_copies(throttle) if note not in receipt.notes]
-            tiers.finish_erasing(throttle, self._inventory.partitions, execution.id)
+            tiers.finish_erasing(throttle, self.partitions, execution.id)
             receipt.notes += vacuum(throttle, list(eraser.erased_from))
-            receipt.notes += tiers.erasure_notes(
-                self._session, self._inventory.partitions, eraser.rewritten_files
-            )
+            receipt.notes += tiers.erasure_notes(self._session, eraser.rewritten_files)
         except ArchivePipelineError:
             receipt.notes += [tiers.OLD_FILES_LEFT] if eraser.rewritten_files else []
             receipt.notes += [NOT_VACUUMED] if eraser.erased_from else []

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from archive_pipeline.engine.leftover_files import UNDELETED_REMEDY, UNKNOWN_REMEDY
 from archive_pipeline.engine.report import DAMAGED_REMEDY, NEEDED_CAUSES, TextTable
 from archive_pipeline.kinds import Kind
 
@@ -22,6 +23,8 @@ class Fault(StrEnum):
     SURPLUS = "surplus"
     DROPPED = "dropped_partitions"
     BAD_FILE = "bad_files"
+    UNKNOWN_FILE = "unknown_files"
+    UNDELETED_FILE = "undeleted_files"
     IN_BOTH_TIERS = "in_both_tiers"
 
 
@@ -51,6 +54,14 @@ _EXPLAINED = {
     Fault.BAD_FILE: (
         "files of the cold tier are missing or altered",
         "Put them back from a backup of the cold tier.",
+    ),
+    Fault.UNKNOWN_FILE: (
+        "files of the cold tier are not in the archive's list, and may have erased revisions",
+        UNKNOWN_REMEDY,
+    ),
+    Fault.UNDELETED_FILE: (
+        "old files of the cold tier were left by a purge or an expire, and may have erased revisions",
+        UNDELETED_REMEDY,
     ),
     Fault.IN_BOTH_TIERS: (
         "revisions are both in PostgreSQL and frozen",

@@ -9,8 +9,9 @@ from heapq import nsmallest
 from archive_pipeline.archive.census import Census, take_census
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.engine.leftover_files import find_leftovers, left_by_an_erasure
 from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.tiers import frozen_rows, unknown_files_notes
+from archive_pipeline.engine.tiers import frozen_rows
 from archive_pipeline.operations.verify.findings import EXAMPLES, Fault, Findings
 from archive_pipeline.operations.verify.judgement import judge
 from archive_pipeline.operations.verify.screen import SAMPLE_ROWS, ByOrigin, Screen, in_steps
@@ -86,8 +87,15 @@ class Inspection:
             [f"{partition}: cold_file and frozen_origin differ on the file {id}" for id in unlisted],
         )
         self._record(Fault.IN_BOTH_TIERS, doubled)
-        findings.notes += throttle.session.retry(partial(unknown_files_notes, throttle.session, [partition]))
+        self._look_for_leftovers(findings)
         return frozen, census
+
+    def _look_for_leftovers(self, findings: Findings) -> None:
+        session, partition = self._throttle.session, self._partition
+        leftovers = session.retry(partial(find_leftovers, session, [partition]))
+        findings.add(Fault.UNKNOWN_FILE, len(leftovers.unknown), leftovers.unknown)
+        undeleted = session.retry(partial(left_by_an_erasure, session, partition, leftovers))
+        findings.add(Fault.UNDELETED_FILE, len(undeleted), undeleted)
 
     def _read_files(self, files: list[ColdFile], frozen: ByOrigin) -> tuple[list[str], list[RevisionKey]]:
         from archive_pipeline.operations.verify.cold import read_files
