@@ -1,12 +1,11 @@
 """The archive's folders in the cold tier: whose they are, and how their files differ from the list."""
 
-from collections.abc import Sequence
 from io import BytesIO
 
 from archive_pipeline.archive.frozen import ColdFile, prefixes_in
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.cold.errors import TierFailure
-from archive_pipeline.cold.tier import ColdTier, whole_name
+from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.engine.session import Session
 from archive_pipeline.settings.system import Key
 
@@ -76,19 +75,3 @@ def missing_files(partition: ArchivePartition, tier: ColdTier) -> list[ColdFile]
         tier.confirm_present()
     missing = {file.id for file in files if sizes.get(file.name) != file.bytes}
     return [file for file in partition.frozen_files() if file.id in missing] if missing else []
-
-
-def unknown_files(partition: ArchivePartition, tier: ColdTier, prefixes: Sequence[str]) -> list[str]:
-    """Those in the partition's folders that the list does not name."""
-
-    def present() -> set[str]:
-        return {name for prefix in prefixes for name in tier.sizes(folder_of(prefix, partition))}
-
-    found = present()
-    with partition.reading(snapshot=True) as archived:
-        known = {each.name for each in archived.files.listed()} | {
-            each.name for each in archived.files.unlisted()
-        }
-    unknown = {name for name in found if whole_name(name) not in known}
-    # A file is deleted before its row is, so one that was ours has gone by now.
-    return sorted(map(tier.url, unknown & present())) if unknown else []

@@ -292,6 +292,10 @@ class Journal:
         """The journal outlives a table that is dropped."""
         return {shard for (shard,) in self.read(_SQL["moved"], kind.value)} if self.exists() else set()
 
+    def last_incomplete_erasure(self) -> int | None:
+        """The id of the latest purge or expire that has not completed."""
+        return self.read(_SQL["last_incomplete_erasure"])[0][0] if self.exists() else None
+
     def former_shard_counts(self) -> set[int]:
         """Those that the store had before it was resharded."""
         return {count for (count,) in self.read(_SQL["former_shard_counts"])} if self.exists() else set()

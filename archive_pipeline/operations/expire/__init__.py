@@ -7,11 +7,13 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.backfill import backfill
 from archive_pipeline.engine.copies import discard_copies
 from archive_pipeline.engine.deadline import deadline_of
 from archive_pipeline.engine.erasure import NOT_VACUUMED, vacuum
+from archive_pipeline.engine.leftover_files import failing_on_leftovers
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.preflight import Inventory, take_inventory
@@ -92,7 +94,7 @@ def expire(
             "expire", launch, recorded | {"cutoff": receipt.cutoff.isoformat()}
         )
         receipt.operation_id = execution.operation_id
-        with suppress(ArchivePipelineError), execution:
+        with suppress(ArchivePipelineError), execution, failing_on_leftovers(session, work.selected):
             if not only:
                 keep_to_the_deadline()
                 work.survey(then_erase=True)
@@ -147,6 +149,10 @@ class _Expire:
             if parameters.shards is None or each.number in parameters.shards
         ]
         self._surveys: dict[Kind, Survey] = {}
+
+    @property
+    def selected(self) -> list[ArchivePartition]:
+        return self._selected
 
     def survey(self, *, then_erase: bool) -> None:
         throttle, inventory, receipt = self._throttle, self._inventory, self._receipt
@@ -220,7 +226,7 @@ class _Expire:
             tiers.finish_erasing(throttle, self._selected, execution.id)
             receipt.notes += vacuum(throttle, [each.source for each in erasers if each.has_erased])
             rewritten = sum(each.rewritten_files for each in erasers)
-            receipt.notes += tiers.erasure_notes(session, self._selected, rewritten)
+            receipt.notes += tiers.erasure_notes(session, rewritten)
         except ArchivePipelineError:
             receipt.notes += [tiers.OLD_FILES_LEFT] if any(each.rewritten_files for each in erasers) else []
             receipt.notes += [NOT_VACUUMED] if any(each.has_erased for each in erasers) else []

@@ -101,7 +101,7 @@ def test_verify_finds_a_needed_revision_a_lost_list_and_an_unknown_file(small):
     [path] = small.cold.files()
     in_archive(small, "DELETE FROM {schema}.cold_file")
     findings = verify(small)
-    assert findings.faults == {"missing": 10} and str(path) in " ".join(findings.notes)
+    assert findings.faults == {"missing": 10, "unknown_files": 1} and str(path) in findings.headline
     freeze(small)
     assert path.exists()
 
