@@ -109,11 +109,6 @@ class ArchivedRow(NamedTuple):
     def origin_id(self) -> UUID:
         return self.key.origin_id
 
-    @property
-    def is_keyless(self) -> bool:
-        """Whether someone has put a null in its key, so that no batch can address it."""
-        return any(part is None for part in self.key)
-
 
 class RowsOnPages(NamedTuple):
     """Those of one name that a filter chooses, or those that it does not. The arrays are parallel."""
@@ -257,7 +252,7 @@ class ArchivePartition:
 
     def origins(self, after: UUID | None, limit: int) -> dict[UUID, int]:
         """The next origins in order, and how many revisions each has here."""
-        condition = sql.SQL("origin_id > {}").format(after) if after else True
+        condition = sql.SQL("origin_id > {}").format(after) if after else sql.SQL("origin_id IS NOT NULL")
         query = self.compose(_SQL["origins"], condition=condition, limit=limit)
         return dict(self._rows(query, settings={**BY_INDEX, "enable_hashagg": "off", "enable_sort": "off"}))
 
@@ -270,6 +265,23 @@ class ArchivePartition:
     ) -> list[ArchivedRow]:
         with self.reading() as archived:
             return archived.page(live, chosen, after, limit)
+
+    def keyless_rows(
+        self, chosen: RowFilter | None = None, etalon_ids: Collection[UUID] = ()
+    ) -> list[ArchivedRow]:
+        """Lists the rows in whose key someone has put a null. No other method returns such a row.
+
+        Where `chosen` names origins, a row with no origin is chosen if it was archived under `etalon_ids`.
+        """
+        chosen = chosen or RowFilter()
+        without_origin = replace(chosen, origin_ids=None).conditions(None)
+        if chosen.origin_ids is not None:
+            without_origin += sql.SQL(" AND v.etalon_id = ANY({}::uuid[])").format(uuids(etalon_ids))
+        rows = self.compose(
+            _SQL["keyless"], conditions=chosen.conditions(None), without_origin=without_origin
+        )
+        with self.reading() as archived:
+            return archived.described(self.revision_columns, rows)
 
     def rows_with(self, live: Columns, keys: Sequence[RevisionKey]) -> list[ArchivedRow]:
         """Those that it still has, in the order of `keys`."""

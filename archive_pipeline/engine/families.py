@@ -11,6 +11,7 @@ from uuid import UUID
 
 from archive_pipeline.archive.lineage import ArchivedOrigin
 from archive_pipeline.kinds import Kind
+from archive_pipeline.store.holds import NewHold
 from archive_pipeline.store.lookup import find_etalons, find_origins, merged_into
 from archive_pipeline.store.store import Store
 
@@ -77,6 +78,13 @@ class Families:
 
     def survivor_unknown(self, family: UUID) -> bool:
         return family not in self._survivor_known
+
+    def hold_lacks_survivor(self, hold: NewHold) -> bool:
+        """Whether the held etalon, and each that the hold has recorded, lost a merge to an unknown one.
+
+        All those ids must have been among `named`.
+        """
+        return all(self.survivor_unknown(self.of(id)) for id in (hold.etalon_id, *hold.merged_ids))
 
     def records_of(self, family: UUID) -> set[UUID]:
         """For a family of relations or classifications, the families of its records. Empty if unknown."""

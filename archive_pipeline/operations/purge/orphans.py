@@ -42,6 +42,11 @@ class Orphans:
     # By partition, all its revisions, and those of them that have no origin.
     archived: Counter[ArchivePartition] = field(default_factory=Counter)
     orphaned: Counter[ArchivePartition] = field(default_factory=Counter)
+    # By partition, its origins. In one of those `with_files`, an origin may count more than once.
+    origins: Counter[ArchivePartition] = field(default_factory=Counter)
+    with_files: set[ArchivePartition] = field(default_factory=set)
+    # The revisions with a null in their key, whoever they belong to.
+    keyless: list[tuple[ArchivePartition, ArchivedRow]] = field(default_factory=list)
     # The partitions whose live shard has no origin at all.
     emptied: set[ArchivePartition] = field(default_factory=set)
     # The revisions of the origins that are not among `found`.
@@ -70,8 +75,7 @@ class OrphanSearch:
         self._away: dict[ArchivePartition, Counter[UUID]] = defaultdict(Counter)
         # What a scan of the heap has already told of those that are away.
         self._described: dict[ArchivePartition, list[Orphan]] = defaultdict(list)
-        # The partitions in which we have seen frozen files, and their origins that are described already.
-        self._with_files: set[ArchivePartition] = set()
+        # By partition, the origins that are described already.
         self._done: dict[ArchivePartition, set[UUID]] = defaultdict(set)
 
     def run(self, partitions: Sequence[ArchivePartition], scan: ScanProgress) -> Orphans:
@@ -83,6 +87,7 @@ class OrphanSearch:
                         if sum(map(len, self._away.values())) >= PAGE_ORIGINS:
                             self._look_everywhere(permit)
                     scan.reached(number, source, max(page.revisions))
+            self._orphans.keyless += [(source, row) for row in self._throttle.run(source.keyless_rows)]
         with self._throttle.permit() as permit:
             self._look_everywhere(permit)
         return self._orphans
@@ -92,8 +97,8 @@ class OrphanSearch:
         before, files = None, self._throttle.run(source.frozen_files)
         while files != before:
             if files or before:
-                self._with_files.add(source)
-                yield from self._by_index(source.frozen_origins)
+                self._orphans.with_files.add(source)
+                yield from map(_Page, origin_pages(self._throttle, source.frozen_origins))
             yield from self._in_postgresql(source)
             before, files = files, self._throttle.run(source.frozen_files)
 
@@ -106,18 +111,13 @@ class OrphanSearch:
                     for records in listing.by_origin():
                         yield from _pages_of(records, listing.names)
                     return
-        yield from self._by_index(source.origins)
-
-    def _by_index(self, next_origins: Callable[[UUID | None, int], dict[UUID, int]]) -> Generator[_Page]:
-        after, more = None, True
-        while more and (origins := self._throttle.run(partial(next_origins, after, PAGE_ORIGINS))):
-            yield _Page(origins)
-            after, more = max(origins), len(origins) == PAGE_ORIGINS
+        yield from map(_Page, origin_pages(throttle, source.origins))
 
     def _look_at_home(self, permit: Permit, source: ArchivePartition, page: _Page) -> None:
         here = permit.run(partial(self._at_home, source, page.revisions))
         away = {id: count for id, count in page.revisions.items() if id not in here}
         self._orphans.archived[source] += sum(page.revisions.values())
+        self._orphans.origins[source] += len(page.revisions)
         self._away[source].update(away)
         if page.records is not None:
             records = page.records[of_origins(page.records, set(away))]
@@ -155,7 +155,7 @@ class OrphanSearch:
                 kept = {id for id in new if room or id in self._always_kept}
                 orphans.only_counted += sum(origins[id] for id in new - kept)
                 self._done[source] |= kept
-                if source in self._described and source not in self._with_files:
+                if source in self._described and source not in orphans.with_files:
                     orphans.found += [
                         each for each in self._described[source] if each.origin.origin_id in kept
                     ]
@@ -176,6 +176,16 @@ class OrphanSearch:
         for origin_id, etalon_id, name, revisions in rows:
             counts[ArchivedOrigin(source.kind, origin_id, etalon_id, name)] += revisions
         return [Orphan(source, *counted) for counted in counts.items()]
+
+
+def origin_pages(
+    throttle: Throttle, next_origins: Callable[[UUID | None, int], dict[UUID, int]]
+) -> Iterator[dict[UUID, int]]:
+    """Walks one tier of a partition by its index. Each page has origins in order, with their counts."""
+    after, more = None, True
+    while more and (origins := throttle.run(partial(next_origins, after, PAGE_ORIGINS))):
+        yield origins
+        after, more = max(origins), len(origins) == PAGE_ORIGINS
 
 
 def _is_cheaper_by_heap(source: ArchivePartition) -> bool:

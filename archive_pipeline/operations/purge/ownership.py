@@ -1,15 +1,16 @@
 """Whose each wiped origin is: a held etalon's, a named one's, perhaps one of theirs, or neither.
 
 A record owns its relations and classifications. Nothing is erased on a guess: what may be a held etalon's
-stays, and what may be a named one's is only listed.
+stays, and what may be a named one's is only listed. Any wiped etalon may be the unknown survivor of a held
+one, so while there is such a hold, only naming an etalon erases it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from uuid import UUID
 
-from archive_pipeline.archive.lineage import lineage
+from archive_pipeline.archive.lineage import ArchivedOrigin, lineage
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine.families import Families
 from archive_pipeline.kinds import Kind
@@ -48,7 +49,10 @@ class Ownership:
         partitions: Sequence[ArchivePartition],
         orphans: Sequence[Orphan],
         named_ids: Sequence[UUID],
+        other_etalons: Collection[UUID] = (),
     ) -> None:
+        """`fate` also takes the id of one of `other_etalons`, in place of an origin's."""
+        self._other_etalons = other_etalons
         self._store, self._partitions, self._named_ids = store, partitions, named_ids
         # They are kept, so that a hold which is added during the purge is judged with the erased links too.
         self._archived_origins = {orphan.origin for orphan in orphans}
@@ -73,6 +77,8 @@ class Ownership:
             return Fate.HELD
         if self._may_belong(kind, family, self._held):
             return Fate.PERHAPS_HELD
+        if not self._named_ids and self._survivor_kinds(kind, family) & self._without_survivor.keys():
+            return Fate.PERHAPS_HELD
         return Fate.ERASED if named else Fate.PERHAPS_NAMED
 
     @property
@@ -96,6 +102,14 @@ class Ownership:
         ids |= {id for each in self._archived_origins if each.kind is Kind.RECORD for id in each.etalon_ids}
         return {id for id in ids if families.of(id) in wiped}
 
+    def holds_whose_survivor_may_own(self, origins: Sequence[ArchivedOrigin]) -> list[UUID]:
+        """The held etalons whose unknown survivor may have had one of these wiped origins."""
+        families = self._families
+        kinds = {
+            kind for each in origins for kind in self._survivor_kinds(each.kind, families.of(each.origin_id))
+        }
+        return sorted(id for kind in kinds for id in self._without_survivor.get(kind, ()))
+
     def links(self) -> set[UUID]:
         """The wiped origins that prove a merge."""
         seen: dict[UUID, set[UUID]] = {}
@@ -116,31 +130,40 @@ class Ownership:
             return Kind.RECORD in claim.wiped_kinds and any(map(families.survivor_unknown, records))
         return claim.has_records
 
+    def _survivor_kinds(self, kind: Kind, family: UUID) -> set[Kind]:
+        """A wiped family may be a survivor of its own kind, or belong to a wiped record that is one."""
+        has_wiped_record = self._families.records_of(family) - self._families.live
+        return {kind, Kind.RECORD} if has_wiped_record else {kind}
+
     def _judge(self) -> None:
         # The version comes first, so that a hold which is added between the two reads shows as a change.
         version = version_of_holds(self._store)
         etalon_ids: set[UUID] = set()
         origin_ids: set[UUID] = set()
-        wiped_kinds: set[Kind] = set()
+        wiped_holds: list[hold_table.NewHold] = []
         has_records = False
         for holds in hold_table.in_pieces(self._store, ids_of_holds(self._store)):
             reached, live_holds = hold_table.as_they_reach(self._store, holds)
             etalon_ids.update(id for hold in reached for id in (hold.etalon_id, *hold.merged_ids))
             origin_ids.update(id for hold in reached for id in hold.origin_ids)
-            wiped_kinds.update(hold.kind for hold in holds if hold.etalon_id not in live_holds)
+            wiped_holds += [hold for hold in holds if hold.etalon_id not in live_holds]
             has_records |= any(hold.kind is Kind.RECORD for hold in holds)
-        found = lineage(self._partitions, {*etalon_ids, *self._named_ids}, origin_ids | self._wiped)
+        asked = {*self._named_ids, *self._other_etalons}
+        asked |= {id for hold in wiped_holds for id in (hold.etalon_id, *hold.merged_ids)}
+        found = lineage(self._partitions, {*etalon_ids, *asked}, origin_ids | self._wiped)
         found |= lineage(self._partitions, {each.record_id for each in found if each.record_id})
         self._archived_origins |= found
-        self._families = families = Families(
-            self._store, self._archived_origins, self._wiped, self._named_ids
-        )
+        self._families = families = Families(self._store, self._archived_origins, self._wiped, asked)
         self._kinds = {each.record_id: Kind.RECORD for each in self._archived_origins if each.record_id}
         self._kinds |= {id: each.kind for each in self._archived_origins for id in each.etalon_ids}
         self._kinds |= {id: etalon.shard.kind for id, etalon in families.stored.items()}
 
         held = set(map(families.of, etalon_ids | origin_ids))
-        self._held = _Claim(held, wiped_kinds, has_records)
+        self._held = _Claim(held, {hold.kind for hold in wiped_holds}, has_records)
+        # By kind, the held etalons whose survivor is unknown.
+        self._without_survivor: dict[Kind, list[UUID]] = {}
+        for hold in filter(families.hold_lacks_survivor, wiped_holds):
+            self._without_survivor.setdefault(hold.kind, []).append(hold.etalon_id)
         named = set(map(families.of, self._named_ids))
         wiped = [self._kind_of(id) for id in self._named_ids]
         wiped_kinds = {kind for kind in Kind if kind in wiped or None in wiped}

@@ -7,7 +7,6 @@ from contextlib import closing, suppress
 from functools import partial
 from uuid import UUID
 
-from archive_pipeline.advice import Advice
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine import preflight, tiers
@@ -23,10 +22,11 @@ from archive_pipeline.engine.report import scope_counts
 from archive_pipeline.engine.session import Execution, Session
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.waits import wait_for_merges
-from archive_pipeline.errors import ArchivePipelineError, refuse_any
+from archive_pipeline.errors import ArchivePipelineError, Failure, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.eraser import Erased, Eraser
+from archive_pipeline.operations.purge.mass_wipe import MassWipeCheck
 from archive_pipeline.operations.purge.orphans import Orphan, OrphanSearch
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.operations.purge.receipt import Receipt, listing_of
@@ -34,7 +34,6 @@ from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
-from archive_pipeline.settings.system import Key
 from archive_pipeline.store.lookup import live_dependents
 
 PURGE_OPTIONS = (
@@ -44,12 +43,12 @@ PURGE_OPTIONS = (
     *EXTERNAL_ID_OPTIONS,
     Option(
         "confirm_mass_wipe",
-        "Continue even where most of a shard's archive has no origin in the store.",
+        "Continue even where much of a shard's archive has no origin in the store.",
         flag="--confirm-mass-wipe",
     ),
     *parameter_options(*LIMIT_PARAMETERS),
 )
-_SHARDS_NAMED = 5
+_ETALONS_NAMED = 10
 
 
 def purge(
@@ -73,7 +72,7 @@ def purge(
         receipt = work.listing(launch)
     guard = [] if etalon_ids or mass_wipe else work.suspicions()
     if not erase:
-        receipt.notes += guard + unknown_file_problems(session, work.partitions)
+        receipt.notes += guard + work.keyless_problems() + unknown_file_problems(session, work.partitions)
         receipt.guarded = bool(guard)
         return receipt
     refuse_any(guard)
@@ -85,6 +84,8 @@ def purge(
     receipt.operation_id, receipt.wiped = execution.operation_id, Listing()
     with suppress(ArchivePipelineError), execution, failing_on_leftovers(session, work.partitions):
         work.erase(receipt, execution)
+        if problems := work.keyless_problems():
+            raise Failure("\n".join(problems))
     receipt.status, receipt.message = execution.status, execution.message
     receipt.time = session.now()
     return receipt
@@ -116,8 +117,9 @@ class _Purge:
         named |= of_records(partitions, {*etalon_ids, *(id for each in named for id in each.etalon_ids)})
         scan = ScanProgress(observer, [each.counts_in_both_tiers().total() for each in partitions])
         self._orphans = OrphanSearch(throttle, {each.origin_id for each in named}).run(partitions, scan)
+        without_origin = {row.etalon_id for _, row in self._orphans.keyless if not row.origin_id}
         self._ownership = throttle.run(
-            partial(Ownership, session.store, partitions, self._orphans.found, etalon_ids)
+            partial(Ownership, session.store, partitions, self._orphans.found, etalon_ids, without_origin)
         )
         refuse_any(
             f"The etalon {id} is live, or merged into a live one. Only a wiped one can be purged."
@@ -175,42 +177,26 @@ class _Purge:
         return notes
 
     def suspicions(self) -> list[str]:
-        """Mostly orphans on a shard suggest the wrong database, or tables that are empty for a reload."""
-        archived, orphaned = self._orphans.archived, self._orphans.orphaned
-        lines = [
-            f"{orphaned[source]:,} of the {archived[source]:,} archived revisions of kind "
-            f"{source.kind} on shard {source.number} have no origin in the store."
-            for source in dict.fromkeys(orphan.source for orphan in self._chosen)
-            if orphaned[source] * 2 > archived[source] or source in self._orphans.emptied
-        ]
-        lines = lines or self._suspicions_after_resharding()
-        if not lines:
-            return []
-        if len(lines) > _SHARDS_NAMED:
-            lines[_SHARDS_NAMED:] = [f"The same is true of {len(lines) - _SHARDS_NAMED} more partitions."]
-        advice = (
-            f"A shard that is being reloaded, or a wrong database in {Key.NODES}, looks like that. It is "
-            "normal after a restore, since only wiped revisions then remain in the archive. If these "
-            "etalons really were wiped, " + Advice.CONFIRM_MASS_WIPE
-        )
-        return ["\n".join([*lines, advice])]
+        return MassWipeCheck(
+            self._throttle, self._inventory.partitions, self._orphans, self._chosen
+        ).problems()
 
-    def _suspicions_after_resharding(self) -> list[str]:
-        """A live shard's history is then spread over many partitions, so its loss stands out in none."""
-        session, lines = self._session, []
-        if not session.retry(session.archive.journal.former_shard_counts):
-            return []
-        for kind in dict.fromkeys(orphan.source.kind for orphan in self._chosen):
-            archived, orphaned = (
-                sum(counts[source] for source in self._inventory.of(kind))
-                for counts in (self._orphans.archived, self._orphans.orphaned)
-            )
-            if orphaned * 2 > archived / session.settings.shards:
-                lines.append(
-                    f"{orphaned:,} of the {archived:,} archived revisions of kind {kind} have no origin in "
-                    f"the store, which is over half the share of one of its {session.settings.shards} shards."
-                )
-        return lines
+    def keyless_problems(self) -> list[str]:
+        """A batch addresses rows by their keys, so it can't erase a row with a null in its key."""
+        fate, wiped = self._ownership.fate, {each.origin.origin_id for each in self._chosen}
+        by_source: dict[ArchivePartition, Counter[UUID]] = defaultdict(Counter)
+        for source, row in self._orphans.keyless:
+            if row.origin_id in wiped or (
+                not row.origin_id and fate(source.kind, row.etalon_id) is Fate.ERASED
+            ):
+                by_source[source][row.etalon_id] += 1
+        return [
+            f"{etalons.total():,} revisions of wiped etalons can't be erased, because they have a null in "
+            f"origin_id, revision or id. They are in {source.vistory} on {source.database.node}, with the "
+            f"etalon_id {', '.join(map(str, sorted(etalons)[:_ETALONS_NAMED]))}. Replace each null with a "
+            "value, and purge again. The table archived_origin has each etalon's origin ids."
+            for source, etalons in by_source.items()
+        ]
 
     def erase(self, receipt: Receipt, execution: Execution) -> None:
         throttle, erased = self._throttle, receipt.wiped
@@ -271,9 +257,31 @@ class _Purge:
         ]
 
     def _list_what_stays(self, receipt: Receipt) -> None:
+        receipt.hold_warnings = self._hold_warnings()
         receipt.held, receipt.perhaps_held, receipt.perhaps_named = (
             listing_of(self._left(fate)) for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
         )
+
+    def _hold_warnings(self) -> list[str]:
+        """Names the holds whose unknown survivor may be among what this purge keeps, or erases by name."""
+        origins = [
+            each.origin for each in (self._chosen if self._has_names else self._left(Fate.PERHAPS_HELD))
+        ]
+        if not (ids := self._ownership.holds_whose_survivor_may_own(origins)):
+            return []
+        more = f" and {len(ids) - _ETALONS_NAMED:,} more" if len(ids) > _ETALONS_NAMED else ""
+        cause = (
+            f"The etalon on hold {', '.join(map(str, ids[:_ETALONS_NAMED]))}{more} was merged into one that "
+            "was then wiped, and we can't identify that survivor."
+        )
+        if self._has_names:
+            return [
+                f"Warning: {cause} It may be an etalon that you named, and the hold does not stop this purge."
+            ]
+        return [
+            f"{cause} So every wiped etalon that could be it stays, with what it owns. Put the survivor on "
+            "hold in its place, or purge the other etalons by name."
+        ]
 
     def _erase_all(self, eraser: Eraser) -> Generator[tuple[ArchivePartition, Erased]]:
         """Yields what each batch erased.

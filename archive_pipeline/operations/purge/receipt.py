@@ -34,6 +34,8 @@ class Receipt:
     held: Listing = field(default_factory=Listing)
     perhaps_held: Listing = field(default_factory=Listing)
     perhaps_named: Listing = field(default_factory=Listing)
+    # What to know of the held etalons whose survivor is unknown.
+    hold_warnings: list[str] = field(default_factory=list)
     # The wiped records' relations and classifications that the store still has.
     live: list[Dependent] = field(default_factory=list)
     # Whether the guard by shard would stop the erasing.
@@ -52,7 +54,7 @@ class Receipt:
                 f"erased permanently by {self.launch.launched_by} on {self.time:%Y-%m-%d at %H:%M:%S} "
                 f"UTC.{reason}"
             )
-        return "\n".join(filter(None, [first, self.message, *self._what_stays()]))
+        return "\n".join(filter(None, [first, self.message, *self._what_stays(), *self.hold_warnings]))
 
     def tables(self) -> list[TextTable]:
         return [

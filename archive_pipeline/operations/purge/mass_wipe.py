@@ -1,0 +1,114 @@
+"""The check that stops a purge when too much of a shard seems wiped, as it does during a reload."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from heapq import merge
+from itertools import chain, groupby
+from uuid import UUID
+
+from archive_pipeline.advice import Advice
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.operations.purge.orphans import Orphan, Orphans, origin_pages
+from archive_pipeline.settings.system import Key
+
+# A purge must be confirmed if it erases over one in so many of a shard's archived origins, and over so many.
+_ONE_IN = 20
+_FEW_ORIGINS = 100
+_SHARDS_NAMED = 5
+
+
+class MassWipeCheck:
+    def __init__(
+        self,
+        throttle: Throttle,
+        partitions: Sequence[ArchivePartition],
+        orphans: Orphans,
+        chosen: Sequence[Orphan],
+    ) -> None:
+        """`chosen` is what the purge would erase."""
+        self._throttle, self._partitions, self._orphans = throttle, partitions, orphans
+        self._erased: dict[ArchivePartition, set[UUID]] = defaultdict(set)
+        for each in chosen:
+            self._erased[each.source].add(each.origin.origin_id)
+        self._origins_in = cache(self._count_origins)
+
+    def problems(self) -> list[str]:
+        lines = self._mostly_orphaned() or self._many_origins() or self._after_resharding()
+        if not lines:
+            return []
+        if len(lines) > _SHARDS_NAMED:
+            lines[_SHARDS_NAMED:] = [f"The same is true of {len(lines) - _SHARDS_NAMED} more partitions."]
+        advice = (
+            f"A shard that is being reloaded, or a wrong database in {Key.NODES}, looks like that. It is "
+            "normal after a restore, since only wiped revisions then remain in the archive. If these "
+            "etalons really were wiped, " + Advice.CONFIRM_MASS_WIPE
+        )
+        return ["\n".join([*lines, advice])]
+
+    def _mostly_orphaned(self) -> list[str]:
+        archived, orphaned = self._orphans.archived, self._orphans.orphaned
+        return [
+            f"{orphaned[source]:,} of the {archived[source]:,} archived revisions of kind "
+            f"{source.kind} on shard {source.number} have no origin in the store."
+            for source in self._erased
+            if orphaned[source] * 2 > archived[source] or source in self._orphans.emptied
+        ]
+
+    def _many_origins(self) -> list[str]:
+        """A reload may take one kind or all, so each kind is judged alone, and then the whole shard."""
+        lines = []
+        for number in sorted({source.number for source in self._erased}):
+            of_shard = [each for each in self._partitions if each.number == number]
+            by_kind = [
+                line
+                for each in of_shard
+                for line in self._too_many([each], f"of kind {each.kind} on shard {number}")
+            ]
+            lines += by_kind or self._too_many(of_shard, f"on shard {number}")
+        return lines
+
+    def _after_resharding(self) -> list[str]:
+        """A live shard's history is then spread over many partitions, so its loss stands out in none."""
+        session, lines = self._throttle.session, []
+        if not session.retry(session.archive.journal.former_shard_counts):
+            return []
+        shards = session.settings.shards
+        for kind in dict.fromkeys(source.kind for source in self._erased):
+            of_kind = [each for each in self._partitions if each.kind is kind]
+            archived, orphaned = (
+                sum(counts[source] for source in of_kind)
+                for counts in (self._orphans.archived, self._orphans.orphaned)
+            )
+            if orphaned * 2 > archived / shards:
+                lines.append(
+                    f"{orphaned:,} of the {archived:,} archived revisions of kind {kind} have no origin in "
+                    f"the store, which is over half the share of one of its {shards} shards."
+                )
+            else:
+                lines += self._too_many(
+                    of_kind, f"of kind {kind}, which may be of one of {shards} shards", shards
+                )
+        return lines
+
+    def _too_many(self, partitions: Sequence[ArchivePartition], where: str, shards: int = 1) -> list[str]:
+        erased = sum(len(self._erased.get(each, ())) for each in partitions)
+        if erased <= _FEW_ORIGINS:
+            return []
+        archived = sum(map(self._origins_in, partitions))
+        if erased * _ONE_IN * shards <= archived:
+            return []
+        return [f"This purge would erase {erased:,} of the {archived:,} archived origins {where}."]
+
+    def _count_origins(self, source: ArchivePartition) -> int:
+        """The search counted an origin once in each tier, so a partition with files is counted again."""
+        if source not in self._orphans.with_files:
+            return self._orphans.origins[source]
+        in_order = merge(
+            *(
+                chain.from_iterable(origin_pages(self._throttle, tier))
+                for tier in (source.origins, source.frozen_origins)
+            )
+        )
+        return sum(1 for _ in groupby(in_order))
