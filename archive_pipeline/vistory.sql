@@ -11,6 +11,7 @@ array_send(array_agg({state}))
 SELECT {details}
 FROM unnest($1::text::uuid[]) AS wanted(id),
      LATERAL (SELECT * FROM {table} WHERE origin_id = wanted.id OFFSET 0) AS v
+WHERE num_nulls(v.revision, v.id) = 0
 LIMIT $2
 
 -- name: payloads

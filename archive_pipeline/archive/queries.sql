@@ -303,7 +303,16 @@ SELECT v.origin_id, v.revision, v.id, v.etalon_id, v.etalon_name, {stored_bytes}
 FROM {rows}
 
 -- name: in_key_order
-{vistory} v WHERE {conditions} ORDER BY v.origin_id, v.revision, v.id LIMIT {limit}
+{vistory} v WHERE {conditions} AND num_nulls(v.origin_id, v.revision, v.id) = 0
+ORDER BY v.origin_id, v.revision, v.id LIMIT {limit}
+
+-- name: keyless
+-- Each branch is a condition on the index, so no other row is read from the heap.
+(SELECT * FROM {vistory} v WHERE v.origin_id IS NULL AND {without_origin}
+ UNION ALL
+ SELECT * FROM {vistory} v WHERE v.origin_id IS NOT NULL AND v.revision IS NULL AND {conditions}
+ UNION ALL
+ SELECT * FROM {vistory} v WHERE v.origin_id IS NOT NULL AND v.revision IS NOT NULL AND v.id IS NULL AND {conditions}) AS v
 
 -- name: on_pages
 -- A key with a null in it can't be packed. The scan then falls short of the count, and the index takes over.
@@ -433,7 +442,7 @@ SELECT kind, origin_id, etalon_id, etalon_name, record_id, initial_owner FROM {s
 WHERE shard = ANY({shards}::int[])
 
 -- name: in_partition
-SELECT {kind}::text, origin_id, etalon_id, etalon_name, NULL::uuid, NULL::uuid FROM {vistory}
+SELECT {kind}::text, origin_id, etalon_id, etalon_name, NULL::uuid, NULL::uuid FROM {vistory} WHERE origin_id IS NOT NULL
 
 -- name: with_external_id
 SELECT source_system, origin_id, etalon_id, etalon_name, record_id, initial_owner FROM {schema}.archived_origin

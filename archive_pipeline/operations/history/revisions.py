@@ -10,8 +10,9 @@ from uuid import UUID
 
 import numpy as np
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.lineage import lineage, sources_of
-from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.engine.preflight import Inventory, NoArchive, take_inventory
 from archive_pipeline.engine.selection import rule_of, unknown_etalons
 from archive_pipeline.engine.session import Session
@@ -132,9 +133,8 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
             # With truncate, having no archive is normal.
             is_partial = not session.settings.truncate
         if etalon is None or not etalon.origin_ids:
-            return replace(
-                _without_origins(session, etalon_id, etalon, inventory, notes), is_partial=is_partial
-            )
+            history = _without_origins(session, etalon_id, etalon, inventory, notes)
+            return replace(history, is_partial=is_partial or history.is_partial)
 
         places = _Places(session, inventory.partitions)
         shard = etalon.shard
@@ -144,6 +144,7 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
         live = _live(session, etalon, here, rule_of(parameters, session.now()))
         later = places.entries(etalon.origin_ids)
         sources = _live_sources(session.store, etalon)
+        keyless = _keyless_notes(inventory.partitions, etalon.origin_ids, [etalon_id, *etalon.initial_owners])
     seen = {entry.details.key for entry in (*live, *later)}
     entries = [*live, *later, *(entry for entry in earlier if entry.details.key not in seen)]
     return History(
@@ -152,9 +153,9 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
         etalon.name,
         _in_order(entries),
         [here, *places.all],
-        notes,
+        notes + keyless,
         sources,
-        is_partial=is_partial,
+        is_partial=is_partial or bool(keyless),
     )
 
 
@@ -182,7 +183,18 @@ def _without_origins(
     places = _Places(session, inventory.of(kind))
     sources = {id: Source(*source) for id, source in sources_of(inventory.of(kind), wiped).items()}
     entries = _in_order(places.entries(wiped))
-    return History(etalon_id, kind, name, entries, [*places.all], notes, sources, wiped=bool(wiped))
+    keyless = _keyless_notes(inventory.of(kind), wiped, [etalon_id])
+    return History(
+        etalon_id, kind, name, entries, [*places.all], notes + keyless, sources, bool(wiped), bool(keyless)
+    )
+
+
+def _keyless_notes(
+    partitions: Sequence[ArchivePartition], origin_ids: Collection[UUID], etalon_ids: Collection[UUID]
+) -> list[str]:
+    count = sum(len(each.keyless_rows(RowFilter(origin_ids), etalon_ids)) for each in partitions)
+    note = f"{count:,} archived revisions have a null in their key, and are not shown. {Advice.SEE_VERIFY}"
+    return [note] if count else []
 
 
 class _Places:

@@ -68,8 +68,7 @@ def in_best_order(
                 return
         finish()
         for page in by_key(throttle, source, chosen, after):
-            keyless = [row for row in page.rows if row.is_keyless]
-            if rows := given.lacking([row for row in page.rows if not row.is_keyless]) + keyless:
+            if rows := given.lacking(page.rows):
                 yield page._replace(rows=rows)
 
 

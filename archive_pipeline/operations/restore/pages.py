@@ -72,9 +72,7 @@ class PageWorker:
 
     def restore(self, page: Page) -> None:
         self._results.examined(page.source, page.rows)
-        self._results.damaged.add(page.source, [row for row in page.rows if row.is_keyless])
-        rows = [row for row in page.rows if not row.is_keyless]
-        self._tasks.append(_Task(page.source, rows, covered=page.covered))
+        self._tasks.append(_Task(page.source, page.rows, covered=page.covered))
         self._work_until(MOST_UNSETTLED)
 
     def finish(self) -> None:

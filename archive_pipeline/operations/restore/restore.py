@@ -105,6 +105,11 @@ class _Restore:
 
     def _restore_partition(self, partition: PartitionToRestore) -> Iterator[float]:
         """Yields how much of it is done."""
+        source = partition.source
+        find_keyless = partial(source.keyless_rows, partition.chosen, self._request.etalon_ids)
+        if not partition.strays_only and (keyless := self._throttle.run(find_keyless)):
+            self.results.examined(source, keyless)
+            self.results.damaged.add(source, keyless)
         with closing(self._pages(partition)) as pages:
             for page in pages:
                 if partition.strays_only:
@@ -152,7 +157,6 @@ class _Restore:
     def _restore_the_rest_if_tangled(self, partition: PartitionToRestore, rows: list[ArchivedRow]) -> None:
         if not (rest := self._rest_beside(partition)):
             return
-        rows = [row for row in rows if not row.is_keyless]
         etalons = self._throttle.run(partial(tangled_by, self._session.store, partition.source, rows))
         origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
         self._restored_whole |= origin_ids
