@@ -8,11 +8,11 @@ from uuid import UUID
 from archive_pipeline.archive.lineage import ArchivedOrigin, lineage, of_records
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.failover import write_on_standbys_too
-from archive_pipeline.engine.families import Families
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.preflight import NoArchive, take_inventory
 from archive_pipeline.engine.selection import unknown_etalons
 from archive_pipeline.engine.session import Session
+from archive_pipeline.engine.unknown_survivors import with_unknown_survivor
 from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch
@@ -57,20 +57,12 @@ def place_holds(
     # The holds are in place, so no trouble with this check may look like their failure.
     with suppress(Refusal, DatabaseFailure):
         notes += [
-            f"The etalon {id} was merged into one that was then wiped, and we can't identify that one. This "
-            "hold does not protect that one's own revisions from a purge. Add a hold on it too."
-            for id in _of_unknown_survivors(session, holds)
+            f"The etalon {id} was merged into one that was then wiped, and we can't identify that one. So a "
+            "purge keeps every wiped etalon that could be it, unless that etalon is named. Add a hold on the "
+            "survivor, so that a purge by name can't erase it either."
+            for id in with_unknown_survivor(session, holds)
         ]
     return added
-
-
-def _of_unknown_survivors(session: Session, holds: Sequence[NewHold]) -> list[UUID]:
-    """The held etalons that lost a merge to one that was wiped before we saw the link."""
-    ids = {hold.etalon_id for hold in holds}
-    ids -= {hold.etalon_id for hold in live_holds(session, list(ids))}
-    archived = lineage(take_inventory(session, despite_losses=True).expected, ids) if ids else set()
-    families = Families(session.store, archived, set(), ids)
-    return sorted(id for id in ids if families.survivor_unknown(families.of(id)))
 
 
 def record_holds(session: Session, holds: Sequence[NewHold], launch: Launch, notes: list[str]) -> int:

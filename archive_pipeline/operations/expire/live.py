@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.unknown_survivors import DanglingDependents
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.expire.records import Hashes, as_timeline, hashes, where
 from archive_pipeline.postgres import arrays
@@ -83,6 +84,7 @@ class LiveReader:
             for database, group in self._store.by_node(self.shards)
         }
         self._etalons_at_once = _FIRST_ETALONS
+        self._dangling = DanglingDependents(throttle.session)
 
     def sides(self, records: Records, *, gated: bool) -> Iterator[LiveSide | tuple[Records, Verdict]]:
         """Each record comes once: with its live side, or else with the reason why it has none.
@@ -123,8 +125,9 @@ class LiveReader:
             is_held = held(store, live, shard, found.origin_ids, found.etalon_ids)
         fitting = len(etalon_ids) * step // max(len(etalon_ids), len(found.revisions))
         self._etalons_at_once = max(1, min(fitting, self._etalons_at_once * _OVERSHOOT))
-        otherwise = Verdict.PERHAPS_HELD if perhaps_held else Verdict.LEAVES
-        return found, np.where(is_held, np.uint8(Verdict.HELD), np.uint8(otherwise))
+        in_doubt = self._dangling.perhaps_held(shard, found.etalon_ids) | perhaps_held
+        otherwise = np.where(in_doubt, np.uint8(Verdict.PERHAPS_HELD), np.uint8(Verdict.LEAVES))
+        return found, np.where(is_held, np.uint8(Verdict.HELD), otherwise)
 
 
 def _at_home(records: Records, live: WholeEtalons) -> Mask:
