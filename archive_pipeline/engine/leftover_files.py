@@ -18,7 +18,8 @@ from archive_pipeline.postgres.errors import DatabaseFailure
 
 UNKNOWN_REMEDY = (
     "No command reads, erases or deletes such a file. If the archive's database was restored from a backup, "
-    "it may be the only copy of some revisions. Delete it, or move it out of the tier and erase from it by hand."
+    "it may be the only copy of some revisions. Delete it, or move it out of the tier and erase from it by "
+    "hand."
 )
 UNDELETED_REMEDY = "Remove the cause, and run that purge or expire again."
 _NAMED = 3
@@ -80,7 +81,7 @@ def unknown_file_problems(session: Session, partitions: Sequence[ArchivePartitio
 
 @contextmanager
 def failing_on_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> Iterator[None]:
-    """Surrounds an erasure. It ends in a `Failure` if a file may still have the revisions, after a stop too."""
+    """Ends an erasure in a `Failure` if a file may still have the revisions, after a stop too."""
     try:
         yield
     except ArchivePipelineError as error:
