@@ -69,7 +69,10 @@ class Model:
         survivors = {id for id, members in self._members.items() if not members.isdisjoint(held_ids)}
         standing = {*self.live, *self.wiped}
         losers = self.etalons.keys() - standing if not survivors.isdisjoint(self.wiped) else set()
-        return {origin for id in survivors | losers for origin in self.covered(id)}
+        # Any wiped etalon may be the survivor of a held loser.
+        is_unknown = any((self._members[id] - {id}) & {*held_ids} for id in survivors & {*self.wiped})
+        candidates = {*self.wiped} if is_unknown else set()
+        return {origin for id in survivors | losers | candidates for origin in self.covered(id)}
 
     def merged(self, loser, survivor):
         self.live.remove(loser.id)
