@@ -67,6 +67,8 @@ def test_a_hold_protects_whether_it_came_before_the_wipe_or_after(store):
     receipt = purge(store)
 
     assert {id for *_, id in receipt.held.by_etalon} == {before.id, after.id, merged.id}
+    # Nothing shows that `merged` did not go into `free`, so only its name erases that one.
+    assert (receipt.perhaps_held.revisions, purge(store, free).wiped.revisions) == (2, 2)
     assert archived(store, before, after, merged, free) == [2, 2, 2, 0]
 
 
