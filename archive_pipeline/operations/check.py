@@ -170,8 +170,9 @@ def _check_cold_tier(findings: Checkup, session: Session) -> None:
     partitions = []
     # There may be no archive yet. Any other refusal is among the problems already.
     with suppress(Refusal):
-        partitions = preflight.take_inventory(session).partitions
-        findings.problems += tiers.foreign_folder_problems(session)
+        inventory = preflight.take_inventory(session, despite_losses=True)
+        partitions = inventory.partitions
+        findings.problems += inventory.notes + tiers.foreign_folder_problems(session)
     findings.problems += tiers.freezing_problems(session, partitions)
 
 
