@@ -37,6 +37,10 @@ class Advice(StrEnum):
         "See the change with `archive-pipeline adopt`, and accept it with --yes.",
         f"To accept it, {_ADOPT.format('the change')}.",
     )
+    ADOPT_STANDBYS = (
+        "accept the new count with `archive-pipeline adopt --yes`.",
+        f"{_ADOPT.format('the new count')}.",
+    )
     ADOPT_TYPE = "Run `archive-pipeline adopt`.", f"To continue, {_ADOPT.format('the new type')}."
     ADOPT_RENAMED = (
         "If a column was renamed, run `archive-pipeline adopt --rename OLD=NEW --yes`, and restore again.",

@@ -123,6 +123,7 @@ SELECT {epoch},
                    r.application_name, host(r.client_addr), CASE WHEN NOT s.temporary THEN s.slot_name END,
                    CASE WHEN r.pid IS NULL OR r.state IS NOT NULL
                         THEN coalesce(coalesce(r.flush_lsn, s.restart_lsn) - '0/0', 0)::bigint END,
+                   r.replay_lsn IS NOT NULL,
                    CASE WHEN r.pid IS NULL THEN NOT s.temporary AND s.restart_lsn IS NOT NULL
                         WHEN r.write_lsn IS NOT NULL THEN r.replay_lsn IS NOT NULL
                         ELSE r.application_name !~ '^(pg_basebackup|pg_receivewal|barman_)' END))

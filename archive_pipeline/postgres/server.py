@@ -71,6 +71,8 @@ class Standby:
     slot: str | None
     # The WAL position that it has flushed. None when we may not see it.
     flushed: int | None
+    # Whether we have seen it report a replay position, which no backup program does.
+    replays: bool = False
 
     def __str__(self) -> str:
         if self.name is None:
@@ -99,3 +101,10 @@ def replication(transaction: Transaction) -> Replication:
     standbys = [Standby(*each) for *each, is_standby in found or () if is_standby]
     others = [Standby(*each) for *each, is_standby in found or () if not is_standby]
     return Replication(epoch, timeline, flushed, standbys, others)
+
+
+def flush_soon(transaction: Transaction) -> int:
+    """Returns a WAL position after every visible commit. The server flushes that far once this commits."""
+    # The transaction takes an id in order to have a commit record. An idle server might never get there.
+    query = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint WHERE pg_current_xact_id() IS NOT NULL"
+    return int(transaction.value(query))
