@@ -20,6 +20,7 @@ from archive_pipeline.engine.deadline import Deadline
 from archive_pipeline.engine.handover import Handovers
 from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.identity import Identity
+from archive_pipeline.engine.standby_rosters import Rosters
 from archive_pipeline.engine.standbys import Standbys
 from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch, Mode, ScopeCount, Status
@@ -57,7 +58,7 @@ class Session:
         self.waits = Waits()
         self.store = Store(self.settings, self.stop)
         self.archive = Archive(self.settings, self.stop, self.reread_settings)
-        self.standbys = Standbys(self.settings, self.reread_settings)
+        self.standbys = Standbys(self.settings, self.reread_settings, Rosters(self.store, self.archive))
         handovers = Handovers(self.standbys)
         for schema in self.archive.schemas:
             schema.settle = partial(handovers.settle, schema)
@@ -134,6 +135,7 @@ class Session:
         if not only_reads:
             self.create_journal()
             self.retry(self.identity.advance)
+            self.retry(self.standbys.look_and_remember)
         journal, token = self.archive.journal, uuid4()
         self.retry(journal.fail_abandoned)
         execution_id = self.retry(
@@ -230,6 +232,10 @@ class Execution:
             # Nothing is complete if it turns out to have been written to another archive.
             with self.closing_on_error():
                 session.retry_after_stop(session.identity.advance)
+        if not self._only_reads:
+            # A standby may have connected meanwhile. Failing to record it must not hide the outcome.
+            with suppress(ArchivePipelineError):
+                session.standbys.remember()
         self.leave()
         try:
             session.retry_after_stop(partial(session.archive.journal.finish, self.id, status, message))

@@ -43,6 +43,8 @@ class Differences:
     # Each other shard count that some node has recorded.
     recorded_shards: list[int]
     live_shards: int
+    # The standbys with no slot that a node had, and lacks now.
+    standbys: list[str]
 
     @property
     def lines(self) -> list[str]:
@@ -53,7 +55,7 @@ class Differences:
         ]
         renamed = {(each.kind, name) for each in self.renames for name in (each.old, each.new)}
         others = [change for change in self.columns if (change.kind, change.name) not in renamed]
-        return [*moved, *self.missing, *map(str, self.renames), *map(str, others)]
+        return [*moved, *self.missing, *self.standbys, *map(str, self.renames), *map(str, others)]
 
     @property
     def kinds(self) -> list[Kind]:
@@ -81,6 +83,11 @@ class Differences:
                 self.missing,
                 "Whatever was archived only to the other archive, or only after this copy was made, is "
                 "then unknown to every command. Adopt only if it is lost, or is not this store's.",
+            ),
+            (
+                self.standbys,
+                "No command waits for a standby that adopt has forgotten, until it connects again. Do not "
+                "promote it before it has caught up.",
             ),
             (
                 vanished,
@@ -129,9 +136,10 @@ def find_differences(session: Session, renames: Mapping[str, str] | None = None)
             each for old, new in (renames or {}).items() for each in _renames(session, old, new, columns)
         ]
         counts = sorted({count for each in session.archive.schemas for count in each.other_shard_counts()})
+        standbys = session.standbys.differences()
     shards = session.settings.shards
     return Differences(
-        [list(each) for each in recorded], addresses, columns, renamed, missing, counts, shards
+        [list(each) for each in recorded], addresses, columns, renamed, missing, counts, shards, standbys
     )
 
 
@@ -155,6 +163,8 @@ def accept(
     session.create_journal()
     if differences.missing:
         session.retry(session.identity.forget)
+    if differences.standbys:
+        session.retry(session.standbys.accept)
     with session.open_execution("adopt", launch, asdict(differences)) as execution:
         for schema in session.archive.schemas:
             wait_while(partial(session.retry, schema.settle_all), session, observer, Wait.STANDBYS)
@@ -215,7 +225,9 @@ def _access_problems(session: Session, differences: Differences) -> list[str]:
         if differences.recorded_addresses or differences.recorded_shards:
             problems += privilege_problems(database, [Table(schema.name, "archive_marker")], ["UPDATE"])
     if differences.recorded_shards and session.settings.archive_nodes:
-        problems += session.standbys.problems(session.store.databases, session.archive.data.placed_on)
+        problems += session.standbys.problems(
+            session.store.databases, session.archive.data.placed_on, despite_missing=True
+        )
         for table in _tables(session, session.store.catalog.kinds):
             added = range(table.of_schema.shards, differences.live_shards)
             problems += table.resharding_problems(

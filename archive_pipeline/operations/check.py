@@ -76,6 +76,7 @@ def check_installation(session: Session) -> Checkup:
         with findings.collecting():
             findings.problems += (problems := preflight.journal_problems(session))
             findings.notes += _placement_notes(session) if archive_databases and not problems else []
+            findings.problems += session.standbys.missing_problems()
         if store_known:
             with findings.collecting():
                 _check_archive(findings, session, in_archive=mode is Mode.ARCHIVE)

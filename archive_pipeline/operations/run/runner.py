@@ -220,6 +220,8 @@ class PassRunner:
         if operation.deadline:
             self._session.stop_at(operation.deadline)
         if operation.execution_id is not None:
+            # A worker has not seen the standbys that the planning saw.
+            self._session.retry(self._session.standbys.rosters.read)
             backfill(throttle)
         progress = SummedProgress(observer) if self._planned else None
         run = partial(self._run_pass, throttle, progress)
