@@ -9,9 +9,8 @@ from typing import Any
 
 from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.copies import discard_copies
 from archive_pipeline.engine.deadline import deadline_of
-from archive_pipeline.engine.erasure import NOT_VACUUMED, vacuum
+from archive_pipeline.engine.erasure import NOT_VACUUMED, Erasure, erasure_problems, vacuum
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.pause import wait_before_starting
 from archive_pipeline.engine.preflight import Inventory, take_inventory
@@ -19,7 +18,6 @@ from archive_pipeline.engine.report import scope_counts
 from archive_pipeline.engine.selection import unknown_shards
 from archive_pipeline.engine.session import Execution, Session
 from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.waits import wait_for_standbys
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.kinds import Kind
@@ -125,7 +123,7 @@ def _plan(session: Session, parameters: Parameters, *, erase: bool) -> Inventory
         problems += tiers.rewriting_problems(session, [p for p in inventory.partitions if p.frozen_files()])
         # A standby that lags would not show a new hold.
         problems += [problem for node in store.databases for problem in read_only_problems(node)]
-        problems += session.standbys.problems(store.databases, [])
+        problems += erasure_problems(session)
     refuse_any(problems)
     return inventory
 
@@ -191,6 +189,7 @@ class _Expire:
     def erase(self, execution: Execution) -> None:
         throttle, session, receipt, tally = self._throttle, self._session, self._receipt, self._receipt.tally
         total, erasers = receipt.revisions, list[Eraser]()
+        erasure = Erasure(throttle, receipt.notes)
         tally.begin_erasing()
 
         def record() -> None:
@@ -202,13 +201,11 @@ class _Expire:
             execution.record_moved(tally.leaving.revisions, tally.leaving.bytes, scope_counts(by_name))
 
         try:
-            receipt.notes += discard_copies(throttle)
-            # A failover must not undo an edit that hides what we erase.
-            for database in session.store.databases if total else ():
-                wait_for_standbys(session, database, throttle.observer)
+            # We need not look again: a verdict holds only while the revisions that the survey saw are live.
+            erasure.begin()
             for source in self._selected:
                 if (survey := self._surveys[source.kind]).has_expired(source):
-                    erasers.append(Eraser(throttle, survey, source, execution.id))
+                    erasers.append(Eraser(throttle, erasure, survey, source, execution.id))
                     for parts, size in erasers[-1].run():
                         tally.erased(source.kind, parts, size)
                         with suppress(DatabaseFailure):
@@ -218,7 +215,7 @@ class _Expire:
                         throttle.observer.progress((1 + done) / 2, activity)
             tally.rename(Verdict.NOT_REACHED, Verdict.CHANGED)
             session.retry_after_stop(record)
-            receipt.notes += [note for note in discard_copies(throttle) if note not in receipt.notes]
+            erasure.confirm()
             tiers.finish_erasing(throttle, self._selected, execution.id)
             receipt.notes += vacuum(throttle, [each.source for each in erasers if each.has_erased])
             rewritten = sum(each.rewritten_files for each in erasers)

@@ -17,8 +17,8 @@ from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.engine import tiers
+from archive_pipeline.engine.erasure import Erasure
 from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.waits import explaining_a_slow_commit
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.expire.live import LiveSide
 from archive_pipeline.operations.expire.records import RECORD, where
@@ -40,10 +40,15 @@ _KEY = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.
 
 class Eraser:
     def __init__(
-        self, throttle: Throttle, survey: Survey, source: ArchivePartition, execution_id: int | None
+        self,
+        throttle: Throttle,
+        erasure: Erasure,
+        survey: Survey,
+        source: ArchivePartition,
+        execution_id: int | None,
     ) -> None:
         self._throttle, self._survey, self.source = throttle, survey, source
-        self._execution_id = execution_id
+        self._erasure, self._execution_id = erasure, execution_id
         self.has_erased = False
         self.rewritten_files = 0
 
@@ -99,8 +104,7 @@ class Eraser:
                 archived.delete(leaving)
                 self.has_erased = True
                 committed.update(leaving)
-                with explaining_a_slow_commit(source.database, self._throttle.observer):
-                    archived.commit()
+                self._erasure.commit(archived)
         self._throttle.batch_size.took(len(batch), time.monotonic() - began)
         return np.array([key in committed for key in keys], np.bool_)
 

@@ -1,7 +1,7 @@
 """Erasing wiped origins from both tiers. Each batch and each file looks at the store and the holds again."""
 
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,10 +13,11 @@ from archive_pipeline.archive.lineage import ArchivedOrigin
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.engine import tiers
+from archive_pipeline.engine.erasure import Erasure
 from archive_pipeline.engine.strays import sweep
 from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.waits import explaining_a_slow_commit
-from archive_pipeline.operations.purge.orphans import rows_of
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, rows_of
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.store.lookup import OriginLocations, find_origins
@@ -38,15 +39,27 @@ class Erased:
 
 
 class Eraser:
-    def __init__(self, throttle: Throttle, ownership: Ownership, execution_id: int | None) -> None:
+    def __init__(
+        self, throttle: Throttle, erasure: Erasure, ownership: Ownership, execution_id: int | None
+    ) -> None:
         self._throttle, self._store = throttle, throttle.session.store
-        self._ownership, self._execution_id = ownership, execution_id
+        self._erasure, self._ownership, self._execution_id = erasure, ownership, execution_id
         self.erased_from: dict[ArchivePartition, None] = {}
         self.rewritten_files = 0
         # The origins that turned up in the store during the erasing.
         self.returned: set[UUID] = set()
         # The origins of which a batch has left revisions, because of a hold that came meanwhile.
         self.passed_over: set[UUID] = set()
+
+    def spare_returned(self, orphans: Iterable[Orphan]) -> None:
+        """Keeps the origins that are in the store again. The standbys may lack a second wipe of one."""
+        by_kind: dict[Kind, list[UUID]] = {}
+        for orphan in orphans:
+            by_kind.setdefault(orphan.origin.kind, []).append(orphan.origin.origin_id)
+        for kind, ids in by_kind.items():
+            for start in range(0, len(ids), PAGE_ORIGINS):
+                look = partial(find_origins, self._store, kind, ids[start : start + PAGE_ORIGINS])
+                self.returned.update(self._throttle.run(look).locations)
 
     def erase(self, source: ArchivePartition, revisions: Counter[UUID]) -> Generator[Erased]:
         """`revisions` are by origin. One that changes tiers changes the list of files, and we look again."""
@@ -92,12 +105,13 @@ class Eraser:
             keys = [key for key in present if key.origin_id in chosen]
             committed.difference_update(present)
             if keys:
+                for database in set(map(self._store.database, found.strays)):
+                    self._erasure.deleting_on(database)
                 sweep(self._store, archived, keys, found.strays)
                 archived.delete(keys)
                 self.erased_from[source] = None
                 committed.update(keys)
-                with explaining_a_slow_commit(source.database, self._throttle.observer):
-                    archived.commit()
+                self._erasure.commit(archived)
         gone = [row for row in rows if row.key in committed]
         owners = (ArchivedOrigin(source.kind, row.origin_id, row.etalon_id, row.etalon_name) for row in gone)
         return Erased(Counter(owners), sum(row.stored_bytes for row in gone))
