@@ -10,7 +10,7 @@ from archive_pipeline.operations.check import check_installation
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import Background, archive
-from archive_pipeline_tests.support.history import Notices, hold, purge, restore, verify
+from archive_pipeline_tests.support.history import Notices, hold, in_background, purge, restore, verify
 from archive_pipeline_tests.support.replica import Replica
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
@@ -110,10 +110,12 @@ def test_other_commands_work_during_the_wait_and_nothing_is_lost(store, replica,
             hold(store, etalon)
         else:
             store.wipe(etalon)
-            assert purge(store, etalon).wiped.revisions == 2
+            purging = in_background(purge, store, etalon)
+            wait_until(lambda: not store.archived_revisions(etalon), "the purge to erase")
         assert store.live_revisions(etalon) == ([] if meanwhile == "purge" else [1, 2, 3])
         store.configure(store.archive_nodes, {"data.standbys.ignore": "other, replica"})
         assert running.report().status == "COMPLETED"
+        assert meanwhile != "purge" or purging.result(30).wiped.revisions == 2
 
     expected = {"hold": ([1, 2, 3], [1, 2]), "purge": ([], [])}.get(meanwhile, ([3], [1, 2]))
     assert (store.live_revisions(etalon), store.archived_revisions(etalon)) == expected

@@ -24,6 +24,8 @@ _OVERTAKEN = re.compile(
 )
 # No command waits for a standby to have its row in the journal, and none goes on without that row.
 _JOURNAL_ROW_LOST = "as after a failover to a standby that had not received it"
+# A purge or an expire can't tell which of its deletions the promoted standby has.
+_ERASURE_IN_DOUBT = "has failed over during the erasure"
 
 
 class Operators:
@@ -193,6 +195,8 @@ def _outcome(result):
         return "completed"
     if result.returncode == 1 and _JOURNAL_ROW_LOST in result.output:
         return "failed, as a failover lost its row in the journal"
+    if result.returncode == 1 and _ERASURE_IN_DOUBT in result.output:
+        return "failed, as a failover may have undone its erasure"
     assert result.returncode == 2, what
     message = result.json["message"]
     assert "older copy" not in message, what

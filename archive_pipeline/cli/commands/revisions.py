@@ -108,7 +108,7 @@ def purge(
             output.table(*table)
         needed = "--yes --confirm-mass-wipe" if receipt.guarded or mass_wipe else "--yes"
         advice = f"\nErase the wiped ones with {needed}." if receipt.wiped.revisions and not yes else ""
-        failed = receipt.status is Status.FAILED
+        failed = receipt.status is not Status.COMPLETED
         output.conclude(receipt.headline + advice, receipt.notes, receipt.as_json(), failed=failed)
 
 

@@ -12,8 +12,14 @@ from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine import preflight, tiers
 from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.copies import discard_copies
-from archive_pipeline.engine.erasure import MOST_LISTED, NOT_VACUUMED, Listing, vacuum
+from archive_pipeline.engine.erasure import (
+    MOST_LISTED,
+    NOT_VACUUMED,
+    Erasure,
+    Listing,
+    erasure_problems,
+    vacuum,
+)
 from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS
 from archive_pipeline.engine.observer import Observer, ScanProgress
 from archive_pipeline.engine.pause import wait_before_starting
@@ -105,6 +111,7 @@ class _Purge:
             + preflight.live_publication_problems(session, shards, ["DELETE"] if erase else [])
             + preflight.archive_problems(session, inventory.kinds, ["DELETE"] if erase else [])
             + (preflight.journal_problems(session) if erase else [])
+            + (erasure_problems(session) if erase else [])
             # On a standby that lags, a new origin looks wiped.
             + [problem for node in session.store.databases if erase for problem in read_only_problems(node)]
         )
@@ -211,7 +218,8 @@ class _Purge:
 
     def erase(self, receipt: Receipt, execution: Execution) -> None:
         throttle, erased = self._throttle, receipt.wiped
-        eraser = Eraser(throttle, self._ownership, execution.id)
+        erasure = Erasure(throttle, receipt.notes)
+        eraser = Eraser(throttle, erasure, self._ownership, execution.id)
         total = sum(orphan.revisions for orphan in self._chosen)
         by_name: Counter[tuple[Kind, str]] = Counter()
 
@@ -220,7 +228,7 @@ class _Purge:
 
         wait_for_merges(self._session, {orphan.origin.kind for orphan in self._chosen}, self._observer)
         try:
-            receipt.notes += discard_copies(throttle)
+            erasure.begin(partial(eraser.spare_returned, self._chosen))
             with closing(self._erase_all(eraser)) as batches:
                 for source, gone in batches:
                     erased.bytes += gone.bytes
@@ -233,7 +241,7 @@ class _Purge:
                     activity = f"erasing from {source}, {erased.revisions:,} erased in all"
                     self._observer.progress(min(1, erased.revisions / total), activity)
             self._session.retry_after_stop(record)
-            receipt.notes += [note for note in discard_copies(throttle) if note not in receipt.notes]
+            erasure.confirm()
             tiers.finish_erasing(throttle, self._inventory.partitions, execution.id)
             receipt.notes += vacuum(throttle, list(eraser.erased_from))
             receipt.notes += tiers.erasure_notes(
