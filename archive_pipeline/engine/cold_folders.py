@@ -1,6 +1,5 @@
 """The archive's folders in the cold tier: where they are, and how their files differ from the list."""
 
-
 from archive_pipeline.archive.frozen import ColdFile, prefixes_in
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.cold.tier import ColdTier

@@ -23,6 +23,7 @@ from archive_pipeline.engine.handover import Handovers
 from archive_pipeline.engine.heartbeat import heartbeat
 from archive_pipeline.engine.hold_copies import HoldCopies
 from archive_pipeline.engine.identity import Identity
+from archive_pipeline.engine.standby_rosters import Rosters
 from archive_pipeline.engine.standbys import Standbys
 from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch, Mode, ScopeCount, Status
@@ -60,7 +61,7 @@ class Session:
         self.waits = Waits()
         self.store = Store(self.settings, self.stop)
         self.archive = Archive(self.settings, self.stop, self.reread_settings)
-        self.standbys = Standbys(self.settings, self.reread_settings)
+        self.standbys = Standbys(self.settings, self.reread_settings, Rosters(self.store, self.archive))
         handovers = Handovers(self.standbys)
         for schema in self.archive.schemas:
             schema.settle = partial(handovers.settle, schema)
@@ -146,6 +147,7 @@ class Session:
             self.create_journal()
             self.retry(self.identity.advance)
             self.retry(self.hold_copies.fill_gaps)
+            self.retry(self.standbys.look_and_remember)
         journal, token = self.archive.journal, uuid4()
         self.retry(journal.fail_abandoned)
         execution_id = self.retry(
@@ -243,6 +245,10 @@ class Execution:
             # Nothing is complete if it turns out to have been written to another archive.
             with self.closing_on_error():
                 session.retry_after_stop(session.identity.advance)
+        if not self._only_reads:
+            # A standby may have connected meanwhile. Failing to record it must not hide the outcome.
+            with suppress(ArchivePipelineError):
+                session.standbys.remember()
         self.leave()
         try:
             session.retry_after_stop(partial(session.archive.journal.finish, self.id, status, message))

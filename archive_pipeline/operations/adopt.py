@@ -56,6 +56,8 @@ class Differences:
     foreign_folder: ForeignFolder | None
     # Why the cold tier stays closed to this archive, without `take_over`.
     tier_problems: list[str]
+    # The standbys with no slot that a node had, and lacks now.
+    standbys: list[str]
 
     @property
     def lines(self) -> list[str]:
@@ -72,7 +74,7 @@ class Differences:
             )
         renamed = {(each.kind, name) for each in self.renames for name in (each.old, each.new)}
         others = [change for change in self.columns if (change.kind, change.name) not in renamed]
-        return [*moved, *self.missing, *map(str, self.renames), *map(str, others)]
+        return [*moved, *self.missing, *self.standbys, *map(str, self.renames), *map(str, others)]
 
     @property
     def kinds(self) -> list[Kind]:
@@ -112,6 +114,11 @@ class Differences:
                 self.missing,
                 "Whatever was archived only to the other archive, or only after this copy was made, is "
                 "then unknown to every command. Adopt only if it is lost, or is not this store's.",
+            ),
+            (
+                self.standbys,
+                "No command waits for a standby that adopt has forgotten, until it connects again. Do not "
+                "promote it before it has caught up.",
             ),
             (
                 vanished,
@@ -165,6 +172,7 @@ def find_differences(
         address_changes = session.addresses.changes(take_over=take_over)
         folder = tiers.owned_folder(session) if take_over else None
         tier_problems = [] if take_over else _tier_problems_after(session, address_changes)
+        standbys = session.standbys.differences()
     return Differences(
         [list(each) for each in recorded],
         addresses,
@@ -177,6 +185,7 @@ def find_differences(
         take_over,
         ForeignFolder(folder.url, folder.owners) if folder and folder.is_foreign else None,
         tier_problems,
+        standbys,
     )
 
 
@@ -202,6 +211,8 @@ def accept(
     session.retry(partial(session.addresses.accept, take_over=differences.take_over))
     if differences.missing:
         session.retry(session.identity.forget)
+    if differences.standbys:
+        session.retry(session.standbys.accept)
     with session.open_execution("adopt", launch, asdict(differences)) as execution:
         for schema in session.archive.schemas:
             wait_while(partial(session.retry, schema.settle_all), session, observer, Wait.STANDBYS)
@@ -275,7 +286,9 @@ def _access_problems(session: Session, differences: Differences) -> list[str]:
         if differences.recorded_addresses or differences.recorded_shards or differences.archive_addresses:
             problems += privilege_problems(database, [Table(schema.name, "archive_marker")], ["UPDATE"])
     if differences.recorded_shards and session.settings.archive_nodes:
-        problems += session.standbys.problems(session.store.databases, session.archive.data.placed_on)
+        problems += session.standbys.problems(
+            session.store.databases, session.archive.data.placed_on, despite_missing=True
+        )
         for table in _tables(session, session.store.catalog.kinds):
             added = range(table.of_schema.shards, differences.live_shards)
             problems += table.resharding_problems(
