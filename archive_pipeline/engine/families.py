@@ -11,7 +11,7 @@ from uuid import UUID
 
 from archive_pipeline.archive.lineage import ArchivedOrigin
 from archive_pipeline.kinds import Kind
-from archive_pipeline.store.holds import NewHold
+from archive_pipeline.store.hold_rows import NewHold
 from archive_pipeline.store.lookup import find_etalons, find_origins, merged_into
 from archive_pipeline.store.store import Store
 

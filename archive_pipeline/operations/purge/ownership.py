@@ -17,6 +17,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import Orphan
 from archive_pipeline.store import holds as hold_table
 from archive_pipeline.store.held import ids_of_holds, version_of_holds
+from archive_pipeline.store.hold_rows import NewHold
 from archive_pipeline.store.store import Store
 
 
@@ -140,7 +141,7 @@ class Ownership:
         version = version_of_holds(self._store)
         etalon_ids: set[UUID] = set()
         origin_ids: set[UUID] = set()
-        wiped_holds: list[hold_table.NewHold] = []
+        wiped_holds: list[NewHold] = []
         has_records = False
         for holds in hold_table.in_pieces(self._store, ids_of_holds(self._store)):
             reached, live_holds = hold_table.as_they_reach(self._store, holds)
