@@ -17,7 +17,8 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.store.held import Version, ids_of_holds, version_of_holds
-from archive_pipeline.store.holds import NewHold, as_they_reach, as_uuids, in_pieces
+from archive_pipeline.store.hold_rows import NewHold
+from archive_pipeline.store.holds import as_they_reach, as_uuids, in_pieces
 from archive_pipeline.store.lookup import find_etalons, owning_records
 from archive_pipeline.store.store import LiveShard
 

@@ -81,8 +81,8 @@ class Site:
 class Page:
     """Gives out the blocks in order. Its `with` fails if one was not used."""
 
-    def __init__(self, name):
-        self._left = blocks(name)
+    def __init__(self, name, section=None):
+        self._left = blocks(name, section)
 
     def __enter__(self):
         return self

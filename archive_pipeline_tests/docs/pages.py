@@ -11,6 +11,7 @@ def text_of(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-def blocks(page):
-    """(language, text) of each fenced block, in order."""
-    return re.findall(r"^```(\w*)\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL)
+def blocks(page, section=None):
+    """(language, text) of each fenced block, in order. `section` is a heading of the second level."""
+    text = text_of(page).split(f"\n## {section}\n")[1].split("\n## ")[0] if section else text_of(page)
+    return re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)

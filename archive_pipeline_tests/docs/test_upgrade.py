@@ -94,7 +94,7 @@ def test_upgrading_from_the_first_release(make_server, make_store, monkeypatch, 
     assert partitions and store.archived_revisions(audited)
 
     del site.environment["PYTHONPATH"]
-    with Page("CHANGELOG.md") as page:
+    with Page("CHANGELOG.md", "0.2.0") as page:
         site.sql("db-a", page.next("sql"))
         site.sql("db-a", pg_monitor := page.next("sql"))
         site.sql("db-b", pg_monitor)
