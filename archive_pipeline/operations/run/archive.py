@@ -8,6 +8,7 @@ from functools import partial
 from archive_pipeline.engine.report import Counts
 from archive_pipeline.engine.sweeps import Sweeps
 from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.engine.unknown_survivors import DanglingDependents
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.run.batches import move_stretch
 from archive_pipeline.operations.run.blocks import JudgedParts, PartSize, blocks_of
@@ -37,7 +38,8 @@ def archive(
     session, progress = throttle.session, Progress(work, throttle, counts)
     sweeps = Sweeps(throttle, work.shard, work.names, work.operation.deadline)
     night = Night(work, throttle, sweeps)
-    ways = _Ways(work, throttle, progress, Threads(threads, session.stop, progress.meanwhile), part_size)
+    workers = Threads(threads, session.stop, progress.meanwhile)
+    ways = _Ways(work, throttle, progress, workers, part_size, DanglingDependents(session))
 
     def journal(*, finished: bool) -> None:
         session.retry_after_stop(partial(night.leave_mark, progress))
@@ -73,6 +75,7 @@ class _Ways:
     progress: Progress
     threads: Threads
     part_size: PartSize
+    dangling: DanglingDependents
     # A sweep that has to be scanned again is not counted again.
     counted_up_to: int | None = None
 
@@ -84,7 +87,7 @@ class _Ways:
             progress.examined(scan.counted(more_than=blocks.LARGEST_ETALON))
             self.counted_up_to = sweep.last
 
-        with Verdicts(work, throttle, progress, scan) as verdicts:
+        with Verdicts(work, throttle, progress, self.dangling, scan) as verdicts:
 
             def judge(group: range) -> None:
                 throttle.run(lambda: verdicts.judge(scan.part(group, always_kept), counting=counting))
@@ -120,7 +123,7 @@ class _Ways:
 
         def archive_block(block: Block) -> None:
             with throttle.permit() as permit:
-                parts = JudgedParts(work, block, self.part_size, throttle, permit, progress)
+                parts = JudgedParts(work, block, self.part_size, throttle, permit, progress, self.dangling)
                 for verdicts, lsns in parts:
                     if len(verdicts):
                         on_batch = partial(progress.advance, lsns / len(verdicts))

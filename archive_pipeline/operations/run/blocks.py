@@ -8,6 +8,7 @@ from math import ceil
 
 from archive_pipeline.engine.pacing import GENTLE_READ_ROWS
 from archive_pipeline.engine.throttle import Permit, Throttle
+from archive_pipeline.engine.unknown_survivors import DanglingDependents
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.operations.run.progress import Progress
 from archive_pipeline.operations.run.verdicts import Verdicts
@@ -66,10 +67,17 @@ class JudgedParts:
     """
 
     def __init__(
-        self, work: Pass, block: Block, size: PartSize, throttle: Throttle, permit: Permit, progress: Progress
+        self,
+        work: Pass,
+        block: Block,
+        size: PartSize,
+        throttle: Throttle,
+        permit: Permit,
+        progress: Progress,
+        dangling: DanglingDependents,
     ) -> None:
         self._work, self._size, self._permit, self._progress = work, size, permit, progress
-        self._throttle = throttle
+        self._throttle, self._dangling = throttle, dangling
         self._live = throttle.session.store.database(work.shard)
         self._rest = block
         self._counted: deque[Etalons] = deque()
@@ -99,7 +107,7 @@ class JudgedParts:
             return None
         with self._live.reading(BY_INDEX) as live:
             part = load(live, self._work.shard, self._counted[0])
-        verdicts = Verdicts(self._work, self._throttle, self._progress, part)
+        verdicts = Verdicts(self._work, self._throttle, self._progress, self._dangling, part)
         verdicts.judge(part)
         self._counted.popleft()
         return verdicts

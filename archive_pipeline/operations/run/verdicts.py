@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive_pipeline.engine.throttle import Permit, Throttle
+from archive_pipeline.engine.unknown_survivors import DanglingDependents
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.run.changes import Changes, HistoryBroken
 from archive_pipeline.operations.run.keep_days import kept_by_keep_days
@@ -48,8 +49,15 @@ _DEPEND_ON_OTHERS = np.isin(
 class Verdicts:
     """For the etalons of one scan, or of one part that was loaded by index. Threads may share it."""
 
-    def __init__(self, work: Pass, throttle: Throttle, progress: Progress, read: Scan | Part) -> None:
-        self._work, self._throttle, self._progress = work, throttle, progress
+    def __init__(
+        self,
+        work: Pass,
+        throttle: Throttle,
+        progress: Progress,
+        dangling: DanglingDependents,
+        read: Scan | Part,
+    ) -> None:
+        self._work, self._throttle, self._progress, self._dangling = work, throttle, progress, dangling
         self._store = throttle.session.store
         self._etalons, self._origins = read.etalons, read.origins
         self._scan = read if isinstance(read, Scan) else None
@@ -217,6 +225,10 @@ class Verdicts:
         numbers = np.unique(origin)
         origins = self._origins.where(numbers)
         refresh_holds(self._store, shard)
+        etalon_ids = self._etalons.id[origins.etalon]
         with self._store.database(shard).reading(BY_INDEX) as live:
-            is_held = held(self._store, live, shard, origins.id, self._etalons.id[origins.etalon])
+            is_held = held(self._store, live, shard, origins.id, etalon_ids)
+        # What is archived can come back, so only a run that deletes for good must spare what may be held.
+        if self._throttle.session.settings.truncate:
+            is_held = is_held | self._dangling.perhaps_held(shard, etalon_ids)
         return np.isin(origin, numbers[is_held])

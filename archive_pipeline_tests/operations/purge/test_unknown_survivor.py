@@ -69,3 +69,13 @@ def test_expire_keeps_the_live_relations_that_the_survivor_may_have_left(store):
 
     assert staying(expire(store))["perhaps_held"] == 2
     assert archived(store, *store.relations) == [2, 0]
+
+
+@pytest.mark.parametrize("place", ["other", None], ids=["with an archive", "with none"])
+def test_a_run_that_deletes_for_good_keeps_them_too(store, place):
+    store.configure(place, {"data.truncate": True})
+    hold(store, held := store.add_etalon(1))
+    wipe(store, store.merge(held, into=store.survivor))
+
+    assert archive(store).totals.held == 2
+    assert [store.live_revisions(each) for each in store.relations] == [[1, 2, 3], [3]]
