@@ -124,17 +124,22 @@ class AcceptedAddresses:
         # A schema that is not placed has at most a journal, and no revision.
         for database, marker in schema.marked.items() if schema.can_move else ():
             if marker.placement:
-                addresses = marker.addresses or self._in_use_before_migration(database, marker)
+                addresses = marker.addresses or self._in_use_before_migration(schema, database, marker)
                 yield PlacedNode(schema, database, marker, addresses)
 
-    def _in_use_before_migration(self, database: Database, marker: Marker) -> NodeAddresses:
-        """Returns the addresses at which earlier releases gave the node its parts, and last wrote to it."""
+    def _in_use_before_migration(
+        self, schema: ArchiveSchema, database: Database, marker: Marker
+    ) -> NodeAddresses:
+        """Returns the address at which an earlier release last wrote to the node, and any other in use."""
         assert marker.placement
         placed = zip(marker.placement.nodes, marker.placement.addresses, strict=True)
         found = {address for node_id, address in placed if node_id == marker.node_id}
         found |= {record.location.address for record in marker.parts.values() if record.is_here}
         if last := self._last_writes.get(marker.node_id):
-            found.add(last.address)
+            # A copy inherits the addresses at which the node got its parts, and a move leaves them behind.
+            # So such an address counts only if the archive's own store uses it now.
+            in_use = set() if schema.ownership_problems() else {database.node.address}
+            found = (found & in_use) | {last.address}
         # A node that has no part and that the store does not remember has nothing to lose.
         return NodeAddresses(frozenset(found or [database.node.address]))
 

@@ -88,7 +88,8 @@ def read_folder(session: Session, tier: ColdTier) -> ColdFolder:
 def _is_named(node: PlacedNode, owners: list[str], live_addresses: list[str]) -> bool:
     """Whether the owner's file names this very database, and not only the one that it was copied from."""
     if not node.may_be_a_copy:
-        return not node.addresses.accepted.isdisjoint(owners)
+        # An adopted address proves nothing: the archive may have moved there, and left a copy here.
+        return not node.addresses.own.isdisjoint(owners)
     # Release 0.2.0 listed the live nodes beside the archive's, so a copy in a live database is there too.
     is_only_as_live = node.address in live_addresses and not node.addresses.own.isdisjoint(owners)
     return node.address in owners and not is_only_as_live

@@ -45,11 +45,22 @@ def store(new_store):
 @pytest.fixture
 def copy_of(make_database):
     def copy(database):
-        others = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-        wait_until(lambda: not query(database, others))
+        wait_until_unused(database)
         return make_database(template=database.name)
 
     return copy
+
+
+def wait_until_unused(database):
+    others = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    wait_until(lambda: not query(database, others))
+
+
+def replace_by_a_copy(database, original):
+    """Puts a copy of `original` at the address of `database`."""
+    wait_until_unused(original)
+    query(original, f'DROP DATABASE "{database.name}" WITH (FORCE)')
+    query(original, f'CREATE DATABASE "{database.name}" TEMPLATE "{original.name}"')
 
 
 def address(database):
@@ -228,3 +239,55 @@ def test_the_upgrade_accepts_the_addresses_in_use_and_keeps_the_tier(new_store, 
 
     assert owners(store) == {address(direct), address(pooled)}
     assert restore(store).totals.moved == 5
+
+
+@pytest.mark.slow
+def test_the_upgrade_does_not_give_a_staging_copy_the_tier_of_its_original(new_store, copy_of):
+    store, [live], [original] = new_store, new_store.nodes, new_store.archive_nodes
+    released_cli(store, "run", *KEEP_ONE, version=5)
+    released_cli(store, "freeze", "--older-than-days", 0, version=5)
+    files = store.cold.files()
+    store.configure(copy_of(original), live=[copy_of(live)])
+    released_cli(store, "adopt", "--yes", version=5)
+
+    # The copy has inherited the address at which its original got the shards.
+    assert archive(store).status == "COMPLETED"
+    with pytest.raises(Refusal, match=FOREIGN_TIER):
+        expire(store)
+
+    assert store.cold.files() == files
+
+
+def test_the_former_address_of_a_moved_archive_does_not_own_its_tier(new_store, copy_of):
+    store, [live], [former] = new_store, new_store.nodes, new_store.archive_nodes
+    archive(store)
+    store.configure(moved := copy_of(former))
+    adopt(store)
+    freeze(store)
+    files = store.cold.files()
+
+    # The old server now gets a staging copy.
+    staging = copy_of(live)
+    replace_by_a_copy(former, moved)
+    store.configure(former, live=[staging])
+    adopt(store)
+
+    with pytest.raises(Refusal, match=FOREIGN_TIER):
+        expire(store)
+    assert (store.cold.files(), owners(store)) == (files, {address(moved)})
+
+
+@pytest.mark.slow
+def test_the_upgrade_of_a_staging_copy_at_a_former_address_does_not_own_the_tier(new_store, copy_of):
+    store, [live], [former] = new_store, new_store.nodes, new_store.archive_nodes
+    released_cli(store, "run", *KEEP_ONE, version=5)
+    store.configure(moved := copy_of(former))
+    released_cli(store, "freeze", "--older-than-days", 0, version=5)
+    staging = copy_of(live)
+    replace_by_a_copy(former, moved)
+    store.configure(former, live=[staging])
+
+    adopt(store)
+
+    with pytest.raises(Refusal, match=FOREIGN_TIER):
+        expire(store)
