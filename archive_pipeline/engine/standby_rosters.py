@@ -55,10 +55,8 @@ class Roster:
         if now.timeline != self.timeline and len(candidates) == 1:
             # The node has failed over to its only standby. Among several we can't tell which was promoted.
             return Counter()
-        given_a_slot = [
-            e.name for e in now.standbys if e.name is not None and e.slot not in (None, *self.slots)
-        ]
-        return Counter(self.slotless) - Counter(given_a_slot)
+        # A namesake with a slot may be another server, since most standbys keep the default name.
+        return Counter(self.slotless)
 
 
 _RECORD = TypeAdapter(dict[str, Roster])

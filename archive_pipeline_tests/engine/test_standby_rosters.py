@@ -35,7 +35,7 @@ def connected(*names, timeline="1"):
     [
         pytest.param(["a", "a", "b"], connected("a", "b", "c"), {"a": 1}, id="a namesake"),
         pytest.param(["a", "a@one"], connected("a@one"), {"a": 1}, id="a namesake with a slot"),
-        pytest.param(["a"], connected("a@new"), {}, id="it was given a slot"),
+        pytest.param(["a"], connected("a@new"), {"a": 1}, id="a new namesake with a slot"),
         pytest.param(["a", "backup", "ignored"], connected("a"), {}, id="never promoted"),
         pytest.param(["a"], connected(timeline="2"), {}, id="the only one was promoted"),
         pytest.param(["a", "b@one"], connected(timeline="2"), {"a": 1}, id="either was promoted"),
