@@ -15,7 +15,7 @@ from archive_pipeline.settings.system import Key
 
 # A purge must be confirmed if it erases over one in so many of a shard's archived origins, and over so many.
 _ONE_IN = 20
-_FEW_ORIGINS = 100
+FEW_ORIGINS = 100
 _SHARDS_NAMED = 5
 
 
@@ -94,12 +94,16 @@ class MassWipeCheck:
 
     def _too_many(self, partitions: Sequence[ArchivePartition], where: str, shards: int = 1) -> list[str]:
         erased = sum(len(self._erased.get(each, ())) for each in partitions)
-        if erased <= _FEW_ORIGINS:
+        # One purge has a limit, which is under a twentieth of a large shard. The next ones erase the rest.
+        later = sum(self._orphans.origins_only_counted[each] for each in partitions)
+        erased += later
+        if erased <= FEW_ORIGINS:
             return []
         archived = sum(map(self._origins_in, partitions))
         if erased * _ONE_IN * shards <= archived:
             return []
-        return [f"This purge would erase {erased:,} of the {archived:,} archived origins {where}."]
+        subject = "This purge and the next ones" if later else "This purge"
+        return [f"{subject} would erase {erased:,} of the {archived:,} archived origins {where}."]
 
     def _count_origins(self, source: ArchivePartition) -> int:
         """The search counted an origin once in each tier, so a partition with files is counted again."""

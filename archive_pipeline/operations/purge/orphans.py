@@ -51,6 +51,8 @@ class Orphans:
     emptied: set[ArchivePartition] = field(default_factory=set)
     # The revisions of the origins that are not among `found`.
     only_counted: int = 0
+    # By partition, how many such origins there are.
+    origins_only_counted: Counter[ArchivePartition] = field(default_factory=Counter)
 
 
 class _Page(NamedTuple):
@@ -154,6 +156,7 @@ class OrphanSearch:
                 new = gone.intersection(origins) - self._done[source]
                 kept = {id for id in new if room or id in self._always_kept}
                 orphans.only_counted += sum(origins[id] for id in new - kept)
+                orphans.origins_only_counted[source] += len(new - kept)
                 self._done[source] |= kept
                 if source in self._described and source not in orphans.with_files:
                     orphans.found += [

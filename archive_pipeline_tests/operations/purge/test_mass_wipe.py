@@ -3,6 +3,7 @@
 import pytest
 
 from archive_pipeline.errors import Refusal
+from archive_pipeline.operations.purge import mass_wipe, orphans
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import in_archive, purge
@@ -55,3 +56,18 @@ def test_both_limits_must_be_passed_and_an_origin_in_both_tiers_counts_once(make
     assert not is_guarded_without(101)
     assert is_guarded_without(102)
     assert purge(store, mass_wipe=True).wiped.revisions == 204
+
+
+def test_the_origins_past_the_limit_of_one_purge_count_too(make_store, monkeypatch):
+    store = make_store(etalons=0, shards=1, classifier_schema=None)
+    store.configure("other")
+    etalons = [store.add_etalon(2) for _ in range(40)]
+    archive(store)
+    for etalon in etalons[:16]:
+        store.wipe(etalon)
+    monkeypatch.setattr(orphans, "MOST_ORPHANS", 2)
+    monkeypatch.setattr(orphans, "PAGE_ORIGINS", 1)
+    monkeypatch.setattr(mass_wipe, "FEW_ORIGINS", 1)
+
+    with pytest.raises(Refusal, match="16 of the 40 archived origins"):
+        purge(store)
