@@ -3,6 +3,7 @@
 A purge or an expire fails while there is one, and `verify` reports it until it is gone.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,8 +13,9 @@ from archive_pipeline.archive.frozen import FileState, Unlisted
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.errors import BadFile, TierFailure
 from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.tiers import cold_tier
+from archive_pipeline.engine.tiers import cold_tier, tier_problems
 from archive_pipeline.errors import ArchivePipelineError, Failure
+from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure
 
 UNKNOWN_REMEDY = (
@@ -23,6 +25,7 @@ UNKNOWN_REMEDY = (
 )
 UNDELETED_REMEDY = "Remove the cause, and run that purge or expire again."
 _NAMED = 3
+_IN_A_PARTITION = re.compile(rf"[^/]+/({'|'.join(Kind)})/shard-\d+/")
 
 
 @dataclass
@@ -34,7 +37,10 @@ class LeftoverFiles:
 
 
 def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> LeftoverFiles:
-    """Compares the partitions' folders with their lists of files."""
+    """Compares the partitions' folders with their lists of files.
+
+    A Parquet file in no partition's folder, such as a copy made by hand, counts with the first partition.
+    """
     found = LeftoverFiles()
     if session.settings.cold is None:
         return found
@@ -48,6 +54,13 @@ def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> 
     def present(partition: ArchivePartition) -> set[str]:
         return {name for prefix in prefixes for name in tier.sizes(folder_of(prefix, partition))}
 
+    if any(each.kind is Kind.RECORD and each.number == 0 for each in partitions):
+        found.unknown += [
+            tier.url(name)
+            for prefix in prefixes
+            for name in sorted(tier.sizes(prefix))
+            if ".parquet" in name and not _IN_A_PARTITION.match(name)
+        ]
     for partition in partitions:
         if not (names := present(partition)):
             continue
@@ -67,10 +80,14 @@ def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> 
 
 def unknown_file_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
     """Why an erasure from these partitions can't be called complete."""
+    could_not_look = "We could not look for files in the cold tier that may still have erased revisions."
     try:
         unknown = session.retry(partial(find_leftovers, session, partitions)).unknown
+        # An empty mount point has no unknown file either.
+        if problems := session.retry(partial(tier_problems, session, partitions)):
+            return [f"{could_not_look} {problem}" for problem in problems]
     except DatabaseFailure as error:
-        return [f"We could not look for files in the cold tier that may still have erased revisions. {error}"]
+        return [f"{could_not_look} {error}"]
     if not unknown:
         return []
     return [

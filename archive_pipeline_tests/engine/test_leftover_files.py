@@ -6,6 +6,7 @@ import pytest
 
 from archive_pipeline.cold.errors import TierFailure
 from archive_pipeline.cold.tier import ColdTier
+from archive_pipeline.errors import Refusal
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import purge, verify
@@ -15,7 +16,7 @@ from archive_pipeline_tests.support.retention import expire
 @pytest.fixture
 def store(make_store):
     store = with_cold_tier(make_store(etalons=0, shards=1, classifier_schema=None))
-    store.wiped, _ = store.add_etalon(3), store.add_etalon(6)
+    store.wiped, store.live = store.add_etalon(3), store.add_etalon(6)
     archive(store)
     freeze(store)
     store.wipe(store.wiped)
@@ -57,4 +58,41 @@ def test_a_file_that_was_not_deleted_is_reported_until_it_is(store, monkeypatch,
     findings = verify(store)
     assert findings.faults == {"undeleted_files": 1} and str(store.file) in findings.headline
     assert erase(store).status == "COMPLETED"
+    assert_tidy(store)
+
+
+def test_a_copy_of_a_file_beside_the_partitions_folders_is_found_too(store):
+    shutil.copytree(store.file.parent, beside := store.file.parent.with_name("shard-0.bak"))
+    (beside / "readme.txt").touch()
+
+    receipt = purge(store)
+
+    assert receipt.status == "FAILED" and str(beside / store.file.name) in receipt.headline
+    assert verify(store).faults == {"unknown_files": 1}
+
+
+def test_an_empty_mount_point_does_not_pass_for_a_tier_with_no_such_file(store):
+    purge(store)
+    unfrozen = store.add_etalon(3)
+    archive(store)
+    store.wipe(unfrozen)
+    store.cold.root.rename(store.directory / "disk")
+    store.cold.root.mkdir()
+
+    receipt = purge(store, unfrozen)
+
+    assert (receipt.status, receipt.wiped.revisions) == ("FAILED", 2)
+    assert "none of the archive's files" in receipt.headline
+
+
+def test_a_purge_rewrites_no_file_in_an_old_copy_of_the_tier(store):
+    old = shutil.copytree(store.cold.root, store.directory / "old")
+    store.add_etalon(3, kind="relation", leaves=store.live)
+    archive(store)
+    freeze(store)
+    store.configure("other", {"data.cold.url": old})
+
+    with pytest.raises(Refusal, match="may be an old copy"):
+        purge(store, store.wiped)
+
     assert_tidy(store)

@@ -136,6 +136,13 @@ class _Purge:
         if erase:
             frozen = [each for each in dict.fromkeys(o.source for o in self._chosen) if each.frozen_files()]
             refuse_any(tiers.rewriting_problems(session, frozen))
+            if any(map(self._has_files_to_rewrite, frozen)):
+                # In an old copy of the tier a new file may be lost, and the real tier keeps the record.
+                refuse_any(tiers.freezing_problems(session, partitions))
+
+    def _has_files_to_rewrite(self, source: ArchivePartition) -> bool:
+        origin_ids = {each.origin.origin_id for each in self._chosen if each.source == source}
+        return bool(self._throttle.run(partial(source.frozen_files_with, origin_ids)))
 
     def listing(self, launch: Launch) -> Receipt:
         session, ownership = self._session, self._ownership
