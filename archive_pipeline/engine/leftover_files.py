@@ -13,7 +13,7 @@ from archive_pipeline.archive.frozen import FileState, Unlisted
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.errors import BadFile, TierFailure
 from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.tiers import cold_tier, tier_problems
+from archive_pipeline.engine.tiers import cold_tier, foreign_folder_problems, tier_problems
 from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure
@@ -34,6 +34,8 @@ class LeftoverFiles:
     unknown: list[str] = field(default_factory=list)
     # By URL, the files that are recorded as unfinished or replaced, and that still exist.
     undeleted: dict[str, Unlisted] = field(default_factory=dict)
+    # Why files that we do not list can't be judged: the folder is another archive's, which may list them.
+    foreign: list[str] = field(default_factory=list)
 
 
 def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> LeftoverFiles:
@@ -75,6 +77,8 @@ def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> 
                 found.undeleted[tier.url(name)] = record
             else:
                 found.unknown.append(tier.url(name))
+    if found.unknown and (foreign := foreign_folder_problems(session)):
+        found.unknown, found.foreign = [], foreign
     return found
 
 
@@ -82,13 +86,13 @@ def unknown_file_problems(session: Session, partitions: Sequence[ArchivePartitio
     """Why an erasure from these partitions can't be called complete."""
     could_not_look = "We could not look for files in the cold tier that may still have erased revisions."
     try:
-        unknown = session.retry(partial(find_leftovers, session, partitions)).unknown
+        found = session.retry(partial(find_leftovers, session, partitions))
         # An empty mount point has no unknown file either.
-        if problems := session.retry(partial(tier_problems, session, partitions)):
+        if problems := found.foreign or session.retry(partial(tier_problems, session, partitions)):
             return [f"{could_not_look} {problem}" for problem in problems]
     except DatabaseFailure as error:
         return [f"{could_not_look} {error}"]
-    if not unknown:
+    if not (unknown := found.unknown):
         return []
     return [
         f"The cold tier has {len(unknown):,} files that the archive does not list, such as "

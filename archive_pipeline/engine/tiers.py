@@ -69,8 +69,8 @@ def update_owners(session: Session) -> None:
         folder.claim()
 
 
-def freezing_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
-    """Whether the tier may get the only copy of more revisions. `partitions` are all of the archive's.
+def incomplete_tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
+    """Whether a new file may be written to the tier. `partitions` are all of the archive's.
 
     A tier that lacks even one listed file may be an old copy, which nobody reads or backs up any more.
     """
@@ -88,8 +88,8 @@ def freezing_problems(session: Session, partitions: Sequence[ArchivePartition]) 
         return []
     return tier_problems(session, partitions) or [
         f"The cold tier {tier.location} does not have {len(missing):,} of the archive's files, such as "
-        f"{missing[0].name}, or has them with another size. It may be an old copy, so we freeze nothing "
-        f"into it. Set {Key.COLD_URL} to where all the files are, or put the missing ones back from a backup."
+        f"{missing[0].name}, or has them with another size. It may be an old copy, so we write no file "
+        f"to it. Set {Key.COLD_URL} to where all the files are, or put the missing ones back from a backup."
     ]
 
 

@@ -174,7 +174,7 @@ def _check_cold_tier(findings: Checkup, session: Session) -> None:
         inventory = preflight.take_inventory(session, despite_losses=True)
         partitions = inventory.partitions
         findings.problems += inventory.notes + tiers.foreign_folder_problems(session)
-    findings.problems += tiers.freezing_problems(session, partitions)
+    findings.problems += tiers.incomplete_tier_problems(session, partitions)
 
 
 def _placement_notes(session: Session) -> list[str]:

@@ -93,6 +93,7 @@ def test_the_workspace_is_the_checkouts(properties, pytestconfig):
     assert targets(properties.parent) == targets(pytestconfig.rootpath)
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_once_filled_in_it_runs_and_keeps_the_run_in_postgres(properties, store, make_database, monkeypatch):
     fill_in(properties, {Key.NODES: node_list(store.nodes), Key.SHARDS: 4})

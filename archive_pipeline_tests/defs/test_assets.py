@@ -49,6 +49,7 @@ def test_exactly_the_selected_partitions_are_archived_and_turn_green(located, in
     assert journal(located)[-1]["launched_by"] == "backfill some"
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_two_assets_in_one_run_are_two_operations(located, instance, materialize):
     run_id = materialize("person|0", "person|3", assets=("record_archive", "relation_archive"))
@@ -114,6 +115,7 @@ def test_dry_run_under_one_asset_holds_for_all_even_from_another_run(located, in
     assert not materialized(instance, run_id)
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_an_asset_whose_parameters_were_forgotten_stops_the_whole_run(located, instance, materialize):
     run_id = materialize("person|0", "person|3", assets=BOTH, configs={"record_archive": EAGER})
@@ -129,6 +131,7 @@ def test_an_asset_whose_parameters_were_forgotten_stops_the_whole_run(located, i
     ).is_success
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_max_minutes_counts_from_the_first_run_and_going_on_keeps_the_rule(located, instance, materialize):
     # The first run must reach a pass within this time, also on a busy machine.

@@ -21,7 +21,7 @@ from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.redis import PASSWORD, RedisServer
 from archive_pipeline_tests.support.waiting import wait_until
 
-pytestmark = [pytest.mark.system_programs, pytest.mark.xdist_group("celery")]
+pytestmark = [pytest.mark.system_programs, pytest.mark.shards(4), pytest.mark.xdist_group("celery")]
 
 WORKERS = ("first", "second")
 TWO_THREADS = {"data.threads": 2, "data.threads.cluster": 2}
@@ -62,7 +62,6 @@ def web(server, broker, tmp_path_factory):
         yield web
 
 
-@pytest.mark.shards(4)
 def test_two_workers_share_an_operation_and_give_the_result_of_one_process(web, make_store):
     alone, shared = make_store(), make_store()
     alone.configure()
@@ -96,7 +95,6 @@ def test_terminate_reaches_the_steps(web, store):
         wait_until(lambda: not naps(store))
 
 
-@pytest.mark.shards(4)
 def test_a_limit_of_0_makes_the_steps_that_join_say_so_and_wait(web, store):
     with web.use(store, extra=TWO_THREADS):
         # The step `plan` is held up after it has read the file, so that every pass starts with the 0.
@@ -160,7 +158,6 @@ def test_a_redis_that_restarts_empty_fails_the_run_and_the_next_one_completes(we
     assert PASSWORD.encode() not in web.everything_stored()
 
 
-@pytest.mark.shards(4)
 def test_a_redis_that_restarts_with_its_data_lets_the_run_go_on_and_no_step_runs_twice(web, store, broker):
     with web.use(store, extra=TWO_THREADS):
         run_id, go_on = hold_up(web, store)

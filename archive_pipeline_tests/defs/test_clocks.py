@@ -69,6 +69,7 @@ def test_a_confirmation_is_good_for_an_hour(located, shared_instance, monkeypatc
     assert [confirm(61), confirm(59)] == [False, True]
 
 
+@pytest.mark.shards(4)
 def test_a_backfills_max_minutes(located, instance, monkeypatch, hours):
     configs = {"record_archive": EAGER | {"max_minutes": 60 if hours < 0 else 0.001}}
     tick("archive_partitions", instance)
@@ -79,6 +80,7 @@ def test_a_backfills_max_minutes(located, instance, monkeypatch, hours):
     assert journal(located)[-1]["status"] == ("COMPLETED" if hours < 0 else "STOPPED")
 
 
+@pytest.mark.shards(4)
 def test_growth_keeps_its_window_and_its_rest(located, instance, monkeypatch, hours):
     now, hour = datetime.now(UTC), timedelta(hours=1)
     write_operations(

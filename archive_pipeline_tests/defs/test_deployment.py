@@ -26,7 +26,7 @@ from archive_pipeline_tests.defs.web import PATIENCE, QUICK_QUEUE, serving
 from archive_pipeline_tests.support.engine import EAGER, journal
 from archive_pipeline_tests.support.waiting import wait_until
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deployment")]
+pytestmark = [pytest.mark.slow, pytest.mark.shards(4), pytest.mark.xdist_group("deployment")]
 
 OPERATIONS = """
 operations:
@@ -61,7 +61,6 @@ def wait_for_partitions(web):
     wait_until(known, **PATIENCE)
 
 
-@pytest.mark.shards(4)
 def test_unattended_a_killed_run_gives_way_and_schedule_sensors_and_backfill_do_their_work(
     web, store, webhook
 ):
@@ -179,7 +178,6 @@ def test_a_run_that_is_launched_by_hand_has_our_tags_and_takes_a_confirmation(we
         assert web.instance.get_run_by_id(named).tags[OPERATION_TAG] == "classifications"
 
 
-@pytest.mark.shards(4)
 @pytest.mark.system_programs
 def test_in_the_browser_launch_backfill_and_change_a_limit(web, store):
     with web.use(store), browser.browsing(web.dagster.url) as page:

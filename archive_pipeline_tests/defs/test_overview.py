@@ -26,7 +26,7 @@ def test_the_overview_follows_changes_and_the_report_agrees(make_store, instance
     assert shown["archived"].startswith(f"{moved:,} revisions, ")
     [row] = (each.data for each in shown["last executions"].records)
     assert row["execution"].startswith(f"COMPLETED: archive. Revisions: {moved:,}. Size: ")
-    assert row["execution"].endswith("Selection: all. Keeps: 1. Id: *first*.")
+    assert row["execution"].endswith("Selection: all. Keeps: 1, 0 days. Id: *first*.")
 
     pause(store, reason="upgrade")
     key = AssetKey("archive_overview")

@@ -55,6 +55,7 @@ def launch(request, instance):
     return execute(request.job_name, instance, request.run_config, tags=tags)
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_growth_launches_on_the_shards_that_gained_more_than_the_threshold(located, instance):
     write_operations(located, GROWING)
@@ -75,6 +76,7 @@ def test_growth_launches_on_the_shards_that_gained_more_than_the_threshold(locat
     assert tick("archive_growth", instance, first.cursor).run_requests[0].run_config["shards"] == [0]
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_a_run_on_one_registry_does_not_make_growth_forget_the_others(located, instance):
     write_operations(located, GROWING)

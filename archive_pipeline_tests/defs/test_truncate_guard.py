@@ -51,6 +51,7 @@ def test_another_edit_of_the_file_does_not_stop_a_queued_run(located, instance):
     assert instance.get_run_by_id(queued()).is_success
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_a_backfill_that_began_by_archiving_never_deletes_nor_does_its_re_execution(located, instance):
     def run(registry, backfill, repeats=None):

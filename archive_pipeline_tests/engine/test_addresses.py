@@ -291,3 +291,17 @@ def test_the_upgrade_of_a_staging_copy_at_a_former_address_does_not_own_the_tier
 
     with pytest.raises(Refusal, match=FOREIGN_TIER):
         expire(store)
+
+
+def test_a_staging_copy_does_not_call_the_originals_newer_files_leftovers(new_store, copy_of):
+    store, [live], [original] = new_store, new_store.nodes, new_store.archive_nodes
+    archive(store)
+    staging = {"archive": copy_of(original), "live": [copy_of(live)]}
+    freeze(store)
+    store.configure(**staging)
+    adopt(store)
+
+    assert verify(store).faults == {}
+    receipt = purge(store)
+    assert receipt.status == "FAILED" and "--take-over" in receipt.headline
+    assert "Delete it" not in receipt.headline

@@ -9,7 +9,7 @@ from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.errors import Refusal
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
-from archive_pipeline_tests.support.history import purge, verify
+from archive_pipeline_tests.support.history import purge, restore, verify
 from archive_pipeline_tests.support.retention import expire
 
 
@@ -85,7 +85,7 @@ def test_an_empty_mount_point_does_not_pass_for_a_tier_with_no_such_file(store):
     assert "none of the archive's files" in receipt.headline
 
 
-def test_a_purge_rewrites_no_file_in_an_old_copy_of_the_tier(store):
+def test_no_command_rewrites_a_file_in_an_old_copy_of_the_tier(store):
     old = shutil.copytree(store.cold.root, store.directory / "old")
     store.add_etalon(3, kind="relation", leaves=store.live)
     archive(store)
@@ -94,5 +94,7 @@ def test_a_purge_rewrites_no_file_in_an_old_copy_of_the_tier(store):
 
     with pytest.raises(Refusal, match="may be an old copy"):
         purge(store, store.wiped)
+    with pytest.raises(Refusal, match="may be an old copy"):
+        restore(store, store.live)
 
     assert_tidy(store)

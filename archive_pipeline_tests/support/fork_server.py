@@ -9,6 +9,7 @@ import json
 import os
 import runpy
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 PRELOADED = (
@@ -33,7 +34,9 @@ def serve():
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()
     for module in PRELOADED:
-        import_module(module)
+        # An earlier release does not have all of today's modules.
+        with suppress(ModuleNotFoundError):
+            import_module(module)
     gc.freeze()
     gc.enable()
     for request in map(json.loads, sys.stdin):

@@ -138,7 +138,7 @@ class _Purge:
             refuse_any(tiers.rewriting_problems(session, frozen))
             if any(map(self._has_files_to_rewrite, frozen)):
                 # In an old copy of the tier a new file may be lost, and the real tier keeps the record.
-                refuse_any(tiers.freezing_problems(session, partitions))
+                refuse_any(tiers.incomplete_tier_problems(session, partitions))
 
     def _has_files_to_rewrite(self, source: ArchivePartition) -> bool:
         origin_ids = {each.origin.origin_id for each in self._chosen if each.source == source}
