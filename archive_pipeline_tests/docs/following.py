@@ -64,7 +64,7 @@ class Site:
         psql(server, server.database(database) if database else usual, script)
 
     def shell(self, script, expect=0):
-        script = f"set -e; PATH=$PATH:{self.programs}\n{self.localized(script)}"
+        script = f"set -e; PATH={self.programs}:$PATH\n{self.localized(script)}"
         return self.store.cli("-c", script, program="bash", env=self.environment, expect=expect).output
 
     def set_properties(self, text, path=None):

@@ -75,7 +75,8 @@ def test_run_restore_and_purge_wait_while_a_slot_retains_too_much(make_store, ma
     store = make_store(servers=[server], **RECORDS_ONLY)
     store.add_etalon(31)
     wiped = store.add_etalon(31)
-    store.configure("live")
+    # A purge would otherwise first wait for the physical slot as for a standby.
+    store.configure("live", {"data.standbys.ignore": "forgotten"})
 
     def rows():
         return store.live_rows(), store.archived_rows()
