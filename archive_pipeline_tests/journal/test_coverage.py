@@ -7,6 +7,7 @@ import pytest
 
 from archive_pipeline.engine.observer import Observer
 from archive_pipeline.engine.session import Session
+from archive_pipeline.migrations import FORMAT_VERSION
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.operations.status import grown_shards, read_freshness
@@ -182,7 +183,7 @@ def test_passes_of_version_1_are_judged_by_their_parameters(store):
     assert version_of(store) == 1
 
     archive(store, registries="org", skip_single_period=True)
-    assert version_of(store) == 5
+    assert version_of(store) == FORMAT_VERSION
     assert overdue(store) == {(kind, ("person",), "multi_period", BOTH) for kind in ("record", "relation")}
 
 

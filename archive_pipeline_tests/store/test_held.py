@@ -149,6 +149,7 @@ def test_a_large_batch_fetches_only_the_origins_that_were_written_since_the_last
         assert live.rows(counters)[0][1] == index_scans
 
 
+@pytest.mark.shards(4)
 @both_sizes
 def test_the_next_batch_sees_a_new_hold_and_then_its_merge(store, session, size):
     held, survivor, later = store.add_etalon(1), store.add_etalon(1), store.add_etalon(1)
@@ -162,6 +163,7 @@ def test_the_next_batch_sees_a_new_hold_and_then_its_merge(store, session, size)
     assert batch(session, size, survivor, later) == [True, True]
 
 
+@pytest.mark.shards(4)
 def test_the_first_look_reads_every_page(store, session, monkeypatch):
     monkeypatch.setattr(watchlist, "_PAGES_FETCHED_AT_ONCE", 7)
     # The held origins are written anew, in etalons that no hold names. Each of those has a free origin too.
@@ -239,6 +241,7 @@ def test_what_a_held_record_or_its_survivor_owns_is_held(make_store, kind, size)
         assert batch(session, size, store.add_etalon(1, kind=kind, leaves=survivor)) == [True]
 
 
+@pytest.mark.shards(4)
 def test_a_run_records_the_merges_and_looks_no_hold_up_on_every_shard(store):
     loser, winner, one, other, grown = held = [store.add_etalon(1) for _ in range(5)]
     survivor, merged = store.add_etalon(1, shard=1), store.add_etalon(1, shard=2)

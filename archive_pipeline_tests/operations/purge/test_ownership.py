@@ -149,6 +149,7 @@ def test_dependents_whose_record_is_unknown_are_listed_and_never_guessed(store):
     assert archived(store, *named) == [0, 0, 2]
 
 
+@pytest.mark.shards(4)
 def test_the_archive_keeps_an_origins_facts_for_as_long_as_it_has_its_revisions(empty_store):
     store = empty_store
     store.configure("other")

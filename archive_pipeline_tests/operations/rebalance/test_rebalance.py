@@ -40,6 +40,7 @@ def assert_sound(store):
     assert findings.revisions.total() == len(store.archived_rows())
 
 
+@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_a_new_node_gets_its_share_of_both_schemas(make_store, make_database):
     store = make_store(etalons=8)

@@ -178,6 +178,7 @@ def test_a_run_keeps_the_value_that_a_row_in_both_places_got_in_a_new_column(sto
     assert column(store, "note") == ["n1", "n2", "n3"]
 
 
+@pytest.mark.shards(4)
 def test_a_value_is_restored_though_the_archives_clock_went_back(store):
     store.add_etalon(1)
     archive(store)
@@ -192,6 +193,7 @@ def test_a_value_is_restored_though_the_archives_clock_went_back(store):
     assert column(store, "note") == ["kept"] * 3
 
 
+@pytest.mark.shards(4)
 def test_a_column_that_is_dropped_and_added_again_gets_its_default(store):
     store.add_etalon(1, shard=1)
     archive(store)
