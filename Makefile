@@ -61,7 +61,8 @@ lock: $(INSTALLED) ## Pin requirements/ from pyproject.toml. ARGS=--upgrade move
 
 $(INSTALLED): requirements/dev.txt pyproject.toml | $(BIN)/pip
 	@echo 'Installing the pinned dependencies into .venv. The first time, this takes a minute or two.'
-	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements/dev.txt --editable .
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		--requirement requirements/dev.txt --editable .
 	@touch $@
 
 $(BIN)/pip:

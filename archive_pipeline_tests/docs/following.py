@@ -1,15 +1,24 @@
 """Follows a page of the manual block by block, on real servers, as the user that the first run creates."""
 
+import json
+import shlex
 import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from socketserver import StreamRequestHandler, UnixStreamServer
+from tempfile import TemporaryDirectory
 
 import javaproperties
 import yaml
 
+from archive_pipeline_tests.docs import forwarding
 from archive_pipeline_tests.docs.pages import blocks
-from archive_pipeline_tests.support.commands import SCRIPT, clean_environment
+from archive_pipeline_tests.support.commands import SCRIPT, clean_environment, run_cli
 from archive_pipeline_tests.support.properties import write_properties
 
 PASSWORD = "p@ss:w,ord #1"
+_OF_THE_SHELL = ("_", "LC_CTYPE", "OLDPWD", "PATH", "PWD", "SHLVL")
 
 
 def psql(server, database, script):
@@ -24,6 +33,30 @@ def psql(server, database, script):
 
 def block_with(page, words):
     return next(text for _, text in blocks(page) if words in text)
+
+
+class _ForwardedCommand(StreamRequestHandler):
+    def handle(self):
+        arguments, environment, cwd = json.loads(self.rfile.readline())
+        # The shell sets these for itself, and the fork would not start with an unusual environment.
+        env = {name: value for name, value in environment.items() if name not in _OF_THE_SHELL}
+        result = run_cli(*arguments, env=env, cwd=cwd)
+        self.wfile.write(json.dumps([result.returncode, result.stdout, result.stderr]).encode())
+
+
+@contextmanager
+def forked_commands():
+    """Yields the definition of a shell function `archive-pipeline`: see forwarding.py."""
+    with (
+        TemporaryDirectory() as directory,
+        UnixStreamServer(f"{directory}/socket", _ForwardedCommand) as server,
+    ):
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        command = shlex.join([sys.executable, "-I", "-S", forwarding.__file__, server.server_address])
+        try:
+            yield f'archive-pipeline() {{ {command} "$@"; }}'
+        finally:
+            server.shutdown()
 
 
 class Site:
@@ -64,8 +97,9 @@ class Site:
         psql(server, server.database(database) if database else usual, script)
 
     def shell(self, script, expect=0):
-        script = f"set -e; PATH={self.programs}:$PATH\n{self.localized(script)}"
-        return self.store.cli("-c", script, program="bash", env=self.environment, expect=expect).output
+        with forked_commands() as function:
+            script = f"set -e; PATH={self.programs}:$PATH; {function}\n{self.localized(script)}"
+            return self.store.cli("-c", script, program="bash", env=self.environment, expect=expect).output
 
     def set_properties(self, text, path=None):
         path = path or self.store.properties

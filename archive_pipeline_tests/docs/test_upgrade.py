@@ -20,7 +20,6 @@ from archive_pipeline_tests.support.history import in_archive
 from archive_pipeline_tests.support.released import COMMITS, released_source
 from archive_pipeline_tests.support.waiting import wait_until
 
-OLD_COMMAND = 'archive-pipeline() { python -c "from archive_pipeline.cli.main import main; main()" "$@"; }\n'
 OLD_SENSORS = {
     f"archive_{name}"
     for name in ("limits", "abandoned_runs", "partitions", "failure_webhook", "operations_file")
@@ -79,9 +78,9 @@ def test_upgrading_from_the_first_release(make_server, make_store, monkeypatch, 
         "DAGSTER_PG_PASSWORD": site.environment["DB_PASSWORD"],
         "PYTHONPATH": released_source(1).name,
     }
-    site.shell(f"{OLD_COMMAND} archive-pipeline init .; dagster instance migrate")
+    site.shell("archive-pipeline init .; dagster instance migrate")
     site.set_properties(properties)
-    site.shell(f"""{OLD_COMMAND} archive-pipeline hold add {held.id} --reason 'case 17'
+    site.shell(f"""archive-pipeline hold add {held.id} --reason 'case 17'
                    archive-pipeline run --keep-single-period 1 --keep-multi-period 1 --operation-id first""")
     assert set(in_archive(store, "SELECT format_version FROM {schema}.archive_marker")) == {(1,)}
     for name, value in site.environment.items():
