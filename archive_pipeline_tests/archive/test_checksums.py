@@ -83,6 +83,7 @@ def test_checksums_outlast_new_wider_retyped_and_renamed_columns(empty_store):
     assert store.archived_revisions(etalon) == [1]
 
 
+@pytest.mark.slow
 def test_a_column_that_cannot_be_retyped_can_be_set_aside(empty_store):
     store = empty_store
     store.add_etalon(3)

@@ -33,6 +33,7 @@ def follow_the_refusal(store, words):
     in_archive(store, str(refusal.value).partition("run:")[2].rpartition(";")[0])
 
 
+@pytest.mark.slow
 def test_every_command_names_a_renamed_partition(store):
     in_archive(store, RENAME)
     words = "record_vistory_p0 was renamed"
@@ -48,6 +49,7 @@ def test_every_command_names_a_renamed_partition(store):
     assert hold(store, store.wiped).holds[0].origin_ids == list(store.wiped.origins)
 
 
+@pytest.mark.slow
 def test_a_partition_that_is_brought_back_is_purged(store):
     for harm, words in [
         (f"{RENAME}; ALTER TABLE {{schema}}.kept SET SCHEMA public", "was renamed"),
@@ -62,6 +64,7 @@ def test_a_partition_that_is_brought_back_is_purged(store):
     assert restore(store).totals.moved == 5 and not verify(store).faults
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", [f"DROP TABLE {PARTITION}", f"DROP TABLE {PARENT}", f"TRUNCATE {PARTITION}"])
 def test_a_partition_that_is_lost_for_good_can_be_given_up(store, harm):
     in_archive(store, harm)

@@ -9,6 +9,7 @@ def findings(store):
         return check_installation(session)
 
 
+@pytest.mark.slow
 def test_a_sound_site_passes_and_nothing_is_created(store):
     store.configure("live")
     result = store.cli("check", expect=0)

@@ -1,8 +1,11 @@
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from archive_pipeline_tests.support.engine import archive, journal
 
 
+@pytest.mark.slow
 def test_a_dry_run_shows_the_plan_and_a_run_reports_what_it_measured(make_store):
     store = make_store(shards=2, etalons=60, payload_bytes=1000, kinds=("record",))
     store.configure("other")
@@ -22,6 +25,7 @@ def test_a_dry_run_shows_the_plan_and_a_run_reports_what_it_measured(make_store)
     assert journal(store)[-1]["reason"] == "disk full"
 
 
+@pytest.mark.slow
 def test_outside_its_window_it_does_nothing_and_inside_it_compacts_in_place(make_store):
     store = make_store(shards=1, etalons=60, payload_bytes=1000, kinds=("record",))
     store.configure("other")

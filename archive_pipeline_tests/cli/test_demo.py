@@ -41,6 +41,7 @@ def processes_in(directory):
     return [command for command in found if str(directory) in command]
 
 
+@pytest.mark.slow
 def test_it_archives_and_freezes_with_no_read_changed_and_leaves_the_machine_alone(machine, tmp_path, server):
     (tmp_path / "backend.properties").write_text("org.unidata.mdm.data.nodes=unusable\n")
     real_deployment = {

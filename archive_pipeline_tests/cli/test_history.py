@@ -88,6 +88,7 @@ def test_who_changed_what_and_what_was_known_when(empty_store, person, tmp_path,
     assert "A purge (operation" in store.cli("history", person.id, expect=2).stderr
 
 
+@pytest.mark.slow
 def test_it_says_where_truncate_may_have_erased_the_answer(empty_store, person):
     store = empty_store
     store.configure("truncate")

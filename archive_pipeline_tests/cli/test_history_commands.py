@@ -67,6 +67,7 @@ def test_purging_adopting_and_a_fault(empty_store):
     assert store.cli("verify", "--json", expect=1).json["totals"]["missing"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_bad_input_and_a_missing_archive_are_refused(empty_store, monkeypatch):
     store = empty_store

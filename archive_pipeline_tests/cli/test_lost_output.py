@@ -135,6 +135,7 @@ def test_with_stdout_closed_nothing_is_begun(store, start):
     assert not store.archived_rows()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_a_reader_that_has_had_enough_gets_no_complaint(store, start, flags):
     etalon = store.add_etalon(3)

@@ -64,6 +64,7 @@ def test_a_named_operation_with_flags_over_it_is_recorded_on_the_instance(store,
     )
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 @pytest.mark.parametrize(
     ("arguments", "environment", "message"),

@@ -25,6 +25,7 @@ def test_before_any_operation(store):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_it_shows_the_journal_with_users_text_as_text(store):
     store.configure("live")
@@ -47,6 +48,7 @@ def test_max_age_names_the_shards_without_a_recent_complete_pass(store):
     assert "on shard 1, 3." in complaint and "  relations: shard 1,3\n" in complaint
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_max_age_names_what_a_narrow_run_left(store):
     store.configure("live")
@@ -99,6 +101,7 @@ def test_a_silent_execution_is_failed_after_30_seconds(store):
         assert journal(store)[0]["status"] == status
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_a_user_who_may_only_read_the_journal_sees_the_same(store):
     store.configure("live")

@@ -61,6 +61,7 @@ def texts():
     return found + [(advice.name, advice.in_ui) for advice in Advice]
 
 
+@pytest.mark.slow
 def test_no_shared_text_has_a_flag_or_a_command(texts, jobs):
     assert flags_and_commands("`purge`, archive-pipeline run --all", jobs) == [
         "`purge`",

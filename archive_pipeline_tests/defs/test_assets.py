@@ -60,6 +60,7 @@ def test_two_assets_in_one_run_are_two_operations(located, instance, materialize
     assert gist_of(instance, run_id) == ("archive", "completed", f"{len(located.archived_rows()):,} moved")
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_one_partition_of_classifications(located, instance, materialize):
     etalon = located.etalons("classifier")[0]
@@ -68,6 +69,7 @@ def test_one_partition_of_classifications(located, instance, materialize):
     assert archived_partitions(located, "classifier") == {(etalon.name, etalon.shard)}
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_config_that_contradicts_the_partitions_is_refused(located, instance, materialize):
     for name, value in {
@@ -81,12 +83,14 @@ def test_config_that_contradicts_the_partitions_is_refused(located, instance, ma
     assert not located.archived_rows()
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_a_shard_key_that_someone_added_by_hand_is_refused(instance, materialize):
     instance.add_dynamic_partitions("archive_pipeline_shards", ["4-7"])
     assert "'4-7' is not a shard" in failure_of(instance, materialize("person|3", "person|4-7"))
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_a_dry_run_turns_nothing_green_and_its_backfill_says_why(located, instance, materialize):
     run_id = materialize("person|0", "person|3", EAGER | {"dry_run": True})
@@ -105,6 +109,7 @@ def test_a_dry_run_turns_nothing_green_and_its_backfill_says_why(located, instan
     assert "It was a dry run" in instance.get_backfill("some").error.message
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 @pytest.mark.parametrize("dry", ["record_archive", "relation_archive", "classification_archive"])
 def test_dry_run_under_one_asset_holds_for_all_even_from_another_run(located, instance, materialize, dry):

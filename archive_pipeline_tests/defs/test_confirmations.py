@@ -104,6 +104,7 @@ def test_a_confirmation_that_lay_unused_expires(located, instance, monkeypatch):
     assert not truncate_is_on(located)
 
 
+@pytest.mark.slow
 def test_truncate_is_switched_on_once_and_off_with_no_confirmation(located, instance):
     before = located.properties.read_bytes()
     shown = execute(SWITCH, instance, ON | {"threads": 2})
@@ -120,6 +121,7 @@ def test_truncate_is_switched_on_once_and_off_with_no_confirmation(located, inst
     assert not truncate_is_on(located)
 
 
+@pytest.mark.slow
 def test_deleting_the_run_that_spent_a_confirmation_does_not_revive_it(located, instance):
     config = confirmed(SWITCH, instance, ON)
     instance.delete_run(execute(SWITCH, instance, config).run_id)
@@ -128,6 +130,7 @@ def test_deleting_the_run_that_spent_a_confirmation_does_not_revive_it(located, 
     assert_rejected(instance, execute(SWITCH, instance, config).run_id)
 
 
+@pytest.mark.slow
 def test_a_confirmation_of_truncate_covers_the_other_changes(located, instance):
     for change in ({"threads": 2}, {"confirm_truncate": "delete revisions for good"}):
         assert_rejected(instance, execute(SWITCH, instance, confirmed(SWITCH, instance, ON) | change).run_id)

@@ -87,6 +87,7 @@ def test_dg_checks_the_definitions_of_the_checkout(tmp_path):
     assert CELERY_VARIABLE in failed.stdout + failed.stderr
 
 
+@pytest.mark.slow
 def test_neither_the_command_line_nor_the_definitions_import_what_they_can_do_without():
     script = """
 import sys
@@ -105,6 +106,7 @@ def test_a_broker_that_is_no_redis_is_refused_without_quoting_it(monkeypatch):
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_a_named_operation_is_a_job_whose_run_config_overrides_its_parameters(located, instance):
     write_operations(located, NIGHTLY)

@@ -28,6 +28,7 @@ def switch_on(instance):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_an_operation_is_created_changed_and_removed(located, instance):
     switch_on(instance)
@@ -64,6 +65,7 @@ def test_an_operation_is_created_changed_and_removed(located, instance):
     }
 
 
+@pytest.mark.slow
 def test_an_operation_that_erases_requires_its_words_and_a_confirmation(located, instance):
     write_operations(located, "operations:\n  my-night: {job: verify, cron: '@daily'}")
     switch_on(instance)
@@ -86,6 +88,7 @@ def test_an_operation_that_erases_requires_its_words_and_a_confirmation(located,
     assert "data.truncate is on" in failure_of(instance, refused)
 
 
+@pytest.mark.slow
 def test_the_check_succeeds_or_lists_the_problems(located, instance):
     assert result_of("check_installation", instance).startswith("Ready: no problem found.")
     write_operations(located, "operations:\n  a: {kep_days: 1}")

@@ -68,6 +68,7 @@ def test_a_dry_run_turns_nothing_green(located, instance):
     assert (mode, outcome) == ("dry_run", "completed") and count.endswith(" would move")
 
 
+@pytest.mark.slow
 def test_a_stopped_operation_succeeds_and_its_unfinished_pass_stays_grey(located, instance):
     slow = {"max_revisions_per_second": 1, "max_minutes": 0.01}
     result = execute("archive_revisions", instance, RECORDS | slow)
@@ -77,6 +78,7 @@ def test_a_stopped_operation_succeeds_and_its_unfinished_pass_stays_grey(located
     assert not materialized(instance, result.run_id)
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_a_failed_pass_fails_the_run_with_the_reports_message(located, instance):
     execute("archive_revisions", instance, RECORDS | {"shards": 0})
@@ -93,6 +95,7 @@ def test_a_failed_pass_fails_the_run_with_the_reports_message(located, instance)
     assert {key[-1] for key in instance.get_materialized_partitions(AssetKey("record_archive"))} == {"0", "1"}
 
 
+@pytest.mark.slow
 def test_bad_run_config_gets_our_message_and_touches_nothing(located, instance):
     for config, message in [
         ({"keep_single_period": -1}, "keep_single_period: it must be greater than or equal to 0"),
@@ -109,6 +112,7 @@ def test_a_new_run_is_refused_while_a_thread_limit_is_0(located, instance):
     assert not located.archived_rows()
 
 
+@pytest.mark.slow
 def test_a_name_that_no_partition_can_have_is_archived_all_the_same(empty_store, instance, monkeypatch):
     monkeypatch.setenv(PATH_VARIABLE, str(empty_store.configure()))
     odd = empty_store.add_etalon(3, name="a|b", shard=0)

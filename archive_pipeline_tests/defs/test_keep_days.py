@@ -14,6 +14,7 @@ def etalon(located):
     return located.add_etalon(4, name="person", shard=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["archive_revisions", "operation_nightly"])
 def test_a_job_keeps_30_days_and_says_how_to_archive_the_rest(located, instance, etalon, job):
     write_operations(located, "operations:\n  nightly: {}\n")
@@ -24,6 +25,7 @@ def test_a_job_keeps_30_days_and_says_how_to_archive_the_rest(located, instance,
     assert not located.archived_revisions(etalon)
 
 
+@pytest.mark.slow
 def test_a_backfill_falls_back_on_it_unless_an_unfinished_one_had_more(located, instance, etalon):
     def backfill(config):
         configs, tags = {"record_archive": EAGER | config}, {"dagster/backfill": "some"}

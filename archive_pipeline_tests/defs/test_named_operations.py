@@ -27,6 +27,7 @@ def etalon(located):
     return located.add_etalon(6, shard=0)
 
 
+@pytest.mark.slow
 def test_by_hand_it_follows_a_file_that_was_edited_since_the_definitions_loaded(located, instance, etalon):
     job = definitions().resolve_job_def(JOB)
     # The Launchpad would fill in a default, and remember it.
@@ -42,6 +43,7 @@ def test_by_hand_it_follows_a_file_that_was_edited_since_the_definitions_loaded(
     assert [each["operation_name"] for each in journal(located)] == ["nightly", "nightly"]
 
 
+@pytest.mark.slow
 def test_a_scheduled_run_and_its_re_execution_follow_the_file(located, instance, etalon):
     repository = definitions().get_repository_def()
     context = build_schedule_context(instance, repository_def=repository)
@@ -56,6 +58,7 @@ def test_a_scheduled_run_and_its_re_execution_follow_the_file(located, instance,
     assert [each["operation_name"] for each in journal(located)] == ["nightly", "nightly"]
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 @pytest.mark.parametrize("job", [JOB, "archive_revisions"])
 def test_the_growth_sensors_run_is_named_and_never_outlives_an_edit(located, instance, etalon, job):
@@ -71,6 +74,7 @@ def test_the_growth_sensors_run_is_named_and_never_outlives_an_edit(located, ins
     assert len(located.live_revisions(later)) == 6
 
 
+@pytest.mark.slow
 def test_a_night_that_is_refused_before_planning_is_in_the_journal_unless_it_is_dry(
     located, instance, etalon
 ):

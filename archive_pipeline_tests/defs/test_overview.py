@@ -1,3 +1,4 @@
+import pytest
 from dagster import AssetKey
 
 from archive_pipeline.defs.definitions import definitions
@@ -9,6 +10,7 @@ from archive_pipeline_tests.support.pausing import pause
 SENSOR = "archive_overview_refresh"
 
 
+@pytest.mark.slow
 def test_the_overview_follows_changes_and_the_report_agrees(make_store, instance, monkeypatch):
     store = make_store(shards=1, etalons=6)
     monkeypatch.setenv(PATH_VARIABLE, str(store.configure()))

@@ -6,6 +6,7 @@ from archive_pipeline_tests.support.engine import EAGER
 from archive_pipeline_tests.support.pausing import pause_of
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_the_jobs_switch_runs_and_sensors_off_and_on(located, instance):
     write_operations(located, GROWING)

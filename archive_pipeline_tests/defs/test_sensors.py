@@ -91,6 +91,7 @@ def test_a_run_on_one_registry_does_not_make_growth_forget_the_others(located, i
     assert tick("archive_growth", instance, served.cursor).run_requests[0].run_config["shards"] == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_growth_that_the_operation_has_no_pass_for_launches_it_only_once(located, instance):
     write_operations(located, GROWING.replace("vacuum: false", "dry_run: true"))

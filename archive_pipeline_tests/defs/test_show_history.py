@@ -1,5 +1,6 @@
 """The job show_history."""
 
+import pytest
 from dagster import serialize_value
 
 from archive_pipeline_tests.defs.runs import execute, failure_of
@@ -9,6 +10,7 @@ from archive_pipeline_tests.support.payloads import record
 from archive_pipeline_tests.support.writes import Revision
 
 
+@pytest.mark.slow
 def test_it_shows_who_changed_which_attribute_and_stores_no_value(located, instance):
     payloads = [record(surname="Secretova", age=30303), record(surname="Hiddenova", age=30303), b"\0Private"]
     revisions = [

@@ -31,6 +31,7 @@ def test_re_executing_deletes_only_if_the_first_run_did(located, instance):
     assert located.live_revisions(etalon) == located.live_revisions(later) == [5]
 
 
+@pytest.mark.slow
 def test_a_run_that_was_queued_before_the_switch_is_refused_unless_it_is_dry(located, instance):
     original = located.snapshot()
     tick("archive_limits", instance)
@@ -43,6 +44,7 @@ def test_a_run_that_was_queued_before_the_switch_is_refused_unless_it_is_dry(loc
     assert located.snapshot() == original
 
 
+@pytest.mark.slow
 def test_another_edit_of_the_file_does_not_stop_a_queued_run(located, instance):
     switch_on(located)
     tick("archive_limits", instance)

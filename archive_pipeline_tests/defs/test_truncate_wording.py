@@ -31,6 +31,7 @@ def everything_said(instance, run_id):
     )
 
 
+@pytest.mark.slow
 def test_a_dry_run_and_then_a_run_in_dagster(truncating, instance, monkeypatch):
     monkeypatch.setattr(observer, "_FIRST_LINE_AFTER_SECONDS", 0)
     config, before = ONE_PASS | {"vacuum": True}, len(truncating.live_rows())

@@ -87,6 +87,7 @@ def problems(store):
         return " ".join(check_installation(session).problems)
 
 
+@pytest.mark.slow
 def test_a_copy_is_only_read_until_it_is_adopted(store, copy_of):
     original = store.archive_nodes[0]
     store.configure(copy := copy_of(original))
@@ -110,6 +111,7 @@ def test_a_copy_is_only_read_until_it_is_adopted(store, copy_of):
     assert restore(store).totals.moved == 3
 
 
+@pytest.mark.slow
 def test_an_adopted_copy_owns_only_a_tier_that_it_takes_over(store, copy_of, tmp_path):
     [live], [original], files = store.nodes, store.archive_nodes, store.cold.files()
     staging, copy = copy_of(live), copy_of(original)
@@ -146,6 +148,7 @@ def test_a_moved_archive_takes_over_the_tier_and_forgets_its_former_address(stor
     assert adopt(store, yes=False, take_over=True) == []
 
 
+@pytest.mark.slow
 def test_a_second_address_of_the_same_database_needs_no_take_over(store, make_proxy):
     direct = store.archive_nodes[0]
     store.configure(pooled := make_proxy(direct).database)
@@ -162,6 +165,7 @@ def test_a_second_address_of_the_same_database_needs_no_take_over(store, make_pr
         assert owners(store) == {address(direct), address(pooled)}
 
 
+@pytest.mark.slow
 def test_a_rebalance_hands_the_tier_to_the_new_node(store, make_database, tmp_path):
     nodes = [store.archive_nodes[0], new := make_database()]
     store.configure(nodes, {"data.cold.url": tmp_path / "unmounted"})
@@ -175,6 +179,7 @@ def test_a_rebalance_hands_the_tier_to_the_new_node(store, make_database, tmp_pa
     assert owners(store) == {address(new)} and restore(store).totals.moved == 3
 
 
+@pytest.mark.slow
 def test_a_node_that_is_listed_in_the_middle_of_a_command_is_read_only_at_a_new_address(
     store, make_database, copy_of
 ):
@@ -188,6 +193,7 @@ def test_a_node_that_is_listed_in_the_middle_of_a_command_is_read_only_at_a_new_
             session.identity.advance()
 
 
+@pytest.mark.slow
 def test_a_copy_in_a_live_database_owns_a_new_tier_but_none_that_lists_it_as_live(new_store, copy_of):
     store, [original] = new_store, new_store.nodes
     store.configure("live")

@@ -75,6 +75,7 @@ def test_every_id_is_found_exactly_whatever_the_collation(empty_store):
     assert "from 'erp'" in refusal(store, "7", source_system="erp")
 
 
+@pytest.mark.slow
 def test_it_follows_merges_and_wipes_on_several_nodes_and_in_both_tiers(make_store):
     store = with_cold_tier(make_store(etalons=0, nodes=2, layout=2021), "sharded")
     wiped, loser, survivor, first, last, reused, person = (
@@ -100,6 +101,7 @@ def test_it_follows_merges_and_wipes_on_several_nodes_and_in_both_tiers(make_sto
     assert (find(store, "P", registry="org"), find(store, "P", source_system="crm")) == (org.id, person.id)
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_the_generated_store_has_keys_and_a_resharding_loses_none(store):
     store.configure("other")
@@ -140,6 +142,7 @@ def test_it_refuses_unless_it_can_read_every_partition(empty_store):
     assert "No live node has the table" in refusal(store, "A")
 
 
+@pytest.mark.slow
 def test_holds_follow_a_merge_and_never_guess_while_the_archive_is_down(empty_store):
     store = empty_store
     loser, survivor, wiped = (give_key(store, store.add_etalon(2), id) for id in "LSW")

@@ -122,6 +122,7 @@ def test_it_says_that_it_waits_for_a_slot_and_for_a_valid_limit(store, command):
         running.result(60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["other", "truncate"])
 def test_a_limit_of_0_pauses_a_run_between_two_batches_of_one_block(store, target):
     store.configure(target)
@@ -162,6 +163,7 @@ def test_a_batch_that_is_being_repeated_says_why_and_obeys_a_pause(store):
         running.result(60)
 
 
+@pytest.mark.slow
 def test_a_hold_can_be_added_and_the_status_read_during_a_pause(store):
     store.configure("other", limits(0, 1))
     store.cli("hold", "add", str(store.kept.id), expect=0)
@@ -188,6 +190,7 @@ def test_a_long_wait_for_the_rate_is_told_of_again(store, monkeypatch):
     assert len(notices.said) > 2
 
 
+@pytest.mark.slow
 def test_a_running_restore_obeys_a_lowered_limit(store):
     store.configure("other", limits(2, 2))
     notices, live = Notices(), len(store.live_rows())
@@ -215,6 +218,7 @@ def test_it_keeps_the_rate_and_says_so(store, command, monkeypatch):
     notices.wait_for("Waiting: max_revisions_per_second is 30, so the next step is due in")
 
 
+@pytest.mark.slow
 def test_purge_takes_the_parameter_that_it_names_beside_a_delayed_replica(
     make_store, make_server, make_replica, make_database
 ):

@@ -146,6 +146,7 @@ def archived_etalons(store, count=3, revisions=5):
     return etalons, original
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 def test_the_books_are_exact_after_each_page_even_when_another_takes_the_last_round(empty_store):
     store = empty_store
@@ -165,6 +166,7 @@ def test_the_books_are_exact_after_each_page_even_when_another_takes_the_last_ro
     assert_books_exact(store)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 @pytest.mark.parametrize("command", ["restore", "purge"])
 def test_rows_that_move_behind_the_scan_are_not_left(empty_store, monkeypatch, command):
@@ -193,6 +195,7 @@ def test_rows_that_move_behind_the_scan_are_not_left(empty_store, monkeypatch, c
     assert_books_exact(store)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 def test_needed_wiped_and_damaged_revisions_stay_and_are_counted_once(empty_store):
     store = empty_store
@@ -213,6 +216,7 @@ def test_needed_wiped_and_damaged_revisions_stay_and_are_counted_once(empty_stor
     assert stayed == [[1, 2, 3, 4], [1, 2, 3, 4], [3]]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 def test_a_shard_that_is_emptied_for_a_reload_gets_no_more_revisions(empty_store):
     store = empty_store
@@ -227,6 +231,7 @@ def test_a_shard_that_is_emptied_for_a_reload_gets_no_more_revisions(empty_store
     assert "because a read would change" in report.message
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 def test_an_origin_whose_live_revisions_are_deleted_meanwhile_gets_no_more(empty_store):
     store = empty_store
@@ -243,6 +248,7 @@ def test_an_origin_whose_live_revisions_are_deleted_meanwhile_gets_no_more(empty
     assert_books_exact(store)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 def test_a_revision_never_comes_back_before_the_one_that_hides_it_from_the_timeline(empty_store, monkeypatch):
     store = empty_store
@@ -265,6 +271,7 @@ def test_a_revision_never_comes_back_before_the_one_that_hides_it_from_the_timel
     assert seen == [[3, 4, 5], [2, 3, 4, 5], [1, 2, 3, 4, 5]]
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 @pytest.mark.usefixtures("by_heap")
 def test_a_stray_of_a_later_round_does_not_keep_its_origin_from_moving(empty_store):
@@ -292,6 +299,7 @@ def wiped_etalon(store):
     return etalon
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 def test_the_receipt_lists_what_a_hold_between_two_rounds_has_kept(empty_store):
     store = empty_store
@@ -304,6 +312,7 @@ def test_the_receipt_lists_what_a_hold_between_two_rounds_has_kept(empty_store):
     assert_books_exact(store)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 def test_a_hold_that_comes_and_goes_during_a_purge_leaves_nothing(empty_store, monkeypatch):
     store = empty_store
@@ -323,6 +332,7 @@ def test_a_hold_that_comes_and_goes_during_a_purge_leaves_nothing(empty_store, m
     assert_books_exact(store)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 def test_a_purge_that_ends_between_two_rounds_says_that_its_etalons_are_not_gone(empty_store):
     store = empty_store
@@ -339,6 +349,7 @@ def test_a_purge_that_ends_between_two_rounds_says_that_its_etalons_are_not_gone
     assert_books_exact(store)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 def test_a_needed_revision_stays_when_a_run_frees_its_number(empty_store, monkeypatch):
     store = empty_store
@@ -366,6 +377,7 @@ def test_a_needed_revision_stays_when_a_run_frees_its_number(empty_store, monkey
     assert "because a read would change" in report.message
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 @pytest.mark.parametrize("column", ["id", "revision"])
 def test_a_null_in_one_key_keeps_no_other_revision_from_leaving(empty_store, column):

@@ -75,6 +75,7 @@ def as_nightly_user(store):
     return user
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "loss", ["DELETE FROM archive_pipeline.hold", "DROP SCHEMA archive_pipeline CASCADE"]
 )
@@ -103,6 +104,7 @@ def test_a_hold_that_the_live_node_lost_counts_in_listings_and_comes_back(store,
     assert live_rows(store) == before == copies(store)
 
 
+@pytest.mark.slow
 def test_both_sides_get_the_merges_that_either_recorded(store):
     held, survivor = store.add_etalon(3), store.add_etalon(3)
     archive(store)
@@ -159,6 +161,7 @@ def test_a_removal_that_ends_between_the_two_sides_leaves_the_hold(store, make_p
     assert copies(store) == live_rows(store)
 
 
+@pytest.mark.slow
 def test_a_new_archive_gets_the_holds_and_a_moved_journal_takes_them_along(store):
     first, second = store.archive_databases("sharded")
     etalon = store.add_etalon(3)
@@ -183,6 +186,7 @@ def test_the_holds_of_another_stores_archive_are_not_taken(store, make_store):
     assert len(live_rows(other)) == 1 and copies(store) == live_rows(store)
 
 
+@pytest.mark.slow
 def test_the_nightly_user_keeps_up_a_superusers_hold_or_is_refused_with_the_grant(store):
     held, survivor, last = (store.add_etalon(3) for _ in range(3))
     user = as_nightly_user(store)

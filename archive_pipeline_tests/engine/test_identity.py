@@ -50,6 +50,7 @@ def assert_refused(store, cause):
     assert store.value(COMMENT) == comment
 
 
+@pytest.mark.slow
 def test_an_empty_database_is_refused_until_it_is_adopted(store, make_database):
     archive(store)
     first, empty = store.archive_nodes[0], make_database()
@@ -66,6 +67,7 @@ def test_an_empty_database_is_refused_until_it_is_adopted(store, make_database):
     assert_refused(store, empty.name)
 
 
+@pytest.mark.slow
 def test_an_older_copy_is_refused_saying_what_is_missing(store, copy_of):
     archive(store)
     yesterday = copy_of(store.archive_nodes[0])
@@ -77,6 +79,7 @@ def test_an_older_copy_is_refused_saying_what_is_missing(store, copy_of):
     assert not verify(store).faults
 
 
+@pytest.mark.slow
 def test_of_two_whole_copies_only_the_one_that_is_adopted_goes_on(store, copy_of):
     archive(store)
     old_server = store.archive_nodes[0]
@@ -112,6 +115,7 @@ def test_an_archive_that_goes_back_during_a_run_fails_it(store, monkeypatch):
     assert "older copy" in report.message
 
 
+@pytest.mark.slow
 def test_it_advances_at_the_start_and_the_end_and_not_for_each_batch_or_for_reading(store):
     archive(store, revision_block_size=1)
     comment = store.value(COMMENT)
@@ -121,6 +125,7 @@ def test_it_advances_at_the_start_and_the_end_and_not_for_each_batch_or_for_read
     assert not store.query("SELECT FROM pg_tables WHERE schemaname = 'archive_pipeline'")
 
 
+@pytest.mark.slow
 def test_writers_at_once_lose_no_update_and_keep_a_dbas_comment(store):
     store.query("CREATE SCHEMA archive_pipeline; COMMENT ON SCHEMA archive_pipeline IS 'Ask the DBA''s team'")
     archive(store)
@@ -136,6 +141,7 @@ def test_writers_at_once_lose_no_update_and_keep_a_dbas_comment(store):
     assert (first, ours.count('"counter":22,')) == ("Ask the DBA's team", 2)
 
 
+@pytest.mark.slow
 def test_an_edited_comment_is_refused_until_it_is_adopted(store):
     archive(store)
     store.query(f"COMMENT ON SCHEMA archive_pipeline IS $${store.value(COMMENT)[:-5]}$$")
@@ -160,6 +166,7 @@ def test_a_user_who_may_not_comment_is_given_the_statement(store, exists):
     assert archive(store).totals.moved == 2
 
 
+@pytest.mark.slow
 def test_the_identity_is_recorded_beside_an_inactive_slot(make_server, make_store, make_database):
     server = make_server()
     query(server.database(), "SELECT pg_create_physical_replication_slot('away', true)")

@@ -40,6 +40,7 @@ def test_a_file_that_we_do_not_list_fails_each_erasure_until_it_is_gone(store):
     assert purge(store).status == "COMPLETED" and not verify(store).faults
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("erase", "cause"), [(purge, "a refusal"), (expire, "a stop")])
 def test_a_file_that_was_not_deleted_is_reported_until_it_is(store, monkeypatch, erase, cause):
     sessions = []

@@ -146,6 +146,7 @@ def test_a_server_that_answers_slowly_gets_longer_rests_and_we_still_go_on(store
         assert "ms to answer an empty query" in throttle.pacer.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("full_speed", [False, True])
 def test_on_a_busy_server_the_batches_are_small_from_the_first(store, full_speed):
     store.add_etalon(2001)

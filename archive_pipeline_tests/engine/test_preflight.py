@@ -63,6 +63,7 @@ def test_another_shard_count_than_the_stores(store):
     assert_refused(store, "has 4 shards", "org.unidata.mdm.data.shards is 16")
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_another_shard_count_than_the_archives(store):
     store.configure("other")
@@ -71,6 +72,7 @@ def test_another_shard_count_than_the_archives(store):
     assert_refused(store, "has 8 shards")
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_an_archive_of_a_later_release(store):
     store.configure("other")
@@ -108,6 +110,7 @@ def test_classifiers_named_with_no_module(make_store):
     assert_refused(store, "no classifier module", by_check=False, classifiers="okved")
 
 
+@pytest.mark.slow
 def test_several_classifier_schemas_need_a_choice(store):
     tables = (f"CREATE TABLE spare.classifier_{name} ()" for name in ("etalons", "origins", "vistory"))
     store.query("; ".join(["CREATE SCHEMA spare", *tables]))

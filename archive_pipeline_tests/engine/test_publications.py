@@ -49,7 +49,7 @@ def make_store(logical_templates, tmp_path_factory, cleanup):
     factory = StoreFactory(logical_templates, tmp_path_factory, cleanup)
 
     def make(place="other", **shape):
-        store = factory(shards=2, etalons=8, **shape)
+        store = factory(shards=2, etalons=8, **{"classifier_schema": None} | shape)
         store.configure(place)
         return store
 
@@ -187,6 +187,7 @@ def test_a_column_list_that_does_not_cover_the_identity(make_store, subscribe, s
     assert_round_trip(store, subscriber, f"{LIVE}_p1")
 
 
+@pytest.mark.slow
 def test_inserts_without_deletes(make_store, subscribe):
     store = make_store(layout=2021)
     subscriber = subscribe(store.nodes[0], f"FOR TABLE {LIVE} WITH (publish = 'insert, update, truncate')")
@@ -213,6 +214,7 @@ def test_deletes_without_inserts(make_store, subscribe):
     subscriber.assert_equal(LIVE)
 
 
+@pytest.mark.slow
 def test_a_purge_passes_on_the_deletes_of_stray_copies(make_store, subscribe):
     store = make_store()
     archive(store)
@@ -225,6 +227,7 @@ def test_a_purge_passes_on_the_deletes_of_stray_copies(make_store, subscribe):
     subscriber.assert_equal(LIVE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "publication"),
     [
@@ -265,6 +268,7 @@ def test_a_legal_hold_under_a_publication_of_all_tables(make_store, subscribe):
     subscriber.assert_equal(LIVE, HOLDS)
 
 
+@pytest.mark.slow
 def test_holds_that_a_subscriber_lacks_do_not_stop_a_run(make_store, subscribe):
     store = make_store()
     held, other = store.etalons()[:2]
@@ -361,6 +365,7 @@ def test_a_publication_that_changes_during_a_run(make_store, subscribe, side, ta
     store.assert_conserved(original)
 
 
+@pytest.mark.slow
 def test_a_publication_that_changes_during_a_restore(make_store, subscribe):
     store = make_store()
     subscriber = subscribe(store.nodes[0], f"FOR TABLE {LIVE} WITH (publish = 'update')")

@@ -39,6 +39,7 @@ def replica(pair):
     pair.catch_up()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", ["live", "archive"])
 def test_we_wait_holding_nothing_and_go_on_when_replay_resumes(replica, make_store, make_database, side):
     store = make_store(servers=[replica.primary] if side == "live" else None, **SMALL)
@@ -66,6 +67,7 @@ def test_we_wait_holding_nothing_and_go_on_when_replay_resumes(replica, make_sto
     store.assert_conserved(original)
 
 
+@pytest.mark.slow
 def test_a_stop_ends_the_wait(replica, make_store):
     store, listener = make_store(servers=[replica.primary], **SMALL), Listener()
     store.configure("live")

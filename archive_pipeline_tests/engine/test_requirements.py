@@ -72,6 +72,7 @@ def test_every_command_refuses_a_server_that_is_too_old(store, monkeypatch):
             command(store)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("live", "archived"), [("WIN1251", "UTF8"), ("WIN1251", "WIN1251"), ("SQL_ASCII", "UTF8")]
 )
@@ -113,6 +114,7 @@ def test_unusual_settings_of_our_role(store):
     assert_works(store)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [0, 1])
 def test_revoked_functions_and_views(store, side):
     as_ordinary_user(store)
@@ -128,6 +130,7 @@ def test_revoked_functions_and_views(store, side):
     assert_works(store)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [0, 1])
 def test_an_event_trigger_that_forbids_our_definitions(store, side):
     database = sides(store)[side]
@@ -144,6 +147,7 @@ def test_a_default_tablespace_that_we_may_not_use(store):
     assert_refused(store, "permission denied for tablespace", "default_tablespace")
 
 
+@pytest.mark.slow
 def test_too_few_connections_for_the_threads(store):
     user = as_ordinary_user(store, {"data.threads": 4, "data.threads.cluster": 4})
     store.query(f"ALTER ROLE {user} CONNECTION LIMIT 8")

@@ -22,6 +22,7 @@ def names(store):
     return {(kind, name) for kind, name, _ in touched(store)}
 
 
+@pytest.mark.slow
 def test_a_registry_selects_its_records_and_the_relations_that_leave_it(make_store):
     store = make_store(nodes=2)
     store.configure("other")
@@ -45,6 +46,7 @@ def test_shards_and_kinds(store):
     }
 
 
+@pytest.mark.slow
 def test_a_relation_type_is_resolved_past_wiped_records(make_store):
     store = make_store(nodes=2, etalons=0)
     for _ in range(30):

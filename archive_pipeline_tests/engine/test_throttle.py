@@ -3,6 +3,7 @@
 import time
 
 import numpy as np
+import pytest
 
 from archive_pipeline.engine.locking import MOST_BYTES
 from archive_pipeline.engine.pacing import Pacer
@@ -21,6 +22,7 @@ def batches(store):
     return query(store.archive_nodes[0], statement)
 
 
+@pytest.mark.slow
 def test_the_rate_holds_over_threads_in_small_steps(make_store):
     store, rate = make_store(shards=2, kinds=("record",)), 100
     store.configure("other", {"data.threads": 4, "data.threads.cluster": 4})
@@ -33,6 +35,7 @@ def test_the_rate_holds_over_threads_in_small_steps(make_store):
     assert max(sizes) == rate / 10 and sum(sizes) == report.totals.moved
 
 
+@pytest.mark.slow
 def test_a_slow_batch_makes_the_next_ones_smaller(empty_store):
     store = empty_store
     store.configure("other")

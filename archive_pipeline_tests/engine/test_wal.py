@@ -49,7 +49,8 @@ def mend_the_archiver(server):
     finish_segments(server, 1)
 
 
-@pytest.mark.parametrize("side", ["live", pytest.param("archive", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("side", ["live", "archive"])
 def test_a_run_waits_for_a_failing_archiver(make_store, make_server, make_database, side):
     server, notices = make_server(archive_mode="on"), Notices()
     store = make_store(servers=[server] if side == "live" else None, **RECORDS_ONLY)
@@ -175,6 +176,7 @@ def checked(store):
         return check_installation(session)
 
 
+@pytest.mark.slow
 def test_check_names_an_inactive_slot_and_a_failing_archiver(make_store, make_server):
     server = make_server(archive_mode="on")
     store = make_store(servers=[server], **RECORDS_ONLY)
@@ -194,6 +196,7 @@ def test_check_names_an_inactive_slot_and_a_failing_archiver(make_store, make_se
     assert "is failing: it could not archive" in problem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["other", "truncate", "another server"])
 def test_check_and_the_start_of_a_run_state_each_servers_disk(make_store, make_server, make_database, target):
     store, notices = make_store(**RECORDS_ONLY), Notices()

@@ -18,6 +18,7 @@ def store(make_store):
     return store
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0)], ids=["added", "added first", "reordered"])
 def test_shards_and_the_journal_stay_on_their_nodes(store, make_database, order):
     nodes = [*store.archive_nodes, make_database()]
@@ -55,6 +56,7 @@ def test_a_copy_of_the_store_may_not_use_the_originals_archive(store, make_store
     assert len(journal(store)) == 1
 
 
+@pytest.mark.slow
 def test_a_running_operation_keeps_to_the_nodes_that_it_began_with(store, make_database):
     placed = list(store.archive_nodes)
     assert archive(store, after_start=lambda _: store.configure(make_database())).totals.moved

@@ -110,6 +110,7 @@ def test_a_killed_freeze_loses_and_doubles_nothing(store, step, skip):
     assert store.unfrozen_rows() == [] and len(store.cold.files()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["commit", "commit's answer"])
 def test_a_cut_at_the_commit_counts_each_revision_once(store, step):
     trigger = store.proxy.on(**STEPS[step])
@@ -143,6 +144,7 @@ def test_an_erasure_deletes_the_file_of_a_killed_freeze(store):
     assert mentions(store, store.first) == []
 
 
+@pytest.mark.slow
 def test_a_purge_during_a_freeze_is_not_undone(store, after_upload):
     store.wipe(store.first)
     left = []
@@ -156,6 +158,7 @@ def test_a_purge_during_a_freeze_is_not_undone(store, after_upload):
     assert store.archived_revisions(store.first) == [] and not verify(store).faults
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rival", ["restore", "freeze", "rewrite", "edit", "column"])
 def test_a_freeze_lists_no_file_whose_rows_have_changed(store, after_upload, rival):
     def interfere():
@@ -187,6 +190,7 @@ def test_a_freeze_lists_no_file_whose_rows_have_changed(store, after_upload, riv
     assert store.snapshot() == store.original and store.archived_rows() == []
 
 
+@pytest.mark.slow
 def test_a_hold_that_comes_during_the_rewrite_keeps_the_file(store, after_upload):
     store.wipe(store.first)
     after_upload(lambda: hold(store, store.first))
@@ -198,6 +202,7 @@ def test_a_hold_that_comes_during_the_rewrite_keeps_the_file(store, after_upload
     assert_tidy(store)
 
 
+@pytest.mark.slow
 def test_a_freeze_inside_a_restores_wait_does_not_cut_it_short(store):
     with store.nodes[0].connect(autocommit=False) as platform:
         platform.execute("SELECT 1")
@@ -210,6 +215,7 @@ def test_a_freeze_inside_a_restores_wait_does_not_cut_it_short(store):
     assert_sound(store)
 
 
+@pytest.mark.slow
 def test_a_recovered_database_deletes_no_file_that_may_be_the_last_copy(store):
     """Its backup was taken while a merge was being written."""
     [old] = store.cold.files()

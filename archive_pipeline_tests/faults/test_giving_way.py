@@ -99,6 +99,7 @@ def test_a_pause_ends_a_vacuum_which_is_repeated_after_it(store):
     wait_until(lambda: store.query(ANALYSED), "the repeated vacuum to be counted")
 
 
+@pytest.mark.slow
 def test_a_merge_to_which_we_give_way_between_the_commits(make_scene):
     scene = make_scene(shards=2, etalons=0)
     store = scene.store

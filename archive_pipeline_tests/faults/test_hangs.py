@@ -57,6 +57,7 @@ def test_a_missing_standby_frees_the_rows_and_the_work_goes_on_when_it_returns(c
     scene.assert_completed(running.report())
 
 
+@pytest.mark.slow
 def test_a_stop_does_not_wait_for_a_missing_standby(crashable_scene, standby):
     scene = crashable_scene
     running = run_without_standby(scene, standby)
@@ -72,6 +73,7 @@ def test_a_stop_does_not_wait_for_a_missing_standby(crashable_scene, standby):
     scene.assert_a_rerun_finishes()
 
 
+@pytest.mark.slow
 def test_a_cancelled_wait_for_the_standby_is_not_taken_for_success(crashable_scene, standby):
     scene = crashable_scene
     running = run_without_standby(scene, standby)
@@ -93,6 +95,7 @@ def test_a_cancelled_wait_for_the_standby_is_not_taken_for_success(crashable_sce
     scene.assert_completed(running.report())
 
 
+@pytest.mark.slow
 def test_a_stalled_copy_frees_the_rows(make_scene):
     # More than the sockets between us and the archive can hold.
     scene = make_scene(etalons=8, payload_bytes=200_000)

@@ -1,5 +1,7 @@
 """A hold is kept on live node 0, which may fail over to an asynchronous standby."""
 
+import pytest
+
 from archive_pipeline.engine import failover
 from archive_pipeline.engine.holds import list_holds
 from archive_pipeline.engine.session import Session
@@ -8,6 +10,7 @@ from archive_pipeline_tests.support.history import Notices, hold, in_background
 from archive_pipeline_tests.support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_a_hold_outlasts_a_failover_to_a_standby_that_lags(make_store, cleanup):
     cluster = cleanup.enter_context(Cluster())
     store = make_store(servers=[cluster], shards=1, kinds=("record",))

@@ -4,6 +4,8 @@ import gc
 import os
 import threading
 
+import pytest
+
 from archive_pipeline.engine.session import Session, this_user
 from archive_pipeline.operations.status import read_freshness
 from archive_pipeline.settings.parameters import parse_parameters
@@ -31,6 +33,7 @@ def test_the_heartbeat_goes_on_while_a_block_hangs(scene):
     scene.assert_completed(running.report())
 
 
+@pytest.mark.slow
 def test_the_next_operation_fails_an_execution_that_was_silent_for_30_seconds(scene):
     for _ in range(2):
         working = scene.live.on(CENSUS, "stall")
@@ -82,6 +85,7 @@ def age_executions_by_a_day(scene):
     query(scene.databases["archive"], f"UPDATE {JOURNAL} SET end_time = end_time - interval '1 day'")
 
 
+@pytest.mark.slow
 def test_a_resumed_pass_is_as_old_as_its_oldest_part(scene):
     stop_at_block(scene, 5, full_scan=True)
     assert is_overdue(scene)

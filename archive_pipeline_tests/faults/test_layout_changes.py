@@ -68,6 +68,7 @@ def test_an_unsafe_change_between_operations_is_refused(make_scene, truncate):
         assert (count_live(scene), len(scene.journal())) == (before, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", SAFE)
 def test_the_archive_follows_a_safe_change_between_operations(scene, change):
     earlier = scene.run(keep_single_period=15, keep_multi_period=15).totals.moved

@@ -87,6 +87,7 @@ def nodes(make_store, make_proxy, cleanup):
     return Nodes(make_store(**RECORDS_ONLY | {"nodes": 3, "shards": 6, "etalons": 60}), make_proxy, cleanup)
 
 
+@pytest.mark.slow
 def test_the_other_nodes_finish_while_one_is_silent_and_progress_never_goes_back(nodes):
     class Progress(Listener):
         def progress(self, fraction, activity):
@@ -135,6 +136,7 @@ def test_a_raised_limit_brings_in_more_nodes_and_a_lowered_one_holds_again(nodes
     assert at_once[-3:] == [(1, 1)] * 3
 
 
+@pytest.mark.slow
 def test_a_node_that_is_done_gives_its_threads_to_the_others(nodes, monkeypatch):
     def remembering(work, *arguments):
         threads_of[work.shard.number] = arguments[-1]
@@ -240,6 +242,7 @@ def test_a_pause_holds_every_node(nodes):
     nodes.assert_all_done(running.report())
 
 
+@pytest.mark.slow
 def test_a_compaction_of_one_shard_holds_up_only_its_node(nodes):
     nodes.limit(2)
     with Session(nodes.store.properties) as session:
@@ -274,6 +277,7 @@ def materialized_by_step(instance):
     return shards
 
 
+@pytest.mark.slow
 def test_each_step_reports_its_own_pass_though_it_ran_ahead(nodes, run_job):
     nodes.limit(2)
     [stall] = nodes.stall(0)

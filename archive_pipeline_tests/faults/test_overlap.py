@@ -32,6 +32,7 @@ def test_two_operations_that_loaded_the_same_rows_move_each_once(scene):
     assert scene.assert_a_rerun_finishes().totals.moved == scene.due - moved
 
 
+@pytest.mark.slow
 def test_an_operation_meets_the_rows_that_another_has_in_both_places(scene):
     scene.configure(TWO_THREADS)
     between_commits = scene.at("live commit", "stall")
@@ -72,11 +73,13 @@ def leave_in_both_places(scene):
     assert len(set(scene.archived()) & set(scene.store.live_rows())) == 50
 
 
+@pytest.mark.slow
 def test_a_key_held_with_the_same_content_leaves_the_live_table(scene):
     leave_in_both_places(scene)
     assert scene.assert_a_rerun_finishes().totals.moved == scene.due
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["data_b = 'other'", "created_by = NULL", "create_date = now()"])
 def test_a_key_held_with_other_content_keeps_both_rows_and_is_named(scene, change):
     leave_in_both_places(scene)
@@ -101,6 +104,7 @@ def test_a_column_gained_while_rows_are_in_both_places_is_no_conflict(scene):
     assert (report.status, report.totals.moved) == ("COMPLETED", scene.due)
 
 
+@pytest.mark.slow
 def test_a_key_that_another_operation_archives_after_we_looked(scene):
     """Its live transaction was lost, so the rows are free while its archive commit is still on the way."""
     scene.configure(TWO_THREADS)

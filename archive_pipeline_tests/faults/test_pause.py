@@ -69,6 +69,7 @@ def test_it_waits_for_a_batch_that_has_lost_its_slot(scene):
     scene.assert_archive_holds(100)
 
 
+@pytest.mark.slow
 def test_a_waiting_run_writes_no_progress_and_rides_out_an_outage_until_its_deadline(scene, monkeypatch):
     monkeypatch.setattr("archive_pipeline.operations.run.progress._JOURNAL_EVERY_SECONDS", 0.1)
     notices = Notices()

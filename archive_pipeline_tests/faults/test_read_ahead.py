@@ -51,6 +51,7 @@ def test_a_connection_cut_while_reading_ahead_skips_and_repeats_nothing(scene, p
     assert cut.fired
 
 
+@pytest.mark.slow
 def test_a_hold_keeps_the_rows_of_a_part_that_was_read_before_it(scene):
     etalons = scene.store.etalons()
     loads = scene.live.on(LOAD, lambda: None, times=MANY)
@@ -67,6 +68,7 @@ def test_a_hold_keeps_the_rows_of_a_part_that_was_read_before_it(scene):
     scene.assert_archive_holds(1)
 
 
+@pytest.mark.slow
 def test_a_stop_does_not_wait_for_a_reading_that_hangs(scene):
     hanging = scene.live.on(LOAD, "stall", skip=1)
     running = scene.run_in_background()
@@ -80,6 +82,7 @@ def test_a_stop_does_not_wait_for_a_reading_that_hangs(scene):
     scene.assert_a_rerun_finishes()
 
 
+@pytest.mark.slow
 def test_no_transaction_or_slot_is_held_while_waiting_for_the_rate(scene, monkeypatch):
     # Each batch is then due some seconds after the last, however slow the machine.
     monkeypatch.setattr(throttle, "_STEPS_PER_SECOND", 0.05)

@@ -81,6 +81,7 @@ def test_each_host_has_its_limit_within_the_clusters(scene, cleanup, monkeypatch
     assert [take_all_that_is_free(host) for host in ("a", "a", "b", "c")] == [2, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_changed_limit_takes_effect_within_a_block(scene):
     scene.configure(limits(1, 1))
     blocks = scene.live.on(CENSUS, "stall", times=MANY)
@@ -132,6 +133,7 @@ def test_no_batch_begins_after_the_slot_is_lost_until_it_is_taken_again(scene, c
     scene.assert_completed(running.report())
 
 
+@pytest.mark.slow
 def test_a_short_operation_is_not_starved_by_a_long_one(make_scene):
     scene = make_scene(shards=2, etalons=200)
     first_batch = scene.at(Step("live", "client", SHARD_LOCK), lambda: None, skip=0)

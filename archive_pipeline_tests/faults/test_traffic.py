@@ -12,6 +12,7 @@ BETWEEN_LOAD_AND_MOVE = Step("live", "client", SHARD_LOCK)
 BUSY = {"append": 8, "approve": 4, "decline": 1, "merge": 2, "wipe": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_writer_appends_approves_merges_and_wipes_throughout(make_store, nodes):
@@ -29,6 +30,7 @@ def test_a_writer_appends_approves_merges_and_wipes_throughout(make_store, nodes
     traffic.assert_nothing_lost()
 
 
+@pytest.mark.slow
 def test_a_row_locked_throughout_is_skipped_and_counted_and_taken_next_time(scene):
     etalon = scene.store.add_etalon(5)
     scene.remember()

@@ -71,6 +71,7 @@ def test_the_end_of_a_window_stops_the_work(scene):
     assert [row["status"] for row in scene.journal()] == ["STOPPED"]
 
 
+@pytest.mark.slow
 def test_nothing_is_done_outside_the_window_and_nothing_is_forgotten(scene):
     stop_at_block(scene, 10)
 
@@ -102,6 +103,7 @@ def test_the_next_operation_goes_on_after_ctrl_c(scene):
     assert scene.assert_a_rerun_finishes().totals.etalons == 14
 
 
+@pytest.mark.slow
 def test_the_next_operation_goes_on_after_a_crash(scene):
     reached = scene.live.on(CENSUS, "stall", skip=10)
     process = scene.run_in_a_process(etalon_block_size=1)
@@ -113,6 +115,7 @@ def test_the_next_operation_goes_on_after_a_crash(scene):
     assert scene.assert_a_rerun_finishes().totals.etalons == 14
 
 
+@pytest.mark.slow
 def test_a_block_that_ends_early_does_not_hide_an_unfinished_one_before_it(make_scene):
     scene = make_scene()
     scene.configure({"data.threads": 2, "data.threads.cluster": 2})
@@ -127,6 +130,7 @@ def test_a_block_that_ends_early_does_not_hide_an_unfinished_one_before_it(make_
     scene.assert_a_rerun_finishes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "other",
     [{"keep_multi_period": 2}, {"keep_days": 1}, {"shards": "0-2"}, {"archive_relations": True}],
@@ -139,6 +143,7 @@ def test_another_selection_or_rule_starts_afresh_and_leaves_our_place(scene, oth
     scene.assert_archive_holds(scene.due)
 
 
+@pytest.mark.slow
 def test_the_vacuum_is_bound_too_and_the_next_window_is_not_wasted(make_scene):
     scene = make_scene(payload_bytes=1000)
     # A cursor keeps a page pinned, and a vacuum that has to freeze the page waits for it.

@@ -57,6 +57,7 @@ def let_a_day_pass(store):
         in_journal(store, f"UPDATE {table} SET end_time = end_time - interval '1 day'")
 
 
+@pytest.mark.slow
 def test_a_run_on_one_lookup_covers_only_that_lookup(store):
     archive(store)
     let_a_day_pass(store)
@@ -72,6 +73,7 @@ def test_a_run_on_one_lookup_covers_only_that_lookup(store):
     assert overdue(store, registries="lookup,org") == {("record", ("org",), None, BOTH)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "left", "second"),
     [

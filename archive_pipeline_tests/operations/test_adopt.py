@@ -41,6 +41,7 @@ def test_a_copy_of_the_store_cannot_reach_the_archive_until_it_is_adopted(make_s
         restore(original)
 
 
+@pytest.mark.slow
 def test_a_declined_revision_does_not_come_back_as_approved(empty_store):
     store = empty_store
     etalon = store.add_etalon([Revision(), Revision(approval="DECLINED"), Revision()])
@@ -64,6 +65,7 @@ def test_a_declined_revision_does_not_come_back_as_approved(empty_store):
     assert report.notes[0].startswith("1 declined revisions stay")
 
 
+@pytest.mark.slow
 def test_a_column_is_retyped_only_if_every_archived_value_survives(empty_store):
     store = empty_store
     store.add_etalon(

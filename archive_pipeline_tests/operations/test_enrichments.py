@@ -69,6 +69,7 @@ def test_an_incremental_pass_notices_that_an_origin_is_no_enrichment_any_more(st
     assert archive(store).totals.moved == 1
 
 
+@pytest.mark.slow
 def test_what_an_earlier_rule_archived_is_reported_and_kept_until_a_restore_returns_it(store, monkeypatch):
     enriched, plain = (add_record(store, ALWAYS, ALWAYS, TO_JUNE, FROM_JULY) for _ in range(2))
     set_enrichment(store, enriched)
@@ -92,6 +93,7 @@ def test_what_an_earlier_rule_archived_is_reported_and_kept_until_a_restore_retu
     assert (store.archived_revisions(enriched), store.reads(), verify(store).faults) == ([1], reads, {})
 
 
+@pytest.mark.slow
 def test_a_restore_of_one_operation_returns_all_that_an_enrichment_lacks(store):
     enriched, plain = (add_record(store, ALWAYS, TO_JUNE, FROM_JULY) for _ in range(2))
     archive(store, operation_id="first")

@@ -21,6 +21,7 @@ from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_a_hold_outlasts_the_settings_and_follows_a_merge(make_store):
     store = make_store(etalons=0, nodes=2)
     held, survivor, free = store.add_etalon(3), store.add_etalon(3, shard=1), store.add_etalon(3)
@@ -40,6 +41,7 @@ def test_a_hold_outlasts_the_settings_and_follows_a_merge(make_store):
     assert modes == ["hold_add", "hold_add", "truncate", "hold_remove", "truncate"]
 
 
+@pytest.mark.slow
 def test_renumbering_the_live_nodes_does_not_lose_the_holds(make_store, server):
     store = make_store(etalons=0, nodes=2)
     held, other = store.add_etalon(3), store.add_etalon(3)

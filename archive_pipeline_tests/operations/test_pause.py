@@ -45,6 +45,7 @@ def test_a_new_operation_waits_holding_nothing_and_goes_on_by_itself(store, comm
     assert "The pause is over. Continuing." in notices.said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "restore", "purge"])
 def test_a_running_operation_stops_between_two_batches_and_goes_on_at_until(store, command):
     notices, archived = Notices(), store.archived_rows()

@@ -90,6 +90,7 @@ def test_every_kind_of_work_is_counted_by_month_and_scope(make_store):
             report(store, mistake)
 
 
+@pytest.mark.slow
 def test_the_archive_makes_up_for_what_a_dead_execution_did_not_journal(make_store):
     store = make_store(shards=1, etalons=8)
     store.configure("live")

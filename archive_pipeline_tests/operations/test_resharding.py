@@ -111,7 +111,8 @@ def test_a_stopped_run_is_not_resumed_on_the_new_shards(make_store):
     assert archive(store).totals.moved == due
 
 
-@pytest.mark.parametrize("frozen", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("frozen", [False, True])
 def test_a_revision_that_a_crash_left_in_both_places_is_archived_once(make_store, frozen):
     store = with_cold_tier(make_store(etalons=0, **RECORDS))
     etalon = store.add_etalon(4, shard=3)

@@ -102,6 +102,7 @@ def test_it_disturbs_no_mark_and_counts_for_no_pass(store):
     assert archive(store, **records).totals.etalons == 1
 
 
+@pytest.mark.slow
 def test_short_runs_take_the_never_verified_and_then_the_oldest(store, within):
     verify(store, shards=1)
     verify(store, shards=0)
@@ -148,6 +149,7 @@ def test_ctrl_c_is_no_sign_of_a_large_partition(store, monkeypatch):
     assert assurance(store).standings == [Standing(Kind.RECORD, shard) for shard in range(4)]
 
 
+@pytest.mark.slow
 def test_a_fault_stands_until_the_whole_partition_is_found_sound(store, within):
     verify(store)
     in_archive(store, "UPDATE {schema}.archived_count SET revisions = revisions + 1 WHERE shard = 0")

@@ -187,6 +187,7 @@ def test_a_merge_that_was_open_during_one_look_is_seen_by_the_next(store, sessio
     assert batch(session, LARGE, survivor) == [True]
 
 
+@pytest.mark.slow
 def test_a_merge_is_seen_after_a_crash_has_taken_transaction_ids_back(make_store, make_server):
     server = make_server(wal_writer_delay="10s")
     store = crowd(make_store(etalons=0, servers=[server]))

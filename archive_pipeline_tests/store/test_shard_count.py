@@ -7,6 +7,7 @@ from archive_pipeline.settings.system import Key
 from archive_pipeline_tests.support.engine import archive
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fdw", [pytest.param(True, marks=pytest.mark.full_build), False])
 def test_the_partitions_are_counted(make_store, fdw):
     store = make_store(nodes=2, fdw=fdw)

@@ -3,10 +3,13 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from archive_pipeline.demo.programs import BIN_VARIABLE
 from archive_pipeline_tests.support.commands import run_cli
 
 
+@pytest.mark.slow
 def test_a_server_of_another_version_fails_the_tests(server):
     with server.connect() as connection:
         major = connection.info.server_version // 10000
@@ -22,6 +25,7 @@ def test_a_server_of_another_version_fails_the_tests(server):
     assert f"is PostgreSQL {major}, not {major + 1}" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_fork_answers_as_a_new_interpreter_does(store):
     store.configure()
     for arguments, status in ((["hold", "list", "--json"], 0), (["history", "--нет"], 2)):

@@ -43,6 +43,7 @@ def test_no_read_changes_whichever_of_the_leaving_revisions_go():
         assert model.reads(without(rows, some_of(random, gone))) == before
 
 
+@pytest.mark.slow
 def test_the_blocks_have_covered_revisions_that_the_sweep_needs_and_others_that_it_does_not():
     """Otherwise the other tests would pass a rule that is too bold, or one that always asks for enclosing."""
     outcomes, of_covered = Counter(), (Verdict.LEAVES, Verdict.TANGLED, Verdict.ENRICHMENT)
@@ -75,6 +76,7 @@ def test_operations_that_untangle_an_etalon_change_no_read():
     assert untangled_and_thinned > 20
 
 
+@pytest.mark.slow
 def test_exactly_what_the_rule_says_leaves():
     seen = Counter()
     for random, rows in blocks(400):
@@ -108,6 +110,7 @@ def test_enclosed_revisions_are_those_within_one_higher_revision():
         assert enclosed(block, block.settled).tolist() == expected
 
 
+@pytest.mark.slow
 def test_neither_row_order_nor_other_etalons_matter():
     for random, rows in blocks(60):
         rule = random_policy(random), random_recent_since(random)
@@ -124,6 +127,7 @@ def test_an_analysis_serves_several_policies():
             assert analysis.verdicts(policy).tolist() == verdicts(rows, policy)
 
 
+@pytest.mark.slow
 def test_every_moment_of_the_kept_days_reads_as_it_did():
     def reads_at(moment, rows):
         # The next revision number is for writers, and nobody writes in the past.
@@ -168,6 +172,7 @@ def test_needed_agrees_with_the_model():
         assert needed_of(live, archived) == model.needed(live, archived)
 
 
+@pytest.mark.slow
 def test_nothing_that_left_is_needed_even_after_several_operations():
     for random, rows in blocks(100):
         gone = some_of(random, leaving(rows))

@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pytest
 
 from archive_pipeline.timeline import Revisions, Rule, Verdict, analyse
 
@@ -35,6 +36,7 @@ def test_half_a_million_distinct_periods_in_one_origin():
     assert np.array_equal(np.flatnonzero(verdicts == Verdict.LEAVES), number[count // 2 : -1])
 
 
+@pytest.mark.slow
 def test_a_million_tangled_periods_in_one_origin():
     half = 500_000
     random = np.random.default_rng(0)

@@ -36,6 +36,7 @@ def halfway(store, cleanup):
     return running
 
 
+@pytest.mark.slow
 def test_archiving_waits_for_the_shard_that_is_being_compacted_and_for_no_other(store, halfway, cleanup):
     original, notices = store.snapshot(), Notices()
     assert archive(store, shards=[1]).totals.moved == 240

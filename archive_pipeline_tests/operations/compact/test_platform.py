@@ -45,6 +45,7 @@ def test_the_platform_writes_meanwhile_and_never_waits_a_second(make_thinned, pa
     assert against_a_rewrite(store) <= 1.2
 
 
+@slow
 @pytest.mark.parametrize(("payload", "part"), [(400, "heap"), (5000, "TOAST")])
 def test_an_old_snapshot_sees_every_row_and_is_named(make_thinned, impatient, payload, part):
     store = make_thinned(payload_bytes=payload, etalons=40 if part == "TOAST" else 200)
@@ -126,6 +127,7 @@ def build_that_waits(store):
             yield running, reader, pid
 
 
+@slow
 def test_a_cancelled_index_build_is_repeated_and_leaves_no_copy(make_thinned):
     store = make_thinned()
     with build_that_waits(store) as (running, reader, pid):
@@ -150,6 +152,7 @@ def test_the_copy_that_a_stop_left_is_dropped_by_the_next_run_even_with_nothing_
     assert not store.query(INVALID_INDEXES)
 
 
+@slow
 def test_after_a_stop_it_goes_on_with_the_values_that_it_has_not_moved(make_thinned):
     store = make_thinned(payload_bytes=5000, etalons=100)
     content, sessions = store.value(CONTENT), []

@@ -29,6 +29,7 @@ def estimate(store):
         return estimate_space(session.store.home, session.store.catalog.shards[Kind.RECORD][0])
 
 
+@slow
 @pytest.mark.parametrize(
     ("layout", "payload", "etalons", "prepare"),
     [
@@ -77,6 +78,7 @@ def test_a_table_of_mixed_rows_that_is_only_a_quarter_empty(make_thinned, payloa
     assert against_a_rewrite(store) <= 1.2
 
 
+@slow
 def test_columns_of_every_sort_keep_their_values(make_thinned):
     store = make_thinned(
         etalons=16,
@@ -151,7 +153,7 @@ def test_a_large_heap_is_sampled(make_thinned, monkeypatch):
     assert sampled.gives_back == pytest.approx(whole.gives_back, rel=0.25)
 
 
-@pytest.mark.slow
+@slow
 def test_the_toasted_values_of_a_dropped_column_are_given_back(make_thinned):
     large = "(SELECT string_agg(sha512((id::text || n)::bytea), '') FROM generate_series(1, 60) AS n)"
     prepare = f"ALTER TABLE {{vistory}} ADD gone bytea; UPDATE {{vistory}} SET gone = {large}"

@@ -75,6 +75,7 @@ def test_it_is_near_a_real_freeze(make_store, keep, recipe):
     assert whole.cold_bookkeeping_bytes == pytest.approx(bookkeeping, rel=BOOKKEEPING)
 
 
+@pytest.mark.slow
 def test_it_measures_and_does_not_assume_that_payloads_compress(empty_store):
     dice = random.Random(1)
     for _ in range(6):
@@ -84,6 +85,7 @@ def test_it_measures_and_does_not_assume_that_payloads_compress(empty_store):
     assert 300_000 < expected == pytest.approx(frozen_bytes(empty_store, 1), rel=FILES)
 
 
+@pytest.mark.slow
 def test_columns_that_we_do_not_know_are_in_it(make_store):
     store = make_store(payloads="attributes", **ONE_SHARD)
     store.query_nodes("ALTER TABLE {vistory} ADD extra jsonb, ADD amounts numeric[], ADD span interval")

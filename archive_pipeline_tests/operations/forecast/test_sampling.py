@@ -6,6 +6,7 @@ from archive_pipeline.operations.forecast.survey import parse_sample, sampled_bl
 from archive_pipeline_tests.support.fitting import forecast
 
 
+@pytest.mark.slow
 def test_a_sample_reads_a_part_comes_near_and_repeats(make_store):
     store = make_store(shards=2, etalons=3000, revisions=8, registries=2, kinds=(Kind.RECORD,))
     store.add_etalon(7, name="rare")

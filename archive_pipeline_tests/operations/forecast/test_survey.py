@@ -61,6 +61,7 @@ def test_the_periods_add_up_to_any_pair_of_keeps(store):
     assert keeps[2]["single_period"]["moved"] + keeps[10]["multi_period"]["moved"] == report.totals.moved
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_held_and_oversized_etalons_free_nothing(empty_store, monkeypatch):
     for module in ("store.blocks", "operations.forecast.figures", "operations.forecast.survey"):
@@ -88,6 +89,7 @@ def test_held_and_oversized_etalons_free_nothing(empty_store, monkeypatch):
     assert heaviest == [(oversized.id, 21, 0), (on_hold.id, 12, 0), (plain.id, 6, 5)]
 
 
+@pytest.mark.slow
 def test_a_reader_on_a_replica_serves_with_no_archive(make_server, make_replica, make_store):
     primary = make_server()
     store = make_store(servers=[primary], shards=1, kinds=(Kind.RECORD,))
@@ -106,6 +108,7 @@ def test_an_empty_store_and_an_unknown_registry(empty_store):
         forecast(empty_store, registries="person")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("payload", [700, 9000])
 def test_the_archive_disk_and_the_wal_are_near_those_of_a_run(
     make_server, make_store, make_database, payload

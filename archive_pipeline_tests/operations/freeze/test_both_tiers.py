@@ -48,6 +48,7 @@ def freeze_up_to(store, revision):
     freeze(store, older_than_days=1)
 
 
+@pytest.mark.slow
 def test_history_and_its_export_are_the_same_in_either_tier(small, tmp_path):
     in_archive(small, "UPDATE {schema}.record_vistory SET archived_at = '2020-01-01' WHERE revision <= 3")
     before, payloads = history(small, small.first), history(small, small.first, tmp_path / "before")
@@ -60,6 +61,7 @@ def test_history_and_its_export_are_the_same_in_either_tier(small, tmp_path):
     assert history(small, small.first, tmp_path / "after") == payloads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["deleted", "flipped", "unmounted", "unset"])
 def test_a_bad_tier_is_an_error_and_never_no_revisions(small, harm):
     freeze(small)
@@ -94,6 +96,7 @@ def test_a_bad_tier_is_an_error_and_never_no_revisions(small, harm):
     assert archive(small).totals.moved == 1
 
 
+@pytest.mark.slow
 def test_verify_finds_a_needed_revision_a_lost_list_and_an_unknown_file(small):
     freeze(small)
     small.query_shards("DELETE FROM {vistory} WHERE origin_id = %s", [small.first.origins[0]])
@@ -107,6 +110,7 @@ def test_verify_finds_a_needed_revision_a_lost_list_and_an_unknown_file(small):
     assert path.exists()
 
 
+@pytest.mark.slow
 def test_restore_thaws_only_what_it_is_asked_for(small, monkeypatch):
     freeze_up_to(small, 3)
 
@@ -120,6 +124,7 @@ def test_restore_thaws_only_what_it_is_asked_for(small, monkeypatch):
     assert not verify(small).faults
 
 
+@pytest.mark.slow
 def test_on_a_busy_server_a_file_is_thawed_in_several_transactions(small, monkeypatch):
     monkeypatch.setattr("archive_pipeline.cold.parquet.GROUP_ROWS", 3)
     freeze(small)
@@ -131,6 +136,7 @@ def test_on_a_busy_server_a_file_is_thawed_in_several_transactions(small, monkey
     assert small.snapshot() == small.original and small.cold.files() == set()
 
 
+@pytest.mark.slow
 def test_purge_rewrites_the_files_and_heeds_a_hold(small):
     freeze_up_to(small, 3)
     secret = str(small.first.origins[0]).encode()
@@ -154,6 +160,7 @@ def test_purge_rewrites_the_files_and_heeds_a_hold(small):
     assert not verify(small).faults
 
 
+@pytest.mark.slow
 def test_purge_removes_a_live_copy_that_the_wipe_missed(small):
     small.wipe(small.first)
     copy_back(small, small.first, 2)
@@ -164,6 +171,7 @@ def test_purge_removes_a_live_copy_that_the_wipe_missed(small):
     assert orphans(small) == [] and small.archived_revisions(small.first) == []
 
 
+@pytest.mark.slow
 def test_a_revision_that_is_live_and_frozen_ends_in_one_place(small):
     copy_back(small, small.first, 2)
     copy_back(small, small.second, 2)
@@ -177,6 +185,7 @@ def test_a_revision_that_is_live_and_frozen_ends_in_one_place(small):
     assert not verify(small).faults
 
 
+@pytest.mark.slow
 def test_run_keeps_a_live_revision_that_differs_from_its_frozen_copy(small):
     copy_back(small, small.first, 2)
     small.query_shards("UPDATE {vistory} SET created_by = 'other' WHERE revision = 2")
@@ -187,6 +196,7 @@ def test_run_keeps_a_live_revision_that_differs_from_its_frozen_copy(small):
     assert small.live_revisions(small.first) == [2, 6] and len(small.archived_rows()) == 10
 
 
+@pytest.mark.slow
 def test_freeze_keeps_one_of_two_equal_copies_and_both_of_two_that_differ(small):
     in_archive(small, "CREATE TABLE backup AS SELECT * FROM {schema}.record_vistory WHERE revision = 2")
     freeze(small)
@@ -206,6 +216,7 @@ def test_freeze_keeps_one_of_two_equal_copies_and_both_of_two_that_differ(small)
     assert verify(small).faults == {"in_both_tiers": 1}
 
 
+@pytest.mark.slow
 def test_frozen_revisions_follow_changed_columns(small):
     freeze(small)
     small.query_nodes("ALTER TABLE {vistory} ADD COLUMN extra int DEFAULT 7, ALTER major TYPE bigint")
@@ -220,6 +231,7 @@ def test_frozen_revisions_follow_changed_columns(small):
     assert [(row.id, row.author, row.major, row.minor, row.extra) for row in small.live_rows()] == expected
 
 
+@pytest.mark.slow
 def test_a_rename_that_is_adopted_late_joins_the_two_columns(small):
     freeze(small)
     small.append(small.first)

@@ -25,6 +25,7 @@ def shown(found):
     return [(e.details.revision, "archive" if e.verdict is None else e.verdict.name) for e in found.entries]
 
 
+@pytest.mark.slow
 def test_the_reasons_follow_the_keep_parameters_and_holds(empty_store):
     store = empty_store
     last = Revision(valid_from="2020-01-01", valid_to="infinity")
@@ -42,6 +43,7 @@ def test_the_reasons_follow_the_keep_parameters_and_holds(empty_store):
     assert shown(history(store, etalon, keep_multi_period=1))[:2] == [(1, "archive"), (2, "HELD")]
 
 
+@pytest.mark.slow
 def test_it_follows_a_merge_and_a_wipe(make_store):
     store = make_store(etalons=0, nodes=2)
     merged, survivor = store.add_etalon(3), store.add_etalon(2, shard=1)
@@ -87,6 +89,7 @@ def test_export_writes_every_payload_and_overwrites_nothing(empty_store, tmp_pat
             export(session, found, written["_000004.data_b"], Parameters(), Observer())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [2020, 2021])
 def test_one_etalon_costs_no_scan_whatever_the_statistics(make_store, layout):
     store = make_store(layout=layout, etalons=400, shards=2, kinds=(Kind.RECORD, Kind.RELATION))

@@ -62,6 +62,7 @@ def test_a_records_wiped_dependents_go_with_it_and_the_live_ones_are_named(store
     assert (receipt.perhaps_named.revisions, verify(store).faults) == (0, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("truncate", [False, True])
 def test_a_hold_on_a_record_keeps_its_dependents_live_through_merges(store, truncate):
     held, merged_in, survivor, free = (with_dependents(store) for _ in range(4))
@@ -129,6 +130,7 @@ def test_a_hold_on_a_live_record_protects_only_its_own(store):
     assert archived(store, *loser, *merged_in) == [0, 0, 0, 2, 2, 2]
 
 
+@pytest.mark.slow
 def test_the_initial_owner_links_a_loser_that_was_archived_only_after_its_merge(store):
     survivor, (loser, *dependents) = store.add_etalon(1), with_dependents(store)
     survivor = store.merge(loser, into=survivor)
@@ -184,6 +186,7 @@ def test_a_shard_that_is_empty_for_a_reload_is_not_erased_without_its_own_flag(s
     assert archived(store, reloaded) == [0]
 
 
+@pytest.mark.slow
 def test_it_erases_only_what_was_listed_when_asked_to(store):
     first, second = store.add_etalon(3), store.add_etalon(3)
     archive(store)
@@ -215,6 +218,7 @@ def test_it_vacuums_and_says_what_that_leaves(empty_store):
     assert journal(store)[-1]["bytes"] == receipt.wiped.bytes > 0
 
 
+@pytest.mark.slow
 def test_there_is_a_receipt_for_zero(store):
     never_archived = store.add_etalon(1)
     archive(store)
@@ -255,6 +259,7 @@ def test_its_transactions_grow_in_step_with_the_shards(make_store, monkeypatch):
     assert large < 4 * small
 
 
+@pytest.mark.slow
 def test_a_hold_covers_what_a_record_inherited_while_it_is_between_two_nodes(store):
     (loser, relation, _), record = with_dependents(store), store.add_etalon(3)
     record, survivor = store.merge(loser, into=record), store.add_etalon(1, shard=1)

@@ -33,6 +33,7 @@ def said(receipt):
     return "\n".join([receipt.headline, *receipt.notes])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seen_by", ["a first hold add", "a second hold add", "a run"])
 def test_a_hold_covers_the_survivor_of_its_merge_after_a_wipe_too(store, seen_by):
     held, survivor = store.add_etalon(3), store.add_etalon(3, shard=1)
@@ -67,6 +68,7 @@ def test_a_hold_covers_a_loser_that_a_run_saw_in_it_though_both_are_wiped(store)
     assert archived(store, held, loser) == [2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("merged", ["before the hold", "after it"])
 def test_a_hold_keeps_a_losers_dangling_relation_from_a_run_after_the_wipe_too(store, merged):
     held, loser = store.add_etalon(1), store.add_etalon(1)
@@ -86,6 +88,7 @@ def test_a_hold_keeps_a_losers_dangling_relation_from_a_run_after_the_wipe_too(s
     assert store.live_revisions(relation) == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_held_loser_of_the_named_etalon_is_on_the_receipt(store):
     named, loser = store.add_etalon(3), store.add_etalon(3)
     archive(store)
@@ -98,6 +101,7 @@ def test_a_held_loser_of_the_named_etalon_is_on_the_receipt(store):
     assert loser.id in listed(receipt), receipt.headline
 
 
+@pytest.mark.slow
 def test_naming_a_loser_says_that_its_survivors_revisions_may_stay(store):
     named, survivor = store.add_etalon(3), store.add_etalon(3)
     archive(store)
@@ -109,6 +113,7 @@ def test_naming_a_loser_says_that_its_survivors_revisions_may_stay(store):
     assert f"{named.id} was merged into one that we" in said(receipt), receipt.headline
 
 
+@pytest.mark.slow
 def test_a_loser_whose_survivor_is_live_is_refused_though_nothing_of_it_is_archived(store):
     loser, wiped_relation, live_classification = with_dependents(store, revisions=1)
     archive(store)
@@ -120,6 +125,7 @@ def test_a_loser_whose_survivor_is_live_is_refused_though_nothing_of_it_is_archi
     assert archived(store, wiped_relation, live_classification) == [2, 2]
 
 
+@pytest.mark.slow
 def test_an_empty_shard_is_guarded_whichever_partition_its_history_is_in(store):
     """Most of what shard 1 archived has been merged away, and is live elsewhere."""
     left, stayed = store.add_etalon(30, shard=1), store.add_etalon(3, shard=1)
@@ -132,6 +138,7 @@ def test_an_empty_shard_is_guarded_whichever_partition_its_history_is_in(store):
     assert (result.returncode, archived(store, stayed)) == (2, [2]), result.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [False, True], ids=["all", "named"])
 def test_an_etalon_that_the_store_still_has_with_its_revisions_is_not_wiped(store, named):
     """A reload has brought back the etalons and the revisions, and not yet all of the origins."""
@@ -146,6 +153,7 @@ def test_an_etalon_that_the_store_still_has_with_its_revisions_is_not_wiped(stor
     assert (store.live_revisions(live), archived(store, live)) == ([3], [2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistics_of", ["an emptied partition", "the parent table"])
 def test_an_erased_value_cannot_be_read_from_the_planners_statistics(empty_store, statistics_of):
     store = empty_store
@@ -167,6 +175,7 @@ def test_an_erased_value_cannot_be_read_from_the_planners_statistics(empty_store
     assert in_archive(store, readable, [b"Ivanov".hex()]) == []
 
 
+@pytest.mark.slow
 def test_the_receipt_says_when_it_cannot_tell_the_live_classifications(store):
     record, relation, classification = with_dependents(store)
     store.query_nodes("ALTER TABLE {etalons} DROP etalon_id_record", kind=Kind.CLASSIFIER)
@@ -179,6 +188,7 @@ def test_the_receipt_says_when_it_cannot_tell_the_live_classifications(store):
     assert "classifier_etalons does not name" in said(receipt), receipt.headline
 
 
+@pytest.mark.slow
 def test_the_receipt_says_when_it_skips_the_archived_classifications(store):
     record, *dependents = with_dependents(store)
     archive(store)
@@ -190,6 +200,7 @@ def test_the_receipt_says_when_it_skips_the_archived_classifications(store):
     assert "no longer has classifications" in said(receipt), receipt.headline
 
 
+@pytest.mark.slow
 def test_the_receipt_does_not_advise_wiping_what_a_hold_covers(store):
     held, *_ = with_dependents(store)
     archive(store)
@@ -198,6 +209,7 @@ def test_the_receipt_does_not_advise_wiping_what_a_hold_covers(store):
     assert "Wipe them in the platform" not in purge(store, held).headline
 
 
+@pytest.mark.slow
 def test_a_merged_relation_is_not_still_live(store):
     record = store.add_etalon(3)
     loser, survivor = (store.add_etalon(3, kind="relation", leaves=record) for _ in range(2))
@@ -206,6 +218,7 @@ def test_a_merged_relation_is_not_still_live(store):
     assert purge(store, record).live == []
 
 
+@pytest.mark.slow
 def test_the_receipt_has_the_time_of_the_erasure(store):
     wiped = store.add_etalon(3)
     archive(store)

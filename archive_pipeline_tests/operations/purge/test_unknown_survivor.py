@@ -32,6 +32,7 @@ def lose_the_survivor(store, revisions=1, seen=False):
     return held
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("revisions", [1, 3], ids=["never archived", "archived"])
 def test_only_a_name_erases_what_could_be_the_survivor(store, revisions):
     held = lose_the_survivor(store, revisions)
@@ -46,6 +47,7 @@ def test_only_a_name_erases_what_could_be_the_survivor(store, revisions):
     assert named.wiped.revisions == 2 and f"Warning: The etalon on hold {held.id}" in named.headline
 
 
+@pytest.mark.slow
 def test_a_hold_on_the_survivor_can_take_the_place_of_the_first(store):
     held = lose_the_survivor(store, 3)
     hold(store, store.survivor)
@@ -57,6 +59,7 @@ def test_a_hold_on_the_survivor_can_take_the_place_of_the_first(store):
     assert archived(store, held, store.survivor, store.other) == [2, 2, 0]
 
 
+@pytest.mark.slow
 def test_a_survivor_that_a_run_has_seen_keeps_no_other_etalon(store):
     held = lose_the_survivor(store, seen=True)
 
@@ -64,6 +67,7 @@ def test_a_survivor_that_a_run_has_seen_keeps_no_other_etalon(store):
     assert not any("can't identify" in note for note in hold(store, held).notes)
 
 
+@pytest.mark.slow
 def test_expire_keeps_the_live_relations_that_the_survivor_may_have_left(store):
     lose_the_survivor(store)
 

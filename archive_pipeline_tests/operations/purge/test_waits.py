@@ -52,6 +52,7 @@ def test_an_etalon_that_is_loaded_again_keeps_its_archive(store, during_the_firs
     assert any("1 origins were in the store again" in note for note in receipt.notes)
 
 
+@pytest.mark.slow
 def test_two_purges_count_each_revision_once(store, during_the_first_wait):
     receipts = []
     during_the_first_wait(lambda _: receipts.append(purge(store, store.wiped)))

@@ -79,6 +79,7 @@ def test_a_new_node_gets_its_share_of_both_schemas(make_store, make_database):
         verify(store)
 
 
+@pytest.mark.slow
 def test_a_drained_node_keeps_nothing_and_may_leave_the_list(small):
     report = rebalance(small, drain=0)
 
@@ -140,6 +141,7 @@ def test_checksums_of_both_tiers_hold_on_a_node_that_numbers_its_layouts_otherwi
     assert_tidy(small)
 
 
+@pytest.mark.slow
 def test_a_damaged_revision_is_still_damaged_after_the_move(small):
     query(small.old, f"UPDATE {ARCHIVE_DATA_SCHEMA}.record_vistory SET data_b = 'x' WHERE revision = 1")
     faults = verify(small).faults

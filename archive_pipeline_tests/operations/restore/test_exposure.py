@@ -1,5 +1,7 @@
 """A restore says which held etalons it exposes to a wipe."""
 
+import pytest
+
 from archive_pipeline.kinds import Kind
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
@@ -16,6 +18,7 @@ def ids(*etalons):
     return {str(etalon.id) for etalon in etalons}
 
 
+@pytest.mark.slow
 def test_it_names_each_etalon_that_a_hold_covers_or_is_about_to_cover(make_store):
     store = make_store(shards=1, etalons=0)
     held, loser, survivor, free, late = (store.add_etalon(3) for _ in range(5))
@@ -34,6 +37,7 @@ def test_it_names_each_etalon_that_a_hold_covers_or_is_about_to_cover(make_store
     assert not any("archives restored revisions again" in note for note in report.notes)
 
 
+@pytest.mark.slow
 def test_a_dry_run_warns_of_frozen_revisions_too(make_store):
     store = make_store(shards=1, etalons=0)
     held, _ = store.add_etalon(3), store.add_etalon(3)

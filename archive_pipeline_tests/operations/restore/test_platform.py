@@ -31,6 +31,7 @@ def shards_of(store, etalon):
     return [(row.revision, row.shard) for row in store.live_rows() if row.origin_id == etalon.origins[0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shard", [0, 2, 1])
 def test_revisions_follow_their_origin_from_every_archive_shard(store, shard):
     merged, survivor, bystander = store.add_etalon(3), store.add_etalon(2, shard=shard), store.add_etalon(2)
@@ -52,6 +53,7 @@ def test_revisions_follow_their_origin_from_every_archive_shard(store, shard):
     assert counted(store) == 1
 
 
+@pytest.mark.slow
 def test_a_wiped_origin_never_comes_back(store):
     wiped, kept = store.add_etalon(4), store.add_etalon(3)
     archive(store)
@@ -64,6 +66,7 @@ def test_a_wiped_origin_never_comes_back(store):
     assert store.live_revisions(kept) == [1, 2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to_shard", [None, 2, 1], ids=["wipe", "merge", "merge across nodes"])
 def test_a_write_in_flight_leaves_no_orphan(store, to_shard):
     leaving, kept = store.add_etalon(3), store.add_etalon(3)
@@ -98,6 +101,7 @@ def test_an_origin_on_two_nodes_is_left_until_its_merge_ends(store):
     assert shards_of(store, leaving) == [(1, 1), (2, 1), (3, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to_shard", [None, 1], ids=["wipe", "merge"])
 def test_a_rerun_removes_what_an_interrupted_restore_left_behind(store, to_shard):
     leaving, survivor = store.add_etalon(3), store.add_etalon(1, shard=1)
@@ -128,6 +132,7 @@ def test_so_does_a_rerun_that_names_the_etalon_that_has_gone(store, to_shard):
     assert (orphans(store), store.archived_revisions(leaving)) == ([], [1, 2])
 
 
+@pytest.mark.slow
 def test_locked_rows_are_skipped_and_counted(store):
     by_key, doubled, free = (store.add_etalon(3) for _ in range(3))
     archive(store)
@@ -149,6 +154,7 @@ def test_locked_rows_are_skipped_and_counted(store):
     assert restore(store).totals.moved == 3
 
 
+@pytest.mark.slow
 def test_it_gets_its_turn_among_batches_that_always_overlap(store):
     etalon = store.add_etalon(3)
     archive(store)
@@ -169,6 +175,7 @@ def test_it_gets_its_turn_among_batches_that_always_overlap(store):
     assert (report.status, store.live_revisions(etalon)) == ("COMPLETED", [1, 2, 3])
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_slot(store):
     etalon = store.add_etalon(3)
     archive(store)

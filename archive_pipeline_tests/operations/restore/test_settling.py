@@ -52,6 +52,7 @@ def copy_origin(platform, etalon, survivor):
         platform.execute(Kind.RECORD, survivor.shard, insert, rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shard", [1, 2], ids=["across nodes", "within a node"])
 def test_a_merge_that_inserts_first_and_deletes_later_loses_nothing(store, start_restore, shard):
     leaving, survivor = store.add_etalon(6), store.add_etalon(1, shard=shard)
@@ -71,6 +72,7 @@ def test_a_merge_that_inserts_first_and_deletes_later_loses_nothing(store, start
     )
 
 
+@pytest.mark.slow
 def test_a_merge_that_commits_its_inserts_during_the_wait_loses_nothing(store, start_restore):
     leaving, survivor = store.add_etalon(3), store.add_etalon(1, shard=1)
     archive(store)
@@ -83,6 +85,7 @@ def test_a_merge_that_commits_its_inserts_during_the_wait_loses_nothing(store, s
     assert (restore(store).totals.moved, store.live_revisions(leaving)) == (2, [1, 2, 3])
 
 
+@pytest.mark.slow
 def test_a_wipe_under_repeatable_read_leaves_no_restored_row_live(store, start_restore):
     wiped = store.add_etalon(3)
     archive(store)
@@ -97,6 +100,7 @@ def test_a_wipe_under_repeatable_read_leaves_no_restored_row_live(store, start_r
     assert (store.live_rows(), store.archived_revisions(wiped)) == ([], [1, 2])
 
 
+@pytest.mark.slow
 def test_a_prepared_transaction_is_waited_for(make_server, make_store, start_restore):
     store = make_store(servers=[make_server(max_prepared_transactions=2)], etalons=0, classifier_schema=None)
     store.configure("other")
@@ -114,6 +118,7 @@ def test_a_prepared_transaction_is_waited_for(make_server, make_store, start_res
     assert (store.live_rows(), store.archived_revisions(wiped)) == ([], [1, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("node", [0, 1])
 def test_it_names_an_idle_transaction_and_holds_nothing_meanwhile(store, start_restore, node):
     etalon, other = store.add_etalon(3), store.add_etalon(1)
@@ -133,6 +138,7 @@ def test_it_names_an_idle_transaction_and_holds_nothing_meanwhile(store, start_r
     assert (running.report().totals.moved, store.live_revisions(etalon)) == (2, [1, 2, 3])
 
 
+@pytest.mark.slow
 def test_a_run_during_the_wait_loses_nothing(store, start_restore):
     etalon = store.add_etalon(6)
     archive(store)
@@ -182,6 +188,7 @@ def test_two_restores_in_one_wait_count_each_row_once(store, start_restore):
     assert (store.live_revisions(etalon), counted(store)) == ([1, 2, 3], 0)
 
 
+@pytest.mark.slow
 def test_a_purge_during_the_wait_leaves_nothing_of_a_wiped_etalon(store, start_restore):
     wiped = store.add_etalon(3)
     archive(store)
@@ -195,6 +202,7 @@ def test_a_purge_during_the_wait_leaves_nothing_of_a_wiped_etalon(store, start_r
     assert (store.live_rows(), store.archived_rows()) == ([], [])
 
 
+@pytest.mark.slow
 def test_batches_go_on_during_a_wait_up_to_a_bound(store, start_restore, monkeypatch):
     etalon = store.add_etalon(21)
     archive(store)
@@ -208,6 +216,7 @@ def test_batches_go_on_during_a_wait_up_to_a_bound(store, start_restore, monkeyp
     assert (running.report().totals.moved, store.archived_rows()) == (20, [])
 
 
+@pytest.mark.slow
 def test_an_origin_that_is_between_two_nodes_is_not_called_wiped(store, start_restore):
     leaving, survivor = store.add_etalon(3), store.add_etalon(1, shard=1)
     archive(store)
@@ -219,6 +228,7 @@ def test_an_origin_that_is_between_two_nodes_is_not_called_wiped(store, start_re
     assert (running.report().totals.moved, store.live_revisions(leaving)) == (2, [1, 2, 3])
 
 
+@pytest.mark.slow
 def test_a_transaction_that_bears_our_name_is_waited_for(store, start_restore):
     """PgBouncer gives it to a client that sets none, with a connection that we have used."""
     store.add_etalon(3)

@@ -18,6 +18,7 @@ def store(empty_store):
     return empty_store
 
 
+@pytest.mark.slow
 def test_a_revision_with_a_value_in_a_dropped_column_stays(store):
     etalon = store.add_etalon(3)
     store.query_shards("UPDATE {vistory} SET data_a = '<kept/>' WHERE revision = 1")
@@ -32,6 +33,7 @@ def test_a_revision_with_a_value_in_a_dropped_column_stays(store):
     assert in_archive(store, "SELECT data_a FROM {schema}.record_vistory") == [("<kept/>",)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["nothing", "adopt", "adopt and run"])
 def test_a_renamed_column_gets_its_values_back(store, first):
     etalon = store.add_etalon([Revision(created_by=name) for name in "abc"])
@@ -100,6 +102,7 @@ def test_an_import_that_a_recovery_undid_comes_back_only_with_repair(store):
     assert store.live_revisions(etalon) == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_an_etalon_that_one_operations_revisions_would_tangle_is_restored_whole(store):
     periods = [
         ("01-01", "04-01"),
@@ -142,6 +145,7 @@ def test_a_rename_that_is_rolled_back_keeps_the_archived_values(store):
     assert (column(store, "data_b"), store.archived_rows()) == ([b"a", b"b", b"c"], [])
 
 
+@pytest.mark.slow
 def test_a_rename_that_is_rolled_back_after_a_run_can_be_adopted(store):
     etalon = store.add_etalon([Revision(data_b=each) for each in (b"a", b"b", b"c")])
     archive(store)
@@ -155,6 +159,7 @@ def test_a_rename_that_is_rolled_back_after_a_run_can_be_adopted(store):
     assert column(store, "data_b") == [b"a", b"b", b"c", b"d"]
 
 
+@pytest.mark.slow
 def test_a_column_that_replaces_another_keeps_the_archived_values(store):
     store.add_etalon([Revision(data_b=each) for each in (b"a", b"b", b"c")])
     archive(store)
@@ -167,6 +172,7 @@ def test_a_column_that_replaces_another_keeps_the_archived_values(store):
     assert column(store, "data_b") == [b"a", b"b", b"c"]
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_value_that_a_row_in_both_places_got_in_a_new_column(store):
     etalon = store.add_etalon(3)
     archive(store)

@@ -91,6 +91,7 @@ def test_parameters_that_postgres_cannot_store_are_journalled_as_text(used):
     assert row["exit_message"] == r"No a\x00b." and row["operation_id"]
 
 
+@pytest.mark.slow
 @pytest.mark.shards(4)
 def test_a_journal_of_version_1_takes_the_refusal_and_is_not_migrated(store):
     store.configure("live")

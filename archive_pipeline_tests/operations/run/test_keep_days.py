@@ -76,6 +76,7 @@ def test_expire_still_needs_its_own_value(store):
         expire(store, None)
 
 
+@pytest.mark.slow
 def test_the_mark_and_the_resume_key_hold_the_value(store):
     etalon = store.add_etalon(aged(50, 40, 20, 5, 1))
     assert archive(store).examined_all

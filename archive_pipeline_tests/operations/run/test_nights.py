@@ -69,6 +69,7 @@ def edit_mark(store, field, value):
     in_archive(store, statement, [field, value])
 
 
+@pytest.mark.slow
 def test_only_an_edited_etalon_is_examined_unless_a_full_scan_is_asked_for(store):
     etalon = store.add_etalon(1)
     assert night(store) == (1, 0)
@@ -89,6 +90,7 @@ def test_a_partition_that_nothing_wrote_to_is_not_read(store):
     assert store.value(BLOCKS_READ) == before
 
 
+@pytest.mark.slow
 def test_a_write_that_the_statistics_have_missed_is_found_when_they_catch_up(store):
     etalon = store.add_etalon(1)
     settle(store)
@@ -104,6 +106,7 @@ def test_a_write_that_the_statistics_have_missed_is_found_when_they_catch_up(sto
     assert night(store) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_transaction_that_outlasts_nights_is_not_missed(store):
     etalon, other = store.add_etalon(1), store.add_etalon(1)
     platform = store.begin()
@@ -138,12 +141,14 @@ def test_locked_held_restored_and_merged_etalons_fall_due(store):
     assert night(store, **rule) == (0, 0)
 
 
+@pytest.mark.slow
 def test_an_etalon_that_we_untangled_falls_due(store):
     etalon = store.add_etalon(TANGLE)
     assert [night(store) for _ in range(3)] == [(1, 1), (1, 1), (0, 0)]
     assert store.live_revisions(etalon) == [3, 4]
 
 
+@pytest.mark.slow
 def test_another_rule_that_took_rows_voids_the_mark_unless_it_selected_others(store):
     store.add_etalon(4, name="org")
     assert night(store, registries="person")[0] > 0
@@ -152,6 +157,7 @@ def test_another_rule_that_took_rows_voids_the_mark_unless_it_selected_others(st
     assert night(store) == (25, 0)
 
 
+@pytest.mark.slow
 def test_revisions_that_outlive_keep_days_fall_due(make_store, monkeypatch):
     store = make_store(**SHAPE, etalons=0)
     store.configure("other")
@@ -189,6 +195,7 @@ def test_a_restart_costs_one_full_pass(make_store, make_server):
     assert [night(store)[0] for _ in range(2)] == [24, 0]
 
 
+@pytest.mark.slow
 def test_a_night_that_is_stopped_hands_on_what_is_due(store):
     etalons = [store.add_etalon(1) for _ in range(4)]
     night(store)
@@ -215,7 +222,8 @@ def test_a_night_that_is_stopped_hands_on_what_is_due(store):
     assert rest[2] == (0, 0) and max(examined for examined, _ in rest) <= 3
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3, 4))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, *(seed for seed in (2, 3, 4))])
 def test_many_nights_end_as_full_passes_do(make_store, monkeypatch, seed):
     """Before each night, a dry run says what a full pass would take."""
     dice = random.Random(seed)

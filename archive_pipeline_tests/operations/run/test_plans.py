@@ -62,6 +62,7 @@ def rows_read(store, **parameters):
     return report.totals, {table: count - before[table] for table, count in counters().items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistics", STATISTICS)
 @pytest.mark.parametrize("truncate", [False, True], ids=["archive", "truncate"])
 def test_no_block_scans_a_partition(store, statistics, truncate):

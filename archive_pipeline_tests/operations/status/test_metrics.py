@@ -161,6 +161,7 @@ def test_what_cannot_be_read_is_down_and_has_no_zeros(empty_store, make_proxy):
     assert {name.split()[0] for name in names} == {"up", "collected_timestamp_seconds", "paused", "holds"}
 
 
+@pytest.mark.slow
 def test_the_reasons_to_wait_reach_the_journal(make_store, monkeypatch):
     store = make_store(shards=1, etalons=6)
     store.configure("live")
