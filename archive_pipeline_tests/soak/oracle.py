@@ -69,7 +69,8 @@ class Oracle:
         store, model = self._store, self._model
         self.watch()
         findings = verify(store)
-        assert findings.faults.keys() <= {Fault.IN_BOTH_PLACES}, findings.headline
+        # A killed command may leave these two, and the last verification below allows neither.
+        assert findings.faults.keys() <= {Fault.IN_BOTH_PLACES, Fault.UNDELETED_FILE}, findings.headline
         # The tests' own SQL can't read an archive in the middle of a move.
         ended = rebalance(store, drain=1)
         assert ended.status == "COMPLETED", ended.message
