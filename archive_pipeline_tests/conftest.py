@@ -84,8 +84,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_xdist_auto_num_workers():
-    """Tests wait for servers for about a quarter of their time, so one more worker keeps the cores busy."""
-    return (os.cpu_count() or 1) + 1
+    """Tests often wait for a server or a timeout, so it takes two workers to keep a core busy."""
+    return (os.cpu_count() or 1) * 2
 
 
 def pytest_collection_finish():
