@@ -49,7 +49,7 @@ def make_store(logical_templates, tmp_path_factory, cleanup):
     factory = StoreFactory(logical_templates, tmp_path_factory, cleanup)
 
     def make(place="other", **shape):
-        store = factory(shards=2, etalons=8, **{"classifier_schema": None} | shape)
+        store = factory(shards=2, etalons=8, **shape)
         store.configure(place)
         return store
 
