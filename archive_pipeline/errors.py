@@ -1,6 +1,6 @@
 """The errors that users are meant to read: what happened, why, and what to do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 NOTHING_CHANGED = "Nothing was changed."
@@ -32,6 +32,12 @@ def nearest(name: str, valid: Iterable[str]) -> str:
     if close := get_close_matches(name.casefold(), by_folded):
         return f"Did you mean {' or '.join(by_folded[folded] for folded in close)}?"
     return f"Valid: {', '.join(names[:10])}{', …' if len(names) > 10 else '.'}"
+
+
+def first_few(items: Sequence[object], most: int) -> str:
+    """Names at most so many of the items, and counts the rest: "a, b and 7 more"."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
 
 
 def refuse_any(problems: Iterable[str]) -> None:

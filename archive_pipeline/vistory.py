@@ -11,7 +11,7 @@ from psycopg import sql
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Column, Columns, Table, has_column
-from archive_pipeline.postgres.ids import Ids, IdSet
+from archive_pipeline.postgres.ids import Ids, IdSet, as_ids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.timeline import Revisions, State
@@ -116,7 +116,7 @@ def origins_in(rows: TimelineRows) -> set[UUID]:
 
 
 def of_origins(rows: TimelineRows, origin_ids: set[UUID]) -> NDArray[np.bool_]:
-    return np.isin(rows["origin_id"], np.frombuffer(b"".join(id.bytes for id in origin_ids), arrays.UUID))
+    return np.isin(rows["origin_id"], as_ids(origin_ids))
 
 
 def key_of(row: np.void) -> RevisionKey:

@@ -8,7 +8,7 @@ from uuid import UUID
 from archive_pipeline.archive.lineage import lineage, with_external_id
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.engine.families import Families
-from archive_pipeline.engine.preflight import NoArchive, take_inventory
+from archive_pipeline.engine.preflight import expected_partitions
 from archive_pipeline.engine.selection import etalons_among
 from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
@@ -91,7 +91,7 @@ def find_record(session: Session, key: ExternalKey, despite_outage: bool = False
     with before_any_write():
         keyed = find_by_key(session.store, key)
         try:
-            matches = _matches(session, key, keyed, _archived_records(session))
+            matches = _matches(session, key, keyed, expected_partitions(session, [Kind.RECORD]))
         except (Refusal, DatabaseFailure) as error:
             matches = _matches(session, key, keyed, [])
             doubt = f"The archive can't be read, and it may have a wiped record with {_described(key)}"
@@ -130,13 +130,6 @@ def _text(name: str, value: object) -> str:
     else:
         return value
     raise Refusal(f"{name}: {problem}\n{NOTHING_CHANGED}")
-
-
-def _archived_records(session: Session) -> list[ArchivePartition]:
-    try:
-        return take_inventory(session, [Kind.RECORD], despite_losses=True).expected
-    except NoArchive:
-        return []
 
 
 def _matches(

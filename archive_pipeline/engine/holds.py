@@ -10,7 +10,6 @@ from archive_pipeline.archive.lineage import ArchivedOrigin, lineage, of_records
 from archive_pipeline.engine import preflight
 from archive_pipeline.engine.failover import write_on_standbys_too
 from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.preflight import NoArchive, take_inventory
 from archive_pipeline.engine.selection import unknown_etalons
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.unknown_survivors import with_unknown_survivor
@@ -117,10 +116,7 @@ def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     for old in list_holds(session, etalon_ids):
         holds.setdefault(old.etalon_id, old.as_new())
     absent = [id for id in etalon_ids if id not in holds]
-    try:
-        partitions = take_inventory(session, despite_losses=True).expected if absent else []
-    except NoArchive:
-        partitions = []
+    partitions = preflight.expected_partitions(session) if absent else []
     archived = _archived_families(lineage(partitions, absent), absent)
     owners = {each.record_id for each in of_records(partitions, absent)} - find_etalons(
         session.store, absent

@@ -289,3 +289,11 @@ def take_inventory(
             lost += archive.lost_partitions(kind)
     refuse_any(str(each) for each in lost if each.hides_revisions and not despite_losses)
     return Inventory(present, lost)
+
+
+def expected_partitions(session: Session, kinds: Sequence[Kind] | None = None) -> list[ArchivePartition]:
+    """Lists the partitions in which to look up origins, lost ones too. With no archive there are none."""
+    try:
+        return take_inventory(session, kinds, despite_losses=True).expected
+    except NoArchive:
+        return []

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from archive_pipeline.archive.lineage import lineage
 from archive_pipeline.engine.families import Families
-from archive_pipeline.engine.preflight import NoArchive, take_inventory
+from archive_pipeline.engine.preflight import expected_partitions
 from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
@@ -29,11 +29,7 @@ def with_unknown_survivor(session: Session, holds: Sequence[NewHold]) -> list[UU
     if not (wiped := [hold for hold in holds if hold.etalon_id not in live]):
         return []
     ids = {id for hold in wiped for id in (hold.etalon_id, *hold.merged_ids)}
-    try:
-        partitions = take_inventory(session, despite_losses=True).expected
-    except NoArchive:
-        partitions = []
-    families = Families(session.store, lineage(partitions, ids), set(), ids)
+    families = Families(session.store, lineage(expected_partitions(session), ids), set(), ids)
     return sorted(hold.etalon_id for hold in wiped if families.hold_lacks_survivor(hold))
 
 

@@ -21,7 +21,7 @@ from archive_pipeline.engine.report import TextTable
 from archive_pipeline.engine.session import Session
 from archive_pipeline.engine.slots import DuringPause, Paused
 from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.errors import Refusal, first_few, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
@@ -77,9 +77,8 @@ def list_named(session: Session, values: Mapping[str, Any]) -> HoldReport:
         holds = list_holds(session, named.etalon_ids or None)
     report = _report(session, holds, named.notes + session.hold_copies.known_gaps().notes)
     if wiped := report.wiped:
-        others = f" and {len(wiped) - _MOST_NAMED:,} more" if len(wiped) > _MOST_NAMED else ""
         report.notes.append(
-            f"On hold, but wiped in the platform: {', '.join(map(str, wiped[:_MOST_NAMED]))}{others}. A wipe "
+            f"On hold, but wiped in the platform: {first_few(wiped, _MOST_NAMED)}. A wipe "
             "deletes the live revisions. The hold keeps the archived ones."
         )
     return report

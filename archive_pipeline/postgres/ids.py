@@ -1,5 +1,7 @@
 """Looking up whole arrays of uuids, at a cost that hardly grows with their number."""
 
+import uuid
+from collections.abc import Iterable
 from itertools import count
 
 import numpy as np
@@ -10,6 +12,11 @@ from archive_pipeline.postgres.arrays import UUID
 Ids = NDArray[np.void]
 
 _FIRST_MULTIPLIER = 0x9E37_79B9_7F4A_7C15
+
+
+def as_ids(uuids: Iterable[uuid.UUID]) -> Ids:
+    """Packs uuids into a read-only array, in their order."""
+    return np.frombuffer(b"".join(each.bytes for each in uuids), UUID)
 
 
 class IdIndex:

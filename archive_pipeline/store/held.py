@@ -21,11 +21,11 @@ from numpy.typing import NDArray
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.ids import Ids, IdSet
+from archive_pipeline.postgres.ids import Ids, IdSet, as_ids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.hold_rows import Hold
-from archive_pipeline.store.holds import HOLDS, format_problems, merged_ids_column, packed
+from archive_pipeline.store.holds import HOLDS, format_problems, merged_ids_column
 from archive_pipeline.store.lookup import origins_of_survivors
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.store.watchlist import WatchedOrigins, WatchedRecords
@@ -137,7 +137,7 @@ def has_holds(store: Store, kind: Kind) -> bool:
 
 
 def ids_of_holds(store: Store) -> Ids:
-    missing = packed(store.missing_holds())
+    missing = as_ids(store.missing_holds())
     with store.home.reading() as home:
         return IdSet(missing, *(_read(home, kind).holds_of_etalons for kind in Kind if _pages(home))).ids
 
@@ -217,8 +217,8 @@ def _load(home: Transaction, version: Version, missing: Collection[Hold]) -> _Co
     copy = _Copy(version)
     for kind in Kind:
         of_kind = [hold for hold in missing if hold.kind == kind]
-        etalon_ids = [packed(id for hold in of_kind for id in (hold.etalon_id, *hold.merged_ids))]
-        origin_ids = [packed(id for hold in of_kind for id in hold.origin_ids)]
+        etalon_ids = [as_ids(id for hold in of_kind for id in (hold.etalon_id, *hold.merged_ids))]
+        origin_ids = [as_ids(id for hold in of_kind for id in hold.origin_ids)]
         if version.rows:
             recorded = _read(home, kind)
             etalon_ids.append(recorded.etalon_ids)

@@ -2,17 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from uuid import UUID
 
-import numpy as np
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from archive_pipeline.errors import Failure
-from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table, create_schema, table_exists
-from archive_pipeline.postgres.ids import Ids
+from archive_pipeline.postgres.ids import Ids, as_ids
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.publications import (
     fail_on_any,
@@ -56,7 +54,7 @@ def merged_ids_column(home: Transaction) -> sql.SQL:
 
 
 def lock(home: Transaction) -> None:
-    """Makes the table's writers take turns."""
+    """Makes those who write to our schema take turns, whether to this table or to the schema's comment."""
     home.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("holds"))
 
 
@@ -94,8 +92,8 @@ def as_they_reach(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold]
         found = origins_of_survivors(
             store,
             kind,
-            packed(id for hold in of_kind for id in (hold.etalon_id, *hold.merged_ids)),
-            packed(id for hold in of_kind for id in hold.origin_ids),
+            as_ids(id for hold in of_kind for id in (hold.etalon_id, *hold.merged_ids)),
+            as_ids(id for hold in of_kind for id in hold.origin_ids),
         )
         for origin_id, etalon_id, initial_owner in zip(*map(as_uuids, found), strict=True):
             etalon_of[origin_id] = etalon_of[etalon_id] = etalon_id
@@ -194,10 +192,6 @@ def in_pieces(store: Store, etalon_ids: Ids) -> Iterator[list[NewHold]]:
 
 def as_uuids(ids: Ids) -> list[UUID]:
     return [UUID(bytes=id) for id in ids.tolist()]
-
-
-def packed(ids: Iterable[UUID]) -> Ids:
-    return np.frombuffer(b"".join(id.bytes for id in ids), arrays.UUID)
 
 
 def _announce_a_change(home: Transaction) -> None:

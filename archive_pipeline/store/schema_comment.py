@@ -7,12 +7,11 @@ Any user may read a comment, on a standby too.
 from psycopg import sql
 
 from archive_pipeline.postgres.catalog import create_schema, creation_problems
-from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.holds import HOLDS
+from archive_pipeline.store import holds
 
-SCHEMA = HOLDS.schema
+SCHEMA = holds.HOLDS.schema
 _SQL = statements_beside(__file__)
 # The name is a literal, because a bind parameter would pin the snapshot of a slot's transaction.
 # This is read before every batch, and obj_description() would take several times as long.
@@ -34,7 +33,7 @@ def line_of(comment: str | None, prefix: str) -> str | None:
 
 def lock_comment(home: Transaction) -> None:
     """Writers take turns, since each of them rewrites the whole comment."""
-    home.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("holds"))
+    holds.lock(home)
 
 
 def write_line(home: Transaction, prefix: str, text: str | None) -> None:

@@ -14,8 +14,7 @@ from archive_pipeline.engine.erasure import MOST_LISTED, Listing
 from archive_pipeline.engine.report import TextTable
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.ids import IdSet
+from archive_pipeline.postgres.ids import IdSet, as_ids
 from archive_pipeline.spill import Records
 from archive_pipeline.store.scopes import scope_of
 from archive_pipeline.timeline import Verdict
@@ -41,8 +40,7 @@ class Etalons(Listing):
 
     def add_records(self, kind: Kind, names: list[str], records: Records) -> None:
         if self._when_full is None and len(self.by_etalon) >= MOST_LISTED:
-            ids = b"".join(id.bytes for *_, id in self.by_etalon)
-            self._when_full = IdSet(np.frombuffer(ids, arrays.UUID))
+            self._when_full = IdSet(as_ids(id for *_, id in self.by_etalon))
         listed = records[self._when_full.has(records["etalon_id"])] if self._when_full else records
         self.revisions += len(records) - len(listed)
         etalon = IdSet(listed["etalon_id"]).places(listed["etalon_id"])

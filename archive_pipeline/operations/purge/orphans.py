@@ -16,8 +16,8 @@ from archive_pipeline.engine.heap_order import HeapListing, Rounds
 from archive_pipeline.engine.observer import ScanProgress
 from archive_pipeline.engine.throttle import Permit, Throttle
 from archive_pipeline.engine.tiers import frozen_rows
-from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.ids import as_ids
 from archive_pipeline.spill import Records
 from archive_pipeline.store.lookup import find_origins, has_origins, origins_on
 from archive_pipeline.vistory import of_origins
@@ -212,7 +212,7 @@ def rows_of(
     `revisions` is how many the origins have. A revision that stays may be given again.
     """
     if throttle.run(source.heap).is_worth_scanning(revisions):
-        wanted = np.sort(np.frombuffer(b"".join(id.bytes for id in origin_ids), arrays.UUID))
+        wanted = np.sort(as_ids(origin_ids))
         with HeapListing(throttle, source) as listing, Rounds(listing) as rounds:
             listing.scan(RowFilter())
             for records in listing.by_origin():

@@ -28,7 +28,7 @@ from archive_pipeline.engine.report import scope_counts
 from archive_pipeline.engine.session import Execution, Session
 from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.engine.waits import wait_for_merges
-from archive_pipeline.errors import ArchivePipelineError, Failure, refuse_any
+from archive_pipeline.errors import ArchivePipelineError, Failure, first_few, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.eraser import Erased, Eraser
@@ -284,9 +284,8 @@ class _Purge:
         ]
         if not (ids := self._ownership.holds_whose_survivor_may_own(origins)):
             return []
-        more = f" and {len(ids) - _ETALONS_NAMED:,} more" if len(ids) > _ETALONS_NAMED else ""
         cause = (
-            f"The etalon on hold {', '.join(map(str, ids[:_ETALONS_NAMED]))}{more} was merged into one that "
+            f"The etalon on hold {first_few(ids, _ETALONS_NAMED)} was merged into one that "
             "was then wiped, and we can't identify that survivor."
         )
         if self._has_names:

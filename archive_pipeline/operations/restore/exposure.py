@@ -7,12 +7,10 @@ from collections.abc import Mapping, Sequence
 from itertools import compress
 from uuid import UUID
 
-import numpy as np
-
 from archive_pipeline.archive.partition import ArchivedRow
 from archive_pipeline.engine.report import MOST_NAMED
-from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.ids import as_ids
 from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.lookup import OriginLocation
 from archive_pipeline.store.store import LiveShard, Store
@@ -33,10 +31,7 @@ class Exposure:
         etalon_of = {origin_id: home.etalon_id for origin_id, home in homes.items()}
         if self._holds_all:
             return etalon_of
-        origin_ids, etalon_ids = (
-            np.frombuffer(b"".join(id.bytes for id in ids), arrays.UUID)
-            for ids in (etalon_of, etalon_of.values())
-        )
+        origin_ids, etalon_ids = as_ids(etalon_of), as_ids(etalon_of.values())
         refresh_holds(self._store, shard)
         with self._store.database(shard).reading(BY_INDEX) as live:
             is_held = held(self._store, live, shard, origin_ids, etalon_ids)

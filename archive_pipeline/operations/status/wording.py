@@ -5,6 +5,7 @@ from datetime import timedelta
 from itertools import groupby
 from typing import Any
 
+from archive_pipeline.errors import first_few
 from archive_pipeline.journal.executions import REFUSED, ExecutionRecord, Mode
 from archive_pipeline.kinds import Kind
 from archive_pipeline.settings.parameters import KIND_SWITCHES
@@ -72,6 +73,4 @@ def as_ranges(shards: Iterable[int]) -> str:
 
 
 def _some(value: object) -> str:
-    items = value if isinstance(value, list) else [value]
-    more = f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
-    return ", ".join(map(str, items[:_MOST_NAMED])) + more
+    return first_few(value if isinstance(value, list) else [value], _MOST_NAMED)
