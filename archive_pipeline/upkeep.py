@@ -4,11 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.report import Gist, TextTable
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.unbegun import journal_unbegun
 from archive_pipeline.errors import Refusal
+from archive_pipeline.execution.unbegun import journal_unbegun
 from archive_pipeline.journal.executions import REFUSED, Launch, Mode, Status
 from archive_pipeline.operations.compact import compact
 from archive_pipeline.operations.compact.report import Compaction
@@ -17,6 +14,9 @@ from archive_pipeline.operations.expire.receipt import Receipt
 from archive_pipeline.operations.freeze import freeze
 from archive_pipeline.operations.verify import verify
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.reports.report import Gist, TextTable
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.options import parameters_among

@@ -21,7 +21,7 @@ pytest.register_assert_rewrite("archive_pipeline_tests.support", "archive_pipeli
 from archive_pipeline import spill  # noqa: E402
 from archive_pipeline.demo.programs import BIN_VARIABLE, Unavailable, find_programs  # noqa: E402
 from archive_pipeline.demo.server import EmbeddedPostgres  # noqa: E402
-from archive_pipeline.engine import sweeps  # noqa: E402
+from archive_pipeline.selection import sweeps  # noqa: E402
 from archive_pipeline.store.scan import Step  # noqa: E402
 from archive_pipeline_tests.support import versions  # noqa: E402
 from archive_pipeline_tests.support.commands import popen_cli  # noqa: E402
@@ -128,6 +128,12 @@ def cleanup():
     """An `ExitStack` that closes when the test ends."""
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def inject(cleanup):
+    """`inject(FaultPoint.X, action)`: calls `action` whenever this process reaches that point."""
+    return lambda point, action: cleanup.enter_context(point.injecting(action))
 
 
 @pytest.fixture

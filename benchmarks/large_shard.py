@@ -6,10 +6,10 @@ from pathlib import Path
 
 from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.demo.store import PlatformStore
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast.survey import survey
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from benchmarks import results
 from benchmarks.chart import draw_costs

@@ -10,8 +10,8 @@ import typer
 
 from archive_pipeline.cli import streams
 from archive_pipeline.cli.output import Output
-from archive_pipeline.engine.session import INTERRUPTED, Session, outcome_of
 from archive_pipeline.errors import NOTHING_CHANGED, OUTPUT_LOST, ArchivePipelineError, Refusal
+from archive_pipeline.session.session import INTERRUPTED, Session, outcome_of
 from archive_pipeline.settings.system import properties_path
 
 _STOP_REASONS = {signal.SIGINT: INTERRUPTED, signal.SIGTERM: INTERRUPTED, signal.SIGHUP: OUTPUT_LOST}

@@ -12,9 +12,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from archive_pipeline.cli import streams
 from archive_pipeline.cli.table import fitted
-from archive_pipeline.engine.observer import LoggingObserver, Observer
-from archive_pipeline.engine.report import Report
 from archive_pipeline.journal.executions import Status
+from archive_pipeline.reports.report import Report
+from archive_pipeline.session.observer import LoggingObserver, Observer
 
 _WIDTH_IN_A_PIPE = 200
 _CONTROL_CHARACTER = re.compile(r"(?!\n)[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -12,9 +12,9 @@ from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_task
 
 from archive_pipeline.defs import internals
-from archive_pipeline.defs.celery_broker import WORKER_SETTINGS, broker_url
-from archive_pipeline.defs.celery_steps import ANY_WORKER, step_name
-from archive_pipeline.engine.heartbeat import heartbeat
+from archive_pipeline.defs.celery.broker import WORKER_SETTINGS, broker_url
+from archive_pipeline.defs.celery.steps import ANY_WORKER, step_name
+from archive_pipeline.session.heartbeat import heartbeat
 
 
 class _BeatingTask(Task):

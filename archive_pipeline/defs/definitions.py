@@ -4,36 +4,36 @@ import os
 
 import dagster as dg
 
-from archive_pipeline.defs.assets import archive_assets, archive_checks, system_parameters
-from archive_pipeline.defs.check_job import check_installation
-from archive_pipeline.defs.control_jobs import change_system_parameters, pause, resume
-from archive_pipeline.defs.editing_jobs import change_operation, create_operation, remove_operation
-from archive_pipeline.defs.forecast_job import forecast_archive
-from archive_pipeline.defs.history_job import show_history
-from archive_pipeline.defs.hold_jobs import hold_add, hold_list, hold_remove
-from archive_pipeline.defs.jobs import archive_revisions
-from archive_pipeline.defs.named_jobs import check_operations_file, operation_job, usable_operations
+from archive_pipeline.defs.assets.archive import archive_assets, archive_checks, system_parameters
+from archive_pipeline.defs.assets.overview import archive_overview, archive_overview_refresh
+from archive_pipeline.defs.jobs.archiving import archive_revisions
+from archive_pipeline.defs.jobs.check import check_installation
+from archive_pipeline.defs.jobs.control import change_system_parameters, pause, resume
+from archive_pipeline.defs.jobs.editing import change_operation, create_operation, remove_operation
+from archive_pipeline.defs.jobs.forecast import forecast_archive
+from archive_pipeline.defs.jobs.history import show_history
+from archive_pipeline.defs.jobs.holds import hold_add, hold_list, hold_remove
+from archive_pipeline.defs.jobs.named import check_operations_file, operation_job, usable_operations
+from archive_pipeline.defs.jobs.report import report_archive
+from archive_pipeline.defs.jobs.revisions import purge_archive, restore_revisions
+from archive_pipeline.defs.jobs.upkeep import (
+    compact_store,
+    expire_archive,
+    freeze_archive,
+    rebalance_archive,
+    verify_archive,
+)
 from archive_pipeline.defs.names import CELERY_VARIABLE
-from archive_pipeline.defs.overview import archive_overview, archive_overview_refresh
-from archive_pipeline.defs.refresh_sensor import archive_refresh
-from archive_pipeline.defs.report_job import report_archive
 from archive_pipeline.defs.resources import Installation, WorkerInstallation
-from archive_pipeline.defs.revision_jobs import purge_archive, restore_revisions
-from archive_pipeline.defs.schedules import operation_schedule
-from archive_pipeline.defs.sensors import (
+from archive_pipeline.defs.sensors.refresh import archive_refresh
+from archive_pipeline.defs.sensors.schedules import operation_schedule
+from archive_pipeline.defs.sensors.sensors import (
     archive_abandoned_runs,
     archive_failure_webhook,
     archive_limits,
     archive_operations_file,
     archive_partitions,
     growth_sensor,
-)
-from archive_pipeline.defs.upkeep_jobs import (
-    compact_store,
-    expire_archive,
-    freeze_archive,
-    rebalance_archive,
-    verify_archive,
 )
 from archive_pipeline.errors import Refusal
 
@@ -89,8 +89,8 @@ def _executor_and_resources() -> dg.Definitions:
         resources = {"installation": Installation(), "io_manager": dg.mem_io_manager}
         return dg.Definitions(executor=dg.in_process_executor, resources=resources)
     try:
-        from archive_pipeline.defs.celery_broker import broker_url
-        from archive_pipeline.defs.celery_executor import RedisOutputs, celery_executor
+        from archive_pipeline.defs.celery.broker import broker_url
+        from archive_pipeline.defs.celery.executor import RedisOutputs, celery_executor
     except ModuleNotFoundError as error:
         raise Refusal(
             f"{CELERY_VARIABLE} is set, but {error.name} is not installed. Install archive-pipeline[celery]."

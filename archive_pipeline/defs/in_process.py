@@ -8,15 +8,15 @@ import dagster as dg
 
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.config import run_config
-from archive_pipeline.defs.jobs import archive_revisions
+from archive_pipeline.defs.jobs.archiving import archive_revisions
 from archive_pipeline.defs.names import OPERATION_TAG, REASON_TAG
 from archive_pipeline.defs.resources import CommandInstallation
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.report import Report
-from archive_pipeline.engine.session import INTERRUPTED, Session, this_user
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Failure, Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.run.plan import journal_refusal
+from archive_pipeline.reports.report import Report
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import INTERRUPTED, Session, this_user
 from archive_pipeline.settings.parameters import Parameters
 
 _NO_TELEMETRY: dict[str, object] = {"telemetry": {"enabled": False}}

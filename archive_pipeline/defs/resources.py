@@ -12,19 +12,19 @@ from pydantic import PrivateAttr
 
 from archive_pipeline.advice import for_ui
 from archive_pipeline.defs import internals
-from archive_pipeline.defs.materializations import Materializations, refresh_counts
+from archive_pipeline.defs.assets.materializations import Materializations, refresh_counts
+from archive_pipeline.defs.assets.partitions import Grid, grid_of
+from archive_pipeline.defs.assets.verify_check import follow_the_journal
 from archive_pipeline.defs.names import BACKFILL_TAG, REASON_TAG, SCHEDULE_TAG, SENSOR_TAG
-from archive_pipeline.defs.partitions import Grid, grid_of
 from archive_pipeline.defs.run_tags import Ending, disown_inherited_tags, tag_run
-from archive_pipeline.defs.verify_check import follow_the_journal
-from archive_pipeline.engine.heartbeat import heartbeat
-from archive_pipeline.engine.observer import LoggingObserver, Observer
-from archive_pipeline.engine.report import Gist, PassReport, Report, TextTable
-from archive_pipeline.engine.session import INTERRUPTED, Session, outcome_of, this_user
 from archive_pipeline.errors import OUTPUT_LOST, ArchivePipelineError, Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.run.plan import ArchivePlan, Pass
 from archive_pipeline.operations.run.runner import PassRunner
+from archive_pipeline.reports.report import Gist, PassReport, Report, TextTable
+from archive_pipeline.session.heartbeat import heartbeat
+from archive_pipeline.session.observer import LoggingObserver, Observer
+from archive_pipeline.session.session import INTERRUPTED, Session, outcome_of, this_user
 from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.system import properties_path
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import dagster as dg
 
 from archive_pipeline.defs import internals
+from archive_pipeline.defs.assets.partitions import GRIDS, grid_of
 from archive_pipeline.defs.names import COUNT_TAG, MODE_TAG, OUTCOME_TAG
-from archive_pipeline.defs.partitions import GRIDS, grid_of
-from archive_pipeline.engine.report import Gist, size
 from archive_pipeline.journal.executions import Status
+from archive_pipeline.reports.report import Gist, size
 
 # Dagster can't remove a tag, so this replaces the value that a run has inherited.
 NOT_YET = "-"

@@ -10,13 +10,13 @@ from archive_pipeline.demo.reads import ReadTimes, compare_read_times, fingerpri
 from archive_pipeline.demo.server import EmbeddedDatabase
 from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.demo.volume import in_database, in_directory
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.report import Report
-from archive_pipeline.engine.session import Session, this_user
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations.freeze import freeze
 from archive_pipeline.operations.restore.plan import parse_request
 from archive_pipeline.operations.restore.restore import restore
+from archive_pipeline.reports.report import Report
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session, this_user
 from archive_pipeline.settings.parameters import Parameters
 
 _DIGEST = sql.SQL("SELECT count(*), sum(hash_record_extended(v, 0)) FROM {vistory} v")

@@ -12,14 +12,10 @@ from archive_pipeline.archive.columns import (
     name_problems,
 )
 from archive_pipeline.archive.table import ArchiveTable
-from archive_pipeline.engine import preflight, tiers
-from archive_pipeline.engine.addresses import COPY_NEEDS_ITS_OWN, AddressChange
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.resharding import follow_resharding
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.waits import wait_while
+from archive_pipeline.checks import preflight
 from archive_pipeline.errors import Refusal, nearest, refuse_any
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.waits import wait_while
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
@@ -27,9 +23,14 @@ from archive_pipeline.postgres.catalog import Table, has_column, privilege_probl
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.session.addresses import COPY_NEEDS_ITS_OWN, AddressChange
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import MAX_IDENTIFIER_BYTES, Key
 from archive_pipeline.store.layout import column_problems
+from archive_pipeline.tiers import cold_access as tiers
+from archive_pipeline.tiers.resharding import follow_resharding
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.engine import preflight, tiers
-from archive_pipeline.engine.disk import disk_needs
-from archive_pipeline.engine.holds import merge_recording_problems
-from archive_pipeline.engine.pause import current_pause
-from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
-from archive_pipeline.engine.report import truncate_warning
-from archive_pipeline.engine.selection import NO_CLASSIFIERS
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.throttle import unseen_replicas_notes
-from archive_pipeline.engine.wal import WalWatch
+from archive_pipeline.checks import preflight
+from archive_pipeline.checks.disk import disk_needs
+from archive_pipeline.checks.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.gate.pause import current_pause
+from archive_pipeline.gate.throttle import unseen_replicas_notes
+from archive_pipeline.gate.wal import WalWatch
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import privilege_problems
@@ -23,12 +19,17 @@ from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.publications import published
 from archive_pipeline.postgres.server import by_server, server_version
+from archive_pipeline.reports.report import truncate_warning
+from archive_pipeline.selection.holds import merge_recording_problems
+from archive_pipeline.selection.scopes import NO_CLASSIFIERS
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store import hold_access, holds
 from archive_pipeline.store.layout import missing_indexes
 from archive_pipeline.store.space import vacuum_privilege_note
+from archive_pipeline.tiers import cold_access as tiers
 
 READY = "Ready: no problem found."
 

@@ -12,25 +12,25 @@ from typing import Any
 from uuid import UUID
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.engine import preflight
-from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.external_ids import etalons_named
-from archive_pipeline.engine.holds import NOT_COPIED_YET, list_holds, new_holds, place_holds
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.report import TextTable
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.slots import DuringPause, Paused
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.checks import preflight
 from archive_pipeline.errors import Refusal, first_few, refuse_any
+from archive_pipeline.gate.slots import DuringPause, Paused
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.reports.report import TextTable
+from archive_pipeline.selection.external_ids import etalons_named
+from archive_pipeline.selection.holds import NOT_COPIED_YET, list_holds, new_holds, place_holds
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.options import parameters_among
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store import archive_record, hold_access
 from archive_pipeline.store import holds as hold_table
 from archive_pipeline.store.hold_rows import Hold
+from archive_pipeline.tiers.backfill import backfill
 
 _HOLDS_AT_ONCE = 10_000
 _MOST_NAMED = 3

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.engine.failover import write_on_standbys_too
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.pause import current_pause
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
-from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, refuse_any
+from archive_pipeline.gate.failover import write_on_standbys_too
+from archive_pipeline.gate.pause import current_pause
+from archive_pipeline.gate.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.gate.waits import wait_while
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
@@ -21,6 +19,8 @@ from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.locks import InFlight, Outlasting, Side, shard_lock_class
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.moments import EXAMPLES, parse_future_moment
 from archive_pipeline.settings.options import Option
 from archive_pipeline.store.pause_record import Pause, write_pause

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from archive_pipeline.engine.preflight import journal_problems
-from archive_pipeline.engine.session import Session
+from archive_pipeline.checks.preflight import journal_problems
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.editing import Change, change_settings, preview_changes
 from archive_pipeline.settings.system import Key
 

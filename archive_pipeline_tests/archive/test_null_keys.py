@@ -2,8 +2,8 @@
 
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.history.revisions import read_history
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive

@@ -1,7 +1,7 @@
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.check import check_installation
+from archive_pipeline.session.session import Session
 
 
 def findings(store):

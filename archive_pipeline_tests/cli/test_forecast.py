@@ -5,8 +5,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from archive_pipeline.engine.report import size
 from archive_pipeline.operations.forecast.page import page
+from archive_pipeline.reports.report import size
 from archive_pipeline_tests.support.fitting import forecast
 
 MARKUP = "<script>document.title='ran'</script>[bold]"

@@ -2,11 +2,11 @@
 
 import pytest
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.operations import history
 from archive_pipeline.operations.history import report
 from archive_pipeline.operations.history.answer import parse_question
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.defs.browser import browsing
 from archive_pipeline_tests.support.engine import archive

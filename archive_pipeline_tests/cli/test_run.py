@@ -4,7 +4,7 @@ from importlib.resources import files
 import pytest
 from dagster import DagsterInstance, DagsterRunStatus
 
-from archive_pipeline.engine.session import this_user
+from archive_pipeline.session.session import this_user
 from archive_pipeline_tests.defs.runs import archived_partitions, materialized, write_operations
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.waiting import wait_until

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from archive_pipeline.engine.report import size
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Launch
+from archive_pipeline.reports.report import size
 from archive_pipeline_tests.support import engine
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA

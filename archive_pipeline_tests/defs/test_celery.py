@@ -7,11 +7,11 @@ import sys
 import pytest
 from dagster import DagsterEventType, DagsterRunStatus
 
-from archive_pipeline.defs.celery_broker import QUEUE
-from archive_pipeline.defs.celery_steps import REDIS_EMPTIED, WORKER_DIED
+from archive_pipeline.defs.celery.broker import QUEUE
+from archive_pipeline.defs.celery.steps import REDIS_EMPTIED, WORKER_DIED
 from archive_pipeline.defs.names import CELERY_VARIABLE
 from archive_pipeline.demo.ui import our_instance_settings
-from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.gate.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline_tests.defs.runs import materialized
 from archive_pipeline_tests.defs.traffic import ONE_AT_A_TIME, naps, running, slow_down
 from archive_pipeline_tests.defs.web import PATIENCE, QUICK_QUEUE, serving

@@ -8,8 +8,9 @@ import threading
 import dagster as dg
 import pytest
 
-from archive_pipeline.defs import celery_broker, celery_steps
-from archive_pipeline.defs.celery_broker import QUEUE, broker_url, waiting_messages
+from archive_pipeline.defs.celery import broker as celery_broker
+from archive_pipeline.defs.celery import steps as celery_steps
+from archive_pipeline.defs.celery.broker import QUEUE, broker_url, waiting_messages
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.internals import failure_message
 from archive_pipeline.defs.names import CELERY_VARIABLE
@@ -20,7 +21,7 @@ from archive_pipeline_tests.support.waiting import wait_until
 
 # Prints, for the queue, the results and our own client, whether it connects.
 _CONNECT = """
-from archive_pipeline.defs.celery_broker import client
+from archive_pipeline.defs.celery.broker import client
 from archive_pipeline.defs.celery_worker import app
 for connect in (app.connection().connect, app.backend.client.ping, client().ping):
     try:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from archive_pipeline.defs import confirmation
+from archive_pipeline.defs.jobs import confirmation
 from archive_pipeline.settings.system import load_settings
 from archive_pipeline_tests.defs.runs import enqueue, execute, failure_of, offered, re_execute
 from archive_pipeline_tests.support.engine import archive

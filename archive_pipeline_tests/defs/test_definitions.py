@@ -92,7 +92,7 @@ def test_neither_the_command_line_nor_the_definitions_import_what_they_can_do_wi
     script = """
 import sys
 import archive_pipeline.cli.app, archive_pipeline.defs.in_process
-assert not {"archive_pipeline.defs.assets", "archive_pipeline.defs.sensors"} & set(sys.modules)
+assert not {"archive_pipeline.defs.assets.archive", "archive_pipeline.defs.sensors"} & set(sys.modules)
 sys.modules.update(dict.fromkeys(["celery", "dagster_celery", "redis"]))
 import archive_pipeline.defs.definitions
 """

@@ -6,11 +6,11 @@ import signal
 import pytest
 from dagster import AssetKey, DagsterRunStatus
 
+from archive_pipeline.defs.assets.partitions import REGISTRIES
 from archive_pipeline.defs.names import OPERATION_TAG, POOL
-from archive_pipeline.defs.partitions import REGISTRIES
-from archive_pipeline.defs.sensors import URL_VARIABLE, is_ours
+from archive_pipeline.defs.sensors.sensors import URL_VARIABLE, is_ours
 from archive_pipeline.demo.ui import our_instance_settings
-from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.gate.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.settings.system import load_settings
 from archive_pipeline_tests.defs import browser
 from archive_pipeline_tests.defs.runs import archived_partitions, offered

@@ -3,8 +3,8 @@
 import pytest
 from dagster import AssetCheckKey, DagsterEventType, DagsterRunStatus
 
+from archive_pipeline.defs.assets.partitions import GRIDS
 from archive_pipeline.defs.definitions import definitions
-from archive_pipeline.defs.partitions import GRIDS
 from archive_pipeline_tests.defs.runs import execute, failure_of
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import in_archive, in_background

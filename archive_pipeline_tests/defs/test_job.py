@@ -1,10 +1,10 @@
 import pytest
 from dagster import AssetKey, DagsterEventType
 
+from archive_pipeline.defs.assets.partitions import CLASSIFIERS, REGISTRIES, SHARDS
 from archive_pipeline.defs.in_process import archive_in_process
-from archive_pipeline.defs.partitions import CLASSIFIERS, REGISTRIES, SHARDS
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline.settings.system import PATH_VARIABLE
 from archive_pipeline_tests.defs.runs import execute, failure_of, gist_of, materialized

@@ -6,7 +6,7 @@ import pytest
 from dagster import AssetCheckKey, AssetKey
 
 from archive_pipeline.archive import by_name
-from archive_pipeline.defs import shard_summary
+from archive_pipeline.defs.assets import shard_summary
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.settings.system import PATH_VARIABLE
 from archive_pipeline_tests.defs.runs import (

@@ -3,8 +3,8 @@
 import pytest
 from dagster import DagsterRunStatus
 
+from archive_pipeline.defs.assets.partitions import REGISTRIES
 from archive_pipeline.defs.names import POOL
-from archive_pipeline.defs.partitions import REGISTRIES
 from archive_pipeline_tests.defs.traffic import assert_limit_holds, slow_down, three_operations
 from archive_pipeline_tests.defs.web import PATIENCE, QUICK_QUEUE, serving
 from archive_pipeline_tests.support.engine import journal

@@ -3,13 +3,13 @@ import time
 import pytest
 from dagster import DagsterRunStatus, Failure, job
 
-from archive_pipeline.defs import sensors
+from archive_pipeline.defs.assets.partitions import CLASSIFIERS, REGISTRIES, SHARDS
 from archive_pipeline.defs.definitions import definitions
-from archive_pipeline.defs.jobs import archive_revisions
-from archive_pipeline.defs.partitions import CLASSIFIERS, REGISTRIES, SHARDS
-from archive_pipeline.defs.sensors import URL_VARIABLE
-from archive_pipeline.engine.session import Session
+from archive_pipeline.defs.jobs.archiving import archive_revisions
+from archive_pipeline.defs.sensors import sensors
+from archive_pipeline.defs.sensors.sensors import URL_VARIABLE
 from archive_pipeline.journal.executions import Launch
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.defs.runs import execute, tick, write_operations
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.waiting import wait_until

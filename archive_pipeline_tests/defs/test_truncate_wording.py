@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from archive_pipeline.engine import observer
 from archive_pipeline.operations.forecast.page import page
 from archive_pipeline.operations.forecast.report import tables
+from archive_pipeline.session import observer
 from archive_pipeline_tests.defs.runs import execute, materialized
 from archive_pipeline_tests.support.engine import EAGER
 from archive_pipeline_tests.support.fitting import forecast

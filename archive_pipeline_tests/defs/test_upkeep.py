@@ -6,10 +6,10 @@ import pytest
 from dagster import DagsterInvalidConfigError, Definitions, build_schedule_context
 
 from archive_pipeline.defs.definitions import definitions
-from archive_pipeline.defs.sensors import URL_VARIABLE
-from archive_pipeline.engine.session import Session
+from archive_pipeline.defs.sensors.sensors import URL_VARIABLE
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.status import read_rounds
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.system import PATH_VARIABLE
 from archive_pipeline_tests.defs.runs import (

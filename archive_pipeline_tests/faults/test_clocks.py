@@ -4,14 +4,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.forecast.survey import survey
 from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.operations.status import read_executions, read_freshness
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.timeline import Verdict
 from archive_pipeline_tests.support.engine import EAGER, LAUNCH, archive

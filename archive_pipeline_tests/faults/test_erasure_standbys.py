@@ -3,7 +3,7 @@
 import pytest
 
 from archive_pipeline.demo.server import EmbeddedPostgres
-from archive_pipeline.engine import standbys
+from archive_pipeline.session import standbys
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier

@@ -2,10 +2,10 @@
 
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.pause import pause, resume
 from archive_pipeline.postgres.errors import GaveWay
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import LAUNCH, Background, archive, start_archiving
 from archive_pipeline_tests.support.history import Notices, in_background, restore

@@ -2,9 +2,9 @@
 
 import pytest
 
-from archive_pipeline.engine import failover
-from archive_pipeline.engine.holds import list_holds
-from archive_pipeline.engine.session import Session
+from archive_pipeline.gate import failover
+from archive_pipeline.selection.holds import list_holds
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.cluster import Cluster
 from archive_pipeline_tests.support.history import Notices, hold, in_background
 from archive_pipeline_tests.support.waiting import wait_until

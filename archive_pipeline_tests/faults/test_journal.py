@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from archive_pipeline.engine.session import Session, this_user
 from archive_pipeline.operations.status import read_freshness
+from archive_pipeline.session.session import Session, this_user
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
 from archive_pipeline_tests.faults.test_windows import stop_at_block

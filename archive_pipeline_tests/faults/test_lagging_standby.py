@@ -2,11 +2,11 @@
 
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import EAGER, LAUNCH, archive
 from archive_pipeline_tests.support.history import Notices, hold, in_background, purge

@@ -8,17 +8,17 @@ import pytest
 from dagster import AssetKey, DagsterEventType, DagsterInstance
 
 from archive_pipeline.defs.in_process import archive_in_process
-from archive_pipeline.engine import pacing
-from archive_pipeline.engine.session import INTERRUPTED, Session
-from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate import pacing
+from archive_pipeline.gate.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.progress import PassProgress, begin_pass
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.run import runner
+from archive_pipeline.session.session import INTERRUPTED, Session
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
-from archive_pipeline_tests.engine.test_pacing import others_working
 from archive_pipeline_tests.faults.scene import COPY_OUT, RECORDS_ONLY
+from archive_pipeline_tests.gate.test_pacing import others_working
 from archive_pipeline_tests.support.engine import EAGER, Background, archive, journal
 from archive_pipeline_tests.support.fitting import Listener
 from archive_pipeline_tests.support.history import in_background

@@ -4,12 +4,12 @@ import time
 
 import pytest
 
-from archive_pipeline.engine import pause as waiting
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.slots import Slots
 from archive_pipeline.errors import Failure, Refusal
+from archive_pipeline.gate import pause as waiting
+from archive_pipeline.gate.slots import Slots
 from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.faults.scene import Step
 from archive_pipeline_tests.faults.test_slots import MANY, TRY, holders
 from archive_pipeline_tests.support.cluster import Cluster

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from archive_pipeline.engine import throttle
+from archive_pipeline.gate import throttle
 from archive_pipeline.operations.run import blocks
 from archive_pipeline_tests.faults.scene import CENSUS, LOAD
 from archive_pipeline_tests.support.history import hold

@@ -2,7 +2,7 @@
 
 import pytest
 
-from archive_pipeline.engine import requirements
+from archive_pipeline.checks import requirements
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import Background, archive
 from archive_pipeline_tests.support.store import query

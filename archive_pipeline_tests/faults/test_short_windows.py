@@ -4,11 +4,12 @@ import time
 
 import pytest
 
-from archive_pipeline.engine import pacing, sweeps
+from archive_pipeline.gate import pacing
 from archive_pipeline.operations.run import changes
-from archive_pipeline_tests.engine.test_pacing import others_working
+from archive_pipeline.selection import sweeps
 from archive_pipeline_tests.faults.scene import CENSUS, LOOK_FOR_CHANGES, SCAN
 from archive_pipeline_tests.faults.test_sweeps import MANY
+from archive_pipeline_tests.gate.test_pacing import others_working
 from archive_pipeline_tests.operations.run.test_nights import settle
 
 pytestmark = [pytest.mark.usefixtures("in_sweeps"), pytest.mark.slow]

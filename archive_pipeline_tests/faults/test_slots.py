@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from archive_pipeline.engine import slots
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS, Slots
+from archive_pipeline.gate import slots
+from archive_pipeline.gate.slots import CLUSTER_LOCK_CLASS, Slots
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
 from archive_pipeline_tests.support.history import in_background
 from archive_pipeline_tests.support.waiting import wait_until
@@ -19,7 +19,8 @@ TRY = b"generate_series(0, "
 MANY = 10**6
 HOLD_A_SLOT = """
 import functools, pathlib, time
-from archive_pipeline.engine import session, slots
+from archive_pipeline.gate import slots
+from archive_pipeline.session import session
 slots._SILENT_SECONDS = 2
 say = functools.partial(print, flush=True)
 slot = slots.Slots(session.Session(pathlib.Path("backend.properties")), interrupt=say).take()

@@ -3,10 +3,10 @@
 import pytest
 
 from archive_pipeline.demo.server import SUPERUSER, EmbeddedPostgres
-from archive_pipeline.engine import standbys
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.check import check_installation
+from archive_pipeline.session import standbys
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import Background, archive

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from archive_pipeline.engine import sweeps
 from archive_pipeline.operations.run import archive, verdicts
+from archive_pipeline.selection import sweeps
 from archive_pipeline_tests.faults.scene import CENSUS, LOAD, LOOK_FOR_CHANGES, SCAN, crash
 from archive_pipeline_tests.operations.run.test_nights import settle
 from archive_pipeline_tests.support.history import Notices, hold, in_archive, restore, verify

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.migrations import FORMAT_VERSION
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.operations.status import grown_shards, read_freshness
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import LAUNCH, archive
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA

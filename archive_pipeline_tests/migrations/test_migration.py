@@ -2,9 +2,9 @@
 
 import pytest
 
-from archive_pipeline.engine import backfill
 from archive_pipeline.errors import Refusal
 from archive_pipeline.migrations import FORMAT_VERSION
+from archive_pipeline.tiers import backfill
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import Notices, adopt, hold, in_archive, purge, restore, verify
 from archive_pipeline_tests.support.proxy import COMMIT

@@ -2,9 +2,9 @@
 
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.history.revisions import read_history
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import adopt, in_archive, purge, restore, verify

@@ -2,10 +2,10 @@
 
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.verify.screen import Screen
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline.timeline import Verdict
 from archive_pipeline_tests.support.engine import EAGER, archive

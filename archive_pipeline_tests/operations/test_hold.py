@@ -6,12 +6,12 @@ from uuid import uuid4
 
 import pytest
 
-from archive_pipeline.engine.holds import list_holds
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.postgres.locks import Side, shard_lock_class
+from archive_pipeline.selection.holds import list_holds
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.docs.following import psql
 from archive_pipeline_tests.support.commands import run_cli
 from archive_pipeline_tests.support.engine import LAUNCH, archive, journal

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from archive_pipeline.engine import pause as waiting
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
+from archive_pipeline.gate import pause as waiting
 from archive_pipeline.operations.check import check_installation
+from archive_pipeline.session.session import Session
 from archive_pipeline.store.schema_comment import SCHEMA
-from archive_pipeline_tests.engine.test_gate import OUR_TRANSACTIONS, do, session_on, store  # noqa: F401
+from archive_pipeline_tests.gate.test_gate import OUR_TRANSACTIONS, do, session_on, store  # noqa: F401
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import Notices, hold, in_background, verify
 from archive_pipeline_tests.support.pausing import pause, pause_of, resume

@@ -2,11 +2,11 @@ from collections import Counter
 
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.report import report as make_report
 from archive_pipeline.operations.report.page import page
 from archive_pipeline.operations.status.overview import read_overview
+from archive_pipeline.session.session import Session
 from archive_pipeline.upkeep import perform
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import LAUNCH, Background, archive, start_archiving

@@ -4,8 +4,6 @@ import pytest
 
 from archive_pipeline.archive.archive import ArchiveSchema
 from archive_pipeline.demo.store import DATA_SCHEMA
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.check import check_installation
@@ -13,6 +11,8 @@ from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.restore.move import Settling
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.status import read_executions, read_freshness
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import LAUNCH, archive

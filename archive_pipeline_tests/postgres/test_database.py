@@ -1,7 +1,7 @@
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.postgres.errors import Transient
+from archive_pipeline.session.session import Session
 
 
 def test_one_lost_connection_renews_every_pool_of_its_server(store, make_database, make_proxy):

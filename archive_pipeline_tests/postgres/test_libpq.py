@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from psycopg import sql
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.postgres.libpq import maintain
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 

@@ -4,11 +4,11 @@ from collections import Counter
 
 from psycopg import sql
 
-from archive_pipeline.engine.holds import list_holds
-from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.verify.findings import Fault
+from archive_pipeline.selection.holds import list_holds
+from archive_pipeline.session.session import Session
 from archive_pipeline.store.holds import HOLDS
 from archive_pipeline_tests.support.engine import LAUNCH, journal
 from archive_pipeline_tests.support.growth import rebalance, rows_left_on

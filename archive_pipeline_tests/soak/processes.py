@@ -14,8 +14,8 @@ from types import SimpleNamespace
 import archive_pipeline.cli.app
 import archive_pipeline.operations.freeze.freezer  # noqa: F401 - It brings pyarrow.
 from archive_pipeline.cli.main import main
-from archive_pipeline.engine import sweeps
 from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.selection import sweeps
 from archive_pipeline_tests.support.commands import Result, clean_environment
 from archive_pipeline_tests.support.engine import archive
 

@@ -6,14 +6,14 @@ from uuid import UUID
 import numpy as np
 import pytest
 
-from archive_pipeline.engine.holds import list_holds, record_holds, remember_merges
-from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.purge.ownership import Ownership
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.selection.holds import list_holds, record_holds, remember_merges
+from archive_pipeline.session.session import Session
 from archive_pipeline.store import held as holding
 from archive_pipeline.store import watchlist
 from archive_pipeline.store.hold_rows import NewHold

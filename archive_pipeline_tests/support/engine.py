@@ -7,12 +7,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from types import SimpleNamespace
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query

@@ -1,9 +1,9 @@
 """Forecasts and compactions in the test's process, and an observer that remembers."""
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.compact.compact import plan, rewrite
 from archive_pipeline.operations.forecast.survey import survey
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import LAUNCH
 

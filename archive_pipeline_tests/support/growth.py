@@ -1,8 +1,8 @@
 """Runs rebalance in the test's process, and looks at where the archive's parts are."""
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.operations import rebalance as rebalancing
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.engine import LAUNCH
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query

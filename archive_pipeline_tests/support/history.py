@@ -3,14 +3,14 @@
 import threading
 from concurrent.futures import Future
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.operations import verify as verifying
 from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
 from archive_pipeline.operations.hold import add_holds, remove_holds
 from archive_pipeline.operations.purge import purge as purging
 from archive_pipeline.operations.restore import restore as restoring
 from archive_pipeline.operations.restore.plan import SELECTORS, parse_request
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 from archive_pipeline_tests.support.engine import LAUNCH
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA

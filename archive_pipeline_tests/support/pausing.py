@@ -1,10 +1,10 @@
 """`pause` and `resume` in the test's process."""
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.pause import current_pause
-from archive_pipeline.engine.session import Session
+from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations import pause as pausing
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 
 
 def pause(store, until=None, reason=None, observer=None, on_site=None):

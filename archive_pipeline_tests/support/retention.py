@@ -1,8 +1,8 @@
 """Running expire in the test's process."""
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.operations import expire as expiring
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.engine import LAUNCH
 
 

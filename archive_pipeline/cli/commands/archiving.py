@@ -10,8 +10,6 @@ from archive_pipeline.cli.imports import lasting_objects
 from archive_pipeline.cli.options import Json, Properties, Reason, as_flags, flags_for, given
 from archive_pipeline.cli.output import Output, show_report
 from archive_pipeline.cli.pages import check_page_path, write_page
-from archive_pipeline.engine.report import activity_of, size, truncate_warning
-from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations.compact.compact import allowed_by, plan, rewrite
@@ -24,6 +22,8 @@ from archive_pipeline.operations.forecast.survey import (
 )
 from archive_pipeline.operations.run.plan import journal_refusal
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.reports.report import activity_of, size, truncate_warning
+from archive_pipeline.session.session import this_user
 from archive_pipeline.settings.jobs import COMPACT_OPTIONS, Job
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.options import parameter_options, parameters_among

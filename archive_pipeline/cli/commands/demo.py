@@ -15,9 +15,9 @@ from archive_pipeline.cli.options import Json, UnreadProperties
 from archive_pipeline.cli.output import Output
 from archive_pipeline.demo.installation import RECIPE, SERVER_SETTINGS, forget_real_deployment, install
 from archive_pipeline.demo.server import EmbeddedPostgres
-from archive_pipeline.engine.report import size
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Status
+from archive_pipeline.reports.report import size
 
 if TYPE_CHECKING:
     from archive_pipeline.demo.story import DemoOutcome

@@ -11,12 +11,12 @@ import typer
 
 from archive_pipeline.cli.command import command, reporting
 from archive_pipeline.cli.options import Json, Properties, Reason, UnreadProperties, flags_for, given
-from archive_pipeline.engine.pause import wait_before_starting
-from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import Failure, Refusal, refuse_any
+from archive_pipeline.gate.pause import wait_before_starting
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
 from archive_pipeline.operations.check import READY, check_installation
+from archive_pipeline.session.session import this_user
 from archive_pipeline.settings import operations_file
 from archive_pipeline.settings.options import parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, parse_parameters

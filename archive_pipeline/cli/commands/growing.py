@@ -6,10 +6,10 @@ import typer
 
 from archive_pipeline.cli.command import command
 from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
-from archive_pipeline.engine.session import this_user
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations import rebalance as rebalancing
 from archive_pipeline.operations.rebalance import REBALANCE_OPTIONS
+from archive_pipeline.session.session import this_user
 
 
 @flags_for(REBALANCE_OPTIONS)

@@ -9,14 +9,14 @@ from archive_pipeline.cli.command import command
 from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
 from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.pages import check_page_path, write_page
-from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS
-from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations import verify as verifying
 from archive_pipeline.operations.history import Past, etalon_named, read_past, report
 from archive_pipeline.operations.history.answer import QUESTION_OPTIONS, parse_question
 from archive_pipeline.operations.history.payloads import export as export_payloads
+from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS
+from archive_pipeline.session.session import this_user
 from archive_pipeline.settings.jobs import VERIFY_OPTIONS
 from archive_pipeline.settings.options import parameter_options, parameters_among
 from archive_pipeline.settings.parameters import (

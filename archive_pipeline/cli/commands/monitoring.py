@@ -13,10 +13,8 @@ from archive_pipeline.cli.command import command
 from archive_pipeline.cli.options import Json, Properties
 from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.pages import check_page_path, write_page
-from archive_pipeline.engine.pause import current_pause
-from archive_pipeline.engine.report import size
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
+from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.coverage import Periods
 from archive_pipeline.journal.executions import ExecutionRecord
 from archive_pipeline.journal.verifications import listed
@@ -32,6 +30,8 @@ from archive_pipeline.operations.status import (
     wording,
 )
 from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.reports.report import size
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.parameters import (

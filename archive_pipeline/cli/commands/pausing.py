@@ -6,10 +6,10 @@ import typer
 
 from archive_pipeline.cli.command import command
 from archive_pipeline.cli.options import Json, Properties, Reason
-from archive_pipeline.engine.session import this_user
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations import pause as pausing
 from archive_pipeline.operations.pause import UNTIL
+from archive_pipeline.session.session import this_user
 
 
 def pause(

@@ -8,8 +8,6 @@ import typer
 from archive_pipeline.cli.command import command
 from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
 from archive_pipeline.cli.output import Output, show_report
-from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS, etalons_named
-from archive_pipeline.engine.session import this_user
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations import expire as expiring
@@ -19,6 +17,8 @@ from archive_pipeline.operations.purge import purge as purging
 from archive_pipeline.operations.purge.purge import PURGE_OPTIONS
 from archive_pipeline.operations.restore import restore as restoring
 from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS, parse_request
+from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS, etalons_named
+from archive_pipeline.session.session import this_user
 from archive_pipeline.settings.jobs import EXPIRE_OPTIONS, FREEZE_OPTIONS
 from archive_pipeline.settings.options import parameter_options, parameters_among
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS

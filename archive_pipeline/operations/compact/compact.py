@@ -9,16 +9,11 @@ from functools import partial
 from psycopg import sql
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.engine import preflight
-from archive_pipeline.engine.deadline import deadline_of
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.pause import wait_before_starting
-from archive_pipeline.engine.report import size
-from archive_pipeline.engine.selection import unknown_shards
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.throttle import Throttle, unseen_replicas_notes
-from archive_pipeline.engine.turns import take_turn
+from archive_pipeline.checks import preflight
 from archive_pipeline.errors import ArchivePipelineError, Failure, refuse_any
+from archive_pipeline.execution.turns import take_turn
+from archive_pipeline.gate.pause import wait_before_starting
+from archive_pipeline.gate.throttle import Throttle, unseen_replicas_notes
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.journal.progress import PassProgress, compacted_up_to, record_progress
 from archive_pipeline.operations.compact.in_place import InPlace
@@ -37,6 +32,11 @@ from archive_pipeline.postgres.errors import DatabaseFailure, Locked, before_any
 from archive_pipeline.postgres.libpq import maintain
 from archive_pipeline.postgres.server import read_only_problems, replication
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.reports.report import size
+from archive_pipeline.selection.scopes import unknown_shards
+from archive_pipeline.session.deadline import deadline_of
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.jobs import COMPACT_OPTIONS, Job
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.space import (

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from psycopg import sql
 
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.waits import wait_while
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.waits import wait_while
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.postgres.errors import Locked
 from archive_pipeline.postgres.statements import statements_beside

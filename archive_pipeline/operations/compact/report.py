@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from archive_pipeline.engine.report import TextTable, size
 from archive_pipeline.journal.executions import Status
+from archive_pipeline.reports.report import TextTable, size
 from archive_pipeline.store.space import SpaceEstimate
 from archive_pipeline.store.store import LiveShard
 

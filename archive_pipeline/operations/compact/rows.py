@@ -7,8 +7,8 @@ from typing import NamedTuple
 from psycopg import sql
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.engine.locking import yielding_to_the_platform
 from archive_pipeline.errors import Failure
+from archive_pipeline.gate.locking import yielding_to_the_platform
 from archive_pipeline.postgres.catalog import digests
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import Side, lock_shard

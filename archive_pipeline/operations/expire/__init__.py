@@ -8,19 +8,11 @@ from functools import partial
 from typing import Any
 
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine import preflight, tiers
-from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.deadline import deadline_of
-from archive_pipeline.engine.erasure import NOT_VACUUMED, Erasure, erasure_problems, vacuum
-from archive_pipeline.engine.leftover_files import failing_on_leftovers
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.pause import wait_before_starting
-from archive_pipeline.engine.preflight import Inventory, take_inventory
-from archive_pipeline.engine.report import scope_counts
-from archive_pipeline.engine.selection import unknown_shards
-from archive_pipeline.engine.session import Execution, Session
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.checks import preflight
+from archive_pipeline.checks.preflight import Inventory, take_inventory
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Refusal, refuse_any
+from archive_pipeline.gate.pause import wait_before_starting
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.expire.eraser import Eraser
@@ -29,10 +21,19 @@ from archive_pipeline.operations.expire.survey import STAGES, Survey
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.reports.report import scope_counts
+from archive_pipeline.selection.scopes import unknown_shards
+from archive_pipeline.session.deadline import deadline_of
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Execution, Session
 from archive_pipeline.settings.jobs import EXPIRE_OPTIONS
 from archive_pipeline.settings.options import parameters_among
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.scopes import relation_scopes
+from archive_pipeline.tiers import cold_access as tiers
+from archive_pipeline.tiers.backfill import backfill
+from archive_pipeline.tiers.erasure import NOT_VACUUMED, Erasure, erasure_problems, vacuum
+from archive_pipeline.tiers.leftover_files import failing_on_leftovers
 from archive_pipeline.timeline import Verdict, to_microseconds
 
 _CUTOFF_FORMAT = "%Y%m%d%H%M%S%f"

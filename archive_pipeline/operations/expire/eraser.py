@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.errors import BadFile
-from archive_pipeline.engine import tiers
-from archive_pipeline.engine.erasure import Erasure
-from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import Failure
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.expire.live import LiveSide
 from archive_pipeline.operations.expire.records import RECORD, where
 from archive_pipeline.operations.expire.survey import Survey
 from archive_pipeline.postgres import arrays
 from archive_pipeline.spill import Records
+from archive_pipeline.tiers import cold_access as tiers
+from archive_pipeline.tiers.erasure import Erasure
 from archive_pipeline.timeline import Verdict, needed
 from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.timeline.expiry import also_live
@@ -33,7 +33,7 @@ from archive_pipeline.vistory import RevisionKey, key_of
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from archive_pipeline.engine.cold_files import ColdFiles
+    from archive_pipeline.tiers.cold_files import ColdFiles
 
 _KEY = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.UUID)])
 

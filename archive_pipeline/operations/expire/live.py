@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.unknown_survivors import DanglingDependents
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.expire.records import Hashes, as_timeline, hashes, where
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import IdIndex, Ids, IdSet
+from archive_pipeline.selection.unknown_survivors import DanglingDependents
 from archive_pipeline.spill import Records
 from archive_pipeline.store.held import has_holds, held, refresh_holds
 from archive_pipeline.store.pieces import ShardPieces

@@ -9,13 +9,13 @@ from archive_pipeline.archive.census import take_census
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.cold.errors import BadFile
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.tiers import frozen_rows
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.expire.records import as_records
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import has_column
 from archive_pipeline.postgres.ids import IdSet
 from archive_pipeline.spill import Records
+from archive_pipeline.tiers.cold_access import frozen_rows
 from archive_pipeline.timeline import State
 from archive_pipeline.vistory import TimelineRows
 

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.expire.live import LiveReader, LiveSide
 from archive_pipeline.operations.expire.reading import PartitionReader

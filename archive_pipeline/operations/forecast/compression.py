@@ -13,7 +13,7 @@ from psycopg import sql
 
 from archive_pipeline.cold.parquet import KEY, FileWriter, schema_of
 from archive_pipeline.cold.values import CopiedRows, is_read_as_text, uuid_texts
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.forecast.costs import Compression
 from archive_pipeline.operations.forecast.leaving_sample import LeavingSample
 from archive_pipeline.postgres import arrays

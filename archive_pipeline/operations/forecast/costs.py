@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import ceil, expm1
 from operator import add
 
-from archive_pipeline.engine import sweeps
-from archive_pipeline.engine.session import Session
+from archive_pipeline.selection import sweeps
+from archive_pipeline.session.session import Session
 from archive_pipeline.store.space import PAGE_BYTES, checkpoint_bytes, imaged_bytes
 from archive_pipeline.store.store import LiveShard
 

@@ -11,9 +11,9 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import NDArray
 
-from archive_pipeline.engine.report import size
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast.costs import Cost
+from archive_pipeline.reports.report import size
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.blocks import LARGEST_ETALON, RevisionCounts
 from archive_pipeline.store.parts import Part

@@ -1,6 +1,5 @@
 """A forecast as one HTML page that needs no other file, no script and no network."""
 
-from archive_pipeline.engine.pages import templates_of
 from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, Forecast
 from archive_pipeline.operations.forecast.report import (
     example_of,
@@ -9,6 +8,7 @@ from archive_pipeline.operations.forecast.report import (
     keeps_table,
     share,
 )
+from archive_pipeline.reports.pages import templates_of
 
 _TEMPLATES = templates_of("archive_pipeline.operations.forecast")
 _TEMPLATES.filters |= {"share": share}

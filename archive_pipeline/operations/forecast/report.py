@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from archive_pipeline.engine.report import TextTable, size
 from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, Figures, Forecast
+from archive_pipeline.reports.report import TextTable, size
 
 _BY_KEEP = [">live now", *(f">keep {keep}" for keep in KEEPS)]
 

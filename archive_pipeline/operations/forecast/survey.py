@@ -13,14 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg import sql
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.pause import wait_before_starting
-from archive_pipeline.engine.report import by_scope
-from archive_pipeline.engine.selection import classification_notes, rule_of, select
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.sweeps import Sweeps
-from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import Refusal
+from archive_pipeline.gate.pause import wait_before_starting
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast.costs import Cost, pages_of
 from archive_pipeline.operations.forecast.figures import (
@@ -35,6 +30,11 @@ from archive_pipeline.operations.forecast.figures import (
 from archive_pipeline.operations.forecast.leaving_sample import LeavingSample
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.reports.report import by_scope
+from archive_pipeline.selection.scopes import classification_notes, rule_of, select
+from archive_pipeline.selection.sweeps import Sweeps
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.options import Option, parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, SELECTION_PARAMETERS, Parameters
 from archive_pipeline.store.blocks import (

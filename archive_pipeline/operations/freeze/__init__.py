@@ -7,24 +7,25 @@ from functools import partial
 from typing import Any
 
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine import preflight, tiers
-from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.deadline import deadline_of
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.pause import wait_before_starting
-from archive_pipeline.engine.preflight import take_inventory
-from archive_pipeline.engine.selection import unknown_shards
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.checks import preflight
+from archive_pipeline.checks.preflight import take_inventory
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Refusal, refuse_any
+from archive_pipeline.gate.pause import wait_before_starting
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.freeze.report import FreezeReport
 from archive_pipeline.postgres.clock import Clock
 from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.selection.scopes import unknown_shards
+from archive_pipeline.session.deadline import deadline_of
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.jobs import FREEZE_OPTIONS, Job
 from archive_pipeline.settings.options import parameters_among
 from archive_pipeline.settings.parameters import Parameters, parse_days
 from archive_pipeline.settings.system import Key
+from archive_pipeline.tiers import cold_access as tiers
+from archive_pipeline.tiers.backfill import backfill
 
 
 def check_freeze_options(values: Mapping[str, Any]) -> tuple[int, Parameters]:

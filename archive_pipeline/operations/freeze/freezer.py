@@ -14,15 +14,15 @@ from archive_pipeline.archive.due import DueRows, Found, Piece
 from archive_pipeline.archive.frozen import ColdFile, FileColumn, FrozenCopies
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.parquet import GROUP_BYTES, GROUP_ROWS, groups_of, merged
-from archive_pipeline.engine import cold_files
-from archive_pipeline.engine.cold_files import ColdFiles
-from archive_pipeline.engine.session import Execution
-from archive_pipeline.engine.throttle import Permit, Throttle
-from archive_pipeline.engine.tiers import Outdated
+from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.operations.freeze.report import FreezeReport
 from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
+from archive_pipeline.session.session import Execution
 from archive_pipeline.spill import Records
+from archive_pipeline.tiers import cold_files
+from archive_pipeline.tiers.cold_access import Outdated
+from archive_pipeline.tiers.cold_files import ColdFiles
 from archive_pipeline.vistory import RevisionKey
 
 # A stop loses the work on one file, so under a low rate a file is closed early.

@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine.report import (
+from archive_pipeline.journal.executions import Status
+from archive_pipeline.kinds import Kind
+from archive_pipeline.reports.report import (
     DAMAGED_REMEDY,
     MOST_NAMED,
     TextTable,
@@ -13,9 +15,7 @@ from archive_pipeline.engine.report import (
     scope_counts,
     size,
 )
-from archive_pipeline.engine.session import Execution
-from archive_pipeline.journal.executions import Status
-from archive_pipeline.kinds import Kind
+from archive_pipeline.session.session import Execution
 from archive_pipeline.vistory import RevisionKey
 
 

@@ -8,15 +8,9 @@ from functools import lru_cache
 from typing import NamedTuple
 from uuid import UUID
 
-from archive_pipeline.engine.external_ids import key_among, record_among
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.report import size
-from archive_pipeline.engine.selection import parse_etalon_id
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.history import erasures
 from archive_pipeline.operations.history.answer import Asked, Question
-from archive_pipeline.operations.history.attributes import Decoded, decode
 from archive_pipeline.operations.history.changes import Change, differences, replaced
 from archive_pipeline.operations.history.payloads import Payloads, read_payloads
 from archive_pipeline.operations.history.revisions import (
@@ -25,7 +19,13 @@ from archive_pipeline.operations.history.revisions import (
     UnknownEtalon,
     read_history,
 )
+from archive_pipeline.payload.attributes import Decoded, decode
 from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.reports.report import size
+from archive_pipeline.selection.external_ids import key_among, record_among
+from archive_pipeline.selection.scopes import parse_etalon_id
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 
 # The payloads that we compare are in memory together.

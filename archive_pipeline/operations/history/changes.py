@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from archive_pipeline.operations.history.attributes import Attributes
 from archive_pipeline.operations.history.revisions import Entry
+from archive_pipeline.payload.attributes import Attributes
 
 _TICK = timedelta(microseconds=1)
 

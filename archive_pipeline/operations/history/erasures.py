@@ -6,12 +6,12 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from archive_pipeline.engine.earlier_journal import earlier_journal
-from archive_pipeline.engine.session import Session
 from archive_pipeline.journal.summaries import trimmed_until
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history.revisions import Entry
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.session.earlier_journal import earlier_journal
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.moments import spelled
 from archive_pipeline.settings.parameters import KIND_SWITCHES
 

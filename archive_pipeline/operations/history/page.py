@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from math import ceil
 from typing import Self
 
-from archive_pipeline.engine.pages import templates_of
 from archive_pipeline.operations.history import Past, report
+from archive_pipeline.reports.pages import templates_of
 
 # The platform also writes an open end as 1900-01-01 or 9999-12-31, in its own time zone.
 _OPEN_BEFORE, _OPEN_AFTER = datetime(1900, 1, 3, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from archive_pipeline.engine.locking import MOST_BYTES
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.slots import DuringPause
-from archive_pipeline.engine.throttle import Throttle
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
+from archive_pipeline.gate.locking import MOST_BYTES
+from archive_pipeline.gate.slots import DuringPause
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.history.revisions import Entry, History, Place
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.vistory import PAYLOAD_COLUMNS, RevisionKey
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 from uuid import UUID
 
-from archive_pipeline.engine.report import TextTable
 from archive_pipeline.operations.history import Answer, Edit, Past, Undecoded
 from archive_pipeline.operations.history.changes import values_of
 from archive_pipeline.operations.history.revisions import Entry, History
+from archive_pipeline.reports.report import TextTable
 from archive_pipeline.timeline import Verdict
 
 NO_ANSWER = "No origin has a revision for that date."

@@ -13,10 +13,7 @@ import numpy as np
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.lineage import lineage, sources_of
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
-from archive_pipeline.engine.preflight import Inventory, NoArchive, take_inventory
-from archive_pipeline.engine.selection import rule_of, unknown_etalons
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.tiers import frozen_rows
+from archive_pipeline.checks.preflight import Inventory, NoArchive, take_inventory
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
@@ -24,12 +21,15 @@ from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.selection.scopes import rule_of, unknown_etalons
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.blocks import LARGEST_ETALON, load
 from archive_pipeline.store.held import held
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins
 from archive_pipeline.store.parts import Etalons
 from archive_pipeline.store.store import LiveShard, Store
+from archive_pipeline.tiers.cold_access import frozen_rows
 from archive_pipeline.timeline import Rule, Verdict
 from archive_pipeline.vistory import Details, RevisionKey, RevisionTable
 

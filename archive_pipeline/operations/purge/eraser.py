@@ -12,22 +12,22 @@ from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.lineage import ArchivedOrigin
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile
-from archive_pipeline.engine import tiers
-from archive_pipeline.engine.erasure import Erasure
-from archive_pipeline.engine.strays import sweep
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, rows_of
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.store.lookup import OriginLocations, find_origins
+from archive_pipeline.tiers import cold_access as tiers
+from archive_pipeline.tiers.erasure import Erasure
+from archive_pipeline.tiers.strays import sweep
 from archive_pipeline.vistory import RevisionKey
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from archive_pipeline.archive.frozen_rows import Mask
-    from archive_pipeline.engine.cold_files import ColdFiles
+    from archive_pipeline.tiers.cold_files import ColdFiles
 
 
 @dataclass

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.purge.orphans import Orphan, Orphans, origin_pages
 from archive_pipeline.settings.system import Key
 

@@ -12,14 +12,14 @@ import numpy as np
 
 from archive_pipeline.archive.lineage import ArchivedOrigin
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
-from archive_pipeline.engine.heap_order import HeapListing, Rounds
-from archive_pipeline.engine.observer import ScanProgress
-from archive_pipeline.engine.throttle import Permit, Throttle
-from archive_pipeline.engine.tiers import frozen_rows
+from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import as_ids
+from archive_pipeline.session.observer import ScanProgress
 from archive_pipeline.spill import Records
 from archive_pipeline.store.lookup import find_origins, has_origins, origins_on
+from archive_pipeline.tiers.cold_access import frozen_rows
+from archive_pipeline.tiers.heap_order import HeapListing, Rounds
 from archive_pipeline.vistory import of_origins
 
 PAGE_ORIGINS = 5000

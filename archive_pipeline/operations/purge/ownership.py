@@ -12,9 +12,9 @@ from uuid import UUID
 
 from archive_pipeline.archive.lineage import ArchivedOrigin, lineage
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine.families import Families
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import Orphan
+from archive_pipeline.selection.families import Families
 from archive_pipeline.store import holds as hold_table
 from archive_pipeline.store.held import ids_of_holds, version_of_holds
 from archive_pipeline.store.hold_rows import NewHold

@@ -9,26 +9,12 @@ from uuid import UUID
 
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine import preflight, tiers
-from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.erasure import (
-    MOST_LISTED,
-    NOT_VACUUMED,
-    Erasure,
-    Listing,
-    erasure_problems,
-    vacuum,
-)
-from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS
-from archive_pipeline.engine.leftover_files import failing_on_leftovers, unknown_file_problems
-from archive_pipeline.engine.observer import Observer, ScanProgress
-from archive_pipeline.engine.pause import wait_before_starting
-from archive_pipeline.engine.preflight import take_inventory
-from archive_pipeline.engine.report import scope_counts
-from archive_pipeline.engine.session import Execution, Session
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.waits import wait_for_merges
+from archive_pipeline.checks import preflight
+from archive_pipeline.checks.preflight import take_inventory
 from archive_pipeline.errors import ArchivePipelineError, Failure, first_few, refuse_any
+from archive_pipeline.gate.pause import wait_before_starting
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.waits import wait_for_merges
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.eraser import Erased, Eraser
@@ -38,9 +24,24 @@ from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.operations.purge.receipt import Receipt, listing_of
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.reports.report import scope_counts
+from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS
+from archive_pipeline.session.observer import Observer, ScanProgress
+from archive_pipeline.session.session import Execution, Session
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.store.lookup import live_dependents
+from archive_pipeline.tiers import cold_access as tiers
+from archive_pipeline.tiers.backfill import backfill
+from archive_pipeline.tiers.erasure import (
+    MOST_LISTED,
+    NOT_VACUUMED,
+    Erasure,
+    Listing,
+    erasure_problems,
+    vacuum,
+)
+from archive_pipeline.tiers.leftover_files import failing_on_leftovers, unknown_file_problems
 
 PURGE_OPTIONS = (
     etalons_option(

@@ -9,8 +9,8 @@ A part is in use on one node at a time. Each node's `moved_part` has its own sid
    commits `leaving`, with that token, and takes no write any more. The small journal is copied in this step.
 3. **Decide.** Once the giver's standbys have `leaving`, the receiver takes the part, if it is still `ready`
    with that token. This one commit decides the move. Once the receiver's standbys have the outcome, the giver
-   marks its rows `void`, or else goes back into use. Any writer does this step: see `engine/handover.py`.
-4. **Delete.** The giver drops what is void: see `engine/copies.py`.
+   marks its rows `void`, or else goes back into use. Any writer does this step: see `session/handover.py`.
+4. **Delete.** The giver drops what is void: see `tiers/copies.py`.
 
 No row is lost: the giver deletes only after a decision that no failover can undo, and the receiver's rows
 come before that decision in its WAL. None is written to both: the receiver takes the part only after a
@@ -27,23 +27,24 @@ from functools import partial
 from typing import Any
 
 from archive_pipeline.archive.placement import JOURNAL
-from archive_pipeline.engine import preflight, tiers
-from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.copies import clear_up, give_up_copy, unfinished_copies
-from archive_pipeline.engine.deadline import deadline_of
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.pause import wait_before_starting
-from archive_pipeline.engine.session import Execution, Session
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.checks import preflight
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Failure, Refusal, refuse_any
+from archive_pipeline.gate.pause import wait_before_starting
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.rebalance.journal import move_journal
 from archive_pipeline.operations.rebalance.plan import Move, drained_node, moving_problems, plan_moves
 from archive_pipeline.operations.rebalance.report import RebalanceReport
 from archive_pipeline.operations.rebalance.shard import ShardMove
 from archive_pipeline.postgres.database import Database
+from archive_pipeline.session.deadline import deadline_of
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Execution, Session
 from archive_pipeline.settings.options import Option, parameter_options, parameters_among
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS
+from archive_pipeline.tiers import cold_access as tiers
+from archive_pipeline.tiers.backfill import backfill
+from archive_pipeline.tiers.copies import clear_up, give_up_copy, unfinished_copies
 
 REBALANCE_OPTIONS = (
     Option(

@@ -6,8 +6,7 @@ from uuid import UUID, uuid4
 from psycopg import sql
 
 from archive_pipeline.archive.placement import State
-from archive_pipeline.engine.copies import clear_up, give_up_copy, patiently
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.migrations import apply_migrations, journal_tables
 from archive_pipeline.operations.rebalance.plan import Move
 from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, receiving
@@ -16,6 +15,7 @@ from archive_pipeline.postgres.heap import Heap, on_pages
 from archive_pipeline.postgres.libpq import relay
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.tiers.copies import clear_up, give_up_copy, patiently
 
 _SQL = statements_beside(__file__)
 # A relay may keep all that it is given in memory, and a mark can take megabytes.

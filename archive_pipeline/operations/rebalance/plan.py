@@ -6,8 +6,7 @@ from archive_pipeline.archive.access import tables_of_others
 from archive_pipeline.archive.archive import ArchiveSchema
 from archive_pipeline.archive.columns import partition_of
 from archive_pipeline.archive.placement import JOURNAL, State, part_name
-from archive_pipeline.engine import preflight, requirements, tiers
-from archive_pipeline.engine.session import Session
+from archive_pipeline.checks import preflight, requirements
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.migrations import journal_tables
 from archive_pipeline.postgres.catalog import Table, creation_problems, table_exists
@@ -15,7 +14,9 @@ from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.publications import drop_problems, new_partition_problems, new_table_problems
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import Key
+from archive_pipeline.tiers import cold_access as tiers
 
 _SQL = statements_beside(__file__)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from archive_pipeline.archive.placement import JOURNAL
-from archive_pipeline.engine.report import TextTable, size
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.rebalance.plan import Move
 from archive_pipeline.postgres.database import Database
+from archive_pipeline.reports.report import TextTable, size
 from archive_pipeline.settings.system import Key
 
 

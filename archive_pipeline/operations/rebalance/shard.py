@@ -9,10 +9,9 @@ from uuid import uuid4
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.placement import State
 from archive_pipeline.archive.transfer import Transfer
-from archive_pipeline.engine.copies import clear_up, give_up_copy, patiently
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import Failure
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.waits import wait_while
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.rebalance.mirror import (
@@ -27,6 +26,7 @@ from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, rec
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.tiers.copies import clear_up, give_up_copy, patiently
 
 _MOST_ROWS = 10_000
 # A round is not begun again sooner than this after another command's write.

@@ -8,10 +8,9 @@ from uuid import UUID
 from archive_pipeline.archive.access import access_to, grant, hand_to
 from archive_pipeline.archive.placement import PartRecord, State, wait_for_users
 from archive_pipeline.archive.transfer import Transfer
-from archive_pipeline.engine.copies import patiently
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.waits import wait_for_standbys, wait_while
 from archive_pipeline.errors import Failure
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.waits import wait_for_standbys, wait_while
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.migrations import tables_in
@@ -21,6 +20,7 @@ from archive_pipeline.postgres.database import KEEPALIVES
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.publications import fail_on_any, new_table_problems
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.tiers.copies import patiently
 
 
 class CopyLost(Exception):

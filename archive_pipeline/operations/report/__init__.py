@@ -4,8 +4,6 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import datetime
 
-from archive_pipeline.engine.earlier_journal import earlier_journal
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Journal
 from archive_pipeline.journal.summaries import Work, known_relation_scopes, read_work, trimmed_until
@@ -13,6 +11,8 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.report.figures import MODES, UNKNOWN_SCOPE, Figures, Scope, WorkReport
 from archive_pipeline.operations.report.uncounted import uncounted
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.session.earlier_journal import earlier_journal
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.moments import parse_moment, spelled
 from archive_pipeline.settings.options import Option
 from archive_pipeline.store.scopes import scope_of

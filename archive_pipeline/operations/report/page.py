@@ -1,7 +1,7 @@
 """A report as one HTML page."""
 
-from archive_pipeline.engine.pages import templates_of
 from archive_pipeline.operations.report.figures import WorkReport, signed_size
+from archive_pipeline.reports.pages import templates_of
 from archive_pipeline.settings.moments import spelled
 
 _TEMPLATES = templates_of("archive_pipeline.operations.report")

@@ -8,9 +8,9 @@ from itertools import compress
 from uuid import UUID
 
 from archive_pipeline.archive.partition import ArchivedRow
-from archive_pipeline.engine.report import MOST_NAMED
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import as_ids
+from archive_pipeline.reports.report import MOST_NAMED
 from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.lookup import OriginLocation
 from archive_pipeline.store.store import LiveShard, Store

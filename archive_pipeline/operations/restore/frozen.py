@@ -6,13 +6,13 @@ from functools import partial
 from archive_pipeline.archive.frozen_rows import matching
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
 from archive_pipeline.cold.parquet import groups_of
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.tiers import frozen_rows
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.restore.report import RestoreResults
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.store.hidden import uncovered
 from archive_pipeline.store.lookup import find_origins
 from archive_pipeline.store.store import LiveShard, Store
+from archive_pipeline.tiers.cold_access import frozen_rows
 from archive_pipeline.vistory import RevisionKey, TimelineRows, of_origins
 
 

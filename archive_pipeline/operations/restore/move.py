@@ -24,13 +24,9 @@ from uuid import UUID
 
 from archive_pipeline.archive.columns import OUR_COLUMNS
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition
-from archive_pipeline.engine.locking import live_alone
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.standbys import Commit, ServerRestarted
-from archive_pipeline.engine.strays import compare
-from archive_pipeline.engine.waits import blind_transactions, explaining_a_slow_commit
 from archive_pipeline.errors import Failure
+from archive_pipeline.gate.locking import live_alone
+from archive_pipeline.gate.waits import blind_transactions, explaining_a_slow_commit
 from archive_pipeline.postgres.catalog import has_column, lock_columns
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure, DuplicateKey, Locked, Transient
@@ -39,10 +35,14 @@ from archive_pipeline.postgres.locks import Outlasting, Side, queue_for_shard
 from archive_pipeline.postgres.publications import fail_on_any, reinsert_problems
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
+from archive_pipeline.session.standbys import Commit, ServerRestarted
 from archive_pipeline.store.hidden import uncovered
 from archive_pipeline.store.lookup import origins_on
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import copy_in, may_alter_rows, pin, versions
+from archive_pipeline.tiers.strays import compare
 from archive_pipeline.vistory import RevisionKey
 
 _BECAUSE = "it may be wiping or merging what we have restored, so the archive keeps its copies until it ends"

@@ -9,9 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
-from archive_pipeline.engine.heap_order import HeapListing, KeySet, Rounds
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.restore.plan import PartitionToRestore
+from archive_pipeline.tiers.heap_order import HeapListing, KeySet, Rounds
 from archive_pipeline.timeline.tangles import enclosed
 from archive_pipeline.vistory import RevisionKey, as_revisions
 

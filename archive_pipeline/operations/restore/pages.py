@@ -11,9 +11,8 @@ from uuid import UUID
 import numpy as np
 
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
-from archive_pipeline.engine.strays import sweep
-from archive_pipeline.engine.throttle import Permit, Throttle
-from archive_pipeline.engine.waits import wait_for_merges, wait_while
+from archive_pipeline.gate.throttle import Permit, Throttle
+from archive_pipeline.gate.waits import wait_for_merges, wait_while
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.operations.restore.move import Arrival, MoveBack, Placed, RowLocked, Settling
 from archive_pipeline.operations.restore.order import PAGE_ROWS, Page
@@ -23,6 +22,7 @@ from archive_pipeline.postgres.errors import DuplicateKey
 from archive_pipeline.postgres.locks import Outlasting
 from archive_pipeline.store.lookup import OriginLocations, find_origins, writers
 from archive_pipeline.store.store import LiveShard
+from archive_pipeline.tiers.strays import sweep
 
 # Past this many revisions in both places, no more are put back until a wait has ended. It bounds the memory.
 MOST_UNSETTLED = 150_000

@@ -8,26 +8,27 @@ from uuid import UUID
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
-from archive_pipeline.engine import preflight, requirements, tiers
-from archive_pipeline.engine.external_ids import EXTERNAL_ID_OPTIONS, key_among
-from archive_pipeline.engine.holds import new_holds
-from archive_pipeline.engine.preflight import Inventory, take_inventory
-from archive_pipeline.engine.selection import (
+from archive_pipeline.checks import preflight, requirements
+from archive_pipeline.checks.preflight import Inventory, take_inventory
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.restore.sources import SOURCE_OPTIONS, Sources, parse_sources, rows_of
+from archive_pipeline.postgres.catalog import privilege_problems
+from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS, key_among
+from archive_pipeline.selection.holds import new_holds
+from archive_pipeline.selection.scopes import (
     etalons_among,
     select,
     unknown_etalons,
     unknown_shards,
 )
-from archive_pipeline.engine.session import Session
-from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
-from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.restore.sources import SOURCE_OPTIONS, Sources, parse_sources, rows_of
-from archive_pipeline.postgres.catalog import privilege_problems
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options, parameters_among
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.store.external_keys import ExternalKey
 from archive_pipeline.store.hold_rows import NewHold
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons
+from archive_pipeline.tiers import cold_access as tiers
 
 SELECTORS = (
     etalons_option("The origins that these etalons have now."),

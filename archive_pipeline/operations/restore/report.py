@@ -8,7 +8,9 @@ import numpy as np
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
-from archive_pipeline.engine.report import (
+from archive_pipeline.journal.executions import Status
+from archive_pipeline.operations.restore.exposure import Exposure
+from archive_pipeline.reports.report import (
     DAMAGED_REMEDY,
     MOST_NAMED,
     NEEDED_CAUSES,
@@ -17,8 +19,6 @@ from archive_pipeline.engine.report import (
     Tally,
     conflict_message,
 )
-from archive_pipeline.journal.executions import Status
-from archive_pipeline.operations.restore.exposure import Exposure
 from archive_pipeline.spill import Spill
 from archive_pipeline.vistory import RevisionKey
 

@@ -10,16 +10,9 @@ import numpy as np
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
-from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.external_ids import find_record
-from archive_pipeline.engine.holds import live_holds, place_holds, record_holds
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.pause import wait_before_starting
-from archive_pipeline.engine.report import Report
-from archive_pipeline.engine.session import Execution, Session
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.tiers import cold_files
 from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.gate.pause import wait_before_starting
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch, Mode, Status
 from archive_pipeline.journal.progress import forget_progress
 from archive_pipeline.operations.restore.exposure import Exposure
@@ -29,9 +22,16 @@ from archive_pipeline.operations.restore.plan import PartitionToRestore, Request
 from archive_pipeline.operations.restore.report import RestoreResults
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.reports.report import Report
+from archive_pipeline.selection.external_ids import find_record
+from archive_pipeline.selection.holds import live_holds, place_holds, record_holds
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Execution, Session
 from archive_pipeline.store.hidden import incomplete_enrichments
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins, timelines
 from archive_pipeline.store.store import Store
+from archive_pipeline.tiers.backfill import backfill
+from archive_pipeline.tiers.cold_access import cold_files
 from archive_pipeline.timeline import tangled
 from archive_pipeline.vistory import TimelineRows, as_revisions, of_origins
 

@@ -5,10 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from archive_pipeline.engine.report import Counts
-from archive_pipeline.engine.sweeps import Sweeps
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.unknown_survivors import DanglingDependents
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.run.batches import move_stretch
 from archive_pipeline.operations.run.blocks import JudgedParts, PartSize, blocks_of
@@ -19,6 +16,9 @@ from archive_pipeline.operations.run.threads import Threads
 from archive_pipeline.operations.run.verdicts import Verdicts
 from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.reports.report import Counts
+from archive_pipeline.selection.sweeps import Sweeps
+from archive_pipeline.selection.unknown_survivors import DanglingDependents
 from archive_pipeline.store import blocks
 from archive_pipeline.store.blocks import Block
 from archive_pipeline.store.scan import Scan

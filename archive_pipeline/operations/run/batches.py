@@ -8,21 +8,21 @@ import numpy as np
 
 from archive_pipeline.archive.frozen import FrozenCopies
 from archive_pipeline.archive.partition import RowFilter
-from archive_pipeline.engine.report import conflict_message
-from archive_pipeline.engine.resharding import remove_doubles_elsewhere
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.throttle import Permit, Throttle
-from archive_pipeline.engine.tiers import cold_files
-from archive_pipeline.engine.waits import wait_while
 from archive_pipeline.errors import Failure
+from archive_pipeline.gate.throttle import Permit, Throttle
+from archive_pipeline.gate.waits import wait_while
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.operations.run.move import BatchOutcome, LiveRestarted, Move, StandbyLate
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.operations.run.progress import Progress
 from archive_pipeline.operations.run.verdicts import Verdicts
+from archive_pipeline.reports.report import conflict_message
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store.writes import Leaving
+from archive_pipeline.tiers.cold_access import cold_files
+from archive_pipeline.tiers.resharding import remove_doubles_elsewhere
 
 # If every wait called for another look, a batch that always has to wait would never move.
 _MOST_LOOKS = 3

@@ -6,13 +6,13 @@ from concurrent.futures import Future
 from functools import partial
 from math import ceil
 
-from archive_pipeline.engine.pacing import GENTLE_READ_ROWS
-from archive_pipeline.engine.throttle import Permit, Throttle
-from archive_pipeline.engine.unknown_survivors import DanglingDependents
+from archive_pipeline.gate.pacing import GENTLE_READ_ROWS
+from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.operations.run.progress import Progress
 from archive_pipeline.operations.run.verdicts import Verdicts
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.selection.unknown_survivors import DanglingDependents
 from archive_pipeline.store.blocks import Block, count_revisions, first_block, load
 from archive_pipeline.store.parts import Etalons
 

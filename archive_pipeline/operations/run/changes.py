@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from archive_pipeline.engine.throttle import Permit, Throttle
+from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.store.changes import TABLES, Stamp, Written, read_stamp, written_since

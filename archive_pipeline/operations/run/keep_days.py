@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.engine.report import Report
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.reports.report import Report
 from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.parts import Part
 from archive_pipeline.store.store import LiveShard, Store

@@ -24,11 +24,8 @@ from numpy.typing import NDArray
 from archive_pipeline.archive.frozen import FrozenCopies
 from archive_pipeline.archive.layouts import in_layout_order, layout_id
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
-from archive_pipeline.engine.locking import yielding_to_the_platform
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.standbys import Commit, ServerRestarted
-from archive_pipeline.engine.waits import explaining_a_slow_commit
+from archive_pipeline.gate.locking import yielding_to_the_platform
+from archive_pipeline.gate.waits import explaining_a_slow_commit
 from archive_pipeline.operations.run.copy_rows import CopyRowRewriter
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
@@ -37,6 +34,9 @@ from archive_pipeline.postgres.libpq import relay
 from archive_pipeline.postgres.locks import Side, lock_attempt, lock_shard
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
+from archive_pipeline.session.standbys import Commit, ServerRestarted
 from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.layout import confirm_layout
 from archive_pipeline.store.lookup import origin_facts

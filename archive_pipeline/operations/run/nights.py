@@ -9,14 +9,14 @@ from importlib.metadata import version
 
 import numpy as np
 
-from archive_pipeline.engine.sweeps import Sweeps, TooSlow
-from archive_pipeline.engine.throttle import Permit, Throttle
+from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.journal.marks import Mark, MarkKey, read_mark, replace_mark
 from archive_pipeline.operations.run.changes import Changes, HistoryBroken
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.operations.run.progress import MOST_DUE, Progress
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.selection.sweeps import Sweeps, TooSlow
 from archive_pipeline.settings.parameters import RULE_PARAMETERS
 from archive_pipeline.store.blocks import Block, extent
 from archive_pipeline.store.changes import NEVER, Stamp, etalons_beyond, lsns_of

@@ -9,18 +9,13 @@ from datetime import datetime
 from functools import partial
 from itertools import accumulate
 
-from archive_pipeline.engine import preflight
-from archive_pipeline.engine.deadline import Deadline, deadline_of
-from archive_pipeline.engine.disk import disk_needs
-from archive_pipeline.engine.holds import merge_recording_problems, remember_merges
-from archive_pipeline.engine.observer import Observer, OutageLog
-from archive_pipeline.engine.pause import current_pause, wait_out
-from archive_pipeline.engine.preflight import LIVE_PRIVILEGES, mode_of
-from archive_pipeline.engine.selection import Partitions, Selection, classification_notes, rule_of, select
-from archive_pipeline.engine.session import Session, new_operation_id
-from archive_pipeline.engine.throttle import unseen_replicas_notes
-from archive_pipeline.engine.unbegun import journal_unbegun
+from archive_pipeline.checks import preflight
+from archive_pipeline.checks.disk import disk_needs
+from archive_pipeline.checks.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.execution.unbegun import journal_unbegun
+from archive_pipeline.gate.pause import current_pause, wait_out
+from archive_pipeline.gate.throttle import unseen_replicas_notes
 from archive_pipeline.journal.executions import REFUSED, Journal, Launch, Mode, Status
 from archive_pipeline.journal.progress import (
     BEFORE_ANY_LSN,
@@ -33,6 +28,11 @@ from archive_pipeline.journal.progress import (
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, retry
+from archive_pipeline.selection.holds import merge_recording_problems, remember_merges
+from archive_pipeline.selection.scopes import Partitions, Selection, classification_notes, rule_of, select
+from archive_pipeline.session.deadline import Deadline, deadline_of
+from archive_pipeline.session.observer import Observer, OutageLog
+from archive_pipeline.session.session import Session, new_operation_id
 from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters, ResolvedParameters
 from archive_pipeline.settings.system import Settings
 from archive_pipeline.store.blocks import Block, extent

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from archive_pipeline.engine.report import Counts, Tally, verb_of
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, record_progress
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.ids import Ids
+from archive_pipeline.reports.report import Counts, Tally, verb_of
 from archive_pipeline.store.blocks import LARGEST_ETALON, Block, RevisionCounts
 from archive_pipeline.store.writes import Leaving
 

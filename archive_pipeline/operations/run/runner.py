@@ -6,21 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.engine.backfill import backfill
-from archive_pipeline.engine.observer import Observer, SummedProgress
-from archive_pipeline.engine.report import (
-    Counts,
-    Partition,
-    PassReport,
-    Report,
-    Tally,
-    conflict_message,
-    total,
-)
-from archive_pipeline.engine.session import INTERRUPTED, Execution, Session, outcome_of
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.turns import take_turn
 from archive_pipeline.errors import ArchivePipelineError, Failure
+from archive_pipeline.execution.turns import take_turn
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, forget_progress
 from archive_pipeline.operations.run.archive import archive
@@ -29,7 +17,19 @@ from archive_pipeline.operations.run.keep_days import keep_days_notes
 from archive_pipeline.operations.run.nights import ONLY_CHANGES
 from archive_pipeline.operations.run.pass_queue import PassQueue
 from archive_pipeline.operations.run.plan import ArchivePlan, Operation, Pass, addresses_of
+from archive_pipeline.reports.report import (
+    Counts,
+    Partition,
+    PassReport,
+    Report,
+    Tally,
+    conflict_message,
+    total,
+)
+from archive_pipeline.session.observer import Observer, SummedProgress
+from archive_pipeline.session.session import INTERRUPTED, Execution, Session, outcome_of
 from archive_pipeline.store.store import LiveShard
+from archive_pipeline.tiers.backfill import backfill
 
 _WORST_FIRST = (Status.FAILED, Status.STOPPED, Status.COMPLETED)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
-from archive_pipeline.engine.session import outcome_of
 from archive_pipeline.postgres.stop import Stop
+from archive_pipeline.session.session import outcome_of
 from archive_pipeline.settings.system import MAX_THREADS
 
 Task = TypeVar("Task")

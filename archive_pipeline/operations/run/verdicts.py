@@ -11,8 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from archive_pipeline.engine.throttle import Permit, Throttle
-from archive_pipeline.engine.unknown_survivors import DanglingDependents
+from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.run.changes import Changes, HistoryBroken
 from archive_pipeline.operations.run.keep_days import kept_by_keep_days
@@ -21,6 +20,7 @@ from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.operations.run.progress import Progress
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.selection.unknown_survivors import DanglingDependents
 from archive_pipeline.spill import Spill
 from archive_pipeline.store.blocks import REVISIONS_PER_LOAD, RevisionCounts, load
 from archive_pipeline.store.changes import Stamp

@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 from functools import cache, cached_property
 
-from archive_pipeline.engine.selection import unknown_shards
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.coverage import Coverage, Periods, read_coverage, selected_scopes
 from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, ExecutionRecord, Journal, Status
@@ -16,6 +14,8 @@ from archive_pipeline.journal.summaries import read_running
 from archive_pipeline.journal.verifications import Standing, read_standings
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.selection.scopes import unknown_shards
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.operations_file import NamedOperation
 from archive_pipeline.settings.parameters import Parameters

@@ -7,15 +7,11 @@ from dataclasses import replace
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine import preflight
-from archive_pipeline.engine.deadline import deadline_of
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.pause import wait_before_starting
-from archive_pipeline.engine.preflight import Inventory, take_inventory
-from archive_pipeline.engine.selection import unknown_shards
-from archive_pipeline.engine.session import Session, outcome_of, this_user
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.checks import preflight
+from archive_pipeline.checks.preflight import Inventory, take_inventory
 from archive_pipeline.errors import refuse_any
+from archive_pipeline.gate.pause import wait_before_starting
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.verifications import Standing, listed
 from archive_pipeline.kinds import Kind
@@ -26,6 +22,10 @@ from archive_pipeline.operations.verify.report import Verification
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.selection.scopes import unknown_shards
+from archive_pipeline.session.deadline import deadline_of
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session, outcome_of, this_user
 from archive_pipeline.settings.jobs import VERIFY_OPTIONS
 from archive_pipeline.settings.parameters import Parameters
 

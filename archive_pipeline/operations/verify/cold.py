@@ -7,7 +7,7 @@ from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.frozen_rows import TIMELINE_COLUMNS, FrozenRows, stored_names
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.cold.parquet import groups_of
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.vistory import RevisionKey, TimelineRows
 
 

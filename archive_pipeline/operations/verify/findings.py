@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from archive_pipeline.engine.leftover_files import UNDELETED_REMEDY, UNKNOWN_REMEDY
-from archive_pipeline.engine.report import DAMAGED_REMEDY, NEEDED_CAUSES, TextTable
 from archive_pipeline.kinds import Kind
+from archive_pipeline.reports.report import DAMAGED_REMEDY, NEEDED_CAUSES, TextTable
+from archive_pipeline.tiers.leftover_files import UNDELETED_REMEDY, UNKNOWN_REMEDY
 
 EXAMPLES = 10
 

@@ -9,14 +9,14 @@ from heapq import nsmallest
 from archive_pipeline.archive.census import Census, take_census
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine.leftover_files import find_leftovers, left_by_an_erasure
-from archive_pipeline.engine.throttle import Throttle
-from archive_pipeline.engine.tiers import frozen_rows
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.verify.findings import EXAMPLES, Fault, Findings
 from archive_pipeline.operations.verify.judgement import judge
 from archive_pipeline.operations.verify.screen import SAMPLE_ROWS, ByOrigin, Screen, in_steps
 from archive_pipeline.store.lookup import find_origins
 from archive_pipeline.store.pieces import ShardPieces
+from archive_pipeline.tiers.cold_access import frozen_rows
+from archive_pipeline.tiers.leftover_files import find_leftovers, left_by_an_erasure
 from archive_pipeline.vistory import RevisionKey, TimelineRows, key_of
 
 # The share of a partition's time that goes to reading the archive.

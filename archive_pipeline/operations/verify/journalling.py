@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from archive_pipeline.engine.session import Execution, Session
-from archive_pipeline.engine.unbegun import journal_unbegun
+from archive_pipeline.execution.unbegun import journal_unbegun
 from archive_pipeline.journal.executions import VERIFIED_TABLE, Launch, Status
 from archive_pipeline.journal.verifications import (
     Standing,
@@ -25,6 +24,7 @@ from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.publications import own_table_problems
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.session.session import Execution, Session
 from archive_pipeline.settings.jobs import Job
 
 _NOT_JOURNALLED = "This verification was not journalled, so monitoring and the next one know nothing of it"

@@ -8,9 +8,9 @@ import numpy as np
 
 from archive_pipeline.archive.census import still_archived
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.engine.session import Session
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.locks import Side, queue_for_shard
+from archive_pipeline.session.session import Session
 from archive_pipeline.store.hidden import incomplete_enrichments
 from archive_pipeline.store.lookup import find_origins, timelines
 from archive_pipeline.store.store import LiveShard, Store

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from archive_pipeline.engine.report import Gist
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.verify.findings import Findings
+from archive_pipeline.reports.report import Gist
 
 
 @dataclass

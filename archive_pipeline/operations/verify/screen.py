@@ -17,7 +17,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres import arrays
 from archive_pipeline.spill import Records, Spill
 from archive_pipeline.store.pieces import ORIGIN_ROW, ShardPieces

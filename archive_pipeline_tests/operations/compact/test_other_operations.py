@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from archive_pipeline.engine import turns
+from archive_pipeline.execution import turns
 from archive_pipeline_tests.operations.compact.conftest import At, against_a_rewrite
 from archive_pipeline_tests.support.engine import Background, archive, journal
 from archive_pipeline_tests.support.fitting import compact

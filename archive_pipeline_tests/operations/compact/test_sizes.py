@@ -2,8 +2,8 @@
 
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
+from archive_pipeline.session.session import Session
 from archive_pipeline.store.space import estimate_space
 from archive_pipeline_tests.operations.compact.conftest import (
     INVALID_INDEXES,

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from archive_pipeline.engine import erasure
 from archive_pipeline.errors import ArchivePipelineError, Refusal
 from archive_pipeline.operations.expire import live, receipt, records
+from archive_pipeline.tiers import erasure
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze
 from archive_pipeline_tests.support.engine import archive, journal

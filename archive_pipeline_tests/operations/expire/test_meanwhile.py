@@ -2,9 +2,9 @@
 
 import pytest
 
-from archive_pipeline.engine.cold_files import ColdFiles
 from archive_pipeline.operations.expire.eraser import Eraser
 from archive_pipeline.operations.expire.survey import Survey
+from archive_pipeline.tiers.cold_files import ColdFiles
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal

@@ -6,14 +6,14 @@ import pytest
 
 from archive_pipeline.cold import parquet
 from archive_pipeline.demo.volume import in_directory
-from archive_pipeline.engine import throttle as gate
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
-from archive_pipeline.engine.slots import Slots
+from archive_pipeline.gate import throttle as gate
+from archive_pipeline.gate.slots import Slots
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast import compression, leaving_sample
 from archive_pipeline.operations.forecast.survey import survey
 from archive_pipeline.operations.freeze import freeze
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import LAUNCH, archive
 from archive_pipeline_tests.support.fitting import forecast

@@ -5,15 +5,15 @@ import sys
 
 import pytest
 
-from archive_pipeline.engine import cold_files
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import ArchivePipelineError, Refusal
 from archive_pipeline.operations.history import read_past
 from archive_pipeline.operations.history.payloads import export
 from archive_pipeline.operations.history.report import as_json
 from archive_pipeline.operations.history.revisions import read_history
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.tiers import cold_files
 from archive_pipeline_tests.support.cold import assert_tidy, freeze
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import (
@@ -259,7 +259,6 @@ def test_adopt_refuses_a_type_that_a_frozen_value_does_not_survive(small):
 
 @pytest.mark.slow
 def test_commands_that_meet_no_file_do_not_import_pyarrow():
-    code = (
-        "import sys, archive_pipeline.cli.app, archive_pipeline.defs.jobs; sys.exit('pyarrow' in sys.modules)"
-    )
+    code = "import sys, archive_pipeline.cli.app, archive_pipeline.defs.jobs.archiving;"
+    code += "sys.exit('pyarrow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from archive_pipeline.cold import parquet
-from archive_pipeline.engine import cold_files
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.freeze import freezer
+from archive_pipeline.session.session import Session
+from archive_pipeline.tiers import cold_files
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import in_archive, restore, verify

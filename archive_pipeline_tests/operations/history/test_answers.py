@@ -5,10 +5,10 @@ from random import Random
 
 import pytest
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.history import read_past
 from archive_pipeline.operations.history.answer import Question
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive

@@ -2,12 +2,12 @@
 
 import pytest
 
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history.payloads import export
 from archive_pipeline.operations.history.revisions import read_history
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import copy_back, hold, restore

@@ -5,12 +5,12 @@ from uuid import uuid4
 
 import pytest
 
-from archive_pipeline.engine.holds import list_holds
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge import orphans
 from archive_pipeline.postgres.database import Database
+from archive_pipeline.selection.holds import list_holds
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import hold, in_archive, purge, restore, verify
 from archive_pipeline_tests.support.writes import Revision

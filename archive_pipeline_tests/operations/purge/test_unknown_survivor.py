@@ -2,8 +2,8 @@
 
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.operations.hold import remove_holds
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.operations.purge.test_ownership import archived, ids, wipe
 from archive_pipeline_tests.support.engine import LAUNCH, archive
 from archive_pipeline_tests.support.history import hold, purge

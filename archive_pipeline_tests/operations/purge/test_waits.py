@@ -2,7 +2,7 @@
 
 import pytest
 
-from archive_pipeline.engine.throttle import Throttle
+from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import counted, in_archive, purge
 from archive_pipeline_tests.support.proxy import COMMIT

@@ -6,11 +6,11 @@ import pytest
 
 from archive_pipeline.archive.placement import JOURNAL, State
 from archive_pipeline.archive.transfer import Transfer
-from archive_pipeline.engine.preflight import take_inventory
-from archive_pipeline.engine.session import Execution, Session
+from archive_pipeline.checks.preflight import take_inventory
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.rebalance.mirror import Mirror
+from archive_pipeline.session.session import Execution, Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.archive_record import SCHEMA
 from archive_pipeline_tests.support.engine import Background, archive, journal

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.check import check_installation
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.cold import assert_tidy, freeze
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.growth import rebalance, rows_left_on, shards_on

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from archive_pipeline.engine.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.gate.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.locks import Side, shard_lock_class
 from archive_pipeline_tests.support.engine import archive, journal

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from archive_pipeline.demo.sandbox import free_port
-from archive_pipeline.engine.session import Session
 from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.run.plan import journal_refusal, start_operation
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA

@@ -5,13 +5,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from archive_pipeline.engine import sweeps
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.selection import rule_of
-from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.run import nights, plan
+from archive_pipeline.selection import sweeps
+from archive_pipeline.selection.scopes import rule_of
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.faults.scene import crash
 from archive_pipeline_tests.operations.run.test_plans import OTHER_SESSIONS
 from archive_pipeline_tests.support.engine import LAUNCH, archive

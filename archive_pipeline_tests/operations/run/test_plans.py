@@ -3,9 +3,9 @@
 import pytest
 from psycopg import sql
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.session.session import Session
 from archive_pipeline.store import blocks
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.waiting import wait_until

@@ -1,8 +1,8 @@
 import pytest
 
-from archive_pipeline.engine import sweeps
-from archive_pipeline.engine.observer import Observer
 from archive_pipeline.operations.run import threads
+from archive_pipeline.selection import sweeps
+from archive_pipeline.session.observer import Observer
 from archive_pipeline_tests.support.engine import archive
 
 

@@ -6,9 +6,9 @@ from random import Random
 
 import pytest
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history.revisions import read_history
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import parse_parameters
 from archive_pipeline.store import blocks
 from archive_pipeline.timeline import Verdict

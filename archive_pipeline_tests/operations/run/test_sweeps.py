@@ -2,11 +2,11 @@
 
 import pytest
 
-from archive_pipeline.engine import sweeps
-from archive_pipeline.engine.observer import Observer
-from archive_pipeline.engine.session import Session
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast.survey import survey
+from archive_pipeline.selection import sweeps
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store import blocks, scan
 from archive_pipeline_tests.operations.run.test_plans import OTHER_SESSIONS

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from archive_pipeline.engine.session import Session
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.operations.status.metrics import exposition
 from archive_pipeline.operations.status.overview import read_overview
 from archive_pipeline.operations.verify import verify
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.defs.runs import write_operations
 from archive_pipeline_tests.docs.pages import blocks

@@ -1,0 +1,1 @@
+"""What must be true before an operation writes. No check commits anything."""

@@ -1,0 +1,299 @@
+"""What must hold before an operation writes, and creating what it writes to.
+
+The `*_problems` functions commit nothing, so every refusal comes before the first write.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from archive_pipeline.advice import Advice
+from archive_pipeline.archive.columns import (
+    ColumnChange,
+    column_changes,
+    name_problems,
+    partition_of,
+)
+from archive_pipeline.archive.lost_partitions import LostPartition
+from archive_pipeline.archive.partition import BOOKKEEPING, ArchivePartition
+from archive_pipeline.checks import requirements
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
+from archive_pipeline.journal.executions import Mode
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import (
+    Table,
+    creation_problems,
+    privilege_problems,
+    table_exists,
+)
+from archive_pipeline.postgres.publications import delete_problems, new_table_problems, reinsert_problems
+from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.system import Key, Settings
+from archive_pipeline.store import holds
+from archive_pipeline.store.holds import HOLDS, format_problems
+from archive_pipeline.store.layout import column_problems, delete_hazards
+from archive_pipeline.store.store import LiveShard
+
+LIVE_PRIVILEGES = ("UPDATE", "DELETE")
+ADDING_PRIVILEGES = ("INSERT", "UPDATE")
+
+
+def hold_problems(session: Session, writes: Sequence[str] = ()) -> list[str]:
+    """`writes` are the privileges needed on the holds, beyond reading."""
+    home = session.store.home
+    if problems := privilege_problems(home, [HOLDS], ["SELECT", *writes]):
+        return problems
+    with home.reading() as transaction:
+        exists = table_exists(transaction, HOLDS)
+        problems = format_problems(transaction) + (holds.publication_problems(transaction) if writes else [])
+        if "INSERT" in writes:
+            problems += holds.migration_problems(transaction)
+            problems += [] if exists else creation_problems(transaction, HOLDS.schema)
+    problems += [] if exists else _holds_on_another_node(session)
+    return problems + (read_only_problems(home) if writes else [])
+
+
+def _holds_on_another_node(session: Session) -> list[str]:
+    """After the live nodes were renumbered, we would otherwise archive and erase what is on hold."""
+    home, *others = session.store.databases
+    problems = []
+    for database in others:
+        with database.reading() as transaction:
+            if table_exists(transaction, HOLDS):
+                problems.append(
+                    f"The holds are on {database.node}, but live node 0 is {home.node}. Give the number 0 "
+                    f"in {Key.NODES} to the node with the holds, or move the schema {HOLDS.schema} to "
+                    "node 0 with pg_dump."
+                )
+    return problems
+
+
+def live_problems(session: Session, shards: Sequence[LiveShard], writes: Sequence[str] = ()) -> list[str]:
+    """`writes` are the privileges needed on the vistory partitions, beyond reading."""
+    problems = hold_problems(session)
+    for database, group in session.store.by_node(shards):
+        problems += column_problems(group[0])
+        read = [table for shard in group for table in (shard.etalons, shard.origins, shard.vistory)]
+        problems += privilege_problems(database, read, ["SELECT"])
+        if writes:
+            problems += read_only_problems(database)
+            problems += privilege_problems(database, [shard.vistory for shard in group], writes)
+            with database.reading() as transaction:
+                problems += delete_hazards(transaction, group)
+    return problems + live_publication_problems(session, shards, writes)
+
+
+def live_publication_problems(
+    session: Session, shards: Sequence[LiveShard], writes: Sequence[str]
+) -> list[str]:
+    problems = []
+    for database, group in session.store.by_node(shards) if writes else ():
+        tables = [shard.vistory for shard in group]
+        with database.reading() as transaction:
+            problems += delete_problems(transaction, tables) if "DELETE" in writes else []
+            problems += reinsert_problems(transaction, tables) if "INSERT" in writes else []
+    return problems
+
+
+def journal_problems(session: Session) -> list[str]:
+    return (
+        session.archive.data.ownership_problems()
+        or session.addresses.problems() + session.identity.problems()
+        or journal_access_problems(session)
+    )
+
+
+def journal_access_problems(session: Session) -> list[str]:
+    """Whether we may migrate, open an execution, and record the archive's identity."""
+    data, journal = session.archive.data, session.archive.journal
+    problems = read_only_problems(journal.database) + data.creation_problems()
+    problems += privilege_problems(journal.database, journal.tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
+    problems += session.identity.writing_problems()
+    for schema in session.archive.schemas:
+        problems += schema.migration_problems() + schema.publication_problems()
+        for database in schema.marked if session.settings.archive_nodes else ():
+            problems += privilege_problems(
+                database, [Table(schema.name, "archive_history")], ["SELECT", "INSERT"]
+            )
+    if not journal.exists():
+        with journal.database.reading() as transaction:
+            problems += creation_problems(transaction, data.name) + new_table_problems(transaction, data.name)
+    return problems or _hold_copy_problems(session)
+
+
+def _hold_copy_problems(session: Session) -> list[str]:
+    """Whether opening an execution may compare the holds with their copies, and put back the lost ones."""
+    if not session.settings.archive_nodes:
+        return []
+    if problems := privilege_problems(session.store.home, [HOLDS], ["SELECT"]):
+        return problems
+    with session.store.home.reading() as home:
+        if problems := format_problems(home):
+            return problems
+    gaps = session.hold_copies.find_gaps()
+    problems = hold_problems(session, ADDING_PRIVILEGES) if gaps.in_live else []
+    return [f"{gaps.live_notes[0]} It can't now: {problem}" for problem in problems]
+
+
+def archive_problems(session: Session, kinds: Iterable[Kind], writes: Sequence[str]) -> list[str]:
+    """`writes` are the privileges needed on the archive's partitions, beyond reading."""
+    problems = []
+    for kind in kinds:
+        schema, columns = session.archive.schema(kind), session.store.catalog.columns(kind)
+        if foreign := schema.ownership_problems():
+            problems += foreign
+            continue
+        problems += name_problems(kind, columns) + (schema.creation_problems() if "INSERT" in writes else [])
+        if "INSERT" in writes:
+            problems += [str(each) for each in session.archive.lost_partitions(kind) if each.stops_archiving]
+        for table in session.archive.tables(kind):
+            database = table.database
+            partitions = [partition_of(schema.name, kind, shard) for shard in table.shards]
+            books = [Table(schema.name, name) for name in BOOKKEEPING]
+            problems += privilege_problems(database, [*partitions, *books], ["SELECT", *writes])
+            if writes:
+                problems += read_only_problems(database)
+                problems += privilege_problems(database, books, ["INSERT", "UPDATE"])
+                problems += table.creation_problems()
+            if "INSERT" in writes:
+                # Any other change is for `adopt`, which has its own remedy.
+                if all(change.safe for change in table.pending_changes(columns)):
+                    problems += table.publication_problems(columns)
+                givers = {
+                    session.store.database(shard)
+                    for shard in session.store.catalog.shards[kind]
+                    if shard.number in table.shards
+                }
+                problems += session.standbys.problems([database], list(givers)) if givers else []
+    return problems
+
+
+def server_problems(session: Session, kinds: Sequence[Kind], *, in_archive: bool) -> list[str]:
+    """For a run. Call it when nothing else is wrong, as its trials would fail on that too."""
+    archived = kinds if in_archive else []
+    problems = requirements.access_problems([*session.store.databases, *session.archive.data.placed_on])
+    for table in (table for kind in archived for table in session.archive.tables(kind)):
+        problems += requirements.receiving_problems(session, table)
+    if problems:
+        return problems
+    return requirements.definition_problems(session, archived) + requirements.connection_problems(session)
+
+
+def changed_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> list[ColumnChange]:
+    """How the live columns differ from those last accepted and, if asked, from the archive's tables."""
+    journal = session.archive.journal
+    changes = []
+    for kind in kinds:
+        columns = session.store.catalog.columns(kind)
+        if recorded := journal.exists() and journal.live_columns(kind):
+            changes += column_changes(kind, recorded, columns)
+        for table in session.archive.tables(kind) if in_archive else ():
+            changes += table.pending_changes(columns)
+    return list(dict.fromkeys(changes))
+
+
+def column_change_problems(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> list[str]:
+    return [
+        f"{change}, which {'could lose data' if change.new else 'may have changed what revisions mean'}. "
+        + Advice.ADOPT_CHANGE
+        for change in changed_columns(session, kinds, in_archive=in_archive)
+        if not change.safe
+    ]
+
+
+def follow_live_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> None:
+    """Records the live columns and, if asked, creates or alters the archive's tables to match."""
+    for kind in kinds:
+        columns = session.store.catalog.columns(kind)
+        if in_archive:
+            session.retry(session.archive.schema(kind).create)
+            # One that waits for a standby holds up only its own shard.
+            session.retry(session.archive.schema(kind).settle_all)
+            for table in session.retry(partial(session.archive.tables, kind)):
+                session.retry(partial(table.follow, columns))
+        session.retry(partial(session.archive.journal.accept_live_columns, kind, columns))
+
+
+def mode_of(settings: Settings, parameters: Parameters) -> Mode:
+    if parameters.dry_run:
+        return Mode.DRY_RUN
+    if settings.truncate:
+        return Mode.TRUNCATE
+    if settings.archive_nodes:
+        return Mode.ARCHIVE
+    raise Refusal(
+        f"There is nowhere to put the revisions. Set {Key.ARCHIVE_NODES} to archive them, or "
+        f"{Key.TRUNCATE}=true to delete them permanently.\n{NOTHING_CHANGED} A dry run needs neither."
+    )
+
+
+class NoArchive(Refusal):
+    """None is configured, or no operation has created it yet."""
+
+
+@dataclass(frozen=True)
+class Inventory:
+    partitions: list[ArchivePartition]
+    # Unless it was taken `despite_losses`, none of these should have revisions.
+    lost: list[LostPartition]
+
+    @property
+    def expected(self) -> list[ArchivePartition]:
+        """With those that are gone. Their rows in `archived_origin` and their files can still be read."""
+        present = {each.vistory for each in self.partitions}
+        return self.partitions + [
+            each.partition for each in self.lost if each.partition.vistory not in present
+        ]
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return list(dict.fromkeys(partition.kind for partition in self.partitions))
+
+    def of(self, kind: Kind) -> list[ArchivePartition]:
+        return [partition for partition in self.partitions if partition.kind is kind]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(map(str, self.lost))
+
+
+def take_inventory(
+    session: Session, kinds: Sequence[Kind] | None = None, *, despite_losses: bool = False
+) -> Inventory:
+    """Lists the archive's partitions, and refuses if one that should have revisions is lost.
+
+    `despite_losses` is for a command that reports the loss itself, or that reads no revision.
+    """
+    archive = session.archive
+    if not session.settings.archive_nodes:
+        raise NoArchive(
+            f"There is no archive: {Key.ARCHIVE_NODES} is not set in {session.settings.path.name}."
+            + (f" What {Key.TRUNCATE} deleted cannot be restored." if session.settings.truncate else "")
+        )
+    refuse_any(archive.data.ownership_problems() + archive.classifiers.ownership_problems())
+    refuse_any(session.identity.problems())
+    if not any(archive.data.markers + archive.classifiers.markers):
+        raise NoArchive(
+            f"There is no archive yet: {archive.data.home.node} has no schema {archive.data.name}. "
+            f"The first operation creates it. If one has run, check {Key.ARCHIVE_NODES}."
+        )
+    present: list[ArchivePartition] = []
+    lost: list[LostPartition] = []
+    for kind in Kind:
+        if kind in session.store.catalog.kinds and (kinds is None or kind in kinds):
+            # The losses are read last, so that a partition which is renamed meanwhile is among them.
+            found = archive.partitions(kind)
+            present += sorted(filter(found.__getitem__, found), key=lambda each: each.number)
+            lost += archive.lost_partitions(kind)
+    refuse_any(str(each) for each in lost if each.hides_revisions and not despite_losses)
+    return Inventory(present, lost)
+
+
+def expected_partitions(session: Session, kinds: Sequence[Kind] | None = None) -> list[ArchivePartition]:
+    """Lists the partitions in which to look up origins, lost ones too. With no archive there are none."""
+    try:
+        return take_inventory(session, kinds, despite_losses=True).expected
+    except NoArchive:
+        return []

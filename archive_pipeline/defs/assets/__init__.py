@@ -1,0 +1,1 @@
+"""The archive as Dagster's assets and their partitions."""

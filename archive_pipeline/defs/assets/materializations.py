@@ -1,0 +1,225 @@
+"""What a partition shows: green after a pass, that pass's rule and counts, and what the archive has of it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import dagster as dg
+
+from archive_pipeline.checks.preflight import take_inventory
+from archive_pipeline.defs import internals
+from archive_pipeline.defs.assets.partitions import GRIDS, SHARDS, Backfill, Grid, add_keys, has_partition
+from archive_pipeline.defs.assets.shard_summary import ShardSummary, remember_relation_scopes
+from archive_pipeline.defs.assets.verify_check import keep_result_shown
+from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.journal.executions import Mode, Status
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.run.nights import ONLY_CHANGES
+from archive_pipeline.operations.run.plan import Operation, Pass
+from archive_pipeline.reports.report import PassReport, Tally, size
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.parameters import RULE_PARAMETERS, ResolvedParameters
+from archive_pipeline.store.scopes import names_on, scope_of
+
+# What takes longer is left to the sensor archive_refresh.
+_COUNT_AFTER_A_PASS_SECONDS = 1
+_COUNT_FOR_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class _Step:
+    context: dg.OpExecutionContext
+    session: Session
+    operation: Operation
+
+    @property
+    def shows_nothing(self) -> bool:
+        return self.operation.mode is Mode.DRY_RUN or not internals.is_persistent(self.context.instance)
+
+
+class Materializations:
+    """Turns partitions green. It asks Dagster only once which are green and which keys exist."""
+
+    def __init__(self) -> None:
+        self._green: dict[Kind, set[str]] = {}
+        self._keys: dict[str, set[object]] = defaultdict(set)
+        self._relation_scopes: Mapping[str, str | None] = {}
+
+    def after_pass(
+        self, context: dg.OpExecutionContext, session: Session, work: Pass, done: PassReport
+    ) -> None:
+        """A pass that did not reach its end turns nothing green, but what it moved is counted."""
+        step, instance, operation = _Step(context, session, work.operation), context.instance, work.operation
+        if step.shows_nothing:
+            return
+        [summary] = ShardSummary.read(instance, done.kind, [done.shard])
+        before = repr(summary)
+        if done.kind is Kind.RELATION and self._relation_scopes != operation.relation_scopes:
+            self._relation_scopes = operation.relation_scopes
+            remember_relation_scopes(instance, operation.relation_scopes)
+        if operation.mode is Mode.ARCHIVE:
+            summary.add(operation.operation_id, {scope: tally.moved for scope, tally in done.tallies.items()})
+        if done.status is Status.COMPLETED:
+            backfill = Backfill.of(context)
+            covered = backfill.scopes_on(done.shard) if backfill else _covered(session, work, done, summary)
+            self._materialize(step, summary, dict.fromkeys(covered, Tally()) | done.tallies)
+        if repr(summary) != before:
+            summary.write(instance)
+
+    def without_pass(
+        self, backfill: Backfill, session: Session, operation: Operation, shards: Collection[int]
+    ) -> None:
+        """A selected shard that has nothing to take, or that an earlier run has finished, is done too."""
+        step = _Step(backfill.context, session, operation)
+        if step.shows_nothing:
+            return
+        for summary in ShardSummary.read(step.context.instance, backfill.grid.kind, sorted(shards)):
+            self._materialize(step, summary, dict.fromkeys(backfill.scopes_on(summary.shard), Tally()))
+            summary.write(step.context.instance)
+
+    def _materialize(self, step: _Step, summary: ShardSummary, tallies: Mapping[str, Tally]) -> None:
+        """There may be thousands of partitions, so one that has nothing new to show is left as it is.
+
+        Only a backfill gets an event for every partition, because Dagster would call it failed otherwise.
+        """
+        instance, operation, grid = step.context.instance, step.operation, GRIDS[summary.kind]
+        every, rule = Backfill.of(step.context) is not None, _rule(operation.parameters)
+        due = {
+            scope: tally
+            for scope, tally in tallies.items()
+            if has_partition(scope)
+            and not tally.conflicts
+            and (
+                every
+                or tally.moved
+                or summary.rules.get(scope) != rule
+                or grid.key(scope, summary.shard) not in self._green_on(instance, grid)
+            )
+        }
+        if not due:
+            return
+        for partitions, keys in ((SHARDS, range(step.session.settings.shards)), (grid.scopes, due)):
+            if not self._keys[partitions].issuperset(keys):
+                add_keys(instance, partitions, keys)
+                self._keys[partitions].update(keys)
+        settled = False
+        if step.session.settings.archive_nodes:
+            # A count is not worth a failed run. After a stop it can't be had either.
+            with suppress(ArchivePipelineError):
+                settled = summary.settle(
+                    instance, step.session, time.monotonic() + _COUNT_AFTER_A_PASS_SECONDS
+                )
+        did = (
+            "Permanently deleted the obsolete revisions in" if operation.mode is Mode.TRUNCATE else "Archived"
+        )
+        described = []
+        for scope, tally in due.items():
+            count = summary.revisions.get(scope, 0) if settled else None
+            summary.rules[scope], summary.shown[scope] = rule, count
+            # While truncate is on, there may be no archive to count.
+            in_archive = _in_archive(count) if settled or operation.mode is Mode.ARCHIVE else {}
+            metadata = in_archive | {"rule": rule} | _of_pass(operation, tally, has_revisions=count != 0)
+            key = grid.key(scope, summary.shard)
+            materialization = dg.AssetMaterialization(grid.asset_key, partition=key, metadata=metadata)
+            described.append((materialization, f"{did} {key} of {grid.asset}."))
+        internals.store_materializations(step.context, described)
+        keep_result_shown(instance, grid)
+
+    def _green_on(self, instance: dg.DagsterInstance, grid: Grid) -> set[str]:
+        if grid.kind not in self._green:
+            definition = grid.definition()
+            keys = definition.get_partition_keys(dynamic_partitions_store=instance)
+            statuses = instance.get_status_by_partition(grid.asset_key, keys, definition) or {}
+            green = dg.AssetPartitionStatus.MATERIALIZED
+            self._green[grid.kind] = {key for key, status in statuses.items() if status is green}
+        return self._green[grid.kind]
+
+
+def refresh_counts(instance: dg.DagsterInstance, session: Session) -> int:
+    """Corrects the partitions whose count is no longer true, as far as the time allows. Returns how many.
+
+    These are observations, since no pass was made: they turn nothing green, and keep the last pass's rule.
+    """
+    until, corrected = time.monotonic() + _COUNT_FOR_SECONDS, 0
+    inventory = take_inventory(session, despite_losses=True)
+    for kind in inventory.kinds:
+        grid = GRIDS[kind]
+        for summary in ShardSummary.read(
+            instance, kind, [partition.number for partition in inventory.of(kind)]
+        ):
+            before = repr(summary)
+            if time.monotonic() < until and summary.settle(instance, session, until):
+                counts = {scope: count for scope, count in summary.outdated.items() if has_partition(scope)}
+                _observe(instance, grid, summary.shard, counts)
+                summary.shown |= counts
+                corrected += len(counts)
+            if repr(summary) != before:
+                summary.write(instance)
+    return corrected
+
+
+def _observe(instance: dg.DagsterInstance, grid: Grid, shard: int, counts: Mapping[str, int]) -> None:
+    if counts:
+        add_keys(instance, grid.scopes, counts)
+        observations = [
+            dg.AssetObservation(grid.asset_key, partition=grid.key(scope, shard), metadata=_in_archive(count))
+            for scope, count in counts.items()
+        ]
+        internals.store_observations(instance, observations)
+
+
+def _covered(session: Session, work: Pass, done: PassReport, summary: ShardSummary) -> list[str]:
+    """The shard's scopes that the pass selected. A night answers for those that it had no need to examine."""
+
+    def scopes_of(names: Iterable[str]) -> set[str]:
+        return {scope_of(done.kind, name, work.operation.relation_scopes) for name in names}
+
+    found = set(done.tallies)
+    if not (work.resumed or ONLY_CHANGES in done.notes):
+        summary.has_all_scopes |= work.names is None
+    elif not summary.has_all_scopes:
+        # This reads the shard's etalons, but only once, since a night examines a new scope's etalons.
+        with suppress(ArchivePipelineError):
+            found |= scopes_of(names_on(session.store.database(work.shard), work.shard))
+            summary.has_all_scopes = True
+    summary.rules = (
+        dict.fromkeys(sorted({*found, *summary.revisions} - summary.rules.keys()), "") | summary.rules
+    )
+    selected = summary.rules.keys() if work.names is None else scopes_of(work.names)
+    return [scope for scope in summary.rules if scope in selected]
+
+
+def _rule(parameters: ResolvedParameters) -> str:
+    values = {name: getattr(parameters, name) for name in RULE_PARAMETERS}
+    return ", ".join(f"{name}: {str(value).lower()}" for name, value in values.items() if value is not False)
+
+
+def _in_archive(count: int | None) -> dict[str, int | str]:
+    if count is None:
+        return {"in_archive": "Being counted. The sensor archive_refresh adds the figure."}
+    return {"in_archive": f"{count:,} revisions", "revisions_in_archive": count}
+
+
+def _of_pass(operation: Operation, tally: Tally, *, has_revisions: bool) -> dict[str, int | str]:
+    deletes = operation.mode is Mode.TRUNCATE
+    figures = {
+        "etalons_examined": tally.etalons,
+        "revisions_examined": tally.revisions,
+        "revisions_deleted_for_good" if deletes else "revisions_moved": tally.moved,
+        "bytes_freed": tally.bytes,
+    }
+    summary = (
+        f"{'Deleted permanently' if deletes else 'Moved'} {tally.moved:,} of {tally.revisions:,} examined "
+        f"revisions ({size(tally.bytes)})."
+    )
+    if not tally.etalons:
+        # Zeros would read as if the earlier passes had moved nothing.
+        summary, figures = "There was nothing more to examine.", {} if has_revisions else figures
+    return {
+        "last_pass": summary,
+        **figures,
+        "operation_id": operation.operation_id,
+        "mode": operation.mode.value,
+    }

@@ -1,0 +1,146 @@
+"""The asset that shows what the archive holds and the last executions, and the sensor that renews it."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import dagster as dg
+
+from archive_pipeline.advice import for_ui
+from archive_pipeline.archive.holdings import Holdings, Tier
+from archive_pipeline.defs.names import GROUP
+from archive_pipeline.defs.resources import Installation, as_metadata
+from archive_pipeline.defs.sensors.sensors import described_sensor, once_configured
+from archive_pipeline.journal.executions import ExecutionRecord
+from archive_pipeline.journal.verifications import listed
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.status import Assurance, latest_executions, wording
+from archive_pipeline.operations.status.overview import Source, read_overview
+from archive_pipeline.reports.report import TextTable, size
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.moments import spelled
+from archive_pipeline.settings.system import Key, properties_path
+from archive_pipeline.store.pause_record import Pause
+
+_EXECUTIONS_SHOWN = 10
+_TIERS = {Tier.POSTGRESQL: "PostgreSQL", Tier.COLD: "the cold tier"}
+
+
+@dg.asset(group_name=GROUP, kinds={"postgres"})
+def archive_overview(
+    context: dg.OpExecutionContext, installation: Installation
+) -> dg.MaterializeResult[None]:
+    """What the archive contains, and the last executions. Materializing it only reads, and scans nothing.
+
+    The sensor `archive_overview_refresh` keeps it current.
+    """
+    with installation.working(context):
+        metadata = _metadata(installation.session(context, despite_limits=True))
+    return dg.MaterializeResult(metadata=metadata)
+
+
+@described_sensor(minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING)
+@once_configured
+def archive_overview_refresh(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    """Updates the asset archive_overview when what it shows has changed. It reads counts, and no revision."""
+    with Session(properties_path(), despite_limits=True) as session:
+        now = dg.AssetMaterialization(archive_overview.key, metadata=_metadata(session))
+    latest = context.instance.get_latest_materialization_event(archive_overview.key)
+    if latest and latest.asset_materialization and latest.asset_materialization.metadata == now.metadata:
+        return dg.SensorResult(skip_reason="Nothing has changed.")
+    return dg.SensorResult(asset_events=[now])
+
+
+def _metadata(session: Session) -> dict[str, Any]:
+    """It has times and no ages, so that it stays the same while nothing happens."""
+    found = read_overview(session)
+    texts = {f"can't read: {source}": for_ui(problem) for source, problem in found.problems.items()}
+    tables = []
+    if not session.settings.archive_nodes:
+        texts["archived"] = f"There is no archive, because {Key.ARCHIVE_NODES} is not set."
+    elif found.holdings and found.assurance:
+        texts |= _totals(found.holdings) | {"verification": _verification(found.assurance)}
+        tables.append(_by_kind(found.holdings))
+    if found.holds is not None:
+        texts["etalons on hold"] = f"{found.holds:,}"
+    if Source.PAUSE not in found.problems:
+        texts["pause"] = _pause(found.pause)
+    if found.activity:
+        waits = {each.execution_id: each.waits for each in found.activity.running}
+        if executions := latest_executions(session.archive.journal, _EXECUTIONS_SHOWN):
+            tables.append(_executions(executions, waits))
+        else:
+            texts["last executions"] = "No operation has run yet."
+    return {**{name: dg.MetadataValue.text(text) for name, text in texts.items()}, **as_metadata(tables)}
+
+
+def _amount(holdings: Holdings, kinds: list[Kind], tiers: list[Tier]) -> str:
+    places = [(kind, tier) for kind in kinds for tier in tiers]
+    revisions = sum(holdings.revisions[place] for place in places)
+    return f"{revisions:,} revisions, {_size(sum(holdings.bytes[place] for place in places))}"
+
+
+def _totals(holdings: Holdings) -> dict[str, str]:
+    tiers = {f"in {name}": _amount(holdings, list(Kind), [tier]) for tier, name in _TIERS.items()}
+    return {"archived": _amount(holdings, list(Kind), list(Tier)), **tiers}
+
+
+def _by_kind(holdings: Holdings) -> TextTable:
+    rows = [[wording.KINDS[kind], *(_amount(holdings, [kind], [tier]) for tier in Tier)] for kind in Kind]
+    return TextTable("by kind", ["kind", *(f"in {name}" for name in _TIERS.values())], rows)
+
+
+def _verification(found: Assurance) -> str:
+    sentences, count = [], len(found.standings)
+    if faulty := found.faulty:
+        sentences.append(f"Faults in {len(faulty)} of {count} partitions: {listed(faulty)}.")
+    if never := found.never_verified:
+        sentences.append(f"Never verified: {len(never)} of {count} partitions.")
+    if found.oldest:
+        which = "The others were" if faulty or never else f"All {count} partitions were"
+        sentences.append(f"{which} verified with no fault at {_moment(found.oldest[1])} or later.")
+    if faulty or never:
+        sentences.append("Launch the job verify_archive.")
+    return " ".join(sentences) or "There is nothing to verify yet."
+
+
+def _pause(pause: Pause | None) -> str:
+    if pause is None:
+        return "None."
+    since = f" since {spelled(pause.since)}" if pause.since else ""
+    until = spelled(pause.until) if pause.until else "the job resume is launched"
+    reason = f" Reason: {pause.reason}" if pause.reason else ""
+    return f"Paused by {pause.paused_by}{since}, until {until}.{reason}"
+
+
+def _executions(executions: list[ExecutionRecord], waits: dict[int, list[str]]) -> TextTable:
+    """The asset's page has room for two columns, and clips the rest."""
+
+    def row(each: ExecutionRecord) -> list[str]:
+        status, name = wording.status_of(each), f" {each.operation_name}" if each.operation_name else ""
+        causes = waits.get(each.job_execution_id)
+        facts = {
+            "Waiting": ", ".join(causes or ()),
+            "Revisions": f"{each.moved:,}" if each.moved else "",
+            "Size": _size(each.bytes) if each.bytes else "",
+            "Selection": wording.selection_of(each),
+            "Keeps": wording.keeps_of(each),
+            "Id": each.operation_id,
+        }
+        sentences = [
+            f"{status}: {wording.mode_of(each)}{name}.",
+            for_ui(each.exit_message).partition("\n")[0],
+            *(f"{word}: {value}." for word, value in facts.items() if value),
+        ]
+        return [_moment(each.start_time), " ".join(filter(None, sentences))]
+
+    return TextTable("last executions", ["started", "execution"], list(map(row, executions)))
+
+
+def _size(number_of_bytes: int) -> str:
+    """A narrow cell must not break it before the unit."""
+    return size(number_of_bytes).replace(" ", "\N{NO-BREAK SPACE}")
+
+
+def _moment(moment: datetime) -> str:
+    """A run and the sensor may be on hosts in different zones, and must give the same text."""
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

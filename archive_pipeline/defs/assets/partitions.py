@@ -1,0 +1,191 @@
+"""The grid of scope by shard: its keys, and which partitions a run selects."""
+
+import re
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import dagster as dg
+
+from archive_pipeline.defs import internals
+from archive_pipeline.defs.assets.shard_summary import ShardSummary
+from archive_pipeline.defs.names import BACKFILL_TAG
+from archive_pipeline.errors import nearest, refuse_any
+from archive_pipeline.kinds import Kind
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.parameters import KIND_SWITCHES, Parameters, parse_parameters
+from archive_pipeline.store.scopes import names_of
+
+SHARDS = "archive_pipeline_shards"
+REGISTRIES = "archive_pipeline_registries"
+CLASSIFIERS = "archive_pipeline_classifiers"
+# Dagster gives these a meaning inside a partition's key.
+_RESERVED = ("|", ",", "[", "]", "...")
+
+
+@dataclass(frozen=True)
+class Grid:
+    kind: Kind
+    asset: str
+    # `dimension` is what a scope of this kind is called, and `scopes` names their dynamic partitions.
+    dimension: str
+    scopes: str
+
+    @property
+    def asset_key(self) -> dg.AssetKey:
+        return dg.AssetKey(self.asset)
+
+    def definition(self) -> dg.MultiPartitionsDefinition:
+        return dg.MultiPartitionsDefinition(
+            {
+                self.dimension: dg.DynamicPartitionsDefinition(name=self.scopes),
+                "shard": dg.DynamicPartitionsDefinition(name=SHARDS),
+            }
+        )
+
+    def key(self, scope: str, shard: int) -> dg.MultiPartitionKey:
+        return dg.MultiPartitionKey({self.dimension: scope, "shard": str(shard)})
+
+
+GRIDS = {
+    Kind.RECORD: Grid(Kind.RECORD, "record_archive", "registry", REGISTRIES),
+    Kind.RELATION: Grid(Kind.RELATION, "relation_archive", "registry", REGISTRIES),
+    Kind.CLASSIFIER: Grid(Kind.CLASSIFIER, "classification_archive", "classifier", CLASSIFIERS),
+}
+
+
+def grid_of(context: dg.OpExecutionContext) -> Grid | None:
+    """The grid of the asset that the step belongs to. The steps of a job or a check belong to none."""
+    keys = context.assets_def.keys if context.has_assets_def else ()
+    return next((grid for grid in GRIDS.values() if grid.asset_key in keys), None)
+
+
+def has_partition(scope: str) -> bool:
+    unfit = scope.startswith("unresolved:") or any(part in scope for part in _RESERVED)
+    return bool(scope) and scope.isprintable() and not unfit
+
+
+def add_keys(instance: dg.DagsterInstance, partitions: str, keys: Iterable[object]) -> list[str]:
+    """Returns the new ones. None is ever removed: a queued run's range of keys would shift to others."""
+    known = set(instance.get_dynamic_partitions(partitions))
+    new = [key for key in map(str, keys) if key not in known and has_partition(key)]
+    if new:
+        instance.add_dynamic_partitions(partitions, new)
+    return new
+
+
+@dataclass(frozen=True)
+class Backfill:
+    """One asset's part in a run of assets: the partitions that are selected, and the config."""
+
+    context: dg.OpExecutionContext
+    grid: Grid
+
+    @classmethod
+    def of(cls, context: dg.OpExecutionContext) -> "Backfill | None":
+        return cls(context, grid) if (grid := grid_of(context)) else None
+
+    @cached_property
+    def partitions(self) -> set[tuple[str, int]]:
+        # A key lists its dimensions by name, and "shard" comes after both "registry" and "classifier".
+        pairs = [key.split("|") for key in self.context.partition_keys]
+        # The UI lets anyone add a key.
+        refuse_any(
+            f"The partition key {shard!r} is not a shard's number. Remove it from the selection."
+            for _, shard in pairs
+            if not re.fullmatch("0|[1-9][0-9]{0,9}", shard)
+        )
+        return {(scope, int(shard)) for scope, shard in pairs}
+
+    @property
+    def shards(self) -> set[int]:
+        return {shard for _, shard in self.partitions}
+
+    def scopes_on(self, shard: int) -> list[str]:
+        return sorted(scope for scope, number in self.partitions if number == shard)
+
+    def typed_under(self, grid: Grid) -> Mapping[str, Any]:
+        return self._configs.get(grid.asset, {})
+
+    def refuse_unknown_scopes(self, session: Session) -> None:
+        """The UI lets anyone add a key. A mistyped one has nothing to take, and would turn green."""
+        kind = Kind.CLASSIFIER if self.grid.kind is Kind.CLASSIFIER else Kind.RECORD
+        unknown = {scope for scope, _ in self.partitions}
+        for each in {kind, self.grid.kind}:
+            for summary in ShardSummary.read(self.context.instance, each, range(session.settings.shards)):
+                unknown -= {*summary.rules, *summary.revisions}
+        # Only a key that no pass has met calls for reading the store's etalons.
+        if unknown and kind in session.store.catalog.kinds:
+            known = session.retry_or_refuse(lambda: names_of(session.store, kind))
+            refuse_any(
+                f"The store has no {self.grid.dimension} {scope!r}. {nearest(scope, known)} Remove that "
+                "partition key from the selection."
+                for scope in sorted(unknown - known)
+            )
+
+    def with_shared_dry_run(self, config: Mapping[str, object]) -> Mapping[str, object]:
+        """Whoever writes dry_run under one asset expects that nothing changes."""
+        asking = [asset for asset, values in self._configs.items() if values.get("dry_run")]
+        if config["dry_run"] or not asking:
+            return config
+        self.context.log.info(
+            f"This is a dry run of {self.grid.asset} too, as dry_run is on under {asking[0]}."
+        )
+        return {**config, "dry_run": True}
+
+    def parameters(self, config: Mapping[str, object]) -> Parameters:
+        given = parse_parameters(config)
+        refuse_any(self._contradictions(given) + ([] if given.dry_run else self._forgotten_assets()))
+        narrowed = {
+            **{switch: kind is self.grid.kind for kind, switch in KIND_SWITCHES.items()},
+            "shards": tuple(sorted(self.shards)),
+            "registries": None,
+            "classifiers": None,
+        }
+        return given.model_copy(update=narrowed)
+
+    @cached_property
+    def _configs(self) -> dict[str, Mapping[str, Any]]:
+        """The config of each asset, as typed. A backfill's run also has those of its other runs' assets."""
+        ops: Any = self.context.run.run_config.get("ops") or {}
+        assets = (grid.asset for grid in GRIDS.values() if grid.asset in ops)
+        return {asset: (ops[asset] or {}).get("config") or {} for asset in assets}
+
+    def _forgotten_assets(self) -> list[str]:
+        """A keep or a window under one asset doesn't bind another, which would run with the defaults."""
+        defaults = Parameters().model_dump()
+        selected = internals.assets_of_run(self.context)
+        configured = [
+            asset
+            for asset, values in self._configs.items()
+            if any(value != defaults.get(name) for name, value in values.items())
+        ]
+        return [
+            f"There are parameters under {configured[0]}, but none under {grid.asset}, which would run with "
+            "the defaults. Give it its own, or `config: {}` if you mean the defaults."
+            for grid in GRIDS.values()
+            if configured and grid.asset in selected and grid.asset not in self._configs
+        ]
+
+    def _contradictions(self, given: Parameters) -> list[str]:
+        kind, asset = self.grid.kind, self.grid.asset
+        problems = [] if kind in given.kinds else [f"{KIND_SWITCHES[kind]} is off, but {asset} is selected."]
+        scopes = "classifiers" if kind is Kind.CLASSIFIER else "registries"
+        selected: dict[str, Set[object]] = {"registries": set(), "classifiers": set(), "shards": self.shards}
+        selected[scopes] = {scope for scope, _ in self.partitions}
+        return problems + [
+            f"{name}: the partitions of {asset} make the selection, and this contradicts them. Remove it."
+            for name, keys in selected.items()
+            if (named := getattr(given, name)) and not (keys and keys <= set(named))
+        ]
+
+    def first_run_started(self, session: Session) -> datetime | None:
+        """By the database's clock. Dagster's own time of a run's start is by the clock of that run's host."""
+        if (backfill_id := self.context.run.tags.get(BACKFILL_TAG)) is None:
+            return None
+        now = session.retry_or_refuse(session.now).isoformat()
+        return datetime.fromisoformat(
+            internals.first_stored(self.context.instance, f"started/{backfill_id}", now)
+        )

@@ -1,0 +1,118 @@
+"""What the partitions of one kind and shard show, kept in Dagster's storage between runs.
+
+The archive counts its revisions by operation, and not by scope. So a pass adds what it moved to the summary,
+and a checksum over the operations' counts tells whether anything else has changed the shard. Only then is
+the shard counted again.
+"""
+
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import dagster as dg
+
+from archive_pipeline.archive.by_name import Position, count_piece
+from archive_pipeline.defs import internals
+from archive_pipeline.kinds import Kind
+from archive_pipeline.session.session import Session
+from archive_pipeline.store.scopes import relation_scopes, scope_of
+
+_RELATION_SCOPES = "relation_scopes"
+
+
+@dataclass
+class ShardSummary:
+    kind: Kind
+    shard: int
+    # By scope, the archived revisions in both tiers. They are true while the archive gives this checksum.
+    revisions: dict[str, int] = field(default_factory=dict)
+    checksum: int = 0
+    # By scope, the count that the partition shows. None while it says that it is being counted.
+    shown: dict[str, int | None] = field(default_factory=dict)
+    # By scope, the rule that the partition shows. It is empty for a scope that has had no pass.
+    rules: dict[str, str] = field(default_factory=dict)
+    # Whether `rules` has every scope of the live shard.
+    has_all_scopes: bool = False
+    # A count that ran out of time: the shard's version, the position, and the revisions by name so far.
+    counting: Sequence[Any] | None = None
+
+    @classmethod
+    def read(cls, instance: dg.DagsterInstance, kind: Kind, shards: Sequence[int]) -> list[Self]:
+        stored = internals.stored(instance, [_name(kind, shard) for shard in shards])
+        return [
+            cls(**stored.get(_name(kind, shard), {}) | {"kind": kind, "shard": shard}) for shard in shards
+        ]
+
+    def write(self, instance: dg.DagsterInstance) -> None:
+        internals.store(instance, _name(self.kind, self.shard), vars(self))
+
+    def add(self, operation_id: str, moved: Mapping[str, int]) -> None:
+        """`moved` is by scope."""
+        self.revisions = dict(Counter(self.revisions) + Counter(moved))
+        self.checksum += _checksum({operation_id: sum(moved.values())})
+
+    def settle(self, instance: dg.DagsterInstance, session: Session, until: float) -> bool:
+        """Whether `revisions` are now true. It counts up to a monotonic time, and the next call goes on."""
+        partition = session.archive.partition(self.kind, self.shard)
+        if _checksum(partition.counts_in_both_tiers()) == self.checksum:
+            return True
+        # A freeze changes the version too. It could take revisions past a count that is under way.
+        before, by_name = str(partition.count_version()), Counter[str]()
+        checksum = _checksum(partition.counts_in_both_tiers())
+        position: Position | None = Position()
+        if self.counting and self.counting[0] == [before, checksum]:
+            position, by_name = Position(*self.counting[1]), Counter(self.counting[2])
+        while position and time.monotonic() < until:
+            counted, position = count_piece(partition, position)
+            by_name += counted
+        self.counting = ([before, checksum], position, dict(by_name)) if position else None
+        if position or str(partition.count_version()) != before:
+            return False
+        types = _known_relation_scopes(instance, session, by_name) if self.kind is Kind.RELATION else {}
+        by_scope = Counter[str]()
+        for name, revisions in by_name.items():
+            by_scope[scope_of(self.kind, name, types)] += revisions
+        self.revisions, self.checksum = dict(by_scope), checksum
+        return True
+
+    @property
+    def outdated(self) -> dict[str, int]:
+        """The true counts of the scopes that show another."""
+        counts = {scope: self.revisions.get(scope, 0) for scope in sorted({*self.revisions, *self.shown})}
+        return {scope: count for scope, count in counts.items() if self.shown.get(scope, 0) != count}
+
+
+def remember_relation_scopes(
+    instance: dg.DagsterInstance, found: Mapping[str, str | None]
+) -> dict[str, str | None]:
+    """Returns all that are known. A type keeps its registry after its last record is wiped."""
+    known = internals.stored(instance, [_RELATION_SCOPES]).get(_RELATION_SCOPES, {})
+    merged = known | {name: scope or known.get(name) for name, scope in found.items()}
+    if merged != known:
+        internals.store(instance, _RELATION_SCOPES, merged)
+    return dict(merged)
+
+
+def _known_relation_scopes(
+    instance: dg.DagsterInstance, session: Session, types: Mapping[str, int]
+) -> Mapping[str, str | None]:
+    """Asking the store reads all its relations' etalons, so we do that only for a type that is new to us."""
+    known = remember_relation_scopes(instance, {})
+    if known.keys() >= types.keys():
+        return known
+    return remember_relation_scopes(instance, dict.fromkeys(types) | relation_scopes(session.store))
+
+
+def _name(kind: Kind, shard: int) -> str:
+    return f"summary/{kind}/{shard}"
+
+
+def _checksum(by_operation: Mapping[str, int]) -> int:
+    """It is a sum, so a pass can add its part without asking the archive."""
+    return sum(
+        int.from_bytes(hashlib.sha256(operation_id.encode()).digest()[:8]) * revisions
+        for operation_id, revisions in by_operation.items()
+    )

@@ -1,0 +1,70 @@
+"""Keeping the check `verify` true: it follows every journalled verification, and a failure stays in sight."""
+
+from collections.abc import Mapping
+
+import dagster as dg
+
+from archive_pipeline.defs import internals
+from archive_pipeline.defs.assets.partitions import GRIDS, Grid
+from archive_pipeline.journal.verifications import Standing, listed, read_standings
+from archive_pipeline.kinds import Kind
+from archive_pipeline.session.session import Session
+
+CHECK = "verify"
+_REPEATED = "This repeats the last result, which a run of the asset had hidden."
+
+
+def keep_result_shown(instance: dg.DagsterInstance, grid: Grid) -> None:
+    """Dagster plans the check with each run of the asset, then calls it skipped, or failed with the run."""
+    internals.repeat_hidden_check_result(instance, _key(grid), repeated=_REPEATED)
+
+
+def follow_the_journal(instance: dg.DagsterInstance, session: Session) -> None:
+    """Evaluates the check of each kind of which a partition has been verified since, by whomever."""
+    standings = read_standings(session.archive.journal)
+    seen = internals.stored(instance, [_name(grid) for grid in GRIDS.values()])
+    for kind, grid in GRIDS.items():
+        if (stamp := _stamp(standings, kind)) and seen.get(_name(grid)) != stamp:
+            # The check's own run is about to give its result, with more detail.
+            if internals.is_check_running(instance, _key(grid)):
+                continue
+            shards = range(session.archive.shards)
+            if verdict := _verdict([standings.get((kind, shard), Standing(kind, shard)) for shard in shards]):
+                internals.report_check(instance, _key(grid), verdict[0], {"result": verdict[1]})
+            internals.store(instance, _name(grid), stamp)
+
+
+def note_own_result(context: dg.OpExecutionContext, session: Session, grid: Grid) -> None:
+    """The check's run gives its result itself, unless a later run has taken its place in the UI."""
+    if internals.is_check_running(context.instance, _key(grid)):
+        stamp = _stamp(read_standings(session.archive.journal), grid.kind)
+        internals.store(context.instance, _name(grid), stamp)
+
+
+def _verdict(standings: list[Standing]) -> tuple[bool, str] | None:
+    """None if a partition has never been verified, and the others have no fault."""
+    if faulty := [each for each in standings if each.faults]:
+        shards = ",".join(str(each.shard) for each in faulty)
+        return False, (
+            f"A verification found faults in {listed(faulty)}: "
+            f"{sum(each.faults for each in faulty):,} in all. "
+            f"The job verify_archive with `shards: {shards}` names them, and says what to do."
+        )
+    moments = [each.verified_at for each in standings if each.verified_at]
+    if len(moments) < len(standings):
+        return None
+    return True, f"Every shard was verified with no fault since {min(moments):%Y-%m-%d %H:%M} UTC."
+
+
+def _stamp(standings: Mapping[tuple[Kind, int], Standing], kind: Kind) -> str:
+    """It changes with each examination of a partition."""
+    own = (each for each in standings.values() if each.kind is kind and each.examined_at)
+    return " ".join(sorted(f"{each.shard}:{each.examined_at:%y%j%H%M%S%f}:{each.faults}" for each in own))
+
+
+def _key(grid: Grid) -> dg.AssetCheckKey:
+    return dg.AssetCheckKey(grid.asset_key, CHECK)
+
+
+def _name(grid: Grid) -> str:
+    return f"verified/{grid.kind}"

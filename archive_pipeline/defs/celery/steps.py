@@ -1,0 +1,191 @@
+"""Following a run's steps through Redis and the workers, so that none is waited for without end.
+
+To Celery, a task that Redis has lost looks the same as one that waits, and one whose worker died the same as
+one that runs. So a step counts as alive only while it is in the queue, or beats in Dagster's storage.
+"""
+
+# Celery and dagster-celery have no annotations.
+# mypy: disable-error-code="no-untyped-call, import-untyped"
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import dagster as dg
+from celery import Celery, states
+from celery.exceptions import TaskRevokedError
+from dagster_celery.executor import _submit_task
+from redis import RedisError
+
+from archive_pipeline.defs import internals
+from archive_pipeline.defs.celery.broker import (
+    OUTAGE_SECONDS,
+    QUEUE,
+    broker_url,
+    client,
+    patiently,
+    waiting_messages,
+)
+from archive_pipeline.defs.names import CELERY_VARIABLE
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
+from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS
+from archive_pipeline.session.session import INTERRUPTED
+
+Result = TypeVar("Result")
+
+# What a run keeps in Redis expires after this time, which is longer than any operation takes.
+KEEP_SECONDS = 14 * 24 * 3600
+NO_WORKER_SECONDS = 600
+_POLL_EVERY_SECONDS = 0.25
+_SURVEY_EVERY_SECONDS = 3
+# Every step of every run writes a sign of life under this name too.
+ANY_WORKER = "celery"
+
+_GOES_ON = "The next operation continues from there."
+WORKER_DIED = f"A Celery worker died in the middle of a step. {_GOES_ON}"
+REDIS_EMPTIED = f"Redis has lost this run's steps, as after a restart. {_GOES_ON}"
+STEP_LOST = f"A step is no longer in Redis's queue, and no worker has begun it. {_GOES_ON}"
+NO_WORKER = (
+    f"No Celery worker has accepted a step for {NO_WORKER_SECONDS // 60} minutes. Start one on the queue "
+    f"{QUEUE}. {_GOES_ON}"
+)
+
+
+def step_name(run_id: str, step_key: str) -> str:
+    """The name of a step's sign of life. A step that was sent twice has two tasks, and one name."""
+    return f"{run_id}/{step_key}"
+
+
+@dataclass
+class _Pulse:
+    """We time the changes of a sign of life, since a worker's clock may differ from ours."""
+
+    name: str
+    sign: object = None
+    heard_at: float = field(default_factory=time.monotonic)
+
+    def listen(self, instance: dg.DagsterInstance) -> None:
+        try:
+            sign = internals.last_sign_of_life(instance, self.name) or None
+        except Exception:
+            # While Dagster's storage is down no worker can write to it, so that time does not count.
+            self.heard_at = time.monotonic()
+            return
+        if sign != self.sign:
+            self.sign, self.heard_at = sign, time.monotonic()
+
+
+@dataclass
+class _Task:
+    """What dagster-celery's loop takes for Celery's own result."""
+
+    steps: "Steps"
+    id: str
+    pulse: _Pulse
+    outcome: dict[str, Any] | None = None
+
+    def ready(self) -> bool:
+        self.steps.poll()
+        return self.outcome is not None
+
+    def get(self) -> Any:
+        assert self.outcome
+        if self.outcome["status"] != states.SUCCESS:
+            raise TaskRevokedError
+        return self.outcome["result"]
+
+    def revoke(self) -> None:
+        self.steps.stop()
+
+
+class Steps:
+    """The steps of one run. Its methods raise `Failure` once the run can't go on."""
+
+    def __init__(self, context: Any, on_stop: Callable[[], None]) -> None:
+        self._context, self._on_stop = context, on_stop
+        self._tasks: list[_Task] = []
+        self._workers = _Pulse(ANY_WORKER)
+        self._stopped = threading.Event()
+        self._polled_at = self._surveyed_at = self._redis_failed_at = float("-inf")
+        # It only names and decodes results. Celery's own waiting for them blocks while Redis is away.
+        self._results = Celery(backend=broker_url(), set_as_current=False).backend
+        self._marker = f"archive_pipeline/run/{context.run_id}"
+        try:
+            client().set(self._marker, "", ex=KEEP_SECONDS)
+        except RedisError as error:
+            raise Refusal(f"Can't use the Redis in {CELERY_VARIABLE}: {error}\n{NOTHING_CHANGED}") from None
+
+    def submit(self, app: Celery, context: Any, step: Any, *placement: Any) -> _Task:
+        sent = self._ask(lambda: _submit_task(app, context, step, *placement))
+        self._tasks.append(_Task(self, sent.id, _Pulse(step_name(context.run_id, step.key))))
+        return self._tasks[-1]
+
+    def stop(self) -> None:
+        """From now on only the steps that have begun are waited for. Workers drop the others."""
+        if not self._stopped.is_set():
+            self._stopped.set()
+            self._on_stop()
+
+    def poll(self) -> None:
+        """Looks at all steps at once. The loop asks for each, and with no pause once it is stopping."""
+        if time.monotonic() < self._polled_at + _POLL_EVERY_SECONDS:
+            time.sleep(0.001)
+            return
+        self._read_outcomes()
+        if time.monotonic() > self._surveyed_at + _SURVEY_EVERY_SECONDS:
+            self._survey()
+            self._surveyed_at = time.monotonic()
+        self._polled_at = time.monotonic()
+
+    @property
+    def _open(self) -> list[_Task]:
+        return [task for task in self._tasks if task.outcome is None]
+
+    def _read_outcomes(self) -> None:
+        tasks = self._open
+        keys = [self._marker, *(self._results.get_key_for_task(task.id) for task in tasks)]
+        marker, *stored = self._ask(lambda: client().mget(keys))
+        if marker is None:
+            self._fail(REDIS_EMPTIED)
+        for task, encoded in zip(tasks, stored, strict=True):
+            if encoded and (outcome := self._results.decode_result(encoded))["status"] in states.READY_STATES:
+                task.outcome = outcome
+                if outcome["status"] != states.SUCCESS and not self._stopped.is_set():
+                    raise Failure(WORKER_DIED) from outcome["result"]
+
+    def _survey(self) -> None:
+        instance, waiting = self._context.instance, self._ask(waiting_messages)
+        for task in self._open:
+            if task.pulse.sign is None and task.id.encode() in waiting:
+                task.pulse.heard_at = time.monotonic()
+            else:
+                task.pulse.listen(instance)
+            is_silent = self._silence(task.pulse) > ABANDONED_AFTER_SECONDS
+            if self._stopped.is_set() and (is_silent or task.pulse.sign is None):
+                task.outcome = {"status": states.REVOKED}
+            elif is_silent:
+                self._fail(WORKER_DIED if task.pulse.sign else STEP_LOST)
+        self._workers.listen(instance)
+        if self._silence(self._workers) > NO_WORKER_SECONDS:
+            self._fail(NO_WORKER)
+
+    def _silence(self, pulse: _Pulse) -> float:
+        """While Redis is away a step can neither begin nor hand in its result, so that is no silence."""
+        return time.monotonic() - max(pulse.heard_at, self._redis_failed_at)
+
+    def _ask(self, request: Callable[[], Result]) -> Result:
+        began = time.monotonic()
+
+        def on_error(error: Exception) -> None:
+            if self._stopped.is_set():
+                raise dg.DagsterExecutionInterruptedError(INTERRUPTED)
+            if self._redis_failed_at < began:
+                self._context.log.warning(f"Waiting for Redis, {OUTAGE_SECONDS} seconds at most: {error}")
+            self._redis_failed_at = time.monotonic()
+
+        return patiently(request, on_error)
+
+    def _fail(self, message: str) -> None:
+        raise dg.DagsterExecutionInterruptedError(INTERRUPTED) if self._stopped.is_set() else Failure(message)

@@ -1,0 +1,106 @@
+"""The jobs that act on all operations: the pause, and the system parameters."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from archive_pipeline.defs import internals
+from archive_pipeline.defs.jobs.command_job import command_job
+from archive_pipeline.defs.jobs.confirmation import Confirmation
+from archive_pipeline.defs.names import POOL, SYSTEM_PARAMETERS
+from archive_pipeline.defs.resources import Installation
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.operations import pause as pausing
+from archive_pipeline.operations import system_parameters as editing
+from archive_pipeline.reports.report import TextTable
+from archive_pipeline.settings.editing import Change
+from archive_pipeline.settings.options import REASON, Option
+from archive_pipeline.settings.system import Key, Settings, load_settings, properties_path, shown_parameters
+
+
+@command_job(pausing.UNTIL, REASON)
+def pause(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
+    """Makes every operation on every host wait, and ends when the batches in flight have ended.
+
+    Put `until` in quotes, since YAML reads 23:00 as a number.
+    """
+    session, launch = (
+        installation.session(context, despite_limits=True),
+        installation.launch(context, config["reason"]),
+    )
+    report = pausing.pause(session, config["until"], launch, installation.observer(context))
+    installation.show(context, report.headline, notes=report.notes, result=report.headline)
+
+
+@command_job()
+def resume(context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]) -> None:
+    """Ends the pause, so that waiting operations continue."""
+    session = installation.session(context, despite_limits=True)
+    report = pausing.resume(session, installation.observer(context))
+    installation.show(context, report.headline, notes=report.notes, result=report.headline)
+
+
+@command_job(
+    Option("threads", Key.THREADS.meaning, int, None),
+    Option("threads.cluster", Key.CLUSTER_THREADS.meaning, int, None),
+    Option("keep.days", Key.KEEP_DAYS.meaning, int, None),
+    Option("truncate", Key.TRUNCATE.meaning, bool, None),
+    Option(
+        "confirm_truncate",
+        "To turn truncate on, launch without this first. That run shows the text to type here.",
+        str,
+        None,
+    ),
+    REASON,
+)
+def change_system_parameters(
+    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
+) -> None:
+    """Writes what is given, such as `threads: 2`, to backend.properties. Then shows the values."""
+    path = properties_path()
+    changes = editing.change_system_parameters(
+        path,
+        installation.launch(context, config["reason"]),
+        threads=config["threads"],
+        cluster_threads=config["threads.cluster"],
+        keep_days=config["keep.days"],
+        truncate=config["truncate"],
+        confirm_truncate=partial(_confirm_truncate, context, path, config["confirm_truncate"]),
+    )
+    settings = load_settings(path)
+    follow_settings(context.instance, settings)
+    rows = [[key.short_name, value, key.meaning] for key, value in shown_parameters(settings).items()]
+    installation.show(
+        context,
+        f"Changed {', '.join(map(str, changes))}." if changes else NOTHING_CHANGED,
+        TextTable("system parameters", ["parameter", "value", "meaning"], rows),
+    )
+
+
+def _confirm_truncate(
+    context: dg.OpExecutionContext, path: Path, typed: str | None, changes: list[Change]
+) -> None:
+    listed = ", ".join(map(str, changes))
+    # Any edit of the file changes its ctime and so voids the confirmation, even the edit that it confirms.
+    subject = [listed, path, path.stat().st_ctime_ns]
+    confirmation = Confirmation(context, "confirm_truncate", "delete revisions for good", subject)
+    if not confirmation.is_given(typed):
+        rejection = f"{confirmation.rejection} " if typed else ""
+        raise Refusal(
+            f"{rejection}{NOTHING_CHANGED}\nThis would change {listed}. Every operation, scheduled ones "
+            f"too, would then delete permanently, and archive nothing. {confirmation.instruction}"
+        )
+
+
+def follow_settings(instance: dg.DagsterInstance, settings: Settings) -> None:
+    """Sets the pool's limit, and materializes the system parameters if they have changed."""
+    internals.set_pool_limit(instance, POOL, settings.cluster_threads)
+    values = {key.short_name: value for key, value in shown_parameters(settings).items()}
+    now = dg.AssetMaterialization(SYSTEM_PARAMETERS, metadata=values)
+    latest = instance.get_latest_materialization_event(SYSTEM_PARAMETERS)
+    if not (
+        latest and latest.asset_materialization and latest.asset_materialization.metadata == now.metadata
+    ):
+        instance.report_runless_asset_event(now)

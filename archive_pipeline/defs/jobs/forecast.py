@@ -1,0 +1,71 @@
+"""The job that forecasts what archiving would free."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import dagster as dg
+
+from archive_pipeline.advice import for_ui
+from archive_pipeline.defs.jobs.command_job import command_job
+from archive_pipeline.defs.resources import Installation
+from archive_pipeline.operations.forecast.figures import Figures, Forecast
+from archive_pipeline.operations.forecast.page import keeps_chart
+from archive_pipeline.operations.forecast.report import (
+    example_of,
+    frozen_table,
+    heaviest_table,
+    keeps_table,
+    spread_table,
+    staying_table,
+)
+from archive_pipeline.operations.forecast.survey import (
+    FORECAST_OPTIONS,
+    parse_sample,
+    survey,
+)
+from archive_pipeline.reports.report import TextTable, size
+from archive_pipeline.settings.options import parameters_among
+
+
+@command_job(*FORECAST_OPTIONS)
+def forecast_archive(
+    context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
+) -> None:
+    """Shows what each keep would free, per scope, in one read-only pass."""
+    parameters = parameters_among(config)
+    sample = parse_sample(config.get("sample"))
+    found = survey(installation.session(context), parameters, installation.observer(context), sample)
+    # The chart is the only Markdown, and it holds no name from the store.
+    chart = b64encode(keeps_chart(found).encode()).decode()
+    registries, example = [((name,), each) for name, each in found.registries.items()], example_of(found)
+    to_set = {"parameters to set": f"{example.introduction}\n\n{example.config}"} if example else {}
+    installation.show(
+        context,
+        found.headline,
+        # A long title takes its room from the table beside it.
+        keeps_table(found)._replace(title="By keep"),
+        frozen_table(found)._replace(title="Once frozen"),
+        _by_keep(found, "By registry", ["registry"], registries),
+        _by_keep(found, "By scope", ["kind", "scope"], found.scopes.items()),
+        spread_table(found),
+        heaviest_table(found),
+        staying_table(found),
+        notes=found.notes,
+        **to_set,
+        chart=dg.MetadataValue.md(f"![What each keep would free](data:image/svg+xml;base64,{chart})"),
+        figures=dg.MetadataValue.json(found.as_json() | {"notes": list(map(for_ui, found.notes))}),
+    )
+
+
+def _by_keep(
+    found: Forecast, title: str, labels: list[str], groups: Iterable[tuple[Sequence[str], Figures]]
+) -> TextTable:
+    """A row for each keep: with a column for each, the run's page breaks numbers in two."""
+    rows = [
+        [*names, keep, f"{moved:,}", size(figures.freed_by_keep[keep])]
+        for names, figures in groups
+        for keep, moved in figures.moved_by_keep.items()
+    ]
+    leaving = ">would delete permanently" if found.deletes_for_good else ">revisions to archive"
+    return TextTable(title, [*labels, ">keep", leaving, ">frees"], rows)

@@ -1,0 +1,87 @@
+"""The job that shows an etalon's history. No erasure reaches Dagster's storage, so it shows no values."""
+
+from typing import Any
+
+import dagster as dg
+
+from archive_pipeline.defs.jobs.command_job import command_job
+from archive_pipeline.defs.resources import Installation, with_notes
+from archive_pipeline.operations.history import Past, etalon_named, read_past, report
+from archive_pipeline.operations.history.answer import QUESTION_OPTIONS, parse_question
+from archive_pipeline.operations.history.revisions import Entry
+from archive_pipeline.reports.report import TextTable
+from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS
+from archive_pipeline.settings.options import Option, parameter_options, parameters_among
+from archive_pipeline.settings.parameters import RULE_PARAMETERS
+
+_ETALON = Option("etalon", "The id of a record, relation or classification.", str, None)
+_MOST_ROWS = 500
+_NO_VALUES = (
+    "Attribute values are not shown here, because Dagster would store them where we cannot erase them. An "
+    "administrator can export a page with them: see docs/audit.md."
+)
+
+
+@command_job(_ETALON, *EXTERNAL_ID_OPTIONS, *QUESTION_OPTIONS, *parameter_options(*RULE_PARAMETERS))
+def show_history(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
+    """Shows an etalon's revisions and who changed which attributes, without the values.
+
+    Give `etalon` or `external_id`. With `as_of` or `known_at` it also shows which revisions answered then.
+    """
+    question, parameters = parse_question(config), parameters_among(config)
+    session = installation.session(context, despite_limits=True)
+    etalon_id = etalon_named(session, config["etalon"], config)
+    past = read_past(session, etalon_id, question, parameters, installation.observer(context))
+
+    headline = f"{report.headline(past.history)} Dates with no zone are in UTC."
+    if past.asked:
+        lines = [f"{_origin(past, each.entry)}: {report.answer_line(each)}" for each in past.answers]
+        headline = "\n".join([headline, f"{past.asked}:", *(lines or [report.NO_ANSWER])])
+    shown = sorted(past.history.entries, key=lambda entry: entry.recency, reverse=True)[:_MOST_ROWS]
+    notes = [*past.notes, _NO_VALUES]
+    if len(shown) < len(past.history.entries):
+        notes.append(f"The tables have only the latest {_MOST_ROWS} revisions.")
+    # Dagster cuts off a wide table, so there are two.
+    changes = [
+        [
+            *_key(past, entry),
+            report.date(entry.details.create_date),
+            report.author(entry),
+            _changed(past, entry),
+        ]
+        for entry in shown
+    ]
+    periods = [
+        [*_key(past, entry), report.period(entry), report.status(entry), report.whereabouts(entry)]
+        for entry in shown
+    ]
+    installation.show(
+        context,
+        headline,
+        TextTable("changes", ["origin", ">rev", "created", "by", "changed"], changes),
+        TextTable("revisions", ["origin", ">rev", "valid from", "status", "where, and why"], periods),
+        notes=notes,
+        result=with_notes(headline, notes),
+    )
+
+
+def _key(past: Past, entry: Entry) -> tuple[str, str]:
+    return _origin(past, entry), str(entry.details.revision)
+
+
+def _origin(past: Past, entry: Entry) -> str:
+    """Without the external id, which may be personal data too."""
+    origin_id = entry.details.origin_id
+    return f"{past.history.source_of(origin_id).source_system or ''} {origin_id.hex[:8]}".lstrip()
+
+
+def _changed(past: Past, entry: Entry) -> str:
+    if (edit := past.edits.get(entry)) is None:
+        return "(not compared)"
+    if report.is_deletion(entry):
+        return "(deleted the period)"
+    if edit.changes is not None and not edit.compared:
+        return "(not compared)"
+    if edit.changes and edit.replaces is None:
+        return "(the first values of this period)"
+    return ", ".join(name for name, _, _ in report.edit_rows(entry, edit))

@@ -1,0 +1,75 @@
+"""A job for each operation in operations.yaml, and the job that checks that file."""
+
+from typing import Any
+
+import dagster as dg
+
+from archive_pipeline.defs.config import (
+    OverridesConfig,
+    config_class,
+    job_config,
+)
+from archive_pipeline.defs.jobs.archiving import archiving_graph
+from archive_pipeline.defs.jobs.command_job import JOB_TAGS, command_job, one_step_job
+from archive_pipeline.defs.jobs.ops import plan
+from archive_pipeline.defs.jobs.upkeep import conclude
+from archive_pipeline.defs.names import OPERATION_TAG
+from archive_pipeline.defs.resources import Installation
+from archive_pipeline.errors import Refusal
+from archive_pipeline.reports.report import TextTable
+from archive_pipeline.settings.jobs import OPTIONS, Job
+from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, load_operations
+from archive_pipeline.settings.options import REASON
+from archive_pipeline.settings.system import properties_path
+from archive_pipeline.upkeep import perform_named
+
+
+def job_name(operation: str) -> str:
+    return f"operation_{operation.replace('-', '_')}"
+
+
+def operation_job(operation: NamedOperation) -> dg.JobDefinition:
+    name, tags = job_name(operation.name), {**JOB_TAGS, OPERATION_TAG: operation.name}
+    description = (
+        f"The job `{operation.job}`, with the parameters that `{operation.name}` has in {FILE_NAME} when the "
+        "run starts. Run config overrides them."
+    )
+    if operation.job is Job.ARCHIVE:
+        config = job_config(plan, OverridesConfig, operation=operation.name)
+        return archiving_graph.to_job(name=name, description=description, config=config, tags=tags)
+
+    def command(
+        context: dg.OpExecutionContext, installation: Installation, overrides: dict[str, Any]
+    ) -> None:
+        launch = installation.launch(context, overrides.pop("reason", None))
+        session, observer = installation.session(context), installation.observer(context)
+        outcome = perform_named(session, operation.job, operation.name, overrides, launch, observer)
+        conclude(context, installation, outcome)
+
+    config_type = config_class(f"{name}_config", [*OPTIONS[operation.job], REASON], defaults=False)
+    # Steps and graphs share their names, and no operation's graph begins so.
+    return one_step_job(name, f"step_of_{name}", description, config_type, command, tags)
+
+
+def usable_operations() -> tuple[list[NamedOperation], str | None]:
+    """The operations, or none and what is wrong with the file.
+
+    Raising would fail the whole code location, and with it the sensor that reports failures.
+    """
+    try:
+        return list(load_operations(properties_path()).values()), None
+    except Refusal as refusal:
+        return [], str(refusal)
+
+
+@command_job()
+def check_operations_file(
+    context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]
+) -> None:
+    """Lists the operations in operations.yaml, or fails and names each mistake in it."""
+    rows = [
+        [each.name, each.job, each.cron or "", each.timezone or "UTC", each.growth_revisions or ""]
+        for each in load_operations(properties_path()).values()
+    ]
+    headers = ["operation", "job", "cron", "timezone", "growth_revisions"]
+    installation.show(context, f"{FILE_NAME} has no mistake.", TextTable("operations", headers, rows))

@@ -1,0 +1,1 @@
+"""How every operation is declared, and the driver that performs it."""

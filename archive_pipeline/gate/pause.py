@@ -1,0 +1,48 @@
+"""Waiting for the end of a pause. A slot does so by itself, so this is for what comes before the first."""
+
+import time
+
+from archive_pipeline.journal.waiting import Wait
+from archive_pipeline.postgres.errors import Transient
+from archive_pipeline.session.deadline import Deadline
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
+from archive_pipeline.store.pause_record import Pause, read_pause
+
+# A pause may last for days.
+_LOOK_EVERY_SECONDS = 1.0
+_REMIND_EVERY_SECONDS = 1800
+
+
+def current_pause(session: Session) -> Pause | None:
+    with session.store.home.reading() as home:
+        return read_pause(home)
+
+
+def wait_before_starting(session: Session, observer: Observer) -> None:
+    """Call it before an operation plans, since planning reads the store and may migrate the archive."""
+    if pause := session.retry_or_refuse(lambda: current_pause(session)):
+        wait_out(pause, session, observer)
+
+
+def wait_out(pause: Pause, session: Session, observer: Observer, deadline: Deadline | None = None) -> bool:
+    """False if the deadline came first. The caller holds nothing meanwhile."""
+    said, remind_at = "", 0.0
+    latest: Pause | None = pause
+    trouble = ""
+    while latest:
+        why = f"Waiting: all operations are {latest}{trouble}"
+        if why != said or time.monotonic() >= remind_at:
+            said, remind_at = why, time.monotonic() + _REMIND_EVERY_SECONDS
+            observer.notice(why)
+        if deadline and deadline.at <= session.now():
+            return False
+        session.waits.note(Wait.PAUSE)
+        session.stop.sleep(_LOOK_EVERY_SECONDS)
+        try:
+            latest, trouble = current_pause(session), ""
+        except Transient as error:
+            # A pause is when servers are restarted and upgraded, so no outage is too long for it.
+            trouble = trouble or f"\nWe can't see whether that is still true, and keep trying: {error}"
+    observer.notice("The pause is over. Continuing.")
+    return True

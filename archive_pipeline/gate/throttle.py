@@ -1,0 +1,422 @@
+"""The one gate before any work on a database.
+
+Work goes ahead within `max_revisions_per_second`, at the pace that the servers' other users allow, while the
+replicas and the WAL's consumers keep up, and with a slot. While we wait for any of these, we hold no
+transaction, and for longer than a step no slot. We say what we are waiting for.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from math import ceil
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archive_pipeline.gate.locking import MOST_BYTES
+from archive_pipeline.gate.pacing import GENTLE_BYTES, GENTLE_READ_ROWS, GENTLE_ROWS, Pacer
+from archive_pipeline.gate.slots import DuringPause, Slot, Slots
+from archive_pipeline.gate.wal import WalWatch
+from archive_pipeline.journal.waiting import Wait
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import GaveWay, Transient, Unwatched
+from archive_pipeline.postgres.server import Replica, replicas
+from archive_pipeline.session.observer import REMIND_EVERY_SECONDS, Observer, OutageLog
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.parameters import Parameters
+
+Result = TypeVar("Result")
+_FIRST_ROWS = 1000
+_TOO_LONG_SECONDS = 1.0
+_ROOM_TO_GROW_SECONDS = 0.75
+_QUICK_SECONDS = 0.25
+_STEPS_PER_SECOND = 10
+
+_LOOK_EVERY_SECONDS = 0.5
+_CONFIRM_EVERY_SECONDS = 0.1
+# Operations take turns with the slots, and a rate is kept by short pauses. Neither is worth a message.
+_SILENT_WAIT_SECONDS = 1.0
+# To give up the slot for a shorter rest would cost the server more than the rest saves.
+_REST_WITH_SLOT_SECONDS = 0.05
+_AFTER_GIVING_WAY_SECONDS = 1.0
+_UNWATCHED_ATTEMPTS = 3
+
+
+class Throttle:
+    """One operation's limits, shared by its threads and its passes."""
+
+    def __init__(
+        self,
+        session: Session,
+        parameters: Parameters,
+        observer: Observer,
+        execution_id: int | None = None,
+        *,
+        during_pause: DuringPause = DuringPause.WAIT,
+    ) -> None:
+        """With an `execution_id` the journal keeps the rate's account, so it holds over several hosts."""
+        self.session, self.observer = session, observer
+        self.slots = Slots(session, observer, during_pause, session.interrupt_long_statements)
+        self._parameters = parameters
+        self._rate, self._execution_id = parameters.max_revisions_per_second, execution_id
+        self._full_speed = parameters.full_speed
+        self._lock = threading.Lock()
+        self._paced_until: float | None = None
+        session.on_transient = OutageLog(observer)
+        self._databases = session.databases
+        # The databases of the last step, which the next is likely to use too. At first, the planning's.
+        self._in_use: list[Database] = []
+        self._watch_anew(Pacer(session.bookkeeping_databases))
+        self._worked(began=0)
+
+    def _watch_anew(self, pacer: Pacer) -> None:
+        """Makes what a sibling does not share. A watch holds its lock while it waits for a node's answer."""
+        parameters = self._parameters
+        self.pacer = pacer
+        self.batch_size = BatchSize(self._within_rate(parameters.revision_block_size), pacer)
+        self._wal = WalWatch(parameters.max_retained_wal_mb)
+        self._lag = LagWatch(parameters.max_replica_lag_seconds)
+        # For each cause of a wait that we have told of, when to tell again.
+        self._remind_at: dict[tuple[Wait, object], float] = {}
+
+    def sibling(self) -> "Throttle":
+        """For the passes on one live node. It shares the slots, the journal's rate and each server's time."""
+        sibling = copy(self)
+        sibling._watch_anew(self.pacer.sibling())
+        return sibling
+
+    def turn_to(self, databases: Sequence[Database], observer: Observer) -> None:
+        """From now on only these databases set the pace, whichever others the session's threads use."""
+        self._databases, self._in_use, self.observer = list(databases), list(databases), observer
+        if not self._full_speed:
+            self.pacer.worked(databases, time.monotonic())
+
+    def step(self, most: int) -> int:
+        """How many revisions to read at once: few on a busy server, or under a low rate."""
+        return self._within_rate(min(most, GENTLE_READ_ROWS) if self.pacer.gentle else most)
+
+    @property
+    def has_rate(self) -> bool:
+        return self._rate is not None
+
+    def _within_rate(self, most: int) -> int:
+        return most if self._rate is None else min(most, max(1, int(self._rate / _STEPS_PER_SECOND)))
+
+    def run(
+        self, work: Callable[[], Result], *, revisions: int = 0, writes_to: Sequence[Database] = ()
+    ) -> Result:
+        """`Permit.run`, for one piece of work that has a slot to itself."""
+        with self.permit() as permit:
+            return permit.run(work, revisions=revisions, writes_to=writes_to)
+
+    @contextmanager
+    def permit(self) -> Iterator["Permit"]:
+        """For several pieces of work, which keep one slot between them unless they have to wait."""
+        permit = Permit(self)
+        try:
+            yield permit
+        finally:
+            permit.release_slot()
+
+    def wait(
+        self, revisions: int, writes_to: Sequence[Database] = (), let_go: Callable[[], None] = lambda: None
+    ) -> None:
+        """For every limit but the slots. `let_go` is called before any waiting."""
+        session = self.session
+        if writes_to:
+            session.retry(session.identity.advance_if_due)
+        if (seconds := session.retry(partial(self._seconds_until_due, revisions))) > 0:
+            let_go()
+            while seconds > 0:
+                session.waits.note(Wait.RATE, min(seconds, REMIND_EVERY_SECONDS))
+                if seconds >= _SILENT_WAIT_SECONDS:
+                    self.say(
+                        Wait.RATE,
+                        f"max_revisions_per_second is {self._rate:g}, "
+                        f"so the next step is due in {seconds:.0f} s.",
+                    )
+                session.stop.sleep(min(seconds, REMIND_EVERY_SECONDS))
+                seconds -= REMIND_EVERY_SECONDS
+        retained = None
+        while True:
+            was_retained = retained
+            self._rest(let_go)
+            lag = session.retry(partial(self._lag.reason_to_wait, writes_to))
+            retained = session.retry(partial(self._wal.reason_to_wait, writes_to, self._in_use))
+            problem = self.slots.problem
+            if writes_to:
+                self.say(Wait.REPLICAS, lag, when_over="The replicas have caught up. Continuing.")
+            if writes_to or retained or was_retained:
+                self.say(Wait.WAL, retained, when_over="The WAL can be recycled again. Continuing.")
+            self.say(Wait.LIMITS, problem, when_over="The thread limits are valid again. Continuing.")
+            if not (lag or retained or problem):
+                return
+            let_go()
+            session.stop.sleep(_LOOK_EVERY_SECONDS)
+
+    def _rest(self, let_go: Callable[[], None]) -> None:
+        seconds, reason = self.pacer.seconds_to_rest(), self.pacer.reason
+        self.say(
+            Wait.LOAD,
+            reason and f"{reason}. We work in small steps, and wait after each. full_speed turns this off.",
+            when_over="The servers are quiet again. Continuing at full speed.",
+            heading="Slowing down",
+        )
+        if seconds > _REST_WITH_SLOT_SECONDS:
+            let_go()
+        if seconds > 0:
+            self.session.waits.note(Wait.LOAD, seconds)
+            self.session.stop.sleep(seconds)
+
+    def doing(self, work: Callable[[], Result], writes_to: Sequence[Database]) -> Result:
+        """One attempt at a step. A long statement in it is ended if its WAL can't be recycled."""
+        began = time.monotonic()
+        with ExitStack() as watches:
+            for database in writes_to:
+                watches.enter_context(
+                    database.watchdog.interrupting_for(partial(self._wal.reason_to_interrupt, database))
+                )
+            watches.callback(self._worked, began)
+            return work()
+
+    def reason_to_stop_reading(self, database: Database) -> str | None:
+        """For a step that is too long to go unchecked. It also brings `pacer.gentle` up to date."""
+        self.pacer.seconds_to_rest()
+        return self._wal.reason_to_wait((), [database]) or self.slots.problem
+
+    def _worked(self, began: float) -> None:
+        self._in_use = [database for database in self._databases if database.used_at > began]
+        if not self._full_speed:
+            self.pacer.worked(self._in_use, began)
+
+    def take_slot(self) -> Slot:
+        began = time.monotonic()
+
+        def tell(reason: str) -> None:
+            if time.monotonic() >= began + _SILENT_WAIT_SECONDS:
+                self.say(Wait.LIMITS if reason == self.slots.problem else Wait.SLOTS, reason)
+
+        return self.slots.take(tell)
+
+    def _seconds_until_due(self, revisions: int) -> float:
+        if self._rate is None or not revisions:
+            return 0
+        if self._execution_id is not None:
+            return self.session.archive.journal.reserve_pace(self._execution_id, revisions / self._rate)
+        with self._lock:
+            # The time since the last step counts, up to one step, so the work itself does not slow the rate.
+            now = time.monotonic()
+            self._paced_until = max((self._paced_until or now) + revisions / self._rate, now)
+            return self._paced_until - now
+
+    def say(
+        self,
+        cause: Wait,
+        reason: str | None,
+        when_over: str = "",
+        heading: str = "Waiting",
+        *,
+        on: object = None,
+    ) -> None:
+        """The operation's threads speak as one. No `reason` means that the wait is over.
+
+        Waits of one cause are each told of, if they are `on` different things.
+        """
+        with self._lock:
+            if reason is None:
+                if self._remind_at.pop((cause, on), None):
+                    self.observer.notice(when_over)
+                return
+            self.session.waits.note(cause)
+            if time.monotonic() >= self._remind_at.get((cause, on), 0):
+                self._remind_at[cause, on] = time.monotonic() + REMIND_EVERY_SECONDS
+                self.observer.notice(f"{heading}: {reason}")
+
+
+@dataclass
+class _StepAside(Exception):
+    """Giving way is no outage: it may happen any number of times, and the limits are looked at again."""
+
+    cause: GaveWay
+
+
+class Permit:
+    """One thread's hold on a slot, which it takes when it has work and gives up whenever it has to wait."""
+
+    def __init__(self, throttle: Throttle) -> None:
+        self._throttle = throttle
+        self._slot: Slot | None = None
+        self._helper: ThreadPoolExecutor | None = None
+        self._confirmed_at = 0.0
+        # The most seconds between asking for some work and its last attempt. Callers may reset it.
+        self.longest_wait = 0.0
+
+    def run(
+        self, work: Callable[[], Result], *, revisions: int = 0, writes_to: Sequence[Database] = ()
+    ) -> Result:
+        """Waits until the limits allow the work, does it, and repeats it after a transient error.
+
+        `revisions` count against the rate. We wait for the replicas and the WAL of `writes_to`.
+        """
+        throttle, unwatched, asked_at = self._throttle, 0, time.monotonic()
+
+        def timed_work() -> Result:
+            self.longest_wait = max(self.longest_wait, time.monotonic() - asked_at)
+            return work()
+
+        while True:
+            throttle.wait(revisions, writes_to, self.release_slot)
+            try:
+                return self._retry(timed_work, writes_to)
+            except _StepAside as step_aside:
+                unwatched = unwatched + 1 if isinstance(step_aside.cause, Unwatched) else 0
+                if unwatched == _UNWATCHED_ATTEMPTS:
+                    raise step_aside.cause from None
+                throttle.say(Wait.LOCKS, f"{str(step_aside.cause).rstrip('.')}. We try again.")
+                throttle.session.stop.sleep(_AFTER_GIVING_WAY_SECONDS)
+                revisions = 0
+
+    def _retry(self, work: Callable[[], Result], writes_to: Sequence[Database]) -> Result:
+        throttle, waited = self._throttle, 0.0
+
+        def attempt() -> Result:
+            nonlocal waited
+            try:
+                began = time.monotonic()
+                # After a long wait for the slot, as during a pause, what we saw of the servers is outdated.
+                while self._hold_slot() > _LOOK_EVERY_SECONDS:
+                    throttle.wait(0, writes_to, self.release_slot)
+                waited += time.monotonic() - began
+                return throttle.doing(work, writes_to)
+            except GaveWay as error:
+                self.release_slot()
+                raise _StepAside(error) from None
+            except Transient:
+                self.release_slot()
+                raise
+
+        # The time that we wait for a slot does not count towards giving up on the error.
+        return throttle.session.retry(attempt, clock=lambda: time.monotonic() - waited)
+
+    def confirm(self, database: Database) -> None:
+        """Call it often from within a long read, which can't wait. It raises `GaveWay` if that must end."""
+        if time.monotonic() < self._confirmed_at + _CONFIRM_EVERY_SECONDS:
+            return
+        self._confirmed_at = time.monotonic()
+        assert self._slot
+        try:
+            self._slot.ping()
+        except Transient as error:
+            raise GaveWay(f"we released our slot: {error}") from None
+        if reason := self._throttle.reason_to_stop_reading(database):
+            raise GaveWay(reason)
+
+    def in_background(self, work: Callable[[], Result]) -> Future[Result]:
+        """Call it from within `run`. The slot is not given up before this work has ended too."""
+        self._helper = self._helper or ThreadPoolExecutor(1, "background")
+        return self._helper.submit(work)
+
+    def release_slot(self) -> None:
+        helper, self._helper = self._helper, None
+        if helper is not None:
+            helper.shutdown()
+        slot, self._slot = self._slot, None
+        if slot is not None:
+            slot.release()
+
+    def _hold_slot(self) -> float:
+        """Returns the seconds that it took to get a new one."""
+        if self._slot is not None:
+            try:
+                self._slot.ping()
+                return 0
+            except Transient:
+                # The slot was lost with its connection, or there is a pause.
+                self.release_slot()
+        began = time.monotonic()
+        self._slot = self._throttle.take_slot()
+        return time.monotonic() - began
+
+
+class BatchSize:
+    """Starts small, shrinks when a batch takes over a second, and grows back. A busy server caps it."""
+
+    def __init__(self, most_rows: int, pacer: Pacer) -> None:
+        self._most_rows, self._pacer = most_rows, pacer
+        self.rows = min(_FIRST_ROWS, most_rows)
+
+    def next(self, sizes: NDArray[np.int64]) -> int:
+        """How many of the rows of these sizes the next batch takes. A very large row goes alone."""
+        rows, most_bytes = self.rows, MOST_BYTES
+        if self._pacer.gentle:
+            # Much of a small batch's cost is fixed, so the rows are shared out to leave no tiny one.
+            even = ceil(len(sizes) / max(1, round(len(sizes) / GENTLE_ROWS)))
+            rows, most_bytes = min(rows, even), GENTLE_BYTES
+        return max(1, int(np.searchsorted(np.cumsum(sizes[:rows]), most_bytes, side="right")))
+
+    def took(self, rows: int, seconds: float) -> None:
+        if seconds > _TOO_LONG_SECONDS:
+            self.rows = min(self.rows, max(1, int(rows * _TOO_LONG_SECONDS / seconds / 2)))
+        elif seconds < _ROOM_TO_GROW_SECONDS:
+            # Over a slow link even one row is not quick, and the size must still recover.
+            grown = rows * 2 if seconds < _QUICK_SECONDS else rows + rows // 4 + 1
+            self.rows = min(self._most_rows, max(self.rows, grown))
+
+
+def unseen_replicas_notes(databases: Iterable[Database]) -> list[str]:
+    return [
+        f"{database.node} has replicas whose lag we may not see, so we can't wait for them. "
+        "Grant pg_monitor to the user."
+        for database in databases
+        if not all(replica.visible for replica in replicas(database))
+    ]
+
+
+class LagWatch:
+    """Shared by an operation's threads, so that one look at a node serves them all."""
+
+    def __init__(self, most_seconds: float) -> None:
+        self._most_seconds = most_seconds
+        self._lock = threading.Lock()
+        # By node: when we last looked, and the reason to wait that we found.
+        self._looks: dict[str, tuple[float, str | None]] = {}
+        # By node and replica: a WAL position that it had not replayed, and since when we know.
+        self._owed: dict[tuple[str, int], tuple[int, float]] = {}
+
+    def reason_to_wait(self, databases: Sequence[Database]) -> str | None:
+        with self._lock:
+            for database in databases:
+                address = database.node.address
+                looked_at, reason = self._looks.get(address, (None, None))
+                if looked_at is None or time.monotonic() >= looked_at + _LOOK_EVERY_SECONDS:
+                    reason = self._look(database)
+                    self._looks[address] = time.monotonic(), reason
+                if reason:
+                    return reason
+        return None
+
+    def _look(self, database: Database) -> str | None:
+        lags = [(self._lag(database, replica), replica.name) for replica in replicas(database)]
+        seconds, name = max(lags, default=(0, ""))
+        if seconds <= self._most_seconds:
+            return None
+        return (
+            f"the replica {name!r} of {database.node} is {seconds:.1f} s behind, "
+            f"and max_replica_lag_seconds is {self._most_seconds:g}."
+        )
+
+    def _lag(self, database: Database, replica: Replica) -> float:
+        """The server's figure stands still between a replica's reports, so we keep our own time too."""
+        key, now = (database.node.address, replica.pid), time.monotonic()
+        if replica.replayed is None or replica.replayed >= replica.written:
+            self._owed.pop(key, None)
+            return 0
+        if key not in self._owed or replica.replayed >= self._owed[key][0]:
+            self._owed[key] = replica.written, now
+        return max(replica.reported_lag_seconds, now - self._owed[key][1])

@@ -1,0 +1,90 @@
+"""Waiting for other transactions or for a commit, and saying so when it takes a while."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from archive_pipeline.gate.slots import CLUSTER_LOCK_CLASS
+from archive_pipeline.journal.waiting import Wait
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.locks import OpenTransactions, Outlasting, PreparedTransactions
+from archive_pipeline.session.observer import REMIND_EVERY_SECONDS, Observer
+from archive_pipeline.session.session import Session
+from archive_pipeline.session.standbys import ServerRestarted
+from archive_pipeline.store.lookup import writers
+from archive_pipeline.store.store import Store
+
+_SLOW_WAIT_SECONDS = 1
+_SLOW_COMMIT_SECONDS = 3
+_LOOK_EVERY_SECONDS = 0.2
+
+
+def wait_while(reason: Callable[[], str | None], session: Session, observer: Observer, cause: Wait) -> None:
+    """Waits for as long as `reason` gives a sentence that says why. The caller holds nothing meanwhile."""
+    remind_at, pause = time.monotonic() + _SLOW_WAIT_SECONDS, 0.002
+    while why := reason():
+        if time.monotonic() >= remind_at:
+            observer.notice(why)
+            remind_at = time.monotonic() + REMIND_EVERY_SECONDS
+        session.waits.note(cause)
+        session.stop.sleep(pause)
+        pause = min(pause * 2, _LOOK_EVERY_SECONDS)
+
+
+def wait_for_merges(session: Session, kinds: Iterable[Kind], observer: Observer) -> None:
+    """A merge that has left one node and not yet committed on the other makes an origin look wiped."""
+    in_flight = writers(
+        session.store, [shard for kind in kinds for shard in session.store.catalog.shards[kind]]
+    )
+    merges = session.retry(
+        partial(Outlasting, "it may be a merge that makes an origin look wiped", in_flight)
+    )
+    wait_while(partial(session.retry, merges.reason_to_wait), session, observer, Wait.TRANSACTIONS)
+
+
+def blind_transactions(store: Store, kinds: Iterable[Kind], because: str) -> Outlasting:
+    """Those that may never see the live rows committed so far, and may wipe or merge without them."""
+    # A merge may read on one node, and begin to write on another only after we have looked there. So once
+    # the open transactions have ended, we list whoever is writing to these tables, and outlast them too.
+    arriving = writers(store, [shard for kind in kinds for shard in store.catalog.shards[kind]])
+    # Each list is made only when all transactions of the list before it have ended.
+    return Outlasting(
+        because,
+        [OpenTransactions(database, CLUSTER_LOCK_CLASS) for database in store.databases],
+        # PREPARE ends a transaction's lock on its id, so the prepared ones are listed afterwards.
+        [PreparedTransactions(database) for database in store.databases],
+        arriving if len(store.databases) > 1 else [],
+    )
+
+
+def wait_for_standbys(session: Session, database: Database, observer: Observer) -> None:
+    """Until they have flushed all that the node has committed so far."""
+    while True:
+        commit = session.retry(partial(session.standbys.commits_so_far, database))
+        with suppress(ServerRestarted):
+            late = partial(session.retry, partial(session.standbys.reason_to_wait, commit))
+            return wait_while(late, session, observer, Wait.STANDBYS)
+
+
+@contextmanager
+def explaining_a_slow_commit(database: Database, observer: Observer) -> Iterator[None]:
+    """For a commit that waits for synchronous standbys: it has no timeout, and is never cancelled."""
+    ended = threading.Event()
+
+    def keep_telling() -> None:
+        pause = _SLOW_COMMIT_SECONDS
+        while not ended.wait(pause):
+            observer.notice(
+                f"Waiting: {database.node} has not confirmed a commit. It may hang, or its synchronous "
+                "standby may be unavailable."
+            )
+            pause = REMIND_EVERY_SECONDS
+
+    threading.Thread(target=keep_telling, name="commit", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()

@@ -1,0 +1,1 @@
+"""Decoding and comparing the attributes in a revision's payload. Nothing here reads a database."""

@@ -1,0 +1,1 @@
+"""The counts, tables and pages that tell users what an operation did."""

@@ -1,0 +1,1 @@
+"""What an operation works on: scopes, sweeps, external ids, merged etalons and holds."""

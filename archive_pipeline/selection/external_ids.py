@@ -1,0 +1,188 @@
+"""Finding a record by its external id: in the platform's keys and, for a wiped one, in the archive."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from archive_pipeline.archive.lineage import lineage, with_external_id
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.checks.preflight import expected_partitions
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.selection.families import Families
+from archive_pipeline.selection.scopes import etalons_among
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.options import Option
+from archive_pipeline.store.external_keys import SEPARATOR, ExternalKey, KeyedEtalon, find_by_key
+from archive_pipeline.store.lookup import find_origins
+
+# They have no type and no default in run config. A null is then never one that the Launchpad filled in, and
+# we can refuse it: otherwise a forgotten value would select every record.
+EXTERNAL_ID_OPTIONS = (
+    Option(
+        "external_id",
+        "A record's id in its source system, such as CRM-21. In YAML, quote one that looks like a number.",
+        object,
+        None,
+        metavar="ID",
+    ),
+    Option(
+        "source_system",
+        "The source system of the external id. Required only if several records match.",
+        object,
+        None,
+        metavar="NAME",
+    ),
+    Option(
+        "registry",
+        "The registry of the external id. Required only if several records match.",
+        object,
+        None,
+        metavar="NAME",
+    ),
+)
+_MOST_LISTED = 20
+
+
+class _Match(NamedTuple):
+    etalon_id: UUID
+    registry: str
+    source_system: str | None
+    wiped: bool
+
+
+class Named(NamedTuple):
+    """The etalons that a user named. There are none only if nothing was named."""
+
+    etalon_ids: tuple[UUID, ...]
+    notes: list[str]
+
+
+def etalons_named(session: Session, values: Mapping[str, Any], *, despite_outage: bool = False) -> Named:
+    """By the option `etalons`, or by external id."""
+    key = key_among(values)
+    return Named(etalons_among(values), []) if key is None else find_record(session, key, despite_outage)
+
+
+def record_among(session: Session, values: Mapping[str, Any]) -> UUID | None:
+    """The one record that the options name, or None if they are left out. After a merge, the survivor."""
+    key = key_among(values)
+    return None if key is None else find_record(session, key).etalon_ids[0]
+
+
+def key_among(values: Mapping[str, Any]) -> ExternalKey | None:
+    """An id is taken exactly as it was typed, with any spaces and commas."""
+    texts = {name: _text(name, values[name]) for name in ExternalKey._fields if name in values}
+    if texts and "external_id" not in texts:
+        raise Refusal(
+            f"The {' and the '.join(name.replace('_', ' ') for name in texts)} can only narrow a search by "
+            f"external id, and no external id is given.\n{NOTHING_CHANGED}"
+        )
+    if texts and "etalons" in values:
+        raise Refusal(f"Give etalon ids or an external id, not both.\n{NOTHING_CHANGED}")
+    return ExternalKey(**texts) if texts else None
+
+
+def find_record(session: Session, key: ExternalKey, despite_outage: bool = False) -> Named:
+    """With `despite_outage`, a whole key finds its live record though the archive can't be read."""
+    doubts = []
+    with before_any_write():
+        keyed = find_by_key(session.store, key)
+        try:
+            matches = _matches(session, key, keyed, expected_partitions(session, [Kind.RECORD]))
+        except (Refusal, DatabaseFailure) as error:
+            matches = _matches(session, key, keyed, [])
+            doubt = f"The archive can't be read, and it may have a wiped record with {_described(key)}"
+            if not (despite_outage and key.is_whole and matches):
+                whole = ", or give both the source system and the registry" * despite_outage
+                raise Refusal(
+                    f"{doubt}: {str(error).replace(NOTHING_CHANGED, '').strip()}\n"
+                    + (f"The live store has:\n{_listed(matches)}" if matches else "The live store has none.")
+                    + f"\n{NOTHING_CHANGED} Name the record by its etalon id{whole if matches else ''}."
+                ) from None
+            doubts.append("The archive can't be read, so wiped records were not searched.")
+    etalon_ids = {match.etalon_id for match in matches}
+    if not etalon_ids:
+        raise Refusal(
+            f"No record has {_described(key)}.\n{NOTHING_CHANGED} Check the spelling and the letter case. "
+            "A wiped record is found only if the archive has a revision from that source system."
+        )
+    if len(etalon_ids) > 1:
+        raise Refusal(
+            f"{len(etalon_ids):,} records match {_described(key)}:\n{_listed(matches)}\n"
+            f"{NOTHING_CHANGED} {_how_to_narrow(matches)}"
+        )
+    (id,) = etalon_ids
+    # Receipts are kept after an erasure, so the notes do not repeat the external id.
+    return Named((id,), [f"The external id belongs to the etalon {id}.", *doubts])
+
+
+def _text(name: str, value: object) -> str:
+    if value is None or (isinstance(value, str) and not value.strip()):
+        problem = "it is empty. Give a value, or remove it."
+    elif not isinstance(value, str):
+        # YAML reads 007 as 7, 010 as 8 and 1_000 as 1000, so a number does not tell what was typed.
+        problem = f'give one value, in quotes, such as {name}: "007". Without them YAML may change it.'
+    elif any(character in (SEPARATOR, "\0") or "\ud800" <= character <= "\udfff" for character in value):
+        problem = f"{value[:80]!r} has a character that no key can have."
+    else:
+        return value
+    raise Refusal(f"{name}: {problem}\n{NOTHING_CHANGED}")
+
+
+def _matches(
+    session: Session, key: ExternalKey, keyed: set[KeyedEtalon], partitions: Sequence[ArchivePartition]
+) -> set[_Match]:
+    store = session.store
+    archived = [
+        (origin, source_system)
+        for origin, source_system in with_external_id(partitions, key.external_id)
+        if key.admits(origin.name, source_system)
+    ]
+    homes = find_origins(store, Kind.RECORD, {origin.origin_id for origin, _ in archived}).locations
+    matches = {
+        _Match(homes[origin.origin_id][0].etalon_id, origin.name, source_system, wiped=False)
+        for origin, source_system in archived
+        if origin.origin_id in homes
+    }
+    gone = [(origin, source_system) for origin, source_system in archived if origin.origin_id not in homes]
+    gone_ids = {origin.origin_id for origin, _ in gone}
+    families = Families(
+        store, lineage(partitions, (), gone_ids), gone_ids, {each.etalon_id for each in keyed}
+    )
+    for id, registry, source_system in [*keyed, *((o.origin_id, o.name, system) for o, system in gone)]:
+        family = families.of(id)
+        matches.add(_Match(families.survivor(family), registry, source_system, family not in families.live))
+    return matches
+
+
+def _described(key: ExternalKey) -> str:
+    parts = {"the external id": key.external_id, "from": key.source_system, "in the registry": key.registry}
+    return " ".join(f"{words} {value!r}" for words, value in parts.items() if value is not None)
+
+
+def _listed(matches: Iterable[_Match]) -> str:
+    lines = [
+        f"  {each.etalon_id}  registry {each.registry!r}, source system "
+        f"{'unknown' if each.source_system is None else repr(each.source_system)}, "
+        f"{'wiped' if each.wiped else 'live'}"
+        for each in sorted(matches, key=lambda m: (m.registry, m.source_system or "", m.wiped, m.etalon_id))
+    ]
+    rest = len(lines) - _MOST_LISTED
+    return "\n".join(lines[:_MOST_LISTED] + [f"  and {rest:,} more"] * (rest > 0))
+
+
+def _how_to_narrow(matches: Iterable[_Match]) -> str:
+    by_key = defaultdict(set)
+    for each in matches:
+        by_key[each.registry, each.source_system].add(each.etalon_id)
+    if all(len(etalon_ids) > 1 for etalon_ids in by_key.values()):
+        return "The source system and the registry do not distinguish them, so name one by its etalon id."
+    differing = [
+        words
+        for words, values in zip(("registry", "source system"), zip(*by_key, strict=True), strict=True)
+        if len(set(values)) > 1
+    ]
+    return f"Give the {' or the '.join(differing)} too, or name one by its etalon id."

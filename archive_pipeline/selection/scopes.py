@@ -1,0 +1,171 @@
+"""What an operator named: shards, registries, classifiers, etalons, and the rule's parameters."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from archive_pipeline.advice import Advice
+from archive_pipeline.checks.preflight import live_problems
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.catalog import privilege_problems
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.parameters import Parameters, ResolvedParameters
+from archive_pipeline.store.scopes import names_of, relation_scopes
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.timeline import Rule, to_microseconds
+
+NO_CLASSIFIERS = "The platform has no classifier module, so there are no classifications."
+_EVERY_CLASSIFICATION = (
+    "Every classification is included too, since registries select only records and relations. "
+    + Advice.NO_CLASSIFICATIONS
+)
+
+# Exact (scope, shard) pairs, as a backfill selects them.
+Partitions = Collection[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    # For each shard to visit, the etalon names to take there; None for all.
+    names: dict[LiveShard, tuple[str, ...] | None]
+    relation_scopes: Mapping[str, str | None]
+    notes: tuple[str, ...]
+
+
+def select(
+    session: Session,
+    kinds: Sequence[Kind],
+    shards: Sequence[int] | None = None,
+    registries: Sequence[str] | None = None,
+    classifiers: Sequence[str] | None = None,
+    *,
+    partitions: Partitions | None = None,
+    writes: Sequence[str] = (),
+) -> Selection:
+    """Refuses an unknown name or shard, and a store on which we lack a privilege (see `live_problems`)."""
+    store, notes = session.store, []
+    if Kind.CLASSIFIER in kinds and Kind.CLASSIFIER not in store.catalog.kinds:
+        kinds = [kind for kind in kinds if kind is not Kind.CLASSIFIER]
+        if classifiers or not kinds:
+            raise Refusal(
+                "classifiers: the platform has no classifier module, as no schema contains its "
+                f"tables.\n{NOTHING_CHANGED}"
+            )
+        notes.append(NO_CLASSIFIERS)
+    numbers = range(session.settings.shards) if shards is None else shards
+    if partitions is not None and max(numbers, default=0) >= session.settings.shards:
+        # Dagster keeps the partitions of the shards that a resharding has left empty.
+        emptied = range(
+            session.settings.shards, max(session.archive.journal.former_shard_counts(), default=0)
+        )
+        numbers = [number for number in numbers if number not in emptied]
+    refuse_any(unknown_shards(session, numbers))
+    chosen = [store.catalog.shards[kind][number] for kind in kinds for number in numbers]
+    # Names are looked up on every shard, whichever are selected.
+    looked_up = {
+        Kind.RECORD: bool(registries) or Kind.RELATION in kinds,
+        Kind.RELATION: Kind.RELATION in kinds,
+        Kind.CLASSIFIER: bool(classifiers),
+    }
+    refuse_any(live_problems(session, chosen, writes) or _lookup_problems(session, looked_up))
+    refuse_any(
+        _unknown_names(session, Kind.RECORD, "registries", registries)
+        + _unknown_names(session, Kind.CLASSIFIER, "classifiers", classifiers)
+    )
+
+    types = relation_scopes(store) if Kind.RELATION in kinds else {}
+    unresolved = ", ".join(sorted(name for name, registry in types.items() if registry is None))
+    if unresolved and (registries or partitions is not None):
+        notes.append(
+            f"Relations of type {unresolved} were skipped: all their source records are wiped, so their "
+            "registry is unknown. An operation that names no registry processes them."
+        )
+
+    names: dict[LiveShard, tuple[str, ...] | None] = {}
+    for shard in chosen:
+        scopes = classifiers if shard.kind is Kind.CLASSIFIER else registries
+        if partitions is not None:
+            scopes = [scope for scope, number in partitions if number == shard.number]
+        if scopes is not None and shard.kind is Kind.RELATION:
+            scopes = [name for name, registry in types.items() if registry in scopes]
+        if scopes is None or scopes:
+            names[shard] = None if scopes is None else tuple(sorted(scopes))
+    return Selection(names, types, tuple(notes))
+
+
+def classification_notes(parameters: Parameters, selection: Selection) -> list[str]:
+    """Whoever names a registry may expect that nothing else is taken."""
+    takes_all = any(
+        shard.kind is Kind.CLASSIFIER and names is None for shard, names in selection.names.items()
+    )
+    return [_EVERY_CLASSIFICATION] if parameters.registries and takes_all else []
+
+
+def unknown_shards(session: Session, numbers: Sequence[int], *, in_archive: bool = False) -> list[str]:
+    """After a resharding the archive can have more than the store."""
+    count, owner = session.settings.shards, "store"
+    if in_archive and max(numbers, default=0) >= count and session.archive.shards > count:
+        count, owner = session.archive.shards, "archive"
+    unknown = [number for number in numbers if number >= count]
+    return [f"shards: there is no shard {unknown[0]}. The {owner} has 0 to {count - 1}."] if unknown else []
+
+
+def _lookup_problems(session: Session, looked_up: Mapping[Kind, bool]) -> list[str]:
+    shards = [shard for kind in looked_up if looked_up[kind] for shard in session.store.catalog.shards[kind]]
+    return [
+        problem
+        for database, group in session.store.by_node(shards)
+        for problem in privilege_problems(database, [shard.etalons for shard in group], ["SELECT"])
+    ]
+
+
+def _unknown_names(session: Session, kind: Kind, parameter: str, named: Sequence[str] | None) -> list[str]:
+    known = names_of(session.store, kind) if named else set()
+    return [
+        f"{parameter}: the store has no {name!r}. {nearest(name, known)}"
+        for name in named or ()
+        if name not in known
+    ]
+
+
+def rule_of(parameters: ResolvedParameters, start: datetime) -> Rule:
+    """With `keep_days` 0 no revision is recent, not even one that is dated after `start`."""
+    days = parameters.keep_days
+    return Rule(
+        parameters.keep_single_period,
+        parameters.keep_multi_period,
+        parameters.skip_single_period,
+        parameters.skip_multi_period,
+        recent_since=None if days == 0 else to_microseconds(start - timedelta(days=days)),
+    )
+
+
+def parse_etalon_id(text: str) -> UUID:
+    try:
+        return UUID(text.strip())
+    except ValueError:
+        raise Refusal(
+            f"{text[:80]!r} is not an etalon id, which looks like 123e4567-e89b-12d3-a456-426614174000.\n"
+            + NOTHING_CHANGED
+        ) from None
+
+
+def parse_etalon_ids(texts: Iterable[str]) -> tuple[UUID, ...]:
+    """Each text is an id, or several with commas between."""
+    return tuple(dict.fromkeys(parse_etalon_id(part) for text in texts for part in text.split(",")))
+
+
+def etalons_among(values: Mapping[str, Any]) -> tuple[UUID, ...]:
+    """The option `etalons`. An emptied list must not widen the selection."""
+    if "etalons" not in values:
+        return ()
+    if not (given := values["etalons"]):
+        raise Refusal(f"etalons: it is empty. List some ids, or omit it.\n{NOTHING_CHANGED}")
+    return parse_etalon_ids(map(str, given if isinstance(given, list) else [given]))
+
+
+def unknown_etalons(ids: Iterable[UUID]) -> list[str]:
+    return [f"Neither the store nor the archive has an etalon {id}. Check the id." for id in ids]

@@ -1,0 +1,39 @@
+"""The journal that remains on live node 0 from the time when no archive was configured."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from archive_pipeline.journal.executions import Journal
+from archive_pipeline.postgres.catalog import Table, table_exists
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.transaction import ServerSettings, Transaction
+from archive_pipeline.session.session import Session
+
+
+@dataclass(frozen=True)
+class _OnOneNode:
+    database: Database
+
+    def reading(
+        self, settings: ServerSettings | None = None, *, stoppable: bool = True
+    ) -> AbstractContextManager[Transaction]:
+        return self.database.reading(settings, stoppable=stoppable)
+
+    def writing(
+        self, settings: ServerSettings | None = None, *, stoppable: bool = True
+    ) -> AbstractContextManager[Transaction]:
+        return self.database.writing(settings, stoppable=stoppable)
+
+
+def earlier_journal(session: Session) -> Journal | None:
+    """It has the runs with truncate of that time, which the archive's own journal never learns of.
+
+    If live node 0 is an archive node too, this may be the present journal, or a copy of it.
+    """
+    if not session.settings.archive_nodes:
+        return None
+    journal = Journal(_OnOneNode(session.store.home), session.archive.data.name)
+    # The platform's own job has a schema and a journal of the same names, but no marker.
+    with journal.home.reading() as live:
+        is_ours = table_exists(live, Table(journal.schema, "archive_marker"))
+    return journal if is_ours and journal.exists() else None

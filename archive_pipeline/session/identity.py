@@ -1,0 +1,207 @@
+"""Whether the archive is the one that we wrote, and has all that we wrote.
+
+Every writing command adds steps to each archive node's history, and the store remembers the last one. The
+archive is written first, so it may be ahead. One whose history lacks that step is an older copy, or a copy
+that has gone its own way. A node that holds nothing is not remembered, so it may leave the list.
+"""
+
+import threading
+import time
+from dataclasses import dataclass
+from uuid import UUID
+
+from pydantic import TypeAdapter, ValidationError
+
+from archive_pipeline.advice import Advice
+from archive_pipeline.archive.archive import Archive, ArchiveSchema
+from archive_pipeline.archive.history import NodeHistory, Step
+from archive_pipeline.errors import Failure
+from archive_pipeline.postgres.catalog import Table
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import Transient
+from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
+from archive_pipeline.postgres.server import read_only_problems, running_database_id, server_epoch
+from archive_pipeline.session.standbys import ServerRestarted, Standbys, epochs_of
+from archive_pipeline.settings.system import Key, Settings
+from archive_pipeline.store import archive_record
+from archive_pipeline.store.store import Store
+
+ADVANCE_EVERY_SECONDS = 60
+_REMEDY = (
+    f"Point {Key.ARCHIVE_NODES} at the archive that has them. If that is lost, or if this store is a copy "
+    f"that needs an archive of its own, {Advice.ADOPT_ARCHIVE}"
+)
+
+
+@dataclass(frozen=True)
+class LastWrite:
+    schema: str
+    address: str
+    step: Step
+    # The `running_database_id` at that step. Releases before 0.3.0 did not record it.
+    database_id: str | None = None
+
+
+# By the node's id.
+_RECORD = TypeAdapter(dict[str, LastWrite])
+
+
+class Identity:
+    """With no archive nodes there is nothing to remember. Its transactions outlive a stop."""
+
+    def __init__(self, settings: Settings, store: Store, archive: Archive, standbys: Standbys) -> None:
+        self._has_archive = bool(settings.archive_nodes)
+        self._store, self._home, self._archive, self._standbys = store, store.home, archive, standbys
+        self._advancing = threading.Lock()
+        self._due_at = 0.0
+
+    def differences(self) -> list[str]:
+        """What the archive lacks of what the store remembers."""
+        return self._compare(self._read()) if self._has_archive else []
+
+    def problems(self) -> list[str]:
+        differences = self.differences()
+        if differences:
+            # One missing node among several has a refusal of its own, since `adopt` is no remedy for it.
+            _ = [schema.placed_on for schema in self._archive.schemas]
+        return [_explained(differences)] if differences else []
+
+    def remembers(self, node_id: UUID) -> bool:
+        """Whether the node would be missed. Call it when there are no `differences`."""
+        return str(node_id) in _RECORD.validate_json(self._read() or "{}")
+
+    def last_writes(self) -> dict[UUID, LastWrite]:
+        """Returns what the store remembers of each node, by its id. An edited record says nothing."""
+        try:
+            return {UUID(id): each for id, each in _RECORD.validate_json(self._read() or "{}").items()}
+        except ValueError:
+            return {}
+
+    def writing_problems(self) -> list[str]:
+        if not self._has_archive:
+            return []
+        with self._home.reading() as home:
+            problems = archive_record.writing_problems(home)
+        return read_only_problems(self._home) or problems
+
+    def advance(self) -> None:
+        """At the start and the end of a command that writes."""
+        if self._has_archive:
+            with self._advancing:
+                self._advance(0)
+
+    def advance_if_due(self) -> None:
+        """Between batches, on any thread and host."""
+        if self._has_archive and time.monotonic() >= self._due_at and self._advancing.acquire(blocking=False):
+            try:
+                self._advance(ADVANCE_EVERY_SECONDS)
+            finally:
+                self._advancing.release()
+
+    def forget(self) -> None:
+        """The next advance then records whichever archive the settings name."""
+        while not self._replace(self._read(), None):
+            pass
+
+    def _advance(self, unless_within_seconds: float) -> None:
+        record = self._read_and_confirm()
+        steps: dict[str, LastWrite] = {}
+        for schema, database in self._places():
+            if schema.uses(database):
+                steps |= self._advance_node(schema.name, database, unless_within_seconds)
+        while steps:
+            remembered = _RECORD.validate_json(record or "{}")
+            for node_id, new in steps.items():
+                if node_id not in remembered or remembered[node_id].step.counter < new.step.counter:
+                    remembered[node_id] = new
+            for schema, database in self._places():
+                if database in schema.marked and not schema.uses(database):
+                    remembered.pop(str(schema.marked[database].node_id), None)
+            if self._replace(record, _RECORD.dump_json(remembered).decode()):
+                break
+            record = self._read_and_confirm()
+        self._due_at = time.monotonic() + ADVANCE_EVERY_SECONDS
+
+    def _advance_node(self, schema: str, database: Database, unless_within: float) -> dict[str, LastWrite]:
+        with database.writing(stoppable=False) as transaction:
+            history = NodeHistory(transaction, schema)
+            if (node_id := history.node_id()) is None or (step := history.advance(unless_within)) is None:
+                return {}
+            fail_on_any(own_table_problems(transaction, [Table(schema, "archive_history")]))
+            epoch, database_id = server_epoch(transaction), running_database_id(transaction)
+            transaction.commit()
+            standbys = self._standbys.look(transaction).standbys
+            try:
+                # Standbys that we may not see are refused wherever rows would depend on them.
+                visible = standbys and all(each.flushed is not None for each in standbys)
+                late = visible and self._standbys.wait_briefly(transaction, database, epoch)
+            except ServerRestarted:
+                raise Transient(f"{database.node} has restarted") from None
+        # On a live node's server, batches do not wait for the standbys, so the step must not either.
+        if late and epoch not in epochs_of(self._store.databases):
+            # After a failover to a standby that lacks the step, a whole archive would look older.
+            with database.reading(stoppable=False) as transaction:
+                positions = [each.flushed or 0 for each in self._standbys.look(transaction).standbys]
+                step = NodeHistory(transaction, schema).last(min(positions, default=None))
+        return {str(node_id): LastWrite(schema, database.node.address, step, database_id)} if step else {}
+
+    def _read_and_confirm(self) -> str | None:
+        record = self._read()
+        if differences := self._compare(record):
+            raise Failure(_explained(differences))
+        # Read after the record, the markers know of every move that it knows of.
+        self._archive.refresh()
+        return record
+
+    def _compare(self, record: str | None) -> list[str]:
+        """The record must be read before the archive, since it is written after."""
+        try:
+            remembered = _RECORD.validate_json(record or "{}")
+        except ValidationError:
+            where = f"The comment on the schema {archive_record.SCHEMA} on {self._home.node}"
+            return [f"{where} was edited, and no longer says which archive has this store's revisions"]
+        differences, found = [], set()
+        for schema, database in self._places() if remembered else ():
+            with database.reading(stoppable=False) as transaction:
+                history = NodeHistory(transaction, schema.name)
+                found.add(node_id := str(history.node_id()))
+                if node_id in remembered and not history.has(remembered[node_id].step):
+                    differences.append(_older(history, remembered[node_id]))
+        # A rebalance may have filled a node that was listed after we began.
+        if sum(schema.add_nodes(remembered.keys() - found) for schema in self._archive.schemas):
+            return self._compare(record)
+        return differences + [
+            f"This store's archive {each.schema} was at {each.address}, and contained "
+            f"{each.step.revisions:,} revisions there at {each.step.time}. No node that is listed now has it"
+            for node_id, each in remembered.items()
+            if node_id not in found
+        ]
+
+    def _places(self) -> list[tuple[ArchiveSchema, Database]]:
+        return [
+            (schema, database) for schema in self._archive.distinct_schemas for database in schema.databases
+        ]
+
+    def _read(self) -> str | None:
+        with self._home.reading(stoppable=False) as home:
+            return archive_record.read_record(home)
+
+    def _replace(self, expected: str | None, new: str | None) -> bool:
+        with self._home.writing(stoppable=False) as home:
+            replaced = archive_record.replace_record(home, expected, new)
+            home.commit()
+        return replaced
+
+
+def _older(history: NodeHistory, remembered: LastWrite) -> str:
+    last, ours = history.last(), remembered.step
+    return (
+        f"The archive {history.schema} on {history.transaction.node} is an older copy of this store's. We "
+        f"last wrote to the one at {remembered.address} at {ours.time}, when it contained "
+        f"{ours.revisions:,} revisions. This copy does not have that "
+        f"write{f', was last written at {last.time},' if last else ''} and contains {history.revisions():,}"
+    )
+
+
+def _explained(differences: list[str]) -> str:
+    return ".\n".join([*differences, f"So archived revisions may be missing. {_REMEDY}"])

@@ -1,0 +1,260 @@
+"""Making sure that a failover can't lose what we committed: every standby must have it on disk.
+
+The side that gives up rows commits only after that. Otherwise a standby that is promoted could lack rows
+which the other side has deleted already.
+"""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from archive_pipeline.advice import Advice
+from archive_pipeline.errors import Failure
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.server import Replication, Standby, flush_soon, replication, server_epoch
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.session.standby_rosters import Roster, Rosters
+from archive_pipeline.settings.system import Key, Settings
+
+BRIEF_WAIT_SECONDS = 1.0
+PATIENCE_SECONDS = 600
+_IF_NEVER_PROMOTED = f"If it will never be promoted, list its name or its slot in {Key.IGNORED_STANDBYS}."
+
+
+@dataclass(frozen=True)
+class Stake:
+    """What a wait is for, in the words of its messages."""
+
+    what: str
+    # What it means if a standby never flushes that.
+    consequence: str
+
+
+_REVISIONS = Stake(
+    "the revisions that we wrote there", "A failover to it would lose them, so they were kept on both sides."
+)
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A commit that the node's standbys must flush."""
+
+    database: Database
+    server_epoch: str
+    position: int
+    made_at: float
+
+
+class ServerRestarted(Exception):
+    """The node is not the server that we committed on, so only another look at the rows tells what it has."""
+
+
+class Standbys:
+    """One for an operation.
+
+    A standby with no slot leaves no trace when its connection breaks. So it is remembered, and waited for
+    until it is back or the node has failed over. The rosters pass that knowledge on to later operations.
+    """
+
+    def __init__(self, settings: Settings, reread: Callable[[], Settings | None], rosters: Rosters) -> None:
+        self.rosters = rosters
+        self._ignored = settings.ignored_standbys
+        self._reread = reread
+        self._lock = threading.Lock()
+        # By node and timeline, and then by name and address, which several standbys may share.
+        self._seen: dict[tuple[str, str], dict[tuple[str | None, str | None], list[Standby]]] = {}
+        # The last look at each primary, by its address.
+        self._latest: dict[str, Replication] = {}
+        self._flushed_by_all: dict[str, dict[str, int]] = defaultdict(dict)
+
+    def problems(
+        self, receivers: Iterable[Database], givers: Sequence[Database], *, despite_missing: bool = False
+    ) -> list[str]:
+        """The standbys that we would have to wait for, and that are missing or that we may not see."""
+        problems = []
+        self.rosters.read()
+        for database in receivers:
+            now = self.of(database)
+            found = [] if despite_missing else list(map(_explained, self._missing_from(database)))
+            found += [_hidden(database, now)] if any(each.flushed is None for each in now.standbys) else []
+            if found and epochs_of(givers) != {now.server_epoch}:
+                problems += found
+        return problems
+
+    def differences(self) -> list[str]:
+        """The standbys with no slot that any node had, and lacks now."""
+        self.rosters.read()
+        return list(dict.fromkeys(line for each in self.rosters.nodes for line in self._missing_from(each)))
+
+    def missing_problems(self) -> list[str]:
+        return [_explained(line) for line in self.differences()]
+
+    def _missing_from(self, database: Database) -> list[str]:
+        if self.rosters.damage:
+            return [self.rosters.damage]
+        if not (roster := self.rosters.of(database.node.address)).slotless:
+            return []
+        with database.reading() as transaction:
+            now = replication(transaction)
+        # An address that leads to a standby has a refusal of its own.
+        missing = roster.missing(now, self._ignored) if now.timeline else {}
+        return [
+            f"{database.node} had {had} standby{'s' if had > 1 else ''} named {name!r} with no slot, and "
+            f"{missing[name]} {'are' if missing[name] > 1 else 'is'} not connected now"
+            for name, had in sorted(roster.slotless.items())
+            if name in missing
+        ]
+
+    def look_and_remember(self) -> None:
+        """Adds the standbys of every node that this command has used, even if it does not wait for them."""
+        self.rosters.read()
+        for database in self.rosters.nodes if self.rosters.are_kept else ():
+            # A command that can do without this node must not fail here.
+            with suppress(DatabaseFailure):
+                if database.used_at:
+                    self.of(database)
+        self.remember()
+
+    def remember(self) -> None:
+        """Adds the standbys that we have seen to the stored rosters. It writes only if one changes."""
+        changes = {
+            address: partial(Roster.extended, now=now, ignored=self._ignored)
+            for address, now in self._latest.copy().items()
+        }
+        changes = {at: extend for at, extend in changes.items() if extend(old := self.rosters.of(at)) != old}
+        if changes and self.rosters.are_kept:
+            self.rosters.change(changes)
+
+    def accept(self) -> None:
+        """Replaces the stored rosters by the standbys that are connected now."""
+        with self._lock:
+            self._seen.clear()
+        changes = {
+            each.node.address: partial(Roster.extended, now=self.of(each), ignored=self._ignored)
+            for each in self.rosters.nodes
+        }
+        self.rosters.change(changes, from_scratch=True)
+
+    def flushed_by_all(self, address: str) -> dict[str, int]:
+        """For each timeline that we have seen the node on, the position that all its standbys last had."""
+        with self._lock:
+            return dict(self._flushed_by_all[address])
+
+    def of(self, database: Database) -> Replication:
+        with database.reading() as transaction:
+            return self.look(transaction)
+
+    def look(self, transaction: Transaction) -> Replication:
+        now = replication(transaction)
+        slotless = defaultdict(list)
+        for each in now.standbys:
+            if each.slot is None and each.flushed is not None:
+                slotless[each.name, each.address].append(each)
+        with self._lock:
+            seen = self._seen.setdefault((transaction.node.address, now.timeline), {})
+            for each in now.others:
+                # Until its first report, it may have passed for a standby.
+                seen.pop((each.name, each.address), None)
+            with_slots = {(each.name, each.address) for each in now.standbys if each.slot} - slotless.keys()
+            missing = [
+                key
+                for key, known in seen.items()
+                if len(known) > len(slotless[key]) and key not in with_slots
+            ]
+            away = [seen[key][0] for key in missing]
+            seen.update(
+                (key, [replace(e, flushed=0) for e in group])
+                for key, group in slotless.items()
+                if key not in missing
+            )
+        counted = [each for each in (*now.standbys, *away) if not {each.name, each.slot} & self._ignored]
+        now = replace(now, standbys=counted)
+        if not now.timeline:
+            # The address leads to a standby.
+            return now
+        address = transaction.node.address
+        self._latest[address] = now
+        if (roster := self.rosters.of(address)).timeline == now.timeline:
+            # This process has never seen these, as when one went down before a Celery worker began its pass.
+            unseen = [Standby(name, None, None, 0) for name in roster.missing(now, self._ignored).elements()]
+            now = replace(now, standbys=counted + unseen)
+        with self._lock:
+            positions = (each.flushed or 0 for each in now.standbys)
+            self._flushed_by_all[address][now.timeline] = min(positions, default=now.flushed)
+        return now
+
+    def wait_briefly(self, committed: Transaction, database: Database, epoch: str) -> Commit | None:
+        """Call it right after the COMMIT. Returns the commit if a standby is still without it."""
+        now = self.look(committed)
+        commit, pause = Commit(database, epoch, now.flushed, time.monotonic()), 0.001
+        while _behind(now, commit):
+            if time.monotonic() + pause > commit.made_at + BRIEF_WAIT_SECONDS:
+                return commit
+            time.sleep(pause)
+            pause = min(pause * 2, 0.02)
+            now = self.look(committed)
+        return None
+
+    def commits_so_far(self, database: Database) -> Commit:
+        now = self.of(database)
+        return Commit(database, now.server_epoch, now.flushed, time.monotonic())
+
+    def visible_commits(self, database: Database) -> Commit:
+        """Like `commits_so_far`, but also covers the asynchronous commits that the node has yet to flush."""
+        with database.writing() as transaction:
+            now = self.look(transaction)
+            position = flush_soon(transaction) if now.standbys else now.flushed
+            transaction.commit()
+        return Commit(database, now.server_epoch, position, time.monotonic())
+
+    def reason_to_wait(self, commit: Commit, stake: Stake = _REVISIONS) -> str | None:
+        """None once every standby has the commit. It fails when one has been late for too long."""
+        if time.monotonic() > commit.made_at + BRIEF_WAIT_SECONDS and (settings := self._reread()):
+            self._ignored = settings.ignored_standbys
+        if not (late := _behind(self.of(commit.database), commit)):
+            return None
+        reason = f"{late[0]} of {commit.database.node} has not flushed {stake.what}"
+        if time.monotonic() < commit.made_at + PATIENCE_SECONDS:
+            return f"Waiting: {reason}."
+        raise Failure(
+            f"After {PATIENCE_SECONDS / 60:g} minutes, {reason}. {stake.consequence}\n"
+            f"Bring the standby back, or drop its slot if it is gone, and run again. {_IF_NEVER_PROMOTED}"
+        )
+
+
+def _behind(now: Replication, commit: Commit) -> list[Standby]:
+    if now.server_epoch != commit.server_epoch:
+        raise ServerRestarted
+    if any(each.flushed is None for each in now.standbys):
+        raise Failure(_hidden(commit.database, now))
+    return [each for each in now.standbys if (each.flushed or 0) < commit.position]
+
+
+def _explained(difference: str) -> str:
+    return (
+        f"{difference}. A failover to a standby that is down could lose revisions, or bring erased ones "
+        f"back. Start that standby. If it is gone for good, or was promoted, {Advice.ADOPT_STANDBYS}"
+    )
+
+
+def _hidden(database: Database, now: Replication) -> str:
+    standby = next(each for each in now.standbys if each.flushed is None)
+    user = '"' + database.node.user.replace('"', '""') + '"'
+    return (
+        f"{database.node} may not see the position of {standby}, so a failover to it could lose revisions. "
+        f"{_IF_NEVER_PROMOTED} Otherwise, as a superuser, run:\n  GRANT pg_monitor TO {user};"
+    )
+
+
+def epochs_of(databases: Iterable[Database]) -> set[str]:
+    """Two sides on one server share their WAL, so no standby gets the second commit without the first."""
+    epochs = set()
+    for database in databases:
+        with database.reading(stoppable=False) as transaction:
+            epochs.add(server_epoch(transaction))
+    return epochs

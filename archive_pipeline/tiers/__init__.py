@@ -1,0 +1,1 @@
+"""An archive partition in both tiers: PostgreSQL and the cold tier's Parquet files."""

@@ -1,0 +1,77 @@
+"""The long part of the migration to format version 2: reading each older row once.
+
+It gets its checksum, and its origin gets what the store still knows of it. Each page is a transaction of
+its own, so a stop or a kill costs one page, and the next command goes on from there.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from uuid import UUID
+
+from archive_pipeline.archive.partition import (
+    ArchivedRow,
+    ArchivePartition,
+    OpenPartition,
+)
+from archive_pipeline.gate.locking import MOST_BYTES
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.session.observer import REMIND_EVERY_SECONDS
+from archive_pipeline.session.session import Session
+from archive_pipeline.store.lookup import find_origins, origin_facts
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.vistory import uuids
+
+PAGE_ROWS = 10_000
+_PAGE_BYTES = 4 * MOST_BYTES
+_NO_FACTS = ("{}",) * 4
+
+
+def backfill(throttle: Throttle) -> None:
+    """The archive must be migrated. With nothing left to do, this is one look at each node."""
+    session, remind_at = throttle.session, 0.0
+    if not session.settings.archive_nodes:
+        return
+    partitions = session.retry(lambda: session.archive.unfinished_partitions(session.store.catalog.kinds))
+    for done, partition in enumerate(partitions):
+        if time.monotonic() >= remind_at:
+            remind_at = time.monotonic() + REMIND_EVERY_SECONDS
+            throttle.observer.notice(
+                "Adding checksums and origins to the revisions of format version 1: "
+                f"{len(partitions) - done} partitions remain. This is done once, and continues after a stop."
+            )
+        while throttle.run(partial(_page, session, partition), writes_to=[partition.database]):
+            pass
+
+
+def _page(session: Session, partition: ArchivePartition) -> bool:
+    """Returns whether there may be more. The partition's lock keeps a purge from erasing what we describe."""
+    with partition.writing_alone() as archived:
+        rows = archived.add_checksums(PAGE_ROWS, _PAGE_BYTES)
+        _record_origins(session, archived, rows)
+        archived.commit()
+    return bool(rows)
+
+
+def _record_origins(session: Session, archived: OpenPartition, rows: Sequence[ArchivedRow]) -> None:
+    partition = archived.partition
+    locations = find_origins(
+        session.store, partition.kind, {row.origin_id for row in rows}, partition.number
+    ).locations
+    by_home: dict[LiveShard | None, dict[tuple[UUID, UUID], str]] = defaultdict(dict)
+    for row in rows:
+        home = locations[row.origin_id][0] if row.origin_id in locations else None
+        names = by_home[home.shard if home else None]
+        names[row.origin_id, row.etalon_id] = row.etalon_name
+        if home:
+            # After a merge this is the one link to the survivor that outlives its wipe.
+            names.setdefault((row.origin_id, home.etalon_id), row.etalon_name)
+    for live_shard, names in by_home.items():
+        origin_ids, etalon_ids = map(uuids, zip(*names, strict=True))
+        facts: Sequence[str] = _NO_FACTS
+        if live_shard:
+            with session.store.database(live_shard).reading(BY_INDEX) as live:
+                facts = origin_facts(live, live_shard, origin_ids)
+        archived.record_origins(origin_ids, etalon_ids, list(names.values()), facts)

@@ -1,0 +1,330 @@
+"""Changing a partition's files in the cold tier, so that no kill or failover loses or doubles a revision.
+
+1. `draft` records the new file's name, before any row is read for it. So an erasure finds it.
+2. `publish` waits until the standbys have that record, stores the file, and reads it back.
+3. One transaction then lists it, and unlists the files or deletes the rows that it replaces. It has the
+   shard's lock, and fails with `Outdated` unless all of those are still the versions that were read.
+4. `tidy` deletes the files that are recorded as replaced or abandoned, once the standbys have that record.
+
+A file that the list does not name is never deleted: the database may have been restored from a backup.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import IO
+from uuid import UUID, uuid4
+
+import numpy as np
+import pyarrow as pa
+
+from archive_pipeline.archive.frozen import (
+    ColdFile,
+    Contents,
+    FileColumn,
+    FileState,
+    FrozenCopies,
+)
+from archive_pipeline.archive.frozen_rows import FrozenRows, Mask, insert, keys_of, matching
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
+from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
+from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
+from archive_pipeline.cold.tier import ColdTier
+from archive_pipeline.cold.values import as_parameter
+from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.gate.locking import MOST_BYTES
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_for_standbys
+from archive_pipeline.postgres.catalog import lock_columns
+from archive_pipeline.tiers.cold_access import Outdated
+from archive_pipeline.tiers.cold_folders import folder_of, missing_files
+from archive_pipeline.tiers.cold_owner import claim_folder
+from archive_pipeline.vistory import RevisionKey
+
+# A file's rows leave or enter PostgreSQL in one transaction, and an erasure rewrites it whole.
+FULL_BYTES = 128 * 2**20
+_SPAN_TYPES = ("text", "bigint", "bigint", "bigint")
+
+
+@dataclass(frozen=True)
+class Draft:
+    id: UUID
+    name: str
+    columns: tuple[FileColumn, ...]
+    writer: FileWriter
+
+
+@dataclass
+class Thawed:
+    # The revisions that the table has with other content. They stay in both tiers.
+    conflicts: set[RevisionKey] = field(default_factory=set)
+    # The files that are known to have no other chosen revision.
+    files: set[UUID] = field(default_factory=set)
+
+
+class ColdFiles:
+    """Its methods pass the gate themselves, so call them with no slot."""
+
+    def __init__(self, throttle: Throttle, partition: ArchivePartition, execution_id: int) -> None:
+        self._throttle, self._session = throttle, throttle.session
+        self.partition, self._execution_id = partition, execution_id
+        self.tier = ColdTier(self._session.settings.cold, self._session.stop.check)
+        self.rows = FrozenRows(partition, self.tier)
+        self._published: set[UUID] = set()
+        # For `tidy` to raise.
+        self._postponed: ArchivePipelineError | None = None
+
+    @property
+    def most_bytes(self) -> int:
+        """For one transaction's rows."""
+        return min(MOST_BYTES, FULL_BYTES) if self._throttle.pacer.gentle else FULL_BYTES
+
+    @contextmanager
+    def draft(self, columns: tuple[FileColumn, ...]) -> Iterator[Draft]:
+        """One that is not published by the end of the block is abandoned.
+
+        After a kill, `abandon_drafts_of_the_dead` or `finish_erasing` does that.
+        """
+        id = uuid4()
+        name = f"{folder_of(self._claim(), self.partition)}/{id}.parquet"
+        self._write(lambda archived: archived.files.record(id, name, self._execution_id))
+        with FileWriter(schema_of((each.stored_name, each.stored_type) for each in columns)) as writer:
+            try:
+                yield Draft(id, name, columns, writer)
+            except (Outdated, FrozenCopies, BadFile):
+                self._abandon([id])
+                raise
+        if id not in self._published:
+            self._abandon([id])
+
+    def publish(
+        self,
+        draft: Draft,
+        replaces: Sequence[ColdFile] = (),
+        also: Callable[[OpenPartition], None] = lambda _: None,
+        *,
+        revisions: int = 0,
+    ) -> int:
+        """Returns the file's size. `also` works in the transaction. `revisions` count against the rate."""
+        writer, contents = draft.writer, None
+        if writer.revisions:
+            spans = writer.finish()
+            self._wait_for_standbys()
+            if not self._throttle.run(partial(self._is_current, draft, replaces)):
+                raise Outdated
+            sha256 = self._session.retry(partial(self._store, draft, replaces))
+            first, last = (UUID(spans["origin_id"][at].as_py()) for at in (0, -1))
+            sizes = writer.revisions, writer.uncompressed_bytes
+            contents = Contents(
+                writer.content.tell(), sha256, *sizes, first, last, dict(writer.operations), draft.columns
+            )
+            checking = writer.check()
+
+        def swap() -> None:
+            with self.partition.writing_alone(on_standbys=True) as archived:
+                files = archived.files
+                # This keeps `adopt` out, which edits the columns of the files that it sees listed.
+                lock_columns(archived.transaction, self.partition.vistory)
+                state = files.state_of(draft.id)
+                if state in (FileState.LISTED, FileState.REPLACED):
+                    # An earlier attempt was committed, and its answer was lost.
+                    return
+                if state != FileState.WRITING or not all(map(files.replace, replaces)):
+                    raise Outdated
+                if contents:
+                    files.list_file(draft.id, contents, list(map(as_parameter, spans.columns, _SPAN_TYPES)))
+                else:
+                    files.end_writing([draft.id], FileState.REPLACED)
+                also(archived)
+                if contents:
+                    checking.result()
+                with explaining_a_slow_commit(self.partition.database, self._throttle.observer):
+                    archived.commit()
+
+        self._throttle.run(swap, revisions=revisions, writes_to=[self.partition.database])
+        self._published.add(draft.id)
+        return contents.bytes if contents else 0
+
+    @contextmanager
+    def downloaded(self, file: ColdFile) -> Iterator[IO[bytes]]:
+        """Only a file that has its checksum is rewritten, or the new checksum would hide the damage."""
+        try:
+            copy = self._session.retry(partial(self.rows.download, file))
+        except BadFile:
+            if self._throttle.run(partial(self.rows.is_listed, file)):
+                raise
+            raise Outdated from None
+        with copy:
+            yield copy
+
+    def remove(
+        self, file: ColdFile, choose: Callable[[pa.Table], Mask], confirm: Callable[[OpenPartition], None]
+    ) -> int:
+        """Replaces the file by one without the chosen rows. Returns their size: count them, and then `tidy`.
+
+        `confirm` is called under the shard's lock. It may raise `Outdated`, as this method itself may.
+        """
+        origins: list[pa.Array] = []
+        revisions = size = 0
+
+        def forget(archived: OpenPartition) -> None:
+            confirm(archived)
+            # Runs watch the counts, to learn that an origin may have been forgotten.
+            archived.count(min(file.operations), 0)
+            for ids in origins:
+                archived.forget_origins(list(map(UUID, ids.to_pylist())))
+
+        with self.draft(file.columns) as draft, self.downloaded(file) as copy:
+            for rows in groups_of(copy):
+                self._session.stop.check()
+                chosen = choose(rows)
+                if len(gone := rows.filter(chosen)):
+                    origins.append(gone["origin_id"].unique())
+                    revisions, size = revisions + len(gone), size + gone.nbytes
+                draft.writer.add(rows.filter(~chosen))
+            if revisions:
+                self.publish(draft, [file], forget, revisions=revisions)
+                self._outlast_a_failover(draft)
+        return size
+
+    def _outlast_a_failover(self, draft: Draft) -> None:
+        """Raises `Outdated` if one has undone the listing, so that no receipt counts what has come back."""
+        try:
+            self._wait_for_standbys()
+            state = self._throttle.run(partial(self._state_of, draft))
+        except ArchivePipelineError as error:
+            # The caller must first count what was committed.
+            self._postponed = error
+            return
+        if state in (FileState.WRITING, FileState.ABANDONED):
+            raise Outdated
+
+    def _state_of(self, draft: Draft) -> str | None:
+        with self.partition.reading() as archived:
+            return archived.files.state_of(draft.id)
+
+    def thaw(self, chosen: RowFilter, *, whole_files: bool = False) -> Thawed:
+        """Moves revisions back into the partition's table, where one that is there already is not doubled.
+
+        With `whole_files`, the other revisions of the files that have chosen ones come too.
+        """
+        thawed, listed = Thawed(), partial(self.partition.frozen_files, chosen)
+        taken = RowFilter() if whole_files else chosen
+        while files := [file for file in self._throttle.run(listed) if file.id not in thawed.files]:
+            for file in files:
+                with suppress(Outdated):
+                    thawed.files.update(self._thaw_some(file, taken, thawed.conflicts))
+            self.tidy()
+        return thawed
+
+    def _thaw_some(self, file: ColdFile, chosen: RowFilter, conflicts: set[RevisionKey]) -> list[UUID]:
+        """Returns the files that are now known to have nothing more to thaw."""
+        masks: list[Mask] = []
+        room = self.most_bytes
+
+        def put_back(archived: OpenPartition) -> None:
+            for rows, mask in zip(groups_of(copy), masks, strict=True):
+                if mask.any() and (differing := insert(archived, file, rows.filter(mask))):
+                    conflicts.update(differing)
+                    raise Outdated
+
+        with ExitStack() as cleanup:
+            copy = cleanup.enter_context(self.downloaded(file))
+            for rows in groups_of(copy, [*KEY, "etalon_name", "archive_operation_id", "archived_at"]):
+                masks.append(matching(chosen, rows))
+                if conflicts:
+                    masks[-1] &= np.array([key not in conflicts for key in keys_of(rows)])
+            if not any(mask.any() for mask in masks):
+                return [file.id]
+            draft, is_rest_left = cleanup.enter_context(self.draft(file.columns)), False
+            for rows, mask in zip(groups_of(copy), masks, strict=True):
+                self._session.stop.check()
+                if room <= 0:
+                    is_rest_left |= bool(mask.any())
+                    mask[:] = False
+                room -= rows.nbytes * int(mask.sum()) // len(rows)
+                draft.writer.add(rows.filter(~mask))
+            self.publish(draft, [file], put_back)
+        return [] if is_rest_left else [draft.id]
+
+    def finish_erasing(self) -> None:
+        """Deletes every file that may still have erased revisions: the replaced and the unfinished ones."""
+        unlisted = self._throttle.run(self.partition.unlisted_files)
+        self._abandon([each.id for each in unlisted if each.state == FileState.WRITING])
+        self.tidy()
+
+    def abandon_drafts_of_the_dead(self) -> None:
+        unlisted = self._throttle.run(self.partition.unlisted_files)
+        writing = [each for each in unlisted if each.state == FileState.WRITING]
+        session, writers = self._session, {each.execution_id for each in writing}
+        alive = session.retry(partial(session.archive.journal.beating_among, writers, session.stop.sleep))
+        self._abandon([each.id for each in writing if each.execution_id not in alive])
+
+    def tidy(self) -> None:
+        if self._postponed:
+            raise self._postponed
+        run = self._throttle.run
+        while unlisted := [
+            each for each in run(self.partition.unlisted_files) if each.state != FileState.WRITING
+        ]:
+            self._wait_for_standbys()
+            # A failover meanwhile may have undone the record.
+            if set(unlisted) <= set(run(self.partition.unlisted_files)):
+                break
+        if unlisted:
+            self._claim()
+            # After a recovery of the database or of the tier, such a file may be all that is left of another.
+            for file in self._session.retry(partial(missing_files, self.partition, self.tier)):
+                raise BadFile(
+                    self.tier.url(file.name), "is missing, so we delete no older file of its partition"
+                )
+            for each in unlisted:
+                self._session.retry(partial(self.tier.delete, each.name))
+            self._write(lambda archived: archived.files.forget([each.id for each in unlisted]))
+
+    def _store(self, draft: Draft, replaces: Sequence[ColdFile]) -> str:
+        """An erasure that overtakes the upload finds nothing to delete, or pulls the file from under us.
+
+        So we delete it ourselves, before any wait. That is safe, as we have not yet tried to list it.
+        """
+        try:
+            try:
+                sha256 = self.tier.put(draft.name, draft.writer.content)
+            except TierFailure:
+                if self._is_current(draft, replaces):
+                    raise
+                raise Outdated from None
+            if not self._session.retry(partial(self._is_current, draft, replaces)):
+                raise Outdated
+        except TierOutage:
+            raise
+        except BaseException:
+            with suppress(TierFailure):
+                self.tier.delete(draft.name)
+            raise
+        return sha256
+
+    def _is_current(self, draft: Draft, replaces: Sequence[ColdFile]) -> bool:
+        """A draft may hold revisions that were erased meanwhile, and those must not reach the tier."""
+        with self.partition.reading() as archived:
+            expected = {draft.id: FileState.WRITING} | {file.id: FileState.LISTED for file in replaces}
+            return all(archived.files.state_of(id) == state for id, state in expected.items())
+
+    def _abandon(self, ids: Collection[UUID]) -> None:
+        if ids:
+            self._write(lambda archived: archived.files.end_writing(ids, FileState.ABANDONED))
+
+    def _write(self, change: Callable[[OpenPartition], None]) -> None:
+        def attempt() -> None:
+            with self.partition.writing_alone() as archived:
+                change(archived)
+                archived.commit()
+
+        self._throttle.run(attempt, writes_to=[self.partition.database])
+
+    def _wait_for_standbys(self) -> None:
+        wait_for_standbys(self._session, self.partition.database, self._throttle.observer)
+
+    def _claim(self) -> str:
+        return self._session.retry(partial(claim_folder, self._session, self.tier))

@@ -1,0 +1,39 @@
+"""The archive's folders in the cold tier: where they are, and how their files differ from the list."""
+
+from archive_pipeline.archive.frozen import ColdFile, prefixes_in
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.cold.tier import ColdTier
+from archive_pipeline.session.session import Session
+
+
+def prefixes_of(session: Session) -> list[str]:
+    """The archive's folders in the tier. The first is for new files, and stays so when the journal moves."""
+    marker = session.archive.data.marked.get(session.archive.data.home)
+    return list(
+        dict.fromkeys([*sorted(prefixes_in_use(session)), *([str(marker.node_id)] if marker else [])])
+    )
+
+
+def prefixes_in_use(session: Session) -> set[str]:
+    found: set[str] = set()
+    for schema in session.archive.schemas:
+        for database in schema.marked:
+            with database.reading() as transaction:
+                found |= prefixes_in(transaction, schema.name)
+    return found
+
+
+def folder_of(prefix: str, partition: ArchivePartition) -> str:
+    # With `shard=N`, readers would take the folder for a second column of that name.
+    return f"{prefix}/{partition.kind}/shard-{partition.number}"
+
+
+def missing_files(partition: ArchivePartition, tier: ColdTier) -> list[ColdFile]:
+    """The listed ones that the tier lacks, or has with another size."""
+    files, sizes = partition.frozen_files(), dict[str, int]()
+    for folder in {file.name.rpartition("/")[0] for file in files}:
+        sizes |= tier.sizes(folder)
+    if not files:
+        tier.confirm_present()
+    missing = {file.id for file in files if sizes.get(file.name) != file.bytes}
+    return [file for file in partition.frozen_files() if file.id in missing] if missing else []

@@ -1,0 +1,148 @@
+"""Deleting the copies of parts that a rebalance makes or leaves. An erasure does not reach them otherwise."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from psycopg import sql
+
+from archive_pipeline.archive.archive import ArchiveSchema
+from archive_pipeline.archive.columns import partition_of
+from archive_pipeline.archive.placement import JOURNAL, PartRecord, State, part_name
+from archive_pipeline.archive.transfer import OF_SHARDS, Transfer
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_while
+from archive_pipeline.journal.waiting import Wait
+from archive_pipeline.migrations import journal_tables
+from archive_pipeline.postgres.catalog import Table
+from archive_pipeline.postgres.database import BY_INDEX, Database
+from archive_pipeline.postgres.errors import GaveWay, Locked, Unwatched
+from archive_pipeline.postgres.libpq import THROTTLED, maintain
+
+Result = TypeVar("Result")
+_ROWS_PER_STEP = 5000
+_VACUUM = sql.SQL("VACUUM (INDEX_CLEANUP ON, PARALLEL 0) {}")
+_REWRITE = sql.SQL("VACUUM FULL {}")
+
+
+def discard_copies(throttle: Throttle) -> list[str]:
+    """For an erasure, before its work and after it. Returns notes. A copy that is begun later is clean."""
+    session, notes = throttle.session, []
+    # This fails if a rebalance on another host has begun a copy on a node that we do not list.
+    session.retry(session.identity.advance)
+    for schema in session.archive.distinct_schemas:
+        for database, part, _ in unfinished_copies(throttle, schema):
+            if part != JOURNAL and give_up_copy(throttle, schema, database, part):
+                notes.append(
+                    f"A rebalance had copied some of {part_name(part)} of {schema.name} to {database.node}. "
+                    "That copy was deleted, and rebalance makes it again."
+                )
+        clear_up(throttle, schema)
+    return notes
+
+
+def unfinished_copies(throttle: Throttle, schema: ArchiveSchema) -> list[tuple[Database, int, PartRecord]]:
+    return _in_states(throttle, schema, State.COPYING, State.READY)
+
+
+def give_up_copy(throttle: Throttle, schema: ArchiveSchema, database: Database, part: int) -> bool:
+    """False if it has become the part itself meanwhile. `clear_up` then deletes it."""
+
+    def give_up() -> bool:
+        with database.writing() as transaction:
+            transfer = Transfer(transaction, schema.name, part)
+            if not (record := transfer.lock()) or record.state not in (State.COPYING, State.READY):
+                return False
+            transfer.set_state(State.VOID, record.token)
+            transfer.commit()
+        return True
+
+    return throttle.run(partial(patiently, give_up), writes_to=[database])
+
+
+def clear_up(throttle: Throttle, schema: ArchiveSchema) -> None:
+    """Sees all handovers through, and deletes the copies that are void."""
+    session = throttle.session
+    wait_while(partial(session.retry, schema.settle_all), session, throttle.observer, Wait.STANDBYS)
+    if void := _in_states(throttle, schema, State.VOID):
+        # From here on, an older copy of the node that took a part is noticed.
+        session.retry(session.identity.advance)
+        for database, part, record in void:
+            with suppress(_Cleared):
+                _Deletion(throttle, schema, database, part, record).run()
+        # A node that now holds nothing is forgotten, so that it can leave the list.
+        session.retry(session.identity.advance)
+
+
+def patiently(work: Callable[[], Result]) -> Result:
+    """For a step that needs a lock which a long reader may have. The gate repeats it without a limit."""
+    try:
+        return work()
+    except Locked as error:
+        raise GaveWay(f"{error}. Another transaction, such as a pg_dump, is using the archive") from None
+
+
+def _in_states(
+    throttle: Throttle, schema: ArchiveSchema, *states: State
+) -> list[tuple[Database, int, PartRecord]]:
+    throttle.session.retry(schema.refresh)
+    return [
+        (database, part, record)
+        for database, marker in schema.marked.items()
+        for part, record in marker.parts.items()
+        if record.state in states
+    ]
+
+
+class _Cleared(Exception):
+    """Another command has finished the deletion, and the node may be getting the part again."""
+
+
+class _Deletion:
+    def __init__(
+        self, throttle: Throttle, schema: ArchiveSchema, database: Database, part: int, record: PartRecord
+    ) -> None:
+        self._throttle, self._schema, self._database = throttle, schema, database
+        self._part, self._token = part, record.token
+
+    def run(self) -> None:
+        archive, name = self._throttle.session.archive, self._schema.name
+        if self._part == JOURNAL:
+            of_others = self._step(lambda transfer: transfer.drop(journal_tables(name)))
+        else:
+            partitions = [partition_of(name, kind, self._part) for kind in archive.kinds_in(self._schema)]
+            of_others = self._step(lambda transfer: transfer.drop(partitions))
+            # A user who may not drop a partition can still empty it. Its owner's next rebalance drops it.
+            for table in (*of_others, *(Table(name, each) for each in OF_SHARDS)):
+                self._empty(table)
+        if not of_others:
+            self._step(lambda transfer: transfer.set_state(None))
+
+    def _empty(self, table: Table) -> None:
+        throttle, database, deleted = self._throttle, self._database, 0
+        while rows := self._step(lambda transfer: transfer.delete_some(table, throttle.step(_ROWS_PER_STEP))):
+            deleted += rows
+        if deleted:
+            # With no shard left the table is empty, and a rewrite returns the room of its indexes too.
+            is_empty = database not in self._schema.shards_by_node
+            statement = (_REWRITE if is_empty else _VACUUM).format(table.identifier)
+            settings = {"lock_timeout": "200ms"} if is_empty else THROTTLED
+            with suppress(Unwatched):
+                vacuum = partial(maintain, database, statement, settings)
+                throttle.run(partial(patiently, vacuum), writes_to=[database])
+
+    def _step(self, work: Callable[[Transfer], Result]) -> Result:
+        def attempt() -> Result:
+            # An erasure's receipt must hold on the synchronous standbys too.
+            with self._database.writing(BY_INDEX, receives_rows=True) as transaction:
+                if not (transfer := Transfer(transaction, self._schema.name, self._part)).has(
+                    State.VOID, self._token
+                ):
+                    raise _Cleared
+                result = work(transfer)
+                with explaining_a_slow_commit(self._database, self._throttle.observer):
+                    transfer.commit()
+            return result
+
+        return self._throttle.run(partial(patiently, attempt), writes_to=[self._database])

@@ -1,0 +1,146 @@
+"""Files in the cold tier that are no part of the archive, and so may keep what an erasure has removed.
+
+A purge or an expire fails while there is one, and `verify` reports it until it is gone.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from archive_pipeline.archive.frozen import FileState, Unlisted
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
+from archive_pipeline.cold.errors import BadFile, TierFailure
+from archive_pipeline.errors import ArchivePipelineError, Failure
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.session.session import Session
+from archive_pipeline.tiers.cold_access import cold_tier, foreign_folder_problems, tier_problems
+
+UNKNOWN_REMEDY = (
+    "No command reads, erases or deletes such a file. If the archive's database was restored from a backup, "
+    "it may be the only copy of some revisions. Delete it, or move it out of the tier and erase from it by "
+    "hand."
+)
+UNDELETED_REMEDY = "Remove the cause, and run that purge or expire again."
+_NAMED = 3
+_IN_A_PARTITION = re.compile(rf"[^/]+/({'|'.join(Kind)})/shard-\d+/")
+
+
+@dataclass
+class LeftoverFiles:
+    # The URLs of the files that `cold_file` does not name.
+    unknown: list[str] = field(default_factory=list)
+    # By URL, the files that are recorded as unfinished or replaced, and that still exist.
+    undeleted: dict[str, Unlisted] = field(default_factory=dict)
+    # Why files that we do not list can't be judged: the folder is another archive's, which may list them.
+    foreign: list[str] = field(default_factory=list)
+
+
+def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> LeftoverFiles:
+    """Compares the partitions' folders with their lists of files.
+
+    A Parquet file in no partition's folder, such as a copy made by hand, counts with the first partition.
+    """
+    found = LeftoverFiles()
+    if session.settings.cold is None:
+        return found
+    from archive_pipeline.cold.tier import whole_name
+    from archive_pipeline.tiers.cold_folders import folder_of, prefixes_of
+
+    tier, prefixes = cold_tier(session), prefixes_of(session)
+    if not tier.exists() and not any(each.frozen_files() or each.unlisted_files() for each in partitions):
+        return found
+
+    def present(partition: ArchivePartition) -> set[str]:
+        return {name for prefix in prefixes for name in tier.sizes(folder_of(prefix, partition))}
+
+    if any(each.kind is Kind.RECORD and each.number == 0 for each in partitions):
+        found.unknown += [
+            tier.url(name)
+            for prefix in prefixes
+            for name in sorted(tier.sizes(prefix))
+            if ".parquet" in name and not _IN_A_PARTITION.match(name)
+        ]
+    for partition in partitions:
+        if not (names := present(partition)):
+            continue
+        # A file goes from unfinished to listed to replaced, so these three reads can't all miss its row.
+        before = partition.unlisted_files()
+        listed = {each.name for each in partition.frozen_files()}
+        unlisted = {each.name: each for each in (*before, *partition.unlisted_files())}
+        others = {name for name in names if whole_name(name) not in listed}
+        # A file is deleted before its row is, so one whose row has just gone is no longer present.
+        for name in sorted(others & present(partition)) if others else ():
+            if record := unlisted.get(whole_name(name)):
+                found.undeleted[tier.url(name)] = record
+            else:
+                found.unknown.append(tier.url(name))
+    if found.unknown and (foreign := foreign_folder_problems(session)):
+        found.unknown, found.foreign = [], foreign
+    return found
+
+
+def unknown_file_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
+    """Why an erasure from these partitions can't be called complete."""
+    could_not_look = "We could not look for files in the cold tier that may still have erased revisions."
+    try:
+        found = session.retry(partial(find_leftovers, session, partitions))
+        # An empty mount point has no unknown file either.
+        if problems := found.foreign or session.retry(partial(tier_problems, session, partitions)):
+            return [f"{could_not_look} {problem}" for problem in problems]
+    except DatabaseFailure as error:
+        return [f"{could_not_look} {error}"]
+    if not (unknown := found.unknown):
+        return []
+    return [
+        f"The cold tier has {len(unknown):,} files that the archive does not list, such as "
+        f"{', '.join(unknown[:_NAMED])}. They may still have erased revisions. {UNKNOWN_REMEDY}"
+    ]
+
+
+@contextmanager
+def failing_on_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> Iterator[None]:
+    """Ends an erasure in a `Failure` if a file may still have the revisions, after a stop too."""
+    try:
+        yield
+    except ArchivePipelineError as error:
+        if left := _not_deleted(session, partitions, tier_failed=isinstance(error, TierFailure | BadFile)):
+            raise Failure(
+                f"{error}\n{len(left):,} old files of the cold tier were not deleted, such as "
+                f"{', '.join(left[:_NAMED])}. They may still have erased revisions. {UNDELETED_REMEDY}"
+            ) from error
+        raise
+    if problems := unknown_file_problems(session, partitions):
+        raise Failure("\n".join(problems))
+
+
+def left_by_an_erasure(session: Session, partition: ArchivePartition, found: LeftoverFiles) -> list[str]:
+    """Returns the undeleted files that a purge or an expire should have deleted.
+
+    A killed freeze leaves such files too, but those have no erased revision until an erasure has run.
+    """
+    journal = session.archive.journal
+    if not found.undeleted or (last := journal.last_incomplete_erasure()) is None:
+        return []
+    suspects = {url for url, record in found.undeleted.items() if record.execution_id <= last}
+    if not suspects or journal.is_beating(["purge", "expire", "freeze", "restore"], session.stop.sleep):
+        return []
+    return sorted(suspects.intersection(find_leftovers(session, [partition]).undeleted))
+
+
+def _not_deleted(session: Session, partitions: Sequence[ArchivePartition], *, tier_failed: bool) -> list[str]:
+    """Asks only the database, since the tier may be what failed."""
+    left: list[str] = []
+    # If the database does not answer, the user must still hear the first error.
+    with suppress(DatabaseFailure):
+        for partition in partitions if session.settings.cold else ():
+            with partition.place.reading(stoppable=False) as transaction:
+                left += [
+                    f"{session.settings.cold}/{each.name}"
+                    for each in OpenPartition(partition, transaction).files.unlisted()
+                    # An unfinished file usually never reached the tier, or is another command's.
+                    if each.state == FileState.REPLACED or tier_failed
+                ]
+    return left

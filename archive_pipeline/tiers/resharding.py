@@ -1,0 +1,152 @@
+"""What `adopt` and `run` do when the store has another number of shards.
+
+Archived revisions stay in the partitions that they were archived in. Every command follows an origin to
+whichever shard has it, as after a merge.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+from uuid import UUID
+
+import numpy as np
+
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.waits import blind_transactions, wait_for_standbys, wait_while
+from archive_pipeline.journal.marks import forget_marks
+from archive_pipeline.journal.progress import forget_progress
+from archive_pipeline.journal.waiting import Wait
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.ids import Ids
+from archive_pipeline.postgres.locks import Side, queue_for_shard
+from archive_pipeline.postgres.server import server_epoch
+from archive_pipeline.session.observer import ScanProgress
+from archive_pipeline.session.session import Session
+from archive_pipeline.store.lookup import find_origins, timelines
+from archive_pipeline.store.store import LiveShard, Store
+from archive_pipeline.store.writes import versions
+from archive_pipeline.tiers.cold_access import cold_files
+from archive_pipeline.tiers.strays import compare
+from archive_pipeline.vistory import RevisionKey, key_of
+
+_PAGE_ORIGINS = 2000
+_BECAUSE = "it may delete revisions that are both live and archived, so the archive keeps its copies"
+
+
+class _LiveCopy(NamedTuple):
+    shard: LiveShard
+    server_epoch: str
+    xmin: int
+
+
+def follow_resharding(throttle: Throttle, execution_id: int | None) -> None:
+    """Safe to repeat."""
+    session, archive = throttle.session, throttle.session.archive
+    # How far a pass has got, and what it has seen, is of the etalons that its shard had then.
+    session.retry(partial(forget_progress, archive.journal))
+    session.retry(partial(forget_marks, archive.journal))
+    if not session.settings.archive_nodes:
+        return
+    for schema in archive.distinct_schemas:
+        throttle.run(partial(schema.add_shards, archive.kinds_in(schema)), writes_to=schema.placed_on)
+    session.retry(archive.refresh)
+    # The journal can't tell that there are none: a failover or a recovery leaves some after a complete run.
+    partitions = [each for kind in session.store.catalog.kinds for each in _partitions(session, kind)]
+    scan = ScanProgress(throttle.observer, [sum(session.retry(each.counts).values()) for each in partitions])
+    for number, source in enumerate(partitions):
+        for next_origins in (source.frozen_origins, source.origins):
+            after = None
+            while origins := throttle.run(partial(next_origins, after, throttle.step(_PAGE_ORIGINS))):
+                throttle.wait(sum(origins.values()))
+                _remove_doubles(throttle, source, origins, execution_id)
+                after = max(origins)
+                if next_origins == source.origins:
+                    scan.reached(number, source, after)
+
+
+def remove_doubles_elsewhere(
+    throttle: Throttle, shard: LiveShard, origin_ids: Ids, execution_id: int | None
+) -> None:
+    """Before a run archives revisions of these origins, which a restore may have left on another shard."""
+    ids = [UUID(bytes=id) for id in np.unique(origin_ids).tolist()]
+    for source in _partitions(throttle.session, shard.kind):
+        left = ids if source.number != shard.number else []
+        while page := left[: throttle.step(_PAGE_ORIGINS)]:
+            left = left[len(page) :]
+            found = {id for id, *_ in throttle.run(partial(source.revisions_by_etalon, page))}
+            if throttle.run(partial(source.frozen_files_with, page)):
+                found = set(page)
+            if found:
+                _remove_doubles(throttle, source, found, execution_id)
+
+
+def _partitions(session: Session, kind: Kind) -> list[ArchivePartition]:
+    found = session.retry(partial(session.archive.partitions, kind))
+    return [each for each in found if found[each]]
+
+
+def _remove_doubles(
+    throttle: Throttle, source: ArchivePartition, origin_ids: Collection[UUID], execution_id: int | None
+) -> None:
+    """Deletes the archived copy of each revision that is live too, by the rules of a restore's last step.
+
+    A run looks for such a copy only in the partition of the revision's present shard. It would archive the
+    revision a second time.
+    """
+    session, store, is_thawed = throttle.session, throttle.session.store, False
+
+    def look() -> tuple[dict[RevisionKey, _LiveCopy], set[UUID]]:
+        with source.reading() as archived:
+            return _doubles(store, archived, origin_ids, alone=False)
+
+    def delete(waited_for: dict[RevisionKey, _LiveCopy]) -> None:
+        with source.writing_alone() as archived:
+            now, _ = _doubles(store, archived, {key.origin_id for key in waited_for}, alone=True)
+            if safe := [key for key in now if now[key] == waited_for.get(key)]:
+                archived.delete(safe)
+                archived.commit()
+
+    while True:
+        doubles, frozen = throttle.run(look)
+        if frozen and not is_thawed:
+            cold_files(throttle, source, execution_id).thaw(RowFilter(frozen))
+            is_thawed = True
+        elif doubles:
+            blind = session.retry(partial(blind_transactions, store, [source.kind], _BECAUSE))
+            wait_while(
+                partial(session.retry, blind.reason_to_wait), session, throttle.observer, Wait.TRANSACTIONS
+            )
+            for database in {store.database(each.shard) for each in doubles.values()}:
+                wait_for_standbys(session, database, throttle.observer)
+            throttle.run(partial(delete, doubles), writes_to=[source.database])
+        else:
+            return
+
+
+def _doubles(
+    store: Store, archived: OpenPartition, origin_ids: Collection[UUID], *, alone: bool
+) -> tuple[dict[RevisionKey, _LiveCopy], set[UUID]]:
+    """The revisions of which the live row has all that the archived one has, and the origins of frozen ones.
+
+    With `alone` it outlasts a run that has archived the rows, and is about to commit their live delete.
+    """
+    source, by_shard = archived.partition, defaultdict(list)
+    for origin_id, home in find_origins(store, source.kind, origin_ids, source.number).settled.items():
+        by_shard[home.shard].append(origin_id)
+    doubles, frozen = dict[RevisionKey, _LiveCopy](), set[UUID]()
+    for shard, of_shard in by_shard.items():
+        with store.database(shard).reading(BY_INDEX) as live:
+            if alone:
+                queue_for_shard(live, Side.LIVE, shard.kind, shard.number)
+            _, rows = timelines(live, shard, of_shard)
+            frozen |= archived.files.origins_using(rows["origin_id"], rows["revision"])
+            if present := list(archived.present(list(map(key_of, rows)))):
+                same, epoch = compare(live, shard, archived, present), server_epoch(live)
+                described = archived.described(shard.columns, source.by_key(present))
+                keys = [row.key for row in described if same.get(row.key) and not row.vanished]
+                for key, xmin in versions(live, shard, keys).items():
+                    doubles[key] = _LiveCopy(shard, epoch, xmin)
+    return doubles, frozen
