@@ -24,7 +24,7 @@ class Refusal(ArchivePipelineError):
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the valid names closest to a mistyped one."""
+    """Returns a sentence that offers the valid names closest to a mistyped one."""
     names = sorted(valid)
     if not names:
         return "There are none."
@@ -35,11 +35,12 @@ def nearest(name: str, valid: Iterable[str]) -> str:
 
 
 def first_few(items: Sequence[object], most: int) -> str:
-    """Names at most so many of the items, and counts the rest: "a, b and 7 more"."""
+    """Lists at most `most` of the items, and counts the rest: "a, b and 7 more"."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + more
 
 
 def refuse_any(problems: Iterable[str]) -> None:
+    """Raises one `Refusal` that lists the distinct problems, if there are any."""
     if listed := "\n".join(dict.fromkeys(problems)):
         raise Refusal(f"{listed}\n{NOTHING_CHANGED}")

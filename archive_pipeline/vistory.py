@@ -1,4 +1,8 @@
-"""What a live and an archived revision share: its key, its size, and the columns that we read."""
+"""Reads revisions in the same way from a live vistory table and from the archive's.
+
+It has a revision's key, its size, its details and payloads, and `TimelineRows`: the few columns that the rule
+needs, as NumPy records. The SQL fragments expect the table to have the alias `v`.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -47,12 +51,12 @@ class RevisionKey(NamedTuple):
 
 
 def uuids(ids: Iterable[UUID]) -> str:
-    """The text of a uuid[]."""
+    """Returns the text of a uuid[]."""
     return "{" + ",".join(id.hex for id in ids) + "}"
 
 
 def wanted(keys: Sequence[RevisionKey]) -> sql.Composed:
-    """The table `wanted(origin_id, revision, id, n)`, in which `n` counts from 1."""
+    """Returns the keys as the SQL table `wanted(origin_id, revision, id, n)`, in which `n` counts from 1."""
     return sql.SQL(
         "unnest({}::uuid[], {}::int[], {}::uuid[]) WITH ORDINALITY AS wanted(origin_id, revision, id, n)"
     ).format(
@@ -63,7 +67,10 @@ def wanted(keys: Sequence[RevisionKey]) -> sql.Composed:
 
 
 def row_size(columns: Sequence[Column], *, stored: bool) -> sql.Composed:
-    """Of the row `v`: on the disk, or else decompressed. Both functions read a value's header only."""
+    """Returns SQL for the bytes of the row `v`: on the disk if `stored`, and otherwise decompressed.
+
+    The server reads only each value's header, so it fetches no payload.
+    """
     fixed = _TUPLE_OVERHEAD_BYTES + sum(column.width for column in columns if column.width > 0)
     varying = [
         sql.SQL("coalesce({}({}), 0)").format(
@@ -77,11 +84,12 @@ def row_size(columns: Sequence[Column], *, stored: bool) -> sql.Composed:
 
 
 def packed(state: sql.Composable) -> sql.Composed:
-    """Aggregates over the rows `v`, for `unpacked`."""
+    """Returns SQL that aggregates the rows `v` into one binary array for each field of `TIMELINE_ROW`."""
     return _SQL["packed"].format(state=state)
 
 
 def unpacked(sent: Sequence[bytes | None]) -> TimelineRows:
+    """Decodes the arrays that a statement with `packed` has returned."""
     columns = {
         name: arrays.unpack(each, element) for (name, element), each in zip(_FIELDS, sent, strict=True)
     }
@@ -92,7 +100,10 @@ def unpacked(sent: Sequence[bytes | None]) -> TimelineRows:
 
 
 def as_revisions(rows: TimelineRows, enrichments: Ids | None = None) -> Revisions:
-    """Makes each origin stand alone, as if it were an etalon. `enrichments` are the ids of such origins."""
+    """Converts the rows to the rule's input, and treats each origin as an etalon of its own.
+
+    `enrichments` are the ids of the origins that have `enrichment` set.
+    """
     origin = id_ranks(rows["origin_id"])
     numbers = {name: rows[name].astype(np.int64) for name, _ in _FIELDS[2:6]}
     enrichment = (
@@ -102,12 +113,12 @@ def as_revisions(rows: TimelineRows, enrichments: Ids | None = None) -> Revision
 
 
 def id_halves(ids: NDArray[np.void]) -> NDArray[np.uint64]:
-    """The first eight bytes of each uuid as a number, and then the last eight of each."""
+    """Returns the first eight bytes of each uuid as a number, and then the last eight of each."""
     return np.ascontiguousarray(ids).view(">u8").reshape(-1, 2).T.astype(np.uint64)
 
 
 def id_ranks(ids: NDArray[np.void]) -> NDArray[np.int64]:
-    """Each uuid's place among the distinct ones, from 0. Numbers sort much faster than bytes do."""
+    """Returns each uuid's place among the distinct ones, from 0. Numbers sort much faster than bytes do."""
     return ranks(*(id_halves(ids) ^ np.uint64(2**63)).view(np.int64))
 
 
@@ -116,6 +127,7 @@ def origins_in(rows: TimelineRows) -> set[UUID]:
 
 
 def of_origins(rows: TimelineRows, origin_ids: set[UUID]) -> NDArray[np.bool_]:
+    """Marks the rows that belong to one of the origins."""
     return np.isin(rows["origin_id"], as_ids(origin_ids))
 
 
@@ -128,7 +140,7 @@ def key_of(row: np.void) -> RevisionKey:
 
 
 def state_of(columns: Columns) -> sql.Composed:
-    """The `State` of the row `v`, in the live table or in the archive."""
+    """Returns the `State` of the row `v`, in the live table or in the archive."""
     has_approval = has_column(columns, "approval")
     return _SQL["state"].format(
         approval=sql.Identifier("v", "approval") if has_approval else sql.Literal("APPROVED"),
@@ -137,7 +149,10 @@ def state_of(columns: Columns) -> sql.Composed:
 
 
 class Details(NamedTuple):
-    """Dates are text, in UTC, since they may be infinite. A column that the table lacks is None."""
+    """A revision without its payload.
+
+    Dates are text, in UTC, since they may be infinite. A column that the table lacks is None.
+    """
 
     origin_id: UUID
     revision: int
@@ -160,6 +175,8 @@ class Details(NamedTuple):
 
 @dataclass(frozen=True)
 class RevisionTable:
+    """A live or an archived table of revisions, which is read by its index on `origin_id`."""
+
     table: Table
     columns: Columns
 
@@ -170,7 +187,7 @@ class RevisionTable:
     def payloads(
         self, transaction: Transaction, keys: Sequence[RevisionKey]
     ) -> dict[RevisionKey, dict[str, bytes]]:
-        """For those of the keys that are there."""
+        """Returns the payload columns of each revision that the table has."""
         query = _SQL["payloads"].format(
             table=self.table.identifier, wanted=wanted(keys), payloads=payloads_of(self.columns)
         )
@@ -178,14 +195,14 @@ class RevisionTable:
 
 
 def details_of(columns: Columns) -> sql.Composed:
-    """The `Details` of the row `v`."""
+    """Returns the `Details` of the row `v`."""
     key = sql.SQL("v.origin_id, v.revision, v.id, v.shard")
     texts = (_value_of(columns, name) + sql.SQL("::text") for name in Details._fields[4:-1])
     return sql.SQL(", ").join([key, *texts, row_size(columns, stored=False)])
 
 
 def payloads_of(columns: Columns) -> sql.Composed:
-    """Those of the row `v`, for `named_payloads`. Text is in UTF-8."""
+    """Returns SQL for the payload columns of the row `v`, each as bytes. Text is encoded in UTF-8."""
     as_text = sql.SQL("convert_to({}::text, 'UTF8')")
     binary = {column.name for column in columns if column.archive_type == "bytea"}
     values = {name: _value_of(columns, name) for name in PAYLOAD_COLUMNS}
@@ -195,7 +212,7 @@ def payloads_of(columns: Columns) -> sql.Composed:
 
 
 def named_payloads(values: Sequence[bytes | None]) -> dict[str, bytes]:
-    """Those that are not null."""
+    """Maps each payload column's name to its value from `payloads_of`, and leaves out the nulls."""
     return {name: value for name, value in zip(PAYLOAD_COLUMNS, values, strict=True) if value is not None}
 
 

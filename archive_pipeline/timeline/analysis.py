@@ -1,4 +1,11 @@
-"""The rule from end to end: which revisions no read needs, and which of those `keep` lets go."""
+"""Applies the rule: finds the revisions that no read needs, and which of those `keep` lets go.
+
+`analyse` and `Rule.verdicts` judge live revisions. A covered revision is obsolete, with two exceptions. In an
+origin that is out of order it must be twinned. In a tangled etalon, and in an enrichment origin, it must be
+enclosed. `covering.py` and `tangles.py` define those words.
+
+`needed` asks the opposite question: which archived revisions should not have left?
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,7 +29,7 @@ from archive_pipeline.timeline.tangles import enclosed, enclosed_by, tangled
 
 @dataclass(frozen=True)
 class Rule:
-    """A `keep` is the most revisions that an etalon keeps, unless its reads need more."""
+    """The rule's parameters. An etalon keeps at most its `keep` revisions, unless its reads need more."""
 
     keep_single_period: int
     keep_multi_period: int
@@ -33,7 +40,7 @@ class Rule:
 
     @property
     def always_kept(self) -> int:
-        """An etalon with no more revisions than this loses none."""
+        """The number of revisions up to which an etalon loses none."""
         keeps = [
             (self.keep_single_period, self.skip_single_period),
             (self.keep_multi_period, self.skip_multi_period),
@@ -41,14 +48,14 @@ class Rule:
         return max(1, min(keep for keep, skipped in keeps if not skipped))
 
     def verdicts(self, revisions: Revisions) -> NDArray[np.uint8]:
-        """A `Verdict` for each revision of some whole etalons."""
+        """Returns a `Verdict` for each revision. The etalons must be whole."""
         return analyse(revisions, self.recent_since).verdicts(self)
 
 
 def _remaining(block: Revisions, obsolete: Mask) -> Integers:
-    """For each obsolete row, how many revisions its etalon still has when the row's turn to leave comes."""
+    """Returns, for each obsolete row, how many revisions its etalon has left when that row is next to go."""
     rows = np.flatnonzero(obsolete)
-    # The sort is stable and the block is sorted by origin, which so breaks the last ties.
+    # The oldest leave first. The sort is stable and the block is sorted by origin, so the origin breaks ties.
     rows = rows[sort_order(block.etalon[rows], block.create_date[rows], block.revision[rows])]
     etalon = block.etalon[rows]
     queue_length = np.bincount(etalon)
@@ -62,14 +69,14 @@ def _remaining(block: Revisions, obsolete: Mask) -> Integers:
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """All that doesn't depend on a keep or a skip, for each row in the order in which the rows were given."""
+    """The part of the verdicts that no keep or skip affects, with the rows in the order given."""
 
     multi_period: Mask
     _reasons: NDArray[np.uint8]
     _remaining: Integers
 
     def verdicts(self, rule: Rule) -> NDArray[np.uint8]:
-        """A `Verdict` for each row, under the rule's keeps and skips."""
+        """Returns a `Verdict` for each row, under the rule's keeps and skips."""
         verdicts = self._reasons.copy()
         obsolete = verdicts == np.uint8(Verdict.LEAVES)
         for rows, skip, keep in (
@@ -84,7 +91,7 @@ class Analysis:
 
 
 def analyse(revisions: Revisions, recent_since: int | None = None) -> Analysis:
-    """Judge whole etalons. A revision created at or after `recent_since` stays, and hides nothing."""
+    """Judges whole etalons. A revision created at or after `recent_since` stays, and hides nothing."""
     order = sort_order(revisions.origin, revisions.revision)
     block = revisions.take(order)
     block = replace(block, etalon=ranks(block.etalon), origin=run_numbers(block.origin))
@@ -101,6 +108,7 @@ def analyse(revisions: Revisions, recent_since: int | None = None) -> Analysis:
 
 
 def _multi_period(block: Revisions, shown: Mask) -> Mask:
+    """Marks the rows of the etalons whose shown revisions have more than one period."""
     rows = np.flatnonzero(shown)
     rows = rows[sort_order(block.etalon[rows])]
     differs = same_as_next(block.etalon[rows]) & ~same_as_next(block.valid_from[rows], block.valid_to[rows])
@@ -108,7 +116,7 @@ def _multi_period(block: Revisions, shown: Mask) -> Mask:
 
 
 def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[np.uint8]:
-    """The first reason that applies to each row, or `LEAVES` for an obsolete one.
+    """Returns the first reason that applies to each row, or `LEAVES` for an obsolete one.
 
     Rows are sorted by origin and revision, and etalons and origins are numbered from 0.
     """
@@ -116,7 +124,7 @@ def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[
     declined = revisions.in_state(State.DECLINED)
     backdated = out_of_order(revisions)
     twinless = settled & backdated & ~twinned(revisions, settled & backdated)
-    # A twin encloses its revision, so a backdated origin needs no more care here.
+    # A twin also encloses its revision, so a backdated origin needs no test for enclosure.
     must_be_enclosed = (tangled(revisions) | revisions.enrichment) & ~backdated
     unenclosed = settled & must_be_enclosed & ~enclosed(revisions, settled & must_be_enclosed)
 
@@ -145,7 +153,7 @@ def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[
 
 
 def needed(revisions: Revisions, archived: Mask) -> Mask:
-    """The archived rows that a read lacks: those `needed_as_of`, and the `picked` ones of an enrichment."""
+    """Marks the archived rows that a read lacks: those `needed_as_of`, and an enrichment's `picked` ones."""
     result = needed_as_of(revisions, archived)
     rows = np.flatnonzero(revisions.enrichment)
     result[rows] |= picked(revisions.take(rows), archived[rows])
@@ -153,20 +161,20 @@ def needed(revisions: Revisions, archived: Mask) -> Mask:
 
 
 def needed_as_of(revisions: Revisions, archived: Mask) -> Mask:
-    """The archived rows that would answer an as-of read, or change the next revision number, if live."""
+    """Marks the archived rows whose return would change an as-of read, or the next revision number."""
     return _not_hidden(revisions, archived, covered_by)
 
 
 def picked(revisions: Revisions, archived: Mask) -> Mask:
-    """The archived rows that the timeline's SQL could pick, since no live row encloses them."""
+    """Marks the archived rows that the timeline's SQL could pick, since no live row encloses them."""
     return _not_hidden(revisions, archived, enclosed_by)
 
 
 def _not_hidden(revisions: Revisions, archived: Mask, hidden_by: Callable[[Revisions, Mask], Mask]) -> Mask:
-    """The archived rows that no live settled rows hide, or whose number is above all live ones.
+    """Returns the archived rows that no settled live rows hide, or whose number is above all live ones.
 
-    An archived copy of a live revision is never among them. Every row of an origin with no live row is, so
-    leave wiped origins out. Rows belong together by origin, whatever their etalon.
+    An archived copy of a live revision is never returned. Every row of an origin with no live row is, so
+    leave wiped origins out. Rows are grouped by origin, whatever their etalon.
     """
     order = sort_order(revisions.origin, revisions.revision)
     block, live = revisions.take(order), ~archived[order]

@@ -15,7 +15,7 @@ _NOTHING = np.iinfo(np.int64).min
 
 
 def same_as_next(*columns: Integers) -> Mask:
-    """Whether the next row repeats this one in every column. False for the last row."""
+    """Marks the rows that equal the next row in every column. The last row is never marked."""
     same = np.ones(len(columns[0]), dtype=np.bool_)
     same[-1:] = False
     for column in columns:
@@ -24,21 +24,21 @@ def same_as_next(*columns: Integers) -> Mask:
 
 
 def run_numbers(*columns: Integers) -> Integers:
-    """Number the runs of equal rows from 0, and give each row its run's number."""
+    """Numbers the runs of equal rows from 0, and returns the number of each row's run."""
     numbers = np.zeros(len(columns[0]), dtype=np.int64)
     np.cumsum(~same_as_next(*columns)[:-1], out=numbers[1:])
     return numbers
 
 
 def in_groups_of(groups: Integers, members: Integers) -> Mask:
-    """Whether a row shares its group with one of the rows `members`. Groups are numbered from 0."""
+    """Marks the rows that share a group with one of the rows `members`. Groups are numbered from 0."""
     chosen = np.zeros(len(groups), dtype=np.bool_)
     chosen[groups[members]] = True
     return chosen[groups]
 
 
 def sort_order(*columns: Integers) -> Integers:
-    """The stable order of the rows, by the first column, then the second, and so on."""
+    """Returns the stable order of the rows, by the first column, then the second, and so on."""
     key = _sort_key(*columns)
     bits = len(key).bit_length()
     if not len(key) or _width(key).bit_length() + bits > 63:
@@ -49,7 +49,7 @@ def sort_order(*columns: Integers) -> Integers:
 
 
 def ranks(*columns: Integers) -> Integers:
-    """Each row's place among the distinct rows, from 0."""
+    """Returns each row's place among the distinct rows, from 0."""
     key = _sort_key(*columns)
     order = sort_order(key)
     places = np.empty_like(key)
@@ -58,7 +58,7 @@ def ranks(*columns: Integers) -> Integers:
 
 
 def _sort_key(key: Integers, *columns: Integers) -> Integers:
-    """Pack columns into one that sorts as they do. A column too wide to fit is replaced by its ranks."""
+    """Packs columns into one that sorts as they do. A column too wide to fit is replaced by its ranks."""
     if not len(key):
         return key
     for column in columns:
@@ -76,7 +76,7 @@ def _width(column: Integers) -> int:
 
 
 def greatest_per_segment(first: Integers, stop: Integers, values: Integers, segments: int) -> Integers:
-    """For each segment, the greatest value among the ranges that hold it, else the least int64."""
+    """Returns, for each segment, the greatest value of the ranges that contain it, or the least int64."""
     greatest = np.full(segments, _NOTHING)
     levels = _levels(first, stop)
     for level in range(levels.max(initial=0), -1, -1):
@@ -89,7 +89,7 @@ def greatest_per_segment(first: Integers, stop: Integers, values: Integers, segm
 
 
 def least_per_range(first: Integers, stop: Integers, values: Integers) -> Integers:
-    """For each range, the least value among its segments."""
+    """Returns, for each range, the least value among its segments."""
     least = np.empty_like(first)
     levels = _levels(first, stop)
     for level in range(levels.max(initial=0) + 1):
@@ -101,6 +101,6 @@ def least_per_range(first: Integers, stop: Integers, values: Integers) -> Intege
 
 
 def _levels(first: Integers, stop: Integers) -> Integers:
-    """The binary logarithm of each range's length, rounded down. No range is empty."""
+    """Returns the binary logarithm of each range's length, rounded down. No range is empty."""
     _, bits = np.frexp(stop - first)
     return np.asarray(bits - 1, dtype=np.int64)

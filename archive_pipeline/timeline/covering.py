@@ -1,7 +1,8 @@
-"""Which revisions are hidden by higher revisions of their origin.
+"""Finds the revisions that higher revisions of their origin hide.
 
 A revision is `covered` when higher ones together span its period. In an origin whose `create_date`s are
-`out_of_order` that is not enough, and the revision must be `twinned`.
+`out_of_order` that is not enough: the revision must be `twinned`, that is, repeated by a higher one with the
+same period and no earlier `create_date`.
 
 Unless a function says otherwise, rows are sorted by origin and revision, and origins are numbered from 0.
 """
@@ -25,7 +26,7 @@ _INFINITY = np.iinfo(np.int64).max
 
 
 def covered(revisions: Revisions, among: Mask) -> Mask:
-    """The rows of `among` that its higher rows cover. Rows are settled, and sorted by origin and revision."""
+    """Marks the rows of `among` that are covered by higher rows of `among`. Those rows must be settled."""
     rows = np.flatnonzero(among)
     # Most revisions have the same period as the next one. They are covered, and need no more work.
     rows = rows[~same_as_next(revisions.origin[rows], revisions.valid_from[rows], revisions.valid_to[rows])]
@@ -40,10 +41,10 @@ def covered(revisions: Revisions, among: Mask) -> Mask:
 
 
 def covered_by(revisions: Revisions, covering: Mask) -> Mask:
-    """The rows that higher rows of `covering` cover. Rows come in any order, and none is inverted.
+    """Marks the rows that are covered by higher rows of `covering`.
 
-    An origin's bounds cut its time into segments. A row is covered when each of its segments has a higher
-    revision on top.
+    Rows may come in any order, and none may be inverted. An origin's bounds cut its time into segments. A row
+    is covered when each of its segments has a higher revision on top.
     """
     bounds = ranks(np.repeat(revisions.origin, 2), _half_open(revisions).ravel())
     first, stop = bounds[0::2], bounds[1::2]
@@ -54,7 +55,7 @@ def covered_by(revisions: Revisions, covering: Mask) -> Mask:
 
 
 def _half_open(revisions: Revisions) -> Integers:
-    """Each period as a pair: its start, and the first whole millisecond after its end.
+    """Returns each period as a pair: its start, and the first whole millisecond after its end.
 
     Finite bounds stop short of the greatest int64, so that nothing overflows, no finite end passes for an
     unbounded one, and a period that starts at `infinity` isn't empty, which would make it covered by nothing.
@@ -67,7 +68,7 @@ def _half_open(revisions: Revisions) -> Integers:
 
 
 def out_of_order(revisions: Revisions) -> Mask:
-    """The rows of origins where `create_date` falls as `revision` rises, declined rows aside."""
+    """Marks the rows of the origins where `create_date` falls as `revision` rises, declined rows aside."""
     rows = np.flatnonzero(~revisions.in_state(State.DECLINED))
     created = revisions.create_date[rows]
     falls = same_as_next(revisions.origin[rows]) & (np.roll(created, -1) < created)
@@ -75,7 +76,7 @@ def out_of_order(revisions: Revisions) -> Mask:
 
 
 def twinned(revisions: Revisions, among: Mask) -> Mask:
-    """The rows of `among` for which it has a higher row with the same period and no earlier `create_date`."""
+    """Marks the rows of `among` that have a twin in `among`: higher, with the same period, and no older."""
     rows = np.flatnonzero(among)
     period = (revisions.origin, revisions.valid_from, revisions.valid_to)
     created = revisions.create_date[rows]

@@ -1,7 +1,11 @@
-"""Retention: the archived revisions that no read needs, of the data as it stood at any moment since a cutoff.
+"""The rule of retention: which archived revisions may be deleted for good.
 
-That is the rule with `keep_days`, over an etalon's live and archived revisions together. But here a revision
-may be given twice, or may not be what the platform wrote, and what leaves is gone for good.
+A revision expires if no read needs it, of the data as it stood at any moment since a cutoff. That is the
+archiving rule with `keep_days`, applied to an etalon's live and archived revisions together. Any subset of
+the expired revisions may be deleted.
+
+Here a revision may be given twice, or may differ from what the platform wrote. Such a doubtful revision
+stays, and hides no other.
 """
 
 from dataclasses import dataclass, replace
@@ -24,17 +28,17 @@ from archive_pipeline.timeline.revisions import Revisions, State, Verdict
 
 @dataclass(frozen=True, eq=False)
 class Expiry:
-    """For each row, in the order in which they were given. Only an archived row's verdict means anything."""
+    """The result for each row, in the order given. Only an archived row's verdict means anything."""
 
     verdicts: NDArray[np.uint8]
-    # It is declined or has a twin, so it could leave whatever other revisions its etalon had.
+    # The row is declined or has a twin, so it could leave whatever other revisions its etalon has.
     unconditional: Mask
-    # It was created before a lower revision of its origin. Of several copies, only one is marked.
+    # The row was created before a lower revision of its origin. Of several copies, only one is marked.
     backdated: Mask
 
 
 def expiry(revisions: Revisions, archived: Mask, damaged: Mask, cutoff: int) -> Expiry:
-    """Judge whole etalons. Copies that agree count as one revision, and share its verdict."""
+    """Judges whole etalons. Copies that agree count as one revision, and share its verdict."""
     number = ranks(revisions.origin, revisions.revision)
     dates = revisions.valid_from, revisions.valid_to, revisions.create_date
     version = ranks(number, *dates, revisions.state.astype(np.int64), damaged.astype(np.int64))
@@ -69,17 +73,19 @@ def expiry(revisions: Revisions, archived: Mask, damaged: Mask, cutoff: int) -> 
 
 
 def also_live(revisions: Revisions, archived: Mask) -> Mask:
-    """The archived rows whose origin has a live revision with the same number."""
+    """Marks the archived rows whose origin has a live revision with the same number."""
     return archived & in_groups_of(ranks(revisions.origin, revisions.revision), np.flatnonzero(~archived))
 
 
 def _has_higher(block: Revisions, among: Mask) -> Mask:
+    """Marks the rows whose origin has a higher row in `among`."""
     so_far = np.cumsum(among)
     higher: Mask = so_far < so_far[~same_as_next(block.origin)][block.origin]
     return higher
 
 
 def _backdated(block: Revisions) -> Mask:
+    """Marks the rows that were created before a lower revision of their origin, declined rows aside."""
     rows = np.flatnonzero(~block.in_state(State.DECLINED))
     # Each origin gets higher ranks than the last, so one running maximum serves them all.
     created = ranks(block.origin[rows], block.create_date[rows])

@@ -51,10 +51,12 @@ class Revisions:
 
     @property
     def inverted(self) -> Mask:
+        """The rows whose period ends before it starts."""
         return self.valid_from > self.valid_to
 
     @property
     def settled(self) -> Mask:
+        """The rows that are approved and not inverted. No other row can hide a revision."""
         return self.in_state(State.APPROVED) & ~self.inverted
 
     def in_state(self, state: State) -> Mask:
@@ -62,12 +64,12 @@ class Revisions:
 
 
 def to_microseconds(moment: datetime) -> int:
-    """An aware moment as PostgreSQL stores it: microseconds since 2000-01-01 UTC."""
+    """Converts an aware moment to PostgreSQL's own form: microseconds since 2000-01-01 UTC."""
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
 class Verdict(IntEnum):
-    """`LEAVES`, or the reason to stay. Callers assign those that are not the rule's business, like `HELD`."""
+    """`LEAVES`, or why a revision stays. Callers assign the reasons that the rule can't know, like `HELD`."""
 
     LEAVES = 0
     WITHIN_KEEP = 1
@@ -84,7 +86,7 @@ class Verdict(IntEnum):
     INVERTED = 12
     UNKNOWN_STATE = 13
     HELD = 14
-    # The rest are only for archived revisions.
+    # The remaining verdicts apply only to archived revisions.
     DAMAGED = 15
     NEEDED = 16
     LIVE_TOO = 17
@@ -98,7 +100,7 @@ class Verdict(IntEnum):
 
     @property
     def reason(self) -> str:
-        """A short phrase for users."""
+        """The verdict as a short phrase for users."""
         return _REASONS[self]
 
 

@@ -1,9 +1,10 @@
-"""Etalons whose timeline the platform may draw wrongly, and what is hidden even there.
+"""Finds the etalons whose timeline the platform may draw wrongly, and the revisions hidden even there.
 
 The platform's SQL picks the revisions that lie within no single higher one, and a sweep keyed by millisecond
-cuts their periods. Where a start meets an end, the sweep's answer depends on every revision that was picked.
-So only one that is never picked may leave. The sweep also ignores the bounds of an enrichment origin, and can
-show any of its picked revisions. So the same holds for such an origin, in any etalon.
+cuts their periods. Where a start meets an end, the etalon is `tangled`: the sweep's answer then depends on
+every revision that was picked. So a revision may leave only if it is never picked, that is, if it is
+`enclosed` by a single higher one. The same holds for an enrichment origin in any etalon, because the sweep
+ignores its bounds and can show any of its picked revisions.
 
 Rows are sorted by origin and revision, and etalons and origins are numbered from 0.
 """
@@ -22,7 +23,7 @@ from archive_pipeline.timeline.revisions import MILLISECOND, Revisions, State
 
 
 def tangled(revisions: Revisions) -> Mask:
-    """The rows of etalons where a start and an end share a millisecond, or a period is inverted.
+    """Marks the rows of the etalons where a start and an end share a millisecond, or a period is inverted.
 
     Declined rows don't count. The start and the end may be those of one row, or of different origins.
     """
@@ -48,7 +49,7 @@ def tangled(revisions: Revisions) -> Mask:
 
 
 def enclosed(revisions: Revisions, among: Mask) -> Mask:
-    """The rows of `among` whose period lies, to the microsecond, within that of one of its higher rows."""
+    """Marks the rows of `among` whose period lies, to the microsecond, within one higher row of `among`."""
     rows = np.flatnonzero(among)
     period = (revisions.origin, revisions.valid_from, revisions.valid_to)
     # A row with the same period as the next is enclosed by it, and so is all that the row encloses.
@@ -59,10 +60,10 @@ def enclosed(revisions: Revisions, among: Mask) -> Mask:
 
 
 def enclosed_by(revisions: Revisions, enclosing: Mask) -> Mask:
-    """The rows whose period lies within that of one higher row of `enclosing`.
+    """Marks the rows whose period lies within that of one higher row of `enclosing`.
 
-    We halve each origin's rows again and again, and set each lower half against its upper half.
-    Any two rows of an origin part at exactly one halving. The rows are sorted by their starts once, and each
+    We halve each origin's rows again and again, and compare each lower half with its upper half. Any two rows
+    of an origin are separated by exactly one halving. The rows are sorted by their starts once, and each
     halving keeps that order, so it takes O(n) time and memory. There are O(log n) halvings.
     """
     origin, count = revisions.origin, len(revisions)
