@@ -1,1 +1,1 @@
-"""The live database: its layout, its revisions, and our holds in it."""
+"""SQL on the live database: its layout, its revisions, and our holds in it."""

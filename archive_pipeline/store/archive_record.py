@@ -1,4 +1,4 @@
-"""What the store remembers of its archive: a line in the comment on our schema, on live node 0."""
+"""Stores the archive's identity in the live store, as a line in the comment on our schema on node 0."""
 
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store import schema_comment
@@ -12,7 +12,7 @@ def read_record(home: Transaction) -> str | None:
 
 
 def replace_record(home: Transaction, expected: str | None, new: str | None) -> bool:
-    """False if another writer came first."""
+    """Replaces the line if it is still `expected`. Returns False if another writer has changed it."""
     schema_comment.lock_comment(home)
     if read_record(home) != expected:
         return False
@@ -21,4 +21,5 @@ def replace_record(home: Transaction, expected: str | None, new: str | None) -> 
 
 
 def writing_problems(home: Transaction) -> list[str]:
+    """Returns why our user may not write the line, if it may not."""
     return schema_comment.commenting_problems(home, "the archive's identity")

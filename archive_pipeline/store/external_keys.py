@@ -1,4 +1,4 @@
-"""The platform's table of external ids, read by its primary key on the nodes that have its partitions."""
+"""Looks up an external id in the platform's `record_external_keys`, by that table's primary key."""
 
 from typing import NamedTuple
 from uuid import UUID
@@ -16,7 +16,7 @@ _SQL = statements_beside(__file__)
 
 
 class ExternalKey(NamedTuple):
-    """None stands for any."""
+    """The three parts of a key to search for. A part that is None matches any value."""
 
     external_id: str
     registry: str | None = None
@@ -37,7 +37,7 @@ class KeyedEtalon(NamedTuple):
 
 
 def find_by_key(store: Store, key: ExternalKey) -> set[KeyedEtalon]:
-    """Only the platform knows which partition a key hashes to, so each is probed."""
+    """Returns the etalons whose keys match. It probes every partition, as we don't know the key's hash."""
     start = key.external_id + SEPARATOR
     prefix = start if key.registry is None else start + key.registry + SEPARATOR
     condition, values = (
@@ -49,14 +49,17 @@ def find_by_key(store: Store, key: ExternalKey) -> set[KeyedEtalon]:
             for keys in (partition.identifier for partition in partitions):
                 query = _SQL["external_keys"].format(keys=keys, condition=_SQL[condition].format(keys=keys))
                 for text, etalon_id in live.rows(query, *values):
-                    # With more parts, the key is that of a longer id which has a separator in it.
+                    # A key with more parts belongs to a longer id that contains the separator.
                     if len(parts := text.split(SEPARATOR)[1:]) == 2 and key.admits(*parts):
                         found.add(KeyedEtalon(etalon_id, *parts))
     return found
 
 
 def _readable_partitions(store: Store) -> dict[Database, list[Table]]:
-    """Refuses unless we can read them all: a key that we missed could be a second match."""
+    """Returns each node's own partitions of the table.
+
+    Refuses unless we can read them all, since a key that we missed could be a second match.
+    """
     local: dict[Database, list[Table]] = {}
     local_bounds, foreign = set(), {}
     for database in store.databases:

@@ -1,4 +1,4 @@
-"""Whether the live revisions of a shard still hide some archived ones. These look by index."""
+"""Checks, by index, whether the live revisions of a shard still hide some archived ones."""
 
 import numpy as np
 
@@ -20,15 +20,15 @@ from archive_pipeline.vistory import (
 )
 
 _SQL = statements_beside(__file__)
-# How many of each origin's highest live revisions each look reads. None is all of them.
+# How many of each origin's highest live revisions each round reads. None means all of them.
 _DEPTHS = (1, 8, 256, None)
 
 
 def uncovered(live: Transaction, shard: LiveShard, archived: TimelineRows) -> set[RevisionKey]:
     """Finds the archived revisions whose return would change an as-of read, or the next revision number.
 
-    What some live revisions cover, all of them cover, and the highest alone usually does. So we read more of
-    an origin only for the revisions that are still in doubt.
+    A revision that some of the live ones cover is covered, and the highest alone is usually enough. So we
+    read more of an origin only for the revisions that are still in doubt.
     """
     query = shard.compose(_SQL["highest_revisions"], packed=packed(state_of(shard.columns)))
     for depth in _DEPTHS:
@@ -53,10 +53,11 @@ def incomplete_enrichments(
 
 
 def _joined(archived: TimelineRows, present: TimelineRows) -> tuple[Revisions, Mask]:
+    """Returns both sets of rows as the rule's input, and a mask of the archived ones."""
     both = np.concatenate([archived, present])
     return as_revisions(both), np.arange(len(both)) < len(archived)
 
 
 def _origin_array(rows: TimelineRows) -> str:
-    """The text of a uuid[] with the rows' distinct origins, in the order of the index."""
+    """Returns the text of a uuid[] with the rows' distinct origins, in the order of the index."""
     return arrays.uuid_array(np.sort(IdSet(rows["origin_id"]).ids))

@@ -1,4 +1,8 @@
-"""Whether a vistory table is one that we can safely take rows from."""
+"""Checks that a live vistory table has a layout from which we can safely take rows.
+
+The functions that return problems serve the refusals before an operation. The `confirm_*` functions repeat
+the checks inside a transaction, since the platform may be upgraded meanwhile.
+"""
 
 from collections.abc import Sequence
 
@@ -24,6 +28,7 @@ _READ_BY_THE_RULE = {
 
 
 def column_problems(shard: LiveShard) -> list[str]:
+    """Returns a problem for each column that the rule reads and that is absent or has another type."""
     types = {
         column.name: column.archive_type.replace("(3)", "").replace("(6)", "") for column in shard.columns
     }
@@ -36,7 +41,7 @@ def column_problems(shard: LiveShard) -> list[str]:
 
 
 def delete_hazards(transaction: Transaction, shards: Sequence[LiveShard]) -> list[str]:
-    """Whatever would make our DELETE touch, or depend on, another table."""
+    """Returns the foreign keys, triggers and rules that tie a DELETE of ours to another table."""
     rows = transaction.rows(_SQL["delete_hazards"], [shard.vistory.regclass for shard in shards])
     table = f"{shards[0].kind.vistory} on {transaction.node}"
     return [
@@ -47,6 +52,7 @@ def delete_hazards(transaction: Transaction, shards: Sequence[LiveShard]) -> lis
 
 
 def missing_indexes(transaction: Transaction, shards: Sequence[LiveShard]) -> list[str]:
+    """Returns each "table (column)" that we search by, and that has no valid index."""
     wanted = [
         (table.regclass, column)
         for shard in shards
@@ -61,12 +67,15 @@ def missing_indexes(transaction: Transaction, shards: Sequence[LiveShard]) -> li
 
 
 def confirm_columns(transaction: Transaction, shard: LiveShard) -> None:
-    """For a transaction that reads the partition. The answer holds until it ends."""
+    """Fails if the partition's columns have changed, and keeps them fixed until the transaction ends."""
     _compare_columns(lock_columns(transaction, shard.vistory), shard)
 
 
 def confirm_layout(transaction: Transaction, shard: LiveShard) -> None:
-    """For a transaction that writes to the partition. It takes the lock of any write, which keeps DDL out."""
+    """Fails if the columns have changed, or a trigger or a publication now makes a delete unsafe.
+
+    It first takes the table lock of any write, which keeps DDL out until the transaction ends.
+    """
     transaction.execute(shard.compose(_SQL["lock_to_write"]))
     _compare_columns(read_columns(transaction, shard.vistory), shard)
     if hazards := delete_hazards(transaction, [shard]):

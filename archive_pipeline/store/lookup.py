@@ -1,4 +1,4 @@
-"""Finding origins and etalons after whatever merges and wipes, and what the store knows of them."""
+"""Finds origins and etalons in the live store by their ids, wherever merges have moved them."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ _SQL = statements_beside(__file__)
 _IDS_PER_LOOK = 10_000
 # Scanning a page of origins takes about as long as this many probes of an index.
 _PROBES_PER_PAGE = 4
-# So few probes are not worth asking for the size of the table.
+# Up to this many probes, we use the index without asking whether a scan would be cheaper.
 FEW_PROBES = 1000
 
 _OF_RECORDS = sql.SQL(
@@ -40,14 +40,16 @@ class OriginLocation:
 
 @dataclass
 class OriginLocations:
-    # A wiped origin has no home. One that a merge is taking to another node may have none, or two.
+    """Where some origins are now."""
+
+    # A wiped origin has no location. One that a merge is taking to another node may have none, or two.
     locations: dict[UUID, list[OriginLocation]] = field(default_factory=dict)
     # Origins that have left a shard and still have revisions there, as after a restore that was killed.
     strays: dict[LiveShard, set[UUID]] = field(default_factory=dict)
 
     @property
     def settled(self) -> dict[UUID, OriginLocation]:
-        """The origins that show no sign of a merge under way: all of each is on one shard."""
+        """The origins that show no sign of a merge under way: each is on one shard, with its revisions."""
         scattered = {id for ids in self.strays.values() for id in ids}
         return {
             id: locations[0]
@@ -70,11 +72,11 @@ class LiveEtalon:
 
 
 class Origins(NamedTuple):
-    """Live origins, as three arrays of one length."""
+    """Live origins, as three parallel arrays."""
 
     id: Ids
     etalon_id: Ids
-    # Its present etalon, if the store does not say in which it began.
+    # The etalon in which the origin began, or its present one if the store does not say.
     initial_owner: Ids
 
 
@@ -84,7 +86,7 @@ OriginColumn = Literal["id", "etalon_id"]
 def find_origins(
     store: Store, kind: Kind, origin_ids: Collection[UUID], likely_shard: int | None = None
 ) -> OriginLocations:
-    """Those that are at home on `likely_shard` are not looked for elsewhere."""
+    """Finds the origins on all shards. One that is found on `likely_shard` is not looked for elsewhere."""
     found, shards = OriginLocations(), store.catalog.shards[kind]
     if likely_shard is not None and (likely := store.catalog.numbered(kind, likely_shard)):
         for shard, (id, etalon_id) in _look(store, [likely], "origins", origin_ids):
@@ -100,6 +102,7 @@ def find_origins(
 
 
 def origins_on(transaction: Transaction, shard: LiveShard, origin_ids: Collection[UUID]) -> set[UUID]:
+    """Returns those of the origins that are on the shard."""
     rows = transaction.rows(shard.compose(_SQL["origins"]), uuids(origin_ids), binary=True)
     return {id for _, id, etalon_id in rows if etalon_id}
 
@@ -111,6 +114,7 @@ def has_origins(transaction: Transaction, shard: LiveShard) -> bool:
 def find_etalons(
     store: Store, etalon_ids: Collection[UUID], kinds: Sequence[Kind] | None = None
 ) -> dict[UUID, LiveEtalon]:
+    """Finds the etalons on all shards, among the given kinds or all. A wiped etalon is left out."""
     found: dict[UUID, LiveEtalon] = {}
     for kind in kinds or store.catalog.kinds:
         rest = [id for id in etalon_ids if id not in found]
@@ -120,12 +124,12 @@ def find_etalons(
 
 
 def origins_with(live: Transaction, shard: LiveShard, column: OriginColumn, ids: Ids) -> Origins:
-    """Those on the shard that have one of these ids in the column, by index."""
+    """Returns the shard's origins that have one of the ids in `column`. It reads by index."""
     return _origins_with(live, [shard], column, ids, scan=False)
 
 
 def origins_of_survivors(store: Store, kind: Kind, etalon_ids: Ids, origin_ids: Ids) -> Origins:
-    """All origins of the live etalons that are among these, or that have one of these origins now."""
+    """Returns all origins of the given etalons, and of the etalons that have the given origins now."""
     found = _origins_anywhere(store, kind, "etalon_id", IdSet(etalon_ids).ids)
     elsewhere = IdSet(origin_ids[~IdSet(found.id).has(origin_ids)])
     survivors = IdSet(_origins_anywhere(store, kind, "id", elsewhere.ids).etalon_id)
@@ -133,7 +137,10 @@ def origins_of_survivors(store: Store, kind: Kind, etalon_ids: Ids, origin_ids: 
 
 
 def _origins_anywhere(store: Store, kind: Kind, column: OriginColumn, ids: Ids) -> Origins:
-    """An id is looked for in one snapshot of each node, so a merge within a node can't hide it."""
+    """Returns the origins on any shard that have one of the ids in `column`, by index or by a scan.
+
+    Each id is looked for in one snapshot of each node, so a merge within a node can't hide it.
+    """
     found = []
     for database, group in store.by_node(store.catalog.shards[kind] if len(ids) else ()):
         probes, scan = len(ids) * len(group), False
@@ -148,6 +155,7 @@ def _origins_anywhere(store: Store, kind: Kind, column: OriginColumn, ids: Ids) 
 
 
 def pages_of(live: Transaction, tables: Iterable[Table]) -> int:
+    """Returns the total number of heap pages of the tables."""
     return int(live.value(_SQL["pages"], [table.regclass for table in tables]))
 
 
@@ -176,7 +184,7 @@ def _joined(parts: Sequence[Origins]) -> Origins:
 
 
 def owning_records(live: Transaction, shard: LiveShard, etalon_ids: Ids) -> tuple[Ids, Ids]:
-    """These relations or classifications, and the record of each."""
+    """Returns the ids of the relations or classifications, and the id of each one's record."""
     assert shard.record_column
     query = shard.compose(_SQL["owning_records"], column=sql.Identifier(shard.record_column))
     [(etalons, records)] = live.rows(query, arrays.uuid_array(etalon_ids), binary=True)
@@ -184,7 +192,10 @@ def owning_records(live: Transaction, shard: LiveShard, etalon_ids: Ids) -> tupl
 
 
 def merged_into(store: Store, kind: Kind, loser_ids: Collection[UUID]) -> list[tuple[UUID, UUID]]:
-    """Each loser whose origins are live, with its survivor. `initial_owner` has no index, so this scans."""
+    """Returns (loser, survivor) for each loser of a merge whose origins are still live.
+
+    It scans the origins, because `initial_owner` has no index.
+    """
     found = []
     for shard in store.catalog.shards[kind] if loser_ids else ():
         query = shard.compose(_SQL["merged_into"], initial_owner=shard.origin_column("initial_owner"))
@@ -194,7 +205,7 @@ def merged_into(store: Store, kind: Kind, loser_ids: Collection[UUID]) -> list[t
 
 
 def writers(store: Store, shards: Sequence[LiveShard]) -> list[InFlight]:
-    """Whoever may be wiping or merging on these shards."""
+    """Returns the transactions that write to these shards, and so may be wiping or merging, by node."""
     return [
         InFlight(database, [t for s in group for t in (s.etalons, s.origins, s.vistory)])
         for database, group in store.by_node(shards)
@@ -204,7 +215,10 @@ def writers(store: Store, shards: Sequence[LiveShard]) -> list[InFlight]:
 def _look(
     store: Store, shards: Sequence[LiveShard], statement: str, ids: Collection[UUID]
 ) -> Iterator[tuple[LiveShard, Row]]:
-    """One snapshot for each node, so a merge within a node is seen whole or not at all."""
+    """Runs a named statement for the ids on each of the shards, and yields each row with its shard.
+
+    Each id is looked for in one snapshot of each node, so a merge within a node is seen whole or not at all.
+    """
     listed = list(ids)
     by_number = {shard.number: shard for shard in shards}
     leaves = sql.Identifier("e", "etalon_id_from") if shards[0].kind is Kind.RELATION else sql.NULL
@@ -222,17 +236,20 @@ def _look(
 def timelines(
     transaction: Transaction, shard: LiveShard, origin_ids: Collection[UUID]
 ) -> tuple[set[UUID], TimelineRows]:
-    """Which of the origins are on the shard, and the revisions there of any of them, in one snapshot."""
+    """Returns the origins that are on the shard, and the shard's revisions of all the given origins.
+
+    Both come from one snapshot.
+    """
     query = shard.compose(_SQL["timelines"], packed=packed(state_of(shard.columns)))
     [(here, *sent)] = transaction.rows(query, uuids(origin_ids), binary=True)
     return set(here), unpacked(sent)
 
 
 def origin_facts(live: Transaction, shard: LiveShard, origin_ids: str) -> tuple[str, ...]:
-    """For the text of a uuid[], the texts of four arrays in its order.
+    """Returns the owning record, the initial owner, the source system and the external id of each origin.
 
-    They have the owning record, the initial owner, the source system and the external id. An element is
-    null where the shard lacks the origin, or the layout the column.
+    `origin_ids` is the text of a uuid[], and the result is the texts of four arrays in the same order. An
+    element is null where the shard lacks the origin, or the layout lacks the column.
     """
     facts = {name: shard.origin_column(name) for name in ("initial_owner", "source_system", "external_id")}
     query = shard.compose(_SQL["facts"], record_id=_owning_record(shard), **facts)
@@ -240,13 +257,15 @@ def origin_facts(live: Transaction, shard: LiveShard, origin_ids: str) -> tuple[
 
 
 def _owning_record(shard: LiveShard) -> sql.Composable:
-    """Of the origin `o`."""
+    """Returns SQL for the id of the record that the origin `o` belongs to, or NULL if no column has it."""
     if shard.record_column is None:
         return sql.SQL("NULL::uuid")
     return shard.compose(_SQL["owning_record"], column=sql.Identifier(shard.record_column))
 
 
 class Dependent(NamedTuple):
+    """A relation that leaves a record, or a classification of one."""
+
     kind: Kind
     name: str
     etalon_id: UUID
@@ -254,7 +273,10 @@ class Dependent(NamedTuple):
 
 
 def live_dependents(store: Store, record_ids: Collection[UUID], limit: int) -> list[Dependent]:
-    """This may scan their etalons: we can't count on an index on the owning record."""
+    """Returns up to `limit` relations and classifications of the records.
+
+    It may scan their etalons, since we can't count on an index on the owning record.
+    """
     found: list[Dependent] = []
     ids = uuids(record_ids)
     for shard in (shard for of_kind in store.catalog.shards.values() for shard in of_kind):

@@ -1,4 +1,7 @@
-"""Whole etalons in memory: their origins, and the narrow columns of their revisions. No payload is here."""
+"""Holds whole etalons in memory for the rule: their origins, and the narrow columns of their revisions.
+
+The narrow columns are all that we need to judge a revision and to find its row again. No payload is read.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +19,7 @@ from archive_pipeline.vistory import row_size, state_of
 
 Rows = NDArray[np.intp]
 
-# `origin` indexes some `Origins`, and `place` is the ctid as one number.
+# A revision in memory. `origin` is a position in an `Origins`, and `place` is the ctid as one number.
 NARROW = np.dtype(
     [
         *((name, "i8") for name in ("valid_from", "valid_to", "create_date", "place", "xmin")),
@@ -39,7 +42,7 @@ _AS_SENT = [
 
 @dataclass(frozen=True)
 class Etalons:
-    """Parallel arrays. `name` indexes `names`."""
+    """Etalons as parallel arrays. `name` is a position in `names`, and `revisions` is a count."""
 
     id: Ids
     name: NDArray[np.int64]
@@ -52,7 +55,7 @@ class Etalons:
 
 @dataclass(frozen=True)
 class Origins:
-    """Parallel arrays. `etalon` indexes some `Etalons`, and `place` is where the origin's own row was."""
+    """Origins as parallel arrays. `etalon` is a position in an `Etalons`, and `place` is the row's ctid."""
 
     id: Ids
     etalon: NDArray[np.int32]
@@ -69,7 +72,10 @@ class Origins:
 
 @dataclass(frozen=True)
 class Part:
-    """`revisions.etalon` indexes `etalons`, and `revisions.origin` indexes `origins`."""
+    """Some whole etalons of one shard, loaded at one time.
+
+    `revisions.etalon` is a position in `etalons`, and `revisions.origin` one in `origins`.
+    """
 
     etalons: Etalons
     origins: Origins
@@ -93,7 +99,7 @@ class Part:
 
 
 def narrow_columns(shard: LiveShard) -> sql.Composed:
-    """Two aggregates over the rows `v`, for `narrow_rows`."""
+    """Returns SQL for the two values that `narrow_rows` decodes: the packed rows `v`, and an xid's size."""
     return _SQL["narrow"].format(
         state=state_of(shard.columns),
         stored_bytes=row_size(shard.columns, stored=True),
@@ -102,7 +108,7 @@ def narrow_columns(shard: LiveShard) -> sql.Composed:
 
 
 def narrow_rows(sent: bytes | None, xid_bytes: int, origins: Origins) -> NDArray[np.void]:
-    """`NARROW` records of those rows that belong to the origins."""
+    """Decodes the result of `narrow_columns` into `NARROW` records, and drops rows of other origins."""
     # Postgres Pro Enterprise has transaction ids of 64 bits.
     found = np.frombuffer(sent or b"", [*_AS_SENT, ("xmin", f">u{xid_bytes}")])
     origin = origins.index.find(found["origin_id"])
@@ -116,6 +122,7 @@ def narrow_rows(sent: bytes | None, xid_bytes: int, origins: Origins) -> NDArray
 
 
 def part_of(etalons: Etalons, origins: Origins, narrow: NDArray[np.void], server_epoch: str) -> Part:
+    """Builds the rule's input from loaded rows. It renumbers the origins, in `narrow` too."""
     # An etalon's origins are numbered in the order of their ids, which breaks the ties of `keep`.
     order = np.lexsort((origins.id.view("S16"), origins.etalon))
     number = np.empty_like(order)

@@ -1,4 +1,7 @@
-"""The pause: a line in the comment on our schema, on live node 0, whose clock says when it is over."""
+"""Stores the pause as a line in the comment on our schema, on live node 0.
+
+That node's clock decides when a pause is over.
+"""
 
 import json
 from dataclasses import dataclass
@@ -24,7 +27,7 @@ class Pause:
     reason: str | None
 
     def __str__(self) -> str:
-        """One line, which is safe for a log or a terminal whatever the reason holds."""
+        """Returns one line, which is safe for a log or a terminal whatever the reason contains."""
         since = f" since {spelled(self.since)}" if self.since else ""
         until = f"until {spelled(self.until)}." if self.until else Advice.UNTIL_RESUMED
         reason = f" Reason: {self.reason}" if self.reason else ""
@@ -37,7 +40,7 @@ class Pause:
 
 
 def read_pause(home: Transaction, then: sql.SQL | None = None) -> Pause | None:
-    """The pause that is in force. The statement `then` follows in the same round trip."""
+    """Returns the pause that is in force, if any. The statement `then` follows in the same round trip."""
     [(comment, now)] = home.rows(_LOOK + then if then else _LOOK)
     if (line := schema_comment.line_of(comment, _PREFIX)) is None:
         return None
@@ -51,7 +54,7 @@ def read_pause(home: Transaction, then: sql.SQL | None = None) -> Pause | None:
 
 
 def write_pause(home: Transaction, pause: Pause | None) -> Pause | None:
-    """None ends the pause. Returns the one that was in force."""
+    """Stores the pause, or ends it if `pause` is None. Returns the pause that was in force before."""
     schema_comment.lock_comment(home)
     earlier = read_pause(home)
     if pause or earlier:

@@ -1,4 +1,7 @@
-"""Reading a live shard in heap order, with a snapshot for each piece. A row that moves may be missed."""
+"""Reads a live shard in heap order, a range of pages at a time.
+
+Each piece has its own snapshot, so a row that moves to another page meanwhile may be missed.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -24,20 +27,24 @@ _SQL = statements_beside(__file__)
 
 
 class Extent(NamedTuple):
+    """A shard's size in pages, and the state of its server's transactions, at one moment."""
+
     vistory_pages: int
     origin_pages: int
     # Whatever is written from now on has this `xmin`, or a later one.
     horizon: str
-    # The server's snapshot, if it shows no writer. A standby's does not list them, so no other would do.
+    # The server's snapshot, if no transaction is writing. A standby's snapshot does not list the writers, so
+    # only idle snapshots can be compared.
     idle_snapshot: str | None
 
     def nothing_written_until(self, later: "Extent") -> bool:
+        """Returns True only if the server surely committed no write between the two moments."""
         return self.idle_snapshot is not None and self.idle_snapshot == later.idle_snapshot
 
 
 @dataclass(frozen=True)
 class ShardPieces:
-    """Each method is one short transaction."""
+    """Reads pieces of one shard. Each method is one short transaction."""
 
     database: Database
     shard: LiveShard
@@ -46,7 +53,11 @@ class ShardPieces:
         return Extent(*self._row(_SQL["piece_extent"], *self._tables))
 
     def pages_visited_by_index(self, origin_ids: Collection[UUID]) -> int:
-        """The heap pages that a look at their timelines takes: none, if the indexes alone can answer."""
+        """Measures how many heap pages it takes to read the origins' timelines by index.
+
+        That is none if the indexes alone can answer. If the server keeps no counts, each row counts as a
+        page.
+        """
         with self.database.reading(BY_INDEX) as live:
             before = live.value(_SQL["pages_visited"], *self._tables)
             origins, revisions = timelines(live, self.shard, origin_ids)
@@ -69,7 +80,7 @@ class ShardPieces:
         return origins
 
     def origins_using_numbers_of(self, rows: TimelineRows) -> NDArray[np.void]:
-        """Those with a live revision that has the origin and the number of one of the rows.
+        """Returns the origins that have a live revision with the same number as one of their `rows`.
 
         The index alone can tell that there is none, and one probe serves a run of consecutive numbers.
         """

@@ -38,7 +38,7 @@ WHERE parent_schema.nspname = $1 AND parent.relname = ANY($2::name[])
 -- ==== scopes.py
 
 -- name: first_etalons
--- The order keeps the planner to the index on lsn, whatever others begin with the shard.
+-- ORDER BY makes the planner use the index on lsn, and no other that begins with the shard.
 SELECT name, lsn,
        (SELECT {source} FROM {etalons} e WHERE e.shard = {shard} AND e.lsn >= first.lsn ORDER BY e.lsn LIMIT 1)
 FROM (SELECT name::text, min(lsn) AS lsn FROM {etalons} WHERE name IS NOT NULL GROUP BY name) AS first
@@ -111,7 +111,7 @@ WHERE v.origin_id = ANY(ARRAY(SELECT id FROM origin))
 -- ==== parts.py
 
 -- name: narrow
--- Sending costs the server more by the value than by the byte, so small values travel in pairs.
+-- Each value costs the server more to send than its bytes do, so small values are packed in pairs.
 string_agg(
     uuid_send(v.origin_id)
     || int8send(v.revision::bigint << 32 | {state})
@@ -288,7 +288,7 @@ SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::int
 FROM pg_current_snapshot() AS now
 
 -- name: pages_visited
--- By this process. There is no answer from a server that does not count them.
+-- The pages that this process has fetched. A server that does not count them returns no row.
 SELECT pg_stat_get_xact_blocks_fetched($1::text::regclass) + pg_stat_get_xact_blocks_fetched($2::text::regclass)
 WHERE current_setting('track_counts')::boolean
 
@@ -346,7 +346,7 @@ WHERE coalesce({column} = ANY($1::uuid[]), false) AND etalon_id IS NOT NULL
 array_send(array_agg(id)), array_send(array_agg(etalon_id)), array_send(array_agg(coalesce(initial_owner, etalon_id)))
 
 -- name: owning_records
--- The array may have no null, so an etalon with no known record gets its own id, which no record has.
+-- The array can't contain a null, so an etalon with no known record gets its own id, which no record has.
 SELECT array_send(array_agg(wanted.id)),
        array_send(array_agg(coalesce(
            (SELECT e.{column}::uuid FROM {etalons} e WHERE e.id = wanted.id LIMIT 1), wanted.id)))
@@ -399,7 +399,7 @@ FROM unnest($1::text::uuid[]) AS wanted(id),
 -- ==== external_keys.py
 
 -- name: leaves
--- The tables that hold a table's rows, each with its bound and whether it is foreign. This waits for no lock.
+-- The tables that store a table's rows, each with its bound and whether it is foreign. This waits for no lock.
 WITH RECURSIVE tree(oid) AS (
     SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE n.nspname = $1 AND c.relname = $2
@@ -619,11 +619,11 @@ FROM (SELECT array_send(array_agg(etalon_id)), array_send(array_agg(id))
 -- ==== watchlist.py
 
 -- name: watch_mark
--- Each transaction that this statement can't see has this id or a later one.
+-- Every transaction that this statement can't see has this id or a later one.
 xid(pg_snapshot_xmin(pg_current_snapshot()))::text
 
 -- name: watched_rows
--- IS NOT NULL would let the planner walk a whole index.
+-- We use num_nulls, because IS NOT NULL would let the planner walk a whole index.
 SELECT {mark}, array_send(array_agg({key}::uuid)), array_send(array_agg({etalon}))
 FROM {table}
 WHERE {condition} AND num_nulls({key}, {etalon}) = 0
@@ -667,7 +667,7 @@ FROM pg_class
 WHERE oid = $1::text::regclass
 
 -- name: btrees
--- Each one's name, its size, and its key's width. A key of varying width is guessed at.
+-- Each btree's name, its size, and its key's width. A column of varying width counts as 32 bytes.
 SELECT c.relname::text,
        pg_relation_size(c.oid),
        (SELECT sum(CASE WHEN attlen > 0 THEN attlen ELSE 32 END) FROM pg_attribute WHERE attrelid = c.oid)
@@ -730,7 +730,7 @@ WHERE NOT EXISTS (
 -- ==== schema_comment.py
 
 -- name: owner
--- We never advise membership of a superuser's role.
+-- Whether we may comment on the schema, and a statement that would let us. It never grants a superuser's role.
 SELECT pg_has_role(n.nspowner, 'USAGE'),
        CASE WHEN r.rolsuper THEN format('ALTER SCHEMA %I OWNER TO %I;', n.nspname, current_user)
             ELSE format('GRANT %I TO %I;', r.rolname, current_user) END

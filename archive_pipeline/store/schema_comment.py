@@ -1,7 +1,7 @@
-"""Our lines in the comment on our schema, on live node 0. Each kind of line has its own prefix.
+"""Reads and writes our lines in the comment on our schema, on live node 0.
 
-They are not in a table, because a publication of all tables would carry that to subscribers that lack it.
-Any user may read a comment, on a standby too.
+Each kind of line has its own prefix. They are not in a table, because a publication of all tables would send
+that to subscribers that lack it. Any user may read a comment, on a standby too.
 """
 
 from psycopg import sql
@@ -27,17 +27,21 @@ def read_comment(home: Transaction) -> str | None:
 
 
 def line_of(comment: str | None, prefix: str) -> str | None:
+    """Returns the rest of the comment's line that begins with `prefix`, if there is one."""
     lines = (comment or "").splitlines()
     return next((line.removeprefix(prefix) for line in lines if line.startswith(prefix)), None)
 
 
 def lock_comment(home: Transaction) -> None:
-    """Writers take turns, since each of them rewrites the whole comment."""
+    """Makes writers take turns until the transaction ends, since each rewrites the whole comment."""
     holds.lock(home)
 
 
 def write_line(home: Transaction, prefix: str, text: str | None) -> None:
-    """Call it under `lock_comment`. None removes the line. All other lines stay, a DBA's too."""
+    """Replaces the line that has the prefix, or removes it if `text` is None.
+
+    The caller must have taken `lock_comment`. All other lines stay, a DBA's too.
+    """
     create_schema(home, SCHEMA)
     others = [line for line in (read_comment(home) or "").splitlines() if not line.startswith(prefix)]
     comment = "\n".join(others + ([prefix + text] if text else []))
@@ -45,6 +49,7 @@ def write_line(home: Transaction, prefix: str, text: str | None) -> None:
 
 
 def commenting_problems(home: Transaction, what: str) -> list[str]:
+    """Returns why our user may not write the comment, if it may not. `what` names the line's content."""
     owners = home.rows(_SQL["owner"], SCHEMA)
     if not owners:
         return creation_problems(home, SCHEMA)

@@ -1,4 +1,4 @@
-"""The registries and classifiers that the store has, and the registry that each relation type leaves."""
+"""Finds the store's registries and classifiers, and the registry that each relation type leaves."""
 
 import time
 from collections import defaultdict
@@ -23,15 +23,15 @@ _LARGEST_SAMPLE = 4096
 
 
 def names_of(store: Store, kind: Kind) -> set[str]:
-    """Registries, relation types or classifiers. This scans the etalons: `name` has no index."""
+    """Returns all registries, relation types or classifiers. It scans, since `name` has no index."""
     return set(_first_etalons(store, store.catalog.shards.get(kind, ())))
 
 
 def relation_scopes(store: Store) -> dict[str, str | None]:
-    """For each relation type, the registry it leaves; None when all those records are wiped."""
+    """Maps each relation type to the registry that it leaves, or to None if all those records are wiped."""
     first_etalons = _first_etalons(store, store.catalog.shards[Kind.RELATION])
     scopes: dict[str, str | None] = dict.fromkeys(first_etalons)
-    # The first relation of each type on each shard nearly always settles it, for all types at once.
+    # The first relations of a type nearly always tell its registry, so one look-up serves all types.
     registries = _registries(
         store, [source for firsts in first_etalons.values() for *_, source in firsts[:4]]
     )
@@ -43,7 +43,10 @@ def relation_scopes(store: Store) -> dict[str, str | None]:
 
 
 def _first_etalons(store: Store, shards: Iterable[LiveShard]) -> dict[str, list[tuple[LiveShard, int, UUID]]]:
-    """For each name and each shard that has it, its lowest lsn and the record that relation leaves."""
+    """Maps each name to its first etalon on each shard: (shard, lsn, id).
+
+    A relation's id is replaced by that of the record which it leaves.
+    """
     firsts = defaultdict(list)
     for shard in shards:
         source = sql.Identifier("etalon_id_from" if shard.kind is Kind.RELATION else "id")
@@ -54,6 +57,7 @@ def _first_etalons(store: Store, shards: Iterable[LiveShard]) -> dict[str, list[
 
 
 def _search_registry(store: Store, shard: LiveShard, relation_type: str, lsn: int) -> str | None:
+    """Reads ever more relations of the type, from `lsn` on, until one leaves a live record."""
     size = _FIRST_SAMPLE
     lsn -= 1
     while True:
@@ -67,6 +71,7 @@ def _search_registry(store: Store, shard: LiveShard, relation_type: str, lsn: in
 
 
 def _registries(store: Store, record_ids: Sequence[UUID]) -> dict[UUID, str]:
+    """Maps each of the records that is live to its registry."""
     found: dict[UUID, str] = {}
     for database, shards in store.by_node(store.catalog.shards[Kind.RECORD] if record_ids else ()):
         query = sql.SQL(" UNION ALL ").join(shard.compose(_SQL["registries"]) for shard in shards)
@@ -76,12 +81,12 @@ def _registries(store: Store, record_ids: Sequence[UUID]) -> dict[UUID, str]:
 
 
 def names_after(transaction: Transaction, shard: LiveShard, lsn: int) -> dict[str | None, int]:
-    """For each name among the next etalons, its highest lsn there. Empty at the shard's end."""
+    """Maps each name among the next etalons after `lsn` to its highest lsn. At the end there are none."""
     return dict(transaction.rows(shard.compose(_SQL["names_after"]), lsn))
 
 
 def names_on(database: Database, shard: LiveShard) -> set[str]:
-    """This reads every etalon, as `name` has no index, but in short transactions."""
+    """Returns the names on one shard. It reads every etalon, but in short transactions."""
     found: set[str] = set()
     lsn = BEFORE_ANY_LSN
     while True:
@@ -94,19 +99,21 @@ def names_on(database: Database, shard: LiveShard) -> set[str]:
 
 
 def scope_of(kind: Kind, name: str, relation_scopes: Mapping[str, str | None]) -> str:
-    """The scope under which etalons of that name are reported."""
+    """Returns the scope under which etalons of that name are reported."""
     return (relation_scopes.get(name) or UNRESOLVED + name) if kind is Kind.RELATION else name
 
 
 @dataclass(frozen=True)
 class Discovery:
+    """The names that one call of `discover` has found, and where the next call goes on."""
+
     names: dict[Kind, set[str]]
     # For each partition of etalons, the lsn up to which it has been read.
     read_to: dict[str, int]
 
 
 def discover(store: Store, read_to: Mapping[str, int], seconds: float) -> Discovery:
-    """Finds the registries and classifiers a little at a time, going on from an earlier `read_to`."""
+    """Looks for registries and classifiers for about `seconds`, going on from an earlier `read_to`."""
     found = Discovery({Kind.RECORD: set(), Kind.CLASSIFIER: set()}, dict(read_to))
     unread = [shard for kind in found.names for shard in store.catalog.shards.get(kind, ())]
     deadline = time.monotonic() + seconds

@@ -1,4 +1,4 @@
-"""The disk space of a live partition: its growth, its vacuum, and what a rewrite would return."""
+"""Measures a live vistory partition's disk space, estimates what a rewrite would free, and vacuums it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.store import LiveShard
 
-# Giving empty pages back at the table's end would take an exclusive lock.
+# TRUNCATE is off, because cutting empty pages off the table's end would take an exclusive lock.
 _VACUUM = sql.SQL("VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {vistory}")
 _SQL = statements_beside(__file__)
 PAGE_BYTES = 8192
-# A larger heap is sampled, by whole pages.
+# The most of a heap that an estimate reads. A larger heap is sampled, by whole pages.
 _MOST_BYTES_READ = 128 * 2**20
 # The header with a null bitmap, and the usual padding between columns.
 _ROW_OVERHEAD_BYTES = 36
@@ -27,7 +27,7 @@ _TOAST_KEY_BYTES = 8
 
 
 def inserted_revisions(transaction: Transaction, shards: Sequence[LiveShard]) -> list[int]:
-    """One counter for each shard of the transaction's node. A crash or a failover resets them."""
+    """Returns the server's count of inserted rows for each shard. A crash or a failover resets them."""
     rows = transaction.rows(
         "SELECT pg_stat_get_tuples_inserted(unnest($1::text[]::regclass[]))",
         [shard.vistory.regclass for shard in shards],
@@ -50,7 +50,7 @@ def vacuum_privilege_note(database: Database, shard: LiveShard) -> str | None:
 
 
 def vacuum(database: Database, shard: LiveShard) -> str | None:
-    """Returns a note for the report when the partition was not vacuumed."""
+    """Vacuums the partition. Returns a note for the report if that was not done."""
     if note := vacuum_privilege_note(database, shard):
         return note
     warnings = maintain(database, shard.compose(_VACUUM), THROTTLED)
@@ -59,8 +59,10 @@ def vacuum(database: Database, shard: LiveShard) -> str | None:
 
 @dataclass(frozen=True)
 class SpaceEstimate:
+    """A partition's size in bytes, and how much of it a rewrite would give back."""
+
     now: int
-    # What a rewrite would give back, of each part.
+    # What a rewrite would give back of the heap, of TOAST and of the indexes.
     heap: int
     toast: int
     indexes: int
@@ -70,7 +72,7 @@ class SpaceEstimate:
     # The bytes that the live rows would fill, without indexes.
     heap_needed: int
     toast_needed: int
-    # The same for each valid btree, by its name.
+    # The bytes that each valid btree would need, by its name.
     btrees_needed: dict[str, int]
 
     @property
@@ -83,18 +85,18 @@ class SpaceEstimate:
 
     @property
     def worth_rewriting(self) -> bool:
-        """Whether it takes 1.2 times the room of a rewrite, or more."""
+        """Whether the partition takes at least 1.2 times the space that it would after a rewrite."""
         return self.gives_back * 6 >= self.now > 0
 
 
 class Files(NamedTuple):
-    """Sizes in bytes."""
+    """The sizes of a partition's files, in bytes."""
 
     total: int
     heap: int
     toast: int
     toast_index: int
-    # A rewrite changes it, which is the one sure sign that it took place.
+    # A rewrite changes the filenode, which is the only sure sign that it took place.
     filenode: int
 
 
@@ -103,7 +105,7 @@ def files_of(transaction: Transaction, shard: LiveShard) -> Files:
 
 
 def estimate_space(database: Database, shard: LiveShard) -> SpaceEstimate:
-    """It is worked out from the rows themselves, so it needs no extension and no statistics."""
+    """Estimates the space from a sample of the rows themselves. It needs no extension and no statistics."""
     with database.reading() as live:
         files = files_of(live, shard)
         btrees = live.rows(_SQL["btrees"], shard.vistory.regclass)
@@ -128,7 +130,7 @@ def estimate_space(database: Database, shard: LiveShard) -> SpaceEstimate:
 
 
 def row_width(shard: LiveShard) -> sql.Composed:
-    """The bytes of a row as stored, its TOASTed values included. No payload is fetched."""
+    """Returns SQL for the stored bytes of a row, with its TOASTed values. It fetches no payload."""
     return sql.SQL(" + ").join([sql.Literal(_ROW_OVERHEAD_BYTES), *_column_sizes(shard.columns)])
 
 
@@ -142,18 +144,21 @@ def _live_rows(shard: LiveShard) -> sql.Composed:
 
 
 def _btree_bytes(entries: float, key_bytes: int) -> int:
-    """The leaves, a root above them, and the metapage."""
+    """Estimates the size of a new btree: its leaves, a root above them, and the metapage."""
     return ceil(entries * (ceil(key_bytes / 8) * 8 + 12) / _BTREE_BYTES_PER_PAGE + 2) * PAGE_BYTES
 
 
 def imaged_bytes(database: Database, shards: Sequence[LiveShard]) -> tuple[int, int]:
-    """Of their tables and their indexes: the pages that go into the WAL whole when they first change."""
+    """Returns the bytes of the shards' vistory tables, and of their indexes, that the WAL may get whole.
+
+    A page is logged whole when it first changes after a checkpoint. Both are 0 without `full_page_writes`.
+    """
     with database.reading() as live:
         [(tables, indexes)] = live.rows(_SQL["imaged_bytes"], [shard.vistory.regclass for shard in shards])
     return tables or 0, indexes or 0
 
 
 def checkpoint_bytes(database: Database) -> float:
-    """The WAL after which the server begins its next checkpoint."""
+    """Returns the amount of WAL after which the server begins its next checkpoint."""
     with database.reading() as live:
         return float(live.value(_SQL["checkpoint_bytes"]))

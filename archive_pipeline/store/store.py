@@ -1,4 +1,4 @@
-"""The live store: its nodes, and finding each kind's partitions on them."""
+"""The live store: the connections to its nodes, and a catalog of which node has each shard's partitions."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.settings.system import Key, PoolSize, Settings
 from archive_pipeline.store.hold_rows import Hold
 
-# The thread limits bound these connections; a pool that ran dry could deadlock a slot with its block.
+# The thread limits already bound these connections. A pool that ran dry could deadlock, since a thread needs
+# one connection for its slot and another for its work.
 _AS_NEEDED = PoolSize(1, 1024)
 
 DATA_SCHEMA = "org_unidata_mdm_data"
@@ -28,7 +29,10 @@ _SQL = statements_beside(__file__)
 
 @dataclass(frozen=True)
 class LiveShard:
-    """Statements name these partitions directly, so none can reach a foreign table."""
+    """One shard of one kind: its node, its three partitions and their columns.
+
+    Statements name these partitions directly, so none can reach a foreign table.
+    """
 
     kind: Kind
     number: int
@@ -38,17 +42,17 @@ class LiveShard:
     vistory: Table
     columns: Columns
     origin_columns: frozenset[str]
-    # The etalons' column that names the record which a relation leaves, or a classification is of.
+    # The column of the etalons that has the record which a relation leaves, or which is classified.
     record_column: str | None
 
     def origin_column(self, name: str) -> sql.Composable:
-        """Of the origin `o`, or null in a layout that lacks it."""
+        """Returns SQL for a column of the origin `o`, or NULL in a layout that lacks it."""
         return sql.Identifier("o", name) if name in self.origin_columns else sql.NULL
 
     def compose(self, statement: sql.SQL, **more: object) -> sql.Composed:
         """Fills in {etalons}, {origins}, {vistory} and {shard}, and whatever else is given.
 
-        {is_enrichment} tells that of the origin `o`. A null or absent column means false.
+        {is_enrichment} is whether the origin `o` is an enrichment. A null or absent column means false.
         """
         return statement.format(
             etalons=self.etalons.identifier,
@@ -65,7 +69,7 @@ class LiveShard:
 
 @dataclass(frozen=True)
 class Catalog:
-    """For each kind that the platform has, its shards in order."""
+    """The shards of each kind that the platform has, in order of their numbers."""
 
     shards: dict[Kind, tuple[LiveShard, ...]]
 
@@ -75,13 +79,16 @@ class Catalog:
 
     @property
     def kinds_with_no_owner(self) -> list[Kind]:
-        """Those that belong to records, in a layout that does not say to which."""
+        """The kinds whose etalons belong to records, but have no column that says to which."""
         return [
             kind for kind in _RECORD_COLUMNS if kind in self.shards and not self.shards[kind][0].record_column
         ]
 
     def numbered(self, kind: Kind, number: int) -> LiveShard | None:
-        """None for a shard that the archive has, and the store has lost in a resharding."""
+        """Returns the live shard with that number, or None if a resharding has removed it.
+
+        An archive partition's number is only a hint at its origins' live shard, which may not exist.
+        """
         return self.shards[kind][number] if number < len(self.shards[kind]) else None
 
     def columns(self, kind: Kind) -> Columns:
@@ -89,10 +96,12 @@ class Catalog:
 
 
 class Store:
+    """The live nodes. The catalog is read once, on first use."""
+
     def __init__(self, settings: Settings, stop: Stop) -> None:
         self._settings = settings
         self.databases = [Database(node, _AS_NEEDED, stop) for node in settings.live_nodes]
-        # The session puts here what returns the holds that the archive has and the live table lacks.
+        # Returns the holds that the archive has and the live table lacks. The session sets this function.
         self.missing_holds: Callable[[], Mapping[UUID, Hold]] = dict
 
     @cached_property
@@ -112,7 +121,7 @@ class Store:
         return self.databases[shard.node]
 
     def by_node(self, shards: Iterable[LiveShard]) -> list[tuple[Database, list[LiveShard]]]:
-        """The shards in groups of one node and one kind."""
+        """Groups the shards by node and kind, and returns each group with its node's database."""
         ordered = sorted(shards, key=lambda shard: (shard.node, shard.kind, shard.number))
         groups = groupby(ordered, key=lambda shard: (shard.node, shard.kind))
         return [(self.databases[node], list(group)) for (node, _), group in groups]
@@ -123,6 +132,7 @@ class Store:
 
 
 def read_catalog(databases: Sequence[Database], settings: Settings) -> Catalog:
+    """Finds every shard's node. Refuses a store that does not match the settings."""
     _check_shard_count(databases, settings)
     schemas = {Kind.RECORD: DATA_SCHEMA, Kind.RELATION: DATA_SCHEMA}
     if classifier_schema := _classifier_schema(databases, settings.classifiers_live_schema):
@@ -147,7 +157,7 @@ def _check_shard_count(databases: Sequence[Database], settings: Settings) -> Non
 
 
 def _check_partition_count(databases: Sequence[Database], settings: Settings) -> None:
-    """For a platform that keeps cluster_info in a database which is not a node."""
+    """Counts the shards by their partitions, for a platform whose `cluster_info` is on none of the nodes."""
     count = 0
     for database in databases:
         with database.reading() as transaction:
@@ -167,6 +177,7 @@ def _check_partition_count(databases: Sequence[Database], settings: Settings) ->
 
 
 def _classifier_schema(databases: Sequence[Database], chosen: str | None) -> str | None:
+    """Returns the schema of classifications, or None if the platform has no classifier module."""
     kind = Kind.CLASSIFIER
     found: set[str] = set()
     for database in databases:
@@ -188,6 +199,7 @@ def _classifier_schema(databases: Sequence[Database], chosen: str | None) -> str
 
 
 def _shards(databases: Sequence[Database], kind: Kind, schema: str, count: int) -> tuple[LiveShard, ...]:
+    """Returns a kind's shards. Refuses unless each is on exactly one node, and all have the same columns."""
     places: dict[int, list[LiveShard]] = {number: [] for number in range(count)}
     parents = [kind.etalons, kind.origins, kind.vistory]
     for node, database in enumerate(databases):

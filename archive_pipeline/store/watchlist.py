@@ -1,7 +1,7 @@
-"""Which of a batch's etalons have one of some origins, or belong to one of some records, at this moment.
+"""Finds which etalons of a batch now have one of the held origins, or belong to one of the held records.
 
-A merge can change that between any two batches, so each one asks the store. A small batch probes an index.
-For a large one it is cheaper to scan the table for the rows that were written since the last such look.
+A merge can change that between any two batches, so each batch asks the store. A small batch probes an index.
+For a large one it is cheaper to scan the table for the rows that were written since the last scan.
 """
 
 from abc import ABC, abstractmethod
@@ -21,13 +21,14 @@ from archive_pipeline.store.lookup import FEW_PROBES, origins_with, owning_recor
 from archive_pipeline.store.store import LiveShard
 
 _SQL = statements_beside(__file__)
-# The first look reads two ids of every row, within the caller's transaction.
+# The largest table that we scan. The first scan reads two ids of every row, in the caller's transaction.
 _MOST_SCANNED_PAGES = 10_000
+# How many pages one statement of the first scan reads.
 _PAGES_FETCHED_AT_ONCE = 1000
 
 
 class _Source(NamedTuple):
-    """A table, with the columns that have a key and the etalon of that key."""
+    """The table to scan, with its column of watched keys and its column of their etalons."""
 
     table: Table
     key: str
@@ -35,6 +36,8 @@ class _Source(NamedTuple):
 
 
 class _Look(NamedTuple):
+    """The etalons that scans of one table have found so far, and the transaction id to go on from."""
+
     # After a crash or a failover, a transaction id before the mark may be given out again.
     server_epoch: str
     mark: str
@@ -42,13 +45,14 @@ class _Look(NamedTuple):
 
 
 class _Watchlist(ABC):
-    """Threads may share it: each look is complete in itself, whichever is kept."""
+    """A set of watched keys. Threads may share it: each scan's result is complete, whichever one is kept."""
 
     def __init__(self, keys: IdSet) -> None:
         self.keys = keys
         self._looks: dict[Table, _Look] = {}
 
     def found_in(self, live: Transaction, shard: LiveShard, etalon_ids: Ids) -> NDArray[np.bool_]:
+        """Marks the etalons that have one of the keys now."""
         if not (len(self.keys) and len(etalon_ids)):
             return np.zeros(len(etalon_ids), np.bool_)
         etalons, source = IdSet(etalon_ids), self._source(shard)
@@ -59,17 +63,18 @@ class _Watchlist(ABC):
         return IdSet(self._probe(live, shard, etalons)).has(etalon_ids)
 
     def _scan(self, live: Transaction, source: _Source) -> IdSet:
+        """Returns every etalon of the table that has had one of the keys since our first scan."""
         epoch, last = server_epoch(live), self._looks.get(source.table)
         if last is None or last.server_epoch != epoch:
             last = self._first_look(live, source, epoch)
         mark, new = self._fetch(live, source, "watched_since", last.mark)
-        # None is ever dropped: a key leaves an etalon only in a merge, and then the hold covers both.
+        # No etalon is ever dropped: a key leaves one only in a merge, and then the hold covers both.
         etalons = IdSet(last.etalons.ids, new) if len(new) else last.etalons
         self._looks[source.table] = _Look(epoch, mark, etalons)
         return etalons
 
     def _first_look(self, live: Transaction, source: _Source, epoch: str) -> _Look:
-        """It can miss a row that moves meanwhile, but that row is written after its mark."""
+        """Scans the whole table. It can miss a row that moves meanwhile, but the next scan finds that one."""
         mark = live.value(sql.SQL("SELECT {}").format(_SQL["watch_mark"]))
         step = _PAGES_FETCHED_AT_ONCE
         found = [
@@ -79,7 +84,7 @@ class _Watchlist(ABC):
         return _Look(epoch, mark, IdSet(*found))
 
     def _fetch(self, live: Transaction, source: _Source, condition: str, *parameters: str) -> tuple[str, Ids]:
-        """The next mark, and the etalons of the chosen rows that have one of the keys."""
+        """Returns the next mark, and the etalons of the selected rows that have a watched key."""
         query = _SQL["watched_rows"].format(
             mark=_SQL["watch_mark"],
             table=source.table.identifier,
@@ -99,10 +104,12 @@ class _Watchlist(ABC):
 
     @abstractmethod
     def _probe(self, live: Transaction, shard: LiveShard, etalons: IdSet) -> Ids:
-        """Etalons that have one of the keys, with all such among these."""
+        """Returns, by index, each of `etalons` that has one of the keys. It may return others that do."""
 
 
 class WatchedOrigins(_Watchlist):
+    """Finds the etalons that have one of some origins."""
+
     def _source(self, shard: LiveShard) -> _Source:
         return _Source(shard.origins, "id", "etalon_id")
 
@@ -117,7 +124,7 @@ class WatchedOrigins(_Watchlist):
 
 
 class WatchedRecords(_Watchlist):
-    """For shards of relations and classifications. We can't count on an index on the owning record."""
+    """Finds the relations or classifications of some records. The owning record may have no index."""
 
     def _source(self, shard: LiveShard) -> _Source:
         assert shard.record_column

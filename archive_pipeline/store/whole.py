@@ -1,4 +1,4 @@
-"""Going by index from origins to their etalons, and from those to all their origins and live revisions."""
+"""Reads whole etalons by index: from origins to their etalons, then all their origins and live revisions."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _SQL = statements_beside(__file__)
 
 
 class WholeEtalons(NamedTuple):
-    """As one snapshot shows them. All but the last are parallel arrays, with an element for each origin."""
+    """Etalons as one snapshot shows them. All fields but the last have one element for each origin."""
 
     origin_ids: Ids
     etalon_ids: Ids
@@ -27,7 +27,7 @@ class WholeEtalons(NamedTuple):
 
 
 def etalons_of_origins(live: Transaction, shard: LiveShard, origin_ids: Ids) -> list[tuple[str, Ids, Ids]]:
-    """For each name: those of the origins that are on the shard, and the etalon of each."""
+    """Returns (name, origin ids, their etalon ids) for each name, of the origins that are on the shard."""
     rows = live.rows(shard.compose(_SQL["etalons_of_origins"]), arrays.uuid_array(origin_ids), binary=True)
     return [(name, arrays.unpack(ids, arrays.UUID), arrays.unpack(of, arrays.UUID)) for name, ids, of in rows]
 
@@ -35,7 +35,10 @@ def etalons_of_origins(live: Transaction, shard: LiveShard, origin_ids: Ids) -> 
 def whole_etalons(
     live: Transaction, shard: LiveShard, etalon_ids: Ids, horizon: str, most_revisions: int
 ) -> WholeEtalons | None:
-    """None if they have more revisions. `horizon` is that of an `Extent`."""
+    """Reads the etalons in one snapshot. Returns None if they have over `most_revisions` revisions.
+
+    `horizon` is a transaction id from `ShardPieces.extent`.
+    """
     query = shard.compose(_SQL["whole_etalons"], packed=packed(state_of(shard.columns)))
     [(origins, etalons, is_new, is_enrichment, *sent)] = live.rows(
         query, arrays.uuid_array(etalon_ids), horizon, most_revisions + 1, binary=True
