@@ -1,4 +1,4 @@
-"""NumPy arrays to and from PostgreSQL's formats, with no Python loop over the elements."""
+"""Converts NumPy arrays to and from PostgreSQL's formats, with no Python loop over the elements."""
 
 import struct
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from psycopg.pq import Format
 
 UUID = np.dtype("V16")
 TID = np.dtype([("page", ">u4"), ("item", ">u2")])
-# A place is a ctid as one number: the page, and then so many bits for the item.
+# A "place" is a ctid as one number: the page, followed by this many bits for the item.
 ITEM_BITS = 16
 
 _HEADER = struct.Struct(">5i")
@@ -35,12 +35,12 @@ psycopg.adapters.register_dumper(BinaryArray, _AsItIs)
 
 
 def at_any_byte(content: bytes | bytearray, element: np.dtype[Any]) -> NDArray[Any]:
-    """A view whose item n begins at byte n."""
+    """Returns a view whose item n begins at byte n, for reading values at unaligned offsets."""
     return np.ndarray(max(0, len(content) - element.itemsize + 1), element, content, strides=(1,))
 
 
 def unpack(sent: bytes | None, element: Any) -> NDArray[Any]:
-    """The elements of `array_send(array_agg(...))`, which must have a fixed width and no null."""
+    """Decodes the result of `array_send(array_agg(...))`, which must have a fixed width and no null."""
     layout = np.dtype([("length", ">i4"), ("value", element)])
     if sent is None:
         return np.empty(0, element)
@@ -48,27 +48,27 @@ def unpack(sent: bytes | None, element: Any) -> NDArray[Any]:
 
 
 def uuid_array(ids: NDArray[np.void]) -> str:
-    """The text of a uuid[]."""
+    """Returns the text of a uuid[]."""
     return "{" + ids.tobytes().hex(",", UUID.itemsize) + "}"
 
 
 def number_array(numbers: Iterable[int]) -> str:
-    """The text of a bigint[] or a xid[]. In the second, a leading zero would mean octal."""
+    """Returns the text of a bigint[] or a xid[]. It has no leading zeros, which a xid takes for octal."""
     return "{" + ",".join(map(str, numbers)) + "}"
 
 
 def places(tids: NDArray[np.void]) -> NDArray[np.int64]:
-    """They sort in heap order."""
+    """Converts ctids to places: numbers that sort in heap order."""
     return np.asarray(tids["page"].astype(np.int64) << ITEM_BITS | tids["item"], np.int64)
 
 
 def page_range(pages: range) -> tuple[str, str]:
-    """The texts of the first ctid on these pages, and of the first after them."""
+    """Returns the texts of the first ctid on these pages, and of the first after them."""
     return f"({pages.start},0)", f"({pages.stop},0)"
 
 
 def tid_array(tids: NDArray[np.int64]) -> str:
-    """The text of a tid[], from `places`."""
+    """Returns the text of a tid[] with the ctids that these places stand for."""
     opening, comma, closing = (
         np.tile(np.frombuffer(mark, np.uint8), (len(tids), 1)) for mark in (b'"(', b",", b')",')
     )
@@ -77,6 +77,7 @@ def tid_array(tids: NDArray[np.int64]) -> str:
 
 
 def _digits(numbers: NDArray[np.integer[Any]]) -> NDArray[np.uint8]:
+    """Returns each number as a row of ASCII digits, padded with zeros to one width."""
     powers = 10 ** np.arange(len(str(numbers.max(initial=0))), dtype=np.uint32)[::-1]
     digits: NDArray[np.uint8] = (numbers.astype(np.uint32)[:, None] // powers % 10 + ord("0")).astype(
         np.uint8
@@ -85,5 +86,5 @@ def _digits(numbers: NDArray[np.integer[Any]]) -> NDArray[np.uint8]:
 
 
 def take(records: NDArray[np.void], rows: NDArray[np.intp]) -> NDArray[np.void]:
-    """NumPy copies plain bytes several times faster than it copies fields."""
+    """Returns `records[rows]`, copied as plain bytes, which is several times faster than field by field."""
     return records.view((np.void, records.itemsize)).take(rows).view(records.dtype)

@@ -1,4 +1,4 @@
-"""What the catalog says of tables, their columns, and our privileges on them."""
+"""Reads from PostgreSQL's catalog: tables, their columns, and our privileges on them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -38,7 +38,7 @@ class Column:
     archive_type: str
     # Whether its binary form is that of `archive_type` already.
     sent_as_is: bool
-    # In bytes; negative when it varies.
+    # The type's width in bytes, which is negative if it varies.
     width: int
     generated: bool
 
@@ -55,13 +55,13 @@ def read_columns(transaction: Transaction, table: Table) -> Columns:
 
 
 def lock_columns(transaction: Transaction, table: Table) -> Columns:
-    """They stay as they are until the transaction ends."""
+    """Returns the table's columns, and keeps them from changing until the transaction ends."""
     transaction.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(table.identifier))
     return read_columns(transaction, table)
 
 
 def table_exists(transaction: Transaction, table: Table) -> bool:
-    """Needs no privilege, so a table that we may not read is still found."""
+    """Returns whether the table exists, even if we may not read it."""
     return bool(transaction.value(_SQL["exists"], table.schema, table.name))
 
 
@@ -74,7 +74,7 @@ def column_list(columns: Iterable[Column]) -> sql.Composed:
 
 
 def digests(alias: str, columns: Iterable[Column]) -> sql.Composed:
-    """An array with a digest of each column, equal on both sides when the content is."""
+    """Returns SQL for an array with a digest of each column, which is the same on any server."""
     each = sql.SQL("sha256(convert_to({}::text, 'UTF8'))")
     return sql.SQL("ARRAY[{}]").format(
         sql.SQL(", ").join(each.format(sql.Identifier(alias, column.name)) for column in columns)
@@ -82,7 +82,10 @@ def digests(alias: str, columns: Iterable[Column]) -> sql.Composed:
 
 
 def privilege_problems(database: Database, tables: Sequence[Table], privileges: Sequence[str]) -> list[str]:
-    """SELECT means of every row."""
+    """Returns the privileges that we lack on the tables, each with the statement that grants it.
+
+    SELECT must reach every row, so row security is a problem too.
+    """
     schemas, names = [table.schema for table in tables], [table.name for table in tables]
     with database.reading() as transaction:
         missing = transaction.rows(_SQL["missing"], schemas, names, list(privileges))
@@ -115,16 +118,19 @@ def _row_security(database: Database, rows: Sequence[Row]) -> list[str]:
 
 
 def first_of(tables: Sequence[str]) -> str:
+    """Names the first table, and counts the others."""
     return tables[0] + (f" and {len(tables) - 1} more tables" if len(tables) > 1 else "")
 
 
 def create_schema(transaction: Transaction, schema: str) -> None:
+    """Creates the schema unless it exists."""
     # IF NOT EXISTS would ask for the privilege on the database even where a DBA made the schema.
     if not transaction.value(_SQL["schema_exists"], schema):
         transaction.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(schema)))
 
 
 def creation_problems(transaction: Transaction, schema: str) -> list[str]:
+    """Returns why our user may not create tables in the schema, if it may not."""
     return [
         f"{transaction.node} may not create tables in {schema}. As the database's owner, run:\n  {grant}"
         for (grant,) in transaction.rows(_SQL["missing_grant"], schema)

@@ -1,4 +1,8 @@
-"""A database's clock. Hosts share their ages and deadlines, and any host's own clock may be wrong."""
+"""The time by a database's clock.
+
+Several hosts share ages and deadlines, and any host's own clock may be wrong. So no age or deadline may
+compare the clocks of two hosts: all go by one server's.
+"""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -7,7 +11,7 @@ from archive_pipeline.postgres.database import Database
 
 
 class Clock:
-    """It asks the server once, and then counts the seconds itself. So only the first reading can fail."""
+    """Asks the server once, and then counts the seconds itself. So only the first reading can fail."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -1,4 +1,4 @@
-"""A table's heap: how large it is, and what reading it by an index would cost."""
+"""Measures a table's heap, to choose between scanning it and reading it by an index."""
 
 from dataclasses import dataclass
 
@@ -30,10 +30,10 @@ class Heap:
         return cls(pages, min(pages, visible), cache)
 
     def is_worth_scanning(self, visits: float) -> bool:
-        """Whether to go through it in order, in place of so many visits to random pages."""
+        """Returns whether reading the whole heap in order is cheaper than `visits` reads of random pages."""
         return self.cache_pages < self.pages < visits
 
 
 def on_pages(pages: range) -> sql.Composed:
-    """A condition on the row `v`."""
+    """Returns the SQL condition that the row `v` is on one of the pages."""
     return sql.SQL("v.ctid >= {}::tid AND v.ctid < {}::tid").format(*page_range(pages))

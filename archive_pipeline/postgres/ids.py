@@ -1,4 +1,4 @@
-"""Looking up whole arrays of uuids, at a cost that hardly grows with their number."""
+"""Looks up whole NumPy arrays of uuids, at a cost for each that hardly grows with their number."""
 
 import uuid
 from collections.abc import Iterable
@@ -29,16 +29,16 @@ class IdIndex:
             self._order = np.argsort(keys).astype(np.int32)
             self._keys = keys[self._order]
             twins = np.flatnonzero(self._keys[1:] == self._keys[:-1])
-            # If two ids share a hash, one of them could not be found.
+            # If two different ids share a hash, one could not be found, so we try the next multiplier.
             if np.array_equal(self._halves[self._order[twins]], self._halves[self._order[twins + 1]]):
                 return
 
     def distinct(self) -> NDArray[np.int32]:
-        """A position of each id. Equal sets of ids come in the same order."""
+        """Returns one position for each distinct id. Equal sets of ids come in the same order."""
         return self._order[np.unique(self._keys, return_index=True)[1]]
 
     def find(self, ids: Ids) -> NDArray[np.int32]:
-        """The position of each, or -1."""
+        """Returns the position of each id in the indexed array, or -1."""
         if not len(self._keys):
             return np.full(len(ids), -1, np.int32)
         wanted = _halves(ids)
@@ -53,6 +53,8 @@ class IdIndex:
 
 
 class IdSet:
+    """The distinct ids of some arrays."""
+
     def __init__(self, *parts: Ids) -> None:
         ids = np.concatenate([np.empty(0, UUID), *parts])
         self.ids: Ids = ids[IdIndex(ids).distinct()]
@@ -65,7 +67,7 @@ class IdSet:
         return self.places(ids) >= 0
 
     def places(self, ids: Ids) -> NDArray[np.int32]:
-        """Where each one is in `self.ids`, or -1."""
+        """Returns the position of each id in `self.ids`, or -1."""
         return self._index.find(ids)
 
 

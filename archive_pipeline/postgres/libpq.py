@@ -1,4 +1,4 @@
-"""What psycopg has no call for: a COPY from one server into another, and VACUUM in a pipeline."""
+"""Uses libpq directly for what psycopg can't do: a COPY between two servers, and VACUUM in a pipeline."""
 
 import select
 from collections.abc import Callable, Sequence
@@ -20,21 +20,23 @@ from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 COPY_HEADER_BYTES = 19
 _CHUNK_ROWS = 400
 
-# Autovacuum's own defaults, which a manual VACUUM does not have.
+# These slow a manual VACUUM down to autovacuum's default pace.
 THROTTLED: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200, "lock_timeout": 0}
 
-# If our process is killed, nobody is left to make the statement give way. Windows refuses this setting.
+# Makes the server end the statement if our process is killed, since our watchdog then can't. Windows refuses
+# this setting.
 _END_WITH_US = sql.SQL(
     "SELECT set_config('client_connection_check_interval', '250', false) WHERE version() LIKE '%linux%'"
 )
-# About as many as the commits of a vacuum and of its settings, which would else pass for others' work.
+# We measure others' load as commits less rollbacks. These cancel out the commits of a vacuum and its
+# settings.
 _ROLLBACKS = [sql.SQL("BEGIN"), sql.SQL("ROLLBACK")] * 7
 
 _LOOK_EVERY_MS = 100
 
 
 class _BufferingWriter(LibpqWriter):
-    """Never waits for the server: libpq keeps in memory what the socket does not take."""
+    """A COPY writer that never waits for the server: libpq keeps in memory what the socket does not take."""
 
     def write(self, data: Buffer) -> None:
         if not self.connection.pgconn.put_copy_data(data):
@@ -49,11 +51,11 @@ def relay(
     join: Callable[[list[Buffer]], Buffer] = b"".join,
     on_idle: Callable[[], None] = lambda: None,
 ) -> int:
-    """Feeds `copy_in` from `copy_out` and returns the number of rows, which both servers agree on.
+    """Streams `copy_out` into `copy_in`, and returns the number of rows, which both servers must agree on.
 
-    The source is drained whatever the target does, since a stalled COPY holds its row locks past
-    every timeout. So the caller bounds the size. `join` makes the target's data of some of the source's
-    messages, and `on_idle` is called when only the target has work left.
+    The source is drained whatever the target does, since a stalled COPY holds its row locks past every
+    timeout. So the caller must bound the size. `join` turns some of the source's messages into data for the
+    target. `on_idle` is called when the source is done and only the target has work left.
     """
     receiver = target.connection.cursor()
     with speaking_to(target.node), receiver.copy(copy_in, writer=_BufferingWriter(receiver)) as copy:
@@ -74,7 +76,10 @@ def relay(
 
 
 def copied_messages(source: Transaction, copy_out: Query) -> list[Buffer]:
-    """One for each row, and in the binary format one more at the end. The caller bounds the size."""
+    """Runs `copy_out`, and returns a message for each row. The binary format adds one at the end.
+
+    All are kept in memory, so the caller must bound the size.
+    """
     messages: list[Buffer] = []
     with speaking_to(source.node):
         _drain(source, copy_out, messages.extend)
@@ -82,6 +87,7 @@ def copied_messages(source: Transaction, copy_out: Query) -> list[Buffer]:
 
 
 def _drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]], None]) -> int:
+    """Runs `copy_out`, passes its messages to `forward` in chunks, and returns the number of rows."""
     # psycopg's own reader costs several times more per row than the server needs to send it.
     connection = source.connection.pgconn
     read = connection.get_copy_data
@@ -106,10 +112,12 @@ def _drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]
 def maintain(
     database: Database, statement: sql.Composed, settings: ServerSettings, *, gives_way: bool = True
 ) -> list[str]:
-    """Returns the server's warnings, which are all that it says when it skips a table.
+    """Runs a statement that can't be in a transaction, such as VACUUM, under the given settings.
 
-    The settings have to be the session's. Sent in one pipeline with the statement and their reset,
-    they reach one server connection even through PgBouncer, and do not outlive the statement.
+    Returns the server's warnings, which are the only sign that it skipped a table.
+
+    The settings have to be the session's. They are sent in one pipeline with the statement and their reset,
+    so they reach one server connection even through PgBouncer, and do not outlive the statement.
     """
     warnings: list[str] = []
 
@@ -130,8 +138,9 @@ def maintain(
         send(before)
         # The watchdog needs the process id now, and the server would send it only after the statement.
         connection.send_flush_request()
-        # PgBouncer may hand the connection on after the first group, so that one has the resets too. An error
-        # ends only its own group, and then they follow twice, since a late cancel may hit the first.
+        # PgBouncer may give the connection to another client after the first group, so that group has the
+        # resets too. An error skips the rest of its group, so the resets follow again, and twice, since a
+        # late cancel may hit the first repeat.
         groups = [[statement, *resets], resets, [*resets, *_ROLLBACKS]]
         for group in groups:
             send(group)
@@ -153,6 +162,7 @@ def maintain(
 
 
 def _around_maintenance(settings: ServerSettings) -> tuple[list[sql.Composable], list[sql.Composable]]:
+    """Returns the statements to send before a maintenance statement, and those that undo them."""
     # An ANALYZE commits, and would keep its lock for as long as a synchronous standby is away.
     settings = {
         "statement_timeout": 0,

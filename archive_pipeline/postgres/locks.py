@@ -1,4 +1,9 @@
-"""Our advisory locks, which die with their transaction, and waiting for other transactions to end."""
+"""Takes our advisory locks, and waits for other transactions to end.
+
+Each lock ends with its transaction, and must be taken by the transaction that it guards. Whoever needs a
+shard's lock on both sides takes the archive's first, and reads the holds and the layout under it. Processes
+of two releases must agree on the names that are given to `lock_class`.
+"""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -25,7 +30,7 @@ class Side(StrEnum):
 
 
 def lock_class(name: str) -> int:
-    """The first of a lock's two keys: `classid` in pg_locks."""
+    """Returns the first of an advisory lock's two keys, which pg_locks shows as `classid`."""
     return zlib.crc32(f"archive-pipeline {name}".encode()) >> 1
 
 
@@ -34,9 +39,10 @@ def shard_lock_class(side: Side, kind: Kind) -> int:
 
 
 def lock_shard(transaction: Transaction, side: Side, kind: Kind, shard: int, *, alone: bool = False) -> None:
-    """Archiving shares this lock; restore and purge take it alone.
+    """Takes a shard's lock without waiting, or raises `Locked`.
 
-    It must be taken by the transaction that it guards: on another connection it could die first.
+    Archiving shares this lock. Restore, purge and compaction take it alone. It must be taken by the
+    transaction that it guards: on another connection it could be lost first.
     """
     function = "pg_try_advisory_xact_lock" if alone else "pg_try_advisory_xact_lock_shared"
     query = sql.SQL("SELECT {}({}, {})").format(sql.Identifier(function), shard_lock_class(side, kind), shard)
@@ -45,22 +51,25 @@ def lock_shard(transaction: Transaction, side: Side, kind: Kind, shard: int, *, 
 
 
 def lock_attempt(transaction: Transaction, token: int) -> None:
-    """A transaction can outlive its lost connection for a moment. The next attempt waits for its end."""
+    """Raises `Locked` while an earlier attempt with the same token is still open on the server.
+
+    A transaction can outlive its lost connection for a moment, and the next attempt must not overlap it.
+    """
     query = sql.SQL("SELECT pg_try_advisory_xact_lock({}, {})").format(lock_class("attempt"), token)
     if not transaction.value(query):
         raise Locked(f"{transaction.node}: our previous attempt has not ended")
 
 
 def lock_definitions(transaction: Transaction) -> None:
-    """Operations that start together take turns to create and alter our tables."""
+    """Waits for the lock under which we create and alter our tables, so that operations take turns."""
     transaction.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("definitions"))
 
 
 def queue_for_shard(transaction: Transaction, side: Side, kind: Kind, shard: int) -> None:
     """Takes a shard's lock alone, waiting for up to `lock_timeout`.
 
-    An archive operation's threads may share the lock without a gap, so trying it could fail for ever.
-    While we are in the queue, no new batch gets it.
+    An archiving operation's threads may share the lock without a gap, so `lock_shard` could fail for ever.
+    While we are in the queue, no new batch gets the lock.
     """
     lock = sql.SQL("SELECT pg_advisory_xact_lock({}, {})").format(shard_lock_class(side, kind), shard)
     transaction.execute(lock)
@@ -68,12 +77,12 @@ def queue_for_shard(transaction: Transaction, side: Side, kind: Kind, shard: int
 
 @dataclass(frozen=True)
 class Transactions(ABC):
-    """Some of the transactions in a node's database."""
+    """Selects some of the transactions in a node's database."""
 
     database: Database
 
     def now(self) -> dict[str, int | None]:
-        """Each one's process id, which a prepared transaction lacks."""
+        """Maps each selected transaction that is open now to its process id, or to None if it is prepared."""
         with self.database.reading() as transaction:
             return dict(self._list(transaction))
 
@@ -83,7 +92,7 @@ class Transactions(ABC):
 
 @dataclass(frozen=True)
 class InFlight(Transactions):
-    """Those that write to some tables, or hold one of some classes of our locks."""
+    """The transactions that write to one of the tables, or hold an advisory lock of one of the classes."""
 
     tables: Sequence[Table] = ()
     lock_classes: Sequence[int] = ()
@@ -95,7 +104,7 @@ class InFlight(Transactions):
 
 @dataclass(frozen=True)
 class OpenTransactions(Transactions):
-    """All but vacuums, and those that only keep a lock of one class of ours."""
+    """All open transactions, except vacuums and those that hold an advisory lock of one class."""
 
     except_lock_class: int
 
@@ -109,7 +118,10 @@ class PreparedTransactions(Transactions):
 
 
 class Outlasting:
-    """Waits for the transactions that are in the first stage now. Each later stage is listed in its turn."""
+    """A wait for the transactions that are open now to end. Transactions that begin later don't count.
+
+    The first stage is listed at once. Each later stage is listed when all of the one before have ended.
+    """
 
     def __init__(self, because: str, *stages: Sequence[Transactions]) -> None:
         self._because = because
@@ -118,7 +130,10 @@ class Outlasting:
         self._list_next_stage()
 
     def reason_to_wait(self) -> str | None:
-        """None once all have ended. It never blocks, and after an error it may be called again."""
+        """Returns a message that names a transaction which is still open, or None once all have ended.
+
+        It never blocks, and may be called again after an error.
+        """
         while self._awaited or self._stages:
             if not self._awaited:
                 self._list_next_stage()

@@ -1,7 +1,10 @@
-"""Which writes a logical publication passes on, and which of them would fail or would halt a subscriber.
+"""Finds the writes of ours that a logical publication would make fail, or that would halt a subscriber.
 
 A publisher can't see its subscribers' tables. Where a write depends on them, the DBA prepares the subscribers
 and then says so in the publication's comment. Each refusal gives that statement.
+
+An operation is refused on these problems before it begins. Each transaction that writes then looks again, and
+calls `fail_on_any`.
 """
 
 from collections import defaultdict
@@ -22,7 +25,7 @@ _SKIP_DOUBLES = "subscribers skip rows that they have"
 _HAVE_KEYS = "subscribers have a key on each table"
 MANUAL = "docs/replication.md"
 
-# Why a table's deletes or updates can't be passed on.
+# The reasons why a table's deletes or updates can't be replicated. Each ends the sentence of a refusal.
 _UNUSED_INDEX = (
     "there is no replica identity, so the server would reject them. Run this on every subscriber, and only "
     "then here:"
@@ -54,10 +57,14 @@ class Publication:
     comment: str
 
     def confirms(self, fact: str) -> bool:
+        """Returns whether the DBA has stated the fact in the publication's comment."""
         return _marked(fact) in self.comment
 
     def how_to_confirm(self, *facts: str) -> str:
-        """The statement adds to the comment, so the DBA's own text stays, and several can be run in turn."""
+        """Returns the statement by which a DBA states the facts.
+
+        It adds to the comment, so the DBA's own text stays, and several such statements can be run in turn.
+        """
         addition = _SQL["add_to_comment"].format(name=self.name, facts=" ".join(map(_marked, facts)))
         body, quote = " ".join(addition.as_string().splitlines()), "$$"
         while quote in body:
@@ -67,7 +74,7 @@ class Publication:
 
 @dataclass(frozen=True)
 class Published:
-    """One table that has rows, in one publication."""
+    """How one publication replicates one table. The table is never a partitioned parent."""
 
     publication: Publication
     schema: str
@@ -81,12 +88,12 @@ class Published:
     identity_is_full: bool
     identity: list[str] | None
     sent_identity: list[str] | None
-    # None for all.
+    # The publication's column list, or None if it sends all columns.
     listed_columns: list[str] | None
     filtered_columns: list[str]
-    # One that could be its replica identity.
+    # An index that could be the table's replica identity.
     unique_index: str | None
-    # A column such as one of json or xml, whose values can't be compared.
+    # Whether it has a column whose values can't be compared, such as json or xml.
     lacks_equality: bool
 
 
@@ -108,22 +115,23 @@ def publications_of(transaction: Transaction, tables: Sequence[Table]) -> list[P
 
 
 def publications_of_new_tables(transaction: Transaction, schema: str) -> list[Publication]:
+    """Returns the publications that would include any table that is created in the schema."""
     query = _SQL["of_new_tables"].format(schemas=_published_schemas(transaction))
     return [Publication(*row) for row in transaction.rows(query, schema)]
 
 
 def delete_problems(transaction: Transaction, tables: Sequence[Table]) -> list[str]:
-    """For tables that the subscribers are known to have."""
+    """Returns why deletes from the tables can't be replicated. The subscribers must have the tables."""
     return _identity_problems(transaction, [each for each in published(transaction, tables) if each.deletes])
 
 
 def reinsert_problems(transaction: Transaction, tables: Sequence[Table]) -> list[str]:
-    """For putting back rows that we have deleted."""
+    """Returns why subscribers would halt if we inserted rows that we had deleted from the tables."""
     return _double_problems(transaction, published(transaction, tables))
 
 
 def own_table_problems(transaction: Transaction, tables: Sequence[Table], how_to_copy: str = "") -> list[str]:
-    """For any write to tables of ours. Those that do not exist are passed over."""
+    """Returns why any write to our own tables would fail or halt a subscriber. It skips absent tables."""
     found = published(transaction, tables)
     return (
         [
@@ -139,6 +147,7 @@ def own_table_problems(transaction: Transaction, tables: Sequence[Table], how_to
 def missing_table_problems(
     transaction: Transaction, publication: Publication, schema: str, how_to_copy: str = ""
 ) -> list[str]:
+    """Returns a problem unless the DBA has confirmed that the subscribers have our tables in the schema."""
     if publication.confirms(fact := f"subscribers have our tables in {schema}"):
         return []
     how_to_copy = how_to_copy or "see that every subscriber has them, as from pg_dump --schema-only."
@@ -150,6 +159,7 @@ def missing_table_problems(
 
 
 def new_table_problems(transaction: Transaction, schema: str) -> list[str]:
+    """Returns a problem for each publication that would include a new table in the schema."""
     return [
         f"{_named(transaction, publication)} would include the tables that we have to create in {schema}. "
         "Its subscribers do not have them, and would halt. Replace it with a publication that excludes "
@@ -159,7 +169,10 @@ def new_table_problems(transaction: Transaction, schema: str) -> list[str]:
 
 
 def new_partition_problems(transaction: Transaction, parent: Table, partitions: Sequence[Table]) -> list[str]:
-    """For the publications that name the parent. `new_table_problems` has the others."""
+    """Returns a problem for each publication of the parent whose subscribers may lack the new partitions.
+
+    `new_table_problems` covers the publications of a whole schema or database.
+    """
     problems = []
     for row in transaction.rows(_SQL["of_new_partitions"], parent.schema, parent.name):
         publication, facts = Publication(*row), {each: f"subscribers have {each}" for each in partitions}
@@ -174,7 +187,10 @@ def new_partition_problems(transaction: Transaction, parent: Table, partitions: 
 
 
 def drop_problems(transaction: Transaction, tables: Sequence[Table]) -> list[str]:
-    """For tables with revisions. Replication does not carry a drop, and no erasure would reach the copies."""
+    """Returns a problem for each publication whose subscribers would keep the revisions of a dropped table.
+
+    Replication does not carry a drop, and no erasure would reach those copies.
+    """
     problems = []
     for publication, group in _grouped(published(transaction, tables), lambda each: each.publication).items():
         facts = {each.table: f"subscribers will forget {each.table}" for each in group}
@@ -191,7 +207,10 @@ def drop_problems(transaction: Transaction, tables: Sequence[Table]) -> list[str
 def alteration_problems(
     transaction: Transaction, tables: Sequence[Table], changes: Sequence[str]
 ) -> list[str]:
-    """`changes` describe what we are about to do to the tables' columns, which replication does not carry."""
+    """Returns a problem for each publication whose subscribers may not have made the same changes.
+
+    `changes` describe what we are about to do to the tables' columns, which replication does not carry.
+    """
     problems = []
     for publication in publications_of(transaction, tables) if changes else ():
         facts = {change: f"subscribers follow: {change}" for change in changes}
@@ -205,7 +224,7 @@ def alteration_problems(
 
 
 def fail_on_any(problems: Sequence[str]) -> None:
-    """For a transaction that writes, since a publication can change after the refusals."""
+    """Fails a writing transaction on the first problem. A publication can change after the refusals."""
     if problems:
         raise DatabaseFailure(f"{problems[0]}\nThe write was rolled back, so no subscriber got it.")
 
@@ -223,6 +242,7 @@ def _identity_problems(transaction: Transaction, found: Iterable[Published]) -> 
 
 
 def _fault(each: Published) -> str | None:
+    """Returns what is wrong with the table's replica identity, or None."""
     identity = set(each.identity or ())
     # The server checks only the partition's identity, and tells subscribers only the parent's.
     if each.sent_as != each.table and not (each.sent_identity and identity.issuperset(each.sent_identity)):
@@ -239,6 +259,7 @@ def _fault(each: Published) -> str | None:
 
 
 def _new_identity(each: Published, fault: str) -> list[str]:
+    """Returns the statements that mend the fault."""
     if fault == _NO_EQUALITY:
         return [each.publication.how_to_confirm(_HAVE_KEYS).strip()]
     if fault == _UNUSED_INDEX:
@@ -248,6 +269,7 @@ def _new_identity(each: Published, fault: str) -> list[str]:
 
 
 def _double_problems(transaction: Transaction, found: Iterable[Published]) -> list[str]:
+    """Returns a problem for each publication of inserts without deletes: a reinsert would be a duplicate."""
     keeping = (each for each in found if each.inserts and not each.deletes)
     return [
         f"{_named(transaction, publication)} replicates inserts into {first_of([e.table for e in group])}, "

@@ -8,8 +8,8 @@ WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database()
        OR (locktype = 'advisory' AND granted AND objsubid = 2 AND classid::bigint = ANY($2::bigint[])))
 
 -- name: open
--- A transaction that has only read shows no xid or xmin, but it holds the lock on its own virtual id.
--- Autovacuum has no user. Our name would not do to tell ours: PgBouncer passes it on to clients that set none.
+-- A transaction that has only read shows no xid or xmin, but it holds the lock on its own virtual id. Autovacuum has
+-- no user. We tell our slots by their lock, since PgBouncer passes our application_name on to clients that set none.
 WITH locks AS MATERIALIZED (SELECT * FROM pg_locks)
 SELECT concat(l.virtualtransaction, '/', l.pid), l.pid
 FROM locks l
@@ -166,7 +166,7 @@ WHERE p.puballtables OR (p.oid, (SELECT oid FROM pg_namespace WHERE nspname = $1
 ORDER BY 1
 
 -- name: identity_columns
--- Of the table `{table}`. With FULL they are all of its columns, and null stands for no identity.
+-- The replica identity's columns of `{table}`. With FULL they are all of its columns. Null means no identity.
 SELECT array_agg(a.attname::text ORDER BY a.attnum)
 FROM pg_attribute a
 WHERE a.attrelid = {table}.oid AND a.attnum > 0 AND NOT a.attisdropped
@@ -208,7 +208,7 @@ JOIN pg_namespace n ON n.nspname = wanted.schema_name::name
 JOIN pg_class leaf ON leaf.relnamespace = n.oid AND leaf.relname = wanted.table_name::name AND leaf.relkind = 'r'
 CROSS JOIN pg_publication p
 JOIN LATERAL (
-    -- The topmost table by which the publication has this one.
+    -- The topmost ancestor, or the table itself, through which the publication includes this table.
     SELECT c.oid
     FROM (SELECT leaf.oid, 0 UNION ALL SELECT * FROM pg_partition_ancestors(leaf.oid) WITH ORDINALITY) AS up(oid, height)
     JOIN pg_class c USING (oid)

@@ -1,4 +1,4 @@
-"""What a server says about itself: whether it takes writes, and how far its standbys have got."""
+"""Asks a server about itself: whether it has restarted, takes writes, and how far its standbys have got."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,30 +17,36 @@ SERVER_EPOCH = _SQL["epoch"]
 
 @dataclass(frozen=True)
 class Replica:
+    """A physical replica that is connected, as the limit on replica lag sees it."""
+
     name: str
     pid: int
     # Without pg_monitor we see that a replica exists, and nothing else.
     visible: bool
-    # WAL positions: the primary's, and the replica's. A receiver that only stores WAL has none.
+    # WAL positions: what the primary has flushed, and what the replica has replayed. A receiver that only
+    # stores WAL replays nothing.
     written: int
     replayed: int | None
-    # As of its last report. It stays at its last value for a while after the replica has caught up.
+    # The lag at the replica's last report. It stays at that value for a while after it has caught up.
     reported_lag_seconds: float
 
 
 def server_epoch(transaction: Transaction) -> str:
-    """Changes when the server restarts, recovers from a crash, or is replaced by a standby."""
+    """Returns a text that changes when the server restarts, crashes, or is replaced by a standby."""
     return str(transaction.value(sql.SQL("SELECT {}").format(SERVER_EPOCH)))
 
 
 def running_database_id(transaction: Transaction) -> str:
-    """Is equal at all addresses of one database until its server restarts, and differs for any copy of it."""
+    """Returns a text that is the same at every address of one database, and differs for any copy of it.
+
+    It changes when the server restarts.
+    """
     oid = transaction.value("SELECT oid FROM pg_database WHERE datname = current_database()")
     return f"{server_epoch(transaction)}/{oid}"
 
 
 def by_server(databases: Iterable[Database]) -> list[list[Database]]:
-    """Groups those that share a server, whatever their addresses say."""
+    """Groups the databases that share a server, whatever their addresses say."""
     groups = defaultdict(list)
     for database in dict.fromkeys(databases):
         with database.reading() as transaction:
@@ -70,10 +76,12 @@ def read_only_problems(database: Database) -> list[str]:
 
 @dataclass(frozen=True)
 class Standby:
+    """A receiver of the server's WAL, or a permanent slot that waits for one."""
+
     # Its application_name and its address. A slot that nothing is connected to has neither.
     name: str | None
     address: str | None
-    # Only a permanent one, which outlasts the connection.
+    # Its slot, if that is a permanent one, which outlasts the connection.
     slot: str | None
     # The WAL position that it has flushed. None when we may not see it.
     flushed: int | None
@@ -88,6 +96,8 @@ class Standby:
 
 @dataclass(frozen=True)
 class Replication:
+    """A primary's flushed WAL position and its receivers, at one moment."""
+
     server_epoch: str
     # A failover begins a new timeline. A restart does not.
     timeline: str
@@ -98,10 +108,11 @@ class Replication:
 
 
 def replication(transaction: Transaction) -> Replication:
-    """One statement, which may also follow a COMMIT on the same connection."""
+    """Reads the state of replication in one round trip. It may follow a COMMIT on the same connection."""
     query = _SQL["replication"].format(epoch=SERVER_EPOCH)
     if transaction.connection.info.transaction_status == TransactionStatus.IDLE:
-        # On its own it counts as a commit, and would pass for others' work without a rollback beside it.
+        # Outside a transaction the statement counts as a commit. The rollback cancels that out, so that we
+        # don't take it for others' load.
         query = sql.SQL("BEGIN; ABORT; ") + query
     [(epoch, timeline, flushed, found)] = transaction.rows(query)
     standbys = [Standby(*each) for *each, is_standby in found or () if is_standby]

@@ -1,4 +1,4 @@
-"""Named SQL statements, kept in one queries.sql for each package."""
+"""Loads named SQL statements, which each package keeps in its queries.sql."""
 
 import re
 from functools import cache
@@ -10,7 +10,10 @@ Query = str | sql.SQL | sql.Composed
 
 
 def statements_beside(module_file: str, name: str = "queries.sql") -> dict[str, sql.SQL]:
-    """Each statement follows a line `-- name: its_name`. A line `-- ==== module.py` is only a heading."""
+    """Returns the statements of the SQL file in a module's directory, by name.
+
+    Each statement follows a line `-- name: its_name`. A line `-- ==== module.py` is only a heading.
+    """
     return _statements_in(Path(module_file).with_name(name))
 
 

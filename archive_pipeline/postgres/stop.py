@@ -1,4 +1,4 @@
-"""Ending an operation's work from any thread, queries included."""
+"""Stops an operation's work from any thread, and ends its running queries too."""
 
 import threading
 import time
@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.postgres.transaction import Transaction
 
-# A batch in flight gets a moment to end by itself; a server that ignores the cancel is then left.
+# A batch in flight gets a moment to end by itself, and is then cancelled. If the server ignores the cancel,
+# we cut the connection.
 _CANCEL_AFTER_SECONDS = 0.5
 _SEVER_AFTER_SECONDS = 1.5
-# For a transaction that outlives the stop, such as the journal's.
+# The time that a transaction gets if it is not stoppable, such as the journal's.
 _GRACE_SECONDS = 2.0
 
 
@@ -20,7 +21,7 @@ class Stopped(ArchivePipelineError):
 
 
 class Stop:
-    """Once requested, no stoppable transaction begins, and those in flight are ended.
+    """A request to stop. Once it is made, no stoppable transaction begins, and those in flight are ended.
 
     It takes no lock, since a signal handler may request it.
     """
@@ -48,19 +49,22 @@ class Stop:
             self.request(reason)
 
     def check(self) -> None:
+        """Raises `Stopped` if the stop was requested."""
         if self.reason is not None:
             raise Stopped(self.reason)
 
     def sleep(self, seconds: float) -> None:
+        """Sleeps, but raises `Stopped` as soon as the stop is requested."""
         self._requested.wait(seconds)
         self.check()
 
     def is_overdue(self, began: float) -> bool:
-        """Whether something that began at this monotonic time has outlived the stop by the whole grace."""
+        """Returns whether work that began at this monotonic time has used up its grace after the stop."""
         return time.monotonic() >= max(began, self._requested_at) + _GRACE_SECONDS
 
     @contextmanager
     def watching(self, transaction: Transaction, *, stoppable: bool) -> Iterator[None]:
+        """Lets a stop end the transaction while the block runs."""
         self._watched[transaction] = stoppable
         try:
             if self.reason is not None:
@@ -70,14 +74,14 @@ class Stop:
             del self._watched[transaction]
 
     def close(self) -> None:
-        """Also wakes any thread that still waits on a server."""
+        """Cancels the timers, and cuts the open transactions to wake any thread that waits on a server."""
         for timer in self._timers:
             timer.cancel()
         for transaction in self._watched.copy():
             transaction.sever()
 
     def _end_soon(self, transaction: Transaction, stoppable: bool) -> None:
-        # A timer for each, because a cancel to a silent server takes its time.
+        # Each transaction has its own timers, because a cancel to a silent server takes long.
         if stoppable:
             self._later(_CANCEL_AFTER_SECONDS, transaction.cancel)
         self._later(_SEVER_AFTER_SECONDS if stoppable else _GRACE_SECONDS, transaction.sever)

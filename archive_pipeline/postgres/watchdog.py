@@ -14,17 +14,17 @@ from archive_pipeline.postgres.transaction import Transaction
 
 _SQL = statements_beside(__file__)
 _LOOK_EVERY_SECONDS = 0.2
-# Most batches end by themselves sooner than this, and they need no look.
+# Most batches end by themselves sooner than this, so we look only at older transactions.
 _GRACE_SECONDS = 0.3
 _ANSWER_WITHIN_SECONDS = 0.6
 _LONG_STATEMENT_SECONDS = 1.0
 
 
 class Watchdog:
-    """One for a database. Its thread runs only while there is a transaction to watch."""
+    """Watches our transactions in one database. Its thread runs only while there is one to watch."""
 
     def __init__(self, look: Callable[[], AbstractContextManager[Transaction]], our_name: str) -> None:
-        """`look` must not use a connection that the watched transactions could keep from it."""
+        """`look` opens the watchdog's own transaction, on a connection that the watched ones can't use up."""
         self._look, self._our_name = look, our_name
         self._lock = threading.Lock()
         # Each open transaction, and when it began.
@@ -48,7 +48,7 @@ class Watchdog:
 
     @contextmanager
     def interrupting_for(self, reason: Callable[[], str | None]) -> Iterator[None]:
-        """While a statement runs long, `reason` is asked whether to end it."""
+        """Ends long statements, while the block runs, whenever `reason` returns a text."""
         self._reasons.append(reason)
         try:
             yield
@@ -72,7 +72,7 @@ class Watchdog:
                     return
                 old = time.monotonic() - _GRACE_SECONDS
                 by_pid = {each.pid: each for each, at in self._watched.items() if at < old and each.pid}
-            # An outage is for the work to ride out or to report.
+            # The work itself rides out an outage, or reports it.
             with suppress(ArchivePipelineError):
                 if by_pid:
                     self._give_way(by_pid)
@@ -81,7 +81,11 @@ class Watchdog:
                         self.interrupt_long_statements(reason)
 
     def _give_way(self, by_pid: dict[int, Transaction]) -> None:
-        """Those who queue behind us can fill a pooler's pool, so a look that gets no answer is a sign too."""
+        """Ends those of our transactions that someone waits for.
+
+        Clients that queue behind us can fill a pooler's pool, and then our look gets no answer. In that case
+        we end our maintenance statements without knowing whether they block anyone.
+        """
         end_blindly = partial(self._end_maintenance, list(by_pid.values()))
         unanswered = threading.Timer(_ANSWER_WITHIN_SECONDS, end_blindly)
         unanswered.daemon = True
