@@ -1,4 +1,7 @@
-"""Finding a record by its external id: in the platform's keys and, for a wiped one, in the archive."""
+"""Finds a record by its external id: in the platform's keys and, if it was wiped, in the archive.
+
+An id that is empty, unknown or ambiguous is refused. It never widens a selection.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -54,26 +57,26 @@ class _Match(NamedTuple):
 
 
 class Named(NamedTuple):
-    """The etalons that a user named. There are none only if nothing was named."""
+    """The etalons that a user named, and notes for the report. It has no ids only if nothing was named."""
 
     etalon_ids: tuple[UUID, ...]
     notes: list[str]
 
 
 def etalons_named(session: Session, values: Mapping[str, Any], *, despite_outage: bool = False) -> Named:
-    """By the option `etalons`, or by external id."""
+    """Returns the etalons that the option `etalons` lists, or the record that has the external id."""
     key = key_among(values)
     return Named(etalons_among(values), []) if key is None else find_record(session, key, despite_outage)
 
 
 def record_among(session: Session, values: Mapping[str, Any]) -> UUID | None:
-    """The one record that the options name, or None if they are left out. After a merge, the survivor."""
+    """Returns the record with the external id, if one is given. After a merge, that is the survivor."""
     key = key_among(values)
     return None if key is None else find_record(session, key).etalon_ids[0]
 
 
 def key_among(values: Mapping[str, Any]) -> ExternalKey | None:
-    """An id is taken exactly as it was typed, with any spaces and commas."""
+    """Returns the key that the options give, if any. An id is taken as typed, with any spaces and commas."""
     texts = {name: _text(name, values[name]) for name in ExternalKey._fields if name in values}
     if texts and "external_id" not in texts:
         raise Refusal(
@@ -86,7 +89,10 @@ def key_among(values: Mapping[str, Any]) -> ExternalKey | None:
 
 
 def find_record(session: Session, key: ExternalKey, despite_outage: bool = False) -> Named:
-    """With `despite_outage`, a whole key finds its live record though the archive can't be read."""
+    """Finds the one record that matches the key. Refuses if there is none, or several.
+
+    With `despite_outage`, a key with all three parts finds its live record even if the archive can't be read.
+    """
     doubts = []
     with before_any_write():
         keyed = find_by_key(session.store, key)
@@ -135,6 +141,7 @@ def _text(name: str, value: object) -> str:
 def _matches(
     session: Session, key: ExternalKey, keyed: set[KeyedEtalon], partitions: Sequence[ArchivePartition]
 ) -> set[_Match]:
+    """Returns the present etalon of each live key, and of each archived origin with the external id."""
     store = session.store
     archived = [
         (origin, source_system)

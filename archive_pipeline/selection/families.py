@@ -1,4 +1,4 @@
-"""Which etalons merges have made one, by what the store and the archive still show.
+"""Groups the etalons that merges have made one, by what the store and the archive still show.
 
 A merge moves all of the loser's origins to the survivor. So two etalons in which one origin was ever seen
 have ended as one golden record, and we call them a family. Where every etalon of a family has lost a merge,
@@ -17,7 +17,7 @@ from archive_pipeline.store.store import Store
 
 
 class Families:
-    """A family is known by one of its ids, which `of` gives for any of its etalons and origins."""
+    """The families of some archived origins and named etalons, as a union-find over their ids."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Families:
                 survivors.add(survivor)
         self.live = {self.of(id) for id in survivors | (self.stored.keys() - losers)}
         self._survivor_known = self.live | {self.of(id) for id in etalon_ids - losers}
-        # For each family, the etalon that we know to have come last.
+        # The last etalon of each family that we know of. Each set here overrides those before it.
         self._last = {
             self.of(id): id
             for ids in (etalon_ids, etalon_ids - losers, self.stored.keys() - losers, survivors)
@@ -67,27 +67,28 @@ class Families:
                 self._records[self.of(each.origin_id)].add(self.of(each.record_id))
 
     def of(self, id: UUID) -> UUID:
+        """Returns the id that stands for the family of an etalon or an origin."""
         while (parent := self._parents.get(id, id)) != id:
             self._parents[id] = self._parents.get(parent, parent)
             id = parent
         return id
 
     def survivor(self, family: UUID) -> UUID:
-        """Where it is unknown, one of the losers."""
+        """Returns the etalon that the family has ended as, or one of the losers if that is unknown."""
         return self._last[family]
 
     def survivor_unknown(self, family: UUID) -> bool:
         return family not in self._survivor_known
 
     def hold_lacks_survivor(self, hold: NewHold) -> bool:
-        """Whether the held etalon, and each that the hold has recorded, lost a merge to an unknown one.
+        """Returns whether the held etalon, and each that the hold records, lost a merge to an unknown one.
 
         All those ids must have been among `named`.
         """
         return all(self.survivor_unknown(self.of(id)) for id in (hold.etalon_id, *hold.merged_ids))
 
     def records_of(self, family: UUID) -> set[UUID]:
-        """For a family of relations or classifications, the families of its records. Empty if unknown."""
+        """Returns the families of the records that own a family of relations or classifications, if known."""
         return self._records.get(family, set())
 
     def _join(self, first: UUID, *others: UUID) -> None:

@@ -1,4 +1,7 @@
-"""Placing holds so that no batch in flight and no failover can miss them."""
+"""Builds, lists and places legal holds, and keeps them up to date with merges.
+
+A hold is placed so that no batch in flight and no failover can miss it.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -33,6 +36,7 @@ NOT_COPIED_YET = "The hold is in force, but has no copy in the archive until the
 
 
 def list_holds(session: Session, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
+    """Returns the holds in force, including those that only the archive's copy has."""
     with before_any_write():
         refuse_any(preflight.hold_problems(session))
         missing = session.hold_copies.known_gaps().in_live
@@ -43,7 +47,7 @@ def list_holds(session: Session, etalon_ids: Sequence[UUID] | None = None) -> li
 def place_holds(
     session: Session, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
 ) -> int:
-    """Records them, and waits for the standbys and for earlier batches. Returns how many are new."""
+    """Records the holds, and waits for the standbys and for earlier batches. Returns how many are new."""
     added = 0
 
     def record() -> None:
@@ -58,7 +62,7 @@ def place_holds(
             _wait_for_batches(session, session.archive.data.databases, Side.ARCHIVE, observer)
     except DatabaseFailure as error:
         notes.append(f"If a purge is running, its batch in flight may not have seen the hold: {error}")
-    # The holds are in place, so no trouble with this check may look like their failure.
+    # The holds are in place, so an error in this check must not look like a failure to place them.
     with suppress(Refusal, DatabaseFailure):
         notes += [
             f"The etalon {id} was merged into one that was then wiped, and we can't identify that one. So a "
@@ -101,7 +105,7 @@ def record_holds(session: Session, holds: Sequence[NewHold], launch: Launch, not
 
 
 def live_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
-    """For those of the etalons that have origins."""
+    """Builds a hold for each of the etalons that is live and has origins. It writes nothing."""
     etalons = find_etalons(session.store, etalon_ids).values()
     return [
         NewHold(e.id, e.shard.kind, e.name, e.origin_ids, list({*e.initial_owners} - {e.id}))
@@ -111,7 +115,7 @@ def live_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
 
 
 def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
-    """For live etalons, and for wiped ones that the archive knows. Any other is refused."""
+    """Builds a hold for each etalon that is live, or wiped but known to the archive. Refuses any other."""
     holds = {hold.etalon_id: hold for hold in live_holds(session, etalon_ids)}
     for old in list_holds(session, etalon_ids):
         holds.setdefault(old.etalon_id, old.as_new())
@@ -140,7 +144,7 @@ def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
 
 
 def merge_recording_problems(session: Session) -> list[str]:
-    """Whether a run would find a merge of a held etalon that it has no privilege to record."""
+    """Returns a problem if a held etalon was merged, and a run lacks the privilege to record that."""
     problems = privilege_problems(session.store.home, [HOLDS], ["UPDATE"])
     with session.store.home.reading() as home:
         problems += hold_table.migration_problems(home)
@@ -150,10 +154,11 @@ def merge_recording_problems(session: Session) -> list[str]:
 
 
 def remember_merges(session: Session) -> None:
-    """Records in the holds what they have come to cover. After a wipe, the store could no longer tell."""
+    """Adds to each hold the origins and etalons that merges have brought it. A wipe would erase that link."""
     for grown in _with_unrecorded_merges(session):
         with session.store.home.writing() as home:
-            # A run needs no other write to our schema, so a subscriber that lacks the table does not stop it.
+            # This is a run's only write to our schema, so a publication that forbids it does not stop the
+            # run.
             if problems := hold_table.publication_problems(home):
                 session.notice(f"{_unrecorded(grown)} {problems[0]}")
                 return
@@ -163,7 +168,7 @@ def remember_merges(session: Session) -> None:
 
 
 def _with_unrecorded_merges(session: Session) -> Iterator[list[NewHold]]:
-    """Yields the holds that cover more than they record, as they should be, a piece at a time."""
+    """Yields, a piece at a time, the holds that cover more than they record, with what they lack added."""
     for holds in hold_table.in_pieces(session.store, perhaps_outgrown(session.store)):
         if grown := [
             new
@@ -183,7 +188,7 @@ def _unrecorded(grown: Sequence[NewHold]) -> str:
 def _archived_families(
     archived_origins: set[ArchivedOrigin], etalon_ids: Sequence[UUID]
 ) -> dict[UUID, set[ArchivedOrigin]]:
-    """For each of the etalons, the sightings that shared origins link to it."""
+    """Maps each etalon to the archived origins of all etalons that are linked to it by shared origins."""
     by_id: dict[UUID, list[ArchivedOrigin]] = defaultdict(list)
     for each in archived_origins:
         for id in (each.origin_id, *each.etalon_ids):
@@ -202,6 +207,7 @@ def _archived_families(
 def _wait_for_batches(
     session: Session, databases: Sequence[Database], side: Side, observer: Observer
 ) -> None:
+    """Waits for the transactions that hold a shard's lock now, since they may not have seen the hold."""
     classes = [shard_lock_class(side, kind) for kind in Kind]
     batches = [InFlight(database, lock_classes=classes) for database in databases]
     wait_while(

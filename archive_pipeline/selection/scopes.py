@@ -1,4 +1,4 @@
-"""What an operator named: shards, registries, classifiers, etalons, and the rule's parameters."""
+"""Checks what an operator named, and turns it into shards, names, etalon ids and the rule to apply."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ Partitions = Collection[tuple[str, int]]
 
 @dataclass(frozen=True)
 class Selection:
+    """The live shards that an operation visits, and the etalons that it takes on each."""
+
     # For each shard to visit, the etalon names to take there; None for all.
     names: dict[LiveShard, tuple[str, ...] | None]
     relation_scopes: Mapping[str, str | None]
@@ -45,7 +47,11 @@ def select(
     partitions: Partitions | None = None,
     writes: Sequence[str] = (),
 ) -> Selection:
-    """Refuses an unknown name or shard, and a store on which we lack a privilege (see `live_problems`)."""
+    """Resolves the named shards and scopes into a `Selection`.
+
+    Refuses an unknown name or shard, and a store on which we lack a privilege. `writes` are the privileges
+    that the operation needs on the vistory partitions, beyond reading.
+    """
     store, notes = session.store, []
     if Kind.CLASSIFIER in kinds and Kind.CLASSIFIER not in store.catalog.kinds:
         kinds = [kind for kind in kinds if kind is not Kind.CLASSIFIER]
@@ -97,7 +103,7 @@ def select(
 
 
 def classification_notes(parameters: Parameters, selection: Selection) -> list[str]:
-    """Whoever names a registry may expect that nothing else is taken."""
+    """Returns a note if registries are named and every classification is taken too, which may surprise."""
     takes_all = any(
         shard.kind is Kind.CLASSIFIER and names is None for shard, names in selection.names.items()
     )
@@ -105,7 +111,10 @@ def classification_notes(parameters: Parameters, selection: Selection) -> list[s
 
 
 def unknown_shards(session: Session, numbers: Sequence[int], *, in_archive: bool = False) -> list[str]:
-    """After a resharding the archive can have more than the store."""
+    """Returns a problem if a shard does not exist. With `in_archive`, the archive's shards count too.
+
+    After a resharding the archive can have more shards than the store.
+    """
     count, owner = session.settings.shards, "store"
     if in_archive and max(numbers, default=0) >= count and session.archive.shards > count:
         count, owner = session.archive.shards, "archive"
@@ -132,7 +141,10 @@ def _unknown_names(session: Session, kind: Kind, parameter: str, named: Sequence
 
 
 def rule_of(parameters: ResolvedParameters, start: datetime) -> Rule:
-    """With `keep_days` 0 no revision is recent, not even one that is dated after `start`."""
+    """Returns the rule for an operation that began at `start`.
+
+    With `keep_days` 0 no revision is recent, not even one that is dated after `start`.
+    """
     days = parameters.keep_days
     return Rule(
         parameters.keep_single_period,
@@ -154,12 +166,12 @@ def parse_etalon_id(text: str) -> UUID:
 
 
 def parse_etalon_ids(texts: Iterable[str]) -> tuple[UUID, ...]:
-    """Each text is an id, or several with commas between."""
+    """Returns the distinct ids in the texts. Each text is an id, or several with commas between."""
     return tuple(dict.fromkeys(parse_etalon_id(part) for text in texts for part in text.split(",")))
 
 
 def etalons_among(values: Mapping[str, Any]) -> tuple[UUID, ...]:
-    """The option `etalons`. An emptied list must not widen the selection."""
+    """Returns the ids in the option `etalons`. An empty list is refused, as it would select everything."""
     if "etalons" not in values:
         return ()
     if not (given := values["etalons"]):

@@ -1,4 +1,4 @@
-"""Holds on etalons that lost a merge to one that was wiped before we saw the link.
+"""Finds the holds on etalons that lost a merge to one that was wiped before we saw the link.
 
 Such a hold covers its survivor, which may be any wiped etalon of its kind, and what that survivor owned.
 """
@@ -43,7 +43,7 @@ class DanglingDependents:
         self._is_any_unknown = False
 
     def perhaps_held(self, shard: LiveShard, etalon_ids: Ids) -> NDArray[np.bool_]:
-        """For each etalon, whether its record is gone while a held record's survivor is unknown."""
+        """Marks the etalons whose record is gone, if the survivor of any held record is unknown."""
         if not (shard.record_column and self._is_a_survivor_unknown()):
             return np.zeros(len(etalon_ids), np.bool_)
         with self._store.database(shard).reading(BY_INDEX) as live:
