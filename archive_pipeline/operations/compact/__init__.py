@@ -1,1 +1,1 @@
-"""Giving the space that archiving freed back to the file system."""
+"""Compaction: gives the space that archiving freed in the live tables back to the file system."""

@@ -1,9 +1,10 @@
-"""Shrinking one partition's files while the platform reads and writes it.
+"""Shrinks one partition's files while the platform reads and writes it.
 
-A vacuum can only cut empty pages off a file's end. It also makes the server fill the file's free room from
-the beginning. So we vacuum, have the server write again what is near the end, and vacuum once more.
+A vacuum can only cut empty pages off a file's end. It also makes the server fill the file's free space from
+the beginning. So we vacuum, make the server rewrite what is near the end, and vacuum once more. We do that
+for TOAST, then for the heap, and then rebuild the indexes.
 
-Only the pass over the TOASTed values has to remember how far it got. The rest shows in the files.
+Only the pass over the TOASTed values has to remember how far it got. Other progress shows in the files.
 """
 
 import time
@@ -24,22 +25,25 @@ from archive_pipeline.store.space import PAGE_BYTES, Files, SpaceEstimate, estim
 _VACUUM = sql.SQL("VACUUM (INDEX_CLEANUP ON, TRUNCATE {cut}, PARALLEL 0) {vistory}")
 # Autovacuum gives way once we have waited for deadlock_timeout. No read or write queues behind this lock.
 _VACUUM_SETTINGS = {**THROTTLED, "lock_timeout": "3s"}
+# The most heap pages that one transaction lists or empties.
 _MOST_PAGES = 200
-# Each vacuum tries for five seconds to find a moment in which nobody uses the file.
+# How often we try to cut a file. Each vacuum looks for five seconds for a moment when nobody uses it.
 _TRIES = 3
-# TOAST's old values take room until a vacuum, so one follows after each such share of them.
+# Old TOAST values take space until a vacuum, so we vacuum after each such share of them.
 _TOAST_SHARE = 1 / 20
 _LEAST_TOAST_BYTES = 8 * PAGE_BYTES
-# Writing a value anew unpacks and packs it, which takes about so many times longer than deleting it.
+# Rewriting a value decompresses and compresses it, which takes about this many times longer than a delete.
 _TOAST_COST = 4
 
 
 def _is_loose(size: int, needed: int, by: float = 1.08) -> bool:
-    """A vacuum doesn't cut less than a sixteenth of a small file."""
+    """Returns whether a file is worth shrinking. A vacuum cuts no less than a sixteenth of a small one."""
     return size > needed * by + PAGE_BYTES
 
 
 class InPlace:
+    """Compacts one partition. `remember_page` stores the heap page that the pass over TOAST has reached."""
+
     def __init__(
         self,
         obstacles: Obstacles,
@@ -58,7 +62,10 @@ class InPlace:
         self._toast_part = 0.8 * space.toast_needed / max(1, space.toast_needed + space.heap_needed)
 
     def compact(self, from_page: int) -> None:
-        """TOAST comes first: its pass goes by the heap's order, and moves rows in the heap too."""
+        """Shrinks TOAST from the heap page `from_page` on, then the heap, and then rebuilds the indexes.
+
+        TOAST comes first, because its pass goes in heap order and moves rows in the heap too.
+        """
         space, files = self._space, self._files()
         if _is_loose(files.heap, space.heap_needed) or _is_loose(files.toast, space.toast_needed):
             self._vacuum(cut=True)
@@ -67,7 +74,7 @@ class InPlace:
         self._rebuild_indexes()
 
     def _shrink_toast(self, from_page: int) -> None:
-        # A second pass is for values that the first has missed, as when rows have moved since a stop.
+        # A second pass takes the values that the first has missed, as when rows have moved since a stop.
         for looseness in (1.1, 1.2):
             if not _is_loose(self._files().toast, self._space.toast_needed, looseness):
                 break
@@ -83,7 +90,7 @@ class InPlace:
         self._remember_page(0)
 
     def _assign_values_anew(self, from_page: int) -> None:
-        """All of them, since the table's owner may not see where in TOAST's file a value is."""
+        """Rewrites every TOASTed value, since the table's owner can't see which are at the file's end."""
         files = self._files()
         end, unvacuumed = files.heap // PAGE_BYTES, 0
         share = max(_LEAST_TOAST_BYTES, int(self._space.toast_needed * _TOAST_SHARE))
@@ -102,7 +109,7 @@ class InPlace:
                     self._confirm_no_growth(files.toast + 2 * share + max(row.stored_bytes for row in batch))
 
     def _assign_batch(self, rows: list[LiveRow]) -> list[LiveRow]:
-        """Returns those of the first rows that it took."""
+        """Rewrites the TOASTed values of the first rows, as many as fit in a batch. Returns those rows."""
         sizes = np.array([row.unpacked_bytes * _TOAST_COST for row in rows])
 
         def attempt() -> tuple[list[LiveRow], Moved]:
@@ -118,12 +125,18 @@ class InPlace:
         return batch
 
     def _confirm_no_growth(self, most: int) -> None:
-        """The platform's own new values may make the file grow too. The next compaction measures anew."""
+        """Gives up if the TOAST file has grown beyond `most` bytes.
+
+        The platform's own new values may make it grow too. The next compaction measures it again.
+        """
         if self._files().toast > most:
             raise Obstacle("its TOAST file has no free space that fits its values, and began to grow")
 
     def _shrink_heap(self) -> None:
-        """It takes several rounds, as the platform may put new rows at the end while the front is full."""
+        """Empties the heap's last pages and cuts them off, until the heap is tight or stops shrinking.
+
+        That takes several rounds, as the platform may put new rows at the end while the front is full.
+        """
         size = used = self._files().heap // PAGE_BYTES
         fruitless = 0
         while fruitless < _TRIES and _is_loose(size * PAGE_BYTES, self._space.heap_needed):
@@ -134,7 +147,7 @@ class InPlace:
             size, used = now_size, min(used, now_used)
 
     def _vacate_tail(self, size: int) -> int:
-        """Goes backwards until the earlier pages are full. Returns the first page of the empty end."""
+        """Empties pages from the end, until the earlier ones are full. Returns the first empty page."""
         needed = self._space.heap_needed // PAGE_BYTES
         rows_per_page = ceil(self._space.revisions / max(1, needed)) or 1
         versions = np.full(_MOST_PAGES * rows_per_page, PAGE_BYTES // rows_per_page)
@@ -142,14 +155,14 @@ class InPlace:
         def attempt(end: int) -> tuple[range, Moved]:
             # Each page is filled with row versions before its rows leave it, so it counts as a full one.
             most = min(self._batch_size.next(versions) // rows_per_page, size // 20)
-            # The piece that finds no room is rolled back, so the pieces get smaller towards that point.
+            # The piece that finds no room is rolled back, so pieces get smaller as we near the needed size.
             count = max(1, min(most, max((end - needed) // 2, needed // 50)))
             pages = range(max(needed, end - count), end)
             return pages, self._timed(partial(self._mover.vacate, pages), len(pages) * rows_per_page)
 
         end, unpaid = size, 0
         while end > needed:
-            # How many rows a piece moves is known only afterwards, so the rate is charged with the next.
+            # We know how many rows a piece moves only afterwards, so they count against the next one's rate.
             pages, moved = self._run(partial(attempt, end), revisions=unpaid)
             unpaid = moved.rows
             if moved.skipped:
@@ -163,6 +176,7 @@ class InPlace:
         return end
 
     def _timed(self, move: Callable[[], Moved], rows: int) -> Moved:
+        """Runs `move`, and adjusts the batch size by the time that it took."""
         began, moved = time.monotonic(), None
         try:
             moved = move()
@@ -174,6 +188,7 @@ class InPlace:
         return moved
 
     def _cut(self) -> None:
+        """Cuts the empty pages off the files' ends, and estimates the needed space again."""
         self._vacuum(cut=True)
         # The rows that the platform has added meanwhile need room too.
         self._space = self._run(partial(estimate_space, self._database, self._shard))
@@ -186,7 +201,10 @@ class InPlace:
         self._run(partial(maintain, self._database, statement, _VACUUM_SETTINGS))
 
     def _rebuild_indexes(self) -> None:
-        """The loosest first, so that a short window gets further each time."""
+        """Rebuilds the bloated indexes, or all if rows have moved.
+
+        The one with the most spare space comes first, so that short windows get further each time.
+        """
 
         def listed() -> list[Index]:
             with self._database.reading() as live:
@@ -200,7 +218,8 @@ class InPlace:
         chosen = [each for each in self._run(listed) if self._has_moved_rows or spare(each) * 10 > each.size]
         for done, index in enumerate(sorted(chosen, key=spare, reverse=True)):
             self._progress(0.8 + 0.2 * done / len(chosen), "indexes")
-            # The build would wait for the same transactions, but in a slot, and with a copy to leave behind.
+            # The build would wait for the same transactions, but it would keep a slot meanwhile, and could
+            # leave an invalid copy of the index behind.
             self._obstacles.outlast_snapshots()
             self._obstacles.outlast_lock_holders()
             self._run(partial(rebuild, self._database, self._shard, index))

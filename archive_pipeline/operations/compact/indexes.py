@@ -1,4 +1,4 @@
-"""Building a partition's indexes again, one at a time, and dropping what an interrupted build left."""
+"""Rebuilds a partition's indexes one at a time, and drops the invalid copies of an interrupted build."""
 
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ class Index(NamedTuple):
 
 
 def indexes_of(transaction: Transaction, shard: LiveShard) -> list[Index]:
-    """Those that we can rebuild, or drop as leftovers."""
+    """Returns the partition's indexes that we can rebuild, and the leftovers that we can drop."""
     return [Index(*row) for row in transaction.rows(_SQL["indexes"], shard.vistory.regclass)]
 
 
@@ -47,7 +47,7 @@ def drop_leftovers(database: Database, shard: LiveShard) -> None:
 
 
 def drop_leftovers_at_once(database: Database, shard: LiveShard) -> None:
-    """For after a stop, when we can't wait for anyone's transaction to end."""
+    """Drops the leftovers after a stop, when we can't wait for anyone's transaction to end."""
     for index in leftovers_of(database, shard, stoppable=False):
         with database.writing({"lock_timeout": "100ms"}, stoppable=False) as live:
             live.execute(index.compose("DROP INDEX IF EXISTS {}"))
@@ -55,6 +55,6 @@ def drop_leftovers_at_once(database: Database, shard: LiveShard) -> None:
 
 
 def rebuild(database: Database, shard: LiveShard, index: Index) -> None:
-    """May be repeated after an interruption at any point."""
+    """Rebuilds the index without blocking reads or writes. It may be repeated after any interruption."""
     drop_leftovers(database, shard)
     maintain(database, index.compose("REINDEX INDEX CONCURRENTLY {}"), _CONCURRENTLY)

@@ -1,4 +1,7 @@
-"""Whoever keeps a compaction from going on: we wait for a while, holding nothing, and then name them."""
+"""Waits for the transactions that keep a compaction from going on, and names them if they stay too long.
+
+We hold no lock and no slot while we wait.
+"""
 
 import time
 from collections.abc import Callable
@@ -15,6 +18,7 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row
 from archive_pipeline.store.store import LiveShard
 
+# How long we wait for one transaction before we skip the partition.
 PATIENCE_SECONDS = 30
 
 Result = TypeVar("Result")
@@ -24,32 +28,34 @@ _LONGEST_PAUSE_SECONDS = 2.0
 
 
 class Obstacle(Exception):
-    """The partition has room that we can't give back now. The text says why. Other partitions go on."""
+    """The partition has space that we can't give back now. The text says why. Other partitions go on."""
 
 
 class Busy(Obstacle):
-    """Someone holds a lock on it."""
+    """Someone holds a lock on the partition."""
 
 
 class Holder(NamedTuple):
+    """A transaction, standby or slot that holds a lock on the partition, or keeps its dead rows."""
+
     who: str
-    # It tells one transaction of a process from the next.
+    # An id that tells one transaction of a process from the next.
     transaction: str
-    # A vacuum or an index build. It ends by itself, so we wait for as long as it takes.
+    # Whether it is a vacuum or an index build. That ends by itself, so we wait for as long as it takes.
     is_maintenance: bool
 
 
 class Obstacles:
-    """Those of one partition."""
+    """Finds and waits for whoever keeps the compaction of one partition from going on."""
 
     def __init__(self, throttle: Throttle, shard: LiveShard, first_seen: dict[Holder, float]) -> None:
-        """A node's partitions share `first_seen`, so that one transaction uses up our patience only once."""
+        """A node's partitions share `first_seen`, so that we wait for one transaction only once."""
         self.throttle, self.shard = throttle, shard
         self.database = throttle.session.store.database(shard)
         self._session, self._first_seen = throttle.session, first_seen
 
     def run(self, work: Callable[[], Result], *, revisions: int = 0) -> Result:
-        """`Throttle.run`, which raises `Busy` if the partition stays locked."""
+        """Runs `work` through the gate, and again while it meets a lock. Raises `Busy` if that lock stays."""
 
         def attempt() -> list[Result]:
             try:
@@ -72,22 +78,29 @@ class Obstacles:
         return done[0]
 
     def outlast_snapshots(self) -> None:
-        """Until a vacuum can remove the row versions that are dead now. That outlasts row locks too."""
+        """Waits until a vacuum can remove the row versions that are dead now.
+
+        The row locks that exist now have then ended too.
+        """
         self._outlast(partial(self._older_than, self._next_xid()), self._held_back_by, Obstacle)
 
     def outlast_lock_holders(self) -> None:
-        """Those that have a lock on it now. If we queued, the platform would queue behind us."""
+        """Waits for those that have a lock on the partition now.
+
+        It polls, because if we queued for the lock, the platform would queue behind us.
+        """
         listed = self._lock_holders()
         self._outlast(
             lambda: [each for each in self._lock_holders() if each in listed], self._locked_by, Busy
         )
 
     def old_snapshot(self) -> str | None:
+        """Returns a message that names whoever keeps dead row versions from being removed now, if anyone."""
         holders = self._older_than(self._next_xid())
         return self._held_back_by(holders) if holders else None
 
     def why_not_cut(self) -> str | None:
-        """What may have kept a vacuum from cutting off empty pages."""
+        """Returns what may have kept a vacuum from cutting off empty pages."""
         if self._read(_SQL["never_truncates"])[0][0]:
             return (
                 f"old_snapshot_threshold is set on {self.database.node}, and with it a vacuum cannot "

@@ -77,8 +77,8 @@ ORDER BY c.relname
 SELECT xid(pg_current_xact_id())::text
 
 -- name: older_than
--- Whoever keeps a vacuum from removing what was deleted before $1, the oldest first. Any user sees these columns.
--- A writer in another database counts too, as it holds back every snapshot that is taken in this one.
+-- Whoever keeps a vacuum from removing what was deleted before $1, the oldest first. Any user sees these columns. A
+-- writer in another database counts too, as it holds back every snapshot that is taken in this one.
 SELECT who, xid::text, false
 FROM (
     SELECT 'the transaction of process ' || pid, backend_xid, 0

@@ -1,4 +1,7 @@
-"""Moving live rows, and their TOASTed values, within their files, by updates that change nothing."""
+"""Moves live rows and their TOASTed values within their files, by updates that change no content.
+
+Rows move only under the shard's lock, taken alone.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,14 +34,18 @@ class LiveRow(NamedTuple):
 
 
 class Moved(NamedTuple):
+    """The result of one transaction that moves rows."""
+
     rows: int
-    # Those that someone else had locked, or had changed since we listed them.
+    # The ctids of the rows that someone else had locked, or had changed since we listed them.
     skipped: list[str]
     # The earlier pages had no room, so nothing was moved.
     no_room: bool = False
 
 
 class _Assignable(NamedTuple):
+    """A column that an UPDATE may assign to."""
+
     name: str
     is_array: bool
     toastable: bool
@@ -47,7 +54,10 @@ class _Assignable(NamedTuple):
 
     @property
     def anew(self) -> sql.Composed:
-        """A TOASTed value that is assigned to itself stays where it is. Through an array it is unpacked."""
+        """An assignment that makes the server store the column's value again, unchanged.
+
+        A TOASTed value that is assigned to itself stays where it is. Passing it through an array unpacks it.
+        """
         value = (
             "DEFAULT" if self.generated else "array_cat({0}, NULL)" if self.is_array else "(ARRAY[{0}])[1]"
         )
@@ -59,6 +69,7 @@ def page_of(ctid: str) -> int:
 
 
 def update_problems(transaction: Transaction, shard: LiveShard) -> list[str]:
+    """Returns the triggers, rules, constraints and publications that make an update of the rows unsafe."""
     return [
         f"{shard.kind.vistory} on {transaction.node} has {hazard}, and compacting in place updates its "
         f"rows. Remove that temporarily, or use {Advice.LOCKS_UPDATE_NO_ROW}"
@@ -67,7 +78,7 @@ def update_problems(transaction: Transaction, shard: LiveShard) -> list[str]:
 
 
 class RowMover:
-    """Each method is one short transaction, which may be repeated.
+    """Moves the rows of one partition. Each method is one short transaction, which may be repeated.
 
     A ctid needs no key beside it here: whichever row is at that place, the update leaves its content alone.
     """
@@ -92,13 +103,13 @@ class RowMover:
         self._generated = sql.SQL("{}::text").format(digests("v", generated) if generated else "")
 
     def toasted_rows(self, pages: range) -> list[LiveRow]:
-        """Those that are wide enough to have a value in TOAST."""
+        """Returns the rows on the pages that are wide enough to have a value in TOAST."""
         with self._database.reading() as live:
             by_ctid(live)
             return self._rows_on(live, pages, self._toast_target - _WIDTH_ERROR_BYTES)
 
     def assign_anew(self, rows: Sequence[LiveRow]) -> Moved:
-        """Their TOASTed values are written again, into the first free room of TOAST's file."""
+        """Writes the rows' TOASTed values again, into the first free space of TOAST's file."""
         with self._writing(sum(row.unpacked_bytes for row in rows)) as live:
             locked = self._lock(live, rows)
             self._update(live, locked, self._anew)
@@ -106,7 +117,10 @@ class RowMover:
         return Moved(len(locked), [row.ctid for row in rows if row.ctid not in locked])
 
     def vacate(self, pages: range) -> Moved:
-        """A new version stays on its row's page while that has room, so each row takes several updates."""
+        """Moves all rows off the pages to earlier ones, or rolls back if a row lands on a later one.
+
+        A new version stays on its row's page while that has room, so each row takes several updates.
+        """
         with self._writing(0) as live:
             rows = self._rows_on(live, pages, 0)
             staying = locked = self._lock(live, rows)
@@ -141,11 +155,12 @@ class RowMover:
         return [LiveRow(ctid, stored, max(stored, unpacked)) for ctid, stored, unpacked in rows]
 
     def _lock(self, live: Transaction, rows: Sequence[LiveRow]) -> dict[str, str]:
-        """For each ctid, a digest of the row's generated columns."""
+        """Locks those of the rows that are free. Maps each ctid to a digest of the generated columns."""
         query = self._shard.compose(_SQL["lock"], generated=self._generated)
         return dict(live.rows(query, [row.ctid for row in rows]))
 
     def _update(self, live: Transaction, rows: dict[str, str], assignments: sql.Composed) -> dict[str, str]:
+        """Updates the rows, and returns their new ctids and digests. Fails if a generated column changes."""
         query = self._shard.compose(_SQL["update"], assignments=assignments, generated=self._generated)
         landed: dict[str, str] = dict(live.rows(query, list(rows)))
         if sorted(landed.values()) != sorted(rows.values()):

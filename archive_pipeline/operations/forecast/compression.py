@@ -1,4 +1,4 @@
-"""Measuring how a sample of live revisions compresses, by encoding it in memory as `freeze` would."""
+"""Measures how a sample of live revisions compresses, by encoding it in memory as `freeze` would."""
 
 from datetime import datetime
 from functools import partial
@@ -28,6 +28,7 @@ _SQL = statements_beside(__file__)
 
 
 def compression_of(throttle: Throttle, sample: LeavingSample, now: datetime) -> Compression:
+    """Encodes each origin's first sampled revision, and then all, to measure both kinds of revision."""
     tables, sizes = [], []
     for shard in dict.fromkeys(sample.rows["shard"]):
         rest = sample.rows[sample.rows["shard"] == shard]
@@ -54,7 +55,7 @@ def compression_of(throttle: Throttle, sample: LeavingSample, now: datetime) -> 
 def _as_archived(
     store: Store, shard: LiveShard, chosen: NDArray[np.void], now: datetime
 ) -> tuple[pa.Table, NDArray[np.int64]]:
-    """Those of the rows that are still there, with the archive's own columns, and their room on the disk."""
+    """Returns the chosen rows that are still live, as the archive would have them, and their stored sizes."""
     columns = [(column.name, column.archive_type) for column in shard.columns]
     values = [
         sql.Identifier("v", column.name)
@@ -84,7 +85,7 @@ def _as_archived(
 
 
 def _encoded(rows: pa.Table) -> tuple[int, int]:
-    """The bytes of a file's rows, and those of its footer."""
+    """Returns the bytes that the rows take in a Parquet file, and the bytes of its footer."""
     content = BytesIO()
     with FileWriter(rows.schema, content) as writer:
         writer.add(rows)

@@ -1,4 +1,4 @@
-"""The disk and the WAL that moving some revisions costs, and the disk that they take once frozen."""
+"""Estimates the disk and the WAL that archiving some revisions costs, and the disk that they take frozen."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Cost:
     archive_bytes: int = 0
     archive_wal_bytes: int = 0
     live_wal_bytes: int = 0
-    # Once frozen: the files, and what stays in the archive's database.
+    # The bytes after a freeze: of the files, and of what stays in the archive's database.
     cold_file_bytes: int = 0
     cold_bookkeeping_bytes: int = 0
 
@@ -46,7 +46,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Compression:
-    """The bytes of a file for each byte of live rows. The defaults are for rows that we have not seen."""
+    """The bytes in a Parquet file for each byte of live rows. The defaults apply if we have no sample."""
 
     # An origin's first revision in a file is all new, and a later one mostly repeats the one before it.
     first: float = 1
@@ -54,6 +54,7 @@ class Compression:
     footer_bytes: int = 0
 
     def cost(self, size: int, size_of_firsts: int, origins: int, shards: int) -> Cost:
+        """Returns the frozen size of `size` live bytes, of which the origins' first take `size_of_firsts`."""
         rows = size_of_firsts * self.first + (size - size_of_firsts) * self.later
         return Cost(
             cold_file_bytes=round(rows) + min(shards, origins) * self.footer_bytes,
@@ -63,10 +64,13 @@ class Compression:
 
 @dataclass(frozen=True)
 class Pages:
-    """One kind's live pages. Each is written to the WAL whole when it first changes after a checkpoint."""
+    """The size of one kind's live tables, and the settings that decide how much WAL deleting rows writes.
+
+    Each page is written to the WAL whole when it first changes after a checkpoint.
+    """
 
     shards: int
-    # In bytes, which are 0 without full_page_writes.
+    # Sizes in bytes. Both are 0 without full_page_writes.
     tables: int
     indexes: int
     # The WAL between two checkpoints. We take the archive's server to have the same.
@@ -74,6 +78,7 @@ class Pages:
     shares_a_server: bool
 
     def cost(self, revisions: int, size: int, etalons: int) -> Cost:
+        """Estimates the disk and the WAL for archiving so many revisions, of `size` bytes in all."""
         if not revisions:
             return Cost()
         tuples = revisions + (size / _TOAST_CHUNK_BYTES if size > revisions * _TOAST_CHUNK_BYTES else 0)
@@ -97,7 +102,11 @@ class Pages:
         )
 
     def _archive_images(self, revisions: float, wal_per_row: float) -> float:
-        """Of one partition's index. Rows come in no order, and images bring the next checkpoint closer."""
+        """Estimates the WAL bytes of full-page images of one archive partition's index.
+
+        Rows come in no order, and the images bring the next checkpoint closer, so we simulate the
+        checkpoints.
+        """
         done = images = 0.0
         while done < revisions:
             pages, rows, of_interval = done / _ARCHIVE_ENTRIES_PER_PAGE, 0.0, 0.0

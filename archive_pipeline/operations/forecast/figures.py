@@ -1,4 +1,4 @@
-"""The counts of a forecast."""
+"""Counts what each `keep` would move, from loaded etalons, and holds the finished `Forecast`."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -25,10 +25,11 @@ Numbers = NDArray[np.int64]
 KEEPS = (1, 2, 5, 10, 20, 50, 100)
 DEFAULT_KEEP = Parameters().keep_single_period
 PERIODS = ("single_period", "multi_period")
-# The most revisions of an etalon in each band of the spread. The last band is open.
+# The spread counts etalons in bands, by their number of revisions. These are the bands' upper ends. The last
+# band is open.
 BAND_ENDS = (*KEEPS, 1000, 10_000)
 BANDS = ("0–1", "2", "3–5", "6–10", "11–20", "21–50", "51–100", "101–1,000", "1,001–10,000", "over 10,000")
-# One for each `Verdict`, and a last one for the etalons that an operation skips unread.
+# The reasons to stay: one for each `Verdict`, and a last one for etalons that are too large to load.
 REASONS = (
     *(verdict.reason for verdict in Verdict),
     f"its etalon has over {LARGEST_ETALON:,} revisions",
@@ -42,7 +43,7 @@ def _zeros(*shape: int) -> Callable[[], Numbers]:
 
 @dataclass(frozen=True, eq=False)
 class Figures:
-    """Of one scope, or of several added up."""
+    """The counts of one scope, or of several added up. A "period" is an index into `PERIODS`."""
 
     # Etalons, by band.
     spread: Numbers = field(default_factory=_zeros(len(BANDS)))
@@ -61,6 +62,7 @@ class Figures:
         return Figures(*map(np.add, vars(self).values(), vars(other).values()))
 
     def scaled_to(self, etalons: int) -> "Figures":
+        """Extrapolates the figures of a sample to so many etalons."""
         factor = etalons / self.etalons
         scaled = Figures(*(np.rint(counts * factor).astype(np.int64) for counts in vars(self).values()))
         scaled.spread[scaled.spread.argmax()] += etalons - scaled.etalons
@@ -92,7 +94,7 @@ class Figures:
 
     @property
     def staying(self) -> dict[str, int]:
-        """The revisions that no keep would move, by reason, the commonest first."""
+        """The revisions that no keep would move, by reason, the most common first."""
         order = np.argsort(-self.reasons, kind="stable")
         return {REASONS[n]: int(self.reasons[n]) for n in order if n != Verdict.LEAVES and self.reasons[n]}
 
@@ -111,7 +113,7 @@ class HeavyEtalon:
 
 
 def figures_of_etalons(revision_counts: RevisionCounts) -> dict[str, Figures]:
-    """The spread, and the revisions of the oversized etalons, which are never loaded."""
+    """Returns, by name, the spread of the etalons and the revisions of those too large to load."""
     etalons = revision_counts.candidates
     bands = np.searchsorted(BAND_ENDS, etalons.revisions)
     spread = _cross((len(etalons.names), len(BANDS)), etalons.name, bands)
@@ -127,7 +129,7 @@ def figures_of_etalons(revision_counts: RevisionCounts) -> dict[str, Figures]:
 def figures_of_part(
     part: Part, rule: Rule, is_held: NDArray[np.bool_]
 ) -> tuple[dict[str, Figures], NDArray[np.bool_]]:
-    """The figures of the rule with each keep in place of its own, and the rows that the lowest would move."""
+    """Returns the figures by name for each of `KEEPS`, and marks the rows that the lowest would move."""
     analysis = analyse(part.revisions, rule.recent_since)
     skips = rule.skip_single_period, rule.skip_multi_period
     verdicts = np.stack([analysis.verdicts(Rule(keep, keep, *skips)) for keep in KEEPS])
@@ -157,7 +159,7 @@ def figures_of_part(
 
 
 def _leaving_origins(part: Part, leaves: NDArray[np.bool_]) -> Numbers:
-    """By name, the origins that have such rows, and then the sum of the mean sizes of each one's."""
+    """Returns two counts by name: the origins that lose rows, and the sum of each one's mean row size."""
     by_origin = partial(np.bincount, part.revisions.origin[leaves], minlength=len(part.origins.id))
     by_name = partial(np.bincount, part.etalons.name[part.origins.etalon], minlength=len(part.etalons.names))
     counts, sizes = by_origin(), by_origin(part.narrow["stored_bytes"][leaves])
@@ -165,13 +167,16 @@ def _leaving_origins(part: Part, leaves: NDArray[np.bool_]) -> Numbers:
 
 
 def _cross(shape: tuple[int, int], row: Numbers, column: Numbers, weights: Numbers | None = None) -> Numbers:
+    """Returns a table that counts the items, or sums their weights, for each row and column."""
     return np.bincount(row * shape[1] + column, weights, prod(shape)).astype(np.int64).reshape(shape)
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """The result of a forecast, as the tables, the page and the JSON show it."""
+
     made_at: datetime
-    # Those that differ from their defaults.
+    # The parameters that differ from their defaults.
     parameters: dict[str, Any]
     # The value that was in force, whether or not it was given.
     keep_days: int
@@ -191,7 +196,7 @@ class Forecast:
 
     @cached_property
     def registries(self) -> dict[str, Figures]:
-        """Each one's records and relations together, the largest gain first."""
+        """The figures of each registry's records and relations together, the largest gain first."""
         totals: dict[str, Figures] = {}
         for (kind, scope), figures in self.scopes.items():
             if kind is Kind.RECORD or (kind is Kind.RELATION and not scope.startswith(UNRESOLVED)):
@@ -199,7 +204,7 @@ class Forecast:
         return dict(sorted(totals.items(), key=lambda item: -item[1].freed_by_keep[KEEPS[0]]))
 
     def parameters_for(self, registry: str, keep: int) -> dict[str, Any]:
-        """Those of the operation that moves exactly the registry's total at that keep."""
+        """Returns the parameters of the operation that moves exactly the registry's total at that keep."""
         own = {"registries": [registry], "archive_classifications": False}
         others = {name: value for name, value in self.parameters.items() if name not in (*own, "classifiers")}
         return own | {"keep_single_period": keep, "keep_multi_period": keep} | others
@@ -210,7 +215,7 @@ class Forecast:
 
     @property
     def fate(self) -> str:
-        """What revisions would do, to follow "would"."""
+        """What would happen to the revisions, as words that follow "would"."""
         return "be deleted permanently" if self.deletes_for_good else "be archived"
 
     @property

@@ -1,4 +1,8 @@
-"""Choosing the few leaving revisions whose compression stands for that of all. No payload is here."""
+"""Chooses a small sample of the revisions that would leave, on which to measure their compression.
+
+These are the only revisions whose payloads a forecast reads, and it keeps them only in memory. This module
+has just their keys and sizes.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +12,7 @@ from archive_pipeline.store.parts import Part
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.vistory import id_halves
 
+# The limits of one kind's sample.
 MOST_REVISIONS, MOST_BYTES = 4000, 8 * 2**20
 # A longer history compresses no differently, and would leave no room for other origins.
 _MOST_OF_AN_ORIGIN, _MOST_BYTES_OF_AN_ORIGIN = 100, MOST_BYTES // 4
@@ -28,14 +33,20 @@ _ROW = np.dtype(
 
 
 class LeavingSample:
-    """Of one kind. An origin's id gives it a rank, and the lowest ranks stay, whatever order they come in."""
+    """The sample of one kind.
+
+    A hash of its id gives each origin a rank. The lowest ranks stay, whatever order they are offered in.
+    """
 
     def __init__(self) -> None:
         self.rows = np.empty(0, _ROW)
         self._highest_rank = np.inf
 
     def offer(self, shard: LiveShard, part: Part, leaves: NDArray[np.bool_], chance: float) -> None:
-        """The part had that `chance` to be read. Its ranks make up for it, so that no scope is favoured."""
+        """Considers the part's leaving rows for the sample.
+
+        `chance` is the probability that the part was read. The ranks allow for it, so no scope is favoured.
+        """
         high, low = id_halves(part.origins.id)
         ranks = ((high * _GOLDEN_RATIO + low) * _GOLDEN_RATIO).astype(np.float64) * chance
         origin, revision, sizes = part.revisions.origin, part.revisions.revision, part.narrow["sent_bytes"]
@@ -60,7 +71,7 @@ class LeavingSample:
 
 
 def _earliest(origin: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Of rows that are grouped by origin, those within an origin's limits."""
+    """Marks each origin's first rows, up to its limits. The rows must be grouped by origin."""
     place, before = np.arange(len(origin)), _before(sizes)
     first = np.maximum.accumulate(np.where(np.diff(origin, prepend=-1) != 0, place, 0))
     return np.asarray(
@@ -69,4 +80,5 @@ def _earliest(origin: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np
 
 
 def _before(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Returns the sum of the sizes before each one."""
     return np.cumsum(sizes, dtype=np.int64) - sizes

@@ -1,4 +1,4 @@
-"""A forecast as one HTML page that needs no other file, no script and no network."""
+"""Renders a forecast as one HTML page that needs no other file, no script and no network."""
 
 from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, Forecast
 from archive_pipeline.operations.forecast.report import (
@@ -29,5 +29,5 @@ def page(forecast: Forecast) -> str:
 
 
 def keeps_chart(forecast: Forecast) -> str:
-    """The page's main chart, as an SVG document."""
+    """Returns the page's main chart, as an SVG document."""
     return _TEMPLATES.get_template("keeps.svg").render(forecast=forecast, totals=forecast.totals)

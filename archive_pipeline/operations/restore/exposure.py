@@ -1,4 +1,4 @@
-"""The held etalons that a restore exposes to a wipe.
+"""Warns of the held etalons that a restore exposes to a wipe.
 
 A wipe can't reach the archive, where a hold keeps the revisions. It deletes the live ones, held or not.
 """
@@ -20,14 +20,14 @@ class Exposure:
     """Finds which of the restored revisions are on hold, and warns of their etalons."""
 
     def __init__(self, store: Store, *, holds_all: bool) -> None:
-        """`holds_all` says that the restore puts its etalons on hold, or would in a real run."""
+        """`holds_all` says that the restore puts all its etalons on hold, or would in a real run."""
         self._store, self._holds_all = store, holds_all
         self.has_unheld = False
-        # At most one more than we name, so that we can tell that there are others.
+        # We keep at most one more than we name, so that we can tell that there are others.
         self._etalons: set[UUID] = set()
 
     def on_hold(self, shard: LiveShard, homes: Mapping[UUID, OriginLocation]) -> dict[UUID, UUID]:
-        """Finds those of the origins that a hold covers, each with its etalon. All are on the shard."""
+        """Maps each of the origins that a hold covers to its etalon. All must be on the shard."""
         etalon_of = {origin_id: home.etalon_id for origin_id, home in homes.items()}
         if self._holds_all:
             return etalon_of
