@@ -1,4 +1,4 @@
-"""Where the cold tier is: data.cold.url and data.cold.endpoint.
+"""Parses the cold tier's location: the properties data.cold.url and data.cold.endpoint.
 
 No refusal quotes a value, since people put credentials into URLs.
 """
@@ -28,7 +28,10 @@ class ColdLocation:
 
 
 def parse_location(url: str, endpoint: str | None, beside: Path) -> ColdLocation:
-    """A relative path starts from the directory `beside`, so it means the same to every process."""
+    """Parses a directory or an s3:// URL.
+
+    A relative path starts from the directory `beside`, so that it means the same to every process.
+    """
     if not url.isprintable() or re.fullmatch(r"([\"']).*\1", url):
         raise Refusal("Write it without quotes or invisible characters.")
     scheme, has_scheme, rest = url.partition("://")

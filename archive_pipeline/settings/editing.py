@@ -22,7 +22,10 @@ _RANGES = {Key.THREADS: (1, MAX_THREADS), Key.CLUSTER_THREADS: (1, MAX_THREADS),
 
 @dataclass(frozen=True)
 class Change:
-    """`old` is the value that was in force, be it the default. It is None if the file's was invalid."""
+    """A change to one system parameter.
+
+    `old` is the value that was in force, which may be the default. It is None if the file's was invalid.
+    """
 
     key: Key
     old: int | bool | None
@@ -41,7 +44,7 @@ def preview_changes(
     keep_days: int | None = None,
     truncate: bool | None = None,
 ) -> list[Change]:
-    """What `change_settings` would do now. Like it, this refuses a bad value and a read-only file."""
+    """Returns what `change_settings` would do now. It too refuses a bad value or a read-only file."""
     wanted = _wanted(threads, cluster_threads, keep_days, truncate)
     return _changes(real_path(path), read_properties(path), wanted)
 
@@ -54,7 +57,7 @@ def change_settings(
     keep_days: int | None = None,
     truncate: bool | None = None,
 ) -> list[Change]:
-    """Sets what was given and differs from the value in force. Every other byte of the file stays."""
+    """Writes each given value that differs from the one in force. Every other byte of the file stays."""
     wanted = _wanted(threads, cluster_threads, keep_days, truncate)
     target = real_path(path)
     with sole_writer(target):
@@ -84,7 +87,7 @@ def _wanted(
 
 
 def real_path(path: Path) -> Path:
-    # Path.resolve would raise on a loop of links. This leaves the loop for the read to refuse in words.
+    """Resolves symbolic links. Unlike `Path.resolve`, it leaves a loop of links for the read to refuse."""
     return Path(os.path.realpath(path))
 
 
@@ -112,7 +115,7 @@ def _spell(value: int | bool) -> str:
 
 
 def require_writable(path: Path) -> None:
-    # os.access lets root write anything, so the mode is checked too: it shows that the file should stay.
+    # os.access lets root write anything, so we also check the mode, which shows whether a write is wanted.
     for target in filter(Path.exists, (path, path.parent)):
         if not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
             raise Refusal(
@@ -123,7 +126,7 @@ def require_writable(path: Path) -> None:
 
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """Locks the directory. A lock on the file itself would be lost when the file is replaced."""
+    """Keeps other writers out by locking the directory. A lock on the file would be lost on replacing it."""
     try:
         directory = os.open(path.parent, os.O_RDONLY)
     except OSError as error:
@@ -137,7 +140,7 @@ def sole_writer(path: Path) -> Iterator[None]:
 
 
 def rewrite(path: Path, content: bytes) -> None:
-    """Swaps in the new content whole, with the file's owner, mode and extended attributes."""
+    """Replaces the file in one step, and keeps its owner, mode and extended attributes."""
     try:
         descriptor, name = mkstemp(prefix=f".{path.name}.", dir=path.parent)
         draft = Path(name)

@@ -1,4 +1,4 @@
-"""A moment, as people type it, and as we show it."""
+"""Parses a date and time as people type it, and formats one for messages."""
 
 import re
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
@@ -20,7 +20,10 @@ _DAY = timedelta(days=1)
 
 
 def parse_moment(text: str) -> datetime:
-    """A date alone is the start of that day. With no zone it is the host's, and the result has its offset."""
+    """Parses a date with an optional time and zone. A date alone is the start of that day.
+
+    The default zone is the host's. The result has the zone's offset at that moment.
+    """
     unreadable = Refusal(f"{text[:80]!r} is not a date. Write it like {_DATES}.")
     if re.match(r"\s*\d\d?[-/]\d\d?[-/]\d", text):
         raise Refusal(f"In {text[:80]!r} either the day or the month may come first. Write it like {_DATES}.")
@@ -34,9 +37,10 @@ def parse_moment(text: str) -> datetime:
 
 
 def parse_future_moment(text: str, now: datetime) -> datetime:
-    """A date alone is the start of that day, and a time alone is its next occurrence.
+    """Parses a date or a time, and refuses one that is not after `now`.
 
-    With no zone it is the host's. The result has the zone's offset at that moment.
+    A date alone is the start of that day, and a time alone is its next occurrence. The default zone is the
+    host's. The result has the zone's offset at that moment.
     """
     unreadable = Refusal(f"{text!r} is not a date or a time. Write it like {EXAMPLES}.")
     match, reading = _read(text, unreadable)
@@ -56,13 +60,13 @@ def parse_future_moment(text: str, now: datetime) -> datetime:
 
 
 def spelled(moment: datetime) -> str:
-    """With its zone, and so that `parse_future_moment` takes it."""
+    """Formats a moment with its offset from UTC, in a form that `parse_future_moment` accepts."""
     clock = f"{moment:%H:%M:%S}".removesuffix(":00")
     return f"{moment.date()} {clock} {timezone(moment.utcoffset() or timedelta())}"
 
 
 def _read(text: str, unreadable: Refusal) -> tuple[re.Match[str], timedelta]:
-    """The parts of the text, and its time of day."""
+    """Returns the parts of the text, and its time of day."""
     match = _MOMENT.fullmatch(" ".join(text.split()))
     if not match or not (match["iso"] or match["dotted"] or match["hours"]):
         raise unreadable
@@ -88,7 +92,10 @@ def _day(match: re.Match[str]) -> date | None:
 
 
 def _on(day: date, reading: timedelta, zone: tzinfo | None) -> datetime:
-    """Where the clocks change and the reading has two meanings, this is the later one."""
+    """Returns the moment when clocks in the zone show that time on that day.
+
+    If they show it twice, because they are put back, it returns the later one.
+    """
     shown = datetime.combine(day, time(), zone) + reading
     moment = max(shown.replace(fold=fold).astimezone(UTC) for fold in (0, 1))
     return moment.astimezone(timezone(moment.astimezone(zone).utcoffset() or timedelta()))

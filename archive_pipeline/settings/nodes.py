@@ -1,8 +1,10 @@
-"""Node lists: `number:name:user@password:[database@]host[:port]`, separated by commas.
+"""Parses node lists: `number:name:user@password:[database@]host[:port]`, separated by commas.
 
-A list is cut up before its references are resolved, so that a referenced password may hold any character.
-The cutting looks at a mask: the same text with every reference blanked out. A mistyped node can have its
-password in any field, so messages name a position and never quote the text.
+A list is split before its references are resolved, so that a referenced password may contain any character.
+The splitting looks at a mask: the same text with every reference blanked out.
+
+A password stays in its `Node`. It must never reach run config, a plan, a message or a command line. A
+mistyped node can have its password in any field, so messages name a position and never quote the text.
 """
 
 import re
@@ -50,7 +52,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Login:
-    """What takes the place of every node's own user and password. None leaves the list's."""
+    """A user and a password that replace those of every node in a list. None keeps the list's own."""
 
     user: str | None = None
     password: str | None = field(default=None, repr=False)
@@ -60,7 +62,7 @@ AS_LISTED = Login()
 
 
 def parse_nodes(text: str, references: References, login: Login = AS_LISTED) -> tuple[Node, ...]:
-    """The nodes of a list, by number. A blank list has none."""
+    """Returns the nodes of a list, in order of their numbers. A blank list has none."""
     nodes = []
     for position, (entry, its_references) in enumerate(_entries(text, references), start=1):
         try:
@@ -79,7 +81,7 @@ def parse_nodes(text: str, references: References, login: Login = AS_LISTED) -> 
 
 
 def _entries(text: str, references: References) -> Iterator[tuple[str, References]]:
-    """Each node's text. A reference in a node's place stands for one node or for several."""
+    """Yields each node's text. A reference in a node's place stands for one node or for several."""
     if len(text) > MAX_LIST_LENGTH:
         raise Refusal(f"The list is over {MAX_LIST_LENGTH} characters long.")
     for entry in filter(None, map(str.strip, _split(text))):
@@ -110,7 +112,7 @@ def _mask(text: str) -> str:
 
 
 def _parse_node(text: str, references: References, login: Login) -> Node:
-    """What `login` replaces is not resolved: the platform's secrets may be out of our reach."""
+    """Parses one node. A field that `login` replaces is not resolved: its secret may be out of our reach."""
     head = _HEAD.match(_mask(text))
     if not head:
         raise Refusal(f"It doesn't start with number:name:user@. A node is {FORMAT}. {_USE_A_REFERENCE}")
@@ -139,7 +141,10 @@ def _parse_node(text: str, references: References, login: Login) -> Node:
 
 
 def _split_password(text: str, references: References) -> tuple[str, re.Match[str]]:
-    """The password as written, which ends at the first colon that `[database@]host[:port]` follows."""
+    """Returns the password as written, and the `[database@]host[:port]` after it.
+
+    The password ends at the first colon that such an address follows.
+    """
     mask = _mask(text)
     for colon in re.finditer(":", mask):
         if location := _LOCATION.fullmatch(references.resolve(text[colon.end() :]).strip()):
@@ -152,7 +157,7 @@ def _split_password(text: str, references: References) -> tuple[str, re.Match[st
 
 
 def _refuse_swallowed_fields(password: str, location: re.Match[str]) -> None:
-    """A typo after the password can make it swallow the next fields, and so be sent to the wrong host."""
+    """Refuses a password that a typo has joined to the next fields. It could be sent to the wrong host."""
     if _ANOTHER_HEAD.search(password):
         raise Refusal(f"It runs into the next node. Separate nodes with a comma. {_USE_A_REFERENCE}")
     if location["database"] is None and re.search(":.*@" if location["port"] else ":", password):

@@ -1,4 +1,4 @@
-"""A Java properties file, and the references in its values.
+"""Reads and edits a Java properties file, and resolves the references in its values.
 
 `PropertiesFile` reads the entries, and changes one without touching any other byte. `References` resolves
 `#[name]` and `${NAME:default}` from the other properties and the environment.
@@ -19,7 +19,7 @@ from javaproperties import KeyValue, PropertiesElement
 from archive_pipeline.errors import Refusal
 
 MAX_FILE_BYTES = 4 * 2**20
-# These three bound the references of one value. Thirty lines that each double the next would never finish.
+# These three limit the references of one value. Thirty lines that each double the next would never finish.
 MAX_CHAIN = 50
 MAX_REFERENCES = 10_000
 MAX_REFERRED_CHARACTERS = 1_000_000
@@ -40,7 +40,7 @@ REFERENCE = re.compile(
 
 
 def read_bytes(path: Path) -> bytes:
-    """The content of a configuration file."""
+    """Returns the content of a configuration file."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -80,7 +80,10 @@ class PropertiesFile:
         return [(one.key.strip(), one.value.strip()) for one in self.elements if isinstance(one, KeyValue)]
 
     def with_value(self, key: str, value: str) -> Self:
-        """A copy in which the entry that counts, the key's last, has a value that needs no escapes."""
+        """Returns a copy in which the key has the value, which must need no escapes.
+
+        It changes the key's last entry, since that is the one that counts, or adds an entry.
+        """
         for index, element in reversed(list(enumerate(self.elements))):
             if isinstance(element, KeyValue) and element.key.strip() == key:
                 parts = _ENTRY.fullmatch(element.source)
@@ -108,12 +111,14 @@ class PropertiesFile:
 
 
 class Source(NamedTuple):
+    """A property or an environment variable in which a reference is looked up."""
+
     name: str
     is_variable: bool
 
 
 class Referent(NamedTuple):
-    """What a reference stands for, and the references with which to read that text in turn."""
+    """The text that a reference stands for, and the `References` that resolve any references in it."""
 
     text: str
     from_environment: bool
@@ -122,7 +127,7 @@ class Referent(NamedTuple):
 
 @dataclass
 class _Expansion:
-    """How far the references of one value have led so far."""
+    """Counts the references that one value has led to, and refuses too many."""
 
     references: int = 0
     characters: int = 0
@@ -140,14 +145,14 @@ class _Expansion:
 
 @dataclass(frozen=True, repr=False)
 class References:
-    """Use a new one for each value, as it counts what it has followed."""
+    """Resolves references. Use a new one for each value, as it counts what it has followed."""
 
     properties: Mapping[str, str]
     trail: tuple[Source, ...] = ()
     expansion: _Expansion = field(default_factory=_Expansion)
 
     def resolve(self, text: str) -> str:
-        """The text with its references replaced, and theirs too."""
+        """Returns the text with its references replaced, and theirs too."""
 
         def value(reference: re.Match[str]) -> str:
             referent = self.follow(reference)
@@ -156,9 +161,10 @@ class References:
         return _storable(REFERENCE.sub(value, text))
 
     def resolve_password(self, text: str) -> str:
-        """Like `resolve`, but what a reference yields may hold any character, `${` included.
+        """Resolves a password's references. What they yield may contain any character, `${` included.
 
-        Only a property that is nothing but a reference, as in `db.password=${DB_PASSWORD}`, leads further.
+        A reference leads further only to a property that is nothing but a reference, as in
+        `db.password=${DB_PASSWORD}`.
         """
 
         def value(reference: re.Match[str]) -> str:
@@ -178,7 +184,7 @@ class References:
         )
 
     def follow(self, reference: re.Match[str]) -> Referent:
-        """Takes one step: what the reference stands for, as it is written there."""
+        """Returns the text that one reference stands for, without resolving any references in that text."""
         name = _storable((reference["secret"] or reference["variable"]).strip())
         if len(self.trail) >= MAX_CHAIN:
             raise Refusal(
@@ -211,12 +217,13 @@ class References:
 
 
 def _spring_spellings(name: str) -> list[str]:
-    """The environment variables in which Spring looks for a name, in its order."""
+    """Returns the environment variables in which Spring looks for a name, in its order."""
     spellings = [name, name.replace(".", "_"), name.replace("-", "_"), re.sub(r"[.-]", "_", name)]
     return [*spellings, *map(str.upper, spellings)]
 
 
 def _storable(text: str) -> str:
+    """Returns the text, or refuses it if PostgreSQL could not store it."""
     if re.search("[\0\ud800-\udfff]", text):
         raise Refusal("It contains a NUL or bytes that aren't UTF-8. Save the file as UTF-8.")
     return text

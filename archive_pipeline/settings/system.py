@@ -179,7 +179,7 @@ class Settings:
 
 
 def properties_path(explicit: Path | None = None) -> Path:
-    """Where backend.properties is. Links stay unresolved, as a mounted volume swaps their targets."""
+    """Returns the path of backend.properties. Links stay unresolved, as a mounted volume swaps them."""
     path = explicit or Path(os.getenv(PATH_VARIABLE) or "backend.properties")
     try:
         return path.expanduser().absolute()
@@ -188,7 +188,7 @@ def properties_path(explicit: Path | None = None) -> Path:
 
 
 def load_settings(path: Path, *, despite_limits: bool = False) -> Settings:
-    """Reads the file anew. One refusal lists everything that is wrong with it.
+    """Reads and checks the file. One refusal lists everything that is wrong with it.
 
     `despite_limits` lets an invalid thread limit pass, for an operation that has begun and will wait for it.
     """
@@ -221,7 +221,7 @@ def load_settings(path: Path, *, despite_limits: bool = False) -> Settings:
 
 
 def thread_limit_problem(path: Path) -> str | None:
-    """What is wrong with the thread limits, whatever else the file says."""
+    """Returns what is wrong with the thread limits, if anything. It ignores the rest of the file."""
     reader = SettingsReader(read_properties(path))
     for key in _THREAD_LIMITS:
         reader.number(key, 1, MAX_THREADS)
@@ -240,7 +240,7 @@ def read_properties(path: Path) -> PropertiesFile:
 
 
 def shown_parameters(settings: Settings) -> dict[Key, str]:
-    """The system parameters that the UI shows, without passwords."""
+    """Returns the system parameters that the UI shows, without passwords."""
     return {
         Key.ARCHIVE_NODES: ", ".join(map(str, settings.archive_nodes)) or "unset",
         Key.TRUNCATE: str(settings.truncate).lower(),
@@ -251,7 +251,10 @@ def shown_parameters(settings: Settings) -> dict[Key, str]:
 
 
 class SettingsReader:
-    """A key with a problem yields a stand-in value, so look at `problems` before using any."""
+    """Reads and checks the values of a properties file, and collects their problems.
+
+    A key with a problem yields a stand-in value, so look at `problems` before using any.
+    """
 
     def __init__(self, file: PropertiesFile) -> None:
         self._entries = file.entries
@@ -265,7 +268,7 @@ class SettingsReader:
         self.problems: dict[Key, str] = {}
 
     def name(self, key: Key) -> str:
-        """The key as the file spells it."""
+        """Returns the key as the file spells it."""
         return self._old_names.get(key, key.value)
 
     def has(self, key: Key) -> bool:
@@ -316,7 +319,7 @@ class SettingsReader:
         return text
 
     def parsed(self, key: Key, parse: Callable[[str], Value]) -> Value | None:
-        """None if it is unset."""
+        """Returns what `parse` makes of the key's value, or None if it is unset or refused."""
         text = self._text(key)
         try:
             if _COMMENT.search(text):
@@ -365,6 +368,7 @@ class SettingsReader:
             return ()
 
     def warnings(self) -> tuple[str, ...]:
+        """Returns a warning for each key of ours that is repeated, misspelled or unknown."""
         known = {*Key, *_NAMES_OF_2020.values()}
         short_names = [key.short_name for key in Key if key.startswith(PREFIX)]
         warnings = []
@@ -388,9 +392,11 @@ class SettingsReader:
         return tuple(dict.fromkeys(warnings))
 
     def _written(self, key: Key) -> str:
+        """Returns the value as the file has it, or the default."""
         return self._values.get(self.name(key), key.default or "")
 
     def _text(self, key: Key) -> str:
+        """Returns the value with its references resolved."""
         try:
             return References(self._values).resolve(self._written(key)).strip()
         except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""The hours of each day in which an operation may work."""
+"""The maintenance window: the hours of each day in which an operation may work."""
 
 import re
 from bisect import bisect_left
@@ -16,9 +16,9 @@ _WINDOW = re.compile(rf"(?P<start>{_TIME})\s*[-‐‑–—−]\s*(?P<end>{_TIME
 
 @dataclass(frozen=True)
 class Window:
-    """`start` and `end` are what the clock shows, counted from the midnight before the window opens.
+    """A daily window in `zone`, or with None in the host's zone.
 
-    With no `zone`, it is the host's zone.
+    `start` and `end` are what the clock shows, counted from the midnight before the window opens.
     """
 
     start: timedelta
@@ -37,7 +37,7 @@ class Window:
         return cls(start, end if start < end else end + _DAY, zone)
 
     def closes_at(self, now: datetime) -> datetime | None:
-        """When the window that holds `now` ends, in UTC, or None if `now` is outside.
+        """Returns when the window that contains `now` ends, in UTC, or None if `now` is outside it.
 
         It opens and closes once a day, also on the night when the clocks repeat an hour.
         """
@@ -49,7 +49,7 @@ class Window:
         return None
 
     def _first_reaches(self, reading: datetime) -> datetime:
-        """The first moment at which the clock shows the reading, or jumps over it."""
+        """Returns the first moment at which the clock shows the reading, or jumps over it."""
         first, second = (int(reading.replace(tzinfo=self.zone, fold=fold).timestamp()) for fold in (0, 1))
         # The two are in this order only if the clocks skip the reading. The jump then lies between them.
         if second < first:

@@ -21,7 +21,7 @@ _INDENT = 2
 
 
 def plain_lines(text: str) -> list[str]:
-    """The lines as PyYAML can read them. Each character keeps its column."""
+    """Returns the lines in a form that PyYAML can read. Each character keeps its column."""
     # No-break spaces come with text that was pasted from a wiki or a mail.
     lines = text.replace("\N{NO-BREAK SPACE}", " ").splitlines()
     # PyYAML refuses tabs. They become spaces, except in the indentation, where their width would matter.
@@ -30,17 +30,17 @@ def plain_lines(text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class YamlText:
-    """A path is the keys that lead from the top of the document to a value."""
+    """A YAML document as text. Edits return a copy. A path is the keys that lead from the top to a value."""
 
     text: str
 
     def keys(self, path: Sequence[str]) -> list[str]:
-        """Those that are written there, and not those that an alias or a merge brings."""
+        """Returns the keys that are written at the path, without those that an alias or a merge brings."""
         node = self._find(path)[1]
         return [key.value for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
 
     def with_value(self, path: Sequence[str], value: object, *, before: str | None = None) -> "YamlText":
-        """A new key comes last in its mapping, or ahead of the key `before`."""
+        """Returns a copy with the value at the path. A new key comes last, or ahead of the key `before`."""
         *above, name = path
         key, old = self._find(path)
         if key and old:
@@ -59,7 +59,7 @@ class YamlText:
         return self._added_to_inline(above, name, value)
 
     def without(self, path: Sequence[str]) -> "YamlText":
-        """The comments on the entry's lines, and those that are indented under it, go with it."""
+        """Returns a copy without the entry, the comments on its lines, and those indented under it."""
         (key, value), mapping = self._find(path), self._find(path[:-1])[1]
         if not (key and value and isinstance(mapping, yaml.MappingNode)):
             return self
@@ -72,7 +72,7 @@ class YamlText:
             return self._replaced(start, end, "")
         first, last = key.start_mark.line, self._last_line(key, value)
         outer = [line for line in self._lines[first:last] if _is_comment(line) and not _is_under(key, line)]
-        # The blank line that parted the entry from the one above would be left over.
+        # Also remove the blank line above the entry, which would otherwise be left over.
         around = "".join(self._lines[first - 1 : first] + self._lines[last + 1 : last + 2])
         if first and not outer and around.strip() in ("", "..."):
             first -= 1
@@ -81,6 +81,7 @@ class YamlText:
     def _added_to_block(
         self, owner: yaml.Node | None, mapping: yaml.MappingNode, name: str, value: object, before: str | None
     ) -> "YamlText":
+        """Adds an entry to a mapping that has one key a line. `owner` is that mapping's own key."""
         column = mapping.value[0][0].start_mark.column
         step = column - owner.start_mark.column if owner else _INDENT
         lines = _block({name: value}, column, step)
@@ -92,7 +93,7 @@ class YamlText:
         return self._inserted(owner.start_mark.line + 1 if owner else 0, lines)
 
     def _added_to_inline(self, above: Sequence[str], name: str, value: object) -> "YamlText":
-        """The mapping is in braces, or is an alias, or is empty."""
+        """Adds an entry to a mapping that is in braces, is an alias, or is empty."""
         (owner, node), entry = self._find(above), _inline({name: value})[1:-1]
         if node and node.tag == _ALIAS:
             return self._replaced(self._start(node), self._end(node), f"{{<<: *{node.value}, {entry}}}")
@@ -109,7 +110,7 @@ class YamlText:
         return cleared._inserted(owner.start_mark.line + 1, lines)
 
     def _appended(self, lines: list[str]) -> "YamlText":
-        """After the comments at the end too, since they may be examples that belong to the last entry."""
+        """Adds lines at the document's end, after any comments, which may be examples for the last entry."""
         in_document = takewhile(lambda line: not re.match(r"\.\.\.(\s|$)", line), self._lines)
         return self._inserted(len(list(in_document)), lines)
 
@@ -123,6 +124,7 @@ class YamlText:
         return YamlText(self.text[:start] + text + self.text[end:])
 
     def _find(self, path: Sequence[str]) -> tuple[yaml.Node | None, yaml.Node | None]:
+        """Returns the nodes of the key and of the value at the path, or None for one that is absent."""
         key, node = None, self._root
         for name in path:
             entries = node.value if isinstance(node, yaml.MappingNode) else []
@@ -130,6 +132,7 @@ class YamlText:
         return key, node
 
     def _last_line(self, key: yaml.Node, value: yaml.Node) -> int:
+        """Returns the number of the entry's last line, counting the comments that are indented under it."""
         end = max(self._end(key), self._end(value))
         last = sum(start < end for start in self._starts) - 1
         for number, line in enumerate(self._lines[last + 1 :], last + 1):
@@ -146,7 +149,10 @@ class YamlText:
         return self._offset(node.start_mark)
 
     def _end(self, node: yaml.Node) -> int:
-        """PyYAML ends a block where the next key begins, which is past the comments between them."""
+        """Returns the offset just after the node's last character.
+
+        PyYAML's own mark ends a block where the next key begins, which is past the comments between them.
+        """
         if isinstance(node, yaml.CollectionNode) and not node.flow_style:
             return self._end(node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1])
         return len(self.text[: self._offset(node.end_mark)].rstrip())
@@ -174,7 +180,7 @@ class YamlText:
 
 
 class _Composer(yaml.SafeLoader):
-    """An alias becomes a node of its own, so that its place in the text is known."""
+    """A loader that makes each alias a node of its own, so that its place in the text is known."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if not self.check_event(yaml.AliasEvent):
@@ -203,7 +209,7 @@ def _block(mapping: dict[str, object], column: int, step: int) -> list[str]:
 
 
 def _inline(value: object) -> str:
-    """Text is quoted unless every reader of YAML takes it for that text, as none takes `no` or `23:00`."""
+    """Formats a value on one line. It quotes text that a reader could take for another type, like `no`."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_inline(key)}: {_inline(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
@@ -218,7 +224,7 @@ def _inline(value: object) -> str:
 
 
 def as_read(value: Any) -> Any:
-    """What a reader that takes every value for text finds, once the value is written."""
+    """Returns the value as it is read back, once written, by a loader that takes every scalar for text."""
     if isinstance(value, list):
         return [as_read(item) for item in value]
     return value if isinstance(value, str) else str(value).lower().removesuffix(".0")
