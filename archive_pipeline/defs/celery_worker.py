@@ -1,4 +1,7 @@
-"""A worker host: `celery -A archive_pipeline.defs.celery_worker worker -Q archive_pipeline`."""
+"""The Celery application of a worker host.
+
+Start it with `celery -A archive_pipeline.defs.celery_worker worker -Q archive_pipeline`.
+"""
 
 # Celery and dagster-celery have no annotations.
 # mypy: disable-error-code="no-untyped-call, import-untyped, misc"
@@ -18,7 +21,10 @@ from archive_pipeline.session.heartbeat import heartbeat
 
 
 class _BeatingTask(Task):
-    """A step has a heartbeat of its own, as the journal's row stays alive while any other process beats."""
+    """Runs a step with a heartbeat of its own, and drops a step that has begun before or is not wanted.
+
+    The journal's heartbeat would not do, since its row stays alive while any other process beats.
+    """
 
     def __call__(self, **arguments: Any) -> Any:
         step = arguments["execute_step_args_packed"]

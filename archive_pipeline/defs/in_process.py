@@ -1,4 +1,4 @@
-"""Executing the job in this process, as the command line does."""
+"""Executes the Dagster job `archive_revisions` in this process, for the command line."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -77,7 +77,7 @@ def dagster_home() -> Path | None:
 
 
 def confirm_dagster_home() -> None:
-    """Refuses one that `archive_in_process` could not use."""
+    """Refuses a DAGSTER_HOME that `archive_in_process` could not use."""
     _instance(dagster_home()).dispose()
 
 

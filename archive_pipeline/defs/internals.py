@@ -1,6 +1,6 @@
 """All that we use of Dagster beyond its public API. Check it before raising the bound on Dagster's version.
 
-The internals of dagster-celery, which is optional, are in the files celery_*.py.
+The internals of dagster-celery, which is optional, are used only in `celery/` and `celery_worker.py`.
 """
 
 import json
@@ -40,17 +40,17 @@ NO_CAPTURE = {
 
 
 def is_persistent(instance: dg.DagsterInstance) -> bool:
-    """Whether what is recorded on the instance outlives this process."""
+    """Returns whether what is recorded on the instance outlives this process."""
     return instance.is_persistent
 
 
 def discard_events(instance: dg.DagsterInstance) -> None:
-    """For an instance whose log nobody will read. The run's status and its result are not affected."""
+    """Stops the instance from storing events. A run's status and its result are not affected."""
     instance.event_log_storage.store_event = lambda event: None  # type: ignore[method-assign]
 
 
 def instance_of_step(packed_step: dict[str, Any]) -> dg.DagsterInstance:
-    """Opens the instance that a step names, in the form in which dagster-celery sends it to a worker."""
+    """Opens the instance of a step, which is packed as dagster-celery sends it to a worker."""
     reference = unpack_value(packed_step, as_type=ExecuteStepArgs).instance_ref
     assert reference
     return dg.DagsterInstance.from_ref(reference)
@@ -63,16 +63,16 @@ def run_and_key_of_step(packed_step: dict[str, Any]) -> tuple[str, str]:
 
 
 def write_sign_of_life(instance: dg.DagsterInstance, name: str) -> None:
-    """Stores the time under `name`, which is the id of a run, or names a step on Celery.
+    """Stores the present time under `name`, which is the id of a run, or names a step on Celery.
 
-    It is by this host's clock, so a reader may only ask whether it has changed.
+    The time is by this host's clock, so a reader may only ask whether it has changed.
     """
     # A run tag would not do: writing one rewrites the whole run, and could undo a change of its status.
     instance.daemon_cursor_storage.set_cursor_values({_sign_key(name): str(time.time())})
 
 
 def last_sign_of_life(instance: dg.DagsterInstance, name: str) -> float:
-    """The time that was last stored under `name`, or 0."""
+    """Returns the time that was last stored under `name`, or 0."""
     key = _sign_key(name)
     return float(instance.daemon_cursor_storage.get_cursor_values({key}).get(key, 0))
 
@@ -82,7 +82,7 @@ def _sign_key(name: str) -> str:
 
 
 def first_stored(instance: dg.DagsterInstance, name: str, value: str) -> str:
-    """What is stored under `name`. If nothing is, `value` is stored."""
+    """Returns what is stored under `name`. If nothing is, it stores `value` and returns that."""
     key, storage = f"archive_pipeline/{name}", instance.daemon_cursor_storage
     if (stored := storage.get_cursor_values({key}).get(key)) is None:
         storage.set_cursor_values({key: value})
@@ -90,14 +90,17 @@ def first_stored(instance: dg.DagsterInstance, name: str, value: str) -> str:
 
 
 def report_to_run(context: dg.OpExecutionContext, message: str, metadata: Mapping[str, Any]) -> None:
-    """Adds a line with metadata to the run's page, where no output and no failure can carry them."""
+    """Adds a line with metadata to the run's page, for when no output and no failure can carry them."""
     context.instance.report_engine_event(message, context.run, EngineEventData(metadata))
 
 
 def store_materializations(
     context: dg.OpExecutionContext, described: Iterable[tuple[dg.AssetMaterialization, str]]
 ) -> None:
-    """Stores each with its message, all in one batch. `log_event` takes several transactions for each."""
+    """Stores the materializations with their messages in one batch.
+
+    Dagster's own `log_event` takes several transactions for each.
+    """
     step = context.get_step_execution_context().step
     entries = [
         dg.EventLogEntry(  # type: ignore[no-untyped-call]
@@ -135,7 +138,7 @@ def is_schedule_on(context: dg.OpExecutionContext, name: str) -> bool:
 
 
 def stop_schedule(context: dg.OpExecutionContext, name: str) -> bool:
-    """Whether it was on. The schedule need not be defined any more."""
+    """Turns the schedule off, even if it is no longer defined. Returns whether it was on."""
     running = _running_schedules(context, name)
     for state in running:
         context.instance.update_instigator_state(state.with_status(InstigatorStatus.STOPPED))
@@ -143,7 +146,10 @@ def stop_schedule(context: dg.OpExecutionContext, name: str) -> bool:
 
 
 def _running_schedules(context: dg.OpExecutionContext, name: str) -> list[InstigatorState]:
-    """Those of the run's own code location. Another one may serve another store under the same names."""
+    """Returns the running schedules with that name in the run's own code location.
+
+    Another location may serve another store under the same names.
+    """
     origin = context.run.remote_job_origin
     location = origin.repository_origin.get_selector_id() if origin else None
     states = context.instance.all_instigator_state(repository_selector_id=location)
@@ -151,9 +157,10 @@ def _running_schedules(context: dg.OpExecutionContext, name: str) -> list[Instig
 
 
 def reload_code_location(context: dg.OpExecutionContext) -> bool:
-    """Does what the button Reload does, if a `dagster code-server` serves the run's location.
+    """Reloads the run's code location, as the button Reload does. Returns whether that worked.
 
-    The webserver and the daemon watch such a server. Runs that have begun go on in the old process.
+    It works only if a `dagster code-server` serves the location. The webserver and the daemon watch such a
+    server. Runs that have begun go on in the old process.
     """
     origin = context.run.remote_job_origin
     server = origin.repository_origin.code_location_origin if origin else None
@@ -170,7 +177,7 @@ def reload_code_location(context: dg.OpExecutionContext) -> bool:
 
 
 def assets_of_run(context: dg.OpExecutionContext) -> set[str]:
-    """The names of the run's assets. `run.asset_selection` is not set for every way of launching it."""
+    """Returns the names of the run's assets. Not every way of launching sets `run.asset_selection`."""
     return {node.name for node in context.job_def.nodes}
 
 
@@ -179,7 +186,7 @@ def pools_of(run: dg.DagsterRun) -> Set[str]:
 
 
 def mark_canceling(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:
-    """Dagster cancels an interrupted run only if it was marked so before. Otherwise it fails the run."""
+    """Marks the run as being cancelled. Without that mark, Dagster fails a run that is interrupted."""
     instance.report_run_canceling(run, message)
 
 
@@ -193,7 +200,7 @@ def end_dead_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str)
 
 
 def latest_event_time(instance: dg.DagsterInstance, run_id: str) -> float | None:
-    """By the clock of the host that wrote the event."""
+    """Returns the time of the run's latest event, by the clock of the host that wrote it."""
     records = instance.get_records_for_run(run_id, limit=1, ascending=False).records
     return records[0].timestamp if records else None
 
@@ -201,7 +208,7 @@ def latest_event_time(instance: dg.DagsterInstance, run_id: str) -> float | None
 def launch_of(
     instance: dg.DagsterInstance, run_id: str, asset: dg.AssetKey
 ) -> tuple[float, dg.AssetRecordsFilter]:
-    """When the run was launched, by this host's clock, and a filter for the asset's events before that.
+    """Returns when the run was launched, by this host's clock, and a filter for the asset's earlier events.
 
     Each event bears the time of the host that wrote it. Hosts can share only a storage in PostgreSQL, and
     there we go by the server's clock and by the order of its rows.
@@ -218,21 +225,21 @@ def launch_of(
 
 
 def storage_databases(instance: dg.DagsterInstance) -> frozenset[str]:
-    """The names of the PostgreSQL databases in which the instance keeps its runs, events and ticks."""
+    """Returns the names of the PostgreSQL databases that keep the instance's runs, events and ticks."""
     storages = (instance.run_storage, instance.event_log_storage, instance.schedule_storage)
     urls = filter(None, (getattr(storage, "postgres_url", None) for storage in storages))
     return frozenset(unquote(urlsplit(url).path.lstrip("/")) for url in urls)
 
 
 def output_metadata(instance: dg.DagsterInstance, run_id: str, key: str) -> list[object]:
-    """The values that the outputs of the run's steps have under `key`."""
+    """Returns the values that the outputs of the run's steps have under `key`."""
     records = instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.STEP_OUTPUT).records
     outputs = (record.event_log_entry.get_dagster_event().step_output_data for record in records)
     return [output.metadata[key].value for output in outputs if key in output.metadata]
 
 
 def failure_message(run_failure: dg.DagsterEvent) -> str | None:
-    """What failed the run's first step, or the executor, in our words. Or else Dagster's own message."""
+    """Returns our own message for a failed step or executor, or else Dagster's message for the run."""
     # The event has no data if the run was failed from outside, as a killed run is.
     data = run_failure.job_failure_data if run_failure.event_specific_data else None
     step = data.first_step_failure_event if data else None
@@ -247,18 +254,22 @@ def step_errors(result: dg.ExecuteInProcessResult) -> list[str]:
 
 
 def stored(instance: dg.DagsterInstance, names: Iterable[str]) -> dict[str, Any]:
-    """What `store` has put under those of the names that have something."""
+    """Returns what `store` has put under those of the names that have something."""
     keys = {f"archive_pipeline/{name}": name for name in names}
     values = instance.daemon_cursor_storage.get_cursor_values(set(keys)) if keys else {}
     return {keys[key]: json.loads(value) for key, value in values.items()}
 
 
 def store(instance: dg.DagsterInstance, name: str, value: object) -> None:
+    """Stores a value as JSON in Dagster's storage, which all hosts share."""
     instance.daemon_cursor_storage.set_cursor_values({f"archive_pipeline/{name}": json.dumps(value)})
 
 
 def store_observations(instance: dg.DagsterInstance, observations: Iterable[dg.AssetObservation]) -> None:
-    """They belong to no run. `report_runless_asset_event` takes several transactions for each."""
+    """Stores observations that belong to no run, in one batch.
+
+    Dagster's own `report_runless_asset_event` takes several transactions for each.
+    """
     entries = [
         dg.EventLogEntry(  # type: ignore[no-untyped-call]
             error_info=None,
@@ -280,7 +291,10 @@ def store_observations(instance: dg.DagsterInstance, observations: Iterable[dg.A
 def report_check(
     instance: dg.DagsterInstance, key: dg.AssetCheckKey, passed: bool, metadata: Mapping[str, Any]
 ) -> None:
-    """With no run. It names the latest materialization, or Dagster would compare two hosts' clocks."""
+    """Reports a check's result outside any run.
+
+    It names the latest materialization as its target, or Dagster would compare two hosts' clocks.
+    """
     evaluation = dg.AssetCheckEvaluation(
         key.asset_key,
         key.name,
@@ -294,7 +308,7 @@ def report_check(
 def repeat_hidden_check_result(instance: dg.DagsterInstance, key: dg.AssetCheckKey, **note: str) -> None:
     """Stores the check's last result again, with the note, if the UI no longer shows it.
 
-    A failure is then shown for the latest materialization. A success stays that of the one that it examined.
+    A failure is then shown for the latest materialization. A success still refers to the one it examined.
     """
     history = partial(instance.event_log_storage.get_asset_check_execution_history, key, limit=1)
     for record in history(status=COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES):
@@ -315,13 +329,13 @@ def repeat_hidden_check_result(instance: dg.DagsterInstance, key: dg.AssetCheckK
 
 
 def is_check_running(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> bool:
-    """Whether the UI waits for a run of checks alone. A result from elsewhere would hide that run's."""
+    """Returns whether the UI waits for a run that has only checks. Another result would hide that run's."""
     run = _run_of_checks_alone(instance, key)
     return bool(run and not run.is_finished)
 
 
 def _run_of_checks_alone(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> dg.DagsterRun | None:
-    """Such a run, if it is the last that planned the check, and has given no result."""
+    """Returns the last run that planned the check, if it has only checks and has given no result."""
     for record in instance.event_log_storage.get_asset_check_execution_history(key, limit=1):
         if record.status not in COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES:
             run = instance.get_run_by_id(record.run_id)
@@ -340,7 +354,7 @@ def _latest_materialization(
 
 
 def partitions_of_backfill(context: dg.OpExecutionContext, backfill_id: str) -> dict[str, set[str]]:
-    """By asset, the keys of all its runs."""
+    """Maps each asset to the partition keys that the backfill targets, in all its runs."""
     backfill = context.instance.get_backfill(backfill_id)
     if not (backfill and backfill.is_asset_backfill):
         return {}
@@ -352,13 +366,16 @@ def partitions_of_backfill(context: dg.OpExecutionContext, backfill_id: str) -> 
 
 
 def has_backfill_succeeded(instance: dg.DagsterInstance, backfill_id: str) -> bool | None:
-    """None if Dagster has no such backfill."""
+    """Returns whether the backfill has succeeded, or None if Dagster has no such backfill."""
     backfill = instance.get_backfill(backfill_id)
     return backfill.status is BulkActionStatus.COMPLETED_SUCCESS if backfill else None
 
 
 def unexplained_backfills(instance: dg.DagsterInstance, limit: int) -> list[str]:
-    """Of the latest that ended as failed, those with no error. The daemon no longer writes to them."""
+    """Returns the ids of those of the latest failed backfills that show no error.
+
+    The daemon no longer writes to them, so we may.
+    """
     failed = instance.get_backfills(
         BulkActionsFilter(statuses=[BulkActionStatus.COMPLETED_FAILED]), limit=limit
     )
@@ -366,7 +383,7 @@ def unexplained_backfills(instance: dg.DagsterInstance, limit: int) -> list[str]
 
 
 def explain_backfill(instance: dg.DagsterInstance, backfill_id: str, reason: str) -> None:
-    """A re-execution inherits a backfill's tags and description, but not its error."""
+    """Shows the reason as the backfill's error. A re-execution would inherit a tag or a description."""
     if backfill := instance.get_backfill(backfill_id):
         error = SerializableErrorInfo(message=reason, stack=[], cls_name=None)
         instance.update_backfill(backfill.with_error(error))  # type: ignore[no-untyped-call]

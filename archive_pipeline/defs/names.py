@@ -7,6 +7,7 @@ GROUP = "archive_pipeline"
 SYSTEM_PARAMETERS = dg.AssetKey("archive_system_parameters")
 CELERY_VARIABLE = "ARCHIVE_PIPELINE_CELERY_URL"
 
+# Marks the runs of our jobs, so that our sensors leave other runs alone.
 OURS_TAG = "archive_pipeline/run"
 OPERATION_TAG = "archive_pipeline/operation"
 REASON_TAG = "archive_pipeline/reason"

@@ -1,4 +1,4 @@
-"""The tags by which the Runs list tells what a run did: its mode, its outcome and its count."""
+"""Writes the tags by which Dagster's Runs list shows what a run did: its mode, its outcome and its count."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -16,7 +16,7 @@ NOT_YET = "-"
 
 
 class Ending(StrEnum):
-    """The worst comes first."""
+    """The value of the outcome tag. Members are in order from the worst to the best."""
 
     FAILED = "failed"
     REFUSED = "refused"
@@ -42,11 +42,14 @@ class _Part(NamedTuple):
 def tag_run(
     context: dg.OpExecutionContext, gist: Gist | None = None, ending: Ending | None = None, *, mode: str = ""
 ) -> None:
-    """Adds what is given to what the step's job or asset has said before. A run's assets are summed."""
+    """Stores what the step's job or asset has done, and rewrites the run's tags from all contributions.
+
+    What is not given stays as it was stored before. The counts of a run's assets are summed.
+    """
     instance, run = context.instance, context.run
     if not internals.is_persistent(instance):
         return
-    # The steps may be on several hosts, so the parts meet in Dagster's storage.
+    # The steps may be on several hosts, so their contributions are kept in Dagster's storage.
     grid = grid_of(context)
     asset = grid.asset if grid else _asset_of(context.op.name)
     own, parts = _name(run.run_id, asset), _parts(instance, run.run_id)
@@ -60,14 +63,17 @@ def tag_run(
 
 
 def disown_inherited_tags(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    """A re-execution, and a run from a Launchpad that was opened from another, copy that one's tags."""
+    """Blanks the tags that a run has copied from another, so that it never shows that one's outcome.
+
+    A re-execution copies them, and so does a run from a Launchpad that was opened from another run.
+    """
     has_some = any(run.tags.get(tag, NOT_YET) != NOT_YET for tag in (MODE_TAG, OUTCOME_TAG, COUNT_TAG))
     if has_some and not _parts(instance, run.run_id):
         _write(instance, run, _tags([], 1))
 
 
 def _asset_of(node: str) -> str:
-    """The name of a check's node begins with its asset's. It is empty for the nodes of a job."""
+    """Returns the asset that an op or a check belongs to, by its name's prefix, or "" for a job's op."""
     return next((grid.asset for grid in GRIDS.values() if node.startswith(grid.asset)), "")
 
 
@@ -78,6 +84,7 @@ def _write(instance: dg.DagsterInstance, run: dg.DagsterRun, tags: dict[str, str
 
 
 def _tags(parts: list[_Part], expected: int) -> dict[str, str]:
+    """Combines the contributions into tags. A run has completed only when `expected` of them say so."""
     endings = [part.ending for part in parts if part.ending]
     worst = next((ending.value for ending in Ending if ending in endings), "")
     if worst == Ending.COMPLETED and len(endings) < expected:

@@ -36,7 +36,7 @@ WORKER_SETTINGS = {
     # By default a worker exits after a long outage, and the next night finds none.
     "broker_connection_max_retries": None,
     "broker_transport_options": SOCKET_OPTIONS,
-    # The tries are a second apart, so a step's result outlasts any outage that its run does.
+    # The tries are a second apart, so a step can deliver its result after any outage that its run survives.
     "result_backend_transport_options": {"retry_policy": {"max_retries": OUTAGE_SECONDS + _TIMEOUT_SECONDS}},
     **{f"redis_{name}": value for name, value in SOCKET_OPTIONS.items()},
 }
@@ -46,7 +46,10 @@ _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
 
 
 def broker_url() -> str:
-    """With rediss:// it asks for a verified certificate, which Celery by itself does not."""
+    """Returns the checked URL of Redis. With rediss:// it asks for a verified certificate by default.
+
+    Celery by itself does not.
+    """
     url = os.getenv(CELERY_VARIABLE, "").strip()
     if not _is_well_formed(url):
         raise Refusal(
@@ -69,7 +72,7 @@ def broker_url() -> str:
 
 
 def _is_well_formed(url: str) -> bool:
-    """Each library's own error would quote the part that it can't read, often a piece of the password."""
+    """Checks the URL here, since a library's own error would often quote a piece of the password."""
     try:
         parts = urlsplit(url)
         has_address = bool(parts.hostname) and parts.port != 0
@@ -103,7 +106,7 @@ def patiently(attempt: Callable[[], Result], on_error: Callable[[Exception], Non
 
 
 def waiting_messages() -> bytes:
-    """The messages in the queue, and those on their way to a worker. Each has its task's id in plain text."""
+    """Returns the messages in the queue or on their way to a worker, joined. Each contains its task's id."""
     request = client().pipeline()
     for priority in PRIORITY_STEPS:
         request.lrange(f"{QUEUE}{Channel.sep}{priority}" if priority else QUEUE, 0, -1)

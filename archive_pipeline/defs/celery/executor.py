@@ -1,4 +1,4 @@
-"""Several hosts: the steps run on Celery workers, through Redis. It requires the `celery` extra."""
+"""The Dagster executor that runs steps on Celery workers, through Redis. It requires the `celery` extra."""
 
 # dagster-celery has no annotations.
 # mypy: disable-error-code="no-untyped-call, import-untyped"
@@ -28,11 +28,12 @@ from archive_pipeline.settings.system import properties_path
 
 _SENDER_SETTINGS = {
     "task_default_queue": QUEUE,
-    # `Steps` does the repeating, as it knows when to give up.
+    # `Steps` repeats a failed request itself, as it knows when to give up.
     "task_publish_retry": False,
     "broker_transport_options": {**SOCKET_OPTIONS, "max_retries": 0},
 }
-# A running step learns from the journal why it must stop. From the run's end it would learn only "stop".
+# After a failure, running steps get this long to read its cause in the journal. The end of the run would tell
+# them to stop, but not why.
 _SECONDS_FOR_STEPS_TO_HEAR = 3
 
 
@@ -71,7 +72,10 @@ def celery_executor(_: dg.InitExecutorContext) -> CeleryExecutor:
 
 
 class _OpenExecutions:
-    """A run has one execution for each of its assets. An outage or a bad file is for its steps to report."""
+    """Keeps alive, or closes, a run's open executions in the journal: one for each of its assets.
+
+    It ignores an outage or a bad properties file, since the run's steps report those.
+    """
 
     def __init__(self, run_id: str) -> None:
         self._run_id = run_id
@@ -83,7 +87,7 @@ class _OpenExecutions:
         self._for_each(Journal.beat)
 
     def end(self, status: Status, message: str) -> None:
-        """Each running step sees the status at its next beat, and stops."""
+        """Closes the executions. Each running step sees the status at its next beat, and stops."""
         self._for_each(partial(Journal.finish, status=status, message=message))
 
     def close(self) -> None:
@@ -111,6 +115,8 @@ class _OpenExecutions:
 
 
 class RedisOutputs(dg.IOManager):
+    """Passes a step's output to the next step through Redis, as a pickle."""
+
     def handle_output(self, context: dg.OutputContext, obj: object) -> None:
         patiently(partial(client().set, _key(context), pickle.dumps(obj), ex=KEEP_SECONDS))
 

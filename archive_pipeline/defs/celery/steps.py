@@ -1,7 +1,8 @@
-"""Following a run's steps through Redis and the workers, so that none is waited for without end.
+"""Follows a run's steps through Redis and the workers, so that no step is waited for without end.
 
-To Celery, a task that Redis has lost looks the same as one that waits, and one whose worker died the same as
-one that runs. So a step counts as alive only while it is in the queue, or beats in Dagster's storage.
+To Celery, a task that Redis has lost looks like one that waits, and a task whose worker died looks like one
+that runs. So a step counts as alive only while it is in the queue, or beats in Dagster's storage. Otherwise
+its run fails.
 """
 
 # Celery and dagster-celery have no annotations.
@@ -54,13 +55,13 @@ NO_WORKER = (
 
 
 def step_name(run_id: str, step_key: str) -> str:
-    """The name of a step's sign of life. A step that was sent twice has two tasks, and one name."""
+    """Returns the name of a step's sign of life. A step that was sent twice has two tasks, but one name."""
     return f"{run_id}/{step_key}"
 
 
 @dataclass
 class _Pulse:
-    """We time the changes of a sign of life, since a worker's clock may differ from ours."""
+    """Tracks when a sign of life last changed, by our own clock, since a worker's may differ."""
 
     name: str
     sign: object = None
@@ -79,7 +80,7 @@ class _Pulse:
 
 @dataclass
 class _Task:
-    """What dagster-celery's loop takes for Celery's own result."""
+    """A submitted step. It stands in for Celery's `AsyncResult` in dagster-celery's loop."""
 
     steps: "Steps"
     id: str
@@ -101,7 +102,7 @@ class _Task:
 
 
 class Steps:
-    """The steps of one run. Its methods raise `Failure` once the run can't go on."""
+    """Submits and watches the steps of one run. Its methods raise `Failure` once the run can't go on."""
 
     def __init__(self, context: Any, on_stop: Callable[[], None]) -> None:
         self._context, self._on_stop = context, on_stop
@@ -109,7 +110,7 @@ class Steps:
         self._workers = _Pulse(ANY_WORKER)
         self._stopped = threading.Event()
         self._polled_at = self._surveyed_at = self._redis_failed_at = float("-inf")
-        # It only names and decodes results. Celery's own waiting for them blocks while Redis is away.
+        # We use this backend only to name and decode results. Its own waiting blocks while Redis is away.
         self._results = Celery(backend=broker_url(), set_as_current=False).backend
         self._marker = f"archive_pipeline/run/{context.run_id}"
         try:
@@ -123,13 +124,16 @@ class Steps:
         return self._tasks[-1]
 
     def stop(self) -> None:
-        """From now on only the steps that have begun are waited for. Workers drop the others."""
+        """Stops the run: we then wait only for the steps that have begun, and workers drop the others."""
         if not self._stopped.is_set():
             self._stopped.set()
             self._on_stop()
 
     def poll(self) -> None:
-        """Looks at all steps at once. The loop asks for each, and with no pause once it is stopping."""
+        """Updates the state of all steps at once, unless that was just done.
+
+        dagster-celery's loop asks for each step in turn, and without a pause once it is stopping.
+        """
         if time.monotonic() < self._polled_at + _POLL_EVERY_SECONDS:
             time.sleep(0.001)
             return
@@ -156,6 +160,7 @@ class Steps:
                     raise Failure(WORKER_DIED) from outcome["result"]
 
     def _survey(self) -> None:
+        """Fails the run if a step is neither queued nor beating, or if no worker has beaten for too long."""
         instance, waiting = self._context.instance, self._ask(waiting_messages)
         for task in self._open:
             if task.pulse.sign is None and task.id.encode() in waiting:
@@ -172,10 +177,14 @@ class Steps:
             self._fail(NO_WORKER)
 
     def _silence(self, pulse: _Pulse) -> float:
-        """While Redis is away a step can neither begin nor hand in its result, so that is no silence."""
+        """Returns the seconds since the last sign of life, or since the last error from Redis.
+
+        While Redis is away, a step can neither begin nor deliver its result.
+        """
         return time.monotonic() - max(pulse.heard_at, self._redis_failed_at)
 
     def _ask(self, request: Callable[[], Result]) -> Result:
+        """Makes a request to Redis, and repeats it through an outage unless the run is stopping."""
         began = time.monotonic()
 
         def on_error(error: Exception) -> None:
