@@ -47,7 +47,7 @@ class Installation:
 
 
 def install(server: EmbeddedPostgres, recipe: Recipe = RECIPE) -> Installation:
-    """The files lie in the server's sandbox, and so go when it does."""
+    """Creates the databases and the settings. The files are in the server's sandbox, and go with it."""
     live, archive = server.create_database("unidata"), server.create_database("archive")
     store = PlatformStore((live,), SHARDS)
     generate(store, recipe)
@@ -67,7 +67,7 @@ def install(server: EmbeddedPostgres, recipe: Recipe = RECIPE) -> Installation:
 
 
 def forget_real_deployment() -> None:
-    """Drop the variables of `REAL_DEPLOYMENT`, for this process and its children."""
+    """Removes the variables of `REAL_DEPLOYMENT` from the environment of this process and its children."""
     for name in list(os.environ):
         if name.startswith(REAL_DEPLOYMENT) and name != BIN_VARIABLE:
             del os.environ[name]

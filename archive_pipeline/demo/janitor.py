@@ -1,4 +1,4 @@
-"""A temporary directory and the programs that work in it, all cleared up however their owner ends.
+"""Removes a temporary directory and ends the programs that work in it, however their owner ends.
 
 The owner runs this file as a script. The script's standard input is a pipe that only the owner can write to,
 so the pipe closes when the owner ends, even by SIGKILL. The script can import only the standard library.
@@ -21,7 +21,7 @@ _WAIT_SECONDS = 30
 
 
 class Janitor:
-    """The owner's side. The terminal's Ctrl-C reaches neither the script nor the programs."""
+    """Starts the clean-up script, and the programs that it will end. Ctrl-C reaches neither."""
 
     def __init__(self, parent: Path | None = None) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="archive-pipeline-", dir=parent))
@@ -38,7 +38,7 @@ class Janitor:
         self._programs: list[subprocess.Popen[bytes]] = []
 
     def spawn(self, command: Sequence[str | Path], *, kill: bool, **options: Any) -> subprocess.Popen[bytes]:
-        """Start a program, with `Popen`'s options.
+        """Starts a program, with `Popen`'s options.
 
         With `kill` it leads a process group, which gets SIGKILL at the end. Without, it joins the script's
         group, which gets SIGQUIT: PostgreSQL then stops at once, but still releases its shared memory.
@@ -52,7 +52,7 @@ class Janitor:
         return program
 
     def close(self) -> None:
-        """Returns when the programs and the directory are gone."""
+        """Ends the programs and removes the directory, and returns when they are gone."""
         os.close(self._held_by_programs)
         self._script.communicate()
         for program in self._programs:
@@ -60,6 +60,7 @@ class Janitor:
 
 
 def _clear_up(directory: Path, held_by_programs: int) -> None:
+    """Waits for the owner to end, and then ends the programs and removes the directory."""
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     for group in sys.stdin.read().split():

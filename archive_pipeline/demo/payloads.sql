@@ -56,7 +56,7 @@ LANGUAGE sql IMMUTABLE
 RETURN pg_temp.attribute(50, name, pg_temp.string_field(303, value));
 
 -- name: made_up_values
--- A seed has any number of independent draws, and `nth` says which. Each returns a number from 0 up to `choices`.
+-- A seed gives any number of independent draws, and `nth` says which. Each is from 0 to `choices` - 1.
 CREATE FUNCTION pg_temp.draw(seed bigint, nth int, choices int) RETURNS int
 LANGUAGE sql IMMUTABLE
 RETURN mod((hashint4extended(nth, seed) & 2147483647)::int, choices);

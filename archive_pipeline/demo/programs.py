@@ -23,7 +23,7 @@ _ROOT_CACHE = Path("/var/cache")
 
 
 def find_programs() -> Path:
-    """The directory of `postgres` and `initdb`: the one chosen, else the machine's, else conda-forge's."""
+    """Returns the directory of `postgres` and `initdb`: the chosen one, the machine's, or conda-forge's."""
     if chosen := os.environ.get(BIN_VARIABLE):
         directory = Path(chosen).expanduser().absolute()
         if fault := fault_of(directory):
@@ -45,6 +45,7 @@ def find_programs() -> Path:
 
 
 def on_this_machine() -> Iterator[Path]:
+    """Yields the directories that may have a server: those that PATH leads to, then packaged ones."""
     if postgres := shutil.which("postgres"):
         yield Path(postgres).resolve().parent
     if pg_config := shutil.which("pg_config"):
@@ -58,7 +59,7 @@ def on_this_machine() -> Iterator[Path]:
 
 
 def fault_of(directory: Path) -> str | None:
-    """Why the programs in a directory won't serve, if they won't."""
+    """Returns why we can't use the programs in a directory, or None if we can."""
     for name in ("postgres", "initdb"):
         if not os.access(directory / name, os.X_OK):
             return f"there is no program {name} there"
@@ -91,7 +92,10 @@ class Unavailable(Exception):
 
 
 def install(package: str, versions: str, *, name: str | None = None) -> Path:
-    """The prefix with the package and its dependencies. A `name` gives these versions one of their own."""
+    """Installs a conda-forge package into the cache unless it is there, and returns its prefix.
+
+    The prefix is named after the package, or `name`, which lets several versions be installed.
+    """
 
     def fetch(prefix: Path) -> None:
         print(f"Fetching {package} from conda-forge into {prefix}", file=sys.stderr)
@@ -101,7 +105,7 @@ def install(package: str, versions: str, *, name: str | None = None) -> Path:
 
 
 def cached(name: str, fill: Callable[[Path], None]) -> Path:
-    """A directory that the server's user can read. `fill` creates it, unless it is already complete."""
+    """Returns a cached directory that the server's user can read. `fill` creates it unless it is complete."""
     umask = os.umask(0o022)
     try:
         cache = _own_cache()
@@ -121,6 +125,7 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
 
 
 def _own_cache() -> Path:
+    """Returns our cache directory. Raises `Unavailable` if another user could replace a program in it."""
     home = _ROOT_CACHE if sandbox.is_root() else Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
     cache = home / "archive-pipeline"
     cache.mkdir(parents=True, exist_ok=True)

@@ -87,17 +87,17 @@ CREATE FUNCTION pg_temp.bits(what text, etalon bigint, turn bigint) RETURNS bigi
 LANGUAGE sql IMMUTABLE
 RETURN hashint8extended(turn, hashint8extended(etalon, hashtextextended(what, {seed})));
 
--- It returns a number from 0 up to 1.
+-- Returns a number from 0 up to, but not including, 1.
 CREATE FUNCTION pg_temp.chance(what text, etalon bigint, turn bigint) RETURNS float8
 LANGUAGE sql IMMUTABLE
 RETURN (pg_temp.bits(what, etalon, turn) & 2147483647)::float8 / 2147483648::float8;
 
--- It returns a number from 0 up to `choices`.
+-- Returns a number from 0 to `choices` - 1.
 CREATE FUNCTION pg_temp.pick(what text, etalon bigint, turn bigint, choices int) RETURNS int
 LANGUAGE sql IMMUTABLE
 RETURN floor(pg_temp.chance(what, etalon, turn) * choices)::int;
 
--- Give it an etalon's number and not its key: the hash folds a bigint to 32 bits, where keys collide.
+-- Takes an etalon's number and not its key, because the hash folds a bigint to 32 bits, where keys collide.
 CREATE FUNCTION pg_temp.id(what text, etalon bigint, turn bigint) RETURNS uuid
 LANGUAGE sql IMMUTABLE
 RETURN encode(
@@ -113,7 +113,7 @@ RETURN names[1 + CASE
 END::int];
 
 -- name: plan_etalons
--- What each etalon of one kind and shard will be like. `key` tells it from its namesakes of other kinds.
+-- Decides what each etalon of one kind and shard is like. `key` differs between kinds, and `number` does not.
 CREATE TEMPORARY TABLE planned ON COMMIT DROP AS
 SELECT
     number,

@@ -46,18 +46,18 @@ class ShardReader:
         }
 
     def get(self, etalon_id: UUID, date: datetime | str) -> list[TupleRow]:
-        """(origin_id, revision, status, payload, last update) for each origin that answers on that date."""
+        """Returns (origin_id, revision, status, payload, last update) for each origin that answers then."""
         return self._execute(self._statements["get"], etalon_id=etalon_id, date=date)
 
     def timeline(self, etalon_id: UUID) -> list[TupleRow]:
-        """(origin_id, revision, status, valid_from, valid_to, create_date) of the picked revisions.
+        """Returns (origin_id, revision, status, valid_from, valid_to, create_date) of the picked revisions.
 
         The bounds are text, as they may be infinite.
         """
         return self._execute(self._statements["timeline"], etalon_id=etalon_id)
 
     def buffers(self, read: str, **values: Any) -> int:
-        """How many buffers the read "get" or "timeline" touches, without its planning."""
+        """Returns how many buffers the read "get" or "timeline" touches, without its planning."""
         explained = b"EXPLAIN (ANALYZE, BUFFERS, TIMING false, FORMAT json)\n" + self._statements[read]
         [([result],)] = self._execute(explained, **values)
         return int(result["Plan"]["Shared Hit Blocks"] + result["Plan"]["Shared Read Blocks"])
@@ -69,7 +69,7 @@ class ShardReader:
 def platform_reads(
     store: PlatformStore, kind: Kind, shard: int, **values: sql.Composable
 ) -> dict[str, sql.Composed]:
-    """The statements "get" and "timeline". The values are `etalon_id`, `date`, `user` and `approver`."""
+    """Returns the reads "get" and "timeline". The values are `etalon_id`, `date`, `user` and `approver`."""
     # The platform looks up each revision's higher ones in the table, and not in a copy of the origin's rows.
     parts = _read_parts(store, kind, shard, sql.SQL("NOT MATERIALIZED"))
     return {name: _SQL[f"read_{name}"].format(**parts, **values) for name in ("get", "timeline")}
@@ -78,7 +78,7 @@ def platform_reads(
 def _read_parts(
     store: PlatformStore, kind: Kind, shard: int, materialization: sql.SQL
 ) -> dict[str, sql.Composable]:
-    """The SQL fragments that `platform_reads` and `fingerprint` share."""
+    """Returns the SQL fragments that `platform_reads` and `fingerprint` share."""
     tables = store.tables(kind, shard)
     approval = sql.SQL("approval" if store.has_drafts else "'APPROVED'::text")
     revisions = _SQL["revisions"].format(approval=approval, **tables)
@@ -104,12 +104,12 @@ class Answers:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Two are equal when no read differs, on any date, for any user.
+    """The answers to all reads of a store. Two are equal when no read differs, on any date, for any user.
 
     An as-of or timeline answer is taken at each date where it changes. Those dates don't depend on which
-    obsolete revisions are still there, so fingerprints can be taken apart and compared later. Where the
-    platform's sweep would go wrong, the revisions that it is given count as one more answer. So does
-    each revision that it is given of an enrichment origin.
+    obsolete revisions are still there, so fingerprints from different times can be compared. Where the
+    platform's sweep would go wrong, the revisions that it is given count as one more answer. So does each
+    revision that it is given of an enrichment origin.
     """
 
     etalons: dict[tuple[Kind, UUID], Answers]
@@ -119,7 +119,7 @@ class Fingerprint:
         return sum(answers.count for answers in self.etalons.values())
 
     def changed(self, other: "Fingerprint") -> list[tuple[Kind, UUID]]:
-        """The etalons that read differently in the other, or that only one has."""
+        """Returns the etalons that read differently in the other, or that only one has."""
         return sorted({etalon for etalon, _ in self.etalons.items() ^ other.etalons.items()})
 
     def __repr__(self) -> str:
@@ -142,14 +142,17 @@ def fingerprint(store: PlatformStore) -> Fingerprint:
 
 @dataclass(frozen=True)
 class ReadTimes:
-    """Medians over the records. The as-of read is a whole get, with the last update."""
+    """Median times over a sample of records. The as-of read is a whole get, with the last update."""
 
     as_of_read_ms: float
     timeline_read_ms: float
 
 
 def compare_read_times(store: PlatformStore, copy: EmbeddedDatabase) -> tuple[ReadTimes, ReadTimes]:
-    """The copy's times, then the store's. They take turns on each record, so other load slows both alike."""
+    """Returns the read times of the copy, and of the store.
+
+    The two take turns on each record, so that other load slows both alike.
+    """
     today = datetime.now(UTC).replace(microsecond=0)
     (node,) = store.nodes
     with copy.connect() as in_copy, node.connect() as in_store:
@@ -171,5 +174,5 @@ def compare_read_times(store: PlatformStore, copy: EmbeddedDatabase) -> tuple[Re
 
 
 def _best_ms(read: Callable[[], object]) -> float:
-    """The best round has warm caches and the least of the machine's other work in it."""
+    """Returns the fastest of a few rounds, which has warm caches and the least of other work in it."""
     return min(timeit.repeat(read, repeat=_ROUNDS, number=1)) * 1000

@@ -35,7 +35,7 @@ class Sandbox:
         _hand_over(self.directory)
 
     def write(self, name: str, text: str) -> Path:
-        """Create a file that the programs can read."""
+        """Creates a file that the programs can read."""
         path = self.directory / name
         # Root must not follow a link that the directory's owner left under this name.
         path.unlink(missing_ok=True)
@@ -53,7 +53,7 @@ class Sandbox:
             raise self.failure(f"{Path(command[0]).name} failed.")
 
     def log(self) -> str:
-        """All that the programs have printed."""
+        """Returns all that the programs have printed."""
         self._log.seek(0)
         return self._log.read().decode(errors="replace")
 
@@ -123,7 +123,7 @@ def is_root() -> bool:
 
 
 def as_server_user(**environment: str) -> dict[str, Any]:
-    """Arguments for `subprocess` that run a program as the server's user, without our environment."""
+    """Returns arguments for `subprocess` that run a program as the server's user, without our environment."""
     inherited = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     options = {"env": {**inherited, "LC_ALL": "C", **environment}, "cwd": "/", "stdin": subprocess.DEVNULL}
     if not is_root():
@@ -133,7 +133,7 @@ def as_server_user(**environment: str) -> dict[str, Any]:
 
 
 def _hand_over(target: Path | int) -> None:
-    """Make the server's user the owner of a path or an open file."""
+    """Makes the server's user the owner of a path or an open file."""
     if is_root():
         user = _nobody()
         os.chown(target, user.pw_uid, user.pw_gid)

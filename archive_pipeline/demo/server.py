@@ -52,12 +52,12 @@ class EmbeddedDatabase:
         return psycopg.connect(autocommit=autocommit, prepare_threshold=None, **(parameters | options))
 
     def node(self, number: int = 0, *, password: str | None = None) -> str:
-        """An entry for a node list in backend.properties. `password` may be a reference, like `#[name]`."""
+        """Returns an entry for a node list in backend.properties. `password` may be a reference."""
         secret = self.password if password is None else password
         return f"{number}:node{number}:{self.user}@{secret}:{self.name}@{self.host}:{self.port}"
 
     def url(self, scheme: str = "postgresql") -> str:
-        """It holds the password, so pass it in the environment and never on a command line."""
+        """Returns a URL with the password. Pass it in the environment, and never on a command line."""
         user, password, name = (quote(part, safe="") for part in (self.user, self.password, self.name))
         return f"{scheme}://{user}:{password}@{self.host}:{self.port}/{name}"
 
@@ -94,12 +94,12 @@ class EmbeddedPostgres:
         return self._postmaster is not None and self._postmaster.poll() is None
 
     def start(self) -> None:
-        """Start a stopped server on its port, with the present `settings`, and wait until it is ready."""
+        """Starts a stopped server on its port, with the present `settings`, and waits until it is ready."""
         if not self.running and not self._launch():
             raise self.sandbox.failure("The embedded PostgreSQL didn't start.")
 
     def stop(self, mode: Literal["fast", "immediate"] = "fast") -> None:
-        """An immediate stop is a crash: no checkpoint is made, and unwritten WAL is lost."""
+        """Stops the server. An immediate stop is a crash: it makes no checkpoint, and loses unwritten WAL."""
         if self._postmaster:
             self._postmaster.send_signal(_STOP_SIGNALS[mode])
             self._postmaster.wait()
@@ -108,7 +108,7 @@ class EmbeddedPostgres:
         return EmbeddedDatabase(name, self.port, SUPERUSER, self.password)
 
     def connect(self, database: str = "postgres", **options: Any) -> Connection:
-        """A superuser's connection, in autocommit unless told otherwise."""
+        """Opens a superuser's connection, which is in autocommit unless told otherwise."""
         return self.database(database).connect(**options)
 
     def create_database(self, name: str, template: str = "template0") -> EmbeddedDatabase:

@@ -1,4 +1,4 @@
-"""A generated store: the platform's tables, filled by the server with believable history."""
+"""Generates a store: creates the platform's tables, and has the server fill them with believable history."""
 
 import os
 import random
@@ -36,6 +36,8 @@ _MOST_THREADS = 8
 
 @dataclass(frozen=True)
 class PlatformStore:
+    """The nodes, shards and layout of a generated store, and the names of its tables."""
+
     nodes: tuple[EmbeddedDatabase, ...]
     shards: int = 32
     layout: Literal[2020, 2021] = 2021
@@ -67,7 +69,7 @@ class PlatformStore:
         return self.classifier_schema
 
     def tables(self, kind: Kind, shard: int | None = None) -> dict[str, sql.Identifier]:
-        """A kind's `etalons`, `origins` and `vistory`: a shard's partitions or, with none, their parents."""
+        """Returns a kind's `etalons`, `origins` and `vistory`: a shard's partitions, or their parents."""
         suffix = "" if shard is None else f"_p{shard}"
         names = {"etalons": kind.etalons, "origins": kind.origins, "vistory": kind.vistory}
         return {role: sql.Identifier(self.schema(kind), name + suffix) for role, name in names.items()}
@@ -78,27 +80,27 @@ class PlatformStore:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The same recipe gives the same rows. Shares are chances, from 0 to 1."""
+    """What to generate. The same recipe gives the same rows. Shares are chances, from 0 to 1."""
 
     etalons: int = 1000
-    """Of each kind."""
+    """The number of etalons of each kind."""
     revisions: int = 20
-    """Per etalon, on average."""
+    """The average number of revisions of an etalon."""
     spread: float = 0.8
     """How far an etalon's revisions may be from the average, as a share of it. With 0 all have as many."""
     payloads: Literal["noise", "attributes"] = "noise"
     """Random bytes, or records in the platform's wire format: 25 attributes in about 1 kB, always in the same
     order, of which each edit changes one to three. `payloads.sql` makes those."""
     payload_bytes: int = 512
-    """Of noise."""
+    """The size of a payload of noise."""
     kinds: tuple[Kind, ...] = tuple(Kind)
-    """The other kinds' tables stay empty."""
+    """The kinds to fill. The other kinds' tables stay empty."""
     registries: int = 4
     classifiers: int = 2
     origins: int = 3
-    """The most that an etalon has. Half have one."""
+    """The most origins that an etalon has. Half of the etalons have one."""
     multi_period: float = 0.3
-    """Share of etalons."""
+    """The share of etalons with several periods."""
     backdated: float = 0.05
     """Share of etalons into which an import wrote revisions with an earlier `create_date`."""
     tombstones: float = 0.03
@@ -115,7 +117,7 @@ class Recipe:
 
     @property
     def relation_types(self) -> list[str]:
-        """Each leaves the registry at the same place in `registry_names`."""
+        """The relation types. Each leaves the registry at the same position in `registry_names`."""
         return _names([relation_type for _, relation_type in _REGISTRIES], self.registries)
 
     @property
@@ -138,7 +140,7 @@ def _names(stems: list[str], count: int) -> list[str]:
 
 
 def generate(store: PlatformStore, recipe: Recipe) -> None:
-    """Create the platform's tables in the store's empty databases, then fill, index and vacuum them."""
+    """Creates the platform's tables in the store's empty databases, then fills, indexes and vacuums them."""
     _create_tables(store)
     noise = random.Random(recipe.seed).randbytes(_NOISE_BYTES + recipe.payload_bytes)
     threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
@@ -156,7 +158,7 @@ def generate(store: PlatformStore, recipe: Recipe) -> None:
 
 
 def _create_tables(store: PlatformStore) -> None:
-    """Empty tables with no indexes yet. Each node gets the partitions of its own shards only."""
+    """Creates empty tables with no indexes yet. Each node gets the partitions of its own shards only."""
     for node in store.nodes:
         with node.connect(autocommit=False) as connection:
             connection.execute(_SQL["data_schema"].format(shards=store.shards))

@@ -24,10 +24,10 @@ _DIGEST = sql.SQL("SELECT count(*), sum(hash_record_extended(v, 0)) FROM {vistor
 
 @dataclass(frozen=True)
 class Volume:
-    """Bytes are those of all the tables in each database, with their indexes, and of all the files."""
+    """The revisions and bytes in each place. Bytes count all tables with their indexes, and all files."""
 
     live_revisions: int
-    # In both tiers, and of those in the files.
+    # The revisions in both tiers, and those of them that are in the files.
     archived_revisions: int
     frozen_revisions: int
     live_bytes: int
@@ -43,13 +43,13 @@ class DemoOutcome:
     unfinished: list[str]
     before: Volume
     archived: Volume
-    # Once the archive is frozen.
+    # The volume once the archive is frozen.
     after: Volume
     times_before: ReadTimes
     times_after: ReadTimes
     reads_compared: int
     etalons_compared: int
-    # Those of which some read gave another answer.
+    # The etalons for which some read gave another answer.
     etalons_changed: list[str]
     # Whether the restore left the live revisions as they were at first, in every column.
     restored_exactly: bool
@@ -133,7 +133,7 @@ def archive_and_compare(installation: Installation, observer: Observer) -> DemoO
 
 
 def _rewrite(store: PlatformStore) -> None:
-    """A plain vacuum makes the freed space reusable, but leaves the files as large as they were."""
+    """Runs VACUUM FULL, since a plain vacuum would leave the files as large as they were."""
     tables = sql.SQL(", ").join(store.tables(kind)["vistory"] for kind in store.kinds)
     for node in store.nodes:
         with node.connect() as connection:
@@ -159,6 +159,9 @@ def measure_volume(installation: Installation) -> Volume:
 
 
 def _digests(store: PlatformStore, database: EmbeddedDatabase) -> list[object]:
-    """An enum is hashed by its oid, so this compares only a database and its copy."""
+    """Returns a count and a hash of each kind's revisions.
+
+    An enum is hashed by its oid, so the result is comparable only between a database and its copy.
+    """
     with database.connect() as connection:
         return [connection.execute(_DIGEST.format(**store.tables(kind))).fetchone() for kind in store.kinds]

@@ -49,6 +49,7 @@ class Deployment:
         return f"http://{LOOPBACK}:{self.port}"
 
     def answers(self) -> bool:
+        """Returns whether the webserver is up."""
         connection = HTTPConnection(LOOPBACK, self.port, timeout=1)
         try:
             connection.request("GET", "/server_info")
@@ -68,7 +69,7 @@ class Deployment:
 def serve(
     properties: Path, server: EmbeddedPostgres, announce: Callable[[str], None], port: int | None = None
 ) -> None:
-    """Calls `announce` with the UI's address once it answers, and returns on Ctrl-C or SIGTERM."""
+    """Runs the UI until Ctrl-C or SIGTERM, and calls `announce` with its address once it answers."""
     asked_to_end = threading.Event()
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -100,7 +101,7 @@ def deployment(
     other_locations: tuple[Mapping[str, object], ...] = (),
     environment: Mapping[str, str] | None = None,
 ) -> Iterator[Deployment]:
-    """Yields once the programs are started: wait until it `answers`."""
+    """Starts the code server, the daemon and the webserver. The UI is ready only once it `answers`."""
     with dagster_home(properties, server, port, settings) as dagster:
         processes = dagster.processes
         inherited = {
@@ -130,7 +131,7 @@ def deployment(
 def dagster_home(
     properties: Path, server: EmbeddedPostgres, port: int, settings: Mapping[str, object] | None = None
 ) -> Iterator[Deployment]:
-    """An instance with its storage, and no program running yet. `settings` replace our dagster.yaml."""
+    """Creates an instance with its storage, but starts no program. `settings` replace our dagster.yaml."""
     storage = server.create_database(f"dagster_{secrets.token_hex(4)}")
     with ProcessGroups() as processes:
         home = processes.directory

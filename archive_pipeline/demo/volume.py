@@ -1,4 +1,4 @@
-"""How many revisions the live store, the archive and the cold tier hold, and how much disk they take."""
+"""Measures how many revisions a database or a directory has, and how much disk it takes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +17,11 @@ _TABLES = """
 
 @dataclass(frozen=True)
 class Contents:
-    """Of a database or a directory. A table's bytes include its indexes and its TOAST."""
+    """The revisions and bytes in a database or a directory. A table's bytes include its indexes and TOAST."""
 
     revisions: int
     revision_bytes: int
-    # Of every other table: the platform's etalons and origins, or the archive's bookkeeping and journal.
+    # The bytes of all other tables: the etalons and origins, or the archive's bookkeeping and journal.
     other_bytes: int = 0
 
     @property
@@ -43,7 +43,7 @@ def in_database(database: EmbeddedDatabase) -> Contents:
 
 
 def in_directory(directory: Path) -> Contents:
-    """Goes by the files themselves, and not by the archive's list of them."""
+    """Measures the files themselves, and does not rely on the archive's list of them."""
     files = [path for path in directory.rglob("*") if path.is_file()]
     return Contents(
         sum(parquet.read_metadata(path).num_rows for path in files if path.suffix == ".parquet"),
