@@ -10,7 +10,7 @@ from pathlib import Path
 from psycopg import sql
 
 from archive_pipeline.demo.store import PlatformStore
-from archive_pipeline.demo.ui import dagster_home
+from archive_pipeline.demo.ui import idle_deployment
 from archive_pipeline.kinds import Kind
 from benchmarks.lab import KEEP_1, SCRIPT, Lab, configure
 from benchmarks.results import table
@@ -34,7 +34,7 @@ def measure(lab: Lab) -> None:
         tempfile.TemporaryDirectory() as directory,
         lab.filled(kinds=tuple(Kind), **recipe) as store,
         lab.copy(store) as twin,
-        dagster_home(Path(directory), lab.server, port=0) as dagster,
+        idle_deployment(Path(directory), lab.server, port=0) as dagster,
         dagster.instance() as instance,
     ):
         for night, share in _NIGHTS.items():

@@ -12,7 +12,7 @@ from typing import Any
 from psycopg import sql
 
 from archive_pipeline.demo.store import PlatformStore
-from archive_pipeline.demo.volume import Contents, in_database, in_directory
+from archive_pipeline.demo.volume import DiskUsage, in_database, in_directory
 from archive_pipeline.kinds import Kind
 from benchmarks import results
 from benchmarks.lab import KEEP_1, Lab, Run, configure, started
@@ -33,9 +33,9 @@ class _Frozen:
     archiving: Run
     freezing: Run
     # The archive's database before and after the freeze.
-    archived: Contents
-    left: Contents
-    files: Contents
+    archived: DiskUsage
+    left: DiskUsage
+    files: DiskUsage
 
 
 def measure(lab: Lab, revisions: int, shards: int) -> None:

@@ -29,7 +29,7 @@ class Ending(StrEnum):
         return cls(status.lower())
 
 
-class _Part(NamedTuple):
+class _Contribution(NamedTuple):
     """What a run's job, or one of its assets, has done. Each field is empty until it is known."""
 
     mode: str = ""
@@ -52,14 +52,14 @@ def tag_run(
     # The steps may be on several hosts, so their contributions are kept in Dagster's storage.
     grid = grid_of(context)
     asset = grid.asset if grid else _asset_of(context.op.name)
-    own, parts = _name(run.run_id, asset), _parts(instance, run.run_id)
-    part = parts.get(own, _Part())
+    own, contributions = _name(run.run_id, asset), _stored_contributions(instance, run.run_id)
+    latest = contributions.get(own, _Contribution())
     if gist:
-        part = _Part(gist.mode, Ending.of(gist.status), gist.amount, gist.verb, gist.in_bytes)
-    parts[own] = part._replace(mode=mode or part.mode, ending=ending or part.ending)
-    internals.store(instance, own, parts[own])
+        latest = _Contribution(gist.mode, Ending.of(gist.status), gist.amount, gist.verb, gist.in_bytes)
+    contributions[own] = latest._replace(mode=mode or latest.mode, ending=ending or latest.ending)
+    internals.store(instance, own, contributions[own])
     expected = len(set(map(_asset_of, internals.assets_of_run(context))))
-    _write(instance, run, _tags(list(parts.values()), expected))
+    _write(instance, run, _tags(list(contributions.values()), expected))
 
 
 def disown_inherited_tags(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
@@ -68,7 +68,7 @@ def disown_inherited_tags(instance: dg.DagsterInstance, run: dg.DagsterRun) -> N
     A re-execution copies them, and so does a run from a Launchpad that was opened from another run.
     """
     has_some = any(run.tags.get(tag, NOT_YET) != NOT_YET for tag in (MODE_TAG, OUTCOME_TAG, COUNT_TAG))
-    if has_some and not _parts(instance, run.run_id):
+    if has_some and not _stored_contributions(instance, run.run_id):
         _write(instance, run, _tags([], 1))
 
 
@@ -83,25 +83,25 @@ def _write(instance: dg.DagsterInstance, run: dg.DagsterRun, tags: dict[str, str
     )
 
 
-def _tags(parts: list[_Part], expected: int) -> dict[str, str]:
+def _tags(contributions: list[_Contribution], expected: int) -> dict[str, str]:
     """Combines the contributions into tags. A run has completed only when `expected` of them say so."""
-    endings = [part.ending for part in parts if part.ending]
+    endings = [each.ending for each in contributions if each.ending]
     worst = next((ending.value for ending in Ending if ending in endings), "")
     if worst == Ending.COMPLETED and len(endings) < expected:
         worst = ""
     if worst == Ending.NOT_BEGUN and Ending.COMPLETED in endings:
         worst = Ending.STOPPED
     count = ""
-    if counted := [part for part in parts if part.verb]:
-        amount = sum(part.amount for part in counted)
+    if counted := [each for each in contributions if each.verb]:
+        amount = sum(each.amount for each in counted)
         count = f"{size(amount) if counted[0].in_bytes else f'{amount:,}'} {counted[0].verb}"
-    mode = next((part.mode for part in parts if part.mode), "")
+    mode = next((each.mode for each in contributions if each.mode), "")
     return {MODE_TAG: str(mode), OUTCOME_TAG: str(worst), COUNT_TAG: count}
 
 
-def _parts(instance: dg.DagsterInstance, run_id: str) -> dict[str, _Part]:
+def _stored_contributions(instance: dg.DagsterInstance, run_id: str) -> dict[str, _Contribution]:
     names = [_name(run_id, asset) for asset in ("", *(grid.asset for grid in GRIDS.values()))]
-    return {name: _Part(*fields) for name, fields in internals.stored(instance, names).items()}
+    return {name: _Contribution(*fields) for name, fields in internals.stored(instance, names).items()}
 
 
 def _name(run_id: str, asset: str) -> str:

@@ -38,7 +38,7 @@ operations:
 
 
 @dataclass(frozen=True)
-class Installation:
+class DemoInstallation:
     server: EmbeddedPostgres
     store: PlatformStore
     archive: EmbeddedDatabase
@@ -46,7 +46,7 @@ class Installation:
     properties: Path
 
 
-def install(server: EmbeddedPostgres, recipe: Recipe = RECIPE) -> Installation:
+def install(server: EmbeddedPostgres, recipe: Recipe = RECIPE) -> DemoInstallation:
     """Creates the databases and the settings. The files are in the server's sandbox, and go with it."""
     live, archive = server.create_database("unidata"), server.create_database("archive")
     store = PlatformStore((live,), SHARDS)
@@ -63,7 +63,7 @@ def install(server: EmbeddedPostgres, recipe: Recipe = RECIPE) -> Installation:
     }
     server.sandbox.write(operations_file.FILE_NAME, _OPERATIONS)
     path = server.sandbox.write("backend.properties", javaproperties.dumps(properties, timestamp=False))
-    return Installation(server, store, archive, cold, path)
+    return DemoInstallation(server, store, archive, cold, path)
 
 
 def forget_real_deployment() -> None:

@@ -16,10 +16,11 @@ from archive_pipeline.errors import Refusal
 
 BIN_VARIABLE = "ARCHIVE_PIPELINE_POSTGRES_BIN"
 OLDEST_VERSION = 15
-_PACKAGED = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin")
+# Where Debian's and Red Hat's packages put the programs, as patterns under /.
+PACKAGED_DIRECTORIES = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin")
 
 # Root caches here, because the server's user can't enter root's home, and anyone can write to /tmp.
-_ROOT_CACHE = Path("/var/cache")
+ROOT_CACHE = Path("/var/cache")
 
 
 def find_programs() -> Path:
@@ -52,7 +53,7 @@ def on_this_machine() -> Iterator[Path]:
         answer = subprocess.run([pg_config, "--bindir"], capture_output=True, text=True)
         if answer.returncode == 0:
             yield Path(answer.stdout.strip())
-    packaged = [directory for pattern in _PACKAGED for directory in Path("/").glob(pattern)]
+    packaged = [directory for pattern in PACKAGED_DIRECTORIES for directory in Path("/").glob(pattern)]
     yield from sorted(
         packaged, key=lambda path: [int(n) for n in re.findall(r"\d+", str(path))], reverse=True
     )
@@ -126,7 +127,7 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
 
 def _own_cache() -> Path:
     """Returns our cache directory. Raises `Unavailable` if another user could replace a program in it."""
-    home = _ROOT_CACHE if sandbox.is_root() else Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
+    home = ROOT_CACHE if sandbox.is_root() else Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
     cache = home / "archive-pipeline"
     cache.mkdir(parents=True, exist_ok=True)
     cache = cache.resolve()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from psycopg import sql
 
 from archive_pipeline.defs.in_process import archive_in_process
-from archive_pipeline.demo.installation import Installation
+from archive_pipeline.demo.installation import DemoInstallation
 from archive_pipeline.demo.reads import ReadTimes, compare_read_times, fingerprint
 from archive_pipeline.demo.server import EmbeddedDatabase
 from archive_pipeline.demo.store import PlatformStore
@@ -87,7 +87,7 @@ class _Stage(Observer):
         self.whole.notice(text)
 
 
-def archive_and_compare(installation: Installation, observer: Observer) -> DemoOutcome:
+def archive_and_compare(installation: DemoInstallation, observer: Observer) -> DemoOutcome:
     store, launch = installation.store, Launch(this_user())
     observer.notice("Reading every etalon, on every date where an answer changes")
     reads = fingerprint(store)
@@ -140,7 +140,7 @@ def _rewrite(store: PlatformStore) -> None:
             connection.execute(sql.SQL("VACUUM (FULL, ANALYZE) {}").format(tables))
 
 
-def measure_volume(installation: Installation) -> Volume:
+def measure_volume(installation: DemoInstallation) -> Volume:
     (node,) = installation.store.nodes
     live, archive, cold = (
         in_database(node),

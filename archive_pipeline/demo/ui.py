@@ -102,7 +102,7 @@ def deployment(
     environment: Mapping[str, str] | None = None,
 ) -> Iterator[Deployment]:
     """Starts the code server, the daemon and the webserver. The UI is ready only once it `answers`."""
-    with dagster_home(properties, server, port, settings) as dagster:
+    with idle_deployment(properties, server, port, settings) as dagster:
         processes = dagster.processes
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(REAL_DEPLOYMENT)
@@ -128,7 +128,7 @@ def deployment(
 
 
 @contextmanager
-def dagster_home(
+def idle_deployment(
     properties: Path, server: EmbeddedPostgres, port: int, settings: Mapping[str, object] | None = None
 ) -> Iterator[Deployment]:
     """Creates an instance with its storage, but starts no program. `settings` replace our dagster.yaml."""

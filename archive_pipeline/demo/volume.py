@@ -16,7 +16,7 @@ _TABLES = """
 
 
 @dataclass(frozen=True)
-class Contents:
+class DiskUsage:
     """The revisions and bytes in a database or a directory. A table's bytes include its indexes and TOAST."""
 
     revisions: int
@@ -29,7 +29,7 @@ class Contents:
         return self.revision_bytes + self.other_bytes
 
 
-def in_database(database: EmbeddedDatabase) -> Contents:
+def in_database(database: EmbeddedDatabase) -> DiskUsage:
     revisions = revision_bytes = other_bytes = 0
     with database.connect() as connection:
         for schema, table, has_revisions, table_bytes in connection.execute(_TABLES).fetchall():
@@ -39,13 +39,13 @@ def in_database(database: EmbeddedDatabase) -> Contents:
                 revision_bytes += table_bytes
             else:
                 other_bytes += table_bytes
-    return Contents(revisions, revision_bytes, other_bytes)
+    return DiskUsage(revisions, revision_bytes, other_bytes)
 
 
-def in_directory(directory: Path) -> Contents:
+def in_directory(directory: Path) -> DiskUsage:
     """Measures the files themselves, and does not rely on the archive's list of them."""
     files = [path for path in directory.rglob("*") if path.is_file()]
-    return Contents(
+    return DiskUsage(
         sum(parquet.read_metadata(path).num_rows for path in files if path.suffix == ".parquet"),
         sum(path.stat().st_size for path in files),
     )

@@ -24,14 +24,14 @@ class BinaryArray(NamedTuple):
     content: bytes
 
 
-class _AsItIs(Dumper):
+class _BinaryArrayDumper(Dumper):
     format = Format.BINARY
 
     def dump(self, obj: BinaryArray) -> bytes:
         return obj.content
 
 
-psycopg.adapters.register_dumper(BinaryArray, _AsItIs)
+psycopg.adapters.register_dumper(BinaryArray, _BinaryArrayDumper)
 
 
 def at_any_byte(content: bytes | bytearray, element: np.dtype[Any]) -> NDArray[Any]:

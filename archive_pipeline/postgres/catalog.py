@@ -100,9 +100,9 @@ def _missing_grants(database: Database, rows: Sequence[Row]) -> list[str]:
     for user, schema, table, missing in rows:
         lacking[user, schema, missing].append(f"{schema}.{table}")
     return [
-        f"{database.node} does not have the privilege {missing} on {first_of(tables)}. A grant on a parent "
-        f"table does not cover its partitions. As their owner, run:\n  GRANT USAGE ON SCHEMA {schema} TO "
-        f"{user};\n  GRANT {missing} ON ALL TABLES IN SCHEMA {schema} TO {user};"
+        f"{database.node} does not have the privilege {missing} on {name_tables(tables)}. A grant on a "
+        f"parent table does not cover its partitions. As their owner, run:\n  GRANT USAGE ON SCHEMA {schema} "
+        f"TO {user};\n  GRANT {missing} ON ALL TABLES IN SCHEMA {schema} TO {user};"
         for (user, schema, missing), tables in lacking.items()
     ]
 
@@ -112,12 +112,12 @@ def _row_security(database: Database, rows: Sequence[Row]) -> list[str]:
         return []
     users, tables = zip(*rows, strict=True)
     return [
-        f"Row security on {first_of(tables)} could hide rows from {database.node}, and we must see "
+        f"Row security on {name_tables(tables)} could hide rows from {database.node}, and we must see "
         f"them all. As a superuser, run:\n  ALTER ROLE {users[0]} BYPASSRLS;"
     ]
 
 
-def first_of(tables: Sequence[str]) -> str:
+def name_tables(tables: Sequence[str]) -> str:
     """Names the first table, and counts the others."""
     return tables[0] + (f" and {len(tables) - 1} more tables" if len(tables) > 1 else "")
 

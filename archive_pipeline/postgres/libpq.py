@@ -25,7 +25,7 @@ THROTTLED: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 20
 
 # Makes the server end the statement if our process is killed, since our watchdog then can't. Windows refuses
 # this setting.
-_END_WITH_US = sql.SQL(
+_CHECK_CLIENT_CONNECTION = sql.SQL(
     "SELECT set_config('client_connection_check_interval', '250', false) WHERE version() LIKE '%linux%'"
 )
 # We measure others' load as commits less rollbacks. These cancel out the commits of a vacuum and its
@@ -173,7 +173,13 @@ def _around_maintenance(settings: ServerSettings) -> tuple[list[sql.Composable],
     sets = [sql.SQL("SET {} = {}").format(sql.Identifier(name), value) for name, value in settings.items()]
     names = [*settings, "client_connection_check_interval"]
     return (
-        [sql.SQL("BEGIN"), *sets, sql.SQL("SELECT pg_backend_pid()"), _END_WITH_US, sql.SQL("COMMIT")],
+        [
+            sql.SQL("BEGIN"),
+            *sets,
+            sql.SQL("SELECT pg_backend_pid()"),
+            _CHECK_CLIENT_CONNECTION,
+            sql.SQL("COMMIT"),
+        ],
         [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in names],
     )
 

@@ -76,7 +76,7 @@ def queue_for_shard(transaction: Transaction, side: Side, kind: Kind, shard: int
 
 
 @dataclass(frozen=True)
-class Transactions(ABC):
+class TransactionSelector(ABC):
     """Selects some of the transactions in a node's database."""
 
     database: Database
@@ -91,7 +91,7 @@ class Transactions(ABC):
 
 
 @dataclass(frozen=True)
-class InFlight(Transactions):
+class InFlight(TransactionSelector):
     """The transactions that write to one of the tables, or hold an advisory lock of one of the classes."""
 
     tables: Sequence[Table] = ()
@@ -103,7 +103,7 @@ class InFlight(Transactions):
 
 
 @dataclass(frozen=True)
-class OpenTransactions(Transactions):
+class OpenTransactions(TransactionSelector):
     """All open transactions, except vacuums and those that hold an advisory lock of one class."""
 
     except_lock_class: int
@@ -112,7 +112,7 @@ class OpenTransactions(Transactions):
         return transaction.rows(_SQL["open"], self.except_lock_class)
 
 
-class PreparedTransactions(Transactions):
+class PreparedTransactions(TransactionSelector):
     def _list(self, transaction: Transaction) -> list[Row]:
         return transaction.rows(_SQL["prepared"])
 
@@ -123,10 +123,10 @@ class Outlasting:
     The first stage is listed at once. Each later stage is listed when all of the one before have ended.
     """
 
-    def __init__(self, because: str, *stages: Sequence[Transactions]) -> None:
+    def __init__(self, because: str, *stages: Sequence[TransactionSelector]) -> None:
         self._because = because
         self._stages = deque(stages)
-        self._awaited: list[tuple[Transactions, dict[str, int | None]]] = []
+        self._awaited: list[tuple[TransactionSelector, dict[str, int | None]]] = []
         self._list_next_stage()
 
     def reason_to_wait(self) -> str | None:

@@ -14,14 +14,14 @@ from typing import TypeVar
 
 from psycopg import sql
 
-from archive_pipeline.postgres.catalog import Table, first_of
+from archive_pipeline.postgres.catalog import Table, name_tables
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 
 _SQL = statements_beside(__file__)
 _FIRST_VERSION_WITH_PUBLISHED_SCHEMAS = 150000
-_SKIP_DOUBLES = "subscribers skip rows that they have"
+_SKIP_DUPLICATES = "subscribers skip rows that they have"
 _HAVE_KEYS = "subscribers have a key on each table"
 MANUAL = "docs/replication.md"
 
@@ -127,7 +127,7 @@ def delete_problems(transaction: Transaction, tables: Sequence[Table]) -> list[s
 
 def reinsert_problems(transaction: Transaction, tables: Sequence[Table]) -> list[str]:
     """Returns why subscribers would halt if we inserted rows that we had deleted from the tables."""
-    return _double_problems(transaction, published(transaction, tables))
+    return _duplicate_problems(transaction, published(transaction, tables))
 
 
 def own_table_problems(transaction: Transaction, tables: Sequence[Table], how_to_copy: str = "") -> list[str]:
@@ -140,7 +140,7 @@ def own_table_problems(transaction: Transaction, tables: Sequence[Table], how_to
             for problem in missing_table_problems(transaction, publication, schema, how_to_copy)
         ]
         + _identity_problems(transaction, [each for each in found if each.updates or each.deletes])
-        + _double_problems(transaction, found)
+        + _duplicate_problems(transaction, found)
     )
 
 
@@ -231,17 +231,19 @@ def fail_on_any(problems: Sequence[str]) -> None:
 
 def _identity_problems(transaction: Transaction, found: Iterable[Published]) -> list[str]:
     problems = []
-    for (publication, fault), group in _grouped(found, lambda each: (each.publication, _fault(each))).items():
+    for (publication, fault), group in _grouped(
+        found, lambda each: (each.publication, _identity_fault(each))
+    ).items():
         if fault:
-            statements = dict.fromkeys(line for each in group for line in _new_identity(each, fault))
+            statements = dict.fromkeys(line for each in group for line in _mending_statements(each, fault))
             changed = "deletes" if group[0].deletes else "updates"
-            tables = first_of([each.table for each in group])
+            tables = name_tables([each.table for each in group])
             summary = f"{_named(transaction, publication)} replicates {changed} of {tables}, but {fault}"
             problems.append("\n  ".join([summary, *statements]))
     return problems
 
 
-def _fault(each: Published) -> str | None:
+def _identity_fault(each: Published) -> str | None:
     """Returns what is wrong with the table's replica identity, or None."""
     identity = set(each.identity or ())
     # The server checks only the partition's identity, and tells subscribers only the parent's.
@@ -258,7 +260,7 @@ def _fault(each: Published) -> str | None:
     return None
 
 
-def _new_identity(each: Published, fault: str) -> list[str]:
+def _mending_statements(each: Published, fault: str) -> list[str]:
     """Returns the statements that mend the fault."""
     if fault == _NO_EQUALITY:
         return [each.publication.how_to_confirm(_HAVE_KEYS).strip()]
@@ -268,17 +270,17 @@ def _new_identity(each: Published, fault: str) -> list[str]:
     return [] if fault == _LIST else [f"ALTER TABLE {table} REPLICA IDENTITY FULL;" for table in tables]
 
 
-def _double_problems(transaction: Transaction, found: Iterable[Published]) -> list[str]:
+def _duplicate_problems(transaction: Transaction, found: Iterable[Published]) -> list[str]:
     """Returns a problem for each publication of inserts without deletes: a reinsert would be a duplicate."""
     keeping = (each for each in found if each.inserts and not each.deletes)
     return [
-        f"{_named(transaction, publication)} replicates inserts into {first_of([e.table for e in group])}, "
-        "but no deletes. Its subscribers still have the rows that we deleted, and would halt when we "
-        "insert one again. Publishing deletes from now on does not change that. Give each subscriber a "
-        f"trigger that skips such rows (see {MANUAL}). Then say so here, as the publication's owner:\n"
-        + publication.how_to_confirm(_SKIP_DOUBLES)
+        f"{_named(transaction, publication)} replicates inserts into "
+        f"{name_tables([each.table for each in group])}, but no deletes. Its subscribers still have the "
+        "rows that we deleted, and would halt when we insert one again. Publishing deletes from now on does "
+        f"not change that. Give each subscriber a trigger that skips such rows (see {MANUAL}). Then say so "
+        "here, as the publication's owner:\n" + publication.how_to_confirm(_SKIP_DUPLICATES)
         for publication, group in _grouped(keeping, lambda each: each.publication).items()
-        if not publication.confirms(_SKIP_DOUBLES)
+        if not publication.confirms(_SKIP_DUPLICATES)
     ]
 
 

@@ -15,7 +15,7 @@ from archive_pipeline.postgres.transaction import Transaction
 _SQL = statements_beside(__file__)
 _LOOK_EVERY_SECONDS = 0.2
 # Most batches end by themselves sooner than this, so we look only at older transactions.
-_GRACE_SECONDS = 0.3
+_WATCH_AFTER_SECONDS = 0.3
 _ANSWER_WITHIN_SECONDS = 0.6
 _LONG_STATEMENT_SECONDS = 1.0
 
@@ -70,7 +70,7 @@ class Watchdog:
                 if not self._watched:
                     self._running = False
                     return
-                old = time.monotonic() - _GRACE_SECONDS
+                old = time.monotonic() - _WATCH_AFTER_SECONDS
                 by_pid = {each.pid: each for each, at in self._watched.items() if at < old and each.pid}
             # The work itself rides out an outage, or reports it.
             with suppress(ArchivePipelineError):
@@ -92,7 +92,9 @@ class Watchdog:
         unanswered.start()
         try:
             with self._look() as look:
-                waiting = look.rows(_SQL["waiting_for_us"], list(by_pid), _GRACE_SECONDS, self._our_name)
+                waiting = look.rows(
+                    _SQL["waiting_for_us"], list(by_pid), _WATCH_AFTER_SECONDS, self._our_name
+                )
         except DatabaseFailure:
             end_blindly()
             raise

@@ -110,7 +110,7 @@ class PropertiesFile:
         return replace(self, elements=elements)
 
 
-class Source(NamedTuple):
+class ReferenceSource(NamedTuple):
     """A property or an environment variable in which a reference is looked up."""
 
     name: str
@@ -148,7 +148,7 @@ class References:
     """Resolves references. Use a new one for each value, as it counts what it has followed."""
 
     properties: Mapping[str, str]
-    trail: tuple[Source, ...] = ()
+    trail: tuple[ReferenceSource, ...] = ()
     expansion: _Expansion = field(default_factory=_Expansion)
 
     def resolve(self, text: str) -> str:
@@ -194,12 +194,16 @@ class References:
         variable = re.sub(r"[.-]", "_", name).upper()
         if reference["secret"]:
             label = f"#[{name}]"
-            sources = [Source(name, False), Source(name, True), Source(variable, True)]
+            sources = [
+                ReferenceSource(name, False),
+                ReferenceSource(name, True),
+                ReferenceSource(variable, True),
+            ]
         else:
             label = f"${{{name}}}"
             # The property comes before the other spellings, or `${user}` would find the shell's USER.
-            spellings = [Source(each, True) for each in _spring_spellings(name)]
-            sources = [Source(name, True), Source(name, False), *spellings]
+            spellings = [ReferenceSource(each, True) for each in _spring_spellings(name)]
+            sources = [ReferenceSource(name, True), ReferenceSource(name, False), *spellings]
         for source in sources:
             text = os.getenv(source.name) if source.is_variable else self.properties.get(source.name)
             # Sources already followed are skipped, so `db.password=#[db.password]` reads the environment.

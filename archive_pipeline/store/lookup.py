@@ -20,7 +20,7 @@ from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.vistory import TimelineRows, packed, state_of, unpacked, uuids
 
 _SQL = statements_beside(__file__)
-_IDS_PER_LOOK = 10_000
+_IDS_PER_QUERY = 10_000
 # Scanning a page of origins takes about as long as this many probes of an index.
 _PROBES_PER_PAGE = 4
 # Up to this many probes, we use the index without asking whether a scan would be cheaper.
@@ -71,7 +71,7 @@ class LiveEtalon:
     initial_owners: list[UUID]
 
 
-class Origins(NamedTuple):
+class LiveOrigins(NamedTuple):
     """Live origins, as three parallel arrays."""
 
     id: Ids
@@ -89,11 +89,11 @@ def find_origins(
     """Finds the origins on all shards. One that is found on `likely_shard` is not looked for elsewhere."""
     found, shards = OriginLocations(), store.catalog.shards[kind]
     if likely_shard is not None and (likely := store.catalog.numbered(kind, likely_shard)):
-        for shard, (id, etalon_id) in _look(store, [likely], "origins", origin_ids):
+        for shard, (id, etalon_id) in _query_shards(store, [likely], "origins", origin_ids):
             if etalon_id:
                 found.locations[id] = [OriginLocation(shard, etalon_id)]
     rest = [id for id in origin_ids if id not in found.locations]
-    for shard, (id, etalon_id) in _look(store, shards, "origins", rest):
+    for shard, (id, etalon_id) in _query_shards(store, shards, "origins", rest):
         if etalon_id:
             found.locations.setdefault(id, []).append(OriginLocation(shard, etalon_id))
         else:
@@ -118,17 +118,17 @@ def find_etalons(
     found: dict[UUID, LiveEtalon] = {}
     for kind in kinds or store.catalog.kinds:
         rest = [id for id in etalon_ids if id not in found]
-        for shard, row in _look(store, store.catalog.shards[kind], "etalons", rest):
+        for shard, row in _query_shards(store, store.catalog.shards[kind], "etalons", rest):
             found[row[0]] = LiveEtalon(shard, *row)
     return found
 
 
-def origins_with(live: Transaction, shard: LiveShard, column: OriginColumn, ids: Ids) -> Origins:
+def origins_with(live: Transaction, shard: LiveShard, column: OriginColumn, ids: Ids) -> LiveOrigins:
     """Returns the shard's origins that have one of the ids in `column`. It reads by index."""
     return _origins_with(live, [shard], column, ids, scan=False)
 
 
-def origins_of_survivors(store: Store, kind: Kind, etalon_ids: Ids, origin_ids: Ids) -> Origins:
+def origins_of_survivors(store: Store, kind: Kind, etalon_ids: Ids, origin_ids: Ids) -> LiveOrigins:
     """Returns all origins of the given etalons, and of the etalons that have the given origins now."""
     found = _origins_anywhere(store, kind, "etalon_id", IdSet(etalon_ids).ids)
     elsewhere = IdSet(origin_ids[~IdSet(found.id).has(origin_ids)])
@@ -136,7 +136,7 @@ def origins_of_survivors(store: Store, kind: Kind, etalon_ids: Ids, origin_ids: 
     return _joined([found, _origins_anywhere(store, kind, "etalon_id", survivors.ids)])
 
 
-def _origins_anywhere(store: Store, kind: Kind, column: OriginColumn, ids: Ids) -> Origins:
+def _origins_anywhere(store: Store, kind: Kind, column: OriginColumn, ids: Ids) -> LiveOrigins:
     """Returns the origins on any shard that have one of the ids in `column`, by index or by a scan.
 
     Each id is looked for in one snapshot of each node, so a merge within a node can't hide it.
@@ -147,7 +147,7 @@ def _origins_anywhere(store: Store, kind: Kind, column: OriginColumn, ids: Ids) 
         if probes > FEW_PROBES:
             with database.reading() as live:
                 scan = probes > _PROBES_PER_PAGE * pages_of(live, (shard.origins for shard in group))
-        step = len(ids) if scan else _IDS_PER_LOOK
+        step = len(ids) if scan else _IDS_PER_QUERY
         for start in range(0, len(ids), step):
             with database.reading(BY_INDEX) as live:
                 found.append(_origins_with(live, group, column, ids[start : start + step], scan=scan))
@@ -161,7 +161,7 @@ def pages_of(live: Transaction, tables: Iterable[Table]) -> int:
 
 def _origins_with(
     live: Transaction, shards: Sequence[LiveShard], column: OriginColumn, ids: Ids, *, scan: bool
-) -> Origins:
+) -> LiveOrigins:
     def of_shard(shard: LiveShard) -> sql.Composed:
         whole = shard.compose(_SQL["origins_of_shard"], initial_owner=shard.origin_column("initial_owner"))
         if scan:
@@ -175,12 +175,12 @@ def _origins_with(
         column=sql.Identifier(column),
     )
     [sent] = live.rows(query, arrays.uuid_array(ids), binary=True)
-    return Origins(*(arrays.unpack(each, arrays.UUID) for each in sent))
+    return LiveOrigins(*(arrays.unpack(each, arrays.UUID) for each in sent))
 
 
-def _joined(parts: Sequence[Origins]) -> Origins:
-    none = Origins(*[np.empty(0, arrays.UUID)] * len(Origins._fields))
-    return Origins(*map(np.concatenate, zip(none, *parts, strict=True)))
+def _joined(parts: Sequence[LiveOrigins]) -> LiveOrigins:
+    none = LiveOrigins(*[np.empty(0, arrays.UUID)] * len(LiveOrigins._fields))
+    return LiveOrigins(*map(np.concatenate, zip(none, *parts, strict=True)))
 
 
 def owning_records(live: Transaction, shard: LiveShard, etalon_ids: Ids) -> tuple[Ids, Ids]:
@@ -212,7 +212,7 @@ def writers(store: Store, shards: Sequence[LiveShard]) -> list[InFlight]:
     ]
 
 
-def _look(
+def _query_shards(
     store: Store, shards: Sequence[LiveShard], statement: str, ids: Collection[UUID]
 ) -> Iterator[tuple[LiveShard, Row]]:
     """Runs a named statement for the ids on each of the shards, and yields each row with its shard.
@@ -227,9 +227,9 @@ def _look(
             shard.compose(_SQL[statement], leaves=leaves, initial_owner=shard.origin_column("initial_owner"))
             for shard in group
         )
-        for start in range(0, len(listed), _IDS_PER_LOOK):
+        for start in range(0, len(listed), _IDS_PER_QUERY):
             with database.reading(BY_INDEX) as transaction:
-                rows = transaction.rows(query, uuids(listed[start : start + _IDS_PER_LOOK]), binary=True)
+                rows = transaction.rows(query, uuids(listed[start : start + _IDS_PER_QUERY]), binary=True)
             yield from ((by_number[row[0]], row[1:]) for row in rows)
 
 

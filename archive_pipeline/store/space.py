@@ -19,7 +19,7 @@ _VACUUM = sql.SQL("VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {vi
 _SQL = statements_beside(__file__)
 PAGE_BYTES = 8192
 # The most of a heap that an estimate reads. A larger heap is sampled, by whole pages.
-_MOST_BYTES_READ = 128 * 2**20
+MOST_BYTES_READ = 128 * 2**20
 # The header with a null bitmap, and the usual padding between columns.
 _ROW_OVERHEAD_BYTES = 36
 _BTREE_BYTES_PER_PAGE = 7300
@@ -110,7 +110,7 @@ def estimate_space(database: Database, shard: LiveShard) -> SpaceEstimate:
         files = files_of(live, shard)
         btrees = live.rows(_SQL["btrees"], shard.vistory.regclass)
         fill = live.value(_SQL["fill"], shard.vistory.regclass)
-        share = min(1, _MOST_BYTES_READ / max(1, files.heap))
+        share = min(1, MOST_BYTES_READ / max(1, files.heap))
         [sampled] = live.rows(_live_rows(shard), share * 100, fill)
     rows, heap_pages, toast_pages, chunks = (count / share for count in sampled)
     heap_needed, toast_needed = ceil(heap_pages) * PAGE_BYTES, ceil(toast_pages) * PAGE_BYTES

@@ -19,7 +19,7 @@ from archive_pipeline.store.hold_rows import Hold
 
 # The thread limits already bound these connections. A pool that ran dry could deadlock, since a thread needs
 # one connection for its slot and another for its work.
-_AS_NEEDED = PoolSize(1, 1024)
+_UNBOUNDED_POOL = PoolSize(1, 1024)
 
 DATA_SCHEMA = "org_unidata_mdm_data"
 _CLUSTER_INFO = Table(DATA_SCHEMA, "cluster_info")
@@ -100,7 +100,7 @@ class Store:
 
     def __init__(self, settings: Settings, stop: Stop) -> None:
         self._settings = settings
-        self.databases = [Database(node, _AS_NEEDED, stop) for node in settings.live_nodes]
+        self.databases = [Database(node, _UNBOUNDED_POOL, stop) for node in settings.live_nodes]
         # Returns the holds that the archive has and the live table lacks. The session sets this function.
         self.missing_holds: Callable[[], Mapping[UUID, Hold]] = dict
 

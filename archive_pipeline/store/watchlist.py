@@ -24,10 +24,10 @@ _SQL = statements_beside(__file__)
 # The largest table that we scan. The first scan reads two ids of every row, in the caller's transaction.
 _MOST_SCANNED_PAGES = 10_000
 # How many pages one statement of the first scan reads.
-_PAGES_FETCHED_AT_ONCE = 1000
+PAGES_FETCHED_AT_ONCE = 1000
 
 
-class _Source(NamedTuple):
+class _WatchedColumns(NamedTuple):
     """The table to scan, with its column of watched keys and its column of their etalons."""
 
     table: Table
@@ -35,7 +35,7 @@ class _Source(NamedTuple):
     etalon: str
 
 
-class _Look(NamedTuple):
+class _Scanned(NamedTuple):
     """The etalons that scans of one table have found so far, and the transaction id to go on from."""
 
     # After a crash or a failover, a transaction id before the mark may be given out again.
@@ -49,7 +49,7 @@ class _Watchlist(ABC):
 
     def __init__(self, keys: IdSet) -> None:
         self.keys = keys
-        self._looks: dict[Table, _Look] = {}
+        self._scanned: dict[Table, _Scanned] = {}
 
     def found_in(self, live: Transaction, shard: LiveShard, etalon_ids: Ids) -> NDArray[np.bool_]:
         """Marks the etalons that have one of the keys now."""
@@ -62,28 +62,30 @@ class _Watchlist(ABC):
             return self._scan(live, source).has(etalon_ids)
         return IdSet(self._probe(live, shard, etalons)).has(etalon_ids)
 
-    def _scan(self, live: Transaction, source: _Source) -> IdSet:
+    def _scan(self, live: Transaction, source: _WatchedColumns) -> IdSet:
         """Returns every etalon of the table that has had one of the keys since our first scan."""
-        epoch, last = server_epoch(live), self._looks.get(source.table)
+        epoch, last = server_epoch(live), self._scanned.get(source.table)
         if last is None or last.server_epoch != epoch:
-            last = self._first_look(live, source, epoch)
+            last = self._first_scan(live, source, epoch)
         mark, new = self._fetch(live, source, "watched_since", last.mark)
         # No etalon is ever dropped: a key leaves one only in a merge, and then the hold covers both.
         etalons = IdSet(last.etalons.ids, new) if len(new) else last.etalons
-        self._looks[source.table] = _Look(epoch, mark, etalons)
+        self._scanned[source.table] = _Scanned(epoch, mark, etalons)
         return etalons
 
-    def _first_look(self, live: Transaction, source: _Source, epoch: str) -> _Look:
+    def _first_scan(self, live: Transaction, source: _WatchedColumns, epoch: str) -> _Scanned:
         """Scans the whole table. It can miss a row that moves meanwhile, but the next scan finds that one."""
         mark = live.value(sql.SQL("SELECT {}").format(_SQL["watch_mark"]))
-        step = _PAGES_FETCHED_AT_ONCE
+        step = PAGES_FETCHED_AT_ONCE
         found = [
             self._fetch(live, source, "watched_pages", *arrays.page_range(range(page, page + step)))[1]
             for page in range(0, pages_of(live, [source.table]), step)
         ]
-        return _Look(epoch, mark, IdSet(*found))
+        return _Scanned(epoch, mark, IdSet(*found))
 
-    def _fetch(self, live: Transaction, source: _Source, condition: str, *parameters: str) -> tuple[str, Ids]:
+    def _fetch(
+        self, live: Transaction, source: _WatchedColumns, condition: str, *parameters: str
+    ) -> tuple[str, Ids]:
         """Returns the next mark, and the etalons of the selected rows that have a watched key."""
         query = _SQL["watched_rows"].format(
             mark=_SQL["watch_mark"],
@@ -97,7 +99,7 @@ class _Watchlist(ABC):
         return mark, etalon_ids[self.keys.has(keys)]
 
     @abstractmethod
-    def _source(self, shard: LiveShard) -> _Source: ...
+    def _source(self, shard: LiveShard) -> _WatchedColumns: ...
 
     @abstractmethod
     def _probes(self, etalons: IdSet) -> int: ...
@@ -110,8 +112,8 @@ class _Watchlist(ABC):
 class WatchedOrigins(_Watchlist):
     """Finds the etalons that have one of some origins."""
 
-    def _source(self, shard: LiveShard) -> _Source:
-        return _Source(shard.origins, "id", "etalon_id")
+    def _source(self, shard: LiveShard) -> _WatchedColumns:
+        return _WatchedColumns(shard.origins, "id", "etalon_id")
 
     def _probes(self, etalons: IdSet) -> int:
         return min(len(self.keys), len(etalons))
@@ -126,9 +128,9 @@ class WatchedOrigins(_Watchlist):
 class WatchedRecords(_Watchlist):
     """Finds the relations or classifications of some records. The owning record may have no index."""
 
-    def _source(self, shard: LiveShard) -> _Source:
+    def _source(self, shard: LiveShard) -> _WatchedColumns:
         assert shard.record_column
-        return _Source(shard.etalons, shard.record_column, "id")
+        return _WatchedColumns(shard.etalons, shard.record_column, "id")
 
     def _probes(self, etalons: IdSet) -> int:
         return len(etalons)

@@ -25,9 +25,9 @@ def cache(monkeypatch, tmp_path):
     """Hides the machine's PostgreSQL, and gives the path of an empty cache."""
     monkeypatch.delenv(BIN_VARIABLE, raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(programs, "_PACKAGED", ())
+    monkeypatch.setattr(programs, "PACKAGED_DIRECTORIES", ())
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(programs, "_ROOT_CACHE", tmp_path)
+    monkeypatch.setattr(programs, "ROOT_CACHE", tmp_path)
     return tmp_path / "archive-pipeline"
 
 
@@ -50,7 +50,7 @@ def test_a_bad_choice_is_refused_and_not_replaced(install, monkeypatch, version,
 def test_an_old_server_on_the_path_is_passed_over(install, cache, monkeypatch):
     packaged = install("16.1")
     monkeypatch.setenv("PATH", str(install("13.2")))
-    monkeypatch.setattr(programs, "_PACKAGED", [str(packaged.relative_to("/"))])
+    monkeypatch.setattr(programs, "PACKAGED_DIRECTORIES", [str(packaged.relative_to("/"))])
     assert find_programs() == packaged
 
 

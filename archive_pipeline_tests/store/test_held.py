@@ -165,7 +165,7 @@ def test_the_next_batch_sees_a_new_hold_and_then_its_merge(store, session, size)
 
 @pytest.mark.shards(4)
 def test_the_first_look_reads_every_page(store, session, monkeypatch):
-    monkeypatch.setattr(watchlist, "_PAGES_FETCHED_AT_ONCE", 7)
+    monkeypatch.setattr(watchlist, "PAGES_FETCHED_AT_ONCE", 7)
     # The held origins are written anew, in etalons that no hold names. Each of those has a free origin too.
     statement = """UPDATE {origins} SET etalon_id = md5('free' || (external_id::int + 1) / 2)::uuid
                    WHERE id = md5('origin live' || external_id)::uuid"""

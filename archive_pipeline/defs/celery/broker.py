@@ -88,7 +88,7 @@ def client() -> Redis:
     return Redis.from_url(broker_url(), **SOCKET_OPTIONS)
 
 
-def patiently(attempt: Callable[[], Result], on_error: Callable[[Exception], None] | None = None) -> Result:
+def retry_redis(attempt: Callable[[], Result], on_error: Callable[[Exception], None] | None = None) -> Result:
     """Repeats a request to Redis through an outage. `on_error` may raise, to give up sooner."""
     give_up_at = time.monotonic() + OUTAGE_SECONDS
     while True:

@@ -16,8 +16,8 @@ from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor
 
 from archive_pipeline.defs import internals
-from archive_pipeline.defs.celery.broker import QUEUE, SOCKET_OPTIONS, broker_url, client, patiently
-from archive_pipeline.defs.celery.steps import KEEP_SECONDS, Steps
+from archive_pipeline.defs.celery.broker import QUEUE, SOCKET_OPTIONS, broker_url, client, retry_redis
+from archive_pipeline.defs.celery.steps import EXPIRY_SECONDS, StepMonitor
 from archive_pipeline.defs.resources import watching
 from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.journal.executions import Journal, Status
@@ -28,7 +28,7 @@ from archive_pipeline.settings.system import properties_path
 
 _SENDER_SETTINGS = {
     "task_default_queue": QUEUE,
-    # `Steps` repeats a failed request itself, as it knows when to give up.
+    # `StepMonitor` repeats a failed request itself, as it knows when to give up.
     "task_publish_retry": False,
     "broker_transport_options": {**SOCKET_OPTIONS, "max_retries": 0},
 }
@@ -42,7 +42,7 @@ class _JournallingExecutor(CeleryExecutor):
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         with closing(_OpenExecutions(plan_context.run_id)) as executions:
-            steps = Steps(plan_context, on_stop=partial(executions.end, Status.STOPPED, INTERRUPTED))
+            steps = StepMonitor(plan_context, on_stop=partial(executions.end, Status.STOPPED, INTERRUPTED))
             cause = "The run ended before its last step. Its page in Dagster says why."
             try:
                 with (
@@ -65,7 +65,7 @@ class _JournallingExecutor(CeleryExecutor):
 
 @dg.executor(name="celery", requirements=dg.multiple_process_executor_requirements())
 def celery_executor(_: dg.InitExecutorContext) -> CeleryExecutor:
-    # The sender has no result backend, because `Steps` reads the results.
+    # The sender has no result backend, because `StepMonitor` reads the results.
     return _JournallingExecutor(
         internals.NO_RETRIES, broker_url(), "disabled", config_source=_SENDER_SETTINGS
     )
@@ -81,7 +81,7 @@ class _OpenExecutions:
         self._run_id = run_id
         self._session: Session | None = None
         self._cleanup = ExitStack()
-        self._one_user = threading.RLock()
+        self._lock = threading.RLock()
 
     def beat(self) -> None:
         self._for_each(Journal.beat)
@@ -91,12 +91,12 @@ class _OpenExecutions:
         self._for_each(partial(Journal.finish, status=status, message=message))
 
     def close(self) -> None:
-        with self._one_user:
+        with self._lock:
             self._session = None
             self._cleanup.close()
 
     def _for_each(self, act: Callable[[Journal, int], object]) -> None:
-        with self._one_user:
+        with self._lock:
             # A kept connection may have died since its last use, so an error gets one try with a new session.
             for _ in range(2 if self._session else 1):
                 try:
@@ -118,11 +118,11 @@ class RedisOutputs(dg.IOManager):
     """Passes a step's output to the next step through Redis, as a pickle."""
 
     def handle_output(self, context: dg.OutputContext, obj: object) -> None:
-        patiently(partial(client().set, _key(context), pickle.dumps(obj), ex=KEEP_SECONDS))
+        retry_redis(partial(client().set, _key(context), pickle.dumps(obj), ex=EXPIRY_SECONDS))
 
     def load_input(self, context: dg.InputContext) -> object:
         assert context.upstream_output
-        pickled = patiently(partial(client().get, _key(context.upstream_output)))
+        pickled = retry_redis(partial(client().get, _key(context.upstream_output)))
         if not isinstance(pickled, bytes):
             raise Failure("Redis has lost the output of an earlier step. Launch the operation again.")
         return pickle.loads(pickled)

@@ -26,7 +26,7 @@ from archive_pipeline.defs.celery.broker import (
     QUEUE,
     broker_url,
     client,
-    patiently,
+    retry_redis,
     waiting_messages,
 )
 from archive_pipeline.defs.names import CELERY_VARIABLE
@@ -37,10 +37,10 @@ from archive_pipeline.session.session import INTERRUPTED
 Result = TypeVar("Result")
 
 # What a run keeps in Redis expires after this time, which is longer than any operation takes.
-KEEP_SECONDS = 14 * 24 * 3600
+EXPIRY_SECONDS = 14 * 24 * 3600
 NO_WORKER_SECONDS = 600
 _POLL_EVERY_SECONDS = 0.25
-_SURVEY_EVERY_SECONDS = 3
+_CHECK_EVERY_SECONDS = 3
 # Every step of every run writes a sign of life under this name too.
 ANY_WORKER = "celery"
 
@@ -79,10 +79,10 @@ class _Pulse:
 
 
 @dataclass
-class _Task:
+class _SubmittedStep:
     """A submitted step. It stands in for Celery's `AsyncResult` in dagster-celery's loop."""
 
-    steps: "Steps"
+    steps: "StepMonitor"
     id: str
     pulse: _Pulse
     outcome: dict[str, Any] | None = None
@@ -101,26 +101,26 @@ class _Task:
         self.steps.stop()
 
 
-class Steps:
+class StepMonitor:
     """Submits and watches the steps of one run. Its methods raise `Failure` once the run can't go on."""
 
     def __init__(self, context: Any, on_stop: Callable[[], None]) -> None:
         self._context, self._on_stop = context, on_stop
-        self._tasks: list[_Task] = []
+        self._tasks: list[_SubmittedStep] = []
         self._workers = _Pulse(ANY_WORKER)
         self._stopped = threading.Event()
-        self._polled_at = self._surveyed_at = self._redis_failed_at = float("-inf")
+        self._polled_at = self._checked_at = self._redis_failed_at = float("-inf")
         # We use this backend only to name and decode results. Its own waiting blocks while Redis is away.
         self._results = Celery(backend=broker_url(), set_as_current=False).backend
         self._marker = f"archive_pipeline/run/{context.run_id}"
         try:
-            client().set(self._marker, "", ex=KEEP_SECONDS)
+            client().set(self._marker, "", ex=EXPIRY_SECONDS)
         except RedisError as error:
             raise Refusal(f"Can't use the Redis in {CELERY_VARIABLE}: {error}\n{NOTHING_CHANGED}") from None
 
-    def submit(self, app: Celery, context: Any, step: Any, *placement: Any) -> _Task:
+    def submit(self, app: Celery, context: Any, step: Any, *placement: Any) -> _SubmittedStep:
         sent = self._ask(lambda: _submit_task(app, context, step, *placement))
-        self._tasks.append(_Task(self, sent.id, _Pulse(step_name(context.run_id, step.key))))
+        self._tasks.append(_SubmittedStep(self, sent.id, _Pulse(step_name(context.run_id, step.key))))
         return self._tasks[-1]
 
     def stop(self) -> None:
@@ -138,13 +138,13 @@ class Steps:
             time.sleep(0.001)
             return
         self._read_outcomes()
-        if time.monotonic() > self._surveyed_at + _SURVEY_EVERY_SECONDS:
-            self._survey()
-            self._surveyed_at = time.monotonic()
+        if time.monotonic() > self._checked_at + _CHECK_EVERY_SECONDS:
+            self._check_liveness()
+            self._checked_at = time.monotonic()
         self._polled_at = time.monotonic()
 
     @property
-    def _open(self) -> list[_Task]:
+    def _open(self) -> list[_SubmittedStep]:
         return [task for task in self._tasks if task.outcome is None]
 
     def _read_outcomes(self) -> None:
@@ -159,7 +159,7 @@ class Steps:
                 if outcome["status"] != states.SUCCESS and not self._stopped.is_set():
                     raise Failure(WORKER_DIED) from outcome["result"]
 
-    def _survey(self) -> None:
+    def _check_liveness(self) -> None:
         """Fails the run if a step is neither queued nor beating, or if no worker has beaten for too long."""
         instance, waiting = self._context.instance, self._ask(waiting_messages)
         for task in self._open:
@@ -194,7 +194,7 @@ class Steps:
                 self._context.log.warning(f"Waiting for Redis, {OUTAGE_SECONDS} seconds at most: {error}")
             self._redis_failed_at = time.monotonic()
 
-        return patiently(request, on_error)
+        return retry_redis(request, on_error)
 
     def _fail(self, message: str) -> None:
         raise dg.DagsterExecutionInterruptedError(INTERRUPTED) if self._stopped.is_set() else Failure(message)

@@ -17,7 +17,7 @@ from psycopg import sql
 
 from archive_pipeline.operations.compact.indexes import Index, indexes_of, rebuild
 from archive_pipeline.operations.compact.obstacles import Obstacle, Obstacles
-from archive_pipeline.operations.compact.rows import LiveRow, Moved, RowMover, page_of
+from archive_pipeline.operations.compact.rows import LiveRow, MovedRows, RowMover, page_of
 from archive_pipeline.postgres.libpq import THROTTLED, maintain
 from archive_pipeline.store.space import PAGE_BYTES, Files, SpaceEstimate, estimate_space, files_of
 
@@ -27,8 +27,8 @@ _VACUUM = sql.SQL("VACUUM (INDEX_CLEANUP ON, TRUNCATE {cut}, PARALLEL 0) {vistor
 _VACUUM_SETTINGS = {**THROTTLED, "lock_timeout": "3s"}
 # The most heap pages that one transaction lists or empties.
 _MOST_PAGES = 200
-# How often we try to cut a file. Each vacuum looks for five seconds for a moment when nobody uses it.
-_TRIES = 3
+# How many cuts of a file may fail. Each waits up to five seconds for a moment when nobody uses the file.
+MOST_FAILED_CUTS = 3
 # Old TOAST values take space until a vacuum, so we vacuum after each such share of them.
 _TOAST_SHARE = 1 / 20
 _LEAST_TOAST_BYTES = 8 * PAGE_BYTES
@@ -36,7 +36,7 @@ _LEAST_TOAST_BYTES = 8 * PAGE_BYTES
 _TOAST_COST = 4
 
 
-def _is_loose(size: int, needed: int, by: float = 1.08) -> bool:
+def _is_bloated(size: int, needed: int, by: float = 1.08) -> bool:
     """Returns whether a file is worth shrinking. A vacuum cuts no less than a sixteenth of a small one."""
     return size > needed * by + PAGE_BYTES
 
@@ -67,7 +67,7 @@ class InPlace:
         TOAST comes first, because its pass goes in heap order and moves rows in the heap too.
         """
         space, files = self._space, self._files()
-        if _is_loose(files.heap, space.heap_needed) or _is_loose(files.toast, space.toast_needed):
+        if _is_bloated(files.heap, space.heap_needed) or _is_bloated(files.toast, space.toast_needed):
             self._vacuum(cut=True)
             self._shrink_toast(from_page)
             self._shrink_heap()
@@ -75,21 +75,21 @@ class InPlace:
 
     def _shrink_toast(self, from_page: int) -> None:
         # A second pass takes the values that the first has missed, as when rows have moved since a stop.
-        for looseness in (1.1, 1.2):
-            if not _is_loose(self._files().toast, self._space.toast_needed, looseness):
+        for tolerance in (1.1, 1.2):
+            if not _is_bloated(self._files().toast, self._space.toast_needed, tolerance):
                 break
-            self._assign_values_anew(from_page)
+            self._rewrite_all_values(from_page)
             from_page = 0
             self._remember_page(0)
-            for _ in range(_TRIES):
+            for _ in range(MOST_FAILED_CUTS):
                 self._cut()
-                if not _is_loose(self._files().toast, self._space.toast_needed, 1.2):
+                if not _is_bloated(self._files().toast, self._space.toast_needed, 1.2):
                     return
             if cause := self._obstacles.why_not_cut():
                 raise Obstacle(cause)
         self._remember_page(0)
 
-    def _assign_values_anew(self, from_page: int) -> None:
+    def _rewrite_all_values(self, from_page: int) -> None:
         """Rewrites every TOASTed value, since the table's owner can't see which are at the file's end."""
         files = self._files()
         end, unvacuumed = files.heap // PAGE_BYTES, 0
@@ -98,7 +98,7 @@ class InPlace:
             rows = self._run(partial(self._mover.toasted_rows, range(first, min(end, first + _MOST_PAGES))))
             while rows:
                 stored = np.cumsum([row.stored_bytes for row in rows[: self._batch_size.rows]])
-                batch = self._assign_batch(rows[: 1 + int(np.searchsorted(stored, share - unvacuumed))])
+                batch = self._rewrite_batch(rows[: 1 + int(np.searchsorted(stored, share - unvacuumed))])
                 rows, page = rows[len(batch) :], page_of(batch[-1].ctid)
                 self._remember_page(page)
                 self._progress(self._toast_part * page / end, "TOAST")
@@ -108,20 +108,22 @@ class InPlace:
                     unvacuumed = 0
                     self._confirm_no_growth(files.toast + 2 * share + max(row.stored_bytes for row in batch))
 
-    def _assign_batch(self, rows: list[LiveRow]) -> list[LiveRow]:
+    def _rewrite_batch(self, rows: list[LiveRow]) -> list[LiveRow]:
         """Rewrites the TOASTed values of the first rows, as many as fit in a batch. Returns those rows."""
         sizes = np.array([row.unpacked_bytes * _TOAST_COST for row in rows])
 
-        def attempt() -> tuple[list[LiveRow], Moved]:
+        def attempt() -> tuple[list[LiveRow], MovedRows]:
             # The size is read on each attempt, so that a batch that timed out is tried again smaller.
             batch = rows[: self._batch_size.next(sizes)]
-            return batch, self._timed(partial(self._mover.assign_anew, batch), len(batch))
+            return batch, self._timed(partial(self._mover.rewrite_values, batch), len(batch))
 
         batch, moved = self._run(attempt, revisions=self._batch_size.next(sizes))
         if moved.skipped:
             # One value that stays at the end would keep the whole file as long as it is.
-            self._obstacles.outlast_snapshots()
-            self._run(partial(self._mover.assign_anew, [row for row in batch if row.ctid in moved.skipped]))
+            self._obstacles.wait_for_old_snapshots()
+            self._run(
+                partial(self._mover.rewrite_values, [row for row in batch if row.ctid in moved.skipped])
+            )
         return batch
 
     def _confirm_no_growth(self, most: int) -> None:
@@ -139,7 +141,7 @@ class InPlace:
         """
         size = used = self._files().heap // PAGE_BYTES
         fruitless = 0
-        while fruitless < _TRIES and _is_loose(size * PAGE_BYTES, self._space.heap_needed):
+        while fruitless < MOST_FAILED_CUTS and _is_bloated(size * PAGE_BYTES, self._space.heap_needed):
             now_used = self._vacate_tail(size)
             self._cut()
             now_size = self._files().heap // PAGE_BYTES
@@ -152,7 +154,7 @@ class InPlace:
         rows_per_page = ceil(self._space.revisions / max(1, needed)) or 1
         versions = np.full(_MOST_PAGES * rows_per_page, PAGE_BYTES // rows_per_page)
 
-        def attempt(end: int) -> tuple[range, Moved]:
+        def attempt(end: int) -> tuple[range, MovedRows]:
             # Each page is filled with row versions before its rows leave it, so it counts as a full one.
             most = min(self._batch_size.next(versions) // rows_per_page, size // 20)
             # The piece that finds no room is rolled back, so pieces get smaller as we near the needed size.
@@ -166,7 +168,7 @@ class InPlace:
             pages, moved = self._run(partial(attempt, end), revisions=unpaid)
             unpaid = moved.rows
             if moved.skipped:
-                self._obstacles.outlast_snapshots()
+                self._obstacles.wait_for_old_snapshots()
                 moved = self._run(partial(self._mover.vacate, pages))
             if moved.no_room:
                 break
@@ -175,7 +177,7 @@ class InPlace:
             self._progress(self._toast_part + (0.8 - self._toast_part) * done, "heap")
         return end
 
-    def _timed(self, move: Callable[[], Moved], rows: int) -> Moved:
+    def _timed(self, move: Callable[[], MovedRows], rows: int) -> MovedRows:
         """Runs `move`, and adjusts the batch size by the time that it took."""
         began, moved = time.monotonic(), None
         try:
@@ -194,7 +196,7 @@ class InPlace:
         self._space = self._run(partial(estimate_space, self._database, self._shard))
 
     def _vacuum(self, *, cut: bool) -> None:
-        self._obstacles.outlast_snapshots()
+        self._obstacles.wait_for_old_snapshots()
         if cut:
             self._before_cutting()
         statement = self._shard.compose(_VACUUM, cut=cut)
@@ -220,7 +222,7 @@ class InPlace:
             self._progress(0.8 + 0.2 * done / len(chosen), "indexes")
             # The build would wait for the same transactions, but it would keep a slot meanwhile, and could
             # leave an invalid copy of the index behind.
-            self._obstacles.outlast_snapshots()
+            self._obstacles.wait_for_old_snapshots()
             self._obstacles.outlast_lock_holders()
             self._run(partial(rebuild, self._database, self._shard, index))
 

@@ -77,12 +77,12 @@ class Obstacles:
             revisions, pause = 0, min(pause * 2, _LONGEST_PAUSE_SECONDS)
         return done[0]
 
-    def outlast_snapshots(self) -> None:
+    def wait_for_old_snapshots(self) -> None:
         """Waits until a vacuum can remove the row versions that are dead now.
 
         The row locks that exist now have then ended too.
         """
-        self._outlast(partial(self._older_than, self._next_xid()), self._held_back_by, Obstacle)
+        self._wait_for(partial(self._older_than, self._next_xid()), self._held_back_by, Obstacle)
 
     def outlast_lock_holders(self) -> None:
         """Waits for those that have a lock on the partition now.
@@ -90,7 +90,7 @@ class Obstacles:
         It polls, because if we queued for the lock, the platform would queue behind us.
         """
         listed = self._lock_holders()
-        self._outlast(
+        self._wait_for(
             lambda: [each for each in self._lock_holders() if each in listed], self._locked_by, Busy
         )
 
@@ -113,7 +113,7 @@ class Obstacles:
             )
         return None
 
-    def _outlast(
+    def _wait_for(
         self, look: Callable[[], list[Holder]], why: Callable[[list[Holder]], str], obstacle: type[Obstacle]
     ) -> None:
         began = time.monotonic()

@@ -33,7 +33,7 @@ class LiveRow(NamedTuple):
     unpacked_bytes: int
 
 
-class Moved(NamedTuple):
+class MovedRows(NamedTuple):
     """The result of one transaction that moves rows."""
 
     rows: int
@@ -53,7 +53,7 @@ class _Assignable(NamedTuple):
     has_length: bool
 
     @property
-    def anew(self) -> sql.Composed:
+    def rewriting(self) -> sql.Composed:
         """An assignment that makes the server store the column's value again, unchanged.
 
         A TOASTed value that is assigned to itself stays where it is. Passing it through an array unpacks it.
@@ -90,7 +90,9 @@ class RowMover:
             self._toast_target = live.value(_SQL["toast_target"], shard.vistory.regclass)
         plain = next(column for column in columns if not column.generated and not column.toastable)
         self._no_change = sql.SQL("{0} = {0}").format(sql.Identifier(plain.name))
-        self._anew = sql.SQL(", ").join([self._no_change, *(each.anew for each in columns if each.toastable)])
+        self._rewriting = sql.SQL(", ").join(
+            [self._no_change, *(each.rewriting for each in columns if each.toastable)]
+        )
         self._unpacked = sql.SQL(" + ").join(
             [sql.SQL("0::bigint")]
             + [
@@ -108,15 +110,15 @@ class RowMover:
             by_ctid(live)
             return self._rows_on(live, pages, self._toast_target - _WIDTH_ERROR_BYTES)
 
-    def assign_anew(self, rows: Sequence[LiveRow]) -> Moved:
+    def rewrite_values(self, rows: Sequence[LiveRow]) -> MovedRows:
         """Writes the rows' TOASTed values again, into the first free space of TOAST's file."""
         with self._writing(sum(row.unpacked_bytes for row in rows)) as live:
             locked = self._lock(live, rows)
-            self._update(live, locked, self._anew)
+            self._update(live, locked, self._rewriting)
             live.commit()
-        return Moved(len(locked), [row.ctid for row in rows if row.ctid not in locked])
+        return MovedRows(len(locked), [row.ctid for row in rows if row.ctid not in locked])
 
-    def vacate(self, pages: range) -> Moved:
+    def vacate(self, pages: range) -> MovedRows:
         """Moves all rows off the pages to earlier ones, or rolls back if a row lands on a later one.
 
         A new version stays on its row's page while that has room, so each row takes several updates.
@@ -127,10 +129,10 @@ class RowMover:
             while staying:
                 landed = self._update(live, staying, self._no_change)
                 if max(map(page_of, landed)) >= pages.stop:
-                    return Moved(0, [], no_room=True)
+                    return MovedRows(0, [], no_room=True)
                 staying = {ctid: landed[ctid] for ctid in landed if page_of(ctid) >= pages.start}
             live.commit()
-        return Moved(len(locked), [row.ctid for row in rows if row.ctid not in locked])
+        return MovedRows(len(locked), [row.ctid for row in rows if row.ctid not in locked])
 
     @contextmanager
     def _writing(self, size: int) -> Iterator[Transaction]:

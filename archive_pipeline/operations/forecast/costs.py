@@ -63,7 +63,7 @@ class Compression:
 
 
 @dataclass(frozen=True)
-class Pages:
+class CostModel:
     """The size of one kind's live tables, and the settings that decide how much WAL deleting rows writes.
 
     Each page is written to the WAL whole when it first changes after a checkpoint.
@@ -118,7 +118,7 @@ class Pages:
         return images
 
 
-def pages_of(session: Session, shards: Collection[LiveShard]) -> Pages:
+def pages_of(session: Session, shards: Collection[LiveShard]) -> CostModel:
     tables = indexes = 0
     for database, group in session.store.by_node(shards):
         of_tables, of_indexes = imaged_bytes(database, group)
@@ -127,6 +127,6 @@ def pages_of(session: Session, shards: Collection[LiveShard]) -> Pages:
         {(node.host, node.port) for node in nodes}
         for nodes in (session.settings.live_nodes, session.settings.archive_nodes)
     )
-    return Pages(
+    return CostModel(
         max(1, len(shards)), tables, indexes, checkpoint_bytes(session.store.home), bool(live & archive)
     )

@@ -90,7 +90,7 @@ def test_a_locked_row_is_not_waited_for_but_moved_later(make_thinned, cleanup, p
 def test_a_reader_that_prevents_the_cut_is_named_and_nobody_queues(
     make_thinned, impatient, monkeypatch, cleanup
 ):
-    monkeypatch.setattr(in_place, "_TRIES", 1)
+    monkeypatch.setattr(in_place, "MOST_FAILED_CUTS", 1)
     store = make_thinned()
     reader = open_transaction(store, f"LOCK {PARTITION} IN ACCESS SHARE MODE")
     running, other = cleanup.enter_context(Background(compact, store)), store.connect()

@@ -148,7 +148,7 @@ def test_a_large_heap_is_sampled(make_thinned, monkeypatch):
     store.query_shards("VACUUM FULL {vistory}")
     store.query_shards("DELETE FROM {vistory} WHERE get_byte(uuid_send(id), 0) < 128")
     whole = estimate(store)
-    monkeypatch.setattr("archive_pipeline.store.space._MOST_BYTES_READ", room(store) // 2)
+    monkeypatch.setattr("archive_pipeline.store.space.MOST_BYTES_READ", room(store) // 2)
     sampled = estimate(store)
     assert sampled.gives_back == pytest.approx(whole.gives_back, rel=0.25)
 
