@@ -231,9 +231,8 @@ def fail_on_any(problems: Sequence[str]) -> None:
 
 def _identity_problems(transaction: Transaction, found: Iterable[Published]) -> list[str]:
     problems = []
-    for (publication, fault), group in _grouped(
-        found, lambda each: (each.publication, _identity_fault(each))
-    ).items():
+    by_fault = _grouped(found, lambda each: (each.publication, _identity_fault(each)))
+    for (publication, fault), group in by_fault.items():
         if fault:
             statements = dict.fromkeys(line for each in group for line in _mending_statements(each, fault))
             changed = "deletes" if group[0].deletes else "updates"

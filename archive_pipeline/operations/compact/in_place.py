@@ -121,9 +121,8 @@ class InPlace:
         if moved.skipped:
             # One value that stays at the end would keep the whole file as long as it is.
             self._obstacles.wait_for_old_snapshots()
-            self._run(
-                partial(self._mover.rewrite_values, [row for row in batch if row.ctid in moved.skipped])
-            )
+            skipped = [row for row in batch if row.ctid in moved.skipped]
+            self._run(partial(self._mover.rewrite_values, skipped))
         return batch
 
     def _confirm_no_growth(self, most: int) -> None:

@@ -1,4 +1,4 @@
-"""A forecast as tables of text, for the terminal and for Dagster."""
+"""Formats a forecast as tables of text, for the terminal and for Dagster."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -47,7 +47,7 @@ def keeps_table(forecast: Forecast) -> TextTable:
 
 
 def frozen_table(forecast: Forecast) -> TextTable:
-    """It has no rows if nothing would be archived."""
+    """Returns the archive's size once frozen, by keep. It has no rows if nothing would be archived."""
     return TextTable(
         "Estimated size of the archive once frozen",
         [">keep", ">Parquet files", ">remains in PostgreSQL", ">together", ">of the archive disk"],
@@ -80,7 +80,7 @@ def registries_table(forecast: Forecast) -> TextTable:
 
 
 def _two_lines(kind: str, scope: str, figures: Figures) -> list[list[str]]:
-    """Seven columns of both counts and sizes fit no terminal."""
+    """Returns a line of counts and a line of sizes, since one line with both would fit no terminal."""
     return [
         [scope, *(f"{count:,}" for count in (figures.revisions, *figures.moved_by_keep.values()))],
         [f"  {kind}", *map(size, (figures.bytes, *figures.freed_by_keep.values()))],
@@ -103,6 +103,7 @@ class Example:
 
 
 def example_of(forecast: Forecast) -> Example | None:
+    """Returns the example for the registry with the largest gain, if there is a registry."""
     for registry, figures in forecast.registries.items():
         revisions, freed = figures.moved_by_keep[DEFAULT_KEEP], size(figures.freed_by_keep[DEFAULT_KEEP])
         return Example(
