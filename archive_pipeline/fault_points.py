@@ -26,6 +26,12 @@ class FaultPoint(Enum):
     # A reader has read a piece of one tier, and has not yet finished the partition.
     TIER_READ = auto()
 
+    # A compaction has waited for old transactions, and is about to rebuild an index.
+    BEFORE_REINDEX = auto()
+
+    # A forecast has chosen one kind's `LeavingSample`, and has not yet read its payloads.
+    FORECAST_SAMPLE_CHOSEN = auto()
+
     def reach(self, *context: object) -> None:
         """Calls what tests have injected here, with the objects that describe the moment."""
         for action in _actions[self]:

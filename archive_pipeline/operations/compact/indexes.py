@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from psycopg import sql
 
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.compact.obstacles import PATIENCE_SECONDS
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.libpq import maintain
@@ -56,5 +57,6 @@ def drop_leftovers_at_once(database: Database, shard: LiveShard) -> None:
 
 def rebuild(database: Database, shard: LiveShard, index: Index) -> None:
     """Rebuilds the index without blocking reads or writes. It may be repeated after any interruption."""
+    FaultPoint.BEFORE_REINDEX.reach()
     drop_leftovers(database, shard)
     maintain(database, index.compose("REINDEX INDEX CONCURRENTLY {}"), _CONCURRENTLY)

@@ -13,6 +13,7 @@ from psycopg import sql
 
 from archive_pipeline.cold.parquet import KEY, FileWriter, schema_of
 from archive_pipeline.cold.values import CopiedRows, is_read_as_text, uuid_texts
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.forecast.costs import Compression
 from archive_pipeline.operations.forecast.leaving_sample import LeavingSample
@@ -29,6 +30,7 @@ _SQL = statements_beside(__file__)
 
 def compression_of(throttle: Throttle, sample: LeavingSample, now: datetime) -> Compression:
     """Encodes each origin's first sampled revision, and then all, to measure both kinds of revision."""
+    FaultPoint.FORECAST_SAMPLE_CHOSEN.reach(sample)
     tables, sizes = [], []
     for shard in dict.fromkeys(sample.rows["shard"]):
         rest = sample.rows[sample.rows["shard"] == shard]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.compact import in_place
 from archive_pipeline_tests.operations.compact.conftest import (
     INVALID_INDEXES,
@@ -111,20 +112,17 @@ def test_vacuum_full_names_a_busy_partition_and_goes_on_to_the_next(make_thinned
 @contextmanager
 def build_that_waits(store):
     """Yields a compaction whose REINDEX has made its copy, the reader that it waits for, and its pid."""
-    reader, build = store.connect(), in_place.rebuild
+    reader = store.connect()
     first_time = [f"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM {PARTITION} LIMIT 1"]
 
-    def build_beside_the_reader(*arguments):
+    def begin_reading():
         if first_time:
             reader.execute(first_time.pop())
-        build(*arguments)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(in_place, "rebuild", build_beside_the_reader)
-        with Background(compact, store) as running:
-            [(pid,)] = wait_until(lambda: store.query(BUILD_THAT_WAITS))
-            assert store.query(INVALID_INDEXES)
-            yield running, reader, pid
+    with FaultPoint.BEFORE_REINDEX.injecting(begin_reading), Background(compact, store) as running:
+        [(pid,)] = wait_until(lambda: store.query(BUILD_THAT_WAITS))
+        assert store.query(INVALID_INDEXES)
+        yield running, reader, pid
 
 
 @slow

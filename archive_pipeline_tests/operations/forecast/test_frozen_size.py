@@ -6,6 +6,7 @@ import pytest
 
 from archive_pipeline.cold import parquet
 from archive_pipeline.demo.volume import in_directory
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate import throttle as gate
 from archive_pipeline.gate.slots import Slots
 from archive_pipeline.kinds import Kind
@@ -40,18 +41,9 @@ def frozen_bytes(store, keep):
 
 
 @pytest.fixture
-def before_the_sample_is_read(monkeypatch):
+def before_the_sample_is_read(inject):
     """Takes a function, which gets the `LeavingSample` of each kind."""
-    real = compression.compression_of
-
-    def arrange(step):
-        def wrapped(throttle, sample, now):
-            step(sample)
-            return real(throttle, sample, now)
-
-        monkeypatch.setattr(compression, "compression_of", wrapped)
-
-    return arrange
+    return lambda step: inject(FaultPoint.FORECAST_SAMPLE_CHOSEN, step)
 
 
 @pytest.mark.slow
