@@ -20,7 +20,7 @@ from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
 from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile, FileList, Unlisted
 from archive_pipeline.archive.layouts import unknown_columns
 from archive_pipeline.archive.placement import Place
-from archive_pipeline.archive.write_watch import CountVersion, WriteWatch
+from archive_pipeline.archive.version import ShardVersion, WriteWatch, advance_version, read_version
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
@@ -38,7 +38,7 @@ from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES, Database
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient
 from archive_pipeline.postgres.heap import Heap, on_pages
 from archive_pipeline.postgres.libpq import THROTTLED, maintain
-from archive_pipeline.postgres.locks import Side, queue_for_shard
+from archive_pipeline.postgres.locks import Side, lock_shard, queue_for_shard
 from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
 from archive_pipeline.postgres.statements import Query, statements_beside
 from archive_pipeline.postgres.transaction import Row, ServerSettings, Transaction
@@ -292,7 +292,7 @@ class ArchivePartition:
         with self.reading() as archived:
             return Heap.of(archived.transaction, self.vistory)
 
-    def count_version(self) -> CountVersion:
+    def count_version(self) -> ShardVersion:
         with self.reading() as archived:
             return archived.count_version()
 
@@ -364,6 +364,16 @@ class ArchivePartition:
             queue_for_shard(transaction, Side.ARCHIVE, self.kind, self.number)
             yield OpenPartition(self, transaction)
 
+    @contextmanager
+    def writing_batch(self, operation_id: str, settings: ServerSettings) -> Iterator["OpenPartition"]:
+        """Begins the transaction that receives an archiving batch. It shares the shard with other batches.
+
+        Raises `Locked` at once if another operation has the shard alone.
+        """
+        with self.place.writing(settings, receives_rows=True) as transaction:
+            lock_shard(transaction, Side.ARCHIVE, self.kind, self.number)
+            yield OpenPartition(self, transaction, operation_id)
+
     def compose(self, statement: sql.SQL, **more: object) -> sql.Composed:
         """Fills in {schema}, {vistory}, {kind} and {shard}, and whatever else is given."""
         return statement.format(
@@ -393,12 +403,17 @@ class ArchivePartition:
             return transaction.rows(query, *parameters, binary=True)
 
 
-@dataclass(frozen=True)
 class OpenPartition:
-    """A partition within one transaction, which rolls back unless it is committed."""
+    """A partition within one transaction, which rolls back unless `commit` is called."""
 
-    partition: ArchivePartition
-    transaction: Transaction
+    def __init__(
+        self, partition: ArchivePartition, transaction: Transaction, batch_of: str | None = None
+    ) -> None:
+        """`batch_of` is the id of the archiving operation, if other batches may run beside this one."""
+        self.partition, self.transaction, self._batch_of = partition, transaction, batch_of
+        # The transaction's id, once it has changed the shard's version.
+        self._version_xid: int | None = None
+        self._watches: set[WriteWatch] = set()
 
     @property
     def files(self) -> FileList:
@@ -460,15 +475,21 @@ class OpenPartition:
 
     def count(self, operation_id: str, revisions: int) -> None:
         """Adds to the operation's count; negative when rows go back or are erased."""
-        self.transaction.execute(self._compose("count"), operation_id, revisions)
+        if revisions:
+            self._version_xid = self.transaction.value(self._compose("count"), operation_id, revisions)
 
-    def count_writers(self, operation_id: str) -> tuple[int, int]:
-        """A number that changes with any other operation's count, and the `xmin` of this operation's."""
-        [(others, ours)] = self.transaction.rows(self._compose("count_writers"), operation_id)
-        return int(others), int(ours)
+    def count_version(self) -> ShardVersion:
+        partition = self.partition
+        return read_version(self.transaction, partition.schema, partition.kind, partition.number)
 
-    def count_version(self) -> CountVersion:
-        return CountVersion(*self.transaction.rows(self._compose("count_version"))[0])
+    def changes_by_others(self, watch: WriteWatch) -> int:
+        """Shows the watch the present version, and returns how many changes by others it has seen.
+
+        The watch takes this transaction's commit for its owner's. It can't miss another's write behind
+        that commit, since it has just looked, under the shard's lock.
+        """
+        self._watches.add(watch)
+        return watch.changes_by_others(self.count_version())
 
     def record_origins(
         self, origin_ids: str, etalon_ids: str, names: list[str], facts: Sequence[str]
@@ -479,8 +500,7 @@ class OpenPartition:
     def delete(self, keys: Sequence[RevisionKey]) -> None:
         """With them go their counts, their checksums, and what we kept of an origin that has no others."""
         transaction, watch = self.transaction, self.partition.watch
-        if watch and not watch.is_undisturbed(self.count_version()):
-            watch = None
+        origins_stay = watch and not self.changes_by_others(watch) and watch.origins_stay
         gone = transaction.rows(self._compose("delete", by_key=self.partition.by_key(keys)))
         if sum(revisions for _, revisions in gone) < len(keys) and self.present(keys):
             raise Failure(
@@ -489,9 +509,7 @@ class OpenPartition:
         for operation_id, revisions in gone:
             self.count(operation_id, -revisions)
         transaction.execute(self._compose("forget_checksums", wanted=wanted(keys)))
-        if watch:
-            watch.expect(self.count_version())
-        if not (watch and watch.origins_stay):
+        if not origins_stay:
             self.forget_origins({key.origin_id for key in keys})
 
     def forget_origins(self, origin_ids: Collection[UUID]) -> None:
@@ -524,9 +542,21 @@ class OpenPartition:
         self.transaction.execute("SELECT")
 
     def commit(self) -> None:
-        books = [Table(self.partition.schema, name) for name in BOOKKEEPING]
-        fail_on_any(own_table_problems(self.transaction, [self.partition.vistory, *books]))
-        self.transaction.commit()
+        """Commits, with a new `ShardVersion` if the transaction has written anything.
+
+        Even with nothing written, the commit is as durable as any. So when it returns, the rows that an
+        earlier transaction wrote are on the disk, and on the synchronous standbys if this one waits for them.
+        """
+        partition, transaction = self.partition, self.transaction
+        xid = self._version_xid or advance_version(
+            transaction, partition.schema, partition.kind, partition.number, self._batch_of
+        )
+        if xid:
+            for watch in self._watches:
+                watch.add_own(xid, alone=self._batch_of is None)
+        bookkeeping = [Table(partition.schema, name) for name in BOOKKEEPING]
+        fail_on_any(own_table_problems(transaction, [partition.vistory, *bookkeeping]))
+        transaction.commit()
 
     def _unknown(self, columns: Columns) -> sql.Composed:
         return unknown_columns(self.transaction, self.partition.schema, self.partition.kind, columns)

@@ -239,6 +239,33 @@ DELETE FROM {schema}.backfilled_checksum WHERE kind = {kind} AND shard = {shard}
 DELETE FROM {schema}.archived_origin WHERE kind = {kind} AND shard = {shard}
     AND NOT EXISTS (SELECT FROM {schema}.frozen_origin f WHERE f.shard = {shard} AND f.origin_id = archived_origin.origin_id)
 
+-- ==== version.py
+
+-- name: shard_version
+SELECT coalesce(sum(revisions), 0)::bigint, array_agg(xmin::text::bigint ORDER BY operation_id)
+FROM {schema}.archived_count
+WHERE kind = {kind} AND shard = {shard}
+
+-- name: advance_version
+-- A transaction gets its id at its first write. Both branches read `own` before they can cause that themselves.
+WITH own AS MATERIALIZED (
+    SELECT pg_current_xact_id_if_assigned() IS NOT NULL AS has_written,
+           coalesce($1::text, min(operation_id)) AS operation_id
+    FROM {schema}.archived_count
+    WHERE kind = {kind} AND shard = {shard}
+), advanced AS (
+    INSERT INTO {schema}.archived_count AS counted (kind, shard, operation_id, revisions)
+    SELECT {kind}, {shard}, operation_id, 0 FROM own WHERE has_written AND operation_id IS NOT NULL
+    ON CONFLICT (kind, shard, operation_id) DO UPDATE SET revisions = counted.revisions
+    RETURNING xmin::text::bigint AS xid
+), only_locked AS (
+    SELECT FROM {schema}.archived_count
+    WHERE kind = {kind} AND shard = {shard} AND NOT (SELECT has_written FROM own)
+    LIMIT 1
+    FOR KEY SHARE
+)
+SELECT xid FROM advanced UNION ALL SELECT NULL FROM only_locked
+
 -- ==== partition.py
 
 -- name: copy_in
@@ -248,12 +275,7 @@ COPY {vistory} ({columns}, archive_operation_id, etalon_id, etalon_name, archive
 INSERT INTO {schema}.archived_count AS counted (kind, shard, operation_id, revisions)
 VALUES ({kind}, {shard}, $1, $2)
 ON CONFLICT (kind, shard, operation_id) DO UPDATE SET revisions = counted.revisions + excluded.revisions
-
--- name: count_writers
-SELECT coalesce(sum(xmin::text::bigint) FILTER (WHERE operation_id <> $1), 0),
-       coalesce(sum(xmin::text::bigint) FILTER (WHERE operation_id = $1), 0)
-FROM {schema}.archived_count
-WHERE kind = {kind} AND shard = {shard}
+RETURNING xmin::text::bigint
 
 -- name: by_key
 {wanted},
@@ -328,11 +350,6 @@ SELECT v.etalon_name, ({chosen}) IS TRUE, array_send(array_agg(v.ctid)), array_s
 FROM {vistory} v
 WHERE {on_pages} AND num_nulls(v.origin_id, v.revision, v.id) = 0
 GROUP BY 1, 2
-
--- name: count_version
-SELECT coalesce(sum(revisions), 0)::bigint, string_agg(xmin::text, ',' ORDER BY operation_id)
-FROM {schema}.archived_count
-WHERE kind = {kind} AND shard = {shard}
 
 -- name: if_value
 CASE WHEN {value} IS NOT NULL THEN {name} END

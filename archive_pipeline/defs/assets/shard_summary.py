@@ -60,7 +60,7 @@ class ShardSummary:
         if _checksum(partition.counts_in_both_tiers()) == self.checksum:
             return True
         # A freeze changes the version too. It could take revisions past a count that is under way.
-        before, by_name = str(partition.count_version()), Counter[str]()
+        before, by_name = partition.count_version().digest, Counter[str]()
         checksum = _checksum(partition.counts_in_both_tiers())
         position: Position | None = Position()
         if self.counting and self.counting[0] == [before, checksum]:
@@ -69,7 +69,7 @@ class ShardSummary:
             counted, position = count_piece(partition, position)
             by_name += counted
         self.counting = ([before, checksum], position, dict(by_name)) if position else None
-        if position or str(partition.count_version()) != before:
+        if position or partition.count_version().digest != before:
             return False
         types = _known_relation_scopes(instance, session, by_name) if self.kind is Kind.RELATION else {}
         by_scope = Counter[str]()

@@ -20,6 +20,7 @@ from archive_pipeline.archive.frozen import FileList
 from archive_pipeline.archive.layouts import adopt_layouts, relabelled, stored_checksum
 from archive_pipeline.archive.table import keep_no_statistics, oldest_partition
 from archive_pipeline.archive.transfer import BRIEF_DDL, of_shard
+from archive_pipeline.archive.version import read_version
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.rebalance.sides import CopyLost
@@ -63,11 +64,17 @@ class _Listed(NamedTuple):
     keys: Sequence[str]
 
 
-def shard_version(giver: Transaction, schema: str, kinds: Sequence[Kind], shard: int) -> str:
-    """It changes with any write of ours to the shard, with its columns, a rewrite, and a restart."""
+def shard_fingerprint(giver: Transaction, schema: str, kinds: Sequence[Kind], shard: int) -> str:
+    """Returns a text that changes with anything that could make a copy of the shard inexact.
+
+    That is the `ShardVersion` of each kind, and what it leaves out: the columns and their layouts, a rewrite
+    of a partition, a restart of the server, and the files and backfills that release 0.2.0 or `adopt` has
+    written.
+    """
     names = [partition_of(schema, kind, shard).name for kind in kinds]
-    query = _SQL["version"].format(schema=sql.Identifier(schema), epoch=SERVER_EPOCH)
-    return str(giver.value(query, shard, schema, names))
+    versions = [read_version(giver, schema, kind, shard).digest for kind in kinds]
+    query = _SQL["fingerprint"].format(schema=sql.Identifier(schema), epoch=SERVER_EPOCH)
+    return str(giver.value(query, shard, schema, names, versions))
 
 
 def edits_by_hand(giver: Transaction, schema: str, kinds: Sequence[Kind], shard: int) -> int:

@@ -5,14 +5,15 @@ SELECT coalesce(sum(pg_total_relation_size(name::regclass)), 0)::bigint FROM unn
 
 -- ==== mirror.py
 
--- name: version
+-- name: fingerprint
+-- $4 has the digests of the kinds' versions.
 WITH partition AS (
     SELECT c.oid, relfilenode FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE nspname = $2::text AND relname = ANY($3::text[])
 )
 SELECT encode(sha256(convert_to(concat_ws('/',
     {epoch},
-    ARRAY(SELECT xmin::text FROM {schema}.archived_count WHERE shard = $1::int ORDER BY kind, operation_id),
+    $4::text[],
     ARRAY(SELECT xmin::text FROM {schema}.backfill_progress WHERE shard = $1::int ORDER BY kind),
     ARRAY(SELECT xmin::text FROM {schema}.cold_file WHERE shard = $1::int ORDER BY id),
     ARRAY(SELECT xmin::text FROM {schema}.checksum_layout ORDER BY id),

@@ -19,7 +19,7 @@ from archive_pipeline.operations.rebalance.mirror import (
     Mirror,
     count_rows,
     edits_by_hand,
-    shard_version,
+    shard_fingerprint,
 )
 from archive_pipeline.operations.rebalance.plan import Move
 from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, receiving, rival
@@ -208,7 +208,7 @@ class ShardMove:
             return self._version(giver)
 
     def _version(self, giver: Transaction) -> str:
-        return shard_version(giver, self.move.schema.name, self._kinds, self.move.part)
+        return shard_fingerprint(giver, self.move.schema.name, self._kinds, self.move.part)
 
     def _edits(self, giver: Transaction) -> int:
         return edits_by_hand(giver, self.move.schema.name, self._kinds, self.move.part)
