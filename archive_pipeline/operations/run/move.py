@@ -24,6 +24,7 @@ from numpy.typing import NDArray
 from archive_pipeline.archive.frozen import FrozenCopies
 from archive_pipeline.archive.layouts import in_layout_order, layout_id
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
+from archive_pipeline.archive.version import WriteWatch
 from archive_pipeline.gate.locking import yielding_to_the_platform
 from archive_pipeline.gate.waits import explaining_a_slow_commit
 from archive_pipeline.operations.run.copy_rows import CopyRowRewriter
@@ -96,17 +97,15 @@ class RecordedOrigins:
     def __init__(self, origins: int) -> None:
         self._lock = threading.Lock()
         self._recorded = np.zeros(origins, np.bool_)
-        self._other_writers: int | None = None
-        self.our_writers: set[int] = set()
+        self._watch, self._changes = WriteWatch(), 0
 
-    def as_of(self, archive: OpenPartition, operation_id: str) -> NDArray[np.bool_]:
+    def as_of(self, archive: OpenPartition) -> NDArray[np.bool_]:
         """Call it under the shard's lock, and set the flags in what it returns once they are committed."""
-        others, ours = archive.count_writers(operation_id)
+        changes = archive.changes_by_others(self._watch)
         with self._lock:
-            # A restore or a purge forgets the origins that it empties, and changes a count as it does so.
-            if others != self._other_writers or ours not in self.our_writers:
-                self._recorded, self._other_writers = np.zeros_like(self._recorded), others
-                self.our_writers.add(ours)
+            # A restore or a purge forgets the origins that it empties.
+            if changes != self._changes:
+                self._recorded, self._changes = np.zeros_like(self._recorded), changes
             return self._recorded
 
 
@@ -178,9 +177,8 @@ class Move:
             # The archive's pool may make us wait for a connection, so that comes before any live lock.
             archive = None
             if self._partition:
-                writing = self._partition.place.writing(_ARCHIVE_SIDE, receives_rows=True)
-                archive = OpenPartition(self._partition, transactions.enter_context(writing))
-                lock_shard(archive.transaction, Side.ARCHIVE, shard.kind, shard.number)
+                writing = self._partition.writing_batch(self._operation_id, _ARCHIVE_SIDE)
+                archive = transactions.enter_context(writing)
                 if frozen := archive.files.origins_using(batch.origin_id, batch.records["revision"]):
                     raise FrozenCopies(frozen)
             settings = yielding_to_the_platform(int(batch.sent_bytes.sum()))
@@ -199,7 +197,7 @@ class Move:
             fresh = np.setdiff1d(outcome.moved, archived_before) if doubled else outcome.moved
             origins, new_origins = batch.records["origin"][outcome.moved], _no_rows()
             if archive:
-                recorded = self._recorded.as_of(archive, self._operation_id)
+                recorded = self._recorded.as_of(archive)
                 new_origins = np.unique(origins[~recorded[origins]])
             facts = cache(partial(self._facts, live, batch, new_origins))
 
@@ -221,11 +219,9 @@ class Move:
             # From here on a stop sends the live side no cancel, which could hit its COMMIT.
             live.seal()
             if archive:
-                # An earlier attempt may have written these rows without reaching the standby. Committing
-                # again waits for it, but only if we write something. So we write the count even when it is 0.
                 archive.count(self._operation_id, len(fresh))
-                self._recorded.our_writers.add(xid := archive.transaction.xid())
-                writers = {*doubled.values(), *([xid] if len(fresh) else [])}
+                writers = {*doubled.values(), *([archive.transaction.xid()] if len(fresh) else [])}
+                # Even with no fresh row we commit, since an earlier attempt may not have reached a standby.
                 self._commit_on_standbys_too(archive, writers, live_epoch)
                 if len(fresh):
                     # Only then have the standbys got this very transaction.
