@@ -170,8 +170,6 @@ class ColdFiles:
 
         def forget(archived: OpenPartition) -> None:
             confirm(archived)
-            # Runs watch the counts, to learn that an origin may have been forgotten.
-            archived.count(min(file.operations), 0)
             for ids in origins:
                 archived.forget_origins(list(map(UUID, ids.to_pylist())))
 

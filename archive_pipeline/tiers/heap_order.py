@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
-from archive_pipeline.archive.write_watch import WriteWatch
+from archive_pipeline.archive.version import WriteWatch
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.errors import Unwatched
