@@ -1,9 +1,10 @@
-"""How much each tier holds, from the archive's own counts and the sizes of its files. No revision is read."""
+"""Counts what each tier holds, from the archive's own counts and its files' sizes. It reads no revision."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TypeVar
 
 from psycopg import sql
 
@@ -14,6 +15,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 
+Counted = TypeVar("Counted")
 _SQL = statements_beside(__file__)
 
 
@@ -25,14 +27,14 @@ class Tier(StrEnum):
 @dataclass
 class Holdings:
     revisions: Counter[tuple[Kind, Tier]] = field(default_factory=Counter)
-    # In PostgreSQL that is the partitions on the disk, with their indexes and free space.
+    # For PostgreSQL, the partitions' size on the disk, with their indexes and free space.
     bytes: Counter[tuple[Kind, Tier]] = field(default_factory=Counter)
 
 
 def read_holdings(archive: Archive) -> Holdings:
-    while True:
-        found, locations = Holdings(), _locations(archive)
-        for transaction, schema, kind, shards in _places(archive):
+    def count() -> Holdings:
+        found = Holdings()
+        for transaction, schema, kind, shards in _shards_by_node(archive):
             tables = [partition_of(schema.name, kind, shard).name for shard in shards]
             [(size,)] = transaction.rows(_SQL["size_of_partitions"], schema.name, tables)
             found.bytes[kind, Tier.POSTGRESQL] += size
@@ -40,23 +42,36 @@ def read_holdings(archive: Archive) -> Holdings:
             [(in_rows, in_files, size_of_files)] = transaction.rows(query, kind.value, shards)
             found.revisions.update({(kind, Tier.POSTGRESQL): in_rows, (kind, Tier.COLD): in_files})
             found.bytes[kind, Tier.COLD] += size_of_files
-        if not _has_moved(archive, locations):
-            return found
+        return found
+
+    return _while_no_shard_moves(archive, count)
 
 
 def held_by_operation(archive: Archive) -> Counter[str]:
-    """The revisions in both tiers, by the id of the operation that archived them."""
-    while True:
-        found, locations = Counter[str](), _locations(archive)
-        for transaction, schema, kind, shards in _places(archive):
+    """Counts the revisions in both tiers, by the id of the operation that archived them."""
+
+    def count() -> Counter[str]:
+        found = Counter[str]()
+        for transaction, schema, kind, shards in _shards_by_node(archive):
             query = _SQL["held_by_operation"].format(**_tables(transaction, schema))
             found.update(dict(transaction.rows(query, kind.value, shards)))
-        if not _has_moved(archive, locations):
-            return found
+        return found
+
+    return _while_no_shard_moves(archive, count)
 
 
-def _places(archive: Archive) -> Iterator[tuple[Transaction, ArchiveSchema, Kind, Sequence[int]]]:
-    """Only a node's own shards count, since it may also have a copy that a rebalance is making."""
+def _while_no_shard_moves(archive: Archive, count: Callable[[], Counted]) -> Counted:
+    """Repeats `count` until no shard has changed nodes during it, since it may have missed such a shard."""
+    while True:
+        before = [schema.locations for schema in archive.distinct_schemas]
+        counted = count()
+        archive.refresh()
+        if before == [schema.locations for schema in archive.distinct_schemas]:
+            return counted
+
+
+def _shards_by_node(archive: Archive) -> Iterator[tuple[Transaction, ArchiveSchema, Kind, Sequence[int]]]:
+    """Yields each node's own shards, by kind. The copies that a rebalance is making are left out."""
     for schema in archive.distinct_schemas:
         for database, shards in schema.shards_by_node.items():
             if schema.can_move and database in schema.marked:
@@ -71,13 +86,3 @@ def _tables(transaction: Transaction, schema: ArchiveSchema) -> dict[str, sql.Co
         "schema": sql.Identifier(schema.name),
         "files": files if has_file_list(transaction, schema.name) else _SQL["no_files"],
     }
-
-
-def _locations(archive: Archive) -> list[object]:
-    return [schema.locations for schema in archive.distinct_schemas]
-
-
-def _has_moved(archive: Archive, before: list[object]) -> bool:
-    """A shard that changed nodes while we counted may have been missed."""
-    archive.refresh()
-    return _locations(archive) != before
