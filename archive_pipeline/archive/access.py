@@ -1,4 +1,4 @@
-"""Giving a new table the owner and the grants of another, so that it locks nobody out."""
+"""Gives a new table the owner and the grants of an existing one, so that no user loses access."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,8 +11,10 @@ _SQL = statements_beside(__file__)
 
 
 class Access(NamedTuple):
+    """The owner of a table or a schema, and the privileges that were granted on it."""
+
     owner: str
-    # Each role, or None for PUBLIC, and its privilege. The owner's own are among them.
+    # Parallel lists, in which None is PUBLIC. They include the owner's own privileges.
     roles: list[str | None]
     privileges: list[str]
 
@@ -22,24 +24,24 @@ class Access(NamedTuple):
 
 
 def access_to(transaction: Transaction, schema: str, table: str | None = None) -> Access:
-    """Of a table, or else of the schema."""
+    """Reads who may use the table, or with no table the schema."""
     return Access(*transaction.rows(_SQL["access"], schema, table)[0])
 
 
 def grant(transaction: Transaction, access: Access, schema: str, table: str | None = None) -> None:
-    """It passes over the roles that this server lacks, and over what is not ours to give."""
+    """Grants those privileges. It skips roles that this server lacks, and objects that we don't own."""
     for (statement,) in transaction.rows(_SQL["grants"], schema, table, access.roles, access.privileges):
         transaction.execute(statement)
 
 
-def hand_to(transaction: Transaction, owner: str, tables: Sequence[Table]) -> None:
-    """Unless the server lacks that role, or we are no member of it."""
+def set_owner(transaction: Transaction, owner: str, tables: Sequence[Table]) -> None:
+    """Makes `owner` the tables' owner, if the server has that role and we are a member of it."""
     for (statement,) in transaction.rows(_SQL["new_owner"], owner, [table.regclass for table in tables]):
         transaction.execute(statement)
 
 
 def tables_of_others(transaction: Transaction, tables: Sequence[Table]) -> dict[Table, str]:
-    """Those that exist, and that we may not alter or drop, with their owners."""
+    """Returns the existing tables that we may not alter or drop, each with its owner."""
     rows = transaction.rows(
         _SQL["not_ours"], [each.schema for each in tables], [each.name for each in tables]
     )

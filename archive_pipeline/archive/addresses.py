@@ -1,4 +1,4 @@
-"""The addresses at which an archive node may be written to, as its marker stores them."""
+"""Reads and writes the addresses at which an archive node may be written to. Its marker stores them."""
 
 from dataclasses import dataclass
 
@@ -13,11 +13,14 @@ _SQL = statements_beside(__file__)
 
 @dataclass(frozen=True)
 class NodeAddresses:
-    """A copy of a node inherits both sets, so `own` says nothing of a database at an `adopted` address."""
+    """The accepted addresses of one node.
+
+    A copy of the node inherits both sets, so `own` says nothing about a database at an `adopted` address.
+    """
 
     # Where the node was created or took over, and the addresses that are proven to lead to that database.
     own: frozenset[str]
-    # These were accepted with no such proof.
+    # The addresses that `adopt` has accepted with no such proof.
     adopted: frozenset[str] = frozenset()
 
     @property
@@ -26,7 +29,7 @@ class NodeAddresses:
 
 
 def read_addresses(transaction: Transaction, schema: str, *, lock: bool = False) -> NodeAddresses | None:
-    """Returns None if none are recorded yet. The schema must be of format version 6 or later."""
+    """Returns the node's addresses, or None if it has recorded none yet. Needs format version 6."""
     query = _SQL["addresses"].format(schema=sql.Identifier(schema), lock=sql.SQL("FOR UPDATE" * lock))
     [(own, adopted)] = transaction.rows(query)
     return None if own is None else NodeAddresses(frozenset(own), frozenset(adopted))

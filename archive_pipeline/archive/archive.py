@@ -1,4 +1,9 @@
-"""The archive's two schemas: whose they are, and which node holds which shard."""
+"""The archive as a whole: creates and migrates its two schemas, and knows which node holds which shard.
+
+One schema has the records, the relations and the journal, and the other the classifications. On each node a
+schema has a marker, which says that the schema is ours and which store it serves. `placement.py` explains
+parts, and how they are found after a move.
+"""
 
 import threading
 from collections.abc import Callable, Collection
@@ -58,8 +63,10 @@ _SQL = statements_beside(__file__)
 
 @dataclass(frozen=True)
 class Marker:
+    """What one node says about a schema: its `archive_marker`, and its rows of `moved_part`."""
+
     version: int
-    # The store's count, as last accepted. The archive keeps the shards of a larger one before it.
+    # The store's number of shards, as last accepted. The archive has more if the store once had more.
     shards: int
     store_addresses: list[str]
     node_id: UUID
@@ -69,8 +76,8 @@ class Marker:
     addresses: NodeAddresses | None
 
 
-class _Map:
-    """What the nodes' markers said at one time."""
+class _NodeMarkers:
+    """The markers of all listed nodes, as read at one time, and where they put each part."""
 
     def __init__(self, name: str, markers: dict[Database, Marker | None], has_journal: bool) -> None:
         self._name, self.markers, self._has_journal = name, markers, has_journal
@@ -98,7 +105,7 @@ class _Map:
         return found
 
     def unlisted(self) -> dict[UUID, dict[int, str]]:
-        """The nodes that have a part or may have just got it, with its number and their address."""
+        """Returns, for each unlisted node that has or is getting some parts, its address by part."""
         places = [(each.node_id, part, each.address) for part, each in sorted(self.locations.items())]
         for marker in self.marked.values():
             places += [
@@ -114,7 +121,7 @@ class _Map:
 
     @cached_property
     def holders(self) -> dict[int, Database]:
-        """By part, the journal first."""
+        """The node of each part, the journal first. Refuses if a part is on a node that is not listed."""
         for parts in self.unlisted().values():
             shards = ", ".join(str(part) for part in parts if part != JOURNAL)
             raise Refusal(
@@ -126,48 +133,53 @@ class _Map:
 
 
 class ArchiveSchema:
+    """One of the archive's schemas, on all its nodes. It keeps their markers until `refresh`."""
+
     def __init__(
         self, name: str, pool: PoolSize, settings: Settings, stop: Stop, reread: Callable[[], Settings | None]
     ) -> None:
         self.name = name
-        # The session puts here what keeps every node read-only while one is at an unaccepted address.
+        # The session sets this. While it returns a reason, such as an unaccepted address, no write begins.
         self.write_obstacle: Callable[[], str | None] = lambda: None
         self._connect = partial(Database, size=pool, stop=stop, write_obstacle=lambda: self.write_obstacle())
         self.databases = [self._connect(node) for node in settings.archive_nodes or settings.live_nodes[:1]]
-        # The session puts here what sees a part's handover through. It returns a reason if that must wait.
+        # The session sets this. It finishes a part's handover, or returns why that has to wait.
         self.settle: Callable[[int], str | None] = lambda _: None
         self._settings, self._reread = settings, reread
         self._store_addresses = sorted(node.address for node in settings.live_nodes)
-        self._one_reader = threading.RLock()
-        self._known: _Map | None = None
+        self._refresh_lock = threading.RLock()
+        self._known: _NodeMarkers | None = None
 
     @property
     def can_move(self) -> bool:
+        """Whether there are archive nodes. Without them the schema has only the journal, on live node 0."""
         return bool(self._settings.archive_nodes)
 
     @property
     def markers(self) -> list[Marker | None]:
-        return list(self._map.markers.values())
+        return list(self._nodes.markers.values())
 
     @property
     def marked(self) -> dict[Database, Marker]:
-        return self._map.marked
+        """The nodes that have the schema, with their markers."""
+        return self._nodes.marked
 
     @property
     def is_placed(self) -> bool:
-        return self._map.placement is not None
+        """Whether the parts have been given their first nodes."""
+        return self._nodes.placement is not None
 
     @property
     def locations(self) -> dict[int, Location]:
-        """Empty before the placing."""
-        return self._map.locations
+        """Where each part is. It is empty until the parts are placed."""
+        return self._nodes.locations
 
     @property
     def placed_on(self) -> list[Database]:
         """The nodes that hold a part, the journal's first; before the placing, all that are listed."""
         if not (self.can_move and self.is_placed):
             return list(self.databases)
-        return list(dict.fromkeys(self._map.holders.values()))
+        return list(dict.fromkeys(self._nodes.holders.values()))
 
     @property
     def home(self) -> Database:
@@ -176,14 +188,14 @@ class ArchiveSchema:
 
     @property
     def shards(self) -> int:
-        """The most that the store has had. It may have fewer now."""
+        """The largest number of shards that the store has had. It may have fewer now."""
         return max(self.locations) + 1 if self.is_placed else self._settings.shards
 
     def database(self, part: int) -> Database:
-        """Where it is, or else where it would be put."""
+        """Returns the node that has the part, or else the node on which it would be put."""
         if not (self.can_move and self.is_placed):
             return self.databases[(part + 1) % len(self.databases)]
-        if holder := self._map.holders.get(part):
+        if holder := self._nodes.holders.get(part):
             return holder
         nodes = self.placed_on
         return nodes[(part + 1) % len(nodes)]
@@ -196,21 +208,22 @@ class ArchiveSchema:
         return found
 
     def node_with(self, node_id: UUID) -> Database:
-        """One that has a part, or is getting one."""
-        _ = self._map.holders
-        return self._map.by_id[node_id]
+        """Returns the node with this id, which has a part or is getting one. Refuses if it is not listed."""
+        _ = self._nodes.holders
+        return self._nodes.by_id[node_id]
 
     def uses(self, database: Database) -> bool:
-        """Whether the node holds a part, or a copy of one."""
+        """Returns whether the node holds a part, or a copy of one."""
         if (marker := self.marked.get(database)) is None:
             return False
         holds = not self.is_placed or marker.node_id in {each.node_id for each in self.locations.values()}
         return holds or any(record.state for record in marker.parts.values())
 
     def settle_all(self) -> str | None:
-        """Sees every handover through, or returns why one has to wait.
+        """Finishes every handover, or returns why one has to wait.
 
-        Call it before altering the tables: a copy that is ready may take a shard's place at any moment.
+        This must precede any change to the tables, since a copy that is ready may take a shard's place at any
+        moment.
         """
         self.refresh()
         records = [each for marker in self.marked.values() for each in marker.parts.items() if self.can_move]
@@ -218,19 +231,19 @@ class ArchiveSchema:
         return next(filter(None, reasons), None)
 
     def refresh(self) -> None:
-        """Reads again where the parts are. One may be on a node that was listed after we began."""
-        with self._one_reader:
-            found = self._read_map()
+        """Reads the markers again, and connects to any node that has got a part since we began."""
+        with self._refresh_lock:
+            found = self._read_markers()
             # Another operation may have created the archive between our looks at two nodes.
             if found.marked and len(found.marked) < len(found.markers):
-                found = self._read_map()
+                found = self._read_markers()
             if self._known and self._known.placement and self.add_nodes({*map(str, found.unlisted())}):
-                found = self._read_map()
+                found = self._read_markers()
             self._known = found
 
     def add_nodes(self, wanted: Collection[str]) -> bool:
-        """Those with these ids that backend.properties has gained. Returns whether there were any."""
-        with self._one_reader:
+        """Adds the nodes with these ids that backend.properties has gained. Returns True if it has any."""
+        with self._refresh_lock:
             settings, before = self._reread() if wanted and self.can_move else None, self.databases
             for node in settings.archive_nodes if settings else ():
                 if node.address not in {each.node.address for each in self.databases}:
@@ -243,6 +256,7 @@ class ArchiveSchema:
             return self.databases is not before
 
     def twin_problems(self) -> list[str]:
+        """Lists the pairs of listed nodes that are copies of each other."""
         nodes = dict[UUID, Database]()
         return [
             f"{twin.node} and {database.node} are copies of one node of the archive {self.name}. "
@@ -252,14 +266,14 @@ class ArchiveSchema:
         ]
 
     def other_shard_counts(self) -> set[int]:
-        """Those that it has recorded, and the store has not."""
+        """Returns the numbers of shards that the archive has recorded, other than the store's present one."""
         counts = {marker.shards for marker in self.marked.values()}
         # A count that was adopted while no archive was configured has not got its partitions.
         counts |= {min(self.shards, self._settings.shards)} if self.can_move else set()
         return counts - {self._settings.shards}
 
     def ownership_problems(self) -> list[str]:
-        """Whether the schema serves this store. A copy of a store must not reach the original's history."""
+        """Lists the signs that the schema serves another store. That may be the original of this copy."""
         problems = self.twin_problems()
         if counts := self.other_shard_counts():
             return problems + [
@@ -286,7 +300,7 @@ class ArchiveSchema:
         return problems
 
     def publication_problems(self) -> list[str]:
-        """Whether migrating the tables that exist, or writing to them, could halt a subscriber."""
+        """Lists the ways in which migrating the tables, or writing to them, could halt a subscriber."""
         problems = []
         for database, marker in self.marked.items():
             with database.reading() as transaction:
@@ -306,7 +320,7 @@ class ArchiveSchema:
         return problems
 
     def migrate(self) -> None:
-        """Node by node. After a crash between two, each is read at its own version until the next call."""
+        """Migrates node by node. After a crash between two, each is read at its own version."""
         for database in self._outdated():
             with database.writing() as transaction:
                 try:
@@ -331,17 +345,17 @@ class ArchiveSchema:
             self._place()
 
     def enlist(self, transaction: Transaction) -> None:
-        """Makes the transaction's node one of the placed schema's, if it is not yet."""
-        assert self._map.placement
+        """Creates the schema on the transaction's node, with the others' placement, unless it is there."""
+        assert self._nodes.placement
         create_marker(transaction, self.name, self._settings.shards, self._store_addresses)
-        record_placement(transaction, self.name, self._map.placement)
+        record_placement(transaction, self.name, self._nodes.placement)
 
     def add_shards(self, kinds: Collection[Kind]) -> None:
         """Places the shards that the store has gained. After a crash, the next call goes on.
 
         Every node that holds a part is told, so that none of them can be left out of the list unnoticed.
         """
-        if not (self.can_move and (placement := self._map.placement)):
+        if not (self.can_move and (placement := self._nodes.placement)):
             return
         self.refresh()
         added = {}
@@ -372,7 +386,7 @@ class ArchiveSchema:
 
     def _place(self) -> None:
         markers = self.marked
-        placement = self._map.placement or Placement(
+        placement = self._nodes.placement or Placement(
             [marker.node_id for marker in markers.values()],
             [database.node.address for database in markers],
             [(shard + 1) % len(markers) for shard in range(self._settings.shards)],
@@ -388,21 +402,21 @@ class ArchiveSchema:
         return {database: m.version for database, m in self.marked.items() if m.version < FORMAT_VERSION}
 
     def _unmarked(self) -> list[Database]:
-        """A node added after the placing is left as it is, until `rebalance` gives it a part."""
+        """Returns the nodes on which to create the schema. A node added later waits for `rebalance`."""
         if self.is_placed:
             return []
-        return [database for database, marker in self._map.markers.items() if marker is None]
+        return [database for database, marker in self._nodes.markers.items() if marker is None]
 
     @property
-    def _map(self) -> _Map:
+    def _nodes(self) -> _NodeMarkers:
         if self._known is None:
             self.refresh()
         assert self._known
         return self._known
 
-    def _read_map(self) -> _Map:
+    def _read_markers(self) -> _NodeMarkers:
         markers = {database: self._read_marker(database) for database in self.databases}
-        return _Map(self.name, markers, has_journal=self.name == self._settings.data_schema)
+        return _NodeMarkers(self.name, markers, has_journal=self.name == self._settings.data_schema)
 
     def _read_marker(self, database: Database) -> Marker | None:
         # The markers say where the journal is, and a stop has to be journalled too.
@@ -411,7 +425,7 @@ class ArchiveSchema:
 
 
 class Archive:
-    """With no archive nodes it is just the journal, on live node 0."""
+    """The two schemas and the journal. With no archive nodes there is only the journal, on live node 0."""
 
     def __init__(self, settings: Settings, stop: Stop, reread: Callable[[], Settings | None]) -> None:
         self.data = ArchiveSchema(settings.data_schema, settings.data_pool, settings, stop, reread)
@@ -423,12 +437,12 @@ class Archive:
 
     @property
     def distinct_schemas(self) -> list[ArchiveSchema]:
-        """Records and classifications may share one schema."""
+        """Each schema once: records and classifications may share one."""
         return [self.data] if self.data.name == self.classifiers.name else list(self.schemas)
 
     @property
     def shards(self) -> int:
-        """After the store was resharded into fewer, this is more than it has."""
+        """The number of shards in the archive. It exceeds the store's after a resharding into fewer."""
         return max(schema.shards for schema in self.schemas)
 
     def kinds_in(self, schema: ArchiveSchema) -> list[Kind]:
@@ -442,16 +456,17 @@ class Archive:
         return self.classifiers if kind is Kind.CLASSIFIER else self.data
 
     def partition(self, kind: Kind, number: int) -> ArchivePartition:
-        """Where it is or would be. Its columns are not looked up."""
+        """Returns the partition, whether or not it exists. Its columns are not looked up."""
         schema = self.schema(kind)
         return ArchivePartition(kind, number, schema.name, Place(schema, number))
 
     def tables(self, kind: Kind) -> list[ArchiveTable]:
+        """Returns the kind's table on each node that holds a shard."""
         schema = self.schema(kind)
         return [ArchiveTable(kind, schema, *placed) for placed in schema.shards_by_node.items()]
 
     def partitions(self, kind: Kind) -> dict[ArchivePartition, bool]:
-        """Whether each is still there. One that has just moved to another node must not pass for dropped."""
+        """Returns, for each partition, whether it exists. One that has just moved is looked for again."""
         schema = self.schema(kind)
         while True:
             locations, found = schema.locations, dict[ArchivePartition, bool]()
@@ -463,7 +478,7 @@ class Archive:
                 return found
 
     def lost_partitions(self, kind: Kind) -> list[LostPartition]:
-        """A partition that has just moved to another node is not among them."""
+        """Returns the partitions that were renamed, detached, dropped or emptied. A move is no loss."""
         schema = self.schema(kind)
         while True:
             locations = schema.locations
@@ -473,7 +488,7 @@ class Archive:
                 return lost
 
     def unfinished_partitions(self, kinds: Collection[Kind]) -> list[ArchivePartition]:
-        """Those whose rows of format version 1 do not all have their checksums yet."""
+        """Returns the partitions whose rows of format version 1 do not all have their checksums yet."""
         found = set()
         for schema in self.schemas:
             for database in schema.marked:
@@ -490,7 +505,7 @@ class Archive:
 
 
 def read_marker(transaction: Transaction, schema: str) -> Marker | None:
-    """None while the schema is absent or empty."""
+    """Returns None if the schema is absent or empty. Refuses one that is not ours, or of a later format."""
     tables = tables_in(transaction, schema)
     if not tables:
         return None

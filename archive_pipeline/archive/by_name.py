@@ -1,4 +1,4 @@
-"""Counting a partition's revisions by their etalons' names, in both tiers, a piece at a time."""
+"""Counts a partition's revisions by their etalons' names, in both tiers, a piece at a time."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -10,21 +10,25 @@ from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.statements import statements_beside
 
 _SQL = statements_beside(__file__)
+# The statements that list the origins in PostgreSQL and in the cold tier.
 _TIERS = ("origins", "cold_origins")
+# How many origins one transaction counts.
 ORIGINS_PER_PIECE = 10_000
 
 
-class Position(NamedTuple):
+class CountPosition(NamedTuple):
     """How far a count has got. The default is its beginning."""
 
     tier: int = 0
     after_origin: str | None = None
 
 
-def count_piece(partition: ArchivePartition, position: Position) -> tuple[Counter[str], Position | None]:
-    """The next origins' revisions, and where to go on, or None at the end.
+def count_piece(
+    partition: ArchivePartition, position: CountPosition
+) -> tuple[Counter[str], CountPosition | None]:
+    """Counts the next origins' revisions by name. Also returns where to go on, or None at the end.
 
-    It goes through the keys' index, and takes the names from archived_origin. So it reads no payload.
+    It goes through the keys' index and takes the names from `archived_origin`, so it reads no payload.
     """
     tier, after = position
     condition = sql.SQL("origin_id > {}::uuid").format(after) if after else True
@@ -33,5 +37,5 @@ def count_piece(partition: ArchivePartition, position: Position) -> tuple[Counte
         rows = archived.rows(partition.compose(_SQL["by_name"], origins=origins))
     counts = Counter({name: revisions for name, revisions, *_ in rows})
     if sum(origins for *_, origins, _ in rows) == ORIGINS_PER_PIECE:
-        return counts, Position(tier, max(last for *_, last in rows))
-    return counts, Position(tier + 1) if tier + 1 < len(_TIERS) else None
+        return counts, CountPosition(tier, max(last for *_, last in rows))
+    return counts, CountPosition(tier + 1) if tier + 1 < len(_TIERS) else None

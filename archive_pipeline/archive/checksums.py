@@ -1,7 +1,7 @@
-"""The checksum of an archived revision's content.
+"""Computes and checks the checksum of an archived revision's content.
 
-It is its layout's id times 2**32, plus the CRC-32 of the row as binary COPY sends the layout's columns. It is
-computed from the bytes that left the live table.
+A checksum is its layout's id times 2**32, plus the CRC-32 of the row as binary COPY sends the layout's
+columns. It is first computed from the bytes that left the live table.
 """
 
 import struct
@@ -42,7 +42,10 @@ class Checked:
 
 
 def check(transaction: Transaction, vistory: Table, kind: Kind, rows: sql.Composable) -> Checked:
-    """`rows` is a FROM list with a WHERE clause, in which the archived rows are `v`."""
+    """Compares archived rows with their checksums.
+
+    `rows` is a FROM list with a WHERE clause, in which the archived rows are `v`.
+    """
     # The lock keeps `adopt` from changing the columns between our looks at them and at the layouts.
     present = {column.name for column in lock_columns(transaction, vistory)}
     if (layouts := read_layouts(transaction, vistory.schema, kind)) is None:
@@ -65,7 +68,7 @@ def check(transaction: Transaction, vistory: Table, kind: Kind, rows: sql.Compos
 def sum_unchecked(
     transaction: Transaction, schema: str, kind: Kind, rows: sql.Composable, columns: Columns
 ) -> list[str]:
-    """Sums rows of format version 1, over the columns that the archive had when it got them.
+    """Computes checksums for rows of format version 1, over the `columns` that they were archived with.
 
     Returns the texts of four arrays: the origins, the revisions, the ids and the checksums.
     """
@@ -82,7 +85,7 @@ def sum_unchecked(
 def _summed(
     transaction: Transaction, values: Iterable[sql.Composable], stored: sql.Composable, rows: sql.Composable
 ) -> Iterator[tuple[bytes, int, bytes, int, int]]:
-    """Each row's key, its stored checksum, and the CRC of its values. One row is in memory at a time."""
+    """Yields each row's key, its stored checksum, and the CRC of its values, reading one row at a time."""
     values = list(values)
     field_count, skip = crc32(struct.pack(">h", len(values))), COPY_HEADER_BYTES
     query = _SQL["copy_out_summed"].format(values=sql.SQL(", ").join(values), stored=stored, rows=rows)

@@ -1,4 +1,8 @@
-"""Keeping the archive's columns in step with the live ones, with no value lost."""
+"""Keeps the columns of the archive's tables in step with the live ones, and loses no value.
+
+A new or a wider column is followed at once. Any other new type, and a new name, is first checked against
+every archived value in both tiers. A column that has left the live table stays in the archive.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -32,18 +36,19 @@ from archive_pipeline.vistory import PAYLOAD_COLUMNS
 _INTEGERS = ["smallint", "integer", "bigint", "numeric"]
 _TEXT = re.compile(r"text|character varying(?:\((\d+)\))?")
 
+# The columns that the archive adds to those of the live table.
 OUR_COLUMNS = ("archived_at", "archive_operation_id", "etalon_id", "etalon_name", "archive_checksum")
 _SQL = statements_beside(__file__)
 
 
-# For the names of some columns: the table's frozen revisions, in pieces. Each is a FROM list in which they
-# are `v`, and its parameters.
+# Takes the names of some columns, and yields the table's frozen revisions in pieces. A piece is a FROM list
+# in which the revisions are `v`, and its parameters.
 FrozenPieces = Callable[[Collection[str]], Iterable[tuple[sql.Composable, Sequence[object]]]]
 
 
 @dataclass(frozen=True)
 class ColumnChange:
-    """`old` is None for a new column, and `new` for one that has vanished."""
+    """A difference in one column's type. `old` is None for a new column, and `new` for a vanished one."""
 
     kind: Kind
     name: str
@@ -75,6 +80,7 @@ class Rename:
 
 
 def column_changes(kind: Kind, recorded: Mapping[str, str], live: Columns) -> list[ColumnChange]:
+    """Compares the `recorded` types, by column name, with the types that the live columns need."""
     types = {column.name: column.archive_type for column in live}
     return [
         ColumnChange(kind, name, recorded.get(name), types.get(name))
@@ -84,6 +90,7 @@ def column_changes(kind: Kind, recorded: Mapping[str, str], live: Columns) -> li
 
 
 def _holds_all_of(new: str, old: str) -> bool:
+    """Returns whether the type `new` can store every value of the type `old`."""
     if new in _INTEGERS and old in _INTEGERS:
         return _INTEGERS.index(new) > _INTEGERS.index(old)
     if (new_text := _TEXT.fullmatch(new)) and (old_text := _TEXT.fullmatch(old)):
@@ -92,10 +99,12 @@ def _holds_all_of(new: str, old: str) -> bool:
 
 
 def partition_of(schema: str, kind: Kind, shard: int) -> Table:
+    """Returns the name of the archive's table for that kind and shard."""
     return Table(schema, f"{kind.vistory}_p{shard}")
 
 
 def name_problems(kind: Kind, live: Columns) -> list[str]:
+    """Lists the live columns that have the name of one of the archive's own."""
     return [
         f"{kind.vistory} has a column {column.name}, a name that the archive needs for its own."
         for column in live
@@ -106,9 +115,9 @@ def name_problems(kind: Kind, live: Columns) -> list[str]:
 def pending_changes(
     transaction: Transaction, schema: str, kind: Kind, live: Columns
 ) -> list[ColumnChange] | None:
-    """What the archive's table needs to match the live one; None while there is no table.
+    """Returns the changes that the archive's table needs to match the live one, or None if it is absent.
 
-    A column that has left the live table stays in the archive, with its content.
+    A column that has left the live table needs none: it stays in the archive, with its content.
     """
     archived = read_columns(transaction, Table(schema, kind.vistory))
     if not archived:
@@ -120,7 +129,7 @@ def pending_changes(
 def match_live_table(
     transaction: Transaction, schema: str, kind: Kind, live: Columns, shards: Sequence[int]
 ) -> None:
-    """Creates or alters the node's table. The caller has seen that the changes lose nothing."""
+    """Creates or alters the node's table. The caller must have checked that the changes lose nothing."""
     lock_definitions(transaction)
     changes = pending_changes(transaction, schema, kind, live)
     if changes is None:
@@ -170,7 +179,7 @@ def confirm_lossless(
     for each in to_do:
         if has_column(archived, each.new):
             _always_null(transaction, schema, each, frozen)
-    # Each live column is set against the archived one that is going to have its name.
+    # Each live column is compared with the archived one that is going to have its name.
     old_names = {each.new: each.old for each in to_do}
     live = tuple(
         replace(c, name=old_names.get(c.name, c.name)) for c in live if c.name not in old_names.values()
@@ -186,43 +195,49 @@ def confirm_lossless(
 
 
 def rename_column(transaction: Transaction, schema: str, rename: Rename, frozen: FrozenPieces) -> None:
-    """If the archive has gained the new column already, the two become one. That can rewrite the table."""
+    """Renames a column in the archive's table, in its layouts and in its list of files.
+
+    If the archive has already gained a column with the new name, the two become one. That can rewrite the
+    table.
+    """
     types = {c.name: c.type for c in read_columns(transaction, Table(schema, rename.kind.vistory))}
     if rename.old not in types:
         return
     always_null = _always_null(transaction, schema, rename, frozen) if rename.new in types else {}
     table = Table(schema, rename.kind.vistory)
-    has_values = partial(_about, schema, rename, "new_has_values")
+    has_values = partial(_rename_statement, schema, rename, "new_has_values")
     if rename.new in types and any(_in_both_tiers(transaction, table, frozen, [rename.new], has_values)):
         # A type's name comes from format_type, which quotes it.
-        transaction.execute(_about(schema, rename, "take_values_of_new", type=sql.SQL(types[rename.new])))
+        transaction.execute(
+            _rename_statement(schema, rename, "take_values_of_new", type=sql.SQL(types[rename.new]))
+        )
         if types[rename.old] != types[rename.new]:
             follow_retyping(transaction, schema, rename.kind, rename.old, types[rename.old])
             files_follow_retyping(transaction, schema, rename.kind, rename.old, types[rename.new])
     else:
         files_follow_renaming(transaction, schema, rename.kind, rename.new, None)
-    transaction.execute(_about(schema, rename, "rename"))
+    transaction.execute(_rename_statement(schema, rename, "rename"))
     files_follow_renaming(transaction, schema, rename.kind, rename.old, rename.new)
     follow_renaming(transaction, schema, rename.kind, rename.old, rename.new, always_null)
-    # The column has been there since the earlier of the two was added. One with no such time always was.
-    added: dict[str, datetime] = dict(transaction.rows(_about(schema, rename, "forget_added")))
+    # The joint column dates from the earlier addition. A column with no recorded addition was always there.
+    added: dict[str, datetime] = dict(transaction.rows(_rename_statement(schema, rename, "forget_added")))
     if added.keys() >= {rename.old, rename.new} & types.keys():
-        transaction.execute(_about(schema, rename, "record_added"), min(added.values()))
+        transaction.execute(_rename_statement(schema, rename, "record_added"), min(added.values()))
 
 
 def _always_null(
     transaction: Transaction, schema: str, rename: Rename, frozen: FrozenPieces
 ) -> dict[int, str]:
-    """For each layout that has both names, the one under which its rows have no value, if there is one.
+    """Returns, for each layout that has both names, the name under which its rows have no value, if any.
 
-    Refuses if one column can't stand for the two: the rows' values, or their checksums, need both.
+    Refuses if one column can't stand for the two, because the rows' values or their checksums need both.
     """
     layouts = read_layouts(transaction, schema, rename.kind)
     stored = sql.SQL("0::bigint") if layouts is None else stored_checksum(schema, rename.kind)
     both = {id for id, layout in (layouts or {}).items() if {rename.old, rename.new} <= names_in(layout)}
     facts: dict[int, list[bool]] = {}
     names = [rename.old, rename.new, "archive_checksum", "shard", "origin_id", "revision", "id"]
-    query = partial(_about, schema, rename, "under_both_names", stored=stored)
+    query = partial(_rename_statement, schema, rename, "under_both_names", stored=stored)
     for id, *piece in _in_both_tiers(transaction, Table(schema, rename.kind.vistory), frozen, names, query):
         facts[id] = list(map(or_, facts.get(id, piece), piece))
     found = {}
@@ -238,7 +253,7 @@ def _always_null(
     return found
 
 
-def _about(schema: str, rename: Rename, statement: str, **more: object) -> sql.Composed:
+def _rename_statement(schema: str, rename: Rename, statement: str, **more: object) -> sql.Composed:
     return _SQL[statement].format(
         schema=sql.Identifier(schema),
         table=sql.Identifier(schema, rename.kind.vistory),
@@ -258,13 +273,14 @@ def _in_both_tiers(
     names: Collection[str],
     query: Callable[..., sql.Composed],
 ) -> Iterator[Row]:
-    """Runs the query for each piece of the revisions, given as `rows`. It reads the columns `names`."""
+    """Runs `query(rows=…)` on the table and on each piece of its frozen rows. It may read only `names`."""
     yield from transaction.rows(query(rows=table.identifier + sql.SQL(" v")))
     for rows, parameters in frozen(names):
         yield from transaction.rows(query(rows=rows), *parameters)
 
 
 def _loss(transaction: Transaction, table: Table, change: ColumnChange, frozen: FrozenPieces) -> str | None:
+    """Says how archived values would suffer from the new type, or returns None if all survive it."""
     # A type's name comes from format_type, which quotes it.
     query = partial(
         _SQL["altered_value"].format,

@@ -1,7 +1,8 @@
-"""The lists of columns that rows were archived with. A row's checksum names its layout.
+"""Records the layouts: the lists of columns that rows were archived with. A checksum names its layout.
 
-When a column is renamed or retyped, the layouts say how to get the bytes that were summed, so no row is
-touched.
+When a column is renamed or retyped, its layouts are edited to say how to get the bytes that were summed, so
+no archived row is touched. A layout's id holds only on its own node. When a shard moves, its rows get the new
+node's ids, and the list of its frozen files records the translation.
 """
 
 from collections.abc import Callable, Mapping
@@ -26,16 +27,16 @@ Layout = list[dict[str, Any]]
 
 
 def in_layout_order(columns: Columns) -> Columns:
-    """The key comes first. The rest go by name, since their order may differ between live nodes."""
+    """Orders columns: the key first, and the rest by name, as their order may differ between live nodes."""
     by_name = {column.name: column for column in sorted(columns, key=lambda column: column.name)}
     return (*(by_name.pop(name) for name in KEY_COLUMNS), *by_name.values())
 
 
 def read_layouts(transaction: Transaction, schema: str, kind: Kind) -> dict[int, Layout] | None:
-    """None in format version 1."""
+    """Returns the kind's layouts by id, or None in format version 1."""
     if not table_exists(transaction, Table(schema, "checksum_layout")):
         return None
-    return dict(transaction.rows(_in(schema, "layouts"), kind.value))
+    return dict(transaction.rows(_statement(schema, "layouts"), kind.value))
 
 
 def names_in(layout: Layout) -> set[str]:
@@ -43,50 +44,51 @@ def names_in(layout: Layout) -> set[str]:
 
 
 def layout_id(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
-    """The operation registered it at its start."""
-    if (id := transaction.value(_in(schema, "find"), kind.value, _layout_of(columns))) is None:
+    """Returns the id of the columns' layout, which the operation has registered at its start."""
+    if (id := transaction.value(_statement(schema, "find"), kind.value, _layout_of(columns))) is None:
         raise Failure(f"The columns of {schema}.{kind.vistory} changed during the operation. Run again.")
     return int(id)
 
 
 def register_layout(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
-    if transaction.value(_in(schema, "find"), kind.value, _layout_of(columns)) is None:
+    """Returns the id of the columns' layout, and first records the layout if it is new."""
+    if transaction.value(_statement(schema, "find"), kind.value, _layout_of(columns)) is None:
         lock_definitions(transaction)
-        transaction.execute(_in(schema, "register"), kind.value, _layout_of(columns))
+        transaction.execute(_statement(schema, "register"), kind.value, _layout_of(columns))
     return layout_id(transaction, schema, kind, columns)
 
 
 def adopt_layouts(giver: Transaction, receiver: Transaction, schema: str, kind: Kind) -> dict[int, int]:
-    """Registers one node's layouts on another. Returns each one's id there, by its id on the first."""
+    """Registers the giver's layouts on the receiver. Returns their ids there, by their ids on the giver."""
     ids = {}
     for id, layout in (read_layouts(giver, schema, kind) or {}).items():
-        find = partial(receiver.value, _in(schema, "find"), kind.value, Jsonb(layout))
+        find = partial(receiver.value, _statement(schema, "find"), kind.value, Jsonb(layout))
         if find() is None:
             lock_definitions(receiver)
-            receiver.execute(_in(schema, "register"), kind.value, Jsonb(layout))
+            receiver.execute(_statement(schema, "register"), kind.value, Jsonb(layout))
         ids[id] = find()
     return ids
 
 
 def relabelled(checksum: sql.Composable, ids: Mapping[int, int]) -> sql.Composed:
-    """The checksum, with another id for its layout."""
+    """Returns SQL for the checksum with its layout's id translated by `ids`."""
     cases = (sql.SQL("WHEN {} THEN {}").format(*pair) for pair in ids.items())
     return _SQL["relabelled"].format(checksum=checksum, cases=sql.SQL(" ").join(cases))
 
 
 def stored_checksum(schema: str, kind: Kind) -> sql.Composed:
-    """Of the archived row `v`."""
+    """Returns SQL for the checksum of the archived row `v`, from the row or else from the backfill."""
     return _SQL["stored"].format(schema=sql.Identifier(schema), kind=kind.value)
 
 
 def unknown_columns(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> sql.Composed:
-    """An array of those of the columns that the live table lacked when the row `v` was archived.
+    """Returns SQL for an array of the `columns` that the live table lacked when the row `v` was archived.
 
-    Its null there means "not known". The layout tells, or else the time at which the archive gained
-    the column. A column in which the row has a value is never among them.
+    A null in such a column means "not known". The row's layout tells which they are, or else the time at
+    which the archive gained the column. A column in which the row has a value is never among them.
     """
     layouts = read_layouts(transaction, schema, kind) or {}
-    added: dict[str, str] = dict(transaction.rows(_in(schema, "added"), kind.value))
+    added: dict[str, str] = dict(transaction.rows(_statement(schema, "added"), kind.value))
     cases = []
     for column in columns:
         lacking = [id for id, layout in layouts.items() if column.name not in names_in(layout)]
@@ -105,7 +107,8 @@ def unknown_columns(transaction: Transaction, schema: str, kind: Kind, columns: 
 
 
 def follow_retyping(transaction: Transaction, schema: str, kind: Kind, name: str, old_type: str) -> None:
-    # The two have one binary form, and a cast to varchar(n) would cut off whatever was appended to a value.
+    """Records in the layouts that the column must be cast back to `old_type` before it is summed."""
+    # text has the binary form of varchar(n). A cast to the latter would cut off, and so hide, appended text.
     back = "text" if old_type.startswith("character varying") and not old_type.endswith("]") else old_type
 
     def retyped(_: int, column: dict[str, Any]) -> dict[str, Any]:
@@ -117,7 +120,10 @@ def follow_retyping(transaction: Transaction, schema: str, kind: Kind, name: str
 def follow_renaming(
     transaction: Transaction, schema: str, kind: Kind, old: str, new: str, always_null: Mapping[int, str]
 ) -> None:
-    """`always_null` has, for some layouts with both names, the one under which their rows have no value."""
+    """Renames a column in the layouts.
+
+    `always_null` has, for some layouts with both names, the name under which their rows have no value.
+    """
 
     def renamed(id: int, column: dict[str, Any]) -> dict[str, Any]:
         if column["name"] == always_null.get(id):
@@ -131,12 +137,12 @@ def _edit(
     transaction: Transaction, schema: str, kind: Kind, edit: Callable[[int, dict[str, Any]], dict[str, Any]]
 ) -> None:
     for id, layout in (read_layouts(transaction, schema, kind) or {}).items():
-        transaction.execute(_in(schema, "edit"), id, Jsonb([edit(id, column) for column in layout]))
+        transaction.execute(_statement(schema, "edit"), id, Jsonb([edit(id, column) for column in layout]))
 
 
 def _layout_of(columns: Columns) -> Jsonb:
     return Jsonb([{"name": column.name, "casts": []} for column in in_layout_order(columns)])
 
 
-def _in(schema: str, statement: str) -> sql.Composed:
+def _statement(schema: str, statement: str) -> sql.Composed:
     return _SQL[statement].format(schema=sql.Identifier(schema))

@@ -1,4 +1,7 @@
-"""Which origins were archived under which etalons and records: all that is left to go by after a wipe."""
+"""Looks up which origins were archived under which etalons and records.
+
+After a wipe the live store no longer knows this, so purge, holds and history go by `archived_origin`.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -17,7 +20,7 @@ from archive_pipeline.postgres.transaction import Row, Transaction
 from archive_pipeline.vistory import uuids
 
 _SQL = statements_beside(__file__)
-_SOURCES = sql.SQL(
+_SOURCE_SYSTEMS = sql.SQL(
     "SELECT origin_id, source_system, external_id FROM {schema}.archived_origin "
     "WHERE shard = ANY({shards}::int[]) AND origin_id = ANY($1::uuid[]) AND source_system IS NOT NULL"
 )
@@ -25,7 +28,7 @@ Found = TypeVar("Found")
 
 
 class ArchivedOrigin(NamedTuple):
-    """An origin, as we once saw it. None means "not known"."""
+    """An origin as we once saw it in the live store. None means "not known"."""
 
     kind: Kind
     origin_id: UUID
@@ -36,29 +39,31 @@ class ArchivedOrigin(NamedTuple):
 
     @property
     def etalon_ids(self) -> set[UUID]:
-        """The etalons that this shows the origin to have been in."""
+        """The etalons that the origin is known to have been in."""
         return {self.etalon_id, self.initial_owner or self.etalon_id}
 
 
 def under_etalons(
     partitions: Sequence[ArchivePartition], etalon_ids: Collection[UUID]
 ) -> set[ArchivedOrigin]:
+    """Returns the origins that were archived under these etalons, or that first belonged to them."""
     return _archived_origins(partitions, "under_etalons", etalon_ids)
 
 
 def of_origins(partitions: Sequence[ArchivePartition], origin_ids: Collection[UUID]) -> set[ArchivedOrigin]:
+    """Returns these origins, once for each etalon that they were seen in."""
     return _archived_origins(partitions, "of_origins", origin_ids)
 
 
 def of_records(partitions: Sequence[ArchivePartition], record_ids: Collection[UUID]) -> set[ArchivedOrigin]:
-    """The origins of these records' relations and classifications."""
+    """Returns the origins of these records' relations and classifications."""
     return _archived_origins(partitions, "of_records", record_ids)
 
 
 def with_external_id(
     partitions: Sequence[ArchivePartition], external_id: str
 ) -> set[tuple[ArchivedOrigin, str | None]]:
-    """Each origin with its source system. Frozen revisions keep their rows in `archived_origin`."""
+    """Returns the records' origins with this external id, in both tiers, each with its source system."""
 
     def read(
         transaction: Transaction, shards: Sequence[ArchivePartition]
@@ -76,12 +81,12 @@ def with_external_id(
 def sources_of(
     partitions: Sequence[ArchivePartition], origin_ids: Collection[UUID]
 ) -> dict[UUID, tuple[str | None, str | None]]:
-    """The source system and the external id of those origins for which we kept them."""
+    """Returns the source system and the external id of each origin for which we have kept them."""
 
     def read(transaction: Transaction, shards: Sequence[ArchivePartition]) -> set[Row]:
         if unfinished(transaction, shards[0].schema) is None:
             return set()
-        query = shards[0].compose(_SOURCES, shards=[shard.number for shard in shards])
+        query = shards[0].compose(_SOURCE_SYSTEMS, shards=[shard.number for shard in shards])
         return set(transaction.rows(query, uuids(origin_ids)))
 
     return {id: (system, key) for id, system, key in _on_each_node(partitions if origin_ids else (), read)}
@@ -90,7 +95,7 @@ def sources_of(
 def lineage(
     partitions: Sequence[ArchivePartition], etalon_ids: Collection[UUID], origin_ids: Collection[UUID] = ()
 ) -> set[ArchivedOrigin]:
-    """What was archived of these etalons and origins, and of every etalon that shared one of them."""
+    """Returns these etalons' and origins' archived origins, and those of every etalon that shared one."""
     found = of_origins(partitions, origin_ids)
     seen: set[UUID] = set()
     while new := {*etalon_ids, *(id for origin in found for id in origin.etalon_ids)} - seen:
@@ -109,7 +114,10 @@ def _on_each_node(
     partitions: Sequence[ArchivePartition],
     read: Callable[[Transaction, Sequence[ArchivePartition]], set[Found]],
 ) -> set[Found]:
-    """One transaction for each node and schema, however many shards there are."""
+    """Calls `read` once for each node and schema, however many shards they have, and joins the results.
+
+    If a shard has left its node meanwhile, that node's shards are read again one by one.
+    """
     groups: dict[tuple[Database, str], list[ArchivePartition]] = defaultdict(list)
     for partition in partitions:
         groups[partition.database, partition.schema].append(partition)

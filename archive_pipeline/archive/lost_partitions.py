@@ -1,6 +1,7 @@
-"""Partitions that someone has renamed, detached, dropped or emptied, and the SQL that mends each.
+"""Finds partitions that someone has renamed, detached, dropped or emptied, and says how to mend each.
 
-Commands address a partition by its name. `archived_count` and `cold_file` say whether it should have rows.
+Commands address a partition by its name, and must never take one that should have rows for empty.
+`archived_count` and `cold_file` say whether it should have rows.
 """
 
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ class Loss(StrEnum):
     RENAMED = "was renamed"
     DETACHED = "is detached"
     DROPPED = "is gone"
-    # It was truncated, or was dropped and created again.
+    # The table was truncated, or was dropped and created again.
     EMPTIED = "is empty"
 
 
@@ -32,11 +33,11 @@ class Loss(StrEnum):
 class LostPartition:
     partition: ArchivePartition
     loss: Loss
-    # The revisions that it should have in PostgreSQL, and those in the files that we reach through it.
+    # How many revisions the partition should have in PostgreSQL, and how many frozen ones its loss hides.
     revisions: int
     frozen: int
     remedy: str
-    # Without the kind's table, the next run creates that table and all its partitions.
+    # Whether the kind's table exists. If not, the next run creates that table and all its partitions.
     has_parent: bool
 
     @property
@@ -58,15 +59,18 @@ class LostPartition:
 
 
 def find_lost(database: Database, partitions: Sequence[ArchivePartition]) -> list[LostPartition]:
-    """Compares the catalog with the bookkeeping. The partitions are of one kind, on this node."""
+    """Compares the catalog with the bookkeeping, for partitions of one kind on this node."""
     schema, kind = partitions[0].schema, partitions[0].kind
-    parent, books = Table(schema, kind.vistory), [Table(schema, "archived_count"), Table(schema, "cold_file")]
+    parent, bookkeeping = (
+        Table(schema, kind.vistory),
+        [Table(schema, "archived_count"), Table(schema, "cold_file")],
+    )
     # Every command that needs the bookkeeping has a refusal of its own for a lack of privileges.
-    may_read = not privilege_problems(database, books, ["SELECT"])
+    may_read = not privilege_problems(database, bookkeeping, ["SELECT"])
     with database.reading() as transaction:
         counts: dict[int, tuple[int, bool]] = {}
         frozen: dict[int, int] = {}
-        if may_read and table_exists(transaction, books[0]):
+        if may_read and table_exists(transaction, bookkeeping[0]):
             query = _SQL["counted_partitions"].format(schema=sql.Identifier(schema))
             rows = transaction.rows(query, schema, kind.vistory, kind.value)
             counts = {shard: (revisions, is_empty) for shard, revisions, is_empty in rows}
@@ -81,17 +85,24 @@ def find_lost(database: Database, partitions: Sequence[ArchivePartition]) -> lis
             if attached == partition.vistory:
                 if not is_empty:
                     continue
-                loss, remedy, in_files = Loss.EMPTIED, _give_up(transaction, partition, []), 0
+                loss, remedy, in_files = Loss.EMPTIED, _advise_giving_up(transaction, partition, []), 0
             elif attached:
-                loss, remedy = Loss.RENAMED, _rename_back(attached, partition.vistory, taken=bool(namesake))
+                loss, remedy = (
+                    Loss.RENAMED,
+                    _advise_renaming(attached, partition.vistory, taken=bool(namesake)),
+                )
             elif its_parent and not has_parent:
-                loss, remedy = Loss.RENAMED, _rename_back(its_parent, parent, taken=False)
+                loss, remedy = Loss.RENAMED, _advise_renaming(its_parent, parent, taken=False)
             elif namesake:
-                loss, remedy = Loss.DETACHED, _attach(partition, parent, has_parent=has_parent)
+                loss, remedy = Loss.DETACHED, _advise_attaching(partition, parent, has_parent=has_parent)
             elif has_parent or revisions or in_files:
                 creation = _creation(transaction, partition, parent) if has_parent else []
                 loss = Loss.DROPPED
-                remedy = _give_up(transaction, partition, creation) if revisions else _create(creation)
+                remedy = (
+                    _advise_giving_up(transaction, partition, creation)
+                    if revisions
+                    else _advise_creating(creation)
+                )
             else:
                 # No run has created the kind's table yet.
                 continue
@@ -99,7 +110,7 @@ def find_lost(database: Database, partitions: Sequence[ArchivePartition]) -> lis
     return found
 
 
-def _rename_back(now: Table, wanted: Table, *, taken: bool) -> str:
+def _advise_renaming(now: Table, wanted: Table, *, taken: bool) -> str:
     statements = []
     if now.name != wanted.name:
         statements.append(_SQL["rename_table"].format(table=now.identifier, name=sql.Identifier(wanted.name)))
@@ -110,7 +121,7 @@ def _rename_back(now: Table, wanted: Table, *, taken: bool) -> str:
     return f"{first}As the owner of {now}, run:{_script(statements)}"
 
 
-def _attach(partition: ArchivePartition, parent: Table, *, has_parent: bool) -> str:
+def _advise_attaching(partition: ArchivePartition, parent: Table, *, has_parent: bool) -> str:
     statements = [partition.compose(_SQL["attach_partition"], table=parent.identifier)]
     if not has_parent:
         statements.insert(0, partition.compose(_SQL["create_parent_like"], table=parent.identifier))
@@ -129,14 +140,19 @@ def _creation(transaction: Transaction, partition: ArchivePartition, parent: Tab
     ]
 
 
-def _create(creation: list[sql.Composed]) -> str:
+def _advise_creating(creation: list[sql.Composed]) -> str:
     if not creation:
         return "The next operation that archives creates its table again."
     return f"Bring it back, or as the owner run:{_script(creation)}"
 
 
-def _give_up(transaction: Transaction, partition: ArchivePartition, creation: list[sql.Composed]) -> str:
-    """The script also deletes the external ids of the lost origins, since no purge would find them."""
+def _advise_giving_up(
+    transaction: Transaction, partition: ArchivePartition, creation: list[sql.Composed]
+) -> str:
+    """Advises to bring the rows back, or else to give them up with a script.
+
+    The script also deletes the external ids of the lost origins, since no purge would find them.
+    """
     steps = ["give_up_count"]
     if has_file_list(transaction, partition.schema):
         steps += ["give_up_checksums", "give_up_origins"]

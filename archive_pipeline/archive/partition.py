@@ -1,6 +1,9 @@
 """One kind's archived revisions on one shard: all that an operation may ask of the archive's rows.
 
-The partition opens its own transactions. Only the two move protocols work inside one, to run their COPY.
+An `ArchivePartition` opens its own transactions, on the node that has the shard now. Work that needs several
+statements in one transaction gets an `OpenPartition` from `reading`, `writing_alone` or `writing_batch`. Its
+`commit` is the one way to write to a partition: it advances the `ShardVersion`, and checks that no logical
+subscriber would halt.
 """
 
 from collections import Counter, defaultdict
@@ -74,20 +77,22 @@ BOOKKEEPING = (
 
 @dataclass(frozen=True)
 class ArchivedContent:
-    """A digest of each column asked for, and those that the live table lacked when it was archived."""
+    """An archived row as a digest of each column, for comparing it with a live row."""
 
     digests: list[bytes | None]
+    # The columns that the live table lacked when the row was archived.
     unknown: list[str]
     xmin: int
 
     def matches(self, columns: Columns, live_digests: list[bytes | None]) -> bool:
+        """Returns whether the live row is equal in every column that the archived row knows."""
         return all(
             archived == live or column.name in self.unknown
             for column, archived, live in zip(columns, self.digests, live_digests, strict=True)
         )
 
     def lacks_a_value(self, columns: Columns, live_digests: list[bytes | None]) -> bool:
-        """Whether the live row has since got a value in a new column."""
+        """Returns whether the live row has a value in a column that was added after the archiving."""
         return any(
             live is not None and column.name in self.unknown
             for column, live in zip(columns, live_digests, strict=True)
@@ -95,6 +100,8 @@ class ArchivedContent:
 
 
 class ArchivedRow(NamedTuple):
+    """An archived revision's key, owner and sizes, without its payload."""
+
     key: RevisionKey
     etalon_id: UUID
     etalon_name: str
@@ -111,7 +118,7 @@ class ArchivedRow(NamedTuple):
 
 
 class RowsOnPages(NamedTuple):
-    """Those of one name that a filter chooses, or those that it does not. The arrays are parallel."""
+    """Parallel arrays of the scanned rows that have one etalon name, and one answer from the filter."""
 
     etalon_name: str
     chosen: bool
@@ -121,7 +128,7 @@ class RowsOnPages(NamedTuple):
 
 
 class OperationRows(NamedTuple):
-    """The rows that have this operation id, and that were archived in this period. None is unbounded."""
+    """The rows that have this operation id, and were archived in this period. None is unbounded."""
 
     operation_id: str
     since: datetime | None = None
@@ -145,7 +152,7 @@ def _of_operations(operations: Collection[OperationRows]) -> sql.Composed:
 
 @dataclass(frozen=True)
 class RowFilter:
-    """None stands for any."""
+    """Chooses archived rows. A field that is None puts no limit on them."""
 
     origin_ids: Collection[UUID] | None = None
     names: Collection[str] | None = None
@@ -153,11 +160,11 @@ class RowFilter:
     other_than: Collection[OperationRows] | None = None
 
     def may_have(self, operation_ids: Collection[str]) -> bool:
-        """Whether some of the rows with these operation ids may pass."""
+        """Returns whether the filter may choose some rows with these operation ids."""
         return self.operations is None or any(each.operation_id in operation_ids for each in self.operations)
 
     def conditions(self, after: RevisionKey | None) -> sql.Composed:
-        """On the row `v`."""
+        """Returns the filter as SQL on the row `v`. With `after`, it chooses only later keys."""
         given = {
             "v.origin_id = ANY({}::uuid[])": None if self.origin_ids is None else [uuids(self.origin_ids)],
             "v.etalon_name = ANY({}::text[])": None if self.names is None else [list(self.names)],
@@ -175,14 +182,14 @@ class ArchivePartition:
     number: int
     schema: str
     place: Place
-    # Known only for a partition that was found by `ArchiveTable.partitions`, as those that we read are.
+    # Empty unless `ArchiveTable.partitions` has found the partition. Reading revisions needs them.
     columns: Columns = ()
-    # It is told of what we delete.
+    # Deletions through this object count as the watch's own writes.
     watch: WriteWatch | None = field(default=None, compare=False)
 
     @property
     def database(self) -> Database:
-        """It can change during an operation. Begin transactions through `place`, which follows the shard."""
+        """The node on which the shard was last seen. Transactions begin through `place`, which follows it."""
         return self.place.database
 
     @property
@@ -191,11 +198,12 @@ class ArchivePartition:
 
     @property
     def revision_columns(self) -> Columns:
+        """The columns that came from the live table."""
         return tuple(column for column in self.columns if column.name not in OUR_COLUMNS)
 
     @property
     def tables(self) -> list[Table]:
-        """Those that hold something of its revisions."""
+        """The tables that hold something of its revisions."""
         return [
             self.vistory,
             *(Table(self.schema, name) for name in ("archived_origin", "backfilled_checksum")),
@@ -205,24 +213,24 @@ class ArchivePartition:
         return f"{self.kind} shard {self.number}"
 
     def shared_with(self, live: Columns) -> Columns:
-        """The live columns that say what a revision is. A merge changes `shard`, and nothing else."""
+        """Returns the `live` columns by which copies are compared. That omits `shard`: merges change it."""
         return tuple(
             c for c in live if has_column(self.columns, c.name) and not c.generated and c.name != "shard"
         )
 
     def counts(self) -> dict[str, int]:
-        """By operation, how many revisions it should hold in PostgreSQL."""
+        """Returns, by operation id, how many revisions it should hold in PostgreSQL."""
         return dict(self._rows(self.compose(_SQL["counts"])))
 
     def counts_in_both_tiers(self) -> Counter[str]:
-        """An operation whose revisions have all left is still among the keys."""
+        """Returns the revisions by operation id. An operation whose revisions have all left has 0."""
         counts = Counter(self.counts())
         with self.reading() as archived:
             counts.update(archived.files.counts())
         return counts
 
     def frozen_files(self, chosen: RowFilter | None = None) -> list[ColdFile]:
-        """The listed ones. With a filter, only those that may have some of its revisions."""
+        """Returns the listed files. With a filter, only those that may have some of the chosen revisions."""
         chosen = chosen or RowFilter()
         if chosen.origin_ids is None:
             with self.reading() as archived:
@@ -240,7 +248,7 @@ class ArchivePartition:
             return archived.files.origins(after, limit)
 
     def files_and_unlisted_revisions(self) -> tuple[list[ColdFile], dict[UUID, int]]:
-        """The listed files. By a file's id, how many revisions only one of the two tables knows of."""
+        """Returns the listed files, and by file id how far `cold_file` and `frozen_origin` disagree."""
         with self.reading(snapshot=True) as archived:
             files, indexed = archived.files.listed(), Counter(archived.files.indexed())
         indexed.subtract({file.id: file.revisions for file in files})
@@ -251,13 +259,13 @@ class ArchivePartition:
             return archived.files.unlisted()
 
     def origins(self, after: UUID | None, limit: int) -> dict[UUID, int]:
-        """The next origins in order, and how many revisions each has here."""
+        """Returns the next origins in order, each with its number of revisions in PostgreSQL."""
         condition = sql.SQL("origin_id > {}").format(after) if after else sql.SQL("origin_id IS NOT NULL")
         query = self.compose(_SQL["origins"], condition=condition, limit=limit)
         return dict(self._rows(query, settings={**BY_INDEX, "enable_hashagg": "off", "enable_sort": "off"}))
 
     def revisions_by_etalon(self, origin_ids: Collection[UUID]) -> list[tuple[UUID, UUID, str, int]]:
-        """For each origin and each etalon that it was archived under: that etalon's name, and the count."""
+        """Returns (origin, etalon, its name, revisions) for each etalon that an origin was archived under."""
         return self._rows(self.compose(_SQL["by_etalon"]), uuids(origin_ids), settings=BY_INDEX)
 
     def page(
@@ -284,7 +292,7 @@ class ArchivePartition:
             return archived.described(self.revision_columns, rows)
 
     def rows_with(self, live: Columns, keys: Sequence[RevisionKey]) -> list[ArchivedRow]:
-        """Those that it still has, in the order of `keys`."""
+        """Returns the rows that it still has under these keys, in the order of `keys`."""
         with self.reading() as archived:
             return archived.described(live, self.by_key(keys) + sql.SQL(" ORDER BY wanted.n"))
 
@@ -297,6 +305,7 @@ class ArchivePartition:
             return archived.count_version()
 
     def on_pages(self, chosen: RowFilter, after: RevisionKey | None, pages: range) -> list[RowsOnPages]:
+        """Reads the narrow columns of all rows on these heap pages, grouped by name and by being chosen."""
         query = self.compose(
             _SQL["on_pages"],
             chosen=chosen.conditions(after),
@@ -327,7 +336,7 @@ class ArchivePartition:
             return RevisionTable(self.vistory, self.columns).payloads(transaction, keys)
 
     def vacuum(self, table: Table) -> list[str]:
-        """One of `tables`, with its indexes. Returns the server's warnings."""
+        """Vacuums one of `tables`, with its indexes. Returns the server's warnings."""
         database = self.database
         try:
             return maintain(database, _VACUUM.format(table.identifier), THROTTLED)
@@ -338,7 +347,10 @@ class ArchivePartition:
             raise Transient(f"{self} has moved to {self.database.node}") from error
 
     def rewrite_if_nearly_empty(self, deleted: int) -> bool:
-        """After so many revisions have left. Returns whether it was done. It never waits for a reader."""
+        """Runs VACUUM FULL if what is left is small, and is no more than the `deleted` revisions.
+
+        Returns whether it did. It gives up rather than wait for a reader.
+        """
         left = self.count_version().revisions
         [(size,)] = self._rows(_SQL["bytes_on_disk"], self.vistory.regclass)
         if left > deleted or size * left / (left + deleted) > _MOST_REWRITTEN_BYTES:
@@ -350,7 +362,7 @@ class ArchivePartition:
 
     @contextmanager
     def reading(self, *, alone: bool = False, snapshot: bool = False) -> Iterator["OpenPartition"]:
-        """With `alone`, the batches in flight end first, and no other begins meanwhile."""
+        """Begins a read. With `alone`, the batches in flight end first, and no other begins meanwhile."""
         snapshot_of = self.vistory if snapshot else None
         with self.place.reading(BY_INDEX, snapshot_of=snapshot_of, as_writer=alone) as transaction:
             if alone:
@@ -359,7 +371,10 @@ class ArchivePartition:
 
     @contextmanager
     def writing_alone(self, *, on_standbys: bool = False) -> Iterator["OpenPartition"]:
-        """No other operation touches it meanwhile. With `on_standbys`, synchronous ones get the commit."""
+        """Begins a write, during which no other operation touches the partition.
+
+        With `on_standbys`, the commit waits for the synchronous standbys.
+        """
         with self.place.writing({**BY_INDEX, **KEEPALIVES}, receives_rows=on_standbys) as transaction:
             queue_for_shard(transaction, Side.ARCHIVE, self.kind, self.number)
             yield OpenPartition(self, transaction)
@@ -385,7 +400,7 @@ class ArchivePartition:
         )
 
     def by_key(self, keys: Sequence[RevisionKey]) -> sql.Composed:
-        """A FROM list: the table `wanted`, and the rows `v` that have its keys."""
+        """Returns a FROM list with the table `wanted`, and the rows `v` that have its keys."""
         return self.compose(_SQL["by_key"], wanted=wanted(keys))
 
     def copy_in(self, columns: Columns) -> sql.Composed:
@@ -422,11 +437,12 @@ class OpenPartition:
     def page(
         self, live: Columns, chosen: RowFilter, after: RevisionKey | None, limit: int
     ) -> list[ArchivedRow]:
+        """Returns the next chosen rows in the order of their keys."""
         rows = self._compose("in_key_order", conditions=chosen.conditions(after), limit=limit)
         return self.described(live, rows)
 
     def described(self, live: Columns, rows: sql.Composed, *parameters: object) -> list[ArchivedRow]:
-        """`rows` is a query from its FROM list on, in which the archived rows are `v`.
+        """Describes the rows of a query, given from its FROM list on, in which they are `v`.
 
         `stored_bytes` is the room that a row takes under the `live` columns, where an enum is no text.
         """
@@ -458,13 +474,13 @@ class OpenPartition:
         return unpacked(self.transaction.rows(query, binary=True)[0])
 
     def damaged(self, keys: Sequence[RevisionKey]) -> set[RevisionKey]:
-        """Those that do not match their checksums."""
+        """Returns the keys of the rows that do not match their checksums."""
         partition = self.partition
         rows = partition.by_key(keys) + sql.SQL(" WHERE true")
         return set(checksums.check(self.transaction, partition.vistory, partition.kind, rows).damaged)
 
     def contents(self, keys: Sequence[RevisionKey], columns: Columns) -> dict[RevisionKey, ArchivedContent]:
-        """What it holds under those of the keys that it has."""
+        """Returns the content of each row that it has under these keys."""
         query = self._compose(
             "contents",
             by_key=self.partition.by_key(keys),
@@ -474,7 +490,7 @@ class OpenPartition:
         return {keys[index]: ArchivedContent(*content) for index, *content in self.transaction.rows(query)}
 
     def count(self, operation_id: str, revisions: int) -> None:
-        """Adds to the operation's count; negative when rows go back or are erased."""
+        """Adds to the operation's count of revisions. The number is negative when rows leave the table."""
         if revisions:
             self._version_xid = self.transaction.value(self._compose("count"), operation_id, revisions)
 
@@ -494,11 +510,11 @@ class OpenPartition:
     def record_origins(
         self, origin_ids: str, etalon_ids: str, names: list[str], facts: Sequence[str]
     ) -> None:
-        """The ids and `origin_facts` are the texts of parallel arrays."""
+        """Stores what the live store knows of origins. The ids and `facts` are texts of parallel arrays."""
         self.transaction.execute(self._compose("record"), origin_ids, etalon_ids, names, *facts)
 
     def delete(self, keys: Sequence[RevisionKey]) -> None:
-        """With them go their counts, their checksums, and what we kept of an origin that has no others."""
+        """Deletes revisions, with their counts and checksums. Forgets each origin that has no others left."""
         transaction, watch = self.transaction, self.partition.watch
         origins_stay = watch and not self.changes_by_others(watch) and watch.origins_stay
         gone = transaction.rows(self._compose("delete", by_key=self.partition.by_key(keys)))
@@ -513,11 +529,11 @@ class OpenPartition:
             self.forget_origins({key.origin_id for key in keys})
 
     def forget_origins(self, origin_ids: Collection[UUID]) -> None:
-        """What we kept of those that have no revision left here, in either tier."""
+        """Deletes what we kept of each of these origins that has no revision left here, in either tier."""
         self.transaction.execute(self._compose("forget_origins"), uuids(origin_ids))
 
     def add_checksums(self, most_rows: int, most_bytes: int) -> list[ArchivedRow]:
-        """For the next rows of format version 1, which it returns. It records how far it has got."""
+        """Gives checksums to the next rows of format version 1, and returns them. Records the progress."""
         transaction, schema, kind = self.transaction, self.partition.schema, self.partition.kind
         left = unfinished(transaction, schema) or {}
         if (place := (kind, self.partition.number)) not in left:
@@ -538,7 +554,7 @@ class OpenPartition:
         return rows
 
     def keep_alive(self) -> None:
-        """The server ends a transaction that is idle for long."""
+        """Sends an empty statement, since the server ends a transaction that is idle for long."""
         self.transaction.execute("SELECT")
 
     def commit(self) -> None:
@@ -566,14 +582,17 @@ class OpenPartition:
 
 
 def _without_live_column(column: Column) -> sql.Composable:
-    """What a row would lose if it were restored without the column."""
+    """Returns SQL for the value that a row would lose if it were restored without the column."""
     value = sql.Identifier("v", column.name)
     # With no approval column, the platform takes every row for approved.
     return sql.SQL("nullif({}, 'APPROVED')").format(value) if column.name == "approval" else value
 
 
 def unfinished(transaction: Transaction, schema: str) -> dict[tuple[Kind, int], RevisionKey | None] | None:
-    """For each partition of the node that is not done, the last key that is. None before the migration."""
+    """Returns the node's partitions that still need checksums, each with the last key that has one.
+
+    Returns None in format version 1, where all of them do.
+    """
     if not table_exists(transaction, Table(schema, "backfill_progress")):
         return None
     rows = transaction.rows(_SQL["unfinished"].format(schema=sql.Identifier(schema)))

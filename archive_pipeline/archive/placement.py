@@ -1,8 +1,10 @@
-"""Which node holds each part of an archive schema, and transactions that follow a part when it moves.
+"""Says which node holds each part of an archive schema, and begins transactions that follow a part's moves.
 
-A part is a shard, with the partitions of all its kinds, or the journal. The marker's `Placement` says where
-the parts were put at first, and never changes. Each node's `moved_part` says what it knows of later moves.
-A node always knows of a part that it has given up, so no process can use it there by mistake.
+A part is what `rebalance` moves as a whole: a shard, with the partitions of all its kinds, or the journal. It
+is in use on one node at a time. The marker's `Placement` says where the parts were put at first, and never
+changes. Each node's `moved_part` says what that node knows of later moves. A node always knows of a part that
+it has given up, and each transaction of a `Place` first asks it, so no process uses the part there by
+mistake.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,17 +24,18 @@ from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 
+# The journal's number as a part. A shard's is its own.
 JOURNAL = -1
 MOVED_PART = "moved_part"
 _SQL = statements_beside(__file__)
-# Each look follows one move, or sees one handover through.
+# Each look follows one move, or finishes one handover.
 _MOST_LOOKS = 5
 _MAY_LOCK: WeakKeyDictionary[object, bool] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Placement:
-    """The first node got the journal."""
+    """Where the parts were put when the archive was created. The first node got the journal."""
 
     nodes: list[UUID]
     addresses: list[str]
@@ -44,7 +47,7 @@ class Placement:
 
 
 class Location(NamedTuple):
-    """The generation rises with each move. The address is only for messages."""
+    """The node that has a part. The generation rises with each move. The address is only for messages."""
 
     generation: int
     node_id: UUID
@@ -52,15 +55,20 @@ class Location(NamedTuple):
 
 
 class State(StrEnum):
+    """A node's side of a move. A part that is in use, or has gone altogether, has no state."""
+
+    # The receiver is filling its copy, or has an exact one.
     COPYING = "copying"
     READY = "ready"
+    # The giver takes no write until the receiver has decided.
     LEAVING = "leaving"
+    # The node's rows of the part are to be deleted.
     VOID = "void"
 
 
 @dataclass(frozen=True)
 class PartRecord:
-    """A row of moved_part."""
+    """What one node knows of a part's location and of its move: a row of `moved_part`."""
 
     location: Location
     state: State | None
@@ -90,27 +98,31 @@ def read_parts(transaction: Transaction, schema: str, only: int | None = None) -
 
 
 def parts_elsewhere(transaction: Transaction, schema: str) -> set[int]:
-    """Those that the node has given up, is giving up, or has not got yet."""
+    """Returns the parts that the node has given up, is giving up, or has not got yet."""
     if not table_exists(transaction, Table(schema, MOVED_PART)):
         return set()
     return {part for part, record in read_parts(transaction, schema).items() if not record.is_in_use}
 
 
 def record_location(transaction: Transaction, schema: str, part: int, location: Location) -> bool:
-    """False if the node knows of this generation already, or of a later one."""
+    """Records where a part is. Returns False if the node knows of this generation, or of a later one."""
     return bool(transaction.execute(_SQL["locate"].format(schema=sql.Identifier(schema)), part, *location))
 
 
 def wait_for_users(transaction: Transaction, schema: str, part: int, *, writers: bool) -> None:
-    """Outlasts the part's writers on this node, or else its readers, and keeps new ones out."""
-    transaction.execute("SELECT pg_advisory_xact_lock($1::int, $2::int)", _lock(schema, writers), part)
+    """Waits for the part's writers on this node, or else for its readers, and keeps new ones out."""
+    transaction.execute(
+        "SELECT pg_advisory_xact_lock($1::int, $2::int)", _users_lock_class(schema, writers), part
+    )
 
 
-def _lock(schema: str, writers: bool) -> int:
+def _users_lock_class(schema: str, writers: bool) -> int:
     return lock_class(f"{'writing' if writers else 'reading'} a part of {schema}")
 
 
-class Schema(Protocol):
+class PartDirectory(Protocol):
+    """Knows which node has each part. `ArchiveSchema` is the one implementation, and explains the methods."""
+
     name: str
 
     @property
@@ -129,14 +141,14 @@ class Schema(Protocol):
 
 @dataclass(frozen=True)
 class Place:
-    """Where one part is. Its transactions begin on the node that has it, which keeps it until they end."""
+    """Begins transactions on the node that has one part now. That node keeps the part until they end."""
 
-    schema: Schema
+    schema: PartDirectory
     part: int
 
     @property
     def database(self) -> Database:
-        """As far as this process knows."""
+        """The node on which this process last saw the part."""
         return self.schema.database(self.part)
 
     def reading(
@@ -147,9 +159,11 @@ class Place:
         snapshot_of: Table | None = None,
         as_writer: bool = False,
     ) -> AbstractContextManager[Transaction]:
-        """`snapshot_of` is locked first: a snapshot from before a table was rewritten finds it empty.
+        """Begins a read-only transaction.
 
-        `as_writer` is for a reader whose locks must keep the part's writers out.
+        With `snapshot_of`, all its statements see one snapshot. That table is locked first, because a
+        snapshot from before a table was rewritten finds it empty. `as_writer` is for a reader whose locks
+        must keep the part's writers out.
         """
         return self._following(
             lambda database: database.reading(settings, snapshot=bool(snapshot_of), stoppable=stoppable),
@@ -161,6 +175,7 @@ class Place:
     def writing(
         self, settings: ServerSettings | None = None, *, receives_rows: bool = False, stoppable: bool = True
     ) -> AbstractContextManager[Transaction]:
+        """Begins a writing transaction. If the part is being handed over, that is finished first."""
         return self._following(
             lambda database: database.writing(settings, receives_rows=receives_rows, stoppable=stoppable),
             True,
@@ -177,6 +192,7 @@ class Place:
         *,
         settles: bool,
     ) -> Iterator[Transaction]:
+        """Tries one node after another, as the markers direct, until one has the part."""
         # A part that is leaving can't change, so it may be read there until the other node has taken it.
         not_taken_yet: UUID | None = None
         for _ in range(_MOST_LOOKS):
@@ -204,18 +220,21 @@ class Place:
         )
 
     def _enter(self, transaction: Transaction, writes: bool) -> tuple[bool, PartRecord | None]:
-        """A reader never waits: only the deletion of a copy keeps it out."""
+        """Takes the lock that keeps the part here. Returns whether we got it, and the node's record.
+
+        A reader never waits: only the deletion of a copy keeps it out.
+        """
         if not self.schema.can_move:
             return True, None
         name = self.schema.name
         lock = "lock_to_write" if writes else "lock_to_read" if _may_lock(transaction) else "no_lock"
         query = _SQL["enter"].format(lock=_SQL[lock])
-        [(admitted, has_table)] = transaction.rows(query, _lock(name, writes), self.part, name)
+        [(admitted, has_table)] = transaction.rows(query, _users_lock_class(name, writes), self.part, name)
         # This statement's snapshot is from after the lock.
         return admitted, read_parts(transaction, name, self.part).get(self.part) if has_table else None
 
     def _leave(self, transaction: Transaction, writes: bool) -> None:
-        """With no lock, only a second look tells that the node deleted nothing while we read."""
+        """Raises `Transient` if the part has left while we read with no lock: its rows may have gone."""
         if self.schema.can_move and not (writes or _may_lock(transaction)):
             _, record = self._enter(transaction, writes)
             if record and not record.is_here:
@@ -226,7 +245,7 @@ class Place:
 
 
 def _may_lock(transaction: Transaction) -> bool:
-    """On a hardened server, a user who only reads may have no advisory locks."""
+    """Returns whether our user may take advisory locks. On a hardened server, a read-only one may not."""
     if transaction.connection not in _MAY_LOCK:
         _MAY_LOCK[transaction.connection] = transaction.value(_SQL["may_lock"])
     return _MAY_LOCK[transaction.connection]
@@ -237,7 +256,7 @@ def _is_leaving(record: PartRecord, token: UUID | None) -> bool:
 
 
 def _failure_to_lock(transaction: Transaction, table: Table | None) -> DatabaseFailure | None:
-    """The table may have gone with its part."""
+    """Locks the table. Returns the error if that fails, since the table may have gone with its part."""
     try:
         if table:
             transaction.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(table.identifier))

@@ -345,7 +345,7 @@ ORDER BY v.origin_id, v.revision, v.id LIMIT {limit}
  SELECT * FROM {vistory} v WHERE v.origin_id IS NOT NULL AND v.revision IS NOT NULL AND v.id IS NULL AND {conditions}) AS v
 
 -- name: on_pages
--- A key with a null in it can't be packed. The scan then falls short of the count, and the index takes over.
+-- A key with a null in it can't be packed. The scan then finds fewer rows than were counted, and the caller goes by index.
 SELECT v.etalon_name, ({chosen}) IS TRUE, array_send(array_agg(v.ctid)), array_send(array_agg(v.etalon_id)), {packed}
 FROM {vistory} v
 WHERE {on_pages} AND num_nulls(v.origin_id, v.revision, v.id) = 0
@@ -446,7 +446,7 @@ coalesce(v.archive_checksum,
 SELECT name, added_at::text FROM {schema}.added_column WHERE kind = $1
 
 -- name: relabelled
--- An id that names no layout stays one that names none, so that a damaged row still shows.
+-- An unknown layout id becomes another unknown id, so that a damaged row still fails its check.
 (SELECT (CASE kept >> 32 WHEN 0 THEN 0 {cases} ELSE 2147483647 END::bigint << 32) | (kept & 4294967295)
  FROM (SELECT {checksum} AS kept OFFSET 0) AS stored)
 

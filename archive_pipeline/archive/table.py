@@ -1,4 +1,4 @@
-"""One kind's table on one node of the archive: finding its partitions, and changing its columns."""
+"""One kind's partitioned table on one node of the archive: finds its partitions, and changes its columns."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import partial
 
 from psycopg import sql
 
-from archive_pipeline.archive.access import access_to, grant, hand_to, tables_of_others
+from archive_pipeline.archive.access import access_to, grant, set_owner, tables_of_others
 from archive_pipeline.archive.columns import (
     ColumnChange,
     Rename,
@@ -19,7 +19,7 @@ from archive_pipeline.archive.columns import (
 from archive_pipeline.archive.frozen import FileList
 from archive_pipeline.archive.lost_partitions import LostPartition, find_lost
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.archive.placement import Place, Schema
+from archive_pipeline.archive.placement import PartDirectory, Place
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import (
     Columns,
@@ -48,7 +48,7 @@ _SQL = statements_beside(__file__)
 @dataclass(frozen=True)
 class ArchiveTable:
     kind: Kind
-    of_schema: Schema
+    of_schema: PartDirectory
     database: Database
     # The shards that the node holds.
     shards: Sequence[int]
@@ -62,12 +62,12 @@ class ArchiveTable:
         return Table(self.schema, self.kind.vistory)
 
     def columns(self) -> Columns:
-        """Empty while there is no table."""
+        """Returns the table's columns, or none if the table does not exist."""
         with self.database.reading() as transaction:
             return read_columns(transaction, self.parent)
 
     def partitions(self) -> dict[ArchivePartition, bool]:
-        """Whether each is still there. Empty while there is no table."""
+        """Returns, for each shard's partition, whether it exists. Without the table, the result is empty."""
         with self.database.reading() as transaction:
             columns = read_columns(transaction, self.parent)
             expected = [
@@ -93,12 +93,12 @@ class ArchiveTable:
             )
 
     def publication_problems(self, live: Columns, renames: Sequence[Rename] = ()) -> list[str]:
-        """Whether creating it, or altering it to match, could halt a subscriber."""
+        """Lists the ways in which creating the table, or altering it to match, could halt a subscriber."""
         with self.database.reading() as transaction:
             return self._publication_problems(transaction, live, renames)
 
     def resharding_problems(self, added: Collection[int]) -> list[str]:
-        """Whether we may delete from its partitions, and create those of the `added` shards."""
+        """Lists what keeps us from deleting from its partitions, or creating those of the `added` shards."""
         partitions = [partition_of(self.schema, self.kind, shard) for shard in self.shards]
         problems = privilege_problems(self.database, partitions, ["SELECT", "DELETE"])
         problems += [str(each) for each in self.lost_partitions() if each.hides_revisions]
@@ -115,20 +115,26 @@ class ArchiveTable:
         return problems
 
     def follow(self, live: Columns) -> None:
-        """Creates it, or alters it to match. The caller has seen that the changes are safe."""
+        """Creates the table, or alters it to match. The caller must have checked that this is safe."""
         with self.database.writing() as transaction:
             fail_on_any(self._publication_problems(transaction, live, ()))
             match_live_table(transaction, self.schema, self.kind, live, self.shards)
             transaction.commit()
 
     def confirm_lossless(self, live: Columns, renames: Sequence[Rename], cold: ColdLocation | None) -> None:
+        """Refuses the new names and types unless every archived value survives them."""
         with self.database.reading() as transaction:
             confirm_lossless(
-                transaction, self.schema, self.kind, live, renames, partial(self._frozen, transaction, cold)
+                transaction,
+                self.schema,
+                self.kind,
+                live,
+                renames,
+                partial(self._frozen_pieces, transaction, cold),
             )
 
     def adopt(self, live: Columns, renames: Sequence[Rename], cold: ColdLocation | None) -> None:
-        """Follows any change that every archived value survives."""
+        """Renames and retypes columns to match the live table, if every archived value survives that."""
         schema, kind = self.schema, self.kind
         renames = [each for each in renames if each.kind is kind]
         with self.database.writing(receives_rows=True) as transaction:
@@ -137,7 +143,7 @@ class ArchiveTable:
             if changes or (renames and changes is not None):
                 # Rows may have been archived since the first check, so it is repeated with writers kept out.
                 transaction.execute(_SQL["keep_writers_out"].format(table=self.parent.identifier))
-                frozen = partial(self._frozen, transaction, cold)
+                frozen = partial(self._frozen_pieces, transaction, cold)
                 confirm_lossless(transaction, schema, kind, live, renames, frozen)
                 fail_on_any(self._publication_problems(transaction, live, renames))
                 for each in renames:
@@ -147,10 +153,10 @@ class ArchiveTable:
                 match_live_table(transaction, schema, kind, live, self.shards)
                 transaction.commit()
 
-    def _frozen(
+    def _frozen_pieces(
         self, transaction: Transaction, cold: ColdLocation | None, names: Collection[str]
     ) -> Iterator[tuple[sql.Composable, Sequence[object]]]:
-        """See `FrozenPieces`. The files are those that the transaction sees, with its changes of columns."""
+        """Yields the `FrozenPieces` of the files that the transaction sees, with its changes of columns."""
         columns = tuple(
             each for each in read_columns(transaction, self.parent) if each.name in {*names, "id"}
         )
@@ -184,7 +190,7 @@ class ArchiveTable:
 
 
 def add_partition(transaction: Transaction, schema: str, kind: Kind, shard: int) -> None:
-    """An empty one, if the node has the kind's table. Whoever may use the other partitions may use it."""
+    """Creates an empty partition with the others' owner and grants, if the node has the kind's table."""
     parent, partition = Table(schema, kind.vistory), partition_of(schema, kind, shard)
     if not table_exists(transaction, parent):
         return
@@ -195,20 +201,20 @@ def add_partition(transaction: Transaction, schema: str, kind: Kind, shard: int)
     transaction.execute(
         _SQL["create_partition"].format(table=parent.identifier, partition=partition.identifier, shard=shard)
     )
-    keep_no_statistics(transaction, partition)
+    disable_payload_statistics(transaction, partition)
     access = access_to(transaction, schema, model)
     grant(transaction, access, schema, partition.name)
-    hand_to(transaction, access.owner, [partition])
+    set_owner(transaction, access.owner, [partition])
 
 
 def oldest_partition(transaction: Transaction, parent: Table) -> str | None:
-    """Its grants stand for those of all."""
+    """Returns the name of the table's oldest partition, whose grants are the model for a new one."""
     name: str | None = transaction.value(_SQL["oldest_partition"], parent.regclass)
     return name
 
 
-def keep_no_statistics(transaction: Transaction, table: Table) -> None:
-    """Of its payloads. A new partition does not inherit that."""
+def disable_payload_statistics(transaction: Transaction, table: Table) -> None:
+    """Turns off the planner's statistics of the payloads. A new partition does not inherit that setting."""
     for column in read_columns(transaction, table):
         if column.name in PAYLOAD_COLUMNS:
             transaction.execute(

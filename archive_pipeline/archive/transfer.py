@@ -1,4 +1,7 @@
-"""One node's record of a part that is changing hands, and deleting a copy that is not the part itself."""
+"""Records one node's side of a part's move in `moved_part`, and deletes a copy that is not in use.
+
+A part is a shard or the journal. `operations/rebalance/__init__.py` describes the steps of a move.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +31,8 @@ _SQL = statements_beside(__file__)
 # Dropping a partition locks its parent, and the batches of other shards must not queue behind us for long.
 BRIEF_DDL = {"lock_timeout": "200ms"}
 
-# The tables that a node's shards share, in which each row is of one shard.
+# The tables that a node's shards share, in which each row is of one shard. A new one must also go into one of
+# the two lists in `rebalance/mirror.py`.
 OF_SHARDS = (
     "archived_origin",
     "frozen_origin",
@@ -41,13 +45,17 @@ OF_SHARDS = (
 
 @dataclass(frozen=True)
 class Transfer:
-    """Within one transaction. Call `lock` first: the row's lock orders all work on the node's copy."""
+    """One node's row of `moved_part` for a part, within one transaction.
+
+    The row's lock orders all work on the node's copy of the part, so `lock` or `has` comes before any change.
+    """
 
     transaction: Transaction
     schema: str
     part: int
 
     def lock(self) -> PartRecord | None:
+        """Locks the row and returns it. Returns None if the node knows of no move of this part."""
         # A failover can undo all that a new node was given.
         if not table_exists(self.transaction, Table(self.schema, MOVED_PART)):
             return None
@@ -55,17 +63,18 @@ class Transfer:
         return read_parts(self.transaction, self.schema, self.part).get(self.part)
 
     def has(self, state: State, token: UUID | None) -> bool:
-        """It takes the lock."""
+        """Locks the row, and returns whether it has this state and token."""
         record = self.lock()
         return record is not None and (record.state, record.token) == (state, token)
 
     def locate(self, location: Location) -> None:
+        """Records where the part is, unless the node knows of that move already, or of a later one."""
         record_location(self.transaction, self.schema, self.part, location)
 
     def set_state(
         self, state: State | None, token: UUID | None = None, receiver: tuple[UUID, str] | None = None
     ) -> None:
-        """The progress of a copy is kept for as long as the copy may be used."""
+        """Sets the state. A copy's progress is kept only in the states `copying` and `ready`."""
         values = state and state.value, token, *(receiver or (None, None))
         self.transaction.execute(self._sql("transfer_state"), self.part, *values)
 
@@ -73,7 +82,7 @@ class Transfer:
         self.transaction.execute(self._sql("transfer_progress"), self.part, Jsonb(progress))
 
     def drop(self, tables: Sequence[Table]) -> list[Table]:
-        """Once the part's last readers here have ended. Returns those that are left, as we don't own them."""
+        """Waits for the part's readers here, and drops the tables. Returns those that we don't own."""
         wait_for_users(self.transaction, self.schema, self.part, writers=False)
         of_others = tables_of_others(self.transaction, tables)
         if ours := [table.identifier for table in tables if table not in of_others]:
@@ -82,7 +91,7 @@ class Transfer:
         return list(of_others)
 
     def delete_some(self, table: Table, limit: int) -> int:
-        """Of the shard's rows."""
+        """Deletes up to `limit` of the shard's rows from the table, and returns their number."""
         fail_on_any(own_table_problems(self.transaction, [table]))
         rows = of_shard(table, self.part)
         return self.transaction.execute(
@@ -98,7 +107,7 @@ class Transfer:
 
 
 def of_shard(table: Table, shard: int) -> sql.Composed:
-    """A condition that the index of any of our tables serves."""
+    """Returns a condition for the shard's rows that the table's index can serve."""
     condition = sql.SQL("shard = {}").format(shard)
     if table.name == "backfilled_checksum":
         condition += sql.SQL(" AND kind = ANY({}::text[])").format([kind.value for kind in Kind])

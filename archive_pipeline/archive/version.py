@@ -4,8 +4,9 @@ The version is made of the `xmin` of the shard's rows in `archived_count`, which
 A transaction that adds or deletes revisions updates those rows anyway. For any other write,
 `OpenPartition.commit` calls `advance_version`. So no writer has to do anything about the version.
 
-Release 0.2.0 updates the same rows whenever revisions come, go or change tiers. It does not when it only
-writes to `cold_file` or backfills checksums, so `rebalance/mirror.py` also looks at those tables.
+Release 0.2.0 updates the same rows whenever revisions come, go or change tiers, but not when it only writes
+to `cold_file` or backfills checksums. A change of a table's columns is not in the version either. Only
+`rebalance/mirror.py` needs to know of those, and it looks for them itself.
 """
 
 import hashlib
@@ -23,7 +24,7 @@ _SQL = statements_beside(__file__)
 
 
 class ShardVersion(NamedTuple):
-    """The state of one kind on one shard. Two versions are equal only if no write came between them."""
+    """The state of one kind on one shard. Each committed write to the partition gives it another."""
 
     # How many revisions the partition should have in PostgreSQL.
     revisions: int

@@ -1,4 +1,7 @@
-"""When each part of a selection was last gone through, by whichever operations did it between them."""
+"""Finds out from the journal when each kind, shard and scope was last archived completely.
+
+Several operations may have shared that work, each going on where an earlier one stopped.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -13,7 +16,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.settings.parameters import KIND_SWITCHES, RESUME_PARAMETERS, Parameters
 
-# The scopes that the store now has of a kind on a shard, or None if they are not to be had.
+# Returns the scopes that the store now has of a kind on a shard, or None if they can't be read.
 ScopesOn = Callable[[Kind, int], Collection[str] | None]
 
 # Stands for the scopes that a pass of version 1 left out, when the store has not named them.
@@ -34,6 +37,8 @@ class Periods(StrEnum):
 
 @dataclass(frozen=True)
 class PastPass:
+    """A journalled pass: which etalons of its shard it went through, and when."""
+
     kind: Kind
     shard: int
     # When it reached the shard's end, or stopped short of it.
@@ -45,36 +50,36 @@ class PastPass:
     periods: tuple[Periods, ...]
     # The scopes that the shard had and the pass left out. None where version 1 can't tell.
     skipped_scopes: Sequence[str] | None
-    # In that case, the scopes that it is known to have taken.
+    # The scopes that the pass is known to have taken, where `skipped_scopes` is None.
     named_scopes: Sequence[str] = ()
 
     def took(self, scope: str) -> bool:
-        """A scope that the shard didn't have at the time needed no work, and so counts as taken."""
+        """Returns whether the pass covered the scope. One that the shard lacked counts as covered."""
         return scope in self.named_scopes if self.skipped_scopes is None else scope not in self.skipped_scopes
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """The etalons of one kind, shard and class of periods."""
+    """When the etalons of one kind, shard and class of periods were last all examined."""
 
     kind: Kind
     shard: int
     periods: Periods
-    # None for all the selected scopes. One that the latest passes skipped has its own, older `Coverage` too.
+    # None for all selected scopes. A scope that the latest passes skipped has its own, older `Coverage`.
     scope: str | None
     # The oldest of the passes that together last reached every etalon. None if none have.
     as_of: PastPass | None
 
 
 def selected_scopes(parameters: Parameters, kind: Kind) -> tuple[str, ...] | None:
-    """None for all."""
+    """Returns the kind's scopes that the parameters select, or None for all."""
     return parameters.classifiers if kind is Kind.CLASSIFIER else parameters.registries
 
 
 def read_coverage(
     journal: Journal, parameters: Parameters, places: Iterable[tuple[Kind, int]], scopes_on: ScopesOn
 ) -> list[Coverage]:
-    """Of the scopes and periods that `parameters` select, on those kinds and shards.
+    """Returns the coverage of the scopes and periods that `parameters` select, on those kinds and shards.
 
     `scopes_on` is called only for a pass that version 1 journalled, and that took some of the scopes.
     """
@@ -96,7 +101,10 @@ def read_coverage(
 def _last_covered(
     passes: Sequence[PastPass], wanted: Sequence[str] | None, scopes_on: ScopesOn
 ) -> Iterator[tuple[str | None, PastPass | None]]:
-    """The latest passes that span the shard answer for every scope but those that one of them skipped."""
+    """Yields the oldest of the latest passes that span the shard: first for all scopes, under None.
+
+    Each scope that one of those passes skipped follows, with its own, older answer.
+    """
     latest = _spanning(passes)
     yield None, latest[-1] if latest else None
     for scope in sorted({scope for each in latest for scope in _skipped(each, wanted, scopes_on)}):
@@ -105,7 +113,7 @@ def _last_covered(
 
 
 def _spanning(newest_first: Iterable[PastPass]) -> list[PastPass]:
-    """The first few that between them went through the whole shard. Empty if all of them did not."""
+    """Returns the fewest newest passes that together went through the whole shard, or none if none did."""
     taken = []
     for older in newest_first:
         taken.append(older)
@@ -120,7 +128,7 @@ def _spanning(newest_first: Iterable[PastPass]) -> list[PastPass]:
 
 
 def _skipped(past: PastPass, wanted: Sequence[str] | None, scopes_on: ScopesOn) -> list[str]:
-    """Those of the wanted scopes, or with None of all, that the pass left out."""
+    """Returns the `wanted` scopes that the pass left out. None stands for all scopes."""
     suspects: Collection[str] | None = past.skipped_scopes
     if suspects is None and not (wanted and all(map(past.took, wanted))):
         suspects = scopes_on(past.kind, past.shard)
@@ -130,11 +138,12 @@ def _skipped(past: PastPass, wanted: Sequence[str] | None, scopes_on: ScopesOn) 
 
 
 def periods_of(parameters: dict[str, Any]) -> tuple[Periods, ...]:
+    """Returns the classes of etalon that the parameters do not skip."""
     return tuple(periods for periods in Periods if not parameters[f"skip_{periods}"])
 
 
 def past_passes(journal: Journal, resume_parameters: Sequence[str]) -> Iterator[PastPass]:
-    """The newest first, without those that a later one repeated.
+    """Yields the journalled passes, the newest first, without those that a later one repeated.
 
     `resume_parameters` are those that an execution must share with another to go on from it.
     """
@@ -153,6 +162,7 @@ def past_passes(journal: Journal, resume_parameters: Sequence[str]) -> Iterator[
 def _of_version_1(
     found: PastPass, parameters: dict[str, Any], *, maybe_partitions: bool, was_empty: bool
 ) -> Iterator[PastPass]:
+    """Infers a pass's scopes from its execution's parameters, since version 1 did not record them."""
     named = parameters["classifiers" if found.kind is Kind.CLASSIFIER else "registries"]
     # A run of partitions was journalled as one kind on a list of shards, with no word of its scopes.
     one_kind = sum(parameters[switch] for switch in KIND_SWITCHES.values()) == 1
@@ -162,7 +172,7 @@ def _of_version_1(
         yield replace(found, skipped_scopes=())
     else:
         yield replace(found, named_scopes=named)
-    # Relations had no pass when none left the named registries. This one names no scope, so it vouches only
-    # for registries that have no relations.
+    # Relations had no pass when none left the named registries. So we add a pass that names no scope.
+    # It vouches only for the registries that have no relations.
     if named and found.kind is Kind.RECORD and parameters[KIND_SWITCHES[Kind.RELATION]]:
         yield replace(found, kind=Kind.RELATION, inserted_revisions=0)

@@ -1,4 +1,8 @@
-"""The journal, batch_job_execution: one row for each execution of whatever writes, and of verify."""
+"""The journal's table `batch_job_execution`: one row for each execution of whatever writes, and of verify.
+
+A process begins its row, renews `last_updated` as a heartbeat, and finishes it with a status. A row whose
+heartbeat is `ABANDONED_AFTER_SECONDS` old belongs to a dead process.
+"""
 
 import time
 from collections import deque
@@ -34,7 +38,7 @@ _NEXT_BEAT_WITHIN_SECONDS = 3
 _BRIEF = {"idle_in_transaction_session_timeout": "5s"}
 _WRITERS_REMEMBERED = 10_000
 _WHO_WRITES = sql.SQL("SELECT {}, pg_current_xact_id()::text::bigint").format(SERVER_EPOCH)
-# Of the execution `e`. The row is read as JSON because format version 1 has no such column.
+# The name of the execution `e`. The row is read as JSON because format version 1 has no such column.
 _OPERATION_NAME = sql.SQL("coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name')")
 _SQL = statements_beside(__file__)
 
@@ -93,7 +97,7 @@ class Launch:
     launched_by: str
     dagster_run_id: str | None = None
     reason: str | None = None
-    # Its name in operations.yaml, if it is a named operation.
+    # The operation's name in operations.yaml, if it has one.
     operation: str | None = None
 
 
@@ -104,8 +108,8 @@ class Status(StrEnum):
     FAILED = "FAILED"
 
 
-class Home(Protocol):
-    """The journal's node. `rebalance` can change it, and these transactions follow."""
+class JournalNode(Protocol):
+    """Begins transactions on the journal's node, also after `rebalance` has moved the journal."""
 
     @property
     def database(self) -> Database: ...
@@ -120,9 +124,9 @@ class Home(Protocol):
 
 
 class Journal:
-    """Its transactions outlive a stop, which has to be journalled too."""
+    """Reads and writes the journal. Its transactions outlive a stop, which has to be journalled too."""
 
-    def __init__(self, home: Home, schema: str) -> None:
+    def __init__(self, home: JournalNode, schema: str) -> None:
         self.home = home
         self.schema = schema
         self._clock_of = cache(Clock)
@@ -136,7 +140,7 @@ class Journal:
 
     @property
     def clock(self) -> Clock:
-        """The journal's times are written by this clock, so their ages go by it too."""
+        """The clock of the journal's node. It writes the journal's times, so their ages go by it too."""
         return self._clock_of(self.database)
 
     @property
@@ -166,7 +170,10 @@ class Journal:
         resume_key: str | None = None,
         token: UUID | None = None,
     ) -> int:
-        """Repeated with the same `token`, as after a commit in doubt, it finds the row that it made."""
+        """Adds a STARTED execution, and returns its id.
+
+        Repeated with the same `token`, as after a commit in doubt, it finds the row that it made.
+        """
         who = (launch.dagster_run_id, launch.launched_by, launch.reason, launch.operation)
         [(execution_id,)] = self.write(
             _SQL["begin"], operation_id, mode, *who, Jsonb(parameters), passes, resume_key, token
@@ -175,7 +182,7 @@ class Journal:
         return int(execution_id)
 
     def row_of(self, execution_id: int) -> tuple[int, UUID | None]:
-        """The id and the token by which statements find an execution. A worker host knows only the id."""
+        """Returns the id and the token by which statements find an execution. A worker host has no token."""
         return execution_id, self._tokens.get(execution_id)
 
     def add_unbegun(
@@ -187,7 +194,7 @@ class Journal:
         exit_code: str,
         message: str,
     ) -> None:
-        """An execution that ended before its first write. `exit_code` is `REFUSED`, or its status.
+        """Records an execution that ended before its first write. `exit_code` is `REFUSED`, or its status.
 
         It must not migrate the journal, so in version 1 the name is kept among the parameters.
         """
@@ -210,7 +217,7 @@ class Journal:
                 transaction.execute(self.compose(_SQL["set_operation_name"]), execution_id, launch.operation)
 
     def beat(self, execution_id: int, waits: Collection[Wait] = ()) -> tuple[Status, str]:
-        """Returns the status and the message, by which another process may have ended the execution."""
+        """Renews the heartbeat. Returns the status and message, which another process may have changed."""
         if waits and self._records_waits:
             rows = self.write(_SQL["beat_waiting"], *self.row_of(execution_id), list(map(str, waits)))
         else:
@@ -226,6 +233,7 @@ class Journal:
             return has_column(read_columns(transaction, self.tables[0]), "waits")
 
     def missing(self, execution_id: int) -> str:
+        """Returns the message for an execution whose row has vanished."""
         return (
             f"Execution {execution_id} is no longer in the journal on {self.database.node}, as after a "
             "failover to a standby that had not received it. Run again."
@@ -235,11 +243,11 @@ class Journal:
         self.write(_SQL["finish"], *self.row_of(execution_id), status.value, message)
 
     def set_moved(self, execution_id: int, moved: int, size: int, scopes: Iterable[ScopeCount]) -> None:
-        """The revisions and bytes of an execution that has no passes, such as a restore."""
+        """Records the revisions and bytes of an execution that has no passes, such as a restore."""
         self.write(_SQL["set_moved"], *self.row_of(execution_id), moved, size, Jsonb(list(scopes)))
 
     def set_relation_scopes(self, execution_id: int, scopes: Mapping[str, str | None]) -> None:
-        """With them the report finds a relation type's registry, also for commands that never look it up."""
+        """Records each relation type's registry. The report uses that for commands that never look it up."""
         self.write(_SQL["set_relation_scopes"], *self.row_of(execution_id), Jsonb(dict(scopes)))
 
     def fail_abandoned(self) -> None:
@@ -249,22 +257,23 @@ class Journal:
     def executions(
         self, limit: int, dagster_run_id: str | None = None, *, operation_name: str | None = None
     ) -> list[ExecutionRecord]:
-        """The running ones first, then the latest."""
+        """Returns the running executions first, and then the latest."""
         return [
             ExecutionRecord(*row)
             for row in self.read(_SQL["executions"], limit, dagster_run_id, operation_name)
         ]
 
     def completions(self, mode: str, operation_name: str) -> list[tuple[list[int] | None, datetime]]:
-        """For each selection of shards, with None for all, when the named operation last completed it."""
+        """Returns when the named operation last completed each selection of shards. None is all shards."""
         rows = self.read(_SQL["completions"], mode, operation_name) if self.exists() else []
         return [(shards, ended_at) for shards, ended_at in rows]
 
     def is_beating(self, modes: Collection[str], sleep: Callable[[float], None]) -> bool:
-        """Whether an execution of these modes is alive now."""
+        """Returns whether an execution of these modes is alive now. Finding out can take a few seconds."""
         return bool(self._beating(lambda each: each.mode in modes, sleep, any))
 
     def beating_among(self, execution_ids: Collection[int], sleep: Callable[[float], None]) -> set[int]:
+        """Returns the ids of those executions that are alive now. Finding out can take a few seconds."""
         return (
             self._beating(lambda each: each.job_execution_id in execution_ids, sleep, all)
             if execution_ids
@@ -273,15 +282,18 @@ class Journal:
 
     def _beating(
         self,
-        counts: Callable[[ExecutionRecord], bool],
+        wanted: Callable[[ExecutionRecord], bool],
         sleep: Callable[[float], None],
         enough: Callable[[Iterable[bool]], bool],
     ) -> set[int]:
-        """One that was just killed is still STARTED, so only a new beat shows life."""
+        """Returns the ids of the `wanted` executions that beat while we wait. `enough` ends the wait.
+
+        An execution that was just killed is still STARTED, so only a new beat shows life.
+        """
 
         def last_beats() -> dict[int, datetime]:
             running = (each for each in self.executions(100) if each.status == Status.STARTED)
-            return {each.job_execution_id: each.last_updated for each in running if counts(each)}
+            return {each.job_execution_id: each.last_updated for each in running if wanted(each)}
 
         first, give_up_at, alive = last_beats(), time.monotonic() + _NEXT_BEAT_WITHIN_SECONDS, set[int]()
         while first and time.monotonic() < give_up_at and not (alive and enough(id in alive for id in first)):
@@ -290,19 +302,19 @@ class Journal:
         return alive
 
     def shards_ever_archived(self, kind: Kind) -> set[int]:
-        """The journal outlives a table that is dropped."""
+        """Returns the shards from which a pass has archived revisions, even if their table is gone since."""
         return {shard for (shard,) in self.read(_SQL["moved"], kind.value)} if self.exists() else set()
 
     def last_incomplete_erasure(self) -> int | None:
-        """The id of the latest purge or expire that has not completed."""
+        """Returns the id of the latest purge or expire that has not completed."""
         return self.read(_SQL["last_incomplete_erasure"])[0][0] if self.exists() else None
 
     def former_shard_counts(self) -> set[int]:
-        """Those that the store had before it was resharded."""
+        """Returns the numbers of shards that the store had before it was resharded."""
         return {count for (count,) in self.read(_SQL["former_shard_counts"])} if self.exists() else set()
 
     def has_unfinished_restore_since_resharding(self) -> bool:
-        """One that is running, or was cut short and not repeated. False if there was no resharding."""
+        """Returns whether a restore since the last resharding is running, or ended early with no repeat."""
         return bool(self.read(_SQL["unfinished_restore_since_resharding"]))
 
     def reserve_pace(self, execution_id: int, seconds: float) -> float:
@@ -311,6 +323,7 @@ class Journal:
         return float(rows[0][0]) if rows else seconds
 
     def live_columns(self, kind: Kind) -> dict[str, str]:
+        """Returns the types of the live columns, by name, as they were last accepted."""
         return dict(self.read(_SQL["live_columns"], kind.value))
 
     def accept_live_columns(self, kind: Kind, columns: Columns) -> None:
@@ -322,13 +335,13 @@ class Journal:
             return transaction.rows(self.compose(statement), *parameters)
 
     def write(self, statement: sql.SQL, *parameters: object) -> list[Row]:
-        """One statement, which must return rows, in a transaction of its own."""
+        """Runs and commits one statement, which must return rows."""
         with self.writing() as transaction:
             return transaction.rows(self.compose(statement), *parameters)
 
     @contextmanager
     def writing(self) -> Iterator[Transaction]:
-        """A transaction that commits at the end of the block."""
+        """Begins a transaction that commits at the end of the block."""
         with self.home.writing(_BRIEF, stoppable=False) as transaction:
             fail_on_any(own_table_problems(transaction, self.tables))
             yield transaction
@@ -336,7 +349,7 @@ class Journal:
             transaction.commit()
 
     def alone_wrote(self, server_epoch: str, xids: range) -> bool:
-        """Whether each of these transactions of that server was this process's write to the journal."""
+        """Returns whether each of these transactions of that server was our own write to the journal."""
         ours = set(self._writers.copy())
         return all((server_epoch, xid) in ours for xid in xids)
 

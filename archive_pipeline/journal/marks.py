@@ -1,4 +1,8 @@
-"""The mark that a pass leaves for the next one with the same selection and rule."""
+"""Stores the mark that a pass leaves for the next one with the same selection and rule.
+
+With a mark, the next pass examines only the etalons that have changed or fallen due. Without one it examines
+all, so in any doubt no mark is returned.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -21,9 +25,10 @@ class MarkKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Mark:
-    """No etalon up to `last_lsn` has a revision to lose, unless it is due, or something has happened to it.
+    """What a pass has established about its shard.
 
-    That is a write from the transaction `xid` on, or a revision that is no longer recent.
+    No etalon up to `last_lsn` has a revision to lose, unless it is among the `due` ones, was written to by
+    the transaction `xid` or a later one, or has a revision that is no longer recent.
     """
 
     history: str
@@ -39,7 +44,10 @@ class Mark:
 
 
 def read_mark(journal: Journal, execution_id: int, key: MarkKey, scopes: Sequence[str] | None) -> Mark | None:
-    """`scopes` are those of the selection, or None for all."""
+    """Returns the latest mark, or None if there is none, or another pass may have moved rows since.
+
+    `scopes` are those of the selection, or None for all.
+    """
     for fields, due in journal.read(_SQL["read_mark"], *key, execution_id, scopes and list(scopes)):
         return Mark(**fields, due=due)
     return None
@@ -55,5 +63,5 @@ def replace_mark(journal: Journal, execution_id: int, key: MarkKey, mark: Mark) 
 
 
 def forget_marks(journal: Journal) -> None:
-    """The next pass over each shard examines all its etalons."""
+    """Deletes all marks, so that the next pass over each shard examines all its etalons."""
     journal.write(_SQL["forget_marks"])

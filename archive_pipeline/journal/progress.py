@@ -1,4 +1,8 @@
-"""How far each pass has got: recording it, and what the next operation goes on from."""
+"""Records how far each pass has got, in `batch_pass_execution`, and reads where the next one goes on.
+
+Only archiving and compaction write these rows. An unfinished row is also a claim on its shard, by which a
+compaction and an archiving pass keep out of each other's way.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -40,6 +44,8 @@ class PassProgress:
 
 @dataclass(frozen=True)
 class ResumePoint:
+    """How far the earlier passes with one resume key got on a shard, and whether they moved any rows."""
+
     done_lsn: int
     finished: bool
     lost_rows: bool
@@ -54,10 +60,13 @@ class Rival(NamedTuple):
 
 
 def begin_pass(journal: Journal, execution_id: int, progress: PassProgress) -> Rival | None:
-    """Records the pass, unless it has a rival. It counts as at work until it, or its execution, has ended."""
+    """Records the pass and so claims its shard, or returns the rival that has the shard.
+
+    The claim lasts until the pass, or its execution, has ended.
+    """
     kind, shard = progress.kind, progress.shard
     with journal.writing() as transaction:
-        # Of two that begin together, the second must see the first.
+        # Of two passes that begin together, the second must see the first.
         transaction.execute(
             "SELECT pg_advisory_xact_lock($1::int, $2::int)", lock_class(f"pass {kind}"), shard
         )
@@ -69,12 +78,13 @@ def begin_pass(journal: Journal, execution_id: int, progress: PassProgress) -> R
 
 
 def record_progress(journal: Journal, execution_id: int, passes: Sequence[PassProgress]) -> None:
-    """Safe to repeat: the counts are totals."""
+    """Records the passes and adds up the execution's totals. It is safe to repeat, as counts are totals."""
     with journal.writing() as transaction:
         _record(journal, transaction, execution_id, passes)
 
 
 def lock_execution(journal: Journal, transaction: Transaction, execution_id: int) -> None:
+    """Locks the execution's row. Fails if a failover has lost it."""
     if not transaction.execute(journal.compose(_SQL["lock_execution"]), *journal.row_of(execution_id)):
         raise DatabaseFailure(journal.missing(execution_id))
 
@@ -82,7 +92,7 @@ def lock_execution(journal: Journal, transaction: Transaction, execution_id: int
 def _record(
     journal: Journal, transaction: Transaction, execution_id: int, passes: Sequence[PassProgress]
 ) -> None:
-    # Taken first, so that the sum sees what every other host has recorded.
+    # The lock comes first, so that the sum sees what every other host has recorded.
     lock_execution(journal, transaction, execution_id)
     reported = Jsonb([asdict(progress) for progress in passes])
     transaction.execute(journal.compose(_SQL["record"]), execution_id, reported)
@@ -90,7 +100,7 @@ def _record(
 
 
 def compacted_up_to(journal: Journal, kind: Kind, shard: int) -> int:
-    """The heap page at which the last compaction left off moving TOASTed values, or 0."""
+    """Returns the heap page at which the last compaction left off moving TOASTed values, or 0."""
     rows = journal.read(_SQL["compacted_up_to"], kind.value, shard)
     return int(rows[0][0]) if rows else 0
 
@@ -101,5 +111,5 @@ def resume_points(journal: Journal, resume_key: str) -> dict[tuple[Kind, int], R
 
 
 def forget_progress(journal: Journal, resume_key: str | None = None) -> None:
-    """The next operation of that selection and rule, or with None of any, starts from the beginning."""
+    """Makes the next operation with that resume key, or with None any, start from the beginning."""
     journal.write(_SQL["forget"], resume_key)

@@ -23,7 +23,7 @@ WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
 RETURNING status, exit_message
 
 -- name: beat_waiting
--- Each host adds its own causes, and takes none away. A reader goes by their times.
+-- Each host adds its own causes, and takes none away. A reader tells by their times which still hold.
 UPDATE {schema}.batch_job_execution
 SET last_updated = CASE status WHEN 'STARTED' THEN now() ELSE last_updated END,
     waits = coalesce(waits, jsonb_build_object())
@@ -178,7 +178,7 @@ RETURNING true
 -- name: read_mark
 -- A delete leaves no xmin behind, and yet it can free other revisions. So a mark is void once another pass may
 -- have taken rows of these scopes. An unfinished pass may not have counted all that it took.
--- The statistics may not show a restore's rows yet, so after one they are not asked.
+-- The statistics may not show a restore's rows yet, so after a restore the mark's count of writes is dropped.
 SELECT CASE WHEN EXISTS (SELECT FROM {schema}.batch_job_execution
                          WHERE mode = 'restore' AND coalesce(end_time, 'infinity') >= e.start_time)
             THEN jsonb_set(p.mark, ARRAY['writes'], 'null') ELSE p.mark END,
@@ -228,7 +228,7 @@ WITH execution AS MATERIALIZED (
                    ORDER BY mode, ARRAY(SELECT parameters -> key FROM unnest($2::text[]) AS key)
                ) AS resume_number
         FROM {schema}.batch_job_execution
-        -- Its passes archive nothing.
+        -- A compaction's passes archive nothing.
         WHERE mode <> 'compact'
           -- A pass from before a resharding went through other etalons than its shard has now.
           AND job_execution_id > (SELECT coalesce(max(job_execution_id), 0) FROM {schema}.batch_job_execution
@@ -281,7 +281,7 @@ ORDER BY time DESC, job_execution_id DESC
 SELECT kind, shard, examined_at, verified_at, faults, needs_over_seconds FROM {schema}.verified_partition
 
 -- name: record_examination
--- $7 says whether it reached the partition's end. Of two verifications that overlap, the one that began
+-- $7 says whether the examination reached the partition's end. Of two verifications that overlap, the one that began
 -- earlier can't clear what the other found.
 INSERT INTO {schema}.verified_partition AS known
     (job_execution_id, kind, shard, examined_at, faults, needs_over_seconds, verified_at)
@@ -341,7 +341,7 @@ WHERE status = 'STARTED' AND last_updated > now() - make_interval(secs => $1)
 
 -- name: outcomes
 SELECT name, mode, max(end_time) FILTER (WHERE status = 'COMPLETED'),
-       -- One that is still STARTED here has died.
+       -- An execution that is still STARTED here has died.
        (array_agg(status ORDER BY job_execution_id DESC))[1] IN ('FAILED', 'STARTED')
 FROM (SELECT job_execution_id, status, end_time, CASE mode WHEN 'truncate' THEN 'archive' ELSE mode END AS mode,
              {operation_name} AS name

@@ -1,4 +1,4 @@
-"""Reading many executions at once, for the report and the metrics. A journal of any version serves."""
+"""Reads many executions at once, for the report and the metrics, from a journal of any format version."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -30,6 +30,8 @@ class Work:
 
 
 class Running(NamedTuple):
+    """An execution whose heartbeat goes on, and what it is waiting for."""
+
     execution_id: int
     mode: str
     operation_name: str | None
@@ -38,15 +40,15 @@ class Running(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """Those of a named operation's executions that have ended."""
+    """How a named operation's finished executions went."""
 
     last_success: datetime | None = None
-    # A refusal and a death count too.
+    # Whether the latest one failed, was refused, or died.
     last_failed: bool = False
 
 
 def read_work(journal: Journal, modes: Collection[str]) -> list[Work]:
-    """The oldest first."""
+    """Returns the counts of every execution of these modes that was not refused, the oldest first."""
     return [
         Work(id, operation_id, mode, Status(status), start_time, moved, size, _as_scopes(scopes))
         for id, operation_id, mode, status, start_time, moved, size, scopes in journal.read(
@@ -60,22 +62,21 @@ def _as_scopes(stored: list[tuple[str, str, int, int]] | None) -> tuple[ScopeCou
 
 
 def trimmed_until(journal: Journal) -> datetime | None:
-    """When the oldest execution began, if someone has deleted those before it."""
+    """Returns when the oldest execution began, if someone has deleted those before it."""
     return next((began for id, began in journal.read(_SQL["first_execution"]) if id > 1), None)
 
 
 def known_relation_scopes(journal: Journal) -> dict[str, str]:
-    """For each relation type, the registry that it left when an operation last found one."""
+    """Returns, for each relation type, the registry that it left when an operation last found one."""
     return dict(journal.read(_SQL["relation_scopes"]))
 
 
 def read_running(journal: Journal) -> list[Running]:
-    """Those whose heartbeat goes on."""
     rows = journal.read(_SQL["running"], ABANDONED_AFTER_SECONDS, _WAIT_SHOWN_FOR_SECONDS)
     return [Running(*row) for row in rows]
 
 
 def read_outcomes(journal: Journal) -> dict[tuple[str, str], Outcomes]:
-    """By name and job. A name may have been given to another job since."""
+    """Returns the outcomes by operation name and job, since a name may have been given to another job."""
     rows = journal.read(_SQL["outcomes"], ABANDONED_AFTER_SECONDS)
     return {(name, job): Outcomes(*rest) for name, job, *rest in rows}

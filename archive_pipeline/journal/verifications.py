@@ -1,6 +1,7 @@
-"""When each partition of the archive was last verified, and with what result.
+"""Records when each partition of the archive was last verified, and with what result.
 
-These are no rows of batch_pass_execution, since marks, coverage and turns would take those for archiving.
+That has a table of its own, because marks, coverage and turns would take a row of `batch_pass_execution` for
+an archiving pass.
 """
 
 from collections.abc import Iterable
@@ -18,7 +19,10 @@ _MOST_NAMED = 5
 
 @dataclass(frozen=True)
 class Standing:
-    """A row of verified_partition, which explains the fields. With the defaults, there is none yet."""
+    """What verify last learnt of one partition. With the defaults, it has never been examined.
+
+    It is a row of `verified_partition`, whose definition explains the fields.
+    """
 
     kind: Kind
     shard: int
@@ -32,6 +36,7 @@ class Standing:
 
 
 def listed(standings: Iterable[Standing]) -> str:
+    """Names the first few partitions for a message, and counts the rest."""
     names = list(map(str, standings))
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
@@ -50,7 +55,7 @@ def read_standings(journal: Journal) -> dict[tuple[Kind, int], Standing]:
 
 
 def record_examination(journal: Journal, execution_id: int, found: Standing, *, whole: bool) -> None:
-    """`found` is what one examination learnt. Only one of the `whole` partition verifies it."""
+    """Records what one examination has `found`. It verifies the partition only if it was of the `whole`."""
     with journal.writing() as transaction:
         transaction.execute(
             journal.compose(_SQL["record_examination"]),
@@ -65,5 +70,5 @@ def record_examination(journal: Journal, execution_id: int, found: Standing, *, 
 
 
 def set_verified(journal: Journal, execution_id: int, partitions: int, revisions: int) -> None:
-    """An execution's totals so far. Its partitions are counted as its passes."""
+    """Records a verification's totals so far. Its partitions are counted as its passes."""
     journal.write(_SQL["set_verified"], *journal.row_of(execution_id), partitions, revisions)

@@ -1,14 +1,14 @@
-"""Why a process is waiting, in the few words that its heartbeat takes to the journal."""
+"""Collects the reasons for which a process is waiting, so that its heartbeat can take them to the journal."""
 
 import time
 from enum import StrEnum
 
-# A wait is a loop, which looks again sooner than this. It is also longer than the time between two beats.
+# How long a noted cause lasts. That is longer than a turn of any waiting loop, and than a heartbeat's period.
 _NEXT_LOOK_WITHIN_SECONDS = 2.0
 
 
 class Wait(StrEnum):
-    """The values are stored in the journal, and are labels of metrics."""
+    """A cause of waiting. The values are stored in the journal, and are labels of metrics."""
 
     PAUSE = "pause"
     RATE = "rate"
@@ -25,13 +25,13 @@ class Wait(StrEnum):
 
 
 class Waits:
-    """Any thread may note a wait. None has to report its end: a wait that is not noted again runs out."""
+    """The present causes. Any thread may note one, and a cause that is not noted again expires."""
 
     def __init__(self) -> None:
         self._until = dict.fromkeys(Wait, 0.0)
 
     def note(self, cause: Wait, seconds: float = 0) -> None:
-        """`seconds` is for a caller that is about to sleep for long."""
+        """Notes that we are waiting. A caller that is about to sleep for long gives the `seconds`."""
         self._until[cause] = max(self._until[cause], time.monotonic() + seconds + _NEXT_LOOK_WITHIN_SECONDS)
 
     @property

@@ -1,8 +1,8 @@
-"""What the partitions of one kind and shard show, kept in Dagster's storage between runs.
+"""Keeps what the Dagster partitions of one kind and shard show, in Dagster's storage between runs.
 
 The archive counts its revisions by operation, and not by scope. So a pass adds what it moved to the summary,
-and a checksum over the operations' counts tells whether anything else has changed the shard. Only then is
-the shard counted again.
+and a checksum over the operations' counts tells whether anything else has changed them. Only then is the
+shard counted again. A count is shown only while the checksum agrees with the archive's.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import dagster as dg
 
-from archive_pipeline.archive.by_name import Position, count_piece
+from archive_pipeline.archive.by_name import CountPosition, count_piece
 from archive_pipeline.defs import internals
 from archive_pipeline.kinds import Kind
 from archive_pipeline.session.session import Session
@@ -41,30 +41,36 @@ class ShardSummary:
 
     @classmethod
     def read(cls, instance: dg.DagsterInstance, kind: Kind, shards: Sequence[int]) -> list[Self]:
-        stored = internals.stored(instance, [_name(kind, shard) for shard in shards])
+        stored = internals.stored(instance, [_storage_key(kind, shard) for shard in shards])
         return [
-            cls(**stored.get(_name(kind, shard), {}) | {"kind": kind, "shard": shard}) for shard in shards
+            cls(**stored.get(_storage_key(kind, shard), {}) | {"kind": kind, "shard": shard})
+            for shard in shards
         ]
 
     def write(self, instance: dg.DagsterInstance) -> None:
-        internals.store(instance, _name(self.kind, self.shard), vars(self))
+        internals.store(instance, _storage_key(self.kind, self.shard), vars(self))
 
     def add(self, operation_id: str, moved: Mapping[str, int]) -> None:
-        """`moved` is by scope."""
+        """Adds the revisions that a pass has moved, by scope."""
         self.revisions = dict(Counter(self.revisions) + Counter(moved))
         self.checksum += _checksum({operation_id: sum(moved.values())})
 
     def settle(self, instance: dg.DagsterInstance, session: Session, until: float) -> bool:
-        """Whether `revisions` are now true. It counts up to a monotonic time, and the next call goes on."""
+        """Counts the shard again if its counts have changed. Returns whether `revisions` are now true.
+
+        It stops at the monotonic time `until`, and the next call goes on if the shard's version is still the
+        same.
+        """
         partition = session.archive.partition(self.kind, self.shard)
         if _checksum(partition.counts_in_both_tiers()) == self.checksum:
             return True
-        # A freeze changes the version too. It could take revisions past a count that is under way.
+        # A freeze leaves the checksum as it is, but could move revisions past a count that is under way.
+        # The version shows that.
         before, by_name = partition.count_version().digest, Counter[str]()
         checksum = _checksum(partition.counts_in_both_tiers())
-        position: Position | None = Position()
+        position: CountPosition | None = CountPosition()
         if self.counting and self.counting[0] == [before, checksum]:
-            position, by_name = Position(*self.counting[1]), Counter(self.counting[2])
+            position, by_name = CountPosition(*self.counting[1]), Counter(self.counting[2])
         while position and time.monotonic() < until:
             counted, position = count_piece(partition, position)
             by_name += counted
@@ -88,7 +94,7 @@ class ShardSummary:
 def remember_relation_scopes(
     instance: dg.DagsterInstance, found: Mapping[str, str | None]
 ) -> dict[str, str | None]:
-    """Returns all that are known. A type keeps its registry after its last record is wiped."""
+    """Stores relation types' registries, and returns all known ones. A wiped type keeps its registry."""
     known = internals.stored(instance, [_RELATION_SCOPES]).get(_RELATION_SCOPES, {})
     merged = known | {name: scope or known.get(name) for name, scope in found.items()}
     if merged != known:
@@ -99,19 +105,19 @@ def remember_relation_scopes(
 def _known_relation_scopes(
     instance: dg.DagsterInstance, session: Session, types: Mapping[str, int]
 ) -> Mapping[str, str | None]:
-    """Asking the store reads all its relations' etalons, so we do that only for a type that is new to us."""
+    """Returns the types' registries. It asks the store only for a new type, as that reads all relations."""
     known = remember_relation_scopes(instance, {})
     if known.keys() >= types.keys():
         return known
     return remember_relation_scopes(instance, dict.fromkeys(types) | relation_scopes(session.store))
 
 
-def _name(kind: Kind, shard: int) -> str:
+def _storage_key(kind: Kind, shard: int) -> str:
     return f"summary/{kind}/{shard}"
 
 
 def _checksum(by_operation: Mapping[str, int]) -> int:
-    """It is a sum, so a pass can add its part without asking the archive."""
+    """Returns a checksum of the counts. It is a sum, so a pass can add to it without asking the archive."""
     return sum(
         int.from_bytes(hashlib.sha256(operation_id.encode()).digest()[:8]) * revisions
         for operation_id, revisions in by_operation.items()

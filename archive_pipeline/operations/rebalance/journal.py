@@ -1,4 +1,4 @@
-"""Moving the journal. Heartbeats change it every second, so it is copied while its writers wait."""
+"""Moves the journal to another node. Heartbeats change it every second, so it is copied as writers wait."""
 
 from functools import partial
 from uuid import UUID, uuid4
@@ -23,6 +23,7 @@ _PAGES = 16
 
 
 def move_journal(throttle: Throttle, move: Move) -> None:
+    """Copies the journal and hands it over, beginning anew until the receiver has it."""
     session, schema = throttle.session, move.schema
 
     def enlist() -> None:
@@ -43,6 +44,7 @@ def move_journal(throttle: Throttle, move: Move) -> None:
 
 
 def _copy(move: Move, token: UUID, giver: Transaction) -> bool:
+    """Copies all of the journal and commits the receiver's `ready`. The giver's writers are waiting."""
     with receiving(move, giver, token) as (transfer, before):
         if (before.state, before.token) != (State.COPYING, token):
             # An earlier attempt has left a copy, and the journal has been written to since.

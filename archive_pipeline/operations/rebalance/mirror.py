@@ -1,8 +1,10 @@
-"""Making the receiver's copy of a shard equal to the giver's, piece by piece.
+"""Makes the receiver's copy of a shard equal to the giver's, piece by piece.
 
 Revisions go in the order of the heap, so each side reads or writes a page once in a round. A checksum names
 its layout by an id that means something only on its own node, so it gets the receiver's id on the way. A
 checksum that was kept apart, as for format version 1, goes into its row.
+
+The copy is exact if `shard_fingerprint` was the same before and after a whole round.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +20,7 @@ from archive_pipeline.archive.access import access_to, grant
 from archive_pipeline.archive.columns import OUR_COLUMNS, match_live_table, partition_of, pending_changes
 from archive_pipeline.archive.frozen import FileList
 from archive_pipeline.archive.layouts import adopt_layouts, relabelled, stored_checksum
-from archive_pipeline.archive.table import keep_no_statistics, oldest_partition
+from archive_pipeline.archive.table import disable_payload_statistics, oldest_partition
 from archive_pipeline.archive.transfer import BRIEF_DDL, of_shard
 from archive_pipeline.archive.version import read_version
 from archive_pipeline.errors import Failure
@@ -42,22 +44,25 @@ from archive_pipeline.vistory import row_size
 _SQL = statements_beside(__file__)
 # Of the tables that the shards share, these have many rows, and are copied in the rounds.
 BY_ORIGIN = ("archived_origin", "frozen_origin")
-# These have few, and every change to a shard changes one. They are copied at the end.
-_COUNTING = ("archived_count", "backfill_progress", "cold_file")
+# These have few rows, and are copied at the end.
+_SMALL_TABLES = ("archived_count", "backfill_progress", "cold_file")
 _OWN_CHECKSUM = sql.SQL("v.archive_checksum")
 
 
-class Filled(NamedTuple):
-    # None at the table's end.
+class FillResult(NamedTuple):
+    """What one call of `Mirror.fill` has done."""
+
+    # The ctid after which to go on, or None at the table's end.
     after: str | None
     copied: int
+    # The rows that were copied or found equal.
     passed: int
-    # Of the heaps of all the shard's kinds.
+    # How much of the shard's heaps, of all kinds, is done.
     share: float
 
 
-class _Listed(NamedTuple):
-    """Some neighbours in a heap. `keys` has the texts of the arrays that `unmatched` takes."""
+class _HeapPiece(NamedTuple):
+    """Some neighbouring rows of a heap. `keys` has the texts of the arrays that `unmatched` takes."""
 
     ctids: list[str]
     sizes: list[int]
@@ -73,18 +78,23 @@ def shard_fingerprint(giver: Transaction, schema: str, kinds: Sequence[Kind], sh
     """
     names = [partition_of(schema, kind, shard).name for kind in kinds]
     versions = [read_version(giver, schema, kind, shard).digest for kind in kinds]
-    query = _SQL["fingerprint"].format(schema=sql.Identifier(schema), epoch=SERVER_EPOCH)
+    query = _SQL["shard_fingerprint"].format(schema=sql.Identifier(schema), epoch=SERVER_EPOCH)
     return str(giver.value(query, shard, schema, names, versions))
 
 
 def edits_by_hand(giver: Transaction, schema: str, kinds: Sequence[Kind], shard: int) -> int:
-    """We never update a revision. Neither the version nor a row's stamp need show that someone has."""
+    """Returns how many of the shard's revisions were ever updated, by the server's statistics.
+
+    We never update a revision. If someone else does, the fingerprints of the shard and the row may stay the
+    same.
+    """
     return int(
         giver.value(_SQL["updates"], schema, [partition_of(schema, kind, shard).name for kind in kinds])
     )
 
 
 def count_rows(transaction: Transaction, schema: str, kinds: Sequence[Kind], shard: int) -> list[int]:
+    """Counts the rows of each of the shard's partitions that exists."""
     tables = [partition_of(schema, kind, shard) for kind in kinds]
     count = sql.SQL("SELECT count(*) FROM {}")
     return [transaction.value(count.format(t.identifier)) for t in tables if table_exists(transaction, t)]
@@ -92,8 +102,10 @@ def count_rows(transaction: Transaction, schema: str, kinds: Sequence[Kind], sha
 
 @dataclass(frozen=True)
 class Mirror:
-    """Within one transaction on each side. To a snapshot from before a rewrite a table looks empty, but the
-    rewrite changes the version of the shard, so that round does not count.
+    """Copies and compares pieces of one shard, within one transaction on each side.
+
+    To a snapshot from before a rewrite a table looks empty. But a rewrite changes the shard's fingerprint, so
+    that round does not count.
     """
 
     giver: Transaction
@@ -103,7 +115,7 @@ class Mirror:
     shard: int
 
     def create(self) -> None:
-        """The copies have their final names, and are not yet partitions of anything."""
+        """Creates the empty copies. They have their final names, and are not yet partitions of anything."""
         receiver, schema = self.receiver, self.schema
         receiver.set(BRIEF_DDL)
         for kind in self.kinds:
@@ -119,19 +131,22 @@ class Mirror:
                         f"{parent}.{column.name} on {self.giver.node} is generated, or has a type of that "
                         "database's own, so the shard stays there. Make it a plain column, or drop it."
                     )
-                keep_no_statistics(receiver, copy)
+                disable_payload_statistics(receiver, copy)
                 if sibling:
                     grant(receiver, access_to(receiver, schema, sibling), schema, copy.name)
 
     def fill(
         self, kind: Kind, after: str | None, limit: int, how_many: Callable[[NDArray[np.int64]], int]
-    ) -> Filled:
-        """Copies the next rows that the receiver lacks, or has in another version. `how_many` gets sizes."""
+    ) -> FillResult:
+        """Copies those of the next rows that the receiver lacks, or has in another version.
+
+        `how_many` gets their sizes, and returns how many of them to copy now.
+        """
         if not (columns := self._columns(kind)):
-            return Filled(None, 0, 0, 0)
+            return FillResult(None, 0, 0, 0)
         table, checksum = self._partition(kind), self._checksum(kind)
         if not (listed := self._list(self.giver, table, checksum, after, limit, columns)):
-            return Filled(None, 0, 0, 0)
+            return FillResult(None, 0, 0, 0)
         unmatched = self._unmatched(self.receiver, table, _OWN_CHECKSUM, listed)
         passed = len(listed.ctids)
         if unmatched:
@@ -145,10 +160,10 @@ class Mirror:
             rows = sql.SQL("v.ctid = ANY({}::tid[])").format([listed.ctids[index] for index, _ in unmatched])
             self._copy(table, columns, rows, sql.SQL(", ").join(values))
         last = listed.ctids[passed - 1]
-        return Filled(last, len(unmatched), passed, self._share(kind, last))
+        return FillResult(last, len(unmatched), passed, self._share(kind, last))
 
     def prune(self, kind: Kind, after: str | None, limit: int) -> str | None:
-        """Deletes those of the copy's next rows that the giver no longer has. Returns None at the end."""
+        """Deletes the copy's next rows that the giver no longer has. Returns where to go on, or None."""
         if not self._columns(kind):
             return None
         table = self._partition(kind)
@@ -159,7 +174,7 @@ class Mirror:
         return listed.ctids[-1]
 
     def match_by_origin(self, name: str, after: str | None, limit: int) -> str | None:
-        """The next origins in one of `BY_ORIGIN`. Returns the last, or None at the end."""
+        """Makes the next origins equal in a table of `BY_ORIGIN`. Returns the last, or None at the end."""
         table = Table(self.schema, name)
         rows = of_shard(table, self.shard)
         if after:
@@ -169,9 +184,12 @@ class Mirror:
         return last and str(last)
 
     def finish(self) -> None:
-        """The caller holds the lock on definitions, and knows that the giver has not changed."""
+        """Copies the small tables, and attaches the copies as partitions.
+
+        The caller must hold the lock on definitions, and know that the giver has not changed.
+        """
         receiver = self.receiver
-        for name in _COUNTING:
+        for name in _SMALL_TABLES:
             self._match(table := Table(self.schema, name), of_shard(table, self.shard))
         receiver.set(BRIEF_DDL)
         for kind in self.kinds:
@@ -186,13 +204,13 @@ class Mirror:
                     receiver.execute(_SQL["attach"].format(**names))
 
     def _match_parent(self, kind: Kind, columns: Columns, *, is_unused: bool) -> None:
-        """The receiver's table gains the columns that it lacks, and keeps those that only it has."""
+        """Adds the columns that the receiver's table lacks. It keeps those that only it has."""
         receiver, schema = self.receiver, self.schema
         columns = tuple(column for column in columns if column.name not in OUR_COLUMNS)
         parent, added = Table(schema, kind.vistory), Table(schema, "added_column")
         has = {column for column in read_columns(receiver, parent) if column.name not in OUR_COLUMNS}
         if is_unused and has and has != set(columns):
-            # It has missed the changes that were adopted while the node held nothing.
+            # The table has missed the changes that were adopted while the node held nothing.
             receiver.execute(sql.SQL("DROP TABLE {}").format(parent.identifier))
         if retyped := [each for each in pending_changes(receiver, schema, kind, columns) or () if each.old]:
             raise Failure(
@@ -204,7 +222,7 @@ class Mirror:
             self._match(added, sql.SQL("kind = {}").format(kind.value))
 
     def _columns(self, kind: Kind) -> Columns:
-        """Empty if the giver has no table of that kind."""
+        """Returns the giver's columns, or none if it has no such table. The copy must have them all."""
         table = self._partition(kind)
         columns = read_columns(self.giver, table) and lock_columns(self.giver, table)
         if not set(columns) <= set(read_columns(self.receiver, table)):
@@ -215,7 +233,7 @@ class Mirror:
         return adopt_layouts(self.giver, self.receiver, self.schema, kind)
 
     def _checksum(self, kind: Kind) -> sql.Composable:
-        """Of the giver's row `v`, as the receiver has to store it."""
+        """Returns SQL for the checksum of the giver's row `v`, as the receiver has to store it."""
         return relabelled(stored_checksum(self.schema, kind), self._layout_ids(kind))
 
     def _list(
@@ -226,10 +244,10 @@ class Mirror:
         after: str | None,
         limit: int,
         columns: Columns,
-    ) -> _Listed | None:
+    ) -> _HeapPiece | None:
         query = _SQL["list"].format(
             table=table.identifier,
-            stamp=_SQL["stamp"].format(checksum=checksum),
+            fingerprint=_SQL["row_fingerprint"].format(checksum=checksum),
             size=row_size(columns, stored=False),
             after=after or "(0,0)",
             limit=limit,
@@ -240,18 +258,19 @@ class Mirror:
                 f"{table} on {side.node} has a revision with a null in its key, so the shard stays there. "
                 + Advice.RUN_VERIFY
             )
-        return _Listed(ctids, sizes, keys) if ctids else None
+        return _HeapPiece(ctids, sizes, keys) if ctids else None
 
     def _unmatched(
-        self, side: Transaction, table: Table, checksum: sql.Composable, listed: _Listed
+        self, side: Transaction, table: Table, checksum: sql.Composable, listed: _HeapPiece
     ) -> list[tuple[int, str | None]]:
-        """The index of each listed row that this side lacks, and the place of its other version, if any."""
+        """Returns the index of each listed row that this side lacks, with the ctid of its other version."""
         query = _SQL["unmatched"].format(
-            table=table.identifier, stamp=_SQL["stamp"].format(checksum=checksum)
+            table=table.identifier, fingerprint=_SQL["row_fingerprint"].format(checksum=checksum)
         )
         return side.rows(query, *listed.keys)
 
     def _match(self, table: Table, rows: sql.Composable) -> None:
+        """Replaces the receiver's `rows` of the table by the giver's, unless they are equal."""
         columns = read_columns(self.giver, table)
         digest = _SQL["digest"].format(table=table.identifier, columns=column_list(columns), rows=rows)
         if self.giver.rows(digest) != self.receiver.rows(digest):
@@ -270,6 +289,7 @@ class Mirror:
             )
 
     def _share(self, kind: Kind, ctid: str) -> float:
+        """Returns what share of the shard's heap pages, of all kinds, lies before this row."""
         names = [self._partition(each).name for each in self.kinds]
         pages = [count for (count,) in self.giver.rows(_SQL["pages"], self.schema, names)]
         done = sum(pages[: self.kinds.index(kind)]) + int(ctid[1:].partition(",")[0])

@@ -1,4 +1,4 @@
-"""Which parts go where, and whether they can."""
+"""Plans a rebalance: which shards, and perhaps the journal, go to which nodes, and what prevents that."""
 
 from dataclasses import dataclass, field
 
@@ -23,11 +23,13 @@ _SQL = statements_beside(__file__)
 
 @dataclass(frozen=True)
 class Move:
+    """A part, which is a shard or the journal, and the two nodes between which it is to move."""
+
     schema: ArchiveSchema
     part: int
     giver: Database
     receiver: Database
-    # In PostgreSQL, at the planning. Frozen files stay where they are.
+    # What the part had in PostgreSQL when it was planned. Frozen files stay where they are.
     revisions: int = field(compare=False)
     bytes: int = field(compare=False)
 
@@ -36,6 +38,7 @@ class Move:
 
 
 def drained_node(session: Session, number: object) -> Database | None:
+    """Returns the archive node that `drain` names, if any. Refuses an unknown node, and the only one."""
     if number is None or not session.settings.archive_nodes:
         return None
     nodes = {str(database.node.number): database for database in session.archive.data.databases}
@@ -53,7 +56,7 @@ def drained_node(session: Session, number: object) -> Database | None:
 
 
 def plan_moves(session: Session, drained: Database | None) -> list[Move]:
-    """The fewest moves after which no node has two shards more than another, or the drained one has none."""
+    """Returns the fewest moves that empty the drained node, or else spread the shards evenly."""
     archive, moves = session.archive, []
     archive.refresh()
     inventory = preflight.take_inventory(session)
@@ -86,7 +89,10 @@ def plan_moves(session: Session, drained: Database | None) -> list[Move]:
 def _preference(
     schema: ArchiveSchema, nodes: list[Database], receiver: Database, shard: int
 ) -> tuple[bool, bool]:
-    """A copy that was begun is not wasted. Else the shards alternate, so that those still growing do too."""
+    """Ranks a possible move. The best is one whose copy was begun, so that this work is not wasted.
+
+    The next best keeps the shards alternating between the nodes, so that those still growing alternate too.
+    """
     is_begun = _state(schema, receiver, shard) in (State.COPYING, State.READY)
     return is_begun, nodes[(shard + 1) % len(nodes)] is receiver
 
@@ -105,6 +111,7 @@ def _tables(session: Session, schema: ArchiveSchema, part: int) -> list[Table]:
 def _measured(
     session: Session, schema: ArchiveSchema, part: int, giver: Database, receiver: Database
 ) -> Move:
+    """Returns the move, with the part's present size."""
     revisions = 0
     with giver.reading() as transaction:
         present = [each for each in _tables(session, schema, part) if table_exists(transaction, each)]
@@ -115,7 +122,7 @@ def _measured(
 
 
 def _has_another_journal(session: Session, database: Database) -> bool:
-    """As from a time with no archive. It is no copy of ours, so it is not ours to replace."""
+    """Returns whether the node has its own journal, as from a time with no archive. We never replace that."""
     with database.reading() as transaction:
         exists = table_exists(transaction, session.archive.journal.tables[0])
     return exists and _state(session.archive.data, database, JOURNAL) is None
@@ -136,12 +143,13 @@ def _publication_problems(
 
 
 def _tier_problems(session: Session) -> list[str]:
-    """Whether we can record the receiving nodes as owners of the cold tier."""
+    """Lists what keeps us from recording the receiving nodes as owners of the cold tier."""
     partitions = preflight.take_inventory(session).partitions
     return tiers.tier_problems(session, partitions) or tiers.foreign_folder_problems(session)
 
 
 def moving_problems(session: Session, moves: list[Move]) -> list[str]:
+    """Lists all reasons to refuse these moves."""
     kinds = session.store.catalog.kinds
     problems = preflight.journal_problems(session) + preflight.archive_problems(
         session, kinds, ["INSERT", "DELETE"]

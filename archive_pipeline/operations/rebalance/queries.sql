@@ -5,7 +5,7 @@ SELECT coalesce(sum(pg_total_relation_size(name::regclass)), 0)::bigint FROM unn
 
 -- ==== mirror.py
 
--- name: fingerprint
+-- name: shard_fingerprint
 -- $4 has the digests of the kinds' versions.
 WITH partition AS (
     SELECT c.oid, relfilenode FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -41,15 +41,15 @@ SELECT relispartition FROM pg_class WHERE oid = $1::text::regclass
 ALTER TABLE {parent} ATTACH PARTITION {copy} FOR VALUES IN ({shard});
 ALTER TABLE {copy} DROP CONSTRAINT only_its_shard
 
--- name: stamp
--- What tells two versions of a revision apart. The checksum stands for the content.
+-- name: row_fingerprint
+-- This tells two versions of a revision apart. The checksum stands for the content.
 concat_ws(' ', v.archived_at, v.etalon_id, {checksum})
 
 -- name: list
--- With sequential scans off this is a scan of a range of places, which goes in their order.
+-- With sequential scans off this is a scan of a range of ctids, which goes in their order.
 SELECT bool_or(num_nulls(origin_id, revision, id) > 0), array_agg(place), array_agg(size),
-       array_agg(origin_id)::text, array_agg(revision)::text, array_agg(id)::text, array_agg(stamp)::text
-FROM (SELECT v.ctid::text AS place, {size} AS size, v.origin_id, v.revision, v.id, {stamp} AS stamp
+       array_agg(origin_id)::text, array_agg(revision)::text, array_agg(id)::text, array_agg(fingerprint)::text
+FROM (SELECT v.ctid::text AS place, {size} AS size, v.origin_id, v.revision, v.id, {fingerprint} AS fingerprint
       FROM {table} v
       WHERE v.ctid > {after}::tid
       LIMIT {limit}) AS next
@@ -57,11 +57,11 @@ FROM (SELECT v.ctid::text AS place, {size} AS size, v.origin_id, v.revision, v.i
 -- name: unmatched
 SELECT wanted.n - 1, v.ctid::text
 FROM unnest($1::text::uuid[], $2::text::bigint[], $3::text::uuid[], $4::text::text[])
-     WITH ORDINALITY AS wanted(origin_id, revision, id, stamp, n)
-LEFT JOIN LATERAL (SELECT v.ctid, {stamp} AS stamp FROM {table} v
+     WITH ORDINALITY AS wanted(origin_id, revision, id, fingerprint, n)
+LEFT JOIN LATERAL (SELECT v.ctid, {fingerprint} AS fingerprint FROM {table} v
                    WHERE v.origin_id = wanted.origin_id AND v.revision = wanted.revision AND v.id = wanted.id
                    OFFSET 0) AS v ON true
-WHERE v.stamp IS DISTINCT FROM wanted.stamp
+WHERE v.fingerprint IS DISTINCT FROM wanted.fingerprint
 ORDER BY 1
 
 -- name: nth_origin

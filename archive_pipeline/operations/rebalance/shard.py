@@ -1,4 +1,9 @@
-"""Moving one shard: rounds of copying in short steps, and the handover after one that nobody disturbed."""
+"""Moves one shard: copies it in rounds of short steps, and hands it over after an undisturbed round.
+
+A round has stages. It deletes from the copy the revisions that the giver no longer has, copies those that the
+copy lacks, and makes the tables of origins equal. Each step commits its progress with its rows, so the next
+rebalance goes on from there after a kill or a failover.
+"""
 
 import time
 from collections.abc import Callable
@@ -22,7 +27,7 @@ from archive_pipeline.operations.rebalance.mirror import (
     shard_fingerprint,
 )
 from archive_pipeline.operations.rebalance.plan import Move
-from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, receiving, rival
+from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, receiving, rival_failure
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.transaction import Transaction
@@ -34,10 +39,10 @@ _QUIET_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class _Round:
-    """It is committed with the rows that it speaks of, so it holds after a kill and a failover."""
+class _CopyProgress:
+    """How far the present round has got. The receiver stores it, under these names, in `moved_part`."""
 
-    # The shard's version before the round's first read.
+    # The shard's fingerprint before the round's first read.
     version: str
     # The giver's count of edits by hand, before the first round.
     edits: int
@@ -52,13 +57,15 @@ class _TakenOver(Exception):
 
 
 class ShardMove:
+    """Carries out one shard's move, in as many attempts as other commands' writes make necessary."""
+
     def __init__(self, throttle: Throttle, move: Move, show: Callable[[float], None]) -> None:
         self.move, self._throttle, self._show = move, throttle, show
         self._kinds = throttle.session.archive.kinds_in(move.schema)
         self._stages: list[tuple[str, str]] = [
             *(("prune", kind) for kind in self._kinds),
             *(("fill", kind) for kind in self._kinds),
-            *(("books", name) for name in BY_ORIGIN),
+            *(("origins", name) for name in BY_ORIGIN),
         ]
         self._token = uuid4()
         self._attempts, self._was_taken_over = 0, False
@@ -66,7 +73,7 @@ class ShardMove:
         self._rows_to_list = _MOST_ROWS
 
     def attempt(self) -> bool:
-        """One round, or the rest of one. Returns whether the receiver has the shard."""
+        """Does one round, or the rest of one, and tries the handover. Returns whether that succeeded."""
         throttle, session, move = self._throttle, self._throttle.session, self.move
         if self._attempts:
             self._wait_for_quiet()
@@ -88,41 +95,46 @@ class ShardMove:
         except _TakenOver:
             # A failover of the receiver can undo our token. If it happens again, someone else is at work.
             if self._was_taken_over:
-                raise rival(move) from None
+                raise rival_failure(move) from None
             self._was_taken_over = True
             return False
 
-    def _begin(self) -> _Round:
+    def _begin(self) -> _CopyProgress:
+        """Creates the copy or takes over an earlier one, and returns the round to go on with."""
         with (
             self.move.giver.reading() as giver,
             receiving(self.move, giver, self._token) as (transfer, before),
         ):
-            version, edits = self._version(giver), self._edits(giver)
-            current = _Round(**before.progress) if before.progress else _Round(version, edits, is_first=True)
+            version, edits = self._fingerprint(giver), self._edits(giver)
+            current = (
+                _CopyProgress(**before.progress)
+                if before.progress
+                else _CopyProgress(version, edits, is_first=True)
+            )
             if current.edits != edits:
                 raise CopyLost
             if not before.progress:
                 self._mirror(giver, transfer.transaction).create()
             elif current.stage == len(self._stages) and (current.version != version or self._miscounted_at):
-                current = _Round(version, edits, is_first=False)
+                current = _CopyProgress(version, edits, is_first=False)
             transfer.set_progress(asdict(current))
         return current
 
-    def _step(self) -> tuple[_Round, int]:
-        """Returns how many revisions it has copied, too."""
+    def _step(self) -> tuple[_CopyProgress, int]:
+        """Does and commits the round's next step. Returns the progress, and the revisions that it copied."""
         throttle, move, copied, began = self._throttle, self.move, 0, time.monotonic()
         # The copy's lock comes before the giver's snapshot. So an erasure that has given up the copy knows
         # that no row from before its own work is still on the way.
         with move.receiver.writing({**BY_INDEX, **KEEPALIVES}) as receiver:
             transfer = Transfer(receiver, move.schema.name, move.part)
-            current = self._round(transfer)
+            current = self._lock_copy(transfer)
             if current.stage == len(self._stages):
                 return current, 0
             action, subject = self._stages[current.stage]
             limit, after = throttle.step(self._rows_to_list), None
             with move.giver.reading(BY_INDEX, snapshot=True) as giver:
                 mirror = self._mirror(giver, receiver)
-                if action == "books":
+                if action == "origins":
                     after = mirror.match_by_origin(subject, current.after, throttle.step(_MOST_ROWS))
                 elif action == "fill":
                     after, copied, passed, share = mirror.fill(
@@ -140,14 +152,18 @@ class ShardMove:
             throttle.batch_size.took(copied, time.monotonic() - began)
         return current, copied
 
-    def _counts_agree(self, finished: _Round) -> bool:
-        """Each piece had its own snapshot, and could miss a row that was updated by hand."""
+    def _counts_agree(self, finished: _CopyProgress) -> bool:
+        """Returns whether the shard has not changed during the round, and the copy has as many rows.
+
+        Each step had its own snapshot, and could miss a row that was updated by hand. If the counts differ
+        after two rounds with no change, it fails.
+        """
         run, move = self._throttle.run, self.move
-        if run(self._present_version) != finished.version:
+        if run(self._present_fingerprint) != finished.version:
             return False
         if run(self._count_original) == run(self._count_copy):
             return True
-        if self._miscounted_at == finished.version == run(self._present_version):
+        if self._miscounted_at == finished.version == run(self._present_fingerprint):
             raise Failure(
                 f"The copy of {move} on {move.receiver.node} does not get as many rows as {move.giver.node} "
                 f"has, so the shard stays there. {Advice.RUN_VERIFY}"
@@ -161,16 +177,17 @@ class ShardMove:
 
     def _count_copy(self) -> list[int]:
         with self.move.receiver.writing(KEEPALIVES) as receiver:
-            self._round(Transfer(receiver, self.move.schema.name, self.move.part))
+            self._lock_copy(Transfer(receiver, self.move.schema.name, self.move.part))
             return count_rows(receiver, self.move.schema.name, self._kinds, self.move.part)
 
     def _make_ready(self, giver: Transaction) -> bool:
+        """Completes the copy and commits `ready`, unless the shard has changed. Returns whether it did."""
         move = self.move
         with move.receiver.writing(KEEPALIVES) as receiver:
             lock_definitions(receiver)
             transfer = Transfer(receiver, move.schema.name, move.part)
-            current = self._round(transfer)
-            if current.stage < len(self._stages) or current.version != self._version(giver):
+            current = self._lock_copy(transfer)
+            if current.stage < len(self._stages) or current.version != self._fingerprint(giver):
                 return False
             if current.edits != self._edits(giver):
                 return False
@@ -179,21 +196,22 @@ class ShardMove:
             transfer.commit()
         return True
 
-    def _round(self, transfer: Transfer) -> _Round:
-        """It takes the copy's lock."""
+    def _lock_copy(self, transfer: Transfer) -> _CopyProgress:
+        """Locks the copy, checks that it is still ours, and returns its progress."""
         record = transfer.lock()
         if not (record and record.progress and record.state in (State.COPYING, State.READY)):
             raise CopyLost
         if record.token != self._token:
             raise _TakenOver
-        return _Round(**record.progress)
+        return _CopyProgress(**record.progress)
 
     def _wait_for_quiet(self) -> None:
+        """Waits until nobody has written to the shard for `_QUIET_SECONDS`."""
         session, seen, since = self._throttle.session, "", 0.0
 
         def reason_to_wait() -> str | None:
             nonlocal seen, since
-            if (version := self._present_version()) != seen:
+            if (version := self._present_fingerprint()) != seen:
                 seen, since = version, time.monotonic()
             if time.monotonic() >= since + _QUIET_SECONDS:
                 return None
@@ -203,11 +221,11 @@ class ShardMove:
             partial(session.retry, reason_to_wait), session, self._throttle.observer, Wait.OTHER_OPERATION
         )
 
-    def _present_version(self) -> str:
+    def _present_fingerprint(self) -> str:
         with self.move.giver.reading() as giver:
-            return self._version(giver)
+            return self._fingerprint(giver)
 
-    def _version(self, giver: Transaction) -> str:
+    def _fingerprint(self, giver: Transaction) -> str:
         return shard_fingerprint(giver, self.move.schema.name, self._kinds, self.move.part)
 
     def _edits(self, giver: Transaction) -> int:

@@ -1,11 +1,11 @@
-"""What the moves of a shard and of the journal share: the nodes' records, and the new tables' users."""
+"""The steps that a shard's move and the journal's share: beginning a copy, and handing the part over."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from uuid import UUID
 
-from archive_pipeline.archive.access import access_to, grant, hand_to
+from archive_pipeline.archive.access import access_to, grant, set_owner
 from archive_pipeline.archive.placement import PartRecord, State, wait_for_users
 from archive_pipeline.archive.transfer import Transfer
 from archive_pipeline.errors import Failure
@@ -27,15 +27,16 @@ class CopyLost(Exception):
     """The copy must be made anew, after an erasure, a failover, or an edit of the giver's columns or rows."""
 
 
-def rival(move: Move) -> Failure:
+def rival_failure(move: Move) -> Failure:
     return Failure(f"Another rebalance is moving {move}. Run again when it has ended.")
 
 
 @contextmanager
 def receiving(move: Move, giver: Transaction, token: UUID) -> Iterator[tuple[Transfer, PartRecord]]:
-    """Commits the receiver's `copying`, with the tables that the block creates. It gets the record before.
+    """Commits the state `copying` on the receiver, together with the tables that the block creates.
 
-    Whoever may use a table on the giver may use its namesake on the receiver.
+    Yields the transfer, and the receiver's record as it was before. Whoever may use a table on the giver may
+    use its namesake on the receiver.
     """
     schema = move.schema
     with move.receiver.writing(KEEPALIVES) as transaction:
@@ -47,7 +48,7 @@ def receiving(move: Move, giver: Transaction, token: UUID) -> Iterator[tuple[Tra
         transfer.locate(location)
         record = transfer.lock()
         if not record or record.is_here or record.location.generation != location.generation:
-            raise rival(move)
+            raise rival_failure(move)
         if record.state is State.VOID:
             raise CopyLost
         transfer.set_state(State.COPYING, token)
@@ -57,6 +58,7 @@ def receiving(move: Move, giver: Transaction, token: UUID) -> Iterator[tuple[Tra
 
 
 def _share_access(giver: Transaction, receiver: Transaction, schema: str, before: set[str]) -> None:
+    """Gives the receiver's tables the giver's grants and an owner. `before` names those that it had."""
     now, of_schema = tables_in(receiver, schema), access_to(giver, schema)
     grant(receiver, of_schema.only("USAGE") if before else of_schema, schema)
     for name in sorted(now & tables_in(giver, schema)):
@@ -65,16 +67,17 @@ def _share_access(giver: Transaction, receiver: Transaction, schema: str, before
     owner = access_to(receiver if before else giver, schema, "archive_marker").owner
     # A kind's table may have been made anew under its old name.
     new = now - before | now & {kind.vistory for kind in Kind}
-    hand_to(receiver, owner, [Table(schema, name) for name in sorted(new)])
+    set_owner(receiver, owner, [Table(schema, name) for name in sorted(new)])
 
 
 def hand_over(throttle: Throttle, move: Move, token: UUID, make_ready: Callable[[Transaction], bool]) -> bool:
-    """Steps 2 and 3. Returns whether the receiver has the part.
+    """Does the steps "ready" and "decide" of a move. Returns whether the receiver has the part.
 
-    `make_ready` gets the giver's transaction, while no writer is at work. It commits the receiver's `ready`.
+    `make_ready` gets the giver's transaction, while no writer is at work. It commits the receiver's `ready`
+    and returns True, or returns False if the copy is not exact.
     """
     session, schema = throttle.session, move.schema
-    # The part's writers wait for the standbys in step 3, so those had better be near.
+    # The part's writers will wait for the standbys during the decision, so we let those catch up first.
     for database in (move.giver, move.receiver):
         wait_for_standbys(session, database, throttle.observer)
 
@@ -99,5 +102,5 @@ def hand_over(throttle: Throttle, move: Move, token: UUID, make_ready: Callable[
         partial(session.retry, partial(schema.settle, move.part)), session, throttle.observer, Wait.STANDBYS
     )
     if schema.database(move.part) not in (move.giver, move.receiver):
-        raise rival(move)
+        raise rival_failure(move)
     return schema.database(move.part) is move.receiver

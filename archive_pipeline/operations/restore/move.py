@@ -1,6 +1,7 @@
-"""Moving one batch from the archive back to a live partition, so that nothing can lose a row.
+"""Moves one batch from the archive back to a live partition, so that nothing can lose a row.
 
-1. `MoveBack.put` checks that live revisions still cover the rows, inserts them, and commits.
+1. `MoveBack.put` inserts the rows and commits. Without `repair`, it inserts only those that live revisions
+   cover in that same transaction, so no read changes.
 2. `Settling` tells when the wait is over. Other batches go on meanwhile, and after them we wait with no slot.
 3. `MoveBack.finish` deletes the rows from the archive.
 
@@ -12,8 +13,8 @@ origin and the rows that it sees, and ours stay live with no origin. So the arch
 such transactions have ended, and until the live node's standbys have the rows.
 
 During the wait anything may happen to the live copies: a merge or a wipe may delete them, a run may archive
-them, a failover may lose them. So `finish` deletes a row only if its live copy is still the version that we
-waited for.
+them, a failover may lose them. So `finish` deletes a row only if its live copy still has the `xmin` that we
+waited for, on a server that has not restarted.
 """
 
 import time
@@ -52,25 +53,28 @@ _BECAUSE = "it may be wiping or merging what we have restored, so the archive ke
 class Placed:
     """What `put` did with a batch. A row that is in no list was restored or erased by someone else."""
 
-    # These are now both live and archived.
+    # The rows that are now both live and archived.
     live: list[ArchivedRow] = field(default_factory=list)
-    # Their origin is no longer on the shard.
+    # The rows whose origin is no longer on the shard.
     left: list[ArchivedRow] = field(default_factory=list)
     locked: list[ArchivedRow] = field(default_factory=list)
-    # The live revisions do not cover these, so a read would change.
+    # The rows that live revisions do not cover, so that a read would change.
     needed: list[ArchivedRow] = field(default_factory=list)
     conflicts: list[ArchivedRow] = field(default_factory=list)
     damaged: list[ArchivedRow] = field(default_factory=list)
     # The `xmin` of each live copy. After a restart, the same number may be another transaction's.
     versions: dict[RevisionKey, int] = field(default_factory=dict)
     server_epoch: str = ""
+    # Two sides on one server share their WAL, so there is no standby to wait for.
     on_one_server: bool = False
 
 
 @dataclass
-class Finished:
+class FinishResult:
+    """What `finish` did with a batch."""
+
     moved: list[ArchivedRow]
-    # These stay archived, since their live copies are in doubt. They have to be put back again.
+    # The rows that stay archived, since their live copies are in doubt. They have to be put back again.
     in_doubt: list[ArchivedRow]
     server_restarted: bool
 
@@ -80,7 +84,7 @@ class RowLocked(DatabaseFailure):
 
 
 class MoveBack:
-    """Takes batches from one archive partition to one live one. A batch's rows lack the same columns."""
+    """Moves batches from one archive partition to one live one. A batch's rows must lack the same columns."""
 
     def __init__(
         self,
@@ -91,21 +95,23 @@ class MoveBack:
         *,
         repair: bool,
     ) -> None:
-        """With `repair`, the needed revisions move too."""
         self.source = source
         self.shard = shard
         self._store = session.store
         self._observer = observer
+        # Whether to move also the revisions that live ones do not cover.
         self._repair = repair
         self._live = session.store.database(shard)
         # The rows for which we have sent the archive's COMMIT. If its answer is lost, the next attempt finds
         # them gone, and must count them as moved by us.
         self._committed: set[RevisionKey] = set()
+        # The origins of the rows that the present attempt has tried to insert.
         self._inserting: set[UUID] = set()
         # How long the last attempt had live rows locked.
         self.live_seconds = 0.0
 
     def pretend(self, rows: Sequence[ArchivedRow]) -> Placed:
+        """Returns what `put` would do with the rows, and writes nothing."""
         placed = Placed()
         with self.source.reading() as archive:
             rows = self._intact(archive, rows, placed)
@@ -114,6 +120,7 @@ class MoveBack:
         return placed
 
     def put(self, rows: Sequence[ArchivedRow]) -> Placed:
+        """Makes the rows live and commits that. They stay in the archive too, until `finish`."""
         self._inserting = set()
         try:
             with self.source.writing_alone() as archive:
@@ -127,8 +134,11 @@ class MoveBack:
                     raise Transient(str(error)) from None
             raise
 
-    def finish(self, placed: Placed, at_home: Collection[UUID]) -> Finished:
-        """`at_home` are the origins that were on this shard, and nowhere else, after the wait."""
+    def finish(self, placed: Placed, at_home: Collection[UUID]) -> FinishResult:
+        """Deletes from the archive the rows whose live copies have come through the wait unchanged.
+
+        `at_home` are the origins that were on this shard, and nowhere else, after the wait.
+        """
         keys = [row.key for row in placed.live]
         with self.source.writing_alone() as archive:
             present = archive.present(keys)
@@ -145,7 +155,7 @@ class MoveBack:
                 archive.delete(list(safe))
                 self._committed.update(safe)
                 archive.commit()
-        return Finished(
+        return FinishResult(
             [
                 row
                 for row in placed.live
@@ -182,7 +192,7 @@ class MoveBack:
     def _intact(
         self, archive: OpenPartition, rows: Sequence[ArchivedRow], placed: Placed
     ) -> list[ArchivedRow]:
-        """Those that the archive still has, with the content that it received."""
+        """Returns the rows that are still archived and match their checksums. Notes the damaged ones."""
         source, keys = self.source, [row.key for row in rows]
         changed = set(lock_columns(archive.transaction, source.vistory)) ^ set(source.columns)
         if names := sorted({column.name for column in changed} - set(OUR_COLUMNS)):
@@ -198,7 +208,7 @@ class MoveBack:
     def _classify_rows(
         self, live: Transaction, archive: OpenPartition, rows: Sequence[ArchivedRow], placed: Placed
     ) -> set[RevisionKey]:
-        """Returns those of the rows to move that are live already."""
+        """Sorts the rows into the lists of `placed`. Returns the keys that have an equal live row already."""
         here = origins_on(live, self.shard, {row.origin_id for row in rows})
         keys = [row.key for row in rows if row.origin_id in here]
         same = compare(live, self.shard, archive, keys)
@@ -213,6 +223,7 @@ class MoveBack:
         return {key for key in same if same[key]}
 
     def _insert(self, live: Transaction, archive: OpenPartition, rows: Sequence[ArchivedRow]) -> None:
+        """Streams the rows into the live table, and checks that all have arrived unchanged."""
         shard, source = self.shard, self.source
         fail_on_any(reinsert_problems(live, [shard.vistory]))
         # A column that is left out gets its default.
@@ -241,6 +252,8 @@ class MoveBack:
 
 @dataclass(frozen=True)
 class Arrival:
+    """A batch that is live again, and waits to be deleted from the archive."""
+
     move: MoveBack
     placed: Placed
     # How often we have tried its rows before.
@@ -248,18 +261,20 @@ class Arrival:
 
 
 @dataclass(frozen=True)
-class _Wait:
+class _SharedWait:
+    """Some batches, and the transactions and standbys that they wait for together."""
+
     arrivals: list[Arrival]
     transactions: Outlasting
     commits: list[Commit]
 
 
 class Settling:
-    """The batches that are in both places. All that arrive during one wait share the next."""
+    """Tracks the wait of the batches that are in both places. All that arrive during one share the next."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._wait: _Wait | None = None
+        self._wait: _SharedWait | None = None
         self._next: list[Arrival] = []
         # The rows that we have made live, and not yet deleted from the archive.
         self.revisions = 0
@@ -269,7 +284,7 @@ class Settling:
         self.revisions += len(arrival.placed.live)
 
     def reason_to_wait(self) -> str | None:
-        """None when `settled` may be called. After an error it may be called again."""
+        """Returns why the oldest batches must wait, or None once they need not. It is safe to repeat."""
         wait = self._wait = self._wait or self._begin()
         if reason := wait.transactions.reason_to_wait():
             return reason
@@ -282,13 +297,14 @@ class Settling:
         return None
 
     def settled(self) -> list[Arrival]:
+        """Takes out the batches whose wait is over. `reason_to_wait` must have just returned None."""
         wait, self._wait = self._wait, None
         return wait.arrivals if wait else []
 
-    def _begin(self) -> _Wait:
+    def _begin(self) -> _SharedWait:
         store, arrivals = self._session.store, self._next
         receivers = {store.database(each.move.shard) for each in arrivals if not each.placed.on_one_server}
         commits = [self._session.standbys.commits_so_far(database) for database in receivers]
         transactions = blind_transactions(store, {each.move.shard.kind for each in arrivals}, _BECAUSE)
         self._next = []
-        return _Wait(arrivals, transactions, commits)
+        return _SharedWait(arrivals, transactions, commits)
