@@ -26,6 +26,13 @@ class FaultPoint(Enum):
     # A reader has read a piece of one tier, and has not yet finished the partition.
     TIER_READ = auto()
 
+    # A node is about to commit, or has committed, a step of a part's move. The context is the `Transfer`.
+    BEFORE_TRANSFER_COMMIT = auto()
+    AFTER_TRANSFER_COMMIT = auto()
+
+    # `adopt` has recorded something in a schema's markers. The context is "shards" or "store".
+    MARKERS_UPDATED = auto()
+
     def reach(self, *context: object) -> None:
         """Calls what tests have injected here, with the objects that describe the moment."""
         for action in _actions[self]:

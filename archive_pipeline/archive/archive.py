@@ -31,6 +31,7 @@ from archive_pipeline.archive.placement import (
 )
 from archive_pipeline.archive.table import ArchiveTable, add_partition
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.journal.executions import Journal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.migrations import (
@@ -373,6 +374,7 @@ class ArchiveSchema:
                             add_partition(transaction, self.name, kind, shard)
                     transaction.commit()
         self.refresh()
+        FaultPoint.MARKERS_UPDATED.reach("shards")
 
     def record_store(self) -> None:
         """Records that the store is where the settings now say, and has that many shards."""
@@ -383,6 +385,7 @@ class ArchiveSchema:
                     transaction.execute(_SQL["store"].format(schema=sql.Identifier(self.name)), *store)
                     transaction.commit()
         self.refresh()
+        FaultPoint.MARKERS_UPDATED.reach("store")
 
     def _place(self) -> None:
         markers = self.marked

@@ -21,6 +21,7 @@ from archive_pipeline.archive.placement import (
     record_location,
     wait_for_users,
 )
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Table, table_exists
 from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
@@ -100,7 +101,9 @@ class Transfer:
 
     def commit(self) -> None:
         fail_on_any(own_table_problems(self.transaction, [Table(self.schema, MOVED_PART)]))
+        FaultPoint.BEFORE_TRANSFER_COMMIT.reach(self)
         self.transaction.commit()
+        FaultPoint.AFTER_TRANSFER_COMMIT.reach(self)
 
     def _sql(self, name: str) -> sql.Composed:
         return _SQL[name].format(schema=sql.Identifier(self.schema))

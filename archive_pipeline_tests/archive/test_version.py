@@ -54,9 +54,12 @@ def test_every_kind_of_write_changes_it(store, partition):
         act()
         assert partition.count_version() != before, name
 
-    before = partition.count_version()
+    # A commit with no write still locks a row. Without that WAL it would not wait for a synchronous standby.
+    lockers = "SELECT sum(xmax::text::bigint) FROM {schema}.archived_count"
+    before, locked_before = partition.count_version(), in_archive(store, lockers)
     write(lambda archived: archived.files.forget([uuid4()]))
     assert partition.count_version() == before
+    assert in_archive(store, lockers) != locked_before
 
 
 def test_a_watch_tells_its_own_batches_from_others_and_none_waits(store, partition):

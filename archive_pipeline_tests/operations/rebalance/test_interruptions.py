@@ -4,13 +4,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from archive_pipeline.archive.placement import JOURNAL, State
-from archive_pipeline.archive.transfer import Transfer
+from archive_pipeline.archive.placement import JOURNAL, State, read_parts
 from archive_pipeline.checks.preflight import take_inventory
 from archive_pipeline.errors import Refusal
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.history.revisions import read_history
-from archive_pipeline.operations.rebalance.mirror import Mirror
-from archive_pipeline.session.session import Execution, Session
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.archive_record import SCHEMA
 from archive_pipeline_tests.support.engine import Background, archive, journal
@@ -39,45 +38,44 @@ class Killed(BaseException):
     pass
 
 
+def ends_step(transfer, step, part=0):
+    """Whether this is that step's commit. A shard's "copying" is the one that has copied some revisions."""
+    record = read_parts(transfer.transaction, transfer.schema).get(part)
+    if transfer.part != part or record.state is not STEPS[step]:
+        return False
+    return step != "copying" or part == JOURNAL or bool(record.progress["after"])
+
+
 @contextmanager
 def after(step, action, part=0):
-    """Calls `action` once, right after that step's commit. "copying" is when the revisions are copied."""
-    set_state, commit, fill = Transfer.set_state, Transfer.commit, Mirror.fill
+    """Calls `action` once, right after that step's commit."""
     due, done = [], []
 
-    def setting(self, state, *more):
-        set_state(self, state, *more)
-        if self.part == part and state is STEPS[step] and (step != "copying" or part == JOURNAL):
-            due.append(self.transaction)
+    def note(transfer):
+        if not done and ends_step(transfer, step, part):
+            due.append(transfer)
 
-    def filling(self, *arguments):
-        due.extend([self.receiver] if step == "copying" and part != JOURNAL else [])
-        return fill(self, *arguments)
-
-    def committing(self):
-        commit(self)
-        if self.transaction in due and not done:
+    def act(transfer):
+        if transfer in due and not done:
             done.append(True)
             action()
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Transfer, "set_state", setting)
-        patch.setattr(Transfer, "commit", committing)
-        patch.setattr(Mirror, "fill", filling)
+    with FaultPoint.BEFORE_TRANSFER_COMMIT.injecting(note), FaultPoint.AFTER_TRANSFER_COMMIT.injecting(act):
         yield
     assert done
 
 
 def kill_a_drain(store, step, part=0):
-    """As after a kill, it writes nothing more."""
+    """As after a kill, it writes nothing more to the archive, not even its heartbeat or its end."""
+    sessions = []
 
     def kill():
+        for schema in sessions[0].archive.schemas:
+            schema.write_obstacle = lambda: "The process was killed."
         raise Killed
 
-    with pytest.MonkeyPatch.context() as patch, after(step, kill, part), pytest.raises(Killed):
-        patch.setattr(Execution, "_close_for", lambda execution, _: execution.leave())
-        patch.setattr(Execution, "_beat", lambda *_: None)
-        rebalance(store, drain=0)
+    with after(step, kill, part), pytest.raises(Killed):
+        rebalance(store, drain=0, on_site=sessions.append)
     # It need not be waited for to see that it has no heartbeat.
     for node in (store.old, store.new):
         if query(node, "SELECT FROM pg_tables WHERE tablename = 'batch_job_execution'"):
@@ -246,20 +244,18 @@ def test_a_failover_that_undoes_a_step_loses_nothing(
     store.configure(store.old)
     archive(store)
     store.configure([store.old, store.new])
-    standby, set_state, frozen = make_replica(primary), Transfer.set_state, []
+    standby, frozen = make_replica(primary), []
 
-    def freezing_first(self, state, *more):
-        if state is STEPS[step] and not frozen:
+    def freezing_first(transfer):
+        if not frozen and ends_step(transfer, step):
             frozen.append(cleanup.enter_context(standby.frozen()))
-        set_state(self, state, *more)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Transfer, "set_state", freezing_first)
-        with Background(rebalance, store, "on_site", drain=0, observer=observer) as running:
-            observer.wait_for("has not flushed")
-            assert shards_on(store.old) == [0]
-            standby.take_over(frozen[0])
-            assert running.report().status == "COMPLETED"
+    cleanup.enter_context(FaultPoint.BEFORE_TRANSFER_COMMIT.injecting(freezing_first))
+    with Background(rebalance, store, "on_site", drain=0, observer=observer) as running:
+        observer.wait_for("has not flushed")
+        assert shards_on(store.old) == [0]
+        standby.take_over(frozen[0])
+        assert running.report().status == "COMPLETED"
 
     assert_drained(store, original)
 
