@@ -2,20 +2,19 @@
 
 import pytest
 
-from archive_pipeline.archive.archive import ArchiveSchema
 from archive_pipeline.demo.store import DATA_SCHEMA
 from archive_pipeline.errors import Failure, Refusal
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.history.revisions import read_history
-from archive_pipeline.operations.restore.move import Settling
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.status import read_executions, read_freshness
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
-from archive_pipeline_tests.support.engine import LAUNCH, archive
+from archive_pipeline_tests.support.engine import LAUNCH, Background, archive
 from archive_pipeline_tests.support.history import (
     Notices,
     adopt,
@@ -144,23 +143,19 @@ def test_a_shard_that_is_being_reloaded_is_not_purged(make_store):
 
 
 @pytest.mark.slow
-def test_an_adopt_that_is_cut_short_is_finished_by_the_next(make_store, monkeypatch):
+def test_an_adopt_that_is_cut_short_is_finished_by_the_next(make_store):
     store = make_store(etalons=6)
     store.configure("sharded")
     archive(store, **SOME)
     reshard(store, 6)
     original = everything(store)
 
-    def dying_after(step):
-        def once(*arguments):
-            step(*arguments)
+    def die(recorded):
+        if recorded == step:
             raise Failure("Killed.")
 
-        return once
-
-    for step in (ArchiveSchema.add_shards, ArchiveSchema.record_store):
-        with monkeypatch.context() as patch, pytest.raises(Failure, match="Killed"):
-            patch.setattr(ArchiveSchema, step.__name__, dying_after(step))
+    for step in ("shards", "store"):  # noqa: B007
+        with FaultPoint.MARKERS_UPDATED.injecting(die), pytest.raises(Failure, match="Killed"):
             adopt(store)
         with pytest.raises(Refusal, match="adopt"):
             archive(store)
@@ -259,14 +254,17 @@ def test_the_archived_copy_stays_if_only_it_has_a_vanished_column(doubled):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("frozen", [False, True])
-def test_what_a_stopped_restore_left_in_both_places_is_archived_once(make_store, monkeypatch, frozen):
-    store, sessions = with_cold_tier(make_store(etalons=0, **RECORDS)), []
+def test_what_a_stopped_restore_left_in_both_places_is_archived_once(make_store, frozen):
+    store, notices = with_cold_tier(make_store(etalons=0, **RECORDS)), Notices()
     etalon = store.add_etalon(4, shard=3)
     archive(store)
     reshard(store, 2)
     adopt(store)
-    monkeypatch.setattr(Settling, "reason_to_wait", lambda _: sessions[0].stop.request("Stop.") or "Wait.")
-    assert restore(store, on_site=sessions.append).status == "STOPPED"
+    with store.connect(autocommit=False) as open_transaction:
+        open_transaction.execute("SELECT 1")
+        with Background(restore, store, "on_site", observer=notices) as running:
+            notices.wait_for("Waiting for the transaction")
+    assert running.report().status == "STOPPED"
     if frozen:
         assert freeze(store).totals.revisions == 3
 

@@ -239,9 +239,9 @@ def test_holding_many_wiped_etalons_does_not_scan_the_archive_for_each(store, mo
     archive(store)
     with store.begin() as platform:
         wipe(platform, *etalons)
-    scans, sightings = [], lineage._archived_origins
-    monkeypatch.setattr(lineage, "_archived_origins", lambda *a: scans.append(a[1]) or sightings(*a))
+    scans, under_etalons = [], lineage.under_etalons
+    monkeypatch.setattr(lineage, "under_etalons", lambda *a: scans.append(a) or under_etalons(*a))
 
     hold(store, *etalons)
 
-    assert scans.count("under_etalons") < 5
+    assert len(scans) < 5
