@@ -1,148 +1,157 @@
-"""What to do next, in the words of the terminal and in those of Dagster's UI.
+"""The sentences that tell a user what to do next, worded for the terminal and for Dagster's UI.
 
-A message is always made with the terminal's words. One message can reach both sides, as when the command
-line records its run in Dagster, or through the journal. So `defs` rewords it at the moment of showing it.
+A message that both sides can show names a command or a flag only through `Advice`. `Advice.NAME` is a plain
+string, in the wording for whoever listens to this process at that moment. So read it when the message is
+made, and never in a module's constant. `defs/test_advice.py` checks both rules.
+
+A finished message is never reworded. In the journal, and in the Dagster run that the command line records, it
+keeps the words of the side that made it.
 """
 
-import re
-from enum import StrEnum
-from functools import cache
-from typing import Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 _ADOPT = "an administrator must adopt {} on the host (see docs/history.md, section adopt)"
-# A reason is the only free text in our messages, and it runs to the end of its line.
-_REASON = r" Reason: .*"
+
+# An item for each open `advising_the_ui`. It is not a context variable, because a step's threads make
+# messages too, and not a flag, because the ticks of several sensors overlap.
+_ui_listeners: list[None] = []
 
 
-class Advice(StrEnum):
-    """Its value is the terminal's wording. `format` puts a name or a number in each `{}`."""
+@contextmanager
+def advising_the_ui() -> Iterator[None]:
+    """Makes `Advice` name jobs and config keys, on every thread, until the block ends."""
+    _ui_listeners.append(None)
+    try:
+        yield
+    finally:
+        _ui_listeners.pop()
 
+
+@dataclass(frozen=True)
+class Wording:
+    """The two forms of one advice. Reading it as a class attribute gives the form that applies now."""
+
+    in_terminal: str
     in_ui: str
 
-    def __new__(cls, in_terminal: str, in_ui: str) -> Self:
-        advice = str.__new__(cls, in_terminal)
-        advice._value_, advice.in_ui = in_terminal, in_ui
-        return advice
+    def __get__(self, *_: object) -> str:
+        return self.in_ui if _ui_listeners else self.in_terminal
 
-    ADOPT_RESHARDED = (
+
+class Advice:
+    """The sentences. Fill in each `{}` with `str.format`."""
+
+    ADOPT_RESHARDED = Wording(
         "If the store was resharded, run `archive-pipeline adopt`.",
         f"If the store was resharded, {_ADOPT.format('it')}.",
     )
-    ADOPT_MOVED = (
+    ADOPT_MOVED = Wording(
         "If the store has moved, run `archive-pipeline adopt`.",
         f"If the store has moved, {_ADOPT.format('it')}.",
     )
-    ADOPT_ARCHIVE = "accept this one with `archive-pipeline adopt --yes`.", f"{_ADOPT.format('this one')}."
-    TAKE_OVER_TIER = "run `archive-pipeline adopt --yes --take-over`.", f"{_ADOPT.format('the tier')}."
-    ADOPT_CHANGE = (
+    ADOPT_ARCHIVE = Wording(
+        "accept this one with `archive-pipeline adopt --yes`.", f"{_ADOPT.format('this one')}."
+    )
+    TAKE_OVER_TIER = Wording(
+        "run `archive-pipeline adopt --yes --take-over`.", f"{_ADOPT.format('the tier')}."
+    )
+    ADOPT_CHANGE = Wording(
         "See the change with `archive-pipeline adopt`, and accept it with --yes.",
         f"To accept it, {_ADOPT.format('the change')}.",
     )
-    ADOPT_STANDBYS = (
+    ADOPT_STANDBYS = Wording(
         "accept the new count with `archive-pipeline adopt --yes`.",
         f"{_ADOPT.format('the new count')}.",
     )
-    ADOPT_TYPE = "Run `archive-pipeline adopt`.", f"To continue, {_ADOPT.format('the new type')}."
-    ADOPT_RENAMED = (
+    ADOPT_TYPE = Wording("Run `archive-pipeline adopt`.", f"To continue, {_ADOPT.format('the new type')}.")
+    ADOPT_RENAMED = Wording(
         "If a column was renamed, run `archive-pipeline adopt --rename OLD=NEW --yes`, and restore again.",
         f"If a column was renamed, {_ADOPT.format('its new name')}. Then restore again.",
     )
-    KEEP_COLUMN = (
+    KEEP_COLUMN = Wording(
         "Or keep the archive's column as it is, with --rename {}={}_old.",
         "Or keep the archive's column {} as it is, under the name {}_old. For that, "
         f"{_ADOPT.format('the change')}.",
     )
-    CHECK = "`archive-pipeline check` lists every problem.", "The job check_installation lists every problem."
-    ALLOW_STANDBY_CONFLICTS = (
+    CHECK = Wording(
+        "`archive-pipeline check` lists every problem.", "The job check_installation lists every problem."
+    )
+    ALLOW_STANDBY_CONFLICTS = Wording(
         "To accept that, add --allow-standby-conflicts, or allow_standby_conflicts: true in operations.yaml.",
         "To accept that, set `allow_standby_conflicts: true`.",
     )
-    LOCKS_REWRITE = "--allow-locks rewrites it whole", "`allow_locks: true` rewrites it whole"
-    LOCKS_OR_UPDATE = (
+    LOCKS_REWRITE = Wording("--allow-locks rewrites it whole", "`allow_locks: true` rewrites it whole")
+    LOCKS_OR_UPDATE = Wording(
         "Update the server, or use --allow-locks.",
         "Update the server, or set `allow_locks: true`.",
     )
-    LOCKS_UPDATE_NO_ROW = "--allow-locks, which updates no row.", "`allow_locks: true`, which updates no row."
-    COMPACT = (
+    LOCKS_UPDATE_NO_ROW = Wording(
+        "--allow-locks, which updates no row.", "`allow_locks: true`, which updates no row."
+    )
+    COMPACT = Wording(
         "Only `archive-pipeline compact` returns it to the disk.",
         "Only the job compact_store returns it to the disk.",
     )
-    FORECAST = (
+    FORECAST = Wording(
         "`archive-pipeline forecast` gives the real figure",
         "the job forecast_archive gives the real figure",
     )
-    NO_CLASSIFICATIONS = (
+    NO_CLASSIFICATIONS = Wording(
         "To exclude them, add --no-archive-classifications.",
         "To exclude them, set `archive_classifications: false`.",
     )
-    KEEP_NO_DAYS = "run with --keep-days 0, or with fewer days.", "set `keep_days: 0`, or fewer days."
-    DRY_RUN_COUNTS = "A run with --dry-run counts all.", "A run with `dry_run: true` counts all."
-    HOLD_LIST = "See `archive-pipeline hold list`.", "The job hold_list shows the holds."
-    HOLD_RESTORED = "unless --hold keeps them live.", "unless `hold: true` keeps them live."
-    HISTORY = "`archive-pipeline history {}` shows which.", "The job show_history, for {}, shows which."
-    PAUSE_SHOWN = "`archive-pipeline status` shows that.", "the job check_installation shows that."
-    UNTIL_RESUMED = "until `archive-pipeline resume`.", "until someone launches the job resume."
-    PURGE_ERASES = "`archive-pipeline purge` erases them.", "The job purge_archive erases them."
-    PURGE_LISTS = (
+    KEEP_NO_DAYS = Wording(
+        "run with --keep-days 0, or with fewer days.", "set `keep_days: 0`, or fewer days."
+    )
+    DRY_RUN_COUNTS = Wording("A run with --dry-run counts all.", "A run with `dry_run: true` counts all.")
+    HOLD_LIST = Wording("See `archive-pipeline hold list`.", "The job hold_list shows the holds.")
+    HOLD_RESTORED = Wording("unless --hold keeps them live.", "unless `hold: true` keeps them live.")
+    HISTORY = Wording(
+        "`archive-pipeline history {}` shows which.", "The job show_history, for {}, shows which."
+    )
+    PAUSE_SHOWN = Wording("`archive-pipeline status` shows that.", "the job check_installation shows that.")
+    UNTIL_RESUMED = Wording("until `archive-pipeline resume`.", "until someone launches the job resume.")
+    PURGE_ERASES = Wording("`archive-pipeline purge` erases them.", "The job purge_archive erases them.")
+    PURGE_LISTS = Wording(
         "`archive-pipeline purge` lists them, and says how to erase them.",
         "The job purge_archive lists them, and says how to erase them.",
     )
-    CONFIRM_MASS_WIPE = (
+    CONFIRM_MASS_WIPE = Wording(
         "add --confirm-mass-wipe, or name what to erase with --etalon.",
         "set `confirm_mass_wipe: true`, or name what to erase in `etalons`.",
     )
-    REBALANCE_AGAIN = (
+    REBALANCE_AGAIN = Wording(
         "Unless one is running, repeat it with --yes.",
         "Unless one is running, launch the job rebalance_archive again.",
     )
-    REBALANCE_FILLS = (
+    REBALANCE_FILLS = Wording(
         "`archive-pipeline rebalance` gives it a share of the shards.",
         "The job rebalance_archive gives it a share of the shards.",
     )
-    REPAIR = (
+    REPAIR = Wording(
         "bring them back with `archive-pipeline restore --etalon ID --repair`.",
         "bring them back with the job restore_revisions, with `etalons` and `repair: true`.",
     )
-    RESTORE_ALL_ALONE = (
+    RESTORE_ALL_ALONE = Wording(
         "--all restores everything, so it accepts no other selector.",
         "`all: true` restores everything, so it accepts no other selector.",
     )
-    RESTORE_WHAT = (
+    RESTORE_WHAT = Wording(
         "Say what to restore: --etalon, --external-id, --operation-id, --operation, --backfill, "
         "--registries, --classifiers, --shards or --all.",
         "Say what to restore: `etalons`, `external_id`, `operation_id`, `operation`, `backfill`, "
         "`registries`, `classifiers`, `shards` or `all: true`.",
     )
-    NAME_PROPERTIES = (
+    NAME_PROPERTIES = Wording(
         "Name the platform's backend.properties with --properties FILE or ARCHIVE_PIPELINE_PROPERTIES.",
         "An administrator must name the platform's backend.properties in ARCHIVE_PIPELINE_PROPERTIES on the "
         "host (see docs/dagster.md, section Setting up).",
     )
-    SEE_VERIFY = "See `archive-pipeline verify`.", "The job verify_archive shows the details."
-    RUN_VERIFY = "Run `archive-pipeline verify`.", "Launch the job verify_archive."
-    VERIFY_SHARD = (
+    SEE_VERIFY = Wording("See `archive-pipeline verify`.", "The job verify_archive shows the details.")
+    RUN_VERIFY = Wording("Run `archive-pipeline verify`.", "Launch the job verify_archive.")
+    VERIFY_SHARD = Wording(
         "Give it more time, as with `archive-pipeline verify --shards {}`.",
         "Give it more time, as with the job verify_archive and `shards: {}`.",
     )
-
-
-def for_ui(message: str) -> str:
-    """The message with each `Advice` in the UI's words. A flag or a command in other text stays."""
-
-    def reworded(found: re.Match[str]) -> str:
-        if found.lastgroup is None:
-            return found[0]
-        advice = Advice[found.lastgroup]
-        words = re.findall(_pattern_of(advice), found[0])[0]
-        return advice.in_ui.format(*(words if isinstance(words, tuple) else [words]))
-
-    return _any_advice().sub(reworded, message)
-
-
-@cache
-def _any_advice() -> re.Pattern[str]:
-    return re.compile("|".join([_REASON, *(f"(?P<{each.name}>{_pattern_of(each)})" for each in Advice)]))
-
-
-def _pattern_of(advice: Advice) -> str:
-    return r"(.+?)".join(map(re.escape, advice.split("{}")))

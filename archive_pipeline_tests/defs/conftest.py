@@ -6,7 +6,7 @@ import pytest
 from dagster import DagsterInstance
 
 from archive_pipeline.defs.names import CELERY_VARIABLE
-from archive_pipeline.defs.sensors.sensors import URL_VARIABLE
+from archive_pipeline.defs.sensors.webhook import URL_VARIABLE
 from archive_pipeline.settings.system import PATH_VARIABLE
 
 

@@ -2,17 +2,20 @@
 
 import ast
 import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import archive_pipeline
-from archive_pipeline.advice import Advice, for_ui
+from archive_pipeline.advice import Advice, Wording, advising_the_ui
 from archive_pipeline.cli.app import app
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline_tests.defs.runs import execute, failure_of, output_of, tick
 
 PACKAGE = Path(archive_pipeline.__file__).parent
+WORDINGS = {name: each for name, each in vars(Advice).items() if isinstance(each, Wording)}
 # Only the terminal shows what these say. No job adopts.
 OF_THE_TERMINAL = ("cli", "demo", "advice.py", "operations/adopt.py")
 # PostgreSQL's own program, and a line that is stored in the database for whoever reads it there.
@@ -37,7 +40,9 @@ def texts_of(path):
     """Its strings, but for an option's own flag, and for the docstrings that describe no job or sensor."""
     nodes = list(ast.walk(ast.parse(path.read_text())))
     shown = {
-        node.body[0] for node in nodes if path.parent.name == "defs" and getattr(node, "decorator_list", [])
+        node.body[0]
+        for node in nodes
+        if "defs" in path.relative_to(PACKAGE).parts and getattr(node, "decorator_list", [])
     }
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr) and node not in shown}
     options = [
@@ -58,7 +63,7 @@ def texts():
     paths = [path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py")]
     shared = [path for path in paths if not any(map(path.is_relative_to, OF_THE_TERMINAL))]
     found = [(str(path), text) for path in shared for text in texts_of(PACKAGE / path) if len(text) > 3]
-    return found + [(advice.name, advice.in_ui) for advice in Advice]
+    return found + [(name, advice.in_ui) for name, advice in WORDINGS.items()]
 
 
 @pytest.mark.slow
@@ -77,20 +82,34 @@ def test_the_jobs_keys_and_pages_that_are_named_exist(texts, jobs):
     assert "purge_archive" in named
     assert named <= set(jobs)
     keys = {name: set(job.run_config_schema.config_type.fields) for name, job in jobs.items()}
-    for advice in Advice:
+    for name, advice in WORDINGS.items():
         owners = re.findall(r"\b[Tt]he job (\w+)", advice.in_ui) or jobs
-        assert any(set(re.findall(r"`(\w+)[`:]", advice.in_ui)) <= keys[job] for job in owners), advice.name
+        assert any(set(re.findall(r"`(\w+)[`:]", advice.in_ui)) <= keys[job] for job in owners), name
         for page, section in re.findall(r"(docs/\S+), section ([^)]+)", advice.in_ui):
             assert f"# {section}\n" in (PACKAGE.parent / page).read_text()
 
 
-def test_each_advice_is_used_and_reworded_and_other_text_stays():
-    source = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
-    for advice in Advice:
-        assert f"Advice.{advice.name}" in source
-        assert for_ui(f"A. {advice.format('a b', '{}')} B.") == f"A. {advice.in_ui.format('a b', '{}')} B."
-    typed = f"No '--repair', `purge` or `archive-pipeline verify`. Reason: {Advice.SEE_VERIFY}"
-    assert for_ui(typed) == typed
+def test_each_advice_is_used_and_none_is_read_at_import():
+    sources = {path: text for path in PACKAGE.rglob("*.py") if "Advice." in (text := path.read_text())}
+    assert set(re.findall(r"\bAdvice\.(\w+)", "".join(sources.values()))) >= set(WORDINGS)
+    assert reads_advice_at_import(ast.parse("class A:\n    b = {1: f'{Advice.CHECK}'}"))
+    assert [path for path, text in sources.items() if reads_advice_at_import(ast.parse(text))] == []
+
+
+def reads_advice_at_import(node):
+    if isinstance(node, ast.FunctionDef | ast.Lambda):
+        return reads_advice_at_import(node.args)
+    return getattr(node, "id", "") == "Advice" or any(map(reads_advice_at_import, ast.iter_child_nodes(node)))
+
+
+def test_every_thread_advises_the_ui_until_the_last_of_overlapping_ticks_ends():
+    first, second, wording = advising_the_ui(), advising_the_ui(), WORDINGS["CHECK"]
+    with ExitStack() as earlier, ThreadPoolExecutor(1) as thread:
+        earlier.enter_context(first)
+        with second:
+            earlier.close()
+            assert thread.submit(lambda: Advice.CHECK).result() == wording.in_ui
+    assert wording.in_terminal == Advice.CHECK
 
 
 @pytest.mark.shards(4)
@@ -101,7 +120,8 @@ def test_a_run_a_failure_and_a_tick_have_the_uis_words(located, instance):
     run_id = execute("archive_revisions", instance, config).run_id
     assert any("set `archive_classifications: false`" in each.message for each in instance.all_logs(run_id))
 
-    paused = execute("pause", instance, {"reason": Advice.COMPACT.value}).run_id
-    said = f"until someone launches the job resume. Reason: {Advice.COMPACT}"
+    typed = WORDINGS["COMPACT"].in_terminal
+    paused = execute("pause", instance, {"reason": typed}).run_id
+    said = f"until someone launches the job resume. Reason: {typed}"
     assert said in output_of(instance, paused)["result"].value
     assert said in tick("archive_partitions", instance).skip_message

@@ -8,7 +8,8 @@ from dagster import AssetKey, DagsterRunStatus
 
 from archive_pipeline.defs.assets.partitions import REGISTRIES
 from archive_pipeline.defs.names import OPERATION_TAG, POOL
-from archive_pipeline.defs.sensors.sensors import URL_VARIABLE, is_ours
+from archive_pipeline.defs.sensors.common import is_ours
+from archive_pipeline.defs.sensors.webhook import URL_VARIABLE
 from archive_pipeline.demo.ui import our_instance_settings
 from archive_pipeline.gate.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.settings.system import load_settings

@@ -6,8 +6,8 @@ from dagster import DagsterRunStatus, Failure, job
 from archive_pipeline.defs.assets.partitions import CLASSIFIERS, REGISTRIES, SHARDS
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.jobs.archiving import archive_revisions
-from archive_pipeline.defs.sensors import sensors
-from archive_pipeline.defs.sensors.sensors import URL_VARIABLE
+from archive_pipeline.defs.sensors import abandoned_runs
+from archive_pipeline.defs.sensors.webhook import URL_VARIABLE
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.session.session import Session
 from archive_pipeline_tests.defs.runs import execute, tick, write_operations
@@ -136,7 +136,7 @@ def test_only_our_silent_runs_are_ended(located, instance, monkeypatch):
     assert first.skip_message == "Ended 0 abandoned runs."
 
     for status in (DagsterRunStatus.STARTED, DagsterRunStatus.CANCELING):
-        monkeypatch.setitem(sensors._PATIENCE_SECONDS, status, 0.001)
+        monkeypatch.setitem(abandoned_runs.SILENCE_SECONDS, status, 0.001)
     sign(-5)
     with (
         Session(located.properties) as session,

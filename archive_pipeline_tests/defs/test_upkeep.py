@@ -6,7 +6,7 @@ import pytest
 from dagster import DagsterInvalidConfigError, Definitions, build_schedule_context
 
 from archive_pipeline.defs.definitions import definitions
-from archive_pipeline.defs.sensors.sensors import URL_VARIABLE
+from archive_pipeline.defs.sensors.webhook import URL_VARIABLE
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.status import read_rounds
 from archive_pipeline.session.session import Session

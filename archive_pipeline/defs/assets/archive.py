@@ -4,7 +4,6 @@ from typing import Any
 
 import dagster as dg
 
-from archive_pipeline.advice import for_ui
 from archive_pipeline.checks.preflight import NoArchive
 from archive_pipeline.defs.assets.partitions import GRIDS, Grid
 from archive_pipeline.defs.assets.verify_check import CHECK, note_own_result
@@ -74,8 +73,8 @@ def _check(grid: Grid) -> dg.AssetChecksDefinition:
             passed=not findings.faults,
             # A description would be read as Markdown, and the result holds users' text.
             metadata={
-                "result": for_ui(findings.headline),
-                **({"notes": for_ui("\n".join(findings.notes))} if findings.notes else {}),
+                "result": findings.headline,
+                **({"notes": "\n".join(findings.notes)} if findings.notes else {}),
                 **{str(name): count for name, count in findings.as_json()["totals"].items()},
             },
         )

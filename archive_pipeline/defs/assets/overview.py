@@ -5,11 +5,10 @@ from typing import Any
 
 import dagster as dg
 
-from archive_pipeline.advice import for_ui
 from archive_pipeline.archive.holdings import Holdings, Tier
 from archive_pipeline.defs.names import GROUP
 from archive_pipeline.defs.resources import Installation, as_metadata
-from archive_pipeline.defs.sensors.sensors import described_sensor, once_configured
+from archive_pipeline.defs.sensors.common import described_sensor, once_configured
 from archive_pipeline.journal.executions import ExecutionRecord
 from archive_pipeline.journal.verifications import listed
 from archive_pipeline.kinds import Kind
@@ -53,7 +52,7 @@ def archive_overview_refresh(context: dg.SensorEvaluationContext) -> dg.SensorRe
 def _metadata(session: Session) -> dict[str, Any]:
     """It has times and no ages, so that it stays the same while nothing happens."""
     found = read_overview(session)
-    texts = {f"can't read: {source}": for_ui(problem) for source, problem in found.problems.items()}
+    texts = {f"can't read: {source}": problem for source, problem in found.problems.items()}
     tables = []
     if not session.settings.archive_nodes:
         texts["archived"] = f"There is no archive, because {Key.ARCHIVE_NODES} is not set."
@@ -128,7 +127,7 @@ def _executions(executions: list[ExecutionRecord], waits: dict[int, list[str]]) 
         }
         sentences = [
             f"{status}: {wording.mode_of(each)}{name}.",
-            for_ui(each.exit_message).partition("\n")[0],
+            each.exit_message.partition("\n")[0],
             *(f"{word}: {value}." for word, value in facts.items() if value),
         ]
         return [_moment(each.start_time), " ".join(filter(None, sentences))]

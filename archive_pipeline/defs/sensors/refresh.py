@@ -1,27 +1,28 @@
-"""The sensor that corrects what Dagster shows, after what has happened outside its runs."""
+"""The sensor that brings Dagster's pages up to date with what has happened outside its runs."""
 
 import dagster as dg
 
-from archive_pipeline.advice import for_ui
 from archive_pipeline.checks.preflight import NoArchive
 from archive_pipeline.defs.assets.materializations import refresh_counts
 from archive_pipeline.defs.assets.partitions import GRIDS
 from archive_pipeline.defs.assets.unfinished_backfills import explain_failed_backfills
 from archive_pipeline.defs.assets.verify_check import follow_the_journal, keep_result_shown
 from archive_pipeline.defs.run_tags import disown_inherited_tags
-from archive_pipeline.defs.sensors.sensors import described_sensor, is_ours, once_configured
+from archive_pipeline.defs.sensors.common import described_sensor, is_ours, once_configured
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.system import properties_path
 
+# How many of the latest runs, and of the latest executions, a tick looks at.
 _LOOKED_AT = 30
 _NOT_BEGUN_OR_CUT_SHORT = [
     dg.DagsterRunStatus.QUEUED,
     dg.DagsterRunStatus.CANCELED,
     dg.DagsterRunStatus.FAILURE,
 ]
+# The modes that change no count of archived revisions.
 _KEEP_THE_COUNTS = (Job.VERIFY, Job.COMPACT, Mode.TRUNCATE)
 
 
@@ -38,10 +39,11 @@ def archive_refresh(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     for grid in GRIDS.values():
         keep_result_shown(instance, grid)
     with Session(properties_path()) as session:
-        return dg.SensorResult(skip_reason=for_ui(_follow_the_archive(instance, session)))
+        return dg.SensorResult(skip_reason=_follow_the_archive(instance, session))
 
 
 def _follow_the_archive(instance: dg.DagsterInstance, session: Session) -> str:
+    """Updates the asset checks and the partitions' counts. Returns the tick's message."""
     journal = session.archive.journal
     if not (session.settings.archive_nodes and journal.exists()):
         return "There is no archive."

@@ -36,7 +36,7 @@ def operation_schedule(operation: NamedOperation, job: dg.JobDefinition) -> dg.S
 
 
 def still_going(instance: dg.DagsterInstance, operation: str) -> str | None:
-    """Why the named operation must not be launched now, if a run of it has not ended."""
+    """Returns why the named operation must not be launched, if a run of it has not ended."""
     unfinished = dg.RunsFilter(tags={OPERATION_TAG: operation}, statuses=_UNFINISHED)
     for record in instance.get_run_records(unfinished, limit=1):
         run = record.dagster_run
