@@ -25,16 +25,13 @@ from archive_pipeline.defs.jobs.upkeep import (
 )
 from archive_pipeline.defs.names import CELERY_VARIABLE
 from archive_pipeline.defs.resources import Installation, WorkerInstallation
+from archive_pipeline.defs.sensors.abandoned_runs import archive_abandoned_runs
+from archive_pipeline.defs.sensors.configuration import archive_limits, archive_operations_file
+from archive_pipeline.defs.sensors.growth import growth_sensor
+from archive_pipeline.defs.sensors.partition_keys import archive_partitions
 from archive_pipeline.defs.sensors.refresh import archive_refresh
 from archive_pipeline.defs.sensors.schedules import operation_schedule
-from archive_pipeline.defs.sensors.sensors import (
-    archive_abandoned_runs,
-    archive_failure_webhook,
-    archive_limits,
-    archive_operations_file,
-    archive_partitions,
-    growth_sensor,
-)
+from archive_pipeline.defs.sensors.webhook import archive_failure_webhook
 from archive_pipeline.errors import Refusal
 
 

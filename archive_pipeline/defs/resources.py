@@ -10,7 +10,7 @@ from typing import Any, Self
 import dagster as dg
 from pydantic import PrivateAttr
 
-from archive_pipeline.advice import for_ui
+from archive_pipeline.advice import advising_the_ui
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.assets.materializations import Materializations, refresh_counts
 from archive_pipeline.defs.assets.partitions import Grid, grid_of
@@ -50,7 +50,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
         assert context.instance and context.run
-        with watching(context.instance, context.run.run_id, self._terminate), self._cleanup:
+        with self._advising(), watching(context.instance, context.run.run_id, self._terminate), self._cleanup:
             yield self
 
     @contextmanager
@@ -79,7 +79,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
                 internals.report_to_run(context, INTERRUPTED, self._shown)
             raise
         if error is not None:
-            raise dg.Failure(for_ui(str(error)), self._shown, allow_retries=False) from None
+            raise dg.Failure(str(error), self._shown, allow_retries=False) from None
         if self._shown:
             context.add_output_metadata(self._shown, output)
 
@@ -121,9 +121,8 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         **metadata: object,
     ) -> None:
         """Logs the text. The tables become metadata of the step's output or, if it fails, of its failure."""
-        context.log.info(for_ui(with_notes(headline, notes)))
-        texts = {name: for_ui(value) for name, value in metadata.items() if isinstance(value, str)}
-        self._shown |= metadata | texts | as_metadata(tables)
+        context.log.info(with_notes(headline, notes))
+        self._shown |= metadata | as_metadata(tables)
 
     def sum_up(self, context: dg.OpExecutionContext, gist: Gist) -> None:
         """Tags the run with what a job of one step did, and corrects what that changed on the assets."""
@@ -139,7 +138,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     def show_report(self, context: dg.OpExecutionContext, report: Report) -> None:
         """No output can carry the report: `finish` gives none, and a terminated run never gets there."""
-        message = for_ui(with_notes(report.headline, report.notes))
+        message = with_notes(report.headline, report.notes)
         internals.report_to_run(context, message, as_metadata([report.table()]))
         tag_run(context, report.gist)
         self._is_tagged = True
@@ -164,6 +163,10 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
                     self.materialize(context, passes[done.kind, done.shard], done)
 
         self._cleanup.callback(finish)
+
+    def _advising(self) -> AbstractContextManager[None]:
+        """Chooses the wording of `Advice`, for the whole run, since passes also work between its steps."""
+        return advising_the_ui()
 
     def _open_session(self, despite_limits: bool) -> Session:
         return self._cleanup.enter_context(Session(properties_path(), despite_limits=despite_limits))
@@ -209,6 +212,9 @@ class CommandInstallation(Installation):
     def show_report(self, context: dg.OpExecutionContext, report: Report) -> None:
         self.on_outcome(report)
         super().show_report(context, report)
+
+    def _advising(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def _open_session(self, despite_limits: bool) -> Session:
         return self.own_session
@@ -286,7 +292,7 @@ def _cell(value: object) -> str:
 
 class _RunLog(LoggingObserver):
     def __init__(self, context: dg.OpExecutionContext, label: str | None) -> None:
-        super().__init__(lambda line: context.log.info(for_ui(line)))
+        super().__init__(context.log.info)
         self._label = label
 
     def progress(self, fraction: float, activity: str) -> None:

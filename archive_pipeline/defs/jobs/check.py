@@ -4,7 +4,6 @@ from typing import Any
 
 import dagster as dg
 
-from archive_pipeline.advice import for_ui
 from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.errors import Refusal
@@ -18,7 +17,7 @@ def check_installation(context: dg.OpExecutionContext, installation: Installatio
     found = check.check_installation(installation.session(context))
     count = len(found.problems)
     headline = f"Found {count:,} problem{'s' * (count != 1)}." if count else check.READY
-    facts = TextTable("installation", ["fact"], [[for_ui(fact)] for fact in found.facts])
+    facts = TextTable("installation", ["fact"], [[fact] for fact in found.facts])
     result = with_notes(headline, found.notes)
     installation.show(context, headline, facts, notes=found.notes, result=result)
     if found.problems:

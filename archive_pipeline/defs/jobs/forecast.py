@@ -6,7 +6,6 @@ from typing import Any
 
 import dagster as dg
 
-from archive_pipeline.advice import for_ui
 from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.operations.forecast.figures import Figures, Forecast
@@ -54,7 +53,7 @@ def forecast_archive(
         notes=found.notes,
         **to_set,
         chart=dg.MetadataValue.md(f"![What each keep would free](data:image/svg+xml;base64,{chart})"),
-        figures=dg.MetadataValue.json(found.as_json() | {"notes": list(map(for_ui, found.notes))}),
+        figures=dg.MetadataValue.json(found.as_json()),
     )
 
 
