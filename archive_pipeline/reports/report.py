@@ -20,16 +20,19 @@ from archive_pipeline.store.scopes import scope_of
 MOST_NAMED = 20
 Summed = TypeVar("Summed")
 
-NEEDED_CAUSES = (
-    "There are two possible causes. If someone deleted or changed the live revisions that covered them, "
-    f"{Advice.REPAIR} If the live store was recovered "
-    "to an earlier moment, they are edits that the recovery undid, and restoring them would make those "
-    "current again."
-)
 DAMAGED_REMEDY = (
     "Someone changed them in the archive: get them from a backup of it. If that was done on purpose, set "
     "their archive_checksum to 0."
 )
+
+
+def needed_causes() -> str:
+    return (
+        "There are two possible causes. If someone deleted or changed the live revisions that covered them, "
+        f"{Advice.REPAIR} If the live store was recovered "
+        "to an earlier moment, they are edits that the recovery undid, and restoring them would make those "
+        "current again."
+    )
 
 
 class TextTable(NamedTuple):

@@ -18,10 +18,6 @@ from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule, to_microseconds
 
 NO_CLASSIFIERS = "The platform has no classifier module, so there are no classifications."
-_EVERY_CLASSIFICATION = (
-    "Every classification is included too, since registries select only records and relations. "
-    + Advice.NO_CLASSIFICATIONS
-)
 
 # Exact (scope, shard) pairs, as a backfill selects them.
 Partitions = Collection[tuple[str, int]]
@@ -101,7 +97,8 @@ def classification_notes(parameters: Parameters, selection: Selection) -> list[s
     takes_all = any(
         shard.kind is Kind.CLASSIFIER and names is None for shard, names in selection.names.items()
     )
-    return [_EVERY_CLASSIFICATION] if parameters.registries and takes_all else []
+    note = "Every classification is included too, since registries select only records and relations."
+    return [f"{note} {Advice.NO_CLASSIFICATIONS}"] if parameters.registries and takes_all else []
 
 
 def unknown_shards(session: Session, numbers: Sequence[int], *, in_archive: bool = False) -> list[str]:

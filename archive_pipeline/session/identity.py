@@ -29,7 +29,7 @@ from archive_pipeline.store.store import Store
 ADVANCE_EVERY_SECONDS = 60
 _REMEDY = (
     f"Point {Key.ARCHIVE_NODES} at the archive that has them. If that is lost, or if this store is a copy "
-    f"that needs an archive of its own, {Advice.ADOPT_ARCHIVE}"
+    "that needs an archive of its own,"
 )
 
 
@@ -204,4 +204,6 @@ def _older(history: NodeHistory, remembered: LastWrite) -> str:
 
 
 def _explained(differences: list[str]) -> str:
-    return ".\n".join([*differences, f"So archived revisions may be missing. {_REMEDY}"])
+    return ".\n".join(
+        [*differences, f"So archived revisions may be missing. {_REMEDY} {Advice.ADOPT_ARCHIVE}"]
+    )

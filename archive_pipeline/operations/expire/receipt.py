@@ -19,17 +19,19 @@ from archive_pipeline.store.scopes import scope_of
 from archive_pipeline.tiers.erasure import MOST_LISTED, Listing
 from archive_pipeline.timeline import Verdict
 
+
 # A receipt is often kept without its tables, and must not then look like a complete erasure.
-_IN_THE_HEADLINE = {
-    Verdict.HELD: "stay because of a hold.",
-    Verdict.PERHAPS_HELD: "stay because they may belong to a record on hold.",
-    Verdict.WIPED: f"belong to wiped origins, and stay. {Advice.PURGE_ERASES}",
-    Verdict.DAMAGED: f"stay because they are damaged. {Advice.SEE_VERIFY}",
-    Verdict.NEEDED: f"stay because the live store does not cover them. {Advice.SEE_VERIFY}",
-    Verdict.PARTLY_SEEN: "stay because we may not have seen all of their etalons.",
-    Verdict.CHANGED: "stay because of a change or a hold that came meanwhile. Expire again.",
-    Verdict.NOT_REACHED: "were not reached. Expire again.",
-}
+def _reasons_to_stay() -> dict[Verdict, str]:
+    return {
+        Verdict.HELD: "stay because of a hold.",
+        Verdict.PERHAPS_HELD: "stay because they may belong to a record on hold.",
+        Verdict.WIPED: f"belong to wiped origins, and stay. {Advice.PURGE_ERASES}",
+        Verdict.DAMAGED: f"stay because they are damaged. {Advice.SEE_VERIFY}",
+        Verdict.NEEDED: f"stay because the live store does not cover them. {Advice.SEE_VERIFY}",
+        Verdict.PARTLY_SEEN: "stay because we may not have seen all of their etalons.",
+        Verdict.CHANGED: "stay because of a change or a hold that came meanwhile. Expire again.",
+        Verdict.NOT_REACHED: "were not reached. Expire again.",
+    }
 
 
 @dataclass
@@ -136,7 +138,7 @@ class Receipt:
             f"The cutoff is {self.cutoff:%Y-%m-%d %H:%M:%S} UTC (keep_days {self.keep_days}): what is "
             "needed to read the data as it was at any moment since then is kept."
         )
-        counts = {text: self.tally.total(verdict) for verdict, text in _IN_THE_HEADLINE.items()}
+        counts = {text: self.tally.total(verdict) for verdict, text in _reasons_to_stay().items()}
         staying = [f"{count:,} revisions {text}" for text, count in counts.items() if count]
         return "\n".join(filter(None, [first, self.message, cutoff, self._backdating(), *staying]))
 

@@ -13,11 +13,11 @@ from archive_pipeline.operations.restore.exposure import Exposure
 from archive_pipeline.reports.report import (
     DAMAGED_REMEDY,
     MOST_NAMED,
-    NEEDED_CAUSES,
     Counts,
     Report,
     Tally,
     conflict_message,
+    needed_causes,
 )
 from archive_pipeline.spill import Spill
 from archive_pipeline.vistory import RevisionKey
@@ -116,7 +116,7 @@ class RestoreResults:
         faults = [
             self.needed.explained(
                 "revisions stay in the archive, because a read would change if they were live. "
-                f"{NEEDED_CAUSES}"
+                f"{needed_causes()}"
             ),
             self.damaged.explained(
                 f"revisions stay in the archive, because they do not match their checksums. {DAMAGED_REMEDY}"

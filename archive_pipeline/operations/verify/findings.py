@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from archive_pipeline.kinds import Kind
-from archive_pipeline.reports.report import DAMAGED_REMEDY, NEEDED_CAUSES, TextTable
+from archive_pipeline.reports.report import DAMAGED_REMEDY, TextTable, needed_causes
 from archive_pipeline.tiers.leftover_files import UNDELETED_REMEDY, UNKNOWN_REMEDY
 
 EXAMPLES = 10
@@ -28,48 +28,49 @@ class Fault(StrEnum):
     IN_BOTH_TIERS = "in_both_tiers"
 
 
-_EXPLAINED = {
-    Fault.NEEDED: (
-        "archived revisions are needed: if they were live, a read would give another answer",
-        f"{NEEDED_CAUSES} A revision of an enrichment origin may also have been archived by a release before "
-        "0.3.0, or before its origin became an enrichment. Restoring its etalon then mends the timeline, "
-        "and needs no repair.",
-    ),
-    Fault.IN_BOTH_PLACES: (
-        "archived revisions are live too, as after an interrupted operation",
-        "Nothing is lost. Run that operation again, or restore them: each keeps one copy, or names any "
-        "that differ.",
-    ),
-    Fault.DAMAGED: ("archived revisions do not match their checksums", DAMAGED_REMEDY),
-    Fault.MISSING: (
-        "revisions are missing from the archive",
-        f"Someone else deleted them: get them from a backup of the archive. {_RECOUNT}",
-    ),
-    Fault.SURPLUS: (
-        "revisions are in the archive that no operation counted",
-        f"Someone else inserted them. {_RECOUNT}",
-    ),
-    Fault.DROPPED: (
-        "partitions of the archive are renamed, detached, dropped or emptied",
-        "Until those that had revisions are back or given up, the commands that need them are refused.",
-    ),
-    Fault.BAD_FILE: (
-        "files of the cold tier are missing or altered",
-        "Put them back from a backup of the cold tier.",
-    ),
-    Fault.UNKNOWN_FILE: (
-        "files of the cold tier are not in the archive's list, and may have erased revisions",
-        UNKNOWN_REMEDY,
-    ),
-    Fault.UNDELETED_FILE: (
-        "old files of the cold tier were left by a purge or an expire, and may have erased revisions",
-        UNDELETED_REMEDY,
-    ),
-    Fault.IN_BOTH_TIERS: (
-        "revisions are both in PostgreSQL and frozen",
-        "Nothing is lost. A freeze or a restore keeps one copy of each, or names any that differ.",
-    ),
-}
+def _explanations() -> dict[Fault, tuple[str, str]]:
+    return {
+        Fault.NEEDED: (
+            "archived revisions are needed: if they were live, a read would give another answer",
+            f"{needed_causes()} A revision of an enrichment origin may also have been archived by a release "
+            "before 0.3.0, or before its origin became an enrichment. Restoring its etalon then mends the "
+            "timeline, and needs no repair.",
+        ),
+        Fault.IN_BOTH_PLACES: (
+            "archived revisions are live too, as after an interrupted operation",
+            "Nothing is lost. Run that operation again, or restore them: each keeps one copy, or names any "
+            "that differ.",
+        ),
+        Fault.DAMAGED: ("archived revisions do not match their checksums", DAMAGED_REMEDY),
+        Fault.MISSING: (
+            "revisions are missing from the archive",
+            f"Someone else deleted them: get them from a backup of the archive. {_RECOUNT}",
+        ),
+        Fault.SURPLUS: (
+            "revisions are in the archive that no operation counted",
+            f"Someone else inserted them. {_RECOUNT}",
+        ),
+        Fault.DROPPED: (
+            "partitions of the archive are renamed, detached, dropped or emptied",
+            "Until those that had revisions are back or given up, the commands that need them are refused.",
+        ),
+        Fault.BAD_FILE: (
+            "files of the cold tier are missing or altered",
+            "Put them back from a backup of the cold tier.",
+        ),
+        Fault.UNKNOWN_FILE: (
+            "files of the cold tier are not in the archive's list, and may have erased revisions",
+            UNKNOWN_REMEDY,
+        ),
+        Fault.UNDELETED_FILE: (
+            "old files of the cold tier were left by a purge or an expire, and may have erased revisions",
+            UNDELETED_REMEDY,
+        ),
+        Fault.IN_BOTH_TIERS: (
+            "revisions are both in PostgreSQL and frozen",
+            "Nothing is lost. A freeze or a restore keeps one copy of each, or names any that differ.",
+        ),
+    }
 
 
 @dataclass
@@ -103,8 +104,8 @@ class Findings:
                 f"none is needed by a read, damaged, missing, or in both places.{exceptions}"
             )
         return "\n".join(
-            "\n  ".join([f"{count:,} {_EXPLAINED[fault][0]}:", *self.examples[fault]])
-            + f"\n{_EXPLAINED[fault][1]}"
+            "\n  ".join([f"{count:,} {_explanations()[fault][0]}:", *self.examples[fault]])
+            + f"\n{_explanations()[fault][1]}"
             for fault, count in self.faults.items()
         )
 
