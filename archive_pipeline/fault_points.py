@@ -26,6 +26,9 @@ class FaultPoint(Enum):
     # A reader has read a piece of one tier, and has not yet finished the partition.
     TIER_READ = auto()
 
+    # A scan in pieces has read so many pages of a table: 0 at its start. It passes both.
+    PAGES_SCANNED = auto()
+
     def reach(self, *context: object) -> None:
         """Calls what tests have injected here, with the objects that describe the moment."""
         for action in _actions[self]:

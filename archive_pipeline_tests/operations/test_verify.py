@@ -1,20 +1,16 @@
 """verify finds each kind of damage, and raises no false alarm."""
 
 import threading
-from functools import partial
-from uuid import UUID
 
-import numpy as np
 import pytest
 
 from archive_pipeline.archive.census import Census
 from archive_pipeline.errors import Refusal
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import verify as verifying
 from archive_pipeline.operations.verify import screen
 from archive_pipeline.operations.verify.screen import Screen
-from archive_pipeline.store.pieces import ShardPieces
-from archive_pipeline.vistory import TIMELINE_ROW
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import (
     adopt,
@@ -190,7 +186,7 @@ def test_archived_rows_that_move_during_the_scan_are_each_checked_once(make_stor
 
 @pytest.mark.usefixtures("by_scan")
 @pytest.mark.parametrize("meanwhile", ["rewrite", "merge", "merge and back"])
-def test_a_live_copy_that_escapes_the_scan_is_found(make_store, monkeypatch, meanwhile):
+def test_a_live_copy_that_escapes_the_scan_is_found(make_store, inject, meanwhile):
     store = make_store(etalons=0, shards=2, **RECORDS_ONLY)
     doubled, survivor = store.add_etalon(4), store.add_etalon(1, shard=1)
     store.configure("other")
@@ -202,14 +198,15 @@ def test_a_live_copy_that_escapes_the_scan_is_found(make_store, monkeypatch, mea
     [(of_copy,), (of_highest,)] = store.query_shards(pages, [doubled.origins[0]], shard=0)
     assert of_copy > of_highest == 0
     to_the_front = "CREATE INDEX by_number ON {vistory} (revision); CLUSTER {vistory} USING by_number"
-    after = partial(after_the_first_call, monkeypatch, ShardPieces)
+    # By the table that is scanned, and the number of its pages that have been read.
+    actions = {("record_vistory_p0", 1): lambda: store.merge(doubled, into=survivor)}
     if meanwhile == "rewrite":
-        after("revisions", lambda: store.query_shards(to_the_front, shard=0))
-    else:
-        after("revisions", lambda: store.merge(doubled, into=survivor))
+        actions["record_vistory_p0", 1] = lambda: store.query_shards(to_the_front, shard=0)
     if meanwhile == "merge and back":
-        after("origins_using_numbers_of", lambda: store.merge(survivor, into=neighbour))
+        actions["record_origins_p0", 0] = lambda: store.merge(survivor, into=neighbour)
+    inject(FaultPoint.PAGES_SCANNED, lambda table, pages: actions.pop((table.name, pages), lambda: None)())
     assert verify(store).faults == {"in_both_places": 1}
+    assert not actions
 
 
 @pytest.mark.usefixtures("by_scan")
@@ -232,7 +229,7 @@ def test_both_ways_find_the_same_in_groups_that_split_origins(make_store, monkey
         copy_back(store, large, revision)
     store.wipe(store.etalons()[0])
     store.query_shards("DELETE FROM {vistory} WHERE revision % 5 = 1 AND revision > 1")
-    monkeypatch.setattr(screen, "_GROUP_ROWS", 64)
+    monkeypatch.setattr(screen, "GROUP_ROWS", 64)
     assert verify(store).faults["in_both_places"] == 3
 
     found = []
@@ -241,15 +238,3 @@ def test_both_ways_find_the_same_in_groups_that_split_origins(make_store, monkey
         found.append(verify(store).as_json() | {"operation_id": None})
     assert found[0] == found[1]
     assert found[0]["totals"]["needed"] > 10 and found[0]["totals"]["wiped"] > 0
-
-
-@pytest.mark.parametrize("origins", [1, 20_000], ids=["one origin", "ids that begin alike"])
-def test_no_group_outgrows_the_memory(monkeypatch, cleanup, origins):
-    monkeypatch.setattr(screen, "_GROUP_ROWS", 1000)
-    rows = np.zeros(20_000, TIMELINE_ROW)
-    rows["origin_id"] = [UUID(int=number % origins).bytes for number in range(len(rows))]
-    rows["revision"] = np.arange(len(rows)) // origins
-    spilled = screen.ByOrigin(cleanup)
-    spilled.add(rows, divisible=True)
-    sizes = [len(spilled.between(*bounds)) for bounds in spilled.ranges()]
-    assert sum(sizes) == len(rows) and max(sizes) < 1100

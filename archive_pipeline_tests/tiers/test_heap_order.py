@@ -2,9 +2,9 @@
 
 import pytest
 
-from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.errors import Failure
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.restore import order
@@ -39,7 +39,7 @@ def small_cache():
 def by_heap(monkeypatch):
     """Any partition is large, is scanned a page at a time, and is restored three rows at a time."""
     monkeypatch.setattr(Heap, "is_worth_scanning", lambda heap, _: heap.pages > 0)
-    monkeypatch.setattr(heap_order, "_SCAN_ROWS", 1)
+    monkeypatch.setattr(heap_order, "SCAN_ROWS", 1)
     monkeypatch.setattr(order, "FIRST_ROWS", 0)
     monkeypatch.setattr(order, "PAGE_ROWS", 3)
 
@@ -169,18 +169,17 @@ def test_the_books_are_exact_after_each_page_even_when_another_takes_the_last_ro
 @pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
 @pytest.mark.parametrize("command", ["restore", "purge"])
-def test_rows_that_move_behind_the_scan_are_not_left(empty_store, monkeypatch, command):
+def test_rows_that_move_behind_the_scan_are_not_left(empty_store, monkeypatch, inject, command):
     store = empty_store
     etalons, _ = archived_etalons(store, revisions=41)
-    on_pages, scans = ArchivePartition.on_pages, []
+    scans = []
 
-    def rewriting(partition, chosen, after, pages):
-        if pages.start == 1:
-            scans.append(pages)
+    def rewrite(table, pages):
+        if pages == 1:
+            scans.append(table)
             reorder(store, "revision DESC" if len(scans) % 2 else "revision")
-        return on_pages(partition, chosen, after, pages)
 
-    monkeypatch.setattr(ArchivePartition, "on_pages", rewriting)
+    inject(FaultPoint.PAGES_SCANNED, rewrite)
     monkeypatch.setattr(order, "PAGE_ROWS", 50)
     if command == "restore":
         totals = restore(store).totals
@@ -351,7 +350,7 @@ def test_a_purge_that_ends_between_two_rounds_says_that_its_etalons_are_not_gone
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("by_heap")
-def test_a_needed_revision_stays_when_a_run_frees_its_number(empty_store, monkeypatch):
+def test_a_needed_revision_stays_when_a_run_frees_its_number(empty_store, inject):
     store = empty_store
     early = Revision(valid_from="2020-01-01", valid_to="2020-12-31")
     late = Revision(valid_from="2022-01-01", valid_to="2022-12-31")
@@ -363,16 +362,12 @@ def test_a_needed_revision_stays_when_a_run_frees_its_number(empty_store, monkey
     store.query_shards("DELETE FROM {vistory} WHERE origin_id = %s", [undone.origins[0]])
     for _ in range(2):
         store.append(undone, late)
-    add = heap_order.Rounds.add
-
-    def then_a_run(rounds, *arguments, **options):
-        add(rounds, *arguments, **options)
-        archive(store)
-
-    monkeypatch.setattr(heap_order.Rounds, "add", then_a_run)
+    runs = []
+    inject(FaultPoint.PAGES_SCANNED, lambda _, pages: pages == 1 and runs.append(archive(store)))
 
     report = restore(store)
 
+    assert len(runs) == 1
     assert store.archived_rows() == needed
     assert "because a read would change" in report.message
 
