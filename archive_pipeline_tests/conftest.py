@@ -120,7 +120,7 @@ def in_sweeps(monkeypatch):
     """Makes this process treat a small partition like a large one: several steps, and runs on the disk."""
     monkeypatch.setattr(sweeps, "FEWEST_PAGES", 0)
     monkeypatch.setattr(sweeps, "_STEP", Step(pages=3, overlaps=True))
-    monkeypatch.setattr(spill, "_RUN_BYTES", 2000)
+    monkeypatch.setattr(spill, "RUN_BYTES", 2000)
 
 
 @pytest.fixture

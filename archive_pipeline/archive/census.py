@@ -44,8 +44,7 @@ class Census:
 
     def stretches(self) -> Iterator[Records]:
         """All keys in heap order, in groups that lie within `piece_pages`."""
-        for bounds in self.keys.ranges(_ROWS_IN_MEMORY):
-            listed = self.keys.between(*bounds)
+        for listed in self.keys.groups(_ROWS_IN_MEMORY):
             stretch = (listed["place"] >> arrays.ITEM_BITS) // self.piece_pages
             yield from np.split(listed, np.flatnonzero(np.diff(stretch)) + 1)
 

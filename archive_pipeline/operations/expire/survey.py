@@ -17,10 +17,10 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.expire.live import LiveReader, LiveSide
 from archive_pipeline.operations.expire.reading import PartitionReader
 from archive_pipeline.operations.expire.receipt import Tally
-from archive_pipeline.operations.expire.records import Grouped, hashes, where
+from archive_pipeline.operations.expire.records import hashes, spill_by, where
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import Ids, IdSet
-from archive_pipeline.spill import Records
+from archive_pipeline.spill import Records, SpillById
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.whole import etalons_of_origins
 from archive_pipeline.timeline import Verdict
@@ -52,7 +52,7 @@ class Survey:
         self.doubt: str | None = None
         # It does not depend on the revisions' order, nor on their tier.
         self.digest = 0
-        self._expired = Grouped(cleanup, "source", "origin_id")
+        self._expired = spill_by(cleanup, "source", "origin_id")
         self._selected: list[int] = []
 
     def run(self, partitions: Sequence[ArchivePartition], selected: Collection[int]) -> None:
@@ -60,7 +60,7 @@ class Survey:
         throttle, self._selected = self._throttle, list(selected)
         versions = [throttle.run(each.count_version) for each in partitions]
         with ExitStack() as cleanup:
-            by_etalon = Grouped(cleanup, "shard", "etalon_id")
+            by_etalon = spill_by(cleanup, "shard", "etalon_id")
             for partition in partitions:
                 self._gather(partition, by_etalon)
             for shard in sorted(by_etalon.shards):
@@ -90,10 +90,10 @@ class Survey:
     def _beyond_doubt(self, records: Records) -> Records:
         return where(records, records["unconditional"]) if self.doubt else records
 
-    def _gather(self, partition: ArchivePartition, by_etalon: Grouped) -> None:
+    def _gather(self, partition: ArchivePartition, by_etalon: SpillById) -> None:
         reader = PartitionReader(self._throttle, partition)
         with ExitStack() as cleanup:
-            by_origin = Grouped(cleanup, "source", "origin_id")
+            by_origin = spill_by(cleanup, "source", "origin_id")
             for records in reader.records():
                 by_origin.add(records)
                 self._advance(len(records), f"reading {partition}")

@@ -72,8 +72,7 @@ class RestoreResults:
             return
         with self._etalons as met:
             self._etalons = Spill(_MET, "hash")
-            for bounds in met.ranges(_ETALONS_IN_MEMORY):
-                some = met.between(*bounds)
+            for some in met.groups(_ETALONS_IN_MEMORY):
                 counts = np.bincount(some["name"][np.unique(some["hash"], return_index=True)[1]])
                 for name, count in zip(self._names, counts.tolist(), strict=False):
                     if count:

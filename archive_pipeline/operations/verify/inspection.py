@@ -12,7 +12,8 @@ from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.verify.findings import EXAMPLES, Fault, Findings
 from archive_pipeline.operations.verify.judgement import judge
-from archive_pipeline.operations.verify.screen import SAMPLE_ROWS, ByOrigin, Screen, in_steps
+from archive_pipeline.operations.verify.screen import SAMPLE_ROWS, Screen, in_steps, spill_by_origin
+from archive_pipeline.spill import SpillById
 from archive_pipeline.store.lookup import find_origins
 from archive_pipeline.store.pieces import ShardPieces
 from archive_pipeline.tiers.cold_access import frozen_rows
@@ -64,13 +65,13 @@ class Inspection:
             for suspects in cleanup.enter_context(closing(self._suspects(archived))):
                 self._judge(suspects, findings)
 
-    def _list_both_tiers(self, cleanup: ExitStack, findings: Findings) -> tuple[ByOrigin, Census]:
+    def _list_both_tiers(self, cleanup: ExitStack, findings: Findings) -> tuple[SpillById, Census]:
         """The frozen revisions, and the keys of the others, as they were at one moment."""
         throttle, partition = self._throttle, self._partition
         while True:
             with ExitStack() as attempt:
                 frozen, (files, unlisted) = (
-                    ByOrigin(attempt),
+                    spill_by_origin(attempt),
                     throttle.run(partition.files_and_unlisted_revisions),
                 )
                 bad_files, doubled = self._read_files(files, frozen) if files else ([], [])
@@ -97,7 +98,7 @@ class Inspection:
         undeleted = session.retry(partial(left_by_an_erasure, session, partition, leftovers))
         findings.add(Fault.UNDELETED_FILE, len(undeleted), undeleted)
 
-    def _read_files(self, files: list[ColdFile], frozen: ByOrigin) -> tuple[list[str], list[RevisionKey]]:
+    def _read_files(self, files: list[ColdFile], frozen: SpillById) -> tuple[list[str], list[RevisionKey]]:
         from archive_pipeline.operations.verify.cold import read_files
 
         partition = self._partition
@@ -109,7 +110,7 @@ class Inspection:
             self._throttle,
             frozen_rows(self._throttle.session, partition),
             files,
-            partial(frozen.add, divisible=True),
+            frozen.add,
             lambda share: self._progress(_ARCHIVE_SHARE * self._cold_share * share),
         )
 
@@ -121,12 +122,12 @@ class Inspection:
         example = f"{name}: {census.keyless:,} with a null in origin_id, revision or id"
         findings.add(Fault.DAMAGED, census.keyless, [example])
 
-    def _read_archive(self, census: Census, archived: ByOrigin, findings: Findings) -> None:
+    def _read_archive(self, census: Census, archived: SpillById, findings: Findings) -> None:
         throttle, done = self._throttle, 0
         for stretch in census.stretches():
             for listed in in_steps(stretch, partial(throttle.step, self._most_rows)):
                 rows, checked = throttle.run(partial(census.read, listed))
-                archived.add(rows, divisible=True)
+                archived.add(rows)
                 self._record(Fault.DAMAGED, checked.damaged)
                 findings.unchecked += checked.unchecked
                 done += len(listed)
@@ -134,7 +135,7 @@ class Inspection:
                 self._progress(_ARCHIVE_SHARE * share)
                 throttle.wait(len(rows))
 
-    def _suspects(self, archived: ByOrigin) -> Generator[TimelineRows, None, None]:
+    def _suspects(self, archived: SpillById) -> Generator[TimelineRows, None, None]:
         """Where a scan of the live shard would cost more than it saves, all rows are."""
 
         def progress(share: float) -> None:
@@ -146,10 +147,11 @@ class Inspection:
             if (screen := Screen(self._throttle, pieces, archived, self._most_rows)).pays():
                 yield from screen.suspects(progress)
                 return
-        ranges = archived.ranges()
-        for number, bounds in enumerate(ranges, 1):
-            yield archived.between(*bounds)
-            progress(number / len(ranges))
+        done = 0
+        for rows, _ in archived.groups():
+            yield rows
+            done += len(rows)
+            progress(done / len(archived))
 
     def _judge(self, suspects: TimelineRows, findings: Findings) -> None:
         throttle = self._throttle

@@ -175,7 +175,7 @@ def test_backdated_revisions_are_pointed_out(store):
 
 @slow
 def test_a_file_is_rewritten_once_and_only_if_it_loses_something(store, monkeypatch):
-    monkeypatch.setattr(records, "_GROUP_ROWS", 64)
+    monkeypatch.setattr(records, "GROUP_ROWS", 64)
     for _ in range(30):
         store.add_etalon(aged(90, 80, 70, 60, 50, 40, 2, 1))
     store.add_etalon(aged(90, 2, 1), shard=1)
@@ -195,8 +195,8 @@ def test_a_file_is_rewritten_once_and_only_if_it_loses_something(store, monkeypa
 
 @slow
 def test_huge_etalons_and_long_listings_are_bounded(store, monkeypatch):
-    monkeypatch.setattr(records, "_GROUP_ROWS", 64)
-    monkeypatch.setattr(records, "_MOST_GROUPS_OF_ONE", 2)
+    monkeypatch.setattr(records, "GROUP_ROWS", 64)
+    monkeypatch.setattr(records, "MOST_GROUPS_OF_ONE_ID", 2)
     monkeypatch.setattr(live, "MOST_LIVE_REVISIONS", 8)
     for module in (erasure, receipt):
         monkeypatch.setattr(module, "MOST_LISTED", 3)

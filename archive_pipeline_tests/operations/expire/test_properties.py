@@ -66,8 +66,8 @@ class StopAfter(Notices):
 
 @pytest.mark.slow
 def test_no_read_of_the_kept_days_changes(make_store, monkeypatch):
-    monkeypatch.setattr(spill, "_RUN_BYTES", 5000)
-    monkeypatch.setattr(records, "_GROUP_ROWS", 64)
+    monkeypatch.setattr(spill, "RUN_BYTES", 5000)
+    monkeypatch.setattr(records, "GROUP_ROWS", 64)
     random, now = Random(0), datetime.now(UTC)
     store = with_cold_tier(make_store(etalons=0, shards=3, nodes=2, classifier_schema=None), "sharded")
     with store.begin() as platform:
