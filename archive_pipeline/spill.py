@@ -200,9 +200,9 @@ class SpillById:
             if len(rows := self._between(first, stop)):
                 yield rows, (first | stop) % 2**_REVISION_BITS == 0
 
-    def near(self, rows: Records, shard: int = 0) -> Records:
-        """Returns at once all our rows that have the ids of `rows`, and those of the ids between them."""
-        return self._between(*self._span(shard, rows))
+    def beside(self, group: Records) -> Records:
+        """Returns all our rows in the range of ids of another spill's group. Neither may have shards."""
+        return self._between(*self._span(0, group[[0, -1]]))
 
     def _between(self, first: int, stop: int) -> Records:
         return np.ascontiguousarray(self._spill.between(first, stop)["row"]).view(self._row)

@@ -55,7 +55,7 @@ def test_a_group_is_small_enough_for_its_rows_in_a_larger_spill():
     with SpillById(few.dtype, "origin_id", 1000) as ours, SpillById(few.dtype, "origin_id", 1000) as other:
         ours.add(few)
         other.add(many)
-        sizes = [(len(group), len(other.near(group))) for group, _ in ours.groups(beside=[other])]
+        sizes = [(len(group), len(other.beside(group))) for group, _ in ours.groups(beside=[other])]
     assert sum(own for own, _ in sizes) == 500 and all(40 * own == near < 1100 for own, near in sizes)
 
 

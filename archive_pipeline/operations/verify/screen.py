@@ -79,7 +79,8 @@ class Screen:
             done = 0
             for rows, _ in archived.groups(beside=(live, at_home)):
                 throttle.session.stop.check()
-                yield rows[_is_suspect(rows, live.near(rows), doubled.near(rows), at_home.near(rows))]
+                seen = (each.beside(rows) for each in (live, doubled, at_home))
+                yield rows[_is_suspect(rows, *seen)]
                 done += len(rows)
                 progress((1 + done / len(archived)) / 2)
 
