@@ -1,4 +1,4 @@
-"""Decoding a payload into its attributes, for display only.
+"""Decodes a revision's payload into its attributes, for display only.
 
 The platform writes Protocol Buffers' wire format with groups. Each attribute is a group whose field number
 is its type, and its name is inside, so no data model is needed.
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 # Values are what JSON can hold. Dates and times are ISO text, and a complex attribute is a list of records.
 Attributes = dict[str, Any]
 
-# A complex attribute uses two groups for each level, so this allows 31 levels.
+# The deepest nesting of groups. A complex attribute uses two for each level, so it can have 31 levels.
 DEEPEST = 64
 
 _VARINT, _DOUBLE, _SIZED, _START, _END, _FIXED32 = range(6)
@@ -29,12 +29,12 @@ _ATTRIBUTE_TYPES = {*_SINGLE_TYPES, *_LARGE_OBJECT_TYPES, _MEASURED_TYPE, _COMPL
 @dataclass(frozen=True)
 class Decoded:
     attributes: Attributes
-    # It also has fields that we don't know, as a later release of the platform may write.
+    # Whether the payload also has fields that we don't know. A later release of the platform may add some.
     has_unknown_fields: bool = False
 
 
 def decode(payload: bytes) -> Decoded | None:
-    """None if it is not in the format that we know. Time and memory are linear in its size."""
+    """Returns the attributes, or None for an unknown format. Time and memory are linear in the size."""
     reader = _Reader()
     try:
         attributes = reader.record(_fields(payload))
@@ -52,6 +52,7 @@ class _Field(NamedTuple):
 
 
 def _fields(payload: bytes) -> list[_Field]:
+    """Parses the wire format into a tree of fields, without recursion."""
     top = _Field(0, _START, [])
     open_groups, at = [top], 0
     while at < len(payload):
@@ -83,7 +84,7 @@ def _fields(payload: bytes) -> list[_Field]:
 
 
 def _varint(payload: bytes, at: int) -> tuple[int, int]:
-    """The number, without its sign, and where it ends."""
+    """Reads an unsigned number at `at`. Returns it and the position after it."""
     number = 0
     for shift in range(0, 64, 7):
         byte, at = payload[at], at + 1
@@ -109,7 +110,7 @@ def _boolean(field: _Field) -> bool:
 
 
 def _double(field: _Field) -> float | str:
-    """JSON has no number for the values that are not finite."""
+    """Reads a double. An infinity or a NaN becomes text, since JSON has no number for it."""
     number: float = struct.unpack("<d", _content(field, _DOUBLE))[0]
     return number if math.isfinite(number) else str(number)
 
@@ -150,6 +151,7 @@ def _iso_time(nanoseconds: int, hour: int, minute: int, second: int) -> str:
 
 
 _Read = Callable[[_Field], Any]
+# These four tables give the reader of each field number, and the last two also the name of that part.
 _SINGLE: dict[int, _Read] = {
     300: _integer,
     301: _double,
@@ -176,11 +178,13 @@ _LARGE_OBJECT: dict[int, tuple[str, _Read]] = {
 
 
 class _Reader:
+    """Turns fields into attributes, and notes whether it skipped any that it does not know."""
+
     def __init__(self) -> None:
         self.skipped = False
 
     def record(self, fields: list[_Field]) -> Attributes:
-        """Sorted by name, since the platform writes them in no fixed order."""
+        """Returns a record's attributes sorted by name, since the platform writes them in no fixed order."""
         attributes: Attributes = {}
         for field in self._known(fields, _ATTRIBUTE_TYPES):
             parts: list[_Field] = _content(field, _START)

@@ -1,4 +1,4 @@
-"""The archive as assets with a partition for each scope and shard, and the system parameters as one."""
+"""Defines the archive's three assets, partitioned by scope and shard, their checks, and system_parameters."""
 
 from typing import Any
 
@@ -47,9 +47,10 @@ archive_assets = [_asset(grid) for grid in GRIDS.values()]
 
 
 def _check(grid: Grid) -> dg.AssetChecksDefinition:
-    """The check runs only when it is launched alone. A backfill skips it, as `finish` gives no output.
+    """Returns the asset's check `verify`, which runs only when it is launched alone.
 
-    verify_check.py keeps its result in sight, and adds those of the other verifications.
+    A backfill skips it, since the step `finish` gives no output. verify_check.py keeps its result in sight,
+    and adds the results of other verifications.
     """
 
     @dg.asset_check(

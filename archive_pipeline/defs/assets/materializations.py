@@ -1,4 +1,7 @@
-"""What a partition shows: green after a pass, that pass's rule and counts, and what the archive has of it."""
+"""Turns Dagster's partitions green after a pass, with its rule, its counts and what the archive holds.
+
+shard_summary.py remembers between runs what is shown, so only a partition with news gets an event.
+"""
 
 import time
 from collections import defaultdict
@@ -23,13 +26,14 @@ from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import RULE_PARAMETERS, ResolvedParameters
 from archive_pipeline.store.scopes import names_on, scope_of
 
-# What takes longer is left to the sensor archive_refresh.
+# How long a pass may count its shard's archived revisions. The sensor archive_refresh does the rest.
 _COUNT_AFTER_A_PASS_SECONDS = 1
+# How long one call of `refresh_counts` may count.
 _COUNT_FOR_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class _Step:
+class _StepOfRun:
     context: dg.OpExecutionContext
     session: Session
     operation: Operation
@@ -40,7 +44,7 @@ class _Step:
 
 
 class Materializations:
-    """Turns partitions green. It asks Dagster only once which are green and which keys exist."""
+    """Records one run's materializations. It asks Dagster once for the green partitions and the keys."""
 
     def __init__(self) -> None:
         self._green: dict[Kind, set[str]] = {}
@@ -50,12 +54,14 @@ class Materializations:
     def after_pass(
         self, context: dg.OpExecutionContext, session: Session, work: Pass, done: PassReport
     ) -> None:
-        """A pass that did not reach its end turns nothing green, but what it moved is counted."""
-        step, instance, operation = _Step(context, session, work.operation), context.instance, work.operation
+        """Counts what the pass moved and, if it reached its end, turns its partitions green."""
+        instance, operation = context.instance, work.operation
+        step = _StepOfRun(context, session, operation)
         if step.shows_nothing:
             return
         [summary] = ShardSummary.read(instance, done.kind, [done.shard])
         before = repr(summary)
+        # The journal has these too, but Dagster's copy also keeps what the sensor's own scans have found.
         if done.kind is Kind.RELATION and self._relation_scopes != operation.relation_scopes:
             self._relation_scopes = operation.relation_scopes
             remember_relation_scopes(instance, operation.relation_scopes)
@@ -63,7 +69,9 @@ class Materializations:
             summary.add(operation.operation_id, {scope: tally.moved for scope, tally in done.tallies.items()})
         if done.status is Status.COMPLETED:
             backfill = Backfill.of(context)
-            covered = backfill.scopes_on(done.shard) if backfill else _covered(session, work, done, summary)
+            covered = (
+                backfill.scopes_on(done.shard) if backfill else _scopes_done(session, work, done, summary)
+            )
             self._materialize(step, summary, dict.fromkeys(covered, Tally()) | done.tallies)
         if repr(summary) != before:
             summary.write(instance)
@@ -71,28 +79,28 @@ class Materializations:
     def without_pass(
         self, backfill: Backfill, session: Session, operation: Operation, shards: Collection[int]
     ) -> None:
-        """A selected shard that has nothing to take, or that an earlier run has finished, is done too."""
-        step = _Step(backfill.context, session, operation)
+        """Turns green a backfill's shards that had nothing to take, or that an earlier run finished."""
+        step = _StepOfRun(backfill.context, session, operation)
         if step.shows_nothing:
             return
         for summary in ShardSummary.read(step.context.instance, backfill.grid.kind, sorted(shards)):
             self._materialize(step, summary, dict.fromkeys(backfill.scopes_on(summary.shard), Tally()))
             summary.write(step.context.instance)
 
-    def _materialize(self, step: _Step, summary: ShardSummary, tallies: Mapping[str, Tally]) -> None:
-        """There may be thousands of partitions, so one that has nothing new to show is left as it is.
+    def _materialize(self, step: _StepOfRun, summary: ShardSummary, tallies: Mapping[str, Tally]) -> None:
+        """Stores a materialization for each scope that has something new to show. There may be thousands.
 
-        Only a backfill gets an event for every partition, because Dagster would call it failed otherwise.
+        A backfill stores one for every partition, because Dagster would call it failed otherwise.
         """
         instance, operation, grid = step.context.instance, step.operation, GRIDS[summary.kind]
-        every, rule = Backfill.of(step.context) is not None, _rule(operation.parameters)
+        is_backfill, rule = Backfill.of(step.context) is not None, _rule_text(operation.parameters)
         due = {
             scope: tally
             for scope, tally in tallies.items()
             if has_partition(scope)
             and not tally.conflicts
             and (
-                every
+                is_backfill
                 or tally.moved
                 or summary.rules.get(scope) != rule
                 or grid.key(scope, summary.shard) not in self._green_on(instance, grid)
@@ -106,7 +114,7 @@ class Materializations:
                 self._keys[partitions].update(keys)
         settled = False
         if step.session.settings.archive_nodes:
-            # A count is not worth a failed run. After a stop it can't be had either.
+            # Counting fails after a stop or during an outage, and that must not fail the run.
             with suppress(ArchivePipelineError):
                 settled = summary.settle(
                     instance, step.session, time.monotonic() + _COUNT_AFTER_A_PASS_SECONDS
@@ -119,8 +127,8 @@ class Materializations:
             count = summary.revisions.get(scope, 0) if settled else None
             summary.rules[scope], summary.shown[scope] = rule, count
             # While truncate is on, there may be no archive to count.
-            in_archive = _in_archive(count) if settled or operation.mode is Mode.ARCHIVE else {}
-            metadata = in_archive | {"rule": rule} | _of_pass(operation, tally, has_revisions=count != 0)
+            in_archive = _count_fields(count) if settled or operation.mode is Mode.ARCHIVE else {}
+            metadata = in_archive | {"rule": rule} | _pass_fields(operation, tally, has_revisions=count != 0)
             key = grid.key(scope, summary.shard)
             materialization = dg.AssetMaterialization(grid.asset_key, partition=key, metadata=metadata)
             described.append((materialization, f"{did} {key} of {grid.asset}."))
@@ -140,7 +148,7 @@ class Materializations:
 def refresh_counts(instance: dg.DagsterInstance, session: Session) -> int:
     """Corrects the partitions whose count is no longer true, as far as the time allows. Returns how many.
 
-    These are observations, since no pass was made: they turn nothing green, and keep the last pass's rule.
+    It stores observations, since no pass was made: they turn nothing green, and keep the last pass's rule.
     """
     until, corrected = time.monotonic() + _COUNT_FOR_SECONDS, 0
     inventory = take_inventory(session, despite_losses=True)
@@ -164,14 +172,19 @@ def _observe(instance: dg.DagsterInstance, grid: Grid, shard: int, counts: Mappi
     if counts:
         add_keys(instance, grid.scopes, counts)
         observations = [
-            dg.AssetObservation(grid.asset_key, partition=grid.key(scope, shard), metadata=_in_archive(count))
+            dg.AssetObservation(
+                grid.asset_key, partition=grid.key(scope, shard), metadata=_count_fields(count)
+            )
             for scope, count in counts.items()
         ]
         internals.store_observations(instance, observations)
 
 
-def _covered(session: Session, work: Pass, done: PassReport, summary: ShardSummary) -> list[str]:
-    """The shard's scopes that the pass selected. A night answers for those that it had no need to examine."""
+def _scopes_done(session: Session, work: Pass, done: PassReport, summary: ShardSummary) -> list[str]:
+    """Returns the shard's scopes that the pass selected, and adds the newly found ones to the summary.
+
+    An incremental or a resumed pass also covers the scopes that it did not need to examine.
+    """
 
     def scopes_of(names: Iterable[str]) -> set[str]:
         return {scope_of(done.kind, name, work.operation.relation_scopes) for name in names}
@@ -180,7 +193,7 @@ def _covered(session: Session, work: Pass, done: PassReport, summary: ShardSumma
     if not (work.resumed or ONLY_CHANGES in done.notes):
         summary.has_all_scopes |= work.names is None
     elif not summary.has_all_scopes:
-        # This reads the shard's etalons, but only once, since a night examines a new scope's etalons.
+        # This scans the shard's etalons, but only once: later passes examine the etalons of any new scope.
         with suppress(ArchivePipelineError):
             found |= scopes_of(names_on(session.store.database(work.shard), work.shard))
             summary.has_all_scopes = True
@@ -191,18 +204,18 @@ def _covered(session: Session, work: Pass, done: PassReport, summary: ShardSumma
     return [scope for scope in summary.rules if scope in selected]
 
 
-def _rule(parameters: ResolvedParameters) -> str:
+def _rule_text(parameters: ResolvedParameters) -> str:
     values = {name: getattr(parameters, name) for name in RULE_PARAMETERS}
     return ", ".join(f"{name}: {str(value).lower()}" for name, value in values.items() if value is not False)
 
 
-def _in_archive(count: int | None) -> dict[str, int | str]:
+def _count_fields(count: int | None) -> dict[str, int | str]:
     if count is None:
         return {"in_archive": "Being counted. The sensor archive_refresh adds the figure."}
     return {"in_archive": f"{count:,} revisions", "revisions_in_archive": count}
 
 
-def _of_pass(operation: Operation, tally: Tally, *, has_revisions: bool) -> dict[str, int | str]:
+def _pass_fields(operation: Operation, tally: Tally, *, has_revisions: bool) -> dict[str, int | str]:
     deletes = operation.mode is Mode.TRUNCATE
     figures = {
         "etalons_examined": tally.etalons,

@@ -1,4 +1,4 @@
-"""The asset that shows what the archive holds and the last executions, and the sensor that renews it."""
+"""The asset archive_overview, with the archive's totals and the last executions, and its sensor."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -13,7 +13,7 @@ from archive_pipeline.journal.executions import ExecutionRecord
 from archive_pipeline.journal.verifications import listed
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import Assurance, latest_executions, wording
-from archive_pipeline.operations.status.overview import Source, read_overview
+from archive_pipeline.operations.status.overview import Section, read_overview
 from archive_pipeline.reports.report import TextTable, size
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.moments import spelled
@@ -50,7 +50,7 @@ def archive_overview_refresh(context: dg.SensorEvaluationContext) -> dg.SensorRe
 
 
 def _metadata(session: Session) -> dict[str, Any]:
-    """It has times and no ages, so that it stays the same while nothing happens."""
+    """Returns the asset's metadata. It has times and no ages, so it stays the same while nothing happens."""
     found = read_overview(session)
     texts = {f"can't read: {source}": problem for source, problem in found.problems.items()}
     tables = []
@@ -61,7 +61,7 @@ def _metadata(session: Session) -> dict[str, Any]:
         tables.append(_by_kind(found.holdings))
     if found.holds is not None:
         texts["etalons on hold"] = f"{found.holds:,}"
-    if Source.PAUSE not in found.problems:
+    if Section.PAUSE not in found.problems:
         texts["pause"] = _pause(found.pause)
     if found.activity:
         waits = {each.execution_id: each.waits for each in found.activity.running}
@@ -112,7 +112,7 @@ def _pause(pause: Pause | None) -> str:
 
 
 def _executions(executions: list[ExecutionRecord], waits: dict[int, list[str]]) -> TextTable:
-    """The asset's page has room for two columns, and clips the rest."""
+    """Returns a table of two columns, since the asset's page clips any further ones."""
 
     def row(each: ExecutionRecord) -> list[str]:
         status, name = wording.status_of(each), f" {each.operation_name}" if each.operation_name else ""
@@ -136,10 +136,10 @@ def _executions(executions: list[ExecutionRecord], waits: dict[int, list[str]]) 
 
 
 def _size(number_of_bytes: int) -> str:
-    """A narrow cell must not break it before the unit."""
+    """Formats a size with a space at which a narrow cell can't break the line."""
     return size(number_of_bytes).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def _moment(moment: datetime) -> str:
-    """A run and the sensor may be on hosts in different zones, and must give the same text."""
+    """Formats a time in UTC, so that a run and the sensor give the same text in any host's zone."""
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

@@ -1,4 +1,4 @@
-"""The grid of scope by shard: its keys, and which partitions a run selects."""
+"""The partitions of the archive's assets, by scope and shard, and what a backfill selects among them."""
 
 import re
 from collections.abc import Iterable, Mapping, Set
@@ -21,12 +21,14 @@ from archive_pipeline.store.scopes import names_of
 SHARDS = "archive_pipeline_shards"
 REGISTRIES = "archive_pipeline_registries"
 CLASSIFIERS = "archive_pipeline_classifiers"
-# Dagster gives these a meaning inside a partition's key.
+# Dagster gives these characters a meaning inside a partition's key.
 _RESERVED = ("|", ",", "[", "]", "...")
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The asset of one kind, and the two dimensions of its partitions."""
+
     kind: Kind
     asset: str
     # `dimension` is what a scope of this kind is called, and `scopes` names their dynamic partitions.
@@ -57,18 +59,19 @@ GRIDS = {
 
 
 def grid_of(context: dg.OpExecutionContext) -> Grid | None:
-    """The grid of the asset that the step belongs to. The steps of a job or a check belong to none."""
+    """Returns the grid of the step's asset, or None for a step of a job or of a check."""
     keys = context.assets_def.keys if context.has_assets_def else ()
     return next((grid for grid in GRIDS.values() if grid.asset_key in keys), None)
 
 
 def has_partition(scope: str) -> bool:
+    """Tells whether the scope's name can be a partition key."""
     unfit = scope.startswith("unresolved:") or any(part in scope for part in _RESERVED)
     return bool(scope) and scope.isprintable() and not unfit
 
 
 def add_keys(instance: dg.DagsterInstance, partitions: str, keys: Iterable[object]) -> list[str]:
-    """Returns the new ones. None is ever removed: a queued run's range of keys would shift to others."""
+    """Adds the missing keys, and returns them. We never remove one: a queued run's range would shift."""
     known = set(instance.get_dynamic_partitions(partitions))
     new = [key for key in map(str, keys) if key not in known and has_partition(key)]
     if new:
@@ -78,17 +81,19 @@ def add_keys(instance: dg.DagsterInstance, partitions: str, keys: Iterable[objec
 
 @dataclass(frozen=True)
 class Backfill:
-    """One asset's part in a run of assets: the partitions that are selected, and the config."""
+    """One asset's share of a run of assets: its selected partitions and its config."""
 
     context: dg.OpExecutionContext
     grid: Grid
 
     @classmethod
     def of(cls, context: dg.OpExecutionContext) -> "Backfill | None":
+        """Returns None unless the step belongs to one of the archive's assets."""
         return cls(context, grid) if (grid := grid_of(context)) else None
 
     @cached_property
     def partitions(self) -> set[tuple[str, int]]:
+        """Returns the selected pairs of scope and shard."""
         # A key lists its dimensions by name, and "shard" comes after both "registry" and "classifier".
         pairs = [key.split("|") for key in self.context.partition_keys]
         # The UI lets anyone add a key.
@@ -107,10 +112,11 @@ class Backfill:
         return sorted(scope for scope, number in self.partitions if number == shard)
 
     def typed_under(self, grid: Grid) -> Mapping[str, Any]:
+        """Returns the config that the user typed for that asset, with no defaults added."""
         return self._configs.get(grid.asset, {})
 
     def refuse_unknown_scopes(self, session: Session) -> None:
-        """The UI lets anyone add a key. A mistyped one has nothing to take, and would turn green."""
+        """Refuses a scope that the store lacks. The UI accepts a mistyped key, which would turn green."""
         kind = Kind.CLASSIFIER if self.grid.kind is Kind.CLASSIFIER else Kind.RECORD
         unknown = {scope for scope, _ in self.partitions}
         for each in {kind, self.grid.kind}:
@@ -126,7 +132,7 @@ class Backfill:
             )
 
     def with_shared_dry_run(self, config: Mapping[str, object]) -> Mapping[str, object]:
-        """Whoever writes dry_run under one asset expects that nothing changes."""
+        """Turns dry_run on if any asset of the run has it, since the user then expects no change."""
         asking = [asset for asset, values in self._configs.items() if values.get("dry_run")]
         if config["dry_run"] or not asking:
             return config
@@ -136,6 +142,7 @@ class Backfill:
         return {**config, "dry_run": True}
 
     def parameters(self, config: Mapping[str, object]) -> Parameters:
+        """Returns the parameters for this kind and the selected shards. Refuses a conflicting config."""
         given = parse_parameters(config)
         refuse_any(self._contradictions(given) + ([] if given.dry_run else self._forgotten_assets()))
         narrowed = {
@@ -148,13 +155,13 @@ class Backfill:
 
     @cached_property
     def _configs(self) -> dict[str, Mapping[str, Any]]:
-        """The config of each asset, as typed. A backfill's run also has those of its other runs' assets."""
+        """Returns each asset's config as typed. A backfill's run also has those of its other runs."""
         ops: Any = self.context.run.run_config.get("ops") or {}
         assets = (grid.asset for grid in GRIDS.values() if grid.asset in ops)
         return {asset: (ops[asset] or {}).get("config") or {} for asset in assets}
 
     def _forgotten_assets(self) -> list[str]:
-        """A keep or a window under one asset doesn't bind another, which would run with the defaults."""
+        """Returns a problem for each selected asset that has no config, while another has parameters."""
         defaults = Parameters().model_dump()
         selected = internals.assets_of_run(self.context)
         configured = [
@@ -170,6 +177,7 @@ class Backfill:
         ]
 
     def _contradictions(self, given: Parameters) -> list[str]:
+        """Returns a problem for each parameter that contradicts the selected partitions."""
         kind, asset = self.grid.kind, self.grid.asset
         problems = [] if kind in given.kinds else [f"{KIND_SWITCHES[kind]} is off, but {asset} is selected."]
         scopes = "classifiers" if kind is Kind.CLASSIFIER else "registries"
@@ -182,7 +190,10 @@ class Backfill:
         ]
 
     def first_run_started(self, session: Session) -> datetime | None:
-        """By the database's clock. Dagster's own time of a run's start is by the clock of that run's host."""
+        """Returns when the backfill's first run began, or None for a run that is in no backfill.
+
+        The time is by the database's clock. Dagster's own is by the clock of that run's host.
+        """
         if (backfill_id := self.context.run.tags.get(BACKFILL_TAG)) is None:
             return None
         now = session.retry_or_refuse(session.now).isoformat()

@@ -1,4 +1,7 @@
-"""A backfill that did not finish: saying why, and refusing to go on from it with another rule by mistake."""
+"""Handles a backfill that did not finish: explains why, and keeps a later one from dropping its rule.
+
+No backfill falls back on the default rule for a partition where an unfinished one had set another.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -35,8 +38,8 @@ _BACKFILLS_LOOKED_AT = 20
 
 
 @dataclass(frozen=True)
-class _Asked:
-    """A backfill, or a run of assets with none, that set a rule other than the default."""
+class _BackfillRule:
+    """A rule other than the default, and the backfill, or the single run of assets, that set it."""
 
     backfill_id: str | None
     run_id: str
@@ -57,22 +60,23 @@ class _Asked:
 
 
 def keep_to_the_rule(backfill: Backfill, settings: Settings) -> None:
-    """Refuses a run that leaves out what an unfinished backfill of its partitions had set.
+    """Refuses a run that omits a parameter which an unfinished backfill of its partitions had set.
 
-    Dagster's dialog begins with an empty config, so the defaults would take what that one was told to keep.
-    Taking over its rule unasked would be no safer: it may keep less than the defaults.
+    Otherwise it records this run's rule. Dagster's dialog begins with an empty config, so the defaults would
+    archive what the earlier backfill was told to keep. Silently adopting the earlier rule would be no safer:
+    it may keep less than the defaults.
     """
     context, grid = backfill.context, backfill.grid
     typed, defaults = backfill.typed_under(grid), Parameters().model_dump()
     fallbacks = Parameters().resolved(settings).model_dump()
     refuse_any(
-        _dropped(grid, asked, name, fallbacks[name], shared)
-        for asked in _unfinished(context.instance, grid)
-        if (shared := sorted({*asked.partitions} & {*context.partition_keys}))
-        for name in asked.rule
-        if typed.get(name) is None and asked.rule[name] != fallbacks[name]
+        _refusal_text(grid, earlier, name, fallbacks[name], shared)
+        for earlier in _unfinished_rules(context.instance, grid)
+        if (shared := sorted({*earlier.partitions} & {*context.partition_keys}))
+        for name in earlier.rule
+        if typed.get(name) is None and earlier.rule[name] != fallbacks[name]
     )
-    # A backfill may be canceled before its other runs begin, so each run speaks for all of them.
+    # A backfill may be canceled before its other runs begin, so each run records the rule of them all.
     backfill_id = context.run.tags.get(BACKFILL_TAG)
     targets = internals.partitions_of_backfill(context, backfill_id) if backfill_id else {}
     for each in GRIDS.values():
@@ -83,44 +87,46 @@ def keep_to_the_rule(backfill: Backfill, settings: Settings) -> None:
                 for name in RULE_PARAMETERS
                 if typed.get(name, defaults[name]) != defaults[name]
             }
-            _remember(
-                context.instance, each, _Asked(backfill_id, context.run.run_id, rule, sorted(keys)), typed
-            )
+            new = _BackfillRule(backfill_id, context.run.run_id, rule, sorted(keys))
+            _remember(context.instance, each, new, typed)
 
 
-def _dropped(grid: Grid, asked: _Asked, name: str, fallback: object, partitions: Sequence[str]) -> str:
-    had, default = map(json.dumps, (asked.rule[name], fallback))
+def _refusal_text(
+    grid: Grid, earlier: _BackfillRule, name: str, fallback: object, partitions: Sequence[str]
+) -> str:
+    had, default = map(json.dumps, (earlier.rule[name], fallback))
     more = f" and {len(partitions) - 1:,} more partitions" if partitions[1:] else ""
     return (
-        f"The {asked} did not finish, and it had `{name}: {had}` for {partitions[0]}{more}. This config "
+        f"The {earlier} did not finish, and it had `{name}: {had}` for {partitions[0]}{more}. This config "
         f"does not set {name}, and would use {default}. To continue with the same config, open that one and "
         f"re-execute it. Or set {name} in the config of {grid.asset}."
     )
 
 
-def _remember(instance: dg.DagsterInstance, grid: Grid, new: _Asked, typed: Mapping[str, Any]) -> None:
-    """It takes its partitions from the earlier ones whose parameters it sets anew."""
+def _remember(instance: dg.DagsterInstance, grid: Grid, new: _BackfillRule, typed: Mapping[str, Any]) -> None:
+    """Stores the rule. An earlier one loses the shared partitions if `typed` sets all its parameters."""
     earlier = [
-        replace(asked, partitions=sorted({*asked.partitions} - {*new.partitions}))
-        if asked.rule.keys() <= typed.keys()
-        else asked
-        for asked in _unfinished(instance, grid)
+        replace(each, partitions=sorted({*each.partitions} - {*new.partitions}))
+        if each.rule.keys() <= typed.keys()
+        else each
+        for each in _unfinished_rules(instance, grid)
     ]
-    binding = [asdict(asked) for asked in (*earlier, new) if asked.rule and asked.partitions]
-    internals.store(instance, _name(grid), binding)
+    binding = [asdict(each) for each in (*earlier, new) if each.rule and each.partitions]
+    internals.store(instance, _storage_key(grid), binding)
 
 
-def _unfinished(instance: dg.DagsterInstance, grid: Grid) -> list[_Asked]:
-    stored = internals.stored(instance, [_name(grid)]).get(_name(grid), [])
-    return [asked for asked in (_Asked(**fields) for fields in stored) if not asked.has_finished(instance)]
+def _unfinished_rules(instance: dg.DagsterInstance, grid: Grid) -> list[_BackfillRule]:
+    stored = internals.stored(instance, [_storage_key(grid)]).get(_storage_key(grid), [])
+    rules = (_BackfillRule(**fields) for fields in stored)
+    return [each for each in rules if not each.has_finished(instance)]
 
 
-def _name(grid: Grid) -> str:
+def _storage_key(grid: Grid) -> str:
     return f"asked/{grid.asset}"
 
 
 def explain_failed_backfills(instance: dg.DagsterInstance) -> None:
-    """Dagster gives no reason for one that only left partitions out. This puts it behind "View error"."""
+    """Puts a reason behind "View error". Dagster gives none if a backfill only left partitions out."""
     for backfill_id in internals.unexplained_backfills(instance, _BACKFILLS_LOOKED_AT):
         runs = instance.get_runs(dg.RunsFilter(tags={BACKFILL_TAG: backfill_id}))
         ours = {grid.asset_key for grid in GRIDS.values()}

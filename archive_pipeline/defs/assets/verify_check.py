@@ -1,4 +1,7 @@
-"""Keeping the check `verify` true: it follows every journalled verification, and a failure stays in sight."""
+"""Keeps the asset check `verify` up to date with every verification in the journal, whoever ran it.
+
+A failed check stays in sight until a verification passes.
+"""
 
 from collections.abc import Mapping
 
@@ -15,34 +18,37 @@ _REPEATED = "This repeats the last result, which a run of the asset had hidden."
 
 
 def keep_result_shown(instance: dg.DagsterInstance, grid: Grid) -> None:
-    """Dagster plans the check with each run of the asset, then calls it skipped, or failed with the run."""
+    """Shows the check's last result again. After a run of the asset, Dagster calls it skipped or failed."""
     internals.repeat_hidden_check_result(instance, _key(grid), repeated=_REPEATED)
 
 
 def follow_the_journal(instance: dg.DagsterInstance, session: Session) -> None:
-    """Evaluates the check of each kind of which a partition has been verified since, by whomever."""
+    """Reports a new result for each kind that has had a verification since the last result."""
     standings = read_standings(session.archive.journal)
-    seen = internals.stored(instance, [_name(grid) for grid in GRIDS.values()])
+    seen = internals.stored(instance, [_storage_key(grid) for grid in GRIDS.values()])
     for kind, grid in GRIDS.items():
-        if (stamp := _stamp(standings, kind)) and seen.get(_name(grid)) != stamp:
+        if (examined := _last_examined(standings, kind)) and seen.get(_storage_key(grid)) != examined:
             # The check's own run is about to give its result, with more detail.
             if internals.is_check_running(instance, _key(grid)):
                 continue
             shards = range(session.archive.shards)
             if verdict := _verdict([standings.get((kind, shard), Standing(kind, shard)) for shard in shards]):
                 internals.report_check(instance, _key(grid), verdict[0], {"result": verdict[1]})
-            internals.store(instance, _name(grid), stamp)
+            internals.store(instance, _storage_key(grid), examined)
 
 
 def note_own_result(context: dg.OpExecutionContext, session: Session, grid: Grid) -> None:
-    """The check's run gives its result itself, unless a later run has taken its place in the UI."""
+    """Notes that the check's own run reports this verification, so that `follow_the_journal` does not.
+
+    It notes nothing if a later run has taken that run's place in the UI.
+    """
     if internals.is_check_running(context.instance, _key(grid)):
-        stamp = _stamp(read_standings(session.archive.journal), grid.kind)
-        internals.store(context.instance, _name(grid), stamp)
+        examined = _last_examined(read_standings(session.archive.journal), grid.kind)
+        internals.store(context.instance, _storage_key(grid), examined)
 
 
 def _verdict(standings: list[Standing]) -> tuple[bool, str] | None:
-    """None if a partition has never been verified, and the others have no fault."""
+    """Returns whether the check passes, and why. None if no shard has a fault, but one is unverified."""
     if faulty := [each for each in standings if each.faults]:
         shards = ",".join(str(each.shard) for each in faulty)
         return False, (
@@ -56,8 +62,8 @@ def _verdict(standings: list[Standing]) -> tuple[bool, str] | None:
     return True, f"Every shard was verified with no fault since {min(moments):%Y-%m-%d %H:%M} UTC."
 
 
-def _stamp(standings: Mapping[tuple[Kind, int], Standing], kind: Kind) -> str:
-    """It changes with each examination of a partition."""
+def _last_examined(standings: Mapping[tuple[Kind, int], Standing], kind: Kind) -> str:
+    """Returns a text that changes whenever a partition of the kind is examined."""
     own = (each for each in standings.values() if each.kind is kind and each.examined_at)
     return " ".join(sorted(f"{each.shard}:{each.examined_at:%y%j%H%M%S%f}:{each.faults}" for each in own))
 
@@ -66,5 +72,5 @@ def _key(grid: Grid) -> dg.AssetCheckKey:
     return dg.AssetCheckKey(grid.asset_key, CHECK)
 
 
-def _name(grid: Grid) -> str:
+def _storage_key(grid: Grid) -> str:
     return f"verified/{grid.kind}"

@@ -19,7 +19,7 @@ RECORD = np.dtype(
         ("source", "i2"),
         ("frozen", "?"),
         ("damaged", "?"),
-        # Where its origin is now. `name` is a position in the survey's list of names.
+        # Where the revision's origin is now. `name` is a position in the survey's list of names.
         ("shard", "i2"),
         ("etalon_id", arrays.UUID),
         ("name", "i4"),

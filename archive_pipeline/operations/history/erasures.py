@@ -1,6 +1,7 @@
-"""Whether a purge, an expire or a run with truncate may have erased revisions that we would have shown."""
+"""Warns where a wipe, a purge, an expire or a run with truncate may have erased part of a history."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -8,7 +9,9 @@ from uuid import UUID
 
 from archive_pipeline.journal.summaries import trimmed_until
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.history.revisions import Entry
+from archive_pipeline.operations.history.answer import Asked
+from archive_pipeline.operations.history.revisions import Entry, History
+from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.session.earlier_journal import earlier_journal
 from archive_pipeline.session.session import Session
@@ -16,14 +19,15 @@ from archive_pipeline.settings.moments import spelled
 from archive_pipeline.settings.parameters import KIND_SWITCHES
 
 _SQL = statements_beside(__file__)
-# It stands for the mode of the executions that somebody has deleted from the journal.
+_DOUBT = "The answer may be incomplete or outdated"
+# The mode that we give to the executions that somebody has deleted from the journal.
 _FORGOTTEN = "forgotten"
-# A relation's name is its type, which does not tell its registry.
+# The parameter that selects etalons by name. Relations have none: a type does not tell its registry.
 _SELECTED_BY = {Kind.RECORD: "registries", Kind.CLASSIFIER: "classifiers"}
 
 
-class Erasure(NamedTuple):
-    """An execution in the journal."""
+class _ErasingExecution(NamedTuple):
+    """An execution in the journal that may have erased revisions."""
 
     mode: str
     operation_id: str
@@ -39,50 +43,119 @@ class Erasure(NamedTuple):
 
     @property
     def intact_since(self) -> datetime:
-        """It changed no read of the data as it stood at this moment or later."""
+        """Returns the moment from which it changed no read of the data as it stood then."""
         if cutoff := self.parameters.get("cutoff"):
             return datetime.fromisoformat(cutoff)
         return self.ended - timedelta(days=self.parameters.get("keep_days") or 0)
 
     def may_thin_out(self, kind: Kind, name: str) -> bool:
-        """Of an etalon that is still live. Shards rule nothing out, since a merge moves origins."""
+        """Tells whether it may have touched such a live etalon. Shards don't count: a merge moves origins."""
         scopes = self.parameters.get(_SELECTED_BY.get(kind, ""))
         selected = self.parameters.get(KIND_SWITCHES[kind], True) and (not scopes or name in scopes)
         return self.mode != "purge" and bool(selected)
 
 
-def read_erasures(session: Session) -> list[Erasure]:
-    """The oldest first."""
-    present, found = session.archive.journal, []
-    for journal in filter(None, [earlier_journal(session), present if present.exists() else None]):
-        if trimmed := trimmed_until(journal):
-            found.append(Erasure(_FORGOTTEN, "", trimmed, {}))
-        found += (Erasure(*row) for row in journal.read(_SQL["erasures"]))
+class Caveats(NamedTuple):
+    """The warnings for one history."""
+
+    # What a reader of the revisions and their changes should know.
+    notes: list[str]
+    # Why the answer may not be what the platform gave.
+    doubts: list[str]
+
+
+def caveats_about(
+    session: Session,
+    history: History,
+    asked: Asked | None,
+    answering: Sequence[Entry | None],
+    *,
+    with_edits: bool,
+) -> Caveats:
+    """Says what may be missing from the history. If `asked`, `answering` has each origin's answer, or None.
+
+    An erased revision leaves a gap in its origin's numbers, so with no gap the journal is not read.
+    """
+    notes, doubts = found = Caveats([], [])
+    origins, known_at = history.by_origin().values(), asked and asked.known_at
+    has_gaps = any(_lacks_numbers_above(entries, 0) for entries in origins)
+    if not (history.wiped or has_gaps):
+        return found
+    edits_span_gaps = has_gaps and with_edits
+    may_lack_the_answer = bool(known_at) and any(
+        _lacks_numbers_above(entries, answer.details.revision if answer else 0)
+        for entries, answer in zip(origins, answering, strict=True)
+    )
+    if history.wiped and asked:
+        doubts.append(f"{_DOUBT}: the wipe deleted the revisions that were still live.")
+    if history.is_partial and may_lack_the_answer:
+        doubts.append(
+            f"{_DOUBT}: the revision that answered then may be in a part of the archive that was not found."
+        )
+    if edits_span_gaps and (history.wiped or history.is_partial):
+        cause = "the wipe may have deleted them" if history.wiped else "the archive may have had them"
+        notes.append(_gap_note(cause))
+
+    try:
+        journalled = _read_executions(session)
+    except DatabaseFailure as error:
+        (doubts if known_at else notes).append(
+            f"We can't determine whether expire, purge or truncate has erased revisions: {error}"
+        )
+        return found
+    if history.wiped:
+        (doubts if asked else notes).extend(_purge_notes(journalled, history.etalon_id))
+    thinning = [each for each in journalled if each.may_thin_out(history.kind, history.name)]
+    if thinning and edits_span_gaps:
+        notes.append(_gap_note(f"{_described(thinning)} may have erased them"))
+    reaching = [each for each in thinning if known_at and known_at < each.intact_since]
+    if reaching and may_lack_the_answer:
+        since = max(each.intact_since for each in reaching)
+        doubts.append(
+            f"{_DOUBT}: {_described(reaching)} may have erased the revision that answered then. Answers are "
+            f"exact for the data as it was since {spelled(since)}."
+        )
     return found
 
 
-def lacks_numbers_above(entries: Sequence[Entry], revision: int) -> bool:
-    """Among one origin's revisions. The platform may skip numbers too, so this alone proves no erasure."""
+def notes_on_unknown_etalon(session: Session, etalon_id: UUID) -> list[str]:
+    """Names a purge that may have erased the etalon. Says nothing if the journal can't be read."""
+    with suppress(DatabaseFailure):
+        return _purge_notes(_read_executions(session), etalon_id)
+    return []
+
+
+def _gap_note(cause: str) -> str:
+    return (
+        f"Some revision numbers are missing, and {cause}. The changes that are shown for the revision after "
+        "a gap may then include other people's."
+    )
+
+
+def _read_executions(session: Session) -> list[_ErasingExecution]:
+    """Returns the executions that may have erased revisions, the oldest first."""
+    present, found = session.archive.journal, []
+    for journal in filter(None, [earlier_journal(session), present if present.exists() else None]):
+        if trimmed := trimmed_until(journal):
+            found.append(_ErasingExecution(_FORGOTTEN, "", trimmed, {}))
+        found += (_ErasingExecution(*row) for row in journal.read(_SQL["erasures"]))
+    return found
+
+
+def _lacks_numbers_above(entries: Sequence[Entry], revision: int) -> bool:
+    """Tells whether an origin's numbers have a gap above `revision`. The platform may skip some too."""
     numbers = [revision, *(entry.details.revision for entry in entries if entry.details.revision > revision)]
     return any(higher - lower > 1 for lower, higher in pairwise(numbers))
 
 
-def described(erasures: Iterable[Erasure]) -> str:
-    """The one of each mode that reaches furthest, since a nightly one has thousands."""
+def _described(erasures: Iterable[_ErasingExecution]) -> str:
+    """Names the execution of each mode that erased the latest history. A nightly job has thousands."""
     latest = {each.mode: each for each in sorted(erasures, key=lambda each: each.intact_since)}
     return " and ".join(map(str, latest.values()))
 
 
-def answer_warning(erasures: Sequence[Erasure]) -> str:
-    since = max(each.intact_since for each in erasures)
-    return (
-        f"The answer may be incomplete or outdated: {described(erasures)} may have erased the revision that "
-        f"answered then. Answers are exact for the data as it was since {spelled(since)}."
-    )
-
-
-def purge_note(erasures: Iterable[Erasure], etalon_id: UUID) -> list[str]:
-    """For an etalon that is wiped or unknown."""
+def _purge_notes(erasures: Iterable[_ErasingExecution], etalon_id: UUID) -> list[str]:
+    """Names a purge that may have erased the archived revisions of a wiped or unknown etalon."""
     purges = [each for each in erasures if each.mode == "purge"]
     if named := [each for each in purges if str(etalon_id) in each.parameters.get("etalons", ())]:
         return [f"A {named[-1]} was run for this etalon, to erase its archived revisions."]

@@ -1,4 +1,4 @@
-"""An etalon's past as one HTML page."""
+"""Renders an etalon's history as one HTML page, with a bar for each revision's period."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,30 +12,32 @@ from archive_pipeline.reports.pages import templates_of
 # The platform also writes an open end as 1900-01-01 or 9999-12-31, in its own time zone.
 _OPEN_BEFORE, _OPEN_AFTER = datetime(1900, 1, 3, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 _LEAST_MARGIN = timedelta(days=2)
-# So many labels fit side by side on a telephone.
+# No more labels fit side by side on a phone's screen.
 _MOST_TICKS = 4
 _TEMPLATES = templates_of("archive_pipeline.operations.history")
 
 
 @dataclass(frozen=True)
 class Axis:
-    """The dates of validity that are drawn. A period that goes beyond them reaches the edge."""
+    """The range of dates that the page draws. A period that goes beyond it is drawn up to the edge."""
 
     start: datetime
     end: datetime
 
     @classmethod
     def around(cls, dates: Iterable[datetime], now: datetime) -> Self:
+        """Returns an axis that has all these dates but the open ends, with a margin on each side."""
         finite = [date.astimezone(UTC) for date in dates if _OPEN_BEFORE < date < _OPEN_AFTER]
         first, last = min(finite, default=now), max(finite, default=now)
         margin = max((last - first) / 10, _LEAST_MARGIN) if len(set(finite)) > 1 else timedelta(days=500)
         return cls(first - margin, last + margin)
 
     def percent(self, date: datetime) -> float:
+        """Returns the date's position on the axis, from 0 to 100."""
         return round(100 * min(max((date - self.start) / (self.end - self.start), 0), 1), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
-        """At the starts of years, of months or of days, whichever are the longest that give two."""
+        """Returns positions and labels of years, months or days: the longest unit that gives two labels."""
         years = [datetime(year, 1, 1, tzinfo=UTC) for year in range(self.start.year, self.end.year + 1)]
         months = (year.replace(month=month) for year in years for month in range(1, 13))
         midnight = self.start.replace(hour=0, minute=0, second=0, microsecond=0)

@@ -2,7 +2,7 @@
 SELECT o.id, {source_system}::text, {external_id}::text FROM {origins} o WHERE o.etalon_id = $1
 
 -- name: erasures
--- One that was killed has no counts, so every execution that began may have erased something.
+-- Lists the executions that may have erased revisions. A killed one has no counts, so we don't go by them.
 -- An adopt counts if it accepted an archive that had lost revisions.
 SELECT mode, operation_id, last_updated, parameters
 FROM {schema}.batch_job_execution

@@ -1,4 +1,4 @@
-"""An etalon's past as tables and as JSON."""
+"""Puts an etalon's history into words, tables and JSON, for the terminal, the page and Dagster."""
 
 import json
 from collections import Counter
@@ -7,8 +7,8 @@ from typing import Any
 from uuid import UUID
 
 from archive_pipeline.operations.history import Answer, Edit, Past, Undecoded
-from archive_pipeline.operations.history.changes import values_of
 from archive_pipeline.operations.history.revisions import Entry, History
+from archive_pipeline.payload.differences import values_of
 from archive_pipeline.reports.report import TextTable
 from archive_pipeline.timeline import Verdict
 
@@ -27,6 +27,7 @@ def headline(history: History) -> str:
 
 
 def archived_by(history: History) -> list[str]:
+    """Returns a sentence for each operation that archived some of the revisions."""
     counts = Counter(entry.details.archive_operation_id for entry in history.entries if not entry.place.live)
     return [f"The operation {id} archived {count:,} of them." for id, count in counts.items()]
 
@@ -49,7 +50,7 @@ def revisions_table(title: str, entries: list[Entry]) -> TextTable:
 
 
 def change_lines(entry: Entry, edit: Edit) -> Iterator[str]:
-    """A table would not do: two long values side by side don't fit a terminal."""
+    """Yields a revision's changes as lines. In a table, two long values would not fit a terminal."""
     base = f", replaces {replaces(edit)}" if edit.replaces else ""
     unapproved = "" if entry.counts else f" ({entry.details.approval})"
     yield (
@@ -64,7 +65,7 @@ def change_lines(entry: Entry, edit: Edit) -> Iterator[str]:
 
 
 def edit_rows(entry: Entry, edit: Edit) -> Iterator[tuple[str, str, str]]:
-    """An attribute, its earlier value and its new one. Values are quoted, and our own words are not."""
+    """Yields each changed attribute with its old and new value. Our own remarks are in parentheses."""
     if is_deletion(entry):
         yield "(the period)", "", "(deleted)"
     elif edit.replaces and is_deletion(edit.replaces):
@@ -102,6 +103,7 @@ def answer_table(answer: Answer) -> TextTable:
 
 
 def date(text: str | None) -> str:
+    """Drops the zone from a date in UTC."""
     return (text or "").replace("+00", "")
 
 
@@ -125,10 +127,12 @@ def is_deletion(entry: Entry) -> bool:
 
 
 def replaces(edit: Edit) -> str:
+    """Returns the number of the replaced revision, or an empty string."""
     return str(edit.replaces.details.revision) if edit.replaces else ""
 
 
 def whereabouts(entry: Entry) -> str:
+    """Says where the revision is and, for a live one, why it stays or that it will leave."""
     if entry.verdict is None:
         return str(entry.place)
     return (
@@ -138,11 +142,12 @@ def whereabouts(entry: Entry) -> str:
 
 
 def shown(value: Any) -> str:
+    """Returns an attribute's value as JSON, or an empty string for None."""
     return "" if value is None else printable(json.dumps(value, ensure_ascii=False))
 
 
 def printable(text: str) -> str:
-    """A control or an invisible character could hide a change, or reverse the text beside it."""
+    """Escapes control and invisible characters, which could hide a change or reverse the text near them."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)

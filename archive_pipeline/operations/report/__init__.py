@@ -1,4 +1,8 @@
-"""What was archived, restored, frozen and erased since a date. It reads the journal, and no revision."""
+"""Reports what was archived, restored, frozen and erased since a date, by month and scope.
+
+It reads the journal and no revision, and does not wait at the gate. An execution counts whole in the month in
+which it began. uncounted.py adds what a killed execution did not write to the journal.
+"""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -8,7 +12,7 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Journal
 from archive_pipeline.journal.summaries import Work, known_relation_scopes, read_work, trimmed_until
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.report.figures import MODES, UNKNOWN_SCOPE, Figures, Scope, WorkReport
+from archive_pipeline.operations.report.figures import MODES, UNKNOWN_SCOPE, Scope, WorkReport, WorkTotals
 from archive_pipeline.operations.report.uncounted import uncounted
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.session.earlier_journal import earlier_journal
@@ -24,12 +28,12 @@ SINCE = Option(
     None,
     metavar="DATE",
 )
-# The number of archived revisions does not tell what these have done.
+# These modes don't change the number of archived revisions, so `uncounted` can't find their lost counts.
 _NO_TRACE = ("truncate", "freeze", "compact")
 
 
 def report(session: Session, since_text: str | None) -> WorkReport:
-    """An execution counts whole in the month in which it began."""
+    """Returns the report from the given day until now."""
     if since_text is None:
         raise Refusal("since is required: give the report's first day, like 2026-01-01.")
     since, journal = parse_moment(since_text), session.archive.journal
@@ -49,7 +53,7 @@ def report(session: Session, since_text: str | None) -> WorkReport:
             types = known_relation_scopes(earlier) | types
     except DatabaseFailure as error:
         found.notes.append(f"Runs with truncate from before the archive existed may be missing: {error}")
-    # A relation type that had no known registry is journalled under such a name.
+    # A relation type whose registry was unknown is journalled as unresolved. We may know the registry now.
     registries = {scope_of(Kind.RELATION, name, {}): registry for name, registry in types.items()}
     chosen = [each for each in everything if each.start_time >= since]
     for work in chosen:
@@ -61,7 +65,7 @@ def report(session: Session, since_text: str | None) -> WorkReport:
 
 
 def _only_in(earlier: Journal, known: list[Work]) -> list[Work]:
-    """Their ids become negative, since the present journal has given the same ids to other executions."""
+    """Returns the earlier journal's executions that `known` lacks. Their ids are negated, to stay unique."""
     keys = {(each.execution_id, each.start_time) for each in known}
     return [
         replace(each, execution_id=-each.execution_id)
@@ -70,22 +74,23 @@ def _only_in(earlier: Journal, known: list[Work]) -> list[Work]:
     ]
 
 
-def _by_scope(work: Work, missed: int, registries: dict[str, str]) -> dict[Scope | None, Figures]:
-    """None is for a compaction, which works on tables that all scopes share."""
+def _by_scope(work: Work, missed: int, registries: dict[str, str]) -> dict[Scope | None, WorkTotals]:
+    """Splits an execution's totals by scope. A compaction's key is None, as all scopes share its tables."""
     if work.mode == "compact":
-        return {None: Figures(disk_returned_bytes=work.bytes)}
-    found: dict[Scope | None, Figures] = defaultdict(Figures)
+        return {None: WorkTotals(disk_returned_bytes=work.bytes)}
+    found: dict[Scope | None, WorkTotals] = defaultdict(WorkTotals)
     for kind, name, revisions, size in work.scopes:
         scope = Scope(kind, registries.get(name, name) if kind is Kind.RELATION else name)
-        found[scope] += Figures.of(work.mode, revisions, size)
+        found[scope] += WorkTotals.of(work.mode, revisions, size)
     revisions = work.moved + missed - sum(each.revisions for each in work.scopes)
     if revisions > 0:
         size = work.bytes - sum(each.bytes for each in work.scopes)
-        found[UNKNOWN_SCOPE] = Figures.of(work.mode, revisions, size)
+        found[UNKNOWN_SCOPE] = WorkTotals.of(work.mode, revisions, size)
     return found
 
 
 def _notes(chosen: list[Work], missed: int, since: datetime, trimmed: datetime | None) -> list[str]:
+    """Returns the notes that say where the figures may be incomplete."""
     notes = []
     if old := sum(each.moved for each in chosen if not each.scopes):
         notes.append(f"{old:,} revisions have an unknown scope, because an earlier release journalled them.")

@@ -1,4 +1,4 @@
-"""A report's figures, and the words and tables that tell of them."""
+"""The report's figures by month and scope, and their headline, tables and JSON."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -24,6 +24,8 @@ MODES = (*_DONE, "compact")
 
 
 class Scope(NamedTuple):
+    """A registry or a classifier, for one kind. Both fields are None if the journal does not name it."""
+
     kind: Kind | None
     name: str | None
 
@@ -39,7 +41,9 @@ UNKNOWN_SCOPE = Scope(None, None)
 
 
 @dataclass(frozen=True)
-class Figures:
+class WorkTotals:
+    """What some executions did, in revisions and in bytes."""
+
     archived_revisions: int = 0
     restored_revisions: int = 0
     frozen_revisions: int = 0
@@ -53,12 +57,13 @@ class Figures:
     disk_returned_bytes: int = 0
 
     @classmethod
-    def of(cls, mode: str, revisions: int, size: int) -> "Figures":
+    def of(cls, mode: str, revisions: int, size: int) -> "WorkTotals":
+        """Returns one execution's totals. The size counts only in a mode that changes the live tables."""
         given = {f"{_DONE[mode]}_revisions": revisions, f"{_DONE[mode]}_bytes": size}
         return cls(**{name: value for name, value in given.items() if hasattr(cls, name)})
 
-    def __add__(self, other: "Figures") -> "Figures":
-        return Figures(*map(add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: "WorkTotals") -> "WorkTotals":
+        return WorkTotals(*map(add, vars(self).values(), vars(other).values()))
 
     @property
     def net_revisions(self) -> int:
@@ -70,7 +75,7 @@ class Figures:
 
     @property
     def freed_bytes(self) -> int:
-        """The room that the live tables can reuse. Only a compaction returns it to the disk."""
+        """Returns the room that the live tables can reuse. Only a compaction returns it to the disk."""
         return self.archived_bytes + self.truncated_bytes - self.restored_bytes
 
     def as_json(self) -> dict[str, int]:
@@ -83,11 +88,13 @@ class WorkReport:
     since: datetime
     until: datetime
     notes: list[str] = field(default_factory=list)
-    # By month, such as 2026-03, and scope. None stands for all scopes.
-    _figures: dict[tuple[str, Scope | None], Figures] = field(default_factory=lambda: defaultdict(Figures))
+    # By month, such as 2026-03, and scope. The scope of a compaction is None.
+    _figures: dict[tuple[str, Scope | None], WorkTotals] = field(
+        default_factory=lambda: defaultdict(WorkTotals)
+    )
 
-    def add(self, month: str, scope: Scope | None, figures: Figures) -> None:
-        if figures != Figures():
+    def add(self, month: str, scope: Scope | None, figures: WorkTotals) -> None:
+        if figures != WorkTotals():
             self._figures[month, scope] += figures
 
     @property
@@ -95,20 +102,20 @@ class WorkReport:
         return str(self.since.tzinfo)
 
     @property
-    def totals(self) -> Figures:
-        return sum(self._figures.values(), Figures())
+    def totals(self) -> WorkTotals:
+        return sum(self._figures.values(), WorkTotals())
 
     @property
-    def months(self) -> dict[str, Figures]:
-        """Those in which something was done."""
-        found: dict[str, Figures] = defaultdict(Figures)
+    def months(self) -> dict[str, WorkTotals]:
+        """Returns the totals of each month in which something was done."""
+        found: dict[str, WorkTotals] = defaultdict(WorkTotals)
         for (month, _), figures in self._figures.items():
             found[month] += figures
         return dict(sorted(found.items()))
 
-    def scopes(self, month: str | None = None) -> dict[Scope, Figures]:
-        """In that month, or in all."""
-        found: dict[Scope, Figures] = defaultdict(Figures)
+    def scopes(self, month: str | None = None) -> dict[Scope, WorkTotals]:
+        """Returns the totals of each scope, in that month or in all months."""
+        found: dict[Scope, WorkTotals] = defaultdict(WorkTotals)
         for (its_month, scope), figures in self._figures.items():
             if scope is not None and month in (None, its_month):
                 found[scope] += figures
@@ -128,7 +135,7 @@ class WorkReport:
 
     @property
     def columns(self) -> list[str]:
-        """The words of the tables' columns of revisions. One that would have only zeros is left out."""
+        """Returns the headers of the columns of revisions, without those that would have only zeros."""
         totals = self.totals
         used = [done for done in _DONE.values() if getattr(totals, f"{done}_revisions")]
         return [*used[:2], "net", *used[2:]] if used[:2] == ["archived", "restored"] else used
@@ -168,7 +175,7 @@ class WorkReport:
     def _headers(self) -> list[str]:
         return [f">{each}" for each in (*self.columns, "freed")]
 
-    def _cells(self, figures: Figures) -> list[str]:
+    def _cells(self, figures: WorkTotals) -> list[str]:
         counts = (getattr(figures, f"{each}_revisions") for each in self.columns)
         return [*(f"{count:,}" for count in counts), signed_size(figures.freed_bytes)]
 
@@ -177,5 +184,5 @@ def signed_size(number_of_bytes: int) -> str:
     return f"-{size(-number_of_bytes)}" if number_of_bytes < 0 else size(number_of_bytes)
 
 
-def _as_json(scopes: Iterable[tuple[Scope, Figures]]) -> list[dict[str, object]]:
+def _as_json(scopes: Iterable[tuple[Scope, WorkTotals]]) -> list[dict[str, object]]:
     return [{"kind": scope.kind, "scope": scope.name, **figures.as_json()} for scope, figures in scopes]

@@ -1,4 +1,4 @@
-"""A report as one HTML page."""
+"""Renders the report as one HTML page."""
 
 from archive_pipeline.operations.report.figures import WorkReport, signed_size
 from archive_pipeline.reports.pages import templates_of

@@ -1,7 +1,7 @@
-"""The revisions that an execution moved, and did not live to write into the journal.
+"""Finds the revisions that an execution moved, but was killed before it could count in the journal.
 
-The journal is written up to a second after a batch, but the archive's counts are written with it. So what the
-archive holds, less what the journal accounts for, is the work of the executions that were cut short.
+The journal is written up to a second after a batch, but the archive's counts commit with the batch. So what
+the archive holds, less what the journal accounts for, is the work of the executions that were cut short.
 """
 
 from collections import Counter
@@ -17,10 +17,10 @@ _SIGNS = {Mode.ARCHIVE.value: 1, "restore": -1, "purge": -1, "expire": -1}
 
 
 def uncounted(archive: Archive, journalled: list[Work], *, is_whole: bool) -> Counter[int]:
-    """By execution. `is_whole` says that no execution was deleted from the journal."""
+    """Returns their number by execution id. `is_whole` says that none was deleted from the journal."""
     found: Counter[int] = Counter()
     moving = [each for each in journalled if each.mode in _SIGNS]
-    # The likeliest come last. An execution that was stopped has nearly always counted all.
+    # The likeliest to have lost a count come last. A stopped execution has nearly always counted everything.
     cut_short = sorted(
         (each for each in moving if each.status is not Status.COMPLETED),
         key=lambda each: each.status is not Status.STOPPED,
@@ -42,7 +42,8 @@ def uncounted(archive: Archive, journalled: list[Work], *, is_whole: bool) -> Co
         found[each.execution_id] = max(0, unaccounted if may_be_offset else min(unaccounted, surplus))
         surplus -= found[each.execution_id]
 
-    # While work goes on, the journal and the archive are read at different moments, and differ for that.
+    # The rest goes to the likeliest execution, unless the journal has changed since we read it. Work that is
+    # going on would explain the difference.
     if surplus and is_whole and read_work(archive.journal, MODES) == journalled:
         for each in (adding if surplus > 0 else removing)[-1:]:
             found[each.execution_id] += abs(surplus)

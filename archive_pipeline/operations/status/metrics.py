@@ -1,4 +1,4 @@
-"""An overview as Prometheus metrics. What could not be read has no sample, and never a zero."""
+"""Renders an overview as Prometheus metrics. What could not be read has no sample, and never a zero."""
 
 import time
 from collections import Counter
@@ -15,15 +15,16 @@ from archive_pipeline.journal.summaries import Outcomes, Running
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import Assurance
-from archive_pipeline.operations.status.overview import Activity, Overview, Source
+from archive_pipeline.operations.status.overview import Activity, Overview, Section
 from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.operations_file import NamedOperation
 
-# These have a sample even while none is running, so that a graph of them has no gaps.
+# These modes have a sample even while none is running, so that a graph of them has no gaps.
 _LONG_MODES = (*Job, "truncate", "restore", "purge", "rebalance")
 
 
 def exposition(overview: Overview) -> bytes:
+    """Returns the metrics in Prometheus's text format."""
     return generate_latest(_Metrics(overview))
 
 
@@ -37,14 +38,14 @@ class _Metrics(Collector):
 
 def _metrics(found: Overview) -> Iterator[Metric]:
     yield _gauge("collected_timestamp_seconds", "When these metrics were collected.", time.time())
-    readable: dict[tuple[str, ...], bool] = {(source,): source not in found.problems for source in Source}
+    readable: dict[tuple[str, ...], bool] = {(source,): source not in found.problems for source in Section}
     yield _labelled(
         "up", "1 if the source could be read. With 0, its metrics are absent.", ["source"], readable
     )
     if found.activity:
         yield from _executions(found.activity.running)
         yield from _operations(found.operations or [], found.activity)
-    if Source.PAUSE not in found.problems:
+    if Section.PAUSE not in found.problems:
         yield _gauge("paused", "1 while all operations are paused.", found.pause is not None)
     if pause := found.pause:
         yield _gauge("paused_since_timestamp_seconds", "When the pause began.", _seconds(pause.since))
@@ -154,6 +155,7 @@ def _gauge(name: str, meaning: str, value: float | None) -> Metric:
 def _labelled(
     name: str, meaning: str, labels: Sequence[str], values: Mapping[tuple[str, ...], float | None]
 ) -> Metric:
+    """Returns a gauge with a sample for each value that is not None."""
     family = GaugeMetricFamily(f"archive_pipeline_{name}", meaning, labels=labels)
     for key, value in values.items():
         if value is not None:

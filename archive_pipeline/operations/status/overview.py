@@ -1,6 +1,6 @@
-"""The state of an installation, for the metrics and for Dagster's overview.
+"""Reads the state of an installation, for the metrics and for Dagster's overview.
 
-It scans nothing, writes nothing and waits for no pause. A source that can't be read leaves the others whole.
+It scans nothing, writes nothing and waits for no pause. If one section can't be read, the others still are.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,9 @@ from archive_pipeline.store.pause_record import Pause
 Found = TypeVar("Found")
 
 
-class Source(StrEnum):
+class Section(StrEnum):
+    """A part of the overview that is read on its own. Its value is the metrics' label `source`."""
+
     JOURNAL = "journal"
     ARCHIVE = "archive"
     PAUSE = "pause"
@@ -32,20 +34,22 @@ class Source(StrEnum):
 
 @dataclass(frozen=True)
 class Activity:
+    """What the journal says of the running executions, and of each named operation's last ones."""
+
     running: list[Running]
-    # By name and job.
+    # By the operation's name and its job.
     outcomes: dict[tuple[str, str], Outcomes]
 
 
 @dataclass
 class Overview:
-    """A field is None if its source is among the `problems`."""
+    """The state of an installation. A field is None if its section is among the `problems`."""
 
-    problems: dict[Source, str] = field(default_factory=dict)
+    problems: dict[Section, str] = field(default_factory=dict)
     activity: Activity | None = None
     holdings: Holdings | None = None
     assurance: Assurance | None = None
-    # It is also None when there is no pause.
+    # This is also None when there is no pause.
     pause: Pause | None = None
     holds: int | None = None
     operations: list[NamedOperation] | None = None
@@ -54,31 +58,32 @@ class Overview:
 def read_overview(session: Session) -> Overview:
     found = Overview()
 
-    def read(source: Source, attempt: Callable[[], Found]) -> Found | None:
+    def read(section: Section, attempt: Callable[[], Found]) -> Found | None:
         try:
             return attempt()
         except (Failure, Refusal) as error:
-            found.problems[source] = " ".join(str(error).split())
+            found.problems[section] = " ".join(str(error).split())
             return None
 
     found.operations = read(
-        Source.OPERATIONS_FILE, lambda: [*load_operations(session.settings.path).values()]
+        Section.OPERATIONS_FILE, lambda: [*load_operations(session.settings.path).values()]
     )
-    found.pause = read(Source.PAUSE, lambda: current_pause(session))
-    found.holds = read(Source.HOLDS, lambda: _count_holds(session))
-    found.activity = read(Source.JOURNAL, lambda: _activity(session))
+    found.pause = read(Section.PAUSE, lambda: current_pause(session))
+    found.holds = read(Section.HOLDS, lambda: _count_holds(session))
+    found.activity = read(Section.JOURNAL, lambda: _activity(session))
     if found.activity is None:
-        # The nodes' markers lead to both. Each further attempt on a dead host would take ten seconds.
-        found.problems[Source.ARCHIVE] = found.problems[Source.JOURNAL]
-    elif both := read(Source.ARCHIVE, lambda: (read_holdings(session.archive), read_assurance(session))):
+        # The archive is found through the same nodes as the journal. Trying a dead host again would take
+        # another ten seconds.
+        found.problems[Section.ARCHIVE] = found.problems[Section.JOURNAL]
+    elif both := read(Section.ARCHIVE, lambda: (read_holdings(session.archive), read_assurance(session))):
         found.holdings, found.assurance = both
         if found.holds is not None:
-            found.holds = read(Source.HOLDS, lambda: _count_holds(session, session.hold_copies.known_gaps()))
+            found.holds = read(Section.HOLDS, lambda: _count_holds(session, session.hold_copies.known_gaps()))
     return found
 
 
 def _count_holds(session: Session, gaps: Gaps | None = None) -> int:
-    """With `gaps` it includes the holds that only the archive has."""
+    """Counts the holds in the live store and, with `gaps`, also those that only the archive has."""
     missing = list(gaps.in_live) if gaps else []
     with session.store.home.reading() as home:
         return holds.count(home) + (len(missing) - len(holds.listed(home, missing)) if missing else 0)

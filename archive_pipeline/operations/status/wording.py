@@ -1,4 +1,4 @@
-"""An execution in words, for the terminal and for Dagster's overview."""
+"""Describes an execution in words, for `status` and for Dagster's overview."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
@@ -30,10 +30,10 @@ def duration_of(execution: ExecutionRecord) -> timedelta:
 
 
 def selection_of(execution: ExecutionRecord) -> str:
-    """A refused execution has its parameters as they were given, so any value may be of any type."""
+    """Describes what it selected. A refused execution's parameters are as typed, so of any type."""
     given = execution.parameters
     parts = [f"{name} {_some(given[name])}" for name in _SELECTORS if given.get(name)]
-    # In any other mode that is the execution's own id.
+    # Only a restore selects by operation_id. In any other mode it is the execution's own id.
     if execution.mode == "restore" and given.get("operation_id"):
         parts.append(f"operation_id {_some(given['operation_id'])}")
     if (shards := given.get("shards")) is not None:
@@ -46,7 +46,7 @@ def selection_of(execution: ExecutionRecord) -> str:
 
 
 def keeps_of(execution: ExecutionRecord) -> str:
-    """What it was told to keep: live for an archiving, in PostgreSQL for a freeze, at all for an expire."""
+    """Describes what it was to keep: live for a run, in PostgreSQL for a freeze, at all for an expire."""
     return ", ".join(_keeps(execution.parameters))
 
 
@@ -65,7 +65,7 @@ def _keeps(given: Mapping[str, Any]) -> Iterator[str]:
 
 
 def as_ranges(shards: Iterable[int]) -> str:
-    """As the parameter `shards` takes them."""
+    """Writes sorted shards as the parameter `shards` takes them, such as 0-3,7."""
     runs = [
         [shard for _, shard in run] for _, run in groupby(enumerate(shards), lambda each: each[1] - each[0])
     ]

@@ -1,9 +1,9 @@
-"""Which revision an edit replaced, and which values it changed."""
+"""Which revision an edit replaced."""
 
 from random import Random
 from uuid import UUID
 
-from archive_pipeline.operations.history.changes import differences, replaced
+from archive_pipeline.operations.history.replacements import replaced
 from archive_pipeline.operations.history.revisions import Entry, Place
 from archive_pipeline.vistory import Details
 
@@ -28,17 +28,3 @@ def test_a_revision_replaces_the_highest_approved_one_that_shares_a_date():
                 and max(lower.period[0], entry.period[0]) <= min(lower.period[1], entry.period[1])
             ]
             assert bases[:1] == sharing[-1:] and {*bases} <= {*sharing}
-
-
-def test_nested_values_are_compared_part_by_part():
-    before = {"flag": 1, "gone": "x", "none": None, "tags": ["a"], "weight": {"amount": 2.0, "unit": "kg"}}
-    after = {"flag": True, "empty": [], "tags": ["a", "b"], "weight": {"amount": 2.5, "unit": "kg"}}
-    before["homes"], after["homes"] = [{"city": "Тверь", "floor": 1}], [{"city": "Клин", "floor": 1}, {}]
-    assert differences(before, after) == [
-        ("flag", 1, True),
-        ("gone", "x", None),
-        ("homes[1].city", "Тверь", "Клин"),
-        ("homes[2]", None, {}),
-        ("tags", ["a"], ["a", "b"]),
-        ("weight.amount", 2.0, 2.5),
-    ]

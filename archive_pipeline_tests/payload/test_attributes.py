@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from archive_pipeline.operations.history.changes import differences
 from archive_pipeline.payload.attributes import DEEPEST, Decoded, decode
+from archive_pipeline.payload.differences import differences
 from archive_pipeline_tests.support.payloads import attribute, field, record, varint
 
 DATE = struct.pack(">iBB", 2026, 3, 1)
