@@ -1,7 +1,6 @@
 """An etalon's past: its revisions, what each of them changed, and what the platform answered on a date."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
@@ -11,8 +10,8 @@ from uuid import UUID
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.history import erasures
 from archive_pipeline.operations.history.answer import Asked, Question
-from archive_pipeline.operations.history.changes import Change, differences, replaced
 from archive_pipeline.operations.history.payloads import Payloads, read_payloads
+from archive_pipeline.operations.history.replacements import replaced
 from archive_pipeline.operations.history.revisions import (
     Entry,
     History,
@@ -20,7 +19,7 @@ from archive_pipeline.operations.history.revisions import (
     read_history,
 )
 from archive_pipeline.payload.attributes import Decoded, decode
-from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.payload.differences import Change, differences
 from archive_pipeline.reports.report import size
 from archive_pipeline.selection.external_ids import key_among, record_among
 from archive_pipeline.selection.scopes import parse_etalon_id
@@ -99,9 +98,7 @@ def read_past(
     try:
         history = read_history(session, etalon_id, parameters)
     except UnknownEtalon as unknown:
-        purged = []
-        with suppress(DatabaseFailure):
-            purged = erasures.purge_note(erasures.read_erasures(session), etalon_id)
+        purged = erasures.notes_on_unknown_etalon(session, etalon_id)
         raise Refusal("\n".join([str(unknown), *purged])) from None
     now = session.retry_or_refuse(session.now)
     past = Past(history, now, question.on(now) if question else None)
@@ -131,7 +128,10 @@ def read_past(
     for entries, answer in zip(origins, answering, strict=False):
         assert past.asked
         past.own_notes += _remarks(past.asked, entries, answer, history)
-    _look_for_erasures(session, past, origins, answering)
+    notes, past.doubts = erasures.caveats_about(
+        session, history, past.asked, answering, with_edits=bool(past.edits)
+    )
+    past.own_notes += notes
     return past
 
 
@@ -192,53 +192,3 @@ def _remarks(asked: Asked, entries: Sequence[Entry], answer: Entry | None, histo
             f"Revision {number} of origin {origin_id} is in the archive, so the platform gives another "
             "answer today. Unless an operation is just moving it, verify the archive."
         )
-
-
-def _look_for_erasures(
-    session: Session, past: Past, origins: Sequence[Sequence[Entry]], answering: Sequence[Entry | None]
-) -> None:
-    """An erased revision leaves a gap in its origin's numbers, so with no gap the journal is not asked."""
-    history, known_at = past.history, past.asked and past.asked.known_at
-    if past.asked and history.wiped:
-        past.doubts.append(
-            "The answer may be incomplete or outdated: the wipe deleted the revisions that were still live."
-        )
-    has_gaps = any(erasures.lacks_numbers_above(entries, 0) for entries in origins)
-    if not (history.wiped or has_gaps):
-        return
-    may_lack_the_answer = bool(known_at) and any(
-        erasures.lacks_numbers_above(entries, answer.details.revision if answer else 0)
-        for entries, answer in zip(origins, answering, strict=True)
-    )
-    if history.is_partial and may_lack_the_answer:
-        past.doubts.append(
-            "The answer may be incomplete or outdated: the revision that answered then may be in a part of "
-            "the archive that was not found."
-        )
-    if has_gaps and past.edits and (history.wiped or history.is_partial):
-        cause = "the wipe may have deleted them" if history.wiped else "the archive may have had them"
-        past.own_notes.append(_gap_note(cause))
-    try:
-        journalled = erasures.read_erasures(session)
-    except DatabaseFailure as error:
-        (past.doubts if known_at else past.own_notes).append(
-            f"We can't determine whether expire, purge or truncate has erased revisions: {error}"
-        )
-        return
-    if history.wiped:
-        (past.doubts if past.asked else past.own_notes).extend(
-            erasures.purge_note(journalled, history.etalon_id)
-        )
-    thinning = [each for each in journalled if each.may_thin_out(history.kind, history.name)]
-    if thinning and has_gaps and past.edits:
-        past.own_notes.append(_gap_note(f"{erasures.described(thinning)} may have erased them"))
-    reaching = [each for each in thinning if known_at and known_at < each.intact_since]
-    if reaching and may_lack_the_answer:
-        past.doubts.append(erasures.answer_warning(reaching))
-
-
-def _gap_note(cause: str) -> str:
-    return (
-        f"Some revision numbers are missing, and {cause}. The changes that are shown for the revision after "
-        "a gap may then include other people's."
-    )
