@@ -39,6 +39,9 @@ class FaultPoint(Enum):
     # `adopt` has recorded something in a schema's markers. The context is "shards" or "store".
     MARKERS_UPDATED = auto()
 
+    # A scan in pieces has read so many pages of a table: 0 at its start. It passes both.
+    PAGES_SCANNED = auto()
+
     def reach(self, *context: object) -> None:
         """Calls what tests have injected here, with the objects that describe the moment."""
         for action in _actions[self]:

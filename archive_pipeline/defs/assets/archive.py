@@ -1,10 +1,9 @@
-"""The archive as assets with a partition for each scope and shard, and the system parameters as one."""
+"""Defines the archive's three assets, partitioned by scope and shard, their checks, and system_parameters."""
 
 from typing import Any
 
 import dagster as dg
 
-from archive_pipeline.advice import for_ui
 from archive_pipeline.checks.preflight import NoArchive
 from archive_pipeline.defs.assets.partitions import GRIDS, Grid
 from archive_pipeline.defs.assets.verify_check import CHECK, note_own_result
@@ -48,9 +47,10 @@ archive_assets = [_asset(grid) for grid in GRIDS.values()]
 
 
 def _check(grid: Grid) -> dg.AssetChecksDefinition:
-    """The check runs only when it is launched alone. A backfill skips it, as `finish` gives no output.
+    """Returns the asset's check `verify`, which runs only when it is launched alone.
 
-    verify_check.py keeps its result in sight, and adds those of the other verifications.
+    A backfill skips it, since the step `finish` gives no output. verify_check.py keeps its result in sight,
+    and adds the results of other verifications.
     """
 
     @dg.asset_check(
@@ -74,8 +74,8 @@ def _check(grid: Grid) -> dg.AssetChecksDefinition:
             passed=not findings.faults,
             # A description would be read as Markdown, and the result holds users' text.
             metadata={
-                "result": for_ui(findings.headline),
-                **({"notes": for_ui("\n".join(findings.notes))} if findings.notes else {}),
+                "result": findings.headline,
+                **({"notes": "\n".join(findings.notes)} if findings.notes else {}),
                 **{str(name): count for name, count in findings.as_json()["totals"].items()},
             },
         )

@@ -13,11 +13,11 @@ from archive_pipeline.operations.restore.exposure import Exposure
 from archive_pipeline.reports.report import (
     DAMAGED_REMEDY,
     MOST_NAMED,
-    NEEDED_CAUSES,
     Counts,
     Report,
     Tally,
     conflict_message,
+    needed_causes,
 )
 from archive_pipeline.spill import Spill
 from archive_pipeline.vistory import RevisionKey
@@ -72,8 +72,7 @@ class RestoreResults:
             return
         with self._etalons as met:
             self._etalons = Spill(_MET, "hash")
-            for bounds in met.ranges(_ETALONS_IN_MEMORY):
-                some = met.between(*bounds)
+            for some in met.groups(_ETALONS_IN_MEMORY):
                 counts = np.bincount(some["name"][np.unique(some["hash"], return_index=True)[1]])
                 for name, count in zip(self._names, counts.tolist(), strict=False):
                     if count:
@@ -116,7 +115,7 @@ class RestoreResults:
         faults = [
             self.needed.explained(
                 "revisions stay in the archive, because a read would change if they were live. "
-                f"{NEEDED_CAUSES}"
+                f"{needed_causes()}"
             ),
             self.damaged.explained(
                 f"revisions stay in the archive, because they do not match their checksums. {DAMAGED_REMEDY}"
