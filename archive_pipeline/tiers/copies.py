@@ -1,4 +1,8 @@
-"""Deleting the copies of parts that a rebalance makes or leaves. An erasure does not reach them otherwise."""
+"""Deleting the copies of a part (a shard or the journal) that a rebalance has begun, or has left behind.
+
+A copy is first marked void, and then deleted in small steps that any command can finish. A rebalance does
+that to clean up. Every erasure does it too, since a copy has rows that erasing from the shard does not reach.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,7 +31,10 @@ _REWRITE = sql.SQL("VACUUM FULL {}")
 
 
 def discard_copies(throttle: Throttle) -> list[str]:
-    """For an erasure, before its work and after it. Returns notes. A copy that is begun later is clean."""
+    """Deletes every shard's copies, and returns a note for each that a rebalance must make again.
+
+    An erasure calls it before its work and after it. A copy that is begun later has no erased row.
+    """
     session, notes = throttle.session, []
     # This fails if a rebalance on another host has begun a copy on a node that we do not list.
     session.retry(session.identity.advance)
@@ -43,11 +50,12 @@ def discard_copies(throttle: Throttle) -> list[str]:
 
 
 def unfinished_copies(throttle: Throttle, schema: ArchiveSchema) -> list[tuple[Database, int, PartRecord]]:
+    """Returns the node, the part and the record of each copy that is not yet in use."""
     return _in_states(throttle, schema, State.COPYING, State.READY)
 
 
 def give_up_copy(throttle: Throttle, schema: ArchiveSchema, database: Database, part: int) -> bool:
-    """False if it has become the part itself meanwhile. `clear_up` then deletes it."""
+    """Marks an unfinished copy void, for `clear_up` to delete. Returns False if it is no longer one."""
 
     def give_up() -> bool:
         with database.writing() as transaction:
@@ -62,21 +70,21 @@ def give_up_copy(throttle: Throttle, schema: ArchiveSchema, database: Database, 
 
 
 def clear_up(throttle: Throttle, schema: ArchiveSchema) -> None:
-    """Sees all handovers through, and deletes the copies that are void."""
+    """Finishes the handovers that are under way, and deletes the void copies."""
     session = throttle.session
     wait_while(partial(session.retry, schema.settle_all), session, throttle.observer, Wait.STANDBYS)
     if void := _in_states(throttle, schema, State.VOID):
-        # From here on, an older copy of the node that took a part is noticed.
+        # Once the identity has advanced, we notice if the part's new node goes back to an older backup.
         session.retry(session.identity.advance)
         for database, part, record in void:
-            with suppress(_Cleared):
-                _Deletion(throttle, schema, database, part, record).run()
+            with suppress(_AlreadyDeleted):
+                _CopyDeletion(throttle, schema, database, part, record).run()
         # A node that now holds nothing is forgotten, so that it can leave the list.
         session.retry(session.identity.advance)
 
 
 def patiently(work: Callable[[], Result]) -> Result:
-    """For a step that needs a lock which a long reader may have. The gate repeats it without a limit."""
+    """Runs `work`, and turns a lock timeout into `GaveWay`, which the gate repeats without a limit."""
     try:
         return work()
     except Locked as error:
@@ -95,11 +103,13 @@ def _in_states(
     ]
 
 
-class _Cleared(Exception):
+class _AlreadyDeleted(Exception):
     """Another command has finished the deletion, and the node may be getting the part again."""
 
 
-class _Deletion:
+class _CopyDeletion:
+    """Deletes one void copy from its node."""
+
     def __init__(
         self, throttle: Throttle, schema: ArchiveSchema, database: Database, part: int, record: PartRecord
     ) -> None:
@@ -120,6 +130,7 @@ class _Deletion:
             self._step(lambda transfer: transfer.set_state(None))
 
     def _empty(self, table: Table) -> None:
+        """Deletes the shard's rows from the table, and vacuums it."""
         throttle, database, deleted = self._throttle, self._database, 0
         while rows := self._step(lambda transfer: transfer.delete_some(table, throttle.step(_ROWS_PER_STEP))):
             deleted += rows
@@ -133,13 +144,14 @@ class _Deletion:
                 throttle.run(partial(patiently, vacuum), writes_to=[database])
 
     def _step(self, work: Callable[[Transfer], Result]) -> Result:
+        """Commits `work` in a transaction of its own, if the copy is still the void one that we saw."""
+
         def attempt() -> Result:
             # An erasure's receipt must hold on the synchronous standbys too.
             with self._database.writing(BY_INDEX, receives_rows=True) as transaction:
-                if not (transfer := Transfer(transaction, self._schema.name, self._part)).has(
-                    State.VOID, self._token
-                ):
-                    raise _Cleared
+                transfer = Transfer(transaction, self._schema.name, self._part)
+                if not transfer.has(State.VOID, self._token):
+                    raise _AlreadyDeleted
                 result = work(transfer)
                 with explaining_a_slow_commit(self._database, self._throttle.observer):
                     transfer.commit()

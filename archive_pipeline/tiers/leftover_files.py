@@ -1,4 +1,4 @@
-"""Files in the cold tier that are no part of the archive, and so may keep what an erasure has removed.
+"""Finding the cold tier's files that the archive does not list, which may keep what an erasure has removed.
 
 A purge or an expire fails while there is one, and `verify` reports it until it is gone.
 """
@@ -24,7 +24,7 @@ UNKNOWN_REMEDY = (
     "hand."
 )
 UNDELETED_REMEDY = "Remove the cause, and run that purge or expire again."
-_NAMED = 3
+_FILES_NAMED = 3
 _IN_A_PARTITION = re.compile(rf"[^/]+/({'|'.join(Kind)})/shard-\d+/")
 
 
@@ -34,7 +34,7 @@ class LeftoverFiles:
     unknown: list[str] = field(default_factory=list)
     # By URL, the files that are recorded as unfinished or replaced, and that still exist.
     undeleted: dict[str, Unlisted] = field(default_factory=dict)
-    # Why files that we do not list can't be judged: the folder is another archive's, which may list them.
+    # If the folder is another archive's, the messages that say so. That archive may list the unknown files.
     foreign: list[str] = field(default_factory=list)
 
 
@@ -83,11 +83,11 @@ def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> 
 
 
 def unknown_file_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
-    """Why an erasure from these partitions can't be called complete."""
+    """Reports the partitions' unknown files, or that we could not look for any."""
     could_not_look = "We could not look for files in the cold tier that may still have erased revisions."
     try:
         found = session.retry(partial(find_leftovers, session, partitions))
-        # An empty mount point has no unknown file either.
+        # An empty mount point would show no unknown file, so the tier must have the listed ones.
         if problems := found.foreign or session.retry(partial(tier_problems, session, partitions)):
             return [f"{could_not_look} {problem}" for problem in problems]
     except DatabaseFailure as error:
@@ -96,20 +96,20 @@ def unknown_file_problems(session: Session, partitions: Sequence[ArchivePartitio
         return []
     return [
         f"The cold tier has {len(unknown):,} files that the archive does not list, such as "
-        f"{', '.join(unknown[:_NAMED])}. They may still have erased revisions. {UNKNOWN_REMEDY}"
+        f"{', '.join(unknown[:_FILES_NAMED])}. They may still have erased revisions. {UNKNOWN_REMEDY}"
     ]
 
 
 @contextmanager
 def failing_on_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> Iterator[None]:
-    """Ends an erasure in a `Failure` if a file may still have the revisions, after a stop too."""
+    """Raises a `Failure` after the block, even a stopped one, if a file may still have erased revisions."""
     try:
         yield
     except ArchivePipelineError as error:
-        if left := _not_deleted(session, partitions, tier_failed=isinstance(error, TierFailure | BadFile)):
+        if left := _undeleted_urls(session, partitions, tier_failed=isinstance(error, TierFailure | BadFile)):
             raise Failure(
                 f"{error}\n{len(left):,} old files of the cold tier were not deleted, such as "
-                f"{', '.join(left[:_NAMED])}. They may still have erased revisions. {UNDELETED_REMEDY}"
+                f"{', '.join(left[:_FILES_NAMED])}. They may still have erased revisions. {UNDELETED_REMEDY}"
             ) from error
         raise
     if problems := unknown_file_problems(session, partitions):
@@ -130,8 +130,10 @@ def left_by_an_erasure(session: Session, partition: ArchivePartition, found: Lef
     return sorted(suspects.intersection(find_leftovers(session, [partition]).undeleted))
 
 
-def _not_deleted(session: Session, partitions: Sequence[ArchivePartition], *, tier_failed: bool) -> list[str]:
-    """Asks only the database, since the tier may be what failed."""
+def _undeleted_urls(
+    session: Session, partitions: Sequence[ArchivePartition], *, tier_failed: bool
+) -> list[str]:
+    """Returns the files that are still to be deleted. It asks only the database, as the tier may be down."""
     left: list[str] = []
     # If the database does not answer, the user must still hear the first error.
     with suppress(DatabaseFailure):

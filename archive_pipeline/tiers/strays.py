@@ -1,4 +1,8 @@
-"""Live copies of archived revisions that a wipe or a merge left behind, because it could not see them."""
+"""Comparing archived revisions with their live copies, and deleting the copies that are strays.
+
+A stray is a live revision whose origin is no longer on its shard, so that no read sees it. A wipe or a merge
+leaves one behind if it began before a restore inserted that revision.
+"""
 
 from collections.abc import Mapping, Sequence
 from uuid import UUID
@@ -15,19 +19,11 @@ from archive_pipeline.vistory import RevisionKey
 def compare(
     live: Transaction, shard: LiveShard, archived: OpenPartition, keys: Sequence[RevisionKey]
 ) -> dict[RevisionKey, bool]:
-    """For each archived key whose origin and revision are live too, whether the two rows are the same."""
+    """Returns, for each key whose origin and revision number are live too, whether the rows are equal."""
     columns = archived.partition.shared_with(shard.columns)
     taken = occupants(live, shard, keys, columns)
     contents = archived.contents(list(taken), columns) if taken else {}
     return {key: content.matches(columns, taken[key]) for key, content in contents.items()}
-
-
-def remove(store: Store, shard: LiveShard, keys: Sequence[RevisionKey]) -> int:
-    """The caller knows that the archive has them. It goes on after a stop, as it only tidies up."""
-    with live_alone(store, shard, 0, stoppable=False) as live:
-        removed = take_back(live, shard, keys)
-        live.commit()
-    return removed
 
 
 def sweep(
@@ -36,11 +32,17 @@ def sweep(
     keys: Sequence[RevisionKey],
     strays: Mapping[LiveShard, set[UUID]],
 ) -> int:
-    """Removes the strays that are copies of these archived revisions, and returns how many there were."""
+    """Deletes the strays that equal these archived revisions, and returns their number.
+
+    `strays` has, by live shard, the origins that have left revisions there.
+    """
     removed = 0
     for shard, origin_ids in strays.items():
         with store.database(shard).reading(BY_INDEX) as live:
             same = compare(live, shard, archived, [key for key in keys if key.origin_id in origin_ids])
         if copies := [key for key in same if same[key]]:
-            removed += remove(store, shard, copies)
+            # This only cleans up, so it goes on after a stop.
+            with live_alone(store, shard, 0, stoppable=False) as live:
+                removed += take_back(live, shard, copies)
+                live.commit()
     return removed

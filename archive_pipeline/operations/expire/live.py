@@ -1,4 +1,7 @@
-"""The live side of archived revisions: their etalons as the store has them now, and the holds on those."""
+"""Reading the live side of archived revisions: their etalons as the store has them now, and the holds.
+
+The survey judges archived revisions with it. The eraser reads it again, to see whether a verdict still holds.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,6 +26,7 @@ from archive_pipeline.timeline import Revisions, State, Verdict
 from archive_pipeline.timeline.arrays import Integers, Mask, sort_order
 from archive_pipeline.vistory import as_revisions
 
+# One load reads at most this many live revisions. An etalon with more is not judged.
 MOST_LIVE_REVISIONS = 250_000
 
 _LOAD_ROWS = 20_000
@@ -33,7 +37,7 @@ _OVERSHOOT = 4
 
 @dataclass(frozen=True)
 class LiveSide:
-    """Some etalons: archived revisions of theirs, and all their live ones."""
+    """Archived revisions of some etalons, with all live revisions of those etalons."""
 
     records: Records
     live: WholeEtalons
@@ -42,6 +46,7 @@ class LiveSide:
 
     @property
     def hold_verdicts(self) -> NDArray[np.uint8]:
+        """Returns the entry of `holds` for each record."""
         return self.holds[IdIndex(self.live.origin_ids).find(self.records["origin_id"])]
 
     @property
@@ -49,17 +54,17 @@ class LiveSide:
         return self.live.origin_ids[self.live.is_enrichment]
 
     def joined(self) -> tuple[Revisions, Mask]:
-        """The records and then the live revisions, and which are the records."""
+        """Returns the records followed by the live revisions, and a mask of the records."""
         rows = np.concatenate([as_timeline(self.records), self.live.revisions])
         revisions = replace(as_revisions(rows, self._enrichments), etalon=self._etalon_numbers(rows))
         return revisions, np.arange(len(rows)) < len(self.records)
 
     def digests(self, cutoff: int) -> Hashes:
-        """For each record, of the live revisions that its verdict rests on.
+        """Returns, for each record, a digest of the live revisions that its verdict rests on.
 
-        Those are its etalon's old ones. Unless the verdict is unconditional, every live period counts too,
-        since a new one could tangle the etalon, and so does whether the record's origin is an enrichment.
-        An ordinary edit changes no digest.
+        It covers the etalon's revisions from before the cutoff. Unless the verdict is unconditional, it also
+        covers every live period, since a new one could tangle the etalon, and whether the record's origin
+        is an enrichment. An ordinary edit changes no digest.
         """
         rows, period = self.live.revisions, ("origin_id", "valid_from", "valid_to")
         old, counted = (
@@ -82,7 +87,10 @@ class LiveSide:
 
 
 class LiveReader:
-    """Make it before looking for any origin, so that it can tell which have moved since."""
+    """Loads the live etalons of one kind.
+
+    Create it before looking for any origin, so that it can tell which have changed etalons since.
+    """
 
     def __init__(self, throttle: Throttle, kind: Kind) -> None:
         self._throttle, self._store = throttle, throttle.session.store
@@ -95,9 +103,9 @@ class LiveReader:
         self._dangling = DanglingDependents(throttle.session)
 
     def sides(self, records: Records, *, gated: bool) -> Iterator[LiveSide | tuple[Records, Verdict]]:
-        """Each record comes once: with its live side, or else with the reason why it has none.
+        """Yields each record once: with its live side, or else with the reason why it has none.
 
-        Without `gated` it never waits, and the caller has the slot.
+        Without `gated` it does not pass the gate, for a caller that already has a slot.
         """
         for number in np.unique(records["shard"]).tolist():
             on_shard = where(records, records["shard"] == number)
@@ -123,6 +131,7 @@ class LiveReader:
                     yield LiveSide(where(part, at_home), *loaded)
 
     def _load(self, shard: LiveShard, etalon_ids: Ids) -> tuple[WholeEtalons, NDArray[np.uint8]] | None:
+        """Returns the etalons and `LiveSide.holds`, or None if they have too many revisions."""
         store, database, step = self._store, self._store.database(shard), self._throttle.step(_LOAD_ROWS)
         most = MOST_LIVE_REVISIONS if len(etalon_ids) == 1 else min(MOST_LIVE_REVISIONS, step * _OVERSHOOT)
         refresh_holds(store, shard)
@@ -139,7 +148,7 @@ class LiveReader:
 
 
 def _at_home(records: Records, live: WholeEtalons) -> Mask:
-    """Those whose origin is still in the etalon where we found it, and so is neither wiped nor merged."""
+    """Marks the records whose origin is still in the etalon where we found it: neither wiped nor merged."""
     place = IdIndex(live.origin_ids).find(records["origin_id"])
     at_home = place >= 0
     at_home[at_home] = live.etalon_ids[place[at_home]] == records["etalon_id"][at_home]
