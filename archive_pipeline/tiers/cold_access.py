@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from archive_pipeline.tiers.cold_files import ColdFiles
     from archive_pipeline.tiers.cold_owner import ColdFolder
 
-OLD_FILES_LEFT = "The cold tier may still have old files with erased revisions. Run again to delete them."
-
 
 class Outdated(Exception):
     """Another command has changed what a new file was made of. Nothing was committed, so begin again."""
@@ -127,29 +125,3 @@ def rewriting_problems(session: Session, partitions: Sequence[ArchivePartition])
         problems += privilege_problems(database, tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
         problems += session.standbys.problems([database], [])
     return problems
-
-
-def finish_erasing(
-    throttle: Throttle, partitions: Sequence[ArchivePartition], execution_id: int | None
-) -> None:
-    """Deletes the replaced and the unfinished files, also those that an interrupted erasure has left."""
-    for partition in partitions:
-        if throttle.run(partition.unlisted_files):
-            cold_files(throttle, partition, execution_id).finish_erasing()
-
-
-def erasure_notes(session: Session, rewritten: int) -> list[str]:
-    """For a receipt: what may be left in the cold tier. `rewritten` is the number of replaced files."""
-    location, notes = session.settings.cold, []
-    if rewritten:
-        notes.append(
-            f"{rewritten:,} files of the cold tier were rewritten without the erased revisions. Backups and "
-            "snapshots of the tier keep the old ones until they expire."
-        )
-    if location and location.is_s3:
-        notes.append(
-            f"If the bucket of {location} is versioned or replicated, it keeps deleted files as old "
-            "versions, with the erased revisions in them. Remove those with a lifecycle rule or by hand, "
-            "and any incomplete multipart uploads too."
-        )
-    return notes

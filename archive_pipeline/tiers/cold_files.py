@@ -63,6 +63,15 @@ class Thawed:
     files: set[UUID] = field(default_factory=set)
 
 
+@dataclass(frozen=True)
+class Replacement:
+    """What `ColdFiles.remove` did."""
+
+    # The new file. It is not listed if it would be empty, or if no row was chosen.
+    file_id: UUID
+    removed_bytes: int
+
+
 class ColdFiles:
     """Its methods pass the gate themselves, so call them with no slot."""
 
@@ -159,23 +168,24 @@ class ColdFiles:
             yield copy
 
     def remove(
-        self, file: ColdFile, choose: Callable[[pa.Table], Mask], confirm: Callable[[OpenPartition], None]
-    ) -> int:
-        """Replaces the file by one without the chosen rows. Returns their size: count them, and then `tidy`.
+        self, file: ColdFile, choose: Callable[[pa.Table], Mask], confirm: Callable[[OpenPartition], bool]
+    ) -> Replacement | None:
+        """Replaces the file by one without the chosen rows. Count them, and then call `tidy`.
 
-        `confirm` is called under the shard's lock. It may raise `Outdated`, as this method itself may.
+        Returns None, with nothing removed, if the file has changed or `confirm` declines under the lock.
         """
         origins: list[pa.Array] = []
         revisions = size = 0
 
         def forget(archived: OpenPartition) -> None:
-            confirm(archived)
+            if not confirm(archived):
+                raise Outdated
             # Runs watch the counts, to learn that an origin may have been forgotten.
             archived.count(min(file.operations), 0)
             for ids in origins:
                 archived.forget_origins(list(map(UUID, ids.to_pylist())))
 
-        with self.draft(file.columns) as draft, self.downloaded(file) as copy:
+        with suppress(Outdated), self.draft(file.columns) as draft, self.downloaded(file) as copy:
             for rows in groups_of(copy):
                 self._session.stop.check()
                 chosen = choose(rows)
@@ -186,7 +196,8 @@ class ColdFiles:
             if revisions:
                 self.publish(draft, [file], forget, revisions=revisions)
                 self._outlast_a_failover(draft)
-        return size
+            return Replacement(draft.id, size)
+        return None
 
     def _outlast_a_failover(self, draft: Draft) -> None:
         """Raises `Outdated` if one has undone the listing, so that no receipt counts what has come back."""

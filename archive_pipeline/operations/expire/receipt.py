@@ -13,10 +13,10 @@ from archive_pipeline.advice import Advice
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.ids import IdSet, as_ids
+from archive_pipeline.reports.listing import MOST_LISTED, Listing
 from archive_pipeline.reports.report import TextTable
 from archive_pipeline.spill import Records
 from archive_pipeline.store.scopes import scope_of
-from archive_pipeline.tiers.erasure import MOST_LISTED, Listing
 from archive_pipeline.timeline import Verdict
 
 # A receipt is often kept without its tables, and must not then look like a complete erasure.

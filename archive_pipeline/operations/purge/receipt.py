@@ -7,9 +7,9 @@ from typing import Any
 
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.operations.purge.orphans import Orphan
+from archive_pipeline.reports.listing import Listing
 from archive_pipeline.reports.report import TextTable
 from archive_pipeline.store.lookup import Dependent
-from archive_pipeline.tiers.erasure import Listing
 
 
 def listing_of(orphans: Iterable[Orphan]) -> Listing:
