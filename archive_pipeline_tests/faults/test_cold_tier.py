@@ -323,11 +323,17 @@ def test_a_trigger_that_keeps_the_rows_is_a_failure(store):
            FOR EACH ROW EXECUTE FUNCTION keep()""",
     )
 
-    for command in (freeze, expire):
+    def fail(command):
         report = command(store, on_site=lambda session: session.stop.request_in(20, "It went on and on."))
         assert report.status == "FAILED" and "trigger" in report.message
+        return report
 
+    fail(freeze)
     store.assert_conserved(store.original)
+
+    # The files come before the table, and the receipt counts only what they lost.
+    kept = store.unfrozen_rows()
+    assert fail(expire).revisions == 6 and store.archived_rows() == kept
 
 
 @pytest.mark.slow

@@ -274,9 +274,8 @@ def test_a_run_records_the_merges_and_looks_no_hold_up_on_every_shard(store):
 def test_a_purge_asks_for_a_change_and_not_for_the_holds(store, session, statements):
     ownership = Ownership(session.store, [], [], [])
     statements.clear()
-    assert ownership.is_current()
+    version = ownership.follow_holds()
     assert sum(map(len, statements)) < 5
+    assert version == holding.version_of_holds(session.store)
     hold(store, store.add_etalon(1))
-    assert not ownership.is_current()
-    ownership.refresh()
-    assert ownership.is_current()
+    assert version != ownership.follow_holds() == holding.version_of_holds(session.store)
