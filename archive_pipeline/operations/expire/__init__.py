@@ -1,27 +1,27 @@
-"""Retention from end to end: a survey that writes nothing, and then, if asked, the erasing."""
+"""Erasing the archived revisions that no read of the data since a cutoff needs.
+
+A survey, which writes nothing, judges every archived revision (`survey.py`). If asked, the expired ones are
+then erased (`eraser.py`).
+"""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
-from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.checks import preflight
 from archive_pipeline.checks.preflight import Inventory, take_inventory
 from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Refusal, refuse_any
 from archive_pipeline.gate.pause import wait_before_starting
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.expire.eraser import Eraser
+from archive_pipeline.operations.expire.eraser import ExpiredInPartition
 from archive_pipeline.operations.expire.receipt import Receipt, Tally
 from archive_pipeline.operations.expire.survey import STAGES, Survey
-from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
-from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.stop import Stopped
-from archive_pipeline.reports.report import scope_counts
 from archive_pipeline.selection.scopes import unknown_shards
 from archive_pipeline.session.deadline import deadline_of
 from archive_pipeline.session.observer import Observer
@@ -30,10 +30,8 @@ from archive_pipeline.settings.jobs import EXPIRE_OPTIONS
 from archive_pipeline.settings.options import parameters_among
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.scopes import relation_scopes
-from archive_pipeline.tiers import cold_access as tiers
-from archive_pipeline.tiers.backfill import backfill
-from archive_pipeline.tiers.erasure import NOT_VACUUMED, Erasure, erasure_problems, vacuum
-from archive_pipeline.tiers.leftover_files import failing_on_leftovers
+from archive_pipeline.tiers.cold_access import tier_problems
+from archive_pipeline.tiers.erasure import erasing, erasure_problems
 from archive_pipeline.timeline import Verdict, to_microseconds
 
 _CUTOFF_FORMAT = "%Y%m%d%H%M%S%f"
@@ -66,20 +64,19 @@ def expire(
     started = session.retry_or_refuse(session.now)
     receipt = Receipt(launch, days, _cutoff(started - timedelta(days=days), only), started)
     wait_before_starting(session, observer)
-    inventory = session.retry_or_refuse(partial(_plan, session, parameters, erase=erase))
-    receipt.notes += [*session.settings.warnings, *inventory.notes]
 
     def keep_to_the_deadline() -> None:
         if deadline := deadline_of(parameters, session.now(), started):
             session.stop_at(deadline)
 
     with ExitStack() as cleanup:
-        work = _Expire(Throttle(session, parameters, observer), cleanup, inventory, parameters, receipt)
+        throttle = Throttle(session, parameters, observer)
+        expired = ExpiredRevisions(throttle, cleanup, parameters.shards, receipt, erase=erase)
         if not erase or only:
             try:
                 with before_any_write():
                     keep_to_the_deadline()
-                    work.survey(then_erase=erase)
+                    expired.survey()
             except Stopped as stop:
                 receipt.status, receipt.message = Status.STOPPED, str(stop)
                 return receipt
@@ -92,17 +89,16 @@ def expire(
         execution = session.open_execution(
             "expire", launch, recorded | {"cutoff": receipt.cutoff.isoformat()}
         )
-        receipt.operation_id = execution.operation_id
-        with suppress(ArchivePipelineError), execution, failing_on_leftovers(session, work.selected):
+        with suppress(ArchivePipelineError), execution:
             if not only:
                 keep_to_the_deadline()
-                work.survey(then_erase=True)
-            work.erase(execution)
+            expired.erase(execution)
     receipt.status, receipt.message, receipt.time = execution.status, execution.message, session.now()
     return receipt
 
 
 def _cutoff(latest: datetime, only: str | None) -> datetime:
+    """Returns the cutoff in the fingerprint `only`, or else `latest`. A later one is refused."""
     if only is None:
         return latest
     with suppress(ValueError):
@@ -112,48 +108,42 @@ def _cutoff(latest: datetime, only: str | None) -> datetime:
     raise Refusal(f"That is not a listing with this keep_days. List it again.\n{NOTHING_CHANGED}")
 
 
-def _plan(session: Session, parameters: Parameters, *, erase: bool) -> Inventory:
-    refuse_any(unknown_shards(session, parameters.shards or (), in_archive=True))
-    inventory, store = take_inventory(session), session.store
-    shards = [shard for of_kind in store.catalog.shards.values() for shard in of_kind]
-    refuse_any(
-        preflight.live_problems(session, shards)
-        + preflight.archive_problems(session, inventory.kinds, ["DELETE"] if erase else [])
-    )
-    problems = tiers.tier_problems(session, inventory.partitions)
-    if erase:
-        problems += preflight.journal_problems(session)
-        problems += tiers.rewriting_problems(session, [p for p in inventory.partitions if p.frozen_files()])
-        # A standby that lags would not show a new hold.
-        problems += [problem for node in store.databases for problem in read_only_problems(node)]
-        problems += erasure_problems(session)
-    refuse_any(problems)
-    return inventory
+class ExpiredRevisions:
+    """Finds the expired revisions, erases them, and fills in the receipt."""
 
-
-class _Expire:
     def __init__(
         self,
         throttle: Throttle,
         cleanup: ExitStack,
-        inventory: Inventory,
-        parameters: Parameters,
+        shards: Sequence[int] | None,
         receipt: Receipt,
+        *,
+        erase: bool,
     ) -> None:
+        """Lists the archive's partitions, and refuses what can't be listed or, with `erase`, erased.
+
+        None for `shards` means all. `cleanup` deletes the survey's temporary files.
+        """
         self._throttle, self._session, self._cleanup = throttle, throttle.session, cleanup
-        self._inventory, self._receipt = inventory, receipt
-        self._selected = [
-            each
-            for each in inventory.partitions
-            if parameters.shards is None or each.number in parameters.shards
-        ]
+        self._receipt, self._will_erase = receipt, erase
+        self._inventory = inventory = self._session.retry_or_refuse(partial(self._checked_inventory, shards))
+        self._selected = [each for each in inventory.partitions if shards is None or each.number in shards]
         self._surveys: dict[Kind, Survey] = {}
+        receipt.notes += [*self._session.settings.warnings, *inventory.notes]
 
-    @property
-    def selected(self) -> list[ArchivePartition]:
-        return self._selected
+    def _checked_inventory(self, shards: Sequence[int] | None) -> Inventory:
+        session = self._session
+        refuse_any(unknown_shards(session, shards or (), in_archive=True))
+        inventory = take_inventory(session)
+        live = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
+        refuse_any(
+            erasure_problems(session, inventory.kinds, live, inventory.partitions, erase=self._will_erase)
+            or tier_problems(session, inventory.partitions)
+        )
+        return inventory
 
-    def survey(self, *, then_erase: bool) -> None:
+    def survey(self) -> None:
+        """Judges every archived revision, and gives the receipt its tally and its fingerprint."""
         throttle, inventory, receipt = self._throttle, self._inventory, self._receipt
         kinds = list(dict.fromkeys(each.kind for each in self._selected))
         counts = (throttle.run(each.counts_in_both_tiers) for kind in kinds for each in inventory.of(kind))
@@ -162,7 +152,7 @@ class _Expire:
         def advance(revisions: int, activity: str) -> None:
             nonlocal done
             done += revisions
-            throttle.observer.progress(min(1, done / total) / (1 + then_erase), activity)
+            throttle.observer.progress(min(1, done / total) / (1 + self._will_erase), activity)
 
         try:
             for kind in kinds:
@@ -192,41 +182,22 @@ class _Expire:
             )
 
     def erase(self, execution: Execution) -> None:
-        throttle, session, receipt, tally = self._throttle, self._session, self._receipt, self._receipt.tally
-        total, erasers = receipt.revisions, list[Eraser]()
-        erasure = Erasure(throttle, receipt.notes)
-        tally.begin_erasing()
+        """Erases the expired revisions, after a survey if there was none yet.
 
-        def record() -> None:
-            by_name = {
-                (kind, name): count
-                for (kind, name, verdict), count in (+tally.verdicts).items()
-                if verdict is Verdict.LEAVES
-            }
-            execution.record_moved(tally.leaving.revisions, tally.leaving.bytes, scope_counts(by_name))
-
-        try:
-            # We need not look again: a verdict holds only while the revisions that the survey saw are live.
-            erasure.begin()
-            for source in self._selected:
-                if (survey := self._surveys[source.kind]).has_expired(source):
-                    erasers.append(Eraser(throttle, erasure, survey, source, execution.id))
-                    for parts, size in erasers[-1].run():
-                        tally.erased(source.kind, parts, size)
-                        with suppress(DatabaseFailure):
-                            record()
-                        done = min(1, receipt.revisions / max(1, total))
-                        activity = f"erasing from {source}, {receipt.revisions:,} erased in all"
-                        throttle.observer.progress((1 + done) / 2, activity)
+        After a failure or a stop, the receipt has what was erased by then.
+        """
+        throttle, receipt = self._throttle, self._receipt
+        receipt.operation_id = execution.operation_id
+        with erasing(throttle, execution, self._selected, receipt.notes) as eraser:
+            if not receipt.fingerprint:
+                self.survey()
+            expected, tally = receipt.revisions, receipt.tally
+            tally.begin_erasing()
+            targets = (
+                ExpiredInPartition(throttle, survey, partition, tally)
+                for partition in self._selected
+                if (survey := self._surveys[partition.kind]).has_expired(partition)
+            )
+            # We need no `look_again`: a verdict holds only while the revisions that the survey saw are live.
+            eraser.erase(targets, expected, progress_from=1 / 2)
             tally.rename(Verdict.NOT_REACHED, Verdict.CHANGED)
-            session.retry_after_stop(record)
-            erasure.confirm()
-            tiers.finish_erasing(throttle, self._selected, execution.id)
-            receipt.notes += vacuum(throttle, [each.source for each in erasers if each.has_erased])
-            rewritten = sum(each.rewritten_files for each in erasers)
-            receipt.notes += tiers.erasure_notes(session, rewritten)
-        except ArchivePipelineError:
-            receipt.notes += [tiers.OLD_FILES_LEFT] if any(each.rewritten_files for each in erasers) else []
-            receipt.notes += [NOT_VACUUMED] if any(each.has_erased for each in erasers) else []
-            raise
-        backfill(throttle)

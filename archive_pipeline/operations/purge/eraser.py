@@ -1,9 +1,12 @@
-"""Erasing wiped origins from both tiers. Each batch and each file looks at the store and the holds again."""
+"""What a purge asks the eraser to erase: wiped origins, in a safe order, while they stay wiped and unheld.
 
-from collections import Counter
-from collections.abc import Generator, Iterable
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
+The survey may be hours old. Since then an origin may have got a hold, or may be in the store again, as after
+a shard was reloaded. So each batch and each file asks `PurgeLedger.erasable` under the shard's lock.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 from uuid import UUID
@@ -16,148 +19,153 @@ from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, rows_of
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
-from archive_pipeline.postgres.errors import Transient
-from archive_pipeline.store.lookup import OriginLocations, find_origins
-from archive_pipeline.tiers import cold_access as tiers
-from archive_pipeline.tiers.erasure import Erasure
-from archive_pipeline.tiers.strays import sweep
-from archive_pipeline.vistory import RevisionKey
+from archive_pipeline.reports.listing import Listing
+from archive_pipeline.store.held import Version
+from archive_pipeline.store.lookup import find_origins
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.tiers.eraser import ChosenInFile, ChosenRows, Erasable, ErasureTarget
+from archive_pipeline.timeline.arrays import Mask
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from archive_pipeline.archive.frozen_rows import Mask
-    from archive_pipeline.tiers.cold_files import ColdFiles
+    from archive_pipeline.tiers.cold_files import ColdFiles, Replacement
 
 
-@dataclass
-class Erased:
-    """By one batch, or from one file."""
+class PurgeLedger:
+    """Knows which of the survey's orphans are erased, which are still due, and which must stay."""
 
-    revisions: Counter[ArchivedOrigin] = field(default_factory=Counter)
-    bytes: int = 0
-
-
-class Eraser:
-    def __init__(
-        self, throttle: Throttle, erasure: Erasure, ownership: Ownership, execution_id: int | None
-    ) -> None:
+    def __init__(self, throttle: Throttle, ownership: Ownership, orphans: list[Orphan]) -> None:
         self._throttle, self._store = throttle, throttle.session.store
-        self._erasure, self._ownership, self._execution_id = erasure, ownership, execution_id
-        self.erased_from: dict[ArchivePartition, None] = {}
-        self.rewritten_files = 0
-        # The origins that turned up in the store during the erasing.
+        self.ownership, self._orphans = ownership, orphans
+        self.erased = Listing()
+        # The erased revisions by partition, origin and etalon. Unlike the listing, it has every etalon.
+        self._erased_of: Counter[tuple[ArchivePartition, UUID, UUID]] = Counter()
+        # The origins that turned up in the store during the erasure.
         self.returned: set[UUID] = set()
-        # The origins of which a batch has left revisions, because of a hold that came meanwhile.
+        # The origins of which a batch or a file has kept revisions, because of a hold that came meanwhile.
         self.passed_over: set[UUID] = set()
 
-    def spare_returned(self, orphans: Iterable[Orphan]) -> None:
+    def remaining(self, fate: Fate) -> list[Orphan]:
+        """Returns the orphans that have this fate now, each with the revisions that we have not erased."""
+        return [
+            Orphan(source, origin, left)
+            for source, origin, revisions in self._orphans
+            if self.ownership.fate(origin.kind, origin.origin_id) is fate
+            and (left := revisions - self._erased_of[source, origin.origin_id, origin.etalon_id]) > 0
+        ]
+
+    def etalons_erased_in_part(self) -> set[UUID]:
+        begun = {etalon_id for _, _, etalon_id in self._erased_of}
+        return begun & {each.origin.etalon_id for each in self.remaining(Fate.ERASED)}
+
+    def spare_returned(self, orphans: list[Orphan]) -> None:
         """Keeps the origins that are in the store again. The standbys may lack a second wipe of one."""
-        by_kind: dict[Kind, list[UUID]] = {}
+        by_kind: dict[Kind, list[UUID]] = defaultdict(list)
         for orphan in orphans:
-            by_kind.setdefault(orphan.origin.kind, []).append(orphan.origin.origin_id)
+            by_kind[orphan.origin.kind].append(orphan.origin.origin_id)
         for kind, ids in by_kind.items():
             for start in range(0, len(ids), PAGE_ORIGINS):
                 look = partial(find_origins, self._store, kind, ids[start : start + PAGE_ORIGINS])
                 self.returned.update(self._throttle.run(look).locations)
 
-    def erase(self, source: ArchivePartition, revisions: Counter[UUID]) -> Generator[Erased]:
-        """`revisions` are by origin. One that changes tiers changes the list of files, and we look again."""
-        throttle, origin_ids = self._throttle, set(revisions)
-        before, files = None, throttle.run(source.frozen_files)
-        while files != before:
-            if throttle.run(partial(source.frozen_files_with, origin_ids)):
-                yield from self._erase_frozen(
-                    tiers.cold_files(throttle, source, self._execution_id), origin_ids
-                )
-                files = throttle.run(source.frozen_files)
-            with closing(rows_of(throttle, source, list(revisions), revisions.total())) as pages:
-                for through, rows in pages:
-                    batch = partial(self._erase_batch, through, rows, set())
-                    yield throttle.run(batch, revisions=len(rows), writes_to=[source.database])
-            # What is frozen now and may still go was frozen behind our back.
-            is_left = throttle.run(
-                partial(source.frozen_files_with, origin_ids - self.passed_over - self.returned)
-            )
-            before, files = None if is_left else files, throttle.run(source.frozen_files)
+    def targets(self, due: list[Orphan]) -> Iterator[ErasureTarget]:
+        """Yields the orphans as targets, in an order that lets the next purge finish an interrupted one.
 
-    def _erasable(self, source: ArchivePartition, origin_ids: set[UUID]) -> tuple[set[UUID], OriginLocations]:
-        """Those that are still wiped and not held. It is final under the lock, for which `hold add` waits."""
-        ownership = self._ownership
-        if not ownership.is_current():
-            raise Transient("The holds keep changing.")
-        chosen = {id for id in origin_ids if ownership.fate(source.kind, id) is Fate.ERASED}
-        self.passed_over |= origin_ids - chosen
-        # We may have waited for hours since the survey, and a reloaded shard brings its origins back.
-        found = find_origins(self._store, source.kind, chosen)
+        Records come after what they own, and an origin that proves a merge comes after the others of its
+        kind. So the archive always shows whose the remaining revisions are.
+        """
+        links = self.ownership.origins_proving_merges()
+        while due:
+            groups: dict[tuple[int, bool, ArchivePartition], Counter[UUID]] = defaultdict(Counter)
+            for source, origin, revisions in due:
+                key = -list(Kind).index(origin.kind), origin.origin_id in links, source
+                groups[key][origin.origin_id] += revisions
+            for key in sorted(groups, key=lambda key: key[:2]):
+                yield _WipedOrigins(self._throttle, self, key[2], groups[key])
+            # If a hold came and went, no table of the receipt would list what it kept. So that must go too.
+            due = [each for each in self.remaining(Fate.ERASED) if each.origin.origin_id in self.passed_over]
+            self.passed_over -= {each.origin.origin_id for each in due}
+
+    def erasable(self, kind: Kind, origin_ids: set[UUID]) -> tuple[set[UUID], dict[LiveShard, set[UUID]]]:
+        """Returns the origins that are still wiped and unheld, and where any have left live revisions."""
+        unheld = {id for id in origin_ids if self.ownership.fate(kind, id) is Fate.ERASED}
+        self.passed_over |= origin_ids - unheld
+        found = find_origins(self._store, kind, unheld)
         self.returned.update(found.locations)
-        return chosen - self.returned, found
+        return unheld - self.returned, found.strays
 
-    def _erase_batch(
-        self, source: ArchivePartition, rows: list[ArchivedRow], committed: set[RevisionKey]
-    ) -> Erased:
-        """`committed` keeps the erased keys in case a COMMIT's answer is lost."""
-        self._ownership.refresh()
-        # A receipt must hold on the synchronous standbys too.
-        with source.writing_alone(on_standbys=True) as archived:
-            chosen, found = self._erasable(source, {row.origin_id for row in rows})
-            present = archived.present([row.key for row in rows])
-            keys = [key for key in present if key.origin_id in chosen]
-            committed.difference_update(present)
-            if keys:
-                for database in set(map(self._store.database, found.strays)):
-                    self._erasure.deleting_on(database)
-                sweep(self._store, archived, keys, found.strays)
-                archived.delete(keys)
-                self.erased_from[source] = None
-                committed.update(keys)
-                self._erasure.commit(archived)
-        gone = [row for row in rows if row.key in committed]
-        owners = (ArchivedOrigin(source.kind, row.origin_id, row.etalon_id, row.etalon_name) for row in gone)
-        return Erased(Counter(owners), sum(row.stored_bytes for row in gone))
+    def count(self, source: ArchivePartition, revisions: Counter[ArchivedOrigin], size: int) -> Counter[str]:
+        """Records erased revisions, and returns their number by etalon name."""
+        by_name: Counter[str] = Counter()
+        self.erased.bytes += size
+        for origin, count in revisions.items():
+            self.erased.add((origin.kind, origin.name, origin.etalon_id), count)
+            self._erased_of[source, origin.origin_id, origin.etalon_id] += count
+            by_name[origin.name] += count
+        return by_name
 
-    def _erase_frozen(self, files: "ColdFiles", origin_ids: set[UUID]) -> Generator[Erased]:
-        """The erased revisions do not pass through PostgreSQL, whose WAL would keep them."""
-        throttle, source = self._throttle, files.partition
 
-        def judge() -> tuple[set[UUID], OriginLocations]:
-            self._ownership.refresh()
-            return self._erasable(source, origin_ids)
+class _WipedOrigins(ErasureTarget):
+    """All revisions that one partition has of some wiped origins."""
 
-        while True:
-            origin_ids, found = throttle.run(judge)
-            if strays := {id for ids in found.strays.values() for id in ids} & origin_ids:
-                # Only a row in PostgreSQL can be compared with the live copy that a wipe left behind.
-                files.thaw(RowFilter(strays))
-            chosen = RowFilter(origin_ids - strays)
-            with suppress(tiers.Outdated):
-                for file in throttle.run(partial(source.frozen_files, chosen)):
-                    yield self._erase_from(files, file, chosen)
-                    files.tidy()
-                return
+    def __init__(
+        self, throttle: Throttle, ledger: PurgeLedger, partition: ArchivePartition, by_origin: Counter[UUID]
+    ) -> None:
+        self._throttle, self._ledger, self.partition = throttle, ledger, partition
+        self._kind, self._by_origin = partition.kind, by_origin
 
-    def _erase_from(self, files: "ColdFiles", file: ColdFile, chosen: RowFilter) -> Erased:
+    def read_holds(self) -> Version:
+        return self._ledger.ownership.follow_holds()
+
+    def has_files_left(self) -> bool:
+        due = self._by_origin.keys() - self._ledger.passed_over - self._ledger.returned
+        return bool(self.partition.frozen_files_with(due))
+
+    def in_files(self, files: "ColdFiles") -> Iterator[ChosenInFile]:
+        run = self._throttle.run
+        run(self.read_holds)
+        erasable, strays = run(partial(self._ledger.erasable, self._kind, set(self._by_origin)))
+        if with_strays := {id for ids in strays.values() for id in ids} & erasable:
+            # Only a row in PostgreSQL can be compared with the live copy that a wipe left behind.
+            files.thaw(RowFilter(with_strays))
+        chosen = RowFilter(erasable - with_strays)
+        for file in run(partial(self.partition.frozen_files, chosen)):
+            yield self._in_file(files, file, chosen)
+
+    def _in_file(self, files: "ColdFiles", file: ColdFile, chosen: RowFilter) -> ChosenInFile:
         from archive_pipeline.archive.frozen_rows import counted_by_etalon, matching
 
-        source, erased = files.partition, Erased()
+        marked: Counter[ArchivedOrigin] = Counter()
 
-        def choose(rows: "pa.Table") -> "Mask":
+        def mark(rows: "pa.Table") -> Mask:
             mask = matching(chosen, rows)
-            for origin_id, etalon_id, name, count in counted_by_etalon(rows.filter(mask)):
-                erased.revisions[ArchivedOrigin(source.kind, origin_id, etalon_id, name)] += count
+            for origin_id, etalon_id, name, revisions in counted_by_etalon(rows.filter(mask)):
+                marked[ArchivedOrigin(self._kind, origin_id, etalon_id, name)] += revisions
             return mask
 
-        def confirm(_: OpenPartition) -> None:
-            if not self._ownership.is_current():
-                raise tiers.Outdated
-            in_file = {each.origin_id for each in erased.revisions}
-            erasable, found = self._erasable(source, in_file)
-            if erasable != in_file or found.strays:
-                raise tiers.Outdated
+        def confirm(_: OpenPartition) -> bool:
+            origin_ids = {each.origin_id for each in marked}
+            erasable, strays = self._ledger.erasable(self._kind, origin_ids)
+            return erasable == origin_ids and not strays
 
-        erased.bytes = files.remove(file, choose, confirm)
-        if not erased.revisions:
-            raise BadFile(files.tier.url(file.name), "does not have revisions that frozen_origin names")
-        self.erased_from[source] = None
-        self.rewritten_files += 1
-        return erased
+        def count(replacement: "Replacement") -> Counter[str]:
+            if not marked:
+                raise BadFile(files.tier.url(file.name), "does not have revisions that frozen_origin names")
+            return self._ledger.count(self.partition, marked, replacement.removed_bytes)
+
+        return ChosenInFile(file, mark, confirm, count)
+
+    def in_table(self) -> Generator[ChosenRows]:
+        pages = rows_of(self._throttle, self.partition, list(self._by_origin), self._by_origin.total())
+        with closing(pages):
+            for partition, rows in pages:
+                yield ChosenRows(partition, rows, partial(self._confirm_rows, rows), self._count_rows)
+
+    def _confirm_rows(self, rows: list[ArchivedRow]) -> Erasable:
+        erasable, strays = self._ledger.erasable(self._kind, {row.origin_id for row in rows})
+        return Erasable({row.key for row in rows if row.origin_id in erasable}, strays)
+
+    def _count_rows(self, rows: list[ArchivedRow]) -> Counter[str]:
+        origins = (ArchivedOrigin(self._kind, row.origin_id, row.etalon_id, row.etalon_name) for row in rows)
+        return self._ledger.count(self.partition, Counter(origins), sum(row.stored_bytes for row in rows))

@@ -1,8 +1,8 @@
-"""Whose each wiped origin is: a held etalon's, a named one's, perhaps one of theirs, or neither.
+"""Deciding what a purge does with each wiped origin, from the etalon that it belonged to.
 
 A record owns its relations and classifications. Nothing is erased on a guess: what may be a held etalon's
-stays, and what may be a named one's is only listed. Any wiped etalon may be the unknown survivor of a held
-one, so while there is such a hold, only naming an etalon erases it.
+stays, and what may be a named one's is only listed. If a held etalon was merged into a survivor that we can't
+identify, any wiped etalon of its kind may be that survivor, and is erased only if it is named.
 """
 
 from collections.abc import Collection, Sequence
@@ -16,33 +16,36 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import Orphan
 from archive_pipeline.selection.families import Families
 from archive_pipeline.store import holds as hold_table
-from archive_pipeline.store.held import ids_of_holds, version_of_holds
+from archive_pipeline.store.held import Version, ids_of_holds, version_of_holds
 from archive_pipeline.store.hold_rows import NewHold
 from archive_pipeline.store.store import Store
 
 
 class Fate(Enum):
+    """Whether a purge erases an origin that is on no live node, or why it does not."""
+
     ERASED = auto()
     HELD = auto()
     PERHAPS_HELD = auto()
     PERHAPS_NAMED = auto()
+    # The purge names other etalons.
     UNRELATED = auto()
-    # Its origin is gone but its etalon is not, so this was no wipe.
+    # The origin is gone but its etalon is not, so this was no wipe.
     LIVE = auto()
 
 
 @dataclass(frozen=True)
 class _Claim:
-    """Some etalons that we must tell from the rest: the held ones, or the named ones."""
+    """The held etalons, or the named ones."""
 
     families: set[UUID]
-    # The kinds of those that are wiped. Only into them can a wiped origin have been merged unseen.
+    # The kinds of the wiped ones. Only into a wiped etalon can a wiped origin have been merged unseen.
     wiped_kinds: set[Kind]
     has_records: bool
 
 
 class Ownership:
-    """Naming no etalon means all."""
+    """Judges the orphans by the named etalons and the holds. With no named etalon, all count as named."""
 
     def __init__(
         self,
@@ -52,20 +55,19 @@ class Ownership:
         named_ids: Sequence[UUID],
         other_etalons: Collection[UUID] = (),
     ) -> None:
-        """`fate` also takes the id of one of `other_etalons`, in place of an origin's."""
+        """Reads the holds and the lineage. `fate` also takes one of `other_etalons` for an origin's id."""
         self._other_etalons = other_etalons
         self._store, self._partitions, self._named_ids = store, partitions, named_ids
-        # They are kept, so that a hold which is added during the purge is judged with the erased links too.
+        # We keep erased origins too, since they may show what a hold covers that comes during the purge.
         self._archived_origins = {orphan.origin for orphan in orphans}
         self._wiped = {each.origin_id for each in self._archived_origins}
         self._judge()
 
-    def is_current(self) -> bool:
-        return version_of_holds(self._store) == self._version
-
-    def refresh(self) -> None:
-        if not self.is_current():
+    def follow_holds(self) -> Version:
+        """Judges again if the holds have changed, and returns their version, by which `fate` now answers."""
+        if version_of_holds(self._store) != self._version:
             self._judge()
+        return self._version
 
     def fate(self, kind: Kind, origin_id: UUID) -> Fate:
         family = self._families.of(origin_id)
@@ -95,7 +97,7 @@ class Ownership:
         return [id for id in self._named_ids if self._kind_of(id) is None]
 
     def wiped_records(self, erased: Sequence[Orphan]) -> set[UUID]:
-        """The wiped and unheld records that this purge is about, under every id that they have had."""
+        """Returns every id of the wiped and unheld records that are named, or are among `erased`."""
         families = self._families
         named = [id for id in self._named_ids if self._kind_of(id) in (Kind.RECORD, None)]
         ids = {*named, *(each.origin.etalon_id for each in erased if each.origin.kind is Kind.RECORD)}
@@ -104,15 +106,15 @@ class Ownership:
         return {id for id in ids if families.of(id) in wiped}
 
     def holds_whose_survivor_may_own(self, origins: Sequence[ArchivedOrigin]) -> list[UUID]:
-        """The held etalons whose unknown survivor may have had one of these wiped origins."""
+        """Returns the held etalons whose unknown survivor may have had one of these wiped origins."""
         families = self._families
         kinds = {
             kind for each in origins for kind in self._survivor_kinds(each.kind, families.of(each.origin_id))
         }
         return sorted(id for kind in kinds for id in self._without_survivor.get(kind, ()))
 
-    def links(self) -> set[UUID]:
-        """The wiped origins that prove a merge."""
+    def origins_proving_merges(self) -> set[UUID]:
+        """Returns the origins that the archive has seen in more than one etalon."""
         seen: dict[UUID, set[UUID]] = {}
         for each in self._archived_origins:
             seen.setdefault(each.origin_id, set()).update(each.etalon_ids)
@@ -122,6 +124,7 @@ class Ownership:
         return family in claim.families or bool(self._families.records_of(family) & claim.families)
 
     def _may_belong(self, kind: Kind, family: UUID, claim: _Claim) -> bool:
+        """Returns whether an unseen merge or an unknown record could make the family one of the claim's."""
         families = self._families
         if kind in claim.wiped_kinds and families.survivor_unknown(family):
             return True
@@ -132,11 +135,12 @@ class Ownership:
         return claim.has_records
 
     def _survivor_kinds(self, kind: Kind, family: UUID) -> set[Kind]:
-        """A wiped family may be a survivor of its own kind, or belong to a wiped record that is one."""
+        """Returns the kinds of survivor that a wiped family may be, or may belong to as a wiped record's."""
         has_wiped_record = self._families.records_of(family) - self._families.live
         return {kind, Kind.RECORD} if has_wiped_record else {kind}
 
     def _judge(self) -> None:
+        """Reads the holds and the archived lineage, and works out the families that `fate` goes by."""
         # The version comes first, so that a hold which is added between the two reads shows as a change.
         version = version_of_holds(self._store)
         etalon_ids: set[UUID] = set()
@@ -169,7 +173,7 @@ class Ownership:
         wiped = [self._kind_of(id) for id in self._named_ids]
         wiped_kinds = {kind for kind in Kind if kind in wiped or None in wiped}
         self._named = _Claim(named, wiped_kinds, Kind.RECORD in wiped_kinds)
-        self._version = version
+        self._version: Version = version
 
     def _kind_of(self, etalon_id: UUID) -> Kind | None:
         return self._kinds.get(etalon_id)

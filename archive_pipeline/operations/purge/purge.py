@@ -1,47 +1,41 @@
-"""A purge from end to end: a survey that writes nothing, and then, if asked, the erasing."""
+"""Erasing what the archive has of wiped etalons.
+
+A survey, which writes nothing, finds the archived origins that are on no live node (`orphans.py`), and
+decides whose they are (`ownership.py`). If asked, they are then erased (`eraser.py`).
+"""
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Generator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from uuid import UUID
 
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.checks import preflight
-from archive_pipeline.checks.preflight import take_inventory
+from archive_pipeline.checks.preflight import live_publication_problems, take_inventory
 from archive_pipeline.errors import ArchivePipelineError, Failure, first_few, refuse_any
 from archive_pipeline.gate.pause import wait_before_starting
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import wait_for_merges
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.purge.eraser import Erased, Eraser
+from archive_pipeline.operations.purge.eraser import PurgeLedger
 from archive_pipeline.operations.purge.mass_wipe import MassWipeCheck
-from archive_pipeline.operations.purge.orphans import Orphan, OrphanSearch
+from archive_pipeline.operations.purge.orphans import OrphanSearch
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.operations.purge.receipt import Receipt, listing_of
-from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
-from archive_pipeline.postgres.server import read_only_problems
-from archive_pipeline.reports.report import scope_counts
+from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.reports.listing import MOST_LISTED
 from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS
 from archive_pipeline.session.observer import Observer, ScanProgress
 from archive_pipeline.session.session import Execution, Session
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.store.lookup import live_dependents
-from archive_pipeline.tiers import cold_access as tiers
-from archive_pipeline.tiers.backfill import backfill
-from archive_pipeline.tiers.erasure import (
-    MOST_LISTED,
-    NOT_VACUUMED,
-    Erasure,
-    Listing,
-    erasure_problems,
-    vacuum,
-)
-from archive_pipeline.tiers.leftover_files import failing_on_leftovers, unknown_file_problems
+from archive_pipeline.tiers.cold_access import incomplete_tier_problems, rewriting_problems
+from archive_pipeline.tiers.erasure import erasing, erasure_problems
+from archive_pipeline.tiers.leftover_files import unknown_file_problems
 
 PURGE_OPTIONS = (
     etalons_option(
@@ -75,50 +69,43 @@ def purge(
     """
     wait_before_starting(session, observer)
     with before_any_write():
-        work = _Purge(Throttle(session, limits, observer), etalon_ids, erase=erase)
-        receipt = work.listing(launch)
-    guard = [] if etalon_ids or mass_wipe else work.suspicions()
+        throttle = Throttle(session, limits, observer)
+        wiped = WipedRevisions(throttle, etalon_ids, erase=erase, mass_wipe=mass_wipe)
+        receipt = wiped.listing(launch)
     if not erase:
-        receipt.notes += guard + work.keyless_problems() + unknown_file_problems(session, work.partitions)
-        receipt.guarded = bool(guard)
         return receipt
-    refuse_any(guard)
     if only not in (None, receipt.fingerprint):
         refuse_any(["What this purge would erase has changed since it was listed. List it again."])
 
     recorded = {"etalons": list(map(str, etalon_ids)), "confirm_mass_wipe": mass_wipe}
     execution = session.open_execution("purge", launch, recorded)
-    receipt.operation_id, receipt.wiped = execution.operation_id, Listing()
-    with suppress(ArchivePipelineError), execution, failing_on_leftovers(session, work.partitions):
-        work.erase(receipt, execution)
-        if problems := work.keyless_problems():
-            raise Failure("\n".join(problems))
+    with suppress(ArchivePipelineError), execution:
+        wiped.erase(receipt, execution)
     receipt.status, receipt.message = execution.status, execution.message
     receipt.time = session.now()
     return receipt
 
 
-class _Purge:
-    def __init__(self, throttle: Throttle, etalon_ids: Sequence[UUID], *, erase: bool) -> None:
+class WipedRevisions:
+    """The archived revisions of wiped etalons. Lists them on a receipt, and erases them."""
+
+    def __init__(
+        self, throttle: Throttle, etalon_ids: Sequence[UUID], *, erase: bool, mass_wipe: bool = False
+    ) -> None:
+        """Surveys the archive, and refuses what can't be listed or, with `erase`, erased.
+
+        No `etalon_ids` means all wiped etalons. `mass_wipe` confirms what `MassWipeCheck` would stop.
+        """
         session, observer = throttle.session, throttle.observer
-        self._throttle, self._session, self._observer = throttle, session, observer
-        self._has_names = bool(etalon_ids)
-        # How many revisions we have erased, by partition, origin and etalon.
-        self._erased: Counter[tuple[ArchivePartition, UUID, UUID]] = Counter()
+        self._throttle, self._session = throttle, session
+        self._has_names, self._will_erase = bool(etalon_ids), erase
         self._inventory = inventory = take_inventory(session)
-        # A partition that was dropped while it was empty may still have old files.
-        self.partitions = inventory.expected
-        shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
-        shards = [shard for shard in shards if shard.kind in inventory.kinds]
+        shards = [shard for kind in inventory.kinds for shard in session.store.catalog.shards[kind]]
         refuse_any(
-            preflight.live_problems(session, shards)
+            # Only the survey shows whose files we rewrite, so `_file_problems` checks those afterwards.
+            erasure_problems(session, inventory.kinds, shards, rewritten=[], erase=erase)
             # Erasing also deletes the live copies that a wipe left behind.
-            + preflight.live_publication_problems(session, shards, ["DELETE"] if erase else [])
-            + preflight.archive_problems(session, inventory.kinds, ["DELETE"] if erase else [])
-            + (preflight.journal_problems(session) if erase else [])
-            + (erasure_problems(session) if erase else [])
-            # On a standby that lags, a new origin looks wiped.
-            + [problem for node in session.store.databases if erase for problem in read_only_problems(node)]
+            + live_publication_problems(session, shards, ["DELETE"] if erase else [])
         )
         partitions = inventory.partitions
         named = lineage(partitions, etalon_ids)
@@ -133,19 +120,32 @@ class _Purge:
             f"The etalon {id} is live, or merged into a live one. Only a wiped one can be purged."
             for id in self._ownership.live_named
         )
-        self._chosen = self._with_fate(Fate.ERASED)
+        self._ledger = PurgeLedger(throttle, self._ownership, self._orphans.found)
+        self._chosen = self._ledger.remaining(Fate.ERASED)
         if erase:
-            frozen = [each for each in dict.fromkeys(o.source for o in self._chosen) if each.frozen_files()]
-            refuse_any(tiers.rewriting_problems(session, frozen))
-            if any(map(self._has_files_to_rewrite, frozen)):
-                # In an old copy of the tier a new file may be lost, and the real tier keeps the record.
-                refuse_any(tiers.incomplete_tier_problems(session, partitions))
+            refuse_any(self._file_problems())
+        self._signs_of_mass_wipe: list[str] = []
+        if not (etalon_ids or mass_wipe):
+            check = MassWipeCheck(throttle, partitions, self._orphans, self._chosen)
+            self._signs_of_mass_wipe = check.problems()
+        if erase:
+            refuse_any(self._signs_of_mass_wipe)
+
+    def _file_problems(self) -> list[str]:
+        """Returns the reasons why we may not rewrite the files of the chosen revisions."""
+        frozen = [each for each in dict.fromkeys(o.source for o in self._chosen) if each.frozen_files()]
+        problems = rewriting_problems(self._session, frozen)
+        if not problems and any(map(self._has_files_to_rewrite, frozen)):
+            # In an old copy of the tier a new file may be lost, and the real tier keeps the record.
+            return incomplete_tier_problems(self._session, self._inventory.partitions)
+        return problems
 
     def _has_files_to_rewrite(self, source: ArchivePartition) -> bool:
         origin_ids = {each.origin.origin_id for each in self._chosen if each.source == source}
         return bool(self._throttle.run(partial(source.frozen_files_with, origin_ids)))
 
     def listing(self, launch: Launch) -> Receipt:
+        """Returns a receipt of what would be erased, and of what stays."""
         session, ownership = self._session, self._ownership
         described = sorted(f"{each.source} {each.origin.origin_id} {each.revisions}" for each in self._chosen)
         fingerprint = hashlib.sha256("\n".join(described).encode()).hexdigest()
@@ -159,10 +159,42 @@ class _Purge:
                 for kind in session.store.catalog.kinds_with_no_owner
             ]
         receipt.notes += self._inventory.notes + self._doubts()
+        if not self._will_erase:
+            # These would refuse or fail the erasure.
+            receipt.notes += self._signs_of_mass_wipe + self._keyless_problems()
+            receipt.notes += unknown_file_problems(session, self._inventory.expected)
+            receipt.guarded = bool(self._signs_of_mass_wipe)
         return receipt
 
+    def erase(self, receipt: Receipt, execution: Execution) -> None:
+        """Erases the listed revisions, and makes the receipt say what was erased, also after a failure."""
+        throttle, ledger, chosen = self._throttle, self._ledger, self._chosen
+        receipt.operation_id, receipt.wiped = execution.operation_id, ledger.erased
+        try:
+            # `expected` also has the partitions that were dropped while empty, which may have old files.
+            with erasing(throttle, execution, self._inventory.expected, receipt.notes) as eraser:
+                wait_for_merges(self._session, {each.origin.kind for each in chosen}, throttle.observer)
+                eraser.erase(
+                    ledger.targets(chosen),
+                    sum(each.revisions for each in chosen),
+                    look_again=partial(ledger.spare_returned, chosen),
+                )
+        except ArchivePipelineError:
+            if unfinished := ledger.etalons_erased_in_part():
+                receipt.notes.append(f"{len(unfinished):,} etalons were erased only in part. Purge again.")
+            raise
+        finally:
+            self._list_what_stays(receipt)
+            if ledger.returned:
+                receipt.notes.append(
+                    f"{len(ledger.returned):,} origins were in the store again when their turn came, so the "
+                    "rest of their revisions stay."
+                )
+        if problems := self._keyless_problems():
+            raise Failure("\n".join(problems))
+
     def _doubts(self) -> list[str]:
-        """Whatever may make this erasure incomplete, beside what the receipt lists."""
+        """Returns notes on what may make the erasure incomplete, beside the revisions that stay."""
         session, ownership = self._session, self._ownership
         notes = [
             f"Neither the store nor the archive has an etalon {id}. Either nothing of it is archived, or "
@@ -174,7 +206,7 @@ class _Purge:
             "unless you name it too."
             for id in ownership.named_with_unknown_survivor
         ]
-        if revisions := sum(each.revisions for each in self._with_fate(Fate.LIVE)):
+        if revisions := sum(each.revisions for each in self._ledger.remaining(Fate.LIVE)):
             notes.append(
                 f"{revisions:,} revisions have no origin, but their etalons are still in the store. That is "
                 "no wipe, so they stay."
@@ -191,13 +223,8 @@ class _Purge:
             )
         return notes
 
-    def suspicions(self) -> list[str]:
-        return MassWipeCheck(
-            self._throttle, self._inventory.partitions, self._orphans, self._chosen
-        ).problems()
-
-    def keyless_problems(self) -> list[str]:
-        """A batch addresses rows by their keys, so it can't erase a row with a null in its key."""
+    def _keyless_problems(self) -> list[str]:
+        """Reports the wiped rows that have a null in their key. A batch erases by key, so they stay."""
         fate, wiped = self._ownership.fate, {each.origin.origin_id for each in self._chosen}
         by_source: dict[ArchivePartition, Counter[UUID]] = defaultdict(Counter)
         for source, row in self._orphans.keyless:
@@ -213,76 +240,17 @@ class _Purge:
             for source, etalons in by_source.items()
         ]
 
-    def erase(self, receipt: Receipt, execution: Execution) -> None:
-        throttle, erased = self._throttle, receipt.wiped
-        erasure = Erasure(throttle, receipt.notes)
-        eraser = Eraser(throttle, erasure, self._ownership, execution.id)
-        total = sum(orphan.revisions for orphan in self._chosen)
-        by_name: Counter[tuple[Kind, str]] = Counter()
-
-        def record() -> None:
-            execution.record_moved(erased.revisions, erased.bytes, scope_counts(by_name))
-
-        wait_for_merges(self._session, {orphan.origin.kind for orphan in self._chosen}, self._observer)
-        try:
-            erasure.begin(partial(eraser.spare_returned, self._chosen))
-            with closing(self._erase_all(eraser)) as batches:
-                for source, gone in batches:
-                    erased.bytes += gone.bytes
-                    for origin, count in gone.revisions.items():
-                        erased.add((origin.kind, origin.name, origin.etalon_id), count)
-                        self._erased[source, origin.origin_id, origin.etalon_id] += count
-                        by_name[origin.kind, origin.name] += count
-                    with suppress(DatabaseFailure):
-                        record()
-                    activity = f"erasing from {source}, {erased.revisions:,} erased in all"
-                    self._observer.progress(min(1, erased.revisions / total), activity)
-            self._session.retry_after_stop(record)
-            erasure.confirm()
-            tiers.finish_erasing(throttle, self.partitions, execution.id)
-            receipt.notes += vacuum(throttle, list(eraser.erased_from))
-            receipt.notes += tiers.erasure_notes(self._session, eraser.rewritten_files)
-        except ArchivePipelineError:
-            receipt.notes += [tiers.OLD_FILES_LEFT] if eraser.rewritten_files else []
-            receipt.notes += [NOT_VACUUMED] if eraser.erased_from else []
-            begun = {etalon_id for _, _, etalon_id in self._erased}
-            if unfinished := begun & {each.origin.etalon_id for each in self._left(Fate.ERASED)}:
-                receipt.notes.append(f"{len(unfinished):,} etalons were erased only in part. Purge again.")
-            raise
-        finally:
-            self._list_what_stays(receipt)
-            if eraser.returned:
-                receipt.notes.append(
-                    f"{len(eraser.returned):,} origins were in the store again when their turn came, so the "
-                    "rest of their revisions stay."
-                )
-        backfill(throttle)
-
-    def _with_fate(self, fate: Fate) -> list[Orphan]:
-        fate_of = self._ownership.fate
-        return [
-            each for each in self._orphans.found if fate_of(each.origin.kind, each.origin.origin_id) is fate
-        ]
-
-    def _left(self, fate: Fate) -> list[Orphan]:
-        """What we have not erased. In the heap's order an origin's revisions leave in many batches."""
-        return [
-            Orphan(source, origin, left)
-            for source, origin, revisions in self._with_fate(fate)
-            if (left := revisions - self._erased[source, origin.origin_id, origin.etalon_id]) > 0
-        ]
-
     def _list_what_stays(self, receipt: Receipt) -> None:
         receipt.hold_warnings = self._hold_warnings()
         receipt.held, receipt.perhaps_held, receipt.perhaps_named = (
-            listing_of(self._left(fate)) for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
+            listing_of(self._ledger.remaining(fate))
+            for fate in (Fate.HELD, Fate.PERHAPS_HELD, Fate.PERHAPS_NAMED)
         )
 
     def _hold_warnings(self) -> list[str]:
         """Names the holds whose unknown survivor may be among what this purge keeps, or erases by name."""
-        origins = [
-            each.origin for each in (self._chosen if self._has_names else self._left(Fate.PERHAPS_HELD))
-        ]
+        orphans = self._chosen if self._has_names else self._ledger.remaining(Fate.PERHAPS_HELD)
+        origins = [each.origin for each in orphans]
         if not (ids := self._ownership.holds_whose_survivor_may_own(origins)):
             return []
         cause = (
@@ -297,22 +265,3 @@ class _Purge:
             f"{cause} So every wiped etalon that could be it stays, with what it owns. Put the survivor on "
             "hold in its place, or purge the other etalons by name."
         ]
-
-    def _erase_all(self, eraser: Eraser) -> Generator[tuple[ArchivePartition, Erased]]:
-        """Yields what each batch erased.
-
-        Records come after what they own, and an origin that proves a merge after the others. So when a
-        purge is interrupted, the next one can still tell whose the rest is.
-        """
-        links, due = self._ownership.links(), self._chosen
-        while due:
-            groups: dict[tuple[int, bool, ArchivePartition], Counter[UUID]] = defaultdict(Counter)
-            for source, origin, revisions in due:
-                key = -list(Kind).index(origin.kind), origin.origin_id in links, source
-                groups[key][origin.origin_id] += revisions
-            for key in sorted(groups, key=lambda key: key[:2]):
-                for gone in eraser.erase(key[2], groups[key]):
-                    yield key[2], gone
-            # What a hold kept is on no table of the receipt once that hold is gone, so it must not stay.
-            due = [each for each in self._left(Fate.ERASED) if each.origin.origin_id in eraser.passed_over]
-            eraser.passed_over -= {each.origin.origin_id for each in due}

@@ -8,7 +8,7 @@ import pytest
 
 from archive_pipeline.errors import ArchivePipelineError, Refusal
 from archive_pipeline.operations.expire import live, receipt, records
-from archive_pipeline.tiers import erasure
+from archive_pipeline.reports import listing as listings
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze
 from archive_pipeline_tests.support.engine import archive, journal
@@ -198,7 +198,7 @@ def test_huge_etalons_and_long_listings_are_bounded(store, monkeypatch):
     monkeypatch.setattr(records, "_GROUP_ROWS", 64)
     monkeypatch.setattr(records, "_MOST_GROUPS_OF_ONE", 2)
     monkeypatch.setattr(live, "MOST_LIVE_REVISIONS", 8)
-    for module in (erasure, receipt):
+    for module in (listings, receipt):
         monkeypatch.setattr(module, "MOST_LISTED", 3)
     huge, busy = store.add_etalon(400), store.add_etalon(3)
     for _ in range(10):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from archive_pipeline.operations.expire.eraser import Eraser
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.expire.survey import Survey
-from archive_pipeline.tiers.cold_files import ColdFiles
+from archive_pipeline.tiers.eraser import ChosenInFile, ChosenRows
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
@@ -33,8 +33,22 @@ def before(monkeypatch):
     return arrange
 
 
+@pytest.fixture
+def before_erasing(inject):
+    """`before_erasing(ChosenRows, action)`: the action runs once, before the first choice of that sort."""
+
+    def arrange(sort, action):
+        actions = [action]
+        inject(
+            FaultPoint.BEFORE_ERASING,
+            lambda _, chosen: isinstance(chosen, sort) and actions and actions.pop()(),
+        )
+
+    return arrange
+
+
 @pytest.mark.parametrize("tier", ["postgresql", "frozen"])
-def test_each_verdict_is_checked_again_under_the_lock(store, before, tier):
+def test_each_verdict_is_checked_again_under_the_lock(store, before_erasing, tier):
     held, wiped, merged, edited, untouched = (store.add_etalon(aged(90, 80)) for _ in range(5))
     recovered, uncovered = store.add_etalon(aged(90, 80, 1)), store.add_etalon(aged(90, 80, 1))
     tangled, retimed = store.add_etalon(covered_by_two()), store.add_etalon(covered_by_two())
@@ -57,9 +71,7 @@ def test_each_verdict_is_checked_again_under_the_lock(store, before, tier):
 
     if tier == "frozen":
         freeze(store)
-        before(ColdFiles, "publish", change)
-    else:
-        before(Eraser, "run", change)
+    before_erasing(ChosenInFile if tier == "frozen" else ChosenRows, change)
 
     erased = expire(store, 30)
 
@@ -71,30 +83,30 @@ def test_each_verdict_is_checked_again_under_the_lock(store, before, tier):
     assert_tidy(store)
 
 
-def test_a_revision_that_has_become_needed_stays_though_an_archived_one_hides_it(store, before):
+def test_a_revision_that_has_become_needed_stays_though_an_archived_one_hides_it(store, before_erasing):
     etalon = store.add_etalon(aged(90, 80, 1))
     archive(store)
-    before(Eraser, "run", lambda: store.query_shards("DELETE FROM {vistory}"))
+    before_erasing(ChosenRows, lambda: store.query_shards("DELETE FROM {vistory}"))
 
     assert expire(store, 30).revisions == 0 and store.archived_revisions(etalon) == [1, 2]
 
 
 @pytest.mark.parametrize("other", ["freeze", "merge of files", "restore", "expire"])
-def test_another_command_comes_between(store, before, other):
+def test_another_command_comes_between(store, before_erasing, other):
     etalon = store.add_etalon(aged(90, 80, 70, 60, 20, 1))
     archive(store, keep_single_period=4)
     freeze(store)
     archive(store)
     if other == "freeze":
-        before(Eraser, "run", lambda: freeze(store))
+        before_erasing(ChosenRows, lambda: freeze(store))
     elif other == "merge of files":
-        before(ColdFiles, "publish", lambda: freeze(store))
+        before_erasing(ChosenInFile, lambda: freeze(store))
     else:
-        before(ColdFiles, "publish", lambda: restore(store) if other == "restore" else expire(store, 10))
+        before_erasing(ChosenInFile, lambda: restore(store) if other == "restore" else expire(store, 10))
 
     erased = expire(store, 30)
 
-    left = {"restore": ([], [1, 2, 4, 5, 6], 1), "expire": ([5], [6], 1)}.get(other, ([4, 5], [6], 3))
+    left = {"restore": ([], [1, 2, 3, 4, 5, 6], 0), "expire": ([5], [6], 0)}.get(other, ([4, 5], [6], 3))
     assert (store.archived_revisions(etalon), store.live_revisions(etalon), erased.revisions) == left
     assert erased.status == "COMPLETED" and not verify(store).faults
     assert_tidy(store)
@@ -117,10 +129,10 @@ def test_a_tangling_revision_that_the_survey_missed_is_allowed_for(store, before
     assert store.archived_revisions(etalon) == [1]
 
 
-def test_an_archive_that_has_become_an_older_copy_loses_nothing(store, before):
+def test_an_archive_that_has_become_an_older_copy_loses_nothing(store, before_erasing):
     etalon = store.add_etalon(3)
     archive(store)
-    before(Eraser, "run", lambda: in_archive(store, "DELETE FROM {schema}.archive_history"))
+    before_erasing(ChosenRows, lambda: in_archive(store, "DELETE FROM {schema}.archive_history"))
 
     erased = expire(store)
 
@@ -157,7 +169,7 @@ def test_a_lost_answer_to_the_commit_counts_each_revision_once(make_store, make_
     assert (erased.status, erased.revisions, staying(erased)) == ("COMPLETED", 3, {})
 
 
-def test_a_stop_is_reported_and_the_next_expire_goes_on(store, before):
+def test_a_stop_is_reported_and_the_next_expire_goes_on(store):
     store.add_etalon(4), store.add_etalon(4, shard=1)
     archive(store)
     listing = expire(store, erase=False, max_minutes=1e-6)

@@ -2,9 +2,11 @@
 
 import pytest
 
-from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.fault_points import FaultPoint
+from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.locks import Side, shard_lock_class
 from archive_pipeline_tests.support.engine import archive, journal
-from archive_pipeline_tests.support.history import counted, in_archive, purge
+from archive_pipeline_tests.support.history import counted, hold, in_archive, purge
 from archive_pipeline_tests.support.proxy import COMMIT
 from archive_pipeline_tests.support.waiting import wait_until
 
@@ -25,16 +27,10 @@ def store(make_store):
 
 
 @pytest.fixture
-def during_the_first_wait(monkeypatch):
+def during_the_first_wait(inject):
     def arrange(action):
-        wait, actions = Throttle.wait, [action]
-
-        def act_and_wait(throttle, revisions, *arguments):
-            if revisions and actions:
-                actions.pop()(throttle.session)
-            wait(throttle, revisions, *arguments)
-
-        monkeypatch.setattr(Throttle, "wait", act_and_wait)
+        actions = [action]
+        inject(FaultPoint.BEFORE_ERASING, lambda session, _: actions and actions.pop()(session))
 
     return arrange
 
@@ -69,6 +65,17 @@ def test_a_commit_whose_answer_is_lost_still_counts(store, make_proxy):
 
     assert purge(store, store.wiped).wiped.revisions == 30
     assert cut.fired and store.archived_rows() == []
+
+
+def test_a_hold_that_comes_just_before_the_lock_is_heeded(store, make_proxy, during_the_first_wait):
+    proxy = make_proxy(store.archive_nodes[0])
+    store.configure("other", archive_via=[proxy.database])
+    lock = str(shard_lock_class(Side.ARCHIVE, Kind.RECORD)).encode()
+    during_the_first_wait(lambda _: proxy.on(lock, lambda: hold(store, store.wiped)))
+
+    receipt = purge(store, store.wiped)
+
+    assert (receipt.status, receipt.held.revisions, len(store.archived_rows())) == ("COMPLETED", 30, 30)
 
 
 def test_a_stop_before_the_first_batch_claims_no_erasure(store, during_the_first_wait):
