@@ -33,6 +33,7 @@ from archive_pipeline.migrations import (
     apply_migrations,
     migrate,
     migration_problems,
+    refuse_unknown_version,
     tables_in,
 )
 from archive_pipeline.postgres.catalog import Table, create_schema, creation_problems, table_exists
@@ -502,11 +503,7 @@ def read_marker(transaction: Transaction, schema: str) -> Marker | None:
             "The platform's own job uses the same name.\n"
             f"{NOTHING_CHANGED} Choose other schemas with {Key.DATA_SCHEMA} and {Key.CLASSIFIERS_SCHEMA}."
         )
-    if version > FORMAT_VERSION:
-        raise Refusal(
-            f"The archive {schema} on {transaction.node} has format version {version}, and this release "
-            f"reads up to version {FORMAT_VERSION}.\n{NOTHING_CHANGED} Upgrade archive-pipeline."
-        )
+    refuse_unknown_version(transaction, schema, version)
     [(shards, addresses, node_id, *placed)] = transaction.rows(_SQL["read"].format(schema=name))
     parts = read_parts(transaction, schema) if MOVED_PART in tables else {}
     placement = Placement(*placed) if placed[0] else None

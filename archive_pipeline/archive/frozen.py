@@ -83,7 +83,7 @@ class FrozenCopies(Exception):
 
 @dataclass(frozen=True)
 class FileList:
-    """Within one transaction. Before format version 4 it is empty."""
+    """Within one transaction. In format version 1 it is empty."""
 
     transaction: Transaction
     schema: str

@@ -81,7 +81,7 @@ def part_name(part: int) -> str:
 
 
 def read_parts(transaction: Transaction, schema: str, only: int | None = None) -> dict[int, PartRecord]:
-    """The schema must be of format version 4 or later."""
+    """The schema must be of format version 5 or later."""
     rows = transaction.rows(_SQL["parts"].format(schema=sql.Identifier(schema)), only)
     return {
         part: PartRecord(Location(generation, node_id, address), state and State(state), *rest)

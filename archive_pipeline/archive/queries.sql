@@ -687,7 +687,7 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE n.nspname = $1 AND c.relname = ANY($2::name[])
 
 -- name: no_files
--- It stands in for cold_file before format version 4.
+-- It stands in for cold_file in format version 1.
 (SELECT '' AS kind, 0 AS shard, '' AS state, 0 AS revisions, 0 AS bytes, NULL::jsonb AS operations)
 
 -- name: held

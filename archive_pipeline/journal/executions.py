@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, fields
 from datetime import datetime
 from enum import StrEnum
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
@@ -211,19 +211,13 @@ class Journal:
 
     def beat(self, execution_id: int, waits: Collection[Wait] = ()) -> tuple[Status, str]:
         """Returns the status and the message, by which another process may have ended the execution."""
-        if waits and self._records_waits:
+        if waits:
             rows = self.write(_SQL["beat_waiting"], *self.row_of(execution_id), list(map(str, waits)))
         else:
             rows = self.write(_SQL["beat"], *self.row_of(execution_id))
         for status, message in rows:
             return Status(status), message
         return Status.FAILED, self.missing(execution_id)
-
-    @cached_property
-    def _records_waits(self) -> bool:
-        """Verify migrates nothing, so it may be writing to a journal from before format version 5."""
-        with self.home.reading(stoppable=False) as transaction:
-            return has_column(read_columns(transaction, self.tables[0]), "waits")
 
     def missing(self, execution_id: int) -> str:
         return (

@@ -303,17 +303,17 @@ RETURNING true
 -- ==== summaries.py
 
 -- name: work
--- Where a table is from before version 5 and lacks `scopes`, the name falls to the outer null.
+-- Where a table is of version 1 and lacks `scopes`, the name falls to the outer null.
 SELECT job_execution_id, operation_id, mode, status, start_time, moved, bytes, coalesce(e.scopes, p.scopes)
 FROM (SELECT stored.*
-      FROM (SELECT NULL::jsonb AS scopes) AS version_4,
+      FROM (SELECT NULL::jsonb AS scopes) AS version_1,
            LATERAL (SELECT job_execution_id, operation_id, mode, status, exit_code, start_time, moved, bytes, scopes
                     FROM {schema}.batch_job_execution) AS stored) AS e
 LEFT JOIN (
     SELECT job_execution_id, jsonb_agg(scope) AS scopes
     FROM (SELECT job_execution_id,
                  jsonb_build_array(part -> 0, part -> 1, sum((part -> 2)::bigint), sum((part -> 3)::bigint)) AS scope
-          FROM (SELECT NULL::jsonb AS scopes) AS version_4,
+          FROM (SELECT NULL::jsonb AS scopes) AS version_1,
                LATERAL (SELECT job_execution_id, scopes FROM {schema}.batch_pass_execution) AS stored,
                jsonb_array_elements(stored.scopes) AS part
           GROUP BY job_execution_id, part -> 0, part -> 1) AS summed

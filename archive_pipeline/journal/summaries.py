@@ -25,7 +25,7 @@ class Work:
     start_time: datetime
     moved: int
     bytes: int
-    # Empty if it was written before format version 5.
+    # Empty if it was written in format version 1.
     scopes: tuple[ScopeCount, ...]
 
 

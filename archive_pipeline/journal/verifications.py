@@ -38,7 +38,7 @@ def listed(standings: Iterable[Standing]) -> str:
 
 
 def keeps_standings(journal: Journal) -> bool:
-    """A journal from before format version 4 does not."""
+    """A journal of format version 1 does not."""
     with journal.home.reading(stoppable=False) as transaction:
         return table_exists(transaction, Table(journal.schema, VERIFIED_TABLE))
 

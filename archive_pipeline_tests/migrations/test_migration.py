@@ -1,4 +1,4 @@
-"""What the release of format version 1 stored opens whole, and is migrated by the first write."""
+"""What the releases of format versions 1 and 5 stored opens whole, and is migrated by the first write."""
 
 import pytest
 
@@ -204,15 +204,27 @@ def test_an_old_hold_covers_the_records_relations_and_learns_its_merges(empty_st
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [2, 3, 4, 5])
-def test_an_archive_of_a_later_version_opens_whole(make_store, version):
-    store = make_store(shards=1)
+def test_an_archive_of_version_5_opens_whole(make_store):
+    store, fresh = make_store(shards=1), make_store(etalons=0, shards=1)
     original = store.snapshot()
-    store.configure("other")
-    released_cli(store, "run", "--json", version=version)
-    assert not verify(store).faults and versions(store) == [version] * 2
+    for each in (store, fresh):
+        each.configure("other")
+    released_cli(store, "run", "--json", version=5)
+    assert not verify(store).faults and versions(store) == [5] * 2
 
     assert archive(store).totals.moved > 0
 
     assert not verify(store).faults and versions(store) == [FORMAT_VERSION] * 2
+    archive(fresh)
+    assert query(store.archive_nodes[0], DEFINITIONS) == query(fresh.archive_nodes[0], DEFINITIONS)
     assert restore(store).status == "COMPLETED" and store.snapshot() == original
+
+
+def test_the_versions_that_no_release_wrote_are_refused(empty_store):
+    empty_store.configure("other")
+    archive(empty_store)
+    for version in (2, 3, 4):
+        in_archive(empty_store, "UPDATE {schema}.archive_marker SET format_version = %s", [version])
+        for command in (archive, verify):
+            with pytest.raises(Refusal, match=f"format version {version}, which only a development build"):
+                command(empty_store)

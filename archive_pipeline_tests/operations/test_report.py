@@ -128,7 +128,7 @@ def test_it_agrees_with_the_archive_through_an_upgrade_a_stop_a_kill_and_a_rebal
     store = make_store(shards=2, etalons=12, revisions=30, payload_bytes=1500)
     old, new = store.archive_databases("sharded")
     store.configure([old])
-    earlier = released_cli(store, "run", "--json", version=4).json["totals"]["moved"]
+    earlier = released_cli(store, "run", "--json").json["totals"]["moved"]
 
     def assert_agrees():
         held = len(store.archived_rows())
@@ -140,7 +140,7 @@ def test_it_agrees_with_the_archive_through_an_upgrade_a_stop_a_kill_and_a_rebal
     assert_agrees()
     assert by_scope(report(store).as_json(), "archived_revisions") == {(None, None): earlier}
     assert "earlier release" in report(store).notes[0]
-    assert query(old, f"SELECT format_version FROM {ARCHIVE_DATA_SCHEMA}.archive_marker") == [(4,)]
+    assert query(old, f"SELECT format_version FROM {ARCHIVE_DATA_SCHEMA}.archive_marker") == [(1,)]
 
     def wait_for_more():
         before = len(store.archived_rows())

@@ -241,10 +241,10 @@ def test_on_a_standby_it_still_verifies_and_says_so(make_server, make_replica, m
 def test_on_an_older_format_it_migrates_nothing_and_says_so(make_store):
     store = make_store(etalons=4)
     store.configure("other")
-    released_cli(store, "run", "--keep-single-period", 1, version=2)
+    released_cli(store, "run", "--keep-single-period", 1)
     result = store.cli("verify", "--json", expect=0)
     assert "not journalled" in result.stderr and "older format" in result.stderr
-    assert in_archive(store, "SELECT format_version FROM {schema}.archive_marker") == [(2,)]
+    assert in_archive(store, "SELECT format_version FROM {schema}.archive_marker") == [(1,)]
     assert len(journal(store)) == 1
     assert "Never verified: 12 of" in store.cli("status", expect=0).stdout
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 # For each format version, the commit that was released with it.
-COMMITS = {1: "a8d5d41", 2: "de6797c", 3: "99daf6f", 4: "af84d17", 5: "bb06284"}
+COMMITS = {1: "a8d5d41", 5: "bb06284"}
 _MAIN = "from archive_pipeline.cli.main import main; main()"
 
 

@@ -101,7 +101,7 @@ def test_a_journal_of_version_1_takes_the_refusal_and_is_not_migrated(store):
 
     assert store.value(f"SELECT format_version FROM {ARCHIVE_DATA_SCHEMA}.archive_marker") == 1
     assert "operation_name" not in journal(store)[-1]
-    for _ in ("version 1", "version 2"):
+    for _ in ("version 1", "migrated"):
         with Session(store.properties) as session:
             [refused] = session.archive.journal.executions(10, operation_name="nightly")
         assert (refused.exit_code, refused.operation_name) == ("REFUSED", "nightly")
