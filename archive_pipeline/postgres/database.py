@@ -229,7 +229,7 @@ class Pool:
     """Connects on first use."""
 
     def __init__(self, node: Node, size: PoolSize) -> None:
-        self._node = node
+        self._node, self._size = node, size
         self._attempts = attempts = _Attempts()
 
         # psycopg's pool connects in a thread of its own, and would hide the cause behind a timeout.
@@ -246,7 +246,9 @@ class Pool:
 
         self._pool: ConnectionPool[psycopg.Connection[Row]] = ConnectionPool(
             connection_class=Connection,
-            min_size=size.minimum,
+            # A request that arrives while the pool opens its minimum would add a needless connection.
+            # So the minimum applies only after the first request has got its own.
+            min_size=0,
             max_size=size.maximum,
             open=False,
             reconnect_timeout=0,
@@ -263,7 +265,10 @@ class Pool:
             self._pool.open()
             while True:
                 with suppress(PoolTimeout):
-                    return self._pool.getconn(_LOOK_UP_EVERY_SECONDS)
+                    connection = self._pool.getconn(_LOOK_UP_EVERY_SECONDS)
+                    if self._pool.min_size < self._size.minimum:
+                        self._pool.resize(self._size.minimum, self._size.maximum)
+                    return connection
                 if attempts.failures > failures_before:
                     error = Transient if attempts.any_succeeded else NeverReached
                     raise error(f"{self._node}: {attempts.last_cause}")

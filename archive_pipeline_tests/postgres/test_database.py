@@ -4,6 +4,16 @@ from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.session.session import Session
 
 
+def test_transactions_that_follow_each_other_share_one_connection(empty_store):
+    empty_store.configure(None)
+    with Session(empty_store.properties) as session:
+        processes = set()
+        for _ in range(200):
+            with session.store.home.reading() as transaction:
+                processes.add(transaction.pid)
+    assert len(processes) == 1
+
+
 def test_one_lost_connection_renews_every_pool_of_its_server(store, make_database, make_proxy):
     databases = [make_database(), make_database()]
     proxy = make_proxy(databases[0])
