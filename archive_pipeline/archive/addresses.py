@@ -7,7 +7,6 @@ from psycopg import sql
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 
-FIRST_VERSION_WITH_ADDRESSES = 6
 _SQL = statements_beside(__file__)
 
 

@@ -10,12 +10,11 @@ from uuid import UUID
 from psycopg import sql
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.archive.addresses import FIRST_VERSION_WITH_ADDRESSES, NodeAddresses, read_addresses
+from archive_pipeline.archive.addresses import NodeAddresses
 from archive_pipeline.archive.lost_partitions import LostPartition
 from archive_pipeline.archive.partition import ArchivePartition, unfinished
 from archive_pipeline.archive.placement import (
     JOURNAL,
-    MOVED_PART,
     Location,
     PartRecord,
     Place,
@@ -492,23 +491,25 @@ class Archive:
 
 def read_marker(transaction: Transaction, schema: str) -> Marker | None:
     """None while the schema is absent or empty."""
-    tables = tables_in(transaction, schema)
-    if not tables:
-        return None
-    name = sql.Identifier(schema)
-    version = transaction.value(_SQL["version"].format(schema=name)) if "archive_marker" in tables else None
-    if version is None:
+    has_table = table_exists(transaction, Table(schema, "archive_marker"))
+    row = transaction.value(_SQL["read"].format(schema=sql.Identifier(schema))) if has_table else None
+    if not row or "format_version" not in row:
+        if not (tables := tables_in(transaction, schema)):
+            return None
         raise Refusal(
             f"The schema {schema} on {transaction.node} has tables that are not ours, such as {min(tables)}. "
             "The platform's own job uses the same name.\n"
             f"{NOTHING_CHANGED} Choose other schemas with {Key.DATA_SCHEMA} and {Key.CLASSIFIERS_SCHEMA}."
         )
-    refuse_unknown_version(transaction, schema, version)
-    [(shards, addresses, node_id, *placed)] = transaction.rows(_SQL["read"].format(schema=name))
-    parts = read_parts(transaction, schema) if MOVED_PART in tables else {}
-    placement = Placement(*placed) if placed[0] else None
-    accepted = read_addresses(transaction, schema) if version >= FIRST_VERSION_WITH_ADDRESSES else None
-    return Marker(version, shards, addresses, node_id, placement, parts, accepted)
+    refuse_unknown_version(transaction, schema, version := row["format_version"])
+    placement = accepted = None
+    if nodes := row["placed_nodes"]:
+        placement = Placement(list(map(UUID, nodes)), row["placed_addresses"], row["placement"])
+    if (own := row.get("own_addresses")) is not None:
+        accepted = NodeAddresses(frozenset(own), frozenset(row["adopted_addresses"]))
+    parts = read_parts(transaction, schema) if version > 1 else {}
+    node_id = UUID(row["node_id"])
+    return Marker(version, row["shards"], row["store_addresses"], node_id, placement, parts, accepted)
 
 
 def create_marker(transaction: Transaction, schema: str, shards: int, store_addresses: list[str]) -> None:

@@ -1,11 +1,12 @@
 """How far each archive node has got: a counter that rises, with a random token at each step."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.archive.archive import read_marker
+from archive_pipeline.archive.archive import Marker, read_marker
 from archive_pipeline.archive.frozen import frozen_totals
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
@@ -32,8 +33,7 @@ class NodeHistory:
     schema: str
 
     def node_id(self) -> UUID | None:
-        marker = read_marker(self.transaction, self.schema)
-        return marker.node_id if marker else None
+        return self._marker.node_id if self._marker else None
 
     def has(self, step: Step) -> bool:
         return self._exists() and bool(self.transaction.value(self._sql("has"), step.counter, step.token))
@@ -53,9 +53,12 @@ class NodeHistory:
         added = self.transaction.execute(self._sql("advance"), self.revisions(), unless_within_seconds)
         return self.last() if added else None
 
+    @cached_property
+    def _marker(self) -> Marker | None:
+        return read_marker(self.transaction, self.schema)
+
     def _exists(self) -> bool:
-        marker = read_marker(self.transaction, self.schema)
-        return marker is not None and marker.version > 1
+        return self._marker is not None and self._marker.version > 1
 
     def _sql(self, name: str) -> sql.Composed:
         return _SQL[name].format(schema=sql.Identifier(self.schema))

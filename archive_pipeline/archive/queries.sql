@@ -1,11 +1,8 @@
 -- ==== archive.py
 
--- name: version
-SELECT format_version FROM {schema}.archive_marker
-
 -- name: read
-SELECT shards, store_addresses, node_id, placed_nodes, placed_addresses, placement
-FROM {schema}.archive_marker
+-- The row is read as JSON because its columns depend on the format version.
+SELECT to_jsonb(marker) FROM {schema}.archive_marker marker
 
 -- name: create
 INSERT INTO {schema}.archive_marker (format_version, shards, store_addresses) VALUES ($1, $2, $3)

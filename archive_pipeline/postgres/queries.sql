@@ -47,8 +47,9 @@ SELECT a.attname::text,
        a.attlen::int,
        a.attgenerated <> ''
 FROM pg_attribute a,
-     LATERAL (SELECT * FROM pg_type WHERE oid = a.atttypid OFFSET 0) t,
-     LATERAL (SELECT * FROM pg_type WHERE oid = coalesce(nullif(t.typbasetype, 0), t.oid) OFFSET 0) base
+     LATERAL (SELECT oid, typbasetype, typtypmod FROM pg_type WHERE oid = a.atttypid OFFSET 0) t,
+     LATERAL (SELECT oid, typnamespace, typtype FROM pg_type
+              WHERE oid = coalesce(nullif(t.typbasetype, 0), t.oid) OFFSET 0) base
 WHERE a.attrelid = (SELECT oid FROM pg_class
                     WHERE relname = $2 AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1))
   AND a.attnum > 0 AND NOT a.attisdropped
