@@ -3,11 +3,13 @@
 The `*_problems` functions commit nothing, so every refusal comes before the first write.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from archive_pipeline.advice import Advice
+from archive_pipeline.archive.archive import ArchiveSchema
 from archive_pipeline.archive.columns import (
     ColumnChange,
     column_changes,
@@ -16,6 +18,7 @@ from archive_pipeline.archive.columns import (
 )
 from archive_pipeline.archive.lost_partitions import LostPartition
 from archive_pipeline.archive.partition import BOOKKEEPING, ArchivePartition
+from archive_pipeline.archive.table import ArchiveTable
 from archive_pipeline.checks import requirements
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.journal.executions import Mode
@@ -26,6 +29,7 @@ from archive_pipeline.postgres.catalog import (
     privilege_problems,
     table_exists,
 )
+from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.publications import delete_problems, new_table_problems, reinsert_problems
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.session.session import Session
@@ -73,15 +77,16 @@ def _holds_on_another_node(session: Session) -> list[str]:
 def live_problems(session: Session, shards: Sequence[LiveShard], writes: Sequence[str] = ()) -> list[str]:
     """`writes` are the privileges needed on the vistory partitions, beyond reading."""
     problems = hold_problems(session)
-    for database, group in session.store.by_node(shards):
-        problems += column_problems(group[0])
-        read = [table for shard in group for table in (shard.etalons, shard.origins, shard.vistory)]
+    for database, groups in _kinds_by_node(session, shards).items():
+        here = [shard for group in groups for shard in group]
+        problems += [problem for group in groups for problem in column_problems(group[0])]
+        read = [table for shard in here for table in (shard.etalons, shard.origins, shard.vistory)]
         problems += privilege_problems(database, read, ["SELECT"])
         if writes:
             problems += read_only_problems(database)
-            problems += privilege_problems(database, [shard.vistory for shard in group], writes)
+            problems += privilege_problems(database, [shard.vistory for shard in here], writes)
             with database.reading() as transaction:
-                problems += delete_hazards(transaction, group)
+                problems += [problem for group in groups for problem in delete_hazards(transaction, group)]
     return problems + live_publication_problems(session, shards, writes)
 
 
@@ -89,12 +94,21 @@ def live_publication_problems(
     session: Session, shards: Sequence[LiveShard], writes: Sequence[str]
 ) -> list[str]:
     problems = []
-    for database, group in session.store.by_node(shards) if writes else ():
-        tables = [shard.vistory for shard in group]
+    for database, groups in _kinds_by_node(session, shards).items() if writes else ():
         with database.reading() as transaction:
-            problems += delete_problems(transaction, tables) if "DELETE" in writes else []
-            problems += reinsert_problems(transaction, tables) if "INSERT" in writes else []
+            for group in groups:
+                tables = [shard.vistory for shard in group]
+                problems += delete_problems(transaction, tables) if "DELETE" in writes else []
+                problems += reinsert_problems(transaction, tables) if "INSERT" in writes else []
     return problems
+
+
+def _kinds_by_node(session: Session, shards: Sequence[LiveShard]) -> dict[Database, list[list[LiveShard]]]:
+    """Returns each live node's shards, in one group for each kind."""
+    groups = defaultdict(list)
+    for database, group in session.store.by_node(shards):
+        groups[database].append(group)
+    return groups
 
 
 def journal_problems(session: Session) -> list[str]:
@@ -137,45 +151,82 @@ def _hold_copy_problems(session: Session) -> list[str]:
     return [f"{gaps.live_notes[0]} It can't now: {problem}" for problem in problems]
 
 
-def archive_problems(session: Session, kinds: Iterable[Kind], writes: Sequence[str]) -> list[str]:
-    """`writes` are the privileges needed on the archive's partitions, beyond reading."""
-    problems = []
+def archive_problems(
+    session: Session, kinds: Iterable[Kind], writes: Sequence[str], *, but_losses: bool = False
+) -> list[str]:
+    """Checks that we may use the kinds' tables in the archive, with the privileges `writes` beyond reading.
+
+    `but_losses` leaves out `loss_problems`, for a caller that finds the lost partitions in an `Inventory`.
+    """
+    by_schema: dict[ArchiveSchema, list[Kind]] = defaultdict(list)
     for kind in kinds:
-        schema, columns = session.archive.schema(kind), session.store.catalog.columns(kind)
+        by_schema[session.archive.schema(kind)].append(kind)
+    problems = []
+    for schema, its_kinds in by_schema.items():
         if foreign := schema.ownership_problems():
             problems += foreign
             continue
-        problems += name_problems(kind, columns) + (schema.creation_problems() if "INSERT" in writes else [])
+        for kind in its_kinds:
+            problems += name_problems(kind, session.store.catalog.columns(kind))
         if "INSERT" in writes:
-            problems += [str(each) for each in session.archive.lost_partitions(kind) if each.stops_archiving]
-        for table in session.archive.tables(kind):
-            database = table.database
-            partitions = [partition_of(schema.name, kind, shard) for shard in table.shards]
-            books = [Table(schema.name, name) for name in BOOKKEEPING]
-            problems += privilege_problems(database, [*partitions, *books], ["SELECT", *writes])
-            if writes:
-                problems += read_only_problems(database)
-                problems += privilege_problems(database, books, ["INSERT", "UPDATE"])
-                problems += table.creation_problems()
-            if "INSERT" in writes:
-                # Any other change is for `adopt`, which has its own remedy.
-                if all(change.safe for change in table.pending_changes(columns)):
-                    problems += table.publication_problems(columns)
-                givers = {
-                    session.store.database(shard)
-                    for shard in session.store.catalog.shards[kind]
-                    if shard.number in table.shards
-                }
-                problems += session.standbys.problems([database], list(givers)) if givers else []
+            problems += schema.creation_problems() + ([] if but_losses else loss_problems(session, its_kinds))
+        for tables in _tables_by_node(session, its_kinds):
+            problems += _table_access_problems(tables, writes)
+            problems += _insert_problems(session, tables) if "INSERT" in writes else []
     return problems
+
+
+def loss_problems(session: Session, kinds: Iterable[Kind]) -> list[str]:
+    """Describes the lost partitions that must be mended before we archive more."""
+    lost = (each for kind in kinds for each in session.archive.lost_partitions(kind))
+    return [str(each) for each in lost if each.stops_archiving]
+
+
+def _tables_by_node(session: Session, kinds: Iterable[Kind]) -> list[list[ArchiveTable]]:
+    """Returns the kinds' archive tables, in one group for each schema on each node."""
+    groups = defaultdict(list)
+    for kind in kinds:
+        for table in session.archive.tables(kind):
+            groups[table.database].append(table)
+    return list(groups.values())
+
+
+def _table_access_problems(tables: Sequence[ArchiveTable], writes: Sequence[str]) -> list[str]:
+    database, schema = tables[0].database, tables[0].schema
+    partitions = [partition_of(schema, table.kind, shard) for table in tables for shard in table.shards]
+    books = [Table(schema, name) for name in BOOKKEEPING]
+    problems = privilege_problems(database, [*partitions, *books], ["SELECT", *writes])
+    if writes:
+        problems += read_only_problems(database)
+        problems += privilege_problems(database, books, ["INSERT", "UPDATE"])
+        problems += [problem for table in tables for problem in table.creation_problems()]
+    return problems
+
+
+def _insert_problems(session: Session, tables: Sequence[ArchiveTable]) -> list[str]:
+    """Checks the subscribers and the standbys of one node that is to receive revisions."""
+    store, problems = session.store, []
+    for table in tables:
+        columns = store.catalog.columns(table.kind)
+        found = table.publication_problems(columns)
+        # An unsafe change of columns is left to `adopt`, which has its own remedy.
+        if found and all(change.safe for change in table.pending_changes(columns)):
+            problems += found
+    givers = {
+        store.database(shard)
+        for table in tables
+        for shard in store.catalog.shards[table.kind]
+        if shard.number in table.shards
+    }
+    return problems + (session.standbys.problems([tables[0].database], list(givers)) if givers else [])
 
 
 def server_problems(session: Session, kinds: Sequence[Kind], *, in_archive: bool) -> list[str]:
     """For a run. Call it when nothing else is wrong, as its trials would fail on that too."""
     archived = kinds if in_archive else []
     problems = requirements.access_problems([*session.store.databases, *session.archive.data.placed_on])
-    for table in (table for kind in archived for table in session.archive.tables(kind)):
-        problems += requirements.receiving_problems(session, table)
+    for tables in _tables_by_node(session, archived):
+        problems += requirements.receiving_problems(session, tables)
     if problems:
         return problems
     return requirements.definition_problems(session, archived) + requirements.connection_problems(session)
@@ -184,10 +235,10 @@ def server_problems(session: Session, kinds: Sequence[Kind], *, in_archive: bool
 def changed_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> list[ColumnChange]:
     """How the live columns differ from those last accepted and, if asked, from the archive's tables."""
     journal = session.archive.journal
-    changes = []
+    has_journal, changes = journal.exists(), []
     for kind in kinds:
         columns = session.store.catalog.columns(kind)
-        if recorded := journal.exists() and journal.live_columns(kind):
+        if recorded := has_journal and journal.live_columns(kind):
             changes += column_changes(kind, recorded, columns)
         for table in session.archive.tables(kind) if in_archive else ():
             changes += table.pending_changes(columns)

@@ -128,14 +128,16 @@ def _begin(transaction: Transaction) -> None:
         giving_up.cancel()
 
 
-def receiving_problems(session: Session, table: ArchiveTable) -> list[str]:
-    """Whether the archive's node can take the table's revisions, and commit them."""
-    shards = [shard for shard in session.store.catalog.shards[table.kind] if shard.number in table.shards]
-    with table.database.reading() as transaction:
+def receiving_problems(session: Session, tables: Sequence[ArchiveTable]) -> list[str]:
+    """Checks that one archive node can store the revisions of these tables, and commit them."""
+    receiver, live_shards = tables[0].database, session.store.catalog.shards
+    with receiver.reading() as transaction:
         encoding = _encoding(transaction)
         problems = _absent_standby_problems(transaction)
-        if not table_exists(transaction, table.parent):
-            problems += _lock_table_problems(transaction, len(table.shards))
+        for table in tables:
+            if not table_exists(transaction, table.parent):
+                problems += _lock_table_problems(transaction, len(table.shards))
+    shards = [shard for table in tables for shard in live_shards[table.kind] if shard.number in table.shards]
     for database, group in session.store.by_node(shards):
         with database.reading() as live:
             of_store = _encoding(live)
@@ -150,7 +152,7 @@ def receiving_problems(session: Session, table: ArchiveTable) -> list[str]:
                 encoding == "SQL_ASCII" or _unconvertible(live, group, encoding)
             ):
                 problems.append(
-                    f"{table.database.node} has the encoding {encoding}, which can't store all the text of "
+                    f"{receiver.node} has the encoding {encoding}, which can't store all the text of "
                     f"{database.node}, in {of_store}. Keep the archive in a database made with TEMPLATE "
                     "template0 ENCODING 'UTF8'."
                 )

@@ -1,7 +1,7 @@
 """Everything that an operation would refuse, and what a DBA should know first, found without writing."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from archive_pipeline.advice import Advice
@@ -159,22 +159,26 @@ def _check_holds(findings: Checkup, session: Session) -> None:
 def _check_archive(findings: Checkup, session: Session, *, in_archive: bool) -> None:
     kinds = session.store.catalog.kinds
     if in_archive:
-        findings.problems += preflight.archive_problems(session, kinds, ["INSERT"])
-        _check_cold_tier(findings, session)
+        findings.problems += preflight.archive_problems(session, kinds, ["INSERT"], but_losses=True)
+        _check_both_tiers(findings, session)
     findings.problems += preflight.column_change_problems(session, kinds, in_archive=in_archive)
     if not findings.problems:
         findings.problems += preflight.server_problems(session, kinds, in_archive=in_archive)
 
 
-def _check_cold_tier(findings: Checkup, session: Session) -> None:
+def _check_both_tiers(findings: Checkup, session: Session) -> None:
     if location := session.settings.cold:
         findings.facts.append(f"Cold tier: {location}")
     partitions = []
-    # There may be no archive yet. Any other refusal is among the problems already.
-    with suppress(Refusal):
+    try:
         inventory = preflight.take_inventory(session, despite_losses=True)
         partitions = inventory.partitions
         findings.problems += inventory.notes + tiers.foreign_folder_problems(session)
+    except Refusal:
+        # There may be no archive yet. Any other refusal is among the problems already.
+        archive, kinds = session.archive, session.store.catalog.kinds
+        ours = [kind for kind in kinds if not archive.schema(kind).ownership_problems()]
+        findings.problems += preflight.loss_problems(session, ours)
     findings.problems += tiers.incomplete_tier_problems(session, partitions)
 
 

@@ -83,7 +83,14 @@ class HoldCopies:
 
     def find_gaps(self) -> Gaps:
         """Compares the two sides now. It writes nothing, and raises if either side can't be read."""
-        return self._gaps_among(self._differing(self._archived_digests())) if self._has_archive else Gaps()
+        if not self._has_archive:
+            return Gaps()
+        gaps = self._gaps_among(self._differing(self._archived_digests()))
+        # This spares `known_gaps` a comparison of its own. Another store's holds must not count there.
+        with self._lock:
+            if self._known_gaps is None and not self._archive.data.ownership_problems():
+                self._known_gaps = gaps
+        return gaps
 
     def known_gaps(self) -> Gaps:
         """Compares the two sides once in a session. An archive that can't be read is no error."""
