@@ -106,10 +106,12 @@ def retry(
     patience: float = PATIENCE_SECONDS,
     clock: Callable[[], float] = time.monotonic,
     on_transient: Callable[[Transient, float], None] = lambda *_: None,
+    but: type[Transient] | None = None,
 ) -> Result:
     """Repeats `attempt`, with backoff, for `patience` seconds from its first transient error.
 
     `on_transient` gets each error that is followed by another attempt, and the seconds since the first.
+    An error of the class `but` is raised at once.
     """
     pause = _FIRST_PAUSE_SECONDS
     failing_since = None
@@ -117,6 +119,8 @@ def retry(
         try:
             return attempt()
         except Transient as error:
+            if but and isinstance(error, but):
+                raise
             failing_since = failing_since or clock()
             if clock() >= failing_since + patience:
                 raise DatabaseFailure(f"{error}\nWe tried again for {patience:g} seconds.") from None
