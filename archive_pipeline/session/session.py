@@ -177,8 +177,13 @@ class Session:
         except Refusal:
             return None
 
-    def retry(self, attempt: Callable[[], Result], clock: Callable[[], float] = time.monotonic) -> Result:
-        return retry(attempt, self.stop.sleep, clock=clock, on_transient=self._ride_out)
+    def retry(
+        self,
+        attempt: Callable[[], Result],
+        clock: Callable[[], float] = time.monotonic,
+        but: type[Transient] | None = None,
+    ) -> Result:
+        return retry(attempt, self.stop.sleep, clock=clock, on_transient=self._ride_out, but=but)
 
     def _ride_out(self, error: Transient, failing_for: float) -> None:
         self.waits.note(Wait.LOCKS if isinstance(error, Locked | GaveWay) else Wait.OUTAGE)
