@@ -163,7 +163,9 @@ class Pacer:
         began = max(began, now - _LONGEST_STEP_SECONDS)
         with self._lock:
             for database in databases:
-                self._worked_at[self._by_address.setdefault(database.node.address, _Server(database))] = now
+                if (server := self._by_address.get(database.node.address)) is None:
+                    server = self._by_address[database.node.address] = _Server(database)
+                self._worked_at[server] = now
             for server, worked_at in list(self._worked_at.items()):
                 if now > worked_at + _FORGOTTEN_AFTER_SECONDS:
                     del self._worked_at[server]

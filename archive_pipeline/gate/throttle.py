@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from dataclasses import dataclass
 from functools import partial
 from math import ceil
 from typing import TypeVar
@@ -19,6 +18,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from archive_pipeline.fault_points import FaultPoint
+from archive_pipeline.gate.lag import LagWatch
 from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.pacing import GENTLE_BYTES, GENTLE_READ_ROWS, GENTLE_ROWS, Pacer
 from archive_pipeline.gate.slots import DuringPause, Slot, Slots
@@ -26,7 +27,7 @@ from archive_pipeline.gate.wal import WalWatch
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import GaveWay, Transient, Unwatched
-from archive_pipeline.postgres.server import Replica, replicas
+from archive_pipeline.postgres.server import replicas
 from archive_pipeline.session.observer import REMIND_EVERY_SECONDS, Observer, OutageLog
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
@@ -128,6 +129,7 @@ class Throttle:
         self, revisions: int, writes_to: Sequence[Database] = (), let_go: Callable[[], None] = lambda: None
     ) -> None:
         """For every limit but the slots. `let_go` is called before any waiting."""
+        FaultPoint.BEFORE_GATE.reach(self, revisions)
         session = self.session
         if writes_to:
             session.retry(session.identity.advance_if_due)
@@ -239,13 +241,6 @@ class Throttle:
                 self.observer.notice(f"{heading}: {reason}")
 
 
-@dataclass
-class _StepAside(Exception):
-    """Giving way is no outage: it may happen any number of times, and the limits are looked at again."""
-
-    cause: GaveWay
-
-
 class Permit:
     """One thread's hold on a slot, which it takes when it has work and gives up whenever it has to wait."""
 
@@ -274,35 +269,30 @@ class Permit:
             throttle.wait(revisions, writes_to, self.release_slot)
             try:
                 return self._retry(timed_work, writes_to)
-            except _StepAside as step_aside:
-                unwatched = unwatched + 1 if isinstance(step_aside.cause, Unwatched) else 0
+            except GaveWay as error:
+                # Giving way is no outage. It may happen any number of times, and we check the limits again.
+                unwatched = unwatched + 1 if isinstance(error, Unwatched) else 0
                 if unwatched == _UNWATCHED_ATTEMPTS:
-                    raise step_aside.cause from None
-                throttle.say(Wait.LOCKS, f"{str(step_aside.cause).rstrip('.')}. We try again.")
+                    raise
+                throttle.say(Wait.LOCKS, f"{str(error).rstrip('.')}. We try again.")
                 throttle.session.stop.sleep(_AFTER_GIVING_WAY_SECONDS)
                 revisions = 0
 
     def _retry(self, work: Callable[[], Result], writes_to: Sequence[Database]) -> Result:
-        throttle, waited = self._throttle, 0.0
+        """Does the work with a slot, and repeats it after any transient error but `GaveWay`."""
+        waited = 0.0
 
         def attempt() -> Result:
             nonlocal waited
             try:
-                began = time.monotonic()
-                # After a long wait for the slot, as during a pause, what we saw of the servers is outdated.
-                while self._hold_slot() > _LOOK_EVERY_SECONDS:
-                    throttle.wait(0, writes_to, self.release_slot)
-                waited += time.monotonic() - began
-                return throttle.doing(work, writes_to)
-            except GaveWay as error:
-                self.release_slot()
-                raise _StepAside(error) from None
+                waited += self._hold_slot(writes_to)
+                return self._throttle.doing(work, writes_to)
             except Transient:
                 self.release_slot()
                 raise
 
         # The time that we wait for a slot does not count towards giving up on the error.
-        return throttle.session.retry(attempt, clock=lambda: time.monotonic() - waited)
+        return self._throttle.session.retry(attempt, lambda: time.monotonic() - waited, but=GaveWay)
 
     def confirm(self, database: Database) -> None:
         """Call it often from within a long read, which can't wait. It raises `GaveWay` if that must end."""
@@ -330,18 +320,26 @@ class Permit:
         if slot is not None:
             slot.release()
 
-    def _hold_slot(self) -> float:
-        """Returns the seconds that it took to get a new one."""
+    def _hold_slot(self, writes_to: Sequence[Database]) -> float:
+        """Takes a slot, unless we still have one. Returns the seconds that this took."""
+        began = time.monotonic()
+        while not self._has_slot():
+            looks_are_old_at = time.monotonic() + _LOOK_EVERY_SECONDS
+            self._slot = self._throttle.take_slot()
+            if time.monotonic() <= looks_are_old_at:
+                break
+            # After a long wait for the slot, as during a pause, the servers may be in another state.
+            self._throttle.wait(0, writes_to, self.release_slot)
+        return time.monotonic() - began
+
+    def _has_slot(self) -> bool:
         if self._slot is not None:
             try:
                 self._slot.ping()
-                return 0
             except Transient:
                 # The slot was lost with its connection, or there is a pause.
                 self.release_slot()
-        began = time.monotonic()
-        self._slot = self._throttle.take_slot()
-        return time.monotonic() - began
+        return self._slot is not None
 
 
 class BatchSize:
@@ -376,47 +374,3 @@ def unseen_replicas_notes(databases: Iterable[Database]) -> list[str]:
         for database in databases
         if not all(replica.visible for replica in replicas(database))
     ]
-
-
-class LagWatch:
-    """Shared by an operation's threads, so that one look at a node serves them all."""
-
-    def __init__(self, most_seconds: float) -> None:
-        self._most_seconds = most_seconds
-        self._lock = threading.Lock()
-        # By node: when we last looked, and the reason to wait that we found.
-        self._looks: dict[str, tuple[float, str | None]] = {}
-        # By node and replica: a WAL position that it had not replayed, and since when we know.
-        self._owed: dict[tuple[str, int], tuple[int, float]] = {}
-
-    def reason_to_wait(self, databases: Sequence[Database]) -> str | None:
-        with self._lock:
-            for database in databases:
-                address = database.node.address
-                looked_at, reason = self._looks.get(address, (None, None))
-                if looked_at is None or time.monotonic() >= looked_at + _LOOK_EVERY_SECONDS:
-                    reason = self._look(database)
-                    self._looks[address] = time.monotonic(), reason
-                if reason:
-                    return reason
-        return None
-
-    def _look(self, database: Database) -> str | None:
-        lags = [(self._lag(database, replica), replica.name) for replica in replicas(database)]
-        seconds, name = max(lags, default=(0, ""))
-        if seconds <= self._most_seconds:
-            return None
-        return (
-            f"the replica {name!r} of {database.node} is {seconds:.1f} s behind, "
-            f"and max_replica_lag_seconds is {self._most_seconds:g}."
-        )
-
-    def _lag(self, database: Database, replica: Replica) -> float:
-        """The server's figure stands still between a replica's reports, so we keep our own time too."""
-        key, now = (database.node.address, replica.pid), time.monotonic()
-        if replica.replayed is None or replica.replayed >= replica.written:
-            self._owed.pop(key, None)
-            return 0
-        if key not in self._owed or replica.replayed >= self._owed[key][0]:
-            self._owed[key] = replica.written, now
-        return max(replica.reported_lag_seconds, now - self._owed[key][1])

@@ -1,10 +1,9 @@
 """WAL that a server can't recycle, because its archiver or a replication slot still needs it."""
 
-import threading
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from archive_pipeline.gate.looks import RecentLooks
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -46,23 +45,12 @@ class WalWatch:
 
     def __init__(self, most_mb: int) -> None:
         self._most_mb = most_mb
-        self._lock = threading.Lock()
-        # By node: when we last looked, and the reason to wait that we found.
-        self._looks: dict[str, tuple[float, str | None]] = {}
+        self._looks = RecentLooks(lambda each: self._first_reason(self.retainers(each)), _LOOK_EVERY_SECONDS)
         self._first_positions: dict[str, int] = {}
         self._reads_write: dict[str, bool] = {}
 
     def reason_to_wait(self, writes_to: Sequence[Database], reads_from: Sequence[Database]) -> str | None:
-        with self._lock:
-            for database in (*writes_to, *filter(self._reading_writes_wal, reads_from)):
-                address = database.node.address
-                looked_at, reason = self._looks.get(address, (None, None))
-                if looked_at is None or time.monotonic() >= looked_at + _LOOK_EVERY_SECONDS:
-                    reason = self._first_reason(self.retainers(database))
-                    self._looks[address] = time.monotonic(), reason
-                if reason:
-                    return reason
-        return None
+        return self._looks.first_reason([*writes_to, *filter(self._reading_writes_wal, reads_from)])
 
     def reason_to_interrupt(self, database: Database) -> str | None:
         """For the watchdog, during one long statement, whose own transaction must not count against it."""

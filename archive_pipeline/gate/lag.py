@@ -1,0 +1,43 @@
+"""Measures how far a node's replicas are behind, so that writes can wait for them."""
+
+import time
+from collections.abc import Sequence
+
+from archive_pipeline.gate.looks import RecentLooks
+from archive_pipeline.postgres.database import Database
+from archive_pipeline.postgres.server import Replica, replicas
+
+_LOOK_EVERY_SECONDS = 0.5
+
+
+class LagWatch:
+    """Compares the replicas' lag with `max_replica_lag_seconds`. An operation's threads share it."""
+
+    def __init__(self, most_seconds: float) -> None:
+        self._most_seconds = most_seconds
+        self._looks = RecentLooks(self._look, _LOOK_EVERY_SECONDS)
+        # By node and replica: a WAL position that the replica had not replayed, and when we saw that.
+        self._owed: dict[tuple[str, int], tuple[int, float]] = {}
+
+    def reason_to_wait(self, databases: Sequence[Database]) -> str | None:
+        return self._looks.first_reason(databases)
+
+    def _look(self, database: Database) -> str | None:
+        lags = [(self._lag(database, replica), replica.name) for replica in replicas(database)]
+        seconds, name = max(lags, default=(0, ""))
+        if seconds <= self._most_seconds:
+            return None
+        return (
+            f"the replica {name!r} of {database.node} is {seconds:.1f} s behind, "
+            f"and max_replica_lag_seconds is {self._most_seconds:g}."
+        )
+
+    def _lag(self, database: Database, replica: Replica) -> float:
+        """The server's figure stands still between a replica's reports, so we keep our own time too."""
+        key, now = (database.node.address, replica.pid), time.monotonic()
+        if replica.replayed is None or replica.replayed >= replica.written:
+            self._owed.pop(key, None)
+            return 0
+        if key not in self._owed or replica.replayed >= self._owed[key][0]:
+            self._owed[key] = replica.written, now
+        return max(replica.reported_lag_seconds, now - self._owed[key][1])
