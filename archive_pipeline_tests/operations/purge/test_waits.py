@@ -2,7 +2,7 @@
 
 import pytest
 
-from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import counted, in_archive, purge
 from archive_pipeline_tests.support.proxy import COMMIT
@@ -25,16 +25,15 @@ def store(make_store):
 
 
 @pytest.fixture
-def during_the_first_wait(monkeypatch):
+def during_the_first_wait(inject):
     def arrange(action):
-        wait, actions = Throttle.wait, [action]
+        actions = [action]
 
-        def act_and_wait(throttle, revisions, *arguments):
+        def act(throttle, revisions):
             if revisions and actions:
                 actions.pop()(throttle.session)
-            wait(throttle, revisions, *arguments)
 
-        monkeypatch.setattr(Throttle, "wait", act_and_wait)
+        inject(FaultPoint.BEFORE_GATE, act)
 
     return arrange
 
