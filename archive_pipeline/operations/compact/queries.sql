@@ -20,11 +20,6 @@ UNION
 SELECT 'the NOT VALID constraint ' || quote_ident(conname)
 FROM pg_constraint
 WHERE conrelid = $1::text::regclass AND contype = 'c' AND NOT convalidated
-UNION
-SELECT 'its updates in the publication ' || quote_ident(p.pubname)
-FROM pg_publication p,
-     LATERAL (SELECT relid FROM pg_get_publication_tables(p.pubname::text) OFFSET 0) AS t
-WHERE p.pubupdate AND t.relid IN (SELECT oid FROM guarded)
 ORDER BY 1
 
 -- name: assignable

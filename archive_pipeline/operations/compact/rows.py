@@ -12,6 +12,7 @@ from archive_pipeline.gate.locking import yielding_to_the_platform
 from archive_pipeline.postgres.catalog import digests
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import Side, lock_shard
+from archive_pipeline.postgres.publications import published
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.layout import confirm_columns
@@ -59,10 +60,16 @@ def page_of(ctid: str) -> int:
 
 
 def update_problems(transaction: Transaction, shard: LiveShard) -> list[str]:
+    hazards = [hazard for (hazard,) in transaction.rows(_SQL["update_hazards"], shard.vistory.regclass)]
+    hazards += [
+        f"its updates in the publication {each.publication.name}"
+        for each in published(transaction, [shard.vistory])
+        if each.updates
+    ]
     return [
         f"{shard.kind.vistory} on {transaction.node} has {hazard}, and compacting in place updates its "
         f"rows. Remove that temporarily, or use {Advice.LOCKS_UPDATE_NO_ROW}"
-        for (hazard,) in transaction.rows(_SQL["update_hazards"], shard.vistory.regclass)
+        for hazard in hazards
     ]
 
 
