@@ -1,1 +1,1 @@
-"""What must be true before an operation writes. No check commits anything."""
+"""What must be true before an operation writes: privileges, settings, columns and free disk."""

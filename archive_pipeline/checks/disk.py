@@ -1,4 +1,7 @@
-"""The free disk that a run needs on each server. SQL can't show how much there is, so a DBA must compare."""
+"""Estimates the free disk that a run needs on each server.
+
+SQL can't show how much disk is free, so a DBA must compare the two.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +25,7 @@ _ARCHIVE_TIMES_LIVE = 1.5
 def disk_needs(
     session: Session, shards: Sequence[LiveShard], retained_mb: int, *, archiving: bool
 ) -> list[str]:
-    """A sentence for each server that a run on these shards writes to."""
+    """Returns a sentence for each server that a run on these shards writes to."""
     live_bytes: Counter[Database] = Counter()
     databases = [database for database, _ in session.store.by_node(shards)]
     archived = shards if archiving else []
@@ -37,7 +40,7 @@ def disk_needs(
 
     lines = []
     for on_server in by_server([*databases, *receivers.values()]):
-        needs = [_for_wal(on_server[0], retained_mb)]
+        needs = [_describe_wal_need(on_server[0], retained_mb)]
         if any(receivers[shard] in on_server for shard in unmeasured):
             needs.append("and space for the archive, which we can't estimate while a live table is locked")
         elif taken := sum(live_bytes[database] for database in on_server):
@@ -49,7 +52,7 @@ def disk_needs(
     return lines
 
 
-def _for_wal(database: Database, retained_mb: int) -> str:
+def _describe_wal_need(database: Database, retained_mb: int) -> str:
     with database.reading() as transaction:
         [(most, kept)] = transaction.rows(_SQL["wal_sizes"])
     parts = {

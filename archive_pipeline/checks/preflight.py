@@ -1,6 +1,11 @@
-"""What must hold before an operation writes, and creating what it writes to.
+"""Finds the reasons to refuse an operation, and lists the archive's partitions for it.
 
-The `*_problems` functions commit nothing, so every refusal comes before the first write.
+Each `*_problems` function returns one message for each reason, and commits nothing. An operation asks them
+all before it opens its execution, so every refusal comes before the first write. Only `follow_live_columns`
+writes. `requirements.py` has the checks of a server's own settings.
+
+Two refusals keep a missing table from passing for an empty one: `hold_problems` refuses if another live node
+than node 0 has the holds, and `take_inventory` refuses if a partition that should have rows is lost.
 """
 
 from collections import defaultdict
@@ -45,7 +50,7 @@ ADDING_PRIVILEGES = ("INSERT", "UPDATE")
 
 
 def hold_problems(session: Session, writes: Sequence[str] = ()) -> list[str]:
-    """`writes` are the privileges needed on the holds, beyond reading."""
+    """Checks that we can use the table of holds, with the privileges `writes` beyond reading."""
     home = session.store.home
     if problems := privilege_problems(home, [HOLDS], ["SELECT", *writes]):
         return problems
@@ -60,7 +65,7 @@ def hold_problems(session: Session, writes: Sequence[str] = ()) -> list[str]:
 
 
 def _holds_on_another_node(session: Session) -> list[str]:
-    """After the live nodes were renumbered, we would otherwise archive and erase what is on hold."""
+    """Finds holds that a renumbering of the live nodes has hidden. We would archive and erase their rows."""
     home, *others = session.store.databases
     problems = []
     for database in others:
@@ -75,7 +80,7 @@ def _holds_on_another_node(session: Session) -> list[str]:
 
 
 def live_problems(session: Session, shards: Sequence[LiveShard], writes: Sequence[str] = ()) -> list[str]:
-    """`writes` are the privileges needed on the vistory partitions, beyond reading."""
+    """Checks the holds and these live shards. `writes` are the privileges needed on their revisions."""
     problems = hold_problems(session)
     for database, groups in _kinds_by_node(session, shards).items():
         here = [shard for group in groups for shard in group]
@@ -93,6 +98,7 @@ def live_problems(session: Session, shards: Sequence[LiveShard], writes: Sequenc
 def live_publication_problems(
     session: Session, shards: Sequence[LiveShard], writes: Sequence[str]
 ) -> list[str]:
+    """Checks that deleting or inserting live revisions, as `writes` says, would halt no subscriber."""
     problems = []
     for database, groups in _kinds_by_node(session, shards).items() if writes else ():
         with database.reading() as transaction:
@@ -112,6 +118,7 @@ def _kinds_by_node(session: Session, shards: Sequence[LiveShard]) -> dict[Databa
 
 
 def journal_problems(session: Session) -> list[str]:
+    """Checks that the archive is this store's, and that we may open an execution in its journal."""
     return (
         session.archive.data.ownership_problems()
         or session.addresses.problems() + session.identity.problems()
@@ -120,7 +127,7 @@ def journal_problems(session: Session) -> list[str]:
 
 
 def journal_access_problems(session: Session) -> list[str]:
-    """Whether we may migrate, open an execution, and record the archive's identity."""
+    """Checks that we may migrate, open an execution, and record the archive's identity."""
     data, journal = session.archive.data, session.archive.journal
     problems = read_only_problems(journal.database) + data.creation_problems()
     problems += privilege_problems(journal.database, journal.tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
@@ -138,7 +145,7 @@ def journal_access_problems(session: Session) -> list[str]:
 
 
 def _hold_copy_problems(session: Session) -> list[str]:
-    """Whether opening an execution may compare the holds with their copies, and put back the lost ones."""
+    """Checks that opening an execution may compare the holds with their copies, and put back lost ones."""
     if not session.settings.archive_nodes:
         return []
     if problems := privilege_problems(session.store.home, [HOLDS], ["SELECT"]):
@@ -222,7 +229,10 @@ def _insert_problems(session: Session, tables: Sequence[ArchiveTable]) -> list[s
 
 
 def server_problems(session: Session, kinds: Sequence[Kind], *, in_archive: bool) -> list[str]:
-    """For a run. Call it when nothing else is wrong, as its trials would fail on that too."""
+    """Checks that the servers offer what a run needs.
+
+    Some of these checks are trials, which would also fail on any other problem. So they must come last.
+    """
     archived = kinds if in_archive else []
     problems = requirements.access_problems([*session.store.databases, *session.archive.data.placed_on])
     for tables in _tables_by_node(session, archived):
@@ -233,7 +243,7 @@ def server_problems(session: Session, kinds: Sequence[Kind], *, in_archive: bool
 
 
 def changed_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> list[ColumnChange]:
-    """How the live columns differ from those last accepted and, if asked, from the archive's tables."""
+    """Returns how the live columns differ from those last accepted and, if asked, from the archive's."""
     journal = session.archive.journal
     has_journal, changes = journal.exists(), []
     for kind in kinds:
@@ -246,6 +256,7 @@ def changed_columns(session: Session, kinds: Iterable[Kind], *, in_archive: bool
 
 
 def column_change_problems(session: Session, kinds: Iterable[Kind], *, in_archive: bool) -> list[str]:
+    """Describes the changes of columns that only `adopt` may follow."""
     return [
         f"{change}, which {'could lose data' if change.new else 'may have changed what revisions mean'}. "
         + Advice.ADOPT_CHANGE
@@ -268,6 +279,7 @@ def follow_live_columns(session: Session, kinds: Iterable[Kind], *, in_archive: 
 
 
 def mode_of(settings: Settings, parameters: Parameters) -> Mode:
+    """Returns what a run does with obsolete revisions. Refuses if it has nowhere to put them."""
     if parameters.dry_run:
         return Mode.DRY_RUN
     if settings.truncate:
@@ -281,18 +293,20 @@ def mode_of(settings: Settings, parameters: Parameters) -> Mode:
 
 
 class NoArchive(Refusal):
-    """None is configured, or no operation has created it yet."""
+    """No archive is configured, or no operation has created it yet."""
 
 
 @dataclass(frozen=True)
 class Inventory:
+    """The archive's partitions: those that exist, and those that are lost."""
+
     partitions: list[ArchivePartition]
-    # Unless it was taken `despite_losses`, none of these should have revisions.
+    # Unless the inventory was taken `despite_losses`, none of these should have revisions.
     lost: list[LostPartition]
 
     @property
     def expected(self) -> list[ArchivePartition]:
-        """With those that are gone. Their rows in `archived_origin` and their files can still be read."""
+        """All partitions, lost ones too. Their rows in `archived_origin` and their files can be read."""
         present = {each.vistory for each in self.partitions}
         return self.partitions + [
             each.partition for each in self.lost if each.partition.vistory not in present

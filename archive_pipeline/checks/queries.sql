@@ -21,7 +21,7 @@ WHERE NOT has_table_privilege(name, 'SELECT')
 ORDER BY 1
 
 -- name: others_at_work
--- Whether someone else is making this trial, or has a slot.
+-- Whether another process is making the trial of connections, or has a slot.
 SELECT NOT pg_try_advisory_xact_lock($1::int, 0)
        OR EXISTS (SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database
                   WHERE datname = current_database() AND locktype = 'advisory' AND objsubid = 2

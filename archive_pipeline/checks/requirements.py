@@ -1,6 +1,6 @@
-"""What a server must offer before we write: connections, functions, an encoding, standbys, and our DDL.
+"""Checks what a server must offer before we write: connections, functions, an encoding, standbys and DDL.
 
-Each of these is fine on a default installation. Where one is not, an operation would fail or hang midway.
+A default installation passes every check. On a server that fails one, an operation would fail or hang midway.
 """
 
 import threading
@@ -49,13 +49,16 @@ _FUNCTIONS = (
 )
 _VIEWS = ("pg_locks", "pg_stat_activity", "pg_prepared_xacts", "pg_replication_slots")
 
+# How long the trial waits for a pooler to give it a connection.
 _POOLER_SECONDS = 2.0
-_SAMPLED_ROWS = 5000
-# A partition, its index, its constraint, its row type, and its TOAST table with that one's index.
+# The most rows of each live table whose text is checked against an encoding.
+SAMPLED_ROWS = 5000
+# A new partition locks itself, its index, its constraint, its row type, its TOAST table and that one's index.
 _LOCKS_PER_NEW_PARTITION = 6
 
 
 def access_problems(databases: Iterable[Database]) -> list[str]:
+    """Checks that we may use the functions and views of the catalog that we need."""
     problems = []
     for database in databases:
         with database.reading() as transaction:
@@ -67,7 +70,7 @@ def access_problems(databases: Iterable[Database]) -> list[str]:
 
 
 def connection_problems(session: Session) -> list[str]:
-    """Takes the fewest connections with which a run goes on, since no setting tells a pooler's limits."""
+    """Checks that a run can get its connections, by opening them. No setting tells a pooler's limits."""
     settings, archive = session.settings, session.archive
     threads = min(settings.threads, settings.cluster_threads)
     # Each thread keeps a slot and a connection to the archive while it waits for one to a live node.
@@ -76,7 +79,7 @@ def connection_problems(session: Session) -> list[str]:
     if settings.archive_nodes:
         at_once.update([*archive.data.databases] * min(threads, settings.data_pool.maximum))
 
-    # A pooler gives these no connection of its own until they are used, but a server counts them.
+    # A run also keeps these connections open but idle. A pooler does not count them, but a server does.
     idle = {archive.data.home, *archive.classifiers.databases} - at_once.keys()
 
     def shortage() -> str | None:
@@ -96,11 +99,11 @@ def connection_problems(session: Session) -> list[str]:
                 if _others_are_at_work(first):
                     return None
                 cause = str(error)
-        # If even one transaction fails, this is an outage, which is for the caller to ride out.
+        # If even a single transaction fails, this is an outage. We raise it, so that the caller retries.
         with database.reading():
             return cause
 
-    # The first failure may be that of an idle connection which the server has closed.
+    # We try twice, because the first failure may come from an idle connection that the server has closed.
     if not (cause := shortage() and shortage()):
         return []
     return [
@@ -115,7 +118,7 @@ def _others_are_at_work(home: Transaction) -> bool:
 
 
 def _begin(transaction: Transaction) -> None:
-    """A pooler with no free connection gives no error. It makes the first statement wait."""
+    """Begins a transaction, or gives up after a while. A full pooler sends no error, and only waits."""
     giving_up, began = threading.Timer(_POOLER_SECONDS, transaction.sever), time.monotonic()
     giving_up.start()
     try:
@@ -141,7 +144,7 @@ def receiving_problems(session: Session, tables: Sequence[ArchiveTable]) -> list
     for database, group in session.store.by_node(shards):
         with database.reading() as live:
             of_store = _encoding(live)
-            if of_store != "UTF8" and (found := _unconvertible(live, group, "UTF8")):
+            if of_store != "UTF8" and (found := _first_unconvertible(live, group, "UTF8")):
                 problems.append(
                     f"{found} has text that can't be converted to UTF-8, which our connections use. The "
                     f"database's encoding is {of_store}. Correct those values, or move the store to a "
@@ -149,7 +152,7 @@ def receiving_problems(session: Session, tables: Sequence[ArchiveTable]) -> list
                 )
             # In SQL_ASCII a varchar's length is in bytes, so text that fitted the store may be too long.
             elif encoding not in ("UTF8", of_store) and (
-                encoding == "SQL_ASCII" or _unconvertible(live, group, encoding)
+                encoding == "SQL_ASCII" or _first_unconvertible(live, group, encoding)
             ):
                 problems.append(
                     f"{receiver.node} has the encoding {encoding}, which can't store all the text of "
@@ -183,12 +186,12 @@ def _lock_table_problems(transaction: Transaction, partitions: int) -> list[str]
     ]
 
 
-def _unconvertible(live: Transaction, shards: Sequence[LiveShard], encoding: str) -> LiveShard | None:
-    """The first shard in whose sample is text that the encoding lacks. The transaction is then aborted."""
+def _first_unconvertible(live: Transaction, shards: Sequence[LiveShard], encoding: str) -> LiveShard | None:
+    """Returns the first shard whose sample has text that the encoding lacks, and then aborts `live`."""
     texts = column_list(column for column in shards[0].columns if column.type != "bytea")
     for shard in shards:
         try:
-            live.execute(shard.compose(_SQL["converted"], texts=texts, rows=_SAMPLED_ROWS, encoding=encoding))
+            live.execute(shard.compose(_SQL["converted"], texts=texts, rows=SAMPLED_ROWS, encoding=encoding))
         except Transient:
             raise
         except DatabaseFailure:
@@ -197,7 +200,7 @@ def _unconvertible(live: Transaction, shards: Sequence[LiveShard], encoding: str
 
 
 def definition_problems(session: Session, kinds: Sequence[Kind]) -> list[str]:
-    """Whether the server lets a run define what it has to. `kinds` are those that it archives."""
+    """Checks that the servers let a run create its objects. `kinds` are the kinds that it archives."""
     settings, archive, problems = session.settings, session.archive, []
 
     def record_identity(home: Transaction) -> None:
@@ -217,15 +220,18 @@ def definition_problems(session: Session, kinds: Sequence[Kind]) -> list[str]:
         return define
 
     if settings.archive_nodes:
-        problems += _rehearse(session.store.home, record_identity)
+        problems += _try_defining(session.store.home, record_identity)
     for schema in dict.fromkeys([archive.data, *map(archive.schema, kinds)]):
         for database in schema.placed_on:
-            problems += _rehearse(database, create(schema, database))
+            problems += _try_defining(database, create(schema, database))
     return problems
 
 
-def _rehearse(database: Database, define: Callable[[Transaction], None]) -> list[str]:
-    """Only a trial tells what an event trigger does. It is rolled back, and made only with such a cause."""
+def _try_defining(database: Database, define: Callable[[Transaction], None]) -> list[str]:
+    """Tries `define` and rolls it back, if the server has something that may forbid DDL.
+
+    Only a trial tells what an event trigger does.
+    """
     with database.reading() as transaction:
         suspects = [suspect for (suspect,) in transaction.rows(_SQL["obstacles_to_ddl"])]
     try:

@@ -1,4 +1,4 @@
-"""Small writes to live node 0 that a failover must not undo."""
+"""Makes a small write to live node 0, such as a hold or a pause, so that a failover does not undo it."""
 
 import time
 from collections.abc import Callable
@@ -11,16 +11,17 @@ from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.session.standbys import ServerRestarted
 
+# The longest wait for a standby. After it, the user gets a note.
 STANDBY_WAIT_SECONDS = 10
 
 
 def write_on_standbys_too(
     session: Session, write: Callable[[], None], observer: Observer, *, what: str, shown_by: str
 ) -> list[str]:
-    """Calls `write`, again if the node restarts or fails over, and waits for the standbys to flush it.
+    """Calls `write`, and waits for the standbys to flush it. Repeats it after a restart or a failover.
 
-    The write is in force already, and whoever made it may be in a hurry. So a late standby is only a note,
-    which names the command `shown_by`. Returns the notes.
+    The write is in force already, and the user may be in a hurry. So a late standby is no error: the result
+    has a note for each, which tells the user to check with the command `shown_by`.
     """
     home = session.store.home
     notes: list[str] = []

@@ -33,7 +33,10 @@ class LagWatch:
         )
 
     def _lag(self, database: Database, replica: Replica) -> float:
-        """The server's figure stands still between a replica's reports, so we keep our own time too."""
+        """Returns a replica's lag in seconds.
+
+        The server's figure stands still between the replica's reports, so we measure the time ourselves too.
+        """
         key, now = (database.node.address, replica.pid), time.monotonic()
         if replica.replayed is None or replica.replayed >= replica.written:
             self._owed.pop(key, None)

@@ -1,4 +1,8 @@
-"""The live transactions that lock rows. The platform never waits long for one."""
+"""Timeouts for the live transactions that lock rows, so that the platform never waits long for us.
+
+We never wait for a live row. If our process or its network hangs, the server frees our row locks after a few
+seconds.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +15,12 @@ from archive_pipeline.store.store import LiveShard, Store
 
 _ROW_LOCKS_FREED_AFTER_MS = 4000
 
+# The largest batch, unless it is a single row.
 MOST_BYTES = 16 * 2**20
 
 
 def yielding_to_the_platform(size: int) -> ServerSettings:
-    """For a transaction that locks live rows, `size` bytes of them: it never waits, and is not waited on."""
+    """Returns the timeouts for a transaction that locks `size` bytes of live rows."""
     # Only a single huge row makes a batch larger than MOST_BYTES, and it needs time in proportion.
     timeout = int(_ROW_LOCKS_FREED_AFTER_MS * max(1, size / MOST_BYTES / 2))
     return {
@@ -29,7 +34,10 @@ def yielding_to_the_platform(size: int) -> ServerSettings:
 
 @contextmanager
 def live_alone(store: Store, shard: LiveShard, size: int, *, stoppable: bool = True) -> Iterator[Transaction]:
-    """A transaction for `size` bytes, which keeps our other operations out. Lock the archive's side first."""
+    """Begins a live transaction that writes `size` bytes, and keeps our other operations out of the shard.
+
+    The caller must have locked the archive's side first.
+    """
     with store.database(shard).writing(receives_rows=True, stoppable=stoppable) as live:
         queue_for_shard(live, Side.LIVE, shard.kind, shard.number)
         live.set(yielding_to_the_platform(size))

@@ -1,4 +1,9 @@
-"""Noticing that others use a server, and then working in small steps with a rest after each."""
+"""Detects that others use a server, so that we work in small steps there, with a rest after each.
+
+A server is busy if others end more transactions than polling would explain, or if we often find one of theirs
+in progress. The rest grows while the server answers an empty query slowly. Operations follow the pace by
+sizing each piece of work with `Throttle.step` or `Throttle.batch_size`.
+"""
 
 import threading
 import time
@@ -24,49 +29,55 @@ _LOOK_EVERY_SECONDS = 0.2
 _WINDOW_SECONDS = 2.0
 # Schedulers, pools and monitoring poll a server that nobody is using.
 _POLLING_PER_SECOND = 25
-_CAUGHT_IN_THE_ACT = 6
-_QUIET_AFTER_SECONDS = 3.0
+# A server is also busy if so many looks in the window find a new transaction of someone else.
+_LOOKS_WITH_ACTIVITY = 6
+# A server counts as busy for so long after the last sign of use.
+QUIET_AFTER_SECONDS = 3.0
 # A server's process reports its transactions once a second.
 _COUNTED_AFTER_SECONDS = 1.3
 _FORGOTTEN_AFTER_SECONDS = 5.0
 
 # The rest after a step, as a multiple of the step's time. The longest leaves us a tenth of the time.
-_SHORTEST_REST = 0.25
-_LONGEST_REST = 9.0
+SHORTEST_REST = 0.25
+LONGEST_REST = 9.0
 _REST_GROWTH = 1.25
-# A vacuum paces itself, and the time of any other long step is mostly spent in waiting.
+# A longer step counts as this long: a vacuum paces itself, and any other long step mostly waits.
 _LONGEST_STEP_SECONDS = 0.5
+# The probe, an empty query, is slow if it takes so many times its best time, plus so many seconds.
 _SLOW_PROBE_TIMES = 3
 _SLOW_PROBE_EXTRA_SECONDS = 0.002
 
 
 @dataclass(frozen=True)
-class _Look:
+class _LoadSample:
+    """What one look at a server found."""
+
     at: float
     # By database: its commits less its rollbacks, to which our own transactions add nothing.
     balances: dict[str, int]
     open_transactions: frozenset[str]
-    # Whether one began or ended a moment ago. Only pg_monitor sees that of other users.
+    # Whether a transaction began or ended a moment ago. Only pg_monitor sees that of other users.
     just_active: bool
     probe_seconds: float
 
 
-class _Server:
-    """What we have seen of others' work, through one database."""
+class _ServerLoad:
+    """Follows others' work on a server, through one database, and keeps the time of our next step."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self.lock = threading.Lock()
         self.due_at = 0.0
-        self.rest = _SHORTEST_REST
-        # None while we slow down only because we don't know yet.
+        self.rest = SHORTEST_REST
+        # This is None while we slow down only because we have too few samples to know.
         self.reason: str | None = None
         self.busy = False
         self._busy_until = 0.0
-        self._looks: deque[_Look] = deque()
+        self._looks: deque[_LoadSample] = deque()
         self._quickest_probe = float("inf")
 
     def look_if_due(self, ignored: frozenset[str]) -> None:
+        """Takes a sample unless the last one is recent, and updates `busy`, `reason` and `rest`."""
         looks, now = self._looks, time.monotonic()
         if looks and now < looks[-1].at + _LOOK_EVERY_SECONDS:
             return
@@ -83,7 +94,7 @@ class _Server:
             self._busy_until = now + _COUNTED_AFTER_SECONDS
         for name in ignored - {self.database.node.database}:
             balances.pop(name, None)
-        looks.append(_Look(now, balances, frozenset(open_now), just_active, probe))
+        looks.append(_LoadSample(now, balances, frozenset(open_now), just_active, probe))
         while len(looks) > 2 and looks[1].at < now - _WINDOW_SECONDS:
             looks.popleft()
         self._quickest_probe = min(self._quickest_probe, probe)
@@ -91,17 +102,18 @@ class _Server:
         node = self.database.node
         reason = self._sign_of_use() if counting else f"{node} has track_counts off, so we can't see its load"
         if reason:
-            self._busy_until = now + _QUIET_AFTER_SECONDS
+            self._busy_until = now + QUIET_AFTER_SECONDS
         self.busy = now < self._busy_until
         self.reason = (reason or self.reason) if self.busy else None
         usual = median(each.probe_seconds for each in looks)
         if reason and usual > self._quickest_probe * _SLOW_PROBE_TIMES + _SLOW_PROBE_EXTRA_SECONDS:
-            self.rest = min(_LONGEST_REST, self.rest * _REST_GROWTH)
+            self.rest = min(LONGEST_REST, self.rest * _REST_GROWTH)
             self.reason = f"{reason}, and it takes {usual * 1000:.1f} ms to answer an empty query"
         else:
-            self.rest = max(_SHORTEST_REST, self.rest / _REST_GROWTH)
+            self.rest = max(SHORTEST_REST, self.rest / _REST_GROWTH)
 
     def _sign_of_use(self) -> str | None:
+        """Describes others' work in the recent samples, if it is more than polling."""
         first, last = self._looks[0], self._looks[-1]
         seconds = max(_WINDOW_SECONDS, last.at - first.at)
         counted = sum(abs(now - first.balances.get(name, now)) for name, now in last.balances.items())
@@ -109,7 +121,7 @@ class _Server:
         caught = sum(
             b.just_active or bool(b.open_transactions - a.open_transactions) for a, b in pairwise(self._looks)
         )
-        if counted <= _POLLING_PER_SECOND * seconds and caught < _CAUGHT_IN_THE_ACT:
+        if counted <= _POLLING_PER_SECOND * seconds and caught < _LOOKS_WITH_ACTIVITY:
             return None
         return (
             f"others ran at least {max(counted, caught):,} transactions in {seconds:.0f} s "
@@ -118,25 +130,29 @@ class _Server:
 
 
 class Pacer:
-    """Its threads, and those of its siblings, share each server's time, so more threads add no load."""
+    """Says how long to rest between steps.
+
+    All threads of a pacer and of its siblings share each server's time, so more threads add no load.
+    """
 
     def __init__(self, ignored: frozenset[str] = frozenset()) -> None:
         """The transactions of the `ignored` databases are our own bookkeeping, and no sign of use."""
         self._ignored = ignored
         # The siblings share these two. A server is forgotten once none of them has worked on it lately.
         self._lock = threading.Lock()
-        self._by_address: WeakValueDictionary[str, _Server] = WeakValueDictionary()
-        # The servers that this one has worked on lately, and when.
-        self._worked_at: dict[_Server, float] = {}
+        self._by_address: WeakValueDictionary[str, _ServerLoad] = WeakValueDictionary()
+        # The servers that this pacer has worked on lately, and when.
+        self._worked_at: dict[_ServerLoad, float] = {}
 
     def sibling(self) -> "Pacer":
-        """For work that goes on at the same time. Each rests only for the servers that it uses itself."""
+        """Returns a pacer for concurrent work. Each pacer rests only for the servers that it uses."""
         sibling = Pacer(self._ignored)
         sibling._lock, sibling._by_address = self._lock, self._by_address
         return sibling
 
     @property
     def gentle(self) -> bool:
+        """Whether a server that we have used lately is busy, so that steps must be small."""
         return any(server.busy for server in list(self._worked_at))
 
     @property
@@ -149,22 +165,22 @@ class Pacer:
         return next((server.reason for server in list(self._worked_at) if server.reason), None)
 
     def seconds_to_rest(self) -> float:
-        """Call it before each step."""
+        """Looks at the servers, and returns how long to rest before the next step."""
         servers = list(self._worked_at)
         for server in servers:
-            # An outage is for the work to ride out, if it needs that server at all.
+            # We ignore an outage here. The work meets it and retries, if it needs that server at all.
             with server.lock, suppress(Transient):
                 server.look_if_due(self._ignored)
         return max((server.due_at for server in servers if server.busy), default=0) - time.monotonic()
 
-    def worked(self, databases: Iterable[Database], began: float) -> None:
-        """Call it after each step, with the monotonic time of its start."""
+    def record_step(self, databases: Iterable[Database], began: float) -> None:
+        """Records a step on these databases. `began` is the monotonic time of its start."""
         now = time.monotonic()
         began = max(began, now - _LONGEST_STEP_SECONDS)
         with self._lock:
             for database in databases:
                 if (server := self._by_address.get(database.node.address)) is None:
-                    server = self._by_address[database.node.address] = _Server(database)
+                    server = self._by_address[database.node.address] = _ServerLoad(database)
                 self._worked_at[server] = now
             for server, worked_at in list(self._worked_at.items()):
                 if now > worked_at + _FORGOTTEN_AFTER_SECONDS:

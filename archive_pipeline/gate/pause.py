@@ -1,4 +1,8 @@
-"""Waiting for the end of a pause. A slot does so by itself, so this is for what comes before the first."""
+"""Waits for the end of a pause.
+
+Taking a slot includes this wait. An operation waits by itself only before it plans, since it has no slot
+then.
+"""
 
 import time
 
@@ -9,8 +13,9 @@ from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.store.pause_record import Pause, read_pause
 
-# A pause may last for days.
-_LOOK_EVERY_SECONDS = 1.0
+# How often a waiting operation reads the pause again.
+LOOK_EVERY_SECONDS = 1.0
+# A pause may last for days, so we repeat its message seldom.
 _REMIND_EVERY_SECONDS = 1800
 
 
@@ -20,13 +25,16 @@ def current_pause(session: Session) -> Pause | None:
 
 
 def wait_before_starting(session: Session, observer: Observer) -> None:
-    """Call it before an operation plans, since planning reads the store and may migrate the archive."""
+    """Waits for the end of any pause, before planning reads the store or migrates the archive."""
     if pause := session.retry_or_refuse(lambda: current_pause(session)):
         wait_out(pause, session, observer)
 
 
 def wait_out(pause: Pause, session: Session, observer: Observer, deadline: Deadline | None = None) -> bool:
-    """False if the deadline came first. The caller holds nothing meanwhile."""
+    """Waits until the pause ends. Returns False if the deadline comes first.
+
+    The caller must hold no transaction and no slot.
+    """
     said, remind_at = "", 0.0
     latest: Pause | None = pause
     trouble = ""
@@ -38,11 +46,11 @@ def wait_out(pause: Pause, session: Session, observer: Observer, deadline: Deadl
         if deadline and deadline.at <= session.now():
             return False
         session.waits.note(Wait.PAUSE)
-        session.stop.sleep(_LOOK_EVERY_SECONDS)
+        session.stop.sleep(LOOK_EVERY_SECONDS)
         try:
             latest, trouble = current_pause(session), ""
         except Transient as error:
-            # A pause is when servers are restarted and upgraded, so no outage is too long for it.
+            # Servers are restarted and upgraded during a pause, so we never give up on an outage here.
             trouble = trouble or f"\nWe can't see whether that is still true, and keep trying: {error}"
     observer.notice("The pause is over. Continuing.")
     return True

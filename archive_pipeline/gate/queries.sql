@@ -20,7 +20,7 @@ SELECT (SELECT json_object_agg(datname, pg_stat_get_db_xact_commit(oid) - pg_sta
 
 -- name: wal
 -- The archiver's statistics outlast a restart, at which its settings may have changed. A file's name is its
--- timeline, and the two halves of its position. With no file at all, it lacks all the WAL that was counted.
+-- timeline, and the two halves of its position. An archiver that has archived no file lacks all the counted WAL.
 SELECT written,
        CASE WHEN current_setting('archive_mode') <> 'off' THEN json_build_object(
            'segment', segment,
@@ -49,7 +49,7 @@ FROM pg_stat_get_archiver() a,
 WHERE NOT pg_is_in_recovery()
 
 -- name: logs_hints
--- With either, the first read of a page after its last write puts all of the page into the WAL.
+-- With either setting, the first read of a page after its last write puts all of the page into the WAL.
 SELECT current_setting('data_checksums') = 'on' OR current_setting('wal_log_hints') = 'on'
 
 -- name: unarchived_files

@@ -1,6 +1,10 @@
-"""The thread limits and the pause: work in flight holds one slot of its host and one of the cluster.
+"""Enforces the thread limits and the pause, with slots.
 
-A slot is an advisory lock on live node 0. Operations get theirs through `throttle`.
+Work in flight holds one slot of its host and one of the cluster. A slot is an advisory lock on live node 0,
+in a transaction of its own. Operations get slots from `Throttle`.
+
+No batch begins after `pause` has returned. We lock a slot and then read the pause, while `pause` writes the
+pause and then waits for the slots that it finds.
 """
 
 import random
@@ -32,12 +36,12 @@ CLUSTER_LOCK_CLASS = lock_class("slot")
 _SQL = statements_beside(__file__)
 # A slot is our one long transaction, and the server ends it after so long with no statement. Keepalives
 # alone would not do: a proxy answers them for a host that has died, and so does a frozen process's kernel.
-_SILENT_SECONDS: float = ABANDONED_AFTER_SECONDS
+SILENT_SECONDS: float = ABANDONED_AFTER_SECONDS
 _KEEP_ALIVE_EVERY_SECONDS = 0.5
-# Reading the pause locks two catalogs. This lets go of them, and keeps the slot's own locks.
+# Reading the pause locks two catalogs. This statement unlocks them, and keeps the slot's own locks.
 _UNLOCK_CATALOGS = sql.SQL("ROLLBACK TO SAVEPOINT slot")
-# Waiters hold no transaction, so they can't queue in the server. They poll, and a holder steps
-# aside for longer than one poll: after every block once it knows of rivals, and else now and then.
+# Waiters hold no transaction, so they can't queue in the server, and they poll. To give them a chance, we
+# sleep for longer than one poll before taking a slot: always if we know of rivals, and else once a turn.
 _POLL_SECONDS = 0.015
 _STEP_ASIDE_SECONDS = 0.025
 _TURN_SECONDS = 2.0
@@ -45,6 +49,8 @@ _RIVALS_REMEMBERED_SECONDS = 10.0
 
 
 class DuringPause(Enum):
+    """What taking a slot does during a pause."""
+
     WAIT = auto()
     # These two are for commands that must end during a pause. The second raises `Paused`.
     GO_ON = auto()
@@ -52,11 +58,15 @@ class DuringPause(Enum):
 
 
 class Paused(Failure):
-    """The work was left for later."""
+    """The work was not done, because all operations are paused."""
 
 
 class Slot:
-    """While it is held, a thread keeps it alive, and calls `interrupt` for as long as work must not go on."""
+    """A slot that we hold.
+
+    A thread keeps it alive. While the slot is lost or there is a pause, that thread keeps calling
+    `interrupt`.
+    """
 
     def __init__(
         self,
@@ -68,12 +78,12 @@ class Slot:
     ) -> None:
         self._transaction, self._cleanup = transaction, cleanup
         self._interrupt, self._heeds_pause = interrupt, heeds_pause
-        self._one_speaker, self._released = threading.Lock(), threading.Event()
+        self._connection_lock, self._released = threading.Lock(), threading.Event()
         threading.Thread(target=self._keep_alive, name="slot", daemon=True).start()
 
     def ping(self) -> None:
         """Raises a `Transient` if the slot must be given up: it was lost, or there is a pause."""
-        with self._one_speaker:
+        with self._connection_lock:
             if self._released.is_set():
                 return
             # The statement is sent whether or not we heed a pause, since it also keeps the slot alive.
@@ -83,26 +93,29 @@ class Slot:
 
     def release(self) -> None:
         self._released.set()
-        with self._one_speaker:
+        with self._connection_lock:
             self._cleanup.close()
 
     def _keep_alive(self) -> None:
         while not self._released.wait(_KEEP_ALIVE_EVERY_SECONDS):
-            # With no answer we give the slot up, before the server can give it to someone else.
-            patience = threading.Timer(_SILENT_SECONDS / 2, self._transaction.sever)
-            patience.daemon = True
-            patience.start()
+            # If the server is silent, we give the slot up before the server can give it to someone else.
+            timeout = threading.Timer(SILENT_SECONDS / 2, self._transaction.sever)
+            timeout.daemon = True
+            timeout.start()
             try:
                 self.ping()
             except DatabaseFailure as error:
                 if not self._released.is_set():
                     self._interrupt(f"we released our slot: {error}")
             finally:
-                patience.cancel()
+                timeout.cancel()
 
 
 class Slots:
-    """It follows backend.properties as that changes. While the file can't be used, the last limits hold."""
+    """Gives out slots within the thread limits.
+
+    The limits follow backend.properties as it changes. While the file can't be used, the last limits apply.
+    """
 
     def __init__(
         self,
@@ -118,7 +131,7 @@ class Slots:
         self._content: bytes | None = None
         self._problem: str | None = None
         self._host_lock_class = lock_class(f"slot on {socket.gethostname()}")
-        self._one_reader, self._one_waiter = threading.Lock(), threading.Lock()
+        self._file_lock, self._waiting_lock = threading.Lock(), threading.Lock()
         self._turn_began = time.monotonic()
         self._rivals_until = 0.0
 
@@ -135,9 +148,12 @@ class Slots:
         return self._problem
 
     def take(self, while_waiting: Callable[[str], None] = lambda _: None) -> Slot:
-        """`while_waiting` gets the reason after each try that fails. The observer is told of a pause."""
+        """Waits for a free slot and for the end of any pause, and returns the slot.
+
+        `while_waiting` gets the reason after each try that fails. The observer is told of a pause.
+        """
         stop = self._session.stop
-        with self._one_waiter:
+        with self._waiting_lock:
             now = time.monotonic()
             if now < self._rivals_until or now > self._turn_began + _TURN_SECONDS:
                 stop.sleep(_STEP_ASIDE_SECONDS)
@@ -163,7 +179,7 @@ class Slots:
 
     def _reread(self) -> None:
         path = self._settings.path
-        with self._one_reader:
+        with self._file_lock:
             try:
                 # Parsing takes milliseconds, and this runs before every batch.
                 if (content := read_bytes(path)) == self._content:
@@ -176,14 +192,15 @@ class Slots:
                 self._problem, self._content = self._problem and str(refusal), None
 
     def _try(self) -> Slot | Pause | None:
-        # Literals, because a bind parameter would pin the transaction's snapshot and block vacuum.
+        """Tries once. Returns the slot, or the pause that forbids work, or None if no slot is free."""
+        # We send literals, because a bind parameter would pin the transaction's snapshot and block vacuum.
         query = _SQL["try"].format(
             host=self._host_lock_class,
             host_limit=self._settings.threads,
             cluster=CLUSTER_LOCK_CLASS,
             cluster_limit=self._settings.cluster_threads,
         )
-        settings = {**KEEPALIVES, "idle_in_transaction_session_timeout": int(_SILENT_SECONDS * 1000)}
+        settings = {**KEEPALIVES, "idle_in_transaction_session_timeout": int(SILENT_SECONDS * 1000)}
         heeds_pause = self._during_pause is not DuringPause.GO_ON
         with ExitStack() as cleanup:
             transaction = cleanup.enter_context(self._session.store.home.reading(settings, gives_way=False))

@@ -1,8 +1,11 @@
-"""The one gate before any work on a database.
+"""The gate: every piece of work on a database waits here until all limits allow it.
 
 Work goes ahead within `max_revisions_per_second`, at the pace that the servers' other users allow, while the
-replicas and the WAL's consumers keep up, and with a slot. While we wait for any of these, we hold no
-transaction, and for longer than a step no slot. We say what we are waiting for.
+replicas and the WAL's consumers keep up, and with a slot, which also means that there is no pause.
+`Throttle.run` waits for all of these, and repeats the work after a transient error.
+
+While we wait, we hold no transaction and no slot, and we tell the user why we wait. Only a rest of some
+milliseconds keeps the slot.
 """
 
 import threading
@@ -33,19 +36,23 @@ from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 
 Result = TypeVar("Result")
+
+# The size of the first batch, and the times of a batch at which the size shrinks, grows and doubles.
 _FIRST_ROWS = 1000
 _TOO_LONG_SECONDS = 1.0
 _ROOM_TO_GROW_SECONDS = 0.75
 _QUICK_SECONDS = 0.25
-_STEPS_PER_SECOND = 10
+# Under a rate, a step takes at most the revisions of one such part of a second.
+STEPS_PER_SECOND = 10
 
 _LOOK_EVERY_SECONDS = 0.5
 _CONFIRM_EVERY_SECONDS = 0.1
-# Operations take turns with the slots, and a rate is kept by short pauses. Neither is worth a message.
-_SILENT_WAIT_SECONDS = 1.0
+# A shorter wait for a slot or for the rate gets no message, since such waits are normal.
+SILENT_WAIT_SECONDS = 1.0
 # To give up the slot for a shorter rest would cost the server more than the rest saves.
 _REST_WITH_SLOT_SECONDS = 0.05
 _AFTER_GIVING_WAY_SECONDS = 1.0
+# We give up on work that ends in `Unwatched` so many times in a row.
 _UNWATCHED_ATTEMPTS = 3
 
 
@@ -61,7 +68,7 @@ class Throttle:
         *,
         during_pause: DuringPause = DuringPause.WAIT,
     ) -> None:
-        """With an `execution_id` the journal keeps the rate's account, so it holds over several hosts."""
+        """Given an `execution_id`, the journal accounts for the rate, so that several hosts share it."""
         self.session, self.observer = session, observer
         self.slots = Slots(session, observer, during_pause, session.interrupt_long_statements)
         self._parameters = parameters
@@ -71,35 +78,41 @@ class Throttle:
         self._paced_until: float | None = None
         session.on_transient = OutageLog(observer)
         self._databases = session.databases
-        # The databases of the last step, which the next is likely to use too. At first, the planning's.
+        # The databases that the last step or the planning used. The next step is likely to use them too.
         self._in_use: list[Database] = []
-        self._watch_anew(Pacer(session.bookkeeping_databases))
-        self._worked(began=0)
+        self._create_watches(Pacer(session.bookkeeping_databases))
+        self._record_step(began=0)
 
-    def _watch_anew(self, pacer: Pacer) -> None:
-        """Makes what a sibling does not share. A watch holds its lock while it waits for a node's answer."""
+    def _create_watches(self, pacer: Pacer) -> None:
+        """Sets the pacer, and creates the batch size and the watches of one live node.
+
+        Siblings do not share a watch, because it holds its lock while it waits for a node's answer.
+        """
         parameters = self._parameters
         self.pacer = pacer
         self.batch_size = BatchSize(self._within_rate(parameters.revision_block_size), pacer)
         self._wal = WalWatch(parameters.max_retained_wal_mb)
         self._lag = LagWatch(parameters.max_replica_lag_seconds)
-        # For each cause of a wait that we have told of, when to tell again.
+        # For each wait that we have reported, when to report it again.
         self._remind_at: dict[tuple[Wait, object], float] = {}
 
     def sibling(self) -> "Throttle":
-        """For the passes on one live node. It shares the slots, the journal's rate and each server's time."""
+        """Returns a throttle for the passes on one live node.
+
+        Siblings share the slots, the rate that the journal accounts for, and each server's time.
+        """
         sibling = copy(self)
-        sibling._watch_anew(self.pacer.sibling())
+        sibling._create_watches(self.pacer.sibling())
         return sibling
 
     def turn_to(self, databases: Sequence[Database], observer: Observer) -> None:
-        """From now on only these databases set the pace, whichever others the session's threads use."""
+        """Makes only these databases set the pace, and reports to `observer` from now on."""
         self._databases, self._in_use, self.observer = list(databases), list(databases), observer
         if not self._full_speed:
-            self.pacer.worked(databases, time.monotonic())
+            self.pacer.record_step(databases, time.monotonic())
 
     def step(self, most: int) -> int:
-        """How many revisions to read at once: few on a busy server, or under a low rate."""
+        """Returns how many revisions to read at once: `most`, or fewer on a busy server or at a low rate."""
         return self._within_rate(min(most, GENTLE_READ_ROWS) if self.pacer.gentle else most)
 
     @property
@@ -107,18 +120,18 @@ class Throttle:
         return self._rate is not None
 
     def _within_rate(self, most: int) -> int:
-        return most if self._rate is None else min(most, max(1, int(self._rate / _STEPS_PER_SECOND)))
+        return most if self._rate is None else min(most, max(1, int(self._rate / STEPS_PER_SECOND)))
 
     def run(
         self, work: Callable[[], Result], *, revisions: int = 0, writes_to: Sequence[Database] = ()
     ) -> Result:
-        """`Permit.run`, for one piece of work that has a slot to itself."""
+        """Does one piece of work with a slot of its own. See `Permit.run`."""
         with self.permit() as permit:
             return permit.run(work, revisions=revisions, writes_to=writes_to)
 
     @contextmanager
     def permit(self) -> Iterator["Permit"]:
-        """For several pieces of work, which keep one slot between them unless they have to wait."""
+        """Gives a `Permit`, for several pieces of work that keep one slot unless they have to wait."""
         permit = Permit(self)
         try:
             yield permit
@@ -126,18 +139,21 @@ class Throttle:
             permit.release_slot()
 
     def wait(
-        self, revisions: int, writes_to: Sequence[Database] = (), let_go: Callable[[], None] = lambda: None
+        self,
+        revisions: int,
+        writes_to: Sequence[Database] = (),
+        release_slot: Callable[[], None] = lambda: None,
     ) -> None:
-        """For every limit but the slots. `let_go` is called before any waiting."""
+        """Waits for every limit but the slots. Calls `release_slot` before any wait but a short rest."""
         FaultPoint.BEFORE_GATE.reach(self, revisions)
         session = self.session
         if writes_to:
             session.retry(session.identity.advance_if_due)
         if (seconds := session.retry(partial(self._seconds_until_due, revisions))) > 0:
-            let_go()
+            release_slot()
             while seconds > 0:
                 session.waits.note(Wait.RATE, min(seconds, REMIND_EVERY_SECONDS))
-                if seconds >= _SILENT_WAIT_SECONDS:
+                if seconds >= SILENT_WAIT_SECONDS:
                     self.say(
                         Wait.RATE,
                         f"max_revisions_per_second is {self._rate:g}, "
@@ -148,7 +164,7 @@ class Throttle:
         retained = None
         while True:
             was_retained = retained
-            self._rest(let_go)
+            self._rest(release_slot)
             lag = session.retry(partial(self._lag.reason_to_wait, writes_to))
             retained = session.retry(partial(self._wal.reason_to_wait, writes_to, self._in_use))
             problem = self.slots.problem
@@ -159,10 +175,11 @@ class Throttle:
             self.say(Wait.LIMITS, problem, when_over="The thread limits are valid again. Continuing.")
             if not (lag or retained or problem):
                 return
-            let_go()
+            release_slot()
             session.stop.sleep(_LOOK_EVERY_SECONDS)
 
-    def _rest(self, let_go: Callable[[], None]) -> None:
+    def _rest(self, release_slot: Callable[[], None]) -> None:
+        """Sleeps for as long as the pacer asks."""
         seconds, reason = self.pacer.seconds_to_rest(), self.pacer.reason
         self.say(
             Wait.LOAD,
@@ -171,42 +188,43 @@ class Throttle:
             heading="Slowing down",
         )
         if seconds > _REST_WITH_SLOT_SECONDS:
-            let_go()
+            release_slot()
         if seconds > 0:
             self.session.waits.note(Wait.LOAD, seconds)
             self.session.stop.sleep(seconds)
 
-    def doing(self, work: Callable[[], Result], writes_to: Sequence[Database]) -> Result:
-        """One attempt at a step. A long statement in it is ended if its WAL can't be recycled."""
+    def attempt_step(self, work: Callable[[], Result], writes_to: Sequence[Database]) -> Result:
+        """Does the work once. A long statement in it is ended if its WAL can't be recycled."""
         began = time.monotonic()
         with ExitStack() as watches:
             for database in writes_to:
                 watches.enter_context(
                     database.watchdog.interrupting_for(partial(self._wal.reason_to_interrupt, database))
                 )
-            watches.callback(self._worked, began)
+            watches.callback(self._record_step, began)
             return work()
 
     def reason_to_stop_reading(self, database: Database) -> str | None:
-        """For a step that is too long to go unchecked. It also brings `pacer.gentle` up to date."""
+        """Checks the WAL and the thread limits during a long read, and updates `pacer.gentle`."""
         self.pacer.seconds_to_rest()
         return self._wal.reason_to_wait((), [database]) or self.slots.problem
 
-    def _worked(self, began: float) -> None:
+    def _record_step(self, began: float) -> None:
         self._in_use = [database for database in self._databases if database.used_at > began]
         if not self._full_speed:
-            self.pacer.worked(self._in_use, began)
+            self.pacer.record_step(self._in_use, began)
 
     def take_slot(self) -> Slot:
         began = time.monotonic()
 
         def tell(reason: str) -> None:
-            if time.monotonic() >= began + _SILENT_WAIT_SECONDS:
+            if time.monotonic() >= began + SILENT_WAIT_SECONDS:
                 self.say(Wait.LIMITS if reason == self.slots.problem else Wait.SLOTS, reason)
 
         return self.slots.take(tell)
 
     def _seconds_until_due(self, revisions: int) -> float:
+        """Counts the revisions against the rate, and returns how long to wait for them."""
         if self._rate is None or not revisions:
             return 0
         if self._execution_id is not None:
@@ -226,9 +244,10 @@ class Throttle:
         *,
         on: object = None,
     ) -> None:
-        """The operation's threads speak as one. No `reason` means that the wait is over.
+        """Tells the user of a wait, and again now and then, however many threads report it.
 
-        Waits of one cause are each told of, if they are `on` different things.
+        No `reason` means that the wait is over. Waits with one cause are told separately if they are `on`
+        different things.
         """
         with self._lock:
             if reason is None:
@@ -242,12 +261,12 @@ class Throttle:
 
 
 class Permit:
-    """One thread's hold on a slot, which it takes when it has work and gives up whenever it has to wait."""
+    """Runs one thread's work. It takes a slot when there is work, and releases it whenever it must wait."""
 
     def __init__(self, throttle: Throttle) -> None:
         self._throttle = throttle
         self._slot: Slot | None = None
-        self._helper: ThreadPoolExecutor | None = None
+        self._background: ThreadPoolExecutor | None = None
         self._confirmed_at = 0.0
         # The most seconds between asking for some work and its last attempt. Callers may reset it.
         self.longest_wait = 0.0
@@ -286,7 +305,7 @@ class Permit:
             nonlocal waited
             try:
                 waited += self._hold_slot(writes_to)
-                return self._throttle.doing(work, writes_to)
+                return self._throttle.attempt_step(work, writes_to)
             except Transient:
                 self.release_slot()
                 raise
@@ -295,7 +314,7 @@ class Permit:
         return self._throttle.session.retry(attempt, lambda: time.monotonic() - waited, but=GaveWay)
 
     def confirm(self, database: Database) -> None:
-        """Call it often from within a long read, which can't wait. It raises `GaveWay` if that must end."""
+        """Raises `GaveWay` if a long read must end. Such a read can't wait, so it calls this often."""
         if time.monotonic() < self._confirmed_at + _CONFIRM_EVERY_SECONDS:
             return
         self._confirmed_at = time.monotonic()
@@ -308,12 +327,12 @@ class Permit:
             raise GaveWay(reason)
 
     def in_background(self, work: Callable[[], Result]) -> Future[Result]:
-        """Call it from within `run`. The slot is not given up before this work has ended too."""
-        self._helper = self._helper or ThreadPoolExecutor(1, "background")
-        return self._helper.submit(work)
+        """Starts `work` on another thread, from within `run`. The slot is kept until it has ended."""
+        self._background = self._background or ThreadPoolExecutor(1, "background")
+        return self._background.submit(work)
 
     def release_slot(self) -> None:
-        helper, self._helper = self._helper, None
+        helper, self._background = self._background, None
         if helper is not None:
             helper.shutdown()
         slot, self._slot = self._slot, None
@@ -343,14 +362,17 @@ class Permit:
 
 
 class BatchSize:
-    """Starts small, shrinks when a batch takes over a second, and grows back. A busy server caps it."""
+    """Chooses the size of batches.
+
+    The size starts small, shrinks when a batch takes over a second, and grows back. A busy server caps it.
+    """
 
     def __init__(self, most_rows: int, pacer: Pacer) -> None:
         self._most_rows, self._pacer = most_rows, pacer
         self.rows = min(_FIRST_ROWS, most_rows)
 
     def next(self, sizes: NDArray[np.int64]) -> int:
-        """How many of the rows of these sizes the next batch takes. A very large row goes alone."""
+        """Returns how many of the rows of these sizes the next batch takes. A huge row goes alone."""
         rows, most_bytes = self.rows, MOST_BYTES
         if self._pacer.gentle:
             # Much of a small batch's cost is fixed, so the rows are shared out to leave no tiny one.
@@ -359,6 +381,7 @@ class BatchSize:
         return max(1, int(np.searchsorted(np.cumsum(sizes[:rows]), most_bytes, side="right")))
 
     def took(self, rows: int, seconds: float) -> None:
+        """Adapts the size to the time that a batch of so many rows took."""
         if seconds > _TOO_LONG_SECONDS:
             self.rows = min(self.rows, max(1, int(rows * _TOO_LONG_SECONDS / seconds / 2)))
         elif seconds < _ROOM_TO_GROW_SECONDS:

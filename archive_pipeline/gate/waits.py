@@ -1,4 +1,4 @@
-"""Waiting for other transactions or for a commit, and saying so when it takes a while."""
+"""Waits for other transactions, for standbys or for a commit, and tells the user if that takes a while."""
 
 import threading
 import time
@@ -23,7 +23,7 @@ _LOOK_EVERY_SECONDS = 0.2
 
 
 def wait_while(reason: Callable[[], str | None], session: Session, observer: Observer, cause: Wait) -> None:
-    """Waits for as long as `reason` gives a sentence that says why. The caller holds nothing meanwhile."""
+    """Waits for as long as `reason` returns a sentence. The caller must hold no transaction and no slot."""
     remind_at, pause = time.monotonic() + _SLOW_WAIT_SECONDS, 0.002
     while why := reason():
         if time.monotonic() >= remind_at:
@@ -35,7 +35,10 @@ def wait_while(reason: Callable[[], str | None], session: Session, observer: Obs
 
 
 def wait_for_merges(session: Session, kinds: Iterable[Kind], observer: Observer) -> None:
-    """A merge that has left one node and not yet committed on the other makes an origin look wiped."""
+    """Waits for the transactions that are writing to the kinds' live tables now.
+
+    A merge that has committed on one node and not yet on the other makes an origin look wiped.
+    """
     in_flight = writers(
         session.store, [shard for kind in kinds for shard in session.store.catalog.shards[kind]]
     )
@@ -46,9 +49,12 @@ def wait_for_merges(session: Session, kinds: Iterable[Kind], observer: Observer)
 
 
 def blind_transactions(store: Store, kinds: Iterable[Kind], because: str) -> Outlasting:
-    """Those that may never see the live rows committed so far, and may wipe or merge without them."""
+    """Returns a wait for the transactions that may not see the live rows committed so far.
+
+    Such a transaction may wipe or merge an etalon, and leave those rows behind.
+    """
     # A merge may read on one node, and begin to write on another only after we have looked there. So once
-    # the open transactions have ended, we list whoever is writing to these tables, and outlast them too.
+    # the open transactions have ended, we list whoever is writing to these tables, and wait for them too.
     arriving = writers(store, [shard for kind in kinds for shard in store.catalog.shards[kind]])
     # Each list is made only when all transactions of the list before it have ended.
     return Outlasting(
@@ -61,7 +67,7 @@ def blind_transactions(store: Store, kinds: Iterable[Kind], because: str) -> Out
 
 
 def wait_for_standbys(session: Session, database: Database, observer: Observer) -> None:
-    """Until they have flushed all that the node has committed so far."""
+    """Waits until the node's standbys have flushed all that it has committed so far."""
     while True:
         commit = session.retry(partial(session.standbys.commits_so_far, database))
         with suppress(ServerRestarted):
@@ -71,7 +77,10 @@ def wait_for_standbys(session: Session, database: Database, observer: Observer) 
 
 @contextmanager
 def explaining_a_slow_commit(database: Database, observer: Observer) -> Iterator[None]:
-    """For a commit that waits for synchronous standbys: it has no timeout, and is never cancelled."""
+    """Tells the user when the block's commit takes long.
+
+    A commit that waits for synchronous standbys has no timeout, and we never cancel it.
+    """
     ended = threading.Event()
 
     def keep_telling() -> None:

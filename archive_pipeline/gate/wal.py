@@ -1,4 +1,7 @@
-"""WAL that a server can't recycle, because its archiver or a replication slot still needs it."""
+"""Finds WAL that a server can't recycle, because its archiver or a replication slot still needs it.
+
+The gate writes no revision while that WAL exceeds `max_retained_wal_mb`, or while the archiver fails.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,8 +18,8 @@ _LOOK_EVERY_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Retainer:
-    """The WAL archiver, or a slot."""
+class WalRetainer:
+    """The WAL archiver or a replication slot, with the WAL that it keeps on the server."""
 
     name: str
     bytes: int
@@ -41,24 +44,29 @@ class Retainer:
 
 
 class WalWatch:
-    """Shared by an operation's threads, so that one look at a node serves them all."""
+    """Compares the retained WAL with `max_retained_wal_mb`. An operation's threads share it."""
 
     def __init__(self, most_mb: int) -> None:
         self._most_mb = most_mb
         self._looks = RecentLooks(lambda each: self._first_reason(self.retainers(each)), _LOOK_EVERY_SECONDS)
+        # By the node's address: its WAL position at our first look, and whether reading writes WAL there.
         self._first_positions: dict[str, int] = {}
         self._reads_write: dict[str, bool] = {}
 
     def reason_to_wait(self, writes_to: Sequence[Database], reads_from: Sequence[Database]) -> str | None:
+        """Checks the nodes that we write to, and those that we read if reading writes WAL there."""
         return self._looks.first_reason([*writes_to, *filter(self._reading_writes_wal, reads_from)])
 
     def reason_to_interrupt(self, database: Database) -> str | None:
-        """For the watchdog, during one long statement, whose own transaction must not count against it."""
-        with database.looking() as transaction:
+        """Returns why the watchdog should end a long statement.
+
+        Only unconsumed WAL counts, because the statement's own transaction makes a logical slot retain more.
+        """
+        with database.watchdog_reading() as transaction:
             found = self._retainers(transaction)
         return self._first_reason([replace(each, bytes=each.unconsumed_bytes) for each in found])
 
-    def retainers(self, database: Database) -> list[Retainer]:
+    def retainers(self, database: Database) -> list[WalRetainer]:
         with database.reading() as transaction:
             return self._retainers(transaction)
 
@@ -69,16 +77,16 @@ class WalWatch:
                 self._reads_write[address] = transaction.value(_SQL["logs_hints"])
         return self._reads_write[address]
 
-    def _first_reason(self, retainers: Sequence[Retainer]) -> str | None:
+    def _first_reason(self, retainers: Sequence[WalRetainer]) -> str | None:
         return next(filter(None, (each.reason_to_wait(self._most_mb) for each in retainers)), None)
 
-    def _retainers(self, transaction: Transaction) -> list[Retainer]:
-        """A standby has none that we could add to."""
+    def _retainers(self, transaction: Transaction) -> list[WalRetainer]:
+        """Lists the node's retainers. A standby has none, since we add no WAL there."""
         found = []
         for written, archiver, slots in transaction.rows(_SQL["wal"]):
             found += [self._archiver(transaction, written, **archiver)] if archiver else []
             found += [
-                Retainer(
+                WalRetainer(
                     f"the {kind} replication slot {name!r} of {transaction.node}",
                     written - needed_from,
                     written - consumed,
@@ -100,8 +108,11 @@ class WalWatch:
         is_named: bool | None,
         archived_to: int,
         may_list: bool,
-    ) -> Retainer:
-        """A command that hangs, or that is not found, leaves no failure in the statistics."""
+    ) -> WalRetainer:
+        """Measures the archiver's backlog.
+
+        The statistics show no failure if archive_command hangs or is not found, so we count the files too.
+        """
         node, remedy = transaction.node, "See archive_command, and the server's log."
         if has_archived and is_named:
             files = (written - archived_to) // segment
@@ -113,7 +124,7 @@ class WalWatch:
             remedy += " Without pg_monitor, this size is an estimate."
         trouble = "has archived nothing since the server started" if files > 0 and not has_archived else None
         backlog = max(0, files) * segment
-        return Retainer(
+        return WalRetainer(
             f"the WAL archiver of {node}",
             backlog,
             backlog,

@@ -1,4 +1,7 @@
-"""Everything that an operation would refuse, and what a DBA should know first, found without writing."""
+"""The `check` command: finds all that an operation would refuse, and what a DBA should know first.
+
+It commits nothing.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -36,13 +39,15 @@ READY = "Ready: no problem found."
 
 @dataclass
 class Checkup:
+    """What `check` found. Only the `problems` would stop an operation."""
+
     facts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """A refusal ends this one look, and the others go on."""
+        """Records a refusal or a database's error in the block as a problem, so that other checks go on."""
         try:
             yield
         except (Refusal, DatabaseFailure) as error:
@@ -65,8 +70,8 @@ def check_installation(session: Session) -> Checkup:
             )
 
     archive_databases = session.archive.data.databases if session.settings.archive_nodes else []
-    live_reached = _reach(findings, session, "Live", session.store.databases)
-    archive_reached = _reach(findings, session, "Archive", archive_databases)
+    live_reached = _check_nodes(findings, session, "Live", session.store.databases)
+    archive_reached = _check_nodes(findings, session, "Archive", archive_databases)
     store_known = False
     if live_reached:
         with findings.collecting():
@@ -91,7 +96,8 @@ def check_installation(session: Session) -> Checkup:
     return Checkup(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
 
 
-def _reach(findings: Checkup, session: Session, side: str, databases: Sequence[Database]) -> bool:
+def _check_nodes(findings: Checkup, session: Session, side: str, databases: Sequence[Database]) -> bool:
+    """Records each node's version and standbys. Returns whether all nodes answered."""
     reached = 0
     for database in databases:
         with findings.collecting():
@@ -183,6 +189,7 @@ def _check_both_tiers(findings: Checkup, session: Session) -> None:
 
 
 def _placement_notes(session: Session) -> list[str]:
+    """Describes the archive nodes that are empty, or that have an unfinished rebalance."""
     schemas, notes = [schema for schema in session.archive.distinct_schemas if schema.is_placed], []
     for nodes in zip(*(schema.databases for schema in schemas), strict=True):
         node, places = nodes[0].node, list(zip(schemas, nodes, strict=True))

@@ -1,4 +1,10 @@
-"""A node's pool of connections, and the settings that each transaction sets for itself."""
+"""Connects to a node, and begins transactions on it.
+
+Each transaction makes its own settings, and we keep no state in a connection, so PgBouncer in transaction
+mode works. A transaction rolls back unless it is committed. No write relies on what a standby answered: see
+`Database.needs_primary`. Our commits and rollbacks cancel out, so that the pacer never takes our own work for
+a load: see `_GREETING`.
+"""
 
 import logging
 import threading
@@ -24,7 +30,7 @@ from archive_pipeline.postgres.watchdog import Watchdog
 from archive_pipeline.settings.nodes import Node
 from archive_pipeline.settings.system import PoolSize
 
-# For a transaction that waits on us while it holds locks: the server notices when our host dies.
+# These let the server notice that our host has died, and free the locks of an idle transaction.
 KEEPALIVES: ServerSettings = {
     "tcp_keepalives_idle": 10,
     "tcp_keepalives_interval": 5,
@@ -58,11 +64,11 @@ _ON_STANDBYS_TOO = (
 # Waiting for a standby would hold our row locks for as long as the standby is away.
 _ON_THIS_NODE = "SET LOCAL synchronous_commit = local"
 _FIRST_VERSION_WITH_TRANSACTION_TIMEOUT = 170000
-# Our transactions commit if they write, and else roll back. This one comes before each, and ends the other
-# way. So our commits and rollbacks are equal, from however many hosts, and the difference of the two counts
-# in pg_stat_database is others' work.
+# Our transactions commit if they write, and else roll back. This short transaction comes before each, and
+# ends the other way. So we add equally to the commits and the rollbacks in pg_stat_database, from however
+# many hosts, and the difference of the two counts is others' work.
 _GREETING = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_backend_pid(), pg_is_in_recovery(); {ending}"
-# For one that was to commit, and so was greeted with a rollback.
+# When a writing transaction rolls back, two empty commits balance that rollback and its greeting's.
 _UNEXPECTED_ROLLBACK = "ROLLBACK; BEGIN; END; BEGIN; END"
 OLDEST_VERSION = 14
 
@@ -83,10 +89,10 @@ _LAST_CONNECT_SECONDS = 0.25
 
 
 class Database:
-    """Connects on first use.
+    """A node's database. It connects on first use.
 
-    `stop` ends its transactions. Those begun with stoppable=False go on, unless the node is silent.
-    While `write_obstacle` returns a reason, no writing transaction begins.
+    `stop` ends its transactions. Those begun with stoppable=False go on, unless the node is silent. While
+    `write_obstacle` returns a reason, no writing transaction begins.
     """
 
     def __init__(
@@ -97,10 +103,10 @@ class Database:
         self._stop = stop
         self._pool = Pool(node, size)
         self._watchdogs_pool = Pool(node, PoolSize(0, 1))
-        self.watchdog = Watchdog(self.looking, APPLICATION_NAME)
+        self.watchdog = Watchdog(self.watchdog_reading, APPLICATION_NAME)
         # When the last transaction began, by the monotonic clock.
         self.used_at = 0.0
-        # Once the address has led to a primary, or an operation that writes relies on it, no standby will do.
+        # Reading from a standby is an error once we have seen a primary here, or a write relies on the node.
         self.needs_primary = False
         self._given_up = False
 
@@ -112,20 +118,23 @@ class Database:
         stoppable: bool = True,
         gives_way: bool = True,
     ) -> AbstractContextManager[Transaction]:
-        """With `snapshot`, every statement sees the same data."""
+        """Begins a read-only transaction. With `snapshot`, every statement sees the same data."""
         level = "REPEATABLE READ" if snapshot else "READ COMMITTED"
         connection = self.connection(stoppable=stoppable, gives_way=gives_way)
         return self._transaction(connection, f"{level} READ ONLY", settings or {})
 
-    def looking(self) -> AbstractContextManager[Transaction]:
-        """For the watchdog's thread. It has its own connection, as the work may have taken the others."""
+    def watchdog_reading(self) -> AbstractContextManager[Transaction]:
+        """Begins a read-only transaction on the watchdog's own connection, which no work can take."""
         connection = self._connection(self._watchdogs_pool, stoppable=True, gives_way=False)
         return self._transaction(connection, "READ COMMITTED READ ONLY", {})
 
     def writing(
         self, settings: ServerSettings | None = None, *, receives_rows: bool = False, stoppable: bool = True
     ) -> AbstractContextManager[Transaction]:
-        """A commit is on the node's disk; with `receives_rows`, on its synchronous standbys too."""
+        """Begins a transaction that may write.
+
+        Its commit waits for the node's disk, and with `receives_rows` for the synchronous standbys too.
+        """
         if obstacle := self._write_obstacle():
             raise DatabaseFailure(obstacle)
         durability = _ON_STANDBYS_TOO if receives_rows else _ON_THIS_NODE
@@ -136,7 +145,7 @@ class Database:
     def connection(
         self, *, stoppable: bool = True, gives_way: bool = True
     ) -> AbstractContextManager[Transaction]:
-        """A connection with no transaction begun, for statements that refuse to run in one.
+        """Gives a connection with no transaction begun, for statements that can't run in one.
 
         With `gives_way` its work ends in `GaveWay` when someone waits for one of its locks.
         """
@@ -151,12 +160,13 @@ class Database:
 
     @contextmanager
     def _connection(self, pool: "Pool", *, stoppable: bool, gives_way: bool) -> Iterator[Transaction]:
+        """Lends a connection from the pool, while the stop and the watchdog watch it."""
         began = time.monotonic()
 
         def heed_the_stop() -> None:
             if stoppable:
                 self._stop.check()
-            # One wait that outlasts the stop's grace is enough: each further one would delay our exit.
+            # After one wait has outlasted the stop's grace, we try no more: each try would delay our exit.
             elif self._given_up or self._stop.is_overdue(began):
                 self._given_up = True
                 raise DatabaseFailure(f"{self.node} does not answer.")
@@ -196,7 +206,7 @@ class Database:
         settings: ServerSettings,
         durability: str = "",
     ) -> Iterator[Transaction]:
-        """Only a transaction that writes has a `durability`."""
+        """Begins a transaction in one round trip. Only a transaction that writes has a `durability`."""
         with connection as transaction:
             greeting = _GREETING.format(ending="ABORT" if durability else "END")
             if durability:
@@ -212,6 +222,7 @@ class Database:
 
 
 def no_transaction_timeout(transaction: Transaction) -> ServerSettings:
+    """Returns the setting that turns transaction_timeout off, if the server has it."""
     has_one = transaction.connection.info.server_version >= _FIRST_VERSION_WITH_TRANSACTION_TIMEOUT
     return {"transaction_timeout": 0} if has_one else {}
 
@@ -226,11 +237,11 @@ _POOLS_LOCK = threading.Lock()
 
 
 class Pool:
-    """Connects on first use."""
+    """A pool of connections to one node, which says why connecting failed. It connects on first use."""
 
     def __init__(self, node: Node, size: PoolSize) -> None:
         self._node, self._size = node, size
-        self._attempts = attempts = _Attempts()
+        self._attempts = attempts = _ConnectionAttempts()
 
         # psycopg's pool connects in a thread of its own, and would hide the cause behind a timeout.
         class Connection(psycopg.Connection[Row]):
@@ -278,8 +289,8 @@ class Pool:
         lost = connection.broken
         self._pool.putconn(connection)
         if lost:
-            # Whatever cut this connection has probably cut the server's idle ones too, in every pool. Each
-            # would else cost an attempt of its own.
+            # Whatever cut this connection has probably cut the idle ones to that server too, in every pool.
+            # Each of them would otherwise fail one more attempt.
             with _POOLS_LOCK:
                 pools = list(_POOLS)
             for pool in pools:
@@ -287,7 +298,7 @@ class Pool:
                     pool.close_connections()
 
     def close_connections(self) -> None:
-        """Those that are in use are closed when they come back."""
+        """Replaces the idle connections now, and those in use when they come back."""
         if not self._pool.closed:
             self._pool.drain()
 
@@ -295,7 +306,7 @@ class Pool:
         self._pool.close(timeout=seconds)
 
 
-class _Attempts:
+class _ConnectionAttempts:
     any_succeeded = False
     failures = 0
     last_cause = ""

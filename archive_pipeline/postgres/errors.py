@@ -1,4 +1,4 @@
-"""psycopg's errors turned into ours, and repeating the work that met a transient one."""
+"""Turns psycopg's errors into ours, and repeats work that met a transient one."""
 
 import random
 import time
@@ -25,6 +25,7 @@ _TRANSIENT_STATES = (
     _IDLE_IN_TRANSACTION_TIMEOUT,
 )
 
+# How long `retry` repeats work by default.
 PATIENCE_SECONDS = 60
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
@@ -33,7 +34,7 @@ Result = TypeVar("Result")
 
 
 class DatabaseFailure(Failure):
-    """A server turned a statement down."""
+    """A server rejected a statement, or could not be reached."""
 
 
 class Transient(DatabaseFailure):
@@ -41,7 +42,7 @@ class Transient(DatabaseFailure):
 
 
 class NeverReached(Transient):
-    """No connection to the node has succeeded yet, so the settings are as likely a cause as an outage."""
+    """No connection to the node has succeeded yet. The cause may be the settings, or an outage."""
 
 
 class Locked(Transient):
@@ -80,6 +81,7 @@ def _class_of(error: psycopg.Error) -> type[DatabaseFailure]:
 
 @contextmanager
 def speaking_to(node: Node) -> Iterator[None]:
+    """Turns a psycopg error in the block into a `DatabaseFailure` that names the node."""
     try:
         yield
     except psycopg.Error as error:
@@ -93,7 +95,7 @@ def speaking_to(node: Node) -> Iterator[None]:
 
 @contextmanager
 def before_any_write() -> Iterator[None]:
-    """While nothing has been written, a database's error is a refusal."""
+    """Turns a `DatabaseFailure` in the block into a `Refusal`, since nothing has been written yet."""
     try:
         yield
     except DatabaseFailure as error:

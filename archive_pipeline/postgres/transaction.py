@@ -1,4 +1,7 @@
-"""One transaction: it rolls back unless committed, and its COMMIT is never cancelled."""
+"""Runs statements in one transaction, which other threads can cancel.
+
+The transaction rolls back unless it is committed, and its COMMIT is never cancelled.
+"""
 
 import os
 import socket
@@ -33,18 +36,21 @@ def _set_local(name: str, value: str | int) -> str:
 
 
 class Transaction:
-    """Statements take PostgreSQL's own placeholders, $1 and so on, so `%` in a name is just text."""
+    """A transaction on a borrowed connection.
+
+    Statements take PostgreSQL's own placeholders, $1 and so on, so `%` in a name is just text.
+    """
 
     def __init__(self, node: Node, connection: psycopg.Connection[Row]) -> None:
         self.node = node
         self.connection = connection
-        # The server's process. Behind PgBouncer the connection's own figure is made up.
+        # The id of the server's process. Behind PgBouncer, the one that the connection reports is made up.
         self.pid = 0
         # Why we ended it for someone else's sake, if we did.
         self.gave_way: GaveWay | None = None
-        # A vacuum or an index build, which can keep its lock for hours.
+        # Whether it is a vacuum or an index build, which can keep its lock for hours.
         self.is_maintenance = False
-        # What ends it if it is not committed.
+        # The SQL that ends it if it is not committed.
         self.rollback = "ROLLBACK"
         self._statement_began: float | None = None
         self._state = threading.Lock()
@@ -54,11 +60,12 @@ class Transaction:
         self._ended = False
 
     def execute(self, query: Query, *parameters: object) -> int:
+        """Runs a statement, and returns how many rows it affected."""
         with self.running_statement():
             return self.connection.execute(query, parameters or None).rowcount
 
     def rows(self, query: Query, *parameters: object, binary: bool = False) -> list[Row]:
-        """Of several statements, those of the first that returns rows."""
+        """Returns a query's rows. Of several statements, the first that returns rows counts."""
         with self.running_statement():
             cursor = self.connection.execute(query, parameters or None, binary=binary)
             while cursor.rownumber is None and cursor.nextset():
@@ -67,6 +74,7 @@ class Transaction:
 
     @contextmanager
     def running_statement(self) -> Iterator[None]:
+        """Times the block as a statement for the watchdog, and translates its errors."""
         self._statement_began = time.monotonic()
         try:
             with speaking_to(self.node):
@@ -81,25 +89,30 @@ class Transaction:
         return 0 if began is None else time.monotonic() - began
 
     def value(self, query: Query, *parameters: object) -> Any:
-        """The first column of the first row, or None with no row."""
+        """Returns the first column of the first row, or None if there is no row."""
         rows = self.rows(query, *parameters)
         return rows[0][0] if rows else None
 
     def xid(self) -> int:
-        """The `xmin` of the rows that it writes."""
+        """Returns the transaction's id, which is the `xmin` of the rows that it writes."""
         return int(self.value("SELECT xid(pg_current_xact_id())::text"))
 
     def set(self, settings: ServerSettings) -> None:
         self.execute(set_local(settings))
 
     def seal(self) -> None:
-        """From here on no cancel is sent: a COMMIT cancelled while it waits for a standby reports success."""
+        """Forbids any later cancel, or raises if one was sent already.
+
+        A COMMIT that is cancelled while it waits for a standby reports success, though the standby may lack
+        it.
+        """
         with self._state:
             if self._cancelled or self.gave_way:
                 raise Transient(f"{self.node}: the transaction was cancelled")
             self._sealed = True
 
     def commit(self) -> None:
+        """Commits, or raises a `Transient` if the commit failed or is in doubt."""
         self.seal()
         warnings: list[str | None] = []
 
@@ -117,6 +130,7 @@ class Transaction:
             raise Transient(f"{self.node}: the commit is in doubt ({warnings[0] if warnings else outcome})")
 
     def cancel(self) -> None:
+        """Cancels the running statement from another thread, unless the transaction is sealed."""
         with self._state:
             if self._sealed or self._ended or self._ignores_cancels:
                 return
@@ -128,7 +142,7 @@ class Transaction:
                 self._ignores_cancels = True
 
     def give_way(self, reason: str, error: type[GaveWay] = GaveWay) -> None:
-        """Frees its locks, from another thread. To the caller it is like a lost connection.
+        """Ends the transaction from another thread, to free its locks. Its own thread gets `error`.
 
         A cancel ends only a running statement, and a closed connection only an idle transaction. Neither
         would end a COMMIT, so that is left to finish.
@@ -140,14 +154,14 @@ class Transaction:
         self.sever()
 
     def sever(self) -> None:
-        """Wakes a thread that waits on a silent server."""
+        """Shuts the socket down, which wakes a thread that waits on a silent server."""
         with self._state, suppress(psycopg.Error, OSError):
             if not self._ended:
                 with socket.socket(fileno=os.dup(self.connection.fileno())) as line:
                     line.shutdown(socket.SHUT_RDWR)
 
     def end(self) -> None:
-        """Leaves the connection idle, or else closed."""
+        """Rolls back unless committed. Closes the connection if it can't be used again."""
         status = self.connection.info.transaction_status
         if status == TransactionStatus.ACTIVE:
             self.cancel()

@@ -1,4 +1,4 @@
-"""Keeping the archive read-only while one of its nodes is at an address that we have not accepted.
+"""Keeps the archive read-only while one of its nodes is at an address that we have not accepted.
 
 A copy of an archive's database has the ids and the history of its original. Only its address differs. Each
 writing transaction on an archive node asks `write_obstacle` first, so no command can write to a copy by
@@ -31,7 +31,7 @@ class PlacedNode:
 
     @property
     def address(self) -> str:
-        """The one in the settings."""
+        """The node's address in the settings."""
         return self.database.node.address
 
     @property
@@ -65,7 +65,10 @@ class AddressChange:
 
 
 class AcceptedAddresses:
-    """Answers from the markers that the schemas have already read, so asking costs no statement."""
+    """Checks and changes the accepted addresses.
+
+    A check uses the markers that the schemas have already read, so it costs no statement.
+    """
 
     def __init__(self, archive: Archive, identity: Identity) -> None:
         self._archive, self._identity = archive, identity
@@ -75,7 +78,7 @@ class AcceptedAddresses:
         return [node for schema in self._archive.distinct_schemas for node in self._nodes_of(schema)]
 
     def problems(self) -> list[str]:
-        """For a command that writes, so that it is refused before it begins."""
+        """Returns the obstacles of all schemas, so that a command is refused before its first write."""
         return list(dict.fromkeys(filter(None, map(self.write_obstacle, self._archive.distinct_schemas))))
 
     def write_obstacle(self, schema: ArchiveSchema) -> str | None:
@@ -91,7 +94,10 @@ class AcceptedAddresses:
         return None
 
     def record_those_in_use(self) -> None:
-        """Completes a migration. It must precede `Identity.advance`, which overwrites what we go by."""
+        """Stores the addresses of the nodes that have just been migrated.
+
+        This must precede `Identity.advance`, which overwrites the record that the addresses come from.
+        """
         for node in self.nodes():
             if node.marker.addresses is None:
                 self._update(node, lambda recorded: recorded)
@@ -109,7 +115,7 @@ class AcceptedAddresses:
         return changes
 
     def allow_writes(self) -> None:
-        """Only for `adopt`, which may have to migrate a node before it can record the address there."""
+        """Lifts the guard for `adopt`, which may have to migrate a node before it can record the address."""
         self._is_adopting = True
 
     def accept(self, *, take_over: bool) -> None:
@@ -140,7 +146,7 @@ class AcceptedAddresses:
             # So such an address counts only if the archive's own store uses it now.
             in_use = set() if schema.ownership_problems() else {database.node.address}
             found = (found & in_use) | {last.address}
-        # A node that has no part and that the store does not remember has nothing to lose.
+        # If the node has no part and the store does not remember it, any address is safe.
         return NodeAddresses(frozenset(found or [database.node.address]))
 
     @cached_property

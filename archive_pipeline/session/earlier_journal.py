@@ -1,4 +1,4 @@
-"""The journal that remains on live node 0 from the time when no archive was configured."""
+"""Finds the journal that remains on live node 0 from the time when no archive was configured."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from archive_pipeline.session.session import Session
 
 @dataclass(frozen=True)
 class _OnOneNode:
+    """The home of a journal that no rebalance moves."""
+
     database: Database
 
     def reading(
@@ -26,9 +28,10 @@ class _OnOneNode:
 
 
 def earlier_journal(session: Session) -> Journal | None:
-    """It has the runs with truncate of that time, which the archive's own journal never learns of.
+    """Returns the journal on live node 0, if an archive is configured and that node has one.
 
-    If live node 0 is an archive node too, this may be the present journal, or a copy of it.
+    That journal has the earlier runs with truncate, which the archive's own journal lacks. If live node 0 is
+    an archive node too, the result may be the present journal, or a copy of it.
     """
     if not session.settings.archive_nodes:
         return None

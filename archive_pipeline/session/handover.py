@@ -1,10 +1,16 @@
-"""Deciding who has a part that its node has marked as leaving. `operations/rebalance` has the whole protocol.
+"""Decides which node has a part that a rebalance has marked as leaving.
 
-Any process that needs to write to such a part does this itself, so a killed rebalance holds nobody up.
+A part is in use on one node only. The receiver takes it after the giver's standbys have flushed `leaving`.
+The giver marks its own copy as void after the receiver's standbys have flushed that. If the receiver is not
+ready, the giver keeps the part. `operations/rebalance` has the whole protocol.
+
+Any process that needs to write to a leaving part does these steps itself, so a killed rebalance blocks
+nobody.
 """
 
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 from uuid import UUID
 
 from archive_pipeline.archive.archive import ArchiveSchema
@@ -15,12 +21,14 @@ from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.session.standbys import Commit, ServerRestarted, Standbys
 
 
-class _Late(Exception):
-    """Its text says which standby we wait for."""
+class _Answer(NamedTuple):
+    is_yes: bool
+    # While this is set, a standby lacks the transaction that answered, so a failover could change the answer.
+    reason_to_wait: str | None
 
 
 class Handovers:
-    """Its transactions outlive a stop, since the journal may be the part."""
+    """Completes or cancels handovers. A stop does not end this, since the journal may be the part."""
 
     def __init__(self, standbys: Standbys) -> None:
         self._standbys = standbys
@@ -29,22 +37,23 @@ class Handovers:
         self._answers: dict[tuple[UUID | None, Database], tuple[bool, Commit | None]] = {}
 
     def settle(self, schema: ArchiveSchema, part: int) -> str | None:
-        """None once the part is in use on one node or the other. Until then, why it has to wait."""
+        """Puts a leaving part in use on one of its two nodes. Returns a reason if that has to wait."""
         with self._lock:
             schema.refresh()
             try:
                 for giver, marker in schema.marked.items():
-                    if (record := marker.parts.get(part)) and record.state is State.LEAVING:
-                        self._settle(schema, part, giver, record)
-            except _Late as late:
-                return str(late)
+                    record = marker.parts.get(part)
+                    if not record or record.state is not State.LEAVING:
+                        continue
+                    if reason := self._settle(schema, part, giver, record):
+                        return reason
             except ServerRestarted:
                 self._answers.clear()
                 return "Waiting: a node has restarted."
             schema.refresh()
             return None
 
-    def _settle(self, schema: ArchiveSchema, part: int, giver: Database, leaving: PartRecord) -> None:
+    def _settle(self, schema: ArchiveSchema, part: int, giver: Database, leaving: PartRecord) -> str | None:
         assert leaving.receiver_id
         token, receiver = leaving.token, schema.node_with(leaving.receiver_id)
         there = Location(leaving.location.generation + 1, leaving.receiver_id, receiver.node.address)
@@ -62,9 +71,12 @@ class Handovers:
             record = transfer.lock()
             return record is not None and record.location.generation >= there.generation
 
-        if not self._lasting_answer(giver, schema.name, part, token, is_leaving):
-            return
-        is_taken = self._lasting_answer(receiver, schema.name, part, token, take)
+        is_offered, reason = self._ask(giver, schema.name, part, token, is_leaving)
+        if reason or not is_offered:
+            return reason
+        is_taken, reason = self._ask(receiver, schema.name, part, token, take)
+        if reason:
+            return reason
         with giver.writing(stoppable=False) as transaction:
             if is_leaving(transfer := Transfer(transaction, schema.name, part)):
                 if is_taken:
@@ -73,11 +85,12 @@ class Handovers:
                 else:
                     transfer.set_state(None)
                 transfer.commit()
+        return None
 
-    def _lasting_answer(
+    def _ask(
         self, database: Database, schema: str, part: int, token: UUID | None, ask: Callable[[Transfer], bool]
-    ) -> bool:
-        """One that no failover can change. It raises `_Late` until the standbys have its grounds."""
+    ) -> _Answer:
+        """Runs `ask` on the node once for each handover, and checks that the standbys have flushed that."""
         if (key := (token, database)) not in self._answers:
             with database.writing(stoppable=False) as transaction:
                 answer = ask(transfer := Transfer(transaction, schema, part))
@@ -86,6 +99,6 @@ class Handovers:
                 self._answers[key] = answer, self._standbys.wait_briefly(transaction, database, epoch)
         answer, late = self._answers[key]
         if late and (reason := self._standbys.reason_to_wait(late)):
-            raise _Late(reason)
+            return _Answer(answer, reason)
         self._answers[key] = answer, None
-        return answer
+        return _Answer(answer, None)

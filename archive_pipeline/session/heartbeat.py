@@ -1,7 +1,8 @@
-"""The one way in which a process shows that it is alive.
+"""Shows other processes that this one is alive.
 
-It writes down the time every second. Whoever finds that time `ABANDONED_AFTER_SECONDS` old takes the process
-for dead. A lock would not do: we hold no transaction while we wait, and keep no state in a connection.
+A process writes down the time every second. Whoever finds that time `ABANDONED_AFTER_SECONDS` old takes the
+process for dead. A lock would not do: we hold no transaction while we wait, and keep no state in a
+connection.
 """
 
 import threading
@@ -17,7 +18,7 @@ def heartbeat(beat: Callable[[], None]) -> Iterator[None]:
     ended = threading.Event()
 
     def try_to_beat() -> None:
-        # An outage is for the work to ride out or to report. The next beat tries again.
+        # The work itself meets an outage and reports it. The next beat tries again.
         with suppress(Exception):
             beat()
 

@@ -1,4 +1,4 @@
-"""The archive's copy of each hold, so that a hold outlasts the recovery of either side from a backup.
+"""Keeps a copy of each hold in the archive, so that a hold survives either side's recovery from a backup.
 
 A hold is in force while either side has it. Batches read only the live table, so a command that writes first
 copies to each side what that side lacks. Until then the session counts the archive's holds in memory, so
@@ -37,9 +37,9 @@ _MOST_NAMED = 3
 
 @dataclass
 class Gaps:
-    """What each side lacks, wholly or in part."""
+    """The holds that each side lacks, wholly or in part."""
 
-    # These are the holds as the live table should have them.
+    # The holds that the live table lacks, as it should have them.
     in_live: dict[UUID, Hold] = field(default_factory=dict)
     in_archive: list[UUID] = field(default_factory=list)
     # Why the archive could not be read, if it could not.
@@ -68,7 +68,7 @@ class Gaps:
 
 
 class HoldCopies:
-    """With no archive nodes there are no copies, and only `remove` does anything."""
+    """Compares, copies and removes holds on both sides. With no archive, only `remove` does anything."""
 
     def __init__(
         self, settings: Settings, store: Store, archive: Archive, notice: Callable[[str], None]
@@ -93,7 +93,7 @@ class HoldCopies:
         return gaps
 
     def known_gaps(self) -> Gaps:
-        """Compares the two sides once in a session. An archive that can't be read is no error."""
+        """Returns the session's first comparison. If the archive can't be read, the result says so."""
         with self._lock:
             if self._known_gaps is None:
                 try:
@@ -115,7 +115,7 @@ class HoldCopies:
         return gaps.in_live
 
     def rely_on_the_live_table(self) -> None:
-        """For a session that works for an execution, whose opening has filled the gaps."""
+        """Stops counting the archive's copies, since opening the execution has filled the gaps."""
         self._known_gaps = Gaps()
 
     def fill_gaps(self) -> None:
@@ -154,7 +154,10 @@ class HoldCopies:
             home.commit()
 
     def _copy(self, etalon_ids: Sequence[UUID]) -> Gaps:
-        """Reads the holds again under the locks, so one that was removed meanwhile stays removed."""
+        """Copies these holds to the side that lacks them, and returns what it copied.
+
+        The holds are read again under the locks, so one that was removed meanwhile stays removed.
+        """
         with self._both_sides_locked(receives_rows=True) as (home, copies):
             for_live, for_archive = _lacking(hold_table.listed(home, etalon_ids), copies.read(etalon_ids))
             if for_archive:
@@ -182,6 +185,7 @@ class HoldCopies:
             return HoldRows(archive, self._table).digests()
 
     def _differing(self, archived: Digests) -> Ids:
+        """Returns the ids of the holds whose rows differ between the sides."""
         with self._store.home.reading() as home:
             live = hold_table.digests(home)
         return IdSet(

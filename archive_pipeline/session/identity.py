@@ -1,8 +1,8 @@
-"""Whether the archive is the one that we wrote, and has all that we wrote.
+"""Checks that the archive is the one that we wrote, and has all that we wrote.
 
 Every writing command adds steps to each archive node's history, and the store remembers the last one. The
-archive is written first, so it may be ahead. One whose history lacks that step is an older copy, or a copy
-that has gone its own way. A node that holds nothing is not remembered, so it may leave the list.
+archive is written first, so it may be ahead. An archive whose history lacks that step is an older copy, or a
+copy that has diverged. The store does not remember a node that holds nothing, so that node may be unlisted.
 """
 
 import threading
@@ -26,6 +26,7 @@ from archive_pipeline.settings.system import Key, Settings
 from archive_pipeline.store import archive_record
 from archive_pipeline.store.store import Store
 
+# While an operation writes, each node gets a step this often.
 ADVANCE_EVERY_SECONDS = 60
 _REMEDY = (
     f"Point {Key.ARCHIVE_NODES} at the archive that has them. If that is lost, or if this store is a copy "
@@ -35,6 +36,8 @@ _REMEDY = (
 
 @dataclass(frozen=True)
 class LastWrite:
+    """What the store remembers of one archive node."""
+
     schema: str
     address: str
     step: Step
@@ -42,12 +45,15 @@ class LastWrite:
     database_id: str | None = None
 
 
-# By the node's id.
+# The store's record: the last write to each node, by the node's id.
 _RECORD = TypeAdapter(dict[str, LastWrite])
 
 
 class Identity:
-    """With no archive nodes there is nothing to remember. Its transactions outlive a stop."""
+    """Compares the archive's history with the store's record of it, and advances both.
+
+    With no archive nodes it does nothing. Its transactions go on after a stop.
+    """
 
     def __init__(self, settings: Settings, store: Store, archive: Archive, standbys: Standbys) -> None:
         self._has_archive = bool(settings.archive_nodes)
@@ -56,18 +62,18 @@ class Identity:
         self._due_at = 0.0
 
     def differences(self) -> list[str]:
-        """What the archive lacks of what the store remembers."""
+        """Describes each write that the store remembers and the archive lacks."""
         return self._compare(self._read()) if self._has_archive else []
 
     def problems(self) -> list[str]:
         differences = self.differences()
         if differences:
-            # One missing node among several has a refusal of its own, since `adopt` is no remedy for it.
+            # If one of several nodes is missing, `placed_on` raises its own refusal: `adopt` is no remedy.
             _ = [schema.placed_on for schema in self._archive.schemas]
         return [_explained(differences)] if differences else []
 
     def remembers(self, node_id: UUID) -> bool:
-        """Whether the node would be missed. Call it when there are no `differences`."""
+        """Returns whether the store's record has the node. There must be no `differences`."""
         return str(node_id) in _RECORD.validate_json(self._read() or "{}")
 
     def last_writes(self) -> dict[UUID, LastWrite]:
@@ -78,6 +84,7 @@ class Identity:
             return {}
 
     def writing_problems(self) -> list[str]:
+        """Checks that we may write the store's record."""
         if not self._has_archive:
             return []
         with self._home.reading() as home:
@@ -85,13 +92,16 @@ class Identity:
         return read_only_problems(self._home) or problems
 
     def advance(self) -> None:
-        """At the start and the end of a command that writes."""
+        """Adds a step on each node, and records it in the store. Fails if there are `differences`.
+
+        A command that writes does this at its start and at its end.
+        """
         if self._has_archive:
             with self._advancing:
                 self._advance(0)
 
     def advance_if_due(self) -> None:
-        """Between batches, on any thread and host."""
+        """Advances each node that no thread or host has advanced lately. The gate does this before writes."""
         if self._has_archive and time.monotonic() >= self._due_at and self._advancing.acquire(blocking=False):
             try:
                 self._advance(ADVANCE_EVERY_SECONDS)
@@ -99,7 +109,7 @@ class Identity:
                 self._advancing.release()
 
     def forget(self) -> None:
-        """The next advance then records whichever archive the settings name."""
+        """Deletes the store's record. The next advance records whichever archive the settings name."""
         while not self._replace(self._read(), None):
             pass
 
@@ -123,6 +133,7 @@ class Identity:
         self._due_at = time.monotonic() + ADVANCE_EVERY_SECONDS
 
     def _advance_node(self, schema: str, database: Database, unless_within: float) -> dict[str, LastWrite]:
+        """Adds a step on one node. Returns what the store should remember, by the node's id."""
         with database.writing(stoppable=False) as transaction:
             history = NodeHistory(transaction, schema)
             if (node_id := history.node_id()) is None or (step := history.advance(unless_within)) is None:
@@ -132,29 +143,33 @@ class Identity:
             transaction.commit()
             standbys = self._standbys.look(transaction).standbys
             try:
-                # Standbys that we may not see are refused wherever rows would depend on them.
+                # We skip standbys that we may not see. Where rows depend on them, the command is refused.
                 visible = standbys and all(each.flushed is not None for each in standbys)
                 late = visible and self._standbys.wait_briefly(transaction, database, epoch)
             except ServerRestarted:
                 raise Transient(f"{database.node} has restarted") from None
         # On a live node's server, batches do not wait for the standbys, so the step must not either.
         if late and epoch not in epochs_of(self._store.databases):
-            # After a failover to a standby that lacks the step, a whole archive would look older.
+            # We record the last step that all standbys have. Else a failover would make the archive look old.
             with database.reading(stoppable=False) as transaction:
                 positions = [each.flushed or 0 for each in self._standbys.look(transaction).standbys]
                 step = NodeHistory(transaction, schema).last(min(positions, default=None))
         return {str(node_id): LastWrite(schema, database.node.address, step, database_id)} if step else {}
 
     def _read_and_confirm(self) -> str | None:
+        """Returns the store's record, or fails if the archive lacks a write that it names."""
         record = self._read()
         if differences := self._compare(record):
             raise Failure(_explained(differences))
-        # Read after the record, the markers know of every move that it knows of.
+        # We read the markers after the record, so they know of every move that the record knows of.
         self._archive.refresh()
         return record
 
     def _compare(self, record: str | None) -> list[str]:
-        """The record must be read before the archive, since it is written after."""
+        """Describes what the archive lacks of the record.
+
+        The record must be read before the archive, since it is written after it.
+        """
         try:
             remembered = _RECORD.validate_json(record or "{}")
         except ValidationError:
@@ -166,7 +181,7 @@ class Identity:
                 history = NodeHistory(transaction, schema.name)
                 found.add(node_id := str(history.node_id()))
                 if node_id in remembered and not history.has(remembered[node_id].step):
-                    differences.append(_older(history, remembered[node_id]))
+                    differences.append(_describe_older_copy(history, remembered[node_id]))
         # A rebalance may have filled a node that was listed after we began.
         if sum(schema.add_nodes(remembered.keys() - found) for schema in self._archive.schemas):
             return self._compare(record)
@@ -187,13 +202,14 @@ class Identity:
             return archive_record.read_record(home)
 
     def _replace(self, expected: str | None, new: str | None) -> bool:
+        """Writes the record. Returns False if another writer has changed it from `expected`."""
         with self._home.writing(stoppable=False) as home:
             replaced = archive_record.replace_record(home, expected, new)
             home.commit()
         return replaced
 
 
-def _older(history: NodeHistory, remembered: LastWrite) -> str:
+def _describe_older_copy(history: NodeHistory, remembered: LastWrite) -> str:
     last, ours = history.last(), remembered.step
     return (
         f"The archive {history.schema} on {history.transaction.node} is an older copy of this store's. We "

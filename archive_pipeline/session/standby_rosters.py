@@ -1,4 +1,7 @@
-"""Which standbys with no slot each node has had. A primary knows nothing of such a standby while it is down.
+"""Remembers each node's standbys that have no slot.
+
+A primary knows nothing of such a standby while it is down, and a failover to it could lose rows. So no
+command relies on a node that lacks a standby which we remember.
 
 The rosters are one line in the comment on our schema, on live node 0. A live node is known by its number, and
 an archive node by its id, so a roster follows its node through a failover and to a new address.
@@ -31,13 +34,13 @@ class Roster:
     slots: list[str] = field(default_factory=list)
 
     def missing(self, now: Replication, ignored: Collection[str]) -> Counter[str]:
-        """How many standbys of each name the node lacks now, apart from the ignored ones."""
+        """Returns how many standbys of each name the node lacks now, apart from the ignored ones."""
         connected = Counter(each.name for each in now.standbys if each.name is not None and each.slot is None)
         lacking = self._expected(now, ignored) - connected
         return Counter({name: count for name, count in lacking.items() if name not in ignored})
 
     def extended(self, now: Replication, ignored: Collection[str]) -> "Roster":
-        """Adds the new standbys, and keeps the missing ones."""
+        """Returns this roster with the standbys that are new. The missing ones stay in it."""
         # Without pg_monitor we can't see who replays, so we count all but the well-known backup programs.
         connected = Counter(
             each.name
@@ -55,7 +58,7 @@ class Roster:
         if now.timeline != self.timeline and len(candidates) == 1:
             # The node has failed over to its only standby. Among several we can't tell which was promoted.
             return Counter()
-        # A namesake with a slot may be another server, since most standbys keep the default name.
+        # A standby of the same name that has a slot replaces none: most standbys keep the default name.
         return Counter(self.slotless)
 
 
@@ -69,7 +72,7 @@ class Rosters:
         self._store, self._archive = store, archive
         self.are_kept = archive.data.can_move
         self._by_address: dict[str, Roster] = {}
-        # Says so if the stored line can't be read.
+        # A message, if the stored line can't be parsed.
         self.damage: str | None = None
 
     @property
@@ -82,7 +85,7 @@ class Rosters:
         return self._by_address.get(address, Roster())
 
     def read(self) -> None:
-        """Call it with no transaction open: a node's pool may have only one connection."""
+        """Reads the stored rosters. No transaction may be open, as a pool may have only one connection."""
         if self.are_kept:
             with self._store.home.reading() as home:
                 record = self._parse(home)
@@ -123,7 +126,7 @@ class Rosters:
         self._by_address = {address: record[key] for address, key in keys.items() if key in record}
 
     def _keys(self) -> dict[str, str]:
-        """The key of each address in the stored line. An archive node has none until it is first written."""
+        """Returns each address's key in the stored line. An archive node has none before its first write."""
         keys = {each.node.address: f"live {each.node.number}" for each in self._store.databases}
         for schema in self._archive.schemas:
             for database, marker in schema.marked.items():

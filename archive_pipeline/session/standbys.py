@@ -1,7 +1,7 @@
-"""Making sure that a failover can't lose what we committed: every standby must have it on disk.
+"""Checks that every standby has flushed a commit of ours, so that a failover can't lose it.
 
-The side that gives up rows commits only after that. Otherwise a standby that is promoted could lack rows
-which the other side has deleted already.
+The side that gives up rows commits only after the receiving side's standbys have flushed them. Otherwise a
+standby that is promoted could lack rows which the other side has deleted already.
 """
 
 import threading
@@ -21,14 +21,16 @@ from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.session.standby_rosters import Roster, Rosters
 from archive_pipeline.settings.system import Key, Settings
 
+# The longest wait for a standby while we hold locks.
 BRIEF_WAIT_SECONDS = 1.0
+# The longest wait with no locks. After it, the operation fails.
 PATIENCE_SECONDS = 600
 _IF_NEVER_PROMOTED = f"If it will never be promoted, list its name or its slot in {Key.IGNORED_STANDBYS}."
 
 
 @dataclass(frozen=True)
 class Stake:
-    """What a wait is for, in the words of its messages."""
+    """What a wait for standbys protects, in the words of its messages."""
 
     what: str
     # What it means if a standby never flushes that.
@@ -51,13 +53,13 @@ class Commit:
 
 
 class ServerRestarted(Exception):
-    """The node is not the server that we committed on, so only another look at the rows tells what it has."""
+    """The node has restarted or failed over since our commit, so we must read its rows again."""
 
 
 class Standbys:
-    """One for an operation.
+    """Follows the standbys of the nodes that one operation uses.
 
-    A standby with no slot leaves no trace when its connection breaks. So it is remembered, and waited for
+    A standby with no slot leaves no trace when its connection breaks. So we remember it, and wait for it
     until it is back or the node has failed over. The rosters pass that knowledge on to later operations.
     """
 
@@ -66,7 +68,8 @@ class Standbys:
         self._ignored = settings.ignored_standbys
         self._reread = reread
         self._lock = threading.Lock()
-        # By node and timeline, and then by name and address, which several standbys may share.
+        # The standbys with no slot that we have seen: by node and timeline, and then by name and address,
+        # which several standbys may share.
         self._seen: dict[tuple[str, str], dict[tuple[str | None, str | None], list[Standby]]] = {}
         # The last look at each primary, by its address.
         self._latest: dict[str, Replication] = {}
@@ -75,7 +78,10 @@ class Standbys:
     def problems(
         self, receivers: Iterable[Database], givers: Sequence[Database], *, despite_missing: bool = False
     ) -> list[str]:
-        """The standbys that we would have to wait for, and that are missing or that we may not see."""
+        """Describes the receivers' standbys that are missing, or whose position we may not see.
+
+        A receiver has no such problem if all `givers` are on its own server.
+        """
         problems = []
         self.rosters.read()
         for database in receivers:
@@ -87,7 +93,7 @@ class Standbys:
         return problems
 
     def differences(self) -> list[str]:
-        """The standbys with no slot that any node had, and lacks now."""
+        """Describes the standbys with no slot that any node had, and lacks now."""
         self.rosters.read()
         return list(dict.fromkeys(line for each in self.rosters.nodes for line in self._missing_from(each)))
 
@@ -111,7 +117,7 @@ class Standbys:
         ]
 
     def look_and_remember(self) -> None:
-        """Adds the standbys of every node that this command has used, even if it does not wait for them."""
+        """Records the standbys of every node that this command has used, even if it never waits for them."""
         self.rosters.read()
         for database in self.rosters.nodes if self.rosters.are_kept else ():
             # A command that can do without this node must not fail here.
@@ -141,15 +147,21 @@ class Standbys:
         self.rosters.change(changes, from_scratch=True)
 
     def flushed_by_all(self, address: str) -> dict[str, int]:
-        """For each timeline that we have seen the node on, the position that all its standbys last had."""
+        """Returns, for each timeline that we saw the node on, the position that all its standbys had."""
         with self._lock:
             return dict(self._flushed_by_all[address])
 
     def of(self, database: Database) -> Replication:
+        """Does a `look` at the node, in a transaction of its own."""
         with database.reading() as transaction:
             return self.look(transaction)
 
     def look(self, transaction: Transaction) -> Replication:
+        """Returns the node's state, with the standbys that we must wait for.
+
+        The ignored ones are left out. Those that we remember and that are down count as having flushed
+        nothing.
+        """
         now = replication(transaction)
         slotless = defaultdict(list)
         for each in now.standbys:
@@ -158,7 +170,7 @@ class Standbys:
         with self._lock:
             seen = self._seen.setdefault((transaction.node.address, now.timeline), {})
             for each in now.others:
-                # Until its first report, it may have passed for a standby.
+                # Before its first report, we may have taken this connection for a standby.
                 seen.pop((each.name, each.address), None)
             with_slots = {(each.name, each.address) for each in now.standbys if each.slot} - slotless.keys()
             missing = [
@@ -180,7 +192,7 @@ class Standbys:
         address = transaction.node.address
         self._latest[address] = now
         if (roster := self.rosters.of(address)).timeline == now.timeline:
-            # This process has never seen these, as when one went down before a Celery worker began its pass.
+            # The roster may have standbys that went down before this process, such as a Celery worker, began.
             unseen = [Standby(name, None, None, 0) for name in roster.missing(now, self._ignored).elements()]
             now = replace(now, standbys=counted + unseen)
         with self._lock:
@@ -189,7 +201,10 @@ class Standbys:
         return now
 
     def wait_briefly(self, committed: Transaction, database: Database, epoch: str) -> Commit | None:
-        """Call it right after the COMMIT. Returns the commit if a standby is still without it."""
+        """Waits a moment for the standbys to flush a transaction that has just committed.
+
+        Returns the commit if a standby still lacks it.
+        """
         now = self.look(committed)
         commit, pause = Commit(database, epoch, now.flushed, time.monotonic()), 0.001
         while _behind(now, commit):
@@ -201,11 +216,12 @@ class Standbys:
         return None
 
     def commits_so_far(self, database: Database) -> Commit:
+        """Returns a `Commit` that stands for all that the node has flushed."""
         now = self.of(database)
         return Commit(database, now.server_epoch, now.flushed, time.monotonic())
 
     def visible_commits(self, database: Database) -> Commit:
-        """Like `commits_so_far`, but also covers the asynchronous commits that the node has yet to flush."""
+        """Returns a `Commit` that also covers the asynchronous commits that the node has yet to flush."""
         with database.writing() as transaction:
             now = self.look(transaction)
             position = flush_soon(transaction) if now.standbys else now.flushed
@@ -213,7 +229,7 @@ class Standbys:
         return Commit(database, now.server_epoch, position, time.monotonic())
 
     def reason_to_wait(self, commit: Commit, stake: Stake = _REVISIONS) -> str | None:
-        """None once every standby has the commit. It fails when one has been late for too long."""
+        """Names a standby that lacks the commit, if there is one. Fails if it has been late for too long."""
         if time.monotonic() > commit.made_at + BRIEF_WAIT_SECONDS and (settings := self._reread()):
             self._ignored = settings.ignored_standbys
         if not (late := _behind(self.of(commit.database), commit)):
@@ -228,6 +244,7 @@ class Standbys:
 
 
 def _behind(now: Replication, commit: Commit) -> list[Standby]:
+    """Returns the standbys that have not flushed the commit."""
     if now.server_epoch != commit.server_epoch:
         raise ServerRestarted
     if any(each.flushed is None for each in now.standbys):
@@ -252,7 +269,10 @@ def _hidden(database: Database, now: Replication) -> str:
 
 
 def epochs_of(databases: Iterable[Database]) -> set[str]:
-    """Two sides on one server share their WAL, so no standby gets the second commit without the first."""
+    """Returns the epochs of the databases' servers, which tell whether two sides share a server.
+
+    Such sides share their WAL, so no standby gets the second side's commit without the first's.
+    """
     epochs = set()
     for database in databases:
         with database.reading(stoppable=False) as transaction:

@@ -1,6 +1,6 @@
-"""Which revisions the holds keep where they are, at a cost that hardly grows with the number of holds.
+"""Tells which revisions are on hold, at a cost that hardly grows with the number of holds.
 
-The process keeps a copy of the holds, and each batch asks whether the table has changed. For a small table
+The process keeps the holds in memory, and each batch asks whether the table has changed. For a small table
 it compares a fingerprint of every row. For a large one it looks at the first row, which whoever adds a hold
 rewrites. There the fingerprint is taken only now and then, to notice removals and anyone's plain SQL.
 
@@ -34,15 +34,17 @@ _SQL = statements_beside(__file__)
 _FIRST_HOLD = _SQL["first_hold"].format(holds=HOLDS.identifier)
 _FINGERPRINT = _SQL["fingerprint"].format(first_hold=_FIRST_HOLD, holds=HOLDS.identifier)
 
-# About 3,000 holds, whose fingerprint takes half a millisecond.
+# A small table has up to about 3,000 holds, whose fingerprint takes half a millisecond.
 _SMALL_TABLE_PAGES = 64
 _FEW_HOLDS = 1000
-_FINGERPRINT_SECONDS = 2
+# How long the first row of a large table stands for all of it, before we take the fingerprint again.
+FINGERPRINT_SECONDS = 2
+# The held records' merges are looked up again after so many times the duration of the last lookup.
 _FOLLOWED_FOR_TIMES_ITS_COST = 20
 
 
 class Version(NamedTuple):
-    """Of the table of holds. Any change to it gives another."""
+    """A fingerprint of the holds. Any change to them gives another."""
 
     first_row: str | None = None
     rows: int = 0
@@ -50,8 +52,8 @@ class Version(NamedTuple):
     missing_holds: int = 0
 
 
-class _Recorded(NamedTuple):
-    """The ids that the holds of one kind name. Before each array is the one with the hold of each id."""
+class _RecordedIds(NamedTuple):
+    """The ids that the holds of one kind name. Each `holds_of_` array has the hold of each such id."""
 
     holds_of_etalons: Ids
     etalon_ids: Ids
@@ -64,7 +66,7 @@ class _HeldIds(NamedTuple):
     origins: WatchedOrigins
 
 
-class _Followed(NamedTuple):
+class _HeldRecords(NamedTuple):
     """The held records, under every id that they have had."""
 
     records: WatchedRecords
@@ -72,58 +74,61 @@ class _Followed(NamedTuple):
 
 
 @dataclass
-class _Copy:
+class _LoadedHolds:
     version: Version = field(default_factory=Version)
-    # Only the kinds that have holds.
+    # A kind with no holds has no entry.
     kinds: dict[Kind, _HeldIds] = field(default_factory=dict)
     # Until then, by the monotonic clock, the first row of a large table stands for all of it.
     trusted_until: float = 0
-    followed: _Followed | None = None
+    followed: _HeldRecords | None = None
 
 
-class _Cache:
-    """A store's threads share it. The locks only keep them from doing the same slow work at once."""
+class _HoldsCache:
+    """The holds in memory, for all threads of a store. Its locks only avoid doing slow work twice."""
 
     def __init__(self) -> None:
-        self.copy = _Copy()
+        self.loaded = _LoadedHolds()
         self._loading = threading.Lock()
         self._following = threading.Lock()
 
-    def current(self, store: Store, home: Transaction) -> _Copy:
-        """It has every hold that we had added when this was called."""
-        copy, began, version = self.copy, time.monotonic(), Version()
+    def current(self, store: Store, home: Transaction) -> _LoadedHolds:
+        """Returns the holds, reloaded if they changed. They include all that we added before this call."""
+        loaded, began, version = self.loaded, time.monotonic(), Version()
         if pages := _pages(home):
-            is_trusted = pages > _SMALL_TABLE_PAGES and began < copy.trusted_until
-            if is_trusted and home.value(_FIRST_HOLD) == copy.version.first_row:
-                return copy
+            is_trusted = pages > _SMALL_TABLE_PAGES and began < loaded.trusted_until
+            if is_trusted and home.value(_FIRST_HOLD) == loaded.version.first_row:
+                return loaded
             version = Version(*home.rows(_FINGERPRINT)[0])
         missing = store.missing_holds().values()
         version = version._replace(missing_holds=len(missing))
-        if version != copy.version:
+        if version != loaded.version:
             with self._loading:
-                copy = self.copy
-                if version != copy.version:
-                    copy = self.copy = _load(home, version, missing)
-        copy.trusted_until = began + _FINGERPRINT_SECONDS
-        return copy
+                loaded = self.loaded
+                if version != loaded.version:
+                    loaded = self.loaded = _load(home, version, missing)
+        loaded.trusted_until = began + FINGERPRINT_SECONDS
+        return loaded
 
-    def follow_records(self, store: Store, copy: _Copy) -> _Followed:
-        """This looks at every shard, which is too slow for each batch."""
+    def follow_records(self, store: Store, loaded: _LoadedHolds) -> _HeldRecords:
+        """Returns the held records with their merges.
+
+        The lookup reads every shard, which is too slow for each batch. So its result is used for a while.
+        """
         with self._following:
             began = time.monotonic()
-            if copy.followed is None or began >= copy.followed.fresh_until:
-                etalons, origins = copy.kinds[Kind.RECORD]
+            if loaded.followed is None or began >= loaded.followed.fresh_until:
+                etalons, origins = loaded.kinds[Kind.RECORD]
                 found = origins_of_survivors(store, Kind.RECORD, etalons.ids, origins.keys.ids)
                 ids = IdSet(etalons.ids, found.etalon_id, found.initial_owner)
                 records = WatchedRecords(ids)
-                if copy.followed and np.array_equal(copy.followed.records.keys.ids, ids.ids):
-                    records = copy.followed.records
+                if loaded.followed and np.array_equal(loaded.followed.records.keys.ids, ids.ids):
+                    records = loaded.followed.records
                 cost = time.monotonic() - began
-                copy.followed = _Followed(records, began + cost * _FOLLOWED_FOR_TIMES_ITS_COST)
-            return copy.followed
+                loaded.followed = _HeldRecords(records, began + cost * _FOLLOWED_FOR_TIMES_ITS_COST)
+            return loaded.followed
 
 
-_caches: WeakKeyDictionary[Store, _Cache] = WeakKeyDictionary()
+_caches: WeakKeyDictionary[Store, _HoldsCache] = WeakKeyDictionary()
 
 
 def version_of_holds(store: Store) -> Version:
@@ -143,41 +148,41 @@ def ids_of_holds(store: Store) -> Ids:
 
 
 def refresh_holds(store: Store, shard: LiveShard) -> None:
-    """Call it before a batch's transactions, so that `held` has no slow work left to do within them."""
+    """Loads the holds before a batch's transactions, so that `held` does no slow work within them."""
     cache = _cache_of(store)
-    copy = cache.copy
+    loaded = cache.loaded
     # A few holds load so quickly that looking for a change twice in each batch would cost more.
-    if copy.version.rows > _FEW_HOLDS or time.monotonic() >= copy.trusted_until:
+    if loaded.version.rows > _FEW_HOLDS or time.monotonic() >= loaded.trusted_until:
         with store.home.reading() as home:
-            copy = cache.current(store, home)
-    if shard.record_column and Kind.RECORD in copy.kinds:
-        cache.follow_records(store, copy)
+            loaded = cache.current(store, home)
+    if shard.record_column and Kind.RECORD in loaded.kinds:
+        cache.follow_records(store, loaded)
 
 
 def held(
     store: Store, live: Transaction, shard: LiveShard, origin_ids: Ids, etalon_ids: Ids
 ) -> NDArray[np.bool_]:
-    """Which origins now belong to a held etalon, to the survivor of its merge, or to such a record.
+    """Returns which origins now belong to a held etalon, to the survivor of its merge, or to such a record.
 
-    `etalon_ids` has the etalon of each, as the caller has just seen it.
+    `etalon_ids` has the etalon of each origin, as the caller has just seen it.
     """
     cache = _cache_of(store)
     with nullcontext(live) if store.database(shard) is store.home else store.home.reading() as home:
-        copy = cache.current(store, home)
+        loaded = cache.current(store, home)
     is_held = np.zeros(len(origin_ids), np.bool_)
-    if holds := copy.kinds.get(shard.kind):
+    if holds := loaded.kinds.get(shard.kind):
         is_held = holds.etalons.has(etalon_ids) | holds.origins.keys.has(origin_ids)
         is_held[~is_held] = holds.origins.found_in(live, shard, etalon_ids[~is_held])
-    if shard.record_column and Kind.RECORD in copy.kinds and not is_held.all():
-        followed = copy.followed or cache.follow_records(store, copy)
+    if shard.record_column and Kind.RECORD in loaded.kinds and not is_held.all():
+        followed = loaded.followed or cache.follow_records(store, loaded)
         is_held[~is_held] = followed.records.found_in(live, shard, etalon_ids[~is_held])
     return is_held
 
 
 def perhaps_outgrown(store: Store) -> Ids:
-    """The holds that may cover an origin or an etalon which they have not recorded.
+    """Returns the holds that may cover an origin or an etalon which they have not recorded.
 
-    A live etalon is beyond doubt if each of its ids is named once, and all by the same hold.
+    A live etalon is fully recorded if each of its ids is named once, and all by the same hold.
     """
     doubtful = []
     for kind in store.catalog.kinds:
@@ -204,17 +209,17 @@ def perhaps_outgrown(store: Store) -> Ids:
     return IdSet(*doubtful).ids
 
 
-def _cache_of(store: Store) -> _Cache:
-    return _caches.setdefault(store, _Cache())
+def _cache_of(store: Store) -> _HoldsCache:
+    return _caches.setdefault(store, _HoldsCache())
 
 
 def _pages(home: Transaction) -> int:
     return home.value(_SQL["hold_pages"], HOLDS.schema, HOLDS.name) or 0
 
 
-def _load(home: Transaction, version: Version, missing: Collection[Hold]) -> _Copy:
-    """The version was read first, so a change in between only causes another load."""
-    copy = _Copy(version)
+def _load(home: Transaction, version: Version, missing: Collection[Hold]) -> _LoadedHolds:
+    """Reads all holds. `version` was read first, so a change in between only causes another load."""
+    loaded = _LoadedHolds(version)
     for kind in Kind:
         of_kind = [hold for hold in missing if hold.kind == kind]
         etalon_ids = [as_ids(id for hold in of_kind for id in (hold.etalon_id, *hold.merged_ids))]
@@ -224,13 +229,13 @@ def _load(home: Transaction, version: Version, missing: Collection[Hold]) -> _Co
             etalon_ids.append(recorded.etalon_ids)
             origin_ids.append(recorded.origin_ids)
         if len(etalons := IdSet(*etalon_ids)):
-            copy.kinds[kind] = _HeldIds(etalons, WatchedOrigins(IdSet(*origin_ids)))
-    return copy
+            loaded.kinds[kind] = _HeldIds(etalons, WatchedOrigins(IdSet(*origin_ids)))
+    return loaded
 
 
-def _read(home: Transaction, kind: Kind) -> _Recorded:
+def _read(home: Transaction, kind: Kind) -> _RecordedIds:
     query = _SQL["recorded_ids"].format(holds=HOLDS.identifier, merged_ids=merged_ids_column(home))
     [sent] = home.rows(query, kind.value, binary=True)
     for problem in format_problems(home):
         raise Failure(problem)
-    return _Recorded(*(arrays.unpack(each, arrays.UUID) for each in sent))
+    return _RecordedIds(*(arrays.unpack(each, arrays.UUID) for each in sent))

@@ -1,4 +1,4 @@
-"""Which other roles need the table of holds: those that run our commands, and those that take backups."""
+"""Grants the table of holds to the other roles that run our commands, and finds backups that lack it."""
 
 from psycopg import sql
 
@@ -28,7 +28,7 @@ def grant_to_archiving_users(home: Transaction) -> list[str]:
 
 
 def grant_statement(user: str, privileges: tuple[str, ...]) -> str:
-    """`user` is quoted already."""
+    """Returns the SQL that grants these privileges on the holds. `user` must be quoted already."""
     return (
         f"GRANT USAGE ON SCHEMA {HOLDS.schema} TO {user}; GRANT {', '.join(privileges)} ON {HOLDS} TO {user};"
     )

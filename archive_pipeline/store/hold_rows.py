@@ -1,4 +1,4 @@
-"""A hold, and the statements that work on any table of holds: the live one, or a copy with its columns."""
+"""Defines a hold, and reads and writes any table of holds: the live one, or the archive's copy."""
 
 import json
 from collections.abc import Sequence
@@ -21,22 +21,26 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 
 # From version 2 on, a hold on a record covers its relations and classifications.
-FORMAT_VERSION = 2
+HOLDS_FORMAT_VERSION = 2
 MERGED_IDS = sql.SQL("merged_ids")
 _SQL = statements_beside(__file__)
 
 
 class NewHold(NamedTuple):
+    """What a hold covers, without who added it, when and why."""
+
     etalon_id: UUID
     kind: Kind
     name: str
     origin_ids: Sequence[UUID]
-    # The etalons that it was merged into, and those that were merged into it or into them.
+    # The etalons that the held one was merged into, and those that were merged into any of them.
     merged_ids: Sequence[UUID] = ()
 
 
 @dataclass(frozen=True)
 class Hold:
+    """A row of a table of holds."""
+
     etalon_id: UUID
     kind: str
     name: str
@@ -80,11 +84,12 @@ class HoldRows:
 
     @property
     def merged_ids_column(self) -> sql.SQL:
-        """A table of format version 1 lacks the column."""
+        """The SQL for that column. A table of format version 1 lacks it, and gives an empty array."""
         is_there = has_column(read_columns(self.transaction, self.table), "merged_ids")
         return MERGED_IDS if is_there else sql.SQL("ARRAY[]::uuid[]")
 
     def read(self, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
+        """Returns the holds with these ids, or all holds, oldest first."""
         if not table_exists(self.transaction, self.table):
             return []
         chosen = None if etalon_ids is None else list(etalon_ids)
@@ -101,7 +106,7 @@ class HoldRows:
     def overwrite(self, holds: Sequence[Hold]) -> None:
         """Inserts the holds, or replaces the rows that have their ids."""
         query = _SQL["overwrite"].format(holds=self.table.identifier)
-        self.transaction.execute(query, as_json([vars(hold) for hold in holds]), FORMAT_VERSION)
+        self.transaction.execute(query, as_json([vars(hold) for hold in holds]), HOLDS_FORMAT_VERSION)
 
     def delete(self, etalon_ids: Sequence[UUID]) -> None:
         self.transaction.execute(_SQL["remove"].format(holds=self.table.identifier), list(etalon_ids))

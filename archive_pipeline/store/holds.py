@@ -1,4 +1,8 @@
-"""The table of holds on live node 0. `held.py` tells which revisions they keep where they are."""
+"""Creates, reads and changes the table of holds on live node 0.
+
+`held.py` tells which revisions the holds keep where they are. Of a large table it reads only the first row,
+so every function here that adds or widens a hold first rewrites that row.
+"""
 
 import re
 from collections import defaultdict
@@ -21,7 +25,7 @@ from archive_pipeline.postgres.publications import (
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.hold_rows import (
-    FORMAT_VERSION,
+    HOLDS_FORMAT_VERSION,
     MERGED_IDS,
     Digests,
     Hold,
@@ -39,13 +43,13 @@ _NAMES = {"holds": HOLDS.identifier, "schema": sql.Identifier(HOLDS.schema)}
 
 
 def format_problems(home: Transaction) -> list[str]:
-    """A later release's holds may protect more than we would see."""
+    """Checks that no later release wrote the holds, since those may protect more than we would see."""
     version = table_exists(home, HOLDS) and home.value(_SQL["version"].format(holds=HOLDS.identifier))
-    if not version or version <= FORMAT_VERSION:
+    if not version or version <= HOLDS_FORMAT_VERSION:
         return []
     return [
         f"The holds on {home.node} have format version {version}, and this release reads up to version "
-        f"{FORMAT_VERSION}. Upgrade archive-pipeline."
+        f"{HOLDS_FORMAT_VERSION}. Upgrade archive-pipeline."
     ]
 
 
@@ -54,12 +58,12 @@ def merged_ids_column(home: Transaction) -> sql.SQL:
 
 
 def lock(home: Transaction) -> None:
-    """Makes those who write to our schema take turns, whether to this table or to the schema's comment."""
+    """Takes the lock for writing to our schema, whether to this table or to the schema's comment."""
     home.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("holds"))
 
 
 def create_table(home: Transaction) -> bool:
-    """Takes the lock, and creates the table or migrates one of format version 1. True if it is new."""
+    """Takes the lock, and creates the table or migrates it from version 1. Returns whether it is new."""
     lock(home)
     fail_on_any(publication_problems(home))
     if is_new := not table_exists(home, HOLDS):
@@ -70,9 +74,9 @@ def create_table(home: Transaction) -> bool:
 
 
 def add(home: Transaction, holds: Sequence[NewHold], held_by: str, reason: str | None) -> int:
-    """A hold that exists gains the origins. Returns how many are new."""
+    """Adds the holds, and returns how many are new. A hold that exists gains the ids."""
     _announce_a_change(home)
-    rows = home.rows(_SQL["add"].format(**_NAMES), _as_json(holds), held_by, reason, FORMAT_VERSION)
+    rows = home.rows(_SQL["add"].format(**_NAMES), _as_json(holds), held_by, reason, HOLDS_FORMAT_VERSION)
     return sum(is_new for (is_new,) in rows)
 
 
@@ -83,8 +87,11 @@ def overwrite(home: Transaction, holds: Sequence[Hold]) -> None:
 
 
 def as_they_reach(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold], set[UUID]]:
-    """Each hold with all that it covers in the store now, and the ids of those that cover something live."""
-    # An etalon is its own entry in `etalon_of`.
+    """Widens each hold to all that it covers in the store now, in memory.
+
+    Returns the widened holds, and the ids of those that cover something live.
+    """
+    # `etalon_of` maps each origin to its etalon, and each etalon to itself.
     etalon_of: dict[UUID, UUID] = {}
     origins_of: dict[UUID, list[tuple[UUID, UUID]]] = defaultdict(list)
     for kind in {hold.kind for hold in holds} & set(store.catalog.kinds):
@@ -113,13 +120,14 @@ def as_they_reach(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold]
 
 
 def widen(home: Transaction, holds: Sequence[NewHold]) -> None:
-    """The holds that still exist gain the ids."""
+    """Adds the ids to those of the holds that still exist."""
     create_table(home)
     _announce_a_change(home)
-    home.execute(_SQL["widen"].format(**_NAMES), _as_json(holds), FORMAT_VERSION)
+    home.execute(_SQL["widen"].format(**_NAMES), _as_json(holds), HOLDS_FORMAT_VERSION)
 
 
 def migration_problems(home: Transaction) -> list[str]:
+    """Checks that we may migrate the table, if it is of format version 1."""
     if not table_exists(home, HOLDS) or merged_ids_column(home) is MERGED_IDS:
         return []
     [(owns, owner)] = home.rows(_SQL["owner_of_holds"], HOLDS.regclass)
@@ -131,7 +139,7 @@ def migration_problems(home: Transaction) -> list[str]:
 
 
 def publication_problems(home: Transaction) -> list[str]:
-    """Whether a write to the table, or to one that we create for it, could halt a subscriber."""
+    """Checks that writing to the table, or creating it, would halt no subscriber."""
     create, add_column = (
         " ".join(re.sub("--.*", "", _SQL[name].format(**_NAMES).as_string()).split())
         for name in ("create", "add_merged_ids")
@@ -156,6 +164,7 @@ def remove(home: Transaction, etalon_ids: Sequence[UUID]) -> None:
 
 
 def listed(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
+    """Returns the table's holds with these ids, or all. Fails if a later release wrote the table."""
     for problem in format_problems(home):
         raise Failure(problem)
     return HoldRows(home, HOLDS).read(etalon_ids)
@@ -182,7 +191,7 @@ def count(home: Transaction) -> int:
 
 
 def in_pieces(store: Store, etalon_ids: Ids) -> Iterator[list[NewHold]]:
-    """Those of these holds that still exist. As objects, all at once would take too much memory."""
+    """Yields those of these holds that still exist, in lists. All at once would take too much memory."""
     for start in range(0, len(etalon_ids), _HOLDS_AT_ONCE):
         missing = store.missing_holds()
         with store.home.reading() as home:
@@ -197,8 +206,8 @@ def as_uuids(ids: Ids) -> list[UUID]:
 def _announce_a_change(home: Transaction) -> None:
     """Gives the first row a new `xmin`, which is all that a batch looks at in a large table.
 
-    It comes before any insert: a new first row could be removed again, and uncover the old one unchanged.
-    Call it after `create_table`, whose lock makes the writers take turns.
+    This precedes any insert: a new first row could be removed again, and uncover the old one unchanged.
+    The caller must hold the lock from `create_table`, which makes the writers take turns.
     """
     home.execute(_SQL["touch_first_row"].format(**_NAMES))
 

@@ -492,7 +492,7 @@ CREATE TABLE {holds} (
 )
 
 -- name: add_merged_ids
--- Format version 2: the other etalons that have been seen to be one with it. A wipe erases that from the store.
+-- Version 2 of the holds adds the etalons that the held one was merged with. A wipe erases that from the store.
 ALTER TABLE {holds} ADD COLUMN merged_ids uuid[] NOT NULL DEFAULT ARRAY[]::uuid[]
 
 -- name: count_holds
@@ -534,7 +534,7 @@ WHERE $1::uuid[] IS NULL OR etalon_id = ANY($1::uuid[])
 ORDER BY held_at, etalon_id
 
 -- name: digests
--- Two strings of 16 bytes for each hold. A digest does not depend on the database's encoding.
+-- Two byte strings, the ids and the digests, with 16 bytes for each hold. A digest ignores the database's encoding.
 SELECT string_agg(uuid_send(etalon_id), ''::bytea),
        string_agg(substr(sha256(convert_to(
            json_build_array(etalon_id, kind, name, origin_ids, held_by, held_at, reason, {merged_ids})::text,

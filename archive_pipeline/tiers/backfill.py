@@ -1,7 +1,7 @@
-"""The long part of the migration to format version 2: reading each older row once.
+"""Completes the migration from format version 1, by reading each row of that version once.
 
-It gets its checksum, and its origin gets what the store still knows of it. Each page is a transaction of
-its own, so a stop or a kill costs one page, and the next command goes on from there.
+The row gets its checksum, and its origin gets what the store still knows of it. Each page is a transaction of
+its own, so a stop or a kill costs one page, and the next command continues from there.
 """
 
 import time
@@ -24,13 +24,14 @@ from archive_pipeline.store.lookup import find_origins, origin_facts
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.vistory import uuids
 
+# The most rows that one transaction backfills.
 PAGE_ROWS = 10_000
 _PAGE_BYTES = 4 * MOST_BYTES
 _NO_FACTS = ("{}",) * 4
 
 
 def backfill(throttle: Throttle) -> None:
-    """The archive must be migrated. With nothing left to do, this is one look at each node."""
+    """Backfills every unfinished partition of a migrated archive. With none, it only looks at each node."""
     session, remind_at = throttle.session, 0.0
     if not session.settings.archive_nodes:
         return
@@ -42,12 +43,15 @@ def backfill(throttle: Throttle) -> None:
                 "Adding checksums and origins to the revisions of format version 1: "
                 f"{len(partitions) - done} partitions remain. This is done once, and continues after a stop."
             )
-        while throttle.run(partial(_page, session, partition), writes_to=[partition.database]):
+        while throttle.run(partial(_backfill_page, session, partition), writes_to=[partition.database]):
             pass
 
 
-def _page(session: Session, partition: ArchivePartition) -> bool:
-    """Returns whether there may be more. The partition's lock keeps a purge from erasing what we describe."""
+def _backfill_page(session: Session, partition: ArchivePartition) -> bool:
+    """Backfills the next rows, and returns whether there may be more.
+
+    The partition's lock keeps a purge from erasing the origins that we describe.
+    """
     with partition.writing_alone() as archived:
         rows = archived.add_checksums(PAGE_ROWS, _PAGE_BYTES)
         _record_origins(session, archived, rows)
@@ -56,6 +60,7 @@ def _page(session: Session, partition: ArchivePartition) -> bool:
 
 
 def _record_origins(session: Session, archived: OpenPartition, rows: Sequence[ArchivedRow]) -> None:
+    """Records the rows' origins in the archive, with what the store knows of them now."""
     partition = archived.partition
     locations = find_origins(
         session.store, partition.kind, {row.origin_id for row in rows}, partition.number
@@ -66,7 +71,7 @@ def _record_origins(session: Session, archived: OpenPartition, rows: Sequence[Ar
         names = by_home[home.shard if home else None]
         names[row.origin_id, row.etalon_id] = row.etalon_name
         if home:
-            # After a merge this is the one link to the survivor that outlives its wipe.
+            # If the origin was merged, only this row links it to the survivor once that is wiped.
             names.setdefault((row.origin_id, home.etalon_id), row.etalon_name)
     for live_shard, names in by_home.items():
         origin_ids, etalon_ids = map(uuids, zip(*names, strict=True))

@@ -349,6 +349,6 @@ def test_nodes_that_share_a_busy_server_share_its_time(nodes):
         wait_until(lambda: (second.pacer.seconds_to_rest(), second.pacer.gentle)[1])
 
         for _ in range(4):
-            first.pacer.worked([shared], time.monotonic() - 0.5)
+            first.pacer.record_step([shared], time.monotonic() - 0.5)
 
         assert second.pacer.seconds_to_rest() > 1

@@ -22,7 +22,7 @@ LOOK = b"clock_timestamp(); ROLLBACK TO"
 
 @pytest.fixture(autouse=True)
 def _look_often(monkeypatch):
-    monkeypatch.setattr(waiting, "_LOOK_EVERY_SECONDS", 0.05)
+    monkeypatch.setattr(waiting, "LOOK_EVERY_SECONDS", 0.05)
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_a_stop_does_not_wait_for_a_reading_that_hangs(scene):
 @pytest.mark.slow
 def test_no_transaction_or_slot_is_held_while_waiting_for_the_rate(scene, monkeypatch):
     # Each batch is then due some seconds after the last, however slow the machine.
-    monkeypatch.setattr(throttle, "_STEPS_PER_SECOND", 0.05)
+    monkeypatch.setattr(throttle, "STEPS_PER_SECOND", 0.05)
     # The reading outlasts the batch that it began under.
     scene.live.on(LOAD, lambda: time.sleep(0.15), times=MANY)
     busy = []

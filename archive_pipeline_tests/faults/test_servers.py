@@ -66,7 +66,7 @@ def test_an_archive_in_another_encoding_takes_the_text_or_nothing(
     server, make_store, cleanup, monkeypatch, encoding, status
 ):
     # The text that does not fit may lie beyond the sample that is checked first.
-    monkeypatch.setattr(requirements, "_SAMPLED_ROWS", 0)
+    monkeypatch.setattr(requirements, "SAMPLED_ROWS", 0)
     store = make_store(**RECORDS_ONLY)
     original, name = store.snapshot(), f"{store.nodes[0].name}_archive"
     store.query(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}'")

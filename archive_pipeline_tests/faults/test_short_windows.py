@@ -43,7 +43,7 @@ def test_a_night_whose_look_outlasts_the_window_makes_progress(scene, monkeypatc
 
 def test_a_busy_server_leaves_time_to_move_after_a_scan(scene, monkeypatch):
     """The scan takes no rests and fits its quarter of the window. The look after it rests."""
-    monkeypatch.setattr(pacing, "_SHORTEST_REST", pacing._LONGEST_REST)
+    monkeypatch.setattr(pacing, "SHORTEST_REST", pacing.LONGEST_REST)
     # The estimate from the first pages of so small a store would be noise.
     monkeypatch.setattr(sweeps, "_TELLING_SHARE", 1)
     slow_disk(scene, monkeypatch, 1.1)

@@ -21,7 +21,7 @@ HOLD_A_SLOT = """
 import functools, pathlib, time
 from archive_pipeline.gate import slots
 from archive_pipeline.session import session
-slots._SILENT_SECONDS = 2
+slots.SILENT_SECONDS = 2
 say = functools.partial(print, flush=True)
 slot = slots.Slots(session.Session(pathlib.Path("backend.properties")), interrupt=say).take()
 time.sleep(60)
@@ -185,7 +185,7 @@ def test_behind_pgbouncer_a_frozen_process_loses_its_slot_and_a_busy_one_keeps_i
 
 
 def test_work_is_interrupted_when_its_slot_gets_no_answer(scene, cleanup, monkeypatch):
-    monkeypatch.setattr(slots, "_SILENT_SECONDS", 1)
+    monkeypatch.setattr(slots, "SILENT_SECONDS", 1)
     reasons = []
     slot = Slots(cleanup.enter_context(Session(scene.store.properties)), interrupt=reasons.append).take()
     scene.live.stall()

@@ -38,7 +38,7 @@ OUR_TRANSACTIONS = """SELECT FROM pg_stat_activity WHERE datname = current_datab
 @pytest.fixture
 def store(make_store, monkeypatch):
     """There are 30 revisions each to archive, to restore and to erase."""
-    monkeypatch.setattr(throttle, "_SILENT_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(throttle, "SILENT_WAIT_SECONDS", 0.1)
     store = make_store(etalons=0, shards=1, classifier_schema=None)
     store.kept, store.wiped = store.add_etalon(31), store.add_etalon(31)
     with_cold_tier(store)
@@ -210,7 +210,7 @@ def test_a_running_restore_obeys_a_lowered_limit(store):
 @pytest.mark.parametrize("command", ["restore", "purge", "verify", "forecast", "history"])
 def test_it_keeps_the_rate_and_says_so(store, command, monkeypatch):
     # The pauses are then long enough to be told of, however slow the machine.
-    monkeypatch.setattr(throttle, "_STEPS_PER_SECOND", 1)
+    monkeypatch.setattr(throttle, "STEPS_PER_SECOND", 1)
     notices, began = Notices(), time.monotonic()
     with session_on(store) as session:
         do(command, store, session, notices, max_revisions_per_second=30)

@@ -85,7 +85,7 @@ def keep_stepping(step, seconds):
     ids=["commits", "rollbacks", "few and slow"],
 )
 def test_an_ordinary_user_sees_a_load_come_and_go(store, watching, load, monkeypatch):
-    monkeypatch.setattr(pacing, "_QUIET_AFTER_SECONDS", 0.5)
+    monkeypatch.setattr(pacing, "QUIET_AFTER_SECONDS", 0.5)
     throttle, step = watching()
     keep_stepping(step, 0.3)
     assert throttle.step(10_000) == 10_000

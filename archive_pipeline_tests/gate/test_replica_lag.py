@@ -86,7 +86,7 @@ def test_neither_an_idle_primary_nor_its_first_write_is_lag(replica, make_store)
         throttle = Throttle(session, Parameters(max_replica_lag_seconds=limit), listener)
 
         def look():
-            throttle.wait(0, session.store.databases, let_go=replica.resume)
+            throttle.wait(0, session.store.databases, release_slot=replica.resume)
 
         reported = "SELECT FROM pg_stat_replication WHERE replay_lsn = pg_current_wal_flush_lsn()"
         wait_until(lambda: query(replica.primary.database(), reported))

@@ -25,7 +25,7 @@ TABLES = "SELECT oid FROM pg_class ORDER BY 1"
 
 @pytest.fixture(autouse=True)
 def _look_often(monkeypatch):
-    monkeypatch.setattr(waiting, "_LOOK_EVERY_SECONDS", 0.05)
+    monkeypatch.setattr(waiting, "LOOK_EVERY_SECONDS", 0.05)
 
 
 @pytest.mark.parametrize("command", ["run", "restore", "purge", "verify", "forecast", "compact", "adopt"])

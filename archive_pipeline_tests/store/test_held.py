@@ -73,7 +73,7 @@ def store(make_store):
 @pytest.fixture
 def session(store, monkeypatch):
     # No test may pass, or fail, because the time for the next fingerprint has come.
-    monkeypatch.setattr(holding, "_FINGERPRINT_SECONDS", 3600)
+    monkeypatch.setattr(holding, "FINGERPRINT_SECONDS", 3600)
     with Session(store.properties) as session:
         yield session
 
@@ -218,7 +218,7 @@ def test_a_new_hold_is_seen_though_the_first_one_came_with_it_and_has_gone(store
 
 
 def test_the_fingerprint_shows_a_removal_and_plain_sql(store, session, monkeypatch):
-    monkeypatch.setattr(holding, "_FINGERPRINT_SECONDS", 0)
+    monkeypatch.setattr(holding, "FINGERPRINT_SECONDS", 0)
     etalon = store.add_etalon(1)
     assert batch(session, SMALL, etalon) == [False]
     [changed] = ids_of("absent", 1)

@@ -138,7 +138,7 @@ def test_revisions_that_cannot_be_sampled_count_as_incompressible(empty_store, b
 
 
 def test_the_sample_waits_for_a_slot(empty_store, before_the_sample_is_read, monkeypatch):
-    monkeypatch.setattr(gate, "_SILENT_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(gate, "SILENT_WAIT_SECONDS", 0.1)
     empty_store.add_etalon(5)
     empty_store.configure("other")
     notices, taken = Notices(), []
