@@ -1,11 +1,8 @@
 -- ==== archive.py
 
--- name: version
-SELECT format_version FROM {schema}.archive_marker
-
 -- name: read
-SELECT shards, store_addresses, node_id, placed_nodes, placed_addresses, placement
-FROM {schema}.archive_marker
+-- The row is read as JSON because its columns depend on the format version.
+SELECT to_jsonb(marker) FROM {schema}.archive_marker marker
 
 -- name: create
 INSERT INTO {schema}.archive_marker (format_version, shards, store_addresses) VALUES ($1, $2, $3)
@@ -704,7 +701,7 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE n.nspname = $1 AND c.relname = ANY($2::name[])
 
 -- name: no_files
--- It stands in for cold_file before format version 4.
+-- It stands in for cold_file in format version 1.
 (SELECT '' AS kind, 0 AS shard, '' AS state, 0 AS revisions, 0 AS bytes, NULL::jsonb AS operations)
 
 -- name: held
