@@ -17,6 +17,9 @@ class FaultPoint(Enum):
     PASS_BEGINS = auto()
     PASS_ENDS = auto()
 
+    # The cold tier is about to change a file. The context is "upload", "flush" or "delete", and its name.
+    COLD_TIER_WRITE = auto()
+
     # A new file is in the cold tier, and no row lists it yet.
     COLD_FILE_STORED = auto()
 
@@ -25,6 +28,9 @@ class FaultPoint(Enum):
 
     # A reader has read a piece of one tier, and has not yet finished the partition.
     TIER_READ = auto()
+
+    # Expire has read a kind's archive and found the etalons, and is about to judge them.
+    BEFORE_JUDGING = auto()
 
     def reach(self, *context: object) -> None:
         """Calls what tests have injected here, with the objects that describe the moment."""

@@ -1,22 +1,24 @@
-"""Reading every row of an archive partition exactly once, in heap order and in short transactions.
+"""Listing what an archive partition has at one moment, and then reading its table in short transactions.
 
 A scan in pieces would miss a row that an update or a rewrite moves behind it. So one statement first lists
-all keys with their places. A piece that is no longer as listed is read by its keys.
+all keys with their places in the heap. A piece that is no longer as listed is read by its keys. The frozen
+files are listed in the same snapshot, so each revision is in exactly one of the two lists.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from uuid import UUID
 
 import numpy as np
 from psycopg import sql
 
 from archive_pipeline.archive import checksums
 from archive_pipeline.archive.checksums import Checked
+from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.spill import Records, Spill
@@ -32,50 +34,72 @@ _ROWS_IN_MEMORY = 100_000
 
 @dataclass(frozen=True)
 class Census:
-    """What a partition held at one moment. Whoever takes it closes `keys`."""
+    """What a partition had at one moment. The caller of `take_census` closes `keys`."""
 
     partition: ArchivePartition
     keys: Spill
-    # Each operation of which it should hold one number of revisions, and holds another.
+    files: list[ColdFile]
+    # Each operation whose count is not what the table has: its id, the count, and the rows that we found.
     miscounts: list[tuple[str, int, int]]
-    # Rows with a null in their key, which are not among `keys`.
+    # By file id, on how many revisions `cold_file` and `frozen_origin` disagree.
+    file_miscounts: dict[UUID, int]
+    # How many rows have a null in their key. They are not among `keys`.
     keyless: int
     piece_pages: int
 
+    @property
+    def revisions(self) -> int:
+        """How many revisions a scan of both tiers should give."""
+        return len(self.keys) + sum(file.revisions for file in self.files)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the partition's revisions are not those that were counted in, or can't all be read."""
+        return bool(self.miscounts or self.file_miscounts or self.keyless)
+
     def stretches(self) -> Iterator[Records]:
-        """All keys in heap order, in groups that lie within `piece_pages`."""
+        """Yields all keys in heap order, in groups that lie within `piece_pages`."""
         for bounds in self.keys.ranges(_ROWS_IN_MEMORY):
             listed = self.keys.between(*bounds)
             stretch = (listed["place"] >> arrays.ITEM_BITS) // self.piece_pages
             yield from np.split(listed, np.flatnonzero(np.diff(stretch)) + 1)
 
-    def read(self, listed: Records) -> tuple[TimelineRows, Checked]:
-        """Of some neighbours in a stretch: those that are still archived, and what their checksums say."""
+    def read(self, listed: Records) -> tuple[TimelineRows, Checked] | None:
+        """Reads neighbouring keys of a stretch, and checks their checksums. Deleted rows are left out.
+
+        Returns None if one of them has been frozen since the census.
+        """
         partition = self.partition
         first, last = (
             f"({at >> arrays.ITEM_BITS},{at % 2**arrays.ITEM_BITS})" for at in listed["place"][[0, -1]]
         )
         source = partition.compose(_SQL["census_between"], first=first, last=last)
-        with partition.place.reading(BY_INDEX, snapshot_of=partition.vistory) as transaction:
+        with partition.reading(snapshot=True) as archived:
+            transaction = archived.transaction
             rows = _timeline(transaction, partition, source)
             if not all(np.array_equal(rows[name], listed[name]) for name, _ in _KEY):
                 source = _by_key(partition, listed)
                 rows = _timeline(transaction, partition, source)
+                gone = listed[~np.isin(listed["id"], rows["id"])]
+                if archived.files.has_numbers(gone["origin_id"], gone["revision"]).any():
+                    return None
             return rows, checksums.check(transaction, partition.vistory, partition.kind, source)
 
 
 def take_census(partition: ArchivePartition) -> Census:
-    """In one snapshot, since rows and their count are committed together."""
+    """Lists the keys, the files and the counts in one snapshot, since they are committed together."""
     found: Counter[str] = Counter()
-    settings = {**BY_INDEX, "enable_indexscan": "off"}
     with ExitStack() as on_failure:
         keys = on_failure.enter_context(Spill(_LISTED, "place"))
-        with partition.place.reading(settings, snapshot_of=partition.vistory) as transaction:
+        with partition.reading(snapshot=True) as archived:
+            transaction, files = archived.transaction, archived.files.listed()
+            file_miscounts = archived.files.miscounts(files)
+            transaction.set({"enable_indexscan": "off"})
             counted = Counter[str](dict(transaction.rows(partition.compose(_SQL["counts"]))))
             # Several statements read each piece, and all but the first should find it in the cache.
             pages = min(_MOST_PAGES, transaction.value(_SQL["census_cache_pages"]) // 4)
             query = partition.compose(_SQL["census_keys"], name=partition.vistory.regclass, pages=pages)
-            # As a running statement it is ended by a pause, like any other long one.
+            # Declaring the COPY as a running statement lets a pause end it.
             with transaction.running_statement(), transaction.connection.cursor().copy(query) as copy:
                 copy.set_types(["text", "int8", "bytea"])
                 for operation_id, count, sent in copy.rows():
@@ -85,11 +109,11 @@ def take_census(partition: ArchivePartition) -> Census:
     miscounts = [
         (id, counted[id], found[id]) for id in sorted({*counted, *found}) if counted[id] != found[id]
     ]
-    return Census(partition, keys, miscounts, found.total() - len(keys), pages)
+    return Census(partition, keys, files, miscounts, file_miscounts, found.total() - len(keys), pages)
 
 
 def still_archived(archived: OpenPartition, rows: TimelineRows) -> TimelineRows:
-    """The rows with these keys, as they are now in either tier."""
+    """Returns those of the rows that are still in either tier. The table's rows are read anew."""
     found = _timeline(archived.transaction, archived.partition, _by_key(archived.partition, rows))
     frozen = rows[archived.files.has_numbers(rows["origin_id"], rows["revision"])]
     return np.concatenate([found, frozen[~np.isin(frozen["id"], found["id"])]], dtype=found.dtype)

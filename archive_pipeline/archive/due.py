@@ -43,37 +43,42 @@ _FOUND = np.dtype(
 
 
 @dataclass(frozen=True)
-class Found:
-    """The due ones among the next rows, as many as fit in a row group."""
+class DueKeys:
+    """The keys and places of the due rows among the next ones, as many as fit in a row group."""
 
     due: Records
-    # The last key that was looked at, and how many were.
+    # The last key that was examined, due or not, and how many were.
     reached: RevisionKey
     examined: int
 
 
 @dataclass(frozen=True)
-class Piece:
+class DueContent:
+    """The full rows of some `DueKeys`, ready to be written to a file."""
+
     rows: pa.Table
     # Where each of `rows` is in the heap, and a hash of its key, its checksum and its `xmin`.
     versions: Records
     stored_bytes: int
-    # These stay, since a file's checksum would hide that they do not match their own.
+    # The rows that do not match their checksums. They stay, since a file's checksum would hide the damage.
     damaged: list[RevisionKey]
 
 
 @dataclass(frozen=True)
 class DueRows:
     partition: ArchivePartition
-    # By the clock of the partition's node. None for all.
+    # A row is due if it was archived by this time, on the clock of the partition's node. None means all.
     archived_by: datetime | None
 
     def columns(self) -> Columns:
         with self.partition.reading() as archived:
             return lock_columns(archived.transaction, self.partition.vistory)
 
-    def find(self, after: RevisionKey | None, limit: int, thawed: Collection[UUID]) -> Found | None:
-        """None at the partition's end. It raises `FrozenCopies`, but not for the `thawed` origins."""
+    def find(self, after: RevisionKey | None, limit: int, thawed: Collection[UUID]) -> DueKeys | None:
+        """Examines the next rows in key order. Returns None at the partition's end.
+
+        Raises `FrozenCopies` if a due row has one, unless its origin is among the `thawed`.
+        """
         is_due = sql.SQL("v.archived_at <= {}").format(self.archived_by) if self.archived_by else True
         with self.partition.reading(snapshot=True) as archived:
             columns = lock_columns(archived.transaction, self.partition.vistory)
@@ -99,23 +104,23 @@ class DueRows:
             due = found[found["size"] > 0]
             if doubled := archived.files.origins_using(due["origin_id"], due["revision"]).difference(thawed):
                 raise FrozenCopies(doubled)
-        return Found(due, key_of(found[-1]), len(found))
+        return DueKeys(due, key_of(found[-1]), len(found))
 
-    def read(self, due: Records, columns: Columns, staying: Collection[RevisionKey]) -> Piece | None:
-        """None if the table's columns, or the places of these rows, have changed."""
+    def read(self, due: Records, columns: Columns, staying: Collection[RevisionKey]) -> DueContent | None:
+        """Reads the rows, but for the `staying`. Returns None if the columns or their places have changed."""
         with self.partition.reading(snapshot=True) as archived:
             if lock_columns(archived.transaction, self.partition.vistory) != columns:
                 return None
             rows, matches = self._copy(archived, columns, due)
             if rows["id"].null_count or uuids_of(rows["id"]).tobytes() != due["id"].tobytes():
                 return None
-            # The rows of another layout do not match here either, so they get the full check.
+            # A sound row that was archived with other columns fails that quick check, so we check again.
             doubtful = list(map(key_of, due[~matches]))
             damaged = archived.damaged(doubtful) if doubtful else set()
         if left_out := {*damaged, *staying}:
             goes = np.array([key_of(row) not in left_out for row in due], np.bool_)
             rows, due = rows.filter(goes), due[goes]
-        return Piece(
+        return DueContent(
             rows,
             repack_fields(due[["ctid", "version"]]),
             int((due["size"] - due["saved"]).sum()),
@@ -123,7 +128,7 @@ class DueRows:
         )
 
     def delete(self, archived: OpenPartition, columns: Columns, versions: Records) -> bool:
-        """Returns whether each row was still the version that was read. If not, nothing may be committed."""
+        """Deletes the rows. Returns False if any has changed since it was read: then do not commit."""
         if lock_columns(archived.transaction, self.partition.vistory) != columns:
             return False
         query = self.partition.compose(_SQL["due_delete"], version=_SQL["row_version"])
@@ -139,7 +144,7 @@ class DueRows:
     def _copy(
         self, archived: OpenPartition, columns: Columns, due: Records
     ) -> tuple[pa.Table, NDArray[np.bool_]]:
-        """The rows, and whether each matches its checksum as a row that was archived with these columns."""
+        """Returns the rows, and whether each matches its checksum if it was archived with these columns."""
         partition = replace(self.partition, columns=columns)
         summed = in_layout_order(partition.revision_columns)
         values: list[sql.Composable] = [sql.Identifier("v", column.name) for column in summed]

@@ -1,4 +1,9 @@
-"""The list of a partition's files in the cold tier, and of the origins in them. It opens no file."""
+"""The database's record of the cold tier. This module opens no file.
+
+The table `cold_file` has a row for each file, with its state. `frozen_origin` has the origins and the
+revision numbers in the listed files. It stands in for the partition's unique index, which does not see
+frozen keys: run and freeze ask it, and thaw what it has, so that no key ends up in both tiers.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -27,26 +32,27 @@ COLD_TABLES = ("cold_file", "frozen_origin")
 class FileState(StrEnum):
     WRITING = "writing"
     LISTED = "listed"
-    # These two are final. Only a file in one of them is ever deleted.
+    # The last two states are final. A file is deleted only in one of them.
     REPLACED = "replaced"
     ABANDONED = "abandoned"
 
 
 @dataclass(frozen=True)
 class FileColumn:
-    """A file is never edited. When the archive's table changes a column, this says how to follow."""
+    """How a file's column maps to the archive's table, which can change while the file is never edited."""
 
     stored_name: str
     stored_type: str
-    # The table's column that has its values now. None if it had only nulls, and was dropped.
+    # The column's present name in the table. It is None if the column had only nulls, and was dropped.
     name: str | None
     casts: tuple[str, ...] = ()
-    # For the checksums of a shard that has moved: each layout's id in the file, and its id on this node.
+    # A checksum names its layout by an id that holds on one node. After a rebalance, these pairs have each
+    # layout's id in the file, and its id on this node.
     layout_ids: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
-class Contents:
+class FileContents:
     bytes: int
     sha256: str
     revisions: int
@@ -58,10 +64,10 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class ColdFile(Contents):
+class ColdFile(FileContents):
     id: UUID
     name: str
-    # The `xmin` of its row, which changes with anything that we know of it.
+    # The `xmin` of the file's row in `cold_file`, which changes with any of these fields.
     version: int
 
 
@@ -75,7 +81,7 @@ class Unlisted(NamedTuple):
 
 
 class FrozenCopies(Exception):
-    """These origins have frozen revisions with the numbers of some that are to be archived or frozen."""
+    """Revisions that are about to be archived or frozen have frozen copies. Thaw these origins first."""
 
     def __init__(self, origin_ids: set[UUID]) -> None:
         self.origin_ids = origin_ids
@@ -83,7 +89,7 @@ class FrozenCopies(Exception):
 
 @dataclass(frozen=True)
 class FileList:
-    """Within one transaction. Before format version 4 it is empty."""
+    """One partition's files, within one transaction. An archive of format version 1 has none."""
 
     transaction: Transaction
     schema: str
@@ -91,27 +97,29 @@ class FileList:
     shard: int
 
     def listed(self) -> list[ColdFile]:
-        """In the order of their keys."""
+        """Returns the files that are part of the archive, in the order of their first origins."""
         return list(map(_as_file, self._read("cold_listed")))
 
     def with_origins(self, origin_ids: Collection[UUID]) -> list[tuple[ColdFile, int]]:
-        """Each listed file that has revisions of them, and how many."""
+        """Returns each listed file that has revisions of these origins, with their count."""
         return [
             (_as_file(row[1:]), row[0]) for row in self._read("cold_with_origins", uuids(set(origin_ids)))
         ]
 
     def counts(self) -> Counter[str]:
-        """By operation, how many frozen revisions there are."""
+        """Counts the frozen revisions by operation id."""
         return Counter(dict(self._read("cold_counts")))
 
-    def origins(self, after: UUID | None, limit: int) -> dict[UUID, int]:
-        """The next origins in order, and how many frozen revisions each has."""
-        self.transaction.set({"enable_hashagg": "off", "enable_sort": "off"})
-        condition = sql.SQL("origin_id > {}").format(after) if after else True
+    def origins(self, condition: sql.Composable, limit: int) -> dict[UUID, int]:
+        """Returns the first origins that meet a condition on `origin_id`, with their frozen counts."""
         return dict(self._read("cold_origins", condition=condition, limit=limit))
 
+    def origins_among(self, origin_ids: Collection[UUID]) -> set[UUID]:
+        """Returns those of the origins that have a frozen revision."""
+        return {id for (id,) in self._read("cold_origins_among", uuids(origin_ids))}
+
     def has_numbers(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> NDArray[np.bool_]:
-        """For each pair, whether that origin has a frozen revision with that number."""
+        """Tells for each pair whether that origin has a frozen revision with that number."""
         found = np.zeros(len(numbers), np.bool_)
         if len(numbers) and self._read("cold_any_between", *_bounds(origin_ids)):
             given = arrays.uuid_array(origin_ids), arrays.number_array(numbers.tolist())
@@ -119,12 +127,14 @@ class FileList:
         return found
 
     def origins_using(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> set[UUID]:
-        """Those of the frozen pairs. The unique index does not see frozen keys, so this stands in for it."""
+        """Returns the origins of those pairs of an origin and a number that are frozen."""
         return {UUID(bytes=id) for id in origin_ids[self.has_numbers(origin_ids, numbers)].tolist()}
 
-    def indexed(self) -> dict[UUID, int]:
-        """By file, the revisions that frozen_origin has on this shard, but for other kinds' files."""
-        return dict(self._read("cold_indexed"))
+    def miscounts(self, listed: Sequence[ColdFile]) -> dict[UUID, int]:
+        """Returns, by file id, on how many revisions `cold_file` and `frozen_origin` disagree."""
+        difference = Counter[UUID](dict(self._read("cold_indexed")))
+        difference.subtract({file.id: file.revisions for file in listed})
+        return {id: abs(count) for id, count in difference.items() if count}
 
     def unlisted(self) -> list[Unlisted]:
         return [Unlisted(*row) for row in self._read("cold_unlisted")]
@@ -133,16 +143,17 @@ class FileList:
         return next((state for (state,) in self._read("cold_state", id)), None)
 
     def record(self, id: UUID, name: str, execution_id: int) -> None:
+        """Records a file that is about to be written."""
         self.transaction.execute(self._sql("cold_record"), id, name, execution_id)
 
-    def list_file(self, id: UUID, contents: Contents, spans: Sequence[arrays.BinaryArray]) -> None:
-        """`spans` are the columns of what `FileWriter.finish` returns."""
+    def list_file(self, id: UUID, contents: FileContents, spans: Sequence[arrays.BinaryArray]) -> None:
+        """Makes a file part of the archive. `spans` are the columns of what `FileWriter.finish` returns."""
         *plain, operations, columns = asdict(contents).values()
         self.transaction.execute(self._sql("cold_list"), id, *plain, Jsonb(operations), Jsonb(columns))
         self.transaction.execute(self._sql("cold_index"), id, *spans)
 
     def replace(self, file: ColdFile) -> bool:
-        """Returns False if it is no longer the version that was read."""
+        """Marks a listed file as replaced. Returns False if its row has changed since it was read."""
         if not self.transaction.execute(self._sql("cold_replace"), file.id, file.version):
             return False
         self.transaction.execute(self._sql("cold_unindex"), file.id, file.first_origin, file.last_origin)
@@ -152,10 +163,11 @@ class FileList:
         self.transaction.execute(self._sql("cold_end_writing"), uuids(ids), state.value)
 
     def forget(self, deleted: Collection[UUID]) -> None:
+        """Deletes the rows of files that are gone from the tier."""
         self.transaction.execute(self._sql("cold_forget"), uuids(deleted))
 
     def relabel(self, ids: Mapping[int, int]) -> None:
-        """The shard has come from a node on which the layouts had other ids: the keys of `ids`."""
+        """Records new layout ids after a rebalance. `ids` maps the former node's ids to this node's."""
 
         def relabelled(column: FileColumn) -> FileColumn:
             if column.name != "archive_checksum":
@@ -183,7 +195,7 @@ def has_file_list(transaction: Transaction, schema: str) -> bool:
 
 
 def frozen_totals(transaction: Transaction, schema: str) -> tuple[int, int, int]:
-    """The files, revisions and bytes that one node lists in the schema."""
+    """Returns how many files, revisions and bytes one node lists in the schema."""
     if not has_file_list(transaction, schema):
         return 0, 0, 0
     [(files, revisions, size)] = transaction.rows(_in(schema, "cold_totals"))
@@ -197,7 +209,7 @@ def frozen_by_shard(transaction: Transaction, schema: str, kind: Kind) -> dict[i
 
 
 def prefixes_in(transaction: Transaction, schema: str) -> set[str]:
-    """The first part of the files' names."""
+    """Returns the top folders of all files that one node has recorded in the schema."""
     rows = transaction.rows(_in(schema, "cold_prefixes")) if has_file_list(transaction, schema) else []
     return {prefix for (prefix,) in rows}
 
@@ -205,6 +217,8 @@ def prefixes_in(transaction: Transaction, schema: str) -> set[str]:
 def files_follow_retyping(
     transaction: Transaction, schema: str, kind: Kind, name: str, new_type: str
 ) -> None:
+    """Records that the files' values of a column must now be cast to a new type."""
+
     def retyped(column: FileColumn) -> FileColumn:
         return replace(column, casts=(*column.casts, new_type)) if column.name == name else column
 
@@ -214,6 +228,7 @@ def files_follow_retyping(
 def files_follow_renaming(
     transaction: Transaction, schema: str, kind: Kind, old: str, new: str | None
 ) -> None:
+    """Records that a column of the table has a new name, or with None that it was dropped."""
     _edit(
         transaction, schema, kind, lambda column: replace(column, name=new) if column.name == old else column
     )

@@ -1,15 +1,16 @@
-"""A partition's frozen revisions: reading them from their files, and showing them to the archive's server.
+"""Reading frozen revisions from one file at a time, and showing them to the archive's server.
 
 Rows go to the server as arrays, which a statement sees as the table `v`, under the names and types that the
 archive's table has now. So SQL means the same for both tiers, and reading needs no write.
+`PartitionReader` decides which files to read.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC
-from typing import IO, TypeVar
+from typing import IO
 from uuid import UUID
 
 import numpy as np
@@ -20,8 +21,9 @@ from psycopg import sql
 
 from archive_pipeline.archive.columns import OUR_COLUMNS
 from archive_pipeline.archive.frozen import ColdFile, FileColumn
-from archive_pipeline.archive.layouts import relabelled
+from archive_pipeline.archive.layouts import relabelled, unknown_columns
 from archive_pipeline.archive.partition import (
+    ArchivedContent,
     ArchivedRow,
     ArchivePartition,
     OpenPartition,
@@ -50,7 +52,6 @@ from archive_pipeline.vistory import (
     unpacked,
 )
 
-Result = TypeVar("Result")
 Mask = NDArray[np.bool_]
 
 _SQL = statements_beside(__file__)
@@ -59,12 +60,12 @@ _OWNER_COLUMNS = ("origin_id", "etalon_id", "etalon_name")
 
 
 def stored_names(file: ColdFile, names: Collection[str]) -> list[str]:
-    """The file's columns that have the values of these columns of the archive's table."""
+    """Returns the file's columns that have the values of these columns of the archive's table."""
     return [column.stored_name for column in file.columns if column.name in names]
 
 
 def as_table(file: ColdFile, rows: pa.Table, columns: Columns) -> tuple[sql.Composed, list[BinaryArray]]:
-    """A FROM list in which the rows are `v`, and its parameters. A column that the file lacks is null."""
+    """Returns a FROM list that has the rows as `v`, and its parameters. A column not in the file is null."""
     sent = [each for each in file.columns if each.name in {column.name for column in columns}]
     values = []
     for column in columns:
@@ -87,6 +88,7 @@ def _value(number: int, column: FileColumn) -> sql.Composable:
 
 
 def matching(chosen: RowFilter, rows: pa.Table) -> Mask:
+    """Tells which rows the filter chooses, as `RowFilter.conditions` does in SQL."""
     allowed = {
         "origin_id": None if chosen.origin_ids is None else list(map(str, chosen.origin_ids)),
         "etalon_name": None if chosen.names is None else list(chosen.names),
@@ -120,67 +122,79 @@ def keys_of(rows: pa.Table) -> list[RevisionKey]:
 
 
 def counted_by_etalon(rows: pa.Table) -> list[tuple[UUID, UUID, str, int]]:
-    """For each origin and each etalon that it was archived under: that etalon's name, and the count."""
+    """Counts the rows. Each result is an origin, an etalon that it was archived under, a name and a count."""
     counts = Counter(zip(*(rows[name].to_pylist() for name in _OWNER_COLUMNS), strict=True))
     return [(UUID(origin), UUID(etalon), name, count) for (origin, etalon, name), count in counts.items()]
 
 
 class FrozenRows:
-    """Any method may raise `BadFile`. Those that are given a file do so also if it was just replaced."""
+    """Raises `BadFile` for a file that is missing or altered, also if another command has just replaced it.
+
+    Where a method takes `expected`, that is how many revisions of `origin_ids` the file should have.
+    """
 
     def __init__(self, partition: ArchivePartition, tier: ColdTier) -> None:
         self.partition, self.tier = partition, tier
         self._details: dict[tuple[UUID, frozenset[UUID]], list[Details]] = {}
 
-    def details(self, origin_ids: Collection[UUID], limit: int) -> list[Details]:
-        """It stops once it has more than `limit`. Asked again, it reads only the files that are new."""
+    def details(
+        self, file: ColdFile, origin_ids: Collection[UUID], expected: int, limit: int
+    ) -> list[Details]:
+        """Describes these origins' revisions, until there are over `limit`. The answer is cached."""
+        if (key := (file.id, frozenset(origin_ids))) not in self._details:
+            found: list[Details] = []
+            details = details_of(self.partition.columns)
+            for rows in self._of_origins(file, origin_ids, expected):
+                found += (
+                    Details(*row) for row in self._select("frozen_details", file, rows, details=details)
+                )
+                if len(found) > limit:
+                    break
+            self._details[key] = found
+        return self._details[key]
 
-        def described(file: ColdFile, expected: int) -> list[Details]:
-            if (key := (file.id, frozenset(origin_ids))) not in self._details:
-                found: list[Details] = []
-                for rows in self._of_origins(file, origin_ids, expected):
-                    details = details_of(self.partition.columns)
-                    found += (
-                        Details(*row) for row in self._select("frozen_details", file, rows, details=details)
-                    )
-                    if len(found) > limit:
-                        break
-                self._details[key] = found
-            return self._details[key]
-
-        return self._in_files_with(origin_ids, described)
-
-    def payloads(self, keys: Sequence[RevisionKey]) -> dict[RevisionKey, dict[str, bytes]]:
-        origin_ids, ids = (
-            {key.origin_id for key in keys},
-            pa.array([str(key.id) for key in keys], pa.string()),
-        )
+    def payloads(
+        self, file: ColdFile, origin_ids: Collection[UUID], expected: int, keys: Sequence[RevisionKey]
+    ) -> list[tuple[RevisionKey, dict[str, bytes]]]:
         payloads = payloads_of(self.partition.columns)
+        found = self._select_by_key("frozen_payloads", file, origin_ids, expected, keys, payloads=payloads)
+        return [(key, named_payloads(values)) for key, values in found]
 
-        def of_file(file: ColdFile, expected: int) -> list[tuple[RevisionKey, dict[str, bytes]]]:
-            return [
-                (RevisionKey(*row[:3]), named_payloads(row[3:]))
-                for group in self._of_origins(file, origin_ids, expected)
-                if len(rows := group.filter(pc.is_in(group["id"], ids)))
-                for row in self._select("frozen_payloads", file, rows, payloads=payloads)
-            ]
+    def contents(
+        self,
+        file: ColdFile,
+        origin_ids: Collection[UUID],
+        expected: int,
+        keys: Sequence[RevisionKey],
+        columns: Columns,
+    ) -> list[tuple[RevisionKey, ArchivedContent]]:
+        """Returns the digests of these columns for each key. A frozen row has no `xmin`, so that is 0."""
+        with self.partition.reading() as archived:
+            unknown = unknown_columns(
+                archived.transaction, self.partition.schema, self.partition.kind, columns
+            )
+        found = self._select_by_key(
+            "frozen_contents",
+            file,
+            origin_ids,
+            expected,
+            keys,
+            digests=digests("v", columns),
+            unknown=unknown,
+        )
+        return [(key, ArchivedContent(values[0], values[1], 0)) for key, values in found]
 
-        wanted = set(keys)
-        return {key: values for key, values in self._in_files_with(origin_ids, of_file) if key in wanted}
-
-    def revisions_by_etalon(self, origin_ids: Collection[UUID]) -> list[tuple[UUID, UUID, str, int]]:
-        """As the partition's own method. One origin and etalon may come several times."""
-
-        def counted(file: ColdFile, expected: int) -> list[tuple[UUID, UUID, str, int]]:
-            parts = self._of_origins(file, origin_ids, expected, _OWNER_COLUMNS)
-            return [each for rows in parts for each in counted_by_etalon(rows)]
-
-        return self._in_files_with(origin_ids, counted)
+    def revisions_by_etalon(
+        self, file: ColdFile, origin_ids: Collection[UUID], expected: int
+    ) -> list[tuple[UUID, UUID, str, int]]:
+        """Returns `counted_by_etalon` of each row group, so an origin and etalon may come several times."""
+        parts = self._of_origins(file, origin_ids, expected, _OWNER_COLUMNS)
+        return [each for rows in parts for each in counted_by_etalon(rows)]
 
     def parts(
         self, file: ColdFile, columns: Sequence[str] | None = None, origin_ids: Collection[UUID] | None = None
     ) -> Iterator[pa.Table]:
-        """Reads only what it needs of the file. Each page's own checksum is checked."""
+        """Yields these columns and origins by row group, with no download. It checks each page's checksum."""
         origins = None if origin_ids is None else pa.array(list(map(str, origin_ids)), pa.string())
         with self.tier.opened(file.name) as opened, self.tier.decoding(file.name):
             if opened.size() != file.bytes:
@@ -188,7 +202,7 @@ class FrozenRows:
             yield from groups_of(opened, columns, origins)
 
     def download(self, file: ColdFile) -> IO[bytes]:
-        """A temporary copy for `groups_of`, which has the listed checksum. The caller closes it."""
+        """Returns a temporary copy of the file, after checking its SHA-256. The caller closes it."""
         with _closing_on_error(temporary_file()) as copy:
 
             def write(piece: bytes) -> None:
@@ -203,8 +217,18 @@ class FrozenRows:
     def is_listed(self, file: ColdFile) -> bool:
         return any(each.id == file.id for each in self.partition.frozen_files())
 
+    @staticmethod
+    def chosen_in(copy: IO[bytes], chosen: RowFilter) -> Iterator[pa.Table]:
+        """Yields the rows of a downloaded file that the filter chooses, by row group."""
+        return filter(len, (rows.filter(matching(chosen, rows)) for rows in groups_of(copy)))
+
+    @staticmethod
+    def timeline_columns_in(copy: IO[bytes], file: ColdFile) -> Iterator[pa.Table]:
+        """Yields the columns of a downloaded file that `timeline` needs, by row group."""
+        return groups_of(copy, stored_names(file, TIMELINE_COLUMNS))
+
     def timeline(self, file: ColdFile, rows: pa.Table) -> TimelineRows:
-        """`rows` need only the stored names of `TIMELINE_COLUMNS`."""
+        """Converts the rows to their timeline. They need only the stored names of `TIMELINE_COLUMNS`."""
         columns = self._among(TIMELINE_COLUMNS)
         return unpacked(
             self._select("frozen_timeline", file, rows, columns, packed=packed(state_of(columns)))[0]
@@ -230,6 +254,23 @@ class FrozenRows:
             query = self.partition.compose(_SQL[statement], rows=table, **more)
             return archived.transaction.rows(query, *parameters, binary=True)
 
+    def _select_by_key(
+        self,
+        statement: str,
+        file: ColdFile,
+        origin_ids: Collection[UUID],
+        expected: int,
+        keys: Sequence[RevisionKey],
+        **more: sql.Composable,
+    ) -> Iterator[tuple[RevisionKey, Row]]:
+        """Runs a statement on the rows with these keys. Its first three columns must be the key."""
+        wanted, ids = set(keys), pa.array([str(key.id) for key in keys], pa.string())
+        for group in self._of_origins(file, origin_ids, expected):
+            if len(rows := group.filter(pc.is_in(group["id"], ids))):
+                for row in self._select(statement, file, rows, (), **more):
+                    if (key := RevisionKey(*row[:3])) in wanted:
+                        yield key, row[3:]
+
     def _of_origins(
         self,
         file: ColdFile,
@@ -245,26 +286,11 @@ class FrozenRows:
         if found != expected:
             raise BadFile(self.tier.url(file.name), "is altered")
 
-    def _in_files_with(
-        self, origin_ids: Collection[UUID], read: Callable[[ColdFile, int], list[Result]]
-    ) -> list[Result]:
-        while True:
-            found: list[Result] = []
-            for file, expected in self.partition.frozen_files_with(origin_ids):
-                try:
-                    found += read(file, expected)
-                except BadFile:
-                    if self.is_listed(file):
-                        raise
-                    break
-            else:
-                return found
-
 
 def insert(archived: OpenPartition, file: ColdFile, rows: pa.Table) -> list[RevisionKey]:
     """Puts frozen rows into the partition's table, unless it has them already.
 
-    Returns those that it has with other content. Nothing may then be committed.
+    Returns the keys that the table has with other content. If there is any, the caller must not commit.
     """
     transaction = archived.transaction
     partition = replace(archived.partition, columns=read_columns(transaction, archived.partition.vistory))

@@ -1,4 +1,8 @@
-"""How far each archive node has got: a counter that rises, with a random token at each step."""
+"""The table `archive_history`, by which we tell an archive node from an older copy of it.
+
+As we write to a node, we add rows with a rising counter and a random token. The live store remembers one of
+them (`session/identity.py`). A node that lacks that row was restored from a backup, or is a stale standby.
+"""
 
 from dataclasses import dataclass
 from uuid import UUID
@@ -26,7 +30,7 @@ class Step:
 
 @dataclass(frozen=True)
 class NodeHistory:
-    """Of one schema, read in one transaction."""
+    """The history of one schema on one node, within one transaction."""
 
     transaction: Transaction
     schema: str
@@ -39,16 +43,17 @@ class NodeHistory:
         return self._exists() and bool(self.transaction.value(self._sql("has"), step.counter, step.token))
 
     def last(self, written_before: int | None = None) -> Step | None:
-        """`written_before` is a WAL position."""
+        """Returns the latest row, or the latest that was written before a WAL position."""
         rows = self.transaction.rows(self._sql("last"), written_before) if self._exists() else []
         return Step(*rows[0]) if rows else None
 
     def revisions(self) -> int:
-        """In both tiers."""
+        """Counts the node's revisions in both tiers."""
         _, frozen, _ = frozen_totals(self.transaction, self.schema)
         return int(self.transaction.value(self._sql("revisions"))) + frozen
 
     def advance(self, unless_within_seconds: float) -> Step | None:
+        """Adds a row and returns it. Returns None if the latest row is younger than so many seconds."""
         self.transaction.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("history"))
         added = self.transaction.execute(self._sql("advance"), self.revisions(), unless_within_seconds)
         return self.last() if added else None

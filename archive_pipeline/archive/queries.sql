@@ -387,7 +387,7 @@ COPY (SELECT {values}, v.id, {stored} FROM {rows}) TO STDOUT (FORMAT binary)
 SELECT setting::int FROM pg_settings WHERE name = 'shared_buffers'
 
 -- name: census_keys
--- One statement, which answers in pieces. A key with a null in it is counted, and is not sent.
+-- Lists all keys in one statement, with a row for each range of pages. A key with a null is only counted.
 COPY (
     SELECT piece.*
     FROM generate_series(0, pg_relation_size({name}::regclass) / current_setting('block_size')::int, {pages}) AS page,
@@ -515,8 +515,16 @@ GROUP BY 1
 -- name: cold_origins
 SELECT origin_id, sum(revisions) FROM {schema}.frozen_origin
 WHERE shard = {shard} AND {condition}
+  -- The kinds of a schema share frozen_origin. Without this, a kind with no file would read the others' rows.
+  AND EXISTS (SELECT FROM {schema}.cold_file WHERE (kind, shard) = ({kind}, {shard}))
   AND (file_id IN (SELECT id FROM {schema}.cold_file WHERE (kind, shard) = ({kind}, {shard}))) IS TRUE
 GROUP BY origin_id ORDER BY origin_id LIMIT {limit}
+
+-- name: cold_origins_among
+SELECT wanted.id
+FROM unnest($1::text::uuid[]) AS wanted(id),
+     LATERAL (SELECT file_id FROM {schema}.frozen_origin WHERE shard = {shard} AND origin_id = wanted.id OFFSET 0) AS o
+WHERE (SELECT kind FROM {schema}.cold_file WHERE id = o.file_id) = {kind}
 
 -- name: cold_any_between
 SELECT true FROM {schema}.cold_file
@@ -531,7 +539,8 @@ FROM unnest($1::text::uuid[], $2::text::bigint[]) WITH ORDINALITY AS wanted(orig
 WHERE (SELECT kind FROM {schema}.cold_file WHERE id = o.file_id) = {kind}
 
 -- name: cold_indexed
--- A file whose row is gone has no known kind. Relations share a schema with records, and leave it to them.
+-- A file whose row in cold_file is gone has no known kind. Relations share a schema with records, so such a
+-- file is reported only for the records.
 SELECT file_id, revisions
 FROM (SELECT file_id, sum(revisions) AS revisions FROM {schema}.frozen_origin WHERE shard = {shard} GROUP BY 1) AS o
 WHERE coalesce((SELECT kind = {kind} FROM {schema}.cold_file WHERE id = o.file_id), {kind} <> 'relation')
@@ -571,7 +580,7 @@ DELETE FROM {schema}.frozen_origin WHERE shard = {shard} AND origin_id BETWEEN $
 UPDATE {schema}.cold_file SET (state, changed_at) = ($2, now()) WHERE id = ANY($1::text::uuid[]) AND state = 'writing'
 
 -- name: cold_forget
--- Whoever was writing an abandoned file may yet finish it. So its row stays a day, and it is deleted again.
+-- The writer of an abandoned file may still finish it. So its row stays a day, and we delete the file again.
 DELETE FROM {schema}.cold_file
 WHERE id = ANY($1::text::uuid[])
   AND (state = 'replaced' OR state = 'abandoned' AND changed_at < now() - interval '1 day')
@@ -611,6 +620,9 @@ SELECT {details} FROM {rows}
 
 -- name: frozen_payloads
 SELECT v.origin_id, v.revision, v.id, {payloads} FROM {rows}
+
+-- name: frozen_contents
+SELECT v.origin_id, v.revision, v.id, {digests}, {unknown} FROM {rows}
 
 -- name: frozen_timeline
 SELECT {packed} FROM {rows}
@@ -656,7 +668,7 @@ WITH gone AS (
     DELETE FROM {vistory} v WHERE ctid = ANY($1::text::tid[])
     RETURNING origin_id, revision, id, archive_checksum, {version} AS version
 ), checksums AS (
-    -- The file has their checksums.
+    -- The frozen rows carry these checksums in their file.
     DELETE FROM {schema}.backfilled_checksum
     WHERE ctid = ANY(ARRAY(
         SELECT b.ctid

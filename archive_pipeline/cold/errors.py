@@ -7,11 +7,11 @@ FILE_REMEDY = "Put it back from a backup of the cold tier."
 
 
 class TierFailure(DatabaseFailure):
-    """The tier is not where the settings say, or it turned a request down."""
+    """The tier is not where the settings say, or it rejected a request."""
 
 
 class TierOutage(TierFailure, Transient):
-    """The same request may succeed in a moment."""
+    """A failure of the tier after which the same request may succeed."""
 
 
 class BadFile(Failure):

@@ -18,7 +18,7 @@ from archive_pipeline.spill import explaining_the_disk
 from archive_pipeline.vistory import PAYLOAD_COLUMNS
 
 KEY = ("origin_id", "revision", "id")
-# A row group is the least that can be read of a file, and so it bounds both a lookup and our memory.
+# A row group is the smallest part of a file that can be read, so these bound a lookup and our memory.
 GROUP_ROWS = 8000
 GROUP_BYTES = 10 * 2**20
 
@@ -30,20 +30,20 @@ _NEVER_REPEATING = ("id", "archive_checksum", *PAYLOAD_COLUMNS)
 
 
 def schema_of(columns: Iterable[tuple[str, str]]) -> pa.Schema:
-    """For names with their PostgreSQL types."""
+    """Builds a file's schema from pairs of a column's name and its PostgreSQL type."""
     return pa.schema(
         [pa.field(name, arrow_type(type), metadata={"postgresql_type": type}) for name, type in columns]
     )
 
 
 def temporary_file() -> IO[bytes]:
-    """It has no name, so its payloads vanish with the process."""
+    """Opens a file that has no name, so that its payloads vanish with the process."""
     with explaining_the_disk():
         return tempfile.TemporaryFile(prefix="archive-pipeline-")
 
 
 class FileWriter:
-    """Takes rows in the order of their keys. It compresses on a thread, while the caller reads on."""
+    """Writes rows, which must come in key order. It compresses on a thread, while the caller reads on."""
 
     def __init__(self, schema: pa.Schema, content: IO[bytes] | None = None) -> None:
         self.content = content or temporary_file()
@@ -77,7 +77,7 @@ class FileWriter:
         self._waiting = waiting
 
     def finish(self) -> pa.Table:
-        """Returns the spans: each has an origin, a lowest and a highest number, and a count of revisions."""
+        """Ends the file. Returns its spans of revision numbers: origin, lowest, highest and count."""
         if len(self._waiting):
             self._compress(self._waiting)
         self._wait()
@@ -87,7 +87,7 @@ class FileWriter:
         return pa.concat_tables(self._spans)
 
     def check(self) -> Future[None]:
-        """Decodes the finished file on our thread. Nobody else may read `content` from now on."""
+        """Starts decoding the finished file on our thread. The caller must not read `content` after this."""
 
         def decode() -> None:
             if sum(map(len, groups_of(self.content))) != self.revisions:
@@ -117,7 +117,7 @@ class FileWriter:
 
 
 def first_within(rows: pa.Table, most_bytes: float) -> pa.Table:
-    """As many of the first rows as fit, and at least one."""
+    """Returns as many of the first rows as fit, and at least one."""
     while len(rows) > 1 and rows.nbytes > most_bytes:
         rows = rows.slice(0, min(len(rows) - 1, ceil(0.95 * len(rows) * most_bytes / rows.nbytes)))
     return rows
@@ -135,7 +135,7 @@ def _spans_of(rows: pa.Table) -> pa.Table:
 def groups_of(
     file: IO[bytes] | pa.NativeFile, columns: Sequence[str] | None = None, origins: pa.Array | None = None
 ) -> Iterator[pa.Table]:
-    """Row group by row group. With `origins`, only their rows, and only the groups that can have some."""
+    """Yields a file's row groups. With `origins` it yields only their rows, and skips groups without any."""
     reader = pq.ParquetFile(file, pre_buffer=isinstance(file, pa.NativeFile), page_checksum_verification=True)
     wanted = None if origins is None else np.sort(origins.to_numpy(zero_copy_only=False).astype(str))
     origin_column = reader.schema_arrow.get_field_index("origin_id")
@@ -148,7 +148,7 @@ def groups_of(
 
 
 def merged(streams: Sequence[Iterator[pa.Table]]) -> Iterator[pa.Table]:
-    """The rows of several sorted streams, in order. One table of each is in memory."""
+    """Merges sorted streams into one. It keeps one table of each in memory."""
     heads = {stream: rows for stream in streams if (rows := next(stream, None)) is not None}
     while heads:
         joined = pa.concat_tables(heads.values())

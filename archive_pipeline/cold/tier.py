@@ -1,4 +1,7 @@
-"""The directory or the bucket: putting whole files there durably, and getting them back."""
+"""The cold tier's directory or bucket: storing whole files there durably, reading and deleting them.
+
+We never create the tier's root. If it is missing, a disk may be unmounted or a name mistyped.
+"""
 
 import hashlib
 import os
@@ -12,27 +15,28 @@ import pyarrow as pa
 from pyarrow import fs
 
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.settings.cold import ColdLocation
 from archive_pipeline.settings.system import Key
 
 _PIECE_BYTES = 8 * 2**20
 _CONNECT_SECONDS = 5
 _SILENCE_SECONDS = 15
-# Our own retries follow these, and heed a stop.
+# The S3 client tries so often. Our own retries come after those, and can be stopped.
 _ATTEMPTS = 3
 _FROM_S3 = "AWS Error"
-_FOR_GOOD = re.compile("ACCESS_DENIED|ACCESS_KEY|SIGNATURE|TOKEN|NO_SUCH_BUCKET|HTTP status (301|40[0-5])")
+_PERMANENT = re.compile("ACCESS_DENIED|ACCESS_KEY|SIGNATURE|TOKEN|NO_SUCH_BUCKET|HTTP status (301|40[0-5])")
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 class ColdTier:
-    """Names are relative to the location. `check` is called between the pieces of a file, and may raise."""
+    """Takes names that are relative to the location. It calls `check`, which may raise, during transfers."""
 
     def __init__(self, location: ColdLocation | None, check: Callable[[], None] = lambda: None) -> None:
         if location is None:
             raise TierFailure(f"The archive has frozen revisions, but {Key.COLD_URL} is not set.")
         self.location, self._check = location, check
-        with self._speaking():
+        with self._translating_errors():
             self._files = _s3(location) if location.is_s3 else fs.LocalFileSystem()
 
     def url(self, name: str) -> str:
@@ -40,11 +44,11 @@ class ColdTier:
 
     def exists(self) -> bool:
         top = self.location.root.partition("/")[0] if self.location.is_s3 else self.location.root
-        with self._speaking():
+        with self._translating_errors():
             return bool(self._files.get_file_info(top).type == fs.FileType.Directory)
 
     def confirm_present(self) -> None:
-        """Fails if the directory or the bucket is missing. We never create it.
+        """Fails if the directory or the bucket is missing.
 
         An unmounted disk or a mistyped name must neither get our files nor pass for a tier that has none.
         """
@@ -62,37 +66,39 @@ class ColdTier:
         raise TierFailure(f"The cold tier {self.location}: {problem}")
 
     def has_folder(self, folder: str) -> bool:
-        with self._speaking():
+        with self._translating_errors():
             return bool(self._files.get_file_info(self._path(folder)).type == fs.FileType.Directory)
 
     def lines(self, name: str) -> list[str]:
-        """Of a small text file. One that is missing has none."""
+        """Returns the lines of a small text file, or none if it is missing."""
         with suppress(BadFile), self.opened(name) as file:
             return list(file.read().decode(errors="replace").splitlines())
         return []
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """Of all files under it."""
+        """Returns the size of every file in the folder and below it, by name."""
         self.confirm_present()
         selector = fs.FileSelector(self._path(folder), recursive=True, allow_not_found=True)
-        with self._speaking():
+        with self._translating_errors():
             found = self._files.get_file_info(selector)
         below = len(str(PurePosixPath(self._path(folder))))
         return {folder + each.path[below:]: each.size for each in found if each.is_file}
 
     def put(self, name: str, content: IO[bytes]) -> str:
-        """Returns its SHA-256 once it is durable and has been read back."""
+        """Stores a file durably, reads it back, and returns its SHA-256."""
+        FaultPoint.COLD_TIER_WRITE.reach("upload", name)
         path = self._path(name)
-        # An object appears whole or not at all. In a directory, others must not meet half a file either.
+        # An S3 object appears whole or not at all. In a directory we get the same by renaming.
         first = path if self.location.is_s3 else _partial(path)
         content.seek(0)
-        with self._speaking():
+        with self._translating_errors():
             if not self.location.is_s3:
                 self.confirm_present()
                 _make_folders(Path(self.location.root), PurePosixPath(name).parent)
             with self._files.open_output_stream(first, compression=None) as output:
                 sent = self._copy(content.read, output.write)
             if not self.location.is_s3:
+                FaultPoint.COLD_TIER_WRITE.reach("flush", name)
                 _flush(Path(first))
                 self._files.move(first, path)
                 _flush(Path(path).parent)
@@ -102,14 +108,14 @@ class ColdTier:
         raise TierOutage(f"The cold tier's file {self.url(name)} did not read back as we wrote it")
 
     def get(self, name: str, write: Callable[[bytes], object]) -> str:
-        """Returns its SHA-256."""
+        """Passes a file's content to `write` in pieces, and returns its SHA-256."""
         with self.opened(name) as file:
             return self._copy(file.read, write)
 
     @contextmanager
     def opened(self, name: str) -> Iterator[pa.NativeFile]:
-        """For reading parts of it."""
-        with self._speaking():
+        """Opens a file for random access. Raises `BadFile` if it is missing."""
+        with self._translating_errors():
             try:
                 with self._files.open_input_file(self._path(name)) as file:
                     yield file
@@ -119,7 +125,7 @@ class ColdTier:
 
     @contextmanager
     def decoding(self, name: str) -> Iterator[None]:
-        """The Parquet reader reports bad content and a lost connection with one class of error."""
+        """Turns the Parquet reader's errors about content into `BadFile`, and lets I/O errors pass."""
         try:
             yield
         except (OSError, pa.ArrowException) as error:
@@ -128,9 +134,10 @@ class ColdTier:
             raise BadFile(self.url(name), "is altered") from None
 
     def delete(self, name: str) -> None:
-        """It may be gone already, or never have been written."""
+        """Deletes a file and its half-written form. Either may be missing."""
+        FaultPoint.COLD_TIER_WRITE.reach("delete", name)
         path = self._path(name)
-        with self._speaking():
+        with self._translating_errors():
             for each in [path] if self.location.is_s3 else [_partial(path), path]:
                 with suppress(FileNotFoundError):
                     self._files.delete_file(each)
@@ -149,21 +156,22 @@ class ColdTier:
         return digest.hexdigest()
 
     @contextmanager
-    def _speaking(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Turns the file system's errors into ours, with no credential in the message."""
         try:
             yield
         except (OSError, pa.ArrowInvalid) as error:
             cause = " ".join(str(error).split()).rstrip(".")
             for secret in filter(None, map(os.getenv, _SECRETS)):
                 cause = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "…", cause)
-            may_pass = _FROM_S3 in cause and not _FOR_GOOD.search(cause)
-            raise (TierOutage if may_pass else TierFailure)(
+            is_transient = _FROM_S3 in cause and not _PERMANENT.search(cause)
+            raise (TierOutage if is_transient else TierFailure)(
                 f"The cold tier {self.location}: {cause}."
             ) from None
 
 
 def whole_name(name: str) -> str:
-    """The name that a half-written file would have got."""
+    """Returns the final name of a half-written file. Any other name is returned as it is."""
     return re.sub(r"/\.([^/]+)\.partial$", r"/\1", name)
 
 

@@ -1,7 +1,7 @@
-"""PostgreSQL's values as Arrow's and back, exactly, with no Python loop over the rows.
+"""Converting PostgreSQL's values to Arrow's and back, exactly, with no Python loop over the rows.
 
 A type that Parquet has too keeps it. Any other is stored as the text that PostgreSQL prints and reads for it.
-So is a uuid, since Spark refuses a file that has Parquet's own UUID type.
+A uuid is stored as text too, since Spark refuses a file that has Parquet's own UUID type.
 """
 
 import re
@@ -57,7 +57,7 @@ _CODECS = {
 
 
 def is_read_as_text(type_name: str) -> bool:
-    """Whether `CopiedRows.column` must be given the value cast to text."""
+    """Tells whether `CopiedRows.column` must be given the value cast to text."""
     return _plain(type_name) not in _CODECS
 
 
@@ -66,12 +66,12 @@ def arrow_type(type_name: str) -> pa.DataType:
 
 
 def sent_as(type_name: str) -> str:
-    """The type of the elements of `as_parameter`. A cast from it gives the value."""
+    """Returns the element type of the array from `as_parameter`. A cast from that type gives the value."""
     return _codec(type_name).sent_as
 
 
 class CopiedRows:
-    """What COPY sent in its binary format: a message for each row, and then the trailer."""
+    """Splits a binary COPY into columns. `messages` has one message for each row, and then the trailer."""
 
     def __init__(self, messages: Sequence[Buffer], fields: int) -> None:
         # A null at the very end must not make us read past the buffer.
@@ -107,6 +107,7 @@ class CopiedRows:
 
 
 def as_parameter(column: pa.ChunkedArray, type_name: str) -> BinaryArray:
+    """Encodes a column as a PostgreSQL array in the binary format."""
     codec, values = _codec(type_name), column.combine_chunks()
     is_null = values.is_null().to_numpy(zero_copy_only=False)
     if codec.wire:
@@ -128,7 +129,7 @@ def uuid_texts(ids: NDArray[np.void]) -> pa.Array:
 
 
 def uuids_of(texts: pa.ChunkedArray) -> NDArray[np.void]:
-    """None may be null."""
+    """Converts uuids from text to 16 bytes each. The column must have no null."""
     characters = texts.combine_chunks().view(pa.binary()).cast(pa.binary(36))
     start, stop = 36 * characters.offset, 36 * (characters.offset + len(characters))
     digits = characters.buffers()[1][start:stop].to_pybytes().replace(b"-", b"") if len(texts) else b""
@@ -158,10 +159,10 @@ def _since_2000(moments: NDArray[Any], epoch: int) -> NDArray[Any]:
 
 
 def _with_infinities_swapped(moments: NDArray[Any], epoch: int) -> NDArray[Any]:
-    """Infinity is stored as DuckDB reads it: the greatest number, and minus that.
+    """Swaps PostgreSQL's shifted infinities with DuckDB's, which are the greatest number and its negative.
 
-    The shift wraps around, so it loses nothing. It takes PostgreSQL's infinities to two other numbers, which
-    change places with those. So even a moment in PostgreSQL's last years, which overflow, comes back.
+    The shift between the epochs wraps around, and the swap is its own inverse, so no value is lost. Even a
+    moment in PostgreSQL's last years, which overflows, comes back.
     """
     limits = np.iinfo(moments.dtype)
     shifted = np.array([limits.max, limits.min], moments.dtype) + moments.dtype.type(epoch)

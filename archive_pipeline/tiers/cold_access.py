@@ -1,25 +1,36 @@
-"""The way into the cold tier for commands that may never meet it.
+"""The way into the cold tier, and the checks that must pass before a command changes it.
 
-Importing pyarrow costs time and memory, so these functions do it only when they are called.
+Importing pyarrow costs time and memory, so this module imports it only inside the functions that need the
+tier. Verify and the erasures need it whenever `data.cold.url` is set, to look for files that no row lists.
+To read revisions, use `PartitionReader`.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
+from uuid import UUID
+from weakref import WeakKeyDictionary, WeakSet
 
-from archive_pipeline.archive.frozen import COLD_TABLES
-from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.cold.errors import TierFailure
+from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile
+from archive_pipeline.archive.partition import ArchivePartition, RowFilter
+from archive_pipeline.cold.errors import BadFile, TierFailure
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres.catalog import Table, privilege_problems
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import Key
+from archive_pipeline.vistory import RevisionKey
 
 if TYPE_CHECKING:
     from archive_pipeline.archive.frozen_rows import FrozenRows
     from archive_pipeline.cold.tier import ColdTier
     from archive_pipeline.tiers.cold_files import ColdFiles
     from archive_pipeline.tiers.cold_owner import ColdFolder
+
+# A session connects to its tier once. Listing the whole tier is slow, so it also does that only once.
+_tiers: WeakKeyDictionary[Session, "ColdTier"] = WeakKeyDictionary()
+_with_complete_tier: WeakSet[Session] = WeakSet()
 
 OLD_FILES_LEFT = "The cold tier may still have old files with erased revisions. Run again to delete them."
 
@@ -28,10 +39,28 @@ class Outdated(Exception):
     """Another command has changed what a new file was made of. Nothing was committed, so begin again."""
 
 
+@dataclass
+class Thawed:
+    """The result of moving a partition's chosen revisions back into its table."""
+
+    partition: ArchivePartition
+    chosen: RowFilter
+    # The revisions that the table has with other content. They stay in both tiers.
+    conflicts: set[RevisionKey] = field(default_factory=set)
+    # The files that are known to have no other chosen revision.
+    files: set[UUID] = field(default_factory=set)
+
+    def files_left(self) -> list[ColdFile]:
+        """Returns the files that may still have chosen revisions, as after a freeze has taken some back."""
+        return [file for file in self.partition.frozen_files(self.chosen) if file.id not in self.files]
+
+
 def cold_tier(session: Session) -> "ColdTier":
     from archive_pipeline.cold.tier import ColdTier
 
-    return ColdTier(session.settings.cold, session.stop.check)
+    if session not in _tiers:
+        _tiers[session] = ColdTier(session.settings.cold, session.stop.check)
+    return _tiers[session]
 
 
 def frozen_rows(session: Session, partition: ArchivePartition) -> "FrozenRows":
@@ -45,6 +74,27 @@ def cold_files(throttle: Throttle, partition: ArchivePartition, execution_id: in
 
     assert execution_id is not None
     return ColdFiles(throttle, partition, execution_id)
+
+
+def thaw(
+    throttle: Throttle, partition: ArchivePartition, chosen: RowFilter, execution_id: int | None
+) -> Thawed:
+    """Moves the chosen revisions into the table. It needs no tier if none of them is frozen."""
+    nothing = Thawed(partition, chosen)
+    if not throttle.run(nothing.files_left):
+        return nothing
+    return cold_files(throttle, partition, execution_id).thaw(chosen)
+
+
+@contextmanager
+def outdated_if_replaced(session: Session, frozen: "FrozenRows", file: ColdFile) -> Iterator[None]:
+    """Turns a `BadFile` into `Outdated` if the cause is that another command has replaced the file."""
+    try:
+        yield
+    except BadFile:
+        if session.retry(partial(frozen.is_listed, file)):
+            raise
+        raise Outdated from None
 
 
 def owned_folder(session: Session) -> "ColdFolder | None":
@@ -69,32 +119,45 @@ def update_owners(session: Session) -> None:
         folder.claim()
 
 
-def incomplete_tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
-    """Whether a new file may be written to the tier. `partitions` are all of the archive's.
+def confirm_tier_is_complete(session: Session) -> None:
+    """Fails unless the tier has every listed file. `ColdFiles.draft` calls it, so no writer can forget it.
 
-    A tier that lacks even one listed file may be an old copy, which nobody reads or backs up any more.
+    A tier that lacks even one may be an old copy, which nobody reads or backs up any more.
     """
+    if session not in _with_complete_tier:
+        archive, kinds = session.archive, session.store.catalog.kinds
+        _confirm_files(session, [archive.partition(kind, n) for kind in kinds for n in range(archive.shards)])
+        _with_complete_tier.add(session)
+
+
+def incomplete_tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
+    """Returns a problem if the tier does not answer, or lacks any file of these partitions."""
     if session.settings.cold is None:
         return tier_problems(session, partitions)
-    from archive_pipeline.tiers.cold_folders import missing_files
-
     try:
-        tier = cold_tier(session)
-        tier.confirm_present()
-        missing = [file for each in partitions for file in missing_files(each, tier)]
+        _confirm_files(session, partitions)
     except TierFailure as error:
         return [str(error)]
-    if not missing:
-        return []
-    return tier_problems(session, partitions) or [
-        f"The cold tier {tier.location} does not have {len(missing):,} of the archive's files, such as "
-        f"{missing[0].name}, or has them with another size. It may be an old copy, so we write no file "
-        f"to it. Set {Key.COLD_URL} to where all the files are, or put the missing ones back from a backup."
-    ]
+    return []
+
+
+def _confirm_files(session: Session, partitions: Sequence[ArchivePartition]) -> None:
+    from archive_pipeline.tiers.cold_folders import missing_files
+
+    tier = cold_tier(session)
+    tier.confirm_present()
+    if missing := [file for each in partitions for file in missing_files(each, tier)]:
+        some_are_missing = (
+            f"The cold tier {tier.location} does not have {len(missing):,} of the archive's files, such as "
+            f"{missing[0].name}, or has them with another size. It may be an old copy, so we write no file "
+            f"to it. Set {Key.COLD_URL} to where all the files are, or put the missing ones back from a "
+            "backup."
+        )
+        raise TierFailure(next(iter(tier_problems(session, partitions)), some_are_missing))
 
 
 def foreign_folder_problems(session: Session) -> list[str]:
-    """Whether the folder is another archive's. A tier that fails is reported by whatever needs its files."""
+    """Returns a problem if the folder is another archive's. A failing tier is left to other checks."""
     with suppress(TierFailure):
         if folder := owned_folder(session):
             return folder.problems()
@@ -102,7 +165,7 @@ def foreign_folder_problems(session: Session) -> list[str]:
 
 
 def tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
-    """Whether the tier answers, and is the one that has these partitions' files."""
+    """Returns a problem if the tier does not answer, or has none of these partitions' files."""
     if not (frozen := [each for each in partitions if each.frozen_files()]):
         return []
     from archive_pipeline.tiers.cold_folders import missing_files
@@ -119,13 +182,24 @@ def tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> l
     ]
 
 
-def rewriting_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
-    """Whether we may change these partitions' files and their lists, and see the standbys get the change."""
+def rewriting_problems(
+    session: Session, partitions: Sequence[ArchivePartition], *, writes_files: bool = True
+) -> list[str]:
+    """Returns every reason why we may not change these partitions' files. Refuse before the first write.
+
+    The folder must be ours, we must have the privileges on the lists of files, and we must be able to see
+    the standbys get a change. If the operation `writes_files`, the tier must also have every listed file.
+    """
     problems = foreign_folder_problems(session) if partitions else []
     for database, schema in dict.fromkeys((each.database, each.schema) for each in partitions):
         tables = [Table(schema, name) for name in COLD_TABLES]
         problems += privilege_problems(database, tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
         problems += session.standbys.problems([database], [])
+    if partitions and writes_files:
+        try:
+            confirm_tier_is_complete(session)
+        except TierFailure as error:
+            problems.append(str(error))
     return problems
 
 

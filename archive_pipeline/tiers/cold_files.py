@@ -1,17 +1,19 @@
 """Changing a partition's files in the cold tier, so that no kill or failover loses or doubles a revision.
 
-1. `draft` records the new file's name, before any row is read for it. So an erasure finds it.
+1. `draft` checks that the tier is ours and complete. It records the new file's name before any row is read
+   for it, so that an erasure finds the file.
 2. `publish` waits until the standbys have that record, stores the file, and reads it back.
 3. One transaction then lists it, and unlists the files or deletes the rows that it replaces. It has the
    shard's lock, and fails with `Outdated` unless all of those are still the versions that were read.
 4. `tidy` deletes the files that are recorded as replaced or abandoned, once the standbys have that record.
 
-A file that the list does not name is never deleted: the database may have been restored from a backup.
+Freezing, merging, thawing and erasing all replace files in this way. A file that no row names is never
+deleted: the database may have been restored from a backup, and the file may be the only copy.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import IO
 from uuid import UUID, uuid4
@@ -21,8 +23,8 @@ import pyarrow as pa
 
 from archive_pipeline.archive.frozen import (
     ColdFile,
-    Contents,
     FileColumn,
+    FileContents,
     FileState,
     FrozenCopies,
 )
@@ -30,62 +32,64 @@ from archive_pipeline.archive.frozen_rows import FrozenRows, Mask, insert, keys_
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
 from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
-from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.cold.values import as_parameter
 from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_for_standbys
 from archive_pipeline.postgres.catalog import lock_columns
-from archive_pipeline.tiers.cold_access import Outdated
+from archive_pipeline.tiers.cold_access import (
+    Outdated,
+    Thawed,
+    cold_tier,
+    confirm_tier_is_complete,
+    outdated_if_replaced,
+)
 from archive_pipeline.tiers.cold_folders import folder_of, missing_files
 from archive_pipeline.tiers.cold_owner import claim_folder
 from archive_pipeline.vistory import RevisionKey
 
-# A file's rows leave or enter PostgreSQL in one transaction, and an erasure rewrites it whole.
+# The size of a full file before compression. Its rows leave or enter PostgreSQL in one transaction, and an
+# erasure rewrites it whole.
 FULL_BYTES = 128 * 2**20
 _SPAN_TYPES = ("text", "bigint", "bigint", "bigint")
 
 
 @dataclass(frozen=True)
 class Draft:
+    """A new file that is recorded, and not yet listed."""
+
     id: UUID
     name: str
     columns: tuple[FileColumn, ...]
     writer: FileWriter
 
 
-@dataclass
-class Thawed:
-    # The revisions that the table has with other content. They stay in both tiers.
-    conflicts: set[RevisionKey] = field(default_factory=set)
-    # The files that are known to have no other chosen revision.
-    files: set[UUID] = field(default_factory=set)
-
-
 class ColdFiles:
-    """Its methods pass the gate themselves, so call them with no slot."""
+    """Changes one partition's files. The methods pass the gate themselves, so call them with no slot."""
 
     def __init__(self, throttle: Throttle, partition: ArchivePartition, execution_id: int) -> None:
         self._throttle, self._session = throttle, throttle.session
         self.partition, self._execution_id = partition, execution_id
-        self.tier = ColdTier(self._session.settings.cold, self._session.stop.check)
+        self.tier = cold_tier(self._session)
         self.rows = FrozenRows(partition, self.tier)
         self._published: set[UUID] = set()
-        # For `tidy` to raise.
+        # An error that came after `remove` had committed. `tidy` raises it, once the caller has counted.
         self._postponed: ArchivePipelineError | None = None
 
     @property
     def most_bytes(self) -> int:
-        """For one transaction's rows."""
+        """The most bytes of rows that one transaction may freeze or thaw."""
         return min(MOST_BYTES, FULL_BYTES) if self._throttle.pacer.gentle else FULL_BYTES
 
     @contextmanager
     def draft(self, columns: tuple[FileColumn, ...]) -> Iterator[Draft]:
-        """One that is not published by the end of the block is abandoned.
+        """Begins a new file, and abandons it unless the block publishes it.
 
         After a kill, `abandon_drafts_of_the_dead` or `finish_erasing` does that.
         """
+        self._session.retry(partial(confirm_tier_is_complete, self._session))
         id = uuid4()
         name = f"{folder_of(self._claim(), self.partition)}/{id}.parquet"
         self._write(lambda archived: archived.files.record(id, name, self._execution_id))
@@ -106,7 +110,10 @@ class ColdFiles:
         *,
         revisions: int = 0,
     ) -> int:
-        """Returns the file's size. `also` works in the transaction. `revisions` count against the rate."""
+        """Stores the draft, lists it in place of `replaces`, and returns its size. An empty one has no file.
+
+        `also` runs in the transaction that lists it. `revisions` count against the rate.
+        """
         writer, contents = draft.writer, None
         if writer.revisions:
             spans = writer.finish()
@@ -116,7 +123,7 @@ class ColdFiles:
             sha256 = self._session.retry(partial(self._store, draft, replaces))
             first, last = (UUID(spans["origin_id"][at].as_py()) for at in (0, -1))
             sizes = writer.revisions, writer.uncompressed_bytes
-            contents = Contents(
+            contents = FileContents(
                 writer.content.tell(), sha256, *sizes, first, last, dict(writer.operations), draft.columns
             )
             checking = writer.check()
@@ -148,13 +155,9 @@ class ColdFiles:
 
     @contextmanager
     def downloaded(self, file: ColdFile) -> Iterator[IO[bytes]]:
-        """Only a file that has its checksum is rewritten, or the new checksum would hide the damage."""
-        try:
+        """Gives a copy of a file to rewrite. Its checksum is checked, as a new one would hide any damage."""
+        with outdated_if_replaced(self._session, self.rows, file):
             copy = self._session.retry(partial(self.rows.download, file))
-        except BadFile:
-            if self._throttle.run(partial(self.rows.is_listed, file)):
-                raise
-            raise Outdated from None
         with copy:
             yield copy
 
@@ -189,7 +192,10 @@ class ColdFiles:
         return size
 
     def _outlast_a_failover(self, draft: Draft) -> None:
-        """Raises `Outdated` if one has undone the listing, so that no receipt counts what has come back."""
+        """Waits until the standbys have the listing, and raises `Outdated` if a failover has undone it.
+
+        So no receipt counts revisions that have come back.
+        """
         try:
             self._wait_for_standbys()
             state = self._throttle.run(partial(self._state_of, draft))
@@ -205,13 +211,12 @@ class ColdFiles:
             return archived.files.state_of(draft.id)
 
     def thaw(self, chosen: RowFilter, *, whole_files: bool = False) -> Thawed:
-        """Moves revisions back into the partition's table, where one that is there already is not doubled.
+        """Moves revisions back into the partition's table. A revision that the table has is not doubled.
 
         With `whole_files`, the other revisions of the files that have chosen ones come too.
         """
-        thawed, listed = Thawed(), partial(self.partition.frozen_files, chosen)
-        taken = RowFilter() if whole_files else chosen
-        while files := [file for file in self._throttle.run(listed) if file.id not in thawed.files]:
+        thawed, taken = Thawed(self.partition, chosen), RowFilter() if whole_files else chosen
+        while files := self._throttle.run(thawed.files_left):
             for file in files:
                 with suppress(Outdated):
                     thawed.files.update(self._thaw_some(file, taken, thawed.conflicts))
@@ -219,7 +224,7 @@ class ColdFiles:
         return thawed
 
     def _thaw_some(self, file: ColdFile, chosen: RowFilter, conflicts: set[RevisionKey]) -> list[UUID]:
-        """Returns the files that are now known to have nothing more to thaw."""
+        """Thaws one transaction's worth of a file. Returns the files that have nothing more to thaw."""
         masks: list[Mask] = []
         room = self.most_bytes
 
@@ -255,6 +260,7 @@ class ColdFiles:
         self.tidy()
 
     def abandon_drafts_of_the_dead(self) -> None:
+        """Abandons the drafts of the executions that no longer send a heartbeat."""
         unlisted = self._throttle.run(self.partition.unlisted_files)
         writing = [each for each in unlisted if each.state == FileState.WRITING]
         session, writers = self._session, {each.execution_id for each in writing}
@@ -262,6 +268,7 @@ class ColdFiles:
         self._abandon([each.id for each in writing if each.execution_id not in alive])
 
     def tidy(self) -> None:
+        """Deletes the replaced and the abandoned files, once the standbys know that they are."""
         if self._postponed:
             raise self._postponed
         run = self._throttle.run
@@ -284,29 +291,35 @@ class ColdFiles:
             self._write(lambda archived: archived.files.forget([each.id for each in unlisted]))
 
     def _store(self, draft: Draft, replaces: Sequence[ColdFile]) -> str:
-        """An erasure that overtakes the upload finds nothing to delete, or pulls the file from under us.
+        """Uploads the draft and returns its SHA-256. After a failure it deletes the upload at once.
 
-        So we delete it ourselves, before any wait. That is safe, as we have not yet tried to list it.
+        An erasure that ran before the upload ended has not found the file, so only we can delete it. That is
+        safe, as we have not yet tried to list it. After an outage the upload is repeated instead.
         """
         try:
-            try:
-                sha256 = self.tier.put(draft.name, draft.writer.content)
-            except TierFailure:
-                if self._is_current(draft, replaces):
-                    raise
-                raise Outdated from None
-            if not self._session.retry(partial(self._is_current, draft, replaces)):
-                raise Outdated
+            return self._upload(draft, replaces)
         except TierOutage:
             raise
         except BaseException:
             with suppress(TierFailure):
                 self.tier.delete(draft.name)
             raise
+
+    def _upload(self, draft: Draft, replaces: Sequence[ColdFile]) -> str:
+        try:
+            sha256 = self.tier.put(draft.name, draft.writer.content)
+        except TierFailure:
+            # An erasure may have abandoned the draft, and deleted the half-written file.
+            if self._is_current(draft, replaces):
+                raise
+            raise Outdated from None
+        FaultPoint.COLD_FILE_STORED.reach()
+        if not self._session.retry(partial(self._is_current, draft, replaces)):
+            raise Outdated
         return sha256
 
     def _is_current(self, draft: Draft, replaces: Sequence[ColdFile]) -> bool:
-        """A draft may hold revisions that were erased meanwhile, and those must not reach the tier."""
+        """Tells whether the draft may still be listed. If not, it may have revisions that were erased."""
         with self.partition.reading() as archived:
             expected = {draft.id: FileState.WRITING} | {file.id: FileState.LISTED for file in replaces}
             return all(archived.files.state_of(id) == state for id, state in expected.items())

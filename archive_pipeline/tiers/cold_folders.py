@@ -7,14 +7,18 @@ from archive_pipeline.session.session import Session
 
 
 def prefixes_of(session: Session) -> list[str]:
-    """The archive's folders in the tier. The first is for new files, and stays so when the journal moves."""
+    """Returns the archive's top folders. The first is for new files, also after the journal has moved."""
+    return with_prefix_for_new_files(session, prefixes_in_use(session))
+
+
+def with_prefix_for_new_files(session: Session, in_use: set[str]) -> list[str]:
+    """Returns the prefixes in order, and then the one that an archive with no file would begin with."""
     marker = session.archive.data.marked.get(session.archive.data.home)
-    return list(
-        dict.fromkeys([*sorted(prefixes_in_use(session)), *([str(marker.node_id)] if marker else [])])
-    )
+    return list(dict.fromkeys([*sorted(in_use), *([str(marker.node_id)] if marker else [])]))
 
 
 def prefixes_in_use(session: Session) -> set[str]:
+    """Returns the top folders of the files that any node has recorded."""
     found: set[str] = set()
     for schema in session.archive.schemas:
         for database in schema.marked:
@@ -29,11 +33,12 @@ def folder_of(prefix: str, partition: ArchivePartition) -> str:
 
 
 def missing_files(partition: ArchivePartition, tier: ColdTier) -> list[ColdFile]:
-    """The listed ones that the tier lacks, or has with another size."""
+    """Returns the listed files that the tier lacks, or has with another size."""
     files, sizes = partition.frozen_files(), dict[str, int]()
     for folder in {file.name.rpartition("/")[0] for file in files}:
         sizes |= tier.sizes(folder)
     if not files:
         tier.confirm_present()
     missing = {file.id for file in files if sizes.get(file.name) != file.bytes}
+    # A file that another command has replaced and deleted meanwhile is not missing.
     return [file for file in partition.frozen_files() if file.id in missing] if missing else []

@@ -1,4 +1,6 @@
-"""Which archive may change a folder of the cold tier. A copy of the databases lists the same files.
+"""Which archive may change a folder of the cold tier.
+
+A copy of the databases lists the same files as its original, and must never change or delete them.
 
 The folder's `_owner.txt` has the accepted addresses of the archive's nodes. The owner keeps it up to date,
 and only `adopt --take-over` overwrites another archive's. A folder with no such file belongs to the first
@@ -15,7 +17,7 @@ from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.session.addresses import COPY_NEEDS_ITS_OWN, PlacedNode
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import Key
-from archive_pipeline.tiers.cold_folders import prefixes_in_use, prefixes_of
+from archive_pipeline.tiers.cold_folders import prefixes_in_use, with_prefix_for_new_files
 
 # Readers of Parquet pass over a name that begins with an underscore.
 OWNER_FILE = "_owner.txt"
@@ -66,16 +68,17 @@ class ColdFolder:
 
 def read_folder(session: Session, tier: ColdTier) -> ColdFolder:
     """Reads whose the folder is. It fails if the tier is missing, or lacks a folder that has our files."""
-    in_use, prefix = prefixes_in_use(session), prefixes_of(session)[0]
+    in_use = prefixes_in_use(session)
+    prefix = with_prefix_for_new_files(session, in_use)[0]
     tier.confirm_present()
     if prefix in in_use and not tier.has_folder(prefix):
-        # We would take the files that are to be deleted for gone.
+        # Otherwise a file that we must delete would look as if it were gone already.
         raise TierFailure(
             f"The cold tier does not have the archive's folder {tier.url(prefix)}. Mount its disk, or "
             f"correct {Key.COLD_URL}. If the tier is permanently lost, create that folder."
         )
     owners = tier.lines(f"{prefix}/{OWNER_FILE}")
-    # Read after the file, the markers know of every rebalance and every address that the file knows of.
+    # We read the markers after the file, so that they know of every rebalance and address that it names.
     session.archive.refresh()
     nodes = session.addresses.nodes()
     used = [node for node in nodes if node.schema.uses(node.database)]
@@ -86,7 +89,7 @@ def read_folder(session: Session, tier: ColdTier) -> ColdFolder:
 
 
 def _is_named(node: PlacedNode, owners: list[str], live_addresses: list[str]) -> bool:
-    """Whether the owner's file names this very database, and not only the one that it was copied from."""
+    """Tells whether the owner's file names this very database, and not only its original."""
     if not node.may_be_a_copy:
         # An adopted address proves nothing: the archive may have moved there, and left a copy here.
         return not node.addresses.own.isdisjoint(owners)
@@ -96,13 +99,16 @@ def _is_named(node: PlacedNode, owners: list[str], live_addresses: list[str]) ->
 
 
 def _addresses_to_list(node: PlacedNode, owners: list[str]) -> frozenset[str]:
-    """A copy adds none of the addresses that it inherited, since those lead to its original."""
+    """Returns the node's addresses for the file. A copy adds none that it inherited from its original."""
     accepted = node.addresses.accepted
     return accepted.intersection([node.address, *owners]) if node.may_be_a_copy else accepted
 
 
 def claim_folder(session: Session, tier: ColdTier) -> str:
-    """Makes sure that the folder is ours, before any change to it. Returns the prefix for new files."""
+    """Makes sure that the folder is ours, and returns the prefix for new files.
+
+    The answer is never cached, since another archive may take the folder over at any time.
+    """
     folder = read_folder(session, tier)
     folder.claim()
     return folder.prefix

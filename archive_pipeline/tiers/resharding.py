@@ -2,6 +2,9 @@
 
 Archived revisions stay in the partitions that they were archived in. Every command follows an origin to
 whichever shard has it, as after a merge.
+
+One thing must be mended: a revision that is both live and archived, as after a stopped restore. A run looks
+for such a double only in the partition of the revision's present shard, and would archive it a second time.
 """
 
 from collections import defaultdict
@@ -28,7 +31,8 @@ from archive_pipeline.session.session import Session
 from archive_pipeline.store.lookup import find_origins, timelines
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.store.writes import versions
-from archive_pipeline.tiers.cold_access import cold_files
+from archive_pipeline.tiers.cold_access import thaw
+from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.tiers.strays import compare
 from archive_pipeline.vistory import RevisionKey, key_of
 
@@ -43,9 +47,9 @@ class _LiveCopy(NamedTuple):
 
 
 def follow_resharding(throttle: Throttle, execution_id: int | None) -> None:
-    """Safe to repeat."""
+    """Forgets the passes' progress, adds the new partitions, and removes doubles. It can be repeated."""
     session, archive = throttle.session, throttle.session.archive
-    # How far a pass has got, and what it has seen, is of the etalons that its shard had then.
+    # A pass's progress and marks describe the etalons that its shard had before the resharding.
     session.retry(partial(forget_progress, archive.journal))
     session.retry(partial(forget_marks, archive.journal))
     if not session.settings.archive_nodes:
@@ -53,33 +57,28 @@ def follow_resharding(throttle: Throttle, execution_id: int | None) -> None:
     for schema in archive.distinct_schemas:
         throttle.run(partial(schema.add_shards, archive.kinds_in(schema)), writes_to=schema.placed_on)
     session.retry(archive.refresh)
-    # The journal can't tell that there are none: a failover or a recovery leaves some after a complete run.
+    # We always look for doubles, since a failover or a recovery can leave some after a complete run.
     partitions = [each for kind in session.store.catalog.kinds for each in _partitions(session, kind)]
-    scan = ScanProgress(throttle.observer, [sum(session.retry(each.counts).values()) for each in partitions])
+    weights = [session.retry(each.counts_in_both_tiers).total() for each in partitions]
+    scan = ScanProgress(throttle.observer, weights)
     for number, source in enumerate(partitions):
-        for next_origins in (source.frozen_origins, source.origins):
-            after = None
-            while origins := throttle.run(partial(next_origins, after, throttle.step(_PAGE_ORIGINS))):
-                throttle.wait(sum(origins.values()))
-                _remove_doubles(throttle, source, origins, execution_id)
-                after = max(origins)
-                if next_origins == source.origins:
-                    scan.reached(number, source, after)
+        for page in PartitionReader(session, source).origins(throttle, partial(throttle.step, _PAGE_ORIGINS)):
+            throttle.wait(sum(page.revisions.values()))
+            _remove_doubles(throttle, source, page.revisions, execution_id)
+            scan.reached(number, source, max(page.revisions))
 
 
 def remove_doubles_elsewhere(
     throttle: Throttle, shard: LiveShard, origin_ids: Ids, execution_id: int | None
 ) -> None:
-    """Before a run archives revisions of these origins, which a restore may have left on another shard."""
+    """Removes these origins' doubles from the other shards' partitions, before a run archives them."""
     ids = [UUID(bytes=id) for id in np.unique(origin_ids).tolist()]
     for source in _partitions(throttle.session, shard.kind):
+        reader = PartitionReader(throttle.session, source)
         left = ids if source.number != shard.number else []
         while page := left[: throttle.step(_PAGE_ORIGINS)]:
             left = left[len(page) :]
-            found = {id for id, *_ in throttle.run(partial(source.revisions_by_etalon, page))}
-            if throttle.run(partial(source.frozen_files_with, page)):
-                found = set(page)
-            if found:
+            if found := throttle.run(partial(reader.origins_among, page)):
                 _remove_doubles(throttle, source, found, execution_id)
 
 
@@ -91,15 +90,11 @@ def _partitions(session: Session, kind: Kind) -> list[ArchivePartition]:
 def _remove_doubles(
     throttle: Throttle, source: ArchivePartition, origin_ids: Collection[UUID], execution_id: int | None
 ) -> None:
-    """Deletes the archived copy of each revision that is live too, by the rules of a restore's last step.
-
-    A run looks for such a copy only in the partition of the revision's present shard. It would archive the
-    revision a second time.
-    """
+    """Deletes the archived copy of each revision that is live too, by the rules of a restore's last step."""
     session, store, is_thawed = throttle.session, throttle.session.store, False
 
     def look() -> tuple[dict[RevisionKey, _LiveCopy], set[UUID]]:
-        with source.reading() as archived:
+        with source.reading(snapshot=True) as archived:
             return _doubles(store, archived, origin_ids, alone=False)
 
     def delete(waited_for: dict[RevisionKey, _LiveCopy]) -> None:
@@ -112,7 +107,7 @@ def _remove_doubles(
     while True:
         doubles, frozen = throttle.run(look)
         if frozen and not is_thawed:
-            cold_files(throttle, source, execution_id).thaw(RowFilter(frozen))
+            thaw(throttle, source, RowFilter(frozen), execution_id)
             is_thawed = True
         elif doubles:
             blind = session.retry(partial(blind_transactions, store, [source.kind], _BECAUSE))
@@ -129,9 +124,10 @@ def _remove_doubles(
 def _doubles(
     store: Store, archived: OpenPartition, origin_ids: Collection[UUID], *, alone: bool
 ) -> tuple[dict[RevisionKey, _LiveCopy], set[UUID]]:
-    """The revisions of which the live row has all that the archived one has, and the origins of frozen ones.
+    """Returns the archived rows whose live copies have all their values, and the origins with frozen doubles.
 
-    With `alone` it outlasts a run that has archived the rows, and is about to commit their live delete.
+    With `alone` it takes the live shard's lock. So it waits for a run that has archived the rows, and is
+    about to commit their live delete.
     """
     source, by_shard = archived.partition, defaultdict(list)
     for origin_id, home in find_origins(store, source.kind, origin_ids, source.number).settled.items():

@@ -6,9 +6,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from archive_pipeline.cold import parquet, tier
-from archive_pipeline.cold.tier import ColdTier
+from archive_pipeline.cold import parquet
+from archive_pipeline.cold.errors import TierFailure
 from archive_pipeline.errors import Refusal
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import (
@@ -62,17 +63,10 @@ def store(make_small):
 
 
 @pytest.fixture
-def after_upload(monkeypatch):
+def after_upload(inject):
     """`after_upload(action)`: it runs once, when the next file is stored and not yet listed."""
-    put, actions = ColdTier.put, []
-
-    def put_and_act(*arguments):
-        sha256 = put(*arguments)
-        if actions:
-            actions.pop()()
-        return sha256
-
-    monkeypatch.setattr(ColdTier, "put", put_and_act)
+    actions = []
+    inject(FaultPoint.COLD_FILE_STORED, lambda: actions and actions.pop()())
     return actions.append
 
 
@@ -254,11 +248,14 @@ def test_no_file_is_deleted_before_the_standby_knows(
 
 
 @pytest.mark.slow
-def test_an_unmounted_tier_does_not_pass_for_one_whose_old_files_are_deleted(store, tmp_path, monkeypatch):
+def test_an_unmounted_tier_does_not_pass_for_one_whose_old_files_are_deleted(store, tmp_path):
+    def fail_to_delete(verb, _):
+        if verb == "delete":
+            raise TierFailure("Permission denied.")
+
     store.wipe(store.first)
     store.wipe(store.second)
-    with monkeypatch.context() as patch:
-        patch.setattr(ColdTier, "delete", lambda self, _: self.get("no such file", print))
+    with FaultPoint.COLD_TIER_WRITE.injecting(fail_to_delete):
         assert purge(store, mass_wipe=True).status == "FAILED"
     disk = store.cold.root.rename(tmp_path / "disk")
     store.cold.root.mkdir()
@@ -271,21 +268,18 @@ def test_an_unmounted_tier_does_not_pass_for_one_whose_old_files_are_deleted(sto
 
 @pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before the upload", "during the upload"])
-def test_an_upload_that_an_erasure_overtakes_leaves_nothing(store, monkeypatch, moment):
+def test_an_upload_that_an_erasure_overtakes_leaves_nothing(store, inject, moment):
     store.wipe(store.first)
-    owner, name = (ColdTier, "put") if moment == "before the upload" else (tier, "_flush")
-    call, sessions, receipts = getattr(owner, name), [], []
+    step, sessions, receipts = "upload" if moment == "before the upload" else "flush", [], []
 
-    def purge_and_call(*arguments):
-        if receipts or ".parquet" not in str(arguments):
-            return call(*arguments)
-        receipts.append(None)
-        receipts.append(purge(store, store.first))
-        result = call(*arguments)
-        sessions[0].stop.request("Stopped.")
-        return result
+    def purge_once(verb, name):
+        if verb == step and name.endswith(".parquet") and not receipts:
+            receipts.append(None)
+            receipts.append(purge(store, store.first))
+            if step == "upload":
+                inject(FaultPoint.COLD_FILE_STORED, lambda: sessions[0].stop.request("Stopped."))
 
-    monkeypatch.setattr(owner, name, purge_and_call)
+    inject(FaultPoint.COLD_TIER_WRITE, purge_once)
 
     report = freeze(store, on_site=sessions.append)
 

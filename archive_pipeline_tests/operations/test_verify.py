@@ -7,8 +7,8 @@ from uuid import UUID
 import numpy as np
 import pytest
 
-from archive_pipeline.archive.census import Census
 from archive_pipeline.errors import Refusal
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import verify as verifying
 from archive_pipeline.operations.verify import screen
@@ -43,6 +43,11 @@ def by_scan(monkeypatch):
     """Each piece of the live shard is one page."""
     monkeypatch.setattr(Screen, "pays", lambda _: True)
     monkeypatch.setattr(verifying, "PAGE_ROWS", 30)
+
+
+def after_the_first_piece(inject, action):
+    pending = [action]
+    inject(FaultPoint.TIER_READ, lambda *_: pending and pending.pop()())
 
 
 def after_the_first_call(monkeypatch, owner, method, action):
@@ -172,7 +177,7 @@ def test_an_origin_on_two_nodes_is_no_fault(make_store):
 
 
 @pytest.mark.usefixtures("by_scan")
-def test_archived_rows_that_move_during_the_scan_are_each_checked_once(make_store, monkeypatch):
+def test_archived_rows_that_move_during_the_scan_are_each_checked_once(make_store, inject):
     store = make_store(etalons=0, shards=1, **RECORDS_ONLY)
     store.add_etalon(101)
     store.configure("other")
@@ -181,9 +186,7 @@ def test_archived_rows_that_move_during_the_scan_are_each_checked_once(make_stor
     in_archive(store, f"UPDATE {table} SET created_by = 'x' WHERE revision IN (1, 100)")
     in_archive(store, f"UPDATE {table} SET id = NULL WHERE revision = 50")
     in_archive(store, f"CREATE INDEX backwards ON {table} (revision DESC)")
-    after_the_first_call(
-        monkeypatch, Census, "read", lambda: in_archive(store, f"CLUSTER {table} USING backwards")
-    )
+    after_the_first_piece(inject, lambda: in_archive(store, f"CLUSTER {table} USING backwards"))
     findings = verify(store)
     assert (findings.faults, findings.revisions.total()) == ({"damaged": 3}, 100)
 
@@ -213,12 +216,12 @@ def test_a_live_copy_that_escapes_the_scan_is_found(make_store, monkeypatch, mea
 
 
 @pytest.mark.usefixtures("by_scan")
-def test_a_restore_during_the_scan_is_no_fault(make_store, monkeypatch):
+def test_a_restore_during_the_scan_is_no_fault(make_store, inject):
     store = make_store(etalons=0, shards=1, **RECORDS_ONLY)
     store.add_etalon(101)
     store.configure("other", TWO_THREADS)
     archive(store)
-    after_the_first_call(monkeypatch, Census, "read", lambda: restore(store))
+    after_the_first_piece(inject, lambda: restore(store))
     findings = verify(store)
     assert (findings.faults, findings.revisions.total(), store.archived_rows()) == ({}, 30, [])
 

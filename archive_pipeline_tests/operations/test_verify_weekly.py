@@ -4,12 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from archive_pipeline.archive.census import Census
 from archive_pipeline.errors import Failure
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.journal.verifications import Standing, record_examination
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import read_assurance, read_freshness
-from archive_pipeline.operations.verify.inspection import Inspection
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.session.session import INTERRUPTED, Session
 from archive_pipeline.settings.parameters import Parameters
@@ -38,20 +37,17 @@ def store(make_store):
 @pytest.fixture
 def within(store, monkeypatch):
     """`within(2)` verifies with a deadline in the third partition. It gives the shards begun too."""
-    inspect = Inspection.run
 
     def run(partitions, too_large=(), **parameters):
         begun, deadline = [], []
 
-        def counted(inspection, findings):
-            begun.append(inspection._partition.number)
+        def counted(_, partition):
+            begun.append(partition.number)
             if len(begun) > partitions or begun[-1] in too_large:
                 Stop.request(*deadline)
-            inspect(inspection, findings)
 
-        with monkeypatch.context() as patch:
+        with monkeypatch.context() as patch, FaultPoint.TIER_READ.injecting(counted):
             patch.setattr(Stop, "request_in", lambda stop, _, reason: deadline.extend([stop, reason]))
-            patch.setattr(Inspection, "run", counted)
             return verify(store, **AN_HOUR | parameters), begun
 
     return run
@@ -62,10 +58,8 @@ def assurance(store):
         return read_assurance(session)
 
 
-def interrupt(inspection, *_):
-    stop = inspection._throttle.session.stop
-    stop.request(INTERRUPTED)
-    stop.check()
+def interrupt(session, _):
+    session.stop.request(INTERRUPTED)
 
 
 def test_it_is_journalled_with_its_outcome_and_leaves_the_identity(store):
@@ -143,8 +137,8 @@ def test_a_partition_that_outlasts_the_time_lets_the_others_go_first_until_there
 
 
 @pytest.mark.slow
-def test_ctrl_c_is_no_sign_of_a_large_partition(store, monkeypatch):
-    monkeypatch.setattr(Inspection, "run", interrupt)
+def test_ctrl_c_is_no_sign_of_a_large_partition(store, inject):
+    inject(FaultPoint.TIER_READ, interrupt)
     assert verify(store, **AN_HOUR).status == "STOPPED"
     assert assurance(store).standings == [Standing(Kind.RECORD, shard) for shard in range(4)]
 
@@ -167,9 +161,9 @@ def test_a_fault_stands_until_the_whole_partition_is_found_sound(store, within):
     assert assurance(store).faulty == []
 
 
-def test_damage_that_is_found_just_before_the_stop_is_reported(store, monkeypatch):
+def test_damage_that_is_found_just_before_the_stop_is_reported(store, inject):
     in_archive(store, "UPDATE {schema}.record_vistory_p0 SET created_by = 'edited'")
-    monkeypatch.setattr(Inspection, "_suspects", interrupt)
+    inject(FaultPoint.TIER_READ, interrupt)
     report = verify(store)
     assert (report.faults, report.status, report.revisions.total()) == ({"damaged": 1}, "FAILED", 0)
     assert [each.shard for each in assurance(store).faulty] == [0]
@@ -186,12 +180,11 @@ def test_a_verification_that_began_earlier_clears_no_later_fault(store):
 
 
 @pytest.mark.slow
-def test_a_dropped_table_and_an_error_leave_nothing_looking_verified(store, monkeypatch):
+def test_a_dropped_table_and_an_error_leave_nothing_looking_verified(store):
     def unreadable(*_):
         raise Failure("Unreadable.")
 
-    with monkeypatch.context() as patch, pytest.raises(Failure):
-        patch.setattr(Census, "read", unreadable)
+    with FaultPoint.TIER_READ.injecting(unreadable), pytest.raises(Failure):
         verify(store)
     assert (journal(store)[-1]["status"], journal(store)[-1]["exit_message"]) == ("FAILED", "Unreadable.")
     assert len(assurance(store).never_verified) == 4

@@ -3,6 +3,9 @@
 An etalon's revisions can lie in any partition, so all are read. They are sorted on disk three times: by
 origin, to find their present etalons; by etalon, to be judged with the live ones; and the expired ones by
 partition and origin, for the erasing.
+
+Unless we are sure that we saw all of an etalon, only its unconditional verdicts hold: a revision then expires
+only if it is declined, or was replaced by one with the same period.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,10 +15,11 @@ from functools import partial
 import numpy as np
 
 from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.expire.live import LiveReader, LiveSide
-from archive_pipeline.operations.expire.reading import PartitionReader
+from archive_pipeline.operations.expire.reading import records_of
 from archive_pipeline.operations.expire.receipt import Tally
 from archive_pipeline.operations.expire.records import Grouped, hashes, where
 from archive_pipeline.postgres.database import BY_INDEX
@@ -23,6 +27,8 @@ from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.spill import Records
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.whole import etalons_of_origins
+from archive_pipeline.tiers.partition_scan import PartitionScan
+from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.timeline import Verdict
 from archive_pipeline.timeline.arrays import in_groups_of, ranks, same_as_next, sort_order
 from archive_pipeline.timeline.expiry import expiry
@@ -50,19 +56,20 @@ class Survey:
         self.live = LiveReader(throttle, kind)
         # Why only unconditional verdicts hold, if that is so.
         self.doubt: str | None = None
-        # It does not depend on the revisions' order, nor on their tier.
+        # A hash of the expired revisions' keys. It does not depend on their order, nor on their tier.
         self.digest = 0
         self._expired = Grouped(cleanup, "source", "origin_id")
         self._selected: list[int] = []
 
     def run(self, partitions: Sequence[ArchivePartition], selected: Collection[int]) -> None:
-        """`partitions` are all of the kind. Only the revisions in the `selected` ones are listed."""
+        """Judges the revisions in the `selected` shards. `partitions` must be all those of the kind."""
         throttle, self._selected = self._throttle, list(selected)
         versions = [throttle.run(each.count_version) for each in partitions]
         with ExitStack() as cleanup:
             by_etalon = Grouped(cleanup, "shard", "etalon_id")
             for partition in partitions:
                 self._gather(partition, by_etalon)
+            FaultPoint.BEFORE_JUDGING.reach()
             for shard in sorted(by_etalon.shards):
                 for records, is_whole in by_etalon.groups(shard):
                     self._judge_group(records, is_whole=is_whole)
@@ -81,7 +88,7 @@ class Survey:
         self.digest %= 2**64
 
     def expired(self, source: ArchivePartition, near: Records | None = None) -> Iterator[Records]:
-        """In groups, by origin. With `near`, at least those of these rows' origins."""
+        """Yields the expired revisions by origin. With `near`, it may leave out other origins than theirs."""
         return (self._beyond_doubt(records) for records, _ in self._expired.groups(source.number, near))
 
     def has_expired(self, source: ArchivePartition) -> bool:
@@ -91,24 +98,31 @@ class Survey:
         return where(records, records["unconditional"]) if self.doubt else records
 
     def _gather(self, partition: ArchivePartition, by_etalon: Grouped) -> None:
-        reader = PartitionReader(self._throttle, partition)
-        with ExitStack() as cleanup:
+        """Reads a partition, finds its revisions' present etalons, and adds them to `by_etalon`."""
+        session = self._throttle.session
+
+        def sort_by_origin(scan: PartitionScan) -> Grouped:
+            cleanup.close()
             by_origin = Grouped(cleanup, "source", "origin_id")
-            for records in reader.records():
+            for records in records_of(scan, session.store.catalog.columns(partition.kind)):
                 by_origin.add(records)
                 self._advance(len(records), f"reading {partition}")
+            if scan.census.has_gaps:
+                self.doubt = (
+                    f"The revisions of {partition} are not those that were counted in (verify the archive)"
+                )
+            return by_origin
+
+        with ExitStack() as cleanup:
+            by_origin = PartitionReader(session, partition).scan(self._throttle, sort_by_origin)
             for records, _ in by_origin.groups(partition.number):
                 placed = self._place(_once_each(records), partition.number)
                 by_etalon.add(where(placed, placed["shard"] >= 0))
                 self._stay(wiped := where(placed, placed["shard"] < 0), Verdict.WIPED)
                 self._advance(len(records) + len(wiped), f"finding the etalons of {partition}")
-        if reader.has_gaps:
-            self.doubt = (
-                f"The revisions of {partition} are not those that were counted in (verify the archive)"
-            )
 
     def _place(self, records: Records, likely_shard: int) -> Records:
-        """Fills in where each one's origin is now. One that is on no shard gets the shard -1."""
+        """Fills in where each record's origin is now. A wiped origin gets the shard -1."""
         throttle, origins = self._throttle, IdSet(records["origin_id"])
         homes = np.zeros(len(origins), records.dtype)
         homes["shard"] = -1
@@ -148,8 +162,8 @@ class Survey:
         ]
         records["live_digest"] = side.digests(self.cutoff)
 
-        # A damaged revision's true period is unknown. An origin that came lately has its archived revisions
-        # filed under its former etalon.
+        # A damaged revision's true period is unknown. An origin that a merge has just brought has its
+        # archived revisions sorted under its former etalon.
         unclear = IdSet(records["etalon_id"][records["damaged"]], live.etalon_ids[live.is_new])
         partly_seen = ~records["unconditional"] & (unclear.has(records["etalon_id"]) | (not is_whole))
         verdicts = judged.verdicts[archived]
@@ -176,7 +190,7 @@ class Survey:
 
 
 def _once_each(records: Records) -> Records:
-    """Of the copies in one partition that agree, one is left. That is the one in PostgreSQL, if any is."""
+    """Drops all but one of the equal copies of a revision. It keeps the copy in PostgreSQL, if any."""
     number = ranks(id_ranks(records["origin_id"]), records["revision"].astype(np.int64))
     if number.max() + 1 == len(records):
         return records

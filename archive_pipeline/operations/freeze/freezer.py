@@ -1,4 +1,4 @@
-"""Freezing one partition: its due rows into files, its small files into larger ones, and then its space."""
+"""Freezing one partition: moving its due rows into files, merging its small files, and vacuuming it."""
 
 import time
 from collections import Counter
@@ -10,7 +10,7 @@ from uuid import UUID
 
 import numpy as np
 
-from archive_pipeline.archive.due import DueRows, Found, Piece
+from archive_pipeline.archive.due import DueContent, DueKeys, DueRows
 from archive_pipeline.archive.frozen import ColdFile, FileColumn, FrozenCopies
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.parquet import GROUP_BYTES, GROUP_ROWS, groups_of, merged
@@ -27,7 +27,7 @@ from archive_pipeline.vistory import RevisionKey
 
 # A stop loses the work on one file, so under a low rate a file is closed early.
 _MOST_SECONDS_FOR_A_FILE = 30
-# Before compression. Files smaller than this are merged whatever the sizes of the others.
+# A file with fewer bytes than this before compression is merged whatever the sizes of the others.
 _TINY_BYTES = 16 * 2**20
 # A merge has a row group of each file in memory.
 _MERGING_MEMORY = 4 * GROUP_BYTES
@@ -59,29 +59,30 @@ class Freezer:
         while small := worth_merging(self._throttle.run(self._partition.frozen_files)):
             with suppress(Outdated):
                 self._merge(small)
-            self._files.tidy()
         self._files.tidy()
         if vacuum:
             self._return_space(self._report.totals.revisions - frozen_before)
         self._progress(1)
 
     def _freeze(self, due: DueRows) -> None:
-        throttle, after = self._throttle, None
+        throttle, after, ahead = self._throttle, None, None
         while True:
+            # The rows that were found ahead are used once. After an error they are looked for anew.
+            found, ahead = ahead, None
             try:
-                found = throttle.run(partial(due.find, after, throttle.step(GROUP_ROWS), self._thawed))
-                if found is None:
+                limit = throttle.step(GROUP_ROWS)
+                if (found := found or throttle.run(partial(due.find, after, limit, self._thawed))) is None:
                     return
-                after = self._write_file(due, found) if len(found.due) else found.reached
+                after, ahead = self._write_file(due, found) if len(found.due) else (found.reached, None)
             except Outdated:
                 self._files.tidy()
             except FrozenCopies as copies:
                 self._compare(copies.origin_ids)
-                # Some of the thawed revisions lie behind us.
+                # Some of the thawed revisions have keys that we have passed.
                 after = None
 
-    def _write_file(self, due: DueRows, first: Found) -> RevisionKey:
-        """Returns the last key that it has dealt with."""
+    def _write_file(self, due: DueRows, first: DueKeys) -> tuple[RevisionKey, DueKeys | None]:
+        """Freezes rows until a file is full. Returns the last key examined, and the rows that follow it."""
         throttle, files, report = self._throttle, self._files, self._report
         columns, close_at = throttle.run(due.columns), time.monotonic() + _MOST_SECONDS_FOR_A_FILE
         versions: list[Records] = []
@@ -96,7 +97,8 @@ class Freezer:
 
         with files.draft(tuple(FileColumn(each.name, each.type, each.name) for each in columns)) as draft:
             writer = draft.writer
-            for reached, piece in self._pieces(due, columns, first):
+            for reached, piece, following in self._pieces(due, columns, first):
+                stopped_at = reached, following
                 writer.add(piece.rows)
                 versions.append(piece.versions)
                 for each in piece.rows["etalon_name"].value_counts().to_pylist():
@@ -117,28 +119,30 @@ class Freezer:
                 report.names.update({(self._partition.kind, name): count for name, count in names.items()})
                 with suppress(DatabaseFailure):
                     report.record_in(self._execution)
-        return reached
+        return stopped_at
 
-    def _pieces(self, due: DueRows, columns: Columns, first: Found) -> Iterator[tuple[RevisionKey, Piece]]:
-        """Each with the last key that was looked at. The next rows are found while these are read."""
+    def _pieces(
+        self, due: DueRows, columns: Columns, first: DueKeys
+    ) -> Iterator[tuple[RevisionKey, DueContent, DueKeys | None]]:
+        """Yields the last key examined, the due rows up to it, and the next keys, found in the background."""
         throttle = self._throttle
 
-        def step(permit: Permit, found: Found) -> tuple[Piece | None, Found | None]:
+        def step(permit: Permit, found: DueKeys) -> tuple[DueContent | None, DueKeys | None]:
             limit = throttle.step(min(GROUP_ROWS, 2 * found.examined))
             finding = permit.in_background(partial(due.find, found.reached, limit, self._thawed))
             return due.read(found.due, columns, self._conflicts), finding.result()
 
-        found: Found | None = first
+        found: DueKeys | None = first
         while found:
             with throttle.permit() as permit:
                 piece, following = permit.run(partial(step, permit, found), revisions=len(found.due))
             if piece is None:
                 raise Outdated
-            yield found.reached, piece
+            yield found.reached, piece, following
             found = following
 
     def _compare(self, origin_ids: set[UUID]) -> None:
-        """Thawing keeps one copy of a revision that is in both tiers, and names those whose copies differ."""
+        """Thaws these origins, which keeps one of two equal copies, and reports the copies that differ."""
         self._conflicts |= self._files.thaw(RowFilter(origin_ids)).conflicts
         self._thawed |= origin_ids
         self._report.conflicts.update((self._partition, key) for key in self._conflicts)
@@ -153,7 +157,7 @@ class Freezer:
         self._report.kinds[self._partition.kind].merged_files += len(small)
 
     def _return_space(self, frozen: int) -> None:
-        """A table that is nearly empty is rewritten, which returns its indexes' space too."""
+        """Vacuums the table. If it is nearly empty, rewrites it, which frees its indexes' space too."""
         throttle, partition = self._throttle, self._partition
         run = partial(throttle.run, writes_to=[partition.database])
         if not frozen:
@@ -176,7 +180,7 @@ class Freezer:
 
 
 def worth_merging(files: Sequence[ColdFile]) -> list[ColdFile]:
-    """The smallest files that have the same columns, or none.
+    """Returns the smallest files with the same columns that should become one, or an empty list.
 
     A file joins only those that together are at least half its size. So a revision is rewritten a few times
     in all, and not every night, and a partition has only a few files that are not full.

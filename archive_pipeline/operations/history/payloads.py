@@ -8,13 +8,13 @@ from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.slots import DuringPause
 from archive_pipeline.gate.throttle import Throttle
-from archive_pipeline.operations.history.revisions import Entry, History, Place
+from archive_pipeline.operations.history.revisions import Entry, History, Storage
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.vistory import PAYLOAD_COLUMNS, RevisionKey
 
-# By column, without those that are null.
+# A revision's payloads by column name. A null one is left out.
 Payloads = dict[str, bytes]
 
 # Reading so little is a short lookup, which must work while other operations have all the slots.
@@ -24,6 +24,7 @@ _UNTHROTTLED_BYTES = 4 * 2**20
 def read_payloads(
     session: Session, history: History, entries: Collection[Entry], limits: Parameters, observer: Observer
 ) -> dict[Entry, Payloads]:
+    """Reads the entries' payloads. It passes the gate only if they are large."""
     if sum(entry.details.bytes for entry in entries) > _UNTHROTTLED_BYTES:
         return dict(_throttled(session, history, entries, limits, observer))
     return {
@@ -46,7 +47,7 @@ def _throttled(
 def export(
     session: Session, history: History, directory: Path, limits: Parameters, observer: Observer
 ) -> list[Path]:
-    """One file for each payload that is not null. Only ids and numbers go into the names."""
+    """Writes a file for each payload that is not null. The files' names have only ids and numbers."""
     stems = _stems(history.entries)
     _prepare(directory, {f"{stem}.{column}" for stem in stems.values() for column in PAYLOAD_COLUMNS})
     written: list[Path] = []
@@ -99,10 +100,10 @@ def _batches(history: History, entries: Collection[Entry]) -> Iterator[list[Entr
 
 
 def _payloads(history: History, batch: Sequence[Entry]) -> list[tuple[Entry, Payloads]]:
-    """An operation may have moved some since they were listed."""
+    """Reads a batch from its place, and looks everywhere for the revisions that have moved since."""
     found: dict[RevisionKey, Payloads] = {}
     missing = [entry.details.key for entry in batch]
-    places: list[Place] = [batch[0].place, *history.places]
+    places: list[Storage] = [batch[0].place, *history.places]
     for place in places:
         found |= place.payloads(missing)
         if not (missing := [key for key in missing if key not in found]):

@@ -1,9 +1,9 @@
-"""One etalon's revisions, live and archived."""
+"""Listing one etalon's revisions, live, archived and frozen, without their payloads."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 from uuid import UUID
@@ -29,7 +29,7 @@ from archive_pipeline.store.held import held
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins
 from archive_pipeline.store.parts import Etalons
 from archive_pipeline.store.store import LiveShard, Store
-from archive_pipeline.tiers.cold_access import frozen_rows
+from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.timeline import Rule, Verdict
 from archive_pipeline.vistory import Details, RevisionKey, RevisionTable
 
@@ -40,8 +40,8 @@ _SQL = statements_beside(__file__)
 
 
 @dataclass(frozen=True)
-class Place:
-    """The live partition, or one of the archive's in one tier."""
+class Storage:
+    """Where a revision was found: in the live partition, or in one tier of an archive partition."""
 
     live: bool
     payloads: Callable[[Sequence[RevisionKey]], dict[RevisionKey, dict[str, bytes]]]
@@ -53,14 +53,16 @@ class Place:
 
 @dataclass(frozen=True)
 class Entry:
+    """One revision in one place."""
+
     details: Details
-    place: Place
-    # Of a live revision only.
+    place: Storage
+    # What the rule says about a live revision. An archived one has None.
     verdict: Verdict | None = None
 
     @property
     def period(self) -> tuple[datetime, datetime]:
-        """Both ends are inclusive."""
+        """The period of validity. Both ends are inclusive."""
         return _moment(self.details.valid_from) or EARLIEST, _moment(self.details.valid_to) or LATEST
 
     @property
@@ -69,7 +71,7 @@ class Entry:
 
     @property
     def recency(self) -> tuple[datetime, int]:
-        """Orders the revisions of several origins."""
+        """A key that orders the revisions of several origins from old to new."""
         return self.created or EARLIEST, self.details.revision
 
     @property
@@ -96,7 +98,7 @@ class Source(NamedTuple):
 
 
 class UnknownEtalon(Refusal):
-    """Neither the store nor the archive has it."""
+    """Neither the store nor the archive has the etalon."""
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,10 @@ class History:
     etalon_id: UUID
     kind: Kind
     name: str
-    # By origin, then revision.
+    # The entries are sorted by origin, and then by revision.
     entries: list[Entry]
-    # Every partition that may hold one of them.
-    places: list[Place]
+    # Every place that may have one of the revisions.
+    places: list[Storage]
     notes: list[str]
     sources: dict[UUID, Source]
     # The store no longer has its origins, so only the archived revisions are left.
@@ -123,6 +125,7 @@ class History:
 
 
 def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> History:
+    """Lists the etalon's revisions. `parameters` give the rule that judges the live ones."""
     with before_any_write():
         etalon = find_etalons(session.store, [etalon_id]).get(etalon_id)
         try:
@@ -136,9 +139,9 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
             history = _without_origins(session, etalon_id, etalon, inventory, notes)
             return replace(history, is_partial=is_partial or history.is_partial)
 
-        places = _Places(session, inventory.partitions)
+        places = _ArchiveStorage(session, inventory.partitions)
         shard = etalon.shard
-        here = Place(live=True, payloads=partial(_live_payloads, session.store, shard))
+        here = Storage(live=True, payloads=partial(_live_payloads, session.store, shard))
         # The archive is read twice, so that a revision that is moving either way is seen somewhere.
         earlier = places.entries(etalon.origin_ids)
         live = _live(session, etalon, here, rule_of(parameters.resolved(session.settings), session.now()))
@@ -162,7 +165,7 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
 def _without_origins(
     session: Session, etalon_id: UUID, etalon: LiveEtalon | None, inventory: Inventory, notes: list[str]
 ) -> History:
-    """With no origin to go by, the list of archived origins is scanned."""
+    """Lists the revisions of a wiped or merged etalon. It finds the origins in `archived_origin`."""
     # A wiped survivor of merges also had the origins that were archived under the losers.
     archived_origins = sorted(
         lineage(inventory.expected, [etalon_id]), key=lambda each: (each.kind, each.name)
@@ -180,7 +183,7 @@ def _without_origins(
         notes.append("Its origins are wiped, so these revisions can't be restored. A purge erases them.")
     if not archived_origins:
         notes.append("It has no origins, as after a merge into another etalon.")
-    places = _Places(session, inventory.of(kind))
+    places = _ArchiveStorage(session, inventory.of(kind))
     sources = {id: Source(*source) for id, source in sources_of(inventory.of(kind), wiped).items()}
     entries = _in_order(places.entries(wiped))
     keyless = _keyless_notes(inventory.of(kind), wiped, [etalon_id])
@@ -197,50 +200,35 @@ def _keyless_notes(
     return [note] if count else []
 
 
-class _Places:
-    """The archive's partitions, in both tiers."""
+class _ArchiveStorage:
+    """Lists revisions in the archive's partitions, each with the `Storage` that reads its payloads."""
 
     def __init__(self, session: Session, partitions: Sequence[ArchivePartition]) -> None:
-        self._partitions = partitions
-        self._frozen = cache(partial(frozen_rows, session))
-        self._in_postgresql = {each: Place(live=False, payloads=each.payloads) for each in partitions}
+        readers = [PartitionReader(session, each) for each in partitions]
+        self._in_table = {each: Storage(live=False, payloads=each.payloads) for each in readers}
         self._in_files = {
-            each: Place(live=False, payloads=partial(self._frozen_payloads, each), frozen=True)
-            for each in partitions
+            each: Storage(live=False, payloads=partial(each.payloads, prefer_frozen=True), frozen=True)
+            for each in readers
         }
-        self.all = [*self._in_postgresql.values(), *self._in_files.values()]
+        self.all = [*self._in_table.values(), *self._in_files.values()]
 
     def entries(self, origin_ids: Collection[UUID]) -> list[Entry]:
-        """A merge between a batch's commits has the same revisions archived on two shards. We show one."""
+        """Lists each revision once. A merge between a batch's commits can archive one on two shards."""
         entries = {
             entry.details._replace(shard=0, archived_at=None, archive_operation_id=None, bytes=0): entry
-            for partition in self._partitions
-            for entry in self._of_partition(partition, origin_ids)
+            for reader in self._in_table
+            for entry in self._of_partition(reader, origin_ids)
         }
         return list(entries.values())
 
-    def _of_partition(self, partition: ArchivePartition, origin_ids: Collection[UUID]) -> list[Entry]:
-        """A revision that changes tiers changes the list of files. So an unchanged list has hidden none."""
-        most, files = LARGEST_ETALON + 1, partition.frozen_files_with(origin_ids)
-        while True:
-            entries = [
-                Entry(row, self._in_postgresql[partition]) for row in partition.details(origin_ids, most)
-            ]
-            if files:
-                place = self._in_files[partition]
-                entries += (Entry(row, place) for row in self._frozen(partition).details(origin_ids, most))
-            before, files = files, partition.frozen_files_with(origin_ids)
-            if files == before:
-                return _unless_too_many(entries, partition.vistory)
-
-    def _frozen_payloads(
-        self, partition: ArchivePartition, keys: Sequence[RevisionKey]
-    ) -> dict[RevisionKey, dict[str, bytes]]:
-        has_some = partition.frozen_files_with({key.origin_id for key in keys})
-        return self._frozen(partition).payloads(keys) if has_some else {}
+    def _of_partition(self, reader: PartitionReader, origin_ids: Collection[UUID]) -> list[Entry]:
+        in_table, frozen = reader.details(origin_ids, LARGEST_ETALON + 1)
+        entries = [Entry(row, self._in_table[reader]) for row in in_table]
+        entries += (Entry(row, self._in_files[reader]) for row in frozen)
+        return _unless_too_many(entries, reader.partition.vistory)
 
 
-def _live(session: Session, etalon: LiveEtalon, place: Place, rule: Rule) -> list[Entry]:
+def _live(session: Session, etalon: LiveEtalon, place: Storage, rule: Rule) -> list[Entry]:
     table = RevisionTable(etalon.shard.vistory, etalon.shard.columns)
     with session.store.database(etalon.shard).reading(BY_INDEX, snapshot=True) as live:
         rows = _unless_too_many(table.details(live, etalon.origin_ids, LARGEST_ETALON + 1), table.table)

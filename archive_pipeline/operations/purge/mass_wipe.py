@@ -2,18 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
-from heapq import merge
-from itertools import chain, groupby
 from uuid import UUID
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.gate.throttle import Throttle
-from archive_pipeline.operations.purge.orphans import Orphan, Orphans, origin_pages
+from archive_pipeline.operations.purge.orphans import Orphan, Orphans
 from archive_pipeline.settings.system import Key
 
-# A purge must be confirmed if it erases over one in so many of a shard's archived origins, and over so many.
+# A purge must be confirmed if it erases over one in `_ONE_IN` of a shard's archived origins, unless those
+# are at most `FEW_ORIGINS`.
 _ONE_IN = 20
 FEW_ORIGINS = 100
 _SHARDS_NAMED = 5
@@ -32,7 +30,6 @@ class MassWipeCheck:
         self._erased: dict[ArchivePartition, set[UUID]] = defaultdict(set)
         for each in chosen:
             self._erased[each.source].add(each.origin.origin_id)
-        self._origins_in = cache(self._count_origins)
 
     def problems(self) -> list[str]:
         lines = self._mostly_orphaned() or self._many_origins() or self._after_resharding()
@@ -57,7 +54,7 @@ class MassWipeCheck:
         ]
 
     def _many_origins(self) -> list[str]:
-        """A reload may take one kind or all, so each kind is judged alone, and then the whole shard."""
+        """Judges each kind of a shard alone, and then all together, since a reload may take one or all."""
         lines = []
         for number in sorted({source.number for source in self._erased}):
             of_shard = [each for each in self._partitions if each.number == number]
@@ -70,7 +67,7 @@ class MassWipeCheck:
         return lines
 
     def _after_resharding(self) -> list[str]:
-        """A live shard's history is then spread over many partitions, so its loss stands out in none."""
+        """Judges each kind as a whole, since a resharding spreads a live shard over many partitions."""
         session, lines = self._throttle.session, []
         if not session.retry(session.archive.journal.former_shard_counts):
             return []
@@ -94,25 +91,13 @@ class MassWipeCheck:
 
     def _too_many(self, partitions: Sequence[ArchivePartition], where: str, shards: int = 1) -> list[str]:
         erased = sum(len(self._erased.get(each, ())) for each in partitions)
-        # One purge has a limit, which is under a twentieth of a large shard. The next ones erase the rest.
+        # A purge's limit may be under a twentieth of a large shard, so we add what later purges will erase.
         later = sum(self._orphans.origins_only_counted[each] for each in partitions)
         erased += later
         if erased <= FEW_ORIGINS:
             return []
-        archived = sum(map(self._origins_in, partitions))
+        archived = sum(self._orphans.origins[each] for each in partitions)
         if erased * _ONE_IN * shards <= archived:
             return []
         subject = "This purge and the next ones" if later else "This purge"
         return [f"{subject} would erase {erased:,} of the {archived:,} archived origins {where}."]
-
-    def _count_origins(self, source: ArchivePartition) -> int:
-        """The search counted an origin once in each tier, so a partition with files is counted again."""
-        if source not in self._orphans.with_files:
-            return self._orphans.origins[source]
-        in_order = merge(
-            *(
-                chain.from_iterable(origin_pages(self._throttle, tier))
-                for tier in (source.origins, source.frozen_origins)
-            )
-        )
-        return sum(1 for _ in groupby(in_order))

@@ -1,9 +1,14 @@
-"""Pages of archived revisions: find their origins, put them there in batches, and finish the batches."""
+"""Restoring pages of archived revisions.
+
+For each page we find the origins' live shards, and put the rows there in batches (`move.py`). A batch is
+finished, by deleting its archived rows, once the platform's older transactions have ended. Rows that meet a
+merge or a lock are tried again a few times. A dry run sorts the rows in the same way, and writes nothing.
+"""
 
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from uuid import UUID
@@ -22,6 +27,7 @@ from archive_pipeline.postgres.errors import DuplicateKey
 from archive_pipeline.postgres.locks import Outlasting
 from archive_pipeline.store.lookup import OriginLocations, find_origins, writers
 from archive_pipeline.store.store import LiveShard
+from archive_pipeline.tiers.reader import FrozenPage, PartitionReader
 from archive_pipeline.tiers.strays import sweep
 
 # Past this many revisions in both places, no more are put back until a wait has ended. It bounds the memory.
@@ -31,7 +37,7 @@ _MOST_SECONDS_BETWEEN_ATTEMPTS = 1.0
 
 
 class _Setback(Enum):
-    """Why rows go round again. A merge that is half done can look like any of these."""
+    """Why rows are tried again. A merge that is half done can look like any of these."""
 
     NO_ORIGIN = auto()
     NEEDED = auto()
@@ -45,6 +51,8 @@ class _Task:
     rows: list[ArchivedRow]
     attempt: int = 0
     setback: _Setback | None = None
+    # A dry run can't thaw, so for frozen rows this answers in place of the table.
+    frozen: FrozenPage | None = None
 
 
 class PageWorker:
@@ -61,22 +69,34 @@ class PageWorker:
         self._dry_run, self._repair = request.parameters.dry_run, request.repair
         self._before_moving = before_moving
         self._tasks: deque[_Task] = deque()
-        # These share one wait, after which an origin that is still nowhere is wiped.
+        # These tasks share one wait for merges. An origin that is still nowhere after it counts as wiped.
         self._without_origin: deque[_Task] = deque()
         self.settling = Settling(self._session)
 
     def restore(self, page: Page) -> None:
-        self._results.examined(page.source, page.rows)
-        self._tasks.append(_Task(page.source, page.rows))
-        self._work_until(MOST_UNSETTLED)
+        """Begins to restore a page. Some of its rows may still be in both places until `finish`."""
+        self._begin(_Task(page.source, page.rows))
+
+    def pretend_to_thaw(self, source: ArchivePartition, chosen: RowFilter) -> None:
+        """Counts, in a dry run, what would become of the chosen revisions that a real run thaws first."""
+        for rows, frozen in PartitionReader(self._session, source).rows_to_thaw(self._throttle, chosen):
+            self._begin(_Task(source, rows, frozen=frozen))
 
     def finish(self) -> None:
+        """Works until every row that was given has been moved, or reported as staying."""
         self._work_until(0)
 
     def remove_strays(self, source: ArchivePartition, rows: list[ArchivedRow]) -> None:
+        """Deletes the live copies of these rows' origins that a wipe or a merge has left behind."""
         self._throttle.run(partial(self._find, source, rows))
 
+    def _begin(self, task: _Task) -> None:
+        self._results.examined(task.source, task.rows)
+        self._tasks.append(task)
+        self._work_until(MOST_UNSETTLED)
+
     def _work_until(self, unsettled: int) -> None:
+        """Works off the tasks, and waits until at most so many revisions are waiting for something."""
         session = self._session
         while (
             self._tasks or self.settling.revisions > unsettled or self._revisions_without_origin > unsettled
@@ -108,7 +128,8 @@ class PageWorker:
     def _again(self, task: _Task, rows: list[ArchivedRow], setback: _Setback) -> None:
         if rows:
             queue = self._without_origin if setback is _Setback.NO_ORIGIN else self._tasks
-            queue.append(_Task(task.source, rows, task.attempt + 1, setback))
+            frozen = task.frozen and task.frozen.narrowed_to([row.key for row in rows])
+            queue.append(replace(task, rows=rows, attempt=task.attempt + 1, setback=setback, frozen=frozen))
 
     def _attempt(self, permit: Permit, task: _Task) -> None:
         source, results = task.source, self._results
@@ -143,6 +164,7 @@ class PageWorker:
             self._session.stop.sleep(0.02)
 
     def _find(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> OriginLocations:
+        """Finds the rows' origins in the live store. A real run first deletes their stray live copies."""
         look = partial(find_origins, self._session.store, source.kind, {row.origin_id for row in rows})
         found = look()
         if not found.strays or self._dry_run:
@@ -169,7 +191,7 @@ class PageWorker:
         while waiting:
             group = waiting.pop()
             placed, rest = permit.run(
-                partial(self._batch, move, group),
+                partial(self._batch, move, group, task.frozen),
                 revisions=0 if self._dry_run else self._batch_size(group),
                 writes_to=[] if self._dry_run else [session.store.database(shard), source.database],
             )
@@ -193,12 +215,17 @@ class PageWorker:
         else:
             self._again(task, needed, _Setback.NEEDED)
 
-    def _batch(self, move: MoveBack, rows: list[ArchivedRow]) -> tuple[Placed, list[list[ArchivedRow]]]:
-        """Returns what is left of the rows too. A batch that one row spoils is halved until that is alone."""
+    def _batch(
+        self, move: MoveBack, rows: list[ArchivedRow], frozen: FrozenPage | None
+    ) -> tuple[Placed, list[list[ArchivedRow]]]:
+        """Puts one batch of the rows back. Returns its result, and the groups of rows that are left.
+
+        A batch that fails because of one row is halved until that row is alone.
+        """
         size = self._batch_size(rows)
         batch, rest = rows[:size], rows[size:]
         if self._dry_run:
-            return move.pretend(batch), [rest]
+            return move.pretend(batch, frozen), [rest]
         try:
             return move.put(batch), [rest]
         except RowLocked:

@@ -77,9 +77,9 @@ class Findings:
     # The archived revisions that were examined, and those of them whose origins are wiped.
     revisions: Counter[Kind] = field(default_factory=Counter)
     wiped: Counter[Kind] = field(default_factory=Counter)
-    # Those of them that are in the cold tier.
+    # How many of the examined revisions are in the cold tier.
     frozen: Counter[Kind] = field(default_factory=Counter)
-    # Those that have no checksum, and those that a running operation has in both places.
+    # How many have no checksum, and how many a running operation has in both places.
     unchecked: int = 0
     in_transit: int = 0
     faults: Counter[Fault] = field(default_factory=Counter)
@@ -93,7 +93,7 @@ class Findings:
 
     @property
     def headline(self) -> str:
-        """With each fault, its examples and its remedy."""
+        """The verdict. It lists each kind of fault with its examples and its remedy."""
         if not self.faults:
             exceptions = (
                 " The notes say what could not be checked." if self.unchecked or self.in_transit else ""

@@ -1,4 +1,8 @@
-"""Verifying one partition: its files, its counts and checksums, and then its revisions by origin."""
+"""Verifying one partition.
+
+We look for leftover files, scan both tiers for wrong counts and checksums, and then compare the revisions
+with the live store by origin: `screen.py` clears most of them, and `judgement.py` judges the rest.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Sequence
@@ -6,17 +10,19 @@ from contextlib import ExitStack, closing
 from functools import partial
 from heapq import nsmallest
 
-from archive_pipeline.archive.census import Census, take_census
+from archive_pipeline.archive.census import Census
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.verify.findings import EXAMPLES, Fault, Findings
 from archive_pipeline.operations.verify.judgement import judge
 from archive_pipeline.operations.verify.screen import SAMPLE_ROWS, ByOrigin, Screen, in_steps
 from archive_pipeline.store.lookup import find_origins
 from archive_pipeline.store.pieces import ShardPieces
-from archive_pipeline.tiers.cold_access import frozen_rows
 from archive_pipeline.tiers.leftover_files import find_leftovers, left_by_an_erasure
+from archive_pipeline.tiers.partition_scan import FileAudit, PartitionScan
+from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.vistory import RevisionKey, TimelineRows, key_of
 
 # The share of a partition's time that goes to reading the archive.
@@ -24,7 +30,7 @@ _ARCHIVE_SHARE = 0.7
 
 
 class Inspection:
-    """A step at the gate only reads, so it may be repeated. What it found is recorded after it."""
+    """Verifies a partition. The gate may repeat a step, so what a step finds is recorded after it."""
 
     def __init__(
         self,
@@ -35,60 +41,38 @@ class Inspection:
     ) -> None:
         self._throttle, self._partition, self._most_rows = throttle, partition, most_rows
         self._progress = progress
-        self._cold_share = 0.0
+        # What the latest scan has found, but for the faults that are named by a revision's key.
+        self._scanned = Findings()
+        # The faults that are named by a key: how many there are, and the keys to show as examples.
         self._faults: Counter[Fault] = Counter()
         self._lowest_keys: dict[Fault, list[RevisionKey]] = defaultdict(list)
         # How many live revisions a look by index reads for each archived one. At first we assume many.
         self._cost_per_row = max(1, most_rows / SAMPLE_ROWS)
 
     def run(self, findings: Findings) -> None:
-        """The faults that were found before a stop or an error are reported too, without their etalons."""
+        """Adds what it finds to `findings`. After a stop or an error it adds the faults found until then."""
         examples: dict[Fault, list[str]] = {}
         try:
             self._inspect(findings)
             for fault, keys in self._lowest_keys.items():
                 examples[fault] = self._throttle.run(partial(self._examples, keys)) if keys else []
         finally:
+            for fault, count in self._scanned.faults.items():
+                findings.add(fault, count, self._scanned.examples[fault])
             for fault in Fault:
                 plain = [f"{self._partition}: {key}" for key in self._lowest_keys[fault]]
                 findings.add(fault, self._faults[fault], examples.get(fault, plain))
 
     def _inspect(self, findings: Findings) -> None:
-        partition = self._partition
+        reader = PartitionReader(self._throttle.session, self._partition)
+        self._look_for_leftovers(findings)
         with ExitStack() as cleanup:
-            archived, census = self._list_both_tiers(cleanup, findings)
-            with census.keys:
-                self._compare_counts(census, findings)
-                self._read_archive(census, archived, findings)
-            findings.revisions[partition.kind] += len(archived) + census.keyless
+            archived = reader.scan(self._throttle, partial(self._read_archive, cleanup))
+            findings.revisions.update(self._scanned.revisions)
+            findings.frozen.update(self._scanned.frozen)
+            findings.unchecked += self._scanned.unchecked
             for suspects in cleanup.enter_context(closing(self._suspects(archived))):
                 self._judge(suspects, findings)
-
-    def _list_both_tiers(self, cleanup: ExitStack, findings: Findings) -> tuple[ByOrigin, Census]:
-        """The frozen revisions, and the keys of the others, as they were at one moment."""
-        throttle, partition = self._throttle, self._partition
-        while True:
-            with ExitStack() as attempt:
-                frozen, (files, unlisted) = (
-                    ByOrigin(attempt),
-                    throttle.run(partition.files_and_unlisted_revisions),
-                )
-                bad_files, doubled = self._read_files(files, frozen) if files else ([], [])
-                census = throttle.run(partial(take_census, partition))
-                attempt.enter_context(census.keys)
-                if throttle.run(partition.frozen_files) == files:
-                    cleanup.push(attempt.pop_all())
-                    break
-        findings.frozen[partition.kind] += len(frozen)
-        findings.add(Fault.BAD_FILE, len(bad_files), bad_files)
-        findings.add(
-            Fault.MISSING,
-            sum(unlisted.values()),
-            [f"{partition}: cold_file and frozen_origin differ on the file {id}" for id in unlisted],
-        )
-        self._record(Fault.IN_BOTH_TIERS, doubled)
-        self._look_for_leftovers(findings)
-        return frozen, census
 
     def _look_for_leftovers(self, findings: Findings) -> None:
         session, partition = self._throttle.session, self._partition
@@ -97,45 +81,41 @@ class Inspection:
         undeleted = session.retry(partial(left_by_an_erasure, session, partition, leftovers))
         findings.add(Fault.UNDELETED_FILE, len(undeleted), undeleted)
 
-    def _read_files(self, files: list[ColdFile], frozen: ByOrigin) -> tuple[list[str], list[RevisionKey]]:
-        from archive_pipeline.operations.verify.cold import read_files
+    def _read_archive(self, cleanup: ExitStack, scan: PartitionScan) -> ByOrigin:
+        """Sorts the scanned revisions by origin, and records their faults in place of an earlier scan's."""
+        cleanup.close()
+        self._faults.clear()
+        self._lowest_keys.clear()
+        self._scanned = found = Findings()
+        archived, kind = ByOrigin(cleanup), self._partition.kind
+        self._record_miscounts(scan.census)
+        audit = FileAudit(self._record_bad_file, partial(self._record, Fault.IN_BOTH_TIERS))
+        for rows, is_frozen, checked in scan.pieces(self._most_rows, audit):
+            archived.add(rows, divisible=True)
+            self._record(Fault.DAMAGED, checked.damaged)
+            found.unchecked += checked.unchecked
+            found.frozen[kind] += len(rows) if is_frozen else 0
+            self._progress(_ARCHIVE_SHARE * len(archived) / max(1, scan.census.revisions))
+            self._throttle.wait(len(rows))
+        found.revisions[kind] = len(archived) + scan.census.keyless
+        return archived
 
-        partition = self._partition
-        in_files = sum(file.revisions for file in files)
-        self._cold_share = in_files / (
-            in_files + max(0, self._throttle.run(partition.count_version).revisions)
-        )
-        return read_files(
-            self._throttle,
-            frozen_rows(self._throttle.session, partition),
-            files,
-            partial(frozen.add, divisible=True),
-            lambda share: self._progress(_ARCHIVE_SHARE * self._cold_share * share),
-        )
-
-    def _compare_counts(self, census: Census, findings: Findings) -> None:
-        name = self._partition.vistory.name
+    def _record_miscounts(self, census: Census) -> None:
+        name, add = self._partition.vistory.name, self._scanned.add
+        for id, revisions in census.file_miscounts.items():
+            example = f"{self._partition}: cold_file and frozen_origin differ on the file {id}"
+            add(Fault.MISSING, revisions, [example])
         for operation_id, counted, found in census.miscounts:
             example = f"{name}: {found:,} of operation {operation_id}, which stored {counted:,} there"
-            findings.add(Fault.MISSING if found < counted else Fault.SURPLUS, abs(found - counted), [example])
+            add(Fault.MISSING if found < counted else Fault.SURPLUS, abs(found - counted), [example])
         example = f"{name}: {census.keyless:,} with a null in origin_id, revision or id"
-        findings.add(Fault.DAMAGED, census.keyless, [example])
+        add(Fault.DAMAGED, census.keyless, [example])
 
-    def _read_archive(self, census: Census, archived: ByOrigin, findings: Findings) -> None:
-        throttle, done = self._throttle, 0
-        for stretch in census.stretches():
-            for listed in in_steps(stretch, partial(throttle.step, self._most_rows)):
-                rows, checked = throttle.run(partial(census.read, listed))
-                archived.add(rows, divisible=True)
-                self._record(Fault.DAMAGED, checked.damaged)
-                findings.unchecked += checked.unchecked
-                done += len(listed)
-                share = self._cold_share + (1 - self._cold_share) * done / len(census.keys)
-                self._progress(_ARCHIVE_SHARE * share)
-                throttle.wait(len(rows))
+    def _record_bad_file(self, file: ColdFile, fault: BadFile) -> None:
+        self._scanned.add(Fault.BAD_FILE, 1, [f"{fault.finding}. It had {file.revisions:,} revisions."])
 
     def _suspects(self, archived: ByOrigin) -> Generator[TimelineRows, None, None]:
-        """Where a scan of the live shard would cost more than it saves, all rows are."""
+        """Yields the rows that a scan of the live shard does not clear, or all if a scan costs too much."""
 
         def progress(share: float) -> None:
             self._progress(_ARCHIVE_SHARE + (1 - _ARCHIVE_SHARE) * share)

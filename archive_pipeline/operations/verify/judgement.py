@@ -1,4 +1,8 @@
-"""Judging archived revisions by index, wherever their origins are now. Only this may call one a fault."""
+"""Judging archived revisions against the live store by index, wherever their origins are now.
+
+Only this module may call a revision needed or in both places, and only after a second look under the
+shard's locks. A scan in pieces (`screen.py`) can only clear a revision.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -17,7 +21,7 @@ from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.timeline import needed
 from archive_pipeline.vistory import TimelineRows, as_revisions, of_origins, origins_in
 
-# A merge can slip between two looks.
+# How often we search all shards for an origin. A merge can move it while one search goes from node to node.
 _SEARCHES = 2
 
 
@@ -34,7 +38,7 @@ class Judgement:
 
 
 def judge(session: Session, source: ArchivePartition, archived: TimelineRows) -> Judgement:
-    """The rows may have been read long ago. One that has left the archive since then is no fault."""
+    """Finds the rows that are needed or live too. A row that has left the archive by now is no fault."""
     first = _look(session.store, source, archived, alone=False)
     confirmed = _confirm(session.store, source, first)
     if doubled := len(confirmed.in_both_places):
@@ -48,7 +52,7 @@ def judge(session: Session, source: ArchivePartition, archived: TimelineRows) ->
 
 
 def _confirm(store: Store, source: ArchivePartition, first: Judgement) -> Judgement:
-    """A batch between its two commits looks like a fault. So we look again while none can be."""
+    """Judges the suspects again under the locks, since a batch between its commits looks like a fault."""
     suspects = np.concatenate([first.needed, first.in_both_places])
     if not len(suspects):
         return first
@@ -57,7 +61,7 @@ def _confirm(store: Store, source: ArchivePartition, first: Judgement) -> Judgem
 
 
 def _look(store: Store, source: ArchivePartition, archived: TimelineRows, *, alone: bool) -> Judgement:
-    """With `alone`, each live shard is read under its lock, so after the batches in flight have ended."""
+    """Judges the rows once. With `alone` it takes each live shard's lock, so no batch is in flight."""
     unplaced = origins_in(archived)
     likely = store.catalog.numbered(source.kind, source.number)
     to_read = {likely: set(unplaced)} if likely else {}
@@ -75,7 +79,7 @@ def _look(store: Store, source: ArchivePartition, archived: TimelineRows, *, alo
             anywhere.append(rows)
             unplaced -= here
         if searches_left:
-            to_read = _traces(store, source, unplaced)
+            to_read = _shards_to_read(store, source, unplaced)
 
     placed = archived[~of_origins(archived, unplaced)]
     both = np.concatenate([placed, *at_home])
@@ -86,7 +90,10 @@ def _look(store: Store, source: ArchivePartition, archived: TimelineRows, *, alo
     return Judgement(both[is_needed], archived[is_live], wiped, len(live_rows) + len(unplaced))
 
 
-def _traces(store: Store, source: ArchivePartition, origin_ids: set[UUID]) -> dict[LiveShard, set[UUID]]:
+def _shards_to_read(
+    store: Store, source: ArchivePartition, origin_ids: set[UUID]
+) -> dict[LiveShard, set[UUID]]:
+    """Returns, by live shard, the origins that are on it or have left revisions there."""
     found = find_origins(store, source.kind, origin_ids)
     by_shard = defaultdict(set, found.strays)
     for origin_id, locations in found.locations.items():
@@ -95,7 +102,7 @@ def _traces(store: Store, source: ArchivePartition, origin_ids: set[UUID]) -> di
 
 
 def _numbered(rows: TimelineRows) -> TimelineRows:
-    """Each one's origin and revision as a single value."""
+    """Packs each row's origin and revision number into one value."""
     pairs = np.empty(len(rows), [("origin_id", "V16"), ("revision", ">i4")])
     pairs["origin_id"], pairs["revision"] = rows["origin_id"], rows["revision"]
     return pairs.view("V20")

@@ -1,0 +1,83 @@
+"""Reading the timeline of every revision that a partition had at one moment, in both tiers, each once.
+
+The census lists the table's keys and the files in one snapshot. We read those keys, and then those files. A
+revision that has left the archive since may be left out. If one has been frozen, or a file has been replaced
+and deleted, the scan raises `Outdated`, and `PartitionReader.scan` begins a new one.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from archive_pipeline.archive.census import Census
+from archive_pipeline.archive.checksums import Checked
+from archive_pipeline.archive.frozen import ColdFile
+from archive_pipeline.cold.errors import BadFile
+from archive_pipeline.fault_points import FaultPoint
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.tiers.cold_access import Outdated, frozen_rows, outdated_if_replaced
+from archive_pipeline.vistory import RevisionKey, TimelineRows
+
+
+class ScannedRows(NamedTuple):
+    timeline: TimelineRows
+    frozen: bool
+    # What the rows' checksums say. Frozen rows are covered by their file's checksum.
+    checked: Checked
+
+
+class FileAudit(NamedTuple):
+    """Where a scan reports the faults of the cold tier. Without one, a bad file fails the scan."""
+
+    bad_file: Callable[[ColdFile, BadFile], None]
+    in_both_tiers: Callable[[list[RevisionKey]], None]
+
+
+class PartitionScan:
+    def __init__(self, throttle: Throttle, census: Census) -> None:
+        self._throttle, self._session, self._partition = throttle, throttle.session, census.partition
+        self.census = census
+
+    def pieces(self, most_rows: int, audit: FileAudit | None = None) -> Iterator[ScannedRows]:
+        """Yields the revisions, one step at the gate at a time. The caller counts them against the rate."""
+        for tier in (self._in_table(most_rows), self._in_files(audit)):
+            for piece in tier:
+                FaultPoint.TIER_READ.reach(self._session, self._partition)
+                yield piece
+
+    def _in_table(self, most_rows: int) -> Iterator[ScannedRows]:
+        for listed in self.census.stretches():
+            while len(listed):
+                step, listed = np.split(listed, [self._throttle.step(most_rows)])
+                if (read := self._throttle.run(partial(self.census.read, step))) is None:
+                    raise Outdated
+                timeline, checked = read
+                yield ScannedRows(timeline, False, checked)
+
+    def _in_files(self, audit: FileAudit | None) -> Iterator[ScannedRows]:
+        for file in self.census.files:
+            try:
+                yield from self._in_file(file, audit)
+            except BadFile as fault:
+                if audit is None:
+                    raise
+                audit.bad_file(file, fault)
+
+    def _in_file(self, file: ColdFile, audit: FileAudit | None) -> Iterator[ScannedRows]:
+        throttle, session = self._throttle, self._session
+        frozen = frozen_rows(session, self._partition)
+        with outdated_if_replaced(session, frozen, file):
+            copy = session.retry(partial(frozen.download, file))
+        with copy:
+            for rows in frozen.timeline_columns_in(copy, file):
+                while len(step := rows.slice(0, throttle.step(len(rows)))):
+                    timeline = throttle.run(partial(frozen.timeline, file, step))
+                    if audit and (doubled := throttle.run(partial(frozen.also_in_postgresql, file, step))):
+                        # A thaw also puts a file's rows into the table, but it replaces the file.
+                        if not throttle.run(partial(frozen.is_listed, file)):
+                            raise Outdated
+                        audit.in_both_tiers(doubled)
+                    yield ScannedRows(timeline, True, Checked())
+                    rows = rows.slice(len(step))
