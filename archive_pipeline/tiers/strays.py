@@ -9,11 +9,12 @@ from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.store.writes import occupants, take_back
+from archive_pipeline.tiers.reader import FrozenPage
 from archive_pipeline.vistory import RevisionKey
 
 
 def compare(
-    live: Transaction, shard: LiveShard, archived: OpenPartition, keys: Sequence[RevisionKey]
+    live: Transaction, shard: LiveShard, archived: OpenPartition | FrozenPage, keys: Sequence[RevisionKey]
 ) -> dict[RevisionKey, bool]:
     """For each archived key whose origin and revision are live too, whether the two rows are the same."""
     columns = archived.partition.shared_with(shard.columns)

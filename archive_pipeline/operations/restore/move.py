@@ -42,6 +42,7 @@ from archive_pipeline.store.hidden import uncovered
 from archive_pipeline.store.lookup import origins_on
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import copy_in, may_alter_rows, pin, versions
+from archive_pipeline.tiers.reader import FrozenPage
 from archive_pipeline.tiers.strays import compare
 from archive_pipeline.vistory import RevisionKey
 
@@ -105,8 +106,12 @@ class MoveBack:
         # How long the last attempt had live rows locked.
         self.live_seconds = 0.0
 
-    def pretend(self, rows: Sequence[ArchivedRow]) -> Placed:
+    def pretend(self, rows: Sequence[ArchivedRow], frozen: FrozenPage | None) -> Placed:
         placed = Placed()
+        if frozen:
+            with self._live.reading(BY_INDEX) as live:
+                self._classify_rows(live, frozen, rows, placed)
+            return placed
         with self.source.reading() as archive:
             rows = self._intact(archive, rows, placed)
             with self._live.reading(BY_INDEX) as live:
@@ -196,7 +201,11 @@ class MoveBack:
         return [row for row in rows if row.key in present and row.key not in damaged]
 
     def _classify_rows(
-        self, live: Transaction, archive: OpenPartition, rows: Sequence[ArchivedRow], placed: Placed
+        self,
+        live: Transaction,
+        archive: OpenPartition | FrozenPage,
+        rows: Sequence[ArchivedRow],
+        placed: Placed,
     ) -> set[RevisionKey]:
         """Returns those of the rows to move that are live already."""
         here = origins_on(live, self.shard, {row.origin_id for row in rows})

@@ -31,7 +31,8 @@ from archive_pipeline.store.hidden import incomplete_enrichments
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins, timelines
 from archive_pipeline.store.store import Store
 from archive_pipeline.tiers.backfill import backfill
-from archive_pipeline.tiers.cold_access import cold_files
+from archive_pipeline.tiers.cold_access import Thawed, thaw
+from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.timeline import tangled
 from archive_pipeline.vistory import TimelineRows, as_revisions, of_origins
 
@@ -71,8 +72,8 @@ class _Restore:
         self._throttle, self._session, self._observer = throttle, throttle.session, throttle.observer
         self._request, self._launch, self._plan, self._execution = request, launch, plan, execution
         self._restored_whole: set[UUID] = set()
-        # What we have thawed in this round, each with the files that were left.
-        self._thawed: list[tuple[PartitionToRestore, set[UUID]]] = []
+        # What we have thawed in this round.
+        self._thawed: list[tuple[PartitionToRestore, Thawed]] = []
         self.results = RestoreResults(
             plan.relation_scopes, Exposure(self._session.store, holds_all=request.hold)
         )
@@ -96,14 +97,14 @@ class _Restore:
         while due:
             done, total, self._thawed = 0, sum(partition.weight for partition in due), []
             for partition in due:
-                self._thawed.append((partition, self._thaw(partition)))
+                self._thaw(partition)
                 for share in self._restore_partition(partition):
                     activity = f"{partition.source}, {self.results.counts.totals.moved:,} {verb} in all"
                     self._observer.progress((done + partition.weight * share) / total, activity)
                 done += partition.weight
             self.worker.finish()
             # A freeze may have taken revisions from under us, even some that we had already made live.
-            due = [each for each, files in self._thawed if self._is_refrozen(each, files)]
+            due = [each for each, thawed in self._thawed if self._throttle.run(thawed.files_left)]
         if self._execution.id is not None:
             backfill(self._throttle)
 
@@ -125,31 +126,23 @@ class _Restore:
                     self.record_progress()
                 yield page.done
 
-    def _thaw(self, partition: PartitionToRestore) -> set[UUID]:
-        """Brings its chosen revisions into PostgreSQL. Returns the files that then have none to bring."""
+    def _thaw(self, partition: PartitionToRestore) -> None:
+        """Brings the chosen revisions into the table, from which alone they can move."""
         throttle, source, chosen = self._throttle, partition.source, partition.chosen
-        if not throttle.run(partial(source.frozen_files, chosen)):
-            return set()
-        if partition.strays_only:
-            found = throttle.run(
-                partial(find_origins, self._session.store, source.kind, chosen.origin_ids or ())
-            )
-            chosen = RowFilter({id for ids in found.strays.values() for id in ids})
         if self._execution.id is None:
-            from archive_pipeline.operations.restore.frozen import pretend_frozen
-
             if not partition.strays_only:
-                pretend_frozen(throttle, source, chosen, self.results, repair=self._request.repair)
-            return set()
-        thawed = cold_files(throttle, source, self._execution.id).thaw(chosen)
+                self.worker.pretend_to_thaw(source, chosen)
+            return
+        if partition.strays_only:
+            reader = PartitionReader(self._session, source)
+            if not (here := throttle.run(partial(reader.origins_among, chosen.origin_ids or ()))):
+                return
+            found = throttle.run(partial(find_origins, self._session.store, source.kind, here))
+            chosen = RowFilter({id for ids in found.strays.values() for id in ids})
+        thawed = thaw(throttle, source, chosen, self._execution.id)
         self.results.in_both_tiers.add_keys(source, sorted(thawed.conflicts))
-        return thawed.files
-
-    def _is_refrozen(self, partition: PartitionToRestore, thawed: set[UUID]) -> bool:
-        if self._execution.id is None or partition.strays_only:
-            return False
-        files = self._throttle.run(partial(partition.source.frozen_files, partition.chosen))
-        return any(file.id not in thawed for file in files)
+        if not partition.strays_only:
+            self._thawed.append((partition, thawed))
 
     def record_progress(self) -> None:
         if self._execution.id is not None:
@@ -168,7 +161,7 @@ class _Restore:
         self._restored_whole |= origin_ids
         for each in rest if origin_ids else ():
             beyond = replace(each, chosen=replace(each.chosen, origin_ids=origin_ids))
-            self._thawed.append((beyond, self._thaw(beyond)))
+            self._thaw(beyond)
             for more in by_key(self._throttle, each.source, beyond.chosen):
                 self.results.beyond_selection += len(more.rows)
                 self.worker.restore(more)
