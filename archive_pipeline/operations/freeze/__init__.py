@@ -92,6 +92,5 @@ def _plan(session: Session, parameters: Parameters) -> tuple[list[ArchivePartiti
         preflight.archive_problems(session, inventory.kinds, ["DELETE"])
         + preflight.journal_problems(session)
         + tiers.rewriting_problems(session, partitions)
-        + tiers.incomplete_tier_problems(session, inventory.partitions)
     )
     return partitions, [*session.settings.warnings, *inventory.notes]

@@ -136,10 +136,8 @@ class _Purge:
         self._chosen = self._with_fate(Fate.ERASED)
         if erase:
             frozen = [each for each in dict.fromkeys(o.source for o in self._chosen) if each.frozen_files()]
-            refuse_any(tiers.rewriting_problems(session, frozen))
-            if any(map(self._has_files_to_rewrite, frozen)):
-                # In an old copy of the tier a new file may be lost, and the real tier keeps the record.
-                refuse_any(tiers.incomplete_tier_problems(session, partitions))
+            writes_files = any(map(self._has_files_to_rewrite, frozen))
+            refuse_any(tiers.rewriting_problems(session, frozen, writes_files=writes_files))
 
     def _has_files_to_rewrite(self, source: ArchivePartition) -> bool:
         origin_ids = {each.origin.origin_id for each in self._chosen if each.source == source}

@@ -164,14 +164,11 @@ def _thawing_problems(
     session: Session, request: Request, partitions: Sequence[PartitionToRestore]
 ) -> list[str]:
     frozen = [each.source for each in partitions if each.source.frozen_files(each.chosen)]
-    problems = tiers.tier_problems(session, frozen)
-    if not request.parameters.dry_run:
-        if frozen and not problems:
-            # A thaw writes the rest of a file's revisions to a new file.
-            problems += tiers.incomplete_tier_problems(session, preflight.take_inventory(session).partitions)
-        problems += tiers.rewriting_problems(session, frozen)
-        for partition in frozen:
-            problems += privilege_problems(partition.database, [partition.vistory], ["INSERT"])
+    if request.parameters.dry_run:
+        return tiers.tier_problems(session, frozen)
+    problems = tiers.rewriting_problems(session, frozen)
+    for partition in frozen:
+        problems += privilege_problems(partition.database, [partition.vistory], ["INSERT"])
     return problems
 
 

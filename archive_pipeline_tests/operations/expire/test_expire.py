@@ -233,7 +233,10 @@ def test_a_bad_tier_is_an_error_and_nothing_is_erased(store, harm):
 
     with pytest.raises(ArchivePipelineError, match=r"cold.tier|data\.cold\.url") as raised:
         expire(store, erase=False)
-    if not isinstance(raised.value, Refusal):
+    if harm == "deleted":
+        with pytest.raises(Refusal, match=path.name):
+            expire(store)
+    elif not isinstance(raised.value, Refusal):
         erased = expire(store)
         assert erased.status == "FAILED" and path.name in erased.message
     assert len(store.unfrozen_rows()) == 4
