@@ -43,7 +43,6 @@ from archive_pipeline.postgres.publications import fail_on_any, own_table_proble
 from archive_pipeline.postgres.statements import Query, statements_beside
 from archive_pipeline.postgres.transaction import Row, ServerSettings, Transaction
 from archive_pipeline.vistory import (
-    Details,
     RevisionKey,
     RevisionTable,
     TimelineRows,
@@ -235,30 +234,9 @@ class ArchivePartition:
         with self.reading() as archived:
             return archived.files.with_origins(origin_ids)
 
-    def frozen_origins(self, after: UUID | None, limit: int) -> dict[UUID, int]:
-        with self.reading() as archived:
-            return archived.files.origins(after, limit)
-
-    def files_and_unlisted_revisions(self) -> tuple[list[ColdFile], dict[UUID, int]]:
-        """The listed files. By a file's id, how many revisions only one of the two tables knows of."""
-        with self.reading(snapshot=True) as archived:
-            files, indexed = archived.files.listed(), Counter(archived.files.indexed())
-        indexed.subtract({file.id: file.revisions for file in files})
-        return files, {id: abs(count) for id, count in indexed.items() if count}
-
     def unlisted_files(self) -> list[Unlisted]:
         with self.reading() as archived:
             return archived.files.unlisted()
-
-    def origins(self, after: UUID | None, limit: int) -> dict[UUID, int]:
-        """The next origins in order, and how many revisions each has here."""
-        condition = sql.SQL("origin_id > {}").format(after) if after else sql.SQL("origin_id IS NOT NULL")
-        query = self.compose(_SQL["origins"], condition=condition, limit=limit)
-        return dict(self._rows(query, settings={**BY_INDEX, "enable_hashagg": "off", "enable_sort": "off"}))
-
-    def revisions_by_etalon(self, origin_ids: Collection[UUID]) -> list[tuple[UUID, UUID, str, int]]:
-        """For each origin and each etalon that it was archived under: that etalon's name, and the count."""
-        return self._rows(self.compose(_SQL["by_etalon"]), uuids(origin_ids), settings=BY_INDEX)
 
     def page(
         self, live: Columns, chosen: RowFilter, after: RevisionKey | None, limit: int
@@ -317,10 +295,6 @@ class ArchivePartition:
     def timeline_of(self, keys: Sequence[RevisionKey]) -> TimelineRows:
         with self.place.reading(BY_INDEX) as transaction:
             return OpenPartition(self, transaction).timeline_of(keys)
-
-    def details(self, origin_ids: Collection[UUID], limit: int) -> list[Details]:
-        with self.place.reading(BY_INDEX) as transaction:
-            return RevisionTable(self.vistory, self.columns).details(transaction, origin_ids, limit)
 
     def payloads(self, keys: Sequence[RevisionKey]) -> dict[RevisionKey, dict[str, bytes]]:
         with self.place.reading(BY_INDEX) as transaction:
