@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from archive_pipeline.cold.errors import TierFailure
-from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.errors import Refusal
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import purge, restore, verify
@@ -42,17 +42,18 @@ def test_a_file_that_we_do_not_list_fails_each_erasure_until_it_is_gone(store):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("erase", "cause"), [(purge, "a refusal"), (expire, "a stop")])
-def test_a_file_that_was_not_deleted_is_reported_until_it_is(store, monkeypatch, erase, cause):
+def test_a_file_that_was_not_deleted_is_reported_until_it_is(store, erase, cause):
     sessions = []
 
-    def fail_to_delete(*_):
+    def fail_to_delete(verb, _):
+        if verb != "delete":
+            return
         for session in sessions:
             session.stop.request("The time is up.")
             session.stop.check()
         raise TierFailure("Permission denied.")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(ColdTier, "delete", fail_to_delete)
+    with FaultPoint.COLD_TIER_WRITE.injecting(fail_to_delete):
         receipt = erase(store, **({"on_site": sessions.append} if cause == "a stop" else {}))
 
     assert receipt.status == "FAILED" and str(store.file) in receipt.headline

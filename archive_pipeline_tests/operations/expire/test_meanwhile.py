@@ -2,8 +2,8 @@
 
 import pytest
 
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.expire.eraser import Eraser
-from archive_pipeline.operations.expire.survey import Survey
 from archive_pipeline.tiers.cold_files import ColdFiles
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
@@ -101,16 +101,15 @@ def test_another_command_comes_between(store, before, other):
 
 
 @pytest.mark.parametrize("event", ["run", "merge"])
-def test_a_tangling_revision_that_the_survey_missed_is_allowed_for(store, before, event):
+def test_a_tangling_revision_that_the_survey_missed_is_allowed_for(store, inject, event):
     etalon = store.add_etalon(covered_by_two())
     # Its first revision ends where one of the etalon's starts.
     other = store.add_etalon(aged(400, valid_to="2020-07-01") + aged(1), shard=1)
     archive(store, shards=[0] if event == "run" else [0, 1])
     if event == "run":
         store.merge(other, into=etalon)
-    before(
-        Survey, "_judge_group", lambda: archive(store) if event == "run" else store.merge(other, into=etalon)
-    )
+    pending = [lambda: archive(store) if event == "run" else store.merge(other, into=etalon)]
+    inject(FaultPoint.BEFORE_JUDGING, lambda: pending and pending.pop()())
 
     assert staying(expire(store, 30))["partly_seen"] == 1
     assert staying(expire(store, 30))["tangled"] == 1

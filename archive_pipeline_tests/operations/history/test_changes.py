@@ -4,14 +4,14 @@ from random import Random
 from uuid import UUID
 
 from archive_pipeline.operations.history.changes import differences, replaced
-from archive_pipeline.operations.history.revisions import Entry, Place
+from archive_pipeline.operations.history.revisions import Entry, Storage
 from archive_pipeline.vistory import Details
 
 DAYS = [f"2026-03-0{day} 00:00:00+00" for day in range(1, 9)]
 
 
 def test_a_revision_replaces_the_highest_approved_one_that_shares_a_date():
-    random, place, id = Random(0), Place(live=True, payloads=dict), UUID(int=0)
+    random, place, id = Random(0), Storage(live=True, payloads=dict), UUID(int=0)
     for _ in range(300):
         entries = []
         for number in range(12):
