@@ -125,8 +125,12 @@ def confirm_tier_is_complete(session: Session) -> None:
     A tier that lacks even one may be an old copy, which nobody reads or backs up any more.
     """
     if session not in _with_complete_tier:
-        archive, kinds = session.archive, session.store.catalog.kinds
-        _confirm_files(session, [archive.partition(kind, n) for kind in kinds for n in range(archive.shards)])
+        partitions = [
+            session.archive.partition(kind, number)
+            for kind in session.store.catalog.kinds
+            for number in range(session.archive.schema(kind).shards)
+        ]
+        _confirm_files(session, partitions)
         _with_complete_tier.add(session)
 
 
