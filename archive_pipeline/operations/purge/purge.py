@@ -33,7 +33,7 @@ from archive_pipeline.session.session import Execution, Session
 from archive_pipeline.settings.options import Option, etalons_option, parameter_options
 from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
 from archive_pipeline.store.lookup import live_dependents
-from archive_pipeline.tiers.cold_access import incomplete_tier_problems, rewriting_problems
+from archive_pipeline.tiers.cold_access import rewriting_problems
 from archive_pipeline.tiers.erasure import erasing, erasure_problems
 from archive_pipeline.tiers.leftover_files import unknown_file_problems
 
@@ -134,11 +134,8 @@ class WipedRevisions:
     def _file_problems(self) -> list[str]:
         """Returns the reasons why we may not rewrite the files of the chosen revisions."""
         frozen = [each for each in dict.fromkeys(o.source for o in self._chosen) if each.frozen_files()]
-        problems = rewriting_problems(self._session, frozen)
-        if not problems and any(map(self._has_files_to_rewrite, frozen)):
-            # In an old copy of the tier a new file may be lost, and the real tier keeps the record.
-            return incomplete_tier_problems(self._session, self._inventory.partitions)
-        return problems
+        writes_files = any(map(self._has_files_to_rewrite, frozen))
+        return rewriting_problems(self._session, frozen, writes_files=writes_files)
 
     def _has_files_to_rewrite(self, source: ArchivePartition) -> bool:
         origin_ids = {each.origin.origin_id for each in self._chosen if each.source == source}

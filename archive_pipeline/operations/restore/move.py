@@ -43,6 +43,7 @@ from archive_pipeline.store.hidden import uncovered
 from archive_pipeline.store.lookup import origins_on
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import copy_in, may_alter_rows, pin, versions
+from archive_pipeline.tiers.reader import FrozenPage
 from archive_pipeline.tiers.strays import compare
 from archive_pipeline.vistory import RevisionKey
 
@@ -110,9 +111,13 @@ class MoveBack:
         # How long the last attempt had live rows locked.
         self.live_seconds = 0.0
 
-    def pretend(self, rows: Sequence[ArchivedRow]) -> Placed:
+    def pretend(self, rows: Sequence[ArchivedRow], frozen: FrozenPage | None) -> Placed:
         """Returns what `put` would do with the rows, and writes nothing."""
         placed = Placed()
+        if frozen:
+            with self._live.reading(BY_INDEX) as live:
+                self._classify_rows(live, frozen, rows, placed)
+            return placed
         with self.source.reading() as archive:
             rows = self._intact(archive, rows, placed)
             with self._live.reading(BY_INDEX) as live:
@@ -206,7 +211,11 @@ class MoveBack:
         return [row for row in rows if row.key in present and row.key not in damaged]
 
     def _classify_rows(
-        self, live: Transaction, archive: OpenPartition, rows: Sequence[ArchivedRow], placed: Placed
+        self,
+        live: Transaction,
+        archive: OpenPartition | FrozenPage,
+        rows: Sequence[ArchivedRow],
+        placed: Placed,
     ) -> set[RevisionKey]:
         """Sorts the rows into the lists of `placed`. Returns the keys that have an equal live row already."""
         here = origins_on(live, self.shard, {row.origin_id for row in rows})

@@ -3,7 +3,6 @@
 import pytest
 
 from archive_pipeline.fault_points import FaultPoint
-from archive_pipeline.operations.expire.survey import Survey
 from archive_pipeline.tiers.eraser import ChosenInFile, ChosenRows
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
@@ -14,23 +13,6 @@ from archive_pipeline_tests.support.retention import expire, staying
 from archive_pipeline_tests.support.writes import Revision
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def before(monkeypatch):
-    """`before(owner, method, action)`: the action runs once, before the method's next call."""
-
-    def arrange(owner, name, action):
-        method, actions = getattr(owner, name), [action]
-
-        def act_and_call(*arguments, **options):
-            if actions:
-                actions.pop()()
-            return method(*arguments, **options)
-
-        monkeypatch.setattr(owner, name, act_and_call)
-
-    return arrange
 
 
 @pytest.fixture
@@ -113,16 +95,15 @@ def test_another_command_comes_between(store, before_erasing, other):
 
 
 @pytest.mark.parametrize("event", ["run", "merge"])
-def test_a_tangling_revision_that_the_survey_missed_is_allowed_for(store, before, event):
+def test_a_tangling_revision_that_the_survey_missed_is_allowed_for(store, inject, event):
     etalon = store.add_etalon(covered_by_two())
     # Its first revision ends where one of the etalon's starts.
     other = store.add_etalon(aged(400, valid_to="2020-07-01") + aged(1), shard=1)
     archive(store, shards=[0] if event == "run" else [0, 1])
     if event == "run":
         store.merge(other, into=etalon)
-    before(
-        Survey, "_judge_group", lambda: archive(store) if event == "run" else store.merge(other, into=etalon)
-    )
+    pending = [lambda: archive(store) if event == "run" else store.merge(other, into=etalon)]
+    inject(FaultPoint.BEFORE_JUDGING, lambda: pending and pending.pop()())
 
     assert staying(expire(store, 30))["partly_seen"] == 1
     assert staying(expire(store, 30))["tangled"] == 1
