@@ -7,8 +7,10 @@ from pathlib import Path
 from archive_pipeline.defs.in_process import archive_in_process
 from archive_pipeline.demo.server import EmbeddedDatabase, EmbeddedPostgres
 from archive_pipeline.demo.store import PlatformStore, Recipe, generate
+from archive_pipeline.execution.driver import perform
+from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.forecast.survey import survey
+from archive_pipeline.operations.forecast.operation import Forecast
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
@@ -44,16 +46,12 @@ def _compare(
     )
     store = PlatformStore((source,), 2, 2020 if layout == 2020 else 2021)
     generate(store, recipe)
-    parameters = Parameters(
-        keep_single_period=keep,
-        keep_multi_period=keep,
-        archive_relations=False,
-        archive_classifications=False,
-    )
+    only_records = {"archive_relations": False, "archive_classifications": False}
+    parameters = Parameters(keep_single_period=keep, keep_multi_period=keep, **only_records)
     with tempfile.TemporaryDirectory() as directory:
         properties = configure(Path(directory), store, target)
         with Session(properties) as session:
-            forecast = survey(session, parameters, Observer())
+            forecast = perform(Forecast, session, only_records, Launch("benchmark"), Observer()).figures
             with source.connect() as connection:
                 connection.execute("CHECKPOINT")
             starts = {side: _number(side, _WAL_POSITION) for side in (target, source)}

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.demo.store import PlatformStore
+from archive_pipeline.execution.driver import perform
+from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.forecast.survey import survey
+from archive_pipeline.operations.forecast.operation import Forecast
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import Parameters
 from benchmarks import results
 from benchmarks.chart import draw_costs
 from benchmarks.lab import DEFAULT_SETTINGS, KEEP_1, RECIPE, Cost, Lab, Run, configure
@@ -79,7 +80,7 @@ def _dry_run_and_night(lab: Lab, store: PlatformStore) -> None:
 
 def _forecast_wal(store: PlatformStore) -> int:
     with tempfile.TemporaryDirectory() as directory, Session(configure(Path(directory), store)) as session:
-        cost = survey(session, Parameters(), Observer()).costs[1]
+        cost = perform(Forecast, session, {}, Launch("benchmark"), Observer()).figures.costs[1]
     return cost.live_wal_bytes + cost.archive_wal_bytes
 
 

@@ -9,17 +9,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from archive_pipeline.cli.commands import (
-    archiving,
-    demo,
-    deployment,
-    growing,
-    inspecting,
-    monitoring,
-    pausing,
-    revisions,
-)
+from archive_pipeline.cli.commands import demo, deployment, history, holds, monitoring, pausing, run
+from archive_pipeline.cli.commands.operations import command_of
 from archive_pipeline.cli.output import Output
+from archive_pipeline.execution.registry import operations
 
 _FLAG = re.compile(r"--[a-z][a-z-]*(=.*)?")
 
@@ -28,7 +21,7 @@ class StrictCommand(TyperCommand):
     """Reads a command's flags more strictly than Typer does."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """With --json, a mistake in the flags gets its document as any other refusal does."""
+        """Parses the flags. With --json, a mistake in them gets its document, as any other refusal does."""
         output = Output(as_json="--json" in args)
         try:
             self._refuse_missing_values(ctx, args)
@@ -38,7 +31,7 @@ class StrictCommand(TyperCommand):
             raise
 
     def _refuse_missing_values(self, ctx: Any, args: list[str]) -> None:
-        """With an unset variable, `--reason $WHY --dry-run` would be a real run whose reason is --dry-run."""
+        """Refuses a flag in place of a value. With $WHY unset, `--reason $WHY --dry-run` would be real."""
         options = [each for each in self.params if isinstance(each, TyperOption) and not each.is_flag]
         for flag, value in pairwise(args):
             if _FLAG.fullmatch(value) and any(flag in option.opts for option in options):
@@ -66,25 +59,15 @@ app = _group(
     demo.demo,
     deployment.init,
     deployment.check,
-    archiving.forecast,
-    archiving.run,
+    run.run,
     monitoring.status,
     monitoring.report,
     pausing.pause,
     pausing.resume,
-    inspecting.verify,
-    archiving.compact,
-    inspecting.history,
-    revisions.restore,
-    revisions.freeze,
-    revisions.expire,
-    revisions.purge,
-    growing.rebalance,
-    deployment.adopt,
+    history.history,
+    *map(command_of, operations().values()),
 )
-app.add_typer(
-    _group(revisions.HOLD_DESCRIPTION, revisions.add, revisions.remove, revisions.list_), name="hold"
-)
+app.add_typer(_group(holds.HOLD_DESCRIPTION, holds.add, holds.remove, holds.list_), name="hold")
 
 
 def _show_version(asked: bool) -> None:

@@ -11,7 +11,8 @@ import typer
 from archive_pipeline.cli import streams
 from archive_pipeline.cli.output import Output
 from archive_pipeline.errors import NOTHING_CHANGED, OUTPUT_LOST, ArchivePipelineError, Refusal
-from archive_pipeline.session.session import INTERRUPTED, Session, outcome_of
+from archive_pipeline.session.execution import INTERRUPTED, ending_of
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import properties_path
 
 _STOP_REASONS = {signal.SIGINT: INTERRUPTED, signal.SIGTERM: INTERRUPTED, signal.SIGHUP: OUTPUT_LOST}
@@ -19,12 +20,13 @@ _STOP_REASONS = {signal.SIGINT: INTERRUPTED, signal.SIGTERM: INTERRUPTED, signal
 
 @contextmanager
 def reporting(as_json: bool) -> Iterator[Output]:
+    """Turns an expected error into its message, its JSON document and its exit status."""
     output = Output(as_json)
     try:
         yield output
     except ArchivePipelineError as error:
         output.complain(str(error))
-        status = "REFUSED" if isinstance(error, Refusal) else outcome_of(error)[0]
+        status = "REFUSED" if isinstance(error, Refusal) else ending_of(error)[0]
         output.document({"status": status, "message": str(error)})
         exit_status = streams.exit_status() if str(error) == OUTPUT_LOST else 0
         raise typer.Exit(exit_status or error.exit_status) from None
@@ -34,8 +36,9 @@ def reporting(as_json: bool) -> Iterator[Output]:
 def command(
     properties: Path | None, as_json: bool, *, despite_limits: bool = False
 ) -> Iterator[tuple[Session, Output]]:
-    """A signal or lost output requests the session's stop, so the work ends cleanly and is still reported.
+    """Opens a command's session and output.
 
+    A signal or lost output requests the session's stop, so the work ends cleanly and is still reported.
     `despite_limits` is for a command that must work while an invalid thread limit pauses the others.
     """
     received: list[int] = []

@@ -1,14 +1,14 @@
-"""The options that commands share, and an operation's options as flags."""
+"""The options that commands share, and making flags of a model's options."""
 
 import inspect
-import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from archive_pipeline.settings.options import REASON, Option
+from archive_pipeline.settings.model import OptionField
+from archive_pipeline.settings.parameters import REASON
 
 Properties = Annotated[
     Path | None,
@@ -30,26 +30,28 @@ def _check_reason(text: str | None) -> str | None:
 
 
 Reason = Annotated[
-    str | None, typer.Option("--reason", metavar=REASON.metavar, callback=_check_reason, help=REASON.meaning)
+    str | None, typer.Option("--reason", metavar="TEXT", callback=_check_reason, help=REASON.description)
 ]
 
+_LAST = ("reason", "properties", "as_json")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def flags_for(options: Iterable[Option]) -> Callable[[Command], Command]:
-    """Gives a command's `**flags` one flag for each option. Read them with `given`."""
+def flags_for(options: Iterable[OptionField], without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Gives a command's `**flags` one flag for each option. `given` returns those that were typed.
+
+    `without` names parameters of the function that get no flag, and so keep their defaults.
+    """
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [
             each.replace(kind=each.KEYWORD_ONLY)
             for each in signature.parameters.values()
-            if each.kind is not each.VAR_KEYWORD
+            if each.kind is not each.VAR_KEYWORD and each.name not in without
         ]
         # The help lists the flags that every command has last.
-        flags = sorted(
-            [*own, *map(_flag, options)], key=lambda each: each.name in ("reason", "properties", "as_json")
-        )
+        flags = sorted([*own, *map(_flag, options)], key=lambda each: each.name in _LAST)
         command.__signature__ = signature.replace(parameters=flags)  # type: ignore[attr-defined]
         return command
 
@@ -60,27 +62,16 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def as_flags(parameters: dict[str, Any]) -> str:
-    """Operation parameters as they are typed in a shell."""
-    words = []
-    for name, value in parameters.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            words += [f"--{flag}", ",".join(map(str, value)) if isinstance(value, list) else str(value)]
-    return shlex.join(words)
-
-
-def _flag(option: Option) -> inspect.Parameter:
-    """Values stay text: the operation checks them, as it does run config and operations.yaml."""
-    is_switch, is_list = option.type is bool, option.type is list
-    default = "" if option.default is None or option.flag else f"  [default: {str(option.default).lower()}]"
-    flag = typer.Option(
-        *filter(None, [option.flag]),
-        help=f"{option.meaning}{default}",
-        metavar=option.metavar or (None if is_switch else "LIST" if is_list else "VALUE"),
-    )
+def _flag(option: OptionField) -> inspect.Parameter:
+    """Makes a flag whose value stays text. The model checks it, as it does run config and operations.yaml."""
+    is_switch, is_list, spelling = option.type is bool, option.type is list, option.flag
+    shows_default = option.default is not None and not spelling.name
+    described = option.description + f"  [default: {str(option.default).lower()}]" * shows_default
+    metavar = spelling.metavar or (None if is_switch else "LIST" if is_list else "VALUE")
+    if spelling.is_argument:
+        flag = typer.Argument(help=described, metavar=metavar)
+    else:
+        flag = typer.Option(*filter(None, [spelling.name]), help=described, metavar=metavar)
     value = bool | None if is_switch else list[str] | None if is_list else str | None
     return inspect.Parameter(
         option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[value, flag]

@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import typer
 from rich.console import Console
@@ -12,8 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from archive_pipeline.cli import streams
 from archive_pipeline.cli.table import fitted
-from archive_pipeline.journal.executions import Status
-from archive_pipeline.reports.report import Report
+from archive_pipeline.reports.outcome import Outcome, TextTable
 from archive_pipeline.session.observer import LoggingObserver, Observer
 
 _WIDTH_IN_A_PIPE = 200
@@ -47,7 +47,7 @@ class Output:
             self.say(f"Note: {note}")
 
     def table(self, title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """A header that starts with `>` is aligned to the right. With no rows, nothing is printed."""
+        """Prints a table, unless it has no rows. A header that starts with `>` is aligned to the right."""
         if not (lines := [list(map(_shown, row)) for row in rows]):
             return
         if title:
@@ -57,27 +57,55 @@ class Output:
             self._console.line()
 
     def document(self, content: object) -> None:
-        """Printed with --json only."""
+        """Prints the JSON document, if --json was given."""
         if self._as_json:
             text = json.dumps(content, default=str, ensure_ascii=False, indent=2)
             # UTF-8 whatever the locale.
             typer.echo(text.encode(errors="backslashreplace"))
 
-    def conclude(self, headline: str, notes: Iterable[str], document: object, *, failed: bool) -> None:
-        """A command's last words. After a failure it exits with status 1."""
-        self.notes(notes)
-        (self.complain if failed else self.say)(headline)
-        self.document(document)
-        if streams.is_stdout_lost() and not (failed or self._as_json):
+    def show(self, outcome: Outcome) -> None:
+        """Prints an operation's tables, notes and headline, and what to type next."""
+        for table in outcome.tables():
+            self.table(*table)
+        self.notes(outcome.notes)
+        (self.complain if outcome.failed else self.say)(outcome.headline)
+        if outcome.next_step and not outcome.failed:
+            self.say(outcome.next_step)
+
+    def finish(self, outcome: Outcome) -> None:
+        """Prints the JSON document of an outcome that was shown. After a failure it exits with status 1."""
+        self.document(outcome.as_json())
+        if streams.is_stdout_lost() and not (outcome.failed or self._as_json):
             # It may be the only word of what was done, such as a purge's receipt.
-            _print(self._errors, headline, None)
-        if failed:
+            self.notice(outcome.headline)
+        if outcome.failed:
             raise typer.Exit(1)
 
     @contextmanager
     def progress(self, description: str) -> Iterator[Observer]:
+        """Shows a progress bar on a terminal, and otherwise a line now and then."""
         with progress_on(self._errors, description) as observer:
-            yield observer
+            yield _Announcing(observer, self)
+
+
+@dataclass(frozen=True)
+class _Announcing(Observer):
+    """Prints what an operation announces with its result, and leaves the rest to the progress bar."""
+
+    bar: Observer
+    output: Output
+
+    def progress(self, fraction: float, activity: str) -> None:
+        self.bar.progress(fraction, activity)
+
+    def notice(self, text: str) -> None:
+        self.bar.notice(text)
+
+    def announce(self, part: TextTable | str) -> None:
+        if isinstance(part, str):
+            self.output.say(part)
+        else:
+            self.output.table(*part)
 
 
 def _console(*, stderr: bool) -> Console:
@@ -88,7 +116,7 @@ def _console(*, stderr: bool) -> Console:
 
 
 def _print(console: Console, text: str, style: str | None) -> None:
-    """On a terminal, lines break between words. An indented one stays whole: it may be a command to copy."""
+    """Prints text, broken between words on a terminal. An indented line may be a command, and stays whole."""
     for line in _shown(text).split("\n"):
         if console.is_terminal and not line.startswith(" "):
             line = textwrap.fill(line, console.width, break_long_words=False, break_on_hyphens=False)
@@ -96,7 +124,7 @@ def _print(console: Console, text: str, style: str | None) -> None:
 
 
 def _shown(value: object) -> str:
-    """A name or a reason must not be able to send commands to the terminal."""
+    """Formats a value. Control characters go, so that users' text can't send commands to the terminal."""
     return f"{value:,}" if type(value) is int else _CONTROL_CHARACTER.sub(" ", str(value))
 
 
@@ -127,9 +155,3 @@ def progress_on(console: Console, description: str) -> Iterator[Observer]:
     )
     with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
         yield _Bar(bar, description)
-
-
-def show_report(output: Output, report: Report) -> None:
-    if report.partitions:
-        output.table(*report.table())
-    output.conclude(report.headline, report.notes, report.as_json(), failed=report.status is Status.FAILED)

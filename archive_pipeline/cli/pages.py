@@ -5,11 +5,11 @@ from pathlib import Path
 
 from archive_pipeline.cli.output import Output
 from archive_pipeline.errors import Failure, Refusal
-from archive_pipeline.settings.operations_file import FILE_NAME
+from archive_pipeline.execution.operations_file import FILE_NAME
 
 
 def check_page_path(path: Path, properties: Path, example: str) -> None:
-    """Call it before the work, which may take hours."""
+    """Refuses a path that can't take the page, so that hours of work are not lost on it."""
     settings = (properties, properties.with_name(FILE_NAME))
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
         problem = "is a directory"

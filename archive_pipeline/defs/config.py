@@ -6,8 +6,8 @@ from typing import Any, get_args
 import dagster as dg
 from pydantic import Field, create_model
 
-from archive_pipeline.settings.options import Option, parameter_options
-from archive_pipeline.settings.parameters import RULE_PARAMETERS, SELECTIONS, Parameters
+from archive_pipeline.settings.model import OptionField
+from archive_pipeline.settings.parameters import Parameters, RuleOptions
 
 # The run's log holds every event already. The console would repeat them, on the operator's terminal too.
 _QUIET_CONSOLE = {"console": {"config": {"log_level": "CRITICAL"}}}
@@ -15,15 +15,16 @@ _QUIET_CONSOLE = {"console": {"config": {"log_level": "CRITICAL"}}}
 
 class OptionsConfig(dg.Config):
     def given(self) -> dict[str, Any]:
-        """The options that were typed or have a default. Only their names and types have been checked."""
+        """Returns the options that were typed or have a default. Only their names and types are checked."""
         fields, typed = type(self).model_fields, self.model_fields_set
         return {name: value for name, value in self if name in typed or not fields[name].default_factory}
 
 
-def config_class(name: str, options: Iterable[Option], *, defaults: bool = True) -> type[OptionsConfig]:
+def config_class(name: str, options: Iterable[OptionField], *, defaults: bool = True) -> type[OptionsConfig]:
+    """Makes the run config of these options. The Launchpad fills in their `defaults`, if they are shown."""
     fields: dict[str, Any] = {}
     for option in options:
-        description = f"{option.label}. {option.meaning}" if option.label else option.meaning
+        description = f"{option.label}. {option.description}" if option.label else option.description
         # A selection is text, a number or a list. It has no default, so that null can't come to mean "all".
         untyped = option.type in (list, object)
         annotation = Any if untyped else option.type | None if option.default is None else option.type
@@ -35,16 +36,14 @@ def config_class(name: str, options: Iterable[Option], *, defaults: bool = True)
     return create_model(name, __base__=OptionsConfig, **fields)
 
 
-ParametersConfig = config_class("ParametersConfig", parameter_options())
+ParametersConfig = config_class("ParametersConfig", Parameters.declared())
 # The Launchpad would fill in defaults and remember them, and they would then override operations.yaml.
-OverridesConfig = config_class("OverridesConfig", parameter_options(), defaults=False)
-_RuleWithoutDefaults = config_class(
-    "RuleWithoutDefaults", parameter_options(*RULE_PARAMETERS), defaults=False
-)
+OverridesConfig = config_class("OverridesConfig", Parameters.declared(), defaults=False)
+_RuleWithoutDefaults = config_class("RuleWithoutDefaults", RuleOptions.declared(), defaults=False)
 
 
 class BackfillConfig(_RuleWithoutDefaults, ParametersConfig):  # type: ignore[misc, valid-type]
-    """A default that the Launchpad had filled in would pass for a rule that someone chose."""
+    """The config of an asset. The rule has no defaults, which would look like a rule that someone chose."""
 
 
 class PlanConfig(OverridesConfig):  # type: ignore[misc, valid-type]
@@ -68,7 +67,7 @@ def asset_config(op: dg.OpDefinition, config: type[OptionsConfig]) -> dg.ConfigM
 
 
 def _launchpad_schema(config: type[OptionsConfig]) -> dict[str, dg.Field]:
-    """The schema that Dagster itself infers from the class takes null and `{env: NAME}` for any field.
+    """Makes the schema by hand, since the one that Dagster infers takes null and `{env: NAME}` anywhere.
 
     With the latter, a refusal that quotes a bad value would store any password in the run's environment.
     """
@@ -86,6 +85,7 @@ def _launchpad_schema(config: type[OptionsConfig]) -> dict[str, dg.Field]:
 
 
 def run_config(parameters: Parameters) -> dict[str, Any]:
-    """Every value is spelled out, so the run's page shows what the run did whatever the defaults become."""
+    """Spells out every value, so that the run's page shows what it did, whatever the defaults become."""
     values = parameters.model_dump(mode="json")
-    return {name: value for name, value in values.items() if value is not None or name not in SELECTIONS}
+    selectors = {each.name for each in Parameters.declared() if each.type is list}
+    return {name: value for name, value in values.items() if value is not None or name not in selectors}

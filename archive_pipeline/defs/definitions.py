@@ -13,16 +13,9 @@ from archive_pipeline.defs.jobs.editing import change_operation, create_operatio
 from archive_pipeline.defs.jobs.forecast import forecast_archive
 from archive_pipeline.defs.jobs.history import show_history
 from archive_pipeline.defs.jobs.holds import hold_add, hold_list, hold_remove
-from archive_pipeline.defs.jobs.named import check_operations_file, operation_job, usable_operations
+from archive_pipeline.defs.jobs.named import check_operations_file, named_job, usable_operations
+from archive_pipeline.defs.jobs.operation_jobs import job_of
 from archive_pipeline.defs.jobs.report import report_archive
-from archive_pipeline.defs.jobs.revisions import purge_archive, restore_revisions
-from archive_pipeline.defs.jobs.upkeep import (
-    compact_store,
-    expire_archive,
-    freeze_archive,
-    rebalance_archive,
-    verify_archive,
-)
 from archive_pipeline.defs.names import CELERY_VARIABLE
 from archive_pipeline.defs.resources import Installation, WorkerInstallation
 from archive_pipeline.defs.sensors.abandoned_runs import archive_abandoned_runs
@@ -33,11 +26,12 @@ from archive_pipeline.defs.sensors.refresh import archive_refresh
 from archive_pipeline.defs.sensors.schedules import operation_schedule
 from archive_pipeline.defs.sensors.webhook import archive_failure_webhook
 from archive_pipeline.errors import Refusal
+from archive_pipeline.execution import registry
 
 
 def definitions() -> dg.Definitions:
     operations, _ = usable_operations()
-    named = [(operation, operation_job(operation)) for operation in operations]
+    named = [(operation, named_job(operation)) for operation in operations]
     ours = dg.Definitions(
         assets=[*archive_assets, archive_overview, system_parameters],
         asset_checks=archive_checks,
@@ -45,17 +39,11 @@ def definitions() -> dg.Definitions:
             archive_revisions,
             forecast_archive(),
             report_archive(),
-            restore_revisions(),
-            verify_archive(),
-            purge_archive(),
+            *(job_of(each) for each in registry.operations().values() if each.job),
             show_history(),
             hold_add(),
             hold_remove(),
             hold_list(),
-            freeze_archive(),
-            expire_archive(),
-            rebalance_archive(),
-            compact_store(),
             pause(),
             resume(),
             change_system_parameters(),

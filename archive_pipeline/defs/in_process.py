@@ -15,8 +15,9 @@ from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError, Failu
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.run.plan import journal_refusal
 from archive_pipeline.reports.report import Report
+from archive_pipeline.session.execution import INTERRUPTED
 from archive_pipeline.session.observer import Observer
-from archive_pipeline.session.session import INTERRUPTED, Session, this_user
+from archive_pipeline.session.session import Session, this_user
 from archive_pipeline.settings.parameters import Parameters
 
 _NO_TELEMETRY: dict[str, object] = {"telemetry": {"enabled": False}}

@@ -17,19 +17,20 @@ from archive_pipeline.defs.assets.partitions import Grid, grid_of
 from archive_pipeline.defs.assets.verify_check import follow_the_journal
 from archive_pipeline.defs.names import BACKFILL_TAG, REASON_TAG, SCHEDULE_TAG, SENSOR_TAG
 from archive_pipeline.defs.run_tags import Ending, disown_inherited_tags, tag_run
-from archive_pipeline.errors import OUTPUT_LOST, ArchivePipelineError, Refusal
-from archive_pipeline.journal.executions import Launch
+from archive_pipeline.errors import OUTPUT_LOST, ArchivePipelineError, Failure, Refusal
+from archive_pipeline.journal.executions import Launch, Mode
 from archive_pipeline.operations.run.plan import ArchivePlan, Pass
 from archive_pipeline.operations.run.runner import PassRunner
-from archive_pipeline.reports.report import Gist, PassReport, Report, TextTable
+from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
+from archive_pipeline.reports.report import PassReport, Report
+from archive_pipeline.session.execution import INTERRUPTED, ending_of
 from archive_pipeline.session.heartbeat import heartbeat
 from archive_pipeline.session.observer import LoggingObserver, Observer
-from archive_pipeline.session.session import INTERRUPTED, Session, outcome_of, this_user
-from archive_pipeline.settings.jobs import Job
+from archive_pipeline.session.session import Session, this_user
 from archive_pipeline.settings.system import properties_path
 
 _LAUNCHERS = {BACKFILL_TAG: "backfill", SCHEDULE_TAG: "schedule", SENSOR_TAG: "sensor"}
-_TAKE_FROM_THE_ARCHIVE = ("restore", "purge", Job.EXPIRE)
+_TAKE_FROM_THE_ARCHIVE = (Mode.RESTORE, Mode.PURGE, Mode.EXPIRE)
 _ENDED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED, dg.DagsterRunStatus.FAILURE)
 
 
@@ -71,7 +72,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         if isinstance(error, Refusal):
             tag_run(context, ending=Ending.REFUSED)
         elif error is not None and not self._is_tagged:
-            tag_run(context, ending=Ending.of(outcome_of(error)[0]))
+            tag_run(context, ending=Ending.of(ending_of(error)[0]))
         try:
             self._after_step(context, error)
         except dg.DagsterExecutionInterruptedError:
@@ -84,7 +85,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
             context.add_output_metadata(self._shown, output)
 
     def session(self, context: dg.OpExecutionContext, *, despite_limits: bool = False) -> Session:
-        """The session of the step's operation. `despite_limits` is for the steps after `plan`."""
+        """Returns the session of the step's operation. `despite_limits` is for the steps after `plan`."""
         grid = grid_of(context)
         if grid not in self._sessions:
             self._sessions[grid] = self._open_session(despite_limits)
@@ -109,8 +110,8 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         return Launch(_launched_by(run), run.run_id, reason or run.tags.get(REASON_TAG))
 
     def observer(self, context: dg.OpExecutionContext, label: str | None = None) -> Observer:
-        """Writes to the run's log, with `label` in each line of progress."""
-        return _RunLog(context, label)
+        """Returns an observer that writes to the run's log, with `label` in each line of progress."""
+        return _RunLog(context, label, lambda table: self._shown.update(as_metadata([table])))
 
     def show(
         self,
@@ -124,30 +125,43 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         context.log.info(with_notes(headline, notes))
         self._shown |= metadata | as_metadata(tables)
 
-    def sum_up(self, context: dg.OpExecutionContext, gist: Gist) -> None:
+    def conclude(self, context: dg.OpExecutionContext, outcome: Outcome) -> None:
+        """Shows an operation's outcome, tags the run with it, and fails the step if the operation failed."""
+        metadata: dict[str, object] = {}
+        if totals := outcome.as_json().get("totals"):
+            metadata["totals"] = dg.MetadataValue.json(totals)
+        if not outcome.failed:
+            # A deployment may drop log lines of the level INFO. A failure has the headline as its message.
+            metadata["result"] = with_notes(outcome.headline, outcome.notes)
+        self.show(context, outcome.headline, *outcome.tables(), notes=outcome.notes, **metadata)
+        self.sum_up(context, outcome.run_summary)
+        if outcome.failed:
+            raise Failure(outcome.headline)
+
+    def sum_up(self, context: dg.OpExecutionContext, summary: RunSummary) -> None:
         """Tags the run with what a job of one step did, and corrects what that changed on the assets."""
-        tag_run(context, gist)
+        tag_run(context, summary)
         self._is_tagged = True
         if internals.is_persistent(context.instance):
             # What can't be done now, as after a stop, is left to the sensor archive_refresh.
             with suppress(ArchivePipelineError):
-                if gist.mode == Job.VERIFY:
+                if summary.mode == Mode.VERIFY:
                     follow_the_journal(context.instance, self.session(context))
-                elif gist.mode in _TAKE_FROM_THE_ARCHIVE and gist.amount:
+                elif summary.mode in _TAKE_FROM_THE_ARCHIVE and summary.amount:
                     refresh_counts(context.instance, self.session(context))
 
     def show_report(self, context: dg.OpExecutionContext, report: Report) -> None:
-        """No output can carry the report: `finish` gives none, and a terminated run never gets there."""
+        """Shows an archiving run's report as an event. `finish` has no output, and may never be reached."""
         message = with_notes(report.headline, report.notes)
         internals.report_to_run(context, message, as_metadata([report.table()]))
-        tag_run(context, report.gist)
+        tag_run(context, report.run_summary)
         self._is_tagged = True
 
     def materialize(self, context: dg.OpExecutionContext, work: Pass, done: PassReport) -> None:
         self.materializations.after_pass(context, self.session(context, despite_limits=True), work, done)
 
     def see_to_the_end(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
-        """All the plan's steps come to this process, so passes may run ahead of their steps.
+        """Takes charge of the whole plan. Its steps all come to this process, so passes may run ahead.
 
         If the run ends before its last step, the execution is still closed, the report is still shown, and
         the passes that ran ahead still turn their partitions green.
@@ -186,10 +200,10 @@ class WorkerInstallation(Installation):
     """The databases in the file that ARCHIVE_PIPELINE_PROPERTIES names on a Celery worker."""
 
     def see_to_the_end(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
-        """This resource lasts for one step only. The executor closes what the run leaves open."""
+        """Does nothing, since this resource lasts for one step. The executor closes what the run leaves."""
 
     def _after_step(self, context: dg.OpExecutionContext, error: ArchivePipelineError | None) -> None:
-        """An interrupt would end the worker too. The run's own process cancels the run."""
+        """Does nothing, since an interrupt would end the worker too. The run's own process cancels it."""
 
 
 class CommandInstallation(Installation):
@@ -207,7 +221,7 @@ class CommandInstallation(Installation):
     def observer(self, context: dg.OpExecutionContext, label: str | None = None) -> Observer:
         if not internals.is_persistent(context.instance):
             return self.terminal
-        return _Both(super().observer(context, label), self.terminal)
+        return _BothObservers(super().observer(context, label), self.terminal)
 
     def show_report(self, context: dg.OpExecutionContext, report: Report) -> None:
         self.on_outcome(report)
@@ -234,7 +248,7 @@ class CommandInstallation(Installation):
 def watching(
     instance: dg.DagsterInstance, run_id: str, on_end: Callable[[], None]
 ) -> AbstractContextManager[None]:
-    """The heartbeat of a run, which has no row in the journal while it plans, nor ever if it only reads.
+    """Keeps a run's heartbeat. A run has no row in the journal while it plans, nor ever if it only reads.
 
     Each beat also calls `on_end` if the run has been ended. Terminate sends a signal only to a process that
     Dagster launched, so a Celery worker and the command line learn of it this way.
@@ -251,7 +265,7 @@ def watching(
 
 @contextmanager
 def _on_signals(handle: Callable[[], None]) -> Iterator[None]:
-    """Dagster's own handler raises at any line, even between two commits, and leaves the query running."""
+    """Replaces Dagster's signal handler, which raises even between two commits and leaves queries running."""
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -274,7 +288,7 @@ def with_notes(headline: str, notes: Iterable[str]) -> str:
 
 
 def as_metadata(tables: Iterable[TextTable]) -> dict[str, dg.TableMetadataValue]:
-    """Unlike Markdown, a table shows users' text as it is."""
+    """Makes Dagster's tables. Unlike Markdown, they show users' text as it is."""
     metadata = {}
     for table in tables:
         headers = [header.lstrip(">") for header in table.headers]
@@ -291,16 +305,24 @@ def _cell(value: object) -> str:
 
 
 class _RunLog(LoggingObserver):
-    def __init__(self, context: dg.OpExecutionContext, label: str | None) -> None:
+    def __init__(
+        self, context: dg.OpExecutionContext, label: str | None, keep: Callable[[TextTable], None]
+    ) -> None:
         super().__init__(context.log.info)
-        self._label = label
+        self._label, self._keep = label, keep
+
+    def announce(self, part: TextTable | str) -> None:
+        if isinstance(part, str):
+            self.notice(part)
+        else:
+            self._keep(part)
 
     def progress(self, fraction: float, activity: str) -> None:
         super().progress(fraction, f"{activity} ({self._label})" if self._label else activity)
 
 
 @dataclass(frozen=True)
-class _Both(Observer):
+class _BothObservers(Observer):
     first: Observer
     second: Observer
 

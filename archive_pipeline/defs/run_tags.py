@@ -9,7 +9,8 @@ from archive_pipeline.defs import internals
 from archive_pipeline.defs.assets.partitions import GRIDS, grid_of
 from archive_pipeline.defs.names import COUNT_TAG, MODE_TAG, OUTCOME_TAG
 from archive_pipeline.journal.executions import Status
-from archive_pipeline.reports.report import Gist, size
+from archive_pipeline.reports.outcome import RunSummary
+from archive_pipeline.reports.report import size
 
 # Dagster can't remove a tag, so this replaces the value that a run has inherited.
 NOT_YET = "-"
@@ -40,7 +41,11 @@ class _Contribution(NamedTuple):
 
 
 def tag_run(
-    context: dg.OpExecutionContext, gist: Gist | None = None, ending: Ending | None = None, *, mode: str = ""
+    context: dg.OpExecutionContext,
+    summary: RunSummary | None = None,
+    ending: Ending | None = None,
+    *,
+    mode: str = "",
 ) -> None:
     """Stores what the step's job or asset has done, and rewrites the run's tags from all contributions.
 
@@ -54,8 +59,10 @@ def tag_run(
     asset = grid.asset if grid else _asset_of(context.op.name)
     own, contributions = _name(run.run_id, asset), _stored_contributions(instance, run.run_id)
     latest = contributions.get(own, _Contribution())
-    if gist:
-        latest = _Contribution(gist.mode, Ending.of(gist.status), gist.amount, gist.verb, gist.in_bytes)
+    if summary:
+        latest = _Contribution(
+            summary.mode, Ending.of(summary.status), summary.amount, summary.verb, summary.in_bytes
+        )
     contributions[own] = latest._replace(mode=mode or latest.mode, ending=ending or latest.ending)
     internals.store(instance, own, contributions[own])
     expected = len(set(map(_asset_of, internals.assets_of_run(context))))

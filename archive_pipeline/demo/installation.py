@@ -9,7 +9,7 @@ import javaproperties
 from archive_pipeline.demo.programs import BIN_VARIABLE
 from archive_pipeline.demo.server import EmbeddedDatabase, EmbeddedPostgres
 from archive_pipeline.demo.store import PlatformStore, Recipe, generate
-from archive_pipeline.settings import operations_file
+from archive_pipeline.execution import operations_file
 from archive_pipeline.settings.system import Key
 
 RECIPE = Recipe(etalons=200, revisions=80, payloads="attributes")

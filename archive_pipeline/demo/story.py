@@ -10,10 +10,10 @@ from archive_pipeline.demo.reads import ReadTimes, compare_read_times, fingerpri
 from archive_pipeline.demo.server import EmbeddedDatabase
 from archive_pipeline.demo.store import PlatformStore
 from archive_pipeline.demo.volume import in_database, in_directory
+from archive_pipeline.execution.driver import perform
 from archive_pipeline.journal.executions import Launch, Status
-from archive_pipeline.operations.freeze import freeze
-from archive_pipeline.operations.restore.plan import parse_request
-from archive_pipeline.operations.restore.restore import restore
+from archive_pipeline.operations.freeze.operation import Freeze
+from archive_pipeline.operations.restore.operation import Restore
 from archive_pipeline.reports.report import Report
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session, this_user
@@ -107,7 +107,7 @@ def archive_and_compare(installation: DemoInstallation, observer: Observer) -> D
 
     observer.notice("Freezing the archive into Parquet files")
     with Session(installation.properties) as session:
-        frozen = freeze(session, {"older_than_days": 0}, launch, _Stage(observer, 0.2, 0.4))
+        frozen = perform(Freeze, session, {"older_than_days": 0}, launch, _Stage(observer, 0.2, 0.4))
     after = measure_volume(installation)
 
     observer.notice("Reading everything again")
@@ -116,7 +116,7 @@ def archive_and_compare(installation: DemoInstallation, observer: Observer) -> D
 
     observer.notice("Restoring everything from the files")
     with Session(installation.properties) as session:
-        restored = restore(session, parse_request({"all": True}), launch, _Stage(observer, 0.6, 1))
+        restored = perform(Restore, session, {"all": True}, launch, _Stage(observer, 0.6, 1))
     return DemoOutcome(
         report=report,
         unfinished=[end.headline for end in (report, frozen, restored) if end.status is not Status.COMPLETED],

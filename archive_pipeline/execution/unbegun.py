@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.journal.executions import Launch
-from archive_pipeline.session.session import Session, new_operation_id
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.journal.executions import Launch, Mode
+from archive_pipeline.session.execution import new_operation_id
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.parameters import Parameters
 
 
 def journal_unbegun(
@@ -28,7 +29,9 @@ def journal_unbegun(
         if _valid(parameters, "dry_run") or session.archive.data.ownership_problems():
             return None
         if session.archive.journal.exists():
-            operation_id = str(_valid(parameters, "operation_id") or default_id or new_operation_id())
+            # For a restore, `operation_id` selects what others have archived.
+            own_id = None if mode == Mode.RESTORE else _valid(parameters, "operation_id")
+            operation_id = str(own_id or default_id or new_operation_id())
             session.archive.journal.add_unbegun(
                 operation_id,
                 mode,
@@ -42,9 +45,9 @@ def journal_unbegun(
 
 
 def _valid(parameters: Mapping[str, object], name: str) -> object:
-    """One parameter's value, whatever is wrong with the others. None if it is absent or wrong itself."""
+    """Returns one parameter's value, whatever is wrong with the others, or None if it is absent or wrong."""
     try:
-        return getattr(parse_parameters({name: parameters.get(name)}), name)
+        return getattr(Parameters.parse({name: parameters.get(name)}), name)
     except Refusal:
         return None
 
@@ -58,5 +61,5 @@ def _storable(value: object) -> object:
 
 
 def _storable_text(value: object) -> str:
-    """PostgreSQL stores neither a zero byte nor half of a surrogate pair."""
+    """Escapes what PostgreSQL can't store: a zero byte, and half of a surrogate pair."""
     return str(value).replace("\0", "\\x00").encode(errors="backslashreplace").decode()

@@ -33,7 +33,7 @@ from archive_pipeline.postgres.errors import GaveWay, Transient, Unwatched
 from archive_pipeline.postgres.server import replicas
 from archive_pipeline.session.observer import REMIND_EVERY_SECONDS, Observer, OutageLog
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.parameters import Limits
 
 Result = TypeVar("Result")
 
@@ -62,7 +62,7 @@ class Throttle:
     def __init__(
         self,
         session: Session,
-        parameters: Parameters,
+        parameters: Limits,
         observer: Observer,
         execution_id: int | None = None,
         *,
@@ -90,7 +90,7 @@ class Throttle:
         """
         parameters = self._parameters
         self.pacer = pacer
-        self.batch_size = BatchSize(self._within_rate(parameters.revision_block_size), pacer)
+        self.batch_size = BatchSize(self._within_rate(parameters.largest_batch), pacer)
         self._wal = WalWatch(parameters.max_retained_wal_mb)
         self._lag = LagWatch(parameters.max_replica_lag_seconds)
         # For each wait that we have reported, when to report it again.

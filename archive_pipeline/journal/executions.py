@@ -354,6 +354,15 @@ class Journal:
 
 
 class Mode(StrEnum):
+    """The modes of `run`, and those of other operations that code elsewhere must recognise."""
+
     ARCHIVE = "archive"
     TRUNCATE = "truncate"
     DRY_RUN = "dry_run"
+    RESTORE = "restore"
+    VERIFY = "verify"
+    FREEZE = "freeze"
+    EXPIRE = "expire"
+    PURGE = "purge"
+    COMPACT = "compact"
+    REBALANCE = "rebalance"

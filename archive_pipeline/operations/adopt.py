@@ -1,8 +1,11 @@
-"""How the store and the archive differ from what each recorded of the other, and accepting that."""
+"""The command `adopt`: how the store and the archive differ from their records, and accepting that."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from archive_pipeline.archive.archive import ArchiveSchema, Marker
 from archive_pipeline.archive.columns import (
@@ -14,19 +17,22 @@ from archive_pipeline.archive.columns import (
 from archive_pipeline.archive.table import ArchiveTable
 from archive_pipeline.checks import preflight
 from archive_pipeline.errors import Refusal, nearest, refuse_any
-from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.execution.operation import Effect, Operation
 from archive_pipeline.gate.waits import wait_while
-from archive_pipeline.journal.executions import Launch
+from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Table, has_column, privilege_problems
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.reports.outcome import Outcome
 from archive_pipeline.session.addresses import COPY_NEEDS_ITS_OWN, AddressChange
-from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.execution import Execution
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.fields import Switch, as_list
+from archive_pipeline.settings.model import Flag, Selector, parsed_by
+from archive_pipeline.settings.parameters import OperationOptions
 from archive_pipeline.settings.system import MAX_IDENTIFIER_BYTES, Key
 from archive_pipeline.store.layout import column_problems
 from archive_pipeline.tiers import cold_access as tiers
@@ -85,7 +91,7 @@ class Differences:
 
     @property
     def warnings(self) -> list[str]:
-        """What to know before accepting."""
+        """The things to know before accepting."""
         renamed = {(each.kind, each.old) for each in self.renames}
         vanished = [each for each in self.columns if not each.new and (each.kind, each.name) not in renamed]
         warnings = [
@@ -130,25 +136,141 @@ class Differences:
         return [warning for cause, warning in warnings if cause] + self.tier_problems
 
 
-def parse_renames(texts: Sequence[str]) -> dict[str, str]:
-    """Each text is OLD=NEW, or several with commas between."""
-    pairs = [[name.strip() for name in part.split("=")] for text in texts for part in text.split(",")]
-    refuse_any(
-        f"--rename requires two column names, like created_by=author, not {'='.join(pair)[:80]!r}."
-        for pair in pairs
-        if len(pair) != 2
-        or not all(name.isprintable() and 0 < len(name.encode()) <= MAX_IDENTIFIER_BYTES for name in pair)
-    )
+def _parse_renames(value: object) -> dict[str, str]:
+    """Reads a list in which each item is OLD=NEW, or several with commas between."""
+    pairs = [
+        [name.strip() for name in part.split("=")] for item in as_list(value) for part in str(item).split(",")
+    ]
+    for pair in pairs:
+        if len(pair) != 2 or not all(
+            name.isprintable() and 0 < len(name.encode()) <= MAX_IDENTIFIER_BYTES for name in pair
+        ):
+            raise Refusal(
+                f"it requires two column names, like created_by=author, not {'='.join(pair)[:80]!r}."
+            )
     names = [name for pair in dict.fromkeys(map(tuple, pairs)) for name in pair]
-    refuse_any(f"--rename names the column {name} twice." for name in names if names.count(name) > 1)
-    refuse_any(f"--rename: the column {name} is the archive's own." for name in names if name in OUR_COLUMNS)
+    for name in names:
+        if names.count(name) > 1:
+            raise Refusal(f"it names the column {name} twice.")
+        if name in OUR_COLUMNS:
+            raise Refusal(f"the column {name} is the archive's own.")
     return {pair[0]: pair[1] for pair in pairs}
+
+
+class AdoptOptions(OperationOptions):
+    rename: Annotated[
+        dict[str, str] | None, parsed_by(_parse_renames), Selector(), Flag(metavar="OLD=NEW")
+    ] = Field(
+        default=None, description="A column that the platform renamed. Its archived values get the new name."
+    )
+    take_over: Annotated[Switch, Flag("--take-over")] = Field(
+        default=False,
+        description="This archive replaces the one at its former addresses: forget them, and own the cold "
+        "tier.",
+    )
+
+
+@dataclass(kw_only=True)
+class AdoptOutcome(Outcome):
+    differences: Differences | None = None
+
+    @property
+    def accepted(self) -> bool:
+        return self.executed and self.status is Status.COMPLETED
+
+    @property
+    def summary(self) -> str:
+        if self.accepted:
+            return "The differences are accepted."
+        if self.status is not Status.COMPLETED:
+            return "The next adopt shows what is still to accept."
+        if self.differences and self.differences.lines:
+            return "Nothing was changed. Accept this with --yes."
+        return "The store is as the archive recorded it. There is nothing to adopt."
+
+    def as_json(self) -> dict[str, Any]:
+        differences = asdict(self.differences) if self.differences else {}
+        return super().as_json() | {"accepted": self.accepted, **differences}
+
+
+class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
+    """Accept new addresses, columns or shards, or another archive.
+
+    Shows how they differ from what was recorded. Only --yes accepts.
+    """
+
+    # It has no job, since only an administrator on the host may accept such a change.
+    name = "adopt"
+    options_model = AdoptOptions
+    effect, yes_help = Effect.WRITES_WITH_YES, "Accept the differences."
+    activity = "Adopting"
+    after_deadline = "Adopt again to finish."
+    has_short_preview = True
+
+    def new_outcome(self) -> AdoptOutcome:
+        return AdoptOutcome()
+
+    def plan(self) -> Differences:
+        found = find_differences(self.session, self.options.rename, take_over=self.options.take_over)
+        self.outcome.differences = found
+        if self.writes and not found.lines:
+            refuse_any(found.tier_problems)
+        for line in [*(f"{line}." for line in found.lines), *(f"Note: {each}" for each in found.warnings)]:
+            self.observer.announce(line)
+        if self.writes and found.lines:
+            self._refuse_what_would_fail(found)
+        return found
+
+    def _refuse_what_would_fail(self, plan: Differences) -> None:
+        session, journal = self.session, self.session.archive.journal
+        refuse_any(_access_problems(session, plan))
+        if journal.exists() and journal.is_beating([Mode.REBALANCE], session.stop.sleep):
+            refuse_any(
+                ["A rebalance is running, and the shard that it moves could miss the change. Stop it."]
+            )
+        for table in _tables(session, plan.kinds):
+            columns = session.store.catalog.columns(table.kind)
+            self.throttle.run(partial(table.confirm_lossless, columns, plan.renames, session.settings.cold))
+
+    def has_work(self, plan: Differences) -> bool:
+        return bool(plan.lines)
+
+    def prepare_journal(self, plan: Differences) -> None:
+        """Accepts the differences that would keep any execution from opening."""
+        session = self.session
+        session.addresses.allow_writes()
+        session.create_journal()
+        session.retry(partial(session.addresses.accept, take_over=plan.take_over))
+        if plan.missing:
+            session.retry(session.identity.forget)
+        if plan.standbys:
+            session.retry(session.standbys.accept)
+
+    def recorded(self, plan: Differences) -> Mapping[str, Any]:
+        return asdict(plan)
+
+    def execute(self, plan: Differences, execution: Execution) -> None:
+        session = self.session
+        for schema in session.archive.schemas:
+            wait_while(partial(session.retry, schema.settle_all), session, self.observer, Wait.STANDBYS)
+        for table in _tables(session, plan.kinds):
+            columns = session.store.catalog.columns(table.kind)
+            alter = partial(table.adopt, columns, plan.renames, session.settings.cold)
+            self.throttle.run(alter, writes_to=[table.database])
+        preflight.follow_live_columns(session, plan.kinds, in_archive=False)
+        if plan.recorded_shards:
+            follow_resharding(self.throttle, execution.id)
+        if plan.take_over:
+            session.retry(partial(_take_over_tier, session))
+        # This comes last: until every node has it, all other commands are refused.
+        for schema in session.archive.schemas:
+            session.retry(schema.record_store)
 
 
 def find_differences(
     session: Session, renames: Mapping[str, str] | None = None, *, take_over: bool = False
 ) -> Differences:
-    """Refuses those that can't be accepted."""
+    """Compares the store and the archive with their records. It refuses what can't be accepted."""
     with before_any_write():
         markers, missing = _markers(session), session.identity.differences()
         if not (markers or missing):
@@ -190,47 +312,6 @@ def find_differences(
     )
 
 
-def accept(
-    session: Session, differences: Differences, limits: Parameters, launch: Launch, observer: Observer
-) -> str:
-    """Returns the operation's id. If it is interrupted, the next one shows and accepts the rest."""
-    throttle, catalog = Throttle(session, limits, observer), session.store.catalog
-    cold = session.settings.cold
-    with before_any_write():
-        refuse_any(_access_problems(session, differences))
-        journal = session.archive.journal
-        if journal.exists() and journal.is_beating(["rebalance"], session.stop.sleep):
-            refuse_any(
-                ["A rebalance is running, and the shard that it moves could miss the change. Stop it."]
-            )
-        for table in _tables(session, differences.kinds):
-            throttle.run(
-                partial(table.confirm_lossless, catalog.columns(table.kind), differences.renames, cold)
-            )
-    session.addresses.allow_writes()
-    session.create_journal()
-    session.retry(partial(session.addresses.accept, take_over=differences.take_over))
-    if differences.missing:
-        session.retry(session.identity.forget)
-    if differences.standbys:
-        session.retry(session.standbys.accept)
-    with session.open_execution("adopt", launch, asdict(differences)) as execution:
-        for schema in session.archive.schemas:
-            wait_while(partial(session.retry, schema.settle_all), session, observer, Wait.STANDBYS)
-        for table in _tables(session, differences.kinds):
-            alter = partial(table.adopt, catalog.columns(table.kind), differences.renames, cold)
-            throttle.run(alter, writes_to=[table.database])
-        preflight.follow_live_columns(session, differences.kinds, in_archive=False)
-        if differences.recorded_shards:
-            follow_resharding(throttle, execution.id)
-        if differences.take_over:
-            session.retry(partial(_take_over_tier, session))
-        # This comes last: until every node has it, all other commands are refused.
-        for schema in session.archive.schemas:
-            session.retry(schema.record_store)
-    return execution.operation_id
-
-
 def _tier_problems_after(session: Session, changes: Sequence[AddressChange]) -> list[str]:
     # Once accepted, another address of the same database owns whatever the first one does.
     is_second_address = changes and all(each.is_same_database for each in changes)
@@ -243,7 +324,7 @@ def _take_over_tier(session: Session) -> None:
 
 
 def _renames(session: Session, old: str, new: str, changes: Sequence[ColumnChange]) -> list[Rename]:
-    """For each kind whose live table has made that change, or has given `old` a type that sets it aside."""
+    """Returns the rename for each kind whose live table has made it, or has given `old` an unsafe type."""
     known = {
         kind: {each.name for each in changes if each.kind is kind and each.old}
         for kind in session.store.catalog.kinds

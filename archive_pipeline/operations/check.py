@@ -12,6 +12,7 @@ from archive_pipeline.checks import preflight
 from archive_pipeline.checks.disk import disk_needs
 from archive_pipeline.checks.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.execution.operations_file import load_operations
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.gate.throttle import unseen_replicas_notes
 from archive_pipeline.gate.wal import WalWatch
@@ -26,7 +27,6 @@ from archive_pipeline.reports.report import truncate_warning
 from archive_pipeline.selection.holds import merge_recording_problems
 from archive_pipeline.selection.scopes import NO_CLASSIFIERS
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store import hold_access, holds

@@ -4,11 +4,10 @@ They are kept on live node 0, with a copy in the archive. Adding one works with 
 is down. Removing one needs both sides.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 from uuid import UUID
 
 from archive_pipeline.advice import Advice
@@ -19,13 +18,12 @@ from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
-from archive_pipeline.reports.report import TextTable
-from archive_pipeline.selection.external_ids import etalons_named
+from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.selection.holds import NOT_COPIED_YET, list_holds, new_holds, place_holds
+from archive_pipeline.selection.naming import EtalonsOptions, RequiredNaming
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.options import parameters_among
-from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.parameters import Limits
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store import archive_record, hold_access
 from archive_pipeline.store import holds as hold_table
@@ -34,6 +32,14 @@ from archive_pipeline.tiers.backfill import backfill
 
 _HOLDS_AT_ONCE = 10_000
 _MOST_NAMED = 3
+
+
+class HoldRemovalOptions(EtalonsOptions, RequiredNaming):
+    pass
+
+
+class HoldOptions(HoldRemovalOptions, Limits):
+    """The limits are for migrating the archive, if the hold is its first write."""
 
 
 @dataclass(frozen=True)
@@ -62,16 +68,15 @@ class HoldReport:
         return replace(self, notes=notes + self.notes)
 
 
-def add_named(session: Session, values: Mapping[str, Any], launch: Launch, observer: Observer) -> HoldReport:
-    """`values` name the etalons, by their ids or by an external id, and may have limits."""
-    limits, named = parameters_among(values), etalons_named(session, values, despite_outage=True)
-    return add_holds(session, named.etalon_ids, limits, launch, observer).after(named.notes)
+def add_named(session: Session, options: HoldOptions, launch: Launch, observer: Observer) -> HoldReport:
+    named = options.find_etalons(session, despite_outage=True)
+    return add_holds(session, named.etalon_ids, options, launch, observer).after(named.notes)
 
 
-def list_named(session: Session, values: Mapping[str, Any]) -> HoldReport:
-    """All holds if `values` name no etalon."""
-    named = etalons_named(session, values, despite_outage=True)
-    if "external_id" in values:
+def list_named(session: Session, options: EtalonsOptions) -> HoldReport:
+    """Lists the holds on the named etalons, or all holds if none is named."""
+    named = options.find_etalons(session, despite_outage=True)
+    if options.external_id:
         holds = _covering(session, named.etalon_ids[0])
     else:
         holds = list_holds(session, named.etalon_ids or None)
@@ -84,10 +89,10 @@ def list_named(session: Session, values: Mapping[str, Any]) -> HoldReport:
     return report
 
 
-def remove_named(session: Session, values: Mapping[str, Any], launch: Launch) -> HoldReport:
-    named = etalons_named(session, values)
+def remove_named(session: Session, options: HoldRemovalOptions, launch: Launch) -> HoldReport:
+    named = options.find_etalons(session)
     etalon_ids = named.etalon_ids
-    if "external_id" in values and (holds := _covering(session, etalon_ids[0])):
+    if options.external_id and (holds := _covering(session, etalon_ids[0])):
         etalon_ids = tuple(hold.etalon_id for hold in holds)
         listed = ", ".join(map(str, etalon_ids))
         if len(holds) > 1:
@@ -109,7 +114,7 @@ def _report(session: Session, holds: list[Hold], notes: list[str]) -> HoldReport
 
 
 def _covering(session: Session, record_id: UUID) -> list[Hold]:
-    """An external id leads to a merge's survivor, while a hold stays under the id that it was added with."""
+    """Finds the holds on a record and on all merged into it. A hold keeps the id that it was added with."""
     with before_any_write():
         (record,) = new_holds(session, [record_id])
     ids = {record_id, *record.merged_ids, *record.origin_ids}
@@ -121,12 +126,9 @@ def _covering(session: Session, record_id: UUID) -> list[Hold]:
 
 
 def add_holds(
-    session: Session, etalon_ids: Sequence[UUID], limits: Parameters, launch: Launch, observer: Observer
+    session: Session, etalon_ids: Sequence[UUID], limits: Limits, launch: Launch, observer: Observer
 ) -> HoldReport:
-    """Returns once the batches that were in flight have ended.
-
-    The hold itself waits for no limit. `limits` are for migrating the archive, if this is its first write.
-    """
+    """Places the holds, with no wait at the gate, and returns once the batches in flight have ended."""
     with before_any_write():
         refuse_any(preflight.hold_problems(session, preflight.ADDING_PRIVILEGES))
         session.insist_on_primaries()

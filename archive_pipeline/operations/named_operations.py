@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from archive_pipeline.checks.preflight import journal_problems
 from archive_pipeline.errors import refuse_any
+from archive_pipeline.execution.operations_editing import Edit, write_edit
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.operations_editing import Edit, write_edit
 
 MODE = "operations_file"
 

@@ -5,6 +5,9 @@ They write only to live node 0, and to no table, so they work with no archive or
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
+
+from pydantic import Field
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, refuse_any
@@ -19,43 +22,48 @@ from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.locks import InFlight, Outlasting, Side, shard_lock_class
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.reports.outcome import Outcome
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
+from archive_pipeline.settings.model import Flag, Options
 from archive_pipeline.settings.moments import EXAMPLES, parse_future_moment
-from archive_pipeline.settings.options import Option
 from archive_pipeline.store.pause_record import Pause, write_pause
 from archive_pipeline.store.schema_comment import commenting_problems
 
-UNTIL = Option(
-    "until",
-    f"When operations continue automatically, such as {EXAMPLES}. With no zone, it is the host's.",
-    str,
-    None,
-    metavar="TIME",
-)
+
+class PauseOptions(Options):
+    # It stays text here, because a time of day can be read only by the database's clock.
+    until: Annotated[str | None, Flag(metavar="TIME")] = Field(
+        default=None,
+        description=f"When operations continue automatically, such as {EXAMPLES}. With no zone, it is the "
+        "host's.",
+    )
 
 
-@dataclass(frozen=True)
-class PauseReport:
-    headline: str
+@dataclass(kw_only=True)
+class PauseOutcome(Outcome):
     # The pause that is in force now, and the one that it replaced or that was ended.
-    pause: Pause | None
-    earlier: Pause | None
-    notes: list[str]
+    pause: Pause | None = None
+    earlier: Pause | None = None
+
+    @property
+    def summary(self) -> str:
+        if self.pause:
+            return f"All operations are {self.pause}"
+        if self.earlier:
+            return "The pause is over. Waiting operations continue automatically."
+        return f"There is no pause. {NOTHING_CHANGED}"
 
     def as_json(self) -> dict[str, object]:
-        return {
-            "status": "COMPLETED",
-            "message": self.headline,
+        return super().as_json() | {
             "paused": self.pause is not None,
             "pause": self.pause and self.pause.as_json(),
             "earlier": self.earlier and self.earlier.as_json(),
-            "notes": self.notes,
         }
 
 
-def pause(session: Session, until: str | None, launch: Launch, observer: Observer) -> PauseReport:
-    """Returns once the batches in flight have ended. It replaces a pause that is in force."""
+def pause(session: Session, until: str | None, launch: Launch, observer: Observer) -> PauseOutcome:
+    """Begins a pause, or replaces the one in force, and returns once the batches in flight have ended."""
     now = session.retry_or_refuse(session.now)
     try:
         ends = None if until is None else parse_future_moment(until, now)
@@ -74,19 +82,17 @@ def pause(session: Session, until: str | None, launch: Launch, observer: Observe
         ) from None
     if earlier:
         notes.append(f"This replaces an earlier pause. Operations were {earlier}")
-    return PauseReport(f"All operations are {new}", new, earlier, notes)
+    return PauseOutcome(mode="pause", pause=new, earlier=earlier, notes=notes)
 
 
-def resume(session: Session, observer: Observer) -> PauseReport:
+def resume(session: Session, observer: Observer) -> PauseOutcome:
     earlier, notes = None, list[str]()
     # On a standby that lags, finding no pause would prove nothing.
     refuse_any(session.retry_or_refuse(partial(read_only_problems, session.store.home)))
     if session.retry_or_refuse(partial(current_pause, session)):
         refuse_any(session.retry_or_refuse(partial(_writing_problems, session)))
         earlier, notes = _switch(session, None, observer)
-    if earlier is None:
-        return PauseReport(f"There is no pause. {NOTHING_CHANGED}", None, None, notes)
-    return PauseReport("The pause is over. Waiting operations continue automatically.", None, earlier, notes)
+    return PauseOutcome(mode="resume", earlier=earlier, notes=notes)
 
 
 def _writing_problems(session: Session) -> list[str]:
@@ -96,7 +102,7 @@ def _writing_problems(session: Session) -> list[str]:
 
 
 def _switch(session: Session, new: Pause | None, observer: Observer) -> tuple[Pause | None, list[str]]:
-    """Returns the pause that was in force, and the notes."""
+    """Writes the new pause, or none. Returns the pause that was in force, and the notes."""
     found: list[Pause | None] = []
 
     def write() -> None:
@@ -114,7 +120,10 @@ def _switch(session: Session, new: Pause | None, observer: Observer) -> tuple[Pa
 
 
 def _wait_for_batches(session: Session, observer: Observer) -> list[str]:
-    """A slot is locked first and looks for a pause second. So whoever has missed ours is listed here."""
+    """Waits for the work that began before the pause, and returns notes.
+
+    A slot is locked first and looks for a pause second, so whoever has missed the pause holds a lock by now.
+    """
 
     def outlast(transactions: InFlight) -> None:
         batches = Outlasting("it is work that began before the pause", [transactions])

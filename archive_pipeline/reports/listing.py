@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from archive_pipeline.kinds import Kind
-from archive_pipeline.reports.report import TextTable
+from archive_pipeline.reports.outcome import TextTable
 
 # A listing names at most this many etalons. The revisions of further ones are only counted.
 MOST_LISTED = 10_000

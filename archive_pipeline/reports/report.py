@@ -1,10 +1,9 @@
-"""What an operation did, by kind, scope and shard, and the words and tables that tell of it."""
+"""The revisions that `run` or `restore` moved, by kind, scope and shard, and the words that tell of it."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, field
 from operator import add
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +12,7 @@ from rich.filesize import decimal
 from archive_pipeline.advice import Advice
 from archive_pipeline.journal.executions import ScopeCount, Status
 from archive_pipeline.kinds import Kind
+from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import Key, Settings
 from archive_pipeline.store.scopes import scope_of
@@ -33,35 +33,6 @@ def needed_causes() -> str:
         "to an earlier moment, they are edits that the recovery undid, and restoring them would make those "
         "current again."
     )
-
-
-class TextTable(NamedTuple):
-    """A table for people, which the terminal, Dagster and a forecast's page each draw in their own way."""
-
-    # Empty for none.
-    title: str
-    # One that starts with `>` heads a column of numbers.
-    headers: list[str]
-    rows: Sequence[Sequence[object]]
-
-
-class Gist(NamedTuple):
-    """An execution in a few words, such as: archive, COMPLETED, 1,200 moved."""
-
-    mode: str
-    status: Status
-    amount: int
-    verb: str
-    # Otherwise the amount is of revisions.
-    in_bytes: bool = False
-
-    @classmethod
-    def of_erasure(cls, mode: str, status: Status, revisions: int, *, erased: bool) -> "Gist":
-        return (
-            cls(mode, status, revisions, "erased")
-            if erased
-            else cls("listing", status, revisions, "to erase")
-        )
 
 
 @dataclass(frozen=True)
@@ -140,14 +111,11 @@ class PassReport:
     conflicts: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Report:
-    operation_id: str
-    mode: str
-    status: Status
-    message: str
-    partitions: dict[Partition, Tally]
-    notes: tuple[str, ...]
+@dataclass(kw_only=True)
+class Report(Outcome):
+    """The outcome of `run` and of `restore`: the revisions that moved, by kind, scope and shard."""
+
+    partitions: dict[Partition, Tally] = field(default_factory=dict)
     # Set for a dry run while truncate is on, which its mode alone doesn't tell.
     would_delete: bool = False
     # The value that was in force. None for a restore.
@@ -160,32 +128,33 @@ class Report:
         """Whether the revisions counted as moved were deleted, or in a dry run would be."""
         return self.mode == "truncate" or self.would_delete
 
-    @cached_property
+    @property
     def totals(self) -> Tally:
         return total(self.partitions.values())
 
-    @cached_property
+    @property
     def scopes(self) -> dict[tuple[Kind, str], Tally]:
         return _over_shards(self.partitions)
 
     @property
-    def headline(self) -> str:
-        sentences, totals = [f"Operation {self.operation_id} ({self.mode}): {self.status}."], self.totals
+    def summary(self) -> str:
+        totals = self.totals
         if self.deletes_for_good:
             verb = "A real run would delete" if self.would_delete else "Deleted"
-            sentences.append(f"{verb} permanently: {totals.moved:,} revisions.")
-        else:
-            verb = {"dry_run": "A real run would move", "restore": "Restored"}.get(self.mode, "Moved")
-            sentences.append(f"{verb} {totals.moved:,} revisions ({size(totals.bytes)}).")
-        return " ".join([*sentences, self.message]).rstrip()
+            return f"{verb} permanently: {totals.moved:,} revisions."
+        verb = {"dry_run": "A real run would move", "restore": "Restored"}.get(self.mode, "Moved")
+        return f"{verb} {totals.moved:,} revisions ({size(totals.bytes)})."
 
     @property
-    def gist(self) -> Gist:
+    def run_summary(self) -> RunSummary:
         verb = "restored" if self.mode == "restore" else verb_of(self.mode, truncate=self.would_delete)
-        return Gist(self.mode, self.status, self.totals.moved, verb)
+        return RunSummary(self.mode, self.status, self.totals.moved, verb)
+
+    def tables(self) -> list[TextTable]:
+        return [self.table()] if self.partitions else []
 
     def table(self) -> TextTable:
-        """A row for each scope, and the totals."""
+        """Returns a row for each scope, and the totals."""
 
         def row(kind: str, scope: str, tally: Tally) -> list[str]:
             counts = (f"{count:,}" for count in (tally.etalons, tally.revisions, tally.moved))
@@ -201,16 +170,12 @@ class Report:
 
     def as_json(self) -> dict[str, Any]:
         archiving = {"keep_days": self.keep_days, "examined_all": self.examined_all}
-        return {
-            "operation_id": self.operation_id,
-            "mode": self.mode,
+        return super().as_json() | {
             "deletes_for_good": self.deletes_for_good,
-            "status": self.status,
             "message": self.message,
             **({} if self.keep_days is None else archiving),
             "totals": asdict(self.totals),
             "partitions": [{**key._asdict(), **asdict(tally)} for key, tally in self.partitions.items()],
-            "notes": list(self.notes),
         }
 
 
@@ -219,7 +184,7 @@ def total(tallies: Iterable[Tally]) -> Tally:
 
 
 def _over_shards(partitions: Mapping[Partition, Tally]) -> dict[tuple[Kind, str], Tally]:
-    """As `by_scope` gives them. Its import of pandas would add a tenth to the time of a quiet night."""
+    """Adds up over the shards. `by_scope` would import pandas, and add a tenth to a quiet night's time."""
     sums: dict[tuple[Kind, str], Tally] = defaultdict(Tally)
     for (kind, scope, _), tally in partitions.items():
         sums[kind, scope] += tally
@@ -227,7 +192,7 @@ def _over_shards(partitions: Mapping[Partition, Tally]) -> dict[tuple[Kind, str]
 
 
 def scope_counts(by_name: Mapping[tuple[Kind, str], int]) -> list[ScopeCount]:
-    """For the journal, from revisions by kind and etalon name. The report resolves the relation types."""
+    """Turns counts by kind and etalon name into the journal's. `report` resolves the relation types."""
     return [ScopeCount(kind, scope_of(kind, name, {}), count) for (kind, name), count in by_name.items()]
 
 
@@ -245,27 +210,27 @@ def by_scope(rows: Sequence[tuple[Kind, str, Summed]]) -> dict[tuple[Kind, str],
 
 
 def activity_of(settings: Settings, parameters: Parameters) -> str:
-    """What an operation's progress is called."""
+    """Returns the label of an archiving operation's progress."""
     if parameters.dry_run:
         return "Would delete permanently" if settings.truncate else "Dry run"
     return "Deleting permanently" if settings.truncate else "Archiving"
 
 
 def verb_of(mode: str, *, truncate: bool) -> str:
-    """What follows an archiving operation's count of revisions."""
+    """Returns the words that follow an archiving operation's count of revisions."""
     if mode == "dry_run":
         return "would delete" if truncate else "would move"
     return "deleted" if mode == "truncate" else "moved"
 
 
 def truncate_warning(*, dry_run: bool) -> str:
-    """What is said before anything else while truncate is on."""
+    """Returns the warning that comes before anything else while truncate is on."""
     mode, who = ("dry run", "a real run would") if dry_run else ("truncate", "operations")
     return f"Mode: {mode}. {Key.TRUNCATE.short_name} is on, so {who} delete permanently, and archive nothing."
 
 
 def conflict_message(finding: str, keys: Sequence[str], message: str) -> str:
-    """`message` is whatever else ended the operation."""
+    """Words the failure on keys with two different rows. `message` is whatever else ended the operation."""
     advice = f"{finding} Both rows were kept. Compare them, and delete the wrong one by hand:"
     return "\n  ".join([advice, *keys[:MOST_NAMED]]) + f"\n{message}".rstrip()
 

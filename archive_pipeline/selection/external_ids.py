@@ -4,8 +4,8 @@ An id that is empty, unknown or ambiguous is refused. It never widens a selectio
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 from uuid import UUID
 
 from archive_pipeline.archive.lineage import lineage, with_external_id
@@ -15,37 +15,10 @@ from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.selection.families import Families
-from archive_pipeline.selection.scopes import etalons_among
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.options import Option
-from archive_pipeline.store.external_keys import SEPARATOR, ExternalKey, KeyedEtalon, find_by_key
+from archive_pipeline.store.external_keys import ExternalKey, KeyedEtalon, find_by_key
 from archive_pipeline.store.lookup import find_origins
 
-# They have no type and no default in run config. A null is then never one that the Launchpad filled in, and
-# we can refuse it: otherwise a forgotten value would select every record.
-EXTERNAL_ID_OPTIONS = (
-    Option(
-        "external_id",
-        "A record's id in its source system, such as CRM-21. In YAML, quote one that looks like a number.",
-        object,
-        None,
-        metavar="ID",
-    ),
-    Option(
-        "source_system",
-        "The source system of the external id. Required only if several records match.",
-        object,
-        None,
-        metavar="NAME",
-    ),
-    Option(
-        "registry",
-        "The registry of the external id. Required only if several records match.",
-        object,
-        None,
-        metavar="NAME",
-    ),
-)
 _MOST_LISTED = 20
 
 
@@ -56,39 +29,14 @@ class _Match(NamedTuple):
     wiped: bool
 
 
-class Named(NamedTuple):
+class NamedEtalons(NamedTuple):
     """The etalons that a user named, and notes for the report. It has no ids only if nothing was named."""
 
     etalon_ids: tuple[UUID, ...]
     notes: list[str]
 
 
-def etalons_named(session: Session, values: Mapping[str, Any], *, despite_outage: bool = False) -> Named:
-    """Returns the etalons that the option `etalons` lists, or the record that has the external id."""
-    key = key_among(values)
-    return Named(etalons_among(values), []) if key is None else find_record(session, key, despite_outage)
-
-
-def record_among(session: Session, values: Mapping[str, Any]) -> UUID | None:
-    """Returns the record with the external id, if one is given. After a merge, that is the survivor."""
-    key = key_among(values)
-    return None if key is None else find_record(session, key).etalon_ids[0]
-
-
-def key_among(values: Mapping[str, Any]) -> ExternalKey | None:
-    """Returns the key that the options give, if any. An id is taken as typed, with any spaces and commas."""
-    texts = {name: _text(name, values[name]) for name in ExternalKey._fields if name in values}
-    if texts and "external_id" not in texts:
-        raise Refusal(
-            f"The {' and the '.join(name.replace('_', ' ') for name in texts)} can only narrow a search by "
-            f"external id, and no external id is given.\n{NOTHING_CHANGED}"
-        )
-    if texts and "etalons" in values:
-        raise Refusal(f"Give etalon ids or an external id, not both.\n{NOTHING_CHANGED}")
-    return ExternalKey(**texts) if texts else None
-
-
-def find_record(session: Session, key: ExternalKey, despite_outage: bool = False) -> Named:
+def find_record(session: Session, key: ExternalKey, despite_outage: bool = False) -> NamedEtalons:
     """Finds the one record that matches the key. Refuses if there is none, or several.
 
     With `despite_outage`, a key with all three parts finds its live record even if the archive can't be read.
@@ -122,20 +70,7 @@ def find_record(session: Session, key: ExternalKey, despite_outage: bool = False
         )
     (id,) = etalon_ids
     # Receipts are kept after an erasure, so the notes do not repeat the external id.
-    return Named((id,), [f"The external id belongs to the etalon {id}.", *doubts])
-
-
-def _text(name: str, value: object) -> str:
-    if value is None or (isinstance(value, str) and not value.strip()):
-        problem = "it is empty. Give a value, or remove it."
-    elif not isinstance(value, str):
-        # YAML reads 007 as 7, 010 as 8 and 1_000 as 1000, so a number does not tell what was typed.
-        problem = f'give one value, in quotes, such as {name}: "007". Without them YAML may change it.'
-    elif any(character in (SEPARATOR, "\0") or "\ud800" <= character <= "\udfff" for character in value):
-        problem = f"{value[:80]!r} has a character that no key can have."
-    else:
-        return value
-    raise Refusal(f"{name}: {problem}\n{NOTHING_CHANGED}")
+    return NamedEtalons((id,), [f"The external id belongs to the etalon {id}.", *doubts])
 
 
 def _matches(

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
 from uuid import UUID
 
 from archive_pipeline.advice import Advice
@@ -150,30 +149,6 @@ def rule_of(parameters: ResolvedParameters, start: datetime) -> Rule:
         parameters.skip_multi_period,
         recent_since=None if days == 0 else to_microseconds(start - timedelta(days=days)),
     )
-
-
-def parse_etalon_id(text: str) -> UUID:
-    try:
-        return UUID(text.strip())
-    except ValueError:
-        raise Refusal(
-            f"{text[:80]!r} is not an etalon id, which looks like 123e4567-e89b-12d3-a456-426614174000.\n"
-            + NOTHING_CHANGED
-        ) from None
-
-
-def parse_etalon_ids(texts: Iterable[str]) -> tuple[UUID, ...]:
-    """Returns the distinct ids in the texts. Each text is an id, or several with commas between."""
-    return tuple(dict.fromkeys(parse_etalon_id(part) for text in texts for part in text.split(",")))
-
-
-def etalons_among(values: Mapping[str, Any]) -> tuple[UUID, ...]:
-    """Returns the ids in the option `etalons`. An empty list is refused, as it would select everything."""
-    if "etalons" not in values:
-        return ()
-    if not (given := values["etalons"]):
-        raise Refusal(f"etalons: it is empty. List some ids, or omit it.\n{NOTHING_CHANGED}")
-    return parse_etalon_ids(map(str, given if isinstance(given, list) else [given]))
 
 
 def unknown_etalons(ids: Iterable[UUID]) -> list[str]:

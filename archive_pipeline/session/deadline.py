@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.settings.parameters import OperationOptions
 from archive_pipeline.settings.window import Window
+
+NEXT_ONE_CONTINUES = "The next operation continues from here."
 
 
 @dataclass(frozen=True)
@@ -13,15 +15,18 @@ class Deadline:
     reason: str
 
 
-def deadline_of(parameters: Parameters, now: datetime, clock_started: datetime) -> Deadline | None:
+def deadline_of(
+    options: OperationOptions, now: datetime, clock_started: datetime, advice: str = NEXT_ONE_CONTINUES
+) -> Deadline | None:
+    """Returns the earlier of the two deadlines, if any is set. `advice` says how to finish the work."""
     deadlines = []
-    if (minutes := parameters.max_minutes) is not None:
-        reason = f"max_minutes ({minutes:g}) ran out. The next operation continues from here."
+    if (minutes := options.max_minutes) is not None:
+        reason = f"max_minutes ({minutes:g}) ran out. {advice}"
         deadlines.append(Deadline(clock_started + timedelta(minutes=minutes), reason))
-    if window := parameters.window:
+    if window := options.window:
         closes = Window.parse(window).closes_at(now)
         deadlines.append(
-            Deadline(closes, f"The window {window} ended. The next operation continues from here.")
+            Deadline(closes, f"The window {window} ended. {advice}")
             if closes
             else Deadline(now, f"It is outside the window {window}, so nothing was done.")
         )

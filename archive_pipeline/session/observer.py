@@ -9,6 +9,7 @@ from uuid import UUID
 
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.postgres.errors import NotPrimary, Transient
+from archive_pipeline.reports.outcome import TextTable
 
 # How often a long wait is explained again.
 REMIND_EVERY_SECONDS = 60
@@ -17,13 +18,16 @@ _LINE_EVERY_SECONDS = 10
 
 
 class Observer:
-    """Ignores everything. Its methods may be called from any thread."""
+    """Hears of an operation's progress, from any thread. This base class ignores everything."""
 
     def progress(self, fraction: float, activity: str) -> None:
-        """How much of the whole is done, from 0 to 1, and what is being worked on."""
+        """Reports how much of the whole is done, from 0 to 1, and what is being worked on."""
 
     def notice(self, text: str) -> None:
-        """Something to say at once, such as why we wait."""
+        """Says something at once, such as why we wait."""
+
+    def announce(self, part: TextTable | str) -> None:
+        """Shows a part of the result before the work begins, such as the plan."""
 
 
 class LoggingObserver(Observer):
@@ -56,7 +60,7 @@ class SummedProgress:
         self._reached: dict[tuple[float, float], float] = {}
 
     def part(self, share: tuple[float, float]) -> Observer:
-        """For a part that reports fractions within its `share`, as if the parts ran one after another."""
+        """Returns the observer of a part that reports within its `share`, as if the parts ran in turn."""
         return _Part(self, share)
 
     def advance(self, share: tuple[float, float], fraction: float, activity: str) -> None:
@@ -80,7 +84,7 @@ class _Part(Observer):
 
 
 class OutageLog:
-    """For `Session.on_transient`. It tells of a switchover at once, and of any other error that lasts."""
+    """Reports a switchover at once, and any other error if it lasts. It is a `Session.on_transient`."""
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
@@ -102,6 +106,6 @@ class ScanProgress:
         self._starts = [0, *accumulate(weights)]
 
     def reached(self, number: int, partition: ArchivePartition, origin_id: UUID) -> None:
-        """Ids are spread evenly, so an id says how much of its partition lies before it."""
+        """Reports the progress at this origin. Ids are spread evenly, so an id tells its place."""
         done = self._starts[number] + self._weights[number] * origin_id.int / 2**128
         self._observer.progress(done / max(1, self._starts[-1]), str(partition))

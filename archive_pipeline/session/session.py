@@ -5,20 +5,19 @@ import getpass
 import logging
 import os
 import platform
-import secrets
 import socket
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 from uuid import uuid4
 
 from archive_pipeline.archive.archive import Archive
-from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal, refuse_any
-from archive_pipeline.journal.executions import Launch, Mode, ScopeCount, Status
+from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.journal.executions import Launch, Mode
 from archive_pipeline.journal.waiting import Wait, Waits
 from archive_pipeline.postgres.clock import Clock
 from archive_pipeline.postgres.database import Database
@@ -34,8 +33,8 @@ from archive_pipeline.postgres.errors import (
 from archive_pipeline.postgres.stop import Stop, Stopped
 from archive_pipeline.session.addresses import AcceptedAddresses
 from archive_pipeline.session.deadline import Deadline
+from archive_pipeline.session.execution import Execution, new_operation_id
 from archive_pipeline.session.handover import Handovers
-from archive_pipeline.session.heartbeat import heartbeat
 from archive_pipeline.session.hold_copies import HoldCopies
 from archive_pipeline.session.identity import Identity
 from archive_pipeline.session.standby_rosters import Rosters
@@ -47,14 +46,15 @@ Result = TypeVar("Result")
 _PATIENCE_AFTER_STOP_SECONDS = 1.0
 _M_ARENA_MAX = -8
 
-INTERRUPTED = "Stopped on request."
-
 
 class Session:
-    """Connects to nothing until it is asked to. `stop.request(reason)` ends its work from any thread."""
+    """The settings and the databases of one installation. It connects to each only when that is needed.
+
+    `stop.request(reason)` ends its work from any thread.
+    """
 
     def __init__(self, properties: Path, *, despite_limits: bool = False) -> None:
-        """With `despite_limits` an invalid thread limit is no refusal. It only makes the throttle wait."""
+        """Reads the settings. With `despite_limits` an invalid thread limit only makes the gate wait."""
         _keep_one_heap()
         self.settings = load_settings(properties, despite_limits=despite_limits)
         self.stop = Stop()
@@ -93,30 +93,30 @@ class Session:
         ]
 
     def insist_on_primaries(self) -> None:
-        """Before reading what a write relies on. An address that leads to a standby is then an outage."""
+        """Makes an address that leads to a standby an outage. No write may rely on a standby's answer."""
         for database in self.databases:
             database.needs_primary = True
 
     def interrupt_long_statements(self, reason: str) -> None:
-        """Such as a vacuum. They raise `GaveWay`, and the gate repeats them."""
+        """Cancels statements such as a vacuum. They raise `GaveWay`, and the gate repeats them."""
         for database in self.databases:
             database.watchdog.interrupt_long_statements(reason)
 
     def now(self) -> datetime:
-        """By the clock of live node 0, which all hosts share. Only the first call can fail."""
+        """Returns the time by live node 0's clock, which all hosts share. Only the first call can fail."""
         return self._clock.now()
 
     def stop_at(self, deadline: Deadline) -> None:
         self.stop.request_in((deadline.at - self.retry(self.now)).total_seconds(), deadline.reason)
 
     def refuse_a_foreign_journal(self) -> None:
-        """For commands that only read it. It is still worth reading while the live store is down."""
+        """Refuses to read another store's journal. If the live store is down, the journal is still read."""
         refuse_any(self.archive.data.ownership_problems())
         with suppress(DatabaseFailure):
             refuse_any(self.identity.problems())
 
     def create_journal(self) -> None:
-        """The first write of every command, which therefore also migrates what an earlier release stored."""
+        """Creates the journal, and migrates what an earlier release stored. It is every first write."""
         if not self._journal_created:
             for schema in self.archive.schemas:
                 self.retry(schema.migrate)
@@ -135,10 +135,11 @@ class Session:
         passes: int = 0,
         resume_key: str | None = None,
         only_reads: bool = False,
-    ) -> "Execution":
-        """Call it after the last refusal. For a dry run it writes nothing.
+    ) -> Execution:
+        """Adds the execution's row to the journal. A dry run gets no row.
 
-        With `only_reads` it writes just the row: it creates and migrates nothing, and leaves the identity.
+        It first creates or migrates the journal, advances the archive's identity, copies the holds that one
+        side does not have, and records the standbys. With `only_reads` it does none of that.
         """
         operation_id = operation_id or new_operation_id()
         if mode == Mode.DRY_RUN:
@@ -159,8 +160,12 @@ class Session:
             return Execution(self, operation_id, execution_id, only_reads=True)
         return self.join_execution(operation_id, execution_id)
 
-    def join_execution(self, operation_id: str, execution_id: int | None) -> "Execution":
-        """An execution that is open already, perhaps by another process."""
+    def unjournalled_execution(self) -> Execution:
+        """Returns an execution that has no row, as a dry run has none."""
+        return Execution(self, new_operation_id(), None)
+
+    def join_execution(self, operation_id: str, execution_id: int | None) -> Execution:
+        """Returns an execution that is open already, perhaps by another process, and keeps it alive."""
         if execution_id is None:
             return Execution(self, operation_id, None)
         self.insist_on_primaries()
@@ -171,7 +176,7 @@ class Session:
         return self._executions[execution_id]
 
     def reread_settings(self) -> Settings | None:
-        """The file as it is now; None while it can't be used, as in the middle of an edit."""
+        """Reads the file again. Returns None while it can't be used, as in the middle of an edit."""
         try:
             return load_settings(self.settings.path, despite_limits=True)
         except Refusal:
@@ -190,7 +195,7 @@ class Session:
         self.on_transient(error, failing_for)
 
     def retry_or_refuse(self, attempt: Callable[[], Result]) -> Result:
-        """`retry`, before any write: an error is a refusal, and at once if a node has never answered."""
+        """Retries work that precedes any write, so an error is a refusal. An unknown node fails at once."""
 
         def attempt_where_reached() -> Result:
             try:
@@ -202,7 +207,7 @@ class Session:
             return self.retry(attempt_where_reached)
 
     def retry_after_stop(self, attempt: Callable[[], Result]) -> Result:
-        """`retry`, for what must be journalled after a stop too. All such calls share one more second."""
+        """Retries what must be journalled even after a stop. All such calls share one more second."""
         try:
             return self.retry(attempt)
         except Stopped:
@@ -216,93 +221,8 @@ class Session:
         self._cleanup.close()
 
 
-class Execution:
-    """An operation's row in the journal, which this process keeps alive. A dry run has no `id`, and no row.
-
-    The end of a `with` block closes it: with `status` and `message`, or with those of an error. To report
-    an error and not raise it, suppress it around the block and read the two afterwards.
-    """
-
-    def __init__(
-        self, session: Session, operation_id: str, execution_id: int | None, *, only_reads: bool = False
-    ) -> None:
-        self.operation_id, self.id = operation_id, execution_id
-        self.status, self.message = Status.COMPLETED, ""
-        # The status that another process gave the execution, if one did.
-        self.ended_as: Status | None = None
-        self._session, self._only_reads = session, only_reads
-        self._left = False
-        self._heartbeat = ExitStack()
-        if execution_id is not None:
-            self._heartbeat.enter_context(heartbeat(partial(self._beat, execution_id)))
-
-    def record_moved(self, revisions: int, size: int, scopes: Iterable[ScopeCount] = ()) -> None:
-        """The totals so far, of an operation that has no passes."""
-        if self.id is not None:
-            self._session.archive.journal.set_moved(self.id, revisions, size, scopes)
-
-    def close(self, status: Status, message: str = "") -> None:
-        session = self._session
-        self.status, self.message = status, message
-        if self.id is None:
-            return
-        if status is Status.COMPLETED and not self._only_reads:
-            # Nothing is complete if it turns out to have been written to another archive.
-            with self.closing_on_error():
-                session.retry_after_stop(session.identity.advance)
-        if not self._only_reads:
-            # A standby may have connected meanwhile. Failing to record it must not hide the outcome.
-            with suppress(ArchivePipelineError):
-                session.standbys.remember()
-        self.leave()
-        try:
-            session.retry_after_stop(partial(session.archive.journal.finish, self.id, status, message))
-            if status is not Status.COMPLETED and not self._only_reads:
-                session.identity.advance()
-        except Failure as error:
-            # After a bad end the user must hear its first cause. The next operation closes the row.
-            if status is Status.COMPLETED:
-                self.status, self.message = outcome_of(error)
-                raise
-
-    @contextmanager
-    def closing_on_error(self) -> Iterator[None]:
-        """For one part of the work. An error stops the rest, closes the execution, and is raised again."""
-        try:
-            yield
-        except BaseException as error:
-            self._close_for(error)
-            raise
-
-    def leave(self) -> None:
-        """Ends this process's heartbeat."""
-        self._left = True
-        self._heartbeat.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if error is None:
-            self.close(self.status, self.message)
-        else:
-            self._close_for(error)
-
-    def _close_for(self, error: BaseException) -> None:
-        status, message = outcome_of(error)
-        self._session.stop.request(message)
-        self.close(self.ended_as or status, message)
-
-    def _beat(self, execution_id: int) -> None:
-        status, message = self._session.archive.journal.beat(execution_id, self._session.waits.current)
-        if status is not Status.STARTED and not self._left and not self._session.stop.reason:
-            # Work that was cut off is never COMPLETED, whatever someone wrote into its row.
-            self.ended_as = Status.STOPPED if status is Status.COMPLETED else status
-            self._session.stop.request(message)
-
-
 def _keep_one_heap() -> None:
-    """Otherwise glibc gives each thread its own, and each keeps the room of its largest arrays."""
+    """Makes glibc use one heap. With one for each thread, each would keep the room of its largest arrays."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
@@ -314,17 +234,3 @@ def this_user() -> str:
         # A container often runs under a number that has no name.
         user = f"uid {os.getuid()}"
     return f"{user}@{socket.gethostname()}"
-
-
-def new_operation_id() -> str:
-    """The time in it only helps people to tell ids apart, so the host's clock will do."""
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-
-
-def outcome_of(error: BaseException) -> tuple[Status, str]:
-    if isinstance(error, Stopped):
-        return Status.STOPPED, str(error)
-    if isinstance(error, ArchivePipelineError):
-        return Status.FAILED, str(error)
-    # Ctrl-C and Dagster's Terminate are no Exception.
-    return (Status.FAILED, repr(error)) if isinstance(error, Exception) else (Status.STOPPED, INTERRUPTED)

@@ -29,7 +29,7 @@ from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.reports.report import scope_counts
-from archive_pipeline.session.session import Execution
+from archive_pipeline.session.execution import Execution
 from archive_pipeline.store.held import Version, version_of_holds
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.tiers.cold_access import cold_files

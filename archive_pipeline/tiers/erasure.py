@@ -27,7 +27,8 @@ from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import Unwatched
 from archive_pipeline.postgres.server import read_only_problems
-from archive_pipeline.session.session import Execution, Session
+from archive_pipeline.session.execution import Execution
+from archive_pipeline.session.session import Session
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.tiers.backfill import backfill
 from archive_pipeline.tiers.cold_access import cold_files, rewriting_problems

@@ -3,7 +3,7 @@
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations import verify as verifying
+from archive_pipeline.operations.verify import operation as verifying
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import adopt, in_archive, restore, verify
 from archive_pipeline_tests.support.writes import Revision

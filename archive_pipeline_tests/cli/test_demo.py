@@ -13,9 +13,9 @@ from archive_pipeline.demo.installation import install
 from archive_pipeline.demo.sandbox import Sandbox
 from archive_pipeline.demo.store import Recipe
 from archive_pipeline.demo.story import archive_and_compare
+from archive_pipeline.execution.operations_file import load_operations
 from archive_pipeline.kinds import Kind
 from archive_pipeline.session.observer import Observer
-from archive_pipeline.settings.operations_file import load_operations
 from archive_pipeline_tests.support.commands import run_cli
 from archive_pipeline_tests.support.waiting import wait_until
 

@@ -4,7 +4,7 @@ import pytest
 
 from archive_pipeline.operations import history
 from archive_pipeline.operations.history import report
-from archive_pipeline.operations.history.answer import parse_question
+from archive_pipeline.operations.history.options import HistoryOptions
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
@@ -117,7 +117,13 @@ def test_it_warns_of_a_wipe_and_of_a_loss_in_the_archive_or_the_journal(empty_st
 
     def past_of(etalon, **dates):
         with Session(store.properties) as session:
-            return history.read_past(session, etalon.id, parse_question(dates), Parameters(), Observer())
+            return history.read_past(
+                session,
+                etalon.id,
+                HistoryOptions.parse({"etalon": etalon.id} | dates).question,
+                Parameters(),
+                Observer(),
+            )
 
     def warns():
         return bool(past_of(person, known_at="2026-06-01").doubts)

@@ -7,8 +7,7 @@ from dagster._core.workspace.load import location_origins_from_yaml_paths
 
 from archive_pipeline.cli.commands.deployment import write_missing
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.jobs import Job
-from archive_pipeline.settings.operations_file import load_operations
+from archive_pipeline.execution.operations_file import load_operations
 from archive_pipeline.settings.system import Key, load_settings
 from archive_pipeline_tests.support.commands import run_cli
 from archive_pipeline_tests.support.properties import node_list
@@ -41,7 +40,7 @@ def test_it_writes_four_files_and_says_what_comes_next(tmp_path):
 
 def test_the_30_days_are_in_the_properties_and_in_no_operation(properties):
     assert f"\n{Key.KEEP_DAYS}=30\n" in properties.read_text()
-    archiving = [each for each in load_operations(properties).values() if each.job is Job.ARCHIVE]
+    archiving = [each for each in load_operations(properties).values() if each.job == "archive"]
     assert [each.parameters.keep_days for each in archiving] == [None, None]
 
 

@@ -37,7 +37,7 @@ def flags_and_commands(text, jobs):
 
 
 def texts_of(path):
-    """Its strings, but for an option's own flag, and for the docstrings that describe no job or sensor."""
+    """Its strings, but for a `Flag`, a `next_step`, and the docstrings that describe no job or sensor."""
     nodes = list(ast.walk(ast.parse(path.read_text())))
     shown = {
         node.body[0]
@@ -45,12 +45,13 @@ def texts_of(path):
         if "defs" in path.relative_to(PACKAGE).parts and getattr(node, "decorator_list", [])
     }
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr) and node not in shown}
-    options = [
-        node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Option"
+    terminal = [
+        node
+        for node in nodes
+        if getattr(node, "name", "") == "next_step"
+        or getattr(getattr(node, "func", None), "id", "") == "Flag"
     ]
-    flags = {
-        part for option in options for part in ast.walk(option) if is_text(part) and " " not in part.value
-    }
+    flags = {part for node in terminal for part in ast.walk(node)}
     return [node.value for node in nodes if is_text(node) and node not in docstrings and node not in flags]
 
 

@@ -15,8 +15,8 @@ from dagster import (
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.names import CELERY_VARIABLE, OPERATION_TAG
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.restore.plan import RESTORE_OPTIONS
-from archive_pipeline.settings.parameters import SELECTIONS, Parameters
+from archive_pipeline.operations.restore.options import RestoreOptions
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.defs.runs import archived_partitions, execute, failure_of, tick, write_operations
 from archive_pipeline_tests.support.commands import clean_environment
 
@@ -47,13 +47,15 @@ def test_the_run_config_is_the_operation_parameters():
     for name, parameter in Parameters.model_fields.items():
         assert parameter.description in fields[name].description
         assert (parameter.title or "") in fields[name].description
-        assert name in SELECTIONS or fields[name].default_value == parameter.default
+        assert (
+            name in ("shards", "registries", "classifiers") or fields[name].default_value == parameter.default
+        )
 
 
 def test_a_commands_run_config_is_its_options():
     fields = definitions().resolve_job_def("restore_revisions").run_config_schema.config_type.fields
-    assert list(fields) == [*(option.name for option in RESTORE_OPTIONS), "reason"]
-    assert all(option.meaning in fields[option.name].description for option in RESTORE_OPTIONS)
+    assert list(fields) == [*(option.name for option in RestoreOptions.declared()), "reason"]
+    assert all(option.description in fields[option.name].description for option in RestoreOptions.declared())
     assert fields["revision_block_size"].description.startswith("Размер блока ревизий данных. ")
 
 

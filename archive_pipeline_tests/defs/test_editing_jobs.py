@@ -8,7 +8,7 @@ from dagster._core.remote_origin import (
 from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, ScheduleInstigatorData
 
 from archive_pipeline.defs.definitions import definitions
-from archive_pipeline.settings.operations_file import load_operations
+from archive_pipeline.execution.operations_file import load_operations
 from archive_pipeline_tests.defs.runs import execute, failure_of, offered, output_of, write_operations
 from archive_pipeline_tests.support.engine import journal
 
@@ -48,7 +48,7 @@ def test_an_operation_is_created_changed_and_removed(located, instance):
     switch_on(instance)
     said = result_of("change_operation", instance, name="my-night", shards=1, unset="keep_days", reason="why")
     assert "Its schedule is on" in said
-    assert load_operations(located.properties)["my-night"].options == {
+    assert load_operations(located.properties)["my-night"].values == {
         "keep_single_period": 50,
         "shards": (1,),
     }
@@ -80,7 +80,7 @@ def test_an_operation_that_erases_requires_its_words_and_a_confirmation(located,
     assert "is not valid" in failure_of(instance, for_other_days)
     assert load_operations(located.properties)["my-night"].job == "verify"
     change(3, **offered(instance, for_other_days))
-    assert load_operations(located.properties)["my-night"].options == {"keep_days": 3}
+    assert load_operations(located.properties)["my-night"].values == {"keep_days": 3}
     assert not instance.all_instigator_state()[0].is_running
 
     located.configure(extra={"data.truncate": "true"})

@@ -5,7 +5,7 @@ from archive_pipeline.defs.assets.partitions import CLASSIFIERS, REGISTRIES, SHA
 from archive_pipeline.defs.in_process import archive_in_process
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.settings.system import PATH_VARIABLE
 from archive_pipeline_tests.defs.runs import execute, failure_of, gist_of, materialized
 from archive_pipeline_tests.support.engine import EAGER, journal
@@ -129,7 +129,7 @@ def test_in_process_it_returns_the_report_and_tells_the_progress(store):
 
     fractions = []
     with Session(store.configure()) as session:
-        report = archive_in_process(session, parse_parameters(EAGER), Progress())
+        report = archive_in_process(session, Parameters.parse(EAGER), Progress())
     assert report.totals.moved == len(store.archived_rows()) > 0
     assert fractions == sorted(fractions)
     assert fractions[-1] == 1

@@ -6,7 +6,7 @@ from dagster import build_schedule_context
 from archive_pipeline.defs.config import run_config
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.names import OPERATION_TAG
-from archive_pipeline.settings.operations_file import find_operation
+from archive_pipeline.execution.operations_file import find_operation
 from archive_pipeline_tests.defs.runs import execute, failure_of, re_execute, write_operations
 from archive_pipeline_tests.support.engine import archive, journal
 

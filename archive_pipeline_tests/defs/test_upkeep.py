@@ -7,10 +7,10 @@ from dagster import DagsterInvalidConfigError, Definitions, build_schedule_conte
 
 from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.sensors.webhook import URL_VARIABLE
+from archive_pipeline.execution.operations_file import find_operation
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.status import read_rounds
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.system import PATH_VARIABLE
 from archive_pipeline_tests.defs.runs import (
     execute,
@@ -196,7 +196,7 @@ def test_a_named_expire_erases_no_more_than_the_file_confirms(store, instance):
     archive(store)
     shorter = execute("operation_retention", instance, {"keep_days": 29})
     assert "would erase more than operations.yaml confirms" in failure_of(instance, shorter.run_id)
-    assert "needs it" in failure_of(
+    assert "is required" in failure_of(
         instance, execute("operation_retention", instance, {"keep_days": None}).run_id
     )
     assert (

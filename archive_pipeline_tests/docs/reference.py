@@ -64,8 +64,8 @@ def commands(group=None, prefix=""):
 def render():
     system = [[f"`{key.short_name}`", _value(key.default), key.meaning] for key in Key]
     operation = [
-        [f"`{name}`", _value(field.default), field.title or "", field.description]
-        for name, field in Parameters.model_fields.items()
+        [f"`{each.name}`", _value(each.default), each.label or "", each.description]
+        for each in Parameters.declared()
     ]
     return _TEXT.format(
         prefix=PREFIX,

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from archive_pipeline.settings.operations_file import load_operations
+from archive_pipeline.execution.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.docs import reference
 from archive_pipeline_tests.docs.pages import PAGES, blocks, text_of

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.forecast.survey import survey
 from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
@@ -14,6 +13,7 @@ from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.timeline import Verdict
+from archive_pipeline_tests.support import fitting
 from archive_pipeline_tests.support.engine import EAGER, LAUNCH, archive
 from archive_pipeline_tests.support.history import purge
 from archive_pipeline_tests.support.pausing import pause, pause_of
@@ -40,7 +40,7 @@ def test_keep_days(store, monkeypatch, hours):
     def leaving():
         with Session(store.properties) as session:
             entries = read_history(session, store.etalon.id, parameters).entries
-            forecast = survey(session, parameters, Observer()).totals.moved_by_keep[1]
+        forecast = fitting.forecast(store, keep_days=1).totals.moved_by_keep[1]
         shown = sum(entry.verdict is Verdict.LEAVES for entry in entries)
         return shown, forecast, archive(store, keep_days=1, dry_run=True).totals.moved
 

@@ -8,7 +8,7 @@ import pytest
 
 from archive_pipeline.operations.status import read_freshness
 from archive_pipeline.session.session import Session, this_user
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.faults.scene import CENSUS, SHARD_LOCK, Step
 from archive_pipeline_tests.faults.test_windows import stop_at_block
 from archive_pipeline_tests.support.engine import archive, journal
@@ -78,7 +78,7 @@ def test_an_execution_that_has_left_the_journal_fails_with_a_message(scene):
 
 def is_overdue(scene):
     with Session(scene.store.properties) as session:
-        return bool(read_freshness(session, parse_parameters({"archive_relations": False})).overdue(1))
+        return bool(read_freshness(session, Parameters.parse({"archive_relations": False})).overdue(1))
 
 
 def age_executions_by_a_day(scene):

@@ -7,7 +7,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import EAGER, LAUNCH, archive
 from archive_pipeline_tests.support.history import Notices, hold, in_background, purge
 
@@ -62,7 +62,7 @@ def test_a_worker_heeds_a_hold(make_store, make_server, make_proxy, make_replica
     etalon, notices = store.add_etalon(4, shard=0), Notices()
     standby = make_replica(primary)
     with Session(store.properties) as planner:
-        plan = start_operation(planner, parse_parameters(EAGER | {"max_minutes": 10}), LAUNCH)
+        plan = start_operation(planner, Parameters.parse(EAGER | {"max_minutes": 10}), LAUNCH)
         [work] = [each for each in plan.passes if each.shard.number == 0]
         standby.catch_up()
         standby.pause()

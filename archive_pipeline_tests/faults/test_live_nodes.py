@@ -15,8 +15,9 @@ from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.progress import PassProgress, begin_pass
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.run import runner
-from archive_pipeline.session.session import INTERRUPTED, Session
-from archive_pipeline.settings.parameters import Parameters, parse_parameters
+from archive_pipeline.session.execution import INTERRUPTED
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.faults.scene import COPY_OUT, RECORDS_ONLY
 from archive_pipeline_tests.gate.test_pacing import others_working
 from archive_pipeline_tests.support.engine import EAGER, Background, archive, journal
@@ -263,7 +264,7 @@ def run_job(nodes, tmp_path, cleanup):
             DagsterInstance.local_temp(str(tmp_path), overrides={"telemetry": {"enabled": False}})
         )
         session = cleanup.enter_context(Session(nodes.store.properties))
-        parameters = parse_parameters(EAGER | RECORDS)
+        parameters = Parameters.parse(EAGER | RECORDS)
         report = in_background(lambda: archive_in_process(session, parameters, Listener(), home=tmp_path))
         return report, instance
 

@@ -8,23 +8,16 @@ from pathlib import Path
 import pytest
 
 from archive_pipeline import operations
+from archive_pipeline.execution import registry
+from archive_pipeline.execution.driver import perform
 from archive_pipeline.gate import throttle
 from archive_pipeline.gate.slots import Slots
-from archive_pipeline.operations.adopt import accept, find_differences
-from archive_pipeline.operations.compact import compact
-from archive_pipeline.operations.expire import expire
-from archive_pipeline.operations.forecast.survey import survey
-from archive_pipeline.operations.freeze import freeze
 from archive_pipeline.operations.history.payloads import export
 from archive_pipeline.operations.history.revisions import read_history
-from archive_pipeline.operations.purge.purge import purge
-from archive_pipeline.operations.restore.plan import parse_request
-from archive_pipeline.operations.restore.restore import restore
 from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
-from archive_pipeline.operations.verify import verify
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
+from archive_pipeline.settings.parameters import Limits, Parameters
 from archive_pipeline_tests.docs.reference import commands
 from archive_pipeline_tests.support.cold import with_cold_tier
 from archive_pipeline_tests.support.engine import EAGER, LAUNCH, archive
@@ -65,31 +58,35 @@ def limits(host, cluster):
 def do(command, store, session, observer, **given):
     """Runs it to a good end."""
     parameters = Parameters(**EAGER | given)
+
+    def performed(**values):
+        return perform(
+            registry.operations()[command], session, values | given, LAUNCH, observer, confirmed=True
+        )
+
     if command == "run":
         plan, runner = start_operation(session, parameters, LAUNCH, observer=observer), PassRunner(session)
         assert runner.finish(plan, [runner.run(work, observer) for work in plan.passes]).totals.moved == 30
     elif command == "restore":
-        assert restore(session, parse_request({"all": True} | given), LAUNCH, observer).totals.moved == 30
+        assert performed(all=True).totals.moved == 30
     elif command == "purge":
-        assert (
-            purge(session, [store.wiped.id], parameters, LAUNCH, observer, erase=True).wiped.revisions == 30
-        )
+        assert performed(etalons=[store.wiped.id]).wiped.revisions == 30
     elif command == "verify":
-        assert verify(session, parameters, observer).revisions.total() == 60
+        assert performed().findings.revisions.total() == 60
     elif command == "forecast":
-        assert survey(session, parameters, observer).totals.revisions == 32
+        assert performed().figures.totals.revisions == 32
     elif command == "compact":
-        assert compact.plan(session, parameters, observer, allow_locks=True)
+        assert performed(allow_locks=True, dry_run=True).candidates
     elif command == "history":
         found = read_history(session, store.kept.id, parameters)
         assert export(session, found, store.properties.parent / "payloads", parameters, observer)
     elif command == "freeze":
-        assert freeze(session, {"older_than_days": 0} | given, LAUNCH, observer).totals.revisions == 60
+        assert performed(older_than_days=0).totals.revisions == 60
     elif command == "expire":
-        assert expire(session, {"keep_days": 0} | given, LAUNCH, observer, erase=True).revisions == 30
+        assert performed(keep_days=0).revisions == 30
     elif command == "adopt":
         store.query_nodes("ALTER TABLE {vistory} DROP COLUMN created_by")
-        assert accept(session, find_differences(session), parameters, LAUNCH, observer)
+        assert performed().accepted
 
 
 GATED = ["run", "restore", "purge", "verify", "forecast", "compact", "history", "adopt", "freeze", "expire"]
@@ -97,7 +94,11 @@ GATED = ["run", "restore", "purge", "verify", "forecast", "compact", "history", 
 
 def test_they_all_take_the_limit_parameters():
     flags = {name: {each.name for each in command.params} for name, command in commands().items()}
-    assert {name for name in flags if flags[name] >= {*LIMIT_PARAMETERS}} == {*GATED, "hold add", "rebalance"}
+    assert {name for name in flags if flags[name] >= {*Limits.model_fields}} == {
+        *GATED,
+        "hold add",
+        "rebalance",
+    }
 
 
 @pytest.mark.parametrize("command", GATED)

@@ -11,7 +11,7 @@ from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.operations.status import grown_shards, read_freshness
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import LAUNCH, archive
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.released import released_cli
@@ -39,7 +39,7 @@ def store(make_store):
 
 def freshness(store, **selection):
     with Session(store.properties) as session:
-        return read_freshness(session, parse_parameters(selection))
+        return read_freshness(session, Parameters.parse(selection))
 
 
 def overdue(store, **selection):
@@ -115,7 +115,7 @@ def test_a_backfill_covers_its_exact_partitions(store):
     def backfill(*partitions):
         with Session(store.properties) as session:
             plan = start_operation(
-                session, parse_parameters(RECORDS | {"shards": BOTH}), LAUNCH, partitions=partitions
+                session, Parameters.parse(RECORDS | {"shards": BOTH}), LAUNCH, partitions=partitions
             )
             PassRunner(session).finish(
                 plan, [PassRunner(session).run(work, Observer()) for work in plan.passes]
@@ -149,7 +149,7 @@ def test_the_journal_alone_tells_what_is_left_while_the_store_is_down(store):
 def test_growth_is_counted_from_the_pass_that_covered_the_selection(store):
     def grown(**selection):
         with Session(store.properties) as session:
-            return set(grown_shards(session, parse_parameters(selection), 30, {}))
+            return set(grown_shards(session, Parameters.parse(selection), 30, {}))
 
     archive(store)
     store.add_etalon(40, name="org", shard=1)
@@ -178,9 +178,9 @@ def test_passes_of_version_1_are_judged_by_their_parameters(store):
     assert overdue(store) == left
     with Session(store.properties) as session:
         assert (
-            set(grown_shards(session, parse_parameters(RECORDS | {"registries": "lookup"}), 1, {})) == set()
+            set(grown_shards(session, Parameters.parse(RECORDS | {"registries": "lookup"}), 1, {})) == set()
         )
-        assert set(grown_shards(session, parse_parameters(RECORDS), 1, {})) == {"0", "1"}
+        assert set(grown_shards(session, Parameters.parse(RECORDS), 1, {})) == {"0", "1"}
     assert store.cli("status", "--max-age-hours", 1, "--json", expect=1).json["overdue_shards"] == [0, 1]
     assert version_of(store) == 1
 

@@ -6,7 +6,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.operations.verify.screen import Screen
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.timeline import Verdict
 from archive_pipeline_tests.support.engine import EAGER, archive
 from archive_pipeline_tests.support.fitting import forecast
@@ -47,7 +47,7 @@ def test_run_forecast_and_history_keep_what_no_single_revision_encloses(store, r
     set_enrichment(store, plain, False)
     reads, totals = store.reads(), forecast(store).totals
     with Session(store.properties) as session:
-        told = read_history(session, enriched.id, parse_parameters(EAGER)).by_origin()[enriched.origins[0]]
+        told = read_history(session, enriched.id, Parameters.parse(EAGER)).by_origin()[enriched.origins[0]]
 
     archive(store)
 

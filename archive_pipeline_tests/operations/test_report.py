@@ -3,11 +3,13 @@ from collections import Counter
 import pytest
 
 from archive_pipeline.errors import Refusal
+from archive_pipeline.execution.driver import perform
+from archive_pipeline.operations.compact.operation import Compact
+from archive_pipeline.operations.report import ReportOptions
 from archive_pipeline.operations.report import report as make_report
 from archive_pipeline.operations.report.page import page
 from archive_pipeline.operations.status.overview import read_overview
 from archive_pipeline.session.session import Session
-from archive_pipeline.upkeep import perform
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import LAUNCH, Background, archive, start_archiving
 from archive_pipeline_tests.support.growth import rebalance
@@ -25,7 +27,7 @@ PASSES = f"{ARCHIVE_DATA_SCHEMA}.batch_pass_execution"
 
 def report(store, since="2000-01-01 UTC"):
     with Session(store.properties) as session:
-        return make_report(session, since)
+        return make_report(session, ReportOptions.parse({"since": since}))
 
 
 def by_scope(document, figure):
@@ -160,7 +162,7 @@ def test_it_agrees_with_the_archive_through_an_upgrade_a_stop_a_kill_and_a_rebal
 
     store.query_shards("VACUUM {vistory}")
     with Session(store.properties) as session:
-        perform(session, "compact", {"allow_locks": True, "full_speed": True}, LAUNCH, Notices())
+        perform(Compact, session, {"allow_locks": True, "full_speed": True}, LAUNCH, Notices())
     before = report(store).as_json()
     assert (
         before["totals"]["disk_returned_bytes"]

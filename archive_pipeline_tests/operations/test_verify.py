@@ -7,7 +7,7 @@ import pytest
 from archive_pipeline.errors import Refusal
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations import verify as verifying
+from archive_pipeline.operations.verify import operation as verifying
 from archive_pipeline.operations.verify import screen
 from archive_pipeline.operations.verify.screen import Screen
 from archive_pipeline_tests.support.engine import archive, journal

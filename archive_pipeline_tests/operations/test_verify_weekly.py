@@ -10,7 +10,8 @@ from archive_pipeline.journal.verifications import Standing, record_examination
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import read_assurance, read_freshness
 from archive_pipeline.postgres.stop import Stop
-from archive_pipeline.session.session import INTERRUPTED, Session
+from archive_pipeline.session.execution import INTERRUPTED
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.archive_record import SCHEMA
 from archive_pipeline_tests.support.engine import archive, journal

@@ -6,8 +6,8 @@ import pytest
 from psycopg import sql
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.hold import add_named, list_named, remove_named
-from archive_pipeline.selection.external_ids import key_among, record_among
+from archive_pipeline.operations.hold import HoldOptions, add_named, list_named, remove_named
+from archive_pipeline.selection.naming import NamingOptions
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
@@ -15,6 +15,10 @@ from archive_pipeline_tests.support.engine import LAUNCH, archive
 from archive_pipeline_tests.support.external_ids import give_key, merge, on_keys, wipe
 from archive_pipeline_tests.support.history import adopt
 from archive_pipeline_tests.support.resharding import reshard
+
+
+def record_among(session, values):
+    return next(iter(NamingOptions.parse(values).find_etalons(session).etalon_ids), None)
 
 
 def find(store, external_id, **narrowing):
@@ -45,7 +49,7 @@ def refusal(store, external_id, **narrowing):
 )
 def test_a_value_that_may_not_be_what_was_meant_is_refused(values, words):
     with pytest.raises(Refusal, match=words):
-        key_among(values)
+        NamingOptions.parse(values)
 
 
 @pytest.mark.shards(4)
@@ -152,7 +156,7 @@ def test_holds_follow_a_merge_and_never_guess_while_the_archive_is_down(empty_st
 
     def held(action, external_id, *arguments, **narrowing):
         with Session(store.properties) as session:
-            report = action(session, {"external_id": external_id, **narrowing}, *arguments)
+            report = action(session, HoldOptions(external_id=external_id, **narrowing), *arguments)
         return {hold.etalon_id for hold in report.holds}
 
     for id in "LW":

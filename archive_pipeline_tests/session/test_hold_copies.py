@@ -10,6 +10,7 @@ from archive_pipeline.operations.hold import list_named, remove_holds
 from archive_pipeline.operations.status.overview import read_overview
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.selection.holds import list_holds
+from archive_pipeline.selection.naming import EtalonsOptions
 from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.engine import LAUNCH, archive, journal
 from archive_pipeline_tests.support.growth import rebalance
@@ -90,7 +91,7 @@ def test_a_hold_that_the_live_node_lost_counts_in_listings_and_comes_back(store,
 
     assert any("missing all or part of 3 holds" in note for note in checked(store).notes)
     with Session(store.properties) as session:
-        listing = list_named(session, {})
+        listing = list_named(session, EtalonsOptions())
         assert (len(listing.holds), listing.wiped, read_overview(session).holds) == (3, [wiped.id], 3)
         assert [row[3] for row in listing.table("").rows if row[0] == wiped.id] == ["wiped"]
     assert archive(store, dry_run=True).totals.moved == 0

@@ -11,7 +11,7 @@ from archive_pipeline.session import standbys
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.session.standby_rosters import Roster
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import EAGER, LAUNCH, archive
@@ -92,7 +92,7 @@ def test_a_worker_waits_for_one_that_only_the_planning_saw(
     monkeypatch.setattr(standbys, "PATIENCE_SECONDS", 0)
 
     with Session(store.properties) as planning, Session(store.properties) as worker:
-        [work] = start_operation(planning, parse_parameters(EAGER), LAUNCH).passes
+        [work] = start_operation(planning, Parameters.parse(EAGER), LAUNCH).passes
         stop(standby)
         report = PassRunner(worker).run(work, Observer())
 

@@ -10,7 +10,7 @@ from dagster import ScheduleDefinition
 from dagster._utils.schedules import schedule_execution_time_iterator
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.operations_file import parse_cron
+from archive_pipeline.settings.cron import parse_cron
 
 SUNDAY = datetime(2027, 1, 3, tzinfo=UTC)
 
@@ -131,7 +131,7 @@ def test_a_file_with_no_cron_is_read_without_dagster(tmp_path):
     (tmp_path / "operations.yaml").write_text("operations:\n  nightly: {timezone: UTC}")
     script = """
 import pathlib, sys
-from archive_pipeline.settings.operations_file import load_operations
+from archive_pipeline.execution.operations_file import load_operations
 assert load_operations(pathlib.Path(sys.argv[1])) and "dagster" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, tmp_path / "backend.properties"], check=True)

@@ -2,11 +2,11 @@ import pytest
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.settings.parameters import Parameters, parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 
 
 def test_defaults():
-    assert parse_parameters({}).model_dump(exclude_none=True) == {
+    assert Parameters.parse({}).model_dump(exclude_none=True) == {
         "etalon_block_size": 10_000,
         "full_scan": False,
         "revision_block_size": 20_000,
@@ -45,9 +45,9 @@ def test_defaults():
     ],
 )
 def test_values_are_read_and_survive_a_dump(name, given, expected):
-    parameters = parse_parameters({name: given})
+    parameters = Parameters.parse({name: given})
     assert getattr(parameters, name) == expected
-    assert parse_parameters(parameters.model_dump(mode="json", exclude_none=True)) == parameters
+    assert Parameters.parse(parameters.model_dump(mode="json", exclude_none=True)) == parameters
     assert Parameters.model_validate_json(parameters.model_dump_json()) == parameters
 
 
@@ -57,7 +57,7 @@ def test_values_are_read_and_survive_a_dump(name, given, expected):
 )
 def test_a_slip_never_widens_a_selection(name, value):
     with pytest.raises(Refusal, match=f"^{name}: "):
-        parse_parameters({name: value})
+        Parameters.parse({name: value})
 
 
 @pytest.mark.parametrize(
@@ -92,14 +92,14 @@ def test_a_slip_never_widens_a_selection(name, value):
 )
 def test_a_bad_value_is_refused_by_name(name, value, cause):
     with pytest.raises(Refusal, match=f"^{name}: .*({cause})"):
-        parse_parameters({name: value})
+        Parameters.parse({name: value})
 
 
 def test_every_mistake_is_listed():
     with pytest.raises(
         Refusal, match=r"keep_days: .*\n'registry' is not a parameter. Did you mean registries"
     ):
-        parse_parameters({"registry": "person", "keep_days": -1})
+        Parameters.parse({"registry": "person", "keep_days": -1})
 
 
 @pytest.mark.parametrize(
@@ -113,10 +113,10 @@ def test_every_mistake_is_listed():
 )
 def test_a_selection_that_can_do_nothing_is_refused(values):
     with pytest.raises(Refusal, match="selects nothing") as caught:
-        parse_parameters(values)
+        Parameters.parse(values)
     assert all(name in str(caught.value) for name in values)
 
 
 def test_kinds_are_those_switched_on():
     assert Parameters().kinds == tuple(Kind)
-    assert parse_parameters({"archive_relations": False}).kinds == (Kind.RECORD, Kind.CLASSIFIER)
+    assert Parameters.parse({"archive_relations": False}).kinds == (Kind.RECORD, Kind.CLASSIFIER)

@@ -1,9 +1,7 @@
 """A cold tier in a directory, and running freeze in the test's process."""
 
-from archive_pipeline.operations import freeze as freezing
-from archive_pipeline.session.observer import Observer
-from archive_pipeline.session.session import Session
-from archive_pipeline_tests.support.engine import LAUNCH
+from archive_pipeline.operations.freeze.operation import Freeze
+from archive_pipeline_tests.support.operations import perform_on
 
 
 class Directory:
@@ -28,12 +26,9 @@ def with_cold_tier(store, archive="other", **options):
 
 
 def freeze(store, *, observer=None, on_site=None, **values):
-    """The `FreezeReport`. By default it freezes all, and does not vacuum. `on_site` gets the `Session`."""
-    with Session(store.properties) as session:
-        if on_site:
-            on_site(session)
-        values = {"older_than_days": 0, "vacuum": False, "full_speed": True} | values
-        return freezing.freeze(session, values, LAUNCH, observer or Observer())
+    """The `FreezeOutcome`. By default it freezes all, and does not vacuum. `on_site` gets the `Session`."""
+    values = {"older_than_days": 0, "vacuum": False, "full_speed": True} | values
+    return perform_on(store, Freeze, values, observer, on_site)
 
 
 def assert_tidy(store):

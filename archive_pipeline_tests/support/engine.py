@@ -13,7 +13,7 @@ from archive_pipeline.operations.run.plan import start_operation
 from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
@@ -25,7 +25,7 @@ LAUNCH = Launch("tester")
 def archive(store, *, observer=None, after_start=None, **parameters):
     """The `Report`. By default it keeps 1 and does not vacuum. `after_start` gets the `Session`."""
     with Session(store.properties) as session:
-        plan = start_operation(session, parse_parameters(EAGER | parameters), LAUNCH, observer=observer)
+        plan = start_operation(session, Parameters.parse(EAGER | parameters), LAUNCH, observer=observer)
         if after_start:
             after_start(session)
         runner = PassRunner(session)

@@ -1,20 +1,14 @@
 """Runs rebalance in the test's process, and looks at where the archive's parts are."""
 
-from archive_pipeline.operations import rebalance as rebalancing
-from archive_pipeline.session.observer import Observer
-from archive_pipeline.session.session import Session
-from archive_pipeline_tests.support.engine import LAUNCH
+from archive_pipeline.operations.rebalance.operation import Rebalance
+from archive_pipeline_tests.support.operations import perform_on
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
 
 
 def rebalance(store, *, move=True, observer=None, on_site=None, **values):
-    """The `RebalanceReport`. `on_site` gets the `Session`."""
-    with Session(store.properties) as session:
-        if on_site:
-            on_site(session)
-        values = {"full_speed": True} | values
-        return rebalancing.rebalance(session, values, LAUNCH, observer or Observer(), move=move)
+    """The `RebalanceOutcome`. `on_site` gets the `Session`."""
+    return perform_on(store, Rebalance, {"full_speed": True} | values, observer, on_site, confirmed=move)
 
 
 def shards_on(database, table="record_vistory"):

@@ -3,16 +3,17 @@
 import threading
 from concurrent.futures import Future
 
-from archive_pipeline.operations import verify as verifying
-from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
+from archive_pipeline.errors import Failure
+from archive_pipeline.operations.adopt import Adopt
 from archive_pipeline.operations.hold import add_holds, remove_holds
-from archive_pipeline.operations.purge import purge as purging
-from archive_pipeline.operations.restore import restore as restoring
-from archive_pipeline.operations.restore.plan import SELECTORS, parse_request
+from archive_pipeline.operations.purge.operation import Purge
+from archive_pipeline.operations.restore.operation import Restore
+from archive_pipeline.operations.verify.operation import Verify
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import Parameters, parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import LAUNCH
+from archive_pipeline_tests.support.operations import perform_on
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
@@ -29,15 +30,26 @@ class Notices(Observer):
         return wait_until(lambda: next((text for text in self.said if words in text), None), repr(words))
 
 
-def restore(store, *etalons, hold=False, repair=False, observer=None, on_site=None, **values):
-    """The `Report`. With no etalon and no selector it restores everything. `on_site` gets the `Session`."""
-    everything = not (etalons or any(option.name in values for option in SELECTORS))
-    named = {"etalons": [str(etalon.id) for etalon in etalons]} if etalons else {}
-    request = parse_request(values | named | {"all": everything, "hold": hold, "repair": repair})
-    with Session(store.properties) as session:
-        if on_site:
-            on_site(session)
-        return restoring.restore(session, request, LAUNCH, observer or Observer())
+_SELECTORS = {
+    "operation_id",
+    "operation",
+    "since",
+    "backfill",
+    "external_id",
+    "registries",
+    "classifiers",
+    "shards",
+}
+
+
+def _naming(etalons):
+    return {"etalons": [str(etalon.id) for etalon in etalons]} if etalons else {}
+
+
+def restore(store, *etalons, observer=None, on_site=None, **values):
+    """The `RestoreOutcome`. With no etalon and no selector it restores everything."""
+    everything = not (etalons or values.keys() & _SELECTORS)
+    return perform_on(store, Restore, values | _naming(etalons) | {"all": everything}, observer, on_site)
 
 
 def hold(store, *etalons, observer=None):
@@ -52,31 +64,35 @@ def remove_hold(store, etalon):
         return remove_holds(session, [etalon.id], LAUNCH)
 
 
-def verify(store, kinds=None, observer=None, **parameters):
-    with Session(store.properties) as session:
-        return verifying.verify(session, parse_parameters(parameters), observer or Observer(), kinds)
+class Verified:
+    """A `VerifyOutcome` that also has the fields of its findings, such as `faults`."""
+
+    def __init__(self, outcome):
+        self._outcome = outcome
+
+    def __getattr__(self, name):
+        return getattr(self._outcome if hasattr(self._outcome, name) else self._outcome.findings, name)
 
 
-def purge(store, *etalons, erase=True, observer=None, limits=None, **options):
-    with Session(store.properties) as session:
-        return purging.purge(
-            session,
-            [etalon.id for etalon in etalons],
-            parse_parameters(limits or {}),
-            LAUNCH,
-            observer or Observer(),
-            erase=erase,
-            **options,
-        )
+def verify(store, kinds=None, observer=None, **values):
+    outcome = perform_on(store, Verify.of_kinds(kinds), values, observer)
+    # Otherwise a verification that an error has ended would pass for one that found no fault.
+    assert outcome.status != "FAILED" or outcome.findings.faults, outcome.headline
+    return Verified(outcome)
+
+
+def purge(store, *etalons, erase=True, observer=None, limits=None, mass_wipe=False, only=None):
+    values = _naming(etalons) | (limits or {}) | {"confirm_mass_wipe": mass_wipe}
+    return perform_on(store, Purge, values, observer, confirmed=erase, listing=only)
 
 
 def adopt(store, *renames, yes=True, take_over=False, observer=None):
     """The lines that it shows. A rename is "old=new"."""
-    with Session(store.properties) as session:
-        differences = find_differences(session, parse_renames(renames), take_over=take_over)
-        if yes:
-            accept(session, differences, Parameters(), LAUNCH, observer or Observer())
-        return differences.lines
+    values = {"take_over": take_over} | ({"rename": renames} if renames else {})
+    outcome = perform_on(store, Adopt, values, observer, confirmed=yes)
+    if outcome.status != "COMPLETED":
+        raise Failure(outcome.message)
+    return outcome.differences.lines
 
 
 def in_archive(store, statement, parameters=None):

@@ -1,18 +1,13 @@
 """Running expire in the test's process."""
 
-from archive_pipeline.operations import expire as expiring
-from archive_pipeline.session.observer import Observer
-from archive_pipeline.session.session import Session
-from archive_pipeline_tests.support.engine import LAUNCH
+from archive_pipeline.operations.expire.operation import Expire
+from archive_pipeline_tests.support.operations import perform_on
 
 
 def expire(store, keep_days=0, *, erase=True, only=None, observer=None, on_site=None, **values):
     """The `Receipt`. By default it erases all that today's reads don't need. `on_site` gets the `Session`."""
-    with Session(store.properties) as session:
-        if on_site:
-            on_site(session)
-        values = {"keep_days": keep_days, "full_speed": True} | values
-        return expiring.expire(session, values, LAUNCH, observer or Observer(), erase=erase, only=only)
+    values = {"keep_days": keep_days, "full_speed": True} | values
+    return perform_on(store, Expire, values, observer, on_site, confirmed=erase, listing=only)
 
 
 def staying(receipt):

@@ -1,25 +1,19 @@
-"""Setting a deployment up: init, check and adopt."""
+"""Setting a deployment up: init and check."""
 
 import os
 import shlex
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from archive_pipeline.cli.command import command, reporting
-from archive_pipeline.cli.options import Json, Properties, Reason, UnreadProperties, flags_for, given
-from archive_pipeline.errors import Failure, Refusal, refuse_any
-from archive_pipeline.gate.pause import wait_before_starting
-from archive_pipeline.journal.executions import Launch
-from archive_pipeline.operations.adopt import accept, find_differences, parse_renames
+from archive_pipeline.cli.options import Json, Properties, UnreadProperties
+from archive_pipeline.errors import Failure, Refusal
+from archive_pipeline.execution import operations_file
 from archive_pipeline.operations.check import READY, check_installation
-from archive_pipeline.session.session import this_user
-from archive_pipeline.settings import operations_file
-from archive_pipeline.settings.options import parameter_options
-from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, parse_parameters
 from archive_pipeline.settings.system import Key, properties_path
 
 _NEXT_STEPS = """
@@ -74,7 +68,7 @@ def init(
 
 
 def write_missing(directory: Path) -> dict[str, bool]:
-    """Whether each file was written. Whatever already has its name stays as it is, a dangling link too."""
+    """Writes the files that do not exist, and says of each whether it did. A dangling link exists too."""
     contents = {
         PROPERTIES: _template(PROPERTIES) + "".join(map(_entry, Key)),
         operations_file.FILE_NAME: _template(operations_file.FILE_NAME),
@@ -98,7 +92,7 @@ def _entry(key: Key) -> str:
 
 
 def _instance_settings() -> str:
-    """The package's own dagster.yaml, without its opening comment, which speaks of SQLite."""
+    """Returns the package's own dagster.yaml, without its opening comment, which speaks of SQLite."""
     text = (files("archive_pipeline.defs") / "dagster.yaml").read_text(encoding="utf-8")
     return text[text.index("\n\n") + 1 :]
 
@@ -142,52 +136,3 @@ def check(properties: Properties = None, as_json: Json = False) -> None:
         if findings.problems:
             raise typer.Exit(Refusal.exit_status)
         output.say(READY, style="green")
-
-
-@flags_for(parameter_options(*LIMIT_PARAMETERS))
-def adopt(
-    yes: Annotated[bool, typer.Option("--yes", help="Accept the differences.")] = False,
-    rename: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="OLD=NEW",
-            help="A column that the platform renamed. Its archived values get the new name.",
-        ),
-    ] = None,
-    take_over: Annotated[
-        bool,
-        typer.Option(
-            "--take-over",
-            help="This archive replaces the one at its former addresses: forget them, and own the cold tier.",
-        ),
-    ] = False,
-    reason: Reason = None,
-    properties: Properties = None,
-    as_json: Json = False,
-    **flags: Any,
-) -> None:
-    """Accept new addresses, columns or shards, or another archive.
-
-    Shows how they differ from what was recorded. Only --yes accepts.
-    """
-    with command(properties, as_json) as (session, output):
-        limits, launch = parse_parameters(given(flags)), Launch(this_user(), reason=reason)
-        renames = parse_renames(rename or ())
-        if yes:
-            with output.progress("Adopting") as observer:
-                wait_before_starting(session, observer)
-        differences, operation_id = find_differences(session, renames, take_over=take_over), None
-        if yes and not differences.lines:
-            refuse_any(differences.tier_problems)
-        for line in differences.lines:
-            output.say(f"{line}.")
-        output.notes(differences.warnings)
-        if not differences.lines:
-            output.say("The store is as the archive recorded it. There is nothing to adopt.")
-        elif yes:
-            with output.progress("Adopting") as observer:
-                operation_id = accept(session, differences, limits, launch, observer)
-            output.say(f"Operation {operation_id} (adopt): accepted.")
-        else:
-            output.say("Nothing was changed. Accept this with --yes.")
-        output.document({"operation_id": operation_id, "accepted": bool(operation_id), **asdict(differences)})

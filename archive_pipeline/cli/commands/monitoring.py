@@ -5,18 +5,19 @@ from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from archive_pipeline.cli.command import command
-from archive_pipeline.cli.options import Json, Properties
+from archive_pipeline.cli.options import Json, Properties, flags_for, given
 from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.pages import check_page_path, write_page
 from archive_pipeline.errors import Refusal
+from archive_pipeline.execution.operations_file import find_operation
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.coverage import Periods
-from archive_pipeline.journal.executions import ExecutionRecord
+from archive_pipeline.journal.executions import ExecutionRecord, Mode
 from archive_pipeline.journal.verifications import listed
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import report as reporting
@@ -32,8 +33,6 @@ from archive_pipeline.operations.status import (
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.reports.report import size
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.jobs import Job
-from archive_pipeline.settings.operations_file import find_operation
 from archive_pipeline.settings.parameters import (
     Parameters,
 )
@@ -59,7 +58,7 @@ _MAX_AGE = (
     "Exit with 1 if some kind, registry or classifier has had no complete pass on a shard for this long. "
     "With --operation, if that one's job is overdue."
 )
-_LACKING = {Job.ARCHIVE: "complete pass", Job.VERIFY: "verification without faults"}
+_LACKING: dict[str, str] = {Mode.ARCHIVE: "complete pass", Mode.VERIFY: "verification without faults"}
 _OPERATION = "Show only this one from operations.yaml, and check only what it selects."
 _PROMETHEUS = "Print only metrics, in Prometheus's text format. A database that is down is a metric too."
 
@@ -87,15 +86,15 @@ def status(
         if max_age_hours is not None and not max_age_hours >= 0:
             raise Refusal(f"--max-age-hours must be 0 or more, not {max_age_hours:g}.")
         named = None if operation is None else find_operation(session.settings.path, operation)
-        job, selection = (named.job, named.parameters) if named else (Job.ARCHIVE, Parameters())
+        job, selection = (named.job, named.parameters) if named else (Mode.ARCHIVE, Parameters())
         pause = _show_pause(session, output)
         executions = read_executions(session, limit, operation)
         waits = read_waits(session, executions)
         _show_executions(output, executions, waits, operation)
-        verification = _show_verification(session, output, selection.shards if job is Job.VERIFY else None)
+        verification = _show_verification(session, output, selection.shards if job == Mode.VERIFY else None)
         if max_age_hours is None and not as_json:
             return
-        is_upkeep = job is not Job.ARCHIVE
+        is_upkeep = job != Mode.ARCHIVE
         freshness = read_rounds(session, named) if named and is_upkeep else read_freshness(session, selection)
         overdue = [] if max_age_hours is None else freshness.overdue(max_age_hours)
         shards = sorted({shard for each in overdue for shard in each.shards})
@@ -125,21 +124,20 @@ def status(
             raise typer.Exit(1)
 
 
+@flags_for(reporting.ReportOptions.declared())
 def report(
-    since: Annotated[
-        str, typer.Option(metavar="DATE", help=reporting.SINCE.meaning.removesuffix(" Required."))
-    ],
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the report as a page.")
     ] = None,
     properties: Properties = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Show by month and scope what was archived, restored, frozen and erased, and the disk returned."""
     with command(properties, as_json, despite_limits=True) as (session, output):
         if html is not None:
             check_page_path(html, session.settings.path, "report.html")
-        found = reporting.report(session, since)
+        found = reporting.report(session, reporting.ReportOptions.parse(given(flags)))
         for table in found.tables():
             output.table(*table)
         output.notes(found.notes)
@@ -152,7 +150,7 @@ def report(
 
 
 def _print_metrics(session: Session, output: Output) -> None:
-    """The exit status is 0 also while a source is down, so that a script still publishes that metric."""
+    """Prints the metrics. It exits with 0 even while a source is down, so that a script publishes that."""
     from archive_pipeline.operations.status.metrics import exposition
     from archive_pipeline.operations.status.overview import read_overview
 
@@ -163,7 +161,7 @@ def _print_metrics(session: Session, output: Output) -> None:
 
 
 def _show_pause(session: Session, output: Output) -> dict[str, object]:
-    """Returns its part of the document. The journal is still worth reading while the live store is down."""
+    """Prints any pause, and returns its part of the document. A live store that is down is only a note."""
     try:
         pause = current_pause(session)
     except DatabaseFailure as error:
@@ -175,7 +173,7 @@ def _show_pause(session: Session, output: Output) -> dict[str, object]:
 
 
 def _show_verification(session: Session, output: Output, shards: Collection[int] | None) -> object:
-    """Returns its part of the document."""
+    """Prints how much is verified, and returns its part of the document."""
     try:
         found = read_assurance(session, shards)
     except Refusal as refusal:

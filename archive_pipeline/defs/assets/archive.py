@@ -13,8 +13,9 @@ from archive_pipeline.defs.names import GROUP, SYSTEM_PARAMETERS
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.defs.run_tags import tag_run
 from archive_pipeline.errors import Failure
-from archive_pipeline.operations.verify import verify
-from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.execution.driver import perform
+from archive_pipeline.journal.executions import Status
+from archive_pipeline.operations.verify.operation import Verify
 
 system_parameters = dg.AssetSpec(
     SYSTEM_PARAMETERS,
@@ -62,21 +63,23 @@ def _check(grid: Grid) -> dg.AssetChecksDefinition:
         with installation.working(context):
             session, observer = installation.session(context), installation.observer(context)
             try:
-                findings = verify(session, Parameters(), observer, [grid.kind], installation.launch(context))
+                outcome = perform(
+                    Verify.of_kinds([grid.kind]), session, {}, installation.launch(context), observer
+                )
             except NoArchive as absence:
                 return dg.AssetCheckResult(passed=True, metadata={"result": f"Nothing to verify. {absence}"})
-            if findings.stopped and not findings.faults:
-                raise Failure(findings.headline)
-            tag_run(context, findings.gist)
-            if findings.operation_id:
+            if outcome.status is not Status.COMPLETED and not outcome.fault_messages():
+                raise Failure(outcome.headline)
+            tag_run(context, outcome.run_summary)
+            if outcome.operation_id:
                 note_own_result(context, session, grid)
         return dg.AssetCheckResult(
-            passed=not findings.faults,
+            passed=not outcome.fault_messages(),
             # A description would be read as Markdown, and the result holds users' text.
             metadata={
-                "result": findings.headline,
-                **({"notes": "\n".join(findings.notes)} if findings.notes else {}),
-                **{str(name): count for name, count in findings.as_json()["totals"].items()},
+                "result": outcome.headline,
+                **({"notes": "\n".join(outcome.notes)} if outcome.notes else {}),
+                **{str(name): count for name, count in outcome.as_json()["totals"].items()},
             },
         )
 

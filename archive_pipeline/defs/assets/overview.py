@@ -14,7 +14,8 @@ from archive_pipeline.journal.verifications import listed
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import Assurance, latest_executions, wording
 from archive_pipeline.operations.status.overview import Section, read_overview
-from archive_pipeline.reports.report import TextTable, size
+from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.reports.report import size
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.moments import spelled
 from archive_pipeline.settings.system import Key, properties_path

@@ -15,7 +15,7 @@ from archive_pipeline.defs.names import BACKFILL_TAG
 from archive_pipeline.errors import nearest, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import KIND_SWITCHES, Parameters, parse_parameters
+from archive_pipeline.settings.parameters import KIND_SWITCHES, Parameters
 from archive_pipeline.store.scopes import names_of
 
 SHARDS = "archive_pipeline_shards"
@@ -143,7 +143,7 @@ class Backfill:
 
     def parameters(self, config: Mapping[str, object]) -> Parameters:
         """Returns the parameters for this kind and the selected shards. Refuses a conflicting config."""
-        given = parse_parameters(config)
+        given = Parameters.parse(config)
         refuse_any(self._contradictions(given) + ([] if given.dry_run else self._forgotten_assets()))
         narrowed = {
             **{switch: kind is self.grid.kind for kind, switch in KIND_SWITCHES.items()},

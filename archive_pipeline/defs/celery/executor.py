@@ -22,8 +22,9 @@ from archive_pipeline.defs.resources import watching
 from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.journal.executions import Journal, Status
 from archive_pipeline.kinds import Kind
+from archive_pipeline.session.execution import INTERRUPTED
 from archive_pipeline.session.heartbeat import heartbeat
-from archive_pipeline.session.session import INTERRUPTED, Session
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import properties_path
 
 _SENDER_SETTINGS = {

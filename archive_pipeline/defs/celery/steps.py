@@ -32,7 +32,7 @@ from archive_pipeline.defs.celery.broker import (
 from archive_pipeline.defs.names import CELERY_VARIABLE
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS
-from archive_pipeline.session.session import INTERRUPTED
+from archive_pipeline.session.execution import INTERRUPTED
 
 Result = TypeVar("Result")
 

@@ -8,7 +8,7 @@ from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations import check
-from archive_pipeline.reports.report import TextTable
+from archive_pipeline.reports.outcome import TextTable
 
 
 @command_job()

@@ -14,7 +14,7 @@ from archive_pipeline.defs.config import (
 )
 from archive_pipeline.defs.names import OURS_TAG
 from archive_pipeline.defs.resources import Installation
-from archive_pipeline.settings.options import Option
+from archive_pipeline.settings.model import OptionField
 
 Command = Callable[[dg.OpExecutionContext, Installation, dict[str, Any]], None]
 
@@ -24,7 +24,7 @@ JOB_TAGS = {OURS_TAG: "true", "dagster/retry_strategy": "ALL_STEPS"}
 
 
 def command_job(
-    *options: Option, defaults: bool = True
+    *options: OptionField, defaults: bool = True
 ) -> Callable[[Command], Callable[[], dg.JobDefinition]]:
     """Turns a function into a factory of a job with its name and docstring, and `options` as its run config.
 
@@ -39,7 +39,6 @@ def command_job(
             getdoc(command),
             config_class(f"{name}_config", options, defaults=defaults),
             command,
-            JOB_TAGS,
         )
 
     return lambda command: cache(partial(build, command))
@@ -51,9 +50,9 @@ def one_step_job(
     description: str | None,
     config_type: type[OptionsConfig],
     command: Command,
-    tags: Mapping[str, str],
+    tags: Mapping[str, str] = JOB_TAGS,
 ) -> dg.JobDefinition:
-    """Its step never goes to Celery."""
+    """Makes a job whose one step calls `command` with the run config. That step never goes to Celery."""
 
     @dg.op(name=step_name, description=description, out=dg.Out(dg.Nothing))
     def step(

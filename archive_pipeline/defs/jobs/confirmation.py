@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import dagster as dg
 
-from archive_pipeline.settings.options import Option
+from archive_pipeline.settings.model import OptionField
 
-CONFIRM = Option(
-    "confirm", "Omit it to get the listing. To erase, type the text that the listing ends with.", str, None
+CONFIRM = OptionField(
+    "confirm", "Omit it to get the listing. To erase, type the text that the listing ends with.", str
 )
 _GOOD_FOR_SECONDS = 3600
 _CODE_LENGTH = 8
@@ -63,7 +63,7 @@ class Confirmation:
 
 
 def _seconds_between(earlier: dg.RunRecord, later: dg.RunRecord) -> float:
-    """From the end of one run to the launch of another.
+    """Returns the time from the end of one run to the launch of another.
 
     Dagster's database stamps a run's creation. Its start and end are by its own host's clock, so only their
     difference can be trusted.

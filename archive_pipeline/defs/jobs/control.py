@@ -14,13 +14,14 @@ from archive_pipeline.defs.resources import Installation
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.operations import pause as pausing
 from archive_pipeline.operations import system_parameters as editing
-from archive_pipeline.reports.report import TextTable
+from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.settings.editing import Change
-from archive_pipeline.settings.options import REASON, Option
+from archive_pipeline.settings.model import OptionField
+from archive_pipeline.settings.parameters import REASON
 from archive_pipeline.settings.system import Key, Settings, load_settings, properties_path, shown_parameters
 
 
-@command_job(pausing.UNTIL, REASON)
+@command_job(*pausing.PauseOptions.declared(), REASON)
 def pause(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Makes every operation on every host wait, and ends when the batches in flight have ended.
 
@@ -30,28 +31,27 @@ def pause(context: dg.OpExecutionContext, installation: Installation, config: di
         installation.session(context, despite_limits=True),
         installation.launch(context, config["reason"]),
     )
-    report = pausing.pause(session, config["until"], launch, installation.observer(context))
-    installation.show(context, report.headline, notes=report.notes, result=report.headline)
+    outcome = pausing.pause(session, config["until"], launch, installation.observer(context))
+    installation.conclude(context, outcome)
 
 
 @command_job()
 def resume(context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]) -> None:
     """Ends the pause, so that waiting operations continue."""
     session = installation.session(context, despite_limits=True)
-    report = pausing.resume(session, installation.observer(context))
-    installation.show(context, report.headline, notes=report.notes, result=report.headline)
+    outcome = pausing.resume(session, installation.observer(context))
+    installation.conclude(context, outcome)
 
 
 @command_job(
-    Option("threads", Key.THREADS.meaning, int, None),
-    Option("threads.cluster", Key.CLUSTER_THREADS.meaning, int, None),
-    Option("keep.days", Key.KEEP_DAYS.meaning, int, None),
-    Option("truncate", Key.TRUNCATE.meaning, bool, None),
-    Option(
+    OptionField("threads", Key.THREADS.meaning, int),
+    OptionField("threads.cluster", Key.CLUSTER_THREADS.meaning, int),
+    OptionField("keep.days", Key.KEEP_DAYS.meaning, int),
+    OptionField("truncate", Key.TRUNCATE.meaning, bool),
+    OptionField(
         "confirm_truncate",
         "To turn truncate on, launch without this first. That run shows the text to type here.",
         str,
-        None,
     ),
     REASON,
 )

@@ -1,9 +1,9 @@
 """The jobs that create, change and remove an operation in operations.yaml."""
 
-from dataclasses import replace
 from typing import Any
 
 import dagster as dg
+from pydantic import Field
 
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.jobs.command_job import command_job
@@ -12,38 +12,59 @@ from archive_pipeline.defs.jobs.named import job_name
 from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.defs.sensors.schedules import schedule_name, still_going
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.execution.operation import ScheduledErasureOptions
+from archive_pipeline.execution.operations_editing import (
+    Action,
+    Edit,
+    EditRequest,
+    described,
+    preview_edit,
+    spell,
+)
+from archive_pipeline.execution.operations_file import FILE_NAME, OWN_KEYS, NamedOperation
+from archive_pipeline.execution.registry import schedulable_jobs
+from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.named_operations import edit_operation
-from archive_pipeline.reports.report import TextTable
-from archive_pipeline.settings.jobs import OPTIONS, Job
-from archive_pipeline.settings.operations_editing import Action, Edit, Request, described, preview_edit, spell
-from archive_pipeline.settings.operations_file import FILE_NAME, OWN_KEYS, NamedOperation
-from archive_pipeline.settings.options import REASON, Option
-from archive_pipeline.settings.parameters import parse_names
+from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.settings.fields import Names
+from archive_pipeline.settings.model import OptionField, Options
+from archive_pipeline.settings.parameters import REASON
 from archive_pipeline.settings.system import Key, Settings
 
-_NAME = Option("name", "The operation's name: Latin letters, digits, _ and -. Required.", str)
-_CONFIRM = Option(
+_NAME = OptionField("name", "The operation's name: Latin letters, digits, _ and -. Required.", str)
+_CONFIRM = OptionField(
     "confirm",
     "For an operation that erases, launch without this first. That run shows the text to type.",
     str,
 )
-_UNSET = Option("unset", "The keys to remove from the operation, like cron,keep_days.", list)
 
 
-def _keys() -> list[Option]:
-    """Each option of each job, once."""
-    options: dict[str, Option] = {}
-    for option in (option for of_job in OPTIONS.values() for option in of_job):
-        jobs = [job for job in Job if any(each.name == option.name for each in OPTIONS[job])]
-        owners = "" if len(jobs) == len(Job) else f" For the job {' or '.join(jobs)}."
-        options.setdefault(option.name, replace(option, meaning=option.meaning + owners))
+class _Unset(Options):
+    unset: Names = Field(
+        default=None, description="The keys to remove from the operation, like cron,keep_days."
+    )
+
+
+def _keys() -> list[OptionField]:
+    """Returns an operation's own keys, and each option of each job once."""
+    jobs, options = schedulable_jobs(), dict[str, OptionField]()
+    for option in (option for model in jobs.values() for option in model.declared()):
+        owners = [job for job, model in jobs.items() if option.name in model.model_fields]
+        whose = "" if len(owners) == len(jobs) else f" For the job {' or '.join(owners)}."
+        options.setdefault(option.name, option._replace(description=option.description + whose))
     return [
-        Option("job", f"What it does: {', '.join(Job)}. A new operation archives if this is omitted.", str),
-        Option("cron", 'When its schedule launches it, in quotes, like "0 1 * * *".', str),
-        Option("timezone", "Of the cron and the window, like Europe/Moscow. UTC if it has none.", str),
-        Option("growth_revisions", "The sensor archive_growth launches it on shards that gained more.", int),
-        Option("erase_for_good", "The job expire requires it: history older than <keep_days> days.", str),
-        Option(
+        OptionField(
+            "job", f"What it does: {', '.join(jobs)}. A new operation archives if this is omitted.", str
+        ),
+        OptionField("cron", 'When its schedule launches it, in quotes, like "0 1 * * *".', str),
+        OptionField("timezone", "Of the cron and the window, like Europe/Moscow. UTC if it has none.", str),
+        OptionField(
+            "growth_revisions", "The sensor archive_growth launches it on shards that gained more.", int
+        ),
+        OptionField(
+            "erase_for_good", "The job expire requires it: history older than <keep_days> days.", str
+        ),
+        OptionField(
             "parameters", f"The keys below may also be written under this one, as in {FILE_NAME}.", object
         ),
         *options.values(),
@@ -62,7 +83,7 @@ def create_operation(
     _edit(context, installation, Action.CREATE, config)
 
 
-@command_job(_NAME, _UNSET, *_keys(), _CONFIRM, REASON, defaults=False)
+@command_job(_NAME, *_Unset.declared(), *_keys(), _CONFIRM, REASON, defaults=False)
 def change_operation(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:
@@ -99,10 +120,10 @@ def _edit(
     installation.show(context, headline, table, notes=notes, result=with_notes(headline, notes))
 
 
-def _request(action: Action, config: dict[str, Any]) -> Request:
+def _request(action: Action, config: dict[str, Any]) -> EditRequest:
     if not (name := config.pop("name", "").strip()):
         raise Refusal(f"name: it is required, as in `name: nightly`.\n{NOTHING_CHANGED}")
-    unset = parse_names(listed, "unset") if (listed := config.pop("unset", None)) else ()
+    unset = _Unset.parse({"unset": listed}).unset if (listed := config.pop("unset", None)) else None
     nested = config.pop("parameters", None) or {}
     if not isinstance(nested, dict):
         raise Refusal(f"parameters: it must have indented lines of `key: value`.\n{NOTHING_CHANGED}")
@@ -113,16 +134,16 @@ def _request(action: Action, config: dict[str, Any]) -> Request:
             )
         if key in (*OWN_KEYS, "parameters") or not isinstance(key, str):
             raise Refusal(f"{key} does not belong under parameters. Indent it less.\n{NOTHING_CHANGED}")
-    return Request(action, name, config | nested, unset)
+    return EditRequest(action, name, config | nested, unset or ())
 
 
 def _confirm_erasure(
     context: dg.OpExecutionContext, edit: Edit, settings: Settings, typed: str | None
 ) -> None:
-    """`dry_run` spares no confirmation, since the operation's own run config can switch it off."""
-    if edit.after and edit.after.job is Job.EXPIRE:
+    """Refuses an edit that erases, until it is confirmed. `dry_run` is no excuse: run config can undo it."""
+    if edit.after and isinstance(edit.after.options, ScheduledErasureOptions):
         effect = f"erase {edit.new['erase_for_good']} permanently, and ask nobody"
-    elif edit.after and edit.after.job is Job.ARCHIVE and settings.truncate:
+    elif edit.after and edit.after.job == Mode.ARCHIVE and settings.truncate:
         effect = f"delete revisions permanently, because {Key.TRUNCATE.short_name} is on"
     else:
         return
@@ -137,7 +158,7 @@ def _confirm_erasure(
 
 
 def _stop_stale_schedule(context: dg.OpExecutionContext, edit: Edit) -> list[str]:
-    """Dagster remembers by its name that a schedule is on, even after the schedule is gone."""
+    """Switches off a schedule that is new, gone or of another job. Dagster remembers its state by name."""
     old, new = edit.old, edit.new
     if "cron" in old and "cron" in new and "job" not in edit.changes:
         return []
@@ -146,7 +167,7 @@ def _stop_stale_schedule(context: dg.OpExecutionContext, edit: Edit) -> list[str
 
 
 def _reload(context: dg.OpExecutionContext, edit: Edit) -> list[str]:
-    """Each run reads its parameters from the file, so only the other keys require a reload."""
+    """Reloads the code location, unless only parameters changed: each run reads those from the file."""
     if edit.before and edit.after and not edit.changes.keys() & OWN_KEYS:
         return []
     if internals.reload_code_location(context):

@@ -8,7 +8,9 @@ import dagster as dg
 
 from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.resources import Installation
-from archive_pipeline.operations.forecast.figures import Figures, Forecast
+from archive_pipeline.execution.driver import perform
+from archive_pipeline.operations.forecast.figures import Figures, ForecastFigures
+from archive_pipeline.operations.forecast.operation import Forecast, ForecastOptions
 from archive_pipeline.operations.forecast.page import keeps_chart
 from archive_pipeline.operations.forecast.report import (
     example_of,
@@ -18,23 +20,20 @@ from archive_pipeline.operations.forecast.report import (
     spread_table,
     staying_table,
 )
-from archive_pipeline.operations.forecast.survey import (
-    FORECAST_OPTIONS,
-    parse_sample,
-    survey,
-)
-from archive_pipeline.reports.report import TextTable, size
-from archive_pipeline.settings.options import parameters_among
+from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.reports.report import size
 
 
-@command_job(*FORECAST_OPTIONS)
+@command_job(*ForecastOptions.declared())
 def forecast_archive(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:
     """Shows what each keep would free, per scope, in one read-only pass."""
-    parameters = parameters_among(config)
-    sample = parse_sample(config.get("sample"))
-    found = survey(installation.session(context), parameters, installation.observer(context), sample)
+    session, launch = installation.session(context), installation.launch(context)
+    outcome = perform(Forecast, session, config, launch, installation.observer(context))
+    if (found := outcome.figures) is None:
+        installation.conclude(context, outcome)
+        return
     # The chart is the only Markdown, and it holds no name from the store.
     chart = b64encode(keeps_chart(found).encode()).decode()
     registries, example = [((name,), each) for name, each in found.registries.items()], example_of(found)
@@ -58,9 +57,9 @@ def forecast_archive(
 
 
 def _by_keep(
-    found: Forecast, title: str, labels: list[str], groups: Iterable[tuple[Sequence[str], Figures]]
+    found: ForecastFigures, title: str, labels: list[str], groups: Iterable[tuple[Sequence[str], Figures]]
 ) -> TextTable:
-    """A row for each keep: with a column for each, the run's page breaks numbers in two."""
+    """Makes a table with a row for each keep. With a column for each, the page breaks numbers in two."""
     rows = [
         [*names, keep, f"{moved:,}", size(figures.freed_by_keep[keep])]
         for names, figures in groups

@@ -6,15 +6,12 @@ import dagster as dg
 
 from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.resources import Installation, with_notes
-from archive_pipeline.operations.history import Past, etalon_named, read_past, report
-from archive_pipeline.operations.history.answer import QUESTION_OPTIONS, parse_question
+from archive_pipeline.operations.history import Past, read_past, report
+from archive_pipeline.operations.history.options import HistoryOptions
 from archive_pipeline.operations.history.revisions import Entry
-from archive_pipeline.reports.report import TextTable
-from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS
-from archive_pipeline.settings.options import Option, parameter_options, parameters_among
-from archive_pipeline.settings.parameters import RULE_PARAMETERS
+from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.settings.parameters import Limits, Parameters
 
-_ETALON = Option("etalon", "The id of a record, relation or classification.", str, None)
 _MOST_ROWS = 500
 _NO_VALUES = (
     "Attribute values are not shown here, because Dagster would store them where we cannot erase them. An "
@@ -22,16 +19,18 @@ _NO_VALUES = (
 )
 
 
-@command_job(_ETALON, *EXTERNAL_ID_OPTIONS, *QUESTION_OPTIONS, *parameter_options(*RULE_PARAMETERS))
+@command_job(*(each for each in HistoryOptions.declared() if each.name not in Limits.model_fields))
 def show_history(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Shows an etalon's revisions and who changed which attributes, without the values.
 
     Give `etalon` or `external_id`. With `as_of` or `known_at` it also shows which revisions answered then.
     """
-    question, parameters = parse_question(config), parameters_among(config)
+    options = HistoryOptions.parse(config)
     session = installation.session(context, despite_limits=True)
-    etalon_id = etalon_named(session, config["etalon"], config)
-    past = read_past(session, etalon_id, question, parameters, installation.observer(context))
+    etalon_id = options.find_etalons(session).etalon_ids[0]
+    past = read_past(
+        session, etalon_id, options.question, Parameters.of(options), installation.observer(context)
+    )
 
     headline = f"{report.headline(past.history)} Dates with no zone are in UTC."
     if past.asked:
@@ -70,7 +69,7 @@ def _key(past: Past, entry: Entry) -> tuple[str, str]:
 
 
 def _origin(past: Past, entry: Entry) -> str:
-    """Without the external id, which may be personal data too."""
+    """Names the entry's origin without its external id, which may be personal data too."""
     origin_id = entry.details.origin_id
     return f"{past.history.source_of(origin_id).source_system or ''} {origin_id.hex[:8]}".lstrip()
 

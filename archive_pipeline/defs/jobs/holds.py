@@ -7,54 +7,51 @@ import dagster as dg
 
 from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.resources import Installation
-from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Status
-from archive_pipeline.operations.hold import HoldReport, add_named, list_named, remove_named
-from archive_pipeline.reports.report import Gist
-from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS
-from archive_pipeline.settings.options import REASON, etalons_option
+from archive_pipeline.operations.hold import (
+    HoldOptions,
+    HoldRemovalOptions,
+    HoldReport,
+    add_named,
+    list_named,
+    remove_named,
+)
+from archive_pipeline.reports.outcome import RunSummary
+from archive_pipeline.selection.naming import EtalonsOptions
+from archive_pipeline.settings.parameters import REASON
 
-_NAMING = (etalons_option("The ids of records, relations or classifications."), *EXTERNAL_ID_OPTIONS)
 # Dagster stores the whole table with the run.
 _MOST_SHOWN = 1000
 
 
-@command_job(*_NAMING, REASON)
+@command_job(*EtalonsOptions.declared(), REASON)
 def hold_add(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Protects etalons' revisions from any operation or purge. A record's relations and classifications too.
 
     Give `etalons` or `external_id`. The run ends when the batches in flight have ended.
     """
-    _require_a_name(config)
-    session, launch = (
-        installation.session(context, despite_limits=True),
-        installation.launch(context, config["reason"]),
-    )
-    _show(context, installation, add_named(session, config, launch, installation.observer(context)))
+    launch, options = installation.launch(context, config.pop("reason")), HoldOptions.parse(config)
+    session = installation.session(context, despite_limits=True)
+    _show(context, installation, add_named(session, options, launch, installation.observer(context)))
 
 
-@command_job(*_NAMING, REASON)
+@command_job(*EtalonsOptions.declared(), REASON)
 def hold_remove(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Removes holds, so that operations and purges process those etalons again.
 
     Give `etalons` or `external_id`.
     """
-    _require_a_name(config)
+    launch, options = installation.launch(context, config.pop("reason")), HoldRemovalOptions.parse(config)
     session = installation.session(context, despite_limits=True)
-    report = remove_named(session, config, installation.launch(context, config["reason"]))
+    report = remove_named(session, options, launch)
     _show(context, installation, report, removed=True)
 
 
-@command_job(*_NAMING)
+@command_job(*EtalonsOptions.declared())
 def hold_list(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Shows all holds, or those that `etalons` or `external_id` names. It changes nothing."""
     session = installation.session(context, despite_limits=True)
-    _show(context, installation, list_named(session, config))
-
-
-def _require_a_name(config: dict[str, Any]) -> None:
-    if not config.keys() & {option.name for option in _NAMING}:
-        refuse_any(["Say which: set etalons or external_id in the config."])
+    _show(context, installation, list_named(session, EtalonsOptions.parse(config)))
 
 
 def _show(
@@ -67,4 +64,4 @@ def _show(
         notes.append(f"The table has the first {_MOST_SHOWN:,}. For another, set etalons or external_id.")
     table = replace(report, holds=report.holds[:_MOST_SHOWN]).table(title)
     installation.show(context, headline, table, notes=notes, result=headline)
-    installation.sum_up(context, Gist(context.job_name, Status.COMPLETED, count, verb))
+    installation.sum_up(context, RunSummary(context.job_name, Status.COMPLETED, count, verb))

@@ -12,29 +12,29 @@ from archive_pipeline.defs.config import (
 from archive_pipeline.defs.jobs.archiving import archiving_graph
 from archive_pipeline.defs.jobs.command_job import JOB_TAGS, command_job, one_step_job
 from archive_pipeline.defs.jobs.ops import plan
-from archive_pipeline.defs.jobs.upkeep import conclude
 from archive_pipeline.defs.names import OPERATION_TAG
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.errors import Refusal
-from archive_pipeline.reports.report import TextTable
-from archive_pipeline.settings.jobs import OPTIONS, Job
-from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, load_operations
-from archive_pipeline.settings.options import REASON
+from archive_pipeline.execution.named import perform_named
+from archive_pipeline.execution.operations_file import FILE_NAME, NamedOperation, load_operations
+from archive_pipeline.execution.registry import schedulable_jobs
+from archive_pipeline.journal.executions import Mode
+from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.settings.parameters import REASON
 from archive_pipeline.settings.system import properties_path
-from archive_pipeline.upkeep import perform_named
 
 
 def job_name(operation: str) -> str:
     return f"operation_{operation.replace('-', '_')}"
 
 
-def operation_job(operation: NamedOperation) -> dg.JobDefinition:
+def named_job(operation: NamedOperation) -> dg.JobDefinition:
     name, tags = job_name(operation.name), {**JOB_TAGS, OPERATION_TAG: operation.name}
     description = (
         f"The job `{operation.job}`, with the parameters that `{operation.name}` has in {FILE_NAME} when the "
         "run starts. Run config overrides them."
     )
-    if operation.job is Job.ARCHIVE:
+    if operation.job == Mode.ARCHIVE:
         config = job_config(plan, OverridesConfig, operation=operation.name)
         return archiving_graph.to_job(name=name, description=description, config=config, tags=tags)
 
@@ -44,15 +44,16 @@ def operation_job(operation: NamedOperation) -> dg.JobDefinition:
         launch = installation.launch(context, overrides.pop("reason", None))
         session, observer = installation.session(context), installation.observer(context)
         outcome = perform_named(session, operation.job, operation.name, overrides, launch, observer)
-        conclude(context, installation, outcome)
+        installation.conclude(context, outcome)
 
-    config_type = config_class(f"{name}_config", [*OPTIONS[operation.job], REASON], defaults=False)
+    options = schedulable_jobs()[operation.job].declared()
+    config_type = config_class(f"{name}_config", [*options, REASON], defaults=False)
     # Steps and graphs share their names, and no operation's graph begins so.
     return one_step_job(name, f"step_of_{name}", description, config_type, command, tags)
 
 
 def usable_operations() -> tuple[list[NamedOperation], str | None]:
-    """The operations, or none and what is wrong with the file.
+    """Returns the operations, or none and what is wrong with the file.
 
     Raising would fail the whole code location, and with it the sensor that reports failures.
     """

@@ -15,12 +15,12 @@ from archive_pipeline.defs.names import BACKFILL_TAG, OPERATION_TAG, POOL
 from archive_pipeline.defs.resources import CommandInstallation, Installation
 from archive_pipeline.defs.run_tags import Ending, tag_run
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
+from archive_pipeline.execution.operations_file import FILE_NAME, NamedOperation, find_operation
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.operations.run.plan import ArchivePlan, Pass, journal_refusal, start_operation
-from archive_pipeline.reports.report import PassReport, TextTable, size, total, truncate_warning
-from archive_pipeline.settings.jobs import Job
-from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, find_operation
-from archive_pipeline.settings.parameters import Parameters, parse_parameters
+from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.reports.report import PassReport, size, total, truncate_warning
+from archive_pipeline.settings.parameters import Parameters
 
 # A run config that has all of these keys is a copy of the operation. Nobody types them all as overrides.
 # The copies that release 0.1.0 left have no full_scan.
@@ -52,7 +52,7 @@ def plan(
 
 @dg.op
 def archive_pass(context: dg.OpExecutionContext, installation: Installation, work: Pass) -> PassReport:
-    """The pass over one shard of one kind, which may have begun during an earlier step.
+    """Runs the pass over one shard of one kind, which may have begun during an earlier step.
 
     `finish` reports a stop or a failure.
     """
@@ -78,7 +78,7 @@ def finish(
         if backfill and BACKFILL_TAG in context.run.tags and report.status is not Status.FAILED:
             advice = [STOPPED] if report.status is Status.STOPPED else []
             advice = [DRY] if plan.operation.mode is Mode.DRY_RUN else advice
-            report = replace(report, notes=(*advice, *report.notes))
+            report = replace(report, notes=[*advice, *report.notes])
         installation.show_report(context, report)
         if plan.stopped:
             tag_run(context, ending=Ending.NOT_BEGUN)
@@ -93,13 +93,13 @@ def finish(
 
 
 def archiving() -> Any:
-    """The graph, for the job and for each asset."""
+    """Wires the steps, for the job and for each asset."""
     planned, passes = plan()
     return finish(planned, passes.map(archive_pass).collect())
 
 
 def _wording(mode: Mode, truncate: bool) -> tuple[str | None, str]:
-    """The label in a pass's lines of progress, and the name of its count of revisions."""
+    """Returns the label in a pass's lines of progress, and the name of its count of revisions."""
     if mode is Mode.TRUNCATE:
         return "deleting permanently", "deleted_for_good"
     if mode is Mode.DRY_RUN and truncate:
@@ -121,11 +121,11 @@ def _start(context: dg.OpExecutionContext, installation: Installation, config: P
     asked = given
     try:
         if operation and may_be_stale:
-            named = find_operation(session.settings.path, operation, Job.ARCHIVE)
+            named = find_operation(session.settings.path, operation, Mode.ARCHIVE)
             asked = {**named.parameters.model_dump(mode="json", exclude_none=True), **given}
             parameters = _parameters_of_operation(context, installation, named, given)
         else:
-            parameters = backfill.parameters(given) if backfill else parse_parameters(given)
+            parameters = backfill.parameters(given) if backfill else Parameters.parse(given)
         if session.settings.truncate and not parameters.dry_run and may_be_stale:
             refuse_unless_meant_to_delete(context, session.settings.path)
         if backfill and not parameters.dry_run:
@@ -154,8 +154,8 @@ def _parameters_of_operation(
     named: NamedOperation,
     overrides: Mapping[str, object],
 ) -> Parameters:
-    """Also puts them on the run's page, as the run config doesn't have them."""
-    parameters = parse_parameters({**named.parameters.model_dump(exclude_none=True), **overrides})
+    """Returns the file's parameters with the overrides, and shows them: the run config doesn't have them."""
+    parameters = Parameters.parse({**named.parameters.model_dump(exclude_none=True), **overrides})
     in_file, in_force = (each.model_dump(mode="json") for each in (named.parameters, parameters))
     differing = [name for name in in_file if in_force[name] != in_file[name]]
     rows = [
@@ -175,7 +175,7 @@ def _parameters_of_operation(
 
 
 def _refuse_stale_copy(named: NamedOperation, copy: Parameters, differing: list[str]) -> None:
-    """The growth sensor makes such copies, and earlier versions left them in Launchpads and past runs."""
+    """Refuses a full copy of an operation that has changed since. The growth sensor makes such copies."""
     # Fewer shards are no sign of an old copy, because the growth sensor takes only those that grew.
     narrowed = named.parameters.shards is None or {*(copy.shards or ())} <= {*named.parameters.shards}
     if stale := [name for name in differing if not (name == "shards" and narrowed)]:

@@ -8,7 +8,7 @@ import dagster as dg
 from archive_pipeline.defs.jobs.control import follow_settings
 from archive_pipeline.defs.jobs.named import check_operations_file, usable_operations
 from archive_pipeline.defs.sensors.common import described_sensor, once_configured
-from archive_pipeline.settings.operations_file import FILE_NAME
+from archive_pipeline.execution.operations_file import FILE_NAME
 from archive_pipeline.settings.system import load_settings, properties_path
 
 

@@ -19,11 +19,11 @@ from archive_pipeline.defs.jobs.named import job_name
 from archive_pipeline.defs.names import OPERATION_TAG, SENSOR_TAG
 from archive_pipeline.defs.sensors.common import described_sensor, once_configured
 from archive_pipeline.defs.sensors.schedules import still_going
+from archive_pipeline.execution.operations_file import FILE_NAME, NamedOperation, load_operations
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.status import grown_shards
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation, load_operations
 from archive_pipeline.settings.system import properties_path
 from archive_pipeline.settings.window import Window
 

@@ -12,7 +12,6 @@ from archive_pipeline.defs.sensors.common import described_sensor, is_ours, once
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.jobs import Job
 from archive_pipeline.settings.system import properties_path
 
 # How many of the latest runs, and of the latest executions, a tick looks at.
@@ -23,7 +22,7 @@ _NOT_BEGUN_OR_CUT_SHORT = [
     dg.DagsterRunStatus.FAILURE,
 ]
 # The modes that change no count of archived revisions.
-_KEEP_THE_COUNTS = (Job.VERIFY, Job.COMPACT, Mode.TRUNCATE)
+_KEEP_THE_COUNTS = (Mode.VERIFY, Mode.COMPACT, Mode.TRUNCATE)
 
 
 @described_sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)

@@ -3,7 +3,7 @@
 import dagster as dg
 
 from archive_pipeline.defs.names import OPERATION_TAG
-from archive_pipeline.settings.operations_file import FILE_NAME, NamedOperation
+from archive_pipeline.execution.operations_file import FILE_NAME, NamedOperation
 
 _FINISHED = (dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED)
 _UNFINISHED = [status for status in dg.DagsterRunStatus if status not in _FINISHED]

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from archive_pipeline.journal.executions import Status
-from archive_pipeline.reports.report import TextTable, size
+from archive_pipeline.journal.executions import Mode
+from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
+from archive_pipeline.reports.report import size
 from archive_pipeline.store.space import SpaceEstimate
 from archive_pipeline.store.store import LiveShard
 
@@ -27,7 +28,7 @@ class Candidate:
 
 
 def disk_needed(candidates: list[Candidate]) -> dict[int, int]:
-    """By node: room for the largest thing that is built anew, and as much again for its WAL."""
+    """Returns for each node the size of the largest thing that is built anew, and as much for its WAL."""
     needed: dict[int, int] = {}
     for each in candidates:
         if each.space and each.method:
@@ -40,21 +41,16 @@ def disk_needed(candidates: list[Candidate]) -> dict[int, int]:
 class Rewrite(NamedTuple):
     before: int
     after: int
-    outcome: str
+    state: str
     # Why it is still larger than it need be.
     cause: str | None = None
 
 
-@dataclass
-class Compaction:
-    candidates: list[Candidate]
-    # None when nothing was tried, and so nothing journalled.
-    operation_id: str | None = None
-    notes: list[str] = field(default_factory=list)
-    # Those that were begun.
+@dataclass(kw_only=True)
+class CompactOutcome(Outcome):
+    candidates: list[Candidate] = field(default_factory=list)
+    # The partitions whose compaction was begun.
     rewrites: dict[LiveShard, Rewrite] = field(default_factory=dict)
-    status: Status = Status.COMPLETED
-    message: str = ""
 
     @property
     def returned(self) -> int:
@@ -65,39 +61,36 @@ class Compaction:
         spaces = (each.space for each in self.candidates)
         return sum(space.gives_back for space in spaces if space and space.worth_rewriting)
 
-    @property
-    def all_notes(self) -> list[str]:
-        problems = [problem for each in self.candidates for problem in each.problems]
-        return list(dict.fromkeys([*problems, *self.notes]))
-
-    @property
-    def failure(self) -> str:
-        """Empty unless a partition had room that we could not give back."""
+    def fault_messages(self) -> list[str]:
+        """Names the partitions that had space which we could not return."""
         by_cause: dict[str, list[str]] = {}
         for shard, done in self.rewrites.items():
             if done.cause:
                 by_cause.setdefault(done.cause, []).append(shard.vistory.name)
         lines = [f"{', '.join(names)}: {cause}." for cause, names in by_cause.items()]
         heading = "Some space could not be returned to the disk. Remove the cause, and run again."
-        return "\n".join([heading, *lines]) if lines else ""
+        return ["\n".join([heading, *lines])] if lines else []
 
     @property
-    def headline(self) -> str:
-        if self.operation_id is not None:
-            count = sum(done.outcome == "rewritten" for done in self.rewrites.values())
-            return (
-                f"Operation {self.operation_id} (compact): {self.status}. Partitions rewritten: {count}. "
-                f"Returned to the disk: {size(self.returned)}. {self.message}"
-            ).rstrip()
+    def run_summary(self) -> RunSummary:
+        if self.writes:
+            return RunSummary(self.mode, self.status, self.returned, "returned", in_bytes=True)
+        return RunSummary(Mode.DRY_RUN, self.status, self.returnable, "would return", in_bytes=True)
+
+    @property
+    def summary(self) -> str:
+        if self.executed:
+            count = sum(done.state == "rewritten" for done in self.rewrites.values())
+            return f"Partitions rewritten: {count}. Returned to the disk: {size(self.returned)}."
         if self.message:
-            return f"Nothing was rewritten. {self.message}"
+            return "Nothing was rewritten."
         if not self.returnable:
             return "Nothing was rewritten: we found no partition that would return a sixth of its space."
         return f"Nothing was rewritten. About {size(self.returnable)} could be returned."
 
-    def outcome(self, candidate: Candidate) -> str:
+    def state_of(self, candidate: Candidate) -> str:
         if candidate.shard in self.rewrites:
-            return self.rewrites[candidate.shard].outcome
+            return self.rewrites[candidate.shard].state
         if candidate.space is None:
             return "busy"
         if candidate.method is None:
@@ -106,17 +99,17 @@ class Compaction:
 
     def plan_table(self) -> TextTable:
         headers = ["partition", ">now", ">returns", ">share", "plan"]
-        return TextTable("", headers, list(map(self._planned, self.candidates)))
+        return TextTable("Plan", headers, list(map(self._planned, self.candidates)))
 
-    def measured_table(self) -> TextTable:
+    def tables(self) -> list[TextTable]:
         rows = [
             [shard.vistory.name, size(done.before), size(done.after), size(done.before - done.after)]
             for shard, done in self.rewrites.items()
         ]
-        return TextTable("Measured", ["partition", ">before", ">after", ">returned"], rows)
+        return [TextTable("Measured", ["partition", ">before", ">after", ">returned"], rows)]
 
     def _planned(self, candidate: Candidate) -> list[str]:
-        name, action = candidate.shard.vistory.name, self.outcome(candidate)
+        name, action = candidate.shard.vistory.name, self.state_of(candidate)
         if action == "planned":
             action = str(candidate.method)
         if (space := candidate.space) is None:
@@ -125,14 +118,11 @@ class Compaction:
         return [name, size(space.now), size(space.gives_back), share, action]
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "operation_id": self.operation_id,
-            "status": self.status,
+        return super().as_json() | {
             "message": self.message,
             "returned_bytes": self.returned,
             "disk_needed": [{"node": node, "bytes": n} for node, n in disk_needed(self.candidates).items()],
             "partitions": [self._described(each) for each in self.candidates],
-            "notes": self.all_notes,
         }
 
     def _described(self, candidate: Candidate) -> dict[str, Any]:
@@ -142,7 +132,7 @@ class Compaction:
             "shard": shard.number,
             "node": shard.node,
             "table": str(shard.vistory),
-            "outcome": self.outcome(candidate),
+            "outcome": self.state_of(candidate),
             "method": candidate.method,
             "would_return": space
             and {

@@ -10,14 +10,16 @@ from uuid import UUID
 import numpy as np
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.ids import IdSet, as_ids
 from archive_pipeline.reports.listing import MOST_LISTED, Listing
-from archive_pipeline.reports.report import TextTable
+from archive_pipeline.reports.outcome import Offer, Receipt, TextTable
 from archive_pipeline.spill import Records
 from archive_pipeline.store.scopes import scope_of
 from archive_pipeline.timeline import Verdict
+
+# The cutoff moves with the time, so the words name the listing, whose fingerprint holds its cutoff.
+OFFER_WORDS = "erase {} revisions of listing {} for good"
 
 
 # A receipt is often kept without its tables, and must not then look like a complete erasure.
@@ -78,7 +80,7 @@ class Tally:
             self.leaving_of_backdated += int(records["in_backdated_origin"].sum())
 
     def begin_erasing(self) -> None:
-        """From now on, only what `erased` is given counts as leaving."""
+        """Counts from now on as leaving only what `erased` is given."""
         self.rename(Verdict.LEAVES, Verdict.NOT_REACHED)
         self.leaving, self.leaving_of_backdated = Etalons(), 0
 
@@ -99,55 +101,41 @@ class Tally:
         return sum(count for (*_, each), count in (+self.verdicts).items() if each is verdict)
 
 
-@dataclass
-class Receipt:
-    launch: Launch
+@dataclass(kw_only=True)
+class ExpireReceipt(Receipt):
     keep_days: int
     # The data can still be read as it stood at any moment from this one on.
     cutoff: datetime
-    time: datetime
-    # The cutoff, and a digest of exactly what the survey chose to erase. Empty if the survey did not end.
-    fingerprint: str = ""
-    # None when the revisions were only listed.
-    operation_id: str | None = None
-    status: Status = Status.COMPLETED
-    message: str = ""
     tally: Tally = field(default_factory=Tally)
     relation_scopes: Mapping[str, str | None] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
 
     @property
     def revisions(self) -> int:
-        """Those that were erased, or in a listing can be."""
         return self.tally.leaving.revisions
 
     @property
-    def headline(self) -> str:
-        if self.operation_id:
-            reason = f" Reason: {self.launch.reason}" if self.launch.reason else ""
-            first = (
-                f"Receipt {self.operation_id} (expire): {self.status}. {self.revisions:,} archived "
-                f"revisions were erased permanently by {self.launch.launched_by} on "
-                f"{self.time:%Y-%m-%d at %H:%M:%S} UTC.{reason}"
-            )
-        elif self.fingerprint:
-            first = f"{self.revisions:,} archived revisions can be erased. Nothing was changed."
-        else:
-            first = "The listing was not finished. Nothing was changed."
+    def offer(self) -> Offer:
+        return Offer(OFFER_WORDS.format(self.revisions, self.fingerprint), self.fingerprint)
+
+    @property
+    def next_step(self) -> str:
+        return "Erase them with --yes." if self.revisions and not self.writes else ""
+
+    def remarks(self) -> list[str]:
         cutoff = (
             f"The cutoff is {self.cutoff:%Y-%m-%d %H:%M:%S} UTC (keep_days {self.keep_days}): what is "
             "needed to read the data as it was at any moment since then is kept."
         )
         counts = {text: self.tally.total(verdict) for verdict, text in _reasons_to_stay().items()}
         staying = [f"{count:,} revisions {text}" for text, count in counts.items() if count]
-        return "\n".join(filter(None, [first, self.message, cutoff, self._backdating(), *staying]))
+        return [cutoff, self._backdating(), *staying]
 
     def tables(self) -> list[TextTable]:
-        leave = "erased" if self.operation_id else "to erase"
+        leave = "erased" if self.executed else "to erase"
         scopes = [[*scope, gone + kept, gone, kept] for scope, (gone, kept) in self._by_scope().items()]
         reasons = [[kind, scope, why.reason, count] for (kind, scope, why), count in self._staying().items()]
         return [
-            self.tally.leaving.table("Erased" if self.operation_id else "Expired"),
+            self.tally.leaving.table("Erased" if self.executed else "Expired"),
             self.tally.backdated.table("Backdated revisions"),
             TextTable("What stays", ["kind", "scope", "why", ">revisions"], reasons),
             TextTable("In all", ["kind", "scope", ">archived", f">{leave}", ">stay"], scopes),
@@ -155,19 +143,12 @@ class Receipt:
 
     def as_json(self) -> dict[str, Any]:
         tally, staying = self.tally, self._staying()
-        return {
-            "operation_id": self.operation_id,
-            "mode": "expire",
-            "status": self.status,
-            "message": self.headline,
-            "time": self.time.isoformat(),
-            "launched_by": self.launch.launched_by,
-            "reason": self.launch.reason,
+        return super().as_json() | {
             "keep_days": self.keep_days,
             "cutoff": self.cutoff.isoformat(),
             "totals": {
                 "revisions": self.revisions,
-                "erased": self.revisions if self.operation_id else 0,
+                "erased": self.erased,
                 "stay": sum(staying.values()),
                 "held": tally.total(Verdict.HELD),
                 "wiped": tally.total(Verdict.WIPED),
@@ -190,13 +171,12 @@ class Receipt:
             ],
             "etalons": tally.leaving.as_json(),
             "backdated": tally.backdated.as_json(),
-            "notes": self.notes,
         }
 
     def _backdating(self) -> str:
         if not (backdated := self.tally.backdated.revisions):
             return ""
-        leaving = "erased revisions" if self.operation_id else "revisions to erase"
+        leaving = "erased revisions" if self.executed else "revisions to erase"
         return (
             f"{backdated:,} revisions are backdated: a lower one of their origin has a later create_date. "
             "Age is measured by create_date, so they may be younger than they look. "
@@ -213,7 +193,7 @@ class Receipt:
         return {key: count for key, count in sorted(self._scoped().items()) if key[2] is not Verdict.LEAVES}
 
     def _by_scope(self) -> dict[tuple[Kind, str], list[int]]:
-        """How many leave, and how many stay."""
+        """Returns for each scope how many revisions leave, and how many stay."""
         scopes: dict[tuple[Kind, str], list[int]] = {}
         for (kind, scope, verdict), count in sorted(self._scoped().items()):
             scopes.setdefault((kind, scope), [0, 0])[verdict is not Verdict.LEAVES] += count

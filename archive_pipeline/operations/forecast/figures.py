@@ -172,7 +172,7 @@ def _cross(shape: tuple[int, int], row: Numbers, column: Numbers, weights: Numbe
 
 
 @dataclass(frozen=True)
-class Forecast:
+class ForecastFigures:
     """The result of a forecast, as the tables, the page and the JSON show it."""
 
     made_at: datetime

@@ -1,6 +1,6 @@
 """Renders a forecast as one HTML page that needs no other file, no script and no network."""
 
-from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, Forecast
+from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, ForecastFigures
 from archive_pipeline.operations.forecast.report import (
     example_of,
     frozen_table,
@@ -15,7 +15,7 @@ _TEMPLATES.filters |= {"share": share}
 _TEMPLATES.globals |= {"KEEPS": KEEPS, "DEFAULT_KEEP": DEFAULT_KEEP}
 
 
-def page(forecast: Forecast) -> str:
+def page(forecast: ForecastFigures) -> str:
     return _TEMPLATES.get_template("page.html").render(
         forecast=forecast,
         totals=forecast.totals,
@@ -28,6 +28,6 @@ def page(forecast: Forecast) -> str:
     )
 
 
-def keeps_chart(forecast: Forecast) -> str:
+def keeps_chart(forecast: ForecastFigures) -> str:
     """Returns the page's main chart, as an SVG document."""
     return _TEMPLATES.get_template("keeps.svg").render(forecast=forecast, totals=forecast.totals)

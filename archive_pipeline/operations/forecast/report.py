@@ -5,8 +5,9 @@ from typing import Any
 
 import yaml
 
-from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, Figures, Forecast
-from archive_pipeline.reports.report import TextTable, size
+from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, Figures, ForecastFigures
+from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.reports.report import size
 
 _BY_KEEP = [">live now", *(f">keep {keep}" for keep in KEEPS)]
 
@@ -16,7 +17,7 @@ def share(part: float, whole: float) -> str:
     return "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
 
 
-def keeps_table(forecast: Forecast) -> TextTable:
+def keeps_table(forecast: ForecastFigures) -> TextTable:
     totals = forecast.totals
     costs = {
         "archive_bytes": ">archive disk",
@@ -46,7 +47,7 @@ def keeps_table(forecast: Forecast) -> TextTable:
     )
 
 
-def frozen_table(forecast: Forecast) -> TextTable:
+def frozen_table(forecast: ForecastFigures) -> TextTable:
     """Returns the archive's size once frozen, by keep. It has no rows if nothing would be archived."""
     return TextTable(
         "Estimated size of the archive once frozen",
@@ -63,7 +64,7 @@ def frozen_table(forecast: Forecast) -> TextTable:
     )
 
 
-def scopes_table(forecast: Forecast) -> TextTable:
+def scopes_table(forecast: ForecastFigures) -> TextTable:
     return TextTable(
         f"Revisions and bytes that would {forecast.fate}, by scope",
         ["scope, kind", *_BY_KEEP],
@@ -71,7 +72,7 @@ def scopes_table(forecast: Forecast) -> TextTable:
     )
 
 
-def registries_table(forecast: Forecast) -> TextTable:
+def registries_table(forecast: ForecastFigures) -> TextTable:
     return TextTable(
         f"Total for each registry: its records and relations that would {forecast.fate}",
         ["registry", *_BY_KEEP],
@@ -102,7 +103,7 @@ class Example:
         ).strip()
 
 
-def example_of(forecast: Forecast) -> Example | None:
+def example_of(forecast: ForecastFigures) -> Example | None:
     """Returns the example for the registry with the largest gain, if there is a registry."""
     for registry, figures in forecast.registries.items():
         revisions, freed = figures.moved_by_keep[DEFAULT_KEEP], size(figures.freed_by_keep[DEFAULT_KEEP])
@@ -115,7 +116,7 @@ def example_of(forecast: Forecast) -> Example | None:
     return None
 
 
-def spread_table(forecast: Forecast) -> TextTable:
+def spread_table(forecast: ForecastFigures) -> TextTable:
     totals = forecast.totals
     return TextTable(
         "Revisions per etalon",
@@ -124,7 +125,7 @@ def spread_table(forecast: Forecast) -> TextTable:
     )
 
 
-def staying_table(forecast: Forecast) -> TextTable:
+def staying_table(forecast: ForecastFigures) -> TextTable:
     totals = forecast.totals
     return TextTable(
         "Why the rest must stay, even at keep 1",
@@ -133,7 +134,7 @@ def staying_table(forecast: Forecast) -> TextTable:
     )
 
 
-def heaviest_table(forecast: Forecast) -> TextTable:
+def heaviest_table(forecast: ForecastFigures) -> TextTable:
     obsolete = ">keep 1 deletes permanently" if forecast.deletes_for_good else ">archived at keep 1"
     return TextTable(
         f"The heaviest etalons{' in the sample' if forecast.estimated else ''}",
@@ -153,7 +154,7 @@ def heaviest_table(forecast: Forecast) -> TextTable:
     )
 
 
-def tables(forecast: Forecast) -> list[TextTable]:
+def tables(forecast: ForecastFigures) -> list[TextTable]:
     makers = (
         scopes_table,
         spread_table,

@@ -3,7 +3,6 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from math import log
@@ -13,15 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg import sql
 
-from archive_pipeline.errors import Refusal
-from archive_pipeline.gate.pause import wait_before_starting
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast.costs import Cost, pages_of
 from archive_pipeline.operations.forecast.figures import (
     KEEPS,
     Figures,
-    Forecast,
+    ForecastFigures,
     HeavyEtalon,
     Numbers,
     figures_of_etalons,
@@ -29,14 +26,11 @@ from archive_pipeline.operations.forecast.figures import (
 )
 from archive_pipeline.operations.forecast.leaving_sample import LeavingSample
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.reports.report import by_scope
-from archive_pipeline.selection.scopes import classification_notes, rule_of, select
+from archive_pipeline.selection.scopes import Selection, classification_notes, rule_of
 from archive_pipeline.selection.sweeps import Sweeps
-from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.options import Option, parameter_options
-from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, SELECTION_PARAMETERS, Parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.blocks import (
     LARGEST_ETALON,
     REVISIONS_PER_LOAD,
@@ -54,15 +48,6 @@ from archive_pipeline.store.scopes import scope_of
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule
 
-# The operation parameters that bear on a forecast.
-FORECAST_PARAMETERS = (
-    *SELECTION_PARAMETERS,
-    "skip_single_period",
-    "skip_multi_period",
-    "keep_days",
-    "etalon_block_size",
-    *LIMIT_PARAMETERS,
-)
 _SAMPLED = (
     "A sample can miss a few very heavy etalons, or overestimate them. Without it the counts are exact."
 )
@@ -74,18 +59,6 @@ _TRUNCATING = (
 # For each shard, the etalon names to take there; None for all.
 Names = Mapping[LiveShard, tuple[str, ...] | None]
 
-FORECAST_OPTIONS = (
-    Option(
-        "sample",
-        "Estimate from this fraction of the blocks, such as 0.05 or 5%. All of them if omitted.",
-        object,
-        None,
-        metavar="FRACTION",
-    ),
-    *parameter_options(*FORECAST_PARAMETERS),
-)
-
-_SMALLEST_SAMPLE = 0.0001
 # A name of which fewer etalons were met is sampled again, more densely, and at last read whole.
 _ENOUGH_ETALONS = 50
 _DENSER = 4
@@ -101,15 +74,11 @@ _ETALONS_BY_NAME = sql.SQL(
 MOST_LISTED = 10
 
 
-def survey(session: Session, parameters: Parameters, observer: Observer, sample: float = 1) -> Forecast:
-    wait_before_starting(session, observer)
-    with before_any_write():
-        now = session.now()
-        selection = select(
-            session, parameters.kinds, parameters.shards, parameters.registries, parameters.classifiers
-        )
-    heaviest = Heaviest(selection.relation_scopes)
-    throttle = Throttle(session, parameters, observer)
+def survey(
+    throttle: Throttle, parameters: Parameters, selection: Selection, now: datetime, sample: float
+) -> ForecastFigures:
+    """Reads the selected blocks, or that fraction of them, and works out what each keep would move."""
+    session, heaviest = throttle.session, Heaviest(selection.relation_scopes)
     resolved = parameters.resolved(session.settings)
     reader = BlockReader(throttle, rule_of(resolved, now), heaviest, len(selection.names))
 
@@ -144,9 +113,9 @@ def survey(session: Session, parameters: Parameters, observer: Observer, sample:
         _TRUNCATING: session.settings.truncate,
         _KEEP_DAYS.format(resolved.keep_days): resolved.keep_days > 0,
     }
-    return Forecast(
+    return ForecastFigures(
         made_at=now,
-        parameters=parameters.model_dump(mode="json", include={*FORECAST_PARAMETERS}, exclude_defaults=True),
+        parameters=parameters.model_dump(mode="json", exclude_defaults=True),
         keep_days=resolved.keep_days,
         sample=sample,
         etalons_read=etalons_read,
@@ -318,20 +287,6 @@ class BlockReader:
         refresh_holds(self._session.store, shard)
         with self._session.store.database(shard).reading(BY_INDEX) as live:
             return held(self._session.store, live, shard, *part.owners)[part.revisions.origin]
-
-
-def parse_sample(value: object) -> float:
-    if value is None:
-        return 1
-    text = str(value)
-    number = text.strip()
-    with suppress(ValueError):
-        fraction = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
-        if _SMALLEST_SAMPLE <= fraction <= 1:
-            return fraction
-    raise Refusal(
-        f"sample: it must be a fraction from {_SMALLEST_SAMPLE} to 1, like 0.05 or 5%, not {text!r}."
-    )
 
 
 def sampled_block_size(etalons: int, fraction: float) -> int:

@@ -15,10 +15,10 @@ from archive_pipeline.archive.frozen import ColdFile, FileColumn, FrozenCopies
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.parquet import GROUP_BYTES, GROUP_ROWS, groups_of, merged
 from archive_pipeline.gate.throttle import Permit, Throttle
-from archive_pipeline.operations.freeze.report import FreezeReport
+from archive_pipeline.operations.freeze.report import FreezeOutcome
 from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
-from archive_pipeline.session.session import Execution
+from archive_pipeline.session.execution import Execution
 from archive_pipeline.spill import Records
 from archive_pipeline.tiers import cold_files
 from archive_pipeline.tiers.cold_access import Outdated
@@ -40,7 +40,7 @@ class Freezer:
         throttle: Throttle,
         partition: ArchivePartition,
         execution: Execution,
-        report: FreezeReport,
+        report: FreezeOutcome,
         progress: Callable[[float], None],
     ) -> None:
         assert execution.id is not None

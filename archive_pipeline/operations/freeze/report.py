@@ -5,17 +5,16 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.journal.executions import Status
 from archive_pipeline.kinds import Kind
+from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
 from archive_pipeline.reports.report import (
     DAMAGED_REMEDY,
     MOST_NAMED,
-    TextTable,
     conflict_message,
     scope_counts,
     size,
 )
-from archive_pipeline.session.session import Execution
+from archive_pipeline.session.execution import Execution
 from archive_pipeline.vistory import RevisionKey
 
 
@@ -30,13 +29,9 @@ class Frozen:
     merged_files: int = 0
 
 
-@dataclass
-class FreezeReport:
-    operation_id: str
+@dataclass(kw_only=True)
+class FreezeOutcome(Outcome):
     location: str
-    notes: list[str]
-    status: Status = Status.COMPLETED
-    message: str = ""
     kinds: dict[Kind, Frozen] = field(default_factory=lambda: defaultdict(Frozen))
     # The frozen revisions by kind and etalon name.
     names: Counter[tuple[Kind, str]] = field(default_factory=Counter)
@@ -50,8 +45,7 @@ class FreezeReport:
     def record_in(self, execution: Execution) -> None:
         execution.record_moved(self.totals.revisions, self.totals.postgresql_bytes, scope_counts(self.names))
 
-    def outcome(self) -> tuple[Status, str]:
-        """Of a freeze that has reached its end."""
+    def fault_messages(self) -> list[str]:
         faults = []
         if self.damaged:
             finding = (
@@ -62,20 +56,22 @@ class FreezeReport:
         if self.conflicts:
             finding = f"{len(self.conflicts):,} archived revisions are frozen already, with other content."
             faults.append(conflict_message(finding, _named(self.conflicts), ""))
-        return Status.FAILED if faults else Status.COMPLETED, "\n".join(faults)
+        return faults
 
     @property
-    def headline(self) -> str:
-        totals = self.totals
-        done = "No revision was frozen."
-        if totals.revisions:
-            done = (
-                f"Froze {totals.revisions:,} revisions: {size(totals.postgresql_bytes)} in PostgreSQL became "
-                f"{size(totals.file_bytes)} in {self.location}."
-            )
-        return f"Operation {self.operation_id} (freeze): {self.status}. {done} {self.message}".rstrip()
+    def summary(self) -> str:
+        if not (totals := self.totals).revisions:
+            return "No revision was frozen."
+        return (
+            f"Froze {totals.revisions:,} revisions: {size(totals.postgresql_bytes)} in PostgreSQL became "
+            f"{size(totals.file_bytes)} in {self.location}."
+        )
 
-    def table(self) -> TextTable:
+    @property
+    def run_summary(self) -> RunSummary:
+        return RunSummary(self.mode, self.status, self.totals.revisions, "frozen")
+
+    def tables(self) -> list[TextTable]:
         rows = [
             [
                 name,
@@ -88,15 +84,11 @@ class FreezeReport:
             for name, each in ([*self.kinds.items(), ("total", self.totals)] if self.kinds else [])
         ]
         headers = ["kind", ">revisions", ">in PostgreSQL", ">in files", ">files written", ">files merged"]
-        return TextTable("", headers, rows)
+        return [TextTable("", headers, rows)]
 
     def as_json(self) -> dict[str, Any]:
         totals = self.totals
-        return {
-            "operation_id": self.operation_id,
-            "mode": "freeze",
-            "status": self.status,
-            "message": self.headline,
+        return super().as_json() | {
             "totals": {
                 **asdict(totals),
                 "moved": totals.revisions,
@@ -104,7 +96,6 @@ class FreezeReport:
                 "conflicts": len(self.conflicts),
             },
             "kinds": {kind: asdict(each) for kind, each in self.kinds.items()},
-            "notes": self.notes,
         }
 
 

@@ -21,8 +21,6 @@ from archive_pipeline.operations.history.revisions import (
 from archive_pipeline.payload.attributes import Decoded, decode
 from archive_pipeline.payload.differences import Change, differences
 from archive_pipeline.reports.report import size
-from archive_pipeline.selection.external_ids import key_among, record_among
-from archive_pipeline.selection.scopes import parse_etalon_id
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
@@ -75,15 +73,6 @@ class Past:
     @property
     def notes(self) -> list[str]:
         return list(dict.fromkeys([*self.history.notes, *self.own_notes, *self.doubts]))
-
-
-def etalon_named(session: Session, etalon_id: str | None, values: Mapping[str, object]) -> UUID:
-    """By its id, or by the options of an external id among the values."""
-    if etalon_id is None and (record := record_among(session, values)):
-        return record
-    if etalon_id is not None and key_among(values) is None:
-        return parse_etalon_id(etalon_id)
-    raise Refusal(f"Give an etalon id or an external id{'' if etalon_id is None else ', not both'}.")
 
 
 def read_past(

@@ -9,7 +9,7 @@ from uuid import UUID
 from archive_pipeline.operations.history import Answer, Edit, Past, Undecoded
 from archive_pipeline.operations.history.revisions import Entry, History
 from archive_pipeline.payload.differences import values_of
-from archive_pipeline.reports.report import TextTable
+from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.timeline import Verdict
 
 NO_ANSWER = "No origin has a revision for that date."

@@ -7,7 +7,6 @@ decides whose they are (`ownership.py`). If asked, they are then erased (`eraser
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from uuid import UUID
 
@@ -15,75 +14,23 @@ from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.checks.preflight import live_publication_problems, take_inventory
 from archive_pipeline.errors import ArchivePipelineError, Failure, first_few, refuse_any
-from archive_pipeline.gate.pause import wait_before_starting
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import wait_for_merges
-from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.eraser import PurgeLedger
 from archive_pipeline.operations.purge.mass_wipe import MassWipeCheck
 from archive_pipeline.operations.purge.orphans import OrphanSearch
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
-from archive_pipeline.operations.purge.receipt import Receipt, listing_of
-from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.operations.purge.receipt import PurgeReceipt, listing_of
 from archive_pipeline.reports.listing import MOST_LISTED
-from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS
-from archive_pipeline.session.observer import Observer, ScanProgress
-from archive_pipeline.session.session import Execution, Session
-from archive_pipeline.settings.options import Option, etalons_option, parameter_options
-from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
+from archive_pipeline.session.execution import Execution
+from archive_pipeline.session.observer import ScanProgress
 from archive_pipeline.store.lookup import live_dependents
 from archive_pipeline.tiers.cold_access import rewriting_problems
 from archive_pipeline.tiers.erasure import erasing, erasure_problems
 from archive_pipeline.tiers.leftover_files import unknown_file_problems
 
-PURGE_OPTIONS = (
-    etalons_option(
-        "Only these wiped etalons, those merged into them, and their wiped relations and classifications."
-    ),
-    *EXTERNAL_ID_OPTIONS,
-    Option(
-        "confirm_mass_wipe",
-        "Continue even where much of a shard's archive has no origin in the store.",
-        flag="--confirm-mass-wipe",
-    ),
-    *parameter_options(*LIMIT_PARAMETERS),
-)
 _ETALONS_NAMED = 10
-
-
-def purge(
-    session: Session,
-    etalon_ids: Sequence[UUID],
-    limits: Parameters,
-    launch: Launch,
-    observer: Observer,
-    *,
-    erase: bool,
-    mass_wipe: bool = False,
-    only: str | None = None,
-) -> Receipt:
-    """A refusal is raised. A stop or a failure while erasing is reported, with what was erased by then.
-
-    `mass_wipe` confirms what the guard by shard would stop. `only` is the fingerprint of an earlier listing.
-    """
-    wait_before_starting(session, observer)
-    with before_any_write():
-        throttle = Throttle(session, limits, observer)
-        wiped = WipedRevisions(throttle, etalon_ids, erase=erase, mass_wipe=mass_wipe)
-        receipt = wiped.listing(launch)
-    if not erase:
-        return receipt
-    if only not in (None, receipt.fingerprint):
-        refuse_any(["What this purge would erase has changed since it was listed. List it again."])
-
-    recorded = {"etalons": list(map(str, etalon_ids)), "confirm_mass_wipe": mass_wipe}
-    execution = session.open_execution("purge", launch, recorded)
-    with suppress(ArchivePipelineError), execution:
-        wiped.erase(receipt, execution)
-    receipt.status, receipt.message = execution.status, execution.message
-    receipt.time = session.now()
-    return receipt
 
 
 class WipedRevisions:
@@ -98,7 +45,7 @@ class WipedRevisions:
         """
         session, observer = throttle.session, throttle.observer
         self._throttle, self._session = throttle, session
-        self._has_names, self._will_erase = bool(etalon_ids), erase
+        self.etalon_ids, self._will_erase = etalon_ids, erase
         self._inventory = inventory = take_inventory(session)
         shards = [shard for kind in inventory.kinds for shard in session.store.catalog.shards[kind]]
         refuse_any(
@@ -125,7 +72,8 @@ class WipedRevisions:
         if erase:
             refuse_any(self._file_problems())
         self._signs_of_mass_wipe: list[str] = []
-        if not (etalon_ids or mass_wipe):
+        # A listing always looks, so that a flag which the Launchpad has remembered can't hide the warning.
+        if not (etalon_ids or (erase and mass_wipe)):
             check = MassWipeCheck(throttle, partitions, self._orphans, self._chosen)
             self._signs_of_mass_wipe = check.problems()
         if erase:
@@ -141,12 +89,11 @@ class WipedRevisions:
         origin_ids = {each.origin.origin_id for each in self._chosen if each.source == source}
         return bool(self._throttle.run(partial(source.frozen_files_with, origin_ids)))
 
-    def listing(self, launch: Launch) -> Receipt:
-        """Returns a receipt of what would be erased, and of what stays."""
+    def list_on(self, receipt: PurgeReceipt) -> None:
+        """Puts on the receipt what would be erased, and what stays."""
         session, ownership = self._session, self._ownership
         described = sorted(f"{each.source} {each.origin.origin_id} {each.revisions}" for each in self._chosen)
-        fingerprint = hashlib.sha256("\n".join(described).encode()).hexdigest()
-        receipt = Receipt(launch, fingerprint, session.retry(session.now), wiped=listing_of(self._chosen))
+        receipt.wiped = listing_of(self._chosen)
         self._list_what_stays(receipt)
         if records := ownership.wiped_records(self._chosen):
             receipt.live = self._throttle.run(partial(live_dependents, session.store, records, MOST_LISTED))
@@ -161,12 +108,12 @@ class WipedRevisions:
             receipt.notes += self._signs_of_mass_wipe + self._keyless_problems()
             receipt.notes += unknown_file_problems(session, self._inventory.expected)
             receipt.guarded = bool(self._signs_of_mass_wipe)
-        return receipt
+        receipt.fingerprint = hashlib.sha256("\n".join(described).encode()).hexdigest()
 
-    def erase(self, receipt: Receipt, execution: Execution) -> None:
+    def erase(self, receipt: PurgeReceipt, execution: Execution) -> None:
         """Erases the listed revisions, and makes the receipt say what was erased, also after a failure."""
         throttle, ledger, chosen = self._throttle, self._ledger, self._chosen
-        receipt.operation_id, receipt.wiped = execution.operation_id, ledger.erased
+        receipt.wiped = ledger.erased
         try:
             # `expected` also has the partitions that were dropped while empty, which may have old files.
             with erasing(throttle, execution, self._inventory.expected, receipt.notes) as eraser:
@@ -214,7 +161,7 @@ class WipedRevisions:
         ):
             notes.append("The store no longer has classifications, so the archived ones were not examined.")
         if more := self._orphans.only_counted:
-            advice = "Some may belong to a named etalon." if self._has_names else "Purge again for them."
+            advice = "Some may belong to a named etalon." if self.etalon_ids else "Purge again for them."
             notes.append(
                 f"{more:,} further archived revisions have no origin, more than one purge examines. {advice}"
             )
@@ -237,7 +184,7 @@ class WipedRevisions:
             for source, etalons in by_source.items()
         ]
 
-    def _list_what_stays(self, receipt: Receipt) -> None:
+    def _list_what_stays(self, receipt: PurgeReceipt) -> None:
         receipt.hold_warnings = self._hold_warnings()
         receipt.held, receipt.perhaps_held, receipt.perhaps_named = (
             listing_of(self._ledger.remaining(fate))
@@ -246,7 +193,7 @@ class WipedRevisions:
 
     def _hold_warnings(self) -> list[str]:
         """Names the holds whose unknown survivor may be among what this purge keeps, or erases by name."""
-        orphans = self._chosen if self._has_names else self._ledger.remaining(Fate.PERHAPS_HELD)
+        orphans = self._chosen if self.etalon_ids else self._ledger.remaining(Fate.PERHAPS_HELD)
         origins = [each.origin for each in orphans]
         if not (ids := self._ownership.holds_whose_survivor_may_own(origins)):
             return []
@@ -254,7 +201,7 @@ class WipedRevisions:
             f"The etalon on hold {first_few(ids, _ETALONS_NAMED)} was merged into one that "
             "was then wiped, and we can't identify that survivor."
         )
-        if self._has_names:
+        if self.etalon_ids:
             return [
                 f"Warning: {cause} It may be an etalon that you named, and the hold does not stop this purge."
             ]

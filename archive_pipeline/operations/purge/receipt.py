@@ -2,34 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any
 
-from archive_pipeline.journal.executions import Launch, Status
+from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.purge.orphans import Orphan
 from archive_pipeline.reports.listing import Listing
-from archive_pipeline.reports.report import TextTable
+from archive_pipeline.reports.outcome import Offer, Receipt, TextTable
 from archive_pipeline.store.lookup import Dependent
 
 
 def listing_of(orphans: Iterable[Orphan]) -> Listing:
-    """By the etalon that they were archived under."""
+    """Counts the orphans' revisions by the etalon that they were archived under."""
     listing = Listing()
     for _, origin, revisions in orphans:
         listing.add((origin.kind, origin.name, origin.etalon_id), revisions)
     return listing
 
 
-@dataclass
-class Receipt:
-    launch: Launch
-    # A digest of exactly what the survey chose to erase.
-    fingerprint: str
-    time: datetime
-    # None when the revisions were only listed.
-    operation_id: str | None = None
-    status: Status = Status.COMPLETED
-    message: str = ""
+@dataclass(kw_only=True)
+class PurgeReceipt(Receipt):
     wiped: Listing = field(default_factory=Listing)
     held: Listing = field(default_factory=Listing)
     perhaps_held: Listing = field(default_factory=Listing)
@@ -40,25 +31,44 @@ class Receipt:
     live: list[Dependent] = field(default_factory=list)
     # Whether the guard by shard would stop the erasing.
     guarded: bool = False
-    notes: list[str] = field(default_factory=list)
+    # Whether the mass wipe was confirmed.
+    mass_wipe_confirmed: bool = False
 
     @property
-    def headline(self) -> str:
-        count = self.wiped.revisions
-        if self.operation_id is None:
-            first = f"{count:,} archived revisions of wiped etalons can be erased. Nothing was changed."
-        else:
-            reason = f" Reason: {self.launch.reason}" if self.launch.reason else ""
-            first = (
-                f"Receipt {self.operation_id} (purge): {self.status}. {count:,} archived revisions were "
-                f"erased permanently by {self.launch.launched_by} on {self.time:%Y-%m-%d at %H:%M:%S} "
-                f"UTC.{reason}"
-            )
-        return "\n".join(filter(None, [first, self.message, *self._what_stays(), *self.hold_warnings]))
+    def revisions(self) -> int:
+        return self.wiped.revisions
+
+    @property
+    def failed(self) -> bool:
+        """A purge answers a request to erase, so a stop is a failure too."""
+        return self.status is not Status.COMPLETED
+
+    @property
+    def _listed(self) -> str:
+        return f"{self.revisions:,} archived revisions of wiped etalons"
+
+    @property
+    def offer(self) -> Offer:
+        if not self.guarded:
+            return super().offer
+        obstacle = (
+            "This looks like a mass wipe. If it really was one, list again with confirm_mass_wipe: true."
+        )
+        words = f"erase {self.revisions} revisions of a mass wipe for good"
+        return Offer(words, self.fingerprint, "" if self.mass_wipe_confirmed else obstacle)
+
+    @property
+    def next_step(self) -> str:
+        needed = "--yes --confirm-mass-wipe" if self.guarded else "--yes"
+        return f"Erase the wiped ones with {needed}." if self.revisions and not self.writes else ""
+
+    def remarks(self) -> list[str]:
+        unfinished = ["The erasure is unfinished. Purge again."] if self.writes and self.failed else []
+        return [*unfinished, *self._what_stays(), *self.hold_warnings]
 
     def tables(self) -> list[TextTable]:
         return [
-            self.wiped.table("Erased" if self.operation_id else "Wiped"),
+            self.wiped.table("Erased" if self.executed else "Wiped"),
             self.held.table("Kept by a hold"),
             self.perhaps_held.table("Kept, as they may belong to an etalon on hold"),
             self.perhaps_named.table("Kept, but they may belong to a named etalon"),
@@ -67,26 +77,18 @@ class Receipt:
 
     def as_json(self) -> dict[str, Any]:
         staying = {"held": self.held, "perhaps_held": self.perhaps_held, "perhaps_named": self.perhaps_named}
-        return {
-            "operation_id": self.operation_id,
-            "status": self.status,
-            "message": self.headline,
-            "time": self.time.isoformat(),
-            "launched_by": self.launch.launched_by,
-            "reason": self.launch.reason,
+        return super().as_json() | {
             "totals": {
                 "revisions": self.wiped.revisions,
-                "erased": self.wiped.revisions if self.operation_id else 0,
+                "erased": self.erased,
                 **{name: listing.revisions for name, listing in staying.items()},
             },
             "etalons": self.wiped.as_json(),
             **{name: listing.as_json() for name, listing in staying.items()},
             "still_live": [each._asdict() for each in self.live],
-            "notes": self.notes,
         }
 
     def _what_stays(self) -> list[str]:
-        """A receipt is often kept without its tables, and must not then look like a complete erasure."""
         unproven = "nothing shows into which etalon they were merged, or which record owned them"
         sentences = [
             (self.held.revisions, "revisions stay because of a hold."),

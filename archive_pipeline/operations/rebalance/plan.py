@@ -37,12 +37,12 @@ class Move:
         return f"{part_name(self.part)} of {self.schema.name}"
 
 
-def drained_node(session: Session, number: object) -> Database | None:
+def drained_node(session: Session, number: int | None) -> Database | None:
     """Returns the archive node that `drain` names, if any. Refuses an unknown node, and the only one."""
     if number is None or not session.settings.archive_nodes:
         return None
     nodes = {str(database.node.number): database for database in session.archive.data.databases}
-    if (text := str(number).strip()) not in nodes:
+    if (text := str(number)) not in nodes:
         raise Refusal(
             f"drain: {Key.ARCHIVE_NODES} has no node {text[:40]!r}. Give the number that a node's entry "
             f"begins with: {', '.join(nodes)}.\n{NOTHING_CHANGED}"

@@ -5,23 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from archive_pipeline.archive.placement import JOURNAL
-from archive_pipeline.journal.executions import Status
+from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.operations.rebalance.plan import Move
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.reports.report import TextTable, size
+from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
+from archive_pipeline.reports.report import size
 from archive_pipeline.settings.system import Key
 
 
-@dataclass
-class RebalanceReport:
-    moves: list[Move]
-    drained: Database | None
-    # None for a plan.
-    operation_id: str | None = None
+@dataclass(kw_only=True)
+class RebalanceOutcome(Outcome):
+    moves: list[Move] = field(default_factory=list)
+    drained: Database | None = None
     moved: list[Move] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    status: Status = Status.COMPLETED
-    message: str = ""
 
     @property
     def revisions(self) -> int:
@@ -32,13 +28,23 @@ class RebalanceReport:
         return sum(each.bytes for each in self.moved)
 
     @property
-    def headline(self) -> str:
-        if self.operation_id is None:
+    def summary(self) -> str:
+        if not self.writes:
             return self._plan
         done = f"Moved {_summed(self.moved)}." if self.moved else "Nothing was moved."
         if self.status is Status.COMPLETED and self.drained:
             done += f" {self.drained.node} is empty, and can be removed from {Key.ARCHIVE_NODES}."
-        return f"Operation {self.operation_id} (rebalance): {self.status}. {done} {self.message}".rstrip()
+        return done
+
+    @property
+    def next_step(self) -> str:
+        return "Move them with --yes." if self.moves and not self.writes else ""
+
+    @property
+    def run_summary(self) -> RunSummary:
+        if self.writes:
+            return RunSummary(self.mode, self.status, self.revisions, "moved")
+        return RunSummary(Mode.DRY_RUN, self.status, sum(each.revisions for each in self.moves), "would move")
 
     @property
     def _plan(self) -> str:
@@ -53,7 +59,7 @@ class RebalanceReport:
         )
         return f"Nothing was changed. A rebalance would move {_summed(self.moves)}. {disk}"
 
-    def table(self) -> TextTable:
+    def tables(self) -> list[TextTable]:
         rows = [
             [
                 each.schema.name,
@@ -61,20 +67,15 @@ class RebalanceReport:
                 *(f"{database.node.number}:{database.node.name}" for database in (each.giver, each.receiver)),
                 each.revisions,
                 size(each.bytes),
-                self._outcome(each),
+                self._state(each),
             ]
             for each in self.moves
         ]
-        return TextTable(
-            "", ["schema", ">shard", "from", "to", ">revisions not frozen", ">size", "state"], rows
-        )
+        headers = ["schema", ">shard", "from", "to", ">revisions not frozen", ">size", "state"]
+        return [TextTable("", headers, rows)]
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "operation_id": self.operation_id,
-            "mode": "rebalance",
-            "status": self.status,
-            "message": self.headline,
+        return super().as_json() | {
             "drain": self.drained and self.drained.node.number,
             "totals": {
                 "planned": len(self.moves),
@@ -91,15 +92,14 @@ class RebalanceReport:
                     "to": each.receiver.node.number,
                     "revisions": each.revisions,
                     "bytes": each.bytes,
-                    "state": self._outcome(each),
+                    "state": self._state(each),
                 }
                 for each in self.moves
             ],
-            "notes": self.notes,
         }
 
-    def _outcome(self, move: Move) -> str:
-        return "moved" if move in self.moved else "left" if self.operation_id else "planned"
+    def _state(self, move: Move) -> str:
+        return "moved" if move in self.moved else "left" if self.writes else "planned"
 
 
 def _summed(moves: list[Move]) -> str:

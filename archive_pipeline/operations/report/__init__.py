@@ -7,8 +7,10 @@ which it began. uncounted.py adds what a killed execution did not write to the j
 from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import datetime
+from typing import Annotated
 
-from archive_pipeline.errors import Refusal
+from pydantic import Field
+
 from archive_pipeline.journal.executions import Journal
 from archive_pipeline.journal.summaries import Work, known_relation_scopes, read_work, trimmed_until
 from archive_pipeline.kinds import Kind
@@ -17,26 +19,24 @@ from archive_pipeline.operations.report.uncounted import uncounted
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.session.earlier_journal import earlier_journal
 from archive_pipeline.session.session import Session
+from archive_pipeline.settings.model import Flag, Options, parsed_by
 from archive_pipeline.settings.moments import parse_moment, spelled
-from archive_pipeline.settings.options import Option
 from archive_pipeline.store.scopes import scope_of
 
-SINCE = Option(
-    "since",
-    "The first day, like 2026-01-01 or 01.01.2026. Months use its time zone, or else the host's. Required.",
-    str,
-    None,
-    metavar="DATE",
-)
 # These modes don't change the number of archived revisions, so `uncounted` can't find their lost counts.
 _NO_TRACE = ("truncate", "freeze", "compact")
 
 
-def report(session: Session, since_text: str | None) -> WorkReport:
+class ReportOptions(Options):
+    since: Annotated[datetime, parsed_by(parse_moment), Flag(metavar="DATE")] = Field(
+        description="The first day, like 2026-01-01 or 01.01.2026. Months use its time zone, or else the "
+        "host's."
+    )
+
+
+def report(session: Session, options: ReportOptions) -> WorkReport:
     """Returns the report from the given day until now."""
-    if since_text is None:
-        raise Refusal("since is required: give the report's first day, like 2026-01-01.")
-    since, journal = parse_moment(since_text), session.archive.journal
+    since, journal = options.since, session.archive.journal
     with before_any_write():
         session.refuse_a_foreign_journal()
         found = WorkReport(since, journal.clock.now().astimezone(since.tzinfo))

@@ -8,7 +8,8 @@ from operator import add
 from typing import Any, NamedTuple
 
 from archive_pipeline.kinds import Kind
-from archive_pipeline.reports.report import TextTable, size
+from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.reports.report import size
 from archive_pipeline.settings.moments import spelled
 
 # For each mode of the journal that moves or erases revisions, the word for what it did to them.

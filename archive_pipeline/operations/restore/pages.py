@@ -20,8 +20,8 @@ from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.gate.waits import wait_for_merges, wait_while
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.operations.restore.move import Arrival, MoveBack, Placed, RowLocked, Settling
+from archive_pipeline.operations.restore.options import RestoreOptions
 from archive_pipeline.operations.restore.order import PAGE_ROWS, Page
-from archive_pipeline.operations.restore.plan import Request
 from archive_pipeline.operations.restore.report import RestoreResults
 from archive_pipeline.postgres.errors import DuplicateKey
 from archive_pipeline.postgres.locks import Outlasting
@@ -59,14 +59,14 @@ class PageWorker:
     def __init__(
         self,
         throttle: Throttle,
-        request: Request,
+        options: RestoreOptions,
         results: RestoreResults,
         before_moving: Callable[[Collection[UUID]], None],
     ) -> None:
         """`before_moving` is given the etalons that are about to get revisions."""
         self._throttle, self._session, self._observer = throttle, throttle.session, throttle.observer
         self._results = results
-        self._dry_run, self._repair = request.parameters.dry_run, request.repair
+        self._dry_run, self._repair = options.dry_run, options.repair
         self._before_moving = before_moving
         self._tasks: deque[_Task] = deque()
         # These tasks share one wait for merges. An origin that is still nowhere after it counts as wiped.

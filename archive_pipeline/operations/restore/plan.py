@@ -1,8 +1,7 @@
-"""Planning a restore: what is asked for, every refusal, and the archive partitions to visit."""
+"""Planning a restore: every refusal, and the archive partitions to visit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 from uuid import UUID
 
 from archive_pipeline.advice import Advice
@@ -10,91 +9,24 @@ from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.checks import preflight, requirements
 from archive_pipeline.checks.preflight import Inventory, take_inventory
-from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
+from archive_pipeline.errors import refuse_any
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.restore.sources import SOURCE_OPTIONS, Sources, parse_sources, rows_of
+from archive_pipeline.operations.restore.options import RestoreOptions
+from archive_pipeline.operations.restore.sources import rows_of
 from archive_pipeline.postgres.catalog import privilege_problems
-from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS, key_among
 from archive_pipeline.selection.holds import new_holds
 from archive_pipeline.selection.scopes import (
-    etalons_among,
     select,
     unknown_etalons,
     unknown_shards,
 )
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.options import Option, etalons_option, parameter_options, parameters_among
-from archive_pipeline.settings.parameters import LIMIT_PARAMETERS, Parameters
-from archive_pipeline.store.external_keys import ExternalKey
 from archive_pipeline.store.hold_rows import NewHold
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons
 from archive_pipeline.tiers import cold_access as tiers
 
-SELECTORS = (
-    etalons_option("The origins that these etalons have now."),
-    *SOURCE_OPTIONS,
-    *EXTERNAL_ID_OPTIONS,
-    Option("registries", "Records, and the relations from them, like person,org.", list, None),
-    Option("classifiers", "Classifications, by classifier.", list, None),
-    Option("shards", "What was archived from these shards, like 0,4-7.", list, None),
-)
-RESTORE_OPTIONS = (
-    *SELECTORS,
-    Option("all", "The whole archive.", flag="--all"),
-    Option("hold", "Put the etalons on hold, so that the revisions stay live.", flag="--hold"),
-    Option(
-        "repair", "Also restore the revisions that verify calls needed, which changes reads.", flag="--repair"
-    ),
-    Option("dry_run", "Only report what would move.", flag="--dry-run"),
-    *parameter_options("revision_block_size", *LIMIT_PARAMETERS),
-)
-
 # UPDATE is for locking rows, and DELETE for taking back those whose origin has left.
 _LIVE_PRIVILEGES = ("INSERT", "UPDATE", "DELETE")
-
-
-@dataclass(frozen=True)
-class Request:
-    parameters: Parameters
-    etalon_ids: tuple[UUID, ...]
-    hold: bool
-    # Whether the revisions that `verify` calls needed come back too.
-    repair: bool
-    sources: Sources
-    # The restore turns it into `etalon_ids`, and the journal gets only those.
-    external_key: ExternalKey | None
-
-    @property
-    def kinds(self) -> list[Kind]:
-        """Registries alone select no classification, and classifiers alone nothing else."""
-        registries, classifiers = self.parameters.registries, self.parameters.classifiers
-        if not (registries or classifiers):
-            return list(Kind)
-        return [kind for kind in Kind if (classifiers if kind is Kind.CLASSIFIER else registries)]
-
-    def as_json(self) -> dict[str, object]:
-        names = {option.name for option in RESTORE_OPTIONS} - {"dry_run"}
-        given = self.parameters.model_dump(mode="json", include=names, exclude_none=True)
-        given |= self.sources.as_json()
-        return given | {"etalons": list(map(str, self.etalon_ids)), "hold": self.hold, "repair": self.repair}
-
-
-def parse_request(values: Mapping[str, Any]) -> Request:
-    """`values` are those of `RESTORE_OPTIONS` that were given."""
-    hold, repair, everything = (bool(values.get(name)) for name in ("hold", "repair", "all"))
-    if "registry" in values and "external_id" not in values:
-        refuse_any(["registry: it only narrows an external id. To select whole registries, use registries."])
-    # As a parameter, `operation_id` would be the restore's own id.
-    parameters = parameters_among({name: values[name] for name in values if name != "operation_id"})
-    request = Request(
-        parameters, etalons_among(values), hold, repair, parse_sources(values), key_among(values)
-    )
-    narrowed = any(option.name in values for option in SELECTORS)
-    if not (narrowed or everything):
-        raise Refusal(f"{Advice.RESTORE_WHAT}\n{NOTHING_CHANGED}")
-    if narrowed and everything:
-        raise Refusal(f"{Advice.RESTORE_ALL_ALONE} Drop one.\n{NOTHING_CHANGED}")
-    return request
 
 
 @dataclass(frozen=True)
@@ -117,54 +49,54 @@ class RestorePlan:
     rest: list[PartitionToRestore]
 
 
-def plan_restore(session: Session, request: Request) -> RestorePlan:
-    parameters, store = request.parameters, session.store
-    refuse_any(unknown_shards(session, parameters.shards or (), in_archive=True))
+def plan_restore(session: Session, options: RestoreOptions) -> RestorePlan:
+    store = session.store
+    refuse_any(unknown_shards(session, options.shards or (), in_archive=True))
     inventory = take_inventory(session)
-    kinds = [kind for kind in request.kinds if kind in store.catalog.kinds]
-    _check_access(session, request, kinds, inventory)
+    kinds = [kind for kind in options.kinds if kind in store.catalog.kinds]
+    _check_access(session, options, kinds, inventory)
 
-    etalons = find_etalons(store, request.etalon_ids)
-    partitions, notes = _without_origins(request, etalons, inventory)
+    etalons = find_etalons(store, options.etalon_ids)
+    partitions, notes = _without_origins(options, etalons, inventory)
     notes += [*session.settings.warnings, *inventory.notes]
     names: dict[Kind, tuple[str, ...] | None] = dict.fromkeys(kinds)
-    if request.etalon_ids and not (parameters.registries or parameters.classifiers):
+    if options.etalon_ids and not (options.registries or options.classifiers):
         scopes: Mapping[str, str | None] = _scopes_of(session, list(etalons.values()))
     else:
-        selection = select(session, request.kinds, None, parameters.registries, parameters.classifiers)
+        selection = select(session, options.kinds, None, options.registries, options.classifiers)
         names = {shard.kind: of_shard for shard, of_shard in selection.names.items()}
         scopes = selection.relation_scopes
         notes += selection.notes
 
     counts = {each: each.counts_in_both_tiers() for each in inventory.partitions}
     counted_ids = {id for each in counts.values() for id in each}
-    operations, about_sources = rows_of(request.sources, session.archive.journal, counted_ids)
+    operations, about_sources = rows_of(options.sources, session.archive.journal, counted_ids)
     notes += about_sources
     for partition, counted in counts.items():
         kind, origin_ids = partition.kind, None
-        if request.etalon_ids:
+        if options.etalon_ids:
             origin_ids = [id for e in etalons.values() if e.shard.kind is kind for id in e.origin_ids]
         if not RowFilter(operations=operations).may_have(counted):
             continue
-        if kind in names and origin_ids != [] and partition.number in _numbers(session, request):
+        if kind in names and origin_ids != [] and partition.number in _numbers(session, options):
             chosen = RowFilter(origin_ids, names[kind], operations)
             partitions.append(PartitionToRestore(partition, chosen, max(1, sum(counted.values()))))
-    refuse_any(_thawing_problems(session, request, partitions))
+    refuse_any(_thawing_problems(session, options, partitions))
     rest = [
         PartitionToRestore(partition, RowFilter(other_than=operations if selected else None), 1)
         for partition in inventory.partitions
-        if not (selected := partition.number in _numbers(session, request)) or operations
+        if not (selected := partition.number in _numbers(session, options)) or operations
     ]
     return RestorePlan(
-        partitions, scopes, notes, new_holds(session, request.etalon_ids) if request.hold else [], rest
+        partitions, scopes, notes, new_holds(session, options.etalon_ids) if options.hold else [], rest
     )
 
 
 def _thawing_problems(
-    session: Session, request: Request, partitions: Sequence[PartitionToRestore]
+    session: Session, options: RestoreOptions, partitions: Sequence[PartitionToRestore]
 ) -> list[str]:
     frozen = [each.source for each in partitions if each.source.frozen_files(each.chosen)]
-    if request.parameters.dry_run:
+    if options.dry_run:
         return tiers.tier_problems(session, frozen)
     problems = tiers.rewriting_problems(session, frozen)
     for partition in frozen:
@@ -172,12 +104,14 @@ def _thawing_problems(
     return problems
 
 
-def _numbers(session: Session, request: Request) -> Sequence[int]:
-    return request.parameters.shards or range(session.archive.shards)
+def _numbers(session: Session, options: RestoreOptions) -> Sequence[int]:
+    return options.shards or range(session.archive.shards)
 
 
-def _check_access(session: Session, request: Request, kinds: Sequence[Kind], inventory: Inventory) -> None:
-    writing = not request.parameters.dry_run
+def _check_access(
+    session: Session, options: RestoreOptions, kinds: Sequence[Kind], inventory: Inventory
+) -> None:
+    writing = not options.dry_run
     archived = [kind for kind in kinds if kind in inventory.kinds]
     # A merge may have taken an origin to any shard.
     shards = [shard for kind in archived for shard in session.store.catalog.shards[kind]]
@@ -191,16 +125,16 @@ def _check_access(session: Session, request: Request, kinds: Sequence[Kind], inv
             if writing
             else []
         )
-        + preflight.hold_problems(session, preflight.ADDING_PRIVILEGES if writing and request.hold else ())
+        + preflight.hold_problems(session, preflight.ADDING_PRIVILEGES if writing and options.hold else ())
     )
     refuse_any(preflight.column_change_problems(session, archived, in_archive=True))
 
 
 def _without_origins(
-    request: Request, etalons: Mapping[UUID, LiveEtalon], inventory: Inventory
+    options: RestoreOptions, etalons: Mapping[UUID, LiveEtalon], inventory: Inventory
 ) -> tuple[list[PartitionToRestore], list[str]]:
-    """This may be the rerun of a restore during which the etalon went, and which left copies behind."""
-    gone = [id for id in request.etalon_ids if id not in etalons or not etalons[id].origin_ids]
+    """Plans for the named etalons that have no origins now. An earlier restore may have left live copies."""
+    gone = [id for id in options.etalon_ids if id not in etalons or not etalons[id].origin_ids]
     former = lineage(inventory.partitions, gone)
     known = {*etalons, *(id for each in former for id in each.etalon_ids)}
     known |= {each.record_id for each in of_records(inventory.partitions, gone) if each.record_id}
@@ -218,6 +152,6 @@ def _without_origins(
 
 
 def _scopes_of(session: Session, etalons: Sequence[LiveEtalon]) -> dict[str, str]:
-    """The registries that these relations leave, with no scan."""
+    """Finds the registries that these relations leave, with no scan."""
     records = find_etalons(session.store, {e.leaves for e in etalons if e.leaves}, [Kind.RECORD])
     return {e.name: records[e.leaves].name for e in etalons if e.leaves in records}

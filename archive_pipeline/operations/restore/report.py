@@ -27,9 +27,7 @@ _MET = np.dtype([("hash", "i8"), ("name", "i4")])
 
 
 @dataclass
-class _Named:
-    """A count, and the first few keys."""
-
+class _CountWithKeys:
     revisions: int = 0
     keys: list[str] = field(default_factory=list)
 
@@ -45,13 +43,13 @@ class _Named:
 
 
 class RestoreResults:
-    """Rows count under the archive partition that they were found in."""
+    """What became of each revision. A row counts under the archive partition that it was found in."""
 
     def __init__(self, relation_scopes: Mapping[str, str | None], exposure: Exposure) -> None:
         self.exposure = exposure
         self.counts = Counts(relation_scopes)
         self.wiped = self.unapproved = self.strays = self.beyond_selection = self.held_etalons = 0
-        self.needed, self.damaged, self.in_both_tiers = _Named(), _Named(), _Named()
+        self.needed, self.damaged, self.in_both_tiers = _CountWithKeys(), _CountWithKeys(), _CountWithKeys()
         self._without_column: Counter[tuple[str, ...]] = Counter()
         self._source: ArchivePartition | None = None
         # The etalons met in `_source`. They are counted when we leave it, and may be too many for memory.
@@ -60,14 +58,14 @@ class RestoreResults:
 
     def examined(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
         if source != self._source:
-            self._count_etalons()
+            self.count_etalons()
             self._source = source
         for name, group in _by_name(rows):
             number = self._names.setdefault(name, len(self._names))
             self._etalons.add(np.array(list({(hash(row.etalon_id), number) for row in group}), _MET))
             self.counts.add(source.kind, source.number, name, Tally(revisions=len(group)))
 
-    def _count_etalons(self) -> None:
+    def count_etalons(self) -> None:
         if (source := self._source) is None:
             return
         with self._etalons as met:
@@ -84,7 +82,7 @@ class RestoreResults:
             self.counts.add(source.kind, source.number, name, tally)
 
     def stayed(self, source: ArchivePartition, rows: Sequence[ArchivedRow], reason: str) -> None:
-        """`reason` is a field of `Tally`."""
+        """Counts rows that stay in the archive. `reason` is a field of `Tally`."""
         for name, group in _by_name(rows):
             self.counts.add(source.kind, source.number, name, Tally(**{reason: len(group)}))
 
@@ -99,19 +97,8 @@ class RestoreResults:
             else:
                 self._without_column[row.vanished] += 1
 
-    def report(
-        self, operation_id: str, mode: str, status: Status, message: str, notes: Sequence[str]
-    ) -> Report:
-        self._count_etalons()
-        if faults := self._faults():
-            status, message = Status.FAILED, "\n".join([*faults, message]).rstrip()
-        if conflicts := self.counts.totals.conflicts:
-            finding = f"The store contains the keys of {conflicts:,} archived revisions with other content."
-            status, message = Status.FAILED, conflict_message(finding, self.counts.conflicts, message)
-        return Report(operation_id, mode, status, message, self.counts.partitions, (*self._notes(), *notes))
-
-    def _faults(self) -> list[str]:
-        """What was asked for, and stays archived until the operator acts."""
+    def fault_messages(self) -> list[str]:
+        """Names what was asked for, and stays archived until the operator acts."""
         faults = [
             self.needed.explained(
                 "revisions stay in the archive, because a read would change if they were live. "
@@ -131,9 +118,12 @@ class RestoreResults:
                 f"{self._without_column.total():,} revisions stay in the archive, because they have values "
                 f"in columns that the live table no longer has: {columns}. {Advice.ADOPT_RENAMED}"
             )
+        if conflicts := self.counts.totals.conflicts:
+            finding = f"The store contains the keys of {conflicts:,} archived revisions with other content."
+            faults.insert(0, conflict_message(finding, self.counts.conflicts, ""))
         return list(filter(None, faults))
 
-    def _notes(self) -> list[str]:
+    def notes(self) -> list[str]:
         totals = self.counts.totals
         notes = [
             (
@@ -160,6 +150,27 @@ class RestoreResults:
             (self.held_etalons, "etalons were put on hold."),
         ]
         return [f"{count:,} {text}" for count, text in notes if count] + self.exposure.notes()
+
+
+@dataclass(kw_only=True)
+class RestoreOutcome(Report):
+    # It is None until the work begins.
+    results: RestoreResults | None = None
+    # The revisions that are live already, and not yet deleted from the archive.
+    in_both_places: int = 0
+
+    def fault_messages(self) -> list[str]:
+        return self.results.fault_messages() if self.results else []
+
+    def end(self, status: Status, message: str = "") -> None:
+        if self.results:
+            self.results.count_etalons()
+            self.partitions = self.results.counts.partitions
+            self.notes[:0] = self.results.notes()
+        if self.in_both_places:
+            doubled = f"{self.in_both_places:,} revisions are both live and archived"
+            message += f" {doubled}: restore again to finish them."
+        super().end(status, message)
 
 
 def _by_name(rows: Sequence[ArchivedRow]) -> Iterable[tuple[str, list[ArchivedRow]]]:

@@ -1,4 +1,4 @@
-"""A restore from end to end."""
+"""Carrying out a restore's plan, partition by partition. With an execution that has no id, it only counts."""
 
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, suppress
@@ -10,23 +10,19 @@ import numpy as np
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
-from archive_pipeline.errors import ArchivePipelineError
-from archive_pipeline.gate.pause import wait_before_starting
 from archive_pipeline.gate.throttle import Throttle
-from archive_pipeline.journal.executions import Launch, Mode, Status
+from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.progress import forget_progress
 from archive_pipeline.operations.restore.exposure import Exposure
+from archive_pipeline.operations.restore.options import RestoreOptions
 from archive_pipeline.operations.restore.order import Page, by_key, in_best_order
 from archive_pipeline.operations.restore.pages import PageWorker
-from archive_pipeline.operations.restore.plan import PartitionToRestore, Request, RestorePlan, plan_restore
+from archive_pipeline.operations.restore.plan import PartitionToRestore, RestorePlan
 from archive_pipeline.operations.restore.report import RestoreResults
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure
-from archive_pipeline.reports.report import Report
-from archive_pipeline.selection.external_ids import find_record
 from archive_pipeline.selection.holds import live_holds, place_holds, record_holds
-from archive_pipeline.session.observer import Observer
-from archive_pipeline.session.session import Execution, Session
+from archive_pipeline.session.execution import Execution
 from archive_pipeline.store.hidden import incomplete_enrichments
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins, timelines
 from archive_pipeline.store.store import Store
@@ -37,50 +33,27 @@ from archive_pipeline.timeline import tangled
 from archive_pipeline.vistory import TimelineRows, as_revisions, of_origins
 
 
-def restore(session: Session, request: Request, launch: Launch, observer: Observer) -> Report:
-    """A refusal is raised. A stop or a failure is reported, with what was moved until then."""
-    wait_before_starting(session, observer)
-    found: list[str] = []
-    if request.external_key:
-        etalon_ids, found = find_record(session, request.external_key)
-        request = replace(request, etalon_ids=etalon_ids)
-    plan = session.retry_or_refuse(lambda: plan_restore(session, request))
-    plan.notes[:0] = found
-    mode = Mode.DRY_RUN if request.parameters.dry_run else "restore"
-    execution = session.open_execution(mode, launch, request.as_json())
-    run = _Restore(Throttle(session, request.parameters, observer), request, launch, plan, execution)
-    with suppress(ArchivePipelineError), execution:
-        run.restore_all()
-        session.retry_after_stop(run.record_progress)
-        report = run.results.report(
-            execution.operation_id, mode, Status.COMPLETED, "", plan.notes + run.notes
-        )
-        execution.status, execution.message = report.status, report.message
-        return report
-    with suppress(DatabaseFailure):
-        run.record_progress()
-    message = execution.message
-    if doubled := run.worker.settling.revisions:
-        message += f" {doubled:,} revisions are both live and archived: restore again to finish them."
-    return run.results.report(execution.operation_id, mode, execution.status, message, plan.notes)
-
-
-class _Restore:
+class Restoration:
     def __init__(
-        self, throttle: Throttle, request: Request, launch: Launch, plan: RestorePlan, execution: Execution
+        self,
+        throttle: Throttle,
+        options: RestoreOptions,
+        launch: Launch,
+        plan: RestorePlan,
+        execution: Execution,
     ) -> None:
         self._throttle, self._session, self._observer = throttle, throttle.session, throttle.observer
-        self._request, self._launch, self._plan, self._execution = request, launch, plan, execution
+        self._options, self._launch, self._plan, self._execution = options, launch, plan, execution
         self._restored_whole: set[UUID] = set()
         # What we have thawed in this round.
         self._thawed: list[tuple[PartitionToRestore, Thawed]] = []
         self.results = RestoreResults(
-            plan.relation_scopes, Exposure(self._session.store, holds_all=request.hold)
+            plan.relation_scopes, Exposure(self._session.store, holds_all=options.hold)
         )
-        self.worker = PageWorker(throttle, request, self.results, self._hold)
+        self.worker = PageWorker(throttle, options, self.results, self._hold)
 
-    @property
-    def notes(self) -> list[str]:
+    def final_notes(self) -> list[str]:
+        """Returns the notes that are true only of a restore that has reached its end."""
         if not self.results.counts.totals.revisions:
             return ["The archive contains no revision of this selection."]
         if self.results.exposure.has_unheld:
@@ -109,9 +82,9 @@ class _Restore:
             backfill(self._throttle)
 
     def _restore_partition(self, partition: PartitionToRestore) -> Iterator[float]:
-        """Yields how much of it is done."""
+        """Restores its chosen revisions, and yields after each page the share that is done."""
         source = partition.source
-        find_keyless = partial(source.keyless_rows, partition.chosen, self._request.etalon_ids)
+        find_keyless = partial(source.keyless_rows, partition.chosen, self._options.etalon_ids)
         if not partition.strays_only and (keyless := self._throttle.run(find_keyless)):
             self.results.examined(source, keyless)
             self.results.damaged.add(source, keyless)
@@ -170,15 +143,15 @@ class _Restore:
         if self._rest_beside(partition):
             # `etalons_to_return_whole` needs an origin's chosen revisions together.
             return by_key(self._throttle, partition.source, partition.chosen)
-        dry_run = self._request.parameters.dry_run
+        dry_run = self._options.dry_run
         return in_best_order(self._throttle, partition, self.worker.finish, dry_run=dry_run)
 
     def _rest_beside(self, partition: PartitionToRestore) -> list[PartitionToRestore]:
         return [each for each in self._plan.rest if each.source.kind is partition.source.kind]
 
     def _hold(self, etalon_ids: Collection[UUID]) -> None:
-        """It need not wait for the batches in flight: the shard's lock does, before any revision moves."""
-        if self._request.hold and self._execution.id is not None:
+        """Puts etalons on hold. The shard's lock waits for the batches in flight before any row moves."""
+        if self._options.hold and self._execution.id is not None:
             holds = self._session.retry(partial(live_holds, self._session, list(etalon_ids)))
             self.results.held_etalons += record_holds(self._session, holds, self._launch, self._plan.notes)
 

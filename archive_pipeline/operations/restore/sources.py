@@ -1,11 +1,11 @@
 """Which operations' revisions a restore takes: by operation id, by name and date, or by backfill."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from psycopg import sql
 
@@ -13,21 +13,8 @@ from archive_pipeline.archive.partition import OperationRows
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
 from archive_pipeline.journal.executions import Journal, Mode
 from archive_pipeline.journal.summaries import trimmed_until
-from archive_pipeline.settings.moments import parse_moment, spelled
-from archive_pipeline.settings.options import Option
+from archive_pipeline.settings.moments import spelled
 
-SOURCE_OPTIONS = (
-    Option("operation_id", "What the operations with these ids archived.", list, None, metavar="ID"),
-    Option("operation", "What this named operation archived.", object, None, metavar="NAME"),
-    Option(
-        "since",
-        "Only the named operation's executions that began at this time or later, like 2026-03-01.",
-        object,
-        None,
-        metavar="DATE",
-    ),
-    Option("backfill", "What the Dagster backfills with these ids archived.", list, None, metavar="ID"),
-)
 # These begin `launched_by`, before a backfill's id or a run's.
 _BACKFILL, _REPEAT = "backfill ", "Dagster re-execution of "
 # The count of a process that died may be behind its last batch.
@@ -54,7 +41,7 @@ class _Execution(NamedTuple):
 
 @dataclass(frozen=True)
 class Sources:
-    """What was typed. Those that are given narrow one another."""
+    """The selectors that name operations. Those that are given narrow one another."""
 
     operation_ids: tuple[str, ...] = ()
     operation: str | None = None
@@ -72,36 +59,10 @@ class Sources:
         return {name: value for name, value in given.items() if value}
 
 
-def parse_sources(values: Mapping[str, Any]) -> Sources:
-    names, since = _texts(values, "operation"), None
-    if len(names) > 1:
-        refuse_any(["operation: give one name."])
-    if "since" in values:
-        if not names:
-            refuse_any(["since: it requires the name of an operation too."])
-        try:
-            since = parse_moment(str(values["since"] or ""))
-        except Refusal as refusal:
-            refuse_any([f"since: {refusal}"])
-    return Sources(_texts(values, "operation_id"), next(iter(names), None), since, _texts(values, "backfill"))
-
-
-def _texts(values: Mapping[str, Any], name: str) -> tuple[str, ...]:
-    """An emptied value must not widen the selection."""
-    if name not in values:
-        return ()
-    given = values[name] if isinstance(values[name], list) else [values[name]]
-    if not given or any(each is None or not str(each).strip() for each in given):
-        refuse_any([f"{name}: it is empty. Give a value, or remove it."])
-    if not all(isinstance(each, str) for each in given):
-        refuse_any([f"{name}: put it in quotes. Without them YAML may change it."])
-    return tuple(dict.fromkeys(each.strip() for each in given))
-
-
 def rows_of(
     sources: Sources, journal: Journal, counted_ids: Collection[str]
 ) -> tuple[tuple[OperationRows, ...] | None, list[str]]:
-    """Their rows, or None if no source is given, and notes. `counted_ids` are those in the archive."""
+    """Returns the operations' rows, or None if none is named, and notes. `counted_ids` are the archive's."""
     if sources == Sources():
         return None, []
     journalled = [_Execution(*row) for row in journal.read(_EXECUTIONS)] if journal.exists() else []

@@ -31,8 +31,9 @@ from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, retr
 from archive_pipeline.selection.holds import merge_recording_problems, remember_merges
 from archive_pipeline.selection.scopes import Partitions, Selection, classification_notes, rule_of, select
 from archive_pipeline.session.deadline import Deadline, deadline_of
+from archive_pipeline.session.execution import new_operation_id
 from archive_pipeline.session.observer import Observer, OutageLog
-from archive_pipeline.session.session import Session, new_operation_id
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters, ResolvedParameters
 from archive_pipeline.settings.system import Settings
 from archive_pipeline.store.blocks import Block, extent

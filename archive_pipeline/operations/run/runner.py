@@ -26,8 +26,9 @@ from archive_pipeline.reports.report import (
     conflict_message,
     total,
 )
+from archive_pipeline.session.execution import INTERRUPTED, Execution, ending_of
 from archive_pipeline.session.observer import Observer, SummedProgress
-from archive_pipeline.session.session import INTERRUPTED, Execution, Session, outcome_of
+from archive_pipeline.session.session import Session
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.tiers.backfill import backfill
 
@@ -73,7 +74,7 @@ class PassRunner:
                 if shard in self._errors:
                     raise self._errors[shard]
         except BaseException as error:
-            status, message = outcome_of(error)
+            status, message = ending_of(error)
             session.stop.request(message)
             so_far = self._reports.get(shard) or _report(work, Counts({}), status, message)
             self._reports[shard] = replace(so_far, status=status, message=message)
@@ -119,17 +120,17 @@ class PassRunner:
             *_notes(totals, operation.mode),
         ]
         report = Report(
-            operation.operation_id,
-            operation.mode,
-            status,
-            message,
-            partitions,
-            tuple(dict.fromkeys(notes)),
+            operation_id=operation.operation_id,
+            mode=operation.mode,
+            status=status,
+            message=message,
+            partitions=partitions,
+            notes=list(dict.fromkeys(notes)),
             would_delete=operation.mode is Mode.DRY_RUN and session.settings.truncate,
             keep_days=operation.parameters.keep_days,
             examined_all=examined_all,
         )
-        return replace(report, notes=(*report.notes, *keep_days_notes(report)))
+        return replace(report, notes=[*report.notes, *keep_days_notes(report)])
 
     def finish_if_cut_short(self, plan: ArchivePlan) -> Report | None:
         """For a process that has run every pass so far, and is ending. None if `finish` was called."""
@@ -153,7 +154,7 @@ class PassRunner:
             archive(work, own, counts, self._part_size, partial(self._queue.threads, work))
             observer.progress(work.share[1], f"{work.shard}, finished")
         except BaseException as error:
-            status, message = outcome_of(error)
+            status, message = ending_of(error)
             self._session.stop.request(message)
             self._errors[work.shard] = error
         self._reports[work.shard] = _report(work, counts, status, message)
@@ -178,12 +179,12 @@ class PassRunner:
         try:
             yield
         except BaseException as error:
-            outcome = outcome_of(error)
+            outcome = ending_of(error)
             self._session.stop.request(outcome[1])
             self._stop_passes(outcome[1])
             if not self._closed:
                 self._closed = True
-                status, message = self._first_cause([outcome, *map(outcome_of, self._errors.values())])
+                status, message = self._first_cause([outcome, *map(ending_of, self._errors.values())])
                 execution.close(execution.ended_as or status, message)
             raise
 

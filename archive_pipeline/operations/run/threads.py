@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TypeVar
 
 from archive_pipeline.postgres.stop import Stop
-from archive_pipeline.session.session import outcome_of
+from archive_pipeline.session.execution import ending_of
 from archive_pipeline.settings.system import MAX_THREADS
 
 Task = TypeVar("Task")
@@ -51,7 +51,7 @@ class Threads:
                     self.meanwhile()
                     wait(running, _LOOK_UP_EVERY_SECONDS, FIRST_COMPLETED)
             except BaseException as error:
-                self.stop.request(outcome_of(error)[1])
+                self.stop.request(ending_of(error)[1])
                 wait([future for _, future in in_flight])
                 advance()
                 raise

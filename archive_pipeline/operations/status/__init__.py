@@ -8,16 +8,21 @@ from datetime import datetime, timedelta
 from functools import cache, cached_property
 
 from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.execution.operations_file import NamedOperation
 from archive_pipeline.journal.coverage import Coverage, Periods, read_coverage, selected_scopes
-from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS, ExecutionRecord, Journal, Status
+from archive_pipeline.journal.executions import (
+    ABANDONED_AFTER_SECONDS,
+    ExecutionRecord,
+    Journal,
+    Mode,
+    Status,
+)
 from archive_pipeline.journal.summaries import read_running
 from archive_pipeline.journal.verifications import Standing, read_standings
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.selection.scopes import unknown_shards
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.jobs import Job
-from archive_pipeline.settings.operations_file import NamedOperation
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.scopes import names_on, relation_scopes, scope_of
 from archive_pipeline.store.space import inserted_revisions
@@ -162,13 +167,13 @@ def read_rounds(session: Session, operation: NamedOperation) -> Rounds:
     Those of others may have frozen or erased by another age.
     """
     journal, selected = session.archive.journal, operation.parameters.shards
-    if operation.job is Job.VERIFY and (found := read_assurance(session, selected)).standings:
+    if operation.job == Mode.VERIFY and (found := read_assurance(session, selected)).standings:
         return Rounds(
             {(each.kind, each.shard): None if each.faults else each.verified_at for each in found.standings},
             found.now,
         )
     with before_any_write():
-        shards = session.settings.shards if operation.job is Job.COMPACT else session.archive.shards
+        shards = session.settings.shards if operation.job == Mode.COMPACT else session.archive.shards
         completions = journal.completions(operation.job, operation.name)
         return Rounds(
             {

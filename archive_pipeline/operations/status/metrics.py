@@ -11,16 +11,16 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from archive_pipeline.archive.holdings import Holdings, Tier
+from archive_pipeline.execution.operations_file import NamedOperation
+from archive_pipeline.journal.executions import Mode
 from archive_pipeline.journal.summaries import Outcomes, Running
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import Assurance
 from archive_pipeline.operations.status.overview import Activity, Overview, Section
-from archive_pipeline.settings.jobs import Job
-from archive_pipeline.settings.operations_file import NamedOperation
 
 # These modes have a sample even while none is running, so that a graph of them has no gaps.
-_LONG_MODES = (*Job, "truncate", "restore", "purge", "rebalance")
+_LONG_MODES = [mode for mode in Mode if mode is not Mode.DRY_RUN]
 
 
 def exposition(overview: Overview) -> bytes:
@@ -79,7 +79,7 @@ def _executions(running: list[Running]) -> Iterator[Metric]:
 def _operations(operations: list[NamedOperation], activity: Activity) -> Iterator[Metric]:
     labels, running = ["operation", "mode"], {each.operation_name for each in activity.running}
     # A dry run is not journalled, so it would seem never to succeed.
-    named = {(each.name, each.job.value): each for each in operations if not each.options.get("dry_run")}
+    named = {(each.name, each.job): each for each in operations if not each.parameters.dry_run}
     outcomes = {key: activity.outcomes.get(key, Outcomes()) for key in named}
     yield _labelled(
         "operation_last_success_timestamp_seconds",

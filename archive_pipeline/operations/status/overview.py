@@ -10,12 +10,12 @@ from typing import TypeVar
 
 from archive_pipeline.archive.holdings import Holdings, read_holdings
 from archive_pipeline.errors import Failure, Refusal
+from archive_pipeline.execution.operations_file import NamedOperation, load_operations
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.summaries import Outcomes, Running, read_outcomes, read_running
 from archive_pipeline.operations.status import Assurance, read_assurance
 from archive_pipeline.session.hold_copies import Gaps
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.operations_file import NamedOperation, load_operations
 from archive_pipeline.store import holds
 from archive_pipeline.store.pause_record import Pause
 

@@ -7,7 +7,8 @@ from enum import StrEnum
 from typing import Any
 
 from archive_pipeline.kinds import Kind
-from archive_pipeline.reports.report import DAMAGED_REMEDY, TextTable, needed_causes
+from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.reports.report import DAMAGED_REMEDY, needed_causes
 from archive_pipeline.tiers.leftover_files import UNDELETED_REMEDY, UNKNOWN_REMEDY
 
 EXAMPLES = 10

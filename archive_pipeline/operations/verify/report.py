@@ -1,61 +1,119 @@
-"""A verification's findings, together with how much of the archive they speak for."""
+"""A verification's findings, together with how much of the archive they cover."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from archive_pipeline.advice import Advice
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.journal.executions import Status
+from archive_pipeline.journal.verifications import Standing, listed
 from archive_pipeline.operations.verify.findings import Findings
-from archive_pipeline.reports.report import Gist
+from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
 
 
-@dataclass
-class Verification(Findings):
-    """Its counts of revisions are of the partitions that were gone through whole. Its faults are of any."""
+class QueuedPartition(NamedTuple):
+    partition: ArchivePartition
+    revisions: int
+    standing: Standing
 
-    # None if it is not in the journal.
-    operation_id: str | None = None
-    # The partitions that were gone through, and the names of those that a stop left.
+
+@dataclass(kw_only=True)
+class VerifyOutcome(Outcome):
+    # Its counts of revisions are of the partitions that were verified whole. Its faults are of any.
+    findings: Findings = field(default_factory=Findings)
     partitions_done: int = 0
-    partitions_left: list[str] = field(default_factory=list)
-    revisions_left: int = 0
-    # Why it ended early.
-    stopped: str | None = None
+    # The partitions that are not verified yet, with the next one first.
+    queue: list[QueuedPartition] = field(default_factory=list)
+    # The stop or the error that ended it early.
+    cut_short_by: str = ""
 
     @property
-    def status(self) -> Status:
-        return Status.FAILED if self.faults else Status.STOPPED if self.stopped else Status.COMPLETED
+    def partitions_left(self) -> list[str]:
+        return [str(each.partition) for each in self.queue]
 
     @property
-    def gist(self) -> Gist:
-        return Gist("verify", self.status, self.revisions.total(), "examined")
+    def revisions_left(self) -> int:
+        return sum(each.revisions for each in self.queue)
 
-    @property
-    def headline(self) -> str:
-        if not self.stopped:
-            return super().headline
-        if not (self.partitions_left or self.faults):
-            return f"Nothing was verified. {self.stopped}"
-        extent = (
-            f"Stopped after {self.partitions_done} of {self.partitions_done + len(self.partitions_left)} "
-            f"partitions, which have {self.revisions.total():,} archived revisions. The other "
-            f"{len(self.partitions_left)}, with {self.revisions_left:,}, were NOT verified."
-        )
-        if self.faults:
-            return f"{super().headline}\n{extent} {self.stopped}"
-        return f"{extent} No fault was found so far. {self.stopped}"
+    def fault_messages(self) -> list[str]:
+        """Returns only counts, since the journal must not keep the examples' ids beyond a purge."""
+        counts = ", ".join(f"{count:,} {fault}" for fault, count in self.findings.faults.items())
+        return [f"Found faults: {counts}."] if counts else []
+
+    def end(self, status: Status, message: str = "") -> None:
+        super().end(status, message)
+        self.cut_short_by = message
+        self.notes += [*self.findings.notes, *_notes_on_findings(self.findings), *self._notes_on_the_rest()]
 
     @property
     def summary(self) -> str:
-        """For the journal, which must not keep the examples' ids beyond a purge."""
-        counts = ", ".join(f"{count:,} {fault}" for fault, count in self.faults.items())
-        return " ".join(filter(None, [counts and f"Found faults: {counts}.", self.stopped]))
+        if not self.cut_short_by:
+            return self.findings.headline
+        if not (self.queue or self.findings.faults):
+            return "Nothing was verified."
+        extent = (
+            f"Stopped after {self.partitions_done} of {self.partitions_done + len(self.queue)} partitions, "
+            f"which have {self.findings.revisions.total():,} archived revisions. The other "
+            f"{len(self.queue)}, with {self.revisions_left:,}, were NOT verified."
+        )
+        if self.findings.faults:
+            return f"{self.findings.headline}\n{extent}"
+        return f"{extent} No fault was found so far."
+
+    @property
+    def headline(self) -> str:
+        return f"{self.status_line} {self.summary} {self.cut_short_by}" if self.cut_short_by else self.summary
+
+    @property
+    def run_summary(self) -> RunSummary:
+        return RunSummary(self.mode, self.status, self.findings.revisions.total(), "examined")
+
+    def tables(self) -> list[TextTable]:
+        return [self.findings.table()]
 
     def as_json(self) -> dict[str, Any]:
-        return super().as_json() | {
-            "status": "OK" if self.status is Status.COMPLETED else self.status,
-            "operation_id": self.operation_id,
-            "journalled": self.operation_id is not None,
-            "partitions_done": self.partitions_done,
-            "partitions_left": self.partitions_left,
-            "revisions_left": self.revisions_left,
-        }
+        return (
+            self.findings.as_json()
+            | super().as_json()
+            | {
+                "status": "OK" if self.status is Status.COMPLETED else self.status,
+                "journalled": self.operation_id is not None,
+                "partitions_done": self.partitions_done,
+                "partitions_left": self.partitions_left,
+                "revisions_left": self.revisions_left,
+            }
+        )
+
+    def _notes_on_the_rest(self) -> list[str]:
+        """Says what the journal knows of the partitions that a stop left."""
+        left, notes = [each.standing for each in self.queue], []
+        if faulty := [each for each in left if each.faults]:
+            notes.append(
+                f"An earlier verification found faults in {listed(faulty)}, and this one did not finish "
+                "there. They count until one does."
+            )
+        if large := [each for each in left if each.needs_over_seconds]:
+            notes.append(
+                f"A whole verification was too short even for {listed(large)}. Such a partition stays "
+                "unverified, and the others are verified first. " + Advice.VERIFY_SHARD.format(large[0].shard)
+            )
+        return notes
+
+
+def _notes_on_findings(findings: Findings) -> list[str]:
+    notes = []
+    if wiped := findings.wiped.total():
+        notes.append(
+            f"{wiped:,} revisions belong to wiped origins, which no read can reach. " + Advice.PURGE_ERASES
+        )
+    if findings.in_transit:
+        notes.append(
+            f"{findings.in_transit:,} revisions are in both places while an operation is moving them. "
+            "Verify again when it has ended."
+        )
+    if findings.unchecked:
+        notes.append(
+            f"{findings.unchecked:,} revisions have no checksum, so their content was not checked. Those of "
+            "format version 1 get one from the next run."
+        )
+    return notes

@@ -141,7 +141,7 @@ def test_the_copy_that_a_stop_left_is_dropped_by_the_next_run_even_with_nothing_
     with build_that_waits(store) as (running, reader, _):
         running.stop()
         assert running.report().status == "STOPPED"
-        assert "The next compact drops it" in running.report().all_notes[-1]
+        assert "The next compact drops it" in running.report().notes[-1]
         reader.execute("COMMIT")
     store.query_shards("DELETE FROM {vistory}")
     store.query_shards("VACUUM FULL {vistory}")

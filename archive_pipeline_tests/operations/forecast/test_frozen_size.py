@@ -6,16 +6,16 @@ import pytest
 
 from archive_pipeline.cold import parquet
 from archive_pipeline.demo.volume import in_directory
+from archive_pipeline.execution.driver import perform
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate import throttle as gate
 from archive_pipeline.gate.slots import Slots
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.forecast import compression, leaving_sample
-from archive_pipeline.operations.forecast.survey import survey
-from archive_pipeline.operations.freeze import freeze
+from archive_pipeline.operations.forecast.operation import Forecast
+from archive_pipeline.operations.freeze.operation import Freeze
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import LAUNCH, archive
 from archive_pipeline_tests.support.fitting import forecast
 from archive_pipeline_tests.support.history import Notices, in_archive, in_background
@@ -36,7 +36,7 @@ def frozen_bytes(store, keep):
     store.configure("other", {"data.cold.url": cold})
     archive(store, keep_single_period=keep, keep_multi_period=keep)
     with Session(store.properties) as session:
-        assert freeze(session, {"older_than_days": 0}, LAUNCH, Observer()).status == "COMPLETED"
+        assert perform(Freeze, session, {"older_than_days": 0}, LAUNCH, Observer()).status == "COMPLETED"
     return in_directory(cold).bytes
 
 
@@ -136,7 +136,7 @@ def test_the_sample_waits_for_a_slot(empty_store, before_the_sample_is_read, mon
     notices, taken = Notices(), []
     with Session(empty_store.properties) as session, Session(empty_store.properties) as rival:
         before_the_sample_is_read(lambda _: taken.append(Slots(rival).take()))
-        running = in_background(survey, session, Parameters(), notices)
+        running = in_background(perform, Forecast, session, {}, LAUNCH, notices)
         notices.wait_for("no slot is free")
         taken[0].release()
         assert running.result(60).costs[1].cold_file_bytes

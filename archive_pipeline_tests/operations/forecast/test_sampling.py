@@ -2,7 +2,8 @@ import pytest
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.forecast.survey import parse_sample, sampled_block_size
+from archive_pipeline.operations.forecast.operation import ForecastOptions
+from archive_pipeline.operations.forecast.survey import sampled_block_size
 from archive_pipeline_tests.support.fitting import forecast
 
 
@@ -36,10 +37,10 @@ def test_a_store_too_small_to_sample_is_read_whole(store):
 
 @pytest.mark.parametrize(("text", "fraction"), [(None, 1), ("1", 1), (" 0.05", 0.05), ("5 %", 0.05)])
 def test_a_sample_is_a_fraction_or_a_percentage(text, fraction):
-    assert parse_sample(text) == fraction
+    assert (ForecastOptions.parse({"sample": text}).sample or 1) == fraction
 
 
 @pytest.mark.parametrize("text", ["", "0", "10", "-0.1", "0,5", "nan", "101%", "1e-300", "half"])
 def test_any_other_sample_is_refused(text):
     with pytest.raises(Refusal, match=r"sample: it must be a fraction"):
-        parse_sample(text)
+        ForecastOptions.parse({"sample": text})

@@ -8,7 +8,7 @@ from archive_pipeline.operations.history.payloads import export
 from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import Parameters, parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import copy_back, hold, restore
 from archive_pipeline_tests.support.store import query
@@ -18,7 +18,7 @@ from archive_pipeline_tests.support.writes import Revision
 
 def history(store, etalon, **parameters):
     with Session(store.properties) as session:
-        return read_history(session, etalon.id, parse_parameters(parameters))
+        return read_history(session, etalon.id, Parameters.parse(parameters))
 
 
 def shown(found):
@@ -70,7 +70,7 @@ def test_export_writes_every_payload_and_overwrites_nothing(empty_store, tmp_pat
     copy_back(store, etalon, 1)
     directory = tmp_path / "new" / "payloads"
     with Session(store.properties) as session:
-        found = read_history(session, etalon.id, parse_parameters({}))
+        found = read_history(session, etalon.id, Parameters.parse({}))
         restore(store)
         export(session, found, directory, Parameters(), Observer())
         written = {path.name.removeprefix(str(etalon.origins[0])): path for path in directory.iterdir()}

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.restore.plan import parse_request
+from archive_pipeline.operations.restore.options import RestoreOptions
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import in_archive, restore
@@ -28,7 +28,7 @@ from archive_pipeline_tests.support.history import in_archive, restore
 )
 def test_an_empty_or_unclear_selector_is_refused(values, words):
     with pytest.raises(Refusal, match=words):
-        parse_request(values)
+        RestoreOptions.parse(values)
 
 
 @pytest.mark.slow

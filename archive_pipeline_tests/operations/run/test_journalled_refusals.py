@@ -9,7 +9,7 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.operations.run.plan import journal_refusal, start_operation
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.released import released_cli
@@ -26,7 +26,7 @@ def used(store):
 
 def refuse(store, cause, **parameters):
     with Session(store.properties) as session, pytest.raises(Refusal, match=cause) as refusal:
-        start_operation(session, parse_parameters(parameters), NIGHTLY)
+        start_operation(session, Parameters.parse(parameters), NIGHTLY)
     return str(refusal.value)
 
 

@@ -7,12 +7,11 @@ from random import Random
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.forecast.survey import survey
 from archive_pipeline.operations.history.revisions import read_history
-from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.timeline import Verdict
+from archive_pipeline_tests.support import fitting
 from archive_pipeline_tests.support.engine import EAGER, archive, journal
 from archive_pipeline_tests.support.history import hold
 from archive_pipeline_tests.support.retention import expire
@@ -63,7 +62,7 @@ def test_history_forecast_and_run_use_the_same_value(store, in_file, given, leav
     parameters = Parameters(**EAGER, keep_days=given)
     with Session(store.properties) as session:
         entries = read_history(session, etalon.id, parameters).entries
-        forecast = survey(session, parameters, Observer())
+    forecast = fitting.forecast(store, keep_days=given)
     report = archive(store, keep_days=given)
 
     assert sum(entry.verdict is Verdict.LEAVES for entry in entries) == leaving

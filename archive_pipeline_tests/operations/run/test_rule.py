@@ -9,7 +9,7 @@ import pytest
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.history.revisions import read_history
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import parse_parameters
+from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store import blocks
 from archive_pipeline.timeline import Verdict
 from archive_pipeline_tests.support.engine import EAGER, archive
@@ -118,7 +118,7 @@ def test_run_forecast_and_history_agree_on_periods_that_end_at_midnight(empty_st
         told = {
             (entry.details.origin_id, entry.details.revision): entry.verdict
             for etalon in etalons
-            for entry in read_history(session, etalon.id, parse_parameters(EAGER)).entries
+            for entry in read_history(session, etalon.id, Parameters.parse(EAGER)).entries
         }
 
     archive(store)

@@ -3,13 +3,10 @@
 import pytest
 
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.forecast.survey import survey
 from archive_pipeline.selection import sweeps
-from archive_pipeline.session.observer import Observer
-from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store import blocks, scan
 from archive_pipeline_tests.operations.run.test_plans import OTHER_SESSIONS
+from archive_pipeline_tests.support import fitting
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import hold, in_archive
 from archive_pipeline_tests.support.waiting import wait_until
@@ -44,8 +41,7 @@ def test_both_ways_move_the_same(make_store, in_sweeps, monkeypatch, layout, lim
         store = make_store(layout=layout, shards=1, etalons=40, backdated=0.3, classifier_schema=None)
         store.configure("other", {"data.threads": 2, "data.threads.cluster": 2})
         hold(store, store.etalons()[0])
-        with Session(store.properties) as session:
-            forecast = survey(session, Parameters(), Observer()).as_json()
+        forecast = fitting.forecast(store).as_json()
         report = archive(store, **parameters)
         assert report.status == "COMPLETED" and report.totals.moved > 50
         kept = [in_archive(store, each) for each in (ORIGINS, OWNERS)]

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from archive_pipeline.execution.driver import perform
 from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.operations.status.metrics import exposition
 from archive_pipeline.operations.status.overview import read_overview
-from archive_pipeline.operations.verify import verify
+from archive_pipeline.operations.verify.operation import Verify
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.defs.runs import write_operations
 from archive_pipeline_tests.docs.pages import blocks
 from archive_pipeline_tests.support import engine
@@ -88,7 +88,7 @@ def used(make_store, monkeypatch):
     freeze(store, shards=0)
     hold(store, store.etalons()[0])
     with Session(store.properties) as session:
-        verify(session, Parameters(shards=(0,)), Notices(), launch=LAUNCH)
+        perform(Verify, session, {"shards": 0}, LAUNCH, Notices())
     pause(store, until="2099-01-01 UTC")
     return store
 

@@ -11,17 +11,17 @@ from typing import Any
 import yaml
 
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest
-from archive_pipeline.settings.editing import real_path, require_writable, rewrite, sole_writer
-from archive_pipeline.settings.jobs import OPTION_NAMES
-from archive_pipeline.settings.operations_file import (
+from archive_pipeline.execution.operations_file import (
     FILE_NAME,
     OWN_KEYS,
     NamedOperation,
     operation_bodies,
+    option_names,
     parse_operation,
     parse_operations,
     read_operations_file,
 )
+from archive_pipeline.settings.editing import real_path, require_writable, rewrite, sole_writer
 from archive_pipeline.settings.yaml_text import YamlText, as_read
 
 _PARAMETERS = "parameters"
@@ -34,7 +34,7 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True)
-class Request:
+class EditRequest:
     action: Action
     name: str
     # The operation's own keys and its parameters, side by side.
@@ -44,7 +44,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Edit:
-    request: Request
+    request: EditRequest
     # The operation's keys as the file spells them. They are empty if it has no such operation.
     old: dict[str, Any]
     new: dict[str, Any]
@@ -81,8 +81,8 @@ def spell(value: object) -> str:
     )
 
 
-def preview_edit(properties: Path, request: Request) -> Edit:
-    """What `write_edit` would write. It refuses unless the whole file would then be valid."""
+def preview_edit(properties: Path, request: EditRequest) -> Edit:
+    """Returns what `write_edit` would write. It refuses unless the whole file would then be valid."""
     path = properties.parent / FILE_NAME
     try:
         edit = _edit(path, read_operations_file(path), request)
@@ -94,7 +94,7 @@ def preview_edit(properties: Path, request: Request) -> Edit:
 
 
 def write_edit(properties: Path, previewed: Edit) -> None:
-    """Keeps what others have written since the preview, and refuses if that concerns the same operation."""
+    """Writes the edit. Others' edits since the preview are kept, unless they changed the same operation."""
     target = real_path(properties.parent / FILE_NAME)
     with sole_writer(target):
         edit = preview_edit(properties, previewed.request)
@@ -103,7 +103,7 @@ def write_edit(properties: Path, previewed: Edit) -> None:
         rewrite(target, edit.content)
 
 
-def _edit(path: Path, content: bytes, request: Request) -> Edit:
+def _edit(path: Path, content: bytes, request: EditRequest) -> Edit:
     name, bodies = request.name, operation_bodies(path, content)
     if request.action is Action.CREATE and name in bodies:
         raise Refusal(f"{FILE_NAME} has an operation {name!r} already. Change it, or choose another name.")
@@ -134,8 +134,8 @@ def _edit(path: Path, content: bytes, request: Request) -> Edit:
     )
 
 
-def _wanted(old: dict[str, Any], request: Request) -> dict[str, Any]:
-    known = [*OWN_KEYS, *OPTION_NAMES, *old]
+def _wanted(old: dict[str, Any], request: EditRequest) -> dict[str, Any]:
+    known = [*OWN_KEYS, *option_names(), *old]
     for key in request.unset:
         if key not in known:
             raise Refusal(f"unset: {key!r} is not a key of an operation. {nearest(key, known)}")
@@ -151,7 +151,7 @@ def _wanted(old: dict[str, Any], request: Request) -> dict[str, Any]:
 
 
 def _edited(
-    text: YamlText, name: str, old: dict[str, Any], new: dict[str, Any] | None, request: Request
+    text: YamlText, name: str, old: dict[str, Any], new: dict[str, Any] | None, request: EditRequest
 ) -> YamlText:
     own = ["operations", name]
     nested = [*own, _PARAMETERS]
@@ -164,7 +164,7 @@ def _edited(
     for key in (key for key in request.values if _differs(key, old, new)):
         beside = text.keys(own)
         # A `parameters` of its own would hide the one that a merge brings.
-        is_flat = _PARAMETERS not in beside and any(each in OPTION_NAMES or each == "<<" for each in beside)
+        is_flat = _PARAMETERS not in beside and any(each in option_names() or each == "<<" for each in beside)
         place = own if key in OWN_KEYS or key in beside or is_flat else nested
         text = text.with_value([*place, key], request.values[key], before=_PARAMETERS)
     for key in request.unset:
@@ -177,7 +177,7 @@ def _differs(key: str, old: Mapping[str, object], new: Mapping[str, object]) -> 
 
 
 def _flat(body: object) -> dict[str, Any]:
-    """An operation's own keys and its parameters, side by side."""
+    """Returns an operation's own keys and its parameters in one mapping."""
     keys = dict(body) if isinstance(body, dict) else {}
     nested = keys.pop(_PARAMETERS, None)
     return keys | (nested if isinstance(nested, dict) else {})

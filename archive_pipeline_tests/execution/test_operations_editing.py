@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.operations_editing import Action, Request, preview_edit, write_edit
-from archive_pipeline.settings.operations_file import load_operations
+from archive_pipeline.execution.operations_editing import Action, EditRequest, preview_edit, write_edit
+from archive_pipeline.execution.operations_file import load_operations
 
 TEMPLATE = files("archive_pipeline.cli.commands").joinpath("templates/operations.yaml").read_text()
 SHARED = """\
@@ -30,7 +30,7 @@ def file(tmp_path):
 
 def edit(file, action, name, unset=(), **values):
     properties = file.with_name("backend.properties")
-    write_edit(properties, preview_edit(properties, Request(action, name, values, unset)))
+    write_edit(properties, preview_edit(properties, EditRequest(action, name, values, unset)))
     return load_operations(properties).get(name)
 
 
@@ -114,29 +114,29 @@ def test_a_removed_operation_takes_only_its_own_comments(file):
 
 def test_the_user_of_an_anchor_is_changed_alone(file):
     file.write_text(SHARED)
-    assert edit(file, Action.CHANGE, "b", shards=2).options == {"keep_days": 5, "shards": (2,)}
-    assert edit(file, Action.CHANGE, "c", vacuum=False).options["shards"] == (1,)
-    assert edit(file, Action.CHANGE, "d", keep_days=9).options == {"keep_days": 9}
-    assert load_operations(file)["a"].options == {"keep_days": 5, "shards": (1,)}
+    assert edit(file, Action.CHANGE, "b", shards=2).values == {"keep_days": 5, "shards": (2,)}
+    assert edit(file, Action.CHANGE, "c", vacuum=False).values["shards"] == (1,)
+    assert edit(file, Action.CHANGE, "d", keep_days=9).values == {"keep_days": 9}
+    assert load_operations(file)["a"].values == {"keep_days": 5, "shards": (1,)}
 
 
 @pytest.mark.parametrize(
     ("request_", "message"),
     [
-        (Request(Action.CHANGE, "a", {"shards": 2}), "anchor"),
-        (Request(Action.CHANGE, "a", {"keep_days": 2}), "anchor"),
-        (Request(Action.CHANGE, "b", unset=["shards"]), "anchor"),
-        (Request(Action.REMOVE, "a"), "anchor"),
-        (Request(Action.REMOVE, "aa"), "Did you mean a"),
-        (Request(Action.CREATE, "a"), "already"),
-        (Request(Action.CREATE, "x:\n  y"), "Latin letters"),
-        (Request(Action.CREATE, "x", {"operation_id": "a\nb: c"}), "one line"),
-        (Request(Action.CREATE, "x", {"registries": False}), "Write them as text"),
-        (Request(Action.CREATE, "x", {"registries": None}), "empty"),
-        (Request(Action.CREATE, "x", {"job": "expire", "keep_days": 5}), "erase_for_good: history older"),
-        (Request(Action.CHANGE, "d", unset=["keep_day"]), "Did you mean keep_days"),
-        (Request(Action.CHANGE, "d", {"keep_days": 1}, ["keep_days"]), "Keep one"),
-        (Request(Action.CHANGE, "d", {"job": "verify"}), "keep_days is an option of the job"),
+        (EditRequest(Action.CHANGE, "a", {"shards": 2}), "anchor"),
+        (EditRequest(Action.CHANGE, "a", {"keep_days": 2}), "anchor"),
+        (EditRequest(Action.CHANGE, "b", unset=["shards"]), "anchor"),
+        (EditRequest(Action.REMOVE, "a"), "anchor"),
+        (EditRequest(Action.REMOVE, "aa"), "Did you mean a"),
+        (EditRequest(Action.CREATE, "a"), "already"),
+        (EditRequest(Action.CREATE, "x:\n  y"), "Latin letters"),
+        (EditRequest(Action.CREATE, "x", {"operation_id": "a\nb: c"}), "one line"),
+        (EditRequest(Action.CREATE, "x", {"registries": False}), "Write them as text"),
+        (EditRequest(Action.CREATE, "x", {"registries": None}), "empty"),
+        (EditRequest(Action.CREATE, "x", {"job": "expire", "keep_days": 5}), "erase_for_good: history older"),
+        (EditRequest(Action.CHANGE, "d", unset=["keep_day"]), "Did you mean keep_days"),
+        (EditRequest(Action.CHANGE, "d", {"keep_days": 1}, ["keep_days"]), "Keep one"),
+        (EditRequest(Action.CHANGE, "d", {"job": "verify"}), "keep_days is an option of the job"),
     ],
 )
 def test_a_refusal_changes_nothing(file, request_, message):
@@ -150,14 +150,14 @@ def test_a_mistake_can_be_mended_but_not_edited_around(file):
     file.write_text("operations:\n  a:\n    kep_days: 5\n  b:\n")
     with pytest.raises(Refusal, match="kep_days"):
         edit(file, Action.CHANGE, "b", shards=1)
-    assert edit(file, Action.CHANGE, "a", ["kep_days"], keep_days=5).options == {"keep_days": 5}
+    assert edit(file, Action.CHANGE, "a", ["kep_days"], keep_days=5).values == {"keep_days": 5}
 
 
 def test_an_edit_since_the_preview_is_kept(file):
     file.write_text("operations:\n  a:\n  b:\n")
-    of_a, of_b = (preview_edit(file, Request(Action.CHANGE, name, {"shards": 1})) for name in "ab")
+    of_a, of_b = (preview_edit(file, EditRequest(Action.CHANGE, name, {"shards": 1})) for name in "ab")
     edit(file, Action.CHANGE, "a", keep_days=5)
     write_edit(file, of_b)
     with pytest.raises(Refusal, match="Someone else"):
         write_edit(file, of_a)
-    assert [each.options for each in load_operations(file).values()] == [{"keep_days": 5}, {"shards": (1,)}]
+    assert [each.values for each in load_operations(file).values()] == [{"keep_days": 5}, {"shards": (1,)}]

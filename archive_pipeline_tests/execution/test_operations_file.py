@@ -4,8 +4,8 @@ from importlib.resources import files
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.jobs import Job
-from archive_pipeline.settings.operations_file import NamedOperation, find_operation, load_operations
+from archive_pipeline.execution.operations_file import NamedOperation, find_operation, load_operations
+from archive_pipeline.execution.registry import schedulable_jobs
 from archive_pipeline.settings.parameters import Parameters
 
 NIGHTLY = """\
@@ -47,7 +47,9 @@ def load(tmp_path):
 def test_the_file_reads_the_same_however_it_was_saved(load, content):
     options = {"keep_single_period": 3, "shards": (0, 4, 5)}
     assert load(content) == {
-        "nightly": NamedOperation("nightly", Job.ARCHIVE, options, "0 1 * * *", "Europe/Moscow", 100_000)
+        "nightly": NamedOperation(
+            "nightly", "archive", Parameters(**options), "0 1 * * *", "Europe/Moscow", 100_000
+        )
     }
 
 
@@ -157,7 +159,7 @@ def test_each_job_takes_its_commands_options(load):
         "  shrink: {job: compact, parameters: {allow_locks: no, allow_standby_conflicts: yes}}\n"
         "  plain: {job: archive, keep_days: 1}"
     )
-    assert [(each.job, each.options) for each in operations.values()] == [
+    assert [(each.job, each.values) for each in operations.values()] == [
         ("expire", {"keep_days": 365, "window": "03:00-05:00 UTC"}),
         ("freeze", {"older_than_days": 0, "shards": (1, 2)}),
         ("verify", {"max_minutes": 90}),
@@ -181,15 +183,15 @@ def test_each_job_takes_its_commands_options(load):
         ),
         ("job: verify, dry_run: yes", "dry_run is an option of the job"),
         ("older_than_days: 3", "older_than_days is an option of the job freeze, and .* is archive"),
-        ("job: freeze", "older_than_days: the job freeze needs it"),
-        ("job: freeze, older_than_days: null", "older_than_days: the job freeze needs it"),
+        ("job: freeze", "older_than_days is required"),
+        ("job: freeze, older_than_days: null", "older_than_days is required"),
         ("job: freeze, older_than_days: -1", "older_than_days: it must be greater than or equal to 0"),
         ("job: freeze, older_than_days: 1.000", "older_than_days: it must be a whole number"),
         ("job: freeze, parameters: {older_then_days: 1}", "Did you mean older_than_days"),
         ("job: compact, allow_locks: maybe", "allow_locks: it must be true or false"),
         ("job: compact, shards: ", "shards: it is empty"),
         ("job: compact, growth_revisions: 5", "only for the job archive"),
-        ("job: expire, erase_for_good: history older than 3 days", "keep_days: the job expire needs it"),
+        ("job: expire, erase_for_good: history older than 3 days", "keep_days is required"),
         ("keep_days: 3, erase_for_good: history older than 3 days", "belongs to the job expire"),
     ],
 )
@@ -208,13 +210,13 @@ def test_an_erasure_needs_the_line_that_its_refusal_shows(load, words):
 
 def test_an_override_may_keep_more_history_but_never_less(load):
     retention = load(RETENTION)["retention"]
-    assert retention.overridden_by({"keep_days": "366"})["keep_days"] == 366
-    for days, cause in ((364, "would erase more than operations.yaml confirms"), (None, "needs it")):
+    retention.check_overrides({"keep_days": "366"})
+    for days, cause in ((364, "would erase more than operations.yaml confirms"), (None, "is required")):
         with pytest.raises(Refusal, match=cause):
-            retention.overridden_by({"keep_days": days})
+            retention.check_overrides({"keep_days": days})
 
 
 def test_the_templates_examples_load_once_uncommented(load):
     text = (files("archive_pipeline.cli.commands") / "templates/operations.yaml").read_text("utf-8")
     operations = load(re.sub(r"(?m)^  # (?=  |[a-z-]+:$)", "  ", text))
-    assert {each.job for each in operations.values()} == set(Job)
+    assert {each.job for each in operations.values()} == set(schedulable_jobs())

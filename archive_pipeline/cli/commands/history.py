@@ -1,4 +1,4 @@
-"""Looking, with no change to any revision: verify and history."""
+"""The command `history`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,48 +6,18 @@ from typing import Annotated, Any
 import typer
 
 from archive_pipeline.cli.command import command
-from archive_pipeline.cli.options import Json, Properties, Reason, flags_for, given
+from archive_pipeline.cli.options import Json, Properties, flags_for, given
 from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.pages import check_page_path, write_page
 from archive_pipeline.errors import Refusal
-from archive_pipeline.journal.executions import Launch
-from archive_pipeline.operations import verify as verifying
-from archive_pipeline.operations.history import Past, etalon_named, read_past, report
-from archive_pipeline.operations.history.answer import QUESTION_OPTIONS, parse_question
+from archive_pipeline.operations.history import Past, read_past, report
+from archive_pipeline.operations.history.options import HistoryOptions
 from archive_pipeline.operations.history.payloads import export as export_payloads
-from archive_pipeline.selection.external_ids import EXTERNAL_ID_OPTIONS
-from archive_pipeline.session.session import this_user
-from archive_pipeline.settings.jobs import VERIFY_OPTIONS
-from archive_pipeline.settings.options import parameter_options, parameters_among
-from archive_pipeline.settings.parameters import (
-    LIMIT_PARAMETERS,
-    RULE_PARAMETERS,
-    parse_parameters,
-)
+from archive_pipeline.settings.parameters import Parameters
 
 
-@flags_for(VERIFY_OPTIONS)
-def verify(reason: Reason = None, properties: Properties = None, as_json: Json = False, **flags: Any) -> None:
-    """Verify that the archive is correct.
-
-    No archived revision would answer a read, none is damaged or missing, and none is in both places.
-    The partitions that have been unverified the longest go first.
-    """
-    with command(properties, as_json) as (session, output):
-        with output.progress("Verifying") as observer:
-            findings = verifying.verify(
-                session, parse_parameters(given(flags)), observer, launch=Launch(this_user(), reason=reason)
-            )
-        output.table(*findings.table())
-        output.conclude(findings.headline, findings.notes, findings.as_json(), failed=bool(findings.faults))
-
-
-@flags_for([*EXTERNAL_ID_OPTIONS, *QUESTION_OPTIONS, *parameter_options(*RULE_PARAMETERS, *LIMIT_PARAMETERS)])
+@flags_for(HistoryOptions.declared())
 def history(
-    etalon_id: Annotated[
-        str | None,
-        typer.Argument(metavar="[ETALON_ID]", help="The id of a record, relation or classification."),
-    ] = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a page with the periods and the changes.")
     ] = None,
@@ -66,12 +36,12 @@ def history(
             raise Refusal("--export is empty. Name a directory.")
         if html is not None:
             check_page_path(html, session.settings.path, "history.html")
-        values = given(flags)
-        question, parameters = parse_question(values), parameters_among(values)
+        options = HistoryOptions.parse(given(flags))
+        question, parameters = options.question, Parameters.of(options)
         with output.progress("Reading") as observer:
             with_edits = as_json or html is not None or question is None
-            named = etalon_named(session, etalon_id, values)
-            past = read_past(session, named, question, parameters, observer, with_edits=with_edits)
+            etalon_id = options.find_etalons(session).etalon_ids[0]
+            past = read_past(session, etalon_id, question, parameters, observer, with_edits=with_edits)
         files = []
         if export:
             with output.progress("Exporting") as observer:

@@ -1,0 +1,120 @@
+"""The options by which users name etalons: by their ids, or by a record's external id."""
+
+from typing import Annotated, Self
+from uuid import UUID
+
+from pydantic import Field, model_validator
+
+from archive_pipeline.errors import Refusal
+from archive_pipeline.selection.external_ids import NamedEtalons, find_record
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.fields import as_list
+from archive_pipeline.settings.model import Flag, Mistake, Options, Selector, parsed_by
+from archive_pipeline.store.external_keys import SEPARATOR, ExternalKey
+
+
+def _etalon_id(value: object) -> UUID:
+    try:
+        return UUID(str(value).strip())
+    except ValueError:
+        raise Refusal(
+            f"{str(value)[:80]!r} is not an etalon id, which looks like 123e4567-e89b-12d3-a456-426614174000."
+        ) from None
+
+
+def _etalon_ids(value: object) -> tuple[UUID, ...]:
+    """Reads a list in which each item is an id, or several with commas between."""
+    if not value:
+        raise Refusal("it is empty. List some ids, or omit it.")
+    return tuple(dict.fromkeys(_etalon_id(part) for item in as_list(value) for part in str(item).split(",")))
+
+
+def _key_part(value: object) -> str:
+    """Takes the text exactly as it was typed, with any spaces and commas."""
+    if not isinstance(value, str):
+        # YAML reads 007 as 7, 010 as 8 and 1_000 as 1000, so a number does not tell what was typed.
+        raise Refusal('give one value, in quotes, such as "007". Without them YAML may change it.')
+    if not value.strip():
+        raise Refusal("it is empty. Give a value, or remove it.")
+    if any(character in (SEPARATOR, "\0") or "\ud800" <= character <= "\udfff" for character in value):
+        raise Refusal(f"{value[:80]!r} has a character that no key can have.")
+    return value
+
+
+EtalonId = Annotated[UUID | None, parsed_by(_etalon_id)]
+EtalonIds = Annotated[tuple[UUID, ...] | None, parsed_by(_etalon_ids), Selector()]
+_KeyPart = Annotated[str | None, parsed_by(_key_part), Selector(takes_a_list=False)]
+
+
+class NamingOptions(Options):
+    """An external id, as the other way to name what a subclass's own field names by etalon id.
+
+    An external id may be personal data, so these fields never reach the journal.
+    """
+
+    external_id: Annotated[_KeyPart, Flag(metavar="ID")] = Field(
+        default=None,
+        exclude=True,
+        description="A record's id in its source system, such as CRM-21. In YAML, quote one that looks like "
+        "a number.",
+    )
+    source_system: Annotated[_KeyPart, Flag(metavar="NAME")] = Field(
+        default=None,
+        exclude=True,
+        description="The source system of the external id. Required only if several records match.",
+    )
+    registry: Annotated[_KeyPart, Flag(metavar="NAME")] = Field(
+        default=None,
+        exclude=True,
+        description="The registry of the external id. Required only if several records match.",
+    )
+
+    @property
+    def etalon_ids(self) -> tuple[UUID, ...]:
+        """The etalons that are named by their own ids."""
+        return ()
+
+    @property
+    def names_something(self) -> bool:
+        return bool(self.etalon_ids or self.external_id)
+
+    def find_etalons(self, session: Session, *, despite_outage: bool = False) -> NamedEtalons:
+        """Returns the named etalons. After a merge, an external id leads to the survivor first."""
+        if self.external_id is None:
+            return NamedEtalons(self.etalon_ids, [])
+        key = ExternalKey(self.external_id, self.registry, self.source_system)
+        return find_record(session, key, despite_outage)
+
+    @model_validator(mode="after")
+    def _check_the_naming(self) -> Self:
+        narrowing = [name.replace("_", " ") for name in ("registry", "source_system") if getattr(self, name)]
+        if narrowing and self.external_id is None:
+            raise Mistake(
+                f"The {' and the '.join(narrowing)} can only narrow a search by external id, and no external "
+                "id is given."
+            )
+        if self.etalon_ids and self.external_id:
+            raise Mistake("Give etalon ids or an external id, not both.")
+        return self
+
+
+class EtalonsOptions(NamingOptions):
+    """Several etalons by their ids, or one record by its external id."""
+
+    etalons: Annotated[EtalonIds, Flag(metavar="ETALON_ID", is_argument=True)] = Field(
+        default=None, description="The ids of records, relations or classifications."
+    )
+
+    @property
+    def etalon_ids(self) -> tuple[UUID, ...]:
+        return self.etalons or ()
+
+
+class RequiredNaming(NamingOptions):
+    """The options of a command that has no meaning for all etalons at once."""
+
+    @model_validator(mode="after")
+    def _check_something_is_named(self) -> Self:
+        if not self.names_something:
+            raise Mistake("Say which: give an etalon id or an external id.")
+        return self

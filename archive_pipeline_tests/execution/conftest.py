@@ -1,0 +1,1 @@
+from archive_pipeline_tests.settings.conftest import properties  # noqa: F401

@@ -1,0 +1,87 @@
+"""What the driver promises for every declared operation, so that a new one is tested by being listed."""
+
+import pytest
+
+from archive_pipeline.errors import Refusal
+from archive_pipeline.execution.operation import Effect
+from archive_pipeline.execution.registry import operations
+from archive_pipeline.operations.purge.operation import Purge
+from archive_pipeline.operations.restore.operation import Restore
+from archive_pipeline_tests.docs.reference import commands
+from archive_pipeline_tests.support.cold import with_cold_tier
+from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.external_ids import give_key
+from archive_pipeline_tests.support.history import Notices
+from archive_pipeline_tests.support.operations import perform_on
+from archive_pipeline_tests.support.pausing import pause
+
+REQUIRED = {"restore": {"all": True}, "freeze": {"older_than_days": 0}, "expire": {"keep_days": 0}}
+AT_ONCE = {"max_minutes": 0.0005}
+
+
+@pytest.fixture
+def store(make_store):
+    """It has 30 archived revisions of a live record, and 30 of a wiped one."""
+    store = with_cold_tier(make_store(etalons=0, classifier_schema=None))
+    store.kept, store.wiped = store.add_etalon(31), store.add_etalon(31)
+    give_key(store, store.kept, "CRM-21", "crm")
+    archive(store)
+    store.wipe(store.wiped)
+    return store
+
+
+def test_every_long_command_takes_the_time_limits():
+    for name in ("run", *operations()):
+        assert {"window", "max_minutes"} <= {flag.name for flag in commands()[name].params}, name
+
+
+def test_during_a_pause_every_operation_stops_at_its_deadline_and_in_the_same_way(store):
+    rows = store.live_rows(), store.archived_rows()
+    pause(store)
+    for name, declared in operations().items():
+        notices, earlier = Notices(), len(journal(store))
+        values = REQUIRED.get(name, {}) | {"max_minutes": 0.003}
+        outcome = perform_on(store, declared, values, notices, confirmed=True)
+
+        assert outcome.status == outcome.as_json()["status"] == outcome.run_summary.status == "STOPPED", name
+        assert (
+            f"({name}): STOPPED. " in outcome.headline and "max_minutes (0.003) ran out" in outcome.headline
+        )
+        assert outcome.failed == (name == "purge"), name
+        journalled = [(row["mode"], row["status"], row["operation_id"]) for row in journal(store)[earlier:]]
+        assert journalled == [(name, "STOPPED", outcome.operation_id)] * (declared.effect is not Effect.READS)
+    assert (store.live_rows(), store.archived_rows()) == rows
+
+
+def test_a_stopped_restore_journals_no_external_id_and_takes_no_other_operations_id(store):
+    (archiving,) = journal(store)
+    pause(store)
+    values = {"external_id": "CRM-21", "operation_id": archiving["operation_id"]}
+    outcome = perform_on(store, Restore, values | AT_ONCE)
+    assert outcome.operation_id not in (None, archiving["operation_id"])
+    assert "CRM-21" not in str(journal(store))
+
+
+def test_nothing_that_needs_a_confirmation_writes_without_one(store):
+    rows, executions = store.archived_rows(), journal(store)
+    for name in ("purge", "expire", "rebalance", "adopt"):
+        outcome = perform_on(store, operations()[name], REQUIRED.get(name, {}))
+        assert (outcome.status, outcome.executed, outcome.operation_id) == ("COMPLETED", False, None)
+    assert (store.archived_rows(), journal(store)) == (rows, executions)
+
+
+def test_a_mistake_in_the_options_is_refused_before_any_wait(store):
+    pause(store)
+    for name, declared in operations().items():
+        with pytest.raises(Refusal, match=r"^window: .*\nNothing was changed\.$"):
+            perform_on(store, declared, REQUIRED.get(name, {}) | {"window": "soon"}, confirmed=True)
+
+
+def test_a_purge_that_stops_early_says_so_and_exits_with_1(store):
+    slowly = ["--max-revisions-per-second", "5", "--max-minutes", "0.02"]
+    stopped = store.cli("purge", "--etalon", str(store.wiped.id), "--yes", *slowly, expect=1)
+    assert "(purge): STOPPED." in stopped.stderr and "The erasure is unfinished" in stopped.stderr
+
+    receipt = perform_on(store, Purge, {"etalons": [store.wiped.id]}, confirmed=True)
+    assert receipt.erased and not receipt.failed and "unfinished" not in receipt.headline
+    assert len(store.archived_rows()) == 30
