@@ -17,6 +17,9 @@ class FaultPoint(Enum):
     PASS_BEGINS = auto()
     PASS_ENDS = auto()
 
+    # A pass has moved a batch, and has not yet begun the next. The context is its `Verdicts`.
+    BATCH_MOVED = auto()
+
     # A new file is in the cold tier, and no row lists it yet.
     COLD_FILE_STORED = auto()
 

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.run import archive, verdicts
 from archive_pipeline.selection import sweeps
 from archive_pipeline_tests.faults.scene import CENSUS, LOAD, LOOK_FOR_CHANGES, SCAN, crash
@@ -38,20 +39,13 @@ def someone_writes_during_the_scan(scene):
     scene.live.on(SCAN, lambda: scene.store.query("SELECT pg_current_xact_id()"))
 
 
-def old_at_once(monkeypatch):
-    """As if ten minutes passed during each batch."""
-    used = verdicts.Verdicts.used
-
-    def used_long_ago(self):
-        used(self)
-        self._judged_at -= verdicts.OLDEST_SECONDS
-
-    monkeypatch.setattr(verdicts.Verdicts, "used", used_long_ago)
+def ten_minutes_pass(judged):
+    judged.judged_at -= verdicts.OLDEST_SECONDS
 
 
 @pytest.mark.parametrize("edit", ["none", "backdated", "tangling", "merge"])
 @pytest.mark.parametrize("moment", ["during the scan", "before a wait", "ten minutes ago"])
-def test_a_verdict_that_a_write_made_wrong_is_not_acted_on(scene, monkeypatch, moment, edit):
+def test_a_verdict_that_a_write_made_wrong_is_not_acted_on(scene, monkeypatch, inject, moment, edit):
     store = scene.store
     etalon, other = store.add_etalon(COVERED), store.add_etalon([TANGLING])
     monkeypatch.setattr(verdicts, "LONG_WAIT_SECONDS", 0 if moment == "before a wait" else 1000)
@@ -67,7 +61,7 @@ def test_a_verdict_that_a_write_made_wrong_is_not_acted_on(scene, monkeypatch, m
     else:
         trigger = after_the_first_batch(scene, write)
     if moment == "ten minutes ago":
-        old_at_once(monkeypatch)
+        inject(FaultPoint.BATCH_MOVED, ten_minutes_pass)
     rate = {"max_revisions_per_second": 500} if moment == "before a wait" else {}
 
     report = scene.run(**rate)
@@ -96,9 +90,9 @@ def test_a_look_for_changes_that_had_to_wait_is_made_again(scene, monkeypatch):
     assert not scene.store.archived_revisions(etalon)
 
 
-def test_a_part_that_waited_is_judged_again_too(scene, monkeypatch):
+def test_a_part_that_waited_is_judged_again_too(scene, monkeypatch, inject):
     monkeypatch.setattr(sweeps, "FEWEST_PAGES", MANY)
-    old_at_once(monkeypatch)
+    inject(FaultPoint.BATCH_MOVED, ten_minutes_pass)
     etalon = scene.store.add_etalon(COVERED)
     after_the_first_batch(scene, lambda: scene.store.append(etalon, BACKDATED))
     assert scene.run().totals.moved == scene.due
@@ -156,10 +150,12 @@ def test_a_hold_a_wipe_and_merges_after_the_last_look(make_scene, monkeypatch, t
 
 @pytest.mark.parametrize("how", ["an update", "a rewrite"])
 @pytest.mark.parametrize("looks_again", [False, True])
-def test_rows_that_change_their_places_are_neither_lost_nor_mistaken(scene, monkeypatch, how, looks_again):
+def test_rows_that_change_their_places_are_neither_lost_nor_mistaken(
+    scene, monkeypatch, inject, how, looks_again
+):
     monkeypatch.setattr(verdicts, "LONG_WAIT_SECONDS", 1000)
     if looks_again:
-        old_at_once(monkeypatch)
+        inject(FaultPoint.BATCH_MOVED, ten_minutes_pass)
     statements = {
         "an update": [f"UPDATE {scene.vistory} SET revision = revision"],
         "a rewrite": [
@@ -320,11 +316,13 @@ def test_every_long_wait_is_followed_by_a_look(scene, step, skip):
     assert (scene.store.archived_revisions(etalon), scene.store.reads() == reads) == ([], True)
 
 
-def test_a_stretch_that_begins_while_another_thread_judges_again_is_not_skipped(make_scene, monkeypatch):
+def test_a_stretch_that_begins_while_another_thread_judges_again_is_not_skipped(
+    make_scene, monkeypatch, inject
+):
     scene = make_scene(etalons=0)
     scene.configure({"data.threads": 2, "data.threads.cluster": 2})
     monkeypatch.setattr(archive, "_STRETCH_ROWS", 64)
-    old_at_once(monkeypatch)
+    inject(FaultPoint.BATCH_MOVED, ten_minutes_pass)
     # While this is open, each look takes all that was written since for changed.
     long_transaction = scene.store.begin()
     long_transaction.execute("record", 0, "SELECT pg_current_xact_id()")

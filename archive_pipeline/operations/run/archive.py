@@ -7,7 +7,7 @@ from functools import partial
 
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Mode
-from archive_pipeline.operations.run.batches import move_stretch
+from archive_pipeline.operations.run.batches import BatchLoop
 from archive_pipeline.operations.run.blocks import JudgedParts, PartSize, blocks_of
 from archive_pipeline.operations.run.nights import ONLY_CHANGES, Night
 from archive_pipeline.operations.run.plan import Pass
@@ -94,7 +94,7 @@ class _Ways:
 
             def move(number: int) -> None:
                 with throttle.permit() as permit:
-                    move_stretch(work, throttle, permit, progress, verdicts, stretches[number], on_batch)
+                    BatchLoop(work, throttle, permit, progress, verdicts, on_batch).run(stretches[number])
 
             self.threads.work_through(
                 iter(scan.groups(work.operation.parameters.etalon_block_size)),
@@ -127,16 +127,10 @@ class _Ways:
                 for verdicts, lsns in parts:
                     if len(verdicts):
                         on_batch = partial(progress.advance, lsns / len(verdicts))
-                        move_stretch(
-                            work,
-                            throttle,
-                            permit,
-                            progress,
-                            verdicts,
-                            _WHOLE_HEAP,
-                            on_batch,
-                            parts.read_ahead,
+                        loop = BatchLoop(
+                            work, throttle, permit, progress, verdicts, on_batch, parts.read_ahead
                         )
+                        loop.run(_WHOLE_HEAP)
                     else:
                         progress.advance(lsns)
 

@@ -1,12 +1,15 @@
 """Moving one batch from the live table to the archive, so that no crash or failover can lose a row.
 
-1. Begin a transaction on each side, and take the shard's lock in each: the archive's first.
-2. Delete the live rows, and stream them into the archive.
-3. Commit the archive's transaction, and wait up to a second for its standbys to flush that.
-4. Commit the live transaction. If a standby is late, roll it back: the caller waits, and repeats the batch.
+1. Begin the archive's transaction, and take the shard's lock there.
+2. Begin the live transaction, and take the shard's lock there. Confirm the table's layout.
+3. Choose the rows. The first attempt takes them all. If it meets a lock, a hold, a change or a duplicate
+   key, it is rolled back, and a second attempt classifies each row first.
+4. Delete the live rows, and stream them into the archive. Check their keys, their origins and the holds.
+5. Commit the archive's transaction, and wait up to a second for its standbys to flush that.
+6. Commit the live transaction.
 
-A crash between 3 and 4 leaves the rows in both places. The next attempt compares them, and deletes the live
-ones. If they were frozen meanwhile, it raises `FrozenCopies`, and the caller thaws them first.
+An attempt that ends before step 5 changes nothing. A crash or a late standby between 5 and 6 leaves the rows
+in both places. A later attempt compares them, and deletes the live ones.
 With `data.truncate` there is no archive, and only the live side's steps are done.
 """
 
@@ -17,15 +20,16 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
-from archive_pipeline.archive.frozen import FrozenCopies
 from archive_pipeline.archive.layouts import in_layout_order, layout_id
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.gate.locking import yielding_to_the_platform
 from archive_pipeline.gate.waits import explaining_a_slow_commit
+from archive_pipeline.operations.run.classify import BatchOutcome, classify_origins, classify_rows, no_rows
 from archive_pipeline.operations.run.copy_rows import CopyRowRewriter
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
@@ -37,13 +41,12 @@ from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.session.standbys import Commit, ServerRestarted
-from archive_pipeline.store.held import held, refresh_holds
+from archive_pipeline.store.held import refresh_holds
 from archive_pipeline.store.layout import confirm_layout
 from archive_pipeline.store.lookup import origin_facts
 from archive_pipeline.store.parts import Rows
 from archive_pipeline.store.store import LiveShard
-from archive_pipeline.store.writes import Leaving, Removal, by_ctid, still_owned
-from archive_pipeline.vistory import RevisionKey
+from archive_pipeline.store.writes import Leaving, Removal, by_ctid
 
 # The live rows are locked while the archive side waits, so it must not wait long either.
 _ARCHIVE_SIDE: ServerSettings = {
@@ -54,28 +57,8 @@ _ARCHIVE_SIDE: ServerSettings = {
 }
 
 
-def _no_rows() -> Rows:
-    return np.empty(0, np.intp)
-
-
-@dataclass
-class BatchOutcome:
-    """What became of a batch. Each of its rows is in exactly one of these."""
-
-    batch: Leaving
-    moved: Rows = field(default_factory=_no_rows)
-    held: Rows = field(default_factory=_no_rows)
-    locked: Rows = field(default_factory=_no_rows)
-    changed: Rows = field(default_factory=_no_rows)
-    conflicts: dict[RevisionKey, int] = field(default_factory=dict)
-
-
-class _RowsChanged(Transient):
-    """Some rows are no longer as we loaded them."""
-
-
-@dataclass
-class StandbyLate(Exception):
+@dataclass(frozen=True)
+class StandbyLate:
     """A standby of the archive is late, so the live side was rolled back. The batch is in both places."""
 
     commit: Commit
@@ -83,12 +66,22 @@ class StandbyLate(Exception):
     writers: set[int]
 
 
-class LiveRestarted(Exception):
-    """A crash can undo a commit that we had read, and what it made obsolete is then needed again."""
+@dataclass(frozen=True)
+class ThawNeeded:
+    """The batch did not move: these origins have frozen revisions with the numbers of some of its rows."""
+
+    origin_ids: set[UUID]
+
+
+class VerdictsOutdated:
+    """The batch did not move, because its etalons must first be judged again."""
+
+
+MoveResult = BatchOutcome | StandbyLate | ThawNeeded | VerdictsOutdated
 
 
 class RecordedOrigins:
-    """Which of some `Origins` the archive knows already. Its threads share it.
+    """Remembers, for all threads, which origins of one `Verdicts` the archive has already recorded.
 
     In heap order each origin comes in many batches, and writing it each time would double their cost.
     """
@@ -100,7 +93,7 @@ class RecordedOrigins:
         self.our_writers: set[int] = set()
 
     def as_of(self, archive: OpenPartition, operation_id: str) -> NDArray[np.bool_]:
-        """Call it under the shard's lock, and set the flags in what it returns once they are committed."""
+        """Returns a flag for each origin. The caller has the shard's lock, and sets flags once it commits."""
         others, ours = archive.count_writers(operation_id)
         with self._lock:
             # A restore or a purge forgets the origins that it empties, and changes a count as it does so.
@@ -110,7 +103,21 @@ class RecordedOrigins:
             return self._recorded
 
 
-class Move:
+@dataclass
+class _ChosenRows:
+    """What step 3 has decided for one attempt."""
+
+    outcome: BatchOutcome
+    # Whether each row was checked. Otherwise step 4 has to check the origins and the holds.
+    classified: bool
+    # The rows of `outcome.moved` that the archive lacks.
+    to_copy: Rows
+    # The flags of `RecordedOrigins`, and the origins of `outcome.moved` whose flags are not set.
+    recorded: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, np.bool_))
+    new_origins: Rows = field(default_factory=no_rows)
+
+
+class BatchMover:
     """Moves one thread's batches. It calls `on_idle` when the live side has done its share of one."""
 
     def __init__(
@@ -130,17 +137,44 @@ class Move:
         self._recorded = recorded
         self._observer = observer
         self._on_idle = on_idle
-        # What a live COMMIT did, if it took place. It is kept from sending that until its answer comes.
-        self._in_doubt: BatchOutcome | None = None
-        # The key of a lock that each attempt takes. It fails while the server still runs the previous one.
-        self._token = secrets.randbits(31)
+        # The batch whose live COMMIT was sent but not acknowledged.
+        self._unacknowledged: BatchOutcome | None = None
+        # Each attempt locks this key, so none can begin while the server still runs the previous one.
+        self._attempt_key = secrets.randbits(31)
         # The archive's transactions that every standby is known to have flushed, by server epoch and xid.
         self._on_standbys: set[tuple[str, int]] = set()
         # How long the last batch waited for standbys. That time says nothing about the right batch size.
         self.standby_seconds = 0.0
 
+    def move(self, batch: Leaving, judged_in_epoch: str) -> MoveResult:
+        """Moves the batch, or says what must happen first. Call `resolve_lost_commit` before it."""
+        self.standby_seconds = 0.0
+        refresh_holds(self._store, self._shard)
+        with suppress(Locked, DuplicateKey):
+            if result := self._attempt(batch, judged_in_epoch, classify=False):
+                return result
+        try:
+            if result := self._attempt(batch, judged_in_epoch, classify=True):
+                return result
+        except DuplicateKey as error:
+            # Another operation archived these rows after we looked. The next attempt sees them.
+            raise Transient(str(error)) from None
+        node = self._store.database(self._shard).node
+        raise Transient(f"{node}: rows of {self._shard.vistory} keep changing")
+
+    def resolve_lost_commit(self) -> BatchOutcome | None:
+        """Returns the last batch if its live COMMIT took effect although the answer was lost."""
+        if (outcome := self._unacknowledged) is None:
+            return None
+        with self._store.database(self._shard).reading() as live:
+            lock_attempt(live, self._attempt_key)
+            by_ctid(live)
+            remaining = Removal(self._shard, outcome.batch, outcome.moved).present(live)
+        self._unacknowledged = None
+        return None if len(remaining) else outcome
+
     def reason_to_wait(self, late: StandbyLate) -> str | None:
-        """After `StandbyLate`, call this until it returns None, holding no slot. Then repeat the batch."""
+        """Returns why the batch can't be repeated yet, or None once it can."""
         try:
             reason = self._standbys.reason_to_wait(late.commit)
         except ServerRestarted:
@@ -149,132 +183,114 @@ class Move:
             self._on_standbys.update((late.commit.server_epoch, xmin) for xmin in late.writers)
         return reason
 
-    def committed_unanswered(self) -> BatchOutcome | None:
-        """The last batch, if it has moved though its attempt failed. Ask before each `take`."""
-        if (outcome := self._in_doubt) is None:
-            return None
-        with self._store.database(self._shard).reading() as live:
-            lock_attempt(live, self._token)
-            by_ctid(live)
-            remaining = Removal(self._shard, outcome.batch, outcome.moved).present(live)
-        self._in_doubt = None
-        return None if len(remaining) else outcome
-
-    def take(self, batch: Leaving, judged_in_epoch: str) -> BatchOutcome:
-        self.standby_seconds = 0.0
-        refresh_holds(self._store, self._shard)
-        try:
-            # Nearly every batch meets no lock, hold, change or duplicate, so it need not sort them out.
-            with suppress(Locked, DuplicateKey, _RowsChanged):
-                return self._attempt(batch, judged_in_epoch, carefully=False)
-            return self._attempt(batch, judged_in_epoch, carefully=True)
-        except DuplicateKey as error:
-            # Another operation archived these rows after we looked. The next attempt sees them.
-            raise Transient(str(error)) from None
-
-    def _attempt(self, batch: Leaving, live_epoch: str, *, carefully: bool) -> BatchOutcome:
-        shard = self._shard
+    def _attempt(self, batch: Leaving, live_epoch: str, *, classify: bool) -> MoveResult | None:
+        """Does steps 1 to 6. Returns None if a row was not as expected. Each early return rolls back."""
         with ExitStack() as transactions:
-            # The archive's pool may make us wait for a connection, so that comes before any live lock.
-            archive = None
-            if self._partition:
-                writing = self._partition.place.writing(_ARCHIVE_SIDE, receives_rows=True)
-                archive = OpenPartition(self._partition, transactions.enter_context(writing))
-                lock_shard(archive.transaction, Side.ARCHIVE, shard.kind, shard.number)
-                if frozen := archive.files.origins_using(batch.origin_id, batch.records["revision"]):
-                    raise FrozenCopies(frozen)
-            settings = yielding_to_the_platform(int(batch.sent_bytes.sum()))
-            live = transactions.enter_context(self._store.database(shard).writing(settings))
-            lock_shard(live, Side.LIVE, shard.kind, shard.number)
-            lock_attempt(live, self._token)
-            confirm_layout(live, shard)
+            archive = self._lock_archive(transactions)
+            if archive and (ids := archive.files.origins_using(batch.origin_id, batch.records["revision"])):
+                return ThawNeeded(ids)
+            live = self._lock_live(transactions, batch)
             if server_epoch(live) != live_epoch:
-                raise LiveRestarted
-
-            outcome, doubled = BatchOutcome(batch, moved=np.arange(len(batch))), {}
-            if carefully:
-                outcome = self._classify_origins(live, batch)
-                doubled = self._classify_rows(live, archive, outcome)
-            archived_before = np.fromiter(doubled, np.intp)
-            fresh = np.setdiff1d(outcome.moved, archived_before) if doubled else outcome.moved
-            origins, new_origins = batch.records["origin"][outcome.moved], _no_rows()
-            if archive:
-                recorded = self._recorded.as_of(archive, self._operation_id)
-                new_origins = np.unique(origins[~recorded[origins]])
-            facts = cache(partial(self._facts, live, batch, new_origins))
-
-            def meanwhile() -> None:
-                """The live side has time for these looks while the archive works."""
-                self._on_idle()
-                if not carefully and len(self._classify_origins(live, batch).moved) < len(batch):
-                    raise _RowsChanged(
-                        f"{live.node}: some origins of {shard} were put on hold, merged or wiped"
-                    )
-                if len(new_origins):
-                    facts()
-
-            self._remove(live, None, batch, archived_before, meanwhile)
-            self._remove(live, archive, batch, fresh, meanwhile)
-            if archive and len(new_origins):
-                archive.record_origins(*facts())
-
+                # A crash can undo a commit that we had read. What it made obsolete is then needed again.
+                return VerdictsOutdated()
+            chosen = self._choose_rows(live, archive, batch, classify=classify)
+            if not self._delete_and_copy(live, archive, chosen):
+                return None
             # From here on a stop sends the live side no cancel, which could hit its COMMIT.
             live.seal()
-            if archive:
-                # An earlier attempt may have written these rows without reaching the standby. Committing
-                # again waits for it, but only if we write something. So we write the count even when it is 0.
-                archive.count(self._operation_id, len(fresh))
-                self._recorded.our_writers.add(xid := archive.transaction.xid())
-                writers = {*doubled.values(), *([xid] if len(fresh) else [])}
-                self._commit_on_standbys_too(archive, writers, live_epoch)
-                if len(fresh):
-                    # Only then have the standbys got this very transaction.
-                    recorded[origins] = True
-            # This raises if we have given way meanwhile, and then no COMMIT is sent that could count.
-            live.seal()
-            self._in_doubt = outcome
-            live.commit()
-        self._in_doubt = None
-        return outcome
+            if archive and (late := self._commit_archive(archive, chosen, live_epoch)):
+                return late
+            self._commit_live(live, chosen.outcome)
+        self._unacknowledged = None
+        return chosen.outcome
 
-    def _commit_on_standbys_too(self, archive: OpenPartition, writers: set[int], live_epoch: str) -> None:
-        """`writers` are the archive's transactions that wrote the batch's rows."""
-        database, epoch = archive.partition.database, server_epoch(archive.transaction)
-        with explaining_a_slow_commit(database, self._observer):
-            archive.commit()
-        # Equal epochs mean that both sides are on one server. They then share their WAL, so no standby gets
-        # the second commit without the first. A repeated batch may have been waited for already.
-        if epoch == live_epoch or all((epoch, xmin) in self._on_standbys for xmin in writers):
-            return
-        began = time.monotonic()
-        try:
-            late = self._standbys.wait_briefly(archive.transaction, database, epoch)
-        except ServerRestarted:
-            raise Transient(f"{database.node} has restarted") from None
-        self.standby_seconds = time.monotonic() - began
-        if late:
-            raise StandbyLate(late, writers)
+    def _lock_archive(self, transactions: ExitStack) -> OpenPartition | None:
+        """Step 1. It comes before any live lock, because the archive's pool may make us wait."""
+        if self._partition is None:
+            return None
+        writing = self._partition.place.writing(_ARCHIVE_SIDE, receives_rows=True)
+        archive = OpenPartition(self._partition, transactions.enter_context(writing))
+        lock_shard(archive.transaction, Side.ARCHIVE, self._shard.kind, self._shard.number)
+        return archive
 
-    def _classify_origins(self, live: Transaction, batch: Leaving) -> BatchOutcome:
-        """Leaves out the rows whose origins are held, or have been merged or wiped since their verdict."""
-        numbers, of_row = np.unique(batch.records["origin"], return_inverse=True)
-        origins = batch.origins.where(numbers)
-        etalon_ids = batch.etalons.id[origins.etalon]
-        owned = still_owned(live, self._shard, origins, etalon_ids)
-        is_held = np.zeros_like(owned)
-        # `hold add` waits for whoever has the shard's lock, so no hold can be added unseen after this.
-        is_held[owned] = held(self._store, live, self._shard, origins.id[owned], etalon_ids[owned])
-        return BatchOutcome(
-            batch,
-            moved=np.flatnonzero((owned & ~is_held)[of_row]),
-            held=np.flatnonzero(is_held[of_row]),
-            changed=np.flatnonzero(~owned[of_row]),
-        )
+    def _lock_live(self, transactions: ExitStack, batch: Leaving) -> Transaction:
+        """Step 2."""
+        settings = yielding_to_the_platform(int(batch.sent_bytes.sum()))
+        live = transactions.enter_context(self._store.database(self._shard).writing(settings))
+        lock_shard(live, Side.LIVE, self._shard.kind, self._shard.number)
+        lock_attempt(live, self._attempt_key)
+        confirm_layout(live, self._shard)
+        return live
 
-    def _facts(
+    def _choose_rows(
+        self, live: Transaction, archive: OpenPartition | None, batch: Leaving, *, classify: bool
+    ) -> _ChosenRows:
+        """Step 3."""
+        if classify:
+            outcome = classify_rows(self._store, live, archive, self._shard, batch)
+            to_copy = np.setdiff1d(outcome.moved, np.fromiter(outcome.already_archived, np.intp))
+        else:
+            outcome = BatchOutcome(batch, moved=np.arange(len(batch)))
+            to_copy = outcome.moved
+        if archive is None:
+            return _ChosenRows(outcome, classify, to_copy)
+        recorded = self._recorded.as_of(archive, self._operation_id)
+        origins = batch.records["origin"][outcome.moved]
+        return _ChosenRows(outcome, classify, to_copy, recorded, np.unique(origins[~recorded[origins]]))
+
+    def _delete_and_copy(self, live: Transaction, archive: OpenPartition | None, chosen: _ChosenRows) -> bool:
+        """Step 4. Returns False if a row has changed, or an origin is held, merged or wiped."""
+        batch = chosen.outcome.batch
+        may_move = cache(lambda: chosen.classified or self._may_all_origins_move(live, batch))
+        origin_records = cache(partial(self._read_origin_records, live, batch, chosen.new_origins))
+
+        def use_idle_time() -> None:
+            # The archive's COPY is the slowest stage, so the live side answers both while that ends.
+            self._on_idle()
+            if may_move() and len(chosen.new_origins):
+                origin_records()
+
+        only_to_delete = np.fromiter(chosen.outcome.already_archived, np.intp)
+        if not (
+            self._delete(live, batch, only_to_delete, use_idle_time)
+            and self._delete(live, batch, chosen.to_copy, use_idle_time, copy_to=archive)
+            and may_move()
+        ):
+            return False
+        if archive and len(chosen.new_origins):
+            archive.record_origins(*origin_records())
+        return True
+
+    def _commit_archive(
+        self, archive: OpenPartition, chosen: _ChosenRows, live_epoch: str
+    ) -> StandbyLate | None:
+        """Step 5."""
+        outcome, copied = chosen.outcome, len(chosen.to_copy)
+        # An earlier attempt may have written these rows without reaching the standby. Committing
+        # again waits for it, but only if we write something. So we write the count even when it is 0.
+        archive.count(self._operation_id, copied)
+        self._recorded.our_writers.add(xid := archive.transaction.xid())
+        writers = {*outcome.already_archived.values(), *([xid] if copied else [])}
+        late = self._commit_and_wait_briefly(archive, writers, live_epoch)
+        if copied and not late:
+            # Cache these origins only if we wrote rows. Otherwise we did not wait for this commit.
+            chosen.recorded[outcome.batch.records["origin"][outcome.moved]] = True
+        return late
+
+    def _commit_live(self, live: Transaction, outcome: BatchOutcome) -> None:
+        """Step 6."""
+        # This raises if we have given way meanwhile. No COMMIT is then sent, so none is unacknowledged.
+        live.seal()
+        self._unacknowledged = outcome
+        live.commit()
+
+    def _may_all_origins_move(self, live: Transaction, batch: Leaving) -> bool:
+        return len(classify_origins(self._store, live, self._shard, batch).moved) == len(batch)
+
+    def _read_origin_records(
         self, live: Transaction, batch: Leaving, numbers: Rows
     ) -> tuple[str, str, list[str], Sequence[str]]:
-        """The arguments of `record_origins`."""
+        """Returns the arguments of `record_origins` for these origins of the batch."""
         # All threads write them in the order of the index, so none deadlocks with another.
         numbers = numbers[np.argsort(batch.origins.id[numbers].view("S16"))]
         origins, etalons = batch.origins.where(numbers), batch.etalons
@@ -283,63 +299,45 @@ class Move:
         live.set(BY_INDEX)
         return origin_ids, etalon_ids, names, origin_facts(live, self._shard, origin_ids)
 
-    def _remove(
+    def _delete(
         self,
         live: Transaction,
-        archive: OpenPartition | None,
         batch: Leaving,
         rows: Rows,
-        meanwhile: Callable[[], None],
-    ) -> None:
+        on_idle: Callable[[], None],
+        copy_to: OpenPartition | None = None,
+    ) -> bool:
+        """Deletes the live rows by ctid, and returns whether each ctid still had the row that we judged."""
         if not len(rows):
-            return
+            return True
         by_ctid(live)
         removal = Removal(self._shard, batch, rows)
-        if archive:
-            columns = in_layout_order(self._shard.columns)
-            layout = layout_id(archive.transaction, archive.partition.schema, self._shard.kind, columns)
-            rewriter = CopyRowRewriter(batch[rows], columns, self._operation_id, layout)
-            copy_in = archive.partition.copy_in(columns)
-            relay(live, removal.copy_out(columns), archive.transaction, copy_in, rewriter, meanwhile)
-            all_keys_match = rewriter.all_keys_match
-        else:
-            all_keys_match = live.execute(removal.delete()) == len(rows)
-            meanwhile()
-        if not all_keys_match:
-            raise _RowsChanged(f"{live.node}: rows of {self._shard.vistory} keep changing")
+        if copy_to is None:
+            deleted = live.execute(removal.delete())
+            on_idle()
+            return deleted == len(rows)
+        columns = in_layout_order(self._shard.columns)
+        layout = layout_id(copy_to.transaction, copy_to.partition.schema, self._shard.kind, columns)
+        rewriter = CopyRowRewriter(batch[rows], columns, self._operation_id, layout)
+        copy_in = copy_to.partition.copy_in(columns)
+        relay(live, removal.copy_out(columns), copy_to.transaction, copy_in, rewriter, on_idle)
+        return rewriter.all_keys_match
 
-    def _classify_rows(
-        self, live: Transaction, archive: OpenPartition | None, outcome: BatchOutcome
-    ) -> dict[int, int]:
-        """Narrows `outcome.moved` to the rows that can go.
-
-        Returns those that the archive has already, each with the `xmin` of that copy.
-        """
-        by_ctid(live)
-        wanted = outcome.moved
-        removal = Removal(self._shard, outcome.batch, wanted)
-        ours = removal.lock(live)
-        present = removal.present(live)
-        outcome.changed = np.union1d(outcome.changed, np.setdiff1d(wanted, present))
-        outcome.locked = np.setdiff1d(present, np.fromiter(ours.values(), np.intp))
-
-        same: dict[int, int] = {}
-        # A merge changes a revision's shard, and nothing else of it.
-        columns = tuple(column for column in self._shard.columns if column.name != "shard")
-        if ours and archive and (found := archive.contents([*ours], columns)):
-            doubled = np.array([ours[key] for key in found], np.intp)
-            contents = Removal(self._shard, outcome.batch, doubled).contents(live, columns)
-            outdated = []
-            for key, archived in found.items():
-                if not archived.matches(columns, contents[ours[key]]):
-                    outcome.conflicts[key] = ours.pop(key)
-                elif archived.lacks_a_value(columns, contents[ours[key]]):
-                    outdated.append(key)
-                else:
-                    same[ours[key]] = archived.xmin
-            if outdated:
-                # These were archived before the live table gained a column. The live rows replace them.
-                archive.delete(outdated)
-        outcome.moved = np.sort(np.fromiter(ours.values(), np.intp))
-        live.set(BY_INDEX)
-        return same
+    def _commit_and_wait_briefly(
+        self, archive: OpenPartition, writers: set[int], live_epoch: str
+    ) -> StandbyLate | None:
+        """Commits, and waits for the standbys to flush `writers`: the transactions that wrote the rows."""
+        database, epoch = archive.partition.database, server_epoch(archive.transaction)
+        with explaining_a_slow_commit(database, self._observer):
+            archive.commit()
+        # Equal epochs mean that both sides are on one server. They then share their WAL, so no standby gets
+        # the second commit without the first. A repeated batch may have been waited for already.
+        if epoch == live_epoch or all((epoch, xmin) in self._on_standbys for xmin in writers):
+            return None
+        began = time.monotonic()
+        try:
+            unflushed = self._standbys.wait_briefly(archive.transaction, database, epoch)
+        except ServerRestarted:
+            raise Transient(f"{database.node} has restarted") from None
+        self.standby_seconds = time.monotonic() - began
+        return StandbyLate(unflushed, writers) if unflushed else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, record_progress
+from archive_pipeline.operations.run.classify import BatchOutcome
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.ids import Ids
@@ -61,6 +62,19 @@ class Progress:
         for n in np.flatnonzero(sums[fate]):
             tally = Tally(**{field: int(by_name[n]) for field, by_name in sums.items()})
             self.counts.add(shard.kind, shard.number, names[n], tally)
+
+    def count_batch(self, outcome: BatchOutcome) -> None:
+        fates = {
+            "moved": outcome.moved,
+            "held": outcome.held,
+            "locked": outcome.locked,
+            "changed": outcome.changed,
+            "conflicts": np.fromiter(outcome.conflicts.values(), np.intp),
+        }
+        for fate, rows in fates.items():
+            if len(rows):
+                self.count(outcome.batch[rows], fate)
+        self.counts.name_conflicts(f"{self._work.shard}: {key}" for key in outcome.conflicts)
 
     def count_kept_by_keep_days(self, by_name: Mapping[str, int]) -> None:
         shard = self._work.shard

@@ -73,8 +73,8 @@ class Verdicts:
         # Set when none of them holds any more, and only a new scan can help.
         self.void = False
         # A scan is old by the time that it has been judged.
-        self._used_at = time.monotonic()
-        self._judged_at = -inf if self._scan else self._used_at
+        self._last_batch_at = time.monotonic()
+        self.judged_at = -inf if self._scan else self._last_batch_at
         self._have_waited = False
         self._judging_seconds = 0.0
 
@@ -114,17 +114,15 @@ class Verdicts:
                 np.flatnonzero(rows.records["judgement"] == self._judgement[rows.etalon])
             ]
 
-    def are_old(self, *, despite_a_wait: bool) -> bool:
+    def are_old(self, *, ignore_waits: bool) -> bool:
         """Ask just before a batch."""
         self._notice_a_wait()
-        return time.monotonic() - self._judged_at > OLDEST_SECONDS or (
-            self._have_waited and not despite_a_wait
-        )
+        return time.monotonic() - self.judged_at > OLDEST_SECONDS or (self._have_waited and not ignore_waits)
 
-    def used(self) -> None:
+    def note_batch(self) -> None:
         """Call it after each batch."""
         self._notice_a_wait()
-        self._used_at = time.monotonic()
+        self._last_batch_at = time.monotonic()
 
     def judge_again(self, permit: Permit, version: int) -> None:
         """Replaces the verdicts of the etalons that may have changed, unless another thread just has."""
@@ -132,7 +130,7 @@ class Verdicts:
             if version != self.version:
                 return
             # No other thread may move meanwhile, nor at all if this fails.
-            self._judged_at = -inf
+            self.judged_at = -inf
             while True:
                 permit.longest_wait, began = 0, time.monotonic()
                 try:
@@ -142,8 +140,8 @@ class Verdicts:
                 if self.void or permit.longest_wait < INTERRUPTED_SECONDS:
                     break
             self.version += 1
-            self._judged_at = self._used_at = time.monotonic()
-            self._judging_seconds, self._have_waited = self._judged_at - began, False
+            self.judged_at = self._last_batch_at = time.monotonic()
+            self._judging_seconds, self._have_waited = self.judged_at - began, False
 
     def __len__(self) -> int:
         return len(self._spill)
@@ -166,7 +164,7 @@ class Verdicts:
             self._one_judge.release()
 
     def _notice_a_wait(self) -> None:
-        if time.monotonic() - self._used_at > max(LONG_WAIT_SECONDS, self._judging_seconds):
+        if time.monotonic() - self._last_batch_at > max(LONG_WAIT_SECONDS, self._judging_seconds):
             self._have_waited = True
 
     def _judge_again(self, permit: Permit) -> None:
