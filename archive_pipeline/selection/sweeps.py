@@ -1,4 +1,9 @@
-"""Cutting a shard into sweeps, and choosing by size how to read each: by one scan, or by index."""
+"""Cutting a shard into sweeps, and choosing by size how to read each: by one scan, or by index.
+
+A sweep is as many etalons as one scan can hold. Scanning it, and moving its rows in heap order, visits each
+heap page a small, fixed number of times. Reading by index visits a page for each revision.
+A scan can't save its place, so one that would take too much of the window is given up for the index.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,33 +14,39 @@ from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.session.deadline import Deadline
 from archive_pipeline.spill import Spill
-from archive_pipeline.store.blocks import Block, count_revisions, extent, first_block
+from archive_pipeline.store.blocks import Block, count_revisions, cut_first_block, extent, first_block
 from archive_pipeline.store.lookup import pages_of
 from archive_pipeline.store.parts import NARROW
-from archive_pipeline.store.scan import Scan, Step, TooLarge, scan
+from archive_pipeline.store.scan import Scan, ScanStep, ScanTooLarge, scan
 from archive_pipeline.store.store import LiveShard
 
+# The most etalons in one sweep, which bounds a scan's memory.
 MOST_ETALONS = 800_000
 # A smaller partition stays in the cache, so the order of our visits costs nothing.
 FEWEST_PAGES = 512
 
-_STEP = Step(pages=1000, overlaps=True)
-_GENTLE_STEP = Step(pages=100, overlaps=False)
-_ETALONS_PER_COUNT = 2000
-# So many etalons, of all names, have more revisions than their partition has pages.
+# What one statement of a scan reads on a quiet server, and on a busy one.
+SCAN_STEP = ScanStep(pages=1000, overlaps=True)
+GENTLE_SCAN_STEP = ScanStep(pages=100, overlaps=False)
+# The etalons whose revisions one transaction of `is_large` counts.
+ETALONS_PER_COUNT = 2000
+# This share of a shard's etalons, of all names, is taken to be large without a count.
 _LARGE_SHARE = 0.25
-# Judging and looking for changes take about as long again, and the rest of the time is for moving.
-_SHARE_OF_THE_WINDOW = 0.25
-_TELLING_SHARE = 0.1
-# After so many in a row, the rest of the shard is read by index.
+# A scan may take this share of the time left. Judging and searching for changes take about as long again.
+SHARE_OF_THE_WINDOW = 0.25
+# The first pages are of the smaller tables, so we estimate a read's duration only after this share of it.
+SHARE_BEFORE_ESTIMATING = 0.1
+# After so many interrupted scans in a row, the rest of the shard is read by index.
 _MOST_DROPPED_SCANS = 4
 
 
-class TooSlow(Exception):
+class ReadTooSlow(Exception):
     """A read that can't save its place would leave too little of the window."""
 
 
 class Sweeps:
+    """Cuts one shard into sweeps, and makes them smaller when a scan is too large or is interrupted."""
+
     def __init__(
         self,
         throttle: Throttle,
@@ -50,44 +61,52 @@ class Sweeps:
 
     @contextmanager
     def first(
-        self, rest: Block, progress: Callable[[Block, float], None]
+        self, rest: Block, progress: Callable[[Block, float], None], known_pages: int | None = None
     ) -> Iterator[tuple[Block, Scan | None]]:
-        """The first sweep of `rest`, and its scan. With None it is to be read by index.
+        """Yields the first sweep of `rest` and its scan, or None in its place if it is to be read by index.
 
-        A scan has all the sweep's etalons, whatever `rest.only` says.
+        A scan has all the sweep's etalons, whatever `rest.only` says. A caller that has just read the
+        partition's size passes it as `known_pages`, which saves a small partition a slot and a transaction.
         """
+        if known_pages is not None and known_pages < FEWEST_PAGES:
+            yield rest, None
+            return
         with ExitStack() as cleanup:
             with self._throttle.permit() as permit:
                 sweep, scanned = self._read_first(permit, rest, cleanup, progress)
             yield sweep, scanned
 
     def is_large(self, permit: Permit, block: Block) -> bool:
-        """Whether it has more revisions than the partition has pages. By index, each costs a page.
+        """Returns whether the block has more revisions than the partition has pages, so a scan is cheaper.
 
-        False if the window leaves no time to find out.
+        Returns False if the window leaves no time to find out.
         """
         pages, whole = permit.run(self._measure)
         share = (block.last - block.after) / max(1, whole.last - whole.after)
         if self._names is None and block.only is None and share >= _LARGE_SHARE:
             return True
-        revisions, keep_to_the_window = 0, self.budget()
-        with suppress(TooSlow):
+        revisions, check_time_limit = 0, self.start_time_limit()
+        with suppress(ReadTooSlow):
             while not block.is_empty and revisions <= pages:
-                keep_to_the_window(0, 1)
+                check_time_limit(0, 1)
                 block, more = permit.run(partial(self._count_first, block))
                 revisions += more
         return revisions > pages
 
-    def budget(self) -> Callable[[float, float], None]:
-        """For a read that begins now. Takes the share that is done and a factor, and raises `TooSlow`."""
+    def start_time_limit(self) -> Callable[[float, float], None]:
+        """Returns a check that raises `ReadTooSlow` if a read that begins now will take too long.
+
+        The check takes the share of the read that is done, and a factor for its duration.
+        """
         session, began, allowed = self._throttle.session, time.monotonic(), float("inf")
         if self._deadline:
-            allowed = (self._deadline.at - session.retry(session.now)).total_seconds() * _SHARE_OF_THE_WINDOW
+            allowed = (self._deadline.at - session.retry(session.now)).total_seconds() * SHARE_OF_THE_WINDOW
 
         def check(done: float, factor: float) -> None:
-            # The first pages say little about the pace, as they are of the smaller tables.
-            if (time.monotonic() - began) * factor / (done if done > _TELLING_SHARE else 1) > allowed:
-                raise TooSlow
+            if (time.monotonic() - began) * factor / (
+                done if done > SHARE_BEFORE_ESTIMATING else 1
+            ) > allowed:
+                raise ReadTooSlow
 
         return check
 
@@ -98,7 +117,7 @@ class Sweeps:
             return rest, None
         wanted = rest
         while self._dropped_scans < _MOST_DROPPED_SCANS:
-            sweep = permit.run(partial(self._first_block, wanted))
+            sweep = permit.run(partial(cut_first_block, self._live, self._shard, wanted, self._most_etalons))
             if not self.is_large(permit, sweep):
                 return rest.up_to(sweep.last), None
             if sweep.only is not None:
@@ -109,18 +128,18 @@ class Sweeps:
                 if scanned := self._scan(permit, sweep, cleanup, partial(progress, sweep)):
                     self._dropped_scans = 0
                     return sweep, scanned
-            except TooLarge:
+            except ScanTooLarge:
                 if self._most_etalons == 1:
                     return rest.up_to(sweep.last), None
                 self._most_etalons //= 2
-            except TooSlow:
+            except ReadTooSlow:
                 break
         return rest, None
 
     def _scan(
         self, permit: Permit, sweep: Block, cleanup: ExitStack, progress: Callable[[float], None]
     ) -> Scan | None:
-        """None if it has to be tried with fewer etalons."""
+        """Scans the sweep. Returns None if it has to be tried with fewer etalons."""
         attempts = 0
 
         def attempt() -> Scan | None:
@@ -141,33 +160,28 @@ class Sweeps:
 
         return permit.run(attempt)
 
-    def _steps(self, permit: Permit, progress: Callable[[float], None]) -> Callable[[float], Step]:
-        keep_to_the_window = self.budget()
+    def _steps(self, permit: Permit, progress: Callable[[float], None]) -> Callable[[float], ScanStep]:
+        check_time_limit = self.start_time_limit()
 
-        def next_step(done: float) -> Step:
+        def next_step(done: float) -> ScanStep:
             self._throttle.session.stop.check()
             permit.confirm(self._live)
-            # The scan does not rest, but the judging and the look for changes will.
-            keep_to_the_window(done, self._throttle.pacer.slowdown)
+            # The scan does not rest, but the judging and the search for changes will.
+            check_time_limit(done, self._throttle.pacer.slowdown)
             progress(done)
-            return _GENTLE_STEP if self._throttle.pacer.gentle else _STEP
+            return GENTLE_SCAN_STEP if self._throttle.pacer.gentle else SCAN_STEP
 
         return next_step
 
     def _measure(self) -> tuple[int, Block]:
+        """Returns the vistory partition's pages, and the block of all the shard's etalons."""
         with self._live.reading(BY_INDEX) as live:
             found = extent(live, self._shard)
             return pages_of(live, [self._shard.vistory]), found[0] if found else Block(0, 0)
 
-    def _first_block(self, rest: Block) -> Block:
-        if rest.only is None and rest.last - rest.after <= self._most_etalons:
-            return rest
-        with self._live.reading(BY_INDEX) as live:
-            return first_block(live, self._shard, rest, self._most_etalons)
-
     def _count_first(self, rest: Block) -> tuple[Block, int]:
-        """What is left of it afterwards, and the revisions that were counted."""
+        """Counts the revisions of the first few etalons. Returns the rest of the block, and the count."""
         with self._live.reading(BY_INDEX) as live:
-            block = first_block(live, self._shard, rest, self._throttle.step(_ETALONS_PER_COUNT))
+            block = first_block(live, self._shard, rest, self._throttle.step(ETALONS_PER_COUNT))
             counted = count_revisions(live, self._shard, block, self._names, more_than=0)
         return rest.beyond(block.last), int(counted.candidates.revisions.sum())

@@ -1,4 +1,7 @@
-"""Reading blocks of etalons by index: counting their revisions, and loading the narrow columns."""
+"""Reading blocks of etalons by index: counting their revisions, and loading the narrow columns.
+
+An etalon must be judged whole, from one snapshot. So one statement loads its origins and its revisions.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -8,7 +11,7 @@ from uuid import UUID
 import numpy as np
 
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.database import BY_INDEX, Database
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
@@ -16,7 +19,9 @@ from archive_pipeline.store.layout import confirm_columns
 from archive_pipeline.store.parts import Etalons, Origins, Part, narrow_columns, narrow_rows, part_of
 from archive_pipeline.store.store import LiveShard
 
+# An etalon with more revisions is skipped, because it must fit in memory to be judged.
 LARGEST_ETALON = 1_000_000
+# About how many revisions are loaded and judged at one time.
 REVISIONS_PER_LOAD = 50_000
 _SQL = statements_beside(__file__)
 _ORIGIN = np.dtype([("id", arrays.UUID), ("etalon", ">i4"), ("ctid", arrays.TID), ("enrichment", "?")])
@@ -31,7 +36,7 @@ class Block:
 
     after: int
     last: int
-    # If given, it has only the etalons with these lsns, which are sorted.
+    # If given, the block has only the etalons with these lsns, which are sorted.
     only: tuple[int, ...] | None = None
 
     @property
@@ -49,7 +54,7 @@ class Block:
 class RevisionCounts:
     # By name, the etalons and the revisions of the whole block.
     counts: dict[str, tuple[int, int]]
-    # Only those with more revisions than are kept in any case.
+    # The etalons that have more revisions than are kept in any case.
     candidates: Etalons
 
     @property
@@ -58,7 +63,7 @@ class RevisionCounts:
         return [(UUID(bytes=bytes(id)), int(n)) for id, n in zip(etalons.id, etalons.revisions, strict=True)]
 
     def loads(self, revisions: int = REVISIONS_PER_LOAD) -> Iterator[Etalons]:
-        """The candidates that we take, in groups that bound the memory of a load."""
+        """Yields the candidates, except oversized ones, in groups that bound the memory of a load."""
         etalons = self.candidates.where(self.candidates.revisions <= LARGEST_ETALON)
         group = (np.cumsum(etalons.revisions) - etalons.revisions) // revisions
         for number in np.unique(group):
@@ -66,15 +71,30 @@ class RevisionCounts:
 
 
 def extent(transaction: Transaction, shard: LiveShard) -> tuple[Block, int] | None:
-    """One block of all the shard's etalons, and their table's size; None when it has none."""
+    """Returns one block of all the shard's etalons, and their table's bytes. None if it has no etalon."""
     [(first, last, size)] = transaction.rows(shard.compose(_SQL["extent"]), shard.etalons.regclass)
     return None if first is None else (Block(first - 1, last), size)
 
 
-def first_block(transaction: Transaction, shard: LiveShard, within: Block, etalons: int) -> Block:
+def cut_first_block(database: Database, shard: LiveShard, within: Block, etalons: int) -> Block:
+    """Returns `first_block`, and begins a transaction only if the lsns alone do not give the answer."""
     if within.only is not None:
-        taken = within.only[:etalons]
-        return Block(within.after, within.last if taken == within.only else taken[-1], taken)
+        return _first_of(within, within.only, etalons)
+    if within.last - within.after <= etalons:
+        return within
+    with database.reading(BY_INDEX) as live:
+        return first_block(live, shard, within, etalons)
+
+
+def _first_of(within: Block, lsns: tuple[int, ...], etalons: int) -> Block:
+    taken = lsns[:etalons]
+    return Block(within.after, within.last if taken == lsns else taken[-1], taken)
+
+
+def first_block(transaction: Transaction, shard: LiveShard, within: Block, etalons: int) -> Block:
+    """Returns the start of `within` that has at most so many etalons."""
+    if within.only is not None:
+        return _first_of(within, within.only, etalons)
     last = transaction.value(shard.compose(_SQL["span_end"]), within.after, within.last, etalons)
     return Block(within.after, within.last if last is None else last)
 
@@ -104,6 +124,7 @@ def count_revisions(
 
 
 def load(transaction: Transaction, shard: LiveShard, etalons: Etalons) -> Part:
+    """Reads the etalons' origins, and the narrow columns of all their revisions."""
     confirm_columns(transaction, shard)
     epoch = server_epoch(transaction)
     transaction.set(_IN_HEAP_ORDER)

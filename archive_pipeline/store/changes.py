@@ -1,4 +1,7 @@
-"""Which etalons were written to since some moment. The platform marks nothing, but each row's `xmin` does."""
+"""Finding the etalons that were written to since some moment, by the `xmin` of their rows.
+
+The platform keeps no record of its changes. A delete leaves no `xmin`, and so is not found here.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -26,41 +29,47 @@ _MOST_TRANSACTIONS = 1_000_000_000
 
 
 @dataclass(frozen=True)
-class Stamp:
-    """A shard at one moment."""
+class ChangeBaseline:
+    """The state of a live shard at one moment, from which later writes can be found."""
 
-    # It changes with a restart, a failover, a reset of the statistics, a table's rewrite, or its columns.
+    # A digest that changes with a restart, a failover, a reset of the statistics, a rewrite or a new column.
     history: str
     # Whatever this moment did not see is written by this transaction or a later one.
     xid: int
+    # No transaction from this one on had ended.
     next_xid: int
     # The inserts and updates that the statistics have counted. None if they are off.
     writes: int | None
     # Whether a session may have writes that it has not reported yet. It does so within seconds.
     writes_may_lag: bool
-    # For each of `TABLES`.
+    # The heap size of each of `TABLES`.
     pages: dict[str, int]
 
     def follows(self, history: str, xid: int) -> bool:
-        """Whether the rows' `xmin` still tells what was written since an earlier stamp."""
+        """Returns whether the rows' `xmin` still tells what was written since an earlier baseline."""
         return self.history == history and 0 <= self.next_xid - xid < _MOST_TRANSACTIONS
 
 
-def read_stamp(transaction: Transaction, shard: LiveShard) -> Stamp:
+def read_baseline(transaction: Transaction, shard: LiveShard) -> ChangeBaseline:
     tables = [each.regclass for each in (shard.etalons, shard.origins, shard.vistory)]
-    query = _SQL["stamp"].format(epoch=SERVER_EPOCH)
+    query = _SQL["change_baseline"].format(epoch=SERVER_EPOCH)
     [(may_lag, history, xid, next_xid, writes, pages)] = transaction.rows(query, tables, APPLICATION_NAME)
     columns = sorted((column.name, column.type) for column in shard.columns)
     # Adding or dropping the column `enrichment` can change verdicts, and gives no row a new `xmin`.
     has_enrichment = "enrichment" in shard.origin_columns
     digest = hashlib.sha256(f"{history} {columns} {has_enrichment}".encode()).hexdigest()[:32]
-    return Stamp(digest, xid, next_xid, writes, may_lag, dict(zip(TABLES, pages, strict=True)))
+    return ChangeBaseline(digest, xid, next_xid, writes, may_lag, dict(zip(TABLES, pages, strict=True)))
 
 
-class Written(NamedTuple):
+class WrittenEtalons(NamedTuple):
     etalon_ids: Ids
     # The earliest `create_date` from the end of `created` on, or `NEVER`.
     next_created: int
+
+
+def is_written_since(xid: sql.Composable) -> sql.Composed:
+    """Returns the condition that a row's writer is `xid`, an expression of type xid, or a later one."""
+    return _SQL["is_written_since"].format(xid=xid)
 
 
 def written_since(
@@ -70,22 +79,21 @@ def written_since(
     pages: tuple[str, str],
     xid: int,
     created: tuple[int, int] | None = None,
-) -> Written:
-    """The etalons that have a new row on those pages, or a revision created in that half-open range."""
+) -> WrittenEtalons:
+    """Returns the etalons with a new row on those pages, or a revision created in that half-open range."""
     by_ctid(transaction, indexes_too=True)
     since, until = (_SQL["moment"].format(each) for each in created) if created else [sql.NULL] * 2
-    query = shard.compose(
-        _SQL[f"written_{table}"], is_new=_SQL["is_new"].format(xid=str(xid)), since=since, until=until
-    )
+    is_new = is_written_since(sql.SQL("xid({}::xid8)").format(str(xid)))
+    query = shard.compose(_SQL[f"written_{table}"], is_new=is_new, since=since, until=until)
     [(ids, next_created)] = transaction.rows(query, *pages, binary=True)
     moment = int.from_bytes(next_created, signed=True) if next_created else NEVER
-    return Written(np.frombuffer(ids or b"", arrays.UUID), moment)
+    return WrittenEtalons(np.frombuffer(ids or b"", arrays.UUID), moment)
 
 
 def lsns_of(
     transaction: Transaction, shard: LiveShard, etalon_ids: Ids, names: Sequence[str] | None
 ) -> dict[bytes, int]:
-    """By id, for those that are on the shard under those names (None for all)."""
+    """Returns, by id, the lsn of each etalon that is on the shard under those names (None for all)."""
     query = shard.compose(_SQL["lsns_of"])
     return dict(transaction.rows(query, arrays.uuid_array(etalon_ids), names and list(names), binary=True))
 

@@ -143,7 +143,7 @@ SELECT {narrow} FROM {vistory} v WHERE v.ctid >= $1::text::tid AND v.ctid < $2::
 
 -- ==== changes.py
 
--- name: stamp
+-- name: change_baseline
 -- The sessions are looked at before the counters, so that one which reports in between is seen in either.
 SELECT EXISTS (SELECT FROM pg_stat_activity
                WHERE datname = current_database() AND application_name <> $2
@@ -158,13 +158,13 @@ SELECT EXISTS (SELECT FROM pg_stat_activity
         WHERE current_setting('track_counts')::bool),
        ARRAY(SELECT pg_relation_size(unnest($1::text[]::regclass[])) / current_setting('block_size')::int)
 
--- name: is_new
--- A frozen row keeps its xmin, which after a wraparound may seem to be of the future. It can pass for a new
--- one too, and then it only costs a look at its etalon.
-age(xmin) BETWEEN -100000000 AND (SELECT age(xid({xid}::xid8)))
+-- name: is_written_since
+-- A frozen row keeps its xmin, which after a wraparound may seem to lie in the future. No writer that we can see
+-- is beyond the snapshot's xmax, so the first bound leaves those out. A frozen row can still pass for a new one.
+age(xmin) BETWEEN (SELECT age(xid(pg_snapshot_xmax(pg_current_snapshot())))) AND (SELECT age({xid}))
 
 -- name: moment
--- As `to_microseconds` counts. The two steps keep a float from rounding it.
+-- The inverse of `to_microseconds`. Seconds and microseconds are added apart, so that no float rounds them.
 (timestamptz '2000-01-01 UTC' + {0} / 1000000 * interval '1 s' + {0} % 1000000 * interval '1 us')
 
 -- name: written_etalons
@@ -207,11 +207,6 @@ FROM (SELECT id FROM {etalons} WHERE shard = {shard} AND lsn > $1::bigint ORDER 
 -- name: owners_at
 SELECT string_agg(uuid_send(id) || uuid_send(etalon_id), '') FROM {origins}
 WHERE ctid = ANY((SELECT {ctids}::tid[])::tid[])
-
--- name: owners_of
-SELECT string_agg(uuid_send(o.id) || uuid_send(o.etalon_id), '')
-FROM unnest($1::text::uuid[]) AS wanted(id),
-     LATERAL (SELECT id, etalon_id FROM {origins} WHERE shard = {shard} AND id = wanted.id LIMIT 1) AS o
 
 -- name: is_wanted
 v.ctid = wanted.tid

@@ -17,14 +17,14 @@ from archive_pipeline.postgres.transaction import Row, Transaction
 from archive_pipeline.spill import Spill
 from archive_pipeline.store import blocks
 from archive_pipeline.store.blocks import Block, RevisionCounts
-from archive_pipeline.store.changes import Stamp, read_stamp
+from archive_pipeline.store.changes import ChangeBaseline, read_baseline
 from archive_pipeline.store.layout import confirm_columns
 from archive_pipeline.store.parts import Etalons, Origins, Part, narrow_columns, narrow_rows, part_of
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import by_ctid
 from archive_pipeline.timeline.arrays import sort_order
 
-# The first bounds the memory, and the second the temporary disk.
+# The limits of one scan. Its origins are in memory, and its revisions on the temporary disk.
 MOST_ORIGINS = 1_400_000
 MOST_REVISIONS = 100_000_000
 
@@ -34,11 +34,13 @@ _ORIGIN = np.dtype(
 )
 
 
-class TooLarge(Exception):
+class ScanTooLarge(Exception):
     """The etalons have more origins or revisions than one scan takes."""
 
 
-class Step(NamedTuple):
+class ScanStep(NamedTuple):
+    """How a scan reads its next range of heap pages."""
+
     pages: int
     # Whether we may work on one answer while the server prepares the next.
     overlaps: bool
@@ -46,13 +48,15 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
+    """Whole etalons as one snapshot shows them. The revisions may be on disk."""
+
     etalons: Etalons
     etalon_index: IdIndex
-    # In the order of their etalons.
+    # The origins are in the order of their etalons.
     origins: Origins
-    # Their `NARROW` records, by origin.
+    # The revisions as `NARROW` records, sorted by origin.
     spill: Spill
-    stamp: Stamp
+    baseline: ChangeBaseline
     server_epoch: str
 
     def counted(self, more_than: int) -> RevisionCounts:
@@ -62,7 +66,7 @@ class Scan:
         return RevisionCounts(counts, etalons.where(etalons.revisions > more_than))
 
     def groups(self, most_etalons: int) -> list[range]:
-        """Arguments for `part`, which bound its memory. An oversized etalon is in none."""
+        """Returns the arguments for `part`, which bound its memory. An oversized etalon is in none."""
         revisions = self.etalons.revisions
         oversized = revisions > blocks.LARGEST_ETALON
         load = (np.cumsum(revisions) - revisions) // blocks.REVISIONS_PER_LOAD
@@ -75,7 +79,7 @@ class Scan:
         ]
 
     def part(self, group: range, more_than: int) -> Part:
-        """It has no revisions of the etalons that have `more_than` or fewer."""
+        """Returns a group of etalons, without the revisions of those that have `more_than` or fewer."""
         bounds = np.array([group.start, group.stop], np.int32)
         first, stop = np.searchsorted(self.origins.etalon, bounds).tolist()
         etalons = self.etalons.where(slice(group.start, group.stop))
@@ -94,14 +98,14 @@ def scan(
     block: Block,
     names: Sequence[str] | None,
     spill: Spill,
-    next_step: Callable[[float], Step],
+    next_step: Callable[[float], ScanStep],
 ) -> Scan:
     """Reads the block's etalons of those names (None for all). `live` must keep one snapshot.
 
     `next_step` gets the share that is done. It may raise, and must not wait.
     """
     confirm_columns(live, shard)
-    stamp, epoch = read_stamp(live, shard), server_epoch(live)
+    baseline, epoch = read_baseline(live, shard), server_epoch(live)
     by_ctid(live)
     pages_read = 0
 
@@ -109,8 +113,8 @@ def scan(
         nonlocal pages_read
         page, taking = 0, list[Future[None]]()
         with ThreadPoolExecutor(1, "scan") as helper:
-            while page < stamp.pages[table]:
-                step = next_step((pages_read + page) / sum(stamp.pages.values()))
+            while page < baseline.pages[table]:
+                step = next_step((pages_read + page) / sum(baseline.pages.values()))
                 rows = live.rows(
                     query, *arrays.page_range(range(page, page + step.pages)), *more, binary=True
                 )
@@ -120,7 +124,7 @@ def scan(
                     taking.pop(0).result()
         for each in taking:
             each.result()
-        pages_read += stamp.pages[table]
+        pages_read += baseline.pages[table]
 
     by_name: dict[str, bytearray] = {}
 
@@ -148,11 +152,11 @@ def scan(
         np.add.at(revisions, origins.etalon[narrow["origin"]], 1)
         spill.add(narrow)
         if len(spill) > MOST_REVISIONS:
-            raise TooLarge
+            raise ScanTooLarge
 
     read("vistory", shard.compose(_SQL["scan_vistory"], narrow=narrow_columns(shard)), take=take_revisions)
     etalons = Etalons(etalon_ids, np.repeat(np.arange(len(sizes)), sizes), revisions, found_names)
-    return Scan(etalons, index, origins, spill, stamp, epoch)
+    return Scan(etalons, index, origins, spill, baseline, epoch)
 
 
 class _OriginCollector:
@@ -171,7 +175,7 @@ class _OriginCollector:
         room = self._room.where(slice(self._count, self._count + len(found)))
         self._count += len(found)
         if self._count > MOST_ORIGINS:
-            raise TooLarge
+            raise ScanTooLarge
         room.id[:], room.etalon[:], room.place[:] = found["id"], etalon, arrays.places(found["ctid"])
         room.enrichment[:] = found["enrichment"]
 

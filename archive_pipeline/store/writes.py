@@ -13,6 +13,7 @@ from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.lookup import origins_with
 from archive_pipeline.store.parts import Etalons, Origins, Rows
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.vistory import RevisionKey, wanted
@@ -25,7 +26,7 @@ _NO_LOCK = sql.SQL("")
 
 
 def by_ctid(transaction: Transaction, *, indexes_too: bool = False) -> None:
-    """Leaves the planner no way to the rows but their ctids. The statements of `Removal` run after it."""
+    """Makes the planner reach rows only by ctid. The statements of `Removal` need this setting."""
     transaction.set({**BY_INDEX, "enable_indexscan": "on" if indexes_too else "off"})
 
 
@@ -35,7 +36,7 @@ class Leaving:
 
     etalons: Etalons
     origins: Origins
-    # They have the fields of `NARROW`, but for the dates and the state.
+    # The records have the fields of `NARROW`, except for the dates and the state.
     records: NDArray[np.void]
 
     def __len__(self) -> int:
@@ -59,13 +60,12 @@ class Leaving:
 
 
 def still_owned(live: Transaction, shard: LiveShard, origins: Origins, etalon_ids: Ids) -> NDArray[np.bool_]:
-    """Which of the origins are on the shard, each in its etalon. It leaves the planner to the indexes."""
+    """Returns which of the origins are still on the shard, each in its etalon. It leaves `BY_INDEX` set."""
 
-    def among(sent: bytes | None) -> NDArray[np.bool_]:
-        found = np.frombuffer(sent or b"", _OWNER)
-        owned, number = np.zeros(len(etalon_ids), np.bool_), origins.index.find(found["id"])
+    def among(found_ids: Ids, found_etalon_ids: Ids) -> NDArray[np.bool_]:
+        owned, number = np.zeros(len(etalon_ids), np.bool_), origins.index.find(found_ids)
         known = number >= 0
-        owned[number[known]] = found["etalon_id"][known] == etalon_ids[number[known]]
+        owned[number[known]] = found_etalon_ids[known] == etalon_ids[number[known]]
         return owned
 
     # Nearly every origin is where we saw it, and a look there costs a fifth of one by the index.
@@ -78,16 +78,15 @@ def still_owned(live: Transaction, shard: LiveShard, origins: Origins, etalon_id
     live.set(BY_INDEX)
     if sent == expected.tobytes():
         return np.ones(len(order), np.bool_)
-    owned = among(sent)
-    [(sent,)] = live.rows(
-        shard.compose(_SQL["owners_of"]), arrays.uuid_array(origins.id[~owned]), binary=True
-    )
-    return owned | among(sent)
+    in_place = np.frombuffer(sent or b"", _OWNER)
+    owned = among(in_place["id"], in_place["etalon_id"])
+    elsewhere = origins_with(live, shard, "id", origins.id[~owned])
+    return owned | among(elsewhere.id, elsewhere.etalon_id)
 
 
 @dataclass(frozen=True)
 class Removal:
-    """Of some `rows` of a batch."""
+    """The statements that find, lock and delete some `rows` of a batch by their ctids."""
 
     shard: LiveShard
     batch: Leaving
@@ -97,7 +96,7 @@ class Removal:
         return self._compose("delete")
 
     def copy_out(self, columns: Columns) -> sql.Composed:
-        """Deletes what is at the rows' ctids and as old as they are, and sends it in heap order.
+        """Returns a COPY that deletes what has the rows' ctids and writers, and sends it in heap order.
 
         A rewrite of the table puts other rows there, so the caller must check each key before it commits.
         """
@@ -109,15 +108,16 @@ class Removal:
         )
 
     def present(self, transaction: Transaction) -> Rows:
-        """Those that are still as we loaded them."""
+        """Returns the rows that are still as we loaded them."""
         return self.rows[[index for (index,) in transaction.rows(self._compose("present"))]]
 
     def lock(self, transaction: Transaction) -> dict[RevisionKey, int]:
-        """Locks those that nobody else has locked, and returns their rows by key."""
+        """Locks the rows that nobody else has locked, and returns them by key."""
         found = transaction.rows(self._compose("lock"))
         return {RevisionKey(*key): int(self.rows[index]) for index, *key in found}
 
     def contents(self, transaction: Transaction, columns: Columns) -> dict[int, list[bytes | None]]:
+        """Returns the digests of each row's columns."""
         found = transaction.rows(self._compose("contents", digests=digests("v", columns)))
         return {int(self.rows[index]): content for index, content in found}
 
@@ -141,36 +141,36 @@ def _as_archived(column: Column) -> sql.Composable:
 
 
 def copy_in(shard: LiveShard, columns: Columns) -> sql.Composed:
-    """As text, which is how the archive holds enums and other types of the platform's."""
+    """Returns a COPY in text format, which is how the archive holds enums and the platform's other types."""
     return shard.compose(_SQL["copy_in"], columns=column_list(columns))
 
 
 def occupants(
     transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey], columns: Columns
 ) -> dict[RevisionKey, list[bytes | None]]:
-    """For each key whose origin and revision are taken, the digests of the live row's columns."""
+    """Returns, for each key whose origin and revision are taken, the digests of the live row's columns."""
     query = shard.compose(_SQL["occupants"], wanted=wanted(keys), digests=digests("v", columns))
     return {keys[index]: content for index, content in transaction.rows(query)}
 
 
 def pin(transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey]) -> dict[RevisionKey, int]:
-    """Locks those that nobody is deleting, in the weakest mode, and returns their `versions`."""
+    """Locks the rows that nobody is deleting, in the weakest mode, and returns their `versions`."""
     return versions(transaction, shard, keys, sql.SQL("FOR KEY SHARE SKIP LOCKED"))
 
 
 def versions(
     transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey], locking: sql.SQL = _NO_LOCK
 ) -> dict[RevisionKey, int]:
-    """The `xmin` of those that are live."""
+    """Returns the `xmin` of each of these revisions that is live."""
     rows = transaction.rows(shard.compose(_SQL["versions"], wanted=wanted(keys), locking=locking))
     return {keys[index]: xmin for index, xmin in rows}
 
 
 def take_back(transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey]) -> int:
-    """Deletes only those whose origin is not on the shard, and which therefore no read can see."""
+    """Deletes those of the revisions whose origin is not on the shard, and which no read can see."""
     return transaction.execute(shard.compose(_SQL["take_back"], wanted=wanted(keys)))
 
 
 def may_alter_rows(transaction: Transaction, shard: LiveShard) -> bool:
-    """Whether a trigger gets to change a row on its way in."""
+    """Returns whether a trigger gets to change a row on its way in."""
     return bool(transaction.value(_SQL["has_trigger"], shard.vistory.regclass))

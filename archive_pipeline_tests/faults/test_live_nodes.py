@@ -8,13 +8,13 @@ import pytest
 from dagster import AssetKey, DagsterEventType, DagsterInstance
 
 from archive_pipeline.defs.in_process import archive_in_process
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate import pacing
 from archive_pipeline.gate.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.progress import PassProgress, begin_pass
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.run import runner
 from archive_pipeline.session.session import INTERRUPTED, Session
 from archive_pipeline.settings.parameters import Parameters, parse_parameters
 from archive_pipeline_tests.faults.scene import COPY_OUT, RECORDS_ONLY
@@ -137,13 +137,9 @@ def test_a_raised_limit_brings_in_more_nodes_and_a_lowered_one_holds_again(nodes
 
 
 @pytest.mark.slow
-def test_a_node_that_is_done_gives_its_threads_to_the_others(nodes, monkeypatch):
-    def remembering(work, *arguments):
-        threads_of[work.shard.number] = arguments[-1]
-        real(work, *arguments)
-
-    real, threads_of = runner.archive, {}
-    monkeypatch.setattr(runner, "archive", remembering)
+def test_a_node_that_is_done_gives_its_threads_to_the_others(nodes, inject):
+    threads_of = {}
+    inject(FaultPoint.PASS_BEGINS, lambda work, threads: threads_of.update({work.shard.number: threads}))
     nodes.limit(4)
     for proxy in nodes.proxies:
         proxy.on(COPY_OUT, "stall")
@@ -177,22 +173,19 @@ def test_a_stop_ends_every_pass_and_the_next_operation_takes_only_what_is_left(n
 
 
 @pytest.mark.slow
-def test_a_failure_stops_the_other_nodes_and_only_then_closes_the_execution(nodes, monkeypatch):
-    def slow_to_end(work, *arguments):
-        try:
-            real(work, *arguments)
-        finally:
-            if work.shard.number == 2:
-                wait_until(lambda: arguments[0].session.stop.reason)
-                time.sleep(2)
-                seen.append(journal(nodes.store)[-1]["status"])
+def test_a_failure_stops_the_other_nodes_and_only_then_closes_the_execution(nodes, inject):
+    def slow_to_end(work, session):
+        if work.shard.number == 2:
+            wait_until(lambda: session.stop.reason)
+            time.sleep(2)
+            seen.append(journal(nodes.store)[-1]["status"])
 
     nodes.limit(3)
     archive(nodes.store, shards="3", **RECORDS)
     table = nodes.store.archive_table().as_string()
     query(nodes.store.archive_nodes[0], f"ALTER TABLE {table} ADD CONSTRAINT no_room CHECK (shard <> 4)")
-    real, seen = runner.archive, []
-    monkeypatch.setattr(runner, "archive", slow_to_end)
+    seen = []
+    inject(FaultPoint.PASS_ENDS, slow_to_end)
     nodes.stall(0)
 
     report = nodes.start().report()
@@ -206,11 +199,8 @@ def test_a_failure_stops_the_other_nodes_and_only_then_closes_the_execution(node
     nodes.store.assert_conserved(nodes.original)
 
 
-def test_a_bug_in_a_pass_that_ran_ahead_is_journalled_and_raised(nodes, monkeypatch):
-    real = runner.archive
-    monkeypatch.setattr(
-        runner, "archive", lambda work, *more: 1 / 0 if work.shard.number == 4 else real(work, *more)
-    )
+def test_a_bug_in_a_pass_that_ran_ahead_is_journalled_and_raised(nodes, inject):
+    inject(FaultPoint.PASS_BEGINS, lambda work, _: work.shard.number == 4 and 1 / 0)
     nodes.limit(2)
     nodes.stall(0)
 

@@ -211,7 +211,7 @@ def test_a_run_that_starts_during_a_switchover(make_scene, make_server, make_rep
     scene = make_scene(primary)
     scene.live.point_at(make_replica(primary).database())
     if not ends:
-        monkeypatch.setattr(plan, "_SWITCHOVER_SECONDS", 0.5)
+        monkeypatch.setattr(plan, "SWITCHOVER_SECONDS", 0.5)
     running = scene.run_in_background(observer=notices)
     notices.wait_for("the address leads to a standby")
     if ends:

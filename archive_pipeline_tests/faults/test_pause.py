@@ -71,7 +71,7 @@ def test_it_waits_for_a_batch_that_has_lost_its_slot(scene):
 
 @pytest.mark.slow
 def test_a_waiting_run_writes_no_progress_and_rides_out_an_outage_until_its_deadline(scene, monkeypatch):
-    monkeypatch.setattr("archive_pipeline.operations.run.progress._JOURNAL_EVERY_SECONDS", 0.1)
+    monkeypatch.setattr("archive_pipeline.operations.run.progress.JOURNAL_EVERY_SECONDS", 0.1)
     notices = Notices()
     running = scene.run_in_background(observer=notices, max_revisions_per_second=50, max_minutes=3 / 60)
     wait_until(scene.archived)

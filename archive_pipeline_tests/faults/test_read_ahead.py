@@ -15,8 +15,8 @@ MANY = 10**6
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(blocks, "_FIRST_ETALONS", 4)
-    monkeypatch.setattr(blocks, "_REVISIONS_WANTED", 60)
+    monkeypatch.setattr(blocks, "FIRST_PART_ETALONS", 4)
+    monkeypatch.setattr(blocks, "REVISIONS_PER_PART", 60)
 
 
 def test_the_next_part_is_loaded_while_the_archive_takes_a_batch(scene):

@@ -24,9 +24,9 @@ def moved_in_windows(scene, windows, seconds=WINDOW_SECONDS, **parameters):
 def slow_disk(scene, monkeypatch, heap_seconds):
     """Reading the whole heap takes that long, for a scan and for a look alike."""
     pages = scene.store.value(f"SELECT pg_relation_size('{scene.vistory}') / 8192")
-    for name in ("_STEP", "_GENTLE_STEP"):
-        monkeypatch.setattr(sweeps, name, sweeps.Step(pages=1, overlaps=False))
-    for name in ("_PAGES", "_GENTLE_PAGES"):
+    for name in ("SCAN_STEP", "GENTLE_SCAN_STEP"):
+        monkeypatch.setattr(sweeps, name, sweeps.ScanStep(pages=1, overlaps=False))
+    for name in ("PAGES_PER_STEP", "GENTLE_PAGES_PER_STEP"):
         monkeypatch.setattr(changes, name, 1)
     for statement in (SCAN, LOOK_FOR_CHANGES):
         scene.live.on(statement, lambda: time.sleep(heap_seconds / pages), times=MANY)
@@ -45,7 +45,7 @@ def test_a_busy_server_leaves_time_to_move_after_a_scan(scene, monkeypatch):
     """The scan takes no rests and fits its quarter of the window. The look after it rests."""
     monkeypatch.setattr(pacing, "_SHORTEST_REST", pacing._LONGEST_REST)
     # The estimate from the first pages of so small a store would be noise.
-    monkeypatch.setattr(sweeps, "_TELLING_SHARE", 1)
+    monkeypatch.setattr(sweeps, "SHARE_BEFORE_ESTIMATING", 1)
     slow_disk(scene, monkeypatch, 1.1)
     with others_working(scene.databases["live"], every=0.01):
         assert moved_in_windows(scene, 1, seconds=10)
@@ -56,6 +56,6 @@ def test_a_selection_whose_count_outlasts_the_window_makes_progress(make_scene, 
     for _ in range(20):
         scene.store.add_etalon(1)
     scene.store.add_etalon(2, name="org")
-    monkeypatch.setattr(sweeps, "_ETALONS_PER_COUNT", 1)
+    monkeypatch.setattr(sweeps, "ETALONS_PER_COUNT", 1)
     scene.live.on(CENSUS, lambda: time.sleep(0.17), times=MANY)
     assert moved_in_windows(scene, 4, registries="org", etalon_block_size=1) == 1

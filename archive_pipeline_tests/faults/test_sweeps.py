@@ -234,7 +234,7 @@ def test_the_scan_is_one_snapshot_and_none_is_held_while_rows_move(scene):
 
 
 def test_a_scan_gives_way_to_the_platform(scene, monkeypatch):
-    monkeypatch.setattr(sweeps, "_STEP", sweeps.Step(pages=1, overlaps=False))
+    monkeypatch.setattr(sweeps, "SCAN_STEP", sweeps.ScanStep(pages=1, overlaps=False))
     slow = scene.live.on(SCAN, lambda: time.sleep(0.5), times=MANY)
     notices = Notices()
     running = scene.run_in_background(observer=notices)
@@ -254,7 +254,7 @@ def test_a_scan_that_can_never_end_is_tried_with_fewer_etalons_and_then_by_index
 
 
 def test_a_pause_ends_a_scan(scene, monkeypatch):
-    monkeypatch.setattr(sweeps, "_STEP", sweeps.Step(pages=1, overlaps=False))
+    monkeypatch.setattr(sweeps, "SCAN_STEP", sweeps.ScanStep(pages=1, overlaps=False))
     slow = scene.live.on(SCAN, lambda: time.sleep(0.3), times=MANY)
     notices = Notices()
     running = scene.run_in_background(observer=notices)
@@ -271,8 +271,8 @@ def test_a_pause_ends_a_scan(scene, monkeypatch):
 
 
 def test_a_window_that_is_too_short_for_the_scan_goes_by_index(scene, monkeypatch):
-    monkeypatch.setattr(sweeps, "_STEP", sweeps.Step(pages=1, overlaps=False))
-    monkeypatch.setattr(sweeps, "_SHARE_OF_THE_WINDOW", 0.002)
+    monkeypatch.setattr(sweeps, "SCAN_STEP", sweeps.ScanStep(pages=1, overlaps=False))
+    monkeypatch.setattr(sweeps, "SHARE_OF_THE_WINDOW", 0.002)
     scans = scene.live.on(SCAN, lambda: time.sleep(0.2), times=MANY)
     counts = scene.live.on(CENSUS, lambda: None, times=MANY)
     scene.assert_completed(scene.run(max_minutes=1))
@@ -321,7 +321,7 @@ def test_a_stretch_that_begins_while_another_thread_judges_again_is_not_skipped(
 ):
     scene = make_scene(etalons=0)
     scene.configure({"data.threads": 2, "data.threads.cluster": 2})
-    monkeypatch.setattr(archive, "_STRETCH_ROWS", 64)
+    monkeypatch.setattr(archive, "RANGE_ROWS", 64)
     inject(FaultPoint.BATCH_MOVED, ten_minutes_pass)
     # While this is open, each look takes all that was written since for changed.
     long_transaction = scene.store.begin()

@@ -1,1 +1,1 @@
-"""The archive operation. Dagster makes a step of its plan, of each pass, and of its end."""
+"""The archive operation. Dagster runs its plan, each of its passes and its end as separate steps."""

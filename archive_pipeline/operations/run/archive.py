@@ -1,4 +1,4 @@
-"""One pass over a shard, from its etalons to the batches that move."""
+"""One pass over a shard: choosing its etalons, judging them sweep by sweep, and moving what is obsolete."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,10 +9,10 @@ from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.run.batches import BatchLoop
 from archive_pipeline.operations.run.blocks import JudgedParts, PartSize, blocks_of
-from archive_pipeline.operations.run.nights import ONLY_CHANGES, Night
+from archive_pipeline.operations.run.incremental import ONLY_CHANGES, IncrementalSelection
 from archive_pipeline.operations.run.plan import Pass
 from archive_pipeline.operations.run.progress import Progress
-from archive_pipeline.operations.run.threads import Threads
+from archive_pipeline.operations.run.threads import WorkerThreads
 from archive_pipeline.operations.run.verdicts import Verdicts
 from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
 from archive_pipeline.postgres.stop import Stopped
@@ -24,36 +24,36 @@ from archive_pipeline.store.blocks import Block
 from archive_pipeline.store.scan import Scan
 from archive_pipeline.store.space import vacuum
 
-# What a thread moves in one turn.
-_STRETCH_ROWS = 100_000
+# The most rows in a range of the heap, which is what one thread moves at a time.
+RANGE_ROWS = 100_000
 _WHOLE_HEAP = 0, 2**62
-# How much of a sweep's time has passed when it is scanned, and when it is judged.
+# For the progress bar: the share of a sweep's time that has passed after its scan, and after its judging.
 _SHARES, _SHARES_IN_A_DRY_RUN = (0.15, 0.2), (0.7, 1.0)
 
 
 def archive(
     work: Pass, throttle: Throttle, counts: Counts, part_size: PartSize, threads: Callable[[], int]
 ) -> None:
-    """Finds what to examine, goes through it in sweeps, leaves a mark for the next night, and vacuums."""
+    """Finds what to examine, goes through it in sweeps, leaves a mark for the next pass, and vacuums."""
     session, progress = throttle.session, Progress(work, throttle, counts)
     sweeps = Sweeps(throttle, work.shard, work.names, work.operation.deadline)
-    night = Night(work, throttle, sweeps)
-    workers = Threads(threads, session.stop, progress.meanwhile)
-    ways = _Ways(work, throttle, progress, workers, part_size, DanglingDependents(session))
+    selection = IncrementalSelection(work, throttle, sweeps)
+    workers = WorkerThreads(threads, session.stop, progress.refresh)
+    strategies = _SweepStrategies(work, throttle, progress, workers, part_size, DanglingDependents(session))
 
     def journal(*, finished: bool) -> None:
-        session.retry_after_stop(partial(night.leave_mark, progress))
+        session.retry_after_stop(partial(selection.leave_mark, progress))
         session.retry_after_stop(partial(progress.journal, finished=finished))
 
     try:
-        rest = night.to_do()
+        rest = selection.choose_etalons()
         if rest.only is not None:
             counts.notes.append(ONLY_CHANGES)
         while not rest.is_empty:
-            with sweeps.first(rest, ways.show_scanned) as (sweep, scan):
+            with sweeps.first(rest, strategies.show_scanned, selection.heap_pages) as (sweep, scan):
                 if scan is None:
-                    ways.by_index(sweep)
-                elif not ways.in_heap_order(sweep, scan):
+                    strategies.by_index(sweep)
+                elif not strategies.in_heap_order(sweep, scan):
                     continue
             rest = rest.beyond(sweep.last)
         progress.block_done(work.to_do)
@@ -67,24 +67,24 @@ def archive(
 
 
 @dataclass
-class _Ways:
-    """The two ways through a sweep."""
+class _SweepStrategies:
+    """Processes a sweep either in heap order, from its scan, or by index."""
 
     work: Pass
     throttle: Throttle
     progress: Progress
-    threads: Threads
+    threads: WorkerThreads
     part_size: PartSize
     dangling: DanglingDependents
-    # A sweep that has to be scanned again is not counted again.
+    # The last lsn whose etalon is counted, so that a sweep that is scanned again is not counted twice.
     counted_up_to: int | None = None
 
     def in_heap_order(self, sweep: Block, scan: Scan) -> bool:
-        """Judges all its etalons, and then moves. False if the verdicts became void on the way."""
+        """Judges all the sweep's etalons, and then moves. Returns False if the sweep needs a new scan."""
         work, throttle, progress = self.work, self.throttle, self.progress
         always_kept, (scanned, judged) = work.operation.rule.always_kept, self._shares
         if counting := self.counted_up_to is None or self.counted_up_to <= sweep.after:
-            progress.examined(scan.counted(more_than=blocks.LARGEST_ETALON))
+            progress.count_examined(scan.counted(more_than=blocks.LARGEST_ETALON))
             self.counted_up_to = sweep.last
 
         with Verdicts(work, throttle, progress, self.dangling, scan) as verdicts:
@@ -94,7 +94,7 @@ class _Ways:
 
             def move(number: int) -> None:
                 with throttle.permit() as permit:
-                    BatchLoop(work, throttle, permit, progress, verdicts, on_batch).run(stretches[number])
+                    BatchLoop(work, throttle, permit, progress, verdicts, on_batch).run(heap_ranges[number])
 
             self.threads.work_through(
                 iter(scan.groups(work.operation.parameters.etalon_block_size)),
@@ -107,11 +107,11 @@ class _Ways:
             on_batch = partial(
                 progress.advance, (1 - judged) * (sweep.last - sweep.after) / max(1, len(verdicts))
             )
-            stretches = verdicts.stretches(min(_STRETCH_ROWS, len(verdicts) // self.threads.limit() + 1))
+            heap_ranges = verdicts.heap_ranges(min(RANGE_ROWS, len(verdicts) // self.threads.limit() + 1))
             self.threads.work_through(
-                iter(range(len(stretches))),
+                iter(range(len(heap_ranges))),
                 move,
-                lambda number: progress.show(sweep, judged + (1 - judged) * (number + 1) / len(stretches)),
+                lambda number: progress.show(sweep, judged + (1 - judged) * (number + 1) / len(heap_ranges)),
             )
         if not verdicts.void:
             progress.block_done(sweep)

@@ -1,4 +1,4 @@
-"""Going through etalons by index: in blocks, and each block in parts of about one batch."""
+"""Reading etalons by index: each thread takes a block, and judges it in parts of about one batch."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,16 +13,18 @@ from archive_pipeline.operations.run.progress import Progress
 from archive_pipeline.operations.run.verdicts import Verdicts
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.selection.unknown_survivors import DanglingDependents
-from archive_pipeline.store.blocks import Block, count_revisions, first_block, load
+from archive_pipeline.store.blocks import Block, count_revisions, cut_first_block, first_block, load
 from archive_pipeline.store.parts import Etalons
 
-_FIRST_ETALONS = 1000
-_REVISIONS_WANTED = 20_000
+# The etalons in the first part. Later parts are sized to have about `REVISIONS_PER_PART` revisions.
+FIRST_PART_ETALONS = 1000
+REVISIONS_PER_PART = 20_000
 _MOST_GROWTH = 4
 _GENTLE_ETALONS = 250
 
 
 def blocks_of(whole: Block, work: Pass, throttle: Throttle, threads: Callable[[], int]) -> Iterator[Block]:
+    """Cuts `whole` into blocks of at most `etalon_block_size` etalons."""
     session, size = throttle.session, work.operation.parameters.etalon_block_size
 
     def first(rest: Block) -> Block:
@@ -32,8 +34,7 @@ def blocks_of(whole: Block, work: Pass, throttle: Throttle, threads: Callable[[]
             rest = Block(rest.after, min(rest.last, rest.after + ceil((whole.last - whole.after) / shares)))
         else:
             etalons = min(size, ceil(len(whole.only) / shares))
-        with session.store.database(work.shard).reading(BY_INDEX) as live:
-            return first_block(live, work.shard, rest, etalons)
+        return cut_first_block(session.store.database(work.shard), work.shard, rest, etalons)
 
     rest = whole
     while not rest.is_empty:
@@ -43,18 +44,19 @@ def blocks_of(whole: Block, work: Pass, throttle: Throttle, threads: Callable[[]
 
 
 class PartSize:
-    """The etalons that it takes to fill about one batch: few on a first night, and many on a quiet one."""
+    """Learns how many etalons fill about one batch: few in a first run, and many once little is obsolete."""
 
     def __init__(self) -> None:
-        self.etalons = _FIRST_ETALONS
+        self.etalons = FIRST_PART_ETALONS
 
     def next(self, throttle: Throttle) -> int:
         if not throttle.pacer.gentle:
             return self.etalons
-        return max(1, min(_GENTLE_ETALONS, self.etalons * GENTLE_READ_ROWS // _REVISIONS_WANTED))
+        return max(1, min(_GENTLE_ETALONS, self.etalons * GENTLE_READ_ROWS // REVISIONS_PER_PART))
 
-    def found(self, revisions: int, among_etalons: int, *, cut_short: bool) -> None:
-        enough = among_etalons * _REVISIONS_WANTED // max(revisions, 1)
+    def adjust(self, revisions: int, among_etalons: int, *, cut_short: bool) -> None:
+        """Sizes the next part from the last. One that the block's end `cut_short` is no reason to grow."""
+        enough = among_etalons * REVISIONS_PER_PART // max(revisions, 1)
         self.etalons = max(
             1, min(enough, max(self.etalons, among_etalons * (1 if cut_short else _MOST_GROWTH)))
         )
@@ -85,7 +87,7 @@ class JudgedParts:
         self._reading: Future[Verdicts | None] | None = None
 
     def read_ahead(self) -> None:
-        """Starts on the next part, if that has not begun. Call it when the live connection would be idle."""
+        """Starts reading the next part in the background, unless that has begun or a server is busy."""
         if not self._throttle.pacer.gentle:
             self._reading = self._reading or self._permit.in_background(self._read)
 
@@ -100,7 +102,7 @@ class JudgedParts:
         return reading.result() if reading else self._read()
 
     def _read(self) -> Verdicts | None:
-        """None when the next etalons have nothing to load. After an error it may be called again."""
+        """Loads and judges the next part, or returns None if it is empty. It can be repeated on error."""
         if not self._counted and not self._rest.is_empty:
             self._count_more()
         if not self._counted:
@@ -117,11 +119,11 @@ class JudgedParts:
         with self._live.reading(BY_INDEX) as live:
             block = first_block(live, shard, self._rest, size)
             counted = count_revisions(live, shard, block, work.names, work.operation.rule.always_kept)
-        self._progress.examined(counted)
+        self._progress.count_examined(counted)
         loads, lsns = list(counted.loads()), block.last - block.after
         self._counted.extend(loads)
         self._lsns.extend(lsns / len(loads) for _ in loads)
         if not loads:
             self._progress.advance(lsns)
         self._rest = self._rest.beyond(block.last)
-        self._size.found(int(counted.candidates.revisions.sum()), size, cut_short=self._rest.is_empty)
+        self._size.adjust(int(counted.candidates.revisions.sum()), size, cut_short=self._rest.is_empty)

@@ -1,4 +1,4 @@
-"""Looking through a shard for the etalons that were written to, in steps that the gate paces."""
+"""Searching a shard's heaps for the etalons that were written to, in steps that the gate paces."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,50 +6,67 @@ from functools import partial
 from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.store.changes import TABLES, Stamp, Written, read_stamp, written_since
+from archive_pipeline.store.changes import (
+    TABLES,
+    ChangeBaseline,
+    WrittenEtalons,
+    read_baseline,
+    written_since,
+)
 from archive_pipeline.store.store import LiveShard
 
-_PAGES = 8000
-_GENTLE_PAGES = 1000
+# The heap pages that one transaction reads on a quiet server, and on a busy one.
+PAGES_PER_STEP = 8000
+GENTLE_PAGES_PER_STEP = 1000
 
 
-class HistoryBroken(Exception):
+class ChangesUnknown(Exception):
     """The server has restarted, or a table was rewritten, so we can't tell what has changed."""
 
 
-class Changes:
-    """What was written from the transaction `xid` on. `stamp` is where the next look may begin.
+class ChangeSearch:
+    """Finds the etalons that were written to between an earlier baseline and `baseline`.
 
-    Each step has its own snapshot. A row that an update takes past us has a newer `xmin`, for that next look.
+    Each step has its own snapshot, so an update can move a row to a page that we have passed. That row is
+    newer than `baseline`, so the next search, which starts from there, finds it.
     """
 
-    def __init__(self, throttle: Throttle, permit: Permit, shard: LiveShard) -> None:
+    def __init__(
+        self, throttle: Throttle, permit: Permit, shard: LiveShard, baseline: ChangeBaseline | None = None
+    ) -> None:
+        """Reads the present baseline, unless the caller just has."""
         self._throttle, self._permit, self._shard = throttle, permit, shard
         self._live = throttle.session.store.database(shard)
-        self.stamp = permit.run(self._read_stamp)
-        # The share of the pages that has been looked at.
+        self.baseline = baseline or permit.run(self._read_baseline)
+        # The share of the pages that has been read.
         self.done = 0.0
 
-    def since(self, history: str, xid: int, created: tuple[int, int] | None = None) -> Iterator[Written]:
-        """An etalon may come many times. See `written_since`."""
-        if not self.stamp.follows(history, xid):
-            raise HistoryBroken
+    def since(
+        self, history: str, xid: int, created: tuple[int, int] | None = None
+    ) -> Iterator[WrittenEtalons]:
+        """Yields each step's `written_since`. An etalon may be in many of them."""
+        if not self.baseline.follows(history, xid):
+            raise ChangesUnknown
         for table in TABLES:
             page = 0
-            while page < self.stamp.pages[table]:
-                pages = _GENTLE_PAGES if self._throttle.pacer.gentle else _PAGES
+            while page < self.baseline.pages[table]:
+                pages = GENTLE_PAGES_PER_STEP if self._throttle.pacer.gentle else PAGES_PER_STEP
                 yield self._permit.run(
-                    partial(self._look, table, arrays.page_range(range(page, page + pages)), xid, created)
+                    partial(
+                        self._search_pages, table, arrays.page_range(range(page, page + pages)), xid, created
+                    )
                 )
-                self.done += min(pages, self.stamp.pages[table] - page) / sum(self.stamp.pages.values())
+                self.done += min(pages, self.baseline.pages[table] - page) / sum(self.baseline.pages.values())
                 page += pages
-        if not self._permit.run(self._read_stamp).follows(history, xid):
-            raise HistoryBroken
+        if not self._permit.run(self._read_baseline).follows(history, xid):
+            raise ChangesUnknown
 
-    def _look(self, table: str, pages: tuple[str, str], xid: int, created: tuple[int, int] | None) -> Written:
+    def _search_pages(
+        self, table: str, pages: tuple[str, str], xid: int, created: tuple[int, int] | None
+    ) -> WrittenEtalons:
         with self._live.reading(BY_INDEX) as live:
             return written_since(live, self._shard, table, pages, xid, created)
 
-    def _read_stamp(self) -> Stamp:
+    def _read_baseline(self) -> ChangeBaseline:
         with self._live.reading() as live:
-            return read_stamp(live, self._shard)
+            return read_baseline(live, self._shard)

@@ -38,22 +38,22 @@ def _field(content: bytes) -> bytes:
 class CopyRowRewriter:
     """Appends the operation's id, the etalon's id and name, and the checksum to each of `rows`.
 
-    The rows come in that order, and the columns in their layout's.
-    Nothing may be committed unless `all_keys_match` holds at the end.
+    The server must send the rows in the order of `rows`, and the columns in the order of their layout.
+    A ctid stands for a row only together with its key, so commit only if `all_keys_match` holds at the end.
     """
 
     def __init__(self, rows: Leaving, columns: Columns, operation_id: str, layout: int) -> None:
         before_id = _field(operation_id.encode()) + struct.pack(">i", arrays.UUID.itemsize)
         checksum = _field(struct.pack(">q", layout << 32))
         etalon = rows.etalon
-        name, stamps = rows.etalons.name[etalon], np.empty(len(rows), object)
+        name, suffixes = rows.etalons.name[etalon], np.empty(len(rows), object)
         for number in np.unique(name):
             of_name, after_id = name == number, _field(rows.etalons.names[number].encode()) + checksum
-            stamp = np.frombuffer(before_id + bytes(arrays.UUID.itemsize) + after_id, np.uint8)
-            table = np.tile(stamp, (int(of_name.sum()), 1))
+            suffix = np.frombuffer(before_id + bytes(arrays.UUID.itemsize) + after_id, np.uint8)
+            table = np.tile(suffix, (int(of_name.sum()), 1))
             table[:, len(before_id) : -len(after_id)] = rows.etalons.id[etalon[of_name], None].view(np.uint8)
-            stamps[of_name] = table.view((np.void, len(stamp)))[:, 0].astype(object)
-        self._stamps: list[Any] = stamps.tolist()
+            suffixes[of_name] = table.view((np.void, len(suffix)))[:, 0].astype(object)
+        self._suffixes: list[Any] = suffixes.tolist()
         self._origin_ids = rows.origin_id
         self._revisions = rows.records["revision"]
         self._fields = len(columns) + _OUR_COLUMNS
@@ -63,10 +63,13 @@ class CopyRowRewriter:
     @property
     def all_keys_match(self) -> bool:
         """Whether every row came, and each had the key that its ctid had at the load."""
-        return self._keys_match and self._seen == len(self._stamps)
+        return self._keys_match and self._seen == len(self._suffixes)
 
     def __call__(self, messages: list[Buffer]) -> Buffer:
-        """The server sends a message for each row, the first with the file's header, and then the trailer."""
+        """Returns the archive's data for some COPY messages.
+
+        The server sends a message for each row, the first with the file's header, and then the trailer.
+        """
         header = 0 if self._seen else COPY_HEADER_BYTES
         ends = bool(messages) and len(messages[-1]) in (_FILE_TRAILER_BYTES, header + _FILE_TRAILER_BYTES)
         count = len(messages) - ends
@@ -74,21 +77,21 @@ class CopyRowRewriter:
         self._seen += count
 
         pieces: list[Buffer] = [b""] * (len(messages) + count)
-        pieces[::2], pieces[1::2] = messages, self._stamps[expected]
-        stamped = bytearray().join(pieces)
+        pieces[::2], pieces[1::2] = messages, self._suffixes[expected]
+        rewritten = bytearray().join(pieces)
 
         lengths = np.fromiter(map(len, pieces), np.intp, 2 * count)
         piece_ends = np.cumsum(lengths)
         starts = (piece_ends - lengths)[::2]
         starts[:1] += header
-        row_starts = arrays.at_any_byte(stamped, np.dtype((np.void, _ROW_START.itemsize)))[starts].view(
+        row_starts = arrays.at_any_byte(rewritten, np.dtype((np.void, _ROW_START.itemsize)))[starts].view(
             _ROW_START
         )
-        arrays.at_any_byte(stamped, _ROW_START["fields"])[starts] = self._fields
+        arrays.at_any_byte(rewritten, _ROW_START["fields"])[starts] = self._fields
         crcs = np.fromiter(map(crc32, messages), _CRC, count)
         if header and count:
             crcs[0] = crc32(messages[0][header:])
-        arrays.at_any_byte(stamped, _CRC)[piece_ends[1::2] - _CRC.itemsize] = crcs
+        arrays.at_any_byte(rewritten, _CRC)[piece_ends[1::2] - _CRC.itemsize] = crcs
         self._keys_match &= row_starts["origin_id"].tobytes() == self._origin_ids[expected].tobytes()
         self._keys_match &= np.array_equal(row_starts["revision"], self._revisions[expected])
-        return stamped
+        return rewritten

@@ -18,7 +18,7 @@ from archive_pipeline.timeline import Rule, Verdict
 def kept_by_keep_days(
     store: Store, shard: LiveShard, part: Part, rule: Rule, verdicts: NDArray[np.uint8]
 ) -> dict[str, int]:
-    """By etalon name, how many more of the part's revisions would leave with `keep_days` 0.
+    """Returns, by etalon name, how many more of the part's revisions would leave with `keep_days` 0.
 
     The verdicts alone do not tell, because `keep`, a skip or a hold may keep a recent revision too.
     """

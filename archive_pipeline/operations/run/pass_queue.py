@@ -1,4 +1,4 @@
-"""Which of an operation's passes are at work in this process, and how they share its threads."""
+"""Starting an operation's passes in this process, and sharing its threads between them."""
 
 import threading
 from collections import deque
@@ -13,16 +13,16 @@ _LOOK_AT_LIMIT_EVERY_SECONDS = 0.25
 
 
 class PassQueue:
-    """One pass at a time on each live node, on as many nodes as the limit allows, in the order of the plan.
+    """Runs one pass at a time on each live node, on as many nodes as the limit allows, in the plan's order.
 
-    A pass begins only inside `see_through`. So with one node, or a limit of 1, each begins when it is asked
-    for. Only `threads` may be called from the passes' own threads.
+    A pass begins only inside `run_until_done`. So with one node, or a limit of 1, each begins when it is
+    asked for. Only `threads` may be called from the passes' own threads.
     """
 
     def __init__(self, passes: Iterable[Pass], limit: Callable[[], int], run: Callable[[Pass], None]) -> None:
-        """`run` gets each pass on a thread of its own, and must not raise."""
+        """Queues the passes. `run` gets each on a thread of its own, and must not raise."""
         self._limit, self._run = limit, run
-        self._places: dict[LiveShard, int] = {}
+        self._positions: dict[LiveShard, int] = {}
         # These two are by node. A pass that is at work is still the first of its node's unfinished ones.
         self._unfinished: dict[int, deque[Pass]] = {}
         self._at_work: dict[int, threading.Thread] = {}
@@ -32,15 +32,15 @@ class PassQueue:
             self._add(work)
 
     def threads(self, work: Pass) -> int:
-        """How many the pass may use now. A node that has no pass left gives its share to the others."""
+        """Returns how many threads the pass may use now. A node with no pass left gives up its share."""
         nodes = [node for node, passes in self._unfinished.copy().items() if passes]
         each, left_over = divmod(self._limit(), len(nodes))
         # After the limit was lowered there may be more passes than threads. They take turns with the slots.
         return max(1, each + (nodes.index(work.shard.node) < left_over))
 
-    def see_through(self, work: Pass) -> None:
-        """Returns when this pass has ended. Others may still be at work."""
-        if work.shard not in self._places:
+    def run_until_done(self, work: Pass) -> None:
+        """Starts passes as the limit allows, until this one has ended. Others may still be at work."""
+        if work.shard not in self._positions:
             self._add(work)
         self._collect_one(0)
         self._begin_more()
@@ -60,14 +60,14 @@ class PassQueue:
                 thread.join()
 
     def _add(self, work: Pass) -> None:
-        self._places[work.shard] = len(self._places)
+        self._positions[work.shard] = len(self._positions)
         self._unfinished.setdefault(work.shard.node, deque()).append(work)
 
     def _begin_more(self) -> None:
         ready = [
             passes[0] for node, passes in self._unfinished.items() if passes and node not in self._at_work
         ]
-        ready.sort(key=lambda work: self._places[work.shard])
+        ready.sort(key=lambda work: self._positions[work.shard])
         for work in ready[: max(0, self._limit() - len(self._at_work))]:
             thread = threading.Thread(target=self._work_on, args=[work], name=f"pass over {work.shard}")
             self._at_work[work.shard.node] = thread

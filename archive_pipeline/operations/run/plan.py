@@ -1,4 +1,7 @@
-"""Planning an archive operation: every refusal, then the first write. A plan holds no password."""
+"""Planning an archive operation: every check that can refuse it, and only then the first write.
+
+A plan is pickled and sent to the workers, so it holds no password.
+"""
 
 import hashlib
 import json
@@ -42,7 +45,8 @@ from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule
 
 BEGINNING = ResumePoint(BEFORE_ANY_LSN, finished=False, lost_rows=False)
-_SWITCHOVER_SECONDS = 20
+# How long a run waits at its start for every address to lead to a primary.
+SWITCHOVER_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -64,16 +68,18 @@ class Operation:
 
 @dataclass(frozen=True)
 class Pass:
+    """The work on one kind and one shard."""
+
     operation: Operation
     shard: LiveShard
-    # None for all.
+    # The names of the etalons to take, or None for all.
     names: tuple[str, ...] | None
-    # The scopes that the shard has besides.
+    # The scopes that the shard has and the selection leaves out.
     skipped_scopes: tuple[str, ...]
     # The etalons to go through, and whether an earlier execution did those before them.
     to_do: Block
     resumed: bool
-    # Whether the execution that this one goes on from left the partition in need of a vacuum.
+    # Whether the execution that this one resumes left the partition in need of a vacuum.
     lost_rows: bool
     inserted_revisions: int
     # The part of the operation's progress, from 0 to 1, that this pass stands for.
@@ -92,7 +98,7 @@ class ArchivePlan:
 
 
 @dataclass(frozen=True)
-class _Measure:
+class _ShardExtent:
     # None when the shard has nothing to take.
     block: Block | None
     size: int
@@ -125,7 +131,7 @@ def start_operation(
     try:
         mode = mode_of(session.settings, parameters)
         if mode is not Mode.DRY_RUN:
-            _outlast_a_switchover(session)
+            _wait_for_primaries(session)
         look = partial(session.retry_or_refuse, partial(current_pause, session))
         pause = look()
         while True:
@@ -198,8 +204,8 @@ def start_operation(
         return ArchivePlan(operation, passes, tuple(notes), resumed=bool(points))
 
 
-def _outlast_a_switchover(session: Session) -> None:
-    """A scheduled run must not lose its night to one. A standby that stays is for the checks to refuse."""
+def _wait_for_primaries(session: Session) -> None:
+    """Waits for a switchover to end, so that a scheduled run is not lost. The checks refuse a standby."""
 
     def find_primaries() -> None:
         # The checks refuse a node that has never answered, too.
@@ -209,13 +215,13 @@ def _outlast_a_switchover(session: Session) -> None:
                     pass
 
     with suppress(DatabaseFailure):
-        retry(find_primaries, session.stop.sleep, _SWITCHOVER_SECONDS, on_transient=session.on_transient)
+        retry(find_primaries, session.stop.sleep, SWITCHOVER_SECONDS, on_transient=session.on_transient)
 
 
 def _outlasted_by_pause(
     session: Session, parameters: ResolvedParameters, launch: Launch, mode: Mode, deadline: Deadline
 ) -> ArchivePlan:
-    """The plan of an operation whose time was up before it could begin. Its row in the journal is closed."""
+    """Journals an operation whose time was up before it could begin, and returns its empty plan."""
     operation = Operation(
         operation_id=parameters.operation_id or new_operation_id(),
         execution_id=None,
@@ -266,8 +272,8 @@ def _checked_selection(
 
 def _measure(
     session: Session, parameters: Parameters, kinds: list[Kind], selection: Selection
-) -> dict[LiveShard, _Measure]:
-    """The selection leaves out the relations of registries that have none, but the journal must have them."""
+) -> dict[LiveShard, _ShardExtent]:
+    """Measures every chosen shard, also one that the selection leaves out: the journal must have it."""
     numbers = parameters.shards or range(session.settings.shards)
     chosen = [
         shard for kind in kinds for shard in session.store.catalog.shards[kind] if shard.number in numbers
@@ -277,7 +283,7 @@ def _measure(
         with database.reading(BY_INDEX) as transaction:
             for shard, inserted in zip(shards, inserted_revisions(transaction, shards), strict=True):
                 block, size = (shard in selection.names and extent(transaction, shard)) or (None, 0)
-                measures[shard] = _Measure(block, size, inserted)
+                measures[shard] = _ShardExtent(block, size, inserted)
     if parameters.dry_run:
         return {shard: measures[shard] for shard in chosen}
     return {
@@ -287,7 +293,7 @@ def _measure(
 
 
 def _skipped(session: Session, selection: Selection, shard: LiveShard) -> tuple[str, ...]:
-    """Journalled with the pass, so that monitoring knows what is left without a scan of its own."""
+    """Returns the shard's unselected scopes. They are journalled, so that monitoring needs no scan."""
     if (taken := selection.names.get(shard, ())) is None:
         return ()
     others = names_on(session.store.database(shard), shard).difference(taken)
@@ -295,9 +301,9 @@ def _skipped(session: Session, selection: Selection, shard: LiveShard) -> tuple[
 
 
 def _complete_empty_passes(
-    session: Session, execution_id: int | None, measures: dict[LiveShard, _Measure]
+    session: Session, execution_id: int | None, measures: dict[LiveShard, _ShardExtent]
 ) -> None:
-    """A shard with nothing to take needs no step of its own, but monitoring must see that it was visited."""
+    """Journals the shards with nothing to take as finished. They need no step, but monitoring needs them."""
     empty = [
         PassProgress(
             shard.kind,
@@ -317,7 +323,7 @@ def _complete_empty_passes(
 def _passes(
     operation: Operation,
     selection: Selection,
-    measures: dict[LiveShard, _Measure],
+    measures: dict[LiveShard, _ShardExtent],
     points: dict[LiveShard, ResumePoint],
 ) -> tuple[Pass, ...]:
     total = sum(measure.size for measure in measures.values())
@@ -342,7 +348,7 @@ def _passes(
 
 
 def resume_key_of(parameters: ResolvedParameters, mode: Mode, partitions: Partitions | None) -> str:
-    """What an operation must share with a stopped one to go on from it."""
+    """Returns a digest of what an operation must share with a stopped one to resume it."""
     shared = parameters.model_dump(mode="json", include={*RESUME_PARAMETERS})
     if parameters.keep_days == 0:
         # Up to release 0.2.0 this rule was written as null, and such a stopped operation must still continue.
@@ -357,12 +363,12 @@ def resume_key_of(parameters: ResolvedParameters, mode: Mode, partitions: Partit
 def points_reached(
     journal: Journal, resume_key: str, shards: Iterable[LiveShard]
 ) -> dict[LiveShard, ResumePoint]:
-    """Empty when there is nothing to go on from."""
+    """Returns how far a stopped operation got on each shard, or nothing if there is none to resume."""
     if not (recorded := resume_points(journal, resume_key)):
         return {}
     points = {shard: recorded.get((shard.kind, shard.number), BEGINNING) for shard in shards}
     if all(point.finished for point in points.values()):
-        # It ended after its last pass, as in the vacuum. Going on from there would waste this window.
+        # It ended after its last pass, as in the vacuum. Resuming it would waste this window.
         forget_progress(journal, resume_key)
         return {}
     return points
@@ -371,6 +377,6 @@ def points_reached(
 def journal_refusal(
     session: Session, launch: Launch, parameters: Mapping[str, object], refusal: Refusal
 ) -> None:
-    """`parameters` are as they were given, so they may be the very cause of the refusal."""
+    """Journals a refused run. `parameters` are as they were given, and so may be invalid."""
     mode = Mode.TRUNCATE if session.settings.truncate else Mode.ARCHIVE
     journal_unbegun(session, mode, launch, parameters, REFUSED, str(refusal))

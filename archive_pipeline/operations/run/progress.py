@@ -1,9 +1,10 @@
-"""How far one pass has got: its counts, its row in the journal, and its line of progress."""
+"""Tracking how far one pass has got: its counts, its row in the journal, and its line of progress."""
 
 import itertools
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,28 +18,42 @@ from archive_pipeline.reports.report import Counts, Tally, verb_of
 from archive_pipeline.store.blocks import LARGEST_ETALON, Block, RevisionCounts
 from archive_pipeline.store.writes import Leaving
 
-_JOURNAL_EVERY_SECONDS = 1.0
-# With more, the next pass examines every etalon, which by then is no slower.
+# The shortest time between two writes of a running pass's row.
+JOURNAL_EVERY_SECONDS = 1.0
+# With more due etalons, the next pass examines every etalon, which by then is no slower.
 MOST_DUE = 200_000
 
 
+def initial_row(work: Pass) -> PassProgress:
+    """Returns the pass's row in the journal as it is before any work."""
+    return PassProgress(
+        work.shard.kind,
+        work.shard.number,
+        done_lsn=work.to_do.after,
+        finished=False,
+        inserted_revisions=work.inserted_revisions,
+        after_lsn=work.to_do.after if work.resumed else BEFORE_ANY_LSN,
+        skipped_scopes=work.skipped_scopes,
+    )
+
+
 class Progress:
-    """Any thread may count."""
+    """Collects the counts of one pass from any of its threads, and shows and journals them."""
 
     def __init__(self, work: Pass, throttle: Throttle, counts: Counts) -> None:
         self._work, self._throttle, self.counts = work, throttle, counts
-        # Every etalon up to here is done.
+        # Every etalon up to this lsn is done.
         self.done_lsn = work.to_do.after
         # The etalons that the next pass must judge again. It stops growing beyond `MOST_DUE`.
         self.due: set[bytes] = set()
-        # How often its batches have met frozen copies of their rows.
+        # How often the pass's batches have met frozen copies of their rows.
         self.thaws = itertools.count()
         # How many lsns' worth of the work is done, in whatever order the threads did it.
         self._reached = 0.0
         self._journalled_at = time.monotonic()
         self._journalled: PassProgress | None = None
 
-    def examined(self, counted: RevisionCounts) -> None:
+    def count_examined(self, counted: RevisionCounts) -> None:
         shard = self._work.shard
         for name, (etalons, revisions) in counted.counts.items():
             self.counts.add(shard.kind, shard.number, name, Tally(etalons=etalons, revisions=revisions))
@@ -50,7 +65,7 @@ class Progress:
             )
 
     def count(self, rows: Leaving, fate: str) -> None:
-        """`fate` is a field of `Tally`. The etalon of a row that has not moved stays due."""
+        """Adds the rows to the field `fate` of `Tally`. The etalon of a row that has not moved stays due."""
         if not len(rows):
             return
         shard, names, name = self._work.shard, rows.etalons.names, rows.etalons.name[rows.etalon]
@@ -90,7 +105,7 @@ class Progress:
         self.show(block, 1)
 
     def show(self, block: Block, share: float) -> None:
-        """That so much of the block is done."""
+        """Tells the observer that this share of the block is done."""
         work, (first, last) = self._work, self._work.share
         lsns = block.after - work.to_do.after + share * (block.last - block.after)
         self._reached = max(self._reached, lsns)
@@ -100,13 +115,14 @@ class Progress:
         self._throttle.observer.progress(first + done * (last - first), activity)
 
     def advance(self, lsns: float, revisions: int = 1) -> None:
-        """That so many revisions are done, each worth `lsns`. `meanwhile` shows it."""
+        """Notes that so many revisions are done, each worth `lsns`. The next `refresh` shows it."""
         self._reached += lsns * revisions
 
-    def meanwhile(self) -> None:
+    def refresh(self) -> None:
+        """Shows the progress, and journals it if that is due."""
         self.show(self._work.to_do, 0)
-        if time.monotonic() > self._journalled_at + _JOURNAL_EVERY_SECONDS:
-            # If this is lost, a later operation only goes on from a little further back.
+        if time.monotonic() > self._journalled_at + JOURNAL_EVERY_SECONDS:
+            # If this is lost, a later operation only resumes from a little further back.
             with suppress(DatabaseFailure):
                 self.journal(finished=False)
 
@@ -114,14 +130,10 @@ class Progress:
         work, totals = self._work, self.counts.totals
         self._journalled_at = time.monotonic()
         if work.operation.execution_id is not None:
-            progress = PassProgress(
-                kind=work.shard.kind,
-                shard=work.shard.number,
+            progress = replace(
+                initial_row(work),
                 done_lsn=self.done_lsn,
                 finished=finished,
-                inserted_revisions=work.inserted_revisions,
-                after_lsn=work.to_do.after if work.resumed else BEFORE_ANY_LSN,
-                skipped_scopes=work.skipped_scopes,
                 etalons=totals.etalons,
                 revisions=totals.revisions,
                 moved=totals.moved,

@@ -1,4 +1,8 @@
-"""Running the passes of a plan, and closing the operation with its report."""
+"""Running the passes of a plan, and closing the operation with its report.
+
+Closing the execution ends its turns with the shards, and a compaction may then begin there. So a process
+closes it only after all of its own passes have ended.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,15 +12,17 @@ from functools import partial
 from archive_pipeline.advice import Advice
 from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.execution.turns import take_turn
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Mode, Status
-from archive_pipeline.journal.progress import BEFORE_ANY_LSN, PassProgress, forget_progress
+from archive_pipeline.journal.progress import forget_progress
 from archive_pipeline.operations.run.archive import archive
 from archive_pipeline.operations.run.blocks import PartSize
+from archive_pipeline.operations.run.incremental import ONLY_CHANGES
 from archive_pipeline.operations.run.keep_days import keep_days_notes
-from archive_pipeline.operations.run.nights import ONLY_CHANGES
 from archive_pipeline.operations.run.pass_queue import PassQueue
 from archive_pipeline.operations.run.plan import ArchivePlan, Operation, Pass, addresses_of
+from archive_pipeline.operations.run.progress import initial_row
 from archive_pipeline.reports.report import (
     Counts,
     Partition,
@@ -57,9 +63,10 @@ class PassRunner:
         self._planned = plan.passes
 
     def run(self, work: Pass, observer: Observer) -> PassReport:
-        """A stop or a failure is reported, not raised, and ends the operation's other passes too.
+        """Runs the pass, or waits for it if it has begun, and returns its report.
 
-        An interrupt or a bug is journalled and raised. The first pass's `observer` serves all of them.
+        A stop or a failure is reported, not raised, and ends the operation's other passes too. An interrupt
+        or a bug is journalled and raised. The first pass's `observer` serves all of them.
         """
         session, shard = self._session, work.shard
         try:
@@ -68,8 +75,8 @@ class PassRunner:
                 session.stop.check()
                 self._confirm_addresses(work.operation)
             with self._closing_on_error(work.operation):
-                self._queue = self._queue or self._join(work.operation, observer)
-                self._queue.see_through(work)
+                self._queue = self._queue or self._open_queue(work.operation, observer)
+                self._queue.run_until_done(work)
                 if shard in self._errors:
                     raise self._errors[shard]
         except BaseException as error:
@@ -132,7 +139,7 @@ class PassRunner:
         return replace(report, notes=(*report.notes, *keep_days_notes(report)))
 
     def finish_if_cut_short(self, plan: ArchivePlan) -> Report | None:
-        """For a process that has run every pass so far, and is ending. None if `finish` was called."""
+        """Closes the execution when the process that ran its passes ends before `finish`. Else None."""
         if self._finished:
             return None
         self._stop_passes(INTERRUPTED)
@@ -142,7 +149,7 @@ class PassRunner:
         return self.finish(replace(plan, stopped=plan.stopped or stopped), reports)
 
     def _run_pass(self, throttle: Throttle, progress: SummedProgress | None, work: Pass) -> None:
-        """It runs on a thread of the queue's."""
+        """Runs one pass on a thread of the queue, and keeps its report and any error for `run`."""
         assert self._queue
         counts, status, message = Counts(work.operation.relation_scopes), Status.COMPLETED, ""
         try:
@@ -150,7 +157,12 @@ class PassRunner:
             observer = progress.part(work.share) if progress else throttle.observer
             self._take_turn(work, observer)
             own = self._throttle_of_node(throttle, work, observer)
-            archive(work, own, counts, self._part_size, partial(self._queue.threads, work))
+            threads = partial(self._queue.threads, work)
+            FaultPoint.PASS_BEGINS.reach(work, threads)
+            try:
+                archive(work, own, counts, self._part_size, threads)
+            finally:
+                FaultPoint.PASS_ENDS.reach(work, self._session)
             observer.progress(work.share[1], f"{work.shard}, finished")
         except BaseException as error:
             status, message = outcome_of(error)
@@ -159,7 +171,7 @@ class PassRunner:
         self._reports[work.shard] = _report(work, counts, status, message)
 
     def _throttle_of_node(self, throttle: Throttle, work: Pass, observer: Observer) -> Throttle:
-        """A pass must not slow down or wait for a server that only the other passes use."""
+        """Returns the live node's own throttle, so that the pass waits only for the servers that it uses."""
         session, shard = self._session, work.shard
         if shard.node not in self._node_throttles:
             self._node_throttles[shard.node] = throttle.sibling()
@@ -173,7 +185,7 @@ class PassRunner:
 
     @contextmanager
     def _closing_on_error(self, operation: Operation) -> Iterator[None]:
-        """Closing the execution ends its turns with the shards, so every pass must have ended before."""
+        """On any error, stops every pass, waits for them, and only then closes the execution."""
         execution = self._execution(operation)
         try:
             yield
@@ -193,7 +205,7 @@ class PassRunner:
             self._queue.join()
 
     def _first_cause(self, outcomes: Sequence[tuple[Status, str]]) -> tuple[Status, str]:
-        """The worst outcome. Of several failures, it is the one that stopped the other passes."""
+        """Returns the worst outcome. Of several failures, that is the one that stopped the other passes."""
         reason = self._session.stop.reason
         return min(outcomes, key=lambda outcome: (_WORST_FIRST.index(outcome[0]), outcome[1] != reason))
 
@@ -201,18 +213,9 @@ class PassRunner:
         return self._session.join_execution(operation.operation_id, operation.execution_id)
 
     def _take_turn(self, work: Pass, observer: Observer) -> None:
-        """A dry run changes nothing, so it may run beside a compaction."""
+        """Waits until no compaction has the shard. A dry run changes nothing, and so does not wait."""
         if work.operation.execution_id is not None:
-            beginning = PassProgress(
-                work.shard.kind,
-                work.shard.number,
-                done_lsn=work.to_do.after,
-                finished=False,
-                inserted_revisions=work.inserted_revisions,
-                after_lsn=work.to_do.after if work.resumed else BEFORE_ANY_LSN,
-                skipped_scopes=work.skipped_scopes,
-            )
-            take_turn(self._session, work.operation.execution_id, beginning, observer)
+            take_turn(self._session, work.operation.execution_id, initial_row(work), observer)
 
     def _confirm_addresses(self, operation: Operation) -> None:
         settings = self._session.settings
@@ -222,7 +225,8 @@ class PassRunner:
                 "Give every host the same file, and run again."
             )
 
-    def _join(self, operation: Operation, observer: Observer) -> PassQueue:
+    def _open_queue(self, operation: Operation, observer: Observer) -> PassQueue:
+        """Does what this process must do once before its first pass, and returns the queue of passes."""
         throttle = Throttle(self._session, operation.parameters, observer, operation.execution_id)
         if operation.deadline:
             self._session.stop_at(operation.deadline)

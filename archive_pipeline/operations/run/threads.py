@@ -12,20 +12,22 @@ from archive_pipeline.session.session import outcome_of
 from archive_pipeline.settings.system import MAX_THREADS
 
 Task = TypeVar("Task")
-_LOOK_UP_EVERY_SECONDS = 0.25
+# The longest time between two reads of the limit, and between two calls of `meanwhile`.
+POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Threads:
+class WorkerThreads:
+    """Runs tasks on at most `limit()` threads, and calls `meanwhile` several times a second."""
+
     limit: Callable[[], int]
     stop: Stop
-    # It is called several times a second while tasks run.
     meanwhile: Callable[[], None]
 
     def work_through(
         self, tasks: Iterator[Task], work: Callable[[Task], None], on_done: Callable[[Task], None]
     ) -> None:
-        """Tasks end in any order, and `on_done` gets each once all before it have ended too.
+        """Runs `work` on each task. `on_done` gets the tasks in order, once all before them have ended too.
 
         An error stops the operation, and is raised when no thread is left.
         """
@@ -49,7 +51,7 @@ class Threads:
                     if not running:
                         return
                     self.meanwhile()
-                    wait(running, _LOOK_UP_EVERY_SECONDS, FIRST_COMPLETED)
+                    wait(running, POLL_SECONDS, FIRST_COMPLETED)
             except BaseException as error:
                 self.stop.request(outcome_of(error)[1])
                 wait([future for _, future in in_flight])

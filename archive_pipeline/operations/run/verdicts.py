@@ -1,4 +1,8 @@
-"""The revisions that are to leave, in heap order, and judging their etalons again while they wait."""
+"""Keeping the revisions that are to leave, in heap order, and judging their etalons again while they wait.
+
+The platform can make an obsolete revision needed again. So no batch moves on a verdict from before a restart
+of the live server, or on one that we have not confirmed for ten minutes. We also confirm after a long wait.
+"""
 
 import threading
 import time
@@ -13,7 +17,7 @@ from numpy.typing import NDArray
 
 from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.journal.executions import Mode
-from archive_pipeline.operations.run.changes import Changes, HistoryBroken
+from archive_pipeline.operations.run.changes import ChangeSearch, ChangesUnknown
 from archive_pipeline.operations.run.keep_days import kept_by_keep_days
 from archive_pipeline.operations.run.move import RecordedOrigins
 from archive_pipeline.operations.run.plan import Pass
@@ -23,17 +27,18 @@ from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.selection.unknown_survivors import DanglingDependents
 from archive_pipeline.spill import Spill
 from archive_pipeline.store.blocks import REVISIONS_PER_LOAD, RevisionCounts, load
-from archive_pipeline.store.changes import Stamp
+from archive_pipeline.store.changes import ChangeBaseline
 from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.parts import NARROW, Etalons, Part
 from archive_pipeline.store.scan import Scan
 from archive_pipeline.store.writes import Leaving
 from archive_pipeline.timeline import Verdict
 
+# Verdicts of this age must be confirmed before the next batch.
 OLDEST_SECONDS = 600.0
-# After a longer wait we look again, unless looking takes longer than the wait did.
+# After a longer wait between batches we confirm them too, unless that takes longer than the wait did.
 LONG_WAIT_SECONDS = 1.0
-# A look that had to wait longer, as for a pause, is old when it ends. No rest or turn with a slot is so long.
+# A confirmation that had to wait this long, as for a pause, is repeated. Ordinary waits are shorter.
 INTERRUPTED_SECONDS = 10.0
 
 _PATIENCE_SECONDS = 0.05
@@ -47,7 +52,7 @@ _DEPEND_ON_OTHERS = np.isin(
 
 
 class Verdicts:
-    """For the etalons of one scan, or of one part that was loaded by index. Threads may share it."""
+    """Holds the verdicts of one scan, or of one part that was loaded by index. Threads may share it."""
 
     def __init__(
         self,
@@ -61,19 +66,19 @@ class Verdicts:
         self._store = throttle.session.store
         self._etalons, self._origins = read.etalons, read.origins
         self._scan = read if isinstance(read, Scan) else None
-        self._stamp = self._scan.stamp if self._scan else None
+        self._baseline = self._scan.baseline if self._scan else None
         self._spill = Spill(_LEAVING, "place")
         self._judgement = np.zeros(len(read.etalons.id), np.int32)
         self._is_held = np.zeros(len(read.etalons.id), np.bool_)
-        self._one_judge = threading.Lock()
+        self._judge_lock = threading.Lock()
         self.recorded = RecordedOrigins(len(read.origins.id))
         self.server_epoch = read.server_epoch
-        # It rises whenever what `between` gave earlier may no longer hold.
+        # The version rises whenever the rows that `between` returned earlier may no longer be right.
         self.version = 0
-        # Set when none of them holds any more, and only a new scan can help.
+        # Whether all verdicts are lost, so that the sweep needs a new scan.
         self.void = False
-        # A scan is old by the time that it has been judged.
         self._last_batch_at = time.monotonic()
+        # When the verdicts were last confirmed. A scan is already old by the time that it has been judged.
         self.judged_at = -inf if self._scan else self._last_batch_at
         self._have_waited = False
         self._judging_seconds = 0.0
@@ -89,7 +94,7 @@ class Verdicts:
     def _add(self, rows: Leaving, *, counting: bool) -> None:
         if not len(rows):
             return
-        # Each batch looks at the holds again. Without this look, held rows would use up every window's rate.
+        # Each batch checks the holds too. But without this check, held rows would use up every window's rate.
         is_held = self._held(rows)
         self._is_held[rows.etalon[is_held]] = True
         self._progress.keep_due(self._etalons.id[np.unique(rows.etalon[is_held])])
@@ -100,13 +105,13 @@ class Verdicts:
         else:
             self._spill.add(rows[np.flatnonzero(~is_held)].records)
 
-    def stretches(self, rows: int) -> list[tuple[int, int]]:
-        """Arguments for `between`, each with about so many rows."""
+    def heap_ranges(self, rows: int) -> list[tuple[int, int]]:
+        """Returns the arguments for `between` that cut the heap into ranges of about so many rows."""
         return self._spill.ranges(rows)
 
     def between(self, permit: Permit, first: int, stop: int) -> tuple[int, Leaving]:
-        """The `version`, and the rows from one place in the heap up to another, as last judged."""
-        with self._alone(permit):
+        """Returns the `version`, and the rows from one place in the heap up to another, as last judged."""
+        with self._holding_judge_lock(permit):
             rows = Leaving(
                 self._etalons, self._origins, self._spill.between(first, first if self.void else stop)
             )
@@ -115,18 +120,18 @@ class Verdicts:
             ]
 
     def are_old(self, *, ignore_waits: bool) -> bool:
-        """Ask just before a batch."""
+        """Returns whether the verdicts must be confirmed before a batch that begins now."""
         self._notice_a_wait()
         return time.monotonic() - self.judged_at > OLDEST_SECONDS or (self._have_waited and not ignore_waits)
 
     def note_batch(self) -> None:
-        """Call it after each batch."""
+        """Notes the end of a batch, from which the next wait is measured."""
         self._notice_a_wait()
         self._last_batch_at = time.monotonic()
 
     def judge_again(self, permit: Permit, version: int) -> None:
         """Replaces the verdicts of the etalons that may have changed, unless another thread just has."""
-        with self._alone(permit):
+        with self._holding_judge_lock(permit):
             if version != self.version:
                 return
             # No other thread may move meanwhile, nor at all if this fails.
@@ -135,7 +140,7 @@ class Verdicts:
                 permit.longest_wait, began = 0, time.monotonic()
                 try:
                     self._judge_again(permit)
-                except HistoryBroken:
+                except ChangesUnknown:
                     self.void = True
                 if self.void or permit.longest_wait < INTERRUPTED_SECONDS:
                     break
@@ -153,42 +158,42 @@ class Verdicts:
         self._spill.close()
 
     @contextmanager
-    def _alone(self, permit: Permit) -> Iterator[None]:
-        if not self._one_judge.acquire(timeout=_PATIENCE_SECONDS):
+    def _holding_judge_lock(self, permit: Permit) -> Iterator[None]:
+        if not self._judge_lock.acquire(timeout=_PATIENCE_SECONDS):
             # The other thread is judging, and may need this slot.
             permit.release_slot()
-            self._one_judge.acquire()
+            self._judge_lock.acquire()
         try:
             yield
         finally:
-            self._one_judge.release()
+            self._judge_lock.release()
 
     def _notice_a_wait(self) -> None:
         if time.monotonic() - self._last_batch_at > max(LONG_WAIT_SECONDS, self._judging_seconds):
             self._have_waited = True
 
     def _judge_again(self, permit: Permit) -> None:
-        # A part is so small that loading it again costs less than a look through its shard.
-        changed = np.full(len(self._etalons.id), self._stamp is None)
-        if self._scan and self._stamp:
-            changes = Changes(self._throttle, permit, self._work.shard)
-            if not self._nobody_wrote(self._stamp, changes.stamp):
-                for written in changes.since(self._stamp.history, self._stamp.xid):
+        # A part is so small that loading it again costs less than a search through its shard.
+        changed = np.full(len(self._etalons.id), self._baseline is None)
+        if self._scan and self._baseline:
+            changes = ChangeSearch(self._throttle, permit, self._work.shard)
+            if not self._nobody_wrote(self._baseline, changes.baseline):
+                for written in changes.since(self._baseline.history, self._baseline.xid):
                     number = self._scan.etalon_index.find(written.etalon_ids)
                     changed[number[number >= 0]] = True
-            self._stamp = changes.stamp
+            self._baseline = changes.baseline
         changed &= ~self._is_held & (self._etalons.revisions > self._work.operation.rule.always_kept)
         self._judgement[changed] += 1
         loads = RevisionCounts({}, self._etalons.where(changed)).loads(
             self._throttle.step(REVISIONS_PER_LOAD)
         )
         epochs = [permit.run(partial(self._load_and_judge, etalons)) for etalons in loads]
-        if self._stamp is None:
+        if self._baseline is None:
             # If the server has restarted since the first of them, the next batch notices.
             self.server_epoch = epochs[0]
 
-    def _nobody_wrote(self, then: Stamp, now: Stamp) -> bool:
-        """Anywhere on the server, as while the platform is stopped. That spares a read of the whole heap."""
+    def _nobody_wrote(self, then: ChangeBaseline, now: ChangeBaseline) -> bool:
+        """Returns whether only our journal was written on the server, so that no search is needed."""
         journal = self._throttle.session.archive.journal
         return now.follows(then.history, then.xid) and journal.alone_wrote(
             self.server_epoch, range(then.xid, now.next_xid)
@@ -201,6 +206,7 @@ class Verdicts:
         return part.server_epoch
 
     def _leaving(self, part: Part, verdicts: NDArray[np.uint8]) -> Leaving:
+        """Returns the rows that leave. An etalon that may lose more once they have left stays due."""
         leaves, etalon = verdicts == Verdict.LEAVES, part.revisions.etalon
         if len(depending := etalon[_DEPEND_ON_OTHERS[verdicts]]):
             self._progress.keep_due(part.etalons.id[np.intersect1d(depending, etalon[leaves])])

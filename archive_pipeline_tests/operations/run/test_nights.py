@@ -7,7 +7,7 @@ import pytest
 
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
-from archive_pipeline.operations.run import nights, plan
+from archive_pipeline.operations.run import incremental, plan
 from archive_pipeline.selection import sweeps
 from archive_pipeline.selection.scopes import rule_of
 from archive_pipeline.session.observer import Observer
@@ -75,7 +75,7 @@ def test_only_an_edited_etalon_is_examined_unless_a_full_scan_is_asked_for(store
     assert night(store) == (1, 0)
     store.append(etalon)
     report = archive(store)
-    assert (report.totals.etalons, report.totals.moved) == (1, 1) and nights.ONLY_CHANGES in report.notes
+    assert (report.totals.etalons, report.totals.moved) == (1, 1) and incremental.ONLY_CHANGES in report.notes
     assert night(store, full_scan=True) == (25, 0)
     assert night(store, dry_run=True) == (25, 0)
     assert night(store, shards="0", etalon_block_size=3) == (0, 0)

@@ -5,6 +5,7 @@ from psycopg import sql
 
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.session.session import Session
 from archive_pipeline.store import blocks
 from archive_pipeline_tests.support.engine import archive
@@ -98,7 +99,7 @@ def test_a_small_registry_costs_none_of_the_others_revisions(store):
 def test_the_list_of_changed_etalons_is_parsed_once(empty_store):
     with Session(empty_store.configure()) as session:
         shard = session.store.catalog.shards[Kind.RECORD][0]
-        explained = sql.SQL("EXPLAIN ") + shard.compose(blocks._SQL["count_revisions"])
+        explained = sql.SQL("EXPLAIN ") + shard.compose(statements_beside(blocks.__file__)["count_revisions"])
         with session.store.database(shard).reading(BY_INDEX) as live:
             filters = [line for (line,) in live.rows(explained, 0, 9, None, 1, "{1,2,3}") if "Filter" in line]
     assert any("hashed SubPlan" in line for line in filters) and not any("1,2,3" in line for line in filters)

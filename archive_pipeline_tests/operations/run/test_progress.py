@@ -13,7 +13,7 @@ def test_progress_moves_with_each_batch_and_gives_the_count(make_store, monkeypa
             seen[activity] = fraction
 
     monkeypatch.setattr(sweeps, "FEWEST_PAGES", fewest_pages)
-    monkeypatch.setattr(threads, "_LOOK_UP_EVERY_SECONDS", 0.001)
+    monkeypatch.setattr(threads, "POLL_SECONDS", 0.001)
     store, seen = make_store(shards=1, etalons=0, kinds=("record",), classifier_schema=None), {}
     store.configure()
     store.add_etalon(41, shard=0)
