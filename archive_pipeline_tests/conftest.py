@@ -22,7 +22,7 @@ from archive_pipeline import spill  # noqa: E402
 from archive_pipeline.demo.programs import BIN_VARIABLE, Unavailable, find_programs  # noqa: E402
 from archive_pipeline.demo.server import EmbeddedPostgres  # noqa: E402
 from archive_pipeline.selection import sweeps  # noqa: E402
-from archive_pipeline.store.scan import Step  # noqa: E402
+from archive_pipeline.store.scan import ScanStep  # noqa: E402
 from archive_pipeline_tests.support import versions  # noqa: E402
 from archive_pipeline_tests.support.commands import popen_cli  # noqa: E402
 from archive_pipeline_tests.support.factory import StoreFactory, Templates  # noqa: E402
@@ -119,7 +119,7 @@ def templates(server):
 def in_sweeps(monkeypatch):
     """Makes this process treat a small partition like a large one: several steps, and runs on the disk."""
     monkeypatch.setattr(sweeps, "FEWEST_PAGES", 0)
-    monkeypatch.setattr(sweeps, "_STEP", Step(pages=3, overlaps=True))
+    monkeypatch.setattr(sweeps, "SCAN_STEP", ScanStep(pages=3, overlaps=True))
     monkeypatch.setattr(spill, "_RUN_BYTES", 2000)
 
 

@@ -16,7 +16,7 @@ from archive_pipeline.defs.assets.verify_check import keep_result_shown
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.run.nights import ONLY_CHANGES
+from archive_pipeline.operations.run.incremental import ONLY_CHANGES
 from archive_pipeline.operations.run.plan import Operation, Pass
 from archive_pipeline.reports.report import PassReport, Tally, size
 from archive_pipeline.session.session import Session
