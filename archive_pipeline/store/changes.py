@@ -68,7 +68,7 @@ class WrittenEtalons(NamedTuple):
 
 
 def is_written_since(xid: sql.Composable) -> sql.Composed:
-    """Returns the condition that a row's writer is `xid`, an expression of type xid, or a later one."""
+    """Returns the condition that a row's writer is `xid` or a later transaction."""
     return _SQL["is_written_since"].format(xid=xid)
 
 
@@ -83,7 +83,7 @@ def written_since(
     """Returns the etalons with a new row on those pages, or a revision created in that half-open range."""
     by_ctid(transaction, indexes_too=True)
     since, until = (_SQL["moment"].format(each) for each in created) if created else [sql.NULL] * 2
-    is_new = is_written_since(sql.SQL("xid({}::xid8)").format(str(xid)))
+    is_new = is_written_since(sql.SQL("{}::xid8").format(str(xid)))
     query = shard.compose(_SQL[f"written_{table}"], is_new=is_new, since=since, until=until)
     [(ids, next_created)] = transaction.rows(query, *pages, binary=True)
     moment = int.from_bytes(next_created, signed=True) if next_created else NEVER

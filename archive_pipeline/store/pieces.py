@@ -13,6 +13,7 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX, Database
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row
+from archive_pipeline.store.changes import is_written_since
 from archive_pipeline.store.lookup import timelines
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline.arrays import same_as_next, sort_order
@@ -60,9 +61,8 @@ class ShardPieces:
 
     def origins_unchanged_since(self, start: Extent, pages: range) -> NDArray[np.void]:
         """Reads the origins on those pages whose rows are older than `start`, as `ORIGIN_ROW` records."""
-        ids, flags = self._row(
-            self.shard.compose(_SQL["piece_of_origins"]), *arrays.page_range(pages), start.horizon
-        )
+        query = self.shard.compose(_SQL["piece_of_origins"], is_new=is_written_since(sql.SQL("$3::text")))
+        ids, flags = self._row(query, *arrays.page_range(pages), start.horizon)
         origin_ids = arrays.unpack(ids, arrays.UUID)
         origins = np.empty(len(origin_ids), ORIGIN_ROW)
         origins["origin_id"], origins["enrichment"] = origin_ids, arrays.unpack(flags, np.bool_)

@@ -161,7 +161,7 @@ SELECT EXISTS (SELECT FROM pg_stat_activity
 -- name: is_written_since
 -- A frozen row keeps its xmin, which after a wraparound may seem to lie in the future. No writer that we can see
 -- is beyond the snapshot's xmax, so the first bound leaves those out. A frozen row can still pass for a new one.
-age(xmin) BETWEEN (SELECT age(xid(pg_snapshot_xmax(pg_current_snapshot())))) AND (SELECT age({xid}))
+age(xmin) BETWEEN (SELECT age(xid(pg_snapshot_xmax(pg_current_snapshot())))) AND (SELECT age({xid}::xid))
 
 -- name: moment
 -- The inverse of `to_microseconds`. Seconds and microseconds are added apart, so that no float rounds them.
@@ -291,10 +291,9 @@ WHERE current_setting('track_counts')::boolean
 SELECT {packed} FROM {vistory} v WHERE v.ctid >= $1::text::tid AND v.ctid < $2::text::tid
 
 -- name: piece_of_origins
--- A frozen row keeps its xmin, which after a wraparound may seem to lie in the future.
 SELECT array_send(array_agg(id)), array_send(array_agg({is_enrichment}))
 FROM {origins} o
-WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND age(xmin) NOT BETWEEN 0 AND age($3::text::xid)
+WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND NOT ({is_new})
 
 -- name: with_numbers_in_use
 SELECT array_send(array_agg(wanted.id))
@@ -447,11 +446,10 @@ FROM unnest($1::text::uuid[]) AS wanted(id),
 GROUP BY 1
 
 -- name: whole_etalons
--- A frozen row keeps its xmin, which after a wraparound may seem to lie in the future.
 WITH origin AS MATERIALIZED (
     SELECT o.*
     FROM unnest($1::text::uuid[]) AS wanted(id),
-         LATERAL (SELECT id, etalon_id, age(xmin) BETWEEN 0 AND age($2::text::xid) AS is_new,
+         LATERAL (SELECT id, etalon_id, {is_new} AS is_new,
                          {is_enrichment} AS is_enrichment
                   FROM {origins} o WHERE etalon_id = wanted.id OFFSET 0) AS o
 )
@@ -625,10 +623,6 @@ WHERE {condition} AND num_nulls({key}, {etalon}) = 0
 
 -- name: watched_pages
 ctid >= $1::text::tid AND ctid < $2::text::tid
-
--- name: watched_since
--- A frozen row keeps its xmin, which after a wraparound can seem to lie in the future.
-age(xmin) <= (SELECT age($1::text::xid)) AND age(xmin) >= (SELECT age(xid(pg_snapshot_xmax(pg_current_snapshot()))))
 
 -- ==== space.py
 

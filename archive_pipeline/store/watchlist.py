@@ -17,6 +17,7 @@ from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.changes import is_written_since
 from archive_pipeline.store.lookup import FEW_PROBES, origins_with, owning_records, pages_of
 from archive_pipeline.store.store import LiveShard
 
@@ -62,7 +63,7 @@ class _Watchlist(ABC):
         epoch, last = server_epoch(live), self._looks.get(source.table)
         if last is None or last.server_epoch != epoch:
             last = self._first_look(live, source, epoch)
-        mark, new = self._fetch(live, source, "watched_since", last.mark)
+        mark, new = self._fetch(live, source, is_written_since(sql.SQL("$1::text")), last.mark)
         # None is ever dropped: a key leaves an etalon only in a merge, and then the hold covers both.
         etalons = IdSet(last.etalons.ids, new) if len(new) else last.etalons
         self._looks[source.table] = _Look(epoch, mark, etalons)
@@ -73,19 +74,21 @@ class _Watchlist(ABC):
         mark = live.value(sql.SQL("SELECT {}").format(_SQL["watch_mark"]))
         step = _PAGES_FETCHED_AT_ONCE
         found = [
-            self._fetch(live, source, "watched_pages", *arrays.page_range(range(page, page + step)))[1]
+            self._fetch(live, source, _SQL["watched_pages"], *arrays.page_range(range(page, page + step)))[1]
             for page in range(0, pages_of(live, [source.table]), step)
         ]
         return _Look(epoch, mark, IdSet(*found))
 
-    def _fetch(self, live: Transaction, source: _Source, condition: str, *parameters: str) -> tuple[str, Ids]:
+    def _fetch(
+        self, live: Transaction, source: _Source, condition: sql.Composable, *parameters: str
+    ) -> tuple[str, Ids]:
         """The next mark, and the etalons of the chosen rows that have one of the keys."""
         query = _SQL["watched_rows"].format(
             mark=_SQL["watch_mark"],
             table=source.table.identifier,
             key=sql.Identifier(source.key),
             etalon=sql.Identifier(source.etalon),
-            condition=_SQL[condition],
+            condition=condition,
         )
         [(mark, *sent)] = live.rows(query, *parameters, binary=True)
         keys, etalon_ids = (arrays.unpack(each, arrays.UUID) for each in sent)

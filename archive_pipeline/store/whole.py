@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from psycopg import sql
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.changes import is_written_since
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.vistory import TimelineRows, packed, state_of, unpacked
 
@@ -36,7 +38,8 @@ def whole_etalons(
     live: Transaction, shard: LiveShard, etalon_ids: Ids, horizon: str, most_revisions: int
 ) -> WholeEtalons | None:
     """None if they have more revisions. `horizon` is that of an `Extent`."""
-    query = shard.compose(_SQL["whole_etalons"], packed=packed(state_of(shard.columns)))
+    since_horizon = is_written_since(sql.SQL("$2::text"))
+    query = shard.compose(_SQL["whole_etalons"], is_new=since_horizon, packed=packed(state_of(shard.columns)))
     [(origins, etalons, is_new, is_enrichment, *sent)] = live.rows(
         query, arrays.uuid_array(etalon_ids), horizon, most_revisions + 1, binary=True
     )
