@@ -20,6 +20,9 @@ class FaultPoint(Enum):
     # The cold tier is about to change a file. The context is "upload", "flush" or "delete", and its name.
     COLD_TIER_WRITE = auto()
 
+    # A pass has moved a batch, and has not yet begun the next. The context is its `Verdicts`.
+    BATCH_MOVED = auto()
+
     # A new file is in the cold tier, and no row lists it yet.
     COLD_FILE_STORED = auto()
 

@@ -17,6 +17,7 @@ from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.changes import is_written_since
 from archive_pipeline.store.lookup import FEW_PROBES, origins_with, owning_records, pages_of
 from archive_pipeline.store.store import LiveShard
 
@@ -67,7 +68,7 @@ class _Watchlist(ABC):
         epoch, last = server_epoch(live), self._scanned.get(source.table)
         if last is None or last.server_epoch != epoch:
             last = self._first_scan(live, source, epoch)
-        mark, new = self._fetch(live, source, "watched_since", last.mark)
+        mark, new = self._fetch(live, source, is_written_since(sql.SQL("$1::text")), last.mark)
         # No etalon is ever dropped: a key leaves one only in a merge, and then the hold covers both.
         etalons = IdSet(last.etalons.ids, new) if len(new) else last.etalons
         self._scanned[source.table] = _Scanned(epoch, mark, etalons)
@@ -78,13 +79,13 @@ class _Watchlist(ABC):
         mark = live.value(sql.SQL("SELECT {}").format(_SQL["watch_mark"]))
         step = PAGES_FETCHED_AT_ONCE
         found = [
-            self._fetch(live, source, "watched_pages", *arrays.page_range(range(page, page + step)))[1]
+            self._fetch(live, source, _SQL["watched_pages"], *arrays.page_range(range(page, page + step)))[1]
             for page in range(0, pages_of(live, [source.table]), step)
         ]
         return _Scanned(epoch, mark, IdSet(*found))
 
     def _fetch(
-        self, live: Transaction, source: _WatchedColumns, condition: str, *parameters: str
+        self, live: Transaction, source: _WatchedColumns, condition: sql.Composable, *parameters: str
     ) -> tuple[str, Ids]:
         """Returns the next mark, and the etalons of the selected rows that have a watched key."""
         query = _SQL["watched_rows"].format(
@@ -92,7 +93,7 @@ class _Watchlist(ABC):
             table=source.table.identifier,
             key=sql.Identifier(source.key),
             etalon=sql.Identifier(source.etalon),
-            condition=_SQL[condition],
+            condition=condition,
         )
         [(mark, *sent)] = live.rows(query, *parameters, binary=True)
         keys, etalon_ids = (arrays.unpack(each, arrays.UUID) for each in sent)
