@@ -17,14 +17,14 @@ from psycopg import sql
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.addresses import NodeAddresses
 from archive_pipeline.archive.lost_partitions import LostPartition
-from archive_pipeline.archive.partition import ArchivePartition, unfinished
+from archive_pipeline.archive.partition import ArchivePartition, checksum_progress
 from archive_pipeline.archive.placement import (
     JOURNAL,
     Location,
+    MoveState,
+    PartNode,
     PartRecord,
-    Place,
     Placement,
-    State,
     read_parts,
     record_location,
 )
@@ -220,7 +220,7 @@ class ArchiveSchema:
         holds = not self.is_placed or marker.node_id in {each.node_id for each in self.locations.values()}
         return holds or any(record.state for record in marker.parts.values())
 
-    def settle_all(self) -> str | None:
+    def finish_handovers(self) -> str | None:
         """Finishes every handover, or returns why one has to wait.
 
         This must precede any change to the tables, since a copy that is ready may take a shard's place at any
@@ -228,7 +228,7 @@ class ArchiveSchema:
         """
         self.refresh()
         records = [each for marker in self.marked.values() for each in marker.parts.items() if self.can_move]
-        reasons = [self.settle(part) for part, record in records if record.state is State.LEAVING]
+        reasons = [self.settle(part) for part, record in records if record.state is MoveState.LEAVING]
         return next(filter(None, reasons), None)
 
     def refresh(self) -> None:
@@ -436,7 +436,7 @@ class Archive:
             settings.classifiers_schema, settings.classifiers_pool, settings, stop, reread
         )
         self.schemas = (self.data, self.classifiers)
-        self.journal = Journal(Place(self.data, JOURNAL), self.data.name)
+        self.journal = Journal(PartNode(self.data, JOURNAL), self.data.name)
 
     @property
     def distinct_schemas(self) -> list[ArchiveSchema]:
@@ -461,7 +461,7 @@ class Archive:
     def partition(self, kind: Kind, number: int) -> ArchivePartition:
         """Returns the partition, whether or not it exists. Its columns are not looked up."""
         schema = self.schema(kind)
-        return ArchivePartition(kind, number, schema.name, Place(schema, number))
+        return ArchivePartition(kind, number, schema.name, PartNode(schema, number))
 
     def tables(self, kind: Kind) -> list[ArchiveTable]:
         """Returns the kind's table on each node that holds a shard."""
@@ -496,7 +496,7 @@ class Archive:
         for schema in self.schemas:
             for database in schema.marked:
                 with database.reading() as transaction:
-                    for kind, number in unfinished(transaction, schema.name) or ():
+                    for kind, number in checksum_progress(transaction, schema.name) or ():
                         partition = self.partition(kind, number)
                         if kind in kinds and table_exists(transaction, partition.vistory):
                             found.add(partition)

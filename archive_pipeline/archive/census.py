@@ -15,7 +15,7 @@ import numpy as np
 from psycopg import sql
 
 from archive_pipeline.archive import checksums
-from archive_pipeline.archive.checksums import Checked
+from archive_pipeline.archive.checksums import ChecksumResult
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.postgres import arrays
@@ -63,7 +63,7 @@ class Census:
             stretch = (listed["place"] >> arrays.ITEM_BITS) // self.piece_pages
             yield from np.split(listed, np.flatnonzero(np.diff(stretch)) + 1)
 
-    def read(self, listed: Records) -> tuple[TimelineRows, Checked] | None:
+    def read(self, listed: Records) -> tuple[TimelineRows, ChecksumResult] | None:
         """Reads neighbouring keys of a stretch, and checks their checksums. Deleted rows are left out.
 
         Returns None if one of them has been frozen since the census.

@@ -22,7 +22,7 @@ from archive_pipeline.archive.layouts import (
 )
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Columns, Table, lock_columns
-from archive_pipeline.postgres.errors import speaking_to
+from archive_pipeline.postgres.errors import translating_errors
 from archive_pipeline.postgres.libpq import COPY_HEADER_BYTES
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -35,13 +35,13 @@ _SQL = statements_beside(__file__)
 
 
 @dataclass
-class Checked:
+class ChecksumResult:
     damaged: list[RevisionKey] = field(default_factory=list)
     # Rows that have no checksum: not backfilled yet, or set to 0 after a correction by hand.
     unchecked: int = 0
 
 
-def check(transaction: Transaction, vistory: Table, kind: Kind, rows: sql.Composable) -> Checked:
+def check(transaction: Transaction, vistory: Table, kind: Kind, rows: sql.Composable) -> ChecksumResult:
     """Compares archived rows with their checksums.
 
     `rows` is a FROM list with a WHERE clause, in which the archived rows are `v`.
@@ -49,9 +49,9 @@ def check(transaction: Transaction, vistory: Table, kind: Kind, rows: sql.Compos
     # The lock keeps `adopt` from changing the columns between our looks at them and at the layouts.
     present = {column.name for column in lock_columns(transaction, vistory)}
     if (layouts := read_layouts(transaction, vistory.schema, kind)) is None:
-        return Checked(unchecked=transaction.value(_SQL["count_unchecked"].format(rows=rows)))
+        return ChecksumResult(unchecked=transaction.value(_SQL["count_unchecked"].format(rows=rows)))
     stored = stored_checksum(vistory.schema, kind)
-    checked = Checked()
+    checked = ChecksumResult()
     for id, count in transaction.rows(_SQL["by_layout"].format(stored=stored, rows=rows)):
         if not id:
             checked.unchecked += count
@@ -89,7 +89,7 @@ def _summed(
     values = list(values)
     field_count, skip = crc32(struct.pack(">h", len(values))), COPY_HEADER_BYTES
     query = _SQL["copy_out_summed"].format(values=sql.SQL(", ").join(values), stored=stored, rows=rows)
-    with speaking_to(transaction.node), transaction.connection.cursor().copy(query) as copy:
+    with translating_errors(transaction.node), transaction.connection.cursor().copy(query) as copy:
         for message in copy:
             row, skip = message[skip:], 0
             if len(row) > _ROW_END.size:

@@ -71,7 +71,7 @@ class ColdFile(FileContents):
     version: int
 
 
-class Unlisted(NamedTuple):
+class UnlistedFile(NamedTuple):
     """A file that is being written, or is to be deleted. It may not exist."""
 
     id: UUID
@@ -136,8 +136,8 @@ class FileList:
         difference.subtract({file.id: file.revisions for file in listed})
         return {id: abs(count) for id, count in difference.items() if count}
 
-    def unlisted(self) -> list[Unlisted]:
-        return [Unlisted(*row) for row in self._read("cold_unlisted")]
+    def unlisted(self) -> list[UnlistedFile]:
+        return [UnlistedFile(*row) for row in self._read("cold_unlisted")]
 
     def state_of(self, id: UUID) -> str | None:
         return next((state for (state,) in self._read("cold_state", id)), None)

@@ -241,7 +241,7 @@ class FrozenRows:
     def described(self, file: ColdFile, rows: pa.Table, live: Columns) -> list[ArchivedRow]:
         table, parameters = as_table(file, rows, self.partition.columns)
         with self.partition.reading() as archived:
-            return archived.described(live, table, *parameters)
+            return archived.describe(live, table, *parameters)
 
     def _among(self, names: Collection[str]) -> Columns:
         return tuple(column for column in self.partition.columns if column.name in names)

@@ -20,7 +20,7 @@ _SQL = statements_beside(__file__)
 
 
 @dataclass(frozen=True)
-class Step:
+class HistoryRow:
     """A row of archive_history."""
 
     counter: int
@@ -39,20 +39,20 @@ class NodeHistory:
     def node_id(self) -> UUID | None:
         return self._marker.node_id if self._marker else None
 
-    def has(self, step: Step) -> bool:
+    def has(self, step: HistoryRow) -> bool:
         return self._exists() and bool(self.transaction.value(self._sql("has"), step.counter, step.token))
 
-    def last(self, written_before: int | None = None) -> Step | None:
+    def last(self, written_before: int | None = None) -> HistoryRow | None:
         """Returns the latest row, or the latest that was written before a WAL position."""
         rows = self.transaction.rows(self._sql("last"), written_before) if self._exists() else []
-        return Step(*rows[0]) if rows else None
+        return HistoryRow(*rows[0]) if rows else None
 
     def revisions(self) -> int:
         """Counts the node's revisions in both tiers."""
         _, frozen, _ = frozen_totals(self.transaction, self.schema)
         return int(self.transaction.value(self._sql("revisions"))) + frozen
 
-    def advance(self, unless_within_seconds: float) -> Step | None:
+    def advance(self, unless_within_seconds: float) -> HistoryRow | None:
         """Adds a row and returns it. Returns None if the latest row is younger than so many seconds."""
         self.transaction.execute("SELECT pg_advisory_xact_lock($1::int, 0)", lock_class("history"))
         added = self.transaction.execute(self._sql("advance"), self.revisions(), unless_within_seconds)

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from psycopg import sql
 
-from archive_pipeline.archive.partition import ArchivePartition, unfinished
+from archive_pipeline.archive.partition import ArchivePartition, checksum_progress
 from archive_pipeline.archive.placement import parts_elsewhere
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
@@ -68,7 +68,7 @@ def with_external_id(
     def read(
         transaction: Transaction, shards: Sequence[ArchivePartition]
     ) -> set[tuple[ArchivedOrigin, str | None]]:
-        if unfinished(transaction, shards[0].schema) is None:
+        if checksum_progress(transaction, shards[0].schema) is None:
             # Format version 1 kept no external ids.
             return set()
         query = shards[0].compose(_SQL["with_external_id"], shards=[shard.number for shard in shards])
@@ -84,7 +84,7 @@ def sources_of(
     """Returns the source system and the external id of each origin for which we have kept them."""
 
     def read(transaction: Transaction, shards: Sequence[ArchivePartition]) -> set[Row]:
-        if unfinished(transaction, shards[0].schema) is None:
+        if checksum_progress(transaction, shards[0].schema) is None:
             return set()
         query = shards[0].compose(_SOURCE_SYSTEMS, shards=[shard.number for shard in shards])
         return set(transaction.rows(query, uuids(origin_ids)))
@@ -140,7 +140,7 @@ def _on_one_node(
     transaction: Transaction, shards: Sequence[ArchivePartition], condition: str, ids: Collection[UUID]
 ) -> set[ArchivedOrigin]:
     # Until its backfill is done, a partition's own rows say more than archived_origin.
-    behind = unfinished(transaction, shards[0].schema)
+    behind = checksum_progress(transaction, shards[0].schema)
     sources = [
         shard.compose(_SQL["in_partition"])
         for shard in shards

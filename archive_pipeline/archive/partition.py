@@ -20,9 +20,9 @@ from psycopg import sql
 
 from archive_pipeline.archive import checksums
 from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
-from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile, FileList, Unlisted
+from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile, FileList, UnlistedFile
 from archive_pipeline.archive.layouts import unknown_columns
-from archive_pipeline.archive.placement import Place
+from archive_pipeline.archive.placement import PartNode
 from archive_pipeline.archive.version import ShardVersion, WriteWatch, advance_version, read_version
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
@@ -40,7 +40,7 @@ from archive_pipeline.postgres.catalog import (
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES, Database
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient
 from archive_pipeline.postgres.heap import Heap, on_pages
-from archive_pipeline.postgres.libpq import THROTTLED, maintain
+from archive_pipeline.postgres.libpq import AUTOVACUUM_PACE, run_maintenance
 from archive_pipeline.postgres.locks import Side, lock_shard, queue_for_shard
 from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
 from archive_pipeline.postgres.statements import Query, statements_beside
@@ -180,7 +180,7 @@ class ArchivePartition:
     kind: Kind
     number: int
     schema: str
-    place: Place
+    place: PartNode
     # Empty unless `ArchiveTable.partitions` has found the partition. Reading revisions needs them.
     columns: Columns = ()
     # Deletions through this object count as the watch's own writes.
@@ -211,7 +211,7 @@ class ArchivePartition:
     def __str__(self) -> str:
         return f"{self.kind} shard {self.number}"
 
-    def shared_with(self, live: Columns) -> Columns:
+    def compared_columns(self, live: Columns) -> Columns:
         """Returns the `live` columns by which copies are compared. That omits `shard`: merges change it."""
         return tuple(
             c for c in live if has_column(self.columns, c.name) and not c.generated and c.name != "shard"
@@ -242,7 +242,7 @@ class ArchivePartition:
         with self.reading() as archived:
             return archived.files.with_origins(origin_ids)
 
-    def unlisted_files(self) -> list[Unlisted]:
+    def unlisted_files(self) -> list[UnlistedFile]:
         with self.reading() as archived:
             return archived.files.unlisted()
 
@@ -267,20 +267,20 @@ class ArchivePartition:
             _SQL["keyless"], conditions=chosen.conditions(None), without_origin=without_origin
         )
         with self.reading() as archived:
-            return archived.described(self.revision_columns, rows)
+            return archived.describe(self.revision_columns, rows)
 
     def rows_with(self, live: Columns, keys: Sequence[RevisionKey]) -> list[ArchivedRow]:
         """Returns the rows that it still has under these keys, in the order of `keys`."""
         with self.reading() as archived:
-            return archived.described(live, self.by_key(keys) + sql.SQL(" ORDER BY wanted.n"))
+            return archived.describe(live, self.by_key(keys) + sql.SQL(" ORDER BY wanted.n"))
 
     def heap(self) -> Heap:
         with self.reading() as archived:
             return Heap.of(archived.transaction, self.vistory)
 
-    def count_version(self) -> ShardVersion:
+    def version(self) -> ShardVersion:
         with self.reading() as archived:
-            return archived.count_version()
+            return archived.version()
 
     def on_pages(self, chosen: RowFilter, after: RevisionKey | None, pages: range) -> list[RowsOnPages]:
         """Reads the narrow columns of all rows on these heap pages, grouped by name and by being chosen."""
@@ -313,7 +313,7 @@ class ArchivePartition:
         """Vacuums one of `tables`, with its indexes. Returns the server's warnings."""
         database = self.database
         try:
-            return maintain(database, _VACUUM.format(table.identifier), THROTTLED)
+            return run_maintenance(database, _VACUUM.format(table.identifier), AUTOVACUUM_PACE)
         except DatabaseFailure as error:
             self.place.schema.refresh()
             if self.database is database:
@@ -325,12 +325,14 @@ class ArchivePartition:
 
         Returns whether it did. It gives up rather than wait for a reader.
         """
-        left = self.count_version().revisions
+        left = self.version().revisions
         [(size,)] = self._rows(_SQL["bytes_on_disk"], self.vistory.regclass)
         if left > deleted or size * left / (left + deleted) > _MOST_REWRITTEN_BYTES:
             return False
         try:
-            return not maintain(self.database, _REWRITE.format(self.vistory.identifier), _BRIEF_REWRITE)
+            return not run_maintenance(
+                self.database, _REWRITE.format(self.vistory.identifier), _BRIEF_REWRITE
+            )
         except DatabaseFailure:
             return False
 
@@ -413,9 +415,9 @@ class OpenPartition:
     ) -> list[ArchivedRow]:
         """Returns the next chosen rows in the order of their keys."""
         rows = self._compose("in_key_order", conditions=chosen.conditions(after), limit=limit)
-        return self.described(live, rows)
+        return self.describe(live, rows)
 
-    def described(self, live: Columns, rows: sql.Composed, *parameters: object) -> list[ArchivedRow]:
+    def describe(self, live: Columns, rows: sql.Composed, *parameters: object) -> list[ArchivedRow]:
         """Describes the rows of a query, given from its FROM list on, in which they are `v`.
 
         `stored_bytes` is the room that a row takes under the `live` columns, where an enum is no text.
@@ -468,7 +470,7 @@ class OpenPartition:
         if revisions:
             self._version_xid = self.transaction.value(self._compose("count"), operation_id, revisions)
 
-    def count_version(self) -> ShardVersion:
+    def version(self) -> ShardVersion:
         partition = self.partition
         return read_version(self.transaction, partition.schema, partition.kind, partition.number)
 
@@ -479,7 +481,7 @@ class OpenPartition:
         that commit, since it has just looked, under the shard's lock.
         """
         self._watches.add(watch)
-        return watch.changes_by_others(self.count_version())
+        return watch.changes_by_others(self.version())
 
     def record_origins(
         self, origin_ids: str, etalon_ids: str, names: list[str], facts: Sequence[str]
@@ -509,7 +511,7 @@ class OpenPartition:
     def add_checksums(self, most_rows: int, most_bytes: int) -> list[ArchivedRow]:
         """Gives checksums to the next rows of format version 1, and returns them. Records the progress."""
         transaction, schema, kind = self.transaction, self.partition.schema, self.partition.kind
-        left = unfinished(transaction, schema) or {}
+        left = checksum_progress(transaction, schema) or {}
         if (place := (kind, self.partition.number)) not in left:
             return []
         partition = replace(self.partition, columns=lock_columns(transaction, self.partition.vistory))
@@ -562,7 +564,9 @@ def _without_live_column(column: Column) -> sql.Composable:
     return sql.SQL("nullif({}, 'APPROVED')").format(value) if column.name == "approval" else value
 
 
-def unfinished(transaction: Transaction, schema: str) -> dict[tuple[Kind, int], RevisionKey | None] | None:
+def checksum_progress(
+    transaction: Transaction, schema: str
+) -> dict[tuple[Kind, int], RevisionKey | None] | None:
     """Returns the node's partitions that still need checksums, each with the last key that has one.
 
     Returns None in format version 1, where all of them do.

@@ -3,7 +3,7 @@
 A part is what `rebalance` moves as a whole: a shard, with the partitions of all its kinds, or the journal. It
 is in use on one node at a time. The marker's `Placement` says where the parts were put at first, and never
 changes. Each node's `moved_part` says what that node knows of later moves. A node always knows of a part that
-it has given up, and each transaction of a `Place` first asks it, so no process uses the part there by
+it has given up, and each transaction of a `PartNode` first asks it, so no process uses the part there by
 mistake.
 """
 
@@ -54,7 +54,7 @@ class Location(NamedTuple):
     address: str
 
 
-class State(StrEnum):
+class MoveState(StrEnum):
     """A node's side of a move. A part that is in use, or has gone altogether, has no state."""
 
     # The receiver is filling its copy, or has an exact one.
@@ -71,7 +71,7 @@ class PartRecord:
     """What one node knows of a part's location and of its move: a row of `moved_part`."""
 
     location: Location
-    state: State | None
+    state: MoveState | None
     token: UUID | None
     receiver_id: UUID | None
     receiver_address: str | None
@@ -92,7 +92,7 @@ def read_parts(transaction: Transaction, schema: str, only: int | None = None) -
     """The schema must be of format version 5 or later."""
     rows = transaction.rows(_SQL["parts"].format(schema=sql.Identifier(schema)), only)
     return {
-        part: PartRecord(Location(generation, node_id, address), state and State(state), *rest)
+        part: PartRecord(Location(generation, node_id, address), state and MoveState(state), *rest)
         for part, generation, node_id, address, state, *rest in rows
     }
 
@@ -140,7 +140,7 @@ class PartDirectory(Protocol):
 
 
 @dataclass(frozen=True)
-class Place:
+class PartNode:
     """Begins transactions on the node that has one part now. That node keeps the part until they end."""
 
     schema: PartDirectory
@@ -209,7 +209,7 @@ class Place:
                 continue
             if missing:
                 raise missing
-            if record and record.state is State.LEAVING:
+            if record and record.state is MoveState.LEAVING:
                 if not settles:
                     not_taken_yet = record.token
                 elif reason := self.schema.settle(self.part):
@@ -252,7 +252,7 @@ def _may_lock(transaction: Transaction) -> bool:
 
 
 def _is_leaving(record: PartRecord, token: UUID | None) -> bool:
-    return record.state is State.LEAVING and record.token == token
+    return record.state is MoveState.LEAVING and record.token == token
 
 
 def _failure_to_lock(transaction: Transaction, table: Table | None) -> DatabaseFailure | None:

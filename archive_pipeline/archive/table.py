@@ -19,7 +19,7 @@ from archive_pipeline.archive.columns import (
 from archive_pipeline.archive.frozen import FileList
 from archive_pipeline.archive.lost_partitions import LostPartition, find_lost
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.archive.placement import PartDirectory, Place
+from archive_pipeline.archive.placement import PartDirectory, PartNode
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import (
     Columns,
@@ -48,14 +48,14 @@ _SQL = statements_beside(__file__)
 @dataclass(frozen=True)
 class ArchiveTable:
     kind: Kind
-    of_schema: PartDirectory
+    directory: PartDirectory
     database: Database
     # The shards that the node holds.
     shards: Sequence[int]
 
     @property
     def schema(self) -> str:
-        return self.of_schema.name
+        return self.directory.name
 
     @property
     def parent(self) -> Table:
@@ -71,14 +71,14 @@ class ArchiveTable:
         with self.database.reading() as transaction:
             columns = read_columns(transaction, self.parent)
             expected = [
-                ArchivePartition(self.kind, n, self.schema, Place(self.of_schema, n), columns)
+                ArchivePartition(self.kind, n, self.schema, PartNode(self.directory, n), columns)
                 for n in self.shards
             ]
             return {each: table_exists(transaction, each.vistory) for each in expected if columns}
 
     def lost_partitions(self) -> list[LostPartition]:
         expected = [
-            ArchivePartition(self.kind, n, self.schema, Place(self.of_schema, n)) for n in self.shards
+            ArchivePartition(self.kind, n, self.schema, PartNode(self.directory, n)) for n in self.shards
         ]
         return find_lost(self.database, expected)
 
@@ -166,7 +166,7 @@ class ArchiveTable:
                 from archive_pipeline.cold.tier import ColdTier
 
                 frozen = FrozenRows(
-                    ArchivePartition(self.kind, shard, self.schema, Place(self.of_schema, shard)),
+                    ArchivePartition(self.kind, shard, self.schema, PartNode(self.directory, shard)),
                     ColdTier(cold),
                 )
                 for rows in frozen.parts(file, stored_names(file, {*names, "id"})):

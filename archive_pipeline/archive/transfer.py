@@ -15,8 +15,8 @@ from archive_pipeline.archive.access import tables_of_others
 from archive_pipeline.archive.placement import (
     MOVED_PART,
     Location,
+    MoveState,
     PartRecord,
-    State,
     read_parts,
     record_location,
     wait_for_users,
@@ -63,7 +63,7 @@ class Transfer:
         self.transaction.execute(self._sql("transfer_lock"), self.part)
         return read_parts(self.transaction, self.schema, self.part).get(self.part)
 
-    def has(self, state: State, token: UUID | None) -> bool:
+    def has(self, state: MoveState, token: UUID | None) -> bool:
         """Locks the row, and returns whether it has this state and token."""
         record = self.lock()
         return record is not None and (record.state, record.token) == (state, token)
@@ -73,7 +73,7 @@ class Transfer:
         record_location(self.transaction, self.schema, self.part, location)
 
     def set_state(
-        self, state: State | None, token: UUID | None = None, receiver: tuple[UUID, str] | None = None
+        self, state: MoveState | None, token: UUID | None = None, receiver: tuple[UUID, str] | None = None
     ) -> None:
         """Sets the state. A copy's progress is kept only in the states `copying` and `ready`."""
         values = state and state.value, token, *(receiver or (None, None))

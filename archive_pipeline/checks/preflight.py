@@ -272,7 +272,7 @@ def follow_live_columns(session: Session, kinds: Iterable[Kind], *, in_archive: 
         if in_archive:
             session.retry(session.archive.schema(kind).create)
             # One that waits for a standby holds up only its own shard.
-            session.retry(session.archive.schema(kind).settle_all)
+            session.retry(session.archive.schema(kind).finish_handovers)
             for table in session.retry(partial(session.archive.tables, kind)):
                 session.retry(partial(table.follow, columns))
         session.retry(partial(session.archive.journal.accept_live_columns, kind, columns))

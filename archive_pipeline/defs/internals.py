@@ -81,7 +81,7 @@ def _sign_key(name: str) -> str:
     return f"archive_pipeline/alive/{name}"
 
 
-def first_stored(instance: dg.DagsterInstance, name: str, value: str) -> str:
+def get_or_store(instance: dg.DagsterInstance, name: str, value: str) -> str:
     """Returns what is stored under `name`. If nothing is, it stores `value` and returns that."""
     key, storage = f"archive_pipeline/{name}", instance.daemon_cursor_storage
     if (stored := storage.get_cursor_values({key}).get(key)) is None:

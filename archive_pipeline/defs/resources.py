@@ -14,9 +14,9 @@ from archive_pipeline.advice import advising_the_ui
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.assets.materializations import Materializations, refresh_counts
 from archive_pipeline.defs.assets.partitions import Grid, grid_of
-from archive_pipeline.defs.assets.verify_check import follow_the_journal
+from archive_pipeline.defs.assets.verify_check import update_verify_checks
 from archive_pipeline.defs.names import BACKFILL_TAG, REASON_TAG, SCHEDULE_TAG, SENSOR_TAG
-from archive_pipeline.defs.run_tags import Ending, disown_inherited_tags, tag_run
+from archive_pipeline.defs.run_tags import Ending, blank_inherited_tags, tag_run
 from archive_pipeline.errors import OUTPUT_LOST, ArchivePipelineError, Failure, Refusal
 from archive_pipeline.journal.executions import Launch, Mode
 from archive_pipeline.operations.run.plan import ArchivePlan, Pass
@@ -62,7 +62,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         ends. Don't yield an output from inside it: Dagster's own code would run under our signal handlers.
         """
         error, self._shown, self._is_tagged = None, {}, False
-        disown_inherited_tags(context.instance, context.run)
+        blank_inherited_tags(context.instance, context.run)
         try:
             with _on_signals(self._terminate):
                 yield
@@ -146,7 +146,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
             # What can't be done now, as after a stop, is left to the sensor archive_refresh.
             with suppress(ArchivePipelineError):
                 if summary.mode == Mode.VERIFY:
-                    follow_the_journal(context.instance, self.session(context))
+                    update_verify_checks(context.instance, self.session(context))
                 elif summary.mode in _TAKE_FROM_THE_ARCHIVE and summary.amount:
                     refresh_counts(context.instance, self.session(context))
 

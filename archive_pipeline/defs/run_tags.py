@@ -69,7 +69,7 @@ def tag_run(
     _write(instance, run, _tags(list(contributions.values()), expected))
 
 
-def disown_inherited_tags(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+def blank_inherited_tags(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
     """Blanks the tags that a run has copied from another, so that it never shows that one's outcome.
 
     A re-execution copies them, and so does a run from a Launchpad that was opened from another run.

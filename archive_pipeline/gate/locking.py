@@ -19,7 +19,7 @@ _ROW_LOCKS_FREED_AFTER_MS = 4000
 MOST_BYTES = 16 * 2**20
 
 
-def yielding_to_the_platform(size: int) -> ServerSettings:
+def row_lock_timeouts(size: int) -> ServerSettings:
     """Returns the timeouts for a transaction that locks `size` bytes of live rows."""
     # Only a single huge row makes a batch larger than MOST_BYTES, and it needs time in proportion.
     timeout = int(_ROW_LOCKS_FREED_AFTER_MS * max(1, size / MOST_BYTES / 2))
@@ -33,13 +33,15 @@ def yielding_to_the_platform(size: int) -> ServerSettings:
 
 
 @contextmanager
-def live_alone(store: Store, shard: LiveShard, size: int, *, stoppable: bool = True) -> Iterator[Transaction]:
+def exclusive_live_transaction(
+    store: Store, shard: LiveShard, size: int, *, stoppable: bool = True
+) -> Iterator[Transaction]:
     """Begins a live transaction that writes `size` bytes, and keeps our other operations out of the shard.
 
     The caller must have locked the archive's side first.
     """
     with store.database(shard).writing(receives_rows=True, stoppable=stoppable) as live:
         queue_for_shard(live, Side.LIVE, shard.kind, shard.number)
-        live.set(yielding_to_the_platform(size))
+        live.set(row_lock_timeouts(size))
         confirm_layout(live, shard)
         yield live

@@ -105,7 +105,7 @@ class Throttle:
         sibling._create_watches(self.pacer.sibling())
         return sibling
 
-    def turn_to(self, databases: Sequence[Database], observer: Observer) -> None:
+    def pace_by(self, databases: Sequence[Database], observer: Observer) -> None:
         """Makes only these databases set the pace, and reports to `observer` from now on."""
         self._databases, self._in_use, self.observer = list(databases), list(databases), observer
         if not self._full_speed:
@@ -154,7 +154,7 @@ class Throttle:
             while seconds > 0:
                 session.waits.note(Wait.RATE, min(seconds, REMIND_EVERY_SECONDS))
                 if seconds >= SILENT_WAIT_SECONDS:
-                    self.say(
+                    self.report_wait(
                         Wait.RATE,
                         f"max_revisions_per_second is {self._rate:g}, "
                         f"so the next step is due in {seconds:.0f} s.",
@@ -169,10 +169,10 @@ class Throttle:
             retained = session.retry(partial(self._wal.reason_to_wait, writes_to, self._in_use))
             problem = self.slots.problem
             if writes_to:
-                self.say(Wait.REPLICAS, lag, when_over="The replicas have caught up. Continuing.")
+                self.report_wait(Wait.REPLICAS, lag, when_over="The replicas have caught up. Continuing.")
             if writes_to or retained or was_retained:
-                self.say(Wait.WAL, retained, when_over="The WAL can be recycled again. Continuing.")
-            self.say(Wait.LIMITS, problem, when_over="The thread limits are valid again. Continuing.")
+                self.report_wait(Wait.WAL, retained, when_over="The WAL can be recycled again. Continuing.")
+            self.report_wait(Wait.LIMITS, problem, when_over="The thread limits are valid again. Continuing.")
             if not (lag or retained or problem):
                 return
             release_slot()
@@ -181,7 +181,7 @@ class Throttle:
     def _rest(self, release_slot: Callable[[], None]) -> None:
         """Sleeps for as long as the pacer asks."""
         seconds, reason = self.pacer.seconds_to_rest(), self.pacer.reason
-        self.say(
+        self.report_wait(
             Wait.LOAD,
             reason and f"{reason}. We work in small steps, and wait after each. full_speed turns this off.",
             when_over="The servers are quiet again. Continuing at full speed.",
@@ -219,7 +219,7 @@ class Throttle:
 
         def tell(reason: str) -> None:
             if time.monotonic() >= began + SILENT_WAIT_SECONDS:
-                self.say(Wait.LIMITS if reason == self.slots.problem else Wait.SLOTS, reason)
+                self.report_wait(Wait.LIMITS if reason == self.slots.problem else Wait.SLOTS, reason)
 
         return self.slots.take(tell)
 
@@ -235,7 +235,7 @@ class Throttle:
             self._paced_until = max((self._paced_until or now) + revisions / self._rate, now)
             return self._paced_until - now
 
-    def say(
+    def report_wait(
         self,
         cause: Wait,
         reason: str | None,
@@ -293,7 +293,7 @@ class Permit:
                 unwatched = unwatched + 1 if isinstance(error, Unwatched) else 0
                 if unwatched == _UNWATCHED_ATTEMPTS:
                     raise
-                throttle.say(Wait.LOCKS, f"{str(error).rstrip('.')}. We try again.")
+                throttle.report_wait(Wait.LOCKS, f"{str(error).rstrip('.')}. We try again.")
                 throttle.session.stop.sleep(_AFTER_GIVING_WAY_SECONDS)
                 revisions = 0
 

@@ -10,7 +10,7 @@ from archive_pipeline.gate.slots import CLUSTER_LOCK_CLASS
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.locks import OpenTransactions, Outlasting, PreparedTransactions
+from archive_pipeline.postgres.locks import OpenTransactions, OpenTransactionWait, PreparedTransactions
 from archive_pipeline.session.observer import REMIND_EVERY_SECONDS, Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.session.standbys import ServerRestarted
@@ -43,12 +43,14 @@ def wait_for_merges(session: Session, kinds: Iterable[Kind], observer: Observer)
         session.store, [shard for kind in kinds for shard in session.store.catalog.shards[kind]]
     )
     merges = session.retry(
-        partial(Outlasting, "it may be a merge that makes an origin look wiped", in_flight)
+        partial(OpenTransactionWait, "it may be a merge that makes an origin look wiped", in_flight)
     )
     wait_while(partial(session.retry, merges.reason_to_wait), session, observer, Wait.TRANSACTIONS)
 
 
-def blind_transactions(store: Store, kinds: Iterable[Kind], because: str) -> Outlasting:
+def transactions_with_older_snapshots(
+    store: Store, kinds: Iterable[Kind], because: str
+) -> OpenTransactionWait:
     """Returns a wait for the transactions that may not see the live rows committed so far.
 
     Such a transaction may wipe or merge an etalon, and leave those rows behind.
@@ -57,7 +59,7 @@ def blind_transactions(store: Store, kinds: Iterable[Kind], because: str) -> Out
     # the open transactions have ended, we list whoever is writing to these tables, and wait for them too.
     arriving = writers(store, [shard for kind in kinds for shard in store.catalog.shards[kind]])
     # Each list is made only when all transactions of the list before it have ended.
-    return Outlasting(
+    return OpenTransactionWait(
         because,
         [OpenTransactions(database, CLUSTER_LOCK_CLASS) for database in store.databases],
         # PREPARE ends a transaction's lock on its id, so the prepared ones are listed afterwards.

@@ -224,9 +224,9 @@ class Journal:
             rows = self.write(_SQL["beat"], *self.row_of(execution_id))
         for status, message in rows:
             return Status(status), message
-        return Status.FAILED, self.missing(execution_id)
+        return Status.FAILED, self.missing_row_message(execution_id)
 
-    def missing(self, execution_id: int) -> str:
+    def missing_row_message(self, execution_id: int) -> str:
         """Returns the message for an execution whose row has vanished."""
         return (
             f"Execution {execution_id} is no longer in the journal on {self.database.node}, as after a "
@@ -342,7 +342,7 @@ class Journal:
             self._writers.append(transaction.rows(_WHO_WRITES)[0])
             transaction.commit()
 
-    def alone_wrote(self, server_epoch: str, xids: range) -> bool:
+    def wrote_all_of(self, server_epoch: str, xids: range) -> bool:
         """Returns whether each of these transactions of that server was our own write to the journal."""
         ours = set(self._writers.copy())
         return all((server_epoch, xid) in ours for xid in xids)

@@ -86,7 +86,7 @@ def record_progress(journal: Journal, execution_id: int, passes: Sequence[PassPr
 def lock_execution(journal: Journal, transaction: Transaction, execution_id: int) -> None:
     """Locks the execution's row. Fails if a failover has lost it."""
     if not transaction.execute(journal.compose(_SQL["lock_execution"]), *journal.row_of(execution_id)):
-        raise DatabaseFailure(journal.missing(execution_id))
+        raise DatabaseFailure(journal.missing_row_message(execution_id))
 
 
 def _record(

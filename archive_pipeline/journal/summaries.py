@@ -15,7 +15,7 @@ _WAIT_SHOWN_FOR_SECONDS = 3
 
 
 @dataclass(frozen=True)
-class Work:
+class ExecutionCounts:
     """What one execution has counted."""
 
     execution_id: int
@@ -29,7 +29,7 @@ class Work:
     scopes: tuple[ScopeCount, ...]
 
 
-class Running(NamedTuple):
+class RunningExecution(NamedTuple):
     """An execution whose heartbeat goes on, and what it is waiting for."""
 
     execution_id: int
@@ -39,7 +39,7 @@ class Running(NamedTuple):
     waits: list[str]
 
 
-class Outcomes(NamedTuple):
+class OperationResults(NamedTuple):
     """How a named operation's finished executions went."""
 
     last_success: datetime | None = None
@@ -47,10 +47,10 @@ class Outcomes(NamedTuple):
     last_failed: bool = False
 
 
-def read_work(journal: Journal, modes: Collection[str]) -> list[Work]:
+def read_execution_counts(journal: Journal, modes: Collection[str]) -> list[ExecutionCounts]:
     """Returns the counts of every execution of these modes that was not refused, the oldest first."""
     return [
-        Work(id, operation_id, mode, Status(status), start_time, moved, size, _as_scopes(scopes))
+        ExecutionCounts(id, operation_id, mode, Status(status), start_time, moved, size, _as_scopes(scopes))
         for id, operation_id, mode, status, start_time, moved, size, scopes in journal.read(
             _SQL["work"], list(map(str, modes))
         )
@@ -71,12 +71,12 @@ def known_relation_scopes(journal: Journal) -> dict[str, str]:
     return dict(journal.read(_SQL["relation_scopes"]))
 
 
-def read_running(journal: Journal) -> list[Running]:
+def read_running(journal: Journal) -> list[RunningExecution]:
     rows = journal.read(_SQL["running"], ABANDONED_AFTER_SECONDS, _WAIT_SHOWN_FOR_SECONDS)
-    return [Running(*row) for row in rows]
+    return [RunningExecution(*row) for row in rows]
 
 
-def read_outcomes(journal: Journal) -> dict[tuple[str, str], Outcomes]:
+def read_operation_results(journal: Journal) -> dict[tuple[str, str], OperationResults]:
     """Returns the outcomes by operation name and job, since a name may have been given to another job."""
     rows = journal.read(_SQL["outcomes"], ABANDONED_AFTER_SECONDS)
-    return {(name, job): Outcomes(*rest) for name, job, *rest in rows}
+    return {(name, job): OperationResults(*rest) for name, job, *rest in rows}

@@ -18,7 +18,7 @@ _MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Standing:
+class VerificationState:
     """What verify last learnt of one partition. With the defaults, it has never been examined.
 
     It is a row of `verified_partition`, whose definition explains the fields.
@@ -35,7 +35,7 @@ class Standing:
         return f"{self.kind} shard {self.shard}"
 
 
-def listed(standings: Iterable[Standing]) -> str:
+def name_partitions(standings: Iterable[VerificationState]) -> str:
     """Names the first few partitions for a message, and counts the rest."""
     names = list(map(str, standings))
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
@@ -48,13 +48,13 @@ def keeps_standings(journal: Journal) -> bool:
         return table_exists(transaction, Table(journal.schema, VERIFIED_TABLE))
 
 
-def read_standings(journal: Journal) -> dict[tuple[Kind, int], Standing]:
+def read_verification_states(journal: Journal) -> dict[tuple[Kind, int], VerificationState]:
     """By kind and shard, for the partitions that have a row."""
     rows = journal.read(_SQL["verified_partitions"]) if keeps_standings(journal) else []
-    return {(Kind(kind), shard): Standing(Kind(kind), shard, *rest) for kind, shard, *rest in rows}
+    return {(Kind(kind), shard): VerificationState(Kind(kind), shard, *rest) for kind, shard, *rest in rows}
 
 
-def record_examination(journal: Journal, execution_id: int, found: Standing, *, whole: bool) -> None:
+def record_examination(journal: Journal, execution_id: int, found: VerificationState, *, whole: bool) -> None:
     """Records what one examination has `found`. It verifies the partition only if it was of the `whole`."""
     with journal.writing() as transaction:
         transaction.execute(

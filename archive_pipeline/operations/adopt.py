@@ -252,7 +252,7 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
     def execute(self, plan: Differences, execution: Execution) -> None:
         session = self.session
         for schema in session.archive.schemas:
-            wait_while(partial(session.retry, schema.settle_all), session, self.observer, Wait.STANDBYS)
+            wait_while(partial(session.retry, schema.finish_handovers), session, self.observer, Wait.STANDBYS)
         for table in _tables(session, plan.kinds):
             columns = session.store.catalog.columns(table.kind)
             alter = partial(table.adopt, columns, plan.renames, session.settings.cold)
@@ -372,9 +372,9 @@ def _access_problems(session: Session, differences: Differences) -> list[str]:
             session.store.databases, session.archive.data.placed_on, despite_missing=True
         )
         for table in _tables(session, session.store.catalog.kinds):
-            added = range(table.of_schema.shards, differences.live_shards)
+            added = range(table.directory.shards, differences.live_shards)
             problems += table.resharding_problems(
-                [n for n in added if table.of_schema.database(n) is table.database]
+                [n for n in added if table.directory.database(n) is table.database]
             )
     for table in _tables(session, differences.kinds):
         problems += privilege_problems(table.database, [table.parent], ["SELECT"])

@@ -19,7 +19,7 @@ from archive_pipeline.journal.executions import Launch
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.reports.outcome import TextTable
-from archive_pipeline.selection.holds import NOT_COPIED_YET, list_holds, new_holds, place_holds
+from archive_pipeline.selection.holds import NOT_COPIED_YET, build_holds, list_holds, place_holds
 from archive_pipeline.selection.naming import EtalonsOptions, RequiredNaming
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
@@ -106,7 +106,7 @@ def _report(session: Session, holds: list[Hold], notes: list[str]) -> HoldReport
     try:
         for start in range(0, len(holds), _HOLDS_AT_ONCE):
             piece = [hold.as_new() for hold in holds[start : start + _HOLDS_AT_ONCE]]
-            live |= hold_table.as_they_reach(session.store, piece)[1]
+            live |= hold_table.widened_to_store(session.store, piece)[1]
     except (Refusal, DatabaseFailure) as error:
         doubt = f"We can't tell which of these etalons are still live: {_first_line(error)}"
         return HoldReport(holds, [*notes, doubt], None)
@@ -116,7 +116,7 @@ def _report(session: Session, holds: list[Hold], notes: list[str]) -> HoldReport
 def _covering(session: Session, record_id: UUID) -> list[Hold]:
     """Finds the holds on a record and on all merged into it. A hold keeps the id that it was added with."""
     with before_any_write():
-        (record,) = new_holds(session, [record_id])
+        (record,) = build_holds(session, [record_id])
     ids = {record_id, *record.merged_ids, *record.origin_ids}
     return [
         hold
@@ -132,7 +132,7 @@ def add_holds(
     with before_any_write():
         refuse_any(preflight.hold_problems(session, preflight.ADDING_PRIVILEGES))
         session.insist_on_primaries()
-        holds = new_holds(session, etalon_ids)
+        holds = build_holds(session, etalon_ids)
     notes: list[str] = []
     problems = _journal_problems(session)
     with _journalled_unless(problems, session, "hold_add", launch, etalon_ids, notes):
@@ -147,7 +147,7 @@ def add_holds(
         notes += [
             f"{kind.etalons} does not name the owning record here, so a hold on a record does not protect "
             "its revisions of that kind from a run. Put those etalons on hold too."
-            for kind in session.store.catalog.kinds_with_no_owner
+            for kind in session.store.catalog.kinds_without_record_column
         ]
     with session.store.home.reading() as home:
         notes += hold_access.backup_notes(home)

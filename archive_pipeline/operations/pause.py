@@ -19,7 +19,7 @@ from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure
-from archive_pipeline.postgres.locks import InFlight, Outlasting, Side, shard_lock_class
+from archive_pipeline.postgres.locks import LockHolders, OpenTransactionWait, Side, shard_lock_class
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.reports.outcome import Outcome
@@ -125,8 +125,8 @@ def _wait_for_batches(session: Session, observer: Observer) -> list[str]:
     A slot is locked first and looks for a pause second, so whoever has missed the pause holds a lock by now.
     """
 
-    def outlast(transactions: InFlight) -> None:
-        batches = Outlasting("it is work that began before the pause", [transactions])
+    def outlast(transactions: LockHolders) -> None:
+        batches = OpenTransactionWait("it is work that began before the pause", [transactions])
 
         def reason_to_wait() -> str | None:
             if (reason := batches.reason_to_wait()) and not current_pause(session):
@@ -137,14 +137,14 @@ def _wait_for_batches(session: Session, observer: Observer) -> list[str]:
 
         wait_while(reason_to_wait, session, observer, Wait.OTHER_OPERATION)
 
-    session.retry(partial(outlast, InFlight(session.store.home, lock_classes=[CLUSTER_LOCK_CLASS])))
+    session.retry(partial(outlast, LockHolders(session.store.home, lock_classes=[CLUSTER_LOCK_CLASS])))
     # A batch can outlive its slot, as when node 0 restarts. It still has its shard's lock.
     shard_locks = [shard_lock_class(side, kind) for side in Side for kind in Kind]
     archive = session.archive.data.databases if session.settings.archive_nodes else []
     notes = []
     for database in (*session.store.databases, *archive):
         try:
-            outlast(InFlight(database, lock_classes=shard_locks))
+            outlast(LockHolders(database, lock_classes=shard_locks))
         except DatabaseFailure as error:
             notes.append(f"No operation has a slot, but one node could not be asked for batches: {error}")
     return notes

@@ -9,7 +9,7 @@ from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, refuse_an
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.editing import Change, change_settings, preview_changes
+from archive_pipeline.settings.editing import SettingChange, change_settings, preview_changes
 from archive_pipeline.settings.system import Key
 
 MODE = "system_parameters"
@@ -19,12 +19,12 @@ def change_system_parameters(
     properties: Path,
     launch: Launch,
     *,
-    confirm_truncate: Callable[[list[Change]], None],
+    confirm_truncate: Callable[[list[SettingChange]], None],
     threads: int | None = None,
     cluster_threads: int | None = None,
     keep_days: int | None = None,
     truncate: bool | None = None,
-) -> list[Change]:
+) -> list[SettingChange]:
     """None leaves a parameter as it is. What the journal can't record is not changed.
 
     Before truncate is turned on, `confirm_truncate` gets all the changes, and may raise a refusal.
@@ -59,7 +59,9 @@ def change_system_parameters(
     return changes
 
 
-def _journal(properties: Path, launch: Launch, changes: list[Change], write: partial[list[Change]]) -> None:
+def _journal(
+    properties: Path, launch: Launch, changes: list[SettingChange], write: partial[list[SettingChange]]
+) -> None:
     values = {change.key.short_name: {"old": change.old, "new": change.new} for change in changes}
     with Session(properties) as session:
         with before_any_write():
@@ -69,5 +71,5 @@ def _journal(properties: Path, launch: Launch, changes: list[Change], write: par
             execution.message = _listed(changes)
 
 
-def _listed(changes: list[Change]) -> str:
+def _listed(changes: list[SettingChange]) -> str:
     return ", ".join(map(str, changes))

@@ -10,7 +10,7 @@ from archive_pipeline.payload.attributes import Attributes
 _Path = tuple[str | int, ...]
 
 
-class Change(NamedTuple):
+class AttributeChange(NamedTuple):
     """An attribute whose value differs. None means that it is absent, null or an empty array."""
 
     attribute: str
@@ -18,13 +18,13 @@ class Change(NamedTuple):
     after: Any
 
 
-def differences(before: Attributes, after: Attributes) -> list[Change]:
+def differences(before: Attributes, after: Attributes) -> list[AttributeChange]:
     """Lists the changes. A complex, measured or file attribute has one for each part, as `homes[1].city`."""
     changes = []
     for name in sorted(before.keys() | after.keys()):
         old, new = (dict(_leaves((name,), side.get(name))) for side in (before, after))
         changes += [
-            Change(_spelled(path), old.get(path), new.get(path))
+            AttributeChange(_spelled(path), old.get(path), new.get(path))
             for path in {**new, **old}
             if _differ(old.get(path), new.get(path))
         ]

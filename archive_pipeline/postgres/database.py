@@ -22,7 +22,7 @@ from archive_pipeline.postgres.errors import (
     NeverReached,
     NotPrimary,
     Transient,
-    speaking_to,
+    translating_errors,
 )
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.postgres.transaction import Row, ServerSettings, Transaction, set_local
@@ -272,7 +272,7 @@ class Pool:
         """Waits until a connection is free, an attempt to connect fails, or `while_waiting` raises."""
         attempts = self._attempts
         failures_before = attempts.failures
-        with speaking_to(self._node):
+        with translating_errors(self._node):
             self._pool.open()
             while True:
                 with suppress(PoolTimeout):

@@ -80,7 +80,7 @@ def _class_of(error: psycopg.Error) -> type[DatabaseFailure]:
 
 
 @contextmanager
-def speaking_to(node: Node) -> Iterator[None]:
+def translating_errors(node: Node) -> Iterator[None]:
     """Turns a psycopg error in the block into a `DatabaseFailure` that names the node."""
     try:
         yield

@@ -13,7 +13,7 @@ from psycopg.pq.abc import PGconn, PGresult
 
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.database import Database, no_transaction_timeout
-from archive_pipeline.postgres.errors import speaking_to
+from archive_pipeline.postgres.errors import translating_errors
 from archive_pipeline.postgres.statements import Query
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 
@@ -21,7 +21,7 @@ COPY_HEADER_BYTES = 19
 _CHUNK_ROWS = 400
 
 # These slow a manual VACUUM down to autovacuum's default pace.
-THROTTLED: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200, "lock_timeout": 0}
+AUTOVACUUM_PACE: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200, "lock_timeout": 0}
 
 # Makes the server end the statement if our process is killed, since our watchdog then can't. Windows refuses
 # this setting.
@@ -58,13 +58,13 @@ def relay(
     target. `on_idle` is called when the source is done and only the target has work left.
     """
     receiver = target.connection.cursor()
-    with speaking_to(target.node), receiver.copy(copy_in, writer=_BufferingWriter(receiver)) as copy:
+    with translating_errors(target.node), receiver.copy(copy_in, writer=_BufferingWriter(receiver)) as copy:
 
         def forward(messages: list[Buffer]) -> None:
-            with speaking_to(target.node):
+            with translating_errors(target.node):
                 copy.write(join(messages))
 
-        with speaking_to(source.node):
+        with translating_errors(source.node):
             sent = _drain(source, copy_out, forward)
         on_idle()
     if receiver.rowcount != sent:
@@ -81,7 +81,7 @@ def copied_messages(source: Transaction, copy_out: Query) -> list[Buffer]:
     All are kept in memory, so the caller must bound the size.
     """
     messages: list[Buffer] = []
-    with speaking_to(source.node):
+    with translating_errors(source.node):
         _drain(source, copy_out, messages.extend)
     return messages
 
@@ -109,7 +109,7 @@ def _drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]
     return results[0].command_tuples or 0
 
 
-def maintain(
+def run_maintenance(
     database: Database, statement: sql.Composed, settings: ServerSettings, *, gives_way: bool = True
 ) -> list[str]:
     """Runs a statement that can't be in a transaction, such as VACUUM, under the given settings.

@@ -91,7 +91,7 @@ class TransactionSelector(ABC):
 
 
 @dataclass(frozen=True)
-class InFlight(TransactionSelector):
+class LockHolders(TransactionSelector):
     """The transactions that write to one of the tables, or hold an advisory lock of one of the classes."""
 
     tables: Sequence[Table] = ()
@@ -117,7 +117,7 @@ class PreparedTransactions(TransactionSelector):
         return transaction.rows(_SQL["prepared"])
 
 
-class Outlasting:
+class OpenTransactionWait:
     """A wait for the transactions that are open now to end. Transactions that begin later don't count.
 
     The first stage is listed at once. Each later stage is listed when all of the one before have ended.

@@ -17,7 +17,7 @@ import psycopg
 from psycopg import sql
 from psycopg.pq import TransactionStatus
 
-from archive_pipeline.postgres.errors import GaveWay, Transient, speaking_to
+from archive_pipeline.postgres.errors import GaveWay, Transient, translating_errors
 from archive_pipeline.postgres.statements import Query
 from archive_pipeline.settings.nodes import Node
 
@@ -77,7 +77,7 @@ class Transaction:
         """Times the block as a statement for the watchdog, and translates its errors."""
         self._statement_began = time.monotonic()
         try:
-            with speaking_to(self.node):
+            with translating_errors(self.node):
                 yield
         finally:
             self._statement_began = None
@@ -121,7 +121,7 @@ class Transaction:
 
         self.connection.add_notice_handler(on_notice)
         try:
-            with speaking_to(self.node):
+            with translating_errors(self.node):
                 outcome = self.connection.execute("COMMIT").statusmessage
         finally:
             self.connection.remove_notice_handler(on_notice)

@@ -20,14 +20,14 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
-from archive_pipeline.postgres.locks import InFlight, Outlasting, Side, shard_lock_class
+from archive_pipeline.postgres.locks import LockHolders, OpenTransactionWait, Side, shard_lock_class
 from archive_pipeline.selection.scopes import unknown_etalons
 from archive_pipeline.selection.unknown_survivors import with_unknown_survivor
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.store import hold_access
 from archive_pipeline.store import holds as hold_table
-from archive_pipeline.store.held import perhaps_outgrown
+from archive_pipeline.store.held import holds_with_unrecorded_merges
 from archive_pipeline.store.hold_rows import Hold, NewHold
 from archive_pipeline.store.holds import HOLDS
 from archive_pipeline.store.lookup import find_etalons
@@ -104,7 +104,7 @@ def record_holds(session: Session, holds: Sequence[NewHold], launch: Launch, not
     return added
 
 
-def live_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
+def build_live_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     """Builds a hold for each of the etalons that is live and has origins. It writes nothing."""
     etalons = find_etalons(session.store, etalon_ids).values()
     return [
@@ -114,9 +114,9 @@ def live_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     ]
 
 
-def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
+def build_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     """Builds a hold for each etalon that is live, or wiped but known to the archive. Refuses any other."""
-    holds = {hold.etalon_id: hold for hold in live_holds(session, etalon_ids)}
+    holds = {hold.etalon_id: hold for hold in build_live_holds(session, etalon_ids)}
     for old in list_holds(session, etalon_ids):
         holds.setdefault(old.etalon_id, old.as_new())
     absent = [id for id in etalon_ids if id not in holds]
@@ -140,7 +140,7 @@ def new_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
         ]
         + unknown_etalons(id for id in absent if id not in holds and id not in merged)
     )
-    return hold_table.as_they_reach(session.store, list(holds.values()))[0]
+    return hold_table.widened_to_store(session.store, list(holds.values()))[0]
 
 
 def merge_recording_problems(session: Session) -> list[str]:
@@ -153,7 +153,7 @@ def merge_recording_problems(session: Session) -> list[str]:
     return [f"{_unrecorded(grown)} {problem}" for problem in problems]
 
 
-def remember_merges(session: Session) -> None:
+def record_merges(session: Session) -> None:
     """Adds to each hold the origins and etalons that merges have brought it. A wipe would erase that link."""
     for grown in _with_unrecorded_merges(session):
         with session.store.home.writing() as home:
@@ -169,10 +169,10 @@ def remember_merges(session: Session) -> None:
 
 def _with_unrecorded_merges(session: Session) -> Iterator[list[NewHold]]:
     """Yields, a piece at a time, the holds that cover more than they record, with what they lack added."""
-    for holds in hold_table.in_pieces(session.store, perhaps_outgrown(session.store)):
+    for holds in hold_table.in_pieces(session.store, holds_with_unrecorded_merges(session.store)):
         if grown := [
             new
-            for old, new in zip(holds, hold_table.as_they_reach(session.store, holds)[0], strict=True)
+            for old, new in zip(holds, hold_table.widened_to_store(session.store, holds)[0], strict=True)
             if {*new.origin_ids, *new.merged_ids} != {*old.origin_ids, *old.merged_ids}
         ]:
             yield grown
@@ -209,9 +209,9 @@ def _wait_for_batches(
 ) -> None:
     """Waits for the transactions that hold a shard's lock now, since they may not have seen the hold."""
     classes = [shard_lock_class(side, kind) for kind in Kind]
-    batches = [InFlight(database, lock_classes=classes) for database in databases]
+    batches = [LockHolders(database, lock_classes=classes) for database in databases]
     wait_while(
-        Outlasting("it is a batch that began before the hold", batches).reason_to_wait,
+        OpenTransactionWait("it is a batch that began before the hold", batches).reason_to_wait,
         session,
         observer,
         Wait.OTHER_OPERATION,

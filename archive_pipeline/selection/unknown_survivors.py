@@ -16,16 +16,16 @@ from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.selection.families import Families
 from archive_pipeline.session.session import Session
-from archive_pipeline.store.held import Version, ids_of_holds, version_of_holds
+from archive_pipeline.store.held import HoldsVersion, ids_of_holds, version_of_holds
 from archive_pipeline.store.hold_rows import NewHold
-from archive_pipeline.store.holds import as_they_reach, as_uuids, in_pieces
+from archive_pipeline.store.holds import as_uuids, in_pieces, widened_to_store
 from archive_pipeline.store.lookup import find_etalons, owning_records
 from archive_pipeline.store.store import LiveShard
 
 
 def with_unknown_survivor(session: Session, holds: Sequence[NewHold]) -> list[UUID]:
     """Returns the etalons of those holds whose survivor is unknown."""
-    live = as_they_reach(session.store, holds)[1]
+    live = widened_to_store(session.store, holds)[1]
     if not (wiped := [hold for hold in holds if hold.etalon_id not in live]):
         return []
     ids = {id for hold in wiped for id in (hold.etalon_id, *hold.merged_ids)}
@@ -39,7 +39,7 @@ class DanglingDependents:
     def __init__(self, session: Session) -> None:
         self._session, self._store = session, session.store
         # The version of the holds that we last judged, and whether a record's survivor was then unknown.
-        self._version: Version | None = None
+        self._version: HoldsVersion | None = None
         self._is_any_unknown = False
 
     def perhaps_held(self, shard: LiveShard, etalon_ids: Ids) -> NDArray[np.bool_]:

@@ -93,7 +93,7 @@ class AcceptedAddresses:
                 )
         return None
 
-    def record_those_in_use(self) -> None:
+    def record_addresses_in_use(self) -> None:
         """Stores the addresses of the nodes that have just been migrated.
 
         This must precede `Identity.advance`, which overwrites the record that the addresses come from.

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from archive_pipeline.archive.archive import ArchiveSchema
-from archive_pipeline.archive.placement import Location, PartRecord, State
+from archive_pipeline.archive.placement import Location, MoveState, PartRecord
 from archive_pipeline.archive.transfer import Transfer
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.server import server_epoch
@@ -43,7 +43,7 @@ class Handovers:
             try:
                 for giver, marker in schema.marked.items():
                     record = marker.parts.get(part)
-                    if not record or record.state is not State.LEAVING:
+                    if not record or record.state is not MoveState.LEAVING:
                         continue
                     if reason := self._settle(schema, part, giver, record):
                         return reason
@@ -59,15 +59,15 @@ class Handovers:
         there = Location(leaving.location.generation + 1, leaving.receiver_id, receiver.node.address)
 
         def is_leaving(transfer: Transfer) -> bool:
-            return transfer.has(State.LEAVING, token)
+            return transfer.has(MoveState.LEAVING, token)
 
         def take(transfer: Transfer) -> bool:
-            if transfer.has(State.READY, token):
+            if transfer.has(MoveState.READY, token):
                 transfer.locate(there)
                 transfer.set_state(None)
-            elif transfer.has(State.COPYING, token):
+            elif transfer.has(MoveState.COPYING, token):
                 # A failover has undone `ready`. Our answer is no, so this token must never be ready again.
-                transfer.set_state(State.COPYING)
+                transfer.set_state(MoveState.COPYING)
             record = transfer.lock()
             return record is not None and record.location.generation >= there.generation
 
@@ -81,7 +81,7 @@ class Handovers:
             if is_leaving(transfer := Transfer(transaction, schema.name, part)):
                 if is_taken:
                     transfer.locate(there)
-                    transfer.set_state(State.VOID, token)
+                    transfer.set_state(MoveState.VOID, token)
                 else:
                     transfer.set_state(None)
                 transfer.commit()

@@ -36,7 +36,7 @@ _MOST_NAMED = 3
 
 
 @dataclass
-class Gaps:
+class HoldGaps:
     """The holds that each side lacks, wholly or in part."""
 
     # The holds that the live table lacks, as it should have them.
@@ -77,14 +77,14 @@ class HoldCopies:
         self._store, self._archive, self._notice = store, archive, notice
         self._table = Table(archive.data.name, HOLD_COPY_TABLE)
         self._lock = threading.Lock()
-        self._known_gaps: Gaps | None = None if self._has_archive else Gaps()
+        self._known_gaps: HoldGaps | None = None if self._has_archive else HoldGaps()
         self._has_reported = False
         self._may_write = False
 
-    def find_gaps(self) -> Gaps:
+    def find_gaps(self) -> HoldGaps:
         """Compares the two sides now. It writes nothing, and raises if either side can't be read."""
         if not self._has_archive:
-            return Gaps()
+            return HoldGaps()
         gaps = self._gaps_among(self._differing(self._archived_digests()))
         # This spares `known_gaps` a comparison of its own. Another store's holds must not count there.
         with self._lock:
@@ -92,7 +92,7 @@ class HoldCopies:
                 self._known_gaps = gaps
         return gaps
 
-    def known_gaps(self) -> Gaps:
+    def known_gaps(self) -> HoldGaps:
         """Returns the session's first comparison. If the archive can't be read, the result says so."""
         with self._lock:
             if self._known_gaps is None:
@@ -100,7 +100,7 @@ class HoldCopies:
                     refuse_any(self._archive.data.ownership_problems())
                     archived = self._archived_digests()
                 except (Refusal, DatabaseFailure) as error:
-                    self._known_gaps = Gaps(failure=str(error).partition("\n")[0])
+                    self._known_gaps = HoldGaps(failure=str(error).partition("\n")[0])
                 else:
                     self._known_gaps = self._gaps_among(self._differing(archived))
             return self._known_gaps
@@ -116,7 +116,7 @@ class HoldCopies:
 
     def rely_on_the_live_table(self) -> None:
         """Stops counting the archive's copies, since opening the execution has filled the gaps."""
-        self._known_gaps = Gaps()
+        self._known_gaps = HoldGaps()
 
     def fill_gaps(self) -> None:
         """Copies to each side what it lacks, and says so. The session must have passed every refusal."""
@@ -153,7 +153,7 @@ class HoldCopies:
             copies.transaction.commit()
             home.commit()
 
-    def _copy(self, etalon_ids: Sequence[UUID]) -> Gaps:
+    def _copy(self, etalon_ids: Sequence[UUID]) -> HoldGaps:
         """Copies these holds to the side that lacks them, and returns what it copied.
 
         The holds are read again under the locks, so one that was removed meanwhile stays removed.
@@ -168,7 +168,7 @@ class HoldCopies:
                 hold_table.overwrite(home, for_live)
             home.commit()
             copies.transaction.commit()
-        return Gaps({hold.etalon_id: hold for hold in for_live}, [hold.etalon_id for hold in for_archive])
+        return HoldGaps({hold.etalon_id: hold for hold in for_live}, [hold.etalon_id for hold in for_archive])
 
     @contextmanager
     def _both_sides_locked(self, *, receives_rows: bool = False) -> Iterator[tuple[Transaction, HoldRows]]:
@@ -193,8 +193,8 @@ class HoldCopies:
             archived.etalon_ids[~IdSet(live.of_rows).has(archived.of_rows)],
         ).ids
 
-    def _gaps_among(self, etalon_ids: Ids) -> Gaps:
-        gaps = Gaps()
+    def _gaps_among(self, etalon_ids: Ids) -> HoldGaps:
+        gaps = HoldGaps()
         for piece in _pieces(etalon_ids):
             with self._store.home.reading() as home:
                 live = hold_table.listed(home, piece)

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.archive import Archive, ArchiveSchema
-from archive_pipeline.archive.history import NodeHistory, Step
+from archive_pipeline.archive.history import HistoryRow, NodeHistory
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import Database
@@ -40,7 +40,7 @@ class LastWrite:
 
     schema: str
     address: str
-    step: Step
+    step: HistoryRow
     # The `running_database_id` at that step. Releases before 0.3.0 did not record it.
     database_id: str | None = None
 

@@ -120,7 +120,7 @@ class Session:
         if not self._journal_created:
             for schema in self.archive.schemas:
                 self.retry(schema.migrate)
-            self.retry(self.addresses.record_those_in_use)
+            self.retry(self.addresses.record_addresses_in_use)
             self.retry(self.archive.data.create)
             self.retry(self.archive.journal.create)
             self._journal_created = True

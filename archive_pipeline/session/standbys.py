@@ -29,7 +29,7 @@ _IF_NEVER_PROMOTED = f"If it will never be promoted, list its name or its slot i
 
 
 @dataclass(frozen=True)
-class Stake:
+class WaitSubject:
     """What a wait for standbys protects, in the words of its messages."""
 
     what: str
@@ -37,7 +37,7 @@ class Stake:
     consequence: str
 
 
-_REVISIONS = Stake(
+_REVISIONS = WaitSubject(
     "the revisions that we wrote there", "A failover to it would lose them, so they were kept on both sides."
 )
 
@@ -228,7 +228,7 @@ class Standbys:
             transaction.commit()
         return Commit(database, now.server_epoch, position, time.monotonic())
 
-    def reason_to_wait(self, commit: Commit, stake: Stake = _REVISIONS) -> str | None:
+    def reason_to_wait(self, commit: Commit, stake: WaitSubject = _REVISIONS) -> str | None:
         """Names a standby that lacks the commit, if there is one. Fails if it has been late for too long."""
         if time.monotonic() > commit.made_at + BRIEF_WAIT_SECONDS and (settings := self._reread()):
             self._ignored = settings.ignored_standbys

@@ -21,7 +21,7 @@ _RANGES = {Key.THREADS: (1, MAX_THREADS), Key.CLUSTER_THREADS: (1, MAX_THREADS),
 
 
 @dataclass(frozen=True)
-class Change:
+class SettingChange:
     """A change to one system parameter.
 
     `old` is the value that was in force, which may be the default. It is None if the file's was invalid.
@@ -43,7 +43,7 @@ def preview_changes(
     cluster_threads: int | None = None,
     keep_days: int | None = None,
     truncate: bool | None = None,
-) -> list[Change]:
+) -> list[SettingChange]:
     """Returns what `change_settings` would do now. It too refuses a bad value or a read-only file."""
     wanted = _wanted(threads, cluster_threads, keep_days, truncate)
     return _changes(real_path(path), read_properties(path), wanted)
@@ -56,7 +56,7 @@ def change_settings(
     cluster_threads: int | None = None,
     keep_days: int | None = None,
     truncate: bool | None = None,
-) -> list[Change]:
+) -> list[SettingChange]:
     """Writes each given value that differs from the one in force. Every other byte of the file stays."""
     wanted = _wanted(threads, cluster_threads, keep_days, truncate)
     target = real_path(path)
@@ -91,7 +91,7 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _changes(target: Path, file: PropertiesFile, wanted: dict[Key, int | bool]) -> list[Change]:
+def _changes(target: Path, file: PropertiesFile, wanted: dict[Key, int | bool]) -> list[SettingChange]:
     reader = SettingsReader(file)
     # A file without the node list is some other file, or is in UTF-16. Appending to it would spoil it.
     if not reader.has(Key.NODES):
@@ -102,9 +102,9 @@ def _changes(target: Path, file: PropertiesFile, wanted: dict[Key, int | bool]) 
     for key, new in wanted.items():
         old = reader.boolean(key) if key is Key.TRUNCATE else reader.number(key, *_RANGES[key])
         if key in reader.problems:
-            changes.append(Change(key, None, new))
+            changes.append(SettingChange(key, None, new))
         elif old != new:
-            changes.append(Change(key, old, new))
+            changes.append(SettingChange(key, old, new))
     if changes:
         require_writable(target)
     return changes

@@ -43,7 +43,7 @@ FINGERPRINT_SECONDS = 2
 _FOLLOWED_FOR_TIMES_ITS_COST = 20
 
 
-class Version(NamedTuple):
+class HoldsVersion(NamedTuple):
     """A fingerprint of the holds. Any change to them gives another."""
 
     first_row: str | None = None
@@ -75,7 +75,7 @@ class _HeldRecords(NamedTuple):
 
 @dataclass
 class _LoadedHolds:
-    version: Version = field(default_factory=Version)
+    version: HoldsVersion = field(default_factory=HoldsVersion)
     # A kind with no holds has no entry.
     kinds: dict[Kind, _HeldIds] = field(default_factory=dict)
     # Until then, by the monotonic clock, the first row of a large table stands for all of it.
@@ -93,12 +93,12 @@ class _HoldsCache:
 
     def current(self, store: Store, home: Transaction) -> _LoadedHolds:
         """Returns the holds, reloaded if they changed. They include all that we added before this call."""
-        loaded, began, version = self.loaded, time.monotonic(), Version()
+        loaded, began, version = self.loaded, time.monotonic(), HoldsVersion()
         if pages := _pages(home):
             is_trusted = pages > _SMALL_TABLE_PAGES and began < loaded.trusted_until
             if is_trusted and home.value(_FIRST_HOLD) == loaded.version.first_row:
                 return loaded
-            version = Version(*home.rows(_FINGERPRINT)[0])
+            version = HoldsVersion(*home.rows(_FINGERPRINT)[0])
         missing = store.missing_holds().values()
         version = version._replace(missing_holds=len(missing))
         if version != loaded.version:
@@ -131,7 +131,7 @@ class _HoldsCache:
 _caches: WeakKeyDictionary[Store, _HoldsCache] = WeakKeyDictionary()
 
 
-def version_of_holds(store: Store) -> Version:
+def version_of_holds(store: Store) -> HoldsVersion:
     with store.home.reading() as home:
         return _cache_of(store).current(store, home).version
 
@@ -179,7 +179,7 @@ def held(
     return is_held
 
 
-def perhaps_outgrown(store: Store) -> Ids:
+def holds_with_unrecorded_merges(store: Store) -> Ids:
     """Returns the holds that may cover an origin or an etalon which they have not recorded.
 
     A live etalon is fully recorded if each of its ids is named once, and all by the same hold.
@@ -217,7 +217,7 @@ def _pages(home: Transaction) -> int:
     return home.value(_SQL["hold_pages"], HOLDS.schema, HOLDS.name) or 0
 
 
-def _load(home: Transaction, version: Version, missing: Collection[Hold]) -> _LoadedHolds:
+def _load(home: Transaction, version: HoldsVersion, missing: Collection[Hold]) -> _LoadedHolds:
     """Reads all holds. `version` was read first, so a change in between only causes another load."""
     loaded = _LoadedHolds(version)
     for kind in Kind:

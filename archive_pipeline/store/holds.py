@@ -86,7 +86,7 @@ def overwrite(home: Transaction, holds: Sequence[Hold]) -> None:
     HoldRows(home, HOLDS).overwrite(holds)
 
 
-def as_they_reach(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold], set[UUID]]:
+def widened_to_store(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold], set[UUID]]:
     """Widens each hold to all that it covers in the store now, in memory.
 
     Returns the widened holds, and the ids of those that cover something live.

@@ -13,7 +13,7 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import Ids, IdSet
-from archive_pipeline.postgres.locks import InFlight
+from archive_pipeline.postgres.locks import LockHolders
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, Transaction
 from archive_pipeline.store.store import LiveShard, Store
@@ -204,10 +204,10 @@ def merged_into(store: Store, kind: Kind, loser_ids: Collection[UUID]) -> list[t
     return found
 
 
-def writers(store: Store, shards: Sequence[LiveShard]) -> list[InFlight]:
+def writers(store: Store, shards: Sequence[LiveShard]) -> list[LockHolders]:
     """Returns the transactions that write to these shards, and so may be wiping or merging, by node."""
     return [
-        InFlight(database, [t for s in group for t in (s.etalons, s.origins, s.vistory)])
+        LockHolders(database, [t for s in group for t in (s.etalons, s.origins, s.vistory)])
         for database, group in store.by_node(shards)
     ]
 

@@ -9,7 +9,7 @@ from psycopg import sql
 
 from archive_pipeline.postgres.catalog import Column
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.libpq import THROTTLED, maintain
+from archive_pipeline.postgres.libpq import AUTOVACUUM_PACE, run_maintenance
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.store import LiveShard
@@ -53,7 +53,7 @@ def vacuum(database: Database, shard: LiveShard) -> str | None:
     """Vacuums the partition. Returns a note for the report if that was not done."""
     if note := vacuum_privilege_note(database, shard):
         return note
-    warnings = maintain(database, shard.compose(_VACUUM), THROTTLED)
+    warnings = run_maintenance(database, shard.compose(_VACUUM), AUTOVACUUM_PACE)
     return f"Vacuum of {shard.vistory.name}: {warnings[0]}." if warnings else None
 
 
@@ -89,7 +89,7 @@ class SpaceEstimate:
         return self.gives_back * 6 >= self.now > 0
 
 
-class Files(NamedTuple):
+class PartitionFiles(NamedTuple):
     """The sizes of a partition's files, in bytes."""
 
     total: int
@@ -100,8 +100,8 @@ class Files(NamedTuple):
     filenode: int
 
 
-def files_of(transaction: Transaction, shard: LiveShard) -> Files:
-    return Files(*transaction.rows(_SQL["files"], shard.vistory.regclass)[0])
+def files_of(transaction: Transaction, shard: LiveShard) -> PartitionFiles:
+    return PartitionFiles(*transaction.rows(_SQL["files"], shard.vistory.regclass)[0])
 
 
 def estimate_space(database: Database, shard: LiveShard) -> SpaceEstimate:

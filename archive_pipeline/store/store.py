@@ -78,7 +78,7 @@ class Catalog:
         return tuple(self.shards)
 
     @property
-    def kinds_with_no_owner(self) -> list[Kind]:
+    def kinds_without_record_column(self) -> list[Kind]:
         """The kinds whose etalons belong to records, but have no column that says to which."""
         return [
             kind for kind in _RECORD_COLUMNS if kind in self.shards and not self.shards[kind][0].record_column

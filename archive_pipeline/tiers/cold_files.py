@@ -84,7 +84,8 @@ class ColdFiles:
         self.tier = cold_tier(self._session)
         self.rows = FrozenRows(partition, self.tier)
         self._published: set[UUID] = set()
-        # An error that came after `remove` had committed. `tidy` raises it, once the caller has counted.
+        # An error that came after `remove` had committed. `delete_unlisted_files` raises it, once the
+        # caller has counted.
         self._postponed: ArchivePipelineError | None = None
 
     @property
@@ -173,7 +174,7 @@ class ColdFiles:
     def remove(
         self, file: ColdFile, choose: Callable[[pa.Table], Mask], confirm: Callable[[OpenPartition], bool]
     ) -> Replacement | None:
-        """Replaces the file by one without the chosen rows. Count them, and then call `tidy`.
+        """Replaces the file by one without the chosen rows. Count them, then call `delete_unlisted_files`.
 
         Returns None, with nothing removed, if the file has changed or `confirm` declines under the lock.
         """
@@ -196,11 +197,11 @@ class ColdFiles:
                 draft.writer.add(rows.filter(~chosen))
             if revisions:
                 self.publish(draft, [file], forget, revisions=revisions)
-                self._outlast_a_failover(draft)
+                self._confirm_on_standbys(draft)
             return Replacement(draft.id, size)
         return None
 
-    def _outlast_a_failover(self, draft: Draft) -> None:
+    def _confirm_on_standbys(self, draft: Draft) -> None:
         """Waits until the standbys have the listing, and raises `Outdated` if a failover has undone it.
 
         So no receipt counts revisions that have come back.
@@ -229,7 +230,7 @@ class ColdFiles:
             for file in files:
                 with suppress(Outdated):
                     thawed.files.update(self._thaw_some(file, taken, thawed.conflicts))
-            self.tidy()
+            self.delete_unlisted_files()
         return thawed
 
     def _thaw_some(self, file: ColdFile, chosen: RowFilter, conflicts: set[RevisionKey]) -> list[UUID]:
@@ -266,7 +267,7 @@ class ColdFiles:
         """Deletes every file that may still have erased revisions: the replaced and the unfinished ones."""
         unlisted = self._throttle.run(self.partition.unlisted_files)
         self._abandon([each.id for each in unlisted if each.state == FileState.WRITING])
-        self.tidy()
+        self.delete_unlisted_files()
 
     def abandon_drafts_of_the_dead(self) -> None:
         """Abandons the drafts of the executions that no longer send a heartbeat."""
@@ -276,7 +277,7 @@ class ColdFiles:
         alive = session.retry(partial(session.archive.journal.beating_among, writers, session.stop.sleep))
         self._abandon([each.id for each in writing if each.execution_id not in alive])
 
-    def tidy(self) -> None:
+    def delete_unlisted_files(self) -> None:
         """Deletes the replaced and the abandoned files, once the standbys know that they are."""
         if self._postponed:
             raise self._postponed

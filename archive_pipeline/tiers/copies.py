@@ -13,7 +13,7 @@ from psycopg import sql
 
 from archive_pipeline.archive.archive import ArchiveSchema
 from archive_pipeline.archive.columns import partition_of
-from archive_pipeline.archive.placement import JOURNAL, PartRecord, State, part_name
+from archive_pipeline.archive.placement import JOURNAL, MoveState, PartRecord, part_name
 from archive_pipeline.archive.transfer import OF_SHARDS, Transfer
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_while
@@ -22,7 +22,7 @@ from archive_pipeline.migrations import journal_tables
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX, Database
 from archive_pipeline.postgres.errors import GaveWay, Locked, Unwatched
-from archive_pipeline.postgres.libpq import THROTTLED, maintain
+from archive_pipeline.postgres.libpq import AUTOVACUUM_PACE, run_maintenance
 
 Result = TypeVar("Result")
 _ROWS_PER_STEP = 5000
@@ -40,40 +40,40 @@ def discard_copies(throttle: Throttle) -> list[str]:
     session.retry(session.identity.advance)
     for schema in session.archive.distinct_schemas:
         for database, part, _ in unfinished_copies(throttle, schema):
-            if part != JOURNAL and give_up_copy(throttle, schema, database, part):
+            if part != JOURNAL and mark_copy_void(throttle, schema, database, part):
                 notes.append(
                     f"A rebalance had copied some of {part_name(part)} of {schema.name} to {database.node}. "
                     "That copy was deleted, and rebalance makes it again."
                 )
-        clear_up(throttle, schema)
+        delete_void_copies(throttle, schema)
     return notes
 
 
 def unfinished_copies(throttle: Throttle, schema: ArchiveSchema) -> list[tuple[Database, int, PartRecord]]:
     """Returns the node, the part and the record of each copy that is not yet in use."""
-    return _in_states(throttle, schema, State.COPYING, State.READY)
+    return _in_states(throttle, schema, MoveState.COPYING, MoveState.READY)
 
 
-def give_up_copy(throttle: Throttle, schema: ArchiveSchema, database: Database, part: int) -> bool:
-    """Marks an unfinished copy void, for `clear_up` to delete. Returns False if it is no longer one."""
+def mark_copy_void(throttle: Throttle, schema: ArchiveSchema, database: Database, part: int) -> bool:
+    """Marks an unfinished copy void, so that it gets deleted. Returns False if it is no longer one."""
 
     def give_up() -> bool:
         with database.writing() as transaction:
             transfer = Transfer(transaction, schema.name, part)
-            if not (record := transfer.lock()) or record.state not in (State.COPYING, State.READY):
+            if not (record := transfer.lock()) or record.state not in (MoveState.COPYING, MoveState.READY):
                 return False
-            transfer.set_state(State.VOID, record.token)
+            transfer.set_state(MoveState.VOID, record.token)
             transfer.commit()
         return True
 
-    return throttle.run(partial(patiently, give_up), writes_to=[database])
+    return throttle.run(partial(giving_way_to_locks, give_up), writes_to=[database])
 
 
-def clear_up(throttle: Throttle, schema: ArchiveSchema) -> None:
+def delete_void_copies(throttle: Throttle, schema: ArchiveSchema) -> None:
     """Finishes the handovers that are under way, and deletes the void copies."""
     session = throttle.session
-    wait_while(partial(session.retry, schema.settle_all), session, throttle.observer, Wait.STANDBYS)
-    if void := _in_states(throttle, schema, State.VOID):
+    wait_while(partial(session.retry, schema.finish_handovers), session, throttle.observer, Wait.STANDBYS)
+    if void := _in_states(throttle, schema, MoveState.VOID):
         # Once the identity has advanced, we notice if the part's new node goes back to an older backup.
         session.retry(session.identity.advance)
         for database, part, record in void:
@@ -83,7 +83,7 @@ def clear_up(throttle: Throttle, schema: ArchiveSchema) -> None:
         session.retry(session.identity.advance)
 
 
-def patiently(work: Callable[[], Result]) -> Result:
+def giving_way_to_locks(work: Callable[[], Result]) -> Result:
     """Runs `work`, and turns a lock timeout into `GaveWay`, which the gate repeats without a limit."""
     try:
         return work()
@@ -92,7 +92,7 @@ def patiently(work: Callable[[], Result]) -> Result:
 
 
 def _in_states(
-    throttle: Throttle, schema: ArchiveSchema, *states: State
+    throttle: Throttle, schema: ArchiveSchema, *states: MoveState
 ) -> list[tuple[Database, int, PartRecord]]:
     throttle.session.retry(schema.refresh)
     return [
@@ -138,10 +138,10 @@ class _CopyDeletion:
             # With no shard left the table is empty, and a rewrite returns the room of its indexes too.
             is_empty = database not in self._schema.shards_by_node
             statement = (_REWRITE if is_empty else _VACUUM).format(table.identifier)
-            settings = {"lock_timeout": "200ms"} if is_empty else THROTTLED
+            settings = {"lock_timeout": "200ms"} if is_empty else AUTOVACUUM_PACE
             with suppress(Unwatched):
-                vacuum = partial(maintain, database, statement, settings)
-                throttle.run(partial(patiently, vacuum), writes_to=[database])
+                vacuum = partial(run_maintenance, database, statement, settings)
+                throttle.run(partial(giving_way_to_locks, vacuum), writes_to=[database])
 
     def _step(self, work: Callable[[Transfer], Result]) -> Result:
         """Commits `work` in a transaction of its own, if the copy is still the void one that we saw."""
@@ -150,11 +150,11 @@ class _CopyDeletion:
             # An erasure's receipt must hold on the synchronous standbys too.
             with self._database.writing(BY_INDEX, receives_rows=True) as transaction:
                 transfer = Transfer(transaction, self._schema.name, self._part)
-                if not transfer.has(State.VOID, self._token):
+                if not transfer.has(MoveState.VOID, self._token):
                     raise _AlreadyDeleted
                 result = work(transfer)
                 with explaining_a_slow_commit(self._database, self._throttle.observer):
                     transfer.commit()
             return result
 
-        return self._throttle.run(partial(patiently, attempt), writes_to=[self._database])
+        return self._throttle.run(partial(giving_way_to_locks, attempt), writes_to=[self._database])

@@ -30,11 +30,11 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.reports.report import scope_counts
 from archive_pipeline.session.execution import Execution
-from archive_pipeline.store.held import Version, version_of_holds
+from archive_pipeline.store.held import HoldsVersion, version_of_holds
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.tiers.cold_access import cold_files
 from archive_pipeline.tiers.erasure_guard import ErasureGuard
-from archive_pipeline.tiers.strays import sweep
+from archive_pipeline.tiers.strays import delete_strays
 from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import RevisionKey
 
@@ -85,7 +85,7 @@ class ErasureTarget(ABC):
     partition: ArchivePartition
 
     @abstractmethod
-    def read_holds(self) -> Version:
+    def read_holds(self) -> HoldsVersion:
         """Returns the version of the holds by which the next `confirm` will judge. No lock is held."""
 
     @abstractmethod
@@ -165,7 +165,7 @@ class Eraser:
             self.rewritten_files += 1
             self._note_erasing_from(target.partition)
             self._report(target.partition, by_name, replacement.removed_bytes)
-        files.tidy()
+        files.delete_unlisted_files()
         return replacement is not None
 
     def _erase_batch(self, target: ErasureTarget, batch: ChosenRows) -> None:
@@ -194,7 +194,7 @@ class Eraser:
             if keys := [row.key for row in batch.rows if row.key in present and row.key in erasable.keys]:
                 for database in set(map(self._store.database, erasable.strays)):
                     self._guard.expect_deletions_on(database)
-                sweep(self._store, archived, keys, erasable.strays)
+                delete_strays(self._store, archived, keys, erasable.strays)
                 archived.delete(keys)
                 self._note_erasing_from(target.partition)
                 deleted.update(keys)

@@ -18,13 +18,13 @@ from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.stop import Stopped
-from archive_pipeline.session.standbys import ServerRestarted, Stake, epochs_of
+from archive_pipeline.session.standbys import ServerRestarted, WaitSubject, epochs_of
 from archive_pipeline.tiers.copies import discard_copies
 
-_GROUNDS = Stake(
+_GROUNDS = WaitSubject(
     "the changes that this erasure relies on", "A failover to it could undo them, so nothing was erased."
 )
-_ERASURE = Stake("the erasure", "A failover to it could bring erased revisions back.")
+_ERASURE = WaitSubject("the erasure", "A failover to it could bring erased revisions back.")
 # No standby is known to have a commit at this position.
 _UNKNOWN_POSITION = math.inf
 
@@ -97,7 +97,7 @@ class ErasureGuard:
                     f"{node} has failed over during the erasure, so erased revisions may be back. Run again."
                 )
 
-    def _do_and_wait(self, work: Callable[[], None], nodes: Sequence[Database], stake: Stake) -> bool:
+    def _do_and_wait(self, work: Callable[[], None], nodes: Sequence[Database], stake: WaitSubject) -> bool:
         """Runs `work`, and waits until the standbys have all that it saw or wrote.
 
         Returns False if a node has restarted meanwhile, and so may have lost some of that.

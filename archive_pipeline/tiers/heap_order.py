@@ -1,8 +1,8 @@
 """Goes through a large archive partition in the order of its heap, for a restore or a purge.
 
 A `HeapListing` reads the narrow columns once, and sorts them by origin on disk. The caller chooses among
-them, and `Rounds` gives the chosen rows back in the order of the heap. A batch is still addressed by key, so
-it also finds a row that has moved since the listing.
+them, and `HeapOrderQueue` gives the chosen rows back in the order of the heap. A batch is still addressed
+by key, so it also finds a row that has moved since the listing.
 
 To see whether a deleted revision was its origin's last, the server would visit the origin's other revisions,
 at random. So each origin's lowest revision leaves in a last round, and the rounds before it skip that check.
@@ -73,7 +73,7 @@ class HeapListing:
     """
 
     def __init__(self, throttle: Throttle, source: ArchivePartition) -> None:
-        version = throttle.run(source.count_version)
+        version = throttle.run(source.version)
         self.throttle, self.watch = throttle, WriteWatch(version)
         self.source = replace(source, watch=self.watch)
         # A record's `name` is a position in this list.
@@ -125,7 +125,7 @@ class HeapListing:
         if self._distinct is None:
             for _ in self.by_origin():
                 pass
-        version = self.throttle.run(self.source.count_version)
+        version = self.throttle.run(self.source.version)
         return self._distinct == self._counted and self.watch.is_undisturbed(version)
 
 
@@ -137,7 +137,7 @@ class Round(IntEnum):
     LOWEST = 2
 
 
-class Rounds:
+class HeapOrderQueue:
     """A queue of the listed revisions that are to leave the archive: by round, then in heap order."""
 
     def __init__(self, listing: HeapListing) -> None:

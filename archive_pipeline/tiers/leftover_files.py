@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from archive_pipeline.archive.frozen import FileState, Unlisted
+from archive_pipeline.archive.frozen import FileState, UnlistedFile
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.errors import BadFile, TierFailure
 from archive_pipeline.errors import ArchivePipelineError, Failure
@@ -33,7 +33,7 @@ class LeftoverFiles:
     # The URLs of the files that `cold_file` does not name.
     unknown: list[str] = field(default_factory=list)
     # By URL, the files that are recorded as unfinished or replaced, and that still exist.
-    undeleted: dict[str, Unlisted] = field(default_factory=dict)
+    undeleted: dict[str, UnlistedFile] = field(default_factory=dict)
     # If the folder is another archive's, the messages that say so. That archive may list the unknown files.
     foreign: list[str] = field(default_factory=list)
 

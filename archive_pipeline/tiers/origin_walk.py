@@ -86,7 +86,7 @@ def _is_scan_cheaper(partition: ArchivePartition) -> bool:
     """Compares a scan with a walk by index, which visits only the pages that no vacuum has marked."""
     heap = partition.heap()
     unmarked = 1 - heap.visible_pages / max(1, heap.pages)
-    return heap.is_worth_scanning(partition.count_version().revisions * unmarked)
+    return heap.is_worth_scanning(partition.version().revisions * unmarked)
 
 
 def _pages_of(listing: HeapListing, page_size: Callable[[], int]) -> Iterator[OriginPage]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from archive_pipeline.archive.census import Census
-from archive_pipeline.archive.checksums import Checked
+from archive_pipeline.archive.checksums import ChecksumResult
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.fault_points import FaultPoint
@@ -25,7 +25,7 @@ class ScannedRows(NamedTuple):
     timeline: TimelineRows
     frozen: bool
     # What the rows' checksums say. Frozen rows are covered by their file's checksum.
-    checked: Checked
+    checked: ChecksumResult
 
 
 class FileAudit(NamedTuple):
@@ -79,5 +79,5 @@ class PartitionScan:
                         if not throttle.run(partial(frozen.is_listed, file)):
                             raise Outdated
                         audit.in_both_tiers(doubled)
-                    yield ScannedRows(timeline, True, Checked())
+                    yield ScannedRows(timeline, True, ChecksumResult())
                     rows = rows.slice(len(step))

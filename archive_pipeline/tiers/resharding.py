@@ -17,7 +17,7 @@ import numpy as np
 
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.gate.throttle import Throttle
-from archive_pipeline.gate.waits import blind_transactions, wait_for_standbys, wait_while
+from archive_pipeline.gate.waits import transactions_with_older_snapshots, wait_for_standbys, wait_while
 from archive_pipeline.journal.marks import forget_marks
 from archive_pipeline.journal.progress import forget_progress
 from archive_pipeline.journal.waiting import Wait
@@ -33,7 +33,7 @@ from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.store.writes import versions
 from archive_pipeline.tiers.cold_access import thaw
 from archive_pipeline.tiers.reader import PartitionReader
-from archive_pipeline.tiers.strays import compare
+from archive_pipeline.tiers.strays import compare_with_live
 from archive_pipeline.vistory import RevisionKey, key_of
 
 _PAGE_ORIGINS = 2000
@@ -110,7 +110,7 @@ def _remove_doubles(
             thaw(throttle, source, RowFilter(frozen), execution_id)
             is_thawed = True
         elif doubles:
-            blind = session.retry(partial(blind_transactions, store, [source.kind], _BECAUSE))
+            blind = session.retry(partial(transactions_with_older_snapshots, store, [source.kind], _BECAUSE))
             wait_while(
                 partial(session.retry, blind.reason_to_wait), session, throttle.observer, Wait.TRANSACTIONS
             )
@@ -140,8 +140,8 @@ def _doubles(
             _, rows = timelines(live, shard, of_shard)
             frozen |= archived.files.origins_using(rows["origin_id"], rows["revision"])
             if present := list(archived.present(list(map(key_of, rows)))):
-                same, epoch = compare(live, shard, archived, present), server_epoch(live)
-                described = archived.described(shard.columns, source.by_key(present))
+                same, epoch = compare_with_live(live, shard, archived, present), server_epoch(live)
+                described = archived.describe(shard.columns, source.by_key(present))
                 keys = [row.key for row in described if same.get(row.key) and not row.vanished]
                 for key, xmin in versions(live, shard, keys).items():
                     doubles[key] = _LiveCopy(shard, epoch, xmin)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from uuid import UUID
 
 from archive_pipeline.archive.partition import OpenPartition
-from archive_pipeline.gate.locking import live_alone
+from archive_pipeline.gate.locking import exclusive_live_transaction
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.store import LiveShard, Store
@@ -17,17 +17,17 @@ from archive_pipeline.tiers.reader import FrozenPage
 from archive_pipeline.vistory import RevisionKey
 
 
-def compare(
+def compare_with_live(
     live: Transaction, shard: LiveShard, archived: OpenPartition | FrozenPage, keys: Sequence[RevisionKey]
 ) -> dict[RevisionKey, bool]:
     """Returns, for each key whose origin and revision number are live too, whether the rows are equal."""
-    columns = archived.partition.shared_with(shard.columns)
+    columns = archived.partition.compared_columns(shard.columns)
     taken = occupants(live, shard, keys, columns)
     contents = archived.contents(list(taken), columns) if taken else {}
     return {key: content.matches(columns, taken[key]) for key, content in contents.items()}
 
 
-def sweep(
+def delete_strays(
     store: Store,
     archived: OpenPartition,
     keys: Sequence[RevisionKey],
@@ -40,10 +40,12 @@ def sweep(
     removed = 0
     for shard, origin_ids in strays.items():
         with store.database(shard).reading(BY_INDEX) as live:
-            same = compare(live, shard, archived, [key for key in keys if key.origin_id in origin_ids])
+            same = compare_with_live(
+                live, shard, archived, [key for key in keys if key.origin_id in origin_ids]
+            )
         if copies := [key for key in same if same[key]]:
             # This only cleans up, so it goes on after a stop.
-            with live_alone(store, shard, 0, stoppable=False) as live:
+            with exclusive_live_transaction(store, shard, 0, stoppable=False) as live:
                 removed += take_back(live, shard, copies)
                 live.commit()
     return removed

@@ -50,20 +50,20 @@ def test_every_kind_of_write_changes_it(store, partition):
         "abandon it": lambda: write(lambda each: each.files.end_writing([file_id], FileState.ABANDONED)),
     }
     for name, act in writes.items():
-        before = partition.count_version()
+        before = partition.version()
         act()
-        assert partition.count_version() != before, name
+        assert partition.version() != before, name
 
     # A commit with no write still locks a row. Without that WAL it would not wait for a synchronous standby.
     lockers = "SELECT sum(xmax::text::bigint) FROM {schema}.archived_count"
-    before, locked_before = partition.count_version(), in_archive(store, lockers)
+    before, locked_before = partition.version(), in_archive(store, lockers)
     write(lambda archived: archived.files.forget([uuid4()]))
-    assert partition.count_version() == before
+    assert partition.version() == before
     assert in_archive(store, lockers) != locked_before
 
 
 def test_a_watch_tells_its_own_batches_from_others_and_none_waits(store, partition):
-    watch, no_wait = WriteWatch(partition.count_version()), {"lock_timeout": "50ms"}
+    watch, no_wait = WriteWatch(partition.version()), {"lock_timeout": "50ms"}
     [earlier] = partition.counts()
 
     def record_an_origin(batch):
@@ -73,16 +73,16 @@ def test_a_watch_tells_its_own_batches_from_others_and_none_waits(store, partiti
         # This locks the only row of the version, until it is rolled back.
         stalled.count(earlier, 1)
         for wrote in (False, True, True):
-            before = partition.count_version()
+            before = partition.version()
             with partition.writing_batch("ours", no_wait) as batch:
                 assert batch.changes_by_others(watch) == 0
                 if wrote:
                     record_an_origin(batch)
                 batch.commit()
-            assert (partition.count_version() != before) == wrote
-    assert watch.is_undisturbed(partition.count_version())
+            assert (partition.version() != before) == wrote
+    assert watch.is_undisturbed(partition.version())
     assert not verify(store).faults
 
     # This is how release 0.2.0 announces that it has erased frozen revisions.
     in_archive(store, "UPDATE {schema}.archived_count SET revisions = revisions WHERE operation_id = 'ours'")
-    assert not watch.is_undisturbed(partition.count_version())
+    assert not watch.is_undisturbed(partition.version())

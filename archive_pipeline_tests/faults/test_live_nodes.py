@@ -336,7 +336,7 @@ def test_nodes_that_share_a_busy_server_share_its_time(nodes):
         throttle, [shared] = Throttle(session, Parameters(), Listener()), session.archive.data.databases
         first, second = throttle.sibling(), throttle.sibling()
         for each in (first, second):
-            each.turn_to([shared], Listener())
+            each.pace_by([shared], Listener())
         wait_until(lambda: (second.pacer.seconds_to_rest(), second.pacer.gentle)[1])
 
         for _ in range(4):

@@ -81,7 +81,7 @@ def test_what_an_earlier_rule_archived_is_reported_and_kept_until_a_restore_retu
     assert reads.changed(store.reads()) == [(Kind.RECORD, enriched.id)]
 
     for scanning in (False, True):
-        monkeypatch.setattr(Screen, "pays", lambda _, scanning=scanning: scanning)
+        monkeypatch.setattr(Screen, "is_scan_cheaper", lambda _, scanning=scanning: scanning)
         findings = verify(store)
         assert findings.faults == {"needed": 2}
         assert str(enriched.id) in findings.headline and "enrichment" in findings.headline

@@ -30,13 +30,13 @@ RECORDS_ONLY = {"kinds": (Kind.RECORD,), "classifier_schema": None}
 
 @pytest.fixture(params=["by index", "by scan"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(Screen, "pays", lambda _: request.param == "by scan")
+    monkeypatch.setattr(Screen, "is_scan_cheaper", lambda _: request.param == "by scan")
 
 
 @pytest.fixture
 def by_scan(monkeypatch):
     """Each piece of the live shard is one page."""
-    monkeypatch.setattr(Screen, "pays", lambda _: True)
+    monkeypatch.setattr(Screen, "is_scan_cheaper", lambda _: True)
     monkeypatch.setattr(verifying, "PAGE_ROWS", 30)
 
 
@@ -224,7 +224,7 @@ def test_both_ways_find_the_same_in_groups_that_split_origins(make_store, monkey
 
     found = []
     for pays in (False, True):
-        monkeypatch.setattr(Screen, "pays", lambda _, pays=pays: pays)
+        monkeypatch.setattr(Screen, "is_scan_cheaper", lambda _, pays=pays: pays)
         found.append(verify(store).as_json() | {"operation_id": None})
     assert found[0] == found[1]
     assert found[0]["totals"]["needed"] > 10 and found[0]["totals"]["wiped"] > 0

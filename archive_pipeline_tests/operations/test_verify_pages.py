@@ -91,5 +91,5 @@ def test_the_scans_work_on_a_replica_with_only_select(make_store, make_server, m
     (replica.data_directory / "postgresql.auto.conf").write_text("")
     replica.start()
     assert store.value("SELECT pg_is_in_recovery()")
-    monkeypatch.setattr(Screen, "pays", lambda _: True)
+    monkeypatch.setattr(Screen, "is_scan_cheaper", lambda _: True)
     assert verify(store).faults == {"in_both_places": 1}

@@ -6,7 +6,7 @@ import pytest
 
 from archive_pipeline.errors import Failure
 from archive_pipeline.fault_points import FaultPoint
-from archive_pipeline.journal.verifications import Standing, record_examination
+from archive_pipeline.journal.verifications import VerificationState, record_examination
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import read_assurance, read_freshness
 from archive_pipeline.postgres.stop import Stop
@@ -141,7 +141,7 @@ def test_a_partition_that_outlasts_the_time_lets_the_others_go_first_until_there
 def test_ctrl_c_is_no_sign_of_a_large_partition(store, inject):
     inject(FaultPoint.TIER_READ, interrupt)
     assert verify(store, **AN_HOUR).status == "STOPPED"
-    assert assurance(store).standings == [Standing(Kind.RECORD, shard) for shard in range(4)]
+    assert assurance(store).standings == [VerificationState(Kind.RECORD, shard) for shard in range(4)]
 
 
 @pytest.mark.slow
@@ -175,7 +175,7 @@ def test_a_verification_that_began_earlier_clears_no_later_fault(store):
     now = datetime.now(UTC)
     with Session(store.properties) as session:
         for began, faults in ((now, 2), (now - timedelta(hours=1), 0)):
-            found = Standing(Kind.RECORD, 1, began, faults=faults)
+            found = VerificationState(Kind.RECORD, 1, began, faults=faults)
             record_examination(session.archive.journal, 1, found, whole=True)
     assert [(each.shard, each.faults) for each in assurance(store).faulty] == [(1, 2)]
 

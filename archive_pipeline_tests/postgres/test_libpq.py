@@ -6,7 +6,7 @@ import pytest
 from psycopg import sql
 
 from archive_pipeline.errors import ArchivePipelineError
-from archive_pipeline.postgres.libpq import maintain
+from archive_pipeline.postgres.libpq import run_maintenance
 from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
@@ -26,7 +26,7 @@ def test_no_setting_is_left_behind(empty_store, make_pgbouncer, ending):
     blocker.execute("record", 0, "LOCK {vistory} IN SHARE MODE")
 
     with ThreadPoolExecutor(1) as thread, Session(store.configure(None, live=[pooled])) as session:
-        vacuum = thread.submit(maintain, session.store.home, VACUUM, SETTINGS)
+        vacuum = thread.submit(run_maintenance, session.store.home, VACUUM, SETTINGS)
         [(pid,)] = wait_until(lambda: store.query(WAITING))
         if ending == "finishes":
             blocker.rollback()

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.editing import Change, change_settings, preview_changes
+from archive_pipeline.settings.editing import SettingChange, change_settings, preview_changes
 from archive_pipeline.settings.properties import PropertiesFile
 from archive_pipeline.settings.system import Key, load_settings
 
@@ -55,7 +55,7 @@ def test_a_preview_tells_the_changes_and_writes_nothing(properties):
     path = properties(f"{Key.THREADS}=many")
     before = path.read_bytes()
     wanted = {"threads": 2, "cluster_threads": 1, "truncate": True}
-    expected = [Change(Key.THREADS, None, 2), Change(Key.TRUNCATE, False, True)]
+    expected = [SettingChange(Key.THREADS, None, 2), SettingChange(Key.TRUNCATE, False, True)]
     assert preview_changes(path, **wanted) == expected
     assert path.read_bytes() == before
     assert change_settings(path, **wanted) == expected

@@ -12,7 +12,7 @@ from archive_pipeline.operations.purge.ownership import Ownership
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.selection.holds import list_holds, record_holds, remember_merges
+from archive_pipeline.selection.holds import list_holds, record_holds, record_merges
 from archive_pipeline.session.session import Session
 from archive_pipeline.store import held as holding
 from archive_pipeline.store import watchlist
@@ -261,8 +261,10 @@ def test_a_run_records_the_merges_and_looks_no_hold_up_on_every_shard(store):
 
     before = probes()
     with Session(store.properties) as session:
-        assert set(as_uuids(holding.perhaps_outgrown(session.store))) == {each.id for each in held}
-        remember_merges(session)
+        assert set(as_uuids(holding.holds_with_unrecorded_merges(session.store))) == {
+            each.id for each in held
+        }
+        record_merges(session)
         holds = {each.etalon_id: each for each in list_holds(session, [each.id for each in held])}
     assert probes() - before < 100
     for etalon, partner in (loser, survivor), (winner, merged), (one, other), (other, one):

@@ -18,7 +18,7 @@ from archive_pipeline.execution.operations_file import find_operation
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.coverage import Periods
 from archive_pipeline.journal.executions import ExecutionRecord, Mode
-from archive_pipeline.journal.verifications import listed
+from archive_pipeline.journal.verifications import name_partitions
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import report as reporting
 from archive_pipeline.operations.status import (
@@ -181,7 +181,9 @@ def _show_verification(session: Session, output: Output, shards: Collection[int]
         return None
     of_all = f"of the archive's {len(found.standings)} partitions"
     if faulty := found.faulty:
-        output.say(f"Verify found faults in {len(faulty)} {of_all}: {listed(faulty)}.", style="bold red")
+        output.say(
+            f"Verify found faults in {len(faulty)} {of_all}: {name_partitions(faulty)}.", style="bold red"
+        )
     if never := found.never_verified:
         output.say(f"Never verified: {len(never)} {of_all}.")
     if found.oldest:
@@ -193,8 +195,8 @@ def _show_verification(session: Session, output: Output, shards: Collection[int]
         )
     if large := found.too_large:
         output.say(
-            f"A whole verification was too short even for {listed(large)}. Verify with a longer max_minutes "
-            "or window.",
+            f"A whole verification was too short even for {name_partitions(large)}. Verify with a longer "
+            "max_minutes or window.",
             style="bold yellow",
         )
     return found.as_json()

@@ -20,7 +20,7 @@ from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.run.incremental import ONLY_CHANGES
-from archive_pipeline.operations.run.plan import Operation, Pass
+from archive_pipeline.operations.run.plan import ArchiveOperation, Pass
 from archive_pipeline.reports.report import PassReport, Tally, size
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import RULE_PARAMETERS, ResolvedParameters
@@ -36,7 +36,7 @@ _COUNT_FOR_SECONDS = 10
 class _StepOfRun:
     context: dg.OpExecutionContext
     session: Session
-    operation: Operation
+    operation: ArchiveOperation
 
     @property
     def shows_nothing(self) -> bool:
@@ -77,7 +77,7 @@ class Materializations:
             summary.write(instance)
 
     def without_pass(
-        self, backfill: Backfill, session: Session, operation: Operation, shards: Collection[int]
+        self, backfill: Backfill, session: Session, operation: ArchiveOperation, shards: Collection[int]
     ) -> None:
         """Turns green a backfill's shards that had nothing to take, or that an earlier run finished."""
         step = _StepOfRun(backfill.context, session, operation)
@@ -215,7 +215,7 @@ def _count_fields(count: int | None) -> dict[str, int | str]:
     return {"in_archive": f"{count:,} revisions", "revisions_in_archive": count}
 
 
-def _pass_fields(operation: Operation, tally: Tally, *, has_revisions: bool) -> dict[str, int | str]:
+def _pass_fields(operation: ArchiveOperation, tally: Tally, *, has_revisions: bool) -> dict[str, int | str]:
     deletes = operation.mode is Mode.TRUNCATE
     figures = {
         "etalons_examined": tally.etalons,

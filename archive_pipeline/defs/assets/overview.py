@@ -10,7 +10,7 @@ from archive_pipeline.defs.names import GROUP
 from archive_pipeline.defs.resources import Installation, as_metadata
 from archive_pipeline.defs.sensors.common import described_sensor, once_configured
 from archive_pipeline.journal.executions import ExecutionRecord
-from archive_pipeline.journal.verifications import listed
+from archive_pipeline.journal.verifications import name_partitions
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import Assurance, latest_executions, wording
 from archive_pipeline.operations.status.overview import Section, read_overview
@@ -92,7 +92,7 @@ def _by_kind(holdings: Holdings) -> TextTable:
 def _verification(found: Assurance) -> str:
     sentences, count = [], len(found.standings)
     if faulty := found.faulty:
-        sentences.append(f"Faults in {len(faulty)} of {count} partitions: {listed(faulty)}.")
+        sentences.append(f"Faults in {len(faulty)} of {count} partitions: {name_partitions(faulty)}.")
     if never := found.never_verified:
         sentences.append(f"Never verified: {len(never)} of {count} partitions.")
     if found.oldest:

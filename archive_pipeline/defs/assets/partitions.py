@@ -198,5 +198,5 @@ class Backfill:
             return None
         now = session.retry_or_refuse(session.now).isoformat()
         return datetime.fromisoformat(
-            internals.first_stored(self.context.instance, f"started/{backfill_id}", now)
+            internals.get_or_store(self.context.instance, f"started/{backfill_id}", now)
         )

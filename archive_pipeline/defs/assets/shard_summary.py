@@ -66,7 +66,7 @@ class ShardSummary:
             return True
         # A freeze leaves the checksum as it is, but could move revisions past a count that is under way.
         # The version shows that.
-        before, by_name = partition.count_version().digest, Counter[str]()
+        before, by_name = partition.version().digest, Counter[str]()
         checksum = _checksum(partition.counts_in_both_tiers())
         position: CountPosition | None = CountPosition()
         if self.counting and self.counting[0] == [before, checksum]:
@@ -75,7 +75,7 @@ class ShardSummary:
             counted, position = count_piece(partition, position)
             by_name += counted
         self.counting = ([before, checksum], position, dict(by_name)) if position else None
-        if position or partition.count_version().digest != before:
+        if position or partition.version().digest != before:
             return False
         types = _known_relation_scopes(instance, session, by_name) if self.kind is Kind.RELATION else {}
         by_scope = Counter[str]()

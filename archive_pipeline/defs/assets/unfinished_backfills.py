@@ -19,7 +19,7 @@ from archive_pipeline.journal.executions import Mode
 from archive_pipeline.settings.parameters import RULE_PARAMETERS, Parameters
 from archive_pipeline.settings.system import Settings
 
-DRY = (
+DRY_BACKFILL_NOTE = (
     "It was a dry run, so it changed nothing and turned no partition green. Dagster calls such a backfill "
     "failed. Each run's tag `count` says what a real one would move. To archive, materialize the partitions "
     "again with the same config, but without dry_run. The dialog begins with an empty config, so enter the "
@@ -59,7 +59,7 @@ class _BackfillRule:
         return bool(run and run.tags.get(OUTCOME_TAG) == Ending.COMPLETED)
 
 
-def keep_to_the_rule(backfill: Backfill, settings: Settings) -> None:
+def refuse_a_dropped_rule(backfill: Backfill, settings: Settings) -> None:
     """Refuses a run that omits a parameter which an unfinished backfill of its partitions had set.
 
     Otherwise it records this run's rule. Dagster's dialog begins with an empty config, so the defaults would
@@ -142,4 +142,4 @@ def _reason(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun]) -> str:
         events = filter(None, (record.event_log_entry.dagster_event for record in records))
         causes = filter(None, map(internals.failure_message, events))
         return "\n\n".join([*causes, _FAILED])
-    return DRY if any(run.tags.get(MODE_TAG) == Mode.DRY_RUN for run in runs) else STOPPED
+    return DRY_BACKFILL_NOTE if any(run.tags.get(MODE_TAG) == Mode.DRY_RUN for run in runs) else STOPPED

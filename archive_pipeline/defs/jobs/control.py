@@ -15,7 +15,7 @@ from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.operations import pause as pausing
 from archive_pipeline.operations import system_parameters as editing
 from archive_pipeline.reports.outcome import TextTable
-from archive_pipeline.settings.editing import Change
+from archive_pipeline.settings.editing import SettingChange
 from archive_pipeline.settings.model import OptionField
 from archive_pipeline.settings.parameters import REASON
 from archive_pipeline.settings.system import Key, Settings, load_settings, properties_path, shown_parameters
@@ -80,7 +80,7 @@ def change_system_parameters(
 
 
 def _confirm_truncate(
-    context: dg.OpExecutionContext, path: Path, typed: str | None, changes: list[Change]
+    context: dg.OpExecutionContext, path: Path, typed: str | None, changes: list[SettingChange]
 ) -> None:
     listed = ", ".join(map(str, changes))
     # Any edit of the file changes its ctime and so voids the confirmation, even the edit that it confirms.

@@ -10,7 +10,7 @@ from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.jobs.confirmation import Confirmation
 from archive_pipeline.defs.jobs.named import job_name
 from archive_pipeline.defs.resources import Installation, with_notes
-from archive_pipeline.defs.sensors.schedules import schedule_name, still_going
+from archive_pipeline.defs.sensors.schedules import schedule_name, why_still_running
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.execution.operation import ScheduledErasureOptions
 from archive_pipeline.execution.operations_editing import (
@@ -110,7 +110,7 @@ def _edit(
         _confirm_erasure(context, edit, session.settings, typed)
         edit_operation(session, launch, edit, lambda: notes.extend(_stop_stale_schedule(context, edit)))
         notes += _reload(context, edit)
-        if going := still_going(context.instance, request.name):
+        if going := why_still_running(context.instance, request.name):
             notes.append(f"{going} A run that has begun keeps its parameters.")
     if edit.after:
         notes += [*_how_it_starts(context, edit.after), *edit.after.unmet_needs(session.settings)]

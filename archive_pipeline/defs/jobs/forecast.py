@@ -9,7 +9,7 @@ import dagster as dg
 from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.execution.driver import perform
-from archive_pipeline.operations.forecast.figures import Figures, ForecastFigures
+from archive_pipeline.operations.forecast.figures import ForecastFigures, RevisionFigures
 from archive_pipeline.operations.forecast.operation import Forecast, ForecastOptions
 from archive_pipeline.operations.forecast.page import keeps_chart
 from archive_pipeline.operations.forecast.report import (
@@ -57,7 +57,10 @@ def forecast_archive(
 
 
 def _by_keep(
-    found: ForecastFigures, title: str, labels: list[str], groups: Iterable[tuple[Sequence[str], Figures]]
+    found: ForecastFigures,
+    title: str,
+    labels: list[str],
+    groups: Iterable[tuple[Sequence[str], RevisionFigures]],
 ) -> TextTable:
     """Makes a table with a row for each keep. With a column for each, the page breaks numbers in two."""
     rows = [

@@ -8,7 +8,11 @@ from typing import Any
 import dagster as dg
 
 from archive_pipeline.defs.assets.partitions import Backfill
-from archive_pipeline.defs.assets.unfinished_backfills import DRY, STOPPED, keep_to_the_rule
+from archive_pipeline.defs.assets.unfinished_backfills import (
+    DRY_BACKFILL_NOTE,
+    STOPPED,
+    refuse_a_dropped_rule,
+)
 from archive_pipeline.defs.config import PlanConfig
 from archive_pipeline.defs.jobs.truncate_guard import MODE_METADATA, refuse_unless_meant_to_delete
 from archive_pipeline.defs.names import BACKFILL_TAG, OPERATION_TAG, POOL
@@ -77,7 +81,7 @@ def finish(
         report, backfill = installation.runner(context).finish(plan, passes), Backfill.of(context)
         if backfill and BACKFILL_TAG in context.run.tags and report.status is not Status.FAILED:
             advice = [STOPPED] if report.status is Status.STOPPED else []
-            advice = [DRY] if plan.operation.mode is Mode.DRY_RUN else advice
+            advice = [DRY_BACKFILL_NOTE] if plan.operation.mode is Mode.DRY_RUN else advice
             report = replace(report, notes=[*advice, *report.notes])
         installation.show_report(context, report)
         if plan.stopped:
@@ -129,7 +133,7 @@ def _start(context: dg.OpExecutionContext, installation: Installation, config: P
         if session.settings.truncate and not parameters.dry_run and may_be_stale:
             refuse_unless_meant_to_delete(context, session.settings.path)
         if backfill and not parameters.dry_run:
-            keep_to_the_rule(backfill, session.settings)
+            refuse_a_dropped_rule(backfill, session.settings)
         if backfill:
             backfill.refuse_unknown_scopes(session)
     except Refusal as refusal:

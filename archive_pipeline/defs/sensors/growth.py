@@ -18,7 +18,7 @@ from archive_pipeline.defs.jobs.archiving import archive_revisions
 from archive_pipeline.defs.jobs.named import job_name
 from archive_pipeline.defs.names import OPERATION_TAG, SENSOR_TAG
 from archive_pipeline.defs.sensors.common import described_sensor, once_configured
-from archive_pipeline.defs.sensors.schedules import still_going
+from archive_pipeline.defs.sensors.schedules import why_still_running
 from archive_pipeline.execution.operations_file import FILE_NAME, NamedOperation, load_operations
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.executions import Status
@@ -76,7 +76,7 @@ def _shards_to_launch(
 ) -> list[int] | str:
     """Returns the shards to launch the operation on, or why there are none. Updates its cursor, `memory`."""
     name, parameters, threshold = operation.name, operation.parameters, operation.growth_revisions or 0
-    if reason := still_going(instance, name):
+    if reason := why_still_running(instance, name):
         return reason
     if parameters.window and not Window.parse(parameters.window).closes_at(session.now()):
         return f"{name} is outside its window."

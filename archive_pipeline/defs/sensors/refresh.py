@@ -6,8 +6,8 @@ from archive_pipeline.checks.preflight import NoArchive
 from archive_pipeline.defs.assets.materializations import refresh_counts
 from archive_pipeline.defs.assets.partitions import GRIDS
 from archive_pipeline.defs.assets.unfinished_backfills import explain_failed_backfills
-from archive_pipeline.defs.assets.verify_check import follow_the_journal, keep_result_shown
-from archive_pipeline.defs.run_tags import disown_inherited_tags
+from archive_pipeline.defs.assets.verify_check import keep_result_shown, update_verify_checks
+from archive_pipeline.defs.run_tags import blank_inherited_tags
 from archive_pipeline.defs.sensors.common import described_sensor, is_ours, once_configured
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.executions import Mode, Status
@@ -33,7 +33,7 @@ def archive_refresh(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     for run in filter(
         is_ours, instance.get_runs(dg.RunsFilter(statuses=_NOT_BEGUN_OR_CUT_SHORT), limit=_LOOKED_AT)
     ):
-        disown_inherited_tags(instance, run)
+        blank_inherited_tags(instance, run)
     explain_failed_backfills(instance)
     for grid in GRIDS.values():
         keep_result_shown(instance, grid)
@@ -48,7 +48,7 @@ def _follow_the_archive(instance: dg.DagsterInstance, session: Session) -> str:
         return "There is no archive."
     if pause := current_pause(session):
         return f"All operations are {pause}"
-    follow_the_journal(instance, session)
+    update_verify_checks(instance, session)
     # A count that began now would be outdated before it ended.
     for each in journal.executions(_LOOKED_AT):
         if each.status == Status.STARTED and each.mode not in _KEEP_THE_COUNTS:

@@ -15,7 +15,7 @@ def schedule_name(job_name: str) -> str:
 
 def operation_schedule(operation: NamedOperation, job: dg.JobDefinition) -> dg.ScheduleDefinition:
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if reason := still_going(context.instance, operation.name):
+        if reason := why_still_running(context.instance, operation.name):
             return dg.SkipReason(reason)
         # The run reads operations.yaml itself, so that a mistake there fails a run and is journalled.
         # During a pause it waits like any other, since the pause may end before its window does.
@@ -35,7 +35,7 @@ def operation_schedule(operation: NamedOperation, job: dg.JobDefinition) -> dg.S
     )
 
 
-def still_going(instance: dg.DagsterInstance, operation: str) -> str | None:
+def why_still_running(instance: dg.DagsterInstance, operation: str) -> str | None:
     """Returns why the named operation must not be launched, if a run of it has not ended."""
     unfinished = dg.RunsFilter(tags={OPERATION_TAG: operation}, statuses=_UNFINISHED)
     for record in instance.get_run_records(unfinished, limit=1):

@@ -10,7 +10,7 @@ from psycopg import sql
 from archive_pipeline.advice import Advice
 from archive_pipeline.execution.turns import take_turn
 from archive_pipeline.journal.progress import PassProgress, compacted_up_to, record_progress
-from archive_pipeline.operations.compact.in_place import InPlace
+from archive_pipeline.operations.compact.in_place import InPlaceCompaction
 from archive_pipeline.operations.compact.indexes import (
     drop_leftovers,
     drop_leftovers_at_once,
@@ -20,12 +20,12 @@ from archive_pipeline.operations.compact.obstacles import Busy, Obstacle, Obstac
 from archive_pipeline.operations.compact.report import Candidate, CompactOutcome, Method, Rewrite
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
-from archive_pipeline.postgres.libpq import maintain
+from archive_pipeline.postgres.libpq import run_maintenance
 from archive_pipeline.postgres.server import replication
 from archive_pipeline.reports.report import size
 from archive_pipeline.store.space import (
     PAGE_BYTES,
-    Files,
+    PartitionFiles,
     SpaceEstimate,
     estimate_space,
     files_of,
@@ -106,7 +106,7 @@ class PartitionCompaction:
                 for problem in self._session.retry(partial(standby_problems, self._database)):
                     raise Obstacle(problem.rstrip("."))
 
-        in_place = InPlace(self._obstacles, space, self._progress, remember_page, before_cutting)
+        in_place = InPlaceCompaction(self._obstacles, space, self._progress, remember_page, before_cutting)
         in_place.compact(from_page=self._row.done_lsn)
         left = self._estimate()
         # An index that was just built has no room to spare, whatever the estimate says.
@@ -136,12 +136,12 @@ class PartitionCompaction:
             # An earlier attempt may have failed only after the rewrite, as in ANALYZE.
             if self._files().filenode == filenode:
                 statement = self._shard.compose(_VACUUM_FULL)
-                warnings = maintain(self._database, statement, _SHORT_WAIT, gives_way=False)
+                warnings = run_maintenance(self._database, statement, _SHORT_WAIT, gives_way=False)
                 if self._files().filenode == filenode:
                     raise Obstacle(f"VACUUM FULL did not shrink it. {' '.join(warnings)}".strip(". "))
 
         self._progress(0, "rewrite")
-        self._obstacles.outlast_lock_holders()
+        self._obstacles.wait_for_lock_holders()
         self._obstacles.run(attempt)
         # A rewrite copies the dead rows that someone may still see.
         if _is_worth_naming(self._estimate()) and (cause := self._obstacles.old_snapshot()):
@@ -159,7 +159,7 @@ class PartitionCompaction:
     def _estimate(self) -> SpaceEstimate:
         return self._obstacles.run(partial(estimate_space, self._database, self._shard))
 
-    def _files(self, *, stoppable: bool = True) -> Files:
+    def _files(self, *, stoppable: bool = True) -> PartitionFiles:
         with self._database.reading(stoppable=stoppable) as live:
             return files_of(live, self._shard)
 

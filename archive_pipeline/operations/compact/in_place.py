@@ -18,13 +18,13 @@ from psycopg import sql
 from archive_pipeline.operations.compact.indexes import Index, indexes_of, rebuild
 from archive_pipeline.operations.compact.obstacles import Obstacle, Obstacles
 from archive_pipeline.operations.compact.rows import LiveRow, MovedRows, RowMover, page_of
-from archive_pipeline.postgres.libpq import THROTTLED, maintain
-from archive_pipeline.store.space import PAGE_BYTES, Files, SpaceEstimate, estimate_space, files_of
+from archive_pipeline.postgres.libpq import AUTOVACUUM_PACE, run_maintenance
+from archive_pipeline.store.space import PAGE_BYTES, PartitionFiles, SpaceEstimate, estimate_space, files_of
 
 # Without INDEX_CLEANUP ON, a vacuum that finds few dead rows leaves them their line pointers.
 _VACUUM = sql.SQL("VACUUM (INDEX_CLEANUP ON, TRUNCATE {cut}, PARALLEL 0) {vistory}")
 # Autovacuum gives way once we have waited for deadlock_timeout. No read or write queues behind this lock.
-_VACUUM_SETTINGS = {**THROTTLED, "lock_timeout": "3s"}
+_VACUUM_SETTINGS = {**AUTOVACUUM_PACE, "lock_timeout": "3s"}
 # The most heap pages that one transaction lists or empties.
 _MOST_PAGES = 200
 # How many cuts of a file may fail. Each waits up to five seconds for a moment when nobody uses the file.
@@ -41,7 +41,7 @@ def _is_bloated(size: int, needed: int, by: float = 1.08) -> bool:
     return size > needed * by + PAGE_BYTES
 
 
-class InPlace:
+class InPlaceCompaction:
     """Compacts one partition. `remember_page` stores the heap page that the pass over TOAST has reached."""
 
     def __init__(
@@ -199,7 +199,7 @@ class InPlace:
         if cut:
             self._before_cutting()
         statement = self._shard.compose(_VACUUM, cut=cut)
-        self._run(partial(maintain, self._database, statement, _VACUUM_SETTINGS))
+        self._run(partial(run_maintenance, self._database, statement, _VACUUM_SETTINGS))
 
     def _rebuild_indexes(self) -> None:
         """Rebuilds the bloated indexes, or all if rows have moved.
@@ -222,11 +222,11 @@ class InPlace:
             # The build would wait for the same transactions, but it would keep a slot meanwhile, and could
             # leave an invalid copy of the index behind.
             self._obstacles.wait_for_old_snapshots()
-            self._obstacles.outlast_lock_holders()
+            self._obstacles.wait_for_lock_holders()
             self._run(partial(rebuild, self._database, self._shard, index))
 
-    def _files(self) -> Files:
-        def read() -> Files:
+    def _files(self) -> PartitionFiles:
+        def read() -> PartitionFiles:
             with self._database.reading() as live:
                 return files_of(live, self._shard)
 

@@ -7,7 +7,7 @@ from psycopg import sql
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.compact.obstacles import PATIENCE_SECONDS
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.libpq import maintain
+from archive_pipeline.postgres.libpq import run_maintenance
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 from archive_pipeline.store.store import LiveShard
@@ -44,7 +44,7 @@ def leftovers_of(database: Database, shard: LiveShard, *, stoppable: bool = True
 def drop_leftovers(database: Database, shard: LiveShard) -> None:
     for index in leftovers_of(database, shard):
         # If a build is still at work, we wait for its lock, and then the name is gone.
-        maintain(database, index.compose("DROP INDEX CONCURRENTLY IF EXISTS {}"), _CONCURRENTLY)
+        run_maintenance(database, index.compose("DROP INDEX CONCURRENTLY IF EXISTS {}"), _CONCURRENTLY)
 
 
 def drop_leftovers_at_once(database: Database, shard: LiveShard) -> None:
@@ -59,4 +59,4 @@ def rebuild(database: Database, shard: LiveShard, index: Index) -> None:
     """Rebuilds the index without blocking reads or writes. It may be repeated after any interruption."""
     FaultPoint.BEFORE_REINDEX.reach()
     drop_leftovers(database, shard)
-    maintain(database, index.compose("REINDEX INDEX CONCURRENTLY {}"), _CONCURRENTLY)
+    run_maintenance(database, index.compose("REINDEX INDEX CONCURRENTLY {}"), _CONCURRENTLY)

@@ -35,7 +35,7 @@ class Busy(Obstacle):
     """Someone holds a lock on the partition."""
 
 
-class Holder(NamedTuple):
+class Blocker(NamedTuple):
     """A transaction, standby or slot that holds a lock on the partition, or keeps its dead rows."""
 
     who: str
@@ -48,7 +48,7 @@ class Holder(NamedTuple):
 class Obstacles:
     """Finds and waits for whoever keeps the compaction of one partition from going on."""
 
-    def __init__(self, throttle: Throttle, shard: LiveShard, first_seen: dict[Holder, float]) -> None:
+    def __init__(self, throttle: Throttle, shard: LiveShard, first_seen: dict[Blocker, float]) -> None:
         """A node's partitions share `first_seen`, so that we wait for one transaction only once."""
         self.throttle, self.shard = throttle, shard
         self.database = throttle.session.store.database(shard)
@@ -67,12 +67,12 @@ class Obstacles:
         while not (done := self.throttle.run(attempt, revisions=revisions, writes_to=[self.database])):
             holders = self._lock_holders()
             if any(holder.is_maintenance for holder in holders):
-                self.outlast_lock_holders()
+                self.wait_for_lock_holders()
                 give_up_at = time.monotonic() + PATIENCE_SECONDS
             elif time.monotonic() >= give_up_at:
                 raise Busy(self._locked_by(holders))
             elif pause == _LONGEST_PAUSE_SECONDS:
-                self.throttle.say(Wait.LOCKS, f"{self._locked_by(holders)}.", on=self.shard)
+                self.throttle.report_wait(Wait.LOCKS, f"{self._locked_by(holders)}.", on=self.shard)
             self._session.stop.sleep(pause)
             revisions, pause = 0, min(pause * 2, _LONGEST_PAUSE_SECONDS)
         return done[0]
@@ -84,7 +84,7 @@ class Obstacles:
         """
         self._wait_for(partial(self._older_than, self._next_xid()), self._held_back_by, Obstacle)
 
-    def outlast_lock_holders(self) -> None:
+    def wait_for_lock_holders(self) -> None:
         """Waits for those that have a lock on the partition now.
 
         It polls, because if we queued for the lock, the platform would queue behind us.
@@ -114,7 +114,7 @@ class Obstacles:
         return None
 
     def _wait_for(
-        self, look: Callable[[], list[Holder]], why: Callable[[list[Holder]], str], obstacle: type[Obstacle]
+        self, look: Callable[[], list[Blocker]], why: Callable[[list[Blocker]], str], obstacle: type[Obstacle]
     ) -> None:
         began = time.monotonic()
 
@@ -129,21 +129,21 @@ class Obstacles:
 
         wait_while(reason_to_wait, self._session, self.throttle.observer, Wait.TRANSACTIONS)
 
-    def _held_back_by(self, holders: list[Holder]) -> str:
+    def _held_back_by(self, holders: list[Blocker]) -> str:
         return f"{holders[0].who} on {self.database.node} keeps old row versions from being removed"
 
-    def _locked_by(self, holders: list[Holder]) -> str:
+    def _locked_by(self, holders: list[Blocker]) -> str:
         who = " and ".join(holder.who for holder in holders[:3]) or "one transaction after another"
         return f"{self.shard.vistory.name} on {self.database.node} is in use by {who}"
 
     def _next_xid(self) -> str:
         return str(self._read(_SQL["next_xid"])[0][0])
 
-    def _older_than(self, xid: str) -> list[Holder]:
-        return [Holder(*row) for row in self._read(_SQL["older_than"], xid)]
+    def _older_than(self, xid: str) -> list[Blocker]:
+        return [Blocker(*row) for row in self._read(_SQL["older_than"], xid)]
 
-    def _lock_holders(self) -> list[Holder]:
-        return [Holder(*row) for row in self._read(_SQL["lock_holders"], self.shard.vistory.regclass)]
+    def _lock_holders(self) -> list[Blocker]:
+        return [Blocker(*row) for row in self._read(_SQL["lock_holders"], self.shard.vistory.regclass)]
 
     def _read(self, query: sql.SQL, *parameters: object) -> list[Row]:
         def attempt() -> list[Row]:

@@ -17,7 +17,7 @@ from archive_pipeline.operations.compact.compact import PartitionCompaction, sta
 from archive_pipeline.operations.compact.indexes import (
     leftovers_of,
 )
-from archive_pipeline.operations.compact.obstacles import Holder, Obstacles
+from archive_pipeline.operations.compact.obstacles import Blocker, Obstacles
 from archive_pipeline.operations.compact.report import Candidate, CompactOutcome, Method, disk_needed
 from archive_pipeline.operations.compact.rows import update_problems
 from archive_pipeline.postgres.catalog import privilege_problems
@@ -102,7 +102,7 @@ class Compact(Operation[CompactOptions, list[Candidate], CompactOutcome]):
 
     def execute(self, plan: list[Candidate], execution: Execution) -> None:
         assert execution.id is not None
-        first_seen: dict[int, dict[Holder, float]] = defaultdict(dict)
+        first_seen: dict[int, dict[Blocker, float]] = defaultdict(dict)
         weights = [each.space.now if each.space else 1 for each in plan]
 
         def progress(number: int, fraction: float, part: str) -> None:

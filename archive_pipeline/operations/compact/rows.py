@@ -11,7 +11,7 @@ from psycopg import sql
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.errors import Failure
-from archive_pipeline.gate.locking import yielding_to_the_platform
+from archive_pipeline.gate.locking import row_lock_timeouts
 from archive_pipeline.postgres.catalog import digests
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import Side, lock_shard
@@ -144,7 +144,7 @@ class RowMover:
     @contextmanager
     def _writing(self, size: int) -> Iterator[Transaction]:
         shard = self._shard
-        with self._database.writing(yielding_to_the_platform(size)) as live:
+        with self._database.writing(row_lock_timeouts(size)) as live:
             # Our other operations count on rows staying in place while they have this lock.
             lock_shard(live, Side.LIVE, shard.kind, shard.number, alone=True)
             # No trigger can be added while we have the lock of a write.

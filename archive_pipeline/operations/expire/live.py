@@ -135,7 +135,9 @@ class LiveReader:
         store, database, step = self._store, self._store.database(shard), self._throttle.step(_LOAD_ROWS)
         most = MOST_LIVE_REVISIONS if len(etalon_ids) == 1 else min(MOST_LIVE_REVISIONS, step * _OVERSHOOT)
         refresh_holds(store, shard)
-        perhaps_held = shard.kind in store.catalog.kinds_with_no_owner and has_holds(store, Kind.RECORD)
+        perhaps_held = shard.kind in store.catalog.kinds_without_record_column and has_holds(
+            store, Kind.RECORD
+        )
         with database.reading(BY_INDEX) as live:
             if (found := whole_etalons(live, shard, etalon_ids, self._horizons[database], most)) is None:
                 return None

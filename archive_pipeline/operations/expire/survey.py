@@ -64,7 +64,7 @@ class Survey:
     def run(self, partitions: Sequence[ArchivePartition], selected: Collection[int]) -> None:
         """Judges the revisions in the `selected` shards. `partitions` must be all those of the kind."""
         throttle, self._selected = self._throttle, list(selected)
-        versions = [throttle.run(each.count_version) for each in partitions]
+        versions = [throttle.run(each.version) for each in partitions]
         with ExitStack() as cleanup:
             by_etalon = spill_by(cleanup, "shard", "etalon_id")
             for partition in partitions:
@@ -75,7 +75,7 @@ class Survey:
                     self._judge_group(records, is_whole=is_whole)
                     self._advance(len(records), f"analyzing {self.kind} shard {shard}")
         # A revision that was archived after we read its partition, and before we read its etalon, is unseen.
-        if versions != [throttle.run(each.count_version) for each in partitions]:
+        if versions != [throttle.run(each.version) for each in partitions]:
             self.doubt = self.doubt or "Another command changed the archive while we read it"
         for source in sorted(self._expired.shards):
             for records, _ in self._expired.groups(source):

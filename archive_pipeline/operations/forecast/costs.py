@@ -118,7 +118,7 @@ class CostModel:
         return images
 
 
-def pages_of(session: Session, shards: Collection[LiveShard]) -> CostModel:
+def cost_model_of(session: Session, shards: Collection[LiveShard]) -> CostModel:
     tables = indexes = 0
     for database, group in session.store.by_node(shards):
         of_tables, of_indexes = imaged_bytes(database, group)

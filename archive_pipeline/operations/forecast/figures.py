@@ -42,7 +42,7 @@ def _zeros(*shape: int) -> Callable[[], Numbers]:
 
 
 @dataclass(frozen=True, eq=False)
-class Figures:
+class RevisionFigures:
     """The counts of one scope, or of several added up. A "period" is an index into `PERIODS`."""
 
     # Etalons, by band.
@@ -58,13 +58,15 @@ class Figures:
     origins: Numbers = field(default_factory=_zeros(len(KEEPS)))
     one_of_each: Numbers = field(default_factory=_zeros(len(KEEPS)))
 
-    def __add__(self, other: "Figures") -> "Figures":
-        return Figures(*map(np.add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: "RevisionFigures") -> "RevisionFigures":
+        return RevisionFigures(*map(np.add, vars(self).values(), vars(other).values()))
 
-    def scaled_to(self, etalons: int) -> "Figures":
+    def scaled_to(self, etalons: int) -> "RevisionFigures":
         """Extrapolates the figures of a sample to so many etalons."""
         factor = etalons / self.etalons
-        scaled = Figures(*(np.rint(counts * factor).astype(np.int64) for counts in vars(self).values()))
+        scaled = RevisionFigures(
+            *(np.rint(counts * factor).astype(np.int64) for counts in vars(self).values())
+        )
         scaled.spread[scaled.spread.argmax()] += etalons - scaled.etalons
         return scaled
 
@@ -112,7 +114,7 @@ class HeavyEtalon:
     obsolete: int
 
 
-def figures_of_etalons(revision_counts: RevisionCounts) -> dict[str, Figures]:
+def figures_of_etalons(revision_counts: RevisionCounts) -> dict[str, RevisionFigures]:
     """Returns, by name, the spread of the etalons and the revisions of those too large to load."""
     etalons = revision_counts.candidates
     bands = np.searchsorted(BAND_ENDS, etalons.revisions)
@@ -123,12 +125,14 @@ def figures_of_etalons(revision_counts: RevisionCounts) -> dict[str, Figures]:
     # An etalon with no revision, such as the loser of a merge, is no candidate.
     counted = np.array([revision_counts.counts[name][0] for name in etalons.names], np.int64)
     spread[:, 0] += counted - spread.sum(axis=1)
-    return {name: Figures(spread=spread[n], reasons=reasons[n]) for n, name in enumerate(etalons.names)}
+    return {
+        name: RevisionFigures(spread=spread[n], reasons=reasons[n]) for n, name in enumerate(etalons.names)
+    }
 
 
 def figures_of_part(
     part: Part, rule: Rule, is_held: NDArray[np.bool_]
-) -> tuple[dict[str, Figures], NDArray[np.bool_]]:
+) -> tuple[dict[str, RevisionFigures], NDArray[np.bool_]]:
     """Returns the figures by name for each of `KEEPS`, and marks the rows that the lowest would move."""
     analysis = analyse(part.revisions, rule.recent_since)
     skips = rule.skip_single_period, rule.skip_multi_period
@@ -145,7 +149,7 @@ def figures_of_part(
     freed = np.stack([_cross(shape, name, period, part.stored_bytes * rows) for rows in leaves], axis=1)
     origins, one_of_each = np.stack([_leaving_origins(part, rows) for rows in leaves], axis=2)
     figures = {
-        each: Figures(
+        each: RevisionFigures(
             reasons=reasons[n],
             stored=stored[n],
             moved=moved[n],
@@ -183,7 +187,7 @@ class ForecastFigures:
     # The fraction of the blocks that was asked for, and the etalons that the figures rest on.
     sample: float
     etalons_read: int
-    scopes: dict[tuple[Kind, str], Figures]
+    scopes: dict[tuple[Kind, str], RevisionFigures]
     costs: dict[int, Cost]
     heaviest: tuple[HeavyEtalon, ...]
     notes: tuple[str, ...]
@@ -191,16 +195,16 @@ class ForecastFigures:
     deletes_for_good: bool
 
     @cached_property
-    def totals(self) -> Figures:
-        return sum(self.scopes.values(), Figures())
+    def totals(self) -> RevisionFigures:
+        return sum(self.scopes.values(), RevisionFigures())
 
     @cached_property
-    def registries(self) -> dict[str, Figures]:
+    def registries(self) -> dict[str, RevisionFigures]:
         """The figures of each registry's records and relations together, the largest gain first."""
-        totals: dict[str, Figures] = {}
+        totals: dict[str, RevisionFigures] = {}
         for (kind, scope), figures in self.scopes.items():
             if kind is Kind.RECORD or (kind is Kind.RELATION and not scope.startswith(UNRESOLVED)):
-                totals[scope] = totals.get(scope, Figures()) + figures
+                totals[scope] = totals.get(scope, RevisionFigures()) + figures
         return dict(sorted(totals.items(), key=lambda item: -item[1].freed_by_keep[KEEPS[0]]))
 
     def parameters_for(self, registry: str, keep: int) -> dict[str, Any]:
@@ -253,7 +257,7 @@ class ForecastFigures:
         }
 
 
-def _described(figures: Figures) -> dict[str, Any]:
+def _described(figures: RevisionFigures) -> dict[str, Any]:
     return {
         "etalons": figures.etalons,
         "revisions": figures.revisions,

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, Figures, ForecastFigures
+from archive_pipeline.operations.forecast.figures import DEFAULT_KEEP, KEEPS, ForecastFigures, RevisionFigures
 from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.reports.report import size
 
@@ -80,7 +80,7 @@ def registries_table(forecast: ForecastFigures) -> TextTable:
     )
 
 
-def _two_lines(kind: str, scope: str, figures: Figures) -> list[list[str]]:
+def _two_lines(kind: str, scope: str, figures: RevisionFigures) -> list[list[str]]:
     """Returns a line of counts and a line of sizes, since one line with both would fit no terminal."""
     return [
         [scope, *(f"{count:,}" for count in (figures.revisions, *figures.moved_by_keep.values()))],

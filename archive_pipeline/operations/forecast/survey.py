@@ -14,13 +14,13 @@ from psycopg import sql
 
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.forecast.costs import Cost, pages_of
+from archive_pipeline.operations.forecast.costs import Cost, cost_model_of
 from archive_pipeline.operations.forecast.figures import (
     KEEPS,
-    Figures,
     ForecastFigures,
     HeavyEtalon,
     Numbers,
+    RevisionFigures,
     figures_of_etalons,
     figures_of_part,
 )
@@ -82,10 +82,10 @@ def survey(
     resolved = parameters.resolved(session.settings)
     reader = BlockReader(throttle, rule_of(resolved, now), heaviest, len(selection.names))
 
-    scopes: list[tuple[Kind, str, Figures]] = []
+    scopes: list[tuple[Kind, str, RevisionFigures]] = []
     costs = dict.fromkeys(KEEPS, Cost())
     etalons_read = 0
-    kinds: dict[Kind, tuple[Figures, int]] = {}
+    kinds: dict[Kind, tuple[RevisionFigures, int]] = {}
     for kind in parameters.kinds:
         names = {shard: wanted for shard, wanted in selection.names.items() if shard.kind is kind}
         if sample < 1:
@@ -95,7 +95,10 @@ def survey(
             read = sum(figures.etalons for figures in by_name.values())
         etalons_read += read
         scopes += [(kind, scope_of(kind, name, selection.relation_scopes), by_name[name]) for name in by_name]
-        of_kind, pages = sum(by_name.values(), Figures()), session.retry(partial(pages_of, session, names))
+        of_kind, pages = (
+            sum(by_name.values(), RevisionFigures()),
+            session.retry(partial(cost_model_of, session, names)),
+        )
         kinds[kind] = of_kind, len(names)
         for keep in KEEPS:
             costs[keep] += pages.cost(
@@ -133,7 +136,7 @@ def survey(
 
 
 def _frozen_costs(
-    throttle: Throttle, leaving: LeavingSample, figures: Figures, shards: int, now: datetime
+    throttle: Throttle, leaving: LeavingSample, figures: RevisionFigures, shards: int, now: datetime
 ) -> dict[int, Cost]:
     # Importing pyarrow takes time and memory, so it waits until the pass has ended.
     from archive_pipeline.operations.forecast.compression import compression_of
@@ -187,9 +190,9 @@ class BlockReader:
         self._whole = Block(0, 0)
         self.leaving: dict[Kind, LeavingSample] = defaultdict(LeavingSample)
 
-    def read(self, names: Names, block_size: int, fraction: float = 1) -> dict[str, Figures]:
+    def read(self, names: Names, block_size: int, fraction: float = 1) -> dict[str, RevisionFigures]:
         """The figures of the blocks that were read, by etalon name. Each has the chance `fraction`."""
-        figures: dict[str, Figures] = defaultdict(Figures)
+        figures: dict[str, RevisionFigures] = defaultdict(RevisionFigures)
         for shard, wanted in names.items():
             self._whole = self._session.retry(partial(self._extent, shard))
             for counted in self._read_shard(shard, wanted, block_size, fraction):
@@ -200,7 +203,7 @@ class BlockReader:
 
     def _read_shard(
         self, shard: LiveShard, names: tuple[str, ...] | None, block_size: int, fraction: float
-    ) -> Iterator[dict[str, Figures]]:
+    ) -> Iterator[dict[str, RevisionFigures]]:
         rest, sweeps = self._whole, Sweeps(self._throttle, shard, names)
         # A scan reads every revision, and can't wait for a rate.
         if fraction < 1 or self._throttle.has_rate:
@@ -214,7 +217,9 @@ class BlockReader:
                     yield from self._read_scan(shard, scan, block_size)
             rest = rest.beyond(sweep.last)
 
-    def _read_scan(self, shard: LiveShard, scan: Scan, block_size: int) -> Iterator[dict[str, Figures]]:
+    def _read_scan(
+        self, shard: LiveShard, scan: Scan, block_size: int
+    ) -> Iterator[dict[str, RevisionFigures]]:
         yield self._figures_of_counts(shard, scan.counted(more_than=0))
         for group in scan.groups(block_size):
             part = scan.part(group, more_than=0)
@@ -222,7 +227,7 @@ class BlockReader:
 
     def _read_by_index(
         self, shard: LiveShard, whole: Block, names: tuple[str, ...] | None, block_size: int, fraction: float
-    ) -> Iterator[dict[str, Figures]]:
+    ) -> Iterator[dict[str, RevisionFigures]]:
         for block in self._blocks(shard, whole, block_size, fraction):
             with self._throttle.permit() as permit:
                 counted = permit.run(partial(self._count, shard, block, names))
@@ -253,13 +258,13 @@ class BlockReader:
                 yield block
                 rest = Block(block.last, rest.last)
 
-    def _figures_of_counts(self, shard: LiveShard, counted: RevisionCounts) -> dict[str, Figures]:
+    def _figures_of_counts(self, shard: LiveShard, counted: RevisionCounts) -> dict[str, RevisionFigures]:
         self._heaviest.offer(shard, counted.candidates.where(counted.candidates.revisions > LARGEST_ETALON))
         return figures_of_etalons(counted)
 
     def _figures_of_part(
         self, shard: LiveShard, part: Part, is_held: NDArray[np.bool_], fraction: float = 1
-    ) -> dict[str, Figures]:
+    ) -> dict[str, RevisionFigures]:
         figures, leaves = figures_of_part(part, self._rule, is_held)
         by_etalon = partial(np.bincount, part.revisions.etalon, minlength=len(part.etalons.id))
         self._heaviest.offer(shard, part.etalons, by_etalon(part.stored_bytes), by_etalon(leaves))
@@ -295,7 +300,7 @@ def sampled_block_size(etalons: int, fraction: float) -> int:
 
 def estimate(
     throttle: Throttle, reader: BlockReader, names: Names, block_size: int, fraction: float
-) -> tuple[dict[str, Figures], int]:
+) -> tuple[dict[str, RevisionFigures], int]:
     """The figures by etalon name, and the number of etalons that they rest on.
 
     Each name's etalons are counted exactly, and its figures are scaled up from those that were read.

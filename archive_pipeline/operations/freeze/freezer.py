@@ -53,13 +53,13 @@ class Freezer:
 
     def run(self, archived_by: datetime | None, *, vacuum: bool) -> None:
         self._files.abandon_drafts_of_the_dead()
-        self._files.tidy()
+        self._files.delete_unlisted_files()
         frozen_before = self._report.totals.revisions
         self._freeze(DueRows(self._partition, archived_by))
         while small := worth_merging(self._throttle.run(self._partition.frozen_files)):
             with suppress(Outdated):
                 self._merge(small)
-        self._files.tidy()
+        self._files.delete_unlisted_files()
         if vacuum:
             self._return_space(self._report.totals.revisions - frozen_before)
         self._progress(1)
@@ -75,7 +75,7 @@ class Freezer:
                     return
                 after, ahead = self._write_file(due, found) if len(found.due) else (found.reached, None)
             except Outdated:
-                self._files.tidy()
+                self._files.delete_unlisted_files()
             except FrozenCopies as copies:
                 self._compare(copies.origin_ids)
                 # Some of the thawed revisions have keys that we have passed.

@@ -19,7 +19,7 @@ from archive_pipeline.operations.history.revisions import (
     read_history,
 )
 from archive_pipeline.payload.attributes import Decoded, decode
-from archive_pipeline.payload.differences import Change, differences
+from archive_pipeline.payload.differences import AttributeChange, differences
 from archive_pipeline.reports.report import size
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
@@ -43,7 +43,7 @@ class Undecoded(NamedTuple):
 class Edit:
     replaces: Entry | None
     # None if its own payload can't be decoded. If only the other one can't, these are all its values.
-    changes: list[Change] | None
+    changes: list[AttributeChange] | None
     undecoded: Undecoded | None
     # False if the payload that it replaces can't be decoded, so that the earlier values are unknown.
     compared: bool

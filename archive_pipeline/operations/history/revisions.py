@@ -90,7 +90,7 @@ def _moment(text: str | None) -> datetime | None:
         return EARLIEST if text == "-infinity" or text.endswith("BC") else LATEST
 
 
-class Source(NamedTuple):
+class OriginSource(NamedTuple):
     """Where an origin comes from. None means "not known"."""
 
     source_system: str | None = None
@@ -111,7 +111,7 @@ class History:
     # Every place that may have one of the revisions.
     places: list[Storage]
     notes: list[str]
-    sources: dict[UUID, Source]
+    sources: dict[UUID, OriginSource]
     # The store no longer has its origins, so only the archived revisions are left.
     wiped: bool = False
     # The archive, or a partition of it, was not found, so it may have more revisions than we show.
@@ -120,8 +120,8 @@ class History:
     def by_origin(self) -> dict[UUID, list[Entry]]:
         return {id: list(its) for id, its in groupby(self.entries, lambda entry: entry.details.origin_id)}
 
-    def source_of(self, origin_id: UUID) -> Source:
-        return self.sources.get(origin_id, Source())
+    def source_of(self, origin_id: UUID) -> OriginSource:
+        return self.sources.get(origin_id, OriginSource())
 
 
 def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> History:
@@ -184,7 +184,7 @@ def _without_origins(
     if not archived_origins:
         notes.append("It has no origins, as after a merge into another etalon.")
     places = _ArchiveStorage(session, inventory.of(kind))
-    sources = {id: Source(*source) for id, source in sources_of(inventory.of(kind), wiped).items()}
+    sources = {id: OriginSource(*source) for id, source in sources_of(inventory.of(kind), wiped).items()}
     entries = _in_order(places.entries(wiped))
     keyless = _keyless_notes(inventory.of(kind), wiped, [etalon_id])
     return History(
@@ -248,11 +248,11 @@ def _live(session: Session, etalon: LiveEtalon, place: Storage, rule: Rule) -> l
     return [Entry(row, place, Verdict(verdict)) for row, verdict in found if verdict is not None]
 
 
-def _live_sources(store: Store, etalon: LiveEtalon) -> dict[UUID, Source]:
-    columns = {name: etalon.shard.origin_column(name) for name in Source._fields}
+def _live_sources(store: Store, etalon: LiveEtalon) -> dict[UUID, OriginSource]:
+    columns = {name: etalon.shard.origin_column(name) for name in OriginSource._fields}
     with store.database(etalon.shard).reading(BY_INDEX) as live:
         rows = live.rows(etalon.shard.compose(_SQL["sources"], **columns), etalon.id)
-    return {origin_id: Source(*source) for origin_id, *source in rows}
+    return {origin_id: OriginSource(*source) for origin_id, *source in rows}
 
 
 def _live_payloads(

@@ -20,7 +20,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, rows_of
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.reports.listing import Listing
-from archive_pipeline.store.held import Version
+from archive_pipeline.store.held import HoldsVersion
 from archive_pipeline.store.lookup import find_origins
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.tiers.eraser import ChosenInFile, ChosenRows, Erasable, ErasureTarget
@@ -115,7 +115,7 @@ class _WipedOrigins(ErasureTarget):
         self._throttle, self._ledger, self.partition = throttle, ledger, partition
         self._kind, self._by_origin = partition.kind, by_origin
 
-    def read_holds(self) -> Version:
+    def read_holds(self) -> HoldsVersion:
         return self._ledger.ownership.follow_holds()
 
     def has_files_left(self) -> bool:

@@ -17,7 +17,7 @@ from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import as_ids
 from archive_pipeline.session.observer import ScanProgress
 from archive_pipeline.store.lookup import find_origins, has_origins, origins_on
-from archive_pipeline.tiers.heap_order import HeapListing, Rounds
+from archive_pipeline.tiers.heap_order import HeapListing, HeapOrderQueue
 from archive_pipeline.tiers.origin_walk import OriginPage
 from archive_pipeline.tiers.reader import PartitionReader
 
@@ -144,7 +144,7 @@ def rows_of(
     """
     if throttle.run(source.heap).is_worth_scanning(revisions):
         wanted = np.sort(as_ids(origin_ids))
-        with HeapListing(throttle, source) as listing, Rounds(listing) as rounds:
+        with HeapListing(throttle, source) as listing, HeapOrderQueue(listing) as rounds:
             listing.scan(RowFilter())
             for records in listing.by_origin():
                 nearest = np.searchsorted(wanted, records["origin_id"]) % len(wanted)

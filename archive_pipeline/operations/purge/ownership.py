@@ -16,7 +16,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import Orphan
 from archive_pipeline.selection.families import Families
 from archive_pipeline.store import holds as hold_table
-from archive_pipeline.store.held import Version, ids_of_holds, version_of_holds
+from archive_pipeline.store.held import HoldsVersion, ids_of_holds, version_of_holds
 from archive_pipeline.store.hold_rows import NewHold
 from archive_pipeline.store.store import Store
 
@@ -63,7 +63,7 @@ class Ownership:
         self._wiped = {each.origin_id for each in self._archived_origins}
         self._judge()
 
-    def follow_holds(self) -> Version:
+    def follow_holds(self) -> HoldsVersion:
         """Judges again if the holds have changed, and returns their version, by which `fate` now answers."""
         if version_of_holds(self._store) != self._version:
             self._judge()
@@ -148,7 +148,7 @@ class Ownership:
         wiped_holds: list[NewHold] = []
         has_records = False
         for holds in hold_table.in_pieces(self._store, ids_of_holds(self._store)):
-            reached, live_holds = hold_table.as_they_reach(self._store, holds)
+            reached, live_holds = hold_table.widened_to_store(self._store, holds)
             etalon_ids.update(id for hold in reached for id in (hold.etalon_id, *hold.merged_ids))
             origin_ids.update(id for hold in reached for id in hold.origin_ids)
             wiped_holds += [hold for hold in holds if hold.etalon_id not in live_holds]
@@ -173,7 +173,7 @@ class Ownership:
         wiped = [self._kind_of(id) for id in self._named_ids]
         wiped_kinds = {kind for kind in Kind if kind in wiped or None in wiped}
         self._named = _Claim(named, wiped_kinds, Kind.RECORD in wiped_kinds)
-        self._version: Version = version
+        self._version: HoldsVersion = version
 
     def _kind_of(self, etalon_id: UUID) -> Kind | None:
         return self._kinds.get(etalon_id)

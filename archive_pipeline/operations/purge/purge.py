@@ -100,7 +100,7 @@ class WipedRevisions:
             receipt.notes += [
                 f"{kind.etalons} does not name the owning record here, so we can't list the live etalons of "
                 "that kind which these records own."
-                for kind in session.store.catalog.kinds_with_no_owner
+                for kind in session.store.catalog.kinds_without_record_column
             ]
         receipt.notes += self._inventory.notes + self._doubts()
         if not self._will_erase:

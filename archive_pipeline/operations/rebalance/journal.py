@@ -5,24 +5,24 @@ from uuid import UUID, uuid4
 
 from psycopg import sql
 
-from archive_pipeline.archive.placement import State
+from archive_pipeline.archive.placement import MoveState
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.migrations import apply_migrations, journal_tables
-from archive_pipeline.operations.rebalance.plan import Move
+from archive_pipeline.operations.rebalance.plan import PlannedMove
 from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, receiving
 from archive_pipeline.postgres.catalog import column_list, lock_columns
 from archive_pipeline.postgres.heap import Heap, on_pages
 from archive_pipeline.postgres.libpq import relay
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.tiers.copies import clear_up, give_up_copy, patiently
+from archive_pipeline.tiers.copies import delete_void_copies, giving_way_to_locks, mark_copy_void
 
 _SQL = statements_beside(__file__)
 # A relay may keep all that it is given in memory, and a mark can take megabytes.
 _PAGES = 16
 
 
-def move_journal(throttle: Throttle, move: Move) -> None:
+def move_journal(throttle: Throttle, move: PlannedMove) -> None:
     """Copies the journal and hands it over, beginning anew until the receiver has it."""
     session, schema = throttle.session, move.schema
 
@@ -33,20 +33,20 @@ def move_journal(throttle: Throttle, move: Move) -> None:
     while True:
         token = uuid4()
         try:
-            throttle.run(partial(patiently, enlist), writes_to=[move.receiver])
+            throttle.run(partial(giving_way_to_locks, enlist), writes_to=[move.receiver])
             session.retry(session.identity.advance)
             if hand_over(throttle, move, token, partial(_copy, move, token)):
                 return
         except CopyLost:
             pass
-        give_up_copy(throttle, schema, move.receiver, move.part)
-        clear_up(throttle, schema)
+        mark_copy_void(throttle, schema, move.receiver, move.part)
+        delete_void_copies(throttle, schema)
 
 
-def _copy(move: Move, token: UUID, giver: Transaction) -> bool:
+def _copy(move: PlannedMove, token: UUID, giver: Transaction) -> bool:
     """Copies all of the journal and commits the receiver's `ready`. The giver's writers are waiting."""
     with receiving(move, giver, token) as (transfer, before):
-        if (before.state, before.token) != (State.COPYING, token):
+        if (before.state, before.token) != (MoveState.COPYING, token):
             # An earlier attempt has left a copy, and the journal has been written to since.
             raise CopyLost
         receiver, schema = transfer.transaction, sql.Identifier(move.schema.name)
@@ -61,5 +61,5 @@ def _copy(move: Move, token: UUID, giver: Transaction) -> bool:
         now = giver.value("SELECT now()")
         receiver.execute(_SQL["journal_times"].format(schema=schema), now)
         receiver.execute(_SQL["journal_ids"].format(schema=schema), tables[0].regclass)
-        transfer.set_state(State.READY, token)
+        transfer.set_state(MoveState.READY, token)
     return True

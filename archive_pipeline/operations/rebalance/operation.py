@@ -12,9 +12,9 @@ from archive_pipeline.errors import Failure, refuse_any
 from archive_pipeline.execution.operation import Effect, Operation
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.rebalance.journal import move_journal
-from archive_pipeline.operations.rebalance.plan import Move, drained_node, moving_problems, plan_moves
+from archive_pipeline.operations.rebalance.plan import PlannedMove, drained_node, moving_problems, plan_moves
 from archive_pipeline.operations.rebalance.report import RebalanceOutcome
-from archive_pipeline.operations.rebalance.shard import ShardMove
+from archive_pipeline.operations.rebalance.shard import ShardMover
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.settings.fields import DryRun, Whole
@@ -22,7 +22,7 @@ from archive_pipeline.settings.model import Flag
 from archive_pipeline.settings.parameters import OperationOptions
 from archive_pipeline.tiers import cold_access as tiers
 from archive_pipeline.tiers.backfill import backfill
-from archive_pipeline.tiers.copies import clear_up, give_up_copy, unfinished_copies
+from archive_pipeline.tiers.copies import delete_void_copies, mark_copy_void, unfinished_copies
 
 
 class RebalanceOptions(OperationOptions):
@@ -76,11 +76,11 @@ class Rebalance(Operation[RebalanceOptions, Database | None, RebalanceOutcome]):
     def record_totals(self, execution: Execution) -> None:
         execution.record_moved(self.outcome.revisions, self.outcome.bytes)
 
-    def _continue_earlier_rebalance(self, drained: Database | None) -> list[Move]:
+    def _continue_earlier_rebalance(self, drained: Database | None) -> list[PlannedMove]:
         """Settles what an interrupted rebalance has left, and returns the moves that are then due."""
         session, throttle = self.session, self.throttle
         for schema in session.archive.distinct_schemas:
-            clear_up(throttle, schema)
+            delete_void_copies(throttle, schema)
         # Then every node has the same columns, and no run has a table left to create.
         preflight.follow_live_columns(session, session.store.catalog.kinds, in_archive=True)
         backfill(throttle)
@@ -92,34 +92,34 @@ class Rebalance(Operation[RebalanceOptions, Database | None, RebalanceOutcome]):
             }
             for database, part, _ in unfinished_copies(throttle, schema):
                 if (database, part) not in wanted:
-                    give_up_copy(throttle, schema, database, part)
-            clear_up(throttle, schema)
+                    mark_copy_void(throttle, schema, database, part)
+            delete_void_copies(throttle, schema)
 
         # An earlier rebalance may have been killed just after its last move.
         session.retry(partial(tiers.update_owners, session))
         return moves
 
-    def _move_all(self, moves: list[Move], execution: Execution) -> None:
+    def _move_all(self, moves: list[PlannedMove], execution: Execution) -> None:
         session, throttle = self.session, self.throttle
         shares = dict.fromkeys(moves, 0.0)
         total = sum(each.bytes + 1 for each in moves)
 
-        def show(move: Move, share: float) -> None:
+        def show(move: PlannedMove, share: float) -> None:
             shares[move] = max(shares[move], share)
             throttle.observer.progress(
                 sum((each.bytes + 1) * shares[each] for each in moves) / total, str(move)
             )
 
-        def count(move: Move) -> None:
+        def count(move: PlannedMove) -> None:
             self.outcome.moved.append(move)
             show(move, 1)
             session.retry_after_stop(partial(self.record_totals, execution))
-            clear_up(throttle, move.schema)
+            delete_void_copies(throttle, move.schema)
             session.retry(partial(tiers.update_owners, session))
 
         # A shard that is being written to waits until the others have had their turn.
         queue = deque(
-            ShardMove(throttle, each, partial(show, each)) for each in moves if each.part != JOURNAL
+            ShardMover(throttle, each, partial(show, each)) for each in moves if each.part != JOURNAL
         )
         while queue:
             if (shard := queue.popleft()).attempt():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from archive_pipeline.archive.access import tables_of_others
 from archive_pipeline.archive.archive import ArchiveSchema
 from archive_pipeline.archive.columns import partition_of
-from archive_pipeline.archive.placement import JOURNAL, State, part_name
+from archive_pipeline.archive.placement import JOURNAL, MoveState, part_name
 from archive_pipeline.checks import preflight, requirements
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.migrations import journal_tables
@@ -22,7 +22,7 @@ _SQL = statements_beside(__file__)
 
 
 @dataclass(frozen=True)
-class Move:
+class PlannedMove:
     """A part, which is a shard or the journal, and the two nodes between which it is to move."""
 
     schema: ArchiveSchema
@@ -55,7 +55,7 @@ def drained_node(session: Session, number: int | None) -> Database | None:
     return nodes[text]
 
 
-def plan_moves(session: Session, drained: Database | None) -> list[Move]:
+def plan_moves(session: Session, drained: Database | None) -> list[PlannedMove]:
     """Returns the fewest moves that empty the drained node, or else spread the shards evenly."""
     archive, moves = session.archive, []
     archive.refresh()
@@ -93,11 +93,11 @@ def _preference(
 
     The next best keeps the shards alternating between the nodes, so that those still growing alternate too.
     """
-    is_begun = _state(schema, receiver, shard) in (State.COPYING, State.READY)
+    is_begun = _state(schema, receiver, shard) in (MoveState.COPYING, MoveState.READY)
     return is_begun, nodes[(shard + 1) % len(nodes)] is receiver
 
 
-def _state(schema: ArchiveSchema, database: Database, part: int) -> State | None:
+def _state(schema: ArchiveSchema, database: Database, part: int) -> MoveState | None:
     marker = schema.marked.get(database)
     return marker.parts[part].state if marker and part in marker.parts else None
 
@@ -110,7 +110,7 @@ def _tables(session: Session, schema: ArchiveSchema, part: int) -> list[Table]:
 
 def _measured(
     session: Session, schema: ArchiveSchema, part: int, giver: Database, receiver: Database
-) -> Move:
+) -> PlannedMove:
     """Returns the move, with the part's present size."""
     revisions = 0
     with giver.reading() as transaction:
@@ -118,7 +118,7 @@ def _measured(
         size = transaction.value(_SQL["total_size"], [table.regclass for table in present])
     for kind in session.archive.kinds_in(schema) if present and part != JOURNAL else ():
         revisions += sum(session.archive.partition(kind, part).counts().values())
-    return Move(schema, part, giver, receiver, revisions, size)
+    return PlannedMove(schema, part, giver, receiver, revisions, size)
 
 
 def _has_another_journal(session: Session, database: Database) -> bool:
@@ -129,7 +129,7 @@ def _has_another_journal(session: Session, database: Database) -> bool:
 
 
 def _publication_problems(
-    session: Session, schema: ArchiveSchema, giver: Database, receiver: Database, moves: list[Move]
+    session: Session, schema: ArchiveSchema, giver: Database, receiver: Database, moves: list[PlannedMove]
 ) -> list[str]:
     shards = [each.part for each in moves if (each.giver, each.receiver) == (giver, receiver)]
     problems = []
@@ -148,7 +148,7 @@ def _tier_problems(session: Session) -> list[str]:
     return tiers.tier_problems(session, partitions) or tiers.foreign_folder_problems(session)
 
 
-def moving_problems(session: Session, moves: list[Move]) -> list[str]:
+def moving_problems(session: Session, moves: list[PlannedMove]) -> list[str]:
     """Lists all reasons to refuse these moves."""
     kinds = session.store.catalog.kinds
     problems = preflight.journal_problems(session) + preflight.archive_problems(

@@ -6,7 +6,7 @@ from typing import Any
 
 from archive_pipeline.archive.placement import JOURNAL
 from archive_pipeline.journal.executions import Mode, Status
-from archive_pipeline.operations.rebalance.plan import Move
+from archive_pipeline.operations.rebalance.plan import PlannedMove
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
 from archive_pipeline.reports.report import size
@@ -15,9 +15,9 @@ from archive_pipeline.settings.system import Key
 
 @dataclass(kw_only=True)
 class RebalanceOutcome(Outcome):
-    moves: list[Move] = field(default_factory=list)
+    moves: list[PlannedMove] = field(default_factory=list)
     drained: Database | None = None
-    moved: list[Move] = field(default_factory=list)
+    moved: list[PlannedMove] = field(default_factory=list)
 
     @property
     def revisions(self) -> int:
@@ -98,11 +98,11 @@ class RebalanceOutcome(Outcome):
             ],
         }
 
-    def _state(self, move: Move) -> str:
+    def _state(self, move: PlannedMove) -> str:
         return "moved" if move in self.moved else "left" if self.writes else "planned"
 
 
-def _summed(moves: list[Move]) -> str:
+def _summed(moves: list[PlannedMove]) -> str:
     shards = sum(each.part != JOURNAL for each in moves)
     revisions, total = sum(each.revisions for each in moves), sum(each.bytes for each in moves)
     journal = " and the journal" if shards < len(moves) else ""

@@ -12,7 +12,7 @@ from functools import partial
 from uuid import uuid4
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.archive.placement import State
+from archive_pipeline.archive.placement import MoveState
 from archive_pipeline.archive.transfer import Transfer
 from archive_pipeline.errors import Failure
 from archive_pipeline.gate.throttle import Throttle
@@ -26,12 +26,12 @@ from archive_pipeline.operations.rebalance.mirror import (
     edits_by_hand,
     shard_fingerprint,
 )
-from archive_pipeline.operations.rebalance.plan import Move
+from archive_pipeline.operations.rebalance.plan import PlannedMove
 from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, receiving, rival_failure
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.tiers.copies import clear_up, give_up_copy, patiently
+from archive_pipeline.tiers.copies import delete_void_copies, giving_way_to_locks, mark_copy_void
 
 _MOST_ROWS = 10_000
 # A round is not begun again sooner than this after another command's write.
@@ -56,10 +56,10 @@ class _TakenOver(Exception):
     """The copy has another token than ours."""
 
 
-class ShardMove:
+class ShardMover:
     """Carries out one shard's move, in as many attempts as other commands' writes make necessary."""
 
-    def __init__(self, throttle: Throttle, move: Move, show: Callable[[float], None]) -> None:
+    def __init__(self, throttle: Throttle, move: PlannedMove, show: Callable[[float], None]) -> None:
         self.move, self._throttle, self._show = move, throttle, show
         self._kinds = throttle.session.archive.kinds_in(move.schema)
         self._stages: list[tuple[str, str]] = [
@@ -81,7 +81,7 @@ class ShardMove:
         # A token serves one handover, so that a late step of an earlier one can't take this copy.
         self._token, copied = uuid4(), 0
         try:
-            current = throttle.run(partial(patiently, self._begin), writes_to=[move.receiver])
+            current = throttle.run(partial(giving_way_to_locks, self._begin), writes_to=[move.receiver])
             # An erasure on a host that does not list the receiver learns of it from the store.
             session.retry(session.identity.advance)
             while current.stage < len(self._stages):
@@ -89,8 +89,8 @@ class ShardMove:
             throttle.wait(copied)
             return self._counts_agree(current) and hand_over(throttle, move, self._token, self._make_ready)
         except CopyLost:
-            give_up_copy(throttle, move.schema, move.receiver, move.part)
-            clear_up(throttle, move.schema)
+            mark_copy_void(throttle, move.schema, move.receiver, move.part)
+            delete_void_copies(throttle, move.schema)
             return False
         except _TakenOver:
             # A failover of the receiver can undo our token. If it happens again, someone else is at work.
@@ -192,14 +192,14 @@ class ShardMove:
             if current.edits != self._edits(giver):
                 return False
             self._mirror(giver, receiver).finish()
-            transfer.set_state(State.READY, self._token)
+            transfer.set_state(MoveState.READY, self._token)
             transfer.commit()
         return True
 
     def _lock_copy(self, transfer: Transfer) -> _CopyProgress:
         """Locks the copy, checks that it is still ours, and returns its progress."""
         record = transfer.lock()
-        if not (record and record.progress and record.state in (State.COPYING, State.READY)):
+        if not (record and record.progress and record.state in (MoveState.COPYING, MoveState.READY)):
             raise CopyLost
         if record.token != self._token:
             raise _TakenOver

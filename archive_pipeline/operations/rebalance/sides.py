@@ -6,7 +6,7 @@ from functools import partial
 from uuid import UUID
 
 from archive_pipeline.archive.access import access_to, grant, set_owner
-from archive_pipeline.archive.placement import PartRecord, State, wait_for_users
+from archive_pipeline.archive.placement import MoveState, PartRecord, wait_for_users
 from archive_pipeline.archive.transfer import Transfer
 from archive_pipeline.errors import Failure
 from archive_pipeline.gate.throttle import Throttle
@@ -14,25 +14,25 @@ from archive_pipeline.gate.waits import wait_for_standbys, wait_while
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.migrations import tables_in
-from archive_pipeline.operations.rebalance.plan import Move
+from archive_pipeline.operations.rebalance.plan import PlannedMove
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import KEEPALIVES
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.publications import fail_on_any, new_table_problems
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.tiers.copies import patiently
+from archive_pipeline.tiers.copies import giving_way_to_locks
 
 
 class CopyLost(Exception):
     """The copy must be made anew, after an erasure, a failover, or an edit of the giver's columns or rows."""
 
 
-def rival_failure(move: Move) -> Failure:
+def rival_failure(move: PlannedMove) -> Failure:
     return Failure(f"Another rebalance is moving {move}. Run again when it has ended.")
 
 
 @contextmanager
-def receiving(move: Move, giver: Transaction, token: UUID) -> Iterator[tuple[Transfer, PartRecord]]:
+def receiving(move: PlannedMove, giver: Transaction, token: UUID) -> Iterator[tuple[Transfer, PartRecord]]:
     """Commits the state `copying` on the receiver, together with the tables that the block creates.
 
     Yields the transfer, and the receiver's record as it was before. Whoever may use a table on the giver may
@@ -49,9 +49,9 @@ def receiving(move: Move, giver: Transaction, token: UUID) -> Iterator[tuple[Tra
         record = transfer.lock()
         if not record or record.is_here or record.location.generation != location.generation:
             raise rival_failure(move)
-        if record.state is State.VOID:
+        if record.state is MoveState.VOID:
             raise CopyLost
-        transfer.set_state(State.COPYING, token)
+        transfer.set_state(MoveState.COPYING, token)
         yield transfer, record
         _share_access(giver, transaction, schema.name, before)
         transfer.commit()
@@ -70,7 +70,9 @@ def _share_access(giver: Transaction, receiver: Transaction, schema: str, before
     set_owner(receiver, owner, [Table(schema, name) for name in sorted(new)])
 
 
-def hand_over(throttle: Throttle, move: Move, token: UUID, make_ready: Callable[[Transaction], bool]) -> bool:
+def hand_over(
+    throttle: Throttle, move: PlannedMove, token: UUID, make_ready: Callable[[Transaction], bool]
+) -> bool:
     """Does the steps "ready" and "decide" of a move. Returns whether the receiver has the part.
 
     `make_ready` gets the giver's transaction, while no writer is at work. It commits the receiver's `ready`
@@ -90,14 +92,14 @@ def hand_over(throttle: Throttle, move: Move, token: UUID, make_ready: Callable[
             # An earlier attempt may have been committed, and its answer lost.
             is_ours = record and record.is_in_use and record.location.generation == location.generation
             if is_ours and make_ready(giver):
-                transfer.set_state(State.LEAVING, token, receiver)
+                transfer.set_state(MoveState.LEAVING, token, receiver)
                 transfer.commit()
 
     location = schema.locations[move.part]
     if move.receiver not in schema.marked:
         raise CopyLost
     receiver = schema.marked[move.receiver].node_id, move.receiver.node.address
-    throttle.run(partial(patiently, mark_as_leaving), writes_to=[move.giver, move.receiver])
+    throttle.run(partial(giving_way_to_locks, mark_as_leaving), writes_to=[move.giver, move.receiver])
     wait_while(
         partial(session.retry, partial(schema.settle, move.part)), session, throttle.observer, Wait.STANDBYS
     )

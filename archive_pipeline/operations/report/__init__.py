@@ -12,7 +12,12 @@ from typing import Annotated
 from pydantic import Field
 
 from archive_pipeline.journal.executions import Journal
-from archive_pipeline.journal.summaries import Work, known_relation_scopes, read_work, trimmed_until
+from archive_pipeline.journal.summaries import (
+    ExecutionCounts,
+    known_relation_scopes,
+    read_execution_counts,
+    trimmed_until,
+)
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.report.figures import MODES, UNKNOWN_SCOPE, Scope, WorkReport, WorkTotals
 from archive_pipeline.operations.report.uncounted import uncounted
@@ -44,7 +49,7 @@ def report(session: Session, options: ReportOptions) -> WorkReport:
             found.notes.append(f"{spelled(since)} is in the future.")
         everything, trimmed, missed, types = [], None, Counter[int](), {}
         if journal.exists():
-            everything, trimmed = read_work(journal, MODES), trimmed_until(journal)
+            everything, trimmed = read_execution_counts(journal, MODES), trimmed_until(journal)
             missed = uncounted(session.archive, everything, is_whole=trimmed is None)
             types = known_relation_scopes(journal)
     try:
@@ -64,17 +69,19 @@ def report(session: Session, options: ReportOptions) -> WorkReport:
     return found
 
 
-def _only_in(earlier: Journal, known: list[Work]) -> list[Work]:
+def _only_in(earlier: Journal, known: list[ExecutionCounts]) -> list[ExecutionCounts]:
     """Returns the earlier journal's executions that `known` lacks. Their ids are negated, to stay unique."""
     keys = {(each.execution_id, each.start_time) for each in known}
     return [
         replace(each, execution_id=-each.execution_id)
-        for each in read_work(earlier, MODES)
+        for each in read_execution_counts(earlier, MODES)
         if (each.execution_id, each.start_time) not in keys
     ]
 
 
-def _by_scope(work: Work, missed: int, registries: dict[str, str]) -> dict[Scope | None, WorkTotals]:
+def _by_scope(
+    work: ExecutionCounts, missed: int, registries: dict[str, str]
+) -> dict[Scope | None, WorkTotals]:
     """Splits an execution's totals by scope. A compaction's key is None, as all scopes share its tables."""
     if work.mode == "compact":
         return {None: WorkTotals(disk_returned_bytes=work.bytes)}
@@ -89,7 +96,9 @@ def _by_scope(work: Work, missed: int, registries: dict[str, str]) -> dict[Scope
     return found
 
 
-def _notes(chosen: list[Work], missed: int, since: datetime, trimmed: datetime | None) -> list[str]:
+def _notes(
+    chosen: list[ExecutionCounts], missed: int, since: datetime, trimmed: datetime | None
+) -> list[str]:
     """Returns the notes that say where the figures may be incomplete."""
     notes = []
     if old := sum(each.moved for each in chosen if not each.scopes):

@@ -9,14 +9,14 @@ from collections import Counter
 from archive_pipeline.archive.archive import Archive
 from archive_pipeline.archive.holdings import held_by_operation
 from archive_pipeline.journal.executions import Mode, Status
-from archive_pipeline.journal.summaries import Work, read_work
+from archive_pipeline.journal.summaries import ExecutionCounts, read_execution_counts
 from archive_pipeline.operations.report.figures import MODES
 
 # How each mode changes the number of archived revisions.
 _SIGNS = {Mode.ARCHIVE.value: 1, "restore": -1, "purge": -1, "expire": -1}
 
 
-def uncounted(archive: Archive, journalled: list[Work], *, is_whole: bool) -> Counter[int]:
+def uncounted(archive: Archive, journalled: list[ExecutionCounts], *, is_whole: bool) -> Counter[int]:
     """Returns their number by execution id. `is_whole` says that none was deleted from the journal."""
     found: Counter[int] = Counter()
     moving = [each for each in journalled if each.mode in _SIGNS]
@@ -44,7 +44,7 @@ def uncounted(archive: Archive, journalled: list[Work], *, is_whole: bool) -> Co
 
     # The rest goes to the likeliest execution, unless the journal has changed since we read it. Work that is
     # going on would explain the difference.
-    if surplus and is_whole and read_work(archive.journal, MODES) == journalled:
+    if surplus and is_whole and read_execution_counts(archive.journal, MODES) == journalled:
         for each in (adding if surplus > 0 else removing)[-1:]:
             found[each.execution_id] += abs(surplus)
     return found

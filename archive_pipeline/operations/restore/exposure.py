@@ -16,7 +16,7 @@ from archive_pipeline.store.lookup import OriginLocation
 from archive_pipeline.store.store import LiveShard, Store
 
 
-class Exposure:
+class WipeExposure:
     """Finds which of the restored revisions are on hold, and warns of their etalons."""
 
     def __init__(self, store: Store, *, holds_all: bool) -> None:

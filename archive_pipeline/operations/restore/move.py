@@ -2,7 +2,8 @@
 
 1. `MoveBack.put` inserts the rows and commits. Without `repair`, it inserts only those that live revisions
    cover in that same transaction, so no read changes.
-2. `Settling` tells when the wait is over. Other batches go on meanwhile, and after them we wait with no slot.
+2. `UnsettledBatches` tells when the wait is over. Other batches go on meanwhile, and after them we wait
+   with no slot.
 3. `MoveBack.finish` deletes the rows from the archive.
 
 A crash before 3 leaves the rows in both places. The next restore compares them, and goes on.
@@ -26,13 +27,13 @@ from uuid import UUID
 from archive_pipeline.archive.columns import OUR_COLUMNS
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition
 from archive_pipeline.errors import Failure
-from archive_pipeline.gate.locking import live_alone
-from archive_pipeline.gate.waits import blind_transactions, explaining_a_slow_commit
+from archive_pipeline.gate.locking import exclusive_live_transaction
+from archive_pipeline.gate.waits import explaining_a_slow_commit, transactions_with_older_snapshots
 from archive_pipeline.postgres.catalog import has_column, lock_columns
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure, DuplicateKey, Locked, Transient
 from archive_pipeline.postgres.libpq import relay
-from archive_pipeline.postgres.locks import Outlasting, Side, queue_for_shard
+from archive_pipeline.postgres.locks import OpenTransactionWait, Side, queue_for_shard
 from archive_pipeline.postgres.publications import fail_on_any, reinsert_problems
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import Transaction
@@ -44,14 +45,14 @@ from archive_pipeline.store.lookup import origins_on
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import copy_in, may_alter_rows, pin, versions
 from archive_pipeline.tiers.reader import FrozenPage
-from archive_pipeline.tiers.strays import compare
+from archive_pipeline.tiers.strays import compare_with_live
 from archive_pipeline.vistory import RevisionKey
 
 _BECAUSE = "it may be wiping or merging what we have restored, so the archive keeps its copies until it ends"
 
 
 @dataclass
-class Placed:
+class PutResult:
     """What `put` did with a batch. A row that is in no list was restored or erased by someone else."""
 
     # The rows that are now both live and archived.
@@ -111,9 +112,9 @@ class MoveBack:
         # How long the last attempt had live rows locked.
         self.live_seconds = 0.0
 
-    def pretend(self, rows: Sequence[ArchivedRow], frozen: FrozenPage | None) -> Placed:
+    def dry_run(self, rows: Sequence[ArchivedRow], frozen: FrozenPage | None) -> PutResult:
         """Returns what `put` would do with the rows, and writes nothing."""
-        placed = Placed()
+        placed = PutResult()
         if frozen:
             with self._live.reading(BY_INDEX) as live:
                 self._classify_rows(live, frozen, rows, placed)
@@ -124,7 +125,7 @@ class MoveBack:
                 self._classify_rows(live, archive, rows, placed)
         return placed
 
-    def put(self, rows: Sequence[ArchivedRow]) -> Placed:
+    def put(self, rows: Sequence[ArchivedRow]) -> PutResult:
         """Makes the rows live and commits that. They stay in the archive too, until `finish`."""
         self._inserting = set()
         try:
@@ -139,7 +140,7 @@ class MoveBack:
                     raise Transient(str(error)) from None
             raise
 
-    def finish(self, placed: Placed, at_home: Collection[UUID]) -> FinishResult:
+    def finish(self, placed: PutResult, at_home: Collection[UUID]) -> FinishResult:
         """Deletes from the archive the rows whose live copies have come through the wait unchanged.
 
         `at_home` are the origins that were on this shard, and nowhere else, after the wait.
@@ -170,10 +171,10 @@ class MoveBack:
             restarted,
         )
 
-    def _put(self, archive: OpenPartition, rows: Sequence[ArchivedRow]) -> Placed:
-        shard, placed = self.shard, Placed()
+    def _put(self, archive: OpenPartition, rows: Sequence[ArchivedRow]) -> PutResult:
+        shard, placed = self.shard, PutResult()
         rows, archive_epoch = self._intact(archive, rows, placed), server_epoch(archive.transaction)
-        with live_alone(self._store, shard, sum(row.sent_bytes for row in rows)) as live:
+        with exclusive_live_transaction(self._store, shard, sum(row.sent_bytes for row in rows)) as live:
             began = time.monotonic()
             try:
                 placed.server_epoch = server_epoch(live)
@@ -195,7 +196,7 @@ class MoveBack:
         return placed
 
     def _intact(
-        self, archive: OpenPartition, rows: Sequence[ArchivedRow], placed: Placed
+        self, archive: OpenPartition, rows: Sequence[ArchivedRow], placed: PutResult
     ) -> list[ArchivedRow]:
         """Returns the rows that are still archived and match their checksums. Notes the damaged ones."""
         source, keys = self.source, [row.key for row in rows]
@@ -215,12 +216,12 @@ class MoveBack:
         live: Transaction,
         archive: OpenPartition | FrozenPage,
         rows: Sequence[ArchivedRow],
-        placed: Placed,
+        placed: PutResult,
     ) -> set[RevisionKey]:
         """Sorts the rows into the lists of `placed`. Returns the keys that have an equal live row already."""
         here = origins_on(live, self.shard, {row.origin_id for row in rows})
         keys = [row.key for row in rows if row.origin_id in here]
-        same = compare(live, self.shard, archive, keys)
+        same = compare_with_live(live, self.shard, archive, keys)
         needed = set() if self._repair else uncovered(live, self.shard, archive.timeline_of(keys))
         for row in rows:
             if row.origin_id not in here:
@@ -252,7 +253,10 @@ class MoveBack:
             raise RowLocked(str(error)) from None
         if copied != len(rows):
             raise Transient(f"{source.database.node}: rows of {source.vistory} keep changing")
-        if may_alter_rows(live, shard) and sum(compare(live, shard, archive, keys).values()) < copied:
+        if (
+            may_alter_rows(live, shard)
+            and sum(compare_with_live(live, shard, archive, keys).values()) < copied
+        ):
             raise Failure(
                 f"A trigger on {shard.vistory} changes the revisions that we put back, so the batch was "
                 "rolled back. Disable it for the restore."
@@ -260,11 +264,11 @@ class MoveBack:
 
 
 @dataclass(frozen=True)
-class Arrival:
+class UnsettledBatch:
     """A batch that is live again, and waits to be deleted from the archive."""
 
     move: MoveBack
-    placed: Placed
+    placed: PutResult
     # How often we have tried its rows before.
     attempt: int
 
@@ -273,22 +277,22 @@ class Arrival:
 class _SharedWait:
     """Some batches, and the transactions and standbys that they wait for together."""
 
-    arrivals: list[Arrival]
-    transactions: Outlasting
+    arrivals: list[UnsettledBatch]
+    transactions: OpenTransactionWait
     commits: list[Commit]
 
 
-class Settling:
+class UnsettledBatches:
     """Tracks the wait of the batches that are in both places. All that arrive during one share the next."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._wait: _SharedWait | None = None
-        self._next: list[Arrival] = []
+        self._next: list[UnsettledBatch] = []
         # The rows that we have made live, and not yet deleted from the archive.
         self.revisions = 0
 
-    def add(self, arrival: Arrival) -> None:
+    def add(self, arrival: UnsettledBatch) -> None:
         self._next.append(arrival)
         self.revisions += len(arrival.placed.live)
 
@@ -305,7 +309,7 @@ class Settling:
             wait.commits.pop()
         return None
 
-    def settled(self) -> list[Arrival]:
+    def settled(self) -> list[UnsettledBatch]:
         """Takes out the batches whose wait is over. `reason_to_wait` must have just returned None."""
         wait, self._wait = self._wait, None
         return wait.arrivals if wait else []
@@ -314,6 +318,8 @@ class Settling:
         store, arrivals = self._session.store, self._next
         receivers = {store.database(each.move.shard) for each in arrivals if not each.placed.on_one_server}
         commits = [self._session.standbys.commits_so_far(database) for database in receivers]
-        transactions = blind_transactions(store, {each.move.shard.kind for each in arrivals}, _BECAUSE)
+        transactions = transactions_with_older_snapshots(
+            store, {each.move.shard.kind for each in arrivals}, _BECAUSE
+        )
         self._next = []
         return _SharedWait(arrivals, transactions, commits)

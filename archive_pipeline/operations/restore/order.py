@@ -15,7 +15,7 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Ro
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.restore.plan import PartitionToRestore
 from archive_pipeline.spill import Records, Spill
-from archive_pipeline.tiers.heap_order import GROUP_ROWS, SORTED_KEY, HeapListing, Rounds, id_prefixes
+from archive_pipeline.tiers.heap_order import GROUP_ROWS, SORTED_KEY, HeapListing, HeapOrderQueue, id_prefixes
 from archive_pipeline.timeline.tangles import enclosed
 from archive_pipeline.vistory import RevisionKey, as_revisions
 
@@ -81,7 +81,7 @@ def _by_heap(
     listing: HeapListing, given: Spill, finish: Callable[[], None], *, dry_run: bool
 ) -> Generator[Page]:
     """Yields the listing's chosen rows in heap order, and adds their keys to `given`."""
-    with Rounds(listing) as rounds:
+    with HeapOrderQueue(listing) as rounds:
         for records in listing.by_origin():
             if len(chosen := records[records["chosen"]]):
                 revisions = as_revisions(chosen)

@@ -19,16 +19,22 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Ro
 from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.gate.waits import wait_for_merges, wait_while
 from archive_pipeline.journal.waiting import Wait
-from archive_pipeline.operations.restore.move import Arrival, MoveBack, Placed, RowLocked, Settling
+from archive_pipeline.operations.restore.move import (
+    MoveBack,
+    PutResult,
+    RowLocked,
+    UnsettledBatch,
+    UnsettledBatches,
+)
 from archive_pipeline.operations.restore.options import RestoreOptions
 from archive_pipeline.operations.restore.order import PAGE_ROWS, Page
 from archive_pipeline.operations.restore.report import RestoreResults
 from archive_pipeline.postgres.errors import DuplicateKey
-from archive_pipeline.postgres.locks import Outlasting
+from archive_pipeline.postgres.locks import OpenTransactionWait
 from archive_pipeline.store.lookup import OriginLocations, find_origins, writers
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.tiers.reader import FrozenPage, PartitionReader
-from archive_pipeline.tiers.strays import sweep
+from archive_pipeline.tiers.strays import delete_strays
 
 # Past this many revisions in both places, no more are put back until a wait has ended. It bounds the memory.
 MOST_UNSETTLED = 150_000
@@ -71,7 +77,7 @@ class PageWorker:
         self._tasks: deque[_Task] = deque()
         # These tasks share one wait for merges. An origin that is still nowhere after it counts as wiped.
         self._without_origin: deque[_Task] = deque()
-        self.settling = Settling(self._session)
+        self.settling = UnsettledBatches(self._session)
 
     def restore(self, page: Page) -> None:
         """Begins to restore a page. Some of its rows may still be in both places until `finish`."""
@@ -159,7 +165,7 @@ class PageWorker:
 
     def _let_writers_finish(self, source: ArchivePartition) -> None:
         store, give_up_at = self._session.store, time.monotonic() + _MOST_SECONDS_BETWEEN_ATTEMPTS
-        in_flight = Outlasting("", writers(store, store.catalog.shards[source.kind]))
+        in_flight = OpenTransactionWait("", writers(store, store.catalog.shards[source.kind]))
         while in_flight.reason_to_wait() and time.monotonic() < give_up_at:
             self._session.stop.sleep(0.02)
 
@@ -173,7 +179,7 @@ class PageWorker:
         scattered, after = RowFilter({id for ids in found.strays.values() for id in ids}), None
         with source.writing_alone() as archived:
             while keys := [row.key for row in archived.page(source.columns, scattered, after, PAGE_ROWS)]:
-                self._results.strays += sweep(self._session.store, archived, keys, found.strays)
+                self._results.strays += delete_strays(self._session.store, archived, keys, found.strays)
                 after = keys[-1]
         return look()
 
@@ -205,7 +211,7 @@ class PageWorker:
             if self._dry_run:
                 results.moved(source, placed.live)
             elif placed.live:
-                self.settling.add(Arrival(move, placed, task.attempt))
+                self.settling.add(UnsettledBatch(move, placed, task.attempt))
                 if session.retry(self.settling.reason_to_wait) is None:
                     self._finish_settled(permit)
         self._again(task, left, _Setback.MOVING)
@@ -217,7 +223,7 @@ class PageWorker:
 
     def _batch(
         self, move: MoveBack, rows: list[ArchivedRow], frozen: FrozenPage | None
-    ) -> tuple[Placed, list[list[ArchivedRow]]]:
+    ) -> tuple[PutResult, list[list[ArchivedRow]]]:
         """Puts one batch of the rows back. Returns its result, and the groups of rows that are left.
 
         A batch that fails because of one row is halved until that row is alone.
@@ -225,18 +231,18 @@ class PageWorker:
         size = self._batch_size(rows)
         batch, rest = rows[:size], rows[size:]
         if self._dry_run:
-            return move.pretend(batch, frozen), [rest]
+            return move.dry_run(batch, frozen), [rest]
         try:
             return move.put(batch), [rest]
         except RowLocked:
             if len({row.origin_id for row in batch}) == 1:
-                return Placed(locked=batch), [rest]
+                return PutResult(locked=batch), [rest]
         except DuplicateKey:
             if size == 1:
-                return Placed(conflicts=batch), [rest]
+                return PutResult(conflicts=batch), [rest]
         finally:
             self._throttle.batch_size.took(size, move.live_seconds)
-        return Placed(), [batch[: size // 2], batch[size // 2 :], rest]
+        return PutResult(), [batch[: size // 2], batch[size // 2 :], rest]
 
     def _batch_size(self, rows: list[ArchivedRow]) -> int:
         size = self._throttle.batch_size

@@ -14,7 +14,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.restore.options import RestoreOptions
 from archive_pipeline.operations.restore.sources import rows_of
 from archive_pipeline.postgres.catalog import privilege_problems
-from archive_pipeline.selection.holds import new_holds
+from archive_pipeline.selection.holds import build_holds
 from archive_pipeline.selection.scopes import (
     select,
     unknown_etalons,
@@ -88,7 +88,7 @@ def plan_restore(session: Session, options: RestoreOptions) -> RestorePlan:
         if not (selected := partition.number in _numbers(session, options)) or operations
     ]
     return RestorePlan(
-        partitions, scopes, notes, new_holds(session, options.etalon_ids) if options.hold else [], rest
+        partitions, scopes, notes, build_holds(session, options.etalon_ids) if options.hold else [], rest
     )
 
 

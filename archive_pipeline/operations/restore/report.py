@@ -9,7 +9,7 @@ import numpy as np
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
 from archive_pipeline.journal.executions import Status
-from archive_pipeline.operations.restore.exposure import Exposure
+from archive_pipeline.operations.restore.exposure import WipeExposure
 from archive_pipeline.reports.report import (
     DAMAGED_REMEDY,
     MOST_NAMED,
@@ -45,7 +45,7 @@ class _CountWithKeys:
 class RestoreResults:
     """What became of each revision. A row counts under the archive partition that it was found in."""
 
-    def __init__(self, relation_scopes: Mapping[str, str | None], exposure: Exposure) -> None:
+    def __init__(self, relation_scopes: Mapping[str, str | None], exposure: WipeExposure) -> None:
         self.exposure = exposure
         self.counts = Counts(relation_scopes)
         self.wiped = self.unapproved = self.strays = self.beyond_selection = self.held_etalons = 0

@@ -13,7 +13,7 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Ro
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.progress import forget_progress
-from archive_pipeline.operations.restore.exposure import Exposure
+from archive_pipeline.operations.restore.exposure import WipeExposure
 from archive_pipeline.operations.restore.options import RestoreOptions
 from archive_pipeline.operations.restore.order import Page, by_key, in_best_order
 from archive_pipeline.operations.restore.pages import PageWorker
@@ -21,7 +21,7 @@ from archive_pipeline.operations.restore.plan import PartitionToRestore, Restore
 from archive_pipeline.operations.restore.report import RestoreResults
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure
-from archive_pipeline.selection.holds import live_holds, place_holds, record_holds
+from archive_pipeline.selection.holds import build_live_holds, place_holds, record_holds
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.store.hidden import incomplete_enrichments
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins, timelines
@@ -48,7 +48,7 @@ class Restoration:
         # What we have thawed in this round.
         self._thawed: list[tuple[PartitionToRestore, Thawed]] = []
         self.results = RestoreResults(
-            plan.relation_scopes, Exposure(self._session.store, holds_all=options.hold)
+            plan.relation_scopes, WipeExposure(self._session.store, holds_all=options.hold)
         )
         self.worker = PageWorker(throttle, options, self.results, self._hold)
 
@@ -152,7 +152,7 @@ class Restoration:
     def _hold(self, etalon_ids: Collection[UUID]) -> None:
         """Puts etalons on hold. The shard's lock waits for the batches in flight before any row moves."""
         if self._options.hold and self._execution.id is not None:
-            holds = self._session.retry(partial(live_holds, self._session, list(etalon_ids)))
+            holds = self._session.retry(partial(build_live_holds, self._session, list(etalon_ids)))
             self.results.held_etalons += record_holds(self._session, holds, self._launch, self._plan.notes)
 
 

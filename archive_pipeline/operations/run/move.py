@@ -28,7 +28,7 @@ from numpy.typing import NDArray
 from archive_pipeline.archive.layouts import in_layout_order, layout_id
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.archive.version import WriteWatch
-from archive_pipeline.gate.locking import yielding_to_the_platform
+from archive_pipeline.gate.locking import row_lock_timeouts
 from archive_pipeline.gate.waits import explaining_a_slow_commit
 from archive_pipeline.operations.run.classify import BatchOutcome, classify_origins, classify_rows, no_rows
 from archive_pipeline.operations.run.copy_rows import CopyRowRewriter
@@ -211,7 +211,7 @@ class BatchMover:
 
     def _lock_live(self, transactions: ExitStack, batch: Leaving) -> Transaction:
         """Step 2."""
-        settings = yielding_to_the_platform(int(batch.sent_bytes.sum()))
+        settings = row_lock_timeouts(int(batch.sent_bytes.sum()))
         live = transactions.enter_context(self._store.database(self._shard).writing(settings))
         lock_shard(live, Side.LIVE, self._shard.kind, self._shard.number)
         lock_attempt(live, self._attempt_key)

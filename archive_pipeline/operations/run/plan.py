@@ -31,7 +31,7 @@ from archive_pipeline.journal.progress import (
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure, NeverReached, retry
-from archive_pipeline.selection.holds import merge_recording_problems, remember_merges
+from archive_pipeline.selection.holds import merge_recording_problems, record_merges
 from archive_pipeline.selection.scopes import Partitions, Selection, classification_notes, rule_of, select
 from archive_pipeline.session.deadline import Deadline, deadline_of
 from archive_pipeline.session.execution import new_operation_id
@@ -51,7 +51,7 @@ SWITCHOVER_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Operation:
+class ArchiveOperation:
     """What all the passes of an operation share."""
 
     operation_id: str
@@ -71,7 +71,7 @@ class Operation:
 class Pass:
     """The work on one kind and one shard."""
 
-    operation: Operation
+    operation: ArchiveOperation
     shard: LiveShard
     # The names of the etalons to take, or None for all.
     names: tuple[str, ...] | None
@@ -89,7 +89,7 @@ class Pass:
 
 @dataclass(frozen=True)
 class ArchivePlan:
-    operation: Operation
+    operation: ArchiveOperation
     passes: tuple[Pass, ...]
     notes: tuple[str, ...]
     # Set when the operation began outside its window, or never got past a pause, and so has no passes.
@@ -172,7 +172,7 @@ def start_operation(
     )
     with execution.closing_on_error():
         now = session.retry(session.now)
-        operation = Operation(
+        operation = ArchiveOperation(
             operation_id=execution.operation_id,
             execution_id=execution.id,
             mode=mode,
@@ -199,7 +199,7 @@ def start_operation(
                 )
             ):
                 observer.notice(line)
-            session.retry(lambda: remember_merges(session))
+            session.retry(lambda: record_merges(session))
         _complete_empty_passes(session, execution.id, measures)
         passes = _passes(operation, selection, measures, points)
         return ArchivePlan(operation, passes, tuple(notes), resumed=bool(points))
@@ -223,7 +223,7 @@ def _outlasted_by_pause(
     session: Session, parameters: ResolvedParameters, launch: Launch, mode: Mode, deadline: Deadline
 ) -> ArchivePlan:
     """Journals an operation whose time was up before it could begin, and returns its empty plan."""
-    operation = Operation(
+    operation = ArchiveOperation(
         operation_id=parameters.operation_id or new_operation_id(),
         execution_id=None,
         mode=mode,
@@ -322,7 +322,7 @@ def _complete_empty_passes(
 
 
 def _passes(
-    operation: Operation,
+    operation: ArchiveOperation,
     selection: Selection,
     measures: dict[LiveShard, _ShardExtent],
     points: dict[LiveShard, ResumePoint],

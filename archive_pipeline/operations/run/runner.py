@@ -21,7 +21,7 @@ from archive_pipeline.operations.run.blocks import PartSize
 from archive_pipeline.operations.run.incremental import ONLY_CHANGES
 from archive_pipeline.operations.run.keep_days import keep_days_notes
 from archive_pipeline.operations.run.pass_queue import PassQueue
-from archive_pipeline.operations.run.plan import ArchivePlan, Operation, Pass, addresses_of
+from archive_pipeline.operations.run.plan import ArchiveOperation, ArchivePlan, Pass, addresses_of
 from archive_pipeline.operations.run.progress import initial_row
 from archive_pipeline.reports.report import (
     Counts,
@@ -181,11 +181,11 @@ class PassRunner:
             partition = session.retry(partial(session.archive.partition, shard.kind, shard.number))
             databases.append(partition.database)
         own = self._node_throttles[shard.node]
-        own.turn_to(databases, observer)
+        own.pace_by(databases, observer)
         return own
 
     @contextmanager
-    def _closing_on_error(self, operation: Operation) -> Iterator[None]:
+    def _closing_on_error(self, operation: ArchiveOperation) -> Iterator[None]:
         """On any error, stops every pass, waits for them, and only then closes the execution."""
         execution = self._execution(operation)
         try:
@@ -210,7 +210,7 @@ class PassRunner:
         reason = self._session.stop.reason
         return min(outcomes, key=lambda outcome: (_WORST_FIRST.index(outcome[0]), outcome[1] != reason))
 
-    def _execution(self, operation: Operation) -> Execution:
+    def _execution(self, operation: ArchiveOperation) -> Execution:
         return self._session.join_execution(operation.operation_id, operation.execution_id)
 
     def _take_turn(self, work: Pass, observer: Observer) -> None:
@@ -218,7 +218,7 @@ class PassRunner:
         if work.operation.execution_id is not None:
             take_turn(self._session, work.operation.execution_id, initial_row(work), observer)
 
-    def _confirm_addresses(self, operation: Operation) -> None:
+    def _confirm_addresses(self, operation: ArchiveOperation) -> None:
         settings = self._session.settings
         if addresses_of(settings) != operation.addresses:
             raise Failure(
@@ -226,7 +226,7 @@ class PassRunner:
                 "Give every host the same file, and run again."
             )
 
-    def _open_queue(self, operation: Operation, observer: Observer) -> PassQueue:
+    def _open_queue(self, operation: ArchiveOperation, observer: Observer) -> PassQueue:
         """Does what this process must do once before its first pass, and returns the queue of passes."""
         throttle = Throttle(self._session, operation.parameters, observer, operation.execution_id)
         if operation.deadline:

@@ -195,7 +195,7 @@ class Verdicts:
     def _nobody_wrote(self, then: ChangeBaseline, now: ChangeBaseline) -> bool:
         """Returns whether only our journal was written on the server, so that no search is needed."""
         journal = self._throttle.session.archive.journal
-        return now.follows(then.history, then.xid) and journal.alone_wrote(
+        return now.follows(then.history, then.xid) and journal.wrote_all_of(
             self.server_epoch, range(then.xid, now.next_xid)
         )
 

@@ -18,7 +18,7 @@ from archive_pipeline.journal.executions import (
     Status,
 )
 from archive_pipeline.journal.summaries import read_running
-from archive_pipeline.journal.verifications import Standing, read_standings
+from archive_pipeline.journal.verifications import VerificationState, read_verification_states
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.selection.scopes import unknown_shards
@@ -111,24 +111,24 @@ class Rounds:
 class Assurance:
     """What `verify` last learnt of each partition of the archive."""
 
-    standings: list[Standing]
+    standings: list[VerificationState]
     # By the journal's clock.
     now: datetime
 
     @property
-    def faulty(self) -> list[Standing]:
+    def faulty(self) -> list[VerificationState]:
         return [each for each in self.standings if each.faults]
 
     @property
-    def never_verified(self) -> list[Standing]:
+    def never_verified(self) -> list[VerificationState]:
         return [each for each in self.standings if not (each.faults or each.verified_at)]
 
     @property
-    def too_large(self) -> list[Standing]:
+    def too_large(self) -> list[VerificationState]:
         return [each for each in self.standings if each.needs_over_seconds]
 
     @property
-    def oldest(self) -> tuple[Standing, datetime] | None:
+    def oldest(self) -> tuple[VerificationState, datetime] | None:
         """Among those that are verified and have had no fault since."""
         sound = [(each, each.verified_at) for each in self.standings if each.verified_at and not each.faults]
         return min(sound, key=lambda pair: pair[1], default=None)
@@ -148,13 +148,13 @@ def read_assurance(session: Session, shards: Collection[int] | None = None) -> A
     """It does not ask the live store. A partition that was dropped since its last verification counts too."""
     archive, journal = session.archive, session.archive.journal
     with before_any_write():
-        known = read_standings(journal)
+        known = read_verification_states(journal)
         places = set(known)
         for kind in Kind if session.settings.archive_nodes else ():
             for table in archive.tables(kind):
                 places |= {(kind, partition.number) for partition in table.partitions()}
         standings = [
-            known.get((kind, shard), Standing(kind, shard))
+            known.get((kind, shard), VerificationState(kind, shard))
             for kind, shard in sorted(places, key=lambda place: (list(Kind).index(place[0]), place[1]))
             if shards is None or shard in shards
         ]

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from archive_pipeline.archive.holdings import Holdings, Tier
 from archive_pipeline.execution.operations_file import NamedOperation
 from archive_pipeline.journal.executions import Mode
-from archive_pipeline.journal.summaries import Outcomes, Running
+from archive_pipeline.journal.summaries import OperationResults, RunningExecution
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import Assurance
@@ -59,7 +59,7 @@ def _metrics(found: Overview) -> Iterator[Metric]:
         yield from _verification(found.assurance)
 
 
-def _executions(running: list[Running]) -> Iterator[Metric]:
+def _executions(running: list[RunningExecution]) -> Iterator[Metric]:
     modes = Counter(each.mode for each in running)
     yield _labelled(
         "executions_running",
@@ -80,7 +80,7 @@ def _operations(operations: list[NamedOperation], activity: Activity) -> Iterato
     labels, running = ["operation", "mode"], {each.operation_name for each in activity.running}
     # A dry run is not journalled, so it would seem never to succeed.
     named = {(each.name, each.job): each for each in operations if not each.parameters.dry_run}
-    outcomes = {key: activity.outcomes.get(key, Outcomes()) for key in named}
+    outcomes = {key: activity.outcomes.get(key, OperationResults()) for key in named}
     yield _labelled(
         "operation_last_success_timestamp_seconds",
         "When the named operation last completed. 0 if it never did.",

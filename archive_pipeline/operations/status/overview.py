@@ -12,9 +12,14 @@ from archive_pipeline.archive.holdings import Holdings, read_holdings
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.execution.operations_file import NamedOperation, load_operations
 from archive_pipeline.gate.pause import current_pause
-from archive_pipeline.journal.summaries import Outcomes, Running, read_outcomes, read_running
+from archive_pipeline.journal.summaries import (
+    OperationResults,
+    RunningExecution,
+    read_operation_results,
+    read_running,
+)
 from archive_pipeline.operations.status import Assurance, read_assurance
-from archive_pipeline.session.hold_copies import Gaps
+from archive_pipeline.session.hold_copies import HoldGaps
 from archive_pipeline.session.session import Session
 from archive_pipeline.store import holds
 from archive_pipeline.store.pause_record import Pause
@@ -36,9 +41,9 @@ class Section(StrEnum):
 class Activity:
     """What the journal says of the running executions, and of each named operation's last ones."""
 
-    running: list[Running]
+    running: list[RunningExecution]
     # By the operation's name and its job.
-    outcomes: dict[tuple[str, str], Outcomes]
+    outcomes: dict[tuple[str, str], OperationResults]
 
 
 @dataclass
@@ -82,7 +87,7 @@ def read_overview(session: Session) -> Overview:
     return found
 
 
-def _count_holds(session: Session, gaps: Gaps | None = None) -> int:
+def _count_holds(session: Session, gaps: HoldGaps | None = None) -> int:
     """Counts the holds in the live store and, with `gaps`, also those that only the archive has."""
     missing = list(gaps.in_live) if gaps else []
     with session.store.home.reading() as home:
@@ -92,4 +97,8 @@ def _count_holds(session: Session, gaps: Gaps | None = None) -> int:
 def _activity(session: Session) -> Activity:
     session.refuse_a_foreign_journal()
     journal = session.archive.journal
-    return Activity(read_running(journal), read_outcomes(journal)) if journal.exists() else Activity([], {})
+    return (
+        Activity(read_running(journal), read_operation_results(journal))
+        if journal.exists()
+        else Activity([], {})
+    )

@@ -124,7 +124,7 @@ class Inspection:
         store = self._throttle.session.store
         if shard := store.catalog.numbered(self._partition.kind, self._partition.number):
             pieces = ShardPieces(store.database(shard), shard)
-            if (screen := Screen(self._throttle, pieces, archived, self._most_rows)).pays():
+            if (screen := Screen(self._throttle, pieces, archived, self._most_rows)).is_scan_cheaper():
                 yield from screen.suspects(progress)
                 return
         done = 0

@@ -6,18 +6,25 @@ from functools import partial
 
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.execution.optional_journal import not_journalled
-from archive_pipeline.journal.verifications import Standing, read_standings, record_examination, set_verified
+from archive_pipeline.journal.verifications import (
+    VerificationState,
+    read_verification_states,
+    record_examination,
+    set_verified,
+)
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.session.session import Session
 
 
-def standings_of(session: Session, partitions: Sequence[ArchivePartition]) -> list[Standing]:
+def standings_of(session: Session, partitions: Sequence[ArchivePartition]) -> list[VerificationState]:
     """Reads the partitions' standings. For a user who may not read the journal, all are never verified."""
     known = {}
     with suppress(DatabaseFailure):
-        known = session.retry(partial(read_standings, session.archive.journal))
-    return [known.get((each.kind, each.number), Standing(each.kind, each.number)) for each in partitions]
+        known = session.retry(partial(read_verification_states, session.archive.journal))
+    return [
+        known.get((each.kind, each.number), VerificationState(each.kind, each.number)) for each in partitions
+    ]
 
 
 class StandingsWriter:
@@ -26,7 +33,7 @@ class StandingsWriter:
     def __init__(self, session: Session, execution: Execution, notes: list[str]) -> None:
         self._session, self._execution_id, self._notes = session, execution.id, notes
 
-    def record(self, found: Standing, *, whole: bool) -> None:
+    def record(self, found: VerificationState, *, whole: bool) -> None:
         self._write(partial(record_examination, found=found, whole=whole))
 
     def count(self, partitions: int, revisions: int) -> None:

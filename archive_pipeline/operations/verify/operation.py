@@ -14,7 +14,7 @@ from archive_pipeline.checks.preflight import Inventory, take_inventory
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.execution.operation import Effect, Operation
 from archive_pipeline.journal.executions import Mode
-from archive_pipeline.journal.verifications import Standing
+from archive_pipeline.journal.verifications import VerificationState
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.verify.findings import Fault
 from archive_pipeline.operations.verify.inspection import Inspection
@@ -111,7 +111,7 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
     def _seconds_allowed(self) -> float:
         return (self.deadline.at - self.started).total_seconds() if self.deadline else float("inf")
 
-    def _waiting_since(self, standing: Standing) -> float:
+    def _waiting_since(self, standing: VerificationState) -> float:
         """Returns the time from which the partition has been waiting for its turn.
 
         A partition that has faults, or that needs more time than we have, stays unverified however often we
@@ -154,9 +154,9 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
         writer.record(replace(found, faults=findings.faults.total() - before.faults.total()), whole=True)
         writer.count(outcome.partitions_done, findings.revisions.total())
 
-    def _new_standing(self, partition: ArchivePartition) -> Standing:
+    def _new_standing(self, partition: ArchivePartition) -> VerificationState:
         now = self.session.retry(self.session.archive.journal.clock.now)
-        return Standing(partition.kind, partition.number, now)
+        return VerificationState(partition.kind, partition.number, now)
 
 
 def _dropped(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.journal.executions import Status
-from archive_pipeline.journal.verifications import Standing, listed
+from archive_pipeline.journal.verifications import VerificationState, name_partitions
 from archive_pipeline.operations.verify.findings import Findings
 from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
 
@@ -14,7 +14,7 @@ from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
 class QueuedPartition(NamedTuple):
     partition: ArchivePartition
     revisions: int
-    standing: Standing
+    standing: VerificationState
 
 
 @dataclass(kw_only=True)
@@ -89,13 +89,14 @@ class VerifyOutcome(Outcome):
         left, notes = [each.standing for each in self.queue], []
         if faulty := [each for each in left if each.faults]:
             notes.append(
-                f"An earlier verification found faults in {listed(faulty)}, and this one did not finish "
-                "there. They count until one does."
+                f"An earlier verification found faults in {name_partitions(faulty)}, and this one did not "
+                "finish there. They count until one does."
             )
         if large := [each for each in left if each.needs_over_seconds]:
             notes.append(
-                f"A whole verification was too short even for {listed(large)}. Such a partition stays "
-                "unverified, and the others are verified first. " + Advice.VERIFY_SHARD.format(large[0].shard)
+                f"A whole verification was too short even for {name_partitions(large)}. Such a partition "
+                "stays unverified, and the others are verified first. "
+                + Advice.VERIFY_SHARD.format(large[0].shard)
             )
         return notes
 

@@ -49,7 +49,7 @@ class Screen:
     def __init__(self, throttle: Throttle, shard: ShardPieces, archived: SpillById, most_rows: int) -> None:
         self._throttle, self._shard, self._archived, self._most_rows = throttle, shard, archived, most_rows
 
-    def pays(self) -> bool:
+    def is_scan_cheaper(self) -> bool:
         """Tells, from a sample, whether lookups by index would visit more heap pages than a scan."""
         throttle, archived = self._throttle, self._archived
         if len(archived) <= SAMPLE_ROWS:

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from archive_pipeline.archive.placement import JOURNAL, State, read_parts
+from archive_pipeline.archive.placement import JOURNAL, MoveState, read_parts
 from archive_pipeline.checks.preflight import take_inventory
 from archive_pipeline.errors import Refusal
 from archive_pipeline.fault_points import FaultPoint
@@ -24,11 +24,11 @@ pytestmark = pytest.mark.slow
 
 # Each step is named by the state that its commit leaves. With None the receiver has taken the part.
 STEPS = {
-    "copying": State.COPYING,
-    "ready": State.READY,
-    "leaving": State.LEAVING,
+    "copying": MoveState.COPYING,
+    "ready": MoveState.READY,
+    "leaving": MoveState.LEAVING,
     "taken": None,
-    "void": State.VOID,
+    "void": MoveState.VOID,
 }
 # A command that runs within one of rebalance's steps needs a slot of its own.
 TWO_THREADS = {"data.threads": 2, "data.threads.cluster": 2}
