@@ -14,7 +14,7 @@ from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 
 # After an outage of the journal, a process that is alive needs a moment for its next heartbeat.
-_NEXT_BEAT_WITHIN_SECONDS = 3
+NEXT_BEAT_WITHIN_SECONDS = 3
 
 
 def take_turn(session: Session, execution_id: int, beginning: PassProgress, observer: Observer) -> None:
@@ -27,7 +27,7 @@ def take_turn(session: Session, execution_id: int, beginning: PassProgress, obse
         if (rival := begin_pass(journal, execution_id, beginning)) is None:
             return None
         silent_since = (silent_since or time.monotonic()) if rival.is_silent else None
-        if silent_since and time.monotonic() >= silent_since + _NEXT_BEAT_WITHIN_SECONDS:
+        if silent_since and time.monotonic() >= silent_since + NEXT_BEAT_WITHIN_SECONDS:
             # If it is only stuck, it learns from its row that it must stop.
             journal.fail_abandoned()
         return (

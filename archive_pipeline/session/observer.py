@@ -13,7 +13,7 @@ from archive_pipeline.reports.outcome import TextTable
 
 # How often a long wait is explained again.
 REMIND_EVERY_SECONDS = 60
-_FIRST_LINE_AFTER_SECONDS = 1
+FIRST_LINE_AFTER_SECONDS = 1
 _LINE_EVERY_SECONDS = 10
 
 
@@ -36,7 +36,7 @@ class LoggingObserver(Observer):
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
         self._first: tuple[float, float] | None = None
-        self._next_line_at = time.monotonic() + _FIRST_LINE_AFTER_SECONDS
+        self._next_line_at = time.monotonic() + FIRST_LINE_AFTER_SECONDS
 
     def progress(self, fraction: float, activity: str) -> None:
         now = time.monotonic()
@@ -92,7 +92,7 @@ class OutageLog:
 
     def __call__(self, error: Transient, failing_for: float) -> None:
         at_once, now = isinstance(error, NotPrimary), time.monotonic()
-        if (at_once or failing_for >= _FIRST_LINE_AFTER_SECONDS) and now >= self._remind_at[at_once]:
+        if (at_once or failing_for >= FIRST_LINE_AFTER_SECONDS) and now >= self._remind_at[at_once]:
             self._remind_at[at_once] = now + REMIND_EVERY_SECONDS
             self._observer.notice(f"Waiting: {str(error).rstrip('.')}. We try again.")
 

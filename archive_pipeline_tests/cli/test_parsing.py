@@ -7,7 +7,6 @@ from archive_pipeline.cli.app import app
 from archive_pipeline_tests.docs.reference import commands
 
 NEEDED = {
-    "report": ["--since", "2026-01-01"],
     "init": ["here"],
     "history": ["id"],
     "hold add": ["id"],
@@ -30,7 +29,7 @@ def test_every_command_ends_with_the_two_flags_and_explains_the_others(name, com
         (["purge", "--yes", "--reason", "--etalon=1"], "--reason needs a value"),
         (["hold", "add", "id", "--reason", " "], "readable text"),
         (["hold", "add", "id", "--reason", "\udce0\udcf3"], "readable text"),
-        (["report"], "--since"),
+        (["init"], "DIR"),
         (["run", "--dryrun"], "--dry-run"),
         (["status", "--max-age-hours", "soon"], "--max-age-hours"),
     ],

@@ -99,7 +99,7 @@ def test_of_two_launches_with_one_confirmation_only_the_first_has_it(located, in
 
 
 def test_a_confirmation_that_lay_unused_expires(located, instance, monkeypatch):
-    monkeypatch.setattr(confirmation, "_GOOD_FOR_SECONDS", 0)
+    monkeypatch.setattr(confirmation, "GOOD_FOR_SECONDS", 0)
     assert_rejected(instance, execute(SWITCH, instance, confirmed(SWITCH, instance, ON)).run_id)
     assert not truncate_is_on(located)
 

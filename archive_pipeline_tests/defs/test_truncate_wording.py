@@ -33,7 +33,7 @@ def everything_said(instance, run_id):
 
 @pytest.mark.slow
 def test_a_dry_run_and_then_a_run_in_dagster(truncating, instance, monkeypatch):
-    monkeypatch.setattr(observer, "_FIRST_LINE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(observer, "FIRST_LINE_AFTER_SECONDS", 0)
     config, before = ONE_PASS | {"vacuum": True}, len(truncating.live_rows())
     dry = everything_said(instance, execute("archive_revisions", instance, config | {"dry_run": True}).run_id)
     run_id = execute("archive_revisions", instance, config).run_id

@@ -199,7 +199,7 @@ def test_a_dropped_table_and_an_error_leave_nothing_looking_verified(store):
 def test_outside_its_window_it_verifies_nothing_and_says_so(store):
     opens = datetime.now(UTC) + timedelta(hours=2)
     report = verify(store, window=f"{opens:%H:%M}-{opens + timedelta(hours=1):%H:%M} UTC")
-    assert report.headline.startswith("Nothing was verified. It is outside the window")
+    assert "(verify): STOPPED. Nothing was verified. It is outside the window" in report.headline
     assert report.as_json()["status"] == journal(store)[-1]["status"] == "STOPPED"
     assert len(assurance(store).never_verified) == 4
 

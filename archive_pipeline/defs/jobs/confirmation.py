@@ -16,7 +16,7 @@ from archive_pipeline.settings.model import OptionField
 CONFIRM = OptionField(
     "confirm", "Omit it to get the listing. To erase, type the text that the listing ends with.", str
 )
-_GOOD_FOR_SECONDS = 3600
+GOOD_FOR_SECONDS = 3600
 _CODE_LENGTH = 8
 
 
@@ -53,7 +53,7 @@ class Confirmation:
         assert this
         return any(
             (typed or "").casefold().split() == self._text(previous.dagster_run.run_id).split()
-            and _seconds_between(previous, this) < _GOOD_FOR_SECONDS
+            and _seconds_between(previous, this) < GOOD_FOR_SECONDS
             for previous in instance.get_run_records(of_this_job, limit=1, cursor=run.run_id)
         )
 

@@ -69,7 +69,7 @@ def test_it_waits_for_an_archiving_pass_even_between_its_batches(store, cleanup)
 
 @pytest.mark.slow
 def test_a_killed_compaction_is_taken_for_dead_and_the_next_goes_on(store, cleanup, monkeypatch):
-    monkeypatch.setattr(turns, "_NEXT_BEAT_WITHIN_SECONDS", 0.2)
+    monkeypatch.setattr(turns, "NEXT_BEAT_WITHIN_SECONDS", 0.2)
     rows, places, notices = store.live_rows(), store.query_shards(PLACES), Notices()
     command = store.start_cli("compact", "--max-revisions-per-second", "10")
     wait_until(lambda: store.query_shards(PLACES) != places)

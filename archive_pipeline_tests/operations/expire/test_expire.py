@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from archive_pipeline.errors import ArchivePipelineError, Refusal
+from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.expire import live, receipt, records
 from archive_pipeline.reports import listing as listings
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
@@ -231,14 +231,13 @@ def test_a_bad_tier_is_an_error_and_nothing_is_erased(store, harm):
     else:
         store.configure("other", {"data.cold.url": None})
 
-    with pytest.raises(ArchivePipelineError, match=r"cold.tier|data\.cold\.url") as raised:
-        expire(store, erase=False)
-    if harm == "deleted":
-        with pytest.raises(Refusal, match=path.name):
-            expire(store)
-    elif not isinstance(raised.value, Refusal):
-        erased = expire(store)
-        assert erased.status == "FAILED" and path.name in erased.message
+    for erase in (False, True):
+        if harm == "unset" or (harm == "deleted" and erase):
+            with pytest.raises(Refusal, match=path.name if harm == "deleted" else r"data\.cold\.url"):
+                expire(store, erase=erase)
+        else:
+            receipt = expire(store, erase=erase)
+            assert receipt.status == "FAILED" and path.name in receipt.message and not receipt.fingerprint
     assert len(store.unfrozen_rows()) == 4
 
 

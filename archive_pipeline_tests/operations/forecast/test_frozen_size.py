@@ -139,4 +139,4 @@ def test_the_sample_waits_for_a_slot(empty_store, before_the_sample_is_read, mon
         running = in_background(perform, Forecast, session, {}, LAUNCH, notices)
         notices.wait_for("no slot is free")
         taken[0].release()
-        assert running.result(60).costs[1].cold_file_bytes
+        assert running.result(60).figures.costs[1].cold_file_bytes

@@ -191,7 +191,9 @@ def test_shards_from_before_and_after_a_resharding_move(small):
 
 
 def test_bad_requests_are_refused(small):
-    for number in (2, "x", -1):
+    with pytest.raises(Refusal, match="drain: it must be a whole number"):
+        rebalance(small, drain="x")
+    for number in (2, -1):
         with pytest.raises(Refusal, match=r"has no node .* begins with: 0, 1"):
             rebalance(small, drain=number)
     query(small.old, f"DROP TABLE {ARCHIVE_DATA_SCHEMA}.relation_vistory_p0")
