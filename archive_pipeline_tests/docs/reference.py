@@ -42,7 +42,7 @@ on stderr. After an error, the document has `status` and `message`. The settings
 | exit status | meaning |
 |---|---|
 | 0 | done, or stopped by its window. The report notes what was skipped |
-| 1 | failed, or found a fault |
+| 1 | failed, or found a fault. A stopped `purge` too |
 | 2 | refused, with nothing changed |
 | 129, 130, 143 | stopped cleanly by SIGHUP, by Ctrl-C, or by SIGTERM or Terminate in Dagster's UI |
 | 141 | the reader of its output [closed the pipe](recovery.md#a-lost-terminal-or-log) |

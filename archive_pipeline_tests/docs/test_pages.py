@@ -10,6 +10,7 @@ from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.docs import reference
 from archive_pipeline_tests.docs.pages import PAGES, blocks, text_of
 from archive_pipeline_tests.support.engine import archive
+from archive_pipeline_tests.support.operations import perform_on
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -78,3 +79,12 @@ def test_the_architecture_names_files_and_definitions_that_exist():
     for name, definitions in tour:
         for definition in re.findall(r"(\w+)`", definitions):
             assert re.search(rf"(def|class) {definition}\b", text_of(f"archive_pipeline/{name}")), definition
+
+
+def test_the_architectures_example_of_a_command_works(store):
+    [source] = re.findall(r"```python\n(.*?)```", text_of("ARCHITECTURE.md"), re.S)
+    exec(source, module := {"__name__": __name__})
+    store.configure("other")
+    moved = archive(store).totals.moved
+    counted = perform_on(store, module["Count"], {"at_least": str(moved + 1)})
+    assert (counted.status, counted.as_json()["totals"]) == ("FAILED", {"revisions": moved})
