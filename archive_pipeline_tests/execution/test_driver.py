@@ -5,15 +5,17 @@ import pytest
 from archive_pipeline.errors import Refusal
 from archive_pipeline.execution.operation import Effect
 from archive_pipeline.execution.registry import operations
+from archive_pipeline.operations.history.erasures import notes_on_unknown_etalon
 from archive_pipeline.operations.purge.operation import Purge
 from archive_pipeline.operations.restore.operation import Restore
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.docs.reference import commands
 from archive_pipeline_tests.support.cold import with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.external_ids import give_key
 from archive_pipeline_tests.support.history import Notices
 from archive_pipeline_tests.support.operations import perform_on
-from archive_pipeline_tests.support.pausing import pause
+from archive_pipeline_tests.support.pausing import pause, resume
 
 REQUIRED = {"restore": {"all": True}, "freeze": {"older_than_days": 0}, "expire": {"keep_days": 0}}
 AT_ONCE = {"max_minutes": 0.0005}
@@ -85,3 +87,20 @@ def test_a_purge_that_stops_early_says_so_and_exits_with_1(store):
     receipt = perform_on(store, Purge, {"etalons": [store.wiped.id]}, confirmed=True)
     assert receipt.erased and not receipt.failed and "unfinished" not in receipt.headline
     assert len(store.archived_rows()) == 30
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_history_takes_no_purge_that_never_began_for_an_erasure(store, named):
+    values = {"etalons": [store.wiped.id]} if named else {}
+
+    def notes():
+        with Session(store.properties) as session:
+            return notes_on_unknown_etalon(session, store.wiped.id)
+
+    pause(store)
+    assert perform_on(store, Purge, values | AT_ONCE, confirmed=True).operation_id
+    assert notes() == []
+
+    resume(store)
+    assert perform_on(store, Purge, values | {"confirm_mass_wipe": True}, confirmed=True).erased
+    assert len(notes()) == 1

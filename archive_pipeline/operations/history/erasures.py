@@ -157,7 +157,7 @@ def _described(erasures: Iterable[_ErasingExecution]) -> str:
 def _purge_notes(erasures: Iterable[_ErasingExecution], etalon_id: UUID) -> list[str]:
     """Names a purge that may have erased the archived revisions of a wiped or unknown etalon."""
     purges = [each for each in erasures if each.mode == "purge"]
-    if named := [each for each in purges if str(etalon_id) in each.parameters.get("etalons", ())]:
+    if named := [each for each in purges if str(etalon_id) in (each.parameters.get("etalons") or ())]:
         return [f"A {named[-1]} was run for this etalon, to erase its archived revisions."]
     if purges:
         return [f"If it was wiped, a {purges[-1]} or an earlier one may have erased its archived revisions."]

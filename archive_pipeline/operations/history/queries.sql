@@ -8,4 +8,6 @@ SELECT mode, operation_id, last_updated, parameters
 FROM {schema}.batch_job_execution
 WHERE (mode IN ('truncate', 'expire', 'purge') OR mode = 'adopt' AND parameters -> 'missing' <> '[]')
   AND exit_code <> 'REFUSED'
+  -- One that was stopped before it began got its whole row in one statement.
+  AND NOT (status = 'STOPPED' AND end_time IS NOT DISTINCT FROM create_time)
 ORDER BY job_execution_id
