@@ -5,17 +5,20 @@ import pytest
 from archive_pipeline.errors import Refusal
 from archive_pipeline.execution.operation import Effect
 from archive_pipeline.execution.registry import operations
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.history.erasures import notes_on_unknown_etalon
 from archive_pipeline.operations.purge.operation import Purge
 from archive_pipeline.operations.restore.operation import Restore
+from archive_pipeline.operations.verify.operation import Verify
 from archive_pipeline.session.session import Session
 from archive_pipeline_tests.docs.reference import commands
 from archive_pipeline_tests.support.cold import with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.external_ids import give_key
-from archive_pipeline_tests.support.history import Notices
+from archive_pipeline_tests.support.history import Notices, in_archive
 from archive_pipeline_tests.support.operations import perform_on
 from archive_pipeline_tests.support.pausing import pause, resume
+from archive_pipeline_tests.support.waiting import wait_until
 
 REQUIRED = {"restore": {"all": True}, "freeze": {"older_than_days": 0}, "expire": {"keep_days": 0}}
 AT_ONCE = {"max_minutes": 0.0005}
@@ -104,3 +107,17 @@ def test_history_takes_no_purge_that_never_began_for_an_erasure(store, named):
     resume(store)
     assert perform_on(store, Purge, values | {"confirm_mass_wipe": True}, confirmed=True).erased
     assert len(notes()) == 1
+
+
+@pytest.mark.slow
+def test_a_verification_that_is_stopped_with_no_message_gives_no_verdict(store, inject):
+    sessions = []
+
+    def stop_by_hand(*_):
+        in_archive(store, "UPDATE {schema}.batch_job_execution SET status = 'STOPPED' WHERE mode = 'verify'")
+        wait_until(lambda: sessions[0].stop.reason is not None)
+
+    inject(FaultPoint.BEFORE_GATE, stop_by_hand)
+    outcome = perform_on(store, Verify, {}, on_site=sessions.append)
+    assert outcome.status == "STOPPED"
+    assert "STOPPED" in outcome.headline and "NOT verified" in outcome.headline

@@ -42,7 +42,8 @@ class VerifyOutcome(Outcome):
 
     def end(self, status: Status, message: str = "") -> None:
         super().end(status, message)
-        self.cut_short_by = message
+        # A row that someone has ended by hand gives no message.
+        self.cut_short_by = message or ("" if status is Status.COMPLETED else "It was ended from outside.")
         self.notes += [*self.findings.notes, *_notes_on_findings(self.findings), *self._notes_on_the_rest()]
 
     @property
