@@ -8,6 +8,7 @@ from archive_pipeline.execution.registry import operations
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.history.erasures import notes_on_unknown_etalon
 from archive_pipeline.operations.purge.operation import Purge
+from archive_pipeline.operations.rebalance.operation import Rebalance
 from archive_pipeline.operations.restore.operation import Restore
 from archive_pipeline.operations.verify.operation import Verify
 from archive_pipeline.session.session import Session
@@ -121,3 +122,8 @@ def test_a_verification_that_is_stopped_with_no_message_gives_no_verdict(store, 
     outcome = perform_on(store, Verify, {}, on_site=sessions.append)
     assert outcome.status == "STOPPED"
     assert "STOPPED" in outcome.headline and "NOT verified" in outcome.headline
+
+
+def test_a_rebalance_that_is_stopped_while_it_plans_does_not_say_that_nothing_is_due(store):
+    outcome = perform_on(store, Rebalance, {}, on_site=lambda session: session.stop.request("Stopped."))
+    assert outcome.status == "STOPPED" and "nothing to move" not in outcome.headline

@@ -30,7 +30,7 @@ class RebalanceOutcome(Outcome):
     @property
     def summary(self) -> str:
         if not self.writes:
-            return self._plan
+            return self._plan if self.status is Status.COMPLETED else "The plan was not finished."
         done = f"Moved {_summed(self.moved)}." if self.moved else "Nothing was moved."
         if self.status is Status.COMPLETED and self.drained:
             done += f" {self.drained.node} is empty, and can be removed from {Key.ARCHIVE_NODES}."
