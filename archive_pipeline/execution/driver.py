@@ -139,19 +139,19 @@ def _execute(operation: AnyOperation, plan: object) -> None:
         return
     outcome.executed = True
     outcome.operation_id = None if execution.id is None else execution.operation_id
-    try:
-        operation.execute(plan, execution)
-        session.retry_after_stop(partial(operation.record_totals, execution))
-    except BaseException as error:
-        outcome.end(*execution.stop_for(error))
-        with suppress(ArchivePipelineError):
-            operation.record_totals(execution)
-        if not isinstance(error, ArchivePipelineError):
-            raise
-    else:
-        outcome.end(Status.COMPLETED)
-    finally:
-        _close(operation, execution)
+    with execution.closing_on_error():
+        try:
+            operation.execute(plan, execution)
+            session.retry_after_stop(partial(operation.record_totals, execution))
+        except BaseException as error:
+            outcome.end(*execution.stop_for(error))
+            with suppress(ArchivePipelineError):
+                operation.record_totals(execution)
+            if not isinstance(error, ArchivePipelineError):
+                raise
+        else:
+            outcome.end(Status.COMPLETED)
+    _close(operation, execution)
 
 
 def _open(operation: AnyOperation, plan: object) -> Execution:

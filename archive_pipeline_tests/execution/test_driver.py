@@ -2,7 +2,7 @@
 
 import pytest
 
-from archive_pipeline.errors import Refusal
+from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.execution.operation import Effect
 from archive_pipeline.execution.registry import operations
 from archive_pipeline.fault_points import FaultPoint
@@ -10,6 +10,7 @@ from archive_pipeline.operations.history.erasures import notes_on_unknown_etalon
 from archive_pipeline.operations.purge.operation import Purge
 from archive_pipeline.operations.rebalance.operation import Rebalance
 from archive_pipeline.operations.restore.operation import Restore
+from archive_pipeline.operations.restore.report import RestoreOutcome
 from archive_pipeline.operations.verify.operation import Verify
 from archive_pipeline.session.session import Session
 from archive_pipeline_tests.docs.reference import commands
@@ -127,3 +128,23 @@ def test_a_verification_that_is_stopped_with_no_message_gives_no_verdict(store, 
 def test_a_rebalance_that_is_stopped_while_it_plans_does_not_say_that_nothing_is_due(store):
     outcome = perform_on(store, Rebalance, {}, on_site=lambda session: session.stop.request("Stopped."))
     assert outcome.status == "STOPPED" and "nothing to move" not in outcome.headline
+
+
+def test_an_execution_whose_outcome_cannot_be_summed_up_is_not_journalled_as_completed(store):
+    """A restore reads a temporary file for its last counts, so a full disk fails both."""
+
+    class Unsummable(RestoreOutcome):
+        def fault_messages(self):
+            raise Failure("The disk is full.")
+
+    class FailingRestore(Restore):
+        def new_outcome(self):
+            return Unsummable()
+
+        def execute(self, plan, execution):
+            raise Failure("The disk is full.")
+
+    with pytest.raises(Failure):
+        perform_on(store, FailingRestore, {"all": True})
+    row = journal(store)[-1]
+    assert (row["mode"], row["status"], row["exit_message"]) == ("restore", "FAILED", "The disk is full.")
