@@ -91,7 +91,8 @@ WHERE mode = 'restore' AND status <> 'COMPLETED' AND exit_code <> 'REFUSED'
                           WHERE mode = 'adopt' AND status = 'COMPLETED' AND parameters -> 'recorded_shards' <> '[]')
   AND NOT EXISTS (SELECT FROM {schema}.batch_job_execution later
                   WHERE later.job_execution_id > e.job_execution_id
-                    AND (later.mode, later.status, later.parameters) = ('restore', 'COMPLETED', e.parameters))
+                    AND (later.mode, later.status) = ('restore', 'COMPLETED')
+                    AND later.parameters - 'max_minutes' - 'window' = e.parameters - 'max_minutes' - 'window')
 LIMIT 1
 
 -- name: reserve_pace

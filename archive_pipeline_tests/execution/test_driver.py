@@ -148,3 +148,20 @@ def test_an_execution_whose_outcome_cannot_be_summed_up_is_not_journalled_as_com
         perform_on(store, FailingRestore, {"all": True})
     row = journal(store)[-1]
     assert (row["mode"], row["status"], row["exit_message"]) == ("restore", "FAILED", "The disk is full.")
+
+
+def test_a_restore_with_other_time_limits_finishes_a_stopped_one(store):
+    def has_unfinished_restore():
+        with Session(store.properties) as session:
+            return session.archive.journal.has_unfinished_restore_since_resharding()
+
+    as_resharding = "mode = 'adopt', parameters = jsonb_build_object('recorded_shards', ARRAY[2])"
+    in_archive(store, "UPDATE {schema}.batch_job_execution SET " + as_resharding)
+    values = {"etalons": [store.kept.id]}
+    pause(store)
+    perform_on(store, Restore, values | AT_ONCE)
+    assert has_unfinished_restore()
+
+    resume(store)
+    assert perform_on(store, Restore, values).status == "COMPLETED"
+    assert not has_unfinished_restore()
