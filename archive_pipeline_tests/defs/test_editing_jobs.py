@@ -95,3 +95,9 @@ def test_the_check_succeeds_or_lists_the_problems(located, instance):
     failure = failure_of(instance, execute("check_installation", instance).run_id)
     assert failure.startswith("Found 1 problem.\nProblem: ")
     assert "kep_days" in failure
+
+
+@pytest.mark.slow
+def test_a_name_that_was_left_empty_is_refused(located, instance):
+    refused = execute("remove_operation", instance, {"name": None}).run_id
+    assert failure_of(instance, refused).startswith("name: it is required")

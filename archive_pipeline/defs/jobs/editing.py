@@ -121,7 +121,7 @@ def _edit(
 
 
 def _request(action: Action, config: dict[str, Any]) -> EditRequest:
-    if not (name := config.pop("name", "").strip()):
+    if not (name := (config.pop("name", None) or "").strip()):
         raise Refusal(f"name: it is required, as in `name: nightly`.\n{NOTHING_CHANGED}")
     unset = _Unset.parse({"unset": listed}).unset if (listed := config.pop("unset", None)) else None
     nested = config.pop("parameters", None) or {}
