@@ -4,6 +4,7 @@ import pytest
 
 from archive_pipeline.demo.server import SUPERUSER, EmbeddedPostgres
 from archive_pipeline.errors import Refusal
+from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.session import standbys
 from archive_pipeline.session.session import Session
@@ -224,3 +225,35 @@ def test_an_archive_in_the_live_nodes_needs_no_pg_monitor_to_run(make_server, ma
     make_replica(servers[0])
     store.configure("live", user=store.create_user("GRANT postgres TO {user}"))
     assert archive(store).totals.moved == 2
+
+
+def test_a_batch_that_wrote_nothing_still_waits_for_a_synchronous_standby(
+    make_server, make_replica, make_store, make_database
+):
+    primary = make_server()
+    store = make_store(etalons=0, **RECORDS_ONLY)
+    store.add_etalon(3)
+    store.configure(make_database(primary))
+    counted = archive(store).operation_id
+    standby, database = make_replica(primary, wal_retrieve_retry_interval=100), primary.database()
+    query(database, "ALTER SYSTEM SET synchronous_standby_names = 'replica'")
+    # Only after a restart is it certain that every process has the setting.
+    primary.stop()
+    primary.start()
+    wait_until(lambda: query(database, "SELECT FROM pg_stat_replication WHERE sync_state = 'sync'"))
+    waiting = "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+
+    def commit_nothing(operation_id):
+        with partition.writing_batch(operation_id, {}) as batch:
+            batch.commit()
+
+    with Session(store.properties) as session:
+        partition = session.archive.partition(Kind.RECORD, 0)
+        before = partition.version()
+        for operation_id in (counted, "one with no count"):
+            with standby.frozen():
+                committing = in_background(commit_nothing, operation_id)
+                wait_until(lambda: query(database, waiting), "the commit to wait")
+                assert not committing.done()
+            committing.result(30)
+        assert partition.version() == before
