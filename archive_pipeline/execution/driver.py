@@ -56,7 +56,7 @@ def perform(
     deadline = deadline_of(options, started, started, declared.after_deadline)
     operation = declared(session, options, launch, observer, writes, started, deadline, listing)
     outcome = operation.outcome
-    outcome.mode, outcome.writes = declared.name, writes
+    outcome.mode, outcome.writes = outcome.mode or declared.name, writes
 
     with operation.cleanup:
         try:

@@ -295,11 +295,13 @@ def test_a_journal_that_a_subscriber_lacks_is_left_alone(make_store, subscribe):
     in_archive(store, "ALTER PUBLICATION feed ADD TABLES IN SCHEMA {schema}")
     before = journal(store)
 
-    for command in (archive, restore, purge, adopt):
+    for command in (archive, restore, purge):
         refusal(store, command, cause=f"our tables in {ARCHIVE_DATA_SCHEMA}")
     with Session(store.properties) as session:
         assert [each.status for each in read_executions(session, 5)] == ["FAILED"]
     assert "not in the journal" in hold(store, store.etalons()[0]).notes[0]
+    store.query_nodes("ALTER TABLE {vistory} DROP COLUMN created_by")
+    refusal(store, adopt, cause=f"our tables in {ARCHIVE_DATA_SCHEMA}")
 
     assert journal(store) == before
     assert subscriber.keeps_up()

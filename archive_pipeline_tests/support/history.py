@@ -77,7 +77,8 @@ class Verified:
 def verify(store, kinds=None, observer=None, **values):
     outcome = perform_on(store, Verify.of_kinds(kinds), values, observer)
     # Otherwise a verification that an error has ended would pass for one that found no fault.
-    assert outcome.status != "FAILED" or outcome.findings.faults, outcome.headline
+    if outcome.status == "FAILED" and not outcome.findings.faults:
+        raise Failure(outcome.message)
     return Verified(outcome)
 
 

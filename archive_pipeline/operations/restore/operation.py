@@ -24,7 +24,7 @@ class Restore(Operation[RestoreOptions, RestorePlan, RestoreOutcome]):
     _restoration: Restoration | None = None
 
     def new_outcome(self) -> RestoreOutcome:
-        return RestoreOutcome()
+        return RestoreOutcome(mode=self.name if self.writes else Mode.DRY_RUN)
 
     def plan(self) -> RestorePlan:
         named = self.options.find_etalons(self.session)
@@ -36,7 +36,7 @@ class Restore(Operation[RestoreOptions, RestorePlan, RestoreOutcome]):
 
     def preview(self, plan: RestorePlan) -> None:
         execution = self.session.unjournalled_execution()
-        self.outcome.mode, self.outcome.operation_id = Mode.DRY_RUN, execution.operation_id
+        self.outcome.operation_id = execution.operation_id
         self.execute(plan, execution)
 
     def execute(self, plan: RestorePlan, execution: Execution) -> None:
