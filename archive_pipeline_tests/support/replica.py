@@ -47,8 +47,17 @@ class Replica(BaseBackup):
         super().__enter__()
         streaming = "SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'"
         wait_until(lambda: query(self.database(), streaming), "the replica to stream")
+        self._wait_for_the_primary_to_send()
         self.catch_up()
         return self
+
+    def _wait_for_the_primary_to_send(self):
+        """A receiver says "streaming" before it has asked for WAL. Until it asks, it counts as no standby."""
+        sending = (
+            "SELECT FROM pg_stat_replication WHERE application_name = %s HAVING every(state <> 'startup')"
+        )
+        name = self.settings["cluster_name"]
+        wait_until(lambda: query(self.primary.database(), sending, [name]), "a WAL sender")
 
     def _create_cluster(self):
         super()._create_cluster("--write-recovery-conf")
@@ -67,7 +76,7 @@ class Replica(BaseBackup):
         """Its connection stays, and it flushes nothing. Yields the id of the process that receives WAL."""
         self.catch_up()
         # After a crash the standby may still show the receiver that is about to notice it.
-        wait_until(lambda: query(self.primary.database(), "SELECT FROM pg_stat_replication"), "a WAL sender")
+        self._wait_for_the_primary_to_send()
         streaming = "SELECT pid FROM pg_stat_wal_receiver WHERE status = 'streaming'"
         [(receiver,)] = wait_until(lambda: query(self.database(), streaming), "the standby to stream")
         os.kill(receiver, signal.SIGSTOP)
