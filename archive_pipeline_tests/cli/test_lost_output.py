@@ -86,7 +86,7 @@ def test_a_run_whose_terminal_vanishes_is_no_success(store, start, controlling):
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
     # Our polling would else make it say that it slows down, and meet the loss there.
     process = start(
-        *BRIEF_RUN,
+        *(SLOW_RUN if controlling else BRIEF_RUN),
         "--full-speed",
         before=["setsid", "--ctty"] * controlling,
         env={"TERM": "xterm"},
