@@ -5,6 +5,7 @@ timestamps can't be infinite.
 """
 
 from collections import namedtuple
+from functools import cache
 
 from psycopg import sql
 from psycopg.rows import namedtuple_row
@@ -37,13 +38,20 @@ def read_rows(connection, table, columns):
     return connection.cursor(row_factory=namedtuple_row).execute(query).fetchall()
 
 
+@cache
+def _duckdb():
+    """Starting DuckDB takes longer than reading the files. Tests alter some, so it must not cache them."""
+    import duckdb
+
+    settings = {"threads": 1, "autoinstall_known_extensions": False, "enable_external_file_cache": False}
+    return duckdb.connect(config=settings)
+
+
 def read_parquet(paths, columns):
     """The same from Parquet files, with none of the product's code."""
     if not paths:
         return []
-    import duckdb
-
-    with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
+    with _duckdb().cursor() as connection:
         connection.execute("SET TimeZone = 'UTC'")
         files = connection.read_parquet(list(map(str, paths)), union_by_name=True)
         casts = {name: "" if name in _NATIVE_TYPES else "::VARCHAR" for name in columns.values()} | {

@@ -35,6 +35,10 @@ def _accept_address(database, way):
             query(database, statement, [f"{way.host}:{way.port}/{way.name}"])
 
 
+def _together(rows_by_kind):
+    return sorted((row for rows in rows_by_kind.values() for row in rows), key=key)
+
+
 def _committed(write):
     def method(self, *arguments, **options):
         with Transaction(self.platform) as transaction:
@@ -97,55 +101,66 @@ class Store:
 
     def live_rows(self, kind=None):
         """The revisions of one kind or of all, as named tuples (see rows.py), in the order of their keys."""
-        rows = []
+        return _together(self._live_by_kind(self._kinds(kind)))
+
+    def _live_by_kind(self, kinds):
+        rows = {kind: [] for kind in kinds}
         for node in self.nodes:
             with node.connect() as connection:
-                for each in self._kinds(kind):
-                    columns = columns_of(connection, self.platform.tables(each)["vistory"])
+                for kind in kinds:
+                    columns = columns_of(connection, self.platform.tables(kind)["vistory"])
                     for shard in self.platform.shards_on(node):
-                        rows += read_rows(connection, self.platform.tables(each, shard)["vistory"], columns)
-        return sorted(rows, key=key)
+                        partition = self.platform.tables(kind, shard)["vistory"]
+                        rows[kind] += read_rows(connection, partition, columns)
+        return rows
 
     def archived_rows(self, kind=None):
         """The same from both tiers of the archive, with the live columns only. Empty while there is none."""
-        return sorted(self.unfrozen_rows(kind) + self.frozen_rows(kind), key=key)
+        return _together(self._archived_by_kind(self._kinds(kind)))
+
+    def _archived_by_kind(self, kinds):
+        columns = self._live_columns(kinds)
+        unfrozen, frozen = self._unfrozen_by_kind(columns), self._frozen_by_kind(columns)
+        return {kind: unfrozen[kind] + frozen[kind] for kind in kinds}
 
     def frozen_rows(self, kind=None):
         """Those in the listed files, as DuckDB reads them."""
-        files = {each: self.frozen_files(each) for each in self._kinds(kind) if self.cold}
-        rows = [
-            row
-            for each, columns in (self._live_columns(kind) if files else {}).items()
-            for row in read_parquet(files[each], columns)
-        ]
-        return sorted(rows, key=key)
+        return _together(self._frozen_by_kind(self._live_columns(self._kinds(kind)))) if self.cold else []
+
+    def _frozen_by_kind(self, columns):
+        files = self._files_by_kind(columns) if self.cold else {}
+        return {kind: read_parquet(files.get(kind), columns[kind]) for kind in columns}
 
     def frozen_files(self, kind=None):
         """The paths of the listed files."""
+        return [path for paths in self._files_by_kind(self._kinds(kind)).values() for path in paths]
+
+    def _files_by_kind(self, kinds):
         statement = "SELECT name FROM {} WHERE state = 'listed' AND kind = %s ORDER BY shard, first_origin"
-        names = []
+        paths = {kind: [] for kind in kinds}
         for node in self.archive_nodes:
             with node.connect() as connection:
-                for each in self._kinds(kind):
-                    if columns_of(connection, table := self.archive_table(each, "cold_file")):
-                        names += connection.execute(sql.SQL(statement).format(table), [each]).fetchall()
-        return [self.cold.path_of(name) for (name,) in names]
+                for kind in kinds:
+                    if columns_of(connection, table := self.archive_table(kind, "cold_file")):
+                        names = connection.execute(sql.SQL(statement).format(table), [kind])
+                        paths[kind] += [self.cold.path_of(name) for (name,) in names]
+        return paths
 
-    def _live_columns(self, kind):
+    def _live_columns(self, kinds):
         with self.nodes[0].connect() as connection:
-            return {
-                each: columns_of(connection, self.platform.tables(each)["vistory"])
-                for each in self._kinds(kind)
-            }
+            return {kind: columns_of(connection, self.platform.tables(kind)["vistory"]) for kind in kinds}
 
     def unfrozen_rows(self, kind=None):
         """Those that the archive has in PostgreSQL."""
-        columns, rows = self._live_columns(kind), []
+        return _together(self._unfrozen_by_kind(self._live_columns(self._kinds(kind))))
+
+    def _unfrozen_by_kind(self, columns):
+        rows = {kind: [] for kind in columns}
         for node in self.archive_nodes:
             with node.connect() as connection:
-                for each in columns:
-                    rows += read_rows(connection, self.archive_table(each), columns[each])
-        return sorted(rows, key=key)
+                for kind in columns:
+                    rows[kind] += read_rows(connection, self.archive_table(kind), columns[kind])
+        return rows
 
     def archive_table(self, kind=Kind.RECORD, name=None):
         setting, default = "data.schema", properties.ARCHIVE_DATA_SCHEMA
@@ -167,15 +182,17 @@ class Store:
 
     def snapshot(self):
         """{kind: live rows}, to give to `assert_conserved` later."""
-        return {kind: self.live_rows(kind) for kind in self.kinds}
+        return {kind: sorted(rows, key=key) for kind, rows in self._live_by_kind(self.kinds).items()}
 
     def assert_conserved(self, original, *, allow_both=False):
         """Live plus archive equals the snapshot. After a crash, `allow_both` lets a row be in both places.
 
         It reads the two one after the other, so call it while nothing is moving.
         """
+        kinds = list(map(Kind, original))
+        all_live, all_archived = self._live_by_kind(kinds), self._archived_by_kind(kinds)
         for kind, rows in original.items():
-            live, archived = Counter(self.live_rows(kind)), Counter(self.archived_rows(kind))
+            live, archived = Counter(all_live[kind]), Counter(all_archived[kind])
             found, expected = live | archived if allow_both else live + archived, Counter(rows)
             lost, extra = list(expected - found), list(found - expected)
             assert not lost, f"{len(lost)} {kind} revisions are lost or altered, such as {lost[0]}"
