@@ -4,6 +4,8 @@ A new interpreter spends up to two seconds on imports, more than most commands t
 A fork is still a process of its own, which runs its program from the first line and ends as Python does.
 """
 
+import atexit
+import ctypes
 import gc
 import json
 import os
@@ -19,7 +21,9 @@ PRELOADED = (
     "dagster._core.storage.event_log",
     "dagster._core.storage.runs",
     "jinja2",
+    "numpy.ma",
     "pandas",
+    "pyarrow.pandas_compat",
     "pyarrow.parquet",
     "sqlalchemy.dialects.sqlite",
 )
@@ -33,10 +37,15 @@ def serve():
     # The script does this before it imports NumPy, whose threads a fork would not have.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()
+    libraries = {}
+    # Handlers run in reverse order, so this one comes after all that the libraries register.
+    atexit.register(_hide_from_teardown, libraries)
     for module in PRELOADED:
         # An earlier release does not have all of today's modules.
         with suppress(ModuleNotFoundError):
             import_module(module)
+    ordinary = {"__main__", "archive_pipeline", *sys.stdlib_module_names}
+    libraries |= {name: each for name, each in sys.modules.items() if name.split(".")[0] not in ordinary}
     gc.freeze()
     gc.enable()
     for request in map(json.loads, sys.stdin):
@@ -56,6 +65,13 @@ def serve():
             os.close(has_session)
         print(json.dumps(answer), flush=True)
     sys.exit()
+
+
+def _hide_from_teardown(modules):
+    """Keeps Python from freeing these modules at exit, for which a fork would copy most of its memory."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(modules))
+    for name in modules:
+        sys.modules.pop(name, None)
 
 
 def become(arguments, outputs, env, cwd):
