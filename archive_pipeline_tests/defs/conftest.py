@@ -1,4 +1,5 @@
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -24,9 +25,17 @@ def located(store, monkeypatch):
     return store
 
 
+@pytest.fixture(scope="session")
+def _new_storage(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("dagster")
+    DagsterInstance.local_temp(str(directory), overrides={"telemetry": {"enabled": False}}).dispose()
+    return directory
+
+
 @pytest.fixture
-def instance(tmp_path):
+def instance(tmp_path, _new_storage):
     """A Dagster instance in SQLite, with no daemon."""
+    shutil.copytree(_new_storage, tmp_path, dirs_exist_ok=True)
     with DagsterInstance.local_temp(str(tmp_path), overrides={"telemetry": {"enabled": False}}) as instance:
         yield instance
 

@@ -44,7 +44,7 @@ def assert_limit_holds(store, limit, operations):
             moved.add(execution["moved"])
         return limit in seen and all(len(moved) > 3 for moved in counts)
 
-    wait_until(watched_enough, timeout=120)
+    wait_until(watched_enough, timeout=120, interval=0.1)
     assert max(seen) == limit
 
 

@@ -4,6 +4,7 @@ import json
 import zlib
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.request import ProxyHandler, Request, build_opener
 
 from dagster import DagsterRunStatus, RunsFilter
@@ -12,11 +13,12 @@ from psycopg import sql
 
 from archive_pipeline.demo.sandbox import free_port
 from archive_pipeline.demo.ui import LOCATION, deployment
+from archive_pipeline_tests.support.pgbouncer import PgBouncer, find_pgbouncer
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
 REPOSITORY = {"repositoryLocationName": LOCATION, "repositoryName": "__repository__"}
-PATIENCE = {"timeout": 180, "interval": 0.2}
+PATIENCE = {"timeout": 180, "interval": 0.3}
 # The default of 5 seconds would only make the tests wait.
 QUICK_QUEUE = {
     "run_coordinator": {
@@ -25,12 +27,39 @@ QUICK_QUEUE = {
         "config": {"dequeue_interval_seconds": 1},
     }
 }
+# A client keeps its server connection for as long as it stays connected, as it would with no pooler.
+SESSION_POOL = {
+    "pool_mode": "session",
+    "default_pool_size": 100,
+    "max_client_conn": 200,
+    "server_round_robin": 0,
+    "auth_type": "plain",
+    "ignore_startup_parameters": "extra_float_digits",
+    "log_connections": 0,
+    "log_disconnections": 0,
+}
+
+
+@contextmanager
+def _pooled(server):
+    """Yields the server for Dagster's storage, behind PgBouncer if the machine has that.
+
+    Dagster connects anew for each query, and so many new backends would take a third of these tests' CPU.
+    """
+    if not find_pgbouncer():
+        yield server
+        return
+    with PgBouncer(server.database(), SESSION_POOL) as pooler:
+        yield SimpleNamespace(create_database=lambda name: pooler.route(server.create_database(name)))
 
 
 @contextmanager
 def serving(directory, server, **options):
     """A `Web` whose backend.properties, in `directory`, doesn't exist until it is told to `use` a store."""
-    with deployment(directory / "backend.properties", server, free_port(), **options) as dagster:
+    with (
+        _pooled(server) as storage,
+        deployment(directory / "backend.properties", storage, free_port(), **options) as dagster,
+    ):
         wait_until(lambda: dagster.processes.check() or dagster.answers(), **PATIENCE)
         with dagster.instance() as instance:
             yield Web(dagster, instance, directory)

@@ -8,6 +8,10 @@ from archive_pipeline.demo.sandbox import LOOPBACK, Sandbox, free_port
 from archive_pipeline_tests.support.waiting import wait_until
 
 
+def find_pgbouncer():
+    return shutil.which("pgbouncer", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+
+
 class PgBouncer:
     """Pools every database of one server, for that `Database`'s user. `database` is the way through it."""
 
@@ -22,7 +26,7 @@ class PgBouncer:
         return replace(database, port=self.port)
 
     def __enter__(self):
-        program = shutil.which("pgbouncer", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+        program = find_pgbouncer()
         assert program, "This test needs PgBouncer: install the package pgbouncer."
         self.sandbox = Sandbox()
         try:
