@@ -4,7 +4,9 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 # `make test POSTGRES=16` gets that major version and tests on it. By default the tests use the machine's server.
 POSTGRES =
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(if $(POSTGRES),--postgres=$(POSTGRES))
+# A worker takes a whole file, so that the file's templates and servers are made only once.
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
+	$(if $(POSTGRES),--postgres=$(POSTGRES))
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command 'make lock'
 

@@ -7,29 +7,34 @@ def test_archiving_changes_no_read(store):
     assert store.archived_rows()
     store.assert_conserved(original)
     assert store.reads() == reads
+
+Where many tests begin with the same archived or frozen store, mark their fixture `built_once`.
 """
 
 import gc
 import os
-from contextlib import ExitStack
+import tempfile
+from collections import Counter
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
+# The command line does this too. Otherwise each import of NumPy starts a spinning thread for each core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 pytest.register_assert_rewrite("archive_pipeline_tests.support", "archive_pipeline_tests.faults.scene")
 
 from archive_pipeline import spill  # noqa: E402
 from archive_pipeline.demo.programs import BIN_VARIABLE, Unavailable, find_programs  # noqa: E402
-from archive_pipeline.demo.server import EmbeddedPostgres  # noqa: E402
 from archive_pipeline.selection import sweeps  # noqa: E402
 from archive_pipeline.store.scan import Step  # noqa: E402
 from archive_pipeline_tests.support import versions  # noqa: E402
 from archive_pipeline_tests.support.commands import popen_cli  # noqa: E402
 from archive_pipeline_tests.support.factory import StoreFactory, Templates  # noqa: E402
-from archive_pipeline_tests.support.logins import make_logins_cheap  # noqa: E402
 from archive_pipeline_tests.support.pgbouncer import PgBouncer  # noqa: E402
 from archive_pipeline_tests.support.proxy import Proxy  # noqa: E402
 from archive_pipeline_tests.support.replica import Replica  # noqa: E402
+from archive_pipeline_tests.support.servers import QuickPostgres  # noqa: E402
 
 # Without fsync a server still survives its own crash, as the kernel keeps what was written.
 # Autovacuum is off so that no test meets its locks or statistics by chance.
@@ -50,17 +55,41 @@ CORE = (
 )
 
 
+# Each of these files keeps a worker for minutes. They start first, so that none is left running alone.
+LONGEST = (
+    "defs/test_celery.py",
+    "defs/test_deployment.py",
+    "docs/test_tasks.py",
+    "checks/test_publications.py",
+    "docs/test_upgrade.py",
+    "defs/test_second_location.py",
+)
+
+RAM_DISK = "/dev/shm"
+RAM_DISK_BYTES_NEEDED = 8 * 2**30
+
+
 def pytest_addoption(parser):
     parser.addoption("--postgres", type=int, metavar="MAJOR", help="get this version, and fail on any other")
 
 
 def pytest_configure(config):
     """Workers and commands inherit the variable. One that the user has set is kept, and `_checked`."""
+    if "TMPDIR" not in os.environ and _ram_disk_is_usable():
+        # The tests create and delete hundreds of files for each database.
+        tempfile.tempdir = RAM_DISK
     if (major := config.getoption("postgres")) and not os.environ.get(BIN_VARIABLE):
         try:
             os.environ[BIN_VARIABLE] = str(versions.programs_of(major))
         except Unavailable as error:
             raise pytest.UsageError(f"Can't get PostgreSQL {major} from conda-forge: {error}.") from error
+
+
+def _ram_disk_is_usable():
+    if not os.access(RAM_DISK, os.W_OK):
+        return False
+    disk = os.statvfs(RAM_DISK)
+    return disk.f_bavail * disk.f_frsize >= RAM_DISK_BYTES_NEEDED and not disk.f_flag & os.ST_NOEXEC
 
 
 def pytest_report_header(config):
@@ -71,16 +100,31 @@ def pytest_report_header(config):
             yield "The tests marked full_build can't run on this build. `make test-core` runs them."
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
-    # A renamed file raises here, so that it can't drop out of the core unnoticed.
-    core = {Path(__file__).parent.joinpath(name).resolve(strict=True) for name in CORE}
+    core = _paths(CORE)
     for item in items:
         if item.path.resolve() in core and not item.get_closest_marker("slow"):
             item.add_marker("core")
     if config.getoption("postgres") and versions.is_from_the_wheel(find_programs()):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full_build")])
         items[:] = [item for item in items if not item.get_closest_marker("full_build")]
+    # Here pytest selects the tests by their marks.
+    yield
+    if hasattr(config, "workerinput"):
+        _put_long_files_first(items)
+
+
+def _paths(names):
+    """A renamed file raises here, so that it can't drop out of its list unnoticed."""
+    return [Path(__file__).parent.joinpath(name).resolve(strict=True) for name in names]
+
+
+def _put_long_files_first(items):
+    """Workers take whole files in this order, so the files with the fewest tests fill the last seconds."""
+    rank = {path: number for number, path in enumerate(_paths(LONGEST))}
+    tests = Counter(item.path for item in items)
+    items.sort(key=lambda item: (rank.get(item.path.resolve(), len(rank)), -tests[item.path], item.path))
 
 
 def pytest_xdist_auto_num_workers():
@@ -100,19 +144,20 @@ def _checked(server, config):
         with server.connect() as connection:
             found = connection.info.server_version // 10000
         assert found == major, f"The server in {server.programs} is PostgreSQL {found}, not {major}."
-    return make_logins_cheap(server)
+    return server
 
 
 @pytest.fixture(scope="session")
 def server(pytestconfig):
-    """This worker's shared `EmbeddedPostgres`. To stop or reconfigure a server, use `make_server`."""
-    with EmbeddedPostgres(SERVER_SETTINGS | {"full_page_writes": "off"}) as server:
+    """This worker's shared `QuickPostgres`. To stop or reconfigure a server, use `make_server`."""
+    with QuickPostgres(SERVER_SETTINGS | {"full_page_writes": "off"}) as server:
         yield _checked(server, pytestconfig)
 
 
 @pytest.fixture(scope="session")
 def templates(server):
-    return Templates(server)
+    with closing(Templates(server)) as templates:
+        yield templates
 
 
 @pytest.fixture
@@ -168,7 +213,7 @@ def make_database(make_store):
 def make_server(cleanup, pytestconfig):
     """`make_server(synchronous_commit="off", …)`: a server that the test may `stop()` and `start()`."""
     return lambda **settings: _checked(
-        cleanup.enter_context(EmbeddedPostgres(SERVER_SETTINGS | settings)), pytestconfig
+        cleanup.enter_context(QuickPostgres(SERVER_SETTINGS | settings)), pytestconfig
     )
 
 

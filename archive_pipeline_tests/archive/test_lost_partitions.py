@@ -9,6 +9,7 @@ from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
+from archive_pipeline_tests.support.factory import built_once
 from archive_pipeline_tests.support.growth import rebalance
 from archive_pipeline_tests.support.history import hold, in_archive, purge, restore, verify
 from archive_pipeline_tests.support.retention import expire
@@ -19,6 +20,7 @@ DETACH = f"ALTER TABLE {PARENT} DETACH PARTITION {PARTITION}"
 
 
 @pytest.fixture
+@built_once
 def store(make_store):
     store = with_cold_tier(make_store(etalons=0, shards=1, classifier_schema=None))
     store.wiped, store.live = store.add_etalon(6), store.add_etalon(6)

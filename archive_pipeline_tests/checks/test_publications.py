@@ -1,10 +1,10 @@
 """Beside a real subscriber, each command works, or is refused with a remedy that works."""
 
 import re
+from contextlib import closing
 
 import pytest
 
-from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.status import read_executions
@@ -26,6 +26,7 @@ from archive_pipeline_tests.support.history import (
 from archive_pipeline_tests.support.properties import ARCHIVE_CLASSIFIER_SCHEMA, ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.released import released_cli
 from archive_pipeline_tests.support.resharding import reshard
+from archive_pipeline_tests.support.servers import QuickPostgres
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.subscriber import LOGICAL, Subscriber
 
@@ -40,8 +41,8 @@ SKIPPING_TRIGGER, NARROWER_PUBLICATION = (text for _, text in blocks("docs/repli
 
 @pytest.fixture(scope="module")
 def logical_templates():
-    with EmbeddedPostgres(SERVER_SETTINGS | LOGICAL) as server:
-        yield Templates(server)
+    with QuickPostgres(SERVER_SETTINGS | LOGICAL) as server, closing(Templates(server)) as templates:
+        yield templates
 
 
 @pytest.fixture

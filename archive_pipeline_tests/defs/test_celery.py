@@ -21,7 +21,7 @@ from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.redis import PASSWORD, RedisServer
 from archive_pipeline_tests.support.waiting import wait_until
 
-pytestmark = [pytest.mark.system_programs, pytest.mark.shards(4), pytest.mark.xdist_group("celery")]
+pytestmark = [pytest.mark.system_programs, pytest.mark.shards(4)]
 
 WORKERS = ("first", "second")
 TWO_THREADS = {"data.threads": 2, "data.threads.cluster": 2}

@@ -26,7 +26,7 @@ from archive_pipeline_tests.defs.web import PATIENCE, QUICK_QUEUE, serving
 from archive_pipeline_tests.support.engine import EAGER, journal
 from archive_pipeline_tests.support.waiting import wait_until
 
-pytestmark = [pytest.mark.slow, pytest.mark.shards(4), pytest.mark.xdist_group("deployment")]
+pytestmark = [pytest.mark.slow, pytest.mark.shards(4)]
 
 OPERATIONS = """
 operations:

@@ -2,9 +2,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY, Scene
+from archive_pipeline_tests.support.servers import QuickPostgres
 from archive_pipeline_tests.support.store import query
 
 # A commit that does not ask for more stays in memory for ten seconds, so a crash really loses it.
@@ -32,7 +32,7 @@ def crashable():
     """A server for each side, which a test may crash, and must leave running."""
     with ExitStack() as stack:
         yield {
-            side: stack.enter_context(EmbeddedPostgres(SERVER_SETTINGS | FORGETFUL))
+            side: stack.enter_context(QuickPostgres(SERVER_SETTINGS | FORGETFUL))
             for side in ("live", "archive")
         }
 

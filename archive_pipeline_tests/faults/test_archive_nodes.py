@@ -5,10 +5,12 @@ import pytest
 from archive_pipeline.errors import Refusal
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.factory import built_once
 from archive_pipeline_tests.support.store import query
 
 
 @pytest.fixture
+@built_once
 def store(make_store):
     """Half archived, over two nodes."""
     store = make_store(**RECORDS_ONLY | {"shards": 4})

@@ -34,23 +34,26 @@ STEPS = {
 }
 
 
+def partly_frozen(make_store, server=None):
+    """One shard with two etalons, each with 3 frozen and 2 other archived revisions."""
+    store = make_store(etalons=0, shards=1, classifier_schema=None)
+    with_cold_tier(store, make_store.database(server))
+    store.first, store.second = store.add_etalon(6), store.add_etalon(6)
+    store.original = store.snapshot()
+    archive(store, keep_single_period=3)
+    freeze(store)
+    archive(store)
+    return store
+
+
 @pytest.fixture
-def make_small(make_store, make_database, make_proxy):
+def make_small(make_store, make_proxy):
     def make(server=None):
-        """One shard with two etalons, each with 3 frozen and 2 other archived revisions."""
-        store, database = make_store(etalons=0, shards=1, classifier_schema=None), make_database(server)
+        store = partly_frozen(make_store, server) if server else make_store.copy_of(partly_frozen)
+        [database] = store.archive_nodes
         store.proxy = make_proxy(database)
-        with_cold_tier(
-            store,
-            database,
-            archive_via=[store.proxy.database],
-            extra={"data.threads": 3, "data.threads.cluster": 3},
-        )
-        store.first, store.second = store.add_etalon(6), store.add_etalon(6)
-        store.original = store.snapshot()
-        archive(store, keep_single_period=3)
-        freeze(store)
-        archive(store)
+        threads = {"data.threads": 3, "data.threads.cluster": 3}
+        store.configure(database, threads, archive_via=[store.proxy.database])
         return store
 
     return make

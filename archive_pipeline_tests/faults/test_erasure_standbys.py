@@ -2,7 +2,6 @@
 
 import pytest
 
-from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.session import standbys
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.faults.scene import RECORDS_ONLY
@@ -10,6 +9,7 @@ from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import Notices, hold, in_archive, in_background, purge
 from archive_pipeline_tests.support.retention import expire
+from archive_pipeline_tests.support.servers import QuickPostgres
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
@@ -22,7 +22,7 @@ DROP = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots"
 
 @pytest.fixture(scope="module")
 def own_server():
-    with EmbeddedPostgres(SERVER_SETTINGS) as server:
+    with QuickPostgres(SERVER_SETTINGS) as server:
         yield server
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from archive_pipeline.demo.server import SUPERUSER, EmbeddedPostgres
+from archive_pipeline.demo.server import SUPERUSER
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.session import standbys
@@ -12,6 +12,7 @@ from archive_pipeline_tests.faults.scene import RECORDS_ONLY
 from archive_pipeline_tests.support.engine import Background, archive
 from archive_pipeline_tests.support.history import Notices, hold, in_background, purge, restore, verify
 from archive_pipeline_tests.support.replica import Replica
+from archive_pipeline_tests.support.servers import QuickPostgres
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
@@ -25,7 +26,7 @@ LATE = "has not flushed"
 
 @pytest.fixture(scope="module")
 def replica():
-    with EmbeddedPostgres(SERVER_SETTINGS) as primary, Replica(primary, {}) as replica:
+    with QuickPostgres(SERVER_SETTINGS) as primary, Replica(primary, {}) as replica:
         yield replica
 
 

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
@@ -12,6 +11,7 @@ from archive_pipeline_tests.conftest import SERVER_SETTINGS
 from archive_pipeline_tests.support.engine import Background, archive
 from archive_pipeline_tests.support.fitting import Listener
 from archive_pipeline_tests.support.replica import Replica
+from archive_pipeline_tests.support.servers import QuickPostgres
 from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 
@@ -26,7 +26,7 @@ SLOTS = """SELECT FROM pg_locks WHERE locktype = 'advisory'
 def pair():
     # The replica reports only when WAL arrives, so the primary's own figure for its lag stands still.
     with (
-        EmbeddedPostgres(SERVER_SETTINGS) as primary,
+        QuickPostgres(SERVER_SETTINGS) as primary,
         Replica(primary, {"wal_receiver_status_interval": "1h"}) as replica,
     ):
         yield replica

@@ -10,15 +10,14 @@ import random
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
-from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline_tests.soak.round import Round
 from archive_pipeline_tests.support.cluster import SETTINGS, Cluster
 from archive_pipeline_tests.support.factory import StoreFactory, Templates
-from archive_pipeline_tests.support.logins import make_logins_cheap
+from archive_pipeline_tests.support.servers import QuickPostgres
 
 FAULTS_PER_ROUND = 100
 
@@ -27,15 +26,14 @@ def soak(faults, seed):
     dice, totals, began = random.Random(seed), Counter(), time.monotonic()
     with ExitStack() as stack:
         *live, archive = [stack.enter_context(Cluster()) for _ in range(3)]
-        twin_server = stack.enter_context(EmbeddedPostgres(SETTINGS))
-        for server in (twin_server, archive.primary, *(cluster.primary for cluster in live)):
-            make_logins_cheap(server)
+        twin_server = stack.enter_context(QuickPostgres(SETTINGS))
         directory = stack.enter_context(tempfile.TemporaryDirectory())
         directories = SimpleNamespace(mktemp=lambda name: Path(tempfile.mkdtemp(name, dir=directory)))
         try:
             while (left := faults - totals["faults"]) > 0:
                 with ExitStack() as cleanup:
-                    make_store = StoreFactory(Templates(twin_server), directories, cleanup)
+                    templates = cleanup.enter_context(closing(Templates(twin_server)))
+                    make_store = StoreFactory(templates, directories, cleanup)
                     Round(live, archive, make_store, dice.random(), totals).play(min(left, FAULTS_PER_ROUND))
                 for cluster in (*live, archive):
                     cluster.drop_databases()

@@ -4,9 +4,9 @@ import os
 import signal
 from contextlib import ExitStack
 
-from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline_tests.support.proxy import Proxy
 from archive_pipeline_tests.support.replica import BaseBackup, Replica
+from archive_pipeline_tests.support.servers import QuickPostgres
 from archive_pipeline_tests.support.store import query
 
 SETTINGS = {
@@ -41,7 +41,7 @@ class Cluster:
 
     def __enter__(self):
         with ExitStack() as cleanup:
-            self.primary = cleanup.enter_context(EmbeddedPostgres(SETTINGS))
+            self.primary = cleanup.enter_context(QuickPostgres(SETTINGS))
             self.standby = cleanup.enter_context(_ReplicaWithSlot(self.primary))
             self.proxy = cleanup.enter_context(Proxy(self.primary.database()))
             self._steady_proxy = cleanup.enter_context(Proxy(self.primary.database()))

@@ -1,7 +1,11 @@
 """Makes stores for tests, by cloning template databases."""
 
 import secrets
+import shutil
+from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property, wraps
 from itertools import permutations
 
 from psycopg import sql
@@ -26,6 +30,9 @@ FOREIGN_SERVER = sql.SQL("""
     CREATE USER MAPPING FOR PUBLIC SERVER {server} OPTIONS (user {user}, password {password});
 """)
 FOREIGN_PARTITION = sql.SQL("CREATE FOREIGN TABLE {} PARTITION OF {} FOR VALUES IN ({}) SERVER {}")
+# Copying a small database's files takes half as long as logging each of its pages, which is the default.
+CLONE = sql.SQL("CREATE DATABASE {} TEMPLATE {} STRATEGY file_copy")
+DROP = sql.SQL("DROP DATABASE IF EXISTS {} (FORCE)")
 
 
 def link_nodes(store):
@@ -48,16 +55,36 @@ def unique_name(stem):
 
 
 class Templates:
-    """The generated stores of the shared server, each made once."""
+    """Makes each template database of a shared server once, and clones and drops the tests' databases."""
 
     def __init__(self, server):
         self.server = server
+        self.saved_stores = {}
+        self._connection = server.connect()
         self._made = {}
+
+    def close(self):
+        self._connection.close()
+
+    def clone(self, name, template):
+        self._connection.execute(CLONE.format(sql.Identifier(name), sql.Identifier(template)))
+        return self.server.database(name)
+
+    def drop(self, name):
+        self._connection.execute(DROP.format(sql.Identifier(name)))
+
+    @cached_property
+    def empty(self):
+        """The name of a template with no tables."""
+        database = self.clone(unique_name("template"), "template0")
+        # A database's first connection writes the relation cache's file. The clones inherit that file.
+        database.connect().close()
+        return database.name
 
     def nodes(self, count, shape, recipe):
         key = (count, *shape.items(), recipe)
         if key not in self._made:
-            nodes = tuple(self.server.create_database(unique_name("template")) for _ in range(count))
+            nodes = tuple(self.clone(unique_name("template"), self.empty) for _ in range(count))
             generate(PlatformStore(nodes, **shape), recipe)
             self._made[key] = nodes
         return self._made[key]
@@ -69,6 +96,8 @@ class StoreFactory:
         self._shards = shards
         self._tmp_path_factory = tmp_path_factory
         self.cleanup = cleanup
+        self.cloned = []
+        """The names of the databases that it has made on the shared server."""
 
     def __call__(
         self,
@@ -100,9 +129,57 @@ class StoreFactory:
             link_nodes(platform)
         return Store(platform, recipe, self._tmp_path_factory.mktemp("store"), self)
 
-    def database(self, server=None, template="template0"):
-        shared = self._templates.server
-        database = (server or shared).create_database(unique_name("test"), template)
-        if server in (None, shared):
-            self.cleanup.callback(shared.drop_database, database.name)
+    def database(self, server=None, template=None):
+        if server in (None, self._templates.server):
+            return self.clone(unique_name("test"), template or self._templates.empty)
+        return server.create_database(unique_name("test"), template or "template0")
+
+    def clone(self, name, template):
+        """Returns a new database on the shared server, which is dropped when the test ends."""
+        database = self._templates.clone(name, template)
+        self.cleanup.callback(self._templates.drop, name)
+        self.cloned.append(name)
         return database
+
+    def copy_of(self, build):
+        """Returns a copy of the `Store` that `build(make_store)` makes. See `built_once`."""
+        saved, key = self._templates.saved_stores, (build, self._shards)
+        if key not in saved:
+            with ExitStack() as cleanup:
+                factory = StoreFactory(self._templates, self._tmp_path_factory, cleanup, self._shards)
+                saved[key] = SavedStore(build(factory), factory, self._templates)
+        return saved[key].restore(self)
+
+
+class SavedStore:
+    """A backup of a `Store`: of its attributes, its databases and its directory.
+
+    An archive records its addresses and its cold tier's, so a copy gets the original's names and path.
+    That is why only one copy can exist at a time.
+    """
+
+    def __init__(self, store, factory, templates):
+        self._store, self._factory = store, factory
+        self._backups = {name: templates.clone(unique_name("template"), name) for name in factory.cloned}
+        self._files = store.directory.rename(store.directory.with_name(unique_name("saved")))
+
+    def restore(self, factory):
+        for name, backup in self._backups.items():
+            factory.clone(name, backup.name)
+        shutil.rmtree(self._store.directory, ignore_errors=True)
+        shutil.copytree(self._files, self._store.directory)
+        return deepcopy(self._store, memo={id(self._factory): factory})
+
+
+def built_once(build):
+    """Decorates a fixture that archives or freezes a store, so that each test gets a clone of the result.
+
+    The fixture takes only `make_store`, and uses only the shared server. A clone has no statistics, so
+    its next pass is a full one.
+    """
+
+    @wraps(build)
+    def fixture(make_store):
+        return make_store.copy_of(build)
+
+    return fixture

@@ -3,7 +3,6 @@
 import pytest
 
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
@@ -23,6 +22,7 @@ from archive_pipeline_tests.support.history import (
     purge,
     restore,
 )
+from archive_pipeline_tests.support.servers import QuickPostgres
 from archive_pipeline_tests.support.waiting import wait_until
 from archive_pipeline_tests.support.writes import Revision
 
@@ -31,7 +31,7 @@ PARTITION = "{schema}.record_vistory_p0"
 
 @pytest.fixture(scope="module")
 def small_cache():
-    with EmbeddedPostgres(SERVER_SETTINGS | {"shared_buffers": "1MB"}) as server:
+    with QuickPostgres(SERVER_SETTINGS | {"shared_buffers": "1MB"}) as server:
         yield server
 
 

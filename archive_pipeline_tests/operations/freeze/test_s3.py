@@ -11,7 +11,7 @@ from archive_pipeline_tests.support.cold import assert_tidy, freeze
 from archive_pipeline_tests.support.history import purge, restore, verify
 from archive_pipeline_tests.support.s3 import ENVIRONMENT, Bucket, S3Server
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("s3")]
+pytestmark = pytest.mark.slow
 
 
 @dataclass

@@ -4,6 +4,7 @@ import pytest
 
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.factory import built_once
 from archive_pipeline_tests.support.history import counted, in_archive, purge
 from archive_pipeline_tests.support.proxy import COMMIT
 from archive_pipeline_tests.support.waiting import wait_until
@@ -12,6 +13,7 @@ TABLES = ("etalons", "origins", "vistory")
 
 
 @pytest.fixture
+@built_once
 def store(make_store):
     """The wiped etalon has 30 archived revisions, and its live rows are in a backup."""
     store = make_store(etalons=0, shards=1, classifier_schema=None)
