@@ -19,7 +19,7 @@ _HEADER = struct.Struct(">5i")
 
 
 class BinaryArray(NamedTuple):
-    """A parameter that is in an array's binary format already. The statement gives its type."""
+    """A query parameter whose bytes are an array in binary format. The statement must cast it to its type."""
 
     content: bytes
 
@@ -79,10 +79,8 @@ def tid_array(tids: NDArray[np.int64]) -> str:
 def _digits(numbers: NDArray[np.integer[Any]]) -> NDArray[np.uint8]:
     """Returns each number as a row of ASCII digits, padded with zeros to one width."""
     powers = 10 ** np.arange(len(str(numbers.max(initial=0))), dtype=np.uint32)[::-1]
-    digits: NDArray[np.uint8] = (numbers.astype(np.uint32)[:, None] // powers % 10 + ord("0")).astype(
-        np.uint8
-    )
-    return digits
+    digits = numbers.astype(np.uint32)[:, None] // powers % 10
+    return np.asarray(digits + ord("0"), np.uint8)
 
 
 def take(records: NDArray[np.void], rows: NDArray[np.intp]) -> NDArray[np.void]:

@@ -8,7 +8,7 @@ from psycopg import sql
 
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import Row, Transaction
+from archive_pipeline.postgres.transaction import Transaction
 
 _SQL = statements_beside(__file__)
 
@@ -36,7 +36,7 @@ class Column:
     type: str
     # The built-in type that holds the same values in any database: text for an enum.
     archive_type: str
-    # Whether its binary form is that of `archive_type` already.
+    # Whether COPY can send the value with no cast, because its binary form is that of `archive_type`.
     sent_as_is: bool
     # The type's width in bytes, which is negative if it varies.
     width: int
@@ -82,39 +82,29 @@ def digests(alias: str, columns: Iterable[Column]) -> sql.Composed:
 
 
 def privilege_problems(database: Database, tables: Sequence[Table], privileges: Sequence[str]) -> list[str]:
-    """Returns the privileges that we lack on the tables, each with the statement that grants it.
-
-    SELECT must reach every row, so row security is a problem too.
-    """
+    """Returns the privileges that we lack, each with its GRANT. Row security counts as a lack of SELECT."""
     schemas, names = [table.schema for table in tables], [table.name for table in tables]
     with database.reading() as transaction:
         missing = transaction.rows(_SQL["missing"], schemas, names, list(privileges))
         hidden = (
             transaction.rows(_SQL["under_row_security"], schemas, names) if "SELECT" in privileges else []
         )
-    return _missing_grants(database, missing) + _row_security(database, hidden)
-
-
-def _missing_grants(database: Database, rows: Sequence[Row]) -> list[str]:
     lacking: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for user, schema, table, missing in rows:
-        lacking[user, schema, missing].append(f"{schema}.{table}")
-    return [
-        f"{database.node} does not have the privilege {missing} on {name_tables(tables)}. A grant on a "
+    for user, schema, table, privilege in missing:
+        lacking[user, schema, privilege].append(f"{schema}.{table}")
+    problems = [
+        f"{database.node} does not have the privilege {privilege} on {name_tables(listed)}. A grant on a "
         f"parent table does not cover its partitions. As their owner, run:\n  GRANT USAGE ON SCHEMA {schema} "
-        f"TO {user};\n  GRANT {missing} ON ALL TABLES IN SCHEMA {schema} TO {user};"
-        for (user, schema, missing), tables in lacking.items()
+        f"TO {user};\n  GRANT {privilege} ON ALL TABLES IN SCHEMA {schema} TO {user};"
+        for (user, schema, privilege), listed in lacking.items()
     ]
-
-
-def _row_security(database: Database, rows: Sequence[Row]) -> list[str]:
-    if not rows:
-        return []
-    users, tables = zip(*rows, strict=True)
-    return [
-        f"Row security on {name_tables(tables)} could hide rows from {database.node}, and we must see "
-        f"them all. As a superuser, run:\n  ALTER ROLE {users[0]} BYPASSRLS;"
-    ]
+    if hidden:
+        users, secured = zip(*hidden, strict=True)
+        problems.append(
+            f"Row security on {name_tables(secured)} could hide rows from {database.node}, and we must see "
+            f"them all. As a superuser, run:\n  ALTER ROLE {users[0]} BYPASSRLS;"
+        )
+    return problems
 
 
 def name_tables(tables: Sequence[str]) -> str:
@@ -123,14 +113,13 @@ def name_tables(tables: Sequence[str]) -> str:
 
 
 def create_schema(transaction: Transaction, schema: str) -> None:
-    """Creates the schema unless it exists."""
-    # IF NOT EXISTS would ask for the privilege on the database even where a DBA made the schema.
+    """Creates the schema unless it exists. IF NOT EXISTS would need a privilege even if a DBA made it."""
     if not transaction.value(_SQL["schema_exists"], schema):
         transaction.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(schema)))
 
 
 def creation_problems(transaction: Transaction, schema: str) -> list[str]:
-    """Returns why our user may not create tables in the schema, if it may not."""
+    """Checks that our user may create tables in the schema."""
     return [
         f"{transaction.node} may not create tables in {schema}. As the database's owner, run:\n  {grant}"
         for (grant,) in transaction.rows(_SQL["missing_grant"], schema)

@@ -1,8 +1,4 @@
-"""The time by a database's clock.
-
-Several hosts share ages and deadlines, and any host's own clock may be wrong. So no age or deadline may
-compare the clocks of two hosts: all go by one server's.
-"""
+"""Tells the time by a database's clock. Ages and deadlines use it, since a host's own clock may be wrong."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -15,11 +11,12 @@ class Clock:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._set: tuple[datetime, float] | None = None
+        self._first_reading: tuple[datetime, float] | None = None
 
     def now(self) -> datetime:
-        if self._set is None:
+        if self._first_reading is None:
             with self._database.reading(stoppable=False) as transaction:
-                self._set = transaction.value("SELECT clock_timestamp()").astimezone(UTC), time.monotonic()
-        reading, read_at = self._set
+                now = transaction.value("SELECT clock_timestamp()")
+                self._first_reading = now.astimezone(UTC), time.monotonic()
+        reading, read_at = self._first_reading
         return reading + timedelta(seconds=time.monotonic() - read_at)

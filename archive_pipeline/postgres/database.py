@@ -1,9 +1,7 @@
 """Connects to a node, and begins transactions on it.
 
 Each transaction makes its own settings, and we keep no state in a connection, so PgBouncer in transaction
-mode works. A transaction rolls back unless it is committed. No write relies on what a standby answered: see
-`Database.needs_primary`. Our commits and rollbacks cancel out, so that the pacer never takes our own work for
-a load: see `_GREETING`.
+mode works. No write relies on what a standby answered: see `Database.needs_primary`.
 """
 
 import logging
@@ -22,6 +20,7 @@ from archive_pipeline.postgres.errors import (
     NeverReached,
     NotPrimary,
     Transient,
+    first_line,
     translating_errors,
 )
 from archive_pipeline.postgres.stop import Stop
@@ -37,7 +36,6 @@ KEEPALIVES: ServerSettings = {
     "tcp_keepalives_count": 3,
 }
 
-# Nothing is kept in the session, so that PgBouncer in transaction mode works.
 _EVERY_TRANSACTION: ServerSettings = {
     "statement_timeout": 0,
     "search_path": "pg_catalog",
@@ -57,18 +55,17 @@ _EVERY_TRANSACTION: ServerSettings = {
     "idle_in_transaction_session_timeout": "60s",
 }
 _PRELUDE = set_local(_EVERY_TRANSACTION)
-_ON_STANDBYS_TOO = (
+_FLUSH_ON_STANDBYS_TOO = (
     "SELECT set_config('synchronous_commit', 'on', true)"
     " WHERE current_setting('synchronous_commit') <> 'remote_apply'"
 )
 # Waiting for a standby would hold our row locks for as long as the standby is away.
-_ON_THIS_NODE = "SET LOCAL synchronous_commit = local"
+_FLUSH_ON_THIS_NODE = "SET LOCAL synchronous_commit = local"
 _FIRST_VERSION_WITH_TRANSACTION_TIMEOUT = 170000
-# Our transactions commit if they write, and else roll back. This short transaction comes before each, and
-# ends the other way. So we add equally to the commits and the rollbacks in pg_stat_database, from however
-# many hosts, and the difference of the two counts is others' work.
-_GREETING = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_backend_pid(), pg_is_in_recovery(); {ending}"
-# When a writing transaction rolls back, two empty commits balance that rollback and its greeting's.
+# The pacer measures others' load as commits less rollbacks in pg_stat_database, so ours must cancel out. Our
+# transactions commit if they write, and else roll back. This one runs before each, and ends the other way.
+_COUNTERWEIGHT = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_backend_pid(), pg_is_in_recovery(); {end}"
+# If a writing transaction rolls back, as its counterweight did, two empty commits cancel both out.
 _UNEXPECTED_ROLLBACK = "ROLLBACK; BEGIN; END; BEGIN; END"
 OLDEST_VERSION = 14
 
@@ -84,15 +81,15 @@ BY_INDEX: ServerSettings = {
 }
 
 APPLICATION_NAME = "archive-pipeline"
-_LOOK_UP_EVERY_SECONDS = 0.05
-_LAST_CONNECT_SECONDS = 0.25
+_CHECK_STOP_EVERY_SECONDS = 0.05
+_CLOSE_WITHIN_SECONDS = 0.25
 
 
 class Database:
     """A node's database. It connects on first use.
 
-    `stop` ends its transactions. Those begun with stoppable=False go on, unless the node is silent. While
-    `write_obstacle` returns a reason, no writing transaction begins.
+    A request to `stop` ends its transactions. One begun with stoppable=False may still run, for a short grace
+    period. While `write_obstacle` returns a reason, no writing transaction begins.
     """
 
     def __init__(
@@ -137,15 +134,14 @@ class Database:
         """
         if obstacle := self._write_obstacle():
             raise DatabaseFailure(obstacle)
-        durability = _ON_STANDBYS_TOO if receives_rows else _ON_THIS_NODE
-        return self._transaction(
-            self.connection(stoppable=stoppable), "READ COMMITTED", settings or {}, durability
-        )
+        durability = _FLUSH_ON_STANDBYS_TOO if receives_rows else _FLUSH_ON_THIS_NODE
+        connection = self.connection(stoppable=stoppable)
+        return self._transaction(connection, "READ COMMITTED", settings or {}, durability)
 
     def connection(
         self, *, stoppable: bool = True, gives_way: bool = True
     ) -> AbstractContextManager[Transaction]:
-        """Gives a connection with no transaction begun, for statements that can't run in one.
+        """Lends a connection with no transaction begun, for statements that can't run in one.
 
         With `gives_way` its work ends in `GaveWay` when someone waits for one of its locks.
         """
@@ -153,8 +149,8 @@ class Database:
         return self._connection(self._pool, stoppable=stoppable, gives_way=gives_way)
 
     def close(self) -> None:
-        # A thread that is still connecting when the process exits can crash it, inside OpenSSL.
-        until = time.monotonic() + _LAST_CONNECT_SECONDS
+        # We wait for a thread that is still connecting, since at exit it can crash the process in OpenSSL.
+        until = time.monotonic() + _CLOSE_WITHIN_SECONDS
         for pool in (self._pool, self._watchdogs_pool):
             pool.close(max(0.01, until - time.monotonic()))
 
@@ -163,7 +159,7 @@ class Database:
         """Lends a connection from the pool, while the stop and the watchdog watch it."""
         began = time.monotonic()
 
-        def heed_the_stop() -> None:
+        def check_stop() -> None:
             if stoppable:
                 self._stop.check()
             # After one wait has outlasted the stop's grace, we try no more: each try would delay our exit.
@@ -171,14 +167,14 @@ class Database:
                 self._given_up = True
                 raise DatabaseFailure(f"{self.node} does not answer.")
 
-        heed_the_stop()
-        connection = pool.take(heed_the_stop)
+        check_stop()
+        connection = pool.take(check_stop)
         transaction = Transaction(self.node, connection)
         watched = self.watchdog.watching(transaction) if gives_way else nullcontext()
         try:
             with self._stop.watching(transaction, stoppable=stoppable), watched:
                 try:
-                    heed_the_stop()
+                    check_stop()
                     if (version := connection.info.server_version // 10000) < OLDEST_VERSION:
                         raise DatabaseFailure(
                             f"{self.node} is PostgreSQL {version}, and we need {OLDEST_VERSION} or later. "
@@ -188,7 +184,7 @@ class Database:
                 finally:
                     transaction.end()
         except Transient as error:
-            heed_the_stop()
+            check_stop()
             if transaction.gave_way:
                 raise transaction.gave_way from None
             if isinstance(error, NotPrimary):
@@ -208,10 +204,10 @@ class Database:
     ) -> Iterator[Transaction]:
         """Begins a transaction in one round trip. Only a transaction that writes has a `durability`."""
         with connection as transaction:
-            greeting = _GREETING.format(ending="ABORT" if durability else "END")
+            counterweight = _COUNTERWEIGHT.format(end="ABORT" if durability else "END")
             if durability:
-                transaction.rollback = _UNEXPECTED_ROLLBACK
-            begin = f"{greeting}; BEGIN ISOLATION LEVEL {mode}; {_PRELUDE}; {durability}; "
+                transaction.rollback_statement = _UNEXPECTED_ROLLBACK
+            begin = f"{counterweight}; BEGIN ISOLATION LEVEL {mode}; {_PRELUDE}; {durability}; "
             settings = {**no_transaction_timeout(transaction), **settings}
             [(transaction.pid, is_standby)] = transaction.rows(begin + set_local(settings))
             # A standby would answer a read too, but from older data: it may lack an origin, or a hold.
@@ -227,10 +223,9 @@ def no_transaction_timeout(transaction: Transaction) -> ServerSettings:
     return {"transaction_timeout": 0} if has_one else {}
 
 
-# The pool logs each failed attempt, and we report the outcome ourselves.
+# The pool would log each failed attempt to connect, but we report the outcome ourselves.
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
 logging.getLogger("psycopg").setLevel(logging.ERROR)
-
 
 _POOLS: WeakSet["Pool"] = WeakSet()
 _POOLS_LOCK = threading.Lock()
@@ -250,7 +245,8 @@ class Pool:
                 try:
                     connection = super().connect(conninfo, **arguments, **_connection_arguments(node))
                 except Exception as error:
-                    attempts.failed(error)
+                    attempts.last_cause = first_line(error)
+                    attempts.failures += 1
                     raise
                 attempts.any_succeeded = True
                 return connection
@@ -276,7 +272,7 @@ class Pool:
             self._pool.open()
             while True:
                 with suppress(PoolTimeout):
-                    connection = self._pool.getconn(_LOOK_UP_EVERY_SECONDS)
+                    connection = self._pool.getconn(_CHECK_STOP_EVERY_SECONDS)
                     if self._pool.min_size < self._size.minimum:
                         self._pool.resize(self._size.minimum, self._size.maximum)
                     return connection
@@ -307,13 +303,11 @@ class Pool:
 
 
 class _ConnectionAttempts:
+    """What the pool's connecting thread tells the threads that wait for a connection."""
+
     any_succeeded = False
     failures = 0
     last_cause = ""
-
-    def failed(self, error: Exception) -> None:
-        self.last_cause = " ".join(str(error).partition("\n")[0].split())
-        self.failures += 1
 
 
 def _connection_arguments(node: Node) -> dict[str, Any]:

@@ -12,20 +12,15 @@ from archive_pipeline.advice import Advice
 from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
 from archive_pipeline.settings.nodes import Node
 
-_CONNECTION_EXCEPTION = "08"
-_OPERATOR_INTERVENTION = "57"
-_TRANSACTION_ROLLBACK = "40"
-_TOO_MANY_CONNECTIONS = "53300"
-_IDLE_IN_TRANSACTION_TIMEOUT = "25P03"
+# An error is transient if its SQLSTATE begins with one of these.
 _TRANSIENT_STATES = (
-    _CONNECTION_EXCEPTION,
-    _OPERATOR_INTERVENTION,
-    _TRANSACTION_ROLLBACK,
-    _TOO_MANY_CONNECTIONS,
-    _IDLE_IN_TRANSACTION_TIMEOUT,
+    "08",  # connection_exception
+    "57",  # operator_intervention
+    "40",  # transaction_rollback
+    "53300",  # too_many_connections
+    "25P03",  # idle_in_transaction_session_timeout
 )
 
-# How long `retry` repeats work by default.
 PATIENCE_SECONDS = 60
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
@@ -54,7 +49,7 @@ class GaveWay(Transient):
 
 
 class Unwatched(GaveWay):
-    """We ended a vacuum or the like, since we got no connection on which to see whether it blocks anyone."""
+    """We ended a vacuum or an index build, because the watchdog got no connection to see whom it blocks."""
 
 
 class NotPrimary(Transient):
@@ -79,6 +74,10 @@ def _class_of(error: psycopg.Error) -> type[DatabaseFailure]:
     return Transient if error.sqlstate.startswith(_TRANSIENT_STATES) else DatabaseFailure
 
 
+def first_line(error: Exception) -> str:
+    return " ".join(str(error).partition("\n")[0].split())
+
+
 @contextmanager
 def translating_errors(node: Node) -> Iterator[None]:
     """Turns a psycopg error in the block into a `DatabaseFailure` that names the node."""
@@ -86,7 +85,7 @@ def translating_errors(node: Node) -> Iterator[None]:
         yield
     except psycopg.Error as error:
         # The detail and the context are left out, because they may quote a row's content.
-        cause = error.diag.message_primary or " ".join(str(error).partition("\n")[0].split())
+        cause = error.diag.message_primary or first_line(error)
         if "statement pooling mode" in cause:
             # PgBouncer reports this as a lost connection, but no retry can help.
             raise DatabaseFailure(f"{node}: {cause}. Set PgBouncer's pool_mode to transaction.") from None

@@ -19,6 +19,10 @@ def as_ids(uuids: Iterable[uuid.UUID]) -> Ids:
     return np.frombuffer(b"".join(each.bytes for each in uuids), UUID)
 
 
+def as_uuids(ids: Ids) -> list[uuid.UUID]:
+    return [uuid.UUID(bytes=id) for id in ids.tolist()]
+
+
 class IdIndex:
     """Finds uuids by a hash of 64 bits, which is many times faster than comparing their bytes."""
 

@@ -7,7 +7,7 @@ import psycopg
 from psycopg import sql
 from psycopg.abc import Buffer
 from psycopg.copy import LibpqWriter
-from psycopg.errors import Diagnostic, OperationalError
+from psycopg.errors import OperationalError
 from psycopg.pq import ConnStatus, ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 
@@ -28,10 +28,8 @@ AUTOVACUUM_PACE: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limi
 _CHECK_CLIENT_CONNECTION = sql.SQL(
     "SELECT set_config('client_connection_check_interval', '250', false) WHERE version() LIKE '%linux%'"
 )
-# We measure others' load as commits less rollbacks. These cancel out the commits of a vacuum and its
-# settings.
+# These cancel out the commits of a vacuum and its settings: see `_COUNTERWEIGHT` in database.py.
 _ROLLBACKS = [sql.SQL("BEGIN"), sql.SQL("ROLLBACK")] * 7
-
 _LOOK_EVERY_MS = 100
 
 
@@ -76,10 +74,7 @@ def relay(
 
 
 def copied_messages(source: Transaction, copy_out: Query) -> list[Buffer]:
-    """Runs `copy_out`, and returns a message for each row. The binary format adds one at the end.
-
-    All are kept in memory, so the caller must bound the size.
-    """
+    """Reads all of `copy_out` into memory: one message for each row, and a last one in the binary format."""
     messages: list[Buffer] = []
     with translating_errors(source.node):
         _drain(source, copy_out, messages.extend)
@@ -103,9 +98,9 @@ def _drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]
                 rows.clear()
             if size < 0:
                 break
-            await_input(connection)
-        results = list(iter(lambda: next_result(connection), None))
-    raise_first_error(results)
+            _await_input(connection)
+        results = list(iter(lambda: _next_result(connection), None))
+    _raise_first_error(results)
     return results[0].command_tuples or 0
 
 
@@ -114,20 +109,17 @@ def run_maintenance(
 ) -> list[str]:
     """Runs a statement that can't be in a transaction, such as VACUUM, under the given settings.
 
-    Returns the server's warnings, which are the only sign that it skipped a table.
-
-    The settings have to be the session's. They are sent in one pipeline with the statement and their reset,
-    so they reach one server connection even through PgBouncer, and do not outlive the statement.
+    Returns the server's warnings, which are the only sign that it skipped a table. SET LOCAL can't serve
+    here, so one pipeline sets the settings, runs the statement and resets them. Thus they reach one server
+    connection even through PgBouncer, and do not outlive the statement.
     """
-    warnings: list[str] = []
-
-    def on_notice(notice: Diagnostic) -> None:
-        warnings.append(notice.message_primary or "")
-
-    with database.connection(gives_way=gives_way) as session, session.running_statement():
+    with (
+        database.connection(gives_way=gives_way) as session,
+        session.running_statement(),
+        session.collecting_warnings() as warnings,
+    ):
         session.is_maintenance = True
         before, resets = _around_maintenance({**no_transaction_timeout(session), **settings})
-        session.connection.add_notice_handler(on_notice)
         connection = session.connection.pgconn
 
         def send(queries: Sequence[sql.Composable]) -> None:
@@ -147,17 +139,16 @@ def run_maintenance(
             connection.pipeline_sync()
         results = []
         for _ in groups:
-            while (result := next_result(connection)) is None or result.status != ExecStatus.PIPELINE_SYNC:
+            while (result := _next_result(connection)) is None or result.status != ExecStatus.PIPELINE_SYNC:
                 if result is not None:
                     results.append(result)
                     if result.ntuples and not session.pid:
                         session.pid = int(result.get_value(0, 0) or 0)
                 elif connection.status == ConnStatus.BAD:
-                    raise_first_error(results)
+                    _raise_first_error(results)
                     raise OperationalError("the connection was lost")
         connection.exit_pipeline_mode()
-        session.connection.remove_notice_handler(on_notice)
-        raise_first_error(results)
+        _raise_first_error(results)
     return warnings
 
 
@@ -172,33 +163,26 @@ def _around_maintenance(settings: ServerSettings) -> tuple[list[sql.Composable],
     }
     sets = [sql.SQL("SET {} = {}").format(sql.Identifier(name), value) for name, value in settings.items()]
     names = [*settings, "client_connection_check_interval"]
-    return (
-        [
-            sql.SQL("BEGIN"),
-            *sets,
-            sql.SQL("SELECT pg_backend_pid()"),
-            _CHECK_CLIENT_CONNECTION,
-            sql.SQL("COMMIT"),
-        ],
-        [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in names],
-    )
+    pid = sql.SQL("SELECT pg_backend_pid()")
+    before: list[sql.Composable] = [sql.SQL("BEGIN"), *sets, pid, _CHECK_CLIENT_CONNECTION, sql.SQL("COMMIT")]
+    return before, [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in names]
 
 
-def await_input(connection: PGconn) -> None:
+def _await_input(connection: PGconn) -> None:
     poll = select.poll()
     poll.register(connection.socket, select.POLLIN)
-    # TLS may hold bytes that the socket no longer shows.
+    # The wait has a limit, because TLS may hold bytes that the socket no longer shows.
     poll.poll(_LOOK_EVERY_MS)
     connection.consume_input()
 
 
-def next_result(connection: PGconn) -> PGresult | None:
+def _next_result(connection: PGconn) -> PGresult | None:
     while connection.is_busy():
-        await_input(connection)
+        _await_input(connection)
     return connection.get_result()
 
 
-def raise_first_error(results: list[PGresult]) -> None:
+def _raise_first_error(results: list[PGresult]) -> None:
     for result in results:
         if result.status == ExecStatus.FATAL_ERROR:
             raise psycopg.errors.error_from_result(result)

@@ -1,8 +1,8 @@
 """Takes our advisory locks, and waits for other transactions to end.
 
-Each lock ends with its transaction, and must be taken by the transaction that it guards. Whoever needs a
-shard's lock on both sides takes the archive's first, and reads the holds and the layout under it. Processes
-of two releases must agree on the names that are given to `lock_class`.
+Each lock ends with its transaction. The transaction that it guards must take it, since another connection
+could be lost first. Whoever needs a shard's lock on both sides takes the archive's first, and reads the holds
+and the layout under it. Processes of two releases must agree on the names that are given to `lock_class`.
 """
 
 import zlib
@@ -41,8 +41,7 @@ def shard_lock_class(side: Side, kind: Kind) -> int:
 def lock_shard(transaction: Transaction, side: Side, kind: Kind, shard: int, *, alone: bool = False) -> None:
     """Takes a shard's lock without waiting, or raises `Locked`.
 
-    Archiving shares this lock. Restore, purge and compaction take it alone. It must be taken by the
-    transaction that it guards: on another connection it could be lost first.
+    Archiving shares this lock. Restore, purge and compaction take it alone.
     """
     function = "pg_try_advisory_xact_lock" if alone else "pg_try_advisory_xact_lock_shared"
     query = sql.SQL("SELECT {}({}, {})").format(sql.Identifier(function), shard_lock_class(side, kind), shard)
@@ -120,7 +119,7 @@ class PreparedTransactions(TransactionSelector):
 class OpenTransactionWait:
     """A wait for the transactions that are open now to end. Transactions that begin later don't count.
 
-    The first stage is listed at once. Each later stage is listed when all of the one before have ended.
+    The first stage's transactions are listed at once, and each later stage's when the one before has ended.
     """
 
     def __init__(self, because: str, *stages: Sequence[TransactionSelector]) -> None:
@@ -138,14 +137,15 @@ class OpenTransactionWait:
             if not self._awaited:
                 self._list_next_stage()
                 continue
-            group, listed = self._awaited[-1]
-            for name, pid in group.now().items() if listed else ():
+            selector, listed = self._awaited[-1]
+            for name, pid in selector.now().items() if listed else ():
                 if name in listed:
                     who = f"process {pid}" if pid else "a prepared transaction"
-                    return f"Waiting for the transaction of {who} on {group.database.node}: {self._because}."
+                    node = selector.database.node
+                    return f"Waiting for the transaction of {who} on {node}: {self._because}."
             self._awaited.pop()
         return None
 
     def _list_next_stage(self) -> None:
-        self._awaited = [(group, group.now()) for group in self._stages[0]]
+        self._awaited = [(selector, selector.now()) for selector in self._stages[0]]
         self._stages.popleft()

@@ -1,10 +1,8 @@
 """Finds the writes of ours that a logical publication would make fail, or that would halt a subscriber.
 
 A publisher can't see its subscribers' tables. Where a write depends on them, the DBA prepares the subscribers
-and then says so in the publication's comment. Each refusal gives that statement.
-
-An operation is refused on these problems before it begins. Each transaction that writes then looks again, and
-calls `fail_on_any`.
+and then says so in the publication's comment. Each refusal gives that statement. A publication can change
+during an operation, so each transaction that writes checks again, and calls `fail_on_any`.
 """
 
 from collections import defaultdict
@@ -26,20 +24,20 @@ _HAVE_KEYS = "subscribers have a key on each table"
 MANUAL = "docs/replication.md"
 
 # The reasons why a table's deletes or updates can't be replicated. Each ends the sentence of a refusal.
-_UNUSED_INDEX = (
+_INDEX_IS_NOT_IDENTITY = (
     "there is no replica identity, so the server would reject them. Run this on every subscriber, and only "
     "then here:"
 )
-_NO_INDEX = "there is no replica identity, so the server would reject them. As the tables' owner, run:"
-_ROOT = (
+_NO_IDENTITY = "there is no replica identity, so the server would reject them. As the tables' owner, run:"
+_WRONG_ROOT_IDENTITY = (
     "under the name of a parent whose replica identity is missing or is not within the partitions' "
     "(publish_via_partition_root). Subscribers would halt, or keep the rows. As the tables' owner, run:"
 )
-_FILTER = (
+_FILTER_BEYOND_IDENTITY = (
     "its row filter has a column that is not in the replica identity, so the server would reject them. "
     "Remove that column from the filter or, as the tables' owner, run:"
 )
-_LIST = (
+_LIST_LACKS_IDENTITY = (
     "its column list does not cover the replica identity, so the server would reject them. Add the "
     "identity's columns to the list. With REPLICA IDENTITY FULL, remove the list."
 )
@@ -58,14 +56,14 @@ class Publication:
 
     def confirms(self, fact: str) -> bool:
         """Returns whether the DBA has stated the fact in the publication's comment."""
-        return _marked(fact) in self.comment
+        return _as_tag(fact) in self.comment
 
     def how_to_confirm(self, *facts: str) -> str:
         """Returns the statement by which a DBA states the facts.
 
         It adds to the comment, so the DBA's own text stays, and several such statements can be run in turn.
         """
-        addition = _SQL["add_to_comment"].format(name=self.name, facts=" ".join(map(_marked, facts)))
+        addition = _SQL["add_to_comment"].format(name=self.name, facts=" ".join(map(_as_tag, facts)))
         body, quote = " ".join(addition.as_string().splitlines()), "$$"
         while quote in body:
             quote = f"${quote[1:-1]}_$"
@@ -121,7 +119,7 @@ def publications_of_new_tables(transaction: Transaction, schema: str) -> list[Pu
 
 
 def delete_problems(transaction: Transaction, tables: Sequence[Table]) -> list[str]:
-    """Returns why deletes from the tables can't be replicated. The subscribers must have the tables."""
+    """Returns why deletes from the tables can't be replicated, assuming that subscribers have the tables."""
     return _identity_problems(transaction, [each for each in published(transaction, tables) if each.deletes])
 
 
@@ -133,15 +131,11 @@ def reinsert_problems(transaction: Transaction, tables: Sequence[Table]) -> list
 def own_table_problems(transaction: Transaction, tables: Sequence[Table], how_to_copy: str = "") -> list[str]:
     """Returns why any write to our own tables would fail or halt a subscriber. It skips absent tables."""
     found = published(transaction, tables)
-    return (
-        [
-            problem
-            for publication, schema in dict.fromkeys((each.publication, each.schema) for each in found)
-            for problem in missing_table_problems(transaction, publication, schema, how_to_copy)
-        ]
-        + _identity_problems(transaction, [each for each in found if each.updates or each.deletes])
-        + _duplicate_problems(transaction, found)
-    )
+    problems = []
+    for publication, schema in dict.fromkeys((each.publication, each.schema) for each in found):
+        problems += missing_table_problems(transaction, publication, schema, how_to_copy)
+    problems += _identity_problems(transaction, [each for each in found if each.updates or each.deletes])
+    return problems + _duplicate_problems(transaction, found)
 
 
 def missing_table_problems(
@@ -159,7 +153,6 @@ def missing_table_problems(
 
 
 def new_table_problems(transaction: Transaction, schema: str) -> list[str]:
-    """Returns a problem for each publication that would include a new table in the schema."""
     return [
         f"{_named(transaction, publication)} would include the tables that we have to create in {schema}. "
         "Its subscribers do not have them, and would halt. Replace it with a publication that excludes "
@@ -224,7 +217,7 @@ def alteration_problems(
 
 
 def fail_on_any(problems: Sequence[str]) -> None:
-    """Fails a writing transaction on the first problem. A publication can change after the refusals."""
+    """Fails a writing transaction on the first problem."""
     if problems:
         raise DatabaseFailure(f"{problems[0]}\nThe write was rolled back, so no subscriber got it.")
 
@@ -243,30 +236,30 @@ def _identity_problems(transaction: Transaction, found: Iterable[Published]) -> 
 
 
 def _identity_fault(each: Published) -> str | None:
-    """Returns what is wrong with the table's replica identity, or None."""
     identity = set(each.identity or ())
     # The server checks only the partition's identity, and tells subscribers only the parent's.
     if each.sent_as != each.table and not (each.sent_identity and identity.issuperset(each.sent_identity)):
-        return _ROOT
+        return _WRONG_ROOT_IDENTITY
     if not identity.issuperset(each.filtered_columns):
-        return _FILTER
+        return _FILTER_BEYOND_IDENTITY
     if not identity:
-        return _UNUSED_INDEX if each.unique_index else _NO_INDEX
+        return _INDEX_IS_NOT_IDENTITY if each.unique_index else _NO_IDENTITY
     if each.listed_columns and (each.identity_is_full or not identity.issubset(each.listed_columns)):
-        return _LIST
+        return _LIST_LACKS_IDENTITY
     if each.identity_is_full and each.lacks_equality and not each.publication.confirms(_HAVE_KEYS):
         return _NO_EQUALITY
     return None
 
 
 def _mending_statements(each: Published, fault: str) -> list[str]:
-    """Returns the statements that mend the fault."""
     if fault == _NO_EQUALITY:
         return [each.publication.how_to_confirm(_HAVE_KEYS).strip()]
-    if fault == _UNUSED_INDEX:
+    if fault == _INDEX_IS_NOT_IDENTITY:
         return [f"ALTER TABLE {each.table} REPLICA IDENTITY USING INDEX {each.unique_index};"]
+    if fault == _LIST_LACKS_IDENTITY:
+        return []
     tables = [each.table] if each.sent_identity else [each.sent_as, each.table]
-    return [] if fault == _LIST else [f"ALTER TABLE {table} REPLICA IDENTITY FULL;" for table in tables]
+    return [f"ALTER TABLE {table} REPLICA IDENTITY FULL;" for table in tables]
 
 
 def _duplicate_problems(transaction: Transaction, found: Iterable[Published]) -> list[str]:
@@ -299,5 +292,5 @@ def _named(transaction: Transaction, publication: Publication) -> str:
     return f"The publication {publication.name} on {transaction.node}"
 
 
-def _marked(fact: str) -> str:
+def _as_tag(fact: str) -> str:
     return f"[archive-pipeline: {fact}]"

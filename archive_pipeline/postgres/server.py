@@ -37,10 +37,7 @@ def server_epoch(transaction: Transaction) -> str:
 
 
 def running_database_id(transaction: Transaction) -> str:
-    """Returns a text that is the same at every address of one database, and differs for any copy of it.
-
-    It changes when the server restarts.
-    """
+    """Identifies a database until its server restarts: the same at any address, and different for a copy."""
     oid = transaction.value("SELECT oid FROM pg_database WHERE datname = current_database()")
     return f"{server_epoch(transaction)}/{oid}"
 
@@ -108,11 +105,10 @@ class Replication:
 
 
 def replication(transaction: Transaction) -> Replication:
-    """Reads the state of replication in one round trip. It may follow a COMMIT on the same connection."""
+    """Reads the server's standbys in one round trip. It may follow a COMMIT on the same connection."""
     query = _SQL["replication"].format(epoch=SERVER_EPOCH)
     if transaction.connection.info.transaction_status == TransactionStatus.IDLE:
-        # Outside a transaction the statement counts as a commit. The rollback cancels that out, so that we
-        # don't take it for others' load.
+        # Outside a transaction this counts as a commit, which we cancel out: see database.py.
         query = sql.SQL("BEGIN; ABORT; ") + query
     [(epoch, timeline, flushed, found)] = transaction.rows(query)
     standbys = [Standby(*each) for *each, is_standby in found or () if is_standby]
@@ -122,6 +118,6 @@ def replication(transaction: Transaction) -> Replication:
 
 def flush_soon(transaction: Transaction) -> int:
     """Returns a WAL position after every visible commit. The server flushes that far once this commits."""
-    # The transaction takes an id in order to have a commit record. An idle server might never get there.
+    # The transaction takes an id, so that its commit is logged. Else an idle server might never flush so far.
     query = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint WHERE pg_current_xact_id() IS NOT NULL"
     return int(transaction.value(query))

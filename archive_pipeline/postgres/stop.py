@@ -12,7 +12,7 @@ from archive_pipeline.postgres.transaction import Transaction
 # we cut the connection.
 _CANCEL_AFTER_SECONDS = 0.5
 _SEVER_AFTER_SECONDS = 1.5
-# The time that a transaction gets if it is not stoppable, such as the journal's.
+# A transaction that is not stoppable, such as the journal's, is cut this long after the stop.
 _GRACE_SECONDS = 2.0
 
 

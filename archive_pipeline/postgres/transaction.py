@@ -1,7 +1,4 @@
-"""Runs statements in one transaction, which other threads can cancel.
-
-The transaction rolls back unless it is committed, and its COMMIT is never cancelled.
-"""
+"""Runs statements in one transaction, which other threads can cancel until it begins to commit."""
 
 import os
 import socket
@@ -36,7 +33,7 @@ def _set_local(name: str, value: str | int) -> str:
 
 
 class Transaction:
-    """A transaction on a borrowed connection.
+    """A transaction on a borrowed connection. It rolls back unless it is committed.
 
     Statements take PostgreSQL's own placeholders, $1 and so on, so `%` in a name is just text.
     """
@@ -46,14 +43,13 @@ class Transaction:
         self.connection = connection
         # The id of the server's process. Behind PgBouncer, the one that the connection reports is made up.
         self.pid = 0
-        # Why we ended it for someone else's sake, if we did.
+        # The error that `give_way` has left for the transaction's own thread.
         self.gave_way: GaveWay | None = None
-        # Whether it is a vacuum or an index build, which can keep its lock for hours.
+        # A vacuum or an index build is maintenance. It can keep its lock for hours.
         self.is_maintenance = False
-        # The SQL that ends it if it is not committed.
-        self.rollback = "ROLLBACK"
+        self.rollback_statement = "ROLLBACK"
         self._statement_began: float | None = None
-        self._state = threading.Lock()
+        self._lock = threading.Lock()
         self._sealed = False
         self._cancelled = False
         self._ignores_cancels = False
@@ -82,6 +78,19 @@ class Transaction:
         finally:
             self._statement_began = None
 
+    @contextmanager
+    def collecting_warnings(self) -> Iterator[list[str]]:
+        warnings: list[str] = []
+
+        def on_notice(notice: psycopg.errors.Diagnostic) -> None:
+            warnings.append(notice.message_primary or "")
+
+        self.connection.add_notice_handler(on_notice)
+        try:
+            yield warnings
+        finally:
+            self.connection.remove_notice_handler(on_notice)
+
     @property
     def statement_seconds(self) -> float:
         """How long the statement in progress has run. A COPY or a COMMIT does not count."""
@@ -103,10 +112,9 @@ class Transaction:
     def seal(self) -> None:
         """Forbids any later cancel, or raises if one was sent already.
 
-        A COMMIT that is cancelled while it waits for a standby reports success, though the standby may lack
-        it.
+        A COMMIT whose wait for a standby is cancelled reports success, though the standby may lack the rows.
         """
-        with self._state:
+        with self._lock:
             if self._cancelled or self.gave_way:
                 raise Transient(f"{self.node}: the transaction was cancelled")
             self._sealed = True
@@ -114,24 +122,15 @@ class Transaction:
     def commit(self) -> None:
         """Commits, or raises a `Transient` if the commit failed or is in doubt."""
         self.seal()
-        warnings: list[str | None] = []
-
-        def on_notice(notice: psycopg.errors.Diagnostic) -> None:
-            warnings.append(notice.message_primary)
-
-        self.connection.add_notice_handler(on_notice)
-        try:
-            with translating_errors(self.node):
-                outcome = self.connection.execute("COMMIT").statusmessage
-        finally:
-            self.connection.remove_notice_handler(on_notice)
+        with self.collecting_warnings() as warnings, translating_errors(self.node):
+            outcome = self.connection.execute("COMMIT").statusmessage
         # A warning is the only sign that someone else cancelled the wait for a synchronous standby.
         if warnings or outcome != "COMMIT":
             raise Transient(f"{self.node}: the commit is in doubt ({warnings[0] if warnings else outcome})")
 
     def cancel(self) -> None:
         """Cancels the running statement from another thread, unless the transaction is sealed."""
-        with self._state:
+        with self._lock:
             if self._sealed or self._ended or self._ignores_cancels:
                 return
             self._cancelled = True
@@ -155,7 +154,7 @@ class Transaction:
 
     def sever(self) -> None:
         """Shuts the socket down, which wakes a thread that waits on a silent server."""
-        with self._state, suppress(psycopg.Error, OSError):
+        with self._lock, suppress(psycopg.Error, OSError):
             if not self._ended:
                 with socket.socket(fileno=os.dup(self.connection.fileno())) as line:
                     line.shutdown(socket.SHUT_RDWR)
@@ -167,8 +166,8 @@ class Transaction:
             self.cancel()
         elif status != TransactionStatus.IDLE:
             with suppress(psycopg.Error):
-                self.connection.execute(self.rollback)
-        with self._state:
+                self.connection.execute(self.rollback_statement)
+        with self._lock:
             self._ended = True
             # A cancel can arrive late, so its connection never serves another transaction.
             if self._cancelled or self.connection.info.transaction_status != TransactionStatus.IDLE:

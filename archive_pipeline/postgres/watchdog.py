@@ -23,14 +23,14 @@ _LONG_STATEMENT_SECONDS = 1.0
 class Watchdog:
     """Watches our transactions in one database. Its thread runs only while there is one to watch."""
 
-    def __init__(self, look: Callable[[], AbstractContextManager[Transaction]], our_name: str) -> None:
-        """`look` opens the watchdog's own transaction, on a connection that the watched ones can't use up."""
-        self._look, self._our_name = look, our_name
+    def __init__(self, reading: Callable[[], AbstractContextManager[Transaction]], our_name: str) -> None:
+        """`reading` begins the watchdog's own transaction, on a connection that no work can take."""
+        self._reading, self._our_name = reading, our_name
         self._lock = threading.Lock()
         # Each open transaction, and when it began.
         self._watched: dict[Transaction, float] = {}
         self._running = False
-        self._ever_seen: WeakSet[Transaction] = WeakSet()
+        self._checked_once: WeakSet[Transaction] = WeakSet()
         self._reasons: list[Callable[[], str | None]] = []
 
     @contextmanager
@@ -72,7 +72,7 @@ class Watchdog:
                     return
                 old = time.monotonic() - _WATCH_AFTER_SECONDS
                 by_pid = {each.pid: each for each, at in self._watched.items() if at < old and each.pid}
-            # The work itself rides out an outage, or reports it.
+            # An outage is not the watchdog's to report: the watched work meets it too.
             with suppress(ArchivePipelineError):
                 if by_pid:
                     self._give_way(by_pid)
@@ -83,7 +83,7 @@ class Watchdog:
     def _give_way(self, by_pid: dict[int, Transaction]) -> None:
         """Ends those of our transactions that someone waits for.
 
-        Clients that queue behind us can fill a pooler's pool, and then our look gets no answer. In that case
+        Clients that queue behind us can fill a pooler's pool, and then our query gets no answer. Then
         we end our maintenance statements without knowing whether they block anyone.
         """
         end_blindly = partial(self._end_maintenance, list(by_pid.values()))
@@ -91,16 +91,14 @@ class Watchdog:
         unanswered.daemon = True
         unanswered.start()
         try:
-            with self._look() as look:
-                waiting = look.rows(
-                    _SQL["waiting_for_us"], list(by_pid), _WATCH_AFTER_SECONDS, self._our_name
-                )
+            with self._reading() as own:
+                waiting = own.rows(_SQL["waiting_for_us"], list(by_pid), _WATCH_AFTER_SECONDS, self._our_name)
         except DatabaseFailure:
             end_blindly()
             raise
         finally:
             unanswered.cancel()
-        self._ever_seen.update(by_pid.values())
+        self._checked_once.update(by_pid.values())
         for ours, waiter in waiting:
             by_pid[ours].give_way(f"we yielded to process {waiter}, which waited for a lock of ours")
 
@@ -110,5 +108,5 @@ class Watchdog:
                 each.give_way(
                     "we ended a long statement, because we got no connection on which to see whether it "
                     "blocks anyone. That needs one more in the pooler's pool, or in the CONNECTION LIMIT",
-                    GaveWay if each in self._ever_seen else Unwatched,
+                    GaveWay if each in self._checked_once else Unwatched,
                 )
