@@ -21,5 +21,4 @@ def replace_record(home: Transaction, expected: str | None, new: str | None) -> 
 
 
 def writing_problems(home: Transaction) -> list[str]:
-    """Returns why our user may not write the line, if it may not."""
     return schema_comment.commenting_problems(home, "the archive's identity")

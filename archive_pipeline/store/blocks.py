@@ -1,4 +1,4 @@
-"""Reading blocks of etalons by index: counting their revisions, and loading the narrow columns.
+"""Cuts a shard into blocks of etalons, counts their revisions, and loads them, all by index.
 
 An etalon must be judged whole, from one snapshot. So one statement loads its origins and its revisions.
 """
@@ -26,7 +26,7 @@ REVISIONS_PER_LOAD = 50_000
 _SQL = statements_beside(__file__)
 _ORIGIN = np.dtype([("id", arrays.UUID), ("etalon", ">i4"), ("ctid", arrays.TID), ("enrichment", "?")])
 
-# A bitmap scan visits each page once, and in order. The memory keeps its bitmap exact.
+# A bitmap scan visits each page once, and in order. With less work_mem its bitmap would become lossy.
 _IN_HEAP_ORDER: ServerSettings = {"enable_bitmapscan": "on", "enable_indexscan": "off", "work_mem": "32MB"}
 
 
@@ -52,9 +52,9 @@ class Block:
 
 @dataclass(frozen=True)
 class RevisionCounts:
-    # By name, the etalons and the revisions of the whole block.
+    # For each name, the number of etalons and of revisions in the whole block.
     counts: dict[str, tuple[int, int]]
-    # The etalons that have more revisions than are kept in any case.
+    # The etalons that have more revisions than the rule always keeps, and so must be judged.
     candidates: Etalons
 
     @property
@@ -77,7 +77,7 @@ def extent(transaction: Transaction, shard: LiveShard) -> tuple[Block, int] | No
 
 
 def cut_first_block(database: Database, shard: LiveShard, within: Block, etalons: int) -> Block:
-    """Returns `first_block`, and begins a transaction only if the lsns alone do not give the answer."""
+    """Does as `first_block`, but asks the database only if the range of lsns could hold too many etalons."""
     if within.only is not None:
         return _first_of(within, within.only, etalons)
     if within.last - within.after <= etalons:
@@ -92,7 +92,7 @@ def _first_of(within: Block, lsns: tuple[int, ...], etalons: int) -> Block:
 
 
 def first_block(transaction: Transaction, shard: LiveShard, within: Block, etalons: int) -> Block:
-    """Returns the start of `within` that has at most so many etalons."""
+    """Returns the block of the first `etalons` etalons of `within`."""
     if within.only is not None:
         return _first_of(within, within.only, etalons)
     last = transaction.value(shard.compose(_SQL["span_end"]), within.after, within.last, etalons)

@@ -1,4 +1,4 @@
-"""Finding the etalons that were written to since some moment, by the `xmin` of their rows.
+"""Finds the etalons that were written to since some moment, by the `xmin` of their rows.
 
 The platform keeps no record of its changes. A delete leaves no `xmin`, and so is not found here.
 """
@@ -34,9 +34,9 @@ class ChangeBaseline:
 
     # A digest that changes with a restart, a failover, a reset of the statistics, a rewrite or a new column.
     history: str
-    # Whatever this moment did not see is written by this transaction or a later one.
+    # Any write that was not visible at that moment has this transaction id, or a later one.
     xid: int
-    # No transaction from this one on had ended.
+    # The snapshot's xmax: no transaction with this id or a later one had ended.
     next_xid: int
     # The inserts and updates that the statistics have counted. None if they are off.
     writes: int | None
@@ -63,7 +63,7 @@ def read_baseline(transaction: Transaction, shard: LiveShard) -> ChangeBaseline:
 
 class WrittenEtalons(NamedTuple):
     etalon_ids: Ids
-    # The earliest `create_date` from the end of `created` on, or `NEVER`.
+    # The earliest `create_date` at or after the end of the range `created`, or `NEVER`.
     next_created: int
 
 

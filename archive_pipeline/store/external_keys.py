@@ -81,7 +81,6 @@ def _readable_partitions(store: Store) -> dict[Database, list[Table]]:
     for database, partitions in local.items():
         problems += privilege_problems(database, partitions, ["SELECT"])
     if problems:
-        refuse_any(
-            [*problems, "Only a search by external id reads this table. An etalon id works without it."]
-        )
+        problems.append("Only a search by external id reads this table. An etalon id works without it.")
+    refuse_any(problems)
     return local

@@ -1,10 +1,11 @@
 """Tells which revisions are on hold, at a cost that hardly grows with the number of holds.
 
 The process keeps the holds in memory, and each batch asks whether the table has changed. For a small table
-it compares a fingerprint of every row. For a large one it looks at the first row, which whoever adds a hold
-rewrites. There the fingerprint is taken only now and then, to notice removals and anyone's plain SQL.
+it compares a fingerprint of every row. For a large one it compares the first row, which we rewrite whenever
+we add a hold, and takes the fingerprint only now and then, to notice removals and changes by plain SQL.
 
-A listing or a dry run also counts `Store.missing_holds`. Once a command writes, there are none.
+The holds that only the archive has (`Store.missing_holds`) count too. That matters for a listing or a dry
+run, since a command that writes copies them back first.
 """
 
 import threading
@@ -18,14 +19,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.ids import Ids, IdSet, as_ids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.hold_rows import Hold
-from archive_pipeline.store.holds import HOLDS, format_problems, merged_ids_column
+from archive_pipeline.store.hold_rows import Hold, HoldRows
+from archive_pipeline.store.holds import HOLDS, confirm_format
 from archive_pipeline.store.lookup import origins_of_survivors
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.store.watchlist import WatchedOrigins, WatchedRecords
@@ -37,10 +37,10 @@ _FINGERPRINT = _SQL["fingerprint"].format(first_hold=_FIRST_HOLD, holds=HOLDS.id
 # A small table has up to about 3,000 holds, whose fingerprint takes half a millisecond.
 _SMALL_TABLE_PAGES = 64
 _FEW_HOLDS = 1000
-# How long the first row of a large table stands for all of it, before we take the fingerprint again.
+# For this long after a fingerprint, we compare only the first row of a large table.
 FINGERPRINT_SECONDS = 2
 # The held records' merges are looked up again after so many times the duration of the last lookup.
-_FOLLOWED_FOR_TIMES_ITS_COST = 20
+_LOOKUP_REUSE_FACTOR = 20
 
 
 class HoldsVersion(NamedTuple):
@@ -53,7 +53,7 @@ class HoldsVersion(NamedTuple):
 
 
 class _RecordedIds(NamedTuple):
-    """The ids that the holds of one kind name. Each `holds_of_` array has the hold of each such id."""
+    """The ids that the holds of one kind name. `holds_of_etalons[n]` names `etalon_ids[n]`."""
 
     holds_of_etalons: Ids
     etalon_ids: Ids
@@ -78,8 +78,8 @@ class _LoadedHolds:
     version: HoldsVersion = field(default_factory=HoldsVersion)
     # A kind with no holds has no entry.
     kinds: dict[Kind, _HeldIds] = field(default_factory=dict)
-    # Until then, by the monotonic clock, the first row of a large table stands for all of it.
-    trusted_until: float = 0
+    # When the next fingerprint of a large table is due, by the monotonic clock.
+    fingerprint_due: float = 0
     followed: _HeldRecords | None = None
 
 
@@ -94,9 +94,9 @@ class _HoldsCache:
     def current(self, store: Store, home: Transaction) -> _LoadedHolds:
         """Returns the holds, reloaded if they changed. They include all that we added before this call."""
         loaded, began, version = self.loaded, time.monotonic(), HoldsVersion()
-        if pages := _pages(home):
-            is_trusted = pages > _SMALL_TABLE_PAGES and began < loaded.trusted_until
-            if is_trusted and home.value(_FIRST_HOLD) == loaded.version.first_row:
+        if pages := _table_pages(home):
+            first_row_suffices = pages > _SMALL_TABLE_PAGES and began < loaded.fingerprint_due
+            if first_row_suffices and home.value(_FIRST_HOLD) == loaded.version.first_row:
                 return loaded
             version = HoldsVersion(*home.rows(_FINGERPRINT)[0])
         missing = store.missing_holds().values()
@@ -106,14 +106,11 @@ class _HoldsCache:
                 loaded = self.loaded
                 if version != loaded.version:
                     loaded = self.loaded = _load(home, version, missing)
-        loaded.trusted_until = began + FINGERPRINT_SECONDS
+        loaded.fingerprint_due = began + FINGERPRINT_SECONDS
         return loaded
 
     def follow_records(self, store: Store, loaded: _LoadedHolds) -> _HeldRecords:
-        """Returns the held records with their merges.
-
-        The lookup reads every shard, which is too slow for each batch. So its result is used for a while.
-        """
+        """Returns the held records with their merges. That reads every shard, so the result is reused."""
         with self._following:
             began = time.monotonic()
             if loaded.followed is None or began >= loaded.followed.fresh_until:
@@ -124,7 +121,7 @@ class _HoldsCache:
                 if loaded.followed and np.array_equal(loaded.followed.records.keys.ids, ids.ids):
                     records = loaded.followed.records
                 cost = time.monotonic() - began
-                loaded.followed = _HeldRecords(records, began + cost * _FOLLOWED_FOR_TIMES_ITS_COST)
+                loaded.followed = _HeldRecords(records, began + cost * _LOOKUP_REUSE_FACTOR)
             return loaded.followed
 
 
@@ -144,7 +141,8 @@ def has_holds(store: Store, kind: Kind) -> bool:
 def ids_of_holds(store: Store) -> Ids:
     missing = as_ids(store.missing_holds())
     with store.home.reading() as home:
-        return IdSet(missing, *(_read(home, kind).holds_of_etalons for kind in Kind if _pages(home))).ids
+        recorded = (_recorded_ids(home, kind).holds_of_etalons for kind in Kind if _table_pages(home))
+        return IdSet(missing, *recorded).ids
 
 
 def refresh_holds(store: Store, shard: LiveShard) -> None:
@@ -152,7 +150,7 @@ def refresh_holds(store: Store, shard: LiveShard) -> None:
     cache = _cache_of(store)
     loaded = cache.loaded
     # A few holds load so quickly that looking for a change twice in each batch would cost more.
-    if loaded.version.rows > _FEW_HOLDS or time.monotonic() >= loaded.trusted_until:
+    if loaded.version.rows > _FEW_HOLDS or time.monotonic() >= loaded.fingerprint_due:
         with store.home.reading() as home:
             loaded = cache.current(store, home)
     if shard.record_column and Kind.RECORD in loaded.kinds:
@@ -162,7 +160,7 @@ def refresh_holds(store: Store, shard: LiveShard) -> None:
 def held(
     store: Store, live: Transaction, shard: LiveShard, origin_ids: Ids, etalon_ids: Ids
 ) -> NDArray[np.bool_]:
-    """Returns which origins now belong to a held etalon, to the survivor of its merge, or to such a record.
+    """Marks the origins that are held: their etalon, one merged into it, or its owning record is on hold.
 
     `etalon_ids` has the etalon of each origin, as the caller has just seen it.
     """
@@ -187,9 +185,9 @@ def holds_with_unrecorded_merges(store: Store) -> Ids:
     doubtful = []
     for kind in store.catalog.kinds:
         with store.home.reading() as home:
-            if not _pages(home):
+            if not _table_pages(home):
                 break
-            recorded = _read(home, kind)
+            recorded = _recorded_ids(home, kind)
         found = origins_of_survivors(store, kind, recorded.etalon_ids, recorded.origin_ids)
         if not len(found.id):
             continue
@@ -213,7 +211,7 @@ def _cache_of(store: Store) -> _HoldsCache:
     return _caches.setdefault(store, _HoldsCache())
 
 
-def _pages(home: Transaction) -> int:
+def _table_pages(home: Transaction) -> int:
     return home.value(_SQL["hold_pages"], HOLDS.schema, HOLDS.name) or 0
 
 
@@ -225,7 +223,7 @@ def _load(home: Transaction, version: HoldsVersion, missing: Collection[Hold]) -
         etalon_ids = [as_ids(id for hold in of_kind for id in (hold.etalon_id, *hold.merged_ids))]
         origin_ids = [as_ids(id for hold in of_kind for id in hold.origin_ids)]
         if version.rows:
-            recorded = _read(home, kind)
+            recorded = _recorded_ids(home, kind)
             etalon_ids.append(recorded.etalon_ids)
             origin_ids.append(recorded.origin_ids)
         if len(etalons := IdSet(*etalon_ids)):
@@ -233,9 +231,9 @@ def _load(home: Transaction, version: HoldsVersion, missing: Collection[Hold]) -
     return loaded
 
 
-def _read(home: Transaction, kind: Kind) -> _RecordedIds:
-    query = _SQL["recorded_ids"].format(holds=HOLDS.identifier, merged_ids=merged_ids_column(home))
+def _recorded_ids(home: Transaction, kind: Kind) -> _RecordedIds:
+    merged_ids = HoldRows(home, HOLDS).merged_ids_column
+    query = _SQL["recorded_ids"].format(holds=HOLDS.identifier, merged_ids=merged_ids)
     [sent] = home.rows(query, kind.value, binary=True)
-    for problem in format_problems(home):
-        raise Failure(problem)
+    confirm_format(home)
     return _RecordedIds(*(arrays.unpack(each, arrays.UUID) for each in sent))

@@ -27,8 +27,7 @@ _DEPTHS = (1, 8, 256, None)
 def uncovered(live: Transaction, shard: LiveShard, archived: TimelineRows) -> set[RevisionKey]:
     """Finds the archived revisions whose return would change an as-of read, or the next revision number.
 
-    A revision that some of the live ones cover is covered, and the highest alone is usually enough. So we
-    read more of an origin only for the revisions that are still in doubt.
+    The highest live revision usually covers them all, so we read lower ones only for those that it does not.
     """
     query = shard.compose(_SQL["highest_revisions"], packed=packed(state_of(shard.columns)))
     for depth in _DEPTHS:
@@ -41,9 +40,9 @@ def uncovered(live: Transaction, shard: LiveShard, archived: TimelineRows) -> se
 def incomplete_enrichments(
     live: Transaction, shard: LiveShard, archived: TimelineRows, present: TimelineRows
 ) -> Ids:
-    """Finds the shard's enrichment origins whose timeline lacks one of the archived revisions.
+    """Finds the shard's enrichment origins whose timeline would show one of the archived revisions.
 
-    `present` has all their live revisions. No index has the flag, so we read it only where it matters.
+    `present` has all their live revisions. No index has the column `enrichment`, so we read it last.
     """
     if "enrichment" not in shard.origin_columns:
         return np.empty(0, arrays.UUID)

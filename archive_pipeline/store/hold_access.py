@@ -14,15 +14,14 @@ _SQL = statements_beside(__file__)
 
 
 def grant_to_archiving_users(home: Transaction) -> list[str]:
-    """Gives what a run needs to each role that may delete revisions. Returns the roles that gained it.
+    """Grants `PRIVILEGES_OF_A_RUN` to each role that may delete revisions. Returns those that gained them.
 
     Only the table's owner can do that, so for any other user nothing changes.
     """
     [(owns, _)] = home.rows(_SQL["owner_of_holds"], HOLDS.regclass)
     users = _users_without_access(home) if owns else []
     for user in users:
-        names = {"schema": sql.Identifier(HOLDS.schema), "holds": HOLDS.identifier}
-        home.execute(_SQL["share"].format(user=sql.Identifier(user), **names))
+        home.execute(grant_statement(sql.Identifier(user).as_string(home.connection), PRIVILEGES_OF_A_RUN))
     # Only the schema's owner can open it to others. Anyone else's GRANT just warns.
     return sorted(set(users) - set(_users_without_access(home)))
 

@@ -56,8 +56,7 @@ class Hold:
     def united_with(self, other: "Hold") -> "Hold":
         """Returns a hold that covers all that either covers. It equals this one if the other adds nothing.
 
-        The times differ if the hold was added again after one table had lost it. The later one then says
-        who holds the etalon, and why.
+        If the hold was added again after one table had lost it, the later one gives the author and reason.
         """
         later, earlier = (other, self) if other.held_at > self.held_at else (self, other)
         return replace(
@@ -69,7 +68,7 @@ class Hold:
 
 
 class Digests(NamedTuple):
-    """The id of each hold in a table, and a digest of its row. Objects would take too much memory."""
+    """Each hold's id and a digest of its row, for comparing tables that are too large to read as `Hold`s."""
 
     etalon_ids: Ids
     of_rows: NDArray[np.void]
@@ -106,13 +105,14 @@ class HoldRows:
     def overwrite(self, holds: Sequence[Hold]) -> None:
         """Inserts the holds, or replaces the rows that have their ids."""
         query = _SQL["overwrite"].format(holds=self.table.identifier)
-        self.transaction.execute(query, as_json([vars(hold) for hold in holds]), HOLDS_FORMAT_VERSION)
+        self.transaction.execute(query, as_json(holds), HOLDS_FORMAT_VERSION)
 
     def delete(self, etalon_ids: Sequence[UUID]) -> None:
         self.transaction.execute(_SQL["remove"].format(holds=self.table.identifier), list(etalon_ids))
 
 
-def as_json(rows: Sequence[object]) -> Jsonb:
+def as_json(holds: Sequence[Hold | NewHold]) -> Jsonb:
+    rows = [vars(hold) if isinstance(hold, Hold) else hold._asdict() for hold in holds]
     return Jsonb(rows, dumps=partial(json.dumps, default=str))
 
 

@@ -1,7 +1,7 @@
 """Creates, reads and changes the table of holds on live node 0.
 
-`held.py` tells which revisions the holds keep where they are. Of a large table it reads only the first row,
-so every function here that adds or widens a hold first rewrites that row.
+`held.py` caches the holds, and notices a change to a large table by its first row. So every function here
+that adds or widens a hold first rewrites that row.
 """
 
 import re
@@ -10,11 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from uuid import UUID
 
 from psycopg import sql
-from psycopg.types.json import Jsonb
 
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.catalog import Table, create_schema, table_exists
-from archive_pipeline.postgres.ids import Ids, as_ids
+from archive_pipeline.postgres.ids import Ids, as_ids, as_uuids
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.publications import (
     fail_on_any,
@@ -39,12 +38,11 @@ from archive_pipeline.store.store import Store
 HOLDS = Table("archive_pipeline", "hold")
 _SQL = statements_beside(__file__)
 _HOLDS_AT_ONCE = 10_000
-_NAMES = {"holds": HOLDS.identifier, "schema": sql.Identifier(HOLDS.schema)}
 
 
 def format_problems(home: Transaction) -> list[str]:
     """Checks that no later release wrote the holds, since those may protect more than we would see."""
-    version = table_exists(home, HOLDS) and home.value(_SQL["version"].format(holds=HOLDS.identifier))
+    version = table_exists(home, HOLDS) and home.value(_statement("version"))
     if not version or version <= HOLDS_FORMAT_VERSION:
         return []
     return [
@@ -53,8 +51,9 @@ def format_problems(home: Transaction) -> list[str]:
     ]
 
 
-def merged_ids_column(home: Transaction) -> sql.SQL:
-    return HoldRows(home, HOLDS).merged_ids_column
+def confirm_format(home: Transaction) -> None:
+    for problem in format_problems(home):
+        raise Failure(problem)
 
 
 def lock(home: Transaction) -> None:
@@ -68,26 +67,27 @@ def create_table(home: Transaction) -> bool:
     fail_on_any(publication_problems(home))
     if is_new := not table_exists(home, HOLDS):
         create_schema(home, HOLDS.schema)
-        home.execute(_SQL["create"].format(**_NAMES))
-    _migrate(home)
+        home.execute(_statement("create"))
+    if _is_of_version_1(home):
+        home.execute(_statement("add_merged_ids"))
     return is_new
 
 
 def add(home: Transaction, holds: Sequence[NewHold], held_by: str, reason: str | None) -> int:
-    """Adds the holds, and returns how many are new. A hold that exists gains the ids."""
-    _announce_a_change(home)
-    rows = home.rows(_SQL["add"].format(**_NAMES), _as_json(holds), held_by, reason, HOLDS_FORMAT_VERSION)
+    """Adds the holds, and returns how many are new. A hold that exists already is widened by the ids."""
+    _touch_first_row(home)
+    rows = home.rows(_statement("add"), as_json(holds), held_by, reason, HOLDS_FORMAT_VERSION)
     return sum(is_new for (is_new,) in rows)
 
 
 def overwrite(home: Transaction, holds: Sequence[Hold]) -> None:
-    """Stores holds from their copies, with their authors and times."""
-    _announce_a_change(home)
+    """Writes holds back from the archive's copy, and keeps their authors and times."""
+    _touch_first_row(home)
     HoldRows(home, HOLDS).overwrite(holds)
 
 
 def widened_to_store(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHold], set[UUID]]:
-    """Widens each hold to all that it covers in the store now, in memory.
+    """Adds to each hold the origins and merged etalons that it covers in the store now. It writes nothing.
 
     Returns the widened holds, and the ids of those that cover something live.
     """
@@ -120,15 +120,15 @@ def widened_to_store(store: Store, holds: Sequence[NewHold]) -> tuple[list[NewHo
 
 
 def widen(home: Transaction, holds: Sequence[NewHold]) -> None:
-    """Adds the ids to those of the holds that still exist."""
+    """Stores the new ids of widened holds. A hold that was removed meanwhile stays removed."""
     create_table(home)
-    _announce_a_change(home)
-    home.execute(_SQL["widen"].format(**_NAMES), _as_json(holds), HOLDS_FORMAT_VERSION)
+    _touch_first_row(home)
+    home.execute(_statement("widen"), as_json(holds), HOLDS_FORMAT_VERSION)
 
 
 def migration_problems(home: Transaction) -> list[str]:
     """Checks that we may migrate the table, if it is of format version 1."""
-    if not table_exists(home, HOLDS) or merged_ids_column(home) is MERGED_IDS:
+    if not table_exists(home, HOLDS) or not _is_of_version_1(home):
         return []
     [(owns, owner)] = home.rows(_SQL["owner_of_holds"], HOLDS.regclass)
     problem = (
@@ -141,7 +141,7 @@ def migration_problems(home: Transaction) -> list[str]:
 def publication_problems(home: Transaction) -> list[str]:
     """Checks that writing to the table, or creating it, would halt no subscriber."""
     create, add_column = (
-        " ".join(re.sub("--.*", "", _SQL[name].format(**_NAMES).as_string()).split())
+        " ".join(re.sub("--.*", "", _statement(name).as_string()).split())
         for name in ("create", "add_merged_ids")
     )
     how_to_copy = (
@@ -165,15 +165,14 @@ def remove(home: Transaction, etalon_ids: Sequence[UUID]) -> None:
 
 def listed(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
     """Returns the table's holds with these ids, or all. Fails if a later release wrote the table."""
-    for problem in format_problems(home):
-        raise Failure(problem)
+    confirm_format(home)
     return HoldRows(home, HOLDS).read(etalon_ids)
 
 
 def in_force(
     home: Transaction, missing: Mapping[UUID, Hold], etalon_ids: Sequence[UUID] | None = None
 ) -> list[Hold]:
-    """Lists the table's holds together with those that it lacks, oldest first."""
+    """Returns the table's holds and the `missing` ones, which only the archive has, oldest first."""
     found = {hold.etalon_id: hold for hold in listed(home, etalon_ids)}
     for id in missing.keys() if etalon_ids is None else missing.keys() & etalon_ids:
         found[id] = found.get(id, missing[id]).united_with(missing[id])
@@ -181,17 +180,16 @@ def in_force(
 
 
 def digests(home: Transaction) -> Digests:
-    for problem in format_problems(home):
-        raise Failure(problem)
+    confirm_format(home)
     return HoldRows(home, HOLDS).digests()
 
 
 def count(home: Transaction) -> int:
-    return int(home.value(_SQL["count_holds"].format(**_NAMES))) if table_exists(home, HOLDS) else 0
+    return int(home.value(_statement("count_holds"))) if table_exists(home, HOLDS) else 0
 
 
 def in_pieces(store: Store, etalon_ids: Ids) -> Iterator[list[NewHold]]:
-    """Yields those of these holds that still exist, in lists. All at once would take too much memory."""
+    """Yields the holds with these ids that still exist, in lists small enough for memory."""
     for start in range(0, len(etalon_ids), _HOLDS_AT_ONCE):
         missing = store.missing_holds()
         with store.home.reading() as home:
@@ -199,23 +197,18 @@ def in_pieces(store: Store, etalon_ids: Ids) -> Iterator[list[NewHold]]:
         yield [hold.as_new() for hold in holds]
 
 
-def as_uuids(ids: Ids) -> list[UUID]:
-    return [UUID(bytes=id) for id in ids.tolist()]
-
-
-def _announce_a_change(home: Transaction) -> None:
+def _touch_first_row(home: Transaction) -> None:
     """Gives the first row a new `xmin`, which is all that a batch looks at in a large table.
 
     This precedes any insert: a new first row could be removed again, and uncover the old one unchanged.
     The caller must hold the lock from `create_table`, which makes the writers take turns.
     """
-    home.execute(_SQL["touch_first_row"].format(**_NAMES))
+    home.execute(_statement("touch_first_row"))
 
 
-def _migrate(home: Transaction) -> None:
-    if merged_ids_column(home) is not MERGED_IDS:
-        home.execute(_SQL["add_merged_ids"].format(**_NAMES))
+def _is_of_version_1(home: Transaction) -> bool:
+    return HoldRows(home, HOLDS).merged_ids_column is not MERGED_IDS
 
 
-def _as_json(holds: Sequence[NewHold]) -> Jsonb:
-    return as_json([hold._asdict() for hold in holds])
+def _statement(name: str) -> sql.Composed:
+    return _SQL[name].format(holds=HOLDS.identifier)

@@ -41,7 +41,7 @@ def column_problems(shard: LiveShard) -> list[str]:
 
 
 def delete_hazards(transaction: Transaction, shards: Sequence[LiveShard]) -> list[str]:
-    """Returns the foreign keys, triggers and rules that tie a DELETE of ours to another table."""
+    """Returns a problem for each foreign key, trigger or rule by which our DELETE could change other rows."""
     rows = transaction.rows(_SQL["delete_hazards"], [shard.vistory.regclass for shard in shards])
     table = f"{shards[0].kind.vistory} on {transaction.node}"
     return [

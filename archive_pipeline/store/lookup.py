@@ -26,11 +26,6 @@ _PROBES_PER_PAGE = 4
 # Up to this many probes, we use the index without asking whether a scan would be cheaper.
 FEW_PROBES = 1000
 
-_OF_RECORDS = sql.SQL(
-    "SELECT coalesce(name::text, ''), id, {record} FROM {etalons} "
-    "WHERE {record} = ANY($1::uuid[]) AND status::text IS DISTINCT FROM 'MERGED' LIMIT $2"
-)
-
 
 @dataclass(frozen=True)
 class OriginLocation:
@@ -64,7 +59,7 @@ class LiveEtalon:
     id: UUID
     name: str
     status: str
-    # The record that a relation leaves.
+    # For a relation, the record from which it goes (`etalon_id_from`).
     leaves: UUID | None
     origin_ids: list[UUID]
     # The etalons in which its origins began: itself, and those that were merged into it.
@@ -155,7 +150,6 @@ def _origins_anywhere(store: Store, kind: Kind, column: OriginColumn, ids: Ids) 
 
 
 def pages_of(live: Transaction, tables: Iterable[Table]) -> int:
-    """Returns the total number of heap pages of the tables."""
     return int(live.value(_SQL["pages"], [table.regclass for table in tables]))
 
 
@@ -205,7 +199,7 @@ def merged_into(store: Store, kind: Kind, loser_ids: Collection[UUID]) -> list[t
 
 
 def writers(store: Store, shards: Sequence[LiveShard]) -> list[LockHolders]:
-    """Returns the transactions that write to these shards, and so may be wiping or merging, by node."""
+    """Selects, on each node, the transactions that write to these shards, and so may wipe or merge."""
     return [
         LockHolders(database, [t for s in group for t in (s.etalons, s.origins, s.vistory)])
         for database, group in store.by_node(shards)
@@ -236,10 +230,7 @@ def _query_shards(
 def timelines(
     transaction: Transaction, shard: LiveShard, origin_ids: Collection[UUID]
 ) -> tuple[set[UUID], TimelineRows]:
-    """Returns the origins that are on the shard, and the shard's revisions of all the given origins.
-
-    Both come from one snapshot.
-    """
+    """Returns which of the origins are on the shard, and its revisions of them all, from one snapshot."""
     query = shard.compose(_SQL["timelines"], packed=packed(state_of(shard.columns)))
     [(here, *sent)] = transaction.rows(query, uuids(origin_ids), binary=True)
     return set(here), unpacked(sent)
@@ -252,15 +243,11 @@ def origin_facts(live: Transaction, shard: LiveShard, origin_ids: str) -> tuple[
     element is null where the shard lacks the origin, or the layout lacks the column.
     """
     facts = {name: shard.origin_column(name) for name in ("initial_owner", "source_system", "external_id")}
-    query = shard.compose(_SQL["facts"], record_id=_owning_record(shard), **facts)
+    record_id: sql.Composable = sql.SQL("NULL::uuid")
+    if shard.record_column:
+        record_id = shard.compose(_SQL["owning_record"], column=sql.Identifier(shard.record_column))
+    query = shard.compose(_SQL["facts"], record_id=record_id, **facts)
     return tuple(live.rows(query, origin_ids)[0])
-
-
-def _owning_record(shard: LiveShard) -> sql.Composable:
-    """Returns SQL for the id of the record that the origin `o` belongs to, or NULL if no column has it."""
-    if shard.record_column is None:
-        return sql.SQL("NULL::uuid")
-    return shard.compose(_SQL["owning_record"], column=sql.Identifier(shard.record_column))
 
 
 class Dependent(NamedTuple):
@@ -281,7 +268,7 @@ def live_dependents(store: Store, record_ids: Collection[UUID], limit: int) -> l
     ids = uuids(record_ids)
     for shard in (shard for of_kind in store.catalog.shards.values() for shard in of_kind):
         if shard.record_column and len(found) < limit:
-            query = shard.compose(_OF_RECORDS, record=sql.Identifier(shard.record_column))
+            query = shard.compose(_SQL["dependents"], record=sql.Identifier(shard.record_column))
             with store.database(shard).reading() as live:
                 found += (Dependent(shard.kind, *row) for row in live.rows(query, ids, limit - len(found)))
     return sorted(found)

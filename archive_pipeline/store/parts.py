@@ -1,4 +1,4 @@
-"""Holds whole etalons in memory for the rule: their origins, and the narrow columns of their revisions.
+"""Defines a `Part`: whole etalons in memory, with their origins and the narrow columns of their revisions.
 
 The narrow columns are all that we need to judge a revision and to find its row again. No payload is read.
 """

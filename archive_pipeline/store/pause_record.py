@@ -1,7 +1,4 @@
-"""Stores the pause as a line in the comment on our schema, on live node 0.
-
-That node's clock decides when a pause is over.
-"""
+"""Stores the pause as a line in the comment on our schema on live node 0, whose clock says when it ends."""
 
 import json
 from dataclasses import dataclass
@@ -15,7 +12,7 @@ from archive_pipeline.settings.moments import spelled
 from archive_pipeline.store import schema_comment
 
 _PREFIX = "archive-pipeline is paused. `archive-pipeline resume` removes this line: "
-_LOOK = sql.SQL("SELECT {}, clock_timestamp(); ").format(schema_comment.COMMENT)
+_COMMENT_AND_TIME = sql.SQL("SELECT {}, clock_timestamp(); ").format(schema_comment.COMMENT)
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Pause:
 
 def read_pause(home: Transaction, then: sql.SQL | None = None) -> Pause | None:
     """Returns the pause that is in force, if any. The statement `then` follows in the same round trip."""
-    [(comment, now)] = home.rows(_LOOK + then if then else _LOOK)
+    [(comment, now)] = home.rows(_COMMENT_AND_TIME + then if then else _COMMENT_AND_TIME)
     if (line := schema_comment.line_of(comment, _PREFIX)) is None:
         return None
     try:

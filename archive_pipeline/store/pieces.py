@@ -27,7 +27,7 @@ ORIGIN_ROW = np.dtype([("origin_id", arrays.UUID), ("enrichment", "?")])
 _SQL = statements_beside(__file__)
 
 
-class Extent(NamedTuple):
+class ShardState(NamedTuple):
     """A shard's size in pages, and the state of its server's transactions, at one moment."""
 
     vistory_pages: int
@@ -38,7 +38,7 @@ class Extent(NamedTuple):
     # only idle snapshots can be compared.
     idle_snapshot: str | None
 
-    def nothing_written_until(self, later: "Extent") -> bool:
+    def nothing_written_until(self, later: "ShardState") -> bool:
         """Returns True only if the server surely committed no write between the two moments."""
         return self.idle_snapshot is not None and self.idle_snapshot == later.idle_snapshot
 
@@ -50,14 +50,13 @@ class ShardPieces:
     database: Database
     shard: LiveShard
 
-    def extent(self) -> Extent:
-        return Extent(*self._row(_SQL["piece_extent"], *self._tables))
+    def extent(self) -> ShardState:
+        return ShardState(*self._row(_SQL["piece_extent"], *self._tables))
 
     def pages_visited_by_index(self, origin_ids: Collection[UUID]) -> int:
         """Measures how many heap pages it takes to read the origins' timelines by index.
 
-        That is none if the indexes alone can answer. If the server keeps no counts, each row counts as a
-        page.
+        That is 0 if the indexes alone can answer. If the server keeps no counts, each row counts as a page.
         """
         with self.database.reading(BY_INDEX) as live:
             before = live.value(_SQL["pages_visited"], *self._tables)
@@ -70,7 +69,7 @@ class ShardPieces:
         query = self.shard.compose(_SQL["piece_of_revisions"], packed=packed(state_of(self.shard.columns)))
         return unpacked(self._row(query, *arrays.page_range(pages)))
 
-    def origins_unchanged_since(self, start: Extent, pages: range) -> NDArray[np.void]:
+    def origins_unchanged_since(self, start: ShardState, pages: range) -> NDArray[np.void]:
         """Reads the origins on those pages whose rows are older than `start`, as `ORIGIN_ROW` records."""
         query = self.shard.compose(_SQL["piece_of_origins"], is_new=is_written_since(sql.SQL("$3::text")))
         ids, flags = self._row(query, *arrays.page_range(pages), start.horizon)
@@ -82,7 +81,7 @@ class ShardPieces:
     def origins_using_numbers_of(self, rows: TimelineRows) -> NDArray[np.void]:
         """Returns the origins that have a live revision with the same number as one of their `rows`.
 
-        The index alone can tell that there is none, and one probe serves a run of consecutive numbers.
+        One probe serves each run of consecutive numbers, and reads no heap page if it finds none.
         """
         origin, revision = id_ranks(rows["origin_id"]), rows["revision"].astype(np.int64)
         order = sort_order(origin, revision)

@@ -378,6 +378,10 @@ FROM (
 -- name: owning_record
 (SELECT e.{column}::uuid FROM {etalons} e WHERE e.id = o.etalon_id LIMIT 1)
 
+-- name: dependents
+SELECT coalesce(name::text, ''), id, {record} FROM {etalons}
+WHERE {record} = ANY($1::uuid[]) AND status::text IS DISTINCT FROM 'MERGED' LIMIT $2
+
 -- ==== hidden.py
 
 -- name: enrichments
@@ -567,10 +571,6 @@ WHERE (r.oid IN (SELECT grantee FROM deleting) OR r.oid = holds.nspowner)
            AND has_table_privilege(r.oid, holds.oid, 'INSERT')
            AND has_table_privilege(r.oid, holds.oid, 'UPDATE'))
 ORDER BY 1
-
--- name: share
-GRANT USAGE ON SCHEMA {schema} TO {user};
-GRANT SELECT, INSERT, UPDATE ON {holds} TO {user}
 
 -- name: dumping_logins
 -- The logins that may read every table of the platform's schema, but not the holds.

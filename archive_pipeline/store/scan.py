@@ -1,4 +1,4 @@
-"""Reading many etalons of a shard at once: each of its three tables in heap order, in one snapshot."""
+"""Reads many etalons of a shard at once, by scanning its three tables in heap order, in one snapshot."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -42,7 +42,7 @@ class ScanStep(NamedTuple):
     """How a scan reads its next range of heap pages."""
 
     pages: int
-    # Whether we may work on one answer while the server prepares the next.
+    # Whether we may decode one range's rows while the server reads the next range.
     overlaps: bool
 
 
@@ -66,7 +66,7 @@ class Scan:
         return RevisionCounts(counts, etalons.where(etalons.revisions > more_than))
 
     def groups(self, most_etalons: int) -> list[range]:
-        """Returns the arguments for `part`, which bound its memory. An oversized etalon is in none."""
+        """Divides the etalons into ranges that `part` can hold in memory. An oversized etalon is in none."""
         revisions = self.etalons.revisions
         oversized = revisions > blocks.LARGEST_ETALON
         load = (np.cumsum(revisions) - revisions) // blocks.REVISIONS_PER_LOAD
@@ -102,7 +102,7 @@ def scan(
 ) -> Scan:
     """Reads the block's etalons of those names (None for all). `live` must keep one snapshot.
 
-    `next_step` gets the share that is done. It may raise, and must not wait.
+    `next_step` gets the share of pages that are read. It may raise, but must not wait: the snapshot is open.
     """
     confirm_columns(live, shard)
     baseline, epoch = read_baseline(live, shard), server_epoch(live)
@@ -110,14 +110,14 @@ def scan(
     pages_read = 0
 
     def read(table: str, query: sql.Composed, *more: object, take: Callable[[list[Row]], None]) -> None:
+        """Runs `query` on each range of the table's pages. A second thread passes its rows to `take`."""
         nonlocal pages_read
         page, taking = 0, list[Future[None]]()
         with ThreadPoolExecutor(1, "scan") as helper:
             while page < baseline.pages[table]:
                 step = next_step((pages_read + page) / sum(baseline.pages.values()))
-                rows = live.rows(
-                    query, *arrays.page_range(range(page, page + step.pages)), *more, binary=True
-                )
+                ctids = arrays.page_range(range(page, page + step.pages))
+                rows = live.rows(query, *ctids, *more, binary=True)
                 page += step.pages
                 taking.append(helper.submit(take, rows))
                 while len(taking) > step.overlaps:

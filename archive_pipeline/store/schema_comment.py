@@ -1,6 +1,6 @@
 """Reads and writes our lines in the comment on our schema, on live node 0.
 
-Each kind of line has its own prefix. They are not in a table, because a publication of all tables would send
+Each kind of line has its own prefix. We use no table, because a publication of all tables would send
 that to subscribers that lack it. Any user may read a comment, on a standby too.
 """
 
@@ -49,7 +49,7 @@ def write_line(home: Transaction, prefix: str, text: str | None) -> None:
 
 
 def commenting_problems(home: Transaction, what: str) -> list[str]:
-    """Returns why our user may not write the comment, if it may not. `what` names the line's content."""
+    """Checks that our user may write the comment. `what` names the line's content, for the message."""
     owners = home.rows(_SQL["owner"], SCHEMA)
     if not owners:
         return creation_problems(home, SCHEMA)

@@ -1,4 +1,4 @@
-"""Finds the store's registries and classifiers, and the registry that each relation type leaves."""
+"""Finds the store's registries and classifiers, and the registry from which each relation type goes."""
 
 import time
 from collections import defaultdict
@@ -28,13 +28,12 @@ def names_of(store: Store, kind: Kind) -> set[str]:
 
 
 def relation_scopes(store: Store) -> dict[str, str | None]:
-    """Maps each relation type to the registry that it leaves, or to None if all those records are wiped."""
+    """Maps each relation type to the registry of its source records, or to None if they are all wiped."""
     first_etalons = _first_etalons(store, store.catalog.shards[Kind.RELATION])
     scopes: dict[str, str | None] = dict.fromkeys(first_etalons)
     # The first relations of a type nearly always tell its registry, so one look-up serves all types.
-    registries = _registries(
-        store, [source for firsts in first_etalons.values() for *_, source in firsts[:4]]
-    )
+    sources = [source for firsts in first_etalons.values() for *_, source in firsts[:4]]
+    registries = _registries(store, sources)
     for name, firsts in first_etalons.items():
         scopes[name] = next((registries[source] for *_, source in firsts if source in registries), None)
         for shard, lsn, _ in firsts:
@@ -45,7 +44,7 @@ def relation_scopes(store: Store) -> dict[str, str | None]:
 def _first_etalons(store: Store, shards: Iterable[LiveShard]) -> dict[str, list[tuple[LiveShard, int, UUID]]]:
     """Maps each name to its first etalon on each shard: (shard, lsn, id).
 
-    A relation's id is replaced by that of the record which it leaves.
+    For a relation, the id is that of its source record.
     """
     firsts = defaultdict(list)
     for shard in shards:
@@ -57,7 +56,7 @@ def _first_etalons(store: Store, shards: Iterable[LiveShard]) -> dict[str, list[
 
 
 def _search_registry(store: Store, shard: LiveShard, relation_type: str, lsn: int) -> str | None:
-    """Reads ever more relations of the type, from `lsn` on, until one leaves a live record."""
+    """Reads the type's relations from `lsn` on, until one has a live source record. Returns its registry."""
     size = _FIRST_SAMPLE
     lsn -= 1
     while True:
@@ -80,8 +79,8 @@ def _registries(store: Store, record_ids: Sequence[UUID]) -> dict[UUID, str]:
     return found
 
 
-def names_after(transaction: Transaction, shard: LiveShard, lsn: int) -> dict[str | None, int]:
-    """Maps each name among the next etalons after `lsn` to its highest lsn. At the end there are none."""
+def _names_after(transaction: Transaction, shard: LiveShard, lsn: int) -> dict[str | None, int]:
+    """Reads a page of etalons after `lsn`, and maps each name to its highest lsn. Empty at the end."""
     return dict(transaction.rows(shard.compose(_SQL["names_after"]), lsn))
 
 
@@ -91,7 +90,7 @@ def names_on(database: Database, shard: LiveShard) -> set[str]:
     lsn = BEFORE_ANY_LSN
     while True:
         with database.reading(BY_INDEX) as transaction:
-            names = names_after(transaction, shard, lsn)
+            names = _names_after(transaction, shard, lsn)
         if not names:
             return found
         found.update(filter(None, names))
@@ -123,7 +122,7 @@ def discover(store: Store, read_to: Mapping[str, int], seconds: float) -> Discov
         database = store.database(shard)
         place = f"{database.node.address} {shard}"
         with database.reading(BY_INDEX) as transaction:
-            names = names_after(transaction, shard, found.read_to.get(place, BEFORE_ANY_LSN))
+            names = _names_after(transaction, shard, found.read_to.get(place, BEFORE_ANY_LSN))
         if names:
             found.names[shard.kind].update(filter(None, names))
             found.read_to[place] = max(names.values())

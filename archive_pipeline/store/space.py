@@ -106,12 +106,14 @@ def files_of(transaction: Transaction, shard: LiveShard) -> PartitionFiles:
 
 def estimate_space(database: Database, shard: LiveShard) -> SpaceEstimate:
     """Estimates the space from a sample of the rows themselves. It needs no extension and no statistics."""
+    varying = [*_column_sizes(column for column in shard.columns if column.width < 0), sql.Literal(0)]
+    sample = shard.compose(_SQL["live_rows"], width=row_width(shard), varying=sql.SQL(", ").join(varying))
     with database.reading() as live:
         files = files_of(live, shard)
         btrees = live.rows(_SQL["btrees"], shard.vistory.regclass)
         fill = live.value(_SQL["fill"], shard.vistory.regclass)
         share = min(1, MOST_BYTES_READ / max(1, files.heap))
-        [sampled] = live.rows(_live_rows(shard), share * 100, fill)
+        [sampled] = live.rows(sample, share * 100, fill)
     rows, heap_pages, toast_pages, chunks = (count / share for count in sampled)
     heap_needed, toast_needed = ceil(heap_pages) * PAGE_BYTES, ceil(toast_pages) * PAGE_BYTES
     btrees_needed = {name: _btree_bytes(rows, key) for name, _, key in btrees}
@@ -138,18 +140,13 @@ def _column_sizes(columns: Iterable[Column]) -> list[sql.Composed]:
     return [sql.SQL("coalesce(pg_column_size({}), 0)").format(column.identifier) for column in columns]
 
 
-def _live_rows(shard: LiveShard) -> sql.Composed:
-    varying = [*_column_sizes(column for column in shard.columns if column.width < 0), sql.Literal(0)]
-    return shard.compose(_SQL["live_rows"], width=row_width(shard), varying=sql.SQL(", ").join(varying))
-
-
 def _btree_bytes(entries: float, key_bytes: int) -> int:
     """Estimates the size of a new btree: its leaves, a root above them, and the metapage."""
     return ceil(entries * (ceil(key_bytes / 8) * 8 + 12) / _BTREE_BYTES_PER_PAGE + 2) * PAGE_BYTES
 
 
 def imaged_bytes(database: Database, shards: Sequence[LiveShard]) -> tuple[int, int]:
-    """Returns the bytes of the shards' vistory tables, and of their indexes, that the WAL may get whole.
+    """Returns the sizes of the shards' vistory tables and of their indexes, to estimate full-page images.
 
     A page is logged whole when it first changes after a checkpoint. Both are 0 without `full_page_writes`.
     """

@@ -42,7 +42,7 @@ class LiveShard:
     vistory: Table
     columns: Columns
     origin_columns: frozenset[str]
-    # The column of the etalons that has the record which a relation leaves, or which is classified.
+    # The etalons' column with the owning record: a relation's source, or the record that is classified.
     record_column: str | None
 
     def origin_column(self, name: str) -> sql.Composable:
@@ -85,10 +85,7 @@ class Catalog:
         ]
 
     def numbered(self, kind: Kind, number: int) -> LiveShard | None:
-        """Returns the live shard with that number, or None if a resharding has removed it.
-
-        An archive partition's number is only a hint at its origins' live shard, which may not exist.
-        """
+        """Returns the live shard with that number, or None if a resharding has removed it."""
         return self.shards[kind][number] if number < len(self.shards[kind]) else None
 
     def columns(self, kind: Kind) -> Columns:
@@ -106,7 +103,7 @@ class Store:
 
     @cached_property
     def catalog(self) -> Catalog:
-        return read_catalog(self.databases, self._settings)
+        return _read_catalog(self.databases, self._settings)
 
     @property
     def home(self) -> Database:
@@ -131,7 +128,7 @@ class Store:
             database.close()
 
 
-def read_catalog(databases: Sequence[Database], settings: Settings) -> Catalog:
+def _read_catalog(databases: Sequence[Database], settings: Settings) -> Catalog:
     """Finds every shard's node. Refuses a store that does not match the settings."""
     _check_shard_count(databases, settings)
     schemas = {Kind.RECORD: DATA_SCHEMA, Kind.RELATION: DATA_SCHEMA}
@@ -200,7 +197,7 @@ def _classifier_schema(databases: Sequence[Database], chosen: str | None) -> str
 
 def _shards(databases: Sequence[Database], kind: Kind, schema: str, count: int) -> tuple[LiveShard, ...]:
     """Returns a kind's shards. Refuses unless each is on exactly one node, and all have the same columns."""
-    places: dict[int, list[LiveShard]] = {number: [] for number in range(count)}
+    copies: dict[int, list[LiveShard]] = {number: [] for number in range(count)}
     parents = [kind.etalons, kind.origins, kind.vistory]
     for node, database in enumerate(databases):
         with database.reading() as transaction:
@@ -210,16 +207,13 @@ def _shards(databases: Sequence[Database], kind: Kind, schema: str, count: int) 
             record_column = next((c.name for c in of_etalons if c.name == _RECORD_COLUMNS.get(kind)), None)
             rows = transaction.rows(_SQL["local_partitions"], schema, parents)
         partitions = {(parent, number): Table(*table) for parent, number, *table in rows}
-        for number, shards in places.items():
+        for number, shards in copies.items():
             if all((parent, number) in partitions for parent in parents):
                 etalons, origins, vistory = (partitions[parent, number] for parent in parents)
-                shards.append(
-                    LiveShard(
-                        kind, number, node, etalons, origins, vistory, columns, of_origins, record_column
-                    )
-                )
-    refuse_any(_placement_problems(databases, kind, places))
-    found = tuple(shard for (shard,) in places.values())
+                tables = etalons, origins, vistory
+                shards.append(LiveShard(kind, number, node, *tables, columns, of_origins, record_column))
+    refuse_any(_placement_problems(databases, kind, copies))
+    found = tuple(shard for (shard,) in copies.values())
     for shard in found:
         if differing := set(shard.columns) ^ set(found[0].columns):
             raise Refusal(
@@ -231,15 +225,15 @@ def _shards(databases: Sequence[Database], kind: Kind, schema: str, count: int) 
 
 
 def _placement_problems(
-    databases: Sequence[Database], kind: Kind, places: dict[int, list[LiveShard]]
+    databases: Sequence[Database], kind: Kind, copies: dict[int, list[LiveShard]]
 ) -> list[str]:
     problems = []
-    if missing := [str(number) for number, shards in places.items() if not shards]:
+    if missing := [str(number) for number, shards in copies.items() if not shards]:
         problems.append(
             f"No node has {kind} shard {', '.join(missing)}: its partitions are absent or foreign "
             f"everywhere. Add the node that has them to {Key.NODES}."
         )
-    if doubled := {number: shards for number, shards in places.items() if len(shards) > 1}:
+    if doubled := {number: shards for number, shards in copies.items() if len(shards) > 1}:
         nodes = sorted({str(databases[shard.node].node) for shards in doubled.values() for shard in shards})
         problems.append(
             f"More than one node has {kind} shard {', '.join(map(str, doubled))}: {' and '.join(nodes)}. "

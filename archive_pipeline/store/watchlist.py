@@ -22,9 +22,8 @@ from archive_pipeline.store.lookup import FEW_PROBES, origins_with, owning_recor
 from archive_pipeline.store.store import LiveShard
 
 _SQL = statements_beside(__file__)
-# The largest table that we scan. The first scan reads two ids of every row, in the caller's transaction.
+# We scan no larger table, since the first scan reads two ids of every row in the caller's transaction.
 _MOST_SCANNED_PAGES = 10_000
-# How many pages one statement of the first scan reads.
 PAGES_FETCHED_AT_ONCE = 1000
 
 
@@ -39,7 +38,7 @@ class _WatchedColumns(NamedTuple):
 class _Scanned(NamedTuple):
     """The etalons that scans of one table have found so far, and the transaction id to go on from."""
 
-    # After a crash or a failover, a transaction id before the mark may be given out again.
+    # `mark` is valid only in this epoch: after a crash or a failover, earlier ids may be given out again.
     server_epoch: str
     mark: str
     etalons: IdSet
@@ -56,43 +55,43 @@ class _Watchlist(ABC):
         """Marks the etalons that have one of the keys now."""
         if not (len(self.keys) and len(etalon_ids)):
             return np.zeros(len(etalon_ids), np.bool_)
-        etalons, source = IdSet(etalon_ids), self._source(shard)
+        etalons, columns = IdSet(etalon_ids), self._columns(shard)
         # Scanning a page for new rows takes about as long as one probe.
-        probes = self._probes(etalons)
-        if probes > FEW_PROBES and pages_of(live, [source.table]) < min(probes, _MOST_SCANNED_PAGES):
-            return self._scan(live, source).has(etalon_ids)
+        probes = self._probes_needed(etalons)
+        if probes > FEW_PROBES and pages_of(live, [columns.table]) < min(probes, _MOST_SCANNED_PAGES):
+            return self._scan(live, columns).has(etalon_ids)
         return IdSet(self._probe(live, shard, etalons)).has(etalon_ids)
 
-    def _scan(self, live: Transaction, source: _WatchedColumns) -> IdSet:
+    def _scan(self, live: Transaction, columns: _WatchedColumns) -> IdSet:
         """Returns every etalon of the table that has had one of the keys since our first scan."""
-        epoch, last = server_epoch(live), self._scanned.get(source.table)
+        epoch, last = server_epoch(live), self._scanned.get(columns.table)
         if last is None or last.server_epoch != epoch:
-            last = self._first_scan(live, source, epoch)
-        mark, new = self._fetch(live, source, is_written_since(sql.SQL("$1::text")), last.mark)
+            last = self._first_scan(live, columns, epoch)
+        mark, new = self._fetch(live, columns, is_written_since(sql.SQL("$1::text")), last.mark)
         # No etalon is ever dropped: a key leaves one only in a merge, and then the hold covers both.
         etalons = IdSet(last.etalons.ids, new) if len(new) else last.etalons
-        self._scanned[source.table] = _Scanned(epoch, mark, etalons)
+        self._scanned[columns.table] = _Scanned(epoch, mark, etalons)
         return etalons
 
-    def _first_scan(self, live: Transaction, source: _WatchedColumns, epoch: str) -> _Scanned:
+    def _first_scan(self, live: Transaction, columns: _WatchedColumns, epoch: str) -> _Scanned:
         """Scans the whole table. It can miss a row that moves meanwhile, but the next scan finds that one."""
         mark = live.value(sql.SQL("SELECT {}").format(_SQL["watch_mark"]))
         step = PAGES_FETCHED_AT_ONCE
         found = [
-            self._fetch(live, source, _SQL["watched_pages"], *arrays.page_range(range(page, page + step)))[1]
-            for page in range(0, pages_of(live, [source.table]), step)
+            self._fetch(live, columns, _SQL["watched_pages"], *arrays.page_range(range(page, page + step)))[1]
+            for page in range(0, pages_of(live, [columns.table]), step)
         ]
         return _Scanned(epoch, mark, IdSet(*found))
 
     def _fetch(
-        self, live: Transaction, source: _WatchedColumns, condition: sql.Composable, *parameters: str
+        self, live: Transaction, columns: _WatchedColumns, condition: sql.Composable, *parameters: str
     ) -> tuple[str, Ids]:
         """Returns the next mark, and the etalons of the selected rows that have a watched key."""
         query = _SQL["watched_rows"].format(
             mark=_SQL["watch_mark"],
-            table=source.table.identifier,
-            key=sql.Identifier(source.key),
-            etalon=sql.Identifier(source.etalon),
+            table=columns.table.identifier,
+            key=sql.Identifier(columns.key),
+            etalon=sql.Identifier(columns.etalon),
             condition=condition,
         )
         [(mark, *sent)] = live.rows(query, *parameters, binary=True)
@@ -100,10 +99,10 @@ class _Watchlist(ABC):
         return mark, etalon_ids[self.keys.has(keys)]
 
     @abstractmethod
-    def _source(self, shard: LiveShard) -> _WatchedColumns: ...
+    def _columns(self, shard: LiveShard) -> _WatchedColumns: ...
 
     @abstractmethod
-    def _probes(self, etalons: IdSet) -> int: ...
+    def _probes_needed(self, etalons: IdSet) -> int: ...
 
     @abstractmethod
     def _probe(self, live: Transaction, shard: LiveShard, etalons: IdSet) -> Ids:
@@ -113,10 +112,10 @@ class _Watchlist(ABC):
 class WatchedOrigins(_Watchlist):
     """Finds the etalons that have one of some origins."""
 
-    def _source(self, shard: LiveShard) -> _WatchedColumns:
+    def _columns(self, shard: LiveShard) -> _WatchedColumns:
         return _WatchedColumns(shard.origins, "id", "etalon_id")
 
-    def _probes(self, etalons: IdSet) -> int:
+    def _probes_needed(self, etalons: IdSet) -> int:
         return min(len(self.keys), len(etalons))
 
     def _probe(self, live: Transaction, shard: LiveShard, etalons: IdSet) -> Ids:
@@ -129,11 +128,11 @@ class WatchedOrigins(_Watchlist):
 class WatchedRecords(_Watchlist):
     """Finds the relations or classifications of some records. The owning record may have no index."""
 
-    def _source(self, shard: LiveShard) -> _WatchedColumns:
+    def _columns(self, shard: LiveShard) -> _WatchedColumns:
         assert shard.record_column
         return _WatchedColumns(shard.etalons, shard.record_column, "id")
 
-    def _probes(self, etalons: IdSet) -> int:
+    def _probes_needed(self, etalons: IdSet) -> int:
         return len(etalons)
 
     def _probe(self, live: Transaction, shard: LiveShard, etalons: IdSet) -> Ids:

@@ -19,14 +19,14 @@ from archive_pipeline.store.store import LiveShard
 from archive_pipeline.vistory import RevisionKey, wanted
 
 _SQL = statements_beside(__file__)
-# A ctid can be reused, so it stands for a row only together with the row's key and its writer.
+# A ctid can be reused, so a statement also compares the row's key and its xmin with this.
 _GUARD = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("xmin", ">i8")])
 _OWNER = np.dtype([("id", arrays.UUID), ("etalon_id", arrays.UUID)])
 _NO_LOCK = sql.SQL("")
 
 
 def by_ctid(transaction: Transaction, *, indexes_too: bool = False) -> None:
-    """Makes the planner reach rows only by ctid. The statements of `Removal` need this setting."""
+    """Makes the planner reach rows by ctid, not by a scan. The statements of `Removal` need this setting."""
     transaction.set({**BY_INDEX, "enable_indexscan": "on" if indexes_too else "off"})
 
 
@@ -68,7 +68,7 @@ def still_owned(live: Transaction, shard: LiveShard, origins: Origins, etalon_id
         owned[number[known]] = found_etalon_ids[known] == etalon_ids[number[known]]
         return owned
 
-    # Nearly every origin is where we saw it, and a look there costs a fifth of one by the index.
+    # Nearly every origin still has the ctid that we saw, and a read by ctid costs a fifth of one by index.
     order = np.argsort(origins.place)
     expected = np.empty(len(order), _OWNER)
     expected["id"], expected["etalon_id"] = origins.id[order], etalon_ids[order]
@@ -96,9 +96,9 @@ class Removal:
         return self._compose("delete")
 
     def copy_out(self, columns: Columns) -> sql.Composed:
-        """Returns a COPY that deletes what has the rows' ctids and writers, and sends it in heap order.
+        """Returns a COPY that deletes the rows by ctid and xmin, and sends them in heap order.
 
-        A rewrite of the table puts other rows there, so the caller must check each key before it commits.
+        A rewrite of the table can reuse the ctids, so the caller must check each key before it commits.
         """
         return self.shard.compose(
             _SQL["copy_out"],
@@ -141,14 +141,14 @@ def _as_archived(column: Column) -> sql.Composable:
 
 
 def copy_in(shard: LiveShard, columns: Columns) -> sql.Composed:
-    """Returns a COPY in text format, which is how the archive holds enums and the platform's other types."""
+    """Returns a COPY into the live partition. It takes text, since the archive stores enums as text."""
     return shard.compose(_SQL["copy_in"], columns=column_list(columns))
 
 
 def occupants(
     transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey], columns: Columns
 ) -> dict[RevisionKey, list[bytes | None]]:
-    """Returns, for each key whose origin and revision are taken, the digests of the live row's columns."""
+    """Finds the live rows with the keys' origins and revision numbers, and returns their columns' digests."""
     query = shard.compose(_SQL["occupants"], wanted=wanted(keys), digests=digests("v", columns))
     return {keys[index]: content for index, content in transaction.rows(query)}
 
@@ -167,10 +167,10 @@ def versions(
 
 
 def take_back(transaction: Transaction, shard: LiveShard, keys: Sequence[RevisionKey]) -> int:
-    """Deletes those of the revisions whose origin is not on the shard, and which no read can see."""
+    """Deletes each of the revisions whose origin is not on the shard. No read can see such a row."""
     return transaction.execute(shard.compose(_SQL["take_back"], wanted=wanted(keys)))
 
 
 def may_alter_rows(transaction: Transaction, shard: LiveShard) -> bool:
-    """Returns whether a trigger gets to change a row on its way in."""
+    """Returns whether the partition has a BEFORE INSERT trigger, which may change a row that we insert."""
     return bool(transaction.value(_SQL["has_trigger"], shard.vistory.regclass))

@@ -11,13 +11,13 @@ from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.purge.ownership import Ownership
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.ids import as_uuids
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.selection.holds import list_holds, record_holds, record_merges
 from archive_pipeline.session.session import Session
 from archive_pipeline.store import held as holding
 from archive_pipeline.store import watchlist
 from archive_pipeline.store.hold_rows import NewHold
-from archive_pipeline.store.holds import as_uuids
 from archive_pipeline_tests.support.engine import LAUNCH
 from archive_pipeline_tests.support.history import hold
 from archive_pipeline_tests.support.waiting import wait_until
