@@ -13,12 +13,12 @@ from archive_pipeline.archive.lineage import lineage
 from archive_pipeline.checks.preflight import expected_partitions
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.ids import Ids, IdSet
+from archive_pipeline.postgres.ids import Ids, IdSet, as_uuids
 from archive_pipeline.selection.families import Families
 from archive_pipeline.session.session import Session
 from archive_pipeline.store.held import HoldsVersion, ids_of_holds, version_of_holds
 from archive_pipeline.store.hold_rows import NewHold
-from archive_pipeline.store.holds import as_uuids, in_pieces, widened_to_store
+from archive_pipeline.store.holds import in_pieces, widened_to_store
 from archive_pipeline.store.lookup import find_etalons, owning_records
 from archive_pipeline.store.store import LiveShard
 

@@ -20,7 +20,7 @@ from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.executions import HOLD_COPY_TABLE
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.errors import DatabaseFailure
-from archive_pipeline.postgres.ids import Ids, IdSet
+from archive_pipeline.postgres.ids import Ids, IdSet, as_uuids
 from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
 from archive_pipeline.postgres.transaction import Transaction
@@ -218,7 +218,7 @@ def _lacking(live: Sequence[Hold], archived: Sequence[Hold]) -> tuple[list[Hold]
 
 def _pieces(etalon_ids: Ids) -> Iterator[list[UUID]]:
     for start in range(0, len(etalon_ids), _HOLDS_AT_ONCE):
-        yield hold_table.as_uuids(etalon_ids[start : start + _HOLDS_AT_ONCE])
+        yield as_uuids(etalon_ids[start : start + _HOLDS_AT_ONCE])
 
 
 def _named(etalon_ids: Sequence[UUID]) -> str:
