@@ -82,7 +82,7 @@ class Spill:
         return list(zip(starts, [*starts[1:], _HIGHEST_KEY], strict=False))
 
     def groups(self, rows: int, first: int = _LOWEST_KEY, stop: int = _HIGHEST_KEY) -> Iterator[Records]:
-        """Yields the records of `between` in groups of about `rows`. Equal keys are never parted."""
+        """Yields the records of `between` in groups of about `rows`. Equal keys share one group."""
         for low, high in self.ranges(rows):
             if low < stop and first < high and len(group := self.between(max(low, first), min(high, stop))):
                 yield group
@@ -124,10 +124,9 @@ class Spill:
         assert self._file
         after, until = (np.searchsorted(run.fences, [first, stop]) * _ROWS_PER_FENCE).tolist()
         start, size = max(0, after - _ROWS_PER_FENCE), self._record.itemsize
+        rows = min(until, run.rows) - start
         with explaining_the_disk():
-            content = os.pread(
-                self._file.fileno(), (min(until, run.rows) - start) * size, run.offset + start * size
-            )
+            content = os.pread(self._file.fileno(), rows * size, run.offset + start * size)
         return np.frombuffer(content, self._record)
 
 
@@ -148,7 +147,7 @@ class SpillById:
         shard_field: str | None = None,
         whole_up_to: int = 0,
     ) -> None:
-        """An id is divided only if it fills more than `whole_up_to` groups. With 0, any id may be."""
+        """An id's rows share one group unless they would fill over `whole_up_to`. With 0 they need not."""
         self._row, self._id_field, self._shard_field = row, id_field, shard_field
         self._group_rows, self._whole_up_to = group_rows, whole_up_to
         # A shard's number takes up to 15 of the key's 63 bits.
@@ -201,7 +200,7 @@ class SpillById:
                 yield rows, (first | stop) % 2**_REVISION_BITS == 0
 
     def beside(self, group: Records) -> Records:
-        """Returns all our rows in the range of ids of another spill's group. Neither may have shards."""
+        """Returns this spill's rows in the range of ids of another spill's group. Neither may have shards."""
         return self._between(*self._span(0, group[[0, -1]]))
 
     def _between(self, first: int, stop: int) -> Records:

@@ -15,16 +15,15 @@ from psycopg import sql
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Column, Columns, Table, has_column
-from archive_pipeline.postgres.ids import Ids, IdSet, as_ids
+from archive_pipeline.postgres.ids import Ids, IdSet, as_ids, as_uuids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.timeline import Revisions, State
 from archive_pipeline.timeline.arrays import ranks
 
-_TUPLE_OVERHEAD_BYTES = 28
-
 TimelineRows = NDArray[np.void]
 
+_TUPLE_OVERHEAD_BYTES = 28
 _SQL = statements_beside(__file__, "vistory.sql")
 _FIELDS: list[tuple[str, Any]] = [
     ("origin_id", arrays.UUID),
@@ -35,9 +34,7 @@ _FIELDS: list[tuple[str, Any]] = [
     ("create_date", ">i8"),
     ("state", ">i4"),
 ]
-
 TIMELINE_ROW = np.dtype(_FIELDS)
-
 PAYLOAD_COLUMNS = ("data_b", "data_a")
 
 
@@ -61,7 +58,7 @@ def wanted(keys: Sequence[RevisionKey]) -> sql.Composed:
         "unnest({}::uuid[], {}::int[], {}::uuid[]) WITH ORDINALITY AS wanted(origin_id, revision, id, n)"
     ).format(
         uuids(key.origin_id for key in keys),
-        "{" + ",".join(str(key.revision) for key in keys) + "}",
+        arrays.number_array(key.revision for key in keys),
         uuids(key.id for key in keys),
     )
 
@@ -106,24 +103,24 @@ def as_revisions(rows: TimelineRows, enrichments: Ids | None = None) -> Revision
     """
     origin = id_ranks(rows["origin_id"])
     numbers = {name: rows[name].astype(np.int64) for name, _ in _FIELDS[2:6]}
-    enrichment = (
-        np.zeros(len(rows), np.bool_) if enrichments is None else IdSet(enrichments).has(rows["origin_id"])
-    )
+    enrichment = np.zeros(len(rows), np.bool_)
+    if enrichments is not None:
+        enrichment = IdSet(enrichments).has(rows["origin_id"])
     return Revisions(origin, origin, state=rows["state"].astype(np.uint8), enrichment=enrichment, **numbers)
 
 
 def id_halves(ids: NDArray[np.void]) -> NDArray[np.uint64]:
-    """Returns the first eight bytes of each uuid as a number, and then the last eight of each."""
+    """Returns two arrays of numbers: the first eight bytes of each uuid, and the last eight."""
     return np.ascontiguousarray(ids).view(">u8").reshape(-1, 2).T.astype(np.uint64)
 
 
 def id_ranks(ids: NDArray[np.void]) -> NDArray[np.int64]:
-    """Returns each uuid's place among the distinct ones, from 0. Numbers sort much faster than bytes do."""
+    """Returns each uuid's rank among the distinct ones, from 0. Numbers sort much faster than bytes do."""
     return ranks(*(id_halves(ids) ^ np.uint64(2**63)).view(np.int64))
 
 
 def origins_in(rows: TimelineRows) -> set[UUID]:
-    return {UUID(bytes=id.tobytes()) for id in np.unique(rows["origin_id"])}
+    return set(as_uuids(np.unique(rows["origin_id"])))
 
 
 def of_origins(rows: TimelineRows, origin_ids: set[UUID]) -> NDArray[np.bool_]:
@@ -132,15 +129,12 @@ def of_origins(rows: TimelineRows, origin_ids: set[UUID]) -> NDArray[np.bool_]:
 
 
 def key_of(row: np.void) -> RevisionKey:
-    return RevisionKey(
-        UUID(bytes=row["origin_id"].tobytes()),
-        int(row["revision"]),
-        UUID(bytes=row["id"].tobytes()),
-    )
+    origin_id, id = UUID(bytes=row["origin_id"].tobytes()), UUID(bytes=row["id"].tobytes())
+    return RevisionKey(origin_id, int(row["revision"]), id)
 
 
 def state_of(columns: Columns) -> sql.Composed:
-    """Returns the `State` of the row `v`, in the live table or in the archive."""
+    """Returns SQL for the `State` of the row `v`, in the live table or in the archive."""
     has_approval = has_column(columns, "approval")
     return _SQL["state"].format(
         approval=sql.Identifier("v", "approval") if has_approval else sql.Literal("APPROVED"),
@@ -149,10 +143,7 @@ def state_of(columns: Columns) -> sql.Composed:
 
 
 class Details(NamedTuple):
-    """A revision without its payload.
-
-    Dates are text, in UTC, since they may be infinite. A column that the table lacks is None.
-    """
+    """A revision without its payload. An absent column is None. Dates may be infinite, so they are text."""
 
     origin_id: UUID
     revision: int
@@ -195,7 +186,7 @@ class RevisionTable:
 
 
 def details_of(columns: Columns) -> sql.Composed:
-    """Returns the `Details` of the row `v`."""
+    """Returns SQL for the `Details` of the row `v`."""
     key = sql.SQL("v.origin_id, v.revision, v.id, v.shard")
     texts = (_value_of(columns, name) + sql.SQL("::text") for name in Details._fields[4:-1])
     return sql.SQL(", ").join([key, *texts, row_size(columns, stored=False)])

@@ -1,4 +1,4 @@
-"""The stored format of an archive schema: creating it, and migrating an earlier version to the present one.
+"""Creates an archive schema in the present stored format, or migrates one from an earlier version.
 
 `<version>_schema.sql` has what each node gains in that version, and `<version>_journal.sql` what only the
 journal's node gains. A new schema is created by applying them all, so it equals a migrated one.

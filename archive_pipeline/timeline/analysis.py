@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from archive_pipeline.timeline.arrays import (
     Integers,
     Mask,
+    has_later,
     in_groups_of,
     ranks,
     run_numbers,
@@ -69,7 +70,7 @@ def _remaining(block: Revisions, obsolete: Mask) -> Integers:
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """The part of the verdicts that no keep or skip affects, with the rows in the order given."""
+    """The revisions' verdicts before any keep or skip applies, so that several rules can be tried cheaply."""
 
     multi_period: Mask
     _reasons: NDArray[np.uint8]
@@ -99,7 +100,7 @@ def analyse(revisions: Revisions, recent_since: int | None = None) -> Analysis:
     settled = block.settled
     shown = settled & ~covered(block, settled)
     recent = np.zeros_like(shown) if recent_since is None else block.create_date >= recent_since
-    reasons = reasons_to_stay(block, shown, recent)
+    reasons = _reasons_to_stay(block, shown, recent)
     remaining = _remaining(block, obsolete=reasons == np.uint8(Verdict.LEAVES))
 
     as_given = np.empty_like(order)
@@ -115,7 +116,7 @@ def _multi_period(block: Revisions, shown: Mask) -> Mask:
     return in_groups_of(block.etalon, rows[differs])
 
 
-def reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[np.uint8]:
+def _reasons_to_stay(revisions: Revisions, shown: Mask, recent: Mask) -> NDArray[np.uint8]:
     """Returns the first reason that applies to each row, or `LEAVES` for an obsolete one.
 
     Rows are sorted by origin and revision, and etalons and origins are numbered from 0.
@@ -171,25 +172,24 @@ def picked(revisions: Revisions, archived: Mask) -> Mask:
 
 
 def _not_hidden(revisions: Revisions, archived: Mask, hidden_by: Callable[[Revisions, Mask], Mask]) -> Mask:
-    """Returns the archived rows that no settled live rows hide, or whose number is above all live ones.
+    """Marks the archived rows that no settled live rows hide, or whose number is above all live ones.
 
-    An archived copy of a live revision is never returned. Every row of an origin with no live row is, so
-    leave wiped origins out. Rows are grouped by origin, whatever their etalon.
+    An archived copy of a live revision is never marked. All rows of an origin with no live row are marked,
+    so the caller must leave wiped origins out. Rows are grouped by origin, whatever their etalon.
     """
     order = sort_order(revisions.origin, revisions.revision)
     block, live = revisions.take(order), ~archived[order]
     origin = run_numbers(block.origin)
 
     also_live = in_groups_of(run_numbers(origin, block.revision), np.flatnonzero(live))
-    live_so_far = np.cumsum(live)
-    above_all_live = live_so_far == live_so_far[~same_as_next(origin)][origin]
+    above_all_live = ~has_later(origin, live)
 
     hiding = live & block.settled
     readable = ~live & ~block.in_state(State.DECLINED) & ~block.inverted
     rows = np.flatnonzero(hiding | readable)
-    answers = np.zeros_like(live)
-    answers[rows] = ~hidden_by(block.take(rows), hiding[rows])
+    is_visible = np.zeros_like(live)
+    is_visible[rows] = ~hidden_by(block.take(rows), hiding[rows])
 
     result = np.empty_like(live)
-    result[order] = (answers | above_all_live) & ~also_live
+    result[order] = (is_visible | above_all_live) & ~also_live
     return result

@@ -37,6 +37,13 @@ def in_groups_of(groups: Integers, members: Integers) -> Mask:
     return chosen[groups]
 
 
+def has_later(runs: Integers, among: Mask) -> Mask:
+    """Marks the rows that a row of `among` follows within their run. `runs` is from `run_numbers`."""
+    so_far = np.cumsum(among)
+    later: Mask = so_far < so_far[~same_as_next(runs)][runs]
+    return later
+
+
 def sort_order(*columns: Integers) -> Integers:
     """Returns the stable order of the rows, by the first column, then the second, and so on."""
     key = _sort_key(*columns)
@@ -49,7 +56,7 @@ def sort_order(*columns: Integers) -> Integers:
 
 
 def ranks(*columns: Integers) -> Integers:
-    """Returns each row's place among the distinct rows, from 0."""
+    """Returns each row's rank among the distinct rows, from 0."""
     key = _sort_key(*columns)
     order = sort_order(key)
     places = np.empty_like(key)

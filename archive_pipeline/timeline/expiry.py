@@ -1,8 +1,8 @@
 """The rule of retention: which archived revisions may be deleted for good.
 
-A revision expires if no read needs it, of the data as it stood at any moment since a cutoff. That is the
-archiving rule with `keep_days`, applied to an etalon's live and archived revisions together. Any subset of
-the expired revisions may be deleted.
+A revision expires if no read would have needed it at any moment since a cutoff. That is the archiving rule
+with `keep_days`, applied to an etalon's live and archived revisions together. Any subset of the expired
+revisions may be deleted.
 
 Here a revision may be given twice, or may differ from what the platform wrote. Such a doubtful revision
 stays, and hides no other.
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from archive_pipeline.timeline.analysis import Rule, needed
 from archive_pipeline.timeline.arrays import (
     Mask,
+    has_later,
     in_groups_of,
     ranks,
     run_numbers,
@@ -60,7 +61,7 @@ def expiry(revisions: Revisions, archived: Mask, damaged: Mask, cutoff: int) -> 
     verdicts = Rule(0, 0, recent_since=cutoff).verdicts(block)
     old, declined = block.create_date < cutoff, block.in_state(State.DECLINED)
     # While it was its origin's highest, a declined revision answered the read of the next number.
-    was_highest = ~_has_higher(block, old & ~block.in_state(State.UNKNOWN))
+    was_highest = ~has_later(block.origin, old & ~block.in_state(State.UNKNOWN))
     verdicts[was_highest & (verdicts == np.uint8(Verdict.LEAVES))] = Verdict.HIDDEN_BY_RECENT
 
     backdated = np.zeros_like(archived)
@@ -75,13 +76,6 @@ def expiry(revisions: Revisions, archived: Mask, damaged: Mask, cutoff: int) -> 
 def also_live(revisions: Revisions, archived: Mask) -> Mask:
     """Marks the archived rows whose origin has a live revision with the same number."""
     return archived & in_groups_of(ranks(revisions.origin, revisions.revision), np.flatnonzero(~archived))
-
-
-def _has_higher(block: Revisions, among: Mask) -> Mask:
-    """Marks the rows whose origin has a higher row in `among`."""
-    so_far = np.cumsum(among)
-    higher: Mask = so_far < so_far[~same_as_next(block.origin)][block.origin]
-    return higher
 
 
 def _backdated(block: Revisions) -> Mask:

@@ -11,14 +11,7 @@ Rows are sorted by origin and revision, and etalons and origins are numbered fro
 
 import numpy as np
 
-from archive_pipeline.timeline.arrays import (
-    Mask,
-    in_groups_of,
-    ranks,
-    run_numbers,
-    same_as_next,
-    sort_order,
-)
+from archive_pipeline.timeline.arrays import Mask, in_groups_of, ranks, run_numbers, same_as_next, sort_order
 from archive_pipeline.timeline.revisions import MILLISECOND, Revisions, State
 
 
