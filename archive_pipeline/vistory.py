@@ -80,9 +80,9 @@ def row_size(columns: Sequence[Column], *, stored: bool) -> sql.Composed:
     return sql.SQL(" + ").join([sql.Literal(fixed), *varying])
 
 
-def packed(state: sql.Composable) -> sql.Composed:
+def packed(columns: Columns) -> sql.Composed:
     """Returns SQL that aggregates the rows `v` into one binary array for each field of `TIMELINE_ROW`."""
-    return _SQL["packed"].format(state=state)
+    return _SQL["packed"].format(state=state_of(columns))
 
 
 def unpacked(sent: Sequence[bytes | None]) -> TimelineRows:

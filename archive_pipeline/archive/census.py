@@ -22,7 +22,7 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.spill import Records, Spill
-from archive_pipeline.vistory import TimelineRows, key_of, packed, state_of, unpacked
+from archive_pipeline.vistory import TimelineRows, key_of, packed, unpacked
 
 _SQL = statements_beside(__file__)
 _KEY = [("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.UUID)]
@@ -131,5 +131,5 @@ def _by_key(partition: ArchivePartition, rows: Records) -> sql.Composed:
 
 
 def _timeline(transaction: Transaction, partition: ArchivePartition, rows: sql.Composable) -> TimelineRows:
-    query = _SQL["census_timeline"].format(packed=packed(state_of(partition.columns)), rows=rows)
+    query = _SQL["census_timeline"].format(packed=packed(partition.columns), rows=rows)
     return unpacked(transaction.rows(query, binary=True)[0])

@@ -48,7 +48,6 @@ from archive_pipeline.vistory import (
     named_payloads,
     packed,
     payloads_of,
-    state_of,
     unpacked,
 )
 
@@ -230,9 +229,7 @@ class FrozenRows:
     def timeline(self, file: ColdFile, rows: pa.Table) -> TimelineRows:
         """Converts the rows to their timeline. They need only the stored names of `TIMELINE_COLUMNS`."""
         columns = self._among(TIMELINE_COLUMNS)
-        return unpacked(
-            self._select("frozen_timeline", file, rows, columns, packed=packed(state_of(columns)))[0]
-        )
+        return unpacked(self._select("frozen_timeline", file, rows, columns, packed=packed(columns))[0])
 
     def also_in_postgresql(self, file: ColdFile, rows: pa.Table) -> list[RevisionKey]:
         found = self._select("in_both_tiers", file, rows, self._among(KEY), differ=False)

@@ -51,7 +51,6 @@ from archive_pipeline.vistory import (
     TimelineRows,
     packed,
     row_size,
-    state_of,
     unpacked,
     uuids,
     wanted,
@@ -287,7 +286,7 @@ class ArchivePartition:
         query = self.compose(
             _SQL["on_pages"],
             chosen=chosen.conditions(after),
-            packed=packed(state_of(self.columns)),
+            packed=packed(self.columns),
             on_pages=on_pages(pages),
         )
         return [
@@ -446,7 +445,7 @@ class OpenPartition:
 
     def timeline_of(self, keys: Sequence[RevisionKey]) -> TimelineRows:
         columns, by_key = self.partition.columns, self.partition.by_key(keys)
-        query = self._compose("timeline_of", packed=packed(state_of(columns)), by_key=by_key)
+        query = self._compose("timeline_of", packed=packed(columns), by_key=by_key)
         return unpacked(self.transaction.rows(query, binary=True)[0])
 
     def damaged(self, keys: Sequence[RevisionKey]) -> set[RevisionKey]:

@@ -15,7 +15,6 @@ from archive_pipeline.vistory import (
     as_revisions,
     key_of,
     packed,
-    state_of,
     unpacked,
 )
 
@@ -29,7 +28,7 @@ def uncovered(live: Transaction, shard: LiveShard, archived: TimelineRows) -> se
 
     The highest live revision usually covers them all, so we read lower ones only for those that it does not.
     """
-    query = shard.compose(_SQL["highest_revisions"], packed=packed(state_of(shard.columns)))
+    query = shard.compose(_SQL["highest_revisions"], packed=packed(shard.columns))
     for depth in _DEPTHS:
         if len(archived):
             [sent] = live.rows(query, _origin_array(archived), depth, binary=True)

@@ -17,7 +17,7 @@ from archive_pipeline.postgres.locks import LockHolders
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row, Transaction
 from archive_pipeline.store.store import LiveShard, Store
-from archive_pipeline.vistory import TimelineRows, packed, state_of, unpacked, uuids
+from archive_pipeline.vistory import TimelineRows, packed, unpacked, uuids
 
 _SQL = statements_beside(__file__)
 _IDS_PER_QUERY = 10_000
@@ -231,7 +231,7 @@ def timelines(
     transaction: Transaction, shard: LiveShard, origin_ids: Collection[UUID]
 ) -> tuple[set[UUID], TimelineRows]:
     """Returns which of the origins are on the shard, and its revisions of them all, from one snapshot."""
-    query = shard.compose(_SQL["timelines"], packed=packed(state_of(shard.columns)))
+    query = shard.compose(_SQL["timelines"], packed=packed(shard.columns))
     [(here, *sent)] = transaction.rows(query, uuids(origin_ids), binary=True)
     return set(here), unpacked(sent)
 

@@ -20,7 +20,7 @@ from archive_pipeline.store.changes import is_written_since
 from archive_pipeline.store.lookup import timelines
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline.arrays import same_as_next, sort_order
-from archive_pipeline.vistory import TimelineRows, id_ranks, packed, state_of, unpacked
+from archive_pipeline.vistory import TimelineRows, id_ranks, packed, unpacked
 
 ORIGIN_ROW = np.dtype([("origin_id", arrays.UUID), ("enrichment", "?")])
 
@@ -66,7 +66,7 @@ class ShardPieces:
             return int(live.value(_SQL["pages_visited"], *self._tables) - before)
 
     def revisions(self, pages: range) -> TimelineRows:
-        query = self.shard.compose(_SQL["piece_of_revisions"], packed=packed(state_of(self.shard.columns)))
+        query = self.shard.compose(_SQL["piece_of_revisions"], packed=packed(self.shard.columns))
         return unpacked(self._row(query, *arrays.page_range(pages)))
 
     def origins_unchanged_since(self, start: ShardState, pages: range) -> NDArray[np.void]:

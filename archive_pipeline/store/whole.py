@@ -12,7 +12,7 @@ from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.changes import is_written_since
 from archive_pipeline.store.store import LiveShard
-from archive_pipeline.vistory import TimelineRows, packed, state_of, unpacked
+from archive_pipeline.vistory import TimelineRows, packed, unpacked
 
 _SQL = statements_beside(__file__)
 
@@ -42,7 +42,7 @@ def whole_etalons(
     `horizon` is a transaction id from `ShardPieces.extent`.
     """
     since_horizon = is_written_since(sql.SQL("$2::text"))
-    query = shard.compose(_SQL["whole_etalons"], is_new=since_horizon, packed=packed(state_of(shard.columns)))
+    query = shard.compose(_SQL["whole_etalons"], is_new=since_horizon, packed=packed(shard.columns))
     [(origins, etalons, is_new, is_enrichment, *sent)] = live.rows(
         query, arrays.uuid_array(etalon_ids), horizon, most_revisions + 1, binary=True
     )
