@@ -17,7 +17,7 @@ class LagWatch:
         self._most_seconds = most_seconds
         self._looks = RecentLooks(self._look, _LOOK_EVERY_SECONDS)
         # By node and replica: a WAL position that the replica had not replayed, and when we saw that.
-        self._owed: dict[tuple[str, int], tuple[int, float]] = {}
+        self._unreplayed: dict[tuple[str, int], tuple[int, float]] = {}
 
     def reason_to_wait(self, databases: Sequence[Database]) -> str | None:
         return self._looks.first_reason(databases)
@@ -33,14 +33,11 @@ class LagWatch:
         )
 
     def _lag(self, database: Database, replica: Replica) -> float:
-        """Returns a replica's lag in seconds.
-
-        The server's figure stands still between the replica's reports, so we measure the time ourselves too.
-        """
+        """Returns the lag in seconds. We time it too: the server's figure changes only with each report."""
         key, now = (database.node.address, replica.pid), time.monotonic()
         if replica.replayed is None or replica.replayed >= replica.written:
-            self._owed.pop(key, None)
+            self._unreplayed.pop(key, None)
             return 0
-        if key not in self._owed or replica.replayed >= self._owed[key][0]:
-            self._owed[key] = replica.written, now
-        return max(replica.reported_lag_seconds, now - self._owed[key][1])
+        if key not in self._unreplayed or replica.replayed >= self._unreplayed[key][0]:
+            self._unreplayed[key] = replica.written, now
+        return max(replica.reported_lag_seconds, now - self._unreplayed[key][1])

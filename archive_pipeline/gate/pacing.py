@@ -50,8 +50,6 @@ _SLOW_PROBE_EXTRA_SECONDS = 0.002
 
 @dataclass(frozen=True)
 class _LoadSample:
-    """What one look at a server found."""
-
     at: float
     # By database: its commits less its rollbacks, to which our own transactions add nothing.
     balances: dict[str, int]
@@ -62,7 +60,7 @@ class _LoadSample:
 
 
 class _ServerLoad:
-    """Follows others' work on a server, through one database, and keeps the time of our next step."""
+    """Watches others' work on a server through one database, and knows when our next step is due."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -73,13 +71,13 @@ class _ServerLoad:
         self.reason: str | None = None
         self.busy = False
         self._busy_until = 0.0
-        self._looks: deque[_LoadSample] = deque()
+        self._samples: deque[_LoadSample] = deque()
         self._quickest_probe = float("inf")
 
     def look_if_due(self, ignored: frozenset[str]) -> None:
         """Takes a sample unless the last one is recent, and updates `busy`, `reason` and `rest`."""
-        looks, now = self._looks, time.monotonic()
-        if looks and now < looks[-1].at + _LOOK_EVERY_SECONDS:
+        samples, now = self._samples, time.monotonic()
+        if samples and now < samples[-1].at + _LOOK_EVERY_SECONDS:
             return
         with self.database.reading() as transaction:
             began = time.monotonic()
@@ -88,15 +86,15 @@ class _ServerLoad:
             [(balances, open_now, maybe_at_work, just_active, counting)] = transaction.rows(
                 _SQL["traffic"], APPLICATION_NAME
             )
-        if looks and now > looks[-1].at + _FORGOTTEN_AFTER_SECONDS:
-            looks.clear()
-        if not looks and (maybe_at_work or self.busy):
+        if samples and now > samples[-1].at + _FORGOTTEN_AFTER_SECONDS:
+            samples.clear()
+        if not samples and (maybe_at_work or self.busy):
             self._busy_until = now + _COUNTED_AFTER_SECONDS
         for name in ignored - {self.database.node.database}:
             balances.pop(name, None)
-        looks.append(_LoadSample(now, balances, frozenset(open_now), just_active, probe))
-        while len(looks) > 2 and looks[1].at < now - _WINDOW_SECONDS:
-            looks.popleft()
+        samples.append(_LoadSample(now, balances, frozenset(open_now), just_active, probe))
+        while len(samples) > 2 and samples[1].at < now - _WINDOW_SECONDS:
+            samples.popleft()
         self._quickest_probe = min(self._quickest_probe, probe)
 
         node = self.database.node
@@ -105,7 +103,7 @@ class _ServerLoad:
             self._busy_until = now + QUIET_AFTER_SECONDS
         self.busy = now < self._busy_until
         self.reason = (reason or self.reason) if self.busy else None
-        usual = median(each.probe_seconds for each in looks)
+        usual = median(each.probe_seconds for each in samples)
         if reason and usual > self._quickest_probe * _SLOW_PROBE_TIMES + _SLOW_PROBE_EXTRA_SECONDS:
             self.rest = min(LONGEST_REST, self.rest * _REST_GROWTH)
             self.reason = f"{reason}, and it takes {usual * 1000:.1f} ms to answer an empty query"
@@ -114,12 +112,13 @@ class _ServerLoad:
 
     def _sign_of_use(self) -> str | None:
         """Describes others' work in the recent samples, if it is more than polling."""
-        first, last = self._looks[0], self._looks[-1]
+        first, last = self._samples[0], self._samples[-1]
         seconds = max(_WINDOW_SECONDS, last.at - first.at)
         counted = sum(abs(now - first.balances.get(name, now)) for name, now in last.balances.items())
         # The counts miss a few slow transactions, and a load that rolls back as often as it commits.
         caught = sum(
-            b.just_active or bool(b.open_transactions - a.open_transactions) for a, b in pairwise(self._looks)
+            b.just_active or bool(b.open_transactions - a.open_transactions)
+            for a, b in pairwise(self._samples)
         )
         if counted <= _POLLING_PER_SECOND * seconds and caught < _LOOKS_WITH_ACTIVITY:
             return None

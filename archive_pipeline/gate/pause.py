@@ -1,8 +1,4 @@
-"""Waits for the end of a pause.
-
-Taking a slot includes this wait. An operation waits by itself only before it plans, since it has no slot
-then.
-"""
+"""Waits for the end of a pause: while taking a slot, or before planning, which has no slot."""
 
 import time
 
@@ -35,9 +31,8 @@ def wait_out(pause: Pause, session: Session, observer: Observer, deadline: Deadl
 
     The caller must hold no transaction and no slot.
     """
-    said, remind_at = "", 0.0
+    said, trouble, remind_at = "", "", 0.0
     latest: Pause | None = pause
-    trouble = ""
     while latest:
         why = f"Waiting: all operations are {latest}{trouble}"
         if why != said or time.monotonic() >= remind_at:

@@ -4,7 +4,7 @@ Work in flight holds one slot of its host and one of the cluster. A slot is an a
 in a transaction of its own. Operations get slots from `Throttle`.
 
 No batch begins after `pause` has returned. We lock a slot and then read the pause, while `pause` writes the
-pause and then waits for the slots that it finds.
+pause and then waits for the slots that it finds. So either it waits for us, or we see the pause.
 """
 
 import random
@@ -40,8 +40,8 @@ SILENT_SECONDS: float = ABANDONED_AFTER_SECONDS
 _KEEP_ALIVE_EVERY_SECONDS = 0.5
 # Reading the pause locks two catalogs. This statement unlocks them, and keeps the slot's own locks.
 _UNLOCK_CATALOGS = sql.SQL("ROLLBACK TO SAVEPOINT slot")
-# Waiters hold no transaction, so they can't queue in the server, and they poll. To give them a chance, we
-# sleep for longer than one poll before taking a slot: always if we know of rivals, and else once a turn.
+# Waiters hold no transaction, so they poll. To give them a chance, we sleep for longer than one poll before
+# taking a slot: always if we lately had to wait ourselves, and else every `_TURN_SECONDS`.
 _POLL_SECONDS = 0.015
 _STEP_ASIDE_SECONDS = 0.025
 _TURN_SECONDS = 2.0
@@ -62,11 +62,7 @@ class Paused(Failure):
 
 
 class Slot:
-    """A slot that we hold.
-
-    A thread keeps it alive. While the slot is lost or there is a pause, that thread keeps calling
-    `interrupt`.
-    """
+    """A slot that we hold. A thread keeps it alive, and calls `interrupt` while it is lost or paused."""
 
     def __init__(
         self,
@@ -206,8 +202,7 @@ class Slots:
             transaction = cleanup.enter_context(self._session.store.home.reading(settings, gives_way=False))
             if not transaction.value(query):
                 return None
-            # `pause` writes first and lists the slots second. We lock first and read second, in a statement
-            # with a newer snapshot. So either it waits for us, or we see it.
+            # This must be a second statement, so that its snapshot is newer than our locks. See the header.
             if heeds_pause and (pause := read_pause(transaction, then=_UNLOCK_CATALOGS)):
                 return pause
             return Slot(transaction, cleanup.pop_all(), self._interrupt, heeds_pause=heeds_pause)

@@ -42,7 +42,7 @@ _FIRST_ROWS = 1000
 _TOO_LONG_SECONDS = 1.0
 _ROOM_TO_GROW_SECONDS = 0.75
 _QUICK_SECONDS = 0.25
-# Under a rate, a step takes at most the revisions of one such part of a second.
+# With a rate, each second's revisions are spread over at least so many steps.
 STEPS_PER_SECOND = 10
 
 _LOOK_EVERY_SECONDS = 0.5
@@ -246,8 +246,7 @@ class Throttle:
     ) -> None:
         """Tells the user of a wait, and again now and then, however many threads report it.
 
-        No `reason` means that the wait is over. Waits with one cause are told separately if they are `on`
-        different things.
+        A `reason` of None means that the wait is over. `on` distinguishes waits with the same cause.
         """
         with self._lock:
             if reason is None:
@@ -332,9 +331,9 @@ class Permit:
         return self._background.submit(work)
 
     def release_slot(self) -> None:
-        helper, self._background = self._background, None
-        if helper is not None:
-            helper.shutdown()
+        executor, self._background = self._background, None
+        if executor is not None:
+            executor.shutdown()
         slot, self._slot = self._slot, None
         if slot is not None:
             slot.release()
@@ -362,10 +361,7 @@ class Permit:
 
 
 class BatchSize:
-    """Chooses the size of batches.
-
-    The size starts small, shrinks when a batch takes over a second, and grows back. A busy server caps it.
-    """
+    """Sizes batches: small at first, smaller after one that takes over a second, capped on a busy server."""
 
     def __init__(self, most_rows: int, pacer: Pacer) -> None:
         self._most_rows, self._pacer = most_rows, pacer

@@ -79,10 +79,7 @@ def wait_for_standbys(session: Session, database: Database, observer: Observer) 
 
 @contextmanager
 def explaining_a_slow_commit(database: Database, observer: Observer) -> Iterator[None]:
-    """Tells the user when the block's commit takes long.
-
-    A commit that waits for synchronous standbys has no timeout, and we never cancel it.
-    """
+    """Tells the user if the block's commit takes long, as when it waits for a standby. We never cancel it."""
     ended = threading.Event()
 
     def keep_telling() -> None:

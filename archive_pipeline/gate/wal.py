@@ -28,14 +28,13 @@ class WalRetainer:
     # Why it is not consuming WAL at all, if it isn't, and what to do about that.
     trouble: str | None = None
     remedy: str = ""
-    # An inactive slot may be a standby that is restarting. A failing archiver is never in order.
+    # False for a failing archiver, which we wait for at once. An inactive slot may be a restarting standby.
     may_retain: bool = True
 
     def reason_to_wait(self, most_mb: int) -> str | None:
         if self.may_retain and self.bytes <= most_mb * MEGABYTE:
             return None
-        limit = f", and max_retained_wal_mb is {most_mb:,}" if self.may_retain else ""
-        return self.described(limit)
+        return self.described(f", and max_retained_wal_mb is {most_mb:,}" if self.may_retain else "")
 
     def described(self, limit: str = "") -> str:
         trouble = f"{self.trouble}. It " if self.trouble else ""
@@ -81,7 +80,7 @@ class WalWatch:
         return next(filter(None, (each.reason_to_wait(self._most_mb) for each in retainers)), None)
 
     def _retainers(self, transaction: Transaction) -> list[WalRetainer]:
-        """Lists the node's retainers. A standby has none, since we add no WAL there."""
+        """Lists the node's retainers. For a standby the query returns no row, since we add no WAL there."""
         found = []
         for written, archiver, slots in transaction.rows(_SQL["wal"]):
             found += [self._archiver(transaction, written, **archiver)] if archiver else []

@@ -31,7 +31,6 @@ class PlacedNode:
 
     @property
     def address(self) -> str:
-        """The node's address in the settings."""
         return self.database.node.address
 
     @property
@@ -65,10 +64,7 @@ class AddressChange:
 
 
 class AcceptedAddresses:
-    """Checks and changes the accepted addresses.
-
-    A check uses the markers that the schemas have already read, so it costs no statement.
-    """
+    """Checks and changes the accepted addresses. A check uses cached markers, so it costs no statement."""
 
     def __init__(self, archive: Archive, identity: Identity) -> None:
         self._archive, self._identity = archive, identity
@@ -78,12 +74,14 @@ class AcceptedAddresses:
         return [node for schema in self._archive.distinct_schemas for node in self._nodes_of(schema)]
 
     def problems(self) -> list[str]:
-        """Returns the obstacles of all schemas, so that a command is refused before its first write."""
+        """Returns each schema's `write_obstacle`, so that a command is refused before its first write."""
         return list(dict.fromkeys(filter(None, map(self.write_obstacle, self._archive.distinct_schemas))))
 
     def write_obstacle(self, schema: ArchiveSchema) -> str | None:
         """Returns why no node of the schema may be written to, if there is a reason."""
-        for node in () if self._is_adopting else self._nodes_of(schema):
+        if self._is_adopting:
+            return None
+        for node in self._nodes_of(schema):
             if node.address not in node.addresses.accepted:
                 return (
                     f"{COPY_NEEDS_ITS_OWN} {node.database.node} may be such a copy: we know that node of the "
@@ -127,7 +125,7 @@ class AcceptedAddresses:
                 self._update(node, change)
 
     def _nodes_of(self, schema: ArchiveSchema) -> Iterator[PlacedNode]:
-        # A schema that is not placed has at most a journal, and no revision.
+        # A schema with no placement has at most a journal and no revision, so its address does not matter.
         for database, marker in schema.marked.items() if schema.can_move else ():
             if marker.placement:
                 addresses = marker.addresses or self._in_use_before_migration(schema, database, marker)

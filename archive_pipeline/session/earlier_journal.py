@@ -1,30 +1,17 @@
 """Finds the journal that remains on live node 0 from the time when no archive was configured."""
 
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-
 from archive_pipeline.journal.executions import Journal
 from archive_pipeline.postgres.catalog import Table, table_exists
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 from archive_pipeline.session.session import Session
 
 
-@dataclass(frozen=True)
-class _OnOneNode:
-    """The home of a journal that no rebalance moves."""
+class _FixedNode:
+    """The `JournalNode` of a journal that no rebalance moves."""
 
-    database: Database
-
-    def reading(
-        self, settings: ServerSettings | None = None, *, stoppable: bool = True
-    ) -> AbstractContextManager[Transaction]:
-        return self.database.reading(settings, stoppable=stoppable)
-
-    def writing(
-        self, settings: ServerSettings | None = None, *, stoppable: bool = True
-    ) -> AbstractContextManager[Transaction]:
-        return self.database.writing(settings, stoppable=stoppable)
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.reading, self.writing = database.reading, database.writing
 
 
 def earlier_journal(session: Session) -> Journal | None:
@@ -35,7 +22,7 @@ def earlier_journal(session: Session) -> Journal | None:
     """
     if not session.settings.archive_nodes:
         return None
-    journal = Journal(_OnOneNode(session.store.home), session.archive.data.name)
+    journal = Journal(_FixedNode(session.store.home), session.archive.data.name)
     # The platform's own job has a schema and a journal of the same names, but no marker.
     with journal.home.reading() as live:
         is_ours = table_exists(live, Table(journal.schema, "archive_marker"))

@@ -1,4 +1,4 @@
-"""An execution: one operation's row in the journal, which its process keeps alive and then closes."""
+"""Keeps an operation's row in the journal alive, and closes it with the right status."""
 
 import secrets
 from collections.abc import Iterable, Iterator
@@ -32,13 +32,13 @@ class Execution:
         # The status that another process gave the execution, if one did.
         self.ended_as: Status | None = None
         self._session, self._only_reads = session, only_reads
-        self._left = False
+        self._has_left = False
         self._heartbeat = ExitStack()
         if execution_id is not None:
             self._heartbeat.enter_context(heartbeat(partial(self._beat, execution_id)))
 
     def record_moved(self, revisions: int, size: int, scopes: Iterable[ScopeCount] = ()) -> None:
-        """Writes the totals so far. An operation that has passes writes those instead."""
+        """Writes the totals so far. An operation with passes writes each pass's totals instead."""
         if self.id is not None:
             self._session.archive.journal.set_moved(self.id, revisions, size, scopes)
 
@@ -61,7 +61,7 @@ class Execution:
             if status is not Status.COMPLETED and not self._only_reads:
                 session.identity.advance()
         except Failure as error:
-            # After a bad end the user must hear its first cause. The next operation closes the row.
+            # This error must not hide an earlier one. The next operation will close the row.
             if status is Status.COMPLETED:
                 self.status, self.message = ending_of(error)
                 raise
@@ -76,8 +76,8 @@ class Execution:
             raise
 
     def leave(self) -> None:
-        """Ends this process's heartbeat."""
-        self._left = True
+        """Ends this process's heartbeat, and does not close the row."""
+        self._has_left = True
         self._heartbeat.close()
 
     def __enter__(self) -> Self:
@@ -97,7 +97,7 @@ class Execution:
 
     def _beat(self, execution_id: int) -> None:
         status, message = self._session.archive.journal.beat(execution_id, self._session.waits.current)
-        if status is not Status.STARTED and not self._left and not self._session.stop.reason:
+        if status is not Status.STARTED and not self._has_left and not self._session.stop.reason:
             # Work that was cut off is never COMPLETED, whatever someone wrote into its row.
             self.ended_as = Status.STOPPED if status is Status.COMPLETED else status
             self._session.stop.request(message)

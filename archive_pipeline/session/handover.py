@@ -10,7 +10,6 @@ nobody.
 
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
 from uuid import UUID
 
 from archive_pipeline.archive.archive import ArchiveSchema
@@ -21,14 +20,8 @@ from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.session.standbys import Commit, ServerRestarted, Standbys
 
 
-class _Answer(NamedTuple):
-    is_yes: bool
-    # While this is set, a standby lacks the transaction that answered, so a failover could change the answer.
-    reason_to_wait: str | None
-
-
 class Handovers:
-    """Completes or cancels handovers. A stop does not end this, since the journal may be the part."""
+    """Completes or cancels handovers. It ignores a stop, since the leaving part may be the journal."""
 
     def __init__(self, standbys: Standbys) -> None:
         self._standbys = standbys
@@ -89,8 +82,11 @@ class Handovers:
 
     def _ask(
         self, database: Database, schema: str, part: int, token: UUID | None, ask: Callable[[Transfer], bool]
-    ) -> _Answer:
-        """Runs `ask` on the node once for each handover, and checks that the standbys have flushed that."""
+    ) -> tuple[bool, str | None]:
+        """Runs `ask` on the node, once for each handover. Returns its answer, and any reason to wait.
+
+        We wait while a standby lacks the transaction that answered, since a failover could change the answer.
+        """
         if (key := (token, database)) not in self._answers:
             with database.writing(stoppable=False) as transaction:
                 answer = ask(transfer := Transfer(transaction, schema, part))
@@ -99,6 +95,6 @@ class Handovers:
                 self._answers[key] = answer, self._standbys.wait_briefly(transaction, database, epoch)
         answer, late = self._answers[key]
         if late and (reason := self._standbys.reason_to_wait(late)):
-            return _Answer(answer, reason)
+            return answer, reason
         self._answers[key] = answer, None
-        return _Answer(answer, None)
+        return answer, None

@@ -86,7 +86,7 @@ class HoldCopies:
         if not self._has_archive:
             return HoldGaps()
         gaps = self._gaps_among(self._differing(self._archived_digests()))
-        # This spares `known_gaps` a comparison of its own. Another store's holds must not count there.
+        # We keep the result for `known_gaps`, unless the archive and its holds are another store's.
         with self._lock:
             if self._known_gaps is None and not self._archive.data.ownership_problems():
                 self._known_gaps = gaps
@@ -106,7 +106,7 @@ class HoldCopies:
             return self._known_gaps
 
     def missing_from_live(self) -> Mapping[UUID, Hold]:
-        """Returns the holds that whoever judges revisions must add to the live table, and says so once."""
+        """Returns the holds that only the archive has, which apply too. The first call tells the user."""
         gaps = self.known_gaps()
         if not self._has_reported:
             self._has_reported = True
@@ -119,7 +119,7 @@ class HoldCopies:
         self._known_gaps = HoldGaps()
 
     def fill_gaps(self) -> None:
-        """Copies to each side what it lacks, and says so. The session must have passed every refusal."""
+        """Copies to each side what it lacks, and tells the user. It writes, so all checks must come first."""
         if not self._has_archive:
             return
         self._may_write = True
@@ -137,8 +137,9 @@ class HoldCopies:
 
     def copy_changed(self, etalon_ids: Sequence[UUID]) -> None:
         """Copies holds that this session has added or widened, unless it may not write to the archive."""
-        for start in range(0, len(etalon_ids) if self._may_write else 0, _HOLDS_AT_ONCE):
-            self._copy(etalon_ids[start : start + _HOLDS_AT_ONCE])
+        if self._may_write:
+            for start in range(0, len(etalon_ids), _HOLDS_AT_ONCE):
+                self._copy(etalon_ids[start : start + _HOLDS_AT_ONCE])
 
     def remove(self, etalon_ids: Sequence[UUID]) -> None:
         """Removes the holds from both sides. After a crash between the two, the live table still has them."""

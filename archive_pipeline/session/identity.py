@@ -68,7 +68,7 @@ class Identity:
     def problems(self) -> list[str]:
         differences = self.differences()
         if differences:
-            # If one of several nodes is missing, `placed_on` raises its own refusal: `adopt` is no remedy.
+            # If the settings omit a node, `adopt` is the wrong advice. `placed_on` raises the right refusal.
             _ = [schema.placed_on for schema in self._archive.schemas]
         return [_explained(differences)] if differences else []
 
@@ -77,14 +77,13 @@ class Identity:
         return str(node_id) in _RECORD.validate_json(self._read() or "{}")
 
     def last_writes(self) -> dict[UUID, LastWrite]:
-        """Returns what the store remembers of each node, by its id. An edited record says nothing."""
+        """Returns what the store remembers of each node, by its id. It is empty if the record is damaged."""
         try:
             return {UUID(id): each for id, each in _RECORD.validate_json(self._read() or "{}").items()}
         except ValueError:
             return {}
 
     def writing_problems(self) -> list[str]:
-        """Checks that we may write the store's record."""
         if not self._has_archive:
             return []
         with self._home.reading() as home:
@@ -116,7 +115,7 @@ class Identity:
     def _advance(self, unless_within_seconds: float) -> None:
         record = self._read_and_confirm()
         steps: dict[str, LastWrite] = {}
-        for schema, database in self._places():
+        for schema, database in self._schemas_on_nodes():
             if schema.uses(database):
                 steps |= self._advance_node(schema.name, database, unless_within_seconds)
         while steps:
@@ -124,7 +123,7 @@ class Identity:
             for node_id, new in steps.items():
                 if node_id not in remembered or remembered[node_id].step.counter < new.step.counter:
                     remembered[node_id] = new
-            for schema, database in self._places():
+            for schema, database in self._schemas_on_nodes():
                 if database in schema.marked and not schema.uses(database):
                     remembered.pop(str(schema.marked[database].node_id), None)
             if self._replace(record, _RECORD.dump_json(remembered).decode()):
@@ -166,17 +165,14 @@ class Identity:
         return record
 
     def _compare(self, record: str | None) -> list[str]:
-        """Describes what the archive lacks of the record.
-
-        The record must be read before the archive, since it is written after it.
-        """
+        """Describes what the archive lacks of the record. The record is written last, so read it first."""
         try:
             remembered = _RECORD.validate_json(record or "{}")
         except ValidationError:
             where = f"The comment on the schema {archive_record.SCHEMA} on {self._home.node}"
             return [f"{where} was edited, and no longer says which archive has this store's revisions"]
         differences, found = [], set()
-        for schema, database in self._places() if remembered else ():
+        for schema, database in self._schemas_on_nodes() if remembered else ():
             with database.reading(stoppable=False) as transaction:
                 history = NodeHistory(transaction, schema.name)
                 found.add(node_id := str(history.node_id()))
@@ -192,7 +188,7 @@ class Identity:
             if node_id not in found
         ]
 
-    def _places(self) -> list[tuple[ArchiveSchema, Database]]:
+    def _schemas_on_nodes(self) -> list[tuple[ArchiveSchema, Database]]:
         return [
             (schema, database) for schema in self._archive.distinct_schemas for database in schema.databases
         ]

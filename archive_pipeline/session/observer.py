@@ -18,7 +18,7 @@ _LINE_EVERY_SECONDS = 10
 
 
 class Observer:
-    """Hears of an operation's progress, from any thread. This base class ignores everything."""
+    """Receives an operation's progress and notices, from any thread. This base class ignores them."""
 
     def progress(self, fraction: float, activity: str) -> None:
         """Reports how much of the whole is done, from 0 to 1, and what is being worked on."""
@@ -61,7 +61,7 @@ class SummedProgress:
 
     def part(self, share: tuple[float, float]) -> Observer:
         """Returns the observer of a part that reports within its `share`, as if the parts ran in turn."""
-        return _Part(self, share)
+        return _ShareObserver(self, share)
 
     def advance(self, share: tuple[float, float], fraction: float, activity: str) -> None:
         with self._lock:
@@ -72,7 +72,7 @@ class SummedProgress:
             self.observer.progress(round(self._done, 9), activity)
 
 
-class _Part(Observer):
+class _ShareObserver(Observer):
     def __init__(self, whole: SummedProgress, share: tuple[float, float]) -> None:
         self._whole, self._share = whole, share
 
@@ -88,6 +88,7 @@ class OutageLog:
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
+        # When to report next: any other error under False, and a switchover under True.
         self._remind_at = {False: 0.0, True: 0.0}
 
     def __call__(self, error: Transient, failing_for: float) -> None:
@@ -98,7 +99,7 @@ class OutageLog:
 
 
 class ScanProgress:
-    """Progress through archive partitions, each of which is read in the order of its origins' ids."""
+    """Reports the progress through archive partitions, each read in the order of its origins' ids."""
 
     def __init__(self, observer: Observer, weights: Sequence[int]) -> None:
         self._observer = observer

@@ -62,18 +62,17 @@ class Session:
         self.store = Store(self.settings, self.stop)
         self.archive = Archive(self.settings, self.stop, self.reread_settings)
         self.standbys = Standbys(self.settings, self.reread_settings, Rosters(self.store, self.archive))
-        handovers = Handovers(self.standbys)
-        for schema in self.archive.schemas:
-            schema.settle = partial(handovers.settle, schema)
         self.identity = Identity(self.settings, self.store, self.archive, self.standbys)
-        # The command or the job puts here how to tell the user of something that no operation asked for.
+        # Tells the user of a side effect, such as a copied hold. The command or the job replaces it.
         self.notice: Callable[[str], None] = logging.getLogger(__name__).warning
         self.hold_copies = HoldCopies(self.settings, self.store, self.archive, lambda text: self.notice(text))
         self.store.missing_holds = self.hold_copies.missing_from_live
         self.addresses = AcceptedAddresses(self.archive, self.identity)
+        handovers = Handovers(self.standbys)
         for schema in self.archive.schemas:
+            schema.settle = partial(handovers.settle, schema)
             schema.write_obstacle = partial(self.addresses.write_obstacle, schema)
-        # An operation puts an `OutageLog` here, to say what we are riding out.
+        # An operation puts an `OutageLog` here, to tell the user which error we are retrying.
         self.on_transient: Callable[[Transient, float], None] = lambda *_: None
         # The names of the databases in which Dagster keeps our runs.
         self.bookkeeping_databases: frozenset[str] = frozenset()
@@ -87,10 +86,8 @@ class Session:
 
     @property
     def databases(self) -> list[Database]:
-        return [
-            *self.store.databases,
-            *(each for schema in self.archive.schemas for each in schema.databases),
-        ]
+        of_archive = [each for schema in self.archive.schemas for each in schema.databases]
+        return [*self.store.databases, *of_archive]
 
     def insist_on_primaries(self) -> None:
         """Makes an address that leads to a standby an outage. No write may rely on a standby's answer."""
@@ -116,7 +113,7 @@ class Session:
             refuse_any(self.identity.problems())
 
     def create_journal(self) -> None:
-        """Creates the journal, and migrates what an earlier release stored. It is every first write."""
+        """Creates the journal, and migrates what an earlier release stored. No write may precede this."""
         if not self._journal_created:
             for schema in self.archive.schemas:
                 self.retry(schema.migrate)
@@ -188,14 +185,15 @@ class Session:
         clock: Callable[[], float] = time.monotonic,
         but: type[Transient] | None = None,
     ) -> Result:
-        return retry(attempt, self.stop.sleep, clock=clock, on_transient=self._ride_out, but=but)
+        """Repeats `attempt` after any transient error except `but`. A stop ends the waiting."""
+        return retry(attempt, self.stop.sleep, clock=clock, on_transient=self._report_transient, but=but)
 
-    def _ride_out(self, error: Transient, failing_for: float) -> None:
+    def _report_transient(self, error: Transient, failing_for: float) -> None:
         self.waits.note(Wait.LOCKS if isinstance(error, Locked | GaveWay) else Wait.OUTAGE)
         self.on_transient(error, failing_for)
 
     def retry_or_refuse(self, attempt: Callable[[], Result]) -> Result:
-        """Retries work that precedes any write, so an error is a refusal. An unknown node fails at once."""
+        """Retries a read before any write, so an error is a refusal. A node never reached fails at once."""
 
         def attempt_where_reached() -> Result:
             try:
@@ -222,7 +220,7 @@ class Session:
 
 
 def _keep_one_heap() -> None:
-    """Makes glibc use one heap. With one for each thread, each would keep the room of its largest arrays."""
+    """Makes glibc use one heap. With a heap for each thread, each would stay as large as its peak."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 

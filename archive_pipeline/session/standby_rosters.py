@@ -52,6 +52,7 @@ class Roster:
         return Roster(now.timeline, dict(slotless), sorted(each.slot for each in now.standbys if each.slot))
 
     def _expected(self, now: Replication, ignored: Collection[str]) -> Counter[str]:
+        """Returns how many standbys with no slot the node should have now, by name."""
         candidates = [
             name for name in (*Counter(self.slotless).elements(), *self.slots) if name not in ignored
         ]
@@ -66,7 +67,7 @@ _RECORD = TypeAdapter(dict[str, Roster])
 
 
 class Rosters:
-    """The stored rosters, as last read. With no archive nothing relies on a standby, and none is stored."""
+    """Reads and writes the stored rosters. With no archive nothing relies on a standby, so none is kept."""
 
     def __init__(self, store: Store, archive: Archive) -> None:
         self._store, self._archive = store, archive

@@ -87,7 +87,8 @@ class Standbys:
         for database in receivers:
             now = self.of(database)
             found = [] if despite_missing else list(map(_explained, self._missing_from(database)))
-            found += [_hidden(database, now)] if any(each.flushed is None for each in now.standbys) else []
+            if any(each.flushed is None for each in now.standbys):
+                found.append(_describe_hidden(database, now))
             if found and epochs_of(givers) != {now.server_epoch}:
                 problems += found
         return problems
@@ -152,7 +153,7 @@ class Standbys:
             return dict(self._flushed_by_all[address])
 
     def of(self, database: Database) -> Replication:
-        """Does a `look` at the node, in a transaction of its own."""
+        """Returns `look` at the node, in a transaction of its own."""
         with database.reading() as transaction:
             return self.look(transaction)
 
@@ -207,7 +208,7 @@ class Standbys:
         """
         now = self.look(committed)
         commit, pause = Commit(database, epoch, now.flushed, time.monotonic()), 0.001
-        while _behind(now, commit):
+        while _standbys_behind(now, commit):
             if time.monotonic() + pause > commit.made_at + BRIEF_WAIT_SECONDS:
                 return commit
             time.sleep(pause)
@@ -228,27 +229,26 @@ class Standbys:
             transaction.commit()
         return Commit(database, now.server_epoch, position, time.monotonic())
 
-    def reason_to_wait(self, commit: Commit, stake: WaitSubject = _REVISIONS) -> str | None:
+    def reason_to_wait(self, commit: Commit, subject: WaitSubject = _REVISIONS) -> str | None:
         """Names a standby that lacks the commit, if there is one. Fails if it has been late for too long."""
         if time.monotonic() > commit.made_at + BRIEF_WAIT_SECONDS and (settings := self._reread()):
             self._ignored = settings.ignored_standbys
-        if not (late := _behind(self.of(commit.database), commit)):
+        if not (late := _standbys_behind(self.of(commit.database), commit)):
             return None
-        reason = f"{late[0]} of {commit.database.node} has not flushed {stake.what}"
+        reason = f"{late[0]} of {commit.database.node} has not flushed {subject.what}"
         if time.monotonic() < commit.made_at + PATIENCE_SECONDS:
             return f"Waiting: {reason}."
         raise Failure(
-            f"After {PATIENCE_SECONDS / 60:g} minutes, {reason}. {stake.consequence}\n"
+            f"After {PATIENCE_SECONDS / 60:g} minutes, {reason}. {subject.consequence}\n"
             f"Bring the standby back, or drop its slot if it is gone, and run again. {_IF_NEVER_PROMOTED}"
         )
 
 
-def _behind(now: Replication, commit: Commit) -> list[Standby]:
-    """Returns the standbys that have not flushed the commit."""
+def _standbys_behind(now: Replication, commit: Commit) -> list[Standby]:
     if now.server_epoch != commit.server_epoch:
         raise ServerRestarted
     if any(each.flushed is None for each in now.standbys):
-        raise Failure(_hidden(commit.database, now))
+        raise Failure(_describe_hidden(commit.database, now))
     return [each for each in now.standbys if (each.flushed or 0) < commit.position]
 
 
@@ -259,7 +259,7 @@ def _explained(difference: str) -> str:
     )
 
 
-def _hidden(database: Database, now: Replication) -> str:
+def _describe_hidden(database: Database, now: Replication) -> str:
     standby = next(each for each in now.standbys if each.flushed is None)
     user = '"' + database.node.user.replace('"', '""') + '"'
     return (
