@@ -1,7 +1,4 @@
-"""Estimates the free disk that a run needs on each server.
-
-SQL can't show how much disk is free, so a DBA must compare the two.
-"""
+"""Estimates the disk that a run needs on each server. SQL can't show how much is free, so a DBA compares."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -15,12 +15,7 @@ from functools import partial
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.archive import ArchiveSchema
-from archive_pipeline.archive.columns import (
-    ColumnChange,
-    column_changes,
-    name_problems,
-    partition_of,
-)
+from archive_pipeline.archive.columns import ColumnChange, column_changes, name_problems, partition_of
 from archive_pipeline.archive.lost_partitions import LostPartition
 from archive_pipeline.archive.partition import BOOKKEEPING, ArchivePartition
 from archive_pipeline.archive.table import ArchiveTable
@@ -28,12 +23,7 @@ from archive_pipeline.checks import requirements
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres.catalog import (
-    Table,
-    creation_problems,
-    privilege_problems,
-    table_exists,
-)
+from archive_pipeline.postgres.catalog import Table, creation_problems, privilege_problems, table_exists
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.publications import delete_problems, new_table_problems, reinsert_problems
 from archive_pipeline.postgres.server import read_only_problems
@@ -229,10 +219,7 @@ def _insert_problems(session: Session, tables: Sequence[ArchiveTable]) -> list[s
 
 
 def server_problems(session: Session, kinds: Sequence[Kind], *, in_archive: bool) -> list[str]:
-    """Checks that the servers offer what a run needs.
-
-    Some of these checks are trials, which would also fail on any other problem. So they must come last.
-    """
+    """Checks what a run needs of the servers. Call it last: its trials also fail on any other problem."""
     archived = kinds if in_archive else []
     problems = requirements.access_problems([*session.store.databases, *session.archive.data.placed_on])
     for tables in _tables_by_node(session, archived):
@@ -271,7 +258,7 @@ def follow_live_columns(session: Session, kinds: Iterable[Kind], *, in_archive: 
         columns = session.store.catalog.columns(kind)
         if in_archive:
             session.retry(session.archive.schema(kind).create)
-            # One that waits for a standby holds up only its own shard.
+            # We ignore a handover that still waits for a standby. It holds up only its own shard.
             session.retry(session.archive.schema(kind).finish_handovers)
             for table in session.retry(partial(session.archive.tables, kind)):
                 session.retry(partial(table.follow, columns))

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from archive_pipeline.archive.archive import ArchiveSchema, create_marker
 from archive_pipeline.archive.columns import match_live_table
@@ -86,7 +87,7 @@ def connection_problems(session: Session) -> list[str]:
         with ExitStack() as taken:
             first = taken.enter_context(session.store.home.connection())
             _begin(first)
-            # Beside another operation, the trial would take its connections, and tell nothing of the limits.
+            # If another operation is running, the trial would take its connections and prove nothing.
             if _others_are_at_work(first):
                 return None
             try:
@@ -187,7 +188,7 @@ def _lock_table_problems(transaction: Transaction, partitions: int) -> list[str]
 
 
 def _first_unconvertible(live: Transaction, shards: Sequence[LiveShard], encoding: str) -> LiveShard | None:
-    """Returns the first shard whose sample has text that the encoding lacks, and then aborts `live`."""
+    """Returns the first shard whose sample has text that the encoding lacks. Finding one aborts `live`."""
     texts = column_list(column for column in shards[0].columns if column.type != "bytea")
     for shard in shards:
         try:
@@ -207,31 +208,25 @@ def definition_problems(session: Session, kinds: Sequence[Kind]) -> list[str]:
         record = archive_record.read_record(home)
         archive_record.replace_record(home, record, record)
 
-    def create(schema: ArchiveSchema, database: Database) -> Callable[[Transaction], None]:
-        def define(transaction: Transaction) -> None:
-            create_marker(transaction, schema.name, settings.shards, session.store.addresses)
-            if database is archive.data.home and not table_exists(transaction, archive.journal.tables[0]):
-                apply_migrations(transaction, schema.name, "journal")
-            for table in (each for kind in kinds for each in archive.tables(kind)):
-                if table.database is database and not table_exists(transaction, table.parent):
-                    columns = session.store.catalog.columns(table.kind)
-                    match_live_table(transaction, schema.name, table.kind, columns, table.shards[:1])
-
-        return define
+    def create(schema: ArchiveSchema, database: Database, transaction: Transaction) -> None:
+        create_marker(transaction, schema.name, settings.shards, session.store.addresses)
+        if database is archive.data.home and not table_exists(transaction, archive.journal.tables[0]):
+            apply_migrations(transaction, schema.name, "journal")
+        for table in (each for kind in kinds for each in archive.tables(kind)):
+            if table.database is database and not table_exists(transaction, table.parent):
+                columns = session.store.catalog.columns(table.kind)
+                match_live_table(transaction, schema.name, table.kind, columns, table.shards[:1])
 
     if settings.archive_nodes:
         problems += _try_defining(session.store.home, record_identity)
     for schema in dict.fromkeys([archive.data, *map(archive.schema, kinds)]):
         for database in schema.placed_on:
-            problems += _try_defining(database, create(schema, database))
+            problems += _try_defining(database, partial(create, schema, database))
     return problems
 
 
 def _try_defining(database: Database, define: Callable[[Transaction], None]) -> list[str]:
-    """Tries `define` and rolls it back, if the server has something that may forbid DDL.
-
-    Only a trial tells what an event trigger does.
-    """
+    """Tries `define` and rolls it back, if something such as an event trigger may forbid DDL there."""
     with database.reading() as transaction:
         suspects = [suspect for (suspect,) in transaction.rows(_SQL["obstacles_to_ddl"])]
     try:

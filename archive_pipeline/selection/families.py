@@ -81,10 +81,7 @@ class Families:
         return family not in self._survivor_known
 
     def hold_lacks_survivor(self, hold: NewHold) -> bool:
-        """Returns whether the held etalon, and each that the hold records, lost a merge to an unknown one.
-
-        All those ids must have been among `named`.
-        """
+        """Returns whether every etalon of the hold lost a merge to an unknown one. All must be `named`."""
         return all(self.survivor_unknown(self.of(id)) for id in (hold.etalon_id, *hold.merged_ids))
 
     def records_of(self, family: UUID) -> set[UUID]:

@@ -1,7 +1,4 @@
-"""Builds, lists and places legal holds, and keeps them up to date with merges.
-
-A hold is placed so that no batch in flight and no failover can miss it.
-"""
+"""Builds, lists and places legal holds, and keeps them up to date with merges."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -47,7 +44,7 @@ def list_holds(session: Session, etalon_ids: Sequence[UUID] | None = None) -> li
 def place_holds(
     session: Session, holds: Sequence[NewHold], launch: Launch, observer: Observer, notes: list[str]
 ) -> int:
-    """Records the holds, and waits for the standbys and for earlier batches. Returns how many are new."""
+    """Records the holds, and waits until no failover or batch can miss them. Returns how many are new."""
     added = 0
 
     def record() -> None:
@@ -122,15 +119,14 @@ def build_holds(session: Session, etalon_ids: Sequence[UUID]) -> list[NewHold]:
     absent = [id for id in etalon_ids if id not in holds]
     partitions = preflight.expected_partitions(session) if absent else []
     archived = _archived_families(lineage(partitions, absent), absent)
-    owners = {each.record_id for each in of_records(partitions, absent)} - find_etalons(
-        session.store, absent
-    ).keys()
+    owners = {each.record_id for each in of_records(partitions, absent)}
+    wiped_owners = owners - find_etalons(session.store, absent).keys()
     for id in absent:
         if found := archived.get(id):
             kind, name = min((each.kind, each.name) for each in found)
             merged_ids = {other for each in found for other in each.etalon_ids} - {id}
             holds[id] = NewHold(id, kind, name, list({each.origin_id for each in found}), list(merged_ids))
-        elif id in owners:
+        elif id in wiped_owners:
             holds[id] = NewHold(id, Kind.RECORD, "", [])
     merged = find_etalons(session.store, [id for id in absent if id not in holds])
     refuse_any(
@@ -157,8 +153,7 @@ def record_merges(session: Session) -> None:
     """Adds to each hold the origins and etalons that merges have brought it. A wipe would erase that link."""
     for grown in _with_unrecorded_merges(session):
         with session.store.home.writing() as home:
-            # This is a run's only write to our schema, so a publication that forbids it does not stop the
-            # run.
+            # A run needs no other write to this table, so it goes on if a publication forbids this one.
             if problems := hold_table.publication_problems(home):
                 session.notice(f"{_unrecorded(grown)} {problems[0]}")
                 return
@@ -210,9 +205,5 @@ def _wait_for_batches(
     """Waits for the transactions that hold a shard's lock now, since they may not have seen the hold."""
     classes = [shard_lock_class(side, kind) for kind in Kind]
     batches = [LockHolders(database, lock_classes=classes) for database in databases]
-    wait_while(
-        OpenTransactionWait("it is a batch that began before the hold", batches).reason_to_wait,
-        session,
-        observer,
-        Wait.OTHER_OPERATION,
-    )
+    wait = OpenTransactionWait("it is a batch that began before the hold", batches)
+    wait_while(wait.reason_to_wait, session, observer, Wait.OTHER_OPERATION)

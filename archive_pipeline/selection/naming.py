@@ -47,7 +47,7 @@ _KeyPart = Annotated[str | None, parsed_by(_key_part), Selector(takes_a_list=Fal
 
 
 class NamingOptions(Options):
-    """An external id, as the other way to name what a subclass's own field names by etalon id.
+    """The options that name a record by its external id. A subclass adds the field for etalon ids.
 
     An external id may be personal data, so these fields never reach the journal.
     """
@@ -111,7 +111,7 @@ class EtalonsOptions(NamingOptions):
 
 
 class RequiredNaming(NamingOptions):
-    """The options of a command that has no meaning for all etalons at once."""
+    """The options of a command for which the user must name an etalon."""
 
     @model_validator(mode="after")
     def _check_something_is_named(self) -> Self:

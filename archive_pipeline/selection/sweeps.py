@@ -1,4 +1,4 @@
-"""Cutting a shard into sweeps, and choosing by size how to read each: by one scan, or by index.
+"""Cuts a shard into sweeps, and chooses by size how to read each: by one scan, or by index.
 
 A sweep is as many etalons as one scan can hold. Scanning it, and moving its rows in heap order, visits each
 heap page a small, fixed number of times. Reading by index visits a page for each revision.
@@ -103,9 +103,9 @@ class Sweeps:
             allowed = (self._deadline.at - session.retry(session.now)).total_seconds() * SHARE_OF_THE_WINDOW
 
         def check(done: float, factor: float) -> None:
-            if (time.monotonic() - began) * factor / (
-                done if done > SHARE_BEFORE_ESTIMATING else 1
-            ) > allowed:
+            so_far = (time.monotonic() - began) * factor
+            expected = so_far / done if done > SHARE_BEFORE_ESTIMATING else so_far
+            if expected > allowed:
                 raise ReadTooSlow
 
         return check
@@ -150,12 +150,12 @@ class Sweeps:
             if attempts > 1 and self._dropped_scans > 1:
                 self._most_etalons = max(1, self._most_etalons // 4)
                 return None
-            with ExitStack() as unless_it_ends:
-                spill = unless_it_ends.enter_context(Spill(NARROW, "origin"))
+            with ExitStack() as on_failure:
+                spill = on_failure.enter_context(Spill(NARROW, "origin"))
                 next_step = self._steps(permit, progress)
                 with self._live.reading(BY_INDEX, snapshot=True) as live:
                     scanned = scan(live, self._shard, sweep, self._names, spill, next_step)
-                cleanup.push(unless_it_ends.pop_all())
+                cleanup.push(on_failure.pop_all())
             return scanned
 
         return permit.run(attempt)

@@ -1,4 +1,4 @@
-"""Finds the holds on etalons that lost a merge to one that was wiped before we saw the link.
+"""Finds the holds on etalons that were merged into an unknown survivor, which was then wiped.
 
 Such a hold covers its survivor, which may be any wiped etalon of its kind, and what that survivor owned.
 """
@@ -24,7 +24,6 @@ from archive_pipeline.store.store import LiveShard
 
 
 def with_unknown_survivor(session: Session, holds: Sequence[NewHold]) -> list[UUID]:
-    """Returns the etalons of those holds whose survivor is unknown."""
     live = widened_to_store(session.store, holds)[1]
     if not (wiped := [hold for hold in holds if hold.etalon_id not in live]):
         return []
