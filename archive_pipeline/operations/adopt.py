@@ -1,4 +1,4 @@
-"""The command `adopt`: how the store and the archive differ from their records, and accepting that."""
+"""The command `adopt`: shows how the store and the archive differ from their records, and accepts that."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -8,12 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from archive_pipeline.archive.archive import ArchiveSchema, Marker
-from archive_pipeline.archive.columns import (
-    OUR_COLUMNS,
-    ColumnChange,
-    Rename,
-    name_problems,
-)
+from archive_pipeline.archive.columns import OUR_COLUMNS, ColumnChange, Rename, name_problems
 from archive_pipeline.archive.table import ArchiveTable
 from archive_pipeline.checks import preflight
 from archive_pipeline.errors import Refusal, nearest, refuse_any
@@ -47,14 +42,16 @@ class ForeignFolder:
 
 @dataclass(frozen=True)
 class Differences:
-    # Each other list of addresses that some node of the archive has recorded.
+    """What `adopt` would accept. Its fields are also the keys of the JSON, and of the journal's record."""
+
+    # The store's former addresses, as the archive's nodes recorded them.
     recorded_addresses: list[list[str]]
     live_addresses: list[str]
     columns: list[ColumnChange]
     renames: list[Rename]
     # What the archive lacks of what the store remembers having written to it.
     missing: list[str]
-    # Each other shard count that some node has recorded.
+    # The store's former shard counts, as the archive's nodes recorded them.
     recorded_shards: list[int]
     live_shards: int
     archive_addresses: list[AddressChange]
@@ -85,55 +82,52 @@ class Differences:
 
     @property
     def kinds(self) -> list[Kind]:
-        return list(
-            dict.fromkeys([*(each.kind for each in self.columns), *(each.kind for each in self.renames)])
-        )
+        kinds = [each.kind for each in self.columns] + [each.kind for each in self.renames]
+        return list(dict.fromkeys(kinds))
 
     @property
     def warnings(self) -> list[str]:
         """The things to know before accepting."""
         renamed = {(each.kind, each.old) for each in self.renames}
-        vanished = [each for each in self.columns if not each.new and (each.kind, each.name) not in renamed]
-        warnings = [
-            (
-                [each for each in self.archive_addresses if each.is_new and not each.is_same_database],
+        warnings = []
+        if any(each.is_new and not each.is_same_database for each in self.archive_addresses):
+            warnings.append(
                 f"{COPY_NEEDS_ITS_OWN} Adopt only if the store in {Key.NODES} is to use this database as its "
                 "archive from now on. If the database at the former address is another one, this store "
-                "then refuses it as an older copy.",
-            ),
-            (
-                self.foreign_folder,
+                "then refuses it as an older copy."
+            )
+        if self.foreign_folder:
+            warnings.append(
                 "The other archive can then no longer change that folder, and this one may delete files "
-                "that the other lists. Never take over the tier of an archive that is still in use.",
-            ),
-            (
-                self.recorded_addresses or self.recorded_shards,
+                "that the other lists. Never take over the tier of an archive that is still in use."
+            )
+        if self.recorded_addresses or self.recorded_shards:
+            warnings.append(
                 "A copy of the store must never adopt the original's archive: it could restore or purge "
                 "that history. "
-                f"A copy of the archive needs its own copy of the frozen files, and its own {Key.COLD_URL}.",
-            ),
-            (
-                self.recorded_shards,
+                f"A copy of the archive needs its own copy of the frozen files, and its own {Key.COLD_URL}."
+            )
+        if self.recorded_shards:
+            warnings.append(
                 "Adopt only when the resharding is complete. Archived revisions keep the numbers of the "
-                "shards that they came from, and the next run examines every etalon.",
-            ),
-            (
-                self.missing,
+                "shards that they came from, and the next run examines every etalon."
+            )
+        if self.missing:
+            warnings.append(
                 "Whatever was archived only to the other archive, or only after this copy was made, is "
-                "then unknown to every command. Adopt only if it is lost, or is not this store's.",
-            ),
-            (
-                self.standbys,
+                "then unknown to every command. Adopt only if it is lost, or is not this store's."
+            )
+        if self.standbys:
+            warnings.append(
                 "No command waits for a standby that adopt has forgotten, until it connects again. Do not "
-                "promote it before it has caught up.",
-            ),
-            (
-                vanished,
+                "promote it before it has caught up."
+            )
+        if any(not each.new and (each.kind, each.name) not in renamed for each in self.columns):
+            warnings.append(
                 "A revision that has a value in a vanished column can't be restored. If the column was "
-                "renamed, add --rename OLD=NEW, now or later.",
-            ),
-        ]
-        return [warning for cause, warning in warnings if cause] + self.tier_problems
+                "renamed, add --rename OLD=NEW, now or later."
+            )
+        return warnings + self.tier_problems
 
 
 def _parse_renames(value: object) -> dict[str, str]:
@@ -297,18 +291,18 @@ def find_differences(
         tier_problems = [] if take_over else _tier_problems_after(session, address_changes)
         standbys = session.standbys.differences()
     return Differences(
-        [list(each) for each in recorded],
-        addresses,
-        columns,
-        renamed,
-        missing,
-        counts,
-        session.settings.shards,
-        address_changes,
-        take_over,
-        ForeignFolder(folder.url, folder.owners) if folder and folder.is_foreign else None,
-        tier_problems,
-        standbys,
+        recorded_addresses=[list(each) for each in recorded],
+        live_addresses=addresses,
+        columns=columns,
+        renames=renamed,
+        missing=missing,
+        recorded_shards=counts,
+        live_shards=session.settings.shards,
+        archive_addresses=address_changes,
+        take_over=take_over,
+        foreign_folder=ForeignFolder(folder.url, folder.owners) if folder and folder.is_foreign else None,
+        tier_problems=tier_problems,
+        standbys=standbys,
     )
 
 

@@ -1,7 +1,4 @@
-"""The `check` command: finds all that an operation would refuse, and what a DBA should know first.
-
-It commits nothing.
-"""
+"""The command `check`: finds all that a run would refuse, and what a DBA should know. It commits nothing."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -82,9 +79,11 @@ def check_installation(session: Session) -> Checkup:
             store_known = True
     if mode and archive_reached and live_reached:
         with findings.collecting():
-            findings.problems += (problems := preflight.journal_problems(session))
-            findings.notes += _placement_notes(session) if archive_databases and not problems else []
-            findings.notes += [] if problems else session.hold_copies.find_gaps().notes
+            if problems := preflight.journal_problems(session):
+                findings.problems += problems
+            else:
+                findings.notes += _placement_notes(session) if archive_databases else []
+                findings.notes += session.hold_copies.find_gaps().notes
             findings.problems += session.standbys.missing_problems()
         if store_known:
             with findings.collecting():

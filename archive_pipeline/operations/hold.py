@@ -1,7 +1,7 @@
-"""Holds: a held etalon loses no revision, to any operation or purge. Nor does what a held record owns.
+"""The command `hold`: adds, lists and removes legal holds.
 
-They are kept on live node 0, with a copy in the archive. Adding one works with no archive, or with one that
-is down. Removing one needs both sides.
+A held etalon loses no revision, and nor does what a held record owns. Adding a hold works with no archive, or
+with one that is down. Removing one needs both live node 0 and any archive, which has a copy.
 """
 
 from collections.abc import Iterator, Sequence
@@ -39,7 +39,7 @@ class HoldRemovalOptions(EtalonsOptions, RequiredNaming):
 
 
 class HoldOptions(HoldRemovalOptions, Limits):
-    """The limits are for migrating the archive, if the hold is its first write."""
+    """The options of `hold add`. The limits apply to migrating the archive, if that is still to do."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def add_holds(
         if session.settings.archive_nodes and problems:
             notes.append(NOT_COPIED_YET)
         if not problems:
-            # The next operation goes on with it.
+            # During a pause we leave the rest of the backfill to the next operation.
             with suppress(Paused):
                 backfill(Throttle(session, limits, observer, during_pause=DuringPause.GIVE_UP))
     if any(hold.kind is Kind.RECORD for hold in holds):
@@ -155,7 +155,6 @@ def add_holds(
 
 
 def remove_holds(session: Session, etalon_ids: Sequence[UUID], launch: Launch) -> HoldReport:
-    """Removes the holds from live node 0 and from the archive."""
     holds, notes = list_holds(session, etalon_ids), list[str]()
     problems = _journal_problems(session)
     if problems and session.settings.archive_nodes:
@@ -191,6 +190,7 @@ def _journalled_unless(
     etalon_ids: Sequence[UUID],
     notes: list[str],
 ) -> Iterator[None]:
+    """Journals the block as an execution. If the journal has `problems`, it adds a note instead."""
     if problems:
         notes.append(f"This is not in the journal, which can't be written: {problems[0]}")
         yield

@@ -1,4 +1,4 @@
-"""Editing a named operation, with the old and new values in the journal."""
+"""Edits a named operation in operations.yaml, and journals the old and new values."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ MODE = "operations_file"
 
 
 def edit_operation(session: Session, launch: Launch, edit: Edit, once_written: Callable[[], None]) -> None:
-    """What the journal can't record is not changed. `once_written` is called even if it then fails."""
+    """Writes the edit, unless it can't be journalled. `once_written` is called as soon as the file is."""
     name = edit.request.name
     values = {f"{name}.{key}": {"old": old, "new": new} for key, (old, new) in edit.changes.items()}
     with before_any_write():

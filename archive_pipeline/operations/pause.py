@@ -106,7 +106,7 @@ def _switch(session: Session, new: Pause | None, observer: Observer) -> tuple[Pa
     found: list[Pause | None] = []
 
     def write() -> None:
-        # The commit waits for no synchronous standby: until that answered, no operation would see it.
+        # We don't wait for synchronous standbys here, since nobody would see the pause until they answer.
         with session.store.home.writing() as home:
             found.append(write_pause(home, new))
             home.commit()
@@ -120,12 +120,9 @@ def _switch(session: Session, new: Pause | None, observer: Observer) -> tuple[Pa
 
 
 def _wait_for_batches(session: Session, observer: Observer) -> list[str]:
-    """Waits for the work that began before the pause, and returns notes.
+    """Waits for the work that began before the pause, and returns notes. `gate/slots.py` has the rule."""
 
-    A slot is locked first and looks for a pause second, so whoever has missed the pause holds a lock by now.
-    """
-
-    def outlast(transactions: LockHolders) -> None:
+    def wait_for(transactions: LockHolders) -> None:
         batches = OpenTransactionWait("it is work that began before the pause", [transactions])
 
         def reason_to_wait() -> str | None:
@@ -137,14 +134,14 @@ def _wait_for_batches(session: Session, observer: Observer) -> list[str]:
 
         wait_while(reason_to_wait, session, observer, Wait.OTHER_OPERATION)
 
-    session.retry(partial(outlast, LockHolders(session.store.home, lock_classes=[CLUSTER_LOCK_CLASS])))
+    session.retry(partial(wait_for, LockHolders(session.store.home, lock_classes=[CLUSTER_LOCK_CLASS])))
     # A batch can outlive its slot, as when node 0 restarts. It still has its shard's lock.
     shard_locks = [shard_lock_class(side, kind) for side in Side for kind in Kind]
     archive = session.archive.data.databases if session.settings.archive_nodes else []
     notes = []
     for database in (*session.store.databases, *archive):
         try:
-            outlast(LockHolders(database, lock_classes=shard_locks))
+            wait_for(LockHolders(database, lock_classes=shard_locks))
         except DatabaseFailure as error:
             notes.append(f"No operation has a slot, but one node could not be asked for batches: {error}")
     return notes

@@ -1,4 +1,4 @@
-"""Changing the editable system parameters, with the old and new values in the journal."""
+"""Changes the editable system parameters in backend.properties, and journals the old and new values."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,7 +25,7 @@ def change_system_parameters(
     keep_days: int | None = None,
     truncate: bool | None = None,
 ) -> list[SettingChange]:
-    """None leaves a parameter as it is. What the journal can't record is not changed.
+    """Writes each parameter that is not None, and returns the changes. Refuses if it can't journal them.
 
     Before truncate is turned on, `confirm_truncate` gets all the changes, and may raise a refusal.
     """
@@ -36,7 +36,7 @@ def change_system_parameters(
         return []
     if truncate and any(change.key is Key.TRUNCATE for change in changes):
         confirm_truncate(changes)
-    # Only what was previewed is written, so a value that was left out of the journal is left alone.
+    # We write only the previewed changes, so that the file gets none that the journal lacks.
     new = {change.key for change in changes}
     write = partial(
         change_settings,
@@ -49,7 +49,7 @@ def change_system_parameters(
     if all(change.old is not None for change in changes):
         _journal(properties, launch, changes, write)
         return changes
-    # A file with an invalid value doesn't lead to the journal until it is repaired.
+    # An invalid old value keeps a session from opening, so here we repair the file before we journal.
     write()
     try:
         _journal(properties, launch, changes, write)

@@ -54,7 +54,7 @@ class Compression:
     footer_bytes: int = 0
 
     def cost(self, size: int, size_of_firsts: int, origins: int, shards: int) -> Cost:
-        """Returns the frozen size of `size` live bytes, of which the origins' first take `size_of_firsts`."""
+        """Returns the cost of freezing `size` live bytes. `size_of_firsts` is of one revision per origin."""
         rows = size_of_firsts * self.first + (size - size_of_firsts) * self.later
         return Cost(
             cold_file_bytes=round(rows) + min(shards, origins) * self.footer_bytes,
@@ -83,9 +83,10 @@ class CostModel:
             return Cost()
         tuples = revisions + (size / _TOAST_CHUNK_BYTES if size > revisions * _TOAST_CHUNK_BYTES else 0)
         # The rows that leave lie scattered, so a small share of them already touches most pages.
-        times = max(1, ceil(etalons / self.shards / sweeps.MOST_ETALONS))
+        sweep_count = max(1, ceil(etalons / self.shards / sweeps.MOST_ETALONS))
         share, rows_per_page = min(1, size / max(1, self.tables)), max(1, PAGE_BYTES * revisions / size)
-        live = tuples * _LIVE_WAL_PER_TUPLE + times * self.tables * (1 - (1 - share / times) ** rows_per_page)
+        touched_per_sweep = 1 - (1 - share / sweep_count) ** rows_per_page
+        live = tuples * _LIVE_WAL_PER_TUPLE + sweep_count * self.tables * touched_per_sweep
         archive = revisions * _ARCHIVE_WAL_PER_REVISION + size * _ARCHIVE_WAL_PER_BYTE
         if self.tables:
             wal_per_row = (archive + live * self.shares_a_server) / revisions
@@ -104,8 +105,7 @@ class CostModel:
     def _archive_images(self, revisions: float, wal_per_row: float) -> float:
         """Estimates the WAL bytes of full-page images of one archive partition's index.
 
-        Rows come in no order, and the images bring the next checkpoint closer, so we simulate the
-        checkpoints.
+        Rows come in no order, and the images bring the next checkpoint closer, so we simulate the run.
         """
         done = images = 0.0
         while done < revisions:

@@ -25,8 +25,7 @@ Numbers = NDArray[np.int64]
 KEEPS = (1, 2, 5, 10, 20, 50, 100)
 DEFAULT_KEEP = Parameters().keep_single_period
 PERIODS = ("single_period", "multi_period")
-# The spread counts etalons in bands, by their number of revisions. These are the bands' upper ends. The last
-# band is open.
+# The spread counts etalons in bands, by number of revisions. These are the upper ends. The last is open.
 BAND_ENDS = (*KEEPS, 1000, 10_000)
 BANDS = ("0–1", "2", "3–5", "6–10", "11–20", "21–50", "51–100", "101–1,000", "1,001–10,000", "over 10,000")
 # The reasons to stay: one for each `Verdict`, and a last one for etalons that are too large to load.
@@ -118,7 +117,7 @@ def figures_of_etalons(revision_counts: RevisionCounts) -> dict[str, RevisionFig
     """Returns, by name, the spread of the etalons and the revisions of those too large to load."""
     etalons = revision_counts.candidates
     bands = np.searchsorted(BAND_ENDS, etalons.revisions)
-    spread = _cross((len(etalons.names), len(BANDS)), etalons.name, bands)
+    spread = _tabulate((len(etalons.names), len(BANDS)), etalons.name, bands)
     oversized = etalons.where(etalons.revisions > LARGEST_ETALON)
     reasons = np.zeros((len(etalons.names), len(REASONS)), np.int64)
     np.add.at(reasons[:, OVERSIZED], oversized.name, oversized.revisions)
@@ -143,10 +142,10 @@ def figures_of_part(
     names = part.etalons.names
     name, period = part.etalons.name[part.revisions.etalon], analysis.multi_period.astype(np.int64)
     shape = len(names), len(PERIODS)
-    reasons = _cross((len(names), len(REASONS)), name, verdicts[0].astype(np.int64))
-    stored = _cross(shape, name, period, part.stored_bytes)
-    moved = np.stack([_cross(shape, name[rows], period[rows]) for rows in leaves], axis=1)
-    freed = np.stack([_cross(shape, name, period, part.stored_bytes * rows) for rows in leaves], axis=1)
+    reasons = _tabulate((len(names), len(REASONS)), name, verdicts[0].astype(np.int64))
+    stored = _tabulate(shape, name, period, part.stored_bytes)
+    moved = np.stack([_tabulate(shape, name[rows], period[rows]) for rows in leaves], axis=1)
+    freed = np.stack([_tabulate(shape, name, period, part.stored_bytes * rows) for rows in leaves], axis=1)
     origins, one_of_each = np.stack([_leaving_origins(part, rows) for rows in leaves], axis=2)
     figures = {
         each: RevisionFigures(
@@ -170,7 +169,9 @@ def _leaving_origins(part: Part, leaves: NDArray[np.bool_]) -> Numbers:
     return np.array([by_name(counts > 0), by_name(sizes // np.maximum(counts, 1))], np.int64)
 
 
-def _cross(shape: tuple[int, int], row: Numbers, column: Numbers, weights: Numbers | None = None) -> Numbers:
+def _tabulate(
+    shape: tuple[int, int], row: Numbers, column: Numbers, weights: Numbers | None = None
+) -> Numbers:
     """Returns a table that counts the items, or sums their weights, for each row and column."""
     return np.bincount(row * shape[1] + column, weights, prod(shape)).astype(np.int64).reshape(shape)
 
@@ -231,10 +232,10 @@ class ForecastFigures:
         return f"An estimate, from a sample of {self.etalons_read:,} etalons: about {counts}"
 
     def as_json(self) -> dict[str, Any]:
-        totals = _described(self.totals)
+        totals = _as_json(self.totals)
         for figure in totals["keeps"]:
             figure |= asdict(self.costs[figure["keep"]])
-        registries = [{"registry": name, **_described(figures)} for name, figures in self.registries.items()]
+        registries = [{"registry": name, **_as_json(figures)} for name, figures in self.registries.items()]
         for registry in registries:
             for figure in registry["keeps"]:
                 figure["parameters"] = self.parameters_for(registry["registry"], figure["keep"])
@@ -249,7 +250,7 @@ class ForecastFigures:
             "totals": totals,
             "registries": registries,
             "scopes": [
-                {"kind": kind, "scope": scope, **_described(figures)}
+                {"kind": kind, "scope": scope, **_as_json(figures)}
                 for (kind, scope), figures in self.scopes.items()
             ],
             "heaviest": [asdict(etalon) | {"id": str(etalon.id)} for etalon in self.heaviest],
@@ -257,7 +258,7 @@ class ForecastFigures:
         }
 
 
-def _described(figures: RevisionFigures) -> dict[str, Any]:
+def _as_json(figures: RevisionFigures) -> dict[str, Any]:
     return {
         "etalons": figures.etalons,
         "revisions": figures.revisions,

@@ -1,7 +1,6 @@
-"""Chooses a small sample of the revisions that would leave, on which to measure their compression.
+"""Chooses the keys of a small sample of the revisions that would leave, to measure their compression.
 
-These are the only revisions whose payloads a forecast reads, and it keeps them only in memory. This module
-has just their keys and sizes.
+These are the only revisions whose payloads a forecast reads, and it keeps them only in memory.
 """
 
 import numpy as np
@@ -33,10 +32,7 @@ _ROW = np.dtype(
 
 
 class LeavingSample:
-    """The sample of one kind.
-
-    A hash of its id gives each origin a rank. The lowest ranks stay, whatever order they are offered in.
-    """
+    """The sample of one kind: the origins whose ids have the lowest hashes (ranks), in any order offered."""
 
     def __init__(self) -> None:
         self.rows = np.empty(0, _ROW)
@@ -65,20 +61,19 @@ class LeavingSample:
         kept = self.rows[~np.isin(self.rows["origin_id"], offered["origin_id"])]
         joined = np.concatenate([kept, offered])
         joined = joined[np.argsort(joined["rank"], kind="stable")]
-        self.rows = joined[_before(joined["sent_bytes"]) < MOST_BYTES][:MOST_REVISIONS]
+        self.rows = joined[_sums_before(joined["sent_bytes"]) < MOST_BYTES][:MOST_REVISIONS]
         if len(self.rows) < len(joined) or len(self.rows) == MOST_REVISIONS:
             self._highest_rank = self.rows["rank"][-1]
 
 
 def _earliest(origin: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Marks each origin's first rows, up to its limits. The rows must be grouped by origin."""
-    place, before = np.arange(len(origin)), _before(sizes)
+    place, before = np.arange(len(origin)), _sums_before(sizes)
     first = np.maximum.accumulate(np.where(np.diff(origin, prepend=-1) != 0, place, 0))
     return np.asarray(
         (place - first < _MOST_OF_AN_ORIGIN) & (before - before[first] < _MOST_BYTES_OF_AN_ORIGIN)
     )
 
 
-def _before(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Returns the sum of the sizes before each one."""
+def _sums_before(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.cumsum(sizes, dtype=np.int64) - sizes

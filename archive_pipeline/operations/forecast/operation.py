@@ -43,9 +43,9 @@ class ForecastOutcome(Outcome):
 
     @property
     def summary(self) -> str:
-        return (
-            self.figures.headline if self.figures else "The forecast was not finished, so it has no figures."
-        )
+        if self.figures:
+            return self.figures.headline
+        return "The forecast was not finished, so it has no figures."
 
     @property
     def next_step(self) -> str:

@@ -19,18 +19,12 @@ def share(part: float, whole: float) -> str:
 
 def keeps_table(forecast: ForecastFigures) -> TextTable:
     totals = forecast.totals
-    costs = {
-        "archive_bytes": ">archive disk",
-        "archive_wal_bytes": ">archive WAL",
-        "live_wal_bytes": ">live WAL",
-    }
-    verb, revisions = "move", ">revisions"
     if forecast.deletes_for_good:
-        verb, revisions, costs = (
-            "delete permanently",
-            ">would delete permanently",
-            {"live_wal_bytes": ">live WAL"},
-        )
+        verb, revisions, costs = "delete permanently", ">would delete permanently", {}
+    else:
+        verb, revisions = "move", ">revisions"
+        costs = {"archive_bytes": ">archive disk", "archive_wal_bytes": ">archive WAL"}
+    costs["live_wal_bytes"] = ">live WAL"
     return TextTable(
         f"What each keep would {verb}, and the estimated cost",
         [">keep", revisions, ">share", ">frees", *costs.values()],

@@ -1,4 +1,4 @@
-"""Making a forecast, from all blocks or a sample of them. It only reads, and only the live store."""
+"""Makes a forecast, from all blocks or a sample of them. It only reads, and only the live store."""
 
 import random
 from collections import Counter, defaultdict
@@ -59,32 +59,33 @@ _TRUNCATING = (
 # For each shard, the etalon names to take there; None for all.
 Names = Mapping[LiveShard, tuple[str, ...] | None]
 
-# A name of which fewer etalons were met is sampled again, more densely, and at last read whole.
+# If the sample has fewer etalons of a name, that name is sampled again more densely, and at last read whole.
 _ENOUGH_ETALONS = 50
 _DENSER = 4
 # A small store is cut into smaller blocks, so that the sample is still spread over it.
 _ENOUGH_BLOCKS = 50
 _SMALLEST_BLOCK = 20
-# Neighbours were loaded together and are alike, so a large store is not sampled by an operation's blocks.
+# Neighbouring etalons were loaded together and are alike, so even a large store is sampled in small blocks.
 _LARGEST_BLOCK = 500
 _ETALONS_BY_NAME = sql.SQL(
     "SELECT coalesce(name::text, ''), count(*) FROM {etalons} WHERE lsn IS NOT NULL GROUP BY 1"
 )
 
-MOST_LISTED = 10
+_MOST_HEAVIEST = 10
 
 
 def survey(
     throttle: Throttle, parameters: Parameters, selection: Selection, now: datetime, sample: float
 ) -> ForecastFigures:
     """Reads the selected blocks, or that fraction of them, and works out what each keep would move."""
-    session, heaviest = throttle.session, Heaviest(selection.relation_scopes)
+    session, heaviest = throttle.session, HeaviestEtalons(selection.relation_scopes)
     resolved = parameters.resolved(session.settings)
     reader = BlockReader(throttle, rule_of(resolved, now), heaviest, len(selection.names))
 
     scopes: list[tuple[Kind, str, RevisionFigures]] = []
     costs = dict.fromkeys(KEEPS, Cost())
     etalons_read = 0
+    # Each kind's totals, and its number of shards.
     kinds: dict[Kind, tuple[RevisionFigures, int]] = {}
     for kind in parameters.kinds:
         names = {shard: wanted for shard, wanted in selection.names.items() if shard.kind is kind}
@@ -95,13 +96,11 @@ def survey(
             read = sum(figures.etalons for figures in by_name.values())
         etalons_read += read
         scopes += [(kind, scope_of(kind, name, selection.relation_scopes), by_name[name]) for name in by_name]
-        of_kind, pages = (
-            sum(by_name.values(), RevisionFigures()),
-            session.retry(partial(cost_model_of, session, names)),
-        )
+        of_kind = sum(by_name.values(), RevisionFigures())
+        model = session.retry(partial(cost_model_of, session, names))
         kinds[kind] = of_kind, len(names)
         for keep in KEEPS:
-            costs[keep] += pages.cost(
+            costs[keep] += model.cost(
                 of_kind.moved_by_keep[keep], of_kind.freed_by_keep[keep], of_kind.etalons
             )
     if session.settings.truncate:
@@ -111,11 +110,13 @@ def survey(
             for keep, cost in _frozen_costs(throttle, leaving, *kinds[kind], now).items():
                 costs[keep] += cost
 
-    notes = {
-        _SAMPLED: sample < 1,
-        _TRUNCATING: session.settings.truncate,
-        _KEEP_DAYS.format(resolved.keep_days): resolved.keep_days > 0,
-    }
+    notes = [*session.settings.warnings, *selection.notes, *classification_notes(parameters, selection)]
+    if sample < 1:
+        notes.append(_SAMPLED)
+    if session.settings.truncate:
+        notes.append(_TRUNCATING)
+    if resolved.keep_days > 0:
+        notes.append(_KEEP_DAYS.format(resolved.keep_days))
     return ForecastFigures(
         made_at=now,
         parameters=parameters.model_dump(mode="json", exclude_defaults=True),
@@ -125,12 +126,7 @@ def survey(
         scopes=by_scope(scopes),
         costs=costs,
         heaviest=tuple(heaviest.etalons),
-        notes=(
-            *session.settings.warnings,
-            *selection.notes,
-            *classification_notes(parameters, selection),
-            *(note for note in notes if notes[note]),
-        ),
+        notes=tuple(notes),
         deletes_for_good=session.settings.truncate,
     )
 
@@ -138,7 +134,7 @@ def survey(
 def _frozen_costs(
     throttle: Throttle, leaving: LeavingSample, figures: RevisionFigures, shards: int, now: datetime
 ) -> dict[int, Cost]:
-    # Importing pyarrow takes time and memory, so it waits until the pass has ended.
+    # Importing pyarrow takes time and memory, so we import it only after the pass.
     from archive_pipeline.operations.forecast.compression import compression_of
 
     compression = compression_of(throttle, leaving, now)
@@ -150,7 +146,9 @@ def _frozen_costs(
     }
 
 
-class Heaviest:
+class HeaviestEtalons:
+    """Keeps the etalons with the most revisions, of those that it is offered."""
+
     def __init__(self, relation_scopes: Mapping[str, str | None]) -> None:
         self.etalons: list[HeavyEtalon] = []
         self._relation_scopes = relation_scopes
@@ -172,16 +170,18 @@ class Heaviest:
                 bytes=None if sizes is None else int(sizes[n]),
                 obsolete=0 if obsolete is None else int(obsolete[n]),
             )
-            for n in np.argsort(-etalons.revisions, kind="stable")[:MOST_LISTED]
+            for n in np.argsort(-etalons.revisions, kind="stable")[:_MOST_HEAVIEST]
             if etalons.revisions[n]
         ]
         # A sample may read an etalon twice.
         distinct = {(etalon.kind, etalon.id): etalon for etalon in (*self.etalons, *offered)}
-        self.etalons = sorted(distinct.values(), key=lambda etalon: -etalon.revisions)[:MOST_LISTED]
+        self.etalons = sorted(distinct.values(), key=lambda etalon: -etalon.revisions)[:_MOST_HEAVIEST]
 
 
 class BlockReader:
-    def __init__(self, throttle: Throttle, rule: Rule, heaviest: Heaviest, shards: int) -> None:
+    """Reads shards and counts their figures. It also feeds `heaviest`, and the samples in `leaving`."""
+
+    def __init__(self, throttle: Throttle, rule: Rule, heaviest: HeaviestEtalons, shards: int) -> None:
         self._session, self._throttle = throttle.session, throttle
         self._rule, self._heaviest, self._observer = rule, heaviest, throttle.observer
         self._shards = shards
@@ -191,7 +191,7 @@ class BlockReader:
         self.leaving: dict[Kind, LeavingSample] = defaultdict(LeavingSample)
 
     def read(self, names: Names, block_size: int, fraction: float = 1) -> dict[str, RevisionFigures]:
-        """The figures of the blocks that were read, by etalon name. Each has the chance `fraction`."""
+        """Reads each block with the probability `fraction`, and returns their figures by etalon name."""
         figures: dict[str, RevisionFigures] = defaultdict(RevisionFigures)
         for shard, wanted in names.items():
             self._whole = self._session.retry(partial(self._extent, shard))
@@ -210,7 +210,7 @@ class BlockReader:
             yield from self._read_by_index(shard, rest, names, block_size, fraction)
             return
         while not rest.is_empty:
-            with sweeps.first(rest, partial(self._show, shard)) as (sweep, scan):
+            with sweeps.first(rest, partial(self._report_progress, shard)) as (sweep, scan):
                 if scan is None:
                     yield from self._read_by_index(shard, sweep, names, block_size, fraction)
                 else:
@@ -239,7 +239,7 @@ class BlockReader:
                     is_held = permit.run(partial(self._held, shard, part))
                     yield self._figures_of_part(shard, part, is_held, fraction)
 
-    def _show(self, shard: LiveShard, block: Block, share: float) -> None:
+    def _report_progress(self, shard: LiveShard, block: Block, share: float) -> None:
         whole = self._whole
         lsns = block.after - whole.after + share * (block.last - block.after)
         done = 0 if shard in self._shards_read else lsns / (whole.last - whole.after)
@@ -248,8 +248,8 @@ class BlockReader:
     def _blocks(self, shard: LiveShard, rest: Block, block_size: int, fraction: float) -> Iterator[Block]:
         dice = random.Random(f"{shard} {fraction}")
         while not rest.is_empty:
-            self._show(shard, rest, 0)
-            # One draw stands for all the blocks passed over, so they cost one query.
+            self._report_progress(shard, rest, 0)
+            # One random number says how many blocks to skip, so that skipping them costs one query.
             if fraction < 1 and (passed := int(log(1 - dice.random(), 1 - fraction))):
                 gap = self._session.retry(partial(self._first_block, shard, rest, passed * block_size))
                 rest = Block(gap.last, rest.last)
@@ -301,7 +301,7 @@ def sampled_block_size(etalons: int, fraction: float) -> int:
 def estimate(
     throttle: Throttle, reader: BlockReader, names: Names, block_size: int, fraction: float
 ) -> tuple[dict[str, RevisionFigures], int]:
-    """The figures by etalon name, and the number of etalons that they rest on.
+    """Estimates the figures by etalon name from a sample. Also returns how many etalons it read.
 
     Each name's etalons are counted exactly, and its figures are scaled up from those that were read.
     """
@@ -317,8 +317,8 @@ def estimate(
         whole = fraction >= 1
         if due := tuple(name for name, n in wanted.items() if whole or n * fraction >= _ENOUGH_ETALONS):
             size = min(block_size, sampled_block_size(all_etalons, fraction))
-            met = reader.read(dict.fromkeys(names, due), block_size if whole else size, fraction)
-            for name, sampled in met.items():
+            found = reader.read(dict.fromkeys(names, due), block_size if whole else size, fraction)
+            for name, sampled in found.items():
                 if whole or sampled.etalons >= _ENOUGH_ETALONS:
                     figures[name] = sampled if whole else sampled.scaled_to(wanted.pop(name))
                     etalons_read += sampled.etalons

@@ -1,4 +1,4 @@
-"""An etalon's past: its revisions, what each of them changed, and what the platform answered on a date."""
+"""Reads an etalon's past: its revisions, what each changed, and what the platform answered on a date."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,15 +9,10 @@ from uuid import UUID
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.history import erasures
-from archive_pipeline.operations.history.answer import Asked, Question
+from archive_pipeline.operations.history.answer import Question, ResolvedQuestion
 from archive_pipeline.operations.history.payloads import Payloads, read_payloads
 from archive_pipeline.operations.history.replacements import replaced
-from archive_pipeline.operations.history.revisions import (
-    Entry,
-    History,
-    UnknownEtalon,
-    read_history,
-)
+from archive_pipeline.operations.history.revisions import Entry, History, UnknownEtalon, read_history
 from archive_pipeline.payload.attributes import Decoded, decode
 from archive_pipeline.payload.differences import AttributeChange, differences
 from archive_pipeline.reports.report import size
@@ -40,7 +35,9 @@ class Undecoded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Edit:
+class RevisionChanges:
+    """How a revision differs from the one that it replaces."""
+
     replaces: Entry | None
     # None if its own payload can't be decoded. If only the other one can't, these are all its values.
     changes: list[AttributeChange] | None
@@ -51,8 +48,8 @@ class Edit:
     also_replaces: Sequence[Entry] = ()
 
 
-class Answer(NamedTuple):
-    """One origin's."""
+class OriginAnswer(NamedTuple):
+    """The revision of one origin that answers the question, with its payload."""
 
     entry: Entry
     content: Decoded | Undecoded
@@ -60,14 +57,16 @@ class Answer(NamedTuple):
 
 @dataclass
 class Past:
+    """All that `history` shows: the revisions, their changes, and the answer to any question."""
+
     history: History
     read_at: datetime
-    asked: Asked | None
-    answers: list[Answer] = field(default_factory=list)
+    asked: ResolvedQuestion | None
+    answers: list[OriginAnswer] = field(default_factory=list)
     # Why the answers may not be what the platform gave.
     doubts: list[str] = field(default_factory=list)
-    # Only of the revisions whose payloads were compared.
-    edits: dict[Entry, Edit] = field(default_factory=dict)
+    # A revision whose payload was not compared has no entry here.
+    edits: dict[Entry, RevisionChanges] = field(default_factory=dict)
     own_notes: list[str] = field(default_factory=list)
 
     @property
@@ -84,6 +83,7 @@ def read_past(
     *,
     with_edits: bool = True,
 ) -> Past:
+    """Lists the etalon's revisions, answers the question, and with `with_edits` compares the payloads."""
     try:
         history = read_history(session, etalon_id, parameters)
     except UnknownEtalon as unknown:
@@ -109,14 +109,14 @@ def read_past(
             past.own_notes.append(_UNKNOWN_FIELDS)
         return found
 
-    past.answers = [Answer(entry, content(entry)) for entry in answering if entry]
+    past.answers = [OriginAnswer(entry, content(entry)) for entry in answering if entry]
     past.edits = {
         entry: _edit(content(entry), base, content(base) if base else Decoded({}), replacing[entry][1:])
         for entry, base in bases.items()
     }
     for entries, answer in zip(origins, answering, strict=False):
         assert past.asked
-        past.own_notes += _remarks(past.asked, entries, answer, history)
+        past.own_notes += _notes_on_answer(past.asked, entries, answer, history)
     notes, past.doubts = erasures.caveats_about(
         session, history, past.asked, answering, with_edits=bool(past.edits)
     )
@@ -125,7 +125,7 @@ def read_past(
 
 
 def _to_compare(past: Past, bases: Mapping[Entry, Entry | None]) -> dict[Entry, Entry | None]:
-    """Revisions with those that they replace: all, or else the latest that fit into memory."""
+    """Returns the pairs of `bases` to compare: all of them, or the latest that fit into memory."""
     chosen, read, total = set[Entry](), set[Entry](), 0
     for entry in sorted(bases, key=lambda each: each.recency, reverse=True):
         new = {each for each in (entry, bases[entry]) if each and each not in read}
@@ -143,7 +143,7 @@ def _to_compare(past: Past, bases: Mapping[Entry, Entry | None]) -> dict[Entry, 
 
 
 def _content(payloads: Payloads) -> Decoded | Undecoded:
-    """`data_a` is XML, which we don't decode."""
+    """Decodes `data_b`. A revision that has only `data_a`, which is XML, stays undecoded."""
     if not payloads.get("data_b") and (text := payloads.get("data_a")):
         return Undecoded("data_a", len(text), text[:_SHOWN_BYTES])
     binary = payloads.get("data_b", b"")
@@ -152,15 +152,18 @@ def _content(payloads: Payloads) -> Decoded | Undecoded:
 
 def _edit(
     after: Decoded | Undecoded, base: Entry | None, before: Decoded | Undecoded, others: Sequence[Entry]
-) -> Edit:
+) -> RevisionChanges:
     if isinstance(after, Undecoded):
-        return Edit(base, None, after, compared=False, also_replaces=others)
+        return RevisionChanges(base, None, after, compared=False, also_replaces=others)
     earlier = before.attributes if isinstance(before, Decoded) else {}
-    return Edit(base, differences(earlier, after.attributes), None, isinstance(before, Decoded), others)
+    changes = differences(earlier, after.attributes)
+    return RevisionChanges(base, changes, None, compared=isinstance(before, Decoded), also_replaces=others)
 
 
-def _remarks(asked: Asked, entries: Sequence[Entry], answer: Entry | None, history: History) -> Iterator[str]:
-    """What else an auditor must know about one origin's answer."""
+def _notes_on_answer(
+    asked: ResolvedQuestion, entries: Sequence[Entry], answer: Entry | None, history: History
+) -> Iterator[str]:
+    """Yields the warnings on one origin's answer: a newer draft, differing copies, or an archived answer."""
     origin_id, number = entries[0].details.origin_id, answer.details.revision if answer else None
     drafts = [
         entry.details.revision

@@ -1,4 +1,4 @@
-"""The platform's read of an etalon on a date, and of the data as it stood at a moment."""
+"""Finds the revision that the platform would return for a date, as the data stood at some moment."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,18 +10,20 @@ from archive_pipeline.settings.moments import spelled
 
 @dataclass(frozen=True)
 class Question:
-    """None stands for now, as in the platform's own read. Each moment has the offset that was meant."""
+    """The date of validity and the moment of knowledge, in the user's zone. None means now."""
 
     as_of: datetime | None
     known_at: datetime | None
 
-    def on(self, now: datetime) -> "Asked":
+    def on(self, now: datetime) -> "ResolvedQuestion":
         zone = self.known_at.tzinfo if self.known_at else UTC
-        return Asked(self.as_of or now.astimezone(zone), self.known_at)
+        return ResolvedQuestion(self.as_of or now.astimezone(zone), self.known_at)
 
 
 @dataclass(frozen=True)
-class Asked:
+class ResolvedQuestion:
+    """A `Question` whose date of validity is filled in."""
+
     as_of: datetime
     known_at: datetime | None
 
@@ -30,12 +32,12 @@ class Asked:
         return f"Valid on {spelled(self.as_of)}, {known}"
 
     def admits(self, entry: Entry) -> bool:
-        """Whatever its approval is."""
+        """Returns whether the revision is valid on the date and existed then, whatever its approval."""
         start, end = entry.period
         known = self.known_at is None or (entry.created is not None and entry.created <= self.known_at)
         return known and start <= self.as_of <= end
 
     def answer(self, entries: Sequence[Entry]) -> Entry | None:
-        """Among one origin's revisions. Of two with one number the live one wins: the platform reads it."""
-        counting = (entry for entry in entries if entry.counts and self.admits(entry))
-        return max(counting, key=lambda entry: (entry.details.revision, entry.place.live), default=None)
+        """Picks the answer among one origin's revisions. Of two with one number, it takes the live one."""
+        visible = (entry for entry in entries if entry.is_visible and self.admits(entry))
+        return max(visible, key=lambda entry: (entry.details.revision, entry.place.live), default=None)

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from archive_pipeline.journal.summaries import trimmed_until
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.history.answer import Asked
+from archive_pipeline.operations.history.answer import ResolvedQuestion
 from archive_pipeline.operations.history.revisions import Entry, History
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.statements import statements_beside
@@ -43,21 +43,19 @@ class _ErasingExecution(NamedTuple):
 
     @property
     def intact_since(self) -> datetime:
-        """Returns the moment from which it changed no read of the data as it stood then."""
+        """The execution changed no read of the data as it stood at this moment, or later."""
         if cutoff := self.parameters.get("cutoff"):
             return datetime.fromisoformat(cutoff)
         return self.ended - timedelta(days=self.parameters.get("keep_days") or 0)
 
     def may_thin_out(self, kind: Kind, name: str) -> bool:
-        """Tells whether it may have touched such a live etalon. Shards don't count: a merge moves origins."""
+        """Tells whether it may have erased such a live etalon's revisions, on any shard: merges move them."""
         scopes = self.parameters.get(_SELECTED_BY.get(kind, ""))
         selected = self.parameters.get(KIND_SWITCHES[kind], True) and (not scopes or name in scopes)
         return self.mode != "purge" and bool(selected)
 
 
 class Caveats(NamedTuple):
-    """The warnings for one history."""
-
     # What a reader of the revisions and their changes should know.
     notes: list[str]
     # Why the answer may not be what the platform gave.
@@ -67,7 +65,7 @@ class Caveats(NamedTuple):
 def caveats_about(
     session: Session,
     history: History,
-    asked: Asked | None,
+    asked: ResolvedQuestion | None,
     answering: Sequence[Entry | None],
     *,
     with_edits: bool,

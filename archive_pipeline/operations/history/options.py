@@ -13,7 +13,7 @@ from archive_pipeline.settings.parameters import Limits, RuleOptions
 
 
 class HistoryOptions(RequiredNaming, RuleOptions, Limits):
-    """The rule's options only explain why each live revision stays."""
+    """The options of `history`. Those of the rule serve only to explain why each live revision stays."""
 
     etalon: Annotated[EtalonId, Flag(metavar="[ETALON_ID]", is_argument=True)] = Field(
         default=None, description="The id of a record, relation or classification."

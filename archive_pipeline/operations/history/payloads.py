@@ -1,5 +1,6 @@
-"""Reading the payloads of a history's revisions, and exporting them as files."""
+"""Reads the payloads of a history's revisions, and exports them as files."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -49,7 +50,8 @@ def export(
 ) -> list[Path]:
     """Writes a file for each payload that is not null. The files' names have only ids and numbers."""
     stems = _stems(history.entries)
-    _prepare(directory, {f"{stem}.{column}" for stem in stems.values() for column in PAYLOAD_COLUMNS})
+    names = {f"{stem}.{column}" for stem in stems.values() for column in PAYLOAD_COLUMNS}
+    _prepare_directory(directory, names)
     written: list[Path] = []
     for entry, payloads in _throttled(session, history, history.entries, limits, observer):
         for column, content in payloads.items():
@@ -59,20 +61,16 @@ def export(
 
 
 def _stems(entries: Sequence[Entry]) -> dict[Entry, str]:
-    stems, taken = {}, set()
+    """Returns a file name for each entry. A revision can be in several places, with other content in each."""
+    stems, copies = {}, Counter[str]()
     for entry in entries:
-        stem = plain = f"{entry.details.origin_id}_{entry.details.revision:06}"
-        copy = 1
-        # A revision can be in several places, and with other content in each.
-        while stem in taken:
-            copy += 1
-            stem = f"{plain}_copy{copy}"
-        stems[entry] = stem
-        taken.add(stem)
+        stem = f"{entry.details.origin_id}_{entry.details.revision:06}"
+        copies[stem] += 1
+        stems[entry] = stem if copies[stem] == 1 else f"{stem}_copy{copies[stem]}"
     return stems
 
 
-def _prepare(directory: Path, names: set[str]) -> None:
+def _prepare_directory(directory: Path, names: set[str]) -> None:
     try:
         directory.mkdir(parents=True, exist_ok=True)
         clashes = sorted(names.intersection(path.name for path in directory.iterdir()))

@@ -15,7 +15,7 @@ def replaced(entries: Sequence[Entry]) -> Iterator[tuple[Entry, list[Entry]]]:
 
     The revision with the previous number would not do: it may have another period, or may not be approved.
     """
-    current = _Answers()
+    current = _AnswersByDate()
     bases: list[Entry] = []
     number = None
     for entry in entries:
@@ -23,7 +23,7 @@ def replaced(entries: Sequence[Entry]) -> Iterator[tuple[Entry, list[Entry]]]:
         if entry.details.revision != number:
             bases, number = current.within(*entry.period), entry.details.revision
         yield entry, bases
-        if entry.counts:
+        if entry.is_visible:
             current.cover(entry)
 
 
@@ -33,7 +33,7 @@ class _Span(NamedTuple):
     entry: Entry
 
 
-class _Answers:
+class _AnswersByDate:
     """The revision that answers on each date, as sorted spans. Searching backwards would be quadratic."""
 
     def __init__(self) -> None:

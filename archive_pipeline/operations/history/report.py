@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from uuid import UUID
 
-from archive_pipeline.operations.history import Answer, Edit, Past, Undecoded
+from archive_pipeline.operations.history import OriginAnswer, Past, RevisionChanges, Undecoded
 from archive_pipeline.operations.history.revisions import Entry, History
 from archive_pipeline.payload.differences import values_of
 from archive_pipeline.reports.outcome import TextTable
@@ -49,10 +49,10 @@ def revisions_table(title: str, entries: list[Entry]) -> TextTable:
     return TextTable(title, _REVISION_HEADERS, rows)
 
 
-def change_lines(entry: Entry, edit: Edit) -> Iterator[str]:
+def change_lines(entry: Entry, edit: RevisionChanges) -> Iterator[str]:
     """Yields a revision's changes as lines. In a table, two long values would not fit a terminal."""
-    base = f", replaces {replaces(edit)}" if edit.replaces else ""
-    unapproved = "" if entry.counts else f" ({entry.details.approval})"
+    base = f", replaces {edit.replaces.details.revision}" if edit.replaces else ""
+    unapproved = "" if entry.is_visible else f" ({entry.details.approval})"
     yield (
         f"Revision {entry.details.revision}{unapproved} by {author(entry) or 'an unknown user'}, "
         f"{date(entry.details.create_date)}{base}:"
@@ -64,7 +64,7 @@ def change_lines(entry: Entry, edit: Edit) -> Iterator[str]:
         yield f"  {name} {_clipped(before or after)}".rstrip() if is_remark else f"  {name}: {values}"
 
 
-def edit_rows(entry: Entry, edit: Edit) -> Iterator[tuple[str, str, str]]:
+def edit_rows(entry: Entry, edit: RevisionChanges) -> Iterator[tuple[str, str, str]]:
     """Yields each changed attribute with its old and new value. Our own remarks are in parentheses."""
     if is_deletion(entry):
         yield "(the period)", "", "(deleted)"
@@ -82,7 +82,7 @@ def edit_rows(entry: Entry, edit: Edit) -> Iterator[tuple[str, str, str]]:
         yield f"(on other dates it replaces {numbers}{more})", "(not compared)", ""
 
 
-def answer_line(answer: Answer) -> str:
+def answer_line(answer: OriginAnswer) -> str:
     entry = answer.entry
     effect = "which deletes the period" if is_deletion(entry) else "valid"
     return (
@@ -91,14 +91,14 @@ def answer_line(answer: Answer) -> str:
     )
 
 
-def answer_rows(answer: Answer) -> list[tuple[str, str]]:
+def answer_rows(answer: OriginAnswer) -> list[tuple[str, str]]:
     if isinstance(answer.content, Undecoded):
         return [("(not decoded)", as_bytes(answer.content))]
     rows = [(printable(name), shown(value)) for name, value in values_of(answer.content.attributes)]
     return rows or [("(no attributes)", "")]
 
 
-def answer_table(answer: Answer) -> TextTable:
+def answer_table(answer: OriginAnswer) -> TextTable:
     return TextTable("", ["attribute", "value"], [list(map(_clipped, row)) for row in answer_rows(answer)])
 
 
@@ -108,9 +108,8 @@ def date(text: str | None) -> str:
 
 
 def period(entry: Entry) -> str:
-    return (
-        f"{date(entry.details.valid_from) or 'the beginning'} to {date(entry.details.valid_to) or 'the end'}"
-    )
+    row = entry.details
+    return f"{date(row.valid_from) or 'the beginning'} to {date(row.valid_to) or 'the end'}"
 
 
 def author(entry: Entry) -> str:
@@ -126,19 +125,12 @@ def is_deletion(entry: Entry) -> bool:
     return entry.details.status == "INACTIVE"
 
 
-def replaces(edit: Edit) -> str:
-    """Returns the number of the replaced revision, or an empty string."""
-    return str(edit.replaces.details.revision) if edit.replaces else ""
-
-
 def whereabouts(entry: Entry) -> str:
     """Says where the revision is and, for a live one, why it stays or that it will leave."""
     if entry.verdict is None:
         return str(entry.place)
-    return (
-        f"{entry.place}: "
-        f"{entry.verdict.reason}{', so the next operation removes it' * (entry.verdict is Verdict.LEAVES)}"
-    )
+    consequence = ", so the next operation removes it" if entry.verdict is Verdict.LEAVES else ""
+    return f"{entry.place}: {entry.verdict.reason}{consequence}"
 
 
 def shown(value: Any) -> str:
@@ -191,14 +183,14 @@ def _entry_as_json(history: History, entry: Entry) -> dict[str, Any]:
     }
 
 
-def _answer_as_json(history: History, answer: Answer) -> dict[str, Any]:
+def _answer_as_json(history: History, answer: OriginAnswer) -> dict[str, Any]:
     entry, content = answer
     if isinstance(content, Undecoded):
         return _entry_as_json(history, entry) | {"attributes": None, "undecoded": _bytes_as_json(content)}
     return _entry_as_json(history, entry) | {"attributes": content.attributes, "undecoded": None}
 
 
-def _edit_as_json(edit: Edit | None) -> dict[str, Any]:
+def _edit_as_json(edit: RevisionChanges | None) -> dict[str, Any]:
     changes = None
     if edit and edit.changes is not None:
         changes = [{"attribute": name, "from": old, "to": new} for name, old, new in edit.changes]

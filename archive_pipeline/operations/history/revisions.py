@@ -1,4 +1,4 @@
-"""Listing one etalon's revisions, live, archived and frozen, without their payloads."""
+"""Lists one etalon's revisions, live, archived and frozen, without their payloads."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -75,7 +75,7 @@ class Entry:
         return self.created or EARLIEST, self.details.revision
 
     @property
-    def counts(self) -> bool:
+    def is_visible(self) -> bool:
         """Whether the platform shows it to a reader who is neither its author nor an approver."""
         return self.details.approval not in ("DECLINED", "PENDING")
 
@@ -103,6 +103,8 @@ class UnknownEtalon(Refusal):
 
 @dataclass(frozen=True)
 class History:
+    """The revisions of one etalon, and what we know of their origins."""
+
     etalon_id: UUID
     kind: Kind
     name: str
@@ -144,7 +146,8 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
         here = Storage(live=True, payloads=partial(_live_payloads, session.store, shard))
         # The archive is read twice, so that a revision that is moving either way is seen somewhere.
         earlier = places.entries(etalon.origin_ids)
-        live = _live(session, etalon, here, rule_of(parameters.resolved(session.settings), session.now()))
+        rule = rule_of(parameters.resolved(session.settings), session.now())
+        live = _live_entries(session, etalon, here, rule)
         later = places.entries(etalon.origin_ids)
         sources = _live_sources(session.store, etalon)
         keyless = _keyless_notes(inventory.partitions, etalon.origin_ids, [etalon_id, *etalon.initial_owners])
@@ -228,7 +231,7 @@ class _ArchiveStorage:
         return _unless_too_many(entries, reader.partition.vistory)
 
 
-def _live(session: Session, etalon: LiveEtalon, place: Storage, rule: Rule) -> list[Entry]:
+def _live_entries(session: Session, etalon: LiveEtalon, place: Storage, rule: Rule) -> list[Entry]:
     table = RevisionTable(etalon.shard.vistory, etalon.shard.columns)
     with session.store.database(etalon.shard).reading(BY_INDEX, snapshot=True) as live:
         rows = _unless_too_many(table.details(live, etalon.origin_ids, LARGEST_ETALON + 1), table.table)

@@ -114,12 +114,9 @@ def _notes(
             f"{', '.join(f'{each.operation_id} ({each.mode})' for each in unsure)}."
         )
     if trimmed and trimmed > since:
+        minute = trimmed.astimezone(since.tzinfo).replace(second=0, microsecond=0)
         notes.append(
-            f"The journal has no execution from before {spelled(_to_the_minute(trimmed, since))}. "
+            f"The journal has no execution from before {spelled(minute)}. "
             "Earlier ones seem to have been deleted, and their work is not in this report."
         )
     return notes
-
-
-def _to_the_minute(moment: datetime, since: datetime) -> datetime:
-    return moment.astimezone(since.tzinfo).replace(second=0, microsecond=0)

@@ -17,7 +17,7 @@ _SIGNS = {Mode.ARCHIVE.value: 1, "restore": -1, "purge": -1, "expire": -1}
 
 
 def uncounted(archive: Archive, journalled: list[ExecutionCounts], *, is_whole: bool) -> Counter[int]:
-    """Returns their number by execution id. `is_whole` says that none was deleted from the journal."""
+    """Returns the uncounted revisions by execution id. `is_whole` says that the journal was not trimmed."""
     found: Counter[int] = Counter()
     moving = [each for each in journalled if each.mode in _SIGNS]
     # The likeliest to have lost a count come last. A stopped execution has nearly always counted everything.
@@ -29,15 +29,15 @@ def uncounted(archive: Archive, journalled: list[ExecutionCounts], *, is_whole: 
         return found
     adding = [each for each in cut_short if _SIGNS[each.mode] > 0]
     removing = [each for each in cut_short if _SIGNS[each.mode] < 0]
-    held = held_by_operation(archive)
-    surplus = held.total() - sum(_SIGNS[each.mode] * each.moved for each in moving)
+    in_archive = held_by_operation(archive)
+    surplus = in_archive.total() - sum(_SIGNS[each.mode] * each.moved for each in moving)
 
     for each in moving:
-        held[each.operation_id] -= each.moved if _SIGNS[each.mode] > 0 else 0
+        in_archive[each.operation_id] -= each.moved if _SIGNS[each.mode] > 0 else 0
     for each in reversed(adding):
         # Archived rows carry their operation's id. But a batch that was killed between its two commits is
         # counted by the operation that finishes it, and then leaves no surplus.
-        unaccounted = held.pop(each.operation_id, 0)
+        unaccounted = in_archive.pop(each.operation_id, 0)
         may_be_offset = any(other.status is not Status.STOPPED for other in removing)
         found[each.execution_id] = max(0, unaccounted if may_be_offset else min(unaccounted, surplus))
         surplus -= found[each.execution_id]

@@ -1,4 +1,4 @@
-"""What the journal says: the latest executions, what is overdue or unverified, and which shards grew."""
+"""Reads from the journal the latest executions, what is overdue or unverified, and which shards grew."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
@@ -33,11 +33,13 @@ Counters = dict[str, dict[str, int]]
 
 @dataclass(frozen=True)
 class Overdue:
+    """Some work that is late on these shards."""
+
     # None for a job that is judged by whole shards.
     kind: Kind | None
-    # None for all.
+    # None for all scopes.
     scopes: tuple[str, ...] | None
-    # None for both classes.
+    # None for both single-period and multi-period etalons.
     periods: Periods | None
     shards: tuple[int, ...]
 
@@ -48,14 +50,14 @@ class Freshness:
 
     selection: Parameters
     coverage: list[Coverage]
-    # Why the store couldn't say what it has, in which case we assumed the most.
+    # Why the store could not list its scopes. We then assumed that it has all of them.
     store_problem: str | None
     # By the journal's clock.
     now: datetime
 
     @property
     def last_passes(self) -> dict[int, datetime | None]:
-        """For each shard, since when all that is selected there has had a pass. None if some never has."""
+        """For each shard, the oldest of the last passes of its selected scopes. None if one had no pass."""
         by_shard = defaultdict(list)
         for each in self.coverage:
             by_shard[each.shard].append(each.as_of)
@@ -65,7 +67,7 @@ class Freshness:
         }
 
     def overdue(self, max_age_hours: float) -> list[Overdue]:
-        """Shards that lack the same are listed together."""
+        """Returns what has had no pass for so long. Shards with the same overdue scopes share an entry."""
         late: dict[tuple[Kind, int, Periods], list[str | None]] = defaultdict(list)
         for each in self.coverage:
             if each.as_of is None or (self.now - each.as_of.time) / timedelta(hours=1) > max_age_hours:
@@ -85,9 +87,9 @@ class Freshness:
 
 @dataclass(frozen=True)
 class Rounds:
-    """How recently a job other than archiving was done. It answers what `Freshness` does."""
+    """How recently a job other than archiving was done. It has the same interface as `Freshness`."""
 
-    # By kind and shard. None where it never was.
+    # When the job was last done, by kind and shard. None if it never was.
     done_at: dict[tuple[Kind | None, int], datetime | None]
     now: datetime
     store_problem = None
@@ -129,7 +131,7 @@ class Assurance:
 
     @property
     def oldest(self) -> tuple[VerificationState, datetime] | None:
-        """Among those that are verified and have had no fault since."""
+        """The partition that was verified longest ago, and when. Those with a fault are left out."""
         sound = [(each, each.verified_at) for each in self.standings if each.verified_at and not each.faults]
         return min(sound, key=lambda pair: pair[1], default=None)
 
@@ -145,7 +147,7 @@ class Assurance:
 
 
 def read_assurance(session: Session, shards: Collection[int] | None = None) -> Assurance:
-    """It does not ask the live store. A partition that was dropped since its last verification counts too."""
+    """Reads each partition's last verification, also of one dropped since. It needs no live node."""
     archive, journal = session.archive, session.archive.journal
     with before_any_write():
         known = read_verification_states(journal)
@@ -162,9 +164,9 @@ def read_assurance(session: Session, shards: Collection[int] | None = None) -> A
 
 
 def read_rounds(session: Session, operation: NamedOperation) -> Rounds:
-    """Any verification counts for a partition, but only the operation's own executions for other jobs.
+    """Reads when the operation's job was last done on each shard.
 
-    Those of others may have frozen or erased by another age.
+    Any verification counts. For other jobs only this operation counts, as others may use another age.
     """
     journal, selected = session.archive.journal, operation.parameters.shards
     if operation.job == Mode.VERIFY and (found := read_assurance(session, selected)).standings:
@@ -185,18 +187,19 @@ def read_rounds(session: Session, operation: NamedOperation) -> Rounds:
 
 
 def read_executions(session: Session, limit: int, operation_name: str | None = None) -> list[ExecutionRecord]:
+    """Returns the latest executions, after closing the abandoned ones in the journal."""
     with before_any_write():
         session.refuse_a_foreign_journal()
         journal = session.archive.journal
         if journal.exists():
-            # A monitoring user may only read. It still sees the dead ones as FAILED.
+            # A monitoring user may lack the privilege to write. It still sees dead executions as FAILED.
             with suppress(DatabaseFailure):
                 journal.fail_abandoned()
         return latest_executions(journal, limit, operation_name)
 
 
 def latest_executions(journal: Journal, limit: int, name: str | None = None) -> list[ExecutionRecord]:
-    """It writes nothing. One whose heartbeat has stopped is shown as FAILED."""
+    """Reads the latest executions, and writes nothing. One whose heartbeat stopped is shown as FAILED."""
     if not journal.exists():
         return []
     now = journal.clock.now()
@@ -204,7 +207,7 @@ def latest_executions(journal: Journal, limit: int, name: str | None = None) -> 
 
 
 def read_waits(session: Session, executions: list[ExecutionRecord]) -> dict[int, list[str]]:
-    """By execution, the causes for which the running ones wait."""
+    """Returns what each running execution waits for, by its id."""
     if all(each.status != Status.STARTED for each in executions):
         return {}
     with before_any_write():
@@ -212,7 +215,7 @@ def read_waits(session: Session, executions: list[ExecutionRecord]) -> dict[int,
 
 
 def read_freshness(session: Session, selection: Parameters) -> Freshness:
-    """While the live store is down, it assumes that the store has whatever the journal doesn't rule out."""
+    """Reads when the selection was last archived. If the store is down, any scope is assumed to exist."""
     shards = selection.shards or range(session.settings.shards)
     with before_any_write():
         refuse_any(session.archive.data.ownership_problems() + unknown_shards(session, shards))
@@ -227,7 +230,7 @@ def read_freshness(session: Session, selection: Parameters) -> Freshness:
 
 
 class _StoreContents:
-    """What the journal doesn't tell. After one failure the store is not asked again."""
+    """Asks the live store which kinds and scopes it has. After one failure it does not ask again."""
 
     def __init__(self, session: Session) -> None:
         self.problem: str | None = None
@@ -267,9 +270,9 @@ def _failed_if_silent(execution: ExecutionRecord, now: datetime) -> ExecutionRec
 
 
 def grown_shards(session: Session, parameters: Parameters, threshold: int, served: Counters) -> Counters:
-    """The present counters of the shards that gained more than `threshold` since the selection was covered.
+    """Returns the counters of the shards with over `threshold` new revisions since their last pass.
 
-    `served` has the counters at which an operation that the journal doesn't record was last done.
+    `served` has the counters at the last run of an operation that the journal does not record.
     """
     refuse_any(unknown_shards(session, parameters.shards or ()))
     selected = [
@@ -298,5 +301,5 @@ def grown_shards(session: Session, parameters: Parameters, threshold: int, serve
 
 
 def _gain(before: int, now: int) -> int:
-    # A count above the present one is from before a reset, and all that is counted now is new.
+    # If the count has fallen, the statistics were reset, so all that they count now is new.
     return now - before if before <= now else now

@@ -97,8 +97,6 @@ def _count_holds(session: Session, gaps: HoldGaps | None = None) -> int:
 def _activity(session: Session) -> Activity:
     session.refuse_a_foreign_journal()
     journal = session.archive.journal
-    return (
-        Activity(read_running(journal), read_operation_results(journal))
-        if journal.exists()
-        else Activity([], {})
-    )
+    if not journal.exists():
+        return Activity([], {})
+    return Activity(read_running(journal), read_operation_results(journal))

@@ -30,7 +30,7 @@ def duration_of(execution: ExecutionRecord) -> timedelta:
 
 
 def selection_of(execution: ExecutionRecord) -> str:
-    """Describes what it selected. A refused execution's parameters are as typed, so of any type."""
+    """Describes what the execution selected. A refused one has unparsed parameters, of any type."""
     given = execution.parameters
     parts = [f"{name} {_some(given[name])}" for name in _SELECTORS if given.get(name)]
     # Only a restore selects by operation_id. In any other mode it is the execution's own id.
@@ -46,7 +46,7 @@ def selection_of(execution: ExecutionRecord) -> str:
 
 
 def keeps_of(execution: ExecutionRecord) -> str:
-    """Describes what it was to keep: live for a run, in PostgreSQL for a freeze, at all for an expire."""
+    """Describes the keeps of a run, or the age that a freeze or an expire was given."""
     return ", ".join(_keeps(execution.parameters))
 
 
