@@ -1,7 +1,6 @@
 """Making a job of one step out of a command."""
 
 from collections.abc import Callable, Mapping
-from functools import cache, partial
 from inspect import getdoc
 from typing import Any
 
@@ -23,25 +22,15 @@ Command = Callable[[dg.OpExecutionContext, Installation, dict[str, Any]], None]
 JOB_TAGS = {OURS_TAG: "true", "dagster/retry_strategy": "ALL_STEPS"}
 
 
-def command_job(
-    *options: OptionField, defaults: bool = True
-) -> Callable[[Command], Callable[[], dg.JobDefinition]]:
-    """Turns a function into a factory of a job with its name and docstring, and `options` as its run config.
-
-    The job is built only when it is asked for, so that `archive-pipeline run` does not pay for it.
-    """
+def command_job(*options: OptionField, defaults: bool = True) -> Callable[[Command], dg.JobDefinition]:
+    """Turns a function into a job with its name and docstring, and with `options` as its run config."""
 
     def build(command: Command) -> dg.JobDefinition:
         name = command.__name__
-        return one_step_job(
-            name,
-            f"{name}_step",
-            getdoc(command),
-            config_class(f"{name}_config", options, defaults=defaults),
-            command,
-        )
+        config = config_class(f"{name}_config", options, defaults=defaults)
+        return one_step_job(name, f"{name}_step", getdoc(command), config, command)
 
-    return lambda command: cache(partial(build, command))
+    return build
 
 
 def one_step_job(

@@ -22,7 +22,7 @@ def archive_limits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
 
 
 @described_sensor(
-    job=check_operations_file(), minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING
+    job=check_operations_file, minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING
 )
 def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Reports a mistake in operations.yaml once a day, as a failed run. It stops all named operations."""
