@@ -283,6 +283,13 @@ def _launched_by(run: dg.DagsterRun) -> str:
     return "Dagster UI"
 
 
+def is_latest(instance: dg.DagsterInstance, materialization: dg.AssetMaterialization) -> bool:
+    """Returns whether the asset already shows this materialization's metadata."""
+    event = instance.get_latest_materialization_event(materialization.asset_key)
+    latest = event.asset_materialization if event else None
+    return latest is not None and latest.metadata == materialization.metadata
+
+
 def with_notes(headline: str, notes: Iterable[str]) -> str:
     return "\nNote: ".join([headline, *notes])
 

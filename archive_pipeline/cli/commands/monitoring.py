@@ -33,9 +33,7 @@ from archive_pipeline.operations.status import (
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.reports.report import size
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import (
-    Parameters,
-)
+from archive_pipeline.settings.parameters import Parameters
 
 _EXECUTION_HEADERS = (
     "operation",

@@ -7,7 +7,7 @@ import dagster as dg
 
 from archive_pipeline.archive.holdings import Holdings, Tier
 from archive_pipeline.defs.names import GROUP
-from archive_pipeline.defs.resources import Installation, as_metadata
+from archive_pipeline.defs.resources import Installation, as_metadata, is_latest
 from archive_pipeline.defs.sensors.common import described_sensor, once_configured
 from archive_pipeline.journal.executions import ExecutionRecord
 from archive_pipeline.journal.verifications import name_partitions
@@ -44,8 +44,7 @@ def archive_overview_refresh(context: dg.SensorEvaluationContext) -> dg.SensorRe
     """Updates the asset archive_overview when what it shows has changed. It reads counts, and no revision."""
     with Session(properties_path(), despite_limits=True) as session:
         now = dg.AssetMaterialization(archive_overview.key, metadata=_metadata(session))
-    latest = context.instance.get_latest_materialization_event(archive_overview.key)
-    if latest and latest.asset_materialization and latest.asset_materialization.metadata == now.metadata:
+    if is_latest(context.instance, now):
         return dg.SensorResult(skip_reason="Nothing has changed.")
     return dg.SensorResult(asset_events=[now])
 

@@ -2,10 +2,7 @@
 
 import dagster as dg
 
-from archive_pipeline.defs.config import (
-    ParametersConfig,
-    job_config,
-)
+from archive_pipeline.defs.config import ParametersConfig, job_config
 from archive_pipeline.defs.jobs.command_job import JOB_TAGS
 from archive_pipeline.defs.jobs.ops import archiving, plan
 

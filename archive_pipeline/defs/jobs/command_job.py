@@ -6,11 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from archive_pipeline.defs.config import (
-    OptionsConfig,
-    config_class,
-    job_config,
-)
+from archive_pipeline.defs.config import OptionsConfig, config_class, job_config
 from archive_pipeline.defs.names import OURS_TAG
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.settings.model import OptionField

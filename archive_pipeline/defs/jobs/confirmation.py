@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import dagster as dg
 
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.settings.model import OptionField
 
 CONFIRM = OptionField(
@@ -31,13 +32,9 @@ class Confirmation:
     subject: object
 
     @property
-    def line(self) -> str:
-        """The line of run config that confirms what this run shows."""
-        return f"{self.field}: {self._text(self.context.run.run_id)}"
-
-    @property
     def instruction(self) -> str:
-        return f"If you mean that, launch this job again within an hour, with this line:\n{self.line}"
+        line = f"{self.field}: {self._text(self.context.run.run_id)}"
+        return f"If you mean that, launch this job again within an hour, with this line:\n{line}"
 
     @property
     def rejection(self) -> str:
@@ -45,6 +42,12 @@ class Confirmation:
             f"The text in {self.field} is not valid. A confirmation is valid for one launch, the next one, "
             "and only while what it confirms is unchanged."
         )
+
+    def require(self, typed: str | None, consequence: str) -> None:
+        """Refuses, and says what to type, unless `typed` is this confirmation."""
+        if not self.is_given(typed):
+            rejection = f"{self.rejection} " if typed else ""
+            raise Refusal(f"{rejection}{NOTHING_CHANGED}\n{consequence} {self.instruction}")
 
     def is_given(self, typed: str | None) -> bool:
         instance, run = self.context.instance, self.context.run

@@ -10,8 +10,8 @@ from archive_pipeline.defs import internals
 from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.jobs.confirmation import Confirmation
 from archive_pipeline.defs.names import POOL, SYSTEM_PARAMETERS
-from archive_pipeline.defs.resources import Installation
-from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.defs.resources import Installation, is_latest
+from archive_pipeline.errors import NOTHING_CHANGED
 from archive_pipeline.operations import pause as pausing
 from archive_pipeline.operations import system_parameters as editing
 from archive_pipeline.reports.outcome import TextTable
@@ -27,10 +27,8 @@ def pause(context: dg.OpExecutionContext, installation: Installation, config: di
 
     Put `until` in quotes, since YAML reads 23:00 as a number.
     """
-    session, launch = (
-        installation.session(context, despite_limits=True),
-        installation.launch(context, config["reason"]),
-    )
+    session = installation.session(context, despite_limits=True)
+    launch = installation.launch(context, config["reason"])
     outcome = pausing.pause(session, config["until"], launch, installation.observer(context))
     installation.conclude(context, outcome)
 
@@ -39,8 +37,7 @@ def pause(context: dg.OpExecutionContext, installation: Installation, config: di
 def resume(context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]) -> None:
     """Ends the pause, so that waiting operations continue."""
     session = installation.session(context, despite_limits=True)
-    outcome = pausing.resume(session, installation.observer(context))
-    installation.conclude(context, outcome)
+    installation.conclude(context, pausing.resume(session, installation.observer(context)))
 
 
 @command_job(
@@ -85,13 +82,11 @@ def _confirm_truncate(
     listed = ", ".join(map(str, changes))
     # Any edit of the file changes its ctime and so voids the confirmation, even the edit that it confirms.
     subject = [listed, path, path.stat().st_ctime_ns]
-    confirmation = Confirmation(context, "confirm_truncate", "delete revisions for good", subject)
-    if not confirmation.is_given(typed):
-        rejection = f"{confirmation.rejection} " if typed else ""
-        raise Refusal(
-            f"{rejection}{NOTHING_CHANGED}\nThis would change {listed}. Every operation, scheduled ones "
-            f"too, would then delete permanently, and archive nothing. {confirmation.instruction}"
-        )
+    Confirmation(context, "confirm_truncate", "delete revisions for good", subject).require(
+        typed,
+        f"This would change {listed}. Every operation, scheduled ones too, would then delete permanently, "
+        "and archive nothing.",
+    )
 
 
 def follow_settings(instance: dg.DagsterInstance, settings: Settings) -> None:
@@ -99,8 +94,5 @@ def follow_settings(instance: dg.DagsterInstance, settings: Settings) -> None:
     internals.set_pool_limit(instance, POOL, settings.cluster_threads)
     values = {key.short_name: value for key, value in shown_parameters(settings).items()}
     now = dg.AssetMaterialization(SYSTEM_PARAMETERS, metadata=values)
-    latest = instance.get_latest_materialization_event(SYSTEM_PARAMETERS)
-    if not (
-        latest and latest.asset_materialization and latest.asset_materialization.metadata == now.metadata
-    ):
+    if not is_latest(instance, now):
         instance.report_runless_asset_event(now)

@@ -149,12 +149,7 @@ def _confirm_erasure(
         return
     name = edit.request.name
     confirmation = Confirmation(context, _CONFIRM.name, "let it erase for good", [name, edit.old, edit.new])
-    if not confirmation.is_given(typed):
-        rejection = f"{confirmation.rejection} " if typed else ""
-        raise Refusal(
-            f"{rejection}{NOTHING_CHANGED}\nEach run of {described(name, edit.new)} would {effect}. "
-            + confirmation.instruction
-        )
+    confirmation.require(typed, f"Each run of {described(name, edit.new)} would {effect}.")
 
 
 def _stop_stale_schedule(context: dg.OpExecutionContext, edit: Edit) -> list[str]:
@@ -177,10 +172,8 @@ def _reload(context: dg.OpExecutionContext, edit: Edit) -> list[str]:
 
 def _how_it_starts(context: dg.OpExecutionContext, operation: NamedOperation) -> list[str]:
     job = job_name(operation.name)
-    notes, schedule = (
-        [f"To run it now, open Jobs > {job} > Launchpad, and click Launch Run."],
-        schedule_name(job),
-    )
+    notes = [f"To run it now, open Jobs > {job} > Launchpad, and click Launch Run."]
+    schedule = schedule_name(job)
     if operation.cron and internals.is_schedule_on(context, schedule):
         notes.append(f"Its schedule is on: {operation.cron}, in {operation.timezone or 'UTC'}.")
     elif operation.cron:

@@ -43,8 +43,7 @@ def hold_remove(context: dg.OpExecutionContext, installation: Installation, conf
     """
     launch, options = installation.launch(context, config.pop("reason")), HoldRemovalOptions.parse(config)
     session = installation.session(context, despite_limits=True)
-    report = remove_named(session, options, launch)
-    _show(context, installation, report, removed=True)
+    _show(context, installation, remove_named(session, options, launch), removed=True)
 
 
 @command_job(*EtalonsOptions.declared())

@@ -4,11 +4,7 @@ from typing import Any
 
 import dagster as dg
 
-from archive_pipeline.defs.config import (
-    OverridesConfig,
-    config_class,
-    job_config,
-)
+from archive_pipeline.defs.config import OverridesConfig, config_class, job_config
 from archive_pipeline.defs.jobs.archiving import archiving_graph
 from archive_pipeline.defs.jobs.command_job import JOB_TAGS, command_job, one_step_job
 from archive_pipeline.defs.jobs.ops import plan

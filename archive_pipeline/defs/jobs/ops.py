@@ -139,16 +139,13 @@ def _start(context: dg.OpExecutionContext, installation: Installation, config: P
     except Refusal as refusal:
         journal_refusal(session, launch, asked, refusal)
         raise
-    observer = installation.observer(context)
-    if backfill is None:
-        return start_operation(session, parameters, launch, observer=observer)
     return start_operation(
         session,
         parameters,
         launch,
-        partitions=backfill.partitions,
-        clock_started=backfill.first_run_started(session),
-        observer=observer,
+        observer=installation.observer(context),
+        partitions=backfill.partitions if backfill else None,
+        clock_started=backfill.first_run_started(session) if backfill else None,
     )
 
 

@@ -20,11 +20,17 @@ MODE_METADATA = "mode"
 def refuse_unless_meant_to_delete(context: dg.OpExecutionContext, properties: Path) -> None:
     instance, run = context.instance, context.run
     if run.root_run_id or ROOT_BACKFILL_TAG in run.tags:
-        if any(_has_deleted(instance, run_id) for run_id in _repeated_runs(instance, run)):
+        repeated = [run.root_run_id] if run.root_run_id else _runs_of(instance, run.tags[ROOT_BACKFILL_TAG])
+        if any(
+            Mode.TRUNCATE in internals.output_metadata(instance, each, MODE_METADATA) for each in repeated
+        ):
             return
         cause = "It repeats a run that did not delete."
     else:
-        if _was_on(instance, properties, _first_run(instance, run)):
+        # A backfill's runs were all asked for when its first one was.
+        backfill_id = run.tags.get(BACKFILL_TAG)
+        first_run_id = _runs_of(instance, backfill_id, limit=1)[0] if backfill_id else run.run_id
+        if _was_on(instance, properties, first_run_id):
             return
         cause = "As far as we know, it was off when this was launched."
     raise Refusal(
@@ -34,29 +40,14 @@ def refuse_unless_meant_to_delete(context: dg.OpExecutionContext, properties: Pa
     )
 
 
-def _repeated_runs(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[str]:
-    if run.root_run_id:
-        return [run.root_run_id]
-    return _runs_of_backfill(instance, run.tags[ROOT_BACKFILL_TAG])
-
-
-def _runs_of_backfill(instance: dg.DagsterInstance, backfill_id: str, limit: int | None = None) -> list[str]:
-    """The oldest first."""
+def _runs_of(instance: dg.DagsterInstance, backfill_id: str, limit: int | None = None) -> list[str]:
+    """Returns the ids of the backfill's runs, the oldest first."""
     records = instance.get_run_records(dg.RunsFilter(tags={BACKFILL_TAG: backfill_id}), limit, ascending=True)
     return [record.dagster_run.run_id for record in records]
 
 
-def _has_deleted(instance: dg.DagsterInstance, run_id: str) -> bool:
-    return Mode.TRUNCATE in internals.output_metadata(instance, run_id, MODE_METADATA)
-
-
-def _first_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
-    """A backfill's runs were all asked for when its first one was."""
-    backfill_id = run.tags.get(BACKFILL_TAG)
-    return _runs_of_backfill(instance, backfill_id, limit=1)[0] if backfill_id else run.run_id
-
-
 def _was_on(instance: dg.DagsterInstance, properties: Path, launched_run_id: str) -> bool:
+    """Returns whether truncate, which is on now, was already on when that run was launched."""
     moment, earlier = internals.launch_of(instance, launched_run_id, SYSTEM_PARAMETERS)
     # The ctime, unlike the time of modification, also moves when an older file or a link is put in its place.
     if max(properties.stat().st_ctime, properties.lstat().st_ctime) < moment:
