@@ -62,31 +62,42 @@ def run_and_key_of_step(packed_step: dict[str, Any]) -> tuple[str, str]:
     return step.run_id, key
 
 
+def stored(instance: dg.DagsterInstance, names: Iterable[str]) -> dict[str, Any]:
+    """Returns what `store` has put under those of the names that have something."""
+    keys = {f"archive_pipeline/{name}": name for name in names}
+    values = instance.daemon_cursor_storage.get_cursor_values(set(keys)) if keys else {}
+    return {keys[key]: json.loads(value) for key, value in values.items()}
+
+
+def load(instance: dg.DagsterInstance, name: str, default: object) -> Any:
+    return stored(instance, [name]).get(name, default)
+
+
+def store(instance: dg.DagsterInstance, name: str, value: object) -> None:
+    """Stores a value as JSON in Dagster's storage, which all hosts share."""
+    instance.daemon_cursor_storage.set_cursor_values({f"archive_pipeline/{name}": json.dumps(value)})
+
+
 def write_sign_of_life(instance: dg.DagsterInstance, name: str) -> None:
     """Stores the present time under `name`, which is the id of a run, or names a step on Celery.
 
     The time is by this host's clock, so a reader may only ask whether it has changed.
     """
     # A run tag would not do: writing one rewrites the whole run, and could undo a change of its status.
-    instance.daemon_cursor_storage.set_cursor_values({_sign_key(name): str(time.time())})
+    store(instance, f"alive/{name}", time.time())
 
 
 def last_sign_of_life(instance: dg.DagsterInstance, name: str) -> float:
     """Returns the time that was last stored under `name`, or 0."""
-    key = _sign_key(name)
-    return float(instance.daemon_cursor_storage.get_cursor_values({key}).get(key, 0))
-
-
-def _sign_key(name: str) -> str:
-    return f"archive_pipeline/alive/{name}"
+    return float(load(instance, f"alive/{name}", 0))
 
 
 def get_or_store(instance: dg.DagsterInstance, name: str, value: str) -> str:
-    """Returns what is stored under `name`. If nothing is, it stores `value` and returns that."""
+    """Returns the text under `name`, or stores `value` and returns that. Unlike `store`, it uses no JSON."""
     key, storage = f"archive_pipeline/{name}", instance.daemon_cursor_storage
-    if (stored := storage.get_cursor_values({key}).get(key)) is None:
+    if (found := storage.get_cursor_values({key}).get(key)) is None:
         storage.set_cursor_values({key: value})
-    return stored or value
+    return found or value
 
 
 def report_to_run(context: dg.OpExecutionContext, message: str, metadata: Mapping[str, Any]) -> None:
@@ -97,32 +108,39 @@ def report_to_run(context: dg.OpExecutionContext, message: str, metadata: Mappin
 def store_materializations(
     context: dg.OpExecutionContext, described: Iterable[tuple[dg.AssetMaterialization, str]]
 ) -> None:
-    """Stores the materializations with their messages in one batch.
-
-    Dagster's own `log_event` takes several transactions for each.
-    """
+    """Stores the materializations, each with its message, as events of the step."""
     step = context.get_step_execution_context().step
-    entries = [
-        dg.EventLogEntry(  # type: ignore[no-untyped-call]
-            error_info=None,
-            level=logging.DEBUG,
-            user_message="",
-            run_id=context.run.run_id,
-            timestamp=time.time(),
-            step_key=step.key,
-            job_name=context.job_name,
-            dagster_event=dg.DagsterEvent(
-                dg.DagsterEventType.ASSET_MATERIALIZATION.value,
-                context.job_name,
-                step_handle=step.handle,
-                node_handle=step.node_handle,
-                event_specific_data=StepMaterializationData(materialization),
-                message=message,
-            ),
+    events = [
+        dg.DagsterEvent(
+            dg.DagsterEventType.ASSET_MATERIALIZATION.value,
+            context.job_name,
+            step_handle=step.handle,
+            node_handle=step.node_handle,
+            event_specific_data=StepMaterializationData(materialization),
+            message=message,
         )
         for materialization, message in described
     ]
-    context.instance.event_log_storage.store_event_batch(entries)
+    _store_events(context.instance, events, context.run.run_id, step_key=step.key, job_name=context.job_name)
+
+
+def store_observations(instance: dg.DagsterInstance, observations: Iterable[dg.AssetObservation]) -> None:
+    """Stores observations that belong to no run."""
+    kind = dg.DagsterEventType.ASSET_OBSERVATION.value
+    events = [
+        dg.DagsterEvent(kind, RUNLESS_JOB_NAME, event_specific_data=AssetObservationData(observation))
+        for observation in observations
+    ]
+    _store_events(instance, events, RUNLESS_RUN_ID)
+
+
+def _store_events(
+    instance: dg.DagsterInstance, events: list[dg.DagsterEvent], run_id: str, **step: str
+) -> None:
+    """Stores the events in one batch. Dagster's public calls take several transactions for each."""
+    entry = partial(dg.EventLogEntry, error_info=None, level=logging.DEBUG, user_message="", run_id=run_id)
+    entries = [entry(timestamp=time.time(), dagster_event=event, **step) for event in events]
+    instance.event_log_storage.store_event_batch(entries)
 
 
 def set_pool_limit(instance: dg.DagsterInstance, pool: str, limit: int) -> None:
@@ -251,41 +269,6 @@ def failure_message(run_failure: dg.DagsterEvent) -> str | None:
 
 def step_errors(result: dg.ExecuteInProcessResult) -> list[str]:
     return [str(event.step_failure_data.error) for event in result.get_step_failure_events()]
-
-
-def stored(instance: dg.DagsterInstance, names: Iterable[str]) -> dict[str, Any]:
-    """Returns what `store` has put under those of the names that have something."""
-    keys = {f"archive_pipeline/{name}": name for name in names}
-    values = instance.daemon_cursor_storage.get_cursor_values(set(keys)) if keys else {}
-    return {keys[key]: json.loads(value) for key, value in values.items()}
-
-
-def store(instance: dg.DagsterInstance, name: str, value: object) -> None:
-    """Stores a value as JSON in Dagster's storage, which all hosts share."""
-    instance.daemon_cursor_storage.set_cursor_values({f"archive_pipeline/{name}": json.dumps(value)})
-
-
-def store_observations(instance: dg.DagsterInstance, observations: Iterable[dg.AssetObservation]) -> None:
-    """Stores observations that belong to no run, in one batch.
-
-    Dagster's own `report_runless_asset_event` takes several transactions for each.
-    """
-    entries = [
-        dg.EventLogEntry(  # type: ignore[no-untyped-call]
-            error_info=None,
-            level=logging.DEBUG,
-            user_message="",
-            run_id=RUNLESS_RUN_ID,
-            timestamp=time.time(),
-            dagster_event=dg.DagsterEvent(
-                dg.DagsterEventType.ASSET_OBSERVATION.value,
-                RUNLESS_JOB_NAME,
-                event_specific_data=AssetObservationData(observation),
-            ),
-        )
-        for observation in observations
-    ]
-    instance.event_log_storage.store_event_batch(entries)
 
 
 def report_check(

@@ -95,7 +95,7 @@ def remember_relation_scopes(
     instance: dg.DagsterInstance, found: Mapping[str, str | None]
 ) -> dict[str, str | None]:
     """Stores relation types' registries, and returns all known ones. A wiped type keeps its registry."""
-    known = internals.stored(instance, [_RELATION_SCOPES]).get(_RELATION_SCOPES, {})
+    known = internals.load(instance, _RELATION_SCOPES, {})
     merged = known | {name: scope or known.get(name) for name, scope in found.items()}
     if merged != known:
         internals.store(instance, _RELATION_SCOPES, merged)

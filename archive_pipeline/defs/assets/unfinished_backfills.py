@@ -116,8 +116,7 @@ def _remember(instance: dg.DagsterInstance, grid: Grid, new: _BackfillRule, type
 
 
 def _unfinished_rules(instance: dg.DagsterInstance, grid: Grid) -> list[_BackfillRule]:
-    stored = internals.stored(instance, [_storage_key(grid)]).get(_storage_key(grid), [])
-    rules = (_BackfillRule(**fields) for fields in stored)
+    rules = (_BackfillRule(**fields) for fields in internals.load(instance, _storage_key(grid), []))
     return [each for each in rules if not each.has_finished(instance)]
 
 
