@@ -51,7 +51,11 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
         assert context.instance and context.run
-        with self._advising(), watching(context.instance, context.run.run_id, self._terminate), self._cleanup:
+        with (
+            self._advising(),
+            run_heartbeat(context.instance, context.run.run_id, self._terminate),
+            self._cleanup,
+        ):
             yield self
 
     @contextmanager
@@ -134,11 +138,11 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
             # A deployment may drop log lines of the level INFO. A failure has the headline as its message.
             metadata["result"] = with_notes(outcome.headline, outcome.notes)
         self.show(context, outcome.headline, *outcome.tables(), notes=outcome.notes, **metadata)
-        self.sum_up(context, outcome.run_summary)
+        self.tag_and_refresh(context, outcome.run_summary)
         if outcome.failed:
             raise Failure(outcome.headline)
 
-    def sum_up(self, context: dg.OpExecutionContext, summary: RunSummary) -> None:
+    def tag_and_refresh(self, context: dg.OpExecutionContext, summary: RunSummary) -> None:
         """Tags the run with what a job of one step did, and corrects what that changed on the assets."""
         tag_run(context, summary)
         self._is_tagged = True
@@ -160,7 +164,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     def materialize(self, context: dg.OpExecutionContext, work: Pass, done: PassReport) -> None:
         self.materializations.after_pass(context, self.session(context, despite_limits=True), work, done)
 
-    def see_to_the_end(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
+    def take_charge_of(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
         """Takes charge of the whole plan. Its steps all come to this process, so passes may run ahead.
 
         If the run ends before its last step, the execution is still closed, the report is still shown, and
@@ -199,7 +203,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
 class WorkerInstallation(Installation):
     """The databases in the file that ARCHIVE_PIPELINE_PROPERTIES names on a Celery worker."""
 
-    def see_to_the_end(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
+    def take_charge_of(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
         """Does nothing, since this resource lasts for one step. The executor closes what the run leaves."""
 
     def _after_step(self, context: dg.OpExecutionContext, error: ArchivePipelineError | None) -> None:
@@ -245,7 +249,7 @@ class CommandInstallation(Installation):
         super()._after_step(context, error)
 
 
-def watching(
+def run_heartbeat(
     instance: dg.DagsterInstance, run_id: str, on_end: Callable[[], None]
 ) -> AbstractContextManager[None]:
     """Keeps a run's heartbeat. A run has no row in the journal while it plans, nor ever if it only reads.

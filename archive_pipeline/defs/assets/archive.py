@@ -62,10 +62,9 @@ def _check(grid: Grid) -> dg.AssetChecksDefinition:
     def check(context: dg.OpExecutionContext, installation: Installation) -> dg.AssetCheckResult:
         with installation.working(context):
             session, observer = installation.session(context), installation.observer(context)
+            launch = installation.launch(context)
             try:
-                outcome = perform(
-                    Verify.of_kinds([grid.kind]), session, {}, installation.launch(context), observer
-                )
+                outcome = perform(Verify.of_kinds([grid.kind]), session, {}, launch, observer)
             except NoArchive as absence:
                 return dg.AssetCheckResult(passed=True, metadata={"result": f"Nothing to verify. {absence}"})
             if outcome.status is not Status.COMPLETED and not outcome.fault_messages():

@@ -39,7 +39,7 @@ class _StepOfRun:
     operation: ArchiveOperation
 
     @property
-    def shows_nothing(self) -> bool:
+    def turns_nothing_green(self) -> bool:
         return self.operation.mode is Mode.DRY_RUN or not internals.is_persistent(self.context.instance)
 
 
@@ -57,7 +57,7 @@ class Materializations:
         """Counts what the pass moved and, if it reached its end, turns its partitions green."""
         instance, operation = context.instance, work.operation
         step = _StepOfRun(context, session, operation)
-        if step.shows_nothing:
+        if step.turns_nothing_green:
             return
         [summary] = ShardSummary.read(instance, done.kind, [done.shard])
         before = repr(summary)
@@ -81,7 +81,7 @@ class Materializations:
     ) -> None:
         """Turns green a backfill's shards that had nothing to take, or that an earlier run finished."""
         step = _StepOfRun(backfill.context, session, operation)
-        if step.shows_nothing:
+        if step.turns_nothing_green:
             return
         for summary in ShardSummary.read(step.context.instance, backfill.grid.kind, sorted(shards)):
             self._materialize(step, summary, dict.fromkeys(backfill.scopes_on(summary.shard), Tally()))
@@ -112,22 +112,21 @@ class Materializations:
             if not self._keys[partitions].issuperset(keys):
                 add_keys(instance, partitions, keys)
                 self._keys[partitions].update(keys)
-        settled = False
+        is_counted = False
         if step.session.settings.archive_nodes:
             # Counting fails after a stop or during an outage, and that must not fail the run.
             with suppress(ArchivePipelineError):
-                settled = summary.settle(
-                    instance, step.session, time.monotonic() + _COUNT_AFTER_A_PASS_SECONDS
-                )
+                until = time.monotonic() + _COUNT_AFTER_A_PASS_SECONDS
+                is_counted = summary.recount(instance, step.session, until)
         did = (
             "Permanently deleted the obsolete revisions in" if operation.mode is Mode.TRUNCATE else "Archived"
         )
         described = []
         for scope, tally in due.items():
-            count = summary.revisions.get(scope, 0) if settled else None
+            count = summary.revisions.get(scope, 0) if is_counted else None
             summary.rules[scope], summary.shown[scope] = rule, count
             # While truncate is on, there may be no archive to count.
-            in_archive = _count_fields(count) if settled or operation.mode is Mode.ARCHIVE else {}
+            in_archive = _count_fields(count) if is_counted or operation.mode is Mode.ARCHIVE else {}
             metadata = in_archive | {"rule": rule} | _pass_fields(operation, tally, has_revisions=count != 0)
             key = grid.key(scope, summary.shard)
             materialization = dg.AssetMaterialization(grid.asset_key, partition=key, metadata=metadata)
@@ -153,12 +152,10 @@ def refresh_counts(instance: dg.DagsterInstance, session: Session) -> int:
     until, corrected = time.monotonic() + _COUNT_FOR_SECONDS, 0
     inventory = take_inventory(session, despite_losses=True)
     for kind in inventory.kinds:
-        grid = GRIDS[kind]
-        for summary in ShardSummary.read(
-            instance, kind, [partition.number for partition in inventory.of(kind)]
-        ):
+        grid, shards = GRIDS[kind], [partition.number for partition in inventory.of(kind)]
+        for summary in ShardSummary.read(instance, kind, shards):
             before = repr(summary)
-            if time.monotonic() < until and summary.settle(instance, session, until):
+            if time.monotonic() < until and summary.recount(instance, session, until):
                 counts = {scope: count for scope, count in summary.outdated.items() if has_partition(scope)}
                 _observe(instance, grid, summary.shard, counts)
                 summary.shown |= counts
@@ -197,9 +194,8 @@ def _scopes_done(session: Session, work: Pass, done: PassReport, summary: ShardS
         with suppress(ArchivePipelineError):
             found |= scopes_of(names_on(session.store.database(work.shard), work.shard))
             summary.has_all_scopes = True
-    summary.rules = (
-        dict.fromkeys(sorted({*found, *summary.revisions} - summary.rules.keys()), "") | summary.rules
-    )
+    new = sorted({*found, *summary.revisions} - summary.rules.keys())
+    summary.rules = dict.fromkeys(new, "") | summary.rules
     selected = summary.rules.keys() if work.names is None else scopes_of(work.names)
     return [scope for scope in summary.rules if scope in selected]
 

@@ -38,7 +38,7 @@ def archive_overview(
     return dg.MaterializeResult(metadata=metadata)
 
 
-@described_sensor(minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=60)
 @once_configured
 def archive_overview_refresh(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Updates the asset archive_overview when what it shows has changed. It reads counts, and no revision."""

@@ -55,7 +55,7 @@ class ShardSummary:
         self.revisions = dict(Counter(self.revisions) + Counter(moved))
         self.checksum += _checksum({operation_id: sum(moved.values())})
 
-    def settle(self, instance: dg.DagsterInstance, session: Session, until: float) -> bool:
+    def recount(self, instance: dg.DagsterInstance, session: Session, until: float) -> bool:
         """Counts the shard again if its counts have changed. Returns whether `revisions` are now true.
 
         It stops at the monotonic time `until`, and the next call goes on if the shard's version is still the

@@ -25,7 +25,7 @@ DRY_BACKFILL_NOTE = (
     "again with the same config, but without dry_run. The dialog begins with an empty config, so enter the "
     "rule again. The job archive_revisions with `dry_run: true` gives one total."
 )
-STOPPED = (
+STOPPED_BACKFILL_NOTE = (
     "It was stopped before its end, so some partitions are not green. Dagster calls such a backfill "
     "failed. Nothing is lost. To continue with the same config, open the backfill's page, and choose "
     "Re-execute from failure in the menu at the top right."
@@ -50,10 +50,8 @@ class _BackfillRule:
         return f"backfill {self.backfill_id}" if self.backfill_id else f"run {self.run_id}"
 
     def has_finished(self, instance: dg.DagsterInstance) -> bool:
-        if (
-            self.backfill_id
-            and (done := internals.has_backfill_succeeded(instance, self.backfill_id)) is not None
-        ):
+        done = internals.has_backfill_succeeded(instance, self.backfill_id) if self.backfill_id else None
+        if done is not None:
             return done
         run = instance.get_run_by_id(self.run_id)
         return bool(run and run.tags.get(OUTCOME_TAG) == Ending.COMPLETED)
@@ -141,4 +139,8 @@ def _reason(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun]) -> str:
         events = filter(None, (record.event_log_entry.dagster_event for record in records))
         causes = filter(None, map(internals.failure_message, events))
         return "\n\n".join([*causes, _FAILED])
-    return DRY_BACKFILL_NOTE if any(run.tags.get(MODE_TAG) == Mode.DRY_RUN for run in runs) else STOPPED
+    return (
+        DRY_BACKFILL_NOTE
+        if any(run.tags.get(MODE_TAG) == Mode.DRY_RUN for run in runs)
+        else STOPPED_BACKFILL_NOTE
+    )

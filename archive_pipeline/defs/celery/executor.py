@@ -18,7 +18,7 @@ from dagster_celery.executor import CeleryExecutor
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.celery.broker import QUEUE, SOCKET_OPTIONS, broker_url, client, retry_redis
 from archive_pipeline.defs.celery.steps import EXPIRY_SECONDS, StepMonitor
-from archive_pipeline.defs.resources import watching
+from archive_pipeline.defs.resources import run_heartbeat
 from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.journal.executions import Journal, Status
 from archive_pipeline.kinds import Kind
@@ -48,7 +48,7 @@ class _JournallingExecutor(CeleryExecutor):
             try:
                 with (
                     heartbeat(executions.beat),
-                    watching(plan_context.instance, plan_context.run_id, on_end=steps.stop),
+                    run_heartbeat(plan_context.instance, plan_context.run_id, on_end=steps.stop),
                 ):
                     yield from core_celery_execution_loop(plan_context, execution_plan, steps.submit)
             except Failure as failure:

@@ -63,4 +63,4 @@ def _show(
         notes.append(f"The table has the first {_MOST_SHOWN:,}. For another, set etalons or external_id.")
     table = replace(report, holds=report.holds[:_MOST_SHOWN]).table(title)
     installation.show(context, headline, table, notes=notes, result=headline)
-    installation.sum_up(context, RunSummary(context.job_name, Status.COMPLETED, count, verb))
+    installation.tag_and_refresh(context, RunSummary(context.job_name, Status.COMPLETED, count, verb))

@@ -10,7 +10,7 @@ import dagster as dg
 from archive_pipeline.defs.assets.partitions import Backfill
 from archive_pipeline.defs.assets.unfinished_backfills import (
     DRY_BACKFILL_NOTE,
-    STOPPED,
+    STOPPED_BACKFILL_NOTE,
     refuse_a_dropped_rule,
 )
 from archive_pipeline.defs.config import PlanConfig
@@ -40,7 +40,7 @@ def plan(
     """Checks everything, opens the operation in the journal, and lists its passes."""
     with installation.working(context, output="plan"):
         planned = _start(context, installation, config)
-        installation.see_to_the_end(context, planned)
+        installation.take_charge_of(context, planned)
     operation = planned.operation
     tag_run(context, mode=operation.mode)
     if installation.session(context).settings.truncate:
@@ -80,7 +80,7 @@ def finish(
     with installation.working(context):
         report, backfill = installation.runner(context).finish(plan, passes), Backfill.of(context)
         if backfill and BACKFILL_TAG in context.run.tags and report.status is not Status.FAILED:
-            advice = [STOPPED] if report.status is Status.STOPPED else []
+            advice = [STOPPED_BACKFILL_NOTE] if report.status is Status.STOPPED else []
             advice = [DRY_BACKFILL_NOTE] if plan.operation.mode is Mode.DRY_RUN else advice
             report = replace(report, notes=[*advice, *report.notes])
         installation.show_report(context, report)

@@ -28,17 +28,14 @@ _EXECUTIONS_LOOKED_AT = 300
 _DIED = "The run's process has died. No revision is lost, and the next operation continues from here."
 
 
-@described_sensor(minimum_interval_seconds=10, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=10)
 def archive_abandoned_runs(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Fails the runs of this project whose process has died, in Dagster and in the journal."""
     instance, now = context.instance, time.time()
     unfinished = instance.get_run_records(dg.RunsFilter(statuses=list(SILENCE_SECONDS)))
+    runs = filter(is_ours, (record.dagster_run for record in unfinished))
+    signs = {_latest_sign(instance, run): run for run in runs}
     # The cursor keeps when we first saw each run's latest sign.
-    signs = {
-        _latest_sign(instance, each.dagster_run): each.dagster_run
-        for each in unfinished
-        if is_ours(each.dagster_run)
-    }
     known = json.loads(context.cursor or "{}")
     seen_at = {sign: min(known.get(sign, now), now) for sign in signs}
     silent = [run for sign, run in signs.items() if now - seen_at[sign] >= SILENCE_SECONDS[run.status]]

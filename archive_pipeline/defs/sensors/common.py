@@ -23,7 +23,8 @@ def is_ours(run: dg.DagsterRun) -> bool:
 
 
 def described_sensor(**settings: Any) -> Callable[[Tick], dg.SensorDefinition]:
-    """Declares a sensor whose description is its docstring, and whose advice is worded for the UI."""
+    """Declares a sensor that is on by default. Its docstring describes it, and its advice is for the UI."""
+    settings.setdefault("default_status", dg.DefaultSensorStatus.RUNNING)
     return lambda tick: dg.sensor(description=getdoc(tick), **settings)(advising_the_ui()(tick))
 
 

@@ -12,7 +12,7 @@ from archive_pipeline.execution.operations_file import FILE_NAME
 from archive_pipeline.settings.system import load_settings, properties_path
 
 
-@described_sensor(minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=15)
 @once_configured
 def archive_limits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Keeps the limit of the pool archive_pipeline at data.threads.cluster, and shows the parameters."""
@@ -21,9 +21,7 @@ def archive_limits(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     return dg.SensorResult(skip_reason=f"The pool's limit is {settings.cluster_threads}.")
 
 
-@described_sensor(
-    job=check_operations_file, minimum_interval_seconds=60, default_status=dg.DefaultSensorStatus.RUNNING
-)
+@described_sensor(job=check_operations_file, minimum_interval_seconds=60)
 def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Reports a mistake in operations.yaml once a day, as a failed run. It stops all named operations."""
     _, mistake = usable_operations()

@@ -59,9 +59,8 @@ def growth_sensor(jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
                 # An operation that was added since the definitions were loaded has no job of its own yet.
                 job = next((job for job in jobs if job.name == job_name(name)), archive_revisions)
                 # An operation's own job reads the file itself, when its run starts.
-                config = (run_config(operation.parameters) if job is archive_revisions else {}) | {
-                    "shards": shards
-                }
+                config = run_config(operation.parameters) if job is archive_revisions else {}
+                config["shards"] = shards
                 requests.append(
                     dg.RunRequest(job_name=job.name, run_config=config, tags={OPERATION_TAG: name})
                 )
@@ -82,11 +81,10 @@ def _shards_to_launch(
         return f"{name} is outside its window."
     ours = dg.RunsFilter(tags={OPERATION_TAG: name, SENSOR_TAG: _GROWTH_SENSOR})
     for last in instance.get_run_records(ours, limit=1):
-        if last.dagster_run.is_success and not _was_stopped(session, last.dagster_run.run_id):
+        run = last.dagster_run
+        if run.is_success and not _was_stopped(session, run.run_id):
             memory["served"] = memory.get("served", {}) | memory.pop("launched", {})
-        elif (
-            _seconds_since_first_seen(memory, last.dagster_run.run_id, session) < _WAIT_AFTER_TROUBLE_SECONDS
-        ):
+        elif _seconds_since_first_seen(memory, run.run_id, session) < _WAIT_AFTER_TROUBLE_SECONDS:
             return f"The last run of {name} failed or was stopped, so it is not launched for an hour."
     # The journal says what a real run has covered. A dry run is not journalled, so the cursor remembers it.
     served = memory.get("served", {}) if parameters.dry_run else {}

@@ -15,7 +15,7 @@ from archive_pipeline.store.scopes import discover
 _READ_FOR_SECONDS = 10
 
 
-@described_sensor(minimum_interval_seconds=120, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=120)
 @once_configured
 def archive_partitions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Adds new registries, classifiers and shards as partitions. It reads only the etalons that are new."""

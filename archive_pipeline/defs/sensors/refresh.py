@@ -25,14 +25,13 @@ _NOT_BEGUN_OR_CUT_SHORT = [
 _KEEP_THE_COUNTS = (Mode.VERIFY, Mode.COMPACT, Mode.TRUNCATE)
 
 
-@described_sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=30)
 @once_configured
 def archive_refresh(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Keeps the partitions' counts and the asset checks up to date, and says why a backfill failed."""
     instance = context.instance
-    for run in filter(
-        is_ours, instance.get_runs(dg.RunsFilter(statuses=_NOT_BEGUN_OR_CUT_SHORT), limit=_LOOKED_AT)
-    ):
+    runs = instance.get_runs(dg.RunsFilter(statuses=_NOT_BEGUN_OR_CUT_SHORT), limit=_LOOKED_AT)
+    for run in filter(is_ours, runs):
         blank_inherited_tags(instance, run)
     explain_failed_backfills(instance)
     for grid in GRIDS.values():

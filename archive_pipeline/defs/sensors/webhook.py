@@ -18,7 +18,7 @@ _FAILURES_A_TICK = 100
 
 
 # Dagster's own run_failure_sensor would drop a failure that it could not deliver at the first try.
-@described_sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
+@described_sensor(minimum_interval_seconds=30)
 def archive_failure_webhook(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     """Posts each failed run of this project, as JSON, to the URL in ARCHIVE_PIPELINE_WEBHOOK_URL."""
     url, began = os.getenv(URL_VARIABLE, "").strip(), time.time()
