@@ -19,7 +19,7 @@ _STOP_REASONS = {signal.SIGINT: INTERRUPTED, signal.SIGTERM: INTERRUPTED, signal
 
 
 @contextmanager
-def reporting(as_json: bool) -> Iterator[Output]:
+def reporting_errors(as_json: bool) -> Iterator[Output]:
     """Turns an expected error into its message, its JSON document and its exit status."""
     output = Output(as_json)
     try:
@@ -44,7 +44,7 @@ def command(
     received: list[int] = []
     try:
         with (
-            reporting(as_json) as output,
+            reporting_errors(as_json) as output,
             Session(properties_path(properties), despite_limits=despite_limits) as session,
             streams.on_loss(lambda: session.stop.request(OUTPUT_LOST)),
         ):

@@ -3,7 +3,7 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -84,22 +84,40 @@ class Output:
     @contextmanager
     def progress(self, description: str) -> Iterator[Observer]:
         """Shows a progress bar on a terminal, and otherwise a line now and then."""
-        with progress_on(self._errors, description) as observer:
-            yield _Announcing(observer, self)
+        if not self._errors.is_terminal:
+            lines = LoggingObserver(lambda line: self._errors.print(line, soft_wrap=True))
+            yield _TerminalObserver(lines.progress, self._errors, self)
+            return
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(_BAR_WIDTH),
+            TaskProgressColumn(),
+            TextColumn("ETA"),
+            TimeRemainingColumn(),
+            TextColumn("{task.fields[activity]}", markup=False),
+        )
+        with Progress(*columns, console=self._errors, transient=True, refresh_per_second=4) as bar:
+            task = bar.add_task(description, total=1, activity="")
+
+            def update(fraction: float, activity: str) -> None:
+                bar.update(task, completed=fraction, activity=activity)
+
+            yield _TerminalObserver(update, self._errors, self)
 
 
 @dataclass(frozen=True)
-class _Announcing(Observer):
-    """Prints what an operation announces with its result, and leaves the rest to the progress bar."""
+class _TerminalObserver(Observer):
+    """Shows progress and notices on stderr. What an operation announces goes where its result does."""
 
-    bar: Observer
+    show_progress: Callable[[float, str], None]
+    errors: Console
     output: Output
 
     def progress(self, fraction: float, activity: str) -> None:
-        self.bar.progress(fraction, activity)
+        self.show_progress(fraction, activity)
 
     def notice(self, text: str) -> None:
-        self.bar.notice(text)
+        self.errors.print(text, soft_wrap=True)
 
     def announce(self, part: TextTable | str) -> None:
         if isinstance(part, str):
@@ -126,32 +144,3 @@ def _print(console: Console, text: str, style: str | None) -> None:
 def _shown(value: object) -> str:
     """Formats a value. Control characters go, so that users' text can't send commands to the terminal."""
     return f"{value:,}" if type(value) is int else _CONTROL_CHARACTER.sub(" ", str(value))
-
-
-class _Bar(Observer):
-    def __init__(self, bar: Progress, description: str) -> None:
-        self._bar = bar
-        self._task = bar.add_task(description, total=1, activity="")
-
-    def progress(self, fraction: float, activity: str) -> None:
-        self._bar.update(self._task, completed=fraction, activity=activity)
-
-    def notice(self, text: str) -> None:
-        self._bar.console.print(text, soft_wrap=True)
-
-
-@contextmanager
-def progress_on(console: Console, description: str) -> Iterator[Observer]:
-    if not console.is_terminal:
-        yield LoggingObserver(lambda line: console.print(line, soft_wrap=True))
-        return
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(_BAR_WIDTH),
-        TaskProgressColumn(),
-        TextColumn("ETA"),
-        TimeRemainingColumn(),
-        TextColumn("{task.fields[activity]}", markup=False),
-    )
-    with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
-        yield _Bar(bar, description)

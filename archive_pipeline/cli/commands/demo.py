@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archive_pipeline.cli.command import reporting
+from archive_pipeline.cli.command import reporting_errors
 from archive_pipeline.cli.options import Json, UnreadProperties
 from archive_pipeline.cli.output import Output
 from archive_pipeline.demo.installation import RECIPE, SERVER_SETTINGS, forget_real_deployment, install
@@ -82,7 +82,7 @@ def demo(
     Starts an embedded PostgreSQL, fills it, archives, freezes, and shows before and after.
     It reads none of your settings.
     """
-    with reporting(as_json) as output:
+    with reporting_errors(as_json) as output:
         if port is not None and not ui:
             raise Refusal("--port is the port of the UI, so it needs --ui.")
         forget_real_deployment()
@@ -96,9 +96,8 @@ def demo(
                 from archive_pipeline.demo.ui import serve
 
                 output.say("Starting Dagster's webserver and daemon")
-                serve(
-                    installation.properties, server, partial(_invite, output, installation.properties), port
-                )
+                properties = installation.properties
+                serve(properties, server, partial(_invite, output, properties), port)
             else:
                 from archive_pipeline.demo.story import archive_and_compare
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from archive_pipeline.cli.command import command, reporting
+from archive_pipeline.cli.command import command, reporting_errors
 from archive_pipeline.cli.options import Json, Properties, UnreadProperties
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.execution import operations_file
@@ -46,18 +46,15 @@ def init(
 
     A file that is there already is kept.
     """
-    with reporting(as_json) as output:
+    with reporting_errors(as_json) as output:
         if not directory.strip():
             raise Refusal("DIR is empty. Name a directory, or . for this one.")
         path = properties_path(Path(directory, PROPERTIES)).parent
         written = write_missing(path)
         for name, is_new in written.items():
             output.say(f"Wrote {path / name}" if is_new else f"Kept {path / name}, which was there already")
-        output.say(
-            _NEXT_STEPS.format(
-                properties=shlex.quote(str(path / PROPERTIES)), directory=shlex.quote(str(path))
-            )
-        )
+        properties = shlex.quote(str(path / PROPERTIES))
+        output.say(_NEXT_STEPS.format(properties=properties, directory=shlex.quote(str(path))))
         output.document(
             {
                 "directory": path,

@@ -18,9 +18,8 @@ def pause(reason: Reason = None, properties: Properties = None, as_json: Json = 
     """
     with command(properties, as_json, despite_limits=True) as (session, output):
         with output.progress("Pausing") as observer:
-            outcome = pausing.pause(
-                session, PauseOptions.parse(given(flags)).until, Launch(this_user(), reason=reason), observer
-            )
+            until = PauseOptions.parse(given(flags)).until
+            outcome = pausing.pause(session, until, Launch(this_user(), reason=reason), observer)
         output.show(outcome)
         output.finish(outcome)
 

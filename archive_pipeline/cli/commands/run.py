@@ -60,12 +60,8 @@ def _archive(session: Session, parameters: Parameters, launch: Launch, output: O
     with lasting_objects():
         from archive_pipeline.defs.in_process import archive_in_process, dagster_home
 
+    home = dagster_home()
     with output.progress(activity_of(session.settings, parameters)) as observer:
         return archive_in_process(
-            session,
-            parameters,
-            observer,
-            home=dagster_home(),
-            operation=launch.operation,
-            reason=launch.reason,
+            session, parameters, observer, home=home, operation=launch.operation, reason=launch.reason
         )
