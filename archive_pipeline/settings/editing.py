@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkstemp
+from typing import Any
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.properties import PropertiesFile
@@ -36,30 +37,15 @@ class SettingChange:
         return f"{self.key.short_name}: {old} -> {_spell(self.new)}"
 
 
-def preview_changes(
-    path: Path,
-    *,
-    threads: int | None = None,
-    cluster_threads: int | None = None,
-    keep_days: int | None = None,
-    truncate: bool | None = None,
-) -> list[SettingChange]:
+def preview_changes(path: Path, **values: int | bool | None) -> list[SettingChange]:
     """Returns what `change_settings` would do now. It too refuses a bad value or a read-only file."""
-    wanted = _wanted(threads, cluster_threads, keep_days, truncate)
+    wanted = _wanted(**values)
     return _changes(real_path(path), read_properties(path), wanted)
 
 
-def change_settings(
-    path: Path,
-    *,
-    threads: int | None = None,
-    cluster_threads: int | None = None,
-    keep_days: int | None = None,
-    truncate: bool | None = None,
-) -> list[SettingChange]:
-    """Writes each given value that differs from the one in force. Every other byte of the file stays."""
-    wanted = _wanted(threads, cluster_threads, keep_days, truncate)
-    target = real_path(path)
+def change_settings(path: Path, **values: int | bool | None) -> list[SettingChange]:
+    """Writes each value that differs from the one in force, and no other byte. `_wanted` has their names."""
+    wanted, target = _wanted(**values), real_path(path)
     with sole_writer(target):
         file = read_properties(target)
         changes = _changes(target, file, wanted)
@@ -71,8 +57,9 @@ def change_settings(
 
 
 def _wanted(
-    threads: int | None, cluster_threads: int | None, keep_days: int | None, truncate: bool | None
-) -> dict[Key, int | bool]:
+    threads: object = None, cluster_threads: object = None, keep_days: object = None, truncate: object = None
+) -> dict[Key, Any]:
+    """Checks the values, and returns them by key. None stands for a parameter that stays as it is."""
     numbers = {Key.THREADS: threads, Key.CLUSTER_THREADS: cluster_threads, Key.KEEP_DAYS: keep_days}
     for key, number in numbers.items():
         lowest, highest = _RANGES[key]

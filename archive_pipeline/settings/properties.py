@@ -192,18 +192,15 @@ class References:
                 f"{self.trail[0].name} on. Refer to the value more directly."
             )
         variable = re.sub(r"[.-]", "_", name).upper()
+        as_property, as_variable = ReferenceSource(name, False), ReferenceSource(name, True)
         if reference["secret"]:
             label = f"#[{name}]"
-            sources = [
-                ReferenceSource(name, False),
-                ReferenceSource(name, True),
-                ReferenceSource(variable, True),
-            ]
+            sources = [as_property, as_variable, ReferenceSource(variable, True)]
         else:
             label = f"${{{name}}}"
             # The property comes before the other spellings, or `${user}` would find the shell's USER.
             spellings = [ReferenceSource(each, True) for each in _spring_spellings(name)]
-            sources = [ReferenceSource(name, True), ReferenceSource(name, False), *spellings]
+            sources = [as_variable, as_property, *spellings]
         for source in sources:
             text = os.getenv(source.name) if source.is_variable else self.properties.get(source.name)
             # Sources already followed are skipped, so `db.password=#[db.password]` reads the environment.
