@@ -95,7 +95,7 @@ def _read_parts(
 
 
 @dataclass(frozen=True)
-class Answers:
+class ReadsDigest:
     """How many answers an etalon's reads give, and a digest of them all."""
 
     count: int
@@ -112,7 +112,7 @@ class Fingerprint:
     revision that it is given of an enrichment origin.
     """
 
-    etalons: dict[tuple[Kind, UUID], Answers]
+    etalons: dict[tuple[Kind, UUID], ReadsDigest]
 
     @property
     def reads(self) -> int:
@@ -127,7 +127,7 @@ class Fingerprint:
 
 
 def fingerprint(store: PlatformStore) -> Fingerprint:
-    etalons: dict[tuple[Kind, UUID], Answers] = {}
+    etalons: dict[tuple[Kind, UUID], ReadsDigest] = {}
     for node in store.nodes:
         with node.connect() as connection:
             connection.execute("SET jit = off; SET timezone = 'UTC'; SET datestyle = 'ISO'")
@@ -136,7 +136,7 @@ def fingerprint(store: PlatformStore) -> Fingerprint:
                     parts = _read_parts(store, kind, shard, sql.SQL("MATERIALIZED"))
                     query = _SQL["fingerprint"].format(**parts, is_tangled=_SQL["is_tangled"])
                     rows = connection.execute(query)
-                    etalons |= {(kind, etalon): Answers(count, digest) for etalon, count, digest in rows}
+                    etalons |= {(kind, etalon): ReadsDigest(count, digest) for etalon, count, digest in rows}
     return Fingerprint(etalons)
 
 

@@ -117,7 +117,7 @@ class Recipe:
 
     @property
     def relation_types(self) -> list[str]:
-        """The relation types. Each leaves the registry at the same position in `registry_names`."""
+        """Each relation type starts from the registry at the same position in `registry_names`."""
         return _names([relation_type for _, relation_type in _REGISTRIES], self.registries)
 
     @property

@@ -91,7 +91,7 @@ def archive_and_compare(installation: DemoInstallation, observer: Observer) -> D
     store, launch = installation.store, Launch(this_user())
     observer.notice("Reading every etalon, on every date where an answer changes")
     reads = fingerprint(store)
-    before = measure_volume(installation)
+    before = _measure_volume(installation)
     (node,) = store.nodes
     untouched = installation.server.create_database("untouched", template=node.name)
 
@@ -102,13 +102,13 @@ def archive_and_compare(installation: DemoInstallation, observer: Observer) -> D
     with Session(installation.properties) as session:
         report = archive_in_process(session, parameters, _Stage(observer, 0, 0.2))
     observer.notice("Rewriting the live tables")
-    _rewrite(store)
-    archived = measure_volume(installation)
+    _rewrite(store, node)
+    archived = _measure_volume(installation)
 
     observer.notice("Freezing the archive into Parquet files")
     with Session(installation.properties) as session:
         frozen = perform(Freeze, session, {"older_than_days": 0}, launch, _Stage(observer, 0.2, 0.4))
-    after = measure_volume(installation)
+    after = _measure_volume(installation)
 
     observer.notice("Reading everything again")
     changed = [f"{kind} {etalon}" for kind, etalon in reads.changed(fingerprint(store))]
@@ -132,21 +132,17 @@ def archive_and_compare(installation: DemoInstallation, observer: Observer) -> D
     )
 
 
-def _rewrite(store: PlatformStore) -> None:
+def _rewrite(store: PlatformStore, node: EmbeddedDatabase) -> None:
     """Runs VACUUM FULL, since a plain vacuum would leave the files as large as they were."""
     tables = sql.SQL(", ").join(store.tables(kind)["vistory"] for kind in store.kinds)
-    for node in store.nodes:
-        with node.connect() as connection:
-            connection.execute(sql.SQL("VACUUM (FULL, ANALYZE) {}").format(tables))
+    with node.connect() as connection:
+        connection.execute(sql.SQL("VACUUM (FULL, ANALYZE) {}").format(tables))
 
 
-def measure_volume(installation: DemoInstallation) -> Volume:
+def _measure_volume(installation: DemoInstallation) -> Volume:
     (node,) = installation.store.nodes
-    live, archive, cold = (
-        in_database(node),
-        in_database(installation.archive),
-        in_directory(installation.cold),
-    )
+    live, archive = in_database(node), in_database(installation.archive)
+    cold = in_directory(installation.cold)
     return Volume(
         live_revisions=live.revisions,
         archived_revisions=archive.revisions + cold.revisions,
