@@ -1,7 +1,7 @@
 """The sentences that tell a user what to do next, worded for the terminal and for Dagster's UI.
 
 A message that both sides can show names a command or a flag only through `Advice`. `Advice.NAME` is a plain
-string, in the wording for whoever listens to this process at that moment. So read it when the message is
+string, worded for the side that this process serves at that moment. So read it when the message is
 made, and never in a module's constant. `defs/test_advice.py` checks both rules.
 
 A finished message is never reworded. In the journal, and in the Dagster run that the command line records, it
@@ -62,8 +62,7 @@ class Advice:
         f"To accept it, {_ADOPT.format('the change')}.",
     )
     ADOPT_STANDBYS = Wording(
-        "accept the new count with `archive-pipeline adopt --yes`.",
-        f"{_ADOPT.format('the new count')}.",
+        "accept the new count with `archive-pipeline adopt --yes`.", f"{_ADOPT.format('the new count')}."
     )
     ADOPT_TYPE = Wording("Run `archive-pipeline adopt`.", f"To continue, {_ADOPT.format('the new type')}.")
     ADOPT_RENAMED = Wording(
@@ -84,8 +83,7 @@ class Advice:
     )
     LOCKS_REWRITE = Wording("--allow-locks rewrites it whole", "`allow_locks: true` rewrites it whole")
     LOCKS_OR_UPDATE = Wording(
-        "Update the server, or use --allow-locks.",
-        "Update the server, or set `allow_locks: true`.",
+        "Update the server, or use --allow-locks.", "Update the server, or set `allow_locks: true`."
     )
     LOCKS_UPDATE_NO_ROW = Wording(
         "--allow-locks, which updates no row.", "`allow_locks: true`, which updates no row."

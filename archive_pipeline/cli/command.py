@@ -1,4 +1,4 @@
-"""What surrounds every command: the session, signals, and errors as messages with an exit status."""
+"""Opens what every command needs: its session, its signal handlers, and the reporting of its errors."""
 
 import signal
 from collections.abc import Iterator

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def lasting_objects() -> Iterator[None]:
-    """Hides the block's objects from the garbage collector, which would walk an import's again and again."""
+    """Hides the block's objects from the garbage collector, which would walk them again and again."""
     gc.disable()
     try:
         yield

@@ -1,4 +1,4 @@
-"""The options that commands share, and making flags of a model's options."""
+"""The flags that commands share, and `flags_for`, which makes flags from a model's options."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
@@ -18,7 +18,7 @@ Properties = Annotated[
         help="The platform's settings. Else ARCHIVE_PIPELINE_PROPERTIES, else ./backend.properties.",
     ),
 ]
-# Scripts put --properties on every command.
+# A command that reads no settings still accepts --properties, since scripts put it on every command.
 UnreadProperties = Annotated[Path | None, typer.Option("--properties", hidden=True)]
 Json = Annotated[bool, typer.Option("--json", help="One JSON document on stdout, all else on stderr.")]
 

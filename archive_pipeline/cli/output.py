@@ -19,7 +19,7 @@ from archive_pipeline.session.observer import LoggingObserver, Observer
 _WIDTH_IN_A_PIPE = 200
 _CONTROL_CHARACTER = re.compile(r"(?!\n)[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
-# Leaves the longest activity its room in 80 columns, so the bar doesn't jump.
+# With this width the longest activity fits in 80 columns, so the bar doesn't jump.
 _BAR_WIDTH = 20
 
 
@@ -60,7 +60,7 @@ class Output:
         """Prints the JSON document, if --json was given."""
         if self._as_json:
             text = json.dumps(content, default=str, ensure_ascii=False, indent=2)
-            # UTF-8 whatever the locale.
+            # JSON is written as UTF-8, whatever the locale is.
             typer.echo(text.encode(errors="backslashreplace"))
 
     def show(self, outcome: Outcome) -> None:
@@ -76,7 +76,7 @@ class Output:
         """Prints the JSON document of an outcome that was shown. After a failure it exits with status 1."""
         self.document(outcome.as_json())
         if streams.is_stdout_lost() and not (outcome.failed or self._as_json):
-            # It may be the only word of what was done, such as a purge's receipt.
+            # The headline may be the only record of what was done, such as a purge's receipt.
             self.notice(outcome.headline)
         if outcome.failed:
             raise typer.Exit(1)

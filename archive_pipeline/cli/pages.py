@@ -1,4 +1,4 @@
-"""The file that --html names."""
+"""Checks and writes the file that --html names."""
 
 import os
 from pathlib import Path

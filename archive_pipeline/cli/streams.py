@@ -1,6 +1,6 @@
-"""Standard output and error, which may be lost at any moment: to a closed pipe, a full disk or a hangup.
+"""Guards standard output and error, which a closed pipe, a full disk or a hangup can end at any moment.
 
-Each library has its own answer to a failed write: Rich exits from whichever thread was printing, and logging
+Each library handles a failed write in its own way: Rich exits from whichever thread was printing, and logging
 says nothing. So no write fails here. The loss is remembered, stops the work, and sets the exit status.
 """
 
@@ -40,14 +40,14 @@ def guard() -> None:
     """Replaces `sys.stdout` and `sys.stderr`. Call it before anything opens a file or a connection."""
     if sys.stdout is None:
         _losses[_STDOUT] = OSError(errno.EBADF, "It is closed")
-    # A locale such as KOI8-R lacks some of our characters, and another some of the users'.
+    # The locale's encoding, such as KOI8-R, may lack some of our characters, or some of the users'.
     sys.stdout = _guarded(_STDOUT, sys.stdout, errors="replace")
     sys.stderr = _guarded(_STDERR, sys.stderr, errors="backslashreplace")
 
 
 def _guarded(number: int, stream: Any, errors: str) -> io.TextIOWrapper:
     if stream is None:
-        # Else a database connection would get the free number, and our text. Writing to this one fails.
+        # Occupy the closed descriptor, or a database connection would get its number, and then our text.
         os.dup2(os.open(os.devnull, os.O_RDONLY), number)
     buffer = io.BufferedWriter(_Descriptor(number, "w", closefd=False))
     return io.TextIOWrapper(buffer, stream.encoding if stream else "utf-8", errors, line_buffering=True)
@@ -55,7 +55,7 @@ def _guarded(number: int, stream: Any, errors: str) -> io.TextIOWrapper:
 
 @contextmanager
 def on_loss(listener: Callable[[], None]) -> Iterator[None]:
-    """The listener is called on the thread whose write failed."""
+    """Calls `listener` if a stream is lost during the block, on the thread whose write failed."""
     _listeners.append(listener)
     try:
         yield
@@ -68,7 +68,7 @@ def is_stdout_lost() -> bool:
 
 
 def exit_status() -> int:
-    """0 if all was written. After a closed pipe it is the status that shells know from other programs."""
+    """Returns 0 if all was written, the status of SIGPIPE if only pipes were closed, and otherwise 1."""
     if not _losses:
         return 0
     only_pipes = all(isinstance(error, BrokenPipeError) for error in _losses.values())
@@ -76,7 +76,7 @@ def exit_status() -> int:
 
 
 def finish() -> None:
-    """Writes what is left, and says why stdout was lost. A reader that has had enough needs no words."""
+    """Flushes both streams, and says why stdout was lost, unless its reader has only closed the pipe."""
     sys.stdout.flush()
     if (error := _losses.get(_STDOUT)) and not isinstance(error, BrokenPipeError):
         print(f"Can't write to standard output: {error.strerror}.", file=sys.stderr)

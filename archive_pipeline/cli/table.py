@@ -1,4 +1,4 @@
-"""A table that fits the terminal, with every number and id on one line."""
+"""Lays out a table to fit the terminal, with every number and id on one line."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from rich.console import JustifyMethod
 from rich.table import Table
 
 _GAP = 2
-# A UUID. A longer word is folded.
+# This is the length of a UUID. A longer word is folded.
 _LONGEST_WORD = 36
 
 
@@ -34,7 +34,10 @@ class _Column(NamedTuple):
 
 
 def fitted(headers: Sequence[str], rows: Iterable[Sequence[str]], width: int) -> Iterator[Table]:
-    """Text wraps between words. Columns that still don't fit go into another table, led by the first."""
+    """Yields tables that fit the width. Text wraps between words.
+
+    Columns that still don't fit go into a further table, which repeats the first column.
+    """
     first, *others = (
         _Column(header.lstrip(">"), header.startswith(">"), cells)
         for header, *cells in zip(headers, *rows, strict=True)
@@ -60,7 +63,7 @@ def _table(columns: list[_Column], width: int) -> Table:
 
 
 def _widths(columns: list[_Column], width: int) -> list[int]:
-    """Spare room goes first to the columns in which most cells would wrap, and what is left to the widest."""
+    """Returns the widths. Spare room goes to the columns that would wrap most cells, then to the widest."""
     widths = [column.least_width for column in columns]
     for n, column in sorted(enumerate(columns), key=lambda each: -each[1].wrapping_cells):
         if _total(widths) - widths[n] + column.full_width <= width:

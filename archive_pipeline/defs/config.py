@@ -1,4 +1,4 @@
-"""Run config: an operation's options under their own names, with nothing around them."""
+"""Makes Dagster's run config from options. Its keys are the options' names, with no `ops:` above them."""
 
 from collections.abc import Iterable
 from typing import Any, get_args
@@ -21,7 +21,7 @@ class OptionsConfig(dg.Config):
 
 
 def config_class(name: str, options: Iterable[OptionField], *, defaults: bool = True) -> type[OptionsConfig]:
-    """Makes the run config of these options. The Launchpad fills in their `defaults`, if they are shown."""
+    """Makes the run config of these options. With `defaults`, the Launchpad fills in their defaults."""
     fields: dict[str, Any] = {}
     for option in options:
         description = f"{option.label}. {option.description}" if option.label else option.description
@@ -85,7 +85,7 @@ def _launchpad_schema(config: type[OptionsConfig]) -> dict[str, dg.Field]:
 
 
 def run_config(parameters: Parameters) -> dict[str, Any]:
-    """Spells out every value, so that the run's page shows what it did, whatever the defaults become."""
+    """Returns a run config with every value, so that the run's page stays true if a default changes."""
     values = parameters.model_dump(mode="json")
     selectors = {each.name for each in Parameters.declared() if each.type is list}
     return {name: value for name, value in values.items() if value is not None or name not in selectors}

@@ -40,7 +40,7 @@ NO_CAPTURE = {
 
 
 def is_persistent(instance: dg.DagsterInstance) -> bool:
-    """Returns whether what is recorded on the instance outlives this process."""
+    """Returns whether the instance's records outlive this process."""
     return instance.is_persistent
 
 
@@ -63,7 +63,7 @@ def run_and_key_of_step(packed_step: dict[str, Any]) -> tuple[str, str]:
 
 
 def stored(instance: dg.DagsterInstance, names: Iterable[str]) -> dict[str, Any]:
-    """Returns what `store` has put under those of the names that have something."""
+    """Returns the values that `store` has put under these names. A name with no value is left out."""
     keys = {f"archive_pipeline/{name}": name for name in names}
     values = instance.daemon_cursor_storage.get_cursor_values(set(keys)) if keys else {}
     return {keys[key]: json.loads(value) for key, value in values.items()}
@@ -164,10 +164,7 @@ def stop_schedule(context: dg.OpExecutionContext, name: str) -> bool:
 
 
 def _running_schedules(context: dg.OpExecutionContext, name: str) -> list[InstigatorState]:
-    """Returns the running schedules with that name in the run's own code location.
-
-    Another location may serve another store under the same names.
-    """
+    """Returns the running schedules of that name in this code location. Others may serve other stores."""
     origin = context.run.remote_job_origin
     location = origin.repository_origin.get_selector_id() if origin else None
     states = context.instance.all_instigator_state(repository_selector_id=location)
@@ -355,10 +352,7 @@ def has_backfill_succeeded(instance: dg.DagsterInstance, backfill_id: str) -> bo
 
 
 def unexplained_backfills(instance: dg.DagsterInstance, limit: int) -> list[str]:
-    """Returns the ids of those of the latest failed backfills that show no error.
-
-    The daemon no longer writes to them, so we may.
-    """
+    """Returns the latest failed backfills that show no error. The daemon no longer writes to them."""
     failed = instance.get_backfills(
         BulkActionsFilter(statuses=[BulkActionStatus.COMPLETED_FAILED]), limit=limit
     )

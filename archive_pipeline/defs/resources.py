@@ -1,4 +1,4 @@
-"""The resource through which a run's steps reach the databases, and what surrounds the work of each step."""
+"""The Dagster resource that gives a run's steps their sessions, and shows their results and errors."""
 
 import signal
 import threading
@@ -89,7 +89,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
             context.add_output_metadata(self._shown, output)
 
     def session(self, context: dg.OpExecutionContext, *, despite_limits: bool = False) -> Session:
-        """Returns the session of the step's operation. `despite_limits` is for the steps after `plan`."""
+        """Returns the session of the step's operation. `despite_limits` accepts a bad thread limit."""
         grid = grid_of(context)
         if grid not in self._sessions:
             self._sessions[grid] = self._open_session(despite_limits)
@@ -143,7 +143,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
             raise Failure(outcome.headline)
 
     def tag_and_refresh(self, context: dg.OpExecutionContext, summary: RunSummary) -> None:
-        """Tags the run with what a job of one step did, and corrects what that changed on the assets."""
+        """Tags the run with what its one step did, and updates the assets' counts or checks to match."""
         tag_run(context, summary)
         self._is_tagged = True
         if internals.is_persistent(context.instance):
@@ -165,7 +165,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
         self.materializations.after_pass(context, self.session(context, despite_limits=True), work, done)
 
     def take_charge_of(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
-        """Takes charge of the whole plan. Its steps all come to this process, so passes may run ahead.
+        """Lets the plan's passes run ahead of their steps, which all come to this process.
 
         If the run ends before its last step, the execution is still closed, the report is still shown, and
         the passes that ran ahead still turn their partitions green.
@@ -252,10 +252,11 @@ class CommandInstallation(Installation):
 def run_heartbeat(
     instance: dg.DagsterInstance, run_id: str, on_end: Callable[[], None]
 ) -> AbstractContextManager[None]:
-    """Keeps a run's heartbeat. A run has no row in the journal while it plans, nor ever if it only reads.
+    """Keeps a run's heartbeat in Dagster's storage, and calls `on_end` at each beat once the run is ended.
 
-    Each beat also calls `on_end` if the run has been ended. Terminate sends a signal only to a process that
-    Dagster launched, so a Celery worker and the command line learn of it this way.
+    The journal's heartbeat would not do: a run has no row there while it plans, or if it only reads.
+    Terminate signals only a process that Dagster launched, so a Celery worker and the command line need
+    `on_end`.
     """
 
     def beat() -> None:

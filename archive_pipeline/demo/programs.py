@@ -93,10 +93,7 @@ class Unavailable(Exception):
 
 
 def install(package: str, versions: str, *, name: str | None = None) -> Path:
-    """Installs a conda-forge package into the cache unless it is there, and returns its prefix.
-
-    The prefix is named after the package, or `name`, which lets several versions be installed.
-    """
+    """Installs a conda-forge package into the cache, as `name` or its own name, and returns its prefix."""
 
     def fetch(prefix: Path) -> None:
         print(f"Fetching {package} from conda-forge into {prefix}", file=sys.stderr)

@@ -78,7 +78,6 @@ def platform_reads(
 def _read_parts(
     store: PlatformStore, kind: Kind, shard: int, materialization: sql.SQL
 ) -> dict[str, sql.Composable]:
-    """Returns the SQL fragments that `platform_reads` and `fingerprint` share."""
     tables = store.tables(kind, shard)
     approval = sql.SQL("approval" if store.has_drafts else "'APPROVED'::text")
     revisions = _SQL["revisions"].format(approval=approval, **tables)
@@ -149,10 +148,7 @@ class ReadTimes:
 
 
 def compare_read_times(store: PlatformStore, copy: EmbeddedDatabase) -> tuple[ReadTimes, ReadTimes]:
-    """Returns the read times of the copy, and of the store.
-
-    The two take turns on each record, so that other load slows both alike.
-    """
+    """Returns the read times of the copy and of the store. They take turns, so other load slows both."""
     today = datetime.now(UTC).replace(microsecond=0)
     (node,) = store.nodes
     with copy.connect() as in_copy, node.connect() as in_store:

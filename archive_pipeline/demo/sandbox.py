@@ -53,7 +53,6 @@ class Sandbox:
             raise self.failure(f"{Path(command[0]).name} failed.")
 
     def log(self) -> str:
-        """Returns all that the programs have printed."""
         self._log.seek(0)
         return self._log.read().decode(errors="replace")
 
@@ -94,7 +93,7 @@ class ProcessGroups:
         return self._log_path(name).read_text(errors="replace")
 
     def check(self) -> None:
-        """Raises if a program has ended."""
+        """Raises `Failure` if a program has ended."""
         for name, program in self.programs.items():
             if program.poll() is not None:
                 raise _failure(f"The {name} has ended.", self.log(name))

@@ -1,4 +1,4 @@
-"""The one way in which a long command runs. Only `run` has its own, since it is made of Dagster's steps.
+"""Runs a long command through the steps below. Only `run` does not, since it is made of Dagster's steps.
 
 1. Parse the options.
 2. Set the deadline. It counts from now, so it ends a wait too.
@@ -45,7 +45,7 @@ def perform(
     """Runs an operation with the options that a user gave.
 
     An operation that needs a confirmation only previews, unless it is `confirmed`. `listing` is the
-    fingerprint of an earlier listing, and nothing else than that is then erased.
+    fingerprint of an earlier listing. The erasure is refused unless it would erase exactly that.
     """
     try:
         options = declared.options_model.parse(values)
@@ -82,7 +82,7 @@ def needs_confirmation(declared: type[AnyOperation]) -> bool:
 
 
 def will_write(declared: type[AnyOperation], *, confirmed: bool) -> bool:
-    """Says whether the operation executes, unless `dry_run` is on."""
+    """Returns whether the operation is to write. The caller must also look at `dry_run`."""
     return confirmed if needs_confirmation(declared) else declared.effect is not Effect.READS
 
 

@@ -1,4 +1,4 @@
-"""Performing an operation of operations.yaml whose job is not `archive`."""
+"""Performs an operation of operations.yaml whose job is not `archive`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,9 +17,9 @@ from archive_pipeline.session.session import Session
 def perform_named(
     session: Session, job: str, name: str, overrides: Mapping[str, object], launch: Launch, observer: Observer
 ) -> Outcome:
-    """Runs the operation as the file has it now. The file confirms it, so an erasure erases.
+    """Runs the operation as the file has it now. An erasure needs no confirmation besides the file's.
 
-    Whatever becomes of it is journalled, a refusal too, so that `status --operation` can show it.
+    Every ending is journalled, a refusal too, so that `status --operation` can show it.
     """
     launch, values = replace(launch, operation=name), overrides
     try:

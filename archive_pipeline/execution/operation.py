@@ -32,7 +32,7 @@ class Effect(Enum):
 
     # It writes nothing, so all its work is its preview.
     READS = auto()
-    # It changes no revision. It writes its row to the journal if it may, and works all the same if not.
+    # It changes no revision. It is journalled if we can write to the journal, and also works if not.
     INSPECTS = auto()
     # It writes, unless its options have `dry_run` and that is on.
     WRITES = auto()
@@ -49,11 +49,11 @@ class ScheduledErasureOptions(OperationOptions):
     @property
     @abstractmethod
     def erasure_words(self) -> str:
-        """What `erase_for_good` must say. The words repeat the options, so that a slip erases nothing."""
+        """What `erase_for_good` must say. It repeats the options, so a typo in them erases nothing."""
 
     @abstractmethod
     def widening_problems(self, confirmed: Self, name: str) -> list[str]:
-        """Says where these options would erase more than the file confirms for the operation `name`."""
+        """Returns a problem for each option that would erase more than the file confirms for `name`."""
 
 
 @dataclass
@@ -72,11 +72,12 @@ class Operation(ABC, Generic[OptionsT, PlanT, OutcomeT]):
     preview_activity: ClassVar[str] = "Planning"
     # The name of its Dagster job, if it is to have one.
     job: ClassVar[str | None] = None
-    # Whether operations.yaml can name it, and so give it a schedule. `check` warns of the keys it needs.
+    # Whether operations.yaml can name it, and so give it a schedule.
     schedulable: ClassVar[bool] = False
+    # The keys of backend.properties that it requires. `check` warns if a named operation lacks one.
     needs: ClassVar[tuple[Key, ...]] = ()
     yes_help: ClassVar[str] = "Do it."
-    # What a stop at the deadline advises.
+    # The advice in the message of a stop at the deadline.
     after_deadline: ClassVar[str] = NEXT_ONE_CONTINUES
     # Whether its preview is a short lookup, which waits for no pause and has no deadline.
     has_short_preview: ClassVar[bool] = False
@@ -103,7 +104,7 @@ class Operation(ABC, Generic[OptionsT, PlanT, OutcomeT]):
 
     @cached_property
     def throttle(self) -> Throttle:
-        """The gate. All work on a database goes through its `run`, but for short lookups in `plan`."""
+        """The gate. All work on a database goes through its `run`, except short lookups in `plan`."""
         return Throttle(self.session, self.options, self.observer)
 
     @cached_property
@@ -149,7 +150,7 @@ class Operation(ABC, Generic[OptionsT, PlanT, OutcomeT]):
 
     @classmethod
     def offer_in(cls, typed: str) -> Offer | None:
-        """Returns the offer that a typed confirmation names, if the words are enough to tell it."""
+        """Returns the offer that a typed confirmation names, or None if only a new listing can tell."""
         return None
 
 

@@ -1,4 +1,4 @@
-"""operations.yaml: named operations, each with its job, its options and what launches it."""
+"""Reads and checks operations.yaml: named operations, each with its job, its options and its triggers."""
 
 import os
 import re
@@ -26,7 +26,7 @@ FILE_NAME = "operations.yaml"
 # The keys of an operation that are not its parameters.
 OWN_KEYS = ("job", "erase_for_good", "cron", "timezone", "growth_revisions")
 
-# A line of a refusal that begins so is for copying into the file, and gets no operation's name before it.
+# A refusal's line with this indent is for copying into the file, so it gets no operation's name before it.
 _TO_COPY = "  "
 
 
@@ -55,7 +55,7 @@ class NamedOperation:
         return next_firing(self.cron, self.timezone or "UTC", after) if self.cron else None
 
     def unmet_needs(self, settings: Settings) -> list[str]:
-        """Names the keys of backend.properties that its job needs, and that are not set."""
+        """Returns a warning for each key of backend.properties that its job needs, and that is not set."""
         is_unset = {Key.ARCHIVE_NODES: not settings.archive_nodes, Key.COLD_URL: settings.cold is None}
         needs = () if self.job == Mode.ARCHIVE else operations()[self.job].needs
         return [
@@ -139,7 +139,7 @@ def _mapping(value: object, what: str) -> dict[str, object]:
 
 
 def _check_name(name: str, earlier: Iterable[str]) -> None:
-    # If a `parameters:` indented too little passed for a name, the operation above would select everything.
+    # A `parameters:` with too little indent must not pass for a name: the operation above would select all.
     if name in _Body.model_fields:
         raise Refusal("this is a key of an operation, not a name. Indent it under one.")
     if not re.fullmatch("[A-Za-z0-9_][A-Za-z0-9_-]{0,99}", name):

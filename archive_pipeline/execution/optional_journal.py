@@ -1,4 +1,4 @@
-"""The journal's row of an operation that only inspects. No trouble with the row stops the inspection.
+"""Opens the execution of an operation that only inspects. It goes on if the journal can't be written.
 
 Such an operation migrates nothing and leaves the archive's identity alone, so a read-only user can run it.
 """
@@ -37,11 +37,12 @@ def open_if_possible(
 
 
 def not_journalled(consequence: str, error: DatabaseFailure) -> str:
-    """Words the note on a write to the journal that failed."""
+    """Returns the note that tells users of a failed write to the journal."""
     return f"{consequence}: {str(error).rstrip('.')}."
 
 
 def _obstacle(journal: Journal) -> str | None:
+    """Returns why we can't write to the journal, or None if we can."""
     if not keeps_standings(journal):
         return "the archive has an older format, which only an operation that writes migrates"
     if read_only_problems(journal.database):

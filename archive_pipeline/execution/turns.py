@@ -1,7 +1,7 @@
-"""A compaction and an archiving pass take turns with a shard, on whatever hosts they run.
+"""Keeps a compaction and an archiving pass from working on one shard at once, on whatever hosts they run.
 
-A pass finds its rows by their places, and a compaction changes those. The journal says who is at work. Nobody
-waits for one shard while having another, so the two can't deadlock.
+A pass finds its rows by their positions in the heap, and a compaction changes those. The journal says who is
+at work. Nobody waits for one shard while having another, so the two can't deadlock.
 """
 
 import time
@@ -18,7 +18,10 @@ NEXT_BEAT_WITHIN_SECONDS = 3
 
 
 def take_turn(session: Session, execution_id: int, beginning: PassProgress, observer: Observer) -> None:
-    """The turn ends when the pass is journalled as finished, or with the execution."""
+    """Waits until the shard is free, and journals the pass's start.
+
+    The turn ends when the pass is journalled as finished, or with the execution.
+    """
     journal = session.archive.journal
     silent_since: float | None = None
 
@@ -28,7 +31,7 @@ def take_turn(session: Session, execution_id: int, beginning: PassProgress, obse
             return None
         silent_since = (silent_since or time.monotonic()) if rival.is_silent else None
         if silent_since and time.monotonic() >= silent_since + NEXT_BEAT_WITHIN_SECONDS:
-            # If it is only stuck, it learns from its row that it must stop.
+            # A rival that is only stuck, and not dead, learns from its row that it must stop.
             journal.fail_abandoned()
         return (
             f"Waiting: operation {rival.operation_id} ({rival.mode}) is working on {beginning.kind} shard "

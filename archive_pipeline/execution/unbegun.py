@@ -1,4 +1,4 @@
-"""Journalling an operation that never opened an execution, so that `status` can say what became of it."""
+"""Journals an operation that never opened an execution, so that `status` can say what became of it."""
 
 import math
 from collections.abc import Mapping

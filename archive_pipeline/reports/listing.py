@@ -13,7 +13,7 @@ MOST_LISTED = 10_000
 
 @dataclass
 class Listing:
-    """Revisions by kind, etalon name and etalon id."""
+    """The number of revisions by kind, etalon name and etalon id."""
 
     revisions: int = 0
     by_etalon: Counter[tuple[Kind, str, UUID]] = field(default_factory=Counter)

@@ -26,7 +26,7 @@ class RunSummary(NamedTuple):
     status: Status
     amount: int
     verb: str
-    # Otherwise the amount is a number of revisions.
+    # Whether the amount is in bytes, and not in revisions.
     in_bytes: bool = False
 
 
@@ -101,7 +101,7 @@ class Outcome(ABC):
         return None
 
     def as_json(self) -> dict[str, Any]:
-        """Returns the document for --json. A subclass adds its counts, by custom under `totals`."""
+        """Returns the document for --json. A subclass adds its counts, usually under `totals`."""
         return {
             "operation_id": self.operation_id,
             "mode": self.mode,
@@ -123,7 +123,7 @@ class Offer(NamedTuple):
 
 @dataclass(kw_only=True)
 class Receipt(Outcome):
-    """The outcome of an erasure, or of its listing. It is often kept without its tables, as a proof."""
+    """The outcome of an erasure, or of its listing. Users keep its headline as a proof."""
 
     launch: Launch
     time: datetime

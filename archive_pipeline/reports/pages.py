@@ -6,7 +6,7 @@ from archive_pipeline.reports.report import size
 
 
 def templates_of(package: str) -> Environment:
-    """The package's own `templates`, which can extend base.html and import from shared.html."""
+    """Returns the package's own `templates`, which can extend base.html and import from shared.html."""
     templates = Environment(
         loader=ChoiceLoader([PackageLoader(package), PackageLoader("archive_pipeline.reports")]),
         autoescape=True,

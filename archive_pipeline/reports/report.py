@@ -1,4 +1,4 @@
-"""The revisions that `run` or `restore` moved, by kind, scope and shard, and the words that tell of it."""
+"""Counts and describes the revisions that `run` or `restore` moved, by kind, scope and shard."""
 
 import threading
 from collections import defaultdict
@@ -27,6 +27,7 @@ DAMAGED_REMEDY = (
 
 
 def needed_causes() -> str:
+    """Explains how a read can come to need an archived revision."""
     return (
         "There are two possible causes. If someone deleted or changed the live revisions that covered them, "
         f"{Advice.REPAIR} If the live store was recovered "
@@ -37,13 +38,15 @@ def needed_causes() -> str:
 
 @dataclass(frozen=True)
 class Tally:
-    # Examined.
+    """The counts of one scope on one shard, or a sum of such counts."""
+
+    # These were examined.
     etalons: int = 0
     revisions: int = 0
-    # Left, or would leave in a dry run. `bytes` is their room in the live tables, without indexes.
+    # These left, or in a dry run would. `bytes` is their room in the live tables, without indexes.
     moved: int = 0
     bytes: int = 0
-    # Would have left, but for a lock, a hold, a change since the load, or other content in the archive.
+    # These stayed because of a lock, a hold, a change since the load, or other content in the archive.
     locked: int = 0
     held: int = 0
     changed: int = 0
@@ -100,11 +103,13 @@ class Counts:
 
 @dataclass(frozen=True)
 class PassReport:
+    """What one pass did. Celery pickles it, to hand it from the pass's step to `finish`."""
+
     kind: Kind
     shard: int
     status: Status
     message: str
-    # By scope.
+    # The keys are scopes.
     tallies: dict[str, Tally]
     notes: tuple[str, ...]
     # A few of the keys that the archive holds with other content.
@@ -116,7 +121,7 @@ class Report(Outcome):
     """The outcome of `run` and of `restore`: the revisions that moved, by kind, scope and shard."""
 
     partitions: dict[Partition, Tally] = field(default_factory=dict)
-    # Set for a dry run while truncate is on, which its mode alone doesn't tell.
+    # Whether it is a dry run while truncate is on. The mode alone doesn't tell.
     would_delete: bool = False
     # The value that was in force. None for a restore.
     keep_days: int | None = None
@@ -192,7 +197,7 @@ def _over_shards(partitions: Mapping[Partition, Tally]) -> dict[tuple[Kind, str]
 
 
 def scope_counts(by_name: Mapping[tuple[Kind, str], int]) -> list[ScopeCount]:
-    """Turns counts by kind and etalon name into the journal's. `report` resolves the relation types."""
+    """Turns counts by kind and etalon name into the journal's. Relation types stay unresolved."""
     return [ScopeCount(kind, scope_of(kind, name, {}), count) for (kind, name), count in by_name.items()]
 
 
@@ -230,7 +235,7 @@ def truncate_warning(*, dry_run: bool) -> str:
 
 
 def conflict_message(finding: str, keys: Sequence[str], message: str) -> str:
-    """Words the failure on keys with two different rows. `message` is whatever else ended the operation."""
+    """Returns the message on keys with two different rows. `message` is what else ended the operation."""
     advice = f"{finding} Both rows were kept. Compare them, and delete the wrong one by hand:"
     return "\n  ".join([advice, *keys[:MOST_NAMED]]) + f"\n{message}".rstrip()
 

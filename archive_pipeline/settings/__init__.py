@@ -1,1 +1,1 @@
-"""What operators configure: backend.properties, node lists, operation parameters and operations.yaml."""
+"""What operators configure: backend.properties, node lists and options, and how YAML is read and edited."""

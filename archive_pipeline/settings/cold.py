@@ -28,10 +28,7 @@ class ColdLocation:
 
 
 def parse_location(url: str, endpoint: str | None, beside: Path) -> ColdLocation:
-    """Parses a directory or an s3:// URL.
-
-    A relative path starts from the directory `beside`, so that it means the same to every process.
-    """
+    """Parses a directory or an s3:// URL. A relative path starts from `beside`, the same in any process."""
     if not url.isprintable() or re.fullmatch(r"([\"']).*\1", url):
         raise Refusal("Write it without quotes or invisible characters.")
     scheme, has_scheme, rest = url.partition("://")

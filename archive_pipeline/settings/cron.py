@@ -1,4 +1,4 @@
-"""Checking a cron expression: Dagster must accept it, and fire it at the times that it names."""
+"""Checks a cron expression: Dagster must accept it, and fire it at the times that it names."""
 
 import re
 from datetime import UTC, datetime
@@ -52,7 +52,7 @@ def parse_cron(text: str) -> str:
 
 
 def _fires(cron: str) -> bool:
-    """Says if Dagster takes the expression and finds a tick. A `ScheduleDefinition` would look for none."""
+    """Returns whether Dagster accepts the expression and finds a tick. `ScheduleDefinition` seeks none."""
     # The import takes about a second, so only a file with a cron pays for it.
     from dagster import DagsterInvalidDefinitionError, TimeWindowPartitionsDefinition
 
@@ -65,7 +65,7 @@ def _fires(cron: str) -> bool:
 
 
 def _misfires(term: str, lowest: int, highest: int, names: str) -> bool:
-    """Says whether Dagster would fire an item of a field's list, which it accepts, at the wrong times."""
+    """Returns whether Dagster accepts this item of a field's list, but fires it at the wrong times."""
     span, _, digits = term.partition("#")[0].partition("/")
     start, _, end = span.partition("-")
     step = int(digits or 1)

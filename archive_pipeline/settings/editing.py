@@ -23,10 +23,7 @@ _RANGES = {Key.THREADS: (1, MAX_THREADS), Key.CLUSTER_THREADS: (1, MAX_THREADS),
 
 @dataclass(frozen=True)
 class SettingChange:
-    """A change to one system parameter.
-
-    `old` is the value that was in force, which may be the default. It is None if the file's was invalid.
-    """
+    """A change to one system parameter. `old` may be the default, and is None if the file's was invalid."""
 
     key: Key
     old: int | bool | None

@@ -75,6 +75,7 @@ def as_list(value: object) -> list[object]:
 
 
 def _entries(items: list[object], example: str) -> list[str]:
+    """Splits the items at their commas, and drops repeats. Refuses an empty list or entry."""
     if items in ([], [None], [""]):
         raise Refusal(f"it is empty. List some, like {example}, or omit it to select all.")
     entries: list[str] = []

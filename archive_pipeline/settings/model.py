@@ -40,7 +40,7 @@ class Untyped:
 
 
 class Mistake(ValueError):
-    """What a validator raises to give users its own sentences."""
+    """An error that a validator raises. Users see its text as it is."""
 
 
 class OptionField(NamedTuple):
@@ -108,7 +108,7 @@ class Options(BaseModel):
 
 
 def parsed_by(parse: Callable[[Any], object]) -> BeforeValidator:
-    """Makes a field's validator of a function that raises `Refusal`. None passes, so a dump loads again."""
+    """Turns a function that raises `Refusal` into a validator. It lets None pass, so a dump loads again."""
 
     def validate(value: object) -> object:
         try:

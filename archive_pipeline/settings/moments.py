@@ -92,10 +92,7 @@ def _day(match: re.Match[str]) -> date | None:
 
 
 def _on(day: date, reading: timedelta, zone: tzinfo | None) -> datetime:
-    """Returns the moment when clocks in the zone show that time on that day.
-
-    If they show it twice, because they are put back, it returns the later one.
-    """
+    """Returns when the zone's clocks show that time on that day. If they do so twice, it is the later."""
     shown = datetime.combine(day, time(), zone) + reading
     moment = max(shown.replace(fold=fold).astimezone(UTC) for fold in (0, 1))
     return moment.astimezone(timezone(moment.astimezone(zone).utcoffset() or timedelta()))

@@ -141,10 +141,7 @@ def _parse_node(text: str, references: References, login: Login) -> Node:
 
 
 def _split_password(text: str, references: References) -> tuple[str, re.Match[str]]:
-    """Returns the password as written, and the `[database@]host[:port]` after it.
-
-    The password ends at the first colon that such an address follows.
-    """
+    """Returns the password as written, and the address. The first colon before an address divides them."""
     mask = _mask(text)
     for colon in re.finditer(":", mask):
         if location := _LOCATION.fullmatch(references.resolve(text[colon.end() :]).strip()):

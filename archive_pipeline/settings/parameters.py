@@ -29,7 +29,7 @@ def _window(value: object) -> str:
 
 
 class Limits(Options):
-    """What the gate obeys."""
+    """The limits on speed, replica lag and WAL, which the gate enforces."""
 
     max_replica_lag_seconds: Number = Field(
         default=30.0,
@@ -200,7 +200,7 @@ class RuleOptions(ProtectionOptions):
 
 
 class Parameters(ScopeOptions, RuleOptions, BatchOptions):
-    """The options of `run`: what one archiving operation selects, keeps and yields to."""
+    """The options of `run`: what one archiving operation selects and keeps, and its limits."""
 
     operation_id: Label | None = Field(
         default=None,

@@ -40,7 +40,7 @@ REFERENCE = re.compile(
 
 
 def read_bytes(path: Path) -> bytes:
-    """Returns the content of a configuration file."""
+    """Returns the content of a configuration file, and refuses one that is unreadable or too large."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -80,10 +80,7 @@ class PropertiesFile:
         return [(one.key.strip(), one.value.strip()) for one in self.elements if isinstance(one, KeyValue)]
 
     def with_value(self, key: str, value: str) -> Self:
-        """Returns a copy in which the key has the value, which must need no escapes.
-
-        It changes the key's last entry, since that is the one that counts, or adds an entry.
-        """
+        """Returns a copy with the key's last entry changed, or a new one. `value` must need no escapes."""
         for index, element in reversed(list(enumerate(self.elements))):
             if isinstance(element, KeyValue) and element.key.strip() == key:
                 parts = _ENTRY.fullmatch(element.source)

@@ -190,7 +190,8 @@ def properties_path(explicit: Path | None = None) -> Path:
 def load_settings(path: Path, *, despite_limits: bool = False) -> Settings:
     """Reads and checks the file. One refusal lists everything that is wrong with it.
 
-    `despite_limits` lets an invalid thread limit pass, for an operation that has begun and will wait for it.
+    `despite_limits` lets an invalid thread limit pass. It is for lookups, and for an operation that has
+    begun.
     """
     reader = SettingsReader(read_properties(path))
     live_schema = reader.schema(Key.CLASSIFIERS_LIVE_SCHEMA) or None

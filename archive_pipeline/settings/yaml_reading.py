@@ -1,4 +1,4 @@
-"""Reading a YAML file with every value as text, and with errors that name the line and the likely cause."""
+"""Reads a YAML file with every value as text. Its errors name the line and the likely cause."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The demo, and its outcome as tables."""
+"""The command `demo`, and the tables of its outcome."""
 
 import shlex
 import signal
@@ -113,7 +113,7 @@ def _invite(output: Output, properties: Path, url: str) -> None:
 
 
 def show_outcome(output: Output, outcome: "DemoOutcome") -> None:
-    """Exits with status 1 when a read changed, a revision is missing or an operation didn't complete."""
+    """Prints the outcome. Exits with 1 if a read changed, a revision is missing or a step is unfinished."""
     before = asdict(outcome.before) | asdict(outcome.times_before)
     after = asdict(outcome.after) | asdict(outcome.times_after)
     stages = before, asdict(outcome.archived), after

@@ -1,4 +1,4 @@
-"""Setting a deployment up: init and check."""
+"""The commands `init` and `check`, which set up a deployment."""
 
 import os
 import shlex
@@ -33,7 +33,7 @@ Next:
 
 PROPERTIES = "backend.properties"
 _PRIVATE, _ORDINARY = 0o600, 0o666
-# Those to fill in, and those that the UI edits: it would add a second line, far from a commented one.
+# Users must fill in these keys, or the UI edits them. It would add a second line, far from a commented one.
 _SPELLED_OUT = (Key.NODES, Key.ARCHIVE_NODES, Key.TRUNCATE, Key.KEEP_DAYS, Key.THREADS, Key.CLUSTER_THREADS)
 
 
@@ -65,7 +65,7 @@ def init(
 
 
 def write_missing(directory: Path) -> dict[str, bool]:
-    """Writes the files that do not exist, and says of each whether it did. A dangling link exists too."""
+    """Writes the files that do not exist, and returns for each whether it did. A dangling link is kept."""
     contents = {
         PROPERTIES: _template(PROPERTIES) + "".join(map(_entry, Key)),
         operations_file.FILE_NAME: _template(operations_file.FILE_NAME),
@@ -84,6 +84,7 @@ def _template(name: str) -> str:
 
 
 def _entry(key: Key) -> str:
+    """Returns a key's lines for backend.properties. It is commented out unless it is in `_SPELLED_OUT`."""
     switch = "" if key in _SPELLED_OUT else "#"
     return f"\n# {key.meaning}\n{switch}{key}={key.default or ''}\n"
 

@@ -1,4 +1,4 @@
-"""What the journal says: status and report."""
+"""The commands `status` and `report`, which show what the journal says."""
 
 import textwrap
 from collections.abc import Collection, Iterable

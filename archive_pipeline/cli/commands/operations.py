@@ -1,4 +1,4 @@
-"""The command of each declared operation."""
+"""Makes a command of each declared operation."""
 
 from collections.abc import Callable
 from pathlib import Path

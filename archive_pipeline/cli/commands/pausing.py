@@ -1,4 +1,4 @@
-"""One switch for all operations: pause and resume."""
+"""The commands `pause` and `resume`, which act on all operations."""
 
 from typing import Any
 

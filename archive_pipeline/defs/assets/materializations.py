@@ -54,7 +54,7 @@ class Materializations:
     def after_pass(
         self, context: dg.OpExecutionContext, session: Session, work: Pass, done: PassReport
     ) -> None:
-        """Counts what the pass moved and, if it reached its end, turns its partitions green."""
+        """Adds what the pass moved to the summary and, if it completed, turns its partitions green."""
         instance, operation = context.instance, work.operation
         step = _StepOfRun(context, session, operation)
         if step.turns_nothing_green:

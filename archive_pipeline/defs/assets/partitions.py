@@ -65,7 +65,7 @@ def grid_of(context: dg.OpExecutionContext) -> Grid | None:
 
 
 def has_partition(scope: str) -> bool:
-    """Tells whether the scope's name can be a partition key."""
+    """Returns whether the scope's name can be a partition key."""
     unfit = scope.startswith("unresolved:") or any(part in scope for part in _RESERVED)
     return bool(scope) and scope.isprintable() and not unfit
 
@@ -88,12 +88,12 @@ class Backfill:
 
     @classmethod
     def of(cls, context: dg.OpExecutionContext) -> "Backfill | None":
-        """Returns None unless the step belongs to one of the archive's assets."""
+        """Returns the backfill of the step's asset, or None for a step of a job or of a check."""
         return cls(context, grid) if (grid := grid_of(context)) else None
 
     @cached_property
     def partitions(self) -> set[tuple[str, int]]:
-        """Returns the selected pairs of scope and shard."""
+        """The selected pairs of scope and shard."""
         # A key lists its dimensions by name, and "shard" comes after both "registry" and "classifier".
         pairs = [key.split("|") for key in self.context.partition_keys]
         # The UI lets anyone add a key.
@@ -155,7 +155,7 @@ class Backfill:
 
     @cached_property
     def _configs(self) -> dict[str, Mapping[str, Any]]:
-        """Returns each asset's config as typed. A backfill's run also has those of its other runs."""
+        """Each asset's config as typed. A backfill's run also has the configs of its other runs."""
         ops: Any = self.context.run.run_config.get("ops") or {}
         assets = (grid.asset for grid in GRIDS.values() if grid.asset in ops)
         return {asset: (ops[asset] or {}).get("config") or {} for asset in assets}

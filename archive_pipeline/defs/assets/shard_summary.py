@@ -50,16 +50,14 @@ class ShardSummary:
     def write(self, instance: dg.DagsterInstance) -> None:
         internals.store(instance, _storage_key(self.kind, self.shard), vars(self))
 
-    def add(self, operation_id: str, moved: Mapping[str, int]) -> None:
-        """Adds the revisions that a pass has moved, by scope."""
-        self.revisions = dict(Counter(self.revisions) + Counter(moved))
-        self.checksum += _checksum({operation_id: sum(moved.values())})
+    def add(self, operation_id: str, moved_by_scope: Mapping[str, int]) -> None:
+        self.revisions = dict(Counter(self.revisions) + Counter(moved_by_scope))
+        self.checksum += _checksum({operation_id: sum(moved_by_scope.values())})
 
     def recount(self, instance: dg.DagsterInstance, session: Session, until: float) -> bool:
         """Counts the shard again if its counts have changed. Returns whether `revisions` are now true.
 
-        It stops at the monotonic time `until`, and the next call goes on if the shard's version is still the
-        same.
+        It stops at the monotonic time `until`. The next call continues, unless the shard has changed.
         """
         partition = session.archive.partition(self.kind, self.shard)
         if _checksum(partition.counts_in_both_tiers()) == self.checksum:
@@ -86,7 +84,7 @@ class ShardSummary:
 
     @property
     def outdated(self) -> dict[str, int]:
-        """The true counts of the scopes that show another."""
+        """The true count of each scope whose partition shows a different one."""
         counts = {scope: self.revisions.get(scope, 0) for scope in sorted({*self.revisions, *self.shown})}
         return {scope: count for scope, count in counts.items() if self.shown.get(scope, 0) != count}
 

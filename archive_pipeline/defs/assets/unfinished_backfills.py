@@ -1,7 +1,4 @@
-"""Handles a backfill that did not finish: explains why, and keeps a later one from dropping its rule.
-
-No backfill falls back on the default rule for a partition where an unfinished one had set another.
-"""
+"""Explains why a backfill did not finish, and keeps a later one from falling back on the default rule."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -139,8 +136,5 @@ def _reason(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun]) -> str:
         events = filter(None, (record.event_log_entry.dagster_event for record in records))
         causes = filter(None, map(internals.failure_message, events))
         return "\n\n".join([*causes, _FAILED])
-    return (
-        DRY_BACKFILL_NOTE
-        if any(run.tags.get(MODE_TAG) == Mode.DRY_RUN for run in runs)
-        else STOPPED_BACKFILL_NOTE
-    )
+    was_dry = any(run.tags.get(MODE_TAG) == Mode.DRY_RUN for run in runs)
+    return DRY_BACKFILL_NOTE if was_dry else STOPPED_BACKFILL_NOTE

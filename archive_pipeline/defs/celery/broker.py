@@ -46,10 +46,7 @@ _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs")
 
 
 def broker_url() -> str:
-    """Returns the checked URL of Redis. With rediss:// it asks for a verified certificate by default.
-
-    Celery by itself does not.
-    """
+    """Returns the checked URL of Redis. Unlike Celery's default, rediss:// verifies the certificate."""
     url = os.getenv(CELERY_VARIABLE, "").strip()
     if not _is_well_formed(url):
         raise Refusal(

@@ -1,4 +1,4 @@
-"""Making a job of one step out of a command."""
+"""Makes a job of one step from a function."""
 
 from collections.abc import Callable, Mapping
 from inspect import getdoc

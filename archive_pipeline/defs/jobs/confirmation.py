@@ -1,7 +1,7 @@
-"""A typed confirmation that is good once, for exactly what was shown.
+"""A text that users type to confirm what a run has shown. It is valid once, and only for what was shown.
 
 The Launchpad remembers its last config and Re-execute repeats it, so a fixed phrase would confirm for ever.
-Ours ends in a code made of what was shown and of the run that showed it. Only the job's next run takes it.
+Ours ends in a hash of what was shown and of the run that showed it. Only the job's next run accepts it.
 Nothing is stored: Dagster's order of runs decides, also between two that were launched at once.
 """
 
@@ -50,6 +50,7 @@ class Confirmation:
             raise Refusal(f"{rejection}{NOTHING_CHANGED}\n{consequence} {self.instruction}")
 
     def is_given(self, typed: str | None) -> bool:
+        """Returns whether `typed` is the text that the job's previous run showed, within the last hour."""
         instance, run = self.context.instance, self.context.run
         of_this_job = dg.RunsFilter(job_name=run.job_name)
         this = instance.get_run_record_by_id(run.run_id)

@@ -140,7 +140,7 @@ def _request(action: Action, config: dict[str, Any]) -> EditRequest:
 def _confirm_erasure(
     context: dg.OpExecutionContext, edit: Edit, settings: Settings, typed: str | None
 ) -> None:
-    """Refuses an edit that erases, until it is confirmed. `dry_run` is no excuse: run config can undo it."""
+    """Refuses an erasing edit until it is confirmed, even with `dry_run`, which run config can override."""
     if edit.after and isinstance(edit.after.options, ScheduledErasureOptions):
         effect = f"erase {edit.new['erase_for_good']} permanently, and ask nobody"
     elif edit.after and edit.after.job == Mode.ARCHIVE and settings.truncate:

@@ -1,4 +1,4 @@
-"""The job that shows an etalon's history. No erasure reaches Dagster's storage, so it shows no values."""
+"""The job that shows an etalon's history. It shows no values, as we can't erase Dagster's storage."""
 
 from typing import Any
 

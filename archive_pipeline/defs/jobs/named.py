@@ -44,7 +44,7 @@ def named_job(operation: NamedOperation) -> dg.JobDefinition:
 
     options = schedulable_jobs()[operation.job].declared()
     config_type = config_class(f"{name}_config", [*options, REASON], defaults=False)
-    # Steps and graphs share their names, and no operation's graph begins so.
+    # Steps and graphs share one namespace. With this prefix, a step can't have another operation's job name.
     return one_step_job(name, f"step_of_{name}", description, config_type, command, tags)
 
 

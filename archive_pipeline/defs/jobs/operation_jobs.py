@@ -1,4 +1,4 @@
-"""The job of each declared operation."""
+"""Makes a job of each declared operation."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -58,7 +58,7 @@ def _erase_once_confirmed(
     typed: str,
     run: Callable[..., Receipt],
 ) -> None:
-    """Erases if `typed` confirms the listing of the job's previous run. Otherwise it lists, and offers."""
+    """Erases if `typed` confirms the previous run's listing. Otherwise lists, and shows the text to type."""
     selection = {name: config[name] for name in config if name not in OperationOptions.model_fields}
     subject = [selection, addresses_of(installation.session(context).settings)]
 
@@ -84,6 +84,7 @@ def _offer(
     confirmation: Confirmation,
     typed: str,
 ) -> None:
+    """Shows how to confirm the listing, or refuses if a text was typed and is not valid."""
     offer = f"Erasing these {listing.revisions:,} revisions can't be undone. {confirmation.instruction}"
     next_step = (listing.offer.obstacle or offer) if listing.fingerprint else "List again, with more time."
     # Whoever typed something may believe that it has erased, so the run must not be green.

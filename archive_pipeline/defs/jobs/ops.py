@@ -71,7 +71,7 @@ def archive_pass(context: dg.OpExecutionContext, installation: Installation, wor
     return done
 
 
-# The output is never given: Dagster would turn every partition of the run green for it.
+# This op never yields its output, because Dagster would turn every partition of the run green for it.
 @dg.op(out=dg.Out(dg.Nothing, is_required=False))
 def finish(
     context: dg.OpExecutionContext, installation: Installation, plan: ArchivePlan, passes: list[PassReport]
@@ -112,6 +112,7 @@ def _wording(mode: Mode, truncate: bool) -> tuple[str | None, str]:
 
 
 def _start(context: dg.OpExecutionContext, installation: Installation, config: PlanConfig) -> ArchivePlan:
+    """Works out the run's parameters, checks them, and starts the operation. A refusal is journalled."""
     session, backfill, given = installation.session(context), Backfill.of(context), config.given()
     operation = given.pop("operation")
     if backfill:

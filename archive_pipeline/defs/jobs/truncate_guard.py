@@ -1,4 +1,4 @@
-"""A run deletes for good only if truncate was already on when it was asked for.
+"""Refuses a run that would delete permanently, unless truncate was already on when it was asked for.
 
 A re-execution, a queued run and the later runs of a backfill were asked for earlier, maybe to archive.
 """
@@ -21,9 +21,8 @@ def refuse_unless_meant_to_delete(context: dg.OpExecutionContext, properties: Pa
     instance, run = context.instance, context.run
     if run.root_run_id or ROOT_BACKFILL_TAG in run.tags:
         repeated = [run.root_run_id] if run.root_run_id else _runs_of(instance, run.tags[ROOT_BACKFILL_TAG])
-        if any(
-            Mode.TRUNCATE in internals.output_metadata(instance, each, MODE_METADATA) for each in repeated
-        ):
+        modes = (internals.output_metadata(instance, run_id, MODE_METADATA) for run_id in repeated)
+        if any(Mode.TRUNCATE in of_run for of_run in modes):
             return
         cause = "It repeats a run that did not delete."
     else:

@@ -18,7 +18,7 @@ Tick = Callable[[dg.SensorEvaluationContext], dg.SensorResult]
 
 
 def is_ours(run: dg.DagsterRun) -> bool:
-    """Tells whether the run is of this project. A run of assets lacks our jobs' tag, but has our pool."""
+    """Returns whether the run is of this project. A run of assets lacks our jobs' tag, but has our pool."""
     return OURS_TAG in run.tags or POOL in internals.pools_of(run)
 
 
