@@ -1,4 +1,4 @@
-"""The resource through which a run's steps reach the databases, and what surrounds the work of each step."""
+"""The Dagster resource that gives a run's steps their sessions, and shows their results and errors."""
 
 import signal
 import threading
@@ -51,7 +51,11 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
         assert context.instance and context.run
-        with self._advising(), watching(context.instance, context.run.run_id, self._terminate), self._cleanup:
+        with (
+            self._advising(),
+            run_heartbeat(context.instance, context.run.run_id, self._terminate),
+            self._cleanup,
+        ):
             yield self
 
     @contextmanager
@@ -85,7 +89,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
             context.add_output_metadata(self._shown, output)
 
     def session(self, context: dg.OpExecutionContext, *, despite_limits: bool = False) -> Session:
-        """Returns the session of the step's operation. `despite_limits` is for the steps after `plan`."""
+        """Returns the session of the step's operation. `despite_limits` accepts a bad thread limit."""
         grid = grid_of(context)
         if grid not in self._sessions:
             self._sessions[grid] = self._open_session(despite_limits)
@@ -134,12 +138,12 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
             # A deployment may drop log lines of the level INFO. A failure has the headline as its message.
             metadata["result"] = with_notes(outcome.headline, outcome.notes)
         self.show(context, outcome.headline, *outcome.tables(), notes=outcome.notes, **metadata)
-        self.sum_up(context, outcome.run_summary)
+        self.tag_and_refresh(context, outcome.run_summary)
         if outcome.failed:
             raise Failure(outcome.headline)
 
-    def sum_up(self, context: dg.OpExecutionContext, summary: RunSummary) -> None:
-        """Tags the run with what a job of one step did, and corrects what that changed on the assets."""
+    def tag_and_refresh(self, context: dg.OpExecutionContext, summary: RunSummary) -> None:
+        """Tags the run with what its one step did, and updates the assets' counts or checks to match."""
         tag_run(context, summary)
         self._is_tagged = True
         if internals.is_persistent(context.instance):
@@ -160,8 +164,8 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     def materialize(self, context: dg.OpExecutionContext, work: Pass, done: PassReport) -> None:
         self.materializations.after_pass(context, self.session(context, despite_limits=True), work, done)
 
-    def see_to_the_end(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
-        """Takes charge of the whole plan. Its steps all come to this process, so passes may run ahead.
+    def take_charge_of(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
+        """Lets the plan's passes run ahead of their steps, which all come to this process.
 
         If the run ends before its last step, the execution is still closed, the report is still shown, and
         the passes that ran ahead still turn their partitions green.
@@ -199,7 +203,7 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
 class WorkerInstallation(Installation):
     """The databases in the file that ARCHIVE_PIPELINE_PROPERTIES names on a Celery worker."""
 
-    def see_to_the_end(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
+    def take_charge_of(self, context: dg.OpExecutionContext, plan: ArchivePlan) -> None:
         """Does nothing, since this resource lasts for one step. The executor closes what the run leaves."""
 
     def _after_step(self, context: dg.OpExecutionContext, error: ArchivePipelineError | None) -> None:
@@ -245,13 +249,14 @@ class CommandInstallation(Installation):
         super()._after_step(context, error)
 
 
-def watching(
+def run_heartbeat(
     instance: dg.DagsterInstance, run_id: str, on_end: Callable[[], None]
 ) -> AbstractContextManager[None]:
-    """Keeps a run's heartbeat. A run has no row in the journal while it plans, nor ever if it only reads.
+    """Keeps a run's heartbeat in Dagster's storage, and calls `on_end` at each beat once the run is ended.
 
-    Each beat also calls `on_end` if the run has been ended. Terminate sends a signal only to a process that
-    Dagster launched, so a Celery worker and the command line learn of it this way.
+    The journal's heartbeat would not do: a run has no row there while it plans, or if it only reads.
+    Terminate signals only a process that Dagster launched, so a Celery worker and the command line need
+    `on_end`.
     """
 
     def beat() -> None:
@@ -281,6 +286,13 @@ def _launched_by(run: dg.DagsterRun) -> str:
         if tag in run.tags:
             return f"{launcher} {run.tags[tag]}"
     return "Dagster UI"
+
+
+def is_latest(instance: dg.DagsterInstance, materialization: dg.AssetMaterialization) -> bool:
+    """Returns whether the asset already shows this materialization's metadata."""
+    event = instance.get_latest_materialization_event(materialization.asset_key)
+    latest = event.asset_materialization if event else None
+    return latest is not None and latest.metadata == materialization.metadata
 
 
 def with_notes(headline: str, notes: Iterable[str]) -> str:

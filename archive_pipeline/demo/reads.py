@@ -78,7 +78,6 @@ def platform_reads(
 def _read_parts(
     store: PlatformStore, kind: Kind, shard: int, materialization: sql.SQL
 ) -> dict[str, sql.Composable]:
-    """Returns the SQL fragments that `platform_reads` and `fingerprint` share."""
     tables = store.tables(kind, shard)
     approval = sql.SQL("approval" if store.has_drafts else "'APPROVED'::text")
     revisions = _SQL["revisions"].format(approval=approval, **tables)
@@ -95,7 +94,7 @@ def _read_parts(
 
 
 @dataclass(frozen=True)
-class Answers:
+class ReadsDigest:
     """How many answers an etalon's reads give, and a digest of them all."""
 
     count: int
@@ -112,7 +111,7 @@ class Fingerprint:
     revision that it is given of an enrichment origin.
     """
 
-    etalons: dict[tuple[Kind, UUID], Answers]
+    etalons: dict[tuple[Kind, UUID], ReadsDigest]
 
     @property
     def reads(self) -> int:
@@ -127,7 +126,7 @@ class Fingerprint:
 
 
 def fingerprint(store: PlatformStore) -> Fingerprint:
-    etalons: dict[tuple[Kind, UUID], Answers] = {}
+    etalons: dict[tuple[Kind, UUID], ReadsDigest] = {}
     for node in store.nodes:
         with node.connect() as connection:
             connection.execute("SET jit = off; SET timezone = 'UTC'; SET datestyle = 'ISO'")
@@ -136,7 +135,7 @@ def fingerprint(store: PlatformStore) -> Fingerprint:
                     parts = _read_parts(store, kind, shard, sql.SQL("MATERIALIZED"))
                     query = _SQL["fingerprint"].format(**parts, is_tangled=_SQL["is_tangled"])
                     rows = connection.execute(query)
-                    etalons |= {(kind, etalon): Answers(count, digest) for etalon, count, digest in rows}
+                    etalons |= {(kind, etalon): ReadsDigest(count, digest) for etalon, count, digest in rows}
     return Fingerprint(etalons)
 
 
@@ -149,10 +148,7 @@ class ReadTimes:
 
 
 def compare_read_times(store: PlatformStore, copy: EmbeddedDatabase) -> tuple[ReadTimes, ReadTimes]:
-    """Returns the read times of the copy, and of the store.
-
-    The two take turns on each record, so that other load slows both alike.
-    """
+    """Returns the read times of the copy and of the store. They take turns, so other load slows both."""
     today = datetime.now(UTC).replace(microsecond=0)
     (node,) = store.nodes
     with copy.connect() as in_copy, node.connect() as in_store:

@@ -40,7 +40,7 @@ REFERENCE = re.compile(
 
 
 def read_bytes(path: Path) -> bytes:
-    """Returns the content of a configuration file."""
+    """Returns the content of a configuration file, and refuses one that is unreadable or too large."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -80,10 +80,7 @@ class PropertiesFile:
         return [(one.key.strip(), one.value.strip()) for one in self.elements if isinstance(one, KeyValue)]
 
     def with_value(self, key: str, value: str) -> Self:
-        """Returns a copy in which the key has the value, which must need no escapes.
-
-        It changes the key's last entry, since that is the one that counts, or adds an entry.
-        """
+        """Returns a copy with the key's last entry changed, or a new one. `value` must need no escapes."""
         for index, element in reversed(list(enumerate(self.elements))):
             if isinstance(element, KeyValue) and element.key.strip() == key:
                 parts = _ENTRY.fullmatch(element.source)
@@ -192,18 +189,15 @@ class References:
                 f"{self.trail[0].name} on. Refer to the value more directly."
             )
         variable = re.sub(r"[.-]", "_", name).upper()
+        as_property, as_variable = ReferenceSource(name, False), ReferenceSource(name, True)
         if reference["secret"]:
             label = f"#[{name}]"
-            sources = [
-                ReferenceSource(name, False),
-                ReferenceSource(name, True),
-                ReferenceSource(variable, True),
-            ]
+            sources = [as_property, as_variable, ReferenceSource(variable, True)]
         else:
             label = f"${{{name}}}"
             # The property comes before the other spellings, or `${user}` would find the shell's USER.
             spellings = [ReferenceSource(each, True) for each in _spring_spellings(name)]
-            sources = [ReferenceSource(name, True), ReferenceSource(name, False), *spellings]
+            sources = [as_variable, as_property, *spellings]
         for source in sources:
             text = os.getenv(source.name) if source.is_variable else self.properties.get(source.name)
             # Sources already followed are skipped, so `db.password=#[db.password]` reads the environment.

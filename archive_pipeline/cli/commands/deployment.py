@@ -1,4 +1,4 @@
-"""Setting a deployment up: init and check."""
+"""The commands `init` and `check`, which set up a deployment."""
 
 import os
 import shlex
@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from archive_pipeline.cli.command import command, reporting
+from archive_pipeline.cli.command import command, reporting_errors
 from archive_pipeline.cli.options import Json, Properties, UnreadProperties
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.execution import operations_file
@@ -33,7 +33,7 @@ Next:
 
 PROPERTIES = "backend.properties"
 _PRIVATE, _ORDINARY = 0o600, 0o666
-# Those to fill in, and those that the UI edits: it would add a second line, far from a commented one.
+# Users must fill in these keys, or the UI edits them. It would add a second line, far from a commented one.
 _SPELLED_OUT = (Key.NODES, Key.ARCHIVE_NODES, Key.TRUNCATE, Key.KEEP_DAYS, Key.THREADS, Key.CLUSTER_THREADS)
 
 
@@ -46,18 +46,15 @@ def init(
 
     A file that is there already is kept.
     """
-    with reporting(as_json) as output:
+    with reporting_errors(as_json) as output:
         if not directory.strip():
             raise Refusal("DIR is empty. Name a directory, or . for this one.")
         path = properties_path(Path(directory, PROPERTIES)).parent
         written = write_missing(path)
         for name, is_new in written.items():
             output.say(f"Wrote {path / name}" if is_new else f"Kept {path / name}, which was there already")
-        output.say(
-            _NEXT_STEPS.format(
-                properties=shlex.quote(str(path / PROPERTIES)), directory=shlex.quote(str(path))
-            )
-        )
+        properties = shlex.quote(str(path / PROPERTIES))
+        output.say(_NEXT_STEPS.format(properties=properties, directory=shlex.quote(str(path))))
         output.document(
             {
                 "directory": path,
@@ -68,7 +65,7 @@ def init(
 
 
 def write_missing(directory: Path) -> dict[str, bool]:
-    """Writes the files that do not exist, and says of each whether it did. A dangling link exists too."""
+    """Writes the files that do not exist, and returns for each whether it did. A dangling link is kept."""
     contents = {
         PROPERTIES: _template(PROPERTIES) + "".join(map(_entry, Key)),
         operations_file.FILE_NAME: _template(operations_file.FILE_NAME),
@@ -87,6 +84,7 @@ def _template(name: str) -> str:
 
 
 def _entry(key: Key) -> str:
+    """Returns a key's lines for backend.properties. It is commented out unless it is in `_SPELLED_OUT`."""
     switch = "" if key in _SPELLED_OUT else "#"
     return f"\n# {key.meaning}\n{switch}{key}={key.default or ''}\n"
 

@@ -1,4 +1,4 @@
-"""What the journal says: status and report."""
+"""The commands `status` and `report`, which show what the journal says."""
 
 import textwrap
 from collections.abc import Collection, Iterable
@@ -33,9 +33,7 @@ from archive_pipeline.operations.status import (
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.reports.report import size
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.parameters import (
-    Parameters,
-)
+from archive_pipeline.settings.parameters import Parameters
 
 _EXECUTION_HEADERS = (
     "operation",

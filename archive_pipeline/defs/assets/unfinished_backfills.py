@@ -1,7 +1,4 @@
-"""Handles a backfill that did not finish: explains why, and keeps a later one from dropping its rule.
-
-No backfill falls back on the default rule for a partition where an unfinished one had set another.
-"""
+"""Explains why a backfill did not finish, and keeps a later one from falling back on the default rule."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -25,7 +22,7 @@ DRY_BACKFILL_NOTE = (
     "again with the same config, but without dry_run. The dialog begins with an empty config, so enter the "
     "rule again. The job archive_revisions with `dry_run: true` gives one total."
 )
-STOPPED = (
+STOPPED_BACKFILL_NOTE = (
     "It was stopped before its end, so some partitions are not green. Dagster calls such a backfill "
     "failed. Nothing is lost. To continue with the same config, open the backfill's page, and choose "
     "Re-execute from failure in the menu at the top right."
@@ -50,10 +47,8 @@ class _BackfillRule:
         return f"backfill {self.backfill_id}" if self.backfill_id else f"run {self.run_id}"
 
     def has_finished(self, instance: dg.DagsterInstance) -> bool:
-        if (
-            self.backfill_id
-            and (done := internals.has_backfill_succeeded(instance, self.backfill_id)) is not None
-        ):
+        done = internals.has_backfill_succeeded(instance, self.backfill_id) if self.backfill_id else None
+        if done is not None:
             return done
         run = instance.get_run_by_id(self.run_id)
         return bool(run and run.tags.get(OUTCOME_TAG) == Ending.COMPLETED)
@@ -116,8 +111,7 @@ def _remember(instance: dg.DagsterInstance, grid: Grid, new: _BackfillRule, type
 
 
 def _unfinished_rules(instance: dg.DagsterInstance, grid: Grid) -> list[_BackfillRule]:
-    stored = internals.stored(instance, [_storage_key(grid)]).get(_storage_key(grid), [])
-    rules = (_BackfillRule(**fields) for fields in stored)
+    rules = (_BackfillRule(**fields) for fields in internals.load(instance, _storage_key(grid), []))
     return [each for each in rules if not each.has_finished(instance)]
 
 
@@ -142,4 +136,5 @@ def _reason(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun]) -> str:
         events = filter(None, (record.event_log_entry.dagster_event for record in records))
         causes = filter(None, map(internals.failure_message, events))
         return "\n\n".join([*causes, _FAILED])
-    return DRY_BACKFILL_NOTE if any(run.tags.get(MODE_TAG) == Mode.DRY_RUN for run in runs) else STOPPED
+    was_dry = any(run.tags.get(MODE_TAG) == Mode.DRY_RUN for run in runs)
+    return DRY_BACKFILL_NOTE if was_dry else STOPPED_BACKFILL_NOTE

@@ -1,17 +1,12 @@
-"""Making a job of one step out of a command."""
+"""Makes a job of one step from a function."""
 
 from collections.abc import Callable, Mapping
-from functools import cache, partial
 from inspect import getdoc
 from typing import Any
 
 import dagster as dg
 
-from archive_pipeline.defs.config import (
-    OptionsConfig,
-    config_class,
-    job_config,
-)
+from archive_pipeline.defs.config import OptionsConfig, config_class, job_config
 from archive_pipeline.defs.names import OURS_TAG
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.settings.model import OptionField
@@ -23,25 +18,15 @@ Command = Callable[[dg.OpExecutionContext, Installation, dict[str, Any]], None]
 JOB_TAGS = {OURS_TAG: "true", "dagster/retry_strategy": "ALL_STEPS"}
 
 
-def command_job(
-    *options: OptionField, defaults: bool = True
-) -> Callable[[Command], Callable[[], dg.JobDefinition]]:
-    """Turns a function into a factory of a job with its name and docstring, and `options` as its run config.
-
-    The job is built only when it is asked for, so that `archive-pipeline run` does not pay for it.
-    """
+def command_job(*options: OptionField, defaults: bool = True) -> Callable[[Command], dg.JobDefinition]:
+    """Turns a function into a job with its name and docstring, and with `options` as its run config."""
 
     def build(command: Command) -> dg.JobDefinition:
         name = command.__name__
-        return one_step_job(
-            name,
-            f"{name}_step",
-            getdoc(command),
-            config_class(f"{name}_config", options, defaults=defaults),
-            command,
-        )
+        config = config_class(f"{name}_config", options, defaults=defaults)
+        return one_step_job(name, f"{name}_step", getdoc(command), config, command)
 
-    return lambda command: cache(partial(build, command))
+    return build
 
 
 def one_step_job(

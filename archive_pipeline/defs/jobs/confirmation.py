@@ -1,7 +1,7 @@
-"""A typed confirmation that is good once, for exactly what was shown.
+"""A text that users type to confirm what a run has shown. It is valid once, and only for what was shown.
 
 The Launchpad remembers its last config and Re-execute repeats it, so a fixed phrase would confirm for ever.
-Ours ends in a code made of what was shown and of the run that showed it. Only the job's next run takes it.
+Ours ends in a hash of what was shown and of the run that showed it. Only the job's next run accepts it.
 Nothing is stored: Dagster's order of runs decides, also between two that were launched at once.
 """
 
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import dagster as dg
 
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.settings.model import OptionField
 
 CONFIRM = OptionField(
@@ -31,13 +32,9 @@ class Confirmation:
     subject: object
 
     @property
-    def line(self) -> str:
-        """The line of run config that confirms what this run shows."""
-        return f"{self.field}: {self._text(self.context.run.run_id)}"
-
-    @property
     def instruction(self) -> str:
-        return f"If you mean that, launch this job again within an hour, with this line:\n{self.line}"
+        line = f"{self.field}: {self._text(self.context.run.run_id)}"
+        return f"If you mean that, launch this job again within an hour, with this line:\n{line}"
 
     @property
     def rejection(self) -> str:
@@ -46,7 +43,14 @@ class Confirmation:
             "and only while what it confirms is unchanged."
         )
 
+    def require(self, typed: str | None, consequence: str) -> None:
+        """Refuses, and says what to type, unless `typed` is this confirmation."""
+        if not self.is_given(typed):
+            rejection = f"{self.rejection} " if typed else ""
+            raise Refusal(f"{rejection}{NOTHING_CHANGED}\n{consequence} {self.instruction}")
+
     def is_given(self, typed: str | None) -> bool:
+        """Returns whether `typed` is the text that the job's previous run showed, within the last hour."""
         instance, run = self.context.instance, self.context.run
         of_this_job = dg.RunsFilter(job_name=run.job_name)
         this = instance.get_run_record_by_id(run.run_id)

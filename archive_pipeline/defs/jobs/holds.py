@@ -43,8 +43,7 @@ def hold_remove(context: dg.OpExecutionContext, installation: Installation, conf
     """
     launch, options = installation.launch(context, config.pop("reason")), HoldRemovalOptions.parse(config)
     session = installation.session(context, despite_limits=True)
-    report = remove_named(session, options, launch)
-    _show(context, installation, report, removed=True)
+    _show(context, installation, remove_named(session, options, launch), removed=True)
 
 
 @command_job(*EtalonsOptions.declared())
@@ -64,4 +63,4 @@ def _show(
         notes.append(f"The table has the first {_MOST_SHOWN:,}. For another, set etalons or external_id.")
     table = replace(report, holds=report.holds[:_MOST_SHOWN]).table(title)
     installation.show(context, headline, table, notes=notes, result=headline)
-    installation.sum_up(context, RunSummary(context.job_name, Status.COMPLETED, count, verb))
+    installation.tag_and_refresh(context, RunSummary(context.job_name, Status.COMPLETED, count, verb))

@@ -10,7 +10,7 @@ import dagster as dg
 from archive_pipeline.defs.assets.partitions import Backfill
 from archive_pipeline.defs.assets.unfinished_backfills import (
     DRY_BACKFILL_NOTE,
-    STOPPED,
+    STOPPED_BACKFILL_NOTE,
     refuse_a_dropped_rule,
 )
 from archive_pipeline.defs.config import PlanConfig
@@ -40,7 +40,7 @@ def plan(
     """Checks everything, opens the operation in the journal, and lists its passes."""
     with installation.working(context, output="plan"):
         planned = _start(context, installation, config)
-        installation.see_to_the_end(context, planned)
+        installation.take_charge_of(context, planned)
     operation = planned.operation
     tag_run(context, mode=operation.mode)
     if installation.session(context).settings.truncate:
@@ -71,7 +71,7 @@ def archive_pass(context: dg.OpExecutionContext, installation: Installation, wor
     return done
 
 
-# The output is never given: Dagster would turn every partition of the run green for it.
+# This op never yields its output, because Dagster would turn every partition of the run green for it.
 @dg.op(out=dg.Out(dg.Nothing, is_required=False))
 def finish(
     context: dg.OpExecutionContext, installation: Installation, plan: ArchivePlan, passes: list[PassReport]
@@ -80,7 +80,7 @@ def finish(
     with installation.working(context):
         report, backfill = installation.runner(context).finish(plan, passes), Backfill.of(context)
         if backfill and BACKFILL_TAG in context.run.tags and report.status is not Status.FAILED:
-            advice = [STOPPED] if report.status is Status.STOPPED else []
+            advice = [STOPPED_BACKFILL_NOTE] if report.status is Status.STOPPED else []
             advice = [DRY_BACKFILL_NOTE] if plan.operation.mode is Mode.DRY_RUN else advice
             report = replace(report, notes=[*advice, *report.notes])
         installation.show_report(context, report)
@@ -112,6 +112,7 @@ def _wording(mode: Mode, truncate: bool) -> tuple[str | None, str]:
 
 
 def _start(context: dg.OpExecutionContext, installation: Installation, config: PlanConfig) -> ArchivePlan:
+    """Works out the run's parameters, checks them, and starts the operation. A refusal is journalled."""
     session, backfill, given = installation.session(context), Backfill.of(context), config.given()
     operation = given.pop("operation")
     if backfill:
@@ -139,16 +140,13 @@ def _start(context: dg.OpExecutionContext, installation: Installation, config: P
     except Refusal as refusal:
         journal_refusal(session, launch, asked, refusal)
         raise
-    observer = installation.observer(context)
-    if backfill is None:
-        return start_operation(session, parameters, launch, observer=observer)
     return start_operation(
         session,
         parameters,
         launch,
-        partitions=backfill.partitions,
-        clock_started=backfill.first_run_started(session),
-        observer=observer,
+        observer=installation.observer(context),
+        partitions=backfill.partitions if backfill else None,
+        clock_started=backfill.first_run_started(session) if backfill else None,
     )
 
 

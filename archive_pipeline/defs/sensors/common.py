@@ -18,12 +18,13 @@ Tick = Callable[[dg.SensorEvaluationContext], dg.SensorResult]
 
 
 def is_ours(run: dg.DagsterRun) -> bool:
-    """Tells whether the run is of this project. A run of assets lacks our jobs' tag, but has our pool."""
+    """Returns whether the run is of this project. A run of assets lacks our jobs' tag, but has our pool."""
     return OURS_TAG in run.tags or POOL in internals.pools_of(run)
 
 
 def described_sensor(**settings: Any) -> Callable[[Tick], dg.SensorDefinition]:
-    """Declares a sensor whose description is its docstring, and whose advice is worded for the UI."""
+    """Declares a sensor that is on by default. Its docstring describes it, and its advice is for the UI."""
+    settings.setdefault("default_status", dg.DefaultSensorStatus.RUNNING)
     return lambda tick: dg.sensor(description=getdoc(tick), **settings)(advising_the_ui()(tick))
 
 
