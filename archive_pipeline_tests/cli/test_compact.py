@@ -35,7 +35,10 @@ def test_outside_its_window_it_does_nothing_and_inside_it_compacts_in_place(make
         return "-".join(f"{datetime.now(UTC) + timedelta(hours=each):%H:%M}" for each in hours) + " UTC"
 
     outside = store.cli("compact", "--window", window(2, 3), "--json", expect=0).json
-    assert (outside["status"], outside["returned_bytes"], len(journal(store))) == ("STOPPED", 0, 1)
+    assert (outside["status"], outside["returned_bytes"]) == ("STOPPED", 0)
+    assert [(row["mode"], row["status"], row["passes"]) for row in journal(store)[1:]] == [
+        ("compact", "STOPPED", 0)
+    ]
     assert "outside the window" in outside["message"]
 
     inside = store.cli("compact", "--window", window(-1, 1), "--json", expect=0).json
