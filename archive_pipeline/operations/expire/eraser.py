@@ -1,4 +1,4 @@
-"""What an expire asks the eraser to erase: a partition's expired revisions, while their verdicts hold.
+"""Gives the eraser a partition's expired revisions, and confirms that their verdicts still hold.
 
 Any subset of them may leave, in any order. But hours may have passed since the survey, so each batch and each
 file is compared with the live store and the holds again, under the shard's lock.
@@ -20,7 +20,7 @@ from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.errors import Failure
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.expire.live import LiveSide
-from archive_pipeline.operations.expire.receipt import Tally
+from archive_pipeline.operations.expire.receipt import VerdictCounts
 from archive_pipeline.operations.expire.records import RECORD, where
 from archive_pipeline.operations.expire.survey import Survey
 from archive_pipeline.postgres import arrays
@@ -46,7 +46,9 @@ class ExpiredInPartition(ErasureTarget):
     A revision that another command has thawed since the survey stays, and the receipt calls it changed.
     """
 
-    def __init__(self, throttle: Throttle, survey: Survey, partition: ArchivePartition, tally: Tally) -> None:
+    def __init__(
+        self, throttle: Throttle, survey: Survey, partition: ArchivePartition, tally: VerdictCounts
+    ) -> None:
         self._throttle, self._session, self._survey = throttle, throttle.session, survey
         self.partition, self._tally = partition, tally
         # The files that have nothing left to erase.
@@ -92,7 +94,7 @@ class ExpiredInPartition(ErasureTarget):
             self._finished |= {file.id, replacement.file_id}
             return self._count(parts, replacement.removed_bytes)
 
-        keys = _Keys(*parts)
+        keys = _KeySet(*parts)
         return ChosenInFile(file, lambda rows: keys.has(_keys_in(rows)), confirm, count)
 
     def _expired_in(self, files: "ColdFiles", file: ColdFile) -> list[Records]:
@@ -100,7 +102,7 @@ class ExpiredInPartition(ErasureTarget):
         parts = []
         for rows in files.rows.parts(file, _KEY.names):
             self._session.stop.check()
-            keys = _Keys(near := _keys_in(rows))
+            keys = _KeySet(near := _keys_in(rows))
             found = [where(each, keys.has(each)) for each in self._survey.expired(self.partition, near)]
             parts.append(np.concatenate([np.empty(0, RECORD), *found], dtype=RECORD))
         return parts
@@ -125,7 +127,7 @@ class ExpiredInPartition(ErasureTarget):
 
         def confirm() -> Erasable:
             self._fail_on_another_archive()
-            is_expired = _Keys(self._still_expired(batch, gated=False)).has(batch)
+            is_expired = _KeySet(self._still_expired(batch, gated=False)).has(batch)
             return Erasable(set(compress(keys, is_expired)))
 
         def count(erased: list[ArchivedRow]) -> Counter[str]:
@@ -154,7 +156,7 @@ class ExpiredInPartition(ErasureTarget):
 
     def _count(self, parts: list[Records], size: int) -> Counter[str]:
         """Adds erased records to the tally, and returns their number by etalon name."""
-        self._tally.erased(self.partition.kind, parts, size)
+        self._tally.count_erased(self.partition.kind, parts, size)
         by_name: Counter[str] = Counter()
         for records in parts:
             for name, count in enumerate(np.bincount(records["name"]).tolist()):
@@ -162,7 +164,7 @@ class ExpiredInPartition(ErasureTarget):
         return +by_name
 
 
-class _Keys:
+class _KeySet:
     """A set of revision keys, kept as one sorted array."""
 
     def __init__(self, *parts: Records) -> None:

@@ -41,7 +41,7 @@ class LiveSide:
 
     records: Records
     live: WholeEtalons
-    # For each origin in `live`: `LEAVES`, or what the holds say.
+    # For each origin in `live`: `HELD`, `PERHAPS_HELD`, or `LEAVES` if no hold can cover it.
     holds: NDArray[np.uint8]
 
     @property
@@ -67,9 +67,8 @@ class LiveSide:
         is an enrichment. An ordinary edit changes no digest.
         """
         rows, period = self.live.revisions, ("origin_id", "valid_from", "valid_to")
-        old, counted = (
-            where(rows, each) for each in (rows["create_date"] < cutoff, rows["state"] != State.DECLINED)
-        )
+        old = where(rows, rows["create_date"] < cutoff)
+        counted = where(rows, rows["state"] != State.DECLINED)
         periods, firsts = np.unique(hashes(counted, *period), return_index=True)
         of_old, of_periods = np.zeros((2, len(self.live.origin_ids)), np.uint64)
         np.add.at(of_old, self._etalon_numbers(old), hashes(old, *period, "revision", "create_date", "state"))
@@ -135,9 +134,8 @@ class LiveReader:
         store, database, step = self._store, self._store.database(shard), self._throttle.step(_LOAD_ROWS)
         most = MOST_LIVE_REVISIONS if len(etalon_ids) == 1 else min(MOST_LIVE_REVISIONS, step * _OVERSHOOT)
         refresh_holds(store, shard)
-        perhaps_held = shard.kind in store.catalog.kinds_without_record_column and has_holds(
-            store, Kind.RECORD
-        )
+        record_is_unknown = shard.kind in store.catalog.kinds_without_record_column
+        perhaps_held = record_is_unknown and has_holds(store, Kind.RECORD)
         with database.reading(BY_INDEX) as live:
             if (found := whole_etalons(live, shard, etalon_ids, self._horizons[database], most)) is None:
                 return None

@@ -1,25 +1,39 @@
-"""The command `expire`."""
+"""The command `expire`: its refusals, its survey and its erasing, and what each puts on the receipt."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, Self
 
 from pydantic import Field
 
-from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.checks.preflight import Inventory, take_inventory
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.execution.operation import Effect, Operation, ScheduledErasureOptions
 from archive_pipeline.execution.operations_file import FILE_NAME
 from archive_pipeline.journal.executions import Mode
-from archive_pipeline.operations.expire.expire import CUTOFF_FORMAT, ExpiredRevisions
-from archive_pipeline.operations.expire.receipt import OFFER_WORDS, ExpireReceipt
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.expire.eraser import ExpiredInPartition
+from archive_pipeline.operations.expire.receipt import OFFER_WORDS, ExpireReceipt, VerdictCounts
+from archive_pipeline.operations.expire.survey import STAGES, Survey
 from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.reports.outcome import Offer
+from archive_pipeline.selection.scopes import unknown_shards
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.settings.fields import Days, DryRun, Shards
 from archive_pipeline.settings.system import Key
+from archive_pipeline.store.scopes import relation_scopes
+from archive_pipeline.tiers.cold_access import tier_problems
+from archive_pipeline.tiers.erasure import erasing, erasure_problems
+from archive_pipeline.timeline import Verdict, to_microseconds
 
+_CUTOFF_FORMAT = "%Y%m%d%H%M%S%f"
 _OFFER = re.compile(OFFER_WORDS.format(r"\d+", r"(\S+)"))
 
 
@@ -45,7 +59,16 @@ class ExpireOptions(ScheduledErasureOptions):
         ]
 
 
-class Expire(Operation[ExpireOptions, ExpiredRevisions, ExpireReceipt]):
+@dataclass(frozen=True)
+class ExpirePlan:
+    inventory: Inventory
+    # The partitions to erase from.
+    selected: list[ArchivePartition]
+    # The survey fills this in, either in the preview or at the start of the execution.
+    surveys: dict[Kind, Survey] = field(default_factory=dict)
+
+
+class Expire(Operation[ExpireOptions, ExpirePlan, ExpireReceipt]):
     """Erase the archived revisions that no read of the last N days needs.
 
     Lists them, and what stays and why. Only --yes erases, from both tiers, and prints a receipt.
@@ -67,28 +90,85 @@ class Expire(Operation[ExpireOptions, ExpiredRevisions, ExpireReceipt]):
         cutoff = _cutoff(self.started - timedelta(days=days), self.listing)
         return ExpireReceipt(launch=self.launch, time=self.started, keep_days=days, cutoff=cutoff)
 
-    def plan(self) -> ExpiredRevisions:
-        return ExpiredRevisions(
-            self.throttle, self.cleanup, self.options.shards, self.outcome, erase=self.writes
+    def plan(self) -> ExpirePlan:
+        # The session reports outages only once the throttle exists.
+        session, numbers = self.throttle.session, self.options.shards
+        refuse_any(unknown_shards(session, numbers or (), in_archive=True))
+        inventory = take_inventory(session)
+        live = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
+        refuse_any(
+            erasure_problems(session, inventory.kinds, live, inventory.partitions, erase=self.writes)
+            or tier_problems(session, inventory.partitions)
         )
+        self.outcome.notes += [*session.settings.warnings, *inventory.notes]
+        selected = [each for each in inventory.partitions if numbers is None or each.number in numbers]
+        return ExpirePlan(inventory, selected)
 
-    def preview(self, plan: ExpiredRevisions) -> None:
-        with before_any_write():
-            plan.survey()
-
-    def execute(self, plan: ExpiredRevisions, execution: Execution) -> None:
-        plan.erase(execution)
-
-    def recorded(self, plan: ExpiredRevisions) -> Mapping[str, Any]:
+    def recorded(self, plan: ExpirePlan) -> Mapping[str, Any]:
         return self.options.recorded() | {"cutoff": self.outcome.cutoff.isoformat()}
+
+    def preview(self, plan: ExpirePlan) -> None:
+        with before_any_write():
+            self._survey(plan)
+
+    def execute(self, plan: ExpirePlan, execution: Execution) -> None:
+        throttle, receipt = self.throttle, self.outcome
+        with erasing(throttle, execution, plan.selected, receipt.notes) as eraser:
+            # A confirmed listing was already surveyed, to compare its fingerprint.
+            if not receipt.fingerprint:
+                self._survey(plan)
+            expected, tally = receipt.revisions, receipt.tally
+            tally.begin_erasing()
+            targets = (
+                ExpiredInPartition(throttle, survey, partition, tally)
+                for partition in plan.selected
+                if (survey := plan.surveys[partition.kind]).has_expired(partition)
+            )
+            # We need no `look_again`: a verdict holds only while the revisions that the survey saw are live.
+            eraser.erase(targets, expected, progress_from=1 / 2)
+            tally.replace_verdict(Verdict.NOT_REACHED, Verdict.CHANGED)
+
+    def _survey(self, plan: ExpirePlan) -> None:
+        """Judges every archived revision, and gives the receipt its tally and its fingerprint."""
+        throttle, inventory, receipt = self.throttle, plan.inventory, self.outcome
+        kinds = list(dict.fromkeys(each.kind for each in plan.selected))
+        counts = (throttle.run(each.counts_in_both_tiers) for kind in kinds for each in inventory.of(kind))
+        total, done, tally = max(1, STAGES * sum(each.total() for each in counts)), 0, VerdictCounts()
+
+        def advance(revisions: int, activity: str) -> None:
+            nonlocal done
+            done += revisions
+            throttle.observer.progress(min(1, done / total) / (2 if self.writes else 1), activity)
+
+        try:
+            for kind in kinds:
+                survey = Survey(throttle, self.cleanup, kind, to_microseconds(receipt.cutoff), tally, advance)
+                survey.run(inventory.of(kind), [each.number for each in plan.selected if each.kind is kind])
+                plan.surveys[kind] = survey
+                if survey.doubt:
+                    receipt.notes.append(
+                        f"{survey.doubt}, so we may not have seen every {kind} revision. Only those expire "
+                        "that are declined, or were replaced by one with the same period."
+                    )
+            if any(kind is Kind.RELATION for kind, *_ in +tally.verdicts):
+                receipt.relation_scopes = throttle.run(partial(relation_scopes, self.session.store))
+        except Stopped:
+            receipt.notes.append(
+                "It stopped while it was reading the archive, which each expire does again before it "
+                "erases. A time limit must be longer than the time of a listing."
+            )
+            raise
+        chosen = [receipt.keep_days, *((kind.value, each.digest) for kind, each in plan.surveys.items())]
+        digest = hashlib.sha256(repr(chosen).encode()).hexdigest()[:16]
+        receipt.fingerprint, receipt.tally = f"{receipt.cutoff:{_CUTOFF_FORMAT}}-{digest}", tally
 
 
 def _cutoff(latest: datetime, listing: str | None) -> datetime:
-    """Returns the cutoff of the confirmed listing if there is one, so that exactly that is erased."""
+    """Returns `latest`, or the cutoff of the confirmed listing, so that we erase exactly what it listed."""
     if listing is None:
         return latest
     with suppress(ValueError):
-        listed = datetime.strptime(listing.partition("-")[0], CUTOFF_FORMAT).replace(tzinfo=UTC)
+        listed = datetime.strptime(listing.partition("-")[0], _CUTOFF_FORMAT).replace(tzinfo=UTC)
         if listed <= latest:
             return listed
     raise Refusal(f"That is not a listing with this keep_days. List it again.\n{NOTHING_CHANGED}")

@@ -22,8 +22,8 @@ from archive_pipeline.timeline import Verdict
 OFFER_WORDS = "erase {} revisions of listing {} for good"
 
 
-# A receipt is often kept without its tables, and must not then look like a complete erasure.
 def _reasons_to_stay() -> dict[Verdict, str]:
+    """Returns the headline's warnings, without which a receipt could look like a complete erasure."""
     return {
         Verdict.HELD: "stay because of a hold.",
         Verdict.PERHAPS_HELD: "stay because they may belong to a record on hold.",
@@ -37,34 +37,33 @@ def _reasons_to_stay() -> dict[Verdict, str]:
 
 
 @dataclass
-class Etalons(Listing):
-    """A listing that takes records, and no longer looks at each etalon once it is full."""
+class RecordListing(Listing):
+    """A listing that takes NumPy records. Once it is full, other etalons only add to its total."""
 
-    _when_full: IdSet | None = None
+    _listed_etalons: IdSet | None = None
 
     def add_records(self, kind: Kind, names: list[str], records: Records) -> None:
-        if self._when_full is None and len(self.by_etalon) >= MOST_LISTED:
-            self._when_full = IdSet(as_ids(id for *_, id in self.by_etalon))
-        listed = records[self._when_full.has(records["etalon_id"])] if self._when_full else records
+        if self._listed_etalons is None and len(self.by_etalon) >= MOST_LISTED:
+            self._listed_etalons = IdSet(as_ids(id for *_, id in self.by_etalon))
+        listed = records[self._listed_etalons.has(records["etalon_id"])] if self._listed_etalons else records
         self.revisions += len(records) - len(listed)
         etalon = IdSet(listed["etalon_id"]).places(listed["etalon_id"])
         _, firsts, counts = np.unique(etalon, return_index=True, return_counts=True)
-        for (name, id), count in zip(
-            listed[["name", "etalon_id"]][firsts].tolist(), counts.tolist(), strict=True
-        ):
+        etalons = listed[["name", "etalon_id"]][firsts].tolist()
+        for (name, id), count in zip(etalons, counts.tolist(), strict=True):
             self.add((kind, names[name], UUID(bytes=id)), count)
 
 
 @dataclass
-class Tally:
+class VerdictCounts:
     """Archived revisions, by their kind, the name of their present etalon, and their verdict."""
 
-    # A record's `name` is a position here. Those of wiped origins have the first.
+    # A record's `name` is an index into this list. The revisions of wiped origins have the empty name.
     names: list[str] = field(default_factory=lambda: [""])
     verdicts: Counter[tuple[Kind, str, Verdict]] = field(default_factory=Counter)
-    leaving: Etalons = field(default_factory=Etalons)
+    leaving: RecordListing = field(default_factory=RecordListing)
     # The backdated revisions, live or archived, and how many of the leaving ones are of their origins.
-    backdated: Etalons = field(default_factory=Etalons)
+    backdated: RecordListing = field(default_factory=RecordListing)
     leaving_of_backdated: int = 0
 
     def number_of(self, name: str) -> int:
@@ -80,18 +79,18 @@ class Tally:
             self.leaving_of_backdated += int(records["in_backdated_origin"].sum())
 
     def begin_erasing(self) -> None:
-        """Counts from now on as leaving only what `erased` is given."""
-        self.rename(Verdict.LEAVES, Verdict.NOT_REACHED)
-        self.leaving, self.leaving_of_backdated = Etalons(), 0
+        """Marks all leaving revisions as not reached. `count_erased` then turns them back, batch by batch."""
+        self.replace_verdict(Verdict.LEAVES, Verdict.NOT_REACHED)
+        self.leaving, self.leaving_of_backdated = RecordListing(), 0
 
-    def erased(self, kind: Kind, parts: list[Records], size: int) -> None:
+    def count_erased(self, kind: Kind, parts: list[Records], size: int) -> None:
         self.leaving.bytes += size
         for records in parts:
             self.add(kind, records, Verdict.LEAVES)
             for name, count in enumerate(np.bincount(records["name"]).tolist()):
                 self.verdicts[kind, self.names[name], Verdict.NOT_REACHED] -= count
 
-    def rename(self, old: Verdict, new: Verdict) -> None:
+    def replace_verdict(self, old: Verdict, new: Verdict) -> None:
         for kind, name, verdict in list(self.verdicts):
             if verdict is old:
                 # A revision that was in both tiers was listed once, and erased twice.
@@ -106,7 +105,7 @@ class ExpireReceipt(Receipt):
     keep_days: int
     # The data can still be read as it stood at any moment from this one on.
     cutoff: datetime
-    tally: Tally = field(default_factory=Tally)
+    tally: VerdictCounts = field(default_factory=VerdictCounts)
     relation_scopes: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
@@ -128,7 +127,7 @@ class ExpireReceipt(Receipt):
         )
         counts = {text: self.tally.total(verdict) for verdict, text in _reasons_to_stay().items()}
         staying = [f"{count:,} revisions {text}" for text, count in counts.items() if count]
-        return [cutoff, self._backdating(), *staying]
+        return [cutoff, self._backdating_remark(), *staying]
 
     def tables(self) -> list[TextTable]:
         leave = "erased" if self.executed else "to erase"
@@ -173,7 +172,7 @@ class ExpireReceipt(Receipt):
             "backdated": tally.backdated.as_json(),
         }
 
-    def _backdating(self) -> str:
+    def _backdating_remark(self) -> str:
         if not (backdated := self.tally.backdated.revisions):
             return ""
         leaving = "erased revisions" if self.executed else "revisions to erase"

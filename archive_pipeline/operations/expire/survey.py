@@ -19,25 +19,26 @@ from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.expire.live import LiveReader, LiveSide
-from archive_pipeline.operations.expire.reading import records_of
-from archive_pipeline.operations.expire.receipt import Tally
-from archive_pipeline.operations.expire.records import hashes, spill_by, where
+from archive_pipeline.operations.expire.receipt import VerdictCounts
+from archive_pipeline.operations.expire.records import as_records, hashes, spill_by, where
+from archive_pipeline.postgres.catalog import Columns, has_column
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.ids import Ids, IdSet
+from archive_pipeline.postgres.ids import Ids, IdSet, as_ids
 from archive_pipeline.spill import Records, SpillById
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.whole import etalons_of_origins
 from archive_pipeline.tiers.partition_scan import PartitionScan
 from archive_pipeline.tiers.reader import PartitionReader
-from archive_pipeline.timeline import Verdict
+from archive_pipeline.timeline import State, Verdict
 from archive_pipeline.timeline.arrays import in_groups_of, ranks, same_as_next, sort_order
 from archive_pipeline.timeline.expiry import expiry
 from archive_pipeline.vistory import id_ranks
 
-# Each revision is read, placed and judged.
+# For the progress bar: each revision is read, traced to its present etalon, and judged.
 STAGES = 3
 
 _ORIGINS_AT_ONCE = 10_000
+_STEP_ROWS = 50_000
 
 
 class Survey:
@@ -47,14 +48,14 @@ class Survey:
         cleanup: ExitStack,
         kind: Kind,
         cutoff: int,
-        tally: Tally,
+        tally: VerdictCounts,
         advance: Callable[[int, str], None],
     ) -> None:
         """`advance` is told how many more revisions have passed a stage, and where."""
         self._throttle, self._tally, self._advance = throttle, tally, advance
         self.kind, self.cutoff = kind, cutoff
         self.live = LiveReader(throttle, kind)
-        # Why only unconditional verdicts hold, if that is so.
+        # Why we may have missed revisions. If it is set, only unconditional verdicts hold.
         self.doubt: str | None = None
         # A hash of the expired revisions' keys. It does not depend on their order, nor on their tier.
         self.digest = 0
@@ -83,12 +84,12 @@ class Survey:
                 expired = self._beyond_doubt(records)
                 self._tally.add(self.kind, expired, Verdict.LEAVES)
                 if self.doubt:
-                    self._stay(where(records, ~records["unconditional"]), Verdict.PARTLY_SEEN)
+                    self._count_as_staying(where(records, ~records["unconditional"]), Verdict.PARTLY_SEEN)
                 self.digest += int(hashes(expired, "source", "origin_id", "revision", "id").sum())
         self.digest %= 2**64
 
     def expired(self, source: ArchivePartition, near: Records | None = None) -> Iterator[Records]:
-        """Yields the expired revisions by origin. With `near`, it may leave out other origins than theirs."""
+        """Yields the expired revisions by origin. With `near`, only the origins of those rows must come."""
         return (self._beyond_doubt(records) for records, _ in self._expired.groups(source.number, near))
 
     def has_expired(self, source: ArchivePartition) -> bool:
@@ -104,7 +105,7 @@ class Survey:
         def sort_by_origin(scan: PartitionScan) -> SpillById:
             cleanup.close()
             by_origin = spill_by(cleanup, "source", "origin_id")
-            for records in records_of(scan, session.store.catalog.columns(partition.kind)):
+            for records in _records_of(scan, session.store.catalog.columns(partition.kind)):
                 by_origin.add(records)
                 self._advance(len(records), f"reading {partition}")
             if scan.census.has_gaps:
@@ -116,12 +117,12 @@ class Survey:
         with ExitStack() as cleanup:
             by_origin = PartitionReader(session, partition).scan(self._throttle, sort_by_origin)
             for records, _ in by_origin.groups(partition.number):
-                placed = self._place(_once_each(records), partition.number)
+                placed = self._locate_origins(_without_duplicates(records), partition.number)
                 by_etalon.add(where(placed, placed["shard"] >= 0))
-                self._stay(wiped := where(placed, placed["shard"] < 0), Verdict.WIPED)
+                self._count_as_staying(wiped := where(placed, placed["shard"] < 0), Verdict.WIPED)
                 self._advance(len(records) + len(wiped), f"finding the etalons of {partition}")
 
-    def _place(self, records: Records, likely_shard: int) -> Records:
+    def _locate_origins(self, records: Records, likely_shard: int) -> Records:
         """Fills in where each record's origin is now. A wiped origin gets the shard -1."""
         throttle, origins = self._throttle, IdSet(records["origin_id"])
         homes = np.zeros(len(origins), records.dtype)
@@ -130,7 +131,7 @@ class Survey:
             sought = np.sort(origins.ids[homes["shard"] < 0])
             while len(sought):
                 step, sought = np.split(sought, [throttle.step(_ORIGINS_AT_ONCE)])
-                for name, origin_ids, etalon_ids in throttle.run(partial(self._look, shard, step)):
+                for name, origin_ids, etalon_ids in throttle.run(partial(self._find_etalons, shard, step)):
                     found = origins.places(origin_ids)
                     homes["shard"][found], homes["etalon_id"][found] = shard.number, etalon_ids
                     homes["name"][found] = self._tally.number_of(name)
@@ -139,7 +140,7 @@ class Survey:
             records[name] = homes[name][place]
         return records
 
-    def _look(self, shard: LiveShard, origin_ids: Ids) -> list[tuple[str, Ids, Ids]]:
+    def _find_etalons(self, shard: LiveShard, origin_ids: Ids) -> list[tuple[str, Ids, Ids]]:
         with self._throttle.session.store.database(shard).reading(BY_INDEX) as live:
             return etalons_of_origins(live, shard, origin_ids)
 
@@ -149,7 +150,7 @@ class Survey:
             if isinstance(side, LiveSide):
                 self._judge(side, is_whole=is_whole)
             else:
-                self._stay(*side)
+                self._count_as_staying(*side)
 
     def _judge(self, side: LiveSide, *, is_whole: bool) -> None:
         records, live, (revisions, archived) = side.records, side.live, side.joined()
@@ -157,9 +158,8 @@ class Survey:
         damaged[archived] = records["damaged"]
         judged = expiry(revisions, archived, damaged, self.cutoff)
         records["unconditional"] = judged.unconditional[archived]
-        records["in_backdated_origin"] = in_groups_of(revisions.origin, np.flatnonzero(judged.backdated))[
-            archived
-        ]
+        in_backdated_origin = in_groups_of(revisions.origin, np.flatnonzero(judged.backdated))
+        records["in_backdated_origin"] = in_backdated_origin[archived]
         records["live_digest"] = side.digests(self.cutoff)
 
         # A damaged revision's true period is unknown. An origin that a merge has just brought has its
@@ -174,7 +174,7 @@ class Survey:
             if verdict is Verdict.LEAVES:
                 self._expired.add(self._in_selected(where(records, verdicts == verdict)))
             else:
-                self._stay(where(records, verdicts == verdict), verdict)
+                self._count_as_staying(where(records, verdicts == verdict), verdict)
 
         # A live revision is listed under any archived one of its etalon.
         of_etalon = np.full(revisions.etalon.max() + 1, -1)
@@ -182,14 +182,29 @@ class Survey:
         backdated = of_etalon[revisions.etalon[judged.backdated & (archived | is_whole)]]
         self._tally.backdated.add_records(self.kind, self._tally.names, records[backdated[backdated >= 0]])
 
-    def _stay(self, records: Records, verdict: Verdict) -> None:
+    def _count_as_staying(self, records: Records, verdict: Verdict) -> None:
         self._tally.add(self.kind, self._in_selected(records), verdict)
 
     def _in_selected(self, records: Records) -> Records:
         return where(records, np.isin(records["source"], self._selected))
 
 
-def _once_each(records: Records) -> Records:
+def _records_of(scan: PartitionScan, live: Columns) -> Iterator[Records]:
+    """Yields every revision, and marks those that do not match their checksums."""
+    partition = scan.census.partition
+    store_lost_approval = has_column(partition.columns, "approval") and not has_column(live, "approval")
+    for piece in scan.pieces(_STEP_ROWS):
+        records = as_records(piece.timeline)
+        records["source"], records["frozen"] = partition.number, piece.frozen
+        records["damaged"] = IdSet(as_ids([key.id for key in piece.checked.damaged])).has(records["id"])
+        if store_lost_approval:
+            # No run archives a revision of an unknown state. So these have a null in the archive's column
+            # because the store had dropped its own, and then every revision counts as approved.
+            records["state"][records["state"] == State.UNKNOWN] = State.APPROVED
+        yield records
+
+
+def _without_duplicates(records: Records) -> Records:
     """Drops all but one of the equal copies of a revision. It keeps the copy in PostgreSQL, if any."""
     number = ranks(id_ranks(records["origin_id"]), records["revision"].astype(np.int64))
     if number.max() + 1 == len(records):
