@@ -1,13 +1,11 @@
-"""What a verification found, as text and as JSON."""
+"""The faults that a verification can find, with their remedies, and its counts."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
 
 from archive_pipeline.kinds import Kind
-from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.reports.report import DAMAGED_REMEDY, needed_causes
 from archive_pipeline.tiers.leftover_files import UNDELETED_REMEDY, UNKNOWN_REMEDY
 
@@ -86,7 +84,6 @@ class Findings:
     in_transit: int = 0
     faults: Counter[Fault] = field(default_factory=Counter)
     examples: dict[Fault, list[str]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
 
     def add(self, fault: Fault, count: int, examples: Iterable[str]) -> None:
         if count:
@@ -104,28 +101,8 @@ class Findings:
                 f"Verified {self.revisions.total():,} archived revisions: "
                 f"none is needed by a read, damaged, missing, or in both places.{exceptions}"
             )
-        return "\n".join(
-            "\n  ".join([f"{count:,} {_explanations()[fault][0]}:", *self.examples[fault]])
-            + f"\n{_explanations()[fault][1]}"
-            for fault, count in self.faults.items()
-        )
-
-    def table(self) -> TextTable:
-        rows = [[kind, count, self.frozen[kind], self.wiped[kind]] for kind, count in self.revisions.items()]
-        return TextTable("", ["kind", ">archived revisions", ">frozen", ">of wiped origins"], rows)
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "status": "FAILED" if self.faults else "OK",
-            "message": self.headline,
-            "totals": {
-                "revisions": self.revisions.total(),
-                "frozen": self.frozen.total(),
-                "wiped": self.wiped.total(),
-                "without_checksum": self.unchecked,
-                "in_transit": self.in_transit,
-                **{fault: self.faults[fault] for fault in Fault},
-            },
-            "examples": self.examples,
-            "notes": self.notes,
-        }
+        lines = []
+        for fault, count in self.faults.items():
+            finding, remedy = _explanations()[fault]
+            lines += [f"{count:,} {finding}:", *(f"  {each}" for each in self.examples[fault]), remedy]
+        return "\n".join(lines)

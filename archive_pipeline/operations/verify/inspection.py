@@ -42,9 +42,9 @@ class Inspection:
     ) -> None:
         self._throttle, self._partition, self._most_rows = throttle, partition, most_rows
         self._progress = progress
-        # What the latest scan has found, but for the faults that are named by a revision's key.
+        # What the latest scan has found. The faults of single revisions are not here, but below.
         self._scanned = Findings()
-        # The faults that are named by a key: how many there are, and the keys to show as examples.
+        # The faults of single revisions: how many there are, and the keys to show as examples.
         self._faults: Counter[Fault] = Counter()
         self._lowest_keys: dict[Fault, list[RevisionKey]] = defaultdict(list)
         # How many live revisions a look by index reads for each archived one. At first we assume many.
@@ -115,7 +115,7 @@ class Inspection:
     def _record_bad_file(self, file: ColdFile, fault: BadFile) -> None:
         self._scanned.add(Fault.BAD_FILE, 1, [f"{fault.finding}. It had {file.revisions:,} revisions."])
 
-    def _suspects(self, archived: SpillById) -> Generator[TimelineRows, None, None]:
+    def _suspects(self, archived: SpillById) -> Generator[TimelineRows]:
         """Yields the rows that a scan of the live shard does not clear, or all if a scan costs too much."""
 
         def progress(share: float) -> None:

@@ -39,7 +39,7 @@ class Judgement:
 
 def judge(session: Session, source: ArchivePartition, archived: TimelineRows) -> Judgement:
     """Finds the rows that are needed or live too. A row that has left the archive by now is no fault."""
-    first = _look(session.store, source, archived, alone=False)
+    first = _judge_once(session.store, source, archived, alone=False)
     confirmed = _confirm(session.store, source, first)
     if doubled := len(confirmed.in_both_places):
         # While a run or a restore waits between its commits, its rows are in both places.
@@ -57,11 +57,11 @@ def _confirm(store: Store, source: ArchivePartition, first: Judgement) -> Judgem
     if not len(suspects):
         return first
     with source.reading(alone=True) as archived:
-        return _look(store, source, still_archived(archived, suspects), alone=True)
+        return _judge_once(store, source, still_archived(archived, suspects), alone=True)
 
 
-def _look(store: Store, source: ArchivePartition, archived: TimelineRows, *, alone: bool) -> Judgement:
-    """Judges the rows once. With `alone` it takes each live shard's lock, so no batch is in flight."""
+def _judge_once(store: Store, source: ArchivePartition, archived: TimelineRows, *, alone: bool) -> Judgement:
+    """Compares the rows with the store. With `alone` it takes the shards' locks, so no batch is in flight."""
     unplaced = origins_in(archived)
     likely = store.catalog.numbered(source.kind, source.number)
     to_read = {likely: set(unplaced)} if likely else {}
@@ -85,7 +85,7 @@ def _look(store: Store, source: ArchivePartition, archived: TimelineRows, *, alo
     both = np.concatenate([placed, *at_home])
     is_needed = needed(as_revisions(both, np.concatenate(enrichments)), np.arange(len(both)) < len(placed))
     live_rows = np.concatenate(anywhere)
-    is_live = np.isin(_numbered(archived), _numbered(live_rows))
+    is_live = np.isin(_revision_numbers(archived), _revision_numbers(live_rows))
     wiped = len(archived) - len(placed)
     return Judgement(both[is_needed], archived[is_live], wiped, len(live_rows) + len(unplaced))
 
@@ -101,7 +101,7 @@ def _shards_to_read(
     return by_shard
 
 
-def _numbered(rows: TimelineRows) -> TimelineRows:
+def _revision_numbers(rows: TimelineRows) -> TimelineRows:
     """Packs each row's origin and revision number into one value."""
     pairs = np.empty(len(rows), [("origin_id", "V16"), ("revision", ">i4")])
     pairs["origin_id"], pairs["revision"] = rows["origin_id"], rows["revision"]

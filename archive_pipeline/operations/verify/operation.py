@@ -1,9 +1,11 @@
 """The command `verify`: which partitions it examines, in what order, and what a stop leaves unverified."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from pydantic import Field
@@ -13,14 +15,20 @@ from archive_pipeline.checks import preflight
 from archive_pipeline.checks.preflight import Inventory, take_inventory
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.execution.operation import Effect, Operation
+from archive_pipeline.execution.optional_journal import not_journalled
 from archive_pipeline.journal.executions import Mode
-from archive_pipeline.journal.verifications import VerificationState
+from archive_pipeline.journal.verifications import (
+    VerificationState,
+    read_verification_states,
+    record_examination,
+    set_verified,
+)
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.verify.findings import Fault
 from archive_pipeline.operations.verify.inspection import Inspection
-from archive_pipeline.operations.verify.journalling import StandingsWriter, standings_of
 from archive_pipeline.operations.verify.report import QueuedPartition, VerifyOutcome
 from archive_pipeline.postgres.catalog import Table
+from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.selection.scopes import unknown_shards
 from archive_pipeline.session.execution import Execution
@@ -30,7 +38,8 @@ from archive_pipeline.settings.parameters import OperationOptions
 from archive_pipeline.settings.system import Key
 
 PAGE_ROWS = 50_000
-# Two runs in one window differ by their start, so only this much more time is worth a new attempt at once.
+# A partition that ran out of time goes first again only if we now have this many times as long. Smaller
+# differences only come from when in the window a run starts.
 _MUCH_LONGER = 1.25
 
 
@@ -40,8 +49,7 @@ class VerifyOptions(OperationOptions):
 
 @dataclass(frozen=True)
 class VerifyPlan:
-    """The outcome has the queue of the partitions that exist."""
-
+    # The partitions that no longer exist. The others are queued in the outcome.
     dropped: list[ArchivePartition]
     # For each lost partition, what happened to it and the remedy.
     losses: dict[Table, str]
@@ -62,6 +70,9 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
     schedulable, needs = True, (Key.ARCHIVE_NODES,)
     # None stands for all.
     kinds: ClassVar[Sequence[Kind] | None] = None
+
+    # It is None if the journal has no row for us, or a write to it has failed.
+    _execution_id: int | None = None
 
     @classmethod
     def of_kinds(cls, kinds: Sequence[Kind] | None) -> type[Self]:
@@ -87,8 +98,8 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
         ]
         partitions = [each for each in inventory.partitions if each.number in numbers]
         sizes = [sum(partition.counts().values()) for partition in partitions]
-        queue = map(QueuedPartition, partitions, sizes, standings_of(session, partitions))
-        self.outcome.queue = sorted(queue, key=lambda each: self._waiting_since(each.standing))
+        queue = map(QueuedPartition, partitions, sizes, _states_of(session, partitions))
+        self.outcome.queue = sorted(queue, key=lambda each: self._waiting_since(each.state))
         self.outcome.findings.revisions = Counter({partition.kind: 0 for partition in partitions})
         return VerifyPlan(dropped, {each.partition.vistory: str(each) for each in inventory.lost}, sum(sizes))
 
@@ -99,33 +110,33 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
         return len(self.outcome.queue)
 
     def execute(self, plan: VerifyPlan, execution: Execution) -> None:
-        writer = StandingsWriter(self.session, execution, self.outcome.notes)
+        self._execution_id = execution.id
         for partition in plan.dropped:
             loss = plan.losses.get(partition.vistory, f"{partition.vistory} on {partition.database.node}")
             self.outcome.findings.add(Fault.DROPPED, 1, [loss])
-            writer.record(replace(self._new_standing(partition), faults=1), whole=True)
+            self._journal(record_examination, found=replace(self._new_state(partition), faults=1), whole=True)
         while self.outcome.queue:
-            self._examine_next(plan, writer)
+            self._examine_next(plan)
 
     @property
     def _seconds_allowed(self) -> float:
         return (self.deadline.at - self.started).total_seconds() if self.deadline else float("inf")
 
-    def _waiting_since(self, standing: VerificationState) -> float:
+    def _waiting_since(self, state: VerificationState) -> float:
         """Returns the time from which the partition has been waiting for its turn.
 
         A partition that has faults, or that needs more time than we have, stays unverified however often we
         take it. It would be the first for ever, so it waits from its last attempt on.
         """
-        needs = standing.needs_over_seconds
-        had_its_turn = standing.faults if needs is None else self._seconds_allowed < needs * _MUCH_LONGER
-        moment = standing.examined_at if had_its_turn else standing.verified_at
+        needs = state.needs_over_seconds
+        had_its_turn = state.faults if needs is None else self._seconds_allowed < needs * _MUCH_LONGER
+        moment = state.examined_at if had_its_turn else state.verified_at
         return moment.timestamp() if moment else float("-inf")
 
-    def _examine_next(self, plan: VerifyPlan, writer: StandingsWriter) -> None:
+    def _examine_next(self, plan: VerifyPlan) -> None:
         """Verifies the first partition of the queue. If that is cut short, only its faults are counted."""
         outcome, findings = self.outcome, self.outcome.findings
-        (partition, size, standing), done = outcome.queue[0], plan.revisions - outcome.revisions_left
+        (partition, size, state), done = outcome.queue[0], plan.revisions - outcome.revisions_left
 
         def progress(share: float) -> None:
             reached = done + size * share
@@ -133,7 +144,7 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
             self.observer.progress(reached / max(1, plan.revisions), activity)
 
         self.session.stop.check()
-        before, found = deepcopy(findings), self._new_standing(partition)
+        before, found = deepcopy(findings), self._new_state(partition)
         try:
             if loss := plan.losses.get(partition.vistory):
                 findings.add(Fault.DROPPED, 1, [loss])
@@ -144,19 +155,43 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
             timed_out = isinstance(error, Stopped) and self.deadline and str(error) == self.deadline.reason
             if timed_out and not outcome.partitions_done:
                 found = replace(found, needs_over_seconds=self._seconds_allowed)
-                too_large = replace(standing, needs_over_seconds=self._seconds_allowed)
+                too_large = replace(state, needs_over_seconds=self._seconds_allowed)
                 outcome.queue[0] = QueuedPartition(partition, size, too_large)
             if found.faults or found.needs_over_seconds:
-                writer.record(found, whole=False)
+                self._journal(record_examination, found=found, whole=False)
             raise
         del outcome.queue[0]
         outcome.partitions_done += 1
-        writer.record(replace(found, faults=findings.faults.total() - before.faults.total()), whole=True)
-        writer.count(outcome.partitions_done, findings.revisions.total())
+        found = replace(found, faults=findings.faults.total() - before.faults.total())
+        self._journal(record_examination, found=found, whole=True)
+        self._journal(set_verified, partitions=outcome.partitions_done, revisions=findings.revisions.total())
 
-    def _new_standing(self, partition: ArchivePartition) -> VerificationState:
+    def _journal(self, write: Callable[..., None], **values: object) -> None:
+        """Calls `write` for this execution. A failure becomes a note, and nothing more is journalled."""
+        if self._execution_id is None:
+            return
+        session = self.session
+        try:
+            session.retry_after_stop(partial(write, session.archive.journal, self._execution_id, **values))
+        except DatabaseFailure as error:
+            self._execution_id = None
+            self.outcome.notes.append(
+                not_journalled("Only a part of this verification was journalled", error)
+            )
+
+    def _new_state(self, partition: ArchivePartition) -> VerificationState:
         now = self.session.retry(self.session.archive.journal.clock.now)
         return VerificationState(partition.kind, partition.number, now)
+
+
+def _states_of(session: Session, partitions: Sequence[ArchivePartition]) -> list[VerificationState]:
+    """Reads when each partition was last verified. With an unreadable journal, all count as unverified."""
+    known = {}
+    with suppress(DatabaseFailure):
+        known = session.retry(partial(read_verification_states, session.archive.journal))
+    return [
+        known.get((each.kind, each.number), VerificationState(each.kind, each.number)) for each in partitions
+    ]
 
 
 def _dropped(

@@ -7,29 +7,25 @@ from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.journal.verifications import VerificationState, name_partitions
-from archive_pipeline.operations.verify.findings import Findings
+from archive_pipeline.operations.verify.findings import Fault, Findings
 from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
 
 
 class QueuedPartition(NamedTuple):
     partition: ArchivePartition
     revisions: int
-    standing: VerificationState
+    state: VerificationState
 
 
 @dataclass(kw_only=True)
 class VerifyOutcome(Outcome):
-    # Its counts of revisions are of the partitions that were verified whole. Its faults are of any.
+    # The revisions are counted only for finished partitions, but the faults also for an unfinished one.
     findings: Findings = field(default_factory=Findings)
     partitions_done: int = 0
     # The partitions that are not verified yet, with the next one first.
     queue: list[QueuedPartition] = field(default_factory=list)
     # The stop or the error that ended it early.
     cut_short_by: str = ""
-
-    @property
-    def partitions_left(self) -> list[str]:
-        return [str(each.partition) for each in self.queue]
 
     @property
     def revisions_left(self) -> int:
@@ -43,7 +39,7 @@ class VerifyOutcome(Outcome):
     def end(self, status: Status, message: str = "") -> None:
         super().end(status, message)
         self.cut_short_by = message
-        self.notes += [*self.findings.notes, *_notes_on_findings(self.findings), *self._notes_on_the_rest()]
+        self.notes += [*_notes_on_findings(self.findings), *self._notes_on_the_rest()]
 
     @property
     def summary(self) -> str:
@@ -69,24 +65,32 @@ class VerifyOutcome(Outcome):
         return RunSummary(self.mode, self.status, self.findings.revisions.total(), "examined")
 
     def tables(self) -> list[TextTable]:
-        return [self.findings.table()]
+        found = self.findings
+        rows = [[kind, n, found.frozen[kind], found.wiped[kind]] for kind, n in found.revisions.items()]
+        return [TextTable("", ["kind", ">archived revisions", ">frozen", ">of wiped origins"], rows)]
 
     def as_json(self) -> dict[str, Any]:
-        return (
-            self.findings.as_json()
-            | super().as_json()
-            | {
-                "status": "OK" if self.status is Status.COMPLETED else self.status,
-                "journalled": self.operation_id is not None,
-                "partitions_done": self.partitions_done,
-                "partitions_left": self.partitions_left,
-                "revisions_left": self.revisions_left,
-            }
-        )
+        found = self.findings
+        return super().as_json() | {
+            "status": "OK" if self.status is Status.COMPLETED else self.status,
+            "totals": {
+                "revisions": found.revisions.total(),
+                "frozen": found.frozen.total(),
+                "wiped": found.wiped.total(),
+                "without_checksum": found.unchecked,
+                "in_transit": found.in_transit,
+                **{fault.value: found.faults[fault] for fault in Fault},
+            },
+            "examples": found.examples,
+            "journalled": self.operation_id is not None,
+            "partitions_done": self.partitions_done,
+            "partitions_left": [str(each.partition) for each in self.queue],
+            "revisions_left": self.revisions_left,
+        }
 
     def _notes_on_the_rest(self) -> list[str]:
         """Says what the journal knows of the partitions that a stop left."""
-        left, notes = [each.standing for each in self.queue], []
+        left, notes = [each.state for each in self.queue], []
         if faulty := [each for each in left if each.faults]:
             notes.append(
                 f"An earlier verification found faults in {name_partitions(faulty)}, and this one did not "

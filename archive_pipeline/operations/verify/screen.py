@@ -1,10 +1,7 @@
 """Clears most archived revisions by one scan of their live shard, so that few need a lookup by index.
 
-The scan only clears revisions. It never reports one as needed or as being in both places: only the lookup by
-index, under the shard's locks, does that (judgement.py).
-
-The scan is in pieces, so it may miss a row that an update, a compaction or a rewrite moves.
-That hides no fault:
+The scan reports no fault itself: it leaves its suspects to `judgement.py`. It reads in pieces, so it may miss
+a row that an update, a compaction or a rewrite moves. That hides no fault:
 
 - With fewer live revisions, more archived ones look needed, and never fewer.
 - A live copy that was missed is found in the index, which is asked unless the server wrote nothing.
@@ -72,7 +69,7 @@ class Screen:
                 throttle.wait(len(rows))
             if not start.nothing_written_until(throttle.run(shard.extent)):
                 for ids in self._origins_with_a_live_copy():
-                    doubled.add(_as_rows(ids))
+                    doubled.add(np.ascontiguousarray(ids).view(_ORIGIN))
             for pages in self._pieces(shard.shard.origins, start.origin_pages):
                 at_home.add(throttle.run(partial(shard.origins_unchanged_since, start, pages)))
 
@@ -99,10 +96,6 @@ def in_steps(rows: Records, size: Callable[[], int]) -> Iterator[Records]:
     while len(rows):
         step, rows = np.split(rows, [size()])
         yield step
-
-
-def _as_rows(ids: NDArray[np.void]) -> Records:
-    return np.ascontiguousarray(ids).view(_ORIGIN)
 
 
 def _is_suspect(
