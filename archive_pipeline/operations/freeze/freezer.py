@@ -40,12 +40,12 @@ class Freezer:
         throttle: Throttle,
         partition: ArchivePartition,
         execution: Execution,
-        report: FreezeOutcome,
+        outcome: FreezeOutcome,
         progress: Callable[[float], None],
     ) -> None:
         assert execution.id is not None
         self._throttle, self._partition, self._execution = throttle, partition, execution
-        self._report, self._progress = report, progress
+        self._outcome, self._progress = outcome, progress
         self._files = ColdFiles(throttle, partition, execution.id)
         # The origins whose frozen revisions we brought back to compare, and the keys that then differed.
         self._thawed: set[UUID] = set()
@@ -54,20 +54,20 @@ class Freezer:
     def run(self, archived_by: datetime | None, *, vacuum: bool) -> None:
         self._files.abandon_drafts_of_the_dead()
         self._files.delete_unlisted_files()
-        frozen_before = self._report.totals.revisions
+        frozen_before = self._outcome.totals.revisions
         self._freeze(DueRows(self._partition, archived_by))
         while small := worth_merging(self._throttle.run(self._partition.frozen_files)):
             with suppress(Outdated):
                 self._merge(small)
         self._files.delete_unlisted_files()
-        if vacuum:
-            self._return_space(self._report.totals.revisions - frozen_before)
+        if vacuum and (frozen := self._outcome.totals.revisions - frozen_before):
+            self._vacuum(frozen)
         self._progress(1)
 
     def _freeze(self, due: DueRows) -> None:
         throttle, after, ahead = self._throttle, None, None
         while True:
-            # The rows that were found ahead are used once. After an error they are looked for anew.
+            # The last file has already found the next rows. If this file fails, we must look for them again.
             found, ahead = ahead, None
             try:
                 limit = throttle.step(GROUP_ROWS)
@@ -77,13 +77,13 @@ class Freezer:
             except Outdated:
                 self._files.delete_unlisted_files()
             except FrozenCopies as copies:
-                self._compare(copies.origin_ids)
+                self._thaw_to_compare(copies.origin_ids)
                 # Some of the thawed revisions have keys that we have passed.
                 after = None
 
     def _write_file(self, due: DueRows, first: DueKeys) -> tuple[RevisionKey, DueKeys | None]:
         """Freezes rows until a file is full. Returns the last key examined, and the rows that follow it."""
-        throttle, files, report = self._throttle, self._files, self._report
+        throttle, files, outcome = self._throttle, self._files, self._outcome
         columns, close_at = throttle.run(due.columns), time.monotonic() + _MOST_SECONDS_FOR_A_FILE
         versions: list[Records] = []
         names: Counter[str] = Counter()
@@ -104,21 +104,21 @@ class Freezer:
                 for each in piece.rows["etalon_name"].value_counts().to_pylist():
                     names[each["values"]] += each["counts"]
                 stored_bytes += piece.stored_bytes
-                report.damaged.update((self._partition, key) for key in piece.damaged)
+                outcome.damaged.update((self._partition, key) for key in piece.damaged)
                 # Ids are spread evenly, so an id says how much of its partition lies before it.
                 self._progress(reached.origin_id.int / 2**128)
                 if writer.uncompressed_bytes >= files.most_bytes or time.monotonic() >= close_at:
                     break
             if writer.revisions:
                 file_bytes = files.publish(draft, also=delete_rows)
-                frozen = report.kinds[self._partition.kind]
+                frozen = outcome.kinds[self._partition.kind]
                 frozen.revisions += writer.revisions
                 frozen.postgresql_bytes += stored_bytes
                 frozen.file_bytes += file_bytes
                 frozen.files += 1
-                report.names.update({(self._partition.kind, name): count for name, count in names.items()})
+                outcome.names.update({(self._partition.kind, name): count for name, count in names.items()})
                 with suppress(DatabaseFailure):
-                    report.record_in(self._execution)
+                    outcome.record_in(self._execution)
         return stopped_at
 
     def _pieces(
@@ -141,11 +141,11 @@ class Freezer:
             yield found.reached, piece, following
             found = following
 
-    def _compare(self, origin_ids: set[UUID]) -> None:
+    def _thaw_to_compare(self, origin_ids: set[UUID]) -> None:
         """Thaws these origins, which keeps one of two equal copies, and reports the copies that differ."""
         self._conflicts |= self._files.thaw(RowFilter(origin_ids)).conflicts
         self._thawed |= origin_ids
-        self._report.conflicts.update((self._partition, key) for key in self._conflicts)
+        self._outcome.conflicts.update((self._partition, key) for key in self._conflicts)
 
     def _merge(self, small: Sequence[ColdFile]) -> None:
         files = self._files
@@ -154,29 +154,27 @@ class Freezer:
                 self._throttle.session.stop.check()
                 draft.writer.add(rows)
             files.publish(draft, small)
-        self._report.kinds[self._partition.kind].merged_files += len(small)
+        self._outcome.kinds[self._partition.kind].merged_files += len(small)
 
-    def _return_space(self, frozen: int) -> None:
+    def _vacuum(self, frozen: int) -> None:
         """Vacuums the table. If it is nearly empty, rewrites it, which frees its indexes' space too."""
         throttle, partition = self._throttle, self._partition
         run = partial(throttle.run, writes_to=[partition.database])
-        if not frozen:
-            return
         # The rewrite is not paced, and its lock would stall a standby that is being dumped.
-        is_alone = not (
+        may_rewrite = not (
             throttle.pacer.gentle or run(partial(throttle.session.standbys.of, partition.database)).standbys
         )
         try:
-            if not (is_alone and run(partial(partition.rewrite_if_nearly_empty, frozen))):
-                warnings = run(partial(partition.vacuum, partition.vistory))
-            else:
-                warnings = []
+            if may_rewrite and run(partial(partition.rewrite_if_nearly_empty, frozen)):
+                return
+            warnings = run(partial(partition.vacuum, partition.vistory))
         except Unwatched as error:
             warnings = [str(error)]
-        self._report.notes += [
-            f"{partition.vistory} could not be vacuumed ({warning}), so its space waits for autovacuum."
-            for warning in warnings[:1]
-        ]
+        if warnings:
+            self._outcome.notes.append(
+                f"{partition.vistory} could not be vacuumed ({warnings[0]}), so its space waits for "
+                "autovacuum."
+            )
 
 
 def worth_merging(files: Sequence[ColdFile]) -> list[ColdFile]:

@@ -78,17 +78,14 @@ class Freeze(Operation[FreezeOptions, FreezePlan, FreezeOutcome]):
             self.observer.progress((done_before + plan[partition] * share) / total, activity)
 
         backfill(self.throttle)
-        # Hosts that use a newly accepted address need this even if nothing is due.
+        # Even if nothing is due, the tier must list a newly accepted address as its owner.
         session.retry(partial(tiers.update_owners, session))
         done = 0
         for partition, revisions in plan.items():
             # `archived_at` was written by this node's clock.
-            archived_by = (
-                session.retry(Clock(partition.database).now) - timedelta(days=days) if days else None
-            )
-            freezer = Freezer(
-                self.throttle, partition, execution, self.outcome, partial(advance, partition, done)
-            )
+            clock, progress = Clock(partition.database), partial(advance, partition, done)
+            archived_by = session.retry(clock.now) - timedelta(days=days) if days else None
+            freezer = Freezer(self.throttle, partition, execution, self.outcome, progress)
             freezer.run(archived_by, vacuum=self.options.vacuum)
             done += revisions
 

@@ -1,25 +1,19 @@
 """What a freeze moved, and what it had to leave."""
 
 from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.kinds import Kind
 from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
-from archive_pipeline.reports.report import (
-    DAMAGED_REMEDY,
-    MOST_NAMED,
-    conflict_message,
-    scope_counts,
-    size,
-)
+from archive_pipeline.reports.report import DAMAGED_REMEDY, MOST_NAMED, conflict_message, scope_counts, size
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.vistory import RevisionKey
 
 
 @dataclass
-class Frozen:
+class FreezeCounts:
     revisions: int = 0
     # Their size in PostgreSQL without indexes, and that of the files that we wrote for them.
     postgresql_bytes: int = 0
@@ -32,15 +26,15 @@ class Frozen:
 @dataclass(kw_only=True)
 class FreezeOutcome(Outcome):
     location: str
-    kinds: dict[Kind, Frozen] = field(default_factory=lambda: defaultdict(Frozen))
+    kinds: dict[Kind, FreezeCounts] = field(default_factory=lambda: defaultdict(FreezeCounts))
     # The frozen revisions by kind and etalon name.
     names: Counter[tuple[Kind, str]] = field(default_factory=Counter)
     damaged: set[tuple[ArchivePartition, RevisionKey]] = field(default_factory=set)
     conflicts: set[tuple[ArchivePartition, RevisionKey]] = field(default_factory=set)
 
     @property
-    def totals(self) -> Frozen:
-        return Frozen(*map(sum, zip(*(vars(each).values() for each in self.kinds.values()), strict=True)))
+    def totals(self) -> FreezeCounts:
+        return FreezeCounts(*map(sum, zip(*map(astuple, self.kinds.values()), strict=True)))
 
     def record_in(self, execution: Execution) -> None:
         execution.record_moved(self.totals.revisions, self.totals.postgresql_bytes, scope_counts(self.names))
@@ -72,17 +66,11 @@ class FreezeOutcome(Outcome):
         return RunSummary(self.mode, self.status, self.totals.revisions, "frozen")
 
     def tables(self) -> list[TextTable]:
-        rows = [
-            [
-                name,
-                each.revisions,
-                size(each.postgresql_bytes),
-                size(each.file_bytes),
-                each.files,
-                each.merged_files,
-            ]
-            for name, each in ([*self.kinds.items(), ("total", self.totals)] if self.kinds else [])
-        ]
+        def row(name: str, counts: FreezeCounts) -> list[object]:
+            sizes = size(counts.postgresql_bytes), size(counts.file_bytes)
+            return [name, counts.revisions, *sizes, counts.files, counts.merged_files]
+
+        rows = [row(*each) for each in [*self.kinds.items(), ("total", self.totals)]] if self.kinds else []
         headers = ["kind", ">revisions", ">in PostgreSQL", ">in files", ">files written", ">files merged"]
         return [TextTable("", headers, rows)]
 
