@@ -11,28 +11,18 @@ from archive_pipeline.advice import Advice
 from archive_pipeline.execution.turns import take_turn
 from archive_pipeline.journal.progress import PassProgress, compacted_up_to, record_progress
 from archive_pipeline.operations.compact.in_place import InPlaceCompaction
-from archive_pipeline.operations.compact.indexes import (
-    drop_leftovers,
-    drop_leftovers_at_once,
-    indexes_of,
-)
+from archive_pipeline.operations.compact.indexes import drop_leftovers, drop_leftovers_at_once, indexes_of
 from archive_pipeline.operations.compact.obstacles import Busy, Obstacle, Obstacles
-from archive_pipeline.operations.compact.report import Candidate, CompactOutcome, Method, Rewrite
+from archive_pipeline.operations.compact.report import Candidate, CompactionResult, CompactOutcome, Method
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.libpq import run_maintenance
 from archive_pipeline.postgres.server import replication
 from archive_pipeline.reports.report import size
-from archive_pipeline.store.space import (
-    PAGE_BYTES,
-    PartitionFiles,
-    SpaceEstimate,
-    estimate_space,
-    files_of,
-)
+from archive_pipeline.store.space import PAGE_BYTES, PartitionFiles, SpaceEstimate, estimate_space, files_of
 
 _VACUUM_FULL = sql.SQL("VACUUM (FULL, ANALYZE) {vistory}")
-# The platform's queries queue behind a lock that we wait for.
+# While we wait for the exclusive lock, the platform's queries queue behind us.
 _SHORT_WAIT = {"lock_timeout": "200ms"}
 # The estimate of a small partition may be wrong by so much.
 _NEGLIGIBLE_BYTES = 8 * PAGE_BYTES
@@ -88,10 +78,10 @@ class PartitionCompaction:
             after = before
             with suppress(DatabaseFailure):
                 after = self._files(stoppable=False).total
-            self._outcome.rewrites[self._shard] = Rewrite(before or after, after, state, cause)
+            self._outcome.rewrites[self._shard] = CompactionResult(before or after, after, state, cause)
             self._row = replace(self._row, finished=state != "unfinished", bytes=max(0, before - after))
             if not self._row.finished:
-                # The error that is on its way says more than one of the journal's would.
+                # An error is already being raised, and a failure of the journal must not replace it.
                 with suppress(DatabaseFailure):
                     self._record()
         self._session.retry_after_stop(self._record)
@@ -101,24 +91,22 @@ class PartitionCompaction:
             self._row = replace(self._row, done_lsn=page)
             self._session.retry(self._record)
 
-        def before_cutting() -> None:
+        def fail_on_standbys() -> None:
             if not despite_standbys:
                 for problem in self._session.retry(partial(standby_problems, self._database)):
                     raise Obstacle(problem.rstrip("."))
 
-        in_place = InPlaceCompaction(self._obstacles, space, self._progress, remember_page, before_cutting)
+        in_place = InPlaceCompaction(self._obstacles, space, self._progress, remember_page, fail_on_standbys)
         in_place.compact(from_page=self._row.done_lsn)
         left = self._estimate()
         # An index that was just built has no room to spare, whatever the estimate says.
-        if _is_worth_naming(replace(left, indexes=0)):
+        if _is_still_large(replace(left, indexes=0)):
             raise Obstacle(self._why_still_large(left))
 
     def _why_still_large(self, left: SpaceEstimate) -> str:
-        def may_rebuild_toast_index() -> bool:
-            with self._database.reading() as live:
-                return any(index.of_toast for index in indexes_of(live, self._shard))
-
-        if left.toast_index * 2 > left.heap + left.toast and not self._session.retry(may_rebuild_toast_index):
+        read_indexes = partial(indexes_of, self._database, self._shard)
+        mostly_toast_index = left.toast_index * 2 > left.heap + left.toast
+        if mostly_toast_index and not any(index.of_toast for index in self._session.retry(read_indexes)):
             user = sql.Identifier(self._database.node.user).as_string()
             return (
                 f"the free space is in TOAST's index, which {self._database.node} may not rebuild. A "
@@ -144,7 +132,7 @@ class PartitionCompaction:
         self._obstacles.wait_for_lock_holders()
         self._obstacles.run(attempt)
         # A rewrite copies the dead rows that someone may still see.
-        if _is_worth_naming(self._estimate()) and (cause := self._obstacles.old_snapshot()):
+        if _is_still_large(self._estimate()) and (cause := self._obstacles.why_dead_rows_stay()):
             raise Obstacle(cause)
 
     def _drop_unfinished_indexes(self) -> None:
@@ -167,5 +155,5 @@ class PartitionCompaction:
         record_progress(self._journal, self._execution_id, [self._row])
 
 
-def _is_worth_naming(left: SpaceEstimate) -> bool:
+def _is_still_large(left: SpaceEstimate) -> bool:
     return left.worth_rewriting and left.gives_back > _NEGLIGIBLE_BYTES

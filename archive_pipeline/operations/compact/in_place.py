@@ -37,7 +37,7 @@ _TOAST_COST = 4
 
 
 def _is_bloated(size: int, needed: int, by: float = 1.08) -> bool:
-    """Returns whether a file is worth shrinking. A vacuum cuts no less than a sixteenth of a small one."""
+    """Says if a file is worth shrinking. A vacuum cuts a small file only by a sixteenth or more."""
     return size > needed * by + PAGE_BYTES
 
 
@@ -161,11 +161,11 @@ class InPlaceCompaction:
             pages = range(max(needed, end - count), end)
             return pages, self._timed(partial(self._mover.vacate, pages), len(pages) * rows_per_page)
 
-        end, unpaid = size, 0
+        end, uncharged = size, 0
         while end > needed:
             # We know how many rows a piece moves only afterwards, so they count against the next one's rate.
-            pages, moved = self._run(partial(attempt, end), revisions=unpaid)
-            unpaid = moved.rows
+            pages, moved = self._run(partial(attempt, end), revisions=uncharged)
+            uncharged = moved.rows
             if moved.skipped:
                 self._obstacles.wait_for_old_snapshots()
                 moved = self._run(partial(self._mover.vacate, pages))
@@ -207,16 +207,14 @@ class InPlaceCompaction:
         The one with the most spare space comes first, so that short windows get further each time.
         """
 
-        def listed() -> list[Index]:
-            with self._database.reading() as live:
-                return [index for index in indexes_of(live, self._shard) if not index.is_leftover]
-
         def spare(index: Index) -> int:
             if index.of_toast:
                 return self._space.toast_index
             return index.size - self._space.btrees_needed.get(index.name, index.size)
 
-        chosen = [each for each in self._run(listed) if self._has_moved_rows or spare(each) * 10 > each.size]
+        listed = self._run(partial(indexes_of, self._database, self._shard))
+        valid = [each for each in listed if not each.is_leftover]
+        chosen = [each for each in valid if self._has_moved_rows or spare(each) * 10 > each.size]
         for done, index in enumerate(sorted(chosen, key=spare, reverse=True)):
             self._progress(0.8 + 0.2 * done / len(chosen), "indexes")
             # The build would wait for the same transactions, but it would keep a slot meanwhile, and could

@@ -9,7 +9,7 @@ from archive_pipeline.operations.compact.obstacles import PATIENCE_SECONDS
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.libpq import run_maintenance
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import ServerSettings, Transaction
+from archive_pipeline.postgres.transaction import ServerSettings
 from archive_pipeline.store.store import LiveShard
 
 _SQL = statements_beside(__file__)
@@ -31,14 +31,14 @@ class Index(NamedTuple):
         return sql.SQL(statement).format(sql.Identifier(self.schema, self.name))
 
 
-def indexes_of(transaction: Transaction, shard: LiveShard) -> list[Index]:
+def indexes_of(database: Database, shard: LiveShard, *, stoppable: bool = True) -> list[Index]:
     """Returns the partition's indexes that we can rebuild, and the leftovers that we can drop."""
-    return [Index(*row) for row in transaction.rows(_SQL["indexes"], shard.vistory.regclass)]
+    with database.reading(stoppable=stoppable) as live:
+        return [Index(*row) for row in live.rows(_SQL["indexes"], shard.vistory.regclass)]
 
 
 def leftovers_of(database: Database, shard: LiveShard, *, stoppable: bool = True) -> list[Index]:
-    with database.reading(stoppable=stoppable) as live:
-        return [index for index in indexes_of(live, shard) if index.is_leftover]
+    return [index for index in indexes_of(database, shard, stoppable=stoppable) if index.is_leftover]
 
 
 def drop_leftovers(database: Database, shard: LiveShard) -> None:

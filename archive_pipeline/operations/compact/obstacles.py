@@ -94,7 +94,7 @@ class Obstacles:
             lambda: [each for each in self._lock_holders() if each in listed], self._locked_by, Busy
         )
 
-    def old_snapshot(self) -> str | None:
+    def why_dead_rows_stay(self) -> str | None:
         """Returns a message that names whoever keeps dead row versions from being removed now, if anyone."""
         holders = self._older_than(self._next_xid())
         return self._held_back_by(holders) if holders else None
@@ -147,7 +147,7 @@ class Obstacles:
 
     def _read(self, query: sql.SQL, *parameters: object) -> list[Row]:
         def attempt() -> list[Row]:
-            with self._session.store.database(self.shard).reading() as live:
+            with self.database.reading() as live:
                 return live.rows(query, *parameters)
 
         return self._session.retry(attempt)

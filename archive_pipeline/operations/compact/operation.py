@@ -14,14 +14,11 @@ from archive_pipeline.execution.operation import Effect, Operation
 from archive_pipeline.gate.throttle import unseen_replicas_notes
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.compact.compact import PartitionCompaction, standby_problems
-from archive_pipeline.operations.compact.indexes import (
-    leftovers_of,
-)
+from archive_pipeline.operations.compact.indexes import leftovers_of
 from archive_pipeline.operations.compact.obstacles import Blocker, Obstacles
 from archive_pipeline.operations.compact.report import Candidate, CompactOutcome, Method, disk_needed
 from archive_pipeline.operations.compact.rows import update_problems
 from archive_pipeline.postgres.catalog import privilege_problems
-from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import Locked
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.statements import statements_beside
@@ -31,10 +28,7 @@ from archive_pipeline.session.execution import Execution
 from archive_pipeline.settings.fields import DryRun, Shards, Switch
 from archive_pipeline.settings.model import Flag
 from archive_pipeline.settings.parameters import OperationOptions
-from archive_pipeline.store.space import (
-    estimate_space,
-    may_vacuum,
-)
+from archive_pipeline.store.space import estimate_space, may_vacuum
 from archive_pipeline.store.store import LiveShard
 
 _SQL = statements_beside(__file__)
@@ -128,37 +122,35 @@ class Compact(Operation[CompactOptions, list[Candidate], CompactOutcome]):
             for database, group in store.by_node(shards)
             for problem in privilege_problems(database, [shard.vistory for shard in group], ["SELECT"])
         )
-        method, candidates = Method.VACUUM_FULL if options.allow_locks else Method.IN_PLACE, []
+        candidates = []
         for done, shard in enumerate(shards):
             self.observer.progress(done / len(shards), f"measuring {shard}")
-            consider = partial(
-                _consider, store.database(shard), shard, method, options.allow_standby_conflicts
-            )
-            candidates.append(self.throttle.run(consider))
+            candidates.append(self.throttle.run(partial(self._consider, shard)))
         return candidates
 
-
-def _consider(database: Database, shard: LiveShard, method: Method, despite_standbys: bool) -> Candidate:
-    space = None
-    with suppress(Locked):
-        space = estimate_space(database, shard)
-        if not space.worth_rewriting and not leftovers_of(database, shard):
-            return Candidate(shard, space)
-    with database.reading() as live:
-        [(is_owner, owner)] = live.rows(_SQL["owner"], shard.vistory.regclass)
-        problems = update_problems(live, shard) if method is Method.IN_PLACE else []
-        if method is Method.IN_PLACE and live.connection.info.server_version < _FIRST_SAFE_REINDEX:
+    def _consider(self, shard: LiveShard) -> Candidate:
+        """Measures a partition. If it needs work, also finds what would prevent that."""
+        database, in_place = self.session.store.database(shard), not self.options.allow_locks
+        space = None
+        with suppress(Locked):
+            space = estimate_space(database, shard)
+            if not space.worth_rewriting and not leftovers_of(database, shard):
+                return Candidate(shard, space)
+        with database.reading() as live:
+            [(is_owner, owner)] = live.rows(_SQL["owner"], shard.vistory.regclass)
+            problems = update_problems(live, shard) if in_place else []
+            if in_place and live.connection.info.server_version < _FIRST_SAFE_REINDEX:
+                problems.append(
+                    f"{database.node} is older than PostgreSQL 14.4, where REINDEX CONCURRENTLY can omit "
+                    f"rows from an index. {Advice.LOCKS_OR_UPDATE}"
+                )
+        if not (is_owner if in_place else may_vacuum(database, shard)):
             problems.append(
-                f"{database.node} is older than PostgreSQL 14.4, where REINDEX CONCURRENTLY can omit rows "
-                f"from an index. {Advice.LOCKS_OR_UPDATE}"
+                f"{database.node} may not compact {shard.kind.vistory}: that requires the table's owner. "
+                f"Connect as {owner}, or as a member of that role."
             )
-    if not (is_owner if method is Method.IN_PLACE else may_vacuum(database, shard)):
-        problems.append(
-            f"{database.node} may not compact {shard.kind.vistory}: that requires the table's owner. "
-            f"Connect as {owner}, or as a member of that role."
-        )
-    elif method is Method.IN_PLACE:
-        problems += privilege_problems(database, [shard.vistory], ["UPDATE"])
-    if method is Method.IN_PLACE and not despite_standbys:
-        problems += standby_problems(database)
-    return Candidate(shard, space, method, tuple(problems))
+        elif in_place:
+            problems += privilege_problems(database, [shard.vistory], ["UPDATE"])
+        if in_place and not self.options.allow_standby_conflicts:
+            problems += standby_problems(database)
+        return Candidate(shard, space, Method.IN_PLACE if in_place else Method.VACUUM_FULL, tuple(problems))

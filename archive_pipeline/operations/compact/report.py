@@ -38,11 +38,11 @@ def disk_needed(candidates: list[Candidate]) -> dict[int, int]:
     return dict(sorted(needed.items()))
 
 
-class Rewrite(NamedTuple):
+class CompactionResult(NamedTuple):
     before: int
     after: int
     state: str
-    # Why it is still larger than it need be.
+    # Why the partition is still larger than it needs to be.
     cause: str | None = None
 
 
@@ -50,7 +50,7 @@ class Rewrite(NamedTuple):
 class CompactOutcome(Outcome):
     candidates: list[Candidate] = field(default_factory=list)
     # The partitions whose compaction was begun.
-    rewrites: dict[LiveShard, Rewrite] = field(default_factory=dict)
+    rewrites: dict[LiveShard, CompactionResult] = field(default_factory=dict)
 
     @property
     def returned(self) -> int:
@@ -99,7 +99,7 @@ class CompactOutcome(Outcome):
 
     def plan_table(self) -> TextTable:
         headers = ["partition", ">now", ">returns", ">share", "plan"]
-        return TextTable("Plan", headers, list(map(self._planned, self.candidates)))
+        return TextTable("Plan", headers, list(map(self._plan_row, self.candidates)))
 
     def tables(self) -> list[TextTable]:
         rows = [
@@ -108,7 +108,7 @@ class CompactOutcome(Outcome):
         ]
         return [TextTable("Measured", ["partition", ">before", ">after", ">returned"], rows)]
 
-    def _planned(self, candidate: Candidate) -> list[str]:
+    def _plan_row(self, candidate: Candidate) -> list[str]:
         name, action = candidate.shard.vistory.name, self.state_of(candidate)
         if action == "planned":
             action = str(candidate.method)
@@ -122,10 +122,10 @@ class CompactOutcome(Outcome):
             "message": self.message,
             "returned_bytes": self.returned,
             "disk_needed": [{"node": node, "bytes": n} for node, n in disk_needed(self.candidates).items()],
-            "partitions": [self._described(each) for each in self.candidates],
+            "partitions": [self._json_of(each) for each in self.candidates],
         }
 
-    def _described(self, candidate: Candidate) -> dict[str, Any]:
+    def _json_of(self, candidate: Candidate) -> dict[str, Any]:
         shard, space, done = candidate.shard, candidate.space, self.rewrites.get(candidate.shard)
         return {
             "kind": shard.kind,

@@ -1,7 +1,4 @@
-"""Moves live rows and their TOASTed values within their files, by updates that change no content.
-
-Rows move only under the shard's lock, taken alone.
-"""
+"""Moves live rows and their TOASTed values within their files, by updates that change no content."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
