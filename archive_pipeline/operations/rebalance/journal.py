@@ -1,5 +1,6 @@
-"""Moves the journal to another node. Heartbeats change it every second, so it is copied as writers wait."""
+"""Moves the journal to another node. Heartbeats write to it every second, so writers wait for the copy."""
 
+from contextlib import suppress
 from functools import partial
 from uuid import UUID, uuid4
 
@@ -18,7 +19,7 @@ from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.tiers.copies import delete_void_copies, giving_way_to_locks, mark_copy_void
 
 _SQL = statements_beside(__file__)
-# A relay may keep all that it is given in memory, and a mark can take megabytes.
+# We copy few pages at a time, since a relay may keep them in memory, and a pass's mark can take megabytes.
 _PAGES = 16
 
 
@@ -32,13 +33,11 @@ def move_journal(throttle: Throttle, move: PlannedMove) -> None:
 
     while True:
         token = uuid4()
-        try:
+        with suppress(CopyLost):
             throttle.run(partial(giving_way_to_locks, enlist), writes_to=[move.receiver])
             session.retry(session.identity.advance)
             if hand_over(throttle, move, token, partial(_copy, move, token)):
                 return
-        except CopyLost:
-            pass
         mark_copy_void(throttle, schema, move.receiver, move.part)
         delete_void_copies(throttle, schema)
 

@@ -3,8 +3,6 @@
 Revisions go in the order of the heap, so each side reads or writes a page once in a round. A checksum names
 its layout by an id that means something only on its own node, so it gets the receiver's id on the way. A
 checksum that was kept apart, as for format version 1, goes into its row.
-
-The copy is exact if `shard_fingerprint` was the same before and after a whole round.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +20,6 @@ from archive_pipeline.archive.frozen import FileList
 from archive_pipeline.archive.layouts import adopt_layouts, relabelled, stored_checksum
 from archive_pipeline.archive.table import disable_payload_statistics, oldest_partition
 from archive_pipeline.archive.transfer import BRIEF_DDL, of_shard
-from archive_pipeline.archive.version import read_version
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.rebalance.sides import CopyLost
@@ -36,7 +33,6 @@ from archive_pipeline.postgres.catalog import (
 )
 from archive_pipeline.postgres.libpq import relay
 from archive_pipeline.postgres.publications import fail_on_any, new_partition_problems
-from archive_pipeline.postgres.server import SERVER_EPOCH
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.vistory import row_size
@@ -50,8 +46,6 @@ _OWN_CHECKSUM = sql.SQL("v.archive_checksum")
 
 
 class FillResult(NamedTuple):
-    """What one call of `Mirror.fill` has done."""
-
     # The ctid after which to go on, or None at the table's end.
     after: str | None
     copied: int
@@ -69,43 +63,12 @@ class _HeapPiece(NamedTuple):
     keys: Sequence[str]
 
 
-def shard_fingerprint(giver: Transaction, schema: str, kinds: Sequence[Kind], shard: int) -> str:
-    """Returns a text that changes with anything that could make a copy of the shard inexact.
-
-    That is the `ShardVersion` of each kind, and what it leaves out: the columns and their layouts, a rewrite
-    of a partition, a restart of the server, and the files and backfills that release 0.2.0 or `adopt` has
-    written.
-    """
-    names = [partition_of(schema, kind, shard).name for kind in kinds]
-    versions = [read_version(giver, schema, kind, shard).digest for kind in kinds]
-    query = _SQL["shard_fingerprint"].format(schema=sql.Identifier(schema), epoch=SERVER_EPOCH)
-    return str(giver.value(query, shard, schema, names, versions))
-
-
-def edits_by_hand(giver: Transaction, schema: str, kinds: Sequence[Kind], shard: int) -> int:
-    """Returns how many of the shard's revisions were ever updated, by the server's statistics.
-
-    We never update a revision. If someone else does, the fingerprints of the shard and the row may stay the
-    same.
-    """
-    return int(
-        giver.value(_SQL["updates"], schema, [partition_of(schema, kind, shard).name for kind in kinds])
-    )
-
-
-def count_rows(transaction: Transaction, schema: str, kinds: Sequence[Kind], shard: int) -> list[int]:
-    """Counts the rows of each of the shard's partitions that exists."""
-    tables = [partition_of(schema, kind, shard) for kind in kinds]
-    count = sql.SQL("SELECT count(*) FROM {}")
-    return [transaction.value(count.format(t.identifier)) for t in tables if table_exists(transaction, t)]
-
-
 @dataclass(frozen=True)
 class Mirror:
     """Copies and compares pieces of one shard, within one transaction on each side.
 
-    To a snapshot from before a rewrite a table looks empty. But a rewrite changes the shard's fingerprint, so
-    that round does not count.
+    A rewritten table looks empty to an older snapshot. That is safe, because a rewrite changes the shard's
+    fingerprint, and so `ShardMover` does another round.
     """
 
     giver: Transaction
@@ -125,7 +88,7 @@ class Mirror:
                 self._match_parent(kind, columns, is_unused=sibling is None)
                 names = {"copy": copy.identifier, "parent": parent.identifier, "shard": self.shard}
                 receiver.execute(_SQL["create_copy"].format(**names))
-                # Each round would take such a copy for an outdated one, and begin anew.
+                # A copy that lacks a column looks outdated, so each round would begin it anew for ever.
                 for column in set(columns) - set(read_columns(receiver, copy)):
                     raise Failure(
                         f"{parent}.{column.name} on {self.giver.node} is generated, or has a type of that "
@@ -204,7 +167,7 @@ class Mirror:
                     receiver.execute(_SQL["attach"].format(**names))
 
     def _match_parent(self, kind: Kind, columns: Columns, *, is_unused: bool) -> None:
-        """Adds the columns that the receiver's table lacks. It keeps those that only it has."""
+        """Gives the receiver's parent table the giver's columns. Its own further columns stay."""
         receiver, schema = self.receiver, self.schema
         columns = tuple(column for column in columns if column.name not in OUR_COLUMNS)
         parent, added = Table(schema, kind.vistory), Table(schema, "added_column")
@@ -284,9 +247,8 @@ class Mirror:
 
     def _delete(self, table: Table, ctids: list[str]) -> None:
         if ctids:
-            self.receiver.execute(
-                sql.SQL("DELETE FROM {} WHERE ctid = ANY($1::text[]::tid[])").format(table.identifier), ctids
-            )
+            delete = sql.SQL("DELETE FROM {} WHERE ctid = ANY($1::text[]::tid[])").format(table.identifier)
+            self.receiver.execute(delete, ctids)
 
     def _share(self, kind: Kind, ctid: str) -> float:
         """Returns what share of the shard's heap pages, of all kinds, lies before this row."""

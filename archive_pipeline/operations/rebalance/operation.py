@@ -55,12 +55,11 @@ class Rebalance(Operation[RebalanceOptions, Database | None, RebalanceOutcome]):
         outcome.drained = drained_node(session, self.options.drain)
         outcome.moves = plan_moves(session, outcome.drained)
         problems, journal = moving_problems(session, outcome.moves), session.archive.journal
-        if not self.writes:
-            outcome.notes += [f"Moving would be refused. {problem}" for problem in problems]
-            return outcome.drained
-        refuse_any(problems)
-        if journal.exists() and journal.is_beating([self.name], session.stop.sleep):
-            refuse_any(["Another rebalance is running. Wait for its end, or stop it."])
+        if self.writes:
+            refuse_any(problems)
+            if journal.exists() and journal.is_beating([self.name], session.stop.sleep):
+                refuse_any(["Another rebalance is running. Wait for its end, or stop it."])
+        outcome.notes += [f"Moving would be refused. {problem}" for problem in problems]
         return outcome.drained
 
     def execute(self, plan: Database | None, execution: Execution) -> None:
@@ -81,7 +80,7 @@ class Rebalance(Operation[RebalanceOptions, Database | None, RebalanceOutcome]):
         session, throttle = self.session, self.throttle
         for schema in session.archive.distinct_schemas:
             delete_void_copies(throttle, schema)
-        # Then every node has the same columns, and no run has a table left to create.
+        # This gives every node the same columns, and leaves no table for a run to create during a move.
         preflight.follow_live_columns(session, session.store.catalog.kinds, in_archive=True)
         backfill(throttle)
         # A handover that an earlier rebalance left may have gone either way.
@@ -106,11 +105,10 @@ class Rebalance(Operation[RebalanceOptions, Database | None, RebalanceOutcome]):
 
         def show(move: PlannedMove, share: float) -> None:
             shares[move] = max(shares[move], share)
-            throttle.observer.progress(
-                sum((each.bytes + 1) * shares[each] for each in moves) / total, str(move)
-            )
+            done = sum((each.bytes + 1) * shares[each] for each in moves)
+            throttle.observer.progress(done / total, str(move))
 
-        def count(move: PlannedMove) -> None:
+        def after_move(move: PlannedMove) -> None:
             self.outcome.moved.append(move)
             show(move, 1)
             session.retry_after_stop(partial(self.record_totals, execution))
@@ -123,10 +121,10 @@ class Rebalance(Operation[RebalanceOptions, Database | None, RebalanceOutcome]):
         )
         while queue:
             if (shard := queue.popleft()).attempt():
-                count(shard.move)
+                after_move(shard.move)
             else:
                 queue.append(shard)
         for each in moves:
             if each.part == JOURNAL:
                 move_journal(throttle, each)
-                count(each)
+                after_move(each)

@@ -1,6 +1,7 @@
 """Plans a rebalance: which shards, and perhaps the journal, go to which nodes, and what prevents that."""
 
 from dataclasses import dataclass, field
+from itertools import product
 
 from archive_pipeline.archive.access import tables_of_others
 from archive_pipeline.archive.archive import ArchiveSchema
@@ -64,25 +65,25 @@ def plan_moves(session: Session, drained: Database | None) -> list[PlannedMove]:
     for schema in archive.distinct_schemas:
         if not (schema.is_placed or set(archive.kinds_in(schema)) & set(session.store.catalog.kinds)):
             continue
-        held = {database: schema.shards_by_node.get(database, []) for database in schema.databases}
+        shards_on = {database: schema.shards_by_node.get(database, []) for database in schema.databases}
         # Each schema has its own connections to a node.
-        leaving = next((each for each in held if drained and each.node == drained.node), None)
-        staying = [database for database in held if database is not leaving]
+        leaving = next((each for each in shards_on if drained and each.node == drained.node), None)
+        staying = [database for database in shards_on if database is not leaving]
         while True:
-            giver = leaving or max(staying, key=lambda database: len(held[database]))
-            fewest = min(len(held[database]) for database in staying)
-            if len(held[giver]) <= (0 if leaving else fewest + 1):
+            giver = leaving or max(staying, key=lambda database: len(shards_on[database]))
+            fewest = min(len(shards_on[database]) for database in staying)
+            if len(shards_on[giver]) <= (0 if leaving else fewest + 1):
                 break
+            emptiest = [node for node in staying if len(shards_on[node]) == fewest]
             receiver, shard = max(
-                ((node, shard) for node in staying if len(held[node]) == fewest for shard in held[giver]),
-                key=lambda pair: _preference(schema, staying, *pair),
+                product(emptiest, shards_on[giver]), key=lambda pair: _preference(schema, staying, *pair)
             )
-            held[giver].remove(shard)
-            held[receiver].append(shard)
-            moves.append(_measured(session, schema, shard, giver, receiver))
+            shards_on[giver].remove(shard)
+            shards_on[receiver].append(shard)
+            moves.append(_measured_move(session, schema, shard, giver, receiver))
         if schema is archive.data and schema.home is leaving:
             receiver = min(staying, key=lambda database: _has_another_journal(session, database))
-            moves.append(_measured(session, schema, JOURNAL, schema.home, receiver))
+            moves.append(_measured_move(session, schema, JOURNAL, schema.home, receiver))
     return moves
 
 
@@ -108,10 +109,9 @@ def _tables(session: Session, schema: ArchiveSchema, part: int) -> list[Table]:
     return [partition_of(schema.name, kind, part) for kind in session.archive.kinds_in(schema)]
 
 
-def _measured(
+def _measured_move(
     session: Session, schema: ArchiveSchema, part: int, giver: Database, receiver: Database
 ) -> PlannedMove:
-    """Returns the move, with the part's present size."""
     revisions = 0
     with giver.reading() as transaction:
         present = [each for each in _tables(session, schema, part) if table_exists(transaction, each)]
@@ -142,19 +142,14 @@ def _publication_problems(
     return problems
 
 
-def _tier_problems(session: Session) -> list[str]:
-    """Lists what keeps us from recording the receiving nodes as owners of the cold tier."""
-    partitions = preflight.take_inventory(session).partitions
-    return tiers.tier_problems(session, partitions) or tiers.foreign_folder_problems(session)
-
-
 def moving_problems(session: Session, moves: list[PlannedMove]) -> list[str]:
-    """Lists all reasons to refuse these moves."""
     kinds = session.store.catalog.kinds
-    problems = preflight.journal_problems(session) + preflight.archive_problems(
-        session, kinds, ["INSERT", "DELETE"]
-    )
-    problems += preflight.column_change_problems(session, kinds, in_archive=True) + _tier_problems(session)
+    problems = preflight.journal_problems(session)
+    problems += preflight.archive_problems(session, kinds, ["INSERT", "DELETE"])
+    problems += preflight.column_change_problems(session, kinds, in_archive=True)
+    # A move records the receiving node as an owner of the cold tier.
+    partitions = preflight.take_inventory(session).partitions
+    problems += tiers.tier_problems(session, partitions) or tiers.foreign_folder_problems(session)
     for schema, giver, receiver in dict.fromkeys((each.schema, each.giver, each.receiver) for each in moves):
         parts = [each.part for each in moves if (each.schema, each.giver) == (schema, giver)]
         ours = [Table(schema.name, kind.vistory) for kind in session.archive.kinds_in(schema)]

@@ -2,7 +2,8 @@
 
 A round has stages. It deletes from the copy the revisions that the giver no longer has, copies those that the
 copy lacks, and makes the tables of origins equal. Each step commits its progress with its rows, so the next
-rebalance goes on from there after a kill or a failover.
+rebalance goes on from there after a kill or a failover. The copy is exact if the shard's fingerprint was the
+same before and after a whole round.
 """
 
 import time
@@ -11,28 +12,30 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from uuid import uuid4
 
+from psycopg import sql
+
 from archive_pipeline.advice import Advice
+from archive_pipeline.archive.columns import partition_of
 from archive_pipeline.archive.placement import MoveState
 from archive_pipeline.archive.transfer import Transfer
+from archive_pipeline.archive.version import read_version
 from archive_pipeline.errors import Failure
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import wait_while
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.rebalance.mirror import (
-    BY_ORIGIN,
-    Mirror,
-    count_rows,
-    edits_by_hand,
-    shard_fingerprint,
-)
+from archive_pipeline.operations.rebalance.mirror import BY_ORIGIN, Mirror
 from archive_pipeline.operations.rebalance.plan import PlannedMove
 from archive_pipeline.operations.rebalance.sides import CopyLost, hand_over, receiving, rival_failure
+from archive_pipeline.postgres.catalog import table_exists
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
 from archive_pipeline.postgres.locks import lock_definitions
+from archive_pipeline.postgres.server import SERVER_EPOCH
+from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.tiers.copies import delete_void_copies, giving_way_to_locks, mark_copy_void
 
+_SQL = statements_beside(__file__)
 _MOST_ROWS = 10_000
 # A round is not begun again sooner than this after another command's write.
 _QUIET_SECONDS = 0.5
@@ -62,6 +65,7 @@ class ShardMover:
     def __init__(self, throttle: Throttle, move: PlannedMove, show: Callable[[float], None]) -> None:
         self.move, self._throttle, self._show = move, throttle, show
         self._kinds = throttle.session.archive.kinds_in(move.schema)
+        self._tables = [partition_of(move.schema.name, kind, move.part) for kind in self._kinds]
         self._stages: list[tuple[str, str]] = [
             *(("prune", kind) for kind in self._kinds),
             *(("fill", kind) for kind in self._kinds),
@@ -69,6 +73,7 @@ class ShardMover:
         ]
         self._token = uuid4()
         self._attempts, self._was_taken_over = 0, False
+        # The fingerprint at which the two sides last had different counts of rows.
         self._miscounted_at: str | None = None
         self._rows_to_list = _MOST_ROWS
 
@@ -105,18 +110,16 @@ class ShardMover:
             self.move.giver.reading() as giver,
             receiving(self.move, giver, self._token) as (transfer, before),
         ):
-            version, edits = self._fingerprint(giver), self._edits(giver)
-            current = (
-                _CopyProgress(**before.progress)
-                if before.progress
-                else _CopyProgress(version, edits, is_first=True)
-            )
-            if current.edits != edits:
-                raise CopyLost
-            if not before.progress:
+            version, edits = self._fingerprint(giver), self._edits_by_hand(giver)
+            if before.progress:
+                current = _CopyProgress(**before.progress)
+                if current.edits != edits:
+                    raise CopyLost
+                if current.stage == len(self._stages) and (current.version != version or self._miscounted_at):
+                    current = _CopyProgress(version, edits, is_first=False)
+            else:
                 self._mirror(giver, transfer.transaction).create()
-            elif current.stage == len(self._stages) and (current.version != version or self._miscounted_at):
-                current = _CopyProgress(version, edits, is_first=False)
+                current = _CopyProgress(version, edits, is_first=True)
             transfer.set_progress(asdict(current))
         return current
 
@@ -173,12 +176,12 @@ class ShardMover:
 
     def _count_original(self) -> list[int]:
         with self.move.giver.reading() as giver:
-            return count_rows(giver, self.move.schema.name, self._kinds, self.move.part)
+            return self._count_rows(giver)
 
     def _count_copy(self) -> list[int]:
         with self.move.receiver.writing(KEEPALIVES) as receiver:
             self._lock_copy(Transfer(receiver, self.move.schema.name, self.move.part))
-            return count_rows(receiver, self.move.schema.name, self._kinds, self.move.part)
+            return self._count_rows(receiver)
 
     def _make_ready(self, giver: Transaction) -> bool:
         """Completes the copy and commits `ready`, unless the shard has changed. Returns whether it did."""
@@ -189,7 +192,7 @@ class ShardMover:
             current = self._lock_copy(transfer)
             if current.stage < len(self._stages) or current.version != self._fingerprint(giver):
                 return False
-            if current.edits != self._edits(giver):
+            if current.edits != self._edits_by_hand(giver):
                 return False
             self._mirror(giver, receiver).finish()
             transfer.set_state(MoveState.READY, self._token)
@@ -226,10 +229,28 @@ class ShardMover:
             return self._fingerprint(giver)
 
     def _fingerprint(self, giver: Transaction) -> str:
-        return shard_fingerprint(giver, self.move.schema.name, self._kinds, self.move.part)
+        """Returns a text that changes with anything that could make a copy of the shard inexact.
 
-    def _edits(self, giver: Transaction) -> int:
-        return edits_by_hand(giver, self.move.schema.name, self._kinds, self.move.part)
+        That is the `ShardVersion` of each kind, and what it leaves out: the columns and their layouts, a
+        rewrite of a partition, a restart of the server, and the files and backfills that release 0.2.0 or
+        `adopt` has written.
+        """
+        schema, shard = self.move.schema.name, self.move.part
+        versions = [read_version(giver, schema, kind, shard).digest for kind in self._kinds]
+        query = _SQL["shard_fingerprint"].format(schema=sql.Identifier(schema), epoch=SERVER_EPOCH)
+        return str(giver.value(query, shard, schema, [table.name for table in self._tables], versions))
+
+    def _edits_by_hand(self, giver: Transaction) -> int:
+        """Returns how many of the shard's revisions were ever updated, by the server's statistics.
+
+        We never update a revision. If someone else does, the fingerprints may stay the same.
+        """
+        names = [table.name for table in self._tables]
+        return int(giver.value(_SQL["updates"], self.move.schema.name, names))
+
+    def _count_rows(self, side: Transaction) -> list[int]:
+        count = sql.SQL("SELECT count(*) FROM {}")
+        return [side.value(count.format(t.identifier)) for t in self._tables if table_exists(side, t)]
 
     def _mirror(self, giver: Transaction, receiver: Transaction) -> Mirror:
         return Mirror(giver, receiver, self.move.schema.name, self._kinds, self.move.part)

@@ -58,7 +58,7 @@ def receiving(move: PlannedMove, giver: Transaction, token: UUID) -> Iterator[tu
 
 
 def _share_access(giver: Transaction, receiver: Transaction, schema: str, before: set[str]) -> None:
-    """Gives the receiver's tables the giver's grants and an owner. `before` names those that it had."""
+    """Gives the receiver's tables the giver's grants and an owner. `before` are its older tables."""
     now, of_schema = tables_in(receiver, schema), access_to(giver, schema)
     grant(receiver, of_schema.only("USAGE") if before else of_schema, schema)
     for name in sorted(now & tables_in(giver, schema)):
