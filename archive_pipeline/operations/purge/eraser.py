@@ -1,4 +1,4 @@
-"""What a purge asks the eraser to erase: wiped origins, in a safe order, while they stay wiped and unheld.
+"""Gives the eraser the wiped origins in a safe order, and confirms that they are still wiped and unheld.
 
 The survey may be hours old. Since then an origin may have got a hold, or may be in the store again, as after
 a shard was reloaded. So each batch and each file asks `PurgeLedger.erasable` under the shard's lock.
@@ -17,7 +17,7 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Op
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, rows_of
+from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, rows_to_erase
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.reports.listing import Listing
 from archive_pipeline.store.held import HoldsVersion
@@ -44,7 +44,7 @@ class PurgeLedger:
         # The origins that turned up in the store during the erasure.
         self.returned: set[UUID] = set()
         # The origins of which a batch or a file has kept revisions, because of a hold that came meanwhile.
-        self.passed_over: set[UUID] = set()
+        self.held_meanwhile: set[UUID] = set()
 
     def remaining(self, fate: Fate) -> list[Orphan]:
         """Returns the orphans that have this fate now, each with the revisions that we have not erased."""
@@ -60,7 +60,7 @@ class PurgeLedger:
         return begun & {each.origin.etalon_id for each in self.remaining(Fate.ERASED)}
 
     def spare_returned(self, orphans: list[Orphan]) -> None:
-        """Keeps the origins that are in the store again. The standbys may lack a second wipe of one."""
+        """Spares the origins that are live again, even if wiped anew later: a standby may lack that wipe."""
         by_kind: dict[Kind, list[UUID]] = defaultdict(list)
         for orphan in orphans:
             by_kind[orphan.origin.kind].append(orphan.origin.origin_id)
@@ -84,13 +84,15 @@ class PurgeLedger:
             for key in sorted(groups, key=lambda key: key[:2]):
                 yield _WipedOrigins(self._throttle, self, key[2], groups[key])
             # If a hold came and went, no table of the receipt would list what it kept. So that must go too.
-            due = [each for each in self.remaining(Fate.ERASED) if each.origin.origin_id in self.passed_over]
-            self.passed_over -= {each.origin.origin_id for each in due}
+            due = [
+                each for each in self.remaining(Fate.ERASED) if each.origin.origin_id in self.held_meanwhile
+            ]
+            self.held_meanwhile -= {each.origin.origin_id for each in due}
 
     def erasable(self, kind: Kind, origin_ids: set[UUID]) -> tuple[set[UUID], dict[LiveShard, set[UUID]]]:
         """Returns the origins that are still wiped and unheld, and where any have left live revisions."""
         unheld = {id for id in origin_ids if self.ownership.fate(kind, id) is Fate.ERASED}
-        self.passed_over |= origin_ids - unheld
+        self.held_meanwhile |= origin_ids - unheld
         found = find_origins(self._store, kind, unheld)
         self.returned.update(found.locations)
         return unheld - self.returned, found.strays
@@ -119,7 +121,7 @@ class _WipedOrigins(ErasureTarget):
         return self._ledger.ownership.follow_holds()
 
     def has_files_left(self) -> bool:
-        due = self._by_origin.keys() - self._ledger.passed_over - self._ledger.returned
+        due = self._by_origin.keys() - self._ledger.held_meanwhile - self._ledger.returned
         return bool(self.partition.frozen_files_with(due))
 
     def in_files(self, files: "ColdFiles") -> Iterator[ChosenInFile]:
@@ -157,7 +159,7 @@ class _WipedOrigins(ErasureTarget):
         return ChosenInFile(file, mark, confirm, count)
 
     def in_table(self) -> Generator[ChosenRows]:
-        pages = rows_of(self._throttle, self.partition, list(self._by_origin), self._by_origin.total())
+        pages = rows_to_erase(self._throttle, self.partition, list(self._by_origin), self._by_origin.total())
         with closing(pages):
             for partition, rows in pages:
                 yield ChosenRows(partition, rows, partial(self._confirm_rows, rows), self._count_rows)

@@ -84,9 +84,8 @@ class MassWipeCheck:
                     f"the store, which is over half the share of one of its {shards} shards."
                 )
             else:
-                lines += self._too_many(
-                    of_kind, f"of kind {kind}, which may be of one of {shards} shards", shards
-                )
+                where = f"of kind {kind}, which may be of one of {shards} shards"
+                lines += self._too_many(of_kind, where, shards)
         return lines
 
     def _too_many(self, partitions: Sequence[ArchivePartition], where: str, shards: int = 1) -> list[str]:

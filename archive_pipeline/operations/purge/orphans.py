@@ -50,7 +50,7 @@ class Orphans:
     keyless: list[tuple[ArchivePartition, ArchivedRow]] = field(default_factory=list)
     # The partitions whose live shard has no origin at all.
     emptied: set[ArchivePartition] = field(default_factory=set)
-    # The revisions of the origins that are not among `found`.
+    # How many orphaned revisions are not in `found`, because it had reached `MOST_ORPHANS`.
     only_counted: int = 0
     # By partition, how many such origins there are.
     origins_only_counted: Counter[ArchivePartition] = field(default_factory=Counter)
@@ -78,7 +78,7 @@ class OrphanSearch:
             with closing(reader.origins(self._throttle, lambda: PAGE_ORIGINS, may_scan_heap=True)) as pages:
                 for page in pages:
                     with self._throttle.permit() as permit:
-                        self._look_at_home(permit, source, page)
+                        self._look_on_own_shard(permit, source, page)
                         if sum(map(len, self._away.values())) >= PAGE_ORIGINS:
                             self._look_everywhere(permit)
                     scan.reached(number, source, max(page.revisions))
@@ -87,8 +87,8 @@ class OrphanSearch:
             self._look_everywhere(permit)
         return self._orphans
 
-    def _look_at_home(self, permit: Permit, source: ArchivePartition, page: OriginPage) -> None:
-        here = permit.run(partial(self._at_home, source, page.revisions))
+    def _look_on_own_shard(self, permit: Permit, source: ArchivePartition, page: OriginPage) -> None:
+        here = permit.run(partial(self._origins_on_own_shard, source, page.revisions))
         away = {id: count for id, count in page.revisions.items() if id not in here}
         self._orphans.archived[source] += sum(page.revisions.values())
         self._orphans.origins[source] += len(page.revisions)
@@ -96,7 +96,7 @@ class OrphanSearch:
         if (by_etalon := page.revisions_by_etalon(source.kind, set(away))) is not None:
             self._etalons[source].update(by_etalon)
 
-    def _at_home(self, source: ArchivePartition, origin_ids: Collection[UUID]) -> set[UUID]:
+    def _origins_on_own_shard(self, source: ArchivePartition, origin_ids: Collection[UUID]) -> set[UUID]:
         if (live_shard := self._store.catalog.numbered(source.kind, source.number)) is None:
             return set()
         with self._store.database(live_shard).reading(BY_INDEX) as live:
@@ -134,7 +134,7 @@ class OrphanSearch:
         return [Orphan(source, origin, n) for origin, n in counts.items() if origin.origin_id in origin_ids]
 
 
-def rows_of(
+def rows_to_erase(
     throttle: Throttle, source: ArchivePartition, origin_ids: Sequence[UUID], revisions: int
 ) -> Generator[tuple[ArchivePartition, list[ArchivedRow]]]:
     """Yields these origins' rows in the table, with the partition through which to erase each page.

@@ -36,7 +36,7 @@ class Fate(Enum):
 
 @dataclass(frozen=True)
 class _Claim:
-    """The held etalons, or the named ones."""
+    """A group of etalons that an orphan may belong to: the held ones, or the named ones."""
 
     families: set[UUID]
     # The kinds of the wiped ones. Only into a wiped etalon can a wiped origin have been merged unseen.
@@ -55,16 +55,16 @@ class Ownership:
         named_ids: Sequence[UUID],
         other_etalons: Collection[UUID] = (),
     ) -> None:
-        """Reads the holds and the lineage. `fate` also takes one of `other_etalons` for an origin's id."""
+        """Reads the holds and the lineage. `fate` accepts `other_etalons` too, in place of origin ids."""
         self._other_etalons = other_etalons
         self._store, self._partitions, self._named_ids = store, partitions, named_ids
-        # We keep erased origins too, since they may show what a hold covers that comes during the purge.
+        # Erased origins stay in this set, since a hold that is added during the purge may need their lineage.
         self._archived_origins = {orphan.origin for orphan in orphans}
         self._wiped = {each.origin_id for each in self._archived_origins}
         self._judge()
 
     def follow_holds(self) -> HoldsVersion:
-        """Judges again if the holds have changed, and returns their version, by which `fate` now answers."""
+        """Judges again if the holds have changed, and returns the version of them that `fate` now uses."""
         if version_of_holds(self._store) != self._version:
             self._judge()
         return self._version
@@ -94,12 +94,12 @@ class Ownership:
 
     @property
     def unknown_named(self) -> list[UUID]:
-        return [id for id in self._named_ids if self._kind_of(id) is None]
+        return [id for id in self._named_ids if id not in self._kinds]
 
     def wiped_records(self, erased: Sequence[Orphan]) -> set[UUID]:
         """Returns every id of the wiped and unheld records that are named, or are among `erased`."""
         families = self._families
-        named = [id for id in self._named_ids if self._kind_of(id) in (Kind.RECORD, None)]
+        named = [id for id in self._named_ids if self._kinds.get(id) in (Kind.RECORD, None)]
         ids = {*named, *(each.origin.etalon_id for each in erased if each.origin.kind is Kind.RECORD)}
         wiped = set(map(families.of, ids)) - families.live - self._held.families
         ids |= {id for each in self._archived_origins if each.kind is Kind.RECORD for id in each.etalon_ids}
@@ -170,10 +170,7 @@ class Ownership:
         for hold in filter(families.hold_lacks_survivor, wiped_holds):
             self._without_survivor.setdefault(hold.kind, []).append(hold.etalon_id)
         named = set(map(families.of, self._named_ids))
-        wiped = [self._kind_of(id) for id in self._named_ids]
+        wiped = [self._kinds.get(id) for id in self._named_ids]
         wiped_kinds = {kind for kind in Kind if kind in wiped or None in wiped}
         self._named = _Claim(named, wiped_kinds, Kind.RECORD in wiped_kinds)
         self._version: HoldsVersion = version
-
-    def _kind_of(self, etalon_id: UUID) -> Kind | None:
-        return self._kinds.get(etalon_id)

@@ -37,7 +37,7 @@ class WipedRevisions:
     """The archived revisions of wiped etalons. Lists them on a receipt, and erases them."""
 
     def __init__(
-        self, throttle: Throttle, etalon_ids: Sequence[UUID], *, erase: bool, mass_wipe: bool = False
+        self, throttle: Throttle, etalon_ids: Sequence[UUID], *, erase: bool, mass_wipe: bool
     ) -> None:
         """Surveys the archive, and refuses what can't be listed or, with `erase`, erased.
 
@@ -49,7 +49,7 @@ class WipedRevisions:
         self._inventory = inventory = take_inventory(session)
         shards = [shard for kind in inventory.kinds for shard in session.store.catalog.shards[kind]]
         refuse_any(
-            # Only the survey shows whose files we rewrite, so `_file_problems` checks those afterwards.
+            # Only the survey shows which files we rewrite, so we check those after it.
             erasure_problems(session, inventory.kinds, shards, rewritten=[], erase=erase)
             # Erasing also deletes the live copies that a wipe left behind.
             + live_publication_problems(session, shards, ["DELETE"] if erase else [])
@@ -70,7 +70,7 @@ class WipedRevisions:
         self._ledger = PurgeLedger(throttle, self._ownership, self._orphans.found)
         self._chosen = self._ledger.remaining(Fate.ERASED)
         if erase:
-            refuse_any(self._file_problems())
+            refuse_any(self._rewriting_problems())
         self._signs_of_mass_wipe: list[str] = []
         # A listing always looks, so that a flag which the Launchpad has remembered can't hide the warning.
         if not (etalon_ids or (erase and mass_wipe)):
@@ -79,8 +79,7 @@ class WipedRevisions:
         if erase:
             refuse_any(self._signs_of_mass_wipe)
 
-    def _file_problems(self) -> list[str]:
-        """Returns the reasons why we may not rewrite the files of the chosen revisions."""
+    def _rewriting_problems(self) -> list[str]:
         frozen = [each for each in dict.fromkeys(o.source for o in self._chosen) if each.frozen_files()]
         writes_files = any(map(self._has_files_to_rewrite, frozen))
         return rewriting_problems(self._session, frozen, writes_files=writes_files)
@@ -155,10 +154,8 @@ class WipedRevisions:
                 f"{revisions:,} revisions have no origin, but their etalons are still in the store. That is "
                 "no wipe, so they stay."
             )
-        journal = session.archive.journal
-        if Kind.CLASSIFIER not in session.store.catalog.kinds and journal.shards_ever_archived(
-            Kind.CLASSIFIER
-        ):
+        lacks_classifications = Kind.CLASSIFIER not in session.store.catalog.kinds
+        if lacks_classifications and session.archive.journal.shards_ever_archived(Kind.CLASSIFIER):
             notes.append("The store no longer has classifications, so the archived ones were not examined.")
         if more := self._orphans.only_counted:
             advice = "Some may belong to a named etalon." if self.etalon_ids else "Purge again for them."

@@ -25,13 +25,12 @@ class PurgeReceipt(Receipt):
     held: Listing = field(default_factory=Listing)
     perhaps_held: Listing = field(default_factory=Listing)
     perhaps_named: Listing = field(default_factory=Listing)
-    # What to know of the held etalons whose survivor is unknown.
+    # These name the held etalons that were merged into an unknown survivor.
     hold_warnings: list[str] = field(default_factory=list)
     # The wiped records' relations and classifications that the store still has.
     live: list[Dependent] = field(default_factory=list)
-    # Whether the guard by shard would stop the erasing.
+    # Whether `MassWipeCheck` would stop the erasing.
     guarded: bool = False
-    # Whether the mass wipe was confirmed.
     mass_wipe_confirmed: bool = False
 
     @property
