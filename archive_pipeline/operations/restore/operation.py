@@ -28,7 +28,7 @@ class Restore(Operation[RestoreOptions, RestorePlan, RestoreOutcome]):
 
     def plan(self) -> RestorePlan:
         named = self.options.find_etalons(self.session)
-        # From here on an external id is the etalons that it names, also in the journal.
+        # The plan and the journal get the etalons that an external id stands for.
         self.options = self.options.model_copy(update={"etalons": named.etalon_ids or None})
         plan = plan_restore(self.session, self.options)
         plan.notes[:0] = named.notes
@@ -40,10 +40,8 @@ class Restore(Operation[RestoreOptions, RestorePlan, RestoreOutcome]):
         self.execute(plan, execution)
 
     def execute(self, plan: RestorePlan, execution: Execution) -> None:
-        restoration = self._restoration = Restoration(
-            self.throttle, self.options, self.launch, plan, execution
-        )
-        self.outcome.results = restoration.results
+        restoration = Restoration(self.throttle, self.options, self.launch, plan, execution)
+        self._restoration, self.outcome.results = restoration, restoration.results
         try:
             restoration.restore_all()
             plan.notes.extend(restoration.final_notes())

@@ -79,7 +79,7 @@ class RestoreOptions(EtalonsOptions, BatchOptions):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_registry_is_no_slip(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _check_registry_has_external_id(cls, values: dict[str, Any]) -> dict[str, Any]:
         if "registry" in values and "external_id" not in values:
             raise Mistake(
                 "registry: it only narrows an external id. To select whole registries, use registries."

@@ -57,7 +57,7 @@ class _Task:
     rows: list[ArchivedRow]
     attempt: int = 0
     setback: _Setback | None = None
-    # A dry run can't thaw, so for frozen rows this answers in place of the table.
+    # A dry run can't thaw, so it reads frozen rows from this page and not from the table.
     frozen: FrozenPage | None = None
 
 
@@ -94,7 +94,7 @@ class PageWorker:
 
     def remove_strays(self, source: ArchivePartition, rows: list[ArchivedRow]) -> None:
         """Deletes the live copies of these rows' origins that a wipe or a merge has left behind."""
-        self._throttle.run(partial(self._find, source, rows))
+        self._throttle.run(partial(self._find_origins, source, rows))
 
     def _begin(self, task: _Task) -> None:
         self._results.examined(task.source, task.rows)
@@ -102,7 +102,7 @@ class PageWorker:
         self._work_until(MOST_UNSETTLED)
 
     def _work_until(self, unsettled: int) -> None:
-        """Works off the tasks, and waits until at most so many revisions are waiting for something."""
+        """Does all tasks, and waits until at most `unsettled` revisions are left in either kind of wait."""
         session = self._session
         while (
             self._tasks or self.settling.revisions > unsettled or self._revisions_without_origin > unsettled
@@ -114,12 +114,8 @@ class PageWorker:
                 with self._throttle.permit() as permit:
                     self._attempt(permit, task)
             elif self.settling.revisions > unsettled:
-                wait_while(
-                    partial(session.retry, self.settling.reason_to_wait),
-                    session,
-                    self._observer,
-                    Wait.TRANSACTIONS,
-                )
+                reason = partial(session.retry, self.settling.reason_to_wait)
+                wait_while(reason, session, self._observer, Wait.TRANSACTIONS)
                 with self._throttle.permit() as permit:
                     self._finish_settled(permit)
             else:
@@ -131,7 +127,7 @@ class PageWorker:
     def _revisions_without_origin(self) -> int:
         return sum(len(task.rows) for task in self._without_origin)
 
-    def _again(self, task: _Task, rows: list[ArchivedRow], setback: _Setback) -> None:
+    def _retry_later(self, task: _Task, rows: list[ArchivedRow], setback: _Setback) -> None:
         if rows:
             queue = self._without_origin if setback is _Setback.NO_ORIGIN else self._tasks
             frozen = task.frozen and task.frozen.narrowed_to([row.key for row in rows])
@@ -139,19 +135,19 @@ class PageWorker:
 
     def _attempt(self, permit: Permit, task: _Task) -> None:
         source, results = task.source, self._results
-        found = permit.run(partial(self._find, source, task.rows))
+        found = permit.run(partial(self._find_origins, source, task.rows))
         lost = [row for row in task.rows if row.origin_id not in found.locations]
         rows = [row for row in task.rows if row.origin_id in found.locations]
         if task.setback is _Setback.NO_ORIGIN:
             results.wiped += len(lost)
         else:
-            self._again(task, lost, _Setback.NO_ORIGIN)
+            self._retry_later(task, lost, _Setback.NO_ORIGIN)
         if task.attempt >= _ATTEMPTS:
             results.stayed(source, rows, "locked" if task.setback is _Setback.LOCKED else "changed")
             return
         results.without_live_column([row for row in rows if row.vanished])
         rows, settled = [row for row in rows if not row.vanished], found.settled
-        self._again(task, [row for row in rows if row.origin_id not in settled], _Setback.MOVING)
+        self._retry_later(task, [row for row in rows if row.origin_id not in settled], _Setback.MOVING)
         groups: dict[tuple[int, tuple[str, ...]], list[ArchivedRow]] = defaultdict(list)
         for row in rows:
             if home := settled.get(row.origin_id):
@@ -169,7 +165,7 @@ class PageWorker:
         while in_flight.reason_to_wait() and time.monotonic() < give_up_at:
             self._session.stop.sleep(0.02)
 
-    def _find(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> OriginLocations:
+    def _find_origins(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> OriginLocations:
         """Finds the rows' origins in the live store. A real run first deletes their stray live copies."""
         look = partial(find_origins, self._session.store, source.kind, {row.origin_id for row in rows})
         found = look()
@@ -197,7 +193,7 @@ class PageWorker:
         while waiting:
             group = waiting.pop()
             placed, rest = permit.run(
-                partial(self._batch, move, group, task.frozen),
+                partial(self._put_batch, move, group, task.frozen),
                 revisions=0 if self._dry_run else self._batch_size(group),
                 writes_to=[] if self._dry_run else [session.store.database(shard), source.database],
             )
@@ -214,14 +210,14 @@ class PageWorker:
                 self.settling.add(UnsettledBatch(move, placed, task.attempt))
                 if session.retry(self.settling.reason_to_wait) is None:
                     self._finish_settled(permit)
-        self._again(task, left, _Setback.MOVING)
-        self._again(task, locked, _Setback.LOCKED)
+        self._retry_later(task, left, _Setback.MOVING)
+        self._retry_later(task, locked, _Setback.LOCKED)
         if task.setback is _Setback.NEEDED:
             results.needed.add(source, needed)
         else:
-            self._again(task, needed, _Setback.NEEDED)
+            self._retry_later(task, needed, _Setback.NEEDED)
 
-    def _batch(
+    def _put_batch(
         self, move: MoveBack, rows: list[ArchivedRow], frozen: FrozenPage | None
     ) -> tuple[PutResult, list[list[ArchivedRow]]]:
         """Puts one batch of the rows back. Returns its result, and the groups of rows that are left.
@@ -253,7 +249,7 @@ class PageWorker:
         for arrival in self.settling.settled():
             move, placed = arrival.move, arrival.placed
             locations = permit.run(
-                partial(self._find, move.source, placed.live), writes_to=[move.source.database]
+                partial(self._find_origins, move.source, placed.live), writes_to=[move.source.database]
             ).settled
             at_home = {id for id, home in locations.items() if home.shard.number == move.shard.number}
             finished = permit.run(partial(move.finish, placed, at_home))
@@ -262,4 +258,4 @@ class PageWorker:
             # A restart says nothing about these rows, so it does not use up one of their attempts.
             in_doubt[move.source, arrival.attempt - finished.server_restarted] += finished.in_doubt
         for (source, attempt), rows in in_doubt.items():
-            self._again(_Task(source, rows, attempt), sorted(rows), _Setback.MOVING)
+            self._retry_later(_Task(source, rows, attempt), sorted(rows), _Setback.MOVING)

@@ -12,14 +12,10 @@ from archive_pipeline.checks.preflight import Inventory, take_inventory
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.restore.options import RestoreOptions
-from archive_pipeline.operations.restore.sources import rows_of
+from archive_pipeline.operations.restore.sources import operation_rows
 from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.selection.holds import build_holds
-from archive_pipeline.selection.scopes import (
-    select,
-    unknown_etalons,
-    unknown_shards,
-)
+from archive_pipeline.selection.scopes import select, unknown_etalons, unknown_shards
 from archive_pipeline.session.session import Session
 from archive_pipeline.store.hold_rows import NewHold
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons
@@ -35,6 +31,7 @@ class PartitionToRestore:
     chosen: RowFilter
     # About how many revisions it will read, for the progress.
     weight: int
+    # Whether to restore nothing, and only delete the live copies that a wipe or a merge left behind.
     strays_only: bool = False
 
 
@@ -43,9 +40,9 @@ class RestorePlan:
     partitions: list[PartitionToRestore]
     relation_scopes: Mapping[str, str | None]
     notes: list[str]
-    # With `hold`, those on the named etalons, which may be wiped.
+    # The holds that `hold` puts on the named etalons, live or wiped.
     holds: list[NewHold]
-    # What a selection by operation or by shard leaves of the etalons that it touches.
+    # The rows that a selection by operation or by shard leaves out. Some etalons need them restored too.
     rest: list[PartitionToRestore]
 
 
@@ -70,7 +67,7 @@ def plan_restore(session: Session, options: RestoreOptions) -> RestorePlan:
 
     counts = {each: each.counts_in_both_tiers() for each in inventory.partitions}
     counted_ids = {id for each in counts.values() for id in each}
-    operations, about_sources = rows_of(options.sources, session.archive.journal, counted_ids)
+    operations, about_sources = operation_rows(options.sources, session.archive.journal, counted_ids)
     notes += about_sources
     for partition, counted in counts.items():
         kind, origin_ids = partition.kind, None
@@ -78,18 +75,17 @@ def plan_restore(session: Session, options: RestoreOptions) -> RestorePlan:
             origin_ids = [id for e in etalons.values() if e.shard.kind is kind for id in e.origin_ids]
         if not RowFilter(operations=operations).may_have(counted):
             continue
-        if kind in names and origin_ids != [] and partition.number in _numbers(session, options):
+        if kind in names and origin_ids != [] and partition.number in _shard_numbers(session, options):
             chosen = RowFilter(origin_ids, names[kind], operations)
             partitions.append(PartitionToRestore(partition, chosen, max(1, sum(counted.values()))))
     refuse_any(_thawing_problems(session, options, partitions))
     rest = [
         PartitionToRestore(partition, RowFilter(other_than=operations if selected else None), 1)
         for partition in inventory.partitions
-        if not (selected := partition.number in _numbers(session, options)) or operations
+        if not (selected := partition.number in _shard_numbers(session, options)) or operations
     ]
-    return RestorePlan(
-        partitions, scopes, notes, build_holds(session, options.etalon_ids) if options.hold else [], rest
-    )
+    holds = build_holds(session, options.etalon_ids) if options.hold else []
+    return RestorePlan(partitions, scopes, notes, holds, rest)
 
 
 def _thawing_problems(
@@ -104,7 +100,7 @@ def _thawing_problems(
     return problems
 
 
-def _numbers(session: Session, options: RestoreOptions) -> Sequence[int]:
+def _shard_numbers(session: Session, options: RestoreOptions) -> Sequence[int]:
     return options.shards or range(session.archive.shards)
 
 
@@ -115,18 +111,14 @@ def _check_access(
     archived = [kind for kind in kinds if kind in inventory.kinds]
     # A merge may have taken an origin to any shard.
     shards = [shard for kind in archived for shard in session.store.catalog.shards[kind]]
-    refuse_any(
-        preflight.live_problems(session, shards, _LIVE_PRIVILEGES if writing else ())
-        + preflight.archive_problems(session, archived, ["DELETE"] if writing else [])
-        + (preflight.journal_problems(session) if writing else [])
-        + requirements.access_problems(session.store.databases if writing else ())
-        + (
-            session.standbys.problems(session.store.databases, session.archive.data.placed_on)
-            if writing
-            else []
-        )
-        + preflight.hold_problems(session, preflight.ADDING_PRIVILEGES if writing and options.hold else ())
-    )
+    problems = preflight.live_problems(session, shards, _LIVE_PRIVILEGES if writing else ())
+    problems += preflight.archive_problems(session, archived, ["DELETE"] if writing else [])
+    if writing:
+        problems += preflight.journal_problems(session)
+        problems += requirements.access_problems(session.store.databases)
+        problems += session.standbys.problems(session.store.databases, session.archive.data.placed_on)
+    adding = preflight.ADDING_PRIVILEGES if writing and options.hold else ()
+    refuse_any(problems + preflight.hold_problems(session, adding))
     refuse_any(preflight.column_change_problems(session, archived, in_archive=True))
 
 
@@ -152,6 +144,6 @@ def _without_origins(
 
 
 def _scopes_of(session: Session, etalons: Sequence[LiveEtalon]) -> dict[str, str]:
-    """Finds the registries that these relations leave, with no scan."""
+    """Maps each relation's name to the registry that it starts from, with no scan."""
     records = find_etalons(session.store, {e.leaves for e in etalons if e.leaves}, [Kind.RECORD])
     return {e.name: records[e.leaves].name for e in etalons if e.leaves in records}

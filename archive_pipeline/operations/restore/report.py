@@ -23,11 +23,11 @@ from archive_pipeline.spill import Spill
 from archive_pipeline.vistory import RevisionKey
 
 _ETALONS_IN_MEMORY = 100_000
-_MET = np.dtype([("hash", "i8"), ("name", "i4")])
+_ETALON_SEEN = np.dtype([("hash", "i8"), ("name", "i4")])
 
 
 @dataclass
-class _CountWithKeys:
+class _CountWithExamples:
     revisions: int = 0
     keys: list[str] = field(default_factory=list)
 
@@ -49,11 +49,15 @@ class RestoreResults:
         self.exposure = exposure
         self.counts = Counts(relation_scopes)
         self.wiped = self.unapproved = self.strays = self.beyond_selection = self.held_etalons = 0
-        self.needed, self.damaged, self.in_both_tiers = _CountWithKeys(), _CountWithKeys(), _CountWithKeys()
+        self.needed, self.damaged, self.in_both_tiers = (
+            _CountWithExamples(),
+            _CountWithExamples(),
+            _CountWithExamples(),
+        )
         self._without_column: Counter[tuple[str, ...]] = Counter()
         self._source: ArchivePartition | None = None
         # The etalons met in `_source`. They are counted when we leave it, and may be too many for memory.
-        self._etalons = Spill(_MET, "hash")
+        self._etalons = Spill(_ETALON_SEEN, "hash")
         self._names: dict[str, int] = {}
 
     def examined(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
@@ -62,14 +66,14 @@ class RestoreResults:
             self._source = source
         for name, group in _by_name(rows):
             number = self._names.setdefault(name, len(self._names))
-            self._etalons.add(np.array(list({(hash(row.etalon_id), number) for row in group}), _MET))
+            self._etalons.add(np.array(list({(hash(row.etalon_id), number) for row in group}), _ETALON_SEEN))
             self.counts.add(source.kind, source.number, name, Tally(revisions=len(group)))
 
     def count_etalons(self) -> None:
         if (source := self._source) is None:
             return
         with self._etalons as met:
-            self._etalons = Spill(_MET, "hash")
+            self._etalons = Spill(_ETALON_SEEN, "hash")
             for some in met.groups(_ETALONS_IN_MEMORY):
                 counts = np.bincount(some["name"][np.unique(some["hash"], return_index=True)[1]])
                 for name, count in zip(self._names, counts.tolist(), strict=False):

@@ -1,4 +1,4 @@
-"""Carrying out a restore's plan, partition by partition. With an execution that has no id, it only counts."""
+"""Carrying out a restore's plan, partition by partition. In a dry run the execution has no id."""
 
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, suppress
@@ -93,14 +93,14 @@ class Restoration:
                 if partition.strays_only:
                     self.worker.remove_strays(page.source, page.rows)
                 else:
-                    self._restore_the_rest_where_needed(partition, page.rows)
+                    self._restore_beyond_selection(partition, page.rows)
                     self.worker.restore(page)
                 with suppress(DatabaseFailure):
                     self.record_progress()
                 yield page.done
 
     def _thaw(self, partition: PartitionToRestore) -> None:
-        """Brings the chosen revisions into the table, from which alone they can move."""
+        """Brings the chosen frozen revisions into the table, since only its rows can move back."""
         throttle, source, chosen = self._throttle, partition.source, partition.chosen
         if self._execution.id is None:
             if not partition.strays_only:
@@ -124,12 +124,12 @@ class Restoration:
             totals = self.results.counts.totals
             self._execution.record_moved(totals.moved, totals.bytes, self.results.counts.moved_by_scope)
 
-    def _restore_the_rest_where_needed(self, partition: PartitionToRestore, rows: list[ArchivedRow]) -> None:
-        if not (rest := self._rest_beside(partition)):
+    def _restore_beyond_selection(self, partition: PartitionToRestore, rows: list[ArchivedRow]) -> None:
+        """Restores the unselected revisions too of the etalons that these rows alone would leave wrong."""
+        if not (rest := self._unselected_of_kind(partition)):
             return
-        etalons = self._throttle.run(
-            partial(etalons_to_return_whole, self._session.store, partition.source, rows)
-        )
+        store = self._session.store
+        etalons = self._throttle.run(partial(_etalons_to_return_whole, store, partition.source, rows))
         origin_ids = {id for etalon in etalons for id in etalon.origin_ids} - self._restored_whole
         self._restored_whole |= origin_ids
         for each in rest if origin_ids else ():
@@ -140,13 +140,13 @@ class Restoration:
                 self.worker.restore(more)
 
     def _pages(self, partition: PartitionToRestore) -> Generator[Page]:
-        if self._rest_beside(partition):
-            # `etalons_to_return_whole` needs an origin's chosen revisions together.
+        if self._unselected_of_kind(partition):
+            # `_etalons_to_return_whole` needs an origin's chosen revisions together.
             return by_key(self._throttle, partition.source, partition.chosen)
         dry_run = self._options.dry_run
         return in_best_order(self._throttle, partition, self.worker.finish, dry_run=dry_run)
 
-    def _rest_beside(self, partition: PartitionToRestore) -> list[PartitionToRestore]:
+    def _unselected_of_kind(self, partition: PartitionToRestore) -> list[PartitionToRestore]:
         return [each for each in self._plan.rest if each.source.kind is partition.source.kind]
 
     def _hold(self, etalon_ids: Collection[UUID]) -> None:
@@ -156,7 +156,7 @@ class Restoration:
             self.results.held_etalons += record_holds(self._session, holds, self._launch, self._plan.notes)
 
 
-def etalons_to_return_whole(
+def _etalons_to_return_whole(
     store: Store, source: ArchivePartition, rows: Sequence[ArchivedRow]
 ) -> list[LiveEtalon]:
     """Finds the etalons that these rows would tangle, or in which they would change an enrichment's timeline.

@@ -15,9 +15,9 @@ from archive_pipeline.journal.executions import Journal, Mode
 from archive_pipeline.journal.summaries import trimmed_until
 from archive_pipeline.settings.moments import spelled
 
-# These begin `launched_by`, before a backfill's id or a run's.
+# The prefixes of `launched_by`. A backfill's id or a run's id follows.
 _BACKFILL, _REPEAT = "backfill ", "Dagster re-execution of "
-# The count of a process that died may be behind its last batch.
+# An execution that died may have moved rows although its count is 0.
 _EXECUTIONS = sql.SQL("""
     SELECT operation_id, mode, {operation_name},
            launched_by, dagster_run_id, start_time, coalesce(end_time, now()),
@@ -28,7 +28,7 @@ _EXECUTIONS = sql.SQL("""
 """)
 
 
-class _Execution(NamedTuple):
+class _JournalRow(NamedTuple):
     operation_id: str
     mode: str
     name: str | None
@@ -59,13 +59,16 @@ class Sources:
         return {name: value for name, value in given.items() if value}
 
 
-def rows_of(
+def operation_rows(
     sources: Sources, journal: Journal, counted_ids: Collection[str]
 ) -> tuple[tuple[OperationRows, ...] | None, list[str]]:
-    """Returns the operations' rows, or None if none is named, and notes. `counted_ids` are the archive's."""
+    """Returns a filter for the selected operations' rows, or None if none is named, and notes for the user.
+
+    `counted_ids` are the operation ids of which the archive has revisions.
+    """
     if sources == Sources():
         return None, []
-    journalled = [_Execution(*row) for row in journal.read(_EXECUTIONS)] if journal.exists() else []
+    journalled = [_JournalRow(*row) for row in journal.read(_EXECUTIONS)] if journal.exists() else []
     archiving = [each for each in journalled if each.mode == Mode.ARCHIVE]
     ids = _known_ids(sources.operation_ids, {*counted_ids, *(e.operation_id for e in archiving)}, journalled)
     if not (sources.operation or sources.backfills):
@@ -100,8 +103,8 @@ def rows_of(
     return tuple(rows for sharing in by_id.values() for rows in _periods(sharing, archived, trimmed)), notes
 
 
-def _known_ids(texts: Sequence[str], known: set[str], journalled: Sequence[_Execution]) -> list[str]:
-    """An operation id may have a comma in it, so a text is split only if it is no id itself."""
+def _known_ids(texts: Sequence[str], known: set[str], journalled: Sequence[_JournalRow]) -> list[str]:
+    """Returns the ids, and refuses unknown ones. A text is split at its commas unless it is an id itself."""
     ids = [part.strip() for text in texts for part in ([text] if text in known else text.split(","))]
     truncated, names = {each.operation_id for each in journalled}, {each.name for each in journalled}
 
@@ -118,7 +121,7 @@ def _known_ids(texts: Sequence[str], known: set[str], journalled: Sequence[_Exec
     return list(dict.fromkeys(ids))
 
 
-def _of_operation(sources: Sources, journalled: Sequence[_Execution]) -> set[_Execution]:
+def _of_operation(sources: Sources, journalled: Sequence[_JournalRow]) -> set[_JournalRow]:
     name, since = sources.operation, sources.since
     if name is None:
         return set(journalled)
@@ -132,8 +135,8 @@ def _of_operation(sources: Sources, journalled: Sequence[_Execution]) -> set[_Ex
     return {each for each in named if since is None or each.start >= since}
 
 
-def _of_backfills(texts: Sequence[str], journalled: Sequence[_Execution]) -> set[_Execution]:
-    """A run that repeats one of a backfill's runs belongs to that backfill."""
+def _of_backfills(texts: Sequence[str], journalled: Sequence[_JournalRow]) -> set[_JournalRow]:
+    """Returns the executions of these backfills and of their re-executions, or all if none is named."""
     if not texts:
         return set(journalled)
     by_backfill, backfill_of_run = defaultdict(set), {}
@@ -155,11 +158,12 @@ def _of_backfills(texts: Sequence[str], journalled: Sequence[_Execution]) -> set
 
 
 def _periods(
-    sharing: Sequence[_Execution], chosen: Collection[_Execution], since: datetime | None
+    sharing: Sequence[_JournalRow], chosen: Collection[_JournalRow], since: datetime | None
 ) -> Iterator[OperationRows]:
-    """An operation id may be reused, and then only the time tells which execution archived a row.
+    """Yields the periods of the chosen executions, among those that share one operation id.
 
-    A period ends halfway between two executions, as a row's time is by its own node's clock.
+    Only its time tells which of them archived a row. That is by the clock of the row's own node, so a period
+    ends halfway between two executions.
     """
     id = sharing[0].operation_id
     groups = [(is_chosen, list(group)) for is_chosen, group in groupby(sharing, lambda each: each in chosen)]
