@@ -96,23 +96,19 @@ class _SweepStrategies:
                 with throttle.permit() as permit:
                     BatchLoop(work, throttle, permit, progress, verdicts, on_batch).run(heap_ranges[number])
 
-            self.threads.work_through(
-                iter(scan.groups(work.operation.parameters.etalon_block_size)),
-                judge,
-                lambda group: progress.show(
-                    sweep, scanned + (judged - scanned) * group.stop / len(scan.etalons.id)
-                ),
-            )
+            def show_judged(group: range) -> None:
+                progress.show(sweep, scanned + (judged - scanned) * group.stop / len(scan.etalons.id))
+
+            def show_moved(number: int) -> None:
+                progress.show(sweep, judged + (1 - judged) * (number + 1) / len(heap_ranges))
+
+            groups = scan.groups(work.operation.parameters.etalon_block_size)
+            self.threads.work_through(iter(groups), judge, show_judged)
             scan.spill.close()
-            on_batch = partial(
-                progress.advance, (1 - judged) * (sweep.last - sweep.after) / max(1, len(verdicts))
-            )
+            lsns_per_row = (1 - judged) * (sweep.last - sweep.after) / max(1, len(verdicts))
+            on_batch = partial(progress.advance, lsns_per_row)
             heap_ranges = verdicts.heap_ranges(min(RANGE_ROWS, len(verdicts) // self.threads.limit() + 1))
-            self.threads.work_through(
-                iter(range(len(heap_ranges))),
-                move,
-                lambda number: progress.show(sweep, judged + (1 - judged) * (number + 1) / len(heap_ranges)),
-            )
+            self.threads.work_through(iter(range(len(heap_ranges))), move, show_moved)
         if not verdicts.void:
             progress.block_done(sweep)
         return not verdicts.void
@@ -125,14 +121,12 @@ class _SweepStrategies:
             with throttle.permit() as permit:
                 parts = JudgedParts(work, block, self.part_size, throttle, permit, progress, self.dangling)
                 for verdicts, lsns in parts:
-                    if len(verdicts):
-                        on_batch = partial(progress.advance, lsns / len(verdicts))
-                        loop = BatchLoop(
-                            work, throttle, permit, progress, verdicts, on_batch, parts.read_ahead
-                        )
-                        loop.run(_WHOLE_HEAP)
-                    else:
+                    if not len(verdicts):
                         progress.advance(lsns)
+                        continue
+                    on_batch = partial(progress.advance, lsns / len(verdicts))
+                    loop = BatchLoop(work, throttle, permit, progress, verdicts, on_batch, parts.read_ahead)
+                    loop.run(_WHOLE_HEAP)
 
         in_blocks = blocks_of(sweep, work, throttle, self.threads.limit)
         self.threads.work_through(in_blocks, archive_block, progress.block_done)

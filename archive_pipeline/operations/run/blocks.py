@@ -28,7 +28,7 @@ def blocks_of(whole: Block, work: Pass, throttle: Throttle, threads: Callable[[]
     session, size = throttle.session, work.operation.parameters.etalon_block_size
 
     def first(rest: Block) -> Block:
-        # Fewer etalons than a block for each thread are still shared between them.
+        # If there are few etalons, the blocks get smaller, so that each thread has one.
         etalons, shares = size, threads()
         if whole.only is None:
             rest = Block(rest.after, min(rest.last, rest.after + ceil((whole.last - whole.after) / shares)))
@@ -55,11 +55,10 @@ class PartSize:
         return max(1, min(_GENTLE_ETALONS, self.etalons * GENTLE_READ_ROWS // REVISIONS_PER_PART))
 
     def adjust(self, revisions: int, among_etalons: int, *, cut_short: bool) -> None:
-        """Sizes the next part from the last. One that the block's end `cut_short` is no reason to grow."""
+        """Sizes the next part from the last. It does not grow if the block's end has cut the last short."""
         enough = among_etalons * REVISIONS_PER_PART // max(revisions, 1)
-        self.etalons = max(
-            1, min(enough, max(self.etalons, among_etalons * (1 if cut_short else _MOST_GROWTH)))
-        )
+        most = max(self.etalons, among_etalons * (1 if cut_short else _MOST_GROWTH))
+        self.etalons = max(1, min(enough, most))
 
 
 class JudgedParts:

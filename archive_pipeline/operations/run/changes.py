@@ -44,18 +44,15 @@ class ChangeSearch:
     def since(
         self, history: str, xid: int, created: tuple[int, int] | None = None
     ) -> Iterator[WrittenEtalons]:
-        """Yields each step's `written_since`. An etalon may be in many of them."""
+        """Yields, step by step, the etalons that were written to since `xid`. One may come many times."""
         if not self.baseline.follows(history, xid):
             raise ChangesUnknown
         for table in TABLES:
             page = 0
             while page < self.baseline.pages[table]:
                 pages = GENTLE_PAGES_PER_STEP if self._throttle.pacer.gentle else PAGES_PER_STEP
-                yield self._permit.run(
-                    partial(
-                        self._search_pages, table, arrays.page_range(range(page, page + pages)), xid, created
-                    )
-                )
+                ctids = arrays.page_range(range(page, page + pages))
+                yield self._permit.run(partial(self._search_pages, table, ctids, xid, created))
                 self.done += min(pages, self.baseline.pages[table] - page) / sum(self.baseline.pages.values())
                 page += pages
         if not self._permit.run(self._read_baseline).follows(history, xid):

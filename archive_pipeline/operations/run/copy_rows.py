@@ -84,9 +84,8 @@ class CopyRowRewriter:
         piece_ends = np.cumsum(lengths)
         starts = (piece_ends - lengths)[::2]
         starts[:1] += header
-        row_starts = arrays.at_any_byte(rewritten, np.dtype((np.void, _ROW_START.itemsize)))[starts].view(
-            _ROW_START
-        )
+        as_bytes = np.dtype((np.void, _ROW_START.itemsize))
+        row_starts = arrays.at_any_byte(rewritten, as_bytes)[starts].view(_ROW_START)
         arrays.at_any_byte(rewritten, _ROW_START["fields"])[starts] = self._fields
         crcs = np.fromiter(map(crc32, messages), _CRC, count)
         if header and count:

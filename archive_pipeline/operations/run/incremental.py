@@ -112,7 +112,7 @@ class IncrementalSelection:
         work, recent_since = self._work, self._work.operation.rule.recent_since
         due = {*np.frombuffer(last.due, arrays.UUID).tolist()}
         if whole and whole.last > last.last_lsn:
-            due.update(permit.run(partial(self._beyond, last)))
+            due.update(permit.run(partial(self._new_etalons, last)))
         if len(due) > MOST_DUE:
             return None
         unwritten = baseline.writes is not None and baseline.writes == last.writes
@@ -156,13 +156,12 @@ class IncrementalSelection:
             found = extent(live, self._work.shard)
         return baseline, found[0] if found else None
 
-    def _beyond(self, last: Mark) -> list[bytes]:
+    def _new_etalons(self, last: Mark) -> list[bytes]:
         with self._live.reading(BY_INDEX) as live:
             ids: list[bytes] = etalons_beyond(live, self._work.shard, last.last_lsn, MOST_DUE + 1).tolist()
         return ids
 
     def _lsns_of(self, ids: list[bytes]) -> dict[bytes, int]:
+        etalon_ids = np.frombuffer(b"".join(ids), arrays.UUID)
         with self._live.reading(BY_INDEX) as live:
-            return lsns_of(
-                live, self._work.shard, np.frombuffer(b"".join(ids), arrays.UUID), self._work.names
-            )
+            return lsns_of(live, self._work.shard, etalon_ids, self._work.names)

@@ -23,9 +23,9 @@ class PassQueue:
         """Queues the passes. `run` gets each on a thread of its own, and must not raise."""
         self._limit, self._run = limit, run
         self._positions: dict[LiveShard, int] = {}
-        # These two are by node. A pass that is at work is still the first of its node's unfinished ones.
+        # Both are keyed by node. A running pass stays first in its node's queue until it has ended.
         self._unfinished: dict[int, deque[Pass]] = {}
-        self._at_work: dict[int, threading.Thread] = {}
+        self._running: dict[int, threading.Thread] = {}
         self._ending: SimpleQueue[LiveShard] = SimpleQueue()
         self._ended: set[LiveShard] = set()
         for work in passes:
@@ -39,7 +39,7 @@ class PassQueue:
         return max(1, each + (nodes.index(work.shard.node) < left_over))
 
     def run_until_done(self, work: Pass) -> None:
-        """Starts passes as the limit allows, until this one has ended. Others may still be at work."""
+        """Starts passes as the limit allows, until this one has ended. Others may still be running."""
         if work.shard not in self._positions:
             self._add(work)
         self._collect_one(0)
@@ -51,11 +51,10 @@ class PassQueue:
 
     @property
     def is_idle(self) -> bool:
-        return not any(thread.is_alive() for thread in self._at_work.values())
+        return not any(thread.is_alive() for thread in self._running.values())
 
     def join(self) -> None:
-        """Waits for the passes that are at work."""
-        for thread in self._at_work.values():
+        for thread in self._running.values():
             if thread.is_alive():
                 thread.join()
 
@@ -65,12 +64,12 @@ class PassQueue:
 
     def _begin_more(self) -> None:
         ready = [
-            passes[0] for node, passes in self._unfinished.items() if passes and node not in self._at_work
+            passes[0] for node, passes in self._unfinished.items() if passes and node not in self._running
         ]
         ready.sort(key=lambda work: self._positions[work.shard])
-        for work in ready[: max(0, self._limit() - len(self._at_work))]:
+        for work in ready[: max(0, self._limit() - len(self._running))]:
             thread = threading.Thread(target=self._work_on, args=[work], name=f"pass over {work.shard}")
-            self._at_work[work.shard.node] = thread
+            self._running[work.shard.node] = thread
             thread.start()
 
     def _work_on(self, work: Pass) -> None:
@@ -82,6 +81,6 @@ class PassQueue:
     def _collect_one(self, seconds: float) -> None:
         with suppress(Empty):
             shard = self._ending.get(timeout=seconds)
-            self._at_work.pop(shard.node).join()
+            self._running.pop(shard.node).join()
             self._unfinished[shard.node].popleft()
             self._ended.add(shard)

@@ -5,12 +5,11 @@ A plan is pickled and sent to the workers, so it holds no password.
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
-from itertools import accumulate
 
 from archive_pipeline.checks import preflight
 from archive_pipeline.checks.disk import disk_needs
@@ -45,7 +44,7 @@ from archive_pipeline.store.space import inserted_revisions
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule
 
-BEGINNING = ResumePoint(BEFORE_ANY_LSN, finished=False, lost_rows=False)
+_BEGINNING = ResumePoint(BEFORE_ANY_LSN, finished=False, lost_rows=False)
 # How long a run waits at its start for every address to lead to a primary.
 SWITCHOVER_SECONDS = 20
 
@@ -99,7 +98,7 @@ class ArchivePlan:
 
 
 @dataclass(frozen=True)
-class _ShardExtent:
+class _ShardMeasure:
     # None when the shard has nothing to take.
     block: Block | None
     size: int
@@ -133,8 +132,8 @@ def start_operation(
         mode = mode_of(session.settings, parameters)
         if mode is not Mode.DRY_RUN:
             _wait_for_primaries(session)
-        look = partial(session.retry_or_refuse, partial(current_pause, session))
-        pause = look()
+        read_pause = partial(session.retry_or_refuse, partial(current_pause, session))
+        pause = read_pause()
         while True:
             if pause:
                 now = session.retry_or_refuse(session.now)
@@ -147,8 +146,8 @@ def start_operation(
                 partial(_checked_selection, session, parameters, mode, partitions)
             )
             measures = session.retry_or_refuse(partial(_measure, session, parameters, kinds, selection))
-            # A pause that began meanwhile holds up the first write, and after it the checks are stale.
-            if not (pause := look()):
+            # If a pause began during the checks, we must wait for it too, and then check again.
+            if not (pause := read_pause()):
                 break
     except Refusal as refusal:
         journal_refusal(session, launch, recorded, refusal)
@@ -158,8 +157,8 @@ def start_operation(
     if mode is not Mode.DRY_RUN:
         session.create_journal()
         preflight.follow_live_columns(session, kinds, in_archive=mode is Mode.ARCHIVE)
-        points = session.retry(lambda: points_reached(session.archive.journal, resume_key, measures))
-        measures = {s: measure for s, measure in measures.items() if not points.get(s, BEGINNING).finished}
+        points = session.retry(lambda: _points_reached(session.archive.journal, resume_key, measures))
+        measures = {s: measure for s, measure in measures.items() if not points.get(s, _BEGINNING).finished}
         if points:
             notes.append(f"Continuing from an earlier execution: {len(measures)} passes remain.")
     execution = session.open_execution(
@@ -189,19 +188,12 @@ def start_operation(
             if scopes := selection.relation_scopes:
                 session.retry(partial(session.archive.journal.set_relation_scopes, execution.id, scopes))
             shards = [shard for shard, measure in measures.items() if measure.block]
-            for line in session.retry(
-                partial(
-                    disk_needs,
-                    session,
-                    shards,
-                    parameters.max_retained_wal_mb,
-                    archiving=mode is Mode.ARCHIVE,
-                )
-            ):
+            most_wal, archiving = parameters.max_retained_wal_mb, mode is Mode.ARCHIVE
+            for line in session.retry(partial(disk_needs, session, shards, most_wal, archiving=archiving)):
                 observer.notice(line)
-            session.retry(lambda: record_merges(session))
-        _complete_empty_passes(session, execution.id, measures)
-        passes = _passes(operation, selection, measures, points)
+            session.retry(partial(record_merges, session))
+            _complete_empty_passes(session, execution.id, measures)
+        passes = tuple(_passes(operation, selection, measures, points))
         return ArchivePlan(operation, passes, tuple(notes), resumed=bool(points))
 
 
@@ -209,7 +201,7 @@ def _wait_for_primaries(session: Session) -> None:
     """Waits for a switchover to end, so that a scheduled run is not lost. The checks refuse a standby."""
 
     def find_primaries() -> None:
-        # The checks refuse a node that has never answered, too.
+        # We don't wait for a node that has never answered. The checks refuse it.
         with suppress(NeverReached):
             for database in (*session.store.databases, *session.archive.data.databases):
                 with database.writing():
@@ -236,9 +228,7 @@ def _outlasted_by_pause(
     )
     message = f"All operations are paused, so this one did not begin. {deadline.reason}"
     recorded = parameters.model_dump(mode="json")
-    journal_unbegun(
-        session, operation.mode, launch, recorded, Status.STOPPED, message, operation.operation_id
-    )
+    journal_unbegun(session, mode, launch, recorded, Status.STOPPED, message, operation.operation_id)
     return ArchivePlan(operation, (), (), stopped=message)
 
 
@@ -273,7 +263,7 @@ def _checked_selection(
 
 def _measure(
     session: Session, parameters: Parameters, kinds: list[Kind], selection: Selection
-) -> dict[LiveShard, _ShardExtent]:
+) -> dict[LiveShard, _ShardMeasure]:
     """Measures every chosen shard, also one that the selection leaves out: the journal must have it."""
     numbers = parameters.shards or range(session.settings.shards)
     chosen = [
@@ -284,16 +274,16 @@ def _measure(
         with database.reading(BY_INDEX) as transaction:
             for shard, inserted in zip(shards, inserted_revisions(transaction, shards), strict=True):
                 block, size = (shard in selection.names and extent(transaction, shard)) or (None, 0)
-                measures[shard] = _ShardExtent(block, size, inserted)
+                measures[shard] = _ShardMeasure(block, size, inserted)
     if parameters.dry_run:
         return {shard: measures[shard] for shard in chosen}
     return {
-        shard: replace(measures[shard], skipped_scopes=_skipped(session, selection, shard))
+        shard: replace(measures[shard], skipped_scopes=_skipped_scopes(session, selection, shard))
         for shard in chosen
     }
 
 
-def _skipped(session: Session, selection: Selection, shard: LiveShard) -> tuple[str, ...]:
+def _skipped_scopes(session: Session, selection: Selection, shard: LiveShard) -> tuple[str, ...]:
     """Returns the shard's unselected scopes. They are journalled, so that monitoring needs no scan."""
     if (taken := selection.names.get(shard, ())) is None:
         return ()
@@ -302,50 +292,41 @@ def _skipped(session: Session, selection: Selection, shard: LiveShard) -> tuple[
 
 
 def _complete_empty_passes(
-    session: Session, execution_id: int | None, measures: dict[LiveShard, _ShardExtent]
+    session: Session, execution_id: int, measures: dict[LiveShard, _ShardMeasure]
 ) -> None:
     """Journals the shards with nothing to take as finished. They need no step, but monitoring needs them."""
     empty = [
-        PassProgress(
-            shard.kind,
-            shard.number,
-            0,
-            True,
-            measure.inserted_revisions,
-            skipped_scopes=measure.skipped_scopes,
-        )
-        for shard, measure in measures.items()
-        if measure.block is None
+        PassProgress(s.kind, s.number, 0, True, each.inserted_revisions, skipped_scopes=each.skipped_scopes)
+        for s, each in measures.items()
+        if each.block is None
     ]
-    if empty and execution_id is not None:
+    if empty:
         session.retry(lambda: record_progress(session.archive.journal, execution_id, empty))
 
 
 def _passes(
     operation: ArchiveOperation,
     selection: Selection,
-    measures: dict[LiveShard, _ShardExtent],
+    measures: dict[LiveShard, _ShardMeasure],
     points: dict[LiveShard, ResumePoint],
-) -> tuple[Pass, ...]:
-    total = sum(measure.size for measure in measures.values())
-    ends = accumulate(measure.size for measure in measures.values())
-    return tuple(
-        Pass(
+) -> Iterator[Pass]:
+    total, done = sum(measure.size for measure in measures.values()), 0
+    for shard, measure in measures.items():
+        if measure.block is None:
+            continue
+        point = points.get(shard, _BEGINNING)
+        yield Pass(
             operation=operation,
             shard=shard,
             names=selection.names[shard],
             skipped_scopes=measure.skipped_scopes,
-            to_do=replace(
-                measure.block, after=max(measure.block.after, points.get(shard, BEGINNING).done_lsn)
-            ),
-            resumed=points.get(shard, BEGINNING).done_lsn > measure.block.after,
-            lost_rows=points.get(shard, BEGINNING).lost_rows,
+            to_do=replace(measure.block, after=max(measure.block.after, point.done_lsn)),
+            resumed=point.done_lsn > measure.block.after,
+            lost_rows=point.lost_rows,
             inserted_revisions=measure.inserted_revisions,
-            share=((end - measure.size) / total, end / total),
+            share=(done / total, (done + measure.size) / total),
         )
-        for (shard, measure), end in zip(measures.items(), ends, strict=True)
-        if measure.block is not None
-    )
+        done += measure.size
 
 
 def resume_key_of(parameters: ResolvedParameters, mode: Mode, partitions: Partitions | None) -> str:
@@ -355,19 +336,19 @@ def resume_key_of(parameters: ResolvedParameters, mode: Mode, partitions: Partit
         # Up to release 0.2.0 this rule was written as null, and such a stopped operation must still continue.
         shared["keep_days"] = None
     if parameters.full_scan:
-        # It must not skip what an ordinary operation has been through.
+        # A full scan must not resume an incremental operation, which skipped etalons.
         shared["full_scan"] = True
     described = json.dumps([mode, shared, partitions and sorted(partitions)], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 
-def points_reached(
+def _points_reached(
     journal: Journal, resume_key: str, shards: Iterable[LiveShard]
 ) -> dict[LiveShard, ResumePoint]:
     """Returns how far a stopped operation got on each shard, or nothing if there is none to resume."""
     if not (recorded := resume_points(journal, resume_key)):
         return {}
-    points = {shard: recorded.get((shard.kind, shard.number), BEGINNING) for shard in shards}
+    points = {shard: recorded.get((shard.kind, shard.number), _BEGINNING) for shard in shards}
     if all(point.finished for point in points.values()):
         # It ended after its last pass, as in the vacuum. Resuming it would waste this window.
         forget_progress(journal, resume_key)

@@ -20,7 +20,7 @@ from archive_pipeline.store.writes import Leaving
 
 # The shortest time between two writes of a running pass's row.
 JOURNAL_EVERY_SECONDS = 1.0
-# With more due etalons, the next pass examines every etalon, which by then is no slower.
+# If more etalons than this are due, the next pass examines all, which is then no slower.
 MOST_DUE = 200_000
 
 
@@ -48,7 +48,7 @@ class Progress:
         self.due: set[bytes] = set()
         # How often the pass's batches have met frozen copies of their rows.
         self.thaws = itertools.count()
-        # How many lsns' worth of the work is done, in whatever order the threads did it.
+        # How much is done, for the progress bar. It is measured in lsns, but need not be one range of them.
         self._reached = 0.0
         self._journalled_at = time.monotonic()
         self._journalled: PassProgress | None = None

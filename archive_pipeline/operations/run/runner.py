@@ -71,7 +71,7 @@ class PassRunner:
         """
         session, shard = self._session, work.shard
         try:
-            # This comes first, as under other addresses the journal may be another one too.
+            # We check the addresses before closing anything, since wrong ones may lead to another journal.
             if self._queue is None:
                 session.stop.check()
                 self._confirm_addresses(work.operation)
@@ -121,11 +121,8 @@ class PassRunner:
             keys = [key for done in passes for key in done.conflicts]
             status, message = Status.FAILED, conflict_message(finding, keys, message)
         execution.close(status, message)
-        notes = [
-            *plan.notes,
-            *(note for done in passes for note in done.notes),
-            *_notes(totals, operation.mode),
-        ]
+        of_passes = [note for done in passes for note in done.notes]
+        notes = [*plan.notes, *of_passes, *_notes(totals, operation.mode)]
         report = Report(
             operation_id=operation.operation_id,
             mode=operation.mode,
@@ -140,7 +137,7 @@ class PassRunner:
         return replace(report, notes=[*report.notes, *keep_days_notes(report)])
 
     def finish_if_cut_short(self, plan: ArchivePlan) -> Report | None:
-        """Closes the execution when the process that ran its passes ends before `finish`. Else None."""
+        """Closes the execution if this process is ending before `finish`. Otherwise it returns None."""
         if self._finished:
             return None
         self._stop_passes(INTERRUPTED)
@@ -156,7 +153,9 @@ class PassRunner:
         try:
             self._session.stop.check()
             observer = progress.part(work.share) if progress else throttle.observer
-            self._take_turn(work, observer)
+            if work.operation.execution_id is not None:
+                # This waits until no compaction has the shard. A dry run changes nothing, and need not.
+                take_turn(self._session, work.operation.execution_id, initial_row(work), observer)
             own = self._throttle_of_node(throttle, work, observer)
             threads = partial(self._queue.threads, work)
             FaultPoint.PASS_BEGINS.reach(work, threads)
@@ -213,11 +212,6 @@ class PassRunner:
     def _execution(self, operation: ArchiveOperation) -> Execution:
         return self._session.join_execution(operation.operation_id, operation.execution_id)
 
-    def _take_turn(self, work: Pass, observer: Observer) -> None:
-        """Waits until no compaction has the shard. A dry run changes nothing, and so does not wait."""
-        if work.operation.execution_id is not None:
-            take_turn(self._session, work.operation.execution_id, initial_row(work), observer)
-
     def _confirm_addresses(self, operation: ArchiveOperation) -> None:
         settings = self._session.settings
         if addresses_of(settings) != operation.addresses:
@@ -242,16 +236,16 @@ class PassRunner:
 
 def _report(work: Pass, counts: Counts, status: Status, message: str) -> PassReport:
     tallies = {partition.scope: tally for partition, tally in sorted(counts.partitions.items())}
-    told = tuple(counts.notes), tuple(counts.conflicts)
-    return PassReport(work.shard.kind, work.shard.number, status, message, tallies, *told)
+    notes, conflicts = tuple(counts.notes), tuple(counts.conflicts)
+    return PassReport(work.shard.kind, work.shard.number, status, message, tallies, notes, conflicts)
 
 
 def _notes(totals: Tally, mode: Mode) -> list[str]:
+    has_freed_space = totals.moved and mode is not Mode.DRY_RUN
     notes = {
         f"{totals.locked:,} revisions were locked and skipped. A later run retries them.": totals.locked,
         f"{totals.changed:,} revisions were skipped: they moved or vanished after our read.": totals.changed,
         f"{totals.held:,} revisions stay because their etalons are on hold.": totals.held,
-        "The freed space is reusable inside the tables after a vacuum. " + Advice.COMPACT: totals.moved
-        and mode is not Mode.DRY_RUN,
+        "The freed space is reusable inside the tables after a vacuum. " + Advice.COMPACT: has_freed_space,
     }
     return [note for note, applies in notes.items() if applies]

@@ -41,10 +41,12 @@ LONG_WAIT_SECONDS = 1.0
 # A confirmation that had to wait this long, as for a pause, is repeated. Ordinary waits are shorter.
 INTERRUPTED_SECONDS = 10.0
 
-_PATIENCE_SECONDS = 0.05
-_COPIED = ("place", "xmin", "revision", "stored_bytes", "sent_bytes")
-# `judgement` says how often the row's etalon had been judged again by then.
-_LEAVING = np.dtype([*((name, NARROW[name]) for name in _COPIED), ("origin", "i4"), ("judgement", "i4")])
+_MOST_SECONDS_WITH_A_SLOT = 0.05
+_COPIED_FIELDS = ("place", "xmin", "revision", "stored_bytes", "sent_bytes")
+# `judgement` says which judging of its etalon chose the row. Only the rows of the latest one count.
+_LEAVING = np.dtype(
+    [*((name, NARROW[name]) for name in _COPIED_FIELDS), ("origin", "i4"), ("judgement", "i4")]
+)
 # These reasons to stay can end when other revisions of the etalon leave.
 _DEPEND_ON_OTHERS = np.isin(
     np.arange(len(Verdict)), [Verdict.TANGLED, Verdict.OUT_OF_ORDER, Verdict.HIDDEN_BY_RECENT]
@@ -112,12 +114,10 @@ class Verdicts:
     def between(self, permit: Permit, first: int, stop: int) -> tuple[int, Leaving]:
         """Returns the `version`, and the rows from one place in the heap up to another, as last judged."""
         with self._holding_judge_lock(permit):
-            rows = Leaving(
-                self._etalons, self._origins, self._spill.between(first, first if self.void else stop)
-            )
-            return self.version, rows[
-                np.flatnonzero(rows.records["judgement"] == self._judgement[rows.etalon])
-            ]
+            records = self._spill.between(first, first if self.void else stop)
+            rows = Leaving(self._etalons, self._origins, records)
+            is_current = records["judgement"] == self._judgement[rows.etalon]
+            return self.version, rows[np.flatnonzero(is_current)]
 
     def are_old(self, *, ignore_waits: bool) -> bool:
         """Returns whether the verdicts must be confirmed before a batch that begins now."""
@@ -139,7 +139,7 @@ class Verdicts:
             while True:
                 permit.longest_wait, began = 0, time.monotonic()
                 try:
-                    self._judge_again(permit)
+                    self._replace_changed_verdicts(permit)
                 except ChangesUnknown:
                     self.void = True
                 if self.void or permit.longest_wait < INTERRUPTED_SECONDS:
@@ -159,7 +159,7 @@ class Verdicts:
 
     @contextmanager
     def _holding_judge_lock(self, permit: Permit) -> Iterator[None]:
-        if not self._judge_lock.acquire(timeout=_PATIENCE_SECONDS):
+        if not self._judge_lock.acquire(timeout=_MOST_SECONDS_WITH_A_SLOT):
             # The other thread is judging, and may need this slot.
             permit.release_slot()
             self._judge_lock.acquire()
@@ -172,7 +172,7 @@ class Verdicts:
         if time.monotonic() - self._last_batch_at > max(LONG_WAIT_SECONDS, self._judging_seconds):
             self._have_waited = True
 
-    def _judge_again(self, permit: Permit) -> None:
+    def _replace_changed_verdicts(self, permit: Permit) -> None:
         # A part is so small that loading it again costs less than a search through its shard.
         changed = np.full(len(self._etalons.id), self._baseline is None)
         if self._scan and self._baseline:
@@ -184,12 +184,11 @@ class Verdicts:
             self._baseline = changes.baseline
         changed &= ~self._is_held & (self._etalons.revisions > self._work.operation.rule.always_kept)
         self._judgement[changed] += 1
-        loads = RevisionCounts({}, self._etalons.where(changed)).loads(
-            self._throttle.step(REVISIONS_PER_LOAD)
-        )
+        load_size = self._throttle.step(REVISIONS_PER_LOAD)
+        loads = RevisionCounts({}, self._etalons.where(changed)).loads(load_size)
         epochs = [permit.run(partial(self._load_and_judge, etalons)) for etalons in loads]
         if self._baseline is None:
-            # If the server has restarted since the first of them, the next batch notices.
+            # We keep the first load's epoch, so that the next batch notices a restart between the loads.
             self.server_epoch = epochs[0]
 
     def _nobody_wrote(self, then: ChangeBaseline, now: ChangeBaseline) -> bool:
@@ -218,7 +217,7 @@ class Verdicts:
         known[known] = self._etalons.id[self._origins.etalon[number[known]]] == etalon_ids[known]
         narrow = arrays.take(part.narrow, np.flatnonzero(leaves & known[part.revisions.origin]))
         rows = Leaving(self._etalons, self._origins, np.empty(len(narrow), _LEAVING))
-        for name in _COPIED:
+        for name in _COPIED_FIELDS:
             rows.records[name] = narrow[name]
         rows.records["origin"] = number[narrow["origin"]]
         rows.records["judgement"] = self._judgement[rows.etalon]
