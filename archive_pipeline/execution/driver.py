@@ -28,7 +28,7 @@ from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.reports.outcome import Receipt
 from archive_pipeline.session.deadline import deadline_of
 from archive_pipeline.session.execution import Execution, ending_of
-from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.observer import Observer, OutageLog
 from archive_pipeline.session.session import Session
 
 
@@ -51,7 +51,8 @@ def perform(
         options = declared.options_model.parse(values)
     except Refusal as refusal:
         raise Refusal(f"{refusal}\n{NOTHING_CHANGED}") from None
-    writes = will_write(declared, confirmed=confirmed) and not getattr(options, "dry_run", False)
+    writes = will_write(declared, confirmed=confirmed, dry_run=getattr(options, "dry_run", False))
+    session.on_transient = OutageLog(observer)
     started = session.retry_or_refuse(session.now)
     deadline = deadline_of(options, started, started, declared.after_deadline)
     operation = declared(session, options, launch, observer, writes, started, deadline, listing)
@@ -81,9 +82,11 @@ def needs_confirmation(declared: type[AnyOperation]) -> bool:
     return declared.effect in (Effect.WRITES_WITH_YES, Effect.ERASES)
 
 
-def will_write(declared: type[AnyOperation], *, confirmed: bool) -> bool:
-    """Returns whether the operation is to write. The caller must also look at `dry_run`."""
-    return confirmed if needs_confirmation(declared) else declared.effect is not Effect.READS
+def will_write(declared: type[AnyOperation], *, confirmed: bool, dry_run: bool) -> bool:
+    """Returns whether the operation is to execute. Otherwise it only previews."""
+    if dry_run or declared.effect is Effect.READS:
+        return False
+    return confirmed or not needs_confirmation(declared)
 
 
 def _wait_to_begin(operation: AnyOperation) -> None:
@@ -155,10 +158,11 @@ def _execute(operation: AnyOperation, plan: object) -> None:
 
 
 def _open(operation: AnyOperation, plan: object) -> Execution:
-    row = operation.name, operation.launch, operation.recorded(plan)
+    session, name, launch = operation.session, operation.name, operation.launch
+    recorded, passes = operation.recorded(plan), operation.passes(plan)
     if operation.effect is Effect.INSPECTS:
-        return open_if_possible(operation.session, *row, operation.passes(plan), operation.outcome.notes)
-    return operation.session.open_execution(*row, passes=operation.passes(plan))
+        return open_if_possible(session, name, launch, recorded, passes, operation.outcome.notes)
+    return session.open_execution(name, launch, recorded, passes=passes)
 
 
 def _close(operation: AnyOperation, execution: Execution) -> None:

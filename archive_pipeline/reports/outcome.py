@@ -159,10 +159,10 @@ class Receipt(Outcome):
             return "Nothing was erased."
         if not self.fingerprint:
             return "The listing was not finished. Nothing was changed."
-        return f"{self._listed} can be erased. Nothing was changed."
+        return f"{self.what_is_listed} can be erased. Nothing was changed."
 
     @property
-    def _listed(self) -> str:
+    def what_is_listed(self) -> str:
         return f"{self.revisions:,} archived revisions"
 
     @property

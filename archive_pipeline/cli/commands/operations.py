@@ -39,7 +39,7 @@ def command_of(declared: type[AnyOperation]) -> Callable[..., None]:
             confirmed, launch = bool(flags.pop("yes", False)), Launch(this_user(), reason=reason)
             if html is not None:
                 check_page_path(html, session.settings.path, f"{declared.name}.html")
-            writes = will_write(declared, confirmed=confirmed) and not flags.get("dry_run")
+            writes = will_write(declared, confirmed=confirmed, dry_run=bool(flags.get("dry_run")))
             with output.progress(declared.activity if writes else declared.preview_activity) as observer:
                 outcome = perform(declared, session, given(flags), launch, observer, confirmed=confirmed)
             output.show(outcome)

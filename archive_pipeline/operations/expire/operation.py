@@ -91,8 +91,7 @@ class Expire(Operation[ExpireOptions, ExpirePlan, ExpireReceipt]):
         return ExpireReceipt(launch=self.launch, time=self.started, keep_days=days, cutoff=cutoff)
 
     def plan(self) -> ExpirePlan:
-        # The session reports outages only once the throttle exists.
-        session, numbers = self.throttle.session, self.options.shards
+        session, numbers = self.session, self.options.shards
         refuse_any(unknown_shards(session, numbers or (), in_archive=True))
         inventory = take_inventory(session)
         live = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]

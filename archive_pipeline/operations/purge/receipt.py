@@ -43,7 +43,7 @@ class PurgeReceipt(Receipt):
         return self.status is not Status.COMPLETED
 
     @property
-    def _listed(self) -> str:
+    def what_is_listed(self) -> str:
         return f"{self.revisions:,} archived revisions of wiped etalons"
 
     @property
