@@ -85,8 +85,11 @@ class ErasureTarget(ABC):
     partition: ArchivePartition
 
     @abstractmethod
-    def read_holds(self) -> HoldsVersion:
-        """Returns the version of the holds by which the next `confirm` will judge. No lock is held."""
+    def read_holds(self) -> HoldsVersion | None:
+        """Returns the version of the holds by which the next `confirm` will judge. No lock is held.
+
+        None means that `confirm` reads the holds itself.
+        """
 
     @abstractmethod
     def has_files_left(self) -> bool:
@@ -158,7 +161,7 @@ class Eraser:
         holds = self._throttle.run(target.read_holds)
 
         def confirm(archived: OpenPartition) -> bool:
-            return version_of_holds(self._store) == holds and chosen.confirm(archived)
+            return self._are_current(holds) and chosen.confirm(archived)
 
         if replacement := files.remove(chosen.file, chosen.mark, confirm):
             by_name = chosen.count(replacement)
@@ -186,7 +189,7 @@ class Eraser:
         began, holds = time.monotonic(), target.read_holds()
         # A receipt must hold on the synchronous standbys too.
         with batch.partition.writing_alone(on_standbys=True) as archived:
-            if version_of_holds(self._store) != holds:
+            if not self._are_current(holds):
                 return False
             erasable = batch.confirm()
             present = archived.present([row.key for row in batch.rows])
@@ -201,6 +204,9 @@ class Eraser:
                 self._guard.commit(archived)
         self._throttle.batch_size.took(len(batch.rows), time.monotonic() - began)
         return True
+
+    def _are_current(self, holds: HoldsVersion | None) -> bool:
+        return holds is None or version_of_holds(self._store) == holds
 
     def _note_erasing_from(self, partition: ArchivePartition) -> None:
         if partition not in self.erased_from:

@@ -25,7 +25,6 @@ from archive_pipeline.operations.expire.records import RECORD, where
 from archive_pipeline.operations.expire.survey import Survey
 from archive_pipeline.postgres import arrays
 from archive_pipeline.spill import Records
-from archive_pipeline.store.held import HoldsVersion, version_of_holds
 from archive_pipeline.tiers.eraser import ChosenInFile, ChosenRows, Erasable, ErasureTarget
 from archive_pipeline.timeline import Verdict, needed
 from archive_pipeline.timeline.arrays import Mask
@@ -52,9 +51,9 @@ class ExpiredInPartition(ErasureTarget):
         # The files that have nothing left to erase.
         self._finished: set[UUID] = set()
 
-    def read_holds(self) -> HoldsVersion:
+    def read_holds(self) -> None:
         # `LiveReader` reads the holds themselves with each etalon.
-        return version_of_holds(self._session.store)
+        return None
 
     def has_files_left(self) -> bool:
         return bool(self._files_left())

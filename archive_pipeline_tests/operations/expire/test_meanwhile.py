@@ -65,6 +65,16 @@ def test_each_verdict_is_checked_again_under_the_lock(store, before_erasing, tie
     assert_tidy(store)
 
 
+def test_holds_on_other_etalons_do_not_make_it_rewrite_a_file_again(store, inject):
+    store.add_etalon(aged(90, 80, 20, 1))
+    others = [store.add_etalon(1) for _ in range(3)]
+    archive(store)
+    freeze(store)
+    inject(FaultPoint.COLD_FILE_STORED, lambda: others and hold(store, others.pop()))
+
+    assert (expire(store, 30).revisions, len(others)) == (1, 2)
+
+
 def test_a_revision_that_has_become_needed_stays_though_an_archived_one_hides_it(store, before_erasing):
     etalon = store.add_etalon(aged(90, 80, 1))
     archive(store)
