@@ -76,6 +76,8 @@ class PurgeLedger:
         kind. So the archive always shows whose the remaining revisions are.
         """
         links = self.ownership.origins_proving_merges()
+        # A freeze and then a thaw can hide revisions from a round. So what the first one missed gets another.
+        again = {each.origin.origin_id for each in due}
         while due:
             groups: dict[tuple[int, bool, ArchivePartition], Counter[UUID]] = defaultdict(Counter)
             for source, origin, revisions in due:
@@ -84,8 +86,10 @@ class PurgeLedger:
             for key in sorted(groups, key=lambda key: key[:2]):
                 yield _WipedOrigins(self._throttle, self, key[2], groups[key])
             # If a hold came and went, no table of the receipt would list what it kept. So that must go too.
-            due = [each for each in self.remaining(Fate.ERASED) if each.origin.origin_id in self.passed_over]
+            again = (again - self.returned) | self.passed_over
+            due = [each for each in self.remaining(Fate.ERASED) if each.origin.origin_id in again]
             self.passed_over -= {each.origin.origin_id for each in due}
+            again.clear()
 
     def erasable(self, kind: Kind, origin_ids: set[UUID]) -> tuple[set[UUID], dict[LiveShard, set[UUID]]]:
         """Returns the origins that are still wiped and unheld, and where any have left live revisions."""

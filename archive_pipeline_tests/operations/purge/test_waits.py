@@ -5,8 +5,9 @@ import pytest
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.locks import Side, shard_lock_class
+from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
-from archive_pipeline_tests.support.history import counted, hold, in_archive, purge
+from archive_pipeline_tests.support.history import Notices, counted, hold, in_archive, purge, restore
 from archive_pipeline_tests.support.proxy import COMMIT
 from archive_pipeline_tests.support.waiting import wait_until
 
@@ -56,6 +57,22 @@ def test_two_purges_count_each_revision_once(store, during_the_first_wait):
     receipts.append(purge(store, store.wiped))
 
     assert [receipt.wiped.revisions for receipt in receipts] == [30, 0] and counted(store) == 0
+
+
+@pytest.mark.slow
+def test_revisions_that_are_frozen_and_thawed_behind_it_are_erased(store, during_the_first_wait):
+    with_cold_tier(store)
+    during_the_first_wait(lambda _: freeze(store))
+    pending = [lambda: restore(store)]
+
+    class Thawing(Notices):
+        def progress(self, _, activity):
+            if activity.startswith("erasing") and pending:
+                pending.pop()()
+
+    receipt = purge(store, store.wiped, observer=Thawing())
+
+    assert (receipt.status, receipt.wiped.revisions, store.archived_rows()) == ("COMPLETED", 30, [])
 
 
 def test_a_commit_whose_answer_is_lost_still_counts(store, make_proxy):
