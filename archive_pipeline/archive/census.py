@@ -63,16 +63,17 @@ class Census:
             stretch = (listed["place"] >> arrays.ITEM_BITS) // self.piece_pages
             yield from np.split(listed, np.flatnonzero(np.diff(stretch)) + 1)
 
-    def read(self, listed: Records) -> tuple[TimelineRows, ChecksumResult] | None:
+    def read(self, listed: Records) -> tuple[TimelineRows, ChecksumResult, Records]:
         """Reads neighbouring keys of a stretch, and checks their checksums. Deleted rows are left out.
 
-        Returns None if one of them has been frozen since the census.
+        The last result is those of the keys that have been frozen since the census.
         """
         partition = self.partition
         first, last = (
             f"({at >> arrays.ITEM_BITS},{at % 2**arrays.ITEM_BITS})" for at in listed["place"][[0, -1]]
         )
         source = partition.compose(_SQL["census_between"], first=first, last=last)
+        frozen = listed[:0]
         with partition.reading(snapshot=True) as archived:
             transaction = archived.transaction
             rows = _timeline(transaction, partition, source)
@@ -80,9 +81,8 @@ class Census:
                 source = _by_key(partition, listed)
                 rows = _timeline(transaction, partition, source)
                 gone = listed[~np.isin(listed["id"], rows["id"])]
-                if archived.files.has_numbers(gone["origin_id"], gone["revision"]).any():
-                    return None
-            return rows, checksums.check(transaction, partition.vistory, partition.kind, source)
+                frozen = gone[archived.files.has_numbers(gone["origin_id"], gone["revision"])]
+            return rows, checksums.check(transaction, partition.vistory, partition.kind, source), frozen
 
 
 def take_census(partition: ArchivePartition) -> Census:

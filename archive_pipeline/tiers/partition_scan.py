@@ -1,12 +1,14 @@
 """Reading the timeline of every revision that a partition had at one moment, in both tiers, each once.
 
 The census lists the table's keys and the files in one snapshot. We read those keys, and then those files. A
-revision that has left the archive since may be left out. If one has been frozen, or a file has been replaced
-and deleted, the scan raises `Outdated`, and `PartitionReader.scan` begins a new one.
+revision that has left the archive since may be left out. One that has been frozen is read last, from its new
+file. If a file that we need is gone, the scan raises `Outdated`, and `PartitionReader.scan` begins a new one.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +19,10 @@ from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.spill import Records, Spill
 from archive_pipeline.tiers.cold_access import Outdated, frozen_rows, outdated_if_replaced
+from archive_pipeline.tiers.heap_order import GROUP_ROWS, SORTED_KEY, id_prefixes
+from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import RevisionKey, TimelineRows
 
 
@@ -42,19 +47,36 @@ class PartitionScan:
 
     def pieces(self, most_rows: int, audit: FileAudit | None = None) -> Iterator[ScannedRows]:
         """Yields the revisions, one step at the gate at a time. The caller counts them against the rate."""
-        for tier in (self._in_table(most_rows), self._in_files(audit)):
-            for piece in tier:
+        with Spill(SORTED_KEY, "order") as moved:
+            in_table = self._in_table(most_rows, moved)
+            for piece in chain(in_table, self._in_files(audit), self._in_new_files(moved)):
                 FaultPoint.TIER_READ.reach(self._session, self._partition)
                 yield piece
 
-    def _in_table(self, most_rows: int) -> Iterator[ScannedRows]:
+    def _in_table(self, most_rows: int, moved: Spill) -> Iterator[ScannedRows]:
+        """Adds the keys that have been frozen since the census to `moved`."""
         for listed in self.census.stretches():
             while len(listed):
                 step, listed = np.split(listed, [self._throttle.step(most_rows)])
-                if (read := self._throttle.run(partial(self.census.read, step))) is None:
-                    raise Outdated
-                timeline, checked = read
+                timeline, checked, frozen = self._throttle.run(partial(self.census.read, step))
+                if len(frozen):
+                    moved.add(_sorted_keys(frozen))
                 yield ScannedRows(timeline, False, checked)
+
+    def _in_new_files(self, moved: Spill) -> Iterator[ScannedRows]:
+        """Finds the `moved` revisions. To begin again would cost a census for each file of a freeze."""
+        if not (missing := len(moved)):
+            return
+        known = {file.id for file in self.census.files}
+        # The next census lists a bad file, so that scan reports it.
+        with suppress(BadFile):
+            for file in self._throttle.run(self._partition.frozen_files):
+                for piece in self._in_file(file, None) if file.id not in known else ():
+                    found = piece.timeline[_is_among(moved, piece.timeline)]
+                    missing -= len(found)
+                    yield piece._replace(timeline=found)
+        if missing:
+            raise Outdated
 
     def _in_files(self, audit: FileAudit | None) -> Iterator[ScannedRows]:
         for file in self.census.files:
@@ -81,3 +103,19 @@ class PartitionScan:
                         audit.in_both_tiers(doubled)
                     yield ScannedRows(timeline, True, ChecksumResult())
                     rows = rows.slice(len(step))
+
+
+def _sorted_keys(rows: Records) -> Records:
+    keys = np.empty(len(rows), SORTED_KEY)
+    keys["order"] = id_prefixes(rows["origin_id"])
+    for name in RevisionKey._fields:
+        keys[name] = rows[name]
+    return keys
+
+
+def _is_among(keys: Spill, rows: TimelineRows) -> Mask:
+    asked, as_bytes = _sorted_keys(rows), np.dtype((np.void, SORTED_KEY.itemsize))
+    found = np.zeros(len(rows), np.bool_)
+    for group in keys.groups(GROUP_ROWS, int(asked["order"].min()), int(asked["order"].max()) + 1):
+        found |= np.isin(asked.view(as_bytes), group.view(as_bytes))
+    return found

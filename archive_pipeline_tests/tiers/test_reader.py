@@ -12,6 +12,7 @@ from archive_pipeline.postgres.heap import Heap
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.tiers import cold_files
 from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.vistory import key_of
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
@@ -49,6 +50,27 @@ def test_a_scan_that_a_change_of_tiers_overtakes_begins_again(store, reading, in
     keys = reader.scan(throttle, lambda scan: [key_of(row) for rows, *_ in scan.pieces(2) for row in rows])
 
     assert sorted(keys) == sorted((row.origin_id, row.revision, row.id) for row in store.archived_rows())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("restored", [False, True])
+def test_a_scan_follows_its_revisions_into_new_files(store, reading, monkeypatch, restored):
+    reader, throttle = reading
+    # Files of this size are full, so the freeze merges none.
+    monkeypatch.setattr(cold_files, "FULL_BYTES", 1)
+    # By whether the piece is frozen, what happens after the first such piece.
+    actions, scans = {False: freeze} | ({True: restore} if restored else {}), []
+
+    def read(scan):
+        scans.append(keys := [])
+        for rows, is_frozen, _ in scan.pieces(2):
+            keys += map(key_of, rows)
+            actions.pop(is_frozen, lambda _: None)(store)
+
+    reader.scan(throttle, read)
+
+    assert sorted(scans[-1]) == sorted((row.origin_id, row.revision, row.id) for row in store.archived_rows())
+    assert len(scans) == 1 + restored
 
 
 @pytest.mark.parametrize("by_heap", [False, True])
