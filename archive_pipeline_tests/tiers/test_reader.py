@@ -8,6 +8,7 @@ import pytest
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.restore import order
 from archive_pipeline.postgres.heap import Heap
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
@@ -101,6 +102,22 @@ def test_a_dry_run_finds_the_conflict_of_a_frozen_revision(store):
     for dry_run in (True, False):
         totals = restore(store, etalon, dry_run=dry_run).totals
         assert (totals.moved, totals.conflicts) == (2, 1)
+
+
+@pytest.mark.slow
+def test_a_dry_run_that_a_freeze_overtakes_gives_no_short_count(store, monkeypatch):
+    monkeypatch.setattr(order, "PAGE_ROWS", 2)
+    pending = [lambda: freeze(store)]
+
+    class Freezing(Observer):
+        def progress(self, *_):
+            if pending:
+                pending.pop()()
+
+    overtaken = restore(store, dry_run=True, observer=Freezing())
+
+    assert overtaken.status == "FAILED" and "Try again" in overtaken.message, overtaken.headline
+    assert restore(store, dry_run=True).totals.moved == len(store.archived_rows())
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """Carrying out a restore's plan, partition by partition. With an execution that has no id, it only counts."""
 
 from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from uuid import UUID
@@ -10,6 +10,7 @@ import numpy as np
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
+from archive_pipeline.errors import Failure
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.progress import forget_progress
@@ -70,10 +71,10 @@ class Restoration:
         while due:
             done, total, self._thawed = 0, sum(partition.weight for partition in due), []
             for partition in due:
-                self._thaw(partition)
-                for share in self._restore_partition(partition):
-                    activity = f"{partition.source}, {self.results.counts.totals.moved:,} {verb} in all"
-                    self._observer.progress((done + partition.weight * share) / total, activity)
+                with self._thawing(partition):
+                    for share in self._restore_partition(partition):
+                        activity = f"{partition.source}, {self.results.counts.totals.moved:,} {verb} in all"
+                        self._observer.progress((done + partition.weight * share) / total, activity)
                 done += partition.weight
             self.worker.finish()
             # A freeze may have taken revisions from under us, even some that we had already made live.
@@ -98,6 +99,18 @@ class Restoration:
                 with suppress(DatabaseFailure):
                     self.record_progress()
                 yield page.done
+
+    @contextmanager
+    def _thawing(self, partition: PartitionToRestore) -> Iterator[None]:
+        """Thaws for a block that pages through the table. A dry run fails if its count may then be wrong."""
+        files = partial(self._throttle.run, partial(partition.source.frozen_files, partition.chosen))
+        before = files() if self._execution.id is None and not partition.strays_only else None
+        self._thaw(partition)
+        yield
+        if before is not None and files() != before:
+            raise Failure(
+                f"Another command changed the files of {partition.source} while we read. Try again."
+            )
 
     def _thaw(self, partition: PartitionToRestore) -> None:
         """Brings the chosen revisions into the table, from which alone they can move."""
@@ -134,10 +147,10 @@ class Restoration:
         self._restored_whole |= origin_ids
         for each in rest if origin_ids else ():
             beyond = replace(each, chosen=replace(each.chosen, origin_ids=origin_ids))
-            self._thaw(beyond)
-            for more in by_key(self._throttle, each.source, beyond.chosen):
-                self.results.beyond_selection += len(more.rows)
-                self.worker.restore(more)
+            with self._thawing(beyond):
+                for more in by_key(self._throttle, each.source, beyond.chosen):
+                    self.results.beyond_selection += len(more.rows)
+                    self.worker.restore(more)
 
     def _pages(self, partition: PartitionToRestore) -> Generator[Page]:
         if self._rest_beside(partition):
