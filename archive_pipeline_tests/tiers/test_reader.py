@@ -8,10 +8,12 @@ import pytest
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.restore import order
 from archive_pipeline.postgres.heap import Heap
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.tiers import cold_files
 from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.vistory import key_of
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
@@ -51,6 +53,27 @@ def test_a_scan_that_a_change_of_tiers_overtakes_begins_again(store, reading, in
     assert sorted(keys) == sorted((row.origin_id, row.revision, row.id) for row in store.archived_rows())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("restored", [False, True])
+def test_a_scan_follows_its_revisions_into_new_files(store, reading, monkeypatch, restored):
+    reader, throttle = reading
+    # Files of this size are full, so the freeze merges none.
+    monkeypatch.setattr(cold_files, "FULL_BYTES", 1)
+    # By whether the piece is frozen, what happens after the first such piece.
+    actions, scans = {False: freeze} | ({True: restore} if restored else {}), []
+
+    def read(scan):
+        scans.append(keys := [])
+        for rows, is_frozen, _ in scan.pieces(2):
+            keys += map(key_of, rows)
+            actions.pop(is_frozen, lambda _: None)(store)
+
+    reader.scan(throttle, read)
+
+    assert sorted(scans[-1]) == sorted((row.origin_id, row.revision, row.id) for row in store.archived_rows())
+    assert len(scans) == 1 + restored
+
+
 @pytest.mark.parametrize("by_heap", [False, True])
 def test_each_origin_comes_once_with_its_revisions_in_both_tiers(store, reading, monkeypatch, by_heap):
     reader, throttle = reading
@@ -79,6 +102,22 @@ def test_a_dry_run_finds_the_conflict_of_a_frozen_revision(store):
     for dry_run in (True, False):
         totals = restore(store, etalon, dry_run=dry_run).totals
         assert (totals.moved, totals.conflicts) == (2, 1)
+
+
+@pytest.mark.slow
+def test_a_dry_run_that_a_freeze_overtakes_gives_no_short_count(store, monkeypatch):
+    monkeypatch.setattr(order, "PAGE_ROWS", 2)
+    pending = [lambda: freeze(store)]
+
+    class Freezing(Observer):
+        def progress(self, *_):
+            if pending:
+                pending.pop()()
+
+    overtaken = restore(store, dry_run=True, observer=Freezing())
+
+    assert overtaken.status == "FAILED" and "Try again" in overtaken.message, overtaken.headline
+    assert restore(store, dry_run=True).totals.moved == len(store.archived_rows())
 
 
 @pytest.mark.slow
