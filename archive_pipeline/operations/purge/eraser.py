@@ -15,15 +15,17 @@ from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.lineage import ArchivedOrigin
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile
+from archive_pipeline.errors import Failure
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, rows_to_erase
+from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, Orphans, rows_to_erase
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.reports.listing import Listing
 from archive_pipeline.store.held import HoldsVersion
 from archive_pipeline.store.lookup import find_origins
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.tiers.eraser import ChosenInFile, ChosenRows, Erasable, ErasureTarget
+from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.timeline.arrays import Mask
 
 if TYPE_CHECKING:
@@ -31,13 +33,18 @@ if TYPE_CHECKING:
 
     from archive_pipeline.tiers.cold_files import ColdFiles, Replacement
 
+# So many rounds in a row may erase nothing before a purge gives up, as when a key has since got a null.
+MOST_FRUITLESS_ROUNDS = 5
+
 
 class PurgeLedger:
     """Knows which of the survey's orphans are erased, which are still due, and which must stay."""
 
-    def __init__(self, throttle: Throttle, ownership: Ownership, orphans: list[Orphan]) -> None:
+    def __init__(self, throttle: Throttle, ownership: Ownership, orphans: Orphans) -> None:
         self._throttle, self._store = throttle, throttle.session.store
-        self.ownership, self._orphans = ownership, orphans
+        self.ownership, self._orphans = ownership, orphans.found
+        # A row with a null in its key can't be erased, and the purge reports those origins at its end.
+        self._keyless = {row.origin_id for _, row in orphans.keyless}
         self.erased = Listing()
         # The erased revisions by partition, origin and etalon. Unlike the listing, it has every etalon.
         self._erased_of: Counter[tuple[ArchivePartition, UUID, UUID]] = Counter()
@@ -76,20 +83,40 @@ class PurgeLedger:
         kind. So the archive always shows whose the remaining revisions are.
         """
         links = self.ownership.origins_proving_merges()
-        # A freeze and then a thaw can hide revisions from a round. So what the first one missed gets another.
-        again = {each.origin.origin_id for each in due}
+        fruitless_rounds = 0
         while due:
+            erased_before = self.erased.revisions
             groups: dict[tuple[int, bool, ArchivePartition], Counter[UUID]] = defaultdict(Counter)
             for source, origin, revisions in due:
                 key = -list(Kind).index(origin.kind), origin.origin_id in links, source
                 groups[key][origin.origin_id] += revisions
             for key in sorted(groups, key=lambda key: key[:2]):
                 yield _WipedOrigins(self._throttle, self, key[2], groups[key])
-            # If a hold came and went, no table of the receipt would list what it kept. So that must go too.
-            again = (again - self.returned) | self.held_meanwhile
-            due = [each for each in self.remaining(Fate.ERASED) if each.origin.origin_id in again]
+            # A hold that came and went keeps revisions from a round, and so does a freeze followed by a thaw.
+            due = self._still_archived()
             self.held_meanwhile -= {each.origin.origin_id for each in due}
-            again.clear()
+            fruitless_rounds = fruitless_rounds + 1 if self.erased.revisions == erased_before else 0
+            if due and fruitless_rounds == MOST_FRUITLESS_ROUNDS:
+                raise Failure(
+                    f"{due[0].source} still has revisions of wiped etalons that we could not erase."
+                )
+
+    def _still_archived(self) -> list[Orphan]:
+        """Returns the orphans that must go, and that one snapshot of both tiers still shows."""
+        by_source: dict[ArchivePartition, list[Orphan]] = defaultdict(list)
+        for orphan in self.remaining(Fate.ERASED):
+            id = orphan.origin.origin_id
+            if id not in self.returned and (id not in self._keyless or id in self.held_meanwhile):
+                by_source[orphan.source].append(orphan)
+        left = []
+        for source, orphans in by_source.items():
+            reader = PartitionReader(self._throttle.session, source)
+            for start in range(0, len(orphans), PAGE_ORIGINS):
+                page = orphans[start : start + PAGE_ORIGINS]
+                ids = [each.origin.origin_id for each in page]
+                present = self._throttle.run(partial(reader.origins_among, ids))
+                left += [each for each in page if each.origin.origin_id in present]
+        return left
 
     def erasable(self, kind: Kind, origin_ids: set[UUID]) -> tuple[set[UUID], dict[LiveShard, set[UUID]]]:
         """Returns the origins that are still wiped and unheld, and where any have left live revisions."""

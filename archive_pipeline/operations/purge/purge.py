@@ -67,7 +67,7 @@ class WipedRevisions:
             f"The etalon {id} is live, or merged into a live one. Only a wiped one can be purged."
             for id in self._ownership.live_named
         )
-        self._ledger = PurgeLedger(throttle, self._ownership, self._orphans.found)
+        self._ledger = PurgeLedger(throttle, self._ownership, self._orphans)
         self._chosen = self._ledger.remaining(Fate.ERASED)
         if erase:
             refuse_any(self._rewriting_problems())

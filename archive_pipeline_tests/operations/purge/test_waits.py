@@ -77,6 +77,13 @@ def test_revisions_that_are_frozen_and_thawed_behind_it_are_erased(store, during
     assert (receipt.status, receipt.wiped.revisions, store.archived_rows()) == ("COMPLETED", 30, [])
 
 
+def test_a_row_that_no_round_can_erase_fails_the_purge(store, during_the_first_wait):
+    spoil = "UPDATE {schema}.record_vistory SET id = NULL WHERE revision = 1"
+    during_the_first_wait(lambda _: in_archive(store, spoil))
+    receipt = purge(store, store.wiped)
+    assert (receipt.status, receipt.erased) == ("FAILED", 29) and "could not erase" in receipt.message
+
+
 def test_a_commit_whose_answer_is_lost_still_counts(store, make_proxy):
     proxy = make_proxy(store.archive_nodes[0])
     store.configure("other", archive_via=[proxy.database])
