@@ -21,7 +21,6 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.lag import LagWatch
 from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.pacing import GENTLE_BYTES, GENTLE_READ_ROWS, GENTLE_ROWS, Pacer
@@ -145,7 +144,6 @@ class Throttle:
         release_slot: Callable[[], None] = lambda: None,
     ) -> None:
         """Waits for every limit but the slots. Calls `release_slot` before any wait but a short rest."""
-        FaultPoint.BEFORE_GATE.reach(self, revisions)
         session = self.session
         if writes_to:
             session.retry(session.identity.advance_if_due)
