@@ -10,49 +10,42 @@ from enum import Enum, auto
 
 
 class FaultPoint(Enum):
-    # The gate is about to let a piece of work wait for its turn.
-    BEFORE_GATE = auto()
+    """The points of a run, then those of the tiers, then those of other commands.
 
-    # A pass of an archiving operation is about to begin, or has done its work.
+    What a point "gives" are the arguments of the injected action.
+    """
+
+    # `PassRunner` is about to do an archiving pass. It gives the pass, and a function for its threads.
     PASS_BEGINS = auto()
+    # `BatchLoop` has moved a batch, and has not yet begun the next. It gives the `Verdicts`.
+    BATCH_MOVED = auto()
+    # A pass has ended, well or badly, and its end is not yet journalled. It gives the pass and the session.
     PASS_ENDS = auto()
 
-    # The cold tier is about to change a file. The context is "upload", "flush" or "delete", and its name.
-    COLD_TIER_WRITE = auto()
-
-    # A pass has moved a batch, and has not yet begun the next. The context is its `Verdicts`.
-    BATCH_MOVED = auto()
-
-    # A new file is in the cold tier, and no row lists it yet.
-    COLD_FILE_STORED = auto()
-
-    # An erasure has chosen rows or a file, and has not yet taken the shard's lock.
-    BEFORE_ERASING = auto()
-
-    # A reader has read a piece of one tier, and has not yet finished the partition.
-    TIER_READ = auto()
-
-    # A compaction has waited for old transactions, and is about to rebuild an index.
-    BEFORE_REINDEX = auto()
-
-    # A forecast has chosen one kind's `LeavingSample`, and has not yet read its payloads.
-    FORECAST_SAMPLE_CHOSEN = auto()
-
-    # A node is about to commit, or has committed, a step of a part's move. The context is the `Transfer`.
-    BEFORE_TRANSFER_COMMIT = auto()
-    AFTER_TRANSFER_COMMIT = auto()
-
-    # `adopt` has recorded something in a schema's markers. The context is "shards" or "store".
-    MARKERS_UPDATED = auto()
-
-    # A scan in pieces has read so many pages of a table: 0 at its start. It passes both.
+    # `heap_pieces` is at its start, or has read another piece. It gives the table and the pages read so far.
     PAGES_SCANNED = auto()
+    # A `PartitionScan` has read a piece of either tier. It gives the session and the partition.
+    TIER_READ = auto()
+    # The cold tier is about to "upload", "flush" or "delete" a file, or has "stored" a new file that no row
+    # lists yet. It gives that word and the file's name.
+    COLD_TIER_WRITE = auto()
 
     # Expire has read a kind's archive and found the etalons, and is about to judge them.
     BEFORE_JUDGING = auto()
+    # The eraser has a batch or a file to erase, and no lock yet. It gives the session and that choice.
+    BEFORE_ERASING = auto()
+    # Rebalance is about to commit a step of a part's move on one node. It gives the `Transfer`.
+    BEFORE_TRANSFER_COMMIT = auto()
+    # That commit has returned. It gives the same `Transfer`.
+    AFTER_TRANSFER_COMMIT = auto()
+    # Adopt has recorded the new "shards" or the "store" in a schema's markers. It gives that word.
+    MARKERS_UPDATED = auto()
+    # Compact has waited for old transactions, and is about to rebuild an index.
+    BEFORE_REINDEX = auto()
+    # Forecast has chosen one kind's `LeavingSample`, which it gives, and has not yet read the payloads.
+    FORECAST_SAMPLE_CHOSEN = auto()
 
     def reach(self, *context: object) -> None:
-        """Calls what tests have injected here, with the objects that describe the moment."""
         for action in _actions[self]:
             action(*context)
 

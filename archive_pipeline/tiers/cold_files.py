@@ -323,7 +323,7 @@ class ColdFiles:
             if self._is_current(draft, replaces):
                 raise
             raise Outdated from None
-        FaultPoint.COLD_FILE_STORED.reach()
+        FaultPoint.COLD_TIER_WRITE.reach("stored", draft.name)
         if not self._session.retry(partial(self._is_current, draft, replaces)):
             raise Outdated
         return sha256

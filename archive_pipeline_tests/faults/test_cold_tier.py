@@ -66,7 +66,7 @@ def store(make_small):
 def after_upload(inject):
     """`after_upload(action)`: it runs once, when the next file is stored and not yet listed."""
     actions = []
-    inject(FaultPoint.COLD_FILE_STORED, lambda: actions and actions.pop()())
+    inject(FaultPoint.COLD_TIER_WRITE, lambda verb, _: verb == "stored" and actions and actions.pop()())
     return actions.append
 
 
@@ -268,7 +268,7 @@ def test_an_unmounted_tier_does_not_pass_for_one_whose_old_files_are_deleted(sto
 
 @pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before the upload", "during the upload"])
-def test_an_upload_that_an_erasure_overtakes_leaves_nothing(store, inject, moment):
+def test_an_upload_that_an_erasure_overtakes_leaves_nothing(store, inject, after_upload, moment):
     store.wipe(store.first)
     step, sessions, receipts = "upload" if moment == "before the upload" else "flush", [], []
 
@@ -277,7 +277,7 @@ def test_an_upload_that_an_erasure_overtakes_leaves_nothing(store, inject, momen
             receipts.append(None)
             receipts.append(purge(store, store.first))
             if step == "upload":
-                inject(FaultPoint.COLD_FILE_STORED, lambda: sessions[0].stop.request("Stopped."))
+                after_upload(lambda: sessions[0].stop.request("Stopped."))
 
     inject(FaultPoint.COLD_TIER_WRITE, purge_once)
 
