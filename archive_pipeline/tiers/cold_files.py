@@ -73,6 +73,8 @@ class Replacement:
     # The new file. It is not listed if it would be empty, or if no row was chosen.
     file_id: UUID
     removed_bytes: int
+    # A stop or a failure that came after the commit. The caller counts the removed rows, and then raises it.
+    late_error: ArchivePipelineError | None = None
 
 
 class ColdFiles:
@@ -84,9 +86,6 @@ class ColdFiles:
         self.tier = cold_tier(self._session)
         self.rows = FrozenRows(partition, self.tier)
         self._published: set[UUID] = set()
-        # An error that came after `remove` had committed. `delete_unlisted_files` raises it, once the
-        # caller has counted.
-        self._postponed: ArchivePipelineError | None = None
 
     @property
     def most_bytes(self) -> int:
@@ -197,7 +196,10 @@ class ColdFiles:
                 draft.writer.add(rows.filter(~chosen))
             if revisions:
                 self.publish(draft, [file], forget, revisions=revisions)
-                self._confirm_on_standbys(draft)
+                try:
+                    self._confirm_on_standbys(draft)
+                except ArchivePipelineError as error:
+                    return Replacement(draft.id, size, error)
             return Replacement(draft.id, size)
         return None
 
@@ -206,14 +208,8 @@ class ColdFiles:
 
         So no receipt counts revisions that have come back.
         """
-        try:
-            self._wait_for_standbys()
-            state = self._throttle.run(partial(self._state_of, draft))
-        except ArchivePipelineError as error:
-            # The caller must first count what was committed.
-            self._postponed = error
-            return
-        if state in (FileState.WRITING, FileState.ABANDONED):
+        self._wait_for_standbys()
+        if self._throttle.run(partial(self._state_of, draft)) in (FileState.WRITING, FileState.ABANDONED):
             raise Outdated
 
     def _state_of(self, draft: Draft) -> str | None:
@@ -279,8 +275,6 @@ class ColdFiles:
 
     def delete_unlisted_files(self) -> None:
         """Deletes the replaced and the abandoned files, once the standbys know that they are."""
-        if self._postponed:
-            raise self._postponed
         run = self._throttle.run
         while unlisted := [
             each for each in run(self.partition.unlisted_files) if each.state != FileState.WRITING

@@ -165,6 +165,8 @@ class Eraser:
             self.rewritten_files += 1
             self._note_erasing_from(target.partition)
             self._report(target.partition, by_name, replacement.removed_bytes)
+            if replacement.late_error:
+                raise replacement.late_error
         files.delete_unlisted_files()
         return replacement is not None
 
