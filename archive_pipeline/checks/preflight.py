@@ -339,7 +339,7 @@ def take_inventory(
         )
     refuse_any(archive.data.ownership_problems() + archive.classifiers.ownership_problems())
     refuse_any(session.identity.problems())
-    if not any(archive.data.markers + archive.classifiers.markers):
+    if not (archive.data.marked or archive.classifiers.marked):
         raise NoArchive(
             f"There is no archive yet: {archive.data.home.node} has no schema {archive.data.name}. "
             f"The first operation creates it. If one has run, check {Key.ARCHIVE_NODES}."
