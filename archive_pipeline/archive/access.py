@@ -1,4 +1,4 @@
-"""Gives a new table the owner and the grants of an existing one, so that no user loses access."""
+"""Copies the owner and the grants of a table or a schema to a new one, so that no user loses access."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -42,7 +42,6 @@ def set_owner(transaction: Transaction, owner: str, tables: Sequence[Table]) -> 
 
 def tables_of_others(transaction: Transaction, tables: Sequence[Table]) -> dict[Table, str]:
     """Returns the existing tables that we may not alter or drop, each with its owner."""
-    rows = transaction.rows(
-        _SQL["not_ours"], [each.schema for each in tables], [each.name for each in tables]
-    )
+    schemas, names = [each.schema for each in tables], [each.name for each in tables]
+    rows = transaction.rows(_SQL["not_ours"], schemas, names)
     return {Table(schema, name): owner for schema, name, owner in rows}

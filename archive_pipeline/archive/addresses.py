@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 from psycopg import sql
 
-from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.postgres.transaction import Transaction
-
-_SQL = statements_beside(__file__)
 
 
 @dataclass(frozen=True)
@@ -29,11 +27,10 @@ class NodeAddresses:
 
 def read_addresses(transaction: Transaction, schema: str, *, lock: bool = False) -> NodeAddresses | None:
     """Returns the node's addresses, or None if it has recorded none yet. Needs format version 6."""
-    query = _SQL["addresses"].format(schema=sql.Identifier(schema), lock=sql.SQL("FOR UPDATE" * lock))
+    query = in_schema(schema, "addresses", lock=sql.SQL("FOR UPDATE" * lock))
     [(own, adopted)] = transaction.rows(query)
     return None if own is None else NodeAddresses(frozenset(own), frozenset(adopted))
 
 
 def write_addresses(transaction: Transaction, schema: str, addresses: NodeAddresses) -> None:
-    query = _SQL["set_addresses"].format(schema=sql.Identifier(schema))
-    transaction.execute(query, sorted(addresses.own), sorted(addresses.adopted))
+    transaction.execute(in_schema(schema, "set_addresses"), sorted(addresses.own), sorted(addresses.adopted))

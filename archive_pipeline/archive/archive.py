@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from uuid import UUID
 
-from psycopg import sql
-
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.addresses import NodeAddresses
 from archive_pipeline.archive.lost_partitions import LostPartition
@@ -28,6 +26,7 @@ from archive_pipeline.archive.placement import (
     read_parts,
     record_location,
 )
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.archive.table import ArchiveTable, add_partition
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.fault_points import FaultPoint
@@ -54,12 +53,9 @@ from archive_pipeline.postgres.publications import (
     publications_of_new_tables,
 )
 from archive_pipeline.postgres.server import read_only_problems
-from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.settings.system import Key, PoolSize, Settings
-
-_SQL = statements_beside(__file__)
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ class Marker:
     node_id: UUID
     placement: Placement | None
     parts: dict[int, PartRecord]
-    # None before the placing, and in an archive of an earlier release.
+    # None until the parts are placed, and in an archive of an earlier release.
     addresses: NodeAddresses | None
 
 
@@ -106,7 +102,7 @@ class _NodeMarkers:
         return found
 
     def unlisted(self) -> dict[UUID, dict[int, str]]:
-        """Returns, for each unlisted node that has or is getting some parts, its address by part."""
+        """Returns {node id: {part: address}} for the nodes that have or get a part, and are not listed."""
         places = [(each.node_id, part, each.address) for part, each in sorted(self.locations.items())]
         for marker in self.marked.values():
             places += [
@@ -120,9 +116,7 @@ class _NodeMarkers:
                 found.setdefault(node_id, {})[part] = address
         return found
 
-    @cached_property
-    def holders(self) -> dict[int, Database]:
-        """The node of each part, the journal first. Refuses if a part is on a node that is not listed."""
+    def refuse_unlisted(self) -> None:
         for parts in self.unlisted().values():
             shards = ", ".join(str(part) for part in parts if part != JOURNAL)
             raise Refusal(
@@ -130,6 +124,11 @@ class _NodeMarkers:
                 f"on a node that was at {min(parts.values())} and is not in {Key.ARCHIVE_NODES}.\n"
                 f"{NOTHING_CHANGED} Put that node back in the list."
             )
+
+    @cached_property
+    def holders(self) -> dict[int, Database]:
+        """The node of each part, the journal first."""
+        self.refuse_unlisted()
         return {part: self.by_id[each.node_id] for part, each in sorted(self.locations.items())}
 
 
@@ -157,10 +156,6 @@ class ArchiveSchema:
         return bool(self._settings.archive_nodes)
 
     @property
-    def markers(self) -> list[Marker | None]:
-        return list(self._nodes.markers.values())
-
-    @property
     def marked(self) -> dict[Database, Marker]:
         """The nodes that have the schema, with their markers."""
         return self._nodes.marked
@@ -177,7 +172,7 @@ class ArchiveSchema:
 
     @property
     def placed_on(self) -> list[Database]:
-        """The nodes that hold a part, the journal's first; before the placing, all that are listed."""
+        """The nodes that hold a part, the journal's first. Until the parts are placed, all listed nodes."""
         if not (self.can_move and self.is_placed):
             return list(self.databases)
         return list(dict.fromkeys(self._nodes.holders.values()))
@@ -210,7 +205,7 @@ class ArchiveSchema:
 
     def node_with(self, node_id: UUID) -> Database:
         """Returns the node with this id, which has a part or is getting one. Refuses if it is not listed."""
-        _ = self._nodes.holders
+        self._nodes.refuse_unlisted()
         return self._nodes.by_id[node_id]
 
     def uses(self, database: Database) -> bool:
@@ -223,8 +218,7 @@ class ArchiveSchema:
     def finish_handovers(self) -> str | None:
         """Finishes every handover, or returns why one has to wait.
 
-        This must precede any change to the tables, since a copy that is ready may take a shard's place at any
-        moment.
+        Call it before changing the tables, since a ready copy may take a shard's place at any moment.
         """
         self.refresh()
         records = [each for marker in self.marked.values() for each in marker.parts.items() if self.can_move]
@@ -232,10 +226,10 @@ class ArchiveSchema:
         return next(filter(None, reasons), None)
 
     def refresh(self) -> None:
-        """Reads the markers again, and connects to any node that has got a part since we began."""
+        """Reads the markers again, and connects to any new node that has received a part meanwhile."""
         with self._refresh_lock:
             found = self._read_markers()
-            # Another operation may have created the archive between our looks at two nodes.
+            # Another operation may have created the archive while we went from one node to the next.
             if found.marked and len(found.marked) < len(found.markers):
                 found = self._read_markers()
             if self._known and self._known.placement and self.add_nodes({*map(str, found.unlisted())}):
@@ -243,9 +237,10 @@ class ArchiveSchema:
             self._known = found
 
     def add_nodes(self, wanted: Collection[str]) -> bool:
-        """Adds the nodes with these ids that backend.properties has gained. Returns True if it has any."""
+        """Rereads backend.properties, and adds its new nodes with these ids. Returns whether it did."""
         with self._refresh_lock:
-            settings, before = self._reread() if wanted and self.can_move else None, self.databases
+            before = self.databases
+            settings = self._reread() if wanted and self.can_move else None
             for node in settings.archive_nodes if settings else ():
                 if node.address not in {each.node.address for each in self.databases}:
                     with ExitStack() as unless_wanted:
@@ -269,12 +264,12 @@ class ArchiveSchema:
     def other_shard_counts(self) -> set[int]:
         """Returns the numbers of shards that the archive has recorded, other than the store's present one."""
         counts = {marker.shards for marker in self.marked.values()}
-        # A count that was adopted while no archive was configured has not got its partitions.
+        # If more shards were adopted while no archive was configured, their partitions are still missing.
         counts |= {min(self.shards, self._settings.shards)} if self.can_move else set()
         return counts - {self._settings.shards}
 
     def ownership_problems(self) -> list[str]:
-        """Lists the signs that the schema serves another store. That may be the original of this copy."""
+        """Lists the signs that the schema serves another store, such as the one that ours is a copy of."""
         problems = self.twin_problems()
         if counts := self.other_shard_counts():
             return problems + [
@@ -325,7 +320,11 @@ class ArchiveSchema:
         for database in self._outdated():
             with database.writing() as transaction:
                 try:
-                    bring_up_to_date(transaction, self.name)
+                    lock_definitions(transaction)
+                    # Another command may have migrated the node while we waited for the lock.
+                    if (marker := read_marker(transaction, self.name)) and marker.version < FORMAT_VERSION:
+                        fail_on_any(_published_migration_problems(transaction, self.name))
+                        migrate(transaction, self.name, marker.version)
                 except Locked as error:
                     raise Locked(
                         f"{error}. Migrating {self.name} requires a brief exclusive lock on its tables, and "
@@ -349,7 +348,7 @@ class ArchiveSchema:
         """Creates the schema on the transaction's node, with the others' placement, unless it is there."""
         assert self._nodes.placement
         create_marker(transaction, self.name, self._settings.shards, self._store_addresses)
-        record_placement(transaction, self.name, self._nodes.placement)
+        _record_placement(transaction, self.name, self._nodes.placement)
 
     def add_shards(self, kinds: Collection[Kind]) -> None:
         """Places the shards that the store has gained. After a crash, the next call goes on.
@@ -368,8 +367,8 @@ class ArchiveSchema:
             for shard, location in added.items():
                 with database.writing(receives_rows=True) as transaction:
                     lock_definitions(transaction)
-                    is_news = record_location(transaction, self.name, shard, location)
-                    if is_news and location.node_id == self.marked[database].node_id:
+                    is_new = record_location(transaction, self.name, shard, location)
+                    if is_new and location.node_id == self.marked[database].node_id:
                         for kind in kinds:
                             add_partition(transaction, self.name, kind, shard)
                     transaction.commit()
@@ -382,7 +381,7 @@ class ArchiveSchema:
         for database, marker in self.marked.items():
             if (marker.store_addresses, marker.shards) != store:
                 with database.writing(receives_rows=True) as transaction:
-                    transaction.execute(_SQL["store"].format(schema=sql.Identifier(self.name)), *store)
+                    transaction.execute(in_schema(self.name, "store"), *store)
                     transaction.commit()
         self.refresh()
         FaultPoint.MARKERS_UPDATED.reach("store")
@@ -397,7 +396,7 @@ class ArchiveSchema:
         for database, marker in markers.items():
             if marker.placement is None and marker.node_id in placement.nodes:
                 with database.writing() as transaction:
-                    record_placement(transaction, self.name, placement)
+                    _record_placement(transaction, self.name, placement)
                     transaction.commit()
                 self.refresh()
 
@@ -510,7 +509,7 @@ class Archive:
 def read_marker(transaction: Transaction, schema: str) -> Marker | None:
     """Returns None if the schema is absent or empty. Refuses one that is not ours, or of a later format."""
     has_table = table_exists(transaction, Table(schema, "archive_marker"))
-    row = transaction.value(_SQL["read"].format(schema=sql.Identifier(schema))) if has_table else None
+    row = transaction.value(in_schema(schema, "read")) if has_table else None
     if not row or "format_version" not in row:
         if not (tables := tables_in(transaction, schema)):
             return None
@@ -536,15 +535,7 @@ def create_marker(transaction: Transaction, schema: str, shards: int, store_addr
         fail_on_any(new_table_problems(transaction, schema))
         create_schema(transaction, schema)
         apply_migrations(transaction, schema, "schema")
-        query = _SQL["create"].format(schema=sql.Identifier(schema))
-        transaction.execute(query, FORMAT_VERSION, shards, store_addresses)
-
-
-def bring_up_to_date(transaction: Transaction, schema: str) -> None:
-    lock_definitions(transaction)
-    if (marker := read_marker(transaction, schema)) and marker.version < FORMAT_VERSION:
-        fail_on_any(_published_migration_problems(transaction, schema))
-        migrate(transaction, schema, marker.version)
+        transaction.execute(in_schema(schema, "create"), FORMAT_VERSION, shards, store_addresses)
 
 
 def _published_migration_problems(transaction: Transaction, schema: str) -> list[str]:
@@ -561,7 +552,7 @@ def _tables(transaction: Transaction, schema: str) -> list[Table]:
     return [Table(schema, name) for name in sorted(tables_in(transaction, schema))]
 
 
-def record_placement(transaction: Transaction, schema: str, placement: Placement) -> None:
+def _record_placement(transaction: Transaction, schema: str, placement: Placement) -> None:
     """Places the transaction's node, if it is not placed yet, and accepts the address that leads to it."""
-    query, address = _SQL["place"].format(schema=sql.Identifier(schema)), transaction.node.address
+    query, address = in_schema(schema, "place"), transaction.node.address
     transaction.execute(query, placement.nodes, placement.addresses, placement.node_of_shard, address)

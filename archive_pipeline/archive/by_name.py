@@ -19,6 +19,7 @@ ORIGINS_PER_PIECE = 10_000
 class CountPosition(NamedTuple):
     """How far a count has got. The default is its beginning."""
 
+    # A position in `_TIERS`.
     tier: int = 0
     after_origin: str | None = None
 

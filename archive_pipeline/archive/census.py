@@ -1,4 +1,4 @@
-"""Listing what an archive partition has at one moment, and then reading its table in short transactions.
+"""Lists what an archive partition has at one moment, and then reads its table in short transactions.
 
 A scan in pieces would miss a row that an update or a rewrite moves behind it. So one statement first lists
 all keys with their places in the heap. A piece that is no longer as listed is read by its keys. The frozen
@@ -45,6 +45,7 @@ class Census:
     file_miscounts: dict[UUID, int]
     # How many rows have a null in their key. They are not among `keys`.
     keyless: int
+    # How many heap pages one transaction reads at most.
     piece_pages: int
 
     @property
@@ -57,14 +58,14 @@ class Census:
         """Whether the partition's revisions are not those that were counted in, or can't all be read."""
         return bool(self.miscounts or self.file_miscounts or self.keyless)
 
-    def stretches(self) -> Iterator[Records]:
+    def key_groups(self) -> Iterator[Records]:
         """Yields all keys in heap order, in groups that lie within `piece_pages`."""
         for listed in self.keys.groups(_ROWS_IN_MEMORY):
-            stretch = (listed["place"] >> arrays.ITEM_BITS) // self.piece_pages
-            yield from np.split(listed, np.flatnonzero(np.diff(stretch)) + 1)
+            piece = (listed["place"] >> arrays.ITEM_BITS) // self.piece_pages
+            yield from np.split(listed, np.flatnonzero(np.diff(piece)) + 1)
 
     def read(self, listed: Records) -> tuple[TimelineRows, ChecksumResult] | None:
-        """Reads neighbouring keys of a stretch, and checks their checksums. Deleted rows are left out.
+        """Reads adjacent keys of one group, and checks their checksums. Deleted rows are left out.
 
         Returns None if one of them has been frozen since the census.
         """

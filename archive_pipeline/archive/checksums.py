@@ -5,7 +5,7 @@ columns. It is first computed from the bytes that left the live table.
 """
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
@@ -46,7 +46,7 @@ def check(transaction: Transaction, vistory: Table, kind: Kind, rows: sql.Compos
 
     `rows` is a FROM list with a WHERE clause, in which the archived rows are `v`.
     """
-    # The lock keeps `adopt` from changing the columns between our looks at them and at the layouts.
+    # The lock keeps `adopt` from changing the columns after we read them, and before we read the layouts.
     present = {column.name for column in lock_columns(transaction, vistory)}
     if (layouts := read_layouts(transaction, vistory.schema, kind)) is None:
         return ChecksumResult(unchecked=transaction.value(_SQL["count_unchecked"].format(rows=rows)))
@@ -60,8 +60,9 @@ def check(transaction: Transaction, vistory: Table, kind: Kind, rows: sql.Compos
         layout = layouts.get(id) or [{"name": name, "casts": []} for name in KEY_COLUMNS]
         values = [_value(each) if each["name"] in present else sql.SQL("NULL::text") for each in layout]
         of_layout = sql.SQL("{} AND {} >> 32 = {}").format(rows, stored, id)
-        summed = _summed(transaction, values, stored, of_layout)
-        checked.damaged += [_key(*key) for *key, kept, crc in summed if kept != id << 32 | crc]
+        for origin_id, revision, row_id, kept, crc in _summed(transaction, values, stored, of_layout):
+            if kept != id << 32 | crc:
+                checked.damaged.append(RevisionKey(UUID(bytes=origin_id), revision, UUID(bytes=row_id)))
     return checked
 
 
@@ -83,10 +84,9 @@ def sum_unchecked(
 
 
 def _summed(
-    transaction: Transaction, values: Iterable[sql.Composable], stored: sql.Composable, rows: sql.Composable
+    transaction: Transaction, values: Sequence[sql.Composable], stored: sql.Composable, rows: sql.Composable
 ) -> Iterator[tuple[bytes, int, bytes, int, int]]:
     """Yields each row's key, its stored checksum, and the CRC of its values, reading one row at a time."""
-    values = list(values)
     field_count, skip = crc32(struct.pack(">h", len(values))), COPY_HEADER_BYTES
     query = _SQL["copy_out_summed"].format(values=sql.SQL(", ").join(values), stored=stored, rows=rows)
     with translating_errors(transaction.node), transaction.connection.cursor().copy(query) as copy:
@@ -96,11 +96,6 @@ def _summed(
                 origin_id, revision = _ROW_START.unpack_from(row)
                 id, kept = _ROW_END.unpack(row[-_ROW_END.size :])
                 yield origin_id, revision, id, kept, crc32(row[2 : -_ROW_END.size], field_count)
-
-
-def _key(*parts: Any) -> RevisionKey:
-    origin_id, revision, id = parts
-    return RevisionKey(UUID(bytes=origin_id), revision, UUID(bytes=id))
 
 
 def _value(column: dict[str, Any]) -> sql.Composable:

@@ -2,6 +2,8 @@
 
 A new or a wider column is followed at once. Any other new type, and a new name, is first checked against
 every archived value in both tiers. A column that has left the live table stays in the archive.
+
+The names of types come from format_type, which quotes them, so they go into SQL as they are.
 """
 
 import re
@@ -23,6 +25,7 @@ from archive_pipeline.archive.layouts import (
     register_layout,
     stored_checksum,
 )
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.cold.errors import TierFailure
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.kinds import Kind
@@ -39,7 +42,6 @@ _TEXT = re.compile(r"text|character varying(?:\((\d+)\))?")
 # The columns that the archive adds to those of the live table.
 OUR_COLUMNS = ("archived_at", "archive_operation_id", "etalon_id", "etalon_name", "archive_checksum")
 _SQL = statements_beside(__file__)
-
 
 # Takes the names of some columns, and yields the table's frozen revisions in pieces. A piece is a FROM list
 # in which the revisions are `v`, and its parameters.
@@ -58,7 +60,7 @@ class ColumnChange:
     @property
     def safe(self) -> bool:
         """Whether the archive can follow with nothing lost and the rule's meaning unchanged."""
-        return self.old is None or (self.new is not None and _holds_all_of(self.new, self.old))
+        return self.old is None or (self.new is not None and _holds_every_value_of(self.new, self.old))
 
     def __str__(self) -> str:
         column = f"{self.kind.vistory}.{self.name}"
@@ -89,8 +91,7 @@ def column_changes(kind: Kind, recorded: Mapping[str, str], live: Columns) -> li
     ]
 
 
-def _holds_all_of(new: str, old: str) -> bool:
-    """Returns whether the type `new` can store every value of the type `old`."""
+def _holds_every_value_of(new: str, old: str) -> bool:
     if new in _INTEGERS and old in _INTEGERS:
         return _INTEGERS.index(new) > _INTEGERS.index(old)
     if (new_text := _TEXT.fullmatch(new)) and (old_text := _TEXT.fullmatch(old)):
@@ -99,7 +100,6 @@ def _holds_all_of(new: str, old: str) -> bool:
 
 
 def partition_of(schema: str, kind: Kind, shard: int) -> Table:
-    """Returns the name of the archive's table for that kind and shard."""
     return Table(schema, f"{kind.vistory}_p{shard}")
 
 
@@ -115,10 +115,7 @@ def name_problems(kind: Kind, live: Columns) -> list[str]:
 def pending_changes(
     transaction: Transaction, schema: str, kind: Kind, live: Columns
 ) -> list[ColumnChange] | None:
-    """Returns the changes that the archive's table needs to match the live one, or None if it is absent.
-
-    A column that has left the live table needs none: it stays in the archive, with its content.
-    """
+    """Returns the new and retyped columns that the archive's table must follow, or None if it is absent."""
     archived = read_columns(transaction, Table(schema, kind.vistory))
     if not archived:
         return None
@@ -135,15 +132,16 @@ def match_live_table(
     if changes is None:
         _create(transaction, schema, kind, live, shards)
     for change in changes or ():
-        # A type's name comes from format_type, which quotes it.
-        names = {
-            "schema": sql.Identifier(schema),
-            "table": sql.Identifier(schema, kind.vistory),
-            "column": sql.Identifier(change.name),
-            "type": sql.SQL(str(change.new)),
-        }
-        statement = _SQL["retype_column" if change.old else "add_column"]
-        transaction.execute(statement.format(kind=kind.value, name=change.name, **names))
+        statement = in_schema(
+            schema,
+            "retype_column" if change.old else "add_column",
+            table=sql.Identifier(schema, kind.vistory),
+            kind=kind.value,
+            name=change.name,
+            column=sql.Identifier(change.name),
+            type=sql.SQL(str(change.new)),
+        )
+        transaction.execute(statement)
         if change.old:
             follow_retyping(transaction, schema, kind, change.name, change.old)
             files_follow_retyping(transaction, schema, kind, change.name, str(change.new))
@@ -178,6 +176,7 @@ def confirm_lossless(
     to_do = [each for each in renames if each.kind is kind and has_column(archived, each.old)]
     for each in to_do:
         if has_column(archived, each.new):
+            # We call it only for its refusal.
             _always_null(transaction, schema, each, frozen)
     # Each live column is compared with the archived one that is going to have its name.
     old_names = {each.new: each.old for each in to_do}
@@ -197,20 +196,17 @@ def confirm_lossless(
 def rename_column(transaction: Transaction, schema: str, rename: Rename, frozen: FrozenPieces) -> None:
     """Renames a column in the archive's table, in its layouts and in its list of files.
 
-    If the archive has already gained a column with the new name, the two become one. That can rewrite the
-    table.
+    If the archive already has a column with the new name, the two become one. That can rewrite the table.
     """
-    types = {c.name: c.type for c in read_columns(transaction, Table(schema, rename.kind.vistory))}
+    table = Table(schema, rename.kind.vistory)
+    types = {column.name: column.type for column in read_columns(transaction, table)}
     if rename.old not in types:
         return
     always_null = _always_null(transaction, schema, rename, frozen) if rename.new in types else {}
-    table = Table(schema, rename.kind.vistory)
     has_values = partial(_rename_statement, schema, rename, "new_has_values")
     if rename.new in types and any(_in_both_tiers(transaction, table, frozen, [rename.new], has_values)):
-        # A type's name comes from format_type, which quotes it.
-        transaction.execute(
-            _rename_statement(schema, rename, "take_values_of_new", type=sql.SQL(types[rename.new]))
-        )
+        new_type = sql.SQL(types[rename.new])
+        transaction.execute(_rename_statement(schema, rename, "take_values_of_new", type=new_type))
         if types[rename.old] != types[rename.new]:
             follow_retyping(transaction, schema, rename.kind, rename.old, types[rename.old])
             files_follow_retyping(transaction, schema, rename.kind, rename.old, types[rename.new])
@@ -254,8 +250,9 @@ def _always_null(
 
 
 def _rename_statement(schema: str, rename: Rename, statement: str, **more: object) -> sql.Composed:
-    return _SQL[statement].format(
-        schema=sql.Identifier(schema),
+    return in_schema(
+        schema,
+        statement,
         table=sql.Identifier(schema, rename.kind.vistory),
         kind=rename.kind.value,
         old=sql.Identifier(rename.old),
@@ -281,7 +278,6 @@ def _in_both_tiers(
 
 def _loss(transaction: Transaction, table: Table, change: ColumnChange, frozen: FrozenPieces) -> str | None:
     """Says how archived values would suffer from the new type, or returns None if all survive it."""
-    # A type's name comes from format_type, which quotes it.
     query = partial(
         _SQL["altered_value"].format,
         column=sql.Identifier(change.name),

@@ -1,4 +1,4 @@
-"""The rows of a partition that are due to be frozen: reading them in key order, and deleting those read."""
+"""Finds the rows of a partition that are due to be frozen, reads them, and deletes those that were read."""
 
 import struct
 from collections.abc import Collection
@@ -18,7 +18,6 @@ from archive_pipeline.archive.layouts import in_layout_order, stored_checksum
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.parquet import GROUP_BYTES
 from archive_pipeline.cold.values import CopiedRows, is_read_as_text, uuids_of
-from archive_pipeline.errors import Failure
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Columns, lock_columns
 from archive_pipeline.postgres.libpq import copied_messages
@@ -77,7 +76,7 @@ class DueRows:
     def find(self, after: RevisionKey | None, limit: int, thawed: Collection[UUID]) -> DueKeys | None:
         """Examines the next rows in key order. Returns None at the partition's end.
 
-        Raises `FrozenCopies` if a due row has one, unless its origin is among the `thawed`.
+        Raises `FrozenCopies` if a due row has a frozen copy, unless its origin is among the `thawed`.
         """
         is_due = sql.SQL("v.archived_at <= {}").format(self.archived_by) if self.archived_by else True
         with self.partition.reading(snapshot=True) as archived:
@@ -98,16 +97,15 @@ class DueRows:
             [(sent,)] = archived.transaction.rows(query, binary=True)
             if not len(found := np.frombuffer(sent or b"", _FOUND)):
                 return None
-            found = found[
-                : max(1, np.searchsorted(np.cumsum(found["size"], dtype=np.int64), GROUP_BYTES, side="right"))
-            ]
+            fitting = np.searchsorted(np.cumsum(found["size"], dtype=np.int64), GROUP_BYTES, side="right")
+            found = found[: max(1, fitting)]
             due = found[found["size"] > 0]
             if doubled := archived.files.origins_using(due["origin_id"], due["revision"]).difference(thawed):
                 raise FrozenCopies(doubled)
         return DueKeys(due, key_of(found[-1]), len(found))
 
     def read(self, due: Records, columns: Columns, staying: Collection[RevisionKey]) -> DueContent | None:
-        """Reads the rows, but for the `staying`. Returns None if the columns or their places have changed."""
+        """Reads the rows, except the `staying`. Returns None if a row has moved or the columns changed."""
         with self.partition.reading(snapshot=True) as archived:
             if lock_columns(archived.transaction, self.partition.vistory) != columns:
                 return None
@@ -120,12 +118,8 @@ class DueRows:
         if left_out := {*damaged, *staying}:
             goes = np.array([key_of(row) not in left_out for row in due], np.bool_)
             rows, due = rows.filter(goes), due[goes]
-        return DueContent(
-            rows,
-            repack_fields(due[["ctid", "version"]]),
-            int((due["size"] - due["saved"]).sum()),
-            sorted(damaged),
-        )
+        stored_bytes = int((due["size"] - due["saved"]).sum())
+        return DueContent(rows, repack_fields(due[["ctid", "version"]]), stored_bytes, sorted(damaged))
 
     def delete(self, archived: OpenPartition, columns: Columns, versions: Records) -> bool:
         """Deletes the rows. Returns False if any has changed since it was read: then do not commit."""
@@ -136,9 +130,7 @@ class DueRows:
         [gone] = archived.transaction.rows(query, places)
         kept = self.partition.compose(_SQL["due_kept"])
         if gone[0] < len(versions) and archived.transaction.rows(kept, places):
-            raise Failure(
-                f"{self.partition.vistory} keeps the rows that we delete. Look for a trigger on it."
-            )
+            raise self.partition.deletion_ignored()
         return gone == (len(versions), int(np.bitwise_xor.reduce(versions["version"].astype(np.int64))))
 
     def _copy(

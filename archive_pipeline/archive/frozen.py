@@ -1,4 +1,4 @@
-"""The database's record of the cold tier. This module opens no file.
+"""Reads and writes the database's record of the cold tier's files. This module opens no file.
 
 The table `cold_file` has a row for each file, with its state. `frozen_origin` has the origins and the
 revision numbers in the listed files. It stands in for the partition's unique index, which does not see
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table, table_exists
@@ -46,7 +47,7 @@ class FileColumn:
     # The column's present name in the table. It is None if the column had only nulls, and was dropped.
     name: str | None
     casts: tuple[str, ...] = ()
-    # A checksum names its layout by an id that holds on one node. After a rebalance, these pairs have each
+    # A checksum names its layout by an id that is valid on one node only. After a rebalance, each pair has a
     # layout's id in the file, and its id on this node.
     layout_ids: tuple[tuple[int, int], ...] = ()
 
@@ -69,6 +70,14 @@ class ColdFile(FileContents):
     name: str
     # The `xmin` of the file's row in `cold_file`, which changes with any of these fields.
     version: int
+
+
+class OriginsInFile(NamedTuple):
+    """Some origins to look up in a file, and how many of their revisions `frozen_origin` says it has."""
+
+    file: ColdFile
+    origin_ids: Collection[UUID]
+    revisions: int
 
 
 class UnlistedFile(NamedTuple):
@@ -102,9 +111,8 @@ class FileList:
 
     def with_origins(self, origin_ids: Collection[UUID]) -> list[tuple[ColdFile, int]]:
         """Returns each listed file that has revisions of these origins, with their count."""
-        return [
-            (_as_file(row[1:]), row[0]) for row in self._read("cold_with_origins", uuids(set(origin_ids)))
-        ]
+        rows = self._read("cold_with_origins", uuids(set(origin_ids)))
+        return [(_as_file(row[1:]), row[0]) for row in rows]
 
     def counts(self) -> Counter[str]:
         """Counts the frozen revisions by operation id."""
@@ -121,7 +129,7 @@ class FileList:
     def has_numbers(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> NDArray[np.bool_]:
         """Tells for each pair whether that origin has a frozen revision with that number."""
         found = np.zeros(len(numbers), np.bool_)
-        if len(numbers) and self._read("cold_any_between", *_bounds(origin_ids)):
+        if len(numbers) and self._read("cold_any_between", *_lowest_and_highest(origin_ids)):
             given = arrays.uuid_array(origin_ids), arrays.number_array(numbers.tolist())
             found[[index for (index,) in self.transaction.rows(self._sql("cold_numbers"), *given)]] = True
         return found
@@ -142,8 +150,7 @@ class FileList:
     def state_of(self, id: UUID) -> str | None:
         return next((state for (state,) in self._read("cold_state", id)), None)
 
-    def record(self, id: UUID, name: str, execution_id: int) -> None:
-        """Records a file that is about to be written."""
+    def record_draft(self, id: UUID, name: str, execution_id: int) -> None:
         self.transaction.execute(self._sql("cold_record"), id, name, execution_id)
 
     def list_file(self, id: UUID, contents: FileContents, spans: Sequence[arrays.BinaryArray]) -> None:
@@ -186,65 +193,51 @@ class FileList:
         return self.transaction.rows(self._sql(name, **more), *parameters)
 
     def _sql(self, name: str, **more: object) -> sql.Composed:
-        names = {"schema": sql.Identifier(self.schema), "kind": self.kind.value, "shard": self.shard}
-        return _SQL[name].format(**names, file=_SQL["cold_file_columns"], **more)
+        file = _SQL["cold_file_columns"]
+        return in_schema(self.schema, name, kind=self.kind.value, shard=self.shard, file=file, **more)
 
 
 def has_file_list(transaction: Transaction, schema: str) -> bool:
     return table_exists(transaction, Table(schema, "cold_file"))
 
 
-def frozen_totals(transaction: Transaction, schema: str) -> tuple[int, int, int]:
-    """Returns how many files, revisions and bytes one node lists in the schema."""
-    if not has_file_list(transaction, schema):
-        return 0, 0, 0
-    [(files, revisions, size)] = transaction.rows(_in(schema, "cold_totals"))
-    return files, revisions, size
+def frozen_revisions(transaction: Transaction, schema: str) -> int:
+    return sum(revisions for (revisions,) in _of_all_shards(transaction, schema, "cold_revisions"))
 
 
 def frozen_by_shard(transaction: Transaction, schema: str, kind: Kind) -> dict[int, int]:
-    if not has_file_list(transaction, schema):
-        return {}
-    return dict(transaction.rows(_in(schema, "cold_by_shard"), kind.value))
+    return dict(_of_all_shards(transaction, schema, "cold_by_shard", kind.value))
 
 
 def prefixes_in(transaction: Transaction, schema: str) -> set[str]:
     """Returns the top folders of all files that one node has recorded in the schema."""
-    rows = transaction.rows(_in(schema, "cold_prefixes")) if has_file_list(transaction, schema) else []
-    return {prefix for (prefix,) in rows}
+    return {prefix for (prefix,) in _of_all_shards(transaction, schema, "cold_prefixes")}
 
 
-def files_follow_retyping(
-    transaction: Transaction, schema: str, kind: Kind, name: str, new_type: str
-) -> None:
+def files_follow_retyping(transaction: Transaction, schema: str, kind: Kind, name: str, type: str) -> None:
     """Records that the files' values of a column must now be cast to a new type."""
-
-    def retyped(column: FileColumn) -> FileColumn:
-        return replace(column, casts=(*column.casts, new_type)) if column.name == name else column
-
-    _edit(transaction, schema, kind, retyped)
+    _edit_column(transaction, schema, kind, name, lambda column: replace(column, casts=(*column.casts, type)))
 
 
 def files_follow_renaming(
     transaction: Transaction, schema: str, kind: Kind, old: str, new: str | None
 ) -> None:
     """Records that a column of the table has a new name, or with None that it was dropped."""
-    _edit(
-        transaction, schema, kind, lambda column: replace(column, name=new) if column.name == old else column
-    )
+    _edit_column(transaction, schema, kind, old, lambda column: replace(column, name=new))
 
 
-def _edit(
-    transaction: Transaction, schema: str, kind: Kind, edit: Callable[[FileColumn], FileColumn]
+def _edit_column(
+    transaction: Transaction, schema: str, kind: Kind, name: str, edit: Callable[[FileColumn], FileColumn]
 ) -> None:
-    if has_file_list(transaction, schema):
-        for (old,) in transaction.rows(_in(schema, "cold_column_lists"), kind.value):
-            new = [asdict(edit(column)) for column in _as_columns(old)]
-            transaction.execute(_in(schema, "cold_edit_columns"), kind.value, Jsonb(old), Jsonb(new))
+    for (old,) in _of_all_shards(transaction, schema, "cold_column_lists", kind.value):
+        new = [asdict(edit(column) if column.name == name else column) for column in _as_columns(old)]
+        transaction.execute(in_schema(schema, "cold_edit_columns"), kind.value, Jsonb(old), Jsonb(new))
 
 
-def _in(schema: str, statement: str) -> sql.Composed:
-    return _SQL[statement].format(schema=sql.Identifier(schema))
+def _of_all_shards(transaction: Transaction, schema: str, statement: str, *parameters: object) -> list[Row]:
+    if not has_file_list(transaction, schema):
+        return []
+    return transaction.rows(in_schema(schema, statement), *parameters)
 
 
 def _as_file(row: Row) -> ColdFile:
@@ -261,6 +254,6 @@ def _as_columns(stored: list[dict[str, Any]]) -> tuple[FileColumn, ...]:
     )
 
 
-def _bounds(origin_ids: NDArray[np.void]) -> tuple[UUID, UUID]:
+def _lowest_and_highest(origin_ids: NDArray[np.void]) -> tuple[UUID, UUID]:
     texts = np.ascontiguousarray(origin_ids).view("S16")
     return UUID(bytes=origin_ids[texts.argmin()].tobytes()), UUID(bytes=origin_ids[texts.argmax()].tobytes())

@@ -1,4 +1,4 @@
-"""Reading frozen revisions from one file at a time, and showing them to the archive's server.
+"""Reads frozen revisions from one file at a time, and shows them to the archive's server.
 
 Rows go to the server as arrays, which a statement sees as the table `v`, under the names and types that the
 archive's table has now. So SQL means the same for both tiers, and reading needs no write.
@@ -7,7 +7,7 @@ archive's table has now. So SQL means the same for both tiers, and reading needs
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC
 from typing import IO
@@ -16,12 +16,11 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from psycopg import sql
 
 from archive_pipeline.archive.columns import OUR_COLUMNS
-from archive_pipeline.archive.frozen import ColdFile, FileColumn
-from archive_pipeline.archive.layouts import relabelled, unknown_columns
+from archive_pipeline.archive.frozen import ColdFile, FileColumn, OriginsInFile
+from archive_pipeline.archive.layouts import relabelled
 from archive_pipeline.archive.partition import (
     ArchivedContent,
     ArchivedRow,
@@ -40,6 +39,7 @@ from archive_pipeline.postgres.catalog import Columns, column_list, digests, rea
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Row
 from archive_pipeline.spill import explaining_the_disk
+from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import (
     Details,
     RevisionKey,
@@ -52,10 +52,8 @@ from archive_pipeline.vistory import (
     unpacked,
 )
 
-Mask = NDArray[np.bool_]
-
 _SQL = statements_beside(__file__)
-TIMELINE_COLUMNS = (*KEY, "valid_from", "valid_to", "create_date", "status", "approval")
+_TIMELINE_COLUMNS = (*KEY, "valid_from", "valid_to", "create_date", "status", "approval")
 _OWNER_COLUMNS = ("origin_id", "etalon_id", "etalon_name")
 
 
@@ -69,7 +67,6 @@ def as_table(file: ColdFile, rows: pa.Table, columns: Columns) -> tuple[sql.Comp
     sent = [each for each in file.columns if each.name in {column.name for column in columns}]
     values = []
     for column in columns:
-        # A type's name comes from format_type, which quotes it.
         sources = [_value(number, each) for number, each in enumerate(sent) if each.name == column.name]
         value = sql.SQL(", ").join([*sources, sql.SQL(f"NULL::{column.type}")])
         values.append(sql.SQL("coalesce({}) AS {}").format(value, column.identifier))
@@ -128,68 +125,46 @@ def counted_by_etalon(rows: pa.Table) -> list[tuple[UUID, UUID, str, int]]:
 
 
 class FrozenRows:
-    """Raises `BadFile` for a file that is missing or altered, also if another command has just replaced it.
-
-    Where a method takes `expected`, that is how many revisions of `origin_ids` the file should have.
-    """
+    """Reads one partition's files. Raises `BadFile` for one that is missing, altered, or just replaced."""
 
     def __init__(self, partition: ArchivePartition, tier: ColdTier) -> None:
         self.partition, self.tier = partition, tier
         self._details: dict[tuple[UUID, frozenset[UUID]], list[Details]] = {}
 
-    def details(
-        self, file: ColdFile, origin_ids: Collection[UUID], expected: int, limit: int
-    ) -> list[Details]:
-        """Describes these origins' revisions, until there are over `limit`. The answer is cached."""
-        if (key := (file.id, frozenset(origin_ids))) not in self._details:
+    def details(self, origins: OriginsInFile, limit: int) -> list[Details]:
+        """Describes the origins' revisions, until there are over `limit`. The answer is cached."""
+        file = origins.file
+        if (key := (file.id, frozenset(origins.origin_ids))) not in self._details:
             found: list[Details] = []
-            details = details_of(self.partition.columns)
-            for rows in self._of_origins(file, origin_ids, expected):
-                found += (
-                    Details(*row) for row in self._select("frozen_details", file, rows, details=details)
-                )
+            columns = details_of(self.partition.columns)
+            for rows in self._of_origins(origins):
+                described = self._select("frozen_details", file, rows, details=columns)
+                found += (Details(*row) for row in described)
                 if len(found) > limit:
                     break
             self._details[key] = found
         return self._details[key]
 
     def payloads(
-        self, file: ColdFile, origin_ids: Collection[UUID], expected: int, keys: Sequence[RevisionKey]
+        self, origins: OriginsInFile, keys: Sequence[RevisionKey]
     ) -> list[tuple[RevisionKey, dict[str, bytes]]]:
         payloads = payloads_of(self.partition.columns)
-        found = self._select_by_key("frozen_payloads", file, origin_ids, expected, keys, payloads=payloads)
+        found = self._select_by_key("frozen_payloads", origins, keys, payloads=payloads)
         return [(key, named_payloads(values)) for key, values in found]
 
     def contents(
-        self,
-        file: ColdFile,
-        origin_ids: Collection[UUID],
-        expected: int,
-        keys: Sequence[RevisionKey],
-        columns: Columns,
+        self, origins: OriginsInFile, keys: Sequence[RevisionKey], columns: Columns
     ) -> list[tuple[RevisionKey, ArchivedContent]]:
         """Returns the digests of these columns for each key. A frozen row has no `xmin`, so that is 0."""
         with self.partition.reading() as archived:
-            unknown = unknown_columns(
-                archived.transaction, self.partition.schema, self.partition.kind, columns
-            )
-        found = self._select_by_key(
-            "frozen_contents",
-            file,
-            origin_ids,
-            expected,
-            keys,
-            digests=digests("v", columns),
-            unknown=unknown,
-        )
+            expressions = {"digests": digests("v", columns), "unknown": archived.unknown_columns(columns)}
+        found = self._select_by_key("frozen_contents", origins, keys, **expressions)
         return [(key, ArchivedContent(values[0], values[1], 0)) for key, values in found]
 
-    def revisions_by_etalon(
-        self, file: ColdFile, origin_ids: Collection[UUID], expected: int
-    ) -> list[tuple[UUID, UUID, str, int]]:
+    def revisions_by_etalon(self, origins: OriginsInFile) -> list[tuple[UUID, UUID, str, int]]:
         """Returns `counted_by_etalon` of each row group, so an origin and etalon may come several times."""
-        parts = self._of_origins(file, origin_ids, expected, _OWNER_COLUMNS)
-        return [each for rows in parts for each in counted_by_etalon(rows)]
+        groups = self._of_origins(origins, _OWNER_COLUMNS)
+        return [each for rows in groups for each in counted_by_etalon(rows)]
 
     def parts(
         self, file: ColdFile, columns: Sequence[str] | None = None, origin_ids: Collection[UUID] | None = None
@@ -203,15 +178,21 @@ class FrozenRows:
 
     def download(self, file: ColdFile) -> IO[bytes]:
         """Returns a temporary copy of the file, after checking its SHA-256. The caller closes it."""
-        with _closing_on_error(temporary_file()) as copy:
+        copy = temporary_file()
 
-            def write(piece: bytes) -> None:
-                with explaining_the_disk():
-                    copy.write(piece)
-                    copy.flush()
+        def write(piece: bytes) -> None:
+            with explaining_the_disk():
+                copy.write(piece)
+                copy.flush()
 
+        try:
             if self.tier.get(file.name, write) != file.sha256:
                 raise BadFile(self.tier.url(file.name), "is altered")
+        except BaseException:
+            # On a full disk, closing fails too, and would hide the explanation.
+            with suppress(OSError):
+                copy.close()
+            raise
         return copy
 
     def is_listed(self, file: ColdFile) -> bool:
@@ -224,21 +205,18 @@ class FrozenRows:
 
     @staticmethod
     def timeline_columns_in(copy: IO[bytes], file: ColdFile) -> Iterator[pa.Table]:
-        """Yields the columns of a downloaded file that `timeline` needs, by row group."""
-        return groups_of(copy, stored_names(file, TIMELINE_COLUMNS))
+        return groups_of(copy, stored_names(file, _TIMELINE_COLUMNS))
 
     def timeline(self, file: ColdFile, rows: pa.Table) -> TimelineRows:
-        """Converts the rows to their timeline. They need only the stored names of `TIMELINE_COLUMNS`."""
-        columns = self._among(TIMELINE_COLUMNS)
-        return unpacked(
-            self._select("frozen_timeline", file, rows, columns, packed=packed(state_of(columns)))[0]
-        )
+        columns = self._among(_TIMELINE_COLUMNS)
+        [row] = self._select("frozen_timeline", file, rows, columns, packed=packed(state_of(columns)))
+        return unpacked(row)
 
     def also_in_postgresql(self, file: ColdFile, rows: pa.Table) -> list[RevisionKey]:
         found = self._select("in_both_tiers", file, rows, self._among(KEY), differ=False)
         return [RevisionKey(*row[:3]) for row in found]
 
-    def described(self, file: ColdFile, rows: pa.Table, live: Columns) -> list[ArchivedRow]:
+    def describe(self, file: ColdFile, rows: pa.Table, live: Columns) -> list[ArchivedRow]:
         table, parameters = as_table(file, rows, self.partition.columns)
         with self.partition.reading() as archived:
             return archived.describe(live, table, *parameters)
@@ -255,36 +233,24 @@ class FrozenRows:
             return archived.transaction.rows(query, *parameters, binary=True)
 
     def _select_by_key(
-        self,
-        statement: str,
-        file: ColdFile,
-        origin_ids: Collection[UUID],
-        expected: int,
-        keys: Sequence[RevisionKey],
-        **more: sql.Composable,
+        self, statement: str, origins: OriginsInFile, keys: Sequence[RevisionKey], **more: sql.Composable
     ) -> Iterator[tuple[RevisionKey, Row]]:
         """Runs a statement on the rows with these keys. Its first three columns must be the key."""
         wanted, ids = set(keys), pa.array([str(key.id) for key in keys], pa.string())
-        for group in self._of_origins(file, origin_ids, expected):
+        for group in self._of_origins(origins):
             if len(rows := group.filter(pc.is_in(group["id"], ids))):
-                for row in self._select(statement, file, rows, (), **more):
+                for row in self._select(statement, origins.file, rows, (), **more):
                     if (key := RevisionKey(*row[:3])) in wanted:
                         yield key, row[3:]
 
-    def _of_origins(
-        self,
-        file: ColdFile,
-        origin_ids: Collection[UUID],
-        expected: int,
-        columns: Sequence[str] | None = None,
-    ) -> Iterator[pa.Table]:
+    def _of_origins(self, origins: OriginsInFile, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         found = 0
-        for rows in self.parts(file, columns, origin_ids):
+        for rows in self.parts(origins.file, columns, origins.origin_ids):
             found += len(rows)
             yield rows
         # No checksum covers the footer, by which the row groups were chosen.
-        if found != expected:
-            raise BadFile(self.tier.url(file.name), "is altered")
+        if found != origins.revisions:
+            raise BadFile(self.tier.url(origins.file.name), "is altered")
 
 
 def insert(archived: OpenPartition, file: ColdFile, rows: pa.Table) -> list[RevisionKey]:
@@ -307,14 +273,3 @@ def insert(archived: OpenPartition, file: ColdFile, rows: pa.Table) -> list[Revi
     if len(found) != len(rows):
         raise Failure(f"{partition.vistory} did not accept all thawed revisions. Look for a trigger on it.")
     return [RevisionKey(*row[:3]) for row in found if row[3]]
-
-
-@contextmanager
-def _closing_on_error(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    try:
-        yield file
-    except BaseException:
-        # On a full disk, closing fails too, and would hide the explanation.
-        with suppress(OSError):
-            file.close()
-        raise

@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from psycopg import sql
 
-from archive_pipeline.archive.archive import Archive, ArchiveSchema
+from archive_pipeline.archive.archive import Archive
 from archive_pipeline.archive.columns import partition_of
 from archive_pipeline.archive.frozen import has_file_list
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -35,10 +36,10 @@ def read_holdings(archive: Archive) -> Holdings:
     def count() -> Holdings:
         found = Holdings()
         for transaction, schema, kind, shards in _shards_by_node(archive):
-            tables = [partition_of(schema.name, kind, shard).name for shard in shards]
-            [(size,)] = transaction.rows(_SQL["size_of_partitions"], schema.name, tables)
+            tables = [partition_of(schema, kind, shard).name for shard in shards]
+            [(size,)] = transaction.rows(_SQL["size_of_partitions"], schema, tables)
             found.bytes[kind, Tier.POSTGRESQL] += size
-            query = _SQL["held"].format(**_tables(transaction, schema))
+            query = _over_both_tiers(transaction, schema, "held")
             [(in_rows, in_files, size_of_files)] = transaction.rows(query, kind.value, shards)
             found.revisions.update({(kind, Tier.POSTGRESQL): in_rows, (kind, Tier.COLD): in_files})
             found.bytes[kind, Tier.COLD] += size_of_files
@@ -53,7 +54,7 @@ def held_by_operation(archive: Archive) -> Counter[str]:
     def count() -> Counter[str]:
         found = Counter[str]()
         for transaction, schema, kind, shards in _shards_by_node(archive):
-            query = _SQL["held_by_operation"].format(**_tables(transaction, schema))
+            query = _over_both_tiers(transaction, schema, "held_by_operation")
             found.update(dict(transaction.rows(query, kind.value, shards)))
         return found
 
@@ -70,19 +71,16 @@ def _while_no_shard_moves(archive: Archive, count: Callable[[], Counted]) -> Cou
             return counted
 
 
-def _shards_by_node(archive: Archive) -> Iterator[tuple[Transaction, ArchiveSchema, Kind, Sequence[int]]]:
+def _shards_by_node(archive: Archive) -> Iterator[tuple[Transaction, str, Kind, Sequence[int]]]:
     """Yields each node's own shards, by kind. The copies that a rebalance is making are left out."""
     for schema in archive.distinct_schemas:
         for database, shards in schema.shards_by_node.items():
             if schema.can_move and database in schema.marked:
                 with database.reading() as transaction:
                     for kind in archive.kinds_in(schema):
-                        yield transaction, schema, kind, shards
+                        yield transaction, schema.name, kind, shards
 
 
-def _tables(transaction: Transaction, schema: ArchiveSchema) -> dict[str, sql.Composable]:
-    files = sql.Identifier(schema.name, "cold_file")
-    return {
-        "schema": sql.Identifier(schema.name),
-        "files": files if has_file_list(transaction, schema.name) else _SQL["no_files"],
-    }
+def _over_both_tiers(transaction: Transaction, schema: str, statement: str) -> sql.Composed:
+    files = sql.Identifier(schema, "cold_file") if has_file_list(transaction, schema) else _SQL["no_files"]
+    return in_schema(schema, statement, files=files)

@@ -1,8 +1,8 @@
 """Records the layouts: the lists of columns that rows were archived with. A checksum names its layout.
 
 When a column is renamed or retyped, its layouts are edited to say how to get the bytes that were summed, so
-no archived row is touched. A layout's id holds only on its own node. When a shard moves, its rows get the new
-node's ids, and the list of its frozen files records the translation.
+no archived row is touched. A layout's id is valid only on its own node. When a shard moves, its rows get the
+new node's ids, and the list of its frozen files records the translation.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,6 +12,7 @@ from typing import Any
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Columns, Table, table_exists
@@ -36,7 +37,7 @@ def read_layouts(transaction: Transaction, schema: str, kind: Kind) -> dict[int,
     """Returns the kind's layouts by id, or None in format version 1."""
     if not table_exists(transaction, Table(schema, "checksum_layout")):
         return None
-    return dict(transaction.rows(_statement(schema, "layouts"), kind.value))
+    return dict(transaction.rows(in_schema(schema, "layouts"), kind.value))
 
 
 def names_in(layout: Layout) -> set[str]:
@@ -45,29 +46,28 @@ def names_in(layout: Layout) -> set[str]:
 
 def layout_id(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
     """Returns the id of the columns' layout, which the operation has registered at its start."""
-    if (id := transaction.value(_statement(schema, "find"), kind.value, _layout_of(columns))) is None:
+    if (id := transaction.value(in_schema(schema, "find"), kind.value, _layout_of(columns))) is None:
         raise Failure(f"The columns of {schema}.{kind.vistory} changed during the operation. Run again.")
     return int(id)
 
 
 def register_layout(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
     """Returns the id of the columns' layout, and first records the layout if it is new."""
-    if transaction.value(_statement(schema, "find"), kind.value, _layout_of(columns)) is None:
-        lock_definitions(transaction)
-        transaction.execute(_statement(schema, "register"), kind.value, _layout_of(columns))
-    return layout_id(transaction, schema, kind, columns)
+    return _register(transaction, schema, kind, _layout_of(columns))
 
 
 def adopt_layouts(giver: Transaction, receiver: Transaction, schema: str, kind: Kind) -> dict[int, int]:
     """Registers the giver's layouts on the receiver. Returns their ids there, by their ids on the giver."""
-    ids = {}
-    for id, layout in (read_layouts(giver, schema, kind) or {}).items():
-        find = partial(receiver.value, _statement(schema, "find"), kind.value, Jsonb(layout))
-        if find() is None:
-            lock_definitions(receiver)
-            receiver.execute(_statement(schema, "register"), kind.value, Jsonb(layout))
-        ids[id] = find()
-    return ids
+    layouts = read_layouts(giver, schema, kind) or {}
+    return {id: _register(receiver, schema, kind, Jsonb(layout)) for id, layout in layouts.items()}
+
+
+def _register(transaction: Transaction, schema: str, kind: Kind, layout: Jsonb) -> int:
+    find = partial(transaction.value, in_schema(schema, "find"), kind.value, layout)
+    if find() is None:
+        lock_definitions(transaction)
+        transaction.execute(in_schema(schema, "register"), kind.value, layout)
+    return int(find())
 
 
 def relabelled(checksum: sql.Composable, ids: Mapping[int, int]) -> sql.Composed:
@@ -78,7 +78,7 @@ def relabelled(checksum: sql.Composable, ids: Mapping[int, int]) -> sql.Composed
 
 def stored_checksum(schema: str, kind: Kind) -> sql.Composed:
     """Returns SQL for the checksum of the archived row `v`, from the row or else from the backfill."""
-    return _SQL["stored"].format(schema=sql.Identifier(schema), kind=kind.value)
+    return in_schema(schema, "stored", kind=kind.value)
 
 
 def unknown_columns(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> sql.Composed:
@@ -88,7 +88,7 @@ def unknown_columns(transaction: Transaction, schema: str, kind: Kind, columns: 
     which the archive gained the column. A column in which the row has a value is never among them.
     """
     layouts = read_layouts(transaction, schema, kind) or {}
-    added: dict[str, str] = dict(transaction.rows(_statement(schema, "added"), kind.value))
+    added: dict[str, str] = dict(transaction.rows(in_schema(schema, "added"), kind.value))
     cases = []
     for column in columns:
         lacking = [id for id, layout in layouts.items() if column.name not in names_in(layout)]
@@ -137,12 +137,8 @@ def _edit(
     transaction: Transaction, schema: str, kind: Kind, edit: Callable[[int, dict[str, Any]], dict[str, Any]]
 ) -> None:
     for id, layout in (read_layouts(transaction, schema, kind) or {}).items():
-        transaction.execute(_statement(schema, "edit"), id, Jsonb([edit(id, column) for column in layout]))
+        transaction.execute(in_schema(schema, "edit"), id, Jsonb([edit(id, column) for column in layout]))
 
 
 def _layout_of(columns: Columns) -> Jsonb:
     return Jsonb([{"name": column.name, "casts": []} for column in in_layout_order(columns)])
-
-
-def _statement(schema: str, statement: str) -> sql.Composed:
-    return _SQL[statement].format(schema=sql.Identifier(schema))

@@ -5,8 +5,7 @@ After a wipe the live store no longer knows this, so purge, holds and history go
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from uuid import UUID
 
 from psycopg import sql
@@ -20,15 +19,10 @@ from archive_pipeline.postgres.transaction import Row, Transaction
 from archive_pipeline.vistory import uuids
 
 _SQL = statements_beside(__file__)
-_SOURCE_SYSTEMS = sql.SQL(
-    "SELECT origin_id, source_system, external_id FROM {schema}.archived_origin "
-    "WHERE shard = ANY({shards}::int[]) AND origin_id = ANY($1::uuid[]) AND source_system IS NOT NULL"
-)
-Found = TypeVar("Found")
 
 
 class ArchivedOrigin(NamedTuple):
-    """An origin as we once saw it in the live store. None means "not known"."""
+    """An origin as the live store had it at some time. None means "not known"."""
 
     kind: Kind
     origin_id: UUID
@@ -65,17 +59,15 @@ def with_external_id(
 ) -> set[tuple[ArchivedOrigin, str | None]]:
     """Returns the records' origins with this external id, in both tiers, each with its source system."""
 
-    def read(
-        transaction: Transaction, shards: Sequence[ArchivePartition]
-    ) -> set[tuple[ArchivedOrigin, str | None]]:
+    def read(transaction: Transaction, shards: Sequence[ArchivePartition]) -> set[Row]:
         if checksum_progress(transaction, shards[0].schema) is None:
             # Format version 1 kept no external ids.
             return set()
         query = shards[0].compose(_SQL["with_external_id"], shards=[shard.number for shard in shards])
-        rows = transaction.rows(query, external_id)
-        return {(ArchivedOrigin(shards[0].kind, *origin), source_system) for source_system, *origin in rows}
+        return set(transaction.rows(query, external_id))
 
-    return _on_each_node([each for each in partitions if each.kind is Kind.RECORD], read)
+    rows = _on_each_node([each for each in partitions if each.kind is Kind.RECORD], read)
+    return {(ArchivedOrigin(Kind.RECORD, *origin), source_system) for source_system, *origin in rows}
 
 
 def sources_of(
@@ -86,7 +78,7 @@ def sources_of(
     def read(transaction: Transaction, shards: Sequence[ArchivePartition]) -> set[Row]:
         if checksum_progress(transaction, shards[0].schema) is None:
             return set()
-        query = shards[0].compose(_SOURCE_SYSTEMS, shards=[shard.number for shard in shards])
+        query = shards[0].compose(_SQL["source_systems"], shards=[shard.number for shard in shards])
         return set(transaction.rows(query, uuids(origin_ids)))
 
     return {id: (system, key) for id, system, key in _on_each_node(partitions if origin_ids else (), read)}
@@ -107,13 +99,28 @@ def lineage(
 def _archived_origins(
     partitions: Sequence[ArchivePartition], condition: str, ids: Collection[UUID]
 ) -> set[ArchivedOrigin]:
-    return _on_each_node(partitions if ids else (), partial(_on_one_node, condition=condition, ids=ids))
+    def read(transaction: Transaction, shards: Sequence[ArchivePartition]) -> set[Row]:
+        # Until its backfill is done, a partition has origins that archived_origin lacks.
+        behind = checksum_progress(transaction, shards[0].schema)
+        sources = [
+            shard.compose(_SQL["in_partition"])
+            for shard in shards
+            if behind is None or (shard.kind, shard.number) in behind
+        ]
+        if behind is not None:
+            sources.append(shards[0].compose(_SQL["in_table"], shards=[shard.number for shard in shards]))
+        union = sql.SQL(" UNION ALL ").join(sources)
+        query = _SQL["sightings"].format(sources=union, condition=_SQL[condition])
+        return set(transaction.rows(query, uuids(ids), list({shard.kind.value for shard in shards})))
+
+    rows = _on_each_node(partitions if ids else (), read)
+    return {ArchivedOrigin(Kind(kind), *rest) for kind, *rest in rows}
 
 
 def _on_each_node(
     partitions: Sequence[ArchivePartition],
-    read: Callable[[Transaction, Sequence[ArchivePartition]], set[Found]],
-) -> set[Found]:
+    read: Callable[[Transaction, Sequence[ArchivePartition]], set[Row]],
+) -> set[Row]:
     """Calls `read` once for each node and schema, however many shards they have, and joins the results.
 
     If a shard has left its node meanwhile, that node's shards are read again one by one.
@@ -121,7 +128,7 @@ def _on_each_node(
     groups: dict[tuple[Database, str], list[ArchivePartition]] = defaultdict(list)
     for partition in partitions:
         groups[partition.database, partition.schema].append(partition)
-    found: set[Found] = set()
+    found: set[Row] = set()
     for (database, schema), shards in groups.items():
         with database.reading() as transaction:
             seen = read(transaction, shards)
@@ -134,20 +141,3 @@ def _on_each_node(
             with shard.place.reading() as transaction:
                 found |= read(transaction, [shard])
     return found
-
-
-def _on_one_node(
-    transaction: Transaction, shards: Sequence[ArchivePartition], condition: str, ids: Collection[UUID]
-) -> set[ArchivedOrigin]:
-    # Until its backfill is done, a partition's own rows say more than archived_origin.
-    behind = checksum_progress(transaction, shards[0].schema)
-    sources = [
-        shard.compose(_SQL["in_partition"])
-        for shard in shards
-        if behind is None or (shard.kind, shard.number) in behind
-    ]
-    if behind is not None:
-        sources.append(shards[0].compose(_SQL["in_table"], shards=[shard.number for shard in shards]))
-    query = _SQL["sightings"].format(sources=sql.SQL(" UNION ALL ").join(sources), condition=_SQL[condition])
-    rows = transaction.rows(query, uuids(ids), list({shard.kind.value for shard in shards}))
-    return {ArchivedOrigin(Kind(kind), *rest) for kind, *rest in rows}

@@ -12,6 +12,7 @@ from psycopg import sql
 
 from archive_pipeline.archive.frozen import frozen_by_shard, has_file_list
 from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.postgres.catalog import Table, privilege_problems, read_columns, table_exists
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.statements import statements_beside
@@ -61,18 +62,15 @@ class LostPartition:
 def find_lost(database: Database, partitions: Sequence[ArchivePartition]) -> list[LostPartition]:
     """Compares the catalog with the bookkeeping, for partitions of one kind on this node."""
     schema, kind = partitions[0].schema, partitions[0].kind
-    parent, bookkeeping = (
-        Table(schema, kind.vistory),
-        [Table(schema, "archived_count"), Table(schema, "cold_file")],
-    )
+    parent = Table(schema, kind.vistory)
+    bookkeeping = [Table(schema, "archived_count"), Table(schema, "cold_file")]
     # Every command that needs the bookkeeping has a refusal of its own for a lack of privileges.
     may_read = not privilege_problems(database, bookkeeping, ["SELECT"])
     with database.reading() as transaction:
         counts: dict[int, tuple[int, bool]] = {}
         frozen: dict[int, int] = {}
         if may_read and table_exists(transaction, bookkeeping[0]):
-            query = _SQL["counted_partitions"].format(schema=sql.Identifier(schema))
-            rows = transaction.rows(query, schema, kind.vistory, kind.value)
+            rows = transaction.rows(in_schema(schema, "counted_partitions"), schema, kind.vistory, kind.value)
             counts = {shard: (revisions, is_empty) for shard, revisions, is_empty in rows}
             frozen = frozen_by_shard(transaction, schema, kind)
         found = []
@@ -81,28 +79,24 @@ def find_lost(database: Database, partitions: Sequence[ArchivePartition]) -> lis
         for partition, (has_parent, *names) in zip(partitions, in_catalog, strict=True):
             revisions, is_empty = counts.get(partition.number, (0, False))
             in_files = frozen.get(partition.number, 0)
+            # The shard's attached partition, the table that has the expected name, and that table's parent.
             attached, namesake, its_parent = (Table(*name) if name else None for name in names)
             if attached == partition.vistory:
                 if not is_empty:
                     continue
                 loss, remedy, in_files = Loss.EMPTIED, _advise_giving_up(transaction, partition, []), 0
             elif attached:
-                loss, remedy = (
-                    Loss.RENAMED,
-                    _advise_renaming(attached, partition.vistory, taken=bool(namesake)),
-                )
+                loss = Loss.RENAMED
+                remedy = _advise_renaming(attached, partition.vistory, taken=bool(namesake))
             elif its_parent and not has_parent:
                 loss, remedy = Loss.RENAMED, _advise_renaming(its_parent, parent, taken=False)
             elif namesake:
                 loss, remedy = Loss.DETACHED, _advise_attaching(partition, parent, has_parent=has_parent)
             elif has_parent or revisions or in_files:
                 creation = _creation(transaction, partition, parent) if has_parent else []
-                loss = Loss.DROPPED
-                remedy = (
-                    _advise_giving_up(transaction, partition, creation)
-                    if revisions
-                    else _advise_creating(creation)
-                )
+                loss, remedy = Loss.DROPPED, _advise_creating(creation)
+                if revisions:
+                    remedy = _advise_giving_up(transaction, partition, creation)
             else:
                 # No run has created the kind's table yet.
                 continue
@@ -156,12 +150,8 @@ def _advise_giving_up(
     steps = ["give_up_count"]
     if has_file_list(transaction, partition.schema):
         steps += ["give_up_checksums", "give_up_origins"]
-    statements = [
-        sql.SQL("BEGIN"),
-        *creation,
-        *(partition.compose(_SQL[each]) for each in steps),
-        sql.SQL("COMMIT"),
-    ]
+    giving_up = [partition.compose(_SQL[each]) for each in steps]
+    statements = [sql.SQL("BEGIN"), *creation, *giving_up, sql.SQL("COMMIT")]
     return (
         "Bring its rows back, from the table that has them now or from a backup of the archive. Only if they "
         f"are lost for good, give them up. For that, as the owner run:{_script(statements)}"

@@ -1,4 +1,4 @@
-"""The queries that count a partition's revisions by origin. Operations use them through `PartitionReader`."""
+"""Counts a partition's revisions by origin. Operations use these functions through `PartitionReader`."""
 
 from collections import Counter
 from collections.abc import Collection

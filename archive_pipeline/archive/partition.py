@@ -1,4 +1,4 @@
-"""One kind's archived revisions on one shard: all that an operation may ask of the archive's rows.
+"""Reads and writes one kind's archived revisions on one shard, in the archive's PostgreSQL.
 
 An `ArchivePartition` opens its own transactions, on the node that has the shard now. Work that needs several
 statements in one transaction gets an `OpenPartition` from `reading`, `writing_alone` or `writing_batch`. Its
@@ -23,6 +23,7 @@ from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
 from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile, FileList, UnlistedFile
 from archive_pipeline.archive.layouts import unknown_columns
 from archive_pipeline.archive.placement import PartNode
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.archive.version import ShardVersion, WriteWatch, advance_version, read_version
 from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
@@ -117,7 +118,7 @@ class ArchivedRow(NamedTuple):
 
 
 class RowsOnPages(NamedTuple):
-    """Parallel arrays of the scanned rows that have one etalon name, and one answer from the filter."""
+    """Parallel arrays of scanned rows with one etalon name. The filter chose all of them, or none."""
 
     etalon_name: str
     chosen: bool
@@ -159,10 +160,9 @@ class RowFilter:
     other_than: Collection[OperationRows] | None = None
 
     def may_have(self, operation_ids: Collection[str]) -> bool:
-        """Returns whether the filter may choose some rows with these operation ids."""
         return self.operations is None or any(each.operation_id in operation_ids for each in self.operations)
 
-    def conditions(self, after: RevisionKey | None) -> sql.Composed:
+    def conditions(self, after: RevisionKey | None = None) -> sql.Composed:
         """Returns the filter as SQL on the row `v`. With `after`, it chooses only later keys."""
         given = {
             "v.origin_id = ANY({}::uuid[])": None if self.origin_ids is None else [uuids(self.origin_ids)],
@@ -203,10 +203,8 @@ class ArchivePartition:
     @property
     def tables(self) -> list[Table]:
         """The tables that hold something of its revisions."""
-        return [
-            self.vistory,
-            *(Table(self.schema, name) for name in ("archived_origin", "backfilled_checksum")),
-        ]
+        shared = [Table(self.schema, name) for name in ("archived_origin", "backfilled_checksum")]
+        return [self.vistory, *shared]
 
     def __str__(self) -> str:
         return f"{self.kind} shard {self.number}"
@@ -218,7 +216,7 @@ class ArchivePartition:
         )
 
     def counts(self) -> dict[str, int]:
-        """Returns, by operation id, how many revisions it should hold in PostgreSQL."""
+        """Returns, by operation id, how many revisions the table should have. Frozen ones are left out."""
         return dict(self._rows(self.compose(_SQL["counts"])))
 
     def counts_in_both_tiers(self) -> Counter[str]:
@@ -260,17 +258,15 @@ class ArchivePartition:
         Where `chosen` names origins, a row with no origin is chosen if it was archived under `etalon_ids`.
         """
         chosen = chosen or RowFilter()
-        without_origin = replace(chosen, origin_ids=None).conditions(None)
+        without_origin = replace(chosen, origin_ids=None).conditions()
         if chosen.origin_ids is not None:
             without_origin += sql.SQL(" AND v.etalon_id = ANY({}::uuid[])").format(uuids(etalon_ids))
-        rows = self.compose(
-            _SQL["keyless"], conditions=chosen.conditions(None), without_origin=without_origin
-        )
+        rows = self.compose(_SQL["keyless"], conditions=chosen.conditions(), without_origin=without_origin)
         with self.reading() as archived:
             return archived.describe(self.revision_columns, rows)
 
     def rows_with(self, live: Columns, keys: Sequence[RevisionKey]) -> list[ArchivedRow]:
-        """Returns the rows that it still has under these keys, in the order of `keys`."""
+        """Returns the rows that the table still has under these keys, in the order of `keys`."""
         with self.reading() as archived:
             return archived.describe(live, self.by_key(keys) + sql.SQL(" ORDER BY wanted.n"))
 
@@ -290,24 +286,19 @@ class ArchivePartition:
             packed=packed(state_of(self.columns)),
             on_pages=on_pages(pages),
         )
-        return [
-            RowsOnPages(
-                name,
-                is_chosen,
-                arrays.unpack(ctids, arrays.TID),
-                arrays.unpack(ids, arrays.UUID),
-                unpacked(sent),
-            )
-            for name, is_chosen, ctids, ids, *sent in self._rows(query, settings=BY_INDEX)
-        ]
+        found = []
+        for name, is_chosen, ctids, ids, *sent in self._rows(query, settings=BY_INDEX):
+            places, etalon_ids = arrays.unpack(ctids, arrays.TID), arrays.unpack(ids, arrays.UUID)
+            found.append(RowsOnPages(name, is_chosen, places, etalon_ids, unpacked(sent)))
+        return found
 
     def timeline_of(self, keys: Sequence[RevisionKey]) -> TimelineRows:
-        with self.place.reading(BY_INDEX) as transaction:
-            return OpenPartition(self, transaction).timeline_of(keys)
+        with self.reading() as archived:
+            return archived.timeline_of(keys)
 
     def payloads(self, keys: Sequence[RevisionKey]) -> dict[RevisionKey, dict[str, bytes]]:
-        with self.place.reading(BY_INDEX) as transaction:
-            return RevisionTable(self.vistory, self.columns).payloads(transaction, keys)
+        with self.reading() as archived:
+            return RevisionTable(self.vistory, self.columns).payloads(archived.transaction, keys)
 
     def vacuum(self, table: Table) -> list[str]:
         """Vacuums one of `tables`, with its indexes. Returns the server's warnings."""
@@ -329,10 +320,9 @@ class ArchivePartition:
         [(size,)] = self._rows(_SQL["bytes_on_disk"], self.vistory.regclass)
         if left > deleted or size * left / (left + deleted) > _MOST_REWRITTEN_BYTES:
             return False
+        statement = _REWRITE.format(self.vistory.identifier)
         try:
-            return not run_maintenance(
-                self.database, _REWRITE.format(self.vistory.identifier), _BRIEF_REWRITE
-            )
+            return not run_maintenance(self.database, statement, _BRIEF_REWRITE)
         except DatabaseFailure:
             return False
 
@@ -364,6 +354,9 @@ class ArchivePartition:
         with self.place.writing(settings, receives_rows=True) as transaction:
             lock_shard(transaction, Side.ARCHIVE, self.kind, self.number)
             yield OpenPartition(self, transaction, operation_id)
+
+    def deletion_ignored(self) -> Failure:
+        return Failure(f"{self.vistory} keeps the rows that we delete. Look for a trigger on it.")
 
     def compose(self, statement: sql.SQL, **more: object) -> sql.Composed:
         """Fills in {schema}, {vistory}, {kind} and {shard}, and whatever else is given."""
@@ -418,18 +411,18 @@ class OpenPartition:
         return self.describe(live, rows)
 
     def describe(self, live: Columns, rows: sql.Composed, *parameters: object) -> list[ArchivedRow]:
-        """Describes the rows of a query, given from its FROM list on, in which they are `v`.
+        """Describes the rows `v` of a query. `rows` is the text that follows its FROM.
 
-        `stored_bytes` is the room that a row takes under the `live` columns, where an enum is no text.
+        `stored_bytes` is a row's size in the `live` columns, whose enums are smaller than the archive's text.
         """
         partition, columns = self.partition, self.partition.revision_columns
         query = partition.compose(
             _SQL["page"],
             stored_bytes=row_size([c for c in live if has_column(partition.columns, c.name)], stored=True),
             sent_bytes=row_size(columns, stored=False),
-            unknown=self._unknown(columns),
+            unknown=self.unknown_columns(columns),
             vanished=sql.SQL(", ").join(
-                _SQL["if_value"].format(name=column.name, value=_without_live_column(column))
+                _SQL["if_value"].format(name=column.name, value=_value_lost_without(column))
                 for column in columns
                 if not has_column(live, column.name)
             ),
@@ -456,12 +449,11 @@ class OpenPartition:
         return set(checksums.check(self.transaction, partition.vistory, partition.kind, rows).damaged)
 
     def contents(self, keys: Sequence[RevisionKey], columns: Columns) -> dict[RevisionKey, ArchivedContent]:
-        """Returns the content of each row that it has under these keys."""
         query = self._compose(
             "contents",
             by_key=self.partition.by_key(keys),
             digests=digests("v", columns),
-            unknown=self._unknown(columns),
+            unknown=self.unknown_columns(columns),
         )
         return {keys[index]: ArchivedContent(*content) for index, *content in self.transaction.rows(query)}
 
@@ -477,8 +469,8 @@ class OpenPartition:
     def changes_by_others(self, watch: WriteWatch) -> int:
         """Shows the watch the present version, and returns how many changes by others it has seen.
 
-        The watch takes this transaction's commit for its owner's. It can't miss another's write behind
-        that commit, since it has just looked, under the shard's lock.
+        The watch will count this transaction's commit as its owner's. That commit can't hide a write by
+        another command, because we hold the shard's lock from this check until then.
         """
         self._watches.add(watch)
         return watch.changes_by_others(self.version())
@@ -495,9 +487,7 @@ class OpenPartition:
         origins_stay = watch and not self.changes_by_others(watch) and watch.origins_stay
         gone = transaction.rows(self._compose("delete", by_key=self.partition.by_key(keys)))
         if sum(revisions for _, revisions in gone) < len(keys) and self.present(keys):
-            raise Failure(
-                f"{self.partition.vistory} keeps the rows that we delete. Look for a trigger on it."
-            )
+            raise self.partition.deletion_ignored()
         for operation_id, revisions in gone:
             self.count(operation_id, -revisions)
         transaction.execute(self._compose("forget_checksums", wanted=wanted(keys)))
@@ -515,9 +505,8 @@ class OpenPartition:
         if (place := (kind, self.partition.number)) not in left:
             return []
         partition = replace(self.partition, columns=lock_columns(transaction, self.partition.vistory))
-        rows = OpenPartition(partition, transaction).page(
-            partition.columns, RowFilter(), left[place], most_rows
-        )
+        with_columns = OpenPartition(partition, transaction)
+        rows = with_columns.page(partition.columns, RowFilter(), left[place], most_rows)
         rows = rows[: np.searchsorted(np.cumsum([row.sent_bytes for row in rows]), most_bytes) + 1]
         by_unknown: dict[tuple[str, ...], list[RevisionKey]] = defaultdict(list)
         for row in rows:
@@ -550,14 +539,14 @@ class OpenPartition:
         fail_on_any(own_table_problems(transaction, [partition.vistory, *bookkeeping]))
         transaction.commit()
 
-    def _unknown(self, columns: Columns) -> sql.Composed:
+    def unknown_columns(self, columns: Columns) -> sql.Composed:
         return unknown_columns(self.transaction, self.partition.schema, self.partition.kind, columns)
 
     def _compose(self, name: str, **more: object) -> sql.Composed:
         return self.partition.compose(_SQL[name], **more)
 
 
-def _without_live_column(column: Column) -> sql.Composable:
+def _value_lost_without(column: Column) -> sql.Composable:
     """Returns SQL for the value that a row would lose if it were restored without the column."""
     value = sql.Identifier("v", column.name)
     # With no approval column, the platform takes every row for approved.
@@ -573,5 +562,5 @@ def checksum_progress(
     """
     if not table_exists(transaction, Table(schema, "backfill_progress")):
         return None
-    rows = transaction.rows(_SQL["unfinished"].format(schema=sql.Identifier(schema)))
+    rows = transaction.rows(in_schema(schema, "unfinished"))
     return {(Kind(kind), shard): RevisionKey(*key) if key[0] else None for kind, shard, *key in rows}

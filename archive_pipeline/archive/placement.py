@@ -2,9 +2,8 @@
 
 A part is what `rebalance` moves as a whole: a shard, with the partitions of all its kinds, or the journal. It
 is in use on one node at a time. The marker's `Placement` says where the parts were put at first, and never
-changes. Each node's `moved_part` says what that node knows of later moves. A node always knows of a part that
-it has given up, and each transaction of a `PartNode` first asks it, so no process uses the part there by
-mistake.
+changes. Each node's `moved_part` says what that node knows of later moves. A node always knows which parts it
+has given up. Each transaction of a `PartNode` checks that first, so no process uses a part on its old node.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from weakref import WeakKeyDictionary
 
 from psycopg import sql
 
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.postgres.catalog import Table, table_exists
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure, GaveWay, Transient
@@ -24,12 +24,12 @@ from archive_pipeline.postgres.locks import lock_class
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 
-# The journal's number as a part. A shard's is its own.
+# The journal's number as a part. A shard has its own number as a part.
 JOURNAL = -1
 MOVED_PART = "moved_part"
 _SQL = statements_beside(__file__)
-# Each look follows one move, or finishes one handover.
-_MOST_LOOKS = 5
+# Each attempt to begin a transaction follows one move, or finishes one handover.
+_MOST_ATTEMPTS = 5
 _MAY_LOCK: WeakKeyDictionary[object, bool] = WeakKeyDictionary()
 
 
@@ -89,8 +89,8 @@ def part_name(part: int) -> str:
 
 
 def read_parts(transaction: Transaction, schema: str, only: int | None = None) -> dict[int, PartRecord]:
-    """The schema must be of format version 5 or later."""
-    rows = transaction.rows(_SQL["parts"].format(schema=sql.Identifier(schema)), only)
+    """Reads the node's rows of `moved_part`. The schema must be of format version 5 or later."""
+    rows = transaction.rows(in_schema(schema, "parts"), only)
     return {
         part: PartRecord(Location(generation, node_id, address), state and MoveState(state), *rest)
         for part, generation, node_id, address, state, *rest in rows
@@ -106,14 +106,13 @@ def parts_elsewhere(transaction: Transaction, schema: str) -> set[int]:
 
 def record_location(transaction: Transaction, schema: str, part: int, location: Location) -> bool:
     """Records where a part is. Returns False if the node knows of this generation, or of a later one."""
-    return bool(transaction.execute(_SQL["locate"].format(schema=sql.Identifier(schema)), part, *location))
+    return bool(transaction.execute(in_schema(schema, "locate"), part, *location))
 
 
 def wait_for_users(transaction: Transaction, schema: str, part: int, *, writers: bool) -> None:
     """Waits for the part's writers on this node, or else for its readers, and keeps new ones out."""
-    transaction.execute(
-        "SELECT pg_advisory_xact_lock($1::int, $2::int)", _users_lock_class(schema, writers), part
-    )
+    lock = _users_lock_class(schema, writers)
+    transaction.execute("SELECT pg_advisory_xact_lock($1::int, $2::int)", lock, part)
 
 
 def _users_lock_class(schema: str, writers: bool) -> int:
@@ -146,6 +145,9 @@ class PartNode:
     schema: PartDirectory
     part: int
 
+    def __str__(self) -> str:
+        return f"{part_name(self.part)} of {self.schema.name}"
+
     @property
     def database(self) -> Database:
         """The node on which this process last saw the part."""
@@ -167,9 +169,8 @@ class PartNode:
         """
         return self._following(
             lambda database: database.reading(settings, snapshot=bool(snapshot_of), stoppable=stoppable),
-            as_writer,
-            snapshot_of,
-            settles=False,
+            writes=as_writer,
+            table=snapshot_of,
         )
 
     def writing(
@@ -178,45 +179,44 @@ class PartNode:
         """Begins a writing transaction. If the part is being handed over, that is finished first."""
         return self._following(
             lambda database: database.writing(settings, receives_rows=receives_rows, stoppable=stoppable),
-            True,
-            None,
-            settles=True,
+            writes=True,
+            finishes_handover=True,
         )
 
     @contextmanager
     def _following(
         self,
         begin: Callable[[Database], AbstractContextManager[Transaction]],
-        writes: bool,
-        table: Table | None,
         *,
-        settles: bool,
+        writes: bool,
+        table: Table | None = None,
+        finishes_handover: bool = False,
     ) -> Iterator[Transaction]:
         """Tries one node after another, as the markers direct, until one has the part."""
-        # A part that is leaving can't change, so it may be read there until the other node has taken it.
-        not_taken_yet: UUID | None = None
-        for _ in range(_MOST_LOOKS):
+        # A part that is leaving can't change, so a reader may use it until the receiver has taken it.
+        pending_handover: UUID | None = None
+        for _ in range(_MOST_ATTEMPTS):
             database, record = self.database, None
             with begin(database) as transaction:
-                if not (missing := _failure_to_lock(transaction, table)):
+                if not (lock_failure := _failure_to_lock(transaction, table)):
                     admitted, record = self._enter(transaction, writes)
-                    if admitted and (not record or record.is_in_use or _is_leaving(record, not_taken_yet)):
+                    if admitted and (not record or record.is_in_use or _is_leaving(record, pending_handover)):
                         yield transaction
-                        self._leave(transaction, writes)
+                        self._confirm_not_moved(transaction, writes)
                         return
             self.schema.refresh()
             if self.database is not database:
                 continue
-            if missing:
-                raise missing
+            if lock_failure:
+                raise lock_failure
             if record and record.state is MoveState.LEAVING:
-                if not settles:
-                    not_taken_yet = record.token
+                if not finishes_handover:
+                    pending_handover = record.token
                 elif reason := self.schema.settle(self.part):
-                    raise GaveWay(f"{part_name(self.part)} of {self.schema.name} is being moved. {reason}")
+                    raise GaveWay(f"{self} is being moved. {reason}")
         raise Transient(
-            f"{self.database.node} should have {part_name(self.part)} of {self.schema.name}, but says that "
-            "it has not. It may be an older copy of the node that got it"
+            f"{self.database.node} should have {self}, but says that it has not. It may be an older copy of "
+            "the node that got it"
         )
 
     def _enter(self, transaction: Transaction, writes: bool) -> tuple[bool, PartRecord | None]:
@@ -233,15 +233,12 @@ class PartNode:
         # This statement's snapshot is from after the lock.
         return admitted, read_parts(transaction, name, self.part).get(self.part) if has_table else None
 
-    def _leave(self, transaction: Transaction, writes: bool) -> None:
+    def _confirm_not_moved(self, transaction: Transaction, writes: bool) -> None:
         """Raises `Transient` if the part has left while we read with no lock: its rows may have gone."""
         if self.schema.can_move and not (writes or _may_lock(transaction)):
             _, record = self._enter(transaction, writes)
             if record and not record.is_here:
-                raise Transient(
-                    f"{part_name(self.part)} of {self.schema.name} has just been moved from "
-                    f"{transaction.node}"
-                )
+                raise Transient(f"{self} has just been moved from {transaction.node}")
 
 
 def _may_lock(transaction: Transaction) -> bool:

@@ -470,6 +470,10 @@ SELECT {kind}::text, origin_id, etalon_id, etalon_name, NULL::uuid, NULL::uuid F
 SELECT source_system, origin_id, etalon_id, etalon_name, record_id, initial_owner FROM {schema}.archived_origin
 WHERE shard = ANY({shards}::int[]) AND kind = {kind} AND external_id = $1::text
 
+-- name: source_systems
+SELECT origin_id, source_system, external_id FROM {schema}.archived_origin
+WHERE shard = ANY({shards}::int[]) AND origin_id = ANY($1::uuid[]) AND source_system IS NOT NULL
+
 -- name: under_etalons
 etalon_id = ANY($1::uuid[]) OR initial_owner = ANY($1::uuid[])
 
@@ -599,10 +603,8 @@ DELETE FROM {schema}.cold_file
 WHERE id = ANY($1::text::uuid[])
   AND (state = 'replaced' OR state = 'abandoned' AND changed_at < now() - interval '1 day')
 
--- name: cold_totals
-SELECT count(*), coalesce(sum(revisions), 0)::bigint, coalesce(sum(bytes), 0)::bigint
-FROM {schema}.cold_file
-WHERE state = 'listed'
+-- name: cold_revisions
+SELECT coalesce(sum(revisions), 0)::bigint FROM {schema}.cold_file WHERE state = 'listed'
 
 -- name: cold_by_shard
 SELECT shard, sum(revisions)::bigint FROM {schema}.cold_file WHERE (kind, state) = ($1, 'listed') GROUP BY 1

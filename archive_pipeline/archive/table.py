@@ -70,17 +70,11 @@ class ArchiveTable:
         """Returns, for each shard's partition, whether it exists. Without the table, the result is empty."""
         with self.database.reading() as transaction:
             columns = read_columns(transaction, self.parent)
-            expected = [
-                ArchivePartition(self.kind, n, self.schema, PartNode(self.directory, n), columns)
-                for n in self.shards
-            ]
+            expected = [self._partition(shard, columns) for shard in self.shards]
             return {each: table_exists(transaction, each.vistory) for each in expected if columns}
 
     def lost_partitions(self) -> list[LostPartition]:
-        expected = [
-            ArchivePartition(self.kind, n, self.schema, PartNode(self.directory, n)) for n in self.shards
-        ]
-        return find_lost(self.database, expected)
+        return find_lost(self.database, [self._partition(shard) for shard in self.shards])
 
     def pending_changes(self, live: Columns) -> list[ColumnChange]:
         with self.database.reading() as transaction:
@@ -88,9 +82,8 @@ class ArchiveTable:
 
     def creation_problems(self) -> list[str]:
         with self.database.reading() as transaction:
-            return (
-                [] if table_exists(transaction, self.parent) else creation_problems(transaction, self.schema)
-            )
+            exists = table_exists(transaction, self.parent)
+            return [] if exists else creation_problems(transaction, self.schema)
 
     def publication_problems(self, live: Columns, renames: Sequence[Rename] = ()) -> list[str]:
         """Lists the ways in which creating the table, or altering it to match, could halt a subscriber."""
@@ -124,14 +117,8 @@ class ArchiveTable:
     def confirm_lossless(self, live: Columns, renames: Sequence[Rename], cold: ColdLocation | None) -> None:
         """Refuses the new names and types unless every archived value survives them."""
         with self.database.reading() as transaction:
-            confirm_lossless(
-                transaction,
-                self.schema,
-                self.kind,
-                live,
-                renames,
-                partial(self._frozen_pieces, transaction, cold),
-            )
+            frozen = partial(self._frozen_pieces, transaction, cold)
+            confirm_lossless(transaction, self.schema, self.kind, live, renames, frozen)
 
     def adopt(self, live: Columns, renames: Sequence[Rename], cold: ColdLocation | None) -> None:
         """Renames and retypes columns to match the live table, if every archived value survives that."""
@@ -153,23 +140,23 @@ class ArchiveTable:
                 match_live_table(transaction, schema, kind, live, self.shards)
                 transaction.commit()
 
+    def _partition(self, shard: int, columns: Columns = ()) -> ArchivePartition:
+        return ArchivePartition(self.kind, shard, self.schema, PartNode(self.directory, shard), columns)
+
     def _frozen_pieces(
         self, transaction: Transaction, cold: ColdLocation | None, names: Collection[str]
     ) -> Iterator[tuple[sql.Composable, Sequence[object]]]:
-        """Yields the `FrozenPieces` of the files that the transaction sees, with its changes of columns."""
-        columns = tuple(
-            each for each in read_columns(transaction, self.parent) if each.name in {*names, "id"}
-        )
+        """Yields `FrozenPieces`. It reads the list of files in the transaction, which may have edited it."""
+        wanted = {*names, "id"}
+        columns = tuple(each for each in read_columns(transaction, self.parent) if each.name in wanted)
         for shard in self.shards:
             for file in FileList(transaction, self.schema, self.kind, shard).listed():
+                # These import pyarrow, which an archive with no files does not need.
                 from archive_pipeline.archive.frozen_rows import FrozenRows, as_table, stored_names
                 from archive_pipeline.cold.tier import ColdTier
 
-                frozen = FrozenRows(
-                    ArchivePartition(self.kind, shard, self.schema, PartNode(self.directory, shard)),
-                    ColdTier(cold),
-                )
-                for rows in frozen.parts(file, stored_names(file, {*names, "id"})):
+                frozen = FrozenRows(self._partition(shard), ColdTier(cold))
+                for rows in frozen.parts(file, stored_names(file, wanted)):
                     yield as_table(file, rows, columns)
 
     def _publication_problems(
@@ -180,11 +167,8 @@ class ArchiveTable:
             return new_table_problems(transaction, self.schema)
         renames = [each for each in renames if each.kind is self.kind]
         described = [f"{self.parent}.{each.old} is renamed to {each.new}" for each in renames]
-        described += [
-            f"{self.schema}.{change}"
-            for change in changes
-            if change.name not in {each.new for each in renames}
-        ]
+        new_names = {each.new for each in renames}
+        described += [f"{self.schema}.{change}" for change in changes if change.name not in new_names]
         partitions = [partition_of(self.schema, self.kind, shard) for shard in self.shards]
         return alteration_problems(transaction, partitions, described)
 
@@ -194,9 +178,8 @@ def add_partition(transaction: Transaction, schema: str, kind: Kind, shard: int)
     parent, partition = Table(schema, kind.vistory), partition_of(schema, kind, shard)
     if not table_exists(transaction, parent):
         return
-    fail_on_any(
-        new_table_problems(transaction, schema) + new_partition_problems(transaction, parent, [partition])
-    )
+    problems = new_table_problems(transaction, schema)
+    fail_on_any(problems + new_partition_problems(transaction, parent, [partition]))
     model = oldest_partition(transaction, parent) or parent.name
     transaction.execute(
         _SQL["create_partition"].format(table=parent.identifier, partition=partition.identifier, shard=shard)
@@ -217,6 +200,5 @@ def disable_payload_statistics(transaction: Transaction, table: Table) -> None:
     """Turns off the planner's statistics of the payloads. A new partition does not inherit that setting."""
     for column in read_columns(transaction, table):
         if column.name in PAYLOAD_COLUMNS:
-            transaction.execute(
-                _SQL["no_statistics"].format(table=table.identifier, column=column.identifier)
-            )
+            statement = _SQL["no_statistics"].format(table=table.identifier, column=column.identifier)
+            transaction.execute(statement)

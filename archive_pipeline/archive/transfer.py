@@ -21,6 +21,7 @@ from archive_pipeline.archive.placement import (
     record_location,
     wait_for_users,
 )
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Table, table_exists
@@ -48,7 +49,7 @@ OF_SHARDS = (
 class Transfer:
     """One node's row of `moved_part` for a part, within one transaction.
 
-    The row's lock orders all work on the node's copy of the part, so `lock` or `has` comes before any change.
+    Call `lock` or `has` before any change: the row's lock orders all work on the node's copy of the part.
     """
 
     transaction: Transaction
@@ -60,7 +61,7 @@ class Transfer:
         # A failover can undo all that a new node was given.
         if not table_exists(self.transaction, Table(self.schema, MOVED_PART)):
             return None
-        self.transaction.execute(self._sql("transfer_lock"), self.part)
+        self.transaction.execute(in_schema(self.schema, "transfer_lock"), self.part)
         return read_parts(self.transaction, self.schema, self.part).get(self.part)
 
     def has(self, state: MoveState, token: UUID | None) -> bool:
@@ -77,10 +78,10 @@ class Transfer:
     ) -> None:
         """Sets the state. A copy's progress is kept only in the states `copying` and `ready`."""
         values = state and state.value, token, *(receiver or (None, None))
-        self.transaction.execute(self._sql("transfer_state"), self.part, *values)
+        self.transaction.execute(in_schema(self.schema, "transfer_state"), self.part, *values)
 
     def set_progress(self, progress: dict[str, Any]) -> None:
-        self.transaction.execute(self._sql("transfer_progress"), self.part, Jsonb(progress))
+        self.transaction.execute(in_schema(self.schema, "transfer_progress"), self.part, Jsonb(progress))
 
     def drop(self, tables: Sequence[Table]) -> list[Table]:
         """Waits for the part's readers here, and drops the tables. Returns those that we don't own."""
@@ -95,18 +96,14 @@ class Transfer:
         """Deletes up to `limit` of the shard's rows from the table, and returns their number."""
         fail_on_any(own_table_problems(self.transaction, [table]))
         rows = of_shard(table, self.part)
-        return self.transaction.execute(
-            _SQL["delete_some"].format(table=table.identifier, rows=rows, limit=limit)
-        )
+        statement = _SQL["delete_some"].format(table=table.identifier, rows=rows, limit=limit)
+        return self.transaction.execute(statement)
 
     def commit(self) -> None:
         fail_on_any(own_table_problems(self.transaction, [Table(self.schema, MOVED_PART)]))
         FaultPoint.BEFORE_TRANSFER_COMMIT.reach(self)
         self.transaction.commit()
         FaultPoint.AFTER_TRANSFER_COMMIT.reach(self)
-
-    def _sql(self, name: str) -> sql.Composed:
-        return _SQL[name].format(schema=sql.Identifier(self.schema))
 
 
 def of_shard(table: Table, shard: int) -> sql.Composed:

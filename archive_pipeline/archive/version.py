@@ -14,13 +14,9 @@ import threading
 from collections import Counter
 from typing import NamedTuple
 
-from psycopg import sql
-
+from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-
-_SQL = statements_beside(__file__)
 
 
 class ShardVersion(NamedTuple):
@@ -38,7 +34,8 @@ class ShardVersion(NamedTuple):
 
 
 def read_version(transaction: Transaction, schema: str, kind: Kind, shard: int) -> ShardVersion:
-    [(revisions, writers)] = transaction.rows(_compose("shard_version", schema, kind, shard), binary=True)
+    query = in_schema(schema, "shard_version", kind=kind.value, shard=shard)
+    [(revisions, writers)] = transaction.rows(query, binary=True)
     return ShardVersion(revisions, tuple(writers or ()))
 
 
@@ -53,12 +50,13 @@ def advance_version(
     A transaction that has written nothing only locks a row, in a mode that no writer waits for. That leaves
     the version as it is, but it is written to the WAL, so the COMMIT still waits for synchronous standbys.
     """
-    xid: int | None = transaction.value(_compose("advance_version", schema, kind, shard), operation_id)
+    query = in_schema(schema, "advance_version", kind=kind.value, shard=shard)
+    xid: int | None = transaction.value(query, operation_id)
     return xid
 
 
 class WriteWatch:
-    """Tells other commands' changes to a shard from those of the watch's owner. Threads may share it.
+    """Notices when anyone but the watch's owner changes a shard. Threads may share it.
 
     A transaction is the owner's if it has called `OpenPartition.changes_by_others` with this watch.
     """
@@ -97,7 +95,3 @@ class WriteWatch:
             if alone:
                 self._own_xids.clear()
             self._own_xids.add(xid)
-
-
-def _compose(statement: str, schema: str, kind: Kind, shard: int) -> sql.Composed:
-    return _SQL[statement].format(schema=sql.Identifier(schema), kind=kind.value, shard=shard)

@@ -3,8 +3,6 @@
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient
 
-FILE_REMEDY = "Put it back from a backup of the cold tier."
-
 
 class TierFailure(DatabaseFailure):
     """The tier is not where the settings say, or it rejected a request."""
@@ -19,4 +17,4 @@ class BadFile(Failure):
 
     def __init__(self, path: str, fault: str) -> None:
         self.finding = f"{path} {fault}"
-        super().__init__(f"The cold tier's file {self.finding}. {FILE_REMEDY}")
+        super().__init__(f"The cold tier's file {self.finding}. Put it back from a backup of the cold tier.")

@@ -1,4 +1,4 @@
-"""A file's content: writing sorted revisions as Parquet, reading them, and merging several files' rows."""
+"""Writes sorted revisions as Parquet, reads them, and merges the rows of several files."""
 
 import tempfile
 from collections import Counter
@@ -71,7 +71,7 @@ class FileWriter:
             self.operations[each["values"]] += each["counts"]
         waiting = pa.concat_tables([self._waiting, rows.cast(self._waiting.schema)])
         while len(waiting) >= GROUP_ROWS or waiting.nbytes >= GROUP_BYTES:
-            group = first_within(waiting.slice(0, GROUP_ROWS), GROUP_BYTES)
+            group = _first_within(waiting.slice(0, GROUP_ROWS), GROUP_BYTES)
             self._compress(group)
             waiting = waiting.slice(len(group))
         self._waiting = waiting
@@ -116,7 +116,7 @@ class FileWriter:
                 self._compressing.result()
 
 
-def first_within(rows: pa.Table, most_bytes: float) -> pa.Table:
+def _first_within(rows: pa.Table, most_bytes: float) -> pa.Table:
     """Returns as many of the first rows as fit, and at least one."""
     while len(rows) > 1 and rows.nbytes > most_bytes:
         rows = rows.slice(0, min(len(rows) - 1, ceil(0.95 * len(rows) * most_bytes / rows.nbytes)))
@@ -154,7 +154,7 @@ def merged(streams: Sequence[Iterator[pa.Table]]) -> Iterator[pa.Table]:
         joined = pa.concat_tables(heads.values())
         order = pc.sort_indices(joined.select(KEY), _IN_KEY_ORDER).to_numpy().astype(np.intp)
         ends = np.cumsum([len(rows) for rows in heads.values()])
-        # What comes after a table's last row can't be placed before its stream's next table is known.
+        # We stop where the first table runs out, since its stream's next rows may sort before the rest.
         order = order[: np.flatnonzero(np.isin(order, ends - 1))[0] + 1]
         yield joined.take(order)
         taken = np.bincount(np.searchsorted(ends, order, side="right"), minlength=len(heads))

@@ -1,6 +1,7 @@
-"""The cold tier's directory or bucket: storing whole files there durably, reading and deleting them.
+"""Stores whole files durably in the cold tier's directory or bucket, and reads and deletes them.
 
-We never create the tier's root. If it is missing, a disk may be unmounted or a name mistyped.
+We never create the tier's root. If it is missing, a disk may be unmounted or a name mistyped. Such a place
+must neither get our files nor be taken for an empty tier.
 """
 
 import hashlib
@@ -22,7 +23,7 @@ from archive_pipeline.settings.system import Key
 _PIECE_BYTES = 8 * 2**20
 _CONNECT_SECONDS = 5
 _SILENCE_SECONDS = 15
-# The S3 client tries so often. Our own retries come after those, and can be stopped.
+# How often the S3 client tries a request. Our own retries come after those, and can be stopped.
 _ATTEMPTS = 3
 _FROM_S3 = "AWS Error"
 _PERMANENT = re.compile("ACCESS_DENIED|ACCESS_KEY|SIGNATURE|TOKEN|NO_SUCH_BUCKET|HTTP status (301|40[0-5])")
@@ -30,7 +31,7 @@ _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 class ColdTier:
-    """Takes names that are relative to the location. It calls `check`, which may raise, during transfers."""
+    """The files under one location, by relative name. Transfers call `check`, which raises on a stop."""
 
     def __init__(self, location: ColdLocation | None, check: Callable[[], None] = lambda: None) -> None:
         if location is None:
@@ -43,15 +44,11 @@ class ColdTier:
         return f"{self.location}/{name}"
 
     def exists(self) -> bool:
-        top = self.location.root.partition("/")[0] if self.location.is_s3 else self.location.root
-        with self._translating_errors():
-            return bool(self._files.get_file_info(top).type == fs.FileType.Directory)
+        root = self.location.root
+        return self._is_directory(root.partition("/")[0] if self.location.is_s3 else root)
 
     def confirm_present(self) -> None:
-        """Fails if the directory or the bucket is missing.
-
-        An unmounted disk or a mistyped name must neither get our files nor pass for a tier that has none.
-        """
+        """Fails if the directory or the bucket is missing."""
         if self.exists():
             return
         if self.location.is_s3:
@@ -66,8 +63,7 @@ class ColdTier:
         raise TierFailure(f"The cold tier {self.location}: {problem}")
 
     def has_folder(self, folder: str) -> bool:
-        with self._translating_errors():
-            return bool(self._files.get_file_info(self._path(folder)).type == fs.FileType.Directory)
+        return self._is_directory(self._path(folder))
 
     def lines(self, name: str) -> list[str]:
         """Returns the lines of a small text file, or none if it is missing."""
@@ -81,7 +77,7 @@ class ColdTier:
         selector = fs.FileSelector(self._path(folder), recursive=True, allow_not_found=True)
         with self._translating_errors():
             found = self._files.get_file_info(selector)
-        below = len(str(PurePosixPath(self._path(folder))))
+        below = len(self._path(folder))
         return {folder + each.path[below:]: each.size for each in found if each.is_file}
 
     def put(self, name: str, content: IO[bytes]) -> str:
@@ -144,6 +140,10 @@ class ColdTier:
                     if not self.location.is_s3:
                         _flush(Path(path).parent)
 
+    def _is_directory(self, path: str) -> bool:
+        with self._translating_errors():
+            return bool(self._files.get_file_info(path).type == fs.FileType.Directory)
+
     def _path(self, name: str) -> str:
         return str(PurePosixPath(self.location.root, name))
 
@@ -165,12 +165,11 @@ class ColdTier:
             for secret in filter(None, map(os.getenv, _SECRETS)):
                 cause = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "…", cause)
             is_transient = _FROM_S3 in cause and not _PERMANENT.search(cause)
-            raise (TierOutage if is_transient else TierFailure)(
-                f"The cold tier {self.location}: {cause}."
-            ) from None
+            error_class = TierOutage if is_transient else TierFailure
+            raise error_class(f"The cold tier {self.location}: {cause}.") from None
 
 
-def whole_name(name: str) -> str:
+def final_name(name: str) -> str:
     """Returns the final name of a half-written file. Any other name is returned as it is."""
     return re.sub(r"/\.([^/]+)\.partial$", r"/\1", name)
 

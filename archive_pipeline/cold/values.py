@@ -1,7 +1,7 @@
-"""Converting PostgreSQL's values to Arrow's and back, exactly, with no Python loop over the rows.
+"""Converts PostgreSQL's values to Arrow's and back, exactly, with no Python loop over the rows.
 
-A type that Parquet has too keeps it. Any other is stored as the text that PostgreSQL prints and reads for it.
-A uuid is stored as text too, since Spark refuses a file that has Parquet's own UUID type.
+A value keeps its type if Parquet has that type. Any other is stored as the text that PostgreSQL prints
+and reads for it. A uuid is stored as text too, since Spark refuses a file with Parquet's own UUID type.
 """
 
 import re
@@ -30,7 +30,7 @@ class _Codec(NamedTuple):
     # The type in which we send it back, and that type's oid.
     sent_as: str
     oid: int
-    # How a value of a fixed width is sent.
+    # For a value of a fixed width, its NumPy type in PostgreSQL's binary format.
     wire: str | None = None
     # PostgreSQL counts time from 2000, and Parquet from 1970.
     epoch: int = 0
@@ -58,7 +58,7 @@ _CODECS = {
 
 def is_read_as_text(type_name: str) -> bool:
     """Tells whether `CopiedRows.column` must be given the value cast to text."""
-    return _plain(type_name) not in _CODECS
+    return _without_length(type_name) not in _CODECS
 
 
 def arrow_type(type_name: str) -> pa.DataType:
@@ -136,12 +136,12 @@ def uuids_of(texts: pa.ChunkedArray) -> NDArray[np.void]:
     return np.frombuffer(bytes.fromhex(digits.decode()), arrays.UUID)
 
 
-def _plain(type_name: str) -> str:
+def _without_length(type_name: str) -> str:
     return re.sub(r"\(\d+\)", "", type_name)
 
 
 def _codec(type_name: str) -> _Codec:
-    return _CODECS.get(_plain(type_name), _TEXT)
+    return _CODECS.get(_without_length(type_name), _TEXT)
 
 
 def _as_bytes(values: NDArray[Any]) -> pa.Array:
@@ -150,8 +150,7 @@ def _as_bytes(values: NDArray[Any]) -> pa.Array:
 
 
 def _since_1970(moments: NDArray[Any], epoch: int) -> NDArray[Any]:
-    shifted = moments + moments.dtype.type(epoch)
-    return _with_infinities_swapped(shifted, epoch)
+    return _with_infinities_swapped(moments + moments.dtype.type(epoch), epoch)
 
 
 def _since_2000(moments: NDArray[Any], epoch: int) -> NDArray[Any]:

@@ -10,11 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from uuid import UUID
 
-from archive_pipeline.archive.partition import (
-    ArchivedRow,
-    ArchivePartition,
-    OpenPartition,
-)
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition
 from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres.database import BY_INDEX
@@ -62,9 +58,8 @@ def _backfill_page(session: Session, partition: ArchivePartition) -> bool:
 def _record_origins(session: Session, archived: OpenPartition, rows: Sequence[ArchivedRow]) -> None:
     """Records the rows' origins in the archive, with what the store knows of them now."""
     partition = archived.partition
-    locations = find_origins(
-        session.store, partition.kind, {row.origin_id for row in rows}, partition.number
-    ).locations
+    wanted = {row.origin_id for row in rows}
+    locations = find_origins(session.store, partition.kind, wanted, partition.number).locations
     by_home: dict[LiveShard | None, dict[tuple[UUID, UUID], str]] = defaultdict(dict)
     for row in rows:
         home = locations[row.origin_id][0] if row.origin_id in locations else None

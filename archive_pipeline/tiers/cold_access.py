@@ -1,4 +1,4 @@
-"""The way into the cold tier, and the checks that must pass before a command changes it.
+"""Opens the cold tier for a session, and has the checks that must pass before a command changes it.
 
 Importing pyarrow costs time and memory, so this module imports it only inside the functions that need the
 tier. Verify and the erasures need it whenever `data.cold.url` is set, to look for files that no row lists.
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 from uuid import UUID
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -34,7 +34,7 @@ _with_complete_tier: WeakSet[Session] = WeakSet()
 
 
 class Outdated(Exception):
-    """Another command has changed what a new file was made of. Nothing was committed, so begin again."""
+    """Another command has changed the files or rows that we read. Nothing was committed, so begin again."""
 
 
 @dataclass
@@ -78,9 +78,8 @@ def thaw(
     throttle: Throttle, partition: ArchivePartition, chosen: RowFilter, execution_id: int | None
 ) -> Thawed:
     """Moves the chosen revisions into the table. It needs no tier if none of them is frozen."""
-    nothing = Thawed(partition, chosen)
-    if not throttle.run(nothing.files_left):
-        return nothing
+    if not throttle.run(partial(partition.frozen_files, chosen)):
+        return Thawed(partition, chosen)
     return cold_files(throttle, partition, execution_id).thaw(chosen)
 
 
@@ -93,6 +92,12 @@ def outdated_if_replaced(session: Session, frozen: "FrozenRows", file: ColdFile)
         if session.retry(partial(frozen.is_listed, file)):
             raise
         raise Outdated from None
+
+
+def download(session: Session, frozen: "FrozenRows", file: ColdFile) -> IO[bytes]:
+    """Returns a checked copy of the file, which the caller closes. Raises `Outdated` if it was replaced."""
+    with outdated_if_replaced(session, frozen, file):
+        return session.retry(partial(frozen.download, file))
 
 
 def owned_folder(session: Session) -> "ColdFolder | None":
@@ -149,13 +154,14 @@ def _confirm_files(session: Session, partitions: Sequence[ArchivePartition]) -> 
     tier = cold_tier(session)
     tier.confirm_present()
     if missing := [file for each in partitions for file in missing_files(each, tier)]:
-        some_are_missing = (
+        for problem in tier_problems(session, partitions):
+            raise TierFailure(problem)
+        raise TierFailure(
             f"The cold tier {tier.location} does not have {len(missing):,} of the archive's files, such as "
             f"{missing[0].name}, or has them with another size. It may be an old copy, so we write no file "
             f"to it. Set {Key.COLD_URL} to where all the files are, or put the missing ones back from a "
             "backup."
         )
-        raise TierFailure(next(iter(tier_problems(session, partitions)), some_are_missing))
 
 
 def foreign_folder_problems(session: Session) -> list[str]:

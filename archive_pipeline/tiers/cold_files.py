@@ -1,11 +1,11 @@
-"""Changing a partition's files in the cold tier, so that no kill or failover loses or doubles a revision.
+"""Changes a partition's files in the cold tier, so that no kill or failover loses or doubles a revision.
 
 1. `draft` checks that the tier is ours and complete. It records the new file's name before any row is read
    for it, so that an erasure finds the file.
 2. `publish` waits until the standbys have that record, stores the file, and reads it back.
 3. One transaction then lists it, and unlists the files or deletes the rows that it replaces. It has the
    shard's lock, and fails with `Outdated` unless all of those are still the versions that were read.
-4. `tidy` deletes the files that are recorded as replaced or abandoned, once the standbys have that record.
+4. `delete_unlisted_files` deletes the replaced and the abandoned files, once the standbys have their state.
 
 Freezing, merging, thawing and erasing all replace files in this way. A file that no row names is never
 deleted: the database may have been restored from a backup, and the file may be the only copy.
@@ -21,14 +21,8 @@ from uuid import UUID, uuid4
 import numpy as np
 import pyarrow as pa
 
-from archive_pipeline.archive.frozen import (
-    ColdFile,
-    FileColumn,
-    FileContents,
-    FileState,
-    FrozenCopies,
-)
-from archive_pipeline.archive.frozen_rows import FrozenRows, Mask, insert, keys_of, matching
+from archive_pipeline.archive.frozen import ColdFile, FileColumn, FileContents, FileState, FrozenCopies
+from archive_pipeline.archive.frozen_rows import FrozenRows, insert, keys_of, matching
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
 from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
@@ -39,15 +33,10 @@ from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_for_standbys
 from archive_pipeline.postgres.catalog import lock_columns
-from archive_pipeline.tiers.cold_access import (
-    Outdated,
-    Thawed,
-    cold_tier,
-    confirm_tier_is_complete,
-    outdated_if_replaced,
-)
+from archive_pipeline.tiers.cold_access import Outdated, Thawed, cold_tier, confirm_tier_is_complete, download
 from archive_pipeline.tiers.cold_folders import folder_of, missing_files
 from archive_pipeline.tiers.cold_owner import claim_folder
+from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import RevisionKey
 
 # The size of a full file before compression. Its rows leave or enter PostgreSQL in one transaction, and an
@@ -96,12 +85,12 @@ class ColdFiles:
     def draft(self, columns: tuple[FileColumn, ...]) -> Iterator[Draft]:
         """Begins a new file, and abandons it unless the block publishes it.
 
-        After a kill, `abandon_drafts_of_the_dead` or `finish_erasing` does that.
+        After a kill or an unexpected error, `abandon_drafts_of_the_dead` or `finish_erasing` does that.
         """
         self._session.retry(partial(confirm_tier_is_complete, self._session))
         id = uuid4()
-        name = f"{folder_of(self._claim(), self.partition)}/{id}.parquet"
-        self._write(lambda archived: archived.files.record(id, name, self._execution_id))
+        name = f"{folder_of(self._claim_folder(), self.partition)}/{id}.parquet"
+        self._write(lambda archived: archived.files.record_draft(id, name, self._execution_id))
         with FileWriter(schema_of((each.stored_name, each.stored_type) for each in columns)) as writer:
             try:
                 yield Draft(id, name, columns, writer)
@@ -137,7 +126,7 @@ class ColdFiles:
             )
             checking = writer.check()
 
-        def swap() -> None:
+        def list_draft() -> None:
             with self.partition.writing_alone(on_standbys=True) as archived:
                 files = archived.files
                 # This keeps `adopt` out, which edits the columns of the files that it sees listed.
@@ -158,17 +147,13 @@ class ColdFiles:
                 with explaining_a_slow_commit(self.partition.database, self._throttle.observer):
                     archived.commit()
 
-        self._throttle.run(swap, revisions=revisions, writes_to=[self.partition.database])
+        self._throttle.run(list_draft, revisions=revisions, writes_to=[self.partition.database])
         self._published.add(draft.id)
         return contents.bytes if contents else 0
 
-    @contextmanager
-    def downloaded(self, file: ColdFile) -> Iterator[IO[bytes]]:
-        """Gives a copy of a file to rewrite. Its checksum is checked, as a new one would hide any damage."""
-        with outdated_if_replaced(self._session, self.rows, file):
-            copy = self._session.retry(partial(self.rows.download, file))
-        with copy:
-            yield copy
+    def downloaded(self, file: ColdFile) -> IO[bytes]:
+        """Returns a copy of a file to rewrite. Its checksum is checked, as a new one would hide damage."""
+        return download(self._session, self.rows, file)
 
     def remove(
         self, file: ColdFile, choose: Callable[[pa.Table], Mask], confirm: Callable[[OpenPartition], bool]
@@ -248,16 +233,16 @@ class ColdFiles:
                     masks[-1] &= np.array([key not in conflicts for key in keys_of(rows)])
             if not any(mask.any() for mask in masks):
                 return [file.id]
-            draft, is_rest_left = cleanup.enter_context(self.draft(file.columns)), False
+            draft, has_more_to_thaw = cleanup.enter_context(self.draft(file.columns)), False
             for rows, mask in zip(groups_of(copy), masks, strict=True):
                 self._session.stop.check()
                 if room <= 0:
-                    is_rest_left |= bool(mask.any())
+                    has_more_to_thaw |= bool(mask.any())
                     mask[:] = False
                 room -= rows.nbytes * int(mask.sum()) // len(rows)
                 draft.writer.add(rows.filter(~mask))
             self.publish(draft, [file], put_back)
-        return [] if is_rest_left else [draft.id]
+        return [] if has_more_to_thaw else [draft.id]
 
     def finish_erasing(self) -> None:
         """Deletes every file that may still have erased revisions: the replaced and the unfinished ones."""
@@ -274,7 +259,7 @@ class ColdFiles:
         self._abandon([each.id for each in writing if each.execution_id not in alive])
 
     def delete_unlisted_files(self) -> None:
-        """Deletes the replaced and the abandoned files, once the standbys know that they are."""
+        """Deletes the replaced and the abandoned files, once the standbys have their state."""
         run = self._throttle.run
         while unlisted := [
             each for each in run(self.partition.unlisted_files) if each.state != FileState.WRITING
@@ -284,12 +269,11 @@ class ColdFiles:
             if set(unlisted) <= set(run(self.partition.unlisted_files)):
                 break
         if unlisted:
-            self._claim()
-            # After a recovery of the database or of the tier, such a file may be all that is left of another.
+            self._claim_folder()
+            # After a recovery from a backup, an unlisted file may be the only copy of a missing file's rows.
             for file in self._session.retry(partial(missing_files, self.partition, self.tier)):
-                raise BadFile(
-                    self.tier.url(file.name), "is missing, so we delete no older file of its partition"
-                )
+                url = self.tier.url(file.name)
+                raise BadFile(url, "is missing, so we delete no older file of its partition")
             for each in unlisted:
                 self._session.retry(partial(self.tier.delete, each.name))
             self._write(lambda archived: archived.files.forget([each.id for each in unlisted]))
@@ -323,7 +307,7 @@ class ColdFiles:
         return sha256
 
     def _is_current(self, draft: Draft, replaces: Sequence[ColdFile]) -> bool:
-        """Tells whether the draft may still be listed. If not, it may have revisions that were erased."""
+        """Tells whether we may still list the draft. If not, it may have revisions that were erased."""
         with self.partition.reading() as archived:
             expected = {draft.id: FileState.WRITING} | {file.id: FileState.LISTED for file in replaces}
             return all(archived.files.state_of(id) == state for id, state in expected.items())
@@ -343,5 +327,5 @@ class ColdFiles:
     def _wait_for_standbys(self) -> None:
         wait_for_standbys(self._session, self.partition.database, self._throttle.observer)
 
-    def _claim(self) -> str:
+    def _claim_folder(self) -> str:
         return self._session.retry(partial(claim_folder, self._session, self.tier))

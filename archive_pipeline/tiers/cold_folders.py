@@ -1,4 +1,4 @@
-"""The archive's folders in the cold tier: where they are, and how their files differ from the list."""
+"""Names the archive's folders in the cold tier, and finds the listed files that are missing from them."""
 
 from archive_pipeline.archive.frozen import ColdFile, prefixes_in
 from archive_pipeline.archive.partition import ArchivePartition
@@ -6,13 +6,11 @@ from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.session.session import Session
 
 
-def prefixes_of(session: Session) -> list[str]:
-    """Returns the archive's top folders. The first is for new files, also after the journal has moved."""
-    return with_prefix_for_new_files(session, prefixes_in_use(session))
+def all_prefixes(session: Session, in_use: set[str]) -> list[str]:
+    """Returns the archive's top folders: those in use, then the one that is named after the journal's node.
 
-
-def with_prefix_for_new_files(session: Session, in_use: set[str]) -> list[str]:
-    """Returns the prefixes in order, and then the one that an archive with no file would begin with."""
+    New files go into the first. So they stay in the same folder after the journal has moved.
+    """
     marker = session.archive.data.marked.get(session.archive.data.home)
     return list(dict.fromkeys([*sorted(in_use), *([str(marker.node_id)] if marker else [])]))
 

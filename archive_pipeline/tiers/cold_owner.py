@@ -1,4 +1,4 @@
-"""Which archive may change a folder of the cold tier.
+"""Decides which archive may change a folder of the cold tier.
 
 A copy of the databases lists the same files as its original, and must never change or delete them.
 
@@ -17,9 +17,9 @@ from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.session.addresses import COPY_NEEDS_ITS_OWN, PlacedNode
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import Key
-from archive_pipeline.tiers.cold_folders import prefixes_in_use, with_prefix_for_new_files
+from archive_pipeline.tiers.cold_folders import all_prefixes, prefixes_in_use
 
-# Readers of Parquet pass over a name that begins with an underscore.
+# Readers of Parquet skip a name that begins with an underscore.
 OWNER_FILE = "_owner.txt"
 
 
@@ -67,9 +67,9 @@ class ColdFolder:
 
 
 def read_folder(session: Session, tier: ColdTier) -> ColdFolder:
-    """Reads whose the folder is. It fails if the tier is missing, or lacks a folder that has our files."""
+    """Reads who owns the folder. It fails if the tier is missing, or lacks a folder that has our files."""
     in_use = prefixes_in_use(session)
-    prefix = with_prefix_for_new_files(session, in_use)[0]
+    prefix = all_prefixes(session, in_use)[0]
     tier.confirm_present()
     if prefix in in_use and not tier.has_folder(prefix):
         # Otherwise a file that we must delete would look as if it were gone already.

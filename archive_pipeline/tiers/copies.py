@@ -1,4 +1,4 @@
-"""Deleting the copies of a part (a shard or the journal) that a rebalance has begun, or has left behind.
+"""Deletes the copies of a part (a shard or the journal) that a rebalance has begun, or has left behind.
 
 A copy is first marked void, and then deleted in small steps that any command can finish. A rebalance does
 that to clean up. Every erasure does it too, since a copy has rows that erasing from the shard does not reach.
@@ -57,7 +57,7 @@ def unfinished_copies(throttle: Throttle, schema: ArchiveSchema) -> list[tuple[D
 def mark_copy_void(throttle: Throttle, schema: ArchiveSchema, database: Database, part: int) -> bool:
     """Marks an unfinished copy void, so that it gets deleted. Returns False if it is no longer one."""
 
-    def give_up() -> bool:
+    def attempt() -> bool:
         with database.writing() as transaction:
             transfer = Transfer(transaction, schema.name, part)
             if not (record := transfer.lock()) or record.state not in (MoveState.COPYING, MoveState.READY):
@@ -66,7 +66,7 @@ def mark_copy_void(throttle: Throttle, schema: ArchiveSchema, database: Database
             transfer.commit()
         return True
 
-    return throttle.run(partial(giving_way_to_locks, give_up), writes_to=[database])
+    return throttle.run(partial(giving_way_to_locks, attempt), writes_to=[database])
 
 
 def delete_void_copies(throttle: Throttle, schema: ArchiveSchema) -> None:
@@ -74,12 +74,12 @@ def delete_void_copies(throttle: Throttle, schema: ArchiveSchema) -> None:
     session = throttle.session
     wait_while(partial(session.retry, schema.finish_handovers), session, throttle.observer, Wait.STANDBYS)
     if void := _in_states(throttle, schema, MoveState.VOID):
-        # Once the identity has advanced, we notice if the part's new node goes back to an older backup.
+        # We record the new nodes' history first, so that we notice if one is restored from an older backup.
         session.retry(session.identity.advance)
         for database, part, record in void:
             with suppress(_AlreadyDeleted):
                 _CopyDeletion(throttle, schema, database, part, record).run()
-        # A node that now holds nothing is forgotten, so that it can leave the list.
+        # This forgets a node that now holds nothing, so that it can be taken out of the settings.
         session.retry(session.identity.advance)
 
 
@@ -108,8 +108,6 @@ class _AlreadyDeleted(Exception):
 
 
 class _CopyDeletion:
-    """Deletes one void copy from its node."""
-
     def __init__(
         self, throttle: Throttle, schema: ArchiveSchema, database: Database, part: int, record: PartRecord
     ) -> None:

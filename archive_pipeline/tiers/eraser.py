@@ -1,4 +1,4 @@
-"""Erasing revisions from both tiers of a partition. An operation says which with an `ErasureTarget`.
+"""Erases revisions from both tiers of a partition. An operation says which with an `ErasureTarget`.
 
 1. Replace each file that has such revisions by one without them, and delete the old file. The erased
    revisions do not pass through PostgreSQL, whose WAL would keep them. A crash leaves either file listed,
@@ -57,7 +57,7 @@ class Erasable:
 class ChosenRows:
     """One batch of a table's rows."""
 
-    # The partition to delete through. In the heap's order it is one that watches for others' writes.
+    # The partition to delete through. A `HeapListing` needs its own `source` here, which has its watch.
     partition: ArchivePartition
     rows: list[ArchivedRow]
     # Judges the rows again, under the shard's lock.
@@ -124,10 +124,10 @@ class Eraser:
         """Waits for the live standbys, and erases the targets in their order.
 
         The progress goes from `progress_from` to 1 as `expected` revisions are erased. For `look_again`, see
-        `ErasureGuard.secure_grounds`.
+        `ErasureGuard.wait_before_erasing`.
         """
         self._expected, self._progress_from = expected, progress_from
-        self._guard.secure_grounds(look_again)
+        self._guard.wait_before_erasing(look_again)
         for target in targets:
             self._erase_from_both_tiers(target)
 
@@ -209,7 +209,7 @@ class Eraser:
             self.erased_from.append(partition)
 
     def _report(self, partition: ArchivePartition, by_name: Counter[str], size: int) -> None:
-        """Adds what a batch or a file has lost to the totals, and tells the journal and the observer."""
+        """Adds the erased revisions to the totals, and tells the journal and the observer."""
         self._revisions.update({(partition.kind, name): count for name, count in by_name.items()})
         self._bytes += size
         # The totals are written again after the next batch, and at the end.

@@ -1,4 +1,4 @@
-"""An erasure from the archive, from its refusals to the notes on its receipt. Purge and expire both use it.
+"""Performs the steps that purge and expire share, from their refusals to the notes on their receipts.
 
 An operation refuses with `erasure_problems`, surveys the archive, and calls `Eraser.erase` inside `erasing`:
 
@@ -52,7 +52,7 @@ def erasure_problems(
     *,
     erase: bool,
 ) -> list[str]:
-    """Returns the reasons to refuse an erasure of these kinds, or without `erase` its listing.
+    """Returns the reasons to refuse an erasure of these kinds. Without `erase`, it would only be listed.
 
     The erasure reads `live_shards`, and may replace the files of the `rewritten` partitions. Call this
     before the survey: `ErasureGuard` must know the timeline on which the survey saw each archive node.
@@ -74,8 +74,8 @@ def erasing(
 ) -> Iterator[Eraser]:
     """Yields the eraser for steps 1 and 2, and does the other steps when the block ends.
 
-    `partitions` are those whose old and leftover files the erasure answers for. `notes` are the receipt's.
-    They are extended with what may be left of the erased revisions, also after a failure or a stop.
+    Steps 4 and 6 cover the `partitions`. The receipt's `notes` are extended with what may be left of the
+    erased revisions, also after a failure or a stop.
     """
     session, guard = throttle.session, ErasureGuard(throttle, notes)
     eraser = Eraser(throttle, execution, guard)
@@ -94,7 +94,7 @@ def erasing(
             notes += [_OLD_FILES_LEFT] if eraser.rewritten_files else []
             notes += [_NOT_VACUUMED] if eraser.erased_from else []
             raise
-        # The rest of a migration can take long, so an erasure does not wait for it.
+        # The backfill of a migrated archive can take long, so it comes after the erasure.
         backfill(throttle)
 
 

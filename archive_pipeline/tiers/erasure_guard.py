@@ -1,7 +1,7 @@
-"""Keeping a failover or a rebalance from undoing an erasure, or the reason for it.
+"""Keeps a failover or a rebalance from undoing an erasure, or the reason for it.
 
-Nothing is erased before the live standbys have its grounds, such as a wipe or a newer revision. No receipt is
-`COMPLETED` before the standbys have the deletions, and before a rebalance's copies of the rows are deleted.
+Nothing is erased before the live standbys have the reason for it, such as a wipe or a newer revision. No
+receipt is `COMPLETED` before the standbys have the deletions, and a rebalance's copies of the rows are gone.
 """
 
 import math
@@ -21,11 +21,11 @@ from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.session.standbys import ServerRestarted, WaitSubject, epochs_of
 from archive_pipeline.tiers.copies import discard_copies
 
-_GROUNDS = WaitSubject(
+_REASONS_TO_ERASE = WaitSubject(
     "the changes that this erasure relies on", "A failover to it could undo them, so nothing was erased."
 )
 _ERASURE = WaitSubject("the erasure", "A failover to it could bring erased revisions back.")
-# No standby is known to have a commit at this position.
+# Stands for a commit whose WAL position we don't know. No standby ever counts as having it.
 _UNKNOWN_POSITION = math.inf
 
 
@@ -42,7 +42,7 @@ class ErasureGuard:
         # By a node's address and timeline, the WAL position that the receipt relies on.
         self._relied_on: dict[str, dict[str, float]] = defaultdict(dict)
 
-    def secure_grounds(self, look_again: Callable[[], None]) -> None:
+    def wait_before_erasing(self, look_again: Callable[[], None]) -> None:
         """Waits until the live standbys have what the survey saw, and again if a live node restarts.
 
         `look_again` runs before each wait. It drops whatever the store no longer gives us reason to erase.
@@ -55,7 +55,7 @@ class ErasureGuard:
             self._relied_on[address] = surveyed | {now.timeline: now.flushed}
         self._discard_copies()
         while any(session.retry(partial(self._standbys.of, each)).standbys for each in live):
-            if self._do_and_wait(look_again, live, _GROUNDS):
+            if self._do_and_wait(look_again, live, _REASONS_TO_ERASE):
                 return
 
     def expect_deletions_on(self, live: Database) -> None:
@@ -97,7 +97,7 @@ class ErasureGuard:
                     f"{node} has failed over during the erasure, so erased revisions may be back. Run again."
                 )
 
-    def _do_and_wait(self, work: Callable[[], None], nodes: Sequence[Database], stake: WaitSubject) -> bool:
+    def _do_and_wait(self, work: Callable[[], None], nodes: Sequence[Database], subject: WaitSubject) -> bool:
         """Runs `work`, and waits until the standbys have all that it saw or wrote.
 
         Returns False if a node has restarted meanwhile, and so may have lost some of that.
@@ -108,8 +108,8 @@ class ErasureGuard:
         with suppress(ServerRestarted):
             commits = [session.retry(partial(self._standbys.visible_commits, each)) for each in nodes]
             for commit in commits:
-                late = partial(session.retry, partial(self._standbys.reason_to_wait, commit, stake))
-                wait_while(late, session, self._throttle.observer, Wait.STANDBYS)
+                reason = partial(session.retry, partial(self._standbys.reason_to_wait, commit, subject))
+                wait_while(reason, session, self._throttle.observer, Wait.STANDBYS)
             return {commit.server_epoch for commit in commits} == epochs
         return False
 

@@ -184,9 +184,8 @@ class HeapOrderQueue:
             for waiting in queue.groups(GROUP_ROWS):
                 while len(waiting):
                     keys = waiting[: most_rows()]
-                    keys = keys[
-                        np.cumsum(_differs_from_previous(keys["order"] >> arrays.ITEM_BITS)) <= most_pages
-                    ]
+                    pages_so_far = np.cumsum(_differs_from_previous(keys["order"] >> arrays.ITEM_BITS))
+                    keys = keys[pages_so_far <= most_pages]
                     waiting = waiting[len(keys) :]
                     if rows := throttle.run(partial(source.rows_with, live, list(map(key_of, keys)))):
                         yield each, rows

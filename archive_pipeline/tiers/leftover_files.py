@@ -1,4 +1,4 @@
-"""Finding the cold tier's files that the archive does not list, which may keep what an erasure has removed.
+"""Finds the cold tier's files that the archive does not list, which may keep what an erasure has removed.
 
 A purge or an expire fails while there is one, and `verify` reports it until it is gone.
 """
@@ -41,15 +41,15 @@ class LeftoverFiles:
 def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> LeftoverFiles:
     """Compares the partitions' folders with their lists of files.
 
-    A Parquet file in no partition's folder, such as a copy made by hand, counts with the first partition.
+    A Parquet file in no partition's folder, such as a copy made by hand, is reported with record shard 0.
     """
     found = LeftoverFiles()
     if session.settings.cold is None:
         return found
-    from archive_pipeline.cold.tier import whole_name
-    from archive_pipeline.tiers.cold_folders import folder_of, prefixes_of
+    from archive_pipeline.cold.tier import final_name
+    from archive_pipeline.tiers.cold_folders import all_prefixes, folder_of, prefixes_in_use
 
-    tier, prefixes = cold_tier(session), prefixes_of(session)
+    tier, prefixes = cold_tier(session), all_prefixes(session, prefixes_in_use(session))
     if not tier.exists() and not any(each.frozen_files() or each.unlisted_files() for each in partitions):
         return found
 
@@ -70,10 +70,10 @@ def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> 
         before = partition.unlisted_files()
         listed = {each.name for each in partition.frozen_files()}
         unlisted = {each.name: each for each in (*before, *partition.unlisted_files())}
-        others = {name for name in names if whole_name(name) not in listed}
+        others = {name for name in names if final_name(name) not in listed}
         # A file is deleted before its row is, so one whose row has just gone is no longer present.
         for name in sorted(others & present(partition)) if others else ():
-            if record := unlisted.get(whole_name(name)):
+            if record := unlisted.get(final_name(name)):
                 found.undeleted[tier.url(name)] = record
             else:
                 found.unknown.append(tier.url(name))
@@ -135,7 +135,7 @@ def _undeleted_urls(
 ) -> list[str]:
     """Returns the files that are still to be deleted. It asks only the database, as the tier may be down."""
     left: list[str] = []
-    # If the database does not answer, the user must still hear the first error.
+    # If the database does not answer, the user must still see the first error.
     with suppress(DatabaseFailure):
         for partition in partitions if session.settings.cold else ():
             with partition.place.reading(stoppable=False) as transaction:

@@ -1,4 +1,4 @@
-"""Walking a partition's origins in order, each once, with the count of its revisions in both tiers.
+"""Walks a partition's origins in order, each once, with the count of its revisions in both tiers.
 
 No file is opened, since the table `frozen_origin` has the frozen counts. Use `PartitionReader.origins`.
 """
@@ -39,12 +39,10 @@ class OriginPage(NamedTuple):
         if self.records is None:
             return None
         owners = self.records[of_origins(self.records, origin_ids)][["origin_id", "etalon_id", "name"]]
-        return Counter(
-            {
-                ArchivedOrigin(kind, UUID(bytes=origin), UUID(bytes=etalon), self.names[name]): revisions
-                for (origin, etalon, name), revisions in Counter(owners.tolist()).items()
-            }
-        )
+        counts: Counter[ArchivedOrigin] = Counter()
+        for (origin, etalon, name), number in Counter(owners.tolist()).items():
+            counts[ArchivedOrigin(kind, UUID(bytes=origin), UUID(bytes=etalon), self.names[name])] = number
+        return counts
 
 
 def walk_by_index(
@@ -61,10 +59,10 @@ def walk_by_index(
         after, frozen_first = found.last, found.frozen_are_denser
 
 
-def walk_whole(
+def walk_by_scan_or_index(
     throttle: Throttle, partition: ArchivePartition, page_size: Callable[[], int]
 ) -> Generator[OriginPage]:
-    """Yields all origins, from a scan of the heap if that is cheaper. After a change it goes on by index."""
+    """Yields all origins, from a scan of the heap if that is cheaper and the partition does not change."""
     after = None
     if throttle.run(partial(_is_scan_cheaper, partition)):
         with suppress(Outdated), HeapListing(throttle, partition) as listing:

@@ -1,4 +1,4 @@
-"""Reading the timeline of every revision that a partition had at one moment, in both tiers, each once.
+"""Reads the timeline of every revision that a partition had at one moment, in both tiers, each once.
 
 The census lists the table's keys and the files in one snapshot. We read those keys, and then those files. A
 revision that has left the archive since may be left out. If one has been frozen, or a file has been replaced
@@ -17,7 +17,7 @@ from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
-from archive_pipeline.tiers.cold_access import Outdated, frozen_rows, outdated_if_replaced
+from archive_pipeline.tiers.cold_access import Outdated, download, frozen_rows
 from archive_pipeline.vistory import RevisionKey, TimelineRows
 
 
@@ -48,7 +48,7 @@ class PartitionScan:
                 yield piece
 
     def _in_table(self, most_rows: int) -> Iterator[ScannedRows]:
-        for listed in self.census.stretches():
+        for listed in self.census.key_groups():
             while len(listed):
                 step, listed = np.split(listed, [self._throttle.step(most_rows)])
                 if (read := self._throttle.run(partial(self.census.read, step))) is None:
@@ -66,11 +66,8 @@ class PartitionScan:
                 audit.bad_file(file, fault)
 
     def _in_file(self, file: ColdFile, audit: FileAudit | None) -> Iterator[ScannedRows]:
-        throttle, session = self._throttle, self._session
-        frozen = frozen_rows(session, self._partition)
-        with outdated_if_replaced(session, frozen, file):
-            copy = session.retry(partial(frozen.download, file))
-        with copy:
+        throttle, frozen = self._throttle, frozen_rows(self._session, self._partition)
+        with download(self._session, frozen, file) as copy:
             for rows in frozen.timeline_columns_in(copy, file):
                 while len(step := rows.slice(0, throttle.step(len(rows)))):
                     timeline = throttle.run(partial(frozen.timeline, file, step))

@@ -19,7 +19,7 @@ from uuid import UUID
 import numpy as np
 
 from archive_pipeline.archive.census import take_census
-from archive_pipeline.archive.frozen import ColdFile
+from archive_pipeline.archive.frozen import OriginsInFile
 from archive_pipeline.archive.lineage import ArchivedOrigin
 from archive_pipeline.archive.origin_counts import count_by_etalon
 from archive_pipeline.archive.partition import (
@@ -34,8 +34,8 @@ from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.ids import as_ids
 from archive_pipeline.session.session import Session
-from archive_pipeline.tiers.cold_access import Outdated, frozen_rows, outdated_if_replaced
-from archive_pipeline.tiers.origin_walk import OriginPage, walk_by_index, walk_whole
+from archive_pipeline.tiers.cold_access import Outdated, download, frozen_rows, outdated_if_replaced
+from archive_pipeline.tiers.origin_walk import OriginPage, walk_by_index, walk_by_scan_or_index
 from archive_pipeline.tiers.partition_scan import PartitionScan
 from archive_pipeline.vistory import Details, RevisionKey, RevisionTable, TimelineRows
 
@@ -47,7 +47,7 @@ Item = TypeVar("Item")
 
 
 class PartitionReader:
-    """Raises `BadFile` if a listed file is missing or altered, and never takes such a file for empty."""
+    """Reads both tiers. A listed file that is missing or altered raises `BadFile`, and is never skipped."""
 
     def __init__(self, session: Session, partition: ArchivePartition) -> None:
         self._session, self.partition = session, partition
@@ -61,7 +61,7 @@ class PartitionReader:
         return self._look_up(
             origin_ids,
             lambda archived: self._table.details(archived.transaction, origin_ids, limit),
-            lambda file, expected: self._frozen.details(file, origin_ids, expected, limit),
+            lambda origins: self._frozen.details(origins, limit),
         )
 
     def payloads(
@@ -73,22 +73,19 @@ class PartitionReader:
         """
         found = {} if prefer_frozen else self.partition.payloads(keys)
         if missing := [key for key in keys if key not in found]:
-            origin_ids = {key.origin_id for key in missing}
             in_table, frozen = self._look_up(
-                origin_ids,
+                {key.origin_id for key in missing},
                 lambda archived: self._table.payloads(archived.transaction, missing),
-                lambda file, expected: self._frozen.payloads(file, origin_ids, expected, missing),
+                lambda origins: self._frozen.payloads(origins, missing),
             )
             found |= in_table | dict(frozen)
         return found
 
     def contents(self, keys: Sequence[RevisionKey], columns: Columns) -> dict[RevisionKey, ArchivedContent]:
-        """Returns the digests of these columns, for those keys that the partition has."""
-        origin_ids = {key.origin_id for key in keys}
         in_table, frozen = self._look_up(
-            origin_ids,
+            {key.origin_id for key in keys},
             lambda archived: archived.contents(keys, columns),
-            lambda file, expected: self._frozen.contents(file, origin_ids, expected, keys, columns),
+            lambda origins: self._frozen.contents(origins, keys, columns),
         )
         return in_table | dict(frozen)
 
@@ -97,7 +94,7 @@ class PartitionReader:
         in_table, frozen = self._look_up(
             origin_ids,
             lambda archived: count_by_etalon(archived, origin_ids),
-            lambda file, expected: self._frozen.revisions_by_etalon(file, origin_ids, expected),
+            lambda origins: self._frozen.revisions_by_etalon(origins),
         )
         counts: Counter[ArchivedOrigin] = Counter()
         for origin_id, etalon_id, name, revisions in (*in_table, *frozen):
@@ -117,13 +114,14 @@ class PartitionReader:
 
         A scan of the heap, if it is allowed and cheaper, reads the whole table before the first page.
         """
-        return (walk_whole if may_scan_heap else walk_by_index)(throttle, self.partition, page_size)
+        walk = walk_by_scan_or_index if may_scan_heap else walk_by_index
+        return walk(throttle, self.partition, page_size)
 
     def scan(self, throttle: Throttle, read: Callable[[PartitionScan], Result]) -> Result:
         """Calls `read` with a scan of every revision's timeline, and returns its result.
 
-        If a change of tiers overtakes the scan, `read` is interrupted and called again with a new one. So it
-        must begin by dropping whatever it has collected.
+        If a revision changes tiers during the scan, `read` is interrupted and called again with a new one. So
+        it must begin by dropping whatever it has collected.
         """
         while True:
             census = throttle.run(partial(take_census, self.partition))
@@ -141,15 +139,14 @@ class PartitionReader:
         live = session.store.catalog.columns(partition.kind)
         for file in throttle.run(partial(partition.frozen_files, chosen)):
             try:
-                with outdated_if_replaced(session, self._frozen, file):
-                    copy = session.retry(partial(self._frozen.download, file))
+                copy = download(session, self._frozen, file)
             except Outdated:
                 raise Failure(
                     f"Another command replaced a file of {partition} while we read. Try again."
                 ) from None
             with copy:
                 for group in self._frozen.chosen_in(copy, chosen):
-                    rows = throttle.run(partial(self._frozen.described, file, group, live))
+                    rows = throttle.run(partial(self._frozen.describe, file, group, live))
                     yield rows, FrozenPage(self, throttle.run(partial(self._frozen.timeline, file, group)))
 
     @cached_property
@@ -160,17 +157,17 @@ class PartitionReader:
         self,
         origin_ids: Collection[UUID],
         in_table: Callable[[OpenPartition], Result],
-        in_file: Callable[[ColdFile, int], list[Item]],
+        in_file: Callable[[OriginsInFile], list[Item]],
     ) -> tuple[Result, list[Item]]:
-        """Reads the table and these origins' files. `in_file` is told how many of their rows a file has."""
+        """Reads the table and these origins' files, and begins again if one of those is replaced."""
         while True:
             with self.partition.reading(snapshot=True) as archived:
                 found, files = in_table(archived), archived.files.with_origins(origin_ids)
             with suppress(Outdated):
                 frozen: list[Item] = []
-                for file, expected in files:
+                for file, revisions in files:
                     with outdated_if_replaced(self._session, self._frozen, file):
-                        frozen += in_file(file, expected)
+                        frozen += in_file(OriginsInFile(file, origin_ids, revisions))
                 return found, frozen
 
 

@@ -1,10 +1,10 @@
-"""What `adopt` and `run` do when the store has another number of shards.
+"""Adapts the archive to a store that has a new number of shards. `adopt` and `run` both use it.
 
 Archived revisions stay in the partitions that they were archived in. Every command follows an origin to
 whichever shard has it, as after a merge.
 
-One thing must be mended: a revision that is both live and archived, as after a stopped restore. A run looks
-for such a double only in the partition of the revision's present shard, and would archive it a second time.
+Only a "double" must be mended: a revision that is both live and archived, as after a stopped restore. A run
+looks for it only in the partition of the revision's present shard, and would archive it a second time.
 """
 
 from collections import defaultdict
@@ -110,10 +110,9 @@ def _remove_doubles(
             thaw(throttle, source, RowFilter(frozen), execution_id)
             is_thawed = True
         elif doubles:
-            blind = session.retry(partial(transactions_with_older_snapshots, store, [source.kind], _BECAUSE))
-            wait_while(
-                partial(session.retry, blind.reason_to_wait), session, throttle.observer, Wait.TRANSACTIONS
-            )
+            older = session.retry(partial(transactions_with_older_snapshots, store, [source.kind], _BECAUSE))
+            reason = partial(session.retry, older.reason_to_wait)
+            wait_while(reason, session, throttle.observer, Wait.TRANSACTIONS)
             for database in {store.database(each.shard) for each in doubles.values()}:
                 wait_for_standbys(session, database, throttle.observer)
             throttle.run(partial(delete, doubles), writes_to=[source.database])

@@ -1,4 +1,4 @@
-"""Comparing archived revisions with their live copies, and deleting the copies that are strays.
+"""Compares archived revisions with their live copies, and deletes the copies that are strays.
 
 A stray is a live revision whose origin is no longer on its shard, so that no read sees it. A wipe or a merge
 leaves one behind if it began before a restore inserted that revision.
@@ -39,10 +39,9 @@ def delete_strays(
     """
     removed = 0
     for shard, origin_ids in strays.items():
+        suspects = [key for key in keys if key.origin_id in origin_ids]
         with store.database(shard).reading(BY_INDEX) as live:
-            same = compare_with_live(
-                live, shard, archived, [key for key in keys if key.origin_id in origin_ids]
-            )
+            same = compare_with_live(live, shard, archived, suspects)
         if copies := [key for key in same if same[key]]:
             # This only cleans up, so it goes on after a stop.
             with exclusive_live_transaction(store, shard, 0, stoppable=False) as live:
