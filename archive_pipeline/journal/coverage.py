@@ -48,7 +48,7 @@ class PastPass:
     stopped_at_lsn: int | None
     inserted_revisions: int
     periods: tuple[Periods, ...]
-    # The scopes that the shard had and the pass left out. None where version 1 can't tell.
+    # The scopes that the shard had and the pass left out. None if format version 1 did not record them.
     skipped_scopes: Sequence[str] | None
     # The scopes that the pass is known to have taken, where `skipped_scopes` is None.
     named_scopes: Sequence[str] = ()
@@ -84,10 +84,10 @@ def read_coverage(
     `scopes_on` is called only for a pass that version 1 journalled, and that took some of the scopes.
     """
     passes = defaultdict(list)
-    for each in past_passes(journal, RESUME_PARAMETERS) if journal.exists() else ():
+    for each in _past_passes(journal) if journal.exists() else ():
         for periods in each.periods:
             passes[each.kind, each.shard, periods].append(each)
-    selected_periods = periods_of(parameters.model_dump())
+    selected_periods = _periods_of(parameters.model_dump())
     return [
         Coverage(kind, shard, periods, scope, as_of)
         for kind, shard in places
@@ -137,22 +137,20 @@ def _skipped(past: PastPass, wanted: Sequence[str] | None, scopes_on: ScopesOn) 
     return [scope for scope in suspects if not past.took(scope) and (wanted is None or scope in wanted)]
 
 
-def periods_of(parameters: dict[str, Any]) -> tuple[Periods, ...]:
-    """Returns the classes of etalon that the parameters do not skip."""
+def _periods_of(parameters: dict[str, Any]) -> tuple[Periods, ...]:
     return tuple(periods for periods in Periods if not parameters[f"skip_{periods}"])
 
 
-def past_passes(journal: Journal, resume_parameters: Sequence[str]) -> Iterator[PastPass]:
-    """Yields the journalled passes, the newest first, without those that a later one repeated.
-
-    `resume_parameters` are those that an execution must share with another to go on from it.
-    """
+def _past_passes(journal: Journal) -> Iterator[PastPass]:
+    """Yields the journalled passes, the newest first, without those that a later one repeated."""
     with journal.home.reading(_WHOLE_TABLES, stoppable=False) as transaction:
         query = journal.compose(_SQL["past_passes"])
-        rows = transaction.rows(query, _SELECTION, list(resume_parameters), BEFORE_ANY_LSN)
+        rows = transaction.rows(query, _SELECTION, list(RESUME_PARAMETERS), BEFORE_ANY_LSN)
     for row in rows:
         kind, shard, time, after, stopped_at, inserted, skipped, selection, maybe_partitions, was_empty = row
-        found = PastPass(Kind(kind), shard, time, after, stopped_at, inserted, periods_of(selection), skipped)
+        found = PastPass(
+            Kind(kind), shard, time, after, stopped_at, inserted, _periods_of(selection), skipped
+        )
         if skipped is None:
             yield from _of_version_1(found, selection, maybe_partitions=maybe_partitions, was_empty=was_empty)
         else:
@@ -164,7 +162,7 @@ def _of_version_1(
 ) -> Iterator[PastPass]:
     """Infers a pass's scopes from its execution's parameters, since version 1 did not record them."""
     named = parameters["classifiers" if found.kind is Kind.CLASSIFIER else "registries"]
-    # A run of partitions was journalled as one kind on a list of shards, with no word of its scopes.
+    # A run of Dagster partitions was journalled as one kind on a list of shards, without its scopes.
     one_kind = sum(parameters[switch] for switch in KIND_SWITCHES.values()) == 1
     if named is None and one_kind and maybe_partitions:
         named = ()
@@ -172,7 +170,7 @@ def _of_version_1(
         yield replace(found, skipped_scopes=())
     else:
         yield replace(found, named_scopes=named)
-    # Relations had no pass when none left the named registries. So we add a pass that names no scope.
-    # It vouches only for the registries that have no relations.
+    # If the named registries had no relations, no relation pass was journalled. So we add one with no scope.
+    # It covers only the registries that have no relations.
     if named and found.kind is Kind.RECORD and parameters[KIND_SWITCHES[Kind.RELATION]]:
         yield replace(found, kind=Kind.RELATION, inserted_revisions=0)

@@ -1,4 +1,4 @@
-"""The journal's table `batch_job_execution`: one row for each execution of whatever writes, and of verify.
+"""Reads and writes `batch_job_execution`: a row for each execution of a command that writes, and of verify.
 
 A process begins its row, renews `last_updated` as a heartbeat, and finishes it with a status. A row whose
 heartbeat is `ABANDONED_AFTER_SECONDS` old belongs to a dead process.
@@ -34,14 +34,13 @@ VERIFIED_TABLE = "verified_partition"
 HOLD_COPY_TABLE = "hold_copy"
 ABANDONED_AFTER_SECONDS = 30
 _NEXT_BEAT_WITHIN_SECONDS = 3
-# A write whose connection was lost must not keep the heartbeat from its row for long.
-_BRIEF = {"idle_in_transaction_session_timeout": "5s"}
-_WRITERS_REMEMBERED = 10_000
-_WHO_WRITES = sql.SQL("SELECT {}, pg_current_xact_id()::text::bigint").format(SERVER_EPOCH)
+# A write whose connection was lost must not keep its row locked, since the heartbeat needs that row.
+_BRIEF_IDLE = {"idle_in_transaction_session_timeout": "5s"}
+_OWN_WRITES_REMEMBERED = 10_000
+_EPOCH_AND_XID = sql.SQL("SELECT {}, pg_current_xact_id()::text::bigint").format(SERVER_EPOCH)
 # The name of the execution `e`. The row is read as JSON because format version 1 has no such column.
 _OPERATION_NAME = sql.SQL("coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name')")
 _SQL = statements_beside(__file__)
-
 
 # The exit code of a FAILED execution that was turned down before it began.
 REFUSED = "REFUSED"
@@ -101,6 +100,21 @@ class Launch:
     operation: str | None = None
 
 
+class Mode(StrEnum):
+    """The modes of `run`, and those of other operations that code elsewhere must recognise."""
+
+    ARCHIVE = "archive"
+    TRUNCATE = "truncate"
+    DRY_RUN = "dry_run"
+    RESTORE = "restore"
+    VERIFY = "verify"
+    FREEZE = "freeze"
+    EXPIRE = "expire"
+    PURGE = "purge"
+    COMPACT = "compact"
+    REBALANCE = "rebalance"
+
+
 class Status(StrEnum):
     STARTED = "STARTED"
     COMPLETED = "COMPLETED"
@@ -124,7 +138,7 @@ class JournalNode(Protocol):
 
 
 class Journal:
-    """Reads and writes the journal. Its transactions outlive a stop, which has to be journalled too."""
+    """Reads and writes the journal. Its transactions ignore a stop, since that is journalled too."""
 
     def __init__(self, home: JournalNode, schema: str) -> None:
         self.home = home
@@ -132,7 +146,7 @@ class Journal:
         self._clock_of = cache(Clock)
         # After a failover that lost one of our rows, another execution may be given its id.
         self._tokens: dict[int, UUID | None] = {}
-        self._writers: deque[Row] = deque(maxlen=_WRITERS_REMEMBERED)
+        self._own_writes: deque[Row] = deque(maxlen=_OWN_WRITES_REMEMBERED)
 
     @property
     def database(self) -> Database:
@@ -203,16 +217,9 @@ class Journal:
             if launch.operation and not has_name:
                 parameters = {**parameters, "operation_name": launch.operation}
             who = (launch.dagster_run_id, launch.launched_by, launch.reason)
-            execution_id = transaction.value(
-                self.compose(_SQL["add_unbegun"]),
-                operation_id,
-                mode,
-                *who,
-                Jsonb(parameters),
-                str(exit_code),
-                message,
-                str(Status.FAILED if exit_code == REFUSED else exit_code),
-            )
+            ending = (str(exit_code), message, str(Status.FAILED if exit_code == REFUSED else exit_code))
+            query = self.compose(_SQL["add_unbegun"])
+            execution_id = transaction.value(query, operation_id, mode, *who, Jsonb(parameters), *ending)
             if has_name:
                 transaction.execute(self.compose(_SQL["set_operation_name"]), execution_id, launch.operation)
 
@@ -227,7 +234,6 @@ class Journal:
         return Status.FAILED, self.missing_row_message(execution_id)
 
     def missing_row_message(self, execution_id: int) -> str:
-        """Returns the message for an execution whose row has vanished."""
         return (
             f"Execution {execution_id} is no longer in the journal on {self.database.node}, as after a "
             "failover to a standby that had not received it. Run again."
@@ -241,7 +247,7 @@ class Journal:
         self.write(_SQL["set_moved"], *self.row_of(execution_id), moved, size, Jsonb(list(scopes)))
 
     def set_relation_scopes(self, execution_id: int, scopes: Mapping[str, str | None]) -> None:
-        """Records each relation type's registry. The report uses that for commands that never look it up."""
+        """Records each relation type's registry, so that the report can group other commands' counts too."""
         self.write(_SQL["set_relation_scopes"], *self.row_of(execution_id), Jsonb(dict(scopes)))
 
     def fail_abandoned(self) -> None:
@@ -252,15 +258,12 @@ class Journal:
         self, limit: int, dagster_run_id: str | None = None, *, operation_name: str | None = None
     ) -> list[ExecutionRecord]:
         """Returns the running executions first, and then the latest."""
-        return [
-            ExecutionRecord(*row)
-            for row in self.read(_SQL["executions"], limit, dagster_run_id, operation_name)
-        ]
+        rows = self.read(_SQL["executions"], limit, dagster_run_id, operation_name)
+        return [ExecutionRecord(*row) for row in rows]
 
     def completions(self, mode: str, operation_name: str) -> list[tuple[list[int] | None, datetime]]:
         """Returns when the named operation last completed each selection of shards. None is all shards."""
-        rows = self.read(_SQL["completions"], mode, operation_name) if self.exists() else []
-        return [(shards, ended_at) for shards, ended_at in rows]
+        return self.read(_SQL["completions"], mode, operation_name) if self.exists() else []
 
     def is_beating(self, modes: Collection[str], sleep: Callable[[float], None]) -> bool:
         """Returns whether an execution of these modes is alive now. Finding out can take a few seconds."""
@@ -268,11 +271,9 @@ class Journal:
 
     def beating_among(self, execution_ids: Collection[int], sleep: Callable[[float], None]) -> set[int]:
         """Returns the ids of those executions that are alive now. Finding out can take a few seconds."""
-        return (
-            self._beating(lambda each: each.job_execution_id in execution_ids, sleep, all)
-            if execution_ids
-            else set()
-        )
+        if not execution_ids:
+            return set()
+        return self._beating(lambda each: each.job_execution_id in execution_ids, sleep, all)
 
     def _beating(
         self,
@@ -280,7 +281,7 @@ class Journal:
         sleep: Callable[[float], None],
         enough: Callable[[Iterable[bool]], bool],
     ) -> set[int]:
-        """Returns the ids of the `wanted` executions that beat while we wait. `enough` ends the wait.
+        """Returns the `wanted` executions that beat while we wait for `any` or `all` (`enough`) of them.
 
         An execution that was just killed is still STARTED, so only a new beat shows life.
         """
@@ -312,7 +313,7 @@ class Journal:
         return bool(self.read(_SQL["unfinished_restore_since_resharding"]))
 
     def reserve_pace(self, execution_id: int, seconds: float) -> float:
-        """Spends so many seconds of the execution's rate, and returns how long to wait for them."""
+        """Reserves `seconds` of the rate that the execution's hosts share. Returns how long to wait."""
         rows = self.write(_SQL["reserve_pace"], execution_id, seconds)
         return float(rows[0][0]) if rows else seconds
 
@@ -336,33 +337,18 @@ class Journal:
     @contextmanager
     def writing(self) -> Iterator[Transaction]:
         """Begins a transaction that commits at the end of the block."""
-        with self.home.writing(_BRIEF, stoppable=False) as transaction:
+        with self.home.writing(_BRIEF_IDLE, stoppable=False) as transaction:
             fail_on_any(own_table_problems(transaction, self.tables))
             yield transaction
-            self._writers.append(transaction.rows(_WHO_WRITES)[0])
+            self._own_writes.append(transaction.rows(_EPOCH_AND_XID)[0])
             transaction.commit()
 
     def wrote_all_of(self, server_epoch: str, xids: range) -> bool:
         """Returns whether each of these transactions of that server was our own write to the journal."""
-        ours = set(self._writers.copy())
+        ours = set(self._own_writes.copy())
         return all((server_epoch, xid) in ours for xid in xids)
 
     def compose(self, statement: sql.SQL) -> sql.Composed:
         return statement.format(
             schema=sql.Identifier(self.schema), execution=_EXECUTION, operation_name=_OPERATION_NAME
         )
-
-
-class Mode(StrEnum):
-    """The modes of `run`, and those of other operations that code elsewhere must recognise."""
-
-    ARCHIVE = "archive"
-    TRUNCATE = "truncate"
-    DRY_RUN = "dry_run"
-    RESTORE = "restore"
-    VERIFY = "verify"
-    FREEZE = "freeze"
-    EXPIRE = "expire"
-    PURGE = "purge"
-    COMPACT = "compact"
-    REBALANCE = "rebalance"

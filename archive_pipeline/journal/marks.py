@@ -1,7 +1,7 @@
 """Stores the mark that a pass leaves for the next one with the same selection and rule.
 
 With a mark, the next pass examines only the etalons that have changed or fallen due. Without one it examines
-all, so in any doubt no mark is returned.
+all, so no mark is returned if there is any doubt about it.
 """
 
 from collections.abc import Sequence

@@ -56,6 +56,7 @@ class Rival(NamedTuple):
 
     operation_id: str
     mode: str
+    # Whether its heartbeat has stopped.
     is_silent: bool
 
 
@@ -67,9 +68,8 @@ def begin_pass(journal: Journal, execution_id: int, progress: PassProgress) -> R
     kind, shard = progress.kind, progress.shard
     with journal.writing() as transaction:
         # Of two passes that begin together, the second must see the first.
-        transaction.execute(
-            "SELECT pg_advisory_xact_lock($1::int, $2::int)", lock_class(f"pass {kind}"), shard
-        )
+        lock = lock_class(f"pass {kind}")
+        transaction.execute("SELECT pg_advisory_xact_lock($1::int, $2::int)", lock, shard)
         query = journal.compose(_SQL["rival"])
         for row in transaction.rows(query, execution_id, kind.value, shard, ABANDONED_AFTER_SECONDS):
             return Rival(*row)

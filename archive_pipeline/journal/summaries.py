@@ -10,14 +10,12 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
 
 _SQL = statements_beside(__file__)
-# Several hosts may beat for one execution, and the last beat may be from one that does not wait.
+# A wait is shown this long after its last beat, since another host that does not wait may beat later.
 _WAIT_SHOWN_FOR_SECONDS = 3
 
 
 @dataclass(frozen=True)
 class ExecutionCounts:
-    """What one execution has counted."""
-
     execution_id: int
     operation_id: str
     mode: str
@@ -49,11 +47,10 @@ class OperationResults(NamedTuple):
 
 def read_execution_counts(journal: Journal, modes: Collection[str]) -> list[ExecutionCounts]:
     """Returns the counts of every execution of these modes that was not refused, the oldest first."""
+    rows = journal.read(_SQL["work"], list(map(str, modes)))
     return [
         ExecutionCounts(id, operation_id, mode, Status(status), start_time, moved, size, _as_scopes(scopes))
-        for id, operation_id, mode, status, start_time, moved, size, scopes in journal.read(
-            _SQL["work"], list(map(str, modes))
-        )
+        for id, operation_id, mode, status, start_time, moved, size, scopes in rows
     ]
 
 

@@ -1,6 +1,6 @@
 """Records when each partition of the archive was last verified, and with what result.
 
-That has a table of its own, because marks, coverage and turns would take a row of `batch_pass_execution` for
+This has a table of its own, because marks, coverage and turns would take a row of `batch_pass_execution` for
 an archiving pass.
 """
 
@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
+from archive_pipeline.errors import first_few
 from archive_pipeline.journal.executions import VERIFIED_TABLE, Journal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Table, table_exists
@@ -35,38 +36,27 @@ class VerificationState:
         return f"{self.kind} shard {self.shard}"
 
 
-def name_partitions(standings: Iterable[VerificationState]) -> str:
-    """Names the first few partitions for a message, and counts the rest."""
-    names = list(map(str, standings))
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+def name_partitions(states: Iterable[VerificationState]) -> str:
+    return first_few(list(states), _MOST_NAMED)
 
 
 def keeps_standings(journal: Journal) -> bool:
-    """A journal of format version 1 does not."""
+    """Returns whether the journal has the table of verifications. Format version 1 has none."""
     with journal.home.reading(stoppable=False) as transaction:
         return table_exists(transaction, Table(journal.schema, VERIFIED_TABLE))
 
 
 def read_verification_states(journal: Journal) -> dict[tuple[Kind, int], VerificationState]:
-    """By kind and shard, for the partitions that have a row."""
+    """Returns the states by kind and shard. A partition that was never examined may have none."""
     rows = journal.read(_SQL["verified_partitions"]) if keeps_standings(journal) else []
     return {(Kind(kind), shard): VerificationState(Kind(kind), shard, *rest) for kind, shard, *rest in rows}
 
 
 def record_examination(journal: Journal, execution_id: int, found: VerificationState, *, whole: bool) -> None:
-    """Records what one examination has `found`. It verifies the partition only if it was of the `whole`."""
+    """Records what was `found`. The partition counts as verified only if the `whole` of it was examined."""
+    state = (found.kind.value, found.shard, found.examined_at, found.faults, found.needs_over_seconds)
     with journal.writing() as transaction:
-        transaction.execute(
-            journal.compose(_SQL["record_examination"]),
-            execution_id,
-            found.kind.value,
-            found.shard,
-            found.examined_at,
-            found.faults,
-            found.needs_over_seconds,
-            whole,
-        )
+        transaction.execute(journal.compose(_SQL["record_examination"]), execution_id, *state, whole)
 
 
 def set_verified(journal: Journal, execution_id: int, partitions: int, revisions: int) -> None:
