@@ -248,6 +248,26 @@ def test_no_file_is_deleted_before_the_standby_knows(
 
 
 @pytest.mark.slow
+def test_a_stop_while_the_standby_is_behind_still_counts_the_replaced_file(
+    make_small, make_server, make_replica, after_upload, cleanup
+):
+    primary = make_server()
+    store, standby = make_small(primary), make_replica(primary)
+    hold(store, store.second)
+    [old], notices, sessions = store.cold.files(), Notices(), []
+    after_upload(lambda: cleanup.enter_context(standby.frozen()))
+
+    expiring = in_background(expire, store, observer=notices, on_site=sessions.append)
+    notices.wait_for("has not flushed")
+    sessions[0].stop.request("Stopped.")
+
+    receipt = expiring.result(90)
+    # The file had three of the five revisions, and the table was not reached.
+    assert (receipt.status, receipt.revisions) == ("FAILED", 3)
+    assert "Stopped." in receipt.message and old.exists()
+
+
+@pytest.mark.slow
 def test_an_unmounted_tier_does_not_pass_for_one_whose_old_files_are_deleted(store, tmp_path):
     def fail_to_delete(verb, _):
         if verb == "delete":
