@@ -1,4 +1,4 @@
-"""Reading the timeline of every revision that a partition had at one moment, in both tiers, each once.
+"""Reads the timeline of every revision that a partition had at one moment, in both tiers, each once.
 
 The census lists the table's keys and the files in one snapshot. We read those keys, and then those files. A
 revision that has left the archive since may be left out. One that has been frozen is read last, from its new
@@ -20,7 +20,7 @@ from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.spill import Records, Spill
-from archive_pipeline.tiers.cold_access import Outdated, frozen_rows, outdated_if_replaced
+from archive_pipeline.tiers.cold_access import Outdated, download, frozen_rows
 from archive_pipeline.tiers.heap_order import GROUP_ROWS, SORTED_KEY, id_prefixes
 from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import RevisionKey, TimelineRows
@@ -55,7 +55,7 @@ class PartitionScan:
 
     def _in_table(self, most_rows: int, moved: Spill) -> Iterator[ScannedRows]:
         """Adds the keys that have been frozen since the census to `moved`."""
-        for listed in self.census.stretches():
+        for listed in self.census.key_groups():
             while len(listed):
                 step, listed = np.split(listed, [self._throttle.step(most_rows)])
                 timeline, checked, frozen = self._throttle.run(partial(self.census.read, step))
@@ -88,11 +88,8 @@ class PartitionScan:
                 audit.bad_file(file, fault)
 
     def _in_file(self, file: ColdFile, audit: FileAudit | None) -> Iterator[ScannedRows]:
-        throttle, session = self._throttle, self._session
-        frozen = frozen_rows(session, self._partition)
-        with outdated_if_replaced(session, frozen, file):
-            copy = session.retry(partial(frozen.download, file))
-        with copy:
+        throttle, frozen = self._throttle, frozen_rows(self._session, self._partition)
+        with download(self._session, frozen, file) as copy:
             for rows in frozen.timeline_columns_in(copy, file):
                 while len(step := rows.slice(0, throttle.step(len(rows)))):
                     timeline = throttle.run(partial(frozen.timeline, file, step))

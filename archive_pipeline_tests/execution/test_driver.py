@@ -119,7 +119,7 @@ def test_a_verification_that_is_stopped_with_no_message_gives_no_verdict(store, 
         in_archive(store, "UPDATE {schema}.batch_job_execution SET status = 'STOPPED' WHERE mode = 'verify'")
         wait_until(lambda: sessions[0].stop.reason is not None)
 
-    inject(FaultPoint.BEFORE_GATE, stop_by_hand)
+    inject(FaultPoint.TIER_READ, stop_by_hand)
     outcome = perform_on(store, Verify, {}, on_site=sessions.append)
     assert outcome.status == "STOPPED"
     assert "STOPPED" in outcome.headline and "NOT verified" in outcome.headline

@@ -70,7 +70,9 @@ def test_holds_on_other_etalons_do_not_make_it_rewrite_a_file_again(store, injec
     others = [store.add_etalon(1) for _ in range(3)]
     archive(store)
     freeze(store)
-    inject(FaultPoint.COLD_FILE_STORED, lambda: others and hold(store, others.pop()))
+    inject(
+        FaultPoint.COLD_TIER_WRITE, lambda verb, _: verb == "stored" and others and hold(store, others.pop())
+    )
 
     assert (expire(store, 30).revisions, len(others)) == (1, 2)
 
