@@ -344,7 +344,7 @@ class ArchiveSchema:
         if self._settings.archive_nodes:
             self._place()
 
-    def enlist(self, transaction: Transaction) -> None:
+    def create_on(self, transaction: Transaction) -> None:
         """Creates the schema on the transaction's node, with the others' placement, unless it is there."""
         assert self._nodes.placement
         create_marker(transaction, self.name, self._settings.shards, self._store_addresses)

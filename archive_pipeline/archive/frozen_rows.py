@@ -165,7 +165,7 @@ class FrozenRows:
         groups = self._of_origins(origins, _OWNER_COLUMNS)
         return [each for rows in groups for each in counted_by_etalon(rows)]
 
-    def parts(
+    def row_groups(
         self, file: ColdFile, columns: Sequence[str] | None = None, origin_ids: Collection[UUID] | None = None
     ) -> Iterator[pa.Table]:
         """Yields these columns and origins by row group, with no download. It checks each page's checksum."""
@@ -244,7 +244,7 @@ class FrozenRows:
 
     def _of_origins(self, origins: OriginsInFile, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         found = 0
-        for rows in self.parts(origins.file, columns, origins.origin_ids):
+        for rows in self.row_groups(origins.file, columns, origins.origin_ids):
             found += len(rows)
             yield rows
         # No checksum covers the footer, by which the row groups were chosen.

@@ -107,7 +107,7 @@ class ArchiveTable:
                 ]
         return problems
 
-    def follow(self, live: Columns) -> None:
+    def create_or_alter(self, live: Columns) -> None:
         """Creates the table, or alters it to match. The caller must have checked that this is safe."""
         with self.database.writing() as transaction:
             fail_on_any(self._publication_problems(transaction, live, ()))
@@ -156,7 +156,7 @@ class ArchiveTable:
                 from archive_pipeline.cold.tier import ColdTier
 
                 frozen = FrozenRows(self._partition(shard), ColdTier(cold))
-                for rows in frozen.parts(file, stored_names(file, wanted)):
+                for rows in frozen.row_groups(file, stored_names(file, wanted)):
                     yield as_table(file, rows, columns)
 
     def _publication_problems(

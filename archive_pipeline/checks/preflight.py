@@ -261,7 +261,7 @@ def follow_live_columns(session: Session, kinds: Iterable[Kind], *, in_archive: 
             # We ignore a handover that still waits for a standby. It holds up only its own shard.
             session.retry(session.archive.schema(kind).finish_handovers)
             for table in session.retry(partial(session.archive.tables, kind)):
-                session.retry(partial(table.follow, columns))
+                session.retry(partial(table.create_or_alter, columns))
         session.retry(partial(session.archive.journal.accept_live_columns, kind, columns))
 
 

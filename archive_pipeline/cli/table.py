@@ -13,7 +13,7 @@ _GAP = 2
 _LONGEST_WORD = 36
 
 
-class _Column(NamedTuple):
+class _TextColumn(NamedTuple):
     header: str
     numeric: bool
     cells: Sequence[str]
@@ -39,7 +39,7 @@ def fitted(headers: Sequence[str], rows: Iterable[Sequence[str]], width: int) ->
     Columns that still don't fit go into a further table, which repeats the first column.
     """
     first, *others = (
-        _Column(header.lstrip(">"), header.startswith(">"), cells)
+        _TextColumn(header.lstrip(">"), header.startswith(">"), cells)
         for header, *cells in zip(headers, *rows, strict=True)
     )
     columns = [first]
@@ -51,7 +51,7 @@ def fitted(headers: Sequence[str], rows: Iterable[Sequence[str]], width: int) ->
     yield _table(columns, width)
 
 
-def _table(columns: list[_Column], width: int) -> Table:
+def _table(columns: list[_TextColumn], width: int) -> Table:
     widths = _widths(columns, width)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for column, its_width in zip(columns, widths, strict=True):
@@ -62,7 +62,7 @@ def _table(columns: list[_Column], width: int) -> Table:
     return table
 
 
-def _widths(columns: list[_Column], width: int) -> list[int]:
+def _widths(columns: list[_TextColumn], width: int) -> list[int]:
     """Returns the widths. Spare room goes to the columns that would wrap most cells, then to the widest."""
     widths = [column.least_width for column in columns]
     for n, column in sorted(enumerate(columns), key=lambda each: -each[1].wrapping_cells):

@@ -43,7 +43,7 @@ class EditRequest:
 
 
 @dataclass(frozen=True)
-class Edit:
+class OperationEdit:
     request: EditRequest
     # The operation's keys as the file spells them. They are empty if it has no such operation.
     old: dict[str, Any]
@@ -81,7 +81,7 @@ def spell(value: object) -> str:
     )
 
 
-def preview_edit(properties: Path, request: EditRequest) -> Edit:
+def preview_edit(properties: Path, request: EditRequest) -> OperationEdit:
     """Returns what `write_edit` would write. It refuses unless the whole file would then be valid."""
     path = properties.parent / FILE_NAME
     try:
@@ -93,7 +93,7 @@ def preview_edit(properties: Path, request: EditRequest) -> Edit:
     return edit
 
 
-def write_edit(properties: Path, previewed: Edit) -> None:
+def write_edit(properties: Path, previewed: OperationEdit) -> None:
     """Writes the edit. Others' edits since the preview are kept, unless they changed the same operation."""
     target = real_path(properties.parent / FILE_NAME)
     with sole_writer(target):
@@ -103,7 +103,7 @@ def write_edit(properties: Path, previewed: Edit) -> None:
         rewrite(target, edit.content)
 
 
-def _edit(path: Path, content: bytes, request: EditRequest) -> Edit:
+def _edit(path: Path, content: bytes, request: EditRequest) -> OperationEdit:
     name, bodies = request.name, operation_bodies(path, content)
     if request.action is Action.CREATE and name in bodies:
         raise Refusal(f"{FILE_NAME} has an operation {name!r} already. Change it, or choose another name.")
@@ -129,7 +129,7 @@ def _edit(path: Path, content: bytes, request: EditRequest) -> Edit:
             f"anchor (&, * or <<), or is written in an unusual form. An administrator must edit {path} on "
             "the host."
         )
-    return Edit(
+    return OperationEdit(
         request, old, expected.get(name, {}), before, parse_operations(path, found).get(name), content
     )
 

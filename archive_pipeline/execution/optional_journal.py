@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from archive_pipeline.journal.executions import VERIFIED_TABLE, Journal, Launch
-from archive_pipeline.journal.verifications import keeps_standings
+from archive_pipeline.journal.verifications import records_verifications
 from archive_pipeline.migrations import JOURNAL_TABLE
 from archive_pipeline.postgres.catalog import Table, privilege_problems
 from archive_pipeline.postgres.errors import DatabaseFailure
@@ -43,7 +43,7 @@ def not_journalled(consequence: str, error: DatabaseFailure) -> str:
 
 def _obstacle(journal: Journal) -> str | None:
     """Returns why we can't write to the journal, or None if we can."""
-    if not keeps_standings(journal):
+    if not records_verifications(journal):
         return "the archive has an older format, which only an operation that writes migrates"
     if read_only_problems(journal.database):
         return f"{journal.database.node} is a standby, or is read-only"

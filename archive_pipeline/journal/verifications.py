@@ -40,7 +40,7 @@ def name_partitions(states: Iterable[VerificationState]) -> str:
     return first_few(list(states), _MOST_NAMED)
 
 
-def keeps_standings(journal: Journal) -> bool:
+def records_verifications(journal: Journal) -> bool:
     """Returns whether the journal has the table of verifications. Format version 1 has none."""
     with journal.home.reading(stoppable=False) as transaction:
         return table_exists(transaction, Table(journal.schema, VERIFIED_TABLE))
@@ -48,7 +48,7 @@ def keeps_standings(journal: Journal) -> bool:
 
 def read_verification_states(journal: Journal) -> dict[tuple[Kind, int], VerificationState]:
     """Returns the states by kind and shard. A partition that was never examined may have none."""
-    rows = journal.read(_SQL["verified_partitions"]) if keeps_standings(journal) else []
+    rows = journal.read(_SQL["verified_partitions"]) if records_verifications(journal) else []
     return {(Kind(kind), shard): VerificationState(Kind(kind), shard, *rest) for kind, shard, *rest in rows}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from archive_pipeline.checks.preflight import journal_problems
 from archive_pipeline.errors import refuse_any
-from archive_pipeline.execution.operations_editing import Edit, write_edit
+from archive_pipeline.execution.operations_editing import OperationEdit, write_edit
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.session.session import Session
@@ -12,7 +12,9 @@ from archive_pipeline.session.session import Session
 MODE = "operations_file"
 
 
-def edit_operation(session: Session, launch: Launch, edit: Edit, once_written: Callable[[], None]) -> None:
+def edit_operation(
+    session: Session, launch: Launch, edit: OperationEdit, once_written: Callable[[], None]
+) -> None:
     """Writes the edit, unless it can't be journalled. `once_written` is called as soon as the file is."""
     name = edit.request.name
     values = {f"{name}.{key}": {"old": old, "new": new} for key, (old, new) in edit.changes.items()}

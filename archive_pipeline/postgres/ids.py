@@ -68,9 +68,9 @@ class IdSet:
         return len(self.ids)
 
     def has(self, ids: Ids) -> NDArray[np.bool_]:
-        return self.places(ids) >= 0
+        return self.positions(ids) >= 0
 
-    def places(self, ids: Ids) -> NDArray[np.int32]:
+    def positions(self, ids: Ids) -> NDArray[np.int32]:
         """Returns the position of each id in `self.ids`, or -1."""
         return self._index.find(ids)
 

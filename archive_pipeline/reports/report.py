@@ -26,7 +26,7 @@ DAMAGED_REMEDY = (
 )
 
 
-def needed_causes() -> str:
+def why_revisions_are_needed() -> str:
     """Explains how a read can come to need an archived revision."""
     return (
         "There are two possible causes. If someone deleted or changed the live revisions that covered them, "

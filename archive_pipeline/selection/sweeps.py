@@ -14,7 +14,13 @@ from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.session.deadline import Deadline
 from archive_pipeline.spill import Spill
-from archive_pipeline.store.blocks import Block, count_revisions, cut_first_block, extent, first_block
+from archive_pipeline.store.blocks import (
+    Block,
+    count_revisions,
+    cut_first_block,
+    first_block,
+    whole_block_and_size,
+)
 from archive_pipeline.store.lookup import pages_of
 from archive_pipeline.store.parts import NARROW
 from archive_pipeline.store.scan import Scan, ScanStep, ScanTooLarge, scan
@@ -176,7 +182,7 @@ class Sweeps:
     def _measure(self) -> tuple[int, Block]:
         """Returns the vistory partition's pages, and the block of all the shard's etalons."""
         with self._live.reading(BY_INDEX) as live:
-            found = extent(live, self._shard)
+            found = whole_block_and_size(live, self._shard)
             return pages_of(live, [self._shard.vistory]), found[0] if found else Block(0, 0)
 
     def _count_first(self, rest: Block) -> tuple[Block, int]:

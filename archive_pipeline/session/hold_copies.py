@@ -160,7 +160,9 @@ class HoldCopies:
         The holds are read again under the locks, so one that was removed meanwhile stays removed.
         """
         with self._both_sides_locked(receives_rows=True) as (home, copies):
-            for_live, for_archive = _lacking(hold_table.listed(home, etalon_ids), copies.read(etalon_ids))
+            for_live, for_archive = _lacking(
+                hold_table.stored_holds(home, etalon_ids), copies.read(etalon_ids)
+            )
             if for_archive:
                 copies.overwrite(for_archive)
             if for_live:
@@ -198,7 +200,7 @@ class HoldCopies:
         gaps = HoldGaps()
         for piece in _pieces(etalon_ids):
             with self._store.home.reading() as home:
-                live = hold_table.listed(home, piece)
+                live = hold_table.stored_holds(home, piece)
             with self._archive.journal.home.reading() as archive:
                 for_live, for_archive = _lacking(live, HoldRows(archive, self._table).read(piece))
             gaps.in_live |= {hold.etalon_id: hold for hold in for_live}

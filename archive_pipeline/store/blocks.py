@@ -70,7 +70,7 @@ class RevisionCounts:
             yield etalons.where(group == number)
 
 
-def extent(transaction: Transaction, shard: LiveShard) -> tuple[Block, int] | None:
+def whole_block_and_size(transaction: Transaction, shard: LiveShard) -> tuple[Block, int] | None:
     """Returns one block of all the shard's etalons, and their table's bytes. None if it has no etalon."""
     [(first, last, size)] = transaction.rows(shard.compose(_SQL["extent"]), shard.etalons.regclass)
     return None if first is None else (Block(first - 1, last), size)

@@ -194,12 +194,12 @@ def holds_with_unrecorded_merges(store: Store) -> Ids:
         holds = np.concatenate([recorded.holds_of_etalons, recorded.holds_of_origins])
         named = np.concatenate([recorded.etalon_ids, recorded.origin_ids])
         known = IdSet(named)
-        places = known.places(named)
+        places = known.positions(named)
         # The extra last element is what an unknown id, whose place is -1, gets.
         is_named_once = np.bincount(places, minlength=len(known) + 1) == 1
         hold_at = np.zeros(len(known) + 1, arrays.UUID)
         hold_at[places] = holds
-        origin, etalon, initial_owner = map(known.places, found)
+        origin, etalon, initial_owner = map(known.positions, found)
         is_recorded = is_named_once[origin] & is_named_once[etalon] & is_named_once[initial_owner]
         is_recorded &= (hold_at[origin] == hold_at[etalon]) & (hold_at[initial_owner] == hold_at[etalon])
         in_doubt = IdSet(found.etalon_id[~is_recorded]).has(found.etalon_id)

@@ -163,7 +163,7 @@ def remove(home: Transaction, etalon_ids: Sequence[UUID]) -> None:
     HoldRows(home, HOLDS).delete(etalon_ids)
 
 
-def listed(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
+def stored_holds(home: Transaction, etalon_ids: Sequence[UUID] | None = None) -> list[Hold]:
     """Returns the table's holds with these ids, or all. Fails if a later release wrote the table."""
     confirm_format(home)
     return HoldRows(home, HOLDS).read(etalon_ids)
@@ -173,7 +173,7 @@ def in_force(
     home: Transaction, missing: Mapping[UUID, Hold], etalon_ids: Sequence[UUID] | None = None
 ) -> list[Hold]:
     """Returns the table's holds and the `missing` ones, which only the archive has, oldest first."""
-    found = {hold.etalon_id: hold for hold in listed(home, etalon_ids)}
+    found = {hold.etalon_id: hold for hold in stored_holds(home, etalon_ids)}
     for id in missing.keys() if etalon_ids is None else missing.keys() & etalon_ids:
         found[id] = found.get(id, missing[id]).united_with(missing[id])
     return sorted(found.values(), key=lambda hold: (hold.held_at, hold.etalon_id))

@@ -85,7 +85,7 @@ class ColdFiles:
     def draft(self, columns: tuple[FileColumn, ...]) -> Iterator[Draft]:
         """Begins a new file, and abandons it unless the block publishes it.
 
-        After a kill or an unexpected error, `abandon_drafts_of_the_dead` or `finish_erasing` does that.
+        After a kill or a bug, `abandon_drafts_of_dead_executions` or `finish_erasing` does that.
         """
         self._session.retry(partial(confirm_tier_is_complete, self._session))
         id = uuid4()
@@ -250,7 +250,7 @@ class ColdFiles:
         self._abandon([each.id for each in unlisted if each.state == FileState.WRITING])
         self.delete_unlisted_files()
 
-    def abandon_drafts_of_the_dead(self) -> None:
+    def abandon_drafts_of_dead_executions(self) -> None:
         """Abandons the drafts of the executions that no longer send a heartbeat."""
         unlisted = self._throttle.run(self.partition.unlisted_files)
         writing = [each for each in unlisted if each.state == FileState.WRITING]

@@ -54,7 +54,7 @@ class Erasable:
 
 
 @dataclass(frozen=True)
-class ChosenRows:
+class ChosenInTable:
     """One batch of a table's rows."""
 
     # The partition to delete through. A `HeapListing` needs its own `source` here, which has its watch.
@@ -100,7 +100,7 @@ class ErasureTarget(ABC):
         """Yields what to erase from each file. If a choice is outdated, the eraser calls this again."""
 
     @abstractmethod
-    def in_table(self) -> Generator[ChosenRows]:
+    def in_table(self) -> Generator[ChosenInTable]:
         """Yields the table's rows in batches. Each batch is erased before the next is asked for."""
 
 
@@ -173,7 +173,7 @@ class Eraser:
         files.delete_unlisted_files()
         return replacement is not None
 
-    def _erase_batch(self, target: ErasureTarget, batch: ChosenRows) -> None:
+    def _erase_batch(self, target: ErasureTarget, batch: ChosenInTable) -> None:
         FaultPoint.BEFORE_ERASING.reach(self._throttle.session, batch)
         partition, deleted = target.partition, set[RevisionKey]()
         attempt = partial(self._attempt_batch, target, batch, deleted)
@@ -182,7 +182,7 @@ class Eraser:
         rows = [row for row in batch.rows if row.key in deleted]
         self._report(partition, batch.count(rows), sum(row.stored_bytes for row in rows))
 
-    def _attempt_batch(self, target: ErasureTarget, batch: ChosenRows, deleted: set[RevisionKey]) -> bool:
+    def _attempt_batch(self, target: ErasureTarget, batch: ChosenInTable, deleted: set[RevisionKey]) -> bool:
         """Deletes the batch's confirmed rows in one transaction. Returns False if the holds have changed.
 
         `deleted` gets their keys before the COMMIT, whose answer may be lost. The next attempt then takes

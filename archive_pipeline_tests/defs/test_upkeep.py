@@ -9,7 +9,7 @@ from archive_pipeline.defs.definitions import definitions
 from archive_pipeline.defs.sensors.webhook import URL_VARIABLE
 from archive_pipeline.execution.operations_file import find_operation
 from archive_pipeline.operations.check import check_installation
-from archive_pipeline.operations.status import read_rounds
+from archive_pipeline.operations.status import read_job_freshness
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import PATH_VARIABLE
 from archive_pipeline_tests.defs.runs import (
@@ -52,7 +52,7 @@ def last(store):
 
 def overdue_shards(store, name):
     with Session(store.properties) as session:
-        rounds = read_rounds(session, find_operation(store.properties, name))
+        rounds = read_job_freshness(session, find_operation(store.properties, name))
     return [shard for each in rounds.overdue(1) for shard in each.shards]
 
 

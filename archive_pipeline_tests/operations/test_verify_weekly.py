@@ -8,7 +8,7 @@ from archive_pipeline.errors import Failure
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.journal.verifications import VerificationState, record_examination
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.status import read_assurance, read_freshness
+from archive_pipeline.operations.status import read_freshness, read_verification_summary
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.session.execution import INTERRUPTED
 from archive_pipeline.session.session import Session
@@ -56,7 +56,7 @@ def within(store, monkeypatch):
 
 def assurance(store):
     with Session(store.properties) as session:
-        return read_assurance(session)
+        return read_verification_summary(session)
 
 
 def interrupt(session, _):
@@ -141,7 +141,7 @@ def test_a_partition_that_outlasts_the_time_lets_the_others_go_first_until_there
 def test_ctrl_c_is_no_sign_of_a_large_partition(store, inject):
     inject(FaultPoint.TIER_READ, interrupt)
     assert verify(store, **AN_HOUR).status == "STOPPED"
-    assert assurance(store).standings == [VerificationState(Kind.RECORD, shard) for shard in range(4)]
+    assert assurance(store).states == [VerificationState(Kind.RECORD, shard) for shard in range(4)]
 
 
 @pytest.mark.slow

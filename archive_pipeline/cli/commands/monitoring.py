@@ -23,10 +23,10 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import report as reporting
 from archive_pipeline.operations.status import (
     Overdue,
-    read_assurance,
     read_executions,
     read_freshness,
-    read_rounds,
+    read_job_freshness,
+    read_verification_summary,
     read_waits,
     wording,
 )
@@ -93,7 +93,9 @@ def status(
         if max_age_hours is None and not as_json:
             return
         is_upkeep = job != Mode.ARCHIVE
-        freshness = read_rounds(session, named) if named and is_upkeep else read_freshness(session, selection)
+        freshness = (
+            read_job_freshness(session, named) if named and is_upkeep else read_freshness(session, selection)
+        )
         overdue = [] if max_age_hours is None else freshness.overdue(max_age_hours)
         shards = sorted({shard for each in overdue for shard in each.shards})
         output.document(
@@ -173,11 +175,11 @@ def _show_pause(session: Session, output: Output) -> dict[str, object]:
 def _show_verification(session: Session, output: Output, shards: Collection[int] | None) -> object:
     """Prints how much is verified, and returns its part of the document."""
     try:
-        found = read_assurance(session, shards)
+        found = read_verification_summary(session, shards)
     except Refusal as refusal:
         output.notes([f"We can't see what is verified: {str(refusal).splitlines()[0]}"])
         return None
-    of_all = f"of the archive's {len(found.standings)} partitions"
+    of_all = f"of the archive's {len(found.states)} partitions"
     if faulty := found.faulty:
         output.say(
             f"Verify found faults in {len(faulty)} {of_all}: {name_partitions(faulty)}.", style="bold red"

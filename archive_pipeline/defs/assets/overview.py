@@ -12,7 +12,7 @@ from archive_pipeline.defs.sensors.common import described_sensor, once_configur
 from archive_pipeline.journal.executions import ExecutionRecord
 from archive_pipeline.journal.verifications import name_partitions
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.status import Assurance, latest_executions, wording
+from archive_pipeline.operations.status import VerificationSummary, latest_executions, wording
 from archive_pipeline.operations.status.overview import Section, read_overview
 from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.reports.report import size
@@ -88,8 +88,8 @@ def _by_kind(holdings: Holdings) -> TextTable:
     return TextTable("by kind", ["kind", *(f"in {name}" for name in _TIERS.values())], rows)
 
 
-def _verification(found: Assurance) -> str:
-    sentences, count = [], len(found.standings)
+def _verification(found: VerificationSummary) -> str:
+    sentences, count = [], len(found.states)
     if faulty := found.faulty:
         sentences.append(f"Faults in {len(faulty)} of {count} partitions: {name_partitions(faulty)}.")
     if never := found.never_verified:

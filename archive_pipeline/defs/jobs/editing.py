@@ -15,8 +15,8 @@ from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.execution.operation import ScheduledErasureOptions
 from archive_pipeline.execution.operations_editing import (
     Action,
-    Edit,
     EditRequest,
+    OperationEdit,
     described,
     preview_edit,
     spell,
@@ -138,7 +138,7 @@ def _request(action: Action, config: dict[str, Any]) -> EditRequest:
 
 
 def _confirm_erasure(
-    context: dg.OpExecutionContext, edit: Edit, settings: Settings, typed: str | None
+    context: dg.OpExecutionContext, edit: OperationEdit, settings: Settings, typed: str | None
 ) -> None:
     """Refuses an erasing edit until it is confirmed, even with `dry_run`, which run config can override."""
     if edit.after and isinstance(edit.after.options, ScheduledErasureOptions):
@@ -152,7 +152,7 @@ def _confirm_erasure(
     confirmation.require(typed, f"Each run of {described(name, edit.new)} would {effect}.")
 
 
-def _stop_stale_schedule(context: dg.OpExecutionContext, edit: Edit) -> list[str]:
+def _stop_stale_schedule(context: dg.OpExecutionContext, edit: OperationEdit) -> list[str]:
     """Switches off a schedule that is new, gone or of another job. Dagster remembers its state by name."""
     old, new = edit.old, edit.new
     if "cron" in old and "cron" in new and "job" not in edit.changes:
@@ -161,7 +161,7 @@ def _stop_stale_schedule(context: dg.OpExecutionContext, edit: Edit) -> list[str
     return [f"The schedule {schedule} was on, and is now off."] * internals.stop_schedule(context, schedule)
 
 
-def _reload(context: dg.OpExecutionContext, edit: Edit) -> list[str]:
+def _reload(context: dg.OpExecutionContext, edit: OperationEdit) -> list[str]:
     """Reloads the code location, unless only parameters changed: each run reads those from the file."""
     if edit.before and edit.after and not edit.changes.keys() & OWN_KEYS:
         return []

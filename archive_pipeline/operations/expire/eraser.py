@@ -25,7 +25,7 @@ from archive_pipeline.operations.expire.records import RECORD, where
 from archive_pipeline.operations.expire.survey import Survey
 from archive_pipeline.postgres import arrays
 from archive_pipeline.spill import Records
-from archive_pipeline.tiers.eraser import ChosenInFile, ChosenRows, Erasable, ErasureTarget
+from archive_pipeline.tiers.eraser import ChosenInFile, ChosenInTable, Erasable, ErasureTarget
 from archive_pipeline.timeline import Verdict, needed
 from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.timeline.expiry import also_live
@@ -99,14 +99,14 @@ class ExpiredInPartition(ErasureTarget):
     def _expired_in(self, files: "ColdFiles", file: ColdFile) -> list[Records]:
         """Returns the survey's expired records that the file has, in parts, to bound the memory."""
         parts = []
-        for rows in files.rows.parts(file, _KEY.names):
+        for rows in files.rows.row_groups(file, _KEY.names):
             self._session.stop.check()
             keys = _KeySet(near := _keys_in(rows))
             found = [where(each, keys.has(each)) for each in self._survey.expired(self.partition, near)]
             parts.append(np.concatenate([np.empty(0, RECORD), *found], dtype=RECORD))
         return parts
 
-    def in_table(self) -> Generator[ChosenRows]:
+    def in_table(self) -> Generator[ChosenInTable]:
         partition, batch_size = self.partition, self._throttle.batch_size
         live = self._session.store.catalog.columns(partition.kind)
         for group in self._survey.expired(partition):
@@ -121,7 +121,7 @@ class ExpiredInPartition(ErasureTarget):
                 if rows := [found[key] for key in keys if key in found]:
                     yield self._in_batch(batch, keys, rows)
 
-    def _in_batch(self, batch: Records, keys: list[RevisionKey], rows: list[ArchivedRow]) -> ChosenRows:
+    def _in_batch(self, batch: Records, keys: list[RevisionKey], rows: list[ArchivedRow]) -> ChosenInTable:
         """Chooses `rows`, which are what the table still has of the batch. `keys` has each record's key."""
 
         def confirm() -> Erasable:
@@ -134,7 +134,7 @@ class ExpiredInPartition(ErasureTarget):
             records = where(batch, np.array([key in erased_keys for key in keys], np.bool_))
             return self._count([records], sum(row.stored_bytes for row in erased))
 
-        return ChosenRows(self.partition, rows, confirm, count)
+        return ChosenInTable(self.partition, rows, confirm, count)
 
     def _still_expired(self, records: Records, *, gated: bool) -> Records:
         """Returns the records whose verdicts the live store and the holds still support."""

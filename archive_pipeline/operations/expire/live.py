@@ -81,7 +81,7 @@ class LiveSide:
         return digests
 
     def _etalon_numbers(self, rows: Records) -> Integers:
-        etalon = IdSet(self.live.etalon_ids).places(self.live.etalon_ids).astype(np.int64)
+        etalon = IdSet(self.live.etalon_ids).positions(self.live.etalon_ids).astype(np.int64)
         return etalon[IdIndex(self.live.origin_ids).find(rows["origin_id"])]
 
 
@@ -109,7 +109,7 @@ class LiveReader:
         for number in np.unique(records["shard"]).tolist():
             on_shard = where(records, records["shard"] == number)
             etalons = IdSet(on_shard["etalon_id"])
-            etalon = etalons.places(on_shard["etalon_id"]).astype(np.int64)
+            etalon = etalons.positions(on_shard["etalon_id"]).astype(np.int64)
             order = sort_order(etalon)
             on_shard, etalon, first = arrays.take(on_shard, order), etalon[order], 0
             while first < len(etalons):

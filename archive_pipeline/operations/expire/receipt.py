@@ -47,7 +47,7 @@ class RecordListing(Listing):
             self._listed_etalons = IdSet(as_ids(id for *_, id in self.by_etalon))
         listed = records[self._listed_etalons.has(records["etalon_id"])] if self._listed_etalons else records
         self.revisions += len(records) - len(listed)
-        etalon = IdSet(listed["etalon_id"]).places(listed["etalon_id"])
+        etalon = IdSet(listed["etalon_id"]).positions(listed["etalon_id"])
         _, firsts, counts = np.unique(etalon, return_index=True, return_counts=True)
         etalons = listed[["name", "etalon_id"]][firsts].tolist()
         for (name, id), count in zip(etalons, counts.tolist(), strict=True):

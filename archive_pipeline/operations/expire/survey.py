@@ -132,10 +132,10 @@ class Survey:
             while len(sought):
                 step, sought = np.split(sought, [throttle.step(_ORIGINS_AT_ONCE)])
                 for name, origin_ids, etalon_ids in throttle.run(partial(self._find_etalons, shard, step)):
-                    found = origins.places(origin_ids)
+                    found = origins.positions(origin_ids)
                     homes["shard"][found], homes["etalon_id"][found] = shard.number, etalon_ids
                     homes["name"][found] = self._tally.number_of(name)
-        place = origins.places(records["origin_id"])
+        place = origins.positions(records["origin_id"])
         for name in ("shard", "etalon_id", "name"):
             records[name] = homes[name][place]
         return records

@@ -37,9 +37,9 @@ from archive_pipeline.store.blocks import (
     Block,
     RevisionCounts,
     count_revisions,
-    extent,
     first_block,
     load,
+    whole_block_and_size,
 )
 from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.parts import Etalons, Part
@@ -273,7 +273,7 @@ class BlockReader:
 
     def _extent(self, shard: LiveShard) -> Block:
         with self._session.store.database(shard).reading(BY_INDEX) as live:
-            found = extent(live, shard)
+            found = whole_block_and_size(live, shard)
         return found[0] if found else Block(0, 0)
 
     def _first_block(self, shard: LiveShard, within: Block, etalons: int) -> Block:

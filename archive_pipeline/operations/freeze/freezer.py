@@ -52,7 +52,7 @@ class Freezer:
         self._conflicts: set[RevisionKey] = set()
 
     def run(self, archived_by: datetime | None, *, vacuum: bool) -> None:
-        self._files.abandon_drafts_of_the_dead()
+        self._files.abandon_drafts_of_dead_executions()
         self._files.delete_unlisted_files()
         frozen_before = self._outcome.totals.revisions
         self._freeze(DueRows(self._partition, archived_by))

@@ -24,7 +24,7 @@ from archive_pipeline.reports.listing import Listing
 from archive_pipeline.store.held import HoldsVersion
 from archive_pipeline.store.lookup import find_origins
 from archive_pipeline.store.store import LiveShard
-from archive_pipeline.tiers.eraser import ChosenInFile, ChosenRows, Erasable, ErasureTarget
+from archive_pipeline.tiers.eraser import ChosenInFile, ChosenInTable, Erasable, ErasureTarget
 from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.timeline.arrays import Mask
 
@@ -187,11 +187,11 @@ class _WipedOrigins(ErasureTarget):
 
         return ChosenInFile(file, mark, confirm, count)
 
-    def in_table(self) -> Generator[ChosenRows]:
+    def in_table(self) -> Generator[ChosenInTable]:
         pages = rows_to_erase(self._throttle, self.partition, list(self._by_origin), self._by_origin.total())
         with closing(pages):
             for partition, rows in pages:
-                yield ChosenRows(partition, rows, partial(self._confirm_rows, rows), self._count_rows)
+                yield ChosenInTable(partition, rows, partial(self._confirm_rows, rows), self._count_rows)
 
     def _confirm_rows(self, rows: list[ArchivedRow]) -> Erasable:
         erasable, strays = self._ledger.erasable(self._kind, {row.origin_id for row in rows})

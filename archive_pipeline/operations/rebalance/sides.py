@@ -43,7 +43,7 @@ def receiving(move: PlannedMove, giver: Transaction, token: UUID) -> Iterator[tu
         lock_definitions(transaction)
         fail_on_any(new_table_problems(transaction, schema.name))
         before = tables_in(transaction, schema.name)
-        schema.enlist(transaction)
+        schema.create_on(transaction)
         transfer, location = Transfer(transaction, schema.name, move.part), schema.locations[move.part]
         transfer.locate(location)
         record = transfer.lock()

@@ -17,7 +17,7 @@ from archive_pipeline.reports.report import (
     Report,
     Tally,
     conflict_message,
-    needed_causes,
+    why_revisions_are_needed,
 )
 from archive_pipeline.spill import Spill
 from archive_pipeline.vistory import RevisionKey
@@ -106,7 +106,7 @@ class RestoreResults:
         faults = [
             self.needed.explained(
                 "revisions stay in the archive, because a read would change if they were live. "
-                f"{needed_causes()}"
+                f"{why_revisions_are_needed()}"
             ),
             self.damaged.explained(
                 f"revisions stay in the archive, because they do not match their checksums. {DAMAGED_REMEDY}"

@@ -22,7 +22,7 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.selection.sweeps import ReadTooSlow, Sweeps
 from archive_pipeline.settings.parameters import RULE_PARAMETERS
-from archive_pipeline.store.blocks import Block, extent
+from archive_pipeline.store.blocks import Block, whole_block_and_size
 from archive_pipeline.store.changes import NEVER, ChangeBaseline, etalons_beyond, lsns_of, read_baseline
 from archive_pipeline.store.scopes import scope_of
 
@@ -153,7 +153,7 @@ class IncrementalSelection:
         """Returns the baseline and the range of all lsns. The range is read second, so it misses nothing."""
         with self._live.reading(BY_INDEX) as live:
             baseline = read_baseline(live, self._work.shard)
-            found = extent(live, self._work.shard)
+            found = whole_block_and_size(live, self._work.shard)
         return baseline, found[0] if found else None
 
     def _new_etalons(self, last: Mark) -> list[bytes]:

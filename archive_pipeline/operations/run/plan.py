@@ -38,7 +38,7 @@ from archive_pipeline.session.observer import Observer, OutageLog
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import RESUME_PARAMETERS, Parameters, ResolvedParameters
 from archive_pipeline.settings.system import Settings
-from archive_pipeline.store.blocks import Block, extent
+from archive_pipeline.store.blocks import Block, whole_block_and_size
 from archive_pipeline.store.scopes import names_on, scope_of
 from archive_pipeline.store.space import inserted_revisions
 from archive_pipeline.store.store import LiveShard
@@ -273,7 +273,10 @@ def _measure(
     for database, shards in session.store.by_node(chosen):
         with database.reading(BY_INDEX) as transaction:
             for shard, inserted in zip(shards, inserted_revisions(transaction, shards), strict=True):
-                block, size = (shard in selection.names and extent(transaction, shard)) or (None, 0)
+                block, size = (shard in selection.names and whole_block_and_size(transaction, shard)) or (
+                    None,
+                    0,
+                )
                 measures[shard] = _ShardMeasure(block, size, inserted)
     if parameters.dry_run:
         return {shard: measures[shard] for shard in chosen}

@@ -86,7 +86,7 @@ class Freshness:
 
 
 @dataclass(frozen=True)
-class Rounds:
+class JobFreshness:
     """How recently a job other than archiving was done. It has the same interface as `Freshness`."""
 
     # When the job was last done, by kind and shard. None if it never was.
@@ -110,29 +110,29 @@ class Rounds:
 
 
 @dataclass(frozen=True)
-class Assurance:
+class VerificationSummary:
     """What `verify` last learnt of each partition of the archive."""
 
-    standings: list[VerificationState]
+    states: list[VerificationState]
     # By the journal's clock.
     now: datetime
 
     @property
     def faulty(self) -> list[VerificationState]:
-        return [each for each in self.standings if each.faults]
+        return [each for each in self.states if each.faults]
 
     @property
     def never_verified(self) -> list[VerificationState]:
-        return [each for each in self.standings if not (each.faults or each.verified_at)]
+        return [each for each in self.states if not (each.faults or each.verified_at)]
 
     @property
     def too_large(self) -> list[VerificationState]:
-        return [each for each in self.standings if each.needs_over_seconds]
+        return [each for each in self.states if each.needs_over_seconds]
 
     @property
     def oldest(self) -> tuple[VerificationState, datetime] | None:
         """The partition that was verified longest ago, and when. Those with a fault are left out."""
-        sound = [(each, each.verified_at) for each in self.standings if each.verified_at and not each.faults]
+        sound = [(each, each.verified_at) for each in self.states if each.verified_at and not each.faults]
         return min(sound, key=lambda pair: pair[1], default=None)
 
     def as_json(self) -> dict[str, object]:
@@ -142,11 +142,11 @@ class Assurance:
             "oldest_age_hours": oldest and (self.now - oldest[1]) / timedelta(hours=1),
             "never_verified": len(self.never_verified),
             "with_faults": len(self.faulty),
-            "partitions": [asdict(each) for each in self.standings],
+            "partitions": [asdict(each) for each in self.states],
         }
 
 
-def read_assurance(session: Session, shards: Collection[int] | None = None) -> Assurance:
+def read_verification_summary(session: Session, shards: Collection[int] | None = None) -> VerificationSummary:
     """Reads each partition's last verification, also of one dropped since. It needs no live node."""
     archive, journal = session.archive, session.archive.journal
     with before_any_write():
@@ -160,24 +160,24 @@ def read_assurance(session: Session, shards: Collection[int] | None = None) -> A
             for kind, shard in sorted(places, key=lambda place: (list(Kind).index(place[0]), place[1]))
             if shards is None or shard in shards
         ]
-        return Assurance(standings, journal.clock.now())
+        return VerificationSummary(standings, journal.clock.now())
 
 
-def read_rounds(session: Session, operation: NamedOperation) -> Rounds:
+def read_job_freshness(session: Session, operation: NamedOperation) -> JobFreshness:
     """Reads when the operation's job was last done on each shard.
 
     Any verification counts. For other jobs only this operation counts, as others may use another age.
     """
     journal, selected = session.archive.journal, operation.parameters.shards
-    if operation.job == Mode.VERIFY and (found := read_assurance(session, selected)).standings:
-        return Rounds(
-            {(each.kind, each.shard): None if each.faults else each.verified_at for each in found.standings},
+    if operation.job == Mode.VERIFY and (found := read_verification_summary(session, selected)).states:
+        return JobFreshness(
+            {(each.kind, each.shard): None if each.faults else each.verified_at for each in found.states},
             found.now,
         )
     with before_any_write():
         shards = session.settings.shards if operation.job == Mode.COMPACT else session.archive.shards
         completions = journal.completions(operation.job, operation.name)
-        return Rounds(
+        return JobFreshness(
             {
                 (None, shard): max((at for on, at in completions if on is None or shard in on), default=None)
                 for shard in selected or range(shards)

@@ -16,7 +16,7 @@ from archive_pipeline.journal.executions import Mode
 from archive_pipeline.journal.summaries import OperationResults, RunningExecution
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.status import Assurance
+from archive_pipeline.operations.status import VerificationSummary
 from archive_pipeline.operations.status.overview import Activity, Overview, Section
 
 # These modes have a sample even while none is running, so that a graph of them has no gaps.
@@ -127,15 +127,15 @@ def _tiers(holdings: Holdings) -> Iterator[Metric]:
     )
 
 
-def _verification(found: Assurance) -> Iterator[Metric]:
+def _verification(found: VerificationSummary) -> Iterator[Metric]:
     faulty, never = len(found.faulty), len(found.never_verified)
     yield _labelled(
         "verify_partitions",
         "The archive's partitions, by the result of their last verification.",
         ["state"],
-        {("sound",): len(found.standings) - faulty - never, ("faulty",): faulty, ("never_verified",): never},
+        {("sound",): len(found.states) - faulty - never, ("faulty",): faulty, ("never_verified",): never},
     )
-    ages = [(found.now - each.verified_at).total_seconds() for each in found.standings if each.verified_at]
+    ages = [(found.now - each.verified_at).total_seconds() for each in found.states if each.verified_at]
     yield _gauge(
         "verify_last_age_seconds",
         "The time since any partition was last verified with no fault.",

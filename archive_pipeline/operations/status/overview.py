@@ -18,7 +18,7 @@ from archive_pipeline.journal.summaries import (
     read_operation_results,
     read_running,
 )
-from archive_pipeline.operations.status import Assurance, read_assurance
+from archive_pipeline.operations.status import VerificationSummary, read_verification_summary
 from archive_pipeline.session.hold_copies import HoldGaps
 from archive_pipeline.session.session import Session
 from archive_pipeline.store import holds
@@ -53,7 +53,7 @@ class Overview:
     problems: dict[Section, str] = field(default_factory=dict)
     activity: Activity | None = None
     holdings: Holdings | None = None
-    assurance: Assurance | None = None
+    assurance: VerificationSummary | None = None
     # This is also None when there is no pause.
     pause: Pause | None = None
     holds: int | None = None
@@ -80,7 +80,9 @@ def read_overview(session: Session) -> Overview:
         # The archive is found through the same nodes as the journal. Trying a dead host again would take
         # another ten seconds.
         found.problems[Section.ARCHIVE] = found.problems[Section.JOURNAL]
-    elif both := read(Section.ARCHIVE, lambda: (read_holdings(session.archive), read_assurance(session))):
+    elif both := read(
+        Section.ARCHIVE, lambda: (read_holdings(session.archive), read_verification_summary(session))
+    ):
         found.holdings, found.assurance = both
         if found.holds is not None:
             found.holds = read(Section.HOLDS, lambda: _count_holds(session, session.hold_copies.known_gaps()))
@@ -91,7 +93,7 @@ def _count_holds(session: Session, gaps: HoldGaps | None = None) -> int:
     """Counts the holds in the live store and, with `gaps`, also those that only the archive has."""
     missing = list(gaps.in_live) if gaps else []
     with session.store.home.reading() as home:
-        return holds.count(home) + (len(missing) - len(holds.listed(home, missing)) if missing else 0)
+        return holds.count(home) + (len(missing) - len(holds.stored_holds(home, missing)) if missing else 0)
 
 
 def _activity(session: Session) -> Activity:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from archive_pipeline.kinds import Kind
-from archive_pipeline.reports.report import DAMAGED_REMEDY, needed_causes
+from archive_pipeline.reports.report import DAMAGED_REMEDY, why_revisions_are_needed
 from archive_pipeline.tiers.leftover_files import UNDELETED_REMEDY, UNKNOWN_REMEDY
 
 EXAMPLES = 10
@@ -31,9 +31,9 @@ def _explanations() -> dict[Fault, tuple[str, str]]:
     return {
         Fault.NEEDED: (
             "archived revisions are needed: if they were live, a read would give another answer",
-            f"{needed_causes()} A revision of an enrichment origin may also have been archived by a release "
-            "before 0.3.0, or before its origin became an enrichment. Restoring its etalon then mends the "
-            "timeline, and needs no repair.",
+            f"{why_revisions_are_needed()} A revision of an enrichment origin may also have been archived "
+            "by a release before 0.3.0, or before its origin became an enrichment. Restoring its etalon "
+            "then mends the timeline, and needs no repair.",
         ),
         Fault.IN_BOTH_PLACES: (
             "archived revisions are live too, as after an interrupted operation",

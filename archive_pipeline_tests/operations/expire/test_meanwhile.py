@@ -3,7 +3,7 @@
 import pytest
 
 from archive_pipeline.fault_points import FaultPoint
-from archive_pipeline.tiers.eraser import ChosenInFile, ChosenRows
+from archive_pipeline.tiers.eraser import ChosenInFile, ChosenInTable
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
@@ -53,7 +53,7 @@ def test_each_verdict_is_checked_again_under_the_lock(store, before_erasing, tie
 
     if tier == "frozen":
         freeze(store)
-    before_erasing(ChosenInFile if tier == "frozen" else ChosenRows, change)
+    before_erasing(ChosenInFile if tier == "frozen" else ChosenInTable, change)
 
     erased = expire(store, 30)
 
@@ -80,7 +80,7 @@ def test_holds_on_other_etalons_do_not_make_it_rewrite_a_file_again(store, injec
 def test_a_revision_that_has_become_needed_stays_though_an_archived_one_hides_it(store, before_erasing):
     etalon = store.add_etalon(aged(90, 80, 1))
     archive(store)
-    before_erasing(ChosenRows, lambda: store.query_shards("DELETE FROM {vistory}"))
+    before_erasing(ChosenInTable, lambda: store.query_shards("DELETE FROM {vistory}"))
 
     assert expire(store, 30).revisions == 0 and store.archived_revisions(etalon) == [1, 2]
 
@@ -92,7 +92,7 @@ def test_another_command_comes_between(store, before_erasing, other):
     freeze(store)
     archive(store)
     if other == "freeze":
-        before_erasing(ChosenRows, lambda: freeze(store))
+        before_erasing(ChosenInTable, lambda: freeze(store))
     elif other == "merge of files":
         before_erasing(ChosenInFile, lambda: freeze(store))
     else:
@@ -125,7 +125,7 @@ def test_a_tangling_revision_that_the_survey_missed_is_allowed_for(store, inject
 def test_an_archive_that_has_become_an_older_copy_loses_nothing(store, before_erasing):
     etalon = store.add_etalon(3)
     archive(store)
-    before_erasing(ChosenRows, lambda: in_archive(store, "DELETE FROM {schema}.archive_history"))
+    before_erasing(ChosenInTable, lambda: in_archive(store, "DELETE FROM {schema}.archive_history"))
 
     erased = expire(store)
 
