@@ -26,7 +26,7 @@ from archive_pipeline.journal.executions import Launch, Status
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.reports.outcome import Receipt
-from archive_pipeline.session.deadline import deadline_of
+from archive_pipeline.session.deadline import GIVE_MORE_TIME, deadline_of
 from archive_pipeline.session.execution import Execution, ending_of
 from archive_pipeline.session.observer import Observer, OutageLog
 from archive_pipeline.session.session import Session
@@ -54,7 +54,9 @@ def perform(
     writes = will_write(declared, confirmed=confirmed, dry_run=getattr(options, "dry_run", False))
     session.on_transient = OutageLog(observer)
     started = session.retry_or_refuse(session.now)
-    deadline = deadline_of(options, started, started, declared.after_deadline)
+    is_only_a_preview = not writes and declared.effect is not Effect.READS
+    advice = GIVE_MORE_TIME if is_only_a_preview else declared.after_deadline
+    deadline = deadline_of(options, started, started, advice)
     operation = declared(session, options, launch, observer, writes, started, deadline, listing)
     outcome = operation.outcome
     outcome.mode, outcome.writes = outcome.mode or declared.name, writes

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.reports.outcome import Offer, Outcome
-from archive_pipeline.session.deadline import NEXT_ONE_CONTINUES, Deadline
+from archive_pipeline.session.deadline import GIVE_MORE_TIME, Deadline
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
@@ -78,7 +78,7 @@ class Operation(ABC, Generic[OptionsT, PlanT, OutcomeT]):
     needs: ClassVar[tuple[Key, ...]] = ()
     yes_help: ClassVar[str] = "Do it."
     # The advice in the message of a stop at the deadline.
-    after_deadline: ClassVar[str] = NEXT_ONE_CONTINUES
+    after_deadline: ClassVar[str] = GIVE_MORE_TIME
     # Whether its preview is a short lookup, which waits for no pause and has no deadline.
     has_short_preview: ClassVar[bool] = False
     # Whether the command takes --html. The outcome then has a `page`.
@@ -146,7 +146,7 @@ class Operation(ABC, Generic[OptionsT, PlanT, OutcomeT]):
         return 0
 
     def record_totals(self, execution: Execution) -> None:
-        """Writes the counts so far with `execution.record_moved`. The driver calls it after any ending."""
+        """Writes the counts so far with `record_moved` or `record_done`. It is called after any ending."""
 
     @classmethod
     def offer_in(cls, typed: str) -> Offer | None:

@@ -246,6 +246,10 @@ class Journal:
         """Records the revisions and bytes of an execution that has no passes, such as a restore."""
         self.write(_SQL["set_moved"], *self.row_of(execution_id), moved, size, Jsonb(list(scopes)))
 
+    def set_done(self, execution_id: int, partitions: int, revisions: int) -> None:
+        """Records the partitions that an execution has finished, as its passes, and their revisions."""
+        self.write(_SQL["set_done"], *self.row_of(execution_id), partitions, revisions)
+
     def set_relation_scopes(self, execution_id: int, scopes: Mapping[str, str | None]) -> None:
         """Records each relation type's registry, so that the report can group other commands' counts too."""
         self.write(_SQL["set_relation_scopes"], *self.row_of(execution_id), Jsonb(dict(scopes)))

@@ -296,7 +296,7 @@ SET job_execution_id = excluded.job_execution_id,
     needs_over_seconds = CASE WHEN NOT $7::bool
                               THEN greatest(known.needs_over_seconds, excluded.needs_over_seconds) END
 
--- name: set_verified
+-- name: set_done
 UPDATE {schema}.batch_job_execution SET passes_done = $3, revisions = $4
 WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
 RETURNING true

@@ -57,8 +57,3 @@ def record_examination(journal: Journal, execution_id: int, found: VerificationS
     state = (found.kind.value, found.shard, found.examined_at, found.faults, found.needs_over_seconds)
     with journal.writing() as transaction:
         transaction.execute(journal.compose(_SQL["record_examination"]), execution_id, *state, whole)
-
-
-def set_verified(journal: Journal, execution_id: int, partitions: int, revisions: int) -> None:
-    """Records a verification's totals so far. Its partitions are counted as its passes."""
-    journal.write(_SQL["set_verified"], *journal.row_of(execution_id), partitions, revisions)

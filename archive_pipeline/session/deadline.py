@@ -7,6 +7,7 @@ from archive_pipeline.settings.parameters import OperationOptions
 from archive_pipeline.settings.window import Window
 
 NEXT_ONE_CONTINUES = "The next operation continues from here."
+GIVE_MORE_TIME = "Run it again, with more time."
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,14 @@ class Execution:
             self._heartbeat.enter_context(heartbeat(partial(self._beat, execution_id)))
 
     def record_moved(self, revisions: int, size: int, scopes: Iterable[ScopeCount] = ()) -> None:
-        """Writes the totals so far. An operation with passes writes each pass's totals instead."""
+        """Writes how many revisions were moved or erased so far. `run` counts in its passes' rows instead."""
         if self.id is not None:
             self._session.archive.journal.set_moved(self.id, revisions, size, scopes)
+
+    def record_done(self, partitions: int, revisions: int) -> None:
+        """Writes how many partitions are finished so far, and how many revisions they have."""
+        if self.id is not None:
+            self._session.archive.journal.set_done(self.id, partitions, revisions)
 
     def close(self, status: Status, message: str = "") -> None:
         session = self._session

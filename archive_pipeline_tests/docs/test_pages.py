@@ -5,11 +5,12 @@ import shlex
 
 import pytest
 
+from archive_pipeline.execution import registry
 from archive_pipeline.execution.operations_file import load_operations
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.docs import reference
 from archive_pipeline_tests.docs.pages import PAGES, blocks, text_of
-from archive_pipeline_tests.support.engine import archive
+from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.operations import perform_on
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -86,5 +87,12 @@ def test_the_architectures_example_of_a_command_works(store):
     exec(source, module := {"__name__": __name__})
     store.configure("other")
     moved = archive(store).totals.moved
-    counted = perform_on(store, module["Count"], {"at_least": str(moved + 1)})
-    assert (counted.status, counted.as_json()["totals"]) == ("FAILED", {"revisions": moved})
+    done = perform_on(store, module["Vacuum"], {"shards": "0"})
+    assert (done.status, done.as_json()["totals"]) == ("COMPLETED", {"revisions": moved})
+    assert [journal(store)[-1][name] for name in ("mode", "passes", "passes_done")] == ["vacuum", 3, 3]
+
+
+def test_the_manual_names_every_operations_job():
+    for name, declared in registry.operations().items():
+        assert declared.job is None or f"`{declared.job}`" in text_of("docs/dagster.md")
+        assert not declared.schedulable or f"| `{name}` |" in text_of("docs/configuration.md")

@@ -171,7 +171,7 @@ def test_each_job_takes_its_commands_options(load):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("job: purge", "job: it must be one of archive, verify, freeze, expire, compact, not 'purge'"),
+        ("job: purge", f"job: it must be one of {', '.join(schedulable_jobs())}, not 'purge'"),
         ("job: ", "job: .* not empty"),
         ("job: null", "job: .* not empty"),
         ("job: [verify]", "job: it must be one of"),

@@ -94,11 +94,8 @@ GATED = ["run", "restore", "purge", "verify", "forecast", "compact", "history", 
 
 def test_they_all_take_the_limit_parameters():
     flags = {name: {each.name for each in command.params} for name, command in commands().items()}
-    assert {name for name in flags if flags[name] >= {*Limits.model_fields}} == {
-        *GATED,
-        "hold add",
-        "rebalance",
-    }
+    limited = {name for name in flags if flags[name] >= {*Limits.model_fields}}
+    assert limited == {*GATED, "hold add", *registry.operations()}
 
 
 @pytest.mark.parametrize("command", GATED)

@@ -24,6 +24,7 @@ from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.reports.report import size
 from archive_pipeline.selection.scopes import unknown_shards
+from archive_pipeline.session.deadline import NEXT_ONE_CONTINUES
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.settings.fields import DryRun, Shards, Switch
 from archive_pipeline.settings.model import Flag
@@ -61,6 +62,7 @@ class Compact(Operation[CompactOptions, list[Candidate], CompactOutcome]):
     options_model = CompactOptions
     effect = Effect.WRITES
     activity, preview_activity = "Compacting", "Measuring"
+    after_deadline = NEXT_ONE_CONTINUES
     schedulable = True
 
     def new_outcome(self) -> CompactOutcome:

@@ -25,6 +25,7 @@ from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.reports.outcome import Offer
 from archive_pipeline.selection.scopes import unknown_shards
+from archive_pipeline.session.deadline import NEXT_ONE_CONTINUES
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.settings.fields import Days, DryRun, Shards
 from archive_pipeline.settings.system import Key
@@ -78,6 +79,7 @@ class Expire(Operation[ExpireOptions, ExpirePlan, ExpireReceipt]):
     options_model = ExpireOptions
     effect, yes_help = Effect.ERASES, "Erase them permanently."
     activity, preview_activity = "Expiring", "Looking for expired revisions"
+    after_deadline = NEXT_ONE_CONTINUES
     schedulable, needs = True, (Key.ARCHIVE_NODES,)
 
     @classmethod

@@ -14,6 +14,7 @@ from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.freeze.report import FreezeOutcome
 from archive_pipeline.postgres.clock import Clock
 from archive_pipeline.selection.scopes import unknown_shards
+from archive_pipeline.session.deadline import NEXT_ONE_CONTINUES
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.settings.fields import Days, Shards
 from archive_pipeline.settings.parameters import OperationOptions, Vacuum
@@ -44,6 +45,7 @@ class Freeze(Operation[FreezeOptions, FreezePlan, FreezeOutcome]):
     options_model = FreezeOptions
     effect = Effect.WRITES
     activity = "Freezing"
+    after_deadline = NEXT_ONE_CONTINUES
     schedulable, needs = True, (Key.ARCHIVE_NODES, Key.COLD_URL)
 
     def new_outcome(self) -> FreezeOutcome:

@@ -16,6 +16,7 @@ from archive_pipeline.operations.rebalance.plan import PlannedMove, drained_node
 from archive_pipeline.operations.rebalance.report import RebalanceOutcome
 from archive_pipeline.operations.rebalance.shard import ShardMover
 from archive_pipeline.postgres.database import Database
+from archive_pipeline.session.deadline import NEXT_ONE_CONTINUES
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.settings.fields import DryRun, Whole
 from archive_pipeline.settings.model import Flag
@@ -44,6 +45,7 @@ class Rebalance(Operation[RebalanceOptions, Database | None, RebalanceOutcome]):
     options_model = RebalanceOptions
     effect, yes_help = Effect.WRITES_WITH_YES, "Move them."
     activity = "Rebalancing"
+    after_deadline = NEXT_ONE_CONTINUES
     has_short_preview = True
 
     def new_outcome(self) -> RebalanceOutcome:

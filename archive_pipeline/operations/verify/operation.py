@@ -16,12 +16,11 @@ from archive_pipeline.checks.preflight import Inventory, take_inventory
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.execution.operation import Effect, Operation
 from archive_pipeline.execution.optional_journal import not_journalled
-from archive_pipeline.journal.executions import Mode
+from archive_pipeline.journal.executions import Journal, Mode
 from archive_pipeline.journal.verifications import (
     VerificationState,
     read_verification_states,
     record_examination,
-    set_verified,
 )
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.verify.findings import Fault
@@ -31,6 +30,7 @@ from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.selection.scopes import unknown_shards
+from archive_pipeline.session.deadline import NEXT_ONE_CONTINUES
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.fields import Shards
@@ -67,6 +67,7 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
     options_model = VerifyOptions
     effect = Effect.INSPECTS
     activity = "Verifying"
+    after_deadline = NEXT_ONE_CONTINUES
     schedulable, needs = True, (Key.ARCHIVE_NODES,)
     # None stands for all.
     kinds: ClassVar[Sequence[Kind] | None] = None
@@ -164,7 +165,9 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
         outcome.partitions_done += 1
         found = replace(found, faults=findings.faults.total() - before.faults.total())
         self._journal(record_examination, found=found, whole=True)
-        self._journal(set_verified, partitions=outcome.partitions_done, revisions=findings.revisions.total())
+        self._journal(
+            Journal.set_done, partitions=outcome.partitions_done, revisions=findings.revisions.total()
+        )
 
     def _journal(self, write: Callable[..., None], **values: object) -> None:
         """Calls `write` for this execution. A failure becomes a note, and nothing more is journalled."""
