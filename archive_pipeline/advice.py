@@ -142,6 +142,10 @@ class Advice:
         "Say what to restore: `etalons`, `external_id`, `operation_id`, `operation`, `backfill`, "
         "`registries`, `classifiers`, `shards` or `all: true`.",
     )
+    NAME_ETALONS = Wording(
+        "Say which: give an ETALON_ID or --external-id.",
+        "Say which: set etalons or external_id in the config.",
+    )
     NAME_PROPERTIES = Wording(
         "Name the platform's backend.properties with --properties FILE or ARCHIVE_PIPELINE_PROPERTIES.",
         "An administrator must name the platform's backend.properties in ARCHIVE_PIPELINE_PROPERTIES on the "

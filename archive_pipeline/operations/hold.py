@@ -8,7 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 from uuid import UUID
+
+from pydantic import model_validator
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.checks import preflight
@@ -20,9 +23,10 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.selection.holds import NOT_COPIED_YET, build_holds, list_holds, place_holds
-from archive_pipeline.selection.naming import EtalonsOptions, RequiredNaming
+from archive_pipeline.selection.naming import EtalonsOptions
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
+from archive_pipeline.settings.model import Mistake
 from archive_pipeline.settings.parameters import Limits
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store import archive_record, hold_access
@@ -34,8 +38,12 @@ _HOLDS_AT_ONCE = 10_000
 _MOST_NAMED = 3
 
 
-class HoldRemovalOptions(EtalonsOptions, RequiredNaming):
-    pass
+class HoldRemovalOptions(EtalonsOptions):
+    @model_validator(mode="after")
+    def _check_something_is_named(self) -> Self:
+        if not self.names_something:
+            raise Mistake(Advice.NAME_ETALONS)
+        return self
 
 
 class HoldOptions(HoldRemovalOptions, Limits):

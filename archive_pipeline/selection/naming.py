@@ -108,13 +108,3 @@ class EtalonsOptions(NamingOptions):
     @property
     def etalon_ids(self) -> tuple[UUID, ...]:
         return self.etalons or ()
-
-
-class RequiredNaming(NamingOptions):
-    """The options of a command for which the user must name an etalon."""
-
-    @model_validator(mode="after")
-    def _check_something_is_named(self) -> Self:
-        if not self.names_something:
-            raise Mistake("Say which: give an etalon id or an external id.")
-        return self

@@ -16,7 +16,7 @@ KIND_SWITCHES = {
     Kind.RELATION: "archive_relations",
     Kind.CLASSIFIER: "archive_classifications",
 }
-_DEFAULT_BATCH_REVISIONS = 20_000
+DEFAULT_BATCH_REVISIONS = 20_000
 
 # Every command that writes takes it. It belongs to the launch, so no model of options has it.
 REASON = OptionField("reason", "Why, for the journal.", str)
@@ -57,7 +57,7 @@ class Limits(Options):
 
     @property
     def largest_batch(self) -> int:
-        return _DEFAULT_BATCH_REVISIONS
+        return DEFAULT_BATCH_REVISIONS
 
 
 class OperationOptions(Limits):
@@ -79,7 +79,7 @@ class BatchOptions(OperationOptions):
     """The options of a command whose batch size users can set."""
 
     revision_block_size: Whole = Field(
-        default=_DEFAULT_BATCH_REVISIONS,
+        default=DEFAULT_BATCH_REVISIONS,
         ge=1,
         le=MAX_INT4,
         title="Размер блока ревизий данных",

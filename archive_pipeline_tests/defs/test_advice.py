@@ -48,7 +48,7 @@ def texts_of(path):
     terminal = [
         node
         for node in nodes
-        if getattr(node, "name", "") == "next_step"
+        if getattr(node, "name", "") in ("next_step", "as_flags")
         or getattr(getattr(node, "func", None), "id", "") == "Flag"
     ]
     flags = {part for node in terminal for part in ast.walk(node)}

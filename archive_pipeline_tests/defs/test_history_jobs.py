@@ -69,8 +69,8 @@ def test_verify_as_a_job_and_as_checks(located, instance):
     in_archive(located, "DELETE FROM {schema}.record_vistory_p3")
     failed = execute("verify_archive", instance)
     assert "are missing" in failure_of(instance, failed.run_id)
-    (table,) = failed.failure_data_for_node("verify_archive_step").user_failure_data.metadata.values()
-    assert table.records
+    metadata = failed.failure_data_for_node("verify_archive_step").user_failure_data.metadata
+    assert metadata["summary"].records and metadata["totals"].value["missing"]
     assert execute("verify_archive", instance, {"shards": "0-2"}).success
     assert {asset: check.passed for asset, check in checked().items()} == {
         "record_archive": False,

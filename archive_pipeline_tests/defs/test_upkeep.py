@@ -94,7 +94,7 @@ def test_a_named_verify_is_journalled_and_its_faults_reach_the_webhook(store, in
 
     opens = datetime.now(UTC) + timedelta(hours=2)
     closed = execute("operation_proof", instance, {"window": f"{opens:%H}:00-{opens:%H}:30 UTC"})
-    assert output_of(instance, closed.run_id)["result"].value.startswith("Nothing was verified.")
+    assert "(verify): STOPPED. Nothing was verified." in output_of(instance, closed.run_id)["result"].value
     assert last(store) == ("proof", "verify", "STOPPED")
 
     in_archive(store, "DELETE FROM {schema}.record_vistory_p0")

@@ -1,18 +1,18 @@
 """What `history` is asked: about which etalon, and on which dates."""
 
-from typing import Annotated
+from typing import Annotated, Self
 from uuid import UUID
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from archive_pipeline.operations.history.answer import Question
-from archive_pipeline.selection.naming import EtalonId, RequiredNaming
+from archive_pipeline.selection.naming import EtalonId, NamingOptions
 from archive_pipeline.settings.fields import Moment
-from archive_pipeline.settings.model import Flag
+from archive_pipeline.settings.model import Flag, Mistake
 from archive_pipeline.settings.parameters import Limits, RuleOptions
 
 
-class HistoryOptions(RequiredNaming, RuleOptions, Limits):
+class HistoryOptions(NamingOptions, RuleOptions, Limits):
     """The options of `history`. Those of the rule serve only to explain why each live revision stays."""
 
     etalon: Annotated[EtalonId, Flag(metavar="[ETALON_ID]", is_argument=True)] = Field(
@@ -36,3 +36,9 @@ class HistoryOptions(RequiredNaming, RuleOptions, Limits):
     @property
     def question(self) -> Question | None:
         return Question(self.as_of, self.known_at) if self.as_of or self.known_at else None
+
+    @model_validator(mode="after")
+    def _check_something_is_named(self) -> Self:
+        if not self.names_something:
+            raise Mistake("Give an etalon id or an external id.")
+        return self

@@ -7,6 +7,7 @@ import pytest
 
 from archive_pipeline import spill
 from archive_pipeline.operations.expire import records
+from archive_pipeline.settings import parameters
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import Notices, restore, verify
@@ -94,13 +95,14 @@ def test_no_read_of_the_kept_days_changes(make_store, monkeypatch):
 
     listing, observer = expire(store, KEEP_DAYS, erase=False), StopAfter(3)
     allowed = model.leaving(history, recent_since=listing.cutoff) & set(history[len(live) :])
+    monkeypatch.setattr(parameters, "DEFAULT_BATCH_REVISIONS", 7)
     stopped = expire(
         store,
         KEEP_DAYS,
         observer=observer,
-        revision_block_size=7,
         on_site=lambda s: setattr(observer, "session", s),
     )
+    monkeypatch.setattr(parameters, "DEFAULT_BATCH_REVISIONS", 20_000)
     assert stopped.status == "STOPPED" and 0 < len(check(stopped)) == stopped.revisions < listing.revisions
     finished = expire(store, KEEP_DAYS)
     gone = check(finished)
