@@ -102,7 +102,7 @@ class Output:
             def update(fraction: float, activity: str) -> None:
                 bar.update(task, completed=fraction, activity=activity)
 
-            yield _TerminalObserver(update, self._errors, self)
+            yield _TerminalObserver(update, self._errors, self, bar)
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,7 @@ class _TerminalObserver(Observer):
     show_progress: Callable[[float, str], None]
     errors: Console
     output: Output
+    bar: Progress | None = None
 
     def progress(self, fraction: float, activity: str) -> None:
         self.show_progress(fraction, activity)
@@ -120,10 +121,15 @@ class _TerminalObserver(Observer):
         self.errors.print(text, soft_wrap=True)
 
     def announce(self, part: TextTable | str) -> None:
+        # The bar is on stderr, so it can't make room for stdout by itself.
+        if self.bar:
+            self.bar.stop()
         if isinstance(part, str):
             self.output.say(part)
         else:
             self.output.table(*part)
+        if self.bar:
+            self.bar.start()
 
 
 def _console(*, stderr: bool) -> Console:

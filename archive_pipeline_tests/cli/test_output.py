@@ -1,3 +1,5 @@
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 from uuid import UUID
 
 import pytest
@@ -35,3 +37,16 @@ def test_a_locale_that_lacks_a_character_still_gets_the_message_and_utf8_json(tm
     assert "??1/backend.properties" in shown.stdout
     shown = run_cli("init", "каталог–1", "--json", cwd=tmp_path, env={"PYTHONIOENCODING": "koi8-r"})
     assert shown.json["directory"] == str(tmp_path / "каталог–1")
+
+
+def test_the_progress_bar_is_erased_before_a_plan_is_shown(monkeypatch):
+    terminal = StringIO()
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    with (
+        redirect_stdout(terminal),
+        redirect_stderr(terminal),
+        Output(False).progress("Compacting") as observer,
+    ):
+        observer.announce("The plan.")
+    assert terminal.getvalue().partition("The plan.")[0].endswith("\x1b[2K")
