@@ -147,7 +147,7 @@ class Obstacles:
 
     def _read(self, query: sql.SQL, *parameters: object) -> list[Row]:
         def attempt() -> list[Row]:
-            with self.database.reading() as live:
+            with self._session.store.database(self.shard).reading() as live:
                 return live.rows(query, *parameters)
 
         return self._session.retry(attempt)
