@@ -9,7 +9,7 @@ than node 0 has the holds, and `take_inventory` refuses if a partition that shou
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -302,6 +302,10 @@ class Inventory:
     @property
     def kinds(self) -> list[Kind]:
         return list(dict.fromkeys(partition.kind for partition in self.partitions))
+
+    def on_shards(self, numbers: Collection[int] | None) -> list[ArchivePartition]:
+        """Returns the partitions of these shards, or with None all of them."""
+        return [each for each in self.partitions if numbers is None or each.number in numbers]
 
     def of(self, kind: Kind) -> list[ArchivePartition]:
         return [partition for partition in self.partitions if partition.kind is kind]

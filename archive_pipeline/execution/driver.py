@@ -170,7 +170,7 @@ def _open(operation: AnyOperation, plan: object) -> Execution:
 def _close(operation: AnyOperation, execution: Execution) -> None:
     outcome = operation.outcome
     try:
-        execution.close(outcome.status, outcome.journal_message)
+        execution.close(outcome.status, outcome.message)
     except ArchivePipelineError as error:
         if operation.effect is Effect.INSPECTS and isinstance(error, DatabaseFailure):
             outcome.notes.append(

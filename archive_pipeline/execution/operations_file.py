@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +73,10 @@ class NamedOperation:
             refuse_any(overridden.widening_problems(self.options, self.name))
 
 
-def option_names() -> set[str]:
+@cache
+def option_names() -> frozenset[str]:
     """Returns the names of the options of every job that the file can name."""
-    return {name for model in schedulable_jobs().values() for name in model.model_fields}
+    return frozenset(name for model in schedulable_jobs().values() for name in model.model_fields)
 
 
 def load_operations(properties: Path) -> dict[str, NamedOperation]:

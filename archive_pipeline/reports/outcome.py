@@ -88,10 +88,6 @@ class Outcome(ABC):
         return " ".join(filter(None, [self.status_line, self.summary, self.message]))
 
     @property
-    def journal_message(self) -> str:
-        return self.message
-
-    @property
     def next_step(self) -> str:
         """What to type next. Only the terminal shows it."""
         return ""

@@ -142,7 +142,7 @@ def _described(name: str, field: FieldInfo) -> OptionField:
     description, default = f"{field.description} Required.", None
     if not field.is_required():
         description, default = str(field.description), field.default
-    return OptionField(field.alias or name, description, written_as, default, flag, field.title)
+    return OptionField(name, description, written_as, default, flag, field.title)
 
 
 def _plain_type(annotation: object) -> type:

@@ -206,11 +206,28 @@ def _as_listed(rows: TimelineRows) -> Records:
     records = np.zeros(len(rows), _LISTED)
     for name in rows.dtype.names or ():
         records[name] = rows[name]
-    records["order"] = id_prefixes(rows["origin_id"])
+    records["order"] = _id_prefixes(rows["origin_id"])
     return records
 
 
-def id_prefixes(ids: NDArray[np.void]) -> NDArray[np.int64]:
+def keys_by_origin(rows: Records) -> Records:
+    """Returns the rows' keys as records of `SORTED_KEY`, which a `Spill` orders by their origins."""
+    keys = np.empty(len(rows), SORTED_KEY)
+    keys["order"] = _id_prefixes(rows["origin_id"])
+    for name in RevisionKey._fields:
+        keys[name] = rows[name]
+    return keys
+
+
+def is_among(spilled: Spill, asked: Records) -> Mask:
+    """Marks the `asked` keys that the spill has. Both are results of `keys_by_origin`."""
+    found, as_bytes = np.zeros(len(asked), np.bool_), np.dtype((np.void, SORTED_KEY.itemsize))
+    for group in spilled.groups(GROUP_ROWS, int(asked["order"].min()), int(asked["order"].max()) + 1):
+        found |= np.isin(asked.view(as_bytes), group.view(as_bytes))
+    return found
+
+
+def _id_prefixes(ids: NDArray[np.void]) -> NDArray[np.int64]:
     """Returns the first 62 bits of each uuid, which sort as the uuids do."""
     return np.asarray(id_halves(ids)[0] >> 2, np.int64)
 

@@ -19,10 +19,9 @@ from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
-from archive_pipeline.spill import Records, Spill
+from archive_pipeline.spill import Spill
 from archive_pipeline.tiers.cold_access import Outdated, download, frozen_rows
-from archive_pipeline.tiers.heap_order import GROUP_ROWS, SORTED_KEY, id_prefixes
-from archive_pipeline.timeline.arrays import Mask
+from archive_pipeline.tiers.heap_order import SORTED_KEY, is_among, keys_by_origin
 from archive_pipeline.vistory import RevisionKey, TimelineRows
 
 
@@ -60,7 +59,7 @@ class PartitionScan:
                 step, listed = np.split(listed, [self._throttle.step(most_rows)])
                 timeline, checked, frozen = self._throttle.run(partial(self.census.read, step))
                 if len(frozen):
-                    moved.add(_sorted_keys(frozen))
+                    moved.add(keys_by_origin(frozen))
                 yield ScannedRows(timeline, False, checked)
 
     def _in_new_files(self, moved: Spill) -> Iterator[ScannedRows]:
@@ -72,7 +71,7 @@ class PartitionScan:
         with suppress(BadFile):
             for file in self._throttle.run(self._partition.frozen_files):
                 for piece in self._in_file(file, None) if file.id not in known else ():
-                    found = piece.timeline[_is_among(moved, piece.timeline)]
+                    found = piece.timeline[is_among(moved, keys_by_origin(piece.timeline))]
                     missing -= len(found)
                     yield piece._replace(timeline=found)
         if missing:
@@ -100,19 +99,3 @@ class PartitionScan:
                         audit.in_both_tiers(doubled)
                     yield ScannedRows(timeline, True, ChecksumResult())
                     rows = rows.slice(len(step))
-
-
-def _sorted_keys(rows: Records) -> Records:
-    keys = np.empty(len(rows), SORTED_KEY)
-    keys["order"] = id_prefixes(rows["origin_id"])
-    for name in RevisionKey._fields:
-        keys[name] = rows[name]
-    return keys
-
-
-def _is_among(keys: Spill, rows: TimelineRows) -> Mask:
-    asked, as_bytes = _sorted_keys(rows), np.dtype((np.void, SORTED_KEY.itemsize))
-    found = np.zeros(len(rows), np.bool_)
-    for group in keys.groups(GROUP_ROWS, int(asked["order"].min()), int(asked["order"].max()) + 1):
-        found |= np.isin(asked.view(as_bytes), group.view(as_bytes))
-    return found

@@ -102,8 +102,7 @@ class Expire(Operation[ExpireOptions, ExpirePlan, ExpireReceipt]):
             or tier_problems(session, inventory.partitions)
         )
         self.outcome.notes += [*session.settings.warnings, *inventory.notes]
-        selected = [each for each in inventory.partitions if numbers is None or each.number in numbers]
-        return ExpirePlan(inventory, selected)
+        return ExpirePlan(inventory, inventory.on_shards(numbers))
 
     def recorded(self, plan: ExpirePlan) -> Mapping[str, Any]:
         return self.options.recorded() | {"cutoff": self.outcome.cutoff.isoformat()}

@@ -60,7 +60,7 @@ class Freeze(Operation[FreezeOptions, FreezePlan, FreezeOutcome]):
             )
         refuse_any(unknown_shards(session, shards or (), in_archive=True))
         inventory = take_inventory(session)
-        partitions = [each for each in inventory.partitions if shards is None or each.number in shards]
+        partitions = inventory.on_shards(shards)
         refuse_any(
             preflight.archive_problems(session, inventory.kinds, ["DELETE"])
             + preflight.journal_problems(session)

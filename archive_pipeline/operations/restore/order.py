@@ -7,6 +7,7 @@ other chosen one go first. Each origin's lowest revision goes last, for the reas
 
 from collections.abc import Callable, Generator
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,13 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Ro
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.restore.plan import PartitionToRestore
 from archive_pipeline.spill import Records, Spill
-from archive_pipeline.tiers.heap_order import GROUP_ROWS, SORTED_KEY, HeapListing, HeapOrderQueue, id_prefixes
+from archive_pipeline.tiers.heap_order import (
+    SORTED_KEY,
+    HeapListing,
+    HeapOrderQueue,
+    is_among,
+    keys_by_origin,
+)
 from archive_pipeline.timeline.tangles import enclosed
 from archive_pipeline.vistory import RevisionKey, as_revisions
 
@@ -95,15 +102,10 @@ def _by_heap(
 
 def _keys_of(rows: list[ArchivedRow]) -> Records:
     keys = (row.key for row in rows)
-    records = np.array([(0, key.origin_id.bytes, key.revision, key.id.bytes) for key in keys], SORTED_KEY)
-    records["order"] = id_prefixes(records["origin_id"])
-    return records
+    records = [(0, key.origin_id.bytes, key.revision, key.id.bytes) for key in keys]
+    return keys_by_origin(np.array(records, SORTED_KEY))
 
 
 def _not_among(given: Spill, rows: list[ArchivedRow]) -> list[ArchivedRow]:
     """Returns the rows whose keys are not in `given`."""
-    asked, as_bytes = _keys_of(rows), np.dtype((np.void, SORTED_KEY.itemsize))
-    found = np.zeros(len(rows), np.bool_)
-    for group in given.groups(GROUP_ROWS, int(asked["order"].min()), int(asked["order"].max()) + 1):
-        found |= np.isin(asked.view(as_bytes), group.view(as_bytes))
-    return [row for row, is_found in zip(rows, found, strict=True) if not is_found]
+    return list(compress(rows, ~is_among(given, _keys_of(rows))))

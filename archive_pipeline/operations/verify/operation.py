@@ -97,7 +97,7 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
             if self.kinds is None or kind in self.kinds
             for partition in _dropped(session, inventory, kind, numbers)
         ]
-        partitions = [each for each in inventory.partitions if each.number in numbers]
+        partitions = inventory.on_shards(numbers)
         sizes = [sum(partition.counts().values()) for partition in partitions]
         queue = map(QueuedPartition, partitions, sizes, _states_of(session, partitions))
         self.outcome.queue = sorted(queue, key=lambda each: self._waiting_since(each.state))
