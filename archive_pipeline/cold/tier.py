@@ -5,29 +5,24 @@ must neither get our files nor be taken for an empty tier.
 """
 
 import hashlib
+import io
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from functools import partial
 from typing import IO
 
 import pyarrow as pa
-from pyarrow import fs
 
+from archive_pipeline.cold.bucket import Bucket
+from archive_pipeline.cold.directory import Directory
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
+from archive_pipeline.cold.storage import Storage
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.settings.cold import ColdLocation
 from archive_pipeline.settings.system import Key
 
 _PIECE_BYTES = 8 * 2**20
-_CONNECT_SECONDS = 5
-_SILENCE_SECONDS = 15
-# How often the S3 client tries a request. Our own retries come after those, and can be stopped.
-_ATTEMPTS = 3
-_FROM_S3 = "AWS Error"
-_PERMANENT = re.compile("ACCESS_DENIED|ACCESS_KEY|SIGNATURE|TOKEN|NO_SUCH_BUCKET|HTTP status (301|40[0-5])")
-_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 class ColdTier:
@@ -37,15 +32,13 @@ class ColdTier:
         if location is None:
             raise TierFailure(f"The archive has frozen revisions, but {Key.COLD_URL} is not set.")
         self.location, self._check = location, check
-        with self._translating_errors():
-            self._files = _s3(location) if location.is_s3 else fs.LocalFileSystem()
+        self._storage: Storage = Bucket(location) if location.is_s3 else Directory(location.root)
 
     def url(self, name: str) -> str:
         return f"{self.location}/{name}"
 
     def exists(self) -> bool:
-        root = self.location.root
-        return self._is_directory(root.partition("/")[0] if self.location.is_s3 else root)
+        return self._storage.exists()
 
     def confirm_present(self) -> None:
         """Fails if the directory or the bucket is missing."""
@@ -63,7 +56,11 @@ class ColdTier:
         raise TierFailure(f"The cold tier {self.location}: {problem}")
 
     def has_folder(self, folder: str) -> bool:
-        return self._is_directory(self._path(folder))
+        return self._storage.has_folder(folder)
+
+    def top_folders(self) -> list[str]:
+        self.confirm_present()
+        return self._storage.top_folders()
 
     def lines(self, name: str) -> list[str]:
         """Returns the lines of a small text file, or none if it is missing."""
@@ -74,30 +71,16 @@ class ColdTier:
     def sizes(self, folder: str) -> dict[str, int]:
         """Returns the size of every file in the folder and below it, by name."""
         self.confirm_present()
-        selector = fs.FileSelector(self._path(folder), recursive=True, allow_not_found=True)
-        with self._translating_errors():
-            found = self._files.get_file_info(selector)
-        below = len(self._path(folder))
-        return {folder + each.path[below:]: each.size for each in found if each.is_file}
+        return self._storage.sizes(folder)
 
     def put(self, name: str, content: IO[bytes]) -> str:
         """Stores a file durably, reads it back, and returns its SHA-256."""
         FaultPoint.COLD_TIER_WRITE.reach("upload", name)
-        path = self._path(name)
-        # An S3 object appears whole or not at all. In a directory we get the same by renaming.
-        first = path if self.location.is_s3 else _partial(path)
         content.seek(0)
-        with self._translating_errors():
-            if not self.location.is_s3:
-                self.confirm_present()
-                _make_folders(Path(self.location.root), PurePosixPath(name).parent)
-            with self._files.open_output_stream(first, compression=None) as output:
-                sent = self._copy(content.read, output.write)
-            if not self.location.is_s3:
-                FaultPoint.COLD_TIER_WRITE.reach("flush", name)
-                _flush(Path(first))
-                self._files.move(first, path)
-                _flush(Path(path).parent)
+        sent = self._copy(content.read, lambda _: None)
+        content.seek(0)
+        self.confirm_present()
+        self._storage.write(name, content, self._check)
         with suppress(BadFile):
             if self.get(name, lambda _: None) == sent:
                 return sent
@@ -111,13 +94,12 @@ class ColdTier:
     @contextmanager
     def opened(self, name: str) -> Iterator[pa.NativeFile]:
         """Opens a file for random access. Raises `BadFile` if it is missing."""
-        with self._translating_errors():
-            try:
-                with self._files.open_input_file(self._path(name)) as file:
-                    yield file
-            except FileNotFoundError:
-                self.confirm_present()
-                raise BadFile(self.url(name), "is missing") from None
+        try:
+            file = _OpenFile(self._storage.size(name), partial(self._storage.read, name))
+            yield pa.PythonFile(file, "r")
+        except FileNotFoundError:
+            self.confirm_present()
+            raise BadFile(self.url(name), "is missing") from None
 
     @contextmanager
     def decoding(self, name: str) -> Iterator[None]:
@@ -125,27 +107,14 @@ class ColdTier:
         try:
             yield
         except (OSError, pa.ArrowException) as error:
-            if _FROM_S3 in str(error) or getattr(error, "errno", None):
+            if isinstance(error, FileNotFoundError) or getattr(error, "errno", None):
                 raise
             raise BadFile(self.url(name), "is altered") from None
 
     def delete(self, name: str) -> None:
         """Deletes a file and its half-written form. Either may be missing."""
         FaultPoint.COLD_TIER_WRITE.reach("delete", name)
-        path = self._path(name)
-        with self._translating_errors():
-            for each in [path] if self.location.is_s3 else [_partial(path), path]:
-                with suppress(FileNotFoundError):
-                    self._files.delete_file(each)
-                    if not self.location.is_s3:
-                        _flush(Path(path).parent)
-
-    def _is_directory(self, path: str) -> bool:
-        with self._translating_errors():
-            return bool(self._files.get_file_info(path).type == fs.FileType.Directory)
-
-    def _path(self, name: str) -> str:
-        return str(PurePosixPath(self.location.root, name))
+        self._storage.delete(name)
 
     def _copy(self, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> str:
         digest = hashlib.sha256()
@@ -155,56 +124,23 @@ class ColdTier:
             write(piece)
         return digest.hexdigest()
 
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        """Turns the file system's errors into ours, with no credential in the message."""
-        try:
-            yield
-        except (OSError, pa.ArrowInvalid) as error:
-            cause = " ".join(str(error).split()).rstrip(".")
-            for secret in filter(None, map(os.getenv, _SECRETS)):
-                cause = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "…", cause)
-            is_transient = _FROM_S3 in cause and not _PERMANENT.search(cause)
-            error_class = TierOutage if is_transient else TierFailure
-            raise error_class(f"The cold tier {self.location}: {cause}.") from None
 
+class _OpenFile(io.RawIOBase):
+    """A file of the tier, of which each read fetches a range."""
 
-def final_name(name: str) -> str:
-    """Returns the final name of a half-written file. Any other name is returned as it is."""
-    return re.sub(r"/\.([^/]+)\.partial$", r"/\1", name)
+    def __init__(self, size: int, read_range: Callable[[int, int], bytes]) -> None:
+        self._size, self._read_range, self._position = size, read_range, 0
 
+    def readable(self) -> bool:
+        return True
 
-def _partial(path: str) -> str:
-    folder, _, base = path.rpartition("/")
-    return f"{folder}/.{base}.partial"
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
 
-
-def _s3(location: ColdLocation) -> fs.S3FileSystem:
-    scheme, _, address = (location.endpoint or "").partition("://")
-    return fs.S3FileSystem(
-        scheme=scheme or None,
-        endpoint_override=address or None,
-        connect_timeout=_CONNECT_SECONDS,
-        request_timeout=_SILENCE_SECONDS,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(_ATTEMPTS),
-        # A small file then goes in one request, so a kill leaves no unfinished upload in the bucket.
-        allow_delayed_open=True,
-    )
-
-
-def _make_folders(root: Path, folder: PurePosixPath) -> None:
-    """Creates `folder` durably under `root`. It fails if `root` has gone, as when its disk was unmounted."""
-    directory = root
-    for part in folder.parts:
-        if not (directory := directory / part).is_dir():
-            # The files have payloads, which not every user of the machine may read.
-            directory.mkdir(0o770, exist_ok=True)
-            _flush(directory.parent)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    def read(self, size: int | None = -1) -> bytes:
+        left = self._size - self._position
+        length = left if size is None or size < 0 else min(size, left)
+        content = self._read_range(self._position, length) if length > 0 else b""
+        self._position += len(content)
+        return content

@@ -46,7 +46,7 @@ def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> 
     found = LeftoverFiles()
     if session.settings.cold is None:
         return found
-    from archive_pipeline.cold.tier import final_name
+    from archive_pipeline.cold.directory import final_name
     from archive_pipeline.tiers.cold_folders import all_prefixes, folder_of, prefixes_in_use
 
     tier, prefixes = cold_tier(session), all_prefixes(session, prefixes_in_use(session))
