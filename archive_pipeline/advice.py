@@ -54,6 +54,10 @@ class Advice:
     ADOPT_ARCHIVE = Wording(
         "accept this one with `archive-pipeline adopt --yes`.", f"{_ADOPT.format('this one')}."
     )
+    ADOPT_RECOVERY = Wording(
+        "run `archive-pipeline adopt`, which shows what it can recover.",
+        "an administrator must run adopt on the host (see docs/backup.md).",
+    )
     TAKE_OVER_TIER = Wording(
         "run `archive-pipeline adopt --yes --take-over`.", f"{_ADOPT.format('the tier')}."
     )

@@ -8,9 +8,9 @@ parts, and how they are found after a move.
 import threading
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.addresses import NodeAddresses
@@ -73,13 +73,26 @@ class Marker:
     addresses: NodeAddresses | None
 
 
+@dataclass(frozen=True)
+class Assumptions:
+    """What `adopt` is going to record. To plan the rest, it reads the archive as if that were done."""
+
+    # The empty databases that replace lost nodes, by the ids of those.
+    stand_ins: dict[UUID, Database] = field(default_factory=dict)
+    locations: dict[int, Location] = field(default_factory=dict)
+
+
 class _NodeMarkers:
     """The markers of all listed nodes, as read at one time, and where they put each part."""
 
-    def __init__(self, name: str, markers: dict[Database, Marker | None], has_journal: bool) -> None:
-        self._name, self.markers, self._has_journal = name, markers, has_journal
+    def __init__(
+        self, name: str, markers: dict[Database, Marker | None], has_journal: bool, assumed: Assumptions
+    ) -> None:
+        self._name, self.markers, self._has_journal, self._assumed = name, markers, has_journal, assumed
         self.marked = {database: marker for database, marker in markers.items() if marker}
-        self.by_id = {marker.node_id: database for database, marker in self.marked.items()}
+        self.by_id = assumed.stand_ins | {
+            marker.node_id: database for database, marker in self.marked.items()
+        }
 
     @cached_property
     def placement(self) -> Placement | None:
@@ -99,7 +112,7 @@ class _NodeMarkers:
         for marker in self.marked.values():
             for part, record in marker.parts.items():
                 found[part] = max(record.location, found.get(part, record.location))
-        return found
+        return found | self._assumed.locations
 
     def unlisted(self) -> dict[UUID, dict[int, str]]:
         """Returns {node id: {part: address}} for the nodes that have or get a part, and are not listed."""
@@ -122,7 +135,8 @@ class _NodeMarkers:
             raise Refusal(
                 f"The archive {self._name} has {f'shard {shards}' if shards else 'its journal'} "
                 f"on a node that was at {min(parts.values())} and is not in {Key.ARCHIVE_NODES}.\n"
-                f"{NOTHING_CHANGED} Put that node back in the list."
+                f"{NOTHING_CHANGED} Put that node back in the list. If it is lost for good, list an empty "
+                f"database in its place, and {Advice.ADOPT_RECOVERY}"
             )
 
     @cached_property
@@ -149,6 +163,7 @@ class ArchiveSchema:
         self._store_addresses = sorted(node.address for node in settings.live_nodes)
         self._refresh_lock = threading.RLock()
         self._known: _NodeMarkers | None = None
+        self.assumed = Assumptions()
 
     @property
     def can_move(self) -> bool:
@@ -169,6 +184,15 @@ class ArchiveSchema:
     def locations(self) -> dict[int, Location]:
         """Where each part is. It is empty until the parts are placed."""
         return self._nodes.locations
+
+    @property
+    def placement(self) -> Placement | None:
+        return self._nodes.placement
+
+    @property
+    def unlisted_nodes(self) -> dict[UUID, str]:
+        """The last address of each node that has or gets a part, and is not among the listed ones."""
+        return {node_id: min(parts.values()) for node_id, parts in self._nodes.unlisted().items()}
 
     @property
     def placed_on(self) -> list[Database]:
@@ -235,6 +259,14 @@ class ArchiveSchema:
             if self._known and self._known.placement and self.add_nodes({*map(str, found.unlisted())}):
                 found = self._read_markers()
             self._known = found
+
+    def assume(self, assumed: Assumptions) -> None:
+        """Reads the markers again, and from now on takes `assumed` for recorded."""
+        self.assumed = assumed
+        self.refresh()
+
+    def is_assumed(self, part: int) -> bool:
+        return part in self.assumed.locations
 
     def add_nodes(self, wanted: Collection[str]) -> bool:
         """Rereads backend.properties, and adds its new nodes with these ids. Returns whether it did."""
@@ -334,24 +366,31 @@ class ArchiveSchema:
                 transaction.commit()
             self.refresh()
 
-    def create(self) -> None:
-        """Marks the nodes, then places the shards. After a crash between the two, the next call goes on."""
+    def create(self, first_id: UUID | None = None) -> None:
+        """Marks the nodes, then places the shards. After a crash between the two, the next call goes on.
+
+        The first node of a new schema gets `first_id`, if that is given.
+        """
         for database in self._unmarked():
+            node_id = None if self.marked else first_id
             with database.writing() as transaction:
-                create_marker(transaction, self.name, self._settings.shards, self._store_addresses)
+                create_marker(transaction, self.name, self._settings.shards, self._store_addresses, node_id)
                 transaction.commit()
             self.refresh()
         if self._settings.archive_nodes:
             self._place()
 
-    def create_on(self, transaction: Transaction) -> None:
-        """Creates the schema on the transaction's node, with the others' placement, unless it is there."""
+    def create_on(self, transaction: Transaction, node_id: UUID | None = None) -> None:
+        """Creates the schema on the transaction's node, with the others' placement, unless it is there.
+
+        With a `node_id`, the node replaces the lost one that had this id.
+        """
         assert self._nodes.placement
-        create_marker(transaction, self.name, self._settings.shards, self._store_addresses)
+        create_marker(transaction, self.name, self._settings.shards, self._store_addresses, node_id)
         _record_placement(transaction, self.name, self._nodes.placement)
 
-    def add_shards(self, kinds: Collection[Kind]) -> None:
-        """Places the shards that the store has gained. After a crash, the next call goes on.
+    def add_shards(self, kinds: Collection[Kind], count: int) -> None:
+        """Places further shards, until there are `count`. After a crash, the next call goes on.
 
         Every node that holds a part is told, so that none of them can be left out of the list unnoticed.
         """
@@ -359,7 +398,7 @@ class ArchiveSchema:
             return
         self.refresh()
         added = {}
-        for shard in range(len(placement.node_of_shard), self._settings.shards):
+        for shard in range(len(placement.node_of_shard), count):
             holder = self.database(shard)
             new = Location(1, self.marked[holder].node_id, holder.node.address)
             added[shard] = self.locations.get(shard, new)
@@ -418,7 +457,7 @@ class ArchiveSchema:
 
     def _read_markers(self) -> _NodeMarkers:
         markers = {database: self._read_marker(database) for database in self.databases}
-        return _NodeMarkers(self.name, markers, has_journal=self.name == self._settings.data_schema)
+        return _NodeMarkers(self.name, markers, self.name == self._settings.data_schema, self.assumed)
 
     def _read_marker(self, database: Database) -> Marker | None:
         # The markers say where the journal is, and a stop has to be journalled too.
@@ -529,13 +568,21 @@ def read_marker(transaction: Transaction, schema: str) -> Marker | None:
     return Marker(version, row["shards"], row["store_addresses"], node_id, placement, parts, accepted)
 
 
-def create_marker(transaction: Transaction, schema: str, shards: int, store_addresses: list[str]) -> None:
+def create_marker(
+    transaction: Transaction,
+    schema: str,
+    shards: int,
+    store_addresses: list[str],
+    node_id: UUID | None = None,
+) -> None:
     lock_definitions(transaction)
     if read_marker(transaction, schema) is None:
         fail_on_any(new_table_problems(transaction, schema))
         create_schema(transaction, schema)
         apply_migrations(transaction, schema, "schema")
-        transaction.execute(in_schema(schema, "create"), FORMAT_VERSION, shards, store_addresses)
+        transaction.execute(
+            in_schema(schema, "create"), FORMAT_VERSION, shards, store_addresses, node_id or uuid4()
+        )
 
 
 def _published_migration_problems(transaction: Transaction, schema: str) -> list[str]:

@@ -7,7 +7,6 @@ columns. It is first computed from the bytes that left the live table.
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 from uuid import UUID
 from zlib import crc32
 
@@ -15,13 +14,14 @@ from psycopg import sql
 
 from archive_pipeline.archive.layouts import (
     KEY_COLUMNS,
+    Layout,
     in_layout_order,
     read_layouts,
     register_layout,
     stored_checksum,
 )
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres.catalog import Columns, Table, lock_columns
+from archive_pipeline.postgres.catalog import Columns, Table, has_column, lock_columns
 from archive_pipeline.postgres.errors import translating_errors
 from archive_pipeline.postgres.libpq import COPY_HEADER_BYTES
 from archive_pipeline.postgres.statements import statements_beside
@@ -47,7 +47,7 @@ def check(transaction: Transaction, vistory: Table, kind: Kind, rows: sql.Compos
     `rows` is a FROM list with a WHERE clause, in which the archived rows are `v`.
     """
     # The lock keeps `adopt` from changing the columns after we read them, and before we read the layouts.
-    present = {column.name for column in lock_columns(transaction, vistory)}
+    columns = lock_columns(transaction, vistory)
     if (layouts := read_layouts(transaction, vistory.schema, kind)) is None:
         return ChecksumResult(unchecked=transaction.value(_SQL["count_unchecked"].format(rows=rows)))
     stored = stored_checksum(vistory.schema, kind)
@@ -58,7 +58,7 @@ def check(transaction: Transaction, vistory: Table, kind: Kind, rows: sql.Compos
             continue
         # The rows of a layout that does not exist are summed over their key alone, and so do not match.
         layout = layouts.get(id) or [{"name": name, "casts": []} for name in KEY_COLUMNS]
-        values = [_value(each) if each["name"] in present else sql.SQL("NULL::text") for each in layout]
+        values = _values(layout, columns)
         of_layout = sql.SQL("{} AND {} >> 32 = {}").format(rows, stored, id)
         for origin_id, revision, row_id, kept, crc in _summed(transaction, values, stored, of_layout):
             if kept != id << 32 | crc:
@@ -83,6 +83,23 @@ def sum_unchecked(
     return ["{" + ",".join(map(str, column)) + "}" for column in zip(*summed, strict=True)]
 
 
+def count_matching(
+    transaction: Transaction,
+    layout: Layout,
+    columns: Columns,
+    rows: sql.Composable,
+    parameters: Sequence[object],
+) -> int:
+    """Counts the rows that match their checksums under this layout, whichever id the checksums name.
+
+    `rows` is a FROM list with parameters, in which the rows are `v` and have these `columns`.
+    """
+    fields = sql.SQL(" || ").join(_SQL["sent_field"].format(value=each) for each in _values(layout, columns))
+    found = transaction.rows(_SQL["sent_summed"].format(fields=fields, rows=rows), *parameters, binary=True)
+    field_count = crc32(struct.pack(">h", len(layout)))
+    return sum(kept % 2**32 == crc32(content, field_count) for kept, content in found)
+
+
 def _summed(
     transaction: Transaction, values: Sequence[sql.Composable], stored: sql.Composable, rows: sql.Composable
 ) -> Iterator[tuple[bytes, int, bytes, int, int]]:
@@ -98,6 +115,12 @@ def _summed(
                 yield origin_id, revision, id, kept, crc32(row[2 : -_ROW_END.size], field_count)
 
 
-def _value(column: dict[str, Any]) -> sql.Composable:
+def _values(layout: Layout, columns: Columns) -> list[sql.Composable]:
+    """Returns SQL for each value of the row `v` as it was summed. A column that the table lacks is null."""
     # A type's name comes from format_type, which quotes it.
-    return sql.SQL("::").join([sql.Identifier("v", column["name"]), *map(sql.SQL, column["casts"])])
+    return [
+        sql.SQL("::").join([sql.Identifier("v", each["name"]), *map(sql.SQL, each["casts"])])
+        if has_column(columns, each["name"])
+        else sql.SQL("NULL::text")
+        for each in layout
+    ]

@@ -276,14 +276,16 @@ def _in_both_tiers(
         yield from transaction.rows(query(rows=rows), *parameters)
 
 
+def alters_values(name: str, old: str, new: str, rows: sql.Composable) -> sql.Composed:
+    """Returns a query that has a row if the `new` type would change a value in this column of `rows`."""
+    return _SQL["altered_value"].format(
+        column=sql.Identifier(name), old=sql.SQL(old), new=sql.SQL(new), rows=rows
+    )
+
+
 def _loss(transaction: Transaction, table: Table, change: ColumnChange, frozen: FrozenPieces) -> str | None:
     """Says how archived values would suffer from the new type, or returns None if all survive it."""
-    query = partial(
-        _SQL["altered_value"].format,
-        column=sql.Identifier(change.name),
-        old=sql.SQL(str(change.old)),
-        new=sql.SQL(str(change.new)),
-    )
+    query = partial(alters_values, change.name, str(change.old), str(change.new))
     try:
         altered = any(_in_both_tiers(transaction, table, frozen, [change.name], query))
         return "some would be cut or rounded" if altered else None

@@ -48,7 +48,7 @@ class FileColumn:
     name: str | None
     casts: tuple[str, ...] = ()
     # A checksum names its layout by an id that is valid on one node only. After a rebalance, each pair has a
-    # layout's id in the file, and its id on this node.
+    # layout's id in the file, and its id on this node. That is 0 if `adopt` could not tell the layout.
     layout_ids: tuple[tuple[int, int], ...] = ()
 
 
@@ -126,12 +126,18 @@ class FileList:
         """Returns those of the origins that have a frozen revision."""
         return {id for (id,) in self._read("cold_origins_among", uuids(origin_ids))}
 
+    def having(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> dict[UUID, list[int]]:
+        """Returns, by file id, the positions of the pairs of an origin and a number that the file has."""
+        if not (len(numbers) and self._read("cold_any_between", *_lowest_and_highest(origin_ids))):
+            return {}
+        given = arrays.uuid_array(origin_ids), arrays.number_array(numbers.tolist())
+        return dict(self.transaction.rows(self._sql("cold_having"), *given))
+
     def has_numbers(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> NDArray[np.bool_]:
         """Tells for each pair whether that origin has a frozen revision with that number."""
         found = np.zeros(len(numbers), np.bool_)
-        if len(numbers) and self._read("cold_any_between", *_lowest_and_highest(origin_ids)):
-            given = arrays.uuid_array(origin_ids), arrays.number_array(numbers.tolist())
-            found[[index for (index,) in self.transaction.rows(self._sql("cold_numbers"), *given)]] = True
+        for positions in self.having(origin_ids, numbers).values():
+            found[positions] = True
         return found
 
     def origins_using(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> set[UUID]:
@@ -150,11 +156,12 @@ class FileList:
     def state_of(self, id: UUID) -> str | None:
         return next((state for (state,) in self._read("cold_state", id)), None)
 
-    def record_draft(self, id: UUID, name: str, execution_id: int) -> None:
-        self.transaction.execute(self._sql("cold_record"), id, name, execution_id)
+    def record(self, id: UUID, name: str, execution_id: int) -> bool:
+        """Records a file as being written. Returns False if its id or its name is recorded already."""
+        return bool(self.transaction.execute(self._sql("cold_record"), id, name, execution_id))
 
     def list_file(self, id: UUID, contents: FileContents, spans: Sequence[arrays.BinaryArray]) -> None:
-        """Makes a file part of the archive. `spans` are the columns of what `FileWriter.finish` returns."""
+        """Makes a file part of the archive. `spans` are the columns of its `Tally.spans`."""
         *plain, operations, columns = asdict(contents).values()
         self.transaction.execute(self._sql("cold_list"), id, *plain, Jsonb(operations), Jsonb(columns))
         self.transaction.execute(self._sql("cold_index"), id, *spans)
@@ -173,6 +180,10 @@ class FileList:
         """Deletes the rows of files that are gone from the tier."""
         self.transaction.execute(self._sql("cold_forget"), uuids(deleted))
 
+    def disown(self, ids: Collection[UUID]) -> None:
+        """Deletes the rows of files that are not listed. No command deletes a file that no row names."""
+        self.transaction.execute(self._sql("cold_disown"), uuids(ids))
+
     def relabel(self, ids: Mapping[int, int]) -> None:
         """Records new layout ids after a rebalance. `ids` maps the former node's ids to this node's."""
 
@@ -180,7 +191,7 @@ class FileList:
             if column.name != "archive_checksum":
                 return column
             before = dict(column.layout_ids) or {id: id for id in ids}
-            now = sorted((stored, ids[id]) for stored, id in before.items() if id in ids)
+            now = sorted((stored, id and ids[id]) for stored, id in before.items() if id in ids or not id)
             return replace(column, layout_ids=tuple(now) if any(old != new for old, new in now) else ())
 
         for columns, file_ids in self._read("cold_by_columns"):

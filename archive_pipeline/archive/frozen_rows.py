@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from psycopg import sql
 
 from archive_pipeline.archive.columns import OUR_COLUMNS
-from archive_pipeline.archive.frozen import ColdFile, FileColumn, OriginsInFile
+from archive_pipeline.archive.frozen import ColdFile, FileColumn, FileContents, OriginsInFile
 from archive_pipeline.archive.layouts import relabelled
 from archive_pipeline.archive.partition import (
     ArchivedContent,
@@ -61,9 +61,11 @@ def stored_names(file: ColdFile, names: Collection[str]) -> list[str]:
     return [column.stored_name for column in file.columns if column.name in names]
 
 
-def as_table(file: ColdFile, rows: pa.Table, columns: Columns) -> tuple[sql.Composed, list[BinaryArray]]:
+def as_table(
+    stored: Sequence[FileColumn], rows: pa.Table, columns: Columns
+) -> tuple[sql.Composed, list[BinaryArray]]:
     """Returns a FROM list that has the rows as `v`, and its parameters. A column not in the file is null."""
-    sent = [each for each in file.columns if each.name in {column.name for column in columns}]
+    sent = [each for each in stored if each.name in {column.name for column in columns}]
     values = []
     for column in columns:
         sources = [_value(number, each) for number, each in enumerate(sent) if each.name == column.name]
@@ -123,6 +125,24 @@ def counted_by_etalon(rows: pa.Table) -> list[tuple[UUID, UUID, str, int]]:
     return [(UUID(origin), UUID(etalon), name, count) for (origin, etalon, name), count in counts.items()]
 
 
+def fetch(tier: ColdTier, name: str) -> tuple[IO[bytes], str]:
+    """Returns a temporary copy of a file, which the caller closes, and its SHA-256."""
+    copy = temporary_file()
+
+    def write(piece: bytes) -> None:
+        with explaining_the_disk():
+            copy.write(piece)
+            copy.flush()
+
+    try:
+        return copy, tier.get(name, write)
+    except BaseException:
+        # On a full disk, closing fails too, and would hide the explanation.
+        with suppress(OSError):
+            copy.close()
+        raise
+
+
 class FrozenRows:
     """Reads one partition's files. Raises `BadFile` for one that is missing, altered, or just replaced."""
 
@@ -148,17 +168,27 @@ class FrozenRows:
         self, origins: OriginsInFile, keys: Sequence[RevisionKey]
     ) -> list[tuple[RevisionKey, dict[str, bytes]]]:
         payloads = payloads_of(self.partition.columns)
-        found = self._select_by_key("frozen_payloads", origins, keys, payloads=payloads)
-        return [(key, named_payloads(values)) for key, values in found]
+        return [
+            (RevisionKey(*row[:3]), named_payloads(row[3:]))
+            for rows in self._with_keys(origins, keys)
+            for row in self._select("frozen_payloads", origins.file, rows, payloads=payloads)
+        ]
 
     def contents(
         self, origins: OriginsInFile, keys: Sequence[RevisionKey], columns: Columns
     ) -> list[tuple[RevisionKey, ArchivedContent]]:
         """Returns the digests of these columns for each key. A frozen row has no `xmin`, so that is 0."""
+        groups = self._with_keys(origins, keys)
+        return [each for rows in groups for each in self.contents_of(origins.file, rows, columns)]
+
+    def contents_of(
+        self, file: FileContents, rows: pa.Table, columns: Columns
+    ) -> list[tuple[RevisionKey, ArchivedContent]]:
+        """Returns the same for rows that the caller has read."""
         with self.partition.reading() as archived:
             expressions = {"digests": digests("v", columns), "unknown": archived.unknown_columns(columns)}
-        found = self._select_by_key("frozen_contents", origins, keys, **expressions)
-        return [(key, ArchivedContent(values[0], values[1], 0)) for key, values in found]
+        found = self._select("frozen_contents", file, rows, (), **expressions)
+        return [(RevisionKey(*row[:3]), ArchivedContent(row[3], row[4], 0)) for row in found]
 
     def revisions_by_etalon(self, origins: OriginsInFile) -> list[tuple[UUID, UUID, str, int]]:
         """Returns `counted_by_etalon` of each row group, so an origin and etalon may come several times."""
@@ -177,21 +207,10 @@ class FrozenRows:
 
     def download(self, file: ColdFile) -> IO[bytes]:
         """Returns a temporary copy of the file, after checking its SHA-256. The caller closes it."""
-        copy = temporary_file()
-
-        def write(piece: bytes) -> None:
-            with explaining_the_disk():
-                copy.write(piece)
-                copy.flush()
-
-        try:
-            if self.tier.get(file.name, write) != file.sha256:
-                raise BadFile(self.tier.url(file.name), "is altered")
-        except BaseException:
-            # On a full disk, closing fails too, and would hide the explanation.
-            with suppress(OSError):
-                copy.close()
-            raise
+        copy, sha256 = fetch(self.tier, file.name)
+        if sha256 != file.sha256:
+            copy.close()
+            raise BadFile(self.tier.url(file.name), "is altered")
         return copy
 
     def is_listed(self, file: ColdFile) -> bool:
@@ -216,7 +235,7 @@ class FrozenRows:
         return [RevisionKey(*row[:3]) for row in found]
 
     def describe(self, file: ColdFile, rows: pa.Table, live: Columns) -> list[ArchivedRow]:
-        table, parameters = as_table(file, rows, self.partition.columns)
+        table, parameters = as_table(file.columns, rows, self.partition.columns)
         with self.partition.reading() as archived:
             return archived.describe(live, table, *parameters)
 
@@ -224,23 +243,20 @@ class FrozenRows:
         return tuple(column for column in self.partition.columns if column.name in names)
 
     def _select(
-        self, statement: str, file: ColdFile, rows: pa.Table, columns: Columns = (), **more: object
+        self, statement: str, file: FileContents, rows: pa.Table, columns: Columns = (), **more: object
     ) -> list[Row]:
-        table, parameters = as_table(file, rows, columns or self.partition.columns)
+        table, parameters = as_table(file.columns, rows, columns or self.partition.columns)
         with self.partition.reading() as archived:
             query = self.partition.compose(_SQL[statement], rows=table, **more)
             return archived.transaction.rows(query, *parameters, binary=True)
 
-    def _select_by_key(
-        self, statement: str, origins: OriginsInFile, keys: Sequence[RevisionKey], **more: sql.Composable
-    ) -> Iterator[tuple[RevisionKey, Row]]:
-        """Runs a statement on the rows with these keys. Its first three columns must be the key."""
+    def _with_keys(self, origins: OriginsInFile, keys: Sequence[RevisionKey]) -> Iterator[pa.Table]:
+        """Yields the rows with these keys, by row group."""
         wanted, ids = set(keys), pa.array([str(key.id) for key in keys], pa.string())
         for group in self._of_origins(origins):
-            if len(rows := group.filter(pc.is_in(group["id"], ids))):
-                for row in self._select(statement, origins.file, rows, (), **more):
-                    if (key := RevisionKey(*row[:3])) in wanted:
-                        yield key, row[3:]
+            rows = group.filter(pc.is_in(group["id"], ids))
+            if len(rows := rows.filter(np.array([key in wanted for key in keys_of(rows)], np.bool_))):
+                yield rows
 
     def _of_origins(self, origins: OriginsInFile, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         found = 0
@@ -259,7 +275,7 @@ def insert(archived: OpenPartition, file: ColdFile, rows: pa.Table) -> list[Revi
     """
     transaction = archived.transaction
     partition = replace(archived.partition, columns=read_columns(transaction, archived.partition.vistory))
-    table, parameters = as_table(file, rows, partition.columns)
+    table, parameters = as_table(file.columns, rows, partition.columns)
     query = partition.compose(_SQL["thaw"], columns=column_list(partition.columns), rows=table)
     counts: dict[str, int] = dict(transaction.rows(query, *parameters))
     for operation_id, count in counts.items():

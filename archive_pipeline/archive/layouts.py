@@ -46,27 +46,28 @@ def names_in(layout: Layout) -> set[str]:
 
 def layout_id(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
     """Returns the id of the columns' layout, which the operation has registered at its start."""
-    if (id := transaction.value(in_schema(schema, "find"), kind.value, _layout_of(columns))) is None:
+    if (id := transaction.value(in_schema(schema, "find"), kind.value, Jsonb(layout_of(columns)))) is None:
         raise Failure(f"The columns of {schema}.{kind.vistory} changed during the operation. Run again.")
     return int(id)
 
 
 def register_layout(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
     """Returns the id of the columns' layout, and first records the layout if it is new."""
-    return _register(transaction, schema, kind, _layout_of(columns))
+    return register(transaction, schema, kind, layout_of(columns))
 
 
 def adopt_layouts(giver: Transaction, receiver: Transaction, schema: str, kind: Kind) -> dict[int, int]:
     """Registers the giver's layouts on the receiver. Returns their ids there, by their ids on the giver."""
     layouts = read_layouts(giver, schema, kind) or {}
-    return {id: _register(receiver, schema, kind, Jsonb(layout)) for id, layout in layouts.items()}
+    return {id: register(receiver, schema, kind, layout) for id, layout in layouts.items()}
 
 
-def _register(transaction: Transaction, schema: str, kind: Kind, layout: Jsonb) -> int:
-    find = partial(transaction.value, in_schema(schema, "find"), kind.value, layout)
+def register(transaction: Transaction, schema: str, kind: Kind, layout: Layout) -> int:
+    """Returns the layout's id on this node, and first records the layout if it is new."""
+    find = partial(transaction.value, in_schema(schema, "find"), kind.value, Jsonb(layout))
     if find() is None:
         lock_definitions(transaction)
-        transaction.execute(in_schema(schema, "register"), kind.value, layout)
+        transaction.execute(in_schema(schema, "register"), kind.value, Jsonb(layout))
     return int(find())
 
 
@@ -108,13 +109,16 @@ def unknown_columns(transaction: Transaction, schema: str, kind: Kind, columns: 
 
 def follow_retyping(transaction: Transaction, schema: str, kind: Kind, name: str, old_type: str) -> None:
     """Records in the layouts that the column must be cast back to `old_type` before it is summed."""
+    _edit(
+        transaction, schema, kind, lambda _, each: cast_back(each, old_type) if each["name"] == name else each
+    )
+
+
+def cast_back(column: dict[str, Any], old_type: str) -> dict[str, Any]:
+    """Returns a layout's column as it is after the table has given up `old_type` for it."""
     # text has the binary form of varchar(n). A cast to the latter would cut off, and so hide, appended text.
     back = "text" if old_type.startswith("character varying") and not old_type.endswith("]") else old_type
-
-    def retyped(_: int, column: dict[str, Any]) -> dict[str, Any]:
-        return column | {"casts": [back, *column["casts"]]} if column["name"] == name else column
-
-    _edit(transaction, schema, kind, retyped)
+    return column | {"casts": [back, *column["casts"]]}
 
 
 def follow_renaming(
@@ -140,5 +144,5 @@ def _edit(
         transaction.execute(in_schema(schema, "edit"), id, Jsonb([edit(id, column) for column in layout]))
 
 
-def _layout_of(columns: Columns) -> Jsonb:
-    return Jsonb([{"name": column.name, "casts": []} for column in in_layout_order(columns)])
+def layout_of(columns: Columns) -> Layout:
+    return [{"name": column.name, "casts": []} for column in in_layout_order(columns)]

@@ -84,6 +84,19 @@ def sources_of(
     return {id: (system, key) for id, system, key in _on_each_node(partitions if origin_ids else (), read)}
 
 
+def partitions_with(
+    partitions: Sequence[ArchivePartition], origin_ids: Collection[UUID]
+) -> list[ArchivePartition]:
+    """Returns those of one kind's partitions in which any of these origins is recorded."""
+
+    def read(transaction: Transaction, shards: Sequence[ArchivePartition]) -> set[Row]:
+        query = shards[0].compose(_SQL["shards_with"], shards=[shard.number for shard in shards])
+        return set(transaction.rows(query, uuids(origin_ids)))
+
+    found = _on_each_node(partitions, read)
+    return [each for each in partitions if (each.number,) in found]
+
+
 def lineage(
     partitions: Sequence[ArchivePartition], etalon_ids: Collection[UUID], origin_ids: Collection[UUID] = ()
 ) -> set[ArchivedOrigin]:

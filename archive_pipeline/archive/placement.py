@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 
 from psycopg import sql
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.postgres.catalog import Table, table_exists
 from archive_pipeline.postgres.database import Database
@@ -134,6 +135,8 @@ class PartDirectory(Protocol):
 
     def refresh(self) -> None: ...
 
+    def is_assumed(self, part: int, /) -> bool: ...
+
     @property
     def settle(self) -> Callable[[int], str | None]: ...
 
@@ -216,7 +219,7 @@ class PartNode:
                     raise GaveWay(f"{self} is being moved. {reason}")
         raise Transient(
             f"{self.database.node} should have {self}, but says that it has not. It may be an older copy of "
-            "the node that got it"
+            f"the node that got it. If it was recovered from a backup, {Advice.ADOPT_RECOVERY}".rstrip(".")
         )
 
     def _enter(self, transaction: Transaction, writes: bool) -> tuple[bool, PartRecord | None]:
@@ -224,7 +227,7 @@ class PartNode:
 
         A reader never waits: only the deletion of a copy keeps it out.
         """
-        if not self.schema.can_move:
+        if not self.schema.can_move or self.schema.is_assumed(self.part):
             return True, None
         name = self.schema.name
         lock = "lock_to_write" if writes else "lock_to_read" if _may_lock(transaction) else "no_lock"

@@ -5,7 +5,7 @@
 SELECT to_jsonb(marker) FROM {schema}.archive_marker marker
 
 -- name: create
-INSERT INTO {schema}.archive_marker (format_version, shards, store_addresses) VALUES ($1, $2, $3)
+INSERT INTO {schema}.archive_marker (format_version, shards, store_addresses, node_id) VALUES ($1, $2, $3, $4)
 
 -- name: store
 UPDATE {schema}.archive_marker SET store_addresses = $1, shards = $2
@@ -395,6 +395,13 @@ SELECT {stored} >> 32, count(*) FROM {rows} GROUP BY 1
 -- name: copy_out_summed
 COPY (SELECT {values}, v.id, {stored} FROM {rows}) TO STDOUT (FORMAT binary)
 
+-- name: sent_summed
+-- COPY takes no parameters. Without its first 8 bytes, a record of one field is what COPY would send for it.
+SELECT v.archive_checksum, {fields} FROM {rows}
+
+-- name: sent_field
+substring(record_send(ROW({value})) FROM 9)
+
 -- ==== census.py
 
 -- name: census_cache_pages
@@ -474,6 +481,10 @@ WHERE shard = ANY({shards}::int[]) AND kind = {kind} AND external_id = $1::text
 SELECT origin_id, source_system, external_id FROM {schema}.archived_origin
 WHERE shard = ANY({shards}::int[]) AND origin_id = ANY($1::uuid[]) AND source_system IS NOT NULL
 
+-- name: shards_with
+SELECT DISTINCT shard FROM {schema}.archived_origin
+WHERE shard = ANY({shards}::int[]) AND origin_id = ANY($1::uuid[]) AND kind = {kind}
+
 -- name: under_etalons
 etalon_id = ANY($1::uuid[]) OR initial_owner = ANY($1::uuid[])
 
@@ -549,13 +560,6 @@ SELECT true FROM {schema}.cold_file
 WHERE (kind, shard, state) = ({kind}, {shard}, 'listed') AND last_origin >= $1 AND first_origin <= $2
 LIMIT 1
 
--- name: cold_numbers
-SELECT wanted.n - 1
-FROM unnest($1::text::uuid[], $2::text::bigint[]) WITH ORDINALITY AS wanted(origin_id, revision, n),
-     LATERAL (SELECT file_id FROM {schema}.frozen_origin
-              WHERE shard = {shard} AND origin_id = wanted.origin_id AND numbers @> wanted.revision OFFSET 0) AS o
-WHERE (SELECT kind FROM {schema}.cold_file WHERE id = o.file_id) = {kind}
-
 -- name: cold_indexed
 -- A file whose row in cold_file is gone has no known kind. Relations share a schema with records, so such a
 -- file is reported only for the records.
@@ -571,7 +575,9 @@ WHERE (kind, shard) = ({kind}, {shard}) AND state <> 'listed'
 SELECT state FROM {schema}.cold_file WHERE id = $1
 
 -- name: cold_record
-INSERT INTO {schema}.cold_file (id, kind, shard, name, job_execution_id) VALUES ($1, {kind}, {shard}, $2, $3)
+INSERT INTO {schema}.cold_file (id, kind, shard, name, job_execution_id)
+SELECT $1::uuid, {kind}, {shard}, $2::text, $3::bigint
+WHERE NOT EXISTS (SELECT FROM {schema}.cold_file WHERE (kind, shard, name) = ({kind}, {shard}, $2))
 ON CONFLICT DO NOTHING
 
 -- name: cold_list
@@ -603,6 +609,17 @@ DELETE FROM {schema}.cold_file
 WHERE id = ANY($1::text::uuid[])
   AND (state = 'replaced' OR state = 'abandoned' AND changed_at < now() - interval '1 day')
 
+-- name: cold_disown
+DELETE FROM {schema}.cold_file WHERE id = ANY($1::text::uuid[]) AND state <> 'listed'
+
+-- name: cold_having
+SELECT o.file_id, array_agg(wanted.n - 1)
+FROM unnest($1::text::uuid[], $2::text::bigint[]) WITH ORDINALITY AS wanted(origin_id, revision, n),
+     LATERAL (SELECT file_id FROM {schema}.frozen_origin
+              WHERE shard = {shard} AND origin_id = wanted.origin_id AND numbers @> wanted.revision OFFSET 0) AS o
+WHERE (SELECT kind FROM {schema}.cold_file WHERE id = o.file_id) = {kind}
+GROUP BY 1
+
 -- name: cold_revisions
 SELECT coalesce(sum(revisions), 0)::bigint FROM {schema}.cold_file WHERE state = 'listed'
 
@@ -625,6 +642,21 @@ UPDATE {schema}.cold_file SET columns = $2 WHERE id = ANY($1::text::uuid[])
 
 -- name: cold_edit_columns
 UPDATE {schema}.cold_file SET columns = $3 WHERE kind = $1 AND state = 'listed' AND columns = $2 AND columns <> $3
+
+-- ==== footer.py
+
+-- name: footer_origins
+SELECT array_agg(o.origin_id::text), array_agg(etalon_id::text), array_agg(record_id::text), array_agg(initial_owner::text),
+       array_agg(etalon_name), array_agg(source_system), array_agg(external_id)
+FROM unnest($1::text[]::uuid[]) AS wanted(id),
+     LATERAL (SELECT * FROM {schema}.archived_origin WHERE (shard, origin_id, kind) = ({shard}, wanted.id, {kind}) OFFSET 0) AS o
+
+-- name: footer_restore
+INSERT INTO {schema}.archived_origin
+    (kind, shard, origin_id, etalon_id, record_id, initial_owner, etalon_name, source_system, external_id)
+SELECT {kind}, {shard}, *
+FROM unnest($1::text[]::uuid[], $2::text[]::uuid[], $3::text[]::uuid[], $4::text[]::uuid[], $5::text[], $6::text[], $7::text[])
+ON CONFLICT DO NOTHING
 
 -- ==== frozen_rows.py
 

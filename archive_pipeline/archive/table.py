@@ -157,7 +157,7 @@ class ArchiveTable:
 
                 frozen = FrozenRows(self._partition(shard), ColdTier(cold))
                 for rows in frozen.row_groups(file, stored_names(file, wanted)):
-                    yield as_table(file, rows, columns)
+                    yield as_table(file.columns, rows, columns)
 
     def _publication_problems(
         self, transaction: Transaction, live: Columns, renames: Sequence[Rename]

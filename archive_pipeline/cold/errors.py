@@ -1,5 +1,6 @@
 """What can go wrong with the cold tier. A command can catch these without importing pyarrow."""
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient
 
@@ -16,5 +17,8 @@ class BadFile(Failure):
     """A file is missing, or is not as we wrote it. Another command may just have replaced it."""
 
     def __init__(self, path: str, fault: str) -> None:
-        self.finding = f"{path} {fault}"
-        super().__init__(f"The cold tier's file {self.finding}. Put it back from a backup of the cold tier.")
+        self.finding, self.is_missing = f"{path} {fault}", fault == "is missing"
+        super().__init__(
+            f"The cold tier's file {self.finding}. Put it back from a backup of the cold tier. If it is "
+            f"gone, or the archive was recovered from a backup, {Advice.ADOPT_RECOVERY}"
+        )

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from math import ceil
 from typing import IO, Self
@@ -42,15 +42,47 @@ def temporary_file() -> IO[bytes]:
         return tempfile.TemporaryFile(prefix="archive-pipeline-")
 
 
-class FileWriter:
+class Tally:
+    """Collects what the archive records of a file, from its rows in key order."""
+
+    def __init__(self) -> None:
+        self.revisions = self.uncompressed_bytes = 0
+        self.operations: Counter[str] = Counter()
+        self._spans: list[pa.Table] = []
+        self._etalon_ids: list[pa.Array] = []
+
+    def count(self, rows: pa.Table) -> None:
+        if not len(rows):
+            return
+        self.revisions += len(rows)
+        self.uncompressed_bytes += rows.nbytes
+        for each in pc.value_counts(rows["archive_operation_id"]).to_pylist():
+            self.operations[each["values"]] += each["counts"]
+        self._spans.append(_spans_of(rows))
+        self._etalon_ids.append(rows["etalon_id"].unique())
+
+    @property
+    def spans(self) -> pa.Table:
+        """The runs of revision numbers: origin, lowest, highest and count."""
+        return pa.concat_tables(self._spans)
+
+    @property
+    def origin_ids(self) -> pa.Array:
+        return self.spans["origin_id"].unique()
+
+    @property
+    def ids(self) -> pa.Array:
+        """The origins and then the etalons, each once, in the order in which the rows name them."""
+        return pa.chunked_array([self.origin_ids, *self._etalon_ids]).unique()
+
+
+class FileWriter(Tally):
     """Writes rows, which must come in key order. It compresses on a thread, while the caller reads on."""
 
     def __init__(self, schema: pa.Schema, content: IO[bytes] | None = None) -> None:
+        super().__init__()
         self.content = content or temporary_file()
-        self.revisions = self.uncompressed_bytes = 0
-        self.operations: Counter[str] = Counter()
         self._waiting = schema.empty_table()
-        self._spans: list[pa.Table] = []
         self._compressor = ThreadPoolExecutor(1, "parquet")
         self._compressing: Future[None] | None = None
         self._writer = pq.ParquetWriter(
@@ -65,10 +97,7 @@ class FileWriter:
         )
 
     def add(self, rows: pa.Table) -> None:
-        self.revisions += len(rows)
-        self.uncompressed_bytes += rows.nbytes
-        for each in pc.value_counts(rows["archive_operation_id"]).to_pylist():
-            self.operations[each["values"]] += each["counts"]
+        self.count(rows)
         waiting = pa.concat_tables([self._waiting, rows.cast(self._waiting.schema)])
         while len(waiting) >= GROUP_ROWS or waiting.nbytes >= GROUP_BYTES:
             group = _first_within(waiting.slice(0, GROUP_ROWS), GROUP_BYTES)
@@ -76,15 +105,15 @@ class FileWriter:
             waiting = waiting.slice(len(group))
         self._waiting = waiting
 
-    def finish(self) -> pa.Table:
-        """Ends the file. Returns its spans of revision numbers: origin, lowest, highest and count."""
+    def finish(self, footer: Mapping[str, str]) -> None:
+        """Ends the file, with these keys and values in its footer."""
         if len(self._waiting):
             self._compress(self._waiting)
         self._wait()
         with explaining_the_disk():
+            self._writer.add_key_value_metadata(dict(footer))
             self._writer.close()
             self.content.flush()
-        return pa.concat_tables(self._spans)
 
     def check(self) -> Future[None]:
         """Starts decoding the finished file on our thread. The caller must not read `content` after this."""
@@ -106,7 +135,6 @@ class FileWriter:
             self._writer.close()
 
     def _compress(self, group: pa.Table) -> None:
-        self._spans.append(_spans_of(group))
         self._wait()
         self._compressing = self._compressor.submit(self._writer.write_table, group, len(group))
 
@@ -145,6 +173,10 @@ def groups_of(
             rows = reader.read_row_group(number, columns, use_threads=False)
             if len(rows := rows if origins is None else rows.filter(pc.is_in(rows["origin_id"], origins))):
                 yield rows
+
+
+def is_in_key_order(rows: pa.Table) -> bool:
+    return bool(np.array_equal(pc.sort_indices(rows.select(KEY), _IN_KEY_ORDER), np.arange(len(rows))))
 
 
 def merged(streams: Sequence[Iterator[pa.Table]]) -> Iterator[pa.Table]:

@@ -18,7 +18,7 @@ _OPERATIONS = (
     "purge.operation:Purge",
     "compact.operation:Compact",
     "rebalance.operation:Rebalance",
-    "adopt:Adopt",
+    "adopt.operation:Adopt",
 )
 
 

@@ -60,7 +60,8 @@ def select(
     if partitions is not None and max(numbers, default=0) >= session.settings.shards:
         # Dagster keeps the partitions of the shards that a resharding has left empty.
         emptied = range(
-            session.settings.shards, max(session.archive.journal.former_shard_counts(), default=0)
+            session.settings.shards,
+            max([session.archive.shards, *session.archive.journal.former_shard_counts()]),
         )
         numbers = [number for number in numbers if number not in emptied]
     refuse_any(unknown_shards(session, numbers))

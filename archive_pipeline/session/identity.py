@@ -3,10 +3,14 @@
 Every writing command adds steps to each archive node's history, and the store remembers the last one. The
 archive is written first, so it may be ahead. An archive whose history lacks that step is an older copy, or a
 copy that has diverged. The store does not remember a node that holds nothing, so that node may be unlisted.
+
+While `adopt` recovers the archive, the record has a write that no node has. So every other command is refused
+until the recovery is complete, even one of an earlier release, and even if `adopt` is killed.
 """
 
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -14,6 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.archive.archive import Archive, ArchiveSchema
+from archive_pipeline.archive.frozen import prefixes_in
 from archive_pipeline.archive.history import HistoryRow, NodeHistory
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.catalog import Table
@@ -28,6 +33,7 @@ from archive_pipeline.store.store import Store
 
 # While an operation writes, each node gets a step this often.
 ADVANCE_EVERY_SECONDS = 60
+_UNFINISHED = "An adopt has begun to recover the archive, and has not finished"
 _REMEDY = (
     f"Point {Key.ARCHIVE_NODES} at the archive that has them. If that is lost, or if this store is a copy "
     "that needs an archive of its own,"
@@ -43,10 +49,14 @@ class LastWrite:
     step: HistoryRow
     # The `running_database_id` at that step. Releases before 0.3.0 did not record it.
     database_id: str | None = None
+    # The node's folders in the cold tier. They did not record these either.
+    folders: tuple[str, ...] = ()
 
 
 # The store's record: the last write to each node, by the node's id.
 _RECORD = TypeAdapter(dict[str, LastWrite])
+# The id under which the record says that a recovery is unfinished.
+RECOVERY = UUID(int=0)
 
 
 class Identity:
@@ -60,6 +70,7 @@ class Identity:
         self._store, self._home, self._archive, self._standbys = store, store.home, archive, standbys
         self._advancing = threading.Lock()
         self._due_at = 0.0
+        self._is_recovering = False
 
     def differences(self) -> list[str]:
         """Describes each write that the store remembers and the archive lacks."""
@@ -67,6 +78,8 @@ class Identity:
 
     def problems(self) -> list[str]:
         differences = self.differences()
+        if _UNFINISHED in differences:
+            return [f"{_UNFINISHED}. If it is not running, {Advice.ADOPT_RECOVERY}"]
         if differences:
             # If the settings omit a node, `adopt` is the wrong advice. `placed_on` raises the right refusal.
             _ = [schema.placed_on for schema in self._archive.schemas]
@@ -95,22 +108,36 @@ class Identity:
 
         A command that writes does this at its start and at its end.
         """
-        if self._has_archive:
+        if self._has_archive and not self._is_recovering:
             with self._advancing:
                 self._advance(0)
 
     def advance_if_due(self) -> None:
         """Advances each node that no thread or host has advanced lately. The gate does this before writes."""
-        if self._has_archive and time.monotonic() >= self._due_at and self._advancing.acquire(blocking=False):
+        is_due = self._has_archive and not self._is_recovering and time.monotonic() >= self._due_at
+        if is_due and self._advancing.acquire(blocking=False):
             try:
                 self._advance(ADVANCE_EVERY_SECONDS)
             finally:
                 self._advancing.release()
 
-    def forget(self) -> None:
+    def begin_recovery(self, folders: Sequence[str]) -> None:
+        """Keeps other commands out until `end_recovery`. `folders` are those that it is to take in."""
+        self._is_recovering = True
+        unfinished = LastWrite(
+            "(being recovered)", "any address", HistoryRow(0, "", "the start", 0), None, (*folders,)
+        )
+        while True:
+            record, remembered = self._read(), self.last_writes() | {RECOVERY: unfinished}
+            new = _RECORD.dump_json({str(id): each for id, each in remembered.items()})
+            if self._replace(record, new.decode()):
+                return
+
+    def end_recovery(self) -> None:
         """Deletes the store's record. The next advance records whichever archive the settings name."""
         while not self._replace(self._read(), None):
             pass
+        self._is_recovering = False
 
     def _advance(self, unless_within_seconds: float) -> None:
         record = self._read_and_confirm()
@@ -139,6 +166,7 @@ class Identity:
                 return {}
             fail_on_any(own_table_problems(transaction, [Table(schema, "archive_history")]))
             epoch, database_id = server_epoch(transaction), running_database_id(transaction)
+            folders = tuple(sorted(prefixes_in(transaction, schema)))
             transaction.commit()
             standbys = self._standbys.look(transaction).standbys
             try:
@@ -153,7 +181,11 @@ class Identity:
             with database.reading(stoppable=False) as transaction:
                 positions = [each.flushed or 0 for each in self._standbys.look(transaction).standbys]
                 step = NodeHistory(transaction, schema).last(min(positions, default=None))
-        return {str(node_id): LastWrite(schema, database.node.address, step, database_id)} if step else {}
+        return (
+            {str(node_id): LastWrite(schema, database.node.address, step, database_id, folders)}
+            if step
+            else {}
+        )
 
     def _read_and_confirm(self) -> str | None:
         """Returns the store's record, or fails if the archive lacks a write that it names."""
@@ -181,6 +213,8 @@ class Identity:
         # A rebalance may have filled a node that was listed after we began.
         if sum(schema.add_nodes(remembered.keys() - found) for schema in self._archive.schemas):
             return self._compare(record)
+        if remembered.pop(str(RECOVERY), None):
+            differences.append(_UNFINISHED)
         return differences + [
             f"This store's archive {each.schema} was at {each.address}, and contained "
             f"{each.step.revisions:,} revisions there at {each.step.time}. No node that is listed now has it"

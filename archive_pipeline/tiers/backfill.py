@@ -6,11 +6,11 @@ its own, so a stop or a kill costs one page, and the next command continues from
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from uuid import UUID
 
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres.database import BY_INDEX
@@ -50,24 +50,24 @@ def _backfill_page(session: Session, partition: ArchivePartition) -> bool:
     """
     with partition.writing_alone() as archived:
         rows = archived.add_checksums(PAGE_ROWS, _PAGE_BYTES)
-        _record_origins(session, archived, rows)
+        record_origins(session, archived, {(row.origin_id, row.etalon_id): row.etalon_name for row in rows})
         archived.commit()
     return bool(rows)
 
 
-def _record_origins(session: Session, archived: OpenPartition, rows: Sequence[ArchivedRow]) -> None:
-    """Records the rows' origins in the archive, with what the store knows of them now."""
+def record_origins(session: Session, archived: OpenPartition, seen: Mapping[tuple[UUID, UUID], str]) -> None:
+    """Records origins with what the store knows of them now. `seen` has names, by origin and etalon."""
     partition = archived.partition
-    wanted = {row.origin_id for row in rows}
+    wanted = {origin_id for origin_id, _ in seen}
     locations = find_origins(session.store, partition.kind, wanted, partition.number).locations
     by_home: dict[LiveShard | None, dict[tuple[UUID, UUID], str]] = defaultdict(dict)
-    for row in rows:
-        home = locations[row.origin_id][0] if row.origin_id in locations else None
+    for (origin_id, etalon_id), name in seen.items():
+        home = locations[origin_id][0] if origin_id in locations else None
         names = by_home[home.shard if home else None]
-        names[row.origin_id, row.etalon_id] = row.etalon_name
+        names[origin_id, etalon_id] = name
         if home:
             # If the origin was merged, only this row links it to the survivor once that is wiped.
-            names.setdefault((row.origin_id, home.etalon_id), row.etalon_name)
+            names.setdefault((origin_id, home.etalon_id), name)
     for live_shard, names in by_home.items():
         origin_ids, etalon_ids = map(uuids, zip(*names, strict=True))
         facts: Sequence[str] = _NO_FACTS

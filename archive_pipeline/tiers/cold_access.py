@@ -5,16 +5,16 @@ tier. Verify and the erasures need it whenever `data.cold.url` is set, to look f
 To read revisions, use `PartitionReader`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, TypeVar
 from uuid import UUID
 from weakref import WeakKeyDictionary, WeakSet
 
 from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile
-from archive_pipeline.archive.partition import ArchivePartition, RowFilter
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile, TierFailure
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres.catalog import Table, privilege_problems
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from archive_pipeline.tiers.cold_files import ColdFiles
     from archive_pipeline.tiers.cold_owner import ColdFolder
 
+Result = TypeVar("Result")
 # A session connects to its tier once. Listing the whole tier is slow, so it also does that only once.
 _tiers: WeakKeyDictionary[Session, "ColdTier"] = WeakKeyDictionary()
 _with_complete_tier: WeakSet[Session] = WeakSet()
@@ -72,6 +73,24 @@ def cold_files(throttle: Throttle, partition: ArchivePartition, execution_id: in
 
     assert execution_id is not None
     return ColdFiles(throttle, partition, execution_id)
+
+
+def write_to(
+    throttle: Throttle,
+    partition: ArchivePartition,
+    change: Callable[[OpenPartition], Result],
+    *,
+    revisions: int = 0,
+) -> Result:
+    """Passes the gate, and commits a change that has the partition to itself. It may be repeated."""
+
+    def attempt() -> Result:
+        with partition.writing_alone() as archived:
+            result = change(archived)
+            archived.commit()
+        return result
+
+    return throttle.run(attempt, revisions=revisions, writes_to=[partition.database])
 
 
 def thaw(

@@ -8,24 +8,26 @@
 4. `delete_unlisted_files` deletes the replaced and the abandoned files, once the standbys have their state.
 
 Freezing, merging, thawing and erasing all replace files in this way. A file that no row names is never
-deleted: the database may have been restored from a backup, and the file may be the only copy.
+deleted: the database may have been restored from a backup, and the file may be the only copy. Only `adopt`
+gives such a file a row.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO
+from typing import IO, TypeVar
 from uuid import UUID, uuid4
 
 import numpy as np
 import pyarrow as pa
 
+from archive_pipeline.archive import footer
 from archive_pipeline.archive.frozen import ColdFile, FileColumn, FileContents, FileState, FrozenCopies
 from archive_pipeline.archive.frozen_rows import FrozenRows, insert, keys_of, matching
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
-from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
+from archive_pipeline.cold.parquet import KEY, FileWriter, Tally, groups_of, schema_of
 from archive_pipeline.cold.values import as_parameter
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.fault_points import FaultPoint
@@ -33,7 +35,14 @@ from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_for_standbys
 from archive_pipeline.postgres.catalog import lock_columns
-from archive_pipeline.tiers.cold_access import Outdated, Thawed, cold_tier, confirm_tier_is_complete, download
+from archive_pipeline.tiers.cold_access import (
+    Outdated,
+    Thawed,
+    cold_tier,
+    confirm_tier_is_complete,
+    download,
+    write_to,
+)
 from archive_pipeline.tiers.cold_folders import folder_of, missing_files
 from archive_pipeline.tiers.cold_owner import claim_folder
 from archive_pipeline.timeline.arrays import Mask
@@ -43,6 +52,9 @@ from archive_pipeline.vistory import RevisionKey
 # erasure rewrites it whole.
 FULL_BYTES = 128 * 2**20
 _SPAN_TYPES = ("text", "bigint", "bigint", "bigint")
+_PAGE_ORIGINS = 50_000
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -64,6 +76,17 @@ class Replacement:
     removed_bytes: int
     # A stop or a failure that came after the commit. The caller counts the removed rows, and then raises it.
     late_error: ArchivePipelineError | None = None
+
+
+def contents_of(tally: Tally, size: int, sha256: str, columns: tuple[FileColumn, ...]) -> FileContents:
+    first, last = (UUID(tally.spans["origin_id"][at].as_py()) for at in (0, -1))
+    counts = tally.revisions, tally.uncompressed_bytes
+    return FileContents(size, sha256, *counts, first, last, dict(tally.operations), columns)
+
+
+def list_file(archived: OpenPartition, id: UUID, contents: FileContents, tally: Tally) -> None:
+    """Makes a recorded file part of the archive, and indexes its origins."""
+    archived.files.list_file(id, contents, list(map(as_parameter, tally.spans.columns, _SPAN_TYPES)))
 
 
 class ColdFiles:
@@ -90,7 +113,11 @@ class ColdFiles:
         self._session.retry(partial(confirm_tier_is_complete, self._session))
         id = uuid4()
         name = f"{folder_of(self._claim_folder(), self.partition)}/{id}.parquet"
-        self._write(lambda archived: archived.files.record_draft(id, name, self._execution_id))
+        write_to(
+            self._throttle,
+            self.partition,
+            lambda archived: archived.files.record(id, name, self._execution_id),
+        )
         with FileWriter(schema_of((each.stored_name, each.stored_type) for each in columns)) as writer:
             try:
                 yield Draft(id, name, columns, writer)
@@ -114,16 +141,12 @@ class ColdFiles:
         """
         writer, contents = draft.writer, None
         if writer.revisions:
-            spans = writer.finish()
+            writer.finish(self._footer_of(draft))
             self._wait_for_standbys()
             if not self._throttle.run(partial(self._is_current, draft, replaces)):
                 raise Outdated
             sha256 = self._session.retry(partial(self._store, draft, replaces))
-            first, last = (UUID(spans["origin_id"][at].as_py()) for at in (0, -1))
-            sizes = writer.revisions, writer.uncompressed_bytes
-            contents = FileContents(
-                writer.content.tell(), sha256, *sizes, first, last, dict(writer.operations), draft.columns
-            )
+            contents = contents_of(writer, writer.content.tell(), sha256, draft.columns)
             checking = writer.check()
 
         def list_draft() -> None:
@@ -138,7 +161,7 @@ class ColdFiles:
                 if state != FileState.WRITING or not all(map(files.replace, replaces)):
                     raise Outdated
                 if contents:
-                    files.list_file(draft.id, contents, list(map(as_parameter, spans.columns, _SPAN_TYPES)))
+                    list_file(archived, draft.id, contents, writer)
                 else:
                     files.end_writing([draft.id], FileState.REPLACED)
                 also(archived)
@@ -150,6 +173,21 @@ class ColdFiles:
         self._throttle.run(list_draft, revisions=revisions, writes_to=[self.partition.database])
         self._published.add(draft.id)
         return contents.bytes if contents else 0
+
+    def _footer_of(self, draft: Draft) -> dict[str, str]:
+        """Describes the draft. If the table's columns change meanwhile, `publish` does not list it."""
+
+        def read(what: Callable[..., Result], *arguments: object) -> Result:
+            with self.partition.reading() as archived:
+                return what(archived, *arguments)
+
+        run, writer, origins = self._throttle.run, draft.writer, []
+        left = writer.origin_ids
+        while len(page := left[: self._throttle.step(_PAGE_ORIGINS)]):
+            origins.append(run(partial(read, footer.read_origins, page)))
+            left = left[len(page) :]
+        description = run(partial(read, footer.Description.of, draft.columns, writer.revisions))
+        return footer.encode(description, pa.concat_tables(origins), writer.ids)
 
     def downloaded(self, file: ColdFile) -> IO[bytes]:
         """Returns a copy of a file to rewrite. Its checksum is checked, as a new one would hide damage."""
@@ -276,7 +314,11 @@ class ColdFiles:
                 raise BadFile(url, "is missing, so we delete no older file of its partition")
             for each in unlisted:
                 self._session.retry(partial(self.tier.delete, each.name))
-            self._write(lambda archived: archived.files.forget([each.id for each in unlisted]))
+            write_to(
+                self._throttle,
+                self.partition,
+                lambda archived: archived.files.forget([each.id for each in unlisted]),
+            )
 
     def _store(self, draft: Draft, replaces: Sequence[ColdFile]) -> str:
         """Uploads the draft and returns its SHA-256. After a failure it deletes the upload at once.
@@ -314,15 +356,11 @@ class ColdFiles:
 
     def _abandon(self, ids: Collection[UUID]) -> None:
         if ids:
-            self._write(lambda archived: archived.files.end_writing(ids, FileState.ABANDONED))
-
-    def _write(self, change: Callable[[OpenPartition], None]) -> None:
-        def attempt() -> None:
-            with self.partition.writing_alone() as archived:
-                change(archived)
-                archived.commit()
-
-        self._throttle.run(attempt, writes_to=[self.partition.database])
+            write_to(
+                self._throttle,
+                self.partition,
+                lambda archived: archived.files.end_writing(ids, FileState.ABANDONED),
+            )
 
     def _wait_for_standbys(self) -> None:
         wait_for_standbys(self._session, self.partition.database, self._throttle.observer)

@@ -1,9 +1,14 @@
 """Names the archive's folders in the cold tier, and finds the listed files that are missing from them."""
 
+import re
+
 from archive_pipeline.archive.frozen import ColdFile, prefixes_in
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.cold.tier import ColdTier
+from archive_pipeline.kinds import Kind
 from archive_pipeline.session.session import Session
+
+_IN_A_PARTITION = re.compile(rf"[^/]+/({'|'.join(Kind)})/shard-(0|[1-9][0-9]{{0,3}})/")
 
 
 def all_prefixes(session: Session, in_use: set[str]) -> list[str]:
@@ -28,6 +33,12 @@ def prefixes_in_use(session: Session) -> set[str]:
 def folder_of(prefix: str, partition: ArchivePartition) -> str:
     # With `shard=N`, readers would take the folder for a second column of that name.
     return f"{prefix}/{partition.kind}/shard-{partition.number}"
+
+
+def partition_named_by(name: str) -> tuple[Kind, int] | None:
+    """Returns the kind and the shard in whose folder a file is, if it is in one."""
+    match = _IN_A_PARTITION.match(name)
+    return (Kind(match[1]), int(match[2])) if match else None
 
 
 def missing_files(partition: ArchivePartition, tier: ColdTier) -> list[ColdFile]:

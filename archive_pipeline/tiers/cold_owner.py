@@ -25,7 +25,7 @@ OWNER_FILE = "_owner.txt"
 
 @dataclass(frozen=True)
 class ColdFolder:
-    """The folder for the archive's new files, as it was when `read_folder` looked."""
+    """A top folder of the tier, as it was when we looked."""
 
     tier: ColdTier
     prefix: str
@@ -66,17 +66,29 @@ class ColdFolder:
                     raise
 
 
-def read_folder(session: Session, tier: ColdTier) -> ColdFolder:
-    """Reads who owns the folder. It fails if the tier is missing, or lacks a folder that has our files."""
-    in_use = prefixes_in_use(session)
-    prefix = all_prefixes(session, in_use)[0]
+def confirm_folder(tier: ColdTier, prefix: str) -> None:
+    """Fails if the tier lacks the folder. Otherwise its files would look as if they were deleted."""
     tier.confirm_present()
-    if prefix in in_use and not tier.has_folder(prefix):
-        # Otherwise a file that we must delete would look as if it were gone already.
+    if not tier.has_folder(prefix):
         raise TierFailure(
             f"The cold tier does not have the archive's folder {tier.url(prefix)}. Mount its disk, or "
             f"correct {Key.COLD_URL}. If the tier is permanently lost, create that folder."
         )
+
+
+def read_folder(session: Session, tier: ColdTier) -> ColdFolder:
+    """Reads who owns the folder for new files. It fails if the tier is missing, or lacks a folder in use."""
+    in_use = prefixes_in_use(session)
+    prefix = all_prefixes(session, in_use)[0]
+    if prefix in in_use:
+        confirm_folder(tier, prefix)
+    else:
+        tier.confirm_present()
+    return read_owner(session, tier, prefix)
+
+
+def read_owner(session: Session, tier: ColdTier, prefix: str) -> ColdFolder:
+    """Reads who owns one of the tier's top folders."""
     owners = tier.lines(f"{prefix}/{OWNER_FILE}")
     # We read the markers after the file, so that they know of every rebalance and address that it names.
     session.archive.refresh()

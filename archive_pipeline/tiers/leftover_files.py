@@ -3,12 +3,12 @@
 A purge or an expire fails while there is one, and `verify` reports it until it is gone.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.frozen import FileState, UnlistedFile
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.errors import BadFile, TierFailure
@@ -18,14 +18,8 @@ from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.session.session import Session
 from archive_pipeline.tiers.cold_access import cold_tier, foreign_folder_problems, tier_problems
 
-UNKNOWN_REMEDY = (
-    "No command reads, erases or deletes such a file. If the archive's database was restored from a backup, "
-    "it may be the only copy of some revisions. Delete it, or move it out of the tier and erase from it by "
-    "hand."
-)
 UNDELETED_REMEDY = "Remove the cause, and run that purge or expire again."
 _FILES_NAMED = 3
-_IN_A_PARTITION = re.compile(rf"[^/]+/({'|'.join(Kind)})/shard-\d+/")
 
 
 @dataclass
@@ -38,6 +32,13 @@ class LeftoverFiles:
     foreign: list[str] = field(default_factory=list)
 
 
+def unknown_file_remedy() -> str:
+    return (
+        "No command reads, erases or deletes such a file. After a recovery from a backup it may be the only "
+        f"copy of some revisions. To take it in, {Advice.ADOPT_RECOVERY} Move any other file out of the tier."
+    )
+
+
 def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> LeftoverFiles:
     """Compares the partitions' folders with their lists of files.
 
@@ -47,7 +48,12 @@ def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> 
     if session.settings.cold is None:
         return found
     from archive_pipeline.cold.directory import final_name
-    from archive_pipeline.tiers.cold_folders import all_prefixes, folder_of, prefixes_in_use
+    from archive_pipeline.tiers.cold_folders import (
+        all_prefixes,
+        folder_of,
+        partition_named_by,
+        prefixes_in_use,
+    )
 
     tier, prefixes = cold_tier(session), all_prefixes(session, prefixes_in_use(session))
     if not tier.exists() and not any(each.frozen_files() or each.unlisted_files() for each in partitions):
@@ -61,7 +67,7 @@ def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> 
             tier.url(name)
             for prefix in prefixes
             for name in sorted(tier.sizes(prefix))
-            if ".parquet" in name and not _IN_A_PARTITION.match(name)
+            if ".parquet" in name and not partition_named_by(name)
         ]
     for partition in partitions:
         if not (names := present(partition)):
@@ -96,7 +102,7 @@ def unknown_file_problems(session: Session, partitions: Sequence[ArchivePartitio
         return []
     return [
         f"The cold tier has {len(unknown):,} files that the archive does not list, such as "
-        f"{', '.join(unknown[:_FILES_NAMED])}. They may still have erased revisions. {UNKNOWN_REMEDY}"
+        f"{', '.join(unknown[:_FILES_NAMED])}. They may still have erased revisions. {unknown_file_remedy()}"
     ]
 
 

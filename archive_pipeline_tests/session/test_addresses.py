@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.adopt import find_differences
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.status import read_executions
 from archive_pipeline.postgres.errors import DatabaseFailure
@@ -13,7 +12,7 @@ from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.growth import rebalance
-from archive_pipeline_tests.support.history import adopt, hold, purge, restore, verify
+from archive_pipeline_tests.support.history import adopt, adopted, hold, purge, restore, verify
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.released import released_cli
 from archive_pipeline_tests.support.retention import expire
@@ -101,7 +100,7 @@ def test_a_copy_is_only_read_until_it_is_adopted(store, copy_of):
         # A path that forgets to ask can't write either.
         with pytest.raises(DatabaseFailure, match=READ_ONLY):
             session.identity.advance()
-        assert "refuses it as an older copy" in find_differences(session).warnings[0]
+    assert "refuses it as an older copy" in adopted(store, yes=False).differences.warnings[0]
     assert not verify(store).faults and restore(store, dry_run=True).totals.moved == 3
     assert archive(store, dry_run=True).status == "COMPLETED" and "read-only" in problems(store)
     hold(store, store.etalon)

@@ -5,7 +5,7 @@ import shutil
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from itertools import permutations
 
 from psycopg import sql
@@ -140,6 +140,18 @@ class StoreFactory:
         self.cleanup.callback(self._templates.drop, name)
         self.cloned.append(name)
         return database
+
+    def back_up(self, database):
+        """Returns a function that brings the database back to its present state, at the same address."""
+        return partial(self._replace, database, self.database(template=database.name).name)
+
+    def lose(self, database):
+        """Leaves an empty database at the same address."""
+        self._replace(database, self._templates.empty)
+
+    def _replace(self, database, template):
+        self._templates.drop(database.name)
+        self._templates.clone(database.name, template)
 
     def copy_of(self, build):
         """Returns a copy of the `Store` that `build(make_store)` makes. See `built_once`."""

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import Future
 
 from archive_pipeline.errors import Failure
-from archive_pipeline.operations.adopt import Adopt
+from archive_pipeline.operations.adopt.operation import Adopt
 from archive_pipeline.operations.hold import add_holds, remove_holds
 from archive_pipeline.operations.purge.operation import Purge
 from archive_pipeline.operations.restore.operation import Restore
@@ -87,10 +87,15 @@ def purge(store, *etalons, erase=True, observer=None, limits=None, mass_wipe=Fal
     return perform_on(store, Purge, values, observer, confirmed=erase, listing=only)
 
 
-def adopt(store, *renames, yes=True, take_over=False, observer=None):
-    """The lines that it shows. A rename is "old=new"."""
+def adopted(store, *renames, yes=True, take_over=False, observer=None):
+    """The `AdoptOutcome`. A rename is "old=new"."""
     values = {"take_over": take_over} | ({"rename": renames} if renames else {})
-    outcome = perform_on(store, Adopt, values, observer, confirmed=yes)
+    return perform_on(store, Adopt, values, observer, confirmed=yes)
+
+
+def adopt(store, *renames, **options):
+    """The lines that it shows."""
+    outcome = adopted(store, *renames, **options)
     if outcome.status != "COMPLETED":
         raise Failure(outcome.message)
     return outcome.differences.lines

@@ -91,6 +91,6 @@ def _encoded(rows: pa.Table) -> tuple[int, int]:
     content = BytesIO()
     with FileWriter(rows.schema, content) as writer:
         writer.add(rows)
-        writer.finish()
+        writer.finish({})
         footer = pq.read_metadata(content).serialized_size
         return len(content.getvalue()) - footer, footer

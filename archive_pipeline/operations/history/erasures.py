@@ -1,4 +1,4 @@
-"""Warns where a wipe, a purge, an expire or a run with truncate may have erased part of a history."""
+"""Warns where a wipe, a purge, an expire, truncate or a recovery may have lost part of a history."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -117,9 +117,13 @@ def caveats_about(
 
 
 def notes_on_unknown_etalon(session: Session, etalon_id: UUID) -> list[str]:
-    """Names a purge that may have erased the etalon. Says nothing if the journal can't be read."""
+    """Names a purge or a loss that may have taken the etalon. Says nothing if the journal can't be read."""
     with suppress(DatabaseFailure):
-        return _purge_notes(_read_executions(session), etalon_id)
+        journalled = _read_executions(session)
+        losses = [each for each in journalled if each.mode == "adopt"][-1:]
+        return _purge_notes(journalled, etalon_id) + [
+            f"If it was wiped, {each} may have included its archived revisions." for each in losses
+        ]
     return []
 
 

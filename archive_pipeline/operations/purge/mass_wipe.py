@@ -69,9 +69,11 @@ class MassWipeCheck:
     def _after_resharding(self) -> list[str]:
         """Judges each kind as a whole, since a resharding spreads a live shard over many partitions."""
         session, lines = self._throttle.session, []
-        if not session.retry(session.archive.journal.former_shard_counts):
-            return []
         shards = session.settings.shards
+        if session.archive.shards == shards and not session.retry(
+            session.archive.journal.former_shard_counts
+        ):
+            return []
         for kind in dict.fromkeys(source.kind for source in self._erased):
             of_kind = [each for each in self._partitions if each.kind is kind]
             archived, orphaned = (

@@ -37,7 +37,7 @@ from archive_pipeline.reports.report import conflict_message
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store.writes import Leaving
 from archive_pipeline.tiers.cold_access import cold_files
-from archive_pipeline.tiers.resharding import remove_doubles_elsewhere
+from archive_pipeline.tiers.doubles import remove_doubles_elsewhere
 
 # If every wait led to a new judgement, a batch that always has to wait would never move.
 _MOST_JUDGEMENTS_AFTER_WAITS = 3

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.kinds import Kind
 from archive_pipeline.reports.report import DAMAGED_REMEDY, why_revisions_are_needed
-from archive_pipeline.tiers.leftover_files import UNDELETED_REMEDY, UNKNOWN_REMEDY
+from archive_pipeline.tiers.leftover_files import UNDELETED_REMEDY, unknown_file_remedy
 
 EXAMPLES = 10
 
@@ -55,11 +56,11 @@ def _explanations() -> dict[Fault, tuple[str, str]]:
         ),
         Fault.BAD_FILE: (
             "files of the cold tier are missing or altered",
-            "Put them back from a backup of the cold tier.",
+            f"Put them back from a backup of the cold tier. If they are gone, {Advice.ADOPT_RECOVERY}",
         ),
         Fault.UNKNOWN_FILE: (
             "files of the cold tier are not in the archive's list, and may have erased revisions",
-            UNKNOWN_REMEDY,
+            unknown_file_remedy(),
         ),
         Fault.UNDELETED_FILE: (
             "old files of the cold tier were left by a purge or an expire, and may have erased revisions",

@@ -1,14 +1,11 @@
-"""Adapts the archive to a store that has a new number of shards. `adopt` and `run` both use it.
+"""Deletes the archived copy of a "double": a revision that is both live and archived.
 
-Archived revisions stay in the partitions that they were archived in. Every command follows an origin to
-whichever shard has it, as after a merge.
-
-Only a "double" must be mended: a revision that is both live and archived, as after a stopped restore. A run
-looks for it only in the partition of the revision's present shard, and would archive it a second time.
+A stopped restore leaves doubles, and so does a recovery from a backup. A run looks for one only in the
+partition of the revision's present shard. After a merge or a resharding it would archive it a second time.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
 from uuid import UUID
@@ -18,8 +15,6 @@ import numpy as np
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import transactions_with_older_snapshots, wait_for_standbys, wait_while
-from archive_pipeline.journal.marks import forget_marks
-from archive_pipeline.journal.progress import forget_progress
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
@@ -46,25 +41,16 @@ class _LiveCopy(NamedTuple):
     xmin: int
 
 
-def follow_resharding(throttle: Throttle, execution_id: int | None) -> None:
-    """Forgets the passes' progress, adds the new partitions, and removes doubles. It can be repeated."""
-    session, archive = throttle.session, throttle.session.archive
-    # A pass's progress and marks describe the etalons that its shard had before the resharding.
-    session.retry(partial(forget_progress, archive.journal))
-    session.retry(partial(forget_marks, archive.journal))
-    if not session.settings.archive_nodes:
-        return
-    for schema in archive.distinct_schemas:
-        throttle.run(partial(schema.add_shards, archive.kinds_in(schema)), writes_to=schema.placed_on)
-    session.retry(archive.refresh)
-    # We always look for doubles, since a failover or a recovery can leave some after a complete run.
+def remove_all_doubles(throttle: Throttle, execution_id: int | None, count: Callable[[int], None]) -> None:
+    """Compares the whole archive with the live store. `count` gets the number of each batch of deletions."""
+    session = throttle.session
     partitions = [each for kind in session.store.catalog.kinds for each in _partitions(session, kind)]
     weights = [session.retry(each.counts_in_both_tiers).total() for each in partitions]
     scan = ScanProgress(throttle.observer, weights)
     for number, source in enumerate(partitions):
         for page in PartitionReader(session, source).origins(throttle, partial(throttle.step, _PAGE_ORIGINS)):
             throttle.wait(sum(page.revisions.values()))
-            _remove_doubles(throttle, source, page.revisions, execution_id)
+            count(_remove_doubles(throttle, source, page.revisions, execution_id))
             scan.reached(number, source, max(page.revisions))
 
 
@@ -89,9 +75,10 @@ def _partitions(session: Session, kind: Kind) -> list[ArchivePartition]:
 
 def _remove_doubles(
     throttle: Throttle, source: ArchivePartition, origin_ids: Collection[UUID], execution_id: int | None
-) -> None:
-    """Deletes the archived copy of each revision that is live too, by the rules of a restore's last step."""
+) -> int:
+    """Deletes these origins' doubles by the rules of a restore's last step, and returns their number."""
     session, store, is_thawed = throttle.session, throttle.session.store, False
+    removed: set[RevisionKey] = set()
 
     def look() -> tuple[dict[RevisionKey, _LiveCopy], set[UUID]]:
         with source.reading(snapshot=True) as archived:
@@ -103,6 +90,7 @@ def _remove_doubles(
             if safe := [key for key in now if now[key] == waited_for.get(key)]:
                 archived.delete(safe)
                 archived.commit()
+                removed.update(safe)
 
     while True:
         doubles, frozen = throttle.run(look)
@@ -117,7 +105,7 @@ def _remove_doubles(
                 wait_for_standbys(session, database, throttle.observer)
             throttle.run(partial(delete, doubles), writes_to=[source.database])
         else:
-            return
+            return len(removed)
 
 
 def _doubles(

@@ -1,0 +1,16 @@
+"""The command `adopt`: shows and accepts how the store, the archive and the tier differ from their records.
+
+New addresses, columns and shards are only recorded. An archive that lacks something, as after a recovery from
+a backup, is also rebuilt from what is left:
+
+1. Keep all other commands out, by a line in the store's record (`session/identity.py`).
+2. Give each part a node that has it, or else an empty place (`nodes.py`).
+3. Compare the lists of files with the folders that are ours (`folders.py`, `survey.py`). Delete the rows of
+   missing files, and of files that may be their only copy but are recorded for deletion.
+4. Take in each file that no row names (`checking.py`, `intake.py`).
+5. Delete the archived copies of revisions that are live too (`tiers/doubles.py`).
+6. Let the other commands in.
+
+No step relies on the plan or on stored progress: each compares what is there now. So after a kill, the next
+adopt does them all again. A copy of a revision is deleted only while an equal one is archived or live.
+"""

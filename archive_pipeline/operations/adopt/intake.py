@@ -1,0 +1,204 @@
+"""Takes a file that no row names into the archive, with one copy of each revision.
+
+A file that has only new revisions is listed as it is. Otherwise its new revisions go into a new file, and it
+is recorded as replaced, in one transaction. A revision is left out only if the archive has an equal one, on
+any shard: a merge may have moved its origin between two archivings. Copies that differ both stay.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import IO, TypeVar
+from uuid import UUID, uuid4
+
+import numpy as np
+import pyarrow as pa
+
+from archive_pipeline.archive import footer, layouts
+from archive_pipeline.archive.frozen import FileColumn, FileContents, FileState
+from archive_pipeline.archive.frozen_rows import FrozenRows, fetch, keys_of
+from archive_pipeline.archive.lineage import partitions_with
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
+from archive_pipeline.cold.directory import final_name
+from archive_pipeline.cold.errors import BadFile
+from archive_pipeline.cold.parquet import groups_of
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.waits import wait_for_standbys
+from archive_pipeline.operations.adopt.checking import CheckedFile, FileCheck
+from archive_pipeline.operations.adopt.report import Recovered
+from archive_pipeline.operations.adopt.survey import find_numbers, numbers_of
+from archive_pipeline.postgres.catalog import has_column
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.tiers.backfill import record_origins
+from archive_pipeline.tiers.cold_access import Outdated, write_to
+from archive_pipeline.tiers.cold_files import ColdFiles, contents_of, list_file
+from archive_pipeline.tiers.reader import PartitionReader
+from archive_pipeline.timeline.arrays import Mask
+from archive_pipeline.vistory import RevisionKey
+
+Result = TypeVar("Result")
+_SQL = statements_beside(__file__)
+_PAGE_ORIGINS = 5000
+
+
+class Intake:
+    """Takes in one partition's files, and counts them in `recovered`. `renames` are those of this adopt."""
+
+    def __init__(
+        self,
+        throttle: Throttle,
+        partition: ArchivePartition,
+        execution_id: int,
+        renames: Mapping[str, str],
+        recovered: Recovered,
+    ) -> None:
+        self._throttle, self._session, self._execution_id = throttle, throttle.session, execution_id
+        self._renames, self._recovered = renames, recovered
+        self._partition = partition
+        self._read_columns()
+        self._files = ColdFiles(throttle, partition, execution_id)
+
+    def take_in(self, name: str) -> None:
+        """Lists or replaces the file. One that fails its check stays as it is, and is reported."""
+        tier = self._files.tier
+        try:
+            copy, sha256 = self._session.retry(partial(fetch, tier, name))
+        except BadFile:
+            return
+        size = copy.tell()
+        # `Outdated` means that another adopt has just taken the file.
+        with copy, suppress(Outdated):
+            try:
+                with tier.decoding(name):
+                    checked = FileCheck(
+                        self._throttle, self._partition, copy, tier.url(name), self._renames
+                    ).run()
+            except BadFile as fault:
+                if name == final_name(name):
+                    self._recovered.unusable.append(fault.finding)
+                else:
+                    # A write was cut off here, so the archive never relied on this file.
+                    self._write(partial(self._record_as_replaced, name))
+                return
+            self._take_in(
+                name, copy, checked, contents_of(checked.tally, size, sha256, self._prepare(checked))
+            )
+
+    def _take_in(self, name: str, copy: IO[bytes], checked: CheckedFile, contents: FileContents) -> None:
+        recovered, revisions = self._recovered, contents.revisions
+        having = self._record_origins(copy, checked)
+        doubled = [self._have_equal_copies(name, contents, rows, having) for rows in groups_of(copy)]
+        left_out = sum(int(mask.sum()) for mask in doubled)
+
+        def list_as_it_is(archived: OpenPartition) -> None:
+            id = UUID(name.rpartition("/")[2].removesuffix(".parquet"))
+            if archived.files.record(id, name, self._execution_id):
+                list_file(archived, id, contents, checked.tally)
+
+        if left_out or name != final_name(name):
+            # A failover must not take away the copies that we rely on. On this node they precede our commit.
+            for database in {each.database for each in having} - {self._partition.database}:
+                wait_for_standbys(self._session, database, self._throttle.observer)
+            with self._files.draft(contents.columns) as draft:
+                for rows, mask in zip(groups_of(copy), doubled, strict=True):
+                    self._session.stop.check()
+                    draft.writer.add(rows.filter(~mask))
+                self._files.publish(draft, also=partial(self._record_as_replaced, name), revisions=revisions)
+        else:
+            self._write(list_as_it_is, revisions)
+        recovered.files += 1
+        recovered.revisions += revisions - left_out
+        recovered.copies += left_out
+        recovered.unchecked_files += None in checked.layouts.values()
+
+    def _prepare(self, checked: CheckedFile) -> tuple[FileColumn, ...]:
+        """Records the file's columns, layouts and operations. Returns its columns, with the layout ids."""
+        partition = self._partition
+        if checked.new_columns:
+            [table] = [
+                each
+                for each in self._session.archive.tables(partition.kind)
+                if partition.number in each.shards
+            ]
+            alter = partial(table.create_or_alter, (*partition.revision_columns, *checked.new_columns))
+            self._throttle.run(alter, writes_to=[partition.database])
+            self._recovered.added_columns.update(
+                f"{partition.kind.vistory}.{c.name}" for c in checked.new_columns
+            )
+            self._read_columns()
+
+        def register(archived: OpenPartition) -> tuple[tuple[int, int], ...]:
+            transaction = archived.transaction
+            transaction.execute(partition.compose(_SQL["know_operations"]), sorted(checked.tally.operations))
+            return tuple(
+                (id, layouts.register(transaction, partition.schema, partition.kind, layout) if layout else 0)
+                for id, layout in sorted(checked.layouts.items())
+            )
+
+        ids = self._write(register)
+        ids = ids if any(stored != id for stored, id in ids) else ()
+        return tuple(
+            replace(c, layout_ids=ids) if c.name == "archive_checksum" else c for c in checked.columns
+        )
+
+    def _record_origins(self, copy: IO[bytes], checked: CheckedFile) -> list[ArchivePartition]:
+        """Records what the footer and the store know of the origins. Returns the partitions that have any."""
+        throttle, session, having = self._throttle, self._session, dict[ArchivePartition, None]()
+        for page in self._pages(checked.origins):
+            self._write(partial(footer.restore_origins, origins=page))
+        columns = ["origin_id", "etalon_id", "etalon_name"]
+        seen = pa.concat_tables(
+            rows.group_by(columns, use_threads=False).aggregate([]) for rows in groups_of(copy, columns)
+        )
+        for page in self._pages(seen):
+            rows = zip(*(page[column].to_pylist() for column in columns), strict=True)
+            names = {(UUID(origin_id), UUID(etalon_id)): name for origin_id, etalon_id, name in rows}
+            self._write(partial(record_origins, session, seen=names))
+            having |= dict.fromkeys(
+                throttle.run(partial(partitions_with, self._of_kind, {id for id, _ in names}))
+            )
+        return list(having)
+
+    def _have_equal_copies(
+        self, name: str, file: FileContents, group: pa.Table, having: Sequence[ArchivePartition]
+    ) -> Mask:
+        """Marks the rows of which these partitions have an equal copy. Reports the copies that differ."""
+        run, frozen = self._throttle.run, FrozenRows(self._partition, self._files.tier)
+        columns = tuple(each for each in self._partition.revision_columns if each.name != "shard")
+        equal, differing = set[RevisionKey](), set[RevisionKey]()
+        for other in having:
+            shared = tuple(each for each in columns if has_column(other.columns, each.name))
+            for rows in self._pages(group):
+                numbers = numbers_of(rows, self._files.tier.url(name))
+                if len(rows := rows.filter(run(partial(find_numbers, other, numbers))[0])):
+                    ours = dict(run(partial(frozen.contents_of, file, rows, columns)))
+                    theirs = run(partial(PartitionReader(self._session, other).contents, list(ours), shared))
+                    for key, content in theirs.items():
+                        digests = dict(zip(shared, content.digests, strict=True))
+                        (
+                            equal
+                            if ours[key].matches(columns, list(map(digests.get, columns)))
+                            else differing
+                        ).add(key)
+        self._recovered.conflicts += [f"{self._partition}: {key}" for key in sorted(differing - equal)]
+        return np.array([key in equal for key in keys_of(group)] if equal else [False] * len(group), np.bool_)
+
+    def _record_as_replaced(self, name: str, archived: OpenPartition) -> None:
+        """Records the file for deletion, unless it is listed by now and was compared with itself."""
+        if not archived.files.record(id := uuid4(), final_name(name), self._execution_id):
+            raise Outdated
+        archived.files.end_writing([id], FileState.REPLACED)
+
+    def _read_columns(self) -> None:
+        found = self._session.retry(partial(self._session.archive.partitions, self._partition.kind))
+        self._of_kind = [each for each in found if found[each]]
+        [self._partition] = [each for each in found if each.number == self._partition.number]
+
+    def _pages(self, rows: pa.Table) -> Iterator[pa.Table]:
+        while len(page := rows.slice(0, self._throttle.step(_PAGE_ORIGINS))):
+            yield page
+            rows = rows.slice(len(page))
+
+    def _write(self, change: Callable[[OpenPartition], Result], revisions: int = 0) -> Result:
+        return write_to(self._throttle, self._partition, change, revisions=revisions)

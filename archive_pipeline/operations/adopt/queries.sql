@@ -1,0 +1,59 @@
+-- ==== nodes.py
+
+-- name: is_attached
+SELECT relispartition FROM pg_class WHERE oid = $1::text::regclass
+
+-- name: add_column
+ALTER TABLE {vistory} ADD COLUMN {column} {type}
+
+-- name: attach
+ALTER TABLE {parent} ATTACH PARTITION {vistory} FOR VALUES IN ({shard});
+ALTER TABLE {vistory} DROP CONSTRAINT IF EXISTS only_its_shard
+
+-- name: recount
+-- A copy's bookkeeping is incomplete. Its files are taken in from the tier, and a backfill records its origins.
+DELETE FROM {schema}.cold_file WHERE (kind, shard) = ({kind}, {shard});
+DELETE FROM {schema}.frozen_origin o
+WHERE shard = {shard} AND NOT EXISTS (SELECT FROM {schema}.cold_file WHERE id = o.file_id);
+DELETE FROM {schema}.backfilled_checksum WHERE (kind, shard) = ({kind}, {shard});
+DELETE FROM {schema}.backfill_progress WHERE (kind, shard) = ({kind}, {shard});
+INSERT INTO {schema}.backfill_progress (kind, shard) VALUES ({kind}, {shard});
+DELETE FROM {schema}.archived_count WHERE (kind, shard) = ({kind}, {shard});
+INSERT INTO {schema}.archived_count (kind, shard, operation_id, revisions)
+SELECT {kind}, {shard}, archive_operation_id, count(*) FROM {vistory} GROUP BY 3
+
+-- ==== survey.py
+
+-- name: in_table
+SELECT wanted.n - 1
+FROM unnest($1::text::uuid[], $2::text::int[]) WITH ORDINALITY AS wanted(origin_id, revision, n),
+     LATERAL (SELECT FROM {vistory} WHERE origin_id = wanted.origin_id AND revision = wanted.revision LIMIT 1) AS v
+
+-- ==== checking.py
+
+-- name: are_types
+SELECT bool_and(to_regtype(name) IS NOT NULL) FROM unnest($1::text[]) AS name
+
+-- ==== intake.py
+
+-- name: know_operations
+-- The shard's version is made of these rows, so it needs some even if all its revisions are frozen.
+INSERT INTO {schema}.archived_count (kind, shard, operation_id, revisions)
+SELECT {kind}, {shard}, id, 0 FROM unnest($1::text[]) AS id
+ON CONFLICT DO NOTHING
+
+-- ==== recovery.py
+
+-- name: next_origins
+SELECT origin_id FROM {schema}.archived_origin
+WHERE shard = {shard} AND kind = {kind} AND ($1::uuid IS NULL OR origin_id > $1)
+ORDER BY origin_id
+LIMIT $2
+
+-- ==== operation.py
+
+-- name: last_expiry
+SELECT parameters ->> 'keep_days' FROM {schema}.batch_job_execution
+WHERE mode = 'expire' AND status = 'COMPLETED'
+ORDER BY job_execution_id DESC
+LIMIT 1
