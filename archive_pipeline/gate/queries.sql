@@ -21,6 +21,7 @@ SELECT (SELECT json_object_agg(datname, pg_stat_get_db_xact_commit(oid) - pg_sta
 -- name: wal
 -- The archiver's statistics outlast a restart, at which its settings may have changed. A file's name is its
 -- timeline, and the two halves of its position. An archiver that has archived no file lacks all the counted WAL.
+-- A lost slot retains nothing, though it may still show a restart_lsn.
 SELECT written,
        CASE WHEN current_setting('archive_mode') <> 'off' THEN json_build_object(
            'segment', segment,
@@ -41,7 +42,7 @@ SELECT written,
        (SELECT json_agg(json_build_array(slot_name, slot_type, active, (restart_lsn - '0/0')::bigint,
                                          (coalesce(confirmed_flush_lsn, restart_lsn) - '0/0')::bigint)
                         ORDER BY restart_lsn)
-        FROM pg_replication_slots WHERE restart_lsn IS NOT NULL)
+        FROM pg_replication_slots WHERE restart_lsn IS NOT NULL AND wal_status <> 'lost')
 FROM pg_stat_get_archiver() a,
      LATERAL (SELECT (pg_current_wal_lsn() - '0/0')::bigint,
                      pg_size_bytes(current_setting('wal_segment_size')),

@@ -116,16 +116,23 @@ concat(extract(epoch FROM pg_postmaster_start_time()), '/', extract(epoch FROM p
 -- name: replication
 -- A standby reports a replay position. pg_receivewal and base backups report none, and flush only at the end
 -- of a segment. Before a connection's first report, and without pg_monitor, only its name can tell the two
--- apart, so it counts unless the name is theirs. A permanent slot stands for its standby while that is away.
+-- apart, so it counts unless the name is theirs. A permanent slot stands for its standby while that is away,
+-- unless it is lost: a lost slot may still show a restart_lsn, but keeps no WAL for a standby to come back to.
+-- On PostgreSQL 16 and 17 a standby can stream through an invalidated slot, which is lost again as soon as the
+-- standby leaves. So that standby counts as having no slot, and we remember it ourselves. Meanwhile the slot is
+-- shown as unreserved, although it is not beyond max_slot_wal_keep_size as a valid unreserved slot is.
 SELECT {epoch},
        CASE WHEN pg_is_in_recovery() THEN '' ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END,
        CASE WHEN pg_is_in_recovery() THEN 0 ELSE (pg_current_wal_flush_lsn() - '0/0')::bigint END,
        (SELECT json_agg(json_build_array(
-                   r.application_name, host(r.client_addr), CASE WHEN NOT s.temporary THEN s.slot_name END,
+                   r.application_name, host(r.client_addr),
+                   CASE WHEN r.replay_lsn IS NOT NULL AND s.wal_status = 'unreserved'
+                             AND coalesce(s.safe_wal_size > 0, true) THEN NULL
+                        WHEN NOT s.temporary THEN s.slot_name END,
                    CASE WHEN r.pid IS NULL OR r.state IS NOT NULL
                         THEN coalesce(coalesce(r.flush_lsn, s.restart_lsn) - '0/0', 0)::bigint END,
                    r.replay_lsn IS NOT NULL,
-                   CASE WHEN r.pid IS NULL THEN NOT s.temporary AND s.restart_lsn IS NOT NULL
+                   CASE WHEN r.pid IS NULL THEN NOT s.temporary AND s.restart_lsn IS NOT NULL AND s.wal_status <> 'lost'
                         WHEN r.write_lsn IS NOT NULL THEN r.replay_lsn IS NOT NULL
                         ELSE r.application_name !~ '^(pg_basebackup|pg_receivewal|barman_)' END))
         FROM pg_stat_replication r
@@ -135,6 +142,9 @@ SELECT {epoch},
           -- Only a logical connection has a database. One that has not begun to stream may never do so.
           AND (r.pid IS NULL OR (SELECT datid FROM pg_stat_get_activity(r.pid)) IS NULL)
           AND (r.state IS NULL OR r.state NOT IN ('backup', 'startup') OR s.slot_name IS NOT NULL))
+
+-- name: lost_slots
+SELECT slot_name::text, slot_type = 'physical' FROM pg_replication_slots WHERE wal_status = 'lost' ORDER BY 1
 
 -- ==== publications.py
 

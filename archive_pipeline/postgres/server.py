@@ -61,6 +61,19 @@ def replicas(database: Database) -> list[Replica]:
         return [Replica(*row) for row in transaction.rows(_SQL["replicas"])]
 
 
+def lost_slot_notes(database: Database) -> list[str]:
+    """Describes the replication slots that the server has invalidated. No command waits for them."""
+    with database.reading() as transaction:
+        lost = transaction.rows(_SQL["lost_slots"])
+    risk = " A failover to its standby could lose revisions, or bring erased ones back."
+    return [
+        f"The replication slot {name!r} of {database.node} is lost: it retains no WAL, and we do not wait "
+        f"for it.{risk if is_physical else ''} Drop the slot, and rebuild its "
+        f"{'standby' if is_physical else 'subscriber'} if you still need that."
+        for name, is_physical in lost
+    ]
+
+
 def read_only_problems(database: Database) -> list[str]:
     with database.reading() as transaction:
         [(standby, read_only)] = transaction.rows(_SQL["read_only"])
