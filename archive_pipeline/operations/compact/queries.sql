@@ -90,6 +90,8 @@ FROM (
     UNION ALL
     SELECT 'the replication slot ' || quote_literal(slot_name), xmin, 1
     FROM pg_replication_slots
+    -- A lost slot still shows its xmin, which no vacuum respects.
+    WHERE wal_status IS DISTINCT FROM 'lost'
 ) AS holder(who, xid, rank)
 WHERE age(xid) > age($1::text::xid)
 ORDER BY age(xid) DESC, rank
