@@ -98,8 +98,12 @@ class Standby:
     # Whether we have seen it report a replay position, which no backup program does.
     replays: bool = False
 
+    @property
+    def is_inactive_slot(self) -> bool:
+        return self.name is None
+
     def __str__(self) -> str:
-        if self.name is None:
+        if self.is_inactive_slot:
             return f"the standby of the inactive slot {self.slot!r}"
         return f"the standby {self.name!r}" + (f" at {self.address}" if self.address else "")
 

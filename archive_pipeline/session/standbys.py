@@ -26,6 +26,10 @@ BRIEF_WAIT_SECONDS = 1.0
 # The longest wait with no locks. After it, the operation fails.
 PATIENCE_SECONDS = 600
 _IF_NEVER_PROMOTED = f"If it will never be promoted, list its name or its slot in {Key.IGNORED_STANDBYS}."
+_ABOUT_AN_INACTIVE_SLOT = (
+    "That standby is down, or it is a cascaded replica whose slot a tool such as Patroni advances now and "
+    f"then. If it will never be promoted, list the slot in {Key.IGNORED_STANDBYS}."
+)
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,15 @@ class Standbys:
 
     def missing_problems(self) -> list[str]:
         return [_explained(line) for line in self.differences()]
+
+    def inactive_slot_notes(self, database: Database) -> list[str]:
+        """Describes the node's inactive slots that we wait for."""
+        return [
+            f"We wait for {each} of {database.node}, so commands may be slow, or fail. "
+            + _ABOUT_AN_INACTIVE_SLOT
+            for each in self.of(database).standbys
+            if each.is_inactive_slot
+        ]
 
     def _missing_from(self, database: Database) -> list[str]:
         if self.rosters.damage:
@@ -204,12 +217,13 @@ class Standbys:
     def wait_briefly(self, committed: Transaction, database: Database, epoch: str) -> Commit | None:
         """Waits a moment for the standbys to flush a transaction that has just committed.
 
-        Returns the commit if a standby still lacks it.
+        Returns the commit if a standby still lacks it. An inactive slot is unlikely to move within a moment,
+        so the caller does not keep its locks for one.
         """
         now = self.look(committed)
         commit, pause = Commit(database, epoch, now.flushed, time.monotonic()), 0.001
-        while _standbys_behind(now, commit):
-            if time.monotonic() + pause > commit.made_at + BRIEF_WAIT_SECONDS:
+        while late := _standbys_behind(now, commit):
+            if _is_long_wait(late, time.monotonic() + pause - commit.made_at):
                 return commit
             time.sleep(pause)
             pause = min(pause * 2, 0.02)
@@ -231,17 +245,32 @@ class Standbys:
 
     def reason_to_wait(self, commit: Commit, subject: WaitSubject = _REVISIONS) -> str | None:
         """Names a standby that lacks the commit, if there is one. Fails if it has been late for too long."""
-        if time.monotonic() > commit.made_at + BRIEF_WAIT_SECONDS and (settings := self._reread()):
-            self._ignored = settings.ignored_standbys
-        if not (late := _standbys_behind(self.of(commit.database), commit)):
+        late = _standbys_behind(self.of(commit.database), commit)
+        if late and _is_long_wait(late, time.monotonic() - commit.made_at) and self._reread_ignored():
+            late = _standbys_behind(self.of(commit.database), commit)
+        if not late:
             return None
-        reason = f"{late[0]} of {commit.database.node} has not flushed {subject.what}"
+        # A connected standby is usually only milliseconds behind, so an inactive slot is the likelier cause.
+        standby = max(late, key=lambda each: each.is_inactive_slot)
+        reason = f"{standby} of {commit.database.node} has not flushed {subject.what}"
         if time.monotonic() < commit.made_at + PATIENCE_SECONDS:
-            return f"Waiting: {reason}."
+            return f"Waiting: {reason}." + (f" {_ABOUT_AN_INACTIVE_SLOT}" if standby.is_inactive_slot else "")
         raise Failure(
             f"After {PATIENCE_SECONDS / 60:g} minutes, {reason}. {subject.consequence}\n"
             f"Bring the standby back, or drop its slot if it is gone, and run again. {_IF_NEVER_PROMOTED}"
         )
+
+    def _reread_ignored(self) -> bool:
+        """Reads the ignored standbys from the settings' file again. Returns whether they have changed."""
+        before = self._ignored
+        if settings := self._reread():
+            self._ignored = settings.ignored_standbys
+        return self._ignored != before
+
+
+def _is_long_wait(late: Sequence[Standby], seconds: float) -> bool:
+    """Returns whether a wait of so many seconds for these standbys is no longer brief, or will not be."""
+    return seconds > BRIEF_WAIT_SECONDS or any(each.is_inactive_slot for each in late)
 
 
 def _standbys_behind(now: Replication, commit: Commit) -> list[Standby]:
