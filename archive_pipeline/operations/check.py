@@ -19,7 +19,7 @@ from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.publications import published
-from archive_pipeline.postgres.server import by_server, server_version
+from archive_pipeline.postgres.server import by_server, lost_slot_notes, server_version
 from archive_pipeline.reports.report import truncate_warning
 from archive_pipeline.selection.holds import merge_recording_problems
 from archive_pipeline.selection.scopes import NO_CLASSIFIERS
@@ -91,7 +91,7 @@ def check_installation(session: Session) -> Checkup:
                 shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
                 findings.facts += disk_needs(session, shards, retained_mb, archiving=mode is Mode.ARCHIVE)
         with findings.collecting():
-            _check_wal(findings, [*session.store.databases, *archive_databases], retained_mb)
+            _check_wal(findings, session, [*session.store.databases, *archive_databases], retained_mb)
     return Checkup(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
 
 
@@ -208,8 +208,9 @@ def _placement_notes(session: Session) -> list[str]:
     return notes
 
 
-def _check_wal(findings: Checkup, databases: Sequence[Database], retained_mb: int) -> None:
+def _check_wal(findings: Checkup, session: Session, databases: Sequence[Database], retained_mb: int) -> None:
     for database, *_ in by_server(databases):
+        findings.notes += lost_slot_notes(database) + session.standbys.inactive_slot_notes(database)
         for retainer in WalWatch(retained_mb).retainers(database):
             if reason := retainer.reason_to_wait(retained_mb):
                 findings.problems.append(f"A run would wait, because {reason}")
