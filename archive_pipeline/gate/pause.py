@@ -40,7 +40,7 @@ def wait_out(pause: Pause, session: Session, observer: Observer, deadline: Deadl
             observer.notice(why)
         if deadline and deadline.at <= session.now():
             return False
-        session.waits.note(Wait.PAUSE)
+        session.waits.note(Wait.PAUSE, LOOK_EVERY_SECONDS, why=why)
         session.stop.sleep(LOOK_EVERY_SECONDS)
         try:
             latest, trouble = current_pause(session), ""

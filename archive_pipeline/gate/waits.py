@@ -17,19 +17,24 @@ from archive_pipeline.session.standbys import ServerRestarted
 from archive_pipeline.store.lookup import writers
 from archive_pipeline.store.store import Store
 
+# The user is told of a wait this long, or of shorter ones with the same reason that add up to it.
 _SLOW_WAIT_SECONDS = 1
+# The start of each wait is not added up, since a healthy standby takes a moment too.
+_NORMAL_WAIT_SECONDS = 0.25
 _SLOW_COMMIT_SECONDS = 3
 _LOOK_EVERY_SECONDS = 0.2
 
 
 def wait_while(reason: Callable[[], str | None], session: Session, observer: Observer, cause: Wait) -> None:
     """Waits for as long as `reason` returns a sentence. The caller must hold no transaction and no slot."""
-    remind_at, pause = time.monotonic() + _SLOW_WAIT_SECONDS, 0.002
+    began, remind_at, pause = time.monotonic(), 0.0, 0.002
     while why := reason():
-        if time.monotonic() >= remind_at:
-            observer.notice(why)
-            remind_at = time.monotonic() + REMIND_EVERY_SECONDS
-        session.waits.note(cause)
+        now = time.monotonic()
+        session.waits.note(cause, pause, why=why)
+        if now >= max(began + _NORMAL_WAIT_SECONDS, remind_at):
+            seconds = max(now - began, session.repeated_waits.add(why, pause))
+            if seconds >= _SLOW_WAIT_SECONDS and session.repeated_waits.report(why, observer):
+                remind_at = now + REMIND_EVERY_SECONDS
         session.stop.sleep(pause)
         pause = min(pause * 2, _LOOK_EVERY_SECONDS)
 

@@ -42,9 +42,10 @@ class Stop:
             for transaction, stoppable in self._watched.copy().items():
                 self._end_soon(transaction, stoppable)
 
-    def request_in(self, seconds: float, reason: str) -> None:
+    def request_in(self, seconds: float, reason: str, remark: Callable[[], str] = str) -> None:
+        """Requests the stop later. What `remark` returns at that moment is added to the reason."""
         if seconds > 0:
-            self._later(seconds, lambda: self.request(reason))
+            self._later(seconds, lambda: self.request(f"{reason} {remark()}".rstrip()))
         else:
             self.request(reason)
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from itertools import accumulate
@@ -96,6 +97,31 @@ class OutageLog:
         if (at_once or failing_for >= FIRST_LINE_AFTER_SECONDS) and now >= self._remind_at[at_once]:
             self._remind_at[at_once] = now + REMIND_EVERY_SECONDS
             self._observer.notice(f"Waiting: {str(error).rstrip('.')}. We try again.")
+
+
+class RepeatedWaits:
+    """Adds up the waits with the same reason, so that many short ones are reported as one long one is."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._remind_at: dict[str, float] = {}
+
+    def add(self, why: str, seconds: float) -> float:
+        """Counts more time for this reason, and returns its total since it was last reported."""
+        with self._lock:
+            self._seconds[why] += seconds
+            return self._seconds[why]
+
+    def report(self, why: str, observer: Observer) -> bool:
+        """Tells the user the reason, unless that was done a short while ago. Returns whether it did."""
+        with self._lock:
+            if time.monotonic() < self._remind_at.get(why, 0):
+                return False
+            self._remind_at[why] = time.monotonic() + REMIND_EVERY_SECONDS
+            self._seconds.pop(why, None)
+        observer.notice(why)
+        return True
 
 
 class ScanProgress:

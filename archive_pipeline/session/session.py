@@ -37,6 +37,7 @@ from archive_pipeline.session.execution import Execution, new_operation_id
 from archive_pipeline.session.handover import Handovers
 from archive_pipeline.session.hold_copies import HoldCopies
 from archive_pipeline.session.identity import Identity
+from archive_pipeline.session.observer import RepeatedWaits
 from archive_pipeline.session.standby_rosters import Rosters
 from archive_pipeline.session.standbys import Standbys
 from archive_pipeline.settings.system import Settings, load_settings
@@ -59,6 +60,7 @@ class Session:
         self.settings = load_settings(properties, despite_limits=despite_limits)
         self.stop = Stop()
         self.waits = Waits()
+        self.repeated_waits = RepeatedWaits()
         self.store = Store(self.settings, self.stop)
         self.archive = Archive(self.settings, self.stop, self.reread_settings)
         self.standbys = Standbys(self.settings, self.reread_settings, Rosters(self.store, self.archive))
@@ -104,7 +106,9 @@ class Session:
         return self._clock.now()
 
     def stop_at(self, deadline: Deadline) -> None:
-        self.stop.request_in((deadline.at - self.retry(self.now)).total_seconds(), deadline.reason)
+        """Stops the work at the deadline. If much of the time went on a wait, the message says on which."""
+        seconds = (deadline.at - self.retry(self.now)).total_seconds()
+        self.stop.request_in(seconds, deadline.reason, self.waits.summary)
 
     def refuse_a_foreign_journal(self) -> None:
         """Refuses to read another store's journal. If the live store is down, the journal is still read."""

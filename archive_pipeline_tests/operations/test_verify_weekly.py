@@ -48,7 +48,7 @@ def within(store, monkeypatch):
                 Stop.request(*deadline)
 
         with monkeypatch.context() as patch, FaultPoint.TIER_READ.injecting(counted):
-            patch.setattr(Stop, "request_in", lambda stop, _, reason: deadline.extend([stop, reason]))
+            patch.setattr(Stop, "request_in", lambda stop, _, reason, __: deadline.extend([stop, reason]))
             return verify(store, **AN_HOUR | parameters), begun
 
     return run

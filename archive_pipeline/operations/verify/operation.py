@@ -153,7 +153,7 @@ class Verify(Operation[VerifyOptions, VerifyPlan, VerifyOutcome]):
         except BaseException as error:
             outcome.findings = replace(before, faults=findings.faults, examples=findings.examples)
             found = replace(found, faults=findings.faults.total() - before.faults.total())
-            timed_out = isinstance(error, Stopped) and self.deadline and str(error) == self.deadline.reason
+            timed_out = isinstance(error, Stopped) and self.deadline and self.deadline.reason in str(error)
             if timed_out and not outcome.partitions_done:
                 found = replace(found, needs_over_seconds=self._seconds_allowed)
                 too_large = replace(state, needs_over_seconds=self._seconds_allowed)
