@@ -251,7 +251,8 @@ class Throttle:
                 if self._remind_at.pop((cause, on), None):
                     self.observer.notice(when_over)
                 return
-            self.session.waits.note(cause)
+            # The load only slows the work, and the caller of any other wait looks again soon.
+            self.session.waits.note(cause, _LOOK_EVERY_SECONDS, why="" if cause is Wait.LOAD else reason)
             if time.monotonic() >= self._remind_at.get((cause, on), 0):
                 self._remind_at[cause, on] = time.monotonic() + REMIND_EVERY_SECONDS
                 self.observer.notice(f"{heading}: {reason}")
