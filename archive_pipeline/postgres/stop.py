@@ -44,10 +44,14 @@ class Stop:
 
     def request_in(self, seconds: float, reason: str, remark: Callable[[], str] = str) -> None:
         """Requests the stop later. What `remark` returns at that moment is added to the reason."""
+
+        def request() -> None:
+            self.request(f"{reason} {remark()}".rstrip())
+
         if seconds > 0:
-            self._later(seconds, lambda: self.request(f"{reason} {remark()}".rstrip()))
+            self._later(seconds, request)
         else:
-            self.request(reason)
+            request()
 
     def check(self) -> None:
         """Raises `Stopped` if the stop was requested."""
