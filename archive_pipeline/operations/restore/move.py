@@ -296,6 +296,11 @@ class UnsettledBatches:
         self._next.append(arrival)
         self.revisions += len(arrival.placed.live)
 
+    def reason_to_wait_for_transactions(self) -> str | None:
+        """Does the first half of `reason_to_wait`, which leaves out the standbys."""
+        self._wait = self._wait or self._begin()
+        return self._wait.transactions.reason_to_wait()
+
     def reason_to_wait(self) -> str | None:
         """Returns why the oldest batches must wait, or None once they need not. It is safe to repeat."""
         wait = self._wait = self._wait or self._begin()

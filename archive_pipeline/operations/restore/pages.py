@@ -114,8 +114,10 @@ class PageWorker:
                 with self._throttle.permit() as permit:
                     self._attempt(permit, task)
             elif self.settling.revisions > unsettled:
-                reason = partial(session.retry, self.settling.reason_to_wait)
+                reason = partial(session.retry, self.settling.reason_to_wait_for_transactions)
                 wait_while(reason, session, self._observer, Wait.TRANSACTIONS)
+                reason = partial(session.retry, self.settling.reason_to_wait)
+                wait_while(reason, session, self._observer, Wait.STANDBYS)
                 with self._throttle.permit() as permit:
                     self._finish_settled(permit)
             else:
