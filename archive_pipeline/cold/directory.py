@@ -1,16 +1,29 @@
-"""Keeps the cold tier's files in a directory. A file is written under another name, and then renamed."""
+"""Keeps the cold tier's files in a directory. A file is written under another name, and then renamed.
 
+Only the system's answer "no such file" means that something is missing. So this module avoids `Path.is_dir`
+and `Path.exists`, which give that answer for other errors too.
+
+The files have payloads, and several users may run our commands. So under any umask, what we create is
+for its owner and its group, and for nobody else.
+"""
+
+import errno
 import os
 import re
+import stat
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from archive_pipeline.cold.errors import TierFailure
+from archive_pipeline.cold.directory_errors import explained
+from archive_pipeline.cold.probe_names import is_probe
 from archive_pipeline.fault_points import FaultPoint
 
 _PIECE_BYTES = 8 * 2**20
+_FOLDER_MODE, _FILE_MODE = 0o770, 0o660
+_changing_umask = threading.Lock()
 
 
 class Directory:
@@ -23,69 +36,92 @@ class Directory:
         return self.has_folder("")
 
     def has_folder(self, folder: str) -> bool:
-        with self._translating_errors():
-            return (self._root / folder).is_dir()
+        with self._trying_to("read", folder) as path, suppress(FileNotFoundError, NotADirectoryError):
+            return stat.S_ISDIR(path.stat().st_mode)
+        return False
 
     def top_folders(self) -> list[str]:
-        with self._translating_errors():
-            return sorted(each.name for each in self._root.iterdir() if each.is_dir())
+        return sorted(name for name, found in self._entries("").items() if stat.S_ISDIR(found.st_mode))
+
+    def files_in(self, folder: str) -> list[str]:
+        return sorted(name for name, found in self._entries(folder).items() if stat.S_ISREG(found.st_mode))
 
     def sizes(self, folder: str) -> dict[str, int]:
-        found: dict[str, int] = {}
-        # A folder may be missing, and another command may delete a file while we look.
-        with self._translating_errors(), suppress(FileNotFoundError):
-            for each in list((self._root / folder).iterdir()):
-                name = f"{folder}/{each.name}"
-                with suppress(FileNotFoundError):
-                    found |= self.sizes(name) if each.is_dir() else {name: each.stat().st_size}
-        return found
+        sizes: dict[str, int] = {}
+        for name, found in self._entries(folder).items():
+            if stat.S_ISDIR(found.st_mode):
+                sizes |= self.sizes(name)
+            elif stat.S_ISREG(found.st_mode):
+                sizes[name] = found.st_size
+        return sizes
 
     def size(self, name: str) -> int:
-        with self._translating_errors():
-            return (self._root / name).stat().st_size
+        with self._trying_to("read", name, may_be_missing=True) as path:
+            return path.stat().st_size
 
     def read(self, name: str, offset: int, length: int) -> bytes:
-        with self._translating_errors(), (self._root / name).open("rb") as file:
+        with self._trying_to("read", name, may_be_missing=True) as path, path.open("rb") as file:
             file.seek(offset)
             return file.read(length)
 
     def write(self, name: str, content: IO[bytes], check: Callable[[], None]) -> None:
-        path, partial = self._root / name, self._root / _partial(name)
-        with self._translating_errors(missing=TierFailure):
-            self._make_folders(PurePosixPath(name).parent)
-            with partial.open("wb") as output:
+        self._make_folders(PurePosixPath(name).parent)
+        with self._trying_to("write", name) as path:
+            with open(_partial(path), "wb", opener=_open_for_the_group) as output:
                 while piece := content.read(_PIECE_BYTES):
                     check()
                     output.write(piece)
-            FaultPoint.COLD_TIER_WRITE.reach("flush", name)
-            _flush(partial)
-            partial.rename(path)
-            _flush(path.parent)
+                output.flush()
+                FaultPoint.COLD_TIER_WRITE.reach("flush", name)
+                os.fsync(output.fileno())
+            # The flush may have hung for so long that the caller has given this write up.
+            check()
+            _partial(path).rename(path)
+            _flush_folder(path.parent)
 
     def delete(self, name: str) -> None:
-        with self._translating_errors():
-            for path in (self._root / _partial(name), self._root / name):
+        with self._trying_to("delete", name) as path, self._if_present():
+            _partial(path).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
+            # A missing file needs this too: an earlier attempt may have failed just before its flush.
+            _flush_folder(path.parent)
+
+    def _entries(self, folder: str) -> dict[str, os.stat_result]:
+        """Returns what is directly in the folder, by name. A missing folder has nothing."""
+        entries = {}
+        with self._trying_to("read", folder) as path, self._if_present():
+            for each in list(path.iterdir()):
+                # Another command may delete a file while we look.
                 with suppress(FileNotFoundError):
-                    path.unlink()
-                    _flush(path.parent)
+                    entries[str(PurePosixPath(folder, each.name))] = each.stat()
+        return entries
 
     def _make_folders(self, folder: PurePosixPath) -> None:
         """Creates `folder` durably. It fails if the root has gone, as when its disk was unmounted."""
-        directory = self._root
-        for part in folder.parts:
-            if not (directory := directory / part).is_dir():
-                # The files have payloads, which not every user of the machine may read.
-                directory.mkdir(0o770, exist_ok=True)
-                _flush(directory.parent)
+        for depth in range(len(folder.parts)):
+            if not self.has_folder(name := "/".join(folder.parts[: depth + 1])):
+                with self._trying_to("write", name) as path:
+                    _make_folder_for_the_group(path)
+                    _flush_folder(path.parent)
 
     @contextmanager
-    def _translating_errors(self, missing: type[Exception] = FileNotFoundError) -> Iterator[None]:
+    def _if_present(self) -> Iterator[None]:
+        """Ends the block quietly at a missing folder, unless the whole tier has gone."""
         try:
             yield
+        except FileNotFoundError:
+            self._root.stat()
+
+    @contextmanager
+    def _trying_to(self, action: str, name: str, *, may_be_missing: bool = False) -> Iterator[Path]:
+        """Yields the name's path, and turns the system's errors in the block into ours."""
+        path = self._root / name
+        try:
+            yield path
         except OSError as error:
-            if isinstance(error, missing):
+            if may_be_missing and isinstance(error, FileNotFoundError):
                 raise
-            raise TierFailure(f"The cold tier {self._root}: {error}.") from None
+            raise explained(error, self._root, action, path) from None
 
 
 def final_name(name: str) -> str:
@@ -93,12 +129,38 @@ def final_name(name: str) -> str:
     return re.sub(r"/\.([^/]+)\.partial$", r"/\1", name)
 
 
-def _partial(name: str) -> PurePosixPath:
-    path = PurePosixPath(name)
-    return path.with_name(f".{path.name}.partial")
+def _partial(path: Path) -> Path:
+    """Returns the path of the half-written file. It is hidden, except that a probe's is a probe too."""
+    return path.with_name(f"{'' if is_probe(path.name) else '.'}{path.name}.partial")
 
 
-def _flush(path: Path) -> None:
+def _open_for_the_group(path: str, flags: int) -> int:
+    # The whole group can write to the folder, and must not be able to lead root to another file by a link.
+    descriptor = os.open(path, flags | os.O_NOFOLLOW, _FILE_MODE)
+    try:
+        os.fchmod(descriptor, _FILE_MODE)
+    except OSError as error:
+        # Some disks, such as an SMB share, take all modes from the options of the mount.
+        if error.errno not in (errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.ENOSYS):
+            os.close(descriptor)
+            raise
+    return descriptor
+
+
+def _make_folder_for_the_group(path: Path) -> None:
+    # A chmod afterwards would clear the inherited setgid bit if we are not in the folder's group, and a kill
+    # could come before it. All threads share the umask, so we keep its part for other users.
+    with _changing_umask:
+        umask = os.umask(0o077)
+        try:
+            os.umask(umask & ~_FOLDER_MODE)
+            with suppress(FileExistsError):
+                path.mkdir(_FOLDER_MODE)
+        finally:
+            os.umask(umask)
+
+
+def _flush_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
