@@ -45,6 +45,12 @@ class Bucket:
             found = self._files.get_file_info(fs.FileSelector(self._root, allow_not_found=True))
         return sorted(each.base_name for each in found if not each.is_file)
 
+    def files_in(self, folder: str) -> list[str]:
+        selector = fs.FileSelector(f"{self._root}/{folder}".rstrip("/"), allow_not_found=True)
+        with self._translating_errors():
+            found = self._files.get_file_info(selector)
+        return sorted(each.path[len(self._root) + 1 :] for each in found if each.is_file)
+
     def sizes(self, folder: str) -> dict[str, int]:
         selector = fs.FileSelector(f"{self._root}/{folder}", recursive=True, allow_not_found=True)
         with self._translating_errors():

@@ -19,6 +19,9 @@ class Storage(Protocol):
     def top_folders(self) -> list[str]:
         """Returns the names of the folders in the root."""
 
+    def files_in(self, folder: str) -> list[str]:
+        """Returns the names of the files that are directly in the folder, or with "" in the root."""
+
     def sizes(self, folder: str) -> dict[str, int]:
         """Returns the size of every file in the folder and below it, by name. A missing folder has none."""
 

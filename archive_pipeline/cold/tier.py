@@ -10,17 +10,19 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-import pyarrow as pa
-
-from archive_pipeline.cold.bucket import Bucket
 from archive_pipeline.cold.directory import Directory
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
+from archive_pipeline.cold.probe_names import is_probe
 from archive_pipeline.cold.storage import Storage
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.settings.cold import ColdLocation
 from archive_pipeline.settings.system import Key
+
+# `status` looks at the tier, and must start quickly. So pyarrow is imported only where it is needed.
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _PIECE_BYTES = 8 * 2**20
 
@@ -32,7 +34,7 @@ class ColdTier:
         if location is None:
             raise TierFailure(f"The archive has frozen revisions, but {Key.COLD_URL} is not set.")
         self.location, self._check = location, check
-        self._storage: Storage = Bucket(location) if location.is_s3 else Directory(location.root)
+        self._storage = _storage_at(location)
 
     def url(self, name: str) -> str:
         return f"{self.location}/{name}"
@@ -69,9 +71,13 @@ class ColdTier:
         return []
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """Returns the size of every file in the folder and below it, by name."""
+        """Returns the size of every file in the folder and below it, by name. Probes are left out."""
         self.confirm_present()
-        return self._storage.sizes(folder)
+        return {name: size for name, size in self._storage.sizes(folder).items() if not is_probe(name)}
+
+    def probes(self, folder: str) -> list[str]:
+        """Returns the names of the probes that are directly in the folder, or with "" in the root."""
+        return list(filter(is_probe, self._storage.files_in(folder)))
 
     def put(self, name: str, content: IO[bytes]) -> str:
         """Stores a file durably, reads it back, and returns its SHA-256."""
@@ -92,8 +98,10 @@ class ColdTier:
             return self._copy(file.read, write)
 
     @contextmanager
-    def opened(self, name: str) -> Iterator[pa.NativeFile]:
+    def opened(self, name: str) -> Iterator["pa.NativeFile"]:
         """Opens a file for random access. Raises `BadFile` if it is missing."""
+        import pyarrow as pa
+
         try:
             file = _OpenFile(self._storage.size(name), partial(self._storage.read, name))
             yield pa.PythonFile(file, "r")
@@ -104,6 +112,8 @@ class ColdTier:
     @contextmanager
     def decoding(self, name: str) -> Iterator[None]:
         """Turns the Parquet reader's errors about content into `BadFile`, and lets I/O errors pass."""
+        import pyarrow as pa
+
         try:
             yield
         except (OSError, pa.ArrowException) as error:
@@ -123,6 +133,14 @@ class ColdTier:
             digest.update(piece)
             write(piece)
         return digest.hexdigest()
+
+
+def _storage_at(location: ColdLocation) -> Storage:
+    if not location.is_s3:
+        return Directory(location.root)
+    from archive_pipeline.cold.bucket import Bucket
+
+    return Bucket(location)
 
 
 class _OpenFile(io.RawIOBase):
