@@ -1,10 +1,14 @@
-"""The command `check`: finds all that a run would refuse, and what a DBA should know. It commits nothing."""
+"""The command `check`: finds all that a run would refuse, and what a DBA should know.
+
+It commits nothing. Its only writes are the probes of the cold tier, which it deletes.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from archive_pipeline.advice import Advice
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.checks import preflight
 from archive_pipeline.checks.disk import disk_needs
 from archive_pipeline.checks.preflight import LIVE_PRIVILEGES, mode_of
@@ -19,7 +23,7 @@ from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.publications import published
-from archive_pipeline.postgres.server import by_server, server_version
+from archive_pipeline.postgres.server import by_server, read_only_problems, server_version
 from archive_pipeline.reports.report import truncate_warning
 from archive_pipeline.selection.holds import merge_recording_problems
 from archive_pipeline.selection.scopes import NO_CLASSIFIERS
@@ -69,7 +73,7 @@ def check_installation(session: Session) -> Checkup:
     archive_databases = session.archive.data.databases if session.settings.archive_nodes else []
     live_reached = _check_nodes(findings, session, "Live", session.store.databases)
     archive_reached = _check_nodes(findings, session, "Archive", archive_databases)
-    store_known = False
+    store_known, partitions = False, None
     if live_reached:
         with findings.collecting():
             if pause := current_pause(session):
@@ -87,11 +91,14 @@ def check_installation(session: Session) -> Checkup:
             findings.problems += session.standbys.missing_problems()
         if store_known:
             with findings.collecting():
-                _check_archive(findings, session, in_archive=mode is Mode.ARCHIVE)
+                partitions = _check_archive(findings, session) if mode is Mode.ARCHIVE else []
+                _check_columns_and_servers(findings, session, in_archive=mode is Mode.ARCHIVE)
                 shards = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
                 findings.facts += disk_needs(session, shards, retained_mb, archiving=mode is Mode.ARCHIVE)
         with findings.collecting():
             _check_wal(findings, [*session.store.databases, *archive_databases], retained_mb)
+    # The tier comes last, because some checks above are skipped once there is a problem.
+    _check_tier(findings, session, partitions)
     return Checkup(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
 
 
@@ -161,30 +168,73 @@ def _check_holds(findings: Checkup, session: Session) -> None:
         ]
 
 
-def _check_archive(findings: Checkup, session: Session, *, in_archive: bool) -> None:
+def _check_archive(findings: Checkup, session: Session) -> list[ArchivePartition]:
+    """Checks the archive's tables, and returns its partitions."""
     kinds = session.store.catalog.kinds
-    if in_archive:
-        findings.problems += preflight.archive_problems(session, kinds, ["INSERT"], but_losses=True)
-        _check_both_tiers(findings, session)
+    findings.problems += preflight.archive_problems(session, kinds, ["INSERT"], but_losses=True)
+    try:
+        inventory = preflight.take_inventory(session, despite_losses=True)
+    except Refusal:
+        # There may be no archive yet. Any other refusal is among the problems already.
+        ours = [kind for kind in kinds if not session.archive.schema(kind).ownership_problems()]
+        findings.problems += preflight.loss_problems(session, ours)
+        return []
+    findings.problems += inventory.notes
+    return inventory.partitions
+
+
+def _check_columns_and_servers(findings: Checkup, session: Session, *, in_archive: bool) -> None:
+    kinds = session.store.catalog.kinds
     findings.problems += preflight.column_change_problems(session, kinds, in_archive=in_archive)
     if not findings.problems:
         findings.problems += preflight.server_problems(session, kinds, in_archive=in_archive)
 
 
-def _check_both_tiers(findings: Checkup, session: Session) -> None:
-    if location := session.settings.cold:
+def _check_tier(findings: Checkup, session: Session, partitions: Sequence[ArchivePartition] | None) -> None:
+    """Checks the cold tier's files and owner, and probes it. `partitions` is None if they are unknown."""
+    location, is_proven = session.settings.cold, False
+    if location:
         findings.facts.append(f"Cold tier: {location}")
-    partitions = []
-    try:
-        inventory = preflight.take_inventory(session, despite_losses=True)
-        partitions = inventory.partitions
-        findings.problems += inventory.notes + tiers.foreign_folder_problems(session)
-    except Refusal:
-        # There may be no archive yet. Any other refusal is among the problems already.
-        archive, kinds = session.archive, session.store.catalog.kinds
-        ours = [kind for kind in kinds if not archive.schema(kind).ownership_problems()]
-        findings.problems += preflight.loss_problems(session, ours)
-    findings.problems += tiers.incomplete_tier_problems(session, partitions)
+    if partitions is not None and session.settings.archive_nodes:
+        with findings.collecting():
+            findings.problems += tiers.foreign_folder_problems(session)
+            if problems := tiers.incomplete_tier_problems(session, partitions):
+                findings.problems += problems
+            elif location:
+                is_proven = _probe_tier(findings, session)
+    if location and not is_proven:
+        findings.notes.append(
+            "This check has not proven that this user can write, read back and delete files in the cold tier."
+        )
+
+
+def _probe_tier(findings: Checkup, session: Session) -> bool:
+    """Records what the probes show, and returns whether all of them passed."""
+    from archive_pipeline.tiers.cold_probe import probe_tier
+
+    result = probe_tier(session)
+    count = len(result.folders)
+    if not result.denials:
+        where = {0: "its root", 1: "the archive's folder"}.get(count, f"all {count:,} folders of the archive")
+        findings.facts.append(f"Cold tier: this user wrote, read back and deleted a probe in {where}")
+        return True
+    denial = str(result.denials[0])
+    if count > 1:
+        denial += f" This user was denied in {len(result.denials):,} of the archive's {count:,} folders."
+    if _is_read_only_login(session):
+        findings.notes.append(f"A login that only reads does not need to write to the cold tier. {denial}")
+    else:
+        findings.problems.append(f"This user can't freeze, or restore or erase frozen revisions. {denial}")
+    return False
+
+
+def _is_read_only_login(session: Session) -> bool:
+    """Tells whether the login can't open an execution, without which no command changes the tier."""
+    journal = session.archive.journal
+    return bool(
+        read_only_problems(journal.database)
+        or privilege_problems(journal.database, journal.tables, ["INSERT"])
+    )
 
 
 def _placement_notes(session: Session) -> list[str]:

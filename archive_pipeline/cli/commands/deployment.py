@@ -116,7 +116,8 @@ def _create(path: Path, text: str) -> bool:
 def check(properties: Properties = None, as_json: Json = False) -> None:
     """List every problem that would stop an operation.
 
-    Tries the configuration, connections, privileges, shard counts and table layouts. Writes nothing.
+    Tries the configuration, connections, privileges, shard counts, table layouts and the cold tier. It writes
+    only a small probe to that tier, and deletes it.
     """
     with command(properties, as_json) as (session, output):
         findings = check_installation(session)

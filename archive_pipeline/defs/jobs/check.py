@@ -13,7 +13,7 @@ from archive_pipeline.reports.outcome import TextTable
 
 @command_job()
 def check_installation(context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]) -> None:
-    """Lists every problem that would stop an operation, and fails if there is one. It writes nothing."""
+    """Lists every problem that would stop an operation, and fails if there is one. It changes no data."""
     found = check.check_installation(installation.session(context))
     count = len(found.problems)
     headline = f"Found {count:,} problem{'s' * (count != 1)}." if count else check.READY
