@@ -13,6 +13,7 @@ from archive_pipeline.cli.command import command
 from archive_pipeline.cli.options import Json, Properties, flags_for, given
 from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.pages import check_page_path, write_page
+from archive_pipeline.cold.errors import TierFailure
 from archive_pipeline.errors import Refusal
 from archive_pipeline.execution.operations_file import find_operation
 from archive_pipeline.gate.pause import current_pause
@@ -30,6 +31,7 @@ from archive_pipeline.operations.status import (
     read_waits,
     wording,
 )
+from archive_pipeline.operations.status.cold_tier import confirm_tier_is_up
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.reports.report import size
 from archive_pipeline.session.session import Session
@@ -90,6 +92,7 @@ def status(
         waits = read_waits(session, executions)
         _show_executions(output, executions, waits, operation)
         verification = _show_verification(session, output, selection.shards if job == Mode.VERIFY else None)
+        cold_tier = _show_cold_tier(session, output)
         if max_age_hours is None and not as_json:
             return
         is_upkeep = job != Mode.ARCHIVE
@@ -108,6 +111,7 @@ def status(
                 "overdue_shards": shards,
                 "overdue": [asdict(each) for each in overdue],
                 "verification": verification,
+                "cold_tier": cold_tier,
             }
         )
         if overdue:
@@ -170,6 +174,18 @@ def _show_pause(session: Session, output: Output) -> dict[str, object]:
     if pause:
         output.say(f"All operations are {pause}", style="bold yellow")
     return {"paused": pause is not None, "pause": pause and pause.as_json()}
+
+
+def _show_cold_tier(session: Session, output: Output) -> object:
+    """Prints why the cold tier is down, if it is, and returns its part of the document."""
+    if session.settings.cold is None:
+        return None
+    try:
+        confirm_tier_is_up(session)
+    except TierFailure as error:
+        output.say(f"Frozen revisions can't be read. {error}", style="bold red")
+        return {"up": False, "problem": str(error)}
+    return {"up": True, "problem": None}
 
 
 def _show_verification(session: Session, output: Output, shards: Collection[int] | None) -> object:

@@ -38,7 +38,7 @@ class _Metrics(Collector):
 
 def _metrics(found: Overview) -> Iterator[Metric]:
     yield _gauge("collected_timestamp_seconds", "When these metrics were collected.", time.time())
-    readable: dict[tuple[str, ...], bool] = {(source,): source not in found.problems for source in Section}
+    readable: dict[tuple[str, ...], bool] = {(each,): each not in found.problems for each in found.sections}
     yield _labelled(
         "up", "1 if the source could be read. With 0, its metrics are absent.", ["source"], readable
     )

@@ -19,6 +19,7 @@ from archive_pipeline.journal.summaries import (
     read_running,
 )
 from archive_pipeline.operations.status import VerificationSummary, read_verification_summary
+from archive_pipeline.operations.status.cold_tier import confirm_tier_is_up
 from archive_pipeline.session.hold_copies import HoldGaps
 from archive_pipeline.session.session import Session
 from archive_pipeline.store import holds
@@ -32,6 +33,7 @@ class Section(StrEnum):
 
     JOURNAL = "journal"
     ARCHIVE = "archive"
+    COLD_TIER = "cold_tier"
     PAUSE = "pause"
     HOLDS = "holds"
     OPERATIONS_FILE = "operations_file"
@@ -50,6 +52,8 @@ class Activity:
 class Overview:
     """The state of an installation. A field is None if its section is among the `problems`."""
 
+    # All of them, except the cold tier if the settings name none.
+    sections: list[Section]
     problems: dict[Section, str] = field(default_factory=dict)
     activity: Activity | None = None
     holdings: Holdings | None = None
@@ -61,7 +65,7 @@ class Overview:
 
 
 def read_overview(session: Session) -> Overview:
-    found = Overview()
+    found = Overview([each for each in Section if each is not Section.COLD_TIER or session.settings.cold])
 
     def read(section: Section, attempt: Callable[[], Found]) -> Found | None:
         try:
@@ -86,6 +90,8 @@ def read_overview(session: Session) -> Overview:
         found.holdings, found.assurance = both
         if found.holds is not None:
             found.holds = read(Section.HOLDS, lambda: _count_holds(session, session.hold_copies.known_gaps()))
+    if Section.COLD_TIER in found.sections:
+        read(Section.COLD_TIER, lambda: confirm_tier_is_up(session, ask_archive=found.holdings is not None))
     return found
 
 

@@ -10,6 +10,18 @@ tests:
         exp_samples:
           - {labels: '{alertname="ArchivePipelineMetricsMissing"}', value: 1}
 
+  - name: the cold tier is gone
+    interval: 5m
+    input_series:
+      - {series: archive_pipeline_collected_timestamp_seconds, values: 0+300x24}
+      - {series: 'archive_pipeline_up{source="archive"}', values: 1x24}
+      - {series: 'archive_pipeline_up{source="cold_tier"}', values: 1x6 0x17}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="ArchivePipelineSourceDown", source="cold_tier"}', value: 1}
+
   - name: faults of each kind, beside what is no fault
     interval: 5m
     input_series:

@@ -1,0 +1,33 @@
+"""Finds out whether the cold tier is there. It opens no file, and gives a silent tier only a few seconds."""
+
+from contextlib import suppress
+
+from archive_pipeline.cold.errors import TierFailure
+from archive_pipeline.errors import Refusal
+from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.system import Key
+
+PATIENCE_SECONDS = 3.0
+
+
+def confirm_tier_is_up(session: Session, *, ask_archive: bool = True) -> None:
+    """Raises `TierFailure` if the tier is missing, lacks the archive's folder, or does not answer.
+
+    Only the archive knows its folder. If it can't be asked, it is enough that the tier is there.
+    """
+    from archive_pipeline.cold.tier import ColdTier
+    from archive_pipeline.tiers.cold_folders import prefixes_in_use
+
+    tier = ColdTier(session.settings.cold, session.stop.check, patience=PATIENCE_SECONDS)
+    tier.confirm_present()
+    prefixes: set[str] = set()
+    if ask_archive:
+        with suppress(DatabaseFailure, Refusal):
+            prefixes = prefixes_in_use(session)
+    for prefix in sorted(prefixes):
+        if not tier.has_folder(prefix):
+            raise TierFailure(
+                f"The cold tier does not have the archive's folder {tier.url(prefix)}. Mount its disk, or "
+                f"correct {Key.COLD_URL}."
+            )
