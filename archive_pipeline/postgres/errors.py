@@ -40,6 +40,10 @@ class NeverReached(Transient):
     """No connection to the node has succeeded yet. The cause may be the settings, or an outage."""
 
 
+class OutOfPatience(Transient):
+    """The attempt itself has waited for as long as we would retry, so `retry` does not repeat it."""
+
+
 class Locked(Transient):
     """Someone else holds a lock, and we do not wait for it."""
 
@@ -120,7 +124,7 @@ def retry(
         try:
             return attempt()
         except Transient as error:
-            if but and isinstance(error, but):
+            if isinstance(error, OutOfPatience) or (but and isinstance(error, but)):
                 raise
             failing_since = failing_since or clock()
             if clock() >= failing_since + patience:
