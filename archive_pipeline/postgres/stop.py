@@ -73,6 +73,10 @@ class Stop:
         finally:
             del self._watched[transaction]
 
+    def watches_this_thread(self) -> bool:
+        """Returns whether the calling thread has an open transaction."""
+        return any(each.thread is threading.current_thread() for each in self._watched.copy())
+
     def close(self) -> None:
         """Cancels the timers, and cuts the open transactions to wake any thread that waits on a server."""
         for timer in self._timers:

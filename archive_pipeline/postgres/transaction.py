@@ -41,6 +41,7 @@ class Transaction:
     def __init__(self, node: Node, connection: psycopg.Connection[Row]) -> None:
         self.node = node
         self.connection = connection
+        self.thread = threading.current_thread()
         # The id of the server's process. Behind PgBouncer, the one that the connection reports is made up.
         self.pid = 0
         # The error that `give_way` has left for the transaction's own thread.
