@@ -29,6 +29,8 @@ class FaultPoint(Enum):
     # The cold tier is about to "upload", "flush" or "delete" a file, or has "stored" a new file that no row
     # lists yet. It gives that word and the file's name.
     COLD_TIER_WRITE = auto()
+    # A call to the tier's storage begins, on its own thread. An action that blocks is a tier that hangs.
+    COLD_TIER_CALL = auto()
 
     # Expire has read a kind's archive and found the etalons, and is about to judge them.
     BEFORE_JUDGING = auto()

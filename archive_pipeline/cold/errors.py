@@ -1,7 +1,7 @@
 """What can go wrong with the cold tier. A command can catch these without importing pyarrow."""
 
 from archive_pipeline.errors import Failure
-from archive_pipeline.postgres.errors import DatabaseFailure, Transient
+from archive_pipeline.postgres.errors import DatabaseFailure, OutOfPatience, Transient
 
 
 class TierFailure(DatabaseFailure):
@@ -10,6 +10,10 @@ class TierFailure(DatabaseFailure):
 
 class TierOutage(TierFailure, Transient):
     """A failure of the tier after which the same request may succeed."""
+
+
+class TierSilent(TierOutage, OutOfPatience):
+    """The tier has not answered for so long that we gave up. A write or a delete may still take effect."""
 
 
 class BadFile(Failure):

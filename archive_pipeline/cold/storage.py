@@ -9,6 +9,9 @@ class Storage(Protocol):
 
     A missing file raises `FileNotFoundError`. Any other error is a `TierFailure`, or a `TierOutage` if the
     same call may succeed later.
+
+    `calls.py` runs each call on a thread that it may abandon, so a method must leave no thread that keeps
+    the process alive. One that makes many requests calls `note_progress` between them, or looks like a hang.
     """
 
     def exists(self) -> bool:
@@ -27,7 +30,10 @@ class Storage(Protocol):
     def read(self, name: str, offset: int, length: int) -> bytes: ...
 
     def write(self, name: str, content: IO[bytes], check: Callable[[], None]) -> None:
-        """Stores a file durably. It appears whole or not at all. `check` raises to cut the transfer short."""
+        """Stores a file durably. It appears whole or not at all.
+
+        Call `check` after each piece has arrived. It shows progress, and raises to cut the transfer short.
+        """
 
     def delete(self, name: str) -> None:
         """Deletes a file durably, with whatever a write of it has left. It may be missing."""

@@ -7,38 +7,63 @@ must neither get our files nor be taken for an empty tier.
 import hashlib
 import io
 import os
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import IO
+from typing import IO, Any, cast
 
 import pyarrow as pa
 
 from archive_pipeline.cold.bucket import Bucket
+from archive_pipeline.cold.calls import StorageCalls, note_progress
 from archive_pipeline.cold.directory import Directory
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
 from archive_pipeline.cold.storage import Storage
 from archive_pipeline.fault_points import FaultPoint
+from archive_pipeline.postgres.errors import PATIENCE_SECONDS
 from archive_pipeline.settings.cold import ColdLocation
 from archive_pipeline.settings.system import Key
 
+# A request that takes too long looks like a hang. So we ask for little at first, and for more if it is quick.
+_FIRST_PIECE_BYTES = 2**20
 _PIECE_BYTES = 8 * 2**20
+_QUICK_SECONDS = 5
+# Parquet's reader asks for one column at a time. One request of this size serves many small columns.
+_READ_AHEAD_BYTES = 2**19
 
 
 class ColdTier:
-    """The files under one location, by relative name. Transfers call `check`, which raises on a stop."""
+    """The files under one location, by relative name. No method waits for ever, or beyond a stop."""
 
-    def __init__(self, location: ColdLocation | None, check: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        location: ColdLocation | None,
+        check: Callable[[], None] = lambda: None,
+        patience: float = PATIENCE_SECONDS,
+        on_silence: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """`check` raises on a stop. The waiting thread calls it before each request, and often during it.
+
+        After `patience` seconds with no answer, a method raises `TierSilent`. From a few seconds until then,
+        `on_silence` is called often, with words for the user.
+        """
         if location is None:
             raise TierFailure(f"The archive has frozen revisions, but {Key.COLD_URL} is not set.")
         self.location, self._check = location, check
-        self._storage: Storage = Bucket(location) if location.is_s3 else Directory(location.root)
+        self._call = StorageCalls(location, check, patience, on_silence).make
+        self._piece_bytes = _FIRST_PIECE_BYTES
+        # A client of S3 may use the network to find its credentials.
+        self._storage: Storage = (
+            self._call(partial(Bucket, location)) if location.is_s3 else Directory(location.root)
+        )
 
     def url(self, name: str) -> str:
         return f"{self.location}/{name}"
 
     def exists(self) -> bool:
-        return self._storage.exists()
+        return self._call(self._storage.exists)
 
     def confirm_present(self) -> None:
         """Fails if the directory or the bucket is missing."""
@@ -56,11 +81,11 @@ class ColdTier:
         raise TierFailure(f"The cold tier {self.location}: {problem}")
 
     def has_folder(self, folder: str) -> bool:
-        return self._storage.has_folder(folder)
+        return self._call(partial(self._storage.has_folder, folder))
 
     def top_folders(self) -> list[str]:
         self.confirm_present()
-        return self._storage.top_folders()
+        return self._call(self._storage.top_folders)
 
     def lines(self, name: str) -> list[str]:
         """Returns the lines of a small text file, or none if it is missing."""
@@ -71,16 +96,16 @@ class ColdTier:
     def sizes(self, folder: str) -> dict[str, int]:
         """Returns the size of every file in the folder and below it, by name."""
         self.confirm_present()
-        return self._storage.sizes(folder)
+        return self._call(partial(self._storage.sizes, folder))
 
     def put(self, name: str, content: IO[bytes]) -> str:
         """Stores a file durably, reads it back, and returns its SHA-256."""
         FaultPoint.COLD_TIER_WRITE.reach("upload", name)
         content.seek(0)
         sent = self._copy(content.read, lambda _: None)
-        content.seek(0)
         self.confirm_present()
-        self._storage.write(name, content, self._check)
+        with _lending(content) as lent:
+            self._call(partial(self._storage.write, name, lent, note_progress), changes=name)
         with suppress(BadFile):
             if self.get(name, lambda _: None) == sent:
                 return sent
@@ -93,10 +118,19 @@ class ColdTier:
 
     @contextmanager
     def opened(self, name: str) -> Iterator[pa.NativeFile]:
-        """Opens a file for random access. Raises `BadFile` if it is missing."""
+        """Opens a file for random access. Raises `BadFile` if it is missing.
+
+        Read it on one thread, with no `pre_buffer`: Arrow's own threads must not wait in Python at exit.
+        """
         try:
-            file = _OpenFile(self._storage.size(name), partial(self._storage.read, name))
-            yield pa.PythonFile(file, "r")
+            file = _RangeFile(self._call(partial(self._storage.size, name)), partial(self._read, name))
+            try:
+                yield pa.PythonFile(io.BufferedReader(file, _READ_AHEAD_BYTES), "r")
+            except Exception:
+                # Arrow may have wrapped a stop or an outage, which would then pass for an altered file.
+                if file.error:
+                    raise file.error from None
+                raise
         except FileNotFoundError:
             self.confirm_present()
             raise BadFile(self.url(name), "is missing") from None
@@ -112,9 +146,20 @@ class ColdTier:
             raise BadFile(self.url(name), "is altered") from None
 
     def delete(self, name: str) -> None:
-        """Deletes a file and its half-written form. Either may be missing."""
+        """Deletes a file and its half-written form. Either may be missing. It is tried after a stop too.
+
+        A delete that we stopped waiting for may still take effect, so never write that name again.
+        """
         FaultPoint.COLD_TIER_WRITE.reach("delete", name)
-        self._storage.delete(name)
+        self._call(partial(self._storage.delete, name), changes=name, cleans_up=True)
+
+    def _read(self, name: str, offset: int, length: int) -> bytes:
+        """Reads the range, or its first piece."""
+        began, most = time.monotonic(), self._piece_bytes
+        piece = self._call(partial(self._storage.read, name, offset, min(length, most)))
+        if len(piece) == most and time.monotonic() < began + _QUICK_SECONDS:
+            self._piece_bytes = min(2 * most, _PIECE_BYTES)
+        return piece
 
     def _copy(self, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> str:
         digest = hashlib.sha256()
@@ -125,22 +170,55 @@ class ColdTier:
         return digest.hexdigest()
 
 
-class _OpenFile(io.RawIOBase):
-    """A file of the tier, of which each read fetches a range."""
+class _RangeFile(io.RawIOBase):
+    """A file of which each read calls `read_range` with an offset and a length. That may return less."""
 
     def __init__(self, size: int, read_range: Callable[[int, int], bytes]) -> None:
         self._size, self._read_range, self._position = size, read_range, 0
+        # What a read has raised.
+        self.error: Exception | None = None
 
     def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
 
-    def read(self, size: int | None = -1) -> bytes:
-        left = self._size - self._position
-        length = left if size is None or size < 0 else min(size, left)
-        content = self._read_range(self._position, length) if length > 0 else b""
+    def readinto(self, buffer: Any) -> int:
+        length = min(len(buffer), self._size - self._position)
+        try:
+            content = self._read_range(self._position, length) if length > 0 else b""
+        except Exception as error:
+            self.error = error
+            raise
+        buffer[: len(content)] = content
         self._position += len(content)
-        return content
+        return len(content)
+
+
+@contextmanager
+def _lending(content: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Yields a view of the file for a write that we may abandon. After the block, the view touches nothing.
+
+    The owner may then close the file or send it again. It is left at its end.
+    """
+    lock, size, is_lent = threading.Lock(), content.seek(0, os.SEEK_END), True
+
+    def read_range(offset: int, length: int) -> bytes:
+        note_progress()
+        with lock:
+            if not is_lent:
+                raise ValueError("The upload was abandoned.")
+            content.seek(offset)
+            return content.read(length)
+
+    try:
+        yield cast(IO[bytes], _RangeFile(size, read_range))
+    finally:
+        with lock:
+            is_lent = False
+            content.seek(size)
