@@ -136,7 +136,8 @@ def groups_of(
     file: IO[bytes] | pa.NativeFile, columns: Sequence[str] | None = None, origins: pa.Array | None = None
 ) -> Iterator[pa.Table]:
     """Yields a file's row groups. With `origins` it yields only their rows, and skips groups without any."""
-    reader = pq.ParquetFile(file, pre_buffer=isinstance(file, pa.NativeFile), page_checksum_verification=True)
+    # With `pre_buffer`, Arrow's own threads would read the tier. See `ColdTier.opened`.
+    reader = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
     wanted = None if origins is None else np.sort(origins.to_numpy(zero_copy_only=False).astype(str))
     origin_column = reader.schema_arrow.get_field_index("origin_id")
     for number in range(reader.num_row_groups):
