@@ -7,10 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from archive_pipeline.cold.calls import note_progress
 from archive_pipeline.cold.errors import TierFailure
 from archive_pipeline.fault_points import FaultPoint
 
-_PIECE_BYTES = 8 * 2**20
+_PIECE_BYTES = 2 * 2**20
 
 
 class Directory:
@@ -35,6 +36,7 @@ class Directory:
         # A folder may be missing, and another command may delete a file while we look.
         with self._translating_errors(), suppress(FileNotFoundError):
             for each in list((self._root / folder).iterdir()):
+                note_progress()
                 name = f"{folder}/{each.name}"
                 with suppress(FileNotFoundError):
                     found |= self.sizes(name) if each.is_dir() else {name: each.stat().st_size}
@@ -55,10 +57,13 @@ class Directory:
             self._make_folders(PurePosixPath(name).parent)
             with partial.open("wb") as output:
                 while piece := content.read(_PIECE_BYTES):
-                    check()
                     output.write(piece)
+                    # One flush of the whole file to a slow network disk would look like a hang.
+                    output.flush()
+                    os.fsync(output.fileno())
+                    check()
             FaultPoint.COLD_TIER_WRITE.reach("flush", name)
-            _flush(partial)
+            check()
             partial.rename(path)
             _flush(path.parent)
 
