@@ -24,7 +24,7 @@ import pyarrow as pa
 from archive_pipeline.archive.frozen import ColdFile, FileColumn, FileContents, FileState, FrozenCopies
 from archive_pipeline.archive.frozen_rows import FrozenRows, insert, keys_of, matching
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
-from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
+from archive_pipeline.cold.errors import BadFile, TierFailure
 from archive_pipeline.cold.parquet import KEY, FileWriter, groups_of, schema_of
 from archive_pipeline.cold.values import as_parameter
 from archive_pipeline.errors import ArchivePipelineError
@@ -33,6 +33,8 @@ from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_for_standbys
 from archive_pipeline.postgres.catalog import lock_columns
+from archive_pipeline.postgres.errors import Transient
+from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.tiers.cold_access import Outdated, Thawed, cold_tier, confirm_tier_is_complete, download
 from archive_pipeline.tiers.cold_folders import folder_of, missing_files
 from archive_pipeline.tiers.cold_owner import claim_folder
@@ -282,14 +284,15 @@ class ColdFiles:
         """Uploads the draft and returns its SHA-256. After a failure it deletes the upload at once.
 
         An erasure that ran before the upload ended has not found the file, so only we can delete it. That is
-        safe, as we have not yet tried to list it. After an outage the upload is repeated instead.
+        safe, as we have not yet tried to list it. After an outage of the tier or of the database the upload
+        is repeated instead, and a delete that took effect late would remove a listed file.
         """
         try:
             return self._upload(draft, replaces)
-        except TierOutage:
+        except Transient:
             raise
         except BaseException:
-            with suppress(TierFailure):
+            with suppress(TierFailure, Stopped):
                 self.tier.delete(draft.name)
             raise
 
