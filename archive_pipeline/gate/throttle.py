@@ -5,12 +5,12 @@ replicas and the WAL's consumers keep up, and with a slot, which also means that
 `Throttle.run` waits for all of these, and repeats the work after a transient error.
 
 While we wait, we hold no transaction and no slot, and we tell the user why we wait. Only a rest of some
-milliseconds keeps the slot.
+milliseconds keeps the slot. Work that needs the cold tier is interrupted for that: see `slotless.py`.
 """
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from copy import copy
@@ -24,6 +24,7 @@ from numpy.typing import NDArray
 from archive_pipeline.gate.lag import LagWatch
 from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.pacing import GENTLE_BYTES, GENTLE_READ_ROWS, GENTLE_ROWS, Pacer
+from archive_pipeline.gate.slotless import SlotlessWork, in_a_step
 from archive_pipeline.gate.slots import DuringPause, Slot, Slots
 from archive_pipeline.gate.wal import WalWatch
 from archive_pipeline.journal.waiting import Wait
@@ -276,15 +277,21 @@ class Permit:
         `revisions` count against the rate. We wait for the replicas and the WAL of `writes_to`.
         """
         throttle, unwatched, asked_at = self._throttle, 0, time.monotonic()
+        slotless_results: dict[Hashable, object] = {}
 
         def timed_work() -> Result:
             self.longest_wait = max(self.longest_wait, time.monotonic() - asked_at)
-            return work()
+            with in_a_step(slotless_results):
+                return work()
 
         while True:
             throttle.wait(revisions, writes_to, self.release_slot)
             try:
                 return self._retry(timed_work, writes_to)
+            except SlotlessWork as needed:
+                self.release_slot()
+                slotless_results[needed.key] = throttle.session.retry(needed.work)
+                revisions = 0
             except GaveWay as error:
                 # Giving way is no outage. It may happen any number of times, and we check the limits again.
                 unwatched = unwatched + 1 if isinstance(error, Unwatched) else 0

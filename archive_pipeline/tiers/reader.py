@@ -5,14 +5,16 @@ those two in one snapshot, and open the files afterwards. A file is never edited
 then. If another command has replaced and deleted it, we begin again. No revision is missed or seen twice.
 
 A method that takes a `Throttle` passes the gate itself, so call it with no slot. The others are short
-lookups, which the caller runs as one step. pyarrow is imported only when a file is opened.
+lookups, which the caller may run as one step: they open the files through `without_slot`. pyarrow is imported
+only when a file is opened.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import count
 from typing import TYPE_CHECKING, TypeVar
 from uuid import UUID
 
@@ -30,6 +32,7 @@ from archive_pipeline.archive.partition import (
     RowFilter,
 )
 from archive_pipeline.errors import Failure
+from archive_pipeline.gate.slotless import without_slot
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.ids import as_ids
@@ -59,6 +62,7 @@ class PartitionReader:
         The table and each file are read only until they have given `limit` revisions.
         """
         return self._look_up(
+            ("details", limit),
             origin_ids,
             lambda archived: self._table.details(archived.transaction, origin_ids, limit),
             lambda origins: self._frozen.details(origins, limit),
@@ -74,6 +78,7 @@ class PartitionReader:
         found = {} if prefer_frozen else self.partition.payloads(keys)
         if missing := [key for key in keys if key not in found]:
             in_table, frozen = self._look_up(
+                ("payloads", *missing),
                 {key.origin_id for key in missing},
                 lambda archived: self._table.payloads(archived.transaction, missing),
                 lambda origins: self._frozen.payloads(origins, missing),
@@ -83,6 +88,7 @@ class PartitionReader:
 
     def contents(self, keys: Sequence[RevisionKey], columns: Columns) -> dict[RevisionKey, ArchivedContent]:
         in_table, frozen = self._look_up(
+            ("contents", columns, *keys),
             {key.origin_id for key in keys},
             lambda archived: archived.contents(keys, columns),
             lambda origins: self._frozen.contents(origins, keys, columns),
@@ -92,6 +98,7 @@ class PartitionReader:
     def revisions_by_etalon(self, origin_ids: Collection[UUID]) -> Counter[ArchivedOrigin]:
         """Counts these origins' revisions, for each etalon that they were archived under."""
         in_table, frozen = self._look_up(
+            "revisions by etalon",
             origin_ids,
             lambda archived: count_by_etalon(archived, origin_ids),
             lambda origins: self._frozen.revisions_by_etalon(origins),
@@ -155,20 +162,37 @@ class PartitionReader:
 
     def _look_up(
         self,
+        question: Hashable,
         origin_ids: Collection[UUID],
         in_table: Callable[[OpenPartition], Result],
         in_file: Callable[[OriginsInFile], list[Item]],
     ) -> tuple[Result, list[Item]]:
-        """Reads the table and these origins' files, and begins again if one of those is replaced."""
+        """Reads the table and these origins' files, and begins again if one of those is replaced.
+
+        `question` must tell this lookup from any other of the same origins.
+        """
+        attempts = count()
         while True:
             with self.partition.reading(snapshot=True) as archived:
                 found, files = in_table(archived), archived.files.with_origins(origin_ids)
-            with suppress(Outdated):
-                frozen: list[Item] = []
-                for file, revisions in files:
-                    with outdated_if_replaced(self._session, self._frozen, file):
-                        frozen += in_file(OriginsInFile(file, origin_ids, revisions))
+            if not files:
+                return found, []
+            key = next(attempts), question, frozenset(origin_ids), *(file.id for file, _ in files)
+            origins = [OriginsInFile(file, origin_ids, revisions) for file, revisions in files]
+            if (frozen := without_slot(key, partial(self._in_files, origins, in_file))) is not None:
                 return found, frozen
+
+    def _in_files(
+        self, origins: Sequence[OriginsInFile], in_file: Callable[[OriginsInFile], list[Item]]
+    ) -> list[Item] | None:
+        """Returns what the files have, or None if one of them has been replaced."""
+        found: list[Item] = []
+        with suppress(Outdated):
+            for each in origins:
+                with outdated_if_replaced(self._session, self._frozen, each.file):
+                    found += in_file(each)
+            return found
+        return None
 
 
 @dataclass(frozen=True)
