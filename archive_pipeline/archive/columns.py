@@ -26,7 +26,6 @@ from archive_pipeline.archive.layouts import (
     stored_checksum,
 )
 from archive_pipeline.archive.queries import in_schema
-from archive_pipeline.cold.errors import TierFailure
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Columns, Table, has_column, read_columns
@@ -43,9 +42,9 @@ _TEXT = re.compile(r"text|character varying(?:\((\d+)\))?")
 OUR_COLUMNS = ("archived_at", "archive_operation_id", "etalon_id", "etalon_name", "archive_checksum")
 _SQL = statements_beside(__file__)
 
-# Takes the names of some columns, and yields the table's frozen revisions in pieces. A piece is a FROM list
-# in which the revisions are `v`, and its parameters.
-FrozenPieces = Callable[[Collection[str]], Iterable[tuple[sql.Composable, Sequence[object]]]]
+# Takes the names of some columns, and a query that reads only those from `rows`, a FROM list in which the
+# revisions are `v`. It runs the query on each piece of the table's frozen revisions, and returns the rows.
+OnFrozenRows = Callable[[Collection[str], Callable[..., sql.Composed]], Iterable[Row]]
 
 
 @dataclass(frozen=True)
@@ -168,7 +167,7 @@ def confirm_lossless(
     kind: Kind,
     live: Columns,
     renames: Sequence[Rename],
-    frozen: FrozenPieces,
+    frozen: OnFrozenRows,
 ) -> None:
     """Refuses a new name or type unless every archived value survives it unchanged."""
     table = Table(schema, kind.vistory)
@@ -193,7 +192,7 @@ def confirm_lossless(
             )
 
 
-def rename_column(transaction: Transaction, schema: str, rename: Rename, frozen: FrozenPieces) -> None:
+def rename_column(transaction: Transaction, schema: str, rename: Rename, frozen: OnFrozenRows) -> None:
     """Renames a column in the archive's table, in its layouts and in its list of files.
 
     If the archive already has a column with the new name, the two become one. That can rewrite the table.
@@ -222,7 +221,7 @@ def rename_column(transaction: Transaction, schema: str, rename: Rename, frozen:
 
 
 def _always_null(
-    transaction: Transaction, schema: str, rename: Rename, frozen: FrozenPieces
+    transaction: Transaction, schema: str, rename: Rename, frozen: OnFrozenRows
 ) -> dict[int, str]:
     """Returns, for each layout that has both names, the name under which its rows have no value, if any.
 
@@ -266,17 +265,17 @@ def _rename_statement(schema: str, rename: Rename, statement: str, **more: objec
 def _in_both_tiers(
     transaction: Transaction,
     table: Table,
-    frozen: FrozenPieces,
+    frozen: OnFrozenRows,
     names: Collection[str],
     query: Callable[..., sql.Composed],
 ) -> Iterator[Row]:
     """Runs `query(rows=…)` on the table and on each piece of its frozen rows. It may read only `names`."""
+    # The files come first, because reading them makes the transaction begin again.
+    yield from frozen(names, query)
     yield from transaction.rows(query(rows=table.identifier + sql.SQL(" v")))
-    for rows, parameters in frozen(names):
-        yield from transaction.rows(query(rows=rows), *parameters)
 
 
-def _loss(transaction: Transaction, table: Table, change: ColumnChange, frozen: FrozenPieces) -> str | None:
+def _loss(transaction: Transaction, table: Table, change: ColumnChange, frozen: OnFrozenRows) -> str | None:
     """Says how archived values would suffer from the new type, or returns None if all survive it."""
     query = partial(
         _SQL["altered_value"].format,
@@ -287,7 +286,7 @@ def _loss(transaction: Transaction, table: Table, change: ColumnChange, frozen: 
     try:
         altered = any(_in_both_tiers(transaction, table, frozen, [change.name], query))
         return "some would be cut or rounded" if altered else None
-    except (Transient, TierFailure):
+    except Transient:
         raise
     except DatabaseFailure:
         # The server's own message may quote the value.

@@ -1,8 +1,9 @@
 """One kind's partitioned table on one node of the archive: finds its partitions, and changes its columns."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from psycopg import sql
 
@@ -16,7 +17,7 @@ from archive_pipeline.archive.columns import (
     pending_changes,
     rename_column,
 )
-from archive_pipeline.archive.frozen import FileList
+from archive_pipeline.archive.frozen import ColdFile, FileList
 from archive_pipeline.archive.lost_partitions import LostPartition, find_lost
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.archive.placement import PartDirectory, PartNode
@@ -38,11 +39,21 @@ from archive_pipeline.postgres.publications import (
     new_table_problems,
 )
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.settings.cold import ColdLocation
+from archive_pipeline.postgres.transaction import Row, Transaction
 from archive_pipeline.vistory import PAYLOAD_COLUMNS
 
 _SQL = statements_beside(__file__)
+
+
+class FileQuery(NamedTuple):
+    """A query to run on every row group of some files. `statement(rows=…)` reads only the `columns`."""
+
+    statement: Callable[..., sql.Composed]
+    columns: Columns
+    files: list[tuple[ArchivePartition, ColdFile]]
+
+
+QueryFiles = Callable[[FileQuery], Iterable[Row]]
 
 
 @dataclass(frozen=True)
@@ -114,13 +125,13 @@ class ArchiveTable:
             match_live_table(transaction, self.schema, self.kind, live, self.shards)
             transaction.commit()
 
-    def confirm_lossless(self, live: Columns, renames: Sequence[Rename], cold: ColdLocation | None) -> None:
+    def confirm_lossless(self, live: Columns, renames: Sequence[Rename], query_files: QueryFiles) -> None:
         """Refuses the new names and types unless every archived value survives them."""
         with self.database.reading() as transaction:
-            frozen = partial(self._frozen_pieces, transaction, cold)
+            frozen = partial(self._on_frozen_rows, transaction, query_files)
             confirm_lossless(transaction, self.schema, self.kind, live, renames, frozen)
 
-    def adopt(self, live: Columns, renames: Sequence[Rename], cold: ColdLocation | None) -> None:
+    def adopt(self, live: Columns, renames: Sequence[Rename], query_files: QueryFiles) -> None:
         """Renames and retypes columns to match the live table, if every archived value survives that."""
         schema, kind = self.schema, self.kind
         renames = [each for each in renames if each.kind is kind]
@@ -130,7 +141,7 @@ class ArchiveTable:
             if changes or (renames and changes is not None):
                 # Rows may have been archived since the first check, so it is repeated with writers kept out.
                 transaction.execute(_SQL["keep_writers_out"].format(table=self.parent.identifier))
-                frozen = partial(self._frozen_pieces, transaction, cold)
+                frozen = partial(self._on_frozen_rows, transaction, query_files)
                 confirm_lossless(transaction, schema, kind, live, renames, frozen)
                 fail_on_any(self._publication_problems(transaction, live, renames))
                 for each in renames:
@@ -143,21 +154,21 @@ class ArchiveTable:
     def _partition(self, shard: int, columns: Columns = ()) -> ArchivePartition:
         return ArchivePartition(self.kind, shard, self.schema, PartNode(self.directory, shard), columns)
 
-    def _frozen_pieces(
-        self, transaction: Transaction, cold: ColdLocation | None, names: Collection[str]
-    ) -> Iterator[tuple[sql.Composable, Sequence[object]]]:
-        """Yields `FrozenPieces`. It reads the list of files in the transaction, which may have edited it."""
-        wanted = {*names, "id"}
-        columns = tuple(each for each in read_columns(transaction, self.parent) if each.name in wanted)
-        for shard in self.shards:
-            for file in FileList(transaction, self.schema, self.kind, shard).listed():
-                # These import pyarrow, which an archive with no files does not need.
-                from archive_pipeline.archive.frozen_rows import FrozenRows, as_table, stored_names
-                from archive_pipeline.cold.tier import ColdTier
-
-                frozen = FrozenRows(self._partition(shard), ColdTier(cold))
-                for rows in frozen.row_groups(file, stored_names(file, wanted)):
-                    yield as_table(file, rows, columns)
+    def _on_frozen_rows(
+        self,
+        transaction: Transaction,
+        query_files: QueryFiles,
+        names: Collection[str],
+        statement: Callable[..., sql.Composed],
+    ) -> Iterable[Row]:
+        """Is an `OnFrozenRows`. It reads the list of files in the transaction, which may have edited it."""
+        columns = tuple(c for c in read_columns(transaction, self.parent) if c.name in {*names, "id"})
+        files = [
+            (self._partition(shard), file)
+            for shard in self.shards
+            for file in FileList(transaction, self.schema, self.kind, shard).listed()
+        ]
+        return query_files(FileQuery(statement, columns, files)) if files else ()
 
     def _publication_problems(
         self, transaction: Transaction, live: Columns, renames: Sequence[Rename]

@@ -31,6 +31,7 @@ from archive_pipeline.settings.parameters import OperationOptions
 from archive_pipeline.settings.system import MAX_IDENTIFIER_BYTES, Key
 from archive_pipeline.store.layout import column_problems
 from archive_pipeline.tiers import cold_access as tiers
+from archive_pipeline.tiers.file_queries import query_files
 from archive_pipeline.tiers.resharding import follow_resharding
 
 
@@ -224,7 +225,8 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
             )
         for table in _tables(session, plan.kinds):
             columns = session.store.catalog.columns(table.kind)
-            self.throttle.run(partial(table.confirm_lossless, columns, plan.renames, session.settings.cold))
+            in_files = partial(query_files, self.throttle)
+            self.throttle.run(partial(table.confirm_lossless, columns, plan.renames, in_files))
 
     def has_work(self, plan: Differences) -> bool:
         return bool(plan.lines)
@@ -249,7 +251,7 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
             wait_while(partial(session.retry, schema.finish_handovers), session, self.observer, Wait.STANDBYS)
         for table in _tables(session, plan.kinds):
             columns = session.store.catalog.columns(table.kind)
-            alter = partial(table.adopt, columns, plan.renames, session.settings.cold)
+            alter = partial(table.adopt, columns, plan.renames, partial(query_files, self.throttle))
             self.throttle.run(alter, writes_to=[table.database])
         preflight.follow_live_columns(session, plan.kinds, in_archive=False)
         if plan.recorded_shards:

@@ -1,0 +1,68 @@
+"""Runs a query on every frozen revision of a table, for `adopt`, whose locks must not wait for the tier."""
+
+from functools import partial
+from itertools import count
+
+from psycopg import sql
+
+from archive_pipeline.archive.frozen import ColdFile
+from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.archive.table import FileQuery
+from archive_pipeline.gate.slotless import without_slot
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.postgres.errors import DatabaseFailure, Transient
+from archive_pipeline.postgres.transaction import Row
+from archive_pipeline.tiers.cold_access import Outdated, frozen_rows, outdated_if_replaced
+
+# A query's distinct rows, or the error with which the server rejected it.
+_Answer = set[Row] | DatabaseFailure
+
+
+def query_files(throttle: Throttle, query: FileQuery) -> set[Row]:
+    """Returns the distinct rows that the query gives for the files' row groups. Call it within a step.
+
+    A file is never edited, so what it gave between two attempts of the step is true under the step's locks.
+    """
+    files = tuple((file.id, file.columns) for _, file in query.files)
+    key = query.statement(rows=sql.SQL("v")).as_string(), query.columns, files
+    attempts = (without_slot((attempt, key), partial(_in_files, throttle, query)) for attempt in count())
+    answer = next(each for each in attempts if each is not None)
+    if isinstance(answer, DatabaseFailure):
+        raise answer
+    return answer
+
+
+def _in_files(throttle: Throttle, query: FileQuery) -> _Answer | None:
+    """Returns None if a file has been replaced."""
+    found: set[Row] = set()
+    for partition, file in query.files:
+        try:
+            answer = throttle.session.retry(partial(_in_file, throttle, query, partition, file))
+        except Outdated:
+            return None
+        if isinstance(answer, DatabaseFailure):
+            return answer
+        found |= answer
+    return found
+
+
+def _in_file(throttle: Throttle, query: FileQuery, partition: ArchivePartition, file: ColdFile) -> _Answer:
+    from archive_pipeline.archive.frozen_rows import as_table, stored_names
+
+    def ask(rows: sql.Composable, parameters: list[object]) -> _Answer:
+        with partition.database.reading() as transaction:
+            try:
+                return set(transaction.rows(query.statement(rows=rows), *parameters))
+            except Transient:
+                raise
+            except DatabaseFailure as rejection:
+                return rejection
+
+    frozen, found = frozen_rows(throttle.session, partition), set[Row]()
+    with outdated_if_replaced(throttle.session, frozen, file):
+        for group in frozen.row_groups(file, stored_names(file, [each.name for each in query.columns])):
+            rows, parameters = as_table(file, group, query.columns)
+            if isinstance(answer := throttle.run(partial(ask, rows, [*parameters])), DatabaseFailure):
+                return answer
+            found |= answer
+    return found
