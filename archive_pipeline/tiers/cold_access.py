@@ -3,21 +3,28 @@
 Importing pyarrow costs time and memory, so this module imports it only inside the functions that need the
 tier. Verify and the erasures need it whenever `data.cold.url` is set, to look for files that no row lists.
 To read revisions, use `PartitionReader`.
+
+The tier may hang, and must then hold up nobody else. So a thread that has a slot or a transaction never calls
+it, and `cold_tier` asserts that. Call it between steps, or within a step through `without_slot`.
 """
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, TYPE_CHECKING
 from uuid import UUID
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, proxy
 
 from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.cold.errors import BadFile, TierFailure
 from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.postgres.catalog import Table, privilege_problems
+from archive_pipeline.postgres.errors import PATIENCE_SECONDS
+from archive_pipeline.session.observer import REMIND_EVERY_SECONDS
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import Key
 from archive_pipeline.vistory import RevisionKey
@@ -53,11 +60,32 @@ class Thawed:
         return [file for file in self.partition.frozen_files(self.chosen) if file.id not in self.files]
 
 
+class _TierWait:
+    """What a session does while it waits for its tier."""
+
+    def __init__(self, session: Session) -> None:
+        # With a strong reference, `_tiers` would keep the session for ever.
+        self._session: Session = proxy(session)
+        self._remind_at = 0.0
+
+    def check(self) -> None:
+        # A slot is a transaction too.
+        assert not self._session.stop.watches_this_thread(), "The cold tier was called within a transaction."
+        self._session.stop.check()
+
+    def report(self, reason: str) -> None:
+        self._session.waits.note(Wait.OUTAGE)
+        if time.monotonic() >= self._remind_at:
+            self._remind_at = time.monotonic() + REMIND_EVERY_SECONDS
+            self._session.notice(f"Waiting: {reason}")
+
+
 def cold_tier(session: Session) -> "ColdTier":
     from archive_pipeline.cold.tier import ColdTier
 
     if session not in _tiers:
-        _tiers[session] = ColdTier(session.settings.cold, session.stop.check)
+        wait = _TierWait(session)
+        _tiers[session] = ColdTier(session.settings.cold, wait.check, PATIENCE_SECONDS, wait.report)
     return _tiers[session]
 
 
