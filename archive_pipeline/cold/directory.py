@@ -17,11 +17,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from archive_pipeline.cold.calls import note_progress
 from archive_pipeline.cold.directory_errors import explained
 from archive_pipeline.cold.probe_names import is_probe
 from archive_pipeline.fault_points import FaultPoint
 
-_PIECE_BYTES = 8 * 2**20
+_PIECE_BYTES = 2 * 2**20
 _FOLDER_MODE, _FILE_MODE = 0o770, 0o660
 _changing_umask = threading.Lock()
 
@@ -69,12 +70,13 @@ class Directory:
         with self._trying_to("write", name) as path:
             with open(_partial(path), "wb", opener=_open_for_the_group) as output:
                 while piece := content.read(_PIECE_BYTES):
-                    check()
                     output.write(piece)
-                output.flush()
-                FaultPoint.COLD_TIER_WRITE.reach("flush", name)
-                os.fsync(output.fileno())
-            # The flush may have hung for so long that the caller has given this write up.
+                    # One flush of the whole file to a slow network disk would look like a hang.
+                    output.flush()
+                    os.fsync(output.fileno())
+                    check()
+            FaultPoint.COLD_TIER_WRITE.reach("flush", name)
+            # A write that the caller has given up must not store the file later.
             check()
             _partial(path).rename(path)
             _flush_folder(path.parent)
@@ -91,6 +93,7 @@ class Directory:
         entries = {}
         with self._trying_to("read", folder) as path, self._if_present():
             for each in list(path.iterdir()):
+                note_progress()
                 # Another command may delete a file while we look.
                 with suppress(FileNotFoundError):
                     entries[str(PurePosixPath(folder, each.name))] = each.stat()
