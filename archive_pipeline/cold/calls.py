@@ -41,6 +41,11 @@ def note_progress() -> None:
         call.heard_at, call.earlier_silence = time.monotonic(), 0
 
 
+def abandoned_calls() -> int:
+    """Counts the threads of this process that still wait for a tier, though their callers gave up."""
+    return sum(isinstance(each, _Call) and each.is_abandoned for each in threading.enumerate())
+
+
 class _Call(threading.Thread, Generic[Result]):
     def __init__(self, work: Callable[[], Result], after: threading.Thread | None, silence: float) -> None:
         super().__init__(name="cold tier", daemon=True)
