@@ -1,12 +1,11 @@
 """`check` proves that the cold tier works, and `status` sees that it is there."""
 
-import socket
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from archive_pipeline.cold.probe_names import new_probe
-from archive_pipeline.demo.sandbox import LOOPBACK
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.status import cold_tier
 from archive_pipeline.operations.status.overview import Section, read_overview
@@ -17,7 +16,6 @@ from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.factory import built_once
 from archive_pipeline_tests.support.history import purge, verify
-from archive_pipeline_tests.support.s3 import ENVIRONMENT
 from archive_pipeline_tests.support.users import unprivileged, with_mode
 
 NOT_PROVEN = "has not proven"
@@ -155,15 +153,16 @@ def test_status_says_that_the_tier_is_down_and_imports_no_pyarrow(frozen):
     assert "does not have the archive's folder" in result.stderr
 
 
-@pytest.mark.slow
-def test_a_silent_tier_is_down(frozen, monkeypatch):
-    monkeypatch.setattr(cold_tier, "PATIENCE_SECONDS", 0.2)
-    for name, value in ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
-    with socket.create_server((LOOPBACK, 0)) as silent:
-        endpoint = f"http://{LOOPBACK}:{silent.getsockname()[1]}"
-        frozen.configure("live", {"data.cold.url": "s3://bucket/tier", "data.cold.endpoint": endpoint})
-        with Session(frozen.properties) as session:
-            problems = read_overview(session).problems
+def test_a_hung_tier_is_down_and_does_not_collect_threads(frozen, monkeypatch, inject, cleanup):
+    monkeypatch.setattr(cold_tier, "PATIENCE_SECONDS", 0.1)
+    calls, answers = [], threading.Event()
+    cleanup.callback(answers.set)
+    inject(FaultPoint.COLD_TIER_CALL, lambda: (calls.append(1), answers.wait()))
 
-    assert list(problems) == [Section.COLD_TIER] and "0.2 seconds" in problems[Section.COLD_TIER]
+    def problems():
+        with Session(frozen.properties) as session:
+            return read_overview(session).problems
+
+    assert "has not answered for 0.1 seconds" in problems()[Section.COLD_TIER]
+    monkeypatch.setattr(cold_tier, "MOST_ABANDONED_CALLS", 1)
+    assert list(problems()) == [Section.COLD_TIER] and len(calls) == 1
