@@ -81,8 +81,9 @@ def _probe(tier: ColdTier, name: str) -> None:
 
 
 def _delete_abandoned_probes(tier: ColdTier, folder: str, now: datetime) -> None:
-    """Deletes those that this user may. Their names have times by live node 0's clock, as `now` is."""
-    with suppress(TierDenied):
+    """Deletes the folder's old probes. Their names have times by live node 0's clock, as `now` is."""
+    # A probe that stays does no harm, so a failure here is no finding.
+    with suppress(TierFailure):
         for name in tier.probes(folder):
             if (written := written_at(name)) and now - written > ABANDONED_AFTER:
                 tier.delete(name)

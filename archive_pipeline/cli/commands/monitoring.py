@@ -183,7 +183,7 @@ def _show_cold_tier(session: Session, output: Output) -> object:
     try:
         confirm_tier_is_up(session)
     except TierFailure as error:
-        output.say(f"Frozen revisions can't be read. {error}", style="bold red")
+        output.say(f"We can't reach the cold tier. {error}", style="bold red")
         return {"up": False, "problem": str(error)}
     return {"up": True, "problem": None}
 
