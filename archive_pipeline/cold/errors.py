@@ -2,7 +2,7 @@
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.errors import Failure
-from archive_pipeline.postgres.errors import DatabaseFailure, Transient
+from archive_pipeline.postgres.errors import DatabaseFailure, OutOfPatience, Transient
 
 
 class TierFailure(DatabaseFailure):
@@ -11,6 +11,10 @@ class TierFailure(DatabaseFailure):
 
 class TierOutage(TierFailure, Transient):
     """A failure of the tier after which the same request may succeed."""
+
+
+class TierSilent(TierOutage, OutOfPatience):
+    """The tier has not answered for so long that we gave up. A write or a delete may still take effect."""
 
 
 class BadFile(Failure):
@@ -22,3 +26,7 @@ class BadFile(Failure):
             f"The cold tier's file {self.finding}. Put it back from a backup of the cold tier. If it is "
             f"gone, or the archive was recovered from a backup, {Advice.ADOPT_RECOVERY}"
         )
+
+
+class TierDenied(TierFailure):
+    """The tier does not permit this user to do that."""

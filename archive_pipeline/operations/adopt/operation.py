@@ -30,6 +30,7 @@ from archive_pipeline.tiers.backfill import backfill
 from archive_pipeline.tiers.cold_access import cold_tier
 from archive_pipeline.tiers.copies import delete_void_copies
 from archive_pipeline.tiers.doubles import remove_all_doubles
+from archive_pipeline.tiers.file_queries import query_files
 
 _SQL = statements_beside(__file__)
 # A recovery must be alone with the files. The other commands only read.
@@ -117,7 +118,9 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
         # The values in missing files can't be checked. Changing a column checks the others again.
         for table in tables_of(session, [] if plan.tier.total("missing_files") else plan.kinds):
             columns = session.store.catalog.columns(table.kind)
-            self.throttle.run(partial(table.confirm_lossless, columns, plan.renames, session.settings.cold))
+            self.throttle.run(
+                partial(table.confirm_lossless, columns, plan.renames, partial(query_files, self.throttle))
+            )
 
     def has_work(self, plan: Differences) -> bool:
         return bool(plan.lines)
@@ -213,7 +216,7 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
         session = self.session
         for table in tables_of(session, plan.kinds):
             columns = session.store.catalog.columns(table.kind)
-            alter = partial(table.adopt, columns, plan.renames, session.settings.cold)
+            alter = partial(table.adopt, columns, plan.renames, partial(query_files, self.throttle))
             self.throttle.run(alter, writes_to=[table.database])
         preflight.follow_live_columns(session, plan.kinds, in_archive=False)
 
