@@ -18,3 +18,7 @@ class BadFile(Failure):
     def __init__(self, path: str, fault: str) -> None:
         self.finding = f"{path} {fault}"
         super().__init__(f"The cold tier's file {self.finding}. Put it back from a backup of the cold tier.")
+
+
+class TierDenied(TierFailure):
+    """The tier does not permit this user to do that."""

@@ -14,7 +14,6 @@ from typing import IO
 
 import pyarrow as pa
 
-from archive_pipeline.cold.bucket import Bucket
 from archive_pipeline.cold.directory import Directory
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
 from archive_pipeline.cold.storage import Storage
@@ -32,7 +31,7 @@ class ColdTier:
         if location is None:
             raise TierFailure(f"The archive has frozen revisions, but {Key.COLD_URL} is not set.")
         self.location, self._check = location, check
-        self._storage: Storage = Bucket(location) if location.is_s3 else Directory(location.root)
+        self._storage = _storage_at(location)
 
     def url(self, name: str) -> str:
         return f"{self.location}/{name}"
@@ -123,6 +122,14 @@ class ColdTier:
             digest.update(piece)
             write(piece)
         return digest.hexdigest()
+
+
+def _storage_at(location: ColdLocation) -> Storage:
+    if not location.is_s3:
+        return Directory(location.root)
+    from archive_pipeline.cold.bucket import Bucket
+
+    return Bucket(location)
 
 
 class _OpenFile(io.RawIOBase):
