@@ -1,1 +1,1 @@
-"""The cold tier: Parquet files in a directory or on S3. Only this package knows pyarrow's file systems."""
+"""The cold tier: Parquet files in a directory or on S3. Only this package knows botocore."""

@@ -1,86 +1,128 @@
-"""Keeps the cold tier's files in an S3 bucket."""
+"""Keeps the cold tier's files in an S3 bucket.
 
+We send only four kinds of request, all under our prefix: list, get, put and delete. A file goes up in one
+request, so a failed or killed upload leaves nothing on the server. We send no HEAD, since its answer has no
+body that could tell a missing file from a missing bucket, or name any other cause.
+"""
+
+import hashlib
+import io
 import os
-import re
+from base64 import b64encode
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import IO
+from contextlib import suppress
+from typing import IO, Any
 
-import pyarrow as pa
-from pyarrow import fs
-
-from archive_pipeline.cold.errors import TierFailure, TierOutage
+from archive_pipeline.cold.errors import TierDenied
+from archive_pipeline.cold.s3_client import S3Client
+from archive_pipeline.cold.s3_errors import EmptyRange, NoSuchBucket, NoSuchKey
 from archive_pipeline.settings.cold import ColdLocation
 
-_PERMANENT = re.compile("ACCESS_DENIED|ACCESS_KEY|SIGNATURE|TOKEN|NO_SUCH_BUCKET|HTTP status (301|40[0-5])")
-_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_PIECE_BYTES = 2**20
 
 
 class Bucket:
     """A `Storage` under a prefix of a bucket."""
 
     def __init__(self, location: ColdLocation) -> None:
-        self._location, self._root = location, location.root
-        scheme, _, address = (location.endpoint or "").partition("://")
-        with self._translating_errors():
-            self._files = fs.S3FileSystem(
-                scheme=scheme or None,
-                endpoint_override=address or None,
-                connect_timeout=5,
-                request_timeout=15,
-                retry_strategy=fs.AwsStandardS3RetryStrategy(3),
-                allow_delayed_open=True,
-            )
+        self._client, self._prefix = S3Client(location), location.prefix
 
     def exists(self) -> bool:
-        with self._translating_errors():
-            return bool(self._files.get_file_info(self._root.partition("/")[0]).type == fs.FileType.Directory)
+        try:
+            next(self._pages("", MaxKeys=1))
+        except NoSuchBucket:
+            return False
+        return True
 
     def has_folder(self, folder: str) -> bool:
-        with self._translating_errors():
-            return bool(self._files.get_file_info(f"{self._root}/{folder}").type == fs.FileType.Directory)
+        return self._first_name(_with_slash(folder)) is not None
 
     def top_folders(self) -> list[str]:
-        with self._translating_errors():
-            found = self._files.get_file_info(fs.FileSelector(self._root, allow_not_found=True))
-        return sorted(each.base_name for each in found if not each.is_file)
+        found = (each for page in self._pages("", Delimiter="/") for each in page.get("CommonPrefixes", ()))
+        return sorted(each["Prefix"].removeprefix(self._prefix).removesuffix("/") for each in found)
+
+    def files_in(self, folder: str) -> list[str]:
+        return list(self._files(folder, Delimiter="/"))
 
     def sizes(self, folder: str) -> dict[str, int]:
-        selector = fs.FileSelector(f"{self._root}/{folder}", recursive=True, allow_not_found=True)
-        with self._translating_errors():
-            found = self._files.get_file_info(selector)
-        return {each.path[len(self._root) + 1 :]: each.size for each in found if each.is_file}
+        return self._files(folder)
 
     def size(self, name: str) -> int:
-        with self._translating_errors(), self._files.open_input_file(f"{self._root}/{name}") as file:
-            return int(file.size())
+        try:
+            answer = self._get(name, 0, 1)
+        except EmptyRange:
+            return 0
+        return int(answer.get("ContentRange", "").rpartition("/")[2] or answer["ContentLength"])
 
     def read(self, name: str, offset: int, length: int) -> bytes:
-        with self._translating_errors(), self._files.open_input_file(f"{self._root}/{name}") as file:
-            return bytes(file.read_at(length, offset))
+        with suppress(EmptyRange):
+            return bytes(self._get(name, offset, length)["Body"])
+        return b""
 
     def write(self, name: str, content: IO[bytes], check: Callable[[], None]) -> None:
-        path = f"{self._root}/{name}"
-        with self._translating_errors(), self._files.open_output_stream(path, compression=None) as output:
-            while piece := content.read(2**23):
-                check()
-                output.write(piece)
+        upload = _Upload(content, check)
+        self._client.request("put_object", Key=self._prefix + name, Body=upload, ContentMD5=upload.md5())
 
     def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError), self._translating_errors():
-            self._files.delete_file(f"{self._root}/{name}")
+        with suppress(NoSuchKey):
+            self._client.request("delete_object", Key=self._prefix + name)
 
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        """Turns the file system's errors into ours, with no credential in the message."""
-        try:
-            yield
-        except FileNotFoundError:
-            raise
-        except (OSError, pa.ArrowInvalid) as error:
-            cause = " ".join(str(error).split()).rstrip(".")
-            for secret in filter(None, map(os.getenv, _SECRETS)):
-                cause = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "…", cause)
-            is_transient = "AWS Error" in cause and not _PERMANENT.search(cause)
-            error_class = TierOutage if is_transient else TierFailure
-            raise error_class(f"The cold tier {self._location}: {cause}.") from None
+    def _get(self, name: str, offset: int, length: int) -> dict[str, Any]:
+        arguments = {"Key": self._prefix + name, "Range": f"bytes={offset}-{offset + length - 1}"}
+        with suppress(NoSuchKey):
+            with suppress(TierDenied):
+                return self._client.request("get_object", **arguments)
+            # A user who may list only a prefix is denied a missing file too, so we ask the listing. If the
+            # file is there, another command may just have written it.
+            if self._first_name(name) == name:
+                return self._client.request("get_object", **arguments)
+        raise FileNotFoundError(name)
+
+    def _files(self, folder: str, **options: object) -> dict[str, int]:
+        found = self._list(_with_slash(folder), **options)
+        # Other programs mark a folder with an empty object whose name ends with a slash.
+        return {name: size for name, size in found if name and not name.endswith("/")}
+
+    def _first_name(self, start: str) -> str | None:
+        return next((name for name, _ in self._list(start, MaxKeys=1)), None)
+
+    def _list(self, start: str, **options: object) -> Iterator[tuple[str, int]]:
+        """Yields the name and the size of each object whose name begins with `start`, in order."""
+        for page in self._pages(start, **options):
+            for each in page.get("Contents", ()):
+                yield each["Key"].removeprefix(self._prefix), each["Size"]
+
+    def _pages(self, start: str, **options: object) -> Iterator[dict[str, Any]]:
+        # Our prefix ends with a slash, so a policy's condition such as "prefix/*" matches every listing.
+        while True:
+            page = self._client.request("list_objects_v2", Prefix=self._prefix + start, **options)
+            yield page
+            if not page["IsTruncated"]:
+                return
+            options["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def _with_slash(folder: str) -> str:
+    return f"{folder}/" if folder else ""
+
+
+class _Upload(io.RawIOBase):
+    """A request's body that calls `check` before each piece."""
+
+    def __init__(self, content: IO[bytes], check: Callable[[], None]) -> None:
+        self._content, self._check = content, check
+
+    def md5(self) -> str:
+        """Returns the one checksum that every S3 server verifies. A bucket with Object Lock requires one."""
+        digest = hashlib.md5(usedforsecurity=False)
+        while piece := self.read(_PIECE_BYTES):
+            digest.update(piece)
+        self.seek(0)
+        return b64encode(digest.digest()).decode()
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._content.seek(offset, whence)
+
+    def read(self, size: int = -1) -> bytes:
+        self._check()
+        return self._content.read(size)

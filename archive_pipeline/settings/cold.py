@@ -23,6 +23,15 @@ class ColdLocation:
     # None for Amazon's own S3.
     endpoint: str | None = None
 
+    @property
+    def bucket(self) -> str:
+        return self.root.partition("/")[0]
+
+    @property
+    def prefix(self) -> str:
+        """What the names of our objects begin with. It ends with a slash, unless it is empty."""
+        return f"{self.root}/".partition("/")[2]
+
     def __str__(self) -> str:
         return f"s3://{self.root}" if self.is_s3 else self.root
 

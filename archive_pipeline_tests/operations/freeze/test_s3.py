@@ -5,11 +5,14 @@ from itertools import count
 
 import pytest
 
-from archive_pipeline.errors import ArchivePipelineError, Refusal
+from archive_pipeline.cold import s3_client
+from archive_pipeline.errors import ArchivePipelineError
+from archive_pipeline.operations.check import check_installation
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.operations.freeze.test_both_tiers import history
 from archive_pipeline_tests.support.cold import assert_tidy, freeze
 from archive_pipeline_tests.support.history import purge, restore, verify
-from archive_pipeline_tests.support.s3 import ENVIRONMENT, Bucket, S3Server
+from archive_pipeline_tests.support.s3 import ENVIRONMENT, Bucket, S3Server, use_environment
 
 pytestmark = pytest.mark.slow
 
@@ -28,8 +31,8 @@ def s3():
 
 @pytest.fixture
 def store(small, s3, make_proxy, monkeypatch, tmp_path):
-    for name, value in ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
+    use_environment(monkeypatch)
+    monkeypatch.setattr(s3_client, "REPEAT_AFTER_SECONDS", ())
     monkeypatch.setattr(s3, "error_for", s3.error_for)
     small.proxy = make_proxy(Address(s3.host, s3.port))
     small.cold = Bucket(s3, small.proxy.port, tmp_path)
@@ -39,7 +42,6 @@ def store(small, s3, make_proxy, monkeypatch, tmp_path):
 
 def test_each_command_rides_out_cuts_and_server_errors(store, s3):
     requests = count()
-    # Four in a row outlast the client library's own attempts.
     s3.error_for = lambda method, _: (503, "SlowDown") if method == "PUT" and next(requests) < 4 else None
     cuts = [store.proxy.on(b"PAR1", sender=sender, times=2) for sender in ("client", "server")]
 
@@ -48,6 +50,9 @@ def test_each_command_rides_out_cuts_and_server_errors(store, s3):
     assert next(requests) > 4 and [cut.fired for cut in cuts] == [2, 2]
     store.assert_conserved(store.original)
     assert store.unfrozen_rows() == [] and not verify(store).faults
+    # These failures come while the Parquet reader has the file, and it must pass our error on.
+    reads = count()
+    s3.error_for = lambda *_: (503, "SlowDown") if next(reads) in (1, 4) else None
     assert len(history(store, store.first)) == 6
 
     store.wipe(store.first)
@@ -67,7 +72,7 @@ def test_an_object_that_does_not_read_back_is_written_again(store, s3):
     spoiled = []
 
     def spoil(method, path):
-        if method == "HEAD" and path.endswith(".parquet") and not spoiled:
+        if method == "GET" and path.endswith(".parquet") and not spoiled:
             spoiled.append(path)
             store.cold.client.put_object(Bucket=store.cold.name, Key=path.split("/", 2)[2], Body=b"half")
 
@@ -84,21 +89,26 @@ def test_a_refused_upload_fails_at_once_and_shows_no_credentials(store, s3):
 
     result = store.cli("freeze", "--older-than-days", "0", expect=1, timeout=40)
 
-    assert "ACCESS_DENIED" in result.output and "Not for" in result.output
+    assert "s3:PutObject" in result.output and "Not for" in result.output
     assert not any(
         ENVIRONMENT[name] in result.output for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
     )
     assert len(store.unfrozen_rows()) == 10
 
 
-def test_an_unreachable_server_or_a_wrong_bucket_is_an_error(store):
+def test_a_wrong_bucket_is_an_error(store):
     freeze(store)
     store.configure("other", {"data.cold.url": "s3://mistyped/cold/tier"})
     for command in (freeze, verify, restore):
         with pytest.raises(ArchivePipelineError, match="no such bucket"):
             command(store)
 
-    store.configure("other")
-    store.proxy.cut(refuse=True)
-    with pytest.raises(Refusal, match="The cold tier s3://"):
-        history(store, store.first)
+
+def test_check_reports_an_outage_after_one_request(store, s3):
+    s3.error_for = lambda *_: (503, "SlowDown")
+    s3.requests.clear()
+
+    with Session(store.properties) as session:
+        [problem] = check_installation(session).problems
+
+    assert "overloaded" in problem and len(s3.requests) == 1
