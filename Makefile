@@ -13,7 +13,7 @@ COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-ver
 # The tests start hundreds of processes, and each would compile our modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo demo-ui test test-slow test-core test-16 test-all lint bench soak reference lock
+.PHONY: help install demo demo-ui test test-slow test-core test-ceph test-16 test-all lint bench soak reference lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -27,7 +27,7 @@ demo-ui: $(INSTALLED) ## Open Dagster's UI on a generated store
 	@$(BIN)/archive-pipeline demo --ui
 
 test: $(INSTALLED) ## Run the quicker tests, which need only Python and PostgreSQL
-	@echo 'make test-all also runs the slow tests, and those that need chromium, redis-server, pgbouncer or promtool.'
+	@echo 'make test-all also runs the slow tests, and those that need Ceph, chromium, redis-server, pgbouncer or promtool.'
 	$(PYTEST) -m 'not slow and not system_programs' $(ARGS)
 
 test-slow: $(INSTALLED) ## Run the tests that `make test` leaves out
@@ -35,6 +35,9 @@ test-slow: $(INSTALLED) ## Run the tests that `make test` leaves out
 
 test-core: $(INSTALLED) ## Run the tests that CI repeats on PostgreSQL 15
 	$(PYTEST) -m 'core or full_build' $(ARGS)
+
+test-ceph: $(INSTALLED) ## Try the cold tier on a real Ceph. It needs Debian's radosgw, ceph-mon and ceph-osd
+	$(PYTEST) --numprocesses 0 archive_pipeline_tests/cold/test_ceph.py $(ARGS)
 
 test-16: ## Get PostgreSQL 16 and run `make test` on it. Every test target accepts POSTGRES=16
 	$(MAKE) test POSTGRES=16
