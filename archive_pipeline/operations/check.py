@@ -178,13 +178,15 @@ def _check_both_tiers(findings: Checkup, session: Session) -> None:
     try:
         inventory = preflight.take_inventory(session, despite_losses=True)
         partitions = inventory.partitions
-        findings.problems += inventory.notes + tiers.foreign_folder_problems(session)
+        findings.problems += inventory.notes
     except Refusal:
         # There may be no archive yet. Any other refusal is among the problems already.
         archive, kinds = session.archive, session.store.catalog.kinds
         ours = [kind for kind in kinds if not archive.schema(kind).ownership_problems()]
         findings.problems += preflight.loss_problems(session, ours)
-    findings.problems += tiers.incomplete_tier_problems(session, partitions)
+    with findings.collecting():
+        findings.problems += tiers.foreign_folder_problems(session) if partitions else []
+        findings.problems += tiers.incomplete_tier_problems(session, partitions)
 
 
 def _placement_notes(session: Session) -> list[str]:
