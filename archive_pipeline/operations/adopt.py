@@ -287,7 +287,7 @@ def find_differences(
         ]
         counts = sorted({count for each in session.archive.schemas for count in each.other_shard_counts()})
         address_changes = session.addresses.changes(take_over=take_over)
-        folder = tiers.owned_folder(session) if take_over else None
+        folder = session.retry(partial(tiers.owned_folder, session)) if take_over else None
         tier_problems = [] if take_over else _tier_problems_after(session, address_changes)
         standbys = session.standbys.differences()
     return Differences(
@@ -309,7 +309,7 @@ def find_differences(
 def _tier_problems_after(session: Session, changes: Sequence[AddressChange]) -> list[str]:
     # Once accepted, another address of the same database owns whatever the first one does.
     is_second_address = changes and all(each.is_same_database for each in changes)
-    return [] if is_second_address else tiers.foreign_folder_problems(session)
+    return [] if is_second_address else session.retry(partial(tiers.foreign_folder_problems, session))
 
 
 def _take_over_tier(session: Session) -> None:
