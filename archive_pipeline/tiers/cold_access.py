@@ -3,10 +3,12 @@
 Importing pyarrow costs time and memory, so this module imports it only inside the functions that need the
 tier. Verify and the erasures need it whenever `data.cold.url` is set, to look for files that no row lists.
 To read revisions, use `PartitionReader`.
+
+An outage is no reason to refuse. So each `*_problems` function raises `TierOutage`, for its caller to retry.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, TYPE_CHECKING
@@ -15,7 +17,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
-from archive_pipeline.cold.errors import BadFile, TierFailure
+from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres.catalog import Table, privilege_problems
 from archive_pipeline.session.session import Session
@@ -137,15 +139,25 @@ def confirm_tier_is_complete(session: Session) -> None:
         _with_complete_tier.add(session)
 
 
+@contextmanager
+def _collecting_failure() -> Iterator[list[str]]:
+    """Yields a list that gets the text of a lasting failure of the tier in the block. An outage is raised."""
+    problems: list[str] = []
+    try:
+        yield problems
+    except TierOutage:
+        raise
+    except TierFailure as error:
+        problems.append(str(error))
+
+
 def incomplete_tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
-    """Returns a problem if the tier does not answer, or lacks any file of these partitions."""
+    """Returns a problem if the tier rejects us, or lacks any file of these partitions."""
     if session.settings.cold is None:
         return tier_problems(session, partitions)
-    try:
+    with _collecting_failure() as problems:
         _confirm_files(session, partitions)
-    except TierFailure as error:
-        return [str(error)]
-    return []
+    return problems
 
 
 def _confirm_files(session: Session, partitions: Sequence[ArchivePartition]) -> None:
@@ -165,26 +177,24 @@ def _confirm_files(session: Session, partitions: Sequence[ArchivePartition]) -> 
 
 
 def foreign_folder_problems(session: Session) -> list[str]:
-    """Returns a problem if the folder is another archive's. A failing tier is left to other checks."""
-    with suppress(TierFailure):
+    """Returns a problem if the folder is another archive's. Other checks report a tier that rejects us."""
+    with _collecting_failure():
         if folder := owned_folder(session):
             return folder.problems()
     return []
 
 
 def tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:
-    """Returns a problem if the tier does not answer, or has none of these partitions' files."""
+    """Returns a problem if the tier rejects us, or has none of these partitions' files."""
     if not (frozen := [each for each in partitions if each.frozen_files()]):
         return []
     from archive_pipeline.tiers.cold_folders import missing_files
 
-    try:
+    with _collecting_failure() as problems:
         tier = cold_tier(session)
         if any(len(missing_files(each, tier)) < len(each.frozen_files()) for each in frozen):
             return []
-    except TierFailure as error:
-        return [str(error)]
-    return [
+    return problems or [
         f"The cold tier {tier.location} has none of the archive's files, such as "
         f"{frozen[0].frozen_files()[0].name}. Set {Key.COLD_URL} to where they are, or copy them there."
     ]
@@ -204,8 +214,7 @@ def rewriting_problems(
         problems += privilege_problems(database, tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
         problems += session.standbys.problems([database], [])
     if partitions and writes_files:
-        try:
+        with _collecting_failure() as failure:
             confirm_tier_is_complete(session)
-        except TierFailure as error:
-            problems.append(str(error))
+        problems += failure
     return problems

@@ -16,7 +16,7 @@ from archive_pipeline.operations.history.revisions import Entry, History, Unknow
 from archive_pipeline.payload.attributes import Decoded, decode
 from archive_pipeline.payload.differences import AttributeChange, differences
 from archive_pipeline.reports.report import size
-from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.observer import Observer, OutageLog
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 
@@ -84,6 +84,7 @@ def read_past(
     with_edits: bool = True,
 ) -> Past:
     """Lists the etalon's revisions, answers the question, and with `with_edits` compares the payloads."""
+    session.on_transient = OutageLog(observer)
     try:
         history = read_history(session, etalon_id, parameters)
     except UnknownEtalon as unknown:

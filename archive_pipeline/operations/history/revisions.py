@@ -207,6 +207,7 @@ class _ArchiveStorage:
     """Lists revisions in the archive's partitions, each with the `Storage` that reads its payloads."""
 
     def __init__(self, session: Session, partitions: Sequence[ArchivePartition]) -> None:
+        self._session = session
         readers = [PartitionReader(session, each) for each in partitions]
         self._in_table = {each: Storage(live=False, payloads=each.payloads) for each in readers}
         self._in_files = {
@@ -225,7 +226,8 @@ class _ArchiveStorage:
         return list(entries.values())
 
     def _of_partition(self, reader: PartitionReader, origin_ids: Collection[UUID]) -> list[Entry]:
-        in_table, frozen = reader.details(origin_ids, LARGEST_ETALON + 1)
+        read = partial(reader.details, origin_ids, LARGEST_ETALON + 1)
+        in_table, frozen = self._session.retry_or_refuse(read)
         entries = [Entry(row, self._in_table[reader]) for row in in_table]
         entries += (Entry(row, self._in_files[reader]) for row in frozen)
         return _unless_too_many(entries, reader.partition.vistory)

@@ -70,7 +70,7 @@ class WipedRevisions:
         self._ledger = PurgeLedger(throttle, self._ownership, self._orphans)
         self._chosen = self._ledger.remaining(Fate.ERASED)
         if erase:
-            refuse_any(self._rewriting_problems())
+            refuse_any(session.retry(self._rewriting_problems))
         self._signs_of_mass_wipe: list[str] = []
         # A listing always looks, so that a flag which the Launchpad has remembered can't hide the warning.
         if not (etalon_ids or (erase and mass_wipe)):
