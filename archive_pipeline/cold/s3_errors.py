@@ -87,6 +87,9 @@ _NETWORK_ERRORS = (
 )
 # These sources of credentials are services on the network.
 _ROLE_PROVIDERS = ("iam-role", "container-role")
+# OpenSSL gives these reasons for a plain answer, and these words when the two sides' settings do not fit.
+_NOT_TLS_REASONS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
+_DISAGREEMENT_WORDS = ("HANDSHAKE_FAILURE", "PROTOCOL", "CERTIFICATE", "TOO_SMALL", "UNSAFE")
 _HANDSHAKE_SECONDS = 1
 
 
@@ -167,14 +170,9 @@ def _of_tls(error: Exception) -> Diagnosis | None:
     is_unreadable = isinstance(causes[-1], FileNotFoundError | IsADirectoryError | PermissionError)
     if is_unreadable or library in ("X509", "PEM"):
         return TierFailure, "we can't read the trusted certificates. AWS_CA_BUNDLE must name a PEM file."
-    if reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG"):
-        return (
-            TierFailure,
-            f"the server has no TLS on this port. Check {Key.COLD_ENDPOINT}, or write http://.",
-        )
-    if any(
-        word in reason for word in ("HANDSHAKE_FAILURE", "PROTOCOL", "CERTIFICATE", "TOO_SMALL", "UNSAFE")
-    ):
+    if reason in _NOT_TLS_REASONS:
+        return TierFailure, f"the server has no TLS on this port. Correct {Key.COLD_ENDPOINT}."
+    if any(word in reason for word in _DISAGREEMENT_WORDS):
         return TierFailure, f"we can't agree on TLS with the server ({reason}). Check its settings of TLS."
     return None
 

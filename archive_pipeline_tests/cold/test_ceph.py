@@ -137,6 +137,7 @@ def test_a_wrong_setting_is_named_and_is_no_outage(ceph, cold, monkeypatch):
     assert_fails("must name a PEM file", AWS_CA_BUNDLE=__file__)
     assert_fails("must name a PEM file", AWS_CA_BUNDLE=f"{ceph.authority}.missing")
     assert_fails("a name that the certificate has", ceph.tls_url.replace("127.0.0.1", "localhost"))
+    assert_fails("address is not valid", "https://127.0.0.1:99999")
     assert_fails("expects TLS", ceph.tls_url.replace("https", "http"))
     assert_fails("has no TLS", ceph.url.replace("http", "https"))
     assert_fails("does not know our access key", AWS_ACCESS_KEY_ID="mistyped")
