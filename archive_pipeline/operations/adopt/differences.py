@@ -1,6 +1,7 @@
 """Compares the store, the archive and the tier with their records, and refuses what can't be accepted."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from archive_pipeline.archive.archive import ArchiveSchema, Marker
 from archive_pipeline.archive.columns import OUR_COLUMNS, ColumnChange, Rename, name_problems, partition_of
@@ -48,8 +49,14 @@ def find_differences(
         folders, tier = Folders(), TierDifferences()
         if session.settings.archive_nodes:
             has_moved = any(each.is_new for each in address_changes)
-            folders = choose_folders(
-                session, take_over=take_over, is_incomplete=bool(missing), has_moved=has_moved
+            folders = session.retry(
+                partial(
+                    choose_folders,
+                    session,
+                    take_over=take_over,
+                    is_incomplete=bool(missing),
+                    has_moved=has_moved,
+                )
             )
         if not (markers or missing or folders.ours):
             raise Refusal(
