@@ -45,12 +45,6 @@ class Bucket:
     def files_in(self, folder: str) -> list[str]:
         return list(self._files(folder, Delimiter="/"))
 
-    def files_in(self, folder: str) -> list[str]:
-        selector = fs.FileSelector(f"{self._root}/{folder}".rstrip("/"), allow_not_found=True)
-        with self._translating_errors():
-            found = self._files.get_file_info(selector)
-        return sorted(each.path[len(self._root) + 1 :] for each in found if each.is_file)
-
     def sizes(self, folder: str) -> dict[str, int]:
         return self._files(folder)
 

@@ -14,8 +14,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any, cast
 
-import pyarrow as pa
-
 from archive_pipeline.cold.calls import StorageCalls, note_progress
 from archive_pipeline.cold.directory import Directory
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
