@@ -161,7 +161,7 @@ class ArchiveTable:
         names: Collection[str],
         statement: Callable[..., sql.Composed],
     ) -> Iterable[Row]:
-        """Is an `OnFrozenRows`. It reads the list of files in the transaction, which may have edited it."""
+        """Runs a query on the files that the transaction lists. It may have edited their columns."""
         columns = tuple(c for c in read_columns(transaction, self.parent) if c.name in {*names, "id"})
         files = [
             (self._partition(shard), file)

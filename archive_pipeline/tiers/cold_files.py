@@ -33,7 +33,7 @@ from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_for_standbys
 from archive_pipeline.postgres.catalog import lock_columns
-from archive_pipeline.postgres.errors import Transient
+from archive_pipeline.postgres.errors import is_retried
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.tiers.cold_access import Outdated, Thawed, cold_tier, confirm_tier_is_complete, download
 from archive_pipeline.tiers.cold_folders import folder_of, missing_files
@@ -284,16 +284,15 @@ class ColdFiles:
         """Uploads the draft and returns its SHA-256. After a failure it deletes the upload at once.
 
         An erasure that ran before the upload ended has not found the file, so only we can delete it. That is
-        safe, as we have not yet tried to list it. After an outage of the tier or of the database the upload
-        is repeated instead, and a delete that took effect late would remove a listed file.
+        safe, as we have not yet tried to list it. But an upload that is going to be repeated is not deleted,
+        since a delete that took effect late would remove a listed file.
         """
         try:
             return self._upload(draft, replaces)
-        except Transient:
-            raise
-        except BaseException:
-            with suppress(TierFailure, Stopped):
-                self.tier.delete(draft.name)
+        except BaseException as error:
+            if not is_retried(error):
+                with suppress(TierFailure, Stopped):
+                    self.tier.delete(draft.name)
             raise
 
     def _upload(self, draft: Draft, replaces: Sequence[ColdFile]) -> str:
