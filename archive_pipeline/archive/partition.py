@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
@@ -21,7 +21,7 @@ from psycopg import sql
 from archive_pipeline.archive import checksums
 from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
 from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile, FileList, UnlistedFile
-from archive_pipeline.archive.layouts import unknown_columns
+from archive_pipeline.archive.layouts import Layout, register, unknown_columns
 from archive_pipeline.archive.placement import PartNode
 from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.archive.version import ShardVersion, WriteWatch, advance_version, read_version
@@ -436,6 +436,14 @@ class OpenPartition:
         query = self._compose("present", by_key=self.partition.by_key(keys))
         return {keys[index] for (index,) in self.transaction.rows(query)}
 
+    def has_numbers(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> NDArray[np.bool_]:
+        """Tells for each pair whether the table has a revision of that origin with that number."""
+        found = np.zeros(len(numbers), np.bool_)
+        if table_exists(self.transaction, self.partition.vistory):
+            given = arrays.uuid_array(origin_ids), arrays.number_array(numbers.tolist())
+            found[[at for (at,) in self.transaction.rows(self._compose("has_numbers"), *given)]] = True
+        return found
+
     def timeline_of(self, keys: Sequence[RevisionKey]) -> TimelineRows:
         columns, by_key = self.partition.columns, self.partition.by_key(keys)
         query = self._compose("timeline_of", packed=packed(columns), by_key=by_key)
@@ -460,6 +468,14 @@ class OpenPartition:
         """Adds to the operation's count of revisions. The number is negative when rows leave the table."""
         if revisions:
             self._version_xid = self.transaction.value(self._compose("count"), operation_id, revisions)
+
+    def know_operations(self, operation_ids: Collection[str]) -> None:
+        """Gives each operation a count, even if it is 0. The shard's version is made of those."""
+        self.transaction.execute(self._compose("know_operations"), sorted(operation_ids))
+
+    def register(self, layout: Layout) -> int:
+        """Returns the layout's id on this node."""
+        return register(self.transaction, self.partition.schema, self.partition.kind, layout)
 
     def version(self) -> ShardVersion:
         partition = self.partition
@@ -496,6 +512,11 @@ class OpenPartition:
     def forget_origins(self, origin_ids: Collection[UUID]) -> None:
         """Deletes what we kept of each of these origins that has no revision left here, in either tier."""
         self.transaction.execute(self._compose("forget_origins"), uuids(origin_ids))
+
+    def next_origins(self, after: UUID | None, limit: int) -> list[UUID]:
+        """Returns the next origins of `archived_origin`, with or without revisions."""
+        condition = sql.SQL("origin_id > {}").format(after) if after else sql.Literal(True)
+        return [id for (id,) in self.transaction.rows(self._compose("next_origins", after=condition), limit)]
 
     def add_checksums(self, most_rows: int, most_bytes: int) -> list[ArchivedRow]:
         """Gives checksums to the next rows of format version 1, and returns them. Records the progress."""

@@ -323,6 +323,22 @@ WHERE ctid = ANY(ARRAY(
     WHERE (SELECT true FROM {vistory} WHERE origin_id = wanted.id LIMIT 1) IS NULL
       AND (SELECT true FROM {schema}.frozen_origin WHERE shard = {shard} AND origin_id = wanted.id LIMIT 1) IS NULL))
 
+-- name: next_origins
+SELECT origin_id FROM {schema}.archived_origin
+WHERE shard = {shard} AND kind = {kind} AND {after}
+ORDER BY origin_id
+LIMIT $1
+
+-- name: has_numbers
+SELECT wanted.n - 1
+FROM unnest($1::text::uuid[], $2::text::bigint[]) WITH ORDINALITY AS wanted(origin_id, revision, n),
+     LATERAL (SELECT FROM {vistory} WHERE origin_id = wanted.origin_id AND revision = wanted.revision LIMIT 1) AS v
+
+-- name: know_operations
+INSERT INTO {schema}.archived_count (kind, shard, operation_id, revisions)
+SELECT {kind}, {shard}, id, 0 FROM unnest($1::text[]) AS id
+ON CONFLICT DO NOTHING
+
 -- name: page
 SELECT v.origin_id, v.revision, v.id, v.etalon_id, v.etalon_name, {stored_bytes}, {sent_bytes},
        {unknown},

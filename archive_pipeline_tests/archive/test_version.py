@@ -46,7 +46,7 @@ def test_every_kind_of_write_changes_it(store, partition):
         "freeze": lambda: freeze(store),
         "erase from a file": lambda: wipe_and_purge(purged_frozen),
         "thaw": lambda: restore(store, thawed, full_speed=True),
-        "name a file": lambda: write(lambda archived: archived.files.record_draft(file_id, "draft", 1)),
+        "name a file": lambda: write(lambda archived: archived.files.record(file_id, "draft", 1)),
         "abandon it": lambda: write(lambda each: each.files.end_writing([file_id], FileState.ABANDONED)),
     }
     for name, act in writes.items():

@@ -249,4 +249,5 @@ def test_only_the_move_protocols_work_inside_a_transaction_of_the_archive():
     found = {
         str(path.relative_to(root)) for path in root.rglob("*.py") if reaching_in.search(path.read_text())
     }
-    assert found == {"run/move.py", "restore/move.py", "rebalance/journal.py", "rebalance/shard.py"}
+    handovers = {"rebalance/journal.py", "rebalance/shard.py", "adopt/nodes.py"}
+    assert found == {"run/move.py", "restore/move.py", *handovers}

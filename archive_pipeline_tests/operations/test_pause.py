@@ -121,7 +121,7 @@ def test_the_reason_stays_text_and_the_comments_other_lines_stay_too(store):
     pause(store, reason=AWKWARD)
     hold(store, store.kept)
     with Session(store.properties) as session:
-        session.identity.forget()
+        session.identity.end_recovery()
     assert pause_of(store).reason == AWKWARD
 
 

@@ -114,8 +114,8 @@ def test_a_dropped_or_detached_partition_table_or_schema(empty_store):
         verify(store)
     adopt(store)
     findings = verify(store)
-    assert findings.faults == {"dropped_partitions": 4}
-    for name in ("record_vistory_p0", "record_vistory_p2", "relation_vistory_p2", "classifier_vistory_p2"):
+    assert findings.faults == {"dropped_partitions": 3}
+    for name in ("record_vistory_p0", "record_vistory_p2", "relation_vistory_p2"):
         assert name in findings.headline
     with pytest.raises(Refusal, match="record_vistory_p2 is gone"):
         restore(store, dry_run=True)

@@ -60,7 +60,8 @@ def test_an_empty_database_is_refused_until_it_is_adopted(store, make_database):
     assert archive(store, dry_run=True).totals.moved == 1
     assert not query(empty, "SELECT FROM pg_namespace WHERE nspname LIKE 'com_%'")
 
-    assert len(adopt(store)) == 2
+    *missing, lost = adopt(store)
+    assert len(missing) == 2 and lost.startswith("At least 2 revisions that the archive had")
 
     assert archive(store).totals.moved == 1
     store.configure(first)

@@ -1,7 +1,7 @@
 """What a DBA does with a backup: recovers either side from it, or rehearses on it.
 
 A recovery loses whatever only that side received after its backup. So between the two the platform rests,
-and the only commands are those that take rows from the side to be recovered. Then nothing may be lost.
+and no command moves rows to the side to be recovered. Then nothing may be lost.
 """
 
 import shutil
@@ -39,16 +39,20 @@ class Backups:
             self._store.cli(*self._expire, expect=0)
 
     def recover_archive(self, cluster):
-        """Restored revisions are archived again, and the archive forgets a hold. The tier goes back too."""
+        """Restored revisions are archived again, and the archive forgets a hold and the newest files.
+
+        The tier stays as it is, or gets its older files back beside the newer ones.
+        """
         store = self._store
         with self._at_rest(), tempfile.TemporaryDirectory() as saved_tier:
             backup = cluster.back_up()
             shutil.copytree(store.cold.root, saved_tier, dirs_exist_ok=True)
             self._operators.add_a_hold()
             store.cli("restore", "--shards", self._shard(), expect=0)
+            store.cli("freeze", "--older-than-days", 0, "--no-vacuum", expect=0)
             cluster.recover(backup)
-            shutil.rmtree(store.cold.root)
-            shutil.copytree(saved_tier, store.cold.root)
+            if self._dice.random() < 0.5:
+                shutil.copytree(saved_tier, store.cold.root, dirs_exist_ok=True)
             assert "older copy" in store.cli(*self._expire, expect=2).output
             store.cli("adopt", "--yes", expect=0)
 

@@ -7,7 +7,7 @@ a backup, is also rebuilt from what is left:
 2. Give each part a node that has it, or else an empty place (`nodes.py`).
 3. Compare the lists of files with the folders that are ours (`folders.py`, `survey.py`). Delete the rows of
    missing files, and of files that may be their only copy but are recorded for deletion.
-4. Take in each file that no row names (`checking.py`, `intake.py`).
+4. Take in each file that no row names (`tiers/file_check.py`, `intake.py`).
 5. Delete the archived copies of revisions that are live too (`tiers/doubles.py`).
 6. Let the other commands in.
 

@@ -193,14 +193,14 @@ def access_problems(session: Session, differences: Differences) -> list[str]:
                 [n for n in added if table.directory.database(n) is table.database]
             )
     if differences.needs_recovery:
-        problems += _recovery_problems(session)
+        problems += _recovery_problems(session, differences)
     for table in tables_of(session, differences.kinds):
         problems += privilege_problems(table.database, [table.parent], ["SELECT"])
         problems += table.publication_problems(session.store.catalog.columns(table.kind), differences.renames)
     return problems
 
 
-def _recovery_problems(session: Session) -> list[str]:
+def _recovery_problems(session: Session, differences: Differences) -> list[str]:
     """Checks that we may create what is lost, list files, and compare the archive with the live store."""
     catalog = session.store.catalog
     problems = preflight.live_problems(session, [shard for each in catalog.shards.values() for shard in each])
@@ -211,9 +211,8 @@ def _recovery_problems(session: Session) -> list[str]:
         problems += privilege_problems(table.database, tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
         problems += read_only_problems(table.database) + table.creation_problems()
         problems += table.publication_problems(catalog.columns(table.kind))
-        problems += [
-            str(each)
-            for each in table.lost_partitions()
-            if each.revisions and not table.directory.is_assumed(each.partition.number)
-        ]
+        if differences.folders or any(schema.assumed.stand_ins for schema in session.archive.schemas):
+            # A partition that was dropped or renamed by hand can't take files in, and its rows may come back.
+            lost = (each for each in table.lost_partitions() if each.stops_archiving)
+            problems += [str(each) for each in lost if not table.directory.is_assumed(each.partition.number)]
     return list(dict.fromkeys(problems))

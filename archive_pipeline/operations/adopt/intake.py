@@ -15,7 +15,7 @@ from uuid import UUID, uuid4
 import numpy as np
 import pyarrow as pa
 
-from archive_pipeline.archive import footer, layouts
+from archive_pipeline.archive import footer
 from archive_pipeline.archive.frozen import FileColumn, FileContents, FileState
 from archive_pipeline.archive.frozen_rows import FrozenRows, fetch, keys_of
 from archive_pipeline.archive.lineage import partitions_with
@@ -25,20 +25,18 @@ from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.cold.parquet import groups_of
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import wait_for_standbys
-from archive_pipeline.operations.adopt.checking import CheckedFile, FileCheck
 from archive_pipeline.operations.adopt.report import Recovered
 from archive_pipeline.operations.adopt.survey import find_numbers, numbers_of
 from archive_pipeline.postgres.catalog import has_column
-from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.tiers.backfill import record_origins
 from archive_pipeline.tiers.cold_access import Outdated, write_to
 from archive_pipeline.tiers.cold_files import ColdFiles, contents_of, list_file
+from archive_pipeline.tiers.file_check import CheckedFile, FileCheck
 from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import RevisionKey
 
 Result = TypeVar("Result")
-_SQL = statements_beside(__file__)
 _PAGE_ORIGINS = 5000
 
 
@@ -129,11 +127,9 @@ class Intake:
             self._read_columns()
 
         def register(archived: OpenPartition) -> tuple[tuple[int, int], ...]:
-            transaction = archived.transaction
-            transaction.execute(partition.compose(_SQL["know_operations"]), sorted(checked.tally.operations))
+            archived.know_operations(checked.tally.operations)
             return tuple(
-                (id, layouts.register(transaction, partition.schema, partition.kind, layout) if layout else 0)
-                for id, layout in sorted(checked.layouts.items())
+                (id, archived.register(each) if each else 0) for id, each in sorted(checked.layouts.items())
             )
 
         ids = self._write(register)

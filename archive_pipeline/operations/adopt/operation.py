@@ -193,7 +193,11 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
         tier = TierRecovery(throttle, plan.folders, recovered) if plan.folders else None
         shards = tier.give_up_missing_files() if tier else 0
         self._follow_columns(plan)
-        preflight.follow_live_columns(session, session.store.catalog.kinds, in_archive=True)
+        kinds = session.store.catalog.kinds
+        whole = [
+            kind for kind in kinds if not session.retry(partial(preflight.loss_problems, session, [kind]))
+        ]
+        preflight.follow_live_columns(session, whole, in_archive=True)
         self._follow_shards(max(shards, session.settings.shards))
         backfill(throttle)
         if tier:

@@ -22,34 +22,6 @@ DELETE FROM {schema}.archived_count WHERE (kind, shard) = ({kind}, {shard});
 INSERT INTO {schema}.archived_count (kind, shard, operation_id, revisions)
 SELECT {kind}, {shard}, archive_operation_id, count(*) FROM {vistory} GROUP BY 3
 
--- ==== survey.py
-
--- name: in_table
-SELECT wanted.n - 1
-FROM unnest($1::text::uuid[], $2::text::int[]) WITH ORDINALITY AS wanted(origin_id, revision, n),
-     LATERAL (SELECT FROM {vistory} WHERE origin_id = wanted.origin_id AND revision = wanted.revision LIMIT 1) AS v
-
--- ==== checking.py
-
--- name: are_types
-SELECT bool_and(to_regtype(name) IS NOT NULL) FROM unnest($1::text[]) AS name
-
--- ==== intake.py
-
--- name: know_operations
--- The shard's version is made of these rows, so it needs some even if all its revisions are frozen.
-INSERT INTO {schema}.archived_count (kind, shard, operation_id, revisions)
-SELECT {kind}, {shard}, id, 0 FROM unnest($1::text[]) AS id
-ON CONFLICT DO NOTHING
-
--- ==== recovery.py
-
--- name: next_origins
-SELECT origin_id FROM {schema}.archived_origin
-WHERE shard = {shard} AND kind = {kind} AND ($1::uuid IS NULL OR origin_id > $1)
-ORDER BY origin_id
-LIMIT $2
-
 -- ==== operation.py
 
 -- name: last_expiry

@@ -12,10 +12,8 @@ from archive_pipeline.gate.waits import wait_for_standbys
 from archive_pipeline.operations.adopt.intake import Intake
 from archive_pipeline.operations.adopt.report import Recovered
 from archive_pipeline.operations.adopt.survey import PartitionFiles, compare_folders
-from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.tiers.cold_access import cold_files, cold_tier, write_to
 
-_SQL = statements_beside(__file__)
 _PAGE_ORIGINS = 5000
 
 
@@ -75,8 +73,8 @@ class TierRecovery:
 
     def _forget_lost_origins(self, after: UUID | None, archived: OpenPartition) -> UUID | None:
         """Forgets the next origins that have no revision left. No purge would find their external ids."""
-        query, limit = archived.partition.compose(_SQL["next_origins"]), self._throttle.step(_PAGE_ORIGINS)
-        origin_ids: list[UUID] = [id for (id,) in archived.transaction.rows(query, after, limit)]
+        limit = self._throttle.step(_PAGE_ORIGINS)
+        origin_ids = archived.next_origins(after, limit)
         archived.forget_origins(origin_ids)
         return origin_ids[-1] if len(origin_ids) == limit else None
 

@@ -12,26 +12,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from archive_pipeline.archive.frozen import ColdFile, FileState, UnlistedFile
-from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.cold.directory import final_name
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.cold.parquet import groups_of
 from archive_pipeline.cold.values import uuids_of
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.adopt.checking import describe
 from archive_pipeline.operations.adopt.report import PartitionLoss, TierDifferences
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.catalog import table_exists
-from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.session.session import Session
 from archive_pipeline.spill import Records, SpillById
 from archive_pipeline.tiers.cold_access import cold_tier
 from archive_pipeline.tiers.cold_folders import partition_named_by
 from archive_pipeline.tiers.cold_owner import confirm_folder
+from archive_pipeline.tiers.file_check import describe
 from archive_pipeline.timeline.arrays import Mask
 
-_SQL = statements_beside(__file__)
 _OUR_NAME = re.compile(r"[^/]+/[^/]+/[^/]+/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\.parquet")
 _NUMBER = np.dtype([("origin_id", arrays.UUID), ("revision", "i4")])
 _GROUP_ROWS = 50_000
@@ -105,8 +102,8 @@ def compare_folders(session: Session, prefixes: Sequence[str]) -> tuple[list[Par
 
 
 def _recorded(partition: ArchivePartition) -> tuple[list[ColdFile], list[UnlistedFile]]:
-    with partition.place.reading() as transaction:
-        files = OpenPartition(partition, transaction).files
+    with partition.reading() as archived:
+        files = archived.files
         # A file goes from unfinished to listed to replaced, so these three reads can't all miss its row.
         earlier, listed = files.unlisted(), files.listed()
         unlisted = {each.id: each for each in (*earlier, *files.unlisted())}
@@ -181,14 +178,9 @@ def find_numbers(
     partition: ArchivePartition, numbers: Records, missing: Collection[UUID] = ()
 ) -> tuple[Mask, Mask]:
     """Marks the origins' numbers that the partition has, and those that its `missing` files had."""
-    has, had = np.zeros((2, len(numbers)), np.bool_)
-    origin_ids, revisions = numbers["origin_id"], numbers["revision"]
+    origin_ids, revisions, had = numbers["origin_id"], numbers["revision"], np.zeros(len(numbers), np.bool_)
     with partition.reading() as archived:
-        if table_exists(archived.transaction, partition.vistory):
-            given = arrays.uuid_array(origin_ids), arrays.number_array(revisions.tolist())
-            has[[at for (at,) in archived.transaction.rows(partition.compose(_SQL["in_table"]), *given)]] = (
-                True
-            )
+        has = archived.has_numbers(origin_ids, revisions)
         for file_id, positions in archived.files.having(origin_ids, revisions).items():
             (had if file_id in missing else has)[positions] = True
     return has, had

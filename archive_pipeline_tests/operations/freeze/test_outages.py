@@ -71,6 +71,17 @@ def test_commands_that_read_or_thaw(small, calls, tmp_path):
     assert_tidy(small)
 
 
+def test_a_recovery(small, calls, make_store):
+    recover = make_store.back_up(small.archive_nodes[0])
+    freeze(small)
+    recover()
+    adopt(small)
+    freeze(small)
+    make_store.lose(small.archive_nodes[0])
+    adopt(small)
+    small.assert_conserved(small.original)
+
+
 def test_commands_that_erase(small, calls):
     freeze(small)
     small.wipe(small.first)

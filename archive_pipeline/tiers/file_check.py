@@ -33,12 +33,11 @@ from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres.arrays import BinaryArray
 from archive_pipeline.postgres.catalog import Column, Columns, has_column
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient
-from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 
-_SQL = statements_beside(__file__)
 # A type's name goes into SQL as it is. So it must look like one, and the server must know it.
 _TYPE = re.compile(r'("\w+"|[a-z][a-z0-9_ ]*)(\(\d+(,-?\d+)?\))?[a-z ]*(\[\])?')
+_ARE_TYPES = "SELECT bool_and(to_regtype(name) IS NOT NULL) FROM unnest($1::text[]) AS name"
 _NEVER_NULL = (*KEY, "shard", "archived_at", "archive_operation_id", "etalon_id", "etalon_name")
 _MOST_LAYOUTS_TRIED = 256
 # A wrong layout is rejected after so many rows.
@@ -110,7 +109,7 @@ class FileCheck:
         """Raises `BadFile` if the file is not as we wrote it."""
         tally, filled = self._read()
         types = _types_in(self._described)
-        if not self._ask(lambda transaction: transaction.value(_SQL["are_types"], types), failed=0):
+        if not self._ask(lambda transaction: transaction.value(_ARE_TYPES, types), failed=0):
             raise BadFile(self._url, "has a column of a type that the archive's server does not know")
         table = self._partition.columns
         self._names = {name: self._name_in_table(name) for name in self._types}
