@@ -17,6 +17,7 @@ from archive_pipeline_tests.docs.pages import blocks
 from archive_pipeline_tests.support.commands import SCRIPT, clean_environment, run_cli
 from archive_pipeline_tests.support.properties import write_properties
 
+FIRST_RUN = "docs/first-run.md"
 PASSWORD = "p@ss:w,ord #1"
 _OF_THE_SHELL = ("_", "LC_CTYPE", "OLDPWD", "PATH", "PWD", "SHLVL")
 
@@ -100,6 +101,12 @@ class Site:
         with forked_commands() as function:
             script = f"set -e; PATH={self.programs}:$PATH; {function}\n{self.localized(script)}"
             return self.store.cli("-c", script, program="bash", env=self.environment, expect=expect).output
+
+    def shell_on(self, host, script):
+        """As the system user of that host's server."""
+        server = self.server(host)
+        script = f"PATH={self.programs}:$PATH\n{self.localized(script)}"
+        server.sandbox.run("bash", "-ec", script, PGDATA=str(server.data_directory), PGPASSWORD=PASSWORD)
 
     def set_properties(self, text, path=None):
         path = path or self.store.properties

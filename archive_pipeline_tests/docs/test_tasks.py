@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from archive_pipeline_tests.docs.following import PASSWORD, Page, Site, block_with
+from archive_pipeline_tests.docs.following import FIRST_RUN, PASSWORD, Page, block_with
 from archive_pipeline_tests.docs.reference import ROOT
 from archive_pipeline_tests.support import external_ids
 from archive_pipeline_tests.support.cold import Directory
@@ -12,28 +12,6 @@ from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.resharding import by_content, reshard
 
 pytestmark = pytest.mark.slow
-
-FIRST_RUN = "docs/first-run.md"
-NIGHTLY = """
-operations:
-  nightly: {cron: "0 1 * * *", parameters: {keep_single_period: 1, keep_multi_period: 1}}
-"""
-
-
-@pytest.fixture
-def site(make_server, make_store):
-    """As the first run sets it up, with the archive on a second server. Nothing is archived yet."""
-    live, other = make_server(), make_server()
-    site = Site(store := make_store(servers=[live], shards=2), live)
-    site.add_host("db-b", other, archive := other.create_database("archive"))
-    store.archive_nodes.append(archive)
-    site.sql("db-a", block_with(FIRST_RUN, "CREATE ROLE archiver"))
-    site.sql("db-a", block_with(FIRST_RUN, "CREATE SCHEMA archive_pipeline"))
-    site.sql("db-b", "CREATE ROLE archiver LOGIN; GRANT pg_monitor TO archiver;")
-    site.sql("db-b", block_with(FIRST_RUN, "CREATE SCHEMA com_universe"))
-    site.set_properties(block_with(FIRST_RUN, "data.nodes="))
-    site.add_operations(NIGHTLY)
-    return site
 
 
 @pytest.mark.parametrize("page", ["docs/recovery.md", "docs/ru/recovery.md"])
