@@ -55,15 +55,9 @@ class S3Client:
     def _connected(self) -> Any:
         with self._lock:
             if self._client is None:
-                session = botocore.session.Session()
-                # By itself botocore reads neither AWS_REGION nor the authorities that the system trusts.
-                session.set_config_variable("region", os.getenv("AWS_REGION") or None)
-                bundle = session.get_config_variable("ca_bundle") or ssl.get_default_verify_paths().cafile
-                session.set_config_variable("ca_bundle", bundle or True)
-                endpoint = self._location.endpoint
+                session = _aws_session()
                 self._credentials = session.get_credentials()
-                self._client = session.create_client("s3", endpoint_url=endpoint, config=_config(endpoint))
-                self._client.meta.events.register_first("needs-retry.s3", _seconds_until_repeat)
+                self._client = _s3_client(session, self._location.endpoint)
             return self._client
 
     def _redacted(self, text: str) -> str:
@@ -77,18 +71,48 @@ class S3Client:
         return text
 
 
-def _config(endpoint: str | None) -> Config:
-    return Config(
+def _aws_session() -> Any:
+    """Returns a session with the credentials, the region and the authorities of the environment."""
+    # Each setting has its key in the profile, its variables, a default and a type. By itself botocore knows
+    # neither AWS_REGION nor the system's authorities, and takes an empty variable for a value.
+    system_authorities = ssl.get_default_verify_paths().cafile
+    session = botocore.session.Session(
+        {
+            "profile": (None, _not_empty("AWS_DEFAULT_PROFILE", "AWS_PROFILE"), None, None),
+            "region": ("region", _not_empty("AWS_DEFAULT_REGION", "AWS_REGION"), None, None),
+            "ca_bundle": ("ca_bundle", _not_empty("AWS_CA_BUNDLE"), system_authorities or True, None),
+        }
+    )
+    # A missing profile is an empty one, since the credentials may come from elsewhere.
+    session.full_config["profiles"].setdefault(session.profile or "default", {})
+    # A host's proxy is usually for the internet, and does not reach a server on premises.
+    session.set_default_client_config(Config(proxies={}))
+    return session
+
+
+def _not_empty(*variables: str) -> list[str]:
+    return list(filter(os.getenv, variables))
+
+
+def _s3_client(session: Any, endpoint: str | None) -> Any:
+    config = Config(
         connect_timeout=CONNECT_SECONDS,
         read_timeout=SILENCE_SECONDS,
         # botocore would also repeat after a timeout or a bad certificate.
         retries={"mode": "standard", "total_max_attempts": 1},
+        # Only our settings say where the tier is. AWS_ENDPOINT_URL may be there for another program.
+        ignore_configured_endpoint_urls=True,
         # A server on premises seldom has a DNS name for each bucket.
         s3={"addressing_style": "path"} if endpoint else None,
         # The default checksum follows the body in a chunked encoding, which Ceph 16 and others reject.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
+    client = session.create_client("s3", endpoint_url=endpoint, config=config)
+    client.meta.events.register_first("needs-retry.s3", _seconds_until_repeat)
+    # botocore trusts one file, and has no public way to add the system's authorities or SSL_CERT_DIR.
+    client._endpoint.http_session._manager.connection_pool_kw["ssl_context"].load_default_certs()
+    return client
 
 
 def _seconds_until_repeat(

@@ -59,7 +59,6 @@ _CAUSES = {
     "507": _NO_ROOM,
     "EntityTooLarge": _TOO_LARGE,
     "413": _TOO_LARGE,
-    "407": "the proxy wants a password. Check HTTP_PROXY, or add the server to NO_PROXY.",
 }
 _PERMISSIONS = {
     "ListObjectsV2": "s3:ListBucket for this prefix",
@@ -109,8 +108,8 @@ def diagnose(error: Exception, location: ColdLocation) -> Diagnosis:
         return _of_tls(error) or _of_network(error, location.endpoint)
     if isinstance(error, boto.NoCredentialsError | boto.PartialCredentialsError):
         return TierFailure, (
-            "we found no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or "
-            "give this host a role."
+            "we found no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or an AWS_PROFILE "
+            "that is in ~/.aws, or give this host a role."
         )
     if isinstance(error, boto.CredentialRetrievalError) and error.kwargs["provider"] in _ROLE_PROVIDERS:
         return TierOutage, "the service that gives this host its role's credentials does not answer."
@@ -190,10 +189,6 @@ def _of_certificate(fault: str) -> Diagnosis:
 def _of_network(error: Exception, endpoint: str | None) -> Diagnosis:
     first_cause = list(_causes(error))[-1]
     check = f"Check {Key.COLD_ENDPOINT}" if endpoint else "Check AWS_REGION"
-    if isinstance(error, boto.ProxyConnectionError):
-        return TierOutage, (
-            "we can't get through the proxy. Check HTTPS_PROXY and HTTP_PROXY, or add the server to NO_PROXY."
-        )
     if isinstance(first_cause, socket.gaierror):
         return TierOutage, f"the server's name is not found. {check}, and DNS."
     if isinstance(first_cause, TimeoutError):

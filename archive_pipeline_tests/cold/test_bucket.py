@@ -7,6 +7,7 @@ from io import BytesIO
 from itertools import count
 
 import pytest
+from botocore.httpsession import URLLib3Session
 
 from archive_pipeline.cold import s3_client
 from archive_pipeline.cold.bucket import Bucket
@@ -141,7 +142,11 @@ def test_credentials_and_region_come_from_a_profile_or_the_environment(s3, monke
         bucket_at(s3.url).exists()
 
     monkeypatch.setenv("AWS_CONFIG_FILE", str(config))
-    for name, value, region in [("AWS_PROFILE", "cold", "of-profile"), ("AWS_REGION", "ru-1", "ru-1")]:
+    for name, value, region in [
+        ("AWS_PROFILE", "cold", "of-profile"),
+        ("AWS_REGION", "ru-1", "ru-1"),
+        ("AWS_DEFAULT_REGION", "ru-2", "ru-2"),
+    ]:
         monkeypatch.setenv(name, value)
         bucket_at(s3.url).exists()
         key, _, signed_region, *_ = s3.requests[-1]["HTTP_AUTHORIZATION"].split("/")
@@ -168,12 +173,38 @@ def test_a_role_is_assumed_and_its_missing_token_is_not_a_missing_file(s3, monke
     assert bucket_at(s3.url).exists() and "=OFROLE/" in s3.requests[-1]["HTTP_AUTHORIZATION"]
 
 
-def test_requests_go_through_the_proxy_of_the_environment(s3, monkeypatch):
-    for name in ("NO_PROXY", "no_proxy"):
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("HTTP_PROXY", s3.url)
+@pytest.mark.parametrize(
+    "environment",
+    [
+        dict.fromkeys(["AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE"], ""),
+        {"AWS_PROFILE": "missing"},
+    ],
+)
+def test_variables_that_name_nothing_are_ignored(s3, monkeypatch, environment):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
 
-    assert bucket_at(f"http://{LOOPBACK}:{free_port()}").exists()
+    assert bucket_at(s3.url).exists() and "/us-east-1/" in s3.requests[-1]["HTTP_AUTHORIZATION"]
+
+
+def test_the_proxy_of_the_environment_is_not_used(s3, monkeypatch):
+    use_environment(monkeypatch, HTTP_PROXY=f"http://{LOOPBACK}:{free_port()}", NO_PROXY="", no_proxy="")
+
+    assert bucket_at(s3.url).exists()
+
+
+def test_the_environment_does_not_choose_the_server(s3, monkeypatch):
+    class NotSent(Exception):
+        pass
+
+    def hold_back(_, request):
+        raise NotSent(request.url)
+
+    monkeypatch.setattr(URLLib3Session, "send", hold_back)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3.url)
+
+    with pytest.raises(TierFailure, match=r"https://bucket\.s3\.(us-east-1\.)?amazonaws\.com/"):
+        bucket_at(None).exists()
 
 
 def test_a_tier_in_a_directory_does_not_import_botocore():
