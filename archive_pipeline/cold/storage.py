@@ -36,6 +36,7 @@ class Storage(Protocol):
         """Stores a file durably. It appears whole or not at all.
 
         Call `check` after each piece has arrived. It shows progress, and raises to cut the transfer short.
+        Each read of `content` does that too, which is enough for a write that does nothing but send.
         """
 
     def delete(self, name: str) -> None:
