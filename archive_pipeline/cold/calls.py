@@ -125,7 +125,8 @@ class StorageCalls:
             raise TierSilent(
                 f"The cold tier {self._location} has not answered for {self._patience:g} seconds. {remedy}"
             )
-        if silence >= TELL_AFTER_SECONDS:
+        # A server that keeps answering that it is busy is not silent, and its errors tell the user more.
+        if call.silence >= TELL_AFTER_SECONDS:
             self._on_silence(
                 f"the cold tier {self._location} does not answer. We wait up to {self._patience:g} seconds."
             )
