@@ -6,8 +6,6 @@ body that could tell a missing file from a missing bucket, or name any other cau
 """
 
 import hashlib
-import io
-import os
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -61,8 +59,7 @@ class Bucket:
         return b""
 
     def write(self, name: str, content: IO[bytes], check: Callable[[], None]) -> None:
-        upload = _Upload(content, check)
-        self._client.request("put_object", Key=self._prefix + name, Body=upload, ContentMD5=upload.md5())
+        self._client.request("put_object", Key=self._prefix + name, Body=content, ContentMD5=_md5(content))
 
     def delete(self, name: str) -> None:
         with suppress(NoSuchKey):
@@ -108,23 +105,10 @@ def _with_slash(folder: str) -> str:
     return f"{folder}/" if folder else ""
 
 
-class _Upload(io.RawIOBase):
-    """A request's body that calls `check` before each piece."""
-
-    def __init__(self, content: IO[bytes], check: Callable[[], None]) -> None:
-        self._content, self._check = content, check
-
-    def md5(self) -> str:
-        """Returns the one checksum that every S3 server verifies. A bucket with Object Lock requires one."""
-        digest = hashlib.md5(usedforsecurity=False)
-        while piece := self.read(_PIECE_BYTES):
-            digest.update(piece)
-        self.seek(0)
-        return b64encode(digest.digest()).decode()
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._content.seek(offset, whence)
-
-    def read(self, size: int = -1) -> bytes:
-        self._check()
-        return self._content.read(size)
+def _md5(content: IO[bytes]) -> str:
+    """Returns the one checksum that every S3 server verifies. A bucket with Object Lock requires one."""
+    digest = hashlib.md5(usedforsecurity=False)
+    while piece := content.read(_PIECE_BYTES):
+        digest.update(piece)
+    content.seek(0)
+    return b64encode(digest.digest()).decode()

@@ -14,7 +14,6 @@ from botocore.exceptions import ClientError, ConnectionClosedError
 from botocore.parsers import ResponseParserError
 
 from archive_pipeline.cold.s3_errors import diagnose, is_busy
-from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.settings.cold import ColdLocation
 
 # The longest pauses before the repeats of one request. `Session.retry` waits out a longer outage, but it
@@ -44,9 +43,7 @@ class S3Client:
                 # botocore takes any page of XML for an empty listing.
                 raise ResponseParserError
         except Exception as error:
-            # botocore wraps what an upload's `check` raises, and lets many errors of other libraries through.
-            if isinstance(own := getattr(error, "kwargs", {}).get("error", error), ArchivePipelineError):
-                raise own from None
+            # botocore lets many errors of other libraries through.
             error_class, cause = diagnose(error, self._location)
             server = f" at {self._location.endpoint}" if self._location.endpoint else ""
             raise error_class(f"The cold tier {self._location}{server}: {self._redacted(cause)}") from None

@@ -3,9 +3,7 @@
 import socket
 import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 import urllib3.exceptions
 from botocore import exceptions as boto
@@ -31,10 +29,13 @@ class EmptyRange(TierFailure):
 Diagnosis = tuple[type[TierFailure], str]
 
 _NOT_S3 = f"the answer is not that of an S3 server. Check the host and the port in {Key.COLD_ENDPOINT}."
-_OTHER_NAME = "it is for another name"
+_NEEDS_HTTPS = " A port with TLS needs https://."
+_UNTRUSTED = "we don't trust the server's certificate"
+_RENEW = "Renew it, or correct this host's clock."
+_ADD_AUTHORITY = "Set AWS_CA_BUNDLE to a PEM file with the authority that issued it."
 _WRONG_KEY = "the server does not know our access key. Check AWS_ACCESS_KEY_ID, or the AWS profile."
 _WRONG_TOKEN = "our session token is wrong or has expired. Renew AWS_SESSION_TOKEN, or unset it."
-_WRONG_REGION = "the bucket is probably in another region. Set AWS_REGION to the bucket's."
+_WRONG_REGION = "the bucket is probably in another region. Set AWS_REGION, and unset AWS_DEFAULT_REGION."
 _NO_ROOM = "the storage is full, or a quota is used up. Ask its administrator for more space."
 _TOO_LARGE = "the server, or a proxy before it, limits the size of a request. Raise that limit to 256 MB."
 # The causes by S3's error code, or else by the HTTP status.
@@ -89,7 +90,6 @@ _ROLE_PROVIDERS = ("iam-role", "container-role")
 # OpenSSL gives these reasons for a plain answer, and these words when the two sides' settings do not fit.
 _NOT_TLS_REASONS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 _DISAGREEMENT_WORDS = ("HANDSHAKE_FAILURE", "PROTOCOL", "CERTIFICATE", "TOO_SMALL", "UNSAFE")
-_HANDSHAKE_SECONDS = 1
 
 
 def is_busy(answer: Mapping[str, Any]) -> bool:
@@ -149,7 +149,7 @@ def _of_answer(answer: Mapping[str, Any], operation: str) -> Diagnosis:
             f"{said}"
         )
     if not is_s3:
-        hint = " A port with TLS needs https://." if status == 400 else ""
+        hint = _NEEDS_HTTPS if status == 400 else ""
         return TierFailure, f"{_NOT_S3}{hint} {said}"
     return TierFailure, f"the server does not accept our request. {said}"
 
@@ -159,9 +159,15 @@ def _of_tls(error: Exception) -> Diagnosis | None:
     causes = list(_causes(error))
     for cause in causes:
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return _of_certificate(cause.verify_message)
+            fault = _one_line(cause.verify_message)
+            remedy = _RENEW if "expired" in fault or "not yet valid" in fault else _ADD_AUTHORITY
+            return TierFailure, f"{_UNTRUSTED}: {fault}. {remedy}"
+        # urllib3 checks the name itself, and its error has no public class.
         if "doesn't match" in str(cause):
-            return _of_certificate(_OTHER_NAME)
+            return TierFailure, (
+                f"{_UNTRUSTED}: it is for another name. In {Key.COLD_ENDPOINT}, write a name that the "
+                "certificate has."
+            )
     if not isinstance(error, boto.SSLError):
         return None
     # These attributes of an `ssl.SSLError` are OpenSSL's names for the part that failed, and for the cause.
@@ -176,16 +182,6 @@ def _of_tls(error: Exception) -> Diagnosis | None:
     return None
 
 
-def _of_certificate(fault: str) -> Diagnosis:
-    if "mismatch" in fault or fault == _OTHER_NAME:
-        remedy = f"In {Key.COLD_ENDPOINT}, write a name that the certificate has."
-    elif "expired" in fault or "not yet valid" in fault:
-        remedy = "Renew it, or correct this host's clock."
-    else:
-        remedy = "Set AWS_CA_BUNDLE to a PEM file with the authority that issued it."
-    return TierFailure, f"we don't trust the server's certificate: {_one_line(fault)}. {remedy}"
-
-
 def _of_network(error: Exception, endpoint: str | None) -> Diagnosis:
     first_cause = list(_causes(error))[-1]
     check = f"Check {Key.COLD_ENDPOINT}" if endpoint else "Check AWS_REGION"
@@ -196,18 +192,9 @@ def _of_network(error: Exception, endpoint: str | None) -> Diagnosis:
     if isinstance(error, boto.EndpointConnectionError):
         reason = getattr(first_cause, "strerror", None) or first_cause
         return TierOutage, f"we can't connect: {_one_line(reason)}. {check}, and that the server runs."
-    if endpoint and _expects_tls(endpoint):
-        return TierFailure, f"the server expects TLS on this port. Write https:// in {Key.COLD_ENDPOINT}."
-    return TierOutage, f"the connection was lost. {check}, the network, and that the server works."
-
-
-def _expects_tls(endpoint: str) -> bool:
-    """Tells whether an http:// endpoint is a port with TLS. Such a port just hangs up on a plain request."""
-    url = urlsplit(endpoint)
-    with suppress(OSError):
-        address = (url.hostname or "", url.port or 80)
-        return url.scheme == "http" and bool(ssl.get_server_certificate(address, timeout=_HANDSHAKE_SECONDS))
-    return False
+    # A port with TLS just hangs up on a plain request.
+    hint = _NEEDS_HTTPS if endpoint and endpoint.startswith("http:") else ""
+    return TierOutage, f"the connection was lost. {check}, the network, and that the server works.{hint}"
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

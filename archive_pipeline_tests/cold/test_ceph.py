@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 from datetime import timedelta
+from functools import partial
 from io import BytesIO
 
 import boto3
@@ -13,12 +14,13 @@ import pytest
 
 from archive_pipeline.cold.bucket import Bucket
 from archive_pipeline.cold.errors import TierDenied, TierFailure, TierOutage
-from archive_pipeline.postgres.stop import Stopped
+from archive_pipeline.operations.check import check_installation
+from archive_pipeline.session.session import Session
 from archive_pipeline.settings.cold import ColdLocation
 from archive_pipeline_tests.docs.pages import text_of
 from archive_pipeline_tests.support import s3
 from archive_pipeline_tests.support.ceph import Ceph
-from archive_pipeline_tests.support.cold import assert_tidy
+from archive_pipeline_tests.support.cold import assert_tidy, freeze
 from archive_pipeline_tests.support.engine import archive
 
 pytestmark = pytest.mark.system_programs
@@ -37,31 +39,45 @@ def cold(ceph, monkeypatch, tmp_path):
     s3.use_environment(monkeypatch, **ceph.owner)
     cold = s3.Bucket(ceph, None, tmp_path)
     cold.settings["data.cold.endpoint"] = ceph.tls_url
-    [policy] = re.findall(r"```json\n(.*?)```", text_of("docs/s3.md"), re.S)
-    policy = policy.replace("BUCKET", cold.name).replace("PREFIX", "cold/tier").replace("USER", "archiver")
-    cold.client.put_bucket_policy(Bucket=cold.name, Policy=policy)
+    cold.set_policy = partial(cold.client.put_bucket_policy, Bucket=cold.name)
+    cold.set_policy(Policy=policy_of(cold))
     s3.use_environment(monkeypatch, **ceph.archiver, AWS_CA_BUNDLE=ceph.authority)
     monkeypatch.delenv("AWS_DEFAULT_REGION")
     return cold
+
+
+def policy_of(cold):
+    [policy] = re.findall(r"```json\n(.*?)```", text_of("docs/s3.md"), re.S)
+    return policy.replace("BUCKET", cold.name).replace("PREFIX", "cold/tier").replace("USER", "archiver")
 
 
 def bucket_of(cold, endpoint=None, root="{}/cold/tier"):
     return Bucket(ColdLocation(root.format(cold.name), True, endpoint or cold.settings["data.cold.endpoint"]))
 
 
-def test_the_commands_work(ceph, cold, make_store):
+@pytest.fixture
+def store(ceph, cold, make_store):
+    """The etalons `wiped` and `kept` have 5 archived revisions each."""
     store = make_store(etalons=0, classifier_schema=None)
-    wiped, kept = store.add_etalon(6), store.add_etalon(6)
-    original = store.snapshot()
+    store.wiped, store.kept = store.add_etalon(6), store.add_etalon(6)
+    store.original = store.snapshot()
     # An object belongs to the user who wrote it, so the bucket's owner can't read it.
     store.cold, cold.client = cold, boto3.Session().client("s3", endpoint_url=ceph.url)
     store.configure("other")
     archive(store)
+    return store
 
+
+def test_the_commands_work(cold, store, make_store):
+    wiped, kept, original = store.wiped, store.kept, store.original
     store.cli("freeze", "--older-than-days", "0", expect=0)
     assert store.unfrozen_rows() == [] and len(cold.files()) == 1
     store.assert_conserved(original)
     store.cli("check", expect=0)
+
+    make_store.lose(store.archive_nodes[0])
+    store.cli("adopt", "--yes", expect=0)
+    store.assert_conserved(original)
     assert len(store.cli("history", kept.id, "--json", expect=0).json["revisions"]) == 6
 
     store.wipe(wiped)
@@ -72,6 +88,27 @@ def test_the_commands_work(ceph, cold, make_store):
 
     store.cli("restore", "--all", expect=0)
     assert store.live_revisions(kept) == [1, 2, 3, 4, 5, 6] and cold.files() == set()
+
+
+def test_check_probes_the_prefix_and_serves_a_user_who_only_reads(cold, store):
+    def check():
+        before = bucket_of(cold).sizes("")
+        with Session(store.properties) as session:
+            found = check_installation(session)
+        assert bucket_of(cold).sizes("") == before
+        return found
+
+    assert "deleted a probe in its root" in " ".join(check().facts)
+    freeze(store)
+    assert "deleted a probe in the archive's folder" in " ".join(check().facts)
+
+    cold.set_policy(Policy=policy_of(cold).replace(', "s3:PutObject", "s3:DeleteObject"', ""))
+    [problem] = check().problems
+    assert "can't freeze" in problem and "s3:PutObject" in problem
+
+    store.configure("other", user=store.create_user("GRANT pg_read_all_data TO {user}"))
+    found = check()
+    assert "cold tier" not in " ".join(found.problems) and "s3:PutObject" in " ".join(found.notes)
 
 
 def test_files_and_folders(cold):
@@ -104,17 +141,18 @@ def test_a_missing_bucket_or_a_forbidden_prefix_is_never_an_empty_tier(cold):
 
 
 def test_an_upload_that_is_cut_short_leaves_nothing(cold):
-    content = BytesIO(bytes(20 * 2**20))
-    # The first pass through the file is for its checksum.
-    passes = []
+    class Abandoned(BytesIO):
+        # The first pass through the file is for its checksum.
+        passes = 0
 
-    def stop_near_the_end_of_the_second_pass():
-        passes.extend([1] if content.tell() == 0 else [])
-        if len(passes) == 2 and content.tell() > 18 * 2**20:
-            raise Stopped("Stopped.")
+        def read(self, size):
+            self.passes += self.tell() == 0
+            if self.passes == 2 and self.tell() > 18 * 2**20:
+                raise ValueError("The upload was abandoned.")
+            return super().read(size)
 
-    with pytest.raises(Stopped):
-        bucket_of(cold).write("a", content, stop_near_the_end_of_the_second_pass)
+    with pytest.raises(TierFailure, match="abandoned"):
+        bucket_of(cold).write("a", Abandoned(bytes(20 * 2**20)), lambda: None)
 
     assert "Contents" not in cold.client.list_objects_v2(Bucket=cold.name)
     assert "Uploads" not in cold.client.list_multipart_uploads(Bucket=cold.name)
@@ -132,6 +170,11 @@ def test_the_systems_authorities_are_trusted_too(ceph, cold, monkeypatch, tmp_pa
                 assert bucket_of(cold).exists()
 
 
+def test_a_plain_request_to_a_port_with_tls_gets_a_hint(ceph, cold):
+    with pytest.raises(TierFailure, match="needs https://"):
+        bucket_of(cold, ceph.tls_url.replace("https", "http")).exists()
+
+
 def test_a_wrong_setting_is_named_and_is_no_outage(ceph, cold, monkeypatch):
     def assert_fails(cause, endpoint=None, **environment):
         with monkeypatch.context() as patch, pytest.raises(TierFailure, match=cause) as raised:
@@ -146,7 +189,6 @@ def test_a_wrong_setting_is_named_and_is_no_outage(ceph, cold, monkeypatch):
     assert_fails("must name a PEM file", AWS_CA_BUNDLE=f"{ceph.authority}.missing")
     assert_fails("a name that the certificate has", ceph.tls_url.replace("127.0.0.1", "localhost"))
     assert_fails("address is not valid", "https://127.0.0.1:99999")
-    assert_fails("expects TLS", ceph.tls_url.replace("https", "http"))
     assert_fails("has no TLS", ceph.url.replace("http", "https"))
     assert_fails("does not know our access key", AWS_ACCESS_KEY_ID="mistyped")
     assert_fails("line break", AWS_ACCESS_KEY_ID=f"{ceph.archiver['AWS_ACCESS_KEY_ID']}\n")
