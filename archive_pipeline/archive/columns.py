@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from itertools import product
 from operator import or_
 
 from psycopg import sql
@@ -182,8 +183,10 @@ def confirm_lossless(
     live = tuple(
         replace(c, name=old_names.get(c.name, c.name)) for c in live if c.name not in old_names.values()
     )
-    for change in pending_changes(transaction, schema, kind, live) or ():
-        if not change.safe and (loss := _loss(transaction, table, change, frozen)):
+    unsafe = [each for each in pending_changes(transaction, schema, kind, live) or () if not each.safe]
+    # Each query on the files makes the transaction begin again, so they all come before the table's scans.
+    for tier, change in product([frozen, lambda _, query: _in_table(transaction, table, query)], unsafe):
+        if loss := _loss(change, tier):
             raise Refusal(
                 f"{change}, and not every archived value on {transaction.node} survives that: {loss}.\n"
                 f"{NOTHING_CHANGED} Convert those values by hand, and set their rows' archive_checksum to 0. "
@@ -272,7 +275,11 @@ def _in_both_tiers(
     """Runs `query(rows=…)` on the table and on each piece of its frozen rows. It may read only `names`."""
     # The files come first, because reading them makes the transaction begin again.
     yield from frozen(names, query)
-    yield from transaction.rows(query(rows=table.identifier + sql.SQL(" v")))
+    yield from _in_table(transaction, table, query)
+
+
+def _in_table(transaction: Transaction, table: Table, query: Callable[..., sql.Composed]) -> list[Row]:
+    return transaction.rows(query(rows=table.identifier + sql.SQL(" v")))
 
 
 def alters_values(name: str, old: str, new: str, rows: sql.Composable) -> sql.Composed:
@@ -282,11 +289,11 @@ def alters_values(name: str, old: str, new: str, rows: sql.Composable) -> sql.Co
     )
 
 
-def _loss(transaction: Transaction, table: Table, change: ColumnChange, frozen: OnFrozenRows) -> str | None:
-    """Says how archived values would suffer from the new type, or returns None if all survive it."""
+def _loss(change: ColumnChange, in_tier: OnFrozenRows) -> str | None:
+    """Says how one tier's values would suffer from the new type, or returns None if all survive it."""
     query = partial(alters_values, change.name, str(change.old), str(change.new))
     try:
-        altered = any(_in_both_tiers(transaction, table, frozen, [change.name], query))
+        altered = any(in_tier([change.name], query))
         return "some would be cut or rounded" if altered else None
     except Transient:
         raise

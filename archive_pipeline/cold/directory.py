@@ -11,7 +11,7 @@ import errno
 import os
 import re
 import stat
-import threading
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -24,7 +24,6 @@ from archive_pipeline.fault_points import FaultPoint
 
 _PIECE_BYTES = 2 * 2**20
 _FOLDER_MODE, _FILE_MODE = 0o770, 0o660
-_changing_umask = threading.Lock()
 
 
 class Directory:
@@ -82,7 +81,7 @@ class Directory:
             _flush_folder(path.parent)
 
     def delete(self, name: str) -> None:
-        with self._trying_to("delete", name) as path, self._if_present():
+        with self._trying_to("delete", name) as path, self._if_present(path.parent):
             _partial(path).unlink(missing_ok=True)
             path.unlink(missing_ok=True)
             # A missing file needs this too: an earlier attempt may have failed just before its flush.
@@ -91,12 +90,13 @@ class Directory:
     def _entries(self, folder: str) -> dict[str, os.stat_result]:
         """Returns what is directly in the folder, by name. A missing folder has nothing."""
         entries = {}
-        with self._trying_to("read", folder) as path, self._if_present():
+        with self._trying_to("read", folder) as path, self._if_present(path):
             for each in list(path.iterdir()):
                 note_progress()
-                # Another command may delete a file while we look.
-                with suppress(FileNotFoundError):
-                    entries[str(PurePosixPath(folder, each.name))] = each.stat()
+                name = str(PurePosixPath(folder, each.name))
+                # Another command may delete a file while we look. A broken link in the root may be anyone's.
+                with self._trying_to("read", name), self._if_present(each if folder else path):
+                    entries[name] = each.stat()
         return entries
 
     def _make_folders(self, folder: PurePosixPath) -> None:
@@ -108,12 +108,14 @@ class Directory:
                     _flush_folder(path.parent)
 
     @contextmanager
-    def _if_present(self) -> Iterator[None]:
-        """Ends the block quietly at a missing folder, unless the whole tier has gone."""
+    def _if_present(self, path: Path) -> Iterator[None]:
+        """Ends the block quietly if the path is missing, unless its disk may have been unmounted."""
         try:
             yield
         except FileNotFoundError:
-            self._root.stat()
+            # These raise if the whole tier has gone, or if a link on the way leads nowhere.
+            for each in (self._root, *filter(Path.is_symlink, (path, *path.parents))):
+                each.stat()
 
     @contextmanager
     def _trying_to(self, action: str, name: str, *, may_be_missing: bool = False) -> Iterator[Path]:
@@ -151,16 +153,14 @@ def _open_for_the_group(path: str, flags: int) -> int:
 
 
 def _make_folder_for_the_group(path: Path) -> None:
-    # A chmod afterwards would clear the inherited setgid bit if we are not in the folder's group, and a kill
-    # could come before it. All threads share the umask, so we keep its part for other users.
-    with _changing_umask:
-        umask = os.umask(0o077)
-        try:
-            os.umask(umask & ~_FOLDER_MODE)
-            with suppress(FileExistsError):
-                path.mkdir(_FOLDER_MODE)
-        finally:
-            os.umask(umask)
+    # All our threads share the umask, so only a child process can safely have another. A chmod afterwards
+    # would clear the inherited setgid bit if we are not in the folder's group.
+    with suppress(OSError):
+        command = ["/bin/mkdir", "-m", f"{_FOLDER_MODE:o}", "--", str(path)]
+        subprocess.run(command, umask=0, capture_output=True, check=False)
+    # If the child has failed, this gets the system's error.
+    with suppress(FileExistsError):
+        path.mkdir(_FOLDER_MODE)
 
 
 def _flush_folder(path: Path) -> None:

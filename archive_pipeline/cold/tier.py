@@ -56,10 +56,7 @@ class ColdTier:
         self.location, self._check = location, check
         self._call = StorageCalls(location, check, patience, on_silence).make
         self._piece_bytes = _FIRST_PIECE_BYTES
-        # A client of S3 may use the network to find its credentials.
-        self._storage: Storage = (
-            self._call(partial(_bucket_at, location)) if location.is_s3 else Directory(location.root)
-        )
+        self._storage = _storage_at(location)
 
     def url(self, name: str) -> str:
         return f"{self.location}/{name}"
@@ -91,9 +88,13 @@ class ColdTier:
 
     def lines(self, name: str) -> list[str]:
         """Returns the lines of a small text file, or none if it is missing."""
-        with suppress(BadFile), self.opened(name) as file:
-            return list(file.read().decode(errors="replace").splitlines())
-        return []
+        try:
+            # With a single request, we get one whole version of a file that another command is replacing.
+            content = self._call(partial(self._storage.read, name, 0, _FIRST_PIECE_BYTES))
+        except FileNotFoundError:
+            self.confirm_present()
+            return []
+        return content.decode(errors="replace").splitlines()
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Returns the size of every file in the folder and below it, by name. Probes are left out."""
@@ -181,7 +182,10 @@ class ColdTier:
         return digest.hexdigest()
 
 
-def _bucket_at(location: ColdLocation) -> Storage:
+def _storage_at(location: ColdLocation) -> Storage:
+    """Returns the directory or the bucket, and sends no request."""
+    if not location.is_s3:
+        return Directory(location.root)
     from archive_pipeline.cold.bucket import Bucket
 
     return Bucket(location)

@@ -10,7 +10,7 @@ milliseconds keeps the slot. Work that needs the cold tier is interrupted for th
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from copy import copy
@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from archive_pipeline.gate.lag import LagWatch
 from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.pacing import GENTLE_BYTES, GENTLE_READ_ROWS, GENTLE_ROWS, Pacer
-from archive_pipeline.gate.slotless import SlotlessWork, in_a_step
+from archive_pipeline.gate.slotless import Answers, SlotlessWork, in_a_step
 from archive_pipeline.gate.slots import DuringPause, Slot, Slots
 from archive_pipeline.gate.wal import WalWatch
 from archive_pipeline.journal.waiting import Wait
@@ -278,11 +278,11 @@ class Permit:
         `revisions` count against the rate. We wait for the replicas and the WAL of `writes_to`.
         """
         throttle, unwatched, asked_at = self._throttle, 0, time.monotonic()
-        slotless_results: dict[Hashable, object] = {}
+        answers: Answers = {}
 
         def timed_work() -> Result:
             self.longest_wait = max(self.longest_wait, time.monotonic() - asked_at)
-            with in_a_step(slotless_results):
+            with in_a_step(answers):
                 return work()
 
         while True:
@@ -291,7 +291,9 @@ class Permit:
                 return self._retry(timed_work, writes_to)
             except SlotlessWork as needed:
                 self.release_slot()
-                slotless_results[needed.key] = throttle.session.retry(needed.work)
+                answers[needed.question] |= {
+                    source: throttle.session.retry(read) for source, read in needed.reads.items()
+                }
                 revisions = 0
             except GaveWay as error:
                 # Giving way is no outage. It may happen any number of times, and we check the limits again.

@@ -105,10 +105,6 @@ def before_any_write() -> Iterator[None]:
         raise Refusal(f"{error}\n{NOTHING_CHANGED} {Advice.CHECK}") from None
 
 
-def is_retried(error: BaseException) -> bool:
-    return isinstance(error, Transient) and not isinstance(error, OutOfPatience)
-
-
 def retry(
     attempt: Callable[[], Result],
     sleep: Callable[[float], None],
@@ -128,7 +124,7 @@ def retry(
         try:
             return attempt()
         except Transient as error:
-            if not is_retried(error) or (but and isinstance(error, but)):
+            if isinstance(error, OutOfPatience) or (but and isinstance(error, but)):
                 raise
             failing_since = failing_since or clock()
             if clock() >= failing_since + patience:

@@ -35,7 +35,6 @@ from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_for_standbys
 from archive_pipeline.postgres.catalog import lock_columns
-from archive_pipeline.postgres.errors import is_retried
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.tiers.cold_access import (
     Outdated,
@@ -147,7 +146,7 @@ class ColdFiles:
             self._wait_for_standbys()
             if not self._throttle.run(partial(self._is_current, draft, replaces)):
                 raise Outdated
-            sha256 = self._session.retry(partial(self._store, draft, replaces))
+            sha256 = self._store(draft, replaces)
             contents = contents_of(writer, writer.content.tell(), sha256, draft.columns)
             checking = writer.check()
 
@@ -323,18 +322,17 @@ class ColdFiles:
             )
 
     def _store(self, draft: Draft, replaces: Sequence[ColdFile]) -> str:
-        """Uploads the draft and returns its SHA-256. After a failure it deletes the upload at once.
+        """Uploads the draft and returns its SHA-256. If it gives up, it deletes the upload.
 
         An erasure that ran before the upload ended has not found the file, so only we can delete it. That is
-        safe, as we have not yet tried to list it. But an upload that is going to be repeated is not deleted,
-        since a delete that took effect late would remove a listed file.
+        safe, as we have not yet tried to list it. Nothing is deleted between two attempts, since a delete
+        that took effect late would remove a listed file.
         """
         try:
-            return self._upload(draft, replaces)
-        except BaseException as error:
-            if not is_retried(error):
-                with suppress(TierFailure, Stopped):
-                    self.tier.delete(draft.name)
+            return self._session.retry(partial(self._upload, draft, replaces))
+        except BaseException:
+            with suppress(TierFailure, Stopped):
+                self.tier.delete(draft.name)
             raise
 
     def _upload(self, draft: Draft, replaces: Sequence[ColdFile]) -> str:

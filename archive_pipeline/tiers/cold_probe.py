@@ -15,7 +15,7 @@ from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.session.session import Session
 from archive_pipeline.tiers.cold_access import cold_tier
 from archive_pipeline.tiers.cold_folders import folder_of, prefixes_in_use
-from archive_pipeline.tiers.cold_owner import read_folder
+from archive_pipeline.tiers.cold_owner import read_folder, read_owner
 
 # A younger probe may be that of a check that is still running.
 ABANDONED_AFTER = timedelta(hours=1)
@@ -52,7 +52,8 @@ def _own_folders(session: Session, tier: ColdTier) -> list[str]:
         return []
     if not session.addresses.nodes() or (top := read_folder(session, tier)).is_foreign:
         return []
-    folders = sorted({top.prefix, *prefixes_in_use(session)})
+    others = sorted(prefixes_in_use(session) - {top.prefix})
+    folders = [top.prefix, *(each for each in others if not read_owner(session, tier, each).is_foreign)]
     # A bucket has one policy for all our keys, but each folder of a directory has its own owner and mode.
     if not tier.location.is_s3:
         of_partitions = [

@@ -1,7 +1,7 @@
 """Runs a query on every frozen revision of a table, for `adopt`, whose locks must not wait for the tier."""
 
+from contextlib import suppress
 from functools import partial
-from itertools import count
 
 from psycopg import sql
 
@@ -23,30 +23,26 @@ def query_files(throttle: Throttle, query: FileQuery) -> set[Row]:
 
     A file is never edited, so what it gave between two attempts of the step is true under the step's locks.
     """
-    files = tuple((file.id, file.columns) for _, file in query.files)
-    key = query.statement(rows=sql.SQL("v")).as_string(), query.columns, files
-    attempts = (without_slot((attempt, key), partial(_in_files, throttle, query)) for attempt in count())
-    answer = next(each for each in attempts if each is not None)
-    if isinstance(answer, DatabaseFailure):
-        raise answer
-    return answer
-
-
-def _in_files(throttle: Throttle, query: FileQuery) -> _Answer | None:
-    """Returns None if a file has been replaced."""
+    answers = without_slot(
+        (query.statement(rows=sql.SQL("v")).as_string(), query.columns),
+        {
+            (file.id, file.columns): partial(_in_file, throttle, query, partition, file)
+            for partition, file in query.files
+        },
+    )
     found: set[Row] = set()
-    for partition, file in query.files:
-        try:
-            answer = throttle.session.retry(partial(_in_file, throttle, query, partition, file))
-        except Outdated:
-            return None
+    for answer in answers:
+        assert answer is not None, "This was called outside a step."
         if isinstance(answer, DatabaseFailure):
-            return answer
+            raise answer
         found |= answer
     return found
 
 
-def _in_file(throttle: Throttle, query: FileQuery, partition: ArchivePartition, file: ColdFile) -> _Answer:
+def _in_file(
+    throttle: Throttle, query: FileQuery, partition: ArchivePartition, file: ColdFile
+) -> _Answer | None:
+    """Returns None if the file has been replaced."""
     from archive_pipeline.archive.frozen_rows import as_table, stored_names
 
     def ask(rows: sql.Composable, parameters: list[object]) -> _Answer:
@@ -59,10 +55,11 @@ def _in_file(throttle: Throttle, query: FileQuery, partition: ArchivePartition, 
                 return rejection
 
     frozen, found = frozen_rows(throttle.session, partition), set[Row]()
-    with outdated_if_replaced(throttle.session, frozen, file):
+    with suppress(Outdated), outdated_if_replaced(throttle.session, frozen, file):
         for group in frozen.row_groups(file, stored_names(file, [each.name for each in query.columns])):
             rows, parameters = as_table(file.columns, group, query.columns)
             if isinstance(answer := throttle.run(partial(ask, rows, [*parameters])), DatabaseFailure):
                 return answer
             found |= answer
-    return found
+        return found
+    return None

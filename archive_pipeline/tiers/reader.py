@@ -14,7 +14,6 @@ from collections.abc import Callable, Collection, Generator, Hashable, Iterator,
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import count
 from typing import TYPE_CHECKING, TypeVar
 from uuid import UUID
 
@@ -171,28 +170,23 @@ class PartitionReader:
 
         `question` must tell this lookup from any other of the same origins.
         """
-        attempts = count()
+
+        def read(origins: OriginsInFile) -> list[Item] | None:
+            with suppress(Outdated), outdated_if_replaced(self._session, self._frozen, origins.file):
+                return in_file(origins)
+            return None
+
         while True:
             with self.partition.reading(snapshot=True) as archived:
                 found, files = in_table(archived), archived.files.with_origins(origin_ids)
             if not files:
                 return found, []
-            key = next(attempts), question, frozenset(origin_ids), *(file.id for file, _ in files)
-            origins = [OriginsInFile(file, origin_ids, revisions) for file, revisions in files]
-            if (frozen := without_slot(key, partial(self._in_files, origins, in_file))) is not None:
-                return found, frozen
-
-    def _in_files(
-        self, origins: Sequence[OriginsInFile], in_file: Callable[[OriginsInFile], list[Item]]
-    ) -> list[Item] | None:
-        """Returns what the files have, or None if one of them has been replaced."""
-        found: list[Item] = []
-        with suppress(Outdated):
-            for each in origins:
-                with outdated_if_replaced(self._session, self._frozen, each.file):
-                    found += in_file(each)
-            return found
-        return None
+            of_files = without_slot(
+                (question, frozenset(origin_ids)),
+                {file.id: partial(read, OriginsInFile(file, origin_ids, count)) for file, count in files},
+            )
+            if None not in of_files:
+                return found, [item for items in of_files for item in items or ()]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import closing
 from io import BytesIO
+from itertools import cycle
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -153,3 +154,12 @@ def test_an_error_passes_through_arrow_unchanged(location, parquet_file, inject,
         read(ColdTier(location))
 
     assert raised.value is error
+
+
+def test_a_text_file_that_is_replaced_meanwhile_is_read_in_one_version(location, tmp_path, inject):
+    versions = cycle(owners := ["db-a:5432/mdm", "db-b:5432/mdm_archive"])
+    inject(FaultPoint.COLD_TIER_CALL, lambda: (tmp_path / "_owner.txt").write_text(next(versions)))
+
+    [owner] = ColdTier(location).lines("_owner.txt")
+
+    assert owner in owners

@@ -134,3 +134,23 @@ def test_a_link_does_not_lead_a_write_to_another_file(tmp_path):
         write(tmp_path, "_owner.txt")
 
     assert (tmp_path / "private").read_text() == "kept"
+
+
+def test_other_threads_keep_their_umask_while_we_create_folders(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "umask", lambda _: pytest.fail("All threads share the umask."))
+
+    write(tmp_path)
+
+
+def test_a_folder_on_an_unmounted_disk_is_not_empty(tmp_path):
+    (tmp_path / "ours").mkdir()
+    (tmp_path / "ours/record").symlink_to(tmp_path / "unmounted")
+    directory = Directory(str(tmp_path))
+
+    for call, name in (
+        (directory.sizes, "ours"),
+        (directory.sizes, "ours/record/shard-0"),
+        (directory.delete, NAME),
+    ):
+        with pytest.raises(TierFailure, match="unmounted"):
+            call(name)

@@ -1,13 +1,18 @@
 """A cold tier that hangs holds up only the command that needs it, and that command can be stopped."""
 
+import errno
 import os
 import signal
 import socket
 import sys
 import threading
+from collections import Counter
+from functools import partial
 
 import pytest
 
+from archive_pipeline.archive import columns
+from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.demo.sandbox import LOOPBACK
 from archive_pipeline.errors import Refusal
 from archive_pipeline.fault_points import FaultPoint
@@ -16,7 +21,7 @@ from archive_pipeline.operations.check import check_installation
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
-from archive_pipeline.tiers import cold_access
+from archive_pipeline.tiers import cold_access, cold_files
 from archive_pipeline_tests.operations.freeze.test_both_tiers import history
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
@@ -156,3 +161,55 @@ def test_a_command_gives_up_on_a_silent_tier_and_says_why(store, inject, monkeyp
             command(store)
     with Session(store.properties) as session:
         assert any(cause in problem for problem in check_installation(session).problems)
+
+
+@pytest.mark.parametrize(("command", "steps"), [(partial(purge, erase=False), 1), (adopt, 2)])
+def test_a_step_reads_no_file_again_because_a_freeze_has_added_another(store, monkeypatch, command, steps):
+    store.append(store.second)
+    archive(store)
+    store.wipe(store.second)
+    if command is adopt:
+        store.query_nodes("ALTER TABLE {vistory} ALTER minor TYPE smallint")
+    [old], reads, open_file = store.frozen_files(), [], ColdTier.opened
+
+    def freeze_at_the_first_read(tier, name):
+        if name.endswith(old.name):
+            reads.append(name)
+            assert len(reads) > 1 or freeze(store).totals.revisions
+        return open_file(tier, name)
+
+    monkeypatch.setattr(ColdTier, "opened", freeze_at_the_first_read)
+    # No file is small enough to be merged.
+    monkeypatch.setattr(cold_files, "FULL_BYTES", 1)
+
+    assert command(store) and len(reads) == steps
+
+
+def test_adopt_does_not_scan_the_table_again_for_each_further_column(store, monkeypatch):
+    scanned, build_query = Counter(), columns.alters_values
+
+    def count_scans(name, old, new, rows):
+        scanned[name] += "vistory" in rows.as_string()
+        return build_query(name, old, new, rows)
+
+    monkeypatch.setattr(columns, "alters_values", count_scans)
+    store.query_nodes("ALTER TABLE {vistory} ALTER major TYPE smallint, ALTER minor TYPE smallint")
+
+    # It checks once in its plan, and again with the writers kept out.
+    assert adopt(store) and scanned == {"major": 2, "minor": 2}
+
+
+def test_a_stop_between_two_attempts_of_an_upload_leaves_no_payloads(store, inject):
+    store.append(store.second)
+    archive(store)
+    sessions = []
+
+    def fail_and_stop(verb, _):
+        if verb == "flush":
+            sessions[0].on_transient = lambda *_: sessions[0].stop.request("Stopped.")
+            raise OSError(errno.EIO, "Input/output error")
+
+    inject(FaultPoint.COLD_TIER_WRITE, fail_and_stop)
+
+    assert freeze(store, on_site=sessions.append).status == "STOPPED"
+    assert_tidy(store)

@@ -2,11 +2,13 @@
 
 import threading
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 
 import pytest
 
 from archive_pipeline.cold.probe_names import new_probe
 from archive_pipeline.fault_points import FaultPoint
+from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import cold_tier
 from archive_pipeline.operations.status.overview import Section, read_overview
 from archive_pipeline.session.session import Session
@@ -166,3 +168,17 @@ def test_a_hung_tier_is_down_and_does_not_collect_threads(frozen, monkeypatch, i
     assert "has not answered for 0.1 seconds" in problems()[Section.COLD_TIER]
     monkeypatch.setattr(cold_tier, "MOST_ABANDONED_CALLS", 1)
     assert list(problems()) == [Section.COLD_TIER] and len(calls) == 1
+
+
+def test_a_second_folder_that_another_archive_has_taken_over_gets_no_probe(frozen, probed):
+    (taken := frozen.cold.root / "taken").mkdir()
+    (taken / "_owner.txt").write_text("elsewhere:5432/archive\n")
+    with Session(frozen.properties) as session:
+        partition = session.archive.partition(Kind.RECORD, 0)
+        with partition.writing_alone() as archived:
+            archived.files.record(id := uuid4(), f"taken/record/shard-0/{id}.parquet", 1)
+            archived.commit()
+
+    findings(frozen)
+
+    assert frozen.folder.name in probed and "taken" not in probed

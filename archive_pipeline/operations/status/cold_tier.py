@@ -8,8 +8,8 @@ from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.errors import Refusal
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.system import Key
 from archive_pipeline.tiers.cold_folders import prefixes_in_use
+from archive_pipeline.tiers.cold_owner import confirm_folder
 
 PATIENCE_SECONDS = 3.0
 # Each look at a hung disk leaves a thread. Dagster's sensor looks every minute, and must not use them all up.
@@ -33,8 +33,4 @@ def confirm_tier_is_up(session: Session, *, ask_archive: bool = True) -> None:
         with suppress(DatabaseFailure, Refusal):
             prefixes = prefixes_in_use(session)
     for prefix in sorted(prefixes):
-        if not tier.has_folder(prefix):
-            raise TierFailure(
-                f"The cold tier does not have the archive's folder {tier.url(prefix)}. Mount its disk, or "
-                f"correct {Key.COLD_URL}."
-            )
+        confirm_folder(tier, prefix)

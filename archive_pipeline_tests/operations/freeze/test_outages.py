@@ -1,5 +1,6 @@
 """Every command waits out an outage of the cold tier, wherever it meets one."""
 
+import inspect
 import threading
 import traceback
 from collections import Counter
@@ -18,7 +19,7 @@ from archive_pipeline_tests.support.retention import expire
 
 pytestmark = pytest.mark.slow
 
-_REQUESTS = ("exists", "has_folder", "top_folders", "sizes", "put", "get", "opened", "delete")
+_REQUESTS = ("exists", "has_folder", "top_folders", "lines", "sizes", "put", "get", "opened", "delete")
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def calls(monkeypatch):
                 return method(*arguments)
             path = tuple(
                 f"{frame.f_code.co_name}:{line}"
-                for frame, line in traceback.walk_stack(None)
+                for frame, line in traceback.walk_stack(inspect.currentframe())
                 if frame.f_globals["__name__"].startswith("archive_pipeline")
             )
             calls[method.__name__, path] += 1
