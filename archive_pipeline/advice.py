@@ -52,7 +52,9 @@ class Advice:
         f"If the store has moved, {_ADOPT.format('it')}.",
     )
     ADOPT_ARCHIVE = Wording(
-        "accept this one with `archive-pipeline adopt --yes`.", f"{_ADOPT.format('this one')}."
+        "see what differs with `archive-pipeline adopt`, and accept this one with "
+        "`archive-pipeline adopt --yes`.",
+        f"{_ADOPT.format('this one')}.",
     )
     ADOPT_RECOVERY = Wording(
         "run `archive-pipeline adopt`, which shows what it can recover.",

@@ -83,21 +83,21 @@ def sum_unchecked(
     return ["{" + ",".join(map(str, column)) + "}" for column in zip(*summed, strict=True)]
 
 
-def count_matching(
+def matching_rows(
     transaction: Transaction,
     layout: Layout,
     columns: Columns,
     rows: sql.Composable,
     parameters: Sequence[object],
-) -> int:
-    """Counts the rows that match their checksums under this layout, whichever id the checksums name.
+) -> list[bool]:
+    """Tells for each row whether it matches its checksum under this layout, whichever id the checksum names.
 
     `rows` is a FROM list with parameters, in which the rows are `v` and have these `columns`.
     """
     fields = sql.SQL(" || ").join(_SQL["sent_field"].format(value=each) for each in _values(layout, columns))
     found = transaction.rows(_SQL["sent_summed"].format(fields=fields, rows=rows), *parameters, binary=True)
     field_count = crc32(struct.pack(">h", len(layout)))
-    return sum(kept % 2**32 == crc32(content, field_count) for kept, content in found)
+    return [kept % 2**32 == crc32(content, field_count) for kept, content in found]
 
 
 def _summed(

@@ -40,9 +40,13 @@ class Description:
     columns: tuple[FileColumn, ...]
     # By the id that the file's checksums have.
     layouts: dict[int, Layout]
+    # The addresses of the live nodes. A staging copy of the store has other ones.
+    store: list[str]
 
     @classmethod
-    def of(cls, archived: OpenPartition, columns: Sequence[FileColumn], revisions: int) -> Self:
+    def of(
+        cls, archived: OpenPartition, columns: Sequence[FileColumn], revisions: int, store: list[str]
+    ) -> Self:
         """Describes a new file of the partition. It leaves out the layout ids, which only this node knows."""
         partition = archived.partition
         layouts = read_layouts(archived.transaction, partition.schema, partition.kind) or {}
@@ -51,7 +55,7 @@ class Description:
             FileColumn(each.stored_name, each.stored_type, each.name, each.casts) for each in columns
         )
         by_stored_id = {stored: layouts[id] for stored, id in ids if id in layouts}
-        return cls(partition.kind, partition.number, revisions, plain, by_stored_id)
+        return cls(partition.kind, partition.number, revisions, plain, by_stored_id, store)
 
 
 _AS_JSON = TypeAdapter(Description)
@@ -106,7 +110,7 @@ def origins_in(footer: Mapping[bytes, bytes], ids: pa.Array) -> pa.Table:
 
 
 def restore_origins(archived: OpenPartition, origins: pa.Table) -> None:
-    """Adds those of the rows that `archived_origin` lacks."""
+    """Adds the rows that `archived_origin` lacks, and completes those of which it knows nothing more."""
     partition = archived.partition
     query = in_schema(partition.schema, "footer_restore", kind=partition.kind.value, shard=partition.number)
     archived.transaction.execute(query, *(as_parameter(column, "text") for column in origins.columns))

@@ -212,8 +212,8 @@ def has_file_list(transaction: Transaction, schema: str) -> bool:
     return table_exists(transaction, Table(schema, "cold_file"))
 
 
-def frozen_revisions(transaction: Transaction, schema: str) -> int:
-    return sum(revisions for (revisions,) in _of_all_shards(transaction, schema, "cold_revisions"))
+def frozen_revisions(transaction: Transaction, schema: str, but_shards: list[int]) -> int:
+    return sum(count for (count,) in _of_all_shards(transaction, schema, "cold_revisions", but_shards))
 
 
 def frozen_by_shard(transaction: Transaction, schema: str, kind: Kind) -> dict[int, int]:

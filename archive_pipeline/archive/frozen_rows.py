@@ -230,10 +230,6 @@ class FrozenRows:
         [row] = self._select("frozen_timeline", file, rows, columns, packed=packed(columns))
         return unpacked(row)
 
-    def also_in_postgresql(self, file: ColdFile, rows: pa.Table) -> list[RevisionKey]:
-        found = self._select("in_both_tiers", file, rows, self._among(KEY), differ=False)
-        return [RevisionKey(*row[:3]) for row in found]
-
     def describe(self, file: ColdFile, rows: pa.Table, live: Columns) -> list[ArchivedRow]:
         table, parameters = as_table(file.columns, rows, self.partition.columns)
         with self.partition.reading() as archived:

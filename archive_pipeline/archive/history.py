@@ -43,9 +43,11 @@ class NodeHistory:
         return HistoryRow(*rows[0]) if rows else None
 
     def revisions(self) -> int:
-        """Counts the node's revisions in both tiers."""
-        frozen = frozen_revisions(self.transaction, self.schema)
-        return int(self.transaction.value(in_schema(self.schema, "revisions"))) + frozen
+        """Counts the node's revisions in both tiers, but not those of a rebalance's copies."""
+        transaction, parts = self.transaction, self._marker.parts if self._marker else {}
+        copies = [part for part, record in parts.items() if not record.is_here]
+        frozen = frozen_revisions(transaction, self.schema, copies)
+        return int(transaction.value(in_schema(self.schema, "revisions"), copies)) + frozen
 
     def advance(self, unless_within_seconds: float) -> HistoryRow | None:
         """Adds a row and returns it. Returns None if the latest row is younger than so many seconds."""

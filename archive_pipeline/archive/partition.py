@@ -473,6 +473,10 @@ class OpenPartition:
         """Gives each operation a count, even if it is 0. The shard's version is made of those."""
         self.transaction.execute(self._compose("know_operations"), sorted(operation_ids))
 
+    def know_as_added(self, names: Collection[str]) -> None:
+        """Records that a null in these columns means "not known", in a row whose layout does not say."""
+        self.transaction.execute(self._compose("know_as_added"), sorted(names))
+
     def register(self, layout: Layout) -> int:
         """Returns the layout's id on this node."""
         return register(self.transaction, self.partition.schema, self.partition.kind, layout)

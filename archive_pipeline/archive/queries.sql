@@ -54,6 +54,17 @@ num_nulls($1::int, $2::int) = 0
 -- name: may_lock
 SELECT has_function_privilege('pg_try_advisory_xact_lock_shared(int, int)', 'EXECUTE')
 
+-- ==== salvage.py
+
+-- name: salvage_out
+COPY (SELECT {values} FROM {by_key}) TO STDOUT (FORMAT binary)
+
+-- name: salvage_in
+COPY {vistory} ({columns}) FROM STDIN (FORMAT binary)
+
+-- name: salvage_counts
+SELECT v.archive_operation_id, count(*) FROM {by_key} GROUP BY 1 ORDER BY 1
+
 -- ==== transfer.py
 
 -- name: transfer_lock
@@ -329,6 +340,9 @@ WHERE shard = {shard} AND kind = {kind} AND {after}
 ORDER BY origin_id
 LIMIT $1
 
+-- name: know_as_added
+INSERT INTO {schema}.added_column (kind, name) SELECT {kind}, unnest($1::text[]) ON CONFLICT DO NOTHING
+
 -- name: has_numbers
 SELECT wanted.n - 1
 FROM unnest($1::text::uuid[], $2::text::bigint[]) WITH ORDINALITY AS wanted(origin_id, revision, n),
@@ -523,7 +537,7 @@ ORDER BY counter DESC
 LIMIT 1
 
 -- name: revisions
-SELECT coalesce(sum(revisions), 0) FROM {schema}.archived_count
+SELECT coalesce(sum(revisions), 0) FROM {schema}.archived_count WHERE shard <> ALL($1::int[])
 
 -- name: advance
 WITH last AS (SELECT counter, written_at FROM {schema}.archive_history ORDER BY counter DESC LIMIT 1)
@@ -637,7 +651,7 @@ WHERE (SELECT kind FROM {schema}.cold_file WHERE id = o.file_id) = {kind}
 GROUP BY 1
 
 -- name: cold_revisions
-SELECT coalesce(sum(revisions), 0)::bigint FROM {schema}.cold_file WHERE state = 'listed'
+SELECT coalesce(sum(revisions), 0)::bigint FROM {schema}.cold_file WHERE state = 'listed' AND shard <> ALL($1::int[])
 
 -- name: cold_by_shard
 SELECT shard, sum(revisions)::bigint FROM {schema}.cold_file WHERE (kind, state) = ($1, 'listed') GROUP BY 1
@@ -668,11 +682,14 @@ FROM unnest($1::text[]::uuid[]) AS wanted(id),
      LATERAL (SELECT * FROM {schema}.archived_origin WHERE (shard, origin_id, kind) = ({shard}, wanted.id, {kind}) OFFSET 0) AS o
 
 -- name: footer_restore
-INSERT INTO {schema}.archived_origin
+INSERT INTO {schema}.archived_origin AS old
     (kind, shard, origin_id, etalon_id, record_id, initial_owner, etalon_name, source_system, external_id)
 SELECT {kind}, {shard}, *
 FROM unnest($1::text[]::uuid[], $2::text[]::uuid[], $3::text[]::uuid[], $4::text[]::uuid[], $5::text[], $6::text[], $7::text[])
-ON CONFLICT DO NOTHING
+ON CONFLICT (shard, origin_id, etalon_id, kind) DO UPDATE
+SET (record_id, initial_owner, source_system, external_id) =
+    (excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id)
+WHERE num_nonnulls(old.record_id, old.initial_owner, old.source_system, old.external_id) = 0
 
 -- ==== frozen_rows.py
 

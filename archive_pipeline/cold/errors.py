@@ -21,7 +21,7 @@ class BadFile(Failure):
     """A file is missing, or is not as we wrote it. Another command may just have replaced it."""
 
     def __init__(self, path: str, fault: str) -> None:
-        self.finding, self.is_missing = f"{path} {fault}", fault == "is missing"
+        self.path, self.finding, self.is_missing = path, f"{path} {fault}", fault == "is missing"
         super().__init__(
             f"The cold tier's file {self.finding}. Put it back from a backup of the cold tier. If it is "
             f"gone, or the archive was recovered from a backup, {Advice.ADOPT_RECOVERY}"

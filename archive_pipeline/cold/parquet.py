@@ -177,7 +177,10 @@ def groups_of(
 
 
 def is_in_key_order(rows: pa.Table) -> bool:
-    return bool(np.array_equal(pc.sort_indices(rows.select(KEY), _IN_KEY_ORDER), np.arange(len(rows))))
+    """Tells whether the keys rise from row to row, so that none is repeated."""
+    keys = rows.select(KEY)
+    is_sorted = np.array_equal(pc.sort_indices(keys, _IN_KEY_ORDER), np.arange(len(rows)))
+    return is_sorted and len(keys.group_by(KEY, use_threads=False).aggregate([])) == len(rows)
 
 
 def merged(streams: Sequence[Iterator[pa.Table]]) -> Iterator[pa.Table]:

@@ -113,6 +113,7 @@ class Mode(StrEnum):
     PURGE = "purge"
     COMPACT = "compact"
     REBALANCE = "rebalance"
+    ADOPT = "adopt"
 
 
 class Status(StrEnum):

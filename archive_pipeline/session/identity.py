@@ -134,17 +134,22 @@ class Identity:
                 return
 
     def end_recovery(self) -> None:
-        """Deletes the store's record. The next advance records whichever archive the settings name."""
-        while not self._replace(self._read(), None):
+        """Makes the store remember only the archive that the settings name, as it is now."""
+        record = _RECORD.dump_json(self._advance_nodes(0)).decode()
+        while not self._replace(self._read(), record):
             pass
         self._is_recovering = False
 
-    def _advance(self, unless_within_seconds: float) -> None:
-        record = self._read_and_confirm()
+    def _advance_nodes(self, unless_within_seconds: float) -> dict[str, LastWrite]:
         steps: dict[str, LastWrite] = {}
         for schema, database in self._schemas_on_nodes():
             if schema.uses(database):
                 steps |= self._advance_node(schema.name, database, unless_within_seconds)
+        return steps
+
+    def _advance(self, unless_within_seconds: float) -> None:
+        record = self._read_and_confirm()
+        steps = self._advance_nodes(unless_within_seconds)
         while steps:
             remembered = _RECORD.validate_json(record or "{}")
             for node_id, new in steps.items():

@@ -19,6 +19,7 @@ from typing import IO, TYPE_CHECKING, TypeVar
 from uuid import UUID
 from weakref import WeakKeyDictionary, WeakSet, proxy
 
+from archive_pipeline.advice import Advice
 from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
@@ -219,7 +220,7 @@ def _confirm_files(session: Session, partitions: Sequence[ArchivePartition]) -> 
             f"The cold tier {tier.location} does not have {len(missing):,} of the archive's files, such as "
             f"{missing[0].name}, or has them with another size. It may be an old copy, so we write no file "
             f"to it. Set {Key.COLD_URL} to where all the files are, or put the missing ones back from a "
-            "backup."
+            f"backup. If the archive was recovered from a backup, or they are lost, {Advice.ADOPT_RECOVERY}"
         )
 
 
@@ -243,7 +244,8 @@ def tier_problems(session: Session, partitions: Sequence[ArchivePartition]) -> l
             return []
     return problems or [
         f"The cold tier {tier.location} has none of the archive's files, such as "
-        f"{frozen[0].frozen_files()[0].name}. Set {Key.COLD_URL} to where they are, or copy them there."
+        f"{frozen[0].frozen_files()[0].name}. Set {Key.COLD_URL} to where they are, or copy them there. "
+        f"If the archive was recovered from a backup, or they are lost, {Advice.ADOPT_RECOVERY}"
     ]
 
 

@@ -187,7 +187,8 @@ class ColdFiles:
         while len(page := left[: self._throttle.step(_PAGE_ORIGINS)]):
             origins.append(run(partial(read, footer.read_origins, page)))
             left = left[len(page) :]
-        description = run(partial(read, footer.Description.of, draft.columns, writer.revisions))
+        store = self._session.store.addresses
+        description = run(partial(read, footer.Description.of, draft.columns, writer.revisions, store))
         return footer.encode(description, pa.concat_tables(origins), writer.ids)
 
     def downloaded(self, file: ColdFile) -> IO[bytes]:

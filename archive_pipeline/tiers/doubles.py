@@ -5,7 +5,8 @@ partition of the revision's present shard. After a merge or a resharding it woul
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 from uuid import UUID
@@ -32,6 +33,7 @@ from archive_pipeline.tiers.strays import compare_with_live
 from archive_pipeline.vistory import RevisionKey, key_of
 
 _PAGE_ORIGINS = 2000
+_MOST_NAMED = 10
 _BECAUSE = "it may delete revisions that are both live and archived, so the archive keeps its copies"
 
 
@@ -41,8 +43,23 @@ class _LiveCopy(NamedTuple):
     xmin: int
 
 
-def remove_all_doubles(throttle: Throttle, execution_id: int | None, count: Callable[[int], None]) -> None:
-    """Compares the whole archive with the live store. `count` gets the number of each batch of deletions."""
+class _Comparison(NamedTuple):
+    # The rows of the table whose live copies have all their values.
+    equal: dict[RevisionKey, _LiveCopy]
+    origins_with_frozen_doubles: set[UUID]
+    differing: list[RevisionKey]
+
+
+@dataclass
+class Doubles:
+    removed: int = 0
+    # How many stay because their two copies differ, and the first of them.
+    conflicts: int = 0
+    differing: list[str] = field(default_factory=list)
+
+
+def remove_all_doubles(throttle: Throttle, execution_id: int | None, found: Doubles) -> None:
+    """Compares the whole archive with the live store. It counts in `found` as it goes."""
     session = throttle.session
     partitions = [each for kind in session.store.catalog.kinds for each in _partitions(session, kind)]
     weights = [session.retry(each.counts_in_both_tiers).total() for each in partitions]
@@ -50,7 +67,7 @@ def remove_all_doubles(throttle: Throttle, execution_id: int | None, count: Call
     for number, source in enumerate(partitions):
         for page in PartitionReader(session, source).origins(throttle, partial(throttle.step, _PAGE_ORIGINS)):
             throttle.wait(sum(page.revisions.values()))
-            count(_remove_doubles(throttle, source, page.revisions, execution_id))
+            _remove_doubles(throttle, source, page.revisions, execution_id, found)
             scan.reached(number, source, max(page.revisions))
 
 
@@ -65,7 +82,7 @@ def remove_doubles_elsewhere(
         while page := left[: throttle.step(_PAGE_ORIGINS)]:
             left = left[len(page) :]
             if found := throttle.run(partial(reader.origins_among, page)):
-                _remove_doubles(throttle, source, found, execution_id)
+                _remove_doubles(throttle, source, found, execution_id, Doubles())
 
 
 def _partitions(session: Session, kind: Kind) -> list[ArchivePartition]:
@@ -74,26 +91,29 @@ def _partitions(session: Session, kind: Kind) -> list[ArchivePartition]:
 
 
 def _remove_doubles(
-    throttle: Throttle, source: ArchivePartition, origin_ids: Collection[UUID], execution_id: int | None
-) -> int:
-    """Deletes these origins' doubles by the rules of a restore's last step, and returns their number."""
+    throttle: Throttle,
+    source: ArchivePartition,
+    origin_ids: Collection[UUID],
+    execution_id: int | None,
+    found: Doubles,
+) -> None:
+    """Deletes these origins' doubles by the rules of a restore's last step."""
     session, store, is_thawed = throttle.session, throttle.session.store, False
-    removed: set[RevisionKey] = set()
 
-    def look() -> tuple[dict[RevisionKey, _LiveCopy], set[UUID]]:
+    def look() -> _Comparison:
         with source.reading(snapshot=True) as archived:
             return _doubles(store, archived, origin_ids, alone=False)
 
     def delete(waited_for: dict[RevisionKey, _LiveCopy]) -> None:
         with source.writing_alone() as archived:
-            now, _ = _doubles(store, archived, {key.origin_id for key in waited_for}, alone=True)
+            now = _doubles(store, archived, {key.origin_id for key in waited_for}, alone=True).equal
             if safe := [key for key in now if now[key] == waited_for.get(key)]:
                 archived.delete(safe)
                 archived.commit()
-                removed.update(safe)
+                found.removed += len(safe)
 
     while True:
-        doubles, frozen = throttle.run(look)
+        doubles, frozen, differing = throttle.run(look)
         if frozen and not is_thawed:
             thaw(throttle, source, RowFilter(frozen), execution_id)
             is_thawed = True
@@ -105,13 +125,15 @@ def _remove_doubles(
                 wait_for_standbys(session, database, throttle.observer)
             throttle.run(partial(delete, doubles), writes_to=[source.database])
         else:
-            return len(removed)
+            found.differing += [f"{source}: {key}" for key in differing[: _MOST_NAMED - len(found.differing)]]
+            found.conflicts += len(differing)
+            return
 
 
 def _doubles(
     store: Store, archived: OpenPartition, origin_ids: Collection[UUID], *, alone: bool
-) -> tuple[dict[RevisionKey, _LiveCopy], set[UUID]]:
-    """Returns the archived rows whose live copies have all their values, and the origins with frozen doubles.
+) -> _Comparison:
+    """Compares these origins' archived revisions with their live ones.
 
     With `alone` it takes the live shard's lock. So it waits for a run that has archived the rows, and is
     about to commit their live delete.
@@ -119,7 +141,7 @@ def _doubles(
     source, by_shard = archived.partition, defaultdict(list)
     for origin_id, home in find_origins(store, source.kind, origin_ids, source.number).settled.items():
         by_shard[home.shard].append(origin_id)
-    doubles, frozen = dict[RevisionKey, _LiveCopy](), set[UUID]()
+    doubles, frozen, differing = comparison = _Comparison({}, set(), [])
     for shard, of_shard in by_shard.items():
         with store.database(shard).reading(BY_INDEX) as live:
             if alone:
@@ -130,6 +152,7 @@ def _doubles(
                 same, epoch = compare_with_live(live, shard, archived, present), server_epoch(live)
                 described = archived.describe(shard.columns, source.by_key(present))
                 keys = [row.key for row in described if same.get(row.key) and not row.vanished]
+                differing += sorted(same.keys() - set(keys))
                 for key, xmin in versions(live, shard, keys).items():
                     doubles[key] = _LiveCopy(shard, epoch, xmin)
-    return doubles, frozen
+    return comparison

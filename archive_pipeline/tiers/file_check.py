@@ -8,19 +8,19 @@ has vanished from the live table. If a column's values do not survive its presen
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, combinations, islice
-from typing import IO
+from operator import methodcaller
+from typing import IO, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from psycopg import sql
 
 from archive_pipeline.archive import footer
-from archive_pipeline.archive.checksums import count_matching
+from archive_pipeline.archive.checksums import matching_rows
 from archive_pipeline.archive.columns import OUR_COLUMNS, alters_values
 from archive_pipeline.archive.footer import Description
 from archive_pipeline.archive.frozen import FileColumn
@@ -30,7 +30,6 @@ from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.cold.parquet import KEY, Tally, groups_of, is_in_key_order, schema_of
 from archive_pipeline.gate.throttle import Throttle
-from archive_pipeline.postgres.arrays import BinaryArray
 from archive_pipeline.postgres.catalog import Column, Columns, has_column
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient
 from archive_pipeline.postgres.transaction import Transaction
@@ -42,6 +41,8 @@ _NEVER_NULL = (*KEY, "shard", "archived_at", "archive_operation_id", "etalon_id"
 _MOST_LAYOUTS_TRIED = 256
 # A wrong layout is rejected after so many rows.
 _FIRST_ROWS = 16
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def describe(file: pq.ParquetFile, url: str, partition: ArchivePartition) -> Des
         if (described := footer.description_in(file.metadata.metadata or {})) is None:
             types = (each.metadata[b"postgresql_type"].decode() for each in schema)
             columns = tuple(map(FileColumn, schema.names, types, schema.names))
-            described = Description(partition.kind, partition.number, revisions, columns, {})
+            described = Description(partition.kind, partition.number, revisions, columns, {}, [])
         is_ours = (
             schema.equals(schema_of((each.stored_name, each.stored_type) for each in described.columns))
             and {*_NEVER_NULL, *OUR_COLUMNS} <= set(schema.names)
@@ -80,6 +81,11 @@ def describe(file: pq.ParquetFile, url: str, partition: ArchivePartition) -> Des
     return described
 
 
+def confirm_shard(rows: pa.Table, url: str, partition: ArchivePartition) -> None:
+    if rows["shard"].unique().to_pylist() != [partition.number]:
+        raise BadFile(url, "has revisions of another shard than its folder")
+
+
 def _types_in(described: Description) -> list[str]:
     summed = [each for layout in described.layouts.values() for each in layout if each["name"] is not None]
     return [
@@ -89,7 +95,7 @@ def _types_in(described: Description) -> list[str]:
 
 
 class FileCheck:
-    """Checks the downloaded `copy` of one file. It writes nothing. `renames` are those of this adopt."""
+    """Checks the downloaded `copy` of one file. It writes nothing. `renames` are old and new names."""
 
     def __init__(
         self,
@@ -97,7 +103,7 @@ class FileCheck:
         partition: ArchivePartition,
         copy: IO[bytes],
         url: str,
-        renames: Mapping[str, str],
+        renames: Sequence[tuple[str, str]],
     ) -> None:
         self._throttle, self._partition, self._copy, self._url = throttle, partition, copy, url
         self._renames, self._file = renames, pq.ParquetFile(copy)
@@ -109,7 +115,7 @@ class FileCheck:
         """Raises `BadFile` if the file is not as we wrote it."""
         tally, filled = self._read()
         types = _types_in(self._described)
-        if not self._ask(lambda transaction: transaction.value(_ARE_TYPES, types), failed=0):
+        if not self._ask(lambda transaction: transaction.value(_ARE_TYPES, types)):
             raise BadFile(self._url, "has a column of a type that the archive's server does not know")
         table = self._partition.columns
         self._names = {name: self._name_in_table(name) for name in self._types}
@@ -136,8 +142,7 @@ class FileCheck:
                 or (bounds.min, bounds.max) != (rows["origin_id"][0].as_py(), rows["origin_id"][-1].as_py())
             ):
                 raise BadFile(self._url, "is altered")
-            if rows["shard"].unique().to_pylist() != [self._partition.number]:
-                raise BadFile(self._url, "has revisions of another shard than its folder")
+            confirm_shard(rows, self._url, self._partition)
             tally.count(rows)
             last, ids = rows.slice(len(rows) - 1), _layout_ids(rows)
             for id in filter(None, ids.unique().to_pylist()):
@@ -153,9 +158,10 @@ class FileCheck:
     def _name_in_table(self, name: str) -> str:
         """Returns the table's column that can hold this one's values, or the name for a new one."""
         present, type = {each.name: each.type for each in self._partition.columns}, self._types[name]
-        target = self._renames.get(name, name)
-        if present.get(name) == type or target in self._types:
-            target = name
+        target = name
+        for old, new in self._renames:
+            # A file that has the new name was written after the rename.
+            target = new if target == old and new not in self._types else target
         while present.get(target, type) != type and not self._survives(name, present[target]):
             target += "_old"
         return target
@@ -165,7 +171,7 @@ class FileCheck:
         for rows in groups_of(self._copy, [each.stored_name for each in columns if each.name == name]):
             table, parameters = as_table(columns, rows, (column,))
             query = alters_values(name, column.type, new_type, table)
-            if self._ask(partial(_value_of, query, parameters), failed=1):
+            if self._ask(methodcaller("rows", query, *parameters)) != []:
                 return False
         return True
 
@@ -182,22 +188,24 @@ class FileCheck:
         return None if type == self._types[name] else type
 
     def _layout_of(self, id: int, filled: set[str]) -> Layout | None:
-        """Returns the layout that all rows with this id match. If only some match, the file is altered."""
-        is_altered = id in self._described.layouts
-        for layout in [self._followed(self._described.layouts[id])] if is_altered else self._guesses(filled):
+        """Returns the layout that all rows with this id match, or None if we can't tell which it is."""
+        described = self._described.layouts.get(id)
+        for layout in [self._followed(described)] if described else self._guesses(filled):
+            is_certain = bool(described)
             for rows in self._rows_of(id):
                 table, parameters = as_table(self._columns, rows, self._table)
-                count = partial(
-                    count_matching, layout=layout, columns=self._table, rows=table, parameters=parameters
+                ask = partial(
+                    matching_rows, layout=layout, columns=self._table, rows=table, parameters=parameters
                 )
-                matching = self._ask(count, failed=0)
-                is_altered |= matching > 0
-                if matching < len(rows):
+                matches = self._ask(ask) or [False] * len(rows)
+                # A row with a null would also match if that column had had another type.
+                is_certain |= bool(len(rows.filter(matches).select(sorted(filled)).drop_null()))
+                if not all(matches):
                     break
             else:
                 return layout
-        if is_altered:
-            raise BadFile(self._url, "has revisions that do not match their checksums")
+            if is_certain:
+                raise BadFile(self._url, "has revisions that do not match their checksums")
         return None
 
     def _guesses(self, filled: set[str]) -> Iterator[Layout]:
@@ -237,24 +245,19 @@ class FileCheck:
                 yield step
                 rows, most = rows.slice(len(step)), len(group)
 
-    def _ask(self, question: Callable[[Transaction], int | None], *, failed: int) -> int:
-        """Asks the archive's server about the file's values. If it rejects one, the answer is `failed`."""
+    def _ask(self, question: Callable[[Transaction], Answer]) -> Answer | None:
+        """Asks the archive's server about the file's values. Returns None if it rejects a value or a cast."""
 
-        def attempt() -> int:
+        def attempt() -> Answer | None:
             with self._partition.place.reading() as transaction:
                 try:
-                    return question(transaction) or 0
+                    return question(transaction)
                 except Transient:
                     raise
                 except DatabaseFailure:
-                    return failed
+                    return None
 
         return self._throttle.run(attempt)
-
-
-def _value_of(query: sql.Composed, parameters: list[BinaryArray], transaction: Transaction) -> int | None:
-    value: int | None = transaction.value(query, *parameters)
-    return value
 
 
 def _column(name: str, type: str) -> Column:

@@ -8,6 +8,7 @@ from psycopg import sql
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.archive.table import FileQuery
+from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.gate.slotless import without_slot
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient
@@ -18,17 +19,24 @@ from archive_pipeline.tiers.cold_access import Outdated, frozen_rows, outdated_i
 _Answer = set[Row] | DatabaseFailure
 
 
-def query_files(throttle: Throttle, query: FileQuery) -> set[Row]:
+def query_files(throttle: Throttle, query: FileQuery, *, but_missing: bool = False) -> set[Row]:
     """Returns the distinct rows that the query gives for the files' row groups. Call it within a step.
 
     A file is never edited, so what it gave between two attempts of the step is true under the step's locks.
+    `but_missing` skips the files that the tier does not have.
     """
+
+    def in_file(partition: ArchivePartition, file: ColdFile) -> _Answer | None:
+        try:
+            return _in_file(throttle, query, partition, file)
+        except BadFile as fault:
+            if but_missing and fault.is_missing:
+                return set()
+            raise
+
     answers = without_slot(
         (query.statement(rows=sql.SQL("v")).as_string(), query.columns),
-        {
-            (file.id, file.columns): partial(_in_file, throttle, query, partition, file)
-            for partition, file in query.files
-        },
+        {(file.id, file.columns): partial(in_file, partition, file) for partition, file in query.files},
     )
     found: set[Row] = set()
     for answer in answers:

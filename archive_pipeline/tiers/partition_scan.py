@@ -22,7 +22,7 @@ from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.spill import Spill
 from archive_pipeline.tiers.cold_access import Outdated, download, frozen_rows
 from archive_pipeline.tiers.heap_order import SORTED_KEY, is_among, keys_by_origin
-from archive_pipeline.vistory import RevisionKey, TimelineRows
+from archive_pipeline.vistory import TimelineRows
 
 
 class ScannedRows(NamedTuple):
@@ -32,11 +32,8 @@ class ScannedRows(NamedTuple):
     checked: ChecksumResult
 
 
-class FileAudit(NamedTuple):
-    """Where a scan reports the faults of the cold tier. Without one, a bad file fails the scan."""
-
-    bad_file: Callable[[ColdFile, BadFile], None]
-    in_both_tiers: Callable[[list[RevisionKey]], None]
+# Gets each file that is missing or altered. Without one, such a file fails the scan.
+OnBadFile = Callable[[ColdFile, BadFile], None]
 
 
 class PartitionScan:
@@ -44,11 +41,11 @@ class PartitionScan:
         self._throttle, self._session, self._partition = throttle, throttle.session, census.partition
         self.census = census
 
-    def pieces(self, most_rows: int, audit: FileAudit | None = None) -> Iterator[ScannedRows]:
+    def pieces(self, most_rows: int, on_bad_file: OnBadFile | None = None) -> Iterator[ScannedRows]:
         """Yields the revisions, one step at the gate at a time. The caller counts them against the rate."""
         with Spill(SORTED_KEY, "order") as moved:
             in_table = self._in_table(most_rows, moved)
-            for piece in chain(in_table, self._in_files(audit), self._in_new_files(moved)):
+            for piece in chain(in_table, self._in_files(on_bad_file), self._in_new_files(moved)):
                 FaultPoint.TIER_READ.reach(self._session, self._partition)
                 yield piece
 
@@ -70,32 +67,27 @@ class PartitionScan:
         # The next census lists a bad file, so that scan reports it.
         with suppress(BadFile):
             for file in self._throttle.run(self._partition.frozen_files):
-                for piece in self._in_file(file, None) if file.id not in known else ():
+                for piece in self._in_file(file) if file.id not in known else ():
                     found = piece.timeline[is_among(moved, keys_by_origin(piece.timeline))]
                     missing -= len(found)
                     yield piece._replace(timeline=found)
         if missing:
             raise Outdated
 
-    def _in_files(self, audit: FileAudit | None) -> Iterator[ScannedRows]:
+    def _in_files(self, on_bad_file: OnBadFile | None) -> Iterator[ScannedRows]:
         for file in self.census.files:
             try:
-                yield from self._in_file(file, audit)
+                yield from self._in_file(file)
             except BadFile as fault:
-                if audit is None:
+                if on_bad_file is None:
                     raise
-                audit.bad_file(file, fault)
+                on_bad_file(file, fault)
 
-    def _in_file(self, file: ColdFile, audit: FileAudit | None) -> Iterator[ScannedRows]:
+    def _in_file(self, file: ColdFile) -> Iterator[ScannedRows]:
         throttle, frozen = self._throttle, frozen_rows(self._session, self._partition)
         with download(self._session, frozen, file) as copy:
             for rows in frozen.timeline_columns_in(copy, file):
                 while len(step := rows.slice(0, throttle.step(len(rows)))):
                     timeline = throttle.run(partial(frozen.timeline, file, step))
-                    if audit and (doubled := throttle.run(partial(frozen.also_in_postgresql, file, step))):
-                        # A thaw also puts a file's rows into the table, but it replaces the file.
-                        if not throttle.run(partial(frozen.is_listed, file)):
-                            raise Outdated
-                        audit.in_both_tiers(doubled)
                     yield ScannedRows(timeline, True, ChecksumResult())
                     rows = rows.slice(len(step))

@@ -13,60 +13,59 @@ from archive_pipeline.errors import Refusal, nearest, refuse_any
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.adopt.nodes import plan_repairs
+from archive_pipeline.operations.adopt.options import AdoptOptions
 from archive_pipeline.operations.adopt.report import Differences, TierDifferences
 from archive_pipeline.postgres.catalog import Table, has_column, privilege_problems
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.server import read_only_problems
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.session.identity import RECOVERY
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store.layout import column_problems
 
+_SQL = statements_beside(__file__)
 
-def find_differences(
-    throttle: Throttle, renames: Mapping[str, str] | None = None, *, take_over: bool = False
-) -> Differences:
+
+def find_differences(throttle: Throttle, options: AdoptOptions) -> Differences:
     """Returns the differences. Afterwards the session reads the archive as if its nodes were repaired."""
     # The cold tier needs pyarrow, which every other command would pay for.
     from archive_pipeline.operations.adopt.folders import Folders, choose_folders
     from archive_pipeline.operations.adopt.survey import survey_tier
 
-    session = throttle.session
+    session, take_over, has_archive = (
+        throttle.session,
+        options.take_over,
+        bool(throttle.session.settings.archive_nodes),
+    )
     with before_any_write():
         markers, missing = _markers(session), session.identity.differences()
         refuse_any(problem for schema in session.archive.schemas for problem in schema.twin_problems())
-        missing += [line for repairs in plan_repairs(session.archive) for line in repairs.lines()]
+        missing += [line for repairs in plan_repairs(session) for line in repairs.lines()]
         catalog, addresses = session.store.catalog, session.store.addresses
         refuse_any(problem for shards in catalog.shards.values() for problem in column_problems(shards[0]))
         recorded = sorted({tuple(marker.store_addresses) for *_, marker in markers} - {tuple(addresses)})
-        columns = preflight.changed_columns(
-            session, catalog.kinds, in_archive=bool(session.settings.archive_nodes)
-        )
-        for kind in catalog.kinds if session.settings.archive_nodes else ():
+        columns = preflight.changed_columns(session, catalog.kinds, in_archive=has_archive)
+        for kind in catalog.kinds if has_archive else ():
             refuse_any(name_problems(kind, catalog.columns(kind)))
         counts = sorted({count for each in session.archive.schemas for count in each.other_shard_counts()})
         address_changes = session.addresses.changes(take_over=take_over)
-        folders, tier = Folders(), TierDifferences()
-        if session.settings.archive_nodes:
-            has_moved = any(each.is_new for each in address_changes)
-            folders = session.retry(
-                partial(
-                    choose_folders,
-                    session,
-                    take_over=take_over,
-                    is_incomplete=bool(missing),
-                    has_moved=has_moved,
-                )
-            )
+        facts = {"is_incomplete": bool(missing), "has_moved": any(each.is_new for each in address_changes)}
+        choose = partial(choose_folders, session, take_over=take_over, named=options.folder, **facts)
+        folders = session.retry(choose) if has_archive else Folders()
         if not (markers or missing or folders.ours):
             raise Refusal(
                 f"There is nothing to adopt: {session.archive.data.home.node} has no schema "
                 f"{session.archive.data.name}. The first operation creates it."
-                + ("" if session.settings.archive_nodes else f" {Key.ARCHIVE_NODES} is not set.")
-                + "".join(f"\n{note}" for note in folders.notes)
+                + ("" if has_archive else f" {Key.ARCHIVE_NODES} is not set.")
+                + "".join(f"\n{note}" for note in folders.left_alone)
             )
-        if folders.ours:
-            tier = survey_tier(throttle, folders.ours, is_incomplete=bool(missing))
+        tier = (
+            survey_tier(throttle, folders.ours, is_incomplete=bool(missing))
+            if folders.ours
+            else TierDifferences()
+        )
         refuse_any(
             f"The cold tier's file {url} is altered. Put it back from a backup. To give its revisions up, "
             "move it out of the tier."
@@ -74,45 +73,66 @@ def find_differences(
         )
         renamed = [
             each
-            for old, new in (renames or {}).items()
+            for old, new in (options.rename or {}).items()
             for each in _renames(session, old, new, columns, tier.columns)
         ]
+        notes = (
+            _vanished_in_files(session, tier, [*earlier_renames(session), *renamed]) if tier.columns else []
+        )
+        has_a_folder = folders.ours or folders.left_alone or folders.problems
+        if missing and session.settings.cold and not has_a_folder:
+            notes.append(f"The cold tier {session.settings.cold} has no folder of this store's archive.")
         # Once accepted, another address of the same database owns whatever the first one does.
         is_second_address = address_changes and all(each.is_same_database for each in address_changes)
-        lost = (
-            _revisions_lacking(session) + tier.total("missing_revisions") - tier.total("recoverable")
-            if missing
-            else 0
+        can_count = missing and not (folders.left_alone or folders.problems)
+        return Differences(
+            recorded_addresses=[list(each) for each in recorded],
+            live_addresses=addresses,
+            columns=columns,
+            renames=renamed,
+            missing=missing + tier.missing_lines,
+            recorded_shards=counts,
+            live_shards=session.settings.shards,
+            archive_addresses=address_changes,
+            take_over=take_over,
+            folders=folders.ours,
+            foreign_folders=folders.taken_over,
+            tier=tier,
+            lost_revisions=_lost_revisions(session, tier) if can_count else 0,
+            tier_problems=[] if is_second_address else folders.problems,
+            standbys=session.standbys.differences(),
+            left_alone=folders.left_alone,
+            may_be_another_stores=bool(
+                (missing or tier.partitions) and recorded and not (take_over or _is_in_place(session))
+            ),
+            tier_notes=notes,
         )
-        standbys = session.standbys.differences()
-    return Differences(
-        recorded_addresses=[list(each) for each in recorded],
-        live_addresses=addresses,
-        columns=columns,
-        renames=renamed,
-        missing=missing + tier.missing_lines,
-        recorded_shards=counts,
-        live_shards=session.settings.shards,
-        archive_addresses=address_changes,
-        take_over=take_over,
-        folders=folders.ours,
-        foreign_folders=folders.taken_over,
-        tier=tier,
-        lost_revisions=max(0, lost),
-        tier_problems=[] if is_second_address else folders.problems,
-        standbys=standbys,
-        tier_notes=folders.notes + _vanished_in_files(session, tier, renamed),
-    )
 
 
-def _revisions_lacking(session: Session) -> int:
-    """Returns how many revisions the store remembers beyond those that the archive counts, in both tiers."""
+def _is_in_place(session: Session) -> bool:
+    """Tells whether the settings name the archive at the addresses at which this store last wrote to it."""
+    listed = {each.node.address for each in session.archive.data.databases}
+    return listed >= {each.address for id, each in session.identity.last_writes().items() if id != RECOVERY}
+
+
+def _lost_revisions(session: Session, tier: TierDifferences) -> int:
+    """Returns how many revisions fewer than the store remembers the archive will have, at least."""
     lacking = sum(each.step.revisions for each in session.identity.last_writes().values())
     for schema in session.archive.distinct_schemas:
-        for database in schema.marked:
+        for database, marker in schema.marked.items():
+            if any(record.state for record in marker.parts.values()):
+                # A rebalance's copy has no counts, and may have all that seems lost.
+                return 0
             with database.reading() as transaction:
                 lacking -= NodeHistory(transaction, schema.name).revisions()
-    return lacking
+    return max(0, lacking + tier.total("missing_revisions") - tier.total("recoverable"))
+
+
+def earlier_renames(session: Session) -> list[Rename]:
+    """Returns the renames that the journal has, in their order. A file from before one may come back."""
+    journal = session.archive.journal
+    rows = journal.read(_SQL["renames"]) if journal.exists() else []
+    return [Rename(Kind(each["kind"]), each["old"], each["new"]) for (renames,) in rows for each in renames]
 
 
 def _vanished_in_files(session: Session, tier: TierDifferences, renames: Sequence[Rename]) -> list[str]:
@@ -155,7 +175,12 @@ def _renames(
         )
         if old in names and (renamed or (retyped and not has_column(live, new))):
             found.append(Rename(kind, old, new))
-    if not found:
+    # A file may be from before a rename whose old name the platform has used again.
+    catalog = session.store.catalog
+    if not (
+        found
+        or any(old in names and has_column(catalog.columns(kind), new) for kind, names in in_files.items())
+    ):
         names = {name for each in known.values() for name in each} - set(OUR_COLUMNS)
         refuse_any(
             [

@@ -1,26 +1,27 @@
 """Decides which of the cold tier's folders `adopt` may take files from.
 
 Several archives may share a tier, and a staging copy with an empty archive looks just like a lost database.
-So a folder must be known to be this store's, and its owner's file must name this archive. `--take-over` lifts
-the second condition. It also accepts a folder that is only known to have some of the store's origins.
+So a folder is ours only if the archive or the store knows its name, and its owner's file names us.
+`--take-over` also takes a known folder with another owner, and one that says that this very store wrote it.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass, field
 from uuid import UUID
 
-from archive_pipeline.cold.errors import BadFile, TierFailure, TierOutage
-from archive_pipeline.cold.parquet import groups_of
+import pyarrow.parquet as pq
+
+from archive_pipeline.archive import footer
+from archive_pipeline.cold.errors import BadFile, TierDenied
 from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.operations.adopt.report import ForeignFolder
 from archive_pipeline.session.identity import RECOVERY, LastWrite
 from archive_pipeline.session.session import Session
-from archive_pipeline.store.lookup import find_origins
 from archive_pipeline.tiers.cold_access import cold_tier
-from archive_pipeline.tiers.cold_folders import partition_named_by, prefixes_in_use
-from archive_pipeline.tiers.cold_owner import ColdFolder, confirm_folder, read_owner
+from archive_pipeline.tiers.cold_folders import prefixes_in_use
+from archive_pipeline.tiers.cold_owner import OWNER_FILE, ColdFolder, confirm_folder, read_owner
 
-_SAMPLED_FILES, _SAMPLED_ORIGINS = 3, 200
+_SAMPLED_FILES = 3
 
 
 @dataclass
@@ -30,27 +31,30 @@ class Folders:
     taken_over: list[ForeignFolder] = field(default_factory=list)
     # Why a folder that the archive uses stays closed to it.
     problems: list[str] = field(default_factory=list)
-    # The folders of this store's former archives that stay as they are.
-    notes: list[str] = field(default_factory=list)
+    # A note on each folder of a former archive that stays as it is.
+    left_alone: list[str] = field(default_factory=list)
 
     def take_over(self, folder: ColdFolder) -> None:
         self.ours.append(folder.prefix)
         self.taken_over.append(ForeignFolder(folder.url, folder.owners))
 
 
-def choose_folders(session: Session, *, take_over: bool, is_incomplete: bool, has_moved: bool) -> Folders:
+def choose_folders(
+    session: Session, *, take_over: bool, named: str | None, is_incomplete: bool, has_moved: bool
+) -> Folders:
     """Sorts the folders. It fails if the tier does not answer, or lacks a folder that it should have.
 
-    The archive `is_incomplete` if it lacks writes or nodes, and `has_moved` if a node is at a new address.
+    The user may have `named` one. The archive `is_incomplete` if it lacks writes or nodes, and `has_moved` if
+    a node is at a new address.
     """
     found, remembered = Folders(), session.identity.last_writes()
-    in_use = prefixes_in_use(session) | {
-        *(remembered.pop(RECOVERY).folders if RECOVERY in remembered else ())
-    }
-    former = {prefix for each in remembered.values() for prefix in each.folders}
+    unfinished = remembered.pop(RECOVERY, None)
     is_successor = _is_successor(session, remembered)
-    expected = in_use | (former if is_successor or take_over else set())
-    if session.settings.cold is None and not (expected and is_incomplete and not has_moved):
+    # The folders that the archive relies on, and those that it relied on when the store last saw it.
+    in_use = prefixes_in_use(session).union(unfinished.folders if unfinished else ())
+    former = {prefix for each in remembered.values() for prefix in each.folders}
+    expected = in_use | (former if is_successor or take_over else set()) | ({named} if named else set())
+    if session.settings.cold is None and not (named or (expected and is_incomplete and not has_moved)):
         return found
     tier = cold_tier(session)
     if not (expected or is_incomplete or tier.exists()):
@@ -58,29 +62,24 @@ def choose_folders(session: Session, *, take_over: bool, is_incomplete: bool, ha
     for prefix in sorted(expected):
         confirm_folder(tier, prefix)
 
-    present, of_nodes = tier.top_folders(), _node_ids(session)
-    known = [each for each in present if each in {*in_use, *former, *of_nodes, *map(str, remembered)}]
-    for folder in (read_owner(session, tier, prefix) for prefix in known):
-        if _names_us(session, folder) and (folder.prefix in in_use or is_successor):
-            found.ours.append(folder.prefix)
+    of_the_archive = in_use | _node_ids(session)
+    known = {*of_the_archive, *expected, *former, *map(str, remembered)}
+    for prefix in filter(_is_an_id, tier.top_folders()):
+        if prefix not in known and not _was_written_by_our_store(session, tier, prefix):
+            continue
+        folder = read_owner(session, tier, prefix)
+        if prefix in known and _names_us(session, folder) and (prefix in in_use or is_successor):
+            found.ours.append(prefix)
         elif take_over:
             found.take_over(folder)
-        elif folder.prefix in in_use | of_nodes:
+        elif prefix in of_the_archive and folder.is_foreign:
             found.problems += folder.problems()
         else:
-            found.notes.append(_left_alone(folder, "add --take-over"))
-
-    others = [each for each in present if each not in known and _has_our_origins(session, tier, each)]
-    for folder in (read_owner(session, tier, prefix) for prefix in others):
-        # After a failover, --take-over is about the address. It must not reach a copy's folder by the way.
-        if not (_names_us(session, folder) or (len(others) == 1 and not known)):
-            found.notes.append(_left_alone(folder, "see docs/backup.md"))
-        elif take_over and not has_moved:
-            found.take_over(folder)
-        else:
-            found.notes.append(_left_alone(folder, "run adopt again with --take-over"))
-    if is_incomplete and not (known or others):
-        found.notes.append(f"The cold tier {tier.location} has no folder of this store's archive.")
+            owner = f" at {', '.join(folder.owners)}" if folder.owners else ""
+            found.left_alone.append(
+                f"The cold tier's folder {folder.url} belongs to this store's former archive{owner}. Its "
+                "files are not taken in. Only if that archive is lost for good, add --take-over."
+            )
     return found
 
 
@@ -93,9 +92,11 @@ def _is_successor(session: Session, remembered: dict[UUID, LastWrite]) -> bool:
 
 
 def _names_us(session: Session, folder: ColdFolder) -> bool:
-    if session.addresses.nodes() or not folder.owners:
-        return not folder.is_foreign
-    return any(each.node.address in folder.owners for each in session.archive.data.databases)
+    """Tells whether the owner's file names one of our nodes, or the address of an empty one."""
+    data = session.archive.data
+    empty = [each.node.address for each in data.databases if each not in data.marked]
+    has_a_copy = any(node.may_be_a_copy for node in session.addresses.nodes())
+    return not folder.is_foreign or (not has_a_copy and any(each in folder.owners for each in empty))
 
 
 def _node_ids(session: Session) -> set[str]:
@@ -105,30 +106,23 @@ def _node_ids(session: Session) -> set[str]:
     return set(map(str, [*ids, *(data.placement.nodes if data.placement else ())]))
 
 
-def _has_our_origins(session: Session, tier: ColdTier, prefix: str) -> bool:
-    """Tells from a sample whether the folder has revisions of this store, or of a copy of it."""
-    try:
-        UUID(prefix)
-        names = [name for name in sorted(tier.sizes(prefix)) if name.endswith(".parquet")]
-        for name in names[:: max(1, len(names) // _SAMPLED_FILES)]:
-            if (partition := partition_named_by(name)) and partition[0] in session.store.catalog.kinds:
-                origin_ids: set[UUID] = set()
-                with suppress(BadFile), tier.opened(name) as file, tier.decoding(name):
-                    sample = next(groups_of(file, ["origin_id"]))["origin_id"].unique()[:_SAMPLED_ORIGINS]
-                    origin_ids = set(map(UUID, sample.to_pylist()))
-                if find_origins(session.store, partition[0], origin_ids).locations:
-                    return True
-    except TierOutage:
-        raise
-    except (ValueError, TierFailure):
-        # Whatever else is in the tier may be closed to us, and need not be in our format.
-        pass
+def _is_an_id(name: str) -> bool:
+    with suppress(ValueError):
+        return str(UUID(name)) == name
     return False
 
 
-def _left_alone(folder: ColdFolder, remedy: str) -> str:
-    owner = f" at {', '.join(folder.owners)}" if folder.owners else ""
-    return (
-        f"The cold tier's folder {folder.url} has this store's revisions, but belongs to another "
-        f"archive{owner}. Its files are not taken in. Only if that archive is lost for good, {remedy}."
-    )
+def _was_written_by_our_store(session: Session, tier: ColdTier, prefix: str) -> bool:
+    """Tells whether the folder names our live nodes: in a footer, or in an owner's file of release 0.2.0."""
+    addresses = session.store.addresses
+    # Another archive's folder may be closed to us, and one of its files may be damaged or have just gone.
+    with suppress(TierDenied):
+        if set(addresses) < set(tier.lines(f"{prefix}/{OWNER_FILE}")):
+            return True
+        names = [name for name in sorted(tier.sizes(prefix)) if name.endswith(".parquet")]
+        for name in names[:: max(1, len(names) // _SAMPLED_FILES)]:
+            with suppress(BadFile, ValueError), tier.opened(name) as file, tier.decoding(name):
+                described = footer.description_in(pq.ParquetFile(file).metadata.metadata or {})
+                if described and described.store == addresses:
+                    return True
+    return False

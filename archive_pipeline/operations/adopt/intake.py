@@ -2,11 +2,13 @@
 
 A file that has only new revisions is listed as it is. Otherwise its new revisions go into a new file, and it
 is recorded as replaced, in one transaction. A revision is left out only if the archive has an equal one, on
-any shard: a merge may have moved its origin between two archivings. Copies that differ both stay.
+any shard: a merge may have moved its origin between two archivings.
+
+The archive never gets a second copy of a key. If the file's copy differs, its other revisions are taken in,
+and the file itself stays as it is, for the operator to judge.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import IO, TypeVar
@@ -23,6 +25,7 @@ from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.directory import final_name
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.cold.parquet import groups_of
+from archive_pipeline.errors import Failure
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import wait_for_standbys
 from archive_pipeline.operations.adopt.report import Recovered
@@ -41,14 +44,14 @@ _PAGE_ORIGINS = 5000
 
 
 class Intake:
-    """Takes in one partition's files, and counts them in `recovered`. `renames` are those of this adopt."""
+    """Takes in one partition's files, and counts them in `recovered`. `renames` are old and new names."""
 
     def __init__(
         self,
         throttle: Throttle,
         partition: ArchivePartition,
         execution_id: int,
-        renames: Mapping[str, str],
+        renames: Sequence[tuple[str, str]],
         recovered: Recovered,
     ) -> None:
         self._throttle, self._session, self._execution_id = throttle, throttle.session, execution_id
@@ -65,8 +68,7 @@ class Intake:
         except BadFile:
             return
         size = copy.tell()
-        # `Outdated` means that another adopt has just taken the file.
-        with copy, suppress(Outdated):
+        with copy:
             try:
                 with tier.decoding(name):
                     checked = FileCheck(
@@ -74,40 +76,61 @@ class Intake:
                     ).run()
             except BadFile as fault:
                 if name == final_name(name):
-                    self._recovered.unusable.append(fault.finding)
+                    self._recovered.unusable[fault.path] = fault.finding
                 else:
                     # A write was cut off here, so the archive never relied on this file.
                     self._write(partial(self._record_as_replaced, name))
                 return
-            self._take_in(
-                name, copy, checked, contents_of(checked.tally, size, sha256, self._prepare(checked))
-            )
+            contents = contents_of(checked.tally, size, sha256, self._prepare(checked))
+            try:
+                self._take_in(name, copy, checked, contents)
+            except Outdated:
+                raise Failure(
+                    f"Another command changed the files of {self._partition}. Adopt again."
+                ) from None
 
     def _take_in(self, name: str, copy: IO[bytes], checked: CheckedFile, contents: FileContents) -> None:
-        recovered, revisions = self._recovered, contents.revisions
+        recovered, revisions, url = self._recovered, contents.revisions, self._files.tier.url(name)
         having = self._record_origins(copy, checked)
-        doubled = [self._have_equal_copies(name, contents, rows, having) for rows in groups_of(copy)]
-        left_out = sum(int(mask.sum()) for mask in doubled)
+        # For each row group, the rows whose keys the archive has. Few keys differ, so we can keep those.
+        present: list[Mask] = []
+        differing: list[RevisionKey] = []
+        for rows in groups_of(copy):
+            is_equal = self._compare(url, contents, rows, having)
+            present.append(
+                np.array([key in is_equal for key in keys_of(rows)] if is_equal else [False] * len(rows))
+            )
+            differing += (key for key in is_equal if not is_equal[key])
+        left_out = sum(int(mask.sum()) for mask in present)
 
         def list_as_it_is(archived: OpenPartition) -> None:
             id = UUID(name.rpartition("/")[2].removesuffix(".parquet"))
             if archived.files.record(id, name, self._execution_id):
                 list_file(archived, id, contents, checked.tally)
 
+        def retire(archived: OpenPartition) -> None:
+            if not differing:
+                self._record_as_replaced(name, archived)
+
         if left_out or name != final_name(name):
             # A failover must not take away the copies that we rely on. On this node they precede our commit.
             for database in {each.database for each in having} - {self._partition.database}:
                 wait_for_standbys(self._session, database, self._throttle.observer)
             with self._files.draft(contents.columns) as draft:
-                for rows, mask in zip(groups_of(copy), doubled, strict=True):
+                for rows, mask in zip(groups_of(copy), present, strict=True):
                     self._session.stop.check()
                     draft.writer.add(rows.filter(~mask))
-                self._files.publish(draft, also=partial(self._record_as_replaced, name), revisions=revisions)
+                self._files.publish(draft, also=retire, revisions=revisions)
         else:
             self._write(list_as_it_is, revisions)
+        if differing:
+            recovered.unusable[url] = (
+                f"{url} has {len(differing):,} revisions that differ from the archive's copies, such as "
+                f"{min(differing)}. The archive has all its other revisions"
+            )
         recovered.files += 1
         recovered.revisions += revisions - left_out
-        recovered.copies += left_out
+        recovered.copies += 0 if differing else left_out
         recovered.unchecked_files += None in checked.layouts.values()
 
     def _prepare(self, checked: CheckedFile) -> tuple[FileColumn, ...]:
@@ -128,6 +151,10 @@ class Intake:
 
         def register(archived: OpenPartition) -> tuple[tuple[int, int], ...]:
             archived.know_operations(checked.tally.operations)
+            if None in checked.layouts.values():
+                archived.know_as_added(
+                    {c.name for c in self._partition.columns} - {c.name or "" for c in checked.columns}
+                )
             return tuple(
                 (id, archived.register(each) if each else 0) for id, each in sorted(checked.layouts.items())
             )
@@ -156,35 +183,45 @@ class Intake:
             )
         return list(having)
 
-    def _have_equal_copies(
-        self, name: str, file: FileContents, group: pa.Table, having: Sequence[ArchivePartition]
-    ) -> Mask:
-        """Marks the rows of which these partitions have an equal copy. Reports the copies that differ."""
+    def _compare(
+        self, url: str, file: FileContents, group: pa.Table, having: Sequence[ArchivePartition]
+    ) -> dict[RevisionKey, bool]:
+        """Returns the rows' keys that these partitions have, each with whether a copy there is equal."""
         run, frozen = self._throttle.run, FrozenRows(self._partition, self._files.tier)
         columns = tuple(each for each in self._partition.revision_columns if each.name != "shard")
-        equal, differing = set[RevisionKey](), set[RevisionKey]()
+        is_equal: dict[RevisionKey, bool] = {}
         for other in having:
             shared = tuple(each for each in columns if has_column(other.columns, each.name))
-            for rows in self._pages(group):
-                numbers = numbers_of(rows, self._files.tier.url(name))
-                if len(rows := rows.filter(run(partial(find_numbers, other, numbers))[0])):
-                    ours = dict(run(partial(frozen.contents_of, file, rows, columns)))
-                    theirs = run(partial(PartitionReader(self._session, other).contents, list(ours), shared))
-                    for key, content in theirs.items():
-                        digests = dict(zip(shared, content.digests, strict=True))
-                        (
-                            equal
-                            if ours[key].matches(columns, list(map(digests.get, columns)))
-                            else differing
-                        ).add(key)
-        self._recovered.conflicts += [f"{self._partition}: {key}" for key in sorted(differing - equal)]
-        return np.array([key in equal for key in keys_of(group)] if equal else [False] * len(group), np.bool_)
+            for page in self._pages(group):
+                has, _ = run(partial(find_numbers, other, numbers_of(page, url)))
+                if not has.any():
+                    continue
+                ours = dict(run(partial(frozen.contents_of, file, page.filter(has), columns)))
+                theirs = run(partial(PartitionReader(self._session, other).contents, list(ours), shared))
+                for key, content in theirs.items():
+                    digests = dict(zip(shared, content.digests, strict=True))
+                    is_equal[key] = is_equal.get(key) or ours[key].matches(
+                        columns, list(map(digests.get, columns))
+                    )
+                if theirs and other.number != self._partition.number:
+                    self._share_origins(other, {key.origin_id for key in theirs})
+        return is_equal
+
+    def _share_origins(self, other: ArchivePartition, origin_ids: set[UUID]) -> None:
+        """Tells the partition that keeps a revision what this one knows of its origin, such as a merge."""
+
+        def read() -> pa.Table:
+            with self._partition.reading() as archived:
+                return footer.read_origins(archived, pa.array(map(str, origin_ids), pa.string()))
+
+        write_to(self._throttle, other, partial(footer.restore_origins, origins=self._throttle.run(read)))
 
     def _record_as_replaced(self, name: str, archived: OpenPartition) -> None:
-        """Records the file for deletion, unless it is listed by now and was compared with itself."""
-        if not archived.files.record(id := uuid4(), final_name(name), self._execution_id):
+        """Records the file for deletion. If it is listed by now, it may have been compared with itself."""
+        if archived.files.record(id := uuid4(), final_name(name), self._execution_id):
+            archived.files.end_writing([id], FileState.REPLACED)
+        elif any(file.name == final_name(name) for file in archived.files.listed()):
             raise Outdated
-        archived.files.end_writing([id], FileState.REPLACED)
 
     def _read_columns(self) -> None:
         found = self._session.retry(partial(self._session.archive.partitions, self._partition.kind))

@@ -5,39 +5,57 @@ the lost node turns up, it is an older copy like any other.
 
 A node that was recovered may not have a part that a rebalance gave it later. The part then goes to the node
 with the best copy of it, even an unfinished one. A node may also still have a part that it gave away later.
-That copy is made void, since no erasure would reach it.
+That copy is made void, since no erasure would reach it. Before it is deleted, the recovery salvages from it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from typing import NamedTuple
 from uuid import UUID
 
 from psycopg import sql
 
 from archive_pipeline.archive.archive import Archive, ArchiveSchema, Assumptions
+from archive_pipeline.archive.columns import partition_of
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.archive.placement import JOURNAL, Location, MoveState, PartRecord, part_name
 from archive_pipeline.archive.table import add_partition
 from archive_pipeline.archive.transfer import Transfer
-from archive_pipeline.errors import Failure
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
+from archive_pipeline.migrations import journal_tables
 from archive_pipeline.postgres.catalog import Table, has_column, read_columns, table_exists
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.locks import lock_definitions
 from archive_pipeline.postgres.publications import fail_on_any, new_partition_problems
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.system import Key
 
 _SQL = statements_beside(__file__)
-_IN_USE = 3
-# How complete a copy is in each state. A void one is complete until its tables are dropped.
-_COMPLETENESS = {MoveState.READY: 2, MoveState.VOID: 2, MoveState.COPYING: 1}
+
+
+class _Has(IntEnum):
+    """What a node has of a part, from the worst to the best."""
+
+    NOTHING = auto()
+    UNFINISHED_COPY = auto()
+    WHOLE_COPY = auto()
+    # By its own records, the node has the part in use.
+    PART = auto()
+
+
+_REMEDIES = {
+    _Has.NOTHING: "It gets an empty place on {}",
+    _Has.UNFINISHED_COPY: "The unfinished copy on {} is used",
+    _Has.WHOLE_COPY: "The copy on {} is used",
+    _Has.PART: "The older copy on {} is used",
+}
 
 
 class _Copy(NamedTuple):
-    """What one node has of a part, by its own records. The completeness is 0 if it has nothing."""
-
-    completeness: int
+    has: _Has
     generation: int
     database: Database
     record: PartRecord | None
@@ -55,40 +73,54 @@ class _Relocation:
 class NodeRepairs:
     """The changes to one schema's nodes. Until `carry_out`, the schema reads as if they were made."""
 
-    def __init__(self, archive: Archive, schema: ArchiveSchema) -> None:
+    def __init__(self, archive: Archive, schema: ArchiveSchema, remembered: Mapping[UUID, str]) -> None:
+        """`remembered` has the address of each node of this schema that the store remembers, by its id."""
         self._archive, self._schema = archive, schema
+        # Each step reads the markers in the light of the one before it.
         self._assume(Assumptions())
         self._lost = schema.unlisted_nodes if schema.can_move else {}
-        self.stand_ins = _stand_ins(schema, self._lost)
-        self._assume(Assumptions(self.stand_ins))
-        # This refuses if a node is omitted, and no empty database stands in for it.
-        _ = schema.placed_on
+        self._stand_ins = _stand_ins(schema, self._lost)
+        self._assume(Assumptions(self._stand_ins))
+        self._refuse_omitted(remembered)
         parts = schema.locations if schema.can_move else ()
         self._relocations = list(filter(None, map(self._relocation_of, parts)))
         moved = {each.part: each.location for each in self._relocations if each.chosen}
-        self._assume(Assumptions(self.stand_ins, moved))
+        self._assume(Assumptions(self._stand_ins, moved))
+
+    def _refuse_omitted(self, remembered: Mapping[UUID, str]) -> None:
+        """Refuses unless an empty database is listed for each absent node, if any other node has survived."""
+        schema = self._schema
+        # This refuses for the nodes that the markers know of. A recovered node may have forgotten one.
+        _ = schema.placed_on
+        present = {marker.node_id for marker in schema.marked.values()}
+        absent = [address for id, address in remembered.items() if id not in {*present, *self._stand_ins}]
+        empty = len(schema.databases) - len(schema.marked) - len(self._stand_ins)
+        if not present.isdisjoint(remembered) and len(absent) > empty:
+            raise Refusal(
+                f"The archive {schema.name} had a node at {absent[-1]}, which is not in "
+                f"{Key.ARCHIVE_NODES}.\n{NOTHING_CHANGED} Put that node back in the list. If it is lost for "
+                "good, list an empty database in its place."
+            )
 
     def lines(self) -> Iterator[str]:
         schema = self._schema
-        for node_id, database in self.stand_ins.items():
+        for node_id, database in self._stand_ins.items():
             parts = [part for part, at in sorted(schema.locations.items()) if at.node_id == node_id]
             yield (
-                f"The node of {schema.name} that was at {self._lost[node_id]} is lost: {database.node} is "
-                "listed in its place, and is empty"
-                + (f". It becomes an empty place for {', '.join(map(part_name, parts))}" if parts else "")
+                f"The node of {schema.name} that was at {self._lost[node_id]} is lost, since {database.node} "
+                "is listed in its place and is empty"
+                + (f". These begin there anew: {', '.join(map(part_name, parts))}" if parts else "")
             )
         for each in self._relocations:
             part = f"{part_name(each.part)} of {schema.name}"
             if copy := each.chosen:
-                remedy = ("An empty place", "The unfinished copy", "The copy", "The older copy")
-                yield (
-                    f"The node that a rebalance gave {part} to does not have it. "
-                    f"{remedy[copy.completeness]} on {copy.database.node} is used"
-                )
+                remedy = _REMEDIES[copy.has].format(copy.database.node)
+                yield f"The node that should have {part} does not have it. {remedy}"
             for copy in each.outdated:
                 yield (
                     f"{copy.database.node} has an outdated copy of {part}, which is now at "
                     f"{each.location.address}. That copy is deleted"
+                    + (", after any revisions that only it has are saved" if each.part != JOURNAL else "")
                 )
 
     def carry_out(self) -> None:
@@ -99,7 +131,7 @@ class NodeRepairs:
                 self._change(each, each.chosen, None)
             for copy in each.outdated:
                 self._change(each, copy, MoveState.VOID)
-        for node_id, database in self.stand_ins.items():
+        for node_id, database in self._stand_ins.items():
             with database.writing(receives_rows=True) as transaction:
                 schema.create_on(transaction, node_id)
                 for part, location in schema.locations.items():
@@ -120,33 +152,40 @@ class NodeRepairs:
         schema, location = self._schema, self._schema.locations[part]
         holder = schema.database(part)
         copies = [self._copy_on(database, part) for database in schema.marked]
-        # The part's own node wins a tie, so an empty place is there.
-        best = max(copies, key=lambda each: (each.completeness, each.generation, each.database is holder))
-        if not best.completeness and holder not in schema.marked:
-            return None
-        best = best if best.completeness else self._copy_on(holder, part)
-        in_use = [
-            each for each in copies if each.completeness == _IN_USE and each.database is not best.database
-        ]
-        if best[:3] == (_IN_USE, location.generation, holder):
+        best = max(copies, key=lambda each: (each.has, each.generation, each.database is holder))
+        if best.has is _Has.NOTHING:
+            if holder not in schema.marked:
+                return None
+            best = self._copy_on(holder, part)
+        outdated = [each for each in copies if each.has is _Has.PART and each.database is not best.database]
+        if best.has is _Has.PART and best.database is holder and best.generation == location.generation:
             # A copy that is leaving belongs to a handover, which any writer finishes.
-            outdated = [each for each in in_use if not (each.record and each.record.state)]
+            outdated = [each for each in outdated if not (each.record and each.record.state)]
             return _Relocation(part, location, None, outdated) if outdated else None
-        new = Location(
-            location.generation + 1, schema.marked[best.database].node_id, best.database.node.address
+        node_id = schema.marked[best.database].node_id
+        return _Relocation(
+            part, Location(location.generation + 1, node_id, best.database.node.address), best, outdated
         )
-        return _Relocation(part, new, best, in_use)
 
     def _copy_on(self, database: Database, part: int) -> _Copy:
         marker, placement = self._schema.marked[database], self._schema.placement
         assert placement
         record = marker.parts.get(part)
         location = record.location if record else placement.locations().get(part)
-        if record and record.state in _COMPLETENESS:
-            return _Copy(_COMPLETENESS[record.state], record.location.generation, database, record)
         if location and location.node_id == marker.node_id:
-            return _Copy(_IN_USE, location.generation, database, record)
-        return _Copy(0, 0, database, record)
+            return _Copy(_Has.PART, location.generation, database, record)
+        if record and record.state and self._has_tables(database, part):
+            has = _Has.UNFINISHED_COPY if record.state is MoveState.COPYING else _Has.WHOLE_COPY
+            return _Copy(has, record.location.generation, database, record)
+        return _Copy(_Has.NOTHING, 0, database, record)
+
+    def _has_tables(self, database: Database, part: int) -> bool:
+        name, kinds = self._schema.name, self._archive.kinds_in(self._schema)
+        tables = (
+            journal_tables(name) if part == JOURNAL else [partition_of(name, kind, part) for kind in kinds]
+        )
+        with database.reading() as transaction:
+            return any(table_exists(transaction, table) for table in tables)
 
     def _change(self, relocation: _Relocation, copy: _Copy, state: MoveState | None) -> None:
         """Records the part's location on the copy's node, and puts the copy into use or makes it void."""
@@ -191,5 +230,12 @@ def _put_into_use(transaction: Transaction, partition: ArchivePartition) -> None
     transaction.execute(partition.compose(_SQL["recount"]))
 
 
-def plan_repairs(archive: Archive) -> Sequence[NodeRepairs]:
-    return [NodeRepairs(archive, schema) for schema in archive.distinct_schemas]
+def plan_repairs(session: Session) -> list[NodeRepairs]:
+    """Plans each schema's repairs. Refuses if the settings omit a node."""
+    archive, writes = session.archive, session.identity.last_writes()
+    return [
+        NodeRepairs(
+            archive, schema, {id: each.address for id, each in writes.items() if each.schema == schema.name}
+        )
+        for schema in archive.distinct_schemas
+    ]

@@ -1,74 +1,41 @@
 """The command `adopt`: its options, its refusals, and the order of its steps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
-from typing import Annotated, Any
+from functools import cached_property, partial
+from typing import Any
 from uuid import UUID
 
-from pydantic import Field
-
-from archive_pipeline.archive.columns import OUR_COLUMNS
 from archive_pipeline.checks import preflight
-from archive_pipeline.errors import Refusal, refuse_any
+from archive_pipeline.errors import Failure, refuse_any
 from archive_pipeline.execution.operation import Effect, Operation
-from archive_pipeline.gate.waits import wait_for_standbys, wait_while
-from archive_pipeline.journal.executions import Mode
+from archive_pipeline.gate.slots import DuringPause
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.waits import wait_while
+from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.journal.marks import forget_marks
 from archive_pipeline.journal.progress import forget_progress
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.operations.adopt.differences import access_problems, find_differences, tables_of
 from archive_pipeline.operations.adopt.nodes import plan_repairs
+from archive_pipeline.operations.adopt.options import AdoptOptions
 from archive_pipeline.operations.adopt.report import AdoptOutcome, Differences, Recovered
-from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.session.execution import Execution
-from archive_pipeline.settings.fields import Switch, as_list
-from archive_pipeline.settings.model import Flag, Selector, parsed_by
-from archive_pipeline.settings.parameters import OperationOptions
-from archive_pipeline.settings.system import MAX_IDENTIFIER_BYTES
 from archive_pipeline.tiers.backfill import backfill
 from archive_pipeline.tiers.cold_access import cold_tier
-from archive_pipeline.tiers.copies import delete_void_copies
-from archive_pipeline.tiers.doubles import remove_all_doubles
+from archive_pipeline.tiers.doubles import Doubles, remove_all_doubles
 from archive_pipeline.tiers.file_queries import query_files
 
-_SQL = statements_beside(__file__)
-# A recovery must be alone with the files. The other commands only read.
-_WRITING_MODES = (Mode.ARCHIVE, Mode.RESTORE, Mode.FREEZE, Mode.EXPIRE, Mode.PURGE, Mode.REBALANCE)
-
-
-def _parse_renames(value: object) -> dict[str, str]:
-    """Reads a list in which each item is OLD=NEW, or several with commas between."""
-    pairs = [
-        [name.strip() for name in part.split("=")] for item in as_list(value) for part in str(item).split(",")
-    ]
-    for pair in pairs:
-        if len(pair) != 2 or not all(
-            name.isprintable() and 0 < len(name.encode()) <= MAX_IDENTIFIER_BYTES for name in pair
-        ):
-            raise Refusal(
-                f"it requires two column names, like created_by=author, not {'='.join(pair)[:80]!r}."
-            )
-    names = [name for pair in dict.fromkeys(map(tuple, pairs)) for name in pair]
-    for name in names:
-        if names.count(name) > 1:
-            raise Refusal(f"it names the column {name} twice.")
-        if name in OUR_COLUMNS:
-            raise Refusal(f"the column {name} is the archive's own.")
-    return {pair[0]: pair[1] for pair in pairs}
-
-
-class AdoptOptions(OperationOptions):
-    rename: Annotated[
-        dict[str, str] | None, parsed_by(_parse_renames), Selector(), Flag(metavar="OLD=NEW")
-    ] = Field(
-        default=None, description="A column that the platform renamed. Its archived values get the new name."
-    )
-    take_over: Annotated[Switch, Flag("--take-over")] = Field(
-        default=False,
-        description="This archive replaces the one at its former addresses: forget them, and own the cold "
-        "tier.",
-    )
+# A recovery must be alone with the files. The other commands only read the archive.
+_WRITING_MODES = (
+    Mode.ARCHIVE,
+    Mode.RESTORE,
+    Mode.FREEZE,
+    Mode.EXPIRE,
+    Mode.PURGE,
+    Mode.REBALANCE,
+    Mode.ADOPT,
+)
 
 
 class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
@@ -79,18 +46,25 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
     """
 
     # It has no job, since only an administrator on the host may accept such a change.
-    name = "adopt"
+    name = Mode.ADOPT
     options_model = AdoptOptions
     effect, yes_help = Effect.WRITES_WITH_YES, "Accept the differences."
     activity = "Adopting"
     after_deadline = "Adopt again to finish."
     has_short_preview = True
 
+    @cached_property
+    def throttle(self) -> Throttle:
+        during_pause = DuringPause.WAIT if self.writes else DuringPause.GO_ON
+        return Throttle(self.session, self.options, self.observer, during_pause=during_pause)
+
     def new_outcome(self) -> AdoptOutcome:
         return AdoptOutcome()
 
     def plan(self) -> Differences:
-        found = find_differences(self.throttle, self.options.rename, take_over=self.options.take_over)
+        if self.deadline and not self.writes:
+            self.session.stop_at(self.deadline)
+        found = find_differences(self.throttle, self.options)
         self.outcome.differences = found
         if self.writes and not found.lines:
             refuse_any(found.tier_problems)
@@ -110,17 +84,15 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
         if (
             plan.needs_recovery
             and journal.exists()
-            and journal.is_beating([*_WRITING_MODES, self.name], session.stop.sleep)
+            and journal.is_beating(_WRITING_MODES, session.stop.sleep)
         ):
             refuse_any(
                 ["Another operation is writing to the archive. Stop it, and switch off the schedules."]
             )
-        # The values in missing files can't be checked. Changing a column checks the others again.
-        for table in tables_of(session, [] if plan.tier.total("missing_files") else plan.kinds):
+        in_files = partial(query_files, self.throttle, but_missing=plan.needs_recovery)
+        for table in tables_of(session, plan.kinds):
             columns = session.store.catalog.columns(table.kind)
-            self.throttle.run(
-                partial(table.confirm_lossless, columns, plan.renames, partial(query_files, self.throttle))
-            )
+            self.throttle.run(partial(table.confirm_lossless, columns, plan.renames, in_files))
 
     def has_work(self, plan: Differences) -> bool:
         return bool(plan.lines)
@@ -142,7 +114,7 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
         archive = self.session.archive
         for schema in archive.schemas:
             schema.migrate()
-        for repairs in plan_repairs(archive):
+        for repairs in plan_repairs(self.session):
             repairs.carry_out()
         if folders:
             # A new archive names its folder after its first node. With this id it goes on in the old folder.
@@ -161,7 +133,7 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
             self._follow_columns(plan)
             if plan.recorded_shards:
                 self._follow_shards(session.settings.shards)
-                self._compare_with_store(execution, lambda _: None)
+                self._compare_with_store(plan, execution, Doubles())
             if plan.take_over:
                 self._own(plan.folders)
         # These come last: until then, all other commands are refused.
@@ -171,50 +143,50 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
             session.retry(session.identity.end_recovery)
 
     def _recover(self, plan: Differences, execution: Execution) -> None:
-        """Does the steps 3 to 5 in this package's header."""
-        from archive_pipeline.operations.adopt.recovery import TierRecovery
+        """Does the steps 3 to 6 in this package's header."""
+        from archive_pipeline.operations.adopt.recovery import Recovery
 
         assert execution.id is not None
-        session, throttle, outcome = self.session, self.throttle, self.outcome
-        recovered = outcome.recovered = Recovered()
-        [(keep_days,)] = session.retry(partial(session.archive.journal.read, _SQL["last_expiry"])) or [
-            (None,)
-        ]
-        outcome.note_what_may_be_back(keep_days)
-        # A command may have begun between our plan and the line that keeps commands out.
-        wait_while(partial(session.retry, self._rival), session, self.observer, Wait.OTHER_OPERATION)
-
-        def count(revisions: int) -> None:
-            recovered.live_copies += revisions
-
-        for schema in session.archive.distinct_schemas:
-            session.retry(schema.create)
+        session, outcome = self.session, self.outcome
+        self._be_alone(plan, execution.id)
+        outcome.recovered = Recovered()
+        recovery = Recovery(self.throttle, plan, execution.id, outcome.recovered)
+        outcome.note_what_may_be_back(session.retry(recovery.last_expired_days))
         self._own(plan.folders)
-        tier = TierRecovery(throttle, plan.folders, recovered) if plan.folders else None
-        shards = tier.give_up_missing_files() if tier else 0
+        recovery.give_up_missing_files()
         self._follow_columns(plan)
-        kinds = session.store.catalog.kinds
-        whole = [
-            kind for kind in kinds if not session.retry(partial(preflight.loss_problems, session, [kind]))
-        ]
-        preflight.follow_live_columns(session, whole, in_archive=True)
-        self._follow_shards(max(shards, session.settings.shards))
-        backfill(throttle)
-        if tier:
-            tier.take_in_files(execution.id, plan.renames)
-            outcome.notes += recovered.notes
-        self._compare_with_store(execution, count)
-        if tier:
-            tier.confirm()
-        for schema in session.archive.distinct_schemas:
-            # No failover may take a part's new location away after its outdated copy is deleted.
-            for database in schema.placed_on:
-                wait_for_standbys(session, database, self.observer)
-            delete_void_copies(throttle, schema)
+        kinds = session.retry(recovery.whole_kinds)
+        preflight.follow_live_columns(session, kinds, in_archive=True)
+        in_files = (each.shard + 1 for each in plan.tier.partitions if each.unknown_files)
+        self._follow_shards(max([session.settings.shards, *in_files]))
+        backfill(self.throttle)
+        recovery.take_in_files(self.options.rename or {})
+        recovery.salvage_copies(kinds)
+        outcome.notes += outcome.recovered.notes
+        self._compare_with_store(plan, execution, outcome.recovered.doubles)
+        recovery.finish(kinds)
 
-    def _rival(self) -> str | None:
-        is_beating = self.session.archive.journal.is_beating(_WRITING_MODES, self.session.stop.sleep)
-        return "Waiting: another operation is still writing to the archive." if is_beating else None
+    def _be_alone(self, plan: Differences, execution_id: int) -> None:
+        """Waits for the commands that began between our plan and the line that keeps commands out.
+
+        That line does not keep out another adopt. So of two, the later one fails.
+        """
+        session, journal = self.session, self.session.archive.journal
+
+        def reason_to_wait() -> str | None:
+            running = [each for each in journal.executions(100) if each.status == Status.STARTED]
+            adopts = {each.job_execution_id for each in running if each.mode == Mode.ADOPT}
+            others = {each.job_execution_id for each in running if each.mode in _WRITING_MODES} - adopts
+            alive = journal.beating_among(
+                {id for id in adopts if id < execution_id} | others, session.stop.sleep
+            )
+            if alive & adopts:
+                raise Failure("Another adopt is recovering the archive.")
+            return "Waiting: another operation is still writing to the archive." if alive else None
+
+        wait_while(partial(session.retry, reason_to_wait), session, self.observer, Wait.OTHER_OPERATION)
+        # An adopt that has just ended may have removed the line.
+        session.retry(partial(session.identity.begin_recovery, plan.folders))
 
     def _follow_columns(self, plan: Differences) -> None:
         session = self.session
@@ -232,19 +204,21 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
             self.throttle.run(add, writes_to=schema.placed_on)
         self.session.retry(archive.refresh)
 
-    def _compare_with_store(self, execution: Execution, count: Callable[[int], None]) -> None:
+    def _compare_with_store(self, plan: Differences, execution: Execution, found: Doubles) -> None:
         """Makes the next run examine every etalon, and removes the revisions that are live too."""
         session = self.session
         # A pass's progress and marks describe the store as it was before the resharding or the recovery.
         session.retry(partial(forget_progress, session.archive.journal))
         session.retry(partial(forget_marks, session.archive.journal))
-        if session.settings.archive_nodes:
-            remove_all_doubles(self.throttle, execution.id, count)
+        if session.settings.archive_nodes and not plan.may_be_another_stores:
+            remove_all_doubles(self.throttle, execution.id, found)
 
     def _own(self, prefixes: Sequence[str]) -> None:
         """Makes these folders' owner's files name the archive's present addresses."""
         from archive_pipeline.tiers.cold_owner import read_owner
 
-        session = self.session
+        def own(prefix: str) -> None:
+            read_owner(self.session, cold_tier(self.session), prefix).take_over()
+
         for prefix in prefixes:
-            session.retry(lambda: read_owner(session, cold_tier(session), prefix).take_over())  # noqa: B023
+            self.session.retry(partial(own, prefix))

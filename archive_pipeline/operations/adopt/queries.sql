@@ -22,7 +22,14 @@ DELETE FROM {schema}.archived_count WHERE (kind, shard) = ({kind}, {shard});
 INSERT INTO {schema}.archived_count (kind, shard, operation_id, revisions)
 SELECT {kind}, {shard}, archive_operation_id, count(*) FROM {vistory} GROUP BY 3
 
--- ==== operation.py
+-- ==== differences.py
+
+-- name: renames
+SELECT parameters -> 'renames' FROM {schema}.batch_job_execution
+WHERE mode = 'adopt' AND parameters -> 'renames' <> '[]'
+ORDER BY job_execution_id
+
+-- ==== recovery.py
 
 -- name: last_expiry
 SELECT parameters ->> 'keep_days' FROM {schema}.batch_job_execution

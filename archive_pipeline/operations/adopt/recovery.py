@@ -1,85 +1,150 @@
-"""Makes the archive's lists agree with the cold tier: steps 3 and 4 of a recovery."""
+"""The steps that rebuild an archive's lists of files and its tables. `Adopt` calls them in their order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from uuid import UUID
 
-from archive_pipeline.archive.columns import Rename
-from archive_pipeline.archive.partition import OpenPartition
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
+from archive_pipeline.archive.salvage import Salvaged, salvage_page
+from archive_pipeline.checks.preflight import loss_problems
 from archive_pipeline.errors import Failure
+from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import wait_for_standbys
+from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.adopt.differences import earlier_renames
 from archive_pipeline.operations.adopt.intake import Intake
-from archive_pipeline.operations.adopt.report import Recovered
+from archive_pipeline.operations.adopt.report import Differences, Recovered
 from archive_pipeline.operations.adopt.survey import PartitionFiles, compare_folders
+from archive_pipeline.postgres.catalog import has_column
+from archive_pipeline.postgres.database import BY_INDEX, Database
+from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.tiers.backfill import record_origins
 from archive_pipeline.tiers.cold_access import cold_files, cold_tier, write_to
+from archive_pipeline.tiers.copies import delete_void_copies
+from archive_pipeline.vistory import RevisionKey
 
-_PAGE_ORIGINS = 5000
+_SQL = statements_beside(__file__)
+_PAGE_ROWS = 5000
 
 
-class TierRecovery:
-    """Rebuilds the lists of files from these folders, and counts in `recovered`."""
+class Recovery:
+    """Each step compares what is there now, and counts in `recovered`."""
 
-    def __init__(self, throttle: Throttle, prefixes: Sequence[str], recovered: Recovered) -> None:
+    def __init__(
+        self, throttle: Throttle, plan: Differences, execution_id: int, recovered: Recovered
+    ) -> None:
         self._throttle, self._session = throttle, throttle.session
-        self._prefixes, self._recovered = prefixes, recovered
+        self._plan, self._execution_id, self._recovered = plan, execution_id, recovered
 
-    def give_up_missing_files(self) -> int:
-        """Deletes the rows of the missing and the doubtful files. Returns how many shards the files need.
+    def last_expired_days(self) -> str | None:
+        return next((days for (days,) in self._session.archive.journal.read(_SQL["last_expiry"])), None)
 
-        A doubtful file loses its row in the same transaction, so from then on nothing deletes it.
-        """
-        compared = self._compare()
-        for files in compared:
+    def whole_kinds(self) -> list[Kind]:
+        """Returns the kinds that have no partition dropped or renamed by hand. Such rows may come back."""
+        return [
+            kind for kind in self._session.store.catalog.kinds if not loss_problems(self._session, [kind])
+        ]
+
+    def give_up_missing_files(self) -> None:
+        """Deletes the rows of the missing and the doubtful files, so that nothing deletes the latter."""
+
+        def give_up(files: PartitionFiles, archived: OpenPartition) -> None:
+            for file in files.missing:
+                archived.files.replace(file)
+            archived.files.disown([each.id for each in files.missing] + [each.id for each in files.doubtful])
+
+        for files in self._compare()[0]:
             if files.missing or files.doubtful:
-                write_to(self._throttle, files.partition, partial(_give_up, files))
+                write_to(self._throttle, files.partition, partial(give_up, files))
                 self._recovered.missing_files += len(files.missing)
-        return max(files.partition.number + 1 for files in compared)
 
-    def take_in_files(self, execution_id: int, renames: Sequence[Rename]) -> None:
-        """Takes in every file that no row names. The tables of all their partitions must exist."""
-        throttle, compared = self._throttle, self._compare()
+    def take_in_files(self, renames: Mapping[str, str]) -> None:
+        """Takes in every file that no row names, if the archive has its shard."""
+        throttle, archive = self._throttle, self._session.archive
+        compared = [
+            each
+            for each in self._compare()[0]
+            if each.partition.number < archive.schema(each.partition.kind).shards
+        ]
         total, done = max(1, sum(size for files in compared for size in files.unknown.values())), 0
         for files in compared:
             partition = files.partition
             if files.unknown:
-                new_names = {each.old: each.new for each in renames if each.kind is partition.kind}
-                intake = Intake(throttle, partition, execution_id, new_names, self._recovered)
+                renamed = self._session.retry(partial(self._renames_of, partition, renames))
+                intake = Intake(throttle, partition, self._execution_id, renamed, self._recovered)
                 for name in filter(files.unknown.__contains__, files.to_take_in):
                     throttle.observer.progress(done / total, f"taking in the files of {partition}")
                     intake.take_in(name)
                     done += files.unknown[name]
             if files.unknown or files.unlisted:
-                cold_files(throttle, partition, execution_id).delete_unlisted_files()
+                cold_files(throttle, partition, self._execution_id).delete_unlisted_files()
+
+    def _renames_of(self, partition: ArchivePartition, given: Mapping[str, str]) -> list[tuple[str, str]]:
+        """Returns those of the earlier and the given renames that the table shows."""
+        [table] = [
+            each for each in self._session.archive.tables(partition.kind) if partition.number in each.shards
+        ]
+        columns = table.columns()
+        earlier = [each for each in earlier_renames(self._session) if each.kind is partition.kind]
+        return [
+            *((each.old, each.new) for each in earlier if not has_column(columns, each.old)),
+            *((old, new) for old, new in given.items() if has_column(columns, new)),
+        ]
+
+    def salvage_copies(self, kinds: Sequence[Kind]) -> None:
+        """Gives each shard the revisions that only another node's copy of it has."""
+
+        def step(source: Database, after: RevisionKey | None, archived: OpenPartition) -> Salvaged:
+            with source.reading(BY_INDEX) as giver:
+                found = salvage_page(archived, giver, after, self._throttle.step(_PAGE_ROWS), MOST_BYTES)
+            if found.copied:
+                names = {(row.origin_id, row.etalon_id): row.etalon_name for row in found.copied}
+                record_origins(self._session, archived, names)
+            return found
+
+        for partition in self._partitions(kinds):
+            for source, marker in self._session.archive.schema(partition.kind).marked.items():
+                record, after = marker.parts.get(partition.number), None
+                while record and record.state and not record.is_here:
+                    copied, after = write_to(self._throttle, partition, partial(step, source, after))
+                    self._recovered.salvaged += len(copied)
+                    if after is None:
+                        break
+
+    def finish(self, kinds: Sequence[Kind]) -> None:
+        """Deletes what is no longer needed, and fails unless the lists now agree with the tier."""
+        session, throttle = self._session, self._throttle
+        for partition in self._partitions(kinds):
             after = None
             while after := write_to(throttle, partition, partial(self._forget_lost_origins, after)):
                 pass
-
-    def confirm(self) -> None:
-        """Fails unless the lists agree with the tier, on the standbys too, but for the reported files."""
-        session, tier = self._session, cold_tier(self._session)
+        # No failover may undo a listing, a new location or a salvage after we have relied on it.
         for database in {each for schema in session.archive.schemas for each in schema.placed_on}:
-            wait_for_standbys(session, database, self._throttle.observer)
-        compared, strangers = session.retry(partial(compare_folders, session, self._prefixes))
-        reported = "\n".join(self._recovered.unusable)
-        self._recovered.unusable += strangers
+            wait_for_standbys(session, database, throttle.observer)
+        for schema in session.archive.distinct_schemas:
+            delete_void_copies(throttle, schema)
+        compared, strangers = self._compare()
+        unusable = self._recovered.unusable
+        unusable |= strangers
         for files in compared:
-            for name in (*files.unknown, *(file.name for file in files.missing)):
-                if tier.url(name) not in reported:
-                    raise Failure(f"The archive or {tier.url(name)} has changed meanwhile. Adopt again.")
+            for url in map(cold_tier(session).url, [*files.unknown, *(file.name for file in files.missing)]):
+                if not (finding := unusable.get(url) or self._plan.tier.unusable.get(url)):
+                    raise Failure(f"The archive or {url} has changed meanwhile. Adopt again.")
+                unusable[url] = finding
 
-    def _compare(self) -> list[PartitionFiles]:
-        return self._session.retry(partial(compare_folders, self._session, self._prefixes))[0]
+    def _partitions(self, kinds: Sequence[Kind]) -> Iterator[ArchivePartition]:
+        for kind in kinds:
+            found = self._session.retry(partial(self._session.archive.partitions, kind))
+            yield from filter(found.__getitem__, found)
+
+    def _compare(self) -> tuple[list[PartitionFiles], dict[str, str]]:
+        folders = self._plan.folders
+        return self._session.retry(partial(compare_folders, self._session, folders)) if folders else ([], {})
 
     def _forget_lost_origins(self, after: UUID | None, archived: OpenPartition) -> UUID | None:
         """Forgets the next origins that have no revision left. No purge would find their external ids."""
-        limit = self._throttle.step(_PAGE_ORIGINS)
+        limit = self._throttle.step(_PAGE_ROWS)
         origin_ids = archived.next_origins(after, limit)
         archived.forget_origins(origin_ids)
         return origin_ids[-1] if len(origin_ids) == limit else None
-
-
-def _give_up(files: PartitionFiles, archived: OpenPartition) -> None:
-    for file in files.missing:
-        archived.files.replace(file)
-    archived.files.disown([each.id for each in files.missing] + [each.id for each in files.doubtful])

@@ -1,7 +1,8 @@
 """What `adopt` would accept and recover, and what it has done, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Any
 
 from archive_pipeline.archive.columns import ColumnChange, Rename
@@ -10,6 +11,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.reports.outcome import Outcome, TextTable
 from archive_pipeline.session.addresses import COPY_NEEDS_ITS_OWN, AddressChange
 from archive_pipeline.settings.system import Key
+from archive_pipeline.tiers.doubles import Doubles
 
 _EXAMPLES = 10
 
@@ -41,8 +43,8 @@ class TierDifferences:
     partitions: list[PartitionLoss] = field(default_factory=list)
     # The URLs of the listed files that have another size.
     altered: list[str] = field(default_factory=list)
-    # What is wrong with each file that can't be taken in.
-    unusable: list[str] = field(default_factory=list)
+    # By URL, what is wrong with each file that can't be taken in.
+    unusable: dict[str, str] = field(default_factory=dict)
     # The columns of the files to take in.
     columns: dict[Kind, list[str]] = field(default_factory=dict)
 
@@ -67,7 +69,7 @@ class TierDifferences:
         files, revisions = self.total("unknown_files"), self.total("recoverable")
         line = (
             f"The cold tier has {files:,} files that the archive does not list. They are checked and taken "
-            f"in, which recovers {revisions:,} revisions"
+            f"in, which recovers up to {revisions:,} revisions"
         )
         return [line] if files else []
 
@@ -98,7 +100,10 @@ class Differences:
     tier_problems: list[str]
     # The standbys with no slot that a node had, and lacks now.
     standbys: list[str]
-    # What else to know about the tier's folders.
+    # A note on each folder of a former archive that is not taken in.
+    left_alone: list[str]
+    # Whether the archive may be another store's, so that our live rows say nothing about its revisions.
+    may_be_another_stores: bool
     tier_notes: list[str]
 
     @property
@@ -162,8 +167,13 @@ class Differences:
             )
         if self.missing:
             warnings.append(
-                "Whatever is only in another archive, a later backup or another copy of the tier is then "
-                "unknown to every command. Adopt only if it is lost, or is not this store's."
+                "If another archive, a later backup or another copy of the tier has more revisions, use that "
+                "instead. After this adopt, no command knows of them."
+            )
+        if self.may_be_another_stores:
+            warnings.append(
+                "This archive serves a store at another address, so revisions that are live here stay in it. "
+                "If this store replaces that one for good, add --take-over."
             )
         if self.standbys:
             warnings.append(
@@ -176,7 +186,7 @@ class Differences:
                 "renamed, add --rename OLD=NEW, now or later."
             )
         warnings += [_unusable(self.tier.unusable)] if self.tier.unusable else []
-        return warnings + self.tier_notes + self.tier_problems
+        return warnings + self.tier_notes + self.left_alone + self.tier_problems
 
 
 @dataclass
@@ -186,21 +196,24 @@ class Recovered:
     # The files that were taken in, and their revisions that the archive did not have.
     files: int = 0
     revisions: int = 0
-    # The copies that were deleted: of revisions that the archive has too, and of those that are live.
+    # The files' copies of revisions that the archive had already, and the revisions that were live too.
     copies: int = 0
-    live_copies: int = 0
+    doubles: Doubles = field(default_factory=Doubles)
+    # The revisions that only an outdated or unfinished copy of a shard had.
+    salvaged: int = 0
     # The listed files that were given up.
     missing_files: int = 0
     # The files with revisions whose checksums could not be checked.
     unchecked_files: int = 0
     added_columns: set[str] = field(default_factory=set)
-    # The revisions whose copies differ, and the files that were left as they are.
-    conflicts: list[str] = field(default_factory=list)
-    unusable: list[str] = field(default_factory=list)
+    # By URL, what is wrong with each file that was left as it is.
+    unusable: dict[str, str] = field(default_factory=dict)
 
     @property
     def notes(self) -> list[str]:
-        notes = []
+        notes = [f"{self.salvaged:,} revisions were saved from other copies of their shards."] * bool(
+            self.salvaged
+        )
         if self.added_columns:
             notes.append(
                 f"The archive keeps {', '.join(sorted(self.added_columns))} for the files' values. If the "
@@ -229,11 +242,13 @@ class AdoptOutcome(Outcome):
         done = "The differences are accepted."
         if self.status is not Status.COMPLETED:
             done = "The next adopt shows what is still to accept."
+        elif self.differences and (self.differences.left_alone or self.differences.tier_problems):
+            done += " A folder of the cold tier still belongs to another archive: see the note above."
         if found := self.recovered:
             return (
                 f"{found.revisions:,} revisions were recovered from {found.files:,} files, and "
-                f"{found.missing_files:,} missing files were given up. {found.copies + found.live_copies:,} "
-                f"copies of revisions that are archived or live were deleted. {done}"
+                f"{found.missing_files:,} missing files were given up. "
+                f"{found.copies + found.doubles.removed:,} second copies of revisions were deleted. {done}"
             )
         if self.accepted or self.status is not Status.COMPLETED:
             return done
@@ -243,7 +258,14 @@ class AdoptOutcome(Outcome):
 
     def tables(self) -> list[TextTable]:
         losses = self.differences.tier.partitions if self.differences and not self.writes else []
-        headers = ["kind", ">shard", ">missing files", ">unlisted files", ">revisions to recover", ">lost"]
+        headers = [
+            "kind",
+            ">shard",
+            ">missing files",
+            ">unlisted files",
+            ">revisions to take in",
+            ">in no other file",
+        ]
         rows = [(e.kind, e.shard, e.missing_files, e.unknown_files, e.recoverable, e.lost) for e in losses]
         return [TextTable("", headers, rows)] if rows else []
 
@@ -251,10 +273,10 @@ class AdoptOutcome(Outcome):
         if not (found := self.recovered):
             return []
         conflicts = [
-            f"{len(found.conflicts):,} revisions have copies that differ, so both are kept:",
-            *(f"  {each}" for each in found.conflicts[:_EXAMPLES]),
+            f"{found.doubles.conflicts:,} revisions are live too, with other content. Both copies are kept:",
+            *(f"  {each}" for each in found.doubles.differing),
         ]
-        return [_unusable(found.unusable)] * bool(found.unusable) + conflicts * bool(found.conflicts)
+        return [_unusable(found.unusable)] * bool(found.unusable) + conflicts * bool(found.doubles.conflicts)
 
     def note_what_may_be_back(self, keep_days: str | None) -> None:
         """Says how to erase again. `keep_days` is that of the last expire, if the journal has one."""
@@ -272,11 +294,11 @@ class AdoptOutcome(Outcome):
         return super().as_json() | {"accepted": self.accepted, "recovered": recovered, **differences}
 
 
-def _unusable(findings: Sequence[str]) -> str:
+def _unusable(findings: Mapping[str, str]) -> str:
     return "\n".join(
         [
-            f"{len(findings):,} files of the cold tier can't be taken in, and may have erased revisions:",
-            *(f"  {each}" for each in findings[:_EXAMPLES]),
+            f"{len(findings):,} files of the cold tier can't be taken in whole, and no erasure reaches them:",
+            *(f"  {each}" for each in islice(findings.values(), _EXAMPLES)),
             "Put sound copies in their place and adopt again, or move them out of the tier.",
         ]
     )

@@ -26,7 +26,7 @@ from archive_pipeline.spill import Records, SpillById
 from archive_pipeline.tiers.cold_access import cold_tier
 from archive_pipeline.tiers.cold_folders import partition_named_by
 from archive_pipeline.tiers.cold_owner import confirm_folder
-from archive_pipeline.tiers.file_check import describe
+from archive_pipeline.tiers.file_check import confirm_shard, describe
 from archive_pipeline.timeline.arrays import Mask
 
 _OUR_NAME = re.compile(r"[^/]+/[^/]+/[^/]+/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\.parquet")
@@ -65,21 +65,22 @@ class PartitionFiles:
         return sorted(sizes, key=lambda name: (name != final_name(name), -sizes[name], name))
 
 
-def compare_folders(session: Session, prefixes: Sequence[str]) -> tuple[list[PartitionFiles], list[str]]:
-    """Returns each partition's differences, and a finding for each file that we have not written."""
+def compare_folders(session: Session, prefixes: Sequence[str]) -> tuple[list[PartitionFiles], dict[str, str]]:
+    """Returns each partition's differences, and by URL a finding for each file that is not ours."""
     archive, tier, kinds = session.archive, cold_tier(session), session.store.catalog.kinds
     partitions = {(kind, n): archive.partition(kind, n) for kind in kinds for n in range(archive.shards)}
     # Another command may be at work. A file's row is there before the file is, and goes only after it.
     before = {place: _recorded(partition) for place, partition in partitions.items()}
     present: dict[tuple[Kind, int], dict[str, int]] = defaultdict(dict)
-    strangers = []
+    strangers = {}
     for prefix in prefixes:
         confirm_folder(tier, prefix)
         sizes = tier.sizes(prefix)
         for name, size in sorted(sizes.items()):
             place = partition_named_by(name)
             if not (place and place[0] in kinds and _OUR_NAME.fullmatch(final_name(name))):
-                strangers += [f"{tier.url(name)} is no file of ours"] if place or ".parquet" in name else []
+                if place or ".parquet" in name:
+                    strangers[tier.url(name)] = f"{tier.url(name)} is no file of ours"
             elif name == final_name(name) or final_name(name) not in sizes:
                 present[place][name] = size
     compared = []
@@ -136,7 +137,8 @@ def _count(throttle: Throttle, files: PartitionFiles, found: TierDifferences) ->
         with tier.opened(name) as file, tier.decoding(name):
             columns = describe(pq.ParquetFile(file), tier.url(name), partition).columns
             # A repeated attempt adds rows twice, which does not change the count of distinct ones.
-            for rows in groups_of(file, ["origin_id", "revision"]):
+            for rows in groups_of(file, ["origin_id", "revision", "shard"]):
+                confirm_shard(rows, tier.url(name), partition)
                 numbers.add(numbers_of(rows, tier.url(name)))
         found.columns[partition.kind] = sorted(
             {*found.columns.get(partition.kind, ()), *(c.name for c in columns if c.name)}
@@ -152,7 +154,7 @@ def _count(throttle: Throttle, files: PartitionFiles, found: TierDifferences) ->
                     # A write was cut off here. The recovery deletes what it left.
                     loss.unknown_files += 1
                 elif name in files.unknown and not fault.is_missing:
-                    found.unusable.append(fault.finding)
+                    found.unusable[fault.path] = fault.finding
         missing_ids = {file.id for file in files.missing}
         for group, _ in numbers.groups():
             left = np.unique(group.view((np.void, _NUMBER.itemsize))).view(_NUMBER)

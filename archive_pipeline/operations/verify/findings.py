@@ -56,7 +56,8 @@ def _explanations() -> dict[Fault, tuple[str, str]]:
         ),
         Fault.BAD_FILE: (
             "files of the cold tier are missing or altered",
-            f"Put them back from a backup of the cold tier. If they are gone, {Advice.ADOPT_RECOVERY}",
+            "Put them back from a backup of the cold tier. If there is none, move any altered ones out of "
+            f"the tier, and {Advice.ADOPT_RECOVERY}",
         ),
         Fault.UNKNOWN_FILE: (
             "files of the cold tier are not in the archive's list, and may have erased revisions",
@@ -67,7 +68,7 @@ def _explanations() -> dict[Fault, tuple[str, str]]:
             UNDELETED_REMEDY,
         ),
         Fault.IN_BOTH_TIERS: (
-            "revisions are both in PostgreSQL and frozen",
+            "revisions are both in PostgreSQL and frozen, or are frozen twice",
             "Nothing is lost. A freeze or a restore keeps one copy of each, or names any that differ.",
         ),
     }

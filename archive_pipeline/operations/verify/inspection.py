@@ -10,6 +10,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 from heapq import nsmallest
 
+import numpy as np
+
 from archive_pipeline.archive.census import Census
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition
@@ -22,7 +24,7 @@ from archive_pipeline.spill import SpillById
 from archive_pipeline.store.lookup import find_origins
 from archive_pipeline.store.pieces import ShardPieces
 from archive_pipeline.tiers.leftover_files import find_leftovers, left_by_an_erasure
-from archive_pipeline.tiers.partition_scan import FileAudit, PartitionScan
+from archive_pipeline.tiers.partition_scan import PartitionScan
 from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.vistory import RevisionKey, TimelineRows, key_of
 
@@ -90,14 +92,15 @@ class Inspection:
         self._scanned = found = Findings()
         archived, kind = spill_by_origin(cleanup), self._partition.kind
         self._record_miscounts(scan.census)
-        audit = FileAudit(self._record_bad_file, partial(self._record, Fault.IN_BOTH_TIERS))
-        for rows, is_frozen, checked in scan.pieces(self._most_rows, audit):
+        for rows, is_frozen, checked in scan.pieces(self._most_rows, self._record_bad_file):
             archived.add(rows)
             self._record(Fault.DAMAGED, checked.damaged)
             found.unchecked += checked.unchecked
             found.frozen[kind] += len(rows) if is_frozen else 0
             self._progress(_ARCHIVE_SHARE * len(archived) / max(1, scan.census.revisions))
             self._throttle.wait(len(rows))
+        for rows, _ in archived.groups() if scan.census.files else ():
+            self._record(Fault.IN_BOTH_TIERS, _repeated_keys(rows))
         found.revisions[kind] = len(archived) + scan.census.keyless
         return archived
 
@@ -156,3 +159,11 @@ class Inspection:
         found = find_origins(store, partition.kind, {key.origin_id for key in keys}).locations
         owners = {id: f"etalon {locations[0].etalon_id}" for id, locations in found.items()}
         return [f"{partition}: {owners.get(key.origin_id, 'wiped')}, {key}" for key in keys]
+
+
+def _repeated_keys(rows: TimelineRows) -> list[RevisionKey]:
+    """Returns a key for each further row that has it. A spill has put the rows of one number side by side."""
+    repeats = np.flatnonzero(rows["revision"][1:] == rows["revision"][:-1])
+    repeats = repeats[rows["origin_id"][repeats] == rows["origin_id"][repeats + 1]]
+    counts = Counter(map(key_of, rows[np.union1d(repeats, repeats + 1)]))
+    return list((counts - Counter(counts.keys())).elements())

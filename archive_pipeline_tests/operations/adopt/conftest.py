@@ -6,6 +6,7 @@ from archive_pipeline.operations.history import read_past
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline_tests.operations.rebalance.test_interruptions import Killed
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.external_ids import give_key
@@ -44,3 +45,7 @@ def assert_recovered(store, rows=None):
 def history_notes(store, etalon):
     with Session(store.properties) as session:
         return " ".join(read_past(session, etalon.id, None, Parameters(), Observer()).notes)
+
+
+def kill(*_):
+    raise Killed

@@ -1,17 +1,25 @@
 """`adopt` checks the files that it takes in, whichever release wrote them, and whatever columns they have."""
 
 import json
+import shutil
 from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from archive_pipeline_tests.operations.adopt.conftest import assert_recovered
+from archive_pipeline_tests.operations.adopt.conftest import assert_recovered, save_tier
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
-from archive_pipeline_tests.support.growth import rebalance
-from archive_pipeline_tests.support.history import adopt, adopted, in_archive, restore, verify
+from archive_pipeline_tests.support.external_ids import give_key, wipe
+from archive_pipeline_tests.support.growth import rebalance, shards_on
+from archive_pipeline_tests.support.history import (
+    adopt,
+    adopted,
+    in_archive,
+    restore,
+    verify,
+)
 from archive_pipeline_tests.support.released import released_cli
 
 pytestmark = pytest.mark.slow
@@ -142,3 +150,107 @@ def test_values_that_a_new_type_would_change_keep_a_column_of_their_own(frozen, 
     assert restore(store).totals.moved == 0 and not verify(store).faults
     kept = in_archive(store, "SELECT DISTINCT created_by, created_by_old FROM {schema}.record_vistory")
     assert kept == [(None, store.original["record"][0].created_by)]
+
+
+@pytest.fixture
+def empty(make_store):
+    return with_cold_tier(make_store(etalons=0, classifier_schema=None))
+
+
+def as_of_the_second_release(path):
+    path.write_bytes(rewritten(path, describe=lambda _: None))
+
+
+def test_a_sound_file_of_the_second_release_is_taken_in_after_a_nullable_column_was_widened(
+    empty, make_store
+):
+    store = empty
+    store.add_etalon(4)
+    store.query_nodes("ALTER TABLE {vistory} ADD n int; UPDATE {vistory} SET n = 5 WHERE revision = 2")
+    released_cli(store, "run", "--keep-single-period", 1, "--no-vacuum", version=5)
+    store.query_nodes("ALTER TABLE {vistory} ALTER n TYPE bigint")
+    released_cli(store, "run", "--keep-single-period", 1, "--no-vacuum", version=5)
+    released_cli(store, "freeze", "--older-than-days", 0, "--no-vacuum", version=5)
+    assert not verify(store).faults
+    make_store.lose(store.archive_nodes[0])
+
+    assert adopted(store).recovered.unusable == {}
+
+
+def test_unchecked_revisions_get_the_default_of_a_column_that_their_file_lacks(empty, make_store):
+    store = empty
+    store.add_etalon(4)
+    archive(store)
+    store.query_nodes("ALTER TABLE {vistory} ALTER major TYPE bigint")
+    archive(store)
+    freeze(store)
+    as_of_the_second_release(*store.frozen_files())
+    store.query_nodes("ALTER TABLE {vistory} ADD n int DEFAULT 7")
+    make_store.lose(store.archive_nodes[0])
+    adopt(store)
+
+    restore(store)
+
+    assert [row.n for row in store.live_rows()] == [7] * 4
+
+
+def test_an_old_file_is_not_doubled_by_a_rename_that_the_archive_has_accepted(frozen):
+    store = frozen
+    put_files_back = save_tier(store)
+    store.query_nodes("ALTER TABLE {vistory} RENAME created_by TO author")
+    adopt(store, "created_by=author")
+    restore(store, store.second)
+    put_files_back()
+
+    assert adopted(store).recovered.added_columns == set()
+
+    assert (store.archived_revisions(store.first), store.archived_revisions(store.second)) == ([1, 2, 3], [])
+
+
+def test_a_files_values_stay_out_of_a_new_column_that_has_their_former_name(empty, make_store):
+    store = empty
+    store.add_etalon(2)
+    store.query_nodes("ALTER TABLE {vistory} ADD a text; UPDATE {vistory} SET a = 'mine'")
+    archive(store)
+    freeze(store)
+    store.query_nodes("ALTER TABLE {vistory} RENAME a TO b")
+    adopt(store, "a=b")
+    store.query_nodes("ALTER TABLE {vistory} ADD a text")
+    make_store.lose(store.archive_nodes[0])
+
+    adopt(store, "a=b")
+
+    restore(store)
+    assert [(row.a, row.b) for row in store.live_rows()] == [(None, "mine")] * 2
+
+
+def test_a_footers_external_id_is_kept_though_a_file_without_one_came_first(empty, make_store):
+    store = empty
+    etalon = give_key(store, store.add_etalon(400), "k")
+    archive(store)
+    freeze(store)
+    [larger] = store.frozen_files()
+    # Files with other columns are not merged.
+    store.query_nodes("ALTER TABLE {vistory} ADD n int")
+    store.append(etalon)
+    archive(store)
+    freeze(store)
+    as_of_the_second_release(larger)
+    wipe(store, etalon)
+    make_store.lose(store.archive_nodes[0])
+
+    adopt(store)
+
+    assert in_archive(store, "SELECT external_id FROM {schema}.archived_origin") == [("k",)]
+
+
+def test_a_file_in_a_wrong_folder_adds_no_shards(frozen, make_store):
+    store = frozen
+    [path] = store.frozen_files()
+    (wrong := path.parent.with_name("shard-7")).mkdir()
+    shutil.copy(path, wrong)
+    make_store.lose(store.node)
+
+    assert len(adopted(store).recovered.unusable) == 1
+
+    assert shards_on(store.node) == [0]

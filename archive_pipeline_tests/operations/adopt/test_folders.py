@@ -5,10 +5,17 @@ import shutil
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline_tests.operations.adopt.conftest import assert_recovered
+from archive_pipeline.fault_points import FaultPoint
+from archive_pipeline_tests.operations.adopt.conftest import assert_recovered, kill
+from archive_pipeline_tests.operations.rebalance.test_interruptions import Killed
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
-from archive_pipeline_tests.support.history import adopt, adopted, in_archive, verify
+from archive_pipeline_tests.support.history import (
+    adopt,
+    adopted,
+    in_archive,
+    verify,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -35,14 +42,10 @@ def test_a_staging_copy_with_an_empty_archive_leaves_productions_folder_alone(
     assert not verify(store).faults
 
 
-@pytest.mark.parametrize("at_once", [True, False])
-def test_a_database_at_another_address_needs_take_over(frozen, make_store, at_once):
+def test_a_database_at_another_address_needs_take_over(frozen, make_store):
     store = frozen
     store.archive_nodes.clear()
     store.configure(make_store.database())
-    if not at_once:
-        adopt(store)
-        assert store.archived_rows() == []
     [folder] = store.cold.root.iterdir()
 
     assert f"folder {folder} is taken over" in adopt(store, take_over=True)[0]
@@ -55,17 +58,19 @@ def test_a_database_at_another_address_needs_take_over(frozen, make_store, at_on
     assert_recovered(store)
 
 
-def test_take_over_does_not_reach_another_stores_folder(frozen, make_store):
-    store = with_cold_tier(make_store(etalons=2))
-    store.cold = frozen.cold
-    store.configure("other")
-    archive(store)
-    before = contents(store)
-    make_store.lose(store.archive_nodes[0])
+def test_a_folder_that_no_record_leads_to_can_be_named(frozen, make_store):
+    store = frozen
+    moved = make_store.database(template=store.nodes[0].name)
+    store.archive_nodes.clear()
+    store.configure(make_store.database(), live=[moved])
+    adopt(store)
+    assert adopt(store, take_over=True) == []
+    [folder] = store.cold.root.iterdir()
+    assert "requires --take-over" in store.cli("adopt", "--folder", folder, expect=2).output
 
-    assert adopted(store, take_over=True).recovered.files == 0
+    store.cli("adopt", "--take-over", "--folder", f"{folder}/", "--yes", expect=0)
 
-    assert contents(store) == before
+    assert_recovered(store)
 
 
 @pytest.mark.parametrize("is_lost", [False, True])
@@ -102,3 +107,59 @@ def test_a_tier_that_is_lost_for_good_is_given_up_with_no_sql(frozen):
 
     assert not verify(store).faults and store.archived_rows() == []
     assert in_archive(store, "TABLE {schema}.archived_origin") == []
+
+
+def test_a_staging_store_that_names_productions_archive_deletes_nothing_there(frozen, make_store):
+    store = frozen
+    staging = make_store.database(template=store.nodes[0].name)
+    store.configure(make_store.database(), live=[staging])
+    adopt(store)
+    store.configure(store.node)
+    archive(store)
+    store.configure(store.node, live=[staging])
+
+    adopt(store)
+
+    store.assert_conserved(store.original)
+
+
+def test_take_over_leaves_a_folder_that_the_stores_record_rules_out(make_store):
+    """Production has frozen nothing, and loses its archive. Staging has frozen into the same tier."""
+    store = with_cold_tier(make_store(etalons=0, classifier_schema=None))
+    store.add_etalon(6)
+    archive(store, keep_single_period=5)
+    store.configure(make_store.database(), live=[make_store.database(template=store.nodes[0].name)])
+    adopt(store)
+    archive(store)
+    freeze(store)
+    files = store.cold.files()
+    store.configure(make_store.database())
+
+    outcome = adopted(store, take_over=True)
+
+    assert (outcome.differences.foreign_folders, store.cold.files()) == ([], files)
+
+
+def test_repeating_a_killed_take_over_of_an_address_leaves_productions_folder(frozen, make_store):
+    store = frozen
+    staging, its_archive = make_store.database(template=store.nodes[0].name), make_store.database()
+    store.configure(its_archive, live=[staging])
+    adopt(store)
+    store.configure(make_store.database(template=its_archive.name), live=[staging])
+    with FaultPoint.MARKERS_UPDATED.injecting(kill), pytest.raises(Killed):
+        adopt(store, take_over=True)
+
+    assert adopted(store, take_over=True).differences.foreign_folders == []
+
+
+def test_take_over_still_reaches_the_former_folder_after_a_nightly_freeze(frozen, make_store):
+    store = frozen
+    store.archive_nodes.clear()
+    store.configure(make_store.database())
+    assert "add --take-over" in " ".join(adopted(store).differences.warnings)
+    archive(store)
+    freeze(store)
+
+    adopt(store, take_over=True)
+
+    assert_recovered(store)

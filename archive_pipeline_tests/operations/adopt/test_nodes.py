@@ -5,13 +5,21 @@ from dataclasses import replace
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline_tests.operations.adopt.conftest import assert_recovered, history_notes
+from archive_pipeline.fault_points import FaultPoint
+from archive_pipeline_tests.operations.adopt.conftest import assert_recovered, history_notes, kill
 from archive_pipeline_tests.operations.rebalance.test_interruptions import Killed, after
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.factory import built_once
 from archive_pipeline_tests.support.growth import rebalance, rows_left_on
-from archive_pipeline_tests.support.history import adopt, adopted, restore, verify
+from archive_pipeline_tests.support.history import (
+    adopt,
+    adopted,
+    restore,
+    verify,
+)
+from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
+from archive_pipeline_tests.support.store import query
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +47,7 @@ def test_a_lost_nodes_shards_get_an_empty_place_and_their_files(two_nodes, make_
     store.configure(list(nodes))
     with pytest.raises(Refusal, match="list an empty database in its place"):
         archive(store)
-    assert "becomes an empty place for" in " ".join(adopt(store, yes=False))
+    assert "These begin there anew" in " ".join(adopt(store, yes=False))
 
     assert adopted(store).differences.lost_revisions == 1
 
@@ -65,34 +73,115 @@ def test_a_node_that_is_omitted_or_does_not_answer_is_not_lost(two_nodes):
     assert_recovered(store)
 
 
-@pytest.mark.parametrize("step", ["copying", "ready", "leaving"])
+@pytest.mark.parametrize("step", ["copying", "leaving", "void"])
 def test_a_copy_that_a_rebalance_had_begun_outlives_its_giver(two_nodes, make_store, step):
     store = two_nodes
     archive(store)
-
-    def kill():
-        raise Killed
 
     with after(step, kill), pytest.raises(Killed):
         rebalance(store, drain=1)
     make_store.lose(store.archive_nodes[1])
 
-    assert "copy on" in " ".join(adopt(store))
+    differences = adopted(store).differences
+
+    assert ("copy on" in " ".join(differences.lines), differences.lost_revisions) == (step != "void", 0)
 
     assert_recovered(store)
 
 
-@pytest.mark.parametrize("recovered", [[0], [1], [0, 1]])
+@pytest.mark.parametrize("recovered", [0, 1])
 def test_nodes_may_go_back_to_before_a_rebalance(two_nodes, make_store, recovered):
     store, nodes = two_nodes, two_nodes.archive_nodes
     backups = list(map(make_store.back_up, nodes))
     rebalance(store, drain=0)
-    for number in recovered:
-        backups[number]()
+    backups[recovered]()
 
     adopt(store)
 
     assert_recovered(store)
-    if recovered == [0]:
+    if recovered == 0:
         assert not rows_left_on(nodes[0])
     assert archive(store).totals.moved == 4 and restore(store).totals.moved == 10
+
+
+@pytest.fixture
+def forgetful(make_store):
+    """A rebalance gave shard 0 to the node `new`. Then the node `old` was recovered to before that."""
+    store = make_store(etalons=0, shards=2, classifier_schema=None)
+    store.add_etalon(6, shard=0), store.add_etalon(6, shard=1)
+    store.original, store.old, store.new = store.snapshot(), make_store.database(), make_store.database()
+    store.configure(store.old)
+    archive(store, keep_single_period=4)
+    recover = make_store.back_up(store.old)
+    store.configure([store.old, store.new])
+    rebalance(store)
+    recover()
+    return store
+
+
+def test_a_node_that_only_the_store_remembers_is_not_lost_by_being_omitted(forgetful):
+    forgetful.configure(forgetful.old)
+
+    with pytest.raises(Refusal, match="Put that node back"):
+        adopt(forgetful)
+
+
+def test_a_lost_node_that_turns_up_does_not_cost_what_was_archived_since(forgetful, make_store):
+    store = forgetful
+    turn_up = make_store.back_up(store.new)
+    make_store.lose(store.new)
+    adopt(store)
+    archive(store)
+    turn_up()
+
+    adopt(store)
+
+    store.assert_conserved(store.original)
+    assert not verify(store).faults
+
+
+def test_the_only_copy_of_a_revision_is_not_deleted_as_outdated(two_nodes, make_store):
+    store, (first, second) = two_nodes, two_nodes.archive_nodes
+    archive(store)
+    store.configure([first, make_store.database()])
+    adopt(store)
+    rebalance(store, drain=1)
+    store.configure([first, second])
+
+    adopt(store)
+
+    del store.archive_nodes[2:]
+    assert_recovered(store)
+
+
+def test_a_folder_that_names_only_the_lost_node_is_taken_in_at_its_address(two_nodes, make_store):
+    store = two_nodes
+    rebalance(store, drain=0)
+    archive(store)
+    freeze(store)
+    make_store.lose(store.archive_nodes[1])
+
+    adopt(store)
+
+    assert_recovered(store)
+
+
+def test_a_void_copy_that_was_dropped_is_no_copy(make_store):
+    store = make_store(etalons=0, shards=2, classifier_schema=None)
+    store.add_etalon(6, shard=0)
+    store.configure("sharded")
+    archive(store)
+    receiver, giver = store.archive_nodes
+
+    def kill_once_dropped(_):
+        if not query(giver, "SELECT FROM pg_tables WHERE tablename = 'record_vistory_p0'"):
+            raise Killed
+
+    with FaultPoint.AFTER_TRANSFER_COMMIT.injecting(kill_once_dropped), pytest.raises(Killed):
+        rebalance(store, drain=1)
+    make_store.lose(receiver)
+
+    lines = " ".join(adopt(store))
+
+    origins = query(giver, f"SELECT origin_id FROM {ARCHIVE_DATA_SCHEMA}.archived_origin")
+    assert (store.archived_rows(), origins, "The copy on" in lines) == ([], [], False)
