@@ -47,9 +47,15 @@ def abandoned_calls() -> int:
 
 
 class _Call(threading.Thread, Generic[Result]):
-    def __init__(self, work: Callable[[], Result], after: threading.Thread | None, silence: float) -> None:
+    def __init__(
+        self,
+        work: Callable[[], Result],
+        after: threading.Thread | None,
+        silence: float,
+        on_end: Callable[[float], None],
+    ) -> None:
         super().__init__(name="cold tier", daemon=True)
-        self._work, self._after = work, after
+        self._work, self._after, self._on_end = work, after, on_end
         self.answer: Future[Result] = Future()
         self.heard_at, self.earlier_silence = time.monotonic(), silence
         self.is_abandoned = False
@@ -64,9 +70,13 @@ class _Call(threading.Thread, Generic[Result]):
             if self._after:
                 self._after.join()
             FaultPoint.COLD_TIER_CALL.reach()
-            self.answer.set_result(self._work())
+            result = self._work()
         except BaseException as error:
+            self._on_end(self.earlier_silence + self.silence if isinstance(error, TierOutage) else 0)
             self.answer.set_exception(error)
+        else:
+            self._on_end(0)
+            self.answer.set_result(result)
 
 
 class StorageCalls:
@@ -93,8 +103,7 @@ class StorageCalls:
         """
         check = self._check_after_grace if cleans_up else self._check
         check()
-        call = _Call(work, self._abandoned_changes.get(changes), self._silence)
-        call.answer.add_done_callback(lambda _: self._note_end(call))
+        call = _Call(work, self._abandoned_changes.get(changes), self._silence, self._note_end)
         call.start()
         try:
             while not wait([call.answer], _CHECK_STOP_EVERY_SECONDS).done:
@@ -108,9 +117,8 @@ class StorageCalls:
         call.join()
         return call.answer.result()
 
-    def _note_end(self, call: _Call[Result]) -> None:
-        is_outage = isinstance(call.answer.exception(), TierOutage)
-        self._silence = call.earlier_silence + call.silence if is_outage else 0
+    def _note_end(self, silence: float) -> None:
+        self._silence = silence
 
     def _bear_silence(self, call: _Call[Result]) -> None:
         """Reports that the call has no answer yet, and raises once that has lasted too long."""

@@ -107,8 +107,6 @@ def _s3_client(session: Any, endpoint: str | None) -> Any:
     )
     client = session.create_client("s3", endpoint_url=endpoint, config=config)
     client.meta.events.register_first("needs-retry.s3", _seconds_until_repeat)
-    # botocore trusts one file, and has no public way to add the system's authorities or SSL_CERT_DIR.
-    client._endpoint.http_session._manager.connection_pool_kw["ssl_context"].load_default_certs()
     return client
 
 

@@ -1,8 +1,10 @@
 """What `ColdTier` does when its storage is slow or hangs."""
 
+import gc
 import os
 import threading
 import time
+import weakref
 from contextlib import closing
 from io import BytesIO
 from itertools import cycle
@@ -11,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from archive_pipeline.cold.calls import StorageCalls
 from archive_pipeline.cold.directory import Directory
 from archive_pipeline.cold.errors import TierOutage
 from archive_pipeline.cold.parquet import groups_of
@@ -163,3 +166,12 @@ def test_a_text_file_that_is_replaced_meanwhile_is_read_in_one_version(location,
     [owner] = ColdTier(location).lines("_owner.txt")
 
     assert owner in owners
+
+
+def test_a_calls_result_does_not_wait_for_the_garbage_collector(location):
+    calls = StorageCalls(location, lambda: None, 5, lambda _: None)
+    gc.disable()
+    try:
+        assert weakref.ref(calls.make(BytesIO))() is None
+    finally:
+        gc.enable()

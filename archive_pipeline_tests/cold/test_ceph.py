@@ -1,15 +1,12 @@
 """The cold tier on a real Ceph, over TLS with a private authority, as a user with the manual's policy."""
 
 import re
-import shutil
-import subprocess
 from datetime import timedelta
 from functools import partial
 from io import BytesIO
 
 import boto3
 import botocore.auth
-import certifi
 import pytest
 
 from archive_pipeline.cold.bucket import Bucket
@@ -158,16 +155,10 @@ def test_an_upload_that_is_cut_short_leaves_nothing(cold):
     assert "Uploads" not in cold.client.list_multipart_uploads(Bucket=cold.name)
 
 
-def test_the_systems_authorities_are_trusted_too(ceph, cold, monkeypatch, tmp_path):
-    (folder := tmp_path / "authorities").mkdir()
-    shutil.copy(ceph.authority, folder)
-    subprocess.run(["openssl", "rehash", folder], check=True)
-    for bundle in ("", certifi.where()):
-        for name, path in [("SSL_CERT_FILE", ceph.authority), ("SSL_CERT_DIR", folder)]:
-            with monkeypatch.context() as patch:
-                patch.setenv("AWS_CA_BUNDLE", bundle)
-                patch.setenv(name, str(path))
-                assert bucket_of(cold).exists()
+def test_without_a_bundle_the_systems_authorities_are_trusted(ceph, cold, monkeypatch):
+    monkeypatch.setenv("AWS_CA_BUNDLE", "")
+    monkeypatch.setenv("SSL_CERT_FILE", str(ceph.authority))
+    assert bucket_of(cold).exists()
 
 
 def test_a_plain_request_to_a_port_with_tls_gets_a_hint(ceph, cold):
