@@ -1,21 +1,19 @@
-"""Copies into a partition the revisions that only another node's copy of it has.
+"""Reads another node's copy of a partition, and copies some of its revisions into the partition."""
 
-A rebalance deletes a copy because the shard's node has all of it. After a recovery that may not be true.
-"""
-
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
 from archive_pipeline.archive import footer
+from archive_pipeline.archive.columns import match_live_table
 from archive_pipeline.archive.layouts import adopt_layouts, relabelled, stored_checksum
-from archive_pipeline.archive.partition import ArchivedRow, OpenPartition, RowFilter
+from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.errors import Failure
-from archive_pipeline.postgres.catalog import column_list, lock_columns, read_columns
-from archive_pipeline.postgres.ids import as_ids
+from archive_pipeline.postgres.catalog import column_list, has_column, lock_columns, read_columns
+from archive_pipeline.postgres.database import BY_INDEX, Database
 from archive_pipeline.postgres.libpq import relay
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -24,41 +22,46 @@ from archive_pipeline.vistory import RevisionKey
 _SQL = statements_beside(__file__)
 
 
-class Salvaged(NamedTuple):
-    copied: list[ArchivedRow]
-    # The last key that was examined. It is None at the copy's end.
-    reached: RevisionKey | None
+def next_in_copy(
+    partition: ArchivePartition, source: Database, after: RevisionKey | None, most_rows: int, most_bytes: int
+) -> list[ArchivedRow]:
+    """Returns the next revisions of the copy on the node `source`, in the order of their keys."""
+    with source.reading(BY_INDEX) as giver:
+        copy = _open_copy(partition, giver)
+        columns = copy.partition.columns
+        page = copy.page(columns, RowFilter(), after, most_rows) if columns else []
+    return page[: np.searchsorted(np.cumsum([row.sent_bytes for row in page]), most_bytes) + 1]
 
 
-def salvage_page(
-    archived: OpenPartition, giver: Transaction, after: RevisionKey | None, most_rows: int, most_bytes: int
-) -> Salvaged:
-    """Examines the next revisions of the `giver`'s copy, and copies those that neither tier has."""
-    partition = replace(archived.partition, columns=read_columns(giver, archived.partition.vistory))
-    if not partition.columns:
-        return Salvaged([], None)
-    copy = OpenPartition(partition, giver)
-    page = copy.page(partition.columns, RowFilter(), after, most_rows)
-    page = page[: np.searchsorted(np.cumsum([row.sent_bytes for row in page]), most_bytes) + 1]
-    numbers = np.array([row.key.revision for row in page], np.int64)
-    frozen = archived.files.has_numbers(as_ids(row.origin_id for row in page), numbers)
-    present = archived.present([row.key for row in page])
-    lacking = [
-        row for row, is_frozen in zip(page, frozen, strict=True) if not (is_frozen or row.key in present)
-    ]
-    if lacking:
-        _copy(copy, archived, [row.key for row in lacking])
-    return Salvaged(lacking, page[-1].key if page else None)
+def salvage(
+    archived: OpenPartition, source: Database, keys: Sequence[RevisionKey], lacking: Collection[RevisionKey]
+) -> int:
+    """Copies the `lacking` revisions, and those of the `keys` that are damaged here. Returns their number."""
+    with source.reading(BY_INDEX) as giver:
+        copy = _open_copy(archived.partition, giver)
+        if damaged := list(archived.damaged(keys)):
+            damaged = list(set(damaged) - copy.damaged(damaged))
+            archived.delete(damaged)
+        if wanted := [*damaged, *set(lacking) - archived.present(keys)]:
+            _copy(copy, archived, wanted)
+    return len(wanted)
+
+
+def _open_copy(partition: ArchivePartition, giver: Transaction) -> OpenPartition:
+    return OpenPartition(replace(partition, columns=read_columns(giver, partition.vistory)), giver)
 
 
 def _copy(copy: OpenPartition, archived: OpenPartition, keys: list[RevisionKey]) -> None:
     partition, giver, receiver = copy.partition, copy.transaction, archived.transaction
-    for column in set(partition.columns) - set(lock_columns(receiver, partition.vistory)):
-        raise Failure(
-            f"Only the copy of {partition} on {giver.node} has some revisions, and its column {column.name} "
-            f"({column.type}) is not on {receiver.node}. Give the two tables the same columns, "
-            "and adopt again."
-        )
+    present = lock_columns(receiver, partition.vistory)
+    for column in set(partition.columns) - set(present):
+        if has_column(present, column.name):
+            raise Failure(
+                f"Only the copy of {partition} on {giver.node} has some revisions, and its column "
+                f"{column.name} has another type on {receiver.node}. Change its type, and adopt again."
+            )
+        ours = replace(partition, columns=present).revision_columns
+        match_live_table(receiver, partition.schema, partition.kind, (*ours, column), [])
     ids = adopt_layouts(giver, receiver, partition.schema, partition.kind)
     checksum = relabelled(stored_checksum(partition.schema, partition.kind), ids)
     values = (

@@ -309,6 +309,10 @@ class Journal:
         """Returns the id of the latest purge or expire that has not completed."""
         return self.read(_SQL["last_incomplete_erasure"])[0][0] if self.exists() else None
 
+    def adopted_folders(self) -> set[str]:
+        """Returns the cold tier's folders that an `adopt` has found to be ours, or has taken over."""
+        return {name for (name,) in self.read(_SQL["adopted_folders"])} if self.exists() else set()
+
     def former_shard_counts(self) -> set[int]:
         """Returns the numbers of shards that the store had before it was resharded."""
         return {count for (count,) in self.read(_SQL["former_shard_counts"])} if self.exists() else set()

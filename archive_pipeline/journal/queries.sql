@@ -78,6 +78,11 @@ WHERE e.mode = 'archive' AND p.kind = $1 AND p.moved > 0
 -- name: last_incomplete_erasure
 SELECT max(job_execution_id) FROM {schema}.batch_job_execution WHERE mode IN ('purge', 'expire') AND status <> 'COMPLETED'
 
+-- name: adopted_folders
+SELECT DISTINCT jsonb_array_elements_text(parameters -> 'folders')
+FROM {schema}.batch_job_execution
+WHERE mode = 'adopt'
+
 -- name: former_shard_counts
 SELECT DISTINCT jsonb_array_elements(parameters -> 'recorded_shards')::int
 FROM {schema}.batch_job_execution

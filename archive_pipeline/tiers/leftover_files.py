@@ -14,7 +14,7 @@ from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.errors import BadFile, TierFailure
 from archive_pipeline.errors import ArchivePipelineError, Failure
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.errors import DatabaseFailure, Transient
 from archive_pipeline.session.session import Session
 from archive_pipeline.tiers.cold_access import cold_tier, foreign_folder_problems, tier_problems
 
@@ -56,6 +56,7 @@ def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> 
     )
 
     tier, prefixes = cold_tier(session), all_prefixes(session, prefixes_in_use(session))
+    prefixes += sorted(_adopted_folders(session).difference(prefixes))
     if not tier.exists() and not any(each.frozen_files() or each.unlisted_files() for each in partitions):
         return found
 
@@ -86,6 +87,17 @@ def find_leftovers(session: Session, partitions: Sequence[ArchivePartition]) -> 
     if found.unknown and (foreign := foreign_folder_problems(session)):
         found.unknown, found.foreign = [], foreign
     return found
+
+
+def _adopted_folders(session: Session) -> set[str]:
+    """Returns the folders that `adopt` has taken over. One may have only files that it could not list."""
+    try:
+        return session.archive.journal.adopted_folders()
+    except Transient:
+        raise
+    except DatabaseFailure:
+        # A user who may not read the journal can still verify, and can't erase.
+        return set()
 
 
 def unknown_file_problems(session: Session, partitions: Sequence[ArchivePartition]) -> list[str]:

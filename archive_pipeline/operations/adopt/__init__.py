@@ -8,7 +8,7 @@ a backup, is also rebuilt from what is left:
 3. Compare the lists of files with the folders that are ours (`folders.py`, `survey.py`). Delete the rows of
    missing files, and of files that may be their only copy but are recorded for deletion.
 4. Take in each file that no row names (`tiers/file_check.py`, `intake.py`).
-5. Save what only an outdated or unfinished copy of a shard has (`archive/salvage.py`).
+5. Save what only another node's copy of a shard has, and remove what two nodes have (`other_nodes.py`).
 6. Delete the archived copies of revisions that are live too (`tiers/doubles.py`), and the outdated copies.
 7. Let the other commands in.
 

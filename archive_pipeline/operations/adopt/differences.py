@@ -20,7 +20,6 @@ from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.session.identity import RECOVERY
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store.layout import column_problems
@@ -42,7 +41,8 @@ def find_differences(throttle: Throttle, options: AdoptOptions) -> Differences:
     with before_any_write():
         markers, missing = _markers(session), session.identity.differences()
         refuse_any(problem for schema in session.archive.schemas for problem in schema.twin_problems())
-        missing += [line for repairs in plan_repairs(session) for line in repairs.lines()]
+        nodes = [line for repairs in plan_repairs(session) for line in repairs.lines()]
+        missing += nodes
         catalog, addresses = session.store.catalog, session.store.addresses
         refuse_any(problem for shards in catalog.shards.values() for problem in column_problems(shards[0]))
         recorded = sorted({tuple(marker.store_addresses) for *_, marker in markers} - {tuple(addresses)})
@@ -84,13 +84,16 @@ def find_differences(throttle: Throttle, options: AdoptOptions) -> Differences:
             notes.append(f"The cold tier {session.settings.cold} has no folder of this store's archive.")
         # Once accepted, another address of the same database owns whatever the first one does.
         is_second_address = address_changes and all(each.is_same_database for each in address_changes)
-        can_count = missing and not (folders.left_alone or folders.problems)
+        has_copies = any(record.state for *_, marker in markers for record in marker.parts.values())
+        # A rebalance's copy has no counts, and like another archive's folder it may have all that seems lost.
+        can_count = missing and not (has_copies or folders.left_alone or folders.problems)
         return Differences(
             recorded_addresses=[list(each) for each in recorded],
             live_addresses=addresses,
             columns=columns,
             renames=renamed,
             missing=missing + tier.missing_lines,
+            nodes_differ=bool(nodes) or has_copies,
             recorded_shards=counts,
             live_shards=session.settings.shards,
             archive_addresses=address_changes,
@@ -102,27 +105,16 @@ def find_differences(throttle: Throttle, options: AdoptOptions) -> Differences:
             tier_problems=[] if is_second_address else folders.problems,
             standbys=session.standbys.differences(),
             left_alone=folders.left_alone,
-            may_be_another_stores=bool(
-                (missing or tier.partitions) and recorded and not (take_over or _is_in_place(session))
-            ),
+            may_be_another_stores=bool((missing or tier.partitions) and recorded and not take_over),
             tier_notes=notes,
         )
-
-
-def _is_in_place(session: Session) -> bool:
-    """Tells whether the settings name the archive at the addresses at which this store last wrote to it."""
-    listed = {each.node.address for each in session.archive.data.databases}
-    return listed >= {each.address for id, each in session.identity.last_writes().items() if id != RECOVERY}
 
 
 def _lost_revisions(session: Session, tier: TierDifferences) -> int:
     """Returns how many revisions fewer than the store remembers the archive will have, at least."""
     lacking = sum(each.step.revisions for each in session.identity.last_writes().values())
     for schema in session.archive.distinct_schemas:
-        for database, marker in schema.marked.items():
-            if any(record.state for record in marker.parts.values()):
-                # A rebalance's copy has no counts, and may have all that seems lost.
-                return 0
+        for database in schema.marked:
             with database.reading() as transaction:
                 lacking -= NodeHistory(transaction, schema.name).revisions()
     return max(0, lacking + tier.total("missing_revisions") - tier.total("recoverable"))
@@ -236,8 +228,8 @@ def _recovery_problems(session: Session, differences: Differences) -> list[str]:
         problems += privilege_problems(table.database, tables, ["SELECT", "INSERT", "UPDATE", "DELETE"])
         problems += read_only_problems(table.database) + table.creation_problems()
         problems += table.publication_problems(catalog.columns(table.kind))
-        if differences.folders or any(schema.assumed.stand_ins for schema in session.archive.schemas):
-            # A partition that was dropped or renamed by hand can't take files in, and its rows may come back.
+        if differences.folders or differences.nodes_differ:
+            # A partition that was dropped or renamed by hand can't take rows in, and its own may come back.
             lost = (each for each in table.lost_partitions() if each.stops_archiving)
             problems += [str(each) for each in lost if not table.directory.is_assumed(each.partition.number)]
     return list(dict.fromkeys(problems))

@@ -13,15 +13,17 @@ import pyarrow.parquet as pq
 
 from archive_pipeline.archive import footer
 from archive_pipeline.cold.errors import BadFile, TierDenied
+from archive_pipeline.cold.parquet import groups_of
 from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.operations.adopt.report import ForeignFolder
 from archive_pipeline.session.identity import RECOVERY, LastWrite
 from archive_pipeline.session.session import Session
+from archive_pipeline.store.lookup import find_origins
 from archive_pipeline.tiers.cold_access import cold_tier
 from archive_pipeline.tiers.cold_folders import prefixes_in_use
 from archive_pipeline.tiers.cold_owner import OWNER_FILE, ColdFolder, confirm_folder, read_owner
 
-_SAMPLED_FILES = 3
+_SAMPLED_FILES, _SAMPLED_ORIGINS = 3, 200
 
 
 @dataclass
@@ -62,7 +64,7 @@ def choose_folders(
     for prefix in sorted(expected):
         confirm_folder(tier, prefix)
 
-    of_the_archive = in_use | _node_ids(session)
+    of_the_archive = in_use | _node_ids(session) | session.archive.journal.adopted_folders()
     known = {*of_the_archive, *expected, *former, *map(str, remembered)}
     for prefix in filter(_is_an_id, tier.top_folders()):
         if prefix not in known and not _was_written_by_our_store(session, tier, prefix):
@@ -113,16 +115,22 @@ def _is_an_id(name: str) -> bool:
 
 
 def _was_written_by_our_store(session: Session, tier: ColdTier, prefix: str) -> bool:
-    """Tells whether the folder names our live nodes: in a footer, or in an owner's file of release 0.2.0."""
-    addresses = session.store.addresses
+    """Tells from a sample whether the folder names our live nodes, and has our origins.
+
+    A copy of the store has the same origins. Another store may have the same address, such as localhost.
+    """
+    store = session.store
     # Another archive's folder may be closed to us, and one of its files may be damaged or have just gone.
     with suppress(TierDenied):
-        if set(addresses) < set(tier.lines(f"{prefix}/{OWNER_FILE}")):
-            return True
+        # Release 0.2.0 named the live nodes in the owner's file, and had no footers.
+        names_us = set(store.addresses) <= set(tier.lines(f"{prefix}/{OWNER_FILE}"))
         names = [name for name in sorted(tier.sizes(prefix)) if name.endswith(".parquet")]
         for name in names[:: max(1, len(names) // _SAMPLED_FILES)]:
             with suppress(BadFile, ValueError), tier.opened(name) as file, tier.decoding(name):
                 described = footer.description_in(pq.ParquetFile(file).metadata.metadata or {})
-                if described and described.store == addresses:
-                    return True
+                if described.store == store.addresses if described else names_us:
+                    sample = next(groups_of(file, ["origin_id"]))["origin_id"].unique()[:_SAMPLED_ORIGINS]
+                    origin_ids = set(map(UUID, sample.to_pylist()))
+                    if any(find_origins(store, kind, origin_ids).locations for kind in store.catalog.kinds):
+                        return True
     return False

@@ -28,14 +28,13 @@ from archive_pipeline.cold.parquet import groups_of
 from archive_pipeline.errors import Failure
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import wait_for_standbys
+from archive_pipeline.operations.adopt.other_nodes import compared_columns, digests_in, share_origins
 from archive_pipeline.operations.adopt.report import Recovered
 from archive_pipeline.operations.adopt.survey import find_numbers, numbers_of
-from archive_pipeline.postgres.catalog import has_column
 from archive_pipeline.tiers.backfill import record_origins
 from archive_pipeline.tiers.cold_access import Outdated, write_to
 from archive_pipeline.tiers.cold_files import ColdFiles, contents_of, list_file
 from archive_pipeline.tiers.file_check import CheckedFile, FileCheck
-from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import RevisionKey
 
@@ -188,33 +187,19 @@ class Intake:
     ) -> dict[RevisionKey, bool]:
         """Returns the rows' keys that these partitions have, each with whether a copy there is equal."""
         run, frozen = self._throttle.run, FrozenRows(self._partition, self._files.tier)
-        columns = tuple(each for each in self._partition.revision_columns if each.name != "shard")
-        is_equal: dict[RevisionKey, bool] = {}
+        columns, is_equal = compared_columns(self._partition), dict[RevisionKey, bool]()
         for other in having:
-            shared = tuple(each for each in columns if has_column(other.columns, each.name))
             for page in self._pages(group):
                 has, _ = run(partial(find_numbers, other, numbers_of(page, url)))
                 if not has.any():
                     continue
                 ours = dict(run(partial(frozen.contents_of, file, page.filter(has), columns)))
-                theirs = run(partial(PartitionReader(self._session, other).contents, list(ours), shared))
-                for key, content in theirs.items():
-                    digests = dict(zip(shared, content.digests, strict=True))
-                    is_equal[key] = is_equal.get(key) or ours[key].matches(
-                        columns, list(map(digests.get, columns))
-                    )
+                theirs = digests_in(self._throttle, other, list(ours), columns)
+                for key, digests in theirs.items():
+                    is_equal[key] = is_equal.get(key) or ours[key].matches(columns, digests)
                 if theirs and other.number != self._partition.number:
-                    self._share_origins(other, {key.origin_id for key in theirs})
+                    share_origins(self._throttle, self._partition, other, {key.origin_id for key in theirs})
         return is_equal
-
-    def _share_origins(self, other: ArchivePartition, origin_ids: set[UUID]) -> None:
-        """Tells the partition that keeps a revision what this one knows of its origin, such as a merge."""
-
-        def read() -> pa.Table:
-            with self._partition.reading() as archived:
-                return footer.read_origins(archived, pa.array(map(str, origin_ids), pa.string()))
-
-        write_to(self._throttle, other, partial(footer.restore_origins, origins=self._throttle.run(read)))
 
     def _record_as_replaced(self, name: str, archived: OpenPartition) -> None:
         """Records the file for deletion. If it is listed by now, it may have been compared with itself."""

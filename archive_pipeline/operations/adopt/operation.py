@@ -150,7 +150,7 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
         session, outcome = self.session, self.outcome
         self._be_alone(plan, execution.id)
         outcome.recovered = Recovered()
-        recovery = Recovery(self.throttle, plan, execution.id, outcome.recovered)
+        recovery = Recovery(self.throttle, plan, self.options.rename or {}, execution.id, outcome.recovered)
         outcome.note_what_may_be_back(session.retry(recovery.last_expired_days))
         self._own(plan.folders)
         recovery.give_up_missing_files()
@@ -160,8 +160,8 @@ class Adopt(Operation[AdoptOptions, Differences, AdoptOutcome]):
         in_files = (each.shard + 1 for each in plan.tier.partitions if each.unknown_files)
         self._follow_shards(max([session.settings.shards, *in_files]))
         backfill(self.throttle)
-        recovery.take_in_files(self.options.rename or {})
-        recovery.salvage_copies(kinds)
+        recovery.take_in_files()
+        recovery.reconcile_nodes(kinds)
         outcome.notes += outcome.recovered.notes
         self._compare_with_store(plan, execution, outcome.recovered.doubles)
         recovery.finish(kinds)

@@ -4,25 +4,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from uuid import UUID
 
+from archive_pipeline.archive.columns import Rename
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
-from archive_pipeline.archive.salvage import Salvaged, salvage_page
+from archive_pipeline.archive.table import ArchiveTable
 from archive_pipeline.checks.preflight import loss_problems
 from archive_pipeline.errors import Failure
-from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import wait_for_standbys
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.adopt.differences import earlier_renames
 from archive_pipeline.operations.adopt.intake import Intake
+from archive_pipeline.operations.adopt.other_nodes import remove_second_copies, salvage_copy
 from archive_pipeline.operations.adopt.report import Differences, Recovered
 from archive_pipeline.operations.adopt.survey import PartitionFiles, compare_folders
-from archive_pipeline.postgres.catalog import has_column
-from archive_pipeline.postgres.database import BY_INDEX, Database
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.tiers.backfill import record_origins
 from archive_pipeline.tiers.cold_access import cold_files, cold_tier, write_to
 from archive_pipeline.tiers.copies import delete_void_copies
-from archive_pipeline.vistory import RevisionKey
 
 _SQL = statements_beside(__file__)
 _PAGE_ROWS = 5000
@@ -32,10 +29,16 @@ class Recovery:
     """Each step compares what is there now, and counts in `recovered`."""
 
     def __init__(
-        self, throttle: Throttle, plan: Differences, execution_id: int, recovered: Recovered
+        self,
+        throttle: Throttle,
+        plan: Differences,
+        renames: Mapping[str, str],
+        execution_id: int,
+        recovered: Recovered,
     ) -> None:
         self._throttle, self._session = throttle, throttle.session
         self._plan, self._execution_id, self._recovered = plan, execution_id, recovered
+        self._given_renames = renames
 
     def last_expired_days(self) -> str | None:
         return next((days for (days,) in self._session.archive.journal.read(_SQL["last_expiry"])), None)
@@ -59,7 +62,7 @@ class Recovery:
                 write_to(self._throttle, files.partition, partial(give_up, files))
                 self._recovered.missing_files += len(files.missing)
 
-    def take_in_files(self, renames: Mapping[str, str]) -> None:
+    def take_in_files(self) -> None:
         """Takes in every file that no row names, if the archive has its shard."""
         throttle, archive = self._throttle, self._session.archive
         compared = [
@@ -71,7 +74,7 @@ class Recovery:
         for files in compared:
             partition = files.partition
             if files.unknown:
-                renamed = self._session.retry(partial(self._renames_of, partition, renames))
+                renamed = self._session.retry(partial(self._renames_of, partition))
                 intake = Intake(throttle, partition, self._execution_id, renamed, self._recovered)
                 for name in filter(files.unknown.__contains__, files.to_take_in):
                     throttle.observer.progress(done / total, f"taking in the files of {partition}")
@@ -80,37 +83,43 @@ class Recovery:
             if files.unknown or files.unlisted:
                 cold_files(throttle, partition, self._execution_id).delete_unlisted_files()
 
-    def _renames_of(self, partition: ArchivePartition, given: Mapping[str, str]) -> list[tuple[str, str]]:
-        """Returns those of the earlier and the given renames that the table shows."""
-        [table] = [
-            each for each in self._session.archive.tables(partition.kind) if partition.number in each.shards
-        ]
-        columns = table.columns()
-        earlier = [each for each in earlier_renames(self._session) if each.kind is partition.kind]
-        return [
-            *((each.old, each.new) for each in earlier if not has_column(columns, each.old)),
-            *((old, new) for old, new in given.items() if has_column(columns, new)),
-        ]
+    def _renames_of(self, partition: ArchivePartition) -> list[tuple[str, str]]:
+        """Returns the earlier and the given renames, but for those that the table has not made."""
+        tables = self._session.archive.tables(partition.kind)
+        [names] = [{c.name for c in each.columns()} for each in tables if partition.number in each.shards]
+        earlier = [(e.old, e.new) for e in earlier_renames(self._session) if e.kind is partition.kind]
+        made = [(old, new) for old, new in earlier if new in names or old not in names]
+        return made + [(old, new) for old, new in self._given_renames.items() if new in names]
 
-    def salvage_copies(self, kinds: Sequence[Kind]) -> None:
-        """Gives each shard the revisions that only another node's copy of it has."""
+    def reconcile_nodes(self, kinds: Sequence[Kind]) -> None:
+        """Saves what only a shard's copy on another node has, and removes what two nodes have."""
+        throttle, recovered = self._throttle, self._recovered
+        for kind in kinds:
+            schema = self._session.archive.schema(kind)
+            for source, marker in schema.marked.items():
+                copies = [
+                    part for part, record in marker.parts.items() if record.state and not record.is_here
+                ]
+                for partition in (each for each in self._partitions([kind]) if each.number in copies):
+                    self._follow_columns(ArchiveTable(kind, schema, source, []), partition)
+                    recovered.salvaged += salvage_copy(
+                        throttle, partition, source, [*self._partitions([kind])]
+                    )
+            of_kind = list(self._partitions([kind]))
+            for partition in of_kind:
+                recovered.copies += remove_second_copies(throttle, partition, of_kind, self._execution_id)
 
-        def step(source: Database, after: RevisionKey | None, archived: OpenPartition) -> Salvaged:
-            with source.reading(BY_INDEX) as giver:
-                found = salvage_page(archived, giver, after, self._throttle.step(_PAGE_ROWS), MOST_BYTES)
-            if found.copied:
-                names = {(row.origin_id, row.etalon_id): row.etalon_name for row in found.copied}
-                record_origins(self._session, archived, names)
-            return found
-
-        for partition in self._partitions(kinds):
-            for source, marker in self._session.archive.schema(partition.kind).marked.items():
-                record, after = marker.parts.get(partition.number), None
-                while record and record.state and not record.is_here:
-                    copied, after = write_to(self._throttle, partition, partial(step, source, after))
-                    self._recovered.salvaged += len(copied)
-                    if after is None:
-                        break
+    def _follow_columns(self, table: ArchiveTable, model: ArchivePartition) -> None:
+        """Gives the table of a node with no shard the changes of columns that it has missed."""
+        if table.database not in self._session.archive.schema(table.kind).shards_by_node:
+            names = {column.name for column in self._session.retry(table.columns)}
+            missed = [
+                Rename(table.kind, old, new)
+                for old, new in self._session.retry(partial(self._renames_of, model))
+                if new not in names
+            ]
+            alter = partial(table.adopt, model.revision_columns, missed, lambda _: ())
+            self._throttle.run(alter, writes_to=[table.database])
 
     def finish(self, kinds: Sequence[Kind]) -> None:
         """Deletes what is no longer needed, and fails unless the lists now agree with the tier."""

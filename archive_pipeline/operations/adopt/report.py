@@ -85,6 +85,8 @@ class Differences:
     renames: list[Rename]
     # What the archive lacks: writes that the store remembers, nodes, and files. `history` reads this.
     missing: list[str]
+    # Whether a node is lost, or has a copy of a part that is in use elsewhere.
+    nodes_differ: bool
     # The store's former shard counts, as the archive's nodes recorded them.
     recorded_shards: list[int]
     live_shards: int

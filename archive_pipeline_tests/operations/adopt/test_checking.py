@@ -194,19 +194,6 @@ def test_unchecked_revisions_get_the_default_of_a_column_that_their_file_lacks(e
     assert [row.n for row in store.live_rows()] == [7] * 4
 
 
-def test_an_old_file_is_not_doubled_by_a_rename_that_the_archive_has_accepted(frozen):
-    store = frozen
-    put_files_back = save_tier(store)
-    store.query_nodes("ALTER TABLE {vistory} RENAME created_by TO author")
-    adopt(store, "created_by=author")
-    restore(store, store.second)
-    put_files_back()
-
-    assert adopted(store).recovered.added_columns == set()
-
-    assert (store.archived_revisions(store.first), store.archived_revisions(store.second)) == ([1, 2, 3], [])
-
-
 def test_a_files_values_stay_out_of_a_new_column_that_has_their_former_name(empty, make_store):
     store = empty
     store.add_etalon(2)
@@ -254,3 +241,23 @@ def test_a_file_in_a_wrong_folder_adds_no_shards(frozen, make_store):
     assert len(adopted(store).recovered.unusable) == 1
 
     assert shards_on(store.node) == [0]
+
+
+def test_an_accepted_rename_applies_to_an_old_file_though_the_name_is_used_again(make_store):
+    store = with_cold_tier(make_store(etalons=0, classifier_schema=None))
+    store.add_etalon(2)
+    store.query_nodes("ALTER TABLE {vistory} ADD a text; UPDATE {vistory} SET a = 'mine'")
+    archive(store)
+    freeze(store)
+    put_files_back = save_tier(store)
+    store.query_nodes("ALTER TABLE {vistory} RENAME a TO b")
+    adopt(store, "a=b")
+    store.query_nodes("ALTER TABLE {vistory} ADD a text")
+    store.frozen_files()[0].unlink()
+    adopt(store)
+    put_files_back()
+
+    adopt(store)
+
+    restore(store)
+    assert [(row.a, row.b) for row in store.live_rows()] == [(None, "mine")] * 2

@@ -6,16 +6,21 @@ import pytest
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.fault_points import FaultPoint
-from archive_pipeline_tests.operations.adopt.conftest import assert_recovered, kill
+from archive_pipeline_tests.operations.adopt.conftest import assert_recovered, kill, save_tier
+from archive_pipeline_tests.operations.adopt.test_checking import rewritten, with_another_payload
 from archive_pipeline_tests.operations.rebalance.test_interruptions import Killed
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
+from archive_pipeline_tests.support.external_ids import wipe
 from archive_pipeline_tests.support.history import (
     adopt,
     adopted,
     in_archive,
+    purge,
     verify,
 )
+from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
+from archive_pipeline_tests.support.store import query
 
 pytestmark = pytest.mark.slow
 
@@ -109,20 +114,6 @@ def test_a_tier_that_is_lost_for_good_is_given_up_with_no_sql(frozen):
     assert in_archive(store, "TABLE {schema}.archived_origin") == []
 
 
-def test_a_staging_store_that_names_productions_archive_deletes_nothing_there(frozen, make_store):
-    store = frozen
-    staging = make_store.database(template=store.nodes[0].name)
-    store.configure(make_store.database(), live=[staging])
-    adopt(store)
-    store.configure(store.node)
-    archive(store)
-    store.configure(store.node, live=[staging])
-
-    adopt(store)
-
-    store.assert_conserved(store.original)
-
-
 def test_take_over_leaves_a_folder_that_the_stores_record_rules_out(make_store):
     """Production has frozen nothing, and loses its archive. Staging has frozen into the same tier."""
     store = with_cold_tier(make_store(etalons=0, classifier_schema=None))
@@ -163,3 +154,52 @@ def test_take_over_still_reaches_the_former_folder_after_a_nightly_freeze(frozen
     adopt(store, take_over=True)
 
     assert_recovered(store)
+
+
+def test_a_purge_fails_while_a_file_stays_outside_in_a_folder_that_was_taken_over(frozen, make_store):
+    store = frozen
+    [path] = store.frozen_files()
+    store.archive_nodes.clear()
+    store.configure(make_store.database())
+    adopt(store)
+    archive(store)
+    freeze(store)
+    path.write_bytes(rewritten(path, with_another_payload))
+    assert list(adopted(store, take_over=True).recovered.unusable) == [str(path)]
+    wipe(store, store.first)
+
+    assert purge(store, store.first).status == "FAILED"
+
+
+def test_a_staging_store_that_was_just_copied_deletes_nothing_in_productions_archive(frozen, make_store):
+    store = frozen
+    staging = make_store.database(template=store.nodes[0].name)
+    put_files_back = save_tier(store)
+    archive(store)
+    freeze(store)
+    put_files_back()
+    store.configure(store.node, live=[staging])
+
+    adopt(store)
+
+    store.assert_conserved(store.original)
+
+
+def test_take_over_leaves_the_folder_of_another_store_that_has_the_same_address(make_store):
+    """Two installations share a tier, and each calls its own live database localhost:5432/mdm."""
+    store = with_cold_tier(make_store(etalons=0, classifier_schema=None))
+    become_the_second = make_store.back_up(store.nodes[0])
+    store.add_etalon(4)
+    archive(store)
+    freeze(store)
+    become_the_second()
+    store.add_etalon(4)
+    store.configure(its_archive := make_store.database())
+    archive(store)
+    freeze(store)
+    [(name,)] = query(its_archive, f"SELECT name FROM {ARCHIVE_DATA_SCHEMA}.cold_file")
+    store.configure(make_store.database(template=its_archive.name))
+
+    outcome = adopted(store, take_over=True)
+
+    assert outcome.differences.folders == [name.partition("/")[0]]

@@ -1,5 +1,6 @@
 """`adopt` gives every shard a place after a node was lost, or was recovered to before a rebalance."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -185,3 +186,96 @@ def test_a_void_copy_that_was_dropped_is_no_copy(make_store):
 
     origins = query(giver, f"SELECT origin_id FROM {ARCHIVE_DATA_SCHEMA}.archived_origin")
     assert (store.archived_rows(), origins, "The copy on" in lines) == ([], [], False)
+
+
+@pytest.fixture
+@built_once
+def sharded(make_store):
+    """Node 0 has the journal and shard 1, and node 1 has shard 0. There is no cold tier."""
+    store = make_store(etalons=0, shards=2, classifier_schema=None)
+    store.by_shard = store.add_etalon(4, shard=0), store.add_etalon(4, shard=1)
+    store.original = store.snapshot()
+    store.configure("sharded")
+    archive(store)
+    return store
+
+
+def test_the_backup_of_a_lost_partition_is_not_deleted_as_outdated(sharded, make_store):
+    store, (receiver, giver) = sharded, sharded.archive_nodes
+    recover = make_store.back_up(giver)
+    rebalance(store, drain=1)
+    query(receiver, f"TRUNCATE {ARCHIVE_DATA_SCHEMA}.record_vistory_p0")
+    recover()
+
+    with pytest.raises(Refusal, match="is empty") as refusal:
+        adopt(store)
+
+    query(receiver, re.search(r"BEGIN;.*COMMIT;", str(refusal.value), re.S)[0])
+    assert adopted(store).recovered.salvaged == 3
+    store.assert_conserved(store.original)
+
+
+def test_an_outdated_copy_from_before_a_change_of_columns_is_no_dead_end(sharded, make_store):
+    store = sharded
+    recover = make_store.back_up(store.archive_nodes[1])
+    rebalance(store, drain=1)
+    store.query_nodes("ALTER TABLE {vistory} RENAME created_by TO author")
+    store.query_nodes("ALTER TABLE {vistory} ALTER major TYPE bigint")
+    adopt(store, "created_by=author")
+    restore(store, store.by_shard[0])
+    recover()
+
+    recovered = adopted(store).recovered
+
+    assert (recovered.salvaged, recovered.doubles.removed, verify(store).faults) == (3, 3, {})
+
+
+@pytest.mark.parametrize("is_salvaged", [False, True])
+def test_a_revision_that_another_shard_has_archived_since_is_kept_once(sharded, make_store, is_salvaged):
+    store, (loser, survivor) = sharded, sharded.by_shard
+    recover = make_store.back_up(store.archive_nodes[1])
+    if is_salvaged:
+        rebalance(store, drain=1)
+    restore(store, loser)
+    store.merge(loser, into=survivor)
+    archive(store)
+    recover()
+
+    adopt(store)
+
+    assert store.archived_revisions(loser) == [1, 2, 3]
+
+
+def test_a_copys_revision_is_saved_though_a_frozen_one_has_its_number(make_store):
+    store = with_cold_tier(make_store(etalons=0, shards=1, classifier_schema=None), "sharded")
+    etalon = store.add_etalon(1)
+    undo_edits = make_store.back_up(store.nodes[0])
+    store.append(etalon), store.append(etalon)
+    archive(store)
+    [undone] = [row for row in store.archived_rows() if row.revision == 2]
+    turn_up = make_store.back_up(store.archive_nodes[1])
+    make_store.lose(store.archive_nodes[1])
+    undo_edits()
+    adopt(store)
+    rebalance(store, drain=1)
+    store.append(etalon), store.append(etalon)
+    archive(store)
+    freeze(store)
+    turn_up()
+
+    adopt(store)
+
+    assert undone in store.archived_rows()
+
+
+def test_the_sound_copy_of_a_damaged_revision_is_not_deleted_as_outdated(sharded, make_store):
+    store, (receiver, giver) = sharded, sharded.archive_nodes
+    recover = make_store.back_up(giver)
+    rebalance(store, drain=1)
+    query(receiver, f"UPDATE {ARCHIVE_DATA_SCHEMA}.record_vistory_p0 SET data_b = 'damaged'")
+    recover()
+
+    adopted(store)
+
+    store.assert_conserved(store.original)
+    assert not verify(store).faults

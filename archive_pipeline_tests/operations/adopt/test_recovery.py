@@ -307,7 +307,7 @@ def test_a_revision_that_was_archived_again_on_another_shard_is_kept_once_and_pu
     wipe(store, survivor)
     recover()
 
-    assert adopted(store).recovered.copies == 3
+    assert adopted(store).recovered.copies == 4
 
     assert store.archived_revisions(loser) == [1, 2, 3]
     assert purge(store, survivor).erased == 4
