@@ -172,6 +172,7 @@ def test_a_calls_result_does_not_wait_for_the_garbage_collector(location):
     calls = StorageCalls(location, lambda: None, 5, lambda _: None)
     gc.disable()
     try:
-        assert weakref.ref(calls.make(BytesIO))() is None
+        result = weakref.ref(calls.make(BytesIO))
+        assert result() is None
     finally:
         gc.enable()

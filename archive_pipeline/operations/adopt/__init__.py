@@ -12,6 +12,7 @@ a backup, is also rebuilt from what is left:
 6. Delete the archived copies of revisions that are live too (`tiers/doubles.py`), and the outdated copies.
 7. Let the other commands in.
 
-No step relies on stored progress: each compares what is there now. So after a kill, the next
-adopt does them all again. A copy of a revision is deleted only while an equal one is archived or live.
+No step relies on stored progress: each compares what is there now. So after a kill, the next adopt does them
+all again. A file or a row is deleted only while equal copies are archived or live. An outdated copy of a
+shard is deleted once the archive has each of its keys, undamaged.
 """

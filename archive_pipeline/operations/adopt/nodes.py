@@ -109,7 +109,7 @@ class NodeRepairs:
             yield (
                 f"The node of {schema.name} that was at {self._lost[node_id]} is lost, since {database.node} "
                 "is listed in its place and is empty"
-                + (f". These begin there anew: {', '.join(map(part_name, parts))}" if parts else "")
+                + (f". It becomes an empty place for: {', '.join(map(part_name, parts))}" if parts else "")
             )
         for each in self._relocations:
             part = f"{part_name(each.part)} of {schema.name}"

@@ -48,7 +48,7 @@ def test_a_lost_nodes_shards_get_an_empty_place_and_their_files(two_nodes, make_
     store.configure(list(nodes))
     with pytest.raises(Refusal, match="list an empty database in its place"):
         archive(store)
-    assert "These begin there anew" in " ".join(adopt(store, yes=False))
+    assert "becomes an empty place for" in " ".join(adopt(store, yes=False))
 
     assert adopted(store).differences.lost_revisions == 1
 
