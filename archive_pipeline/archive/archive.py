@@ -552,6 +552,9 @@ def read_marker(transaction: Transaction, schema: str) -> Marker | None:
     if not row or "format_version" not in row:
         if not (tables := tables_in(transaction, schema)):
             return None
+        if not has_table and "archive_marker" in tables:
+            # Another operation has created the schema between our two statements.
+            return read_marker(transaction, schema)
         raise Refusal(
             f"The schema {schema} on {transaction.node} has tables that are not ours, such as {min(tables)}. "
             "The platform's own job uses the same name.\n"

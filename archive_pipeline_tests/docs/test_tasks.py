@@ -36,12 +36,12 @@ def create_the_login_for_monitoring(site):
     site.sql("db-b", block_with("docs/monitoring.md", "FROM pg_tables"))
 
 
-def assert_every_source_is_up(site):
+def assert_every_source_is_up(site, count=5):
     path = site.store.directory / "monitor.properties"
     path.write_text(site.store.properties.read_text().replace("archiver@", "archive_monitor@"))
     output = site.shell(f"archive-pipeline status --prometheus --properties {path}")
     sources = [line for line in output.splitlines() if line.startswith("archive_pipeline_up")]
-    assert [line[-3:] for line in sources] == ["1.0"] * 5, output
+    assert [line[-3:] for line in sources] == ["1.0"] * count, output
 
 
 @pytest.mark.parametrize("method", ["rebalance", "dump"])
@@ -65,7 +65,8 @@ def test_moving_the_archive(site, make_server, method):
         site.shell(page.next("sh"))
 
     site.server("db-b").stop()
-    assert_every_source_is_up(site)
+    # The cold tier is a source too.
+    assert_every_source_is_up(site, 6)
     site.shell("archive-pipeline restore --all")
     assert store.snapshot() == original
 

@@ -114,7 +114,7 @@ def test_upgrading_from_the_first_release(make_server, make_store, monkeypatch, 
             archive-pipeline status
             archive-pipeline status --prometheus""")
         assert str(audited.id) in output and "case 17" in output
-        assert re.findall(r"^archive_pipeline_up.* (.*)", output, re.M) == ["1.0"] * 5
+        assert re.findall(r"^archive_pipeline_up.* (.*)", output, re.M) == ["1.0"] * 6
 
         site.shell(page.next("sh"))
         site.shell(page.next("sh"))
