@@ -506,6 +506,11 @@ class Archive:
         schema = self.schema(kind)
         return [ArchiveTable(kind, schema, *placed) for placed in schema.shards_by_node.items()]
 
+    def table_of(self, partition: ArchivePartition) -> ArchiveTable:
+        """Returns the table on the node that holds the partition's shard."""
+        [table] = [each for each in self.tables(partition.kind) if partition.number in each.shards]
+        return table
+
     def partitions(self, kind: Kind) -> dict[ArchivePartition, bool]:
         """Returns, for each partition, whether it exists. One that has just moved is looked for again."""
         schema = self.schema(kind)

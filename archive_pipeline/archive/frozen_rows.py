@@ -6,7 +6,7 @@ archive's table has now. So SQL means the same for both tiers, and reading needs
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC
@@ -178,16 +178,17 @@ class FrozenRows:
         self, origins: OriginsInFile, keys: Sequence[RevisionKey], columns: Columns
     ) -> list[tuple[RevisionKey, ArchivedContent]]:
         """Returns the digests of these columns for each key. A frozen row has no `xmin`, so that is 0."""
-        groups = self._with_keys(origins, keys)
-        return [each for rows in groups for each in self.contents_of(origins.file, rows, columns)]
+        return self.contents_of(origins.file, self._with_keys(origins, keys), columns)
 
     def contents_of(
-        self, file: FileContents, rows: pa.Table, columns: Columns
+        self, file: FileContents, groups: Iterable[pa.Table], columns: Columns
     ) -> list[tuple[RevisionKey, ArchivedContent]]:
         """Returns the same for rows that the caller has read."""
         with self.partition.reading() as archived:
             expressions = {"digests": digests("v", columns), "unknown": archived.unknown_columns(columns)}
-        found = self._select("frozen_contents", file, rows, (), **expressions)
+        found = (
+            row for rows in groups for row in self._select("frozen_contents", file, rows, (), **expressions)
+        )
         return [(RevisionKey(*row[:3]), ArchivedContent(row[3], row[4], 0)) for row in found]
 
     def revisions_by_etalon(self, origins: OriginsInFile) -> list[tuple[UUID, UUID, str, int]]:

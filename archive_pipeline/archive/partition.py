@@ -531,7 +531,7 @@ class OpenPartition:
         partition = replace(self.partition, columns=lock_columns(transaction, self.partition.vistory))
         with_columns = OpenPartition(partition, transaction)
         rows = with_columns.page(partition.columns, RowFilter(), left[place], most_rows)
-        rows = rows[: np.searchsorted(np.cumsum([row.sent_bytes for row in rows]), most_bytes) + 1]
+        rows = up_to_bytes(rows, most_bytes)
         by_unknown: dict[tuple[str, ...], list[RevisionKey]] = defaultdict(list)
         for row in rows:
             by_unknown[row.unknown].append(row.key)
@@ -588,3 +588,8 @@ def checksum_progress(
         return None
     rows = transaction.rows(in_schema(schema, "unfinished"))
     return {(Kind(kind), shard): RevisionKey(*key) if key[0] else None for kind, shard, *key in rows}
+
+
+def up_to_bytes(rows: list[ArchivedRow], most_bytes: int) -> list[ArchivedRow]:
+    """Returns the first rows, up to and including the one that brings their size to `most_bytes`."""
+    return rows[: np.searchsorted(np.cumsum([row.sent_bytes for row in rows]), most_bytes) + 1]

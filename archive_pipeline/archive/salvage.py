@@ -3,14 +3,19 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
 from archive_pipeline.archive import footer
 from archive_pipeline.archive.columns import match_live_table
 from archive_pipeline.archive.layouts import adopt_layouts, relabelled, stored_checksum
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
+from archive_pipeline.archive.partition import (
+    ArchivedRow,
+    ArchivePartition,
+    OpenPartition,
+    RowFilter,
+    up_to_bytes,
+)
 from archive_pipeline.errors import Failure
 from archive_pipeline.postgres.catalog import column_list, has_column, lock_columns, read_columns
 from archive_pipeline.postgres.database import BY_INDEX, Database
@@ -30,7 +35,7 @@ def next_in_copy(
         copy = _open_copy(partition, giver)
         columns = copy.partition.columns
         page = copy.page(columns, RowFilter(), after, most_rows) if columns else []
-    return page[: np.searchsorted(np.cumsum([row.sent_bytes for row in page]), most_bytes) + 1]
+    return up_to_bytes(page, most_bytes)
 
 
 def salvage(

@@ -42,7 +42,7 @@ def temporary_file() -> IO[bytes]:
         return tempfile.TemporaryFile(prefix="archive-pipeline-")
 
 
-class Tally:
+class FileTally:
     """Collects what the archive records of a file, from its rows in key order."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class Tally:
         return pa.chunked_array([self.origin_ids, *self._etalon_ids]).unique()
 
 
-class FileWriter(Tally):
+class FileWriter(FileTally):
     """Writes rows, which must come in key order. It compresses on a thread, while the caller reads on."""
 
     def __init__(self, schema: pa.Schema, content: IO[bytes] | None = None) -> None:

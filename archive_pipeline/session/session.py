@@ -16,9 +16,11 @@ from typing import Self, TypeVar
 from uuid import uuid4
 
 from archive_pipeline.archive.archive import Archive
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.errors import Refusal, refuse_any
 from archive_pipeline.journal.executions import Launch, Mode
 from archive_pipeline.journal.waiting import Wait, Waits
+from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.clock import Clock
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import (
@@ -109,6 +111,11 @@ class Session:
         """Stops the work at the deadline. If much of the time went on a wait, the message says on which."""
         seconds = (deadline.at - self.retry(self.now)).total_seconds()
         self.stop.request_in(seconds, deadline.reason, self.waits.summary)
+
+    def existing_partitions(self, kind: Kind) -> list[ArchivePartition]:
+        """Returns the kind's archive partitions that exist, with their present columns."""
+        found = self.retry(partial(self.archive.partitions, kind))
+        return [each for each in found if found[each]]
 
     def refuse_a_foreign_journal(self) -> None:
         """Refuses to read another store's journal. If the live store is down, the journal is still read."""

@@ -27,7 +27,7 @@ from archive_pipeline.archive.frozen import ColdFile, FileColumn, FileContents, 
 from archive_pipeline.archive.frozen_rows import FrozenRows, insert, keys_of, matching
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile, TierFailure
-from archive_pipeline.cold.parquet import KEY, FileWriter, Tally, groups_of, schema_of
+from archive_pipeline.cold.parquet import KEY, FileTally, FileWriter, groups_of, schema_of
 from archive_pipeline.cold.values import as_parameter
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.fault_points import FaultPoint
@@ -79,13 +79,13 @@ class Replacement:
     late_error: ArchivePipelineError | None = None
 
 
-def contents_of(tally: Tally, size: int, sha256: str, columns: tuple[FileColumn, ...]) -> FileContents:
+def contents_of(tally: FileTally, size: int, sha256: str, columns: tuple[FileColumn, ...]) -> FileContents:
     first, last = (UUID(tally.spans["origin_id"][at].as_py()) for at in (0, -1))
     counts = tally.revisions, tally.uncompressed_bytes
     return FileContents(size, sha256, *counts, first, last, dict(tally.operations), columns)
 
 
-def list_file(archived: OpenPartition, id: UUID, contents: FileContents, tally: Tally) -> None:
+def list_file(archived: OpenPartition, id: UUID, contents: FileContents, tally: FileTally) -> None:
     """Makes a recorded file part of the archive, and indexes its origins."""
     archived.files.list_file(id, contents, list(map(as_parameter, tally.spans.columns, _SPAN_TYPES)))
 

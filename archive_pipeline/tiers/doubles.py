@@ -17,13 +17,11 @@ from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, 
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import transactions_with_older_snapshots, wait_for_standbys, wait_while
 from archive_pipeline.journal.waiting import Wait
-from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.locks import Side, queue_for_shard
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.session.observer import ScanProgress
-from archive_pipeline.session.session import Session
 from archive_pipeline.store.lookup import find_origins, timelines
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.store.writes import versions
@@ -61,7 +59,7 @@ class Doubles:
 def remove_all_doubles(throttle: Throttle, execution_id: int | None, found: Doubles) -> None:
     """Compares the whole archive with the live store. It counts in `found` as it goes."""
     session = throttle.session
-    partitions = [each for kind in session.store.catalog.kinds for each in _partitions(session, kind)]
+    partitions = [each for kind in session.store.catalog.kinds for each in session.existing_partitions(kind)]
     weights = [session.retry(each.counts_in_both_tiers).total() for each in partitions]
     scan = ScanProgress(throttle.observer, weights)
     for number, source in enumerate(partitions):
@@ -76,18 +74,13 @@ def remove_doubles_elsewhere(
 ) -> None:
     """Removes these origins' doubles from the other shards' partitions, before a run archives them."""
     ids = [UUID(bytes=id) for id in np.unique(origin_ids).tolist()]
-    for source in _partitions(throttle.session, shard.kind):
+    for source in throttle.session.existing_partitions(shard.kind):
         reader = PartitionReader(throttle.session, source)
         left = ids if source.number != shard.number else []
         while page := left[: throttle.step(_PAGE_ORIGINS)]:
             left = left[len(page) :]
             if found := throttle.run(partial(reader.origins_among, page)):
                 _remove_doubles(throttle, source, found, execution_id, Doubles())
-
-
-def _partitions(session: Session, kind: Kind) -> list[ArchivePartition]:
-    found = session.retry(partial(session.archive.partitions, kind))
-    return [each for each in found if found[each]]
 
 
 def _remove_doubles(

@@ -28,7 +28,7 @@ from archive_pipeline.archive.frozen_rows import as_table
 from archive_pipeline.archive.layouts import Layout, cast_back, layout_of, read_layouts
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.cold.errors import BadFile
-from archive_pipeline.cold.parquet import KEY, Tally, groups_of, is_in_key_order, schema_of
+from archive_pipeline.cold.parquet import KEY, FileTally, groups_of, is_in_key_order, schema_of
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres.catalog import Column, Columns, has_column
 from archive_pipeline.postgres.errors import DatabaseFailure, Transient
@@ -47,7 +47,7 @@ Answer = TypeVar("Answer")
 
 @dataclass(frozen=True)
 class CheckedFile:
-    tally: Tally
+    tally: FileTally
     # They are mapped to the table, as it is once it has the `new_columns`. They have no layout ids yet.
     columns: tuple[FileColumn, ...]
     new_columns: Columns
@@ -127,9 +127,9 @@ class FileCheck:
         origins = footer.origins_in(self._file.metadata.metadata or {}, tally.ids)
         return CheckedFile(tally, self._columns, new_columns, layouts, origins)
 
-    def _read(self) -> tuple[Tally, dict[int, set[str]]]:
+    def _read(self) -> tuple[FileTally, dict[int, set[str]]]:
         """Decodes the file. Returns, for each layout id, the columns in which its rows have any value."""
-        tally, filled, last = Tally(), dict[int, set[str]](), self._file.schema_arrow.empty_table()
+        tally, filled, last = FileTally(), dict[int, set[str]](), self._file.schema_arrow.empty_table()
         origin_column = self._file.schema_arrow.get_field_index("origin_id")
         for number, rows in enumerate(groups_of(self._copy)):
             self._throttle.session.stop.check()

@@ -33,11 +33,8 @@ def find_differences(throttle: Throttle, options: AdoptOptions) -> Differences:
     from archive_pipeline.operations.adopt.folders import Folders, choose_folders
     from archive_pipeline.operations.adopt.survey import survey_tier
 
-    session, take_over, has_archive = (
-        throttle.session,
-        options.take_over,
-        bool(throttle.session.settings.archive_nodes),
-    )
+    session, take_over = throttle.session, options.take_over
+    has_archive = bool(session.settings.archive_nodes)
     with before_any_write():
         markers, missing = _markers(session), session.identity.differences()
         refuse_any(problem for schema in session.archive.schemas for problem in schema.twin_problems())

@@ -136,11 +136,7 @@ class Intake:
         """Records the file's columns, layouts and operations. Returns its columns, with the layout ids."""
         partition = self._partition
         if checked.new_columns:
-            [table] = [
-                each
-                for each in self._session.archive.tables(partition.kind)
-                if partition.number in each.shards
-            ]
+            table = self._session.archive.table_of(partition)
             alter = partial(table.create_or_alter, (*partition.revision_columns, *checked.new_columns))
             self._throttle.run(alter, writes_to=[partition.database])
             self._recovered.added_columns.update(
@@ -193,7 +189,7 @@ class Intake:
                 has, _ = run(partial(find_numbers, other, numbers_of(page, url)))
                 if not has.any():
                     continue
-                ours = dict(run(partial(frozen.contents_of, file, page.filter(has), columns)))
+                ours = dict(run(partial(frozen.contents_of, file, [page.filter(has)], columns)))
                 theirs = digests_in(self._throttle, other, list(ours), columns)
                 for key, digests in theirs.items():
                     is_equal[key] = is_equal.get(key) or ours[key].matches(columns, digests)

@@ -1,7 +1,8 @@
 """The steps that rebuild an archive's lists of files and its tables. `Adopt` calls them in their order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 from uuid import UUID
 
 from archive_pipeline.archive.columns import Rename
@@ -85,27 +86,28 @@ class Recovery:
 
     def _renames_of(self, partition: ArchivePartition) -> list[tuple[str, str]]:
         """Returns the earlier and the given renames, but for those that the table has not made."""
-        tables = self._session.archive.tables(partition.kind)
-        [names] = [{c.name for c in each.columns()} for each in tables if partition.number in each.shards]
+        names = {column.name for column in self._session.archive.table_of(partition).columns()}
         earlier = [(e.old, e.new) for e in earlier_renames(self._session) if e.kind is partition.kind]
         made = [(old, new) for old, new in earlier if new in names or old not in names]
         return made + [(old, new) for old, new in self._given_renames.items() if new in names]
 
     def reconcile_nodes(self, kinds: Sequence[Kind]) -> None:
         """Saves what only a shard's copy on another node has, and removes what two nodes have."""
-        throttle, recovered = self._throttle, self._recovered
+        session, throttle, recovered = self._session, self._throttle, self._recovered
         for kind in kinds:
-            schema = self._session.archive.schema(kind)
+            schema = session.archive.schema(kind)
             for source, marker in schema.marked.items():
                 copies = [
                     part for part, record in marker.parts.items() if record.state and not record.is_here
                 ]
-                for partition in (each for each in self._partitions([kind]) if each.number in copies):
+                for partition in (
+                    each for each in session.existing_partitions(kind) if each.number in copies
+                ):
                     self._follow_columns(ArchiveTable(kind, schema, source, []), partition)
                     recovered.salvaged += salvage_copy(
-                        throttle, partition, source, [*self._partitions([kind])]
+                        throttle, partition, source, session.existing_partitions(kind)
                     )
-            of_kind = list(self._partitions([kind]))
+            of_kind = session.existing_partitions(kind)
             for partition in of_kind:
                 recovered.copies += remove_second_copies(throttle, partition, of_kind, self._execution_id)
 
@@ -124,7 +126,7 @@ class Recovery:
     def finish(self, kinds: Sequence[Kind]) -> None:
         """Deletes what is no longer needed, and fails unless the lists now agree with the tier."""
         session, throttle = self._session, self._throttle
-        for partition in self._partitions(kinds):
+        for partition in chain.from_iterable(map(session.existing_partitions, kinds)):
             after = None
             while after := write_to(throttle, partition, partial(self._forget_lost_origins, after)):
                 pass
@@ -141,11 +143,6 @@ class Recovery:
                 if not (finding := unusable.get(url) or self._plan.tier.unusable.get(url)):
                     raise Failure(f"The archive or {url} has changed meanwhile. Adopt again.")
                 unusable[url] = finding
-
-    def _partitions(self, kinds: Sequence[Kind]) -> Iterator[ArchivePartition]:
-        for kind in kinds:
-            found = self._session.retry(partial(self._session.archive.partitions, kind))
-            yield from filter(found.__getitem__, found)
 
     def _compare(self) -> tuple[list[PartitionFiles], dict[str, str]]:
         folders = self._plan.folders
