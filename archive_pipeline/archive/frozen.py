@@ -128,10 +128,10 @@ class FileList:
 
     def having(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> dict[UUID, list[int]]:
         """Returns, by file id, the positions of the pairs of an origin and a number that the file has."""
-        if not (len(numbers) and self._read("cold_any_between", *_lowest_and_highest(origin_ids))):
+        if not len(numbers):
             return {}
         given = arrays.uuid_array(origin_ids), arrays.number_array(numbers.tolist())
-        return dict(self.transaction.rows(self._sql("cold_having"), *given))
+        return dict(self._read("cold_having", *given, *_lowest_and_highest(origin_ids)))
 
     def has_numbers(self, origin_ids: NDArray[np.void], numbers: NDArray[Any]) -> NDArray[np.bool_]:
         """Tells for each pair whether that origin has a frozen revision with that number."""

@@ -13,7 +13,6 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from archive_pipeline.archive.queries import in_schema
-from archive_pipeline.errors import Failure
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import Columns, Table, table_exists
 from archive_pipeline.postgres.locks import lock_definitions
@@ -42,13 +41,6 @@ def read_layouts(transaction: Transaction, schema: str, kind: Kind) -> dict[int,
 
 def names_in(layout: Layout) -> set[str]:
     return {each["name"] for each in layout}
-
-
-def layout_id(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:
-    """Returns the id of the columns' layout, which the operation has registered at its start."""
-    if (id := transaction.value(in_schema(schema, "find"), kind.value, Jsonb(layout_of(columns)))) is None:
-        raise Failure(f"The columns of {schema}.{kind.vistory} changed during the operation. Run again.")
-    return int(id)
 
 
 def register_layout(transaction: Transaction, schema: str, kind: Kind, columns: Columns) -> int:

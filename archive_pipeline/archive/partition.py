@@ -17,11 +17,12 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import NDArray
 from psycopg import sql
+from psycopg.types.json import Jsonb
 
 from archive_pipeline.archive import checksums
 from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
 from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile, FileList, UnlistedFile
-from archive_pipeline.archive.layouts import Layout, register, unknown_columns
+from archive_pipeline.archive.layouts import Layout, layout_of, register, unknown_columns
 from archive_pipeline.archive.placement import PartNode
 from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.archive.version import ShardVersion, WriteWatch, advance_version, read_version
@@ -39,11 +40,12 @@ from archive_pipeline.postgres.catalog import (
     table_exists,
 )
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES, Database
-from archive_pipeline.postgres.errors import DatabaseFailure, Transient
+from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.heap import Heap, on_pages
-from archive_pipeline.postgres.libpq import AUTOVACUUM_PACE, run_maintenance
+from archive_pipeline.postgres.libpq import run_maintenance
 from archive_pipeline.postgres.locks import Side, lock_shard, queue_for_shard
 from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
+from archive_pipeline.postgres.server import SERVER_EPOCH
 from archive_pipeline.postgres.statements import Query, statements_beside
 from archive_pipeline.postgres.transaction import Row, ServerSettings, Transaction
 from archive_pipeline.vistory import (
@@ -58,7 +60,6 @@ from archive_pipeline.vistory import (
 )
 
 _SQL = statements_beside(__file__)
-_VACUUM = sql.SQL("VACUUM (ANALYZE, INDEX_CLEANUP ON, PARALLEL 0) {}")
 _REWRITE = sql.SQL("VACUUM (FULL, ANALYZE) {}")
 _BRIEF_REWRITE: ServerSettings = {"lock_timeout": "200ms", "statement_timeout": "60s"}
 _MOST_REWRITTEN_BYTES = 128 * 2**20
@@ -124,6 +125,15 @@ class RowsOnPages(NamedTuple):
     ctids: NDArray[np.void]
     etalon_ids: NDArray[np.void]
     timeline: TimelineRows
+
+
+class BeforeBatch(NamedTuple):
+    """What an archiving batch must know of the partition, once it has the shard's lock."""
+
+    server_epoch: str
+    layout_id: int
+    has_files: bool
+    version: ShardVersion
 
 
 class OperationRows(NamedTuple):
@@ -299,17 +309,6 @@ class ArchivePartition:
         with self.reading() as archived:
             return RevisionTable(self.vistory, self.columns).payloads(archived.transaction, keys)
 
-    def vacuum(self, table: Table) -> list[str]:
-        """Vacuums one of `tables`, with its indexes. Returns the server's warnings."""
-        database = self.database
-        try:
-            return run_maintenance(database, _VACUUM.format(table.identifier), AUTOVACUUM_PACE)
-        except DatabaseFailure as error:
-            self.place.schema.refresh()
-            if self.database is database:
-                raise
-            raise Transient(f"{self} has moved to {self.database.node}") from error
-
     def rewrite_if_nearly_empty(self, deleted: int) -> bool:
         """Runs VACUUM FULL if what is left is small, and is no more than the `deleted` revisions.
 
@@ -464,10 +463,15 @@ class OpenPartition:
         )
         return {keys[index]: ArchivedContent(*content) for index, *content in self.transaction.rows(query)}
 
-    def count(self, operation_id: str, revisions: int) -> None:
-        """Adds to the operation's count of revisions. The number is negative when rows leave the table."""
-        if revisions:
-            self._version_xid = self.transaction.value(self._compose("count"), operation_id, revisions)
+    def count(self, operation_id: str, revisions: int) -> int | None:
+        """Adds to the operation's count of revisions. The number is negative when rows leave the table.
+
+        Returns the transaction's id, unless the number is 0.
+        """
+        if not revisions:
+            return None
+        self._version_xid = int(self.transaction.value(self._compose("count"), operation_id, revisions))
+        return self._version_xid
 
     def know_operations(self, operation_ids: Collection[str]) -> None:
         """Gives each operation a count, even if it is 0. The shard's version is made of those."""
@@ -485,14 +489,25 @@ class OpenPartition:
         partition = self.partition
         return read_version(self.transaction, partition.schema, partition.kind, partition.number)
 
-    def changes_by_others(self, watch: WriteWatch) -> int:
+    def before_batch(self, columns: Columns) -> BeforeBatch:
+        """Asks in one round trip. The operation has registered the layout of `columns` at its start."""
+        query = self._compose("before_batch", epoch=SERVER_EPOCH, version=self._compose("shard_version"))
+        [(epoch, layout, has_files, revisions, writers)] = self.transaction.rows(
+            query, Jsonb(layout_of(columns)), binary=True
+        )
+        if layout is None:
+            table = f"{self.partition.schema}.{self.partition.kind.vistory}"
+            raise Failure(f"The columns of {table} changed during the operation. Run again.")
+        return BeforeBatch(epoch, layout, has_files, ShardVersion(revisions, tuple(writers or ())))
+
+    def changes_by_others(self, watch: WriteWatch, version: ShardVersion | None = None) -> int:
         """Shows the watch the present version, and returns how many changes by others it has seen.
 
         The watch will count this transaction's commit as its owner's. That commit can't hide a write by
         another command, because we hold the shard's lock from this check until then.
         """
         self._watches.add(watch)
-        return watch.changes_by_others(self.version())
+        return watch.changes_by_others(version or self.version())
 
     def record_origins(
         self, origin_ids: str, etalon_ids: str, names: list[str], facts: Sequence[str]

@@ -279,6 +279,13 @@ SELECT xid FROM advanced UNION ALL SELECT NULL FROM only_locked
 -- name: copy_in
 COPY {vistory} ({columns}, archive_operation_id, etalon_id, etalon_name, archive_checksum) FROM STDIN (FORMAT binary)
 
+-- name: before_batch
+SELECT {epoch},
+       (SELECT min(id) FROM {schema}.checksum_layout WHERE kind = {kind} AND columns = $1),
+       EXISTS (SELECT FROM {schema}.cold_file WHERE (kind, shard, state) = ({kind}, {shard}, 'listed')),
+       version.*
+FROM ({version}) AS version
+
 -- name: count
 INSERT INTO {schema}.archived_count AS counted (kind, shard, operation_id, revisions)
 VALUES ({kind}, {shard}, $1, $2)
@@ -585,11 +592,6 @@ FROM unnest($1::text::uuid[]) AS wanted(id),
      LATERAL (SELECT file_id FROM {schema}.frozen_origin WHERE shard = {shard} AND origin_id = wanted.id OFFSET 0) AS o
 WHERE (SELECT kind FROM {schema}.cold_file WHERE id = o.file_id) = {kind}
 
--- name: cold_any_between
-SELECT true FROM {schema}.cold_file
-WHERE (kind, shard, state) = ({kind}, {shard}, 'listed') AND last_origin >= $1 AND first_origin <= $2
-LIMIT 1
-
 -- name: cold_indexed
 -- A file whose row in cold_file is gone has no known kind. Relations share a schema with records, so such a
 -- file is reported only for the records.
@@ -648,6 +650,8 @@ FROM unnest($1::text::uuid[], $2::text::bigint[]) WITH ORDINALITY AS wanted(orig
      LATERAL (SELECT file_id FROM {schema}.frozen_origin
               WHERE shard = {shard} AND origin_id = wanted.origin_id AND numbers @> wanted.revision OFFSET 0) AS o
 WHERE (SELECT kind FROM {schema}.cold_file WHERE id = o.file_id) = {kind}
+  AND EXISTS (SELECT FROM {schema}.cold_file
+              WHERE (kind, shard, state) = ({kind}, {shard}, 'listed') AND last_origin >= $3 AND first_origin <= $4)
 GROUP BY 1
 
 -- name: cold_revisions

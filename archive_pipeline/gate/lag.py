@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from archive_pipeline.gate.looks import RecentLooks
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.server import Replica, replicas
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.settings.nodes import Node
 
 _LOOK_EVERY_SECONDS = 0.5
 
@@ -23,18 +25,24 @@ class LagWatch:
         return self._looks.first_reason(databases)
 
     def _look(self, database: Database) -> str | None:
-        lags = [(self._lag(database, replica), replica.name) for replica in replicas(database)]
+        with database.reading() as transaction:
+            return self.look(transaction)
+
+    def look(self, transaction: Transaction) -> str | None:
+        """Returns the node's reason to wait as of now."""
+        node = transaction.node
+        lags = [(self._lag(node, replica), replica.name) for replica in replicas(transaction)]
         seconds, name = max(lags, default=(0, ""))
         if seconds <= self._most_seconds:
             return None
         return (
-            f"the replica {name!r} of {database.node} is {seconds:.1f} s behind, "
+            f"the replica {name!r} of {node} is {seconds:.1f} s behind, "
             f"and max_replica_lag_seconds is {self._most_seconds:g}."
         )
 
-    def _lag(self, database: Database, replica: Replica) -> float:
+    def _lag(self, node: Node, replica: Replica) -> float:
         """Returns the lag in seconds. We time it too: the server's figure changes only with each report."""
-        key, now = (database.node.address, replica.pid), time.monotonic()
+        key, now = (node.address, replica.pid), time.monotonic()
         if replica.replayed is None or replica.replayed >= replica.written:
             self._unreplayed.pop(key, None)
             return 0

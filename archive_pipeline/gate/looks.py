@@ -6,6 +6,16 @@ from collections.abc import Callable, Iterable
 
 from archive_pipeline.postgres.database import Database
 
+# A far node is asked so rarely that the looks take a small share of our time. We write as much more slowly
+# there, so no more rows pass between two looks.
+_ROUND_TRIPS_BETWEEN_LOOKS = 50
+_MOST_SECONDS_BETWEEN_LOOKS = 2.5
+
+
+def seconds_between_looks(database: Database, when_near: float) -> float:
+    when_far = min(_MOST_SECONDS_BETWEEN_LOOKS, database.latency.least * _ROUND_TRIPS_BETWEEN_LOOKS)
+    return max(when_near, when_far)
+
 
 class RecentLooks:
     """Remembers each node's last answer for some seconds, so that one look serves all threads."""
@@ -22,7 +32,8 @@ class RecentLooks:
             for database in databases:
                 address = database.node.address
                 looked_at, reason = self._answers.get(address, (None, None))
-                if looked_at is None or time.monotonic() >= looked_at + self._every_seconds:
+                every = seconds_between_looks(database, self._every_seconds)
+                if looked_at is None or time.monotonic() >= looked_at + every:
                     reason = self._look(database)
                     self._answers[address] = time.monotonic(), reason
                 if reason:

@@ -15,9 +15,11 @@ from itertools import pairwise
 from statistics import median
 from weakref import WeakValueDictionary
 
+from archive_pipeline.gate.looks import seconds_between_looks
 from archive_pipeline.postgres.database import APPLICATION_NAME, Database
 from archive_pipeline.postgres.errors import Transient
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.postgres.transaction import Transaction
 
 # The most revisions that one step writes, and reads, on a busy server.
 GENTLE_ROWS = 250
@@ -74,18 +76,19 @@ class _ServerLoad:
         self._samples: deque[_LoadSample] = deque()
         self._quickest_probe = float("inf")
 
-    def look_if_due(self, ignored: frozenset[str]) -> None:
-        """Takes a sample unless the last one is recent, and updates `busy`, `reason` and `rest`."""
+    @property
+    def is_look_due(self) -> bool:
+        every = seconds_between_looks(self.database, _LOOK_EVERY_SECONDS)
+        return not self._samples or time.monotonic() >= self._samples[-1].at + every
+
+    def look(self, transaction: Transaction, ignored: frozenset[str]) -> None:
+        """Takes a sample, and updates `busy`, `reason` and `rest`."""
         samples, now = self._samples, time.monotonic()
-        if samples and now < samples[-1].at + _LOOK_EVERY_SECONDS:
-            return
-        with self.database.reading() as transaction:
-            began = time.monotonic()
-            transaction.execute("SELECT")
-            probe = time.monotonic() - began
-            [(balances, open_now, maybe_at_work, just_active, counting)] = transaction.rows(
-                _SQL["traffic"], APPLICATION_NAME
-            )
+        transaction.execute("SELECT")
+        probe = time.monotonic() - now
+        [(balances, open_now, maybe_at_work, just_active, counting)] = transaction.rows(
+            _SQL["traffic"], APPLICATION_NAME
+        )
         if samples and now > samples[-1].at + _FORGOTTEN_AFTER_SECONDS:
             samples.clear()
         if not samples and (maybe_at_work or self.busy):
@@ -169,8 +172,25 @@ class Pacer:
         for server in servers:
             # We ignore an outage here. The work meets it and retries, if it needs that server at all.
             with server.lock, suppress(Transient):
-                server.look_if_due(self._ignored)
+                if server.is_look_due:
+                    with server.database.reading() as transaction:
+                        server.look(transaction, self._ignored)
         return max((server.due_at for server in servers if server.busy), default=0) - time.monotonic()
+
+    def load_on(self, database: Database, transaction: Transaction) -> str | None:
+        """Describes others' work on the server, if there is any. It waits for no other thread's look."""
+        with self._lock:
+            server = self._server_of(database)
+            self._worked_at[server] = time.monotonic()
+        if server.is_look_due and server.lock.acquire(blocking=False):
+            try:
+                server.look(transaction, self._ignored)
+            finally:
+                server.lock.release()
+        return server.reason
+
+    def _server_of(self, database: Database) -> _ServerLoad:
+        return self._by_address.setdefault(database.node.address, _ServerLoad(database))
 
     def record_step(self, databases: Iterable[Database], began: float) -> None:
         """Records a step on these databases. `began` is the monotonic time of its start."""
@@ -178,9 +198,7 @@ class Pacer:
         began = max(began, now - _LONGEST_STEP_SECONDS)
         with self._lock:
             for database in databases:
-                if (server := self._by_address.get(database.node.address)) is None:
-                    server = self._by_address[database.node.address] = _ServerLoad(database)
-                self._worked_at[server] = now
+                self._worked_at[self._server_of(database)] = now
             for server, worked_at in list(self._worked_at.items()):
                 if now > worked_at + _FORGOTTEN_AFTER_SECONDS:
                     del self._worked_at[server]

@@ -15,15 +15,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import partial
-from math import ceil
 from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
+from archive_pipeline.gate.batch_size import BatchSize
 from archive_pipeline.gate.lag import LagWatch
-from archive_pipeline.gate.locking import MOST_BYTES
-from archive_pipeline.gate.pacing import GENTLE_BYTES, GENTLE_READ_ROWS, GENTLE_ROWS, Pacer
+from archive_pipeline.gate.pacing import GENTLE_READ_ROWS, Pacer
 from archive_pipeline.gate.slotless import Answers, SlotlessWork, in_a_step
 from archive_pipeline.gate.slots import DuringPause, Slot, Slots
 from archive_pipeline.gate.wal import WalWatch
@@ -31,17 +27,13 @@ from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.postgres.database import Database
 from archive_pipeline.postgres.errors import GaveWay, Transient, Unwatched
 from archive_pipeline.postgres.server import replicas
+from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.session.observer import REMIND_EVERY_SECONDS, Observer, OutageLog
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Limits
 
 Result = TypeVar("Result")
 
-# The size of the first batch, and the times of a batch at which the size shrinks, grows and doubles.
-_FIRST_ROWS = 1000
-_TOO_LONG_SECONDS = 1.0
-_ROOM_TO_GROW_SECONDS = 0.75
-_QUICK_SECONDS = 0.25
 # With a rate, each second's revisions are spread over at least so many steps.
 STEPS_PER_SECOND = 10
 
@@ -90,7 +82,9 @@ class Throttle:
         """
         parameters = self._parameters
         self.pacer = pacer
-        self.batch_size = BatchSize(self._within_rate(parameters.largest_batch), pacer)
+        self.batch_size = BatchSize(
+            self._within_rate(parameters.largest_batch), pacer, lambda text: self.observer.notice(text)
+        )
         self._wal = WalWatch(parameters.max_retained_wal_mb)
         self._lag = LagWatch(parameters.max_replica_lag_seconds)
         # For each wait that we have reported, when to report it again.
@@ -207,6 +201,11 @@ class Throttle:
         """Checks the WAL and the thread limits during a long read, and updates `pacer.gentle`."""
         self.pacer.seconds_to_rest()
         return self._wal.reason_to_wait((), [database]) or self.slots.problem
+
+    def reason_to_slow_down(self, database: Database, transaction: Transaction) -> str | None:
+        """Returns the load or the lag that a statement at full speed must yield to. It takes no connection."""
+        load = None if self._full_speed else self.pacer.load_on(database, transaction)
+        return load or self._lag.look(transaction)
 
     def _record_step(self, began: float) -> None:
         self._in_use = [database for database in self._databases if database.used_at > began]
@@ -368,36 +367,13 @@ class Permit:
         return self._slot is not None
 
 
-class BatchSize:
-    """Sizes batches: small at first, smaller after one that takes over a second, capped on a busy server."""
-
-    def __init__(self, most_rows: int, pacer: Pacer) -> None:
-        self._most_rows, self._pacer = most_rows, pacer
-        self.rows = min(_FIRST_ROWS, most_rows)
-
-    def next(self, sizes: NDArray[np.int64]) -> int:
-        """Returns how many of the rows of these sizes the next batch takes. A huge row goes alone."""
-        rows, most_bytes = self.rows, MOST_BYTES
-        if self._pacer.gentle:
-            # Much of a small batch's cost is fixed, so the rows are shared out to leave no tiny one.
-            even = ceil(len(sizes) / max(1, round(len(sizes) / GENTLE_ROWS)))
-            rows, most_bytes = min(rows, even), GENTLE_BYTES
-        return max(1, int(np.searchsorted(np.cumsum(sizes[:rows]), most_bytes, side="right")))
-
-    def took(self, rows: int, seconds: float) -> None:
-        """Adapts the size to the time that a batch of so many rows took."""
-        if seconds > _TOO_LONG_SECONDS:
-            self.rows = min(self.rows, max(1, int(rows * _TOO_LONG_SECONDS / seconds / 2)))
-        elif seconds < _ROOM_TO_GROW_SECONDS:
-            # Over a slow link even one row is not quick, and the size must still recover.
-            grown = rows * 2 if seconds < _QUICK_SECONDS else rows + rows // 4 + 1
-            self.rows = min(self._most_rows, max(self.rows, grown))
-
-
 def unseen_replicas_notes(databases: Iterable[Database]) -> list[str]:
-    return [
-        f"{database.node} has replicas whose lag we may not see, so we can't wait for them. "
-        "Grant pg_monitor to the user."
-        for database in databases
-        if not all(replica.visible for replica in replicas(database))
-    ]
+    notes = []
+    for database in databases:
+        with database.reading() as transaction:
+            if not all(replica.visible for replica in replicas(transaction)):
+                notes.append(
+                    f"{database.node} has replicas whose lag we may not see, so we can't wait for them. "
+                    "Grant pg_monitor to the user."
+                )
+    return notes

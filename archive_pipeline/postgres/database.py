@@ -23,6 +23,7 @@ from archive_pipeline.postgres.errors import (
     first_line,
     translating_errors,
 )
+from archive_pipeline.postgres.latency import Latency
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.postgres.transaction import Row, ServerSettings, Transaction, set_local
 from archive_pipeline.postgres.watchdog import Watchdog
@@ -95,7 +96,7 @@ class Database:
     def __init__(
         self, node: Node, size: PoolSize, stop: Stop, write_obstacle: Callable[[], str | None] = lambda: None
     ) -> None:
-        self.node = node
+        self.node, self.latency = node, Latency(node)
         self._write_obstacle = write_obstacle
         self._stop = stop
         self._pool = Pool(node, size)
@@ -169,7 +170,7 @@ class Database:
 
         check_stop()
         connection = pool.take(check_stop)
-        transaction = Transaction(self.node, connection)
+        transaction = Transaction(self.latency, connection)
         watched = self.watchdog.watching(transaction) if gives_way else nullcontext()
         try:
             with self._stop.watching(transaction, stoppable=stoppable), watched:
@@ -209,7 +210,9 @@ class Database:
                 transaction.rollback_statement = _UNEXPECTED_ROLLBACK
             begin = f"{counterweight}; BEGIN ISOLATION LEVEL {mode}; {_PRELUDE}; {durability}; "
             settings = {**no_transaction_timeout(transaction), **settings}
+            began = time.monotonic()
             [(transaction.pid, is_standby)] = transaction.rows(begin + set_local(settings))
+            self.latency.record(time.monotonic() - began)
             # A standby would answer a read too, but from older data: it may lack an origin, or a hold.
             if is_standby and (durability or self.needs_primary):
                 raise NotPrimary(f"{self.node}: the address leads to a standby, as during a switchover")

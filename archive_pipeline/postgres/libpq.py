@@ -1,7 +1,10 @@
 """Uses libpq directly for what psycopg can't do: a COPY between two servers, and VACUUM in a pipeline."""
 
 import select
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
 
 import psycopg
 from psycopg import sql
@@ -19,9 +22,6 @@ from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 
 COPY_HEADER_BYTES = 19
 _CHUNK_ROWS = 400
-
-# These slow a manual VACUUM down to autovacuum's default pace.
-AUTOVACUUM_PACE: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200, "lock_timeout": 0}
 
 # Makes the server end the statement if our process is killed, since our watchdog then can't. Windows refuses
 # this setting.
@@ -41,30 +41,43 @@ class _BufferingWriter(LibpqWriter):
             raise MemoryError
 
 
-def relay(
-    source: Transaction,
-    copy_out: Query,
-    target: Transaction,
-    copy_in: Query,
-    join: Callable[[list[Buffer]], Buffer] = b"".join,
-    on_idle: Callable[[], None] = lambda: None,
-) -> int:
+def relay(source: Transaction, copy_out: Query, target: Transaction, copy_in: Query) -> int:
     """Streams `copy_out` into `copy_in`, and returns the number of rows, which both servers must agree on.
 
     The source is drained whatever the target does, since a stalled COPY holds its row locks past every
-    timeout. So the caller must bound the size. `join` turns some of the source's messages into data for the
-    target. `on_idle` is called when the source is done and only the target has work left.
+    timeout. So the caller must bound the size.
     """
+    return _copy_in(
+        target, copy_in, lambda write: drain(source, copy_out, lambda rows: write(b"".join(rows)))
+    )
+
+
+@contextmanager
+def copying_in(target: Transaction, copy_in: Query, content: Sequence[Buffer], rows: int) -> Iterator[None]:
+    """Runs `copy_in` on another thread while the block runs. The block must not use `target`."""
+
+    def send(write: Callable[[Buffer], None]) -> int:
+        for piece in content:
+            write(piece)
+        return rows
+
+    with ThreadPoolExecutor(1, "copy") as thread:
+        copying = thread.submit(copy_context().run, _copy_in, target, copy_in, send)
+        yield
+    copying.result()
+
+
+def _copy_in(target: Transaction, copy_in: Query, send: Callable[[Callable[[Buffer], None]], int]) -> int:
+    """Runs `copy_in` with the data that `send` writes. Both return the number of rows."""
     receiver = target.connection.cursor()
+    target.latency.count_round_trips(2)
     with translating_errors(target.node), receiver.copy(copy_in, writer=_BufferingWriter(receiver)) as copy:
 
-        def forward(messages: list[Buffer]) -> None:
+        def write(data: Buffer) -> None:
             with translating_errors(target.node):
-                copy.write(join(messages))
+                copy.write(data)
 
-        with translating_errors(source.node):
-            sent = _drain(source, copy_out, forward)
-        on_idle()
+        sent = send(write)
     if receiver.rowcount != sent:
         raise Failure(
             f"{target.node} accepted {receiver.rowcount} of {sent} rows, so the batch was rolled back. Look "
@@ -76,31 +89,32 @@ def relay(
 def copied_messages(source: Transaction, copy_out: Query) -> list[Buffer]:
     """Reads all of `copy_out` into memory: one message for each row, and a last one in the binary format."""
     messages: list[Buffer] = []
-    with translating_errors(source.node):
-        _drain(source, copy_out, messages.extend)
+    drain(source, copy_out, messages.extend)
     return messages
 
 
-def _drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]], None]) -> int:
+def drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]], None]) -> int:
     """Runs `copy_out`, passes its messages to `forward` in chunks, and returns the number of rows."""
     # psycopg's own reader costs several times more per row than the server needs to send it.
     connection = source.connection.pgconn
     read = connection.get_copy_data
     rows: list[Buffer] = []
-    with source.connection.cursor().copy(copy_out):
-        while True:
-            size, row = read(1)
-            if size > 0:
-                rows.append(row)
-                continue
-            if size < 0 or len(rows) >= _CHUNK_ROWS:
-                forward(rows)
-                rows.clear()
-            if size < 0:
-                break
-            _await_input(connection)
-        results = list(iter(lambda: _next_result(connection), None))
-    _raise_first_error(results)
+    source.latency.count_round_trips()
+    with translating_errors(source.node):
+        with source.connection.cursor().copy(copy_out):
+            while True:
+                size, row = read(1)
+                if size > 0:
+                    rows.append(row)
+                    continue
+                if size < 0 or len(rows) >= _CHUNK_ROWS:
+                    forward(rows)
+                    rows.clear()
+                if size < 0:
+                    break
+                _await_input(connection)
+            results = list(iter(lambda: _next_result(connection), None))
+        _raise_first_error(results)
     return results[0].command_tuples or 0
 
 

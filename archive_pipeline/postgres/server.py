@@ -56,9 +56,8 @@ def server_version(database: Database) -> str:
         return str(transaction.value("SELECT split_part(current_setting('server_version'), ' ', 1)"))
 
 
-def replicas(database: Database) -> list[Replica]:
-    with database.reading() as transaction:
-        return [Replica(*row) for row in transaction.rows(_SQL["replicas"])]
+def replicas(transaction: Transaction) -> list[Replica]:
+    return [Replica(*row) for row in transaction.rows(_SQL["replicas"])]
 
 
 def lost_slot_notes(database: Database) -> list[str]:

@@ -15,8 +15,8 @@ from psycopg import sql
 from psycopg.pq import TransactionStatus
 
 from archive_pipeline.postgres.errors import GaveWay, Transient, translating_errors
+from archive_pipeline.postgres.latency import Latency
 from archive_pipeline.postgres.statements import Query
-from archive_pipeline.settings.nodes import Node
 
 Row = tuple[Any, ...]
 ServerSettings = Mapping[str, str | int]
@@ -38,8 +38,8 @@ class Transaction:
     Statements take PostgreSQL's own placeholders, $1 and so on, so `%` in a name is just text.
     """
 
-    def __init__(self, node: Node, connection: psycopg.Connection[Row]) -> None:
-        self.node = node
+    def __init__(self, latency: Latency, connection: psycopg.Connection[Row]) -> None:
+        self.node, self.latency = latency.node, latency
         self.connection = connection
         self.thread = threading.current_thread()
         # The id of the server's process. Behind PgBouncer, the one that the connection reports is made up.
@@ -73,6 +73,7 @@ class Transaction:
     def running_statement(self) -> Iterator[None]:
         """Times the block as a statement for the watchdog, and translates its errors."""
         self._statement_began = time.monotonic()
+        self.latency.count_round_trips()
         try:
             with translating_errors(self.node):
                 yield
@@ -123,6 +124,7 @@ class Transaction:
     def commit(self) -> None:
         """Commits, or raises a `Transient` if the commit failed or is in doubt."""
         self.seal()
+        self.latency.count_round_trips()
         with self.collecting_warnings() as warnings, translating_errors(self.node):
             outcome = self.connection.execute("COMMIT").statusmessage
         # A warning is the only sign that someone else cancelled the wait for a synchronous standby.
@@ -166,6 +168,7 @@ class Transaction:
         if status == TransactionStatus.ACTIVE:
             self.cancel()
         elif status != TransactionStatus.IDLE:
+            self.latency.count_round_trips()
             with suppress(psycopg.Error):
                 self.connection.execute(self.rollback_statement)
         with self._lock:

@@ -26,6 +26,14 @@ NEVER = 2**63 - 1
 _SQL = statements_beside(__file__)
 # Transaction ids are compared on a circle of 2**32, of which half lies in the past.
 _MOST_TRANSACTIONS = 1_000_000_000
+# Earlier versions send their statistics by UDP, so a count can be late or lost.
+_FIRST_VERSION_WITH_EXACT_COUNTS = 150000
+
+
+class RowWrites(NamedTuple):
+    inserted: int
+    updated: int
+    deleted: int
 
 
 @dataclass(frozen=True)
@@ -38,12 +46,32 @@ class ChangeBaseline:
     xid: int
     # The snapshot's xmax: no transaction with this id or a later one had ended.
     next_xid: int
-    # The inserts and updates that the statistics have counted. None if they are off.
-    writes: int | None
+    # What the statistics have counted for each of `TABLES`. It is empty if they are off.
+    counts: dict[str, RowWrites]
     # Whether a session may have writes that it has not reported yet. It does so within seconds.
     writes_may_lag: bool
+    # Whether `counts` has every write that anyone but our own commands had committed.
+    counts_are_exact: bool
     # The heap size of each of `TABLES`.
     pages: dict[str, int]
+
+    @property
+    def writes(self) -> int | None:
+        """The inserts and updates of all tables, if they are counted."""
+        return sum(each.inserted + each.updated for each in self.counts.values()) if self.counts else None
+
+    def has_same_rows(self, earlier: "ChangeBaseline", *tables: str, or_more: bool = False) -> bool:
+        """Returns whether it is certain that the tables have the rows that they had, or with `or_more` all of those.
+
+        What was read after `earlier` then need not be read again. That holds only while the platform is idle.
+        """
+        compared = slice(1 if or_more else 0, None)
+        return (
+            self.counts_are_exact
+            and self.history == earlier.history
+            and bool(earlier.counts)
+            and all(self.counts[each][compared] == earlier.counts[each][compared] for each in tables)
+        )
 
     def follows(self, history: str, xid: int) -> bool:
         """Returns whether the rows' `xmin` still tells what was written since an earlier baseline."""
@@ -53,12 +81,24 @@ class ChangeBaseline:
 def read_baseline(transaction: Transaction, shard: LiveShard) -> ChangeBaseline:
     tables = [each.regclass for each in (shard.etalons, shard.origins, shard.vistory)]
     query = _SQL["change_baseline"].format(epoch=SERVER_EPOCH)
-    [(may_lag, history, xid, next_xid, writes, pages)] = transaction.rows(query, tables, APPLICATION_NAME)
+    [(may_lag, history, xid, next_xid, counted, pages)] = transaction.rows(query, tables, APPLICATION_NAME)
     columns = sorted((column.name, column.type) for column in shard.columns)
     # Adding or dropping the column `enrichment` can change verdicts, and gives no row a new `xmin`.
     has_enrichment = "enrichment" in shard.origin_columns
     digest = hashlib.sha256(f"{history} {columns} {has_enrichment}".encode()).hexdigest()[:32]
-    return ChangeBaseline(digest, xid, next_xid, writes, may_lag, dict(zip(TABLES, pages, strict=True)))
+    counts = dict(zip(TABLES, map(RowWrites._make, counted), strict=False))
+    # Through a pooler, a session under our name may still have to report the writes of its previous client.
+    server = transaction.connection.info
+    is_direct = server.backend_pid == transaction.pid
+    are_exact = (
+        bool(counts)
+        and is_direct
+        and not may_lag
+        and server.server_version >= _FIRST_VERSION_WITH_EXACT_COUNTS
+    )
+    return ChangeBaseline(
+        digest, xid, next_xid, counts, may_lag, are_exact, dict(zip(TABLES, pages, strict=True))
+    )
 
 
 class WrittenEtalons(NamedTuple):

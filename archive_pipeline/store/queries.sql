@@ -145,17 +145,18 @@ SELECT {narrow} FROM {vistory} v WHERE v.ctid >= $1::text::tid AND v.ctid < $2::
 
 -- name: change_baseline
 -- The sessions are looked at before the counters, so that one which reports in between is seen in either.
+-- Autovacuum has no user.
 SELECT EXISTS (SELECT FROM pg_stat_activity
-               WHERE datname = current_database() AND application_name <> $2
+               WHERE datname = current_database() AND application_name <> $2 AND usesysid IS NOT NULL
                  AND (state IS DISTINCT FROM 'idle' OR state_change > clock_timestamp() - interval '15 s')),
        concat_ws(' ', {epoch},
                  (SELECT extract(epoch FROM stats_reset) FROM pg_stat_database WHERE datname = current_database()),
                  ARRAY(SELECT pg_relation_filepath(unnest($1::text[]::regclass[])))),
        pg_snapshot_xmin(pg_current_snapshot())::text::bigint,
        pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
-       (SELECT sum(pg_stat_get_tuples_inserted(part) + pg_stat_get_tuples_updated(part))::bigint
-        FROM unnest($1::text[]::regclass[]) AS part
-        WHERE current_setting('track_counts')::bool),
+       ARRAY(SELECT ARRAY[pg_stat_get_tuples_inserted(part), pg_stat_get_tuples_updated(part), pg_stat_get_tuples_deleted(part)]
+             FROM unnest($1::text[]::regclass[]) AS part
+             WHERE current_setting('track_counts')::bool),
        ARRAY(SELECT pg_relation_size(unnest($1::text[]::regclass[])) / current_setting('block_size')::int)
 
 -- name: is_written_since
@@ -214,16 +215,19 @@ AND uuid_send(v.origin_id) || int4send(v.revision) || int8send(v.xmin::text::big
     = substr({guards}, wanted.n::int * 28 - 27, 28)
 
 -- name: delete
-DELETE FROM {vistory} v
-USING unnest({ctids}::tid[]) WITH ORDINALITY AS wanted(tid, n)
-WHERE {is_wanted}
-
--- name: copy_out
--- In binary, an enum is its text. The subquery spares the planner an estimate for each ctid.
-COPY (
+-- The subquery spares the planner an estimate for each ctid. The keys come in heap order.
+WITH gone AS (
     DELETE FROM {vistory} v
     WHERE v.ctid = ANY((SELECT {ctids}::tid[])::tid[]) AND v.xmin = ANY({writers}::xid[])
-    RETURNING {columns}
+    RETURNING origin_id, revision
+)
+SELECT string_agg(uuid_send(origin_id), ''), string_agg(int4send(revision), '') FROM gone
+
+-- name: copy_out
+-- In binary, an enum is its text.
+COPY (
+    SELECT {columns} FROM {vistory} v
+    WHERE v.ctid = ANY((SELECT {ctids}::tid[])::tid[]) AND v.xmin = ANY({writers}::xid[])
 ) TO STDOUT (FORMAT binary)
 
 -- name: present

@@ -1,4 +1,4 @@
-"""Measures a live vistory partition's disk space, estimates what a rewrite would free, and vacuums it."""
+"""Measures a live vistory partition's disk space, and estimates what a rewrite would free."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,13 +9,10 @@ from psycopg import sql
 
 from archive_pipeline.postgres.catalog import Column
 from archive_pipeline.postgres.database import Database
-from archive_pipeline.postgres.libpq import AUTOVACUUM_PACE, run_maintenance
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.store import LiveShard
 
-# TRUNCATE is off, because cutting empty pages off the table's end would take an exclusive lock.
-_VACUUM = sql.SQL("VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {vistory}")
 _SQL = statements_beside(__file__)
 PAGE_BYTES = 8192
 # The most of a heap that an estimate reads. A larger heap is sampled, by whole pages.
@@ -47,14 +44,6 @@ def vacuum_privilege_note(database: Database, shard: LiveShard) -> str | None:
         f"{database.node} may not vacuum the vistory tables: that requires their owner, or MAINTAIN from "
         "PostgreSQL 17 on. The freed space becomes reusable when autovacuum runs."
     )
-
-
-def vacuum(database: Database, shard: LiveShard) -> str | None:
-    """Vacuums the partition. Returns a note for the report if that was not done."""
-    if note := vacuum_privilege_note(database, shard):
-        return note
-    warnings = run_maintenance(database, shard.compose(_VACUUM), AUTOVACUUM_PACE)
-    return f"Vacuum of {shard.vistory.name}: {warnings[0]}." if warnings else None
 
 
 @dataclass(frozen=True)

@@ -86,26 +86,24 @@ def still_owned(live: Transaction, shard: LiveShard, origins: Origins, etalon_id
 
 @dataclass(frozen=True)
 class Removal:
-    """The statements that find, lock and delete some `rows` of a batch by their ctids."""
+    """The statements that find, read, lock and delete some `rows` of a batch by their ctids."""
 
     shard: LiveShard
     batch: Leaving
     rows: Rows
 
-    def delete(self) -> sql.Composed:
-        return self._compose("delete")
+    def delete(self, transaction: Transaction) -> bool:
+        """Deletes the rows by ctid and xmin. Returns whether they were the right ones: if not, roll back."""
+        [(origin_ids, revisions)] = transaction.rows(self._by_version("delete"), binary=True)
+        rows = self.batch[self.rows]
+        return (origin_ids, revisions) == (
+            rows.origin_id.tobytes(),
+            rows.records["revision"].astype(">i4").tobytes(),
+        )
 
     def copy_out(self, columns: Columns) -> sql.Composed:
-        """Returns a COPY that deletes the rows by ctid and xmin, and sends them in heap order.
-
-        A rewrite of the table can reuse the ctids, so the caller must check each key before it commits.
-        """
-        return self.shard.compose(
-            _SQL["copy_out"],
-            ctids=arrays.tid_array(self.batch.records["place"][self.rows]),
-            writers=arrays.number_array(np.unique(self.batch.records["xmin"][self.rows]).tolist()),
-            columns=sql.SQL(", ").join(map(_as_archived, columns)),
-        )
+        """Returns a COPY that sends the rows in heap order. The caller must check each key."""
+        return self._by_version("copy_out", columns=sql.SQL(", ").join(map(_as_archived, columns)))
 
     def present(self, transaction: Transaction) -> Rows:
         """Returns the rows that are still as we loaded them."""
@@ -120,6 +118,15 @@ class Removal:
         """Returns the digests of each row's columns."""
         found = transaction.rows(self._compose("contents", digests=digests("v", columns)))
         return {int(self.rows[index]): content for index, content in found}
+
+    def _by_version(self, name: str, **more: object) -> sql.Composed:
+        """Composes a statement that finds the rows by ctid and xmin. A rewrite may give it other rows."""
+        return self.shard.compose(
+            _SQL[name],
+            ctids=arrays.tid_array(self.batch.records["place"][self.rows]),
+            writers=arrays.number_array(np.unique(self.batch.records["xmin"][self.rows]).tolist()),
+            **more,
+        )
 
     def _compose(self, name: str, **more: object) -> sql.Composed:
         # One bytea costs the server far less to parse than an array of each.

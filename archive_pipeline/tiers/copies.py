@@ -16,13 +16,14 @@ from archive_pipeline.archive.columns import partition_of
 from archive_pipeline.archive.placement import JOURNAL, MoveState, PartRecord, part_name
 from archive_pipeline.archive.transfer import OF_SHARDS, Transfer
 from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.vacuum import Vacuum
 from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_while
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.migrations import journal_tables
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX, Database
 from archive_pipeline.postgres.errors import GaveWay, Locked, Unwatched
-from archive_pipeline.postgres.libpq import AUTOVACUUM_PACE, run_maintenance
+from archive_pipeline.postgres.libpq import run_maintenance
 
 Result = TypeVar("Result")
 _ROWS_PER_STEP = 5000
@@ -133,12 +134,12 @@ class _CopyDeletion:
         while rows := self._step(lambda transfer: transfer.delete_some(table, throttle.step(_ROWS_PER_STEP))):
             deleted += rows
         if deleted:
-            # With no shard left the table is empty, and a rewrite returns the room of its indexes too.
-            is_empty = database not in self._schema.shards_by_node
-            statement = (_REWRITE if is_empty else _VACUUM).format(table.identifier)
-            settings = {"lock_timeout": "200ms"} if is_empty else AUTOVACUUM_PACE
+            vacuum = partial(Vacuum(throttle, _VACUUM.format(table.identifier)).attempt, database)
+            if database not in self._schema.shards_by_node:
+                # With no shard left the table is empty, and a rewrite returns the room of its indexes too.
+                rewrite = _REWRITE.format(table.identifier)
+                vacuum = partial(run_maintenance, database, rewrite, {"lock_timeout": "200ms"})
             with suppress(Unwatched):
-                vacuum = partial(run_maintenance, database, statement, settings)
                 throttle.run(partial(giving_way_to_locks, vacuum), writes_to=[database])
 
     def _step(self, work: Callable[[Transfer], Result]) -> Result:

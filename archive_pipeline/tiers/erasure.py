@@ -18,14 +18,12 @@ finishes an interrupted one.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.checks import preflight
 from archive_pipeline.errors import ArchivePipelineError
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
-from archive_pipeline.postgres.errors import Unwatched
 from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.session.session import Session
@@ -35,6 +33,7 @@ from archive_pipeline.tiers.cold_access import cold_files, rewriting_problems
 from archive_pipeline.tiers.eraser import Eraser
 from archive_pipeline.tiers.erasure_guard import ErasureGuard
 from archive_pipeline.tiers.leftover_files import failing_on_leftovers
+from archive_pipeline.tiers.vacuum import vacuum
 
 _OLD_FILES_LEFT = "The cold tier may still have old files with erased revisions. Run again to delete them."
 _NOT_VACUUMED = "Erased rows that were not vacuumed stay whole in the data files until autovacuum runs."
@@ -102,13 +101,10 @@ def _vacuum(throttle: Throttle, partitions: Sequence[ArchivePartition]) -> str:
     """Vacuums the partitions' tables, and returns a note on what that does and does not remove."""
     # Partitions on one node share some of their tables.
     tables = {(each.database, table): each for each in partitions for table in each.tables}
-    warnings = []
-    for (database, table), partition in tables.items():
+    warnings: list[str] = []
+    for (_, table), partition in tables.items():
         throttle.observer.progress(1, f"vacuum of {table.name}")
-        try:
-            warnings += throttle.run(partial(partition.vacuum, table), writes_to=[database])
-        except Unwatched as error:
-            warnings.append(str(error))
+        warnings += filter(None, [vacuum(throttle, partition, table)])
     done = f"Not every table could be vacuumed ({warnings[0]}). {_NOT_VACUUMED}" if warnings else _VACUUMED
     holding_values = dict.fromkeys(str(table) for _, table in tables if table.name != "backfilled_checksum")
     return (

@@ -25,8 +25,8 @@ from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table
-from archive_pipeline.postgres.errors import Unwatched
 from archive_pipeline.spill import Records, Spill
+from archive_pipeline.tiers.vacuum import vacuum
 from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import RevisionKey, TimelineRows, id_halves, key_of
 
@@ -192,13 +192,9 @@ class HeapOrderQueue:
 
     def _vacuum(self) -> None:
         throttle, source = self._throttle, self._source
-        try:
-            warnings = throttle.run(partial(source.vacuum, source.vistory), writes_to=[source.database])
-        except Unwatched as error:
-            warnings = [str(error)]
-        if warnings:
+        if obstacle := vacuum(throttle, source, source.vistory):
             throttle.observer.notice(
-                f"{source.vistory} could not be vacuumed ({warnings[0]}), so its last revisions take longer."
+                f"{source.vistory} could not be vacuumed ({obstacle}), so its last revisions take longer."
             )
 
 

@@ -7,7 +7,6 @@ for TOAST, then for the heap, and then rebuild the indexes.
 Only the pass over the TOASTed values has to remember how far it got. Other progress shows in the files.
 """
 
-import time
 from collections.abc import Callable
 from functools import partial
 from math import ceil
@@ -15,16 +14,16 @@ from math import ceil
 import numpy as np
 from psycopg import sql
 
+from archive_pipeline.gate.vacuum import Vacuum
 from archive_pipeline.operations.compact.indexes import Index, indexes_of, rebuild
 from archive_pipeline.operations.compact.obstacles import Obstacle, Obstacles
 from archive_pipeline.operations.compact.rows import LiveRow, MovedRows, RowMover, page_of
-from archive_pipeline.postgres.libpq import AUTOVACUUM_PACE, run_maintenance
 from archive_pipeline.store.space import PAGE_BYTES, PartitionFiles, SpaceEstimate, estimate_space, files_of
 
 # Without INDEX_CLEANUP ON, a vacuum that finds few dead rows leaves them their line pointers.
 _VACUUM = sql.SQL("VACUUM (INDEX_CLEANUP ON, TRUNCATE {cut}, PARALLEL 0) {vistory}")
 # Autovacuum gives way once we have waited for deadlock_timeout. No read or write queues behind this lock.
-_VACUUM_SETTINGS = {**AUTOVACUUM_PACE, "lock_timeout": "3s"}
+_VACUUM_LOCK_TIMEOUT = "3s"
 # The most heap pages that one transaction lists or empties.
 _MOST_PAGES = 200
 # How many cuts of a file may fail. Each waits up to five seconds for a moment when nobody uses the file.
@@ -178,13 +177,10 @@ class InPlaceCompaction:
 
     def _timed(self, move: Callable[[], MovedRows], rows: int) -> MovedRows:
         """Runs `move`, and adjusts the batch size by the time that it took."""
-        began, moved = time.monotonic(), None
-        try:
+        with self._batch_size.timing(rows) as batch:
             moved = move()
-        finally:
             # Empty pages say nothing about the right size.
-            if moved is None or moved.rows:
-                self._batch_size.took(rows, time.monotonic() - began)
+            batch.rows = rows if moved.rows else 0
         self._has_moved_rows |= moved.rows > 0
         return moved
 
@@ -198,8 +194,8 @@ class InPlaceCompaction:
         self._obstacles.wait_for_old_snapshots()
         if cut:
             self._before_cutting()
-        statement = self._shard.compose(_VACUUM, cut=cut)
-        self._run(partial(run_maintenance, self._database, statement, _VACUUM_SETTINGS))
+        vacuum = Vacuum(self._obstacles.throttle, self._shard.compose(_VACUUM, cut=cut), _VACUUM_LOCK_TIMEOUT)
+        self._run(partial(vacuum.attempt, self._database))
 
     def _rebuild_indexes(self) -> None:
         """Rebuilds the bloated indexes, or all if rows have moved.

@@ -23,6 +23,7 @@ from archive_pipeline.spill import Records
 from archive_pipeline.tiers import cold_files
 from archive_pipeline.tiers.cold_access import Outdated
 from archive_pipeline.tiers.cold_files import ColdFiles
+from archive_pipeline.tiers.vacuum import vacuum
 from archive_pipeline.vistory import RevisionKey
 
 # A stop loses the work on one file, so under a low rate a file is closed early.
@@ -164,16 +165,12 @@ class Freezer:
         may_rewrite = not (
             throttle.pacer.gentle or run(partial(throttle.session.standbys.of, partition.database)).standbys
         )
-        try:
+        with suppress(Unwatched):
             if may_rewrite and run(partial(partition.rewrite_if_nearly_empty, frozen)):
                 return
-            warnings = run(partial(partition.vacuum, partition.vistory))
-        except Unwatched as error:
-            warnings = [str(error)]
-        if warnings:
+        if obstacle := vacuum(throttle, partition, partition.vistory):
             self._outcome.notes.append(
-                f"{partition.vistory} could not be vacuumed ({warnings[0]}), so its space waits for "
-                "autovacuum."
+                f"{partition.vistory} could not be vacuumed ({obstacle}), so its space waits for autovacuum."
             )
 
 

@@ -5,7 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from psycopg import sql
+
 from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.vacuum import Vacuum
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.operations.run.batches import BatchLoop
 from archive_pipeline.operations.run.blocks import JudgedParts, PartSize, blocks_of
@@ -22,10 +25,12 @@ from archive_pipeline.selection.unknown_survivors import DanglingDependents
 from archive_pipeline.store import blocks
 from archive_pipeline.store.blocks import Block
 from archive_pipeline.store.scan import Scan
-from archive_pipeline.store.space import vacuum
+from archive_pipeline.store.space import vacuum_privilege_note
 
+# TRUNCATE is off, because cutting empty pages off the table's end would take an exclusive lock.
+_VACUUM = sql.SQL("VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {vistory}")
 # The most rows in a range of the heap, which is what one thread moves at a time.
-RANGE_ROWS = 100_000
+RANGE_ROWS = 400_000
 _WHOLE_HEAP = 0, 2**62
 # For the progress bar: the share of a sweep's time that has passed after its scan, and after its judging.
 _SHARES, _SHARES_IN_A_DRY_RUN = (0.15, 0.2), (0.7, 1.0)
@@ -143,10 +148,13 @@ def _vacuum(work: Pass, throttle: Throttle, counts: Counts) -> None:
     if not work.operation.parameters.vacuum or work.operation.mode is Mode.DRY_RUN:
         return
     live = throttle.session.store.database(work.shard)
+    vacuum = Vacuum(throttle, work.shard.compose(_VACUUM))
     throttle.observer.progress(work.share[1], f"vacuum of {work.shard}")
     try:
-        if note := throttle.run(partial(vacuum, live, work.shard), writes_to=[live]):
+        if note := throttle.session.retry(partial(vacuum_privilege_note, live, work.shard)):
             counts.notes.append(note)
+        elif warnings := throttle.run(partial(vacuum.attempt, live), writes_to=[live]):
+            counts.notes.append(f"Vacuum of {work.shard.vistory.name}: {warnings[0]}.")
     except Unwatched as error:
         counts.notes.append(f"{error}. Autovacuum will do the vacuum.")
     except Stopped:

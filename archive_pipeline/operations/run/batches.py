@@ -10,7 +10,6 @@
 The gate repeats steps 3 and 4 after a transient error. No transaction is open between the steps.
 """
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import assert_never
@@ -18,6 +17,7 @@ from typing import assert_never
 from archive_pipeline.archive.partition import RowFilter
 from archive_pipeline.errors import Failure
 from archive_pipeline.fault_points import FaultPoint
+from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.gate.waits import wait_while
 from archive_pipeline.journal.executions import Mode
@@ -72,6 +72,7 @@ class BatchLoop:
             self._partition,
             work.operation.operation_id,
             verdicts.recorded,
+            verdicts.scanned_at,
             throttle.observer,
             on_idle,
         )
@@ -150,11 +151,19 @@ class BatchLoop:
         """Step 4."""
         size = self._throttle.batch_size
         # The size is read on each attempt, so that a batch that timed out is tried again smaller.
-        batch, began = batch[: size.next(batch.sent_bytes)], time.monotonic()
-        try:
-            return self._mover.move(batch, epoch)
-        finally:
-            size.took(len(batch), time.monotonic() - began - self._mover.standby_seconds)
+        batch = batch[: min(size.next(batch.sent_bytes), self._mover.rows_read_ahead or len(batch))]
+        with size.timing(len(batch)) as timed:
+            try:
+                return self._mover.move(batch, epoch, self._to_read_ahead(len(batch)))
+            finally:
+                timed.waited_seconds = self._mover.standby_seconds
+
+    def _to_read_ahead(self, after: int) -> Leaving | None:
+        """Returns the batch that follows so many rows, unless a server is busy or that is one huge row."""
+        sizes = self._sizes[after:]
+        if self._throttle.pacer.gentle or not len(sizes) or sizes[0] > MOST_BYTES:
+            return None
+        return self._rows[after : after + self._throttle.batch_size.next(sizes)]
 
     def _count(self, outcome: BatchOutcome) -> None:
         """Step 5, for a batch that is done. The next batch begins after its last row."""

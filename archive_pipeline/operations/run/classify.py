@@ -7,6 +7,7 @@ import numpy as np
 from archive_pipeline.archive.partition import OpenPartition
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.changes import ChangeBaseline, read_baseline
 from archive_pipeline.store.held import held
 from archive_pipeline.store.parts import Rows
 from archive_pipeline.store.store import LiveShard, Store
@@ -33,12 +34,23 @@ class BatchOutcome:
     already_archived: dict[int, int] = field(default_factory=dict)
 
 
-def classify_origins(store: Store, live: Transaction, shard: LiveShard, batch: Leaving) -> BatchOutcome:
+def classify_origins(
+    store: Store,
+    live: Transaction,
+    shard: LiveShard,
+    batch: Leaving,
+    scanned_at: ChangeBaseline | None = None,
+) -> BatchOutcome:
     """Sets aside the rows whose origins are held, or have been merged or wiped since their verdict."""
     numbers, of_row = np.unique(batch.records["origin"], return_inverse=True)
     origins = batch.origins.where(numbers)
     etalon_ids = batch.etalons.id[origins.etalon]
-    owned = still_owned(live, shard, origins, etalon_ids)
+    live.set(BY_INDEX)
+    if scanned_at and read_baseline(live, shard).has_same_rows(scanned_at, "origins", or_more=True):
+        # In heap order each batch has origins from all over their table, which a large shard can't cache.
+        owned = np.ones(len(numbers), np.bool_)
+    else:
+        owned = still_owned(live, shard, origins, etalon_ids)
     is_held = np.zeros_like(owned)
     # `hold add` waits for whoever has the shard's lock, so no hold can be added unseen after this.
     is_held[owned] = held(store, live, shard, origins.id[owned], etalon_ids[owned])

@@ -1,20 +1,24 @@
-"""Turning the rows that a DELETE returns into the archive's, in COPY's binary format.
+"""Reading a batch's live rows, and turning them into the archive's, in COPY's binary format.
 
-The server could add our columns and check each key itself, but joining every row to its values
-there makes the DELETE take half as long again.
+The server could add our columns and check each key itself, but joining every row to its values costs it
+more than it costs us.
 """
 
 import struct
+from dataclasses import dataclass
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 from psycopg.abc import Buffer
 
+from archive_pipeline.archive.layouts import in_layout_order
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Columns
-from archive_pipeline.postgres.libpq import COPY_HEADER_BYTES
-from archive_pipeline.store.writes import Leaving
+from archive_pipeline.postgres.libpq import COPY_HEADER_BYTES, drain
+from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.store import LiveShard
+from archive_pipeline.store.writes import Leaving, Removal, by_ctid
 
 _FILE_TRAILER_BYTES = 2
 _OUR_COLUMNS = 4
@@ -35,11 +39,32 @@ def _field(content: bytes) -> bytes:
     return struct.pack(">i", len(content)) + content
 
 
+@dataclass(frozen=True)
+class RowContent:
+    """The data of a COPY into the archive. It is right for as long as the live rows keep their `xmin`."""
+
+    rows: Leaving
+    layout: int
+    pieces: list[Buffer]
+
+
+def read_content(
+    live: Transaction, shard: LiveShard, rows: Leaving, operation_id: str, layout: int
+) -> RowContent | None:
+    """Reads the rows, and locks none. Returns None if one is no longer the row that we judged."""
+    columns, pieces = in_layout_order(shard.columns), []
+    rewriter = CopyRowRewriter(rows, columns, operation_id, layout)
+    by_ctid(live)
+    copy_out = Removal(shard, rows, np.arange(len(rows))).copy_out(columns)
+    drain(live, copy_out, lambda messages: pieces.append(rewriter(messages)))
+    return RowContent(rows, layout, pieces) if rewriter.all_keys_match else None
+
+
 class CopyRowRewriter:
     """Appends the operation's id, the etalon's id and name, and the checksum to each of `rows`.
 
     The server must send the rows in the order of `rows`, and the columns in the order of their layout.
-    A ctid stands for a row only together with its key, so commit only if `all_keys_match` holds at the end.
+    A ctid stands for a row only together with its key, so check `all_keys_match` at the end.
     """
 
     def __init__(self, rows: Leaving, columns: Columns, operation_id: str, layout: int) -> None:

@@ -4,7 +4,8 @@
 2. Begin the live transaction, and take the shard's lock there. Confirm the table's layout.
 3. Choose the rows. The first attempt takes them all. If it meets a lock, a hold, a change or a duplicate
    key, it is rolled back, and a second attempt classifies each row first.
-4. Delete the live rows, and stream them into the archive. Check their keys, their origins and the holds.
+4. Read the rows, and copy them into the archive. That is the slowest stage, so meanwhile the live side
+   deletes the very versions that were read, checks their origins and the holds, and reads the next batch.
 5. Commit the archive's transaction, and wait up to a second for its standbys to flush that.
 6. Commit the live transaction.
 
@@ -19,29 +20,30 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from typing import NamedTuple
 from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
-from archive_pipeline.archive.layouts import in_layout_order, layout_id
-from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
-from archive_pipeline.archive.version import WriteWatch
+from archive_pipeline.archive.layouts import in_layout_order
+from archive_pipeline.archive.partition import ArchivePartition, BeforeBatch, OpenPartition
+from archive_pipeline.archive.version import ShardVersion, WriteWatch
 from archive_pipeline.gate.locking import row_lock_timeouts
 from archive_pipeline.gate.waits import explaining_a_slow_commit
 from archive_pipeline.operations.run.classify import BatchOutcome, classify_origins, classify_rows, no_rows
-from archive_pipeline.operations.run.copy_rows import CopyRowRewriter
+from archive_pipeline.operations.run.copy_rows import RowContent, read_content
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES
 from archive_pipeline.postgres.errors import DuplicateKey, Locked, Transient
-from archive_pipeline.postgres.libpq import relay
+from archive_pipeline.postgres.libpq import copying_in
 from archive_pipeline.postgres.locks import Side, lock_attempt, lock_shard
 from archive_pipeline.postgres.server import server_epoch
 from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.session.standbys import Commit, ServerRestarted
+from archive_pipeline.store.changes import ChangeBaseline
 from archive_pipeline.store.held import refresh_holds
 from archive_pipeline.store.layout import confirm_layout
 from archive_pipeline.store.lookup import origin_facts
@@ -92,14 +94,21 @@ class RecordedOrigins:
         self._recorded = np.zeros(origins, np.bool_)
         self._watch, self._changes = WriteWatch(), 0
 
-    def as_of(self, archive: OpenPartition) -> NDArray[np.bool_]:
+    def as_of(self, archive: OpenPartition, version: ShardVersion) -> NDArray[np.bool_]:
         """Returns a flag for each origin. The caller has the shard's lock, and sets flags once it commits."""
-        changes = archive.changes_by_others(self._watch)
+        changes = archive.changes_by_others(self._watch, version)
         with self._lock:
             # A restore or a purge forgets the origins that it empties.
             if changes != self._changes:
                 self._recorded, self._changes = np.zeros_like(self._recorded), changes
             return self._recorded
+
+
+class _Receiver(NamedTuple):
+    """The archive's side of one attempt."""
+
+    archive: OpenPartition
+    state: BeforeBatch
 
 
 @dataclass
@@ -126,6 +135,7 @@ class BatchMover:
         partition: ArchivePartition | None,
         operation_id: str,
         recorded: RecordedOrigins,
+        scanned_at: ChangeBaseline | None,
         observer: Observer,
         on_idle: Callable[[], None],
     ) -> None:
@@ -133,7 +143,7 @@ class BatchMover:
         self._shard = shard
         self._partition = partition
         self._operation_id = operation_id
-        self._recorded = recorded
+        self._recorded, self._scanned_at = recorded, scanned_at
         self._observer = observer
         self._on_idle = on_idle
         # The batch whose live COMMIT was sent but not acknowledged.
@@ -144,10 +154,17 @@ class BatchMover:
         self._on_standbys: set[tuple[str, int]] = set()
         # How long the last batch waited for standbys. That time says nothing about the right batch size.
         self.standby_seconds = 0.0
+        # The rows to read ahead during this batch, and what the last batch has read ahead.
+        self._upcoming: Leaving | None = None
+        self._read_ahead: RowContent | None = None
 
-    def move(self, batch: Leaving, judged_in_epoch: str) -> MoveResult:
+    @property
+    def rows_read_ahead(self) -> int:
+        return len(self._read_ahead.rows) if self._read_ahead else 0
+
+    def move(self, batch: Leaving, judged_in_epoch: str, upcoming: Leaving | None) -> MoveResult:
         """Moves the batch, or says what must happen first. Call `resolve_lost_commit` before it."""
-        self.standby_seconds = 0.0
+        self.standby_seconds, self._upcoming = 0.0, upcoming
         refresh_holds(self._store, self._shard)
         with suppress(Locked, DuplicateKey):
             if result := self._attempt(batch, judged_in_epoch, classify=False):
@@ -185,29 +202,32 @@ class BatchMover:
     def _attempt(self, batch: Leaving, live_epoch: str, *, classify: bool) -> MoveResult | None:
         """Does steps 1 to 6. Returns None if a row was not as expected. Each early return rolls back."""
         with ExitStack() as transactions:
-            archive = self._lock_archive(transactions)
-            if archive and (ids := archive.files.origins_using(batch.origin_id, batch.records["revision"])):
-                return ThawNeeded(ids)
+            receiver = self._lock_archive(transactions)
+            if receiver and receiver.state.has_files:
+                files = receiver.archive.files
+                if origin_ids := files.origins_using(batch.origin_id, batch.records["revision"]):
+                    return ThawNeeded(origin_ids)
             live = self._lock_live(transactions, batch)
             if server_epoch(live) != live_epoch:
                 # A crash can undo a commit that we had read. What it made obsolete is then needed again.
                 return VerdictsOutdated()
-            chosen = self._choose_rows(live, archive, batch, classify=classify)
-            if not self._delete_and_copy(live, archive, chosen):
+            chosen = self._choose_rows(live, receiver, batch, classify=classify)
+            if not self._copy_and_delete(live, receiver, chosen):
                 return None
             # From here on a stop sends the live side no cancel, which could hit its COMMIT.
             live.seal()
-            if archive and (late := self._commit_archive(archive, chosen, live_epoch)):
+            if receiver and (late := self._commit_archive(receiver, chosen, live_epoch)):
                 return late
             self._commit_live(live, chosen.outcome)
         self._unacknowledged = None
         return chosen.outcome
 
-    def _lock_archive(self, transactions: ExitStack) -> OpenPartition | None:
+    def _lock_archive(self, transactions: ExitStack) -> _Receiver | None:
         """Step 1. It comes before any live lock, because the archive's pool may make us wait."""
         if self._partition is None:
             return None
-        return transactions.enter_context(self._partition.writing_batch(self._operation_id, _ARCHIVE_SIDE))
+        archive = transactions.enter_context(self._partition.writing_batch(self._operation_id, _ARCHIVE_SIDE))
+        return _Receiver(archive, archive.before_batch(self._shard.columns))
 
     def _lock_live(self, transactions: ExitStack, batch: Leaving) -> Transaction:
         """Step 2."""
@@ -219,53 +239,71 @@ class BatchMover:
         return live
 
     def _choose_rows(
-        self, live: Transaction, archive: OpenPartition | None, batch: Leaving, *, classify: bool
+        self, live: Transaction, receiver: _Receiver | None, batch: Leaving, *, classify: bool
     ) -> _ChosenRows:
         """Step 3."""
         if classify:
-            outcome = classify_rows(self._store, live, archive, self._shard, batch)
+            outcome = classify_rows(
+                self._store, live, receiver.archive if receiver else None, self._shard, batch
+            )
             to_copy = np.setdiff1d(outcome.moved, np.fromiter(outcome.already_archived, np.intp))
         else:
             outcome = BatchOutcome(batch, moved=np.arange(len(batch)))
             to_copy = outcome.moved
-        if archive is None:
+        if receiver is None:
             return _ChosenRows(outcome, classify, to_copy)
-        recorded = self._recorded.as_of(archive)
+        recorded = self._recorded.as_of(receiver.archive, receiver.state.version)
         origins = batch.records["origin"][outcome.moved]
         return _ChosenRows(outcome, classify, to_copy, recorded, np.unique(origins[~recorded[origins]]))
 
-    def _delete_and_copy(self, live: Transaction, archive: OpenPartition | None, chosen: _ChosenRows) -> bool:
+    def _copy_and_delete(self, live: Transaction, receiver: _Receiver | None, chosen: _ChosenRows) -> bool:
         """Step 4. Returns False if a row has changed, or an origin is held, merged or wiped."""
-        batch = chosen.outcome.batch
-        may_move = cache(lambda: chosen.classified or self._may_all_origins_move(live, batch))
-        origin_records = cache(partial(self._read_origin_records, live, batch, chosen.new_origins))
-
-        def use_idle_time() -> None:
-            # The archive's COPY is the slowest stage, so the live side answers both while that ends.
+        batch, rows = chosen.outcome.batch, chosen.outcome.moved
+        with ExitStack() as copy:
+            if receiver and len(chosen.to_copy):
+                if not (content := self._content(live, batch[chosen.to_copy], receiver.state.layout_id)):
+                    return False
+                archive, columns = receiver.archive, in_layout_order(self._shard.columns)
+                copy_in = archive.partition.copy_in(columns)
+                copy.enter_context(
+                    copying_in(archive.transaction, copy_in, content.pieces, len(content.rows))
+                )
+            by_ctid(live)
+            if len(rows) and not Removal(self._shard, batch, rows).delete(live):
+                return False
             self._on_idle()
-            if may_move() and len(chosen.new_origins):
-                origin_records()
-
-        only_to_delete = np.fromiter(chosen.outcome.already_archived, np.intp)
-        if not (
-            self._delete(live, batch, only_to_delete, use_idle_time)
-            and self._delete(live, batch, chosen.to_copy, use_idle_time, copy_to=archive)
-            and may_move()
-        ):
-            return False
-        if archive and len(chosen.new_origins):
-            archive.record_origins(*origin_records())
+            if not (chosen.classified or self._may_all_origins_move(live, batch)):
+                return False
+            origin_records = (
+                self._read_origin_records(live, batch, chosen.new_origins)
+                if len(chosen.new_origins)
+                else None
+            )
+            if receiver and self._upcoming:
+                self._read_ahead = self._read(live, self._upcoming, receiver.state.layout_id)
+        if receiver and origin_records:
+            receiver.archive.record_origins(*origin_records)
         return True
 
+    def _content(self, live: Transaction, rows: Leaving, layout: int) -> RowContent | None:
+        """Returns what was read ahead if it has these very rows, and otherwise reads them."""
+        ahead, self._read_ahead = self._read_ahead, None
+        if ahead and ahead.layout == layout and ahead.rows.records.tobytes() == rows.records.tobytes():
+            return ahead
+        return self._read(live, rows, layout)
+
+    def _read(self, live: Transaction, rows: Leaving, layout: int) -> RowContent | None:
+        return read_content(live, self._shard, rows, self._operation_id, layout)
+
     def _commit_archive(
-        self, archive: OpenPartition, chosen: _ChosenRows, live_epoch: str
+        self, receiver: _Receiver, chosen: _ChosenRows, live_epoch: str
     ) -> StandbyLate | None:
         """Step 5."""
         outcome, copied = chosen.outcome, len(chosen.to_copy)
-        archive.count(self._operation_id, copied)
-        writers = {*outcome.already_archived.values(), *([archive.transaction.xid()] if copied else [])}
+        xid = receiver.archive.count(self._operation_id, copied)
+        writers = {*outcome.already_archived.values(), *([xid] if xid else [])}
         # We commit even if no row was copied, since an earlier attempt may not have reached a standby.
-        late = self._commit_and_wait_briefly(archive, writers, live_epoch)
+        late = self._commit_and_wait_briefly(receiver, writers, live_epoch)
         if copied and not late:
             # Cache these origins only if we wrote rows. Otherwise we did not wait for this commit.
             chosen.recorded[outcome.batch.records["origin"][outcome.moved]] = True
@@ -279,7 +317,9 @@ class BatchMover:
         live.commit()
 
     def _may_all_origins_move(self, live: Transaction, batch: Leaving) -> bool:
-        return len(classify_origins(self._store, live, self._shard, batch).moved) == len(batch)
+        return len(classify_origins(self._store, live, self._shard, batch, self._scanned_at).moved) == len(
+            batch
+        )
 
     def _read_origin_records(
         self, live: Transaction, batch: Leaving, numbers: Rows
@@ -293,35 +333,12 @@ class BatchMover:
         live.set(BY_INDEX)
         return origin_ids, etalon_ids, names, origin_facts(live, self._shard, origin_ids)
 
-    def _delete(
-        self,
-        live: Transaction,
-        batch: Leaving,
-        rows: Rows,
-        on_idle: Callable[[], None],
-        copy_to: OpenPartition | None = None,
-    ) -> bool:
-        """Deletes the live rows by ctid, and returns whether each ctid still had the row that we judged."""
-        if not len(rows):
-            return True
-        by_ctid(live)
-        removal = Removal(self._shard, batch, rows)
-        if copy_to is None:
-            deleted = live.execute(removal.delete())
-            on_idle()
-            return deleted == len(rows)
-        columns = in_layout_order(self._shard.columns)
-        layout = layout_id(copy_to.transaction, copy_to.partition.schema, self._shard.kind, columns)
-        rewriter = CopyRowRewriter(batch[rows], columns, self._operation_id, layout)
-        copy_in = copy_to.partition.copy_in(columns)
-        relay(live, removal.copy_out(columns), copy_to.transaction, copy_in, rewriter, on_idle)
-        return rewriter.all_keys_match
-
     def _commit_and_wait_briefly(
-        self, archive: OpenPartition, writers: set[int], live_epoch: str
+        self, receiver: _Receiver, writers: set[int], live_epoch: str
     ) -> StandbyLate | None:
         """Commits, and waits for the standbys to flush `writers`: the transactions that wrote the rows."""
-        database, epoch = archive.partition.database, server_epoch(archive.transaction)
+        archive, epoch = receiver.archive, receiver.state.server_epoch
+        database = archive.partition.database
         with explaining_a_slow_commit(database, self._observer):
             archive.commit()
         # Equal epochs mean that both sides are on one server. They then share their WAL, so no standby gets
