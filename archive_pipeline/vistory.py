@@ -35,6 +35,7 @@ _FIELDS: list[tuple[str, Any]] = [
     ("state", ">i4"),
 ]
 TIMELINE_ROW = np.dtype(_FIELDS)
+KEY = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.UUID)])
 PAYLOAD_COLUMNS = ("data_b", "data_a")
 
 
@@ -94,6 +95,11 @@ def unpacked(sent: Sequence[bytes | None]) -> TimelineRows:
     for name, column in columns.items():
         rows[name] = column
     return rows
+
+
+def as_timeline(records: NDArray[np.void]) -> TimelineRows:
+    """Takes the fields of `TIMELINE_ROW` out of wider records."""
+    return records[list(TIMELINE_ROW.names or ())].astype(TIMELINE_ROW)
 
 
 def as_revisions(rows: TimelineRows, enrichments: Ids | None = None) -> Revisions:

@@ -19,15 +19,16 @@ from archive_pipeline.archive.checksums import ChecksumResult
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.spill import Records, Spill
-from archive_pipeline.vistory import TimelineRows, key_of, packed, unpacked
+from archive_pipeline.vistory import KEY, TimelineRows, key_of, packed, unpacked
 
 _SQL = statements_beside(__file__)
-_KEY = [("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.UUID)]
-_SENT = np.dtype([("ctid", arrays.TID), *_KEY])
-_LISTED = np.dtype([("place", np.int64), *_KEY])
+_SENT_FIELDS = [("origin_id", arrays.UUID), ("revision", ">i4"), ("stored_bytes", ">i4"), ("id", arrays.UUID)]
+_SENT = np.dtype([("ctid", arrays.TID), *_SENT_FIELDS])
+_LISTED = np.dtype([("place", np.int64), *_SENT_FIELDS])
 _MOST_PAGES = 1024
 _ROWS_IN_MEMORY = 100_000
 
@@ -78,7 +79,7 @@ class Census:
         with partition.reading(snapshot=True) as archived:
             transaction = archived.transaction
             rows = _timeline(transaction, partition, source)
-            if not all(np.array_equal(rows[name], listed[name]) for name, _ in _KEY):
+            if not all(np.array_equal(rows[name], listed[name]) for name in KEY.names or ()):
                 source = _by_key(partition, listed)
                 rows = _timeline(transaction, partition, source)
                 gone = listed[~np.isin(listed["id"], rows["id"])]
@@ -86,8 +87,11 @@ class Census:
             return rows, checksums.check(transaction, partition.vistory, partition.kind, source), frozen
 
 
-def take_census(partition: ArchivePartition) -> Census:
-    """Lists the keys, the files and the counts in one snapshot, since they are committed together."""
+def take_census(partition: ArchivePartition, stored_as: Columns) -> Census:
+    """Lists the keys, the files and the counts in one snapshot, since they are committed together.
+
+    A key's `stored_bytes` is the size of its row's columns `stored_as`.
+    """
     found: Counter[str] = Counter()
     with ExitStack() as on_failure:
         keys = on_failure.enter_context(Spill(_LISTED, "place"))
@@ -98,7 +102,12 @@ def take_census(partition: ArchivePartition) -> Census:
             counted = Counter[str](dict(transaction.rows(partition.compose(_SQL["counts"]))))
             # Several statements read each piece, and all but the first should find it in the cache.
             pages = min(_MOST_PAGES, transaction.value(_SQL["census_cache_pages"]) // 4)
-            query = partition.compose(_SQL["census_keys"], name=partition.vistory.regclass, pages=pages)
+            query = partition.compose(
+                _SQL["census_keys"],
+                name=partition.vistory.regclass,
+                pages=pages,
+                stored_bytes=partition.stored_bytes(stored_as),
+            )
             # Declaring the COPY as a running statement lets a pause end it.
             with transaction.running_statement(), transaction.connection.cursor().copy(query) as copy:
                 copy.set_types(["text", "int8", "bytea"])
@@ -122,7 +131,7 @@ def still_archived(archived: OpenPartition, rows: TimelineRows) -> TimelineRows:
 def _listed(sent: Records) -> Records:
     listed = np.empty(len(sent), _LISTED)
     listed["place"] = arrays.places(sent["ctid"])
-    for name, _ in _KEY:
+    for name, _ in _SENT_FIELDS:
         listed[name] = sent[name]
     return listed
 

@@ -89,13 +89,6 @@ class UnlistedFile(NamedTuple):
     execution_id: int
 
 
-class FrozenCopies(Exception):
-    """Revisions that are about to be archived or frozen have frozen copies. Thaw these origins first."""
-
-    def __init__(self, origin_ids: set[UUID]) -> None:
-        self.origin_ids = origin_ids
-
-
 @dataclass(frozen=True)
 class FileList:
     """One partition's files, within one transaction. An archive of format version 1 has none."""

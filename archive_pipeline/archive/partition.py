@@ -41,7 +41,8 @@ from archive_pipeline.postgres.catalog import (
 )
 from archive_pipeline.postgres.database import BY_INDEX, KEEPALIVES, Database
 from archive_pipeline.postgres.errors import DatabaseFailure
-from archive_pipeline.postgres.heap import Heap, on_pages
+from archive_pipeline.postgres.heap import Heap
+from archive_pipeline.postgres.ids import Ids, IdSet, as_ids
 from archive_pipeline.postgres.libpq import run_maintenance
 from archive_pipeline.postgres.locks import Side, lock_shard, queue_for_shard
 from archive_pipeline.postgres.publications import fail_on_any, own_table_problems
@@ -115,16 +116,6 @@ class ArchivedRow(NamedTuple):
     @property
     def origin_id(self) -> UUID:
         return self.key.origin_id
-
-
-class RowsOnPages(NamedTuple):
-    """Parallel arrays of scanned rows with one etalon name. The filter chose all of them, or none."""
-
-    etalon_name: str
-    chosen: bool
-    ctids: NDArray[np.void]
-    etalon_ids: NDArray[np.void]
-    timeline: TimelineRows
 
 
 class BeforeBatch(NamedTuple):
@@ -224,6 +215,10 @@ class ArchivePartition:
             c for c in live if has_column(self.columns, c.name) and not c.generated and c.name != "shard"
         )
 
+    def stored_bytes(self, live: Columns) -> sql.Composed:
+        """Returns SQL for the row `v`'s size in the `live` columns, whose enums are smaller than text."""
+        return row_size([column for column in live if has_column(self.columns, column.name)], stored=True)
+
     def counts(self) -> dict[str, int]:
         """Returns, by operation id, how many revisions the table should have. Frozen ones are left out."""
         return dict(self._rows(self.compose(_SQL["counts"])))
@@ -286,20 +281,6 @@ class ArchivePartition:
     def version(self) -> ShardVersion:
         with self.reading() as archived:
             return archived.version()
-
-    def on_pages(self, chosen: RowFilter, after: RevisionKey | None, pages: range) -> list[RowsOnPages]:
-        """Reads the narrow columns of all rows on these heap pages, grouped by name and by being chosen."""
-        query = self.compose(
-            _SQL["on_pages"],
-            chosen=chosen.conditions(after),
-            packed=packed(self.columns),
-            on_pages=on_pages(pages),
-        )
-        found = []
-        for name, is_chosen, ctids, ids, *sent in self._rows(query, settings=BY_INDEX):
-            places, etalon_ids = arrays.unpack(ctids, arrays.TID), arrays.unpack(ids, arrays.UUID)
-            found.append(RowsOnPages(name, is_chosen, places, etalon_ids, unpacked(sent)))
-        return found
 
     def timeline_of(self, keys: Sequence[RevisionKey]) -> TimelineRows:
         with self.reading() as archived:
@@ -409,14 +390,11 @@ class OpenPartition:
         return self.describe(live, rows)
 
     def describe(self, live: Columns, rows: sql.Composed, *parameters: object) -> list[ArchivedRow]:
-        """Describes the rows `v` of a query. `rows` is the text that follows its FROM.
-
-        `stored_bytes` is a row's size in the `live` columns, whose enums are smaller than the archive's text.
-        """
+        """Describes the rows `v` of a query. `rows` is the text that follows its FROM."""
         partition, columns = self.partition, self.partition.revision_columns
         query = partition.compose(
             _SQL["page"],
-            stored_bytes=row_size([c for c in live if has_column(partition.columns, c.name)], stored=True),
+            stored_bytes=partition.stored_bytes(live),
             sent_bytes=row_size(columns, stored=False),
             unknown=self.unknown_columns(columns),
             vanished=sql.SQL(", ").join(
@@ -517,20 +495,25 @@ class OpenPartition:
 
     def delete(self, keys: Sequence[RevisionKey]) -> None:
         """Deletes revisions, with their counts and checksums. Forgets each origin that has no others left."""
-        transaction, watch = self.transaction, self.partition.watch
-        origins_stay = watch and not self.changes_by_others(watch) and watch.origins_stay
-        gone = transaction.rows(self._compose("delete", by_key=self.partition.by_key(keys)))
-        if sum(revisions for _, revisions in gone) < len(keys) and self.present(keys):
+        places = self._compose("places_of", by_key=self.partition.by_key(keys))
+        if self.delete_at(places, as_ids(key.origin_id for key in keys)) < len(keys) and self.present(keys):
             raise self.partition.deletion_ignored()
-        for operation_id, revisions in gone:
+
+    def delete_at(self, places: sql.Composable, origin_ids: Ids) -> int:
+        """Does `delete` for the rows at a tid[], which have these origins. Returns how many it deleted."""
+        watch = self.partition.watch
+        keeps_rows = watch.keeps_rows if watch and not self.changes_by_others(watch) else None
+        gone: dict[str, int] = dict(self.transaction.rows(self._compose("delete", places=places)))
+        for operation_id, revisions in gone.items():
             self.count(operation_id, -revisions)
-        transaction.execute(self._compose("forget_checksums", wanted=wanted(keys)))
-        if not origins_stay:
-            self.forget_origins({key.origin_id for key in keys})
+        if len(emptied := origin_ids[~keeps_rows(origin_ids)] if keeps_rows else origin_ids):
+            query = self._compose("forget_origins", have_left_table=keeps_rows is not None)
+            self.transaction.execute(query, arrays.uuid_array(np.sort(IdSet(emptied).ids)))
+        return sum(gone.values())
 
     def forget_origins(self, origin_ids: Collection[UUID]) -> None:
         """Deletes what we kept of each of these origins that has no revision left here, in either tier."""
-        self.transaction.execute(self._compose("forget_origins"), uuids(origin_ids))
+        self.transaction.execute(self._compose("forget_origins", have_left_table=False), uuids(origin_ids))
 
     def next_origins(self, after: UUID | None, limit: int) -> list[UUID]:
         """Returns the next origins of `archived_origin`, with or without revisions."""

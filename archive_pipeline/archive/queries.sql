@@ -315,21 +315,24 @@ WHERE num_nonnulls(excluded.record_id, excluded.initial_owner, excluded.source_s
   AND (old.record_id, old.initial_owner, old.source_system, old.external_id) IS DISTINCT FROM
       (excluded.record_id, excluded.initial_owner, excluded.source_system, excluded.external_id)
 
+-- name: places_of
+ARRAY(SELECT v.ctid FROM {by_key})
+
 -- name: delete
 WITH gone AS (
-    DELETE FROM {vistory} WHERE ctid = ANY(ARRAY(SELECT v.ctid FROM {by_key})) RETURNING archive_operation_id
+    DELETE FROM {vistory} WHERE ctid = ANY({places}) RETURNING origin_id, revision, id, archive_operation_id
+), checksums AS (
+    DELETE FROM {schema}.backfilled_checksum
+    WHERE ctid = ANY(ARRAY(
+        SELECT b.ctid
+        FROM gone,
+             LATERAL (SELECT ctid FROM {schema}.backfilled_checksum
+                      WHERE (kind, shard, origin_id, revision, id) = ({kind}, {shard}, gone.origin_id, gone.revision, gone.id)
+                      OFFSET 0) AS b
+        -- Only a partition of format version 1 has any.
+        WHERE EXISTS (SELECT FROM {schema}.backfilled_checksum WHERE (kind, shard) = ({kind}, {shard}))))
 )
 SELECT archive_operation_id, count(*) FROM gone GROUP BY 1 ORDER BY 1
-
--- name: forget_checksums
-DELETE FROM {schema}.backfilled_checksum
-WHERE ctid = ANY(ARRAY(
-    SELECT b.ctid
-    FROM {wanted},
-         LATERAL (SELECT ctid FROM {schema}.backfilled_checksum
-                  WHERE (kind, shard, origin_id, revision, id)
-                        = ({kind}, {shard}, wanted.origin_id, wanted.revision, wanted.id)
-                  OFFSET 0) AS b))
 
 -- name: forget_origins
 DELETE FROM {schema}.archived_origin
@@ -338,7 +341,7 @@ WHERE ctid = ANY(ARRAY(
     FROM unnest($1::text::uuid[]) AS wanted(id),
          LATERAL (SELECT ctid FROM {schema}.archived_origin
                   WHERE (shard, origin_id, kind) = ({shard}, wanted.id, {kind}) OFFSET 0) AS o
-    WHERE (SELECT true FROM {vistory} WHERE origin_id = wanted.id LIMIT 1) IS NULL
+    WHERE ({have_left_table} OR (SELECT true FROM {vistory} WHERE origin_id = wanted.id LIMIT 1) IS NULL)
       AND (SELECT true FROM {schema}.frozen_origin WHERE shard = {shard} AND origin_id = wanted.id LIMIT 1) IS NULL))
 
 -- name: next_origins
@@ -378,13 +381,6 @@ ORDER BY v.origin_id, v.revision, v.id LIMIT {limit}
  UNION ALL
  SELECT * FROM {vistory} v WHERE v.origin_id IS NOT NULL AND v.revision IS NOT NULL AND v.id IS NULL AND {conditions}) AS v
 
--- name: on_pages
--- A key with a null in it can't be packed. The scan then finds fewer rows than were counted, and the caller goes by index.
-SELECT v.etalon_name, ({chosen}) IS TRUE, array_send(array_agg(v.ctid)), array_send(array_agg(v.etalon_id)), {packed}
-FROM {vistory} v
-WHERE {on_pages} AND num_nulls(v.origin_id, v.revision, v.id) = 0
-GROUP BY 1, 2
-
 -- name: if_value
 CASE WHEN {value} IS NOT NULL THEN {name} END
 
@@ -421,6 +417,30 @@ ON CONFLICT DO NOTHING
 UPDATE {schema}.backfill_progress SET (origin_id, revision, id, done) = ($1, $2, $3, $4)
 WHERE kind = {kind} AND shard = {shard}
 
+-- ==== listed.py
+
+-- name: on_pages
+-- A key with a null in it can't be packed. The scan then finds fewer rows than were counted, and the caller goes by index.
+-- OFFSET keeps the payloads out of the grouping. Each value costs more to send than its bytes do, so some share one.
+SELECT etalon_name, is_chosen, string_agg(listed, '')
+FROM (SELECT v.etalon_name, ({chosen}) IS TRUE AS is_chosen,
+             uuid_send(v.origin_id) || uuid_send(v.id) || uuid_send(v.etalon_id)
+             || (int8send(v.revision::bigint << 32 | {state})
+                 || timestamptz_send(coalesce(v.valid_from, '-infinity'))
+                 || timestamptz_send(coalesce(v.valid_to, 'infinity')))
+             || (timestamptz_send(coalesce(v.create_date, '-infinity'))
+                 || int8send(({stored_bytes})::bigint << 32 | ({sent_bytes}))
+                 || tidsend(v.ctid)) AS listed
+      FROM {vistory} v
+      WHERE {on_pages} AND num_nulls(v.origin_id, v.revision, v.id) = 0
+      OFFSET 0) AS v
+GROUP BY 1, 2
+
+-- name: keys_at
+SELECT array_send(array_agg(origin_id)), array_send(array_agg(revision)), array_send(array_agg(id))
+FROM {vistory}
+WHERE ctid = ANY({places}) AND num_nulls(origin_id, revision, id) = 0
+
 -- ==== checksums.py
 
 -- name: count_unchecked
@@ -450,8 +470,9 @@ COPY (
     SELECT piece.*
     FROM generate_series(0, pg_relation_size({name}::regclass) / current_setting('block_size')::int, {pages}) AS page,
          LATERAL (SELECT archive_operation_id::text, count(*),
-                         string_agg(tidsend(ctid) || uuid_send(origin_id) || int4send(revision) || uuid_send(id), '')
-                  FROM {vistory}
+                         string_agg(tidsend(ctid) || uuid_send(origin_id) || int8send(revision::bigint << 32 | ({stored_bytes}))
+                                    || uuid_send(id), '')
+                  FROM {vistory} v
                   WHERE ctid >= format('(%s,0)', page)::tid AND ctid < format('(%s,0)', page + {pages})::tid
                   GROUP BY 1) AS piece
 ) TO STDOUT (FORMAT binary)
@@ -723,34 +744,23 @@ WITH thawed AS (
 )
 SELECT archive_operation_id, count(*) FROM thawed GROUP BY 1 ORDER BY 1
 
--- ==== due.py
+-- ==== content.py
 
 -- name: row_version
 uuid_hash_extended(v.id, uuid_hash_extended(v.origin_id, v.xmin::text::bigint << 32 # v.revision))
     # coalesce(v.archive_checksum, 0)
 
--- name: due_next
-SELECT string_agg(found, '')
-FROM (SELECT uuid_send(v.origin_id) || int4send(v.revision::int) || uuid_send(v.id) || tidsend(v.ctid)
-             || int8send({version})
-             || CASE WHEN {is_due} THEN int4send({size}) || int4send({saved}) ELSE int8send(0) END AS found
-      FROM {vistory} v
-      WHERE {after} AND num_nulls(v.origin_id, v.revision, v.id) = 0
-      ORDER BY v.origin_id, v.revision, v.id
-      LIMIT {limit}) AS next
-
--- name: due_copy
+-- name: content
 COPY (
-    SELECT {values}
-    FROM unnest({places}::tid[]) AS wanted(place), LATERAL (SELECT * FROM {vistory} WHERE ctid = wanted.place OFFSET 0) AS v
+    SELECT {values} FROM {vistory} v WHERE v.ctid = ANY({places}) AND num_nulls(v.origin_id, v.revision, v.id) = 0
 ) TO STDOUT (FORMAT binary)
 
--- name: due_kept
-SELECT true FROM {vistory} WHERE ctid = ANY($1::text::tid[]) LIMIT 1
+-- name: rows_at
+{vistory} v WHERE v.ctid = ANY({places})
 
--- name: due_delete
+-- name: delete_versions
 WITH gone AS (
-    DELETE FROM {vistory} v WHERE ctid = ANY($1::text::tid[])
+    DELETE FROM {vistory} v WHERE ctid = ANY({places})
     RETURNING origin_id, revision, id, archive_checksum, {version} AS version
 ), checksums AS (
     -- The frozen rows carry these checksums in their file.

@@ -12,11 +12,14 @@ to `cold_file` or backfills checksums. A change of a table's columns is not in t
 import hashlib
 import threading
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.timeline.arrays import Mask
 
 
 class ShardVersion(NamedTuple):
@@ -67,9 +70,9 @@ class WriteWatch:
         self._seen = Counter(version.writers if version else ())
         self._own_xids: set[int] = set()
         self._changes = 0
-        # The owner sets this while it deletes no origin's last revision. Unless others have changed the
-        # shard, `OpenPartition.delete` then need not look for origins to forget.
-        self.origins_stay = False
+        # The owner sets this while it knows which origins keep rows in the table after its deletions. Unless
+        # others have changed the shard, `OpenPartition.delete` then need not look.
+        self.keeps_rows: Callable[[Ids], Mask] | None = None
 
     def changes_by_others(self, version: ShardVersion) -> int:
         """Takes in the present version, and returns how often it has found a change that is not ours."""

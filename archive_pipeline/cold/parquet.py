@@ -115,16 +115,10 @@ class FileWriter(FileTally):
             self._writer.close()
             self.content.flush()
 
-    def check(self) -> Future[None]:
-        """Starts decoding the finished file on our thread. The caller must not read `content` after this."""
-
-        def decode() -> None:
-            if sum(map(len, groups_of(self.content))) != self.revisions:
-                raise Failure(
-                    "A Parquet file that we have just written does not contain all of its revisions."
-                )
-
-        return self._compressor.submit(decode)
+    def check(self) -> None:
+        """Decodes the finished file."""
+        if sum(map(len, groups_of(self.content))) != self.revisions:
+            raise Failure("A Parquet file that we have just written does not contain all of its revisions.")
 
     def __enter__(self) -> Self:
         return self

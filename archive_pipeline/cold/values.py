@@ -7,7 +7,7 @@ and reads for it. A uuid is stored as text too, since Spark refuses a file with 
 import re
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -71,14 +71,22 @@ def sent_as(type_name: str) -> str:
 
 
 class CopiedRows:
-    """Splits a binary COPY into columns. `messages` has one message for each row, and then the trailer."""
+    """Splits the rows of a binary COPY into columns."""
 
-    def __init__(self, messages: Sequence[Buffer], fields: int) -> None:
-        # A null at the very end must not make us read past the buffer.
-        self.content = b"".join([*messages, bytes(arrays.UUID.itemsize)])
+    # A null at the very end must not make us read past the buffer, so `content` ends with this.
+    PADDING = bytes(arrays.UUID.itemsize)
+
+    @classmethod
+    def of(cls, messages: Sequence[Buffer], fields: int) -> Self:
+        """`messages` has one message for each row, and then the trailer."""
         sizes = np.fromiter(map(len, messages), np.intp, len(messages) - 1)
-        cursor = np.cumsum(sizes) - sizes + 2
-        cursor[:1] += COPY_HEADER_BYTES
+        first_fields = np.cumsum(sizes) - sizes + 2
+        first_fields[:1] += COPY_HEADER_BYTES
+        return cls(b"".join([*messages, cls.PADDING]), first_fields, fields)
+
+    def __init__(self, content: bytes, first_fields: NDArray[np.intp], fields: int) -> None:
+        """`first_fields` says where each row's first field begins."""
+        self.content, cursor = content, first_fields
         # For each field, where it begins in each row. The last entry has the rows' ends.
         self.starts = [cursor]
         self._lengths = []

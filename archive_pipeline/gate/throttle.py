@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from copy import copy
 from functools import partial
 from typing import TypeVar
@@ -203,9 +203,19 @@ class Throttle:
         return self._wal.reason_to_wait((), [database]) or self.slots.problem
 
     def reason_to_slow_down(self, database: Database, transaction: Transaction) -> str | None:
-        """Returns the load or the lag that a statement at full speed must yield to. It takes no connection."""
+        """Returns the load or the lag on the node that a statement at full speed must yield to."""
         load = None if self._full_speed else self.pacer.load_on(database, transaction)
         return load or self._lag.look(transaction)
+
+    def only_while_idle(self, database: Database, what_we_do: str) -> AbstractContextManager[None]:
+        """Makes the block's long statements give way to a load and to a replica's lag too."""
+
+        def reason_to_interrupt() -> str | None:
+            with database.watchdog_reading() as transaction:
+                reason = self.reason_to_slow_down(database, transaction)
+            return reason and f"{what_we_do}, because {reason}"
+
+        return database.watchdog.interrupting_for(reason_to_interrupt)
 
     def _record_step(self, began: float) -> None:
         self._in_use = [database for database in self._databases if database.used_at > began]

@@ -5,7 +5,6 @@ or a replica falls behind, as it does for retained WAL, and the gate then repeat
 """
 
 from contextlib import nullcontext
-from functools import partial
 
 from psycopg import sql
 
@@ -17,6 +16,7 @@ from archive_pipeline.postgres.transaction import ServerSettings
 
 _FULL_SPEED: ServerSettings = {"vacuum_cost_delay": 0}
 _AUTOVACUUM_PACE: ServerSettings = {"vacuum_cost_delay": "2ms", "vacuum_cost_limit": 200}
+_CANCELLED = "we cancelled a vacuum, to finish it at autovacuum's pace"
 
 
 class Vacuum:
@@ -30,16 +30,10 @@ class Vacuum:
         """Runs the statement, and returns the server's warnings."""
         with database.reading() as transaction:
             is_slow = self._has_given_way or bool(self._throttle.reason_to_slow_down(database, transaction))
-        reason = partial(self._reason_to_cancel, database)
         settings = {**(_AUTOVACUUM_PACE if is_slow else _FULL_SPEED), "lock_timeout": self._lock_timeout}
         try:
-            with nullcontext() if is_slow else database.watchdog.interrupting_for(reason):
+            with nullcontext() if is_slow else self._throttle.only_while_idle(database, _CANCELLED):
                 return run_maintenance(database, self._statement, settings)
         except GaveWay:
             self._has_given_way = True
             raise
-
-    def _reason_to_cancel(self, database: Database) -> str | None:
-        with database.watchdog_reading() as transaction:
-            reason = self._throttle.reason_to_slow_down(database, transaction)
-        return reason and f"we cancelled a vacuum, to finish it at autovacuum's pace, because {reason}"

@@ -83,6 +83,11 @@ def _digits(numbers: NDArray[np.integer[Any]]) -> NDArray[np.uint8]:
     return np.asarray(digits + ord("0"), np.uint8)
 
 
+def where(records: NDArray[np.void], chosen: NDArray[np.bool_]) -> NDArray[np.void]:
+    """Returns the chosen records. It is faster than indexing with the mask."""
+    return take(records, np.flatnonzero(chosen))
+
+
 def take(records: NDArray[np.void], rows: NDArray[np.intp]) -> NDArray[np.void]:
     """Returns `records[rows]`, copied as plain bytes, which is several times faster than field by field."""
     return records.view((np.void, records.itemsize)).take(rows).view(records.dtype)

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
 from psycopg import sql
 
-from archive_pipeline.postgres.arrays import page_range
+from archive_pipeline.postgres.arrays import page_range, tid_array
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.transaction import Transaction
 
@@ -37,3 +39,9 @@ class Heap:
 def on_pages(pages: range) -> sql.Composed:
     """Returns the SQL condition that the row `v` is on one of the pages."""
     return sql.SQL("v.ctid >= {}::tid AND v.ctid < {}::tid").format(*page_range(pages))
+
+
+def at_places(places: NDArray[np.int64]) -> sql.Composed:
+    """Returns SQL for a tid[], to compare `ctid` with."""
+    # The subquery spares the planner an estimate for each ctid.
+    return sql.SQL("(SELECT {}::tid[])::tid[]").format(tid_array(places))

@@ -29,7 +29,7 @@ class Stop:
     def __init__(self) -> None:
         self.reason: str | None = None
         self._requested = threading.Event()
-        self._requested_at = float("inf")
+        self._requested_at = self._due_at = float("inf")
         # Each open transaction, and whether it is stoppable.
         self._watched: dict[Transaction, bool] = {}
         self._timers: list[threading.Timer] = []
@@ -48,10 +48,16 @@ class Stop:
         def request() -> None:
             self.request(f"{reason} {remark()}".rstrip())
 
+        self._due_at = min(self._due_at, time.monotonic() + seconds)
         if seconds > 0:
             self._later(seconds, request)
         else:
             request()
+
+    @property
+    def seconds_left(self) -> float:
+        """The time until a `request_in` takes effect. It is infinite without one."""
+        return self._due_at - time.monotonic()
 
     def check(self) -> None:
         """Raises `Stopped` if the stop was requested."""

@@ -50,6 +50,7 @@ class Transaction:
         self.is_maintenance = False
         self.rollback_statement = "ROLLBACK"
         self._statement_began: float | None = None
+        self._long_since: float | None = None
         self._lock = threading.Lock()
         self._sealed = False
         self._cancelled = False
@@ -96,8 +97,12 @@ class Transaction:
     @property
     def statement_seconds(self) -> float:
         """How long the statement in progress has run. A COPY or a COMMIT does not count."""
-        began = self._statement_began
+        began = self._long_since or self._statement_began
         return 0 if began is None else time.monotonic() - began
+
+    def count_as_one_statement(self) -> None:
+        """Makes the watchdog end the rest of the transaction for whatever it would end a long statement."""
+        self._long_since = time.monotonic()
 
     def value(self, query: Query, *parameters: object) -> Any:
         """Returns the first column of the first row, or None if there is no row."""

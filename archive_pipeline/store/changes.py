@@ -61,9 +61,9 @@ class ChangeBaseline:
         return sum(each.inserted + each.updated for each in self.counts.values()) if self.counts else None
 
     def has_same_rows(self, earlier: "ChangeBaseline", *tables: str, or_more: bool = False) -> bool:
-        """Returns whether it is certain that the tables have the rows that they had, or with `or_more` all of those.
+        """Returns True if the tables surely have the same rows as at `earlier`, or with `or_more` all those.
 
-        What was read after `earlier` then need not be read again. That holds only while the platform is idle.
+        What was read after `earlier` then need not be read again. While the platform works, we can't be sure.
         """
         compared = slice(1 if or_more else 0, None)
         return (

@@ -125,19 +125,20 @@ def origins_with(live: Transaction, shard: LiveShard, column: OriginColumn, ids:
 
 def origins_of_survivors(store: Store, kind: Kind, etalon_ids: Ids, origin_ids: Ids) -> LiveOrigins:
     """Returns all origins of the given etalons, and of the etalons that have the given origins now."""
-    found = _origins_anywhere(store, kind, "etalon_id", IdSet(etalon_ids).ids)
+    shards = store.catalog.shards[kind]
+    found = origins_among(store, shards, "etalon_id", IdSet(etalon_ids).ids)
     elsewhere = IdSet(origin_ids[~IdSet(found.id).has(origin_ids)])
-    survivors = IdSet(_origins_anywhere(store, kind, "id", elsewhere.ids).etalon_id)
-    return _joined([found, _origins_anywhere(store, kind, "etalon_id", survivors.ids)])
+    survivors = IdSet(origins_among(store, shards, "id", elsewhere.ids).etalon_id)
+    return _joined([found, origins_among(store, shards, "etalon_id", survivors.ids)])
 
 
-def _origins_anywhere(store: Store, kind: Kind, column: OriginColumn, ids: Ids) -> LiveOrigins:
-    """Returns the origins on any shard that have one of the ids in `column`, by index or by a scan.
+def origins_among(store: Store, shards: Sequence[LiveShard], column: OriginColumn, ids: Ids) -> LiveOrigins:
+    """Returns the origins on these shards that have one of the ids in `column`, by index or by a scan.
 
     Each id is looked for in one snapshot of each node, so a merge within a node can't hide it.
     """
     found = []
-    for database, group in store.by_node(store.catalog.shards[kind] if len(ids) else ()):
+    for database, group in store.by_node(shards if len(ids) else ()):
         probes, scan = len(ids) * len(group), False
         if probes > FEW_PROBES:
             with database.reading() as live:

@@ -249,6 +249,22 @@ WHERE {is_wanted}
 -- name: copy_in
 COPY {vistory} ({columns}) FROM STDIN
 
+-- name: takes_plain_inserts
+-- COPY ignores rules, and INSERT obeys them. The unique index is what finds a revision that is live already.
+SELECT NOT relhasrules AND EXISTS (
+           SELECT FROM pg_index
+           WHERE indrelid = c.oid AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indnkeyatts = 2
+             AND indkey[0:1] @> ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attname IN ('origin_id', 'revision')))
+FROM pg_class c
+WHERE oid = $1::text::regclass
+
+-- name: insert
+WITH inserted AS (INSERT INTO {vistory} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {rows} RETURNING ctid)
+SELECT array_send(array_agg(ctid)) FROM inserted
+
+-- name: count_written_by
+SELECT count(*) FROM {vistory} WHERE ctid = ANY({places}) AND xmin = {xid}::xid
+
 -- name: occupants
 SELECT wanted.n - 1, {digests}
 FROM {wanted},

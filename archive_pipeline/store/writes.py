@@ -10,6 +10,7 @@ from psycopg import sql
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Column, Columns, column_list, digests
 from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.heap import at_places
 from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -150,6 +151,31 @@ def _as_archived(column: Column) -> sql.Composable:
 def copy_in(shard: LiveShard, columns: Columns) -> sql.Composed:
     """Returns a COPY into the live partition. It takes text, since the archive stores enums as text."""
     return shard.compose(_SQL["copy_in"], columns=column_list(columns))
+
+
+def takes_plain_inserts(transaction: Transaction, shard: LiveShard) -> bool:
+    """Returns whether `insert` would store its rows unchanged, and fail on one that is live already."""
+    is_plain = transaction.value(_SQL["takes_plain_inserts"], shard.vistory.regclass)
+    return is_plain and not may_alter_rows(transaction, shard)
+
+
+def insert(
+    transaction: Transaction,
+    shard: LiveShard,
+    columns: Columns,
+    rows: sql.Composed,
+    parameters: Sequence[object],
+) -> NDArray[np.int64]:
+    """Inserts the rows of a FROM list, and returns their places. A COPY would not tell those."""
+    query = shard.compose(_SQL["insert"], columns=column_list(columns), rows=rows)
+    [(ctids,)] = transaction.rows(query, *parameters, binary=True)
+    return arrays.places(arrays.unpack(ctids, arrays.TID))
+
+
+def are_unchanged(transaction: Transaction, shard: LiveShard, places: NDArray[np.int64], xid: int) -> bool:
+    """Returns whether all the rows that a transaction has inserted are still at their places."""
+    query = shard.compose(_SQL["count_written_by"], places=at_places(places), xid=str(xid))
+    return bool(transaction.value(query) == len(places))
 
 
 def occupants(

@@ -4,7 +4,8 @@
    for it, so that an erasure finds the file.
 2. `publish` waits until the standbys have that record, stores the file, and reads it back.
 3. One transaction then lists it, and unlists the files or deletes the rows that it replaces. It has the
-   shard's lock, and fails with `Outdated` unless all of those are still the versions that were read.
+   shard's lock, and fails with `Outdated` unless all of those are still the versions that were read. A freeze
+   may `store` several files, and list them in one such transaction.
 4. `delete_unlisted_files` deletes the replaced and the abandoned files, once the standbys have their state.
 
 Freezing, merging, thawing and erasing all replace files in this way. A file that no row names is never
@@ -16,14 +17,17 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, TypeVar
+from io import BytesIO
+from itertools import count
+from typing import IO, Self, TypeVar
 from uuid import UUID, uuid4
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from archive_pipeline.archive import footer
-from archive_pipeline.archive.frozen import ColdFile, FileColumn, FileContents, FileState, FrozenCopies
+from archive_pipeline.archive.frozen import ColdFile, FileColumn, FileContents, FileState
 from archive_pipeline.archive.frozen_rows import FrozenRows, insert, keys_of, matching
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile, TierFailure
@@ -54,18 +58,51 @@ from archive_pipeline.vistory import RevisionKey
 FULL_BYTES = 128 * 2**20
 _SPAN_TYPES = ("text", "bigint", "bigint", "bigint")
 _PAGE_ORIGINS = 50_000
+_ROLLED_BACK = "we rolled back a long transaction, to go on in shorter ones"
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Draft:
+class RecordedFile:
     """A new file that is recorded, and not yet listed."""
 
     id: UUID
     name: str
     columns: tuple[FileColumn, ...]
+
+    @contextmanager
+    def writing(self) -> Iterator["Draft"]:
+        with FileWriter(schema_of((each.stored_name, each.stored_type) for each in self.columns)) as writer:
+            yield Draft(self.id, self.name, self.columns, writer)
+
+
+@dataclass(frozen=True)
+class Draft(RecordedFile):
     writer: FileWriter
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A file that is ready to be listed. An empty one has no `contents`, and is not in the tier."""
+
+    id: UUID
+    contents: FileContents | None = None
+    # The `spans` of its tally, as Parquet, since a freeze keeps those of many files in memory.
+    spans: bytes = b""
+
+    @classmethod
+    def of(cls, id: UUID, contents: FileContents, tally: FileTally) -> Self:
+        pq.write_table(tally.spans, packed := BytesIO(), compression="zstd", use_dictionary=False)
+        return cls(id, contents, packed.getvalue())
+
+    def list_in(self, archived: OpenPartition) -> None:
+        """Makes the recorded file part of the archive, and indexes its origins."""
+        if self.contents:
+            spans = pq.ParquetFile(BytesIO(self.spans)).read(use_threads=False).columns
+            archived.files.list_file(self.id, self.contents, list(map(as_parameter, spans, _SPAN_TYPES)))
+        else:
+            archived.files.end_writing([self.id], FileState.REPLACED)
 
 
 @dataclass(frozen=True)
@@ -85,11 +122,6 @@ def contents_of(tally: FileTally, size: int, sha256: str, columns: tuple[FileCol
     return FileContents(size, sha256, *counts, first, last, dict(tally.operations), columns)
 
 
-def list_file(archived: OpenPartition, id: UUID, contents: FileContents, tally: FileTally) -> None:
-    """Makes a recorded file part of the archive, and indexes its origins."""
-    archived.files.list_file(id, contents, list(map(as_parameter, tally.spans.columns, _SPAN_TYPES)))
-
-
 class ColdFiles:
     """Changes one partition's files. The methods pass the gate themselves, so call them with no slot."""
 
@@ -107,26 +139,31 @@ class ColdFiles:
 
     @contextmanager
     def draft(self, columns: tuple[FileColumn, ...]) -> Iterator[Draft]:
-        """Begins a new file, and abandons it unless the block publishes it.
+        """Begins one new file. See `recording`."""
+        with self.recording(columns, 1) as [recorded], recorded.writing() as draft:
+            yield draft
+
+    @contextmanager
+    def recording(self, columns: tuple[FileColumn, ...], number: int) -> Iterator[list[RecordedFile]]:
+        """Records new files, and abandons them unless the block lists them.
 
         After a kill or a bug, `abandon_drafts_of_dead_executions` or `finish_erasing` does that.
         """
         self._session.retry(partial(confirm_tier_is_complete, self._session))
-        id = uuid4()
-        name = f"{folder_of(self._claim_folder(), self.partition)}/{id}.parquet"
-        write_to(
-            self._throttle,
-            self.partition,
-            lambda archived: archived.files.record(id, name, self._execution_id),
-        )
-        with FileWriter(schema_of((each.stored_name, each.stored_type) for each in columns)) as writer:
-            try:
-                yield Draft(id, name, columns, writer)
-            except (Outdated, FrozenCopies, BadFile):
-                self._abandon([id])
-                raise
-        if id not in self._published:
-            self._abandon([id])
+        folder, ids = folder_of(self._claim_folder(), self.partition), [uuid4() for _ in range(number)]
+        files = [RecordedFile(id, f"{folder}/{id}.parquet", columns) for id in ids]
+
+        def record(archived: OpenPartition) -> None:
+            for file in files:
+                archived.files.record(file.id, file.name, self._execution_id)
+
+        write_to(self._throttle, self.partition, record)
+        try:
+            yield files
+        except (Outdated, BadFile):
+            self._abandon(ids)
+            raise
+        self._abandon(set(ids) - self._published)
 
     def publish(
         self,
@@ -135,45 +172,62 @@ class ColdFiles:
         also: Callable[[OpenPartition], None] = lambda _: None,
         *,
         revisions: int = 0,
-    ) -> int:
-        """Stores the draft, lists it in place of `replaces`, and returns its size. An empty one has no file.
+    ) -> None:
+        """Does `store` and `list_stored` for one file."""
+        self.list_stored([self.store(draft, replaces)], replaces, also, revisions=revisions)
 
-        `also` runs in the transaction that lists it. `revisions` count against the rate.
+    def store(self, draft: Draft, replaces: Sequence[ColdFile] = ()) -> StoredFile:
+        """Finishes the draft, puts it into the tier, and reads it back."""
+        if not (writer := draft.writer).revisions:
+            return StoredFile(draft.id)
+        writer.finish(self._footer_of(draft))
+        self._wait_for_standbys()
+        if not self._throttle.run(partial(self._is_current, draft, replaces)):
+            raise Outdated
+        sha256 = self._store(draft, replaces)
+        contents = contents_of(writer, writer.content.tell(), sha256, draft.columns)
+        writer.check()
+        return StoredFile.of(draft.id, contents, writer)
+
+    def list_stored(
+        self,
+        stored: Sequence[StoredFile],
+        replaces: Sequence[ColdFile] = (),
+        also: Callable[[OpenPartition], None] = lambda _: None,
+        *,
+        revisions: int = 0,
+    ) -> None:
+        """Lists the files in place of `replaces`, and runs `also` in the same transaction.
+
+        `revisions` count against the rate. A transaction of several files is long, and is only for an idle
+        server. So it gives way as a vacuum does, and then raises `Outdated`.
         """
-        writer, contents = draft.writer, None
-        if writer.revisions:
-            writer.finish(self._footer_of(draft))
-            self._wait_for_standbys()
-            if not self._throttle.run(partial(self._is_current, draft, replaces)):
-                raise Outdated
-            sha256 = self._store(draft, replaces)
-            contents = contents_of(writer, writer.content.tell(), sha256, draft.columns)
-            checking = writer.check()
+        throttle, database, attempts = self._throttle, self.partition.database, count()
 
-        def list_draft() -> None:
-            with self.partition.writing_alone(on_standbys=True) as archived:
+        def attempt() -> None:
+            with self.partition.writing_alone(on_standbys=True) as archived, ExitStack() as watches:
                 files = archived.files
                 # This keeps `adopt` out, which edits the columns of the files that it sees listed.
                 lock_columns(archived.transaction, self.partition.vistory)
-                state = files.state_of(draft.id)
-                if state in (FileState.LISTED, FileState.REPLACED):
+                states = {files.state_of(each.id) for each in stored}
+                if states & {FileState.LISTED, FileState.REPLACED}:
                     # An earlier attempt was committed, and its answer was lost.
                     return
-                if state != FileState.WRITING or not all(map(files.replace, replaces)):
+                if states != {FileState.WRITING} or not all(map(files.replace, replaces)):
                     raise Outdated
-                if contents:
-                    list_file(archived, draft.id, contents, writer)
-                else:
-                    files.end_writing([draft.id], FileState.REPLACED)
+                if len(stored) > 1:
+                    if next(attempts) or throttle.pacer.reason:
+                        raise Outdated
+                    archived.transaction.count_as_one_statement()
+                    watches.enter_context(throttle.only_while_idle(self.partition.database, _ROLLED_BACK))
+                for each in stored:
+                    each.list_in(archived)
                 also(archived)
-                if contents:
-                    checking.result()
-                with explaining_a_slow_commit(self.partition.database, self._throttle.observer):
+                with explaining_a_slow_commit(self.partition.database, throttle.observer):
                     archived.commit()
 
-        self._throttle.run(list_draft, revisions=revisions, writes_to=[self.partition.database])
-        self._published.add(draft.id)
-        return contents.bytes if contents else 0
+        throttle.run(attempt, revisions=revisions, writes_to=[database])
+        self._published.update(each.id for each in stored)
 
     def _footer_of(self, draft: Draft) -> dict[str, str]:
         """Describes the draft. If the table's columns change meanwhile, `publish` does not list it."""

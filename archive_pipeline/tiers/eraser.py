@@ -12,7 +12,6 @@ target looks at the live store again. `hold add` waits for that lock, so nothing
 once that command has returned.
 """
 
-import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -22,21 +21,25 @@ from functools import partial
 from typing import TYPE_CHECKING
 from uuid import UUID
 
+import numpy as np
+
+from archive_pipeline.archive import listed
 from archive_pipeline.archive.frozen import ColdFile
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.reports.report import scope_counts
 from archive_pipeline.session.execution import Execution
+from archive_pipeline.spill import Records
 from archive_pipeline.store.held import HoldsVersion, version_of_holds
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.tiers.cold_access import cold_files
 from archive_pipeline.tiers.erasure_guard import ErasureGuard
 from archive_pipeline.tiers.strays import delete_strays
 from archive_pipeline.timeline.arrays import Mask
-from archive_pipeline.vistory import RevisionKey
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -48,7 +51,7 @@ if TYPE_CHECKING:
 class Erasable:
     """The rows of a batch that may still be erased."""
 
-    keys: set[RevisionKey]
+    rows: Mask
     # By live shard, the origins that have left revisions there. Their copies of these rows are deleted too.
     strays: Mapping[LiveShard, set[UUID]] = field(default_factory=dict)
 
@@ -57,13 +60,14 @@ class Erasable:
 class ChosenInTable:
     """One batch of a table's rows."""
 
-    # The partition to delete through. A `HeapListing` needs its own `source` here, which has its watch.
+    # The partition to delete through. A `HeapOrderQueue` needs the one that has its watch.
     partition: ArchivePartition
-    rows: list[ArchivedRow]
+    # The records have a key, a `place` and `stored_bytes`, as in `archive/listed.py`.
+    rows: Records
     # Judges the rows again, under the shard's lock.
     confirm: Callable[[], Erasable]
-    # Puts the erased rows on the receipt, and returns their number by etalon name.
-    count: Callable[[list[ArchivedRow]], Counter[str]]
+    # Puts the marked rows on the receipt as erased, and returns their number by etalon name.
+    count: Callable[[Mask], Counter[str]]
 
 
 @dataclass(frozen=True)
@@ -175,36 +179,34 @@ class Eraser:
 
     def _erase_batch(self, target: ErasureTarget, batch: ChosenInTable) -> None:
         FaultPoint.BEFORE_ERASING.reach(self._throttle.session, batch)
-        partition, deleted = target.partition, set[RevisionKey]()
+        partition, deleted = target.partition, np.zeros(len(batch.rows), np.bool_)
         attempt = partial(self._attempt_batch, target, batch, deleted)
         while not self._throttle.run(attempt, revisions=len(batch.rows), writes_to=[partition.database]):
             pass
-        rows = [row for row in batch.rows if row.key in deleted]
-        self._report(partition, batch.count(rows), sum(row.stored_bytes for row in rows))
+        self._report(partition, batch.count(deleted), int(batch.rows["stored_bytes"][deleted].sum()))
 
-    def _attempt_batch(self, target: ErasureTarget, batch: ChosenInTable, deleted: set[RevisionKey]) -> bool:
+    def _attempt_batch(self, target: ErasureTarget, batch: ChosenInTable, deleted: Mask) -> bool:
         """Deletes the batch's confirmed rows in one transaction. Returns False if the holds have changed.
 
-        `deleted` gets their keys before the COMMIT, whose answer may be lost. The next attempt then takes
-        out the keys that the table still has.
+        They are marked in `deleted` before the COMMIT, whose answer may be lost. The next attempt then
+        unmarks those that the table still has.
         """
-        began, holds = time.monotonic(), target.read_holds()
+        holds, timing = target.read_holds(), self._throttle.batch_size.timing(len(batch.rows))
         # A receipt must hold on the synchronous standbys too.
-        with batch.partition.writing_alone(on_standbys=True) as archived:
+        with batch.partition.writing_alone(on_standbys=True) as archived, timing:
             if not self._are_current(holds):
                 return False
             erasable = batch.confirm()
-            present = archived.present([row.key for row in batch.rows])
-            deleted -= present
-            if keys := [row.key for row in batch.rows if row.key in present and row.key in erasable.keys]:
+            deleted[deleted] = ~listed.present(archived, arrays.where(batch.rows, deleted))
+            rows = arrays.where(batch.rows, erasable.rows)
+            if erasable.strays:
                 for database in set(map(self._store.database, erasable.strays)):
                     self._guard.expect_deletions_on(database)
-                delete_strays(self._store, archived, keys, erasable.strays)
-                archived.delete(keys)
+                delete_strays(self._store, archived, listed.keys_in(rows), erasable.strays)
+            if (gone := listed.delete(archived, rows)).any():
                 self._note_erasing_from(target.partition)
-                deleted.update(keys)
+                deleted[erasable.rows] |= gone
                 self._guard.commit(archived)
-        self._throttle.batch_size.took(len(batch.rows), time.monotonic() - began)
         return True
 
     def _are_current(self, holds: HoldsVersion | None) -> bool:

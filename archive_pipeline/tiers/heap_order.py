@@ -1,12 +1,12 @@
-"""Goes through a large archive partition in the order of its heap, for a restore or a purge.
+"""Goes through a large archive partition in the order of its heap, so that each page is used a few times.
 
 A `HeapListing` reads the narrow columns once, and sorts them by origin on disk. The caller chooses among
-them, and `HeapOrderQueue` gives the chosen rows back in the order of the heap. A batch is still addressed
-by key, so it also finds a row that has moved since the listing.
+them, and `HeapOrderQueue` gives the chosen rows back in the order of the heap.
 
 To see whether a deleted revision was its origin's last, the server would visit the origin's other revisions,
 at random. So each origin's lowest revision leaves in a last round, and the rounds before it skip that check.
-A vacuum precedes the last round, which would otherwise visit each deleted revision through its index entry.
+The last round skips it too if we know what the table has left. Otherwise a vacuum precedes it, so that the
+check does not visit each deleted revision through its index entry.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,21 +14,24 @@ from contextlib import ExitStack
 from dataclasses import replace
 from enum import IntEnum
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from psycopg import sql
 
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
+from archive_pipeline.archive.listed import LISTED, list_pages
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.archive.version import WriteWatch
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.catalog import Table
+from archive_pipeline.postgres.catalog import Columns, Table
+from archive_pipeline.postgres.ids import IdSet
 from archive_pipeline.spill import Records, Spill
 from archive_pipeline.tiers.vacuum import vacuum
 from archive_pipeline.timeline.arrays import Mask
-from archive_pipeline.vistory import RevisionKey, TimelineRows, id_halves, key_of
+from archive_pipeline.vistory import KEY, RevisionKey, id_halves
 
 # The most rows that one piece of a scan should read.
 SCAN_ROWS = 20_000
@@ -36,22 +39,12 @@ SCAN_ROWS = 20_000
 GROUP_ROWS = 100_000
 
 _USUAL_ROWS_PER_PAGE = 10
+_ALL = sql.SQL("true")
 # Several statements read a batch's pages, and all but the first should find them in the server's cache.
 _SHARE_OF_CACHE = 1 / 8
 
 # A revision's key, after the number by which a spill sorts it.
-SORTED_KEY = np.dtype([("order", "i8"), ("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.UUID)])
-_LISTED = np.dtype(
-    [
-        *SORTED_KEY.descr,
-        *((name, ">i8") for name in ("valid_from", "valid_to", "create_date")),
-        ("state", "u1"),
-        ("chosen", "?"),
-        ("place", "i8"),
-        ("etalon_id", arrays.UUID),
-        ("name", "i4"),
-    ]
-)
+SORTED_KEY = np.dtype([("order", "i8"), *KEY.descr])
 
 
 def heap_pieces(
@@ -67,22 +60,25 @@ def heap_pieces(
 
 
 class HeapListing:
-    """The keys and places of a partition's revisions, sorted by origin on disk.
+    """The keys and places of a partition's revisions, sorted by origin or by etalon on disk.
 
     Delete rows through `source`, so that `is_complete` can tell our own writes from those of others.
     """
 
-    def __init__(self, throttle: Throttle, source: ArchivePartition) -> None:
+    def __init__(
+        self,
+        throttle: Throttle,
+        source: ArchivePartition,
+        sorted_by: Literal["origin_id", "etalon_id"] = "origin_id",
+    ) -> None:
         version = throttle.run(source.version)
-        self.throttle, self.watch = throttle, WriteWatch(version)
-        self.source = replace(source, watch=self.watch)
+        self.throttle, self._watch, self._sorted_by = throttle, WriteWatch(version), sorted_by
+        self.source = replace(source, watch=self._watch)
         # A record's `name` is a position in this list.
         self.names: list[str] = []
-        # How many of the listed rows the filter chose.
-        self.chosen = 0
         self._counted = version.revisions
         self._distinct: int | None = None
-        self._spill = Spill(_LISTED, "order")
+        self._spill = Spill(LISTED, "order")
 
     def __enter__(self) -> Self:
         return self
@@ -90,29 +86,26 @@ class HeapListing:
     def __exit__(self, *_: object) -> None:
         self._spill.close()
 
-    def scan(self, chosen: RowFilter, after: RevisionKey | None = None) -> None:
-        """Lists every row, and marks as chosen those whose key is above `after` and passes the filter."""
+    def scan(self, chosen: sql.Composable = _ALL, stored_as: Columns = ()) -> None:
+        """Lists every row. For the arguments, see `list_pages`."""
         throttle, source = self.throttle, self.source
         length = throttle.run(source.heap).pages
         for pages in heap_pieces(throttle, source.vistory, length, SCAN_ROWS, _USUAL_ROWS_PER_PAGE):
-            for rows in throttle.run(partial(source.on_pages, chosen, after, pages)):
-                if rows.etalon_name not in self.names:
-                    self.names.append(rows.etalon_name)
-                records = _as_listed(rows.timeline)
-                records["chosen"] = rows.chosen
-                records["place"] = arrays.places(rows.ctids)
-                records["etalon_id"], records["name"] = rows.etalon_ids, self.names.index(rows.etalon_name)
-                self.chosen += len(records) * rows.chosen
+            for name, records in throttle.run(partial(list_pages, source, pages, chosen, stored_as)):
+                if name not in self.names:
+                    self.names.append(name)
+                records["name"] = self.names.index(name)
+                records["order"] = _id_prefixes(records[self._sorted_by])
                 self._spill.add(records)
 
-    def by_origin(self) -> Iterator[Records]:
-        """Yields groups of whole origins, sorted by key. A row that the scan met twice is given once."""
+    def groups(self) -> Iterator[Records]:
+        """Yields groups of whole origins or etalons, sorted by key. A row that was met twice comes once."""
         distinct = 0
         for rows in self._spill.groups(GROUP_ROWS):
             origin, id = id_halves(rows["origin_id"]), id_halves(rows["id"])
             identity = [id[1], id[0], rows["revision"], origin[1], origin[0]]
             order = np.lexsort(identity)
-            rows = rows[order[_differs_from_previous(*(column[order] for column in identity))]]
+            rows = arrays.take(rows, order[_differs_from_previous(*(column[order] for column in identity))])
             distinct += len(rows)
             yield rows
         self._distinct = distinct
@@ -123,10 +116,10 @@ class HeapListing:
         It missed none if it found as many as were counted, and nobody else has added or deleted any since.
         """
         if self._distinct is None:
-            for _ in self.by_origin():
+            for _ in self.groups():
                 pass
         version = self.throttle.run(self.source.version)
-        return self._distinct == self._counted and self.watch.is_undisturbed(version)
+        return self._distinct == self._counted and self._watch.is_undisturbed(version)
 
 
 class Round(IntEnum):
@@ -138,12 +131,15 @@ class Round(IntEnum):
 
 
 class HeapOrderQueue:
-    """A queue of the listed revisions that are to leave the archive: by round, then in heap order."""
+    """A queue of the revisions that are to leave the archive: by round, then in heap order."""
 
-    def __init__(self, listing: HeapListing) -> None:
-        self._listing, self._throttle, self._source = listing, listing.throttle, listing.source
-        self._cleanup = ExitStack()
-        self._queues = {each: self._cleanup.enter_context(Spill(SORTED_KEY, "order")) for each in Round}
+    def __init__(self, throttle: Throttle, source: ArchivePartition, record: np.dtype[Any]) -> None:
+        """`source` must have a watch, and rows must be deleted through it. A record has a key and a place."""
+        assert source.watch
+        self._throttle, self._source, self._watch = throttle, source, source.watch
+        self._most_pages = max(1, int(throttle.run(source.heap).cache_pages * _SHARE_OF_CACHE))
+        self._revisions_before, self._cleanup = throttle.run(source.version).revisions, ExitStack()
+        self._queues = {each: self._cleanup.enter_context(Spill(record, "place")) for each in Round}
 
     def __enter__(self) -> Self:
         return self
@@ -155,40 +151,50 @@ class HeapOrderQueue:
         return sum(map(len, self._queues.values()))
 
     def add(self, rows: Records, early: Mask | bool = False) -> None:
-        """Queues rows, which must be whole origins, sorted by key. `early` marks the first round's."""
+        """Queues rows, each origin's side by side. Its first goes last. `early` marks the first round's."""
         rounds = np.select(
             [_differs_from_previous(rows["origin_id"]), early], [Round.LOWEST, Round.EARLY], Round.MAIN
         )
-        queued = rows[["order", "origin_id", "revision", "id"]].astype(SORTED_KEY)
-        queued["order"] = rows["place"]
         for each, queue in self._queues.items():
-            queue.add(queued[rounds == each])
+            queue.add(arrays.where(rows, rounds == each))
 
-    def pages(
-        self, most_rows: Callable[[], int], finish: Callable[[], None], *, deleting: bool
-    ) -> Iterator[tuple[Round, list[ArchivedRow]]]:
-        """Yields, in pages, the queued rows that are still archived.
+    def groups(
+        self,
+        finish: Callable[[], None] = lambda: None,
+        *,
+        deleting: bool = True,
+        left_out: IdSet | None = None,
+        with_other_rows: IdSet | None = None,
+    ) -> Iterator[Records]:
+        """Yields the queued rows, in groups of one round, except those of the origins `left_out`.
 
-        It calls `finish` before the last round. When that returns, every row given so far must have been
-        deleted, or must stay.
+        When `finish` returns, every row given so far must have been deleted, or must stay. A caller that has
+        a complete listing names the origins `with_other_rows`, which it has not queued.
         """
-        throttle, source = self._throttle, self._source
-        live = throttle.session.store.catalog.columns(source.kind)
-        most_pages = max(1, int(throttle.run(source.heap).cache_pages * _SHARE_OF_CACHE))
+        watch, given = self._watch, 0
+        watch.keeps_rows = lambda ids: np.ones(len(ids), np.bool_)
         for each, queue in self._queues.items():
             if each is Round.LOWEST and len(queue):
                 finish()
-                if deleting:
+                version = self._throttle.run(self._source.version)
+                have_all_left = (
+                    watch.is_undisturbed(version) and version.revisions == self._revisions_before - given
+                )
+                watch.keeps_rows = (
+                    with_other_rows.has if have_all_left and with_other_rows is not None else None
+                )
+                if deleting and not watch.keeps_rows:
                     self._vacuum()
-            self._listing.watch.origins_stay = each < Round.LOWEST
-            for waiting in queue.groups(GROUP_ROWS):
-                while len(waiting):
-                    keys = waiting[: most_rows()]
-                    pages_so_far = np.cumsum(_differs_from_previous(keys["order"] >> arrays.ITEM_BITS))
-                    keys = keys[pages_so_far <= most_pages]
-                    waiting = waiting[len(keys) :]
-                    if rows := throttle.run(partial(source.rows_with, live, list(map(key_of, keys)))):
-                        yield each, rows
+            for group in queue.groups(GROUP_ROWS):
+                yield (rows := arrays.where(group, ~left_out.has(group["origin_id"])) if left_out else group)
+                given += len(rows)
+        finish()
+        watch.keeps_rows = None
+
+    def within_cache(self, rows: Records) -> Records:
+        """Returns as many of the first rows as one batch should take, at most."""
+        pages_so_far = np.cumsum(_differs_from_previous(rows["place"] >> arrays.ITEM_BITS))
+        return rows[: np.searchsorted(pages_so_far, self._most_pages, side="right")]
 
     def _vacuum(self) -> None:
         throttle, source = self._throttle, self._source
@@ -196,14 +202,6 @@ class HeapOrderQueue:
             throttle.observer.notice(
                 f"{source.vistory} could not be vacuumed ({obstacle}), so its last revisions take longer."
             )
-
-
-def _as_listed(rows: TimelineRows) -> Records:
-    records = np.zeros(len(rows), _LISTED)
-    for name in rows.dtype.names or ():
-        records[name] = rows[name]
-    records["order"] = _id_prefixes(rows["origin_id"])
-    return records
 
 
 def keys_by_origin(rows: Records) -> Records:

@@ -18,7 +18,7 @@ import numpy as np
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.lineage import ArchivedOrigin
 from archive_pipeline.archive.origin_counts import next_frozen_origins, next_origins
-from archive_pipeline.archive.partition import ArchivePartition, RowFilter
+from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
 from archive_pipeline.spill import Records
@@ -66,7 +66,7 @@ def walk_by_scan_or_index(
     after = None
     if throttle.run(partial(_is_scan_cheaper, partition)):
         with suppress(Outdated), HeapListing(throttle, partition) as listing:
-            listing.scan(RowFilter())
+            listing.scan()
             # A complete listing proves that no revision changed tiers before we read this list.
             files = throttle.run(partition.frozen_files)
             if listing.is_complete():
@@ -88,7 +88,7 @@ def _is_scan_cheaper(partition: ArchivePartition) -> bool:
 
 
 def _pages_of(listing: HeapListing, page_size: Callable[[], int]) -> Iterator[OriginPage]:
-    for records in listing.by_origin():
+    for records in listing.groups():
         starts, size = np.unique(records["origin_id"], return_index=True)[1], page_size()
         for some in np.split(records, starts[size::size]):
             if counts := Counter(some["origin_id"].tolist()):

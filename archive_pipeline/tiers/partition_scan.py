@@ -19,7 +19,7 @@ from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
-from archive_pipeline.spill import Spill
+from archive_pipeline.spill import Records, Spill
 from archive_pipeline.tiers.cold_access import Outdated, download, frozen_rows
 from archive_pipeline.tiers.heap_order import SORTED_KEY, is_among, keys_by_origin
 from archive_pipeline.vistory import TimelineRows
@@ -30,6 +30,8 @@ class ScannedRows(NamedTuple):
     frozen: bool
     # What the rows' checksums say. Frozen rows are covered by their file's checksum.
     checked: ChecksumResult
+    # What the census has listed for the table's rows, with those that have gone since.
+    listed: Records | None = None
 
 
 # Gets each file that is missing or altered. Without one, such a file fails the scan.
@@ -57,7 +59,7 @@ class PartitionScan:
                 timeline, checked, frozen = self._throttle.run(partial(self.census.read, step))
                 if len(frozen):
                     moved.add(keys_by_origin(frozen))
-                yield ScannedRows(timeline, False, checked)
+                yield ScannedRows(timeline, False, checked, step)
 
     def _in_new_files(self, moved: Spill) -> Iterator[ScannedRows]:
         """Finds the `moved` revisions. To begin again would cost a census for each file of a freeze."""

@@ -123,14 +123,16 @@ class PartitionReader:
         walk = walk_by_scan_or_index if may_scan_heap else walk_by_index
         return walk(throttle, self.partition, page_size)
 
-    def scan(self, throttle: Throttle, read: Callable[[PartitionScan], Result]) -> Result:
+    def scan(
+        self, throttle: Throttle, read: Callable[[PartitionScan], Result], stored_as: Columns = ()
+    ) -> Result:
         """Calls `read` with a scan of every revision's timeline, and returns its result.
 
         If a revision changes tiers during the scan, `read` is interrupted and called again with a new one. So
-        it must begin by dropping whatever it has collected.
+        it must begin by dropping whatever it has collected. For `stored_as`, see `take_census`.
         """
         while True:
-            census = throttle.run(partial(take_census, self.partition))
+            census = throttle.run(partial(take_census, self.partition, stored_as))
             with census.keys, suppress(Outdated):
                 return read(PartitionScan(throttle, census))
 

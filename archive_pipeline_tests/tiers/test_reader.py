@@ -64,7 +64,7 @@ def test_a_scan_follows_its_revisions_into_new_files(store, reading, monkeypatch
 
     def read(scan):
         scans.append(keys := [])
-        for rows, is_frozen, _ in scan.pieces(2):
+        for rows, is_frozen, *_ in scan.pieces(2):
             keys += map(key_of, rows)
             actions.pop(is_frozen, lambda _: None)(store)
 

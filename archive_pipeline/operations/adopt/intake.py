@@ -33,7 +33,7 @@ from archive_pipeline.operations.adopt.report import Recovered
 from archive_pipeline.operations.adopt.survey import find_numbers, numbers_of
 from archive_pipeline.tiers.backfill import record_origins
 from archive_pipeline.tiers.cold_access import Outdated, write_to
-from archive_pipeline.tiers.cold_files import ColdFiles, contents_of, list_file
+from archive_pipeline.tiers.cold_files import ColdFiles, StoredFile, contents_of
 from archive_pipeline.tiers.file_check import CheckedFile, FileCheck
 from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import RevisionKey
@@ -105,7 +105,7 @@ class Intake:
         def list_as_it_is(archived: OpenPartition) -> None:
             id = UUID(name.rpartition("/")[2].removesuffix(".parquet"))
             if archived.files.record(id, name, self._execution_id):
-                list_file(archived, id, contents, checked.tally)
+                StoredFile.of(id, contents, checked.tally).list_in(archived)
 
         def retire(archived: OpenPartition) -> None:
             if not differing:

@@ -2,12 +2,15 @@
 
 Any subset of them may leave, in any order. But hours may have passed since the survey, so each batch and each
 file is compared with the live store and the holds again, under the shard's lock.
+
+The rows of a large table go in heap order. A batch then has nearly as many etalons as rows, so we don't read
+them again if it is certain that nothing has changed.
 """
 
 from collections import Counter
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import compress
 from typing import TYPE_CHECKING
 from uuid import UUID
 
@@ -15,28 +18,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive_pipeline.archive.frozen import ColdFile
-from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
+from archive_pipeline.archive.version import WriteWatch
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.errors import Failure
 from archive_pipeline.gate.throttle import Throttle
-from archive_pipeline.operations.expire.live import LiveSide
+from archive_pipeline.operations.expire.live import SideWithHolds, digests
 from archive_pipeline.operations.expire.receipt import VerdictCounts
-from archive_pipeline.operations.expire.records import RECORD, where
+from archive_pipeline.operations.expire.records import RECORD
 from archive_pipeline.operations.expire.survey import Survey
-from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.arrays import where
 from archive_pipeline.spill import Records
 from archive_pipeline.tiers.eraser import ChosenInFile, ChosenInTable, Erasable, ErasureTarget
+from archive_pipeline.tiers.heap_order import HeapOrderQueue
 from archive_pipeline.timeline import Verdict, needed
 from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.timeline.expiry import also_live
-from archive_pipeline.vistory import RevisionKey, key_of
+from archive_pipeline.vistory import KEY
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from archive_pipeline.tiers.cold_files import ColdFiles, Replacement
-
-_KEY = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.UUID)])
 
 
 class ExpiredInPartition(ErasureTarget):
@@ -99,7 +102,7 @@ class ExpiredInPartition(ErasureTarget):
     def _expired_in(self, files: "ColdFiles", file: ColdFile) -> list[Records]:
         """Returns the survey's expired records that the file has, in parts, to bound the memory."""
         parts = []
-        for rows in files.rows.row_groups(file, _KEY.names):
+        for rows in files.rows.row_groups(file, KEY.names):
             self._session.stop.check()
             keys = _KeySet(near := _keys_in(rows))
             found = [where(each, keys.has(each)) for each in self._survey.expired(self.partition, near)]
@@ -107,44 +110,52 @@ class ExpiredInPartition(ErasureTarget):
         return parts
 
     def in_table(self) -> Generator[ChosenInTable]:
-        partition, batch_size = self.partition, self._throttle.batch_size
-        live = self._session.store.catalog.columns(partition.kind)
-        for group in self._survey.expired(partition):
-            waiting = where(group, ~group["frozen"])
-            while len(waiting):
-                # We look up the rows' sizes for a full batch, and then cut the batch by those.
-                keys = list(map(key_of, waiting[: batch_size.next(np.zeros(len(waiting), np.int64))]))
-                found = {row.key: row for row in self._throttle.run(partial(partition.rows_with, live, keys))}
-                sizes = np.array([found[key].stored_bytes if key in found else 0 for key in keys], np.int64)
-                batch, waiting = np.split(waiting, [batch_size.next(sizes)])
-                keys = keys[: len(batch)]
-                if rows := [found[key] for key in keys if key in found]:
-                    yield self._in_batch(batch, keys, rows)
+        throttle, partition = self._throttle, self.partition
+        groups = (where(group, ~group["frozen"]) for group in self._survey.expired(partition))
+        if not throttle.run(partition.heap).is_worth_scanning(
+            self._survey.expired_in_table[partition.number]
+        ):
+            for waiting in groups:
+                yield from self._in_batches(partition, waiting)
+            return
+        watched = replace(partition, watch=WriteWatch(throttle.run(partition.version)))
+        with HeapOrderQueue(throttle, watched, RECORD) as queue:
+            for group in groups:
+                queue.add(group)
+            for waiting in queue.groups():
+                yield from self._in_batches(watched, waiting, queue)
 
-    def _in_batch(self, batch: Records, keys: list[RevisionKey], rows: list[ArchivedRow]) -> ChosenInTable:
-        """Chooses `rows`, which are what the table still has of the batch. `keys` has each record's key."""
-
-        def confirm() -> Erasable:
+    def _in_batches(
+        self, partition: ArchivePartition, waiting: Records, queue: HeapOrderQueue | None = None
+    ) -> Iterator[ChosenInTable]:
+        def confirm(batch: Records) -> Erasable:
             self._fail_on_another_archive()
-            is_expired = _KeySet(self._still_expired(batch, gated=False)).has(batch)
-            return Erasable(set(compress(keys, is_expired)))
+            is_expired = (
+                self._survey.live.is_unchanged(batch) if queue is not None else np.zeros(len(batch), np.bool_)
+            )
+            if len(in_doubt := where(batch, ~is_expired)):
+                is_expired[~is_expired] = _KeySet(self._still_expired(in_doubt, gated=False)).has(in_doubt)
+            return Erasable(is_expired)
 
-        def count(erased: list[ArchivedRow]) -> Counter[str]:
-            erased_keys = {row.key for row in erased}
-            records = where(batch, np.array([key in erased_keys for key in keys], np.bool_))
-            return self._count([records], sum(row.stored_bytes for row in erased))
+        def count(batch: Records, erased: Mask) -> Counter[str]:
+            return self._count([where(batch, erased)], int(batch["stored_bytes"][erased].sum()))
 
-        return ChosenInTable(self.partition, rows, confirm, count)
+        while len(waiting):
+            batch = waiting[: self._throttle.batch_size.next(waiting["stored_bytes"])]
+            batch = batch if queue is None else queue.within_cache(batch)
+            waiting = waiting[len(batch) :]
+            yield ChosenInTable(partition, batch, partial(confirm, batch), partial(count, batch))
 
     def _still_expired(self, records: Records, *, gated: bool) -> Records:
         """Returns the records whose verdicts the live store and the holds still support."""
         survey, confirmed = self._survey, [records[:0]]
-        for side in survey.live.sides(records, gated=gated):
-            if isinstance(side, LiveSide):
+        for loaded in survey.live.sides(records, gated=gated):
+            if isinstance(loaded, SideWithHolds):
+                side = loaded.side
                 revisions, archived = side.joined()
                 stays = (needed(revisions, archived) | also_live(revisions, archived))[archived]
-                stays |= side.hold_verdicts != np.uint8(Verdict.LEAVES)
-                stays |= side.digests(survey.cutoff) != side.records["live_digest"]
+                stays |= loaded.hold_verdicts != np.uint8(Verdict.LEAVES)
+                stays |= digests(side, survey.cutoff) != side.records["live_digest"]
                 confirmed.append(where(side.records, ~stays))
         return np.concatenate(confirmed, dtype=records.dtype)
 
@@ -176,13 +187,13 @@ class _KeySet:
 
     @staticmethod
     def _as_bytes(rows: Records) -> NDArray[np.bytes_]:
-        return rows[list(_KEY.names or ())].astype(_KEY).view(f"S{_KEY.itemsize}")
+        return rows[list(KEY.names or ())].astype(KEY).view(f"S{KEY.itemsize}")
 
 
 def _keys_in(rows: "pa.Table") -> Records:
     from archive_pipeline.cold.values import uuids_of
 
-    keys = np.empty(len(rows), _KEY)
+    keys = np.empty(len(rows), KEY)
     keys["revision"] = rows["revision"].to_numpy()
     for name in ("origin_id", "id"):
         keys[name] = uuids_of(rows[name])

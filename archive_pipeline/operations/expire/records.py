@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from archive_pipeline.postgres import arrays
 from archive_pipeline.spill import MIXER, Records, SpillById
-from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import TIMELINE_ROW, TimelineRows, id_halves
 
 Hashes = NDArray[np.uint64]
@@ -19,11 +18,13 @@ RECORD = np.dtype(
         ("source", "i2"),
         ("frozen", "?"),
         ("damaged", "?"),
+        ("place", "i8"),
+        ("stored_bytes", "i4"),
         # Where the revision's origin is now. `name` is a position in the survey's list of names.
         ("shard", "i2"),
         ("etalon_id", arrays.UUID),
         ("name", "i4"),
-        # The survey sets these when it judges the etalon: see `Expiry` and `LiveSide.digests`.
+        # The survey sets these when it judges the etalon: see `Expiry` and `live.digests`.
         ("unconditional", "?"),
         ("in_backdated_origin", "?"),
         ("live_digest", "u8"),
@@ -42,15 +43,6 @@ def as_records(rows: TimelineRows) -> Records:
     for name in TIMELINE_ROW.names or ():
         records[name] = rows[name]
     return records
-
-
-def as_timeline(records: Records) -> TimelineRows:
-    return records[list(TIMELINE_ROW.names or ())].astype(TIMELINE_ROW)
-
-
-def where(records: Records, chosen: Mask) -> Records:
-    """Returns the chosen records. It is faster than indexing with the mask."""
-    return arrays.take(records, np.flatnonzero(chosen))
 
 
 def hashes(records: Records, *fields: str) -> Hashes:

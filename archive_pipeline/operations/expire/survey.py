@@ -8,6 +8,7 @@ Unless we are sure that we saw all of an etalon, only its unconditional verdicts
 only if it is declined, or was replaced by one with the same period.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -18,12 +19,14 @@ from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.expire.live import LiveReader, LiveSide
+from archive_pipeline.operations.expire.live import LiveReader, SideWithHolds, digests
 from archive_pipeline.operations.expire.receipt import VerdictCounts
-from archive_pipeline.operations.expire.records import as_records, hashes, spill_by, where
+from archive_pipeline.operations.expire.records import as_records, hashes, spill_by
+from archive_pipeline.postgres import arrays
+from archive_pipeline.postgres.arrays import where
 from archive_pipeline.postgres.catalog import Columns, has_column
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.ids import Ids, IdSet, as_ids
+from archive_pipeline.postgres.ids import IdIndex, Ids, IdSet, as_ids
 from archive_pipeline.spill import Records, SpillById
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.whole import etalons_of_origins
@@ -60,6 +63,8 @@ class Survey:
         # A hash of the expired revisions' keys. It does not depend on their order, nor on their tier.
         self.digest = 0
         self._expired = spill_by(cleanup, "source", "origin_id")
+        # By the number of the archive's partition, how many expired revisions are not frozen.
+        self.expired_in_table: Counter[int] = Counter()
         self._selected: list[int] = []
 
     def run(self, partitions: Sequence[ArchivePartition], selected: Collection[int]) -> None:
@@ -83,6 +88,7 @@ class Survey:
                 throttle.session.stop.check()
                 expired = self._beyond_doubt(records)
                 self._tally.add(self.kind, expired, Verdict.LEAVES)
+                self.expired_in_table[source] += int(np.count_nonzero(~expired["frozen"]))
                 if self.doubt:
                     self._count_as_staying(where(records, ~records["unconditional"]), Verdict.PARTLY_SEEN)
                 self.digest += int(hashes(expired, "source", "origin_id", "revision", "id").sum())
@@ -101,11 +107,12 @@ class Survey:
     def _gather(self, partition: ArchivePartition, by_etalon: SpillById) -> None:
         """Reads a partition, finds its revisions' present etalons, and adds them to `by_etalon`."""
         session = self._throttle.session
+        live = session.store.catalog.columns(partition.kind)
 
         def sort_by_origin(scan: PartitionScan) -> SpillById:
             cleanup.close()
             by_origin = spill_by(cleanup, "source", "origin_id")
-            for records in _records_of(scan, session.store.catalog.columns(partition.kind)):
+            for records in _records_of(scan, live):
                 by_origin.add(records)
                 self._advance(len(records), f"reading {partition}")
             if scan.census.has_gaps:
@@ -115,7 +122,7 @@ class Survey:
             return by_origin
 
         with ExitStack() as cleanup:
-            by_origin = PartitionReader(session, partition).scan(self._throttle, sort_by_origin)
+            by_origin = PartitionReader(session, partition).scan(self._throttle, sort_by_origin, live)
             for records, _ in by_origin.groups(partition.number):
                 placed = self._locate_origins(_without_duplicates(records), partition.number)
                 by_etalon.add(where(placed, placed["shard"] >= 0))
@@ -147,12 +154,13 @@ class Survey:
     def _judge_group(self, records: Records, *, is_whole: bool) -> None:
         wanted = IdSet(records["etalon_id"][np.isin(records["source"], self._selected)])
         for side in self.live.sides(where(records, wanted.has(records["etalon_id"])), gated=True):
-            if isinstance(side, LiveSide):
+            if isinstance(side, SideWithHolds):
                 self._judge(side, is_whole=is_whole)
             else:
                 self._count_as_staying(*side)
 
-    def _judge(self, side: LiveSide, *, is_whole: bool) -> None:
+    def _judge(self, loaded: SideWithHolds, *, is_whole: bool) -> None:
+        side = loaded.side
         records, live, (revisions, archived) = side.records, side.live, side.joined()
         damaged = np.zeros_like(archived)
         damaged[archived] = records["damaged"]
@@ -160,14 +168,14 @@ class Survey:
         records["unconditional"] = judged.unconditional[archived]
         in_backdated_origin = in_groups_of(revisions.origin, np.flatnonzero(judged.backdated))
         records["in_backdated_origin"] = in_backdated_origin[archived]
-        records["live_digest"] = side.digests(self.cutoff)
+        records["live_digest"] = digests(side, self.cutoff)
 
         # A damaged revision's true period is unknown. An origin that a merge has just brought has its
         # archived revisions sorted under its former etalon.
         unclear = IdSet(records["etalon_id"][records["damaged"]], live.etalon_ids[live.is_new])
         partly_seen = ~records["unconditional"] & (unclear.has(records["etalon_id"]) | (not is_whole))
         verdicts = judged.verdicts[archived]
-        for further in (side.hold_verdicts, partly_seen * np.uint8(Verdict.PARTLY_SEEN)):
+        for further in (loaded.hold_verdicts, partly_seen * np.uint8(Verdict.PARTLY_SEEN)):
             verdicts = np.where(verdicts == np.uint8(Verdict.LEAVES), further, verdicts)
 
         for verdict in map(Verdict, np.unique(verdicts).tolist()):
@@ -196,6 +204,11 @@ def _records_of(scan: PartitionScan, live: Columns) -> Iterator[Records]:
     for piece in scan.pieces(_STEP_ROWS):
         records = as_records(piece.timeline)
         records["source"], records["frozen"] = partition.number, piece.frozen
+        if piece.listed is not None:
+            listed = arrays.take(
+                piece.listed, IdIndex(piece.listed["id"]).find(records["id"]).astype(np.intp)
+            )
+            records["place"], records["stored_bytes"] = listed["place"], listed["stored_bytes"]
         records["damaged"] = IdSet(as_ids([key.id for key in piece.checked.damaged])).has(records["id"])
         if store_lost_approval:
             # No run archives a revision of an unknown state. So these have a null in the archive's column

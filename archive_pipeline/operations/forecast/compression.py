@@ -73,7 +73,7 @@ def _as_archived(
     )
     with store.database(shard).reading(BY_INDEX) as live:
         confirm_columns(live, shard)
-        copied = CopiedRows(copied_messages(live, query), len(columns) + 3)
+        copied = CopiedRows.of(copied_messages(live, query), len(columns) + 3)
     found, stored_bytes, checksum = (copied.column(len(columns) + n, "bigint").to_numpy() for n in range(3))
     ours = {
         ("archived_at", "timestamp with time zone"): [now] * len(found),

@@ -8,11 +8,15 @@ from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING
 from uuid import UUID
 
+import numpy as np
+
 from archive_pipeline.archive.frozen import ColdFile
 from archive_pipeline.archive.lineage import ArchivedOrigin
+from archive_pipeline.archive.listed import ListedRows
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, OpenPartition, RowFilter
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.errors import Failure
@@ -191,12 +195,14 @@ class _WipedOrigins(ErasureTarget):
         pages = rows_to_erase(self._throttle, self.partition, list(self._by_origin), self._by_origin.total())
         with closing(pages):
             for partition, rows in pages:
-                yield ChosenInTable(partition, rows, partial(self._confirm_rows, rows), self._count_rows)
+                confirm, count = partial(self._confirm_rows, rows), partial(self._count_rows, rows)
+                yield ChosenInTable(partition, ListedRows.of(rows).records, confirm, count)
 
     def _confirm_rows(self, rows: list[ArchivedRow]) -> Erasable:
         erasable, strays = self._ledger.erasable(self._kind, {row.origin_id for row in rows})
-        return Erasable({row.key for row in rows if row.origin_id in erasable}, strays)
+        return Erasable(np.array([row.origin_id in erasable for row in rows]), strays)
 
-    def _count_rows(self, rows: list[ArchivedRow]) -> Counter[str]:
+    def _count_rows(self, rows: list[ArchivedRow], erased: Mask) -> Counter[str]:
+        rows = list(compress(rows, erased))
         origins = (ArchivedOrigin(self._kind, row.origin_id, row.etalon_id, row.etalon_name) for row in rows)
         return self._ledger.count(self.partition, Counter(origins), sum(row.stored_bytes for row in rows))

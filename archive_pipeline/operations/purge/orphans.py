@@ -8,13 +8,12 @@ from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
-import numpy as np
-
 from archive_pipeline.archive.lineage import ArchivedOrigin
+from archive_pipeline.archive.listed import LISTED, keys_in
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, RowFilter
 from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.ids import as_ids
+from archive_pipeline.postgres.ids import IdSet, as_ids
 from archive_pipeline.session.observer import ScanProgress
 from archive_pipeline.store.lookup import find_origins, has_origins, origins_on
 from archive_pipeline.tiers.heap_order import HeapListing, HeapOrderQueue
@@ -142,18 +141,23 @@ def rows_to_erase(
     Erase a page before asking for the next. `revisions` is how many the origins have. A revision that stays
     may be given again.
     """
+    live = throttle.session.store.catalog.columns(source.kind)
     if throttle.run(source.heap).is_worth_scanning(revisions):
-        wanted = np.sort(as_ids(origin_ids))
-        with HeapListing(throttle, source) as listing, HeapOrderQueue(listing) as rounds:
-            listing.scan(RowFilter())
-            for records in listing.by_origin():
-                nearest = np.searchsorted(wanted, records["origin_id"]) % len(wanted)
-                rounds.add(records[wanted[nearest] == records["origin_id"]])
-            for _, rows in rounds.pages(partial(throttle.step, PAGE_ROWS), lambda: None, deleting=True):
-                yield listing.source, rows
+        wanted = IdSet(as_ids(origin_ids))
+        with (
+            HeapListing(throttle, source) as listing,
+            HeapOrderQueue(throttle, listing.source, LISTED) as queue,
+        ):
+            listing.scan()
+            for records in listing.groups():
+                queue.add(records[wanted.has(records["origin_id"])])
+            for waiting in queue.groups():
+                while len(batch := queue.within_cache(waiting[: throttle.step(PAGE_ROWS)])):
+                    waiting = waiting[len(batch) :]
+                    if rows := throttle.run(partial(source.rows_with, live, keys_in(batch))):
+                        yield listing.source, rows
             if listing.is_complete():
                 return
-    live = throttle.session.store.catalog.columns(source.kind)
     for start in range(0, len(origin_ids), PAGE_ORIGINS):
         page, after = partial(source.page, live, RowFilter(origin_ids[start : start + PAGE_ORIGINS])), None
         while rows := throttle.run(partial(page, after, throttle.step(PAGE_ROWS))):

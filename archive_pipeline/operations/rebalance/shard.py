@@ -125,10 +125,13 @@ class ShardMover:
 
     def _step(self) -> tuple[_CopyProgress, int]:
         """Does and commits the round's next step. Returns the progress, and the revisions that it copied."""
-        throttle, move, copied, began = self._throttle, self.move, 0, time.monotonic()
+        throttle, move, copied = self._throttle, self.move, 0
         # The copy's lock comes before the giver's snapshot. So an erasure that has given up the copy knows
         # that no row from before its own work is still on the way.
-        with move.receiver.writing({**BY_INDEX, **KEEPALIVES}) as receiver:
+        with (
+            move.receiver.writing({**BY_INDEX, **KEEPALIVES}) as receiver,
+            throttle.batch_size.timing() as batch,
+        ):
             transfer = Transfer(receiver, move.schema.name, move.part)
             current = self._lock_copy(transfer)
             if current.stage == len(self._stages):
@@ -151,8 +154,7 @@ class ShardMover:
             current = replace(current, stage=current.stage + (after is None), after=after)
             transfer.set_progress(asdict(current))
             transfer.commit()
-        if copied:
-            throttle.batch_size.took(copied, time.monotonic() - began)
+            batch.rows = copied
         return current, copied
 
     def _counts_agree(self, finished: _CopyProgress) -> bool:

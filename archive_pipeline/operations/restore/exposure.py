@@ -9,11 +9,12 @@ from uuid import UUID
 
 from archive_pipeline.archive.partition import ArchivedRow
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.ids import as_ids
+from archive_pipeline.postgres.ids import Ids, IdSet, as_ids, as_uuids
 from archive_pipeline.reports.report import MOST_NAMED
 from archive_pipeline.store.held import held, refresh_holds
 from archive_pipeline.store.lookup import OriginLocation
 from archive_pipeline.store.store import LiveShard, Store
+from archive_pipeline.timeline.arrays import Mask
 
 
 class WipeExposure:
@@ -23,7 +24,7 @@ class WipeExposure:
         """`holds_all` says that the restore puts all its etalons on hold, or would in a real run."""
         self._store, self._holds_all = store, holds_all
         self.has_unheld = False
-        # We keep at most one more than we name, so that we can tell that there are others.
+        # We keep a few more than we name, so that we can tell that there are others.
         self._etalons: set[UUID] = set()
 
     def on_hold(self, shard: LiveShard, homes: Mapping[UUID, OriginLocation]) -> dict[UUID, UUID]:
@@ -44,6 +45,16 @@ class WipeExposure:
                 self.has_unheld = True
             elif len(self._etalons) <= MOST_NAMED:
                 self._etalons.add(on_hold[row.origin_id])
+
+    def add_etalons(self, etalon_ids: Ids, is_held: Mask) -> None:
+        """Notes the etalon of each of some origins that are about to get revisions."""
+        is_held = is_held | self._holds_all
+        self.has_unheld |= not is_held.all()
+        self._etalons.update(
+            as_uuids(IdSet(etalon_ids[is_held]).ids[: MOST_NAMED + 1])
+            if len(self._etalons) <= MOST_NAMED
+            else ()
+        )
 
     def notes(self) -> list[str]:
         if not self._etalons:

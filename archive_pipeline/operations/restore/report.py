@@ -1,12 +1,14 @@
 """What became of a restore's revisions, and its report."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from uuid import UUID
 
 import numpy as np
 
 from archive_pipeline.advice import Advice
+from archive_pipeline.archive.listed import ListedRows
 from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.restore.exposure import WipeExposure
@@ -19,8 +21,8 @@ from archive_pipeline.reports.report import (
     conflict_message,
     why_revisions_are_needed,
 )
-from archive_pipeline.spill import Spill
-from archive_pipeline.vistory import RevisionKey
+from archive_pipeline.spill import MIXER, Spill
+from archive_pipeline.vistory import RevisionKey, id_halves
 
 _ETALONS_IN_MEMORY = 100_000
 _ETALON_SEEN = np.dtype([("hash", "i8"), ("name", "i4")])
@@ -60,14 +62,21 @@ class RestoreResults:
         self._etalons = Spill(_ETALON_SEEN, "hash")
         self._names: dict[str, int] = {}
 
-    def examined(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
+    def examined(self, source: ArchivePartition, rows: ListedRows) -> None:
         if source != self._source:
             self.count_etalons()
             self._source = source
-        for name, group in _by_name(rows):
-            number = self._names.setdefault(name, len(self._names))
-            self._etalons.add(np.array(list({(hash(row.etalon_id), number) for row in group}), _ETALON_SEEN))
+        for name, group in rows.by_name():
+            seen, halves = np.empty(len(group), _ETALON_SEEN), id_halves(group["etalon_id"])
+            seen["hash"] = (halves[0] * MIXER ^ halves[1]) * MIXER >> 1
+            seen["name"] = self._names.setdefault(name, len(self._names))
+            self._etalons.add(seen)
             self.counts.add(source.kind, source.number, name, Tally(revisions=len(group)))
+
+    def examined_keyless(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
+        """Counts rows that have a null in their key."""
+        no_key = RevisionKey(UUID(int=0), 0, UUID(int=0))
+        self.examined(source, ListedRows.of([row._replace(key=no_key) for row in rows]))
 
     def count_etalons(self) -> None:
         if (source := self._source) is None:
@@ -80,15 +89,15 @@ class RestoreResults:
                     if count:
                         self.counts.add(source.kind, source.number, name, Tally(etalons=count))
 
-    def moved(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
-        for name, group in _by_name(rows):
-            tally = Tally(moved=len(group), bytes=sum(row.stored_bytes for row in group))
+    def moved(self, source: ArchivePartition, rows: ListedRows) -> None:
+        for name, group in rows.by_name():
+            tally = Tally(moved=len(group), bytes=int(group["stored_bytes"].sum()))
             self.counts.add(source.kind, source.number, name, tally)
 
     def stayed(self, source: ArchivePartition, rows: Sequence[ArchivedRow], reason: str) -> None:
         """Counts rows that stay in the archive. `reason` is a field of `Tally`."""
-        for name, group in _by_name(rows):
-            self.counts.add(source.kind, source.number, name, Tally(**{reason: len(group)}))
+        for name, count in Counter(row.etalon_name for row in rows).items():
+            self.counts.add(source.kind, source.number, name, Tally(**{reason: count}))
 
     def in_conflict(self, source: ArchivePartition, rows: Sequence[ArchivedRow]) -> None:
         self.stayed(source, rows, "conflicts")
@@ -175,10 +184,3 @@ class RestoreOutcome(Report):
             doubled = f"{self.in_both_places:,} revisions are both live and archived"
             message += f" {doubled}: restore again to finish them."
         super().end(status, message)
-
-
-def _by_name(rows: Sequence[ArchivedRow]) -> Iterable[tuple[str, list[ArchivedRow]]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.etalon_name].append(row)
-    return groups.items()

@@ -1,6 +1,6 @@
 """Carrying out a restore's plan, partition by partition. In a dry run the execution has no id."""
 
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from archive_pipeline.journal.executions import Launch
 from archive_pipeline.journal.progress import forget_progress
 from archive_pipeline.operations.restore.exposure import WipeExposure
 from archive_pipeline.operations.restore.options import RestoreOptions
-from archive_pipeline.operations.restore.order import Page, by_key, in_best_order
+from archive_pipeline.operations.restore.order import PlainBatch, by_key, in_best_order
 from archive_pipeline.operations.restore.pages import PageWorker
 from archive_pipeline.operations.restore.plan import PartitionToRestore, RestorePlan
 from archive_pipeline.operations.restore.report import RestoreResults
@@ -87,11 +87,16 @@ class Restoration:
         source = partition.source
         find_keyless = partial(source.keyless_rows, partition.chosen, self._options.etalon_ids)
         if not partition.strays_only and (keyless := self._throttle.run(find_keyless)):
-            self.results.examined(source, keyless)
+            self.results.examined_keyless(source, keyless)
             self.results.damaged.add(source, keyless)
-        with closing(self._pages(partition)) as pages:
+        leaves_some_out = bool(self._unselected_of_kind(partition))
+        with closing(
+            in_best_order(self._throttle, partition, self.worker, leaves_some_out=leaves_some_out)
+        ) as pages:
             for page in pages:
-                if partition.strays_only:
+                if isinstance(page, PlainBatch):
+                    self.worker.restore_plain(page)
+                elif partition.strays_only:
                     self.worker.remove_strays(page.source, page.rows)
                 else:
                     self._restore_beyond_selection(partition, page.rows)
@@ -151,13 +156,6 @@ class Restoration:
                 for more in by_key(self._throttle, each.source, beyond.chosen):
                     self.results.beyond_selection += len(more.rows)
                     self.worker.restore(more)
-
-    def _pages(self, partition: PartitionToRestore) -> Generator[Page]:
-        if self._unselected_of_kind(partition):
-            # `_etalons_to_return_whole` needs an origin's chosen revisions together.
-            return by_key(self._throttle, partition.source, partition.chosen)
-        dry_run = self._options.dry_run
-        return in_best_order(self._throttle, partition, self.worker.finish, dry_run=dry_run)
 
     def _unselected_of_kind(self, partition: PartitionToRestore) -> list[PartitionToRestore]:
         return [each for each in self._plan.rest if each.source.kind is partition.source.kind]

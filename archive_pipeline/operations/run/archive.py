@@ -24,6 +24,7 @@ from archive_pipeline.selection.sweeps import Sweeps
 from archive_pipeline.selection.unknown_survivors import DanglingDependents
 from archive_pipeline.store import blocks
 from archive_pipeline.store.blocks import Block
+from archive_pipeline.store.changes import ChangeBaseline
 from archive_pipeline.store.scan import Scan
 from archive_pipeline.store.space import vacuum_privilege_note
 
@@ -54,11 +55,13 @@ def archive(
         rest = selection.choose_etalons()
         if rest.only is not None:
             counts.notes.append(ONLY_CHANGES)
+        baseline = selection.baseline
+        heap_pages = baseline.pages["vistory"] if baseline else None
         while not rest.is_empty:
-            with sweeps.first(rest, strategies.show_scanned, selection.heap_pages) as (sweep, scan):
+            with sweeps.first(rest, strategies.show_scanned, heap_pages) as (sweep, scan):
                 if scan is None:
                     strategies.by_index(sweep)
-                elif not strategies.in_heap_order(sweep, scan):
+                elif not strategies.in_heap_order(sweep, scan, baseline):
                     continue
             rest = rest.beyond(sweep.last)
         progress.block_done(work.to_do)
@@ -84,7 +87,7 @@ class _SweepStrategies:
     # The last lsn whose etalon is counted, so that a sweep that is scanned again is not counted twice.
     counted_up_to: int | None = None
 
-    def in_heap_order(self, sweep: Block, scan: Scan) -> bool:
+    def in_heap_order(self, sweep: Block, scan: Scan, baseline: ChangeBaseline | None) -> bool:
         """Judges all the sweep's etalons, and then moves. Returns False if the sweep needs a new scan."""
         work, throttle, progress = self.work, self.throttle, self.progress
         always_kept, (scanned, judged) = work.operation.rule.always_kept, self._shares
@@ -99,7 +102,8 @@ class _SweepStrategies:
 
             def move(number: int) -> None:
                 with throttle.permit() as permit:
-                    BatchLoop(work, throttle, permit, progress, verdicts, on_batch).run(heap_ranges[number])
+                    loop = BatchLoop(work, throttle, permit, progress, verdicts, on_batch, baseline=baseline)
+                    loop.run(heap_ranges[number])
 
             def show_judged(group: range) -> None:
                 progress.show(sweep, scanned + (judged - scanned) * group.stop / len(scan.etalons.id))

@@ -35,6 +35,7 @@ from archive_pipeline.operations.run.progress import Progress
 from archive_pipeline.operations.run.verdicts import Verdicts
 from archive_pipeline.reports.report import conflict_message
 from archive_pipeline.settings.system import Key
+from archive_pipeline.store.changes import ChangeBaseline
 from archive_pipeline.store.writes import Leaving
 from archive_pipeline.tiers.cold_access import cold_files
 from archive_pipeline.tiers.doubles import remove_doubles_elsewhere
@@ -47,7 +48,7 @@ _THAWS_BY_ORIGIN = 3
 
 
 class BatchLoop:
-    """Moves one range on one thread. `on_batch` gets each batch's size, and `on_idle` is `BatchMover`'s."""
+    """Moves one range on one thread. `on_batch` gets each batch's size. The rest is for `BatchMover`."""
 
     def __init__(
         self,
@@ -58,6 +59,7 @@ class BatchLoop:
         verdicts: Verdicts,
         on_batch: Callable[[int], None],
         on_idle: Callable[[], None] = lambda: None,
+        baseline: ChangeBaseline | None = None,
     ) -> None:
         self._work, self._throttle, self._permit = work, throttle, permit
         self._progress, self._verdicts, self._on_batch = progress, verdicts, on_batch
@@ -72,7 +74,7 @@ class BatchLoop:
             self._partition,
             work.operation.operation_id,
             verdicts.recorded,
-            verdicts.scanned_at,
+            baseline,
             throttle.observer,
             on_idle,
         )

@@ -39,14 +39,14 @@ def classify_origins(
     live: Transaction,
     shard: LiveShard,
     batch: Leaving,
-    scanned_at: ChangeBaseline | None = None,
+    baseline: ChangeBaseline | None = None,
 ) -> BatchOutcome:
     """Sets aside the rows whose origins are held, or have been merged or wiped since their verdict."""
     numbers, of_row = np.unique(batch.records["origin"], return_inverse=True)
     origins = batch.origins.where(numbers)
     etalon_ids = batch.etalons.id[origins.etalon]
     live.set(BY_INDEX)
-    if scanned_at and read_baseline(live, shard).has_same_rows(scanned_at, "origins", or_more=True):
+    if baseline and read_baseline(live, shard).has_same_rows(baseline, "origins", or_more=True):
         # In heap order each batch has origins from all over their table, which a large shard can't cache.
         owned = np.ones(len(numbers), np.bool_)
     else:

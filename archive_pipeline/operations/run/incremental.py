@@ -56,8 +56,8 @@ class IncrementalSelection:
         digest = hashlib.sha256(described.encode()).hexdigest()[:32]
         self._key = MarkKey(work.shard.kind.value, work.shard.number, digest)
         self._draft: _DraftMark | None = None
-        # The size of the vistory partition, if `choose_etalons` has read it.
-        self.heap_pages: int | None = None
+        # The shard's state before the pass read any etalon, if `choose_etalons` has looked.
+        self.baseline: ChangeBaseline | None = None
 
     def choose_etalons(self) -> Block:
         """Returns the etalons to examine. A dry run has no journal, and so examines all."""
@@ -74,7 +74,7 @@ class IncrementalSelection:
         self._draft = _DraftMark(last) if last else None
         with self._throttle.permit() as permit:
             baseline, whole = permit.run(self._read_shard)
-            self.heap_pages = baseline.pages["vistory"]
+            self.baseline = baseline
             if last and not baseline.follows(last.history, last.xid):
                 last = None
             if last and not work.operation.parameters.full_scan:

@@ -126,7 +126,10 @@ class _ChosenRows:
 
 
 class BatchMover:
-    """Moves one thread's batches. It calls `on_idle` when the live side has done its share of one."""
+    """Moves one thread's batches. It calls `on_idle` when the live side has deleted one.
+
+    `baseline` is the shard's state from before the verdicts, if known.
+    """
 
     def __init__(
         self,
@@ -135,7 +138,7 @@ class BatchMover:
         partition: ArchivePartition | None,
         operation_id: str,
         recorded: RecordedOrigins,
-        scanned_at: ChangeBaseline | None,
+        baseline: ChangeBaseline | None,
         observer: Observer,
         on_idle: Callable[[], None],
     ) -> None:
@@ -143,7 +146,7 @@ class BatchMover:
         self._shard = shard
         self._partition = partition
         self._operation_id = operation_id
-        self._recorded, self._scanned_at = recorded, scanned_at
+        self._recorded, self._baseline = recorded, baseline
         self._observer = observer
         self._on_idle = on_idle
         # The batch whose live COMMIT was sent but not acknowledged.
@@ -317,7 +320,7 @@ class BatchMover:
         live.commit()
 
     def _may_all_origins_move(self, live: Transaction, batch: Leaving) -> bool:
-        return len(classify_origins(self._store, live, self._shard, batch, self._scanned_at).moved) == len(
+        return len(classify_origins(self._store, live, self._shard, batch, self._baseline).moved) == len(
             batch
         )
 

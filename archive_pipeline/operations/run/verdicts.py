@@ -68,8 +68,7 @@ class Verdicts:
         self._store = throttle.session.store
         self._etalons, self._origins = read.etalons, read.origins
         self._scan = read if isinstance(read, Scan) else None
-        # The shard's state before the scan, and before the last search for changes.
-        self.scanned_at = self._baseline = self._scan.baseline if self._scan else None
+        self._baseline = self._scan.baseline if self._scan else None
         self._spill = Spill(_LEAVING, "place")
         self._judgement = np.zeros(len(read.etalons.id), np.int32)
         self._is_held = np.zeros(len(read.etalons.id), np.bool_)

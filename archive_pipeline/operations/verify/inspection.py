@@ -92,7 +92,7 @@ class Inspection:
         self._scanned = found = Findings()
         archived, kind = spill_by_origin(cleanup), self._partition.kind
         self._record_miscounts(scan.census)
-        for rows, is_frozen, checked in scan.pieces(self._most_rows, self._record_bad_file):
+        for rows, is_frozen, checked, _ in scan.pieces(self._most_rows, self._record_bad_file):
             archived.add(rows)
             self._record(Fault.DAMAGED, checked.damaged)
             found.unchecked += checked.unchecked
