@@ -1,6 +1,7 @@
 """Reads the whole content of listed rows by their places, and deletes the very versions that were read."""
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from zlib import crc32
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from psycopg import sql
+from psycopg.abc import Buffer
 
 from archive_pipeline.archive import checksums
 from archive_pipeline.archive.layouts import in_layout_order, stored_checksum
@@ -31,10 +33,13 @@ _INTEGER_FIELD = np.dtype([("length", ">i4"), ("value", ">i4")])
 
 @dataclass(frozen=True)
 class Content:
-    """Those of some listed rows that were still at their places, in heap order."""
+    """What lay at the places of some listed rows, in heap order."""
 
+    # The listed rows whose places were not empty.
     rows: Records
     copied: CopiedRows
+    # Whether the place still had that very row.
+    is_listed: Mask
     versions: NDArray[np.int64]
     # The id of the layout that each row's checksum names.
     layouts: NDArray[np.int64]
@@ -60,36 +65,40 @@ class ContentReader:
         self._values.append(sql.SQL("tidsend(v.ctid) || int8send({})").format(_SQL["row_version"]))
         self.fields = len(self._values)
 
-    def read(self, archived: OpenPartition, listed: Records) -> Content:
-        """Reads the rows, which must be in heap order."""
+    def copy(
+        self, archived: OpenPartition, listed: Records, meanwhile: Callable[[], None] = lambda: None
+    ) -> list[Buffer]:
+        """Reads the rows, which must be in heap order, for `parse`. See `copied_messages`."""
         values, places = sql.SQL(", ").join(self._values), at_places(listed["place"])
         query = self._partition.compose(_SQL["content"], values=values, places=places)
-        copied = CopiedRows.of(copied_messages(archived.transaction, query), self.fields)
+        return copied_messages(archived.transaction, query, meanwhile)
+
+    def parse(self, messages: list[Buffer], listed: Records) -> Content:
+        """Checks what `copy` has read, and empties that list to free its memory."""
+        copied = CopiedRows.of(messages, self.fields)
+        messages.clear()
         identity = arrays.at_any_byte(copied.content, _IDENTITY)[copied.starts[-2]]
         rows = arrays.take(listed, np.searchsorted(listed["place"], arrays.places(identity["ctid"])))
-        # A place may have been given to another row.
-        is_same = np.ones(len(rows), np.bool_)
+        is_listed = np.ones(len(rows), np.bool_)
         for name, field in (("origin_id", _UUID_FIELD), ("revision", _INTEGER_FIELD), ("id", _UUID_FIELD)):
             values_sent = arrays.at_any_byte(copied.content, field)[copied.starts[self._field_of[name]]]
-            is_same &= values_sent["value"] == rows[name]
-        if not is_same.all():
-            return self.read(archived, arrays.where(rows, is_same))
+            is_listed &= values_sent["value"] == rows[name]
         content, field_count = memoryview(copied.content), crc32(struct.pack(">h", len(self._summed)))
         bounds = zip(copied.starts[0].tolist(), copied.starts[len(self._summed)].tolist(), strict=True)
         crcs = np.array([crc32(content[start:stop], field_count) for start, stop in bounds], np.int64)
         kept = copied.column(self._field_of["archive_checksum"], "bigint").fill_null(0).to_numpy()
-        return Content(rows, copied, identity["version"].astype(np.int64), kept >> 32, crcs == kept % 2**32)
+        return Content(
+            rows, copied, is_listed, identity["version"].astype(np.int64), kept >> 32, crcs == kept % 2**32
+        )
 
     def damaged(self, archived: OpenPartition, content: Content) -> list[RevisionKey]:
         """Returns the rows that don't match their checksums under their own layouts either."""
-        if content.matches.all():
-            return []
         partition, places = self._partition, at_places(content.rows["place"][~content.matches])
         rows = partition.compose(_SQL["rows_at"], places=places)
         return checksums.check(archived.transaction, partition.vistory, partition.kind, rows).damaged
 
     def table(self, copied: CopiedRows, columns: Columns) -> pa.Table:
-        """Converts rows that `read` has copied. `columns` are some of the partition's."""
+        """Converts rows that `copy` has read. `columns` are some of the partition's."""
         return pa.table({each.name: copied.column(self._field_of[each.name], each.type) for each in columns})
 
 

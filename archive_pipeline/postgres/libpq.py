@@ -86,14 +86,24 @@ def _copy_in(target: Transaction, copy_in: Query, send: Callable[[Callable[[Buff
     return sent
 
 
-def copied_messages(source: Transaction, copy_out: Query) -> list[Buffer]:
-    """Reads all of `copy_out` into memory: one message for each row, and a last one in the binary format."""
+def copied_messages(
+    source: Transaction, copy_out: Query, meanwhile: Callable[[], None] = lambda: None
+) -> list[Buffer]:
+    """Reads all of `copy_out` into memory: one message for each row, and a last one in the binary format.
+
+    `meanwhile` runs once the COPY has begun, while the server fills the sockets' buffers.
+    """
     messages: list[Buffer] = []
-    drain(source, copy_out, messages.extend)
+    drain(source, copy_out, messages.extend, meanwhile)
     return messages
 
 
-def drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]], None]) -> int:
+def drain(
+    source: Transaction,
+    copy_out: Query,
+    forward: Callable[[list[Buffer]], None],
+    meanwhile: Callable[[], None] = lambda: None,
+) -> int:
     """Runs `copy_out`, passes its messages to `forward` in chunks, and returns the number of rows."""
     # psycopg's own reader costs several times more per row than the server needs to send it.
     connection = source.connection.pgconn
@@ -102,6 +112,7 @@ def drain(source: Transaction, copy_out: Query, forward: Callable[[list[Buffer]]
     source.latency.count_round_trips()
     with translating_errors(source.node):
         with source.connection.cursor().copy(copy_out):
+            meanwhile()
             while True:
                 size, row = read(1)
                 if size > 0:

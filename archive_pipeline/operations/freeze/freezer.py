@@ -1,7 +1,6 @@
 """Freezing one partition: moving its due rows into files, merging its small files, and vacuuming it.
 
-We list the due rows, and freeze them in stretches. A stretch is read into a temporary file, written to the
-tier in key order, and then deleted from the table by the transaction that lists its files.
+We list the due rows, and freeze them in stretches (`stretch.py`).
 
 - On an idle server, a stretch of a large table is gigabytes of the heap, so each page is written once. It
   gives a file for each range of keys. The next stretch has the same ranges, and their files are then merged.
@@ -12,7 +11,6 @@ tier in key order, and then deleted from the table by the transaction that lists
 import shutil
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,16 +22,14 @@ from uuid import UUID
 import numpy as np
 from psycopg import sql
 
-from archive_pipeline.archive.content import Content, ContentReader
-from archive_pipeline.archive.frozen import FileColumn
-from archive_pipeline.archive.listed import keys_in
-from archive_pipeline.archive.partition import ArchivePartition, OpenPartition, RowFilter
+from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.cold.parquet import GROUP_ROWS
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.freeze.due import DueRows, Order
 from archive_pipeline.operations.freeze.merging import merge, worth_merging
 from archive_pipeline.operations.freeze.report import FreezeOutcome
-from archive_pipeline.operations.freeze.stretch import Stretch, fitting
+from archive_pipeline.operations.freeze.stretch import ColumnsChanged, Stretch
+from archive_pipeline.operations.freeze.stretch_file import fitting
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Columns, lock_columns
 from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
@@ -41,10 +37,9 @@ from archive_pipeline.session.execution import Execution
 from archive_pipeline.spill import Records, explaining_the_disk
 from archive_pipeline.tiers import cold_files
 from archive_pipeline.tiers.cold_access import Outdated
-from archive_pipeline.tiers.cold_files import ColdFiles, RecordedFile, StoredFile
+from archive_pipeline.tiers.cold_files import ColdFiles
 from archive_pipeline.tiers.heap_order import HeapListing
 from archive_pipeline.tiers.vacuum import vacuum
-from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import RevisionKey
 
 # The sizes of a stretch of the heap. The largest keeps the shard's lock for some seconds, and needs as much
@@ -57,12 +52,6 @@ _MOST_SECONDS_OF_READING = 45
 _SHARE_OF_TIME_LEFT = 1 / 4
 # The ranges of keys are cut by an estimate, and the files of one range must still fit in a full file.
 _FILL = 0.9
-# For the progress bar: the share of a stretch's time that reading takes, and as much again for writing.
-_READING_SHARE = 0.4
-
-
-class _ColumnsChanged(Outdated):
-    """The table no longer has the columns with which we listed its rows."""
 
 
 @dataclass
@@ -91,7 +80,6 @@ class Freezer:
         # The origins whose frozen revisions we brought back to compare, and the keys that then differed.
         self._thawed: set[UUID] = set()
         self._conflicts: set[RevisionKey] = set()
-        self._has_missed_rows = False
         with explaining_the_disk():
             self._stretch_bytes = min(MOST_STRETCH_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 2)
 
@@ -113,17 +101,17 @@ class Freezer:
     def _freeze(self, is_due: sql.Composable) -> bool:
         """Lists the due rows and freezes them. Returns False if the listing may have missed some."""
         while True:
-            self._has_missed_rows = False
             source = replace(self._partition, columns=self._throttle.run(self._columns))
-            with suppress(_ColumnsChanged), DueRows(max(1, int(cold_files.FULL_BYTES * _FILL))) as due:
+            with suppress(ColumnsChanged), DueRows(max(1, int(cold_files.FULL_BYTES * _FILL))) as due:
                 is_complete, doubled = self._list(source, is_due, due)
                 if doubled:
                     self._thaw_to_compare(doubled)
                     continue
                 is_large = self._throttle.run(source.heap).is_worth_scanning(due.total)
+                has_missed_rows = False
                 while due.rows_left:
-                    self._try_a_stretch(source, due, is_large=is_large)
-                if not self._has_missed_rows:
+                    has_missed_rows |= self._try_a_stretch(source, due, is_large=is_large)
+                if not has_missed_rows:
                     return is_complete
 
     def _columns(self) -> Columns:
@@ -154,64 +142,33 @@ class Freezer:
         self._thawed |= origin_ids
         self._outcome.conflicts.update((self._partition, key) for key in self._conflicts)
 
-    def _try_a_stretch(self, source: ArchivePartition, due: DueRows, *, is_large: bool) -> None:
+    def _try_a_stretch(self, source: ArchivePartition, due: DueRows, *, is_large: bool) -> bool:
+        """Freezes the next due rows, unless that proves outdated. Returns whether any of them had moved."""
         throttle = self._throttle
         is_idle = not (throttle.pacer.gentle or throttle.has_rate)
-        taken = _Taken(
-            "place" if is_large and is_idle and self._stretch_bytes >= LEAST_STRETCH_BYTES else "rank"
+        by_heap = is_large and is_idle and self._stretch_bytes >= LEAST_STRETCH_BYTES
+        stretch, taken = (
+            Stretch(throttle, self._files, source, self._conflicts),
+            _Taken("place" if by_heap else "rank"),
         )
-        try:
-            self._freeze_stretch(source, due, taken)
-        except Outdated as error:
-            self._files.delete_unlisted_files()
-            if isinstance(error, _ColumnsChanged):
-                raise
-            if taken.order == "place":
-                self._stretch_bytes = min(self._stretch_bytes, due.bytes_left) // 4
-        else:
-            due.mark_done(taken.order, taken.last, taken.rows, taken.bytes)
-
-    def _freeze_stretch(self, source: ArchivePartition, due: DueRows, taken: _Taken) -> None:
-        reader, files, names, operations = ContentReader(source), self._files, Counter[str](), Counter[str]()
-        ranges = due.ranges_of_files() if taken.order == "place" else [(0, due.total)]
 
         def show(share: float) -> None:
             self._progress((due.total - due.rows_left + taken.rows * share) / due.total)
 
-        def write(file: RecordedFile, ranks: tuple[int, int]) -> StoredFile:
-            with file.writing() as draft:
-                for copied in stretch.between(*ranks):
-                    self._throttle.session.stop.check()
-                    draft.writer.add(rows := reader.table(copied, source.columns))
-                    names.update(
-                        {
-                            each["values"]: each["counts"]
-                            for each in rows["etalon_name"].value_counts().to_pylist()
-                        }
-                    )
-                operations.update(draft.writer.operations)
-                show(_READING_SHARE * (1 + operations.total() / len(stretch)))
-                return files.store(draft)
-
-        def delete_rows(archived: OpenPartition) -> None:
-            self._confirm_columns(archived, source)
-            if not stretch.delete_from(archived):
-                raise Outdated
-            for operation_id, count in sorted(operations.items()):
-                archived.count(operation_id, -count)
-
-        columns = tuple(FileColumn(each.name, each.type, each.name) for each in source.columns)
-        with files.recording(columns, len(ranges)) as recorded, Stretch(reader.fields) as stretch:
-            for rows in self._pieces(due, taken):
-                stretch.add(
-                    *self._throttle.run(partial(self._read, source, reader, rows), revisions=len(rows))
-                )
-                show(_READING_SHARE)
-            if not len(stretch):
-                return
-            stored = list(map(write, recorded, ranges))
-            files.list_stored(stored, also=delete_rows)
-            self._count(stored, stretch.stored_bytes, names)
+        try:
+            stretch.freeze(
+                self._pieces(due, taken), due.ranges_of_files() if by_heap else [(0, due.total)], show
+            )
+        except Outdated as error:
+            self._files.delete_unlisted_files()
+            if isinstance(error, ColumnsChanged):
+                raise
+            if by_heap:
+                self._stretch_bytes = min(self._stretch_bytes, due.bytes_left) // 4
+            return False
+        due.mark_done(taken.order, taken.last, taken.rows, taken.bytes)
+        self._count(stretch)
+        return stretch.has_missed_rows
 
     def _pieces(self, due: DueRows, taken: _Taken) -> Iterator[Records]:
         """Yields the next due rows, each piece in heap order, until the stretch is full."""
@@ -236,34 +193,18 @@ class Freezer:
                 ):
                     return
 
-    def _read(self, source: ArchivePartition, reader: ContentReader, rows: Records) -> tuple[Content, Mask]:
-        """Returns the rows that are still at their places, and marks those that may be frozen."""
-        with source.reading(snapshot=True) as archived:
-            self._confirm_columns(archived, source)
-            content = reader.read(archived, rows)
-            damaged = reader.damaged(archived, content)
-        self._has_missed_rows |= len(content.rows) < len(rows)
-        # A damaged row stays, since a file's checksum would hide the damage.
-        self._outcome.damaged.update((self._partition, key) for key in damaged)
-        if staying := {*damaged, *self._conflicts}:
-            return content, np.array([key not in staying for key in keys_in(content.rows)], np.bool_)
-        return content, np.ones(len(content.rows), np.bool_)
-
-    @staticmethod
-    def _confirm_columns(archived: OpenPartition, source: ArchivePartition) -> None:
-        if lock_columns(archived.transaction, source.vistory) != source.columns:
-            raise _ColumnsChanged
-
-    def _count(self, stored: list[StoredFile], postgresql_bytes: int, names: Counter[str]) -> None:
+    def _count(self, stretch: Stretch) -> None:
         outcome, kind = self._outcome, self._partition.kind
-        files, frozen = [each.contents for each in stored if each.contents], outcome.kinds[kind]
-        frozen.revisions += names.total()
-        frozen.postgresql_bytes += postgresql_bytes
-        frozen.file_bytes += sum(file.bytes for file in files)
-        frozen.files += len(files)
-        outcome.names.update({(kind, name): count for name, count in names.items()})
-        with suppress(DatabaseFailure):
-            outcome.record_in(self._execution)
+        outcome.damaged.update((self._partition, key) for key in stretch.damaged)
+        if stretch.files:
+            frozen = outcome.kinds[kind]
+            frozen.revisions += stretch.names.total()
+            frozen.postgresql_bytes += stretch.stored_bytes
+            frozen.file_bytes += sum(file.bytes for file in stretch.files)
+            frozen.files += len(stretch.files)
+            outcome.names.update({(kind, name): count for name, count in stretch.names.items()})
+            with suppress(DatabaseFailure):
+                outcome.record_in(self._execution)
 
     def _merge_files(self) -> None:
         while small := worth_merging(self._throttle.run(self._partition.frozen_files)):

@@ -1,88 +1,162 @@
-"""Keeps the rows that one transaction will freeze in a temporary file, and gives them back in key order."""
+"""Freezing one stretch: the due rows that one transaction deletes, while it lists their files.
 
-import os
-from collections.abc import Iterator
-from typing import Self
+1. Record the files, so that an erasure finds them.
+2. Read the rows into a temporary file, and check their checksums.
+3. Write and store a file for each range of keys.
+4. List the files, and delete the rows in the order in which they were read.
+
+Until the commit of step 4, a crash or `Outdated` leaves the rows in the table, and the files unlisted.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from psycopg.abc import Buffer
 
-from archive_pipeline.archive.content import Content, delete_versions
-from archive_pipeline.archive.partition import OpenPartition
-from archive_pipeline.cold.parquet import GROUP_BYTES, GROUP_ROWS, temporary_file
-from archive_pipeline.cold.values import CopiedRows
-from archive_pipeline.spill import Records, Spill, explaining_the_disk
+from archive_pipeline.archive.content import Content, ContentReader
+from archive_pipeline.archive.frozen import FileColumn, FileContents
+from archive_pipeline.archive.listed import keys_in
+from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
+from archive_pipeline.gate.throttle import Permit, Throttle
+from archive_pipeline.operations.freeze.stretch_file import StretchFile
+from archive_pipeline.postgres.catalog import lock_columns
+from archive_pipeline.spill import Records
+from archive_pipeline.tiers.cold_access import Outdated
+from archive_pipeline.tiers.cold_files import ColdFiles, Draft, RecordedFile, StoredFile
 from archive_pipeline.timeline.arrays import Mask
+from archive_pipeline.vistory import RevisionKey
 
-_IN_FILE = np.dtype([("rank", "i8"), ("offset", "i8"), ("bytes", "i8")])
+Result = TypeVar("Result")
+# For the progress bar: the share of a stretch's time that reading takes, and as much again for writing.
+_READING_SHARE = 0.4
+
+
+class ColumnsChanged(Outdated):
+    """The table no longer has the columns with which we listed its rows."""
 
 
 class Stretch:
-    """Rows as COPY has sent them. Each piece is in key order, so a range of keys is a slice of each."""
+    """One attempt at a stretch. Its public attributes are the result."""
 
-    def __init__(self, fields: int) -> None:
-        self._fields, self._file, self._index = fields, temporary_file(), Spill(_IN_FILE, "rank")
-        # For each piece, its rows' places and the XOR of their versions.
-        self._versions: list[tuple[NDArray[np.int64], int]] = []
+    def __init__(
+        self, throttle: Throttle, files: ColdFiles, source: ArchivePartition, staying: Collection[RevisionKey]
+    ) -> None:
+        """`source` has the columns with which the rows were listed. The keys `staying` are not frozen."""
+        self._throttle, self._files, self._source, self._staying = throttle, files, source, staying
+        self._reader = ContentReader(source)
+        self._operations = Counter[str]()
+        self.files: list[FileContents] = []
+        self.names = Counter[str]()
         self.stored_bytes = 0
+        # The rows that stay, since a file's checksum would hide their damage.
+        self.damaged: list[RevisionKey] = []
+        # Whether a row was no longer at its listed place.
+        self.has_missed_rows = False
 
-    def __enter__(self) -> Self:
-        return self
+    def freeze(
+        self, pieces: Iterator[Records], ranges: Sequence[tuple[int, int]], show: Callable[[float], None]
+    ) -> None:
+        """Freezes the rows of `pieces` into a file for each range of ranks. `show` gets the share done."""
 
-    def __exit__(self, *_: object) -> None:
-        with self._index, explaining_the_disk():
-            self._file.close()
+        def delete_rows(archived: OpenPartition) -> None:
+            self._confirm_columns(archived)
+            if not rows.delete_from(archived):
+                raise Outdated
+            for operation_id, count in sorted(self._operations.items()):
+                archived.count(operation_id, -count)
 
-    def __len__(self) -> int:
-        return len(self._index)
+        columns = tuple(FileColumn(each.name, each.type, each.name) for each in self._source.columns)
+        with (
+            self._files.recording(columns, len(ranges)) as recorded,
+            StretchFile(self._reader.fields) as rows,
+        ):
+            with self._throttle.permit() as permit:
+                self._read(permit, pieces, rows, partial(show, _READING_SHARE))
+            if not len(rows):
+                return
+            stored = self._write(rows, zip(recorded, ranges, strict=True), show)
+            self._files.list_stored(stored, also=delete_rows)
+            self.files, self.stored_bytes = (
+                [each.contents for each in stored if each.contents],
+                rows.stored_bytes,
+            )
 
-    def add(self, content: Content, chosen: Mask) -> None:
-        if not len(rows := np.flatnonzero(chosen)):
-            return
-        self._versions.append(
-            (content.rows["place"][rows], int(np.bitwise_xor.reduce(content.versions[rows])))
-        )
-        self.stored_bytes += int(content.rows["stored_bytes"][rows].sum())
-        rows = rows[np.argsort(content.rows["rank"][rows])]
-        starts, stops = content.copied.starts[0][rows], content.copied.starts[-1][rows]
-        index = np.empty(len(rows), _IN_FILE)
-        index["rank"], index["bytes"] = content.rows["rank"][rows], stops - starts
-        index["offset"] = self._file.tell() + np.cumsum(index["bytes"]) - index["bytes"]
-        with explaining_the_disk():
-            self._file.write(b"".join(_slices(content.copied.content, starts, stops)))
-            self._file.flush()
-        self._index.add(index)
+    def _read(
+        self, permit: Permit, pieces: Iterator[Records], into: StretchFile, show: Callable[[], None]
+    ) -> None:
+        """Step 2. We take in each piece while the server sends the next."""
+        copied: list[tuple[list[Buffer], Records]] = []
+        in_doubt: list[Content] = []
 
-    def between(self, first_rank: int, stop_rank: int) -> Iterator[CopiedRows]:
-        """Yields the rows of these ranks in key order, about a row group at a time."""
-        for waiting in self._index.groups(GROUP_ROWS, first_rank, stop_rank):
-            while len(waiting):
-                index, waiting = np.split(waiting, [fitting(waiting["bytes"])])
-                yield self._read(index)
+        def take_in() -> None:
+            while copied:
+                content = self._reader.parse(*(piece := copied.pop()))
+                self.has_missed_rows |= int(content.is_listed.sum()) < len(piece[1])
+                into.add(content, content.matches & self._may_go(content))
+                in_doubt.extend([] if content.matches.all() else [content])
 
-    def delete_from(self, archived: OpenPartition) -> bool:
-        """Deletes the rows from the table. Returns False if any has changed since it was read: roll back."""
-        return all(delete_versions(archived, *piece) for piece in self._versions)
+        def take_in_other_layouts() -> None:
+            while in_doubt:
+                content = in_doubt.pop()
+                damaged = permit.run(partial(self._in_table, partial(self._reader.damaged, content=content)))
+                self.damaged += damaged
+                into.add(content, ~content.matches & self._may_go(content, damaged))
 
-    def _read(self, index: Records) -> CopiedRows:
-        order = np.argsort(index["offset"])
-        offsets, sizes = index["offset"][order], index["bytes"][order]
-        begins_a_slice = np.flatnonzero(np.r_[True, offsets[1:] != (offsets + sizes)[:-1]])
-        slices = zip(
-            np.add.reduceat(sizes, begins_a_slice).tolist(), offsets[begins_a_slice].tolist(), strict=True
-        )
-        with explaining_the_disk():
-            pieces = [os.pread(self._file.fileno(), size, offset) for size, offset in slices]
-        starts = np.empty(len(index), np.intp)
-        starts[order] = np.cumsum(sizes) - sizes
-        content = b"".join([*_slices(b"".join(pieces), starts, starts + index["bytes"]), CopiedRows.PADDING])
-        return CopiedRows(content, np.cumsum(index["bytes"]) - index["bytes"], self._fields)
+        for rows in pieces:
+            copy = partial(self._reader.copy, listed=rows, meanwhile=take_in)
+            messages = permit.run(partial(self._in_table, copy), revisions=len(rows))
+            copied.append((messages, rows))
+            take_in_other_layouts()
+            show()
+        take_in()
+        take_in_other_layouts()
 
+    def _write(
+        self,
+        rows: StretchFile,
+        files: Iterator[tuple[RecordedFile, tuple[int, int]]],
+        show: Callable[[float], None],
+    ) -> list[StoredFile]:
+        """Step 3. Another thread stores each file while we write the next."""
 
-def _slices(content: bytes, starts: NDArray[np.intp], stops: NDArray[np.intp]) -> Iterator[memoryview]:
-    return map(memoryview(content).__getitem__, map(slice, starts.tolist(), stops.tolist()))
+        def store(draft: Draft, cleanup: ExitStack) -> StoredFile:
+            with cleanup:
+                return self._files.store(draft)
 
+        storing: list[Future[StoredFile]] = []
+        with ThreadPoolExecutor(1, "store") as thread:
+            for file, ranks in files:
+                with ExitStack() as cleanup:
+                    draft = cleanup.enter_context(file.writing())
+                    for copied in rows.between(*ranks):
+                        self._throttle.session.stop.check()
+                        draft.writer.add(table := self._reader.table(copied, self._source.columns))
+                        for each in table["etalon_name"].value_counts().to_pylist():
+                            self.names[each["values"]] += each["counts"]
+                    self._operations += draft.writer.operations
+                    for previous in storing[-1:]:
+                        previous.result()
+                    storing.append(thread.submit(store, draft, cleanup.pop_all()))
+                show(_READING_SHARE * (1 + self.names.total() / len(rows)))
+            return [each.result() for each in storing]
 
-def fitting(sizes: NDArray[np.int64]) -> int:
-    """Returns how many of the first rows fit in a row group, and at least one."""
-    return max(1, int(np.searchsorted(np.cumsum(sizes, dtype=np.int64), GROUP_BYTES, side="right")))
+    def _may_go(self, content: Content, damaged: Collection[RevisionKey] = ()) -> Mask:
+        if staying := {*self._staying, *damaged}:
+            return content.is_listed & np.array(
+                [key not in staying for key in keys_in(content.rows)], np.bool_
+            )
+        return content.is_listed
+
+    def _in_table(self, read: Callable[[OpenPartition], Result]) -> Result:
+        with self._source.reading() as archived:
+            self._confirm_columns(archived)
+            return read(archived)
+
+    def _confirm_columns(self, archived: OpenPartition) -> None:
+        if lock_columns(archived.transaction, self._source.vistory) != self._source.columns:
+            raise ColumnsChanged

@@ -84,11 +84,10 @@ class PlainRows:
         source, live_columns = self._source, self._shard.columns
         layouts = read_layouts(archive.transaction, source.schema, source.kind) or {}
         same_layout = [id for id, layout in layouts.items() if layout == layout_of(live_columns)]
-        content = self._reader.read(archive, rows)
-        if (
-            len(content.rows) < len(rows)
-            or not (content.matches & np.isin(content.layouts, same_layout)).all()
-        ):
+        content = self._reader.parse(self._reader.copy(archive, rows), rows)
+        if np.count_nonzero(
+            content.is_listed & content.matches & np.isin(content.layouts, same_layout)
+        ) < len(rows):
             return None
         columns = tuple(column for column in live_columns if not column.generated)
         stored = [FileColumn(each.name, each.archive_type, each.name, (each.type,)) for each in columns]
