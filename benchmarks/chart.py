@@ -13,7 +13,7 @@ def draw_costs(path: Path, title: str, costs: dict[str, Cost]) -> None:
     parts = [f'<text x="10" y="24" font-weight="bold">{escape(title)} (shorter is better)</text>']
     for row, (name, cost) in enumerate(costs.items()):
         top = 42 + row * _ROW_HEIGHT
-        colour = "#1f6fb2" if name.startswith("Ours") else "#6b7280"
+        colour = "#6b7280" if name.startswith("SQL") else "#1f6fb2"
         parts.append(f'<text x="{_LABEL_WIDTH - 10}" y="{top + 15}" text-anchor="end">{escape(name)}</text>')
         for y, height, opacity, seconds, unit, size in (
             (top, 20, 1, cost.seconds, "s", 13),

@@ -86,6 +86,17 @@ class Lab:
         with self.database(store.nodes[0].name) as database:
             yield replace(store, nodes=(database,))
 
+    @contextmanager
+    def undoing(self, store: PlatformStore) -> Iterator[None]:
+        """Undoes what the block does to the store. A copy would not serve: an archive refuses a new name."""
+        name = store.nodes[0].name
+        with self.database(name) as saved:
+            yield
+            self.server.drop_database(name)
+            with self.server.connect() as connection:
+                rename = sql.SQL("ALTER DATABASE {} RENAME TO {}")
+                connection.execute(rename.format(sql.Identifier(saved.name), sql.Identifier(name)))
+
     def timed(self, work: Callable[[], object]) -> Cost:
         with self.server.connect() as connection:
             connection.execute("CHECKPOINT")
@@ -115,7 +126,7 @@ class Lab:
                 assert process.stdout is not None
                 report = json.load(process.stdout)
                 *_, usage = os.wait4(process.pid, 0)
-            if report["status"] != "COMPLETED":
+            if report["status"] not in ("COMPLETED", "OK"):
                 raise SystemExit(f"The operation ended as {report['status']}: {report['message']}")
             ended.append((usage.ru_maxrss / 1024, report))
 

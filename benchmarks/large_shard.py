@@ -1,91 +1,99 @@
-"""Ours against a DBA's SQL on one shard that is far larger than shared_buffers and max_wal_size."""
+"""Every command, with default flags, against a DBA's SQL on one shard that is far larger than the cache."""
 
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 from archive_pipeline.demo.server import EmbeddedPostgres
 from archive_pipeline.demo.store import PlatformStore
-from archive_pipeline.execution.driver import perform
-from archive_pipeline.journal.executions import Launch
-from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.forecast.operation import Forecast
-from archive_pipeline.session.observer import Observer
-from archive_pipeline.session.session import Session
 from benchmarks import results
 from benchmarks.chart import draw_costs
 from benchmarks.lab import DEFAULT_SETTINGS, KEEP_1, RECIPE, Cost, Lab, Run, configure
 from benchmarks.results import require_same
-from benchmarks.rivals import Rivals, edit_one_etalon_in_100, live_digest, our_digest
-from benchmarks.speed import reading_only
+from benchmarks.rivals import Rivals, live_digest, our_digest, vacuum_analyze
+
+_MOVE, _VACUUM = "the SQL's move", "`VACUUM ANALYZE` after it"
 
 
-@dataclass(frozen=True)
-class _FirstRun:
-    by_hand: Cost
-    ours: Run
+class _Command(NamedTuple):
+    title: str
+    arguments: tuple[str, ...]
+    # The most that it should take, in times of the SQL's move and of its vacuum.
+    moves: float
+    vacuums: float = 0
+    # Whether the next command begins with what this one leaves.
+    is_kept: bool = False
 
 
-def measure(sizes: list[int], chart: Path | None = None) -> None:
-    """The first size also gets a dry run and a later night."""
-    runs = []
+COMMANDS = {
+    "move": _Command("`run --no-vacuum`", ("run", "--no-vacuum", *KEEP_1), 1 / 1.2),
+    "run": _Command("`run`", ("run", *KEEP_1), 1, vacuums=1, is_kept=True),
+    "verify": _Command("`verify`", ("verify",), 0.75, is_kept=True),
+    "compact": _Command("`compact`", ("compact",), 2),
+    "expire": _Command("`expire --yes`", ("expire", "--keep-days", "0", "--yes"), 2),
+    "restore": _Command("`restore --all`", ("restore", "--all"), 2),
+    "freeze": _Command("`freeze`", ("freeze", "--older-than-days", "0"), 1, is_kept=True),
+    "thaw": _Command("`restore --all`, from the cold tier", ("restore", "--all"), 3),
+}
+
+
+def measure(sizes: list[int], chosen: Collection[str], chart: Path | None = None) -> None:
+    """`run` is always measured, and `freeze` before `thaw`. The chart is of the first size."""
+    needed = {*chosen, "run", *(["freeze"] if "thaw" in chosen else [])}
+    commands = [command for name, command in COMMANDS.items() if name in needed]
     with EmbeddedPostgres(DEFAULT_SETTINGS) as server:
         lab = Lab(server)
         for revisions in sizes:
-            with lab.filled(shards=1, etalons=revisions // RECIPE.revisions) as store:
-                runs.append(_first_run(lab, store))
-                if len(runs) == 1:
-                    _dry_run_and_night(lab, store)
-    if chart:
-        totals = runs[0].ours.totals
-        title = f"Moving {totals['moved']:,} of a shard's {totals['revisions']:,} revisions"
-        draw_costs(chart, title, {"SQL": runs[0].by_hand, "Ours": runs[0].ours.cost})
+            with lab.filled(shards=1, etalons=revisions // RECIPE.revisions, payloads="attributes") as store:
+                by_hand, ours = _measure_all(lab, store, commands)
+            totals = ours[COMMANDS["run"]].totals
+            title = f"Moving {totals['moved']:,} of a shard's {totals['revisions']:,} revisions"
+            _show(title, by_hand, ours)
+            if chart and revisions == sizes[0]:
+                costs = {"SQL: move": by_hand[_MOVE], "SQL: vacuum": by_hand[_VACUUM]}
+                labels = {
+                    each: each.title.replace("`", "").replace(", from the cold tier", ", cold")
+                    for each in ours
+                }
+                draw_costs(chart, title, costs | {labels[each]: run.cost for each, run in ours.items()})
 
 
-def _first_run(lab: Lab, store: PlatformStore) -> _FirstRun:
+def _measure_all(
+    lab: Lab, store: PlatformStore, commands: list[_Command]
+) -> tuple[dict[str, Cost], dict[_Command, Run]]:
+    original = live_digest(store) if any(each.arguments[0] == "restore" for each in commands) else None
     with lab.copy(store) as copy:
         rivals = Rivals(copy, keep=1)
-        by_hand = lab.timed(rivals.move)
-        expected = rivals.digest()
-    with lab.copy(store) as copy:
-        foretold = _forecast_wal(copy)
-        ours = lab.run(copy, *KEEP_1)
-        wal = ours.cost.wal_bytes + lab.timed(lambda: _vacuum(copy)).wal_bytes
-        require_same("Ours", our_digest(copy.nodes[0], 1), expected)
-    title = f"One shard: {ours.totals['moved']:,} of {ours.totals['revisions']:,} revisions move"
-    results.costs(title, {"SQL": by_hand, "Ours": ours.cost})
-    print(f"\nWAL with the vacuum, MB: {wal / 1e6:,.0f}, and {foretold / 1e6:,.0f} by the forecast")
-    print(f"Our peak memory, MB: {ours.peak_megabytes:.0f}")
-    return _FirstRun(by_hand, ours)
+        by_hand = {_MOVE: lab.timed(rivals.move), _VACUUM: lab.timed(lambda: vacuum_analyze(copy))}
+        archived = rivals.digest()
+    checks: dict[str, Callable[[], None]] = {
+        "run": lambda: require_same("The run", our_digest(store.nodes[0], 1), archived),
+        "restore": lambda: require_same("The restore", live_digest(store), original),
+    }
+    ours = {}
+    with tempfile.TemporaryDirectory() as directory:
+        (cold := Path(directory, "cold")).mkdir()
+        properties = configure(Path(directory), store, cold=cold)
+        for command in commands:
+            with nullcontext() if command.is_kept or command is commands[-1] else lab.undoing(store):
+                ours[command] = lab.command(properties, *command.arguments)
+                print(f"{command.title}: {ours[command].cost.seconds:.1f} s", flush=True)
+                checks.get(command.arguments[0], lambda: None)()
+    return by_hand, ours
 
 
-def _dry_run_and_night(lab: Lab, store: PlatformStore) -> None:
-    """Uses the store up: it gets a first run with the default keep, a vacuum, and a day's edits."""
-    costs = reading_only(lab, store)
-    lab.run(store)
-    _vacuum(store)
-    edit_one_etalon_in_100(store)
-    with lab.copy(store) as copy:
-        by_hand = lab.timed(Rivals(copy, keep=10).move)
-        expected = live_digest(copy)
-    night = lab.run(store).cost
-    require_same("The night", live_digest(store), expected)
-    unwritten = lab.run(store).cost
-    with lab.filled(shards=1, etalons=0) as empty:
-        lab.run(empty)
-        start = lab.run(empty).cost
-    costs |= {"SQL, a later run": by_hand, "Ours, a later run": night, "Ours, with no edit": unwritten}
-    results.costs("Reading only, and later runs", costs | {"Ours, an empty store": start})
+def _show(title: str, by_hand: dict[str, Cost], ours: dict[_Command, Run]) -> None:
+    def row(name: str, cost: Cost, target: str = "", peak: str = "") -> list[str]:
+        seconds = f"{cost.seconds:.1f}", target, f"{cost.cpu_seconds:.1f}"
+        return [name, *seconds, f"{cost.wal_bytes / 1e9:.1f}", f"{cost.pages_read / 1e6:.1f}", peak]
 
-
-def _forecast_wal(store: PlatformStore) -> int:
-    with tempfile.TemporaryDirectory() as directory, Session(configure(Path(directory), store)) as session:
-        cost = perform(Forecast, session, {}, Launch("benchmark"), Observer()).figures.costs[1]
-    return cost.live_wal_bytes + cost.archive_wal_bytes
-
-
-def _vacuum(store: PlatformStore) -> None:
-    with store.nodes[0].connect() as connection:
-        connection.execute(
-            f"VACUUM (ANALYZE, TRUNCATE false) {store.tables(Kind.RECORD, 0)['vistory'].as_string()}"
-        )
+    rows = [row(name, cost) for name, cost in by_hand.items()]
+    for command, run in ours.items():
+        target = command.moves * by_hand[_MOVE].seconds + command.vacuums * by_hand[_VACUUM].seconds
+        rows.append(row(command.title, run.cost, f"{target:.1f}", f"{run.peak_megabytes:.0f}"))
+    headers = ["command", "seconds", "target", "CPU seconds", "WAL, GB", "million pages read", "peak MB"]
+    results.table(title, headers, rows)
+    if frozen := ours.get(COMMANDS["freeze"]):
+        print(f"\nThe files of the freeze, MB: {frozen.totals['file_bytes'] / 1e6:,.0f}")

@@ -18,18 +18,25 @@ import psycopg
 from psycopg import sql
 
 from archive_pipeline.demo.reads import platform_reads
+from archive_pipeline.demo.server import EmbeddedDatabase
 from archive_pipeline.demo.store import PlatformStore
+from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.gate.vacuum import Vacuum
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.session.observer import Observer
+from archive_pipeline.session.session import Session
+from archive_pipeline.settings.parameters import Limits
 from benchmarks import results
-from benchmarks.lab import RECIPE, Lab, running
+from benchmarks.lab import RECIPE, Lab, configure, running
 from benchmarks.reads import DATE
+from benchmarks.slow_link import far_away
 
 Result = TypeVar("Result")
 _SQL = statements_beside(__file__, "latency.sql")
 _WEIGHTS = {"get": 4, "edit": 1}
 _CLIENTS, _PER_SECOND, _SECONDS, _SHARDS = 4, 400, 10, 8
-_ROUNDS, _ATTEMPTS = 3, 3
+_ATTEMPTS = 3
 # Of the rate that the machine sustains. Nearer to that, the latency is mostly that of a queue.
 _MOST_LOAD = 0.25
 # As a share of one core.
@@ -37,6 +44,7 @@ _MOST_STOLEN = 0.02
 _SCHEMA = "com_universe_mdm_hpe_job_archive_vistory_data"
 # Long enough for our process to start, and to move its first rows.
 _LEAD_SECONDS = 4
+_FAR_MS, _FAR_LEAD_SECONDS = 50, 40
 
 
 @dataclass
@@ -50,21 +58,25 @@ class _Load:
         return [ms for due, ms in zip(self.due, self.milliseconds, strict=True) if due >= moment]
 
 
-def measure(lab: Lab, revisions: int) -> None:
+def measure(lab: Lab, revisions: int, rounds: int) -> None:
     etalons = revisions // RECIPE.revisions
     contenders = {
-        "without us": None,
-        "with us, default settings": (),
-        "with us, full_speed": ("--full-speed",),
+        "nothing": partial(_beside, lab, etalons, None),
+        "a run": partial(_beside, lab, etalons, ()),
+        "a run with `full_speed`": partial(_beside, lab, etalons, ("--full-speed",)),
+        f"a run, with the archive {_FAR_MS} ms away": partial(
+            _beside, lab, etalons, (), round_trip_ms=_FAR_MS
+        ),
+        "a vacuum that began on the idle server": partial(_beside_a_vacuum, lab, etalons),
     }
     figures: dict[str, list[list[float]]] = {name: [] for name in contenders}
     backed_off, seconds = [], []
     with lab.filled(shards=_SHARDS, etalons=etalons) as store:
         _require_spare_capacity(lab, store, etalons)
         undisturbed = partial(_undisturbed, lab, store)
-        for number in range(_ROUNDS):
-            for name, flags in contenders.items():
-                figures[name].append(undisturbed(partial(_beside, lab, etalons, flags)))
+        for number in range(rounds):
+            for name, contender in contenders.items():
+                figures[name].append(undisturbed(contender))
             with _warm_copy(lab, store) as copy:
                 backed_off.append(_seconds_to_back_off(lab, copy, etalons))
             taken = {
@@ -74,9 +86,9 @@ def measure(lab: Lab, revisions: int) -> None:
             seconds.append(taken[()] / taken[("--full-speed",)])
     results.table(
         f"The platform's latency: {_PER_SECOND} transactions a second, four gets to one edit. "
-        f"The median of {_ROUNDS} rounds",
+        f"The median of {rounds} rounds",
         [
-            "pgbench runs",
+            "pgbench runs beside",
             "median, ms",
             "p99, ms",
             "longest, ms",
@@ -86,19 +98,19 @@ def measure(lab: Lab, revisions: int) -> None:
         (
             [
                 name,
-                *(f"{figure:.2f}" for figure in np.median(rounds, axis=0)[:3]),
-                f"{np.median(rounds, axis=0)[3]:,.0f}",
-                ", ".join(f"{each[1]:.2f}" for each in rounds),
+                *(f"{figure:.2f}" for figure in np.median(measured, axis=0)[:3]),
+                f"{np.median(measured, axis=0)[3]:,.0f}",
+                ", ".join(f"{each[1]:.2f}" for each in measured),
             ]
-            for name, rounds in figures.items()
+            for name, measured in figures.items()
         ),
     )
     results.table(
         "Pacing",
         ["measure", "median", "each round"],
         (
-            [name, f"{median(rounds):.2f}", ", ".join(f"{each:.2f}" for each in rounds)]
-            for name, rounds in {
+            [name, f"{median(measured):.2f}", ", ".join(f"{each:.2f}" for each in measured)]
+            for name, measured in {
                 "seconds from the start of a load in mid-run until we slow down": backed_off,
                 "an idle server: our time, against that with full_speed": seconds,
             }.items()
@@ -151,15 +163,45 @@ def _oid(store: PlatformStore) -> int:
     return int(oid)
 
 
-def _beside(lab: Lab, etalons: int, flags: tuple[str, ...] | None, store: PlatformStore) -> list[float]:
+def _beside(
+    lab: Lab, etalons: int, flags: tuple[str, ...] | None, store: PlatformStore, round_trip_ms: int = 0
+) -> list[float]:
     """The median, the p99 and the longest, and our rate. The load is there before we start."""
-    operation = nullcontext() if flags is None else _unfinished(store, *flags)
-    with _pgbench(lab, store, etalons, _LEAD_SECONDS + _SECONDS) as load, operation:
-        time.sleep(_LEAD_SECONDS)
+    lead = _FAR_LEAD_SECONDS if round_trip_ms else _LEAD_SECONDS
+    with (
+        far_away(store.nodes[0], round_trip_ms) if round_trip_ms else nullcontext(None) as archive,
+        _pgbench(lab, store, etalons, lead + _SECONDS) as load,
+        nullcontext() if flags is None else _unfinished(store, *flags, archive=archive),
+    ):
+        time.sleep(lead)
         began, before = time.time(), _moved(store)
         time.sleep(_SECONDS)
         rate = (_moved(store) - before) / (time.time() - began)
     return [*np.percentile(load.since(began), [50, 99, 100]), rate]
+
+
+def _beside_a_vacuum(lab: Lab, etalons: int, store: PlatformStore) -> list[float]:
+    """The load begins a moment after the vacuum. We measure from `_LEAD_SECONDS` on, as beside a run."""
+    vistory = store.tables(Kind.RECORD)["vistory"]
+    with store.nodes[0].connect() as connection:
+        connection.execute(sql.SQL("DELETE FROM {} WHERE revision > 2").format(vistory))
+    os.sync()
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Session(configure(Path(directory), store)) as session,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        throttle, live = Throttle(session, Limits(), Observer()), session.store.home
+        vacuum = Vacuum(throttle, sql.SQL("VACUUM {}").format(vistory))
+        vacuuming = thread.submit(throttle.run, partial(vacuum.attempt, live), writes_to=[live])
+        time.sleep(0.3)
+        with _pgbench(lab, store, etalons, _LEAD_SECONDS + _SECONDS) as load:
+            began = time.time() + _LEAD_SECONDS
+        if vacuuming.done():
+            vacuuming.result()
+            raise SystemExit("The vacuum ended before pgbench did. Use more revisions.")
+        session.stop.request("The benchmark has ended.")
+    return [*np.percentile(load.since(began), [50, 99, 100]), 0]
 
 
 def _seconds_to_back_off(lab: Lab, store: PlatformStore, etalons: int) -> float:
@@ -173,8 +215,10 @@ def _seconds_to_back_off(lab: Lab, store: PlatformStore, etalons: int) -> float:
 
 
 @contextmanager
-def _unfinished(store: PlatformStore, *flags: str) -> Iterator[IO[bytes]]:
-    with running(store, *flags, log=subprocess.PIPE) as operation:
+def _unfinished(
+    store: PlatformStore, *flags: str, archive: EmbeddedDatabase | None = None
+) -> Iterator[IO[bytes]]:
+    with running(store, *flags, archive=archive, log=subprocess.PIPE) as operation:
         try:
             assert operation.stderr is not None
             yield operation.stderr

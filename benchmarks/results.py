@@ -29,4 +29,4 @@ def costs(title: str, measured: dict[str, Cost]) -> None:
 
 def require_same(what: str, found: object, expected: object) -> None:
     if found != expected:
-        raise SystemExit(f"{what} did not select the same rows as the SQL.")
+        raise SystemExit(f"{what} did not end with the right rows.")

@@ -83,6 +83,11 @@ def edit_one_etalon_in_100(store: PlatformStore) -> None:
             connection.execute(_SQL["edit"].format(**store.tables(Kind.RECORD, shard)))
 
 
+def vacuum_analyze(store: PlatformStore) -> None:
+    with store.nodes[0].connect() as connection:
+        connection.execute(sql.SQL("VACUUM (ANALYZE) {vistory}").format(**store.tables(Kind.RECORD, 0)))
+
+
 def _partition(schema: str, shard: int) -> sql.Identifier:
     return sql.Identifier(schema, f"{Kind.RECORD.vistory}_p{shard}")
 

@@ -1,7 +1,7 @@
 """Reads the whole content of listed rows by their places, and deletes the very versions that were read."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from zlib import crc32
 
@@ -65,9 +65,7 @@ class ContentReader:
         self._values.append(sql.SQL("tidsend(v.ctid) || int8send({})").format(_SQL["row_version"]))
         self.fields = len(self._values)
 
-    def copy(
-        self, archived: OpenPartition, listed: Records, meanwhile: Callable[[], None] = lambda: None
-    ) -> list[Buffer]:
+    def copy(self, archived: OpenPartition, listed: Records, meanwhile: Iterable[bool] = ()) -> list[Buffer]:
         """Reads the rows, which must be in heap order, for `parse`. See `copied_messages`."""
         values, places = sql.SQL(", ").join(self._values), at_places(listed["place"])
         query = self._partition.compose(_SQL["content"], values=values, places=places)

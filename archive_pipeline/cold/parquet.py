@@ -23,6 +23,7 @@ GROUP_ROWS = 8000
 GROUP_BYTES = 10 * 2**20
 
 _ZSTD_LEVEL = 3
+_CHECKED_ROWS = 500
 _IN_KEY_ORDER = [(name, "ascending") for name in KEY]
 # A file's footer quotes a column's least and greatest values. Only these are worth the room.
 _WITH_STATISTICS = ("origin_id", "revision", "etalon_id", "etalon_name", "create_date", "archived_at")
@@ -117,7 +118,8 @@ class FileWriter(FileTally):
 
     def check(self) -> None:
         """Decodes the finished file."""
-        if sum(map(len, groups_of(self.content))) != self.revisions:
+        reader = pq.ParquetFile(self.content, pre_buffer=False, page_checksum_verification=True)
+        if sum(map(len, reader.iter_batches(_CHECKED_ROWS, use_threads=False))) != self.revisions:
             raise Failure("A Parquet file that we have just written does not contain all of its revisions.")
 
     def __enter__(self) -> Self:

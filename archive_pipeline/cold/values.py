@@ -21,6 +21,8 @@ from archive_pipeline.postgres.libpq import COPY_HEADER_BYTES
 
 _DAYS_FROM_1970_TO_2000 = 10_957
 _MICROSECONDS_FROM_1970_TO_2000 = _DAYS_FROM_1970_TO_2000 * 86_400 * 10**6
+# Arrow's own allocator keeps over 100 MB that Python has no way to reuse.
+pa.set_memory_pool(pa.system_memory_pool())
 _LENGTH = np.dtype(">i4")
 _UUID_DIGITS = [at for at in range(36) if at not in (8, 13, 18, 23)]
 
@@ -128,6 +130,11 @@ def as_parameter(column: pa.ChunkedArray, type_name: str) -> BinaryArray:
     elements = pc.binary_join_element_wise(_as_bytes(lengths), values, b"")
     header = struct.pack(">5i", 1, bool(is_null.any()), codec.oid, len(values), 1)
     return BinaryArray(b"".join([header, elements.buffers()[2][: elements.total_values_length]]))
+
+
+def release_free_memory() -> None:
+    """Returns freed memory to the system. The allocator would keep it for the thread that has freed it."""
+    pa.system_memory_pool().release_unused()
 
 
 def uuid_texts(ids: NDArray[np.void]) -> pa.Array:

@@ -1,7 +1,7 @@
 """Uses libpq directly for what psycopg can't do: a COPY between two servers, and VACUUM in a pipeline."""
 
 import select
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -86,12 +86,11 @@ def _copy_in(target: Transaction, copy_in: Query, send: Callable[[Callable[[Buff
     return sent
 
 
-def copied_messages(
-    source: Transaction, copy_out: Query, meanwhile: Callable[[], None] = lambda: None
-) -> list[Buffer]:
+def copied_messages(source: Transaction, copy_out: Query, meanwhile: Iterable[bool] = ()) -> list[Buffer]:
     """Reads all of `copy_out` into memory: one message for each row, and a last one in the binary format.
 
-    `meanwhile` runs once the COPY has begun, while the server fills the sockets' buffers.
+    Whenever we would wait for the server, we do a step of `meanwhile`, which yields True after each. With a
+    thread for that, this loop would wait for the GIL at every read.
     """
     messages: list[Buffer] = []
     drain(source, copy_out, messages.extend, meanwhile)
@@ -102,17 +101,17 @@ def drain(
     source: Transaction,
     copy_out: Query,
     forward: Callable[[list[Buffer]], None],
-    meanwhile: Callable[[], None] = lambda: None,
+    meanwhile: Iterable[bool] = (),
 ) -> int:
     """Runs `copy_out`, passes its messages to `forward` in chunks, and returns the number of rows."""
     # psycopg's own reader costs several times more per row than the server needs to send it.
     connection = source.connection.pgconn
     read = connection.get_copy_data
     rows: list[Buffer] = []
+    steps, has_steps = iter(meanwhile), True
     source.latency.count_round_trips()
     with translating_errors(source.node):
         with source.connection.cursor().copy(copy_out):
-            meanwhile()
             while True:
                 size, row = read(1)
                 if size > 0:
@@ -123,6 +122,8 @@ def drain(
                     rows.clear()
                 if size < 0:
                     break
+                while has_steps and not _has_input(connection, 0):
+                    has_steps = next(steps, False)
                 _await_input(connection)
             results = list(iter(lambda: _next_result(connection), None))
         _raise_first_error(results)
@@ -193,11 +194,15 @@ def _around_maintenance(settings: ServerSettings) -> tuple[list[sql.Composable],
     return before, [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in names]
 
 
-def _await_input(connection: PGconn) -> None:
+def _has_input(connection: PGconn, within_ms: int) -> bool:
     poll = select.poll()
     poll.register(connection.socket, select.POLLIN)
+    return bool(poll.poll(within_ms))
+
+
+def _await_input(connection: PGconn) -> None:
     # The wait has a limit, because TLS may hold bytes that the socket no longer shows.
-    poll.poll(_LOOK_EVERY_MS)
+    _has_input(connection, _LOOK_EVERY_MS)
     connection.consume_input()
 
 

@@ -36,7 +36,7 @@ from archive_pipeline.vistory import KEY, RevisionKey, id_halves
 # The most rows that one piece of a scan should read.
 SCAN_ROWS = 20_000
 # How many records of a spill are in memory at a time.
-GROUP_ROWS = 100_000
+GROUP_ROWS = 50_000
 
 _USUAL_ROWS_PER_PAGE = 10
 _ALL = sql.SQL("true")
@@ -86,8 +86,13 @@ class HeapListing:
     def __exit__(self, *_: object) -> None:
         self._spill.close()
 
-    def scan(self, chosen: sql.Composable = _ALL, stored_as: Columns = ()) -> None:
-        """Lists every row. For the arguments, see `list_pages`."""
+    def scan(
+        self,
+        chosen: sql.Composable = _ALL,
+        stored_as: Columns = (),
+        show: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        """Lists every row. `show` gets the share that is done. For the other arguments, see `list_pages`."""
         throttle, source = self.throttle, self.source
         length = throttle.run(source.heap).pages
         for pages in heap_pieces(throttle, source.vistory, length, SCAN_ROWS, _USUAL_ROWS_PER_PAGE):
@@ -97,6 +102,7 @@ class HeapListing:
                 records["name"] = self.names.index(name)
                 records["order"] = _id_prefixes(records[self._sorted_by])
                 self._spill.add(records)
+            show(pages.stop / length)
 
     def groups(self) -> Iterator[Records]:
         """Yields groups of whole origins or etalons, sorted by key. A row that was met twice comes once."""

@@ -5,9 +5,9 @@ import time
 import numpy as np
 import pytest
 
+from archive_pipeline.gate.batch_size import BatchSize
 from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.pacing import Pacer
-from archive_pipeline.gate.throttle import BatchSize
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query

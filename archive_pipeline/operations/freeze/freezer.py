@@ -52,6 +52,8 @@ _MOST_SECONDS_OF_READING = 45
 _SHARE_OF_TIME_LEFT = 1 / 4
 # The ranges of keys are cut by an estimate, and the files of one range must still fit in a full file.
 _FILL = 0.9
+# For the progress bar.
+_LISTING_SHARE = 0.15
 
 
 @dataclass
@@ -127,7 +129,7 @@ class Freezer:
                 return archived.files.origins_using(rows["origin_id"], rows["revision"])
 
         with HeapListing(throttle, source) as listing:
-            listing.scan(is_due, source.columns)
+            listing.scan(is_due, source.columns, lambda share: self._progress(share * _LISTING_SHARE))
             has_files = bool(throttle.run(source.frozen_files))
             for listed in listing.groups():
                 due.add(waiting := arrays.where(listed, listed["chosen"]))
@@ -153,7 +155,8 @@ class Freezer:
         )
 
         def show(share: float) -> None:
-            self._progress((due.total - due.rows_left + taken.rows * share) / due.total)
+            done = (due.total - due.rows_left + taken.rows * share) / due.total
+            self._progress(_LISTING_SHARE + (1 - _LISTING_SHARE) * done)
 
         try:
             stretch.freeze(

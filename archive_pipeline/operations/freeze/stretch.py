@@ -22,6 +22,7 @@ from archive_pipeline.archive.content import Content, ContentReader
 from archive_pipeline.archive.frozen import FileColumn, FileContents
 from archive_pipeline.archive.listed import keys_in
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
+from archive_pipeline.cold.values import release_free_memory
 from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.operations.freeze.stretch_file import StretchFile
 from archive_pipeline.postgres.catalog import lock_columns
@@ -90,31 +91,33 @@ class Stretch:
         self, permit: Permit, pieces: Iterator[Records], into: StretchFile, show: Callable[[], None]
     ) -> None:
         """Step 2. We take in each piece while the server sends the next."""
-        copied: list[tuple[list[Buffer], Records]] = []
         in_doubt: list[Content] = []
 
-        def take_in() -> None:
-            while copied:
-                content = self._reader.parse(*(piece := copied.pop()))
-                self.has_missed_rows |= int(content.is_listed.sum()) < len(piece[1])
-                into.add(content, content.matches & self._may_go(content))
-                in_doubt.extend([] if content.matches.all() else [content])
+        def take_in(messages: list[Buffer], rows: Records) -> Iterator[bool]:
+            content = self._reader.parse(messages, rows)
+            yield True
+            self.has_missed_rows |= int(content.is_listed.sum()) < len(rows)
+            into.add(content, content.matches & self._may_go(content))
+            in_doubt.extend([] if content.matches.all() else [content])
 
-        def take_in_other_layouts() -> None:
+        def finish(steps: Iterator[bool]) -> None:
+            for _ in steps:
+                pass
             while in_doubt:
+                # A row that was archived with other columns fails the quick check, so the server checks it.
                 content = in_doubt.pop()
                 damaged = permit.run(partial(self._in_table, partial(self._reader.damaged, content=content)))
                 self.damaged += damaged
                 into.add(content, ~content.matches & self._may_go(content, damaged))
 
+        taking_in: Iterator[bool] = iter(())
         for rows in pieces:
-            copy = partial(self._reader.copy, listed=rows, meanwhile=take_in)
+            copy = partial(self._reader.copy, listed=rows, meanwhile=taking_in)
             messages = permit.run(partial(self._in_table, copy), revisions=len(rows))
-            copied.append((messages, rows))
-            take_in_other_layouts()
+            finish(taking_in)
+            taking_in = take_in(messages, rows)
             show()
-        take_in()
-        take_in_other_layouts()
+        finish(taking_in)
 
     def _write(
         self,
@@ -131,6 +134,7 @@ class Stretch:
         storing: list[Future[StoredFile]] = []
         with ThreadPoolExecutor(1, "store") as thread:
             for file, ranks in files:
+                release_free_memory()
                 with ExitStack() as cleanup:
                     draft = cleanup.enter_context(file.writing())
                     for copied in rows.between(*ranks):

@@ -17,7 +17,7 @@ from archive_pipeline.timeline.arrays import Mask
 
 _IN_FILE = np.dtype([("rank", "i8"), ("offset", "i8"), ("bytes", "i8")])
 # Converting a whole row group at once would take several times its size in memory.
-_CONVERTED_ROWS = 4000
+_CONVERTED_ROWS = 2700
 
 
 class StretchFile:

@@ -50,6 +50,8 @@ PAGE_ROWS = 10_000
 # This many rows go by key before the scan, so that a restore which is stopped during it still makes progress.
 FIRST_ROWS = 1000
 _PAGE_ORIGINS = 1000
+# Two plain batches are in memory at a time, and each is copied several times on its way.
+_MOST_PLAIN_BYTES = 8 * 2**20
 
 
 class Page(NamedTuple):
@@ -203,8 +205,9 @@ class _ByHeap(ExitStack):
             yield from (page._replace(done=1) for page in by_key(throttle, source, of_origins, after))
 
     def _first_batch(self, rows: Records) -> Records:
+        fitting = 1 + int(np.searchsorted(np.cumsum(rows["sent_bytes"][1:PAGE_ROWS]), _MOST_PLAIN_BYTES))
         return self._queue.within_cache(
-            rows[: min(PAGE_ROWS, self._throttle.batch_size.next(rows["sent_bytes"]))]
+            rows[: min(fitting, self._throttle.batch_size.next(rows["sent_bytes"]))]
         )
 
     def _judge(self, side: LiveSide) -> None:

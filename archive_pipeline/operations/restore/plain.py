@@ -15,6 +15,7 @@ from archive_pipeline.archive.frozen import FileColumn
 from archive_pipeline.archive.frozen_rows import as_table
 from archive_pipeline.archive.layouts import layout_of, read_layouts
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
+from archive_pipeline.cold.values import release_free_memory
 from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.transaction import Transaction
@@ -54,6 +55,7 @@ class PlainRows:
         # The caller sets this to the rows that the next batch is likely to have.
         self.upcoming: Records | None = None
         self._read_ahead: _ReadAhead | None = None
+        release_free_memory()
 
     @property
     def rows_read_ahead(self) -> int:

@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.operations.expire import live, receipt, records
+from archive_pipeline.operations.expire import receipt, records
 from archive_pipeline.reports import listing as listings
+from archive_pipeline.selection import live_etalons
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze
 from archive_pipeline_tests.support.engine import archive, journal
@@ -197,7 +198,7 @@ def test_a_file_is_rewritten_once_and_only_if_it_loses_something(store, monkeypa
 def test_huge_etalons_and_long_listings_are_bounded(store, monkeypatch):
     monkeypatch.setattr(records, "GROUP_ROWS", 64)
     monkeypatch.setattr(records, "MOST_GROUPS_OF_ONE_ID", 2)
-    monkeypatch.setattr(live, "MOST_LIVE_REVISIONS", 8)
+    monkeypatch.setattr(live_etalons, "MOST_LIVE_REVISIONS", 8)
     for module in (listings, receipt):
         monkeypatch.setattr(module, "MOST_LISTED", 3)
     huge, busy = store.add_etalon(400), store.add_etalon(3)

@@ -11,7 +11,7 @@ import pytest
 from archive_pipeline.cold import parquet
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.check import check_installation
-from archive_pipeline.operations.freeze import freezer
+from archive_pipeline.operations.freeze import freezer, merging
 from archive_pipeline.session.session import Session
 from archive_pipeline.tiers import cold_files
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
@@ -152,7 +152,7 @@ def test_a_years_nights_leave_few_small_files_and_rewrite_a_revision_a_few_times
         files, written = [], 0
         for _ in range(365):
             files.append(File(night))
-            while small := freezer.worth_merging(files):
+            while small := merging.worth_merging(files):
                 files = [
                     *(f for f in files if f not in small),
                     File(sum(f.uncompressed_bytes for f in small)),
