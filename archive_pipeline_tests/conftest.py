@@ -26,8 +26,11 @@ pytest.register_assert_rewrite("archive_pipeline_tests.support", "archive_pipeli
 
 from archive_pipeline import spill  # noqa: E402
 from archive_pipeline.demo.programs import BIN_VARIABLE, Unavailable, find_programs  # noqa: E402
+from archive_pipeline.operations.restore import order  # noqa: E402
+from archive_pipeline.postgres.heap import Heap  # noqa: E402
 from archive_pipeline.selection import sweeps  # noqa: E402
 from archive_pipeline.store.scan import ScanStep  # noqa: E402
+from archive_pipeline.tiers import heap_order  # noqa: E402
 from archive_pipeline_tests.support import versions  # noqa: E402
 from archive_pipeline_tests.support.commands import popen_cli  # noqa: E402
 from archive_pipeline_tests.support.factory import StoreFactory, Templates  # noqa: E402
@@ -239,3 +242,12 @@ def make_proxy(cleanup):
 def start_cli(cleanup):
     """`start_cli("run", …, env={}, cwd=None)`: `archive-pipeline` as a `Popen`, killed at the end."""
     return lambda *arguments, **options: cleanup.enter_context(popen_cli(*arguments, **options))
+
+
+@pytest.fixture
+def by_heap(monkeypatch):
+    """Any archive partition is large, is scanned a page at a time, and is restored three rows at a time."""
+    monkeypatch.setattr(Heap, "is_worth_scanning", lambda heap, _: heap.pages > 0)
+    monkeypatch.setattr(heap_order, "SCAN_ROWS", 1)
+    monkeypatch.setattr(order, "FIRST_ROWS", 0)
+    monkeypatch.setattr(order, "PAGE_ROWS", 3)

@@ -22,7 +22,7 @@ from psycopg.types.json import Jsonb
 from archive_pipeline.archive import checksums
 from archive_pipeline.archive.columns import OUR_COLUMNS, partition_of
 from archive_pipeline.archive.frozen import COLD_TABLES, ColdFile, FileList, UnlistedFile
-from archive_pipeline.archive.layouts import Layout, layout_of, register, unknown_columns
+from archive_pipeline.archive.layouts import Layout, layout_of, read_layouts, register, unknown_columns
 from archive_pipeline.archive.placement import PartNode
 from archive_pipeline.archive.queries import in_schema
 from archive_pipeline.archive.version import ShardVersion, WriteWatch, advance_version, read_version
@@ -463,6 +463,15 @@ class OpenPartition:
         """Returns the layout's id on this node."""
         return register(self.transaction, self.partition.schema, self.partition.kind, layout)
 
+    def lock_columns(self) -> Columns:
+        """Returns the table's present columns, and keeps them from changing until the transaction ends."""
+        return lock_columns(self.transaction, self.partition.vistory)
+
+    def ids_of_layout(self, columns: Columns) -> list[int]:
+        """Returns the ids that this node has for the layout of exactly these columns."""
+        layouts = read_layouts(self.transaction, self.partition.schema, self.partition.kind) or {}
+        return [id for id, layout in layouts.items() if layout == layout_of(columns)]
+
     def version(self) -> ShardVersion:
         partition = self.partition
         return read_version(self.transaction, partition.schema, partition.kind, partition.number)
@@ -526,7 +535,7 @@ class OpenPartition:
         left = checksum_progress(transaction, schema) or {}
         if (place := (kind, self.partition.number)) not in left:
             return []
-        partition = replace(self.partition, columns=lock_columns(transaction, self.partition.vistory))
+        partition = replace(self.partition, columns=self.lock_columns())
         with_columns = OpenPartition(partition, transaction)
         rows = with_columns.page(partition.columns, RowFilter(), left[place], most_rows)
         rows = up_to_bytes(rows, most_bytes)

@@ -38,7 +38,6 @@ from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.locking import MOST_BYTES
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import explaining_a_slow_commit, wait_for_standbys
-from archive_pipeline.postgres.catalog import lock_columns
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.tiers.cold_access import (
     Outdated,
@@ -56,9 +55,11 @@ from archive_pipeline.vistory import RevisionKey
 # The size of a full file before compression. Its rows leave or enter PostgreSQL in one transaction, and an
 # erasure rewrites it whole.
 FULL_BYTES = 128 * 2**20
+# Our other commands wait for the shard's lock for a minute, and then fail.
+MOST_SECONDS_TO_LIST = 40
 _SPAN_TYPES = ("text", "bigint", "bigint", "bigint")
 _PAGE_ORIGINS = 50_000
-_ROLLED_BACK = "we rolled back a long transaction, to go on in shorter ones"
+_ROLLED_BACK = "we rolled back a long transaction, to continue in shorter ones"
 
 Result = TypeVar("Result")
 
@@ -208,7 +209,7 @@ class ColdFiles:
             with self.partition.writing_alone(on_standbys=True) as archived, ExitStack() as watches:
                 files = archived.files
                 # This keeps `adopt` out, which edits the columns of the files that it sees listed.
-                lock_columns(archived.transaction, self.partition.vistory)
+                archived.lock_columns()
                 states = {files.state_of(each.id) for each in stored}
                 if states & {FileState.LISTED, FileState.REPLACED}:
                     # An earlier attempt was committed, and its answer was lost.
@@ -218,8 +219,7 @@ class ColdFiles:
                 if len(stored) > 1:
                     if next(attempts) or throttle.pacer.reason:
                         raise Outdated
-                    archived.transaction.count_as_one_statement()
-                    watches.enter_context(throttle.only_while_idle(self.partition.database, _ROLLED_BACK))
+                    watches.enter_context(self._giving_way(archived))
                 for each in stored:
                     each.list_in(archived)
                 also(archived)
@@ -228,6 +228,22 @@ class ColdFiles:
 
         throttle.run(attempt, revisions=revisions, writes_to=[database])
         self._published.update(each.id for each in stored)
+
+    @contextmanager
+    def _giving_way(self, archived: OpenPartition) -> Iterator[None]:
+        """Lets the watchdog end a long transaction for a load, a lag, retained WAL, a pause or its age."""
+        transaction, database = archived.transaction, self.partition.database
+        transaction.count_as_one_statement()
+
+        def reason_to_end() -> str | None:
+            is_old = transaction.statement_seconds > MOST_SECONDS_TO_LIST
+            return f"{_ROLLED_BACK}, because it has taken {MOST_SECONDS_TO_LIST} s" if is_old else None
+
+        with (
+            self._throttle.only_while_idle(database, _ROLLED_BACK),
+            database.watchdog.interrupting_for(reason_to_end),
+        ):
+            yield
 
     def _footer_of(self, draft: Draft) -> dict[str, str]:
         """Describes the draft. If the table's columns change meanwhile, `publish` does not list it."""

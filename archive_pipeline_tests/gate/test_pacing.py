@@ -1,8 +1,6 @@
 """We slow down beside others' work, and only then. How much it helps is for the latency benchmark."""
 
-import threading
 import time
-from contextlib import contextmanager
 
 import pytest
 
@@ -15,28 +13,11 @@ from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.fitting import Listener
 from archive_pipeline_tests.support.history import purge, restore, verify
 from archive_pipeline_tests.support.store import query
+from archive_pipeline_tests.support.traffic import others_working
 from archive_pipeline_tests.support.waiting import wait_until
 
 RECORDS_ONLY = {"kinds": (Kind.RECORD,), "classifier_schema": None}
 READ = "SELECT count(*) FROM pg_database"
-
-
-@contextmanager
-def others_working(database, statement=READ, *, every=0.002, ending="COMMIT"):
-    ended = threading.Event()
-
-    def work(connection):
-        while not ended.wait(every):
-            connection.execute(f"BEGIN; {statement}; {ending}")
-
-    with database.connect() as connection:
-        thread = threading.Thread(target=work, args=[connection])
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
 
 
 @pytest.fixture

@@ -2,12 +2,9 @@
 
 import time
 
-import numpy as np
 import pytest
 
-from archive_pipeline.gate.batch_size import BatchSize
 from archive_pipeline.gate.locking import MOST_BYTES
-from archive_pipeline.gate.pacing import Pacer
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.store import query
@@ -59,23 +56,3 @@ def test_a_batch_is_bounded_in_bytes(empty_store):
     empty_store.configure("other")
     archive(empty_store)
     assert [size for size, _ in batches(empty_store)] == [2, 2, 1]
-
-
-def test_a_row_larger_than_the_bound_goes_alone():
-    assert BatchSize(100, Pacer()).next(np.array([MOST_BYTES * 2, 1])) == 1
-
-
-def test_the_size_recovers_even_where_no_batch_is_quick():
-    size = BatchSize(500, Pacer())
-    size.took(size.rows, 10_000)
-    assert size.rows == 1
-    for _ in range(30):
-        size.took(size.rows, 0.4)
-    assert size.rows == 500
-
-
-def test_another_threads_slow_batch_does_not_raise_the_size():
-    size = BatchSize(1000, Pacer())
-    size.took(1000, 50)
-    size.took(1000, 2)
-    assert size.rows == 10

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import Future
 
 from archive_pipeline.errors import Failure
+from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.adopt.operation import Adopt
 from archive_pipeline.operations.hold import add_holds, remove_holds
 from archive_pipeline.operations.purge.operation import Purge
@@ -140,3 +141,18 @@ def in_background(function, *arguments, **options):
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def assert_books_exact(store):
+    rows = store.archived_rows(Kind.RECORD)
+    recorded = {id for (id,) in in_archive(store, "SELECT origin_id FROM {schema}.archived_origin")}
+    assert (counted(store), recorded) == (len(rows), {row.origin_id for row in rows})
+
+
+class AfterEachPage(Observer):
+    def __init__(self, act):
+        self._act, self._pages = act, 0
+
+    def progress(self, fraction, activity):
+        self._pages += 1
+        self._act(self._pages)

@@ -4,6 +4,7 @@ import random
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from uuid import UUID
 
@@ -98,3 +99,21 @@ class Traffic:
         self._on_both(lambda transaction: transaction.wipe(etalon))
         self._wiped.update(etalon.origins)
         self._etalons.remove(etalon)
+
+
+@contextmanager
+def others_working(database, statement="SELECT count(*) FROM pg_database", *, every=0.002, ending="COMMIT"):
+    ended = threading.Event()
+
+    def work(connection):
+        while not ended.wait(every):
+            connection.execute(f"BEGIN; {statement}; {ending}")
+
+    with database.connect() as connection:
+        thread = threading.Thread(target=work, args=[connection])
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()

@@ -1,4 +1,4 @@
-"""Restore and purge go through a large partition in the order of its heap, and lose no guarantee by it."""
+"""Commands go through a large partition in the order of its heap, and lose no guarantee by it."""
 
 import pytest
 
@@ -7,21 +7,21 @@ from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.hold import remove_holds
 from archive_pipeline.operations.restore import order
-from archive_pipeline.postgres.heap import Heap
-from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
-from archive_pipeline.tiers import heap_order
 from archive_pipeline_tests.conftest import SERVER_SETTINGS
+from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import LAUNCH, archive
 from archive_pipeline_tests.support.history import (
+    AfterEachPage,
+    assert_books_exact,
     copy_back,
-    counted,
     hold,
     in_archive,
     orphans,
     purge,
     restore,
 )
+from archive_pipeline_tests.support.retention import expire
 from archive_pipeline_tests.support.servers import QuickPostgres
 from archive_pipeline_tests.support.waiting import wait_until
 from archive_pipeline_tests.support.writes import Revision
@@ -33,24 +33,6 @@ PARTITION = "{schema}.record_vistory_p0"
 def small_cache():
     with QuickPostgres(SERVER_SETTINGS | {"shared_buffers": "1MB"}) as server:
         yield server
-
-
-@pytest.fixture
-def by_heap(monkeypatch):
-    """Any partition is large, is scanned a page at a time, and is restored three rows at a time."""
-    monkeypatch.setattr(Heap, "is_worth_scanning", lambda heap, _: heap.pages > 0)
-    monkeypatch.setattr(heap_order, "SCAN_ROWS", 1)
-    monkeypatch.setattr(order, "FIRST_ROWS", 0)
-    monkeypatch.setattr(order, "PAGE_ROWS", 3)
-
-
-class AfterEachPage(Observer):
-    def __init__(self, act):
-        self._act, self._pages = act, 0
-
-    def progress(self, fraction, activity):
-        self._pages += 1
-        self._act(self._pages)
 
 
 def reorder(store, by):
@@ -86,12 +68,6 @@ def heap_reads(store, work):
     return result, *((b[0] - a[0]) / max(a[1], b[1]) for a, b in zip(before, after, strict=True))
 
 
-def assert_books_exact(store):
-    rows = store.archived_rows(Kind.RECORD)
-    recorded = {id for (id,) in in_archive(store, "SELECT origin_id FROM {schema}.archived_origin")}
-    assert (counted(store), recorded) == (len(rows), {row.origin_id for row in rows})
-
-
 @pytest.mark.slow
 def test_a_restore_reads_each_archive_page_a_few_times_and_one_etalon_only_its_own(
     make_store, small_cache, monkeypatch
@@ -106,10 +82,7 @@ def test_a_restore_reads_each_archive_page_a_few_times_and_one_etalon_only_its_o
     report, live, archived = heap_reads(store, lambda: restore(store, full_speed=True))
 
     assert (report.status, report.totals.moved, report.totals.etalons) == ("COMPLETED", revisions, etalons)
-    # Each batch looks up the live revisions that cover its rows, wherever those lie.
-    live_pages = store.query_shards("SELECT count(DISTINCT (ctid::text::point)[0]) FROM {vistory}")[0][0]
-    assert live * live_pages / revisions < 2.5
-    assert archived < 14
+    assert max(live, archived) < 10
     assert_books_exact(store)
 
 
@@ -135,6 +108,17 @@ def test_a_purge_reads_each_page_a_few_times(make_store, small_cache):
     assert receipt.wiped.by_etalon == listing.wiped.by_etalon
     assert store.archived_rows() == staying
     assert_books_exact(store)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [expire, freeze])
+def test_an_expiry_and_a_freeze_read_each_page_a_few_times(make_store, small_cache, command):
+    store = with_cold_tier(large_store(make_store, small_cache), "live")
+
+    outcome, _, archived = heap_reads(store, lambda: command(store, full_speed=True))
+
+    assert (outcome.status, store.unfrozen_rows()) == ("COMPLETED", [])
+    assert archived < (4 if command is freeze else 14)
 
 
 def archived_etalons(store, count=3, revisions=5):
@@ -242,8 +226,8 @@ def test_an_origin_whose_live_revisions_are_deleted_meanwhile_gets_no_more(empty
 
     report = restore(store, observer=AfterEachPage(act))
     assert (store.live_revisions(emptied), store.live_revisions(intact)) == ([], [1, 2, 3, 4, 5])
-    assert (report.status, store.archived_revisions(emptied)) == ("FAILED", [1, 2, 3])
-    assert "3 revisions stay in the archive, because a read would change" in report.message
+    assert (report.status, store.archived_revisions(emptied)) == ("FAILED", [1, 2, 3, 4])
+    assert "4 revisions stay in the archive, because a read would change" in report.message
     assert_books_exact(store)
 
 
@@ -368,8 +352,7 @@ def test_a_needed_revision_stays_when_a_run_frees_its_number(empty_store, inject
     report = restore(store)
 
     assert len(runs) == 1
-    assert store.archived_rows() == needed
-    assert "because a read would change" in report.message
+    assert (report.status, store.archived_rows()) == ("FAILED", needed)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from archive_pipeline.store.store import LiveShard
 
 _TOAST_CHUNK_BYTES = 1996
 _INDEX_ENTRIES_PER_PAGE = 150
-# The next constants are fitted to real runs, which the benchmarks `forecast` and `large` repeat.
+# The next constants are fitted to real runs, which the benchmarks `forecast` and `later` repeat.
 # An archived row has five more columns, enums as text, and an index entry.
 _DISK_PER_REVISION, _DISK_PER_BYTE = 150, 1.04
 # The wider a row, the more of its page stays empty, up to about half a TOAST chunk.

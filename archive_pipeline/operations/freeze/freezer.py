@@ -31,7 +31,7 @@ from archive_pipeline.operations.freeze.report import FreezeOutcome
 from archive_pipeline.operations.freeze.stretch import ColumnsChanged, Stretch
 from archive_pipeline.operations.freeze.stretch_file import fitting
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.catalog import Columns, lock_columns
+from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.spill import Records, explaining_the_disk
@@ -118,7 +118,7 @@ class Freezer:
 
     def _columns(self) -> Columns:
         with self._partition.reading() as archived:
-            return lock_columns(archived.transaction, self._partition.vistory)
+            return archived.lock_columns()
 
     def _list(self, source: ArchivePartition, is_due: sql.Composable, due: DueRows) -> tuple[bool, set[UUID]]:
         """Fills `due`. Returns whether no row was missed, and the origins of those with frozen copies."""

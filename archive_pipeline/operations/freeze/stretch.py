@@ -25,7 +25,6 @@ from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.values import release_free_memory
 from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.operations.freeze.stretch_file import StretchFile
-from archive_pipeline.postgres.catalog import lock_columns
 from archive_pipeline.spill import Records
 from archive_pipeline.tiers.cold_access import Outdated
 from archive_pipeline.tiers.cold_files import ColdFiles, Draft, RecordedFile, StoredFile
@@ -162,5 +161,5 @@ class Stretch:
             return read(archived)
 
     def _confirm_columns(self, archived: OpenPartition) -> None:
-        if lock_columns(archived.transaction, self._source.vistory) != self._source.columns:
+        if archived.lock_columns() != self._source.columns:
             raise ColumnsChanged

@@ -37,7 +37,7 @@ from archive_pipeline.errors import Failure
 from archive_pipeline.gate.locking import exclusive_live_transaction
 from archive_pipeline.gate.waits import explaining_a_slow_commit
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.catalog import has_column, lock_columns
+from archive_pipeline.postgres.catalog import has_column
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import DatabaseFailure, DuplicateKey, Locked, Transient
 from archive_pipeline.postgres.ids import IdSet
@@ -289,7 +289,7 @@ class MoveBack:
 
     def _confirm_columns(self, archive: OpenPartition) -> None:
         source = self.source
-        changed = set(lock_columns(archive.transaction, source.vistory)) ^ set(source.columns)
+        changed = set(archive.lock_columns()) ^ set(source.columns)
         if names := sorted({column.name for column in changed} - set(OUR_COLUMNS)):
             raise Failure(
                 f"The columns of {source.vistory} changed during the restore: {', '.join(names)}. Restore "

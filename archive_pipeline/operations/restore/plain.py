@@ -13,7 +13,6 @@ from psycopg import sql
 from archive_pipeline.archive.content import ContentReader
 from archive_pipeline.archive.frozen import FileColumn
 from archive_pipeline.archive.frozen_rows import as_table
-from archive_pipeline.archive.layouts import layout_of, read_layouts
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
 from archive_pipeline.cold.values import release_free_memory
 from archive_pipeline.postgres.catalog import Columns
@@ -84,8 +83,7 @@ class PlainRows:
     def read(self, archive: OpenPartition, rows: Records) -> Values | None:
         """Returns None unless each row is at its place, is sound, and was archived with the live columns."""
         source, live_columns = self._source, self._shard.columns
-        layouts = read_layouts(archive.transaction, source.schema, source.kind) or {}
-        same_layout = [id for id, layout in layouts.items() if layout == layout_of(live_columns)]
+        same_layout = archive.ids_of_layout(live_columns)
         content = self._reader.parse(self._reader.copy(archive, rows), rows)
         if np.count_nonzero(
             content.is_listed & content.matches & np.isin(content.layouts, same_layout)

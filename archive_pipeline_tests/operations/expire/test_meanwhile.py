@@ -1,5 +1,7 @@
 """What may happen between the survey and a batch, or in the midst of rewriting a file."""
 
+from functools import partial
+
 import pytest
 
 from archive_pipeline.fault_points import FaultPoint
@@ -7,7 +9,15 @@ from archive_pipeline.tiers.eraser import ChosenInFile, ChosenInTable
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
-from archive_pipeline_tests.support.history import Notices, hold, in_archive, in_background, restore, verify
+from archive_pipeline_tests.support.history import (
+    Notices,
+    assert_books_exact,
+    hold,
+    in_archive,
+    in_background,
+    restore,
+    verify,
+)
 from archive_pipeline_tests.support.proxy import COMMIT
 from archive_pipeline_tests.support.retention import expire, staying
 from archive_pipeline_tests.support.writes import Revision
@@ -29,8 +39,10 @@ def before_erasing(inject):
     return arrange
 
 
-@pytest.mark.parametrize("tier", ["postgresql", "frozen"])
-def test_each_verdict_is_checked_again_under_the_lock(store, before_erasing, tier):
+@pytest.mark.parametrize("tier", ["postgresql", "a large table", "frozen"])
+def test_each_verdict_is_checked_again_under_the_lock(store, before_erasing, request, tier):
+    if tier == "a large table":
+        request.getfixturevalue("by_heap")
     held, wiped, merged, edited, untouched = (store.add_etalon(aged(90, 80)) for _ in range(5))
     recovered, uncovered = store.add_etalon(aged(90, 80, 1)), store.add_etalon(aged(90, 80, 1))
     tangled, retimed = store.add_etalon(covered_by_two()), store.add_etalon(covered_by_two())
@@ -63,6 +75,23 @@ def test_each_verdict_is_checked_again_under_the_lock(store, before_erasing, tie
         assert store.archived_revisions(etalon) == []
     assert (erased.status, erased.revisions, staying(erased)) == ("COMPLETED", 3, {"changed": 7})
     assert_tidy(store)
+
+
+@pytest.mark.usefixtures("by_heap")
+@pytest.mark.parametrize("change", ["nothing", "a hold", "a deletion"])
+def test_in_a_large_table_one_change_ends_the_trust_in_the_survey(store, before_erasing, change):
+    etalon, other = store.add_etalon(aged(90, 80, 70, 1)), store.add_etalon(aged(90, 80, 70, 60))
+    archive(store)
+    delete = partial(store.query_shards, "DELETE FROM {vistory} WHERE origin_id = %s", [etalon.origins[0]])
+    before_erasing(
+        ChosenInTable, {"nothing": list, "a hold": partial(hold, store, etalon), "a deletion": delete}[change]
+    )
+
+    assert expire(store, 30).revisions == (5 if change == "nothing" else 3)
+
+    left = [store.archived_revisions(each) for each in (etalon, other)]
+    assert left == [[3] if change == "nothing" else [1, 2, 3], []]
+    assert_books_exact(store)
 
 
 def test_holds_on_other_etalons_do_not_make_it_rewrite_a_file_again(store, inject):
@@ -154,7 +183,7 @@ def test_a_lost_answer_to_the_commit_counts_each_revision_once(make_store, make_
     with_cold_tier(store, database, archive_via=[proxy.database])
     store.add_etalon(4)
     archive(store)
-    trigger = proxy.on(COMMIT, following=b"RETURNING archive_operation_id", sender="server", action="cut")
+    trigger = proxy.on(COMMIT, following=b"id, archive_operation_id\n)", sender="server", action="cut")
 
     erased = expire(store)
 

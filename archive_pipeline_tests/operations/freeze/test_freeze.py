@@ -3,6 +3,7 @@
 import random
 import shutil
 import stat
+from uuid import UUID
 
 import duckdb
 import pyarrow.parquet as pq
@@ -143,7 +144,7 @@ def test_files_are_sorted_and_bounded_and_nights_do_not_pile_them_up(make_store,
 
 def test_a_years_nights_leave_few_small_files_and_rewrite_a_revision_a_few_times():
     class File:
-        columns = ()
+        columns, first_origin, last_origin = (), UUID(int=0), UUID(int=2**127)
 
         def __init__(self, size):
             self.uncompressed_bytes = size
