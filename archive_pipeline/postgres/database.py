@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, Self
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import psycopg
 from psycopg_pool import ConnectionPool, PoolTimeout
@@ -82,6 +82,8 @@ BY_INDEX: ServerSettings = {
 }
 
 APPLICATION_NAME = "archive-pipeline"
+# The databases of one command share its stop.
+_OWN_PIDS: WeakKeyDictionary[Stop, set[int]] = WeakKeyDictionary()
 _CHECK_STOP_EVERY_SECONDS = 0.05
 _CLOSE_WITHIN_SECONDS = 0.25
 
@@ -99,8 +101,9 @@ class Database:
         self.node, self.latency = node, Latency(node)
         self._write_obstacle = write_obstacle
         self._stop = stop
-        self._pool = Pool(node, size)
-        self._watchdogs_pool = Pool(node, PoolSize(0, 1))
+        self._own_pids = _OWN_PIDS.setdefault(stop, set())
+        self._pool = Pool(node, size, self._own_pids.add)
+        self._watchdogs_pool = Pool(node, PoolSize(0, 1), self._own_pids.add)
         self.watchdog = Watchdog(self.watchdog_reading, APPLICATION_NAME)
         # When the last transaction began, by the monotonic clock.
         self.used_at = 0.0
@@ -170,7 +173,7 @@ class Database:
 
         check_stop()
         connection = pool.take(check_stop)
-        transaction = Transaction(self.latency, connection)
+        transaction = Transaction(self.latency, connection, self._own_pids)
         watched = self.watchdog.watching(transaction) if gives_way else nullcontext()
         try:
             with self._stop.watching(transaction, stoppable=stoppable), watched:
@@ -237,7 +240,10 @@ _POOLS_LOCK = threading.Lock()
 class Pool:
     """A pool of connections to one node, which says why connecting failed. It connects on first use."""
 
-    def __init__(self, node: Node, size: PoolSize) -> None:
+    def __init__(
+        self, node: Node, size: PoolSize, on_connect: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """`on_connect` gets the id of each new connection's server process."""
         self._node, self._size = node, size
         self._attempts = attempts = _ConnectionAttempts()
 
@@ -252,6 +258,7 @@ class Pool:
                     attempts.failures += 1
                     raise
                 attempts.any_succeeded = True
+                on_connect(connection.info.backend_pid)
                 return connection
 
         self._pool: ConnectionPool[psycopg.Connection[Row]] = ConnectionPool(

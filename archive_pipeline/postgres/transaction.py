@@ -38,8 +38,9 @@ class Transaction:
     Statements take PostgreSQL's own placeholders, $1 and so on, so `%` in a name is just text.
     """
 
-    def __init__(self, latency: Latency, connection: psycopg.Connection[Row]) -> None:
-        self.node, self.latency = latency.node, latency
+    def __init__(self, latency: Latency, connection: psycopg.Connection[Row], own_pids: set[int]) -> None:
+        """`own_pids` are the server processes of all connections that this command has opened."""
+        self.node, self.latency, self.own_pids = latency.node, latency, own_pids
         self.connection = connection
         self.thread = threading.current_thread()
         # The id of the server's process. Behind PgBouncer, the one that the connection reports is made up.

@@ -17,7 +17,7 @@ from archive_pipeline.postgres.ids import Ids
 from archive_pipeline.postgres.server import SERVER_EPOCH
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
-from archive_pipeline.store.store import LiveShard
+from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.store.writes import by_ctid
 
 TABLES = ("etalons", "origins", "vistory")
@@ -48,9 +48,9 @@ class ChangeBaseline:
     next_xid: int
     # What the statistics have counted for each of `TABLES`. It is empty if they are off.
     counts: dict[str, RowWrites]
-    # Whether a session may have writes that it has not reported yet. It does so within seconds.
+    # Whether another program's session may have writes that it has not reported yet, as it does in seconds.
     writes_may_lag: bool
-    # Whether `counts` has every write that anyone but our own commands had committed.
+    # Whether `counts` has every write that anyone but this command had committed.
     counts_are_exact: bool
     # The heap size of each of `TABLES`.
     pages: dict[str, int]
@@ -81,7 +81,9 @@ class ChangeBaseline:
 def read_baseline(transaction: Transaction, shard: LiveShard) -> ChangeBaseline:
     tables = [each.regclass for each in (shard.etalons, shard.origins, shard.vistory)]
     query = _SQL["change_baseline"].format(epoch=SERVER_EPOCH)
-    [(may_lag, history, xid, next_xid, counted, pages)] = transaction.rows(query, tables, APPLICATION_NAME)
+    [((may_lag, others_may_lag), history, xid, next_xid, counted, pages)] = transaction.rows(
+        query, tables, APPLICATION_NAME, list(transaction.own_pids.copy())
+    )
     columns = sorted((column.name, column.type) for column in shard.columns)
     # Adding or dropping the column `enrichment` can change verdicts, and gives no row a new `xmin`.
     has_enrichment = "enrichment" in shard.origin_columns
@@ -93,12 +95,18 @@ def read_baseline(transaction: Transaction, shard: LiveShard) -> ChangeBaseline:
     are_exact = (
         bool(counts)
         and is_direct
-        and not may_lag
+        and not others_may_lag
         and server.server_version >= _FIRST_VERSION_WITH_EXACT_COUNTS
     )
     return ChangeBaseline(
         digest, xid, next_xid, counts, may_lag, are_exact, dict(zip(TABLES, pages, strict=True))
     )
+
+
+def baseline_of(store: Store, shard: LiveShard) -> ChangeBaseline:
+    """Does `read_baseline` in a transaction of its own."""
+    with store.database(shard).reading() as live:
+        return read_baseline(live, shard)
 
 
 class WrittenEtalons(NamedTuple):

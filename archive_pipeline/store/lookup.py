@@ -102,6 +102,21 @@ def origins_on(transaction: Transaction, shard: LiveShard, origin_ids: Collectio
     return {id for _, id, etalon_id in rows if etalon_id}
 
 
+def origins_with_a_trace(store: Store, shards: Sequence[LiveShard], origin_ids: Ids) -> Ids:
+    """Returns those of the origins that have their row, or a revision, on one of the shards."""
+    found, in_order = [origin_ids[:0]], np.sort(origin_ids)
+    for database, group in store.by_node(shards):
+        on_any_shard = sql.SQL(" OR ").join(shard.compose(_SQL["trace_on_shard"]) for shard in group)
+        query = _SQL["traces"].format(on_any_shard=on_any_shard)
+        for start in range(0, len(in_order), _IDS_PER_QUERY):
+            with database.reading(BY_INDEX) as live:
+                [(sent,)] = live.rows(
+                    query, arrays.uuid_array(in_order[start : start + _IDS_PER_QUERY]), binary=True
+                )
+            found.append(arrays.unpack(sent, arrays.UUID))
+    return np.concatenate(found)
+
+
 def has_origins(transaction: Transaction, shard: LiveShard) -> bool:
     return bool(transaction.value(shard.compose(_SQL["any_origin"])))
 

@@ -146,9 +146,10 @@ SELECT {narrow} FROM {vistory} v WHERE v.ctid >= $1::text::tid AND v.ctid < $2::
 -- name: change_baseline
 -- The sessions are looked at before the counters, so that one which reports in between is seen in either.
 -- Autovacuum has no user.
-SELECT EXISTS (SELECT FROM pg_stat_activity
-               WHERE datname = current_database() AND application_name <> $2 AND usesysid IS NOT NULL
-                 AND (state IS DISTINCT FROM 'idle' OR state_change > clock_timestamp() - interval '15 s')),
+SELECT (SELECT ARRAY[bool_or(application_name <> $2), bool_or(application_name <> $2 OR pid <> ALL($3::int[]))]
+        FROM pg_stat_activity
+        WHERE datname = current_database() AND usesysid IS NOT NULL
+          AND (state IS DISTINCT FROM 'idle' OR state_change > clock_timestamp() - interval '15 s')),
        concat_ws(' ', {epoch},
                  (SELECT extract(epoch FROM stats_reset) FROM pg_stat_database WHERE datname = current_database()),
                  ARRAY(SELECT pg_relation_filepath(unnest($1::text[]::regclass[])))),
@@ -251,7 +252,9 @@ COPY {vistory} ({columns}) FROM STDIN
 
 -- name: takes_plain_inserts
 -- COPY ignores rules, and INSERT obeys them. The unique index is what finds a revision that is live already.
-SELECT NOT relhasrules AND EXISTS (
+SELECT NOT relhasrules
+       AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgtype & 4 <> 0 AND NOT tgisinternal)
+       AND EXISTS (
            SELECT FROM pg_index
            WHERE indrelid = c.oid AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indnkeyatts = 2
              AND indkey[0:1] @> ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = c.oid AND attname IN ('origin_id', 'revision')))
@@ -328,6 +331,13 @@ FROM unnest($1::text::uuid[]) AS wanted(id)
 LEFT JOIN LATERAL (SELECT etalon_id FROM {origins} WHERE shard = {shard} AND id = wanted.id LIMIT 1) AS o ON true
 WHERE o.etalon_id IS NOT NULL
    OR (SELECT true FROM {vistory} WHERE origin_id = wanted.id LIMIT 1)
+
+-- name: traces
+SELECT array_send(array_agg(wanted.id)) FROM unnest($1::text::uuid[]) AS wanted(id) WHERE {on_any_shard}
+
+-- name: trace_on_shard
+(SELECT true FROM {origins} WHERE shard = {shard} AND id = wanted.id LIMIT 1)
+OR (SELECT true FROM {vistory} WHERE origin_id = wanted.id LIMIT 1)
 
 -- name: etalons
 SELECT {shard}, e.id, coalesce(e.name::text, ''), e.status::text, {leaves}::uuid,

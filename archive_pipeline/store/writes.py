@@ -154,9 +154,8 @@ def copy_in(shard: LiveShard, columns: Columns) -> sql.Composed:
 
 
 def takes_plain_inserts(transaction: Transaction, shard: LiveShard) -> bool:
-    """Returns whether `insert` would store its rows unchanged, and fail on one that is live already."""
-    is_plain = transaction.value(_SQL["takes_plain_inserts"], shard.vistory.regclass)
-    return is_plain and not may_alter_rows(transaction, shard)
+    """Returns whether `insert` would only store its rows, and fail on one that is live already."""
+    return bool(transaction.value(_SQL["takes_plain_inserts"], shard.vistory.regclass))
 
 
 def insert(

@@ -206,6 +206,8 @@ class Eraser:
             if (gone := listed.delete(archived, rows)).any():
                 self._note_erasing_from(target.partition)
                 deleted[erasable.rows] |= gone
+            # Even if another command has taken the rows, we may have forgotten their origins.
+            if len(rows):
                 self._guard.commit(archived)
         return True
 

@@ -118,7 +118,11 @@ class ExpiredInPartition(ErasureTarget):
             for waiting in groups:
                 yield from self._in_batches(partition, waiting)
             return
-        watched = replace(partition, watch=WriteWatch(throttle.run(partition.version)))
+        # Our own rewriting of files changes the version, but takes no row from the table.
+        now, surveyed = throttle.run(partition.version), self._survey.versions[partition.number]
+        watched = replace(
+            partition, watch=WriteWatch(now if now.revisions == surveyed.revisions else surveyed)
+        )
         with HeapOrderQueue(throttle, watched, RECORD) as queue:
             for group in groups:
                 queue.add(group)

@@ -17,7 +17,7 @@ from archive_pipeline.postgres.arrays import where
 from archive_pipeline.selection.live_etalons import LiveEtalons, LiveSide
 from archive_pipeline.selection.unknown_survivors import DanglingDependents
 from archive_pipeline.spill import Records
-from archive_pipeline.store.changes import TABLES, ChangeBaseline, read_baseline
+from archive_pipeline.store.changes import TABLES, baseline_of
 from archive_pipeline.store.held import has_holds, version_of_holds
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import State, Verdict
@@ -59,7 +59,7 @@ class LiveReader:
         self._etalons, self._dangling = LiveEtalons(throttle, kind), DanglingDependents(throttle.session)
         self.shards = self._etalons.shards
         self._holds_before = throttle.run(partial(version_of_holds, self._store))
-        self._baselines = throttle.run(lambda: list(map(self._baseline_of, self.shards)))
+        self._baselines = throttle.run(lambda: [baseline_of(self._store, each) for each in self.shards])
 
     def sides(self, records: Records, *, gated: bool) -> Iterator[SideWithHolds | tuple[Records, Verdict]]:
         """Does `LiveEtalons.sides` for the records of any shards."""
@@ -79,13 +79,11 @@ class LiveReader:
         depends_on_records = self._kind is not Kind.RECORD and has_holds(self._store, Kind.RECORD)
         if not depends_on_records and version_of_holds(self._store) == self._holds_before:
             for number in np.unique(records["shard"]).tolist():
-                if self._baseline_of(self.shards[number]).has_same_rows(self._baselines[number], *TABLES):
+                if baseline_of(self._store, self.shards[number]).has_same_rows(
+                    self._baselines[number], *TABLES
+                ):
                     unchanged |= records["shard"] == number
         return unchanged
-
-    def _baseline_of(self, shard: LiveShard) -> ChangeBaseline:
-        with self._store.database(shard).reading() as live:
-            return read_baseline(live, shard)
 
     def _hold_verdicts(self, shard: LiveShard, side: LiveSide) -> NDArray[np.uint8]:
         store = self._store

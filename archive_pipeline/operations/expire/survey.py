@@ -16,6 +16,7 @@ from functools import partial
 import numpy as np
 
 from archive_pipeline.archive.partition import ArchivePartition
+from archive_pipeline.archive.version import ShardVersion
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.kinds import Kind
@@ -65,12 +66,14 @@ class Survey:
         self._expired = spill_by(cleanup, "source", "origin_id")
         # By the number of the archive's partition, how many expired revisions are not frozen.
         self.expired_in_table: Counter[int] = Counter()
+        # By the same number, the partition's version before we read it.
+        self.versions: dict[int, ShardVersion] = {}
         self._selected: list[int] = []
 
     def run(self, partitions: Sequence[ArchivePartition], selected: Collection[int]) -> None:
         """Judges the revisions in the `selected` shards. `partitions` must be all those of the kind."""
         throttle, self._selected = self._throttle, list(selected)
-        versions = [throttle.run(each.version) for each in partitions]
+        self.versions = {each.number: throttle.run(each.version) for each in partitions}
         with ExitStack() as cleanup:
             by_etalon = spill_by(cleanup, "shard", "etalon_id")
             for partition in partitions:
@@ -81,7 +84,7 @@ class Survey:
                     self._judge_group(records, is_whole=is_whole)
                     self._advance(len(records), f"analyzing {self.kind} shard {shard}")
         # A revision that was archived after we read its partition, and before we read its etalon, is unseen.
-        if versions != [throttle.run(each.version) for each in partitions]:
+        if self.versions != {each.number: throttle.run(each.version) for each in partitions}:
             self.doubt = self.doubt or "Another command changed the archive while we read it"
         for source in sorted(self._expired.shards):
             for records, _ in self._expired.groups(source):

@@ -23,6 +23,7 @@ import numpy as np
 from psycopg import sql
 
 from archive_pipeline.archive.partition import ArchivePartition, RowFilter
+from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.cold.parquet import GROUP_ROWS
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.freeze.due import DueRows, Order
@@ -91,7 +92,9 @@ class Freezer:
         frozen_before = self._outcome.totals.revisions
         is_due = sql.SQL("v.archived_at <= {}").format(archived_by) if archived_by else sql.Literal(True)
         # The files that a stopped freeze has left must not be mistaken for parts of our own ranges.
-        self._merge_files()
+        # A bad file must not keep us from freezing, so only the second merge fails on it.
+        with suppress(BadFile):
+            self._merge_files()
         # A listing may be in doubt for good, as when a count is wrong. So we repeat it only once for that.
         if not self._freeze(is_due):
             self._freeze(is_due)

@@ -1,8 +1,8 @@
 """Chooses the order in which a partition's revisions are restored: by key or, if they are many, by heap.
 
 For the heap's order we first judge all revisions, etalon by etalon. An origin is plain if it is still in the
-same etalon on the same shard, and its live revisions cover all the chosen ones. Plain origins go in heap
-order. The others follow by key, where each row gets a treatment of its own.
+same etalon on the same shard, has no trace on another, and its live revisions cover all the chosen ones.
+Plain origins go in heap order. The others follow by key, where each row is checked on its own.
 
 The timeline never picks a revision whose period lies within a higher revision's. If it came back before the
 higher one, it would be picked, and could tangle its etalon. So in heap order the revisions that lie within no
@@ -27,7 +27,6 @@ from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.ids import Ids, IdSet, as_uuids
 from archive_pipeline.selection.live_etalons import LiveEtalons, LiveSide
 from archive_pipeline.spill import Records, Spill
-from archive_pipeline.store.changes import ChangeBaseline, read_baseline
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.tiers.heap_order import (
     SORTED_KEY,
@@ -155,7 +154,13 @@ class _ByHeap(ExitStack):
         self._listing, self._throttle, self._source = listing, listing.throttle, listing.source
         self._shard, self._work, self._leaves_some_out = shard, work, leaves_some_out
         self._queue = self.enter_context(HeapOrderQueue(self._throttle, self._source, LISTED))
-        self._baseline = self._throttle.run(self._read_baseline)
+        # This imports pyarrow, which a small restore should not pay for.
+        from archive_pipeline.operations.restore.plain import PlainRows
+
+        self._plain = self._throttle.run(
+            partial(PlainRows, self._throttle.session.store, self._source, shard)
+        )
+        self._plain_origins: list[Ids] = []
         self._irregular_origins: list[Ids] = []
         self._with_unchosen_rows: list[Ids] = []
 
@@ -168,18 +173,20 @@ class _ByHeap(ExitStack):
                     self._judge(side)
                 else:
                     self._irregular_origins.append(IdSet(side[0]["origin_id"]).ids)
+        waiting = (
+            np.sort(IdSet(*self._plain_origins).ids) if self._plain.other_shards else np.empty(0, arrays.UUID)
+        )
+        self._plain_origins.clear()
+        while len(waiting):
+            some, waiting = np.split(waiting, [self._throttle.step(PAGE_ROWS)])
+            self._irregular_origins.append(self._throttle.run(partial(self._plain.seen_elsewhere, some)))
 
     def pages(
         self, chosen: RowFilter, after: RevisionKey | None, *, is_complete: bool
     ) -> Iterator[Page | PlainBatch]:
-        # This imports pyarrow, which a small restore should not pay for.
-        from archive_pipeline.operations.restore.plain import PlainRows
-
         throttle, source, queue = self._throttle, self._source, self._queue
-        plain, irregular = (
-            PlainRows(throttle.session.store, source, self._shard, self._baseline),
-            IdSet(*self._irregular_origins),
-        )
+        plain, irregular = self._plain, IdSet(*self._irregular_origins)
+        plain.begin()
         # An origin that was archived under two etalons may be queued, although it is irregular.
         done, groups = (
             0,
@@ -214,8 +221,7 @@ class _ByHeap(ExitStack):
         records, (revisions, archived) = side.records, side.joined()
         is_irregular = in_groups_of(revisions.origin, np.flatnonzero(needed_as_of(revisions, archived)))
         if self._leaves_some_out:
-            tangled_now = np.flatnonzero(~archived)[tangled(revisions.take(np.flatnonzero(~archived)))]
-            is_irregular |= tangled(revisions) & ~in_groups_of(revisions.etalon, tangled_now)
+            is_irregular |= tangled(revisions)
             enriching = np.flatnonzero(picked(revisions, archived) & revisions.enrichment)
             is_irregular |= in_groups_of(revisions.etalon, enriching)
         is_plain = ~is_irregular[archived]
@@ -228,8 +234,5 @@ class _ByHeap(ExitStack):
         records["is_live"] = also_live(revisions, archived)[archived]
         self._queue.add(arrays.where(records, is_plain), is_early[archived][is_plain])
         origins = np.unique(side.origin[is_plain])
+        self._plain_origins.append(side.live.origin_ids[origins])
         self._work.before_plain_rows(side.live.etalon_ids[origins], side.is_held[origins])
-
-    def _read_baseline(self) -> ChangeBaseline:
-        with self._throttle.session.store.database(self._shard).reading() as live:
-            return read_baseline(live, self._shard)

@@ -98,14 +98,13 @@ class PageWorker:
         self._results.exposure.add_etalons(etalon_ids, is_held)
         self._before_moving(as_uuids(IdSet(etalon_ids).ids))
 
-    def restore_plain(self, batch: PlainBatch) -> None:
-        """Does `restore` for a batch of plain rows. If they prove not to be, they are restored by key."""
+    def restore_plain(self, batch: PlainBatch) -> Page | None:
+        """Does `restore` for a batch of plain rows. If they prove not to be, it returns them as a page."""
         throttle, source, rows = self._throttle, batch.source, batch.rows
         attempt = self._read_plain if self.is_dry_run else self._put_plain
         if rows.records["is_live"].any() or not attempt(batch):
             batch.plain.drop_read_ahead()
-            self._begin(_Task(source, throttle.run(partial(self._rows_with, source, rows))))
-            return
+            return Page(source, throttle.run(partial(self._rows_with, source, rows)), batch.done)
         self._results.examined(source, rows)
         if self.is_dry_run:
             self._results.moved(source, rows)
@@ -116,6 +115,7 @@ class PageWorker:
                 if throttle.pacer.gentle or any(each.plain is None for each, _ in self._settled):
                     self._finish_settled(permit)
         self._work_until(MOST_UNSETTLED)
+        return None
 
     def _read_plain(self, batch: PlainBatch) -> bool:
         def read() -> bool:

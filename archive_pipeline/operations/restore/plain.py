@@ -19,9 +19,9 @@ from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.spill import Records
-from archive_pipeline.store.changes import ChangeBaseline, read_baseline
+from archive_pipeline.store.changes import baseline_of, read_baseline
 from archive_pipeline.store.hidden import uncovered
-from archive_pipeline.store.lookup import origins_among, origins_with
+from archive_pipeline.store.lookup import origins_among, origins_with, origins_with_a_trace
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.vistory import as_timeline
 
@@ -44,16 +44,19 @@ class _ReadAhead(NamedTuple):
 class PlainRows:
     """Gives `MoveBack.put_plain` the values of plain rows, and tells it whether their verdicts still hold."""
 
-    def __init__(
-        self, store: Store, source: ArchivePartition, shard: LiveShard, baseline: ChangeBaseline
-    ) -> None:
-        """`source` has a watch. `baseline` is the shard's state from before the rows were judged."""
+    def __init__(self, store: Store, source: ArchivePartition, shard: LiveShard) -> None:
+        """Create it before the rows are judged. `source` must have a watch."""
         assert source.watch
         self._store, self._source, self._watch = store, source, source.watch
-        self._shard, self._baseline, self._reader = shard, baseline, ContentReader(source)
+        self._shard, self._reader = shard, ContentReader(source)
+        self.other_shards = [each for each in store.catalog.shards[shard.kind] if each != shard]
+        self._baselines = {each.number: baseline_of(store, each) for each in (shard, *self.other_shards)}
         # The caller sets this to the rows that the next batch is likely to have.
         self.upcoming: Records | None = None
         self._read_ahead: _ReadAhead | None = None
+
+    def begin(self) -> None:
+        """Frees the memory that the judging has used."""
         release_free_memory()
 
     @property
@@ -96,21 +99,28 @@ class PlainRows:
 
     def are_still_hidden(self, live: Transaction, rows: Records) -> bool:
         """Returns whether the rows' origins are still on the shard, and their live revisions cover them."""
-        if read_baseline(live, self._shard).has_same_rows(self._baseline, "origins", "vistory", or_more=True):
+        if read_baseline(live, self._shard).has_same_rows(
+            self._baselines[self._shard.number], "origins", "vistory", or_more=True
+        ):
             return True
         origin_ids = np.sort(IdSet(rows["origin_id"]).ids)
         if len(origins_with(live, self._shard, "id", origin_ids).id) < len(origin_ids):
             return False
         return not uncovered(live, self._shard, as_timeline(rows))
 
-    def at_home(self, origin_ids: Ids) -> IdSet:
-        """Returns those of the origins that are on our shard and on no other.
+    def seen_elsewhere(self, origin_ids: Ids) -> Ids:
+        """Returns the origins that have a row on another shard, as during a merge or after one."""
+        return origins_with_a_trace(self._store, self.other_shards, origin_ids)
 
-        A plain origin had never left the shard, so it has no strays that we would have to delete.
-        """
+    def at_home(self, origin_ids: Ids) -> IdSet:
+        """Returns those of the plain origins that are still on our shard, with no trace on another."""
         store, shard = self._store, self._shard
-        with store.database(shard).reading() as live:
-            are_all_here = read_baseline(live, shard).has_same_rows(self._baseline, "origins", or_more=True)
+        are_all_here = self._is_unchanged(shard, "origins", or_more=True)
         here = origin_ids if are_all_here else origins_among(store, [shard], "id", origin_ids).id
-        others = [each for each in store.catalog.shards[shard.kind] if each != shard]
-        return IdSet(here[~IdSet(origins_among(store, others, "id", here).id).has(here)])
+        changed = [each for each in self.other_shards if not self._is_unchanged(each, "origins", "vistory")]
+        return IdSet(here[~IdSet(origins_with_a_trace(store, changed, here)).has(here)])
+
+    def _is_unchanged(self, shard: LiveShard, *tables: str, or_more: bool = False) -> bool:
+        return baseline_of(self._store, shard).has_same_rows(
+            self._baselines[shard.number], *tables, or_more=or_more
+        )

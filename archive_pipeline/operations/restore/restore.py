@@ -94,13 +94,12 @@ class Restoration:
             in_best_order(self._throttle, partition, self.worker, leaves_some_out=leaves_some_out)
         ) as pages:
             for page in pages:
-                if isinstance(page, PlainBatch):
-                    self.worker.restore_plain(page)
-                elif partition.strays_only:
-                    self.worker.remove_strays(page.source, page.rows)
-                else:
-                    self._restore_beyond_selection(partition, page.rows)
-                    self.worker.restore(page)
+                keyed = self.worker.restore_plain(page) if isinstance(page, PlainBatch) else page
+                if keyed and partition.strays_only:
+                    self.worker.remove_strays(keyed.source, keyed.rows)
+                elif keyed:
+                    self._restore_beyond_selection(partition, keyed.rows)
+                    self.worker.restore(keyed)
                 with suppress(DatabaseFailure):
                     self.record_progress()
                 yield page.done

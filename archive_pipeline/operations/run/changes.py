@@ -10,7 +10,7 @@ from archive_pipeline.store.changes import (
     TABLES,
     ChangeBaseline,
     WrittenEtalons,
-    read_baseline,
+    baseline_of,
     written_since,
 )
 from archive_pipeline.store.store import LiveShard
@@ -65,5 +65,4 @@ class ChangeSearch:
             return written_since(live, self._shard, table, pages, xid, created)
 
     def _read_baseline(self) -> ChangeBaseline:
-        with self._live.reading() as live:
-            return read_baseline(live, self._shard)
+        return baseline_of(self._throttle.session.store, self._shard)

@@ -5,7 +5,9 @@ from functools import partial
 import pytest
 
 from archive_pipeline.fault_points import FaultPoint
+from archive_pipeline.kinds import Kind
 from archive_pipeline.tiers.eraser import ChosenInFile, ChosenInTable
+from archive_pipeline.tiers.erasure_guard import ErasureGuard
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
@@ -91,6 +93,32 @@ def test_in_a_large_table_one_change_ends_the_trust_in_the_survey(store, before_
 
     left = [store.archived_revisions(each) for each in (etalon, other)]
     assert left == [[3] if change == "nothing" else [1, 2, 3], []]
+    assert_books_exact(store)
+
+
+@pytest.mark.usefixtures("by_heap")
+def test_in_a_large_table_it_sees_what_another_command_of_ours_has_just_written(
+    store, before_erasing, cleanup
+):
+    etalon = store.add_etalon(aged(90, 80, 70, 60))
+    archive(store)
+    # This session reports its writes to the statistics only after a second.
+    ours = cleanup.enter_context(store.connect(application_name="archive-pipeline"))
+    edit = f"DELETE FROM {store.platform.tables(Kind.RECORD, 0)['vistory'].as_string()}"
+    before_erasing(ChosenInTable, lambda: [ours.execute(each) for each in ("SELECT FROM pg_class", edit)])
+
+    assert expire(store).revisions == 0 and store.archived_revisions(etalon) == [1, 2, 3]
+
+
+@pytest.mark.usefixtures("by_heap")
+def test_in_a_large_table_it_forgets_an_origin_whose_lowest_revision_was_frozen_meanwhile(store, monkeypatch):
+    store.add_etalon(aged(90, 80, 70, 60))
+    archive(store)
+    in_archive(store, "UPDATE {schema}.record_vistory SET archived_at = '2020-01-01' WHERE revision = 1")
+    monkeypatch.setattr(ErasureGuard, "wait_before_erasing", lambda *_: freeze(store, older_than_days=1))
+
+    assert expire(store).revisions == 3
+
     assert_books_exact(store)
 
 

@@ -163,6 +163,18 @@ def test_a_years_nights_leave_few_small_files_and_rewrite_a_revision_a_few_times
         assert written <= 365 * max(6 * night, 12 * 2**20)
 
 
+@pytest.mark.slow
+def test_a_small_file_that_is_altered_does_not_keep_later_nights_from_freezing(small):
+    freeze(small)
+    [path] = small.frozen_files()
+    path.write_bytes(path.read_bytes()[::-1])
+    for _ in range(2):
+        small.add_etalon(3)
+        archive(small)
+        outcome = freeze(small)
+        assert (outcome.status, outcome.totals.revisions) == ("FAILED", 2)
+
+
 def test_an_emptied_table_returns_its_space(make_store):
     store = with_cold_tier(make_store(shards=1, classifier_schema=None, payload_bytes=1000))
     archive(store)

@@ -1,5 +1,7 @@
 """Plain revisions take a faster way back, with the same guarantees."""
 
+from functools import partial
+
 import pytest
 
 from archive_pipeline.operations.restore import pages
@@ -119,3 +121,24 @@ def test_revisions_with_fewer_columns_get_the_new_columns_default(empty_store):
     assert restore(store).totals.moved == 8
 
     assert store.query_nodes("SELECT quality, count(*) FROM {vistory} GROUP BY 1") == [(7, 10)]
+
+
+@pytest.mark.slow
+@pytest.mark.shards(4)
+@pytest.mark.parametrize("when", ["before", "meanwhile"])
+def test_a_merge_that_has_copied_only_the_revisions_keeps_them_archived(empty_store, when):
+    store = empty_store
+    etalon = store.add_etalon(4)
+    store.configure("other")
+    archive(store)
+    [(copy,)] = store.query_shards(
+        """SELECT (to_jsonb(v) || '{{"shard": 1}}')::text FROM {vistory} v""", shard=0
+    )
+    insert = "INSERT INTO {vistory} SELECT * FROM jsonb_populate_record(NULL::{vistory}, %s::jsonb)"
+    begin_to_merge = partial(store.query_shards, insert, [copy], shard=1)
+    if when == "before":
+        begin_to_merge()
+
+    restore(store, observer=once_after_the_first_batch(begin_to_merge if when == "meanwhile" else list))
+
+    assert store.archived_revisions(etalon) == [1, 2, 3]
