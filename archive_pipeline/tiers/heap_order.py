@@ -182,18 +182,15 @@ class HeapOrderQueue:
         for each, queue in self._queues.items():
             if each is Round.LOWEST and len(queue):
                 finish()
-                version = self._throttle.run(self._source.version)
-                have_all_left = (
-                    watch.is_undisturbed(version) and version.revisions == self._revisions_before - given
-                )
-                watch.keeps_rows = (
-                    with_other_rows.has if have_all_left and with_other_rows is not None else None
-                )
-                if deleting and not watch.keeps_rows:
+                watch.keeps_rows = None
+                if with_other_rows is not None and self._have_all_left(given):
+                    watch.keeps_rows = with_other_rows.has
+                elif deleting:
                     self._vacuum()
             for group in queue.groups(GROUP_ROWS):
-                yield (rows := arrays.where(group, ~left_out.has(group["origin_id"])) if left_out else group)
+                rows = arrays.where(group, ~left_out.has(group["origin_id"])) if left_out else group
                 given += len(rows)
+                yield rows
         finish()
         watch.keeps_rows = None
 
@@ -201,6 +198,11 @@ class HeapOrderQueue:
         """Returns as many of the first rows as one batch should take, at most."""
         pages_so_far = np.cumsum(_differs_from_previous(rows["place"] >> arrays.ITEM_BITS))
         return rows[: np.searchsorted(pages_so_far, self._most_pages, side="right")]
+
+    def _have_all_left(self, given: int) -> bool:
+        """Returns whether the table has lost just so many rows, and all through our watch."""
+        version = self._throttle.run(self._source.version)
+        return self._watch.is_undisturbed(version) and version.revisions == self._revisions_before - given
 
     def _vacuum(self) -> None:
         throttle, source = self._throttle, self._source

@@ -19,7 +19,10 @@ AT_FULL_SPEED = "current_setting('vacuum_cost_delay') = '0'"
 
 @pytest.fixture(scope="module")
 def replica():
-    with QuickPostgres(SERVER_SETTINGS | {"vacuum_cost_delay": 10}) as primary, Replica(primary) as replica:
+    with (
+        QuickPostgres(SERVER_SETTINGS | {"vacuum_cost_delay": 10}) as primary,
+        Replica(primary, {}) as replica,
+    ):
         yield replica
 
 

@@ -36,6 +36,7 @@ from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.errors import DatabaseFailure, Unwatched
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.spill import Records, explaining_the_disk
+from archive_pipeline.store.space import PAGE_BYTES
 from archive_pipeline.tiers import cold_files
 from archive_pipeline.tiers.cold_access import Outdated
 from archive_pipeline.tiers.cold_files import ColdFiles
@@ -99,25 +100,28 @@ class Freezer:
         if not self._freeze(is_due):
             self._freeze(is_due)
         self._merge_files()
+        self._files.delete_unlisted_files()
         if vacuum and (frozen := self._outcome.totals.revisions - frozen_before):
             self._vacuum(frozen)
         self._progress(1)
 
     def _freeze(self, is_due: sql.Composable) -> bool:
         """Lists the due rows and freezes them. Returns False if the listing may have missed some."""
-        while True:
+        while (heap := self._throttle.run(self._partition.heap)).pages:
             source = replace(self._partition, columns=self._throttle.run(self._columns))
             with suppress(ColumnsChanged), DueRows(max(1, int(cold_files.FULL_BYTES * _FILL))) as due:
                 is_complete, doubled = self._list(source, is_due, due)
                 if doubled:
                     self._thaw_to_compare(doubled)
                     continue
-                is_large = self._throttle.run(source.heap).is_worth_scanning(due.total)
+                # A stretch reads only the pages of due rows, and those lie side by side.
+                is_large = replace(heap, pages=ceil(due.bytes_left / PAGE_BYTES)).is_worth_scanning(due.total)
                 has_missed_rows = False
                 while due.rows_left:
                     has_missed_rows |= self._try_a_stretch(source, due, is_large=is_large)
                 if not has_missed_rows:
                     return is_complete
+        return True
 
     def _columns(self) -> Columns:
         with self._partition.reading() as archived:
@@ -152,19 +156,16 @@ class Freezer:
         throttle = self._throttle
         is_idle = not (throttle.pacer.gentle or throttle.has_rate)
         by_heap = is_large and is_idle and self._stretch_bytes >= LEAST_STRETCH_BYTES
-        stretch, taken = (
-            Stretch(throttle, self._files, source, self._conflicts),
-            _Taken("place" if by_heap else "rank"),
-        )
+        stretch = Stretch(throttle, self._files, source, self._conflicts)
+        taken = _Taken("place" if by_heap else "rank")
+        ranges = due.ranges_of_files() if by_heap else [(0, due.total)]
 
         def show(share: float) -> None:
             done = (due.total - due.rows_left + taken.rows * share) / due.total
             self._progress(_LISTING_SHARE + (1 - _LISTING_SHARE) * done)
 
         try:
-            stretch.freeze(
-                self._pieces(due, taken), due.ranges_of_files() if by_heap else [(0, due.total)], show
-            )
+            stretch.freeze(self._pieces(due, taken), ranges, show)
         except Outdated as error:
             self._files.delete_unlisted_files()
             if isinstance(error, ColumnsChanged):
@@ -217,7 +218,6 @@ class Freezer:
             with suppress(Outdated):
                 merge(self._files, small, self._throttle.session.stop)
                 self._outcome.kinds[self._partition.kind].merged_files += len(small)
-        self._files.delete_unlisted_files()
 
     def _vacuum(self, frozen: int) -> None:
         """Vacuums the table. If it is nearly empty, rewrites it, which frees its indexes' space too."""

@@ -173,9 +173,7 @@ class _ByHeap(ExitStack):
                     self._judge(side)
                 else:
                     self._irregular_origins.append(IdSet(side[0]["origin_id"]).ids)
-        waiting = (
-            np.sort(IdSet(*self._plain_origins).ids) if self._plain.other_shards else np.empty(0, arrays.UUID)
-        )
+        waiting = np.sort(IdSet(*self._plain_origins if self._plain.other_shards else ()).ids)
         self._plain_origins.clear()
         while len(waiting):
             some, waiting = np.split(waiting, [self._throttle.step(PAGE_ROWS)])
@@ -186,17 +184,14 @@ class _ByHeap(ExitStack):
     ) -> Iterator[Page | PlainBatch]:
         throttle, source, queue = self._throttle, self._source, self._queue
         plain, irregular = self._plain, IdSet(*self._irregular_origins)
-        plain.begin()
         # An origin that was archived under two etalons may be queued, although it is irregular.
-        done, groups = (
-            0,
-            queue.groups(
-                self._work.finish,
-                deleting=not self._work.is_dry_run,
-                left_out=irregular,
-                with_other_rows=IdSet(*self._with_unchosen_rows) if is_complete else None,
-            ),
+        groups = queue.groups(
+            self._work.finish,
+            deleting=not self._work.is_dry_run,
+            left_out=irregular,
+            with_other_rows=IdSet(*self._with_unchosen_rows) if is_complete else None,
         )
+        done = 0
         for waiting in groups:
             while len(batch := self._first_batch(waiting[: plain.rows_read_ahead or len(waiting)])):
                 waiting, done = waiting[len(batch) :], done + len(batch)

@@ -54,9 +54,7 @@ class PlainRows:
         # The caller sets this to the rows that the next batch is likely to have.
         self.upcoming: Records | None = None
         self._read_ahead: _ReadAhead | None = None
-
-    def begin(self) -> None:
-        """Frees the memory that the judging has used."""
+        # A thaw and the listing have come before.
         release_free_memory()
 
     @property

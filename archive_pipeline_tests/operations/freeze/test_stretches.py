@@ -15,7 +15,7 @@ from archive_pipeline_tests.support.factory import built_once
 from archive_pipeline_tests.support.history import in_archive, verify
 
 PARTITION = "{schema}.record_vistory_p0"
-REVISIONS, FILE_BYTES = 240, 100_000
+FILE_BYTES = 100_000
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def scattered(make_store):
         make_store(shards=1, kinds=("record",), classifier_schema=None, payload_bytes=800, **shape)
     )
     store.original = store.snapshot()
-    archive(store)
+    store.due = archive(store).totals.moved
     in_archive(
         store,
         f"CREATE INDEX o ON {PARTITION} (revision); CLUSTER {PARTITION} USING o; DROP INDEX {{schema}}.o",
@@ -53,7 +53,7 @@ def small_stretches(by_heap, monkeypatch):
 
 
 def assert_all_frozen(store, outcome):
-    assert (outcome.status, outcome.totals.revisions, store.unfrozen_rows()) == ("COMPLETED", REVISIONS, [])
+    assert (outcome.status, outcome.totals.revisions, store.unfrozen_rows()) == ("COMPLETED", store.due, [])
     assert not verify(store).faults
     assert_tidy(store)
 
@@ -64,7 +64,10 @@ def test_the_files_of_the_stretches_are_merged_into_ranges_of_keys(scattered):
     assert_all_frozen(scattered, outcome)
     scattered.assert_conserved(scattered.original)
     files = sorted(
-        [(row["origin_id"], row["revision"]) for row in pq.read_table(path).to_pylist()]
+        [
+            (row["origin_id"], row["revision"])
+            for row in pq.read_table(path, columns=["origin_id", "revision"]).to_pylist()
+        ]
         for path in scattered.frozen_files()
     )
     assert len(files) <= 4 < outcome.totals.files
@@ -78,7 +81,7 @@ def test_a_server_that_becomes_busy_gets_transactions_of_one_file(scattered, inj
     def before_a_file(verb, _):
         if verb == "upload":
             in_table.append(len(scattered.unfrozen_rows()))
-            if in_table[-1] < REVISIONS:
+            if in_table[-1] < scattered.due:
                 monkeypatch.setattr(Pacer, "gentle", True)
                 monkeypatch.setattr(Pacer, "reason", "others work")
 
@@ -135,5 +138,9 @@ def test_a_damaged_revision_stays_and_the_rest_of_its_stretch_is_frozen(scattere
 
     outcome = freeze(scattered)
 
-    assert (outcome.status, outcome.totals.revisions, len(outcome.damaged)) == ("FAILED", REVISIONS - 1, 1)
+    assert (outcome.status, outcome.totals.revisions, len(outcome.damaged)) == (
+        "FAILED",
+        scattered.due - 1,
+        1,
+    )
     assert len(scattered.unfrozen_rows()) == 1

@@ -126,7 +126,8 @@ def test_revisions_with_fewer_columns_get_the_new_columns_default(empty_store):
 @pytest.mark.slow
 @pytest.mark.shards(4)
 @pytest.mark.parametrize("when", ["before", "meanwhile"])
-def test_a_merge_that_has_copied_only_the_revisions_keeps_them_archived(empty_store, when):
+def test_a_merge_that_has_copied_only_the_revisions_keeps_them_archived(empty_store, monkeypatch, when):
+    monkeypatch.setattr(pages, "SETTLE_TOGETHER", 100)
     store = empty_store
     etalon = store.add_etalon(4)
     store.configure("other")
