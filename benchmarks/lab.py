@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 import sysconfig
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -123,12 +124,11 @@ class Lab:
 
         def work() -> None:
             with started(properties, *arguments) as process:
-                assert process.stdout is not None
-                report = json.load(process.stdout)
-                *_, usage = os.wait4(process.pid, 0)
+                peak, output = _peak_megabytes_and_output(process)
+            report = json.loads(output)
             if report["status"] not in ("COMPLETED", "OK"):
                 raise SystemExit(f"The operation ended as {report['status']}: {report['message']}")
-            ended.append((usage.ru_maxrss / 1024, report))
+            ended.append((peak, report))
 
         return Run(self.timed(work), *ended[0])
 
@@ -178,6 +178,16 @@ def started(properties: Path, *arguments: str, log: int = subprocess.DEVNULL) ->
     environment = {name: value for name, value in os.environ.items() if name != "DAGSTER_HOME"}
     command = [str(SCRIPT), *arguments, "--json", "--properties", str(properties)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment)
+
+
+def _peak_megabytes_and_output(process: "subprocess.Popen[bytes]") -> tuple[float, bytes]:
+    """Waits for the process. Its `ru_maxrss` would be at least that of this one, which has forked it."""
+    peak = 0.0
+    while True:
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            peak = int(found[1]) / 1024
+        with suppress(subprocess.TimeoutExpired):
+            return peak, process.communicate(timeout=0.1)[0]
 
 
 def _pages_read(connection: Connection) -> int:

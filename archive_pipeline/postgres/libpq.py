@@ -22,6 +22,8 @@ from archive_pipeline.postgres.transaction import ServerSettings, Transaction
 
 COPY_HEADER_BYTES = 19
 _CHUNK_ROWS = 400
+# The server reads a whole message before it inserts the first of its rows.
+_WRITE_BYTES = 256 * 2**10
 
 # Makes the server end the statement if our process is killed, since our watchdog then can't. Windows refuses
 # this setting.
@@ -48,7 +50,7 @@ def relay(source: Transaction, copy_out: Query, target: Transaction, copy_in: Qu
     timeout. So the caller must bound the size.
     """
     return _copy_in(
-        target, copy_in, lambda write: drain(source, copy_out, lambda rows: write(b"".join(rows)))
+        target, copy_in, lambda write: _drain(source, copy_out, lambda rows: write(b"".join(rows)))
     )
 
 
@@ -58,7 +60,8 @@ def copying_in(target: Transaction, copy_in: Query, content: Sequence[Buffer], r
 
     def send(write: Callable[[Buffer], None]) -> int:
         for piece in content:
-            write(piece)
+            for start in range(0, len(piece), _WRITE_BYTES):
+                write(memoryview(piece)[start : start + _WRITE_BYTES])
         return rows
 
     with ThreadPoolExecutor(1, "copy") as thread:
@@ -93,11 +96,11 @@ def copied_messages(source: Transaction, copy_out: Query, meanwhile: Iterable[bo
     thread for that, this loop would wait for the GIL at every read.
     """
     messages: list[Buffer] = []
-    drain(source, copy_out, messages.extend, meanwhile)
+    _drain(source, copy_out, messages.extend, meanwhile)
     return messages
 
 
-def drain(
+def _drain(
     source: Transaction,
     copy_out: Query,
     forward: Callable[[list[Buffer]], None],

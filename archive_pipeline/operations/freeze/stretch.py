@@ -34,6 +34,8 @@ from archive_pipeline.vistory import RevisionKey
 Result = TypeVar("Result")
 # For the progress bar: the share of a stretch's time that reading takes, and as much again for writing.
 _READING_SHARE = 0.4
+# What a file's tally keeps of each piece splits the memory that the piece has freed, so the next needs more.
+_PIECES_BETWEEN_RELEASES = 10
 
 
 class ColumnsChanged(Outdated):
@@ -133,10 +135,11 @@ class Stretch:
         storing: list[Future[StoredFile]] = []
         with ThreadPoolExecutor(1, "store") as thread:
             for file, ranks in files:
-                release_free_memory()
                 with ExitStack() as cleanup:
                     draft = cleanup.enter_context(file.writing())
-                    for copied in rows.between(*ranks):
+                    for number, copied in enumerate(rows.between(*ranks)):
+                        if not number % _PIECES_BETWEEN_RELEASES:
+                            release_free_memory()
                         self._throttle.session.stop.check()
                         draft.writer.add(table := self._reader.table(copied, self._source.columns))
                         for each in table["etalon_name"].value_counts().to_pylist():

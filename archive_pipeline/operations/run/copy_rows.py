@@ -14,13 +14,11 @@ from psycopg.abc import Buffer
 
 from archive_pipeline.archive.layouts import in_layout_order
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.catalog import Columns
-from archive_pipeline.postgres.libpq import COPY_HEADER_BYTES, drain
+from archive_pipeline.postgres.libpq import COPY_HEADER_BYTES, copied_messages
 from archive_pipeline.postgres.transaction import Transaction
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import Leaving, Removal, by_ctid
 
-_FILE_TRAILER_BYTES = 2
 _OUR_COLUMNS = 4
 _CRC = np.dtype(">u4")
 # How a row begins: its number of fields, and then each field after its length.
@@ -52,70 +50,54 @@ def read_content(
     live: Transaction, shard: LiveShard, rows: Leaving, operation_id: str, layout: int
 ) -> RowContent | None:
     """Reads the rows, and locks none. Returns None if one is no longer the row that we judged."""
-    columns, pieces = in_layout_order(shard.columns), []
-    rewriter = CopyRowRewriter(rows, columns, operation_id, layout)
+    columns = in_layout_order(shard.columns)
     by_ctid(live)
-    copy_out = Removal(shard, rows, np.arange(len(rows))).copy_out(columns)
-    drain(live, copy_out, lambda messages: pieces.append(rewriter(messages)))
-    return RowContent(rows, layout, pieces) if rewriter.all_keys_match else None
+    messages = copied_messages(live, Removal(shard, rows, np.arange(len(rows))).copy_out(columns))
+    pieces = as_archived(messages, rows, len(columns), operation_id, layout)
+    return RowContent(rows, layout, pieces) if pieces else None
 
 
-class CopyRowRewriter:
-    """Appends the operation's id, the etalon's id and name, and the checksum to each of `rows`.
+def as_archived(
+    messages: list[Buffer], rows: Leaving, columns: int, operation_id: str, layout: int
+) -> list[Buffer] | None:
+    """Sorts the rows by origin, and appends the operation's id, the etalon's id and name, and a checksum.
 
-    The server must send the rows in the order of `rows`, and the columns in the order of their layout.
-    A ctid stands for a row only together with its key, so check `all_keys_match` at the end.
+    The server has sent a message for each of `rows`, the first with the file's header, and then the trailer.
+    A ctid stands for a row only together with its key, so the result is None if a key is not the loaded one.
     """
+    if len(messages) != len(rows) + 1:
+        return None
+    header, trailer = messages[0][:COPY_HEADER_BYTES], messages[-1]
+    # The archive's index takes sorted rows faster.
+    order = np.argsort(rows.origin_id.view("S16"), kind="stable")
+    messages = [messages[0][COPY_HEADER_BYTES:], *messages[1:-1]]
+    messages, rows = list(map(messages.__getitem__, order.tolist())), rows[order]
 
-    def __init__(self, rows: Leaving, columns: Columns, operation_id: str, layout: int) -> None:
-        before_id = _field(operation_id.encode()) + struct.pack(">i", arrays.UUID.itemsize)
-        checksum = _field(struct.pack(">q", layout << 32))
-        etalon = rows.etalon
-        name, suffixes = rows.etalons.name[etalon], np.empty(len(rows), object)
-        for number in np.unique(name):
-            of_name, after_id = name == number, _field(rows.etalons.names[number].encode()) + checksum
-            suffix = np.frombuffer(before_id + bytes(arrays.UUID.itemsize) + after_id, np.uint8)
-            table = np.tile(suffix, (int(of_name.sum()), 1))
-            table[:, len(before_id) : -len(after_id)] = rows.etalons.id[etalon[of_name], None].view(np.uint8)
-            suffixes[of_name] = table.view((np.void, len(suffix)))[:, 0].astype(object)
-        self._suffixes: list[Any] = suffixes.tolist()
-        self._origin_ids = rows.origin_id
-        self._revisions = rows.records["revision"]
-        self._fields = len(columns) + _OUR_COLUMNS
-        self._seen = 0
-        self._keys_match = True
+    parts: list[Buffer] = [b""] * (2 * len(rows))
+    parts[::2], parts[1::2] = messages, _our_fields(rows, operation_id, layout)
+    content = bytearray().join(parts)
+    lengths = np.fromiter(map(len, parts), np.intp, len(parts))
+    ends = np.cumsum(lengths)
+    starts = (ends - lengths)[::2]
+    arrays.at_any_byte(content, _ROW_START["fields"])[starts] = columns + _OUR_COLUMNS
+    arrays.at_any_byte(content, _CRC)[ends[1::2] - _CRC.itemsize] = np.fromiter(map(crc32, messages), _CRC)
 
-    @property
-    def all_keys_match(self) -> bool:
-        """Whether every row came, and each had the key that its ctid had at the load."""
-        return self._keys_match and self._seen == len(self._suffixes)
+    sent = arrays.at_any_byte(content, np.dtype((np.void, _ROW_START.itemsize)))[starts].view(_ROW_START)
+    same_origins = sent["origin_id"].tobytes() == rows.origin_id.tobytes()
+    same_keys = same_origins and np.array_equal(sent["revision"], rows.records["revision"])
+    return [header, content, trailer] if same_keys else None
 
-    def __call__(self, messages: list[Buffer]) -> Buffer:
-        """Returns the archive's data for some COPY messages.
 
-        The server sends a message for each row, the first with the file's header, and then the trailer.
-        """
-        header = 0 if self._seen else COPY_HEADER_BYTES
-        ends = bool(messages) and len(messages[-1]) in (_FILE_TRAILER_BYTES, header + _FILE_TRAILER_BYTES)
-        count = len(messages) - ends
-        expected = slice(self._seen, self._seen + count)
-        self._seen += count
-
-        pieces: list[Buffer] = [b""] * (len(messages) + count)
-        pieces[::2], pieces[1::2] = messages, self._suffixes[expected]
-        rewritten = bytearray().join(pieces)
-
-        lengths = np.fromiter(map(len, pieces), np.intp, 2 * count)
-        piece_ends = np.cumsum(lengths)
-        starts = (piece_ends - lengths)[::2]
-        starts[:1] += header
-        as_bytes = np.dtype((np.void, _ROW_START.itemsize))
-        row_starts = arrays.at_any_byte(rewritten, as_bytes)[starts].view(_ROW_START)
-        arrays.at_any_byte(rewritten, _ROW_START["fields"])[starts] = self._fields
-        crcs = np.fromiter(map(crc32, messages), _CRC, count)
-        if header and count:
-            crcs[0] = crc32(messages[0][header:])
-        arrays.at_any_byte(rewritten, _CRC)[piece_ends[1::2] - _CRC.itemsize] = crcs
-        self._keys_match &= row_starts["origin_id"].tobytes() == self._origin_ids[expected].tobytes()
-        self._keys_match &= np.array_equal(row_starts["revision"], self._revisions[expected])
-        return rewritten
+def _our_fields(rows: Leaving, operation_id: str, layout: int) -> list[Any]:
+    """Returns the bytes that follow each row's own fields. They end with zeros in place of the CRC."""
+    before_id = _field(operation_id.encode()) + struct.pack(">i", arrays.UUID.itemsize)
+    checksum = _field(struct.pack(">q", layout << 32))
+    etalon = rows.etalon
+    name, suffixes = rows.etalons.name[etalon], np.empty(len(rows), object)
+    for number in np.unique(name):
+        of_name, after_id = name == number, _field(rows.etalons.names[number].encode()) + checksum
+        suffix = np.frombuffer(before_id + bytes(arrays.UUID.itemsize) + after_id, np.uint8)
+        table = np.tile(suffix, (int(of_name.sum()), 1))
+        table[:, len(before_id) : -len(after_id)] = rows.etalons.id[etalon[of_name], None].view(np.uint8)
+        suffixes[of_name] = table.view((np.void, len(suffix)))[:, 0].astype(object)
+    return list(suffixes)

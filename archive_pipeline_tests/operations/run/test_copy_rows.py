@@ -1,14 +1,14 @@
-"""COPY's rows gain our columns, and each key is checked, wherever the stream is cut into chunks."""
+"""COPY's rows gain our columns and are sorted by origin, and each key is checked."""
 
 import struct
-from itertools import count, pairwise
+from itertools import count
 from uuid import UUID
 from zlib import crc32
 
 import numpy as np
 import pytest
 
-from archive_pipeline.operations.run.copy_rows import CopyRowRewriter
+from archive_pipeline.operations.run.copy_rows import as_archived
 from archive_pipeline.postgres import arrays
 from archive_pipeline.store.parts import NARROW, Etalons, Origins
 from archive_pipeline.store.writes import Leaving
@@ -51,7 +51,7 @@ def stamped(rows):
     return HEADER + body + TRAILER
 
 
-def stamp_for(rows):
+def stamp(came, rows):
     records = np.zeros(len(rows), NARROW)
     records["origin"], records["revision"] = ([row[n] for row in rows] for n in (0, 1))
     leaving = Leaving(
@@ -61,16 +61,12 @@ def stamp_for(rows):
         ),
         records,
     )
-    return CopyRowRewriter(leaving, ("origin_id", "revision", "data_b"), "night", 7)
+    return as_archived(sent(came), leaving, 3, "night", 7)
 
 
 @pytest.mark.parametrize("rows", [ROWS[:1], ROWS], ids=["one row", "three rows"])
-@pytest.mark.parametrize("cuts", [[], [0], [1], [-1], [1, 2, 3, 4]], ids=str)
-def test_the_chunks_do_not_matter(rows, cuts):
-    stamp, messages = stamp_for(rows), sent(rows)
-    chunks = [messages[start:end] for start, end in pairwise([None, *cuts, None])]
-    assert b"".join(map(stamp, chunks)) == stamped(rows)
-    assert stamp.all_keys_match
+def test_the_rows_gain_our_columns_and_are_sorted_by_origin(rows):
+    assert b"".join(stamp(rows, rows)) == stamped(sorted(rows))
 
 
 @pytest.mark.parametrize(
@@ -78,12 +74,8 @@ def test_the_chunks_do_not_matter(rows, cuts):
     [[], ROWS[:2], ROWS[1:], ROWS[::-1], [*ROWS[:2], (1, *ROWS[2][1:])], [(0, 2, None), *ROWS[1:]]],
     ids=["no row", "the last is gone", "the first is gone", "reversed", "another origin", "another revision"],
 )
-@pytest.mark.parametrize("chunk", [1, 10])
-def test_other_rows_than_were_loaded_are_noticed(came, chunk):
-    stamp, messages = stamp_for(ROWS), sent(came)
-    content = b"".join(stamp(messages[n : n + chunk]) for n in range(0, len(messages), chunk))
-    assert not stamp.all_keys_match
-    assert content.startswith(HEADER) and content.endswith(TRAILER)
+def test_other_rows_than_were_loaded_are_noticed(came):
+    assert stamp(came, ROWS) is None
 
 
 def test_ids_that_end_in_zero_bytes_are_archived_whole(empty_store, monkeypatch):
