@@ -68,6 +68,7 @@ def _measure_all(
         rivals = Rivals(copy, keep=1)
         by_hand = {_MOVE: lab.timed(rivals.move), _VACUUM: lab.timed(lambda: vacuum_analyze(copy))}
         archived = rivals.digest()
+    print(f"The SQL's move: {by_hand[_MOVE].seconds:.1f} s", flush=True)
     checks: dict[str, Callable[[], None]] = {
         "run": lambda: require_same("The run", our_digest(store.nodes[0], 1), archived),
         "restore": lambda: require_same("The restore", live_digest(store), original),

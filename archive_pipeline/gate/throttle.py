@@ -113,6 +113,11 @@ class Throttle:
     def has_rate(self) -> bool:
         return self._rate is not None
 
+    @property
+    def round_trip_seconds(self) -> float:
+        """How long the slowest of the nodes in use takes to answer."""
+        return max((database.latency.usual for database in self._in_use), default=0)
+
     def _within_rate(self, most: int) -> int:
         return most if self._rate is None else min(most, max(1, int(self._rate / STEPS_PER_SECOND)))
 

@@ -27,7 +27,7 @@ def test_every_command_in_the_manual_parses():
     ]
     assert len(lines) > 20
     for line in lines:
-        words = shlex.split(line.partition(" > ")[0].replace("[", "").replace("]", ""), comments=True)
+        words = shlex.split(re.split(r" > | \|\| ", line)[0].replace("[", "").replace("]", ""), comments=True)
         length = 1 if words[0] in commands else 2
         commands[" ".join(words[:length])].make_context(line, words[length:])
 

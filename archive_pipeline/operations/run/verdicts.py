@@ -42,6 +42,8 @@ LONG_WAIT_SECONDS = 1.0
 INTERRUPTED_SECONDS = 10.0
 
 _MOST_SECONDS_WITH_A_SLOT = 0.05
+# A batch and its gate make fewer than this. If they counted as a wait, a slow link would cause many scans.
+_MOST_ROUND_TRIPS = 40
 _COPIED_FIELDS = ("place", "xmin", "revision", "stored_bytes", "sent_bytes")
 # `judgement` says which judging of its etalon chose the row. Only the rows of the latest one count.
 _LEAVING = np.dtype(
@@ -169,7 +171,9 @@ class Verdicts:
             self._judge_lock.release()
 
     def _notice_a_wait(self) -> None:
-        if time.monotonic() - self._last_batch_at > max(LONG_WAIT_SECONDS, self._judging_seconds):
+        on_the_link = _MOST_ROUND_TRIPS * self._throttle.round_trip_seconds
+        waited = time.monotonic() - self._last_batch_at - on_the_link
+        if waited > max(LONG_WAIT_SECONDS, self._judging_seconds):
             self._have_waited = True
 
     def _replace_changed_verdicts(self, permit: Permit) -> None:
