@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from archive_pipeline.cold.values import arrow_type
 from archive_pipeline.errors import Failure
+from archive_pipeline.memory import release_free_memory
 from archive_pipeline.spill import explaining_the_disk
 from archive_pipeline.vistory import PAYLOAD_COLUMNS
 
@@ -24,6 +25,9 @@ GROUP_BYTES = 10 * 2**20
 
 _ZSTD_LEVEL = 3
 _CHECKED_ROWS = 500
+_PIECE_ROWS = 2000
+# What the tally keeps of each row group splits the memory that the group has freed, so the next needs more.
+_GROUPS_BETWEEN_RELEASES = 4
 _IN_KEY_ORDER = [(name, "ascending") for name in KEY]
 # A file's footer quotes a column's least and greatest values. Only these are worth the room.
 _WITH_STATISTICS = ("origin_id", "revision", "etalon_id", "etalon_name", "create_date", "archived_at")
@@ -86,6 +90,7 @@ class FileWriter(FileTally):
         self._waiting = schema.empty_table()
         self._compressor = ThreadPoolExecutor(1, "parquet")
         self._compressing: Future[None] | None = None
+        self._groups = 0
         self._writer = pq.ParquetWriter(
             self.content,
             schema,
@@ -132,6 +137,9 @@ class FileWriter(FileTally):
 
     def _compress(self, group: pa.Table) -> None:
         self._wait()
+        if not self._groups % _GROUPS_BETWEEN_RELEASES:
+            release_free_memory()
+        self._groups += 1
         self._compressing = self._compressor.submit(self._writer.write_table, group, len(group))
 
     def _wait(self) -> None:
@@ -170,6 +178,14 @@ def groups_of(
             rows = reader.read_row_group(number, columns, use_threads=False)
             if len(rows := rows if origins is None else rows.filter(pc.is_in(rows["origin_id"], origins))):
                 yield rows
+
+
+def pieces_of(file: IO[bytes]) -> Iterator[pa.Table]:
+    """Yields a file's rows in pieces that are several times smaller than a full row group."""
+    reader = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+    for number in range(reader.num_row_groups):
+        for piece in reader.iter_batches(_PIECE_ROWS, [number], use_threads=False):
+            yield pa.Table.from_batches([piece])
 
 
 def is_in_key_order(rows: pa.Table) -> bool:

@@ -132,11 +132,6 @@ def as_parameter(column: pa.ChunkedArray, type_name: str) -> BinaryArray:
     return BinaryArray(b"".join([header, elements.buffers()[2][: elements.total_values_length]]))
 
 
-def release_free_memory() -> None:
-    """Returns freed memory to the system. The allocator would keep it for the thread that has freed it."""
-    pa.system_memory_pool().release_unused()
-
-
 def uuid_texts(ids: NDArray[np.void]) -> pa.Array:
     texts = np.full((len(ids), 36), ord("-"), np.uint8)
     texts[:, _UUID_DIGITS] = np.frombuffer(ids.tobytes().hex().encode(), np.uint8).reshape(-1, 32)

@@ -115,8 +115,8 @@ class Throttle:
 
     @property
     def round_trip_seconds(self) -> float:
-        """How long the slowest of the nodes in use takes to answer."""
-        return max((database.latency.usual for database in self._in_use), default=0)
+        """The network's share of a round trip to the farthest node."""
+        return max((database.latency.least for database in self._databases), default=0)
 
     def _within_rate(self, most: int) -> int:
         return most if self._rate is None else min(most, max(1, int(self._rate / STEPS_PER_SECOND)))

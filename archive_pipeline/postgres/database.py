@@ -82,8 +82,8 @@ BY_INDEX: ServerSettings = {
 }
 
 APPLICATION_NAME = "archive-pipeline"
-# The databases of one command share its stop.
-_OWN_PIDS: WeakKeyDictionary[Stop, set[int]] = WeakKeyDictionary()
+# By host and port. The databases of one command share its stop.
+_OWN_PIDS: WeakKeyDictionary[Stop, dict[tuple[str, int], set[int]]] = WeakKeyDictionary()
 _CHECK_STOP_EVERY_SECONDS = 0.05
 _CLOSE_WITHIN_SECONDS = 0.25
 
@@ -101,7 +101,7 @@ class Database:
         self.node, self.latency = node, Latency(node)
         self._write_obstacle = write_obstacle
         self._stop = stop
-        self._own_pids = _OWN_PIDS.setdefault(stop, set())
+        self._own_pids = _OWN_PIDS.setdefault(stop, {}).setdefault((node.host, node.port), set())
         self._pool = Pool(node, size, self._own_pids.add)
         self._watchdogs_pool = Pool(node, PoolSize(0, 1), self._own_pids.add)
         self.watchdog = Watchdog(self.watchdog_reading, APPLICATION_NAME)

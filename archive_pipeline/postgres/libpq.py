@@ -62,6 +62,9 @@ def copying_in(target: Transaction, copy_in: Query, content: Sequence[Buffer], r
         for piece in content:
             for start in range(0, len(piece), _WRITE_BYTES):
                 write(memoryview(piece)[start : start + _WRITE_BYTES])
+                # The buffer of each connection would otherwise grow to a batch, and never shrink.
+                with translating_errors(target.node):
+                    _flush(target.connection.pgconn)
         return rows
 
     with ThreadPoolExecutor(1, "copy") as thread:
@@ -195,6 +198,14 @@ def _around_maintenance(settings: ServerSettings) -> tuple[list[sql.Composable],
     pid = sql.SQL("SELECT pg_backend_pid()")
     before: list[sql.Composable] = [sql.SQL("BEGIN"), *sets, pid, _CHECK_CLIENT_CONNECTION, sql.SQL("COMMIT")]
     return before, [sql.SQL("RESET {}").format(sql.Identifier(name)) for name in names]
+
+
+def _flush(connection: PGconn) -> None:
+    poll = select.poll()
+    poll.register(connection.socket, select.POLLIN | select.POLLOUT)
+    while connection.flush():
+        poll.poll(_LOOK_EVERY_MS)
+        connection.consume_input()
 
 
 def _has_input(connection: PGconn, within_ms: int) -> bool:

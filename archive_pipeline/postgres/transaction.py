@@ -39,7 +39,7 @@ class Transaction:
     """
 
     def __init__(self, latency: Latency, connection: psycopg.Connection[Row], own_pids: set[int]) -> None:
-        """`own_pids` are the server processes of all connections that this command has opened."""
+        """`own_pids` are the server processes of all connections that this command has opened there."""
         self.node, self.latency, self.own_pids = latency.node, latency, own_pids
         self.connection = connection
         self.thread = threading.current_thread()

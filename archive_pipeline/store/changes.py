@@ -81,7 +81,7 @@ class ChangeBaseline:
 def read_baseline(transaction: Transaction, shard: LiveShard) -> ChangeBaseline:
     tables = [each.regclass for each in (shard.etalons, shard.origins, shard.vistory)]
     query = _SQL["change_baseline"].format(epoch=SERVER_EPOCH)
-    [((may_lag, others_may_lag), history, xid, next_xid, counted, pages)] = transaction.rows(
+    [((may_lag, may_miss_others), history, xid, next_xid, counted, pages)] = transaction.rows(
         query, tables, APPLICATION_NAME, list(transaction.own_pids.copy())
     )
     columns = sorted((column.name, column.type) for column in shard.columns)
@@ -95,7 +95,7 @@ def read_baseline(transaction: Transaction, shard: LiveShard) -> ChangeBaseline:
     are_exact = (
         bool(counts)
         and is_direct
-        and not others_may_lag
+        and not may_miss_others
         and server.server_version >= _FIRST_VERSION_WITH_EXACT_COUNTS
     )
     return ChangeBaseline(

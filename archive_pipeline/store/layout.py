@@ -83,6 +83,11 @@ def confirm_layout(transaction: Transaction, shard: LiveShard) -> None:
     fail_on_any(delete_problems(transaction, [shard.vistory]))
 
 
+def storage_of(transaction: Transaction, shard: LiveShard) -> str:
+    """Returns a text that changes with any DDL after which a ctid and an `xmin` can mean other values."""
+    return str(transaction.value(_SQL["storage"], shard.vistory.regclass))
+
+
 def _compare_columns(columns: Columns, shard: LiveShard) -> None:
     if changed := set(columns) ^ set(shard.columns):
         raise Failure(

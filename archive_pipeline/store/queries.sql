@@ -146,7 +146,11 @@ SELECT {narrow} FROM {vistory} v WHERE v.ctid >= $1::text::tid AND v.ctid < $2::
 -- name: change_baseline
 -- The sessions are looked at before the counters, so that one which reports in between is seen in either.
 -- Autovacuum has no user.
-SELECT (SELECT ARRAY[bool_or(application_name <> $2), bool_or(application_name <> $2 OR pid <> ALL($3::int[]))]
+-- A role may have the counters off, and under one setting a transaction keeps seeing those that it first saw.
+SELECT (SELECT ARRAY[bool_or(application_name <> $2),
+                     bool_or(application_name <> $2 OR pid <> ALL($3::int[]))
+                     OR EXISTS (SELECT FROM pg_db_role_setting, unnest(setconfig) AS setting WHERE setting ^@ 'track_counts=')
+                     OR current_setting('stats_fetch_consistency', true) IS NOT DISTINCT FROM 'snapshot']
         FROM pg_stat_activity
         WHERE datname = current_database() AND usesysid IS NOT NULL
           AND (state IS DISTINCT FROM 'idle' OR state_change > clock_timestamp() - interval '15 s')),
@@ -718,6 +722,11 @@ FROM (SELECT {width} AS width, ARRAY[{varying}] AS sizes
      ) AS in_toast
 
 -- ==== layout.py
+
+-- name: storage
+-- A dropped column keeps its place in this list.
+SELECT concat(pg_relation_filenode($1::text::regclass),
+              ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass ORDER BY attnum))
 
 -- name: lock_to_write
 LOCK TABLE {vistory} IN ROW EXCLUSIVE MODE

@@ -173,9 +173,10 @@ class ColdFiles:
         also: Callable[[OpenPartition], None] = lambda _: None,
         *,
         revisions: int = 0,
-    ) -> None:
-        """Does `store` and `list_stored` for one file."""
-        self.list_stored([self.store(draft, replaces)], replaces, also, revisions=revisions)
+    ) -> FileContents | None:
+        """Does `store` and `list_stored` for one file. Returns None if it is empty."""
+        self.list_stored([stored := self.store(draft, replaces)], replaces, also, revisions=revisions)
+        return stored.contents
 
     def store(self, draft: Draft, replaces: Sequence[ColdFile] = ()) -> StoredFile:
         """Finishes the draft, puts it into the tier, and reads it back."""

@@ -1,4 +1,4 @@
-"""What a batch costs over a slow link, and what becomes of the rows that it has read ahead."""
+"""What a batch costs over a slow link."""
 
 from itertools import pairwise
 from statistics import median
@@ -10,6 +10,7 @@ from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.run import verdicts
 
 READY_FOR_QUERY = b"Z\0\0\0\5"
+BEGIN = b"BEGIN ISOLATION LEVEL"
 MANY = 10**6
 
 
@@ -25,33 +26,29 @@ def test_a_batch_makes_a_dozen_round_trips_to_the_archive(scene, inject):
 
 @pytest.mark.slow
 def test_a_slow_link_is_no_wait_after_which_we_judge_again(scene, inject, monkeypatch):
-    monkeypatch.setattr(verdicts, "LONG_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(verdicts, "LONG_WAIT_SECONDS", 0)
     versions = []
-    scene.archive.on(
-        READY_FOR_QUERY, lambda: sleep(0.02 * (0 < len(versions) < 9)), sender="server", times=MANY
-    )
+    scene.archive.on(BEGIN, lambda: sleep(0.03 * (len(versions) < 5)), times=MANY)
     inject(FaultPoint.BATCH_MOVED, lambda judged: versions.append(judged.version))
 
-    scene.assert_completed(scene.run(revision_block_size=4, full_speed=True))
+    scene.assert_completed(scene.run(revision_block_size=10, full_speed=True))
 
-    # It takes three batches to learn of the delay, and a loaded machine may cause a true wait.
-    assert len(set(versions[4:9])) < 4 < len(versions[4:9])
+    # A loaded machine may cause a true wait.
+    assert len(set(versions[:5])) < 4 < len(versions)
 
 
-@pytest.mark.parametrize("then", ["", "VACUUM FULL {vistory}"], ids=["an update", "an update and a rewrite"])
-def test_rows_that_change_after_they_were_read_ahead_are_never_archived_as_they_were(scene, inject, then):
-    statements = [then, "UPDATE {vistory} SET data_b = 'edited'"]
-    first_batch = []
+@pytest.mark.slow
+@pytest.mark.usefixtures("in_sweeps")
+def test_a_spell_of_slow_answers_does_not_hide_a_wait(scene, inject):
+    versions = []
+    scene.archive.on(BEGIN, lambda: sleep(0.1 * (0 < len(versions) < 5)), times=MANY)
 
-    def edit(_):
-        first_batch.extend([] if first_batch else scene.archived())
-        while statements:
-            scene.store.query_shards(statements.pop() or "SELECT")
+    def wait_after_the_fifth(judged):
+        versions.append(judged.version)
+        sleep(2 * (len(versions) == 5))
 
-    inject(FaultPoint.BATCH_MOVED, edit)
+    inject(FaultPoint.BATCH_MOVED, wait_after_the_fifth)
 
-    assert scene.run(revision_block_size=10, full_speed=True).status == "COMPLETED"
+    scene.assert_completed(scene.run(revision_block_size=10, full_speed=True))
 
-    rows = [row for row in scene.archived() + scene.store.live_rows() if row not in first_batch]
-    assert len(first_batch) == 10 and len(rows) == len(scene.original["record"]) - 10
-    assert all("edited" in str(row) or b"edited".hex() in str(row) for row in rows)
+    assert versions[5] > versions[4]

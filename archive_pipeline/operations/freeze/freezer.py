@@ -84,6 +84,8 @@ class Freezer:
         # The origins whose frozen revisions we brought back to compare, and the keys that then differed.
         self._thawed: set[UUID] = set()
         self._conflicts: set[RevisionKey] = set()
+        # The SHA-256 of the files that have only our revisions. The outcome has their size after any merge.
+        self._written: set[str] = set()
         with explaining_the_disk():
             self._stretch_bytes = min(MOST_STRETCH_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 2)
 
@@ -93,9 +95,7 @@ class Freezer:
         frozen_before = self._outcome.totals.revisions
         is_due = sql.SQL("v.archived_at <= {}").format(archived_by) if archived_by else sql.Literal(True)
         # The files that a stopped freeze has left must not be mistaken for parts of our own ranges.
-        # A bad file must not keep us from freezing, so only the second merge fails on it.
-        with suppress(BadFile):
-            self._merge_files()
+        self._merge_files()
         # A listing may be in doubt for good, as when a count is wrong. So we repeat it only once for that.
         if not self._freeze(is_due):
             self._freeze(is_due)
@@ -209,15 +209,26 @@ class Freezer:
             frozen.postgresql_bytes += stretch.stored_bytes
             frozen.file_bytes += sum(file.bytes for file in stretch.files)
             frozen.files += len(stretch.files)
+            self._written.update(file.sha256 for file in stretch.files)
             outcome.names.update({(kind, name): count for name, count in stretch.names.items()})
             with suppress(DatabaseFailure):
                 outcome.record_in(self._execution)
 
     def _merge_files(self) -> None:
         while small := worth_merging(self._throttle.run(self._partition.frozen_files)):
-            with suppress(Outdated):
-                merge(self._files, small, self._throttle.session.stop)
-                self._outcome.kinds[self._partition.kind].merged_files += len(small)
+            try:
+                result = merge(self._files, small, self._throttle.session.stop)
+            except Outdated:
+                continue
+            except BadFile as error:
+                # The operation fails only at its end, so that one bad file does not stop all freezing.
+                self._outcome.bad_files.add(str(error))
+                return
+            frozen = self._outcome.kinds[self._partition.kind]
+            frozen.merged_files += len(small)
+            if result and self._written.issuperset(file.sha256 for file in small):
+                self._written.add(result.sha256)
+                frozen.file_bytes += result.bytes - sum(file.bytes for file in small)
 
     def _vacuum(self, frozen: int) -> None:
         """Vacuums the table. If it is nearly empty, rewrites it, which frees its indexes' space too."""

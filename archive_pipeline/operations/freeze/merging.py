@@ -4,25 +4,25 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import chain
 
-from archive_pipeline.archive.frozen import ColdFile
-from archive_pipeline.cold.parquet import GROUP_BYTES, groups_of, merged
+from archive_pipeline.archive.frozen import ColdFile, FileContents
+from archive_pipeline.cold.parquet import GROUP_BYTES, merged, pieces_of
 from archive_pipeline.postgres.stop import Stop
 from archive_pipeline.tiers import cold_files
 from archive_pipeline.tiers.cold_files import ColdFiles
 
 # A file with fewer bytes than this before compression is merged whatever the sizes of the others.
 _TINY_BYTES = 16 * 2**20
-# A merge has a row group of each file in memory.
+# A merge has up to a row group of each file in memory.
 _MERGING_MEMORY = 4 * GROUP_BYTES
 _MOST_MERGED = 64
 
 
-def merge(files: ColdFiles, small: Sequence[ColdFile], stop: Stop) -> None:
+def merge(files: ColdFiles, small: Sequence[ColdFile], stop: Stop) -> FileContents | None:
     with files.draft(small[0].columns) as draft, ExitStack() as copies:
-        for rows in merged([groups_of(copies.enter_context(files.downloaded(file))) for file in small]):
+        for rows in merged([pieces_of(copies.enter_context(files.downloaded(file))) for file in small]):
             stop.check()
             draft.writer.add(rows)
-        files.publish(draft, small)
+        return files.publish(draft, small)
 
 
 def worth_merging(files: Sequence[ColdFile]) -> list[ColdFile]:

@@ -31,6 +31,8 @@ class FreezeOutcome(Outcome):
     names: Counter[tuple[Kind, str]] = field(default_factory=Counter)
     damaged: set[tuple[ArchivePartition, RevisionKey]] = field(default_factory=set)
     conflicts: set[tuple[ArchivePartition, RevisionKey]] = field(default_factory=set)
+    # The errors of the files that could not be merged.
+    bad_files: set[str] = field(default_factory=set)
 
     @property
     def totals(self) -> FreezeCounts:
@@ -40,7 +42,7 @@ class FreezeOutcome(Outcome):
         execution.record_moved(self.totals.revisions, self.totals.postgresql_bytes, scope_counts(self.names))
 
     def fault_messages(self) -> list[str]:
-        faults = []
+        faults = sorted(self.bad_files)
         if self.damaged:
             finding = (
                 f"{len(self.damaged):,} revisions stay in PostgreSQL, because they do not match their "

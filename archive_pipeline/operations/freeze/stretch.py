@@ -22,7 +22,6 @@ from archive_pipeline.archive.content import Content, ContentReader
 from archive_pipeline.archive.frozen import FileColumn, FileContents
 from archive_pipeline.archive.listed import keys_in
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
-from archive_pipeline.cold.values import release_free_memory
 from archive_pipeline.gate.throttle import Permit, Throttle
 from archive_pipeline.operations.freeze.stretch_file import StretchFile
 from archive_pipeline.spill import Records
@@ -34,8 +33,6 @@ from archive_pipeline.vistory import RevisionKey
 Result = TypeVar("Result")
 # For the progress bar: the share of a stretch's time that reading takes, and as much again for writing.
 _READING_SHARE = 0.4
-# What a file's tally keeps of each piece splits the memory that the piece has freed, so the next needs more.
-_PIECES_BETWEEN_RELEASES = 10
 
 
 class ColumnsChanged(Outdated):
@@ -137,9 +134,7 @@ class Stretch:
             for file, ranks in files:
                 with ExitStack() as cleanup:
                     draft = cleanup.enter_context(file.writing())
-                    for number, copied in enumerate(rows.between(*ranks)):
-                        if not number % _PIECES_BETWEEN_RELEASES:
-                            release_free_memory()
+                    for copied in rows.between(*ranks):
                         self._throttle.session.stop.check()
                         draft.writer.add(table := self._reader.table(copied, self._source.columns))
                         for each in table["etalon_name"].value_counts().to_pylist():

@@ -14,7 +14,7 @@ from archive_pipeline.archive.content import ContentReader
 from archive_pipeline.archive.frozen import FileColumn
 from archive_pipeline.archive.frozen_rows import as_table
 from archive_pipeline.archive.partition import ArchivePartition, OpenPartition
-from archive_pipeline.cold.values import release_free_memory
+from archive_pipeline.memory import release_free_memory
 from archive_pipeline.postgres.catalog import Columns
 from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.transaction import Transaction

@@ -10,6 +10,7 @@ from psycopg import sql
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.vacuum import Vacuum
 from archive_pipeline.journal.executions import Mode
+from archive_pipeline.memory import release_free_memory
 from archive_pipeline.operations.run.batches import BatchLoop
 from archive_pipeline.operations.run.blocks import JudgedParts, PartSize, blocks_of
 from archive_pipeline.operations.run.incremental import ONLY_CHANGES, IncrementalSelection
@@ -114,6 +115,7 @@ class _SweepStrategies:
             groups = scan.groups(work.operation.parameters.etalon_block_size)
             self.threads.work_through(iter(groups), judge, show_judged)
             scan.spill.close()
+            release_free_memory()
             lsns_per_row = (1 - judged) * (sweep.last - sweep.after) / max(1, len(verdicts))
             on_batch = partial(progress.advance, lsns_per_row)
             heap_ranges = verdicts.heap_ranges(min(RANGE_ROWS, len(verdicts) // self.threads.limit() + 1))

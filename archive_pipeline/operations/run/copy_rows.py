@@ -16,6 +16,7 @@ from archive_pipeline.archive.layouts import in_layout_order
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.libpq import COPY_HEADER_BYTES, copied_messages
 from archive_pipeline.postgres.transaction import Transaction
+from archive_pipeline.store.layout import storage_of
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.store.writes import Leaving, Removal, by_ctid
 
@@ -39,11 +40,17 @@ def _field(content: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class RowContent:
-    """The data of a COPY into the archive. It is right for as long as the live rows keep their `xmin`."""
+    """The data of a COPY into the archive. It is right while the live rows keep their `xmin` and storage."""
 
     rows: Leaving
     layout: int
+    storage: str
     pieces: list[Buffer]
+
+    def is_of(self, live: Transaction, shard: LiveShard, rows: Leaving, layout: int) -> bool:
+        """Returns whether these very rows were read. The transaction must have locked the table."""
+        same_rows = self.layout == layout and self.rows.records.tobytes() == rows.records.tobytes()
+        return same_rows and self.storage == storage_of(live, shard)
 
 
 def read_content(
@@ -54,7 +61,7 @@ def read_content(
     by_ctid(live)
     messages = copied_messages(live, Removal(shard, rows, np.arange(len(rows))).copy_out(columns))
     pieces = as_archived(messages, rows, len(columns), operation_id, layout)
-    return RowContent(rows, layout, pieces) if pieces else None
+    return RowContent(rows, layout, storage_of(live, shard), pieces) if pieces else None
 
 
 def as_archived(

@@ -291,7 +291,7 @@ class BatchMover:
     def _content(self, live: Transaction, rows: Leaving, layout: int) -> RowContent | None:
         """Returns what was read ahead if it has these very rows, and otherwise reads them."""
         ahead, self._read_ahead = self._read_ahead, None
-        if ahead and ahead.layout == layout and ahead.rows.records.tobytes() == rows.records.tobytes():
+        if ahead and ahead.is_of(live, self._shard, rows, layout):
             return ahead
         return self._read(live, rows, layout)
 

@@ -43,7 +43,7 @@ INTERRUPTED_SECONDS = 10.0
 
 _MOST_SECONDS_WITH_A_SLOT = 0.05
 # A batch and its gate make fewer than this. If they counted as a wait, a slow link would cause many scans.
-_MOST_ROUND_TRIPS = 40
+_MOST_ROUND_TRIPS = 30
 _COPIED_FIELDS = ("place", "xmin", "revision", "stored_bytes", "sent_bytes")
 # `judgement` says which judging of its etalon chose the row. Only the rows of the latest one count.
 _LEAVING = np.dtype(

@@ -164,15 +164,19 @@ def test_a_years_nights_leave_few_small_files_and_rewrite_a_revision_a_few_times
 
 
 @pytest.mark.slow
-def test_a_small_file_that_is_altered_does_not_keep_later_nights_from_freezing(small):
-    freeze(small)
-    [path] = small.frozen_files()
+def test_a_small_file_that_is_altered_fails_the_freeze_only_after_all_shards_are_frozen(make_store):
+    store = with_cold_tier(make_store(etalons=0, shards=2, classifier_schema=None))
+    store.add_etalon(6, shard=0)
+    archive(store)
+    freeze(store)
+    [path] = store.frozen_files()
     path.write_bytes(path.read_bytes()[::-1])
     for _ in range(2):
-        small.add_etalon(3)
-        archive(small)
-        outcome = freeze(small)
-        assert (outcome.status, outcome.totals.revisions) == ("FAILED", 2)
+        store.add_etalon(3, shard=0), store.add_etalon(3, shard=1)
+        archive(store)
+        outcome = freeze(store)
+        assert (outcome.status, outcome.totals.revisions) == ("FAILED", 4)
+        assert outcome.message.count(path.name) == 1
 
 
 def test_an_emptied_table_returns_its_space(make_store):

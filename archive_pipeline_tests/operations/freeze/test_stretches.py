@@ -71,6 +71,7 @@ def test_the_files_of_the_stretches_are_merged_into_ranges_of_keys(scattered):
         for path in scattered.frozen_files()
     )
     assert len(files) <= 4 < outcome.totals.files
+    assert outcome.totals.file_bytes == sum(path.stat().st_size for path in scattered.frozen_files())
     assert all(a < b for a, b in pairwise(key for keys in files for key in keys))
 
 
