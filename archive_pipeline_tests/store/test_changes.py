@@ -8,6 +8,7 @@ from archive_pipeline_tests.support.waiting import wait_until
 
 def test_the_counts_are_not_trusted_if_a_role_has_them_off(make_server, make_store):
     store = make_store(servers=[make_server()], etalons=0)
+    store.configure("live")
     with Session(store.properties) as session:
         shard = session.store.catalog.shards[Kind.RECORD][0]
         wait_until(lambda: baseline_of(session.store, shard).counts_are_exact, "the other sessions to end")

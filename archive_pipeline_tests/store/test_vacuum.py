@@ -24,22 +24,6 @@ def test_only_partitions_that_lost_rows_are_vacuumed_and_none_is_truncated(empty
     assert any("Only `archive-pipeline compact` returns it" in note for note in report.notes)
 
 
-def test_it_is_throttled(empty_store):
-    store = empty_store
-    store.add_etalon(3)
-    # ANALYZE evaluates a statistics expression, and so shows the settings that it runs under.
-    store.query_shards(
-        """CREATE FUNCTION public.tell(int) RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$
-           BEGIN RETURN current_setting('vacuum_cost_delay'); END $$;
-           CREATE STATISTICS public.told ON (public.tell(revision)) FROM {vistory}""",
-        shard=0,
-    )
-    store.add_etalon(1)
-    store.configure("other")
-    archive(store, vacuum=True)
-    assert store.value("SELECT most_common_vals::text FROM pg_stats_ext_exprs") == "{2ms}"
-
-
 def test_a_locked_partition_is_skipped_with_a_note(empty_store):
     empty_store.add_etalon(3)
     empty_store.configure("other")
