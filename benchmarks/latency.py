@@ -54,8 +54,16 @@ class _Load:
     due: list[float] = field(default_factory=list)
     milliseconds: list[float] = field(default_factory=list)
 
-    def since(self, moment: float) -> list[float]:
-        return [ms for due, ms in zip(self.due, self.milliseconds, strict=True) if due >= moment]
+    def between(self, first: float, last: float = np.inf) -> list[float]:
+        return [ms for due, ms in zip(self.due, self.milliseconds, strict=True) if first <= due <= last]
+
+
+class _Cancel(Observer):
+    at = 0.0
+
+    def notice(self, text: str) -> None:
+        if "we cancelled a vacuum" in text:
+            self.at = time.time()
 
 
 def measure(lab: Lab, revisions: int, rounds: int) -> None:
@@ -77,6 +85,7 @@ def measure(lab: Lab, revisions: int, rounds: int) -> None:
         for number in range(rounds):
             for name, contender in contenders.items():
                 figures[name].append(undisturbed(contender))
+                print(f"Beside {name}: {np.round(figures[name][-1], 2).tolist()}", flush=True)
             with _warm_copy(lab, store) as copy:
                 backed_off.append(_seconds_to_back_off(lab, copy, etalons))
             taken = {
@@ -177,7 +186,7 @@ def _beside(
         began, before = time.time(), _moved(store)
         time.sleep(_SECONDS)
         rate = (_moved(store) - before) / (time.time() - began)
-    return [*np.percentile(load.since(began), [50, 99, 100]), rate]
+    return [*np.percentile(load.between(began), [50, 99, 100]), rate]
 
 
 def _beside_a_vacuum(lab: Lab, etalons: int, store: PlatformStore) -> list[float]:
@@ -185,23 +194,31 @@ def _beside_a_vacuum(lab: Lab, etalons: int, store: PlatformStore) -> list[float
     vistory = store.tables(Kind.RECORD)["vistory"]
     with store.nodes[0].connect() as connection:
         connection.execute(sql.SQL("DELETE FROM {} WHERE revision > 2").format(vistory))
+        # A throttled vacuum hardly sleeps for a page that is dirty already.
+        connection.execute("CHECKPOINT")
     os.sync()
     with (
         tempfile.TemporaryDirectory() as directory,
         Session(configure(Path(directory), store)) as session,
         ThreadPoolExecutor(1) as thread,
     ):
-        throttle, live = Throttle(session, Limits(), Observer()), session.store.home
+        throttle, live = Throttle(session, Limits(), cancel := _Cancel()), session.store.home
         vacuum = Vacuum(throttle, sql.SQL("VACUUM {}").format(vistory))
         vacuuming = thread.submit(throttle.run, partial(vacuum.attempt, live), writes_to=[live])
+        ends: list[float] = []
+        vacuuming.add_done_callback(lambda _: ends.append(time.time()))
         time.sleep(0.3)
         with _pgbench(lab, store, etalons, _LEAD_SECONDS + _SECONDS) as load:
             began = time.time() + _LEAD_SECONDS
         if vacuuming.done():
             vacuuming.result()
-            raise SystemExit("The vacuum ended before pgbench did. Use more revisions.")
         session.stop.request("The benchmark has ended.")
-    return [*np.percentile(load.since(began), [50, 99, 100]), 0]
+    if not cancel.at or ends[0] < began + _LEAD_SECONDS:
+        print("The vacuum was not cancelled, or ended too soon. Use more revisions.")
+        return [np.nan] * 4
+    seconds, p99 = cancel.at - min(load.due), np.percentile(load.between(0, cancel.at), 99)
+    print(f"We cancelled the vacuum after {seconds:.1f} s of the load. Until then the p99 was {p99:.2f} ms.")
+    return [*np.percentile(load.between(began, ends[0]), [50, 99, 100]), 0]
 
 
 def _seconds_to_back_off(lab: Lab, store: PlatformStore, etalons: int) -> float:

@@ -28,6 +28,7 @@ _CHECKED_ROWS = 500
 _PIECE_ROWS = 2000
 # What the tally keeps of each row group splits the memory that the group has freed, so the next needs more.
 _GROUPS_BETWEEN_RELEASES = 4
+_SMALL_GROUP_BYTES = 2**20
 _IN_KEY_ORDER = [(name, "ascending") for name in KEY]
 # A file's footer quotes a column's least and greatest values. Only these are worth the room.
 _WITH_STATISTICS = ("origin_id", "revision", "etalon_id", "etalon_name", "create_date", "archived_at")
@@ -137,7 +138,7 @@ class FileWriter(FileTally):
 
     def _compress(self, group: pa.Table) -> None:
         self._wait()
-        if not self._groups % _GROUPS_BETWEEN_RELEASES:
+        if not self._groups % _GROUPS_BETWEEN_RELEASES and group.nbytes > _SMALL_GROUP_BYTES:
             release_free_memory()
         self._groups += 1
         self._compressing = self._compressor.submit(self._writer.write_table, group, len(group))

@@ -24,6 +24,8 @@ COPY_HEADER_BYTES = 19
 _CHUNK_ROWS = 400
 # The server reads a whole message before it inserts the first of its rows.
 _WRITE_BYTES = 256 * 2**10
+# A connection's buffer never shrinks, so we wait for it to empty. Each such wait costs one for the GIL too.
+_FLUSH_BYTES = 16 * _WRITE_BYTES
 
 # Makes the server end the statement if our process is killed, since our watchdog then can't. Windows refuses
 # this setting.
@@ -61,10 +63,10 @@ def copying_in(target: Transaction, copy_in: Query, content: Sequence[Buffer], r
     def send(write: Callable[[Buffer], None]) -> int:
         for piece in content:
             for start in range(0, len(piece), _WRITE_BYTES):
+                if start and not start % _FLUSH_BYTES:
+                    with translating_errors(target.node):
+                        _flush(target.connection.pgconn)
                 write(memoryview(piece)[start : start + _WRITE_BYTES])
-                # The buffer of each connection would otherwise grow to a batch, and never shrink.
-                with translating_errors(target.node):
-                    _flush(target.connection.pgconn)
         return rows
 
     with ThreadPoolExecutor(1, "copy") as thread:

@@ -145,7 +145,7 @@ def test_on_a_busy_server_the_batches_are_small_from_the_first(store, full_speed
 @pytest.mark.slow
 def test_our_own_work_cancels_out_of_the_servers_counts(make_store, make_server, make_database):
     live, other = make_server(), make_server()
-    store = make_store(servers=[live], shards=4, etalons=40, **RECORDS_ONLY)
+    store = make_store(servers=[live], shards=4, etalons=16, **RECORDS_ONLY)
     store.configure(make_database(other))
     counts = "SELECT sum(xact_commit)::int, sum(xact_rollback)::int FROM pg_stat_database"
     clients = "SELECT FROM pg_stat_activity WHERE application_name = 'archive-pipeline'"

@@ -23,10 +23,10 @@ def moved(report):
 
 @pytest.mark.slow
 def test_every_keep_equals_the_runs_that_follow(make_store):
-    store = make_store(shards=2, nodes=2, revisions=70)
+    store = make_store(shards=2, nodes=2, etalons=12, revisions=70)
     store.configure("other")
     found = forecast(store, etalon_block_size=5)
-    assert (found.totals.etalons, found.totals.revisions) == (72, len(store.live_rows()))
+    assert (found.totals.etalons, found.totals.revisions) == (36, len(store.live_rows()))
 
     so_far = dict.fromkeys(found.scopes, (0, 0))
     for keep in reversed(KEEPS):

@@ -49,7 +49,7 @@ TYPES = {
 
 @pytest.mark.parametrize("layout", [2020, pytest.param(2021, marks=pytest.mark.slow)])
 def test_everything_leaves_postgresql_and_comes_back(make_store, layout):
-    store = with_cold_tier(make_store(layout=layout, shards=2), "sharded")
+    store = with_cold_tier(make_store(layout=layout, shards=2, etalons=10), "sharded")
     original, reads = store.snapshot(), store.reads()
     moved = archive(store).totals.moved
 

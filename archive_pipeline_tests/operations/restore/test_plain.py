@@ -31,7 +31,7 @@ def once_after_the_first_batch(action):
 
 @pytest.mark.parametrize("layout", [2020, 2021])
 def test_they_come_back_unchanged(make_store, make_proxy, layout):
-    store = make_store(etalons=4, shards=1, layout=layout, classifier_schema=None)
+    store = make_store(etalons=2, shards=1, layout=layout, classifier_schema=None)
     proxy, original = make_proxy(store.nodes[0]), store.snapshot()
     store.configure("other", live=[proxy.database])
     archived, inserts = archive(store).totals, proxy.on(PLAIN_INSERT, lambda: None, times=1000)

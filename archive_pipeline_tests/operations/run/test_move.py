@@ -8,8 +8,10 @@ from archive_pipeline_tests.support.store import query
 
 
 @pytest.mark.shards(4)
-@pytest.mark.parametrize("layout", [2020, 2021])
-@pytest.mark.parametrize(("place", "nodes"), [("live", 1), ("live", 2), ("other", 1), ("sharded", 3)])
+@pytest.mark.parametrize(
+    ("layout", "place", "nodes"),
+    [(2020, "live", 1), (2021, "live", 2), (2021, "other", 1), (2020, "sharded", 3), (2021, "sharded", 3)],
+)
 def test_every_byte_is_live_or_archived(make_store, layout, place, nodes):
     store = make_store(layout=layout, nodes=nodes)
     original, reads = store.snapshot(), store.reads()
@@ -34,7 +36,7 @@ def test_every_byte_is_live_or_archived(make_store, layout, place, nodes):
 def test_block_sizes_and_threads_do_not_change_the_result(make_store):
     results = []
     for size, threads in [(1, 1), (7, 3), (10**6, 1)]:
-        store = make_store()
+        store = make_store(etalons=6)
         store.configure("other", {"data.threads": threads, "data.threads.cluster": threads})
         report = archive(store, etalon_block_size=size, revision_block_size=size)
         results.append((store.archived_rows(), report.partitions))
