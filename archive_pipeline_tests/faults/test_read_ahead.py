@@ -1,70 +1,100 @@
-"""A batch's rows are read during the batch before it. What is archived is still what is deleted."""
+"""A block of several parts, each of which is read while the one before it moves."""
 
-from uuid import uuid4
+import time
 
 import pytest
 
-from archive_pipeline.fault_points import FaultPoint
-from archive_pipeline.kinds import Kind
-from archive_pipeline.operations.run import verdicts
-from archive_pipeline_tests.support.writes import Revision
+from archive_pipeline.gate import throttle
+from archive_pipeline.operations.run import blocks
+from archive_pipeline_tests.faults.scene import CENSUS, LOAD
+from archive_pipeline_tests.support.history import hold
+from archive_pipeline_tests.support.waiting import wait_until
 
-EDIT = "UPDATE {vistory} SET created_by = 'edited'"
-REPLACE = "ALTER TABLE {vistory} DROP COLUMN created_by, ADD COLUMN created_by %s DEFAULT 'edited'"
-
-
-@pytest.fixture
-def after_the_first_batch(inject, monkeypatch):
-    monkeypatch.setattr(verdicts, "LONG_WAIT_SECONDS", 1000)
-
-    def arrange(action):
-        actions = [action]
-        inject(FaultPoint.BATCH_MOVED, lambda _: actions and actions.pop()())
-
-    return arrange
+MANY = 10**6
 
 
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr(blocks, "FIRST_PART_ETALONS", 4)
+    monkeypatch.setattr(blocks, "REVISIONS_PER_PART", 60)
+
+
+def test_the_next_part_is_loaded_while_the_archive_takes_a_batch(scene):
+    loads = scene.live.on(LOAD, lambda: None, times=MANY)
+    committing = scene.at("archive commit", "stall", skip=0)
+    running = scene.run_in_background()
+    committing.wait()
+    wait_until(lambda: loads.fired >= 2, "the second part's load")
+
+    scene.archive.resume()
+
+    scene.assert_completed(running.report())
+    assert loads.fired > 3
+
+
+def test_truncating_in_parts_deletes_the_same(scene):
+    scene.configure({"data.truncate": True})
+    assert scene.run().totals.moved == scene.due
+    assert len(scene.store.live_rows()) == len(scene.original["record"]) - scene.due
+    assert scene.store.reads() == scene.reads
+
+
+@pytest.mark.parametrize("everyone", [False, True], ids=["its own", "every"])
 @pytest.mark.parametrize(
-    "statements",
-    [[EDIT], [EDIT, "VACUUM FULL {vistory}"], [REPLACE]],
-    ids=["an update", "an update and a rewrite", "a new column of the same name"],
+    ("pattern", "following"),
+    [(CENSUS, None), (b"ROLLBACK", CENSUS), (LOAD, None), (b"ROLLBACK", LOAD)],
+    ids=["census", "after the census", "load", "after the load"],
 )
-def test_rows_that_change_are_never_archived_as_they_were(scene, after_the_first_batch, statements):
-    store, first_batch = scene.store, []
-    [(type,)] = store.query(
-        """SELECT format_type(atttypid, atttypmod) FROM pg_attribute
-           WHERE attrelid = %s::regclass AND attname = 'created_by'""",
-        [scene.vistory],
+def test_a_connection_cut_while_reading_ahead_skips_and_repeats_nothing(scene, pattern, following, everyone):
+    cut = scene.live.on(pattern, scene.cut if everyone else "cut", following=following, skip=1)
+    scene.assert_completed(scene.run())
+    assert cut.fired
+
+
+@pytest.mark.slow
+def test_a_hold_keeps_the_rows_of_a_part_that_was_read_before_it(scene):
+    etalons = scene.store.etalons()
+    loads = scene.live.on(LOAD, lambda: None, times=MANY)
+    second_batch = scene.at("archive lock", "stall")
+    running = scene.run_in_background(revision_block_size=1)
+    second_batch.wait()
+    wait_until(lambda: loads.fired == 2)
+
+    hold(scene.store, *etalons)
+    scene.archive.resume()
+
+    totals = running.report().totals
+    assert (totals.moved, totals.held) == (1, scene.due - 1)
+    scene.assert_archive_holds(1)
+
+
+@pytest.mark.slow
+def test_a_stop_does_not_wait_for_a_reading_that_hangs(scene):
+    hanging = scene.live.on(LOAD, "stall", skip=1)
+    running = scene.run_in_background()
+    hanging.wait()
+
+    running.stop()
+
+    assert running.report(timeout=5).status == "STOPPED"
+    scene.cut()
+    scene.wait_until_alone()
+    scene.assert_a_rerun_finishes()
+
+
+@pytest.mark.slow
+def test_no_transaction_or_slot_is_held_while_waiting_for_the_rate(scene, monkeypatch):
+    # Each batch is then due some seconds after the last, however slow the machine.
+    monkeypatch.setattr(throttle, "STEPS_PER_SECOND", 0.05)
+    # The reading outlasts the batch that it began under.
+    scene.live.on(LOAD, lambda: time.sleep(0.15), times=MANY)
+    busy = []
+
+    def look_in_place_of_sleeping(session):
+        session.stop.sleep = lambda _: busy.append(scene.sessions("live", "state <> 'idle'"))
+
+    scene.assert_completed(
+        scene.run(max_revisions_per_second=1, full_speed=True, after_start=look_in_place_of_sleeping)
     )
 
-    def edit():
-        first_batch.extend(row.id for row in scene.archived())
-        for statement in statements:
-            store.query_nodes(statement.replace("%s", f"{type} NOT NULL"))
-
-    after_the_first_batch(edit)
-
-    assert scene.run(revision_block_size=10, full_speed=True).status == "COMPLETED"
-
-    rows = [row for row in scene.archived() + store.live_rows() if row.id not in first_batch]
-    assert len(first_batch) == 10 and len(rows) == len(scene.original["record"]) - 10
-    assert {row.created_by for row in rows} == {"edited"}
-
-
-def test_a_rewrite_does_not_make_us_delete_a_twin_of_the_row_that_was_read(make_scene, after_the_first_batch):
-    scene = make_scene(etalons=0)
-    store = scene.store
-    unique = """SELECT indexrelid::regclass::text FROM pg_index
-                WHERE indisunique AND NOT indisprimary AND indrelid = %s::regclass"""
-    for table in store.platform.tables(Kind.RECORD)["vistory"].as_string(), scene.vistory:
-        for (index,) in store.query(unique, [table]):
-            store.query(f"DROP INDEX {index}")
-    store.query_nodes("CREATE INDEX ON {vistory} (origin_id, revision)")
-    twins = [Revision(revision=2, data_b=data, id=uuid4()) for data in (b"one", b"two")]
-    store.add_etalon([Revision(revision=1), *twins, Revision(revision=3)])
-    scene.remember()
-    after_the_first_batch(lambda: store.query(f"VACUUM FULL {scene.vistory}"))
-
-    assert scene.run(revision_block_size=1, full_speed=True).status == "COMPLETED"
-
-    store.assert_conserved(scene.original, allow_both=True)
+    assert len(busy) >= scene.due / 20 and not any(busy)
