@@ -214,8 +214,7 @@ def _beside_a_vacuum(lab: Lab, etalons: int, store: PlatformStore) -> list[float
             vacuuming.result()
         session.stop.request("The benchmark has ended.")
     if not cancel.at or ends[0] < began + _LEAD_SECONDS:
-        print("The vacuum was not cancelled, or ended too soon. Use more revisions.")
-        return [np.nan] * 4
+        raise SystemExit("The vacuum was not cancelled, or ended too soon. Use more revisions.")
     seconds, p99 = cancel.at - min(load.due), np.percentile(load.between(0, cancel.at), 99)
     print(f"We cancelled the vacuum after {seconds:.1f} s of the load. Until then the p99 was {p99:.2f} ms.")
     return [*np.percentile(load.between(began, ends[0]), [50, 99, 100]), 0]

@@ -124,8 +124,8 @@ class FileWriter(FileTally):
 
     def check(self) -> None:
         """Decodes the finished file."""
-        reader = pq.ParquetFile(self.content, pre_buffer=False, page_checksum_verification=True)
-        if sum(map(len, reader.iter_batches(_CHECKED_ROWS, use_threads=False))) != self.revisions:
+        pieces = _reader_of(self.content).iter_batches(_CHECKED_ROWS, use_threads=False)
+        if sum(map(len, pieces)) != self.revisions:
             raise Failure("A Parquet file that we have just written does not contain all of its revisions.")
 
     def __enter__(self) -> Self:
@@ -165,12 +165,16 @@ def _spans_of(rows: pa.Table) -> pa.Table:
     return pa.table(columns, ["origin_id", "lowest", "highest", "revisions"])
 
 
+def _reader_of(file: IO[bytes] | pa.NativeFile) -> pq.ParquetFile:
+    # With `pre_buffer`, Arrow's own threads would read the tier. See `ColdTier.opened`.
+    return pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+
+
 def groups_of(
     file: IO[bytes] | pa.NativeFile, columns: Sequence[str] | None = None, origins: pa.Array | None = None
 ) -> Iterator[pa.Table]:
     """Yields a file's row groups. With `origins` it yields only their rows, and skips groups without any."""
-    # With `pre_buffer`, Arrow's own threads would read the tier. See `ColdTier.opened`.
-    reader = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+    reader = _reader_of(file)
     wanted = None if origins is None else np.sort(origins.to_numpy(zero_copy_only=False).astype(str))
     origin_column = reader.schema_arrow.get_field_index("origin_id")
     for number in range(reader.num_row_groups):
@@ -183,7 +187,7 @@ def groups_of(
 
 def pieces_of(file: IO[bytes]) -> Iterator[pa.Table]:
     """Yields a file's rows in pieces that are several times smaller than a full row group."""
-    reader = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+    reader = _reader_of(file)
     for number in range(reader.num_row_groups):
         for piece in reader.iter_batches(_PIECE_ROWS, [number], use_threads=False):
             yield pa.Table.from_batches([piece])

@@ -14,7 +14,6 @@ from archive_pipeline_tests.support.vacuum import ANALYSED, OUR_VACUUM, slow_dow
 from archive_pipeline_tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
-AT_FULL_SPEED = "current_setting('vacuum_cost_delay') = '0'"
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +38,7 @@ def store(make_store, replica):
 
 @pytest.mark.parametrize("full_speed", [False, True], ids=["an idle server", "a busy one, with full_speed"])
 def test_it_does_not_sleep(store, full_speed):
-    slow_down_vacuum(store, when=f"NOT ({AT_FULL_SPEED})")
+    slow_down_vacuum(store, when="current_setting('vacuum_cost_delay') <> '0'")
     with (
         others_working(store.nodes[0]) if full_speed else nullcontext(),
         Background(archive, store, vacuum=True, full_speed=full_speed) as running,
@@ -51,7 +50,7 @@ def test_it_does_not_sleep(store, full_speed):
 @pytest.mark.parametrize(("cause", "words"), [("load", "others ran at least"), ("lag", "s behind")])
 def test_it_is_cancelled_once_and_finishes_at_autovacuums_pace(store, replica, cause, words):
     notices, limits = Notices(), {"max_replica_lag_seconds": 0.5, "full_speed": cause == "lag"}
-    slow_down_vacuum(store, when=AT_FULL_SPEED)
+    slow_down_vacuum(store, when="current_setting('vacuum_cost_delay') <> '2ms'")
     with Background(archive, store, observer=notices, vacuum=True, **limits) as running:
         wait_until(lambda: store.query(OUR_VACUUM), "our vacuum")
         if cause == "lag":
