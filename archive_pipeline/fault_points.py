@@ -46,6 +46,10 @@ class FaultPoint(Enum):
     BEFORE_REINDEX = auto()
     # Forecast has chosen one kind's `LeavingSample`, which it gives, and has not yet read the payloads.
     FORECAST_SAMPLE_CHOSEN = auto()
+    # Export is about to read a page of revisions, and has no lock.
+    EXPORT_PAGE_BEGINS = auto()
+    # Export has read a page of the archive's tables, and not yet that of the live table.
+    EXPORT_BETWEEN_SIDES = auto()
 
     def reach(self, *context: object) -> None:
         for action in _actions[self]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from psycopg import sql
 
 from archive_pipeline.postgres import arrays
-from archive_pipeline.postgres.catalog import Column, Columns, Table, has_column
+from archive_pipeline.postgres.catalog import Column, Columns, Table, column_list, has_column
 from archive_pipeline.postgres.ids import Ids, IdSet, as_ids, as_uuids
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.postgres.transaction import Transaction
@@ -37,6 +37,8 @@ _FIELDS: list[tuple[str, Any]] = [
 TIMELINE_ROW = np.dtype(_FIELDS)
 KEY = np.dtype([("origin_id", arrays.UUID), ("revision", ">i4"), ("id", arrays.UUID)])
 PAYLOAD_COLUMNS = ("data_b", "data_a")
+# The start of the year 1 and the end of the year 9999, in microseconds since 1970.
+FIRST_MICROSECOND, LAST_MICROSECOND = -62_135_596_800_000_000, 253_402_300_799_999_999
 
 
 class RevisionKey(NamedTuple):
@@ -170,6 +172,48 @@ class Details(NamedTuple):
         return RevisionKey(self.origin_id, self.revision, self.id)
 
 
+class Content(NamedTuple):
+    """A revision with its payload, in the plain types that are quickest to read. Ids are text.
+
+    Dates are microseconds since 1970, and an open end is `FIRST_MICROSECOND` or `LAST_MICROSECOND`.
+    """
+
+    origin_id: str
+    revision: int
+    id: str
+    valid_from: int
+    valid_to: int
+    create_date: int
+    created_by: str | None
+    status: str | None
+    approval: str | None
+    operation_id: str | None
+    data_b: bytes | None
+    data_a: bytes | None
+
+
+# The first three fields of a `Content`. Such keys sort as the server sorts them.
+TextKey = tuple[str, int, str]
+
+
+class KeyRange(NamedTuple):
+    """The first revisions of some origins, in the order of their keys. The ids must be sorted."""
+
+    origin_ids: Sequence[UUID]
+    after: TextKey | None
+    most_rows: int
+    # The row that reaches this size is the last.
+    most_bytes: int
+
+
+class ContentPage(NamedTuple):
+    """What one table or file has in a `KeyRange`."""
+
+    rows: list[Content]
+    # Whether it has reached a limit, so that more rows may follow its last.
+    is_cut: bool
+
+
 @dataclass(frozen=True)
 class RevisionTable:
     """A live or an archived table of revisions, which is read by its index on `origin_id`."""
@@ -189,6 +233,43 @@ class RevisionTable:
             table=self.table.identifier, wanted=wanted(keys), payloads=payloads_of(self.columns)
         )
         return {keys[index]: named_payloads(row) for index, *row in transaction.rows(query, binary=True)}
+
+    def page(self, transaction: Transaction, wanted: KeyRange) -> ContentPage:
+        columns = [column for column in self.columns if column.name in Content._fields]
+        query = _SQL["contents"].format(
+            table=self.table.identifier,
+            columns=column_list(columns),
+            size=row_size(columns, stored=False),
+            content=content_of(self.columns),
+        )
+        limits = wanted.most_rows, wanted.most_bytes
+        rows = transaction.rows(
+            query, uuids(wanted.origin_ids), *wanted.after or [None] * 3, *limits, binary=True
+        )
+        is_cut = bool(rows) and (len(rows) == wanted.most_rows or rows[-1][-1] >= wanted.most_bytes)
+        return ContentPage([Content._make(row[:-1]) for row in rows], is_cut)
+
+
+def content_of(columns: Columns) -> sql.Composed:
+    """Returns SQL for the `Content` of the row `v`."""
+    # These functions ignore a null, so the one that is applied first decides which end of time it becomes.
+    lower, upper = ("greatest", "0001-01-01 00:00Z"), ("least", "9999-12-31 23:59:59.999999Z")
+
+    def microseconds(name: str, inner: tuple[str, str], outer: tuple[str, str]) -> sql.Composed:
+        functions = {"inner": sql.SQL(inner[0]), "outer": sql.SQL(outer[0])}
+        bounds = {"inner_bound": inner[1], "outer_bound": outer[1]}
+        return _SQL["microseconds"].format(value=_value_of(columns, name), **functions, **bounds)
+
+    return sql.SQL(", ").join(
+        [
+            sql.SQL("v.origin_id::text, v.revision::int, v.id::text"),
+            microseconds("valid_from", lower, upper),
+            microseconds("valid_to", upper, lower),
+            microseconds("create_date", lower, upper),
+            *(_value_of(columns, name) + sql.SQL("::text") for name in Content._fields[6:-2]),
+            payloads_of(columns),
+        ]
+    )
 
 
 def details_of(columns: Columns) -> sql.Composed:

@@ -9,6 +9,7 @@ from archive_pipeline.demo.server import EmbeddedPostgres
 from benchmarks import (
     bookkeeping,
     cold,
+    export,
     forecast_accuracy,
     large_shard,
     latency,
@@ -28,9 +29,12 @@ def main() -> None:
     parser.add_argument(
         "parts",
         nargs="*",
-        help="large, link, later, speed, memory, reads, latency, bookkeeping, forecast, cold. All if none",
+        help="large, link, later, speed, memory, reads, latency, bookkeeping, forecast, cold, export. "
+        "All if none",
     )
-    parser.add_argument("--revisions", type=int, default=5_000_000, help="for link, speed, latency and cold")
+    parser.add_argument(
+        "--revisions", type=int, default=5_000_000, help="for link, speed, latency, cold and export"
+    )
     parser.add_argument("--shards", type=int, default=4, help="for cold")
     parser.add_argument(
         "--large", type=int, nargs="+", default=[3_000_000, 15_000_000], help="the large shard's sizes"
@@ -56,6 +60,7 @@ def main() -> None:
         "bookkeeping": bookkeeping.measure,
         "forecast": lambda _: forecast_accuracy.measure(),
         "cold": lambda lab: cold.measure(lab, arguments.revisions, arguments.shards),
+        "export": lambda lab: export.measure(lab, arguments.revisions),
     }
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")

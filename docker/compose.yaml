@@ -36,6 +36,7 @@ x-archiver: &archiver
   environment:
     <<: *storage
     ARCHIVE_PIPELINE_CELERY_URL: ${ARCHIVE_PIPELINE_CELERY_URL:-}
+    ARCHIVE_PIPELINE_SERVE_URL: ${ARCHIVE_PIPELINE_SERVE_URL:-http://127.0.0.1:3001}
   volumes:
     # The directory and not its files: the UI edits a file by renaming a new one over it.
     - ./config:/config
@@ -93,6 +94,23 @@ services:
       <<: *checks
       interval: 60s
       test: dagster-daemon liveness-check
+
+  serve:
+    <<: *archiver
+    command: archive-pipeline serve --host 0.0.0.0 --port 3001
+    volumes:
+      - ./config:/config:ro
+    ports:
+      # It speaks plain HTTP. Other hosts should come through a proxy with TLS.
+      - 127.0.0.1:${ARCHIVE_PIPELINE_SERVE_PORT:-3001}:3001
+    depends_on:
+      # That service builds the image.
+      code: {condition: service_started}
+    healthcheck:
+      <<: *checks
+      test: >-
+        no_proxy=127.0.0.1
+        python -c "import urllib.request; urllib.request.urlopen('http://127.0.0.1:3001/metrics')"
 
   redis:
     profiles: [celery]

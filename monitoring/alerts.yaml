@@ -1,4 +1,4 @@
-# Prometheus alert rules for the metrics of `archive-pipeline status --prometheus`. See docs/monitoring.md.
+# Prometheus alert rules for the metrics of archive-pipeline. See docs/monitoring.md.
 groups:
   - name: archive-pipeline
     rules:

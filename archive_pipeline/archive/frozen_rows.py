@@ -30,7 +30,7 @@ from archive_pipeline.archive.partition import (
     RowFilter,
 )
 from archive_pipeline.cold.errors import BadFile
-from archive_pipeline.cold.parquet import KEY, groups_of, temporary_file
+from archive_pipeline.cold.parquet import KEY, Choice, groups_of, temporary_file
 from archive_pipeline.cold.tier import ColdTier
 from archive_pipeline.cold.values import as_parameter, sent_as
 from archive_pipeline.errors import Failure
@@ -41,9 +41,15 @@ from archive_pipeline.postgres.transaction import Row
 from archive_pipeline.spill import explaining_the_disk
 from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import (
+    PAYLOAD_COLUMNS,
+    Content,
+    ContentPage,
     Details,
+    KeyRange,
     RevisionKey,
+    TextKey,
     TimelineRows,
+    content_of,
     details_of,
     named_payloads,
     packed,
@@ -148,21 +154,50 @@ class FrozenRows:
 
     def __init__(self, partition: ArchivePartition, tier: ColdTier) -> None:
         self.partition, self.tier = partition, tier
-        self._details: dict[tuple[UUID, frozenset[UUID]], list[Details]] = {}
+        self._details: dict[tuple[UUID, frozenset[UUID], bool], list[Details]] = {}
 
-    def details(self, origins: OriginsInFile, limit: int) -> list[Details]:
-        """Describes the origins' revisions, until there are over `limit`. The answer is cached."""
+    def details(self, origins: OriginsInFile, limit: int, *, estimate_sizes: bool) -> list[Details]:
+        """Describes the origins' revisions, until there are over `limit`. The answer is cached.
+
+        With `estimate_sizes` it reads no payload, and takes each for the mean one of its row group.
+        """
         file = origins.file
-        if (key := (file.id, frozenset(origins.origin_ids))) not in self._details:
+        if (key := (file.id, frozenset(origins.origin_ids), estimate_sizes)) not in self._details:
             found: list[Details] = []
-            columns = details_of(self.partition.columns)
-            for rows in self._of_origins(origins):
-                described = self._select("frozen_details", file, rows, details=columns)
-                found += (Details(*row) for row in described)
+            unread = PAYLOAD_COLUMNS if estimate_sizes else ()
+            columns = tuple(each for each in self.partition.columns if each.name not in unread)
+            means: list[int] = []
+
+            def choose_all(keys: pa.Table, mean_payload_bytes: int) -> Mask:
+                means.append(mean_payload_bytes if estimate_sizes else 0)
+                return np.ones(len(keys), np.bool_)
+
+            for rows in self._of_origins(origins, stored_names(file, [c.name for c in columns]), choose_all):
+                described = self._select("frozen_details", file, rows, columns, details=details_of(columns))
+                found += (Details._make([*row[:-1], row[-1] + means[-1]]) for row in described)
                 if len(found) > limit:
                     break
             self._details[key] = found
         return self._details[key]
+
+    def page(self, origins: OriginsInFile, wanted: KeyRange) -> ContentPage:
+        """Returns what `RevisionTable.page` does. It may pass the limit of bytes by one row group."""
+        file, columns = origins.file, self._among(Content._fields)
+        found: list[Content] = []
+        size = 0
+
+        def is_full() -> bool:
+            return len(found) >= wanted.most_rows or size >= wanted.most_bytes
+
+        def choose(keys: pa.Table, _: int) -> Mask:
+            later = _later_than(wanted.after, keys)
+            return later & (np.cumsum(later) <= (0 if is_full() else wanted.most_rows - len(found)))
+
+        for rows in self._of_origins(origins, stored_names(file, Content._fields), choose):
+            sent = self._select("frozen_details", file, rows, columns, details=content_of(columns))
+            found += map(Content._make, sent)
+            size += rows.nbytes
+        return ContentPage(found, is_full())
 
     def payloads(
         self, origins: OriginsInFile, keys: Sequence[RevisionKey]
@@ -197,14 +232,18 @@ class FrozenRows:
         return [each for rows in groups for each in counted_by_etalon(rows)]
 
     def row_groups(
-        self, file: ColdFile, columns: Sequence[str] | None = None, origin_ids: Collection[UUID] | None = None
+        self,
+        file: ColdFile,
+        columns: Sequence[str] | None = None,
+        origin_ids: Collection[UUID] | None = None,
+        choose: Choice | None = None,
     ) -> Iterator[pa.Table]:
         """Yields these columns and origins by row group, with no download. It checks each page's checksum."""
         origins = None if origin_ids is None else pa.array(list(map(str, origin_ids)), pa.string())
         with self.tier.opened(file.name) as opened, self.tier.decoding(file.name):
             if opened.size() != file.bytes:
                 raise BadFile(self.tier.url(file.name), "is altered")
-            yield from groups_of(opened, columns, origins)
+            yield from groups_of(opened, columns, origins, choose)
 
     def download(self, file: ColdFile) -> IO[bytes]:
         """Returns a temporary copy of the file, after checking its SHA-256. The caller closes it."""
@@ -250,19 +289,35 @@ class FrozenRows:
     def _with_keys(self, origins: OriginsInFile, keys: Sequence[RevisionKey]) -> Iterator[pa.Table]:
         """Yields the rows with these keys, by row group."""
         wanted, ids = set(keys), pa.array([str(key.id) for key in keys], pa.string())
-        for group in self._of_origins(origins):
-            rows = group.filter(pc.is_in(group["id"], ids))
-            if len(rows := rows.filter(np.array([key in wanted for key in keys_of(rows)], np.bool_))):
-                yield rows
 
-    def _of_origins(self, origins: OriginsInFile, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        def choose(rows: pa.Table, _: int) -> Mask:
+            chosen = np.array(pc.is_in(rows["id"], ids), np.bool_)
+            chosen[chosen] = [key in wanted for key in keys_of(rows.filter(chosen))]
+            return chosen
+
+        return self._of_origins(origins, None, choose)
+
+    def _of_origins(
+        self, origins: OriginsInFile, columns: Sequence[str] | None, choose: Choice | None = None
+    ) -> Iterator[pa.Table]:
         found = 0
-        for rows in self.row_groups(origins.file, columns, origins.origin_ids):
-            found += len(rows)
-            yield rows
+
+        def counting(keys: pa.Table, mean_payload_bytes: int) -> Mask:
+            nonlocal found
+            found += len(keys)
+            return choose(keys, mean_payload_bytes) if choose else np.ones(len(keys), np.bool_)
+
+        yield from self.row_groups(origins.file, columns, origins.origin_ids, counting)
         # No checksum covers the footer, by which the row groups were chosen.
         if found != origins.revisions:
             raise BadFile(self.tier.url(origins.file.name), "is altered")
+
+
+def _later_than(key: TextKey | None, rows: pa.Table) -> Mask:
+    later = np.full(len(rows), key is None)
+    for name, value in reversed(list(zip(KEY, key or (), strict=False))):
+        later = pc.greater(rows[name], value).to_numpy() | pc.equal(rows[name], value).to_numpy() & later
+    return later
 
 
 def insert(archived: OpenPartition, file: ColdFile, rows: pa.Table) -> list[RevisionKey]:

@@ -87,11 +87,15 @@ def sources_of(
 def partitions_with(
     partitions: Sequence[ArchivePartition], origin_ids: Collection[UUID]
 ) -> list[ArchivePartition]:
-    """Returns those of one kind's partitions in which any of these origins is recorded."""
+    """Returns those of one kind's partitions that may have revisions of these origins."""
 
     def read(transaction: Transaction, shards: Sequence[ArchivePartition]) -> set[Row]:
+        # Until its backfill is done, a partition has origins that archived_origin lacks.
+        if (behind := checksum_progress(transaction, shards[0].schema)) is None:
+            return {(shard.number,) for shard in shards}
         query = shards[0].compose(_SQL["shards_with"], shards=[shard.number for shard in shards])
-        return set(transaction.rows(query, uuids(origin_ids)))
+        unsure = {(shard.number,) for shard in shards if (shard.kind, shard.number) in behind}
+        return unsure | set(transaction.rows(query, uuids(origin_ids)))
 
     found = _on_each_node(partitions, read)
     return [each for each in partitions if (each.number,) in found]

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from archive_pipeline.cli.commands import demo, deployment, history, holds, monitoring, pausing, run
+from archive_pipeline.cli.commands import demo, deployment, history, holds, monitoring, pausing, run, serve
 from archive_pipeline.cli.commands.operations import command_of
 from archive_pipeline.cli.output import Output
 from archive_pipeline.execution.registry import operations
@@ -65,6 +65,7 @@ app = _group(
     pausing.pause,
     pausing.resume,
     history.history,
+    serve.serve,
     *map(command_of, operations().values()),
 )
 app.add_typer(_group(holds.HOLD_DESCRIPTION, holds.add, holds.remove, holds.list_), name="hold")

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from math import ceil
 from typing import IO, Self
@@ -16,12 +16,16 @@ from archive_pipeline.cold.values import arrow_type
 from archive_pipeline.errors import Failure
 from archive_pipeline.memory import release_free_memory
 from archive_pipeline.spill import explaining_the_disk
+from archive_pipeline.timeline.arrays import Mask
 from archive_pipeline.vistory import PAYLOAD_COLUMNS
 
 KEY = ("origin_id", "revision", "id")
 # A row group is the smallest part of a file that can be read, so these bound a lookup and our memory.
 GROUP_ROWS = 8000
 GROUP_BYTES = 10 * 2**20
+
+# Marks the rows to read. It gets their keys, and the mean size of a payload in their row group.
+Choice = Callable[[pa.Table, int], Mask]
 
 _ZSTD_LEVEL = 3
 _CHECKED_ROWS = 500
@@ -171,18 +175,36 @@ def _reader_of(file: IO[bytes] | pa.NativeFile) -> pq.ParquetFile:
 
 
 def groups_of(
-    file: IO[bytes] | pa.NativeFile, columns: Sequence[str] | None = None, origins: pa.Array | None = None
+    file: IO[bytes] | pa.NativeFile,
+    columns: Sequence[str] | None = None,
+    origins: pa.Array | None = None,
+    choose: Choice | None = None,
 ) -> Iterator[pa.Table]:
-    """Yields a file's row groups. With `origins` it yields only their rows, and skips groups without any."""
+    """Yields a file's row groups or, with `origins`, only those of their rows that `choose` marks.
+
+    It then reads a group's keys first, and its other columns only if a row is chosen.
+    """
     reader = _reader_of(file)
     wanted = None if origins is None else np.sort(origins.to_numpy(zero_copy_only=False).astype(str))
     origin_column = reader.schema_arrow.get_field_index("origin_id")
     for number in range(reader.num_row_groups):
-        bounds = reader.metadata.row_group(number).column(origin_column).statistics
-        if wanted is None or wanted.searchsorted(bounds.min) < wanted.searchsorted(bounds.max, "right"):
-            rows = reader.read_row_group(number, columns, use_threads=False)
-            if len(rows := rows if origins is None else rows.filter(pc.is_in(rows["origin_id"], origins))):
-                yield rows
+        group = reader.metadata.row_group(number)
+        bounds = group.column(origin_column).statistics
+        if wanted is None:
+            yield reader.read_row_group(number, columns, use_threads=False)
+        elif wanted.searchsorted(bounds.min) < wanted.searchsorted(bounds.max, "right"):
+            keys = reader.read_row_group(number, list(KEY), use_threads=False)
+            places = np.flatnonzero(pc.is_in(keys["origin_id"], origins).to_numpy())
+            if choose:
+                places = places[choose(keys.take(places), _mean_payload_bytes(group))]
+            if len(places):
+                yield reader.read_row_group(number, columns, use_threads=False).take(places)
+
+
+def _mean_payload_bytes(group: pq.RowGroupMetaData) -> int:
+    chunks = map(group.column, range(group.num_columns))
+    total = sum(each.total_uncompressed_size for each in chunks if each.path_in_schema in PAYLOAD_COLUMNS)
+    return int(total // group.num_rows)
 
 
 def pieces_of(file: IO[bytes]) -> Iterator[pa.Table]:

@@ -28,7 +28,9 @@ CREATE TABLE {etalons} (
     lsn bigserial,
     id uuid NOT NULL,
     name varchar(256) NOT NULL,
-    status org_unidata_mdm_data.record_status NOT NULL DEFAULT 'ACTIVE'
+    status org_unidata_mdm_data.record_status NOT NULL DEFAULT 'ACTIVE',
+    update_date timestamptz,
+    updated_by varchar(256)
     {ends}
 ) PARTITION BY LIST (shard);
 
@@ -37,7 +39,10 @@ CREATE TABLE {origins} (
     id uuid NOT NULL,
     etalon_id uuid NOT NULL,
     source_system varchar(256) NOT NULL DEFAULT 'universe',
-    initial_owner uuid
+    initial_owner uuid,
+    status org_unidata_mdm_data.record_status NOT NULL DEFAULT 'ACTIVE',
+    update_date timestamptz,
+    updated_by varchar(256)
     {external_id}
 ) PARTITION BY LIST (shard);
 

@@ -177,7 +177,9 @@ def _create_tables(store: PlatformStore) -> None:
 
 def _create_parents(connection: Connection, store: PlatformStore, kind: Kind) -> None:
     ends = {
-        Kind.RELATION: ", etalon_id_from uuid NOT NULL, etalon_id_to uuid NOT NULL",
+        Kind.RELATION: (
+            ", etalon_id_from uuid NOT NULL, etalon_id_to uuid NOT NULL, reltype text DEFAULT 'REFERENCES'"
+        ),
         Kind.CLASSIFIER: ", etalon_id_record uuid",
     }
     approval = "approval org_unidata_mdm_data.approval_state NOT NULL DEFAULT 'APPROVED',"

@@ -23,6 +23,10 @@ from archive_pipeline.demo.sandbox import LOOPBACK, ProcessGroups, free_port
 from archive_pipeline.demo.server import EmbeddedDatabase, EmbeddedPostgres
 from archive_pipeline.errors import Refusal
 from archive_pipeline.settings.system import PATH_VARIABLE
+from archive_pipeline.web import URL_VARIABLE
+from archive_pipeline.web.access import Access
+from archive_pipeline.web.server import serving
+from archive_pipeline.web.site import Site
 
 if TYPE_CHECKING:
     from dagster import DagsterInstance
@@ -67,19 +71,25 @@ class Deployment:
 
 
 def serve(
-    properties: Path, server: EmbeddedPostgres, announce: Callable[[str], None], port: int | None = None
+    properties: Path, server: EmbeddedPostgres, announce: Callable[[str, str], None], port: int | None = None
 ) -> None:
-    """Runs the UI until Ctrl-C or SIGTERM, and calls `announce` with its address once it answers."""
+    """Runs the UI and the history pages until Ctrl-C or SIGTERM.
+
+    Once the UI answers, it calls `announce` with its address, and with the sign-in link of the pages.
+    """
     asked_to_end = threading.Event()
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: asked_to_end.set()))
-        dagster = stack.enter_context(deployment(properties, server, _checked(port) if port else free_port()))
+        port = _checked(port) if port else free_port()
+        access = Access(secrets.token_urlsafe(16), user_header="")
+        pages = stack.enter_context(serving(Site(properties, access, False, lambda _: None), LOOPBACK, 0))
+        dagster = stack.enter_context(deployment(properties, server, port, environment={URL_VARIABLE: pages}))
         announced = False
         while not asked_to_end.is_set():
             dagster.processes.check()
             if not announced and (announced := dagster.answers()):
-                announce(dagster.url)
+                announce(dagster.url, f"{pages}/?token={access.token}")
             time.sleep(_LOOK_EVERY_SECONDS)
 
 

@@ -11,6 +11,7 @@ from archive_pipeline.settings.parameters import OperationOptions, Parameters
 # The help lists the commands in this order.
 _OPERATIONS = (
     "forecast.operation:Forecast",
+    "export.operation:Export",
     "verify.operation:Verify",
     "restore.operation:Restore",
     "freeze.operation:Freeze",

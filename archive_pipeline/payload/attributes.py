@@ -5,6 +5,7 @@ is its type, and its name is inside, so no data model is needed.
 """
 
 import math
+import re
 import struct
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -23,7 +24,9 @@ _SINGLE_TYPES = {50, 51, 52, 53, 56, 57, 58, 100, 101}
 _LARGE_OBJECT_TYPES = {54, 55}
 _MEASURED_TYPE, _COMPLEX_TYPE = 59, 200
 _ARRAY_TYPES = range(150, 156)
-_ATTRIBUTE_TYPES = {*_SINGLE_TYPES, *_LARGE_OBJECT_TYPES, _MEASURED_TYPE, _COMPLEX_TYPE, *_ARRAY_TYPES}
+ATTRIBUTE_TYPES = {*_SINGLE_TYPES, *_LARGE_OBJECT_TYPES, _MEASURED_TYPE, _COMPLEX_TYPE, *_ARRAY_TYPES}
+# Java writes half of a surrogate pair, as in a string that was cut in the middle of an emoji, in three bytes.
+_SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,8 @@ def _double(field: _Field) -> float | str:
 
 
 def _string(field: _Field) -> str:
-    return str(_content(field, _SIZED), "utf-8")
+    """Reads UTF-8. Half of a surrogate pair becomes U+FFFD, as it does in the platform."""
+    return _SURROGATE.sub("\N{REPLACEMENT CHARACTER}".encode(), _content(field, _SIZED)).decode()
 
 
 def _string_or_integer(field: _Field) -> str | int:
@@ -186,7 +190,7 @@ class _Reader:
     def record(self, fields: list[_Field]) -> Attributes:
         """Returns a record's attributes sorted by name, since the platform writes them in no fixed order."""
         attributes: Attributes = {}
-        for field in self._known(fields, _ATTRIBUTE_TYPES):
+        for field in self._known(fields, ATTRIBUTE_TYPES):
             parts: list[_Field] = _content(field, _START)
             [name] = (_string(part) for part in parts if part.number == _NAME)
             if name in attributes:

@@ -1,62 +1,84 @@
-"""Compares two decoded payloads, attribute by attribute."""
+"""Compares two decoded payloads, attribute by attribute.
+
+An absent attribute and a null one differ. In a revision of the admin source system, the first leaves the
+source's value in force, and the second erases it.
+"""
 
 import json
-from collections.abc import Iterator
+from enum import Enum
 from typing import Any, NamedTuple
 
 from archive_pipeline.payload.attributes import Attributes
 
-# The way to one value: the names of attributes, and the numbers of nested records, from 1.
-_Path = tuple[str | int, ...]
+
+class Absent(Enum):
+    ABSENT = "absent"
+
+
+# The value of an attribute that the payload does not have.
+ABSENT = Absent.ABSENT
 
 
 class AttributeChange(NamedTuple):
-    """An attribute whose value differs. None means that it is absent, null or an empty array."""
+    """An attribute whose value differs. Either value may be `ABSENT`."""
 
     attribute: str
     before: Any
     after: Any
 
+    @property
+    def verb(self) -> str:
+        """What the revision did to it: added, changed, cleared or removed."""
+        if self.after is ABSENT:
+            return "removed"
+        if _is_empty(self.after):
+            return "cleared"
+        return "added" if self.before is ABSENT else "changed"
+
 
 def differences(before: Attributes, after: Attributes) -> list[AttributeChange]:
     """Lists the changes. A complex, measured or file attribute has one for each part, as `homes[1].city`."""
-    changes = []
+    changes: list[AttributeChange] = []
     for name in sorted(before.keys() | after.keys()):
-        old, new = (dict(_leaves((name,), side.get(name))) for side in (before, after))
-        changes += [
-            AttributeChange(_spelled(path), old.get(path), new.get(path))
-            for path in {**new, **old}
-            if _differ(old.get(path), new.get(path))
-        ]
+        _compare(name, before.get(name, ABSENT), after.get(name, ABSENT), changes)
     return changes
 
 
 def values_of(attributes: Attributes) -> list[tuple[str, Any]]:
-    """Lists the values under the names that `differences` uses. An attribute with no value has None."""
-    return [
-        (_spelled(path), leaf)
-        for name, value in attributes.items()
-        for path, leaf in list(_leaves((name,), value)) or [((name,), None)]
-    ]
+    """Lists the values under the names that `differences` uses."""
+    return [(change.attribute, change.after) for change in differences({}, attributes)]
 
 
-def _differ(old: Any, new: Any) -> bool:
-    # In Python True equals 1, and 1 equals 1.0.
-    return old != new or (not isinstance(old, str) and json.dumps(old) != json.dumps(new))
+def _compare(path: str, old: Any, new: Any, changes: list[AttributeChange]) -> None:
+    old_parts, new_parts = _parts(old), _parts(new)
+    if not (old_parts or new_parts):
+        # In Python True equals 1, and 1 equals 1.0.
+        if old != new or (not isinstance(old, str) and json.dumps(old) != json.dumps(new)):
+            changes.append(AttributeChange(path, old, new))
+        return
+    # A new data model can give parts to an attribute that was simple, or take them away.
+    if not old_parts and _is_simple(old):
+        changes.append(AttributeChange(path, old, ABSENT))
+    if not new_parts and _is_simple(new):
+        changes.append(AttributeChange(path, ABSENT, new))
+    # To clear an attribute is to clear each of its parts.
+    no_old, no_new = (None if _is_empty(side) else ABSENT for side in (old, new))
+    for step in new_parts | old_parts:
+        _compare(path + step, old_parts.get(step, no_old), new_parts.get(step, no_new), changes)
 
 
-def _leaves(path: _Path, value: Any) -> Iterator[tuple[_Path, Any]]:
-    """Yields each simple value or array inside `value`, with its path. An empty nested record counts too."""
-    if isinstance(value, dict):
-        for name, part in value.items():
-            yield from _leaves((*path, name), part)
-    elif isinstance(value, list) and value and isinstance(value[0], dict):
-        for number, record in enumerate(value, 1):
-            yield from list(_leaves((*path, number), record)) or [((*path, number), {})]
-    elif value is not None and value != []:
-        yield path, value
+def _parts(value: Any) -> dict[str, Any]:
+    """Returns a value's members or nested records, each under the end of its name. An array has none."""
+    if type(value) is dict:
+        return {f".{name}": part for name, part in value.items()}
+    if type(value) is list and value and type(value[0]) is dict:
+        return {f"[{number}]": record for number, record in enumerate(value, 1)}
+    return {}
 
 
-def _spelled(path: _Path) -> str:
-    first, *rest = path
-    return str(first) + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in rest)
+def _is_empty(value: Any) -> bool:
+    return value is None or value == []
+
+
+def _is_simple(value: Any) -> bool:
+    return value not in (ABSENT, None, [], {})

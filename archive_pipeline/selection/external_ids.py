@@ -22,7 +22,9 @@ from archive_pipeline.store.lookup import find_origins
 _MOST_LISTED = 20
 
 
-class _Match(NamedTuple):
+class Match(NamedTuple):
+    """A record that has, or had, an external id."""
+
     etalon_id: UUID
     registry: str
     source_system: str | None
@@ -73,9 +75,17 @@ def find_record(session: Session, key: ExternalKey, despite_outage: bool = False
     return NamedEtalons((id,), [f"The external id belongs to the etalon {id}.", *doubts])
 
 
+def search(session: Session, external_id: str, *, with_wiped: bool) -> set[Match]:
+    """Returns every record with the external id. Only `with_wiped` does it look in the archive."""
+    key = ExternalKey(external_id)
+    partitions = expected_partitions(session, [Kind.RECORD]) if with_wiped else []
+    matches = _matches(session, key, find_by_key(session.store, key), partitions)
+    return {each for each in matches if with_wiped or not each.wiped}
+
+
 def _matches(
     session: Session, key: ExternalKey, keyed: set[KeyedEtalon], partitions: Sequence[ArchivePartition]
-) -> set[_Match]:
+) -> set[Match]:
     """Returns the present etalon of each live key, and of each archived origin with the external id."""
     store = session.store
     archived = [
@@ -85,7 +95,7 @@ def _matches(
     ]
     homes = find_origins(store, Kind.RECORD, {origin.origin_id for origin, _ in archived}).locations
     matches = {
-        _Match(homes[origin.origin_id][0].etalon_id, origin.name, source_system, wiped=False)
+        Match(homes[origin.origin_id][0].etalon_id, origin.name, source_system, wiped=False)
         for origin, source_system in archived
         if origin.origin_id in homes
     }
@@ -96,7 +106,7 @@ def _matches(
     )
     for id, registry, source_system in [*keyed, *((o.origin_id, o.name, system) for o, system in gone)]:
         family = families.of(id)
-        matches.add(_Match(families.survivor(family), registry, source_system, family not in families.live))
+        matches.add(Match(families.survivor(family), registry, source_system, family not in families.live))
     return matches
 
 
@@ -105,7 +115,7 @@ def _described(key: ExternalKey) -> str:
     return " ".join(f"{words} {value!r}" for words, value in parts.items() if value is not None)
 
 
-def _listed(matches: Iterable[_Match]) -> str:
+def _listed(matches: Iterable[Match]) -> str:
     lines = [
         f"  {each.etalon_id}  registry {each.registry!r}, source system "
         f"{'unknown' if each.source_system is None else repr(each.source_system)}, "
@@ -116,7 +126,7 @@ def _listed(matches: Iterable[_Match]) -> str:
     return "\n".join(lines[:_MOST_LISTED] + [f"  and {rest:,} more"] * (rest > 0))
 
 
-def _how_to_narrow(matches: Iterable[_Match]) -> str:
+def _how_to_narrow(matches: Iterable[Match]) -> str:
     by_key = defaultdict(set)
     for each in matches:
         by_key[each.registry, each.source_system].add(each.etalon_id)

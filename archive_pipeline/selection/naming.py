@@ -1,14 +1,15 @@
 """The options by which users name etalons: by their ids, or by a record's external id."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from uuid import UUID
 
 from pydantic import Field, model_validator
 
 from archive_pipeline.errors import Refusal
+from archive_pipeline.kinds import Kind
 from archive_pipeline.selection.external_ids import NamedEtalons, find_record
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.fields import as_list
+from archive_pipeline.settings.fields import Names, as_list
 from archive_pipeline.settings.model import Flag, Mistake, Options, Selector, parsed_by
 from archive_pipeline.store.external_keys import SEPARATOR, ExternalKey
 
@@ -108,3 +109,28 @@ class EtalonsOptions(NamingOptions):
     @property
     def etalon_ids(self) -> tuple[UUID, ...]:
         return self.etalons or ()
+
+
+class SelectingOptions(EtalonsOptions):
+    """Etalons by their ids, by an external id, or by their scopes. Each selector narrows the others."""
+
+    registries: Names = Field(
+        default=None, description="Records, and the relations from them, like person,org."
+    )
+    classifiers: Names = Field(default=None, description="Classifications, by classifier.")
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """The selected kinds. Registries alone select no classification, and classifiers nothing else."""
+        if not (self.registries or self.classifiers):
+            return list(Kind)
+        return [kind for kind in Kind if (self.classifiers if kind is Kind.CLASSIFIER else self.registries)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_registry_has_external_id(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if "registry" in values and "external_id" not in values:
+            raise Mistake(
+                "registry: it only narrows an external id. To select whole registries, use registries."
+            )
+        return values

@@ -12,6 +12,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters, ResolvedParameters
+from archive_pipeline.store.lookup import LiveEtalon, find_etalons
 from archive_pipeline.store.scopes import names_of, relation_scopes
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.timeline import Rule, to_microseconds
@@ -96,6 +97,12 @@ def select(
         if scopes is None or scopes:
             names[shard] = None if scopes is None else tuple(sorted(scopes))
     return Selection(names, types, tuple(notes))
+
+
+def relation_scopes_of(session: Session, etalons: Sequence[LiveEtalon]) -> dict[str, str]:
+    """Maps each relation's name to the registry that it starts from, with no scan."""
+    records = find_etalons(session.store, {e.leaves for e in etalons if e.leaves}, [Kind.RECORD])
+    return {e.name: records[e.leaves].name for e in etalons if e.leaves in records}
 
 
 def classification_notes(parameters: Parameters, selection: Selection) -> list[str]:

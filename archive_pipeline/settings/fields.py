@@ -69,6 +69,16 @@ def _names(value: object) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
+def texts(value: object) -> tuple[str, ...]:
+    """Returns one or more values, in which a comma is only a character."""
+    given = as_list(value)
+    if not given or any(each is None or not str(each).strip() for each in given):
+        raise Refusal("it is empty. Give a value, or remove it.")
+    if not all(isinstance(each, str) for each in given):
+        raise Refusal("put it in quotes. Without them YAML may change it.")
+    return tuple(dict.fromkeys(str(each).strip() for each in given))
+
+
 def as_list(value: object) -> list[object]:
     """Returns the items of a selector, which may be given as a list or as one value."""
     return list(value) if isinstance(value, list | tuple) else [value]

@@ -39,7 +39,7 @@ from archive_pipeline.session.session import Session
 from archive_pipeline.tiers.cold_access import Outdated, download, frozen_rows, outdated_if_replaced
 from archive_pipeline.tiers.origin_walk import OriginPage, walk_by_index, walk_by_scan_or_index
 from archive_pipeline.tiers.partition_scan import PartitionScan
-from archive_pipeline.vistory import Details, RevisionKey, RevisionTable, TimelineRows
+from archive_pipeline.vistory import ContentPage, Details, KeyRange, RevisionKey, RevisionTable, TimelineRows
 
 if TYPE_CHECKING:
     from archive_pipeline.archive.frozen_rows import FrozenRows
@@ -55,16 +55,19 @@ class PartitionReader:
         self._session, self.partition = session, partition
         self._table = RevisionTable(partition.vistory, partition.columns)
 
-    def details(self, origin_ids: Collection[UUID], limit: int) -> tuple[list[Details], list[Details]]:
+    def details(
+        self, origin_ids: Collection[UUID], limit: int, *, estimate_sizes: bool = False
+    ) -> tuple[list[Details], list[Details]]:
         """Returns these origins' revisions in the table, and their frozen ones.
 
-        The table and each file are read only until they have given `limit` revisions.
+        The table and each file are read only until they have given `limit` revisions. A file tells a
+        payload's size only by reading it, unless we `estimate_sizes`.
         """
         return self._look_up(
-            ("details", limit),
+            ("details", limit, estimate_sizes),
             origin_ids,
             lambda archived: self._table.details(archived.transaction, origin_ids, limit),
-            lambda origins: self._frozen.details(origins, limit),
+            lambda origins: self._frozen.details(origins, limit, estimate_sizes=estimate_sizes),
         )
 
     def payloads(
@@ -93,6 +96,21 @@ class PartitionReader:
             lambda origins: self._frozen.contents(origins, keys, columns),
         )
         return in_table | dict(frozen)
+
+    def begin_page(self, wanted: KeyRange) -> Callable[[], list[ContentPage]]:
+        """Reads the table now, and returns a function that adds what the files had at the same moment.
+
+        Call that function with no slot. It raises `Outdated` if another command has replaced a file.
+        """
+        with self.partition.reading(snapshot=True) as archived:
+            in_table = self._table.page(archived.transaction, wanted)
+            files = archived.files.with_origins(wanted.origin_ids)
+
+        def in_file(origins: OriginsInFile) -> ContentPage:
+            with outdated_if_replaced(self._session, self._frozen, origins.file):
+                return self._session.retry(partial(self._frozen.page, origins, wanted))
+
+        return lambda: [in_table, *(in_file(OriginsInFile(file, wanted.origin_ids, n)) for file, n in files)]
 
     def revisions_by_etalon(self, origin_ids: Collection[UUID]) -> Counter[ArchivedOrigin]:
         """Counts these origins' revisions, for each etalon that they were archived under."""

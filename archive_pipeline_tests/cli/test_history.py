@@ -52,7 +52,9 @@ def test_who_changed_what_and_what_was_known_when(empty_store, person, tmp_path,
     assert (found["as_of"], found["answer_may_be_incomplete"]) == ("2026-03-01T00:00:00+03:00", False)
     assert [each["replaces"] for each in found["revisions"]] == [None, 1, 2, 2, 4, 4, 6]
     assert [each["also_replaces"] for each in found["revisions"]] == [[]] * 6 + [[5, 4]]
-    assert found["revisions"][1]["changes"] == [{"attribute": "name", "from": "Ann", "to": "Анна"}]
+    assert found["revisions"][1]["changes"] == [
+        {"attribute": "name", "from": "Ann", "to": "Анна", "change": "changed"}
+    ]
     assert found["revisions"][4]["undecoded"] == {"column": "data_b", "size": 2, "start_hex": "00ff"}
     html = page.read_text()
     assert "<script" not in html and "by &lt;b&gt;" in html and "\u202e" not in html and "Анна" in html
@@ -62,7 +64,7 @@ def test_who_changed_what_and_what_was_known_when(empty_store, person, tmp_path,
     assert 'age 30 name "Анна"' in shown
     shown = " ".join(asked(store).stdout.split())
     assert 'Revision 2 by boris, 2026-04-10 00:00:00, replaces 1: name: "Ann" -> "Анна"' in shown
-    assert "Revision 3 (DECLINED) by eve" in shown and "age: 30 -> (none)" in shown and ESCAPED in shown
+    assert "Revision 3 (DECLINED) by eve" in shown and "age: 30 -> (absent)" in shown and ESCAPED in shown
     assert "2 bytes of data_b: 00ff" in shown and "(the period) (deleted)" in shown
     assert "(on other dates it replaces 5, 4)" in shown
 

@@ -16,8 +16,8 @@ from archive_pipeline_tests.defs.runs import execute, failure_of, output_of, tic
 
 PACKAGE = Path(archive_pipeline.__file__).parent
 WORDINGS = {name: each for name, each in vars(Advice).items() if isinstance(each, Wording)}
-# Only the terminal shows what these say. No job adopts.
-OF_THE_TERMINAL = ("cli", "demo", "advice.py", "operations/adopt")
+# Only the terminal shows what these say. No job adopts or exports.
+OF_THE_TERMINAL = ("cli", "demo", "advice.py", "operations/adopt", "operations/export")
 # PostgreSQL's own program, and a line that is stored in the database for whoever reads it there.
 NOT_FOR_THE_UI = re.compile(r"pg_dump --schema-only|`archive-pipeline resume` removes this line")
 

@@ -1,15 +1,18 @@
 """The pages in docs/tasks/ and the failures page, followed with no more privileges than the manual grants."""
 
 import shutil
+import socket
 
 import pytest
 
+from archive_pipeline.demo.sandbox import free_port
 from archive_pipeline_tests.docs.following import FIRST_RUN, PASSWORD, Page, block_with
 from archive_pipeline_tests.docs.reference import ROOT
 from archive_pipeline_tests.support import external_ids
 from archive_pipeline_tests.support.cold import Directory
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.resharding import by_content, reshard
+from archive_pipeline_tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -130,21 +133,27 @@ def test_retention(site):
     assert str(to_erase.id) in (store.directory / "receipt-41.txt").read_text()
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @pytest.mark.system_programs
 def test_monitoring(site):
     site.shell("archive-pipeline run --operation nightly")
     create_the_login_for_monitoring(site)
     home, prometheus = site.add_directory("/etc/archive-monitor"), site.add_directory("/etc/prometheus")
-    metrics = site.add_directory("/var/lib/prometheus/node-exporter") / "archive.prom"
+    site.examples["3002"] = str(port := free_port())
     site.examples["its password"] = PASSWORD
     site.environment = {}
 
     with Page("docs/tasks/monitoring.md") as page:
         site.set_properties(page.next("properties"), home / "backend.properties")
         site.shell(page.next("sh"))
-        assert site.shell(page.next("sh")) == ""
+        site.store.start_cli(*site.localized(page.next("sh")).split()[1:])
+        wait_until(lambda: is_listening(port))
         assert [line[-3:] for line in site.shell(page.next("sh")).splitlines()] == ["1.0"] * 5
-        assert 'operation="nightly"' in metrics.read_text()
+        assert 'operation="nightly"' in site.shell("curl --silent http://127.0.0.1:3002/metrics")
         shutil.copy(ROOT / "monitoring/alerts.yaml", prometheus / "archive-pipeline.yaml")
         (prometheus / "prometheus.yml").write_text(site.localized(page.next("yaml")))
         assert "rules found" in site.shell("promtool check config /etc/prometheus/prometheus.yml")

@@ -22,7 +22,12 @@ from archive_pipeline_tests.support.operations import perform_on
 from archive_pipeline_tests.support.pausing import pause, resume
 from archive_pipeline_tests.support.waiting import wait_until
 
-REQUIRED = {"restore": {"all": True}, "freeze": {"older_than_days": 0}, "expire": {"keep_days": 0}}
+REQUIRED = {
+    "export": {"directory": "never-written"},
+    "restore": {"all": True},
+    "freeze": {"older_than_days": 0},
+    "expire": {"keep_days": 0},
+}
 AT_ONCE = {"max_minutes": 0.0005}
 
 
@@ -54,7 +59,7 @@ def test_during_a_pause_every_operation_stops_at_its_deadline_and_in_the_same_wa
         assert (
             f"({name}): STOPPED. " in outcome.headline and "max_minutes (0.003) ran out" in outcome.headline
         )
-        assert outcome.failed == (name == "purge"), name
+        assert outcome.failed == (name in ("purge", "export")), name
         journalled = [(row["mode"], row["status"], row["operation_id"]) for row in journal(store)[earlier:]]
         assert journalled == [(name, "STOPPED", outcome.operation_id)] * (declared.effect is not Effect.READS)
     assert (store.live_rows(), store.archived_rows()) == rows

@@ -7,7 +7,8 @@ from random import Random
 import pytest
 
 from archive_pipeline.payload.attributes import DEEPEST, Decoded, decode
-from archive_pipeline.payload.differences import differences
+from archive_pipeline.payload.differences import differences, values_of
+from archive_pipeline.payload.series import SeriesDecoder, changes_between, json_of
 from archive_pipeline_tests.support.payloads import attribute, field, record, varint
 
 DATE = struct.pack(">iBB", 2026, 3, 1)
@@ -17,6 +18,7 @@ VALUES = [
     (50, [(303, "Анна\n")], "Анна\n"),
     (50, [(303, "")], ""),
     (50, [], None),
+    (50, [(303, b"a\xed\xa0\xbd\xed\x9f\xbfb")], "a\ufffd\ud7ffb"),
     (51, [(300, -(2**63))], -(2**63)),
     (51, [(300, 2**63 - 1)], 2**63 - 1),
     (52, [(301, -0.25)], -0.25),
@@ -118,15 +120,37 @@ def test_nesting_has_a_limit():
     assert decode(varint(200 * 8 + 3) * 1_000_000) is None
 
 
+def test_a_series_is_decoded_and_compared_as_its_payloads_are_one_by_one():
+    # These have the bytes of an end tag inside a value, and an end tag of their own type inside themselves.
+    misleading = [attribute(52, "double", (301, struct.unpack("<d", b"\xa4\x03" * 4)[0])), nested(3)]
+    random, series, earlier, compared = Random(0), SeriesDecoder(), b"", 0
+    for _ in range(1000):
+        pieces = random.choices([*EVERY_TYPE, *misleading, field(999, 7), record(a0=1), b"\x93\x03"], k=4)
+        payload = b"".join(pieces)[: random.choice([None] * 9 + [-1])]
+        whole, snapshot = decode(payload), series.snapshot(payload)
+        assert (snapshot and json_of(snapshot)) == (
+            whole and json.dumps(whole.attributes, ensure_ascii=False)
+        )
+        if whole:
+            expected = differences(decode(earlier).attributes, whole.attributes)
+            assert changes_between(series.snapshot(earlier), snapshot) == expected
+            earlier, compared = payload, compared + 1
+    assert 500 < compared < 900 and series.met_unknown_fields
+    assert series.snapshot(b"\x93\x03" * 1_000_000) is None
+
+
 def test_damaged_payloads_decode_or_do_not():
-    random, decoded = Random(0), 0
-    for _ in range(10_000):
+    random, decoded, series = Random(0), 0, SeriesDecoder()
+    for _ in range(4000):
         payload = bytearray(b"".join(random.sample([*EVERY_TYPE, nested(3)], 3)))
         for _ in range(random.randint(1, 3)):
             at, other = random.randrange(len(payload) + 1), random.choice(EVERY_TYPE)
             patch = random.choice([b"", random.randbytes(1), other[random.randrange(len(other)) :]])
             payload[at : at + random.choice((0, 1, 1, 1, 5))] = patch
-        if found := decode(bytes(payload)):
+        found, snapshot = decode(bytes(payload)), series.snapshot(bytes(payload))
+        assert (found is None) == (snapshot is None)
+        if found:
             decoded += 1
-            json.dumps(differences({}, found.attributes), allow_nan=False, ensure_ascii=False).encode()
-    assert 200 < decoded < 5000
+            assert json.loads(json_of(snapshot).encode()) == found.attributes
+            json.dumps(values_of(found.attributes), allow_nan=False, ensure_ascii=False).encode()
+    assert 80 < decoded < 2000

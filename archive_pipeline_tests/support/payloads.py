@@ -26,8 +26,10 @@ def attribute(attribute_type, name, *values):
 
 
 def record(**values):
-    """Of strings and integers."""
+    """Of strings, integers and nulls."""
     return b"".join(
-        attribute(50, name, (303, value)) if isinstance(value, str) else attribute(51, name, (300, value))
+        attribute(51, name, (300, value))
+        if isinstance(value, int)
+        else attribute(50, name, *[(303, value)] * (value is not None))
         for name, value in values.items()
     )

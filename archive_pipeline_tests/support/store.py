@@ -213,6 +213,7 @@ class Store:
     approve = _committed(Transaction.approve)
     decline = _committed(Transaction.decline)
     merge = _committed(Transaction.merge)
+    delete = _committed(Transaction.delete)
     wipe = _committed(Transaction.wipe)
 
     def configure(self, archive="live", extra=None, *, live=None, user=None, archive_via=None):

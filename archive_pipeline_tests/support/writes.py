@@ -135,12 +135,18 @@ class Transaction:
         """Move its origins and their revisions to the survivor, wherever that is. Returns the survivor."""
         here = (etalon.kind, etalon.shard)
         self.execute(*here, "UPDATE {etalons} SET status = 'MERGED' WHERE id = %s", [etalon.id])
-        query = "UPDATE {origins} SET etalon_id = %s WHERE etalon_id = %s RETURNING id"
+        query = "UPDATE {origins} SET etalon_id = %s, update_date = now() WHERE etalon_id = %s RETURNING id"
         origins = [origin for (origin,) in self.execute(*here, query, [into.id, etalon.id])]
         if into.shard != etalon.shard:
             self._move(etalon, into.shard, "origins", "id", origins)
             self._move(etalon, into.shard, "vistory", "origin_id", origins)
         return replace(into, origins=tuple(dict.fromkeys([*into.origins, *etalon.origins, *origins])))
+
+    def delete(self, etalon, at="now", by="steward"):
+        """Mark it and its origins as deleted, which writes no revision."""
+        for table, column in (("{etalons}", "id"), ("{origins}", "etalon_id")):
+            query = f"UPDATE {table} SET status = 'INACTIVE', update_date = %s, updated_by = %s"
+            self.execute(etalon.kind, etalon.shard, f"{query} WHERE {column} = %s", [at, by, etalon.id])
 
     def wipe(self, etalon):
         """Delete it, with the origins that it has now and their revisions."""

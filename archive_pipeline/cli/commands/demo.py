@@ -30,7 +30,7 @@ Nothing is archived yet. Things to try:
   3. Automation: switch on operation_nightly_schedule.
   4. Jobs > change_system_parameters > Launchpad: change threads.
   5. Jobs > show_history > Launchpad: launch with external_id: CRM-26.
-  6. In another terminal, try `forecast`, `status`, `verify`,
+  6. In another terminal, try `forecast`, `status`, `verify`, `export tables`,
      `history --external-id CRM-26 --known-at 2024-06-01` or
      `freeze --older-than-days 0` after
      export ARCHIVE_PIPELINE_PROPERTIES={properties}
@@ -69,7 +69,10 @@ state, with the archive included.
 
 def demo(
     ui: Annotated[
-        bool, typer.Option("--ui", help="Keep running with Dagster's UI, and archive nothing.")
+        bool,
+        typer.Option(
+            "--ui", help="Keep running with Dagster's UI and the history pages, and archive nothing."
+        ),
     ] = False,
     port: Annotated[
         int | None, typer.Option(metavar="NUMBER", min=1, max=65535, help="The UI's port on loopback.")
@@ -106,10 +109,11 @@ def demo(
                 show_outcome(output, outcome)
 
 
-def _invite(output: Output, properties: Path, url: str) -> None:
+def _invite(output: Output, properties: Path, url: str, pages: str) -> None:
     output.say(f"\nDagster's UI is at {url}", style="bold green")
+    output.say(f"The history pages are at this link. Search there for CRM-26.\n  {pages}", style="bold green")
     output.say(_THINGS_TO_TRY.format(properties=shlex.quote(str(properties))))
-    output.document({"status": "STARTED", "url": url, "properties": properties})
+    output.document({"status": "STARTED", "url": url, "pages_url": pages, "properties": properties})
 
 
 def show_outcome(output: Output, outcome: "DemoOutcome") -> None:

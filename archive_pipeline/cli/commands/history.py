@@ -72,10 +72,11 @@ def _show_revisions(output: Output, past: Past) -> None:
 
 
 def _show_answers(output: Output, past: Past) -> None:
-    output.say(f"{past.asked}:\n", style="bold")
+    assert past.asked
+    output.say(f"{past.asked.title}:\n", style="bold")
     for answer in past.answers:
         output.say(report.origin_title(past.history, answer.entry.details.origin_id), style="italic")
         output.say(report.answer_line(answer))
         output.table(*report.answer_table(answer))
     if not past.answers:
-        output.say(report.NO_ANSWER)
+        output.say(report.no_answer(past.history))

@@ -1,5 +1,6 @@
 """The job that shows an etalon's history. It shows no values, as we can't erase Dagster's storage."""
 
+import os
 from typing import Any
 
 import dagster as dg
@@ -11,11 +12,12 @@ from archive_pipeline.operations.history.options import HistoryOptions
 from archive_pipeline.operations.history.revisions import Entry
 from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.settings.parameters import Limits, Parameters
+from archive_pipeline.web import URL_VARIABLE, history_path
 
 _MOST_ROWS = 500
 _NO_VALUES = (
-    "Attribute values are not shown here, because Dagster would store them where we cannot erase them. An "
-    "administrator can export a page with them: see docs/audit.md."
+    "Attribute values are not shown here, because Dagster would store them where we cannot erase them. The "
+    "history pages have them: see docs/serve.md."
 )
 
 
@@ -35,8 +37,8 @@ def show_history(context: dg.OpExecutionContext, installation: Installation, con
     headline = f"{report.headline(past.history)} Dates with no zone are in UTC."
     if past.asked:
         lines = [f"{_origin(past, each.entry)}: {report.answer_line(each)}" for each in past.answers]
-        headline = "\n".join([headline, f"{past.asked}:", *(lines or [report.NO_ANSWER])])
-    shown = sorted(past.history.entries, key=lambda entry: entry.recency, reverse=True)[:_MOST_ROWS]
+        headline = "\n".join([headline, f"{past.asked.title}:", *(lines or [report.no_answer(past.history)])])
+    shown = past.history.latest_first()[:_MOST_ROWS]
     notes = [*past.notes, _NO_VALUES]
     if len(shown) < len(past.history.entries):
         notes.append(f"The tables have only the latest {_MOST_ROWS} revisions.")
@@ -44,7 +46,7 @@ def show_history(context: dg.OpExecutionContext, installation: Installation, con
     changes = [
         [
             *_key(past, entry),
-            report.date(entry.details.create_date),
+            report.created(entry),
             report.author(entry),
             _changed(past, entry),
         ]
@@ -58,10 +60,20 @@ def show_history(context: dg.OpExecutionContext, installation: Installation, con
         context,
         headline,
         TextTable("changes", ["origin", ">rev", "created", "by", "changed"], changes),
-        TextTable("revisions", ["origin", ">rev", "valid from", "status", "where, and why"], periods),
+        TextTable("revisions", ["origin", ">rev", "valid", "status", "where, and why"], periods),
         notes=notes,
         result=with_notes(headline, notes),
+        **_link(past),
     )
+
+
+def _link(past: Past) -> dict[str, dg.UrlMetadataValue]:
+    """Returns the link to the same history with its values, if the address of the pages is set."""
+    if not (address := os.environ.get(URL_VARIABLE, "").strip()):
+        return {}
+    dates = {"as_of": past.asked.as_of, "known_at": past.asked.known_at} if past.asked else {}
+    path = history_path(past.history.etalon_id, **{name: at and at.isoformat() for name, at in dates.items()})
+    return {"values": dg.MetadataValue.url(address.rstrip("/") + path)}
 
 
 def _key(past: Past, entry: Entry) -> tuple[str, str]:
@@ -70,14 +82,15 @@ def _key(past: Past, entry: Entry) -> tuple[str, str]:
 
 def _origin(past: Past, entry: Entry) -> str:
     """Names the entry's origin without its external id, which may be personal data too."""
-    origin_id = entry.details.origin_id
-    return f"{past.history.source_of(origin_id).source_system or ''} {origin_id.hex[:8]}".lstrip()
+    origin = past.history.origin(entry.details.origin_id)
+    merge = f" (merged from {origin.merged_from})" if origin.merged_from else ""
+    return f"{origin.source_system or ''} {entry.details.origin_id.hex[:8]}{merge}".lstrip()
 
 
 def _changed(past: Past, entry: Entry) -> str:
     if (edit := past.edits.get(entry)) is None:
         return "(not compared)"
-    if report.is_deletion(entry):
+    if entry.deletes_its_period:
         return "(deleted the period)"
     if edit.changes is not None and not edit.compared:
         return "(not compared)"

@@ -1,17 +1,18 @@
 """Reads an etalon's past: its revisions, what each changed, and what the platform answered on a date."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 from uuid import UUID
 
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.history import erasures
 from archive_pipeline.operations.history.answer import Question, ResolvedQuestion
+from archive_pipeline.operations.history.notes import UNKNOWN_FIELDS, notes_on_answer, notes_on_etalon
 from archive_pipeline.operations.history.payloads import Payloads, read_payloads
-from archive_pipeline.operations.history.replacements import replaced
 from archive_pipeline.operations.history.revisions import Entry, History, UnknownEtalon, read_history
 from archive_pipeline.payload.attributes import Decoded, decode
 from archive_pipeline.payload.differences import AttributeChange, differences
@@ -19,11 +20,12 @@ from archive_pipeline.reports.report import size
 from archive_pipeline.session.observer import Observer, OutageLog
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.timeline import to_microseconds
+from archive_pipeline.timeline.replacements import Replacements
 
 # The payloads that we compare are in memory together.
 MOST_COMPARED_BYTES = 100 * 10**6
 _SHOWN_BYTES = 64
-_UNKNOWN_FIELDS = "Some payloads have fields that this release does not know. Those fields are not shown."
 
 
 class Undecoded(NamedTuple):
@@ -52,7 +54,10 @@ class OriginAnswer(NamedTuple):
     """The revision of one origin that answers the question, with its payload."""
 
     entry: Entry
-    content: Decoded | Undecoded
+    # It is None if the payload was too large to read, or if there are no values since they were deleted.
+    content: Decoded | Undecoded | None
+    # Whether its period, its origin or the whole etalon is deleted on the date.
+    is_deleted: bool
 
 
 @dataclass
@@ -90,57 +95,95 @@ def read_past(
     except UnknownEtalon as unknown:
         purged = erasures.notes_on_unknown_etalon(session, etalon_id)
         raise Refusal("\n".join([str(unknown), *purged])) from None
+    edited = history.latest_first() if with_edits else []
+    past = explain(session, history, question, edited, MOST_COMPARED_BYTES, parameters, observer)
+    if len(past.edits) < len(edited):
+        past.own_notes.append(
+            f"Changes are shown only for the latest {len(past.edits):,} of {len(edited):,} revisions, since "
+            f"we compare at most {size(MOST_COMPARED_BYTES)} of payloads. Ask for a date to see an "
+            "earlier one's values."
+        )
+    return past
+
+
+def explain(
+    session: Session,
+    history: History,
+    question: Question | None,
+    edited: Sequence[Entry],
+    most_bytes: int,
+    parameters: Parameters,
+    observer: Observer,
+) -> Past:
+    """Answers the question, and finds the changes of `edited` in turn, until it has read `most_bytes`."""
     now = session.retry_or_refuse(session.now)
-    past = Past(history, now, question.on(now) if question else None)
+    past = Past(history, now, asked := question.on(now) if question else None)
     origins = list(history.by_origin().values())
-    answering = [past.asked.answer(entries) for entries in origins] if past.asked else []
-    replacing = {entry: its for entries in origins for entry, its in replaced(entries)} if with_edits else {}
-    bases = _to_compare(past, {entry: next(iter(its), None) for entry, its in replacing.items()})
-    wanted = {entry for entry in (*answering, *bases, *bases.values()) if entry}
+    answering = [asked.answer(entries) for entries in origins] if asked else []
+    is_deleted = {entry: _is_deleted(past, entry) for entry in answering if entry}
+    replaced = dict(pair for entries in origins for pair in _replaced(entries)) if edited else {}
+
+    budget = _Budget(most_bytes)
+    valued = {entry for entry, deleted in is_deleted.items() if not deleted and budget.takes([entry])}
+    compared = list(
+        takewhile(
+            lambda entry: entry.deletes_its_period or budget.takes([entry, *replaced[entry][:1]]), edited
+        )
+    )
     payloads = read_payloads(
-        session, history, [entry for entry in history.entries if entry in wanted], parameters, observer
+        session, history, [entry for entry in history.entries if entry in budget.taken], parameters, observer
     )
 
     # A revision is usually compared with one that was just decoded.
     @lru_cache(maxsize=64)
     def content(entry: Entry) -> Decoded | Undecoded:
         session.stop.check()
-        found = _content(payloads[entry])
-        if isinstance(found, Decoded) and found.has_unknown_fields and _UNKNOWN_FIELDS not in past.own_notes:
-            past.own_notes.append(_UNKNOWN_FIELDS)
+        found = Decoded({}) if entry.deletes_its_period else _content(payloads[entry])
+        if isinstance(found, Decoded) and found.has_unknown_fields and UNKNOWN_FIELDS not in past.own_notes:
+            past.own_notes.append(UNKNOWN_FIELDS)
         return found
 
-    past.answers = [OriginAnswer(entry, content(entry)) for entry in answering if entry]
-    past.edits = {
-        entry: _edit(content(entry), base, content(base) if base else Decoded({}), replacing[entry][1:])
-        for entry, base in bases.items()
-    }
+    past.own_notes += notes_on_etalon(history, asked)
+    past.answers = [
+        OriginAnswer(entry, content(entry) if entry in valued else None, deleted)
+        for entry, deleted in is_deleted.items()
+    ]
+    past.edits = {entry: _edit(entry, replaced[entry], content) for entry in compared}
     for entries, answer in zip(origins, answering, strict=False):
-        assert past.asked
-        past.own_notes += _notes_on_answer(past.asked, entries, answer, history)
-    notes, past.doubts = erasures.caveats_about(
-        session, history, past.asked, answering, with_edits=bool(past.edits)
-    )
+        assert asked
+        past.own_notes += notes_on_answer(asked, entries, answer, history)
+    notes, past.doubts = erasures.caveats_about(session, history, asked, answering, with_edits=bool(compared))
     past.own_notes += notes
     return past
 
 
-def _to_compare(past: Past, bases: Mapping[Entry, Entry | None]) -> dict[Entry, Entry | None]:
-    """Returns the pairs of `bases` to compare: all of them, or the latest that fit into memory."""
-    chosen, read, total = set[Entry](), set[Entry](), 0
-    for entry in sorted(bases, key=lambda each: each.recency, reverse=True):
-        new = {each for each in (entry, bases[entry]) if each and each not in read}
-        total += sum(each.details.bytes for each in new)
-        if total > MOST_COMPARED_BYTES:
-            past.own_notes.append(
-                f"Changes are shown only for the latest {len(chosen):,} of {len(bases):,} revisions, since "
-                f"we compare at most {size(MOST_COMPARED_BYTES)} of payloads. Ask for a date to see an "
-                "earlier one's values."
-            )
-            break
-        chosen.add(entry)
-        read |= new
-    return {entry: base for entry, base in bases.items() if entry in chosen}
+class _Budget:
+    """The revisions whose payloads we will read, and the bytes that are left for more."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self.taken, self._left = set[Entry](), most_bytes
+
+    def takes(self, entries: Sequence[Entry]) -> bool:
+        """Adds the payloads if they all fit, and returns whether they did."""
+        new = {each for each in entries if not each.deletes_its_period} - self.taken
+        if (needed := sum(each.details.bytes for each in new)) > self._left:
+            return False
+        self.taken |= new
+        self._left -= needed
+        return True
+
+
+def _is_deleted(past: Past, entry: Entry) -> bool:
+    assert past.asked
+    deletions = past.history.facts.deletion, past.history.origin(entry.details.origin_id).deletion
+    return entry.deletes_its_period or any(past.asked.finds_deleted(each, past.read_at) for each in deletions)
+
+
+def _replaced(entries: Sequence[Entry]) -> Iterator[tuple[Entry, list[Entry]]]:
+    replacements = Replacements[Entry]()
+    for entry in entries:
+        start, end = map(to_microseconds, entry.period)
+        yield entry, replacements.add(entry, entry.details.revision, start, end, entry.details.approval)
 
 
 def _content(payloads: Payloads) -> Decoded | Undecoded:
@@ -152,36 +195,13 @@ def _content(payloads: Payloads) -> Decoded | Undecoded:
 
 
 def _edit(
-    after: Decoded | Undecoded, base: Entry | None, before: Decoded | Undecoded, others: Sequence[Entry]
+    entry: Entry, replaced: Sequence[Entry], content: Callable[[Entry], Decoded | Undecoded]
 ) -> RevisionChanges:
-    if isinstance(after, Undecoded):
+    base, others = next(iter(replaced), None), replaced[1:]
+    if entry.deletes_its_period:
+        return RevisionChanges(base, [], None, compared=True, also_replaces=others)
+    if isinstance(after := content(entry), Undecoded):
         return RevisionChanges(base, None, after, compared=False, also_replaces=others)
-    earlier = before.attributes if isinstance(before, Decoded) else {}
-    changes = differences(earlier, after.attributes)
+    before = content(base) if base else Decoded({})
+    changes = differences(before.attributes if isinstance(before, Decoded) else {}, after.attributes)
     return RevisionChanges(base, changes, None, compared=isinstance(before, Decoded), also_replaces=others)
-
-
-def _notes_on_answer(
-    asked: ResolvedQuestion, entries: Sequence[Entry], answer: Entry | None, history: History
-) -> Iterator[str]:
-    """Yields the warnings on one origin's answer: a newer draft, differing copies, or an archived answer."""
-    origin_id, number = entries[0].details.origin_id, answer.details.revision if answer else None
-    drafts = [
-        entry.details.revision
-        for entry in entries
-        if entry.details.approval == "PENDING"
-        and asked.admits(entry)
-        and (number is None or entry.details.revision > number)
-    ]
-    if drafts:
-        yield (
-            f"Revision {drafts[-1]} of origin {origin_id} is a draft that awaits approval. It is not in the "
-            "answer, though its author and the approvers see it."
-        )
-    if len({entry.details.id for entry in entries if entry.details.revision == number}) > 1:
-        yield f"Origin {origin_id} has several different revisions {number}. Verify the archive."
-    elif answer and not (answer.place.live or asked.known_at or history.wiped):
-        yield (
-            f"Revision {number} of origin {origin_id} is in the archive, so the platform gives another "
-            "answer today. Unless an operation is just moving it, verify the archive."
-        )

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from archive_pipeline.operations.history.facts import Deletion, moment
 from archive_pipeline.operations.history.revisions import Entry
+from archive_pipeline.reports.phrases import Phrase
 from archive_pipeline.settings.moments import spelled
 
 
@@ -27,9 +29,18 @@ class ResolvedQuestion:
     as_of: datetime
     known_at: datetime | None
 
-    def __str__(self) -> str:
-        known = f"as known at {spelled(self.known_at)}" if self.known_at else "as known now"
-        return f"Valid on {spelled(self.as_of)}, {known}"
+    @property
+    def title(self) -> Phrase:
+        date = spelled(self.as_of)
+        if self.known_at:
+            return Phrase("Valid on {date}, as known at {known}", date=date, known=spelled(self.known_at))
+        return Phrase("Valid on {date}, as known now", date=date)
+
+    def finds_deleted(self, deletion: Deletion | None, now: datetime) -> bool:
+        """Returns whether the deletion came before both dates. With no date, it is only known to be past."""
+        if deletion is None:
+            return False
+        return min(moment(deletion.at) or now, now) <= min(self.as_of, self.known_at or now)
 
     def admits(self, entry: Entry) -> bool:
         """Returns whether the revision is valid on the date and existed then, whatever its approval."""

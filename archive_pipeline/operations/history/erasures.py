@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -13,13 +14,13 @@ from archive_pipeline.operations.history.answer import ResolvedQuestion
 from archive_pipeline.operations.history.revisions import Entry, History
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.reports.phrases import Phrase
 from archive_pipeline.session.earlier_journal import earlier_journal
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.moments import spelled
 from archive_pipeline.settings.parameters import KIND_SWITCHES
 
 _SQL = statements_beside(__file__)
-_DOUBT = "The answer may be incomplete or outdated"
 # The mode that we give to the executions that somebody has deleted from the journal.
 _FORGOTTEN = "forgotten"
 # The parameter that selects etalons by name. Relations have none: a type does not tell its registry.
@@ -34,12 +35,14 @@ class _ErasingExecution(NamedTuple):
     ended: datetime
     parameters: dict[str, Any]
 
-    def __str__(self) -> str:
+    @property
+    def described(self) -> Phrase:
+        day, id = f"{self.ended:%Y-%m-%d}", self.operation_id
         if self.mode == _FORGOTTEN:
-            return f"an operation from before {self.ended:%Y-%m-%d} that was deleted from the journal"
+            return Phrase("an operation from before {day} that was deleted from the journal", day=day)
         if self.mode == "adopt":
-            return f"the loss that adopt accepted (operation {self.operation_id}, {self.ended:%Y-%m-%d})"
-        return f"{self.mode} (operation {self.operation_id}, {self.ended:%Y-%m-%d})"
+            return Phrase("the loss that adopt accepted (operation {id}, {day})", id=id, day=day)
+        return Phrase("{mode} (operation {id}, {day})", mode=self.mode, id=id, day=day)
 
     @property
     def intact_since(self) -> datetime:
@@ -85,34 +88,42 @@ def caveats_about(
         for entries, answer in zip(origins, answering, strict=True)
     )
     if history.wiped and asked:
-        doubts.append(f"{_DOUBT}: the wipe deleted the revisions that were still live.")
+        doubts.append(_doubt(Phrase("the wipe deleted the revisions that were still live")))
     if history.is_partial and may_lack_the_answer:
         doubts.append(
-            f"{_DOUBT}: the revision that answered then may be in a part of the archive that was not found."
+            _doubt(
+                Phrase("the revision that answered then may be in a part of the archive that was not found")
+            )
         )
     if edits_span_gaps and (history.wiped or history.is_partial):
-        cause = "the wipe may have deleted them" if history.wiped else "the archive may have had them"
-        notes.append(_gap_note(cause))
+        wipe, loss = Phrase("the wipe may have deleted them"), Phrase("the archive may have had them")
+        notes.append(_gap_note(wipe if history.wiped else loss))
 
     try:
         journalled = _read_executions(session)
     except DatabaseFailure as error:
         (doubts if known_at else notes).append(
-            f"We can't determine whether expire, purge or truncate has erased revisions: {error}"
+            Phrase(
+                "We can't determine whether expire, purge or truncate has erased revisions: {error}",
+                error=error,
+            )
         )
         return found
     if history.wiped:
         (doubts if asked else notes).extend(_purge_notes(journalled, history.etalon_id))
     thinning = [each for each in journalled if each.may_thin_out(history.kind, history.name)]
     if thinning and edits_span_gaps:
-        notes.append(_gap_note(f"{_described(thinning)} may have erased them"))
+        notes.append(_gap_note(Phrase("{erasure} may have erased them", erasure=_described(thinning))))
     reaching = [each for each in thinning if known_at and known_at < each.intact_since]
     if reaching and may_lack_the_answer:
         since = max(each.intact_since for each in reaching)
-        doubts.append(
-            f"{_DOUBT}: {_described(reaching)} may have erased the revision that answered then. Answers are "
-            f"exact for the data as it was since {spelled(since)}."
+        cause = Phrase(
+            "{erasure} may have erased the revision that answered then. Answers are exact for the data as it "
+            "was since {time}",
+            erasure=_described(reaching),
+            time=spelled(since),
         )
+        doubts.append(_doubt(cause))
     return found
 
 
@@ -122,15 +133,20 @@ def notes_on_unknown_etalon(session: Session, etalon_id: UUID) -> list[str]:
         journalled = _read_executions(session)
         losses = [each for each in journalled if each.mode == "adopt"][-1:]
         return _purge_notes(journalled, etalon_id) + [
-            f"If it was wiped, {each} may have included its archived revisions." for each in losses
+            f"If it was wiped, {each.described} may have included its archived revisions." for each in losses
         ]
     return []
 
 
-def _gap_note(cause: str) -> str:
-    return (
-        f"Some revision numbers are missing, and {cause}. The changes that are shown for the revision after "
-        "a gap may then include other people's."
+def _doubt(cause: Phrase) -> Phrase:
+    return Phrase("The answer may be incomplete or outdated: {cause}.", cause=cause)
+
+
+def _gap_note(cause: Phrase) -> Phrase:
+    return Phrase(
+        "Some revision numbers are missing, and {cause}. The changes that are shown for the revision after "
+        "a gap may then include other people's.",
+        cause=cause,
     )
 
 
@@ -153,14 +169,21 @@ def _lacks_numbers_above(entries: Sequence[Entry], revision: int) -> bool:
 def _described(erasures: Iterable[_ErasingExecution]) -> str:
     """Names the execution of each mode that erased the latest history. A nightly job has thousands."""
     latest = {each.mode: each for each in sorted(erasures, key=lambda each: each.intact_since)}
-    return " and ".join(map(str, latest.values()))
+    named = (each.described for each in latest.values())
+    return reduce(lambda first, second: Phrase("{first} and {second}", first=first, second=second), named)
 
 
 def _purge_notes(erasures: Iterable[_ErasingExecution], etalon_id: UUID) -> list[str]:
     """Names a purge that may have erased the archived revisions of a wiped or unknown etalon."""
     purges = [each for each in erasures if each.mode == "purge"]
     if named := [each for each in purges if str(etalon_id) in (each.parameters.get("etalons") or ())]:
-        return [f"A {named[-1]} was run for this etalon, to erase its archived revisions."]
+        purge = named[-1].described
+        return [Phrase("A {purge} was run for this etalon, to erase its archived revisions.", purge=purge)]
     if purges:
-        return [f"If it was wiped, a {purges[-1]} or an earlier one may have erased its archived revisions."]
+        return [
+            Phrase(
+                "If it was wiped, a {purge} or an earlier one may have erased its archived revisions.",
+                purge=purges[-1].described,
+            )
+        ]
     return []

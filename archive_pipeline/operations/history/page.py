@@ -1,12 +1,14 @@
 """Renders an etalon's history as one HTML page, with a bar for each revision's period."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from math import ceil
 from typing import Self
 
-from archive_pipeline.operations.history import Past, report
+from archive_pipeline.operations.history import Past, notes, report
+from archive_pipeline.operations.history.revisions import Entry
 from archive_pipeline.reports.pages import templates_of
 
 # The platform also writes an open end as 1900-01-01 or 9999-12-31, in its own time zone.
@@ -14,7 +16,6 @@ _OPEN_BEFORE, _OPEN_AFTER = datetime(1900, 1, 3, tzinfo=UTC), datetime(9000, 1, 
 _LEAST_MARGIN = timedelta(days=2)
 # No more labels fit side by side on a phone's screen.
 _MOST_TICKS = 4
-_TEMPLATES = templates_of("archive_pipeline.operations.history")
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,26 @@ class Axis:
 
 
 def page(past: Past) -> str:
-    dates = [date for entry in past.history.entries for date in entry.period]
-    return _TEMPLATES.get_template("page.html").render(
-        past=past,
-        history=past.history,
-        answering={answer.entry for answer in past.answers},
-        axis=Axis.around([*dates, past.asked.as_of] if past.asked else dates, past.read_at),
-        report=report,
-        now=past.read_at.astimezone(UTC),
+    return (
+        templates_of(__package__)
+        .get_template("history.html")
+        .render(context(past, past.history.latest_first()))
     )
+
+
+def context(past: Past, shown: Sequence[Entry]) -> dict[str, object]:
+    """Returns what history.html needs to draw these revisions, which come with the latest first."""
+    dates = [date for entry in shown for date in entry.period]
+    by_origin = defaultdict(list)
+    for entry in sorted(shown, key=lambda entry: (entry.details.origin_id, -entry.details.revision)):
+        by_origin[entry.details.origin_id].append(entry)
+    return {
+        "past": past,
+        "history": past.history,
+        "shown": shown,
+        "by_origin": by_origin,
+        "answering": {answer.entry for answer in past.answers},
+        "axis": Axis.around([*dates, past.asked.as_of] if past.asked else dates, past.read_at),
+        "report": report,
+        "notes": notes,
+    }

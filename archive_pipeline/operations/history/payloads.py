@@ -19,14 +19,14 @@ from archive_pipeline.vistory import PAYLOAD_COLUMNS, RevisionKey
 Payloads = dict[str, bytes]
 
 # Reading so little is a short lookup, which must work while other operations have all the slots.
-_UNTHROTTLED_BYTES = 4 * 2**20
+UNTHROTTLED_BYTES = 4 * 2**20
 
 
 def read_payloads(
     session: Session, history: History, entries: Collection[Entry], limits: Parameters, observer: Observer
 ) -> dict[Entry, Payloads]:
     """Reads the entries' payloads. It passes the gate only if they are large."""
-    if sum(entry.details.bytes for entry in entries) > _UNTHROTTLED_BYTES:
+    if sum(entry.details.bytes for entry in entries) > UNTHROTTLED_BYTES:
         return dict(_throttled(session, history, entries, limits, observer))
     return {
         entry: payloads

@@ -1,5 +1,8 @@
--- name: sources
-SELECT o.id, {source_system}::text, {external_id}::text FROM {origins} o WHERE o.etalon_id = $1
+-- name: etalon
+SELECT to_jsonb(e) FROM {etalons} e WHERE e.id = $1
+
+-- name: origins
+SELECT to_jsonb(o) FROM {origins} o WHERE o.etalon_id = $1
 
 -- name: erasures
 -- Lists the executions that may have erased revisions. A killed one has no counts, so we don't go by them.

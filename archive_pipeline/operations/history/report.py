@@ -7,23 +7,39 @@ from typing import Any
 from uuid import UUID
 
 from archive_pipeline.operations.history import OriginAnswer, Past, RevisionChanges, Undecoded
+from archive_pipeline.operations.history.facts import Deletion
+from archive_pipeline.operations.history.notes import date, deleted, merged, printable, user
 from archive_pipeline.operations.history.revisions import Entry, History
-from archive_pipeline.payload.differences import values_of
+from archive_pipeline.payload.attributes import Decoded
+from archive_pipeline.payload.differences import ABSENT, AttributeChange, values_of
 from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.reports.phrases import Phrase
 from archive_pipeline.timeline import Verdict
 
-NO_ANSWER = "No origin has a revision for that date."
 _LONGEST_IN_A_TERMINAL = 1000
 _MOST_ALSO_REPLACED = 10
 _REVISION_HEADERS = [">rev", "valid from", "valid to", "created", "by", "status", "where, and why"]
 
 
-def headline(history: History) -> str:
+def headline(history: History) -> Phrase:
     live = sum(entry.place.live for entry in history.entries)
-    return (
-        f"Etalon {history.etalon_id} ({history.kind}, {history.name}): "
-        f"{live:,} live and {len(history.entries) - live:,} archived revisions."
+    counts = Phrase(
+        "Etalon {id} ({kind}, {name}): {live:,} live and {archived:,} archived revisions.",
+        id=history.etalon_id,
+        kind=Phrase(history.kind),
+        name=printable(history.name),
+        live=live,
+        archived=len(history.entries) - live,
     )
+    if deletion := history.facts.deletion:
+        return Phrase("{counts} It is {deleted}.", counts=counts, deleted=deleted(deletion))
+    return counts
+
+
+def no_answer(history: History) -> Phrase:
+    if history.facts.contains_target:
+        return Phrase("Its values are those of the record {record}.", record=history.facts.target)
+    return Phrase("No origin has a revision for that date.")
 
 
 def archived_by(history: History) -> list[str]:
@@ -33,8 +49,14 @@ def archived_by(history: History) -> list[str]:
 
 
 def origin_title(history: History, origin_id: UUID) -> str:
-    source = ", ".join(printable(part) for part in history.source_of(origin_id) if part)
-    return f"Origin {origin_id}" + (f" ({source})" if source else "")
+    origin, source = history.origin(origin_id), source_of(history, origin_id)
+    title = f"Origin {origin_id}" + (f" ({source})" if source else "")
+    return f"{title} {merged(origin)}" if origin.merged_from else title
+
+
+def source_of(history: History, origin_id: UUID) -> str:
+    origin = history.origin(origin_id)
+    return ", ".join(printable(part) for part in (origin.source_system, origin.external_id) if part)
 
 
 def revisions_table(title: str, entries: list[Entry]) -> TextTable:
@@ -53,76 +75,79 @@ def change_lines(entry: Entry, edit: RevisionChanges) -> Iterator[str]:
     """Yields a revision's changes as lines. In a table, two long values would not fit a terminal."""
     base = f", replaces {edit.replaces.details.revision}" if edit.replaces else ""
     unapproved = "" if entry.is_visible else f" ({entry.details.approval})"
-    yield (
-        f"Revision {entry.details.revision}{unapproved} by {author(entry) or 'an unknown user'}, "
-        f"{date(entry.details.create_date)}{base}:"
-    )
+    yield f"Revision {entry.details.revision}{unapproved} by {author(entry)}, {created(entry)}{base}:"
     for name, before, after in edit_rows(entry, edit):
-        values = f"{_clipped(before) or '(none)'} -> {_clipped(after) or '(none)'}"
-        # Our own rows are in parentheses, and most have only one thing to say.
-        is_remark = name.startswith("(") and not (before and after)
-        yield f"  {name} {_clipped(before or after)}".rstrip() if is_remark else f"  {name}: {values}"
+        if before and after:
+            yield f"  {name}: {_clipped(before)} -> {_clipped(after)}"
+        else:
+            yield f"  {name} {_clipped(before or after)}".rstrip()
 
 
 def edit_rows(entry: Entry, edit: RevisionChanges) -> Iterator[tuple[str, str, str]]:
     """Yields each changed attribute with its old and new value. Our own remarks are in parentheses."""
-    if is_deletion(entry):
-        yield "(the period)", "", "(deleted)"
-    elif edit.replaces and is_deletion(edit.replaces):
-        yield "(the period)", "(deleted)", "(active)"
+    if entry.deletes_its_period:
+        yield Phrase("(the period)"), "", Phrase("(deleted)")
+        return
+    if edit.replaces and edit.replaces.deletes_its_period:
+        yield Phrase("(the period)"), Phrase("(deleted)"), Phrase("(active)")
     elif edit.changes == []:
-        yield "(no change)" if edit.compared and edit.replaces else "(no attributes)", "", ""
+        yield Phrase("(no change)") if edit.compared and edit.replaces else Phrase("(no attributes)"), "", ""
     if edit.undecoded:
-        yield "(not decoded)", "", as_bytes(edit.undecoded)
+        yield Phrase("(not decoded)"), "", as_bytes(edit.undecoded)
     for name, before, after in edit.changes or ():
-        yield printable(name), shown(before) if edit.compared else "(unknown)", shown(after)
-    if edit.also_replaces and not is_deletion(entry):
-        numbers = ", ".join(str(each.details.revision) for each in edit.also_replaces[:_MOST_ALSO_REPLACED])
-        more = " and more" * (len(edit.also_replaces) > _MOST_ALSO_REPLACED)
-        yield f"(on other dates it replaces {numbers}{more})", "(not compared)", ""
+        yield printable(name), shown(before) if edit.compared else Phrase("(unknown)"), shown(after)
+    if edit.also_replaces:
+        numbers = [str(each.details.revision) for each in edit.also_replaces[: _MOST_ALSO_REPLACED + 1]]
+        listed = ", ".join(numbers[:_MOST_ALSO_REPLACED] + ["…"] * len(numbers[_MOST_ALSO_REPLACED:]))
+        yield Phrase("(on other dates it replaces {numbers})", numbers=listed), Phrase("(not compared)"), ""
 
 
-def answer_line(answer: OriginAnswer) -> str:
+def answer_line(answer: OriginAnswer) -> Phrase:
     entry = answer.entry
-    effect = "which deletes the period" if is_deletion(entry) else "valid"
-    return (
-        f"Revision {entry.details.revision}, {effect} from {period(entry)}. Created "
-        f"{date(entry.details.create_date)} by {author(entry) or 'an unknown user'}. Place: {entry.place}."
+    return Phrase(
+        "Revision {number}, {effect} {period}. Created {time} by {user}. Place: {place}.",
+        number=entry.details.revision,
+        effect=Phrase("which deletes the period") if entry.deletes_its_period else Phrase("valid"),
+        period=period(entry),
+        time=created(entry),
+        user=author(entry),
+        place=Phrase(str(entry.place)),
     )
 
 
 def answer_rows(answer: OriginAnswer) -> list[tuple[str, str]]:
+    if answer.is_deleted:
+        return [(Phrase("(deleted)"), Phrase("It has no values on this date."))]
+    if answer.content is None:
+        return [(Phrase("(too large to show)"), Phrase("{size:,} bytes", size=answer.entry.details.bytes))]
     if isinstance(answer.content, Undecoded):
-        return [("(not decoded)", as_bytes(answer.content))]
+        return [(Phrase("(not decoded)"), as_bytes(answer.content))]
     rows = [(printable(name), shown(value)) for name, value in values_of(answer.content.attributes)]
-    return rows or [("(no attributes)", "")]
+    return rows or [(Phrase("(no attributes)"), "")]
 
 
 def answer_table(answer: OriginAnswer) -> TextTable:
     return TextTable("", ["attribute", "value"], [list(map(_clipped, row)) for row in answer_rows(answer)])
 
 
-def date(text: str | None) -> str:
-    """Drops the zone from a date in UTC."""
-    return (text or "").replace("+00", "")
+def period(entry: Entry) -> Phrase:
+    start, end = date(entry.details.valid_from), date(entry.details.valid_to)
+    return Phrase(
+        "from {start} to {end}", start=start or Phrase("the beginning"), end=end or Phrase("the end")
+    )
 
 
-def period(entry: Entry) -> str:
-    row = entry.details
-    return f"{date(row.valid_from) or 'the beginning'} to {date(row.valid_to) or 'the end'}"
+def created(entry: Entry) -> str:
+    return date(entry.details.create_date)
 
 
 def author(entry: Entry) -> str:
-    return printable(entry.details.created_by or "")
+    return user(entry.details.created_by)
 
 
 def status(entry: Entry) -> str:
     row = entry.details
     return " ".join(filter(None, [row.status, None if row.approval == "APPROVED" else row.approval]))
-
-
-def is_deletion(entry: Entry) -> bool:
-    return entry.details.status == "INACTIVE"
 
 
 def whereabouts(entry: Entry) -> str:
@@ -134,20 +159,15 @@ def whereabouts(entry: Entry) -> str:
 
 
 def shown(value: Any) -> str:
-    """Returns an attribute's value as JSON, or an empty string for None."""
-    return "" if value is None else printable(json.dumps(value, ensure_ascii=False))
+    """Returns an attribute's value as JSON, in which a null is `null`."""
+    return Phrase("(absent)") if value is ABSENT else printable(json.dumps(value, ensure_ascii=False))
 
 
-def printable(text: str) -> str:
-    """Escapes control and invisible characters, which could hide a change or reverse the text near them."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
-
-
-def as_bytes(payload: Undecoded) -> str:
-    more = " …" * (payload.size > len(payload.start))
-    return f"{payload.size:,} bytes of {payload.column}: {payload.start.hex(' ', -4)}{more}"
+def as_bytes(payload: Undecoded) -> Phrase:
+    start = payload.start.hex(" ", -4) + " …" * (payload.size > len(payload.start))
+    return Phrase(
+        "{size:,} bytes of {column}: {start}", size=payload.size, column=payload.column, start=start
+    )
 
 
 def _clipped(text: str) -> str:
@@ -161,6 +181,17 @@ def as_json(past: Past) -> dict[str, Any]:
         "etalon_id": history.etalon_id,
         "kind": history.kind,
         "name": history.name,
+        **_deletion_as_json(history.facts.deletion),
+        "contained_record": history.facts.target if history.facts.contains_target else None,
+        "merged_into": list(history.survivors),
+        "origins": [
+            {
+                "origin_id": id,
+                **_origin_as_json(history, id),
+                **_deletion_as_json(history.origin(id).deletion),
+            }
+            for id in history.by_origin()
+        ],
         "as_of": asked and asked.as_of.isoformat(),
         "known_at": asked and asked.known_at and asked.known_at.isoformat(),
         "answer": asked and [_answer_as_json(history, answer) for answer in past.answers],
@@ -172,10 +203,19 @@ def as_json(past: Past) -> dict[str, Any]:
     }
 
 
+def _deletion_as_json(deletion: Deletion | None) -> dict[str, Any]:
+    at, by = deletion or (None, None)
+    return {"deleted": deletion is not None, "deleted_at": at, "deleted_by": by}
+
+
+def _origin_as_json(history: History, origin_id: UUID) -> dict[str, Any]:
+    return {name: value for name, value in history.origin(origin_id)._asdict().items() if name != "deletion"}
+
+
 def _entry_as_json(history: History, entry: Entry) -> dict[str, Any]:
     return {
         **entry.details._asdict(),
-        **history.source_of(entry.details.origin_id)._asdict(),
+        **_origin_as_json(history, entry.details.origin_id),
         "place": "live" if entry.place.live else "archive",
         "frozen": entry.place.frozen,
         "verdict": None if entry.verdict is None else entry.verdict.name,
@@ -184,22 +224,34 @@ def _entry_as_json(history: History, entry: Entry) -> dict[str, Any]:
 
 
 def _answer_as_json(history: History, answer: OriginAnswer) -> dict[str, Any]:
-    entry, content = answer
-    if isinstance(content, Undecoded):
-        return _entry_as_json(history, entry) | {"attributes": None, "undecoded": _bytes_as_json(content)}
-    return _entry_as_json(history, entry) | {"attributes": content.attributes, "undecoded": None}
+    content = answer.content
+    return _entry_as_json(history, answer.entry) | {
+        "deleted": answer.is_deleted,
+        "attributes": content.attributes if isinstance(content, Decoded) else None,
+        "undecoded": _bytes_as_json(content) if isinstance(content, Undecoded) else None,
+    }
 
 
 def _edit_as_json(edit: RevisionChanges | None) -> dict[str, Any]:
     changes = None
     if edit and edit.changes is not None:
-        changes = [{"attribute": name, "from": old, "to": new} for name, old, new in edit.changes]
+        changes = [_change_as_json(change, edit.compared) for change in edit.changes]
     return {
         "replaces": edit.replaces.details.revision if edit and edit.replaces else None,
         "also_replaces": [each.details.revision for each in edit.also_replaces] if edit else [],
         "compared": bool(edit and edit.compared),
         "changes": changes,
         "undecoded": edit and edit.undecoded and _bytes_as_json(edit.undecoded),
+    }
+
+
+def _change_as_json(change: AttributeChange, compared: bool) -> dict[str, Any]:
+    old, new = (None if value is ABSENT else value for value in (change.before, change.after))
+    return {
+        "attribute": change.attribute,
+        "from": old,
+        "to": new,
+        "change": change.verb if compared else "unknown",
     }
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 from uuid import UUID
 
 import numpy as np
@@ -16,11 +16,20 @@ from archive_pipeline.archive.partition import ArchivePartition, RowFilter
 from archive_pipeline.checks.preflight import Inventory, NoArchive, take_inventory
 from archive_pipeline.errors import Refusal
 from archive_pipeline.kinds import Kind
+from archive_pipeline.operations.history.facts import (
+    DELETED,
+    EARLIEST,
+    LATEST,
+    EtalonFacts,
+    OriginFacts,
+    moment,
+    read_facts,
+)
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX
 from archive_pipeline.postgres.errors import before_any_write
-from archive_pipeline.postgres.statements import statements_beside
+from archive_pipeline.reports.phrases import Phrase
 from archive_pipeline.selection.scopes import rule_of, unknown_etalons
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
@@ -31,12 +40,10 @@ from archive_pipeline.store.parts import Etalons
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.timeline import Rule, Verdict
+from archive_pipeline.timeline.replacements import UNAPPROVED
 from archive_pipeline.vistory import Details, RevisionKey, RevisionTable
 
 Row = TypeVar("Row")
-
-EARLIEST, LATEST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
-_SQL = statements_beside(__file__)
 
 
 @dataclass(frozen=True)
@@ -63,11 +70,11 @@ class Entry:
     @property
     def period(self) -> tuple[datetime, datetime]:
         """The period of validity. Both ends are inclusive."""
-        return _moment(self.details.valid_from) or EARLIEST, _moment(self.details.valid_to) or LATEST
+        return moment(self.details.valid_from) or EARLIEST, moment(self.details.valid_to) or LATEST
 
     @property
     def created(self) -> datetime | None:
-        return _moment(self.details.create_date)
+        return moment(self.details.create_date)
 
     @property
     def recency(self) -> tuple[datetime, int]:
@@ -77,24 +84,12 @@ class Entry:
     @property
     def is_visible(self) -> bool:
         """Whether the platform shows it to a reader who is neither its author nor an approver."""
-        return self.details.approval not in ("DECLINED", "PENDING")
+        return self.details.approval not in UNAPPROVED
 
-
-def _moment(text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        # PostgreSQL also has infinite dates, years before our era and years after 9999.
-        return EARLIEST if text == "-infinity" or text.endswith("BC") else LATEST
-
-
-class OriginSource(NamedTuple):
-    """Where an origin comes from. None means "not known"."""
-
-    source_system: str | None = None
-    external_id: str | None = None
+    @property
+    def deletes_its_period(self) -> bool:
+        """Whether it is a tombstone. Its payload is a copy of the old values, and means nothing."""
+        return self.details.status == DELETED
 
 
 class UnknownEtalon(Refusal):
@@ -113,21 +108,31 @@ class History:
     # Every place that may have one of the revisions.
     places: list[Storage]
     notes: list[str]
-    sources: dict[UUID, OriginSource]
+    facts: EtalonFacts
     # The store no longer has its origins, so only the archived revisions are left.
     wiped: bool = False
     # The archive, or a partition of it, was not found, so it may have more revisions than we show.
     is_partial: bool = False
+    # The etalons that have its origins now, after a merge.
+    survivors: Sequence[UUID] = ()
 
     def by_origin(self) -> dict[UUID, list[Entry]]:
         return {id: list(its) for id, its in groupby(self.entries, lambda entry: entry.details.origin_id)}
 
-    def source_of(self, origin_id: UUID) -> OriginSource:
-        return self.sources.get(origin_id, OriginSource())
+    def latest_first(self) -> list[Entry]:
+        return sorted(self.entries, key=lambda entry: entry.recency, reverse=True)
+
+    def origin(self, origin_id: UUID) -> OriginFacts:
+        return self.facts.origins.get(origin_id, OriginFacts())
 
 
-def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> History:
-    """Lists the etalon's revisions. `parameters` give the rule that judges the live ones."""
+def read_history(
+    session: Session, etalon_id: UUID, parameters: Parameters, *, estimate_sizes: bool = False
+) -> History:
+    """Lists the etalon's revisions. `parameters` give the rule that judges the live ones.
+
+    With `estimate_sizes` it reads no frozen payload, and the sizes of those are not exact.
+    """
     with before_any_write():
         etalon = find_etalons(session.store, [etalon_id]).get(etalon_id)
         try:
@@ -138,10 +143,10 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
             # With truncate, having no archive is normal.
             is_partial = not session.settings.truncate
         if etalon is None or not etalon.origin_ids:
-            history = _without_origins(session, etalon_id, etalon, inventory, notes)
+            history = _without_origins(session, etalon_id, etalon, inventory, notes, estimate_sizes)
             return replace(history, is_partial=is_partial or history.is_partial)
 
-        places = _ArchiveStorage(session, inventory.partitions)
+        places = _ArchiveStorage(session, inventory.partitions, estimate_sizes)
         shard = etalon.shard
         here = Storage(live=True, payloads=partial(_live_payloads, session.store, shard))
         # The archive is read twice, so that a revision that is moving either way is seen somewhere.
@@ -149,7 +154,7 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
         rule = rule_of(parameters.resolved(session.settings), session.now())
         live = _live_entries(session, etalon, here, rule)
         later = places.entries(etalon.origin_ids)
-        sources = _live_sources(session.store, etalon)
+        facts = read_facts(session.store, etalon)
         keyless = _keyless_notes(inventory.partitions, etalon.origin_ids, [etalon_id, *etalon.initial_owners])
     seen = {entry.details.key for entry in (*live, *later)}
     entries = [*live, *later, *(entry for entry in earlier if entry.details.key not in seen)]
@@ -160,13 +165,18 @@ def read_history(session: Session, etalon_id: UUID, parameters: Parameters) -> H
         _in_order(entries),
         [here, *places.all],
         notes + keyless,
-        sources,
+        facts,
         is_partial=is_partial or bool(keyless),
     )
 
 
 def _without_origins(
-    session: Session, etalon_id: UUID, etalon: LiveEtalon | None, inventory: Inventory, notes: list[str]
+    session: Session,
+    etalon_id: UUID,
+    etalon: LiveEtalon | None,
+    inventory: Inventory,
+    notes: list[str],
+    estimate_sizes: bool,
 ) -> History:
     """Lists the revisions of a wiped or merged etalon. It finds the origins in `archived_origin`."""
     # A wiped survivor of merges also had the origins that were archived under the losers.
@@ -180,18 +190,32 @@ def _without_origins(
     )
     origin_ids = {origin.origin_id for origin in archived_origins}
     locations = find_origins(session.store, kind, origin_ids).locations
-    if survivors := sorted({str(each[0].etalon_id) for each in locations.values()}):
-        notes.append(f"It was merged into {', '.join(survivors)}, whose history now has its origins.")
+    facts = read_facts(session.store, etalon) if etalon else EtalonFacts()
+    if survivors := sorted({each[0].etalon_id for each in locations.values()}):
+        listed = ", ".join(map(str, survivors))
+        notes.append(
+            Phrase("It was merged into {etalons}, whose history now has its origins.", etalons=listed)
+        )
     if wiped := origin_ids - locations.keys():
-        notes.append("Its origins are wiped, so these revisions can't be restored. A purge erases them.")
-    if not archived_origins:
-        notes.append("It has no origins, as after a merge into another etalon.")
-    places = _ArchiveStorage(session, inventory.of(kind))
-    sources = {id: OriginSource(*source) for id, source in sources_of(inventory.of(kind), wiped).items()}
-    entries = _in_order(places.entries(wiped))
+        notes.append(
+            Phrase("Its origins are wiped, so these revisions can't be restored. A purge erases them.")
+        )
+    if not (archived_origins or facts.contains_target):
+        notes.append(Phrase("It has no origins, as after a merge into another etalon."))
+    places = _ArchiveStorage(session, inventory.of(kind), estimate_sizes)
+    sources = {id: OriginFacts(*source) for id, source in sources_of(inventory.of(kind), wiped).items()}
     keyless = _keyless_notes(inventory.of(kind), wiped, [etalon_id])
     return History(
-        etalon_id, kind, name, entries, [*places.all], notes + keyless, sources, bool(wiped), bool(keyless)
+        etalon_id,
+        kind,
+        name,
+        _in_order(places.entries(wiped)),
+        [*places.all],
+        notes + keyless,
+        replace(facts, origins=sources),
+        wiped=bool(wiped),
+        is_partial=bool(keyless),
+        survivors=survivors,
     )
 
 
@@ -206,8 +230,10 @@ def _keyless_notes(
 class _ArchiveStorage:
     """Lists revisions in the archive's partitions, each with the `Storage` that reads its payloads."""
 
-    def __init__(self, session: Session, partitions: Sequence[ArchivePartition]) -> None:
-        self._session = session
+    def __init__(
+        self, session: Session, partitions: Sequence[ArchivePartition], estimate_sizes: bool
+    ) -> None:
+        self._session, self._estimate_sizes = session, estimate_sizes
         readers = [PartitionReader(session, each) for each in partitions]
         self._in_table = {each: Storage(live=False, payloads=each.payloads) for each in readers}
         self._in_files = {
@@ -226,7 +252,7 @@ class _ArchiveStorage:
         return list(entries.values())
 
     def _of_partition(self, reader: PartitionReader, origin_ids: Collection[UUID]) -> list[Entry]:
-        read = partial(reader.details, origin_ids, LARGEST_ETALON + 1)
+        read = partial(reader.details, origin_ids, LARGEST_ETALON + 1, estimate_sizes=self._estimate_sizes)
         in_table, frozen = self._session.retry_or_refuse(read)
         entries = [Entry(row, self._in_table[reader]) for row in in_table]
         entries += (Entry(row, self._in_files[reader]) for row in frozen)
@@ -251,13 +277,6 @@ def _live_entries(session: Session, etalon: LiveEtalon, place: Storage, rule: Ru
     # An origin that a merge has just taken away is not in the part.
     found = ((row, by_key.get((row.origin_id.bytes, row.revision))) for row in rows)
     return [Entry(row, place, Verdict(verdict)) for row, verdict in found if verdict is not None]
-
-
-def _live_sources(store: Store, etalon: LiveEtalon) -> dict[UUID, OriginSource]:
-    columns = {name: etalon.shard.origin_column(name) for name in OriginSource._fields}
-    with store.database(etalon.shard).reading(BY_INDEX) as live:
-        rows = live.rows(etalon.shard.compose(_SQL["sources"], **columns), etalon.id)
-    return {origin_id: OriginSource(*source) for origin_id, *source in rows}
 
 
 def _live_payloads(

@@ -22,6 +22,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.report.figures import MODES, UNKNOWN_SCOPE, Scope, WorkReport, WorkTotals
 from archive_pipeline.operations.report.uncounted import uncounted
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
+from archive_pipeline.reports.phrases import Phrase
 from archive_pipeline.session.earlier_journal import earlier_journal
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.model import Flag, Options, parsed_by
@@ -46,7 +47,7 @@ def report(session: Session, options: ReportOptions) -> WorkReport:
         session.refuse_a_foreign_journal()
         found = WorkReport(since, journal.clock.now().astimezone(since.tzinfo))
         if since > found.until:
-            found.notes.append(f"{spelled(since)} is in the future.")
+            found.notes.append(Phrase("{time} is in the future.", time=spelled(since)))
         everything, trimmed, missed, types = [], None, Counter[int](), {}
         if journal.exists():
             everything, trimmed = read_execution_counts(journal, MODES), trimmed_until(journal)
@@ -57,7 +58,9 @@ def report(session: Session, options: ReportOptions) -> WorkReport:
             everything += _only_in(earlier, everything)
             types = known_relation_scopes(earlier) | types
     except DatabaseFailure as error:
-        found.notes.append(f"Runs with truncate from before the archive existed may be missing: {error}")
+        found.notes.append(
+            Phrase("Runs with truncate from before the archive existed may be missing: {error}", error=error)
+        )
     # A relation type whose registry was unknown is journalled as unresolved. We may know the registry now.
     registries = {scope_of(Kind.RELATION, name, {}): registry for name, registry in types.items()}
     chosen = [each for each in everything if each.start_time >= since]
@@ -100,23 +103,37 @@ def _notes(
     chosen: list[ExecutionCounts], missed: int, since: datetime, trimmed: datetime | None
 ) -> list[str]:
     """Returns the notes that say where the figures may be incomplete."""
-    notes = []
+    notes: list[str] = []
     if old := sum(each.moved for each in chosen if not each.scopes):
-        notes.append(f"{old:,} revisions have an unknown scope, because an earlier release journalled them.")
+        notes.append(
+            Phrase(
+                "{count:,} revisions have an unknown scope, because an earlier release journalled them.",
+                count=old,
+            )
+        )
     if missed:
         notes.append(
-            f"{missed:,} revisions were moved after their execution's last entry in the journal, as before a "
-            "kill. We found their number from the archive's counts. Their scope and size are unknown."
+            Phrase(
+                "{count:,} revisions were moved after their execution's last entry in the journal, as before "
+                "a kill. We found their number from the archive's counts. Their scope and size are unknown.",
+                count=missed,
+            )
         )
     if unsure := [each for each in chosen if each.mode in _NO_TRACE and each.status in ("STARTED", "FAILED")]:
         notes.append(
-            "These executions have not ended, or have failed, so their last seconds of work may be missing: "
-            f"{', '.join(f'{each.operation_id} ({each.mode})' for each in unsure)}."
+            Phrase(
+                "These executions have not ended, or have failed, so their last seconds of work may be "
+                "missing: {executions}.",
+                executions=", ".join(f"{each.operation_id} ({each.mode})" for each in unsure),
+            )
         )
     if trimmed and trimmed > since:
         minute = trimmed.astimezone(since.tzinfo).replace(second=0, microsecond=0)
         notes.append(
-            f"The journal has no execution from before {spelled(minute)}. "
-            "Earlier ones seem to have been deleted, and their work is not in this report."
+            Phrase(
+                "The journal has no execution from before {time}. Earlier ones seem to have been deleted, "
+                "and their work is not in this report.",
+                time=spelled(minute),
+            )
         )
     return notes

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from archive_pipeline.kinds import Kind
 from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.reports.phrases import Phrase
 from archive_pipeline.reports.report import size
 from archive_pipeline.settings.moments import spelled
 
@@ -30,8 +31,13 @@ class Scope(NamedTuple):
     kind: Kind | None
     name: str | None
 
-    def __str__(self) -> str:
-        return f"{self.kind} {self.name}" if self.kind else "unknown"
+    @property
+    def title(self) -> Phrase:
+        return (
+            Phrase("{kind} {name}", kind=Phrase(self.kind), name=self.name)
+            if self.kind
+            else Phrase("unknown")
+        )
 
     @property
     def order(self) -> tuple[int, str]:
@@ -124,13 +130,16 @@ class WorkReport:
 
     @property
     def headline(self) -> str:
-        totals, since = self.totals, f"Since {spelled(self.since)}"
+        totals, since = self.totals, spelled(self.since)
         if not self._figures:
-            return f"{since} nothing was archived, restored, frozen, erased or compacted."
+            return Phrase(
+                "Since {time} nothing was archived, restored, frozen, erased or compacted.", time=since
+            )
         return (
-            f"{since}: {totals.archived_revisions:,} revisions archived and {totals.restored_revisions:,} "
-            f"restored, net {totals.net_revisions:,}. Frozen: {totals.frozen_revisions:,}. Erased "
-            f"permanently: {totals.erased_revisions:,}. Freed in the live tables: "
+            f"Since {since}: {totals.archived_revisions:,} revisions archived and "
+            f"{totals.restored_revisions:,} restored, net {totals.net_revisions:,}. "
+            f"Frozen: {totals.frozen_revisions:,}. Erased permanently: {totals.erased_revisions:,}. "
+            "Freed in the live tables: "
             f"{signed_size(totals.freed_bytes)}. Returned to the disk: {size(totals.disk_returned_bytes)}."
         )
 
@@ -142,7 +151,7 @@ class WorkReport:
         return [*used[:2], "net", *used[2:]] if used[:2] == ["archived", "restored"] else used
 
     def months_table(self) -> TextTable:
-        rows = [*self.months.items(), *([("total", self.totals)] if len(self.months) > 1 else [])]
+        rows = [*self.months.items(), *([(Phrase("total"), self.totals)] if len(self.months) > 1 else [])]
         return TextTable(
             f"By month ({self.zone})",
             ["month", *self._headers, ">disk returned"],
@@ -150,7 +159,7 @@ class WorkReport:
         )
 
     def scopes_table(self, title: str, month: str | None = None) -> TextTable:
-        rows = [[str(scope), *self._cells(each)] for scope, each in self.scopes(month).items()]
+        rows = [[scope.title, *self._cells(each)] for scope, each in self.scopes(month).items()]
         return TextTable(title, ["scope", *self._headers], rows)
 
     def tables(self) -> list[TextTable]:

@@ -4,9 +4,11 @@ from archive_pipeline.operations.report.figures import WorkReport, signed_size
 from archive_pipeline.reports.pages import templates_of
 from archive_pipeline.settings.moments import spelled
 
-_TEMPLATES = templates_of("archive_pipeline.operations.report")
-_TEMPLATES.filters |= {"signed_size": signed_size, "spelled": spelled}
-
 
 def page(report: WorkReport) -> str:
-    return _TEMPLATES.get_template("page.html").render(report=report, totals=report.totals)
+    return templates_of(__package__).get_template("report.html").render(context(report))
+
+
+def context(report: WorkReport) -> dict[str, object]:
+    """Returns what report.html needs."""
+    return {"report": report, "totals": report.totals, "signed_size": signed_size, "spelled": spelled}

@@ -6,35 +6,25 @@ from pydantic import Field, model_validator
 
 from archive_pipeline.advice import Advice
 from archive_pipeline.errors import Refusal
-from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.restore.sources import Sources
-from archive_pipeline.selection.naming import EtalonIds, EtalonsOptions
-from archive_pipeline.settings.fields import DryRun, Moment, Names, Shards, Switch, as_list
+from archive_pipeline.selection.naming import EtalonIds, SelectingOptions
+from archive_pipeline.settings.fields import DryRun, Moment, Shards, Switch, texts
 from archive_pipeline.settings.model import Flag, Mistake, Selector, parsed_by
 from archive_pipeline.settings.parameters import BatchOptions
 
 
-def _texts(value: object) -> tuple[str, ...]:
-    given = as_list(value)
-    if not given or any(each is None or not str(each).strip() for each in given):
-        raise Refusal("it is empty. Give a value, or remove it.")
-    if not all(isinstance(each, str) for each in given):
-        raise Refusal("put it in quotes. Without them YAML may change it.")
-    return tuple(dict.fromkeys(str(each).strip() for each in given))
-
-
 def _one_text(value: object) -> str:
-    first, *others = _texts(value)
+    first, *others = texts(value)
     if others:
         raise Refusal("give one name.")
     return first
 
 
 _ONE = Selector(takes_a_list=False)
-_Ids = Annotated[tuple[str, ...] | None, parsed_by(_texts), Selector(), Flag(metavar="ID")]
+_Ids = Annotated[tuple[str, ...] | None, parsed_by(texts), Selector(), Flag(metavar="ID")]
 
 
-class RestoreOptions(EtalonsOptions, BatchOptions):
+class RestoreOptions(SelectingOptions, BatchOptions):
     etalons: Annotated[EtalonIds, Flag("--etalon", "ID")] = Field(
         default=None, description="The origins that these etalons have now."
     )
@@ -48,10 +38,6 @@ class RestoreOptions(EtalonsOptions, BatchOptions):
         "2026-03-01.",
     )
     backfill: _Ids = Field(default=None, description="What the Dagster backfills with these ids archived.")
-    registries: Names = Field(
-        default=None, description="Records, and the relations from them, like person,org."
-    )
-    classifiers: Names = Field(default=None, description="Classifications, by classifier.")
     shards: Shards = Field(default=None, description="What was archived from these shards, like 0,4-7.")
     all: Annotated[Switch, Flag("--all")] = Field(default=False, description="The whole archive.")
     hold: Annotated[Switch, Flag("--hold")] = Field(
@@ -66,25 +52,9 @@ class RestoreOptions(EtalonsOptions, BatchOptions):
     def sources(self) -> Sources:
         return Sources(self.operation_id or (), self.operation, self.since, self.backfill or ())
 
-    @property
-    def kinds(self) -> list[Kind]:
-        """The selected kinds. Registries alone select no classification, and classifiers nothing else."""
-        if not (self.registries or self.classifiers):
-            return list(Kind)
-        return [kind for kind in Kind if (self.classifiers if kind is Kind.CLASSIFIER else self.registries)]
-
     def recorded(self) -> dict[str, Any]:
         given = self.model_dump(mode="json", exclude_none=True, exclude={"dry_run", "all"})
         return {"etalons": []} | given | self.sources.as_json()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _check_registry_has_external_id(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if "registry" in values and "external_id" not in values:
-            raise Mistake(
-                "registry: it only narrows an external id. To select whole registries, use registries."
-            )
-        return values
 
     @model_validator(mode="after")
     def _check_the_selection(self) -> Self:

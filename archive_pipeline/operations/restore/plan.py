@@ -15,7 +15,7 @@ from archive_pipeline.operations.restore.options import RestoreOptions
 from archive_pipeline.operations.restore.sources import operation_rows
 from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.selection.holds import build_holds
-from archive_pipeline.selection.scopes import select, unknown_etalons, unknown_shards
+from archive_pipeline.selection.scopes import relation_scopes_of, select, unknown_etalons, unknown_shards
 from archive_pipeline.session.session import Session
 from archive_pipeline.store.hold_rows import NewHold
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons
@@ -58,7 +58,7 @@ def plan_restore(session: Session, options: RestoreOptions) -> RestorePlan:
     notes += [*session.settings.warnings, *inventory.notes]
     names: dict[Kind, tuple[str, ...] | None] = dict.fromkeys(kinds)
     if options.etalon_ids and not (options.registries or options.classifiers):
-        scopes: Mapping[str, str | None] = _scopes_of(session, list(etalons.values()))
+        scopes: Mapping[str, str | None] = relation_scopes_of(session, list(etalons.values()))
     else:
         selection = select(session, options.kinds, None, options.registries, options.classifiers)
         names = {shard.kind: of_shard for shard, of_shard in selection.names.items()}
@@ -141,9 +141,3 @@ def _without_origins(
         f"restored. {Advice.HISTORY.format(id)}"
         for id in gone
     ]
-
-
-def _scopes_of(session: Session, etalons: Sequence[LiveEtalon]) -> dict[str, str]:
-    """Maps each relation's name to the registry that it starts from, with no scan."""
-    records = find_etalons(session.store, {e.leaves for e in etalons if e.leaves}, [Kind.RECORD])
-    return {e.name: records[e.leaves].name for e in etalons if e.leaves in records}

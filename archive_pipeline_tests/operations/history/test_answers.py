@@ -76,8 +76,9 @@ def test_the_answer_is_the_platforms_own(make_store):
         with Session(store.properties) as session:
             for (etalon, question), expected in before.items():
                 past = read_past(session, etalon.id, question, Parameters(), Observer(), with_edits=False)
-                rows = [(a.entry.details, a.content.attributes) for a in past.answers]
-                assert all(values == {"n": row.revision} for row, values in rows)
+                rows = [(a.entry.details, a.content and a.content.attributes) for a in past.answers]
+                for row, values in rows:
+                    assert values == (None if row.status == "INACTIVE" else {"n": row.revision})
                 right = [(row.origin_id, row.revision, row.status) for row, _ in rows] == expected
                 found.append((right, bool(past.doubts), {str(a.entry.place) for a in past.answers}))
         return found
