@@ -25,6 +25,10 @@ _LARGE_OBJECT_TYPES = {54, 55}
 _MEASURED_TYPE, _COMPLEX_TYPE = 59, 200
 _ARRAY_TYPES = range(150, 156)
 ATTRIBUTE_TYPES = {*_SINGLE_TYPES, *_LARGE_OBJECT_TYPES, _MEASURED_TYPE, _COMPLEX_TYPE, *_ARRAY_TYPES}
+# The tags of a string attribute, of its name and of its value, each with a length of one byte. Then its end.
+_SHORT_STRING = re.compile(
+    rb"\x93\x03\xd2\x0f([\0-\x7f])([^\xfa]*+)\xfa\x12([\0-\x7f])(.*)\x94\x03", re.DOTALL
+)
 # Java writes half of a surrogate pair, as in a string that was cut in the middle of an emoji, in three bytes.
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 
@@ -45,6 +49,18 @@ def decode(payload: bytes) -> Decoded | None:
         return None
     # Many short strings of bytes are valid as unknown fields, and they must not pass for an empty record.
     return Decoded(attributes, reader.skipped) if attributes or not payload else None
+
+
+def short_string(payload: bytes) -> tuple[str, str] | None:
+    """Returns the name and the value if the payload is only one short string, which most attributes are.
+
+    It is several times faster than `decode`. It raises `ValueError` for any text that is not plain UTF-8.
+    """
+    if match := _SHORT_STRING.fullmatch(payload):
+        name_length, name, value_length, value = match.groups()
+        if len(name) == name_length[0] and len(value) == value_length[0]:
+            return name.decode(), value.decode()
+    return None
 
 
 class _Field(NamedTuple):

@@ -17,6 +17,8 @@ class Absent(Enum):
 
 # The value of an attribute that the payload does not have.
 ABSENT = Absent.ABSENT
+_NESTING = (dict, list)
+_NO_PARTS: dict[str, Any] = {}
 
 
 class AttributeChange(NamedTuple):
@@ -50,7 +52,8 @@ def values_of(attributes: Attributes) -> list[tuple[str, Any]]:
 
 
 def _compare(path: str, old: Any, new: Any, changes: list[AttributeChange]) -> None:
-    old_parts, new_parts = _parts(old), _parts(new)
+    old_parts = _parts(old) if type(old) in _NESTING else _NO_PARTS
+    new_parts = _parts(new) if type(new) in _NESTING else _NO_PARTS
     if not (old_parts or new_parts):
         # In Python True equals 1, and 1 equals 1.0.
         if old != new or (not isinstance(old, str) and json.dumps(old) != json.dumps(new)):
@@ -71,7 +74,7 @@ def _parts(value: Any) -> dict[str, Any]:
     """Returns a value's members or nested records, each under the end of its name. An array has none."""
     if type(value) is dict:
         return {f".{name}": part for name, part in value.items()}
-    if type(value) is list and value and type(value[0]) is dict:
+    if value and type(value[0]) is dict:
         return {f"[{number}]": record for number, record in enumerate(value, 1)}
     return {}
 

@@ -8,10 +8,11 @@ does not parse we decode the whole payload.
 
 import json
 import re
+from json.encoder import encode_basestring
 from operator import itemgetter
 from typing import Any
 
-from archive_pipeline.payload.attributes import ATTRIBUTE_TYPES, decode
+from archive_pipeline.payload.attributes import ATTRIBUTE_TYPES, decode, short_string
 from archive_pipeline.payload.differences import AttributeChange, differences
 
 # An attribute's name, its `"name": value` in JSON, and its value.
@@ -19,8 +20,7 @@ _Attribute = tuple[str, str, Any]
 # A payload's attributes, each under its JSON, in the order of their names.
 Snapshot = dict[str, _Attribute]
 
-as_json = json.JSONEncoder(ensure_ascii=False).encode
-
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 _MOST_REMEMBERED_BYTES = 2**20
 _NAME, _JSON = itemgetter(0), itemgetter(1)
 
@@ -55,7 +55,10 @@ class SeriesDecoder(dict[bytes, _Attribute]):
         return dict(zip(map(_JSON, attributes), attributes, strict=True))
 
     def __missing__(self, piece: bytes) -> _Attribute:
-        [attribute] = self._decoded(piece) or []
+        if string := short_string(piece):
+            attribute = _attribute(*string)
+        else:
+            [attribute] = self._decoded(piece) or []
         self._bytes += len(piece)
         if self._bytes > _MOST_REMEMBERED_BYTES:
             self.clear()
@@ -67,9 +70,18 @@ class SeriesDecoder(dict[bytes, _Attribute]):
         if (found := decode(content)) is None:
             return None
         self.met_unknown_fields |= found.has_unknown_fields
-        return [
-            (name, f"{as_json(name)}: {as_json(value)}", value) for name, value in found.attributes.items()
-        ]
+        return [_attribute(*each) for each in found.attributes.items()]
+
+
+def as_json(value: Any) -> str:
+    """Returns JSON with no letter escaped. The encoder would take microseconds to start for one number."""
+    if type(value) is str:
+        return encode_basestring(value)
+    return repr(value) if type(value) in (int, float) else _ENCODER.encode(value)
+
+
+def _attribute(name: str, value: Any) -> _Attribute:
+    return name, f"{encode_basestring(name)}: {as_json(value)}", value
 
 
 def json_of(snapshot: Snapshot) -> str:

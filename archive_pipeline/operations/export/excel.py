@@ -25,19 +25,20 @@ def for_excel(rows: pa.Table, separator: str) -> tuple[pa.Table, int]:
             # Excel does not know zones, and would show only the minutes of a time with a fraction.
             column = pc.floor_temporal(column.cast(pa.timestamp("us")), unit="second").cast(pa.timestamp("s"))
         elif pa.types.is_string(column.type) and name not in _OUR_OWN:
-            column = _as_text(pc.replace_substring_regex(column, inner_formula, r"\1'\2"))
-            is_long = pc.greater(pc.utf8_length(column), LONGEST_CELL)
-            if count := pc.sum(is_long).as_py():
-                start = pc.utf8_slice_codeunits(column, 0, LONGEST_CELL)
-                column, cut = (
-                    pc.if_else(is_long, pc.binary_join_element_wise(start, "…", ""), column),
-                    cut + count,
-                )
+            # Most values repeat, and matching a pattern costs far more than finding the distinct ones.
+            encoded = column.combine_chunks().dictionary_encode()
+            values = _as_text(pc.replace_substring_regex(encoded.dictionary, inner_formula, r"\1'\2"))
+            is_long = pc.greater(pc.utf8_length(values), LONGEST_CELL)
+            if count := pc.sum(is_long.take(encoded.indices)).as_py():
+                start = pc.utf8_slice_codeunits(values, 0, LONGEST_CELL)
+                values = pc.if_else(is_long, pc.binary_join_element_wise(start, "…", ""), values)
+                cut += count
+            column = values.take(encoded.indices)
         columns[name] = column
     return pa.table(columns), cut
 
 
-def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _as_text(column: pa.Array) -> pa.Array:
     """Puts an apostrophe before each value that Excel would run or alter."""
     is_risky = pc.match_substring_regex(column, f"{_FORMULA}|{_NUMBER_OR_DATE}")
     is_risky = pc.and_not(is_risky, pc.match_substring_regex(column, _SHOWN_RIGHTLY))

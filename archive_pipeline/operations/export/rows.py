@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
+from operator import itemgetter
 from typing import IO, Any
 
 import pyarrow as pa
@@ -125,11 +126,20 @@ class Tabulator:
         self._characters = 0
 
     def _add_changes(self, before: Snapshot | None, after: Snapshot) -> None:
-        for change in changes_between(before or {}, after):
-            old, new = _text(change.before), _text(change.after)
-            self._changes.append((change.attribute, old, new, "unknown" if before is None else change.verb))
-            self._revision_of_change.append(len(self._revisions))
-            self._characters += len(old or "")
+        changes = changes_between(before or {}, after)
+        rows = [
+            (
+                each.attribute,
+                _text(each.before),
+                _text(each.after),
+                "unknown" if before is None else each.verb,
+            )
+            for each in changes
+        ]
+        self._changes += rows
+        self._revision_of_change += [len(self._revisions)] * len(rows)
+        # The new values are in the revision's JSON, and are counted there.
+        self._characters += sum([len(old) for _, old, _, _ in rows if old])
 
     def _add_revision(self, origin: tuple[Any, ...], row: Content, snapshot: Snapshot | None) -> None:
         if not self._origins or self._origins[-1] is not origin:
@@ -178,7 +188,7 @@ def _microseconds(moment: datetime) -> int:
 
 
 def _table(schema: pa.Schema, rows: Sequence[tuple[Any, ...]]) -> pa.Table:
-    return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
+    return pa.table([list(map(itemgetter(at), rows)) for at in range(len(schema))], schema=schema)
 
 
 def _with(shared: pa.Table, own: Mapping[str, pa.Array]) -> pa.Table:
