@@ -103,6 +103,7 @@ Back to the values: Назад к значениям
 valid: действует
 which deletes the period: удаляет период
 "from {start} to {end}": "{start} — {end}"
+on all dates: бессрочно
 the beginning: без начала
 the end: без окончания
 No origin has a revision for that date.: Ни у одной исходной записи нет ревизии на эту дату.
@@ -110,7 +111,7 @@ No origin has a revision for that date.: Ни у одной исходной з�
 It has no values on this date.: На эту дату значений нет.
 "Changes, the latest first": Изменения, начиная с последних
 "Revision {number} by {user}, {time}": "Ревизия {number}: {user}, {time}"
-"Period: {period}.": "Период: {period}."
+"Valid {period}.": "Период: {period}."
 "Replaces revision {number}.": Заменяет ревизию {number}.
 "{count:,} changes": "Изменений: {count:,}"
 "{first:,} to {last:,} of {total:,}": "{first:,}–{last:,} из {total:,}"

@@ -11,8 +11,6 @@ from archive_pipeline.operations.history import Past, notes, report
 from archive_pipeline.operations.history.revisions import Entry
 from archive_pipeline.reports.pages import templates_of
 
-# The platform also writes an open end as 1900-01-01 or 9999-12-31, in its own time zone.
-_OPEN_BEFORE, _OPEN_AFTER = datetime(1900, 1, 3, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 _LEAST_MARGIN = timedelta(days=2)
 # No more labels fit side by side on a phone's screen.
 _MOST_TICKS = 4
@@ -28,7 +26,7 @@ class Axis:
     @classmethod
     def around(cls, dates: Iterable[datetime], now: datetime) -> Self:
         """Returns an axis that has all these dates but the open ends, with a margin on each side."""
-        finite = [date.astimezone(UTC) for date in dates if _OPEN_BEFORE < date < _OPEN_AFTER]
+        finite = [date.astimezone(UTC) for date in dates if report.OPEN_BEFORE < date < report.OPEN_AFTER]
         first, last = min(finite, default=now), max(finite, default=now)
         margin = max((last - first) / 10, _LEAST_MARGIN) if len(set(finite)) > 1 else timedelta(days=500)
         return cls(first - margin, last + margin)

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
@@ -16,6 +17,8 @@ from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.reports.phrases import Phrase
 from archive_pipeline.timeline import Verdict
 
+# The platform also writes an open end as 1900-01-01 or 9999-12-31, in its own time zone.
+OPEN_BEFORE, OPEN_AFTER = datetime(1900, 1, 3, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 _LONGEST_IN_A_TERMINAL = 1000
 _MOST_ALSO_REPLACED = 10
 _REVISION_HEADERS = [">rev", "valid from", "valid to", "created", "by", "status", "where, and why"]
@@ -131,9 +134,13 @@ def answer_table(answer: OriginAnswer) -> TextTable:
 
 
 def period(entry: Entry) -> Phrase:
-    start, end = date(entry.details.valid_from), date(entry.details.valid_to)
+    has_start, has_end = entry.period[0] > OPEN_BEFORE, entry.period[1] < OPEN_AFTER
+    if not (has_start or has_end):
+        return Phrase("on all dates")
     return Phrase(
-        "from {start} to {end}", start=start or Phrase("the beginning"), end=end or Phrase("the end")
+        "from {start} to {end}",
+        start=date(entry.details.valid_from) if has_start else Phrase("the beginning"),
+        end=date(entry.details.valid_to) if has_end else Phrase("the end"),
     )
 
 
