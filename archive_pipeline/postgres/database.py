@@ -89,6 +89,20 @@ _CHECK_STOP_EVERY_SECONDS = 0.05
 _CLOSE_WITHIN_SECONDS = 0.25
 
 
+class TimeLimit:
+    """Shares some seconds among several statements. One that has no time left fails with `Transient`."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._until = None if seconds is None else time.monotonic() + seconds
+
+    @property
+    def settings(self) -> ServerSettings:
+        """The settings for the next statement's transaction."""
+        if self._until is None:
+            return {}
+        return {"statement_timeout": max(1, int(1000 * (self._until - time.monotonic())))}
+
+
 class Database:
     """A node's database. It connects on first use.
 

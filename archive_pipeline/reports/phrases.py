@@ -13,6 +13,8 @@ from typing import Any, Self
 
 import yaml
 
+from archive_pipeline.settings.moments import spelled
+
 LANGUAGES = ("en", "ru")
 
 _RUSSIAN_DIGITS = str.maketrans({",": "\N{NO-BREAK SPACE}", ".": ","})
@@ -32,6 +34,13 @@ class Phrase(str):
 
 class UtcTime(str):
     """A time in UTC, in PostgreSQL's text with no zone. A page can show it in another zone."""
+
+
+def spelled_time(moment: datetime) -> Phrase:
+    """Returns what `spelled` does, as a phrase, since Russian puts the day first."""
+    date, _, clock = spelled(moment).partition(" ")
+    year, month, day = date.split("-")
+    return Phrase("{year}-{month}-{day} {clock}", year=year, month=month, day=day, clock=clock)
 
 
 class _RussianNumber(int):

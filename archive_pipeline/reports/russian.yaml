@@ -50,6 +50,7 @@ This page has a fault: На этой странице ошибка
 "“{text}” is not a date. Write it like 2026-03-01, 01.03.2026 or 01.03.2026 09:00.":
   "«{text}» — не дата. Напишите так: 2026-03-01, 01.03.2026 или 01.03.2026 09:00."
 Show: Показать
+"{year}-{month}-{day} {clock}": "{day}.{month}.{year} {clock}"
 
 # The search.
 Find a record: Найти запись
@@ -81,8 +82,8 @@ The record has none.: У записи их нет.
 "History of {name}": "История: {name}"
 "Etalon {id} ({kind}, {name}): {live:,} live and {archived:,} archived revisions.":
   "Эталон {id} ({kind}, {name}). Рабочих ревизий: {live:,}, архивных: {archived:,}."
-"{counts} It is {deleted}.": "{counts} Эталон {deleted}."
-"deleted since {time}, by {user}": "удалён: {time}, {user}"
+"{counts} It is deleted {when}.": "{counts} Эталон удалён: {when}."
+"since {time}, by {user}": "{time}, {user}"
 deleted: удалено
 wiped: удалено физически
 an unknown date: дата неизвестна
@@ -102,16 +103,18 @@ Back to the values: Назад к значениям
   "Ревизия {number}, {effect} {period}. Создана: {time}, {user}. Хранится: {place}."
 valid: действует
 which deletes the period: удаляет период
-"from {start} to {end}": "{start} — {end}"
-on all dates: бессрочно
-the beginning: без начала
-the end: без окончания
+"from {start} to {end}": с {start} по {end}
+on all dates: на все даты
+"from {start}": с {start}
+"until {end}": по {end}
 No origin has a revision for that date.: Ни у одной исходной записи нет ревизии на эту дату.
 "Its values are those of the record {record}.": Её значения хранит запись {record}.
+Its values on this date are in the history of the etalon that has its origins now.:
+  Значения на эту дату есть в истории эталона, к которому перешли исходные записи.
 It has no values on this date.: На эту дату значений нет.
 "Changes, the latest first": Изменения, начиная с последних
 "Revision {number} by {user}, {time}": "Ревизия {number}: {user}, {time}"
-"Valid {period}.": "Период: {period}."
+"Valid {period}.": Действует {period}.
 "Replaces revision {number}.": Заменяет ревизию {number}.
 "{count:,} changes": "Изменений: {count:,}"
 "{first:,} to {last:,} of {total:,}": "{first:,}–{last:,} из {total:,}"
@@ -119,8 +122,8 @@ Newer: Новее
 Older: Старше
 The oldest: Самые старые
 Show its changes: Показать её изменения
-This revision is too large for a page. An administrator can read it with the command history.:
-  Эта ревизия слишком велика для страницы. Администратор может прочитать её командой history.
+This revision and the one that it replaces are too large for a page. An administrator can compare them with the command history.:
+  Эта ревизия и та, которую она заменяет, слишком велики для страницы. Администратор может сравнить их командой history.
 (absent): (отсутствует)
 (active): (действует)
 (deleted): (удалено)
@@ -142,7 +145,7 @@ pending or declined: ждёт согласования или отклонена
 "the answer, on the date of the red line": действует на дату красной линии
 
 # The notes on a history.
-"Origin {origin} is {deleted}.": "Исходная запись {origin}, статус — {deleted}."
+"Origin {origin} is deleted {when}.": "Исходная запись {origin} удалена: {when}."
 "Origin {origin} {merged}. So at the moment of knowledge it may not have been here yet.":
   Исходная запись {origin} {merged}. Поэтому на указанную дату её здесь могло ещё не быть.
 "This relation contains the record {record}, and has no revisions of its own. See the history of that record.":
@@ -151,6 +154,10 @@ pending or declined: ждёт согласования или отклонена
 "It has no origins, as after a merge into another etalon.": У эталона нет исходных записей. Так бывает после объединения с другим эталоном.
 "Its origins are wiped, so these revisions can't be restored. A purge erases them.":
   Исходные записи удалены физически, поэтому эти ревизии нельзя восстановить. Их стирает purge.
+"It was merged, and then wiped. The other etalons' revisions are shown too.":
+  Эталон был объединён, а затем удалён физически. Показаны также ревизии остальных эталонов.
+"There is no archive, or a part of it can't be read. The command history tells an administrator more.":
+  Архива нет, или его часть не удаётся прочитать. Подробности администратору покажет команда history.
 Some payloads have fields that this release does not know. Those fields are not shown.:
   В некоторых ревизиях есть поля, неизвестные этой версии программы. Они не показаны.
 ? "Revision {number} of origin {origin} is a draft that awaits approval. It is not in the answer, though its author and the approvers see it."
@@ -199,6 +206,8 @@ No operation has run yet.: Операции ещё не запускались.
 "Revisions: {count:,}.": "Ревизий: {count:,}."
 "Size: {size}.": "Объём: {size}."
 "Selection: {selection}.": "Выборка: {selection}."
+Only for the etalons that were named.: Только для указанных эталонов.
+"Selection: all.": "Выборка: всё."
 "Waiting: {causes}.": "Ожидание: {causes}."
 
 # The report.

@@ -93,6 +93,9 @@ def _day(match: re.Match[str]) -> date | None:
 
 def _on(day: date, reading: timedelta, zone: tzinfo | None) -> datetime:
     """Returns when the zone's clocks show that time on that day. If they do so twice, it is the later."""
+    if zone is None and day == date.max:
+        # This is the platform's open end. To find the host's offset, Python would look at the next day.
+        zone = datetime.now().astimezone().tzinfo
     shown = datetime.combine(day, time(), zone) + reading
     moment = max(shown.replace(fold=fold).astimezone(UTC) for fold in (0, 1))
     return moment.astimezone(timezone(moment.astimezone(zone).utcoffset() or timedelta()))

@@ -11,7 +11,7 @@ from psycopg import sql
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table
-from archive_pipeline.postgres.database import BY_INDEX
+from archive_pipeline.postgres.database import BY_INDEX, TimeLimit
 from archive_pipeline.postgres.ids import Ids, IdSet
 from archive_pipeline.postgres.locks import LockHolders
 from archive_pipeline.postgres.statements import statements_beside
@@ -201,15 +201,17 @@ def owning_records(live: Transaction, shard: LiveShard, etalon_ids: Ids) -> tupl
     return arrays.unpack(etalons, arrays.UUID), arrays.unpack(records, arrays.UUID)
 
 
-def merged_into(store: Store, kind: Kind, loser_ids: Collection[UUID]) -> list[tuple[UUID, UUID]]:
+def merged_into(
+    store: Store, kind: Kind, loser_ids: Collection[UUID], seconds: float | None = None
+) -> list[tuple[UUID, UUID]]:
     """Returns (loser, survivor) for each loser of a merge whose origins are still live.
 
-    It scans the origins, because `initial_owner` has no index.
+    It scans the origins, because `initial_owner` has no index. After `seconds` it raises `Transient`.
     """
-    found = []
+    found, limit = [], TimeLimit(seconds)
     for shard in store.catalog.shards[kind] if loser_ids else ():
         query = shard.compose(_SQL["merged_into"], initial_owner=shard.origin_column("initial_owner"))
-        with store.database(shard).reading() as live:
+        with store.database(shard).reading(limit.settings) as live:
             found += live.rows(query, uuids(loser_ids))
     return found
 

@@ -11,6 +11,6 @@ TOKEN_VARIABLE = "ARCHIVE_PIPELINE_SERVE_TOKEN"
 URL_VARIABLE = "ARCHIVE_PIPELINE_SERVE_URL"
 
 
-def history_path(etalon_id: UUID, **parameters: object) -> str:
+def history_path(etalon_id: UUID | str, **parameters: object) -> str:
     query = urlencode({name: value for name, value in parameters.items() if value})
     return f"/history/{etalon_id}" + (f"?{query}" if query else "")

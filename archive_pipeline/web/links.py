@@ -3,7 +3,6 @@
 We can't count on an index for that, so a search may scan all etalons. It therefore has a time limit.
 """
 
-import time
 from typing import NamedTuple
 from uuid import UUID
 
@@ -12,6 +11,7 @@ from psycopg import sql
 from archive_pipeline.archive.lineage import of_records
 from archive_pipeline.checks.preflight import expected_partitions
 from archive_pipeline.kinds import Kind
+from archive_pipeline.postgres.database import TimeLimit
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.session.session import Session
 from archive_pipeline.store.lookup import find_etalons
@@ -31,13 +31,13 @@ class Link(NamedTuple):
     is_wiped: bool = False
 
 
-def live_links(session: Session, record_id: UUID, limit: int, seconds: float) -> list[Link]:
+def live_links(session: Session, record_id: UUID, limit: int, seconds: float | None) -> list[Link]:
     """Returns up to `limit` links. Raises `Transient` if the time runs out."""
-    store, found, until = session.store, list[Link](), time.monotonic() + seconds
+    store, found, time_limit = session.store, list[Link](), TimeLimit(seconds)
     owned = [shard for shards in store.catalog.shards.values() for shard in shards if shard.record_column]
     for database, shards in store.by_node(owned):
         query = sql.SQL(" UNION ALL ").join(each for shard in shards for each in _queries(shard))
-        with database.reading({"statement_timeout": max(1, int(1000 * (until - time.monotonic())))}) as live:
+        with database.reading(time_limit.settings) as live:
             rows = live.rows(query + sql.SQL(" LIMIT $2"), record_id, limit - len(found))
         found += (Link(shards[0].kind, *row) for row in rows)
     return sorted(

@@ -1,6 +1,7 @@
 """The pages about one etalon: the search for it, its history, and its links."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from uuid import UUID
@@ -18,6 +19,7 @@ from archive_pipeline.selection import external_ids
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.settings.moments import parse_moment
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline.store.lookup import find_etalons
 from archive_pipeline.web import history_path
 from archive_pipeline.web.links import Link, live_links, wiped_links
 from archive_pipeline.web.views import Page, Redirect, Visit, message
@@ -26,6 +28,9 @@ REVISIONS_ON_A_PAGE = 20
 # A history has the links only if they are few and found at once. Otherwise it leads to their own page.
 LINKS_IN_A_HISTORY, SECONDS_FOR_LINKS = 12, 0.3
 _MOST_LINKS, _MOST_MATCHES = 1000, 100
+_NO_ARCHIVE = Phrase(
+    "There is no archive, or a part of it can't be read. The command history tells an administrator more."
+)
 _DATES = ("as_of", "known_at")
 
 
@@ -83,6 +88,7 @@ def history(visit: Visit) -> Page:
         "start": start,
         "per_page": REVISIONS_ON_A_PAGE,
         "path_of": path_of,
+        "dated_path": partial(history_path, **dates),
         "links": _few_links(visit, found) if first is None else [],
     }
     status = HTTPStatus.BAD_REQUEST if mistakes else HTTPStatus.OK
@@ -93,11 +99,16 @@ def links(visit: Visit) -> Page:
     found, session = _history(visit, visit.values["etalon"]), visit.session
     if found is None or found.kind is not Kind.RECORD:
         return _not_found()
-    read = partial(live_links, session, found.etalon_id, _MOST_LINKS + 1, session.stop.seconds_left + 1)
+    read = partial(live_links, session, found.etalon_id, _MOST_LINKS + 1, None)
     listed = session.retry_or_refuse(read)
     if visit.show_wiped:
         listed += session.retry_or_refuse(partial(wiped_links, session, found.etalon_id))
-    context = {"history": found, "links": listed[:_MOST_LINKS], "has_more": len(listed) > _MOST_LINKS}
+    context = {
+        "history": found,
+        "links": listed[:_MOST_LINKS],
+        "has_more": len(listed) > _MOST_LINKS,
+        "dated_path": partial(history_path, **visit.given(*_DATES)),
+    }
     return Page("links.html", context, shown=[found.etalon_id])
 
 
@@ -107,10 +118,19 @@ def _history(visit: Visit, etalon_id: str) -> History | None:
         parsed = UUID(etalon_id.strip())
     except ValueError:
         return None
+    # Not even an error of the archive may tell a wiped etalon from an unknown one.
+    if not (
+        visit.show_wiped
+        or visit.session.retry_or_refuse(partial(find_etalons, visit.session.store, [parsed]))
+    ):
+        return None
     with suppress(UnknownEtalon):
         found = read_history(visit.session, parsed, Parameters(), estimate_sizes=True)
         if visit.show_wiped or not found.wiped:
-            return found
+            # A note that is no phrase is for an administrator, and names servers and settings.
+            return replace(
+                found, notes=[each if isinstance(each, Phrase) else _NO_ARCHIVE for each in found.notes]
+            )
     return None
 
 

@@ -5,7 +5,7 @@ import json
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
@@ -108,7 +108,8 @@ class Site:
             (on_post, form) if on_post and request.method == "POST" else (on_get, request.query_params)
         )
         given = {name: value for name, value in values.items() if value} | request.path_params
-        async with self._turns:
+        # The form for a search reads no database, so it does not wait for those that do.
+        async with nullcontext() if view is records.search_form else self._turns:
             return await run_in_threadpool(self._show, view, given, request)
 
     def _show(self, view: View, values: Mapping[str, str], request: Request) -> Response:

@@ -12,6 +12,7 @@ from archive_pipeline.web import access, monitoring, records
 from archive_pipeline_tests.support.commands import SCRIPT, clean_environment
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.external_ids import give_key, wipe
+from archive_pipeline_tests.support.history import purge
 from archive_pipeline_tests.support.payloads import record
 from archive_pipeline_tests.support.waiting import wait_until
 from archive_pipeline_tests.support.writes import Revision
@@ -93,6 +94,8 @@ def test_a_wiped_record_looks_like_an_unknown_one_unless_it_is_to_be_shown(store
     assert hidden == unknown
     assert "Secretova" in opened.get(f"/history/{person.id}").text
     assert str(relation.id) in opened.get(f"/history/{person.id}/links").text
+    purge(store, person)
+    assert "purge" in (status := closed.get("/status").text) and str(person.id) not in status
 
 
 def test_the_metrics_need_no_token_and_are_cached(store, person, serve, monkeypatch):

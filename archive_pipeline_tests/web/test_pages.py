@@ -102,6 +102,15 @@ def test_a_record_and_its_relations_and_classifications_link_to_each_other(store
     assert linked(owner) == linked(owner, "/links") == {relation, classification, target}
     assert linked(target) == {relation, owner} and linked(relation) == {owner, target}
     assert linked(classification) == {owner}
+    at_the_end = site.get(f"/history/{owner.id}?as_of=31.12.9999").text
+    assert (
+        "Valid on 9999-12-31" in at_the_end
+        and "There is no archive, or" in at_the_end
+        and "node0" not in at_the_end
+    )
+    assert (
+        f'"/history/{owner.id}?as_of=31.12.9999"' in site.get(f"/history/{relation.id}?as_of=31.12.9999").text
+    )
     monkeypatch.setattr(records, "LINKS_IN_A_HISTORY", 1)
     assert link_on(site.get(f"/history/{owner.id}").text, "Show the list") == f"/history/{owner.id}/links"
 
@@ -145,7 +154,7 @@ def test_hostile_text_in_every_field_stays_text_on_a_phone_in_both_languages(sto
         page.wait_for_url("**as_of=2026-03-01*")
         assert_safe(HOSTILE, "Valid on 2026-03-01", "1 to 20 of 139")
         page.get_by_role("link", name="Русский").click()
-        page.get_by_text("Значения на 2026-03-01").wait_for()
+        page.get_by_text("Значения на 01.03.2026").wait_for()
         assert_safe(HOSTILE, "1–20 из 139")
         for path, words in [
             (f"/history/{twin.id}", "Эталон удалён"),

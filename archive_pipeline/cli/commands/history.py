@@ -79,4 +79,4 @@ def _show_answers(output: Output, past: Past) -> None:
         output.say(report.answer_line(answer))
         output.table(*report.answer_table(answer))
     if not past.answers:
-        output.say(report.no_answer(past.history))
+        output.say(report.no_answer(past))

@@ -37,7 +37,7 @@ def show_history(context: dg.OpExecutionContext, installation: Installation, con
     headline = f"{report.headline(past.history)} Dates with no zone are in UTC."
     if past.asked:
         lines = [f"{_origin(past, each.entry)}: {report.answer_line(each)}" for each in past.answers]
-        headline = "\n".join([headline, f"{past.asked.title}:", *(lines or [report.no_answer(past.history)])])
+        headline = "\n".join([headline, f"{past.asked.title}:", *(lines or [report.no_answer(past)])])
     shown = past.history.latest_first()[:_MOST_ROWS]
     notes = [*past.notes, _NO_VALUES]
     if len(shown) < len(past.history.entries):

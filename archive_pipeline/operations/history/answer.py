@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 
 from archive_pipeline.operations.history.facts import Deletion, moment
 from archive_pipeline.operations.history.revisions import Entry
-from archive_pipeline.reports.phrases import Phrase
-from archive_pipeline.settings.moments import spelled
+from archive_pipeline.reports.phrases import Phrase, spelled_time
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,11 @@ class ResolvedQuestion:
 
     @property
     def title(self) -> Phrase:
-        date = spelled(self.as_of)
+        date = spelled_time(self.as_of)
         if self.known_at:
-            return Phrase("Valid on {date}, as known at {known}", date=date, known=spelled(self.known_at))
+            return Phrase(
+                "Valid on {date}, as known at {known}", date=date, known=spelled_time(self.known_at)
+            )
         return Phrase("Valid on {date}, as known now", date=date)
 
     def finds_deleted(self, deletion: Deletion | None, now: datetime) -> bool:

@@ -14,10 +14,9 @@ from archive_pipeline.operations.history.answer import ResolvedQuestion
 from archive_pipeline.operations.history.revisions import Entry, History
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.statements import statements_beside
-from archive_pipeline.reports.phrases import Phrase
+from archive_pipeline.reports.phrases import Phrase, spelled_time
 from archive_pipeline.session.earlier_journal import earlier_journal
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.moments import spelled
 from archive_pipeline.settings.parameters import KIND_SWITCHES
 
 _SQL = statements_beside(__file__)
@@ -121,7 +120,7 @@ def caveats_about(
             "{erasure} may have erased the revision that answered then. Answers are exact for the data as it "
             "was since {time}",
             erasure=_described(reaching),
-            time=spelled(since),
+            time=spelled_time(since),
         )
         doubts.append(_doubt(cause))
     return found

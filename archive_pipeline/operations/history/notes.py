@@ -24,7 +24,9 @@ def notes_on_etalon(history: History, asked: ResolvedQuestion | None) -> Iterato
     for origin_id in history.by_origin():
         origin = history.origin(origin_id)
         if origin.deletion and not facts.deletion:
-            yield Phrase("Origin {origin} is {deleted}.", origin=origin_id, deleted=deleted(origin.deletion))
+            yield Phrase(
+                "Origin {origin} is deleted {when}.", origin=origin_id, when=deleted(origin.deletion)
+            )
         if origin.merged_from and asked and asked.known_at:  # noqa: SIM102
             if asked.known_at < (moment(origin.merged_at_latest) or LATEST):
                 yield Phrase(
@@ -36,7 +38,7 @@ def notes_on_etalon(history: History, asked: ResolvedQuestion | None) -> Iterato
 
 def deleted(deletion: Deletion) -> Phrase:
     return Phrase(
-        "deleted since {time}, by {user}",
+        "since {time}, by {user}",
         time=date(deletion.at) or Phrase("an unknown date"),
         user=user(deletion.by),
     )

@@ -35,13 +35,19 @@ def headline(history: History) -> Phrase:
         archived=len(history.entries) - live,
     )
     if deletion := history.facts.deletion:
-        return Phrase("{counts} It is {deleted}.", counts=counts, deleted=deleted(deletion))
+        return Phrase("{counts} It is deleted {when}.", counts=counts, when=deleted(deletion))
     return counts
 
 
-def no_answer(history: History) -> Phrase:
-    if history.facts.contains_target:
-        return Phrase("Its values are those of the record {record}.", record=history.facts.target)
+def no_answer(past: Past) -> Phrase:
+    """Says why no origin answers. That the etalon had no values is only one of the causes."""
+    history, facts = past.history, past.history.facts
+    if past.asked and past.asked.finds_deleted(facts.deletion, past.read_at):
+        return Phrase("It has no values on this date.")
+    if facts.contains_target:
+        return Phrase("Its values are those of the record {record}.", record=facts.target)
+    if history.survivors or not (facts.origins or history.entries):
+        return Phrase("Its values on this date are in the history of the etalon that has its origins now.")
     return Phrase("No origin has a revision for that date.")
 
 
@@ -137,15 +143,14 @@ def period(entry: Entry) -> Phrase:
     has_start, has_end = entry.period[0] > OPEN_BEFORE, entry.period[1] < OPEN_AFTER
     if not (has_start or has_end):
         return Phrase("on all dates")
-    return Phrase(
-        "from {start} to {end}",
-        start=date(entry.details.valid_from) if has_start else Phrase("the beginning"),
-        end=date(entry.details.valid_to) if has_end else Phrase("the end"),
-    )
+    start, end = date(entry.details.valid_from), date(entry.details.valid_to)
+    if has_start and has_end:
+        return Phrase("from {start} to {end}", start=start, end=end)
+    return Phrase("from {start}", start=start) if has_start else Phrase("until {end}", end=end)
 
 
 def created(entry: Entry) -> str:
-    return date(entry.details.create_date)
+    return date(entry.details.create_date) or Phrase("an unknown date")
 
 
 def author(entry: Entry) -> str:

@@ -1,6 +1,7 @@
 """Lists one etalon's revisions, live, archived and frozen, without their payloads."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -28,14 +29,14 @@ from archive_pipeline.operations.history.facts import (
 from archive_pipeline.postgres import arrays
 from archive_pipeline.postgres.catalog import Table
 from archive_pipeline.postgres.database import BY_INDEX
-from archive_pipeline.postgres.errors import before_any_write
+from archive_pipeline.postgres.errors import Transient, before_any_write
 from archive_pipeline.reports.phrases import Phrase
 from archive_pipeline.selection.scopes import rule_of, unknown_etalons
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline.store.blocks import LARGEST_ETALON, load
 from archive_pipeline.store.held import held
-from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins
+from archive_pipeline.store.lookup import LiveEtalon, find_etalons, find_origins, merged_into
 from archive_pipeline.store.parts import Etalons
 from archive_pipeline.store.store import LiveShard, Store
 from archive_pipeline.tiers.reader import PartitionReader
@@ -44,6 +45,8 @@ from archive_pipeline.timeline.replacements import UNAPPROVED
 from archive_pipeline.vistory import Details, RevisionKey, RevisionTable
 
 Row = TypeVar("Row")
+
+_SCAN_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -191,7 +194,12 @@ def _without_origins(
     origin_ids = {origin.origin_id for origin in archived_origins}
     locations = find_origins(session.store, kind, origin_ids).locations
     facts = read_facts(session.store, etalon) if etalon else EtalonFacts()
-    if survivors := sorted({each[0].etalon_id for each in locations.values()}):
+    survivors = sorted({each[0].etalon_id for each in locations.values()})
+    if etalon and etalon.status == "MERGED" and not archived_origins:
+        # Only a scan of the live origins finds the survivor. In a large store it runs out of time.
+        with suppress(Transient):
+            survivors = sorted(id for _, id in merged_into(session.store, kind, [etalon_id], _SCAN_SECONDS))
+    if survivors:
         listed = ", ".join(map(str, survivors))
         notes.append(
             Phrase("It was merged into {etalons}, whose history now has its origins.", etalons=listed)
@@ -200,10 +208,19 @@ def _without_origins(
         notes.append(
             Phrase("Its origins are wiped, so these revisions can't be restored. A purge erases them.")
         )
-    if not (archived_origins or facts.contains_target):
+    if not (archived_origins or survivors or facts.contains_target):
         notes.append(Phrase("It has no origins, as after a merge into another etalon."))
     places = _ArchiveStorage(session, inventory.of(kind), estimate_sizes)
     sources = {id: OriginFacts(*source) for id, source in sources_of(inventory.of(kind), wiped).items()}
+    for origin in (each for each in archived_origins if each.origin_id in wiped):
+        if (first := origin.initial_owner or origin.etalon_id) == etalon_id:
+            continue
+        if etalon:
+            notes.append(Phrase("It was merged, and then wiped. The other etalons' revisions are shown too."))
+        else:
+            sources[origin.origin_id] = sources.get(origin.origin_id, OriginFacts())._replace(
+                merged_from=first
+            )
     keyless = _keyless_notes(inventory.of(kind), wiped, [etalon_id])
     return History(
         etalon_id,

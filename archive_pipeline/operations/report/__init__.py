@@ -22,11 +22,11 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.report.figures import MODES, UNKNOWN_SCOPE, Scope, WorkReport, WorkTotals
 from archive_pipeline.operations.report.uncounted import uncounted
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
-from archive_pipeline.reports.phrases import Phrase
+from archive_pipeline.reports.phrases import Phrase, spelled_time
 from archive_pipeline.session.earlier_journal import earlier_journal
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.model import Flag, Options, parsed_by
-from archive_pipeline.settings.moments import parse_moment, spelled
+from archive_pipeline.settings.moments import parse_moment
 from archive_pipeline.store.scopes import scope_of
 
 # These modes don't change the number of archived revisions, so `uncounted` can't find their lost counts.
@@ -47,7 +47,7 @@ def report(session: Session, options: ReportOptions) -> WorkReport:
         session.refuse_a_foreign_journal()
         found = WorkReport(since, journal.clock.now().astimezone(since.tzinfo))
         if since > found.until:
-            found.notes.append(Phrase("{time} is in the future.", time=spelled(since)))
+            found.notes.append(Phrase("{time} is in the future.", time=spelled_time(since)))
         everything, trimmed, missed, types = [], None, Counter[int](), {}
         if journal.exists():
             everything, trimmed = read_execution_counts(journal, MODES), trimmed_until(journal)
@@ -133,7 +133,7 @@ def _notes(
             Phrase(
                 "The journal has no execution from before {time}. Earlier ones seem to have been deleted, "
                 "and their work is not in this report.",
-                time=spelled(minute),
+                time=spelled_time(minute),
             )
         )
     return notes

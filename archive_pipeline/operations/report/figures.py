@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from archive_pipeline.kinds import Kind
 from archive_pipeline.reports.outcome import TextTable
-from archive_pipeline.reports.phrases import Phrase
+from archive_pipeline.reports.phrases import Phrase, spelled_time
 from archive_pipeline.reports.report import size
-from archive_pipeline.settings.moments import spelled
 
 # For each mode of the journal that moves or erases revisions, the word for what it did to them.
 _DONE = {
@@ -130,7 +129,7 @@ class WorkReport:
 
     @property
     def headline(self) -> str:
-        totals, since = self.totals, spelled(self.since)
+        totals, since = self.totals, spelled_time(self.since)
         if not self._figures:
             return Phrase(
                 "Since {time} nothing was archived, restored, frozen, erased or compacted.", time=since

@@ -2,7 +2,7 @@
 
 from archive_pipeline.operations.report.figures import WorkReport, signed_size
 from archive_pipeline.reports.pages import templates_of
-from archive_pipeline.settings.moments import spelled
+from archive_pipeline.reports.phrases import spelled_time
 
 
 def page(report: WorkReport) -> str:
@@ -11,4 +11,4 @@ def page(report: WorkReport) -> str:
 
 def context(report: WorkReport) -> dict[str, object]:
     """Returns what report.html needs."""
-    return {"report": report, "totals": report.totals, "signed_size": signed_size, "spelled": spelled}
+    return {"report": report, "totals": report.totals, "signed_size": signed_size, "spelled": spelled_time}

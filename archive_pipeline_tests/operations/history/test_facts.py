@@ -8,6 +8,7 @@ from archive_pipeline.operations.history.page import page
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
+from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.payloads import record
 from archive_pipeline_tests.support.writes import Revision
 
@@ -82,6 +83,16 @@ def test_an_origin_that_came_by_a_merge_says_from_where_and_when(store):
     assert report.origin_title(after.history, loser.origins[0]).endswith(said)
     merges = {each["origin_id"]: each["merged_from"] for each in report.as_json(before)["answer"]}
     assert merges == {loser.origins[0]: loser.id, survivor.origins[0]: None}
+    lost = past_of(store, loser, known_at="2026-04-01")
+    assert lost.history.survivors == [survivor.id] and "has its origins now" in report.no_answer(lost)
+
+    store.append(loser)
+    store.configure("other")
+    archive(store)
+    store.wipe(survivor)
+    assert f"from the etalon {loser.id}, on an unknown" in " ".join(
+        past_of(store, survivor, known_at="2026-04-01").notes
+    )
 
 
 @pytest.mark.parametrize("has_an_origin", [True, False])
@@ -94,5 +105,7 @@ def test_a_relation_that_contains_a_record_names_it(store, has_an_origin):
     past = past_of(store, relation, as_of="2026-06-01")
 
     assert report.as_json(past)["contained_record"] == contained.id
-    assert str(contained.id) in report.no_answer(past.history)
+    assert str(contained.id) in report.no_answer(past)
     assert f"contains the record {contained.id}" in past.notes[-1] and "merge" not in " ".join(past.notes)
+    store.delete(relation, "2026-01-01")
+    assert report.no_answer(past_of(store, relation, as_of="2026-06-01")) == "It has no values on this date."
