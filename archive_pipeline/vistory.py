@@ -204,6 +204,8 @@ class KeyRange(NamedTuple):
     most_rows: int
     # The row that reaches this size is the last.
     most_bytes: int
+    # No later key is needed. A source may still give some.
+    last: TextKey | None = None
 
 
 class ContentPage(NamedTuple):

@@ -191,6 +191,8 @@ class FrozenRows:
 
         def choose(keys: pa.Table, _: int) -> Mask:
             later = _later_than(wanted.after, keys)
+            if wanted.last:
+                later &= ~_later_than(wanted.last, keys)
             return later & (np.cumsum(later) <= (0 if is_full() else wanted.most_rows - len(found)))
 
         for rows in self._of_origins(origins, stored_names(file, Content._fields), choose):

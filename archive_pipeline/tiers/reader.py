@@ -39,13 +39,23 @@ from archive_pipeline.session.session import Session
 from archive_pipeline.tiers.cold_access import Outdated, download, frozen_rows, outdated_if_replaced
 from archive_pipeline.tiers.origin_walk import OriginPage, walk_by_index, walk_by_scan_or_index
 from archive_pipeline.tiers.partition_scan import PartitionScan
-from archive_pipeline.vistory import ContentPage, Details, KeyRange, RevisionKey, RevisionTable, TimelineRows
+from archive_pipeline.vistory import (
+    ContentPage,
+    Details,
+    KeyRange,
+    RevisionKey,
+    RevisionTable,
+    TextKey,
+    TimelineRows,
+)
 
 if TYPE_CHECKING:
     from archive_pipeline.archive.frozen_rows import FrozenRows
 
 Result = TypeVar("Result")
 Item = TypeVar("Item")
+# Gives a page. It gets the last key that the caller still needs, if it knows one.
+PageSource = Callable[[TextKey | None], ContentPage]
 
 
 class PartitionReader:
@@ -97,20 +107,21 @@ class PartitionReader:
         )
         return in_table | dict(frozen)
 
-    def begin_page(self, wanted: KeyRange) -> Callable[[], list[ContentPage]]:
-        """Reads the table now, and returns a function that adds what the files had at the same moment.
+    def begin_page(self, wanted: KeyRange) -> list[PageSource]:
+        """Reads the table now. Returns a source for that page, and one for each file of the same moment.
 
-        Call that function with no slot. It raises `Outdated` if another command has replaced a file.
+        Call those with no slot. A file's source raises `Outdated` if another command has replaced the file.
         """
         with self.partition.reading(snapshot=True) as archived:
             in_table = self._table.page(archived.transaction, wanted)
             files = archived.files.with_origins(wanted.origin_ids)
 
-        def in_file(origins: OriginsInFile) -> ContentPage:
+        def in_file(origins: OriginsInFile, last: TextKey | None) -> ContentPage:
             with outdated_if_replaced(self._session, self._frozen, origins.file):
-                return self._session.retry(partial(self._frozen.page, origins, wanted))
+                return self._session.retry(partial(self._frozen.page, origins, wanted._replace(last=last)))
 
-        return lambda: [in_table, *(in_file(OriginsInFile(file, wanted.origin_ids, n)) for file, n in files)]
+        in_files = (partial(in_file, OriginsInFile(file, wanted.origin_ids, count)) for file, count in files)
+        return [lambda _: in_table, *in_files]
 
     def revisions_by_etalon(self, origin_ids: Collection[UUID]) -> Counter[ArchivedOrigin]:
         """Counts these origins' revisions, for each etalon that they were archived under."""

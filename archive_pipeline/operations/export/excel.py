@@ -8,7 +8,7 @@ LONGEST_CELL = 32_000
 
 _FORMULA = r"^[\t\r\n]|^[\s\p{Z}\p{C}]*[=+\-@＝＋－＠]"
 # Excel would drop the zeros of 007, round an account's number, and take 1.5 or 1-2 for a date.
-_NUMBER_OR_DATE = r"^[\s(]*[0-9][0-9\s.,:/%()eE+\-]*$"
+_NUMBER_OR_DATE = r"^[\s(.,$]*[0-9][0-9\s.,:/%()eE+\-]*$"
 _SHOWN_RIGHTLY = r"^(0|-?[1-9][0-9]{0,10}|[0-9]{4}-[0-9]{2}-[0-9]{2})$"
 # If Excel expects the other separator, it ignores our quotes, and begins a cell after that or after a line.
 _INNER_FORMULA = r'([{other}\r\n]"*)([=@]|[+\-][^{other}\r\n]*[(|!])'
@@ -28,11 +28,13 @@ def for_excel(rows: pa.Table, separator: str) -> tuple[pa.Table, int]:
             # Most values repeat, and matching a pattern costs far more than finding the distinct ones.
             encoded = column.combine_chunks().dictionary_encode()
             values = _as_text(pc.replace_substring_regex(encoded.dictionary, inner_formula, r"\1'\2"))
-            is_long = pc.greater(pc.utf8_length(values), LONGEST_CELL)
-            if count := pc.sum(is_long.take(encoded.indices)).as_py():
-                start = pc.utf8_slice_codeunits(values, 0, LONGEST_CELL)
-                values = pc.if_else(is_long, pc.binary_join_element_wise(start, "…", ""), values)
-                cut += count
+            # Excel counts an emoji as two characters.
+            has_emoji = pc.match_substring_regex(values, r"[\x{10000}-\x{10FFFF}]")
+            starts = (pc.utf8_slice_codeunits(values, 0, most) for most in (LONGEST_CELL // 2, LONGEST_CELL))
+            start = pc.if_else(has_emoji, *starts)
+            is_long = pc.not_equal(start, values)
+            cut += pc.sum(is_long.take(encoded.indices)).as_py() or 0
+            values = pc.if_else(is_long, pc.binary_join_element_wise(start, "…", ""), values)
             column = values.take(encoded.indices)
         columns[name] = column
     return pa.table(columns), cut

@@ -34,6 +34,8 @@ class ExportFiles:
     def __init__(self, options: ExportOptions) -> None:
         self._directory, self._unfinished = options.directory, options.directory / _UNFINISHED
         self._tables = [_TableFiles(self._unfinished / name, options) for name in ("revisions", "changes")]
+        self._published: list[Path] = []
+        self._is_whole = False
 
     def __enter__(self) -> Self:
         with self._explaining():
@@ -46,6 +48,10 @@ class ExportFiles:
         for table in self._tables:
             with suppress(OSError):
                 table.close()
+        if not self._is_whole:
+            for path in self._published:
+                with suppress(OSError):
+                    path.rename(self._unfinished / path.name)
         shutil.rmtree(self._unfinished, ignore_errors=True)
 
     @property
@@ -68,8 +74,9 @@ class ExportFiles:
             for table in self._tables:
                 table.name_files()
             for name in (*(table.directory.name for table in self._tables), _MANIFEST):
-                (self._unfinished / name).rename(self._directory / name)
+                self._published.append((self._unfinished / name).rename(self._directory / name))
             _flush(self._directory)
+        self._is_whole = True
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """The command `export`: its plan, its work and its outcome."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.export.options import ExportOptions
 from archive_pipeline.operations.export.origins import Origin, origins_of, walk
 from archive_pipeline.operations.export.revisions import RevisionReader
+from archive_pipeline.postgres.database import Database
 from archive_pipeline.reports.outcome import Outcome
 from archive_pipeline.selection.scopes import relation_scopes_of, select
 from archive_pipeline.store.lookup import find_etalons, pages_of
@@ -46,6 +47,7 @@ class ExportTotals:
     revisions: int = 0
     changes: int = 0
     undecoded: int = 0
+    after_gap: int = 0
 
 
 @dataclass(kw_only=True)
@@ -93,6 +95,7 @@ class Export(Operation[ExportOptions, ExportPlan, ExportOutcome]):
     def plan(self) -> ExportPlan:
         session, options, store = self.session, self.options, self.session.store
         refuse_any(_directory_problems(options.directory))
+        refuse_any(_standby_problems(session.databases))
         try:
             inventory = take_inventory(session, options.kinds)
         except NoArchive as absence:
@@ -134,6 +137,7 @@ class Export(Operation[ExportOptions, ExportPlan, ExportOutcome]):
             totals.revisions += len(revisions)
             totals.changes += len(changes)
             totals.undecoded += revisions["attributes"].null_count
+            totals.after_gap += revisions["after_gap"].combine_chunks().true_count
 
         with ExportFiles(self.options) as files:
             tabulator = Tabulator(self.options, plan.relation_scopes, write, self.cleanup)
@@ -178,6 +182,12 @@ class Export(Operation[ExportOptions, ExportPlan, ExportOutcome]):
                 f"{totals.undecoded:,} revisions could not be decoded. They are in revisions/ with decoded = "
                 "false, and have no rows in changes/."
             )
+        if totals.after_gap:
+            yield (
+                f"{totals.after_gap:,} revisions come after a missing revision number, and have after_gap = "
+                "true. The platform skips some numbers. But if an expiry, a wipe or truncate erased them, "
+                "the changes of these revisions include other people's."
+            )
         if met_unknown_fields:
             yield "Some payloads have fields that this release does not know. Those fields are not exported."
         if cut_values:
@@ -186,9 +196,19 @@ class Export(Operation[ExportOptions, ExportPlan, ExportOutcome]):
             yield "No revision matches. Spell the author as in created_by, with the same letter case."
 
 
+def _standby_problems(databases: Sequence[Database]) -> Iterator[str]:
+    for database in databases:
+        with database.reading() as transaction:
+            if transaction.value("SELECT pg_is_in_recovery()"):
+                yield (
+                    f"{database.node} is a standby, so we could miss a revision that is being moved. "
+                    "Name its primary."
+                )
+
+
 def _directory_problems(directory: Path) -> Iterator[str]:
     try:
-        names = os.listdir(directory)  # noqa: PTH208 - Path.iterdir raises only when it is iterated.
+        names = [each.name for each in directory.resolve().iterdir()]
     except FileNotFoundError:
         names = []
     except OSError as error:

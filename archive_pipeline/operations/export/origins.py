@@ -26,6 +26,7 @@ from archive_pipeline.vistory import uuids
 
 # One step of the walk lists about so many origins, on all shards together.
 LISTED_ORIGINS = 20_000
+_ROOM_FOR_ARRIVALS = 100
 _LAST_ID = UUID(int=2**128 - 1)
 _SQL = statements_beside(__file__)
 
@@ -50,7 +51,13 @@ def walk(throttle: Throttle, kind: Kind) -> Iterator[tuple[list[Origin], tuple[f
     while True:
         limit = max(1, throttle.step(LISTED_ORIGINS) // len(store.catalog.shards[kind]))
         origins, last = throttle.run(partial(_next_origins, store, kind, first, limit))
-        yield origins, (first.int / _LAST_ID.int, last.int / _LAST_ID.int)
+        start, end = first.int / _LAST_ID.int, last.int / _LAST_ID.int
+        yield origins, (start, end)
+        if len(store.databases) > 1:
+            # A merge between two nodes can leave an origin on neither for a moment, so we look again.
+            seen = {each.id for each in origins}
+            again, _ = throttle.run(partial(_next_origins, store, kind, first, limit + _ROOM_FOR_ARRIVALS))
+            yield [each for each in again if each.id <= last and each.id not in seen], (end, end)
         if last == _LAST_ID:
             return
         first = UUID(int=last.int + 1)
@@ -70,12 +77,9 @@ def live_origins(store: Store, kind: Kind, origin_ids: Collection[UUID]) -> list
 
 
 def _on_each_shard(store: Store, kind: Kind, statement: str, *parameters: object) -> list[list[Origin]]:
-    """Runs a statement on all shards, in one snapshot of each node.
-
-    The nodes before the last are read twice, since an origin may have come from a node that we read later.
-    """
-    nodes, pages = store.by_node(store.catalog.shards[kind]), list[list[Origin]]()
-    for database, shards in [*nodes, *nodes[:-1]]:
+    """Runs a statement on all shards, in one snapshot of each node."""
+    pages: list[list[Origin]] = []
+    for database, shards in store.by_node(store.catalog.shards[kind]):
         query = sql.SQL(" UNION ALL ").join(_described(shard, _SQL[statement]) for shard in shards)
         by_shard: dict[int, list[Origin]] = {shard.number: [] for shard in shards}
         with database.reading(BY_INDEX) as live:

@@ -6,11 +6,12 @@ since the side that receives a row commits first. One that is on both sides is t
 platform never asks for that lock. The files are read after it is released, as they are never edited.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import attrgetter
 from uuid import UUID
 
@@ -25,7 +26,7 @@ from archive_pipeline.postgres.locks import Side, queue_for_shard
 from archive_pipeline.store.lookup import origins_on
 from archive_pipeline.store.store import LiveShard
 from archive_pipeline.tiers.cold_access import Outdated
-from archive_pipeline.tiers.reader import PartitionReader
+from archive_pipeline.tiers.reader import PageSource, PartitionReader
 from archive_pipeline.vistory import Content, ContentPage, KeyRange, RevisionTable, TextKey
 
 # The most that one table or file gives at a time.
@@ -35,8 +36,6 @@ PAGE_BYTES = 12 * 2**20
 _FILL = 0.7
 # A merge between two nodes can leave an origin on neither for a moment. So long after that, it is wiped.
 _MERGE_SECONDS = 1.0
-
-_Pages = Callable[[], list[ContentPage]]
 
 
 class RevisionReader:
@@ -66,13 +65,13 @@ class RevisionReader:
             fitting = min(most_rows / self._rows_per_origin, PAGE_BYTES / self._bytes_per_origin)
             asked = {str(each.id): each for each in origins[: max(1, int(_FILL * fitting))]}
             wanted = KeyRange([each.id for each in asked.values()], after, most_rows, PAGE_BYTES)
-            pages, moved = self._pages(origins[0].shard, wanted)
+            (rows, is_cut), moved = self._page(origins[0].shard, wanted)
             # An origin's revisions come before those of the next, even if they are on another shard now.
             if origins[0].id in moved:
                 yield from self._of_one_shard(self._found_again(origins[0].id), after)
                 origins, after = origins[1:], None
                 continue
-            rows, after = _joined(pages)
+            after = rows[-1][:3] if is_cut else None
             self._remember(rows)
             done = [id for id in asked if after is None or id < after[0]]
             if moved and (first_moved := str(min(moved))) <= (after[0] if after else done[-1]):
@@ -83,8 +82,8 @@ class RevisionReader:
             for id, its_rows in groupby(rows, attrgetter("origin_id")):
                 yield asked[id], list(its_rows)
 
-    def _pages(self, number: int | None, wanted: KeyRange) -> tuple[list[ContentPage], set[UUID]]:
-        """Returns each place's page, with the live one last, and the origins that have left the shard."""
+    def _page(self, number: int | None, wanted: KeyRange) -> tuple[ContentPage, set[UUID]]:
+        """Returns a page of all places together, and the origins that have left the shard."""
         shard = None if number is None else self._session.store.catalog.shards[self._kind][number]
         while True:
             FaultPoint.EXPORT_PAGE_BEGINS.reach()
@@ -92,9 +91,9 @@ class RevisionReader:
                 partial(self._begin, shard, wanted), revisions=self._last_rows
             )
             with suppress(Outdated):
-                return [page for finish in sources for page in finish()], moved
+                return _joined(sources), moved
 
-    def _begin(self, shard: LiveShard | None, wanted: KeyRange) -> tuple[list[_Pages], set[UUID]]:
+    def _begin(self, shard: LiveShard | None, wanted: KeyRange) -> tuple[list[PageSource], set[UUID]]:
         if shard is None:
             # Nothing brings back the revisions of a wiped origin, so they need no lock.
             return self._begin_in_archive(wanted), set()
@@ -104,11 +103,11 @@ class RevisionReader:
             FaultPoint.EXPORT_BETWEEN_SIDES.reach()
             page = RevisionTable(shard.vistory, shard.columns).page(live, wanted)
             # This comes last, so it also proves that the transaction and its lock have lasted.
-            return [*archived, lambda: [page]], {*wanted.origin_ids} - origins_on(
+            return [*archived, lambda _: page], {*wanted.origin_ids} - origins_on(
                 live, shard, wanted.origin_ids
             )
 
-    def _begin_in_archive(self, wanted: KeyRange) -> list[_Pages]:
+    def _begin_in_archive(self, wanted: KeyRange) -> list[PageSource]:
         session = self._session
         if session.settings.archive_nodes and len(self._partitions) < session.archive.shards:
             # A first run may be creating the archive just now. A partition that we knew stays on the list.
@@ -116,7 +115,7 @@ class RevisionReader:
             known = {each.number for each in self._partitions}
             self._partitions += (each for each in found if found[each] and each.number not in known)
         partitions = partitions_with(self._partitions, wanted.origin_ids)
-        return [PartitionReader(session, each).begin_page(wanted) for each in partitions]
+        return [source for each in partitions for source in PartitionReader(session, each).begin_page(wanted)]
 
     def _found_again(self, origin_id: UUID) -> list[Origin]:
         """Returns the origin on the shard to which a merge has taken it, or nothing if it was wiped."""
@@ -135,8 +134,23 @@ class RevisionReader:
             self._bytes_per_origin = 1 + sum(len(row.data_b or b"") for row in rows) / origins
 
 
-def _joined(pages: Sequence[ContentPage]) -> tuple[list[Content], TextKey | None]:
-    """Merges the pages, as far as all are whole. If one is cut, it also returns the key where that ends."""
-    last = min((page.rows[-1][:3] for page in pages if page.is_cut), default=None)
-    by_key = {row[:3]: row for page in pages for row in page.rows}
-    return [by_key[key] for key in sorted(by_key) if last is None or key <= last], last
+def _joined(sources: Sequence[PageSource]) -> ContentPage:
+    """Merges the sources' pages, as far as all are whole. Of two copies of a key, the later source's stays.
+
+    It cuts the result after each source, so any number of files needs only the memory of a few pages.
+    """
+    by_key: dict[TextKey, Content] = {}
+    last = None
+    for source in sources:
+        rows, is_cut = source(last)
+        if not rows:
+            continue
+        by_key |= {row[:3]: row for row in rows}
+        if is_cut:
+            last = min(rows[-1][:3], last or rows[-1][:3])
+        keys = [key for key in sorted(by_key) if last is None or key <= last]
+        sizes = list(accumulate(len(by_key[key].data_b or b"") for key in keys))
+        if (fitting := bisect_left(sizes, 2 * PAGE_BYTES) + 1) < len(keys):
+            keys, last = keys[:fitting], keys[fitting - 1]
+        by_key = {key: by_key[key] for key in keys}
+    return ContentPage(list(by_key.values()), last is not None)

@@ -35,6 +35,7 @@ _OF_REVISION = pa.schema(
     {"revision": pa.int32(), "revision_id": _TEXT}
     | dict.fromkeys(["valid_from", "valid_to", "create_date"], _TIME)
     | dict.fromkeys(["created_by", "status", "approval", "operation_id"], _TEXT)
+    | {"after_gap": pa.bool_()}
 )
 _OF_CHANGE = pa.schema(dict.fromkeys(["attribute", "old", "new", "change"], _TEXT))
 _OPEN_ENDS = {"valid_from": FIRST_MICROSECOND, "valid_to": LAST_MICROSECOND, "create_date": FIRST_MICROSECOND}
@@ -46,11 +47,11 @@ _LAST = [name for name in (*_OF_REVISION.names, *_OF_ORIGIN.names) if name not i
 class _Payload:
     """A revision's payload. It is decoded only when needed, since a selection may skip most revisions."""
 
-    __slots__ = ("content", "snapshot")
+    __slots__ = ("content", "number", "snapshot")
 
-    def __init__(self, content: bytes | range | None) -> None:
+    def __init__(self, number: int, content: bytes | range | None) -> None:
         """`content` is the bytes, or their place in the temporary file, or None for XML."""
-        self.content = content
+        self.number, self.content = number, content
         self.snapshot: Snapshot | None = None
 
 
@@ -70,21 +71,24 @@ class Tabulator:
         self._authors = options.author
         self.decoder = SeriesDecoder()
         self._overflow: IO[bytes] = cleanup.enter_context(temporary_file())
-        self._origin_id, self._replacements, self._kept_bytes = "", Replacements[_Payload](), 0
+        self._begin_origin("")
         self._clear()
 
     def add(self, kind: Kind, origin: Origin, revisions: Sequence[Content]) -> None:
         """Takes the next revisions of an origin."""
         if revisions[0].origin_id != self._origin_id:
-            self._origin_id, self._replacements, self._kept_bytes = revisions[0].origin_id, Replacements(), 0
+            self._begin_origin(revisions[0].origin_id)
         scope = scope_of(kind, origin.name, self._relation_scopes)
         ids = kind.value, scope, origin.etalon_id, self._origin_id, origin.source_system, origin.external_id
         described = *ids, origin.name, origin.record_id, origin.is_deleted, origin.shard is None
         for row in revisions:
+            if row.revision > self._number + 1:
+                self._highest_missing = row.revision - 1
+            self._number = row.revision
             is_tombstone = row.status == "INACTIVE"
-            payload = _Payload(row.data_b or (None if row.data_a else b""))
+            payload = _Payload(row.revision, row.data_b or (None if row.data_a else b""))
             # A tombstone has a copy of the old values, but the revision after it begins with none.
-            as_base = _Payload(b"") if is_tombstone else payload
+            as_base = _Payload(row.revision, b"") if is_tombstone else payload
             replaced = self._replacements.add(
                 as_base, row.revision, row.valid_from, row.valid_to, row.approval
             )
@@ -93,7 +97,8 @@ class Tabulator:
                 after = self._snapshot(payload)
                 if after is not None and not is_tombstone:
                     self._add_changes(self._snapshot(replaced[0]) if replaced else {}, after)
-                self._add_revision(described, row, after)
+                after_gap = self._highest_missing > (replaced[0].number if replaced else 0)
+                self._add_revision(described, (*row[1:10], after_gap), after)
             self._keep(as_base)
 
     def flush(self) -> None:
@@ -115,6 +120,11 @@ class Tabulator:
             ),
         )
         self._clear()
+
+    def _begin_origin(self, origin_id: str) -> None:
+        self._origin_id, self._replacements = origin_id, Replacements[_Payload]()
+        self._number: int = 0
+        self._kept_bytes = self._highest_missing = 0
 
     def _clear(self) -> None:
         self._origins: list[tuple[Any, ...]] = []
@@ -141,11 +151,11 @@ class Tabulator:
         # The new values are in the revision's JSON, and are counted there.
         self._characters += sum([len(old) for _, old, _, _ in rows if old])
 
-    def _add_revision(self, origin: tuple[Any, ...], row: Content, snapshot: Snapshot | None) -> None:
+    def _add_revision(self, origin: tuple[Any, ...], row: tuple[Any, ...], snapshot: Snapshot | None) -> None:
         if not self._origins or self._origins[-1] is not origin:
             self._origins.append(origin)
         self._origin_of_revision.append(len(self._origins) - 1)
-        self._revisions.append(row[1:10])
+        self._revisions.append(row)
         self._attributes.append(text := None if snapshot is None else json_of(snapshot))
         self._characters += len(text or "")
         if (

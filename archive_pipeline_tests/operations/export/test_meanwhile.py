@@ -2,6 +2,7 @@
 
 import pytest
 
+from archive_pipeline.errors import Refusal
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.operations.export import revisions
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
@@ -100,3 +101,23 @@ def test_merges_to_another_shard_and_node(make_store, before_each_page, after_pa
 
     assert_whole(export(store), original)
     assert not merge.left
+
+
+def test_an_origin_that_is_on_neither_node_while_the_origins_are_listed(make_store, before_each_page):
+    store = make_store(etalons=0, nodes=2, shards=2, classifier_schema=None)
+    store.configure("other")
+    loser, survivor = store.add_etalon(EDITS), store.add_etalon(EDITS, shard=1)
+    original, merge = store.live_rows(), store.begin()
+    merge.merge(loser, into=survivor)
+    merge.commit(node=store.platform.node_number(loser.shard))
+    before_each_page(in_turn(merge.commit))
+
+    assert_whole(export(store), original)
+
+
+@pytest.mark.slow
+def test_a_standby_is_refused_since_our_lock_there_keeps_no_run_out(make_store, make_server, make_replica):
+    store = make_store(servers=[primary := make_server()], etalons=0, classifier_schema=None)
+    store.configure(None, live=[make_replica(primary).database(store.nodes[0].name)])
+    with pytest.raises(Refusal, match="is a standby"):
+        export(store)

@@ -112,10 +112,16 @@ def test_the_columns_and_the_marks(store, person):
         "record_id": None,
         "deleted": True,
         "wiped": False,
+        "after_gap": False,
     }
     assert cleared["attributes"] == '{"name": "Анна", "phone": null}' and early["valid_from"] is None
     assert (undecoded["attributes"], undecoded["decoded"], undecoded["valid_to"].year) == (None, False, 2019)
-    assert outcome.as_json()["totals"] == {"revisions": len(found), "changes": 6, "undecoded": 1}
+    assert outcome.as_json()["totals"] == {
+        "revisions": len(found),
+        "changes": 6,
+        "undecoded": 1,
+        "after_gap": 0,
+    }
     assert "1 revisions could not be decoded" in outcome.notes[0]
     changes = [
         [row[name] for name in ("revision", "old", "new", "change")] for row in rows_of(outcome, "changes")
@@ -126,6 +132,16 @@ def test_the_columns_and_the_marks(store, person):
         [4, None, "Ия", "unknown"],
         [6, None, "Eve", "added"],
     ]
+
+
+def test_a_revision_is_marked_if_it_may_have_replaced_an_erased_one(store):
+    edits = [Revision(revision=number, data_b=record(n=number)) for number in (2, 3, 5, 6)]
+    store.add_etalon(edits)
+
+    outcome = export(store)
+
+    assert [row["after_gap"] for row in rows_of(outcome, "changes")] == [True, False, True, False]
+    assert "2 revisions come after a missing" in outcome.notes[-1]
 
 
 def test_a_selection_still_compares_with_revisions_outside_it(store, person):
@@ -150,6 +166,7 @@ def test_a_selection_still_compares_with_revisions_outside_it(store, person):
         ({"etalons": [person.origins[0]]}, "Neither the store nor the archive"),
         ({"since": "2026-03-01", "until": "2026-03-01"}, "later than since"),
         ({"directory": store.directory}, "is not empty"),
+        ({"directory": store.directory / "new" / ".."}, "is not empty"),
         ({"directory": store.properties}, "Not a directory"),
     ]:
         with pytest.raises(Refusal, match=words):
@@ -189,6 +206,7 @@ def test_csv_has_no_formula_and_no_value_that_excel_would_alter(store):
     ]
     plain = ["Анна", 'a;"b"\nc', "-5", "2026-03-01", "a=b, -c", ""]
     inner = {"a,=1": "a,'=1", "a\n-cmd|x": "a\n'-cmd|x", "x" * 40_000: "x" * 32_000 + "…"}
+    inner["😀" * 17_000] = "😀" * 16_000 + "…"
     values = [*guarded, *plain, *inner]
     edits = [Revision(data_b=attribute(50, "=name", (303, each)), created_by="@eve") for each in values]
     give_key(
@@ -209,7 +227,7 @@ def test_csv_has_no_formula_and_no_value_that_excel_would_alter(store):
         ("'=name", "'@eve", "'=HYPERLINK(1)")
     }
     assert read("revisions")[-1]["create_date"] == "2026-03-01 09:00:00"
-    assert "2 values were too long for Excel" in outcome.notes[-1]
+    assert "5 values were too long for Excel" in outcome.notes[-1]
 
 
 def test_a_stopped_export_leaves_nothing_and_an_unfinished_one_has_no_table(store, person, monkeypatch):
@@ -225,6 +243,17 @@ def test_a_stopped_export_leaves_nothing_and_an_unfinished_one_has_no_table(stor
 
     assert seen and all(path.parts[0] == path.suffix[1:] == "unfinished" for path in seen)
     assert outcome.failed and "Nothing was exported" in outcome.headline and not [*directory.iterdir()]
+
+
+def test_a_failure_while_the_tables_get_their_names_leaves_none(store, person):
+    directory = store.directory / "tables"
+    in_the_way = AfterEachPage(
+        lambda _: (directory / "changes" / "theirs").mkdir(parents=True, exist_ok=True)
+    )
+
+    outcome = export(store, in_the_way, directory=directory)
+
+    assert outcome.failed and [path.name for path in directory.rglob("*")] == ["changes", "theirs"]
 
 
 def test_the_command_and_the_manuals_queries(store, person, server, monkeypatch):
