@@ -22,6 +22,8 @@ import pytest
 
 # The command line does this too. Otherwise each import of NumPy starts a spinning thread for each core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Each Python program that a test starts then runs the sitecustomize.py of this directory.
+os.environ.setdefault("PYTHONPATH", str(Path(__file__).parent / "support" / "startup"))
 pytest.register_assert_rewrite("archive_pipeline_tests.support", "archive_pipeline_tests.faults.scene")
 
 from archive_pipeline import spill  # noqa: E402

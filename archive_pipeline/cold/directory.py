@@ -78,14 +78,14 @@ class Directory:
             # A write that the caller has given up must not store the file later.
             check()
             _partial(path).rename(path)
-            _flush_folder(path.parent)
+            flush_folder(path.parent)
 
     def delete(self, name: str) -> None:
         with self._trying_to("delete", name) as path, self._if_present(path.parent):
             _partial(path).unlink(missing_ok=True)
             path.unlink(missing_ok=True)
             # A missing file needs this too: an earlier attempt may have failed just before its flush.
-            _flush_folder(path.parent)
+            flush_folder(path.parent)
 
     def _entries(self, folder: str) -> dict[str, os.stat_result]:
         """Returns what is directly in the folder, by name. A missing folder has nothing."""
@@ -105,7 +105,7 @@ class Directory:
             if not self.has_folder(name := "/".join(folder.parts[: depth + 1])):
                 with self._trying_to("write", name) as path:
                     _make_folder_for_the_group(path)
-                    _flush_folder(path.parent)
+                    flush_folder(path.parent)
 
     @contextmanager
     def _if_present(self, path: Path) -> Iterator[None]:
@@ -163,7 +163,7 @@ def _make_folder_for_the_group(path: Path) -> None:
         path.mkdir(_FOLDER_MODE)
 
 
-def _flush_folder(path: Path) -> None:
+def flush_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

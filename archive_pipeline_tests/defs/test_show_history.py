@@ -27,7 +27,7 @@ def test_it_shows_who_changed_which_attribute_and_stores_no_value(located, insta
     metadata = output.event_specific_data.metadata
     changes = [(row.data["by"], row.data["changed"]) for row in metadata["changes"].records]
     assert changes[:2] == [("user3", "(not decoded)"), ("user2", "surname")]
-    assert "Revision 2, valid from" in metadata["result"].text
+    assert "Revision 2, valid on all dates" in metadata["result"].text
     assert metadata["values"].url.startswith(f"https://history.example.com/history/{etalon.id}?as_of=")
     assert "&known_at=2026-02-15T00%3A00" in metadata["values"].url
     stored = "".join(map(serialize_value, instance.all_logs(result.run_id)))

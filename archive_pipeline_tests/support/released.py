@@ -1,5 +1,6 @@
 """Runs the command of an earlier release, taken from git's history, to get what that release stored."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,8 @@ def released_source(version):
         check=True,
     )
     subprocess.run(["tar", "-x", "-C", directory.name], input=packed.stdout, check=True)
+    # This directory takes the place of that one in PYTHONPATH.
+    shutil.copy(Path(__file__).with_name("startup") / "sitecustomize.py", directory.name)
     return directory
 
 

@@ -75,6 +75,7 @@ def test_the_log_has_who_saw_which_etalon_and_nothing_private(store, person, ser
     assert "ValueError" in site.log[3] and not re.search(f"Secretova|PASSPORT|{TOKEN}", "".join(site.log))
 
 
+@pytest.mark.slow
 def test_a_wiped_record_looks_like_an_unknown_one_unless_it_is_to_be_shown(store, person, serve):
     relation = store.add_etalon(2, kind="relation", leaves=person)
     archive(store)
@@ -108,6 +109,7 @@ def test_the_metrics_need_no_token_and_are_cached(store, person, serve, monkeypa
 
 
 @pytest.mark.parametrize("variables", [{}, {"ARCHIVE_PIPELINE_SERVE_TOKEN": TOKEN}])
+@pytest.mark.slow
 def test_the_command_prints_no_token_to_a_file(store, person, variables):
     command = store.start_cli("serve", "--port", "0", env=variables)
     address = wait_until(lambda: re.search(r"http://127\.0\.0\.1:(\d+)", command.printed("stdout")))

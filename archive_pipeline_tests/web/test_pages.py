@@ -47,6 +47,7 @@ def test_a_search_leads_to_the_history_or_lists_the_matches(store, serve):
     assert [found(query).status_code for query in ("crm-21", "\0", "%", "")] == [404, 404, 404, 200]
 
 
+@pytest.mark.slow
 def test_a_long_history_is_paged_across_the_tiers_and_answers_during_a_pause(store, server, serve):
     edits = [Revision(create_date=f"{1980 + n}-01-01", data_b=record(n=1000 + n)) for n in range(1, 46)]
     etalon = with_cold_tier(store).add_etalon(edits)
@@ -74,6 +75,7 @@ def test_a_long_history_is_paged_across_the_tiers_and_answers_during_a_pause(sto
     assert "month end" in site.get("/status").text and "44 archived" in site.get("/report").text
 
 
+@pytest.mark.slow
 def test_a_page_reads_under_4_mib_of_payloads(store, serve):
     sizes = [5 * 2**20, *[2**20] * 5]
     etalon = store.add_etalon([Revision(data_b=record(n=n, text="x" * size)) for n, size in enumerate(sizes)])

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from archive_pipeline.cold.directory import flush_folder
 from archive_pipeline.errors import Failure
 from archive_pipeline.operations.export.excel import for_excel
 from archive_pipeline.operations.export.options import ExportOptions
@@ -75,7 +76,7 @@ class ExportFiles:
                 table.name_files()
             for name in (*(table.directory.name for table in self._tables), _MANIFEST):
                 self._published.append((self._unfinished / name).rename(self._directory / name))
-            _flush(self._directory)
+            flush_folder(self._directory)
         self._is_whole = True
 
     @contextmanager
@@ -114,7 +115,7 @@ class _TableFiles:
     def name_files(self) -> None:
         for path in self._paths:
             path.rename(path.with_suffix(f".{self._options.format}"))
-        _flush(self.directory)
+        flush_folder(self.directory)
 
     def _begin_file(self, schema: pa.Schema) -> None:
         self.close()
@@ -141,11 +142,3 @@ def _private(path: Path) -> Iterator[IO[bytes]]:
         yield file
         file.flush()
         os.fsync(file)
-
-
-def _flush(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

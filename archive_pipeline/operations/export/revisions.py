@@ -103,9 +103,8 @@ class RevisionReader:
             FaultPoint.EXPORT_BETWEEN_SIDES.reach()
             page = RevisionTable(shard.vistory, shard.columns).page(live, wanted)
             # This comes last, so it also proves that the transaction and its lock have lasted.
-            return [*archived, lambda _: page], {*wanted.origin_ids} - origins_on(
-                live, shard, wanted.origin_ids
-            )
+            still_here = origins_on(live, shard, wanted.origin_ids)
+        return [*archived, lambda _: page], set(wanted.origin_ids) - still_here
 
     def _begin_in_archive(self, wanted: KeyRange) -> list[PageSource]:
         session = self._session

@@ -71,6 +71,7 @@ class Tabulator:
         self._authors = options.author
         self.decoder = SeriesDecoder()
         self._overflow: IO[bytes] = cleanup.enter_context(temporary_file())
+        self._number: int
         self._begin_origin("")
         self._clear()
 
@@ -123,8 +124,7 @@ class Tabulator:
 
     def _begin_origin(self, origin_id: str) -> None:
         self._origin_id, self._replacements = origin_id, Replacements[_Payload]()
-        self._number: int = 0
-        self._kept_bytes = self._highest_missing = 0
+        self._kept_bytes = self._number = self._highest_missing = 0
 
     def _clear(self) -> None:
         self._origins: list[tuple[Any, ...]] = []

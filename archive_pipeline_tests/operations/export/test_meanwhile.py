@@ -75,6 +75,7 @@ def test_a_run_cannot_move_rows_between_the_two_reads_of_a_page(empty_store, inj
     assert runs[0].totals.moved == 0 < archive(store).totals.moved
 
 
+@pytest.mark.slow
 def test_a_file_that_a_restore_replaces_before_it_is_read(empty_store, inject):
     store = with_cold_tier(empty_store)
     store.add_etalon(EDITS)

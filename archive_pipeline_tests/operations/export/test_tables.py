@@ -49,8 +49,11 @@ def as_text(value):
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+@pytest.mark.slow
 def test_all_three_tiers_give_what_history_shows_in_pages_of_any_size(make_store, monkeypatch):
-    store = with_cold_tier(make_store(etalons=4, shards=2, payloads="attributes", tombstones=0.1))
+    store = with_cold_tier(
+        make_store(etalons=4, shards=2, payloads="attributes", tombstones=0.1, classifier_schema=None)
+    )
     original, live_only = store.live_rows(), export(store)
     archive(store, keep_single_period=6, keep_multi_period=6)
     freeze(store)
@@ -256,6 +259,7 @@ def test_a_failure_while_the_tables_get_their_names_leaves_none(store, person):
     assert outcome.failed and [path.name for path in directory.rglob("*")] == ["changes", "theirs"]
 
 
+@pytest.mark.slow
 def test_the_command_and_the_manuals_queries(store, person, server, monkeypatch):
     archive(store)
     configure_reader(store, server)

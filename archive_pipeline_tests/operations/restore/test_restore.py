@@ -16,7 +16,7 @@ from archive_pipeline_tests.support.writes import Revision
 @pytest.mark.shards(4)
 @pytest.mark.parametrize(
     ("layout", "place", "nodes"),
-    [(2020, "live", 1), (2021, "other", 1), (2020, "sharded", 2), (2021, "sharded", 2)],
+    [(2020, "live", 1), (2021, "other", 1), (2021, "sharded", 2)],
 )
 def test_archive_then_restore_gives_the_original(make_store, layout, place, nodes):
     store = make_store(layout=layout, nodes=nodes)

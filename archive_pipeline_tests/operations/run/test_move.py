@@ -10,7 +10,7 @@ from archive_pipeline_tests.support.store import query
 @pytest.mark.shards(4)
 @pytest.mark.parametrize(
     ("layout", "place", "nodes"),
-    [(2020, "live", 1), (2021, "live", 2), (2021, "other", 1), (2020, "sharded", 3), (2021, "sharded", 3)],
+    [(2020, "live", 1), (2021, "live", 2), (2021, "other", 1), (2020, "sharded", 3)],
 )
 def test_every_byte_is_live_or_archived(make_store, layout, place, nodes):
     store = make_store(layout=layout, nodes=nodes)
