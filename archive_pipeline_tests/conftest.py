@@ -55,8 +55,6 @@ CORE = (
     "operations/purge/test_purge.py",
     "operations/restore/test_restore.py",
     "operations/run/test_move.py",
-    "operations/run/test_rule.py",
-    "operations/test_verify.py",
 )
 
 

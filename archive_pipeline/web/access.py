@@ -20,6 +20,9 @@ class Access:
     def is_token(self, given: str) -> bool:
         return hmac.compare_digest(_bytes(given.strip()), _bytes(self.token))
 
+    def admits(self, request: Request) -> bool:
+        return self.has_bearer_token(request) or self.has_cookie(request)
+
     def has_bearer_token(self, request: Request) -> bool:
         scheme, _, given = _header(request, "authorization").partition(" ")
         return scheme.lower() == "bearer" and self.is_token(given)
@@ -31,7 +34,7 @@ class Access:
 
     def user(self, request: Request) -> str | None:
         """Returns the user whom a proxy names. A browser that has only the cookie could name anyone."""
-        return _header(request, self.user_header) or None if self.has_bearer_token(request) else None
+        return (_header(request, self.user_header) or None) if self.has_bearer_token(request) else None
 
     def sign_in(self, request: Request, response: Response) -> None:
         """Sets the cookie. It is not the token, since a browser sends it to every port of the host."""

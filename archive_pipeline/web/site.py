@@ -56,12 +56,8 @@ class Site:
     def __init__(
         self, properties: Path, access: Access, show_wiped: bool, log: Callable[[str], None]
     ) -> None:
-        self._properties, self._access, self._show_wiped, self._write_log = (
-            properties,
-            access,
-            show_wiped,
-            log,
-        )
+        self._properties, self._access = properties, access
+        self._show_wiped, self._write_log = show_wiped, log
         self._turns, self._metrics_turn = asyncio.Semaphore(_PAGES_AT_ONCE), asyncio.Lock()
         self._metrics, self._metrics_until = Response(), 0.0
         self._sessions: set[Session] = set()
@@ -97,9 +93,7 @@ class Site:
             )
             self._access.sign_in(request, response)
             return response
-        if token is not None or not (
-            self._access.has_bearer_token(request) or self._access.has_cookie(request)
-        ):
+        if token is not None or not self._access.admits(request):
             if token is not None or "authorization" in request.headers:
                 self._log(request, "gave a wrong token")
             page = Page("sign_in.html", {"is_wrong": token is not None}, HTTPStatus.UNAUTHORIZED)
@@ -116,10 +110,9 @@ class Site:
         try:
             with self._session() as session:
                 result = view(Visit(session, values, self._show_wiped))
+            verb = "found" if view is records.search else "viewed"
             for etalon_id in result.shown:
-                self._log(
-                    request, f"{'found' if view is records.search else 'viewed'} the etalon {etalon_id}"
-                )
+                self._log(request, f"{verb} the etalon {etalon_id}")
             if isinstance(result, Redirect):
                 return RedirectResponse(result.path, HTTPStatus.SEE_OTHER)
             return self._html(request, result)

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from archive_pipeline.demo.store import CLASSIFIER_SCHEMA
 from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.operations.check import check_installation
 from archive_pipeline.operations.status import read_executions
@@ -49,8 +50,8 @@ def logical_templates():
 def make_store(logical_templates, tmp_path_factory, cleanup):
     factory = StoreFactory(logical_templates, tmp_path_factory, cleanup)
 
-    def make(place="other", **shape):
-        store = factory(shards=2, etalons=8, **shape)
+    def make(place="other", classifier_schema=None, **shape):
+        store = factory(shards=2, etalons=8, classifier_schema=classifier_schema, **shape)
         store.configure(place)
         return store
 
@@ -238,7 +239,7 @@ def test_a_purge_passes_on_the_deletes_of_stray_copies(make_store, subscribe):
     ],
 )
 def test_no_archive_or_journal_is_created_under_a_publication(make_store, subscribe, place, publication):
-    store = make_store(place)
+    store = make_store(place, CLASSIFIER_SCHEMA)
     store.query(f"CREATE SCHEMA {ARCHIVE_CLASSIFIER_SCHEMA}")
     subscriber = subscribe(store.nodes[0], publication)
     refusal(store, archive, cause="tables that we have to create")
@@ -338,7 +339,7 @@ def test_a_published_archive_and_its_changing_columns(make_store, subscribe, opt
 
 @pytest.mark.slow
 def test_a_published_archive_is_not_migrated(make_store, subscribe):
-    store = make_store("live")
+    store = make_store("live", CLASSIFIER_SCHEMA)
     released_cli(store, "run", "--shards", 0, "--keep-single-period", 1)
     subscriber = subscribe(store.nodes[0], "FOR ALL TABLES")
     for command in (archive, restore, purge):

@@ -28,6 +28,11 @@ OUR_TRANSACTIONS = """SELECT FROM pg_stat_activity WHERE datname = current_datab
                       AND application_name = 'archive-pipeline' AND xact_start IS NOT NULL"""
 
 
+def assert_no_transaction_stays_open(store):
+    """A command that waits still looks at the servers, each time in a short transaction."""
+    wait_until(lambda: not store.query(OUR_TRANSACTIONS), "our transactions to end", timeout=5)
+
+
 @pytest.fixture
 def store(make_store, monkeypatch):
     """There are 30 revisions each to archive, to restore and to erase."""
@@ -113,7 +118,8 @@ def test_it_says_that_it_waits_for_a_slot_and_for_a_valid_limit(store, command):
         said = notices.wait_for("data.threads.cluster is not valid")
         assert str(store.properties) in said and "from 1 to 256, not '0'" in said
         time.sleep(0.2)
-        assert not running.done() and not store.query(OUR_TRANSACTIONS)
+        assert_no_transaction_stays_open(store)
+        assert not running.done()
         assert command == "adopt" or (store.live_rows(), store.archived_rows()) == before
 
         store.configure("other")
@@ -155,7 +161,8 @@ def test_a_batch_that_is_being_repeated_says_why_and_obeys_a_pause(store):
         notices.wait_for("data.threads is not valid")
         maintenance.rollback()
         time.sleep(0.5)
-        assert store.live_rows() == live and not store.query(OUR_TRANSACTIONS)
+        assert_no_transaction_stays_open(store)
+        assert store.live_rows() == live
 
         store.configure("truncate")
         running.result(60)

@@ -14,7 +14,7 @@ UNKNOWN_FIELDS = Phrase(
 
 
 def notes_on_etalon(history: History, asked: ResolvedQuestion | None) -> Iterator[str]:
-    facts = history.facts
+    facts, known_at = history.facts, (asked and asked.known_at) or LATEST
     if facts.contains_target:
         yield Phrase(
             "This relation contains the record {record}, and has no revisions of its own. See the history of "
@@ -27,13 +27,12 @@ def notes_on_etalon(history: History, asked: ResolvedQuestion | None) -> Iterato
             yield Phrase(
                 "Origin {origin} is deleted {when}.", origin=origin_id, when=deleted(origin.deletion)
             )
-        if origin.merged_from and asked and asked.known_at:  # noqa: SIM102
-            if asked.known_at < (moment(origin.merged_at_latest) or LATEST):
-                yield Phrase(
-                    "Origin {origin} {merged}. So at the moment of knowledge it may not have been here yet.",
-                    origin=origin_id,
-                    merged=merged(origin),
-                )
+        if origin.merged_from and known_at < (moment(origin.merged_at_latest) or LATEST):
+            yield Phrase(
+                "Origin {origin} {merged}. So at the moment of knowledge it may not have been here yet.",
+                origin=origin_id,
+                merged=merged(origin),
+            )
 
 
 def deleted(deletion: Deletion) -> Phrase:

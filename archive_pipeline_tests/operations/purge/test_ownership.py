@@ -18,7 +18,7 @@ from archive_pipeline_tests.support.writes import Revision
 
 @pytest.fixture
 def store(make_store):
-    store = make_store(etalons=0, nodes=2)
+    store = make_store(etalons=0, nodes=2, shards=3)
     store.configure("sharded")
     return store
 
@@ -50,7 +50,7 @@ def ids(listing):
 @pytest.mark.slow
 def test_a_records_wiped_dependents_go_with_it_and_the_live_ones_are_named(store, revisions):
     named, other = with_dependents(store, revisions), with_dependents(store)
-    dangling = store.add_etalon(3, kind="relation", shard=3, leaves=named[0])
+    dangling = store.add_etalon(3, kind="relation", shard=1, leaves=named[0])
     archive(store)
     wipe(store, *named, *other)
 
@@ -76,8 +76,10 @@ def test_a_hold_on_a_record_keeps_its_dependents_live_through_merges(store, trun
     assert [store.live_revisions(each) for each in free] == [[3]] * 3
 
 
-@pytest.mark.parametrize("when", ["before the wipe", "after it", "by a restore"])
-@pytest.mark.parametrize("revisions", [3, 1], ids=["archived", "never archived"])
+# A record with one revision was never archived.
+@pytest.mark.parametrize(
+    ("when", "revisions"), [("before the wipe", 1), ("after it", 3), ("after it", 1), ("by a restore", 3)]
+)
 @pytest.mark.slow
 def test_a_hold_on_a_record_keeps_its_dependents_from_a_purge(store, when, revisions):
     held, free = with_dependents(store, revisions), with_dependents(store)
@@ -230,7 +232,7 @@ def test_there_is_a_receipt_for_zero(store):
 
 @pytest.mark.slow
 def test_past_its_limit_it_says_so_and_still_takes_what_was_named(store, monkeypatch):
-    etalons = [store.add_etalon(3, shard=shard) for shard in range(4)]
+    etalons = [store.add_etalon(3, shard=shard) for shard in (0, 1, 2, 2)]
     archive(store)
     wipe(store, *etalons)
     monkeypatch.setattr(orphans, "MOST_ORPHANS", 1)

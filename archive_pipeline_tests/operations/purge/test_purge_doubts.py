@@ -17,7 +17,7 @@ from archive_pipeline_tests.support.writes import Revision
 @pytest.fixture
 def store(make_store):
     """Every shard has a large live record, so that a few wipes don't meet the guard."""
-    store = make_store(etalons=0, nodes=2)
+    store = make_store(etalons=0, nodes=2, shards=3)
     with store.begin() as platform:
         for shard in range(store.shards):
             platform.add_etalon(12, shard=shard)

@@ -22,7 +22,7 @@ from archive_pipeline_tests.support.waiting import wait_until
 @pytest.fixture
 def store(make_store):
     """Shards 0 and 2 are on one node, and 1 and 3 on the other."""
-    store = make_store(etalons=0, nodes=2)
+    store = make_store(etalons=0, nodes=2, classifier_schema=None)
     store.configure("other")
     return store
 
