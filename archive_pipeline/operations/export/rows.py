@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from archive_pipeline.cold.parquet import temporary_file
 from archive_pipeline.kinds import Kind
+from archive_pipeline.memory import release_free_memory
 from archive_pipeline.operations.export.options import ExportOptions
 from archive_pipeline.operations.export.origins import Origin
 from archive_pipeline.payload.differences import ABSENT
@@ -121,6 +122,7 @@ class Tabulator:
             ),
         )
         self._clear()
+        release_free_memory()
 
     def _begin_origin(self, origin_id: str) -> None:
         self._origin_id, self._replacements = origin_id, Replacements[_Payload]()
