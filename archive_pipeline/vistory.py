@@ -244,6 +244,8 @@ class RevisionTable:
             size=row_size(columns, stored=False),
             content=content_of(self.columns),
         )
+        # Without this, the server would sort all the origins' rows before it gives the first.
+        transaction.set({"enable_incremental_sort": "on"})
         limits = wanted.most_rows, wanted.most_bytes
         rows = transaction.rows(
             query, uuids(wanted.origin_ids), *wanted.after or [None] * 3, *limits, binary=True

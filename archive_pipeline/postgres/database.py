@@ -75,7 +75,6 @@ BY_INDEX: ServerSettings = {
     "enable_seqscan": "off",
     "enable_indexscan": "on",
     "enable_tidscan": "on",
-    "enable_incremental_sort": "on",
     "enable_bitmapscan": "off",
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",

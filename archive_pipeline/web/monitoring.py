@@ -21,7 +21,7 @@ def status(visit: Visit) -> Page:
     overview, executions, waits = read_overview(session), [], {}
     if overview.activity:
         executions = latest_executions(session.archive.journal, _EXECUTIONS_SHOWN)
-        waits = {each.execution_id: each.waits for each in overview.activity.running}
+        waits = overview.activity.waits
     context = {
         "overview": overview,
         "knows_pause": Section.PAUSE not in overview.problems,

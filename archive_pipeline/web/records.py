@@ -46,7 +46,9 @@ def search(visit: Visit) -> Page | Redirect:
     if found := _history(visit, query):
         return Redirect(history_path(found.etalon_id), [found.etalon_id])
     # An id that was copied from a message often has spaces around it.
-    matches = _matches(visit, query) or _matches(visit, query.strip())
+    matches = _matches(visit, query)
+    if not matches and query != query.strip():
+        matches = _matches(visit, query.strip())
     ids = list(dict.fromkeys(each.etalon_id for each in matches))
     if len(ids) == 1:
         return Redirect(history_path(ids[0]), ids)

@@ -64,9 +64,8 @@ def _metadata(session: Session) -> dict[str, Any]:
     if Section.PAUSE not in found.problems:
         texts["pause"] = _pause(found.pause)
     if found.activity:
-        waits = {each.execution_id: each.waits for each in found.activity.running}
         if executions := latest_executions(session.archive.journal, _EXECUTIONS_SHOWN):
-            tables.append(_executions(executions, waits))
+            tables.append(_executions(executions, found.activity.waits))
         else:
             texts["last executions"] = "No operation has run yet."
     return {**{name: dg.MetadataValue.text(text) for name, text in texts.items()}, **as_metadata(tables)}

@@ -35,8 +35,8 @@ class ExportFiles:
     def __init__(self, options: ExportOptions) -> None:
         self._directory, self._unfinished = options.directory, options.directory / _UNFINISHED
         self._tables = [_TableFiles(self._unfinished / name, options) for name in ("revisions", "changes")]
+        # What `finish` has moved out of `unfinished`, until it has moved all.
         self._published: list[Path] = []
-        self._is_whole = False
 
     def __enter__(self) -> Self:
         with self._explaining():
@@ -49,10 +49,9 @@ class ExportFiles:
         for table in self._tables:
             with suppress(OSError):
                 table.close()
-        if not self._is_whole:
-            for path in self._published:
-                with suppress(OSError):
-                    path.rename(self._unfinished / path.name)
+        for path in self._published:
+            with suppress(OSError):
+                path.rename(self._unfinished / path.name)
         shutil.rmtree(self._unfinished, ignore_errors=True)
 
     @property
@@ -77,7 +76,7 @@ class ExportFiles:
             for name in (*(table.directory.name for table in self._tables), _MANIFEST):
                 self._published.append((self._unfinished / name).rename(self._directory / name))
             flush_folder(self._directory)
-        self._is_whole = True
+        self._published.clear()
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -56,8 +56,14 @@ def read_facts(store: Store, etalon: LiveEtalon) -> EtalonFacts:
     with store.database(shard).reading(BY_INDEX, snapshot=True) as live:
         own = live.value(shard.compose(_SQL["etalon"]), etalon.id) or {}
         rows = {UUID(row["id"]): row for (row,) in live.rows(shard.compose(_SQL["origins"]), etalon.id)}
+    # The origins that began in one etalon came together, so the earliest of their updates is the nearest.
+    updates: dict[str | None, str] = {}
+    for row in rows.values():
+        if updated := _updated(row):
+            first = row.get("initial_owner")
+            updates[first] = min(updated, updates.get(first, updated))
     return EtalonFacts(
-        {id: _origin(row, etalon.id, rows) for id, row in rows.items()},
+        {id: _origin(row, etalon.id, updates) for id, row in rows.items()},
         _deletion(own),
         _id(own.get(shard.record_column)),
         _id(own.get("etalon_id_to")),
@@ -65,13 +71,11 @@ def read_facts(store: Store, etalon: LiveEtalon) -> EtalonFacts:
     )
 
 
-def _origin(row: dict[str, Any], etalon_id: UUID, rows: Mapping[UUID, dict[str, Any]]) -> OriginFacts:
+def _origin(row: dict[str, Any], etalon_id: UUID, updates: Mapping[str | None, str]) -> OriginFacts:
     facts = OriginFacts(row.get("source_system"), row.get("external_id"), _deletion(row))
     if (first := _id(row.get("initial_owner"))) in (None, etalon_id):
         return facts
-    # The origins that began in one etalon came together, so the earliest of their updates is the nearest.
-    dates = (_updated(each) for each in rows.values() if each["initial_owner"] == row["initial_owner"])
-    return facts._replace(merged_from=first, merged_at_latest=min(filter(None, dates), default=None))
+    return facts._replace(merged_from=first, merged_at_latest=updates.get(row["initial_owner"]))
 
 
 def _deletion(row: dict[str, Any]) -> Deletion | None:

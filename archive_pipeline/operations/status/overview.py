@@ -47,6 +47,11 @@ class Activity:
     # By the operation's name and its job.
     outcomes: dict[tuple[str, str], OperationResults]
 
+    @property
+    def waits(self) -> dict[int, list[str]]:
+        """What each running execution waits for, by its id."""
+        return {each.execution_id: each.waits for each in self.running}
+
 
 @dataclass
 class Overview:
