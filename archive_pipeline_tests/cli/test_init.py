@@ -12,7 +12,7 @@ from archive_pipeline.settings.system import Key, load_settings
 from archive_pipeline_tests.support.commands import run_cli
 from archive_pipeline_tests.support.properties import node_list
 
-FILES = ["backend.properties", "operations.yaml", "workspace.yaml", "dagster.yaml"]
+FILES = ["backend.properties", "operations.yaml", "workspace.yaml", "dagster.yaml", "alerts.yaml"]
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def fill_in(properties, values):
     properties.write_text(text)
 
 
-def test_it_writes_four_files_and_says_what_comes_next(tmp_path):
+def test_it_writes_its_files_and_says_what_comes_next(tmp_path):
     directory = tmp_path / "новый каталог" / "prod"
     shown = run_cli("init", "~/новый каталог/prod", "--json", env={"HOME": tmp_path}, expect=0)
     assert shown.json == {"directory": str(directory), "written": FILES, "kept": []}
@@ -48,7 +48,7 @@ def test_it_overwrites_nothing(tmp_path):
     (tmp_path / "backend.properties").write_text("mine")
     (tmp_path / "dagster.yaml").symlink_to("elsewhere.yaml")
     written = write_missing(tmp_path)
-    assert [name for name in FILES if written[name]] == ["operations.yaml", "workspace.yaml"]
+    assert [name for name in FILES if written[name]] == ["operations.yaml", "workspace.yaml", "alerts.yaml"]
     assert (tmp_path / "backend.properties").read_text() == "mine"
     assert not (tmp_path / "elsewhere.yaml").exists()
 

@@ -29,7 +29,8 @@ Next:
        dagster instance migrate
   3. Keep both of these running. The UI has no login, so keep it on loopback:
        dagster-webserver -w "$DAGSTER_HOME/workspace.yaml"
-       dagster-daemon run -w "$DAGSTER_HOME/workspace.yaml\""""
+       dagster-daemon run -w "$DAGSTER_HOME/workspace.yaml"
+  4. For alerts, let Prometheus scrape `archive-pipeline serve`, and add alerts.yaml to its rule_files."""
 
 PROPERTIES = "backend.properties"
 _PRIVATE, _ORDINARY = 0o600, 0o666
@@ -71,6 +72,7 @@ def write_missing(directory: Path) -> dict[str, bool]:
         operations_file.FILE_NAME: _template(operations_file.FILE_NAME),
         "workspace.yaml": _template("workspace.yaml"),
         "dagster.yaml": _template("dagster.yaml") + _instance_settings(),
+        "alerts.yaml": _template("alerts.yaml"),
     }
     try:
         directory.mkdir(parents=True, exist_ok=True)
