@@ -44,7 +44,7 @@ def cold(ceph, monkeypatch, tmp_path):
 
 
 def policy_of(cold):
-    [policy] = re.findall(r"```json\n(.*?)```", text_of("docs/s3.md"), re.S)
+    [policy] = re.findall(r"```json\n(.*?)```", text_of("docs/cold.md"), re.S)
     return policy.replace("BUCKET", cold.name).replace("PREFIX", "cold/tier").replace("USER", "archiver")
 
 

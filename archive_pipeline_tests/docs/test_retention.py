@@ -1,4 +1,4 @@
-"""The pages on retention, followed with no more privileges than the manual grants."""
+"""The pages on the cold tier, holds, retention and erasure, followed with only the manual's privileges."""
 
 import pytest
 
@@ -11,28 +11,39 @@ pytestmark = pytest.mark.slow
 
 def test_retention(site):
     store = site.store
-    in_a_case, to_erase = sorted(store.etalons(), key=lambda each: -len(store.live_revisions(each)))[:2]
+    by_size = sorted(store.etalons(), key=lambda each: -len(store.live_revisions(each)))
+    in_a_case, to_erase, wiped_with_no_request = by_size[:3]
     external_ids.give_key(store, in_a_case, "CRM-21")
     external_ids.give_key(store, to_erase, "CRM-42")
     site.shell("archive-pipeline run --operation nightly")
     store.cold = Directory(site.add_directory("/mnt/cold/mdm"))
     archived = len(store.archived_rows())
-    assert store.archived_revisions(in_a_case) and store.archived_revisions(to_erase)
 
-    with Page("docs/tasks/retention.md") as page:
+    with Page("docs/cold.md", "Setting up") as page:
         site.set_properties(page.next("properties"))
-        site.shell(page.next("sh"))
         site.add_operations(page.next("yaml").replace("older_than_days: 90", "older_than_days: 0"))
         site.shell(page.next("sh"))
-        assert 0 < len(store.frozen_rows()) == len(store.archived_rows()) < archived
+    assert len(store.frozen_rows()) == len(store.archived_rows()) == archived
 
+    with Page("docs/holds.md") as holds, Page("docs/retention.md") as page:
+        held = store.archived_revisions(in_a_case)
+        site.shell(holds.next("sh"))
+        site.shell(holds.next("sh"))
         site.shell(page.next("sh"))
+        site.add_operations(page.next("yaml"))
         site.shell(page.next("sh"))
-        assert store.archived_revisions(in_a_case)
-        site.shell(page.next("sh"))
+        site.shell(holds.next("sh"))
+    assert 0 < len(store.frozen_rows()) == len(store.archived_rows()) < archived
+    assert held and store.archived_revisions(in_a_case) == held
 
-        external_ids.wipe(store, to_erase)
+    external_ids.wipe(store, to_erase)
+    external_ids.wipe(store, wiped_with_no_request)
+    with Page("docs/purge.md") as page:
         site.shell(page.next("sh"))
+        assert store.archived_revisions(to_erase)
         site.shell(page.next("sh"))
-    assert not store.archived_revisions(to_erase)
+        assert not store.archived_revisions(to_erase) and store.archived_revisions(wiped_with_no_request)
+        site.add_operations(page.next("yaml"))
+        site.shell(page.next("sh"))
+    assert not store.archived_revisions(wiped_with_no_request)
     assert str(to_erase.id) in (store.directory / "receipt-41.txt").read_text()
