@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-_ADOPT = "an administrator must adopt {} on the host (see docs/history.md, section adopt)"
+_ADOPT = "an administrator must adopt {} on the host (see docs/backup.md)"
 
 # An item for each open `advising_the_ui`. It is not a context variable, because a step's threads make
 # messages too, and not a flag, because the ticks of several sensors overlap.
@@ -95,8 +95,10 @@ class Advice:
         "--allow-locks, which updates no row.", "`allow_locks: true`, which updates no row."
     )
     COMPACT = Wording(
-        "Only `archive-pipeline compact` returns it to the disk.",
-        "Only the job compact_store returns it to the disk.",
+        "To return it to the disk, `archive-pipeline compact` must connect as the tables' owner: see "
+        "docs/compact.md.",
+        "To return it to the disk, the job compact_store must connect as the tables' owner: see "
+        "docs/compact.md.",
     )
     FORECAST = Wording(
         "`archive-pipeline forecast` gives the real figure",
@@ -110,6 +112,12 @@ class Advice:
         "run with --keep-days 0, or with fewer days.", "set `keep_days: 0`, or fewer days."
     )
     DRY_RUN_COUNTS = Wording("A run with --dry-run counts all.", "A run with `dry_run: true` counts all.")
+    DRY_RUN_WITH = Wording(
+        "`archive-pipeline run --dry-run {flags}`", "the job archive_revisions with the config {config}"
+    )
+    ETALONS_IN_JSON = Wording(
+        "With --json their etalons are listed.", "The JSON in the logs lists their etalons."
+    )
     HOLD_LIST = Wording("See `archive-pipeline hold list`.", "The job hold_list shows the holds.")
     HOLD_RESTORED = Wording("unless --hold keeps them live.", "unless `hold: true` keeps them live.")
     HISTORY = Wording(

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from uuid import UUID
 
+from pydantic import Field
+
 from archive_pipeline.advice import Advice
 from archive_pipeline.checks.preflight import live_problems
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, nearest, refuse_any
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.catalog import privilege_problems
 from archive_pipeline.session.session import Session
+from archive_pipeline.settings.fields import Names
+from archive_pipeline.settings.model import Options
 from archive_pipeline.settings.parameters import Parameters, ResolvedParameters
 from archive_pipeline.store.lookup import LiveEtalon, find_etalons
 from archive_pipeline.store.scopes import names_of, relation_scopes
@@ -23,6 +27,28 @@ NO_CLASSIFIERS = "The platform has no classifier module, so there are no classif
 Partitions = Collection[tuple[str, int]]
 
 
+class ArchiveScopeOptions(Options):
+    """The scopes of a command that takes revisions out of the archive. What is not named stays there."""
+
+    registries: Names = Field(
+        default=None,
+        description="Only these registries' records, and the relations from them, like person,org.",
+    )
+    classifiers: Names = Field(default=None, description="Only these classifiers' classifications.")
+
+    @property
+    def scopes(self) -> dict[str, tuple[str, ...]]:
+        """The names under each of the two options that is given. It is empty if all is selected."""
+        return {name: names for name in ArchiveScopeOptions.model_fields if (names := getattr(self, name))}
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """The selected kinds. Registries alone select no classification, and classifiers nothing else."""
+        if not self.scopes:
+            return list(Kind)
+        return [kind for kind in Kind if (self.classifiers if kind is Kind.CLASSIFIER else self.registries)]
+
+
 @dataclass(frozen=True)
 class Selection:
     """The live shards that an operation visits, and the etalons that it takes on each."""
@@ -31,6 +57,11 @@ class Selection:
     names: dict[LiveShard, tuple[str, ...] | None]
     relation_scopes: Mapping[str, str | None]
     notes: tuple[str, ...]
+
+    @property
+    def names_by_kind(self) -> dict[Kind, tuple[str, ...] | None]:
+        """The etalon names of each selected kind. They are the same on every shard, except in a backfill."""
+        return {shard.kind: names for shard, names in self.names.items()}
 
 
 def select(

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -19,12 +19,12 @@ from archive_pipeline.execution.operations_file import FILE_NAME
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.expire.eraser import ExpiredInPartition
-from archive_pipeline.operations.expire.receipt import OFFER_WORDS, ExpireReceipt, VerdictCounts
+from archive_pipeline.operations.expire.receipt import OFFER_WORDS, ExpireReceipt, VerdictCounts, in_words
 from archive_pipeline.operations.expire.survey import STAGES, Survey
 from archive_pipeline.postgres.errors import before_any_write
 from archive_pipeline.postgres.stop import Stopped
 from archive_pipeline.reports.outcome import Offer
-from archive_pipeline.selection.scopes import unknown_shards
+from archive_pipeline.selection.scopes import ArchiveScopeOptions, select, unknown_shards
 from archive_pipeline.session.deadline import NEXT_ONE_CONTINUES
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.settings.fields import Days, DryRun, Shards
@@ -38,7 +38,7 @@ _CUTOFF_FORMAT = "%Y%m%d%H%M%S%f"
 _OFFER = re.compile(OFFER_WORDS.format(r"\d+", r"(\S+)"))
 
 
-class ExpireOptions(ScheduledErasureOptions):
+class ExpireOptions(ArchiveScopeOptions, ScheduledErasureOptions):
     keep_days: Days = Field(
         description="Keep what is needed to read the data as it was at any moment of the last N days."
     )
@@ -49,14 +49,25 @@ class ExpireOptions(ScheduledErasureOptions):
 
     @property
     def erasure_words(self) -> str:
-        return f"history older than {self.keep_days} {'day' if self.keep_days == 1 else 'days'}"
+        history = f"history of {in_words(self.scopes)}" if self.scopes else "history"
+        return f"{history} older than {self.keep_days} {'day' if self.keep_days == 1 else 'days'}"
 
     def widening_problems(self, confirmed: Self, name: str) -> list[str]:
-        if self.keep_days >= confirmed.keep_days:
-            return []
+        beyond: dict[str, Collection[object]] = {}
+        if self.keep_days < confirmed.keep_days:
+            beyond["keep_days"] = [self.keep_days]
+        # An override can't remove a selector, so only the names and shards that it adds can widen one.
+        if confirmed.scopes:
+            for option, names in self.scopes.items():
+                beyond[option] = sorted(set(names) - set(confirmed.scopes.get(option, ())))
+        if confirmed.shards:
+            beyond["shards"] = sorted(set(self.shards or ()) - set(confirmed.shards))
         return [
-            f"keep_days: {self.keep_days} would erase more than {FILE_NAME} confirms for {name}. Give "
-            f"{confirmed.keep_days} or more, or change both keep_days and erase_for_good there."
+            f"{option}: {','.join(map(str, values))} would erase more than {FILE_NAME} confirms for {name}, "
+            f"which is {confirmed.erasure_words}{' on its shards' if confirmed.shards else ''}. An override "
+            "can only erase less. To erase more, change the operation there."
+            for option, values in beyond.items()
+            if values
         ]
 
 
@@ -65,6 +76,8 @@ class ExpirePlan:
     inventory: Inventory
     # The partitions to erase from.
     selected: list[ArchivePartition]
+    # For each of their kinds, the names of the etalons to erase from; None for all.
+    names: Mapping[Kind, tuple[str, ...] | None]
     # The survey fills this in, either in the preview or at the start of the execution.
     surveys: dict[Kind, Survey] = field(default_factory=dict)
 
@@ -72,7 +85,7 @@ class ExpirePlan:
 class Expire(Operation[ExpireOptions, ExpirePlan, ExpireReceipt]):
     """Erase the archived revisions that no read of the last N days needs.
 
-    Lists them, and what stays and why. Only --yes erases, from both tiers, and prints a receipt.
+    Counts them, and what stays and why. Only --yes erases, from both tiers, and prints a receipt.
     """
 
     name, job = Mode.EXPIRE, "expire_archive"
@@ -88,13 +101,19 @@ class Expire(Operation[ExpireOptions, ExpirePlan, ExpireReceipt]):
         return Offer(found[0], found[1]) if found else None
 
     def new_outcome(self) -> ExpireReceipt:
-        days = self.options.keep_days
-        cutoff = _cutoff(self.started - timedelta(days=days), self.listing)
-        return ExpireReceipt(launch=self.launch, time=self.started, keep_days=days, cutoff=cutoff)
+        options = self.options
+        return ExpireReceipt(
+            launch=self.launch,
+            time=self.started,
+            keep_days=options.keep_days,
+            cutoff=_cutoff(self.started - timedelta(days=options.keep_days), self.listing),
+            selected=options,
+            shards=options.shards,
+        )
 
     def plan(self) -> ExpirePlan:
-        session, numbers = self.session, self.options.shards
-        refuse_any(unknown_shards(session, numbers or (), in_archive=True))
+        session, options = self.session, self.options
+        refuse_any(unknown_shards(session, options.shards or (), in_archive=True))
         inventory = take_inventory(session)
         live = [shard for of_kind in session.store.catalog.shards.values() for shard in of_kind]
         refuse_any(
@@ -102,7 +121,13 @@ class Expire(Operation[ExpireOptions, ExpirePlan, ExpireReceipt]):
             or tier_problems(session, inventory.partitions)
         )
         self.outcome.notes += [*session.settings.warnings, *inventory.notes]
-        return ExpirePlan(inventory, inventory.on_shards(numbers))
+        names: Mapping[Kind, tuple[str, ...] | None] = dict.fromkeys(Kind)
+        if options.scopes:
+            selection = select(session, options.kinds, None, options.registries, options.classifiers)
+            names, self.outcome.relation_scopes = selection.names_by_kind, selection.relation_scopes
+            self.outcome.notes += selection.notes
+        selected = [each for each in inventory.on_shards(options.shards) if each.kind in names]
+        return ExpirePlan(inventory, selected, names)
 
     def recorded(self, plan: ExpirePlan) -> Mapping[str, Any]:
         return self.options.recorded() | {"cutoff": self.outcome.cutoff.isoformat()}
@@ -143,14 +168,15 @@ class Expire(Operation[ExpireOptions, ExpirePlan, ExpireReceipt]):
         try:
             for kind in kinds:
                 survey = Survey(throttle, self.cleanup, kind, to_microseconds(receipt.cutoff), tally, advance)
-                survey.run(inventory.of(kind), [each.number for each in plan.selected if each.kind is kind])
+                shards = [each.number for each in plan.selected if each.kind is kind]
+                survey.run(inventory.of(kind), shards, plan.names[kind])
                 plan.surveys[kind] = survey
                 if survey.doubt:
                     receipt.notes.append(
                         f"{survey.doubt}, so we may not have seen every {kind} revision. Only those expire "
                         "that are declined, or were replaced by one with the same period."
                     )
-            if any(kind is Kind.RELATION for kind, *_ in +tally.verdicts):
+            if not receipt.relation_scopes and any(kind is Kind.RELATION for kind, *_ in +tally.verdicts):
                 receipt.relation_scopes = throttle.run(partial(relation_scopes, self.session.store))
         except Stopped:
             receipt.notes.append(

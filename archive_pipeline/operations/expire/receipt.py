@@ -1,7 +1,8 @@
 """What an expire erased, or would erase, and what stays and why."""
 
+import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -14,12 +15,20 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.ids import IdSet, as_ids
 from archive_pipeline.reports.listing import MOST_LISTED, Listing
 from archive_pipeline.reports.outcome import Offer, Receipt, TextTable
+from archive_pipeline.selection.scopes import ArchiveScopeOptions
+from archive_pipeline.settings.model import as_flags
+from archive_pipeline.settings.parameters import KIND_SWITCHES
 from archive_pipeline.spill import Records
 from archive_pipeline.store.scopes import scope_of
 from archive_pipeline.timeline import Verdict
 
 # The cutoff moves with the time, so the words name the listing, whose fingerprint holds its cutoff.
 OFFER_WORDS = "erase {} revisions of listing {} for good"
+
+
+def in_words(selectors: Mapping[str, Sequence[object]]) -> str:
+    """Spells a selection, such as "registries org,person and classifiers okved"."""
+    return " and ".join(f"{option} {','.join(map(str, values))}" for option, values in selectors.items())
 
 
 def _reasons_to_stay() -> dict[Verdict, str]:
@@ -105,6 +114,8 @@ class ExpireReceipt(Receipt):
     keep_days: int
     # The data can still be read as it stood at any moment from this one on.
     cutoff: datetime
+    selected: ArchiveScopeOptions
+    shards: tuple[int, ...] | None
     tally: VerdictCounts = field(default_factory=VerdictCounts)
     relation_scopes: Mapping[str, str | None] = field(default_factory=dict)
 
@@ -127,15 +138,21 @@ class ExpireReceipt(Receipt):
         )
         counts = {text: self.tally.total(verdict) for verdict, text in _reasons_to_stay().items()}
         staying = [f"{count:,} revisions {text}" for text, count in counts.items() if count]
-        return [cutoff, self._backdating_remark(), *staying]
+        selectors = {**self.selected.scopes, **({"shards": self.shards} if self.shards else {})}
+        return [
+            cutoff,
+            f"Only {in_words(selectors)} are selected. The rest of the archive stays." if selectors else "",
+            self._backdating_remark(),
+            *staying,
+            self._live_remark(),
+            "Attached files are the platform's, and are not erased.",
+        ]
 
     def tables(self) -> list[TextTable]:
         leave = "erased" if self.executed else "to erase"
         scopes = [[*scope, gone + kept, gone, kept] for scope, (gone, kept) in self._by_scope().items()]
         reasons = [[kind, scope, why.reason, count] for (kind, scope, why), count in self._staying().items()]
         return [
-            self.tally.leaving.table("Erased" if self.executed else "Expired"),
-            self.tally.backdated.table("Backdated revisions"),
             TextTable("What stays", ["kind", "scope", "why", ">revisions"], reasons),
             TextTable("In all", ["kind", "scope", ">archived", f">{leave}", ">stay"], scopes),
         ]
@@ -145,6 +162,9 @@ class ExpireReceipt(Receipt):
         return super().as_json() | {
             "keep_days": self.keep_days,
             "cutoff": self.cutoff.isoformat(),
+            "registries": self.selected.registries,
+            "classifiers": self.selected.classifiers,
+            "shards": self.shards,
             "totals": {
                 "revisions": self.revisions,
                 "erased": self.erased,
@@ -172,6 +192,21 @@ class ExpireReceipt(Receipt):
             "backdated": tally.backdated.as_json(),
         }
 
+    def _live_remark(self) -> str:
+        """Gives the dry run that applies the same days and scopes to the live store, with no keep."""
+        values: dict[str, object] = {
+            "keep_single_period": 0,
+            "keep_multi_period": 0,
+            "keep_days": self.keep_days,
+        }
+        values |= {option: ",".join(names) for option, names in self.selected.scopes.items()}
+        values |= {switch: False for kind, switch in KIND_SWITCHES.items() if kind not in self.selected.kinds}
+        config = json.dumps({"dry_run": True} | values, ensure_ascii=False)
+        return (
+            "Superseded revisions that are still live stay, however old, such as those within keep. Count "
+            f"them with {Advice.DRY_RUN_WITH.format(flags=as_flags(values), config=config)}."
+        )
+
     def _backdating_remark(self) -> str:
         if not (backdated := self.tally.backdated.revisions):
             return ""
@@ -179,7 +214,8 @@ class ExpireReceipt(Receipt):
         return (
             f"{backdated:,} revisions are backdated: a lower one of their origin has a later create_date. "
             "Age is measured by create_date, so they may be younger than they look. "
-            f"{self.tally.leaving_of_backdated:,} of the {leaving} are of their origins."
+            f"{self.tally.leaving_of_backdated:,} of the {leaving} are of their origins. "
+            + Advice.ETALONS_IN_JSON
         )
 
     def _scoped(self) -> Counter[tuple[Kind, str, Verdict]]:

@@ -70,14 +70,19 @@ class Survey:
         self.versions: dict[int, ShardVersion] = {}
         self._selected: list[int] = []
 
-    def run(self, partitions: Sequence[ArchivePartition], selected: Collection[int]) -> None:
-        """Judges the revisions in the `selected` shards. `partitions` must be all those of the kind."""
+    def run(
+        self, partitions: Sequence[ArchivePartition], selected: Collection[int], names: Collection[str] | None
+    ) -> None:
+        """Judges the revisions in the `selected` shards, of the etalons with these `names` or else of all.
+
+        `partitions` must be all those of the kind.
+        """
         throttle, self._selected = self._throttle, list(selected)
         self.versions = {each.number: throttle.run(each.version) for each in partitions}
         with ExitStack() as cleanup:
             by_etalon = spill_by(cleanup, "shard", "etalon_id")
             for partition in partitions:
-                self._gather(partition, by_etalon)
+                self._gather(partition, names, by_etalon)
             FaultPoint.BEFORE_JUDGING.reach()
             for shard in sorted(by_etalon.shards):
                 for records, is_whole in by_etalon.groups(shard):
@@ -107,8 +112,13 @@ class Survey:
     def _beyond_doubt(self, records: Records) -> Records:
         return where(records, records["unconditional"]) if self.doubt else records
 
-    def _gather(self, partition: ArchivePartition, by_etalon: SpillById) -> None:
-        """Reads a partition, finds its revisions' present etalons, and adds them to `by_etalon`."""
+    def _gather(
+        self, partition: ArchivePartition, names: Collection[str] | None, by_etalon: SpillById
+    ) -> None:
+        """Reads a partition, finds its revisions' present etalons, and adds the named ones to `by_etalon`.
+
+        The other etalons get no further, so nothing can erase them.
+        """
         session = self._throttle.session
         live = session.store.catalog.columns(partition.kind)
 
@@ -128,9 +138,14 @@ class Survey:
             by_origin = PartitionReader(session, partition).scan(self._throttle, sort_by_origin, live)
             for records, _ in by_origin.groups(partition.number):
                 placed = self._locate_origins(_without_duplicates(records), partition.number)
-                by_etalon.add(where(placed, placed["shard"] >= 0))
-                self._count_as_staying(wiped := where(placed, placed["shard"] < 0), Verdict.WIPED)
-                self._advance(len(records) + len(wiped), f"finding the etalons of {partition}")
+                to_judge = where(placed, placed["shard"] >= 0)
+                if names is not None:
+                    to_judge = where(
+                        to_judge, np.isin(to_judge["name"], [*map(self._tally.number_of, names)])
+                    )
+                by_etalon.add(to_judge)
+                self._count_as_staying(where(placed, placed["shard"] < 0), Verdict.WIPED)
+                self._advance(2 * len(records) - len(to_judge), f"finding the etalons of {partition}")
 
     def _locate_origins(self, records: Records, likely_shard: int) -> Records:
         """Fills in where each record's origin is now. A wiped origin gets the shard -1."""

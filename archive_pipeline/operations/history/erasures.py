@@ -15,6 +15,7 @@ from archive_pipeline.operations.history.revisions import Entry, History
 from archive_pipeline.postgres.errors import DatabaseFailure
 from archive_pipeline.postgres.statements import statements_beside
 from archive_pipeline.reports.phrases import Phrase, spelled_time
+from archive_pipeline.selection.scopes import ArchiveScopeOptions
 from archive_pipeline.session.earlier_journal import earlier_journal
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import KIND_SWITCHES
@@ -52,6 +53,8 @@ class _ErasingExecution(NamedTuple):
 
     def may_thin_out(self, kind: Kind, name: str) -> bool:
         """Tells whether it may have erased such a live etalon's revisions, on any shard: merges move them."""
+        if self.mode == "expire" and kind not in ArchiveScopeOptions.model_construct(**self.parameters).kinds:
+            return False
         scopes = self.parameters.get(_SELECTED_BY.get(kind, ""))
         selected = self.parameters.get(KIND_SWITCHES[kind], True) and (not scopes or name in scopes)
         return self.mode != "purge" and bool(selected)

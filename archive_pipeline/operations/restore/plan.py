@@ -61,7 +61,7 @@ def plan_restore(session: Session, options: RestoreOptions) -> RestorePlan:
         scopes: Mapping[str, str | None] = relation_scopes_of(session, list(etalons.values()))
     else:
         selection = select(session, options.kinds, None, options.registries, options.classifiers)
-        names = {shard.kind: of_shard for shard, of_shard in selection.names.items()}
+        names = selection.names_by_kind
         scopes = selection.relation_scopes
         notes += selection.notes
 

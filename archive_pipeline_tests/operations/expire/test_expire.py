@@ -1,17 +1,20 @@
 """What expire erases, what it keeps, and what it says."""
 
 import json
+import re
+import shlex
 import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from archive_pipeline.errors import Refusal
+from archive_pipeline.execution.operations_file import parse_operation
 from archive_pipeline.operations.expire import receipt, records
 from archive_pipeline.reports import listing as listings
 from archive_pipeline.selection import live_etalons
 from archive_pipeline_tests.operations.expire.conftest import aged, covered_by_two
-from archive_pipeline_tests.support.cold import assert_tidy, freeze
+from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.history import adopt, copy_back, hold, in_archive, verify
 from archive_pipeline_tests.support.retention import expire, staying
@@ -44,6 +47,70 @@ def test_it_lists_and_then_erases_from_both_tiers_what_was_replaced_before_the_c
     assert store.query_shards("SELECT xmin::text, xmax::text, id FROM {vistory}") == untouched
     assert not verify(store).faults
     assert_tidy(store)
+
+
+@slow
+def test_what_is_not_named_stays_in_both_tiers(make_store):
+    store = with_cold_tier(make_store(etalons=0, shards=1))
+    person, org = (store.add_etalon(aged(9, 8, 7), name=name) for name in ("person", "org"))
+    etalons = {
+        "person": person,
+        "org": org,
+        "works_for": store.add_etalon(aged(9, 8, 7), kind="relation", leaves=person),
+        "owns": store.add_etalon(aged(9, 8, 7), kind="relation", name="owns", leaves=org),
+        "unresolved": store.add_etalon(aged(9, 8, 7), kind="relation", name="knew"),
+        "okved": store.add_etalon(aged(9, 8, 7), kind="classifier", leaves=person),
+        "okpd": store.add_etalon(aged(9, 8, 7), kind="classifier", name="okpd", leaves=person),
+    }
+    archive(store, keep_single_period=2)
+    freeze(store)
+    archive(store)
+
+    def untouched():
+        return {name for name, etalon in etalons.items() if store.archived_revisions(etalon) == [1, 2]}
+
+    for typo in ({"registries": "persno"}, {"registries": "person", "classifiers": "okvd"}):
+        with pytest.raises(Refusal, match="the store has no"):
+            expire(store, **typo)
+    erased = expire(store, registries="person")
+    assert erased.revisions == 4 and untouched() == etalons.keys() - {"person", "works_for"}
+    assert "Only registries person are selected" in erased.headline and "knew" in " ".join(erased.notes)
+    assert journal(store)[-1]["parameters"]["registries"] == ["person"]
+
+    assert expire(store, classifiers="okpd").revisions == 2
+    assert untouched() == {"org", "owns", "unresolved", "okved"}
+    # The history names the expiry that may have made its gap, and not the later one.
+    assert (
+        erased.operation_id in store.cli("history", str(etalons["works_for"].id), "--json", expect=0).stdout
+    )
+
+
+def retention(words="history of registries org,person older than 365 days", **values):
+    options = {"keep_days": 365, "registries": "person, org", "shards": "0-1"} | values
+    return parse_operation("retention", {"job": "expire", "erase_for_good": words, **options})
+
+
+def test_erase_for_good_names_the_selection():
+    assert retention().options.kinds == ["record", "relation"]
+    with pytest.raises(Refusal, match=r"history of registries org,person older than 365 days$"):
+        retention("history older than 365 days")
+    with pytest.raises(Refusal, match=r"registries org,person and classifiers okved older than 365 days$"):
+        retention(classifiers="okved")
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ({"registries": "person,bank"}, "registries: bank would erase more"),
+        ({"classifiers": "okved"}, "classifiers: okved would erase more"),
+        ({"shards": "1-3"}, "shards: 2,3 would erase more"),
+        *(({name: empty}, "it is empty") for name in ("registries", "shards") for empty in (None, "", [])),
+    ],
+)
+def test_an_override_only_narrows_the_selection(override, cause):
+    retention().check_overrides({"registries": "org", "shards": 1})
+    with pytest.raises(Refusal, match=cause):
+        retention().check_overrides(override)
 
 
 @slow
@@ -246,14 +313,20 @@ def test_a_bad_tier_is_an_error_and_nothing_is_erased(store, harm):
 def test_the_command(store):
     etalon = store.add_etalon(aged(90, 80, 1))
     archive(store)
+    # Two superseded revisions of a person are still live. Those of the org are not selected.
+    store.add_etalon(aged(90, 80, 70, 1)), store.add_etalon(aged(90, 80), name="org")
     assert "keep_days is required" in store.cli("expire", expect=2).stderr
     assert "no shard 9" in store.cli("expire", "--keep-days", "30", "--shards", "9", expect=2).stderr
-    listed = store.cli("expire", "--keep-days", "30", expect=0).stdout
-    assert str(etalon.id) in listed and "hidden only by" in listed and "--yes" in listed
+    listed = store.cli("expire", "--keep-days", "30", "--registries", "person", expect=0).stdout
+    assert str(etalon.id) not in listed and "hidden only by" in listed and "--yes" in listed
+    assert "Attached files are the platform's" in listed
+    dry_run = shlex.split(re.search("Count them with `archive-pipeline (.*)`", listed)[1])
+    assert json.loads(store.cli(*dry_run, "--json", expect=0).stdout)["totals"]["moved"] == 2
 
     done = store.cli("expire", "--keep-days", "30", "--yes", "--reason", "policy 7", "--json", expect=0)
 
     assert json.loads(done.stdout)["totals"]["erased"] == 1 and store.archived_revisions(etalon) == [2]
+    assert json.loads(done.stdout)["etalons"][0]["etalon_id"] == str(etalon.id)
     assert journal(store)[-1]["reason"] == "policy 7"
 
 
