@@ -34,6 +34,8 @@ class RebalanceOutcome(Outcome):
         done = f"Moved {_summed(self.moved)}." if self.moved else "Nothing was moved."
         if self.status is Status.COMPLETED and self.drained:
             done += f" {self.drained.node} is empty, and can be removed from {Key.ARCHIVE_NODES}."
+        if self.moved:
+            done += " Every copy of backend.properties must list the new nodes, the monitoring's too."
         return done
 
     @property

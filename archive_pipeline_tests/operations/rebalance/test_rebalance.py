@@ -69,6 +69,7 @@ def test_a_new_node_gets_its_share_of_both_schemas(make_store, make_database):
     assert (
         last["moved"] == done["totals"]["moved"] == sum(row.shard in (0, 2) for row in store.archived_rows())
     )
+    assert "the monitoring's too" in done["message"]
     assert "is empty" not in notes(store)
     assert rebalance(store, move=False).moves == []
     assert archive(store).totals.moved
